@@ -1,0 +1,96 @@
+"""Facts in their splits, under one set of names."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from nsrules.data.holdout import hold_out
+from nsrules.display import counted
+from nsrules.errors import InputError
+from nsrules.graph import Graph, Triple, distinct_facts, encode
+from nsrules.names import Names
+from nsrules.progress import log
+
+SPLITS = ("train", "valid", "test")
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    entities: Names
+    relations: Names
+    train: np.ndarray  # [F, 3] ids
+    valid: np.ndarray
+    test: np.ndarray
+    # The splits that came as the user's graph; nsrules may have held some of them out itself.
+    walked: tuple[str, ...] = ("train",)
+
+    @classmethod
+    def from_splits(cls, splits: Mapping[str, list[Triple]], labels: Mapping[str, str] | None = None) -> "Dataset":
+        """Ids follow the names' order, so the order of the facts changes nothing."""
+        rows = [triple for triples in splits.values() for triple in triples]
+        entities = Names("entity", sorted({name for head, _, tail in rows for name in (head, tail)}), labels)
+        relations = Names("relation", sorted({relation for _, relation, _ in rows}), labels)
+        train, valid, test = (distinct_facts(encode(splits.get(split, []), entities, relations)) for split in SPLITS)
+        return cls(entities, relations, train, valid, test)
+
+    def _graph(self, *splits: str) -> Graph:
+        return Graph(self.entities, self.relations, np.concatenate([getattr(self, split) for split in splits]))
+
+    @cached_property
+    def train_graph(self) -> Graph:
+        """What learning and evaluation walk."""
+        return self._graph("train")
+
+    @cached_property
+    def known(self) -> Graph:
+        """The facts of every split."""
+        return self._graph(*SPLITS)
+
+    @cached_property
+    def graph(self) -> Graph:
+        """What answering walks: all that the user gave as the graph."""
+        if self.walked == SPLITS:
+            return self.known
+        return self.train_graph if self.walked == ("train",) else self._graph(*self.walked)
+
+    def with_held_out(self, relations: np.ndarray | None = None) -> "Dataset":
+        """This data, with the splits that it lacks held out of its training facts."""
+        if len(self.valid):
+            return self
+        train, valid, test = hold_out(self.train_graph, relations)
+        if len(self.test):
+            return replace(self, train=np.concatenate([train, test]), valid=valid, walked=("train", "valid"))
+        return replace(self, train=train, valid=valid, test=test, walked=SPLITS)
+
+    def with_labels(self, labels: Mapping[str, str]) -> "Dataset":
+        entities, relations = (
+            Names(names.kind, names.names, {**names.labels, **labels}) for names in (self.entities, self.relations)
+        )
+        return replace(self, entities=entities, relations=relations)
+
+    def under_relations(self, relations: Names) -> "Dataset":
+        """This data as a model with these relations sees it: matched by name, the others left out."""
+        ids = relations.encode(self.relations.names)
+        if (ids < 0).all():
+            raise InputError(f"The data has none of the model's relations, such as {relations[0]!r}.")
+        if unknown := [repr(self.relations[index]) for index in np.flatnonzero(ids < 0)]:
+            listed = ", ".join(unknown[:10]) + (", …" if len(unknown) > 10 else "")
+            log.warning("Ignoring %s that the model does not know: %s", counted(len(unknown), "relation"), listed)
+
+        def translate(facts: np.ndarray) -> np.ndarray:
+            facts = np.stack([facts[:, 0], ids[facts[:, 1]], facts[:, 2]], axis=1)
+            return facts[facts[:, 1] >= 0]
+
+        relations = Names(relations.kind, relations.names, {**relations.labels, **self.relations.labels})
+        return Dataset(self.entities, relations, *map(translate, (self.train, self.valid, self.test)), self.walked)
+
+    def held_out(self, split: str, relations: np.ndarray) -> np.ndarray:
+        """The facts of a split to measure on: those of the given relations that training does not hold too."""
+        facts = getattr(self, split)
+        facts = facts[np.isin(facts[:, 1], relations)]
+        leaked = self.train_graph.holds(facts)
+        if leaked.any():
+            log.warning("Not measuring on %s that the training split holds too", counted(leaked.sum(), f"{split} fact"))
+        return facts[~leaked]

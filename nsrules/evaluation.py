@@ -1,0 +1,155 @@
+"""Filtered ranking of any scorer: all entities, both directions, exact expectations over ties."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from nsrules.display import Result, counted, table
+from nsrules.errors import InputError
+from nsrules.graph import Graph
+from nsrules.progress import Progress
+from nsrules.queries import Queries
+
+HITS = (1, 3, 10)
+_CELLS_IN_A_BATCH = 2**19
+
+
+class Scores(NamedTuple):
+    values: np.ndarray  # [B, N]; higher is better
+    reached: np.ndarray  # [B, N] whether any rule has a path to the entity
+
+
+class Scorer(Protocol):
+    """All that the evaluator knows of a learner."""
+
+    def score(self, graph: Graph, queries: Queries) -> Scores: ...
+
+
+def scored_batches(
+    scorer: Scorer, graph: Graph, queries: Queries, job: str | None = None
+) -> Iterator[tuple[np.ndarray, Scores]]:
+    """(positions in `queries`, their scores), in batches that fit in memory and hold few relations each."""
+    size = int(np.clip(_CELLS_IN_A_BATCH // max(len(graph.entities), 8 * graph.operator_count), 8, 1024))
+    order = np.argsort(queries.relations, kind="stable")
+    progress = Progress(job, len(queries)) if job else None
+    for first in range(0, len(order), size):
+        rows = order[first : first + size]
+        scores = scorer.score(graph, queries[rows])
+        if not np.isfinite(scores.values).all():
+            raise InputError("The model gave a score that is not a finite number: its weights are too large or NaN.")
+        yield rows, scores
+        if progress:
+            progress.advance(len(rows))
+
+
+class Ranks(NamedTuple):
+    """Where each query's answer stands."""
+
+    better: np.ndarray  # candidates that score higher
+    tied: np.ndarray  # candidates that score the same, the answer among them
+    reached: np.ndarray
+
+    def reciprocal(self) -> np.ndarray:
+        """The expectation of 1/rank under a random order of the ties."""
+        harmonic = np.r_[0, np.cumsum(1 / np.arange(1, (self.better + self.tied).max(initial=1) + 1))]
+        mean = (harmonic[self.better + self.tied] - harmonic[self.better]) / self.tied
+        return np.where(self.tied == 1, 1 / (self.better + 1), mean)
+
+    def hits(self, k: int) -> np.ndarray:
+        return np.clip((k - self.better) / self.tied, 0, 1)
+
+
+def filtered(scores: Scores, queries: Queries, known: Graph) -> np.ndarray:
+    """The scores, with each query's other known answers set to −∞ in place."""
+    scores.values[queries.other_answers(known)] = -np.inf
+    return scores.values
+
+
+def rank(scorer: Scorer, graph: Graph, known: Graph, queries: Queries, job: str | None = None) -> Ranks:
+    ranks = Ranks(np.empty(len(queries), int), np.empty(len(queries), int), np.empty(len(queries), bool))
+    blind = Queries.ask(queries.sources, queries.relations)  # the scorer is never told the answers
+    for rows, scores in scored_batches(scorer, graph, blind, job):
+        values = filtered(scores, queries[rows], known)
+        at_answer = np.arange(len(rows)), queries.answers[rows]
+        own = values[at_answer][:, None]
+        ranks.better[rows] = [np.count_nonzero(row) for row in values > own]
+        ranks.tied[rows] = [np.count_nonzero(row) for row in values == own]
+        ranks.reached[rows] = scores.reached[at_answer]
+    return ranks
+
+
+@dataclass(frozen=True, repr=False)
+class Metrics(Result):
+    mrr: float
+    mrr_interval: tuple[float, float]  # 95%, over the draw of facts
+    mrr_optimistic: float
+    mrr_pessimistic: float
+    hits: dict[int, float] = field(repr=False)
+    queries: int
+    unreached: int  # queries whose answer no rule reaches
+    by_relation: dict[str, dict[str, float]]
+    sampled_from: int | None = None  # the split's queries, where only a sample was ranked
+    labels: dict[str, str] = field(default_factory=dict, repr=False, compare=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"mrr": self.mrr, **{f"hits@{k}": share for k, share in self.hits.items()}, **super().to_dict()}
+
+    def rows(self) -> list[dict[str, Any]]:
+        return [{"relation": name, **figures} for name, figures in self.by_relation.items()]
+
+    def summary(self) -> str:
+        hits = "  ".join(f"hits@{k} {share:.3f}" for k, share in self.hits.items())
+        sample = f", a sample of {self.sampled_from:,}" if self.sampled_from else ""
+        return (
+            f"MRR {self.mrr:.3f}  {hits}\n"
+            f"  95% interval {self.mrr_interval[0]:.3f} to {self.mrr_interval[1]:.3f}; "
+            f"{self.mrr_optimistic:.3f} if ties were won, {self.mrr_pessimistic:.3f} if lost\n"
+            f"  {counted(self.queries, 'query', 'queries')}{sample}; no rule reaches the answer in {self.unreached:,}"
+        )
+
+    def __str__(self) -> str:
+        columns = ["mrr", *(f"hits@{k}" for k in HITS)]
+        rows = [
+            [*(f"{figures[key]:.3f}" for key in columns), f"{figures['queries']:,}", self.labels.get(name, name)]
+            for name, figures in self.by_relation.items()
+        ]
+        return self.summary() + "\n\n" + table(["MRR", *columns[1:], "queries", "relation"], rows, ">>>>><")
+
+
+def sample_of(facts: np.ndarray, limit: int) -> np.ndarray:
+    """At most `limit` of the facts; always the same ones."""
+    if len(facts) <= limit:
+        return facts
+    return facts[np.sort(np.random.default_rng(0).permutation(len(facts))[:limit])]
+
+
+def evaluate(scorer: Scorer, graph: Graph, known: Graph, facts: np.ndarray, limit: int | None = None) -> Metrics:
+    """Rank both ends of each fact over `graph`, leaving out the other answers that `known` holds."""
+    sample = sample_of(facts, limit or len(facts))
+    ranks = rank(scorer, graph, known, Queries.from_facts(graph, sample), "Ranking queries")
+    reciprocal, hits = ranks.reciprocal(), {k: ranks.hits(k) for k in HITS}
+    by_fact = reciprocal.reshape(2, -1).mean(axis=0)  # a fact's two queries are not independent
+    mrr = float(by_fact.mean())
+    margin = float(1.96 * by_fact.std(ddof=1) / np.sqrt(len(by_fact))) if len(by_fact) > 1 else 1.0
+
+    relations = np.tile(sample[:, 1], 2)
+    counts = np.bincount(relations)
+    sums = {"mrr": np.bincount(relations, reciprocal), **{f"hits@{k}": np.bincount(relations, hits[k]) for k in HITS}}
+    present = np.flatnonzero(counts)
+    return Metrics(
+        mrr=mrr,
+        mrr_interval=(max(mrr - margin, 0.0), min(mrr + margin, 1.0)),
+        mrr_optimistic=float(np.mean(1 / (ranks.better + 1))),
+        mrr_pessimistic=float(np.mean(1 / (ranks.better + ranks.tied))),
+        hits={k: float(shares.mean()) for k, shares in hits.items()},
+        queries=len(reciprocal),
+        unreached=int(np.count_nonzero(~ranks.reached)),
+        by_relation={
+            graph.relations[r]: {**{key: float(sums[key][r] / counts[r]) for key in sums}, "queries": int(counts[r])}
+            for r in present
+        },
+        sampled_from=2 * len(facts) if len(sample) < len(facts) else None,
+        labels={graph.relations[r]: graph.relations.shown(r) for r in present},
+    )

@@ -1,0 +1,117 @@
+"""What the three models share: a controller, a backend, and the way from queries to logits."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from nsrules.errors import InputError
+from nsrules.graph import Graph
+from nsrules.hop.backends import walk_class
+from nsrules.hop.walk import State, Walk
+from nsrules.neural.controllers import ControllerChoice, Shape, build_controller
+from nsrules.queries import NONE, Queries
+
+# Less mass than this counts as none: it is not normalised, and its logarithm has no gradient.
+TINY = 1e-20
+
+
+class ChainModel(nn.Module):
+    """`model(graph, queries)` gives scores [B, N], and `model.loss(graph, queries)` the losses [B].
+
+    `relations` counts the graph's relations. `asked` lists the query relations to learn: by default every
+    relation and every inverse. The graph is an argument, so a model answers over entities that it never saw.
+    """
+
+    anchor: Tensor
+    uses_memory = False
+
+    def __init__(
+        self,
+        relations: int,
+        length: int,
+        rank: int,
+        controller: ControllerChoice,
+        backend: str,
+        asked: Sequence[int] | np.ndarray | None,
+    ) -> None:
+        super().__init__()
+        if min(relations, length, rank) < 1:
+            raise InputError(f"relations, length and rank must be at least 1, got {relations}, {length} and {rank}.")
+        self.asked = np.arange(2 * relations) if asked is None else np.unique(asked)
+        self.shape = Shape(len(self.asked), rank, length, 2 * relations + 1, self.uses_memory)
+        self.backend = backend
+        self.controller = build_controller(controller, self.shape)
+        self.register_buffer("anchor", torch.empty(0), persistent=False)  # follows .to(): the device and dtype
+
+    def loss(self, graph: Graph, queries: Queries) -> Tensor:
+        raise NotImplementedError
+
+    def begin(self, graph: Graph, queries: Queries, damping: float = 0.0, no_return: bool = False) -> Walk:
+        if graph.operator_count != self.shape.operators:
+            raise InputError(f"The model has {self.shape.operators // 2} relations, the graph {len(graph.relations)}.")
+        queries.check(graph)
+        device = self.anchor.device
+        return walk_class(self.backend, device)(
+            graph, queries, self.shape.length, self.anchor.dtype, device, damping, no_return
+        )
+
+    def rows(self, relations: np.ndarray) -> tuple[Tensor, Tensor]:
+        """The controller's rows for the distinct relations [U], and each query's place among them [B]."""
+        distinct, places = np.unique(relations, return_inverse=True)
+        rows = np.minimum(self.asked.searchsorted(distinct), len(self.asked) - 1)
+        if (self.asked[rows] != distinct).any():
+            raise InputError(f"The model was not built for query relations {np.setdiff1d(distinct, self.asked)}.")
+        return torch.as_tensor(rows, device=self.anchor.device), torch.as_tensor(places, device=self.anchor.device)
+
+    def logits(self, rows: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The controller's operator logits, and its memory logits if it gives any."""
+        output = self.controller(rows)
+        operators, memory = output if isinstance(output, tuple) else (output, None)
+        shape = self.shape
+        _expect(operators, "operator", (len(rows), shape.rank, shape.length, shape.operators))
+        if memory is not None:
+            _expect(memory, "memory", (len(rows), shape.rank, shape.length + 1, shape.length + 1))
+        return operators, memory
+
+
+def _expect(logits: object, kind: str, shape: tuple[int, ...]) -> None:
+    found = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
+    if found != shape:
+        raise InputError(f"The controller must return {kind} logits of shape {shape}, got {found}.")
+
+
+def by_step(attention: Tensor, places: Tensor) -> tuple[Tensor, ...]:
+    """Attention [U, J, T, K] as the hop takes it: T tensors [B, K, J]."""
+    return attention.permute(2, 0, 3, 1).contiguous().index_select(1, places).unbind(0)
+
+
+def normalized(walk: Walk, state: State) -> State:
+    total = walk.total(state)
+    return walk.scale(state, 1 / total.where(total > TINY, 1))
+
+
+def require_answers(queries: Queries) -> None:
+    if (queries.answers == NONE).any():
+        raise InputError("A loss needs an answer for every query.")
+
+
+class MassModel(ChainModel):
+    """A model whose score is the mass that reaches an entity, trained by −log of the mass at the answer."""
+
+    def read_out(self, walk: Walk) -> State:
+        raise NotImplementedError
+
+    def attention(self, rows: Tensor) -> tuple[Tensor, Tensor | None]:
+        """Over operators [U, J, T, K], and over memories [U, J, T + 1, T + 1] if the model has them."""
+        raise NotImplementedError
+
+    def forward(self, graph: Graph, queries: Queries) -> Tensor:
+        walk = self.begin(graph, queries)
+        return walk.scores(self.read_out(walk))
+
+    def loss(self, graph: Graph, queries: Queries) -> Tensor:
+        require_answers(queries)
+        walk = self.begin(graph, queries)
+        return -walk.at_answers(self.read_out(walk)).clamp_min(TINY).log()

@@ -1,0 +1,71 @@
+"""The stream of training queries, each with the facts hidden that make it look like a held-out one."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from nsrules.data.holdout import link_shares
+from nsrules.evaluation import sample_of
+from nsrules.graph import Graph
+from nsrules.queries import Queries, link_codes
+
+# Held-out facts lack a link when they have it under a tenth as often as training facts, which would predict many.
+_LACKING, _CLEAR_COUNT = 0.1, 10
+# A hidden mirror stays in view for a few queries, so that the mirror rule itself is learned too.
+_MIRROR_IN_VIEW = 0.125
+
+
+@dataclass(frozen=True)
+class Hiding:
+    """What is hidden besides the asked fact."""
+
+    every_link: bool
+    mirrors: np.ndarray  # link_codes
+
+    @classmethod
+    def like(cls, graph: Graph, valid: np.ndarray) -> "Hiding":
+        """Hide the links between a fact's two entities that training facts have and validation facts lack."""
+        train = sample_of(graph.facts[np.isin(graph.facts[:, 1], valid[:, 1])], 200_000)
+        mirrors = []
+        in_valid, counts = link_shares(graph, valid), np.bincount(valid[:, 1], minlength=len(graph.relations))
+        for code, share in link_shares(graph, train).items():
+            relation, operator = divmod(code, graph.stay)
+            if share >= 0.5 and share * counts[relation] >= 2 and in_valid.get(code, 0) < _LACKING * share:
+                mirrors += [code, int(link_codes(graph, graph.inverse(relation), graph.inverse(operator)))]
+
+        def linked(facts: np.ndarray) -> float:
+            """The share of facts whose pair has a further link that is no such mirror."""
+            owners, operators = graph.links(facts[:, 0], facts[:, 2])
+            further = (operators != facts[owners, 1]) & (facts[owners, 0] != facts[owners, 2])
+            further &= ~np.isin(link_codes(graph, facts[owners, 1], operators), mirrors)
+            return len(np.unique(owners[further])) / max(len(facts), 1)
+
+        expected = linked(train)
+        every_link = expected * len(valid) >= _CLEAR_COUNT and linked(valid) < _LACKING * expected
+        return cls(bool(every_link), np.array(mirrors, np.int64))
+
+    def __str__(self) -> str:
+        if self.every_link:
+            return "every fact between the asked pair"
+        return "the asked fact and its mirror" if len(self.mirrors) else "the asked fact"
+
+    def apply(self, graph: Graph, queries: Queries, rng: np.random.Generator) -> Queries:
+        queries = queries.hiding(graph, self.mirrors, self.every_link)
+        if len(self.mirrors) and not self.every_link:
+            in_view = (rng.random(len(queries)) < _MIRROR_IN_VIEW) & (queries.sources != queries.answers)
+            queries.hidden[in_view] = -1
+            queries.hidden[in_view, 0] = queries.relations[in_view]
+        return queries
+
+
+def batches(graph: Graph, queries: Queries, hiding: Hiding, size: int, seed: int) -> Iterator[Queries]:
+    """Epoch after epoch of shuffled batches. An epoch's last batch may be short."""
+    rng = np.random.default_rng(seed)
+    block_size = 64 * size  # hiding costs less in bulk
+    while True:
+        order = rng.permutation(len(queries))
+        for start in range(0, len(order), block_size):
+            block = hiding.apply(graph, queries[order[start : start + block_size]], rng)
+            for first in range(0, len(block), size):
+                yield block[first : first + size]

@@ -1,0 +1,79 @@
+"""Signed DRUM: each chain is a rule whose evidence saturates, and counts for an answer or against it."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from nsrules.graph import Graph
+from nsrules.hop.walk import Prior, State, Walk
+from nsrules.neural.base import ChainModel, by_step, require_answers
+from nsrules.neural.controllers import ControllerChoice
+from nsrules.neural.tables import Table
+from nsrules.profiles import hidden_features
+from nsrules.queries import Queries
+
+
+class SignedDrum(ChainModel):
+    """score(y) = Σ_j w_j · log(1 + c_j · p_j(y)) + prior(y), where p_j(y) is the mass that chain j carries to y.
+
+    The loss is a softmax cross-entropy over all entities, the query's other known answers left out.
+    """
+
+    def __init__(
+        self,
+        relations: int,
+        length: int = 3,
+        rank: int = 8,
+        controller: ControllerChoice = "table",
+        *,
+        damping: float = 0.5,
+        no_return: bool = True,
+        backend: str = "auto",
+        asked: Sequence[int] | np.ndarray | None = None,
+    ) -> None:
+        super().__init__(relations, length, rank, controller, backend, asked)
+        self.damping, self.no_return = damping, no_return
+        count, choices = len(self.asked), math.log(2 * relations)
+        self.weight = nn.Parameter(torch.full((count, rank), 2 / rank))  # w
+        # Even attention gives a path the mass (2R)^−T; c starts large enough for such a path to count.
+        self.log_gain = nn.Parameter(torch.full((count, rank), 0.75 * min(length, 3) * choices + 2))  # log c
+        self.prior: nn.Module = Table(count, (4 * relations,), 0.0)
+        self.itself = nn.Parameter(torch.zeros(count))  # the prior's term for y = x
+        # Long chains start out as mostly short rules.
+        self.stay_bias = 0.5 * choices if length > 3 else 0.0
+
+    def attention(self, rows: Tensor) -> Tensor:
+        """[U, J, T, K]."""
+        logits = self.logits(rows)[0]
+        if self.stay_bias:
+            logits = logits + nn.functional.pad(logits.new_full((1,), self.stay_bias), (self.shape.operators - 1, 0))
+        return logits.softmax(-1)
+
+    def _read_out(self, graph: Graph, queries: Queries) -> tuple[Walk, State, Prior]:
+        walk = self.begin(graph, queries, self.damping, self.no_return)
+        rows, places = self.rows(queries.relations)
+        own = rows[places]  # [B]
+        state = walk.start(self.shape.rank)
+        for attention in by_step(self.attention(rows), places):
+            state = walk.hop(state, attention)
+        evidence = walk.saturate(state, self.log_gain.index_select(0, own).exp(), self.weight.index_select(0, own))
+
+        # The prior must see the degrees after hiding, or the answer's degree would give it away.
+        weights = self.prior(rows)
+        features, changes = hidden_features(graph, queries)
+        touched = weights.index_select(0, places).gather(1, walk.index(features).flatten(1))
+        ends = (touched.view(changes.shape) * walk.tensor(changes)).sum(1)
+        ends = ends + nn.functional.pad(self.itself.index_select(0, own)[:, None], (0, 1))
+        return walk, evidence, Prior(weights, places, ends)
+
+    def forward(self, graph: Graph, queries: Queries) -> Tensor:
+        walk, evidence, prior = self._read_out(graph, queries)
+        return walk.scores(evidence, prior)
+
+    def loss(self, graph: Graph, queries: Queries) -> Tensor:
+        require_answers(queries)
+        walk, evidence, prior = self._read_out(graph, queries)
+        return walk.cross_entropy(evidence, prior)
