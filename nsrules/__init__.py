@@ -1,0 +1,36 @@
+"""Learn readable rules from a knowledge graph, predict missing facts, and show the facts behind them."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from nsrules.errors import InputError
+
+if TYPE_CHECKING:
+    from nsrules.data import Dataset, load_data
+    from nsrules.graph import Graph
+    from nsrules.learning import learn
+    from nsrules.model import Model, load
+    from nsrules.neural.gradcheck import check_gradients
+    from nsrules.queries import Queries
+
+__all__ = ["Dataset", "Graph", "InputError", "Model", "Queries", "check_gradients", "learn", "load", "load_data"]
+
+# Imported on first use: `--help` needs no NumPy, and answering needs no torch.
+_HOMES = {
+    "Dataset": "data",
+    "load_data": "data",
+    "Graph": "graph",
+    "Queries": "queries",
+    "learn": "learning",
+    "load": "model",
+    "Model": "model",
+    "check_gradients": "neural.gradcheck",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"nsrules.{_HOMES[name]}"), name)
+    if name in ("data", "neural", "reference"):
+        return importlib.import_module(f"nsrules.{name}")
+    raise AttributeError(f"module 'nsrules' has no attribute {name!r}")

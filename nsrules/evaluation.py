@@ -18,7 +18,7 @@ _CELLS_IN_A_BATCH = 2**19
 
 class Scores(NamedTuple):
     values: np.ndarray  # [B, N]; higher is better
-    reached: np.ndarray  # [B, N] whether any rule has a path to the entity
+    evidence: np.ndarray  # [B, N] the part that comes from paths; 0 where no rule reaches the entity
 
 
 class Scorer(Protocol):
@@ -27,11 +27,16 @@ class Scorer(Protocol):
     def score(self, graph: Graph, queries: Queries) -> Scores: ...
 
 
+def batch_size(graph: Graph) -> int:
+    """How many queries to score at once."""
+    return int(np.clip(_CELLS_IN_A_BATCH // max(len(graph.entities), 8 * graph.operator_count), 4, 1024))
+
+
 def scored_batches(
     scorer: Scorer, graph: Graph, queries: Queries, job: str | None = None
 ) -> Iterator[tuple[np.ndarray, Scores]]:
     """(positions in `queries`, their scores), in batches that fit in memory and hold few relations each."""
-    size = int(np.clip(_CELLS_IN_A_BATCH // max(len(graph.entities), 8 * graph.operator_count), 8, 1024))
+    size = batch_size(graph)
     order = np.argsort(queries.relations, kind="stable")
     progress = Progress(job, len(queries)) if job else None
     for first in range(0, len(order), size):
@@ -76,7 +81,7 @@ def rank(scorer: Scorer, graph: Graph, known: Graph, queries: Queries, job: str 
         own = values[at_answer][:, None]
         ranks.better[rows] = [np.count_nonzero(row) for row in values > own]
         ranks.tied[rows] = [np.count_nonzero(row) for row in values == own]
-        ranks.reached[rows] = scores.reached[at_answer]
+        ranks.reached[rows] = scores.evidence[at_answer] != 0
     return ranks
 
 
@@ -99,23 +104,25 @@ class Metrics(Result):
     def rows(self) -> list[dict[str, Any]]:
         return [{"relation": name, **figures} for name, figures in self.by_relation.items()]
 
-    def summary(self) -> str:
-        hits = "  ".join(f"hits@{k} {share:.3f}" for k, share in self.hits.items())
-        sample = f", a sample of {self.sampled_from:,}" if self.sampled_from else ""
-        return (
-            f"MRR {self.mrr:.3f}  {hits}\n"
-            f"  95% interval {self.mrr_interval[0]:.3f} to {self.mrr_interval[1]:.3f}; "
-            f"{self.mrr_optimistic:.3f} if ties were won, {self.mrr_pessimistic:.3f} if lost\n"
-            f"  {counted(self.queries, 'query', 'queries')}{sample}; no rule reaches the answer in {self.unreached:,}"
-        )
-
     def __str__(self) -> str:
         columns = ["mrr", *(f"hits@{k}" for k in HITS)]
         rows = [
             [*(f"{figures[key]:.3f}" for key in columns), f"{figures['queries']:,}", self.labels.get(name, name)]
             for name, figures in self.by_relation.items()
         ]
-        return self.summary() + "\n\n" + table(["MRR", *columns[1:], "queries", "relation"], rows, ">>>>><")
+        return summary(self.to_dict()) + "\n\n" + table(["MRR", *columns[1:], "queries", "relation"], rows, ">>>>><")
+
+
+def summary(metrics: dict[str, Any]) -> str:
+    hits = "  ".join(f"hits@{k} {metrics[f'hits@{k}']:.3f}" for k in HITS)
+    low, high = metrics["mrr_interval"]
+    sample = f", a sample of {metrics['sampled_from']:,}" if metrics["sampled_from"] else ""
+    return (
+        f"MRR {metrics['mrr']:.3f}  {hits}\n"
+        f"  95% interval {low:.3f} to {high:.3f}; "
+        f"{metrics['mrr_optimistic']:.3f} if all ties were won, {metrics['mrr_pessimistic']:.3f} if lost\n"
+        f"  {counted(metrics['queries'], 'query', 'queries')}{sample}; no rule reaches the answer in {metrics['unreached']:,}"
+    )
 
 
 def sample_of(facts: np.ndarray, limit: int) -> np.ndarray:

@@ -109,6 +109,15 @@ class Graph:
         return spans(self.starts[sources], self.starts[sources + 1])
 
     @cached_property
+    def first_fans(self) -> np.ndarray:
+        """[N + 1] an entity's fans."""
+        return self.fan_sources.searchsorted(np.arange(len(self.entities) + 1))
+
+    def operators_at(self, entities: np.ndarray) -> np.ndarray:
+        """The operators that leave any of these entities."""
+        return np.unique(self.fan_operators[spans(self.first_fans[entities], self.first_fans[entities + 1])[1]])
+
+    @cached_property
     def edge_fans(self) -> np.ndarray:
         """[E] the fan that each edge leaves by."""
         return np.repeat(np.arange(len(self.fan_sizes)), self.fan_sizes)
@@ -142,16 +151,20 @@ class Graph:
         owners, positions = spans(keys.searchsorted(wanted), keys.searchsorted(wanted, "right"))
         return owners, operators[positions]
 
-    def edge_values(self, damping: float, edges: Any = slice(None)) -> np.ndarray:
-        """(the operator's degree at the source × its inverse's degree at the target)^−damping."""
+    def edge_values(self, damping: float) -> np.ndarray:
+        """[E] (the operator's degree at the source × its inverse's degree at the target)^−damping."""
         if not damping:
-            return np.ones(len(self.targets[edges]))
-        return (self.fan_sizes[self.edge_fans[edges]] * self.fan_sizes[self.arrival_fans[edges]]) ** -float(damping)
+            return np.ones(len(self.targets))
+        return (self.fan_sizes[self.edge_fans] * self.fan_sizes[self.arrival_fans]) ** -float(damping)
 
     def as_fact(self, source: int, operator: int, target: int) -> tuple[int, int, int]:
         """The fact behind an edge, the way round that it is stored."""
         count = len(self.relations)
         return (source, operator, target) if operator < count else (target, operator - count, source)
+
+    def direction(self, operator: int) -> tuple[str, str]:
+        backward, relation = divmod(operator, len(self.relations))
+        return self.relations[relation], "backward" if backward else "forward"
 
     def named(self, fact: Any) -> Triple:
         return self.entities[fact[0]], self.relations[fact[1]], self.entities[fact[2]]

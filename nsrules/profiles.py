@@ -25,7 +25,7 @@ class Profiles:
 def _group(graph: Graph) -> Profiles:
     count = len(graph.entities)
     fans = np.stack([graph.fan_operators, graph.fan_sizes], axis=1)
-    starts = graph.fan_sources.searchsorted(np.arange(count + 1))
+    starts = graph.first_fans.tolist()
     seen: dict[bytes, int] = {}
     groups = np.array([seen.setdefault(fans[starts[e] : starts[e + 1]].tobytes(), len(seen)) for e in range(count)])
     _, members, sizes = np.unique(groups, return_index=True, return_counts=True)

@@ -70,6 +70,26 @@ class Dataset:
         )
         return replace(self, entities=entities, relations=relations)
 
+    def with_fallback_labels(self, other: "Dataset") -> "Dataset":
+        """Entities that have no label here take the one that they have there."""
+        return self.with_labels({**other.entities.labels, **self.entities.labels}) if other.entities.labels else self
+
+    def holders(self, facts: np.ndarray) -> list[str | None]:
+        """For each fact: "graph" if answering walks it, else the split that holds it, else None."""
+        holders: list[str | None] = ["graph" if held else None for held in self.graph.holds(facts)]
+        for i in np.flatnonzero(self.known.holds(facts)):
+            holders[i] = holders[i] or ("valid" if self._valid_graph.holds(facts[i : i + 1])[0] else "test")
+        return holders
+
+    @cached_property
+    def _valid_graph(self) -> Graph:
+        return self._graph("valid")
+
+    def trains_on(self, other: "Dataset", facts: np.ndarray) -> np.ndarray:
+        """Which facts, in the ids of other data with the same relations, are training facts here."""
+        heads, tails = self.entities.encode(other.entities.names)[facts[:, ::2]].T
+        return (heads >= 0) & (tails >= 0) & self.train_graph.holds(np.c_[heads, facts[:, 1], tails].clip(min=0))
+
     def under_relations(self, relations: Names) -> "Dataset":
         """This data as a model with these relations sees it: matched by name, the others left out."""
         ids = relations.encode(self.relations.names)

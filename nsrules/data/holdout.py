@@ -41,7 +41,9 @@ def hold_out(graph: Graph, relations: np.ndarray | None = None) -> tuple[np.ndar
     for index, fact in enumerate(graph.facts.tolist()):
         head, relation, tail = graph.named(fact)
         key = "\0".join(sorted([head, tail]) if fact[1] in by_pair else [head, relation, tail])
-        draws[index] = int.from_bytes(hashlib.blake2b(key.encode(errors="surrogatepass"), digest_size=8).digest()) / 2**64
+        draws[index] = (
+            int.from_bytes(hashlib.blake2b(key.encode(errors="surrogatepass"), digest_size=8).digest()) / 2**64
+        )
     if relations is not None:
         heads, kinds, tails = graph.facts.T
         eligible = np.isin(kinds, relations)

@@ -55,8 +55,11 @@ class Frontier:
         count = len(queries)
         self.sizes = np.empty((length + 1, count), np.int64)
         work, answer_slots = np.empty((length, count), np.int64), np.zeros(count, np.int64)
+        self.answer_in_reach = np.empty(count, bool)
         guess = count * min(len(graph.targets), (1 + len(graph.targets) // len(graph.entities)) ** length)
-        parts = share_out(kernels.reach, guess, self.edges, self.hiding, self.sizes, work, answer_slots)
+        parts = share_out(
+            kernels.reach, guess, self.edges, self.hiding, (self.sizes, work, answer_slots, self.answer_in_reach)
+        )
         self.work = work.sum(axis=1)  # [T] edges to visit
         self.offsets = np.zeros((length + 1, count + 1), np.int64)  # each query's rows at each step
         self.sizes.cumsum(axis=1, out=self.offsets[:, 1:])
@@ -78,6 +81,12 @@ class Frontier:
     def cells(self) -> np.ndarray:
         """[P_T] where each row of the last state stands in a flattened [B, N]."""
         return self.owners(self.length) * len(self.graph.entities) + self.entities
+
+    def spread(self, listed: np.ndarray) -> np.ndarray:
+        """[P_T] to [B, N], with 0 for the entities out of reach."""
+        dense = np.zeros((len(self.queries), len(self.graph.entities)), listed.dtype)
+        dense.ravel()[self.cells] = listed
+        return dense
 
     def start(self, chains: int) -> np.ndarray:
         return np.ones((len(self.queries), chains), self.dtype)
@@ -113,7 +122,9 @@ class Frontier:
     def saturate(self, state: np.ndarray, gain: np.ndarray, weight: np.ndarray) -> np.ndarray:
         """[P_T] Σ_j weight · log(1 + gain · mass) of the last state; gain and weight are [B, J]."""
         evidence = np.empty(len(state), self.dtype)
-        self._over_rows(readout_kernels.saturate_forward, self.offsets[-1], state, gain, weight, evidence, _chains(state))
+        self._over_rows(
+            readout_kernels.saturate_forward, self.offsets[-1], state, gain, weight, evidence, _chains(state)
+        )
         return evidence
 
     def saturate_backward(

@@ -72,7 +72,12 @@ class _CrossEntropy(torch.autograd.Function):
     def backward(ctx: Any, g_losses: Tensor) -> tuple[Tensor | None, ...]:
         g_evidence, g_prior, rows = ctx.saved_tensors
         g_evidence = g_evidence * torch.from_numpy(np.repeat(g_losses.numpy(), ctx.sizes))
-        return g_evidence, g_prior.new_zeros(ctx.prior_shape).index_add_(0, rows, g_prior * g_losses[:, None]), None, None
+        return (
+            g_evidence,
+            g_prior.new_zeros(ctx.prior_shape).index_add_(0, rows, g_prior * g_losses[:, None]),
+            None,
+            None,
+        )
 
 
 class FusedWalk(Walk):
@@ -114,7 +119,9 @@ class FusedWalk(Walk):
         features = self.graph.derived(
             ("features", frontier.dtype), lambda: Profiles.of(self.graph).features.astype(frontier.dtype)
         )
-        return read_out.mass.view(-1).index_add(0, ends, prior.ends.flatten()), _GroupPrior.apply(prior.weights, features)
+        return read_out.mass.view(-1).index_add(0, ends, prior.ends.flatten()), _GroupPrior.apply(
+            prior.weights, features
+        )
 
     def scores(self, read_out: State, prior: Prior | None = None) -> Tensor:
         if prior is None:

@@ -57,13 +57,14 @@ def with_room(buffer: Any, size: int) -> Any:
 
 
 @kernel
-def reach(ticket: Any, edges: Any, hiding: Any, sizes: Any, work: Any, answer_slots: Any) -> Any:
+def reach(ticket: Any, edges: Any, hiding: Any, out: Any) -> Any:
     """List each query's entities in order of distance, so that each step's frontier is a prefix of the next.
 
     Fills sizes [T + 1, B] and work [T, B] (edges to visit). An answer out of reach is listed last.
     Returns the queries that this thread took, and their lists end to end.
     """
     starts, records = edges
+    sizes, work, answer_slots, in_reach = out
     count, length = len(starts) - 1, len(work)
     seen = np.zeros(count, np.uint8)
     queue = np.empty(count + 1, np.uint32)
@@ -94,6 +95,7 @@ def reach(ticket: Any, edges: Any, hiding: Any, sizes: Any, work: Any, answer_sl
                     seen[t] = 1
             expanded = frontier
             sizes[step + 1, b], work[step, b] = size, visits
+        in_reach[b] = y >= 0 and seen[y] == 1
         if y >= 0 and not seen[y]:
             queue[size] = y
             size += 1
@@ -195,4 +197,12 @@ def hop_backward(ticket: Any, edges: Any, hiding: Any, layout: Any, arrays: Any,
         old, new = slice(before[b], before[b + 1]), slice(after[b], after[b + 1])
         listed = entities[begins[b] : begins[b] + after[b + 1] - after[b]]
         _assign_slots(slots, listed, hiding[1][b])
-        _pull(edges, hiding, b, listed, slots, (state[old], attention[b], g_out[new], g_state[old], g_attention[b]), chains)
+        _pull(
+            edges,
+            hiding,
+            b,
+            listed,
+            slots,
+            (state[old], attention[b], g_out[new], g_state[old], g_attention[b]),
+            chains,
+        )

@@ -47,8 +47,15 @@ class SparseWalk(Walk):
         common = np.ones(len(graph.targets), bool)
         common[private] = False
         count = len(graph.fan_sizes)
-        matrix = self._matrix(graph.arrival_fans[common], graph.edge_fans[common], np.ones(common.sum()), (count, count))
-        return matrix, self.index(graph.edge_fans[private]), self.index(graph.arrival_fans[private]), self.tensor(visible)
+        matrix = self._matrix(
+            graph.arrival_fans[common], graph.edge_fans[common], np.ones(common.sum()), (count, count)
+        )
+        return (
+            matrix,
+            self.index(graph.edge_fans[private]),
+            self.index(graph.arrival_fans[private]),
+            self.tensor(visible),
+        )
 
     @cached_property
     def _damped(self) -> Tensor:

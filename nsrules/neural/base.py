@@ -82,6 +82,13 @@ def _expect(logits: object, kind: str, shape: tuple[int, ...]) -> None:
         raise InputError(f"The controller must return {kind} logits of shape {shape}, got {found}.")
 
 
+def row_blocks(model: ChainModel) -> tuple[Tensor, ...]:
+    """The controller's rows, a few at a time: all their logits at once may not fit."""
+    shape = model.shape
+    size = max(1, 2**22 // (shape.rank * shape.length * shape.operators))
+    return torch.arange(shape.queries, device=model.anchor.device).split(size)
+
+
 def by_step(attention: Tensor, places: Tensor) -> tuple[Tensor, ...]:
     """Attention [U, J, T, K] as the hop takes it: T tensors [B, K, J]."""
     return attention.permute(2, 0, 3, 1).contiguous().index_select(1, places).unbind(0)
@@ -100,6 +107,8 @@ def require_answers(queries: Queries) -> None:
 class MassModel(ChainModel):
     """A model whose score is the mass that reaches an entity, trained by −log of the mass at the answer."""
 
+    normalize: bool
+
     def read_out(self, walk: Walk) -> State:
         raise NotImplementedError
 
@@ -113,5 +122,8 @@ class MassModel(ChainModel):
 
     def loss(self, graph: Graph, queries: Queries) -> Tensor:
         require_answers(queries)
-        walk = self.begin(graph, queries)
+        return self.loss_of(self.begin(graph, queries))
+
+    def loss_of(self, walk: Walk) -> Tensor:
+        """Full-batch training can use one walk again and again."""
         return -walk.at_answers(self.read_out(walk)).clamp_min(TINY).log()

@@ -5,14 +5,13 @@ others to one wildcard weight, and trains on. The first cut replaces whatever co
 the named operators; later cuts drop the names that the loss misses least.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
 
+from nsrules.neural.base import row_blocks
 from nsrules.neural.signed_drum import SignedDrum
-
-_NUMBERS_AT_ONCE = 2**22
 
 
 class PrunedTable(nn.Module):
@@ -50,35 +49,66 @@ class PrunedTable(nn.Module):
         self.alive &= torch.zeros_like(self.alive).scatter(-1, best, True)
 
 
-def row_blocks(model: SignedDrum) -> Iterator[Tensor]:
-    """The model's query relations, a few at a time: all their logits at once may not fit."""
-    shape = model.shape
-    size = max(1, _NUMBERS_AT_ONCE // (shape.rank * shape.length * shape.operators))
-    yield from torch.arange(shape.queries, device=model.anchor.device).split(size)
+class Tally:
+    """The positions of a module's output that the loss feels most, with their summed squared gradients.
+
+    Only the running top few of each row are held, so the tally stays small however many relations there are.
+    """
+
+    def __init__(self, module: nn.Module, shape: tuple[int, ...], slots: int, like: Tensor) -> None:
+        self.positions = torch.arange(slots, device=like.device).expand(*shape, slots).clone()
+        self.sums = like.new_zeros(*shape, slots)
+        self.hook = module.register_forward_hook(self._watch)
+
+    def _watch(self, module: nn.Module, inputs: tuple[Tensor], output: Tensor | tuple[Tensor, Tensor]) -> None:
+        values = output[0] if isinstance(output, tuple) else output
+        if values.requires_grad:
+            values.register_hook(lambda gradient: self._add(inputs[0], gradient))
+
+    def _add(self, rows: Tensor, gradient: Tensor) -> None:
+        sums = gradient.square().scatter_add_(-1, self.positions[rows], self.sums[rows])
+        self.sums[rows], self.positions[rows] = sums.topk(self.sums.shape[-1], sorted=False)
+
+    def spread(self, rows: Tensor, like: Tensor) -> Tensor:
+        """The sums in the output's shape. None is 0, so that without gradients size alone decides."""
+        return torch.full_like(like, 1e-30).scatter_add_(-1, self.positions[rows], self.sums[rows])
 
 
-@torch.no_grad()
-def first_cut(model: SignedDrum, operators: int, prior_terms: int) -> None:
-    """Name *stay* and the strongest operators of each step, and the strongest terms of each prior."""
-    stay = model.shape.operators - 1
-    operators, prior_terms = min(operators, stay - 1), min(prior_terms, 2 * stay)
+class FirstCut:
+    """Watches a model train, then names *stay* and the operators and prior terms that matter most."""
 
-    def cut_steps(rows: Tensor) -> tuple[Tensor, ...]:
-        logits = model.logits(rows)[0]
-        named, kept = logits[..., :stay].topk(operators)
-        rest = (logits[..., :stay].sum(-1, keepdim=True) - named.sum(-1, keepdim=True)) / (stay - operators)
-        return nn.functional.pad(kept, (1, 0), value=stay), torch.cat([logits[..., stay:], named], -1), rest
+    def __init__(self, model: SignedDrum, operators: int, prior_terms: int) -> None:
+        shape, stay = model.shape, model.shape.operators - 1
+        self.model, self.operators, self.prior_terms = model, min(operators, stay - 1), min(prior_terms, 2 * stay)
+        steps = (shape.queries, shape.rank, shape.length)
+        self.step_tally = Tally(model.controller, steps, min(2 * operators, stay + 1), model.weight.detach())
+        self.prior_tally = Tally(model.prior, steps[:1], min(2 * prior_terms, 2 * stay), model.weight.detach())
 
-    def cut_prior(rows: Tensor) -> tuple[Tensor, ...]:
-        weights = model.prior(rows)
-        kept = weights.abs().topk(prior_terms).indices
+    def _steps(self, rows: Tensor) -> tuple[Tensor, ...]:
+        logits = self.model.step_logits(rows)
+        moves, felt = logits[..., :-1], self.step_tally.spread(rows, logits)[..., :-1]
+        kept = (felt * (moves - moves.median(-1, keepdim=True).values).square()).topk(self.operators).indices
+        named = moves.gather(-1, kept)
+        rest = (moves.sum(-1, keepdim=True) - named.sum(-1, keepdim=True)) / (moves.shape[-1] - self.operators)
+        return nn.functional.pad(kept, (1, 0), value=moves.shape[-1]), torch.cat([logits[..., -1:], named], -1), rest
+
+    def _prior(self, rows: Tensor) -> tuple[Tensor, ...]:
+        weights = self.model.prior_weights(rows)
+        kept = (self.prior_tally.spread(rows, weights) * weights.square()).topk(self.prior_terms).indices
         return kept, weights.gather(-1, kept)
 
-    def over_rows(cut: Callable[[Tensor], tuple[Tensor, ...]]) -> list[Tensor]:
-        return [torch.cat(parts) for parts in zip(*map(cut, row_blocks(model)), strict=True)]
+    @torch.no_grad()
+    def apply(self) -> tuple[PrunedTable, PrunedTable]:
+        """Give the model pruned tables for its controller and its prior, and return the two."""
+        model, width = self.model, self.model.shape.operators
+        self.step_tally.hook.remove()
+        self.prior_tally.hook.remove()
 
-    training = model.training
-    model.eval()  # a user's controller may have dropout
-    steps, prior = PrunedTable(stay + 1, *over_rows(cut_steps)), PrunedTable(2 * stay, *over_rows(cut_prior), None)
-    model.controller, model.prior = steps, prior
-    model.train(training)
+        def over_rows(cut: Callable[[Tensor], tuple[Tensor, ...]]) -> list[Tensor]:
+            return [torch.cat(parts) for parts in zip(*map(cut, row_blocks(model)), strict=True)]
+
+        model.controller.eval()  # a user's controller may have dropout
+        steps = PrunedTable(width, *over_rows(self._steps))
+        prior = PrunedTable(2 * (width - 1), *over_rows(self._prior), rest=None)
+        model.controller, model.prior, model.own_logits, model.own_prior = steps, prior, None, None
+        return steps, prior

@@ -42,27 +42,44 @@ class SignedDrum(ChainModel):
         self.log_gain = nn.Parameter(torch.full((count, rank), 0.75 * min(length, 3) * choices + 2))  # log c
         self.prior: nn.Module = Table(count, (4 * relations,), 0.0)
         self.itself = nn.Parameter(torch.zeros(count))  # the prior's term for y = x
-        # Long chains start out as mostly short rules.
-        self.stay_bias = 0.5 * choices if length > 3 else 0.0
+        # What all relations learn together about themselves and their inverses: logits [J, T, 2], and prior terms.
+        self.own_logits: nn.Parameter | None = nn.Parameter(torch.zeros(rank, length, 2))
+        self.own_prior: nn.Parameter | None = nn.Parameter(torch.zeros(4))
+        self.stay_bias = 0.5 * choices if length > 3 else 0.0  # long chains start out as mostly short rules
 
-    def attention(self, rows: Tensor) -> Tensor:
-        """[U, J, T, K]."""
+    def _own_operators(self, rows: Tensor) -> Tensor:
+        """[U, 2] each query relation and its inverse."""
+        asked, count = torch.as_tensor(self.asked, device=rows.device)[rows], self.shape.operators - 1
+        return torch.stack([asked, asked + count // 2], dim=1) % count
+
+    def step_logits(self, rows: Tensor) -> Tensor:
+        """[U, J, T, K] the controller's logits, with the model's own terms."""
         logits = self.logits(rows)[0]
-        if self.stay_bias:
-            logits = logits + nn.functional.pad(logits.new_full((1,), self.stay_bias), (self.shape.operators - 1, 0))
-        return logits.softmax(-1)
+        if self.own_logits is None:
+            return logits
+        places = nn.functional.pad(self._own_operators(rows), (0, 1), value=self.shape.operators - 1)
+        terms = nn.functional.pad(self.own_logits, (0, 1), value=self.stay_bias).expand(len(rows), -1, -1, -1)
+        return logits.scatter_add(-1, places[:, None, None].expand_as(terms), terms)
+
+    def prior_weights(self, rows: Tensor) -> Tensor:
+        """[U, 4R]."""
+        if self.own_prior is None:
+            return self.prior(rows)
+        own = self._own_operators(rows)
+        places = torch.cat([own, own + self.shape.operators - 1], dim=1)
+        return self.prior(rows).scatter_add(1, places, self.own_prior.expand(len(rows), -1))
 
     def _read_out(self, graph: Graph, queries: Queries) -> tuple[Walk, State, Prior]:
         walk = self.begin(graph, queries, self.damping, self.no_return)
         rows, places = self.rows(queries.relations)
         own = rows[places]  # [B]
         state = walk.start(self.shape.rank)
-        for attention in by_step(self.attention(rows), places):
+        for attention in by_step(self.step_logits(rows).softmax(-1), places):
             state = walk.hop(state, attention)
         evidence = walk.saturate(state, self.log_gain.index_select(0, own).exp(), self.weight.index_select(0, own))
 
         # The prior must see the degrees after hiding, or the answer's degree would give it away.
-        weights = self.prior(rows)
+        weights = self.prior_weights(rows)
         features, changes = hidden_features(graph, queries)
         touched = weights.index_select(0, places).gather(1, walk.index(features).flatten(1))
         ends = (touched.view(changes.shape) * walk.tensor(changes)).sum(1)

@@ -1,0 +1,3 @@
+from nsrules.cli import main
+
+raise SystemExit(main())

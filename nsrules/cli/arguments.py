@@ -1,0 +1,103 @@
+"""The commands and their options."""
+
+import argparse
+from typing import Any, NoReturn
+
+from nsrules.errors import InputError
+from nsrules.settings import FIELDS, switch
+
+DATA = "a tab-separated file of triples, a folder of splits, academic, or family-trees[:PEOPLE[:SEED]]"
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, **options)
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See `{self.prog} --help`.")
+
+
+def add_settings(parser: argparse.ArgumentParser, leave_out: tuple[str, ...] = ()) -> None:
+    """A flag for each setting. Values stay text here: `Settings.parse` checks them, wherever they come from."""
+    parser.add_argument("--config", metavar="FILE", help="settings in YAML or JSON; flags override them")
+    parser.add_argument("--names", metavar="FILE", help="display labels: a name, a tab and its label on each line")
+    for name, field in FIELDS.items():
+        if name in leave_out:
+            continue
+        options: dict[str, Any] = {"help": field.metadata["meaning"]}
+        if field.metadata["parse"] is switch:
+            options.update(nargs="?", const="true", metavar="true|false")
+        elif name == "relation":
+            options.update(action="append")
+        elif name == "steps":
+            options.update(nargs="+")
+        parser.add_argument("--" + name.replace("_", "-"), **options)
+
+
+def given_settings(options: argparse.Namespace) -> dict[str, Any]:
+    return {name: value for name, value in vars(options).items() if name in FIELDS and value is not None}
+
+
+def main_parser() -> Parser:
+    parser = Parser(prog="nsrules", description="Learn readable rules from a knowledge graph, and predict with them.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, job: str, model: bool = True, data: bool = True) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=job, description=f"{job[0].upper()}{job[1:]}.")
+        if model:
+            added.add_argument("model", metavar="MODEL", help="a folder that `learn` wrote")
+        if model and data:
+            added.add_argument("--data", help=f"another graph to use: {DATA}")
+        added.add_argument("--json", action="store_true", help="print JSON, one object a line")
+        return added
+
+    def top(to: argparse.ArgumentParser, default: str | None, meaning: str) -> None:
+        to.add_argument(
+            "--top", default=default, metavar="N|all", help=meaning + (f" (default {default})" if default else "")
+        )
+
+    def relations(to: argparse.ArgumentParser) -> None:
+        to.add_argument("--relation", action="append", help="only this relation; may be repeated")
+
+    def triple(to: argparse.ArgumentParser, required: bool) -> None:
+        for part in ("head", "relation", "tail"):
+            to.add_argument(f"--{part}", required=required)
+
+    learn = command("learn", "learn rules from a graph, and save the model", model=False)
+    learn.add_argument("data", metavar="DATA", help=DATA)
+    learn.add_argument("--out", required=True, metavar="MODEL", help="the folder to write")
+    add_settings(learn)
+
+    evaluate = command("evaluate", "rank the held-out facts against all entities")
+    evaluate.add_argument("--split", choices=["valid", "test"], default="test")
+
+    rules = command("rules", "show the learned rules, with their support and confidence", data=False)
+    relations(rules)
+    top(rules, None, "rules for each relation (default 6 in text, all in JSON)")
+    rules.add_argument("--format", choices=["text", "json"], default="text")
+    rules.add_argument("--patterns", action="store_true", help="show the rulebook's full patterns")
+
+    predict = command("predict", "rank tails, heads, or the relations between two entities")
+    triple(predict, required=False)
+    predict.add_argument("--queries", metavar="FILE", help="a file of triples, each with ? for what is asked")
+    top(predict, "10", "answers for each query")
+    predict.add_argument("--include-known", action="store_true", help="also judge the facts that the graph holds")
+
+    explain = command("explain", "show the rules and facts behind one score")
+    triple(explain, required=True)
+    top(explain, None, "reasons (default: enough to leave 5%% of the score)")
+    explain.add_argument("--paths", default="3", metavar="N", help="paths for each reason (default 3)")
+
+    score = command("score", "judge triples, or rank the graph's own facts by doubt")
+    score.add_argument("triples", nargs="?", metavar="TRIPLES", help="a tab-separated file")
+    relations(score)
+    top(score, None, "without TRIPLES, facts for each verdict (default 20 in text, all in JSON)")
+
+    complete = command("complete", "write the most plausible new facts of the whole graph")
+    complete.add_argument("--out", required=True, metavar="FILE", help="a .tsv, .csv or .jsonl file to write")
+    relations(complete)
+    top(complete, "1000", "facts in all")
+
+    audit = command("audit", "replay the rules with no network, and compare them with the model")
+    audit.add_argument("--split", choices=["valid", "test"], default="test")
+    return parser

@@ -1,0 +1,116 @@
+"""`nsrules.learn`."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from nsrules.data import Dataset, load_data
+from nsrules.display import counted
+from nsrules.errors import InputError
+from nsrules.evaluation import evaluate
+from nsrules.hop.backends import choose_backend, choose_device
+from nsrules.model import Model
+from nsrules.neural import fit_mass, planning
+from nsrules.neural.training import Task
+from nsrules.parallel import thread_count, use_threads
+from nsrules.progress import log
+from nsrules.settings import Settings, with_config
+from nsrules.storage import Contents
+
+_SECONDS_A_FINAL_RANKING = 20
+
+
+def learn(
+    data: Any,
+    *,
+    config: str | Path | None = None,
+    names: str | os.PathLike[str] | None = None,
+    **settings: Any,
+) -> Model:
+    """Learn rules from a file, a folder of splits, a built-in name, triples or a DataFrame.
+
+    `settings` are the fields of `Settings`, such as method, length, rank, seconds and seed; they override those of
+    the `config` file. `names` is a file of display labels. Ctrl-C ends training early with the best model so far.
+    """
+    chosen = Settings.parse(with_config(config, settings))
+    device = choose_device(chosen.device, chosen.backend)
+    backend = choose_backend(chosen.backend, device)
+    dataset, relations = _prepare(load_data(data, names), chosen.relation)
+    chosen = replace(chosen, relation=tuple(dataset.relations[r] for r in relations) if chosen.relation else ())
+
+    with use_threads(chosen.threads), _own_torch_state(backend):
+        task = Task(dataset, relations, dataset.held_out("valid", relations), device, backend)
+        fitted = (planning.fit if chosen.method == "signed-drum" else fit_mass.fit)(task, chosen)
+        if task.interrupted:
+            log.warning("Interrupted: keeping the best model so far")
+        record: dict[str, Any] = {
+            "method": chosen.method,
+            "backend": backend,
+            "device": device.type,
+            "train_queries": task.train_queries,
+            "train_seconds": task.train_seconds,
+            "seconds": task.elapsed(),
+            "loss": fitted.loss,
+            "interrupted": task.interrupted,
+            "hides_every_link": task.hiding.every_link,
+        }
+        assert fitted.settings.length
+        limit = max(500, task.facts_within(_SECONDS_A_FINAL_RANKING, fitted.settings.length))
+        for split, facts in (("valid", task.valid), ("test", dataset.held_out("test", relations))):
+            if len(facts) > limit:
+                log.info(
+                    "Measuring on %s of the %s %s facts; `evaluate` ranks them all",
+                    f"{limit:,}",
+                    f"{len(facts):,}",
+                    split,
+                )
+            record[split] = (
+                evaluate(fitted.scorer, task.graph, dataset.known, facts, limit).to_dict() if len(facts) else None
+            )
+    resolved = fitted.settings.to_dict()
+    return Model(
+        Contents(
+            fitted.scorer, dataset, relations, resolved, {**record, "settings": resolved, "history": fitted.history}
+        )
+    )
+
+
+def _prepare(dataset: Dataset, names: tuple[str, ...]) -> tuple[Dataset, np.ndarray]:
+    """The data with its held-out facts, and the relations to learn."""
+    relations = (
+        np.unique([dataset.relations.find(name) for name in names]) if names else np.arange(len(dataset.relations))
+    )
+    split = dataset.with_held_out(relations if names else None)
+    if not np.isin(relations, split.train[:, 1]).any() or (names and not np.isin(relations, split.train[:, 1]).all()):
+        split = dataset  # too few facts to spare any
+    for relation in np.setdiff1d(relations, split.train[:, 1]) if names else ():
+        raise InputError(f"The training split has no fact of {dataset.relations[relation]!r} to learn from.")
+    log.info(
+        "Read %s, %s and %s: %s to train, %s to validate, %s to test",
+        counted(len(split.known.facts), "fact"),
+        counted(len(split.entities), "entity", "entities"),
+        counted(len(split.relations), "relation"),
+        *(f"{len(facts):,}" for facts in (split.train, split.valid, split.test)),
+    )
+    return split, relations
+
+
+@contextmanager
+def _own_torch_state(backend: str) -> Iterator[None]:
+    """Leave the caller's random state and thread count as they were.
+
+    Beside the fused kernels torch gets one thread: its idle threads spin, and would take the kernels' cores.
+    """
+    before = torch.get_num_threads()
+    torch.set_num_threads(1 if backend == "fused" else thread_count())
+    try:
+        with torch.random.fork_rng(devices=range(torch.cuda.device_count())), torch.enable_grad():
+            yield
+    finally:
+        torch.set_num_threads(before)

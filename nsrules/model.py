@@ -1,0 +1,202 @@
+"""A learned model as users hold it."""
+
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from nsrules import storage
+from nsrules.data import Dataset, load_data
+from nsrules.display import Results, counted
+from nsrules.errors import InputError
+from nsrules.evaluation import Metrics, evaluate
+from nsrules.progress import Progress, log
+from nsrules.rules.distil import distil
+from nsrules.rules.horn import HornRules, Weighted, count_rules, read_off
+from nsrules.rules.patterns import Patterns, patterns
+from nsrules.rules.rulebook import Rulebook
+from nsrules.settings import whole
+from nsrules.tasks.audit import Audit, audit
+from nsrules.tasks.complete import NewFacts, complete
+from nsrules.tasks.context import Context
+from nsrules.tasks.explain import Explanation, explain
+from nsrules.tasks.export import write_new_facts
+from nsrules.tasks.judge import Judgements, doubt, judge, read_facts
+from nsrules.tasks.predict import Prediction, predict, question, read_questions
+
+Top = int | Literal["all"]
+Relations = str | Sequence[str] | None
+
+
+def top_limit(top: Top | None, name: str = "top") -> int | None:
+    try:
+        return None if top in ("all", None) else whole(1)(top)
+    except ValueError as error:
+        raise InputError(f"{name} must be all or {error}, got {top!r}.") from error
+
+
+class Model:
+    """Made by `nsrules.learn` and `nsrules.load`. Entities and relations go by name, or by an unambiguous label.
+
+    Where a method takes `data`, that graph stands in for the model's own: its entities may all be new.
+    """
+
+    def __init__(self, contents: storage.Contents) -> None:
+        self.contents = contents
+        self._horn: dict[int, list[Weighted]] = {}
+
+    @property
+    def method(self) -> str:
+        return self.settings["method"]
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """As they were resolved. Passed to `learn` with the same data, they replay the run."""
+        return self.contents.settings
+
+    @property
+    def record(self) -> dict[str, Any]:
+        """The run's figures and metrics: what `nsrules learn --json` prints."""
+        return self.contents.record
+
+    def __repr__(self) -> str:
+        graph = self.contents.data.graph
+        relations, facts = counted(len(self.contents.learned), "relation"), counted(len(graph.facts), "fact")
+        return f"<nsrules.Model: {self.method} for {relations}, over {facts}>"
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model folder. Only a model, or an empty folder, is ever replaced."""
+        storage.save(self.contents, path)
+
+    def _context(self, data: Any = None) -> Context:
+        own = self.contents.data
+        dataset = own if data is None else load_data(data).under_relations(own.relations).with_fallback_labels(own)
+        return Context(self.contents.scorer, dataset, self.contents.learned)
+
+    def _held_out(self, split: str, data: Any) -> tuple[Dataset, np.ndarray]:
+        if split not in ("valid", "test"):
+            raise InputError(f"split must be valid or test, got {split!r}.")
+        learned, dataset = self.contents.learned, self._context(data).data
+        if data is not None and not len(getattr(dataset, split)):
+            dataset = dataset.with_held_out(learned)
+        facts = dataset.held_out(split, learned)
+        if data is not None:
+            seen = self.contents.data.trains_on(dataset, facts)
+            if seen.any():
+                log.warning("Not measuring on %s that the model trained on", counted(seen.sum(), f"{split} fact"))
+            facts = facts[~seen]
+        if not len(facts):
+            raise InputError(
+                f"There are no {split} facts to measure on. Name a folder of splits, or a larger graph, as data."
+            )
+        return dataset, facts
+
+    def evaluate(self, split: str = "test", data: Any = None) -> Metrics:
+        """Filtered ranking of every fact in the split, against all entities and in both directions."""
+        dataset, facts = self._held_out(split, data)
+        return evaluate(self.contents.scorer, dataset.train_graph, dataset.known, facts)
+
+    def _horn_rules(self, relation: int) -> list[Weighted]:
+        """Read off the training graph, so that held-out facts can measure them."""
+        if relation not in self._horn:
+            scorer, graph = self.contents.scorer, self.contents.data.train_graph
+            if isinstance(scorer, Rulebook):
+                self._horn[relation] = distil(scorer, graph, relation, self.record.get("hides_every_link", False))
+            else:
+                self._horn[relation] = read_off(scorer, graph, relation)
+        return self._horn[relation]
+
+    def rules_by_relation(self, relation: Relations = None, top: Top = 6) -> Iterator[HornRules]:
+        """As `rules`, one relation at a time."""
+        context, limit = self._context(), top_limit(top)
+        relations = context.relations(relation)
+        progress = Progress("Reading off relations", len(relations))
+        for asked in relations.tolist():
+            found = self._horn_rules(asked)
+            rules, exceptions = [r for r in found if r.weight >= 0], [r for r in found if r.weight < 0]
+            if limit:  # a third of the room is for exceptions
+                exceptions = exceptions[: max(limit // 3, limit - len(rules))]
+                rules = rules[: limit - len(exceptions)]
+            if found:
+                yield count_rules(context.graph, asked, rules + exceptions)
+            progress.advance()
+
+    def rules(self, relation: Relations = None, top: Top = 6) -> HornRules:
+        """Each relation's strongest plain Horn rules, then its exceptions, counted on the graph."""
+        return HornRules(rule for rules in self.rules_by_relation(relation, top) for rule in rules)
+
+    def patterns(self, relation: Relations = None, top: Top = "all") -> Results[Patterns]:
+        """The rulebook's own rules, of which the Horn rules are the plain reading."""
+        context, scorer = self._context(), self.contents.scorer
+        if not isinstance(scorer, Rulebook):
+            raise InputError(f"Only signed-drum has patterns; this model is {self.method}.")
+        relations = context.relations(relation).tolist()
+        return Results(
+            patterns(scorer, context.graph, r, asks, top_limit(top)) for r in relations for asks in (False, True)
+        )
+
+    def predict(
+        self,
+        head: str | None = None,
+        relation: str | None = None,
+        tail: str | None = None,
+        *,
+        top: Top = 10,
+        include_known: bool = False,
+        data: Any = None,
+    ) -> Prediction:
+        """Given two of head, relation and tail, rank the third. Facts that the graph holds are left out."""
+        context = self._context(data)
+        return next(predict(context, [question(context, head, relation, tail)], top_limit(top), include_known))
+
+    def predict_each(
+        self, queries: Any, *, top: Top = 10, include_known: bool = False, data: Any = None
+    ) -> Iterator[Prediction]:
+        """Answer a file or rows of triples, each with one "?", in their order."""
+        context = self._context(data)
+        return predict(context, read_questions(context, queries), top_limit(top), include_known)
+
+    def explain(
+        self, head: str, relation: str, tail: str, *, top: Top | None = None, paths: int = 3, data: Any = None
+    ) -> Explanation:
+        """The reasons for the tail's score. By default, enough of them to leave a remainder within 5% of it."""
+        context = self._context(data)
+        fact = context.fact(head, relation, tail)
+        return explain(context, fact, top_limit(top), top_limit(paths, "paths") or 1000, whole=top == "all")
+
+    def score(self, triples: Any = None, *, relation: Relations = None, data: Any = None) -> Judgements:
+        """Judge a file or rows of triples in their order; or, given none, the graph's own facts by doubt."""
+        context = self._context(data)
+        if triples is None:
+            return doubt(context, context.relations(relation))
+        if relation:
+            raise InputError("Name either triples to score or relations of the graph, not both.")
+        return judge(context, read_facts(context, triples))
+
+    def complete(self, relation: Relations = None, *, top: Top = 1000, data: Any = None) -> NewFacts:
+        """The most plausible facts that no split holds, each with its top rule and evidence."""
+        context = self._context(data)
+        return NewFacts(complete(context, context.relations(relation), top_limit(top)))
+
+    def complete_to(
+        self, out: str | os.PathLike[str], relation: Relations = None, *, top: Top = 1000, data: Any = None
+    ) -> tuple[int, NewFacts]:
+        """Stream those facts to a .tsv, .csv or .jsonl file. Returns their number and the first few."""
+        context = self._context(data)
+        facts = complete(context, context.relations(relation), top_limit(top))
+        return write_new_facts(facts, out, bool(context.data.entities.labels or context.data.relations.labels))
+
+    def audit(self, split: str = "test", data: Any = None) -> Audit:
+        """Replay the rules with no network, and set their ranking beside the model's."""
+        dataset, facts = self._held_out(split, data)
+        horn, progress = {}, Progress("Reading off relations", len(self.contents.learned))
+        for relation in self.contents.learned.tolist():
+            horn[relation] = self._horn_rules(relation)
+            progress.advance()
+        return audit(self.contents.scorer, horn, dataset, split, facts)
+
+
+def load(path: str | os.PathLike[str]) -> Model:
+    """Open a model folder. No code in it is run, and torch is not imported."""
+    return Model(storage.load(path))

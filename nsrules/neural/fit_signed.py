@@ -1,0 +1,130 @@
+"""One training run of signed DRUM: learn, prune while training on, settle.
+
+A run is twenty rounds. The learning rate and the pruning depend on the round alone, so a round may end by the
+clock, and the number of steps that each round took replays the run exactly.
+"""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nsrules.neural.pruning import FirstCut, PrunedTable
+from nsrules.neural.signed_drum import SignedDrum
+from nsrules.neural.to_rulebook import to_rulebook
+from nsrules.neural.training import ENOUGH_TO_CHOOSE, Fitted, Task, Trainer, fresh_controller
+from nsrules.progress import log
+from nsrules.queries import Queries
+from nsrules.settings import Settings
+
+ROUNDS = 20
+_WATCH, _CUT, _PRUNED = 3, 6, 12  # the rounds before which the tally starts, the first cut falls, and the last
+_VALIDATE_AFTER = (15, ROUNDS)
+_FIRST_OPERATORS, _FIRST_PRIOR_TERMS, _PRIOR_TERMS_A_NAME = 32, 64, 4
+_PRIOR_RATE = 0.2  # of the learning rate: the prior has many features, and fits noise sooner than the rules do
+_NETWORK_RATE = 0.02  # for a controller that is not a table
+_WEIGHT_PENALTY = 0.002  # a rule must lower the loss by this much for each unit of its weight
+
+
+class _Run:
+    def __init__(self, task: Task, settings: Settings) -> None:
+        assert (
+            settings.length
+            and settings.rank
+            and settings.keep
+            and settings.learning_rate
+            and settings.damping is not None
+        )
+        self.task, self.settings, self.rate = task, settings, settings.learning_rate
+        torch.manual_seed(settings.seed)
+        self.model = SignedDrum(
+            len(task.graph.relations),
+            settings.length,
+            settings.rank,
+            fresh_controller(settings),
+            damping=settings.damping,
+            no_return=bool(settings.no_return),
+            backend=task.backend,
+            asked=task.asked,
+        )
+        self.trainer = Trainer(task, self.model, settings)
+        self.names = max(settings.keep, min(_FIRST_OPERATORS, round(0.6 * task.graph.stay))), settings.keep
+        self.terms = max(_FIRST_PRIOR_TERMS, _PRIOR_TERMS_A_NAME * settings.keep), _PRIOR_TERMS_A_NAME * settings.keep
+        self.cut: FirstCut | None = None
+        self.tables: tuple[PrunedTable, PrunedTable] | None = None
+        self.optimizer = self._optimizer()
+
+    def _optimizer(self) -> torch.optim.Optimizer:
+        groups: dict[tuple[float, float], list[Tensor]] = {}
+        for name, parameter in self.model.named_parameters():
+            in_network = name.startswith("controller.") and self.settings.controller != "table" and not self.tables
+            pace = _NETWORK_RATE if in_network else _PRIOR_RATE if name.startswith("prior.") else 1.0
+            groups.setdefault((pace, (self.settings.decay or 0) * name.endswith(".own")), []).append(parameter)
+        return torch.optim.AdamW(
+            [{"params": some, "pace": pace, "weight_decay": decay} for (pace, decay), some in groups.items()],
+            fused=True,
+        )
+
+    def _penalty(self, batch: Queries) -> Tensor:
+        rows, places = self.model.rows(batch.relations)
+        return _WEIGHT_PENALTY / len(batch) * self.model.weight.index_select(0, rows[places]).abs().sum()
+
+    def prune_to(self, round_: int) -> None:
+        """Bring the model to the size that it has in this round."""
+        if round_ >= _WATCH and self.cut is None:
+            self.cut = FirstCut(self.model, self.names[0], self.terms[0])
+        if round_ >= _CUT and self.cut and self.tables is None:
+            self.tables = self.cut.apply()
+            self.optimizer = self._optimizer()
+        if self.tables:
+            share = min(1, (round_ - _CUT) / (_PRUNED - _CUT))
+            for table, (first, last), fixed in zip(self.tables, (self.names, self.terms), (1, 0), strict=True):
+                sensitivity = self.optimizer.state.get(table.named, {}).get("exp_avg_sq")
+                table.shrink(round(first * (last / first) ** share), sensitivity, fixed)
+
+    def train(self, round_: int, steps: float, until: float) -> int:
+        self.prune_to(round_)
+        for group in self.optimizer.param_groups:  # level for half the run, then falling to nothing
+            group["lr"] = self.rate * group["pace"] * min(1, 2 * (ROUNDS - 0.5 - round_) / ROUNDS)
+        return self.trainer.train(self.optimizer, steps, until, self._penalty)
+
+
+def fit(task: Task, settings: Settings, steps: float, until: float, valid_limit: int) -> Fitted:
+    """Take `steps` steps in all, or those of `settings.steps`; with fewer in each round if the clock requires."""
+    run, taken = _Run(task, settings), []
+    if settings.steps is not None:
+        plan: list[float] = list(settings.steps)
+    else:
+        plan = [steps] * ROUNDS if math.isinf(steps) else np.diff(np.arange(ROUNDS + 1) * int(steps) // ROUNDS).tolist()
+    trained = np.unique(task.queries.relations)
+    history: list[dict[str, Any]] = []
+    best: Fitted | None = None
+    for round_, planned in enumerate(plan):
+        taken.append(run.train(round_, planned, task.elapsed() + (until - task.elapsed()) / (len(plan) - round_)))
+        history.append({"seconds": task.elapsed(), "steps": sum(taken), "loss": run.trainer.loss})
+        if task.interrupted or len(taken) == len(plan) or (len(taken) in _VALIDATE_AFTER and settings.steps is None):
+            began = task.elapsed()
+            run.prune_to(ROUNDS)
+            rulebook = to_rulebook(run.model, trained)
+            replay = replace(settings, epochs=None, seconds=None, steps=tuple(taken))
+            latest = Fitted(rulebook, replay, run.trainer.loss, task.validate(rulebook, valid_limit), history)
+            history[-1]["valid_mrr"] = latest.mrr
+            log.info(
+                "  step %s: loss %.3f, validation MRR %.3f", f"{sum(taken):,}", run.trainer.loss or math.nan, latest.mrr
+            )
+            if best is None or len(task.valid) < ENOUGH_TO_CHOOSE or not clearly_better(best, latest):
+                best = latest
+            until -= task.elapsed() - began  # the last validation will take as long
+        if task.interrupted:
+            break
+    assert best is not None
+    return best
+
+
+def clearly_better(one: Fitted, other: Fitted) -> bool:
+    """By more than the standard error of their paired difference on the validation facts."""
+    differences = one.reciprocal_ranks - other.reciprocal_ranks
+    return bool(differences.mean() > differences.std() / math.sqrt(len(differences)))

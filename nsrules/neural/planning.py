@@ -1,0 +1,118 @@
+"""Choosing signed DRUM's settings from the graph, the time budget and validation data.
+
+The graph and the budget give a first plan. While time remains, other plans are trained in full, and one replaces
+the best so far if validation clearly prefers it, or has nothing clear against a simpler one.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from nsrules.errors import InputError
+from nsrules.neural import fit_signed
+from nsrules.neural.training import ENOUGH_TO_CHOOSE, Fitted, Task
+from nsrules.parallel import thread_count
+from nsrules.progress import log
+from nsrules.rules.rulebook import Rule, Rulebook, Section, Step
+from nsrules.settings import Settings
+
+_LONGEST = 6
+_EPOCHS, _FEWEST_STEPS = 8, 300
+_QUERIES_NEEDED = 60_000  # a length that cannot train on this many in the budget is too dear
+_WORTHWHILE_REACH = 0.02  # the share of answers that one more hop must bring within reach
+_SECONDS_A_STEP = 0.006  # besides the walk
+
+
+def _cores() -> int:
+    return min(thread_count(), 8)
+
+
+def _default_seconds(task: Task) -> float:
+    """Time for a few epochs at length 3, from half a minute to ten minutes."""
+    needed = 4 * len(task.queries) * (task.seconds_a_query(3) / _cores() + _SECONDS_A_STEP / 64)
+    return float(np.clip(30 * math.ceil(needed / 30), 30, 600))
+
+
+def _length(task: Task, seconds: float) -> int:
+    """Three hops if they can be afforded; more while they bring answers within reach without flooding the graph."""
+
+    def affordable(length: int) -> bool:
+        return task.seconds_a_query(length) / _cores() * min(_QUERIES_NEEDED, 2 * len(task.queries)) <= seconds
+
+    length = 2
+    while length < _LONGEST and affordable(length + 1):
+        if length >= 3:
+            (near, _), (far, flooded) = task.reach(length), task.reach(length + 1)
+            if far - near < _WORTHWHILE_REACH or flooded > 0.25:
+                break
+        length += 1
+    return length
+
+
+def _first_plan(task: Task, settings: Settings, seconds: float) -> Settings:
+    settings = settings.filled(controller="table", keep=4, no_return=True, learning_rate=0.05, batch_size=64)
+    length = settings.length or _length(task, seconds)
+    queries_a_section = len(task.queries) / len(np.unique(task.queries.relations))
+    cheap = task.seconds_a_query(length) / _cores() * len(task.queries) * _EPOCHS < seconds / 4
+    rank = 16 if cheap and queries_a_section >= 100 and len(task.asked) * task.graph.stay < 10**5 else 8
+    return settings.filled(length=length, rank=rank, damping=0.5, decay=0.3 if queries_a_section < 100 else 0.1)
+
+
+def _alternatives(best: Settings, given: Settings, epochs: float) -> list[tuple[str, dict, float]]:
+    """(what differs, the changed settings, a factor on the steps), for each choice that the user left open."""
+    assert best.length and best.damping is not None and best.decay is not None
+    plans: list[tuple[str, dict, float]] = []
+    if given.length is None and best.length > 2:
+        plans.append(("shorter", {"length": best.length - 1}, 1))
+    if given.damping is None:
+        plans.append(("less damping", {"damping": 0.0}, 1))
+    if given.decay is None:
+        plans.append(("more decay, fewer steps", {"decay": 1.0}, 0.4))
+    return plans
+
+
+def _describe(settings: Settings) -> str:
+    return (
+        f"length {settings.length}, rank {settings.rank}, {settings.keep} named relations a step, "
+        f"damping {settings.damping:g}, decay {settings.decay:g}"
+    )
+
+
+def fit(task: Task, given: Settings) -> Fitted:
+    if given.steps is not None and len(given.steps) > fit_signed.ROUNDS:
+        raise InputError(f"The setting steps lists at most {fit_signed.ROUNDS} rounds for signed-drum.")
+    with task.off_the_clock():
+        task.probe(1, 1)
+    seconds = given.seconds or _default_seconds(task)
+    bounded_by_steps = given.epochs is not None or given.steps is not None
+    budget = math.inf if bounded_by_steps and not given.seconds else seconds
+    settings = _first_plan(task, given, seconds)
+    assert settings.length and settings.rank and settings.batch_size
+    with task.off_the_clock():
+        blank = Section((Rule(1.0, 1.0, (Step({}),)),) * settings.rank)
+        for rules in {settings.rank, 1}:
+            task.validate(Rulebook(dict.fromkeys(task.asked.tolist(), Section(blank.rules[:rules])), 0.0, True), 1)
+
+    epoch = task.steps_an_epoch(settings.batch_size)
+    steps = given.epochs * epoch if given.epochs else max(_EPOCHS * epoch, _FEWEST_STEPS)
+    limit = int(np.clip(task.facts_within(seconds / 60, settings.length), 100, 3000))
+    until = budget - max(0.015 * seconds, 0.1)
+    within = f" within {budget:g} s" if budget < math.inf else ""
+    log.info("Learning signed-drum%s: %s; hiding %s", within, _describe(settings), task.hiding)
+    began = task.elapsed()
+    best = fit_signed.fit(task, settings, steps, until, limit)
+    seconds_a_run = task.elapsed() - began
+
+    if not bounded_by_steps and len(task.valid) >= ENOUGH_TO_CHOOSE:
+        for name, changes, factor in _alternatives(settings, given, steps / epoch):
+            if task.interrupted or until - task.elapsed() < 0.8 * factor * seconds_a_run:
+                continue
+            plan = replace(best.settings, steps=None, **changes)
+            log.info("Trying %s: %s", name, _describe(plan))
+            began = task.elapsed()
+            tried = fit_signed.fit(task, plan, factor * steps, until, limit)
+            if fit_signed.clearly_better(tried, best) or ("length" in changes and tried.mrr >= best.mrr - 0.001):
+                best, seconds_a_run = tried, task.elapsed() - began
+    log.info("Chose %s, after %s steps", _describe(best.settings), f"{sum(best.settings.steps or ()):,}")
+    return best

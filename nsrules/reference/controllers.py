@@ -1,0 +1,146 @@
+"""The controllers. `forward` gives one query relation's logits, and a function that takes their gradients back."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+Parameters = dict[str, np.ndarray]
+
+
+class Logits(NamedTuple):
+    operators: np.ndarray  # [J, T, K]
+    memory: np.ndarray | None  # [J, T + 1, T + 1]
+    # (∂L/∂operators, ∂L/∂memory, the gradients to add to)
+    backward: Callable[[np.ndarray, np.ndarray | None, Parameters], None]
+
+
+class Controller(Protocol):
+    def forward(self, parameters: Parameters, row: int) -> Logits: ...
+
+
+@dataclass(frozen=True)
+class Table:
+    """z = own[row] + shared; with a basis of D blocks, z = own[row] · basis / √D + shared."""
+
+    shape: tuple[int, ...]  # (J, T, K)
+    name: str = "controller.logits"
+
+    def forward(self, parameters: Parameters, row: int) -> Logits:
+        own, shared, basis = (f"{self.name}.{part}" for part in ("own", "shared", "basis"))
+        mix = parameters[own][row]
+        blocks = parameters[basis] / np.sqrt(len(mix)) if basis in parameters else None
+
+        def backward(g: np.ndarray, _: np.ndarray | None, gradients: Parameters) -> None:
+            g = g.ravel()
+            gradients[own][row] += g if blocks is None else blocks @ g
+            if blocks is not None:
+                gradients[basis] += np.outer(mix, g) / np.sqrt(len(mix))
+            if shared in parameters:
+                gradients[shared] += g
+
+        z = (mix if blocks is None else mix @ blocks) + parameters.get(shared, 0)
+        return Logits(z.reshape(self.shape), None, backward)
+
+
+@dataclass(frozen=True)
+class PrunedTable:
+    """z[k] = its named value where k is kept and alive, else the one value of the rest (0 if there is none)."""
+
+    width: int
+    kept: np.ndarray  # [Q, ..., n]
+    alive: np.ndarray
+    name: str = "controller"
+
+    def forward(self, parameters: Parameters, row: int) -> Logits:
+        named, rest = f"{self.name}.named", f"{self.name}.rest"
+        chosen = np.eye(self.width)[self.kept[row]] * self.alive[row][..., None]  # [..., n, K] one-hot
+        unnamed = 1 - chosen.sum(axis=-2)
+        z = np.einsum("...n,...nk->...k", parameters[named][row], chosen)
+
+        def backward(g: np.ndarray, _: np.ndarray | None, gradients: Parameters) -> None:
+            gradients[named][row] += np.einsum("...k,...nk->...n", g, chosen)
+            if rest in parameters:  # it stands in many places, whose gradients add
+                gradients[rest][row] += (g * unnamed).sum(axis=-1, keepdims=True)
+
+        return Logits(z + unnamed * parameters[rest][row] if rest in parameters else z, None, backward)
+
+
+def _sigmoid(z: np.ndarray) -> np.ndarray:
+    return 1 / (1 + np.exp(-z))
+
+
+def _lstm(x: np.ndarray, w: np.ndarray, u: np.ndarray, bias: np.ndarray) -> tuple[np.ndarray, Callable]:
+    """Outputs [steps, H] for inputs x [steps, H], and backpropagation through time.
+
+    (i, f, g, o) = (σ, σ, tanh, σ)(x_t W + h_{t−1} U + bias);  c_t = f c_{t−1} + i g;  h_t = o tanh c_t.
+    """
+    h, c = np.zeros((2, len(x) + 1, len(u)))  # row t holds the state before step t
+    gates = []
+    for t in range(len(x)):
+        z_i, z_f, z_g, z_o = np.split(x[t] @ w + h[t] @ u + bias, 4)
+        i, f, g, o = _sigmoid(z_i), _sigmoid(z_f), np.tanh(z_g), _sigmoid(z_o)
+        c[t + 1] = f * c[t] + i * g
+        h[t + 1] = o * np.tanh(c[t + 1])
+        gates.append((i, f, g, o))
+
+    def backward(g_outputs: np.ndarray) -> tuple[np.ndarray, ...]:
+        g_z = np.zeros((len(x), len(bias)))
+        g_h, g_c = np.zeros((2, len(u)))  # what later steps send back
+        for t in reversed(range(len(x))):
+            i, f, g, o = gates[t]
+            squashed = np.tanh(c[t + 1])
+            g_h = g_h + g_outputs[t]  # h_t feeds the output and the next step
+            g_c = g_c + g_h * o * (1 - squashed**2)  # c_t feeds h_t and c_{t+1}
+            # σ' = σ(1 − σ) and tanh' = 1 − tanh².
+            g_z[t] = np.r_[
+                g_c * g * i * (1 - i), g_c * c[t] * f * (1 - f), g_c * i * (1 - g**2), g_h * squashed * o * (1 - o)
+            ]
+            g_h, g_c = u @ g_z[t], g_c * f
+        return g_z @ w.T, x.T @ g_z, h[:-1].T @ g_z, g_z.sum(axis=0)  # by x, W, U and the bias
+
+    return h[1:], backward
+
+
+@dataclass(frozen=True)
+class Lstm:
+    """One LSTM a chain, or two if bidirectional, over the query relation T times and then an end token.
+
+    With outputs h_0 … h_T: operator logits z_t = h_t W + b for t < T, and memory logits m[t, τ] = h_t · h_τ.
+    """
+
+    rank: int
+    length: int
+    bidirectional: bool = False
+
+    def forward(self, parameters: Parameters, row: int) -> Logits:
+        embedding, output, output_bias = (f"controller.{n}" for n in ("embedding", "output_weight", "output_bias"))
+        w, u, bias = (f"controller.{n}" for n in ("input_weight", "hidden_weight", "bias"))
+        tokens = [row] * self.length + [-1]
+        size = parameters[embedding].shape[1]
+        orders = [slice(None), slice(None, None, -1)][: 1 + self.bidirectional]
+
+        h = np.zeros((self.rank, len(tokens), len(orders) * size))
+        runs = []
+        for direction, order in enumerate(orders):
+            for j in range(self.rank):
+                n, columns = direction * self.rank + j, slice(direction * size, (direction + 1) * size)
+                x = parameters[embedding][tokens[order]]
+                h[j, order, columns], undo = _lstm(x, parameters[w][n], parameters[u][n], parameters[bias][n, 0])
+                runs.append((n, (j, order, columns), undo))
+
+        def backward(g_operators: np.ndarray, g_memory: np.ndarray | None, gradients: Parameters) -> None:
+            gradients[output] += np.einsum("jth,jtk->hk", h[:, :-1], g_operators)
+            gradients[output_bias] += g_operators.sum(axis=(0, 1))
+            g_h = np.zeros_like(h)
+            g_h[:, :-1] = g_operators @ parameters[output].T
+            if g_memory is not None:  # h_t stands on both sides of the dot products
+                g_h += (g_memory + g_memory.mT) @ h
+            for n, place, undo in runs:
+                g_x, *g_weights = undo(g_h[place])
+                np.add.at(gradients[embedding], tokens[place[1]], g_x)
+                for name, gradient in zip((w, u, bias), g_weights, strict=True):
+                    gradients[name][n] += gradient
+
+        return Logits(h[:, :-1] @ parameters[output] + parameters[output_bias], h @ h.mT, backward)

@@ -1,0 +1,71 @@
+"""What the reference models share, with plain gradient descent and finite differences."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from nsrules.reference.controllers import Controller, Parameters
+from nsrules.reference.query import Query
+from nsrules.reference.steps import mass_loss
+
+Backward = Callable[[np.ndarray, Parameters], None]  # (∂L/∂scores, the gradients to add to)
+
+
+@dataclass(frozen=True)
+class Model:
+    controller: Controller
+    asked: Sequence[int] | None = field(default=None, kw_only=True)  # the query relation of each row; default: all
+
+    def row(self, query: Query) -> int:
+        return query.relation if self.asked is None else list(self.asked).index(query.relation)
+
+    def forward(self, parameters: Parameters, query: Query) -> tuple[np.ndarray, Backward]:
+        """Scores [N], and the backward pass."""
+        raise NotImplementedError
+
+    def query_loss(self, scores: np.ndarray, query: Query) -> tuple[float, np.ndarray]:
+        """L and ∂L/∂scores."""
+        return mass_loss(scores, query.answer)
+
+    def scores(self, parameters: Parameters, queries: Sequence[Query]) -> np.ndarray:
+        return np.array([self.forward(parameters, query)[0] for query in queries])
+
+    def loss(self, parameters: Parameters, queries: Sequence[Query]) -> float:
+        """Summed over the queries."""
+        return sum(self.query_loss(self.forward(parameters, query)[0], query)[0] for query in queries)
+
+    def loss_and_gradients(self, parameters: Parameters, queries: Sequence[Query]) -> tuple[float, Parameters]:
+        total, gradients = 0.0, {name: np.zeros_like(values) for name, values in parameters.items()}
+        for query in queries:
+            scores, backward = self.forward(parameters, query)
+            loss, g_scores = self.query_loss(scores, query)
+            backward(g_scores, gradients)
+            total += loss
+        return total, gradients
+
+
+def descend(model: Model, parameters: Parameters, queries: Sequence[Query], rate: float, epochs: int) -> list[float]:
+    """Full-batch gradient descent, in place. Returns the loss before each update."""
+    losses = []
+    for _ in range(epochs):
+        loss, gradients = model.loss_and_gradients(parameters, queries)
+        for name, gradient in gradients.items():
+            parameters[name] -= rate * gradient
+        losses.append(loss)
+    return losses
+
+
+def finite_differences(
+    model: Model, parameters: Parameters, queries: Sequence[Query], step: float = 1e-5
+) -> Parameters:
+    """(L(θ + h) − L(θ − h)) / 2h for every number in the parameters."""
+    moved = {name: values.copy() for name, values in parameters.items()}
+    gradients = {name: np.zeros_like(values) for name, values in parameters.items()}
+    for name, values in parameters.items():
+        for index in np.ndindex(values.shape):
+            for sign in (1, -1):
+                moved[name][index] = values[index] + sign * step
+                gradients[name][index] += sign * model.loss(moved, queries) / (2 * step)
+            moved[name][index] = values[index]
+    return gradients

@@ -1,0 +1,60 @@
+"""Signed DRUM: score = Σ_j w_j · log(1 + c_j · p_j) + features · θ + itself · v_x."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nsrules.reference.controllers import Controller, Parameters, Table
+from nsrules.reference.model import Backward, Model
+from nsrules.reference.query import Query
+from nsrules.reference.steps import chain, chain_backward, softmax, softmax_backward
+
+
+@dataclass(frozen=True)
+class SignedDrum(Model):
+    """Before pruning, "own_logits" and "own_prior" add to the terms of the query relation and of its inverse."""
+
+    damping: float = 0.5
+    no_return: bool = True
+    stay_bias: float = 0.0
+    prior: Controller = Table((-1,), "prior")
+
+    def forward(self, parameters: Parameters, query: Query) -> tuple[np.ndarray, Backward]:
+        row, count = self.row(query), len(query.adjacency)
+        logits, prior = self.controller.forward(parameters, row), self.prior.forward(parameters, row)
+        z, theta = logits.operators.copy(), prior.operators.copy()
+        own = [query.relation, (query.relation + count // 2) % count]
+        own_terms = [*own, *(count + k for k in own)]
+        z[..., own] += parameters.get("own_logits", 0)
+        z[..., -1] += self.stay_bias
+        theta[own_terms] += parameters.get("own_prior", 0)
+
+        a, operators = softmax(z), query.operators(self.damping, self.no_return)
+        chains = [chain(query.start(), a_j, operators, False) for a_j in a]
+        p = np.array([states[-1] for states in chains])  # [J, N]
+        w, c = parameters["weight"][row], np.exp(parameters["log_gain"][row])[:, None]
+        degrees = query.adjacency.sum(axis=2)
+        features = np.concatenate([degrees > 0, np.log1p(degrees)])  # [4R, N]
+
+        def backward(g: np.ndarray, gradients: Parameters) -> None:
+            # ∂score/∂p_j = w_j c_j / (1 + c_j p_j). Only the product c_j p_j matters, so ∂L/∂log c_j = p_j · ∂L/∂p_j.
+            g_p = g * w[:, None] * c / (1 + c * p)
+            gradients["weight"][row] += np.log1p(c * p) @ g
+            gradients["log_gain"][row] += (g_p * p).sum(axis=1)
+            gradients["itself"][row] += g[query.source]
+            g_a = [chain_backward(chains[j], a[j], operators, False, g_p[j]) for j in range(len(a))]
+            g_z, g_theta = softmax_backward(a, np.array(g_a)), features @ g
+            logits.backward(g_z, None, gradients)
+            prior.backward(g_theta, None, gradients)
+            if "own_logits" in parameters:
+                gradients["own_logits"] += g_z[..., own]
+                gradients["own_prior"] += g_theta[own_terms]
+
+        return w @ np.log1p(c * p) + theta @ features + parameters["itself"][row] * query.start(), backward
+
+    def query_loss(self, scores: np.ndarray, query: Query) -> tuple[float, np.ndarray]:
+        """L = −log softmax(scores)[y] without the other known answers, and ∂L/∂scores = softmax − one-hot."""
+        left_out = query.adjacency[query.relation, query.source] > 0
+        left_out[query.answer] = False
+        shares = softmax(np.where(left_out, -np.inf, scores))
+        return -np.log(shares[query.answer]), shares - np.eye(len(scores))[query.answer]

@@ -1,0 +1,1 @@
+"""Rules and rulebooks: apply, count, explain, read and write. Nothing here needs torch."""

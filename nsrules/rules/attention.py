@@ -1,0 +1,107 @@
+"""DRUM and Neural-LP as they are saved: the attention that their controller computed."""
+
+import heapq
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+
+from nsrules.evaluation import Scores, sample_of
+from nsrules.graph import Graph
+from nsrules.hop.frontier import Frontier
+from nsrules.queries import Queries
+from nsrules.rules.automaton import Automaton, Body
+
+_TINY = 1e-20  # as in training: less mass than this is not normalised
+_SOURCES_TRIED = 256
+_EXPANSIONS_A_BODY = 20
+
+
+@dataclass(frozen=True, eq=False)
+class Attention:
+    asked: np.ndarray  # [Q] query relations, ascending
+    operators: np.ndarray  # [Q, J, T, K]
+    memory: np.ndarray | None  # [Q, J, T + 1, T + 1], for Neural-LP
+    normalize: bool
+
+    @property
+    def length(self) -> int:
+        return self.operators.shape[2]
+
+    def _walk(self, graph: Graph, queries: Queries) -> tuple[Frontier, np.ndarray, np.ndarray]:
+        """The frontier, its scores [P], and what normalising multiplied each hop by, [B, J, T]."""
+        rows = self.asked.searchsorted(queries.relations)
+        frontier = Frontier(graph, queries, self.length)
+        memories = [frontier.start(self.operators.shape[1])]
+        scales = np.ones((len(queries), *self.operators.shape[1:3]))
+
+        def recall(step: int) -> np.ndarray:
+            if self.memory is None:
+                return memories[-1]
+            blend = np.zeros_like(memories[-1])
+            for earlier, state in enumerate(memories):
+                blend[frontier.rows_at(earlier, step)] += (
+                    state * self.memory[rows, :, step, earlier][frontier.owners(earlier)]
+                )
+            return blend
+
+        for step in range(self.length):
+            attention = np.ascontiguousarray(self.operators[rows, :, step].transpose(0, 2, 1), float)
+            state = frontier.hop(step, recall(step), attention)
+            if self.normalize:
+                totals = frontier.totals(step + 1, state)
+                scales[..., step] = 1 / np.where(totals > _TINY, totals, 1)
+                state *= scales[..., step].repeat(frontier.sizes[step + 1], axis=0)
+            memories.append(state)
+        return frontier, recall(self.length).sum(axis=1), scales
+
+    def score(self, graph: Graph, queries: Queries) -> Scores:
+        frontier, mass, _ = self._walk(graph, queries)
+        values = frontier.spread(mass)
+        return Scores(values, values.copy())
+
+    def logits(self, values: np.ndarray) -> np.ndarray:
+        return np.log(values + 1e-9)
+
+    def automaton(self, relation: int, scale: np.ndarray | None = None) -> Automaton:
+        row = self.asked.searchsorted(relation)
+        return Automaton.of(self.operators[row], None if self.memory is None else self.memory[row], scale)
+
+    def automaton_for(self, graph: Graph, query: Queries) -> Automaton:
+        """With this one query's normalisers, so that the masses of its paths add up to its scores."""
+        return self.automaton(query.relations[0], self._walk(graph, query)[2][0])
+
+    def strongest_bodies(
+        self, graph: Graph, relation: int, count: int, sources: np.ndarray | None = None
+    ) -> dict[Body, float]:
+        """Bodies by their product of attention, found best first: there may be 10⁸ of them.
+
+        Attention on a relation that no path offers is never trained, so only bodies that can be walked from the
+        `sources`, by default the relation's own, are read off.
+        """
+        automaton = self.automaton(relation)
+        bound, order = automaton.best_completion(), itertools.count()
+        if sources is None:
+            sources = sample_of(graph.fan_sources[graph.fan_operators == relation], _SOURCES_TRIED)
+        found: dict[Body, float] = {}
+        # Entries: (−bound, tie-break, body, states or None if it is whole, the entities before its last hop).
+        heap: list = [(-np.inf, next(order), (), automaton.start, sources)] if len(sources) else []
+        expansions = 0
+        while heap and len(found) < count:
+            priority, _, body, states, entities = heapq.heappop(heap)
+            if states is None:
+                found[body] = -priority
+                continue
+            if weight := float(states @ automaton.finish):
+                heapq.heappush(heap, (-weight, next(order), body, None, None))
+            if len(body) == self.length or expansions > _EXPANSIONS_A_BODY * count:
+                continue
+            expansions += 1
+            if body:
+                entities = sample_of(np.unique(graph.follow(entities, np.array(body[-1]))[1]), 4 * _SOURCES_TRIED)
+            operators = graph.operators_at(entities)
+            following = automaton.advance(states, operators)
+            promises = following @ bound
+            for i in np.argsort(-promises, kind="stable")[: min(count, np.count_nonzero(promises))]:
+                heapq.heappush(heap, (-promises[i], next(order), (*body, int(operators[i])), following[i], entities))
+        return found

@@ -1,0 +1,166 @@
+"""From a rulebook's patterns to the plain Horn rules that people read.
+
+A pattern stands for many bodies. Paths drawn on the graph's own facts show which bodies carry its mass; those
+then get one weight each, fitted by the model's own loss, and the ones that add nothing are dropped.
+"""
+
+from collections import Counter
+
+import numpy as np
+from scipy.special import logsumexp
+
+from nsrules.evaluation import batch_size, sample_of
+from nsrules.graph import Graph
+from nsrules.hop.frontier import kernel_hiding
+from nsrules.parallel import share_out
+from nsrules.queries import Queries
+from nsrules.rules import body_kernels
+from nsrules.rules.automaton import Body
+from nsrules.rules.horn import Weighted, reverse
+from nsrules.rules.rulebook import Rulebook, Walked
+
+MOST_RULES = 64
+_FACTS = 300  # of a relation, each asked both ways
+_BODIES_FOR, _BODIES_AGAINST = 96, 64
+_RIVALS = 40
+_RIVALS_TRACED = 3
+_RIDGE = 0.5
+_LEAST_GAIN = 0.3  # in log-likelihood over the sampled queries, for a rule to stay
+
+
+def distil(rulebook: Rulebook, graph: Graph, relation: int, every_link: bool) -> list[Weighted]:
+    """The relation's rules, strongest first, then its exceptions. Facts are hidden as `Queries.hiding` does."""
+    rng = np.random.default_rng(0)
+    facts = sample_of(graph.facts[graph.facts[:, 1] == relation], _FACTS)
+    if not len(facts):
+        return []
+    queries = Queries.from_facts(graph, facts).hiding(graph, every_link=every_link)
+    votes: tuple[Counter[Body], Counter[Body]] = Counter(), Counter()  # for, against
+    parts = [_survey(rulebook, graph, queries[rows], rng, votes) for rows in _batches(graph, len(queries))]
+    candidates, log_counts = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
+
+    ranked = votes[0].most_common(_BODIES_FOR) + votes[1].most_common(_BODIES_AGAINST)
+    bodies = [body for body in dict.fromkeys(body for body, _ in ranked) if body != (relation,)]
+    if not bodies:
+        return []
+    paths = np.empty((*candidates.shape, len(bodies)), np.float32)
+    for half, walked in enumerate([bodies, [reverse(graph, body) for body in bodies]]):
+        rows = slice(half * len(facts), (half + 1) * len(facts))
+        kernel_queries = kernel_hiding(graph, queries[rows], no_return=rulebook.no_return)
+        arguments = kernel_queries, body_kernels.padded(walked), candidates[rows], paths[rows]
+        share_out(body_kernels.paths_to, 100 * paths[rows, 0].size, body_kernels.kernel_fans(graph), *arguments)
+
+    features = np.log2(1 + paths)
+    kept, weights = _select(features, log_counts)
+    # A rule's strength is the evidence that it gives to true facts; an exception's, what it takes from near rivals.
+    for_answers, for_rivals = features[:, 0, kept].mean(axis=0), features[:, 1:6, kept].mean(axis=(0, 1))
+    strength = np.where(weights > 0, weights * for_answers, -weights * for_rivals)
+    rounded = weights.round(3).tolist()
+    return [Weighted(bodies[kept[i]], rounded[i], rounded[i]) for i in np.lexsort([-strength, weights < 0])]
+
+
+def _batches(graph: Graph, count: int) -> list[slice]:
+    return [slice(first, first + batch_size(graph)) for first in range(0, count, batch_size(graph))]
+
+
+def _survey(
+    rulebook: Rulebook, graph: Graph, queries: Queries, rng: np.random.Generator, votes: tuple[Counter, Counter]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Add to the votes for bodies. Returns candidates [B, C], the answer first, and log(entities each stands for)."""
+    walked = rulebook.walk(graph, queries)
+    frontier, rows = walked.frontier, np.arange(len(queries))
+    # Rivals are ranked without the exceptions, so that those whom an exception rules out are among them.
+    scores = rulebook.prior(graph, queries)
+    scores.ravel()[frontier.cells] += frontier.saturate(walked.states[-1], walked.gain, walked.weight.clip(min=0))
+    scores[queries.other_answers(graph)] = scores[rows, queries.answers] = -np.inf
+    order = np.argsort(-scores.astype(np.float32), axis=1)
+
+    # One rival from each band of ranks: bands of one at the top, ever wider below.
+    bounds = np.unique(np.r_[np.arange(_RIVALS // 3), np.geomspace(1, scores.shape[1], _RIVALS).round()]).astype(int)
+    bounds = np.minimum(bounds, np.isfinite(scores).sum(axis=1, keepdims=True))
+    sizes = np.diff(bounds)
+    picks = np.minimum(bounds[:, :-1] + (rng.random(sizes.shape) * sizes).astype(int), scores.shape[1] - 1)
+    candidates = np.c_[queries.answers, np.take_along_axis(order, picks, axis=1)]
+    _vote(walked, graph, candidates[:, : 1 + _RIVALS_TRACED], rng, votes)
+    return candidates, np.log(np.c_[np.ones(len(queries)), sizes] + 1e-30)
+
+
+def _vote(
+    walked: Walked, graph: Graph, targets: np.ndarray, rng: np.random.Generator, votes: tuple[Counter, Counter]
+) -> None:
+    """Each rule shares its evidence for the answer among drawn paths; each exception, its evidence against rivals."""
+    frontier, attention, states, gain, weight = walked
+    row_of = frontier.spread(np.arange(1.0, len(frontier.entities) + 1)).astype(int) - 1
+    rows = np.take_along_axis(row_of, targets, axis=1)
+    evidence = weight[:, None] * np.log1p(gain[:, None] * states[-1][rows]) * (rows >= 0)[..., None]  # [B, targets, J]
+    evidence[:, 0], evidence[:, 1:] = evidence[:, 0].clip(min=0), evidence[:, 1:].clip(max=0)
+    queries, columns, chains = (index.repeat(2) for index in np.nonzero(np.abs(evidence) > 0.05))
+
+    steps = np.empty((len(queries), frontier.length), np.int64)
+    body_kernels.draw_bodies(
+        frontier.edges,
+        frontier.hiding,
+        (frontier.entities, frontier.offsets, np.r_[0, frontier.offsets[:-1, -1].cumsum()]),
+        (np.concatenate(states), attention),
+        (queries, targets[queries, columns], chains, rng.random(steps.shape)),
+        steps,
+    )
+    asks_head = (frontier.queries.relations[queries] >= len(graph.relations)).tolist()
+    for drawn, backwards, vote in zip(
+        steps.tolist(), asks_head, evidence[queries, columns, chains].tolist(), strict=True
+    ):
+        body = tuple(operator for operator in drawn if operator >= 0)
+        votes[vote < 0][reverse(graph, body) if backwards else body] += abs(vote)
+
+
+def _fit(features: np.ndarray, log_counts: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Newton's method on the softmax loss of candidate 0, from `weights`. Returns them and the Hessian."""
+    flat, target = features.reshape(-1, len(weights)), features[:, 0].sum(axis=0)
+
+    def assess(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        scores = (flat @ weights.astype(np.float32)).reshape(log_counts.shape) + log_counts
+        log_shares = scores - logsumexp(scores, axis=1, keepdims=True)
+        return _RIDGE / 2 * weights @ weights - log_shares[:, 0].sum(), np.exp(
+            log_shares.clip(min=-40), dtype=np.float32
+        )
+
+    loss, shares = assess(weights)
+    for _ in range(30):
+        means = np.einsum("bc,bcm->bm", shares, features)
+        centred = ((features - means[:, None]) * np.sqrt(shares)[..., None]).reshape(flat.shape)
+        hessian = (centred.T @ centred) + _RIDGE * np.eye(len(weights))
+        step = np.linalg.solve(hessian, means.sum(axis=0) - target + _RIDGE * weights)
+        step /= max(1, np.abs(step).max() / 3)
+        for _ in range(12):
+            new_loss, new_shares = assess(weights - step)
+            if new_loss <= loss:
+                break
+            step /= 2
+        gained, loss, shares, weights = loss - new_loss, new_loss, new_shares, weights - step
+        if gained < 0.1:
+            break
+    return weights, hessian
+
+
+def _select(features: np.ndarray, log_counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The bodies to keep and their weights: fit, drop the least useful, and fit again."""
+    at_answers, at_rivals = (features[:, 0] > 0).sum(axis=0), (features[:, 1:3] > 0).mean(axis=1).sum(axis=0)
+    kept, weights = np.arange(features.shape[2]), np.zeros(features.shape[2])
+    while len(kept):
+        weights, hessian = _fit(features[..., kept], log_counts, weights)
+        # A minus sign must mean what a reader takes it for, and not merely offset an overlapping rule.
+        misleading = np.where(weights > 0, at_answers[kept] == 0, at_answers[kept] >= at_rivals[kept] / 2)
+        inverse, alive = np.linalg.inv(hessian), np.ones(len(kept), bool)
+        while alive.any() and (alive.sum() > 0.6 * len(kept) or alive.all()):
+            gains = np.where(alive, np.where(misleading, -1, weights**2 / (2 * inverse.diagonal() + 1e-30)), np.inf)
+            worst = gains.argmin()
+            if gains[worst] >= _LEAST_GAIN and alive.sum() <= MOST_RULES:
+                break
+            # The others take over what they can (optimal brain surgeon).
+            pivot = inverse[worst] / inverse[worst, worst]
+            weights, inverse = weights - weights[worst] * pivot, inverse - np.outer(inverse[worst], pivot)
+            alive[worst] = False
+        if alive.all():
+            break
+        kept, weights = kept[alive], weights[alive]
+    return kept, weights

@@ -1,0 +1,1 @@
+"""What users do with a learned model, for any method. Nothing here needs torch."""

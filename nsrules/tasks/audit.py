@@ -1,0 +1,92 @@
+"""How much of a model its rules hold: they are replayed with no network, beside the model."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from nsrules.data import Dataset
+from nsrules.display import Result, table
+from nsrules.evaluation import Scorer, evaluate, filtered, scored_batches
+from nsrules.queries import Queries
+from nsrules.rules.attention import Attention
+from nsrules.rules.horn import HornScorer, Weighted
+from nsrules.rules.rulebook import Rulebook
+from nsrules.rules.rulebook_file import parse_rulebook, rulebook_text
+
+
+@dataclass(frozen=True, repr=False)
+class Audit(Result):
+    split: str
+    queries: int
+    model_mrr: float
+    rules_mrr: float
+    top1_agreement: float
+    horn_mrr: float
+    horn_top1_agreement: float
+    rules: int
+    rules_per_relation: float  # and direction
+    weights: int
+    horn_rules: int
+
+    def __str__(self) -> str:
+        rows = [
+            ["model", f"{self.model_mrr:.3f}", "", ""],
+            ["rulebook", f"{self.rules_mrr:.3f}", f"{self.top1_agreement:.1%}", f"{self.rules:,}"],
+            ["plain Horn rules", f"{self.horn_mrr:.3f}", f"{self.horn_top1_agreement:.1%}", f"{self.horn_rules:,}"],
+        ]
+        return (
+            table([f"{self.queries:,} {self.split} queries", "MRR", "same top answer", "rules"], rows, "<>>>")
+            + f"\nThe rulebook has {self.rules_per_relation:.1f} rules a relation and direction, and {self.weights:,} numbers."
+        )
+
+
+def _top_answers(scorer: Scorer, data: Dataset, queries: Queries) -> list[np.ndarray]:
+    """For each query, the candidates that tie for first, as packed bits."""
+    tops: list[np.ndarray] = []
+    for rows, scores in scored_batches(
+        scorer, data.train_graph, Queries.ask(queries.sources, queries.relations), "Comparing"
+    ):
+        values = filtered(scores, queries[rows], data.known)
+        tops.extend(np.packbits(values == values.max(axis=1, keepdims=True), axis=1))
+    return tops
+
+
+def _agreement(model: list[np.ndarray], rules: list[np.ndarray]) -> float:
+    """The chance that the rules' top answer, drawn from its ties, is a top answer of the model."""
+    return float(
+        np.mean([np.bitwise_count(a & b).sum() / np.bitwise_count(b).sum() for a, b in zip(model, rules, strict=True)])
+    )
+
+
+def audit(
+    model: Rulebook | Attention, horn: Mapping[int, list[Weighted]], data: Dataset, split: str, facts: np.ndarray
+) -> Audit:
+    replayed: Scorer
+    if isinstance(model, Rulebook):
+        replayed = parse_rulebook(rulebook_text(model, data.relations), data.relations, "The rulebook")
+        plain = HornScorer(horn, saturating=True, no_return=model.no_return)
+        rules, weights = model.rule_count(), model.number_count()
+    else:
+        replayed, plain = (HornScorer(horn, False, False, by_direction) for by_direction in (True, False))
+        rules = weights = sum(
+            (rule.tail_weight > 0) + (rule.head_weight > 0) for some in horn.values() for rule in some
+        )
+
+    queries = Queries.from_facts(data.train_graph, facts)
+    scorers = model, replayed, plain
+    mrr = [evaluate(scorer, data.train_graph, data.known, facts).mrr for scorer in scorers]
+    tops = [_top_answers(scorer, data, queries) for scorer in scorers]
+    return Audit(
+        split=split,
+        queries=len(queries),
+        model_mrr=mrr[0],
+        rules_mrr=mrr[1],
+        top1_agreement=_agreement(tops[0], tops[1]),
+        horn_mrr=mrr[2],
+        horn_top1_agreement=_agreement(tops[0], tops[2]),
+        rules=rules,
+        rules_per_relation=rules / (2 * len(horn)),
+        weights=weights,
+        horn_rules=sum(map(len, horn.values())),
+    )
