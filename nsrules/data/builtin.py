@@ -36,7 +36,8 @@ _PEOPLE_IN_A_TREE = 40
 def family_trees(people: int = 600, seed: int = 0, left_out: float = 0.2) -> Dataset:
     """Family trees with twelve kinds of kin; `aunt(a, b)` says that a is b's aunt.
 
-    A share of the true facts is left out of the graph: half of them validate, and half test.
+    A share of the true facts is left out of the graph: two fifths of them validate, two fifths test, and
+    one fifth is in no split, for `complete` to find.
     """
     if people < 4 or not 0 <= left_out < 1:
         raise InputError(f"Family trees need at least 4 people and 0 ≤ left_out < 1, got {people} and {left_out}.")
@@ -77,5 +78,5 @@ def family_trees(people: int = 600, seed: int = 0, left_out: float = 0.2) -> Dat
                 unmarried.append((child, others))
 
     rng.shuffle(facts)
-    held = round(len(facts) * left_out / 2)
-    return Dataset.from_splits({"valid": facts[:held], "test": facts[held : 2 * held], "train": facts[2 * held :]})
+    held, missing = round(0.4 * left_out * len(facts)), round(left_out * len(facts))
+    return Dataset.from_splits({"valid": facts[:held], "test": facts[held : 2 * held], "train": facts[missing:]})

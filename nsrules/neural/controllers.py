@@ -32,7 +32,7 @@ class TableController(nn.Module):
 
     def __init__(self, shape: Shape, factors: int | None = None) -> None:
         super().__init__()
-        self.logits = Table(shape.queries, (shape.rank, shape.length, shape.operators), 1.0, factors)
+        self.logits = Table(shape.queries, (shape.rank, shape.length, shape.operators), 0.1, factors)
 
     def forward(self, relations: Tensor) -> Tensor:
         return self.logits(relations)

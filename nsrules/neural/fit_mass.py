@@ -17,8 +17,8 @@ from nsrules.rules.attention import Attention
 from nsrules.settings import Settings
 
 _STEPS_A_ROUND = 100
-_MOST_ROUNDS = 14  # unless the user sets epochs or seconds, or one epoch takes more
-_PATIENCE = 5  # rounds without a better validation MRR
+_MOST_ROUNDS = 8  # unless the user sets epochs or seconds, or one epoch takes more
+_PATIENCE = 4  # rounds without a better validation MRR
 _CLIP = 5.0
 _MOST_ATTENTION = 2**28
 

@@ -56,6 +56,9 @@ class _Run:
         self.cut: FirstCut | None = None
         self.tables: tuple[PrunedTable, PrunedTable] | None = None
         self.optimizer = self._optimizer()
+        # Adam moves a relation that is in a share p of the batches about √p as fast; its decay is slowed to match.
+        shares = np.bincount(task.queries.relations, minlength=task.graph.stay)[task.asked] / len(task.queries)
+        self.presence = self.model.weight.new_tensor(np.sqrt(1 - (1 - shares) ** settings.batch_size))
 
     def _optimizer(self) -> torch.optim.Optimizer:
         groups: dict[tuple[float, float], list[Tensor]] = {}
@@ -72,6 +75,15 @@ class _Run:
         rows, places = self.model.rows(batch.relations)
         return _WEIGHT_PENALTY / len(batch) * self.model.weight.index_select(0, rows[places]).abs().sum()
 
+    @torch.no_grad()
+    def _decay_pruned(self, *_: Any) -> None:
+        """Without this, pruned steps sharpen until they fit single facts."""
+        assert self.tables and self.settings.decay is not None
+        for table, pace in zip(self.tables, (1.0, _PRIOR_RATE), strict=True):
+            factors = (1 - self.rate_now * pace * self.settings.decay * self.presence).clamp_min(0)
+            for parameter in table.parameters():
+                parameter *= factors.view(-1, *[1] * (parameter.dim() - 1))
+
     def prune_to(self, round_: int) -> None:
         """Bring the model to the size that it has in this round."""
         if round_ >= _WATCH and self.cut is None:
@@ -79,6 +91,7 @@ class _Run:
         if round_ >= _CUT and self.cut and self.tables is None:
             self.tables = self.cut.apply()
             self.optimizer = self._optimizer()
+            self.optimizer.register_step_post_hook(self._decay_pruned)
         if self.tables:
             share = min(1, (round_ - _CUT) / (_PRUNED - _CUT))
             for table, (first, last), fixed in zip(self.tables, (self.names, self.terms), (1, 0), strict=True):
@@ -87,8 +100,9 @@ class _Run:
 
     def train(self, round_: int, steps: float, until: float) -> int:
         self.prune_to(round_)
-        for group in self.optimizer.param_groups:  # level for half the run, then falling to nothing
-            group["lr"] = self.rate * group["pace"] * min(1, 2 * (ROUNDS - 0.5 - round_) / ROUNDS)
+        self.rate_now = self.rate * min(1, 2 * (ROUNDS - 0.5 - round_) / ROUNDS)  # level, then falling to nothing
+        for group in self.optimizer.param_groups:
+            group["lr"] = self.rate_now * group["pace"]
         return self.trainer.train(self.optimizer, steps, until, self._penalty)
 
 

@@ -56,10 +56,10 @@ def _first_plan(task: Task, settings: Settings, seconds: float) -> Settings:
     queries_a_section = len(task.queries) / len(np.unique(task.queries.relations))
     cheap = task.seconds_a_query(length) / _cores() * len(task.queries) * _EPOCHS < seconds / 4
     rank = 16 if cheap and queries_a_section >= 100 and len(task.asked) * task.graph.stay < 10**5 else 8
-    return settings.filled(length=length, rank=rank, damping=0.5, decay=0.3 if queries_a_section < 100 else 0.1)
+    return settings.filled(length=length, rank=rank, damping=0.5, decay=0.1)
 
 
-def _alternatives(best: Settings, given: Settings, epochs: float) -> list[tuple[str, dict, float]]:
+def _alternatives(best: Settings, given: Settings) -> list[tuple[str, dict, float]]:
     """(what differs, the changed settings, a factor on the steps), for each choice that the user left open."""
     assert best.length and best.damping is not None and best.decay is not None
     plans: list[tuple[str, dict, float]] = []
@@ -68,7 +68,7 @@ def _alternatives(best: Settings, given: Settings, epochs: float) -> list[tuple[
     if given.damping is None:
         plans.append(("less damping", {"damping": 0.0}, 1))
     if given.decay is None:
-        plans.append(("more decay, fewer steps", {"decay": 1.0}, 0.4))
+        plans.append(("more decay, fewer steps", {"decay": 0.3}, 0.4))
     return plans
 
 
@@ -91,8 +91,8 @@ def fit(task: Task, given: Settings) -> Fitted:
     assert settings.length and settings.rank and settings.batch_size
     with task.off_the_clock():
         blank = Section((Rule(1.0, 1.0, (Step({}),)),) * settings.rank)
-        for rules in {settings.rank, 1}:
-            task.validate(Rulebook(dict.fromkeys(task.asked.tolist(), Section(blank.rules[:rules])), 0.0, True), 1)
+        for count in {settings.rank, 1}:  # the widths that validation will compile
+            task.validate(Rulebook(dict.fromkeys(task.asked.tolist(), Section(blank.rules[:count])), 0.0, True), 1)
 
     epoch = task.steps_an_epoch(settings.batch_size)
     steps = given.epochs * epoch if given.epochs else max(_EPOCHS * epoch, _FEWEST_STEPS)
@@ -105,7 +105,7 @@ def fit(task: Task, given: Settings) -> Fitted:
     seconds_a_run = task.elapsed() - began
 
     if not bounded_by_steps and len(task.valid) >= ENOUGH_TO_CHOOSE:
-        for name, changes, factor in _alternatives(settings, given, steps / epoch):
+        for name, changes, factor in _alternatives(settings, given):
             if task.interrupted or until - task.elapsed() < 0.8 * factor * seconds_a_run:
                 continue
             plan = replace(best.settings, steps=None, **changes)

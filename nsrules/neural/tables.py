@@ -21,9 +21,9 @@ class Table(nn.Module):
         if factors is None and rows * size > FULL_TABLE_LIMIT:
             factors = max(8, min(32, FULL_TABLE_LIMIT // (4 * size)))
         self.block = block
-        self.shared = nn.Parameter(spread * torch.randn(size)) if rows > 1 else None
-        self.basis = nn.Parameter(0.1 * spread * torch.randn(factors, size)) if factors else None
-        self.own = nn.Parameter(torch.randn(rows, factors) if factors else 0.1 * spread * torch.randn(rows, size))
+        self.shared = nn.Parameter(3 * spread * torch.randn(size)) if rows > 1 else None
+        self.basis = nn.Parameter(spread * torch.randn(factors, size)) if factors else None
+        self.own = nn.Parameter(torch.randn(rows, factors) if factors else spread * torch.randn(rows, size))
 
     def forward(self, rows: Tensor) -> Tensor:
         values = self.own.index_select(0, rows)

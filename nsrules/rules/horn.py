@@ -138,7 +138,9 @@ def count_rules(graph: Graph, relation: int, rules: Sequence[Weighted]) -> HornR
                 shown = " ← ".join(filter(None, [graph.shown(fact), " ∧ ".join(map(graph.shown, steps))]))
         text = clause(graph, graph.relations.shown(relation), rule.body, labels=True)
         if rule.weight < 0:
-            text = "exception: " + (text.replace("(X, Y) ←", "(X, Y) is less likely if", 1) if rule.body else f"not {text}")
+            text = "exception: " + (
+                text.replace("(X, Y) ←", "(X, Y) is less likely if", 1) if rule.body else f"not {text}"
+            )
         found.append(
             HornRule(
                 relation=graph.relations[relation],

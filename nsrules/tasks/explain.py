@@ -106,6 +106,7 @@ def _reason(
     details = [
         f"{share:4.0%}  {' ∧ '.join(map(graph.shown, path)) or 'the two are one entity'}"
         for share, path in zip(shares, facts, strict=True)
+        if share >= 0.005 or share == shares[0]
     ]
     if sum(shares) < 0.995:
         details.append(f"{1 - sum(shares):4.0%}  other paths")

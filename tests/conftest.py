@@ -1,0 +1,83 @@
+import json
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+import nsrules
+from nsrules.cli import main
+from nsrules.data import family_trees
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+torch.set_num_threads(1)
+
+METHODS = ["signed-drum", "drum", "neural-lp"]
+
+
+@pytest.fixture(scope="session")
+def trees():
+    return family_trees(300, seed=1)
+
+
+@pytest.fixture(scope="session")
+def learned(trees):
+    """Each method's model of the family trees, learned once."""
+    models = {}
+
+    def get(method):
+        if method not in models:
+            options = {"length": 2, "rank": 8} if method == "signed-drum" else {}
+            models[method] = nsrules.learn(trees, method=method, epochs=4, device="cpu", **options)
+        return models[method]
+
+    return get
+
+
+@pytest.fixture(scope="session", params=METHODS)
+def model(request, learned):
+    return learned(request.param)
+
+
+@pytest.fixture
+def folder(learned, tmp_path):
+    learned("signed-drum").save(tmp_path / "model")
+    return tmp_path / "model"
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    if "NSRULES_DATA" not in os.environ:
+        pytest.skip("NSRULES_DATA does not name a folder of the public data sets")
+    return Path(os.environ["NSRULES_DATA"])
+
+
+class Command:
+    def __init__(self, capsys):
+        self.capsys = capsys
+
+    def _run(self, arguments, status):
+        self.capsys.readouterr()
+        found = main([str(argument) for argument in arguments])
+        out, self.remarks = self.capsys.readouterr()
+        assert found == status, self.remarks
+        return out
+
+    def __call__(self, *arguments):
+        return self._run(arguments, 0)
+
+    def json(self, *arguments):
+        return [json.loads(line) for line in self(*arguments, "--json").split("\n") if line]
+
+    def refused(self, *arguments):
+        """The one message."""
+        assert self._run(arguments, 2) == ""
+        assert self.remarks.count("nsrules: ") == 1
+        return self.remarks.splitlines()[-1]
+
+
+@pytest.fixture
+def cli(capsys):
+    return Command(capsys)

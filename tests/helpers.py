@@ -1,0 +1,104 @@
+"""Small graphs, and each PyTorch model beside its NumPy twin."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+
+from nsrules import Graph, Queries, neural, reference
+from nsrules.data import academic
+from nsrules.names import Names
+from nsrules.neural.pruning import FirstCut
+from nsrules.neural.tables import Table
+
+CUDA = pytest.param(
+    ("sparse", "cuda"), id="cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
+)
+BACKENDS = [pytest.param(("sparse", "cpu"), id="sparse"), pytest.param(("fused", "cpu"), id="fused"), CUDA]
+
+
+def write_triples(path, triples):
+    path.write_text("".join("\t".join(triple) + "\n" for triple in triples), encoding="utf-8")
+    return path
+
+
+def named(data, split):
+    return [data.known.named(fact) for fact in getattr(data, split)]
+
+
+def graph_of(facts, entities, relations):
+    return Graph(
+        Names("entity", [f"e{i}" for i in range(entities)]),
+        Names("relation", [f"r{i}" for i in range(relations)]),
+        facts,
+    )
+
+
+def academic_case():
+    data = academic()
+    graph = data.train_graph
+    return graph, Queries.from_facts(graph, np.r_[data.train[[0, 5]], data.test[:1]]).hiding(graph)
+
+
+def random_case(seed):
+    """Entity 7 is isolated, 0 has self-loops, and three facts link 1 and 2. Odd seeds hide every link of a pair."""
+    rng = np.random.default_rng(seed)
+    awkward = [[0, 0, 0], [0, 1, 0], [1, 0, 2], [1, 1, 2], [2, 0, 1], [1, 0, 3], [4, 0, 2], [0, 0, 5]]
+    graph = graph_of(np.r_[awkward, rng.integers(0, [7, 2, 7], (8, 3))], 8, 2)
+    asked = np.array([[0, 0, 0], [0, 3, 0], [1, 0, 2], [2, 3, 1], [3, 1, 7], [7, 2, 3], rng.integers(0, [7, 4, 7])])
+    return graph, Queries.ask(*asked.T).hiding(graph, every_link=seed % 2 == 1)
+
+
+def hidden_facts(graph, queries, b):
+    return {graph.as_fact(queries.sources[b], k, queries.answers[b]) for k in queries.hidden[b] if k >= 0}
+
+
+def reference_queries(graph, queries):
+    sizes = len(graph.entities), len(graph.relations)
+    return [
+        reference.make_query(graph.facts.tolist(), *sizes, *query, hidden_facts(graph, queries, b))
+        for b, query in enumerate(zip(queries.sources, queries.relations, queries.answers, strict=True))
+    ]
+
+
+def parameters_of(module):
+    return {name: value.detach().cpu().numpy().copy() for name, value in module.named_parameters()}
+
+
+CONTROLLERS = {
+    "table": "table",
+    "factorised": partial(neural.TableController, factors=2),
+    "lstm": partial(neural.LstmController, hidden=2),
+    "bilstm": partial(neural.BiLstmController, hidden=2),
+    "pruned": "table",
+}
+
+
+def twins(kind, controller, options, graph, queries, length, rank, backend="sparse"):
+    """A float64 module with random parameters, and its NumPy twin."""
+    torch.manual_seed(0)
+    asked = np.unique(queries.relations)
+    module = getattr(neural, kind)(
+        len(graph.relations), length, rank, CONTROLLERS[controller], backend=backend, asked=asked, **options
+    )
+    twin_controller = reference.Table((rank, length, graph.operator_count))
+    if "lstm" in controller:
+        twin_controller = reference.Lstm(rank, length, controller == "bilstm")
+    if kind == "SignedDrum":
+        options = {**options, "stay_bias": module.stay_bias}
+        if controller == "factorised":
+            module.prior = Table(len(asked), (2 * graph.stay,), 1.0, factors=2)
+        if controller == "pruned":
+            tables = FirstCut(module, 3, 5).apply()
+            tables[0].shrink(2, None, fixed=1)
+            tables[1].shrink(3, None)
+            twin_controller, prior = (
+                reference.PrunedTable(table.width, table.kept.numpy(), table.alive.numpy(), name)
+                for table, name in zip(tables, ["controller", "prior"], strict=True)
+            )
+            options.update(prior=prior, stay_bias=0.0)
+    with torch.no_grad():
+        for parameter in module.double().parameters():
+            parameter.normal_(std=0.8)
+    return module, getattr(reference, kind)(twin_controller, asked=asked.tolist(), **options)

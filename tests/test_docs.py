@@ -1,0 +1,46 @@
+"""The manual's Python examples run as they are printed."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import nsrules
+from nsrules.settings import FIELDS
+
+ROOT = Path(__file__).parents[1]
+
+
+def examples(page):
+    return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
+
+
+def test_the_python_page(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec("\n".join(examples("docs/python.md")), names)
+    assert (
+        names["model"].evaluate().mrr > 0.8 and names["losses"][-1] < names["losses"][0] and names["trace"][-1] < 0.01
+    )
+
+
+def test_a_users_own_controller_checks_trains_saves_and_loads(tmp_path, monkeypatch, cli):
+    module, check = examples("docs/controllers.md")
+    (tmp_path / "my_controller.py").write_text(module)
+    monkeypatch.chdir(tmp_path)
+    result = subprocess.run([sys.executable, "-c", check], capture_output=True, text=True)
+    assert result.returncode == 0 and "controller.network" in result.stdout, result.stderr
+
+    for method in ("drum", "neural-lp", "signed-drum"):
+        options = "--method", method, "--controller", "my_controller:Mlp", "--epochs", "2", "--out", method
+        (record,) = cli.json("learn", "family-trees:80", *options)
+        del sys.modules["my_controller"]
+        assert nsrules.load(method).evaluate().mrr == pytest.approx(record["test"]["mrr"])
+        assert "my_controller" not in sys.modules
+
+
+def test_every_setting_is_documented():
+    page = (ROOT / "docs" / "learning.md").read_text(encoding="utf-8")
+    assert [name for name in FIELDS if f"`{name}`" not in page] == []

@@ -1,0 +1,53 @@
+import itertools
+
+import numpy as np
+import pytest
+from helpers import graph_of
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nsrules import InputError
+from nsrules.evaluation import Scores, evaluate
+
+
+class Fixed:
+    """The same scores for every query."""
+
+    def __init__(self, values):
+        self.values = np.array(values, float)
+
+    def score(self, graph, queries):
+        assert (queries.answers == -1).all()
+        values = np.tile(self.values, (len(queries), 1))
+        return Scores(values, values.copy())
+
+
+def measure(values, fact, others=()):
+    graph = graph_of(np.empty((0, 3)), len(values), 1)
+    return evaluate(Fixed(values), graph, graph_of([fact, *others], len(values), 1), np.array([fact]))
+
+
+@given(st.lists(st.integers(0, 2), min_size=2, max_size=5))
+def test_ties_get_their_expectation_over_every_order(values):
+    orders = [sorted(order, key=lambda e: -values[e]) for order in itertools.permutations(range(len(values)))]
+    ranks = np.array([[order.index(0) + 1, order.index(1) + 1] for order in orders])
+    metrics = measure(values, (0, 0, 1))
+    assert metrics.mrr == pytest.approx((1 / ranks).mean())
+    assert metrics.hits == pytest.approx({k: (ranks <= k).mean() for k in (1, 3, 10)})
+    assert metrics.mrr_optimistic == pytest.approx((1 / ranks.min(axis=0)).mean())
+    assert metrics.mrr_pessimistic == pytest.approx((1 / ranks.max(axis=0)).mean())
+    assert (metrics.queries, metrics.unreached) == (2, values[:2].count(0))
+
+
+def test_other_true_answers_are_filtered_in_their_own_direction():
+    # The tail, 1, has only the filtered 2 above it. The head, 0, has both 1 and 2.
+    assert measure([1, 2, 3], (0, 0, 1), others=[(0, 0, 2)]).mrr == pytest.approx((1 + 1 / 3) / 2)
+
+
+def test_the_smallest_difference_is_no_tie():
+    assert measure([1, np.nextafter(1, 2)], (1, 0, 1)).mrr == 1
+
+
+def test_nan_is_an_error():
+    with pytest.raises(InputError, match="not a finite number"):
+        measure([1, np.nan], (0, 0, 0))
