@@ -121,7 +121,8 @@ def summary(metrics: dict[str, Any]) -> str:
         f"MRR {metrics['mrr']:.3f}  {hits}\n"
         f"  95% interval {low:.3f} to {high:.3f}; "
         f"{metrics['mrr_optimistic']:.3f} if all ties were won, {metrics['mrr_pessimistic']:.3f} if lost\n"
-        f"  {counted(metrics['queries'], 'query', 'queries')}{sample}; no rule reaches the answer in {metrics['unreached']:,}"
+        f"  {counted(metrics['queries'], 'query', 'queries')}{sample}; "
+        f"no rule reaches the answer in {metrics['unreached']:,}"
     )
 
 

@@ -113,13 +113,8 @@ class Model:
         relations = context.relations(relation)
         progress = Progress("Reading off relations", len(relations))
         for asked in relations.tolist():
-            found = self._horn_rules(asked)
-            rules, exceptions = [r for r in found if r.weight >= 0], [r for r in found if r.weight < 0]
-            if limit:  # a third of the room is for exceptions
-                exceptions = exceptions[: max(limit // 3, limit - len(rules))]
-                rules = rules[: limit - len(exceptions)]
-            if found:
-                yield count_rules(context.graph, asked, rules + exceptions)
+            if found := self._horn_rules(asked):
+                yield count_rules(context.graph, asked, found).strongest(limit)
             progress.advance()
 
     def rules(self, relation: Relations = None, top: Top = 6) -> HornRules:

@@ -96,9 +96,9 @@ def test_labels_show_everywhere_and_serve_in_queries(cli, trees, tmp_path):
 
 
 def test_bad_input_gets_one_message_and_loses_nothing(cli, folder, tmp_path):
-    facts = write_triples(tmp_path / "facts.tsv", [("ann", "aunt", "?"), ("anm", "aunt", "?")])
+    facts = write_triples(tmp_path / "facts.tsv", [("ann", "aunt", "?"), ("annn", "aunt", "?")])
     before = facts.read_text()
-    assert "line 2: Unknown entity 'anm'. Did you mean 'ann'" in cli.refused("predict", folder, "--queries", facts)
+    assert "line 2: Unknown entity 'annn'. Did you mean 'ann'" in cli.refused("predict", folder, "--queries", facts)
     assert "two of head, relation and tail" in cli.refused("predict", folder, "--head", "ann")
     assert "top must be all or" in cli.refused("rules", folder, "--top", "0")
     assert "not a model folder" in cli.refused("evaluate", tmp_path)

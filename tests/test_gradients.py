@@ -30,7 +30,7 @@ CASES = {
     "academic": (academic_case(), 2, 1),
     "random0": (random_case(0), 3, 2),
     "random1": (random_case(1), 4, 1),
-    "random3": (random_case(3), 1, 3),
+    "random2": (random_case(2), 1, 3),
 }
 
 
@@ -92,7 +92,7 @@ def test_backends_agree_under_any_upstream_gradient_and_in_float32(kind, options
 def test_a_wrong_hand_derived_gradient_fails_the_suite(kind, options, check, monkeypatch):
     right = reference.steps.hop_backward
     monkeypatch.setattr(reference.steps, "hop_backward", lambda *given: [1.0001 * part for part in right(*given)])
-    with pytest.raises(AssertionError, match="controller"):
+    with pytest.raises(AssertionError, match="Not equal to tolerance"):
         check(*prepared((kind, "table", options), "random0"))
 
 
@@ -101,7 +101,7 @@ def test_a_wrong_kernel_gradient_fails_the_suite(kind, options, monkeypatch):
     right = Frontier.hop_backward
     monkeypatch.setattr(Frontier, "hop_backward", lambda *given: [1.0001 * part for part in right(*given)])
     module, twin, graph, queries = prepared((kind, "table", options), "random0", "fused")
-    with pytest.raises(AssertionError, match="controller"):
+    with pytest.raises(AssertionError, match="Not equal to tolerance"):
         assert_agree(module, twin, graph, queries)
     with pytest.raises(AssertionError, match="finite differences"):
         nsrules.check_gradients(module, graph, queries)

@@ -1,6 +1,5 @@
 """One function a command."""
 
-import textwrap
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Iterable
@@ -21,10 +20,10 @@ from nsrules.storage import check_destination
 from nsrules.tasks.judge import Doubts
 
 _RELATIONS_AFTER_LEARNING = 12
-_LEGEND = (
-    "weight: learned; how much the rule adds to a score. support: the facts that the rule derives and the graph holds "
-    "(~ if estimated). confidence: the share of all that it derives which the graph holds."
-)
+_LEGEND = """\
+weight      learned: what the rule adds to a score. More paths add more, so a rule of low confidence can still matter.
+support     the pairs that the rule derives and the graph holds as facts (~ if estimated)
+confidence  their share of all the pairs that it derives"""
 
 
 def _show_each(results: Iterable[Result], as_json: bool) -> None:
@@ -71,7 +70,7 @@ def rules(options: Namespace) -> None:
     found = model.rules_by_relation(options.relation, options.top or ("all" if as_json else 6))
     _show_each((rule for some in found for rule in some) if as_json else found, as_json)
     if not as_json:
-        print("\n" + textwrap.fill(_LEGEND, 100))
+        print(f"\n{_LEGEND}")
 
 
 def predict(options: Namespace) -> None:

@@ -96,7 +96,8 @@ def by_step(attention: Tensor, places: Tensor) -> tuple[Tensor, ...]:
 
 def normalized(walk: Walk, state: State) -> State:
     total = walk.total(state)
-    return walk.scale(state, 1 / total.where(total > TINY, 1))
+    # 1/total, by a route whose gradient does not square the total: in float32 that would overflow.
+    return walk.scale(state, (-total.where(total > TINY, 1).log()).exp())
 
 
 def require_answers(queries: Queries) -> None:

@@ -53,7 +53,8 @@ class Exhibit(Result):
         )
         return "\n\n".join(
             [
-                f"{self.case}: {self.method} at rank {self.rank}, on {self.device} ({self.backend})\nloss {self.loss:.4f}{floor}",
+                f"{self.case}: {self.method} at rank {self.rank}, on {self.device} ({self.backend})\n"
+                f"loss {self.loss:.4f}{floor}",
                 table(["weight", "rule"], ([f"{rule['weight']:.3f}", rule["rule"]] for rule in self.rules), "><"),
                 table(["query", "expected", "scores"], answers, "<<<"),
             ]

@@ -153,8 +153,9 @@ class Trainer:
                 if not math.isfinite(value := loss.item()):
                     raise InputError("Training diverged: the loss is not a finite number. Lower the learning rate.")
                 (loss if penalty is None else loss + penalty(batch)).backward()
-                if clip:
-                    torch.nn.utils.clip_grad_value_(self.model.parameters(), clip)
+                for parameter in self.model.parameters() if clip else ():
+                    if clip and parameter.grad is not None:  # an answer with next to no mass can overflow float32
+                        parameter.grad.nan_to_num_().clamp_(-clip, clip)
                 optimizer.step()
                 taken, queries, total = taken + 1, queries + len(batch), total + value * len(batch)
                 self.progress.advance(len(batch))

@@ -112,7 +112,8 @@ def paths_to(ticket: Any, fans: Any, hiding: Any, bodies: Any, candidates: Any, 
 def draw_bodies(edges: Any, hiding: Any, layout: Any, arrays: Any, draws: Any, out: Any) -> None:
     """Walk back from each (query, target, chain), each step drawn in proportion to the mass that came by it.
 
-    `states` holds all steps' states end to end. out[d, t] is the operator of step t, or −1 for a stay.
+    `states` holds all steps' states end to end. out[d, t] is step t's operator, or −1 for a stay, and
+    the entity that it arrives at.
     """
     starts, records = edges
     entities, offsets, state_starts = layout  # [P], [T + 1, B + 1], [T + 1]
@@ -140,7 +141,7 @@ def draw_bodies(edges: Any, hiding: Any, layout: Any, arrays: Any, draws: Any, o
                     mass *= edge_factor(hiding, b, h, k, at)
                     if mass > 0:
                         left, came_by, came_from = left - mass, k, h
-            out[d, step], at = came_by, came_from
+            out[d, step, 0], out[d, step, 1], at = came_by, at, came_from
 
 
 @helper

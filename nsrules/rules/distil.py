@@ -29,7 +29,7 @@ _LEAST_GAIN = 0.3  # in log-likelihood over the sampled queries, for a rule to s
 
 
 def distil(rulebook: Rulebook, graph: Graph, relation: int, every_link: bool) -> list[Weighted]:
-    """The relation's rules, strongest first, then its exceptions. Facts are hidden as `Queries.hiding` does."""
+    """The exceptions, those that take most from near rivals first, then the rules. Facts are hidden as `Queries.hiding` does."""
     rng = np.random.default_rng(0)
     facts = sample_of(graph.facts[graph.facts[:, 1] == relation], _FACTS)
     if not len(facts):
@@ -51,12 +51,10 @@ def distil(rulebook: Rulebook, graph: Graph, relation: int, every_link: bool) ->
         share_out(body_kernels.paths_to, 100 * paths[rows, 0].size, body_kernels.kernel_fans(graph), *arguments)
 
     features = np.log2(1 + paths)
-    kept, weights = _select(features, log_counts)
-    # A rule's strength is the evidence that it gives to true facts; an exception's, what it takes from near rivals.
-    for_answers, for_rivals = features[:, 0, kept].mean(axis=0), features[:, 1:6, kept].mean(axis=(0, 1))
-    strength = np.where(weights > 0, weights * for_answers, -weights * for_rivals)
+    kept, weights = _select(features, log_counts, np.array([[body in side for body in bodies] for side in votes]))
+    taken_from_rivals = -weights * features[:, 1:6, kept].mean(axis=(0, 1))
     rounded = weights.round(3).tolist()
-    return [Weighted(bodies[kept[i]], rounded[i], rounded[i]) for i in np.lexsort([-strength, weights < 0])]
+    return [Weighted(bodies[kept[i]], rounded[i], rounded[i]) for i in np.argsort(-taken_from_rivals, kind="stable")]
 
 
 def _batches(graph: Graph, count: int) -> list[slice]:
@@ -96,21 +94,22 @@ def _vote(
     evidence[:, 0], evidence[:, 1:] = evidence[:, 0].clip(min=0), evidence[:, 1:].clip(max=0)
     queries, columns, chains = (index.repeat(2) for index in np.nonzero(np.abs(evidence) > 0.05))
 
-    steps = np.empty((len(queries), frontier.length), np.int64)
+    steps = np.empty((len(queries), frontier.length, 2), np.int64)
     body_kernels.draw_bodies(
         frontier.edges,
         frontier.hiding,
         (frontier.entities, frontier.offsets, np.r_[0, frontier.offsets[:-1, -1].cumsum()]),
         (np.concatenate(states), attention),
-        (queries, targets[queries, columns], chains, rng.random(steps.shape)),
+        (queries, targets[queries, columns], chains, rng.random(steps.shape[:2])),
         steps,
     )
     asks_head = (frontier.queries.relations[queries] >= len(graph.relations)).tolist()
-    for drawn, backwards, vote in zip(
-        steps.tolist(), asks_head, evidence[queries, columns, chains].tolist(), strict=True
-    ):
-        body = tuple(operator for operator in drawn if operator >= 0)
-        votes[vote < 0][reverse(graph, body) if backwards else body] += abs(vote)
+    shares = evidence[queries, columns, chains].tolist()
+    for drawn, backwards, share in zip(steps.tolist(), asks_head, shares, strict=True):
+        body = tuple(operator for operator, _ in drawn if operator >= 0)
+        # A path that passes an entity twice is a shorter rule's path with a detour.
+        if len({entity for operator, entity in drawn if operator >= 0}) == len(body):
+            votes[share < 0][reverse(graph, body) if backwards else body] += abs(share)
 
 
 def _fit(features: np.ndarray, log_counts: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -142,14 +141,18 @@ def _fit(features: np.ndarray, log_counts: np.ndarray, weights: np.ndarray) -> t
     return weights, hessian
 
 
-def _select(features: np.ndarray, log_counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The bodies to keep and their weights: fit, drop the least useful, and fit again."""
+def _select(features: np.ndarray, log_counts: np.ndarray, voted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The bodies to keep and their weights: fit, drop the least useful, and fit again.
+
+    voted [2, M] says which bodies the rulebook uses for a fact and which against: only those signs may stay.
+    """
     at_answers, at_rivals = (features[:, 0] > 0).sum(axis=0), (features[:, 1:3] > 0).mean(axis=1).sum(axis=0)
+    # A minus sign must mean what a reader takes it for, and not merely offset an overlapping rule.
+    may_favour, may_oppose = voted[0] & (at_answers > 0), voted[1] & (at_answers < at_rivals / 2)
     kept, weights = np.arange(features.shape[2]), np.zeros(features.shape[2])
     while len(kept):
         weights, hessian = _fit(features[..., kept], log_counts, weights)
-        # A minus sign must mean what a reader takes it for, and not merely offset an overlapping rule.
-        misleading = np.where(weights > 0, at_answers[kept] == 0, at_answers[kept] >= at_rivals[kept] / 2)
+        misleading = ~np.where(weights > 0, may_favour[kept], may_oppose[kept])
         inverse, alive = np.linalg.inv(hessian), np.ones(len(kept), bool)
         while alive.any() and (alive.sum() > 0.6 * len(kept) or alive.all()):
             gains = np.where(alive, np.where(misleading, -1, weights**2 / (2 * inverse.diagonal() + 1e-30)), np.inf)

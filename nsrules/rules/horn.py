@@ -18,7 +18,7 @@ from nsrules.rules.attention import Attention
 from nsrules.rules.automaton import Body
 
 _BODIES_READ_OFF, _FAINTEST = 64, 0.001
-_EDGES_A_COUNT = 2_000_000  # past this, a rule's counts are estimated from the sources tried so far
+_EDGES_A_COUNT = 1_000_000  # past this, a rule's counts are estimated from the sources tried so far
 
 
 class Weighted(NamedTuple):
@@ -50,11 +50,15 @@ def read_off(attention: Attention, graph: Graph, relation: int) -> list[Weighted
     return sorted((rule for rule in rules if rule.weight >= _FAINTEST * heaviest), key=lambda rule: -rule.weight)
 
 
+def _variables(body: Body) -> str:
+    return f"X{'ABCDEFGHIJK'[: len(body) - 1]}Y" if body else "X"
+
+
 def clause(graph: Graph, head: str, body: Body, labels: bool = False) -> str:
     """Such as `aunt(X, Y) ← sister(X, A) ∧ mother(A, Y)`. An inverse step swaps its arguments."""
     if not body:
         return f"{head}(X, X)"
-    variables = ["X", *"ABCDEFGHIJK"[: len(body) - 1], "Y"]
+    variables = _variables(body)
     name = graph.relations.shown if labels else graph.relations.__getitem__
     atoms = (graph.as_fact(i, operator, i + 1) for i, operator in enumerate(body))
     return f"{head}(X, Y) ← " + " ∧ ".join(f"{name(r)}({variables[h]}, {variables[t]})" for h, r, t in atoms)
@@ -101,6 +105,15 @@ class HornRules(Results[HornRule]):
     def __str__(self) -> str:
         return self.text()
 
+    def strongest(self, limit: int | None) -> "HornRules":
+        """The rules by weight × support × confidence, then the exceptions, which get a third of the room."""
+        rules = sorted((r for r in self if not r.exception), key=lambda r: -r.weight * r.support * r.confidence)
+        exceptions = [rule for rule in self if rule.exception]
+        if limit:
+            exceptions = exceptions[: max(limit // 3, limit - len(rules))]
+            rules = rules[: limit - len(exceptions)]
+        return HornRules(rules + exceptions)
+
 
 def _relation_text(rules: list[HornRule], examples: bool) -> str:
     rows = []
@@ -135,7 +148,8 @@ def count_rules(graph: Graph, relation: int, rules: Sequence[Weighted]) -> HornR
             steps = [graph.as_fact(path[i], operator, path[i + 1]) for i, operator in enumerate(rule.body)]
             example = Example(graph.named(fact), list(map(graph.named, steps)))
             if rule.weight >= 0:
-                shown = " ← ".join(filter(None, [graph.shown(fact), " ∧ ".join(map(graph.shown, steps))]))
+                pairs = zip(_variables(rule.body), path, strict=False)
+                shown = ", ".join(f"{variable} = {graph.entities.shown(entity)}" for variable, entity in pairs)
         text = clause(graph, graph.relations.shown(relation), rule.body, labels=True)
         if rule.weight < 0:
             text = "exception: " + (

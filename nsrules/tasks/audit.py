@@ -37,7 +37,8 @@ class Audit(Result):
         ]
         return (
             table([f"{self.queries:,} {self.split} queries", "MRR", "same top answer", "rules"], rows, "<>>>")
-            + f"\nThe rulebook has {self.rules_per_relation:.1f} rules a relation and direction, and {self.weights:,} numbers."
+            + f"\nThe rulebook has {self.rules_per_relation:.1f} rules a relation and direction, "
+            + f"and {self.weights:,} numbers."
         )
 
 
