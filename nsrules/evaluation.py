@@ -29,7 +29,7 @@ class Scorer(Protocol):
 
 def batch_size(graph: Graph) -> int:
     """How many queries to score at once."""
-    return int(np.clip(_CELLS_IN_A_BATCH // max(len(graph.entities), 8 * graph.operator_count), 4, 1024))
+    return int(np.clip(_CELLS_IN_A_BATCH // max(len(graph.entities), 2 * graph.operator_count), 4, 1024))
 
 
 def scored_batches(

@@ -72,6 +72,8 @@ CONTROLLERS = {
     "lstm": partial(neural.LstmController, hidden=2),
     "bilstm": partial(neural.BiLstmController, hidden=2),
     "pruned": "table",
+    "vocabulary": "table",
+    "pruned-vocabulary": "table",
 }
 
 
@@ -79,17 +81,19 @@ def twins(kind, controller, options, graph, queries, length, rank, backend="spar
     """A float64 module with random parameters, and its NumPy twin."""
     torch.manual_seed(0)
     asked = np.unique(queries.relations)
+    if "vocabulary" in controller:
+        options = {**options, "vocabulary": np.c_[asked, graph.inverse(asked)]}
     module = getattr(neural, kind)(
         len(graph.relations), length, rank, CONTROLLERS[controller], backend=backend, asked=asked, **options
     )
-    twin_controller = reference.Table((rank, length, graph.operator_count))
+    twin_controller = reference.Table((rank, length, module.shape.operators))
     if "lstm" in controller:
         twin_controller = reference.Lstm(rank, length, controller == "bilstm")
     if kind == "SignedDrum":
         options = {**options, "stay_bias": module.stay_bias}
         if controller == "factorised":
             module.prior = Table(len(asked), (2 * graph.stay,), 1.0, factors=2)
-        if controller == "pruned":
+        if "pruned" in controller:
             tables = FirstCut(module, 3, 5).apply()
             tables[0].shrink(2, None, fixed=1)
             tables[1].shrink(3, None)

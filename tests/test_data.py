@@ -105,7 +105,7 @@ def test_mirrors_are_held_out_together_and_hidden_together():
         data = load_data(facts).with_held_out(relations)
         assert len(data.test) > 40
         assert not len(data.train_graph.links(data.test[:, 0], data.test[:, 2])[0])
-        assert str(Hiding.like(data.train_graph, data.valid)) == "the asked fact and its mirror"
+        assert str(Hiding.like(data.train_graph, data.valid, [])) == "the asked fact and its mirror"
 
 
 def test_family_trees_are_seeded_true_and_of_any_size():
@@ -132,4 +132,4 @@ def test_family_trees_are_seeded_true_and_of_any_size():
 def test_public_sets(public_data, name, sizes, hidden):
     data = load_data(public_data / name)
     assert (len(data.entities), len(data.train), len(data.test)) == sizes
-    assert str(Hiding.like(data.train_graph, data.valid)) == hidden
+    assert str(Hiding.like(data.train_graph, data.valid, [])) == hidden

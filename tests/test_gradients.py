@@ -23,7 +23,13 @@ VARIANTS = [
 MODELS = [
     pytest.param((kind, controller, options), id=f"{kind}-{controller}-{'-'.join(map(str, options.values()))}")
     for kind, options in VARIANTS
-    for controller in ["table", "factorised", "lstm", "bilstm", *["pruned"] * (kind == "SignedDrum")]
+    for controller in [
+        "table",
+        "factorised",
+        "lstm",
+        "bilstm",
+        *["pruned", "vocabulary", "pruned-vocabulary"] * (kind == "SignedDrum"),
+    ]
 ]
 # (graph and queries, length, rank)
 CASES = {

@@ -155,6 +155,17 @@ def test_tables_too_large_to_hold_are_factorised(trees, monkeypatch):
     assert nsrules.learn(trees, epochs=3, length=2, rank=8).evaluate().mrr > 0.8
 
 
+def test_a_thousand_relations_learn_over_vocabularies():
+    rng, facts = random.Random(0), []
+    for group in range(340):
+        for _ in range(8):
+            x, y, z = (f"e{rng.randrange(3000)}" for _ in range(3))
+            facts += [(x, f"a{group}", y), (y, f"b{group}", z), (x, f"c{group}", z)]
+    model = nsrules.learn(facts, epochs=1, length=2, rank=8)
+    assert model.evaluate().mrr > 0.5  # the other two facts of a triangle are in the graph 64% of the time
+    assert model.rules("c7")[0].rule == "c7(X, Y) ← a7(X, A) ∧ b7(A, Y)"
+
+
 def clubs(seed):
     """Members follow their club's coaches, unless they have blocked them."""
     rng, facts, blocked, held = random.Random(seed), [], [], []

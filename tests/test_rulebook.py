@@ -66,9 +66,10 @@ def test_it_holds_any_name(trees, tmp_path):
     assert_interpreter_agrees(nsrules.load(tmp_path / "model"), rulebook, facts, facts[::400])
 
 
-def test_the_rulebook_is_the_pruned_network_to_four_digits():
+@pytest.mark.parametrize("controller", ["pruned", "pruned-vocabulary"])
+def test_the_rulebook_is_the_pruned_network_to_four_digits(controller):
     graph, queries = random_case(0)
-    module, _ = twins("SignedDrum", "pruned", {}, graph, queries, 3, 2)
+    module, _ = twins("SignedDrum", controller, {}, graph, queries, 3, 2)
     with torch.no_grad():
         module.weight.add_(0.1 * module.weight.sign())  # none small enough to be dropped
         expected = module(graph, queries)

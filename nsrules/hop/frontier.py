@@ -47,7 +47,12 @@ class Frontier:
         damping: float = 0.0,
         no_return: bool = False,
         dtype: Any = np.float64,
+        vocabulary: np.ndarray | None = None,
     ) -> None:
+        if vocabulary is not None and (len(vocabulary) != len(queries) or (vocabulary >= graph.stay).any()):
+            raise ValueError(f"A vocabulary lists operators below {graph.stay} for each query.")
+        self.vocabulary = None if vocabulary is None else np.ascontiguousarray(vocabulary, np.int64)
+        self.columns = graph.operator_count if vocabulary is None else vocabulary.shape[1] + 2
         self.graph, self.queries, self.length, self.dtype = graph, queries, length, np.dtype(dtype)
         self.edges = kernel_edges(graph, damping, dtype)
         self.hiding = kernel_hiding(graph, queries, damping, no_return)
@@ -95,25 +100,24 @@ class Frontier:
         """[B, J]; no query is without rows, for it always lists its source."""
         return np.add.reduceat(state, self.offsets[step, :-1])
 
-    def _layout(self, step: int) -> tuple[np.ndarray, ...]:
-        return self.entities, self.offsets[-1], self.offsets[step], self.offsets[step + 1]
+    def _run_hop(self, kernel: Any, step: int, *arrays: np.ndarray) -> None:
+        layout = self.entities, self.offsets[-1], self.offsets[step], self.offsets[step + 1]
+        share_out(kernel, self.work[step], self.edges, self.hiding, layout, self.vocabulary, arrays, _chains(arrays[0]))
 
     def hop(self, step: int, state: np.ndarray, attention: np.ndarray) -> np.ndarray:
         """The state after one more hop, under attention [B, K, J]."""
-        expected = (len(self.queries), self.graph.operator_count, state.shape[1])
+        expected = (len(self.queries), self.columns, state.shape[1])
         if attention.shape != expected or len(state) != self.offsets[step, -1]:
             raise ValueError(f"Expected attention of shape {expected} for this graph and state, got {attention.shape}.")
         out = np.empty((self.offsets[step + 1, -1], state.shape[1]), self.dtype)
-        arguments = self.edges, self.hiding, self._layout(step), (state, attention, out), _chains(state)
-        share_out(kernels.hop_forward, self.work[step], *arguments)
+        self._run_hop(kernels.hop_forward, step, state, attention, out)
         return out
 
     def hop_backward(
         self, step: int, state: np.ndarray, attention: np.ndarray, g_out: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         gradients = np.empty_like(state), np.empty_like(attention)
-        arguments = self.edges, self.hiding, self._layout(step), (state, attention, g_out, *gradients), _chains(state)
-        share_out(kernels.hop_backward, self.work[step], *arguments)
+        self._run_hop(kernels.hop_backward, step, state, attention, g_out, *gradients)
         return gradients
 
     def _over_rows(self, kernel: Any, *arguments: Any) -> None:

@@ -84,7 +84,7 @@ class FusedWalk(Walk):
     @cached_property
     def frontier(self) -> Frontier:
         dtype = {torch.float32: np.float32, torch.float64: np.float64}[self.dtype]
-        return Frontier(self.graph, self.queries, self.length, self.damping, self.no_return, dtype)
+        return Frontier(self.graph, self.queries, self.length, self.damping, self.no_return, dtype, self.vocabulary)
 
     def _owners(self, state: State) -> Tensor:
         return self.index(self.frontier.owners(state.step))

@@ -3,6 +3,9 @@
 edges    (starts [N + 1], records [E] of target, operator and value); indices are unsigned, which spares a sign test
 hiding   (sources [B], answers [B], hidden [B, H], sibling gains [B, H, 2], relation count, no return)
 layout   (entities, where each query's entities begin [B + 1], its rows before the hop [B + 1], and after [B + 1])
+
+Attention has a column for each operator. With a `vocabulary` [B, V − 2] it has V: one for each operator that the
+query's vocabulary lists (−1 is padding), one for all other operators, and *stay*. Its size is then free of K.
 """
 
 from typing import Any
@@ -120,9 +123,33 @@ def _assign_slots(slots: Any, listed: Any, answer: int) -> None:
         slots[answer] |= _END
 
 
+@kernel
+def blank_columns(hiding: Any, vocabulary: Any) -> Any:
+    """Each operator's column of attention under an empty vocabulary."""
+    if vocabulary is None:
+        return np.empty(0, np.uint32)
+    return np.full(2 * hiding[4], vocabulary.shape[1], np.uint32)
+
+
 @helper
-def _push(edges: Any, hiding: Any, b: int, listed: Any, slots: Any, arrays: Any, chains: Any) -> None:
-    starts, records = edges
+def set_columns(columns: Any, vocabulary: Any, b: int, named: bool) -> None:
+    """Enter query b's vocabulary, or take it out again."""
+    if vocabulary is not None:
+        for i in range(vocabulary.shape[1]):
+            if vocabulary[b, i] >= 0:
+                columns[vocabulary[b, i]] = i if named else vocabulary.shape[1]
+
+
+@helper
+def _column(columns: Any, vocabulary: Any, operator: int) -> int:
+    if vocabulary is None:  # settled when compiling
+        return operator
+    return columns[operator]
+
+
+@helper
+def _push(edges: Any, hiding: Any, b: int, listed: Any, lookups: Any, arrays: Any, chains: Any) -> None:
+    (starts, records), (slots, columns, vocabulary) = edges, lookups
     state, attention, out = arrays  # of one query
     for i in range(len(out)):
         store(out, i, zeros(out, chains))
@@ -139,15 +166,16 @@ def _push(edges: Any, hiding: Any, b: int, listed: Any, slots: Any, arrays: Any,
                 slot, value = np.uint32(slot ^ _END), out.dtype.type(value * edge_factor(hiding, b, h, k, t))
                 if value == 0:
                     continue
-            store(out, slot, load(out, slot, chains) + mass * load(attention, k, chains) * value)
+            weight = load(attention, _column(columns, vocabulary, k), chains)
+            store(out, slot, load(out, slot, chains) + mass * weight * value)
 
 
 @kernel
-def hop_forward(ticket: Any, edges: Any, hiding: Any, layout: Any, arrays: Any, chains: Any) -> None:
+def hop_forward(ticket: Any, edges: Any, hiding: Any, layout: Any, vocabulary: Any, arrays: Any, chains: Any) -> None:
     """out[b, t, j] = Σ over edges (h, k, t) of value · attention[b, k, j] · state[b, h, j]."""
     entities, begins, before, after = layout
     state, attention, out = arrays
-    slots = np.empty(len(edges[0]) - 1, np.uint32)
+    slots, columns = np.empty(len(edges[0]) - 1, np.uint32), blank_columns(hiding, vocabulary)
     while True:
         b = claim(ticket)
         if b >= len(attention):
@@ -155,12 +183,14 @@ def hop_forward(ticket: Any, edges: Any, hiding: Any, layout: Any, arrays: Any, 
         old, new = slice(before[b], before[b + 1]), slice(after[b], after[b + 1])
         listed = entities[begins[b] : begins[b] + after[b + 1] - after[b]]
         _assign_slots(slots, listed, hiding[1][b])
-        _push(edges, hiding, b, listed, slots, (state[old], attention[b], out[new]), chains)
+        set_columns(columns, vocabulary, b, True)
+        _push(edges, hiding, b, listed, (slots, columns, vocabulary), (state[old], attention[b], out[new]), chains)
+        set_columns(columns, vocabulary, b, False)
 
 
 @helper
-def _pull(edges: Any, hiding: Any, b: int, listed: Any, slots: Any, arrays: Any, chains: Any) -> None:
-    starts, records = edges
+def _pull(edges: Any, hiding: Any, b: int, listed: Any, lookups: Any, arrays: Any, chains: Any) -> None:
+    (starts, records), (slots, columns, vocabulary) = edges, lookups
     state, attention, g_out, g_state, g_attention = arrays  # of one query
     for k in range(len(attention)):
         store(g_attention, k, zeros(state, chains))
@@ -177,7 +207,7 @@ def _pull(edges: Any, hiding: Any, b: int, listed: Any, slots: Any, arrays: Any,
                 slot, value = np.uint32(slot ^ _END), state.dtype.type(value * edge_factor(hiding, b, h, k, t))
                 if value == 0:
                     continue
-            pulled = load(g_out, slot, chains) * value
+            pulled, k = load(g_out, slot, chains) * value, _column(columns, vocabulary, k)
             g_mass = g_mass + pulled * load(attention, k, chains)
             store(g_attention, k, load(g_attention, k, chains) + pulled * mass)
         store(g_state, i, g_mass)
@@ -185,11 +215,11 @@ def _pull(edges: Any, hiding: Any, b: int, listed: Any, slots: Any, arrays: Any,
 
 
 @kernel
-def hop_backward(ticket: Any, edges: Any, hiding: Any, layout: Any, arrays: Any, chains: Any) -> None:
+def hop_backward(ticket: Any, edges: Any, hiding: Any, layout: Any, vocabulary: Any, arrays: Any, chains: Any) -> None:
     """Each edge pulls value · g_out[t] back: times attention into g_state[h], times state into g_attention[k]."""
     entities, begins, before, after = layout
     state, attention, g_out, g_state, g_attention = arrays
-    slots = np.empty(len(edges[0]) - 1, np.uint32)
+    slots, columns = np.empty(len(edges[0]) - 1, np.uint32), blank_columns(hiding, vocabulary)
     while True:
         b = claim(ticket)
         if b >= len(attention):
@@ -197,12 +227,7 @@ def hop_backward(ticket: Any, edges: Any, hiding: Any, layout: Any, arrays: Any,
         old, new = slice(before[b], before[b + 1]), slice(after[b], after[b + 1])
         listed = entities[begins[b] : begins[b] + after[b + 1] - after[b]]
         _assign_slots(slots, listed, hiding[1][b])
-        _pull(
-            edges,
-            hiding,
-            b,
-            listed,
-            slots,
-            (state[old], attention[b], g_out[new], g_state[old], g_attention[b]),
-            chains,
-        )
+        set_columns(columns, vocabulary, b, True)
+        own = state[old], attention[b], g_out[new], g_state[old], g_attention[b]
+        _pull(edges, hiding, b, listed, (slots, columns, vocabulary), own, chains)
+        set_columns(columns, vocabulary, b, False)

@@ -75,6 +75,11 @@ class SparseWalk(Walk):
         return State(0, self._at_source.expand(-1, -1, chains))
 
     def hop(self, state: State, attention: Tensor) -> State:
+        if self.vocabulary is not None:
+            columns = np.full((len(self.queries), self.graph.operator_count), self.vocabulary.shape[1])
+            columns[:, -1] += 1
+            np.put_along_axis(columns, self.vocabulary, np.arange(self.vocabulary.shape[1])[None], axis=1)
+            attention = attention.take_along_dim(self.index(columns)[..., None], dim=1)
         sources, operators = self._fans
         common, leave_by, arrive_by, visible = self._edges
         leaving = state.mass.index_select(0, sources) * attention.transpose(0, 1).index_select(0, operators)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -38,6 +39,8 @@ class Walk(ABC):
     device: torch.device
     damping: float = 0.0
     no_return: bool = False
+    # [B, V − 2] operators. If given, attention has a column for each, one for all other operators, and *stay*.
+    vocabulary: np.ndarray | None = None
 
     def tensor(self, array: Any, dtype: torch.dtype | None = None) -> Tensor:
         return torch.as_tensor(array, dtype=dtype or self.dtype, device=self.device)

@@ -1,6 +1,7 @@
 """What the three models share: a controller, a backend, and the way from queries to logits."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -35,27 +36,26 @@ class ChainModel(nn.Module):
         controller: ControllerChoice,
         backend: str,
         asked: Sequence[int] | np.ndarray | None,
+        columns: int | None = None,
     ) -> None:
         super().__init__()
         if min(relations, length, rank) < 1:
             raise InputError(f"relations, length and rank must be at least 1, got {relations}, {length} and {rank}.")
         self.asked = np.arange(2 * relations) if asked is None else np.unique(asked)
-        self.shape = Shape(len(self.asked), rank, length, 2 * relations + 1, self.uses_memory)
-        self.backend = backend
+        self.shape = Shape(len(self.asked), rank, length, columns or 2 * relations + 1, self.uses_memory)
+        self.relations, self.backend = relations, backend
         self.controller = build_controller(controller, self.shape)
         self.register_buffer("anchor", torch.empty(0), persistent=False)  # follows .to(): the device and dtype
 
     def loss(self, graph: Graph, queries: Queries) -> Tensor:
         raise NotImplementedError
 
-    def begin(self, graph: Graph, queries: Queries, damping: float = 0.0, no_return: bool = False) -> Walk:
-        if graph.operator_count != self.shape.operators:
-            raise InputError(f"The model has {self.shape.operators // 2} relations, the graph {len(graph.relations)}.")
+    def begin(self, graph: Graph, queries: Queries, **options: Any) -> Walk:
+        if len(graph.relations) != self.relations:
+            raise InputError(f"The model has {self.relations} relations, the graph {len(graph.relations)}.")
         queries.check(graph)
         device = self.anchor.device
-        return walk_class(self.backend, device)(
-            graph, queries, self.shape.length, self.anchor.dtype, device, damping, no_return
-        )
+        return walk_class(self.backend, device)(graph, queries, self.shape.length, self.anchor.dtype, device, **options)
 
     def rows(self, relations: np.ndarray) -> tuple[Tensor, Tensor]:
         """The controller's rows for the distinct relations [U], and each query's place among them [B]."""

@@ -24,15 +24,20 @@ class Hiding:
     mirrors: np.ndarray  # link_codes
 
     @classmethod
-    def like(cls, graph: Graph, valid: np.ndarray) -> "Hiding":
-        """Hide the links between a fact's two entities that training facts have and validation facts lack."""
+    def like(cls, graph: Graph, valid: np.ndarray, held_together: list[tuple[int, int]]) -> "Hiding":
+        """Hide the links between a fact's two entities that training facts have and validation facts lack.
+
+        `held_together` lists the mirrored relations whose facts are known to have been held out as pairs.
+        """
         train = sample_of(graph.facts[np.isin(graph.facts[:, 1], valid[:, 1])], 200_000)
-        mirrors = []
+        links = [(r, graph.inverse(s)) for pair in held_together for r, s in (pair, pair[::-1])]
         in_valid, counts = link_shares(graph, valid), np.bincount(valid[:, 1], minlength=len(graph.relations))
         for code, share in link_shares(graph, train).items():
             relation, operator = divmod(code, graph.stay)
             if share >= 0.5 and share * counts[relation] >= 2 and in_valid.get(code, 0) < _LACKING * share:
-                mirrors += [code, int(link_codes(graph, graph.inverse(relation), graph.inverse(operator)))]
+                links.append((relation, operator))
+        pairs = np.array(links, np.int64).reshape(-1, 2)
+        mirrors = np.unique(link_codes(graph, *np.r_[pairs, graph.inverse(pairs)].T))
 
         def linked(facts: np.ndarray) -> float:
             """The share of facts whose pair has a further link that is no such mirror."""
@@ -43,7 +48,7 @@ class Hiding:
 
         expected = linked(train)
         every_link = expected * len(valid) >= _CLEAR_COUNT and linked(valid) < _LACKING * expected
-        return cls(bool(every_link), np.array(mirrors, np.int64))
+        return cls(bool(every_link), mirrors)
 
     def __str__(self) -> str:
         if self.every_link:

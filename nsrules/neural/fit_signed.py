@@ -16,6 +16,7 @@ from nsrules.neural.pruning import FirstCut, PrunedTable
 from nsrules.neural.signed_drum import SignedDrum
 from nsrules.neural.to_rulebook import to_rulebook
 from nsrules.neural.training import ENOUGH_TO_CHOOSE, Fitted, Task, Trainer, fresh_controller
+from nsrules.neural.vocabulary import choose_vocabulary
 from nsrules.progress import log
 from nsrules.queries import Queries
 from nsrules.settings import Settings
@@ -49,9 +50,10 @@ class _Run:
             no_return=bool(settings.no_return),
             backend=task.backend,
             asked=task.asked,
+            vocabulary=choose_vocabulary(task, settings.length, settings.rank),
         )
         self.trainer = Trainer(task, self.model, settings)
-        self.names = max(settings.keep, min(_FIRST_OPERATORS, round(0.6 * task.graph.stay))), settings.keep
+        self.names = max(settings.keep, min(_FIRST_OPERATORS, round(0.6 * self.model.named))), settings.keep
         self.terms = max(_FIRST_PRIOR_TERMS, _PRIOR_TERMS_A_NAME * settings.keep), _PRIOR_TERMS_A_NAME * settings.keep
         self.cut: FirstCut | None = None
         self.tables: tuple[PrunedTable, PrunedTable] | None = None

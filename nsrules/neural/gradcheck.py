@@ -44,7 +44,7 @@ def check_gradients(
     rng = np.random.default_rng(seed)
     model = copy.deepcopy(model).double().eval()
     model.zero_grad()
-    graph = graph or _random_graph(model.shape.operators // 2, rng)
+    graph = graph or _random_graph(model.relations, rng)
     if queries is None:
         edges = rng.choice(len(graph.targets), 12)  # an answer one hop away is seldom out of reach
         queries = Queries.ask(graph.sources[edges], rng.choice(model.asked, 12), graph.targets[edges]).hiding(graph)

@@ -56,6 +56,7 @@ def _first_plan(task: Task, settings: Settings, seconds: float) -> Settings:
     queries_a_section = len(task.queries) / len(np.unique(task.queries.relations))
     cheap = task.seconds_a_query(length) / _cores() * len(task.queries) * _EPOCHS < seconds / 4
     rank = 16 if cheap and queries_a_section >= 100 and len(task.asked) * task.graph.stay < 10**5 else 8
+    rank = 4 if len(task.asked) > 2000 else rank
     return settings.filled(length=length, rank=rank, damping=0.5, decay=0.1)
 
 

@@ -78,18 +78,23 @@ class FirstCut:
     """Watches a model train, then names *stay* and the operators and prior terms that matter most."""
 
     def __init__(self, model: SignedDrum, operators: int, prior_terms: int) -> None:
-        shape, stay = model.shape, model.shape.operators - 1
-        self.model, self.operators, self.prior_terms = model, min(operators, stay - 1), min(prior_terms, 2 * stay)
+        shape, named, like = model.shape, model.named, model.weight.detach()
+        self.model, self.prior_terms = model, min(prior_terms, 2 * named)
+        self.operators = min(operators, shape.operators - 2)  # at least one column is left for the wildcard
         steps = (shape.queries, shape.rank, shape.length)
-        self.step_tally = Tally(model.controller, steps, min(2 * operators, stay + 1), model.weight.detach())
-        self.prior_tally = Tally(model.prior, steps[:1], min(2 * prior_terms, 2 * stay), model.weight.detach())
+        self.step_tally = Tally(model.controller, steps, min(2 * operators, shape.operators), like)
+        self.prior_tally = Tally(model.prior, steps[:1], min(2 * prior_terms, 2 * named), like)
 
     def _steps(self, rows: Tensor) -> tuple[Tensor, ...]:
         logits = self.model.step_logits(rows)
         moves, felt = logits[..., :-1], self.step_tally.spread(rows, logits)[..., :-1]
-        kept = (felt * (moves - moves.median(-1, keepdim=True).values).square()).topk(self.operators).indices
+        worth = felt * (moves - moves.median(-1, keepdim=True).values).square()
+        kept = worth[..., : self.model.named].topk(self.operators).indices
         named = moves.gather(-1, kept)
-        rest = (moves.sum(-1, keepdim=True) - named.sum(-1, keepdim=True)) / (moves.shape[-1] - self.operators)
+        if self.model.vocabulary is None:
+            rest = (moves.sum(-1, keepdim=True) - named.sum(-1, keepdim=True)) / (moves.shape[-1] - self.operators)
+        else:
+            rest = moves[..., -1:].clone()  # a vocabulary has its wildcard already
         return nn.functional.pad(kept, (1, 0), value=moves.shape[-1]), torch.cat([logits[..., -1:], named], -1), rest
 
     def _prior(self, rows: Tensor) -> tuple[Tensor, ...]:
@@ -109,6 +114,6 @@ class FirstCut:
 
         model.controller.eval()  # a user's controller may have dropout
         steps = PrunedTable(width, *over_rows(self._steps))
-        prior = PrunedTable(2 * (width - 1), *over_rows(self._prior), rest=None)
+        prior = PrunedTable(2 * model.named, *over_rows(self._prior), rest=None)
         model.controller, model.prior, model.own_logits, model.own_prior = steps, prior, None, None
         return steps, prior

@@ -12,24 +12,17 @@ _LEAST_WEIGHT = 0.02
 _LEAST_PRIOR = 0.01
 
 
-def _short(number: float) -> float:
-    return float(f"{number:.4g}")
+def _rounded(numbers: torch.Tensor) -> list:
+    """To four digits, as nested lists."""
+    digits = [float(f"{number:.4g}") for number in numbers.flatten().tolist()]
+    return np.reshape(digits, numbers.shape).tolist()
 
 
-def _rule(weight: float, log_gain: float, kept: np.ndarray, alive: np.ndarray, logits: np.ndarray, width: int) -> Rule:
-    """kept and alive are [T, n], with *stay* first; logits [T, n + 1] end in the wildcard's."""
-    steps = []
-    for operators, named, step in zip(kept, alive, logits, strict=True):
-        # Each step is scaled so that its strongest choice is 1, and the gain takes up the difference.
-        weights = np.exp(step - step[np.r_[named, True]].max())
-        log_gain -= np.log(weights[:-1][named].sum() + weights[-1] * (width - named.sum()))
-        names = {
-            int(k): _short(w)
-            for k, w, is_named in zip(operators[1:], weights[1:-1], named[1:], strict=True)
-            if is_named
-        }
-        steps.append(Step(names, stay=_short(weights[0]), other=_short(weights[-1])))
-    return Rule(_short(weight), _short(np.exp(log_gain)), tuple(steps))
+def _alive(table: PrunedTable, skip: int = 0) -> tuple[torch.Tensor, ...]:
+    """Positions, values and aliveness of a table's names past the first `skip`, without the columns that are all dead."""
+    alive = table.alive[..., skip:]
+    order = alive.int().argsort(dim=-1, descending=True, stable=True)[..., : int(alive.sum(-1).max())]
+    return tuple(part[..., skip:].gather(-1, order).cpu() for part in (table.kept, table.named.double(), table.alive))
 
 
 @torch.no_grad()
@@ -37,27 +30,39 @@ def to_rulebook(model: SignedDrum, trained: np.ndarray) -> Rulebook:
     """Sections for the `trained` query relations, with rules before exceptions and the heaviest first."""
     steps, prior = model.controller, model.prior
     assert isinstance(steps, PrunedTable) and isinstance(prior, PrunedTable) and steps.rest is not None
-    kept, alive, terms, alive_terms = (t.cpu().numpy() for t in (steps.kept, steps.alive, prior.kept, prior.alive))
-    weight, log_gain, logits, term_weights, itself = (
-        tensor.double().cpu().numpy()
-        for tensor in (
-            model.weight,
-            model.log_gain,
-            torch.cat([steps.named, steps.rest], -1),
-            prior.named,
-            model.itself,
-        )
-    )
+    features = model.features(np.arange(len(model.asked)))  # [Q, 2n]; the first half are the operators
+
+    columns, logits, alive = _alive(steps, skip=1)
+    stay, other = steps.named[..., :1].double().cpu(), steps.rest.double().cpu()
+    logits = torch.cat([stay, other, logits.where(alive, other)], dim=-1)  # [Q, J, T, 2 + n]
+    # Each step is scaled so that its strongest choice is 1, and the gain takes up the softmax's denominators.
+    weights = (logits - logits.amax(-1, keepdim=True)).exp()
+    denominators = weights.sum(-1) + weights[..., 1] * (steps.width - weights.shape[-1])
+    gains = _rounded(model.log_gain.double().cpu().exp() / denominators.prod(-1))
+    operators = np.take_along_axis(features, columns.flatten(1).numpy(), axis=1).reshape(columns.shape)
+    step_weights, step_operators = _rounded(weights), np.where(alive.numpy(), operators, -1).tolist()
+
+    positions, values, in_use = _alive(prior)
+    in_use &= values.abs() >= _LEAST_PRIOR
+    terms = np.where(in_use.numpy(), np.take_along_axis(features, positions.numpy(), axis=1), -1).tolist()
+    term_weights, rule_weights, itself = _rounded(values), _rounded(model.weight), _rounded(model.itself)
+
+    def by_position(positions: list[int], weights: list[float]) -> dict[int, float]:
+        return {position: weight for position, weight in zip(positions, weights, strict=True) if position >= 0}
+
     sections = {}
-    for row in np.flatnonzero(np.isin(model.asked, trained)):
-        chains = [
-            j for j in np.lexsort([-np.abs(weight[row]), weight[row] < 0]) if abs(weight[row, j]) >= _LEAST_WEIGHT
+    for row in np.flatnonzero(np.isin(model.asked, trained)).tolist():
+        rules = [
+            Rule(
+                weight,
+                gain,
+                tuple(Step(by_position(k, w[2:]), w[0], w[1]) for k, w in zip(names, numbers, strict=True)),
+            )
+            for weight, gain, names, numbers in zip(
+                rule_weights[row], gains[row], step_operators[row], step_weights[row], strict=True
+            )
+            if abs(weight) >= _LEAST_WEIGHT
         ]
-        rules = tuple(
-            _rule(weight[row, j], log_gain[row, j], kept[row, j], alive[row, j], logits[row, j], steps.width)
-            for j in chains
-        )
-        named = alive_terms[row] & (np.abs(term_weights[row]) >= _LEAST_PRIOR)
-        features = dict(zip(terms[row, named].tolist(), map(_short, term_weights[row, named]), strict=True))
-        sections[int(model.asked[row])] = Section(rules, features, _short(itself[row]))
+        rules.sort(key=lambda rule: (rule.weight < 0, -abs(rule.weight)))
+        sections[int(model.asked[row])] = Section(tuple(rules), by_position(terms[row], term_weights[row]), itself[row])
     return Rulebook(sections, model.damping, model.no_return)

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from nsrules.data import Dataset
+from nsrules.data.holdout import mirrors
 from nsrules.errors import InputError
 from nsrules.evaluation import Scorer, rank, sample_of
 from nsrules.graph import Graph
@@ -60,7 +61,7 @@ class Task:
 
     @cached_property
     def hiding(self) -> Hiding:
-        return Hiding.like(self.graph, self.valid)
+        return Hiding.like(self.graph, self.valid, mirrors(self.data.graph) if "valid" in self.data.walked else [])
 
     def elapsed(self) -> float:
         return time.monotonic() - self.started

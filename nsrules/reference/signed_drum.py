@@ -12,28 +12,36 @@ from nsrules.reference.steps import chain, chain_backward, softmax, softmax_back
 
 @dataclass(frozen=True)
 class SignedDrum(Model):
-    """Before pruning, "own_logits" and "own_prior" add to the terms of the query relation and of its inverse."""
+    """Before pruning, "own_logits" and "own_prior" add to the terms of the query relation and of its inverse.
+
+    With a `vocabulary` [Q, 2n], a row's logits are those of its 2n operators, of all others together, and of *stay*.
+    """
 
     damping: float = 0.5
     no_return: bool = True
     stay_bias: float = 0.0
     prior: Controller = Table((-1,), "prior")
+    vocabulary: np.ndarray | None = None
 
     def forward(self, parameters: Parameters, query: Query) -> tuple[np.ndarray, Backward]:
         row, count = self.row(query), len(query.adjacency)
         logits, prior = self.controller.forward(parameters, row), self.prior.forward(parameters, row)
         z, theta = logits.operators.copy(), prior.operators.copy()
-        own = [query.relation, (query.relation + count // 2) % count]
-        own_terms = [*own, *(count + k for k in own)]
+        named = np.arange(count) if self.vocabulary is None else self.vocabulary[row]
+        own = [list(named).index(k) for k in (query.relation, (query.relation + count // 2) % count)]
+        own_terms = [*own, *(len(named) + k for k in own)]
         z[..., own] += parameters.get("own_logits", 0)
         z[..., -1] += self.stay_bias
         theta[own_terms] += parameters.get("own_prior", 0)
 
         a, operators = softmax(z), query.operators(self.damping, self.no_return)
+        if self.vocabulary is not None:
+            others = np.delete(operators[:-1], named, axis=0).sum(axis=0)
+            operators = np.array([*operators[named], others, operators[-1]])
         chains = [chain(query.start(), a_j, operators, False) for a_j in a]
         p = np.array([states[-1] for states in chains])  # [J, N]
         w, c = parameters["weight"][row], np.exp(parameters["log_gain"][row])[:, None]
-        degrees = query.adjacency.sum(axis=2)
+        degrees = query.adjacency[named].sum(axis=2)
         features = np.concatenate([degrees > 0, np.log1p(degrees)])  # [4R, N]
 
         def backward(g: np.ndarray, gradients: Parameters) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nsrules.graph import Graph
-from nsrules.hop.kernels import edge_factor, helper, kernel
+from nsrules.hop.kernels import blank_columns, edge_factor, helper, kernel, set_columns
 from nsrules.hop.lanes import claim
 from nsrules.rules.automaton import Body
 
@@ -109,7 +109,7 @@ def paths_to(ticket: Any, fans: Any, hiding: Any, bodies: Any, candidates: Any, 
 
 
 @kernel
-def draw_bodies(edges: Any, hiding: Any, layout: Any, arrays: Any, draws: Any, out: Any) -> None:
+def draw_bodies(edges: Any, hiding: Any, layout: Any, vocabulary: Any, arrays: Any, draws: Any, out: Any) -> None:
     """Walk back from each (query, target, chain), each step drawn in proportion to the mass that came by it.
 
     `states` holds all steps' states end to end. out[d, t] is step t's operator, or −1 for a stay, and
@@ -117,15 +117,17 @@ def draw_bodies(edges: Any, hiding: Any, layout: Any, arrays: Any, draws: Any, o
     """
     starts, records = edges
     entities, offsets, state_starts = layout  # [P], [T + 1, B + 1], [T + 1]
-    states, attention = arrays  # [ΣP_t, J], [T, B, K, J]
+    states, attention = arrays  # [ΣP_t, J], [T, B, V, J]
     queries, targets, chains, uniform = draws  # [D] sorted by query, [D], [D], [D, T]
     relation_count, slots = hiding[4], np.zeros(len(starts) - 1, np.int64)
+    columns = blank_columns(hiding, vocabulary)
     for d in range(len(queries)):
         b, at, j = queries[d], np.int64(targets[d]), chains[d]
         listed = entities[offsets[-1, b] : offsets[-1, b + 1]]
         if d == 0 or queries[d - 1] != b:
             for i in range(len(listed)):
                 slots[listed[i]] = i
+        set_columns(columns, vocabulary, b, True)
         for step in range(len(attention) - 1, -1, -1):
             size, before = offsets[step, b + 1] - offsets[step, b], state_starts[step] + offsets[step, b]
             left = uniform[d, step] * states[state_starts[step + 1] + offsets[step + 1, b] + slots[at], j]
@@ -137,11 +139,12 @@ def draw_bodies(edges: Any, hiding: Any, layout: Any, arrays: Any, draws: Any, o
                     break
                 h, k = np.int64(records[e].target), (records[e].operator + relation_count) % (2 * relation_count)
                 if slots[h] < size and listed[slots[h]] == h:
-                    mass = states[before + slots[h], j] * attention[step, b, k, j] * records[e].value
+                    mass = states[before + slots[h], j] * attention[step, b, columns[k], j] * records[e].value
                     mass *= edge_factor(hiding, b, h, k, at)
                     if mass > 0:
                         left, came_by, came_from = left - mass, k, h
             out[d, step, 0], out[d, step, 1], at = came_by, at, came_from
+        set_columns(columns, vocabulary, b, False)
 
 
 @helper

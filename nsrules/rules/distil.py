@@ -16,6 +16,7 @@ from nsrules.parallel import share_out
 from nsrules.queries import Queries
 from nsrules.rules import body_kernels
 from nsrules.rules.automaton import Body
+from nsrules.rules.drawing import draw_bodies
 from nsrules.rules.horn import Weighted, reverse
 from nsrules.rules.rulebook import Rulebook, Walked
 
@@ -94,21 +95,10 @@ def _vote(
     evidence[:, 0], evidence[:, 1:] = evidence[:, 0].clip(min=0), evidence[:, 1:].clip(max=0)
     queries, columns, chains = (index.repeat(2) for index in np.nonzero(np.abs(evidence) > 0.05))
 
-    steps = np.empty((len(queries), frontier.length, 2), np.int64)
-    body_kernels.draw_bodies(
-        frontier.edges,
-        frontier.hiding,
-        (frontier.entities, frontier.offsets, np.r_[0, frontier.offsets[:-1, -1].cumsum()]),
-        (np.concatenate(states), attention),
-        (queries, targets[queries, columns], chains, rng.random(steps.shape[:2])),
-        steps,
-    )
+    bodies = draw_bodies(frontier, attention, states, queries, targets[queries, columns], chains, rng)
     asks_head = (frontier.queries.relations[queries] >= len(graph.relations)).tolist()
-    shares = evidence[queries, columns, chains].tolist()
-    for drawn, backwards, share in zip(steps.tolist(), asks_head, shares, strict=True):
-        body = tuple(operator for operator, _ in drawn if operator >= 0)
-        # A path that passes an entity twice is a shorter rule's path with a detour.
-        if len({entity for operator, entity in drawn if operator >= 0}) == len(body):
+    for body, backwards, share in zip(bodies, asks_head, evidence[queries, columns, chains].tolist(), strict=True):
+        if body is not None:
             votes[share < 0][reverse(graph, body) if backwards else body] += abs(share)
 
 

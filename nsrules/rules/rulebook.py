@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -29,12 +30,12 @@ class Rule:
     gain: float
     steps: tuple[Step, ...]
 
-    def attention(self, operator_count: int) -> np.ndarray:
-        """[steps, K]."""
-        attention = np.empty((len(self.steps), operator_count))
+    def attention(self, columns: Mapping[int, int] | range) -> np.ndarray:
+        """[steps, columns + 2]: each operator in its column, then all other operators, then *stay*."""
+        attention = np.empty((len(self.steps), len(columns) + 2))
         for row, step in zip(attention, self.steps, strict=True):
             row[:-1], row[-1] = step.other, step.stay
-            row[list(step.named)] = list(step.named.values())
+            row[[columns[operator] for operator in step.named]] = list(step.named.values())
         return attention
 
 
@@ -46,10 +47,17 @@ class Section:
     prior: Mapping[int, float] = field(default_factory=dict)  # feature of `Profiles` to weight
     itself: float = 0.0  # the prior's term for the query's own entity
 
+    @cached_property
+    def dense(self) -> tuple[list[int], list[np.ndarray]]:
+        """The operators that any rule names, and each rule's attention over them."""
+        vocabulary = sorted({operator for rule in self.rules for step in rule.steps for operator in step.named})
+        columns = {operator: column for column, operator in enumerate(vocabulary)}
+        return vocabulary, [rule.attention(columns) for rule in self.rules]
+
 
 class Walked(NamedTuple):
     frontier: Frontier
-    attention: np.ndarray  # [T, B, K, J]
+    attention: np.ndarray  # [T, B, V, J] over the frontier's vocabulary
     states: list[np.ndarray]  # T + 1 of [P_t, J]
     gain: np.ndarray  # [B, J]
     weight: np.ndarray  # [B, J]
@@ -75,20 +83,24 @@ class Rulebook:
 
     def walk(self, graph: Graph, queries: Queries) -> Walked:
         relations, places = np.unique(queries.relations, return_inverse=True)
-        rules = [self.section(relation).rules for relation in relations]
-        length = max((len(rule.steps) for some in rules for rule in some), default=1)
+        sections = [self.section(relation) for relation in relations]
+        length = max((len(rule.steps) for section in sections for rule in section.rules), default=1)
         # Each width is compiled once, so there are few: a rule that is missing has weight 0.
-        width = 8 * max(1, math.ceil(max(map(len, rules)) / 8))
-        attention = np.zeros((length, len(relations), graph.operator_count, width))
+        width = 8 * max(1, *(math.ceil(len(section.rules) / 8) for section in sections))
+        vocabulary = np.full((len(sections), max(len(section.dense[0]) for section in sections)), NONE)
+        attention = np.zeros((length, len(sections), vocabulary.shape[1] + 2, width))
         attention[:, :, -1] = 1  # a short rule stays put after its last step
-        gain, weight = np.zeros((2, len(relations), width))
-        for u, some in enumerate(rules):
-            for j, rule in enumerate(some):
-                attention[: len(rule.steps), u, :, j] = rule.attention(graph.operator_count)
+        gain, weight = np.zeros((2, len(sections), width))
+        for u, section in enumerate(sections):
+            named, by_rule = section.dense
+            vocabulary[u, : len(named)] = named
+            for j, (rule, steps) in enumerate(zip(section.rules, by_rule, strict=True)):
+                attention[: len(steps), u, : len(named), j] = steps[:, :-2]
+                attention[: len(steps), u, -2:, j] = steps[:, -2:]
                 gain[u, j], weight[u, j] = rule.gain, rule.weight
 
         attention = attention.take(places, axis=1)
-        frontier = Frontier(graph, queries, length, self.damping, self.no_return)
+        frontier = Frontier(graph, queries, length, self.damping, self.no_return, vocabulary=vocabulary[places])
         states = [frontier.start(width)]
         for step in range(length):
             states.append(frontier.hop(step, states[-1], attention[step]))

@@ -149,7 +149,9 @@ def _by_rule(rulebook: Rulebook, graph: Graph, query: Queries, paths: int) -> It
 
         def make(index: int = index, contribution: float = contribution) -> Reason:
             rule = rulebook.section(relation).rules[index]
-            strongest = corridor.strongest_paths(Automaton.of(rule.attention(graph.operator_count)[None]), paths)
+            strongest = corridor.strongest_paths(
+                Automaton.of(np.delete(rule.attention(range(graph.stay)), -2, axis=1)[None]), paths
+            )
             name = f"{'exception' if contribution < 0 else 'rule'} {index + 1}: "
             text, heading = name + pattern_text(graph, rule, False), name + pattern_text(graph, rule, True)
             return _reason(graph, relation, text, heading, contribution, strongest, masses[index])

@@ -1,0 +1,46 @@
+"""For graphs of many relations: the few that each query relation's logits name."""
+
+import itertools
+from collections import Counter
+
+import numpy as np
+
+from nsrules.evaluation import batch_size
+from nsrules.hop.frontier import Frontier
+from nsrules.neural.training import Task
+from nsrules.rules.automaton import Body
+from nsrules.rules.drawing import linking_bodies
+
+_MANY_RELATIONS = 500
+_NUMBERS = 2**22  # that the table of logits may hold
+_PATHS_A_QUERY = 2
+
+
+def choose_vocabulary(task: Task, length: int, rank: int) -> np.ndarray | None:
+    """[Q, 2n]: a query relation itself, the operators of its commonest linking paths in order, and their inverses."""
+    graph, relation_count = task.graph, len(task.graph.relations)
+    if relation_count <= _MANY_RELATIONS:
+        return None
+    size = int(np.clip(_NUMBERS // (2 * len(task.asked) * rank * length), 12, 128))
+    rng = np.random.default_rng(0)
+    queries = task.queries[rng.permutation(len(task.queries))]
+    queries = queries[np.argsort(queries.relations, kind="stable")]
+    queries = queries[np.arange(len(queries)) - queries.relations.searchsorted(queries.relations) < size]
+    queries = queries.hiding(graph, every_link=task.hiding.every_link)
+
+    found: dict[int, Counter[Body]] = {asked: Counter() for asked in task.asked.tolist()}
+    at_once = 8 * batch_size(graph)
+    for first in range(0, len(queries), at_once):
+        some = queries[first : first + at_once]
+        frontier = Frontier(graph, some, min(length, 3), 0.5, True, vocabulary=np.empty((len(some), 0)))
+        for query, body in linking_bodies(frontier, _PATHS_A_QUERY, rng):
+            found[some.relations[query]][body] += 1
+
+    vocabulary = np.empty((len(found), size), np.int64)
+    for row, (asked, bodies) in zip(vocabulary, found.items(), strict=True):
+        by_relation: dict[int, int] = {}
+        # Any other relations fill the places that are left.
+        for operator in itertools.chain([asked], *(body for body, _ in bodies.most_common()), range(size)):
+            by_relation.setdefault(operator % relation_count, operator)
+        row[:] = list(by_relation.values())[:size]
+    return np.concatenate([vocabulary, graph.inverse(vocabulary)], axis=1)
