@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 from nsrules.errors import InputError
 
 if TYPE_CHECKING:
+    from nsrules.comparing import compare
+    from nsrules.tasks.count import count
     from nsrules.data import Dataset, load_data
     from nsrules.graph import Graph
     from nsrules.learning import learn
@@ -13,7 +15,7 @@ if TYPE_CHECKING:
     from nsrules.neural.gradcheck import check_gradients
     from nsrules.queries import Queries
 
-__all__ = ["Dataset", "Graph", "InputError", "Model", "Queries", "check_gradients", "learn", "load", "load_data"]
+__all__ = ["Dataset", "Graph", "InputError", "Model", "Queries", "check_gradients", "compare", "count", "learn", "load", "load_data"]
 
 # Imported on first use: `--help` needs no NumPy, and answering needs no torch.
 _HOMES = {
@@ -21,6 +23,8 @@ _HOMES = {
     "load_data": "data",
     "Graph": "graph",
     "Queries": "queries",
+    "compare": "comparing",
+    "count": "tasks.count",
     "learn": "learning",
     "load": "model",
     "Model": "model",

@@ -62,6 +62,12 @@ class Ranks(NamedTuple):
         mean = (harmonic[self.better + self.tied] - harmonic[self.better]) / self.tied
         return np.where(self.tied == 1, 1 / (self.better + 1), mean)
 
+    def optimistic_mrr(self) -> float:
+        return float(np.mean(1 / (self.better + 1)))
+
+    def pessimistic_mrr(self) -> float:
+        return float(np.mean(1 / (self.better + self.tied)))
+
     def hits(self, k: int) -> np.ndarray:
         return np.clip((k - self.better) / self.tied, 0, 1)
 
@@ -149,8 +155,8 @@ def evaluate(scorer: Scorer, graph: Graph, known: Graph, facts: np.ndarray, limi
     return Metrics(
         mrr=mrr,
         mrr_interval=(max(mrr - margin, 0.0), min(mrr + margin, 1.0)),
-        mrr_optimistic=float(np.mean(1 / (ranks.better + 1))),
-        mrr_pessimistic=float(np.mean(1 / (ranks.better + ranks.tied))),
+        mrr_optimistic=ranks.optimistic_mrr(),
+        mrr_pessimistic=ranks.pessimistic_mrr(),
         hits={k: float(shares.mean()) for k, shares in hits.items()},
         queries=len(reciprocal),
         unreached=int(np.count_nonzero(~ranks.reached)),

@@ -162,10 +162,6 @@ class Graph:
         count = len(self.relations)
         return (source, operator, target) if operator < count else (target, operator - count, source)
 
-    def direction(self, operator: int) -> tuple[str, str]:
-        backward, relation = divmod(operator, len(self.relations))
-        return self.relations[relation], "backward" if backward else "forward"
-
     def named(self, fact: Any) -> Triple:
         return self.entities[fact[0]], self.relations[fact[1]], self.entities[fact[2]]
 

@@ -17,13 +17,15 @@ from nsrules.evaluation import evaluate
 from nsrules.hop.backends import choose_backend, choose_device
 from nsrules.model import Model
 from nsrules.neural import fit_mass, planning
-from nsrules.neural.training import Task
+from nsrules.task import ENOUGH_TO_CHOOSE, Fitted, Task
+from nsrules.symbolic import miner, rnnlogic
 from nsrules.parallel import thread_count, use_threads
 from nsrules.progress import log
 from nsrules.settings import Settings, with_config
 from nsrules.storage import Contents
 
-_SECONDS_A_FINAL_RANKING = 20
+_SECONDS_A_FINAL_RANKING, _TRIAL_FACTS = 20, 200
+_LEARNERS = {"signed-drum": planning.fit, "drum": fit_mass.fit, "neural-lp": fit_mass.fit, "anyburl": miner.fit, "rnnlogic": rnnlogic.fit}
 
 
 def learn(
@@ -31,22 +33,24 @@ def learn(
     *,
     config: str | Path | None = None,
     names: str | os.PathLike[str] | None = None,
+    measure: bool = True,
     **settings: Any,
 ) -> Model:
     """Learn rules from a file, a folder of splits, a built-in name, triples or a DataFrame.
 
     `settings` are the fields of `Settings`, such as method, length, rank, seconds and seed; they override those of
-    the `config` file. `names` is a file of display labels. Ctrl-C ends training early with the best model so far.
+    the `config` file. `names` is a file of display labels. Without `measure`, the final validation and test metrics
+    are left out. Ctrl-C ends training early with the best model so far.
     """
     chosen = Settings.parse(with_config(config, settings))
-    device = choose_device(chosen.device, chosen.backend)
+    device = choose_device(chosen.device, "fused" if chosen.method == "anyburl" else chosen.backend)
     backend = choose_backend(chosen.backend, device)
-    dataset, relations = _prepare(load_data(data, names), chosen.relation)
+    dataset, relations = prepare(load_data(data, names), chosen.relation)
     chosen = replace(chosen, relation=tuple(dataset.relations[r] for r in relations) if chosen.relation else ())
 
     with use_threads(chosen.threads), _own_torch_state(backend):
         task = Task(dataset, relations, dataset.held_out("valid", relations), device, backend)
-        fitted = (planning.fit if chosen.method == "signed-drum" else fit_mass.fit)(task, chosen)
+        fitted = _LEARNERS[chosen.method](task, chosen)
         if task.interrupted:
             log.warning("Interrupted: keeping the best model so far")
         record: dict[str, Any] = {
@@ -60,19 +64,8 @@ def learn(
             "interrupted": task.interrupted,
             "hides_every_link": task.hiding.every_link,
         }
-        assert fitted.settings.length
-        limit = max(500, task.facts_within(_SECONDS_A_FINAL_RANKING, fitted.settings.length))
         for split, facts in (("valid", task.valid), ("test", dataset.held_out("test", relations))):
-            if len(facts) > limit:
-                log.info(
-                    "Measuring on %s of the %s %s facts; `evaluate` ranks them all",
-                    f"{limit:,}",
-                    f"{len(facts):,}",
-                    split,
-                )
-            record[split] = (
-                evaluate(fitted.scorer, task.graph, dataset.known, facts, limit).to_dict() if len(facts) else None
-            )
+            record[split] = _measure(task, fitted, split, facts) if measure and len(facts) else None
     resolved = fitted.settings.to_dict()
     return Model(
         Contents(
@@ -81,7 +74,21 @@ def learn(
     )
 
 
-def _prepare(dataset: Dataset, names: tuple[str, ...]) -> tuple[Dataset, np.ndarray]:
+def _measure(task: Task, fitted: Fitted, split: str, facts: np.ndarray) -> dict[str, Any]:
+    """On a sample, if ranking a few facts shows that all of them would take long."""
+    graph, known = task.graph, task.data.known
+    evaluate(fitted.scorer, graph, known, facts[:1])  # compiles
+    began = task.elapsed()
+    trial = evaluate(fitted.scorer, graph, known, facts, _TRIAL_FACTS)
+    if not trial.sampled_from:
+        return trial.to_dict()
+    limit = 500 * max(1, int(_SECONDS_A_FINAL_RANKING / (task.elapsed() - began) * _TRIAL_FACTS / 500))
+    if len(facts) > limit:
+        log.info("Measuring on %s of the %s %s facts; `evaluate` ranks them all", f"{limit:,}", f"{len(facts):,}", split)
+    return evaluate(fitted.scorer, graph, known, facts, limit).to_dict()
+
+
+def prepare(dataset: Dataset, names: tuple[str, ...]) -> tuple[Dataset, np.ndarray]:
     """The data with its held-out facts, and the relations to learn."""
     relations = (
         np.unique([dataset.relations.find(name) for name in names]) if names else np.arange(len(dataset.relations))
@@ -89,6 +96,8 @@ def _prepare(dataset: Dataset, names: tuple[str, ...]) -> tuple[Dataset, np.ndar
     split = dataset.with_held_out(relations if names else None)
     if not np.isin(relations, split.train[:, 1]).any() or (names and not np.isin(relations, split.train[:, 1]).all()):
         split = dataset  # too few facts to spare any
+    if len(dataset.test) and len(split.valid) < ENOUGH_TO_CHOOSE:
+        split = dataset  # so few validation facts would decide nothing
     for relation in np.setdiff1d(relations, split.train[:, 1]) if names else ():
         raise InputError(f"The training split has no fact of {dataset.relations[relation]!r} to learn from.")
     log.info(

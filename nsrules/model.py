@@ -13,10 +13,14 @@ from nsrules.errors import InputError
 from nsrules.evaluation import Metrics, evaluate
 from nsrules.progress import Progress, log
 from nsrules.rules.distil import distil
-from nsrules.rules.horn import HornRules, Weighted, count_rules, read_off
+from nsrules.rules.listing import HornRules
+from nsrules.rules.mined import MinedRules
+from nsrules.tasks.reading import Reading
+from dataclasses import replace
+from pathlib import Path
 from nsrules.rules.patterns import Patterns, patterns
 from nsrules.rules.rulebook import Rulebook
-from nsrules.settings import whole
+from nsrules.settings import Settings, whole
 from nsrules.tasks.audit import Audit, audit
 from nsrules.tasks.complete import NewFacts, complete
 from nsrules.tasks.context import Context
@@ -44,7 +48,7 @@ class Model:
 
     def __init__(self, contents: storage.Contents) -> None:
         self.contents = contents
-        self._horn: dict[int, list[Weighted]] = {}
+        self._reading = Reading(contents.scorer, contents.data, contents.record.get("hides_every_link", False))
 
     @property
     def method(self) -> str:
@@ -97,25 +101,16 @@ class Model:
         dataset, facts = self._held_out(split, data)
         return evaluate(self.contents.scorer, dataset.train_graph, dataset.known, facts)
 
-    def _horn_rules(self, relation: int) -> list[Weighted]:
-        """Read off the training graph, so that held-out facts can measure them."""
-        if relation not in self._horn:
-            scorer, graph = self.contents.scorer, self.contents.data.train_graph
-            if isinstance(scorer, Rulebook):
-                self._horn[relation] = distil(scorer, graph, relation, self.record.get("hides_every_link", False))
-            else:
-                self._horn[relation] = read_off(scorer, graph, relation)
-        return self._horn[relation]
-
     def rules_by_relation(self, relation: Relations = None, top: Top = 6) -> Iterator[HornRules]:
         """As `rules`, one relation at a time."""
-        context, limit = self._context(), top_limit(top)
-        relations = context.relations(relation)
-        progress = Progress("Reading off relations", len(relations))
-        for asked in relations.tolist():
-            if found := self._horn_rules(asked):
-                yield count_rules(context.graph, asked, found).strongest(limit)
-            progress.advance()
+        return filter(None, self._reading.listed(self._context().relations(relation), top_limit(top)))
+
+    def anyburl_lines(self, relation: Relations = None, top: Top = "all") -> Iterator[str]:
+        """The Horn rules as the lines of an AnyBURL rule file. What that format cannot hold is reported."""
+        return self._reading.anyburl_lines(self._context().relations(relation), top_limit(top))
+
+    def rule_count(self) -> int:
+        return self._reading.count(self.contents.learned)
 
     def rules(self, relation: Relations = None, top: Top = 6) -> HornRules:
         """Each relation's strongest plain Horn rules, then its exceptions, counted on the graph."""
@@ -185,13 +180,23 @@ class Model:
     def audit(self, split: str = "test", data: Any = None) -> Audit:
         """Replay the rules with no network, and set their ranking beside the model's."""
         dataset, facts = self._held_out(split, data)
-        horn, progress = {}, Progress("Reading off relations", len(self.contents.learned))
-        for relation in self.contents.learned.tolist():
-            horn[relation] = self._horn_rules(relation)
-            progress.advance()
-        return audit(self.contents.scorer, horn, dataset, split, facts)
+        return audit(self._reading, self.contents.learned, dataset, split, facts)
 
 
-def load(path: str | os.PathLike[str]) -> Model:
-    """Open a model folder. No code in it is run, and torch is not imported."""
-    return Model(storage.load(path))
+def load(path: str | os.PathLike[str], *, data: Any = None, aggregation: str | None = None) -> Model:
+    """Open a model folder, or an AnyBURL rule file with the `data` to apply it to. No code in either is run.
+
+    `aggregation` sets how mined rules combine: max, noisy-or, or noisy-or-N for the N best.
+    """
+    if Path(path).expanduser().is_file():
+        contents = storage.load_rule_file(Path(path).expanduser(), data)
+    elif data is not None:
+        raise InputError("Only a rule file is opened with data. Give a model's methods their data instead.")
+    else:
+        contents = storage.load(path)
+    if aggregation is not None:
+        Settings.parse({"method": contents.settings["method"], "aggregation": aggregation})
+        assert isinstance(contents.scorer, MinedRules)
+        scorer, settings = replace(contents.scorer, aggregation=aggregation), {**contents.settings, "aggregation": aggregation}
+        contents = replace(contents, scorer=scorer, settings=settings)
+    return Model(contents)

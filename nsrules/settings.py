@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import numbers
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,8 +13,9 @@ import yaml
 
 from nsrules.errors import InputError, suggest
 
-METHODS = ("signed-drum", "drum", "neural-lp")
-_SIGNED, _MASS = ("signed-drum",), ("drum", "neural-lp")
+METHODS = ("signed-drum", "drum", "neural-lp", "anyburl", "rnnlogic")
+_SIGNED, _MASS, _MINER, _RNNLOGIC = ("signed-drum",), ("drum", "neural-lp"), ("anyburl",), ("rnnlogic",)
+_CHAINS = _SIGNED + _MASS
 MOST_STEPS = 12
 
 Parser = Callable[[Any], Any]
@@ -71,6 +73,12 @@ def _controller(value: Any) -> Any:
     return value
 
 
+def _aggregation(value: Any) -> str:
+    if not re.fullmatch(r"max|noisy-or(-[1-9]\d{0,5})?", str(value)):
+        raise ValueError("max, noisy-or, or noisy-or-N for the N best rules")
+    return value
+
+
 def _setting(parse: Parser, meaning: str, methods: tuple[str, ...] = METHODS, default: Any = None) -> Any:
     return dataclasses.field(default=default, metadata={"parse": parse, "meaning": meaning, "methods": methods})
 
@@ -79,25 +87,39 @@ def _setting(parse: Parser, meaning: str, methods: tuple[str, ...] = METHODS, de
 class Settings:
     """None leaves the choice to the method."""
 
-    method: str = _setting(_one_of(*METHODS), "signed-drum (the default), drum or neural-lp", default="signed-drum")
+    method: str = _setting(_one_of(*METHODS), f"one of {', '.join(METHODS)}; the first is the default", default="signed-drum")
     relation: tuple[str, ...] = _setting(_several(str), "learn only this relation; may be repeated", default=())
     length: int | None = _setting(whole(1, MOST_STEPS), "the most relations in a rule's body")
-    rank: int | None = _setting(whole(1, 256), "chains for each relation and direction")
-    controller: Any = _setting(_controller, "table, lstm, bilstm, or module:Class of your own")
+    rank: int | None = _setting(whole(1, 256), "chains for each relation and direction", _CHAINS)
+    controller: Any = _setting(_controller, "table, lstm, bilstm, or module:Class of your own", _CHAINS)
     seconds: float | None = _setting(_real(False), "time for learning, validation included")
-    epochs: int | None = _setting(whole(1), "passes over the training queries")
-    steps: tuple[int, ...] | None = _setting(_several(whole(0)), "batches in each round, as recorded to replay a run")
-    batch_size: int | None = _setting(whole(1), "queries in a batch; a fact gives two")
-    learning_rate: float | None = _setting(_real(False), "Adam's learning rate")
+    epochs: int | None = _setting(whole(1), "passes over the training queries; slices for anyburl, EM rounds for rnnlogic")
+    steps: tuple[int, ...] | None = _setting(_several(whole(0)), "batches in each round, as recorded to replay a run", _CHAINS + _RNNLOGIC)
+    batch_size: int | None = _setting(whole(1), "queries in a batch; a fact gives two", _CHAINS)
+    learning_rate: float | None = _setting(_real(False), "Adam's learning rate", _CHAINS)
     seed: int = _setting(whole(0, 2**32 - 1), "repeats a run that is bounded by epochs (default 0)", default=0)
     keep: int | None = _setting(whole(1), "named relations a step: more is larger and more accurate", _SIGNED)
     damping: float | None = _setting(_real(True), "how much less a path through a hub counts", _SIGNED)
-    decay: float | None = _setting(_real(True), "how strongly relations are drawn to what they share", _SIGNED)
+    decay: float | None = _setting(_real(True), "weight decay", _SIGNED + _RNNLOGIC)
     no_return: bool | None = _setting(switch, "bar paths from stepping back onto the asked entity", _SIGNED)
     normalize: bool | None = _setting(switch, "divide the state by its sum after each hop", _MASS)
     stay: bool | None = _setting(switch, "give Neural-LP an operator that stays put", ("neural-lp",))
+    head_only: tuple[str, ...] = _setting(_several(str), "keep this relation out of bodies", _MINER + _RNNLOGIC, ())
+    open_length: int | None = _setting(whole(0, MOST_STEPS), "longest path to any constant or a free variable", _MINER)
+    closed_length: int | None = _setting(whole(0, MOST_STEPS), "longest path to the head's own constant", _MINER)
+    pessimism: float | None = _setting(_real(True), "added to a rule's predictions in its confidence", _MINER)
+    min_support: int | None = _setting(whole(1), "correct predictions that a rule needs", _MINER)
+    identity: bool | None = _setting(switch, "object identity: variables take different entities", _MINER)
+    aggregation: str | None = _setting(_aggregation, "max, noisy-or, or noisy-or-N for the N best rules", _MINER)
+    rules: int | None = _setting(whole(1), "rules for each relation and direction", _RNNLOGIC)
+    effort: float | None = _setting(_real(False), "scales the work of each stage; 1 is about two minutes", _RNNLOGIC)
+    generator: str | None = _setting(_one_of("lstm", "table"), "lstm or table", _RNNLOGIC)
+    warm_start: bool | None = _setting(switch, "first fit the generator to mined rules", _RNNLOGIC)
+    contribution: str | None = _setting(_one_of("reasoner", "counted"), "reasoner or counted", _RNNLOGIC)
+    prior_weight: float | None = _setting(_real(True), "the log prior's weight in the E-step", _RNNLOGIC)
+    select: int | None = _setting(whole(1), "refit on this many best rules, not on all", _RNNLOGIC)
     device: str = _setting(_one_of("auto", "cpu", "cuda"), "auto, cpu or cuda", default="auto")
-    backend: str = _setting(_one_of("auto", "sparse", "fused"), "auto, sparse or fused", default="auto")
+    backend: str = _setting(_one_of("auto", "sparse", "fused"), "auto, sparse or fused", _CHAINS, "auto")
     threads: int | None = _setting(whole(1, 1024), "CPU threads (default: all cores)")
 
     @classmethod
@@ -116,8 +138,10 @@ class Settings:
         for name in values:
             if settings.method not in (methods := FIELDS[name].metadata["methods"]):
                 raise InputError(
-                    f"The method {settings.method} has no setting {name}; it is for {' and '.join(methods)}."
+                    f"The method {settings.method} has no setting {name}; it is for {', '.join(methods)}."
                 )
+        if settings.method == "anyburl" and settings.device == "cuda":
+            raise InputError("The method anyburl runs on the CPU only.")
         if settings.steps is not None and (settings.seconds or settings.epochs):
             raise InputError("The setting steps fixes a run's length by itself. Leave out seconds and epochs.")
         return settings
@@ -129,6 +153,7 @@ class Settings:
     def to_dict(self) -> dict[str, Any]:
         """What a config file would hold."""
         values = {name: value for name in FIELDS if (value := getattr(self, name)) not in (None, ())}
+        values = {name: value for name, value in values.items() if self.method in FIELDS[name].metadata["methods"]}
         if not isinstance(controller := values.get("controller", ""), str):
             kind = controller if hasattr(controller, "__qualname__") else type(controller)
             values["controller"] = f"{kind.__module__}:{kind.__qualname__}"

@@ -5,7 +5,7 @@ import json
 import os
 import shutil
 import uuid
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,21 +16,26 @@ from nsrules.data.dataset import SPLITS, Dataset
 from nsrules.data.triples import read_text
 from nsrules.errors import InputError
 from nsrules.names import Names
-from nsrules.rules.attention import Attention
+from nsrules.data import load_data
+from nsrules.rules.anyburl_file import read_rule_file
+from nsrules.rules.clauses import to_rows
+from nsrules.rules.mined import MinedRules
+from nsrules.rules.scorers import Learned, from_arrays, to_arrays
+from nsrules.settings import Settings
 from nsrules.rules.rulebook import Rulebook
 from nsrules.rules.rulebook_file import parse_rulebook, rulebook_text
 
 FORMAT, VERSION = "nsrules-model", 1
 MANIFEST, RULEBOOK, SETTINGS = "model.json", "rulebook.json", "settings.json"
-_NAMES, _FACTS, _ATTENTION = "names.json", "facts.safetensors", "attention.safetensors"
-_OWN_FILES = {MANIFEST, RULEBOOK, SETTINGS, _NAMES, _FACTS, _ATTENTION}
+_NAMES, _FACTS, _WEIGHTS = "names.json", "facts.safetensors", "weights.safetensors"
+_OWN_FILES = {MANIFEST, RULEBOOK, SETTINGS, _NAMES, _FACTS, _WEIGHTS}
 
 
 @dataclass(frozen=True, eq=False)
 class Contents:
     """All that a model is."""
 
-    scorer: Rulebook | Attention
+    scorer: Learned
     data: Dataset
     learned: np.ndarray  # the relations that it answers
     settings: dict[str, Any]  # as resolved: they replay the run
@@ -48,6 +53,8 @@ def _files(contents: Contents) -> dict[str, bytes]:
         "relations": data.relations.names,
         "labels": {**data.relations.labels, **data.entities.labels},
     }
+    if isinstance(scorer, MinedRules):  # a rule file may name entities that the graph lacks
+        names["constants"] = scorer.entities.names[len(data.entities) :]
     checked = {
         _NAMES: _json(names, None),
         _FACTS: safetensors.numpy.save(
@@ -58,10 +65,7 @@ def _files(contents: Contents) -> dict[str, bytes]:
     if isinstance(scorer, Rulebook):
         editable[RULEBOOK] = rulebook_text(scorer, data.relations).encode()
     else:
-        arrays = {name: array for name, array in vars(scorer).items() if array is not None}
-        checked[_ATTENTION] = safetensors.numpy.save(
-            {name: np.array(array, order="C") for name, array in arrays.items()}
-        )
+        checked[_WEIGHTS] = safetensors.numpy.save(to_arrays(scorer))
     manifest = {
         "format": FORMAT,
         "version": VERSION,
@@ -165,12 +169,26 @@ def _read(folder: Path, manifest: dict[str, Any]) -> Contents:
     if not walked or walked != SPLITS[: len(walked)]:
         raise ValueError(f"{MANIFEST} names the splits {walked}")
     train, valid, test = (facts[split].astype(np.int64) for split in SPLITS)
-    scorer: Rulebook | Attention
+    scorer: Learned
     if manifest["settings"]["method"] == "signed-drum":
         scorer = parse_rulebook(read_text(folder / RULEBOOK), relations, str(folder / RULEBOOK))
     else:
-        arrays = safetensors.numpy.load(checked(_ATTENTION))
-        scorer = Attention(arrays["asked"], arrays["operators"], arrays.get("memory"), bool(arrays["normalize"]))
+        constants = Names("entity", entities.names + names["constants"]) if names.get("constants") else entities
+        scorer = from_arrays(safetensors.numpy.load(checked(_WEIGHTS)), Settings.parse(manifest["settings"]), constants)
     learned = np.array([relations.ids[name] for name in manifest["learned"]])
     data = Dataset(entities, relations, train, valid, test, walked)
     return Contents(scorer, data, learned, dict(manifest["settings"]), dict(manifest["record"]))
+
+
+def load_rule_file(path: Path, data: Any) -> Contents:
+    """AnyBURL's rules with their counts as they stand, over the data."""
+    if data is None:
+        raise InputError(f"{path} is a file, not a model folder. If it holds AnyBURL rules, name their graph with --data.")
+    dataset = load_data(data)
+    lines, entities, relations = read_rule_file(path, dataset.entities, dataset.relations)
+    for line in (line for line in lines if line.counts is None):
+        raise InputError(f"{path}, line {line.number}: the rule has no counts to rank by. `nsrules count` finds them.")
+    predictions, correct = np.array([line.counts for line in lines]).T
+    rules = MinedRules(to_rows([line.clause for line in lines]), predictions, correct, np.zeros(len(lines), bool), entities)
+    settings = {"method": "anyburl", "identity": True, "pessimism": rules.pessimism, "aggregation": rules.aggregation}
+    return Contents(rules, replace(dataset, relations=relations), np.arange(len(relations)), settings, {"method": "anyburl"})

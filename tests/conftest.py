@@ -14,7 +14,9 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 torch.set_num_threads(1)
 
-METHODS = ["signed-drum", "drum", "neural-lp"]
+NEURAL = ["signed-drum", "drum", "neural-lp"]
+METHODS = [*NEURAL, "anyburl", "rnnlogic"]
+QUICK = {"signed-drum": {"rank": 8}, "rnnlogic": {"effort": 0.08, "epochs": 1}, "anyburl": {"epochs": 8}}
 
 
 @pytest.fixture(scope="session")
@@ -29,8 +31,8 @@ def learned(trees):
 
     def get(method):
         if method not in models:
-            options = {"length": 2, "rank": 8} if method == "signed-drum" else {}
-            models[method] = nsrules.learn(trees, method=method, epochs=4, device="cpu", **options)
+            options = {"length": 2, "epochs": 4, "device": "cpu", **QUICK.get(method, {})}
+            models[method] = nsrules.learn(trees, method=method, **options)
         return models[method]
 
     return get

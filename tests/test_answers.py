@@ -68,6 +68,9 @@ def test_explanations_add_up_and_cite_real_paths(model, trees):
             assert shorter.path_contributions == pytest.approx(reason.path_contributions[:3])
         for reason in (reason for reason in whole.reasons if reason.kind != "prior"):
             assert sum(reason.path_contributions) == pytest.approx(reason.contribution)
+            if model.method == "anyburl" and "(X, Y) ←" not in reason.rule:
+                assert set(reason.paths[0]) <= facts - {fact}  # a rule with a constant need not link the pair
+                continue
             for path in reason.paths:
                 at = fact[0]
                 for h, _, t in path:

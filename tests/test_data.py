@@ -4,7 +4,7 @@ from helpers import named, write_triples
 
 from nsrules import InputError, load_data
 from nsrules.data import family_trees
-from nsrules.neural.examples import Hiding
+from nsrules.examples import Hiding
 
 FACTS = [("007", "inv_x", "NA"), ('"Weird" Al', "lives in", "Paris, Texas"), ("X", "inv_x", "Zo\u2028ë")]
 CLEAN = "".join("\t".join(fact) + "\n" for fact in FACTS)

@@ -42,5 +42,5 @@ def test_a_users_own_controller_checks_trains_saves_and_loads(tmp_path, monkeypa
 
 
 def test_every_setting_is_documented():
-    page = (ROOT / "docs" / "learning.md").read_text(encoding="utf-8")
+    page = "".join((ROOT / "docs" / name).read_text(encoding="utf-8") for name in ("learning.md", "symbolic.md"))
     assert [name for name in FIELDS if f"`{name}`" not in page] == []

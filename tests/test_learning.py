@@ -3,7 +3,7 @@ import random
 import numpy as np
 import pytest
 import torch
-from conftest import METHODS
+from conftest import METHODS, NEURAL, QUICK
 from helpers import BACKENDS, named
 
 import nsrules
@@ -20,17 +20,14 @@ def all_scores(model):
 
 
 def test_each_method_learns_the_family(model):
-    assert (
-        model.evaluate().mrr
-        == model.record["test"]["mrr"]
-        > {"signed-drum": 0.85, "drum": 0.6, "neural-lp": 0.5}[model.method]
-    )
-    assert model.record["train_queries"] == 4 * 2 * len(model.contents.data.train)
+    assert model.evaluate().mrr == model.record["test"]["mrr"] > {"drum": 0.6, "neural-lp": 0.5}.get(model.method, 0.85)
+    if model.method in NEURAL:
+        assert model.record["train_queries"] == 4 * 2 * len(model.contents.data.train)
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("controller", ["table", "lstm", "bilstm"])
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", NEURAL)
 def test_every_controller_trains_on_every_backend(method, controller, backend):
     options = {"method": method, "controller": controller, "backend": backend[0], "device": backend[1], "length": 2}
     rounds = 20 if method == "signed-drum" else 1
@@ -43,13 +40,12 @@ def test_every_controller_trains_on_every_backend(method, controller, backend):
 def test_random_facts_stay_at_chance(method):
     rng = random.Random(0)
     facts = [(f"e{rng.randrange(200)}", f"r{rng.randrange(3)}", f"e{rng.randrange(200)}") for _ in range(3000)]
-    model = nsrules.learn(facts, method=method, epochs=2, length=2, rank=8 if method == "signed-drum" else None)
+    model = nsrules.learn(facts, method=method, **{"epochs": 2, "length": 2, **QUICK.get(method, {})})
     chance = np.mean(1 / np.arange(1, 196))
     assert abs(model.evaluate().mrr - chance) < 0.015
-    # A training query that saw its own fact, or its answer's degree before hiding, would have a far lower loss.
-    assert model.record["loss"] > np.log(195) - (
-        0.4 if method == "signed-drum" else np.log(model.settings["rank"]) + 0.2
-    )
+    if method in NEURAL:  # a query that saw its own fact, or its answer's degree before hiding, would do far better
+        slack = 0.4 if method == "signed-drum" else np.log(model.settings["rank"]) + 0.2
+        assert model.record["loss"] > np.log(195) - slack
 
 
 @pytest.mark.parametrize("method", ["signed-drum", "drum"])
@@ -62,7 +58,7 @@ def test_a_seed_repeats_a_run_and_leaves_torch_as_it_was(method):
     assert torch.equal(state, torch.get_rng_state()) and threads == torch.get_num_threads()
 
 
-@pytest.mark.parametrize("method", ["signed-drum", "drum"])
+@pytest.mark.parametrize("method", ["signed-drum", "drum", "anyburl", "rnnlogic"])
 def test_a_run_bounded_by_time_keeps_to_it_and_replays(method, trees, tmp_path):
     timed = nsrules.learn(trees, method=method, seconds=1.5, device="cpu")
     assert timed.record["seconds"] < 3

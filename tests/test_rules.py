@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nsrules.neural.fit_mass import to_attention
-from nsrules.rules import horn
+from nsrules.rules import listing
+from nsrules.rules.clauses import Clause
 
 entities = st.integers(0, 4)
 
@@ -18,7 +19,7 @@ entities = st.integers(0, 4)
     body=st.lists(st.integers(0, 3), min_size=1, max_size=3).map(tuple),
 )
 def test_counts_equal_brute_force_on_the_printed_clause(facts, body):
-    (rule,) = horn.count_rules(graph_of(facts, 5, 2), 0, [horn.Weighted(body, 1, 1)])
+    (rule,) = listing.count_rules(graph_of(facts, 5, 2), 0, [(Clause(0, body), 1)])
     atoms = re.findall(r"r(\d)\((\w), (\w)\)", rule.rule)[1:]
     variables = sorted({variable for atom in atoms for variable in atom[1:]})
     bindings = (
@@ -33,10 +34,10 @@ def test_counts_equal_brute_force_on_the_printed_clause(facts, body):
 def test_dear_counts_are_estimated_and_marked(trees, monkeypatch):
     graph = trees.train_graph
     brother = graph.relations.find("brother")
-    rules = [horn.Weighted((brother, brother), 1, 1)]
-    (exact,) = horn.count_rules(graph, brother, rules)
-    monkeypatch.setattr(horn, "_EDGES_A_COUNT", 150)
-    (estimate,) = horn.count_rules(graph, brother, rules)
+    rules = [(Clause(brother, (brother, brother)), 1)]
+    (exact,) = listing.count_rules(graph, brother, rules)
+    monkeypatch.setattr(listing, "_EDGES_A_COUNT", 400)
+    (estimate,) = listing.count_rules(graph, brother, rules)
     assert estimate.sampled and not exact.sampled and "~" in str(estimate)
     assert estimate.predictions == pytest.approx(exact.predictions, rel=0.4)
 
@@ -69,5 +70,7 @@ def test_audit(model):
     if model.method == "signed-drum":
         assert (audit.rules_mrr, audit.top1_agreement) == (audit.model_mrr, 1)
         assert audit.horn_mrr > audit.model_mrr - 0.04 and audit.rules_per_relation <= 8
+    elif model.method in ("anyburl", "rnnlogic"):
+        assert audit.rules_mrr == audit.model_mrr == pytest.approx(audit.horn_mrr, abs=0.05)
     else:
         assert 0.3 < audit.rules_mrr != audit.model_mrr and 0.3 < audit.top1_agreement < 1

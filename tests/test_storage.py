@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from conftest import METHODS
 
 import nsrules
 from nsrules import InputError
@@ -24,7 +25,7 @@ def test_a_saved_model_is_the_same_model(model, tmp_path):
     assert {path.suffix for path in (tmp_path / "deep" / "model").iterdir()} == {".json", ".safetensors"}
 
 
-@pytest.mark.parametrize("name", ["signed-drum", "drum", "neural-lp"])
+@pytest.mark.parametrize("name", METHODS)
 def test_folders_of_format_1_open_whole(name):
     model = nsrules.load(SAVED / "1" / name)
     assert model.evaluate().mrr == pytest.approx(model.record["test"]["mrr"]) and model.rules()

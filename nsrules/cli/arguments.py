@@ -27,7 +27,7 @@ def add_settings(parser: argparse.ArgumentParser, leave_out: tuple[str, ...] = (
         options: dict[str, Any] = {"help": field.metadata["meaning"]}
         if field.metadata["parse"] is switch:
             options.update(nargs="?", const="true", metavar="true|false")
-        elif name == "relation":
+        elif name in ("relation", "head_only"):
             options.update(action="append")
         elif name == "steps":
             options.update(nargs="+")
@@ -42,11 +42,11 @@ def main_parser() -> Parser:
     parser = Parser(prog="nsrules", description="Learn readable rules from a knowledge graph, and predict with them.")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    def command(name: str, job: str, model: bool = True, data: bool = True) -> argparse.ArgumentParser:
+    def command(name: str, job: str, model: bool = True) -> argparse.ArgumentParser:
         added = commands.add_parser(name, help=job, description=f"{job[0].upper()}{job[1:]}.")
         if model:
-            added.add_argument("model", metavar="MODEL", help="a folder that `learn` wrote")
-        if model and data:
+            added.add_argument("model", metavar="MODEL", help="a folder that `learn` wrote, or AnyBURL's rule file with --data")
+            added.add_argument("--aggregation", help=FIELDS["aggregation"].metadata["meaning"] + ", for mined rules")
             added.add_argument("--data", help=f"another graph to use: {DATA}")
         added.add_argument("--json", action="store_true", help="print JSON, one object a line")
         return added
@@ -71,10 +71,10 @@ def main_parser() -> Parser:
     evaluate = command("evaluate", "rank the held-out facts against all entities")
     evaluate.add_argument("--split", choices=["valid", "test"], default="test")
 
-    rules = command("rules", "show the learned rules, with their support and confidence", data=False)
+    rules = command("rules", "show the learned rules, with their support and confidence")
     relations(rules)
-    top(rules, None, "rules for each relation (default 6 in text, all in JSON)")
-    rules.add_argument("--format", choices=["text", "json"], default="text")
+    top(rules, None, "rules for each relation (default 6 in text, else all)")
+    rules.add_argument("--format", choices=["text", "json", "anyburl"], default="text")
     rules.add_argument("--patterns", action="store_true", help="show the rulebook's full patterns")
 
     predict = command("predict", "rank tails, heads, or the relations between two entities")
@@ -100,4 +100,19 @@ def main_parser() -> Parser:
 
     audit = command("audit", "replay the rules with no network, and compare them with the model")
     audit.add_argument("--split", choices=["valid", "test"], default="test")
+
+    count = command("count", "count the rules of a file exactly", model=False)
+    count.add_argument("rules", metavar="RULES", help="a rule a line, in AnyBURL's format; its figures may be left out")
+    count.add_argument("--data", required=True, help=DATA)
+    count.add_argument("--identity", choices=["true", "false"], default="true", help="object identity (default true)")
+
+    compare = command("compare", "run methods side by side on one split and one budget", model=False)
+    compare.add_argument("data", metavar="DATA", help=DATA)
+    compare.add_argument("--method", action="append", default=[], help="may be repeated (default: all five)")
+    compare.add_argument("--config", action="append", default=[], metavar="FILE", help="may be repeated")
+    compare.add_argument("--seeds", default="3", metavar="N", help="runs of each (default 3)")
+    compare.add_argument("--seconds", metavar="N", help="for each run (default 30)")
+    compare.add_argument("--epochs", metavar="N", help="for each run, in place of seconds")
+    compare.add_argument("--threads", metavar="N")
+    relations(compare)
     return parser

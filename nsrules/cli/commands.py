@@ -3,6 +3,8 @@
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Iterable
+from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,20 +12,21 @@ import numpy as np
 import nsrules
 from nsrules.cli.arguments import given_settings
 from nsrules.cli.running import print_json, show
-from nsrules.display import Result, counted
+from nsrules.display import Result, Results, counted
 from nsrules.errors import InputError
 from nsrules.evaluation import summary
-from nsrules.model import load, top_limit
+from nsrules.model import Model, load, top_limit
 from nsrules.progress import log
 from nsrules.settings import with_config
 from nsrules.storage import check_destination
 from nsrules.tasks.judge import Doubts
 
 _RELATIONS_AFTER_LEARNING = 12
+_LEARNED_WEIGHT = "learned: what the rule adds to a score. More paths add more, so low confidence can still matter."
+_MINED_WEIGHT = "the confidence that ranks the rule's answers, damped for few predictions"
 _LEGEND = """\
-weight      learned: what the rule adds to a score. More paths add more, so a rule of low confidence can still matter.
-support     the pairs that the rule derives and the graph holds as facts (~ if estimated)
-confidence  their share of all the pairs that it derives"""
+support     the facts that the rule derives and the graph holds (~ if estimated)
+confidence  their share of all that it derives"""
 
 
 def _show_each(results: Iterable[Result], as_json: bool) -> None:
@@ -58,47 +61,59 @@ def learn(options: Namespace) -> None:
     learn_and_report(options, with_config(options.config, given_settings(options)))
 
 
+def _open(options: Namespace) -> tuple[Model, str | None]:
+    """The model, and the graph to swap in. A rule file has no graph of its own, so --data becomes that."""
+    if Path(options.model).expanduser().is_file():
+        return load(options.model, data=options.data, aggregation=options.aggregation), None
+    return load(options.model, aggregation=options.aggregation), options.data
+
+
 def evaluate(options: Namespace) -> None:
-    show(load(options.model).evaluate(options.split, options.data), options.json)
+    model, data = _open(options)
+    show(model.evaluate(options.split, data), options.json)
 
 
 def rules(options: Namespace) -> None:
-    model, as_json = load(options.model), options.json or options.format == "json"
-    if options.patterns:
+    (model, data), as_json = _open(options), options.json or options.format == "json"
+    if data is not None:
+        raise InputError("`rules` counts on the model's own graph. `nsrules count` counts a rule file on any other.")
+    if options.format == "anyburl" and (options.json or options.patterns):
+        raise InputError("--format anyburl goes with neither --json nor --patterns.")
+    if options.format == "anyburl":
+        for line in model.anyburl_lines(options.relation, options.top or "all"):
+            print(line)
+    elif options.patterns:
         _show_each(model.patterns(options.relation, options.top or "all"), as_json)
-        return
-    found = model.rules_by_relation(options.relation, options.top or ("all" if as_json else 6))
-    _show_each((rule for some in found for rule in some) if as_json else found, as_json)
-    if not as_json:
-        print(f"\n{_LEGEND}")
+    elif as_json:
+        _show_each(chain.from_iterable(model.rules_by_relation(options.relation, options.top or "all")), as_json)
+    else:
+        _show_each(model.rules_by_relation(options.relation, options.top or 6), as_json)
+        print(f"\nweight      {_MINED_WEIGHT if model.method == 'anyburl' else _LEARNED_WEIGHT}\n{_LEGEND}")
 
 
 def predict(options: Namespace) -> None:
     triple = options.head, options.relation, options.tail
     if options.queries is not None and triple != (None, None, None):
         raise InputError("Give either --queries or two of --head, --relation and --tail, not both.")
-    model, common = (
-        load(options.model),
-        {"top": options.top, "include_known": options.include_known, "data": options.data},
-    )
-    _show_each(
-        [model.predict(*triple, **common)]
-        if options.queries is None
-        else model.predict_each(options.queries, **common),
-        options.json,
-    )
+    model, data = _open(options)
+    common = {"top": options.top, "include_known": options.include_known, "data": data}
+    if options.queries is None:
+        show(model.predict(*triple, **common), options.json)
+    else:
+        _show_each(model.predict_each(options.queries, **common), options.json)
 
 
 def explain(options: Namespace) -> None:
-    triple = options.head, options.relation, options.tail
-    show(load(options.model).explain(*triple, top=options.top, paths=options.paths, data=options.data), options.json)
+    (model, data), triple = _open(options), (options.head, options.relation, options.tail)
+    show(model.explain(*triple, top=options.top, paths=options.paths, data=data), options.json)
 
 
 def score(options: Namespace) -> None:
     if options.triples is not None and options.top:
         raise InputError("--top is for the graph's own facts; every triple in a file is scored.")
     top = top_limit(options.top or ("all" if options.json else 20))
-    judgements = load(options.model).score(options.triples, relation=options.relation, data=options.data)
+    model, data = _open(options)
+    judgements = model.score(options.triples, relation=options.relation, data=data)
     if options.json:
         shown: Counter[str] = Counter()
         for judgement in judgements:
@@ -110,7 +125,8 @@ def score(options: Namespace) -> None:
 
 
 def complete(options: Namespace) -> None:
-    count, best = load(options.model).complete_to(options.out, options.relation, top=options.top, data=options.data)
+    model, data = _open(options)
+    count, best = model.complete_to(options.out, options.relation, top=options.top, data=data)
     if options.json:
         print_json({"out": options.out, "facts": count})
     else:
@@ -118,4 +134,18 @@ def complete(options: Namespace) -> None:
 
 
 def audit(options: Namespace) -> None:
-    show(load(options.model).audit(options.split, options.data), options.json)
+    model, data = _open(options)
+    show(model.audit(options.split, data), options.json)
+
+
+def _show_table(results: Results, as_json: bool) -> None:
+    _show_each(results if as_json else [results], as_json)
+
+
+def count(options: Namespace) -> None:
+    _show_table(nsrules.count(options.rules, options.data, identity=options.identity == "true"), options.json)
+
+
+def compare(options: Namespace) -> None:
+    budget = {name: getattr(options, name) for name in ("seeds", "seconds", "epochs", "relation", "threads")}
+    _show_table(nsrules.compare(options.data, options.method, options.config, **budget), options.json)

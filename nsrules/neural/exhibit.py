@@ -18,7 +18,7 @@ from nsrules.hop.backends import choose_backend, choose_device
 from nsrules.neural import fit_mass
 from nsrules.progress import Progress
 from nsrules.queries import Queries
-from nsrules.rules.horn import clause
+from nsrules.rules.clauses import chain_clause
 from nsrules.settings import Settings
 
 RANK_1_FLOOR = 4 * math.log(4)
@@ -97,7 +97,7 @@ def run_case(case: str, settings: Settings) -> Exhibit:
         for (head, tail), row in zip(CASES[case], scores, strict=True)
     ]
     rules = [
-        {"rule": clause(graph, case, body), "weight": weight} for body, weight in bodies.items() if weight >= _FAINT
+        {"rule": chain_clause(0, body).text(graph.entities, graph.relations, head=case), "weight": weight} for body, weight in bodies.items() if weight >= _FAINT
     ]
     floor = RANK_1_FLOOR if case == "acadLine" and not settings.normalize and settings.length == 2 else None
     return Exhibit(case, settings.method, backend, device.type, settings.rank, loss, floor, rules, answers)

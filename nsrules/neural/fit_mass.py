@@ -11,7 +11,8 @@ from nsrules.errors import InputError
 from nsrules.neural.base import MassModel, row_blocks
 from nsrules.neural.drum import Drum
 from nsrules.neural.neural_lp import NeuralLP
-from nsrules.neural.training import ENOUGH_TO_CHOOSE, Fitted, Task, Trainer, fresh_controller
+from nsrules.neural.training import Trainer, fresh_controller
+from nsrules.task import ENOUGH_TO_CHOOSE, Fitted, Task
 from nsrules.progress import log
 from nsrules.rules.attention import Attention
 from nsrules.settings import Settings

@@ -15,7 +15,8 @@ from torch import Tensor
 from nsrules.neural.pruning import FirstCut, PrunedTable
 from nsrules.neural.signed_drum import SignedDrum
 from nsrules.neural.to_rulebook import to_rulebook
-from nsrules.neural.training import ENOUGH_TO_CHOOSE, Fitted, Task, Trainer, fresh_controller
+from nsrules.neural.training import Trainer, fresh_controller
+from nsrules.task import ENOUGH_TO_CHOOSE, Fitted, Task
 from nsrules.neural.vocabulary import choose_vocabulary
 from nsrules.progress import log
 from nsrules.queries import Queries

@@ -6,12 +6,13 @@ the best so far if validation clearly prefers it, or has nothing clear against a
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from nsrules.errors import InputError
 from nsrules.neural import fit_signed
-from nsrules.neural.training import ENOUGH_TO_CHOOSE, Fitted, Task
+from nsrules.task import ENOUGH_TO_CHOOSE, Fitted, Task
 from nsrules.parallel import thread_count
 from nsrules.progress import log
 from nsrules.rules.rulebook import Rule, Rulebook, Section, Step
@@ -20,7 +21,6 @@ from nsrules.settings import Settings
 _LONGEST = 6
 _EPOCHS, _FEWEST_STEPS = 8, 300
 _QUERIES_NEEDED = 60_000  # a length that cannot train on this many in the budget is too dear
-_WORTHWHILE_REACH = 0.02  # the share of answers that one more hop must bring within reach
 _SECONDS_A_STEP = 0.006  # besides the walk
 
 
@@ -34,25 +34,13 @@ def _default_seconds(task: Task) -> float:
     return float(np.clip(30 * math.ceil(needed / 30), 30, 600))
 
 
-def _length(task: Task, seconds: float) -> int:
-    """Three hops if they can be afforded; more while they bring answers within reach without flooding the graph."""
-
-    def affordable(length: int) -> bool:
-        return task.seconds_a_query(length) / _cores() * min(_QUERIES_NEEDED, 2 * len(task.queries)) <= seconds
-
-    length = 2
-    while length < _LONGEST and affordable(length + 1):
-        if length >= 3:
-            (near, _), (far, flooded) = task.reach(length), task.reach(length + 1)
-            if far - near < _WORTHWHILE_REACH or flooded > 0.25:
-                break
-        length += 1
-    return length
+def _affordable(task: Task, seconds: float, length: int) -> bool:
+    return task.seconds_a_query(length) / _cores() * min(_QUERIES_NEEDED, 2 * len(task.queries)) <= seconds
 
 
 def _first_plan(task: Task, settings: Settings, seconds: float) -> Settings:
     settings = settings.filled(controller="table", keep=4, no_return=True, learning_rate=0.05, batch_size=64)
-    length = settings.length or _length(task, seconds)
+    length = settings.length or task.useful_length(_LONGEST, partial(_affordable, task, seconds))
     queries_a_section = len(task.queries) / len(np.unique(task.queries.relations))
     cheap = task.seconds_a_query(length) / _cores() * len(task.queries) * _EPOCHS < seconds / 4
     rank = 16 if cheap and queries_a_section >= 100 and len(task.asked) * task.graph.stay < 10**5 else 8

@@ -7,7 +7,7 @@ import numpy as np
 
 from nsrules.evaluation import batch_size
 from nsrules.hop.frontier import Frontier
-from nsrules.neural.training import Task
+from nsrules.task import Task
 from nsrules.rules.automaton import Body
 from nsrules.rules.drawing import linking_bodies
 

@@ -1,6 +1,7 @@
-"""CPU kernels over plain rule bodies: [M, L] operators, padded with −1.
+"""CPU kernels over chain bodies: [M, L + 1] operators, padded with −1.
 
-fans   (an entity's first fan [N + 1], fan operators [S], a fan's first edge [S + 1], edge targets [E])
+fans   (an entity's first fan [N + 1], fan operators [S], a fan's first edge [S + 1], edge targets [E],
+        the fan of each (entity, operator) or nothing if that table would be too large, R)
 """
 
 from typing import Any
@@ -8,13 +9,23 @@ from typing import Any
 import numpy as np
 
 from nsrules.graph import Graph
-from nsrules.hop.kernels import blank_columns, edge_factor, helper, kernel, set_columns
+from nsrules.hop.kernels import blank_columns, edge_factor, helper, kernel, set_columns, with_room
 from nsrules.hop.lanes import claim
 from nsrules.rules.automaton import Body
 
+_LARGEST_TABLE = 2**24
 
-def kernel_fans(graph: Graph) -> tuple[np.ndarray, ...]:
-    return graph.first_fans, graph.fan_operators, graph.fan_starts, graph.targets
+
+def kernel_fans(graph: Graph) -> tuple[Any, ...]:
+    def tabulate() -> np.ndarray:
+        cells = len(graph.entities) * graph.stay
+        table = np.full(cells if cells <= _LARGEST_TABLE else 0, -1, np.int32)
+        if len(table):
+            table[graph.fan_sources.astype(np.int64) * graph.stay + graph.fan_operators] = np.arange(len(graph.fan_sizes))
+        return table
+
+    table = graph.derived("fan table", tabulate)
+    return graph.first_fans, graph.fan_operators, graph.fan_starts, graph.targets, table, len(graph.relations)
 
 
 def padded(bodies: list[Body]) -> np.ndarray:
@@ -37,75 +48,131 @@ def lower_bound(values: Any, low: int, high: int, wanted: int) -> int:
 
 @helper
 def fan_span(fans: Any, entity: int, operator: int) -> tuple[int, int]:
-    first_fans, operators, starts, _ = fans
-    fan = lower_bound(operators, first_fans[entity], first_fans[entity + 1], operator)
-    if fan < first_fans[entity + 1] and operators[fan] == operator:
-        return starts[fan], starts[fan + 1]
-    return 0, 0
-
-
-@helper
-def _count_paths(fans: Any, hiding: Any, b: int, body: Any, scratch: Any) -> tuple[int, int]:
-    """Paths from query b's source along the body. Returns (side, size) for the result in the scratch arrays."""
-    listed, counts, slots = scratch  # [2, N], [2, N], [N]; a slot is trusted only if it points back at its entity
-    x, y = hiding[0][b], hiding[1][b]
-    side, size = 0, 1
-    listed[0, 0], counts[0, 0] = x, 1.0
-    for operator in body:
-        if operator < 0:
-            break
-        grown = 0
-        for i in range(size):
-            h = listed[side, i]
-            first, last = fan_span(fans, h, operator)
-            for e in range(first, last):
-                t = fans[3][e]
-                if t in (x, y) and edge_factor(hiding, b, h, operator, t) == 0:
-                    continue
-                if slots[t] < grown and listed[1 - side, slots[t]] == t:
-                    counts[1 - side, slots[t]] += counts[side, i]
-                else:
-                    slots[t], listed[1 - side, grown], counts[1 - side, grown] = grown, t, counts[side, i]
-                    grown += 1
-        side, size = 1 - side, grown
-    return side, size
+    first_fans, operators, starts, _, table, relation_count = fans
+    if len(table):
+        fan = np.int64(table[np.int64(entity) * 2 * relation_count + operator])
+    else:
+        fan = lower_bound(operators, first_fans[entity], first_fans[entity + 1], operator)
+        fan = fan if fan < first_fans[entity + 1] and operators[fan] == operator else -1
+    return (starts[fan], starts[fan + 1]) if fan >= 0 else (0, 0)
 
 
 @kernel
-def _scratch(count: int) -> Any:
-    return np.empty((2, count), np.int64), np.empty((2, count)), np.zeros(count, np.int64)
+def _scratch(fans: Any, bodies: Any) -> Any:
+    """At each depth: the entities reached, their paths, and how many. Slots are trusted only if they point back."""
+    shape = bodies.shape[1], len(fans[0]) - 1
+    return np.empty(shape, np.int64), np.empty(shape), np.empty(shape[0], np.int64), np.zeros(shape[1], np.int64)
+
+
+@helper
+def _count_paths(fans: Any, hiding: Any, b: int, bodies: Any, m: int, scratch: Any) -> int:
+    """Paths from query b's source along body m; returns its length, the depth that holds the result.
+
+    Call it for m = 0, 1, 2 and so on: a prefix shared with the body before is not walked again.
+    """
+    listed, counts, sizes, slots = scratch
+    x, y = hiding[0][b], hiding[1][b]
+    listed[0, 0], counts[0, 0], sizes[0] = x, 1.0, 1
+    depth = 0
+    while m > 0 and bodies[m, depth] >= 0 and bodies[m, depth] == bodies[m - 1, depth]:
+        depth += 1
+    while bodies[m, depth] >= 0:
+        operator, size = bodies[m, depth], 0
+        for i in range(sizes[depth]):
+            h = listed[depth, i]
+            first, last = fan_span(fans, h, operator)
+            for e in range(first, last):
+                t = np.int64(fans[3][e])
+                if (t == x) | (t == y) and edge_factor(hiding, b, h, operator, t) == 0:
+                    continue
+                if slots[t] < size and listed[depth + 1, slots[t]] == t:
+                    counts[depth + 1, slots[t]] += counts[depth, i]
+                else:
+                    slots[t], listed[depth + 1, size], counts[depth + 1, size] = size, t, counts[depth, i]
+                    size += 1
+        depth += 1
+        sizes[depth] = size
+    return depth
 
 
 @kernel
 def score_bodies(ticket: Any, fans: Any, hiding: Any, bodies: Any, weights: Any, saturating: bool, out: Any) -> None:
     """out[b, y] += Σ_m weights[m] · paths, or · log2(1 + paths) if saturating."""
-    scratch = listed, counts, _ = _scratch(out.shape[1])
+    scratch = listed, counts, sizes, _ = _scratch(fans, bodies)
     while True:
         b = claim(ticket)
         if b >= len(out):
             break
         for m in range(len(bodies)):
-            side, size = _count_paths(fans, hiding, b, bodies[m], scratch)
-            for i in range(size):
-                out[b, listed[side, i]] += weights[m] * (
-                    np.log2(1 + counts[side, i]) if saturating else counts[side, i]
-                )
+            depth = _count_paths(fans, hiding, b, bodies, m, scratch)
+            for i in range(sizes[depth]):
+                paths = counts[depth, i]
+                out[b, listed[depth, i]] += weights[m] * (np.log2(1 + paths) if saturating else paths)
 
 
 @kernel
 def paths_to(ticket: Any, fans: Any, hiding: Any, bodies: Any, candidates: Any, out: Any) -> None:
     """out[b, c, m] = the paths of body m from query b's source to candidates[b, c]."""
-    scratch = listed, counts, slots = _scratch(len(fans[0]) - 1)
+    scratch = listed, counts, sizes, slots = _scratch(fans, bodies)
     while True:
         b = claim(ticket)
         if b >= len(out):
             break
         for m in range(len(bodies)):
-            side, size = _count_paths(fans, hiding, b, bodies[m], scratch)
-            slots[listed[side, 0] if size else 0] = 0  # an empty body sets no slot
+            depth = _count_paths(fans, hiding, b, bodies, m, scratch)
+            for i in range(sizes[depth]):
+                slots[listed[depth, i]] = i
             for c in range(candidates.shape[1]):
                 slot = slots[candidates[b, c]]
-                out[b, c, m] = counts[side, slot] if slot < size and listed[side, slot] == candidates[b, c] else 0.0
+                reached = slot < sizes[depth] and listed[depth, slot] == candidates[b, c]
+                out[b, c, m] = counts[depth, slot] if reached else 0.0
+
+
+@kernel
+def list_paths(ticket: Any, fans: Any, hiding: Any, relations: Any, bodies: Any) -> Any:
+    """For each query that this thread takes, a sparse matrix of paths: (query, entities, cells each, bodies, paths).
+
+    Its rows are the answer, the other answers that the graph holds, and whatever else a body reaches.
+    """
+    scratch = listed, counts, sizes, _ = _scratch(fans, bodies)
+    row_of, entities = np.full(len(fans[0]) - 1, -1), np.empty(len(fans[0]) - 1, np.int32)
+    rows, columns, values = np.empty(64, np.int32), np.empty(64, np.int32), np.empty(64, np.float32)
+    found = []
+    while True:
+        b = claim(ticket)
+        if b >= len(relations):
+            break
+        entities[0], row_of[hiding[1][b]] = hiding[1][b], 0
+        height, cells = 1, 0
+        first, last = fan_span(fans, hiding[0][b], relations[b])
+        for entity in fans[3][first:last]:
+            if row_of[entity] < 0:
+                entities[height], row_of[entity] = entity, height
+                height += 1
+        for m in range(len(bodies)):
+            depth = _count_paths(fans, hiding, b, bodies, m, scratch)
+            if cells + sizes[depth] > len(rows):
+                needed = cells + sizes[depth]
+                rows, columns, values = with_room(rows, needed), with_room(columns, needed), with_room(values, needed)
+            for i in range(sizes[depth]):
+                reached = listed[depth, i]
+                if row_of[reached] < 0:
+                    entities[height], row_of[reached] = reached, height
+                    height += 1
+                rows[cells], columns[cells], values[cells] = row_of[reached], m, counts[depth, i]
+                cells += 1
+
+        row_sizes, places = np.zeros(height, np.int32), np.zeros(height + 1, np.int64)
+        for cell in range(cells):
+            row_sizes[rows[cell]] += 1
+        for row in range(height):
+            places[row + 1], row_of[entities[row]] = places[row] + row_sizes[row], -1
+        by_row, paths = np.empty(cells, np.int32), np.empty(cells, np.float32)
+        for cell in range(cells):
+            by_row[places[rows[cell]]], paths[places[rows[cell]]] = columns[cell], values[cell]
+            places[rows[cell]] += 1
+        found.append((b, entities[:height].copy(), row_sizes, by_row, paths))
+    return found
 
 
 @kernel
@@ -145,59 +212,3 @@ def draw_bodies(edges: Any, hiding: Any, layout: Any, vocabulary: Any, arrays: A
                         left, came_by, came_from = left - mass, k, h
             out[d, step, 0], out[d, step, 1], at = came_by, at, came_from
         set_columns(columns, vocabulary, b, False)
-
-
-@helper
-def _on_path(path: Any, depth: int, entity: int) -> bool:
-    found = False
-    for i in range(depth + 1):
-        found |= path[i] == entity
-    return found
-
-
-@kernel
-def count_pairs(ticket: Any, fans: Any, relation: int, bodies: Any, order: Any, budget: int, out: Any) -> None:
-    """Count the pairs (x, y) that each body links by a path of distinct entities, and those that `relation` holds.
-
-    Sources are tried in `order` until `budget` edges have been visited, or four times that within one source.
-    """
-    counts, examples = out  # [M, 3] predictions, correct, sources tried; [M, L + 1] a path that ends in a fact
-    targets, stamps = fans[3], np.zeros(len(order), np.int64)
-    path, next_edge, last_edge = np.empty((3, bodies.shape[1]), np.int64)
-    stamp = 0
-    while True:
-        m = claim(ticket)
-        if m >= len(bodies):
-            break
-        body, visits = bodies[m], 0
-        for x in order:
-            if visits > budget:
-                break
-            counts[m, 2] += 1
-            stamp, depth, path[0] = stamp + 1, 0, x
-            next_edge[0], last_edge[0] = fan_span(fans, x, body[0])
-            known_first, known_last = fan_span(fans, x, relation) if next_edge[0] < last_edge[0] else (0, 0)
-            while depth >= 0 and visits <= 4 * budget:
-                if next_edge[depth] == last_edge[depth]:
-                    depth -= 1
-                    continue
-                t = targets[next_edge[depth]]
-                next_edge[depth] += 1
-                visits += 1
-                ends = body[depth + 1] < 0
-                if (ends and stamps[t] == stamp) or _on_path(path, depth, t):
-                    continue
-                path[depth + 1] = t
-                if not ends:
-                    depth += 1
-                    next_edge[depth], last_edge[depth] = fan_span(fans, t, body[depth])
-                    continue
-                stamps[t] = stamp
-                counts[m, 0] += 1
-                at = lower_bound(targets, known_first, known_last, t)
-                if at < known_last and targets[at] == t:
-                    counts[m, 1] += 1
-                    for i in range(depth + 2 if counts[m, 1] == 1 else 0):
-                        examples[m, i] = path[i]
-            if depth >= 0:  # cut short, so no longer exact even if this was the last source
-                counts[m, 2] = min(counts[m, 2], len(order) - 1)

@@ -11,6 +11,9 @@ from nsrules.evaluation import Scorer, evaluate, filtered, scored_batches
 from nsrules.queries import Queries
 from nsrules.rules.attention import Attention
 from nsrules.rules.horn import HornScorer, Weighted
+from nsrules.rules.mined import MinedRules
+from nsrules.rules.reasoner import Reasoner
+from nsrules.tasks.reading import Reading
 from nsrules.rules.rulebook import Rulebook
 from nsrules.rules.rulebook_file import parse_rulebook, rulebook_text
 
@@ -60,24 +63,28 @@ def _agreement(model: list[np.ndarray], rules: list[np.ndarray]) -> float:
     )
 
 
-def audit(
-    model: Rulebook | Attention, horn: Mapping[int, list[Weighted]], data: Dataset, split: str, facts: np.ndarray
-) -> Audit:
-    replayed: Scorer
-    if isinstance(model, Rulebook):
-        replayed = parse_rulebook(rulebook_text(model, data.relations), data.relations, "The rulebook")
-        plain = HornScorer(horn, saturating=True, no_return=model.no_return)
-        rules, weights = model.rule_count(), model.number_count()
-    else:
-        replayed, plain = (HornScorer(horn, False, False, by_direction) for by_direction in (True, False))
-        rules = weights = sum(
-            (rule.tail_weight > 0) + (rule.head_weight > 0) for some in horn.values() for rule in some
-        )
+def audit(reading: Reading, relations: np.ndarray, data: Dataset, split: str, facts: np.ndarray) -> Audit:
+    model, rules = reading.scorer, reading.count(relations)
+    replayed: Scorer = model
+    plain: Scorer = model  # mined rules are their own plain reading
+    weights = horn_rules = rules
+    if not isinstance(model, MinedRules):
+        horn = dict(reading.chains(relations))
+        horn_rules = sum(map(len, horn.values()))
+        if isinstance(model, Rulebook):
+            replayed = parse_rulebook(rulebook_text(model, data.relations), data.relations, "The rulebook")
+            plain, weights = HornScorer(horn, saturating=True, no_return=model.no_return), model.number_count()
+        else:
+            replayed, plain = (HornScorer(horn, False, False, by_direction) for by_direction in (True, False))
+        if isinstance(model, Reasoner):
+            replayed, weights = model, rules + int(np.count_nonzero(model.bias))
 
     queries = Queries.from_facts(data.train_graph, facts)
-    scorers = model, replayed, plain
-    mrr = [evaluate(scorer, data.train_graph, data.known, facts).mrr for scorer in scorers]
-    tops = [_top_answers(scorer, data, queries) for scorer in scorers]
+    measured = {
+        id(scorer): (evaluate(scorer, data.train_graph, data.known, facts).mrr, _top_answers(scorer, data, queries))
+        for scorer in {id(scorer): scorer for scorer in (model, replayed, plain)}.values()
+    }
+    mrr, tops = zip(*(measured[id(scorer)] for scorer in (model, replayed, plain)), strict=True)
     return Audit(
         split=split,
         queries=len(queries),
@@ -87,7 +94,7 @@ def audit(
         horn_mrr=mrr[2],
         horn_top1_agreement=_agreement(tops[0], tops[2]),
         rules=rules,
-        rules_per_relation=rules / (2 * len(horn)),
+        rules_per_relation=rules / (2 * len(relations)),
         weights=weights,
-        horn_rules=sum(map(len, horn.values())),
+        horn_rules=horn_rules,
     )

@@ -15,11 +15,11 @@ from scipy.special import expit
 from nsrules.data.holdout import mirrors
 from nsrules.display import Result, Results, table
 from nsrules.evaluation import sample_of, scored_batches
-from nsrules.graph import Graph, Triple
+from nsrules.graph import Graph, Triple, encode
 from nsrules.progress import Progress
 from nsrules.queries import Queries
 from nsrules.tasks.context import Context
-from nsrules.tasks.explain import offers
+from nsrules.tasks.reasons import offers
 from nsrules.tasks.predict import both_ways
 
 _SHORTLIST = 10  # candidates a query, and one more for each answer that it has
@@ -165,7 +165,7 @@ def complete(context: Context, relations: np.ndarray, top: int | None) -> Iterat
         reasons = (make() for contribution, make in offers(context, fact, paths=1) if contribution > 0)
         reason = next(reason for reason in reasons if reason.paths)
         labels = graph.entities.shown(fact[0]), graph.relations.shown(fact[1]), graph.entities.shown(fact[2])
-        shown = graph.shown(fact), reason.shown[1].partition("%")[2].strip()
+        shown = graph.shown(fact), " ∧ ".join(graph.shown(step) for step in encode(reason.paths[0], graph.entities, graph.relations))
         yield NewFact(
             *graph.named(fact), plausibility, score, mirror, reason.path_rules[0], reason.paths[0], labels, shown
         )

@@ -15,7 +15,7 @@ from nsrules.evaluation import Scores, scored_batches
 from nsrules.graph import Graph, Triple
 from nsrules.queries import Queries
 from nsrules.rules.attention import Attention
-from nsrules.rules.rulebook import Rulebook
+from nsrules.rules.scorers import Learned
 
 
 class Standing(NamedTuple):
@@ -33,7 +33,7 @@ class Standing(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Context:
-    scorer: Rulebook | Attention
+    scorer: Learned
     data: Dataset
     learned: np.ndarray
 

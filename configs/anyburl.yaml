@@ -1,0 +1,2 @@
+# The miner with its defaults.
+method: anyburl

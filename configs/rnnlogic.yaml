@@ -1,0 +1,2 @@
+# RNNLogic with its defaults.
+method: rnnlogic

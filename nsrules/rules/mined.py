@@ -1,0 +1,108 @@
+"""Counted rules, as the miner finds them and AnyBURL's files hold them, and the ranking that they give."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from nsrules.evaluation import Scores
+from nsrules.graph import Graph
+from nsrules.names import Names
+from nsrules.parallel import share_out
+from nsrules.queries import NONE, Queries
+from nsrules.rules import clause_kernels
+from nsrules.rules.body_kernels import kernel_fans
+from nsrules.rules.clause_kernels import CONSTANT, END, HEAD, LENGTH
+from nsrules.rules.clauses import Clause, owners
+
+PESSIMISM = 5.0
+_FREE_VARIABLE, _NO_BODY = 0.1, 0.01  # factors on the confidence of rules that say little about the entity
+
+
+def rules_combined(aggregation: str) -> int:
+    """How many of a candidate's best rules enter its noisy-or; 0 stands for max."""
+    if aggregation == "max":
+        return 0
+    return int(aggregation.removeprefix("noisy-or").removeprefix("-") or 2**62)
+
+
+def hidden_edges(queries: Queries) -> np.ndarray:
+    """[B, 3]. Counted rules are never trained, so a query hides its own fact at most."""
+    if queries.hidden.shape[1] > 1:
+        raise ValueError("Counted rules can hide one fact a query.")
+    operators = queries.hidden.max(axis=1, initial=NONE)
+    return np.where(operators[:, None] == NONE, NONE, np.c_[queries.sources, operators, queries.answers])
+
+
+@dataclass(frozen=True, eq=False)
+class MinedRules:
+    rows: np.ndarray  # [M, 4 + L] clauses
+    predictions: np.ndarray  # [M]
+    correct: np.ndarray
+    sampled: np.ndarray
+    entities: Names  # what the constants' ids refer to
+    identity: bool = True
+    pessimism: float = PESSIMISM
+    aggregation: str = "max"
+    _books: WeakKeyDictionary = field(default_factory=WeakKeyDictionary, init=False, repr=False)
+
+    @cached_property
+    def confidences(self) -> np.ndarray:
+        free = (self.rows[:, CONSTANT] != NONE) & (self.rows[:, END] == NONE)
+        factors = np.where(self.rows[:, LENGTH] == 0, _NO_BODY, np.where(free, _FREE_VARIABLE, 1.0))
+        return factors * (self.correct / np.maximum(self.predictions + self.pessimism, 1e-300))
+
+    def book(self, graph: Graph) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The rules in this graph's ids, by relation and falling confidence: (rows, confidences, firsts [R + 1]).
+
+        A rule about an entity that the graph lacks is idle there.
+        """
+        if graph not in self._books:
+            rows, constants = self.rows.copy(), self.rows[:, [CONSTANT, END]]
+            ids = np.r_[graph.entities.encode(self.entities.names), 0][constants.clip(min=0)]
+            rows[:, [CONSTANT, END]] = np.where(constants >= 0, ids, constants)
+            relations = rows[:, HEAD] % len(graph.relations)
+            order = np.lexsort([-self.confidences, relations])
+            order = order[~((constants >= 0) & (ids < 0)).any(axis=1)[order] & (self.confidences[order] > 0)]
+            firsts = relations[order].searchsorted(np.arange(len(graph.relations) + 1))
+            self._books[graph] = rows[order], self.confidences[order], firsts
+        return self._books[graph]
+
+    def score(self, graph: Graph, queries: Queries) -> Scores:
+        queries.check(graph)
+        values, keys = np.zeros((2, len(queries), len(graph.entities)))
+        share_out(
+            clause_kernels.apply_clauses,
+            len(queries) * len(self.rows),
+            kernel_fans(graph),
+            owners(graph),
+            self.book(graph),
+            (*map(np.ascontiguousarray, (queries.sources, queries.relations)), hidden_edges(queries)),
+            (self.identity, rules_combined(self.aggregation)),
+            (values, keys),
+        )
+        for row, order in zip(values, keys, strict=True):
+            _write_order_into_last_digits(row, order)
+        return Scores(values, values.copy())
+
+    def logits(self, values: np.ndarray) -> np.ndarray:
+        """Twice the log-odds: a confidence of 0.9 must outweigh a hundred of 0.01."""
+        return 2 * (np.log(values + 1e-3) - np.log(1 + 1e-2 - values))
+
+    def fired(self, graph: Graph, query: Queries) -> list[tuple[Clause, float]]:
+        """The rules that conclude one query's answer, in the graph's ids, the most confident first."""
+        rows, confidences, firsts = self.book(graph)
+        relation = query.relations[0] % len(graph.relations)
+        own = slice(firsts[relation], firsts[relation + 1])
+        asked = np.r_[query.sources, query.relations, query.answers]
+        which = clause_kernels.fired(kernel_fans(graph), owners(graph), hidden_edges(query)[0], rows[own], asked, self.identity)
+        return list(zip(map(Clause.from_row, rows[own][which].tolist()), confidences[own][which].tolist(), strict=True))
+
+
+def _write_order_into_last_digits(scores: np.ndarray, keys: np.ndarray) -> None:
+    """Lower tied scores by the least amounts that a float allows, until they fall strictly as the keys rise."""
+    reached = np.flatnonzero(scores)
+    _, members, places = np.unique(keys[reached], return_index=True, return_inverse=True)
+    steps = np.arange(len(members))
+    scores[reached] = (np.minimum.accumulate(scores[reached[members]].view(np.int64) + steps) - steps).view(float)[places]

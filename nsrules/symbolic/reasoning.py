@@ -1,0 +1,115 @@
+"""Training RNNLogic's reasoner: score(y) = Σ weight × paths + bias(y), under a filtered softmax."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.sparse import csr_array
+from scipy.special import softmax
+
+from nsrules.graph import Graph
+from nsrules.hop.frontier import kernel_hiding
+from nsrules.parallel import share_out
+from nsrules.queries import Queries
+from nsrules.rules import body_kernels
+from nsrules.rules.automaton import Body
+
+_BIAS_RIDGE = 3.0
+_WRONG_ANSWER = 0.5
+
+
+@dataclass(frozen=True)
+class Groundings:
+    """Some training queries of one relation, with a row for each candidate that a rule reaches or the graph knows."""
+
+    paths: csr_array  # [rows, rules]
+    entities: np.ndarray  # [rows]
+    known: np.ndarray  # [rows] whether it is another true answer
+    firsts: np.ndarray  # [queries] a query's first row, which is its answer's
+
+    def by_query(self, values: np.ndarray) -> np.ndarray:
+        """[queries, rules] Σ over a query's rows of values × paths."""
+        summing = csr_array((values, np.arange(len(values)), np.r_[self.firsts, len(values)]))
+        return (summing @ self.paths).toarray()
+
+
+def ground(graph: Graph, queries: Queries, bodies: list[Body], budget: float) -> Groundings:
+    """Ground the sorted bodies for the first of the queries, until they have about `budget` cells."""
+    fans, padded = body_kernels.kernel_fans(graph), body_kernels.padded(bodies)
+    parts: list[tuple] = []
+    cells = 0
+    while len(parts) < len(queries) and (not parts or cells < budget):
+        some = queries[len(parts) : len(parts) + max(8, len(parts) // 4)]
+        found = share_out(body_kernels.list_paths, 100 * len(some) * len(bodies), fans, kernel_hiding(graph, some), some.relations, padded)
+        fresh = sorted((item for items in found for item in items), key=lambda item: item[0])
+        parts += [item[1:] for item in fresh]
+        cells += sum(len(item[1]) + len(item[3]) for item in fresh)
+    entities, sizes, rules, counts = map(np.concatenate, zip(*parts, strict=True))
+    rows_each = np.array([len(part[0]) for part in parts])
+    firsts, asked = rows_each.cumsum() - rows_each, queries[: len(parts)]
+    known = graph.find_edges(asked.sources.repeat(rows_each), asked.relations[0], entities) >= 0
+    known[firsts] = False
+    paths = csr_array((counts, rules, np.r_[0, sizes.cumsum()].astype(np.int32)), shape=(len(entities), len(bodies)))
+    return Groundings(paths, entities, known, firsts)
+
+
+def fit_weights(groundings: Sequence[Groundings], entity_count: int, ridge: float, iterations: int) -> tuple[list[np.ndarray], np.ndarray, float]:
+    """Each relation's rule weights, the entities' biases, and the mean loss."""
+    # In units of its typical number of paths, every rule's weight is of the same size.
+    units = []
+    for some in groundings:
+        rules, width = some.paths.indices, some.paths.shape[1]
+        squares, uses = np.bincount(rules, some.paths.data**2, width), np.bincount(rules, minlength=width)
+        units.append(np.sqrt((uses + 1) / (squares + 1)))
+    unit, cuts = np.concatenate(units), np.cumsum([len(some) for some in units])
+    # L-BFGS sees the weights stretched by about the square root of their curvature.
+    at_answers = np.concatenate([np.bincount(some.paths[some.firsts].indices, minlength=some.paths.shape[1]) for some in groundings])
+    answers = np.bincount(np.concatenate([some.entities[some.firsts] for some in groundings]), minlength=entity_count)
+    ridges = np.r_[np.full(len(unit), ridge), np.full(entity_count, _BIAS_RIDGE)]
+    stretch = np.sqrt(ridges + np.r_[at_answers, answers] / 2)
+
+    def objective(stretched: np.ndarray) -> tuple[float, np.ndarray]:
+        parameters = stretched / stretch
+        *weights, bias = np.split(parameters * np.r_[unit, np.ones(entity_count)], cuts)
+        powers = np.exp(bias)
+        losses, g_weights, g_biases = zip(*(_softmax_loss(some, w, bias, powers) for some, w in zip(groundings, weights, strict=True)), strict=True)
+        gradient = np.r_[np.concatenate(g_weights) * unit, np.sum(g_biases, axis=0)] + ridges * parameters
+        return sum(losses) + ridges @ parameters**2 / 2, gradient / stretch
+
+    result = minimize(objective, np.zeros(len(ridges)), jac=True, method="L-BFGS-B", options={"maxiter": iterations})
+    *weights, bias = np.split(result.x / stretch * np.r_[unit, np.ones(entity_count)], cuts)
+    return weights, bias, float(result.fun / answers.sum())
+
+
+def _softmax_loss(some: Groundings, weights: np.ndarray, bias: np.ndarray, powers: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+    """The summed loss and its gradients. Entities without a row enter by their bias alone: `powers` is exp(bias)."""
+    sizes, own_powers = np.diff(np.r_[some.firsts, len(some.entities)]), powers[some.entities]
+    scores = some.paths @ weights.astype(np.float32) + bias[some.entities]
+    scores[some.known] = -np.inf
+    peaks = np.maximum.reduceat(scores, some.firsts).clip(min=0)
+    shares = np.exp(scores - peaks.repeat(sizes))
+    unlisted = (powers.sum() - np.add.reduceat(own_powers, some.firsts)).clip(min=0)
+    totals = np.add.reduceat(shares, some.firsts) + unlisted * np.exp(-peaks) + 1e-300
+    loss = (np.log(totals) + peaks - scores[some.firsts]).sum()
+
+    shares /= totals.repeat(sizes)
+    shares[some.firsts] -= 1
+    per_power = np.exp(-peaks) / totals  # every entity gets this share of its power, but those with a row give it back
+    g_bias = per_power.sum() * powers + np.bincount(some.entities, shares - per_power.repeat(sizes) * own_powers, len(bias))
+    return loss, some.paths.T @ shares.astype(np.float32), g_bias
+
+
+def reasoner_contributions(some: Groundings, weights: np.ndarray) -> np.ndarray:
+    """[rules] a rule's score for the answer less its mean over the reached candidates, as a softmax over rules, summed."""
+    reached = (np.diff(some.paths.indptr) > 0) & ~some.known
+    means = some.by_query(reached.astype(np.float32)) / np.add.reduceat(reached, some.firsts, dtype=int).clip(min=1)[:, None]
+    advantages = weights * (some.paths[some.firsts].toarray() - means)
+    return softmax(advantages[reached[some.firsts]], axis=1).sum(axis=0)
+
+
+def counted_contributions(some: Groundings) -> np.ndarray:
+    """[rules] 1 for each answer that a rule reaches, less a half for each wrong entity."""
+    values = np.where(some.known, 0, -_WRONG_ANSWER)
+    values[some.firsts] = 1
+    return (some.paths > 0).T @ values

@@ -1,0 +1,185 @@
+"""Every contribution to one fact's score, for each kind of model."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+from nsrules.display import Result, counted
+from nsrules.graph import Graph, Triple
+from nsrules.hop.frontier import kernel_hiding
+from nsrules.parallel import share_out
+from nsrules.profiles import hidden_features
+from nsrules.queries import NONE, Queries
+from nsrules.rules import body_kernels, clauses
+from nsrules.rules.attention import Attention
+from nsrules.rules.automaton import Automaton, Body
+from nsrules.rules.clauses import Clause, chain_clause
+from nsrules.rules.corridor import Corridor, Path
+from nsrules.rules.mined import MinedRules, hidden_edges, rules_combined
+from nsrules.rules.patterns import pattern_text, prior_term_text
+from nsrules.rules.reasoner import Reasoner
+from nsrules.rules.rulebook import Rulebook
+from nsrules.tasks.context import Context
+
+Fact = tuple[int, int, int]
+
+
+@dataclass(frozen=True, repr=False)
+class Reason(Result):
+    rule: str
+    kind: str  # "rule", "exception" or "prior"
+    contribution: float
+    paths: list[list[Triple]]  # the strongest first; each fact as it stands in the graph
+    path_contributions: list[float]  # the rule's contribution is shared among all its paths by their mass
+    path_rules: list[str]  # each path as a Horn clause
+    shown: list[str] = field(repr=False)  # a heading, then details
+
+    def __str__(self) -> str:
+        return f"{self.contribution:+9.4g}  " + f"\n{' ' * 13}".join(self.shown)
+
+
+# A contribution, and the way to its reason: finding paths is left until the reason is wanted.
+Offer = tuple[float, Callable[[], Reason]]
+
+
+def offers(context: Context, fact: Fact, paths: int) -> Iterator[Offer]:
+    """The largest in size first."""
+    scorer, graph = context.scorer, context.graph
+    query = Queries.ask(*fact).hiding(graph)
+    if isinstance(scorer, Attention):
+        return _by_body(scorer, graph, query, paths)
+    if isinstance(scorer, MinedRules):
+        return _by_confidence(scorer, graph, query)
+    found = _by_rule(scorer, graph, query, paths) if isinstance(scorer, Rulebook) else _by_weight(scorer, graph, query, paths)
+    return iter(sorted(found, key=lambda offer: -abs(offer[0])))
+
+
+def _reason(
+    graph: Graph, texts: Sequence[str], contribution: float, paths: Sequence[tuple[Clause, list[Fact], float]]
+) -> Reason:
+    """`texts` are the rule with names and with labels. Each path comes with its clause and its share."""
+    shares = [share for _, _, share in paths]
+    details = [
+        f"{share:4.0%}  {' ∧ '.join(map(graph.shown, facts))}"
+        for _, facts, share in paths
+        if facts and (share >= 0.005 or share == shares[0])
+    ]
+    if sum(shares) < 0.995:
+        details.append(f"{1 - sum(shares):4.0%}  other paths")
+    return Reason(
+        rule=texts[0],
+        kind="exception" if contribution < 0 else "rule",
+        contribution=contribution,
+        paths=[list(map(graph.named, facts)) for _, facts, _ in paths],
+        path_contributions=[contribution * share for share in shares],
+        path_rules=[clause.text(graph.entities, graph.relations) for clause, _, _ in paths],
+        shown=[texts[1], *details],
+    )
+
+
+def _texts(graph: Graph, clause: Clause) -> list[str]:
+    return [clause.text(graph.entities, graph.relations, labels) for labels in (False, True)]
+
+
+def _shared(graph: Graph, relation: int, paths: list[Path], mass: float) -> list[tuple[Clause, list[Fact], float]]:
+    found = []
+    for path in paths:
+        sources, body, targets = (array[list(path.edges)].tolist() for array in (graph.sources, graph.operators, graph.targets))
+        found.append((chain_clause(relation, tuple(body)), list(map(graph.as_fact, sources, body, targets)), path.mass / mass))
+    return found
+
+
+def _body_reason(graph: Graph, corridor: Corridor, relation: int, paths: int, body: Body, contribution: float, count: float) -> Reason:
+    strongest = corridor.strongest_paths(Automaton.of_body(body, graph.operator_count), paths)
+    return _reason(graph, _texts(graph, chain_clause(relation, body)), contribution, _shared(graph, relation, strongest, count))
+
+
+def _by_body(attention: Attention, graph: Graph, query: Queries, paths: int) -> Iterator[Offer]:
+    """DRUM and Neural-LP are sums over bodies: weight × paths × this query's normalisers."""
+    corridor, automaton = Corridor(graph, query, attention.length), attention.automaton_for(graph, query)
+    for body, mass in corridor.bodies(automaton):
+        yield mass, partial(_body_reason, graph, corridor, int(query.relations[0]), paths, body, mass, mass / automaton.weight(body))
+
+
+def _by_weight(reasoner: Reasoner, graph: Graph, query: Queries, paths: int) -> Iterator[Offer]:
+    """RNNLogic: weight × paths for each rule, and the entity's bias."""
+    relation, tail = int(query.relations[0]), int(query.answers[0])
+    bodies, weights = reasoner.paths.bodies(graph, relation)
+    counts = np.empty((1, 1, len(bodies)), np.float32)
+    arguments = body_kernels.kernel_fans(graph), kernel_hiding(graph, query), bodies, query.answers[None], counts
+    share_out(body_kernels.paths_to, 0, *arguments)
+    corridor = Corridor(graph, query, max(1, bodies.shape[1] - 1))
+    for m in np.flatnonzero(counts):
+        body, count = tuple(bodies[m][bodies[m] != NONE].tolist()), float(counts[0, 0, m])
+        contribution = float(weights[m]) * count
+        yield contribution, partial(_body_reason, graph, corridor, relation, paths, body, contribution, count)
+    if bias := float(reasoner.bias_in(graph)[tail]):
+        heading = f"prior: how readily {graph.entities.shown(tail)} answers any query"
+        yield bias, partial(Reason, "prior", "prior", bias, [], [], [], [heading])
+
+
+def _by_confidence(mined: MinedRules, graph: Graph, query: Queries) -> Iterator[Offer]:
+    """Under max, the best rule is the score and the others break ties. Under noisy-or, each takes its share of what is left."""
+    source, relation, target = (int(array[0]) for array in (query.sources, query.relations, query.answers))
+
+    def make(clause: Clause, confidence: float, contribution: float) -> Reason:
+        ends = (source, target) if clause.head == relation else (target, source)
+        path = clauses.grounding(graph, clause, *ends, mined.identity, tuple(hidden_edges(query)[0]))
+        plain, shown = _texts(graph, clause)
+        facts = clauses.path_facts(graph, clause.body, path)
+        return _reason(graph, [plain, f"{shown}   (confidence {confidence:.3g})"], contribution, [(clause, facts, 1.0)])
+
+    left, combined = 1.0, rules_combined(mined.aggregation) or 1
+    for index, (clause, confidence) in enumerate(mined.fired(graph, query)):
+        contribution = left * confidence * (index < combined)
+        left -= contribution
+        yield contribution, partial(make, clause, confidence, contribution)
+
+
+def _by_rule(rulebook: Rulebook, graph: Graph, query: Queries, paths: int) -> Iterator[Offer]:
+    relation, walked = int(query.relations[0]), rulebook.walk(graph, query)
+    masses = walked.states[-1][walked.frontier.answer_rows[0]].tolist()
+    corridor = Corridor(graph, query, walked.frontier.length, rulebook.damping, rulebook.no_return)
+    for index, rule in enumerate(rulebook.section(relation).rules):
+        contribution = rule.weight * math.log1p(rule.gain * masses[index])
+
+        def make(index: int = index, contribution: float = contribution) -> Reason:
+            rule = rulebook.section(relation).rules[index]
+            strongest = corridor.strongest_paths(
+                Automaton.of(np.delete(rule.attention(range(graph.stay)), -2, axis=1)[None]), paths
+            )
+            name = f"{'exception' if contribution < 0 else 'rule'} {index + 1}: "
+            texts = [name + pattern_text(graph, rule, labels) for labels in (False, True)]
+            return _reason(graph, texts, contribution, _shared(graph, relation, strongest, masses[index]))
+
+        if contribution:
+            yield contribution, make
+    prior = _prior(rulebook, graph, query)
+    if prior.contribution:
+        yield prior.contribution, lambda: prior
+
+
+def _prior(rulebook: Rulebook, graph: Graph, query: Queries) -> Reason:
+    section, tail = rulebook.section(query.relations[0]), int(query.answers[0])
+    degrees = graph.degrees(np.array(tail), np.arange(graph.stay))
+    features = np.r_[degrees > 0, np.log1p(degrees)]
+    ends = [0, 1] if query.sources[0] == tail else [1]
+    np.add.at(features, *(array[0][:, ends] for array in hidden_features(graph, query)))
+    degrees = np.expm1(features[graph.stay :]).round()
+
+    by_operator: dict[int, float] = {}
+    for feature, weight in section.prior.items():
+        by_operator[feature % graph.stay] = by_operator.get(feature % graph.stay, 0) + weight * features[feature]
+    terms = [
+        (value, f"{counted(int(degrees[k]), 'fact')} {prior_term_text(graph, k, graph.entities.shown(tail))}")
+        for k, value in by_operator.items()
+        if degrees[k]
+    ]
+    if query.sources[0] == tail:
+        terms.append((section.itself, "it is the asked entity itself"))
+    details = [f"{value:+.2f}  {text}" for value, text in sorted(terms, key=lambda term: -abs(term[0]))[:3]]
+    heading = f"prior: what kind of entity {graph.entities.shown(tail)} is"
+    return Reason("prior", "prior", float(sum(value for value, _ in terms)), [], [], [], [heading, *details])
