@@ -48,11 +48,9 @@ def learn(
     dataset, relations = prepare(load_data(data, names), chosen.relation)
     chosen = replace(chosen, relation=tuple(dataset.relations[r] for r in relations) if chosen.relation else ())
 
-    with use_threads(chosen.threads), _own_torch_state(backend):
-        task = Task(dataset, relations, dataset.held_out("valid", relations), device, backend)
+    task = Task(dataset, relations, dataset.held_out("valid", relations), device, backend)
+    with use_threads(chosen.threads), _own_torch_state(backend), task.stopping_on_ctrl_c():
         fitted = _LEARNERS[chosen.method](task, chosen)
-        if task.interrupted:
-            log.warning("Interrupted: keeping the best model so far")
         record: dict[str, Any] = {
             "method": chosen.method,
             "backend": backend,
@@ -83,6 +81,7 @@ def _measure(task: Task, fitted: Fitted, split: str, facts: np.ndarray) -> dict[
     if not trial.sampled_from:
         return trial.to_dict()
     limit = 500 * max(1, int(_SECONDS_A_FINAL_RANKING / (task.elapsed() - began) * _TRIAL_FACTS / 500))
+    limit = _TRIAL_FACTS if task.interrupted else limit
     if len(facts) > limit:
         log.info("Measuring on %s of the %s %s facts; `evaluate` ranks them all", f"{limit:,}", f"{len(facts):,}", split)
     return evaluate(fitted.scorer, graph, known, facts, limit).to_dict()

@@ -1,6 +1,8 @@
 """What every learner starts from and ends with: the task with its clock, and the fitted result."""
 
 import math
+import signal
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,6 +19,7 @@ from nsrules.evaluation import Scorer, rank, sample_of
 from nsrules.examples import Hiding
 from nsrules.graph import Graph
 from nsrules.hop.frontier import Frontier
+from nsrules.progress import log
 from nsrules.queries import Queries
 from nsrules.rules.scorers import Learned
 from nsrules.settings import Settings
@@ -61,6 +64,24 @@ class Task:
 
     def elapsed(self) -> float:
         return time.monotonic() - self.started
+
+    @contextmanager
+    def stopping_on_ctrl_c(self) -> Iterator[None]:
+        """The first Ctrl-C marks the task, so that the learner stops between steps with a whole model. A second aborts."""
+        if threading.current_thread() is not threading.main_thread():
+            yield
+            return
+
+        def mark(*_: Any) -> None:
+            self.interrupted = True
+            signal.signal(signal.SIGINT, before)
+            log.warning("Interrupted: keeping the best model so far. Ctrl-C again gives it up.")
+
+        before = signal.signal(signal.SIGINT, mark)
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGINT, before)
 
     @contextmanager
     def off_the_clock(self) -> Iterator[None]:

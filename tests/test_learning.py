@@ -1,4 +1,5 @@
 import random
+import signal
 
 import numpy as np
 import pytest
@@ -80,7 +81,7 @@ class Interrupting(TableController):
     def forward(self, relations):
         self.calls += 1
         if self.calls == 9:
-            raise KeyboardInterrupt
+            signal.raise_signal(signal.SIGINT)
         return super().forward(relations)
 
 

@@ -1,5 +1,6 @@
 """The miner, RNNLogic and `compare`."""
 
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -80,9 +81,9 @@ def test_ctrl_c_leaves_the_rules_so_far(trees, monkeypatch):
     real, calls = miner.Miner.slice, []
 
     def interrupted(self):
-        if len(calls) == 4:
-            raise KeyboardInterrupt
         calls.append(real(self))
+        if len(calls) == 4:
+            signal.raise_signal(signal.SIGINT)
 
     monkeypatch.setattr(miner.Miner, "slice", interrupted)
     model = nsrules.learn(trees, method="anyburl", seconds=1000)

@@ -43,28 +43,22 @@ class Trainer:
         penalty: Callable[[Queries], Tensor] | None = None,
         clip: float | None = None,
     ) -> int:
-        """One round: take `steps` steps, or as many as begin before the task's clock says `until`. Returns how many.
-
-        Ctrl-C ends the round and marks the task as interrupted.
-        """
+        """Take `steps` steps, or as many as begin before the clock says `until`. Returns how many."""
         task, taken, queries, total = self.task, 0, 0, 0.0
         began = task.elapsed()
-        try:
-            while taken < steps and task.elapsed() < until:
-                batch = next(self.batches)
-                optimizer.zero_grad()
-                loss = self.model.loss(task.graph, batch).mean()
-                if not math.isfinite(value := loss.item()):
-                    raise InputError("Training diverged: the loss is not a finite number. Lower the learning rate.")
-                (loss if penalty is None else loss + penalty(batch)).backward()
-                for parameter in self.model.parameters() if clip else ():
-                    if clip and parameter.grad is not None:  # an answer with next to no mass can overflow float32
-                        parameter.grad.nan_to_num_().clamp_(-clip, clip)
-                optimizer.step()
-                taken, queries, total = taken + 1, queries + len(batch), total + value * len(batch)
-                self.progress.advance(len(batch))
-        except KeyboardInterrupt:
-            task.interrupted = True
+        while taken < steps and task.elapsed() < until and not task.interrupted:
+            batch = next(self.batches)
+            optimizer.zero_grad()
+            loss = self.model.loss(task.graph, batch).mean()
+            if not math.isfinite(value := loss.item()):
+                raise InputError("Training diverged: the loss is not a finite number. Lower the learning rate.")
+            (loss if penalty is None else loss + penalty(batch)).backward()
+            for parameter in self.model.parameters() if clip else ():
+                if clip and parameter.grad is not None:  # an answer with next to no mass can overflow float32
+                    parameter.grad.nan_to_num_().clamp_(-clip, clip)
+            optimizer.step()
+            taken, queries, total = taken + 1, queries + len(batch), total + value * len(batch)
+            self.progress.advance(len(batch))
         task.train_queries += queries
         task.train_seconds += task.elapsed() - began
         self.loss = total / queries if queries else self.loss

@@ -111,14 +111,11 @@ def mine(task: Task, settings: Settings, slices: float, until: float) -> tuple[M
     with task.off_the_clock():
         Miner(task, settings)._mine(_Source(True, 1, sample=1))
     miner, done, longest, progress = Miner(task, settings), 0, 0.0, Progress("Rules counted")
-    try:
-        while miner.sources and done < slices and (not done or task.elapsed() + longest < until):
-            began, before = task.elapsed(), miner.seen.size
-            miner.slice()
-            done, longest = done + 1, max(longest, task.elapsed() - began)
-            progress.advance(miner.seen.size - before)
-    except KeyboardInterrupt:
-        task.interrupted = True
+    while miner.sources and done < slices and (not done or (task.elapsed() + longest < until and not task.interrupted)):
+        began, before = task.elapsed(), miner.seen.size
+        miner.slice()
+        done, longest = done + 1, max(longest, task.elapsed() - began)
+        progress.advance(miner.seen.size - before)
     return miner.rules(), done
 
 

@@ -136,20 +136,17 @@ def fit(task: Task, given: Settings) -> Fitted:
     best = finish(0, "warm start")
     seconds_to_finish = task.elapsed() - began
     wanted, rounds = sum(settings.steps) if settings.steps is not None else settings.epochs or _ROUNDS, 0
-    try:
-        seconds_a_round = seconds_to_finish
-        while rounds < wanted and task.elapsed() + seconds_a_round + 1.5 * seconds_to_finish < (settings.seconds or math.inf):
-            began, rounds = task.elapsed(), rounds + 1
-            history.append({"round": rounds, **run.em_round()})
-            seconds_a_round = task.elapsed() - began
-            log.info("  EM round %d", rounds)
-        if rounds:
-            trained = finish(rounds, f"after {counted(rounds, 'EM round')}")
-            if trained.mrr >= best.mrr or settings.steps or len(task.valid) < ENOUGH_TO_CHOOSE:
-                best = trained
-            else:
-                log.info("The EM rounds did not improve on the warm start, which is kept")
-    except KeyboardInterrupt:
-        task.interrupted = True
+    seconds_a_round = seconds_to_finish
+    while rounds < wanted and not task.interrupted and task.elapsed() + seconds_a_round + 1.5 * seconds_to_finish < (settings.seconds or math.inf):
+        began, rounds = task.elapsed(), rounds + 1
+        history.append({"round": rounds, **run.em_round()})
+        seconds_a_round = task.elapsed() - began
+        log.info("  EM round %d", rounds)
+    if rounds:
+        trained = finish(rounds, f"after {counted(rounds, 'EM round')}")
+        if trained.mrr >= best.mrr or settings.steps or len(task.valid) < ENOUGH_TO_CHOOSE:
+            best = trained
+        else:
+            log.info("The EM rounds did not improve on the warm start, which is kept")
     task.train_seconds = task.elapsed()
     return best
