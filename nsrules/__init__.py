@@ -8,6 +8,9 @@ from nsrules.errors import InputError
 if TYPE_CHECKING:
     from nsrules.comparing import compare
     from nsrules.tasks.count import count
+    from nsrules.data.inspection import inspect
+    from nsrules.data.splitting import split
+    from nsrules.report import write_report
     from nsrules.data import Dataset, load_data
     from nsrules.graph import Graph
     from nsrules.learning import learn
@@ -15,7 +18,7 @@ if TYPE_CHECKING:
     from nsrules.neural.gradcheck import check_gradients
     from nsrules.queries import Queries
 
-__all__ = ["Dataset", "Graph", "InputError", "Model", "Queries", "check_gradients", "compare", "count", "learn", "load", "load_data"]
+__all__ = ["Dataset", "Graph", "InputError", "Model", "Queries", "check_gradients", "compare", "count", "inspect", "learn", "load", "load_data", "split", "write_report"]
 
 # Imported on first use: `--help` needs no NumPy, and answering needs no torch.
 _HOMES = {
@@ -25,6 +28,9 @@ _HOMES = {
     "Queries": "queries",
     "compare": "comparing",
     "count": "tasks.count",
+    "inspect": "data.inspection",
+    "split": "data.splitting",
+    "write_report": "report",
     "learn": "learning",
     "load": "model",
     "Model": "model",

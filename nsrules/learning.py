@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from nsrules.checkpoints import Checkpoint
 from nsrules.data import Dataset, load_data
 from nsrules.display import counted
 from nsrules.errors import InputError
@@ -34,13 +35,16 @@ def learn(
     config: str | Path | None = None,
     names: str | os.PathLike[str] | None = None,
     measure: bool = True,
+    checkpoint: str | os.PathLike[str] | None = None,
+    resume: bool = False,
     **settings: Any,
 ) -> Model:
     """Learn rules from a file, a folder of splits, a built-in name, triples or a DataFrame.
 
     `settings` are the fields of `Settings`, such as method, length, rank, seconds and seed; they override those of
     the `config` file. `names` is a file of display labels. Without `measure`, the final validation and test metrics
-    are left out. Ctrl-C ends training early with the best model so far.
+    are left out. Ctrl-C ends training early with the best model so far. With the path of a `checkpoint`, a killed
+    run can `resume`.
     """
     chosen = Settings.parse(with_config(config, settings))
     device = choose_device(chosen.device, "fused" if chosen.method == "anyburl" else chosen.backend)
@@ -48,7 +52,8 @@ def learn(
     dataset, relations = prepare(load_data(data, names), chosen.relation)
     chosen = replace(chosen, relation=tuple(dataset.relations[r] for r in relations) if chosen.relation else ())
 
-    task = Task(dataset, relations, dataset.held_out("valid", relations), device, backend)
+    saved = Checkpoint.open(None if checkpoint is None else Path(checkpoint), dataset, chosen, resume)
+    task = Task(dataset, relations, dataset.held_out("valid", relations), device, backend, checkpoint=saved)
     with use_threads(chosen.threads), _own_torch_state(backend), task.stopping_on_ctrl_c():
         fitted = _LEARNERS[chosen.method](task, chosen)
         record: dict[str, Any] = {

@@ -22,7 +22,9 @@ from nsrules.rules.patterns import Patterns, patterns
 from nsrules.rules.rulebook import Rulebook
 from nsrules.settings import Settings, whole
 from nsrules.tasks.audit import Audit, audit
-from nsrules.tasks.complete import NewFacts, complete
+from nsrules.tasks.complete import NewFact, NewFacts, complete
+from nsrules.tasks.calibration import Calibration
+from nsrules.rules.exports import FORMATS, export_facts, export_rules
 from nsrules.tasks.context import Context
 from nsrules.tasks.explain import Explanation, explain
 from nsrules.tasks.export import write_new_facts
@@ -40,6 +42,12 @@ def top_limit(top: Top | None, name: str = "top") -> int | None:
         raise InputError(f"{name} must be all or {error}, got {top!r}.") from error
 
 
+def _language(name: str) -> str:
+    if name not in FORMATS:
+        raise InputError(f"Rules and facts are exported as {', '.join(FORMATS)}; got {name!r}.")
+    return name
+
+
 class Model:
     """Made by `nsrules.learn` and `nsrules.load`. Entities and relations go by name, or by an unambiguous label.
 
@@ -49,6 +57,7 @@ class Model:
     def __init__(self, contents: storage.Contents) -> None:
         self.contents = contents
         self._reading = Reading(contents.scorer, contents.data, contents.record.get("hides_every_link", False))
+        self._calibration = Calibration(self._context(), contents.calibration)
 
     @property
     def method(self) -> str:
@@ -71,6 +80,7 @@ class Model:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model folder. Only a model, or an empty folder, is ever replaced."""
+        self._calibration.fit_all()  # so that answering need not
         storage.save(self.contents, path)
 
     def _context(self, data: Any = None) -> Context:
@@ -109,6 +119,15 @@ class Model:
         """The Horn rules as the lines of an AnyBURL rule file. What that format cannot hold is reported."""
         return self._reading.anyburl_lines(self._context().relations(relation), top_limit(top))
 
+    def export_rules(self, language: str, relation: Relations = None, top: Top = "all") -> str:
+        """The Horn rules in prolog, sparql or cypher, under a comment that says what is left out."""
+        identity = bool(self.settings.get("identity", True))
+        return export_rules(self.contents.data.graph, self.rules(relation, top), _language(language), identity)
+
+    def export_facts(self, language: str) -> Iterator[str]:
+        """The lines of the graph, in the form that those rules read."""
+        return export_facts(self.contents.data.graph, _language(language))
+
     def rule_count(self) -> int:
         return self._reading.count(self.contents.learned)
 
@@ -138,14 +157,14 @@ class Model:
     ) -> Prediction:
         """Given two of head, relation and tail, rank the third. Facts that the graph holds are left out."""
         context = self._context(data)
-        return next(predict(context, [question(context, head, relation, tail)], top_limit(top), include_known))
+        return next(predict(context, self._calibration, [question(context, head, relation, tail)], top_limit(top), include_known))
 
     def predict_each(
-        self, queries: Any, *, top: Top = 10, include_known: bool = False, data: Any = None
+        self, queries: Any, *, top: Top = 10, include_known: bool = False, data: Any = None, **reading: Any
     ) -> Iterator[Prediction]:
-        """Answer a file or rows of triples, each with one "?", in their order."""
+        """Answer a file or rows of triples, each with one "?", in their order. `reading` is as for `load_data`."""
         context = self._context(data)
-        return predict(context, read_questions(context, queries), top_limit(top), include_known)
+        return predict(context, self._calibration, read_questions(context, queries, reading), top_limit(top), include_known)
 
     def explain(
         self, head: str, relation: str, tail: str, *, top: Top | None = None, paths: int = 3, data: Any = None
@@ -155,27 +174,41 @@ class Model:
         fact = context.fact(head, relation, tail)
         return explain(context, fact, top_limit(top), top_limit(paths, "paths") or 1000, whole=top == "all")
 
-    def score(self, triples: Any = None, *, relation: Relations = None, data: Any = None) -> Judgements:
+    def score(self, triples: Any = None, *, relation: Relations = None, data: Any = None, **reading: Any) -> Judgements:
         """Judge a file or rows of triples in their order; or, given none, the graph's own facts by doubt."""
         context = self._context(data)
         if triples is None:
-            return doubt(context, context.relations(relation))
+            return doubt(context, self._calibration, context.relations(relation))
         if relation:
             raise InputError("Name either triples to score or relations of the graph, not both.")
-        return judge(context, read_facts(context, triples))
+        return judge(context, self._calibration, read_facts(context, triples, reading))
 
-    def complete(self, relation: Relations = None, *, top: Top = 1000, data: Any = None) -> NewFacts:
-        """The most plausible facts that no split holds, each with its top rule and evidence."""
-        context = self._context(data)
-        return NewFacts(complete(context, context.relations(relation), top_limit(top)))
+    def _new_facts(self, context: Context, relation: Relations, top: Top | None, least: float | None, heads: int | None) -> Iterator[NewFact]:
+        if least is not None and not 0 <= least <= 1:
+            raise InputError(f"min_probability lies between 0 and 1, got {least}.")
+        limit = top_limit(top if top is not None else 1000 if least is None else "all")
+        return complete(context, self._calibration, context.relations(relation), limit, least, top_limit(heads, "heads"))
+
+    def complete(
+        self, relation: Relations = None, *, top: Top | None = None, min_probability: float | None = None, heads: int | None = None, data: Any = None
+    ) -> NewFacts:
+        """The most plausible facts that no split holds: 1,000, or all that reach `min_probability`.
+
+        `heads` asks only a sample of that many heads for each relation.
+        """
+        return NewFacts(self._new_facts(self._context(data), relation, top, min_probability, heads))
 
     def complete_to(
-        self, out: str | os.PathLike[str], relation: Relations = None, *, top: Top = 1000, data: Any = None
+        self, out: str | os.PathLike[str], relation: Relations = None, *, top: Top | None = None, min_probability: float | None = None, heads: int | None = None, data: Any = None
     ) -> tuple[int, NewFacts]:
-        """Stream those facts to a .tsv, .csv or .jsonl file. Returns their number and the first few."""
+        """Stream those facts to a file in the format that its name ends in. Returns their number and the first few."""
         context = self._context(data)
-        facts = complete(context, context.relations(relation), top_limit(top))
+        facts = self._new_facts(context, relation, top, min_probability, heads)
         return write_new_facts(facts, out, bool(context.data.entities.labels or context.data.relations.labels))
+
+    def reliability(self) -> list[dict[str, float]]:
+        """For the top ten answers to test queries, by tenth of probability: their number, mean probability and share true."""
+        return self._calibration.reliability()
 
     def audit(self, split: str = "test", data: Any = None) -> Audit:
         """Replay the rules with no network, and set their ranking beside the model's."""
@@ -198,5 +231,5 @@ def load(path: str | os.PathLike[str], *, data: Any = None, aggregation: str | N
         Settings.parse({"method": contents.settings["method"], "aggregation": aggregation})
         assert isinstance(contents.scorer, MinedRules)
         scorer, settings = replace(contents.scorer, aggregation=aggregation), {**contents.settings, "aggregation": aggregation}
-        contents = replace(contents, scorer=scorer, settings=settings)
+        contents = replace(contents, scorer=scorer, settings=settings, calibration={}, edited=True)
     return Model(contents)

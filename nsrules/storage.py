@@ -5,7 +5,7 @@ import json
 import os
 import shutil
 import uuid
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ import numpy as np
 import safetensors.numpy
 
 from nsrules.data.dataset import SPLITS, Dataset
-from nsrules.data.triples import read_text
+from nsrules.data.source import read_text
 from nsrules.errors import InputError
 from nsrules.names import Names
 from nsrules.data import load_data
@@ -40,6 +40,8 @@ class Contents:
     learned: np.ndarray  # the relations that it answers
     settings: dict[str, Any]  # as resolved: they replay the run
     record: dict[str, Any]  # of the run, with its metrics
+    calibration: dict[str, Any] = field(default_factory=dict)  # the fits made so far
+    edited: bool = False  # the rules are no longer those that the record measured
 
 
 def _json(value: Any, indent: int | None = 1) -> bytes:
@@ -58,7 +60,7 @@ def _files(contents: Contents) -> dict[str, bytes]:
     checked = {
         _NAMES: _json(names, None),
         _FACTS: safetensors.numpy.save(
-            {split: np.ascontiguousarray(getattr(data, split), np.int32) for split in SPLITS}
+            {split: np.ascontiguousarray(getattr(data, split), np.int32) for split in (*SPLITS, "negatives")}
         ),
     }
     editable = {SETTINGS: _json(contents.settings)}
@@ -73,7 +75,9 @@ def _files(contents: Contents) -> dict[str, bytes]:
         "walked": data.walked,
         "settings": contents.settings,
         "record": contents.record,
-        "sha256": {name: hashlib.sha256(content).hexdigest() for name, content in checked.items()},
+        "calibration": contents.calibration,
+        "edited": contents.edited,
+        "sha256": {name: hashlib.sha256(content).hexdigest() for name, content in (checked | editable).items()},
     }
     return {**checked, **editable, MANIFEST: _json(manifest)}
 
@@ -169,15 +173,18 @@ def _read(folder: Path, manifest: dict[str, Any]) -> Contents:
     if not walked or walked != SPLITS[: len(walked)]:
         raise ValueError(f"{MANIFEST} names the splits {walked}")
     train, valid, test = (facts[split].astype(np.int64) for split in SPLITS)
+    edited = False
     scorer: Learned
     if manifest["settings"]["method"] == "signed-drum":
         scorer = parse_rulebook(read_text(folder / RULEBOOK), relations, str(folder / RULEBOOK))
+        edited = hashlib.sha256((folder / RULEBOOK).read_bytes()).hexdigest() != manifest["sha256"][RULEBOOK]
     else:
         constants = Names("entity", entities.names + names["constants"]) if names.get("constants") else entities
         scorer = from_arrays(safetensors.numpy.load(checked(_WEIGHTS)), Settings.parse(manifest["settings"]), constants)
     learned = np.array([relations.ids[name] for name in manifest["learned"]])
-    data = Dataset(entities, relations, train, valid, test, walked)
-    return Contents(scorer, data, learned, dict(manifest["settings"]), dict(manifest["record"]))
+    data = Dataset(entities, relations, train, valid, test, walked, facts["negatives"].astype(np.int64))
+    calibration = {} if edited else dict(manifest["calibration"])  # changed rules are calibrated anew
+    return Contents(scorer, data, learned, dict(manifest["settings"]), dict(manifest["record"]), calibration, edited or manifest["edited"])
 
 
 def load_rule_file(path: Path, data: Any) -> Contents:

@@ -6,13 +6,16 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
 
+from nsrules.checkpoints import Checkpoint
+from nsrules.rules.rulebook import Rulebook
+from nsrules.rules.rulebook_file import parse_rulebook, rulebook_text
 from nsrules.data import Dataset
 from nsrules.data.holdout import mirrors
 from nsrules.evaluation import Scorer, rank, sample_of
@@ -21,7 +24,7 @@ from nsrules.graph import Graph
 from nsrules.hop.frontier import Frontier
 from nsrules.progress import log
 from nsrules.queries import Queries
-from nsrules.rules.scorers import Learned
+from nsrules.rules.scorers import Learned, from_arrays, to_arrays
 from nsrules.settings import Settings
 
 # With fewer validation facts than this, choosing by them would be choosing by chance.
@@ -45,6 +48,20 @@ class Task:
     train_queries: int = 0
     train_seconds: float = 0.0  # in optimisation steps alone
     interrupted: bool = False
+    checkpoint: Checkpoint = field(default_factory=Checkpoint)
+
+    def __post_init__(self) -> None:
+        seconds, self.train_queries, self.train_seconds = self.checkpoint.state.pop("clock", (0.0, 0, 0.0))
+        self.started -= seconds
+
+    def resumed(self) -> dict[str, Any]:
+        """What the killed run last gave `keep`; once only, and empty in a fresh run."""
+        return self.checkpoint.state.pop("run", {})
+
+    def keep(self, state: Callable[[], dict[str, Any]]) -> None:
+        """Offer the state at the end of a round. A round that Ctrl-C cut short is no place to go on from."""
+        if not self.interrupted:
+            self.checkpoint.offer(lambda: {"run": state(), "clock": (self.elapsed(), self.train_queries, self.train_seconds)})
 
     @property
     def graph(self) -> Graph:
@@ -145,3 +162,17 @@ class Fitted:
     @property
     def mrr(self) -> float:
         return float(self.reciprocal_ranks.mean()) if len(self.reciprocal_ranks) else 0.0
+
+    def state(self, task: Task) -> dict[str, Any]:
+        scorer = self.scorer
+        saved = rulebook_text(scorer, task.graph.relations) if isinstance(scorer, Rulebook) else to_arrays(scorer)
+        return {"scorer": saved, "settings": self.settings.to_dict(), "figures": [self.loss, self.reciprocal_ranks, self.history]}
+
+    @classmethod
+    def restored(cls, task: Task, state: dict[str, Any], given: Settings) -> "Fitted":
+        settings, saved = Settings.parse(state["settings"]), state["scorer"]
+        if given.controller is not None:  # a checkpoint holds only its name
+            settings = replace(settings, controller=given.controller)
+        if isinstance(saved, str):
+            return cls(parse_rulebook(saved, task.graph.relations, "The checkpoint"), settings, *state["figures"])
+        return cls(from_arrays(saved, settings, task.graph.entities), settings, *state["figures"])

@@ -1,3 +1,6 @@
+import csv
+import io
+
 import pandas
 import pytest
 from helpers import named, write_triples
@@ -8,6 +11,11 @@ from nsrules.examples import Hiding
 
 FACTS = [("007", "inv_x", "NA"), ('"Weird" Al', "lives in", "Paris, Texas"), ("X", "inv_x", "Zo\u2028ë")]
 CLEAN = "".join("\t".join(fact) + "\n" for fact in FACTS)
+
+
+def as_csv(rows, delimiter):
+    csv.writer(text := io.StringIO(), delimiter=delimiter).writerows(rows)
+    return text.getvalue()
 
 
 def read(tmp_path, content):
@@ -26,6 +34,11 @@ def read(tmp_path, content):
         "\n\t\t\n" + CLEAN + " \n" + CLEAN,
         CLEAN.replace("\n", "\t\t\n"),
         CLEAN.replace("\t", " \t "),
+        "My facts\t\t\nExported today\n\nSubject\tPredicate\tObject\n" + CLEAN,
+        "# a comment\n" + CLEAN,
+        *(as_csv(FACTS, delimiter) for delimiter in ",;|"),
+        "sep=;\r\n" + as_csv([(":START_ID", ":END_ID", ":TYPE"), *((h, t, r) for h, r, t in FACTS)], ";"),
+        as_csv([("source", "head", "relation", "tail"), *(("a\nweb page", *fact) for fact in FACTS)], ","),
         "Subject\tPredicate\tObject\n" + CLEAN,
         ("\ufeffhead\trelation\ttail\n" + CLEAN) * 2,
         "tail\tnote\thead\trelation\n" + "".join(f"{t}\t\t{h}\t{r}\n" for h, r, t in FACTS),
@@ -39,12 +52,17 @@ def test_files_as_people_save_them_read_alike(tmp_path, content):
 @pytest.mark.parametrize(
     "content, message",
     [
-        (CLEAN + "a\tb\n", "line 4: expected 3.*found 2"),
-        (CLEAN + "a\t\tc\n", "line 4: .*an empty one"),
-        (CLEAN + "a\tb\tc\td\n", "line 4: .*extra columns"),
-        ("a,b,c\n", "line 1: .*with tabs"),
+        (CLEAN + "a\tb\n", "line 4: .*is missing"),
+        (CLEAN + "a\t\tc\n", "line 4: .*is missing"),
+        (CLEAN + "a\tb\tc\td\n", "line 4: found 4 columns.*--columns"),
+        ('a,b,c\nd,e,"f\ng,h,i\n', "line 2: a quote is not closed"),
+        ("head,relation,tail\na,in,Paris, Texas\n", "line 2: found 4 columns under a header of 3"),
+        ("a,b;c,d;e\n", "',' or by ';'.*--delimiter"),
+        ("a\tb\t" + "c" * 10_001, "line 1: a name is longer"),
+        ("drug,acts,gene\n" + "".join(f"d{i},binds,g{i}\n" for i in range(5)), "line 1: .*may be a header.*--columns.*--no-header"),
+        ("".join(f"e{i}\te{i + 1}\tnext\n" for i in range(30)), "may not be in the middle.*--columns 1,3,2"),
         ("My facts\n" + CLEAN, "line 1: .*title"),
-        (CLEAN.encode("utf-16"), "line 1: .*UTF-8"),
+        (CLEAN.encode("utf-16"), "line 1: .*UTF-8.*--encoding"),
         (CLEAN.encode("utf-16-le"), "UTF-8"),
         ("a\tb\tc\nZoë\tb\tc\n".encode("cp1252"), "line 2: .*UTF-8"),
         ("\n", "no facts"),

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 from nsrules.errors import InputError
 from nsrules.settings import FIELDS, switch
 
-DATA = "a tab-separated file of triples, a folder of splits, academic, or family-trees[:PEOPLE[:SEED]]"
+DATA = "a file of triples, a folder of splits or of Neo4j files, or a name such as family-trees or wn18rr"
 
 
 class Parser(argparse.ArgumentParser):
@@ -34,6 +34,18 @@ def add_settings(parser: argparse.ArgumentParser, leave_out: tuple[str, ...] = (
         parser.add_argument("--" + name.replace("_", "-"), **options)
 
 
+def add_reading(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("reading files")
+    group.add_argument("--columns", metavar="H,R,T", help="the head, relation and tail columns, by name or from 1")
+    group.add_argument("--delimiter", metavar="CHAR", help="the separator: one character, tab or space")
+    group.add_argument("--encoding", help="if it is not UTF-8: utf-16, cp1252, …")
+    group.add_argument("--no-header", dest="header", action="store_false", default=None, help="the first row is a fact")
+
+
+def given_reading(options: argparse.Namespace) -> dict[str, Any]:
+    return {name: value for name in ("columns", "delimiter", "encoding", "header") if (value := getattr(options, name)) is not None}
+
+
 def given_settings(options: argparse.Namespace) -> dict[str, Any]:
     return {name: value for name, value in vars(options).items() if name in FIELDS and value is not None}
 
@@ -49,6 +61,7 @@ def main_parser() -> Parser:
             added.add_argument("--aggregation", help=FIELDS["aggregation"].metadata["meaning"] + ", for mined rules")
             added.add_argument("--data", help=f"another graph to use: {DATA}")
         added.add_argument("--json", action="store_true", help="print JSON, one object a line")
+        add_reading(added)
         return added
 
     def top(to: argparse.ArgumentParser, default: str | None, meaning: str) -> None:
@@ -66,6 +79,7 @@ def main_parser() -> Parser:
     learn = command("learn", "learn rules from a graph, and save the model", model=False)
     learn.add_argument("data", metavar="DATA", help=DATA)
     learn.add_argument("--out", required=True, metavar="MODEL", help="the folder to write")
+    learn.add_argument("--resume", action="store_true", help="go on from the checkpoint of a run that was killed")
     add_settings(learn)
 
     evaluate = command("evaluate", "rank the held-out facts against all entities")
@@ -74,7 +88,8 @@ def main_parser() -> Parser:
     rules = command("rules", "show the learned rules, with their support and confidence")
     relations(rules)
     top(rules, None, "rules for each relation (default 6 in text, else all)")
-    rules.add_argument("--format", choices=["text", "json", "anyburl"], default="text")
+    rules.add_argument("--format", choices=["text", "json", "anyburl", "prolog", "sparql", "cypher"], default="text")
+    rules.add_argument("--facts", action="store_true", help="for prolog, sparql or cypher: print the graph, not the rules")
     rules.add_argument("--patterns", action="store_true", help="show the rulebook's full patterns")
 
     predict = command("predict", "rank tails, heads, or the relations between two entities")
@@ -89,14 +104,16 @@ def main_parser() -> Parser:
     explain.add_argument("--paths", default="3", metavar="N", help="paths for each reason (default 3)")
 
     score = command("score", "judge triples, or rank the graph's own facts by doubt")
-    score.add_argument("triples", nargs="?", metavar="TRIPLES", help="a tab-separated file")
+    score.add_argument("triples", nargs="?", metavar="TRIPLES", help="a file of triples")
     relations(score)
     top(score, None, "without TRIPLES, facts for each verdict (default 20 in text, all in JSON)")
 
     complete = command("complete", "write the most plausible new facts of the whole graph")
-    complete.add_argument("--out", required=True, metavar="FILE", help="a .tsv, .csv or .jsonl file to write")
+    complete.add_argument("--out", required=True, metavar="FILE", help="a .tsv, .csv, .parquet, .nt or .jsonl file to write")
     relations(complete)
-    top(complete, "1000", "facts in all")
+    top(complete, None, "facts in all (default 1000, or all that reach --min-probability)")
+    complete.add_argument("--min-probability", type=float, metavar="P", help="leave out less probable facts")
+    complete.add_argument("--heads", metavar="N", help="for a quick look: ask only N heads for each relation")
 
     audit = command("audit", "replay the rules with no network, and compare them with the model")
     audit.add_argument("--split", choices=["valid", "test"], default="test")
@@ -115,4 +132,18 @@ def main_parser() -> Parser:
     compare.add_argument("--epochs", metavar="N", help="for each run, in place of seconds")
     compare.add_argument("--threads", metavar="N")
     relations(compare)
+
+    report = command("report", "write one HTML page about a model")
+    report.add_argument("--out", required=True, metavar="FILE.html")
+
+    inspect = command("inspect", "show what was read, what was left out, and what the graph is like", model=False)
+    inspect.add_argument("data", metavar="DATA", help=DATA)
+
+    split = command("split", "write a seeded split of a graph", model=False)
+    split.add_argument("data", metavar="DATA", help=DATA)
+    split.add_argument("--out", required=True, metavar="FOLDER", help="a new folder")
+    for name in ("valid", "test"):
+        split.add_argument(f"--{name}", type=float, default=0.1, metavar="SHARE", help="of the facts (default 0.1)")
+    split.add_argument("--inductive", action="store_true", help="also set aside a graph of other entities")
+    split.add_argument("--seed", type=int, default=0)
     return parser

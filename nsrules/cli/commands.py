@@ -10,14 +10,16 @@ from typing import Any
 import numpy as np
 
 import nsrules
-from nsrules.cli.arguments import given_settings
+from nsrules.cli.arguments import given_reading, given_settings
+from nsrules.data import Dataset
+from nsrules.rules.exports import FORMATS
 from nsrules.cli.running import print_json, show
 from nsrules.display import Result, Results, counted
 from nsrules.errors import InputError
 from nsrules.evaluation import summary
 from nsrules.model import Model, load, top_limit
 from nsrules.progress import log
-from nsrules.settings import with_config
+from nsrules.settings import Settings, with_config
 from nsrules.storage import check_destination
 from nsrules.tasks.judge import Doubts
 
@@ -36,13 +38,21 @@ def _show_each(results: Iterable[Result], as_json: bool) -> None:
         show(result, as_json)
 
 
+def _data(options: Namespace) -> Dataset | None:
+    return None if options.data is None else nsrules.load_data(options.data, getattr(options, "names", None), **given_reading(options))
+
+
 def learn_and_report(options: Namespace, settings: dict[str, Any]) -> None:
-    if options.out is not None:
-        check_destination(options.out)
-    model = nsrules.learn(options.data, names=options.names, **settings)
-    if options.out is not None:
+    Settings.parse(settings)  # a wrong setting or folder is refused before the data is read
+    checkpoint = None if options.out is None else Path(f"{check_destination(options.out)}.checkpoint")
+    model = nsrules.learn(_data(options), checkpoint=checkpoint, resume=options.resume, **settings)
+    if checkpoint:
         model.save(options.out)
         log.info("Saved the model in %s", options.out)
+        if model.record["interrupted"]:
+            log.info("The same command with --resume goes on from %s", checkpoint)
+        else:
+            checkpoint.unlink(missing_ok=True)
     if options.json:
         print_json(model.record)
         return
@@ -61,11 +71,11 @@ def learn(options: Namespace) -> None:
     learn_and_report(options, with_config(options.config, given_settings(options)))
 
 
-def _open(options: Namespace) -> tuple[Model, str | None]:
+def _open(options: Namespace) -> tuple[Model, Dataset | None]:
     """The model, and the graph to swap in. A rule file has no graph of its own, so --data becomes that."""
     if Path(options.model).expanduser().is_file():
-        return load(options.model, data=options.data, aggregation=options.aggregation), None
-    return load(options.model, aggregation=options.aggregation), options.data
+        return load(options.model, data=_data(options), aggregation=options.aggregation), None
+    return load(options.model, aggregation=options.aggregation), _data(options)
 
 
 def evaluate(options: Namespace) -> None:
@@ -77,9 +87,14 @@ def rules(options: Namespace) -> None:
     (model, data), as_json = _open(options), options.json or options.format == "json"
     if data is not None:
         raise InputError("`rules` counts on the model's own graph. `nsrules count` counts a rule file on any other.")
-    if options.format == "anyburl" and (options.json or options.patterns):
-        raise InputError("--format anyburl goes with neither --json nor --patterns.")
-    if options.format == "anyburl":
+    if options.format in ("anyburl", *FORMATS) and (options.json or options.patterns):
+        raise InputError(f"--format {options.format} goes with neither --json nor --patterns.")
+    if options.facts:
+        for line in model.export_facts(options.format):
+            print(line)
+    elif options.format in FORMATS:
+        print(model.export_rules(options.format, options.relation, options.top or "all"))
+    elif options.format == "anyburl":
         for line in model.anyburl_lines(options.relation, options.top or "all"):
             print(line)
     elif options.patterns:
@@ -100,7 +115,7 @@ def predict(options: Namespace) -> None:
     if options.queries is None:
         show(model.predict(*triple, **common), options.json)
     else:
-        _show_each(model.predict_each(options.queries, **common), options.json)
+        _show_each(model.predict_each(options.queries, **common, **given_reading(options)), options.json)
 
 
 def explain(options: Namespace) -> None:
@@ -113,7 +128,7 @@ def score(options: Namespace) -> None:
         raise InputError("--top is for the graph's own facts; every triple in a file is scored.")
     top = top_limit(options.top or ("all" if options.json else 20))
     model, data = _open(options)
-    judgements = model.score(options.triples, relation=options.relation, data=data)
+    judgements = model.score(options.triples, relation=options.relation, data=data, **given_reading(options))
     if options.json:
         shown: Counter[str] = Counter()
         for judgement in judgements:
@@ -126,7 +141,7 @@ def score(options: Namespace) -> None:
 
 def complete(options: Namespace) -> None:
     model, data = _open(options)
-    count, best = model.complete_to(options.out, options.relation, top=options.top, data=data)
+    count, best = model.complete_to(options.out, options.relation, top=options.top, min_probability=options.min_probability, heads=options.heads, data=data)
     if options.json:
         print_json({"out": options.out, "facts": count})
     else:
@@ -143,9 +158,26 @@ def _show_table(results: Results, as_json: bool) -> None:
 
 
 def count(options: Namespace) -> None:
-    _show_table(nsrules.count(options.rules, options.data, identity=options.identity == "true"), options.json)
+    _show_table(nsrules.count(options.rules, _data(options), identity=options.identity == "true"), options.json)
 
 
 def compare(options: Namespace) -> None:
     budget = {name: getattr(options, name) for name in ("seeds", "seconds", "epochs", "relation", "threads")}
-    _show_table(nsrules.compare(options.data, options.method, options.config, **budget), options.json)
+    _show_table(nsrules.compare(_data(options), options.method, options.config, **budget), options.json)
+
+
+def report(options: Namespace) -> None:
+    model, data = _open(options)
+    if data is not None:
+        raise InputError("A report is about the model's own graph. --data is for a rule file.")
+    nsrules.write_report(model, options.out)
+    print_json({"out": options.out}) if options.json else print(f"Wrote {options.out}")
+
+
+def inspect(options: Namespace) -> None:
+    show(nsrules.inspect(_data(options)), options.json)
+
+
+def split(options: Namespace) -> None:
+    choices = {name: getattr(options, name) for name in ("valid", "test", "inductive", "seed")}
+    show(nsrules.split(_data(options), options.out, **choices), options.json)

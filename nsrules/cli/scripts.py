@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from nsrules.cli.arguments import DATA, Parser, add_settings, given_settings
+from nsrules.cli.arguments import DATA, Parser, add_reading, add_settings, given_settings
 from nsrules.cli.running import guarded, show
 from nsrules.errors import InputError
 from nsrules.settings import FIELDS, Settings, with_config
@@ -17,6 +17,9 @@ def train(method: str, case: str, argv: Sequence[str] | None = None) -> int:
     add_settings(
         parser, ("method", *(name for name, field in FIELDS.items() if method not in field.metadata["methods"]))
     )
+
+    add_reading(parser)
+    parser.set_defaults(resume=False)
 
     def run() -> None:
         options = parser.parse_args(argv)

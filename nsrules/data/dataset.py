@@ -1,7 +1,7 @@
 """Facts in their splits, under one set of names."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -25,35 +25,40 @@ class Dataset:
     test: np.ndarray
     # The splits that came as the user's graph; nsrules may have held some of them out itself.
     walked: tuple[str, ...] = ("train",)
+    negatives: np.ndarray = field(default_factory=lambda: np.empty((0, 3), np.int64))  # checked, beside `valid`
+    dropped: Mapping[str, int] = field(default_factory=dict)  # what reading left out, by reason
+    _graphs: dict[tuple[str, ...], Graph] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
     def from_splits(cls, splits: Mapping[str, list[Triple]], labels: Mapping[str, str] | None = None) -> "Dataset":
         """Ids follow the names' order, so the order of the facts changes nothing."""
-        rows = [triple for triples in splits.values() for triple in triples]
+        rows = [triple for split in SPLITS for triple in splits.get(split, ())]
         entities = Names("entity", sorted({name for head, _, tail in rows for name in (head, tail)}), labels)
         relations = Names("relation", sorted({relation for _, relation, _ in rows}), labels)
         train, valid, test = (distinct_facts(encode(splits.get(split, []), entities, relations)) for split in SPLITS)
-        return cls(entities, relations, train, valid, test)
+        negatives = encode(splits.get("valid_negatives", []), entities, relations)
+        return cls(entities, relations, train, valid, test, negatives=negatives[(negatives >= 0).all(axis=1)])
 
-    def _graph(self, *splits: str) -> Graph:
-        return Graph(self.entities, self.relations, np.concatenate([getattr(self, split) for split in splits]))
+    def graph_of(self, *splits: str) -> Graph:
+        if splits not in self._graphs:
+            facts = np.concatenate([getattr(self, split) for split in splits])
+            self._graphs[splits] = Graph(self.entities, self.relations, facts)
+        return self._graphs[splits]
 
-    @cached_property
+    @property
     def train_graph(self) -> Graph:
         """What learning and evaluation walk."""
-        return self._graph("train")
+        return self.graph_of("train")
 
-    @cached_property
+    @property
     def known(self) -> Graph:
         """The facts of every split."""
-        return self._graph(*SPLITS)
+        return self.graph_of(*SPLITS)
 
-    @cached_property
+    @property
     def graph(self) -> Graph:
         """What answering walks: all that the user gave as the graph."""
-        if self.walked == SPLITS:
-            return self.known
-        return self.train_graph if self.walked == ("train",) else self._graph(*self.walked)
+        return self.graph_of(*self.walked)
 
     def with_held_out(self, relations: np.ndarray | None = None) -> "Dataset":
         """This data, with the splits that it lacks held out of its training facts."""
@@ -78,12 +83,8 @@ class Dataset:
         """For each fact: "graph" if answering walks it, else the split that holds it, else None."""
         holders: list[str | None] = ["graph" if held else None for held in self.graph.holds(facts)]
         for i in np.flatnonzero(self.known.holds(facts)):
-            holders[i] = holders[i] or ("valid" if self._valid_graph.holds(facts[i : i + 1])[0] else "test")
+            holders[i] = holders[i] or ("valid" if self.graph_of("valid").holds(facts[i : i + 1])[0] else "test")
         return holders
-
-    @cached_property
-    def _valid_graph(self) -> Graph:
-        return self._graph("valid")
 
     def trains_on(self, other: "Dataset", facts: np.ndarray) -> np.ndarray:
         """Which facts, in the ids of other data with the same relations, are training facts here."""

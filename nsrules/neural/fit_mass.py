@@ -89,7 +89,16 @@ def fit(task: Task, settings: Settings) -> Fitted:
     taken: list[int] = []
     history: list[dict[str, Any]] = []
     validation_seconds = 0.0
-    for steps in rounds:
+    if state := task.resumed():
+        taken, best = state["taken"], Fitted.restored(task, state["best"], settings)
+        history = best.history
+        trainer.restore(optimizer, state["trainer"], sum(taken))
+
+    def snapshot() -> dict[str, Any]:
+        assert best
+        return {"taken": taken, "best": best.state(task), "trainer": trainer.state(optimizer)}
+
+    for steps in rounds[len(taken) :]:
         taken.append(trainer.train(optimizer, steps, 0.98 * budget - validation_seconds, clip=_CLIP))
         began, scorer = task.elapsed(), to_attention(model)
         latest = Fitted(
@@ -111,6 +120,7 @@ def fit(task: Task, settings: Settings) -> Fitted:
             or (open_ended and (stale >= _PATIENCE or sum(taken) >= _step_limit(task, settings)))
         ):
             break
+        task.keep(snapshot)
     assert best is not None
     return best
 

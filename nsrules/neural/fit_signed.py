@@ -101,6 +101,19 @@ class _Run:
                 sensitivity = self.optimizer.state.get(table.named, {}).get("exp_avg_sq")
                 table.shrink(round(first * (last / first) ** share), sensitivity, fixed)
 
+    def _tallies(self) -> list[Tensor]:
+        tallies = (self.cut.step_tally, self.cut.prior_tally) if self.cut and not self.tables else ()
+        return [tensor for tally in tallies for tensor in (tally.positions, tally.sums)]
+
+    def state(self) -> dict[str, Any]:
+        return {"trainer": self.trainer.state(self.optimizer), "tallies": self._tallies()}
+
+    def restore(self, state: dict[str, Any], taken: list[int]) -> None:
+        self.prune_to(len(taken) - 1)  # gives the model the shape that it had
+        self.trainer.restore(self.optimizer, state["trainer"], sum(taken))
+        for own, saved in zip(self._tallies(), state["tallies"], strict=True):
+            own.copy_(saved)
+
     def train(self, round_: int, steps: float, until: float) -> int:
         self.prune_to(round_)
         self.rate_now = self.rate * min(1, 2 * (ROUNDS - 0.5 - round_) / ROUNDS)  # level, then falling to nothing
@@ -111,7 +124,8 @@ class _Run:
 
 def fit(task: Task, settings: Settings, steps: float, until: float, valid_limit: int) -> Fitted:
     """Take `steps` steps in all, or those of `settings.steps`; with fewer in each round if the clock requires."""
-    run, taken = _Run(task, settings), []
+    run = _Run(task, settings)
+    taken: list[int] = []
     if settings.steps is not None:
         plan: list[float] = list(settings.steps)
     else:
@@ -119,7 +133,15 @@ def fit(task: Task, settings: Settings, steps: float, until: float, valid_limit:
     trained = np.unique(task.queries.relations)
     history: list[dict[str, Any]] = []
     best: Fitted | None = None
-    for round_, planned in enumerate(plan):
+    if state := task.resumed():
+        taken, history = state["taken"], state["history"]
+        best = state["best"] and replace(Fitted.restored(task, state["best"], settings), history=history)
+        run.restore(state, taken)
+
+    def snapshot() -> dict[str, Any]:
+        return {"taken": taken, "history": history, "best": best and best.state(task), **run.state()}
+
+    for round_, planned in list(enumerate(plan))[len(taken) :]:
         taken.append(run.train(round_, planned, task.elapsed() + (until - task.elapsed()) / (len(plan) - round_)))
         history.append({"seconds": task.elapsed(), "steps": sum(taken), "loss": run.trainer.loss})
         if task.interrupted or len(taken) == len(plan) or (len(taken) in _VALIDATE_AFTER and settings.steps is None):
@@ -137,6 +159,7 @@ def fit(task: Task, settings: Settings, steps: float, until: float, valid_limit:
             until -= task.elapsed() - began  # the last validation will take as long
         if task.interrupted:
             break
+        task.keep(snapshot)
     assert best is not None
     return best
 

@@ -89,19 +89,20 @@ def fit(task: Task, given: Settings) -> Fitted:
     until = budget - max(0.015 * seconds, 0.1)
     within = f" within {budget:g} s" if budget < math.inf else ""
     log.info("Learning signed-drum%s: %s; hiding %s", within, _describe(settings), task.hiding)
-    began = task.elapsed()
-    best = fit_signed.fit(task, settings, steps, until, limit)
-    seconds_a_run = task.elapsed() - began
-
-    if not bounded_by_steps and len(task.valid) >= ENOUGH_TO_CHOOSE:
-        for name, changes, factor in _alternatives(settings, given):
-            if task.interrupted or until - task.elapsed() < 0.8 * factor * seconds_a_run:
-                continue
-            plan = replace(best.settings, steps=None, **changes)
+    trials = [("", {}, 1.0), *(_alternatives(settings, given) if not bounded_by_steps and len(task.valid) >= ENOUGH_TO_CHOOSE else ())]
+    first, saved, seconds_a_run = task.checkpoint.state.get("plan", (0, None, 0.0))
+    best = saved and Fitted.restored(task, saved, given)
+    for index, (name, changes, factor) in list(enumerate(trials))[first:]:
+        if index > first and (task.interrupted or until - task.elapsed() < 0.8 * factor * seconds_a_run):
+            continue
+        plan = replace(best.settings, steps=None, **changes) if best else settings
+        if best:
             log.info("Trying %s: %s", name, _describe(plan))
-            began = task.elapsed()
-            tried = fit_signed.fit(task, plan, factor * steps, until, limit)
-            if fit_signed.clearly_better(tried, best) or ("length" in changes and tried.mrr >= best.mrr - 0.001):
-                best, seconds_a_run = tried, task.elapsed() - began
+            task.checkpoint.state["plan"] = index, task.checkpoint.path and best.state(task), seconds_a_run
+        began = task.elapsed()
+        tried = fit_signed.fit(task, plan, factor * steps, until, limit)
+        simpler = plan.length and best and plan.length < best.settings.length
+        if not best or fit_signed.clearly_better(tried, best) or (simpler and tried.mrr >= best.mrr - 0.001):
+            best, seconds_a_run = tried, task.elapsed() - began
     log.info("Chose %s, after %s steps", _describe(best.settings), f"{sum(best.settings.steps or ()):,}")
     return best

@@ -1,6 +1,7 @@
 """Optimisation steps, for any of the differentiable models."""
 
 import copy
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -34,6 +35,15 @@ class Trainer:
             torch.optim.Adam([torch.zeros(1)])  # the first optimiser imports much of torch
             model.loss(task.graph, task.queries[:1].hiding(task.graph)).sum().backward()
         self.progress = Progress("Training queries")
+
+    def state(self, optimizer: torch.optim.Optimizer) -> dict[str, Any]:
+        return {"model": self.model.state_dict(), "optimizer": optimizer.state_dict(), "random": torch.get_rng_state(), "loss": self.loss}
+
+    def restore(self, optimizer: torch.optim.Optimizer, state: dict[str, Any], steps: int) -> None:
+        self.model.load_state_dict(state["model"])
+        optimizer.load_state_dict(state["optimizer"])
+        torch.set_rng_state(state["random"])
+        self.loss, self.batches = state["loss"], itertools.islice(self.batches, steps, None)
 
     def train(
         self,

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from nsrules.data.triples import read_text
+from nsrules.data.source import read_text
 from nsrules.display import counted
 from nsrules.errors import InputError
 from nsrules.names import Names

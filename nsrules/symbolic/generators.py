@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -22,6 +22,10 @@ class Generator(Protocol):
 
     def log_priors(self, row: int, bodies: list[Body]) -> np.ndarray: ...
 
+    def state_dict(self) -> dict[str, Any]: ...
+
+    def load_state_dict(self, state: dict[str, Any], /) -> Any: ...
+
     def refit(self, targets: Weights, steps: int) -> None:
         """Move towards the maximum-likelihood fit of the weighted bodies."""
 
@@ -36,6 +40,12 @@ class TableGenerator:
         self.columns = {body: column for column, body in enumerate(self.bodies)}
         self.masses = np.full((rows, len(self.bodies)), 1 / len(self.bodies))
         self.rng = np.random.default_rng(seed)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"masses": self.masses, "random": self.rng.bit_generator.state}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.masses, self.rng.bit_generator.state = state["masses"], state["random"]
 
     def sample(self, row: int, count: int) -> list[Body]:
         keys = np.log(self.masses[row]) + self.rng.gumbel(size=len(self.bodies))  # without replacement

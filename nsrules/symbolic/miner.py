@@ -5,7 +5,8 @@ never by the clock, so a seed and a number of slices give the same rules on any 
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -98,6 +99,15 @@ class Miner:
         for source in list(self.sources):
             self._mine(source)
 
+    def state(self) -> dict[str, Any]:
+        sources = [astuple(source) for source in self.sources]
+        return {"random": self.rng.bit_generator.state, "sources": sources, "seen": vars(self.seen), "found": self.found}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.rng.bit_generator.state, self.found = state["random"], state["found"]
+        self.sources = [_Source(*fields) for fields in state["sources"]]
+        vars(self.seen).update(state["seen"])
+
     def rules(self) -> MinedRules:
         settings = self.settings
         assert settings.pessimism is not None and settings.aggregation
@@ -106,24 +116,32 @@ class Miner:
         return MinedRules(rows, predictions, correct, sampled.astype(bool), self.graph.entities, *options)
 
 
-def mine(task: Task, settings: Settings, slices: float, until: float) -> tuple[MinedRules, int]:
-    """The rules, and the number of slices that found them. It stops early when every kind of path is exhausted."""
+def mine(task: Task, settings: Settings, slices: float, until: float) -> tuple[MinedRules, list[dict[str, Any]]]:
+    """The rules, and an entry for each slice. It stops early when every kind of path is exhausted."""
     with task.off_the_clock():
         Miner(task, settings)._mine(_Source(True, 1, sample=1))
-    miner, done, longest, progress = Miner(task, settings), 0, 0.0, Progress("Rules counted")
-    while miner.sources and done < slices and (not done or (task.elapsed() + longest < until and not task.interrupted)):
+    miner, longest, progress = Miner(task, settings), 0.0, Progress("Rules counted")
+    history: list[dict[str, Any]] = []
+    resumable = settings.method == "anyburl"  # as part of another method it is short, and simply runs again
+    if resumable and (state := task.resumed()):
+        miner.restore(state)
+        history = state["history"]
+    while miner.sources and len(history) < slices and (not history or (task.elapsed() + longest < until and not task.interrupted)):
         began, before = task.elapsed(), miner.seen.size
         miner.slice()
-        done, longest = done + 1, max(longest, task.elapsed() - began)
+        longest = max(longest, task.elapsed() - began)
+        history.append({"seconds": task.elapsed(), "rules": sum(len(found[0]) for found in miner.found)})
         progress.advance(miner.seen.size - before)
-    return miner.rules(), done
+        if resumable:
+            task.keep(lambda: {"history": history, **miner.state()})
+    return miner.rules(), history
 
 
 def fit(task: Task, settings: Settings) -> Fitted:
     settings = resolve(settings)
     seconds = settings.seconds or (math.inf if settings.epochs else float(np.clip(len(task.queries) // 2000, 10, 300)))
     log.info("Mining%s: paths of up to %d steps", f" for {seconds:g} s" if seconds < math.inf else "", settings.length)
-    rules, slices = mine(task, settings, settings.epochs or math.inf, 0.98 * seconds)
+    rules, history = mine(task, settings, settings.epochs or math.inf, 0.98 * seconds)
     task.train_seconds = task.elapsed()
-    log.info("Kept %s rules from %s slices", f"{len(rules.rows):,}", f"{slices:,}")
-    return Fitted(rules, replace(settings, epochs=max(slices, 1), seconds=None), None, np.empty(0), [])
+    log.info("Kept %s rules from %s slices", f"{len(rules.rows):,}", f"{len(history):,}")
+    return Fitted(rules, replace(settings, epochs=len(history), seconds=None), None, np.empty(0), history)

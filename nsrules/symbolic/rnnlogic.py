@@ -130,18 +130,31 @@ def fit(task: Task, given: Settings) -> Fitted:
         log.info("  %s: loss %.3f, validation MRR %.3f", name, loss, fitted.mrr)
         return fitted
 
-    if settings.warm_start:
-        run.warm_start()
-    began = task.elapsed()
-    best = finish(0, "warm start")
-    seconds_to_finish = task.elapsed() - began
-    wanted, rounds = sum(settings.steps) if settings.steps is not None else settings.epochs or _ROUNDS, 0
+    if state := task.resumed():
+        best, rounds, seconds_to_finish = Fitted.restored(task, state["best"], settings), *state["progress"]
+        history = best.history
+        run.generator.load_state_dict(state["generator"])
+        torch.set_rng_state(state["random"])
+    else:
+        if settings.warm_start:
+            run.warm_start()
+        began = task.elapsed()
+        best = finish(0, "warm start")
+        rounds, seconds_to_finish = 0, task.elapsed() - began
+
+    def snapshot() -> dict[str, Any]:
+        generator = {"generator": run.generator.state_dict(), "random": torch.get_rng_state()}
+        return {"best": best.state(task), "progress": (rounds, seconds_to_finish), **generator}
+
+    task.keep(snapshot)
+    wanted = sum(settings.steps) if settings.steps is not None else settings.epochs or _ROUNDS
     seconds_a_round = seconds_to_finish
     while rounds < wanted and not task.interrupted and task.elapsed() + seconds_a_round + 1.5 * seconds_to_finish < (settings.seconds or math.inf):
         began, rounds = task.elapsed(), rounds + 1
         history.append({"round": rounds, **run.em_round()})
         seconds_a_round = task.elapsed() - began
         log.info("  EM round %d", rounds)
+        task.keep(snapshot)
     if rounds:
         trained = finish(rounds, f"after {counted(rounds, 'EM round')}")
         if trained.mrr >= best.mrr or settings.steps or len(task.valid) < ENOUGH_TO_CHOOSE:

@@ -8,7 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nsrules.data import Dataset
-from nsrules.data.triples import as_triples, read_numbered
+from collections.abc import Mapping
+from nsrules.data.frames import as_triples
+from nsrules.data.loading import read_file
+from nsrules.data.source import Reader
 from nsrules.display import counted
 from nsrules.errors import InputError
 from nsrules.evaluation import Scores, scored_batches
@@ -36,10 +39,11 @@ class Context:
     scorer: Learned
     data: Dataset
     learned: np.ndarray
+    training: bool = False  # walk the training facts alone
 
     @property
     def graph(self) -> Graph:
-        return self.data.graph
+        return self.data.train_graph if self.training else self.data.graph
 
     def relation(self, name: str) -> int:
         relation = self.data.relations.find(name)
@@ -85,8 +89,15 @@ class Context:
         return found
 
 
-def located_triples(source: Any) -> list[tuple[str, Triple]]:
+def both_ways(context: Context, facts: np.ndarray, job: str | None = None) -> tuple[Standing, Standing]:
+    """How each fact stands when its tail is asked for, and when its head is."""
+    standing = context.standing(Queries.from_facts(context.graph, facts), job)
+    return Standing(*(part[: len(facts)] for part in standing)), Standing(*(part[len(facts) :] for part in standing))
+
+
+def located_triples(source: Any, reading: Mapping[str, Any]) -> list[tuple[str, Triple]]:
     """The triples of a file or of Python rows, in order, each with its place for messages."""
     if isinstance(source, str | os.PathLike):
-        return [(f"{source}, line {number}", triple) for number, triple in read_numbered(Path(source).expanduser())]
-    return [(f"Row {number}", triple) for number, triple in enumerate(as_triples(source), start=1)]
+        table = read_file(Path(source).expanduser(), Reader(**reading))
+        return [(f"{source}, line {number}", triple) for number, triple in zip(table.numbers, table.triples, strict=True)]
+    return [(f"Row {number}", triple) for number, triple in enumerate(as_triples(source, Reader(**reading)), start=1)]

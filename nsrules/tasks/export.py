@@ -1,63 +1,65 @@
-"""New facts to a file, which appears whole or not at all."""
+"""New facts to a file, in the format that its name ends in."""
 
 import csv
+import itertools
 import json
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TextIO
+from typing import Any
 
-from nsrules.errors import InputError
+from nsrules.files import replacing
+from nsrules.rules.exports import n_triple
 from nsrules.tasks.complete import NewFact, NewFacts
 
-_DELIMITERS = {".tsv": "\t", ".txt": "\t", ".csv": ",", ".jsonl": None}
-_COLUMNS = ("head", "relation", "tail", "plausibility", "score", "mirror", "rule", "evidence")
+_DELIMITERS = {".tsv": "\t", ".txt": "\t", ".csv": ","}
+_KINDS = {"head": str, "relation": str, "tail": str, "probability": float, "plausibility": float, "score": float, "mirror": bool, "rule": str, "evidence": str}
+_LABELS = dict.fromkeys(["head_label", "relation_label", "tail_label"], str)
 _FORMULA = re.compile(r"\s*[=+\-@]")
-_PREVIEW = 10
-
-
-def _text(cell: str) -> str:
-    """A spreadsheet would run a cell that begins like a formula; an apostrophe keeps it text."""
-    return f"'{cell}" if _FORMULA.match(cell) else cell
-
-
-def _holds_new_facts(path: Path) -> bool:
-    with path.open("rb") as file:
-        return re.match(rb".*plausibility|\Z", file.readline(2**16)) is not None
+_PREVIEW, _ROW_GROUP = 10, 10_000
 
 
 def write_new_facts(facts: Iterable[NewFact], out: str | os.PathLike[str], labelled: bool) -> tuple[int, NewFacts]:
     """Returns how many facts were written, and the first few."""
-    path = Path(out).expanduser().resolve()
-    if path.suffix.lower() not in _DELIMITERS:
-        raise InputError(f"Cannot tell the format of {out}. End its name in {', '.join(_DELIMITERS)}.")
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
-        if path.exists() and not _holds_new_facts(path):
-            raise InputError(f"{out} exists and is not a file of new facts, so it is left alone. Choose another name.")
-        with partial.open("w", encoding="utf-8", newline="") as file:
-            written = _write(facts, file, _DELIMITERS[path.suffix.lower()], labelled)
-        partial.replace(path)
-    except OSError as error:
-        raise InputError(f"Cannot write {out}: {error.strerror}.") from error
-    finally:
-        partial.unlink(missing_ok=True)
-    return written
+    count, preview, columns = 0, NewFacts(), _KINDS | (_LABELS if labelled else {})
 
+    def watched() -> Iterator[NewFact]:
+        nonlocal count
+        for count, fact in enumerate(facts, start=1):
+            preview.extend([fact] * (count <= _PREVIEW))
+            yield fact
 
-def _write(facts: Iterable[NewFact], file: TextIO, delimiter: str | None, labelled: bool) -> tuple[int, NewFacts]:
-    writer = csv.writer(file, delimiter=delimiter or ",", lineterminator="\n")
-    if delimiter:
-        writer.writerow([*_COLUMNS, *["head_label", "relation_label", "tail_label"] * labelled])
-    count, preview = 0, NewFacts()
-    for count, fact in enumerate(facts, start=1):
-        if delimiter:
-            figures = f"{fact.plausibility:.6g}", f"{fact.score:.6g}", str(fact.mirror).lower()
-            words = fact.rule, fact.shown[1], *fact.labels * labelled
-            writer.writerow([*map(_text, (fact.head, fact.relation, fact.tail)), *figures, *map(_text, words)])
-        else:
-            file.write(json.dumps(fact.to_dict(), ensure_ascii=False) + "\n")
-        if count <= _PREVIEW:
-            preview.append(fact)
+    with replacing(out, (*_DELIMITERS, ".parquet", ".nt", ".jsonl"), b"plausibility", "a file of new facts") as path:
+        rows = ((f.head, f.relation, f.tail, f.probability, f.plausibility, f.score, f.mirror, f.rule, f.shown[1], *f.labels * labelled) for f in watched())
+        if path.suffix == ".parquet":
+            _write_parquet(rows, columns, path)
+            return count, preview
+        # Excel takes a .csv file for UTF-8 only by its byte-order mark.
+        with path.open("w", encoding="utf-8-sig" if path.suffix == ".csv" and labelled else "utf-8", newline="") as file:
+            if path.suffix == ".nt":
+                file.write("# New facts from nsrules, by falling plausibility\n")
+                file.writelines(n_triple((fact.head, fact.relation, fact.tail)) + "\n" for fact in watched())
+            elif path.suffix == ".jsonl":
+                file.writelines(json.dumps(fact.to_dict()) + "\n" for fact in watched())
+            else:
+                writer = csv.writer(file, delimiter=_DELIMITERS[path.suffix], lineterminator="\r\n" if path.suffix == ".csv" else "\n")
+                writer.writerow(columns)
+                writer.writerows(map(_cell, row) for row in rows)
     return count, preview
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, str):  # a spreadsheet would run a cell that begins like a formula; an apostrophe keeps it text
+        return f"'{value}" if _FORMULA.match(value) else value
+    return "" if value is None else str(value).lower() if isinstance(value, bool) else f"{value:.6g}"
+
+
+def _write_parquet(rows: Iterator[tuple], columns: dict[str, Any], path: Path) -> None:
+    import pyarrow.parquet
+
+    types = {str: pyarrow.string(), float: pyarrow.float64(), bool: pyarrow.bool_()}
+    schema = pyarrow.schema({name: types[kind] for name, kind in columns.items()})
+    with pyarrow.parquet.ParquetWriter(path, schema) as writer:
+        while some := list(itertools.islice(rows, _ROW_GROUP)):
+            writer.write_table(pyarrow.table(list(map(list, zip(*some, strict=True))), schema=schema))

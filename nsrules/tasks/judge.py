@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from nsrules.display import Result, Results, counted, table
+from nsrules.display import Result, Results, chance, counted, table
 from nsrules.errors import InputError
-from nsrules.tasks.context import Context, Standing, located_triples
-from nsrules.tasks.predict import both_ways, pair_score
+from nsrules.tasks.context import Context, Standing, both_ways, located_triples
+from nsrules.tasks.calibration import Calibration
+from nsrules.tasks.predict import pair_score
 
 CONTRADICTED, NO_EVIDENCE, SUPPORTED = "contradicted", "no evidence", "supported"
 # A rival contradicts a fact when rules speak for it, and it has a real share and far more than the fact.
@@ -30,6 +31,7 @@ class Judgement(Result):
     relation: str
     tail: str
     score: float  # as `predict` and `explain` give it for the tail
+    probability: float | None
     rank: int
     doubt: float  # −log share among the candidates, the mean of both directions; it compares across relations
     verdict: str
@@ -43,8 +45,8 @@ class Judgement(Result):
 
 class Judgements(Results[Judgement]):
     def __str__(self) -> str:
-        rows = ([f"{j.score:.4g}", f"{j.doubt:.1f}", j.verdict, *j.shown] for j in self)
-        return table(["score", "doubt", "verdict", "fact", "best rival"], rows, ">><<<")
+        rows = ([f"{j.score:.4g}", chance(j.probability), f"{j.doubt:.1f}", j.verdict, *j.shown] for j in self)
+        return table(["score", "probability", "doubt", "verdict", "fact", "best rival"], rows, ">>><<<")
 
 
 class Doubts(Judgements):
@@ -68,9 +70,9 @@ class Doubts(Judgements):
         return self.text(10)
 
 
-def read_facts(context: Context, source: Any) -> np.ndarray:
+def read_facts(context: Context, source: Any, reading: dict[str, Any]) -> np.ndarray:
     facts = []
-    for place, triple in located_triples(source):
+    for place, triple in located_triples(source, reading):
         try:
             facts.append(context.fact(*triple))
         except InputError as error:
@@ -82,7 +84,7 @@ def _lead(standing: Standing) -> np.ndarray:
     return np.where(standing.rival_evidence > 0, standing.rival_log_share - standing.log_share, -np.inf)
 
 
-def judge(context: Context, facts: np.ndarray) -> Judgements:
+def judge(context: Context, calibration: Calibration, facts: np.ndarray) -> Judgements:
     graph = context.graph
     tails, heads = both_ways(context, facts, "Judging queries")
     evidence = (tails.evidence + heads.evidence) / 2
@@ -94,19 +96,19 @@ def judge(context: Context, facts: np.ndarray) -> Judgements:
     by_head = np.where(beaten[0] != beaten[1], beaten[1], _lead(heads) > _lead(tails))
     doubts, holders = (0 - pair_score(tails, heads)).tolist(), context.data.holders(facts)
 
-    judgements = Judgements()
+    judgements, probabilities = Judgements(), calibration.of_facts(facts, tails, heads)
     for i, fact in enumerate(facts.tolist()):
         side, rival, shown = heads if by_head[i] else tails, None, ""
         if side.rival_evidence[i] > 0:
             other = (side.rival[i], *fact[1:]) if by_head[i] else (*fact[:2], side.rival[i])
             rival, shown = Rival(*graph.named(other)[::2], math.exp(side.rival_log_share[i])), graph.shown(other)
-        figures = float(tails.score[i]), int(tails.rank[i]), doubts[i]
+        figures = float(tails.score[i]), probabilities[i], int(tails.rank[i]), doubts[i]
         judgements.append(
             Judgement(*graph.named(fact), *figures, verdicts[i], holders[i], rival, (graph.shown(fact), shown))
         )
     return judgements
 
 
-def doubt(context: Context, relations: np.ndarray) -> Doubts:
+def doubt(context: Context, calibration: Calibration, relations: np.ndarray) -> Doubts:
     facts = context.graph.facts
-    return Doubts(sorted(judge(context, facts[np.isin(facts[:, 1], relations)]), key=lambda j: -j.doubt))
+    return Doubts(sorted(judge(context, calibration, facts[np.isin(facts[:, 1], relations)]), key=lambda j: -j.doubt))

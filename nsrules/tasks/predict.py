@@ -1,17 +1,19 @@
 """Answering queries: tails, heads, or the relation between two entities."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from nsrules.display import Result, table
+from nsrules.display import Result, chance, table
 from nsrules.errors import InputError
 from nsrules.evaluation import batch_size, scored_batches
 from nsrules.progress import Progress
 from nsrules.queries import NONE, Queries
-from nsrules.tasks.context import Context, Standing, located_triples
+from nsrules.tasks.calibration import Calibration, best_of
+from nsrules.tasks.context import Context, Standing, both_ways, located_triples
 
 Question = tuple[int, int, int]  # ids of head, relation and tail, one of them NONE
 
@@ -20,6 +22,7 @@ Question = tuple[int, int, int]  # ids of head, relation and tail, one of them N
 class Answer(Result):
     entity: str  # or the relation, where that was asked for
     score: float
+    probability: float | None  # that it is an answer, if the query has a missing one; None without calibration
     rank: int  # tied answers share one
     supported: bool  # the rules, on balance, speak for it
     known: str | None  # "graph", "valid" or "test" if the data holds the fact
@@ -46,8 +49,8 @@ class Prediction(Result):
             known = {None: "", "graph": "in the graph"}.get(answer.known, f"in the {answer.known} split")
             return "; ".join(filter(None, [known, "" if answer.supported else "no rule speaks for it"]))
 
-        rows = [[str(answer.rank), f"{answer.score:.4g}", answer.label, remark(answer)] for answer in self.answers]
-        return f"{self.shown}\n" + table(["rank", "score", "answer", ""], rows, ">><<", indent="  ")
+        rows = [[str(a.rank), f"{a.score:.4g}", chance(a.probability), a.label, remark(a)] for a in self.answers]
+        return f"{self.shown}\n" + table(["rank", "score", "probability", "answer", ""], rows, ">>><<", indent="  ")
 
 
 def question(context: Context, head: str | None, relation: str | None, tail: str | None) -> Question:
@@ -61,10 +64,10 @@ def question(context: Context, head: str | None, relation: str | None, tail: str
     )
 
 
-def read_questions(context: Context, source: Any) -> list[Question]:
+def read_questions(context: Context, source: Any, reading: dict[str, Any]) -> list[Question]:
     """All are checked before any is answered."""
     questions = []
-    for place, triple in located_triples(source):
+    for place, triple in located_triples(source, reading):
         try:
             if triple.count("?") != 1:
                 raise InputError("write ? for exactly one of head, relation and tail.")
@@ -74,39 +77,47 @@ def read_questions(context: Context, source: Any) -> list[Question]:
     return questions
 
 
+class _Candidates(NamedTuple):
+    """Of one question, each [entities] or [relations]."""
+
+    values: np.ndarray  # −∞ for what is left out
+    supported: np.ndarray
+    probabilities: Callable[[np.ndarray, np.ndarray], list]  # of some candidates with their ranks
+
+
 def predict(
-    context: Context, questions: Sequence[Question], top: int | None, include_known: bool
+    context: Context, calibration: Calibration, questions: Sequence[Question], top: int | None, include_known: bool
 ) -> Iterator[Prediction]:
     """In the order of the questions."""
     size, progress = batch_size(context.graph), Progress("Answering queries", len(questions))
     for first in range(0, len(questions), size):
         some = np.array(questions[first : first + size])
-        entity_scores = _entity_scores(context, some[some[:, 1] != NONE], include_known)
+        entities = _entities(context, calibration, some[some[:, 1] != NONE], include_known)
         for asked in some:
-            values, supported = (
-                _relation_scores(context, asked, include_known) if asked[1] == NONE else next(entity_scores)
-            )
-            yield _prediction(context, asked, values, supported, top)
+            found = _relations(context, calibration, asked, include_known) if asked[1] == NONE else next(entities)
+            yield _prediction(context, asked, found, top)
         progress.advance(len(some))
 
 
-def _entity_scores(
-    context: Context, questions: np.ndarray, include_known: bool
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """For each question, [N] scores with −∞ for what is left out, and [N] whether the rules speak for the entity."""
+def _entities(context: Context, calibration: Calibration, questions: np.ndarray, include_known: bool) -> Iterator[_Candidates]:
     graph, (heads, relations, tails) = context.graph, questions.T
     queries = Queries.ask(np.maximum(heads, tails), np.where(heads == NONE, graph.inverse(relations), relations))
-    values, evidence = np.empty((2, len(queries), len(graph.entities)))
+    values, evidence, log_shares = np.empty((3, len(queries), len(graph.entities)))
+    own_ranks = np.zeros(values.shape, int)  # of known facts, among the unknown candidates
     for rows, scores in scored_batches(context.scorer, graph, queries):
+        log_shares[rows] = context.log_shares(scores, queries[rows].other_answers(graph))
         values[rows], evidence[rows] = scores
-    known = rows, entities = queries.other_answers(graph)
-    values[known] = -np.inf
     if include_known:
-        judged = context.standing(
-            Queries.ask(queries.sources[rows], queries.relations[rows], entities), "Judging known facts"
-        )
-        values[known], evidence[known] = judged.score, judged.evidence
-    return zip(values, evidence > 0, strict=True)
+        known = rows, entities = queries.other_answers(graph)
+        judged = context.standing(Queries.ask(queries.sources[rows], queries.relations[rows], entities), "Judging known facts")
+        values[known], evidence[known], log_shares[known], own_ranks[known] = judged.score, judged.evidence, judged.log_share, judged.rank
+
+    def probabilities(row: int, best: np.ndarray, ranks: np.ndarray) -> list:
+        is_known = own_ranks[row, best] > 0
+        ranks = np.where(is_known, own_ranks[row, best], ranks - np.r_[0, is_known.cumsum()][ranks - 1])
+        return calibration.of_answers(values[row, best], log_shares[row, best], ranks)
+
+    return (_Candidates(values[row], evidence[row] > 0, partial(probabilities, row)) for row in range(len(queries)))
 
 
 def pair_score(tails: Standing, heads: Standing) -> np.ndarray:
@@ -114,37 +125,28 @@ def pair_score(tails: Standing, heads: Standing) -> np.ndarray:
     return (tails.log_share + heads.log_share) / 2
 
 
-def both_ways(context: Context, facts: np.ndarray, job: str | None = None) -> tuple[Standing, Standing]:
-    """How each fact stands when its tail is asked for, and when its head is."""
-    standing = context.standing(Queries.from_facts(context.graph, facts), job)
-    return Standing(*(part[: len(facts)] for part in standing)), Standing(*(part[len(facts) :] for part in standing))
-
-
-def _relation_scores(context: Context, asked: np.ndarray, include_known: bool) -> tuple[np.ndarray, np.ndarray]:
+def _relations(context: Context, calibration: Calibration, asked: np.ndarray, include_known: bool) -> _Candidates:
     facts = np.tile(asked, (len(context.learned), 1))
     facts[:, 1] = context.learned
     if not include_known:
         facts = facts[~context.graph.holds(facts)]
-    tails, heads = both_ways(context, facts)
+    sides = tails, heads = both_ways(context, facts)
     values, supported = np.full(len(context.graph.relations), -np.inf), np.zeros(len(context.graph.relations), bool)
     values[facts[:, 1]], supported[facts[:, 1]] = pair_score(tails, heads), tails.evidence + heads.evidence > 0
-    return values, supported
+    ends = zip(facts[:, 1].tolist(), *(calibration.of_answers(side.score, side.log_share, side.rank) for side in sides), strict=True)
+    lesser = {relation: tail and min(tail, head) for relation, tail, head in ends}
+    return _Candidates(values, supported, lambda best, _: [lesser[relation] for relation in best])
 
 
-def _prediction(
-    context: Context, asked: np.ndarray, values: np.ndarray, supported: np.ndarray, top: int | None
-) -> Prediction:
+def _prediction(context: Context, asked: np.ndarray, found: _Candidates, top: int | None) -> Prediction:
     data, column = context.data, int(asked.argmin())
     names = data.entities, data.relations, data.entities
-    count = min(top or len(values), int(np.isfinite(values).sum()))
-    best = np.flatnonzero(values >= np.partition(values, -count)[-count])
-    best = best[np.argsort(-values[best], kind="stable")][:count]
-    ranks = 1 + (-values[best]).searchsorted(-values[best])
-    facts = np.tile(asked, (count, 1))
+    best, ranks = best_of(found.values, top)
+    facts = np.tile(asked, (len(best), 1))
     facts[:, column] = best
     answers = [
-        Answer(names[column][i], float(values[i]), int(rank), bool(supported[i]), known, names[column].shown(i))
-        for i, rank, known in zip(best, ranks, data.holders(facts), strict=True)
+        Answer(names[column][i], float(found.values[i]), probability, int(rank), bool(found.supported[i]), known, names[column].shown(i))
+        for i, probability, rank, known in zip(best, found.probabilities(best, ranks), ranks, data.holders(facts), strict=True)
     ]
     head, relation, tail = (None if i == NONE else kind[i] for i, kind in zip(asked, names, strict=True))
     shown = ["?" if i == NONE else kind.shown(i) for i, kind in zip(asked, names, strict=True)]

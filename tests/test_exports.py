@@ -1,0 +1,121 @@
+"""Exported rules run in real engines; new facts and the report keep names as text."""
+
+import itertools
+import json
+import os
+import re
+import shutil
+import subprocess
+from urllib.parse import unquote
+
+import kuzu
+import pyarrow.parquet
+import pyoxigraph
+import pytest
+from helpers import named
+
+import nsrules
+from nsrules.data import family_trees
+
+RELATIONS = {"sister": "it's a \"sister\"", "mother": "Mother of; 100%", "son": "儿子).", "wife": "http://e.org/wife"}
+SUFFIXES = ["", " O'Neil", ', "Jr"', "\\u000A", " <b>&", "\n#%", " 安"]
+SMALL = family_trees(50)
+FACTS = [
+    (h + SUFFIXES[len(h) % 7], RELATIONS.get(r, r), t + SUFFIXES[len(t) % 7]) for split in ("train", "valid") for h, r, t in named(SMALL, split)
+]
+FACTS += [(h, "lives in", "X'\\") for h, r, _ in FACTS if r == "father"]
+
+
+def needs(program):
+    return pytest.mark.skipif(not shutil.which(program), reason=f"{program} is not installed")
+
+
+def bindings(atoms, bound):
+    if not atoms:
+        yield bound
+    for head, relation, tail in set(FACTS) if atoms else ():
+        new = dict(bound)
+        pairs = (atoms[0]["head"], head), (atoms[0]["tail"], tail)
+        if relation == atoms[0]["relation"] and all(
+            name == (term["entity"] if "entity" in term else new.setdefault(term["variable"], name)) for term, name in pairs
+        ):
+            yield from bindings(atoms[1:], new)
+
+
+@pytest.fixture(scope="module", params=["signed-drum", "anyburl"])
+def exported(request):
+    """A model, the options that choose its rules, and the facts that those derive."""
+    model = nsrules.learn(FACTS, method=request.param, epochs=6, length=2)
+    chosen, derived = {"relation": ["aunt", "lives in", RELATIONS["mother"]], "top": 8}, set()
+    for rule in (rule for rule in model.rules(**chosen) if not rule.exception and len(rule.atoms) > 1):
+        (head, *body), own = rule.atoms, set()
+        constants = {term["entity"] for atom in rule.atoms for term in (atom["head"], atom["tail"]) if "entity" in term}
+        for bound in bindings(body, {}):
+            if len({*bound.values(), *constants}) == len(bound) + len(constants):
+                first, second = (term.get("entity") or bound[term["variable"]] for term in (head["head"], head["tail"]))
+                own.add((first, head["relation"], second))
+        assert len(own) == rule.predictions
+        derived |= own
+    assert len(derived) > 50
+    return model, chosen, derived
+
+
+@needs("swipl")
+def test_prolog(exported, tmp_path):
+    model, chosen, derived = exported
+    (tmp_path / "rules.pl").write_text(model.export_rules("prolog", **chosen), encoding="utf-8")
+    (tmp_path / "facts.pl").write_text("\n".join(model.export_facts("prolog")) + "\n", encoding="utf-8")
+    goal = "forall(derived(H, R, T, _), (maplist(atom_codes, [H, R, T], Codes), write(Codes), nl))"
+    result = subprocess.run(["swipl", "-q", "-g", goal, "-t", "halt", "rules.pl", "facts.pl"], cwd=tmp_path, capture_output=True, text=True)
+    assert result.stderr == ""
+    assert {tuple("".join(map(chr, codes)) for codes in json.loads(line)) for line in result.stdout.splitlines()} == derived
+
+
+def name_of(term):
+    return unquote(term.value.split(":", 3)[3]) if term.value.startswith("urn:nsrules:") else term.value
+
+
+def test_sparql(exported):
+    model, chosen, derived = exported
+    store, query = pyoxigraph.Store(), model.export_rules("sparql", **chosen)
+    store.load("\n".join(model.export_facts("sparql")), pyoxigraph.RdfFormat.N_TRIPLES)
+    assert {tuple(name_of(row[part]) for part in ("head", "relation", "tail")) for row in store.query(query)} == derived
+    assert re.search(r"^# Left out: \d+ exception", query, re.MULTILINE)
+
+
+def test_cypher(exported):
+    model, chosen, derived = exported
+    connection = kuzu.Connection(kuzu.Database(":memory:", buffer_pool_size=2**29, max_db_size=2**30), num_threads=1)
+    connection.execute("CREATE NODE TABLE Entity(name STRING PRIMARY KEY)")
+    for relation in {relation for _, relation, _ in FACTS}:
+        connection.execute(f"CREATE REL TABLE `{relation}`(FROM Entity TO Entity)")
+    for statement in model.export_facts("cypher"):
+        connection.execute(statement)
+    assert {tuple(row[:3]) for row in connection.execute(model.export_rules("cypher", **chosen)).get_all()} == derived
+
+
+def test_new_facts_in_parquet_and_n_triples(exported, tmp_path):
+    model = exported[0]
+    expected = [(fact.head, fact.relation, fact.tail) for fact in model.complete("aunt", top=12)]
+    for name in ["new.parquet", "new.nt"] * 2:  # the second time, over the first
+        assert model.complete_to(tmp_path / name, "aunt", top=12)[0] == len(expected) > 0
+    assert [tuple(row.values())[:3] for row in pyarrow.parquet.read_table(tmp_path / "new.parquet").to_pylist()] == expected
+    assert [tuple(map(name_of, quad.triple)) for quad in pyoxigraph.parse(path=tmp_path / "new.nt")] == expected
+
+
+@needs("chromium")
+def test_the_report_in_a_browser(trees, tmp_path):
+    attack = "</script><img src=x onerror=\"document.title='run'\">"
+    facts = [(h + attack, r + attack * (r == "aunt"), t + attack) for h, r, t in named(trees, "train")]
+    nsrules.write_report(nsrules.learn(facts, epochs=2, length=2, rank=8, relation=["aunt" + attack, "wife", "son"]), tmp_path / "r.html")
+    flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
+    flags += [f"--user-data-dir={tmp_path / 'profile'}", *["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)]
+    address = (tmp_path / "r.html").as_uri() + "?search=wife(X,"
+    page = subprocess.run(["chromium", *flags, "--dump-dom", address], capture_output=True, text=True, timeout=60).stdout
+    assert "<title>nsrules: signed-drum</title>" in page and "&lt;img src=x" in page
+    assert not re.search(r"<(img|link|iframe)|<[^>]* (src|href)=\"?(http|//)", re.sub(r'aria-label="[^"]*"', "", page))
+    assert page.count("<polyline") == 3 and page.count('class="fact"') >= 10
+    rows = re.findall(r"<tr([^>]*)><td>(.*?)</tr>", page, re.DOTALL)
+    shown = {hidden: [text for _, text in some] for hidden, some in itertools.groupby(sorted(rows, key=lambda r: "hidden" in r[0]), lambda r: "hidden" in r[0])}
+    assert all("wife(X," in text for text in shown[False]) and not any("wife(X," in text for text in shown[True])
+    assert f">{len(shown[False])} shown<" in page

@@ -1,0 +1,162 @@
+"""Every way in besides plain delimited text; `inspect`; `split`; downloads."""
+
+import gzip
+import hashlib
+import io
+import tarfile
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import polars
+import pyarrow.parquet
+import pytest
+from helpers import named, write_triples
+
+import nsrules
+from nsrules import InputError, load_data
+from nsrules.data import downloads, source
+
+FACTS = [("007", "inv_x", "NA"), ("X", "lives in", "Paris, Texas")]
+TEXT = "".join("\t".join(fact) + "\n" for fact in FACTS)
+
+
+def facts_of(data, **options):
+    return sorted(named(load_data(data, **options), "train"))
+
+
+def test_parquet_arrow_polars_and_gzip(tmp_path):
+    table = pyarrow.table({"Object": [t for *_, t in FACTS], "n": [1, 2], "Subject": [h for h, *_ in FACTS], "Predicate": [f[1] for f in FACTS]})
+    pyarrow.parquet.write_table(table, tmp_path / "facts.parquet")
+    (tmp_path / "facts.tsv.gz").write_bytes(gzip.compress(TEXT.encode()))
+    for data in (table, polars.from_arrow(table), tmp_path / "facts.parquet", tmp_path / "facts.tsv.gz"):
+        assert facts_of(data) == FACTS
+    assert facts_of(table, columns=["n", "predicate", "subject"])[0] == ("1", "inv_x", "007")
+    with pytest.raises(InputError, match="row 2"):
+        load_data(pyarrow.table({"head": ["a", None], "relation": ["r", "r"], "tail": ["b", "c"]}))
+    for name in ("facts.parquet", "facts.tsv.gz"):
+        (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:-12])
+        with pytest.raises(InputError, match=f"Cannot read .*{name}"):
+            load_data(tmp_path / name)
+
+
+def test_options_settle_what_a_file_leaves_open(cli, tmp_path):
+    path = tmp_path / "lines.csv"
+    path.write_text('"stop1","stop2","línea","time"\n' + "".join(f"{i},{i + 1},{i % 2},7\n" for i in range(10, 20)), encoding="utf-16")
+    assert "--encoding" in cli.refused("inspect", path) and "--columns" in cli.refused("inspect", path, "--encoding", "utf-16")
+    for columns in ("stop1,línea,stop2", "1,3,2"):
+        (found,) = cli.json("inspect", path, "--encoding", "utf-16", "--columns", columns)
+        assert (found["triples"], found["entities"], found["relations"], found["dropped"]) == (10, 11, 2, {"header rows": 1})
+    path.write_text("lone,rare,other\n" + "".join(f"d{i},binds,g{i}\n" for i in range(5)))
+    assert len(facts_of(path, header=False)) == 6
+    path.write_text("a,b;c,d;e\n")
+    assert facts_of(path, delimiter=";") == [("a,b", "c,d", "e")]
+
+
+def test_limits_refuse_without_reading_on(tmp_path, monkeypatch):
+    (tmp_path / "bomb.tsv.gz").write_bytes(gzip.compress(b"a" * 2**25, 1))
+    with pytest.raises(InputError, match="line 1: nsrules reads up to"):
+        load_data(tmp_path / "bomb.tsv.gz")
+    monkeypatch.setattr(source, "LARGEST_FILE", 10)
+    with pytest.raises(InputError, match="the most that nsrules reads"):
+        load_data(write_triples(tmp_path / "facts.tsv", FACTS))
+
+
+def test_neo4j_keeps_id_spaces_apart(tmp_path):
+    (tmp_path / "people.csv").write_text("id:ID(Person),name,:LABEL\n1,安,Person\n2,Bo,Person\n", encoding="utf-8")
+    (tmp_path / "films.csv").write_text('name:string,:ID(Film)\n"Up, Up",1\n')
+    (tmp_path / "roles.csv").write_text(":START_ID(Person),role,:END_ID(Film),:TYPE\n1,lead,1,ACTED_IN\n")
+    data = load_data(tmp_path)
+    assert named(data, "train") == [("Person:1", "ACTED_IN", "Film:1")] and data.dropped == {"nodes without edges": 1}
+    assert data.graph.shown(data.train[0]) == "ACTED_IN(安, Up, Up)"
+    (tmp_path / "roles.csv").write_text(":START_ID(Person),:END_ID(Film)\n1,1\n")
+    with pytest.raises(InputError, match="roles.csv, line 1: .*:TYPE"):
+        load_data(tmp_path)
+
+
+def test_rdf_leaves_out_literals_and_prints_prefixes(tmp_path):
+    path = tmp_path / "g.ttl"
+    path.write_text('@prefix ex: <http://e.org/> .\nex:a a ex:Cat ; ex:age 3 ; ex:name "A"@en ; ex:owner [ ex:likes ex:a ] .\n')
+    data = load_data(path)
+    assert sorted(map(data.graph.shown, data.train)) == ["ex:likes(_:g1, ex:a)", "ex:owner(ex:a, _:g1)", "rdf:type(ex:a, ex:Cat)"]
+    assert data.dropped == {"literals": 2} and data.entities[data.entities.find("ex:a")] == "http://e.org/a"
+    path.write_text("@prefix ex: <http://e.org/> .\nex:a ex:b ex:c .\nex:a ex:b .\n")
+    with pytest.raises(InputError, match="g.ttl, line 3"):
+        load_data(path)
+
+
+def test_inspect_finds_shapes_mirrors_hubs_and_leaks(tmp_path):
+    train = [(f"c{i}", "in", "hub") for i in range(4)] + [("hub", "has", f"c{i}") for i in range(3)] + [("c0", "near", "c1"), ("c1", "near", "c0")]
+    write_triples(tmp_path / "train.txt", train + train[:2])
+    write_triples(tmp_path / "test.txt", [train[0], ("hub", "has", "c3"), ("new", "in", "hub")])
+    found = nsrules.inspect(tmp_path)
+    assert (found.triples, found.entities, found.splits, found.dropped) == (11, 6, {"train": 9, "test": 3}, {"duplicates": 2})
+    assert [(s.relation, s.shape, s.inverse, s.symmetry) for s in found.by_relation] == [("in", "n-1", "has", 0), ("has", "1-n", "in", 0), ("near", "1-1", None, 1)]
+    assert found.hubs[0]["entity"] == "hub" and "inverse of has (80%)" in str(found)
+    assert [found.leaks["test"][key] for key in ("also_in_train", "reversed_in_train", "with_an_unseen_entity")] == [1, 2, 1]
+
+
+def test_split_is_seeded_whole_and_leaves_nothing_unseen(trees, tmp_path):
+    for name, seed in [("a", 1), ("b", 1), ("c", 2)]:
+        assert not nsrules.split(trees, tmp_path / name, seed=seed).remarks
+    a, b, c = (load_data(tmp_path / name) for name in "abc")
+    assert named(a, "test") == named(b, "test") != named(c, "test")
+    assert sorted(named(a, "train") + named(a, "valid") + named(a, "test")) == sorted(map(trees.known.named, trees.known.facts))
+    assert len(a.test) == pytest.approx(0.1 * len(trees.known.facts), abs=3)
+    assert nsrules.inspect(a).leaks["test"]["with_an_unseen_entity"] == 0
+    with pytest.raises(InputError, match="not empty"):
+        nsrules.split(trees, tmp_path / "a")
+
+
+def test_an_inductive_split_shares_no_entity_and_loses_no_fact(trees, tmp_path):
+    files = nsrules.split(trees, tmp_path, inductive=True).files
+    first, second = load_data(tmp_path), load_data(tmp_path / "inductive")
+    assert len(second.test) and not set(first.entities.names) & set(second.entities.names)
+    assert sum(files.values()) == len(trees.known.facts)
+
+
+def test_split_says_when_the_ratios_cannot_be_met_and_keeps_any_name(tmp_path):
+    star = [("hub\tof it", "has", f' "{i}"\n') for i in range(20)]
+    assert "could not be met: 0 validation and 0 test" in nsrules.split(star, tmp_path).remarks[0]
+    assert facts_of(tmp_path) == sorted(star)
+
+
+def test_downloads_happen_once_and_are_verified(tmp_path, monkeypatch):
+    (served := tmp_path / "served" / "toy").mkdir(parents=True)
+    with tarfile.open(served / "toy.tar.gz", "w:gz") as archive:
+        for name in ("train.txt", "valid.txt", "../test.txt"):
+            (member := tarfile.TarInfo(name)).size = len(TEXT)
+            archive.addfile(member, io.BytesIO(TEXT.encode()))
+    digest = hashlib.sha256((served / "toy.tar.gz").read_bytes()).hexdigest()
+    entry = {"file": "toy/toy.tar.gz", "url": "http://127.0.0.1:1/toy.tar.gz", "sha256": "0" * 64}
+    monkeypatch.setattr(downloads, "registry", lambda: {"toy": [entry]})
+    monkeypatch.setenv("NSRULES_CACHE", str(tmp_path / "cache"))
+    with pytest.raises(InputError, match="Put these files in .*cache.toy: http"):
+        load_data("toy")
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=served.parent)) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        monkeypatch.setenv("NSRULES_MIRROR", f"http://127.0.0.1:{server.server_port}")
+        with pytest.raises(InputError, match="checksum"):
+            load_data("toy")
+        assert not list((tmp_path / "cache" / "toy").iterdir())
+        entry["sha256"] = digest
+        assert facts_of("toy") == FACTS
+        server.shutdown()
+    assert facts_of("toy") == FACTS and [path.name for path in (tmp_path / "cache").iterdir()] == ["toy"]
+
+
+def test_the_registry_pins_every_file():
+    assert {"wn18rr", "fb15k-237", "codex-s", "grail/nell_v1_ind"} <= downloads.registry().keys()
+    assert all(len(file["sha256"]) == 64 and file["url"].startswith("https://") for files in downloads.registry().values() for file in files)
+
+
+@pytest.mark.parametrize(
+    "name, options, relations",
+    [("london.connections.csv", {"columns": "station1,line,station2"}, 13), ("neo4j-stock", {}, 2), ("hetionet-edges-5k.sif.gz", {}, 24)],
+)
+def test_files_from_the_wild(public_data, name, options, relations):
+    assert len(load_data(public_data / "wild" / name, **options).relations) == relations
+    if options:
+        with pytest.raises(InputError, match="--columns"):
+            load_data(public_data / "wild" / name)
