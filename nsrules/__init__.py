@@ -7,18 +7,33 @@ from nsrules.errors import InputError
 
 if TYPE_CHECKING:
     from nsrules.comparing import compare
-    from nsrules.tasks.count import count
+    from nsrules.data import Dataset, load_data
     from nsrules.data.inspection import inspect
     from nsrules.data.splitting import split
-    from nsrules.report import write_report
-    from nsrules.data import Dataset, load_data
     from nsrules.graph import Graph
     from nsrules.learning import learn
     from nsrules.model import Model, load
     from nsrules.neural.gradcheck import check_gradients
     from nsrules.queries import Queries
+    from nsrules.report import write_report
+    from nsrules.tasks.count import count
 
-__all__ = ["Dataset", "Graph", "InputError", "Model", "Queries", "check_gradients", "compare", "count", "inspect", "learn", "load", "load_data", "split", "write_report"]
+__all__ = [
+    "Dataset",
+    "Graph",
+    "InputError",
+    "Model",
+    "Queries",
+    "check_gradients",
+    "compare",
+    "count",
+    "inspect",
+    "learn",
+    "load",
+    "load_data",
+    "split",
+    "write_report",
+]
 
 # Imported on first use: `--help` needs no NumPy, and answering needs no torch.
 _HOMES = {

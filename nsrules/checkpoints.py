@@ -59,21 +59,31 @@ class Checkpoint:
             if resume:
                 raise InputError("resume needs the path of a checkpoint.")
             return cls()
-        digest = hashlib.sha256(json.dumps([data.entities.names, data.relations.names, len(data.train), len(data.valid)]).encode())
+        digest = hashlib.sha256(
+            json.dumps([data.entities.names, data.relations.names, len(data.train), len(data.valid)]).encode()
+        )
         digest.update(np.concatenate([data.train, data.valid, data.test]).tobytes())
         fixed = {name: value for name, value in settings.to_dict().items() if name not in _FREE_SETTINGS}
         checkpoint = cls(path, {"data": digest.hexdigest(), "settings": fixed})
         found = checkpoint._read() if path.exists() else None
         if resume and found:
             if found["identity"]["data"] != digest.hexdigest():
-                raise InputError(f"The data has changed since {path} was written. Restore it, or start anew without --resume.")
+                raise InputError(
+                    f"The data has changed since {path} was written. Restore it, or start anew without --resume."
+                )
             if found["identity"]["settings"] != fixed:
-                raise InputError(f"{path} was written with other settings: {json.dumps(found['identity']['settings'])}. Use those.")
+                raise InputError(
+                    f"{path} was written with other settings: {json.dumps(found['identity']['settings'])}. Use those."
+                )
             checkpoint.state = found["state"]
             log.info("Resuming from %s", path)
             return checkpoint
         if resume or found:
-            log.warning("There is no checkpoint to resume: starting anew" if resume else "Starting anew; --resume would have gone on")
+            log.warning(
+                "There is no checkpoint to resume: starting anew"
+                if resume
+                else "Starting anew; --resume would have gone on"
+            )
         checkpoint._write()
         return checkpoint
 
@@ -83,7 +93,9 @@ class Checkpoint:
             arrays = safetensors.numpy.load_file(self.path)
             return _restore(json.loads(arrays[_FORMAT].tobytes()), arrays)
         except (safetensors.SafetensorError, OSError, KeyError, ValueError) as error:
-            raise InputError(f"{self.path} is damaged, or is no checkpoint of this release. Delete or move it.") from error
+            raise InputError(
+                f"{self.path} is damaged, or is no checkpoint of this release. Delete or move it."
+            ) from error
 
     def _write(self) -> None:
         assert self.path

@@ -57,7 +57,15 @@ class Comparison(Results[Entry]):
             ]
             for entry in self
         )
-        header = ["", "test MRR", "ties lost, won", *(f"hits@{k}" for k in HITS), "rules", "seconds", "cannot be told from"]
+        header = [
+            "",
+            "test MRR",
+            "ties lost, won",
+            *(f"hits@{k}" for k in HITS),
+            "rules",
+            "seconds",
+            "cannot be told from",
+        ]
         return table(header, rows, "<>>>>>>><")
 
 
@@ -91,16 +99,22 @@ def _ranks(scorer: Scorer, data: Dataset, facts: np.ndarray) -> Ranks:
 def _alike(by_fact: list[np.ndarray]) -> np.ndarray:
     """[entries, entries] whether the 95% bootstrap interval of the difference in MRR holds 0."""
     rng, values = np.random.default_rng(0), np.array(by_fact)
-    means = np.array([values[:, rng.integers(values.shape[1], size=values.shape[1])].mean(axis=1) for _ in range(_RESAMPLES)])
+    means = np.array(
+        [values[:, rng.integers(values.shape[1], size=values.shape[1])].mean(axis=1) for _ in range(_RESAMPLES)]
+    )
     low, high = np.quantile(means[:, :, None] - means[:, None, :], [0.025, 0.975], axis=0)
     return (low <= 0) & (high >= 0)
 
 
-def _plans(methods: Sequence[str], configs: Sequence[str | os.PathLike[str]], common: dict[str, Any]) -> dict[str, dict[str, Any]]:
+def _plans(
+    methods: Sequence[str], configs: Sequence[str | os.PathLike[str]], common: dict[str, Any]
+) -> dict[str, dict[str, Any]]:
     """Each contender's settings, all checked before any is run."""
     if not methods and not configs:
         methods = METHODS
-    plans = {method: {"method": method} for method in methods} | {str(path): with_config(Path(path), {}) for path in configs}
+    plans = {method: {"method": method} for method in methods} | {
+        str(path): with_config(Path(path), {}) for path in configs
+    }
     for name, plan in plans.items():
         for key in ("seconds", "epochs", "steps", "seed", "relation"):  # the comparison sets these for all
             if plan.pop(key, None):
@@ -128,7 +142,11 @@ def compare(
     except ValueError as error:
         raise InputError(f"seeds must be {error}, got {seeds!r}.") from error
     budget = {"epochs": epochs} if epochs is not None else {"seconds": 30 if seconds is None else seconds}
-    plans = _plans([methods] if isinstance(methods, str) else methods, configs, {**budget, "relation": relation, "threads": threads})
+    plans = _plans(
+        [methods] if isinstance(methods, str) else methods,
+        configs,
+        {**budget, "relation": relation, "threads": threads},
+    )
     dataset, relations = prepare(load_data(data), Settings.parse({"relation": relation}).relation)
     valid, test = (dataset.held_out(split, relations) for split in ("valid", "test"))
     if not len(test):
@@ -142,11 +160,16 @@ def compare(
             model = learn(dataset, seed=seed, measure=False, **plan)
             if model.record["interrupted"]:
                 raise KeyboardInterrupt
-            runs[name][1].append((_ranks(model.contents.scorer, dataset, test), model.rule_count(), model.record["seconds"]))
+            runs[name][1].append(
+                (_ranks(model.contents.scorer, dataset, test), model.rule_count(), model.record["seconds"])
+            )
     tuning = sample_of(valid, 2000)
     control = max(map(_NoRules, (0, 1, -1)), key=lambda scorer: _ranks(scorer, dataset, tuning).reciprocal().sum())
     runs["no rules"] = "no-rules", [(_ranks(control, dataset, test), 0, 0.0)]
-    runs["random"] = "random", [(_ranks(_Random(np.random.default_rng(seed)), dataset, test), 0, 0.0) for seed in seed_list]
+    runs["random"] = (
+        "random",
+        [(_ranks(_Random(np.random.default_rng(seed)), dataset, test), 0, 0.0) for seed in seed_list],
+    )
 
     reciprocals = [np.array([ranks.reciprocal() for ranks, _, _ in some]) for _, some in runs.values()]  # [seeds, 2F]
     alike = _alike([values.reshape(-1, len(test)).mean(axis=0) for values in reciprocals])
@@ -166,7 +189,9 @@ def compare(
                 hits={f"hits@{k}": float(pooled.hits(k).mean()) for k in HITS},
                 rules=float(np.mean(rule_counts)),
                 seconds=float(np.mean(times)),
-                not_distinguishable_from=[other for other, tie in zip(runs, ties, strict=True) if tie and other != name],
+                not_distinguishable_from=[
+                    other for other, tie in zip(runs, ties, strict=True) if tie and other != name
+                ],
             )
         )
     return Comparison(sorted(entries, key=lambda entry: -entry.mrr))

@@ -157,7 +157,7 @@ class Graph:
             return np.ones(len(self.targets))
         return (self.fan_sizes[self.edge_fans] * self.fan_sizes[self.arrival_fans]) ** -float(damping)
 
-    def as_fact(self, source: int, operator: int, target: int) -> tuple[int, int, int]:
+    def as_fact(self, source: Any, operator: int, target: Any) -> tuple[int, int, int]:
         """The fact behind an edge, the way round that it is stored."""
         count = len(self.relations)
         return (source, operator, target) if operator < count else (target, operator - count, source)

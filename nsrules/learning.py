@@ -18,15 +18,21 @@ from nsrules.evaluation import evaluate
 from nsrules.hop.backends import choose_backend, choose_device
 from nsrules.model import Model
 from nsrules.neural import fit_mass, planning
-from nsrules.task import ENOUGH_TO_CHOOSE, Fitted, Task
-from nsrules.symbolic import miner, rnnlogic
 from nsrules.parallel import thread_count, use_threads
 from nsrules.progress import log
 from nsrules.settings import Settings, with_config
 from nsrules.storage import Contents
+from nsrules.symbolic import miner, rnnlogic
+from nsrules.task import ENOUGH_TO_CHOOSE, Fitted, Task
 
 _SECONDS_A_FINAL_RANKING, _TRIAL_FACTS = 20, 200
-_LEARNERS = {"signed-drum": planning.fit, "drum": fit_mass.fit, "neural-lp": fit_mass.fit, "anyburl": miner.fit, "rnnlogic": rnnlogic.fit}
+_LEARNERS = {
+    "signed-drum": planning.fit,
+    "drum": fit_mass.fit,
+    "neural-lp": fit_mass.fit,
+    "anyburl": miner.fit,
+    "rnnlogic": rnnlogic.fit,
+}
 
 
 def learn(
@@ -88,7 +94,9 @@ def _measure(task: Task, fitted: Fitted, split: str, facts: np.ndarray) -> dict[
     limit = 500 * max(1, int(_SECONDS_A_FINAL_RANKING / (task.elapsed() - began) * _TRIAL_FACTS / 500))
     limit = _TRIAL_FACTS if task.interrupted else limit
     if len(facts) > limit:
-        log.info("Measuring on %s of the %s %s facts; `evaluate` ranks them all", f"{limit:,}", f"{len(facts):,}", split)
+        log.info(
+            "Measuring on %s of the %s %s facts; `evaluate` ranks them all", f"{limit:,}", f"{len(facts):,}", split
+        )
     return evaluate(fitted.scorer, graph, known, facts, limit).to_dict()
 
 

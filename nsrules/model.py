@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -11,25 +13,22 @@ from nsrules.data import Dataset, load_data
 from nsrules.display import Results, counted
 from nsrules.errors import InputError
 from nsrules.evaluation import Metrics, evaluate
-from nsrules.progress import Progress, log
-from nsrules.rules.distil import distil
+from nsrules.progress import log
+from nsrules.rules.exports import FORMATS, export_facts, export_rules
 from nsrules.rules.listing import HornRules
 from nsrules.rules.mined import MinedRules
-from nsrules.tasks.reading import Reading
-from dataclasses import replace
-from pathlib import Path
 from nsrules.rules.patterns import Patterns, patterns
 from nsrules.rules.rulebook import Rulebook
 from nsrules.settings import Settings, whole
 from nsrules.tasks.audit import Audit, audit
-from nsrules.tasks.complete import NewFact, NewFacts, complete
 from nsrules.tasks.calibration import Calibration
-from nsrules.rules.exports import FORMATS, export_facts, export_rules
+from nsrules.tasks.complete import NewFact, NewFacts, complete
 from nsrules.tasks.context import Context
 from nsrules.tasks.explain import Explanation, explain
 from nsrules.tasks.export import write_new_facts
 from nsrules.tasks.judge import Judgements, doubt, judge, read_facts
 from nsrules.tasks.predict import Prediction, predict, question, read_questions
+from nsrules.tasks.reading import Reading
 
 Top = int | Literal["all"]
 Relations = str | Sequence[str] | None
@@ -157,14 +156,20 @@ class Model:
     ) -> Prediction:
         """Given two of head, relation and tail, rank the third. Facts that the graph holds are left out."""
         context = self._context(data)
-        return next(predict(context, self._calibration, [question(context, head, relation, tail)], top_limit(top), include_known))
+        return next(
+            predict(
+                context, self._calibration, [question(context, head, relation, tail)], top_limit(top), include_known
+            )
+        )
 
     def predict_each(
         self, queries: Any, *, top: Top = 10, include_known: bool = False, data: Any = None, **reading: Any
     ) -> Iterator[Prediction]:
         """Answer a file or rows of triples, each with one "?", in their order. `reading` is as for `load_data`."""
         context = self._context(data)
-        return predict(context, self._calibration, read_questions(context, queries, reading), top_limit(top), include_known)
+        return predict(
+            context, self._calibration, read_questions(context, queries, reading), top_limit(top), include_known
+        )
 
     def explain(
         self, head: str, relation: str, tail: str, *, top: Top | None = None, paths: int = 3, data: Any = None
@@ -183,14 +188,24 @@ class Model:
             raise InputError("Name either triples to score or relations of the graph, not both.")
         return judge(context, self._calibration, read_facts(context, triples, reading))
 
-    def _new_facts(self, context: Context, relation: Relations, top: Top | None, least: float | None, heads: int | None) -> Iterator[NewFact]:
+    def _new_facts(
+        self, context: Context, relation: Relations, top: Top | None, least: float | None, heads: int | None
+    ) -> Iterator[NewFact]:
         if least is not None and not 0 <= least <= 1:
             raise InputError(f"min_probability lies between 0 and 1, got {least}.")
         limit = top_limit(top if top is not None else 1000 if least is None else "all")
-        return complete(context, self._calibration, context.relations(relation), limit, least, top_limit(heads, "heads"))
+        return complete(
+            context, self._calibration, context.relations(relation), limit, least, top_limit(heads, "heads")
+        )
 
     def complete(
-        self, relation: Relations = None, *, top: Top | None = None, min_probability: float | None = None, heads: int | None = None, data: Any = None
+        self,
+        relation: Relations = None,
+        *,
+        top: Top | None = None,
+        min_probability: float | None = None,
+        heads: int | None = None,
+        data: Any = None,
     ) -> NewFacts:
         """The most plausible facts that no split holds: 1,000, or all that reach `min_probability`.
 
@@ -199,7 +214,14 @@ class Model:
         return NewFacts(self._new_facts(self._context(data), relation, top, min_probability, heads))
 
     def complete_to(
-        self, out: str | os.PathLike[str], relation: Relations = None, *, top: Top | None = None, min_probability: float | None = None, heads: int | None = None, data: Any = None
+        self,
+        out: str | os.PathLike[str],
+        relation: Relations = None,
+        *,
+        top: Top | None = None,
+        min_probability: float | None = None,
+        heads: int | None = None,
+        data: Any = None,
     ) -> tuple[int, NewFacts]:
         """Stream those facts to a file in the format that its name ends in. Returns their number and the first few."""
         context = self._context(data)
@@ -230,6 +252,9 @@ def load(path: str | os.PathLike[str], *, data: Any = None, aggregation: str | N
     if aggregation is not None:
         Settings.parse({"method": contents.settings["method"], "aggregation": aggregation})
         assert isinstance(contents.scorer, MinedRules)
-        scorer, settings = replace(contents.scorer, aggregation=aggregation), {**contents.settings, "aggregation": aggregation}
+        scorer, settings = (
+            replace(contents.scorer, aggregation=aggregation),
+            {**contents.settings, "aggregation": aggregation},
+        )
         contents = replace(contents, scorer=scorer, settings=settings, calibration={}, edited=True)
     return Model(contents)

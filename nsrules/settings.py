@@ -87,14 +87,20 @@ def _setting(parse: Parser, meaning: str, methods: tuple[str, ...] = METHODS, de
 class Settings:
     """None leaves the choice to the method."""
 
-    method: str = _setting(_one_of(*METHODS), f"one of {', '.join(METHODS)}; the first is the default", default="signed-drum")
+    method: str = _setting(
+        _one_of(*METHODS), f"one of {', '.join(METHODS)}; the first is the default", default="signed-drum"
+    )
     relation: tuple[str, ...] = _setting(_several(str), "learn only this relation; may be repeated", default=())
     length: int | None = _setting(whole(1, MOST_STEPS), "the most relations in a rule's body")
     rank: int | None = _setting(whole(1, 256), "chains for each relation and direction", _CHAINS)
     controller: Any = _setting(_controller, "table, lstm, bilstm, or module:Class of your own", _CHAINS)
     seconds: float | None = _setting(_real(False), "time for learning, validation included")
-    epochs: int | None = _setting(whole(1), "passes over the training queries; slices for anyburl, EM rounds for rnnlogic")
-    steps: tuple[int, ...] | None = _setting(_several(whole(0)), "batches in each round, as recorded to replay a run", _CHAINS + _RNNLOGIC)
+    epochs: int | None = _setting(
+        whole(1), "passes over the training queries; slices for anyburl, EM rounds for rnnlogic"
+    )
+    steps: tuple[int, ...] | None = _setting(
+        _several(whole(0)), "batches in each round, as recorded to replay a run", _CHAINS + _RNNLOGIC
+    )
     batch_size: int | None = _setting(whole(1), "queries in a batch; a fact gives two", _CHAINS)
     learning_rate: float | None = _setting(_real(False), "Adam's learning rate", _CHAINS)
     seed: int = _setting(whole(0, 2**32 - 1), "repeats a run that is bounded by epochs (default 0)", default=0)
@@ -137,9 +143,7 @@ class Settings:
         settings = cls(**values)
         for name in values:
             if settings.method not in (methods := FIELDS[name].metadata["methods"]):
-                raise InputError(
-                    f"The method {settings.method} has no setting {name}; it is for {', '.join(methods)}."
-                )
+                raise InputError(f"The method {settings.method} has no setting {name}; it is for {', '.join(methods)}.")
         if settings.method == "anyburl" and settings.device == "cuda":
             raise InputError("The method anyburl runs on the CPU only.")
         if settings.steps is not None and (settings.seconds or settings.epochs):

@@ -12,18 +12,18 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
+from nsrules.data import load_data
 from nsrules.data.dataset import SPLITS, Dataset
 from nsrules.data.source import read_text
 from nsrules.errors import InputError
 from nsrules.names import Names
-from nsrules.data import load_data
 from nsrules.rules.anyburl_file import read_rule_file
 from nsrules.rules.clauses import to_rows
 from nsrules.rules.mined import MinedRules
-from nsrules.rules.scorers import Learned, from_arrays, to_arrays
-from nsrules.settings import Settings
 from nsrules.rules.rulebook import Rulebook
 from nsrules.rules.rulebook_file import parse_rulebook, rulebook_text
+from nsrules.rules.scorers import Learned, from_arrays, to_arrays
+from nsrules.settings import Settings
 
 FORMAT, VERSION = "nsrules-model", 1
 MANIFEST, RULEBOOK, SETTINGS = "model.json", "rulebook.json", "settings.json"
@@ -184,18 +184,32 @@ def _read(folder: Path, manifest: dict[str, Any]) -> Contents:
     learned = np.array([relations.ids[name] for name in manifest["learned"]])
     data = Dataset(entities, relations, train, valid, test, walked, facts["negatives"].astype(np.int64))
     calibration = {} if edited else dict(manifest["calibration"])  # changed rules are calibrated anew
-    return Contents(scorer, data, learned, dict(manifest["settings"]), dict(manifest["record"]), calibration, edited or manifest["edited"])
+    return Contents(
+        scorer,
+        data,
+        learned,
+        dict(manifest["settings"]),
+        dict(manifest["record"]),
+        calibration,
+        edited or manifest["edited"],
+    )
 
 
 def load_rule_file(path: Path, data: Any) -> Contents:
     """AnyBURL's rules with their counts as they stand, over the data."""
     if data is None:
-        raise InputError(f"{path} is a file, not a model folder. If it holds AnyBURL rules, name their graph with --data.")
+        raise InputError(
+            f"{path} is a file, not a model folder. If it holds AnyBURL rules, name their graph with --data."
+        )
     dataset = load_data(data)
     lines, entities, relations = read_rule_file(path, dataset.entities, dataset.relations)
     for line in (line for line in lines if line.counts is None):
         raise InputError(f"{path}, line {line.number}: the rule has no counts to rank by. `nsrules count` finds them.")
     predictions, correct = np.array([line.counts for line in lines]).T
-    rules = MinedRules(to_rows([line.clause for line in lines]), predictions, correct, np.zeros(len(lines), bool), entities)
+    rules = MinedRules(
+        to_rows([line.clause for line in lines]), predictions, correct, np.zeros(len(lines), bool), entities
+    )
     settings = {"method": "anyburl", "identity": True, "pessimism": rules.pessimism, "aggregation": rules.aggregation}
-    return Contents(rules, replace(dataset, relations=relations), np.arange(len(relations)), settings, {"method": "anyburl"})
+    return Contents(
+        rules, replace(dataset, relations=relations), np.arange(len(relations)), settings, {"method": "anyburl"}
+    )

@@ -14,8 +14,6 @@ import numpy as np
 import torch
 
 from nsrules.checkpoints import Checkpoint
-from nsrules.rules.rulebook import Rulebook
-from nsrules.rules.rulebook_file import parse_rulebook, rulebook_text
 from nsrules.data import Dataset
 from nsrules.data.holdout import mirrors
 from nsrules.evaluation import Scorer, rank, sample_of
@@ -24,6 +22,8 @@ from nsrules.graph import Graph
 from nsrules.hop.frontier import Frontier
 from nsrules.progress import log
 from nsrules.queries import Queries
+from nsrules.rules.rulebook import Rulebook
+from nsrules.rules.rulebook_file import parse_rulebook, rulebook_text
 from nsrules.rules.scorers import Learned, from_arrays, to_arrays
 from nsrules.settings import Settings
 
@@ -61,7 +61,9 @@ class Task:
     def keep(self, state: Callable[[], dict[str, Any]]) -> None:
         """Offer the state at the end of a round. A round that Ctrl-C cut short is no place to go on from."""
         if not self.interrupted:
-            self.checkpoint.offer(lambda: {"run": state(), "clock": (self.elapsed(), self.train_queries, self.train_seconds)})
+            self.checkpoint.offer(
+                lambda: {"run": state(), "clock": (self.elapsed(), self.train_queries, self.train_seconds)}
+            )
 
     @property
     def graph(self) -> Graph:
@@ -166,7 +168,11 @@ class Fitted:
     def state(self, task: Task) -> dict[str, Any]:
         scorer = self.scorer
         saved = rulebook_text(scorer, task.graph.relations) if isinstance(scorer, Rulebook) else to_arrays(scorer)
-        return {"scorer": saved, "settings": self.settings.to_dict(), "figures": [self.loss, self.reciprocal_ranks, self.history]}
+        return {
+            "scorer": saved,
+            "settings": self.settings.to_dict(),
+            "figures": [self.loss, self.reciprocal_ranks, self.history],
+        }
 
     @classmethod
     def restored(cls, task: Task, state: dict[str, Any], given: Settings) -> "Fitted":

@@ -2,20 +2,25 @@
 
 python scripts/benchmark.py quality configs/drum.yaml family umls kinship
 python scripts/benchmark.py speed wn18rr --length 3
+    python scripts/benchmark.py apply MODEL --rules 40000
+    python scripts/benchmark.py calibration MODEL
 """
 
 import argparse
 import json
 import multiprocessing
 import os
+import random
 import resource
 import statistics
+import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -79,37 +84,79 @@ def with_peak_memory(job: Callable[..., Any], *arguments: Any) -> tuple[Any, flo
     return job(*arguments), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
 
 
+def in_own_process(job: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
+    """The job's result, and its own peak memory in GB."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(with_peak_memory, job, *arguments).result()
+
+
 def speed(options: argparse.Namespace) -> None:
-    """Each row runs in a process of its own, so that its peak memory is its own."""
     data, baseline = Path(os.environ["NSRULES_DATA"], options.graph), None
     jobs = {"baseline": (baseline_speed,), "drum, bilstm": (drum_speed, "bilstm"), "drum, table": (drum_speed, "table")}
     for name, (job, *extra) in jobs.items():
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            rate, peak = pool.submit(with_peak_memory, job, data, options.length, *extra).result()
+        rate, peak = in_own_process(job, data, options.length, *extra)
         baseline = baseline or rate
         print(f"{name:14}{rate:9,.0f} queries/s{rate / baseline:8,.0f}×{peak:7.2f} GB", flush=True)
+
+
+def one_run(data: Path, seed: int, options: argparse.Namespace) -> dict[str, Any]:
+    settings = {"config": options.config, "seconds": options.seconds, "length": options.length, "seed": seed}
+    model, unseen = nsrules.learn(data, measure=False, **settings), data.with_name(f"{data.name}_ind")
+    metrics = model.evaluate(data=unseen if unseen.exists() else None)
+    if options.save:
+        model.save(Path(options.save, f"{data.name}-{model.method}-{seed}"))
+    line = {"graph": data.name, "method": model.method, "seed": seed, "mrr": round(metrics.mrr, 4)}
+    line |= {"seconds": round(model.record["seconds"], 1), "length": model.settings["length"]}
+    if model.method not in ("drum", "neural-lp"):
+        line["rules"] = model.rule_count()
+    if model.method == "rnnlogic":
+        line["valid_mrr_by_em_rounds"] = {
+            e["rounds"]: round(e["valid_mrr"], 4) for e in model.record["history"] if "rounds" in e
+        }
+    return line
 
 
 def quality(options: argparse.Namespace) -> None:
     """A JSON line a run. A graph with a twin named NAME_ind is learned on the first and tested on the second."""
     for name in options.graphs:
-        data = Path(os.environ["NSRULES_DATA"], name)
-        unseen = data.with_name(f"{data.name}_ind")
         for seed in options.seeds:
-            model = nsrules.learn(
-                data, config=options.config, seconds=options.seconds, length=options.length, seed=seed
-            )
-            if options.save:
-                model.save(Path(options.save, f"{data.name}-{model.method}-{seed}"))
-            test = model.record["test"]
-            if unseen.exists() or test["sampled_from"]:
-                test = model.evaluate(data=unseen if unseen.exists() else None).to_dict()
-            figures = {"mrr": test["mrr"], "hits@10": test["hits@10"], "seconds": model.record["seconds"]}
-            chosen = {
-                key: value for key, value in model.settings.items() if key in ("length", "rank", "damping", "decay")
-            }
-            line = {"graph": name, "method": model.method, "seed": seed, **{k: round(v, 4) for k, v in figures.items()}}
-            print(json.dumps({**line, **chosen}), flush=True)
+            line, peak = in_own_process(one_run, Path(os.environ["NSRULES_DATA"], name), seed, options)
+            print(json.dumps({**line, "peak_gb": round(peak, 2)}), flush=True)
+
+
+def apply(options: argparse.Namespace) -> None:
+    """Export a random choice of a mined model's rules, then time reading them and ranking the whole test split."""
+    model = nsrules.load(options.model)
+    lines = list(model.anyburl_lines())
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "rules.txt")
+        path.write_text("\n".join(random.Random(0).sample(lines, min(options.rules, len(lines)))), encoding="utf-8")
+        began = time.monotonic()
+        applied = nsrules.load(path, data=model.contents.data)
+        metrics = applied.evaluate()
+    print(f"{applied.rule_count():,} rules, {metrics.queries:,} queries: {time.monotonic() - began:.1f} s")
+
+
+def calibration_error(chances: list[float], true: list[bool]) -> float:
+    bins = np.minimum(np.multiply(chances, 10), 9).astype(int)
+    return float(np.abs(np.bincount(bins, np.subtract(chances, true))).sum() / len(bins))
+
+
+def calibration(options: argparse.Namespace) -> None:
+    """Over ten bins: `predict`'s top ten for all test queries, and `score` on the test facts and any negatives."""
+    model = nsrules.load(options.model)
+    data = model.contents.data
+    facts = list(map(data.known.named, data.test))
+    queries = sorted({query for h, r, t in facts for query in [(h, r, "?"), ("?", r, t)]})
+    answers = [answer for found in model.predict_each(queries) for answer in found.answers]
+    for name, true in [("test facts", {"test"}), ("test and validation facts", {"test", "valid"})]:
+        error = calibration_error([a.probability for a in answers], [a.known in true for a in answers])
+        print(f"predict, with {name} as true: error {error:.4f}")
+    if options.negatives:
+        chances = [judgement.probability for judgement in (*model.score(facts), *model.score(options.negatives))]
+        true = [index < len(facts) for index in range(len(chances))]
+        accuracy = np.mean(np.greater(chances, 0.5) == true)
+        print(f"score: error {calibration_error(chances, true):.4f}, accuracy {accuracy:.3f}")
 
 
 def main() -> None:
@@ -127,8 +174,16 @@ def main() -> None:
     ranking.add_argument("--length", type=int)
     ranking.add_argument("--save", metavar="FOLDER", help="keep the models")
     ranking.set_defaults(run=quality)
+    applying = commands.add_parser("apply", help="time ranking with a file of mined rules")
+    applying.add_argument("model")
+    applying.add_argument("--rules", type=int, default=40_000)
+    applying.set_defaults(run=apply)
+    calibrating = commands.add_parser("calibration", help="calibration error on the test split")
+    calibrating.add_argument("model")
+    calibrating.add_argument("--negatives", metavar="FILE", help="test facts checked to be false")
+    calibrating.set_defaults(run=calibration)
     options = parser.parse_args()
-    if "NSRULES_DATA" not in os.environ:
+    if options.run in (speed, quality) and "NSRULES_DATA" not in os.environ:
         parser.exit(message="Skipped: NSRULES_DATA does not name a folder of the public data sets.\n")
     options.run(options)
 

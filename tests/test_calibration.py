@@ -18,9 +18,13 @@ def calibration_error(chances, true):
 
 def test_predict_is_calibrated_on_test_queries(model, trees):
     queries = {query for h, r, t in named(trees, "test") for query in [(h, r, "?"), ("?", r, t)]}
-    answers = [answer for found in model.predict_each(sorted(queries)) for answer in found.answers if answer.known != "valid"]
+    answers = [
+        answer for found in model.predict_each(sorted(queries)) for answer in found.answers if answer.known != "valid"
+    ]
     assert calibration_error([a.probability for a in answers], [a.known == "test" for a in answers]) < 0.04
-    assert np.mean([a.probability for a in answers if a.known == "test"]) > 4 * np.mean([a.probability for a in answers if not a.known])
+    assert np.mean([a.probability for a in answers if a.known == "test"]) > 4 * np.mean(
+        [a.probability for a in answers if not a.known]
+    )
 
 
 def test_probabilities_follow_the_order_and_agree_between_commands(model, trees):
@@ -28,7 +32,9 @@ def test_probabilities_follow_the_order_and_agree_between_commands(model, trees)
         answers = model.predict(head, relation, top="all", include_known=True).answers
         chances = [answer.probability for answer in answers if answer.known != "graph"]
         assert chances == sorted(chances, reverse=True) and 0 < chances[-1] < chances[0] < 1
-        assert model.score([(head, relation, tail)])[0].probability == pytest.approx(next(a.probability for a in answers if a.entity == tail))
+        assert model.score([(head, relation, tail)])[0].probability == pytest.approx(
+            next(a.probability for a in answers if a.entity == tail)
+        )
 
 
 def test_min_probability_cuts_complete_and_errs_low(learned):
@@ -40,9 +46,12 @@ def test_min_probability_cuts_complete_and_errs_low(learned):
 
 def test_score_alone_calibrates_on_checked_negatives(trees):
     rng, splits = random.Random(0), {split: named(trees, split) for split in ("train", "valid", "test")}
-    false = {split: [(h, r, rng.choice(trees.entities.names)) for h, r, _ in splits[split]] for split in ("valid", "test")}
+    false = {
+        split: [(h, r, rng.choice(trees.entities.names)) for h, r, _ in splits[split]] for split in ("valid", "test")
+    }
     plain, checked = (
-        nsrules.learn(nsrules.Dataset.from_splits(splits | extra), epochs=1, length=2, rank=8) for extra in ({}, {"valid_negatives": false["valid"]})
+        nsrules.learn(nsrules.Dataset.from_splits(splits | extra), epochs=1, length=2, rank=8)
+        for extra in ({}, {"valid_negatives": false["valid"]})
     )
     chances = np.array([judgement.probability for judgement in checked.score(splits["test"] + false["test"])])
     true = np.arange(len(chances)) < len(splits["test"])
@@ -52,7 +61,10 @@ def test_score_alone_calibrates_on_checked_negatives(trees):
 
 def test_too_little_held_out_data_gives_none_and_says_why(caplog):
     model = nsrules.learn(family_trees(20), epochs=1)
-    assert model.predict("ann", "aunt").answers[0].probability is None and "calibrating needs 30 validation facts" in caplog.text
+    assert (
+        model.predict("ann", "aunt").answers[0].probability is None
+        and "calibrating needs 30 validation facts" in caplog.text
+    )
     with pytest.raises(InputError, match="no probabilities"):
         model.complete(min_probability=0.5)
 

@@ -23,10 +23,10 @@ entity, operator = st.integers(0, 4), st.integers(0, 3)
 graphs = st.lists(st.tuples(entity, st.integers(0, 1), entity), min_size=4, max_size=24)
 body, end = st.lists(operator, min_size=1, max_size=3).map(tuple), st.integers(-1, 4)
 any_clause = st.one_of(
-    st.builds(Clause, st.integers(0, 1), body),
+    st.builds(Clause, st.integers(0, 1), body, st.just(-1), st.just(-1)),
     st.builds(Clause, operator, body, entity, end),
     st.builds(Clause, st.integers(0, 1), body, st.just(-2), end),
-    st.builds(Clause, operator, st.just(()), entity),
+    st.builds(Clause, operator, st.just(()), entity, st.just(-1)),
 )
 
 
@@ -60,14 +60,18 @@ def test_counts_equal_brute_force(facts, clause, identity):
 
 
 @settings(max_examples=100)
-@given(graphs, st.lists(st.tuples(any_clause, st.integers(1, 3)), min_size=1, max_size=14), st.booleans(), st.booleans())
+@given(
+    graphs, st.lists(st.tuples(any_clause, st.integers(1, 3)), min_size=1, max_size=14), st.booleans(), st.booleans()
+)
 def test_every_aggregation_equals_brute_force(facts, rules, identity, asks_head):
     graph = graph_of(facts, 5, 2)
     query = Queries.from_facts(graph, np.array(facts[:1]))[[int(asks_head)]].hiding(graph)
     source, relation, visible = query.sources[0], facts[0][1], set(facts) - {facts[0]}
     counts = np.full(len(rules), 3), np.array([correct for _, correct in rules]), np.zeros(len(rules), bool)
     mined = {
-        name: MinedRules(clauses.to_rows([clause for clause, _ in rules]), *counts, graph.entities, identity, aggregation=name)
+        name: MinedRules(
+            clauses.to_rows([clause for clause, _ in rules]), *counts, graph.entities, identity, aggregation=name
+        )
         for name in ("max", "noisy-or", "noisy-or-2")
     }
     lists = [[] for _ in ENTITIES]
@@ -82,7 +86,9 @@ def test_every_aggregation_equals_brute_force(facts, rules, identity, asks_head)
     assert [[a > b for a in scores["max"]] for b in scores["max"]] == [[a > b for a in lists] for b in lists]
     np.testing.assert_allclose(scores["max"], [max(found, default=0) for found in lists], rtol=1e-12)
     for name, top in [("noisy-or", None), ("noisy-or-2", 2)]:
-        np.testing.assert_allclose(scores[name], [1 - math.prod(1 - c for c in found[:top]) for found in lists], atol=1e-12)
+        np.testing.assert_allclose(
+            scores[name], [1 - math.prod(1 - c for c in found[:top]) for found in lists], atol=1e-12
+        )
     assert [confidence for _, confidence in mined["max"].fired(graph, query)] == lists[query.answers[0]]
 
 
@@ -90,10 +96,18 @@ def test_every_aggregation_equals_brute_force(facts, rules, identity, asks_head)
 def test_rules_survive_anyburls_format(tmp_path_factory, rules):
     graph, path = graph_of([(0, 0, 1)], 5, 2), tmp_path_factory.getbasetemp() / "rules.txt"
     path.write_text("\n".join(rule_lines([(clause, 7, 3) for clause in rules], graph.entities, graph.relations)))
-    assert [(line.clause, line.counts) for line in read_rule_file(path, graph.entities, graph.relations)[0]] == [(c, (7, 3)) for c in rules]
+    assert [(line.clause, line.counts) for line in read_rule_file(path, graph.entities, graph.relations)[0]] == [
+        (c, (7, 3)) for c in rules
+    ]
 
 
-FACTS = [("al", "lives", "Paris_(city)"), ("al", "speaks", "fr"), ("bo", "lives", "Paris_(city)"), ("cy", "likes", "cy"), ("cy", "speaks", "en")]
+FACTS = [
+    ("al", "lives", "Paris_(city)"),
+    ("al", "speaks", "fr"),
+    ("bo", "lives", "Paris_(city)"),
+    ("cy", "likes", "cy"),
+    ("cy", "speaks", "en"),
+]
 
 
 def test_count_takes_rules_as_people_write_them(cli, tmp_path):
@@ -107,8 +121,19 @@ def test_count_takes_rules_as_people_write_them(cli, tmp_path):
     ]
     (tmp_path / "rules.txt").write_text("\ufeff# mine\r\n\r\n" + "\r\n".join(lines), encoding="utf-8")
     found = cli.json("count", tmp_path / "rules.txt", "--data", write_triples(tmp_path / "facts.tsv", FACTS))
-    assert [(line["predictions"], line["correct"]) for line in found] == [(2, 1), (1, 0), (2, 1), (2, 1), (2, 0), (0, 0)]
-    assert (found[0]["confidence"], found[0]["pca_confidence"]) == (0.5, 1.0) and "'hears'" in cli.remarks and "'de'" in cli.remarks
+    assert [(line["predictions"], line["correct"]) for line in found] == [
+        (2, 1),
+        (1, 0),
+        (2, 1),
+        (2, 1),
+        (2, 0),
+        (0, 0),
+    ]
+    assert (
+        (found[0]["confidence"], found[0]["pca_confidence"]) == (0.5, 1.0)
+        and "'hears'" in cli.remarks
+        and "'de'" in cli.remarks
+    )
 
 
 @pytest.mark.parametrize(
@@ -144,7 +169,9 @@ def test_an_exported_file_serves_as_the_model(cli, learned, trees, tmp_path):
         write_triples(tmp_path / "data" / f"{split}.txt", named(trees, split))
     for aggregation in ("max", "noisy-or"):
         (own,) = cli.json("evaluate", tmp_path / "model", "--aggregation", aggregation)
-        (read,) = cli.json("evaluate", tmp_path / "rules.txt", "--data", tmp_path / "data", "--aggregation", aggregation)
+        (read,) = cli.json(
+            "evaluate", tmp_path / "rules.txt", "--data", tmp_path / "data", "--aggregation", aggregation
+        )
         assert read == own
     assert "--data" in cli.refused("evaluate", tmp_path / "rules.txt")
 
@@ -161,7 +188,9 @@ def test_counts_equal_pyclauses(public_data, oracle, name):
     path = oracle / f"{name}-counts.txt"
     expected = [line.split("\t") for line in path.read_text().splitlines()]
     found = nsrules.count(path, public_data / name)
-    assert [(r.predictions, r.correct, r.rule) for r in found] == [(int(p), int(c), rule.strip()) for p, c, _, rule in expected]
+    assert [(r.predictions, r.correct, r.rule) for r in found] == [
+        (int(p), int(c), rule.strip()) for p, c, _, rule in expected
+    ]
 
 
 @pytest.mark.parametrize("aggregation, name", [("max", "maxplus"), ("noisy-or", "noisyor")])
@@ -172,7 +201,11 @@ def test_answers_equal_pyclauses(public_data, oracle, aggregation, name):
         for row in csv.DictReader(file, delimiter="\t"):
             queries[row["direction"], row["source"], row["relation"]].append((row["answer"], float(row["score"])))
     for (direction, source, relation), expected in queries.items():
-        answers = model.predict(relation=relation, top="all", **{"head" if direction == "tail" else "tail": source}).answers
+        answers = model.predict(
+            relation=relation, top="all", **{"head" if direction == "tail" else "tail": source}
+        ).answers
         by_name = {answer.entity: answer for answer in answers}
-        assert [by_name[entity].score for entity, _ in expected] == pytest.approx([score for _, score in expected], abs=1e-6)
+        assert [by_name[entity].score for entity, _ in expected] == pytest.approx(
+            [score for _, score in expected], abs=1e-6
+        )
         assert [by_name[entity].rank for entity, _ in expected] == [answer.rank for answer in answers[: len(expected)]]

@@ -59,7 +59,10 @@ def test_files_as_people_save_them_read_alike(tmp_path, content):
         ("head,relation,tail\na,in,Paris, Texas\n", "line 2: found 4 columns under a header of 3"),
         ("a,b;c,d;e\n", "',' or by ';'.*--delimiter"),
         ("a\tb\t" + "c" * 10_001, "line 1: a name is longer"),
-        ("drug,acts,gene\n" + "".join(f"d{i},binds,g{i}\n" for i in range(5)), "line 1: .*may be a header.*--columns.*--no-header"),
+        (
+            "drug,acts,gene\n" + "".join(f"d{i},binds,g{i}\n" for i in range(5)),
+            "line 1: .*may be a header.*--columns.*--no-header",
+        ),
         ("".join(f"e{i}\te{i + 1}\tnext\n" for i in range(30)), "may not be in the middle.*--columns 1,3,2"),
         ("My facts\n" + CLEAN, "line 1: .*title"),
         (CLEAN.encode("utf-16"), "line 1: .*UTF-8.*--encoding"),

@@ -17,11 +17,13 @@ from helpers import named
 import nsrules
 from nsrules.data import family_trees
 
-RELATIONS = {"sister": "it's a \"sister\"", "mother": "Mother of; 100%", "son": "儿子).", "wife": "http://e.org/wife"}
+RELATIONS = {"sister": 'it\'s a "sister"', "mother": "Mother of; 100%", "son": "儿子).", "wife": "http://e.org/wife"}
 SUFFIXES = ["", " O'Neil", ', "Jr"', "\\u000A", " <b>&", "\n#%", " 安"]
 SMALL = family_trees(50)
 FACTS = [
-    (h + SUFFIXES[len(h) % 7], RELATIONS.get(r, r), t + SUFFIXES[len(t) % 7]) for split in ("train", "valid") for h, r, t in named(SMALL, split)
+    (h + SUFFIXES[len(h) % 7], RELATIONS.get(r, r), t + SUFFIXES[len(t) % 7])
+    for split in ("train", "valid")
+    for h, r, t in named(SMALL, split)
 ]
 FACTS += [(h, "lives in", "X'\\") for h, r, _ in FACTS if r == "father"]
 
@@ -37,7 +39,8 @@ def bindings(atoms, bound):
         new = dict(bound)
         pairs = (atoms[0]["head"], head), (atoms[0]["tail"], tail)
         if relation == atoms[0]["relation"] and all(
-            name == (term["entity"] if "entity" in term else new.setdefault(term["variable"], name)) for term, name in pairs
+            name == (term["entity"] if "entity" in term else new.setdefault(term["variable"], name))
+            for term, name in pairs
         ):
             yield from bindings(atoms[1:], new)
 
@@ -66,9 +69,13 @@ def test_prolog(exported, tmp_path):
     (tmp_path / "rules.pl").write_text(model.export_rules("prolog", **chosen), encoding="utf-8")
     (tmp_path / "facts.pl").write_text("\n".join(model.export_facts("prolog")) + "\n", encoding="utf-8")
     goal = "forall(derived(H, R, T, _), (maplist(atom_codes, [H, R, T], Codes), write(Codes), nl))"
-    result = subprocess.run(["swipl", "-q", "-g", goal, "-t", "halt", "rules.pl", "facts.pl"], cwd=tmp_path, capture_output=True, text=True)
+    result = subprocess.run(
+        ["swipl", "-q", "-g", goal, "-t", "halt", "rules.pl", "facts.pl"], cwd=tmp_path, capture_output=True, text=True
+    )
     assert result.stderr == ""
-    assert {tuple("".join(map(chr, codes)) for codes in json.loads(line)) for line in result.stdout.splitlines()} == derived
+    assert {
+        tuple("".join(map(chr, codes)) for codes in json.loads(line)) for line in result.stdout.splitlines()
+    } == derived
 
 
 def name_of(term):
@@ -99,7 +106,9 @@ def test_new_facts_in_parquet_and_n_triples(exported, tmp_path):
     expected = [(fact.head, fact.relation, fact.tail) for fact in model.complete("aunt", top=12)]
     for name in ["new.parquet", "new.nt"] * 2:  # the second time, over the first
         assert model.complete_to(tmp_path / name, "aunt", top=12)[0] == len(expected) > 0
-    assert [tuple(row.values())[:3] for row in pyarrow.parquet.read_table(tmp_path / "new.parquet").to_pylist()] == expected
+    assert [
+        tuple(row.values())[:3] for row in pyarrow.parquet.read_table(tmp_path / "new.parquet").to_pylist()
+    ] == expected
     assert [tuple(map(name_of, quad.triple)) for quad in pyoxigraph.parse(path=tmp_path / "new.nt")] == expected
 
 
@@ -107,15 +116,33 @@ def test_new_facts_in_parquet_and_n_triples(exported, tmp_path):
 def test_the_report_in_a_browser(trees, tmp_path):
     attack = "</script><img src=x onerror=\"document.title='run'\">"
     facts = [(h + attack, r + attack * (r == "aunt"), t + attack) for h, r, t in named(trees, "train")]
-    nsrules.write_report(nsrules.learn(facts, epochs=2, length=2, rank=8, relation=["aunt" + attack, "wife", "son"]), tmp_path / "r.html")
-    flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
-    flags += [f"--user-data-dir={tmp_path / 'profile'}", *["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)]
+    nsrules.write_report(
+        nsrules.learn(facts, epochs=2, length=2, rank=8, relation=["aunt" + attack, "wife", "son"]), tmp_path / "r.html"
+    )
+    flags = [
+        "--headless",
+        "--disable-gpu",
+        "--disable-quic",
+        "--no-first-run",
+        "--disable-background-networking",
+        "--disable-component-update",
+        "--disable-sync",
+    ]
+    flags += [
+        f"--user-data-dir={tmp_path / 'profile'}",
+        *["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0),
+    ]
     address = (tmp_path / "r.html").as_uri() + "?search=wife(X,"
-    page = subprocess.run(["chromium", *flags, "--dump-dom", address], capture_output=True, text=True, timeout=60).stdout
+    page = subprocess.run(
+        ["chromium", *flags, "--dump-dom", address], capture_output=True, text=True, timeout=60
+    ).stdout
     assert "<title>nsrules: signed-drum</title>" in page and "&lt;img src=x" in page
     assert not re.search(r"<(img|link|iframe)|<[^>]* (src|href)=\"?(http|//)", re.sub(r'aria-label="[^"]*"', "", page))
     assert page.count("<polyline") == 3 and page.count('class="fact"') >= 10
     rows = re.findall(r"<tr([^>]*)><td>(.*?)</tr>", page, re.DOTALL)
-    shown = {hidden: [text for _, text in some] for hidden, some in itertools.groupby(sorted(rows, key=lambda r: "hidden" in r[0]), lambda r: "hidden" in r[0])}
+    shown = {
+        hidden: [text for _, text in some]
+        for hidden, some in itertools.groupby(sorted(rows, key=lambda r: "hidden" in r[0]), lambda r: "hidden" in r[0])
+    }
     assert all("wife(X," in text for text in shown[False]) and not any("wife(X," in text for text in shown[True])
     assert f">{len(shown[False])} shown<" in page

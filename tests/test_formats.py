@@ -26,7 +26,14 @@ def facts_of(data, **options):
 
 
 def test_parquet_arrow_polars_and_gzip(tmp_path):
-    table = pyarrow.table({"Object": [t for *_, t in FACTS], "n": [1, 2], "Subject": [h for h, *_ in FACTS], "Predicate": [f[1] for f in FACTS]})
+    table = pyarrow.table(
+        {
+            "Object": [t for *_, t in FACTS],
+            "n": [1, 2],
+            "Subject": [h for h, *_ in FACTS],
+            "Predicate": [f[1] for f in FACTS],
+        }
+    )
     pyarrow.parquet.write_table(table, tmp_path / "facts.parquet")
     (tmp_path / "facts.tsv.gz").write_bytes(gzip.compress(TEXT.encode()))
     for data in (table, polars.from_arrow(table), tmp_path / "facts.parquet", tmp_path / "facts.tsv.gz"):
@@ -42,11 +49,21 @@ def test_parquet_arrow_polars_and_gzip(tmp_path):
 
 def test_options_settle_what_a_file_leaves_open(cli, tmp_path):
     path = tmp_path / "lines.csv"
-    path.write_text('"stop1","stop2","línea","time"\n' + "".join(f"{i},{i + 1},{i % 2},7\n" for i in range(10, 20)), encoding="utf-16")
-    assert "--encoding" in cli.refused("inspect", path) and "--columns" in cli.refused("inspect", path, "--encoding", "utf-16")
+    path.write_text(
+        '"stop1","stop2","línea","time"\n' + "".join(f"{i},{i + 1},{i % 2},7\n" for i in range(10, 20)),
+        encoding="utf-16",
+    )
+    assert "--encoding" in cli.refused("inspect", path) and "--columns" in cli.refused(
+        "inspect", path, "--encoding", "utf-16"
+    )
     for columns in ("stop1,línea,stop2", "1,3,2"):
         (found,) = cli.json("inspect", path, "--encoding", "utf-16", "--columns", columns)
-        assert (found["triples"], found["entities"], found["relations"], found["dropped"]) == (10, 11, 2, {"header rows": 1})
+        assert (found["triples"], found["entities"], found["relations"], found["dropped"]) == (
+            10,
+            11,
+            2,
+            {"header rows": 1},
+        )
     path.write_text("lone,rare,other\n" + "".join(f"d{i},binds,g{i}\n" for i in range(5)))
     assert len(facts_of(path, header=False)) == 6
     path.write_text("a,b;c,d;e\n")
@@ -76,9 +93,15 @@ def test_neo4j_keeps_id_spaces_apart(tmp_path):
 
 def test_rdf_leaves_out_literals_and_prints_prefixes(tmp_path):
     path = tmp_path / "g.ttl"
-    path.write_text('@prefix ex: <http://e.org/> .\nex:a a ex:Cat ; ex:age 3 ; ex:name "A"@en ; ex:owner [ ex:likes ex:a ] .\n')
+    path.write_text(
+        '@prefix ex: <http://e.org/> .\nex:a a ex:Cat ; ex:age 3 ; ex:name "A"@en ; ex:owner [ ex:likes ex:a ] .\n'
+    )
     data = load_data(path)
-    assert sorted(map(data.graph.shown, data.train)) == ["ex:likes(_:g1, ex:a)", "ex:owner(ex:a, _:g1)", "rdf:type(ex:a, ex:Cat)"]
+    assert sorted(map(data.graph.shown, data.train)) == [
+        "ex:likes(_:g1, ex:a)",
+        "ex:owner(ex:a, _:g1)",
+        "rdf:type(ex:a, ex:Cat)",
+    ]
     assert data.dropped == {"literals": 2} and data.entities[data.entities.find("ex:a")] == "http://e.org/a"
     path.write_text("@prefix ex: <http://e.org/> .\nex:a ex:b ex:c .\nex:a ex:b .\n")
     with pytest.raises(InputError, match="g.ttl, line 3"):
@@ -86,14 +109,31 @@ def test_rdf_leaves_out_literals_and_prints_prefixes(tmp_path):
 
 
 def test_inspect_finds_shapes_mirrors_hubs_and_leaks(tmp_path):
-    train = [(f"c{i}", "in", "hub") for i in range(4)] + [("hub", "has", f"c{i}") for i in range(3)] + [("c0", "near", "c1"), ("c1", "near", "c0")]
+    train = (
+        [(f"c{i}", "in", "hub") for i in range(4)]
+        + [("hub", "has", f"c{i}") for i in range(3)]
+        + [("c0", "near", "c1"), ("c1", "near", "c0")]
+    )
     write_triples(tmp_path / "train.txt", train + train[:2])
     write_triples(tmp_path / "test.txt", [train[0], ("hub", "has", "c3"), ("new", "in", "hub")])
     found = nsrules.inspect(tmp_path)
-    assert (found.triples, found.entities, found.splits, found.dropped) == (11, 6, {"train": 9, "test": 3}, {"duplicates": 2})
-    assert [(s.relation, s.shape, s.inverse, s.symmetry) for s in found.by_relation] == [("in", "n-1", "has", 0), ("has", "1-n", "in", 0), ("near", "1-1", None, 1)]
+    assert (found.triples, found.entities, found.splits, found.dropped) == (
+        11,
+        6,
+        {"train": 9, "test": 3},
+        {"duplicates": 2},
+    )
+    assert [(s.relation, s.shape, s.inverse, s.symmetry) for s in found.by_relation] == [
+        ("in", "n-1", "has", 0),
+        ("has", "1-n", "in", 0),
+        ("near", "1-1", None, 1),
+    ]
     assert found.hubs[0]["entity"] == "hub" and "inverse of has (80%)" in str(found)
-    assert [found.leaks["test"][key] for key in ("also_in_train", "reversed_in_train", "with_an_unseen_entity")] == [1, 2, 1]
+    assert [found.leaks["test"][key] for key in ("also_in_train", "reversed_in_train", "with_an_unseen_entity")] == [
+        1,
+        2,
+        1,
+    ]
 
 
 def test_split_is_seeded_whole_and_leaves_nothing_unseen(trees, tmp_path):
@@ -101,7 +141,9 @@ def test_split_is_seeded_whole_and_leaves_nothing_unseen(trees, tmp_path):
         assert not nsrules.split(trees, tmp_path / name, seed=seed).remarks
     a, b, c = (load_data(tmp_path / name) for name in "abc")
     assert named(a, "test") == named(b, "test") != named(c, "test")
-    assert sorted(named(a, "train") + named(a, "valid") + named(a, "test")) == sorted(map(trees.known.named, trees.known.facts))
+    assert sorted(named(a, "train") + named(a, "valid") + named(a, "test")) == sorted(
+        map(trees.known.named, trees.known.facts)
+    )
     assert len(a.test) == pytest.approx(0.1 * len(trees.known.facts), abs=3)
     assert nsrules.inspect(a).leaks["test"]["with_an_unseen_entity"] == 0
     with pytest.raises(InputError, match="not empty"):
@@ -148,12 +190,20 @@ def test_downloads_happen_once_and_are_verified(tmp_path, monkeypatch):
 
 def test_the_registry_pins_every_file():
     assert {"wn18rr", "fb15k-237", "codex-s", "grail/nell_v1_ind"} <= downloads.registry().keys()
-    assert all(len(file["sha256"]) == 64 and file["url"].startswith("https://") for files in downloads.registry().values() for file in files)
+    assert all(
+        len(file["sha256"]) == 64 and file["url"].startswith("https://")
+        for files in downloads.registry().values()
+        for file in files
+    )
 
 
 @pytest.mark.parametrize(
     "name, options, relations",
-    [("london.connections.csv", {"columns": "station1,line,station2"}, 13), ("neo4j-stock", {}, 2), ("hetionet-edges-5k.sif.gz", {}, 24)],
+    [
+        ("london.connections.csv", {"columns": "station1,line,station2"}, 13),
+        ("neo4j-stock", {}, 2),
+        ("hetionet-edges-5k.sif.gz", {}, 24),
+    ],
 )
 def test_files_from_the_wild(public_data, name, options, relations):
     assert len(load_data(public_data / "wild" / name, **options).relations) == relations

@@ -55,7 +55,10 @@ def test_a_resumed_run_ends_where_an_unbroken_one_would(settings, kills, tmp_pat
         assert checkpoints.Checkpoint(tmp_path / "c")._read()["state"]["run"]
         resumed = nsrules.learn(DATA, checkpoint=tmp_path / "c", resume=True, **settings)
         assert np.array_equal(scores(resumed), scores(unbroken))
-        assert (resumed.settings, resumed.record["train_queries"]) == (unbroken.settings, unbroken.record["train_queries"])
+        assert (resumed.settings, resumed.record["train_queries"]) == (
+            unbroken.settings,
+            unbroken.record["train_queries"],
+        )
 
 
 def test_a_search_over_plans_resumes_in_the_plan_it_was_trying(tmp_path, monkeypatch, caplog):
@@ -82,7 +85,20 @@ def test_resume_refuses_changed_data_changed_settings_and_damage(tmp_path, monke
 
 def test_ctrl_c_saves_the_best_so_far_and_keeps_the_checkpoint(tmp_path):
     data, checkpoint = write_triples(tmp_path / "facts.tsv", named(DATA, "train")), tmp_path / "m.checkpoint"
-    command = [sys.executable, "-m", "nsrules", "learn", data, "--out", tmp_path / "m", "--method", "drum", "--epochs", "9999", "--json"]
+    command = [
+        sys.executable,
+        "-m",
+        "nsrules",
+        "learn",
+        data,
+        "--out",
+        tmp_path / "m",
+        "--method",
+        "drum",
+        "--epochs",
+        "9999",
+        "--json",
+    ]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         deadline = time.monotonic() + 120
         while time.monotonic() < deadline and not (checkpoint.exists() and checkpoint.stat().st_size > 10_000):

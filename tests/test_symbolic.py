@@ -38,7 +38,9 @@ def test_the_miniature_miner(aggregation):
     if aggregation == "max":
         assert (metrics.mrr, metrics.mrr_pessimistic) == pytest.approx((0.3860, 0.3034), abs=5e-5)
     explanation = model.explain("bob", "advises", "bob", top="all")
-    assert len(explanation.reasons) == 2 and explanation.score == pytest.approx(1 / 3 if aggregation == "max" else 11 / 27)
+    assert len(explanation.reasons) == 2 and explanation.score == pytest.approx(
+        1 / 3 if aggregation == "max" else 11 / 27
+    )
 
 
 def test_the_miniature_rnnlogic():
@@ -47,7 +49,10 @@ def test_the_miniature_rnnlogic():
     assert [entry["rule"] for entry in trace] == [GOLD] * 3
     assert [entry["mass"] for entry in trace] == pytest.approx([0.504545, 0.752273, 0.876136], abs=5e-7)
     assert [entry["h"] for entry in trace] == pytest.approx([1.5300, 1.9316, 1.9715], abs=5e-5)
-    assert [model.predict(head, relation, include_known=True).answers[0].entity for head, relation, _ in GRAND] == ["carol", "erin"]
+    assert [model.predict(head, relation, include_known=True).answers[0].entity for head, relation, _ in GRAND] == [
+        "carol",
+        "erin",
+    ]
 
 
 def test_a_seed_and_slices_give_the_same_rules_on_any_threads(trees):
@@ -60,7 +65,11 @@ def test_a_seed_and_slices_give_the_same_rules_on_any_threads(trees):
 
 
 def test_the_miner_finds_every_shape_and_lengthens_its_paths():
-    facts = [fact for i in range(12) for fact in [(f"p{i}", "lives", "quebec"), (f"p{i}", "speaks", "french"), (f"p{i}", "likes", f"p{i}")]]
+    facts = [
+        fact
+        for i in range(12)
+        for fact in [(f"p{i}", "lives", "quebec"), (f"p{i}", "speaks", "french"), (f"p{i}", "likes", f"p{i}")]
+    ]
     facts += [(f"p{i}{'+' * n}", "next", f"p{i}{'+' * (n + 1)}") for i in range(12) for n in range(3)]
     facts += [(f"p{i}", "third", f"p{i}+++") for i in range(12)]
     assert {rule.rule for rule in nsrules.learn(facts, method="anyburl").rules(top="all")} >= {
@@ -103,12 +112,26 @@ def test_the_lstm_generator_is_a_distribution_and_its_beam_finds_the_likeliest()
 
 def test_compare(cli, tmp_path):
     (tmp_path / "twin.yaml").write_text("method: anyburl\n")
-    arguments = "compare", "family-trees:100", "--method", "anyburl", "--method", "drum", "--config", tmp_path / "twin.yaml"
+    arguments = (
+        "compare",
+        "family-trees:100",
+        "--method",
+        "anyburl",
+        "--method",
+        "drum",
+        "--config",
+        tmp_path / "twin.yaml",
+    )
     entries = {entry["name"]: entry for entry in cli.json(*arguments, "--seeds", "2", "--epochs", "2")}
     twin = str(tmp_path / "twin.yaml")
     assert entries.keys() == {"anyburl", "drum", twin, "no rules", "random"}
-    alone = [nsrules.learn(family_trees(100), method="anyburl", epochs=2, seed=seed).record["test"]["mrr"] for seed in (0, 1)]
+    alone = [
+        nsrules.learn(family_trees(100), method="anyburl", epochs=2, seed=seed).record["test"]["mrr"] for seed in (0, 1)
+    ]
     assert entries["anyburl"]["mrr_by_seed"] == pytest.approx(alone) and entries["anyburl"]["rules"] > 0
-    assert twin in entries["anyburl"]["not_distinguishable_from"] and "random" not in entries["anyburl"]["not_distinguishable_from"]
+    assert (
+        twin in entries["anyburl"]["not_distinguishable_from"]
+        and "random" not in entries["anyburl"]["not_distinguishable_from"]
+    )
     assert entries["random"]["mrr"] < 0.1 < entries["no rules"]["mrr"] < entries["drum"]["mrr"]
     assert "one budget" in cli.refused(*arguments, "--epochs", "1", "--seconds", "1")

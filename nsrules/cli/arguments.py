@@ -43,7 +43,11 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
 
 
 def given_reading(options: argparse.Namespace) -> dict[str, Any]:
-    return {name: value for name in ("columns", "delimiter", "encoding", "header") if (value := getattr(options, name)) is not None}
+    return {
+        name: value
+        for name in ("columns", "delimiter", "encoding", "header")
+        if (value := getattr(options, name)) is not None
+    }
 
 
 def given_settings(options: argparse.Namespace) -> dict[str, Any]:
@@ -57,7 +61,9 @@ def main_parser() -> Parser:
     def command(name: str, job: str, model: bool = True) -> argparse.ArgumentParser:
         added = commands.add_parser(name, help=job, description=f"{job[0].upper()}{job[1:]}.")
         if model:
-            added.add_argument("model", metavar="MODEL", help="a folder that `learn` wrote, or AnyBURL's rule file with --data")
+            added.add_argument(
+                "model", metavar="MODEL", help="a folder that `learn` wrote, or AnyBURL's rule file with --data"
+            )
             added.add_argument("--aggregation", help=FIELDS["aggregation"].metadata["meaning"] + ", for mined rules")
             added.add_argument("--data", help=f"another graph to use: {DATA}")
         added.add_argument("--json", action="store_true", help="print JSON, one object a line")
@@ -89,7 +95,9 @@ def main_parser() -> Parser:
     relations(rules)
     top(rules, None, "rules for each relation (default 6 in text, else all)")
     rules.add_argument("--format", choices=["text", "json", "anyburl", "prolog", "sparql", "cypher"], default="text")
-    rules.add_argument("--facts", action="store_true", help="for prolog, sparql or cypher: print the graph, not the rules")
+    rules.add_argument(
+        "--facts", action="store_true", help="for prolog, sparql or cypher: print the graph, not the rules"
+    )
     rules.add_argument("--patterns", action="store_true", help="show the rulebook's full patterns")
 
     predict = command("predict", "rank tails, heads, or the relations between two entities")
@@ -109,7 +117,9 @@ def main_parser() -> Parser:
     top(score, None, "without TRIPLES, facts for each verdict (default 20 in text, all in JSON)")
 
     complete = command("complete", "write the most plausible new facts of the whole graph")
-    complete.add_argument("--out", required=True, metavar="FILE", help="a .tsv, .csv, .parquet, .nt or .jsonl file to write")
+    complete.add_argument(
+        "--out", required=True, metavar="FILE", help="a .tsv, .csv, .parquet, .nt or .jsonl file to write"
+    )
     relations(complete)
     top(complete, None, "facts in all (default 1000, or all that reach --min-probability)")
     complete.add_argument("--min-probability", type=float, metavar="P", help="leave out less probable facts")

@@ -11,14 +11,14 @@ import numpy as np
 
 import nsrules
 from nsrules.cli.arguments import given_reading, given_settings
-from nsrules.data import Dataset
-from nsrules.rules.exports import FORMATS
 from nsrules.cli.running import print_json, show
+from nsrules.data import Dataset
 from nsrules.display import Result, Results, counted
 from nsrules.errors import InputError
 from nsrules.evaluation import summary
 from nsrules.model import Model, load, top_limit
 from nsrules.progress import log
+from nsrules.rules.exports import FORMATS
 from nsrules.settings import Settings, with_config
 from nsrules.storage import check_destination
 from nsrules.tasks.judge import Doubts
@@ -39,7 +39,11 @@ def _show_each(results: Iterable[Result], as_json: bool) -> None:
 
 
 def _data(options: Namespace) -> Dataset | None:
-    return None if options.data is None else nsrules.load_data(options.data, getattr(options, "names", None), **given_reading(options))
+    return (
+        None
+        if options.data is None
+        else nsrules.load_data(options.data, getattr(options, "names", None), **given_reading(options))
+    )
 
 
 def learn_and_report(options: Namespace, settings: dict[str, Any]) -> None:
@@ -141,7 +145,14 @@ def score(options: Namespace) -> None:
 
 def complete(options: Namespace) -> None:
     model, data = _open(options)
-    count, best = model.complete_to(options.out, options.relation, top=options.top, min_probability=options.min_probability, heads=options.heads, data=data)
+    count, best = model.complete_to(
+        options.out,
+        options.relation,
+        top=options.top,
+        min_probability=options.min_probability,
+        heads=options.heads,
+        data=data,
+    )
     if options.json:
         print_json({"out": options.out, "facts": count})
     else:

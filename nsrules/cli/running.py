@@ -8,13 +8,14 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from nsrules.display import Result, printable
+from nsrules.display import CONTROLS, Result, printable
 from nsrules.errors import InputError
 from nsrules.progress import log
 
 
 def print_json(value: Any) -> None:
-    print(json.dumps(value.to_dict() if isinstance(value, Result) else value, ensure_ascii=False))
+    text = json.dumps(value.to_dict() if isinstance(value, Result) else value, ensure_ascii=False)
+    print(CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", text))
 
 
 def show(result: Result, as_json: bool) -> None:

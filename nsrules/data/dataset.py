@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -105,7 +104,8 @@ class Dataset:
             return facts[facts[:, 1] >= 0]
 
         relations = Names(relations.kind, relations.names, {**relations.labels, **self.relations.labels})
-        return Dataset(self.entities, relations, *map(translate, (self.train, self.valid, self.test)), self.walked)
+        train, valid, test = map(translate, (self.train, self.valid, self.test))
+        return Dataset(self.entities, relations, train, valid, test, self.walked)
 
     def held_out(self, split: str, relations: np.ndarray) -> np.ndarray:
         """The facts of a split to measure on: those of the given relations that training does not hold too."""

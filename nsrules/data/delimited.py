@@ -34,10 +34,17 @@ def _split(text: Iterable[str], delimiter: str, path: Path) -> Iterator[Row]:
         return cells
 
     if delimiter == "\t":
-        yield from ((number, trimmed([_cell(cell) for cell in line.split("\t")])) for number, line in enumerate(text, start=1))
+        yield from (
+            (number, trimmed([_cell(cell) for cell in line.split("\t")])) for number, line in enumerate(text, start=1)
+        )
         return
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
-    rows, number = csv.reader((line.rstrip(" \n") + "\n" for line in text), delimiter=delimiter, skipinitialspace=True, strict=True), 1
+    rows, number = (
+        csv.reader(
+            (line.rstrip(" \n") + "\n" for line in text), delimiter=delimiter, skipinitialspace=True, strict=True
+        ),
+        1,
+    )
     try:
         for cells in rows:
             yield number, trimmed([cell.strip() for cell in cells])
@@ -48,7 +55,7 @@ def _split(text: Iterable[str], delimiter: str, path: Path) -> Iterator[Row]:
 
 def _delimiter(sample: list[str], path: Path, reader: Reader, least: int) -> str:
     """The one separator that splits most rows into at least `least` cells."""
-    fitting = []
+    fitting: list[str] = []
     for delimiter in "\t,;| ":
         rows = []
         try:
@@ -64,7 +71,9 @@ def _delimiter(sample: list[str], path: Path, reader: Reader, least: int) -> str
         if fitting == ["\t"]:
             break
     if len(fitting) > 1:
-        raise InputError(f"{path} could be separated by {' or by '.join(map(repr, fitting))}. Say which with --delimiter.")
+        raise InputError(
+            f"{path} could be separated by {' or by '.join(map(repr, fitting))}. Say which with --delimiter."
+        )
     return fitting[0] if fitting else max("\t,;|", key=lambda delimiter: sum(delimiter in line for line in sample))
 
 
@@ -72,7 +81,9 @@ def read_rows(path: Path, reader: Reader, least: int = 3) -> Iterator[Row]:
     """The rows that are neither blank nor a comment."""
     text = lines(path, reader.encoding)
     sample = list(itertools.islice(text, _SAMPLE))
-    for number, cells in _split(itertools.chain(sample, text), reader.delimiter or _delimiter(sample, path, reader, least), path):
+    for number, cells in _split(
+        itertools.chain(sample, text), reader.delimiter or _delimiter(sample, path, reader, least), path
+    ):
         if not cells:
             reader.dropped["blank rows"] += 1
         elif len(cells) < least and cells[0].startswith("#"):
@@ -101,7 +112,11 @@ def read_table(path: Path, reader: Reader) -> Table:
             header, columns, first = cells, found, first[index + 1 :]
             reader.dropped.update({"rows above the header": index, "header rows": 1})
             break
-        if len(cells) >= 3 and not cells[0].startswith("#") and all(len(cells) == len(later) for _, later in first[index:]):
+        if (
+            len(cells) >= 3
+            and not cells[0].startswith("#")
+            and all(len(cells) == len(later) for _, later in first[index:])
+        ):
             break  # a row as wide as the table is no title
     if header is None and reader.wanted and not by_number(reader):
         seen = f" Its first row is {', '.join(first[0][1])[:200]}." if first else ""
@@ -117,7 +132,9 @@ def read_table(path: Path, reader: Reader) -> Table:
         if not max(columns) < len(cells) <= widest or not (cells[h] and cells[r] and cells[t]):
             raise InputError(f"{path}, line {number}: {_complaint(cells, header, widest)}")
         if max(len(cells[h]), len(cells[r]), len(cells[t])) > LONGEST_NAME:
-            raise InputError(f"{path}, line {number}: a name is longer than {LONGEST_NAME:,} characters. Is a quote left open?")
+            raise InputError(
+                f"{path}, line {number}: a name is longer than {LONGEST_NAME:,} characters. Is a quote left open?"
+            )
         table.numbers.append(number)
         table.triples.append((cells[h], cells[r], cells[t]))
     return table
@@ -156,7 +173,10 @@ def settle_guesses(tables: list[Table], reader: Reader) -> None:
 
     # Relations are few, and unlike heads and tails, share no names with the other columns.
     fewer, more = sorted([heads, tails], key=len)
-    misplaced = len(relations) > 4 * len(fewer) + 10 or len(relations.keys() & more.keys()) > len(relations) / 2 > len(fewer) / 2
+    misplaced = (
+        len(relations) > 4 * len(fewer) + 10
+        or len(relations.keys() & more.keys()) > len(relations) / 2 > len(fewer) / 2
+    )
     if misplaced and not reader.wanted and len(relations.keys() & more.keys()) >= len(fewer.keys() & more.keys()):
         raise InputError(
             f"{guessed[0].path}: column 2 holds {len(relations):,} different names and column {1 if fewer is heads else 3} only "

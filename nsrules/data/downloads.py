@@ -36,11 +36,15 @@ def fetch(name: str) -> Path:
         if not target.exists():
             log.info("Downloading %s", url)
         try:
-            pooch.retrieve(url, f"sha256:{file['sha256']}", target.name, folder, downloader=pooch.HTTPDownloader(timeout=20))
+            pooch.retrieve(
+                url, f"sha256:{file['sha256']}", target.name, folder, downloader=pooch.HTTPDownloader(timeout=20)
+            )
             if target.suffix == ".gz":
                 _unpack(target)
         except ValueError as error:
-            raise InputError(f"{url} does not have the expected checksum, so it was not kept. Try again later.") from error
+            raise InputError(
+                f"{url} does not have the expected checksum, so it was not kept. Try again later."
+            ) from error
         except OSError as error:
             raise InputError(
                 f"Cannot download {name} ({type(error).__name__}). Put these files in {folder}: "

@@ -13,7 +13,9 @@ from nsrules.graph import Triple
 
 def _columns(names: list[Any], reader: Reader, where: str) -> list[int]:
     unnamed = len(names) == 3 and all(str(name).removeprefix("column_").isdecimal() for name in names)
-    columns = by_number(reader) or header_columns(names, reader) or ([0, 1, 2] if unnamed and not reader.wanted else None)
+    columns = (
+        by_number(reader) or header_columns(names, reader) or ([0, 1, 2] if unnamed and not reader.wanted else None)
+    )
     if columns is None or max(columns) >= len(names):
         raise InputError(f"{where} has the columns {', '.join(map(str, names))}. {ASK_FOR_COLUMNS}")
     return columns

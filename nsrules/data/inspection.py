@@ -51,12 +51,20 @@ class Inspection(Result):
 
         def mirror(shape: RelationShape) -> str:
             symmetric = f"symmetric ({shape.symmetry:.0%})" * (shape.symmetry >= _MOSTLY)
-            return "; ".join(filter(None, [symmetric, shape.inverse and f"inverse of {shape.shown[1]} ({shape.inverse_share:.0%})"]))
+            return "; ".join(
+                filter(None, [symmetric, shape.inverse and f"inverse of {shape.shown[1]} ({shape.inverse_share:.0%})"])
+            )
 
         sizes = f"{counted(self.triples, 'fact')}, {counted(self.entities, 'entity', 'entities')}, {counted(self.relations, 'relation')}"
-        summary = [f"{sizes} ({listed(self.splits)})", f"Such as: {'; '.join(self.sample)}", f"Left out: {listed(self.dropped)}"]
+        summary = [
+            f"{sizes} ({listed(self.splits)})",
+            f"Such as: {'; '.join(self.sample)}",
+            f"Left out: {listed(self.dropped)}",
+        ]
         summary += [f"Of the {split} facts, {listed(counts)}" for split, counts in self.leaks.items()]
-        shapes = ([f"{s.facts:,}", f"{s.heads:,}", f"{s.tails:,}", s.shape, s.shown[0], mirror(s)] for s in self.by_relation)
+        shapes = (
+            [f"{s.facts:,}", f"{s.heads:,}", f"{s.tails:,}", s.shape, s.shown[0], mirror(s)] for s in self.by_relation
+        )
         return "\n\n".join(
             [
                 "\n".join(summary),
@@ -68,7 +76,9 @@ class Inspection(Result):
 
 def _shapes(graph: Graph) -> list[RelationShape]:
     count, loops = len(graph.relations), graph.facts[:, 0] == graph.facts[:, 2]
-    sizes, self_loops = (np.bincount(relations, minlength=count) for relations in (graph.facts[:, 1], graph.facts[loops, 1]))
+    sizes, self_loops = (
+        np.bincount(relations, minlength=count) for relations in (graph.facts[:, 1], graph.facts[loops, 1])
+    )
     owners = np.bincount(graph.fan_operators, minlength=graph.stay)
     reversed_by: list[dict[int, float]] = [{} for _ in range(count)]
     for code, share in link_shares(graph, graph.facts[~loops]).items():
@@ -77,18 +87,35 @@ def _shapes(graph: Graph) -> list[RelationShape]:
             reversed_by[relation][operator - count] = share
     shapes = []
     for r in np.argsort(-sizes, kind="stable").tolist():
-        facts, heads, tails, symmetry = int(sizes[r]), int(owners[r]), int(owners[count + r]), reversed_by[r].pop(r, 0.0)
-        share, other = max(((share, other) for other, share in reversed_by[r].items() if share >= _MOSTLY), default=(0.0, r))
+        facts, heads, tails, symmetry = (
+            int(sizes[r]),
+            int(owners[r]),
+            int(owners[count + r]),
+            reversed_by[r].pop(r, 0.0),
+        )
+        share, other = max(
+            ((share, other) for other, share in reversed_by[r].items() if share >= _MOSTLY), default=(0.0, r)
+        )
         shape = f"{'n' if facts >= _MANY * tails else '1'}-{'n' if facts >= _MANY * heads else '1'}"
-        inverse, shown = graph.relations[other] if share else None, (graph.relations.shown(r), graph.relations.shown(other))
-        shapes.append(RelationShape(graph.relations[r], facts, heads, tails, shape, int(self_loops[r]), symmetry, inverse, share, shown))
+        inverse, shown = (
+            graph.relations[other] if share else None,
+            (graph.relations.shown(r), graph.relations.shown(other)),
+        )
+        shapes.append(
+            RelationShape(
+                graph.relations[r], facts, heads, tails, shape, int(self_loops[r]), symmetry, inverse, share, shown
+            )
+        )
     return shapes
 
 
 def _leaks(data: Dataset, split: str) -> dict[str, int]:
     graph, facts = data.train_graph, getattr(data, split)
     owners, operators = graph.links(facts[:, 0], facts[:, 2])
-    seen, other = np.diff(graph.starts) > 0, Graph(data.entities, data.relations, data.test if split == "valid" else data.valid)
+    seen, other = (
+        np.diff(graph.starts) > 0,
+        Graph(data.entities, data.relations, data.test if split == "valid" else data.valid),
+    )
     return {
         "also_in_train": int(graph.holds(facts).sum()),
         f"also_in_{'test' if split == 'valid' else 'valid'}": int(other.holds(facts).sum()),

@@ -16,7 +16,9 @@ _IN_HEADER = re.compile(r":(START_)?ID\b", re.IGNORECASE)
 def import_files(folder: Path, reader: Reader) -> list[Path]:
     """The folder's node and edge files, told by their headers."""
     tables = [path for path in sorted(folder.iterdir()) if path.is_file() and suffix(path) in (".csv", ".tsv")]
-    return [path for path in tables if _IN_HEADER.search(next(filter(str.strip, lines(path, reader.encoding)), ""))] and tables
+    return [
+        path for path in tables if _IN_HEADER.search(next(filter(str.strip, lines(path, reader.encoding)), ""))
+    ] and tables
 
 
 def read_import(files: list[Path], reader: Reader) -> list[Triple]:
@@ -28,12 +30,16 @@ def read_import(files: list[Path], reader: Reader) -> list[Triple]:
         fields = {found[1].upper(): (i, found[2]) for i, cell in enumerate(header) if (found := _FIELD.fullmatch(cell))}
         needed = ["ID"] if "ID" in fields else ["START_ID", "TYPE", "END_ID"]
         if missing := [f":{name}" for name in needed if name not in fields]:
-            raise InputError(f"{path}, line {number}: the header has neither :ID nor {' and '.join(missing)}. Add that, or move the file.")
+            raise InputError(
+                f"{path}, line {number}: the header has neither :ID nor {' and '.join(missing)}. Add that, or move the file."
+            )
         label = next((i for i, cell in enumerate(header) if cell.partition(":")[0].lower() == "name"), len(header))
         places = [fields[name] for name in needed]
         for number, cells in rows:
             if len(cells) > len(header) or not all(i < len(cells) and cells[i] for i, _ in places):
-                raise InputError(f"{path}, line {number}: expected the header's {len(header)} columns, with :{', :'.join(needed)} filled in.")
+                raise InputError(
+                    f"{path}, line {number}: expected the header's {len(header)} columns, with :{', :'.join(needed)} filled in."
+                )
             names = [f"{space}:{cells[i]}" if space else cells[i] for i, space in places]
             if len(names) == 3:
                 triples.append((names[0], names[1], names[2]))

@@ -52,8 +52,12 @@ def read_rdf(path: Path, reader: Reader) -> list[Triple]:
     except SyntaxError as error:
         raise InputError(f"{path}, line {error.lineno}: {error.msg}") from error
 
-    prefixes = sorted({**_USUAL_PREFIXES, **parser.prefixes}.items(), key=lambda item: (-len(item[1]), item[0] not in parser.prefixes))
+    prefixes = sorted(
+        {**_USUAL_PREFIXES, **parser.prefixes}.items(), key=lambda item: (-len(item[1]), item[0] not in parser.prefixes)
+    )
     for iri in {iri for triple in triples for iri in triple}:
-        if found := next(((prefix, start) for prefix, start in prefixes if iri.startswith(start) and iri != start), None):
+        if found := next(
+            ((prefix, start) for prefix, start in prefixes if iri.startswith(start) and iri != start), None
+        ):
             reader.labels[iri] = f"{found[0]}:{iri.removeprefix(found[1])}"
     return triples

@@ -55,7 +55,9 @@ def lines(path: Path, encoding: str | None = None) -> Iterator[str]:
         with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rt", encoding=encoding or "utf-8") as file:
             for number, line in enumerate(iter(lambda: file.readline(LONGEST_LINE + 1), ""), start=1):
                 if len(line) > LONGEST_LINE or number > MOST_LINES:
-                    raise InputError(f"{path}, line {number}: nsrules reads up to {MOST_LINES:,} lines of {LONGEST_LINE:,} characters.")
+                    raise InputError(
+                        f"{path}, line {number}: nsrules reads up to {MOST_LINES:,} lines of {LONGEST_LINE:,} characters."
+                    )
                 if "\0" in line:
                     raise InputError(_not_text(path, number, encoding))
                 yield line.lstrip("\ufeff")  # files that were joined carry byte-order marks inside

@@ -29,7 +29,9 @@ class Split(Result):
     remarks: list[str]
 
     def __str__(self) -> str:
-        return "\n".join([*(f"{count:>10,}  {Path(self.out, name)}" for name, count in self.files.items()), *self.remarks])
+        return "\n".join(
+            [*(f"{count:>10,}  {Path(self.out, name)}" for name, count in self.files.items()), *self.remarks]
+        )
 
 
 def _divide(graph: Graph, shares: tuple[float, float], rng: np.random.Generator) -> tuple[dict[str, np.ndarray], str]:
@@ -53,7 +55,10 @@ def _divide(graph: Graph, shares: tuple[float, float], rng: np.random.Generator)
             held[min(short, key=lambda name: len(held[name]) / wanted[name])] += groups[group].tolist()
             for name in used:
                 uses[name] -= 1
-    parts = {"train": np.delete(facts, held["valid"] + held["test"], axis=0), **{name: facts[sorted(rows)] for name, rows in held.items()}}
+    parts = {
+        "train": np.delete(facts, held["valid"] + held["test"], axis=0),
+        **{name: facts[sorted(rows)] for name, rows in held.items()},
+    }
     if all(len(held[name]) >= wanted[name] for name in held):
         return parts, ""
     return parts, (
@@ -84,7 +89,10 @@ def _write(graph: Graph, parts: dict[str, np.ndarray], folder: Path) -> dict[str
         if awkward:
             import pyarrow.parquet
 
-            columns = {part: pyarrow.array([t[i] for t in triples], pyarrow.string()) for i, part in enumerate(("head", "relation", "tail"))}
+            columns = {
+                part: pyarrow.array([t[i] for t in triples], pyarrow.string())
+                for i, part in enumerate(("head", "relation", "tail"))
+            }
             pyarrow.parquet.write_table(pyarrow.table(columns), path)
         else:
             header = [("head", "relation", "tail")] * any(map(usual_columns, triples[:1]))
@@ -96,14 +104,24 @@ def _write(graph: Graph, parts: dict[str, np.ndarray], folder: Path) -> dict[str
     return written
 
 
-def split(data: Any, out: str | os.PathLike[str], *, valid: float = 0.1, test: float = 0.1, inductive: bool = False, seed: int = 0) -> Split:
+def split(
+    data: Any,
+    out: str | os.PathLike[str],
+    *,
+    valid: float = 0.1,
+    test: float = 0.1,
+    inductive: bool = False,
+    seed: int = 0,
+) -> Split:
     """Write all the data's facts as train, valid and test files in a new folder.
 
     With `inductive`, the folder `inductive` inside it holds a second graph that shares no entity with the first.
     """
     folder = Path(out).expanduser().resolve()
     if not (valid >= 0 and test >= 0 and valid + test < 1 and seed >= 0):
-        raise InputError(f"valid and test are shares that add up to under 1, and seed is at least 0; got {valid}, {test} and {seed}.")
+        raise InputError(
+            f"valid and test are shares that add up to under 1, and seed is at least 0; got {valid}, {test} and {seed}."
+        )
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{out} exists and is not empty, so it is left alone. Choose another folder.")
     graph, rng = load_data(data).known, np.random.default_rng(seed)
@@ -113,9 +131,16 @@ def split(data: Any, out: str | os.PathLike[str], *, valid: float = 0.1, test: f
         first = ~inside.any(axis=1)
         second = inside.all(axis=1) & np.isin(graph.facts[:, 1], graph.facts[first, 1])
         if not second.any():
-            raise InputError("This graph does not fall into two parts with relations in common and no entity in common.")
-        sides, parts["left-out"] = {"": graph.facts[first], "inductive/": graph.facts[second]}, graph.facts[~first & ~second]
-        remarks.append(f"Left out {counted(len(parts['left-out']), 'fact')} that link the two graphs, or whose relation the first lacks.")
+            raise InputError(
+                "This graph does not fall into two parts with relations in common and no entity in common."
+            )
+        sides, parts["left-out"] = (
+            {"": graph.facts[first], "inductive/": graph.facts[second]},
+            graph.facts[~first & ~second],
+        )
+        remarks.append(
+            f"Left out {counted(len(parts['left-out']), 'fact')} that link the two graphs, or whose relation the first lacks."
+        )
     for prefix, facts in sides.items():
         divided, remark = _divide(Graph(graph.entities, graph.relations, facts), (valid, test), rng)
         parts |= {prefix + name: some for name, some in divided.items()}

@@ -97,7 +97,9 @@ def run_case(case: str, settings: Settings) -> Exhibit:
         for (head, tail), row in zip(CASES[case], scores, strict=True)
     ]
     rules = [
-        {"rule": chain_clause(0, body).text(graph.entities, graph.relations, head=case), "weight": weight} for body, weight in bodies.items() if weight >= _FAINT
+        {"rule": chain_clause(0, body).text(graph.entities, graph.relations, head=case), "weight": weight}
+        for body, weight in bodies.items()
+        if weight >= _FAINT
     ]
     floor = RANK_1_FLOOR if case == "acadLine" and not settings.normalize and settings.length == 2 else None
     return Exhibit(case, settings.method, backend, device.type, settings.rank, loss, floor, rules, answers)

@@ -12,10 +12,10 @@ from nsrules.neural.base import MassModel, row_blocks
 from nsrules.neural.drum import Drum
 from nsrules.neural.neural_lp import NeuralLP
 from nsrules.neural.training import Trainer, fresh_controller
-from nsrules.task import ENOUGH_TO_CHOOSE, Fitted, Task
 from nsrules.progress import log
 from nsrules.rules.attention import Attention
 from nsrules.settings import Settings
+from nsrules.task import ENOUGH_TO_CHOOSE, Fitted, Task
 
 _STEPS_A_ROUND = 100
 _MOST_ROUNDS = 8  # unless the user sets epochs or seconds, or one epoch takes more

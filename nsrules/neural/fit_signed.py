@@ -16,11 +16,11 @@ from nsrules.neural.pruning import FirstCut, PrunedTable
 from nsrules.neural.signed_drum import SignedDrum
 from nsrules.neural.to_rulebook import to_rulebook
 from nsrules.neural.training import Trainer, fresh_controller
-from nsrules.task import ENOUGH_TO_CHOOSE, Fitted, Task
 from nsrules.neural.vocabulary import choose_vocabulary
 from nsrules.progress import log
 from nsrules.queries import Queries
 from nsrules.settings import Settings
+from nsrules.task import ENOUGH_TO_CHOOSE, Fitted, Task
 
 ROUNDS = 20
 _WATCH, _CUT, _PRUNED = 3, 6, 12  # the rounds before which the tally starts, the first cut falls, and the last
@@ -85,7 +85,7 @@ class _Run:
         for table, pace in zip(self.tables, (1.0, _PRIOR_RATE), strict=True):
             factors = (1 - self.rate_now * pace * self.settings.decay * self.presence).clamp_min(0)
             for parameter in table.parameters():
-                parameter *= factors.view(-1, *[1] * (parameter.dim() - 1))
+                parameter.mul_(factors.view(-1, *[1] * (parameter.dim() - 1)))
 
     def prune_to(self, round_: int) -> None:
         """Bring the model to the size that it has in this round."""

@@ -12,11 +12,11 @@ import numpy as np
 
 from nsrules.errors import InputError
 from nsrules.neural import fit_signed
-from nsrules.task import ENOUGH_TO_CHOOSE, Fitted, Task
 from nsrules.parallel import thread_count
 from nsrules.progress import log
 from nsrules.rules.rulebook import Rule, Rulebook, Section, Step
 from nsrules.settings import Settings
+from nsrules.task import ENOUGH_TO_CHOOSE, Fitted, Task
 
 _LONGEST = 6
 _EPOCHS, _FEWEST_STEPS = 8, 300
@@ -89,7 +89,10 @@ def fit(task: Task, given: Settings) -> Fitted:
     until = budget - max(0.015 * seconds, 0.1)
     within = f" within {budget:g} s" if budget < math.inf else ""
     log.info("Learning signed-drum%s: %s; hiding %s", within, _describe(settings), task.hiding)
-    trials = [("", {}, 1.0), *(_alternatives(settings, given) if not bounded_by_steps and len(task.valid) >= ENOUGH_TO_CHOOSE else ())]
+    trials: list[tuple[str, dict, float]] = [
+        ("", {}, 1.0),
+        *(_alternatives(settings, given) if not bounded_by_steps and len(task.valid) >= ENOUGH_TO_CHOOSE else ()),
+    ]
     first, saved, seconds_a_run = task.checkpoint.state.get("plan", (0, None, 0.0))
     best = saved and Fitted.restored(task, saved, given)
     for index, (name, changes, factor) in list(enumerate(trials))[first:]:
@@ -101,8 +104,7 @@ def fit(task: Task, given: Settings) -> Fitted:
             task.checkpoint.state["plan"] = index, task.checkpoint.path and best.state(task), seconds_a_run
         began = task.elapsed()
         tried = fit_signed.fit(task, plan, factor * steps, until, limit)
-        simpler = plan.length and best and plan.length < best.settings.length
-        if not best or fit_signed.clearly_better(tried, best) or (simpler and tried.mrr >= best.mrr - 0.001):
+        if not best or fit_signed.clearly_better(tried, best) or ("length" in changes and tried.mrr >= best.mrr - 0.001):
             best, seconds_a_run = tried, task.elapsed() - began
     log.info("Chose %s, after %s steps", _describe(best.settings), f"{sum(best.settings.steps or ()):,}")
     return best

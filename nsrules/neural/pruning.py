@@ -20,7 +20,7 @@ class PrunedTable(nn.Module):
     kept: Tensor
     alive: Tensor
 
-    def __init__(self, width: int, kept: Tensor, named: Tensor, rest: Tensor | None) -> None:
+    def __init__(self, width: int, kept: Tensor, named: Tensor, rest: Tensor | None = None) -> None:
         super().__init__()
         self.width = width
         self.register_buffer("kept", kept)  # [Q, ..., n] positions
@@ -114,6 +114,6 @@ class FirstCut:
 
         model.controller.eval()  # a user's controller may have dropout
         steps = PrunedTable(width, *over_rows(self._steps))
-        prior = PrunedTable(2 * model.named, *over_rows(self._prior), rest=None)
+        prior = PrunedTable(2 * model.named, *over_rows(self._prior))
         model.controller, model.prior, model.own_logits, model.own_prior = steps, prior, None, None
         return steps, prior

@@ -37,7 +37,12 @@ class Trainer:
         self.progress = Progress("Training queries")
 
     def state(self, optimizer: torch.optim.Optimizer) -> dict[str, Any]:
-        return {"model": self.model.state_dict(), "optimizer": optimizer.state_dict(), "random": torch.get_rng_state(), "loss": self.loss}
+        return {
+            "model": self.model.state_dict(),
+            "optimizer": optimizer.state_dict(),
+            "random": torch.get_rng_state(),
+            "loss": self.loss,
+        }
 
     def restore(self, optimizer: torch.optim.Optimizer, state: dict[str, Any], steps: int) -> None:
         self.model.load_state_dict(state["model"])

@@ -7,9 +7,9 @@ import numpy as np
 
 from nsrules.evaluation import batch_size
 from nsrules.hop.frontier import Frontier
-from nsrules.task import Task
 from nsrules.rules.automaton import Body
 from nsrules.rules.drawing import linking_bodies
+from nsrules.task import Task
 
 _MANY_RELATIONS = 500
 _NUMBERS = 2**22  # that the table of logits may hold

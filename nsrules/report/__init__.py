@@ -31,7 +31,9 @@ def _page(model: Model) -> str:
     heads = max(20, _QUERIES_FOR_NEW_FACTS // len(learned))
     facts = [fact for fact in model.complete(top=20 * _NEW_FACTS, heads=heads) if not fact.mirror][:_NEW_FACTS]
     bins = model.reliability()
-    environment = jinja2.Environment(loader=jinja2.PackageLoader("nsrules.report", "."), autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("nsrules.report", "."), autoescape=True, trim_blocks=True, lstrip_blocks=True
+    )
     return environment.get_template("page.html").render(
         model=model,
         data=data,
@@ -39,7 +41,8 @@ def _page(model: Model) -> str:
         hits=HITS,
         curves=learning_curves(model.record.get("history", [])),
         reliability=reliability_plot(bins) if bins else None,
-        calibration_error=sum(b["answers"] * abs(b["probability"] - b["true"]) for b in bins) / max(1, sum(b["answers"] for b in bins)),
+        calibration_error=sum(b["answers"] * abs(b["probability"] - b["true"]) for b in bins)
+        / max(1, sum(b["answers"] for b in bins)),
         relations=list(model.rules_by_relation(top=_RULES_A_RELATION)),
         facts=[(fact, evidence_graph(data.graph, fact)) for fact in facts],
         heads=heads if heads < len(data.entities) else None,

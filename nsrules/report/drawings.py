@@ -21,7 +21,9 @@ class Plot:
     y_ticks: list[tuple[float, str]]
 
 
-def _plot(title: str, x_label: str, points: list[tuple[float, float]], x_high: float, y_low: float, y_high: float) -> Plot:
+def _plot(
+    title: str, x_label: str, points: list[tuple[float, float]], x_high: float, y_low: float, y_high: float
+) -> Plot:
     def x(value: float) -> float:
         return round(_LEFT + (_RIGHT - _LEFT) * value / x_high, 1)
 
@@ -29,7 +31,10 @@ def _plot(title: str, x_label: str, points: list[tuple[float, float]], x_high: f
         return round(_BOTTOM - (_BOTTOM - _TOP) * (value - y_low) / (y_high - y_low), 1)
 
     def ticks(low: float, high: float, place: Any) -> list[tuple[float, str]]:
-        return [(place(value), f"{value:,.0f}" if high >= 100 else f"{value:.3g}") for value in (low, (low + high) / 2, high)]
+        return [
+            (place(value), f"{value:,.0f}" if high >= 100 else f"{value:.3g}")
+            for value in (low, (low + high) / 2, high)
+        ]
 
     return Plot(title, x_label, [(x(a), y(b)) for a, b in points], ticks(0, x_high, x), ticks(y_low, y_high, y))
 
@@ -61,11 +66,22 @@ def evidence_graph(graph: Graph, fact: NewFact) -> dict[str, Any]:
 
     def arrow(first: int, second: int, relation: str) -> dict[str, Any]:
         name = graph.relations.shown(graph.relations.ids[relation])
-        return {"start": _MARGIN + _NODE_GAP * first, "end": _MARGIN + _NODE_GAP * second, "name": name, "short": name if len(name) <= 24 else f"…{name[-23:]}"}
+        return {
+            "start": _MARGIN + _NODE_GAP * first,
+            "end": _MARGIN + _NODE_GAP * second,
+            "name": name,
+            "short": name if len(name) <= 24 else f"…{name[-23:]}",
+        }
 
     return {
         "width": 2 * _MARGIN + _NODE_GAP * (len(row) - 1),
-        "nodes": [{"x": _MARGIN + _NODE_GAP * i, "lines": lines(graph.entities.shown(graph.entities.ids[name]))} for i, name in enumerate(row)],
-        "known": [arrow(*((i, i + 1) if head == row[i] else (i + 1, i)), relation) for i, (head, relation, _) in enumerate(fact.evidence)],
+        "nodes": [
+            {"x": _MARGIN + _NODE_GAP * i, "lines": lines(graph.entities.shown(graph.entities.ids[name]))}
+            for i, name in enumerate(row)
+        ],
+        "known": [
+            arrow(*((i, i + 1) if head == row[i] else (i + 1, i)), relation)
+            for i, (head, relation, _) in enumerate(fact.evidence)
+        ],
         "new": arrow(row.index(fact.head), row.index(fact.tail), fact.relation),
     }

@@ -86,8 +86,12 @@ def read_rule_file(path: Path, entities: Names, relations: Names) -> tuple[list[
         if not text or text.startswith("#"):
             continue
         try:
-            if figures and (len(figures) != 3 or not all(map(str.isdecimal, figures[:2])) or int(figures[1]) > int(figures[0])):
-                raise ValueError("expected predictions, correct predictions, their ratio and the rule, separated by tabs")
+            if figures and (
+                len(figures) != 3 or not all(map(str.isdecimal, figures[:2])) or int(figures[1]) > int(figures[0])
+            ):
+                raise ValueError(
+                    "expected predictions, correct predictions, their ratio and the rule, separated by tabs"
+                )
             parsed.append((number, text, _parse(text), (int(figures[0]), int(figures[1])) if figures else None))
         except ValueError as error:
             raise InputError(f"{path}, line {number}: {error}.") from error
@@ -95,7 +99,9 @@ def read_rule_file(path: Path, entities: Names, relations: Names) -> tuple[list[
         raise InputError(f"{path} holds no rules.")
 
     relations = _extended(relations, (name for _, _, (steps, _, _), _ in parsed for name, _ in steps), path)
-    entities = _extended(entities, (term for _, _, (_, *terms), _ in parsed for term in terms if isinstance(term, str)), path)
+    entities = _extended(
+        entities, (term for _, _, (_, *terms), _ in parsed for term in terms if isinstance(term, str)), path
+    )
     lines = []
     for number, text, (steps, *terms), counts in parsed:
         head, *body = (relations.ids[name] + backward * len(relations) for name, backward in steps)
@@ -106,7 +112,9 @@ def read_rule_file(path: Path, entities: Names, relations: Names) -> tuple[list[
 
 def _extended(names: Names, used: Iterable[str], path: Path) -> Names:
     if unknown := [name for name in dict.fromkeys(used) if name not in names.ids]:
-        log.warning("%s names %s that the data lacks, such as %r", path, counted(len(unknown), f"{names.kind} name"), unknown[0])
+        log.warning(
+            "%s names %s that the data lacks, such as %r", path, counted(len(unknown), f"{names.kind} name"), unknown[0]
+        )
     return Names(names.kind, names.names + unknown, names.labels)
 
 
@@ -118,15 +126,24 @@ def rule_lines(rules: Iterable[tuple[Clause, int, int]], entities: Names, relati
         atoms = clause.atoms(len(relations))
         constants = [entities[term] for atom in atoms for term in atom[1:] if not isinstance(term, str)]
         bad = [relations[atom[0]] for atom in atoms if _UNWRITABLE.search(relations[atom[0]])]
-        bad += [n for n in constants if _UNWRITABLE.search(n) or len(n) == 1 or (n.isalpha() and n.isupper()) or n == _ITSELF]
+        bad += [
+            n
+            for n in constants
+            if _UNWRITABLE.search(n) or len(n) == 1 or (n.isalpha() and n.isupper()) or n == _ITSELF
+        ]
         if bad:
             left_out += 1
             bad_names.update(dict.fromkeys(bad))
             continue
         head, *body = (
-            f"{relations[r]}({','.join(term if isinstance(term, str) else entities[term] for term in terms)})" for r, *terms in atoms
+            f"{relations[r]}({','.join(term if isinstance(term, str) else entities[term] for term in terms)})"
+            for r, *terms in atoms
         )
         yield f"{predictions}\t{correct}\t{correct / max(predictions, 1)}\t{head} <= {', '.join(body)}"
     if left_out:
         some = ", ".join(map(repr, list(bad_names)[:10])) + ", …" * (len(bad_names) > 10)
-        log.warning("Left out %s: AnyBURL's format cannot hold the names %s. --format json can.", counted(left_out, "rule"), some)
+        log.warning(
+            "Left out %s: AnyBURL's format cannot hold the names %s. --format json can.",
+            counted(left_out, "rule"),
+            some,
+        )

@@ -39,7 +39,9 @@ def _edge_to(fans: Any, first: int, last: int, target: int) -> tuple[int, int]:
 
 
 @helper
-def _ground(fans: Any, hidden: Any, row: Any, start: int, backwards: bool, goal: int, avoid: int, identity: bool, scratch: Any) -> int:
+def _ground(
+    fans: Any, hidden: Any, row: Any, start: int, backwards: bool, goal: int, avoid: int, identity: bool, scratch: Any
+) -> int:
     """Walk the body from `start`. For _ALL, list the distinct ends and count them; else say whether a path ends so."""
     stack, found, marks, counters = scratch
     length, targets = row[LENGTH], fans[3]
@@ -76,17 +78,19 @@ def _ground(fans: Any, hidden: Any, row: Any, start: int, backwards: bool, goal:
                 continue
         path[depth + 1] = t
         if final:
-            marks[length, t], found[count] = stamp, t
             count += 1
             if goal != _ALL:
                 break
+            marks[length, t], found[count - 1] = stamp, t
             continue
         depth += 1
         # What lies beyond t depends on the way to it only through object identity, and barely at the last step.
         if not identity or depth == length - 1:
             marks[depth, t] = stamp
         first, last = fan_span(fans, t, operators[depth])
-        next_edge[depth], last_edge[depth] = _edge_to(fans, first, last, goal) if goal >= 0 and depth == length - 1 else (first, last)
+        next_edge[depth], last_edge[depth] = (
+            _edge_to(fans, first, last, goal) if goal >= 0 and depth == length - 1 else (first, last)
+        )
         visits += 2
     counters[_VISITS] = visits
     return count
@@ -99,7 +103,7 @@ def _holds_at(fans: Any, hidden: Any, row: Any, v: int, identity: bool, answerin
     identity = identity and constant != SELF
     if row[LENGTH] == 0:
         return True
-    if identity and (v == constant or v == end):
+    if identity and (v == constant) | (v == end):
         return False
     # As PyClause does, answering lets the free variable of a single atom be anything.
     loose = answering and row[LENGTH] == 1 and end == NONE
@@ -134,7 +138,9 @@ def count_clauses(ticket: Any, fans: Any, owners: Any, rows: Any, options: Any, 
         head, constant = np.int64(row[HEAD]), np.int64(row[CONSTANT])
         counters[_VISITS], counters[_LIMIT] = 0, 4 * budget  # one hub may take several budgets, but not all day
         if constant != NONE and row[END] != NONE:
-            size = _ground(fans, nothing, row, np.int64(row[END]), True, _ALL, constant, identity and constant != SELF, scratch)
+            size = _ground(
+                fans, nothing, row, np.int64(row[END]), True, _ALL, constant, identity and constant != SELF, scratch
+            )
             for v in found[:size]:
                 first, last = fan_span(fans, v, head)
                 _tally(fans, head, v, first, last, v if constant == SELF else constant, pca, counts)
@@ -175,33 +181,33 @@ def find_path(fans: Any, hidden: Any, row: Any, source: int, target: int, identi
 
 
 @helper
-def _answers(fans: Any, owners: Any, hidden: Any, row: Any, source: int, asked: int, identity: bool, scratch: Any, spare: Any) -> Any:
-    """The entities that a clause gives for the query asked(source, ?)."""
+def _answers(fans: Any, owners: Any, hidden: Any, row: Any, source: int, asked: int, identity: bool, scratch: Any) -> int:
+    """List the entities that a clause gives for the query asked(source, ?), and count them."""
     found, constant = scratch[1], np.int64(row[CONSTANT])
     if constant == NONE:
-        return found[: _ground(fans, hidden, row, source, asked != row[HEAD], _ALL, NONE, identity, scratch)]
+        return _ground(fans, hidden, row, source, asked != row[HEAD], _ALL, NONE, identity, scratch)
     if constant == SELF or asked == row[HEAD]:
-        spare[0] = source if constant == SELF else constant
-        return spare[: np.int64(_holds_at(fans, hidden, row, source, identity, True, scratch))]
+        found[0] = source if constant == SELF else constant
+        return 1 if _holds_at(fans, hidden, row, source, identity, True, scratch) else 0
     if constant != source or row[LENGTH] == 0:
-        return spare[:0]
+        return 0
     if row[END] != NONE:
-        return found[: _ground(fans, hidden, row, np.int64(row[END]), True, _ALL, constant, identity, scratch)]
+        return _ground(fans, hidden, row, np.int64(row[END]), True, _ALL, constant, identity, scratch)
     size = 0
-    for v in owners[1][owners[0][row[BODY]] : owners[0][row[BODY] + 1]]:
-        spare[size] = v
-        size += _holds_at(fans, hidden, row, np.int64(v), identity, True, scratch)
-    return spare[:size]
+    for i in range(owners[0][row[BODY]], owners[0][row[BODY] + 1]):
+        found[size] = owners[1][i]
+        size += _holds_at(fans, hidden, row, found[size], identity, True, scratch)
+    return size
 
 
 @kernel
 def fired(fans: Any, owners: Any, hidden: Any, rows: Any, query: Any, identity: bool) -> Any:
     """[M] which clauses conclude the query (source, asked, answer)."""
-    scratch, spare = _scratch(fans, rows.shape[1] - BODY + 1), np.empty(len(fans[0]), np.int64)
+    scratch = _, found, _, _ = _scratch(fans, rows.shape[1] - BODY + 1)
     result = np.zeros(len(rows), np.bool_)
     for m in range(len(rows)):
-        for entity in _answers(fans, owners, hidden, rows[m], query[0], query[1], identity, scratch, spare):
-            result[m] |= entity == query[2]
+        for i in range(_answers(fans, owners, hidden, rows[m], query[0], query[1], identity, scratch)):
+            result[m] |= found[i] == query[2]
     return result
 
 
@@ -235,7 +241,7 @@ def apply_clauses(ticket: Any, fans: Any, owners: Any, book: Any, queries: Any, 
     sources, relations, hidden = queries
     identity, top = options
     scores, keys = out
-    scratch, spare = _scratch(fans, rows.shape[1] - BODY + 1), np.empty(len(fans[0]), np.int64)
+    scratch = _, found, _, _ = _scratch(fans, rows.shape[1] - BODY + 1)
     state = np.empty(scores.shape[1], np.int64)  # a candidate's node, or how many rules have fired for it
     nodes = np.empty(1024, np.int64)
     while True:
@@ -251,7 +257,10 @@ def apply_clauses(ticket: Any, fans: Any, owners: Any, book: Any, queries: Any, 
             level += m > 0 and confidences[m] != confidences[m - 1]
             if rows[m, CONSTANT] >= 0 and rows[m, HEAD] != relations[b] and rows[m, CONSTANT] != sources[b]:
                 continue
-            answers = _answers(fans, owners, own_hidden, rows[m], sources[b], relations[b], identity, scratch, spare)
+            size = _answers(fans, owners, own_hidden, rows[m], sources[b], relations[b], identity, scratch)
+            if not size:
+                continue
+            answers = found[:size]
             if top:
                 for entity in answers:
                     if state[entity] < top:

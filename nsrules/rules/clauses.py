@@ -52,7 +52,9 @@ class Clause(NamedTuple):
         concluded = {NONE: "Y", SELF: terms[0]}.get(self.constant, self.constant)
         return [atom(terms[0], self.head, concluded), *map(atom, terms, self.body, terms[1:])]
 
-    def text(self, entities: Names, relations: Names, labels: bool = False, head: str | None = None, verb: str = "←") -> str:
+    def text(
+        self, entities: Names, relations: Names, labels: bool = False, head: str | None = None, verb: str = "←"
+    ) -> str:
         """Such as `aunt(X, Y) ← sister(X, A) ∧ mother(A, Y)`."""
 
         def name(names: Names, index: int) -> str:
@@ -135,7 +137,9 @@ def grounding(
     graph: Graph, clause: Clause, source: int, target: int, identity: bool = True, hidden: Sequence[int] = (NONE,) * 3
 ) -> list[int]:
     """The entities of one path by which the clause concludes head(source, target), which it must."""
-    path = clause_kernels.find_path(kernel_fans(graph), np.array(hidden), to_rows([clause])[0], source, target, identity)
+    path = clause_kernels.find_path(
+        kernel_fans(graph), np.array(hidden), to_rows([clause])[0], source, target, identity
+    )
     return path[: len(clause.body) + 1].tolist()
 
 

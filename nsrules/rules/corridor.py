@@ -65,7 +65,7 @@ class Corridor:
         """[entities, S] the mass that goes on from here to the answer: summed over paths, or a bound on the best."""
         ending = np.zeros((len(self.starts) - 1, len(automaton.start)))
         ending[self.answer] = automaton.finish
-        usable = np.flatnonzero(automaton.attention.any(axis=1)[self.operators])
+        usable = np.flatnonzero(automaton.attention.max(axis=1)[self.operators])
         weights = automaton.attention[self.operators[usable]] * self.values[usable, None]
         sources, firsts = np.unique(self.sources[usable], return_index=True)
         completions = ending

@@ -11,7 +11,9 @@ from nsrules.progress import log
 from nsrules.rules.clause_kernels import SELF
 from nsrules.rules.listing import HornRule
 
-_IRI = re.compile(r"(?:https?|ftp|file|urn|mailto|tag|doi):(?:[^\x00-\x20\x7f-\x9f<>\"{}|^`\\%#\[\]]|%[0-9A-Fa-f]{2}|#(?!.*#))+")
+_IRI = re.compile(
+    r"(?:https?|ftp|file|urn|mailto|tag|doi):(?:[^\x00-\x20\x7f-\x9f<>\"{}|^`\\%#\[\]]|%[0-9A-Fa-f]{2}|#(?!.*#))+"
+)
 _NOT_IN_CYPHER = re.compile(r"[`\\\x00-\x1f]")  # engines disagree on escapes inside a quoted identifier
 
 Term = str | int  # a variable, or an entity's id
@@ -19,7 +21,11 @@ Term = str | int  # a variable, or an entity's id
 
 def iri(name: str, kind: str) -> str:
     """A name that is an IRI stays itself; any other is percent-encoded under urn:nsrules:."""
-    return f"<{name}>" if _IRI.fullmatch(name) and not name.startswith("urn:nsrules:") else f"<urn:nsrules:{kind}:{quote(name, safe='')}>"
+    return (
+        f"<{name}>"
+        if _IRI.fullmatch(name) and not name.startswith("urn:nsrules:")
+        else f"<urn:nsrules:{kind}:{quote(name, safe='')}>"
+    )
 
 
 def n_triple(fact: Triple) -> str:
@@ -60,7 +66,9 @@ def _sparql(graph: Graph, rule: HornRule, identity: bool) -> str:
 
     atoms = rule.clause.atoms(len(graph.relations))
     head, *body = ([term(h), iri(graph.relations[r], "relation"), term(t)] for r, h, t in atoms)
-    parts = [" ".join(atom) + " ." for atom in body] + [f"FILTER({term(a)} != {term(b)})" for a, b in _differences(rule, atoms, identity)]
+    parts = [" ".join(atom) + " ." for atom in body] + [
+        f"FILTER({term(a)} != {term(b)})" for a, b in _differences(rule, atoms, identity)
+    ]
     values = zip([*head, f"{rule.weight:.6f}"], ["head", "relation", "tail", "weight"], strict=True)
     return "  { " + " ".join(parts + [f"BIND({value} AS ?{name})" for value, name in values]) + " }"
 
@@ -76,7 +84,9 @@ def _cypher(graph: Graph, rule: HornRule, identity: bool) -> str:
     matches = " ".join(f"MATCH {node(h)}-[:`{graph.relations[r]}`]->{node(t)}" for r, h, t in body)
     differences = " AND ".join(f"{name(a)} <> {name(b)}" for a, b in _differences(rule, atoms, identity))
     values = f"{name(head)} AS head, {_string(graph.relations[relation])} AS relation, {name(tail)} AS tail"
-    return f"{matches}{f' WHERE {differences}' * bool(differences)} RETURN DISTINCT {values}, {rule.weight:.6f} AS weight"
+    return (
+        f"{matches}{f' WHERE {differences}' * bool(differences)} RETURN DISTINCT {values}, {rule.weight:.6f} AS weight"
+    )
 
 
 # For each format: its comment sign, what the rules read and give, the writer, and what stands before, between and after.
@@ -93,7 +103,12 @@ _FORMATS: dict[str, tuple[str, str, Callable[[Graph, HornRule, bool], str], tupl
         _sparql,
         ("SELECT DISTINCT ?head ?relation ?tail ?weight WHERE {\n", "\n  UNION\n", "\n}"),
     ),
-    "cypher": ("//", "An entity is a node with its name in the property `name`; a relation is an edge's type.", _cypher, ("", "\nUNION\n", "")),
+    "cypher": (
+        "//",
+        "An entity is a node with its name in the property `name`; a relation is an edge's type.",
+        _cypher,
+        ("", "\nUNION\n", ""),
+    ),
 }
 FORMATS = tuple(_FORMATS)
 
@@ -106,11 +121,19 @@ def export_rules(graph: Graph, rules: Sequence[HornRule], language: str, identit
     if language == "cypher":
         bad = {r for r, name in enumerate(graph.relations.names) if _NOT_IN_CYPHER.search(name)}
         plain = [rule for rule in kept if not bad & {operator % len(graph.relations) for operator in rule.clause.body}]
-        left_out += [f"{counted(len(kept) - len(plain), 'rule')} over a relation with a backtick, backslash or control character"] * (plain != kept)
+        left_out += [
+            f"{counted(len(kept) - len(plain), 'rule')} over a relation with a backtick, backslash or control character"
+        ] * (plain != kept)
         kept = plain
-    remark = f"Left out: {'; '.join(left_out)}; and whatever else the model has, such as wildcards, damping and a prior."
+    remark = (
+        f"Left out: {'; '.join(left_out)}; and whatever else the model has, such as wildcards, damping and a prior."
+    )
     log.warning("%s", remark)
-    notes = [f"{counted(len(kept), 'Horn rule')} from nsrules, each applied once and not to a fixpoint.", contract, remark]
+    notes = [
+        f"{counted(len(kept), 'Horn rule')} from nsrules, each applied once and not to a fixpoint.",
+        contract,
+        remark,
+    ]
     notes.append("These give candidates with each rule's weight, not the model's ranking.")
     heading = "".join(f"{comment} {note}\n" for note in notes)
     return heading + before + between.join(write(graph, rule, identity) for rule in kept) + after

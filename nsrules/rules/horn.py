@@ -2,14 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 
-from nsrules.display import Result, Results, counted, table
 from nsrules.evaluation import Scores
-from nsrules.graph import Graph, Triple
+from nsrules.graph import Graph
 from nsrules.hop.frontier import kernel_hiding
 from nsrules.parallel import share_out
 from nsrules.queries import Queries
@@ -45,7 +43,9 @@ def join_directions(graph: Graph, tails: Mapping[Body, float], heads: Mapping[Bo
 
 def read_off(attention: Attention, graph: Graph, relation: int) -> list[Weighted]:
     """A relation's bodies by their products of attention in the two directions, the heaviest first."""
-    found = (attention.strongest_bodies(graph, asked, _BODIES_READ_OFF) for asked in (relation, graph.inverse(relation)))
+    found = (
+        attention.strongest_bodies(graph, asked, _BODIES_READ_OFF) for asked in (relation, graph.inverse(relation))
+    )
     # The relation's own edge says nothing of a missing fact, though attention on it is free.
     rules = [rule for rule in join_directions(graph, *found) if rule.body != (relation,)]
     return [rule for rule in rules if rule.weight >= _FAINTEST * rules[0].weight]
@@ -76,7 +76,11 @@ class HornScorer:
             weights = {
                 reverse(graph, rule.body) if asks_head else rule.body: weight
                 for rule in self.rules.get(relation, ())
-                if (weight := (rule.head_weight if asks_head else rule.tail_weight) if self.by_direction else rule.weight)
+                if (
+                    weight := (rule.head_weight if asks_head else rule.tail_weight)
+                    if self.by_direction
+                    else rule.weight
+                )
             }
             bodies = sorted(weights)
             self._prepared[asked] = body_kernels.padded(bodies), np.array([weights[body] for body in bodies], float)

@@ -24,7 +24,9 @@ class Example:
 class HornRule(Result):
     relation: str
     rule: str
-    atoms: list[dict]  # the head, then the body; each has a relation, and a head and tail that are variables or entities
+    atoms: list[
+        dict
+    ]  # the head, then the body; each has a relation, and a head and tail that are variables or entities
     weight: float  # learned; for a mined rule, the damped confidence that ranks its answers
     exception: bool  # the body counts against the fact
     support: int  # facts that the rule derives and the graph holds
@@ -66,7 +68,9 @@ def _percent(share: float) -> str:
 def _relation_text(rules: list[HornRule], examples: bool) -> str:
     rows = []
     for rule in rules:
-        rows.append([f"{rule.weight:+.3f}", "~" * rule.sampled + f"{rule.support:,}", _percent(rule.confidence), rule.shown[1]])
+        rows.append(
+            [f"{rule.weight:+.3f}", "~" * rule.sampled + f"{rule.support:,}", _percent(rule.confidence), rule.shown[1]]
+        )
         if examples and rule.shown[2]:
             rows.append(["", "", "", f"  e.g. {rule.shown[2]}"])
     return rules[0].shown[0] + "\n" + table(["weight", "support", "confidence", "rule"], rows, ">>><", indent="  ")
@@ -76,7 +80,10 @@ def _atoms(graph: Graph, clause: Clause) -> list[dict]:
     def term(value: str | int) -> dict[str, str]:
         return {"variable": value} if isinstance(value, str) else {"entity": graph.entities[value]}
 
-    return [{"relation": graph.relations[r], "head": term(h), "tail": term(t)} for r, h, t in clause.atoms(len(graph.relations))]
+    return [
+        {"relation": graph.relations[r], "head": term(h), "tail": term(t)}
+        for r, h, t in clause.atoms(len(graph.relations))
+    ]
 
 
 def _example(graph: Graph, clause: Clause, source: int, target: int, identity: bool) -> tuple[Example, str]:
@@ -90,14 +97,16 @@ def _example(graph: Graph, clause: Clause, source: int, target: int, identity: b
 def count_rules(graph: Graph, relation: int, rules: Sequence[tuple[Clause, float]], identity: bool = True) -> HornRules:
     """Counts are of distinct facts; under object identity, the variables of a rule stand for different entities."""
     counts = clauses.count(graph, clauses.to_rows([clause for clause, _ in rules]), identity, _EDGES_A_COUNT)
-    facts = np.count_nonzero(graph.facts[:, 1] == relation)
+    facts = int(np.count_nonzero(graph.facts[:, 1] == relation))
     heading = f"{graph.relations.shown(relation)} ({counted(facts, 'fact')})"
     found = HornRules()
     for (clause, weight), figures in zip(rules, np.transpose(counts).tolist(), strict=True):
         own = clauses.Counts(*figures)
         scale = float(own.starts / own.tried) if own.sampled else 1.0
-        example, shown = _example(graph, clause, *figures[-2:], identity) if own.correct else (None, "")
-        text = clause.text(graph.entities, graph.relations, labels=True, verb="←" if weight >= 0 else "is less likely if")
+        example, shown = _example(graph, clause, int(own.example_source), int(own.example_target), identity) if own.correct else (None, "")
+        text = clause.text(
+            graph.entities, graph.relations, labels=True, verb="←" if weight >= 0 else "is less likely if"
+        )
         found.append(
             HornRule(
                 relation=graph.relations[relation],
@@ -105,7 +114,7 @@ def count_rules(graph: Graph, relation: int, rules: Sequence[tuple[Clause, float
                 atoms=_atoms(graph, clause),
                 weight=weight,
                 exception=weight < 0,
-                support=min(round(int(own.correct) * scale), int(facts)),
+                support=min(round(int(own.correct) * scale), facts),
                 predictions=round(int(own.predictions) * scale),
                 confidence=int(own.correct) / max(int(own.predictions), 1),
                 sampled=bool(own.sampled),

@@ -96,7 +96,9 @@ class MinedRules:
         relation = query.relations[0] % len(graph.relations)
         own = slice(firsts[relation], firsts[relation + 1])
         asked = np.r_[query.sources, query.relations, query.answers]
-        which = clause_kernels.fired(kernel_fans(graph), owners(graph), hidden_edges(query)[0], rows[own], asked, self.identity)
+        which = clause_kernels.fired(
+            kernel_fans(graph), owners(graph), hidden_edges(query)[0], rows[own], asked, self.identity
+        )
         return list(zip(map(Clause.from_row, rows[own][which].tolist()), confidences[own][which].tolist(), strict=True))
 
 
@@ -105,4 +107,6 @@ def _write_order_into_last_digits(scores: np.ndarray, keys: np.ndarray) -> None:
     reached = np.flatnonzero(scores)
     _, members, places = np.unique(keys[reached], return_index=True, return_inverse=True)
     steps = np.arange(len(members))
-    scores[reached] = (np.minimum.accumulate(scores[reached[members]].view(np.int64) + steps) - steps).view(float)[places]
+    scores[reached] = (np.minimum.accumulate(scores[reached[members]].view(np.int64) + steps) - steps).view(float)[
+        places
+    ]

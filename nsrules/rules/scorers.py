@@ -24,12 +24,18 @@ def to_arrays(scorer: Attention | MinedRules | Reasoner) -> dict[str, np.ndarray
             "bias": scorer.bias,
         }
     else:
-        names = ("asked", "operators", "memory") if isinstance(scorer, Attention) else ("rows", "predictions", "correct", "sampled")
+        names = (
+            ("asked", "operators", "memory")
+            if isinstance(scorer, Attention)
+            else ("rows", "predictions", "correct", "sampled")
+        )
         arrays = {name: getattr(scorer, name) for name in names}
     return {name: np.ascontiguousarray(array) for name, array in arrays.items() if array is not None}
 
 
-def from_arrays(arrays: dict[str, np.ndarray], settings: Settings, entities: Names) -> Attention | MinedRules | Reasoner:
+def from_arrays(
+    arrays: dict[str, np.ndarray], settings: Settings, entities: Names
+) -> Attention | MinedRules | Reasoner:
     if settings.method == "anyburl":
         if settings.pessimism is None or settings.aggregation is None:
             raise ValueError("its settings lack pessimism or aggregation")
@@ -37,7 +43,9 @@ def from_arrays(arrays: dict[str, np.ndarray], settings: Settings, entities: Nam
         return MinedRules(*counted, entities, bool(settings.identity), settings.pessimism, settings.aggregation)
     if settings.method == "rnnlogic":
         rules: dict[int, list[Weighted]] = {}
-        for relation, body, weights in zip(*(arrays[name].tolist() for name in ("relations", "bodies", "weights")), strict=True):
+        for relation, body, weights in zip(
+            *(arrays[name].tolist() for name in ("relations", "bodies", "weights")), strict=True
+        ):
             rules.setdefault(relation, []).append(Weighted(tuple(body[: body.index(-1)]), *weights))
         return Reasoner(rules, arrays["bias"], entities)
     return Attention(arrays["asked"], arrays["operators"], arrays.get("memory"), bool(settings.normalize))

@@ -35,7 +35,9 @@ class TableGenerator:
 
     def __init__(self, rows: int, operators: np.ndarray, length: int, seed: int) -> None:
         if rows * sum(len(operators) ** n for n in range(1, length + 1)) > _MOST_TABLE_CELLS:
-            raise InputError("A table of all bodies is too large for this graph. Lower the length, or use the lstm generator.")
+            raise InputError(
+                "A table of all bodies is too large for this graph. Lower the length, or use the lstm generator."
+            )
         self.bodies = [body for n in range(1, length + 1) for body in itertools.product(operators.tolist(), repeat=n)]
         self.columns = {body: column for column, body in enumerate(self.bodies)}
         self.masses = np.full((rows, len(self.bodies)), 1 / len(self.bodies))
@@ -61,7 +63,9 @@ class TableGenerator:
         for masses, weights in zip(self.masses, targets, strict=True):
             if weights:
                 masses /= 2
-                masses[[self.columns[body] for body in weights]] += np.array([*weights.values()]) / sum(weights.values()) / 2
+                masses[[self.columns[body] for body in weights]] += (
+                    np.array([*weights.values()]) / sum(weights.values()) / 2
+                )
 
 
 class LstmGenerator(nn.Module):
@@ -112,7 +116,8 @@ class LstmGenerator(nn.Module):
     def likeliest(self, row: int, count: int) -> list[Body]:
         """By beam search."""
         tokens, state = self._encode(row, [()])[:, :1], None
-        scores, whole = self.output.bias.new_zeros(1), []
+        scores = self.output.bias.new_zeros(1)
+        whole: list[tuple[float, Body]] = []
         for position in range(self.length + 1):
             log_chances, state = self._next(tokens[:, 0], tokens[:, -1:], position, state)
             scores = scores[:, None] + log_chances[:, 0]
@@ -126,7 +131,9 @@ class LstmGenerator(nn.Module):
         if not any(targets):
             return
         tokens = torch.cat([self._encode(row, list(weights)) for row, weights in enumerate(targets)])
-        shares = np.concatenate([np.array([*weights.values()]) / sum(weights.values()) for weights in targets if weights])
+        shares = np.concatenate(
+            [np.array([*weights.values()]) / sum(weights.values()) for weights in targets if weights]
+        )
         chances = torch.as_tensor(shares.cumsum() / shares.sum(), device=tokens.device)
         optimizer = torch.optim.Adam(self.parameters(), 0.01)
         for step in range(steps):

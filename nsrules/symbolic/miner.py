@@ -54,7 +54,9 @@ class Miner:
         self.sources = [_Source(True, 1), *[_Source(False, 1)] * (settings.open_length > 0)]
         self.found: list[tuple[np.ndarray, ...]] = [(np.empty((0, self.width), np.int32), *np.empty((3, 0), int))]
 
-    def _rows(self, head: np.ndarray, constant: np.ndarray | int, end: np.ndarray | int, bodies: np.ndarray) -> np.ndarray:
+    def _rows(
+        self, head: np.ndarray, constant: np.ndarray | int, end: np.ndarray | int, bodies: np.ndarray
+    ) -> np.ndarray:
         rows = np.full((len(head), self.width), NONE, np.int32)
         rows[:, :BODY] = np.stack(np.broadcast_arrays(head, constant, end, bodies.shape[1]), axis=1)
         rows[:, BODY : BODY + bodies.shape[1]] = bodies
@@ -65,7 +67,9 @@ class Miner:
         if not source.closed:
             heads, constants = np.where(x == y, heads % count, heads), np.where(x == y, SELF, y)
             no_body = self._rows(heads, constants, NONE, bodies[:, :0])[x != y]
-            return np.concatenate([self._rows(heads, constants, ends, bodies), self._rows(heads, constants, NONE, bodies), no_body])
+            return np.concatenate(
+                [self._rows(heads, constants, ends, bodies), self._rows(heads, constants, NONE, bodies), no_body]
+            )
         forward = np.where((heads < count)[:, None], bodies, self.graph.inverse(bodies[:, ::-1]))
         kinds = [self._rows(heads % count, NONE, NONE, forward)]
         if source.length <= (self.settings.closed_length or 0):
@@ -79,7 +83,9 @@ class Miner:
         sampled = self._generalise(source, *paths)
         rows = self.seen.add(sampled)
         counts = clauses.count(self.graph, rows, identity, _EDGES_A_COUNT)
-        good = (counts.correct >= (settings.min_support or 1)) & (counts.correct >= _LEAST_CONFIDENCE * counts.predictions)
+        good = (counts.correct >= (settings.min_support or 1)) & (
+            counts.correct >= _LEAST_CONFIDENCE * counts.predictions
+        )
         self.found.append((rows[good], counts.predictions[good], counts.correct[good], counts.sampled[good]))
 
         saturation = 1 - len(rows) / max(len(sampled), 1)
@@ -101,7 +107,12 @@ class Miner:
 
     def state(self) -> dict[str, Any]:
         sources = [astuple(source) for source in self.sources]
-        return {"random": self.rng.bit_generator.state, "sources": sources, "seen": vars(self.seen), "found": self.found}
+        return {
+            "random": self.rng.bit_generator.state,
+            "sources": sources,
+            "seen": vars(self.seen),
+            "found": self.found,
+        }
 
     def restore(self, state: dict[str, Any]) -> None:
         self.rng.bit_generator.state, self.found = state["random"], state["found"]
@@ -126,7 +137,11 @@ def mine(task: Task, settings: Settings, slices: float, until: float) -> tuple[M
     if resumable and (state := task.resumed()):
         miner.restore(state)
         history = state["history"]
-    while miner.sources and len(history) < slices and (not history or (task.elapsed() + longest < until and not task.interrupted)):
+    while (
+        miner.sources
+        and len(history) < slices
+        and (not history or (task.elapsed() + longest < until and not task.interrupted))
+    ):
         began, before = task.elapsed(), miner.seen.size
         miner.slice()
         longest = max(longest, task.elapsed() - began)

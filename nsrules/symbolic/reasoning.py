@@ -41,7 +41,14 @@ def ground(graph: Graph, queries: Queries, bodies: list[Body], budget: float) ->
     cells = 0
     while len(parts) < len(queries) and (not parts or cells < budget):
         some = queries[len(parts) : len(parts) + max(8, len(parts) // 4)]
-        found = share_out(body_kernels.list_paths, 100 * len(some) * len(bodies), fans, kernel_hiding(graph, some), some.relations, padded)
+        found = share_out(
+            body_kernels.list_paths,
+            100 * len(some) * len(bodies),
+            fans,
+            kernel_hiding(graph, some),
+            some.relations,
+            padded,
+        )
         fresh = sorted((item for items in found for item in items), key=lambda item: item[0])
         parts += [item[1:] for item in fresh]
         cells += sum(len(item[1]) + len(item[3]) for item in fresh)
@@ -54,7 +61,9 @@ def ground(graph: Graph, queries: Queries, bodies: list[Body], budget: float) ->
     return Groundings(paths, entities, known, firsts)
 
 
-def fit_weights(groundings: Sequence[Groundings], entity_count: int, ridge: float, iterations: int) -> tuple[list[np.ndarray], np.ndarray, float]:
+def fit_weights(
+    groundings: Sequence[Groundings], entity_count: int, ridge: float, iterations: int
+) -> tuple[list[np.ndarray], np.ndarray, float]:
     """Each relation's rule weights, the entities' biases, and the mean loss."""
     # In units of its typical number of paths, every rule's weight is of the same size.
     units = []
@@ -64,7 +73,9 @@ def fit_weights(groundings: Sequence[Groundings], entity_count: int, ridge: floa
         units.append(np.sqrt((uses + 1) / (squares + 1)))
     unit, cuts = np.concatenate(units), np.cumsum([len(some) for some in units])
     # L-BFGS sees the weights stretched by about the square root of their curvature.
-    at_answers = np.concatenate([np.bincount(some.paths[some.firsts].indices, minlength=some.paths.shape[1]) for some in groundings])
+    at_answers = np.concatenate(
+        [np.bincount(some.paths[some.firsts].indices, minlength=some.paths.shape[1]) for some in groundings]
+    )
     answers = np.bincount(np.concatenate([some.entities[some.firsts] for some in groundings]), minlength=entity_count)
     ridges = np.r_[np.full(len(unit), ridge), np.full(entity_count, _BIAS_RIDGE)]
     stretch = np.sqrt(ridges + np.r_[at_answers, answers] / 2)
@@ -73,7 +84,9 @@ def fit_weights(groundings: Sequence[Groundings], entity_count: int, ridge: floa
         parameters = stretched / stretch
         *weights, bias = np.split(parameters * np.r_[unit, np.ones(entity_count)], cuts)
         powers = np.exp(bias)
-        losses, g_weights, g_biases = zip(*(_softmax_loss(some, w, bias, powers) for some, w in zip(groundings, weights, strict=True)), strict=True)
+        losses, g_weights, g_biases = zip(
+            *(_softmax_loss(some, w, bias, powers) for some, w in zip(groundings, weights, strict=True)), strict=True
+        )
         gradient = np.r_[np.concatenate(g_weights) * unit, np.sum(g_biases, axis=0)] + ridges * parameters
         return sum(losses) + ridges @ parameters**2 / 2, gradient / stretch
 
@@ -82,7 +95,9 @@ def fit_weights(groundings: Sequence[Groundings], entity_count: int, ridge: floa
     return weights, bias, float(result.fun / answers.sum())
 
 
-def _softmax_loss(some: Groundings, weights: np.ndarray, bias: np.ndarray, powers: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+def _softmax_loss(
+    some: Groundings, weights: np.ndarray, bias: np.ndarray, powers: np.ndarray
+) -> tuple[float, np.ndarray, np.ndarray]:
     """The summed loss and its gradients. Entities without a row enter by their bias alone: `powers` is exp(bias)."""
     sizes, own_powers = np.diff(np.r_[some.firsts, len(some.entities)]), powers[some.entities]
     scores = some.paths @ weights.astype(np.float32) + bias[some.entities]
@@ -96,14 +111,19 @@ def _softmax_loss(some: Groundings, weights: np.ndarray, bias: np.ndarray, power
     shares /= totals.repeat(sizes)
     shares[some.firsts] -= 1
     per_power = np.exp(-peaks) / totals  # every entity gets this share of its power, but those with a row give it back
-    g_bias = per_power.sum() * powers + np.bincount(some.entities, shares - per_power.repeat(sizes) * own_powers, len(bias))
+    g_bias = per_power.sum() * powers + np.bincount(
+        some.entities, shares - per_power.repeat(sizes) * own_powers, len(bias)
+    )
     return loss, some.paths.T @ shares.astype(np.float32), g_bias
 
 
 def reasoner_contributions(some: Groundings, weights: np.ndarray) -> np.ndarray:
     """[rules] a rule's score for the answer less its mean over the reached candidates, as a softmax over rules, summed."""
     reached = (np.diff(some.paths.indptr) > 0) & ~some.known
-    means = some.by_query(reached.astype(np.float32)) / np.add.reduceat(reached, some.firsts, dtype=int).clip(min=1)[:, None]
+    means = (
+        some.by_query(reached.astype(np.float32))
+        / np.add.reduceat(reached, some.firsts, dtype=int).clip(min=1)[:, None]
+    )
     advantages = weights * (some.paths[some.firsts].toarray() - means)
     return softmax(advantages[reached[some.firsts]], axis=1).sum(axis=0)
 

@@ -63,18 +63,24 @@ class _Run:
     def warm_start(self) -> None:
         """Fit the generator to mined rules, each weighted by its correct predictions and its confidence."""
         graph, mining = self.task.graph, replace(self.settings, closed_length=0, open_length=0, min_support=1)
-        mined, _ = miner.mine(self.task, miner.resolve(mining), math.ceil(_SLICES * self.effort) + 2 * (mining.length or 0), math.inf)
+        mined, _ = miner.mine(
+            self.task, miner.resolve(mining), math.ceil(_SLICES * self.effort) + 2 * (mining.length or 0), math.inf
+        )
         targets: dict[int, dict[Body, float]] = {asked: {} for asked in self.asked.tolist()}
         worth = np.sqrt(mined.correct * mined.confidences)
         for m in np.argsort(-worth, kind="stable").tolist():
             clause = Clause.from_row(mined.rows[m].tolist())
             if len(targets[clause.head]) < self.rule_count:
-                targets[clause.head][clause.body] = targets[graph.inverse(clause.head)][reverse(graph, clause.body)] = worth[m]
+                targets[clause.head][clause.body] = targets[graph.inverse(clause.head)][reverse(graph, clause.body)] = (
+                    worth[m]
+                )
         self.generator.refit(list(targets.values()), 20 + int(_WARM_STEPS * self.pace))
 
     def _reason(self, bodies: list[list[Body]], room: float, iterations: int) -> tuple[list[reasoning.Groundings], Any]:
         graph, ridge = self.task.graph, self.settings.decay or 1e-6
-        groundings = [reasoning.ground(graph, *parts) for parts in zip(self.queries, bodies, room * self.room, strict=True)]
+        groundings = [
+            reasoning.ground(graph, *parts) for parts in zip(self.queries, bodies, room * self.room, strict=True)
+        ]
         self.task.train_queries += sum(len(some.firsts) for some in groundings)
         return groundings, reasoning.fit_weights(groundings, len(graph.entities), ridge, iterations)
 
@@ -86,7 +92,11 @@ class _Run:
         targets, leaders = [], []
         for row, some in enumerate(groundings):
             counted_ = settings.contribution == "counted"
-            gains = reasoning.counted_contributions(some) if counted_ else reasoning.reasoner_contributions(some, weights[row])
+            gains = (
+                reasoning.counted_contributions(some)
+                if counted_
+                else reasoning.reasoner_contributions(some, weights[row])
+            )
             # The E-step: H = contribution + a small multiple of the log prior.
             h = gains + (settings.prior_weight or 0) * self.generator.log_priors(row, bodies[row])
             order = np.argsort(-h, kind="stable")
@@ -107,31 +117,47 @@ class _Run:
             asked: {body: weight for body, weight in zip(some, own.tolist(), strict=True) if weight}
             for asked, some, own in zip(self.asked.tolist(), bodies, weights, strict=True)
         }
-        rules = {r: join_directions(graph, by_asked.get(r, {}), by_asked.get(graph.inverse(r), {})) for r in self.task.relations.tolist()}
+        rules = {
+            r: join_directions(graph, by_asked.get(r, {}), by_asked.get(graph.inverse(r), {}))
+            for r in self.task.relations.tolist()
+        }
         return Reasoner(rules, bias, graph.entities), loss
 
 
 def fit(task: Task, given: Settings) -> Fitted:
     settings = resolve(task, given)
     assert settings.length
-    log.info("Learning rnnlogic: length %d, %s a relation and direction", settings.length, counted(settings.rules or 0, "rule"))
+    log.info(
+        "Learning rnnlogic: length %d, %s a relation and direction",
+        settings.length,
+        counted(settings.rules or 0, "rule"),
+    )
     run = _Run(task, settings)
     with task.off_the_clock():
         reasoning.ground(task.graph, run.queries[0][:1], [(0,)], 1)
-        task.validate(Reasoner({r: [] for r in task.relations.tolist()}, np.zeros(len(task.graph.entities)), task.graph.entities), 1)
+        task.validate(
+            Reasoner({r: [] for r in task.relations.tolist()}, np.zeros(len(task.graph.entities)), task.graph.entities),
+            1,
+        )
         torch.optim.Adam([torch.zeros(1)])  # the first optimiser imports much of torch
     history: list[dict[str, Any]] = []
     limit = max(100, int(3000 * min(1, settings.effort or 1)))
 
     def finish(rounds: int, name: str) -> Fitted:
         reasoner, loss = run.final_reasoner()
-        fitted = Fitted(reasoner, replace(settings, seconds=None, epochs=None, steps=(rounds,)), loss, task.validate(reasoner, limit), history)
+        fitted = Fitted(
+            reasoner,
+            replace(settings, seconds=None, epochs=None, steps=(rounds,)),
+            loss,
+            task.validate(reasoner, limit),
+            history,
+        )
         history.append({"seconds": task.elapsed(), "rounds": rounds, "loss": loss, "valid_mrr": fitted.mrr})
         log.info("  %s: loss %.3f, validation MRR %.3f", name, loss, fitted.mrr)
         return fitted
 
     if state := task.resumed():
-        best, rounds, seconds_to_finish = Fitted.restored(task, state["best"], settings), *state["progress"]
+        best, (rounds, seconds_to_finish) = Fitted.restored(task, state["best"], settings), state["progress"]
         history = best.history
         run.generator.load_state_dict(state["generator"])
         torch.set_rng_state(state["random"])
@@ -149,7 +175,11 @@ def fit(task: Task, given: Settings) -> Fitted:
     task.keep(snapshot)
     wanted = sum(settings.steps) if settings.steps is not None else settings.epochs or _ROUNDS
     seconds_a_round = seconds_to_finish
-    while rounds < wanted and not task.interrupted and task.elapsed() + seconds_a_round + 1.5 * seconds_to_finish < (settings.seconds or math.inf):
+    while (
+        rounds < wanted
+        and not task.interrupted
+        and task.elapsed() + seconds_a_round + 1.5 * seconds_to_finish < (settings.seconds or math.inf)
+    ):
         began, rounds = task.elapsed(), rounds + 1
         history.append({"round": rounds, **run.em_round()})
         seconds_a_round = task.elapsed() - began

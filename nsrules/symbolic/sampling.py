@@ -101,7 +101,13 @@ def _sample(ticket: Any, edges: Any, facts: Any, seeds: Any, options: Any, out: 
 
 
 def sample_paths(
-    graph: Graph, walkable: np.ndarray, edges: np.ndarray, length: int, closed: bool, identity: bool, rng: np.random.Generator
+    graph: Graph,
+    walkable: np.ndarray,
+    edges: np.ndarray,
+    length: int,
+    closed: bool,
+    identity: bool,
+    rng: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
     """Paths that explain the given edges: each one's edge as (x, k, y) [P, 3], body [P, length] and end [P]; the work."""
     facts = np.c_[graph.sources[edges], graph.operators[edges], graph.targets[edges]].astype(np.int64)

@@ -1,6 +1,5 @@
 """How much of a model its rules hold: they are replayed with no network, beside the model."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,13 +8,12 @@ from nsrules.data import Dataset
 from nsrules.display import Result, table
 from nsrules.evaluation import Scorer, evaluate, filtered, scored_batches
 from nsrules.queries import Queries
-from nsrules.rules.attention import Attention
-from nsrules.rules.horn import HornScorer, Weighted
+from nsrules.rules.horn import HornScorer
 from nsrules.rules.mined import MinedRules
 from nsrules.rules.reasoner import Reasoner
-from nsrules.tasks.reading import Reading
 from nsrules.rules.rulebook import Rulebook
 from nsrules.rules.rulebook_file import parse_rulebook, rulebook_text
+from nsrules.tasks.reading import Reading
 
 
 @dataclass(frozen=True, repr=False)

@@ -38,7 +38,9 @@ def top_answers(context: Context, facts: np.ndarray, top: int) -> tuple[np.ndarr
         for row, values, shares in zip(rows, scores.values, log_shares, strict=True):
             best, ranks = best_of(values, top)
             features.append(_features(context, values[best], shares[best], ranks))
-            found = np.stack(np.broadcast_arrays(*graph.as_fact(queries.sources[row], queries.relations[row], best)), axis=1)
+            found = np.stack(
+                np.broadcast_arrays(*graph.as_fact(queries.sources[row], queries.relations[row], best)), axis=1
+            )
             answers.append(found)
     return np.concatenate(features), np.concatenate(answers)
 
@@ -89,9 +91,13 @@ class Calibration:
         if min(len(true), len(false)) < FEWEST_FACTS:
             return None
         facts = np.r_[true, false]
-        counts = np.repeat([len(self.own.data.valid) / len(true), len(self.own.data.negatives) / len(false)], [len(true), len(false)])
+        counts = np.repeat(
+            [len(self.own.data.valid) / len(true), len(self.own.data.negatives) / len(false)], [len(true), len(false)]
+        )
         features = _both_ends(self.training, *both_ways(self.training, facts, "Calibrating on checked facts"))
-        return Logistic.fit(features, np.arange(len(facts)) < len(true), counts / counts.mean(), 2 * (len(facts) > 600), facts[:, 1])
+        return Logistic.fit(
+            features, np.arange(len(facts)) < len(true), counts / counts.mean(), 2 * (len(facts) > 600), facts[:, 1]
+        )
 
     def _fitted(self, name: str) -> Logistic | None:
         if name not in self.stored:
@@ -105,7 +111,11 @@ class Calibration:
 
     def say_why_not(self) -> None:
         count = len(self.held_out("valid"))
-        log.warning("No probabilities: calibrating needs %d validation facts that the rules can find; the model has %d", FEWEST_FACTS, count)
+        log.warning(
+            "No probabilities: calibrating needs %d validation facts that the rules can find; the model has %d",
+            FEWEST_FACTS,
+            count,
+        )
 
     @cached_property
     def _answers(self) -> Logistic | None:
@@ -137,6 +147,10 @@ class Calibration:
         chances, true = expit(self._answers.log_odds(features[usable])), true[usable]
         places = np.minimum(chances * bins, bins - 1).astype(int)
         return [
-            {"answers": int(inside.sum()), "probability": float(chances[inside].mean()), "true": float(true[inside].mean())}
+            {
+                "answers": int(inside.sum()),
+                "probability": float(chances[inside].mean()),
+                "true": float(true[inside].mean()),
+            }
             for inside in (places == place for place in np.unique(places))
         ]

@@ -63,7 +63,9 @@ def _as_heads(context: Context, facts: np.ndarray) -> np.ndarray:
     return found
 
 
-def candidates(context: Context, relation: int, most_heads: int | None) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
+def candidates(
+    context: Context, relation: int, most_heads: int | None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
     """Facts [C, 3] that the graph lacks, their scores and log-odds, and how many heads each asked one stands for."""
     graph, logits = context.graph, context.scorer.logits
     likely = _likely_heads(graph, relation)
@@ -76,7 +78,9 @@ def candidates(context: Context, relation: int, most_heads: int | None) -> tuple
     def answers_so_far(facts: np.ndarray) -> np.ndarray:
         return np.c_[graph.degrees(facts[:, 0], facts[:, 1]), graph.degrees(facts[:, 2], graph.inverse(facts[:, 1]))]
 
-    def features(tail_scores: np.ndarray, head_scores: np.ndarray, *shares: np.ndarray, others: np.ndarray) -> np.ndarray:
+    def features(
+        tail_scores: np.ndarray, head_scores: np.ndarray, *shares: np.ndarray, others: np.ndarray
+    ) -> np.ndarray:
         either_way = np.c_[np.log1p(others), others > 0]  # further answers may speak for a fact, or against it
         return np.column_stack([logits(tail_scores), logits(head_scores), *shares, either_way, -either_way])
 

@@ -41,7 +41,10 @@ class NewFact(Result):
 
 class NewFacts(Results[NewFact]):
     def __str__(self) -> str:
-        rows = ([chance(f.probability), f"{f.plausibility:.3f}", f.shown[0] + " (mirror)" * f.mirror, f.shown[1]] for f in self)
+        rows = (
+            [chance(f.probability), f"{f.plausibility:.3f}", f.shown[0] + " (mirror)" * f.mirror, f.shown[1]]
+            for f in self
+        )
         return table(["probability", "plausibility", "new fact", "evidence"], rows, ">><<")
 
 
@@ -65,13 +68,20 @@ def _fit_probability(calibration: Calibration, relations: np.ndarray) -> Logisti
 
 
 def complete(
-    context: Context, calibration: Calibration, relations: np.ndarray, top: int | None, least: float | None, heads: int | None
+    context: Context,
+    calibration: Calibration,
+    relations: np.ndarray,
+    top: int | None,
+    least: float | None,
+    heads: int | None,
 ) -> Iterator[NewFact]:
     """The most plausible first. Only the running best are held, and evidence is found as each fact is taken."""
     graph, fit = context.graph, _fit_probability(calibration, relations)
     if least is not None and fit is None:
         raise InputError("This model gives no probabilities, so there is no least one to ask for. Use --top.")
-    facts, scores, odds = np.empty((0, 3), np.int64), np.empty(0), np.empty(0)
+    facts: np.ndarray = np.empty((0, 3), np.int64)
+    scores: np.ndarray = np.empty(0)
+    odds: np.ndarray = np.empty(0)
     relations = relations[np.isin(relations, graph.facts[:, 1])]
     progress = Progress("Completing relations", len(relations))
     for relation in relations:
@@ -79,7 +89,9 @@ def complete(
         wanted = ~context.data.known.holds(found[0])
         if fit and least:
             wanted &= expit(fit.log_odds(found[2][:, None])) >= least
-        facts, scores, odds = (np.concatenate([old, new[wanted]]) for old, new in zip((facts, scores, odds), found, strict=True))
+        facts, scores, odds = (
+            np.concatenate([old, new[wanted]]) for old, new in zip((facts, scores, odds), found, strict=True)
+        )
         best = np.argsort(-odds, kind="stable")[:top]
         facts, scores, odds = facts[best], scores[best], odds[best]
         progress.advance()
@@ -91,12 +103,20 @@ def complete(
 
     progress = Progress("Finding evidence", len(facts))
     probabilities = expit(fit.log_odds(odds[:, None])).tolist() if fit else [None] * len(facts)
-    for fact, *figures in zip(facts.tolist(), probabilities, expit(odds).tolist(), scores.tolist(), is_mirror.tolist(), strict=True):
+    for i, (head, relation, tail) in enumerate(facts.tolist()):
+        fact = head, relation, tail
         reasons = (make() for contribution, make in offers(context, fact, paths=1) if contribution > 0)
         reason = next(reason for reason in reasons if reason.paths)
-        labels = graph.entities.shown(fact[0]), graph.relations.shown(fact[1]), graph.entities.shown(fact[2])
         evidence = " ∧ ".join(map(graph.shown, encode(reason.paths[0], graph.entities, graph.relations)))
-        probability, plausibility, score, mirror = figures
-        described = reason.path_rules[0], reason.paths[0], labels, (graph.shown(fact), evidence)
-        yield NewFact(*graph.named(fact), probability, plausibility, score, mirror, *described)
+        yield NewFact(
+            *graph.named(fact),
+            probability=probabilities[i],
+            plausibility=float(expit(odds[i])),
+            score=float(scores[i]),
+            mirror=bool(is_mirror[i]),
+            rule=reason.path_rules[0],
+            evidence=reason.paths[0],
+            labels=(graph.entities.shown(head), graph.relations.shown(relation), graph.entities.shown(tail)),
+            shown=(graph.shown(fact), evidence),
+        )
         progress.advance()

@@ -1,6 +1,7 @@
 """A scorer with the data that it answers over."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nsrules.data import Dataset
-from collections.abc import Mapping
 from nsrules.data.frames import as_triples
 from nsrules.data.loading import read_file
 from nsrules.data.source import Reader
@@ -17,7 +17,6 @@ from nsrules.errors import InputError
 from nsrules.evaluation import Scores, scored_batches
 from nsrules.graph import Graph, Triple
 from nsrules.queries import Queries
-from nsrules.rules.attention import Attention
 from nsrules.rules.scorers import Learned
 
 
@@ -99,5 +98,7 @@ def located_triples(source: Any, reading: Mapping[str, Any]) -> list[tuple[str, 
     """The triples of a file or of Python rows, in order, each with its place for messages."""
     if isinstance(source, str | os.PathLike):
         table = read_file(Path(source).expanduser(), Reader(**reading))
-        return [(f"{source}, line {number}", triple) for number, triple in zip(table.numbers, table.triples, strict=True)]
+        return [
+            (f"{source}, line {number}", triple) for number, triple in zip(table.numbers, table.triples, strict=True)
+        ]
     return [(f"Row {number}", triple) for number, triple in enumerate(as_triples(source, Reader(**reading)), start=1)]

@@ -31,7 +31,10 @@ class Counted(Result):
 
 class CountedRules(Results[Counted]):
     def __str__(self) -> str:
-        rows = ([f"{r.predictions:,}", f"{r.correct:,}", f"{r.confidence:.4f}", f"{r.pca_confidence:.4f}", r.rule] for r in self)
+        rows = (
+            [f"{r.predictions:,}", f"{r.correct:,}", f"{r.confidence:.4f}", f"{r.pca_confidence:.4f}", r.rule]
+            for r in self
+        )
         return table(["predictions", "correct", "confidence", "PCA confidence", "rule"], rows, ">>>><")
 
 

@@ -1,21 +1,12 @@
 """The rules behind one score, each with its contribution and its strongest paths of real facts."""
 
-import math
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from nsrules.display import Result, counted
-from nsrules.graph import Graph, Triple
-from nsrules.profiles import hidden_features
+from nsrules.display import Result
 from nsrules.queries import Queries
-from nsrules.rules.attention import Attention
-from nsrules.rules.automaton import Automaton
-from nsrules.rules.corridor import Corridor, Path
-from nsrules.rules.patterns import pattern_text, prior_term_text
-from nsrules.rules.rulebook import Rulebook
 from nsrules.tasks.context import Context
 from nsrules.tasks.reasons import Reason, offers
 

@@ -14,7 +14,17 @@ from nsrules.rules.exports import n_triple
 from nsrules.tasks.complete import NewFact, NewFacts
 
 _DELIMITERS = {".tsv": "\t", ".txt": "\t", ".csv": ","}
-_KINDS = {"head": str, "relation": str, "tail": str, "probability": float, "plausibility": float, "score": float, "mirror": bool, "rule": str, "evidence": str}
+_KINDS = {
+    "head": str,
+    "relation": str,
+    "tail": str,
+    "probability": float,
+    "plausibility": float,
+    "score": float,
+    "mirror": bool,
+    "rule": str,
+    "evidence": str,
+}
 _LABELS = dict.fromkeys(["head_label", "relation_label", "tail_label"], str)
 _FORMULA = re.compile(r"\s*[=+\-@]")
 _PREVIEW, _ROW_GROUP = 10, 10_000
@@ -31,19 +41,37 @@ def write_new_facts(facts: Iterable[NewFact], out: str | os.PathLike[str], label
             yield fact
 
     with replacing(out, (*_DELIMITERS, ".parquet", ".nt", ".jsonl"), b"plausibility", "a file of new facts") as path:
-        rows = ((f.head, f.relation, f.tail, f.probability, f.plausibility, f.score, f.mirror, f.rule, f.shown[1], *f.labels * labelled) for f in watched())
+        rows = (
+            (
+                f.head,
+                f.relation,
+                f.tail,
+                f.probability,
+                f.plausibility,
+                f.score,
+                f.mirror,
+                f.rule,
+                f.shown[1],
+                *f.labels * labelled,
+            )
+            for f in watched()
+        )
         if path.suffix == ".parquet":
             _write_parquet(rows, columns, path)
             return count, preview
         # Excel takes a .csv file for UTF-8 only by its byte-order mark.
-        with path.open("w", encoding="utf-8-sig" if path.suffix == ".csv" and labelled else "utf-8", newline="") as file:
+        with path.open(
+            "w", encoding="utf-8-sig" if path.suffix == ".csv" and labelled else "utf-8", newline=""
+        ) as file:
             if path.suffix == ".nt":
                 file.write("# New facts from nsrules, by falling plausibility\n")
                 file.writelines(n_triple((fact.head, fact.relation, fact.tail)) + "\n" for fact in watched())
             elif path.suffix == ".jsonl":
                 file.writelines(json.dumps(fact.to_dict()) + "\n" for fact in watched())
             else:
-                writer = csv.writer(file, delimiter=_DELIMITERS[path.suffix], lineterminator="\r\n" if path.suffix == ".csv" else "\n")
+                writer = csv.writer(
+                    file, delimiter=_DELIMITERS[path.suffix], lineterminator="\r\n" if path.suffix == ".csv" else "\n"
+                )
                 writer.writerow(columns)
                 writer.writerows(map(_cell, row) for row in rows)
     return count, preview

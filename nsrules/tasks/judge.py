@@ -8,8 +8,8 @@ import numpy as np
 
 from nsrules.display import Result, Results, chance, counted, table
 from nsrules.errors import InputError
-from nsrules.tasks.context import Context, Standing, both_ways, located_triples
 from nsrules.tasks.calibration import Calibration
+from nsrules.tasks.context import Context, Standing, both_ways, located_triples
 from nsrules.tasks.predict import pair_score
 
 CONTRADICTED, NO_EVIDENCE, SUPPORTED = "contradicted", "no evidence", "supported"

@@ -1,6 +1,7 @@
 """A logistic fit in which more of a feature never lowers the result, so that it keeps the order of scores."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from scipy.optimize import minimize
@@ -19,15 +20,26 @@ class Logistic:
     @staticmethod
     def _pieces(features: np.ndarray, knots: list[list[float]]) -> np.ndarray:
         bounds = [(column, [-np.inf, *bends, np.inf]) for column, bends in zip(features.T, knots, strict=True)]
-        return np.stack([column.clip(low, high) for column, ends in bounds for low, high in zip(ends, ends[1:], strict=False)], axis=1)
+        return np.stack(
+            [column.clip(low, high) for column, ends in bounds for low, high in pairwise(ends)],
+            axis=1,
+        )
 
     @classmethod
     def fit(
-        cls, features: np.ndarray, labels: np.ndarray, counts: np.ndarray | float = 1.0, bends: int = 0, groups: np.ndarray | None = None
+        cls,
+        features: np.ndarray,
+        labels: np.ndarray,
+        counts: np.ndarray | float = 1.0,
+        bends: int = 0,
+        groups: np.ndarray | None = None,
     ) -> "Logistic":
         """Each row stands for `counts` cases. A negated column gives a feature that may only lower the result."""
         # Bends go where the true cases are: that is where the result matters.
-        knots = [np.unique(np.quantile(column[labels], np.arange(1, bends + 1) / (bends + 1))).tolist() if bends else [] for column in features.T]
+        knots: list[list[float]] = [
+            np.unique(np.quantile(column[labels], np.arange(1, bends + 1) / (bends + 1))).tolist() if bends else []
+            for column in features.T
+        ]
         pieces = cls._pieces(features, knots)
         centre, spread = pieces.mean(axis=0), pieces.std(axis=0) + 1e-6
         x, width = (pieces - centre) / spread, pieces.shape[1]
@@ -38,7 +50,9 @@ class Logistic:
             z = x @ w[:width] + w[width] + (w[width + 1 :][group_of] if group_count else 0)
             errors, ridge = counts * (expit(z) - labels), np.r_[w[:width], 0.01 * w[width], w[width + 1 :]]
             by_group = np.bincount(group_of, errors)[:group_count]
-            return np.sum(counts * (np.logaddexp(0, z) - labels * z)) + w @ ridge / 2, np.r_[errors @ x, errors.sum(), by_group] + ridge
+            return np.sum(counts * (np.logaddexp(0, z) - labels * z)) + w @ ridge / 2, np.r_[
+                errors @ x, errors.sum(), by_group
+            ] + ridge
 
         bounds = [(1e-4, None)] * width + [(None, None)] * (1 + group_count)
         w = minimize(loss, np.zeros(len(bounds)), jac=True, method="L-BFGS-B", bounds=bounds).x

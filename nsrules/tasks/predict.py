@@ -1,8 +1,8 @@
 """Answering queries: tails, heads, or the relation between two entities."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -99,7 +99,9 @@ def predict(
         progress.advance(len(some))
 
 
-def _entities(context: Context, calibration: Calibration, questions: np.ndarray, include_known: bool) -> Iterator[_Candidates]:
+def _entities(
+    context: Context, calibration: Calibration, questions: np.ndarray, include_known: bool
+) -> Iterator[_Candidates]:
     graph, (heads, relations, tails) = context.graph, questions.T
     queries = Queries.ask(np.maximum(heads, tails), np.where(heads == NONE, graph.inverse(relations), relations))
     values, evidence, log_shares = np.empty((3, len(queries), len(graph.entities)))
@@ -109,8 +111,15 @@ def _entities(context: Context, calibration: Calibration, questions: np.ndarray,
         values[rows], evidence[rows] = scores
     if include_known:
         known = rows, entities = queries.other_answers(graph)
-        judged = context.standing(Queries.ask(queries.sources[rows], queries.relations[rows], entities), "Judging known facts")
-        values[known], evidence[known], log_shares[known], own_ranks[known] = judged.score, judged.evidence, judged.log_share, judged.rank
+        judged = context.standing(
+            Queries.ask(queries.sources[rows], queries.relations[rows], entities), "Judging known facts"
+        )
+        values[known], evidence[known], log_shares[known], own_ranks[known] = (
+            judged.score,
+            judged.evidence,
+            judged.log_share,
+            judged.rank,
+        )
 
     def probabilities(row: int, best: np.ndarray, ranks: np.ndarray) -> list:
         is_known = own_ranks[row, best] > 0
@@ -133,7 +142,11 @@ def _relations(context: Context, calibration: Calibration, asked: np.ndarray, in
     sides = tails, heads = both_ways(context, facts)
     values, supported = np.full(len(context.graph.relations), -np.inf), np.zeros(len(context.graph.relations), bool)
     values[facts[:, 1]], supported[facts[:, 1]] = pair_score(tails, heads), tails.evidence + heads.evidence > 0
-    ends = zip(facts[:, 1].tolist(), *(calibration.of_answers(side.score, side.log_share, side.rank) for side in sides), strict=True)
+    ends = zip(
+        facts[:, 1].tolist(),
+        *(calibration.of_answers(side.score, side.log_share, side.rank) for side in sides),
+        strict=True,
+    )
     lesser = {relation: tail and min(tail, head) for relation, tail, head in ends}
     return _Candidates(values, supported, lambda best, _: [lesser[relation] for relation in best])
 
@@ -145,8 +158,18 @@ def _prediction(context: Context, asked: np.ndarray, found: _Candidates, top: in
     facts = np.tile(asked, (len(best), 1))
     facts[:, column] = best
     answers = [
-        Answer(names[column][i], float(found.values[i]), probability, int(rank), bool(found.supported[i]), known, names[column].shown(i))
-        for i, probability, rank, known in zip(best, found.probabilities(best, ranks), ranks, data.holders(facts), strict=True)
+        Answer(
+            names[column][i],
+            float(found.values[i]),
+            probability,
+            int(rank),
+            bool(found.supported[i]),
+            known,
+            names[column].shown(i),
+        )
+        for i, probability, rank, known in zip(
+            best, found.probabilities(best, ranks), ranks, data.holders(facts), strict=True
+        )
     ]
     head, relation, tail = (None if i == NONE else kind[i] for i, kind in zip(asked, names, strict=True))
     shown = ["?" if i == NONE else kind.shown(i) for i, kind in zip(asked, names, strict=True)]

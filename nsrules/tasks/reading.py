@@ -59,8 +59,12 @@ class Reading:
         progress = Progress("Counting relations", len(relations))
         for relation in relations.tolist():
             chosen = self._mined(scorer, relation, limit and 20 * limit)  # sampled counts misjudge strength
-            chosen = chosen[(scorer.rows[chosen, 1:3] < len(graph.entities)).all(axis=1)]  # a file's constants may be absent
-            found = zip(map(Clause.from_row, scorer.rows[chosen].tolist()), scorer.confidences[chosen].tolist(), strict=True)
+            chosen = chosen[
+                (scorer.rows[chosen, 1:3] < len(graph.entities)).all(axis=1)
+            ]  # a file's constants may be absent
+            found = zip(
+                map(Clause.from_row, scorer.rows[chosen].tolist()), scorer.confidences[chosen].tolist(), strict=True
+            )
             yield count_rules(graph, relation, list(found), scorer.identity).strongest(limit)
             progress.advance()
 
@@ -70,16 +74,24 @@ class Reading:
             return len(self.scorer.rows)
         if isinstance(self.scorer, Rulebook):
             return self.scorer.rule_count()
-        return sum(bool(rule.tail_weight) + bool(rule.head_weight) for _, rules in self.chains(relations) for rule in rules)
+        return sum(
+            bool(rule.tail_weight) + bool(rule.head_weight) for _, rules in self.chains(relations) for rule in rules
+        )
 
     def anyburl_lines(self, relations: np.ndarray, limit: int | None) -> Iterator[str]:
         scorer = self.scorer
         if isinstance(scorer, MinedRules):
             chosen = np.concatenate([self._mined(scorer, relation, limit) for relation in relations])
-            columns = map(Clause.from_row, scorer.rows[chosen].tolist()), scorer.predictions[chosen].tolist(), scorer.correct[chosen].tolist()
+            columns = (
+                map(Clause.from_row, scorer.rows[chosen].tolist()),
+                scorer.predictions[chosen].tolist(),
+                scorer.correct[chosen].tolist(),
+            )
             return rule_lines(zip(*columns, strict=True), scorer.entities, self.data.relations)
         rules = [rule for some in self.listed(relations, limit) for rule in some]
         exceptions = counted(sum(rule.exception for rule in rules), "exception")
-        log.warning("AnyBURL's format holds counts alone: the learned weights, any prior and %s are left out", exceptions)
+        log.warning(
+            "AnyBURL's format holds counts alone: the learned weights, any prior and %s are left out", exceptions
+        )
         figures = ((rule.clause, rule.predictions, rule.support) for rule in rules if not rule.exception)
         return rule_lines(figures, self.data.entities, self.data.relations)

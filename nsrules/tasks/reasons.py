@@ -53,7 +53,11 @@ def offers(context: Context, fact: Fact, paths: int) -> Iterator[Offer]:
         return _by_body(scorer, graph, query, paths)
     if isinstance(scorer, MinedRules):
         return _by_confidence(scorer, graph, query)
-    found = _by_rule(scorer, graph, query, paths) if isinstance(scorer, Rulebook) else _by_weight(scorer, graph, query, paths)
+    found = (
+        _by_rule(scorer, graph, query, paths)
+        if isinstance(scorer, Rulebook)
+        else _by_weight(scorer, graph, query, paths)
+    )
     return iter(sorted(found, key=lambda offer: -abs(offer[0])))
 
 
@@ -87,21 +91,34 @@ def _texts(graph: Graph, clause: Clause) -> list[str]:
 def _shared(graph: Graph, relation: int, paths: list[Path], mass: float) -> list[tuple[Clause, list[Fact], float]]:
     found = []
     for path in paths:
-        sources, body, targets = (array[list(path.edges)].tolist() for array in (graph.sources, graph.operators, graph.targets))
-        found.append((chain_clause(relation, tuple(body)), list(map(graph.as_fact, sources, body, targets)), path.mass / mass))
+        sources, body, targets = (
+            array[list(path.edges)].tolist() for array in (graph.sources, graph.operators, graph.targets)
+        )
+        found.append(
+            (chain_clause(relation, tuple(body)), list(map(graph.as_fact, sources, body, targets)), path.mass / mass)
+        )
     return found
 
 
-def _body_reason(graph: Graph, corridor: Corridor, relation: int, paths: int, body: Body, contribution: float, count: float) -> Reason:
+def _body_reason(
+    graph: Graph, corridor: Corridor, relation: int, paths: int, body: Body, contribution: float, count: float
+) -> Reason:
     strongest = corridor.strongest_paths(Automaton.of_body(body, graph.operator_count), paths)
-    return _reason(graph, _texts(graph, chain_clause(relation, body)), contribution, _shared(graph, relation, strongest, count))
+    return _reason(
+        graph, _texts(graph, chain_clause(relation, body)), contribution, _shared(graph, relation, strongest, count)
+    )
 
 
 def _by_body(attention: Attention, graph: Graph, query: Queries, paths: int) -> Iterator[Offer]:
     """DRUM and Neural-LP are sums over bodies: weight × paths × this query's normalisers."""
     corridor, automaton = Corridor(graph, query, attention.length), attention.automaton_for(graph, query)
     for body, mass in corridor.bodies(automaton):
-        yield mass, partial(_body_reason, graph, corridor, int(query.relations[0]), paths, body, mass, mass / automaton.weight(body))
+        yield (
+            mass,
+            partial(
+                _body_reason, graph, corridor, int(query.relations[0]), paths, body, mass, mass / automaton.weight(body)
+            ),
+        )
 
 
 def _by_weight(reasoner: Reasoner, graph: Graph, query: Queries, paths: int) -> Iterator[Offer]:
