@@ -80,7 +80,7 @@ class _Random:
 
 @dataclass(frozen=True)
 class _NoRules:
-    """Ranks by how often an entity answers the relation. Those already linked to the source go first, last or neither."""
+    """Ranks by how often an entity answers the relation. Those linked to the source go first, last or neither."""
 
     linked: int
 

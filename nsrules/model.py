@@ -229,7 +229,7 @@ class Model:
         return write_new_facts(facts, out, bool(context.data.entities.labels or context.data.relations.labels))
 
     def reliability(self) -> list[dict[str, float]]:
-        """For the top ten answers to test queries, by tenth of probability: their number, mean probability and share true."""
+        """For the top ten answers to test queries, in ten bins: their number, mean probability and share true."""
         return self._calibration.reliability()
 
     def audit(self, split: str = "test", data: Any = None) -> Audit:

@@ -86,7 +86,7 @@ class Task:
 
     @contextmanager
     def stopping_on_ctrl_c(self) -> Iterator[None]:
-        """The first Ctrl-C marks the task, so that the learner stops between steps with a whole model. A second aborts."""
+        """The first Ctrl-C marks the task, so the learner stops between steps with a whole model. A second aborts."""
         if threading.current_thread() is not threading.main_thread():
             yield
             return

@@ -143,9 +143,11 @@ def read_table(path: Path, reader: Reader) -> Table:
 def _complaint(cells: list[str], header: list[str] | None, widest: int) -> str:
     row = repr(" | ".join(cells)[:100])
     if len(cells) == 1:
-        return f"expected a head, a relation and a tail, found only {row}. Remove it if it is a title, or name the separator with --delimiter."
+        advice = "Remove it if it is a title, or name the separator with --delimiter."
+        return f"expected a head, a relation and a tail, found only {row}. {advice}"
     if len(cells) > widest and header:
-        return f"found {len(cells)} columns under a header of {widest}, in {row}. Put a name that holds the separator in quotes."
+        advice = "Put a name that holds the separator in quotes."
+        return f"found {len(cells)} columns under a header of {widest}, in {row}. {advice}"
     if len(cells) > widest:
         return f"found {len(cells)} columns in {row}, and no header with the usual names. {ASK_FOR_COLUMNS}"
     return f"the head, the relation or the tail is missing in {row}. Fill it in or remove the line."
@@ -165,8 +167,8 @@ def settle_guesses(tables: list[Table], reader: Reader) -> None:
             continue
         if not reader.wanted:
             raise InputError(
-                f"{table.path}, line {table.numbers[0]}: {', '.join(first)!r} shares no name with any other row, so it may be a header. "
-                f"{ASK_FOR_COLUMNS} If it is a fact, add --no-header."
+                f"{table.path}, line {table.numbers[0]}: {', '.join(first)!r} shares no name with any other row, "
+                f"so it may be a header. {ASK_FOR_COLUMNS} If it is a fact, add --no-header."
             )
         del table.triples[0], table.numbers[0]
         reader.dropped["header rows"] += 1
@@ -179,8 +181,9 @@ def settle_guesses(tables: list[Table], reader: Reader) -> None:
     )
     if misplaced and not reader.wanted and len(relations.keys() & more.keys()) >= len(fewer.keys() & more.keys()):
         raise InputError(
-            f"{guessed[0].path}: column 2 holds {len(relations):,} different names and column {1 if fewer is heads else 3} only "
-            f"{len(fewer):,}, so the relation may not be in the middle. {ASK_FOR_COLUMNS[:-1]}, such as --columns 1,3,2."
+            f"{guessed[0].path}: column 2 holds {len(relations):,} different names and "
+            f"column {1 if fewer is heads else 3} only {len(fewer):,}, so the relation may not be in the middle. "
+            f"{ASK_FOR_COLUMNS[:-1]}, such as --columns 1,3,2."
         )
 
 

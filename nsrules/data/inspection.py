@@ -55,7 +55,13 @@ class Inspection(Result):
                 filter(None, [symmetric, shape.inverse and f"inverse of {shape.shown[1]} ({shape.inverse_share:.0%})"])
             )
 
-        sizes = f"{counted(self.triples, 'fact')}, {counted(self.entities, 'entity', 'entities')}, {counted(self.relations, 'relation')}"
+        sizes = ", ".join(
+            [
+                counted(self.triples, "fact"),
+                counted(self.entities, "entity", "entities"),
+                counted(self.relations, "relation"),
+            ]
+        )
         summary = [
             f"{sizes} ({listed(self.splits)})",
             f"Such as: {'; '.join(self.sample)}",

@@ -31,14 +31,16 @@ def read_import(files: list[Path], reader: Reader) -> list[Triple]:
         needed = ["ID"] if "ID" in fields else ["START_ID", "TYPE", "END_ID"]
         if missing := [f":{name}" for name in needed if name not in fields]:
             raise InputError(
-                f"{path}, line {number}: the header has neither :ID nor {' and '.join(missing)}. Add that, or move the file."
+                f"{path}, line {number}: the header has neither :ID nor {' and '.join(missing)}. "
+                "Add that, or move the file."
             )
         label = next((i for i, cell in enumerate(header) if cell.partition(":")[0].lower() == "name"), len(header))
         places = [fields[name] for name in needed]
         for number, cells in rows:
             if len(cells) > len(header) or not all(i < len(cells) and cells[i] for i, _ in places):
                 raise InputError(
-                    f"{path}, line {number}: expected the header's {len(header)} columns, with :{', :'.join(needed)} filled in."
+                    f"{path}, line {number}: expected the header's {len(header)} columns, "
+                    f"with :{', :'.join(needed)} filled in."
                 )
             names = [f"{space}:{cells[i]}" if space else cells[i] for i, space in places]
             if len(names) == 3:

@@ -56,7 +56,8 @@ def lines(path: Path, encoding: str | None = None) -> Iterator[str]:
             for number, line in enumerate(iter(lambda: file.readline(LONGEST_LINE + 1), ""), start=1):
                 if len(line) > LONGEST_LINE or number > MOST_LINES:
                     raise InputError(
-                        f"{path}, line {number}: nsrules reads up to {MOST_LINES:,} lines of {LONGEST_LINE:,} characters."
+                        f"{path}, line {number}: nsrules reads up to {MOST_LINES:,} lines "
+                        f"of {LONGEST_LINE:,} characters."
                     )
                 if "\0" in line:
                     raise InputError(_not_text(path, number, encoding))

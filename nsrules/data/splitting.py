@@ -139,7 +139,8 @@ def split(
             graph.facts[~first & ~second],
         )
         remarks.append(
-            f"Left out {counted(len(parts['left-out']), 'fact')} that link the two graphs, or whose relation the first lacks."
+            f"Left out {counted(len(parts['left-out']), 'fact')} that link the two graphs, "
+            "or whose relation the first lacks."
         )
     for prefix, facts in sides.items():
         divided, remark = _divide(Graph(graph.entities, graph.relations, facts), (valid, test), rng)

@@ -104,7 +104,11 @@ def fit(task: Task, given: Settings) -> Fitted:
             task.checkpoint.state["plan"] = index, task.checkpoint.path and best.state(task), seconds_a_run
         began = task.elapsed()
         tried = fit_signed.fit(task, plan, factor * steps, until, limit)
-        if not best or fit_signed.clearly_better(tried, best) or ("length" in changes and tried.mrr >= best.mrr - 0.001):
+        if (
+            not best
+            or fit_signed.clearly_better(tried, best)
+            or ("length" in changes and tried.mrr >= best.mrr - 0.001)
+        ):
             best, seconds_a_run = tried, task.elapsed() - began
     log.info("Chose %s, after %s steps", _describe(best.settings), f"{sum(best.settings.steps or ()):,}")
     return best

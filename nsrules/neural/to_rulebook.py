@@ -19,7 +19,7 @@ def _rounded(numbers: torch.Tensor) -> list:
 
 
 def _alive(table: PrunedTable, skip: int = 0) -> tuple[torch.Tensor, ...]:
-    """Positions, values and aliveness of a table's names past the first `skip`, without the columns that are all dead."""
+    """Positions, values and aliveness of a table's names past the first `skip`, without all-dead columns."""
     alive = table.alive[..., skip:]
     order = alive.int().argsort(dim=-1, descending=True, stable=True)[..., : int(alive.sum(-1).max())]
     return tuple(part[..., skip:].gather(-1, order).cpu() for part in (table.kept, table.named.double(), table.alive))

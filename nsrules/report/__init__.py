@@ -15,7 +15,7 @@ _QUERIES_FOR_NEW_FACTS = 20_000
 
 
 def write_report(model: Model, out: str | os.PathLike[str]) -> None:
-    """Write the page: metrics, the learning curve, calibration, the rules, and the best new facts with their evidence."""
+    """Write the page: metrics, the learning curve, calibration, the rules, and the best new facts."""
     with replacing(out, (".html", ".htm"), b'name="generator" content="nsrules"', "an nsrules report") as path:
         path.write_text(_page(model), encoding="utf-8")
 

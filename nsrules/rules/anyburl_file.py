@@ -119,7 +119,7 @@ def _extended(names: Names, used: Iterable[str], path: Path) -> Names:
 
 
 def rule_lines(rules: Iterable[tuple[Clause, int, int]], entities: Names, relations: Names) -> Iterator[str]:
-    """Lines for (clause, predictions, correct). Rules with a name that the format cannot hold are left out and reported."""
+    """Lines for (clause, predictions, correct). Rules that the format cannot hold are left out and reported."""
     bad_names: dict[str, None] = {}
     left_out = 0
     for clause, predictions, correct in rules:

@@ -181,7 +181,9 @@ def find_path(fans: Any, hidden: Any, row: Any, source: int, target: int, identi
 
 
 @helper
-def _answers(fans: Any, owners: Any, hidden: Any, row: Any, source: int, asked: int, identity: bool, scratch: Any) -> int:
+def _answers(
+    fans: Any, owners: Any, hidden: Any, row: Any, source: int, asked: int, identity: bool, scratch: Any
+) -> int:
     """List the entities that a clause gives for the query asked(source, ?), and count them."""
     found, constant = scratch[1], np.int64(row[CONSTANT])
     if constant == NONE:

@@ -30,7 +30,7 @@ _LEAST_GAIN = 0.3  # in log-likelihood over the sampled queries, for a rule to s
 
 
 def distil(rulebook: Rulebook, graph: Graph, relation: int, every_link: bool) -> list[Weighted]:
-    """The exceptions, those that take most from near rivals first, then the rules. Facts are hidden as `Queries.hiding` does."""
+    """The exceptions, those that take most from near rivals first, then the rules."""
     rng = np.random.default_rng(0)
     facts = sample_of(graph.facts[graph.facts[:, 1] == relation], _FACTS)
     if not len(facts):

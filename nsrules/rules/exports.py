@@ -1,4 +1,4 @@
-"""Horn rules, and graphs to run them on, for Prolog, SPARQL and Cypher. Names appear only quoted, and never in comments."""
+"""Horn rules and their graph for Prolog, SPARQL and Cypher. Names appear only quoted, and never in comments."""
 
 import itertools
 import re
@@ -89,7 +89,7 @@ def _cypher(graph: Graph, rule: HornRule, identity: bool) -> str:
     )
 
 
-# For each format: its comment sign, what the rules read and give, the writer, and what stands before, between and after.
+# Each format's comment sign, what its rules read, its writer, and what stands before, between and after them.
 _FORMATS: dict[str, tuple[str, str, Callable[[Graph, HornRule, bool], str], tuple[str, str, str]]] = {
     "prolog": (
         "%",
@@ -151,4 +151,5 @@ def export_facts(graph: Graph, language: str) -> Iterator[str]:
         yield from (f"CREATE (:Entity {{name: {_string(name)}}});" for name in graph.entities.names)
         for head, relation, tail in triples:
             if not _NOT_IN_CYPHER.search(relation):
-                yield f"MATCH (h:Entity {{name: {_string(head)}}}), (t:Entity {{name: {_string(tail)}}}) CREATE (h)-[:`{relation}`]->(t);"
+                ends = f"(h:Entity {{name: {_string(head)}}}), (t:Entity {{name: {_string(tail)}}})"
+                yield f"MATCH {ends} CREATE (h)-[:`{relation}`]->(t);"

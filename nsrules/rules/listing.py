@@ -103,7 +103,11 @@ def count_rules(graph: Graph, relation: int, rules: Sequence[tuple[Clause, float
     for (clause, weight), figures in zip(rules, np.transpose(counts).tolist(), strict=True):
         own = clauses.Counts(*figures)
         scale = float(own.starts / own.tried) if own.sampled else 1.0
-        example, shown = _example(graph, clause, int(own.example_source), int(own.example_target), identity) if own.correct else (None, "")
+        example, shown = (
+            _example(graph, clause, int(own.example_source), int(own.example_target), identity)
+            if own.correct
+            else (None, "")
+        )
         text = clause.text(
             graph.entities, graph.relations, labels=True, verb="←" if weight >= 0 else "is less likely if"
         )

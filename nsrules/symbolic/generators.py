@@ -84,7 +84,7 @@ class LstmGenerator(nn.Module):
         self.register_buffer("forbidden", torch.as_tensor(forbidden))
 
     def _next(self, heads: Tensor, tokens: Tensor, position: int, state: tuple | None = None) -> tuple[Tensor, tuple]:
-        """Log-probabilities [B, n, tokens] of what follows each of the tokens [B, n], which stand from `position` on."""
+        """Log-probabilities [B, n, tokens] of what follows each of tokens [B, n], which stand from `position` on."""
         inputs = torch.cat([self.embedding(tokens), self.embedding(heads)[:, None].expand(-1, tokens.shape[1], -1)], -1)
         hidden, state = self.lstm(inputs, state)
         logits = self.output(hidden).masked_fill(self.forbidden[position : position + tokens.shape[1]], -1e4)

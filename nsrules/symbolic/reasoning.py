@@ -118,7 +118,7 @@ def _softmax_loss(
 
 
 def reasoner_contributions(some: Groundings, weights: np.ndarray) -> np.ndarray:
-    """[rules] a rule's score for the answer less its mean over the reached candidates, as a softmax over rules, summed."""
+    """[rules] Σ over queries of the softmax over rules of (score for the answer − mean over reached candidates)."""
     reached = (np.diff(some.paths.indptr) > 0) & ~some.known
     means = (
         some.by_query(reached.astype(np.float32))

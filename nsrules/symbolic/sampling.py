@@ -109,7 +109,7 @@ def sample_paths(
     identity: bool,
     rng: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
-    """Paths that explain the given edges: each one's edge as (x, k, y) [P, 3], body [P, length] and end [P]; the work."""
+    """Paths beside the given edges: each one's edge as (x, k, y) [P, 3], body [P, length] and end [P]; the work."""
     facts = np.c_[graph.sources[edges], graph.operators[edges], graph.targets[edges]].astype(np.int64)
     paths, work = np.empty((len(facts), PATHS_A_FACT, length + 1), np.int32), np.zeros(len(facts), np.int64)
     arrays = graph.starts, graph.operators, graph.targets, walkable, len(graph.relations)

@@ -72,7 +72,7 @@ class Calibration:
         return sample_of(facts, int(np.clip(_CELLS / len(data.entities), 200, _MOST_FACTS)))
 
     def labels(self, facts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Which candidates may be fitted on, and which of those are true. Test facts are neither used nor held against them."""
+        """Which candidates may be fitted on, and which of those are true. Test facts count neither way."""
         true = self.own.data.graph_of("valid").holds(facts)
         usable = true | ~self.own.data.known.holds(facts)
         return usable, true[usable]
@@ -137,7 +137,7 @@ class Calibration:
         return self.of_answers(tails.score, tails.log_share, tails.rank)
 
     def reliability(self, bins: int = 10) -> list[dict[str, float]]:
-        """For the top ten answers to test queries, by bin of probability: their number, mean probability, and share true."""
+        """For the top ten answers to test queries, by bin: their number, mean probability, and share true."""
         facts = self.held_out("test")
         if not len(facts) or self._answers is None:
             return []

@@ -29,7 +29,7 @@ class Reading:
     _chains: dict[int, list[Weighted]] = field(default_factory=dict)
 
     def chains(self, relations: np.ndarray) -> Iterator[tuple[int, list[Weighted]]]:
-        """The rules of a model that has no constants, read off the training graph so that held-out facts can measure them."""
+        """A model's chain rules, read off the training graph so that held-out facts can measure them."""
         scorer, graph, progress = self.scorer, self.data.train_graph, Progress("Reading off relations", len(relations))
         for relation in relations.tolist():
             if relation not in self._chains:

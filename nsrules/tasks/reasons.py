@@ -139,7 +139,7 @@ def _by_weight(reasoner: Reasoner, graph: Graph, query: Queries, paths: int) -> 
 
 
 def _by_confidence(mined: MinedRules, graph: Graph, query: Queries) -> Iterator[Offer]:
-    """Under max, the best rule is the score and the others break ties. Under noisy-or, each takes its share of what is left."""
+    """Under max, the best rule is the score and others break ties. Under noisy-or, each takes a share of the rest."""
     source, relation, target = (int(array[0]) for array in (query.sources, query.relations, query.answers))
 
     def make(clause: Clause, confidence: float, contribution: float) -> Reason:
