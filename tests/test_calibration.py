@@ -62,7 +62,7 @@ def test_score_alone_calibrates_on_checked_negatives(trees):
 def test_too_little_held_out_data_gives_none_and_says_why(caplog):
     model = nsrules.learn(family_trees(20), epochs=1)
     assert (
-        model.predict("ann", "aunt").answers[0].probability is None
+        model.predict("ian", "son").answers[0].probability is None
         and "calibrating needs 30 validation facts" in caplog.text
     )
     with pytest.raises(InputError, match="no probabilities"):

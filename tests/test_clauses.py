@@ -47,13 +47,14 @@ def derived(facts, clause, identity, answering=False):
     return found
 
 
-@settings(max_examples=200)
+@settings(max_examples=400)
 @given(graphs, any_clause.filter(lambda clause: clause.body), st.booleans())
 def test_counts_equal_brute_force(facts, clause, identity):
     graph, rows = graph_of(facts, 5, 2), clauses.to_rows([clause])
     counts, expected = clauses.count(graph, rows, identity, pca=True), derived(facts, clause, identity)
     correct = len(expected & set(facts))
     assert (counts.predictions[0], counts.correct[0], counts.sampled[0]) == (len(expected), correct, False)
+    assert clauses.count(graph, rows, identity)[:2] == counts[:2]  # without PCA there is a shorter way
     heads, tails = ({fact[side] for fact in facts if fact[1] == clause.head % 2} for side in (0, 2))
     known = sum(h in heads if len(heads) >= len(tails) else t in tails for h, _, t in expected)
     assert clauses.pca_confidence(graph, rows, counts)[0] == correct / max(known, 1)

@@ -124,6 +124,25 @@ def _tally(fans: Any, head: int, source: int, first: int, last: int, target: int
         out[3] += last > first
 
 
+@helper
+def _count_from_constant(fans: Any, owners: Any, hidden: Any, row: Any, identity: bool, scratch: Any, out: Any) -> None:
+    """For no body, or one atom with a free variable: nearly all its owners qualify, so look only near the constant."""
+    constant, operator = np.int64(row[CONSTANT]), row[BODY] if row[LENGTH] else row[HEAD]
+    out[0], out[4], out[5] = owners[0][operator + 1] - owners[0][operator], 1, 1
+    if identity and row[LENGTH]:
+        out[0] -= owners[2][operator]
+        first, last = fan_span(fans, constant, operator)
+        out[0] -= last - first > 1 or (last > first and fans[3][first] != constant)
+        first, last = fan_span(fans, constant, inverse(fans, operator))
+        for e in range(first, last):
+            v = np.int64(fans[3][e])
+            out[0] -= v != constant and not _holds_at(fans, hidden, row, v, identity, False, scratch)
+    first, last = fan_span(fans, constant, inverse(fans, row[HEAD]))
+    for e in range(first, last):
+        if _holds_at(fans, hidden, row, np.int64(fans[3][e]), identity, False, scratch):
+            out[1], out[7], out[8] = out[1] + 1, fans[3][e], constant
+
+
 @kernel
 def count_clauses(ticket: Any, fans: Any, owners: Any, rows: Any, options: Any, out: Any) -> None:
     """Fills a row of `clauses.Counts` for each clause."""
@@ -145,6 +164,9 @@ def count_clauses(ticket: Any, fans: Any, owners: Any, rows: Any, options: Any, 
                 first, last = fan_span(fans, v, head)
                 _tally(fans, head, v, first, last, v if constant == SELF else constant, pca, counts)
             counts[4] = counts[5] = 2
+        elif constant >= 0 and row[LENGTH] <= 1 and not pca:
+            counters[_LIMIT] = 2**62
+            _count_from_constant(fans, owners, nothing, row, identity, scratch, counts)
         else:
             operator = row[BODY] if row[LENGTH] else head
             starts = owners[1][owners[0][operator] : owners[0][operator + 1]]
@@ -197,8 +219,9 @@ def _answers(
         return _ground(fans, hidden, row, np.int64(row[END]), True, _ALL, constant, identity, scratch)
     size = 0
     for i in range(owners[0][row[BODY]], owners[0][row[BODY] + 1]):
-        found[size] = owners[1][i]
-        size += _holds_at(fans, hidden, row, found[size], identity, True, scratch)
+        v = found[size] = owners[1][i]
+        plainly = row[LENGTH] == 1 and (v != constant) & (v != hidden[0]) & (v != hidden[2])
+        size += plainly or _holds_at(fans, hidden, row, np.int64(v), identity, True, scratch)
     return size
 
 
@@ -246,36 +269,55 @@ def apply_clauses(ticket: Any, fans: Any, owners: Any, book: Any, queries: Any, 
     scratch = _, found, _, _ = _scratch(fans, rows.shape[1] - BODY + 1)
     state = np.empty(scores.shape[1], np.int64)  # a candidate's node, or how many rules have fired for it
     nodes = np.empty(1024, np.int64)
+    # The last query whose source has an edge to this entity, and an edge of this operator.
+    neighbours, present = np.full(scores.shape[1], -1, np.int32), np.full(2 * fans[5], -1, np.int32)
     while True:
         b = claim(ticket)
         if b >= len(sources):
             break
-        relation, level, node_count = relations[b] % fans[5], 0, 1
+        relation, level, node_count, confidence = relations[b] % fans[5], 0, 1, np.inf
         for entity in range(len(state)):
             state[entity] = 0
         nodes[_LEVEL], nodes[_LAST_CHILD], nodes[_POPULATION] = -1, 0, len(state) + 1
         own_hidden, own_scores, own_keys = hidden[b], scores[b], keys[b]
-        for m in range(firsts[relation], firsts[relation + 1]):
-            level += m > 0 and confidences[m] != confidences[m - 1]
-            if rows[m, CONSTANT] >= 0 and rows[m, HEAD] != relations[b] and rows[m, CONSTANT] != sources[b]:
+        source, asked = sources[b], relations[b]
+        for fan in range(fans[0][source], fans[0][source + 1]):
+            present[fans[1][fan]] = b
+            for e in range(fans[2][fan], fans[2][fan + 1]):
+                neighbours[fans[3][e]] = b
+        for m in range(np.uint64(firsts[relation]), np.uint64(firsts[relation + 1])):
+            level += confidences[m] != confidence
+            confidence, constant, length = confidences[m], rows[m, CONSTANT], rows[m, LENGTH]
+            # Most rules have a constant and do not fire: turn those away without a call.
+            if constant >= 0 and rows[m, HEAD] != asked and constant != source:
                 continue
-            size = _answers(fans, owners, own_hidden, rows[m], sources[b], relations[b], identity, scratch)
+            if constant >= 0 and rows[m, HEAD] == asked:
+                if length and present[rows[m, BODY]] != b:
+                    continue
+                if length == 1 and rows[m, END] != NONE and neighbours[rows[m, END]] != b:
+                    continue
+            any_edge_will_do = length == 1 and rows[m, END] == NONE and constant != source and own_hidden[0] == NONE
+            if constant >= 0 and rows[m, HEAD] == asked and (not length or any_edge_will_do):
+                found[0], size = constant, 1
+            else:
+                size = _answers(fans, owners, own_hidden, rows[m], source, asked, identity, scratch)
             if not size:
                 continue
-            answers = found[:size]
             if top:
-                for entity in answers:
+                for i in range(size):
+                    entity = found[i]
                     if state[entity] < top:
                         state[entity] += 1
-                        own_keys[entity] += np.log1p(-min(confidences[m], 1 - 1e-16))
+                        own_keys[entity] += np.log1p(-min(confidence, 1 - 1e-16))
                         own_scores[entity] = -np.expm1(own_keys[entity])
                 continue
-            if _FIELDS * (node_count + len(answers)) > len(nodes):
-                nodes = with_room(nodes, _FIELDS * (node_count + len(answers)))
-            for entity in answers:
+            if _FIELDS * (node_count + size) > len(nodes):
+                nodes = with_room(nodes, _FIELDS * (node_count + size))
+            for i in range(size):
+                entity = found[i]
                 at = _FIELDS * state[entity]
                 if not at:
-                    own_scores[entity] = confidences[m]
+                    own_scores[entity] = confidence
                 child = nodes[at + _LAST_CHILD]
                 if not child or nodes[_FIELDS * child + _LEVEL] != level:
                     if nodes[at + _POPULATION] == 1 and nodes[at + _LEVEL] != level:

@@ -103,13 +103,18 @@ class Counts(NamedTuple):
         return self.tried < self.starts
 
 
-def owners(graph: Graph) -> tuple[np.ndarray, np.ndarray]:
-    """For each operator, the entities that have it, in a fixed random order: (first [K], entities [S])."""
+def owners(graph: Graph) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each operator, the entities that have it, in a fixed random order.
 
-    def make() -> tuple[np.ndarray, np.ndarray]:
+    Returns each operator's first [K], the entities [S], and how many of them have nothing but a self-loop [K − 1].
+    """
+
+    def make() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         order = np.random.default_rng(0).permutation(len(graph.fan_sources))
         order = order[np.argsort(graph.fan_operators[order], kind="stable")]
-        return graph.fan_operators[order].searchsorted(np.arange(graph.stay + 1)), graph.fan_sources[order]
+        only_loop = (graph.fan_sizes == 1) & (graph.targets[graph.fan_starts[:-1]] == graph.fan_sources)
+        firsts = graph.fan_operators[order].searchsorted(np.arange(graph.stay + 1))
+        return firsts, graph.fan_sources[order], np.bincount(graph.fan_operators[only_loop], minlength=graph.stay)
 
     return graph.derived("owners", make)
 
@@ -127,7 +132,7 @@ def pca_confidence(graph: Graph, rows: np.ndarray, counts: Counts) -> np.ndarray
 
     "Another answer" is asked on the side where the relation is more nearly a function.
     """
-    first, _ = owners(graph)
+    first = owners(graph)[0]
     own, other = np.diff(first)[rows[:, HEAD]], np.diff(first)[graph.inverse(rows[:, HEAD])]
     from_source = (own > other) | ((own == other) & (rows[:, HEAD] < len(graph.relations)))
     return counts.correct / np.where(from_source, counts.with_known_subject, counts.with_known_object).clip(min=1)

@@ -12,6 +12,8 @@ from nsrules.names import Names
 from nsrules.queries import Queries
 from nsrules.rules.horn import HornScorer, Weighted
 
+UNREACHED = -20.0  # training compares reached entities alone, so the others go after them
+
 
 @dataclass(frozen=True, eq=False)
 class Reasoner:
@@ -31,7 +33,7 @@ class Reasoner:
 
     def score(self, graph: Graph, queries: Queries) -> Scores:
         evidence = self.paths.score(graph, queries).evidence
-        return Scores(evidence + self.bias_in(graph), evidence)
+        return Scores(evidence + self.bias_in(graph) + UNREACHED * (evidence == 0), evidence)
 
     def logits(self, values: np.ndarray) -> np.ndarray:
         return values

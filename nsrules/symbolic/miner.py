@@ -24,7 +24,7 @@ _EDGES_A_COUNT = 100_000
 _WORK_A_RULE = 30  # to hash it and hand it out
 _FIRST_SAMPLE, _LARGEST_SAMPLE = 250, 100_000
 _SATURATED, _EXHAUSTED = 0.9, 0.9995  # shares of sampled rules already seen: to go longer, and to stop
-_LEAST_CONFIDENCE = 0.001
+_LEAST_CONFIDENCE = 0.0001
 
 
 @dataclass

@@ -1,4 +1,8 @@
-"""Training RNNLogic's reasoner: score(y) = Σ weight × paths + bias(y), under a filtered softmax."""
+"""Training RNNLogic's reasoner: score(y) = Σ weight × paths + bias(y), by a softmax over reached entities.
+
+Were the others in the softmax too, the weights would have to lift one path above thousands of entities, and a
+candidate with many paths would then run away.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,7 +19,7 @@ from nsrules.queries import Queries
 from nsrules.rules import body_kernels
 from nsrules.rules.automaton import Body
 
-_BIAS_RIDGE = 3.0
+_BIAS_RIDGE = 30.0
 _WRONG_ANSWER = 0.5
 
 
@@ -77,15 +81,14 @@ def fit_weights(
         [np.bincount(some.paths[some.firsts].indices, minlength=some.paths.shape[1]) for some in groundings]
     )
     answers = np.bincount(np.concatenate([some.entities[some.firsts] for some in groundings]), minlength=entity_count)
-    ridges = np.r_[np.full(len(unit), ridge), np.full(entity_count, _BIAS_RIDGE)]
+    ridges = np.r_[np.full(len(unit), ridge + 1e-6), np.full(entity_count, _BIAS_RIDGE)]
     stretch = np.sqrt(ridges + np.r_[at_answers, answers] / 2)
 
     def objective(stretched: np.ndarray) -> tuple[float, np.ndarray]:
         parameters = stretched / stretch
         *weights, bias = np.split(parameters * np.r_[unit, np.ones(entity_count)], cuts)
-        powers = np.exp(bias)
         losses, g_weights, g_biases = zip(
-            *(_softmax_loss(some, w, bias, powers) for some, w in zip(groundings, weights, strict=True)), strict=True
+            *(_softmax_loss(some, w, bias) for some, w in zip(groundings, weights, strict=True)), strict=True
         )
         gradient = np.r_[np.concatenate(g_weights) * unit, np.sum(g_biases, axis=0)] + ridges * parameters
         return sum(losses) + ridges @ parameters**2 / 2, gradient / stretch
@@ -95,26 +98,18 @@ def fit_weights(
     return weights, bias, float(result.fun / answers.sum())
 
 
-def _softmax_loss(
-    some: Groundings, weights: np.ndarray, bias: np.ndarray, powers: np.ndarray
-) -> tuple[float, np.ndarray, np.ndarray]:
-    """The summed loss and its gradients. Entities without a row enter by their bias alone: `powers` is exp(bias)."""
-    sizes, own_powers = np.diff(np.r_[some.firsts, len(some.entities)]), powers[some.entities]
+def _softmax_loss(some: Groundings, weights: np.ndarray, bias: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+    """The loss summed over the queries whose answer a rule reaches, and its gradients."""
+    sizes, reached = np.diff(np.r_[some.firsts, len(some.entities)]), np.diff(some.paths.indptr)[some.firsts] > 0
     scores = some.paths @ weights.astype(np.float32) + bias[some.entities]
     scores[some.known] = -np.inf
-    peaks = np.maximum.reduceat(scores, some.firsts).clip(min=0)
+    peaks = np.maximum.reduceat(scores, some.firsts)
     shares = np.exp(scores - peaks.repeat(sizes))
-    unlisted = (powers.sum() - np.add.reduceat(own_powers, some.firsts)).clip(min=0)
-    totals = np.add.reduceat(shares, some.firsts) + unlisted * np.exp(-peaks) + 1e-300
-    loss = (np.log(totals) + peaks - scores[some.firsts]).sum()
-
-    shares /= totals.repeat(sizes)
-    shares[some.firsts] -= 1
-    per_power = np.exp(-peaks) / totals  # every entity gets this share of its power, but those with a row give it back
-    g_bias = per_power.sum() * powers + np.bincount(
-        some.entities, shares - per_power.repeat(sizes) * own_powers, len(bias)
-    )
-    return loss, some.paths.T @ shares.astype(np.float32), g_bias
+    totals = np.add.reduceat(shares, some.firsts)
+    shares *= (reached / totals).repeat(sizes)
+    shares[some.firsts] -= reached
+    loss = (np.log(totals) + peaks - scores[some.firsts]) @ reached
+    return loss, some.paths.T @ shares.astype(np.float32), np.bincount(some.entities, shares, len(bias))
 
 
 def reasoner_contributions(some: Groundings, weights: np.ndarray) -> np.ndarray:

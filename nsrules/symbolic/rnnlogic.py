@@ -1,6 +1,7 @@
 """RNNLogic (Qu, Chen, Xhonneux, Bengio and Tang, 2021): a generator of rules and a reasoner, trained by EM."""
 
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -21,8 +22,9 @@ from nsrules.task import ENOUGH_TO_CHOOSE, Fitted, Task
 # At effort 1, which takes about two minutes on two cores:
 _SLICES = 12
 _WARM_STEPS, _REFIT_STEPS = 1000, 150
-_CELLS = 12_000_000  # of path counts that an E-step holds; a final reasoner holds twice as many
+_CELLS = 20_000_000  # of path counts that an E-step holds; a final reasoner holds twice as many
 _ROUNDS = 4
+_RIDGES = (30.0, 3.0)  # validation chooses
 
 
 def resolve(task: Task, settings: Settings) -> Settings:
@@ -31,12 +33,11 @@ def resolve(task: Task, settings: Settings) -> Settings:
     effort = float(np.clip((settings.seconds or 120) / 120, 0.01, 4))
     return settings.filled(
         effort=effort,
-        rules=int(np.clip(400 * math.sqrt(settings.effort or effort), 50, 400)),
+        rules=int(np.clip(1000 * math.sqrt(settings.effort or effort), 50, 1000)),
         generator="lstm",
         warm_start=True,
         contribution="reasoner",
         prior_weight=0.001,
-        decay=3.0,
     )
 
 
@@ -76,19 +77,18 @@ class _Run:
                 )
         self.generator.refit(list(targets.values()), 20 + int(_WARM_STEPS * self.pace))
 
-    def _reason(self, bodies: list[list[Body]], room: float, iterations: int) -> tuple[list[reasoning.Groundings], Any]:
-        graph, ridge = self.task.graph, self.settings.decay or 1e-6
-        groundings = [
-            reasoning.ground(graph, *parts) for parts in zip(self.queries, bodies, room * self.room, strict=True)
-        ]
+    def _ground(self, bodies: list[list[Body]], room: float) -> list[reasoning.Groundings]:
+        parts = zip(self.queries, bodies, room * self.room, strict=True)
+        groundings = [reasoning.ground(self.task.graph, *part) for part in parts]
         self.task.train_queries += sum(len(some.firsts) for some in groundings)
-        return groundings, reasoning.fit_weights(groundings, len(graph.entities), ridge, iterations)
+        return groundings
 
-    def em_round(self) -> dict[str, Any]:
+    def em_round(self, ridge: float) -> dict[str, Any]:
         """Returns the best rule of the first query relation, with its score H and its probability after the refit."""
         settings, rows = self.settings, range(len(self.asked))
         bodies = [sorted(self.generator.sample(row, self.rule_count)) for row in rows]
-        groundings, (weights, _, _) = self._reason(bodies, 1, 20)
+        groundings = self._ground(bodies, 1)
+        weights = reasoning.fit_weights(groundings, len(self.task.graph.entities), ridge, 20)[0]
         targets, leaders = [], []
         for row, some in enumerate(groundings):
             counted_ = settings.contribution == "counted"
@@ -109,19 +109,22 @@ class _Run:
         rule = Clause(int(self.asked[0]), body).text(graph.entities, graph.relations)
         return {"rule": rule, "h": h_best, "mass": math.exp(self.generator.log_priors(0, [body])[0])}
 
-    def final_reasoner(self) -> tuple[Reasoner, float]:
+    def final_reasoners(self, ridges: Sequence[float]) -> Iterator[tuple[Reasoner, float]]:
+        """On the likeliest bodies: a reasoner and its loss for each ridge."""
         graph = self.task.graph
         bodies = [sorted(self.generator.likeliest(row, self.rule_count)) for row in range(len(self.asked))]
-        _, (weights, bias, loss) = self._reason(bodies, 2, 40)
-        by_asked = {
-            asked: {body: weight for body, weight in zip(some, own.tolist(), strict=True) if weight}
-            for asked, some, own in zip(self.asked.tolist(), bodies, weights, strict=True)
-        }
-        rules = {
-            r: join_directions(graph, by_asked.get(r, {}), by_asked.get(graph.inverse(r), {}))
-            for r in self.task.relations.tolist()
-        }
-        return Reasoner(rules, bias, graph.entities), loss
+        groundings = self._ground(bodies, 2)
+        for ridge in ridges:
+            weights, bias, loss = reasoning.fit_weights(groundings, len(graph.entities), ridge, 40)
+            by_asked = {
+                asked: {body: weight for body, weight in zip(some, own.tolist(), strict=True) if weight}
+                for asked, some, own in zip(self.asked.tolist(), bodies, weights, strict=True)
+            }
+            rules = {
+                r: join_directions(graph, by_asked.get(r, {}), by_asked.get(graph.inverse(r), {}))
+                for r in self.task.relations.tolist()
+            }
+            yield Reasoner(rules, bias, graph.entities), loss
 
 
 def fit(task: Task, given: Settings) -> Fitted:
@@ -143,17 +146,15 @@ def fit(task: Task, given: Settings) -> Fitted:
     history: list[dict[str, Any]] = []
     limit = max(100, int(3000 * min(1, settings.effort or 1)))
 
-    def finish(rounds: int, name: str) -> Fitted:
-        reasoner, loss = run.final_reasoner()
-        fitted = Fitted(
-            reasoner,
-            replace(settings, seconds=None, epochs=None, steps=(rounds,)),
-            loss,
-            task.validate(reasoner, limit),
-            history,
+    def finish(rounds: int, name: str, ridges: Sequence[float]) -> Fitted:
+        replay = replace(settings, seconds=None, epochs=None, steps=(rounds,))
+        tried = (
+            Fitted(reasoner, replace(replay, decay=ridge), loss, task.validate(reasoner, limit), history)
+            for ridge, (reasoner, loss) in zip(ridges, run.final_reasoners(ridges), strict=True)
         )
-        history.append({"seconds": task.elapsed(), "rounds": rounds, "loss": loss, "valid_mrr": fitted.mrr})
-        log.info("  %s: loss %.3f, validation MRR %.3f", name, loss, fitted.mrr)
+        fitted = max(tried, key=lambda one: one.mrr)
+        history.append({"seconds": task.elapsed(), "rounds": rounds, "loss": fitted.loss, "valid_mrr": fitted.mrr})
+        log.info("  %s: loss %.3f, validation MRR %.3f", name, fitted.loss, fitted.mrr)
         return fitted
 
     if state := task.resumed():
@@ -165,7 +166,7 @@ def fit(task: Task, given: Settings) -> Fitted:
         if settings.warm_start:
             run.warm_start()
         began = task.elapsed()
-        best = finish(0, "warm start")
+        best = finish(0, "warm start", _RIDGES if settings.decay is None else [settings.decay])
         rounds, seconds_to_finish = 0, task.elapsed() - began
 
     def snapshot() -> dict[str, Any]:
@@ -173,6 +174,7 @@ def fit(task: Task, given: Settings) -> Fitted:
         return {"best": best.state(task), "progress": (rounds, seconds_to_finish), **generator}
 
     task.keep(snapshot)
+    ridge = best.settings.decay or 0.0
     wanted = sum(settings.steps) if settings.steps is not None else settings.epochs or _ROUNDS
     seconds_a_round = seconds_to_finish
     while (
@@ -181,12 +183,12 @@ def fit(task: Task, given: Settings) -> Fitted:
         and task.elapsed() + seconds_a_round + 1.5 * seconds_to_finish < (settings.seconds or math.inf)
     ):
         began, rounds = task.elapsed(), rounds + 1
-        history.append({"round": rounds, **run.em_round()})
+        history.append({"round": rounds, **run.em_round(ridge)})
         seconds_a_round = task.elapsed() - began
         log.info("  EM round %d", rounds)
         task.keep(snapshot)
     if rounds:
-        trained = finish(rounds, f"after {counted(rounds, 'EM round')}")
+        trained = finish(rounds, f"after {counted(rounds, 'EM round')}", [ridge])
         if trained.mrr >= best.mrr or settings.steps or len(task.valid) < ENOUGH_TO_CHOOSE:
             best = trained
         else:

@@ -61,4 +61,5 @@ class Logistic:
 
     def log_odds(self, features: np.ndarray, groups: np.ndarray | None = None) -> np.ndarray:
         offsets = 0 if groups is None else np.r_[self.offsets, 0][np.minimum(groups, len(self.offsets))]
-        return self._pieces(features, self.knots) @ self.slopes + self.intercept + offsets
+        # Not a matrix product, which rounds by a row's position: equal rows must get equal results.
+        return (self._pieces(features, self.knots) * self.slopes).sum(axis=1) + self.intercept + offsets

@@ -20,7 +20,7 @@ from nsrules.rules.clauses import Clause, chain_clause
 from nsrules.rules.corridor import Corridor, Path
 from nsrules.rules.mined import MinedRules, hidden_edges, rules_combined
 from nsrules.rules.patterns import pattern_text, prior_term_text
-from nsrules.rules.reasoner import Reasoner
+from nsrules.rules.reasoner import UNREACHED, Reasoner
 from nsrules.rules.rulebook import Rulebook
 from nsrules.tasks.context import Context
 
@@ -133,8 +133,10 @@ def _by_weight(reasoner: Reasoner, graph: Graph, query: Queries, paths: int) -> 
         body, count = tuple(bodies[m][bodies[m] != NONE].tolist()), float(counts[0, 0, m])
         contribution = float(weights[m]) * count
         yield contribution, partial(_body_reason, graph, corridor, relation, paths, body, contribution, count)
-    if bias := float(reasoner.bias_in(graph)[tail]):
-        heading = f"prior: how readily {graph.entities.shown(tail)} answers any query"
+    if bias := float(reasoner.bias_in(graph)[tail]) + UNREACHED * (not counts.any()):
+        heading = f"prior: how readily {graph.entities.shown(tail)} answers any query" + ", unreached" * (
+            not counts.any()
+        )
         yield bias, partial(Reason, "prior", "prior", bias, [], [], [], [heading])
 
 
