@@ -76,6 +76,13 @@ def test_a_bad_file_is_refused_with_its_name_and_line(tmp_path, content, message
         read(tmp_path, content)
 
 
+def test_names_that_look_alike_stay_apart_with_a_remark(caplog):
+    assert (
+        len(load_data([("New York", "r", "New\xa0York")]).entities) == 2
+        and "'New\\xa0York' and 'New York'" in caplog.text
+    )
+
+
 def test_python_rows_and_data_frames():
     frame = pandas.DataFrame(FACTS, columns=["source", "type", "target"])[["target", "source", "type"]]
     assert sorted(named(load_data(frame), "train")) == sorted(named(load_data(iter(FACTS)), "train")) == sorted(FACTS)

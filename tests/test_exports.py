@@ -87,7 +87,7 @@ def test_sparql(exported):
     store, query = pyoxigraph.Store(), model.export_rules("sparql", **chosen)
     store.load("\n".join(model.export_facts("sparql")), pyoxigraph.RdfFormat.N_TRIPLES)
     assert {tuple(name_of(row[part]) for part in ("head", "relation", "tail")) for row in store.query(query)} == derived
-    assert re.search(r"^# Left out: \d+ exception", query, re.MULTILINE)
+    assert re.search(r"^# Left out: .*prior", query, re.MULTILINE)
 
 
 def test_cypher(exported):

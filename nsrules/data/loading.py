@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +14,7 @@ from nsrules.data.dataset import SPLITS, Dataset
 from nsrules.data.delimited import Table, read_labels, read_table, settle_guesses
 from nsrules.data.frames import as_triples, read_parquet
 from nsrules.data.source import Reader, suffix
+from nsrules.display import counted
 from nsrules.errors import InputError, suggest
 from nsrules.graph import Triple
 from nsrules.progress import log
@@ -23,6 +25,7 @@ _SPLIT_OF_FILE = {
     "facts": "train",
 }
 _SUFFIXES = {"", ".txt", ".tsv", ".tab", ".csv", ".sif", ".parquet", *rdf.SUFFIXES}
+_STRAIGHT_QUOTES = str.maketrans("‘’“”", "''\"\"")
 _UNREAD = {".xlsx": "CSV", ".xls": "CSV", ".ods": "CSV", ".zip": "a folder", ".json": "CSV", ".jsonl": "CSV"}
 _UNREAD |= dict.fromkeys([".rdf", ".owl", ".xml", ".jsonld", ".nq", ".trig"], "Turtle")
 
@@ -62,12 +65,25 @@ def read_file(path: Path, reader: Reader) -> Table:
     return Table(path, list(range(1, len(triples) + 1)), triples, guessed=False)
 
 
+def _remark_on_lookalikes(names: list[str]) -> None:
+    """Names are never merged, but a no-break space or another form of an accent is seldom meant."""
+    plain = {
+        name: unicodedata.normalize("NFKC", name).translate(_STRAIGHT_QUOTES) for name in names if not name.isascii()
+    }
+    present = set(names) if plain else set()
+    if pairs := [(name, other) for name, other in plain.items() if other != name and other in present]:
+        log.warning(
+            "Keeping apart %s of names that look alike, such as %a and %a", counted(len(pairs), "pair"), *pairs[0]
+        )
+
+
 def _assemble(splits: dict[str, list[Triple]], reader: Reader) -> Dataset:
     dataset = Dataset.from_splits(splits, reader.labels)
     reader.dropped["duplicates"] += sum(len(splits.get(split, ())) - len(getattr(dataset, split)) for split in SPLITS)
     dropped = dict(+reader.dropped)
     if worth_saying := [f"{reason}: {count:,}" for reason, count in dropped.items() if reason != "blank rows"]:
         log.info("Left out while reading: %s", "; ".join(worth_saying))
+    _remark_on_lookalikes(dataset.entities.names + dataset.relations.names)
     return replace(dataset, dropped=dropped)
 
 

@@ -116,18 +116,19 @@ FORMATS = tuple(_FORMATS)
 def export_rules(graph: Graph, rules: Sequence[HornRule], language: str, identity: bool) -> str:
     comment, contract, write, (before, between, after) = _FORMATS[language]
     kept = [rule for rule in rules if not rule.exception and rule.clause.body]
-    left_out = [counted(sum(rule.exception for rule in rules), "exception")]
-    left_out += [f"{counted(sum(not (rule.exception or rule.clause.body) for rule in rules), 'rule')} with no body"]
+    missing = {
+        "exceptions": sum(rule.exception for rule in rules),
+        "rules with no body": sum(not (rule.exception or rule.clause.body) for rule in rules),
+    }
     if language == "cypher":
         bad = {r for r, name in enumerate(graph.relations.names) if _NOT_IN_CYPHER.search(name)}
         plain = [rule for rule in kept if not bad & {operator % len(graph.relations) for operator in rule.clause.body}]
-        left_out += [
-            f"{counted(len(kept) - len(plain), 'rule')} over a relation with a backtick, backslash or control character"
-        ] * (plain != kept)
-        kept = plain
-    remark = (
-        f"Left out: {'; '.join(left_out)}; and whatever else the model has, such as wildcards, damping and a prior."
-    )
+        missing["rules over a relation with a backtick, backslash or control character"], kept = (
+            len(kept) - len(plain),
+            plain,
+        )
+    left_out = "".join(f"{kind} ({count:,}); " for kind, count in missing.items() if count)
+    remark = f"Left out: {left_out}any wildcards, damping and prior of the model."
     log.warning("%s", remark)
     notes = [
         f"{counted(len(kept), 'Horn rule')} from nsrules, each applied once and not to a fixpoint.",

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import chain, islice
 
 import numpy as np
 from scipy.special import expit
@@ -67,6 +68,17 @@ def _fit_probability(calibration: Calibration, relations: np.ndarray) -> Logisti
     return Logistic.fit(odds[:, None], true, counts, bends=3 if true.sum() > 300 else 0)
 
 
+def _top_path(context: Context, fact: tuple[int, int, int]) -> tuple[str, list[Triple]]:
+    """The strongest path of the top rule, as a clause and as facts, passing over those with a detour."""
+    reasons = (make() for contribution, make in offers(context, fact, paths=4) if contribution > 0)
+    found = (pair for reason in islice(reasons, 4) for pair in zip(reason.path_rules, reason.paths, strict=True))
+    first = next(found)
+    direct = (
+        pair for pair in chain([first], found) if len({name for step in pair[1] for name in step[::2]}) > len(pair[1])
+    )
+    return next(direct, first) if first[1] else first
+
+
 def complete(
     context: Context,
     calibration: Calibration,
@@ -105,17 +117,16 @@ def complete(
     probabilities = expit(fit.log_odds(odds[:, None])).tolist() if fit else [None] * len(facts)
     for i, (head, relation, tail) in enumerate(facts.tolist()):
         fact = head, relation, tail
-        reasons = (make() for contribution, make in offers(context, fact, paths=1) if contribution > 0)
-        reason = next(reason for reason in reasons if reason.paths)
-        evidence = " ∧ ".join(map(graph.shown, encode(reason.paths[0], graph.entities, graph.relations)))
+        rule, path = _top_path(context, fact)
+        evidence = " ∧ ".join(map(graph.shown, encode(path, graph.entities, graph.relations)))
         yield NewFact(
             *graph.named(fact),
             probability=probabilities[i],
             plausibility=float(expit(odds[i])),
             score=float(scores[i]),
             mirror=bool(is_mirror[i]),
-            rule=reason.path_rules[0],
-            evidence=reason.paths[0],
+            rule=rule,
+            evidence=path,
             labels=(graph.entities.shown(head), graph.relations.shown(relation), graph.entities.shown(tail)),
             shown=(graph.shown(fact), evidence),
         )

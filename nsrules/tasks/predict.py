@@ -173,4 +173,9 @@ def _prediction(context: Context, asked: np.ndarray, found: _Candidates, top: in
     ]
     head, relation, tail = (None if i == NONE else kind[i] for i, kind in zip(asked, names, strict=True))
     shown = ["?" if i == NONE else kind.shown(i) for i, kind in zip(asked, names, strict=True)]
-    return Prediction(head, relation, tail, answers, f"{shown[1]}({shown[0]}, {shown[2]})")
+    heading = f"{shown[1]}({shown[0]}, {shown[2]})"
+    if column != 1:
+        known = context.graph.follow(asked[[2 - column]], asked[[1]] + (column == 0) * len(data.relations))[1]
+        some = ", ".join(map(data.entities.shown, known[:3])) + ", …" * (len(known) > 3)
+        heading += f"; the graph already has {some}, and probabilities assume one more" * bool(len(known))
+    return Prediction(head, relation, tail, answers, heading)
