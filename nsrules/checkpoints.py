@@ -78,14 +78,18 @@ class Checkpoint:
             checkpoint.state = found["state"]
             log.info("Resuming from %s", path)
             return checkpoint
-        if resume or found:
-            log.warning(
-                "There is no checkpoint to resume: starting anew"
-                if resume
-                else "Starting anew; --resume would have gone on"
-            )
+        if found and found["state"]:  # left as it is until this run has something to put in its place
+            log.warning("Starting anew. To go on from %s instead, press Ctrl-C twice now and add --resume.", path)
+            return checkpoint
+        if resume:
+            log.warning("There is no checkpoint to resume: starting anew")
         checkpoint._write()
         return checkpoint
+
+    def discard_if_empty(self) -> None:
+        """A run that was refused before it trained leaves nothing behind."""
+        if self.path and self.path.exists() and not self._read()["state"]:
+            self.path.unlink()
 
     def _read(self) -> dict[str, Any]:
         assert self.path

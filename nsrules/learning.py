@@ -61,7 +61,11 @@ def learn(
     saved = Checkpoint.open(None if checkpoint is None else Path(checkpoint), dataset, chosen, resume)
     task = Task(dataset, relations, dataset.held_out("valid", relations), device, backend, checkpoint=saved)
     with use_threads(chosen.threads), _own_torch_state(backend), task.stopping_on_ctrl_c():
-        fitted = _LEARNERS[chosen.method](task, chosen)
+        try:
+            fitted = _LEARNERS[chosen.method](task, chosen)
+        except InputError:
+            saved.discard_if_empty()
+            raise
         record: dict[str, Any] = {
             "method": chosen.method,
             "backend": backend,

@@ -143,9 +143,13 @@ class Task:
         frontier = self.probe(length, 32)
         return (frontier.work.sum() + 3 * frontier.sizes[-1].sum()) / len(frontier.queries) * SECONDS_AN_EDGE
 
-    def facts_within(self, seconds: float, length: int) -> int:
-        """About how many facts can be ranked in that time."""
-        return int(seconds / (self.seconds_a_query(length) + 1e-8 * len(self.graph.entities) + 2e-5))
+    def validation_limit(self, seconds: float, length: int) -> int:
+        """How many validation facts to rank between rounds, for that to take about so long."""
+        seconds_a_fact = self.seconds_a_query(length) + 1e-8 * len(self.graph.entities) + 2e-5
+        limit = int(np.clip(seconds / seconds_a_fact, 100, 3000))
+        if limit < len(self.valid):
+            log.info("Validating on a sample of %s of the %s facts", f"{limit:,}", f"{len(self.valid):,}")
+        return limit
 
     def validate(self, scorer: Scorer, limit: int) -> np.ndarray:
         """The reciprocal ranks of the validation facts, each the mean of its two directions."""

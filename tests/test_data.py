@@ -57,6 +57,8 @@ def test_files_as_people_save_them_read_alike(tmp_path, content):
         (CLEAN + "a\tb\tc\td\n", "line 4: found 4 columns.*--columns"),
         ('a,b,c\nd,e,"f\ng,h,i\n', "line 2: a quote is not closed"),
         ("head,relation,tail\na,in,Paris, Texas\n", "line 2: found 4 columns under a header of 3"),
+        ("New York,very big\n", "line 1: .*missing"),
+        ("Paris, Texas\tSalem, Oregon\n", "line 1: .*missing"),
         ("a,b;c,d;e\n", "',' or by ';'.*--delimiter"),
         ("a\tb\t" + "c" * 10_001, "line 1: a name is longer"),
         (

@@ -32,6 +32,7 @@ def killed_after(writes, monkeypatch, **settings):
         if next(count) == writes:
             raise Killed
 
+    settings["checkpoint"].unlink(missing_ok=True)
     with monkeypatch.context() as patch, pytest.raises(Killed):
         patch.setattr(checkpoints.Checkpoint, "_write", write_and_count)
         nsrules.learn(DATA, **settings)
@@ -81,6 +82,17 @@ def test_resume_refuses_changed_data_changed_settings_and_damage(tmp_path, monke
     (tmp_path / "c").write_bytes((tmp_path / "c").read_bytes()[:-5])
     with pytest.raises(InputError, match="damaged"):
         nsrules.learn(DATA, resume=True, **options)
+
+
+def test_a_refused_run_neither_leaves_a_checkpoint_nor_spoils_one(tmp_path, monkeypatch):
+    with pytest.raises(InputError):
+        nsrules.learn(DATA, checkpoint=tmp_path / "c", controller="lsmt")
+    assert not list(tmp_path.iterdir())
+    killed_after(1, monkeypatch, checkpoint=tmp_path / "c", epochs=1)
+    before = (tmp_path / "c").read_bytes()
+    with pytest.raises(InputError):
+        nsrules.learn(DATA, checkpoint=tmp_path / "c", controller="lsmt")
+    assert (tmp_path / "c").read_bytes() == before
 
 
 def test_ctrl_c_saves_the_best_so_far_and_keeps_the_checkpoint(tmp_path):

@@ -46,6 +46,11 @@ def _data(options: Namespace) -> Dataset | None:
     )
 
 
+def _reading_of_triples(options: Namespace) -> dict[str, Any]:
+    """The reading options are for --data if there is one, and otherwise for the file of triples or queries."""
+    return given_reading(options) if options.data is None else {}
+
+
 def learn_and_report(options: Namespace, settings: dict[str, Any]) -> None:
     Settings.parse(settings)  # a wrong setting or folder is refused before the data is read
     checkpoint = None if options.out is None else Path(f"{check_destination(options.out)}.checkpoint")
@@ -119,7 +124,7 @@ def predict(options: Namespace) -> None:
     if options.queries is None:
         show(model.predict(*triple, **common), options.json)
     else:
-        _show_each(model.predict_each(options.queries, **common, **given_reading(options)), options.json)
+        _show_each(model.predict_each(options.queries, **common, **_reading_of_triples(options)), options.json)
 
 
 def explain(options: Namespace) -> None:
@@ -132,7 +137,7 @@ def score(options: Namespace) -> None:
         raise InputError("--top is for the graph's own facts; every triple in a file is scored.")
     top = top_limit(options.top or ("all" if options.json else 20))
     model, data = _open(options)
-    judgements = model.score(options.triples, relation=options.relation, data=data, **given_reading(options))
+    judgements = model.score(options.triples, relation=options.relation, data=data, **_reading_of_triples(options))
     if options.json:
         shown: Counter[str] = Counter()
         for judgement in judgements:

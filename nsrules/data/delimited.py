@@ -56,7 +56,10 @@ def _split(text: Iterable[str], delimiter: str, path: Path) -> Iterator[Row]:
 def _delimiter(sample: list[str], path: Path, reader: Reader, least: int) -> str:
     """The one separator that splits most rows into at least `least` cells."""
     fitting: list[str] = []
-    for delimiter in "\t,;| ":
+    # Names hold commas far more often than tabs, and spaces most often of all.
+    if 2 * sum("\t" in line.strip() for line in sample) > sum(bool(line.strip()) for line in sample):
+        return "\t"
+    for delimiter in "\t,;|" if any(sign in line for line in sample for sign in "\t,;|") else " ":
         rows = []
         try:
             for _, cells in _split(sample, delimiter, path):
@@ -66,7 +69,7 @@ def _delimiter(sample: list[str], path: Path, reader: Reader, least: int) -> str
         if any(header_columns(cells, reader) for cells in rows[:_TITLE_ROWS] if len(cells) >= least):
             return delimiter
         fits = sum(len(cells) == least if delimiter == " " else len(cells) >= least for cells in rows)
-        if fits and 2 * fits >= len(rows) and not (fitting and delimiter == " "):
+        if fits and 2 * fits >= len(rows):
             fitting.append(delimiter)
         if fitting == ["\t"]:
             break

@@ -17,8 +17,8 @@ class SparseWalk(Walk):
 
     def _matrix(self, rows: np.ndarray, columns: np.ndarray, values: np.ndarray, shape: tuple[int, int]) -> Tensor:
         cells = self.index(np.stack([rows, columns]))
-        matrix = torch.sparse_coo_tensor(cells, self.tensor(values), shape, device=self.device, check_invariants=False)
-        return matrix.coalesce()
+        with torch.sparse.check_sparse_tensor_invariants(False):  # the graph has checked its ids
+            return torch.sparse_coo_tensor(cells, self.tensor(values), shape, device=self.device).coalesce()
 
     @cached_property
     def _fans(self) -> tuple[Tensor, Tensor]:

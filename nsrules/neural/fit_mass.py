@@ -84,7 +84,7 @@ def fit(task: Task, settings: Settings) -> Fitted:
         epoch = task.steps_an_epoch(settings.batch_size) / _STEPS_A_ROUND
         rounds = [_STEPS_A_ROUND] * (10_000 if settings.seconds else max(_MOST_ROUNDS, math.ceil(2 * epoch)))
     budget = settings.seconds or math.inf
-    limit = int(np.clip(task.facts_within(min(1.0, budget / 20), settings.length), 100, 3000))
+    limit = task.validation_limit(min(1.0, budget / 20), settings.length)
     best: Fitted | None = None
     taken: list[int] = []
     history: list[dict[str, Any]] = []

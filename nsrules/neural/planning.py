@@ -85,7 +85,7 @@ def fit(task: Task, given: Settings) -> Fitted:
 
     epoch = task.steps_an_epoch(settings.batch_size)
     steps = given.epochs * epoch if given.epochs else max(_EPOCHS * epoch, _FEWEST_STEPS)
-    limit = int(np.clip(task.facts_within(seconds / 60, settings.length), 100, 3000))
+    limit = task.validation_limit(seconds / 60, settings.length)
     until = budget - max(0.015 * seconds, 0.1)
     within = f" within {budget:g} s" if budget < math.inf else ""
     log.info("Learning signed-drum%s: %s; hiding %s", within, _describe(settings), task.hiding)

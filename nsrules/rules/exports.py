@@ -149,6 +149,8 @@ def export_facts(graph: Graph, language: str) -> Iterator[str]:
         yield ":- encoding(utf8)."
         yield from (f"fact({', '.join(map(_atom, triple))})." for triple in triples)
     else:
+        for name in filter(_NOT_IN_CYPHER.search, graph.relations.names):
+            log.warning("Left out the facts of %r, a name that Cypher engines would read differently", name)
         yield from (f"CREATE (:Entity {{name: {_string(name)}}});" for name in graph.entities.names)
         for head, relation, tail in triples:
             if not _NOT_IN_CYPHER.search(relation):

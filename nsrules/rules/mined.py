@@ -104,9 +104,8 @@ class MinedRules:
 
 def _write_order_into_last_digits(scores: np.ndarray, keys: np.ndarray) -> None:
     """Lower tied scores by the least amounts that a float allows, until they fall strictly as the keys rise."""
-    reached = np.flatnonzero(scores)
-    _, members, places = np.unique(keys[reached], return_index=True, return_inverse=True)
-    steps = np.arange(len(members))
-    scores[reached] = (np.minimum.accumulate(scores[reached[members]].view(np.int64) + steps) - steps).view(float)[
-        places
-    ]
+    reached = np.flatnonzero(scores != 0)
+    reached = reached[np.argsort(keys[reached])]
+    ordered = keys[reached]
+    steps = np.cumsum(np.diff(ordered, prepend=ordered[:1]) != 0)
+    scores[reached] = (np.minimum.accumulate(scores[reached].view(np.int64) + steps) - steps).view(float)

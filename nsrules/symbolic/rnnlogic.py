@@ -144,7 +144,7 @@ def fit(task: Task, given: Settings) -> Fitted:
         )
         torch.optim.Adam([torch.zeros(1)])  # the first optimiser imports much of torch
     history: list[dict[str, Any]] = []
-    limit = max(100, int(3000 * min(1, settings.effort or 1)))
+    limit = task.validation_limit(4 * (settings.effort or 1), settings.length)
 
     def finish(rounds: int, name: str, ridges: Sequence[float]) -> Fitted:
         replay = replace(settings, seconds=None, epochs=None, steps=(rounds,))
