@@ -74,6 +74,7 @@ def run_case(case: str, settings: Settings) -> Exhibit:
     settings = settings.filled(length=2, epochs=3000 if plain else 500, learning_rate=0.5 if plain else 0.001)
     assert settings.epochs and settings.rank and settings.learning_rate
 
+    torch.set_num_threads(settings.threads or 1)  # on tensors this small, more threads only wait for each other
     graph = academic().train_graph
     queries = case_queries(graph, case)
     model = fit_mass.build(settings, len(graph.relations), backend, queries.relations).to(device, torch.float64)
