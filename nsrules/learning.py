@@ -50,12 +50,13 @@ def learn(
     `settings` are the fields of `Settings`, such as method, length, rank, seconds and seed; they override those of
     the `config` file. `names` is a file of display labels. Without `measure`, the final validation and test metrics
     are left out. Ctrl-C ends training early with the best model so far. With the path of a `checkpoint`, a killed
-    run can `resume`.
+    run can `resume`. The keywords of `load_data` are passed on.
     """
+    reading = {name: settings.pop(name, None) for name in ("columns", "delimiter", "encoding", "header")}
     chosen = Settings.parse(with_config(config, settings))
     device = choose_device(chosen.device, "fused" if chosen.method == "anyburl" else chosen.backend)
     backend = choose_backend(chosen.backend, device)
-    dataset, relations = prepare(load_data(data, names), chosen.relation)
+    dataset, relations = prepare(load_data(data, names, **reading), chosen.relation)
     chosen = replace(chosen, relation=tuple(dataset.relations[r] for r in relations) if chosen.relation else ())
 
     saved = Checkpoint.open(None if checkpoint is None else Path(checkpoint), dataset, chosen, resume)

@@ -22,7 +22,7 @@ from nsrules.rules.clauses import to_rows
 from nsrules.rules.mined import MinedRules
 from nsrules.rules.rulebook import Rulebook
 from nsrules.rules.rulebook_file import parse_rulebook, rulebook_text
-from nsrules.rules.scorers import Learned, from_arrays, to_arrays
+from nsrules.rules.scorers import Learned, check_ids, from_arrays, to_arrays
 from nsrules.settings import Settings
 
 FORMAT, VERSION = "nsrules-model", 1
@@ -181,6 +181,7 @@ def _read(folder: Path, manifest: dict[str, Any]) -> Contents:
     else:
         constants = Names("entity", entities.names + names["constants"]) if names.get("constants") else entities
         scorer = from_arrays(safetensors.numpy.load(checked(_WEIGHTS)), Settings.parse(manifest["settings"]), constants)
+        check_ids(scorer, 2 * len(relations))
     learned = np.array([relations.ids[name] for name in manifest["learned"]])
     data = Dataset(entities, relations, train, valid, test, walked, facts["negatives"].astype(np.int64))
     calibration = {} if edited else dict(manifest["calibration"])  # changed rules are calibrated anew

@@ -65,7 +65,7 @@ def test_options_settle_what_a_file_leaves_open(cli, tmp_path):
             {"header rows": 1},
         )
     path.write_text("lone,rare,other\n" + "".join(f"d{i},binds,g{i}\n" for i in range(5)))
-    assert len(facts_of(path, header=False)) == 6
+    assert len(nsrules.learn(path, header=False, method="anyburl").contents.data.graph.facts) == 6
     path.write_text("a,b;c,d;e\n")
     assert facts_of(path, delimiter=";") == [("a,b", "c,d", "e")]
 

@@ -2,13 +2,14 @@ import errno
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from conftest import METHODS
 
 import nsrules
-from nsrules import InputError
+from nsrules import InputError, storage
 
 SAVED = Path(__file__).parent / "saved"
 
@@ -71,6 +72,15 @@ def test_a_damaged_file_is_named(model, tmp_path, damage):
             with pytest.raises(InputError, match=name):
                 nsrules.load(tmp_path)
             (tmp_path / name).write_bytes(content)
+
+
+def test_rules_with_ids_outside_the_graph_never_reach_a_kernel(learned, tmp_path):
+    contents = learned("anyburl").contents
+    rows = contents.scorer.rows.copy()
+    rows[0, 0] = 10**6
+    storage.save(replace(contents, scorer=replace(contents.scorer, rows=rows)), tmp_path)
+    with pytest.raises(InputError, match="damaged: a rule names"):
+        nsrules.load(tmp_path)
 
 
 def test_a_later_format_is_refused(folder):

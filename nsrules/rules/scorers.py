@@ -5,6 +5,7 @@ import numpy as np
 from nsrules.names import Names
 from nsrules.rules.attention import Attention
 from nsrules.rules.body_kernels import padded
+from nsrules.rules.clause_kernels import BODY, NONE, SELF
 from nsrules.rules.horn import Weighted
 from nsrules.rules.mined import MinedRules
 from nsrules.rules.reasoner import Reasoner
@@ -49,3 +50,21 @@ def from_arrays(
             rules.setdefault(relation, []).append(Weighted(tuple(body[: body.index(-1)]), *weights))
         return Reasoner(rules, arrays["bias"], entities)
     return Attention(arrays["asked"], arrays["operators"], arrays.get("memory"), bool(settings.normalize))
+
+
+def check_ids(scorer: Attention | MinedRules | Reasoner, operators: int) -> None:
+    """The kernels do not check bounds, and a file from elsewhere can carry matching checksums."""
+    if isinstance(scorer, Attention):  # the hop checks the shape of its attention
+        return
+    if isinstance(scorer, Reasoner):
+        sound = all(0 <= k < operators for rules in scorer.rules.values() for rule in rules for k in rule.body)
+    else:
+        (heads, constants, ends, lengths), bodies = scorer.rows[:, :BODY].T, scorer.rows[:, BODY:]
+        used, count = np.r_[heads, bodies[np.arange(bodies.shape[1]) < lengths[:, None]]], len(scorer.entities)
+        sound = bool(
+            np.all((used >= 0) & (used < operators))
+            and np.all((constants >= SELF) & (constants < count) & (ends >= NONE) & (ends < count))
+            and np.all((lengths >= ((constants == NONE) | (ends != NONE))) & (lengths <= bodies.shape[1]))
+        )
+    if not sound:
+        raise ValueError("a rule names an entity or a relation that the model lacks")

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from nsrules.errors import InputError
+from nsrules.progress import Progress
 from nsrules.rules.automaton import Body
 
 Weights = Sequence[dict[Body, float]]  # for each row
@@ -136,9 +137,11 @@ class LstmGenerator(nn.Module):
         )
         chances = torch.as_tensor(shares.cumsum() / shares.sum(), device=tokens.device)
         optimizer = torch.optim.Adam(self.parameters(), 0.01)
+        progress = Progress("Fitting the generator", steps)
         for step in range(steps):
             optimizer.param_groups[0]["lr"] = 0.01 * min((step + 1) / 10, 1, 2 * (1 - step / steps))
             drawn = torch.searchsorted(chances, torch.rand(batch_size, device=tokens.device)).clamp_max(len(tokens) - 1)
             optimizer.zero_grad()
             (-self._log_priors(tokens[drawn]).mean()).backward()
             optimizer.step()
+            progress.advance()

@@ -59,10 +59,7 @@ def write_new_facts(facts: Iterable[NewFact], out: str | os.PathLike[str], label
         if path.suffix == ".parquet":
             _write_parquet(rows, columns, path)
             return count, preview
-        # Excel takes a .csv file for UTF-8 only by its byte-order mark.
-        with path.open(
-            "w", encoding="utf-8-sig" if path.suffix == ".csv" and labelled else "utf-8", newline=""
-        ) as file:
+        with path.open("w", encoding="utf-8", newline="") as file:
             if path.suffix == ".nt":
                 file.write("# New facts from nsrules, by falling plausibility\n")
                 file.writelines(n_triple((fact.head, fact.relation, fact.tail)) + "\n" for fact in watched())
@@ -79,6 +76,7 @@ def write_new_facts(facts: Iterable[NewFact], out: str | os.PathLike[str], label
 
 def _cell(value: Any) -> str:
     if isinstance(value, str):  # a spreadsheet would run a cell that begins like a formula; an apostrophe keeps it text
+        value = value.replace("\r", "\n")  # a lone carriage return would go unquoted, and start a new row
         return f"'{value}" if _FORMULA.match(value) else value
     return "" if value is None else str(value).lower() if isinstance(value, bool) else f"{value:.6g}"
 
