@@ -125,7 +125,7 @@ def quality(options: argparse.Namespace) -> None:
 
 
 def apply(options: argparse.Namespace) -> None:
-    """Export a random choice of a mined model's rules, then time reading them and ranking the whole test split."""
+    """Export a random choice of a mined model's rules; time reading them, and ranking the test split thrice."""
     model = nsrules.load(options.model)
     lines = list(model.anyburl_lines())
     with tempfile.TemporaryDirectory() as folder:
@@ -133,8 +133,10 @@ def apply(options: argparse.Namespace) -> None:
         path.write_text("\n".join(random.Random(0).sample(lines, min(options.rules, len(lines)))), encoding="utf-8")
         began = time.monotonic()
         applied = nsrules.load(path, data=model.contents.data)
-        metrics = applied.evaluate()
-    print(f"{applied.rule_count():,} rules, {metrics.queries:,} queries: {time.monotonic() - began:.1f} s")
+    print(f"reading {applied.rule_count():,} rules: {time.monotonic() - began:.1f} s")
+    for _ in range(3):
+        began, queries = time.monotonic(), applied.evaluate().queries
+        print(f"ranking {queries:,} queries: {time.monotonic() - began:.1f} s")
 
 
 def calibration_error(chances: list[float], true: list[bool]) -> float:
