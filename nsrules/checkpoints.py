@@ -62,7 +62,8 @@ class Checkpoint:
         digest = hashlib.sha256(
             json.dumps([data.entities.names, data.relations.names, len(data.train), len(data.valid)]).encode()
         )
-        digest.update(np.concatenate([data.train, data.valid, data.test]).tobytes())
+        for facts in (data.train, data.valid, data.test):
+            digest.update(np.ascontiguousarray(facts))
         fixed = {name: value for name, value in settings.to_dict().items() if name not in _FREE_SETTINGS}
         checkpoint = cls(path, {"data": digest.hexdigest(), "settings": fixed})
         found = checkpoint._read() if path.exists() else None

@@ -1,8 +1,9 @@
 """Methods side by side, on one split and one budget, beside two controls that learn no rules."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +12,12 @@ import numpy as np
 from nsrules.data import Dataset, load_data
 from nsrules.display import Result, Results, table
 from nsrules.errors import InputError
-from nsrules.evaluation import HITS, Ranks, Scorer, Scores, rank, sample_of
+from nsrules.evaluation import HITS, Ranks, Scorer, rank, sample_of
 from nsrules.graph import Graph
 from nsrules.learning import learn, prepare
 from nsrules.progress import log
 from nsrules.queries import Queries
+from nsrules.scores import Scores, Unreached, from_rows, zero_elsewhere
 from nsrules.settings import METHODS, Settings, whole, with_config
 
 _RESAMPLES = 2000
@@ -73,9 +75,9 @@ class Comparison(Results[Entry]):
 class _Random:
     rng: np.random.Generator
 
-    def score(self, graph: Graph, queries: Queries) -> Scores:
-        values = self.rng.random((len(queries), len(graph.entities)))
-        return Scores(values, values.copy())
+    def score(self, graph: Graph, queries: Queries) -> Iterator[Scores]:
+        rows = (self.rng.random(len(graph.entities)) for _ in range(len(queries)))
+        return from_rows(rows, zero_elsewhere(graph, self))
 
 
 @dataclass(frozen=True)
@@ -84,12 +86,14 @@ class _NoRules:
 
     linked: int
 
-    def score(self, graph: Graph, queries: Queries) -> Scores:
-        relations, places = np.unique(queries.relations, return_inverse=True)
-        values = graph.degrees(np.arange(len(graph.entities)), graph.inverse(relations)[:, None])[places].astype(float)
-        rows, edges = graph.edges_from(queries.sources)
-        values[rows, graph.targets[edges]] += self.linked * len(graph.targets)  # a repeated cell is added to once
-        return Scores(values, values.copy())
+    def score(self, graph: Graph, queries: Queries) -> Iterator[Scores]:
+        @lru_cache(1)
+        def by_frequency(relation: int) -> Unreached:
+            return Unreached(graph.degrees(np.arange(len(graph.entities)), graph.inverse(relation)).astype(float))
+
+        for source, relation in zip(queries.sources.tolist(), queries.relations.tolist(), strict=True):
+            linked = np.unique(graph.targets[graph.starts[source] : graph.starts[source + 1]])
+            yield Scores.of(linked, np.full(len(linked), float(self.linked * len(graph.keys))), by_frequency(relation))
 
 
 def _ranks(scorer: Scorer, data: Dataset, facts: np.ndarray) -> Ranks:

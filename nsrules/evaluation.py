@@ -1,50 +1,52 @@
 """Filtered ranking of any scorer: all entities, both directions, exact expectations over ties."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from nsrules.display import Result, counted, table
-from nsrules.errors import InputError
 from nsrules.graph import Graph
 from nsrules.progress import Progress
 from nsrules.queries import Queries
+from nsrules.scores import Scores
+from nsrules.team import team
 
 HITS = (1, 3, 10)
-_CELLS_IN_A_BATCH = 2**19
-
-
-class Scores(NamedTuple):
-    values: np.ndarray  # [B, N]; higher is better
-    evidence: np.ndarray  # [B, N] the part that comes from paths; 0 where no rule reaches the entity
+_CELLS_IN_A_BATCH, _QUERIES_IN_A_BATCH = 2**19, 512
 
 
 class Scorer(Protocol):
     """All that the evaluator knows of a learner."""
 
-    def score(self, graph: Graph, queries: Queries) -> Scores: ...
+    def score(self, graph: Graph, queries: Queries) -> Iterator[Scores]:
+        """In the order of the queries, which costs least if those of a relation stand together."""
 
 
-def batch_size(graph: Graph) -> int:
-    """How many queries to score at once."""
-    return int(np.clip(_CELLS_IN_A_BATCH // max(len(graph.entities), 2 * graph.operator_count), 4, 1024))
+def dense_batches(graph: Graph, queries: Queries) -> Iterator[Queries]:
+    """Few enough queries at a time for a score of every entity."""
+    size = int(np.clip(_CELLS_IN_A_BATCH // len(graph.entities), 4, 1024))
+    return (queries[first : first + size] for first in range(0, len(queries), size))
 
 
-def scored_batches(
-    scorer: Scorer, graph: Graph, queries: Queries, job: str | None = None
-) -> Iterator[tuple[np.ndarray, Scores]]:
-    """(positions in `queries`, their scores), in batches that fit in memory and hold few relations each."""
-    size = batch_size(graph)
+def candidates(
+    scorer: Scorer, graph: Graph, known: Graph, queries: Queries, job: str | None = None, blind: bool = False
+) -> Iterator[tuple[int, Scores]]:
+    """(position in `queries`, its scores without the other answers that `known` holds), a relation at a time.
+
+    If `blind`, the scorer is not told the answers.
+    """
     order = np.argsort(queries.relations, kind="stable")
     progress = Progress(job, len(queries)) if job else None
-    for first in range(0, len(order), size):
-        rows = order[first : first + size]
-        scores = scorer.score(graph, queries[rows])
-        if not np.isfinite(scores.values).all():
-            raise InputError("The model gave a score that is not a finite number: its weights are too large or NaN.")
-        yield rows, scores
+    for start in range(0, len(order), _QUERIES_IN_A_BATCH):
+        rows = order[start : start + _QUERIES_IN_A_BATCH]
+        some = queries[rows]
+        spans = (array.tolist() for array in (rows, some.answers, *known.fan_spans(some.sources, some.relations)))
+        found = scorer.score(graph, Queries.ask(some.sources, some.relations) if blind else some)
+        for scores, row, answer, first, last in zip(found, *spans, strict=True):
+            others = known.keys[first:last] % len(known.entities)
+            yield row, scores.without(others[others != answer])
         if progress:
             progress.advance(len(rows))
 
@@ -72,23 +74,24 @@ class Ranks(NamedTuple):
         return np.clip((k - self.better) / self.tied, 0, 1)
 
 
-def filtered(scores: Scores, queries: Queries, known: Graph) -> np.ndarray:
-    """The scores, with each query's other known answers set to −∞ in place."""
-    scores.values[queries.other_answers(known)] = -np.inf
-    return scores.values
-
-
-def rank(scorer: Scorer, graph: Graph, known: Graph, queries: Queries, job: str | None = None) -> Ranks:
+def rank_here(scorer: Scorer, graph: Graph, known: Graph, queries: Queries, job: str | None = None) -> Ranks:
     ranks = Ranks(np.empty(len(queries), int), np.empty(len(queries), int), np.empty(len(queries), bool))
-    blind = Queries.ask(queries.sources, queries.relations)  # the scorer is never told the answers
-    for rows, scores in scored_batches(scorer, graph, blind, job):
-        values = filtered(scores, queries[rows], known)
-        at_answer = np.arange(len(rows)), queries.answers[rows]
-        own = values[at_answer][:, None]
-        ranks.better[rows] = [np.count_nonzero(row) for row in values > own]
-        ranks.tied[rows] = [np.count_nonzero(row) for row in values == own]
-        ranks.reached[rows] = scores.evidence[at_answer] != 0
+    for row, scores in candidates(scorer, graph, known, queries, job, blind=True):
+        value, evidence = scores.at(queries.answers[row])
+        (ranks.better[row], ranks.tied[row]), ranks.reached[row] = scores.above_and_equal(value), evidence != 0
     return ranks
+
+
+Ranker = Callable[[Any, Graph, Graph, Queries, str | None], Ranks]
+
+
+def rank(
+    scorer: Scorer, graph: Graph, known: Graph, queries: Queries, job: str | None = None, ranker: Ranker = rank_here
+) -> Ranks:
+    """Each process of the team ranks its share of the queries, and all get the whole result."""
+    crew = team()
+    parts = crew.gather(ranker(scorer, graph, known, queries[crew.share(len(queries))], job))
+    return Ranks(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 @dataclass(frozen=True, repr=False)
@@ -136,13 +139,15 @@ def sample_of(facts: np.ndarray, limit: int) -> np.ndarray:
     """At most `limit` of the facts; always the same ones."""
     if len(facts) <= limit:
         return facts
-    return facts[np.sort(np.random.default_rng(0).permutation(len(facts))[:limit])]
+    return facts[np.sort(np.random.default_rng(0).choice(len(facts), limit, replace=False))]
 
 
-def evaluate(scorer: Scorer, graph: Graph, known: Graph, facts: np.ndarray, limit: int | None = None) -> Metrics:
+def evaluate(
+    scorer: Scorer, graph: Graph, known: Graph, facts: np.ndarray, limit: int | None = None, ranker: Ranker = rank_here
+) -> Metrics:
     """Rank both ends of each fact over `graph`, leaving out the other answers that `known` holds."""
     sample = sample_of(facts, limit or len(facts))
-    ranks = rank(scorer, graph, known, Queries.from_facts(graph, sample), "Ranking queries")
+    ranks = rank(scorer, graph, known, Queries.from_facts(graph, sample), "Ranking queries", ranker)
     reciprocal, hits = ranks.reciprocal(), {k: ranks.hits(k) for k in HITS}
     by_fact = reciprocal.reshape(2, -1).mean(axis=0)  # a fact's two queries are not independent
     mrr = float(by_fact.mean())

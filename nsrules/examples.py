@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from nsrules.queries import Queries, link_codes
 _LACKING, _CLEAR_COUNT = 0.1, 10
 # A hidden mirror stays in view for a few queries, so that the mirror rule itself is learned too.
 _MIRROR_IN_VIEW = 0.125
+_SAMPLE = 200_000  # facts
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,8 @@ class Hiding:
 
         `held_together` lists the mirrored relations whose facts are known to have been held out as pairs.
         """
-        train = sample_of(graph.facts[np.isin(graph.facts[:, 1], valid[:, 1])], 200_000)
+        train = graph.facts[sample_of(np.flatnonzero(np.isin(graph.facts[:, 1], valid[:, 1])), _SAMPLE)]
+        valid = sample_of(valid, _SAMPLE)
         links = [(r, graph.inverse(s)) for pair in held_together for r, s in (pair, pair[::-1])]
         in_valid, counts = link_shares(graph, valid), np.bincount(valid[:, 1], minlength=len(graph.relations))
         for code, share in link_shares(graph, train).items():
@@ -64,12 +67,34 @@ class Hiding:
         return queries
 
 
-def batches(graph: Graph, queries: Queries, hiding: Hiding, size: int, seed: int) -> Iterator[Queries]:
+@dataclass(frozen=True)
+class Examples:
+    """Two queries for each fact, as `Queries.from_facts` orders them, made only when they are taken."""
+
+    graph: Graph
+    facts: np.ndarray
+
+    def __len__(self) -> int:
+        return 2 * len(self.facts)
+
+    def __getitem__(self, rows: np.ndarray) -> Queries:
+        backwards, rows = np.divmod(rows, len(self.facts))
+        heads, relations, tails = self.facts[rows].T
+        relations = relations + backwards * len(self.graph.relations)
+        return Queries.ask(np.where(backwards, tails, heads), relations, np.where(backwards, heads, tails))
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        """[2R] of each query relation."""
+        return np.tile(np.bincount(self.facts[:, 1], minlength=len(self.graph.relations)), 2)
+
+
+def batches(graph: Graph, queries: Examples, hiding: Hiding, size: int, seed: int) -> Iterator[Queries]:
     """Epoch after epoch of shuffled batches. An epoch's last batch may be short."""
     rng = np.random.default_rng(seed)
     block_size = 64 * size  # hiding costs less in bulk
     while True:
-        order = rng.permutation(len(queries))
+        order = rng.permutation(np.arange(len(queries), dtype=np.int32))
         for start in range(0, len(order), block_size):
             block = hiding.apply(graph, queries[order[start : start + block_size]], rng)
             for first in range(0, len(block), size):

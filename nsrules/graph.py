@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from nsrules.errors import InputError
 from nsrules.names import Names
 
 Triple = tuple[str, str, str]
@@ -24,13 +25,36 @@ def spans(first: np.ndarray, last: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return owners, np.arange(len(owners)) + (first - (np.cumsum(sizes) - sizes))[owners]
 
 
+def _distinct(keys: np.ndarray) -> np.ndarray:
+    """The keys, sorted in place, each once."""
+    keys.sort()
+    fresh = np.ones(len(keys), bool)
+    fresh[1:] = keys[1:] != keys[:-1]
+    return keys if fresh.all() else keys[fresh]
+
+
+def _packed(first: np.ndarray, second: np.ndarray, third: np.ndarray, seconds: int, thirds: int) -> np.ndarray:
+    """Three ids as one number that sorts as they do. Sorting these needs no index, and little time and memory."""
+    return (np.asarray(first, np.int64) * seconds + second) * thirds + third
+
+
+def _unpacked(keys: np.ndarray, seconds: int, thirds: int) -> np.ndarray:
+    ids = np.empty((len(keys), 3), np.int64)
+    np.divmod(keys, thirds, ids[:, 1], ids[:, 2])
+    np.divmod(ids[:, 1], seconds, ids[:, 0], ids[:, 1])
+    return ids
+
+
+def _check_room(entities: int, relations: int) -> None:
+    if entities * entities * 2 * relations >= 2**63:
+        raise InputError(f"{entities:,} entities with {relations:,} relations are more than nsrules can index.")
+
+
 def distinct_facts(facts: np.ndarray) -> np.ndarray:
     """The rows of [F, 3] ids, sorted, each once."""
-    facts = np.asarray(facts, np.int64).reshape(-1, 3)
-    facts = facts[np.lexsort(facts.T[::-1])]
-    fresh = np.ones(len(facts), bool)
-    fresh[1:] = (facts[1:] != facts[:-1]).any(axis=1)
-    return facts[fresh]
+    entities, relations = int(facts[:, ::2].max(initial=0)) + 1, int(facts[:, 1].max(initial=0)) + 1
+    _check_room(entities, relations)
+    return _unpacked(_distinct(_packed(*facts.T, relations, entities)), relations, entities)
 
 
 def _positions(keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
@@ -42,32 +66,79 @@ def _positions(keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
 
 
 class Graph:
-    """Facts as [F, 3] ids (head, relation, tail), indexed for walking. Never changed once built."""
+    """Facts as [F, 3] ids (head, relation, tail), indexed for walking. Never changed once built.
+
+    It holds one sorted key an edge. Every other array is made when it is first used.
+    """
 
     def __init__(self, entities: Names, relations: Names, facts: np.ndarray) -> None:
         self.entities, self.relations = entities, relations
-        self.facts = distinct_facts(facts)
+        facts = np.asarray(facts, np.int64).reshape(-1, 3)
         # The kernels do not check bounds.
-        if ((self.facts < 0) | (self.facts >= [len(entities), len(relations), len(entities)])).any():
+        if ((facts < 0) | (facts >= [len(entities), len(relations), len(entities)])).any():
             raise ValueError("A fact holds an id outside the graph's entities or relations.")
+        _check_room(len(entities), len(relations))
         self.stay = 2 * len(relations)
         self.operator_count = self.stay + 1
 
-        heads, kinds, tails = self.facts.T
-        keys = np.concatenate([heads, tails]) * self.stay + np.concatenate([kinds, kinds + len(relations)])
-        order = np.argsort(keys, kind="stable")  # the facts are sorted, so targets ascend within a fan
-        keys = keys[order]
-        self.sources = (keys // max(self.stay, 1)).astype(np.int32)  # [E]
-        self.operators = (keys % max(self.stay, 1)).astype(np.int32)  # [E]
-        self.targets = np.concatenate([tails, heads])[order].astype(np.int32)  # [E]
-        self.starts = self.sources.searchsorted(np.arange(len(entities) + 1))  # [N + 1] an entity's edges
-
-        self.fan_starts = np.append(np.flatnonzero(np.diff(keys, prepend=-1)), len(keys))  # [S + 1]
-        self.fan_sizes = np.diff(self.fan_starts)  # [S]
-        self.fan_sources = self.sources[self.fan_starts[:-1]]  # [S]
-        self.fan_operators = self.operators[self.fan_starts[:-1]]  # [S]
-        self._fan_keys = keys[self.fan_starts[:-1]]
+        (heads, kinds, tails), keys = facts.T, np.empty((2, len(facts)), np.int64)
+        keys[0], keys[1] = self._key(heads, kinds, tails), self._key(tails, kinds + len(relations), heads)
+        if (keys[0, 1:] > keys[0, :-1]).all():
+            self.__dict__["facts"] = facts  # in order already: no second copy
+        self.keys = _distinct(keys.ravel())  # [E]
+        self.fact_count = len(self.keys) // 2
         self._derived: dict[Hashable, Any] = {}
+
+    def _key(self, sources: Any, operators: Any, targets: Any) -> np.ndarray:
+        return _packed(sources, operators, targets, self.stay, len(self.entities))
+
+    @cached_property
+    def facts(self) -> np.ndarray:
+        forward = self.keys // len(self.entities) % self.stay < len(self.relations)
+        return _unpacked(self.keys[forward], self.stay, len(self.entities))
+
+    @cached_property
+    def sources(self) -> np.ndarray:
+        """[E]."""
+        return np.arange(len(self.entities), dtype=np.int32).repeat(np.diff(self.starts))
+
+    @cached_property
+    def operators(self) -> np.ndarray:
+        """[E]."""
+        return (self.keys // len(self.entities) % self.stay).astype(np.int32)
+
+    @cached_property
+    def targets(self) -> np.ndarray:
+        """[E] ascending within a fan."""
+        return (self.keys % len(self.entities)).astype(np.int32)
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        """[N + 1] an entity's edges."""
+        return self.keys.searchsorted(self._key(np.arange(len(self.entities) + 1), 0, 0))
+
+    @cached_property
+    def fan_starts(self) -> np.ndarray:
+        """[S + 1] a fan's edges."""
+        opens = np.ones(len(self.keys) + 1, bool)
+        opens[1:-1] = self.operators[1:] != self.operators[:-1]
+        opens[self.starts] = True
+        return np.flatnonzero(opens)
+
+    @cached_property
+    def fan_sizes(self) -> np.ndarray:
+        """[S]."""
+        return np.diff(self.fan_starts)
+
+    @cached_property
+    def fan_sources(self) -> np.ndarray:
+        """[S]."""
+        return np.arange(len(self.entities), dtype=np.int32).repeat(np.diff(self.first_fans))
+
+    @cached_property
+    def fan_operators(self) -> np.ndarray:
+        """[S]."""
+        return self.operators[self.fan_starts[:-1]]
 
     @classmethod
     def from_triples(cls, triples: Iterable[Triple]) -> "Graph":
@@ -86,14 +157,10 @@ class Graph:
     def inverse(self, operators: Any) -> Any:
         return (operators + len(self.relations)) % self.stay
 
-    def fans(self, sources: np.ndarray, operators: np.ndarray) -> np.ndarray:
-        """The fan of each (source, operator), or -1 where it has no edge."""
-        return _positions(self._fan_keys, np.asarray(sources, np.int64) * self.stay + operators)
-
     def fan_spans(self, sources: np.ndarray, operators: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """First and one-past-last edge of each (source, operator)."""
-        fans = self.fans(sources, operators)
-        return np.where(fans < 0, 0, self.fan_starts[fans]), self.fan_starts[fans + 1]
+        least = self._key(sources, operators, 0)
+        return self.keys.searchsorted(least), self.keys.searchsorted(least + len(self.entities))
 
     def degrees(self, sources: np.ndarray, operators: np.ndarray) -> np.ndarray:
         first, last = self.fan_spans(sources, operators)
@@ -102,7 +169,7 @@ class Graph:
     def follow(self, sources: np.ndarray, operators: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The targets of every (sources[i], operators[i]), as (i, target) arrays."""
         owners, edges = spans(*self.fan_spans(sources, operators))
-        return owners, self.targets[edges]
+        return owners, self.keys[edges] % len(self.entities)
 
     def edges_from(self, sources: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Every edge that leaves sources[i], as (i, edge) arrays."""
@@ -111,7 +178,7 @@ class Graph:
     @cached_property
     def first_fans(self) -> np.ndarray:
         """[N + 1] an entity's fans."""
-        return self.fan_sources.searchsorted(np.arange(len(self.entities) + 1))
+        return self.fan_starts.searchsorted(self.starts)
 
     def operators_at(self, entities: np.ndarray) -> np.ndarray:
         """The operators that leave any of these entities."""
@@ -125,37 +192,36 @@ class Graph:
     @cached_property
     def arrival_fans(self) -> np.ndarray:
         """[E] the fan of each edge's inverse."""
-        return self.fans(self.targets, self.inverse(self.operators))
-
-    @cached_property
-    def _edge_keys(self) -> np.ndarray:
-        return self.edge_fans * len(self.entities) + self.targets
+        return self.edge_fans[self.fan_spans(self.targets, self.inverse(self.operators))[0]]
 
     def find_edges(self, sources: np.ndarray, operators: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """The index of each edge, or -1 where the graph lacks it."""
-        return _positions(self._edge_keys, self.fans(sources, operators) * len(self.entities) + targets)
+        return _positions(self.keys, self._key(sources, operators, targets))
 
     def holds(self, facts: np.ndarray) -> np.ndarray:
         return self.find_edges(facts[:, 0], facts[:, 1], facts[:, 2]) >= 0
 
     @cached_property
-    def _pairs(self) -> tuple[np.ndarray, np.ndarray]:
-        keys = self.sources.astype(np.int64) * len(self.entities) + self.targets
-        order = np.argsort(keys, kind="stable")
-        return keys[order], self.operators[order]
+    def pair_keys(self) -> np.ndarray:
+        """[E] the edges again, sorted by source, target and operator."""
+        fans, targets = np.divmod(self.keys, len(self.entities))
+        targets *= self.stay
+        targets += fans % self.stay
+        fans //= self.stay
+        fans *= self.stay * len(self.entities)
+        fans += targets
+        return _distinct(fans)
 
     def links(self, sources: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The operators that lead from sources[i] straight to targets[i], as (i, operator) arrays."""
-        keys, operators = self._pairs
-        wanted = np.asarray(sources, np.int64) * len(self.entities) + targets
-        owners, positions = spans(keys.searchsorted(wanted), keys.searchsorted(wanted, "right"))
-        return owners, operators[positions]
+        keys, least = self.pair_keys, _packed(sources, targets, np.array(0), len(self.entities), self.stay)
+        owners, positions = spans(keys.searchsorted(least), keys.searchsorted(least + self.stay))
+        return owners, keys[positions] % self.stay
 
-    def edge_values(self, damping: float) -> np.ndarray:
-        """[E] (the operator's degree at the source × its inverse's degree at the target)^−damping."""
-        if not damping:
-            return np.ones(len(self.targets))
-        return (self.fan_sizes[self.edge_fans] * self.fan_sizes[self.arrival_fans]) ** -float(damping)
+    def edge(self, index: Any) -> tuple[Any, Any, Any]:
+        """Source, operator and target."""
+        fan, target = divmod(self.keys[index], len(self.entities))
+        return *divmod(fan, self.stay), target
 
     def as_fact(self, source: Any, operator: int, target: Any) -> tuple[int, int, int]:
         """The fact behind an edge, the way round that it is stored."""

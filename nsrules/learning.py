@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,12 +19,14 @@ from nsrules.evaluation import evaluate
 from nsrules.hop.backends import choose_backend, choose_device
 from nsrules.model import Model
 from nsrules.neural import fit_mass, planning
+from nsrules.neural.device_ranking import DeviceRanker
 from nsrules.parallel import thread_count, use_threads
 from nsrules.progress import log
 from nsrules.settings import Settings, with_config
 from nsrules.storage import Contents
 from nsrules.symbolic import miner, rnnlogic
 from nsrules.task import ENOUGH_TO_CHOOSE, Fitted, Task
+from nsrules.team import team
 
 _SECONDS_A_FINAL_RANKING, _TRIAL_FACTS = 20, 200
 _LEARNERS = {
@@ -54,14 +57,21 @@ def learn(
     """
     reading = {name: settings.pop(name, None) for name in ("columns", "delimiter", "encoding", "header")}
     chosen = Settings.parse(with_config(config, settings))
+    if team().size > 1 and chosen.method in ("anyburl", "rnnlogic"):
+        raise InputError(f"The method {chosen.method} runs in one process. Start it without torchrun.")
     device = choose_device(chosen.device, "fused" if chosen.method == "anyburl" else chosen.backend)
     backend = choose_backend(chosen.backend, device)
     dataset, relations = prepare(load_data(data, names, **reading), chosen.relation)
     chosen = replace(chosen, relation=tuple(dataset.relations[r] for r in relations) if chosen.relation else ())
 
-    saved = Checkpoint.open(None if checkpoint is None else Path(checkpoint), dataset, chosen, resume)
+    path = None if checkpoint is None else Path(checkpoint)
+    saved = team().from_leader(lambda: Checkpoint.open(path, dataset, chosen, resume))
+    if not team().leads:
+        saved.path = None
     task = Task(dataset, relations, dataset.held_out("valid", relations), device, backend, checkpoint=saved)
-    with use_threads(chosen.threads), _own_torch_state(backend), task.stopping_on_ctrl_c():
+    if device.type == "cuda":
+        task.ranker = DeviceRanker(backend, device)
+    with use_threads(chosen.threads), _own_torch_state(backend, device), task.stopping_on_ctrl_c():
         try:
             fitted = _LEARNERS[chosen.method](task, chosen)
         except InputError:
@@ -71,6 +81,7 @@ def learn(
             "method": chosen.method,
             "backend": backend,
             "device": device.type,
+            "processes": team().size,
             "train_queries": task.train_queries,
             "train_seconds": task.train_seconds,
             "seconds": task.elapsed(),
@@ -90,10 +101,10 @@ def learn(
 
 def _measure(task: Task, fitted: Fitted, split: str, facts: np.ndarray) -> dict[str, Any]:
     """On a sample, if ranking a few facts shows that all of them would take long."""
-    graph, known = task.graph, task.data.known
-    evaluate(fitted.scorer, graph, known, facts[:1])  # compiles
+    measure = partial(evaluate, fitted.scorer, task.graph, task.data.known, ranker=task.ranker)
+    measure(facts[:1])  # compiles
     began = task.elapsed()
-    trial = evaluate(fitted.scorer, graph, known, facts, _TRIAL_FACTS)
+    trial = measure(facts, _TRIAL_FACTS)
     if not trial.sampled_from:
         return trial.to_dict()
     limit = 500 * max(1, int(_SECONDS_A_FINAL_RANKING / (task.elapsed() - began) * _TRIAL_FACTS / 500))
@@ -102,7 +113,7 @@ def _measure(task: Task, fitted: Fitted, split: str, facts: np.ndarray) -> dict[
         log.info(
             "Measuring on %s of the %s %s facts; `evaluate` ranks them all", f"{limit:,}", f"{len(facts):,}", split
         )
-    return evaluate(fitted.scorer, graph, known, facts, limit).to_dict()
+    return measure(facts, limit).to_dict()
 
 
 def prepare(dataset: Dataset, names: tuple[str, ...]) -> tuple[Dataset, np.ndarray]:
@@ -119,7 +130,7 @@ def prepare(dataset: Dataset, names: tuple[str, ...]) -> tuple[Dataset, np.ndarr
         raise InputError(f"The training split has no fact of {dataset.relations[relation]!r} to learn from.")
     log.info(
         "Read %s, %s and %s: %s to train, %s to validate, %s to test",
-        counted(len(split.known.facts), "fact"),
+        counted(split.known.fact_count, "fact"),
         counted(len(split.entities), "entity", "entities"),
         counted(len(split.relations), "relation"),
         *(f"{len(facts):,}" for facts in (split.train, split.valid, split.test)),
@@ -128,7 +139,7 @@ def prepare(dataset: Dataset, names: tuple[str, ...]) -> tuple[Dataset, np.ndarr
 
 
 @contextmanager
-def _own_torch_state(backend: str) -> Iterator[None]:
+def _own_torch_state(backend: str, device: torch.device) -> Iterator[None]:
     """Leave the caller's random state and thread count as they were.
 
     Beside the fused kernels torch gets one thread: its idle threads spin, and would take the kernels' cores.
@@ -136,7 +147,10 @@ def _own_torch_state(backend: str) -> Iterator[None]:
     before = torch.get_num_threads()
     torch.set_num_threads(1 if backend == "fused" else thread_count())
     try:
-        with torch.random.fork_rng(devices=range(torch.cuda.device_count())), torch.enable_grad():
+        with (
+            torch.random.fork_rng(devices=[torch.cuda.current_device()] if device.type == "cuda" else []),
+            torch.enable_grad(),
+        ):
             yield
     finally:
         torch.set_num_threads(before)

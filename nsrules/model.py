@@ -74,7 +74,7 @@ class Model:
 
     def __repr__(self) -> str:
         graph = self.contents.data.graph
-        relations, facts = counted(len(self.contents.learned), "relation"), counted(len(graph.facts), "fact")
+        relations, facts = counted(len(self.contents.learned), "relation"), counted(graph.fact_count, "fact")
         return f"<nsrules.Model: {self.method} for {relations}, over {facts}>"
 
     def save(self, path: str | os.PathLike[str]) -> None:

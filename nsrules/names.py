@@ -15,7 +15,6 @@ class Names:
     def __init__(self, kind: str, names: Sequence[str], labels: Mapping[str, str] | None = None) -> None:
         self.kind = kind
         self.names = list(names)
-        self.ids = {name: index for index, name in enumerate(self.names)}
         self.labels = {name: label for name, label in (labels or {}).items() if name in self.ids}
 
     def __len__(self) -> int:
@@ -23,6 +22,10 @@ class Names:
 
     def __getitem__(self, index: int | np.integer) -> str:
         return self.names[index]
+
+    @cached_property
+    def ids(self) -> dict[str, int]:
+        return dict(zip(self.names, range(len(self.names)), strict=True))
 
     @cached_property
     def _by_label(self) -> dict[str, list[str]]:

@@ -23,7 +23,7 @@ def thread_count() -> int:
 
 @contextmanager
 def use_threads(count: int | None) -> Iterator[None]:
-    token = _thread_limit.set(count)
+    token = _thread_limit.set(count or _thread_limit.get())
     try:
         yield
     finally:
@@ -36,13 +36,13 @@ def _pool(workers: int, process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(workers, thread_name_prefix="nsrules")
 
 
-def share_out(kernel: Callable[..., Any], work: int, *arguments: Any) -> list[Any]:
+def share_out(kernel: Callable[..., Any], work: int, *arguments: Any, first: int = 0) -> list[Any]:
     """Call `kernel(ticket, *arguments)` on as many threads as `work` edges are worth; return each one's result.
 
-    The threads claim queries from the ticket one at a time, so a hub or a slow core holds up no other.
+    The threads claim queries one at a time from the `first` on, so a hub or a slow core holds up no other.
     Kernels treat each query alone, so the number of threads never changes a result.
     """
-    threads, ticket = thread_count(), np.zeros(1, np.int64)
+    threads, ticket = thread_count(), np.full(1, first, np.int64)
     helpers = min(threads, int(work) // _WORK_PER_THREAD) - 1
     others = [_pool(threads - 1, os.getpid()).submit(kernel, ticket, *arguments) for _ in range(helpers)]
     try:

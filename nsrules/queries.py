@@ -74,13 +74,6 @@ class Queries:
         ends = np.stack([self.sources, self.answers], axis=-1)[:, None]
         return operators, np.where(real, graph.degrees(ends, operators), 0)
 
-    def sibling_gains(self, graph: Graph, damping: float) -> np.ndarray:
-        """[B, H, 2] how the damped values of a hidden fact's siblings grow, their fan having lost one edge."""
-        if not damping:
-            return np.ones((*self.hidden.shape, 2))
-        degrees = self.hidden_fans(graph)[1]
-        return (np.maximum(degrees, 1) / np.maximum(degrees - 1, 1)) ** damping
-
     def other_answers(self, known: Graph) -> tuple[np.ndarray, np.ndarray]:
         """The answers that `known` holds besides each query's own, as (query, entity) arrays."""
         rows, entities = known.follow(self.sources, self.relations)

@@ -108,6 +108,9 @@ class Settings:
     damping: float | None = _setting(_real(True), "how much less a path through a hub counts", _SIGNED)
     decay: float | None = _setting(_real(True), "weight decay", _SIGNED + _RNNLOGIC)
     no_return: bool | None = _setting(switch, "bar paths from stepping back onto the asked entity", _SIGNED)
+    widest: int | None = _setting(
+        whole(0, 2**31), "no path follows a relation from an entity with more facts of it than this; 0: no cut", _SIGNED
+    )
     normalize: bool | None = _setting(switch, "divide the state by its sum after each hop", _MASS)
     stay: bool | None = _setting(switch, "give Neural-LP an operator that stays put", ("neural-lp",))
     head_only: tuple[str, ...] = _setting(_several(str), "keep this relation out of bodies", _MINER + _RNNLOGIC, ())

@@ -15,17 +15,18 @@ import torch
 
 from nsrules.checkpoints import Checkpoint
 from nsrules.data import Dataset
-from nsrules.data.holdout import mirrors
-from nsrules.evaluation import Scorer, rank, sample_of
-from nsrules.examples import Hiding
+from nsrules.evaluation import Ranker, Scorer, rank, rank_here, sample_of
+from nsrules.examples import Examples, Hiding
 from nsrules.graph import Graph
-from nsrules.hop.frontier import Frontier
+from nsrules.hop.cpu import Size, Walker
+from nsrules.hop.paths import Paths
 from nsrules.progress import log
 from nsrules.queries import Queries
 from nsrules.rules.rulebook import Rulebook
 from nsrules.rules.rulebook_file import parse_rulebook, rulebook_text
 from nsrules.rules.scorers import Learned, from_arrays, to_arrays
 from nsrules.settings import Settings
+from nsrules.team import team
 
 # With fewer validation facts than this, choosing by them would be choosing by chance.
 ENOUGH_TO_CHOOSE = 20
@@ -49,6 +50,9 @@ class Task:
     train_seconds: float = 0.0  # in optimisation steps alone
     interrupted: bool = False
     checkpoint: Checkpoint = field(default_factory=Checkpoint)
+    ranker: Ranker = rank_here
+    _signalled: bool = False
+    _sizes: dict[tuple[int, int | None], Size] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         seconds, self.train_queries, self.train_seconds = self.checkpoint.state.pop("clock", (0.0, 0, 0.0))
@@ -60,10 +64,9 @@ class Task:
 
     def keep(self, state: Callable[[], dict[str, Any]]) -> None:
         """Offer the state at the end of a round. A round that Ctrl-C cut short is no place to go on from."""
+        clock = self.elapsed(), self.train_queries, self.train_seconds
         if not self.interrupted:
-            self.checkpoint.offer(
-                lambda: {"run": state(), "clock": (self.elapsed(), self.train_queries, self.train_seconds)}
-            )
+            self.checkpoint.offer(lambda: {"run": state(), "clock": clock})
 
     @property
     def graph(self) -> Graph:
@@ -74,15 +77,19 @@ class Task:
         return np.sort(np.r_[self.relations, self.graph.inverse(self.relations)])
 
     @cached_property
-    def queries(self) -> Queries:
-        return Queries.from_facts(self.graph, self.graph.facts[np.isin(self.graph.facts[:, 1], self.relations)])
+    def queries(self) -> Examples:
+        facts, wanted = self.graph.facts, np.isin(self.graph.facts[:, 1], self.relations)
+        return Examples(self.graph, facts if wanted.all() else facts[wanted])
 
     @cached_property
     def hiding(self) -> Hiding:
-        return Hiding.like(self.graph, self.valid, mirrors(self.data.graph) if "valid" in self.data.walked else [])
+        return Hiding.like(self.graph, self.valid, self.data.held_together)
 
     def elapsed(self) -> float:
-        return time.monotonic() - self.started
+        """By the leader's clock. Here a team also learns of Ctrl-C, so that all its members stop at the same step."""
+        seconds, signalled = zip(*team().gather((time.monotonic() - self.started, self._signalled)), strict=True)
+        self.interrupted |= any(signalled)
+        return seconds[0]
 
     @contextmanager
     def stopping_on_ctrl_c(self) -> Iterator[None]:
@@ -92,7 +99,7 @@ class Task:
             return
 
         def mark(*_: Any) -> None:
-            self.interrupted = True
+            self._signalled, self.interrupted = True, team().size == 1
             signal.signal(signal.SIGINT, before)
             log.warning("Interrupted: keeping the best model so far. Ctrl-C again gives it up.")
 
@@ -112,23 +119,24 @@ class Task:
     def steps_an_epoch(self, batch_size: int) -> int:
         return math.ceil(len(self.queries) / batch_size)
 
-    def probe(self, length: int, count: int) -> Frontier:
-        """The walk of some training queries."""
-        queries = self.queries[sample_of(np.arange(len(self.queries)), count)]
-        return Frontier(self.graph, queries.hiding(self.graph, self.hiding.mirrors, self.hiding.every_link), length)
+    def size(self, length: int, widest: int | None = None) -> Size:
+        """Of a training query's walk."""
+        if (length, widest) not in self._sizes:
+            queries = self.queries[np.random.default_rng(0).integers(len(self.queries), size=512)]
+            queries = queries.hiding(self.graph, self.hiding.mirrors, self.hiding.every_link)
+            self._sizes[length, widest] = Walker(self.graph, queries, Paths(length, widest=widest)).size()
+        return self._sizes[length, widest]
 
-    def reach(self, length: int) -> tuple[float, float]:
-        """The shares of the answers, and of all entities, that lie within this many hops of a query."""
-        frontier = self.probe(length, 512)
-        return float(frontier.answer_in_reach.mean()), frontier.sizes[-1].mean() / len(self.graph.entities)
-
-    def useful_length(self, longest: int, affordable: Callable[[int], bool] = lambda _: True) -> int:
+    def useful_length(
+        self, longest: int, affordable: Callable[[int], bool] = lambda _: True, widest: int | None = None
+    ) -> int:
         """Three hops if they can be afforded; more while they bring answers within reach without flooding the graph."""
         length = 2
         while length < longest and affordable(length + 1):
             if length >= 3:
-                (near, _), (far, reached) = self.reach(length), self.reach(length + 1)
-                if far - near < _WORTHWHILE_REACH or reached > _FLOODED:
+                near, far = self.size(length, widest), self.size(length + 1, widest)
+                floods = far.entities > _FLOODED * len(self.graph.entities)
+                if far.reaches_answer - near.reaches_answer < _WORTHWHILE_REACH or floods:
                     break
             length += 1
         return length
@@ -138,14 +146,14 @@ class Task:
         barred = [self.graph.relations.find(name) for name in head_only]
         return ~np.isin(np.arange(self.graph.stay) % len(self.graph.relations), barred)
 
-    def seconds_a_query(self, length: int) -> float:
+    def seconds_a_query(self, length: int, widest: int | None = None) -> float:
         """About how long one core takes to train on a query."""
-        frontier = self.probe(length, 32)
-        return (frontier.work.sum() + 3 * frontier.sizes[-1].sum()) / len(frontier.queries) * SECONDS_AN_EDGE
+        size = self.size(length, widest)
+        return (size.edges + 3 * size.entities) * SECONDS_AN_EDGE
 
-    def validation_limit(self, seconds: float, length: int) -> int:
+    def validation_limit(self, seconds: float, length: int, widest: int | None = None) -> int:
         """How many validation facts to rank between rounds, for that to take about so long."""
-        seconds_a_fact = self.seconds_a_query(length) + 1e-8 * len(self.graph.entities) + 2e-5
+        seconds_a_fact = self.seconds_a_query(length, widest) + 1e-4
         limit = int(np.clip(seconds / seconds_a_fact, 100, 3000))
         if limit < len(self.valid):
             log.info("Validating on a sample of %s of the %s facts", f"{limit:,}", f"{len(self.valid):,}")
@@ -154,7 +162,12 @@ class Task:
     def validate(self, scorer: Scorer, limit: int) -> np.ndarray:
         """The reciprocal ranks of the validation facts, each the mean of its two directions."""
         queries = Queries.from_facts(self.graph, sample_of(self.valid, limit))
-        return rank(scorer, self.graph, self.data.known, queries).reciprocal().reshape(2, -1).mean(axis=0)
+        return (
+            rank(scorer, self.graph, self.data.known, queries, ranker=self.ranker)
+            .reciprocal()
+            .reshape(2, -1)
+            .mean(axis=0)
+        )
 
 
 @dataclass(eq=False)

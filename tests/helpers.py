@@ -12,10 +12,12 @@ from nsrules.names import Names
 from nsrules.neural.pruning import FirstCut
 from nsrules.neural.tables import Table
 
-CUDA = pytest.param(
-    ("sparse", "cuda"), id="cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
-)
-BACKENDS = [pytest.param(("sparse", "cpu"), id="sparse"), pytest.param(("fused", "cpu"), id="fused"), CUDA]
+NEEDS_CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
+BACKENDS = [
+    pytest.param((backend, device), id=f"{backend}-{device}", marks=[NEEDS_CUDA] * (device == "cuda"))
+    for device in ("cpu", "cuda")
+    for backend in ("sparse", "fused")
+]
 
 
 def write_triples(path, triples):
@@ -25,6 +27,10 @@ def write_triples(path, triples):
 
 def named(data, split):
     return [data.known.named(fact) for fact in getattr(data, split)]
+
+
+def dense(scores):
+    return np.array([row.dense() for row in scores])
 
 
 def graph_of(facts, entities, relations):

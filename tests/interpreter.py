@@ -16,7 +16,8 @@ def scores(rulebook, facts, entities, source, relation, asks):
         for step in rule["steps"]:
             moved = defaultdict(float, {entity: amount * step.get("stay", 0) for entity, amount in mass.items()})
             for start, way, name, end in edges:
-                if start in mass and not (rulebook["no_return"] and end == source):
+                cut = leaving[start, way, name] > (rulebook.get("widest") or math.inf)
+                if start in mass and not cut and not (rulebook["no_return"] and end == source):
                     value = (leaving[start, way, name] * arriving[way, name, end]) ** -rulebook["damping"]
                     moved[end] += mass[start] * value * step.get(way, {}).get(name, step.get("other", 0))
             mass = moved

@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nsrules import InputError
-from nsrules.evaluation import Scores, evaluate
+from nsrules.evaluation import evaluate
+from nsrules.scores import Scores, Unreached
 
 
 class Fixed:
@@ -18,8 +19,9 @@ class Fixed:
 
     def score(self, graph, queries):
         assert (queries.answers == -1).all()
-        values = np.tile(self.values, (len(queries), 1))
-        return Scores(values, values.copy())
+        listed = np.arange(0, len(self.values), 2)  # the others score as unreached entities do
+        others = Unreached(np.where(np.arange(len(self.values)) % 2, self.values, 1))
+        return iter([Scores.of(listed, np.ones(len(listed)), others, self.values[listed])] * len(queries))
 
 
 def measure(values, fact, others=()):
@@ -36,7 +38,7 @@ def test_ties_get_their_expectation_over_every_order(values):
     assert metrics.hits == pytest.approx({k: (ranks <= k).mean() for k in (1, 3, 10)})
     assert metrics.mrr_optimistic == pytest.approx((1 / ranks.min(axis=0)).mean())
     assert metrics.mrr_pessimistic == pytest.approx((1 / ranks.max(axis=0)).mean())
-    assert (metrics.queries, metrics.unreached) == (2, values[:2].count(0))
+    assert (metrics.queries, metrics.unreached) == (2, 1)
 
 
 def test_other_true_answers_are_filtered_in_their_own_direction():
@@ -51,3 +53,19 @@ def test_the_smallest_difference_is_no_tie():
 def test_nan_is_an_error():
     with pytest.raises(InputError, match="not a finite number"):
         measure([1, np.nan], (0, 0, 0))
+
+
+@given(st.lists(st.tuples(*[st.integers(-2, 2)] * 2, st.booleans(), st.booleans()), min_size=1, max_size=8), st.data())
+def test_listed_scores_answer_as_dense_ones_do(entities, data):
+    plain, evidence, listed, known = map(np.array, zip(*entities, strict=True))
+    order = np.flatnonzero(listed)[::-1]
+    scores = Scores.of(order, 30.0 * evidence[order], Unreached(30.0 * plain)).without(np.flatnonzero(known))
+    dense = np.where(known, -np.inf, 30.0 * (plain + listed * evidence))
+    assert (scores.dense() == dense).all()
+    assert [scores.at(entity)[0] for entity in range(len(dense))] == dense.tolist()
+    assert scores.above_and_equal(30.0) == ((dense > 30).sum(), (dense == 30).sum())
+    assert scores.log_total(lambda values: values) == pytest.approx(0 if known.all() else np.logaddexp.reduce(dense))
+    count = data.draw(st.integers(1, 9))
+    best, ranks = scores.best(count)
+    assert best.entities.tolist() == [e for e in np.argsort(-dense, kind="stable")[:count] if not known[e]]
+    assert ranks.tolist() == [1 + (dense > value).sum() for value in best.values]

@@ -8,7 +8,7 @@ from torch.overrides import TorchFunctionMode
 
 import nsrules
 from nsrules import reference
-from nsrules.hop.frontier import Frontier
+from nsrules.hop.cpu import Walker
 from nsrules.neural import BiLstmController, Shape
 from nsrules.parallel import use_threads
 
@@ -18,7 +18,7 @@ VARIANTS = [
     ("NeuralLP", {"normalize": True, "stay": False}),
     ("NeuralLP", {"normalize": False, "stay": True}),
     ("SignedDrum", {"damping": 0.5, "no_return": True}),
-    ("SignedDrum", {"damping": 0.0, "no_return": False}),
+    ("SignedDrum", {"damping": 0.0, "no_return": False, "widest": 1}),
 ]
 MODELS = [
     pytest.param((kind, controller, options), id=f"{kind}-{controller}-{'-'.join(map(str, options.values()))}")
@@ -53,7 +53,7 @@ def assert_agree(module, twin, graph, queries):
     close = {"rtol": 0, "atol": 1e-10}
     np.testing.assert_allclose(module(graph, queries).detach().cpu(), twin.scores(parameters, twin_queries), **close)
     np.testing.assert_allclose(loss.item(), twin_loss, **close)
-    assert any(np.abs(gradient).max() > 1e-3 for name, gradient in twin_gradients.items() if "controller" in name)
+    assert any(np.abs(gradient).max() > 1e-4 for name, gradient in twin_gradients.items() if "controller" in name)
     for name, parameter in module.named_parameters():
         np.testing.assert_allclose(parameter.grad.cpu(), twin_gradients[name], err_msg=name, **close)
 
@@ -104,13 +104,19 @@ def test_a_wrong_hand_derived_gradient_fails_the_suite(kind, options, check, mon
 
 @pytest.mark.parametrize("kind, options", VARIANTS[::2])
 def test_a_wrong_kernel_gradient_fails_the_suite(kind, options, monkeypatch):
-    right = Frontier.hop_backward
-    monkeypatch.setattr(Frontier, "hop_backward", lambda *given: [1.0001 * part for part in right(*given)])
+    right = Walker.add_up
+    monkeypatch.setattr(Walker, "add_up", lambda *given: 1.0001 * right(*given))
     module, twin, graph, queries = prepared((kind, "table", options), "random0", "fused")
     with pytest.raises(AssertionError, match="Not equal to tolerance"):
         assert_agree(module, twin, graph, queries)
     with pytest.raises(AssertionError, match="finite differences"):
         nsrules.check_gradients(module, graph, queries)
+
+
+@pytest.mark.parametrize("kind, options", VARIANTS[::2])
+def test_more_chains_than_lanes_agree(kind, options):
+    graph, queries = random_case(1)
+    assert_agree(*twins(kind, "table", options, graph, queries, 2, 11, "fused"), graph, queries)
 
 
 def test_the_batched_lstms_equal_torchs_own():

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 from conftest import METHODS, NEURAL, QUICK
-from helpers import BACKENDS, named
+from helpers import BACKENDS, dense, named
 
 import nsrules
 from nsrules import InputError
@@ -17,7 +17,7 @@ SMALL = family_trees(60)
 
 def all_scores(model):
     graph = model.contents.data.graph
-    return model.contents.scorer.score(graph, nsrules.Queries.from_facts(graph, graph.facts[::7])).values
+    return dense(model.contents.scorer.score(graph, nsrules.Queries.from_facts(graph, graph.facts[::7])))
 
 
 def test_each_method_learns_the_family(model):

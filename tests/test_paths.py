@@ -6,7 +6,7 @@ import math
 import numpy as np
 import pytest
 import torch
-from helpers import BACKENDS, graph_of, hidden_facts, parameters_of, reference_queries, twins
+from helpers import BACKENDS, dense, graph_of, hidden_facts, parameters_of, reference_queries, twins
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -18,7 +18,7 @@ entities = st.integers(0, ENTITIES - 1)
 facts = st.lists(st.tuples(entities, st.integers(0, RELATIONS - 1), entities), min_size=1, max_size=10)
 
 
-def path_mass(facts, source, steps, damping=0.0, no_return=False):
+def path_mass(facts, source, steps, damping=0.0, no_return=False, widest=None):
     """[N] Σ over paths of Π attention × edge value."""
     edges = [*facts, *((t, r + RELATIONS, h) for h, r, t in facts)]
     mass = np.zeros(ENTITIES)
@@ -29,8 +29,9 @@ def path_mass(facts, source, steps, damping=0.0, no_return=False):
             return
         extend(at, weight * steps[0][-1], steps[1:])
         for h, k, t in edges:
-            if h == at and not (no_return and t == source):
-                degrees = sum(e[:2] == (h, k) for e in edges) * sum(e[1:] == (k, t) for e in edges)
+            leaving = sum(e[:2] == (h, k) for e in edges)
+            if h == at and not (no_return and t == source) and leaving <= (widest or leaving):
+                degrees = leaving * sum(e[1:] == (k, t) for e in edges)
                 extend(t, weight * steps[0][k] * degrees**-damping, steps[1:])
 
     extend(source, 1.0, steps)
@@ -59,7 +60,7 @@ def signed_drum(module, facts, source):
     a, prior = module.step_logits(row)[0].softmax(-1).numpy(), module.prior_weights(row)[0].numpy()
     scores = module.itself[0].item() * (np.arange(ENTITIES) == source)
     for steps, w, c in zip(a, module.weight[0].numpy(), module.log_gain[0].exp().numpy(), strict=True):
-        scores += w * np.log(1 + c * path_mass(facts, source, steps, module.damping, module.no_return))
+        scores += w * np.log(1 + c * path_mass(facts, source, steps, module.damping, module.no_return, module.widest))
     for y, k in itertools.product(range(ENTITIES), range(2 * RELATIONS)):
         count = sum(r == k % RELATIONS and y == (h if k < RELATIONS else t) for h, r, t in facts)
         scores[y] += prior[k] * (count > 0) + prior[2 * RELATIONS + k] * math.log(1 + count)
@@ -74,7 +75,7 @@ def signed_drum(module, facts, source):
         ("Drum", {"normalize": True}, drum),
         ("NeuralLP", {"normalize": False, "stay": False}, neural_lp),
         ("SignedDrum", {"damping": 0.5, "no_return": True}, signed_drum),
-        ("SignedDrum", {"damping": 0.3, "no_return": False}, signed_drum),
+        ("SignedDrum", {"damping": 0.3, "no_return": False, "widest": 1}, signed_drum),
     ],
 )
 @given(facts=facts, length=st.integers(1, 3), backwards=st.booleans(), every_link=st.booleans())
@@ -92,7 +93,7 @@ def test_scores_equal_the_sum_over_paths(kind, options, enumerate_paths, backend
     )
     np.testing.assert_allclose(module.to(backend[1])(graph, query).cpu(), expected, atol=1e-12)
     if kind != "SignedDrum":
-        np.testing.assert_allclose(to_attention(module).score(graph, query).values, expected, atol=1e-12)
+        np.testing.assert_allclose(dense(to_attention(module).score(graph, query)), expected, atol=1e-12)
 
 
 def test_ids_outside_the_graph_never_reach_a_kernel():

@@ -5,7 +5,7 @@ import time
 
 import numpy as np
 import pytest
-from helpers import named, write_triples
+from helpers import dense, named, write_triples
 
 import nsrules
 from nsrules import InputError, checkpoints
@@ -20,7 +20,7 @@ class Killed(BaseException):
 
 def scores(model):
     graph = model.contents.data.graph
-    return model.contents.scorer.score(graph, nsrules.Queries.from_facts(graph, graph.facts[::5])).values
+    return dense(model.contents.scorer.score(graph, nsrules.Queries.from_facts(graph, graph.facts[::5])))
 
 
 def killed_after(writes, monkeypatch, **settings):

@@ -4,7 +4,7 @@ import interpreter
 import numpy as np
 import pytest
 import torch
-from helpers import named, random_case, twins
+from helpers import dense, named, random_case, twins
 
 import nsrules
 from nsrules.neural.to_rulebook import to_rulebook
@@ -73,7 +73,7 @@ def test_the_rulebook_is_the_pruned_network_to_four_digits(controller):
     with torch.no_grad():
         module.weight.add_(0.1 * module.weight.sign())  # none small enough to be dropped
         expected = module(graph, queries)
-    np.testing.assert_allclose(to_rulebook(module, module.asked).score(graph, queries).values, expected, atol=0.02)
+    np.testing.assert_allclose(dense(to_rulebook(module, module.asked).score(graph, queries)), expected, atol=0.02)
 
 
 def first_rule(rulebook):
@@ -92,7 +92,7 @@ def first_rule(rulebook):
         (lambda book: first_rule(book).update(steps=[{"forward": {"sistr": 1}}]), "step 1: unknown relation.*'sister'"),
         (lambda book: first_rule(book).update(steps=[{"forward": ["sister"]}]), "in braces"),
         (lambda book: book["sections"].append(book["sections"][0]), "same relation and direction"),
-        (lambda book: book.update(version=2), "Upgrade"),
+        (lambda book: book.update(version=99), "Upgrade"),
     ],
 )
 def test_a_bad_edit_is_refused_with_its_place(folder, change, message):

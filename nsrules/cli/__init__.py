@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from nsrules.cli.arguments import main_parser
-from nsrules.cli.running import guarded
+from nsrules.cli.running import guarded, under_torchrun
+from nsrules.errors import InputError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -11,6 +12,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         options = main_parser().parse_args(argv)
         from nsrules.cli import commands  # after parsing, so that --help is instant
 
-        getattr(commands, options.command)(options)
+        run_command = getattr(commands, options.command)
+        if not under_torchrun():
+            run_command(options)
+        elif options.command in ("learn", "evaluate"):
+            from nsrules.distributed import together
+
+            with together():
+                run_command(options)
+        else:
+            raise InputError(f"Only learn and evaluate share their work. Run {options.command} without torchrun.")
 
     return guarded(run)

@@ -22,6 +22,7 @@ from nsrules.rules.exports import FORMATS
 from nsrules.settings import Settings, with_config
 from nsrules.storage import check_destination
 from nsrules.tasks.judge import Doubts
+from nsrules.team import team
 
 _RELATIONS_AFTER_LEARNING = 12
 _LEARNED_WEIGHT = "learned: what the rule adds to a score. More paths add more, so low confidence can still matter."
@@ -53,8 +54,12 @@ def _reading_of_triples(options: Namespace) -> dict[str, Any]:
 
 def learn_and_report(options: Namespace, settings: dict[str, Any]) -> None:
     Settings.parse(settings)  # a wrong setting or folder is refused before the data is read
-    checkpoint = None if options.out is None else Path(f"{check_destination(options.out)}.checkpoint")
+    checkpoint = None
+    if options.out is not None:
+        checkpoint = Path(f"{team().from_leader(lambda: check_destination(options.out))}.checkpoint")
     model = nsrules.learn(_data(options), checkpoint=checkpoint, resume=options.resume, **settings)
+    if not team().leads:
+        return
     if checkpoint:
         model.save(options.out)
         log.info("Saved the model in %s", options.out)
@@ -89,7 +94,9 @@ def _open(options: Namespace) -> tuple[Model, Dataset | None]:
 
 def evaluate(options: Namespace) -> None:
     model, data = _open(options)
-    show(model.evaluate(options.split, data), options.json)
+    metrics = model.evaluate(options.split, data)
+    if team().leads:
+        show(metrics, options.json)
 
 
 def rules(options: Namespace) -> None:

@@ -22,12 +22,16 @@ def show(result: Result, as_json: bool) -> None:
     print_json(result) if as_json else print(result)
 
 
+def under_torchrun() -> bool:
+    return "TORCHELASTIC_RUN_ID" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1"
+
+
 def guarded(run: Callable[[], None]) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     handler, level = logging.StreamHandler(sys.stderr), log.level
     log.addHandler(handler)
-    log.setLevel(logging.INFO)
+    log.setLevel(logging.ERROR if under_torchrun() and os.environ["RANK"] != "0" else logging.INFO)
     try:
         run()
         sys.stdout.flush()

@@ -5,10 +5,11 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from nsrules.data.holdout import hold_out
+from nsrules.data.coding import Codes
+from nsrules.data.holdout import hold_out, mirrors
 from nsrules.display import counted
 from nsrules.errors import InputError
-from nsrules.graph import Graph, Triple, distinct_facts, encode
+from nsrules.graph import Graph, Triple, distinct_facts
 from nsrules.names import Names
 from nsrules.progress import log
 
@@ -26,21 +27,36 @@ class Dataset:
     walked: tuple[str, ...] = ("train",)
     negatives: np.ndarray = field(default_factory=lambda: np.empty((0, 3), np.int64))  # checked, beside `valid`
     dropped: Mapping[str, int] = field(default_factory=dict)  # what reading left out, by reason
+    held_together: list[tuple[int, int]] = field(default_factory=list)  # mirrored relations, held out as pairs
     _graphs: dict[tuple[str, ...], Graph] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
     def from_splits(cls, splits: Mapping[str, list[Triple]], labels: Mapping[str, str] | None = None) -> "Dataset":
+        codes = Codes()
+        return cls.from_codes({split: codes.rows(triples) for split, triples in splits.items()}, codes, labels)
+
+    @classmethod
+    def from_codes(cls, splits: Mapping[str, np.ndarray], codes: Codes, labels: Mapping[str, str] | None) -> "Dataset":
         """Ids follow the names' order, so the order of the facts changes nothing."""
-        rows = [triple for split in SPLITS for triple in splits.get(split, ())]
-        entities = Names("entity", sorted({name for head, _, tail in rows for name in (head, tail)}), labels)
-        relations = Names("relation", sorted({relation for _, relation, _ in rows}), labels)
-        train, valid, test = (distinct_facts(encode(splits.get(split, []), entities, relations)) for split in SPLITS)
-        negatives = encode(splits.get("valid_negatives", []), entities, relations)
-        return cls(entities, relations, train, valid, test, negatives=negatives[(negatives >= 0).all(axis=1)])
+        coded = [splits.get(split, np.empty((0, 3), np.int32)) for split in (*SPLITS, "valid_negatives")]
+        names, kinds, ids = list(codes.of), [], np.full((2, len(codes.of)), -1, np.int32)
+        for kind, columns, own in (("entity", slice(0, 3, 2), ids[0]), ("relation", 1, ids[1])):
+            for facts in coded[:3]:
+                own[facts[:, columns]] = 0
+            used = sorted(np.flatnonzero(own == 0).tolist(), key=names.__getitem__)
+            own[used] = np.arange(len(used))
+            kinds.append(Names(kind, list(map(names.__getitem__, used)), labels))
+        *known, negatives = (ids[[0, 1, 0], facts] for facts in coded)
+        train, valid, test = map(distinct_facts, known)
+        return cls(
+            kinds[0], kinds[1], train, valid, test, negatives=negatives[(negatives >= 0).all(axis=1)].astype(int)
+        )
 
     def graph_of(self, *splits: str) -> Graph:
+        splits = tuple(split for split in splits if len(getattr(self, split))) or splits[:1]
         if splits not in self._graphs:
-            facts = np.concatenate([getattr(self, split) for split in splits])
+            parts = [getattr(self, split) for split in splits]
+            facts = np.concatenate(parts) if len(parts) > 1 else parts[0]
             self._graphs[splits] = Graph(self.entities, self.relations, facts)
         return self._graphs[splits]
 
@@ -63,10 +79,14 @@ class Dataset:
         """This data, with the splits that it lacks held out of its training facts."""
         if len(self.valid):
             return self
-        train, valid, test = hold_out(self.train_graph, relations)
+        graph = Graph(self.entities, self.relations, self.train)  # not kept: on a large graph its indexes are large
+        pairs = mirrors(graph)
+        train, valid, test = hold_out(graph, pairs, relations)
         if len(self.test):
-            return replace(self, train=np.concatenate([train, test]), valid=valid, walked=("train", "valid"))
-        return replace(self, train=train, valid=valid, test=test, walked=SPLITS)
+            train, test, walked = distinct_facts(np.concatenate([train, test])), self.test, SPLITS[:2]
+        else:
+            walked = SPLITS
+        return replace(self, train=train, valid=valid, test=test, walked=walked, held_together=pairs)
 
     def with_labels(self, labels: Mapping[str, str]) -> "Dataset":
         entities, relations = (

@@ -3,13 +3,18 @@
 import csv
 import itertools
 import re
+from array import array
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from operator import itemgetter, methodcaller
 from pathlib import Path
 
+import numpy as np
+
+from nsrules.data.coding import blocks
 from nsrules.data.columns import ASK_FOR_COLUMNS, by_number, header_columns
-from nsrules.data.source import LONGEST_LINE, LONGEST_NAME, Reader, lines
+from nsrules.data.source import LONGEST_LINE, LONGEST_NAME, Reader, lines, plain_names
 from nsrules.errors import InputError
 from nsrules.graph import Triple
 
@@ -26,31 +31,40 @@ def _cell(text: str) -> str:
 
 
 def _split(text: Iterable[str], delimiter: str, path: Path) -> Iterator[Row]:
-    """Each row, less its empty last cells."""
-
-    def trimmed(cells: list[str]) -> list[str]:
-        while cells and not cells[-1]:
-            cells.pop()
-        return cells
-
+    """Each row, its cells not yet cleaned."""
     if delimiter == "\t":
-        yield from (
-            (number, trimmed([_cell(cell) for cell in line.split("\t")])) for number, line in enumerate(text, start=1)
-        )
-        return
+        return enumerate(map(methodcaller("split", "\t"), text), start=1)
+    return _split_quoted(text, delimiter, path)
+
+
+def _split_quoted(text: Iterable[str], delimiter: str, path: Path) -> Iterator[Row]:
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
-    rows, number = (
-        csv.reader(
-            (line.rstrip(" \n") + "\n" for line in text), delimiter=delimiter, skipinitialspace=True, strict=True
-        ),
-        1,
-    )
+    trimmed = (line.rstrip(" \n") + "\n" for line in text)
+    rows, number = csv.reader(trimmed, delimiter=delimiter, skipinitialspace=True, strict=True), 1
     try:
         for cells in rows:
-            yield number, trimmed([cell.strip() for cell in cells])
+            yield number, cells
             number = rows.line_num + 1
     except csv.Error as error:
         raise InputError(f"{path}, line {number}: a quote is not closed, or text follows it ({error}).") from error
+
+
+def _cleaned(cells: Sequence[str], delimiter: str) -> list[str]:
+    return list(map(_cell if delimiter == "\t" and '"' in "".join(cells) else str.strip, cells))
+
+
+def _tidy(rows: Iterable[Row], delimiter: str, least: int, dropped: Counter[str]) -> Iterator[Row]:
+    """The rows that are neither blank nor a comment, cleaned, and less their empty last cells."""
+    for number, raw in rows:
+        cells = _cleaned(raw, delimiter)
+        while cells and not cells[-1]:
+            cells.pop()
+        if not cells:
+            dropped["blank rows"] += 1
+        elif len(cells) < least and cells[0].startswith("#"):
+            dropped["comments"] += 1
+        else:
+            yield number, cells
 
 
 def _delimiter(sample: list[str], path: Path, reader: Reader, least: int) -> str:
@@ -60,10 +74,8 @@ def _delimiter(sample: list[str], path: Path, reader: Reader, least: int) -> str
     if 2 * sum("\t" in line.strip() for line in sample) > sum(bool(line.strip()) for line in sample):
         return "\t"
     for delimiter in "\t,;|" if any(sign in line for line in sample for sign in "\t,;|") else " ":
-        rows = []
         try:
-            for _, cells in _split(sample, delimiter, path):
-                rows += [cells] * (bool(cells) and not (len(cells) < least and cells[0].startswith("#")))
+            rows = [cells for _, cells in _tidy(_split(sample, delimiter, path), delimiter, least, Counter())]
         except InputError:  # the sample may end inside a quote; a real fault shows when the file is read
             rows = [line.split(delimiter) for line in sample if line.strip()]
         if any(header_columns(cells, reader) for cells in rows[:_TITLE_ROWS] if len(cells) >= least):
@@ -80,19 +92,16 @@ def _delimiter(sample: list[str], path: Path, reader: Reader, least: int) -> str
     return fitting[0] if fitting else max("\t,;|", key=lambda delimiter: sum(delimiter in line for line in sample))
 
 
-def read_rows(path: Path, reader: Reader, least: int = 3) -> Iterator[Row]:
-    """The rows that are neither blank nor a comment."""
+def _open(path: Path, reader: Reader, least: int) -> tuple[Iterator[Row], str]:
     text = lines(path, reader.encoding)
     sample = list(itertools.islice(text, _SAMPLE))
-    for number, cells in _split(
-        itertools.chain(sample, text), reader.delimiter or _delimiter(sample, path, reader, least), path
-    ):
-        if not cells:
-            reader.dropped["blank rows"] += 1
-        elif len(cells) < least and cells[0].startswith("#"):
-            reader.dropped["comments"] += 1
-        else:
-            yield number, cells
+    delimiter = reader.delimiter or _delimiter(sample, path, reader, least)
+    return _split(itertools.chain(sample, text), delimiter, path), delimiter
+
+
+def read_rows(path: Path, reader: Reader, least: int = 3) -> Iterator[Row]:
+    """The rows that are neither blank nor a comment."""
+    return _tidy(*_open(path, reader, least), least, reader.dropped)
 
 
 @dataclass
@@ -100,14 +109,14 @@ class Table:
     """The triples of one file, in its order."""
 
     path: Path
-    numbers: list[int]  # of their lines
-    triples: list[Triple]
+    numbers: np.ndarray  # of their lines
+    triples: np.ndarray  # [F, 3] in the reader's codes
     guessed: bool  # no header said what the columns are, or whether the first row is one
 
 
 def read_table(path: Path, reader: Reader) -> Table:
-    rows = read_rows(path, reader)
-    first = list(itertools.islice(rows, _TITLE_ROWS))
+    rows, delimiter = _open(path, reader, 3)
+    first = list(itertools.islice(_tidy(rows, delimiter, 3, reader.dropped), _TITLE_ROWS))
     header: list[str] | None = None
     columns = by_number(reader) or [0, 1, 2]
     for index, (_, cells) in enumerate(first if reader.header is not False else ()):
@@ -126,21 +135,39 @@ def read_table(path: Path, reader: Reader) -> Table:
         raise InputError(f"{path} has no header with the columns {', '.join(reader.wanted)}.{seen}")
 
     widest = len(header) if header else LONGEST_LINE if reader.wanted else 3
-    table = Table(path, [], [], header is None)
-    h, r, t = columns
-    for number, cells in itertools.chain(first, rows):
-        if cells == header:
-            reader.dropped["header rows"] += 1
-            continue
-        if not max(columns) < len(cells) <= widest or not (cells[h] and cells[r] and cells[t]):
-            raise InputError(f"{path}, line {number}: {_complaint(cells, header, widest)}")
-        if max(len(cells[h]), len(cells[r]), len(cells[t])) > LONGEST_NAME:
-            raise InputError(
-                f"{path}, line {number}: a name is longer than {LONGEST_NAME:,} characters. Is a quote left open?"
-            )
-        table.numbers.append(number)
-        table.triples.append((cells[h], cells[r], cells[t]))
-    return table
+    numbers = array("i")
+
+    def one_by_one(tidy: Iterable[Row]) -> Iterator[Triple]:
+        h, r, t = columns
+        for number, cells in tidy:
+            if cells == header:
+                reader.dropped["header rows"] += 1
+                continue
+            if not max(columns) < len(cells) <= widest or not (cells[h] and cells[r] and cells[t]):
+                raise InputError(f"{path}, line {number}: {_complaint(cells, header, widest)}")
+            if max(len(cells[h]), len(cells[r]), len(cells[t])) > LONGEST_NAME:
+                raise InputError(
+                    f"{path}, line {number}: a name is longer than {LONGEST_NAME:,} characters. Is a quote left open?"
+                )
+            numbers.append(number)
+            yield cells[h], cells[r], cells[t]
+
+    def at_once(block: list[Row]) -> Iterable[Triple]:
+        """The same for a block in which every row is plainly a fact."""
+        lines, cells = zip(*block, strict=True)
+        if min(map(len, cells)) > max(columns) and max(map(len, cells)) <= widest:
+            names = [_cleaned(list(map(itemgetter(column), cells)), delimiter) for column in columns]
+            if all(map(plain_names, names)) and not (
+                header and len(header) > columns[0] and header[columns[0]] in names[0]
+            ):
+                numbers.extend(lines)
+                return zip(*names, strict=True)
+        return one_by_one(_tidy(block, delimiter, 3, reader.dropped))
+
+    triples = reader.codes.rows(
+        itertools.chain(one_by_one(first), itertools.chain.from_iterable(map(at_once, blocks(rows))))
+    )
+    return Table(path, np.array(numbers), triples, header is None)
 
 
 def _complaint(cells: list[str], header: list[str] | None, widest: int) -> str:
@@ -158,34 +185,35 @@ def _complaint(cells: list[str], header: list[str] | None, widest: int) -> str:
 
 def settle_guesses(tables: list[Table], reader: Reader) -> None:
     """Where the files of one graph had no known header, check that reading them as plain triples makes sense."""
-    guessed = [table for table in tables if table.guessed and table.triples]
+    guessed = [table for table in tables if table.guessed and len(table.triples)]
     if not guessed:
         return
-    later = [triple for table in tables for triple in table.triples[table.guessed :]]
-    heads, relations, tails = (Counter(triple[column] for triple in later) for column in range(3))
-    entities = heads.keys() | tails.keys()
-    for table in guessed if reader.header is not False and len(later) >= max(4, 2 * len(relations)) else ():
-        first = table.triples[0]
-        if any(name in entities or name in relations for name in first):
+    later = [table.triples[table.guessed :] for table in tables]
+    present = np.zeros((3, len(reader.codes.of)), bool)  # which names stand in each column
+    for triples in later:
+        for found, column in zip(present, triples.T, strict=True):
+            found[column] = True
+    heads, relations, tails = present.sum(axis=1).tolist()
+    for table in guessed if reader.header is not False and sum(map(len, later)) >= max(4, 2 * relations) else ():
+        if present[:, table.triples[0]].any():
             continue
         if not reader.wanted:
+            (first,) = reader.codes.triples(table.triples[:1])
             raise InputError(
                 f"{table.path}, line {table.numbers[0]}: {', '.join(first)!r} shares no name with any other row, "
                 f"so it may be a header. {ASK_FOR_COLUMNS} If it is a fact, add --no-header."
             )
-        del table.triples[0], table.numbers[0]
+        table.triples, table.numbers = table.triples[1:], table.numbers[1:]
         reader.dropped["header rows"] += 1
 
     # Relations are few, and unlike heads and tails, share no names with the other columns.
-    fewer, more = sorted([heads, tails], key=len)
-    misplaced = (
-        len(relations) > 4 * len(fewer) + 10
-        or len(relations.keys() & more.keys()) > len(relations) / 2 > len(fewer) / 2
-    )
-    if misplaced and not reader.wanted and len(relations.keys() & more.keys()) >= len(fewer.keys() & more.keys()):
+    narrow, fewer = (0, heads) if heads <= tails else (2, tails)
+    like_relations, like_narrow = ((present[column] & present[2 - narrow]).sum() for column in (1, narrow))
+    misplaced = relations > 4 * fewer + 10 or like_relations > relations / 2 > fewer / 2
+    if misplaced and not reader.wanted and like_relations >= like_narrow:
         raise InputError(
-            f"{guessed[0].path}: column 2 holds {len(relations):,} different names and "
-            f"column {1 if fewer is heads else 3} only {len(fewer):,}, so the relation may not be in the middle. "
+            f"{guessed[0].path}: column 2 holds {relations:,} different names and "
+            f"column {narrow + 1} only {fewer:,}, so the relation may not be in the middle. "
             f"{ASK_FOR_COLUMNS[:-1]}, such as --columns 1,3,2."
         )
 

@@ -9,14 +9,21 @@ from nsrules.queries import link_codes
 
 HELD_OUT_SHARE = 0.1  # for validation, and as much again for testing
 NEARLY_ALWAYS = 0.9
+_BLOCK = 2**17  # facts
+
+
+def _blocks(facts: np.ndarray) -> list[np.ndarray]:
+    return np.split(facts, range(_BLOCK, len(facts), _BLOCK))
 
 
 def link_shares(graph: Graph, facts: np.ndarray) -> dict[int, float]:
     """By `link_codes`: the share of a relation's facts whose pair the graph also links by that operator."""
-    owners, operators = graph.links(facts[:, 0], facts[:, 2])
-    relations = facts[owners, 1]
-    other = operators != relations
-    codes, counts = np.unique(link_codes(graph, relations[other], operators[other]), return_counts=True)
+    found = []
+    for block in _blocks(facts):
+        owners, operators = graph.links(block[:, 0], block[:, 2])
+        relations = block[owners, 1]
+        found.append(link_codes(graph, relations, operators)[operators != relations])
+    codes, counts = np.unique(np.concatenate(found), return_counts=True)
     totals = np.bincount(facts[:, 1], minlength=len(graph.relations))
     return dict(zip(codes.tolist(), (counts / totals[codes // graph.stay]).tolist(), strict=True))
 
@@ -29,21 +36,29 @@ def mirrors(graph: Graph, share: float = NEARLY_ALWAYS) -> list[tuple[int, int]]
     return [(relation, operator - count) for relation, operator in links if operator >= count]
 
 
-def hold_out(graph: Graph, relations: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _draws(facts: np.ndarray, by_pair: np.ndarray, names: list[np.ndarray]) -> np.ndarray:
+    """A number from 0 to 1 for each fact. `names` are the entities' and the relations', as bytes."""
+    heads, relations, tails = names[0][facts[:, 0]], names[1][facts[:, 1]], names[0][facts[:, 2]]
+    keys = np.fromiter(map(b"\0".join, zip(heads, relations, tails, strict=True)), object, len(facts))
+    paired = by_pair[facts[:, 1]]
+    keys[paired] = np.fromiter(map(b"\0".join, map(sorted, zip(heads[paired], tails[paired], strict=True))), object)
+    return np.frombuffer(b"".join([hashlib.blake2b(key, digest_size=8).digest() for key in keys]), ">u8") / 2**64
+
+
+def hold_out(
+    graph: Graph, pairs: list[tuple[int, int]], relations: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Training, validation and test facts. A hash of the names decides, so neither a seed nor new facts move one.
 
-    Facts of mirrored relations are hashed by their pair alone, so a fact and its mirror go together.
+    Facts of the mirrored `pairs` of relations are hashed by their pair alone, so a fact and its mirror go together.
     Only facts of `relations`, if given, are held out, and the mirrors of those.
     """
-    pairs = mirrors(graph)
-    by_pair = {relation for pair in pairs for relation in pair}
-    draws = np.empty(len(graph.facts))
-    for index, fact in enumerate(graph.facts.tolist()):
-        head, relation, tail = graph.named(fact)
-        key = "\0".join(sorted([head, tail]) if fact[1] in by_pair else [head, relation, tail])
-        draws[index] = (
-            int.from_bytes(hashlib.blake2b(key.encode(errors="surrogatepass"), digest_size=8).digest()) / 2**64
-        )
+    by_pair = np.isin(np.arange(len(graph.relations)), pairs)
+    names = [
+        np.fromiter((name.encode(errors="surrogatepass") for name in kind.names), object)
+        for kind in (graph.entities, graph.relations)
+    ]
+    draws = np.concatenate([_draws(facts, by_pair, names) for facts in _blocks(graph.facts)])
     if relations is not None:
         heads, kinds, tails = graph.facts.T
         eligible = np.isin(kinds, relations)

@@ -8,6 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from nsrules.data import downloads, neo4j, rdf
 from nsrules.data.builtin import academic, family_trees
 from nsrules.data.dataset import SPLITS, Dataset
@@ -16,7 +18,6 @@ from nsrules.data.frames import as_triples, read_parquet
 from nsrules.data.source import Reader, suffix
 from nsrules.display import counted
 from nsrules.errors import InputError, suggest
-from nsrules.graph import Triple
 from nsrules.progress import log
 
 _SPLIT_OF_FILE = {
@@ -49,7 +50,7 @@ def load_data(
     elif isinstance(data, str | os.PathLike):
         dataset = _from_path(Path(data).expanduser(), reader)
     else:
-        dataset = _assemble({"train": as_triples(data, reader)}, reader)
+        dataset = _assemble({"train": reader.codes.rows(as_triples(data, reader))}, reader)
     if not len(dataset.train):
         raise InputError(f"{data if isinstance(data, str | os.PathLike) else 'The data'} holds no facts to walk.")
     return dataset if names is None else dataset.with_labels(read_labels(Path(names).expanduser(), encoding))
@@ -61,8 +62,8 @@ def read_file(path: Path, reader: Reader) -> Table:
         raise InputError(f"nsrules does not read {suffix(path)} files. Save {path} as {_UNREAD[suffix(path)]}.")
     if suffix(path) not in (".parquet", *rdf.SUFFIXES):
         return read_table(path, reader)
-    triples = read_parquet(path, reader) if suffix(path) == ".parquet" else rdf.read_rdf(path, reader)
-    return Table(path, list(range(1, len(triples) + 1)), triples, guessed=False)
+    triples = reader.codes.rows((read_parquet if suffix(path) == ".parquet" else rdf.read_rdf)(path, reader))
+    return Table(path, np.arange(1, len(triples) + 1), triples, guessed=False)
 
 
 def _remark_on_lookalikes(names: list[str]) -> None:
@@ -77,8 +78,8 @@ def _remark_on_lookalikes(names: list[str]) -> None:
         )
 
 
-def _assemble(splits: dict[str, list[Triple]], reader: Reader) -> Dataset:
-    dataset = Dataset.from_splits(splits, reader.labels)
+def _assemble(splits: dict[str, np.ndarray], reader: Reader) -> Dataset:
+    dataset = Dataset.from_codes(splits, reader.codes, reader.labels)
     reader.dropped["duplicates"] += sum(len(splits.get(split, ())) - len(getattr(dataset, split)) for split in SPLITS)
     dropped = dict(+reader.dropped)
     if worth_saying := [f"{reason}: {count:,}" for reason, count in dropped.items() if reason != "blank rows"]:
@@ -90,9 +91,10 @@ def _assemble(splits: dict[str, list[Triple]], reader: Reader) -> Dataset:
 def _from_files(files: list[tuple[str, Path]], reader: Reader) -> Dataset:
     tables = [read_file(path, reader) for _, path in files]
     settle_guesses(tables, reader)
-    splits: dict[str, list[Triple]] = {}
+    parts: dict[str, list[np.ndarray]] = {}
     for (split, _), table in zip(files, tables, strict=True):
-        splits.setdefault(split, []).extend(table.triples)
+        parts.setdefault(split, []).append(table.triples)
+    splits = {split: np.concatenate(some) for split, some in parts.items()}
     return _assemble(splits, reader)
 
 
@@ -123,7 +125,7 @@ def _from_folder(folder: Path, reader: Reader) -> Dataset:
             files[stem] = path
     if not {"train", "facts"} & files.keys():
         if found := neo4j.import_files(folder, reader):
-            return _assemble({"train": neo4j.read_import(found, reader)}, reader)
+            return _assemble({"train": reader.codes.rows(neo4j.read_import(found, reader))}, reader)
         raise InputError(f"{folder} holds neither a train file nor Neo4j import files. Name a file of triples instead.")
     labels = read_labels(files.pop("names"), reader.encoding) if "names" in files else {}
     dataset = _from_files([(_SPLIT_OF_FILE[stem], path) for stem, path in files.items()], reader)

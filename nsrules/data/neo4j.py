@@ -1,6 +1,7 @@
 """A folder of Neo4j import files. An entity is named SPACE:ID where its ID has a space, and `name` is its label."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,9 +22,9 @@ def import_files(folder: Path, reader: Reader) -> list[Path]:
     ] and tables
 
 
-def read_import(files: list[Path], reader: Reader) -> list[Triple]:
-    triples: list[Triple] = []
+def read_import(files: list[Path], reader: Reader) -> Iterator[Triple]:
     nodes: set[str] = set()
+    linked: set[str] = set()
     for path in files:
         rows = read_rows(path, replace(reader, columns=None), least=2)
         number, header = next(rows, (1, []))
@@ -44,10 +45,10 @@ def read_import(files: list[Path], reader: Reader) -> list[Triple]:
                 )
             names = [f"{space}:{cells[i]}" if space else cells[i] for i, space in places]
             if len(names) == 3:
-                triples.append((names[0], names[1], names[2]))
+                linked.update(names[::2])
+                yield names[0], names[1], names[2]
                 continue
             nodes.add(names[0])
             if label < len(cells) and cells[label]:
                 reader.labels[names[0]] = cells[label]
-    reader.dropped["nodes without edges"] += len(nodes - {name for triple in triples for name in triple[::2]})
-    return triples
+    reader.dropped["nodes without edges"] += len(nodes - linked)

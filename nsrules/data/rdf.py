@@ -1,6 +1,7 @@
 """Turtle and N-Triples. An IRI is a name, and its prefixed form is its label."""
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +28,7 @@ _USUAL_PREFIXES = {
 }
 
 
-def read_rdf(path: Path, reader: Reader) -> list[Triple]:
+def read_rdf(path: Path, reader: Reader) -> Iterator[Triple]:
     try:
         import pyoxigraph
     except ImportError as error:
@@ -42,11 +43,11 @@ def read_rdf(path: Path, reader: Reader) -> list[Triple]:
         return f"_:{term.value}"
 
     kind = pyoxigraph.RdfFormat.TURTLE if suffix(path) == ".ttl" else pyoxigraph.RdfFormat.N_TRIPLES
-    parser, triples = pyoxigraph.parse("".join(lines(path, reader.encoding)), kind, base_iri="file:///"), []
+    parser = pyoxigraph.parse("".join(lines(path, reader.encoding)), kind, base_iri="file:///")
     try:
         for quad in parser:
             if isinstance(quad.object, pyoxigraph.NamedNode | pyoxigraph.BlankNode):
-                triples.append((name(quad.subject), name(quad.predicate), name(quad.object)))
+                yield name(quad.subject), name(quad.predicate), name(quad.object)
             else:
                 reader.dropped["literals" if isinstance(quad.object, pyoxigraph.Literal) else "quoted triples"] += 1
     except SyntaxError as error:
@@ -55,9 +56,8 @@ def read_rdf(path: Path, reader: Reader) -> list[Triple]:
     prefixes = sorted(
         {**_USUAL_PREFIXES, **parser.prefixes}.items(), key=lambda item: (-len(item[1]), item[0] not in parser.prefixes)
     )
-    for iri in {iri for triple in triples for iri in triple}:
+    for iri in reader.codes.of:  # the caller has coded every triple by now
         if found := next(
             ((prefix, start) for prefix, start in prefixes if iri.startswith(start) and iri != start), None
         ):
             reader.labels[iri] = f"{found[0]}:{iri.removeprefix(found[1])}"
-    return triples

@@ -5,8 +5,10 @@ import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
+from nsrules.data.coding import Codes
 from nsrules.errors import InputError
 
 LONGEST_NAME = 10_000
@@ -27,6 +29,7 @@ class Reader:
     header: bool | None = None  # False: the first row is a fact, whatever it looks like
     dropped: Counter[str] = field(default_factory=Counter)  # by reason
     labels: dict[str, str] = field(default_factory=dict)
+    codes: Codes = field(default_factory=Codes)
 
     def __post_init__(self) -> None:
         self.delimiter = _DELIMITER_NAMES.get(self.delimiter or "", self.delimiter)
@@ -41,6 +44,11 @@ class Reader:
         return [str(column).strip() for column in columns]
 
 
+def plain_names(cells: Sequence[str]) -> bool:
+    """Whether none is empty or too long."""
+    return all(cells) and max(map(len, cells)) <= LONGEST_NAME
+
+
 def suffix(path: Path) -> str:
     """What a file's name says of its format, past any .gz."""
     return Path(path.name.lower().removesuffix(".gz")).suffix
@@ -53,7 +61,7 @@ def lines(path: Path, encoding: str | None = None) -> Iterator[str]:
         if path.stat().st_size > LARGEST_FILE:
             raise InputError(f"{path} is over {LARGEST_FILE >> 30} GB, the most that nsrules reads.")
         with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rt", encoding=encoding or "utf-8") as file:
-            for number, line in enumerate(iter(lambda: file.readline(LONGEST_LINE + 1), ""), start=1):
+            for number, line in enumerate(iter(partial(file.readline, LONGEST_LINE + 1), ""), start=1):
                 if len(line) > LONGEST_LINE or number > MOST_LINES:
                     raise InputError(
                         f"{path}, line {number}: nsrules reads up to {MOST_LINES:,} lines "

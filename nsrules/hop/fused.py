@@ -1,7 +1,7 @@
-"""The `fused` backend on the CPU: the kernels under autograd, over the reached (query, entity) pairs alone."""
+"""The `fused` backend on the CPU: the kernels under autograd. They take a query through a whole model at once."""
 
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,131 +9,84 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from nsrules.hop.frontier import Frontier
-from nsrules.hop.walk import Prior, State, Walk
-from nsrules.profiles import Profiles
+from nsrules.hop.cpu import Walker, from_lanes
+from nsrules.hop.mass_kernel import LIST, LOSS, PULL
+from nsrules.hop.walk import Walk
+
+# (weights, job, ∂L/∂scores) to the listing, and for each query its loss and its gradient by each weight
+Run = Callable[[list[np.ndarray], int, np.ndarray | None], tuple[Iterator[tuple[np.ndarray, ...]], list[np.ndarray]]]
 
 
-def _arrays(*tensors: Tensor) -> list[np.ndarray]:
-    return [np.ascontiguousarray(tensor.detach().numpy()) for tensor in tensors]
+def _arrays(tensors: Sequence[Tensor]) -> list[np.ndarray]:
+    return [tensor.detach().numpy() for tensor in tensors]
 
 
-class _Hop(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, state: Tensor, attention: Tensor, frontier: Frontier, step: int) -> Tensor:
-        ctx.save_for_backward(state, attention)
-        ctx.frontier, ctx.step = frontier, step
-        return torch.from_numpy(frontier.hop(step, *_arrays(state, attention)))
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, g_out: Tensor) -> tuple[Tensor | None, ...]:
-        gradients = ctx.frontier.hop_backward(ctx.step, *_arrays(*ctx.saved_tensors, g_out))
-        return *map(torch.from_numpy, gradients), None, None
+def _by_relation(ctx: Any, gradients: list[np.ndarray], factors: np.ndarray) -> tuple[Tensor | None, ...]:
+    """Σ factor × gradient over each relation's queries, in their order, whichever threads made them."""
+    found: list[Tensor | None] = [None, None]
+    for weight, by_query, needed in zip(ctx.saved_tensors, gradients, ctx.needs_input_grad[2:], strict=False):
+        sums = ctx.walker.add_up(by_query, factors, len(weight))
+        in_lanes = sums.ndim > weight.dim()
+        found.append(torch.from_numpy(from_lanes(sums, weight.shape[1]) if in_lanes else sums) if needed else None)
+    return tuple(found)
 
 
-class _Saturate(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, state: Tensor, gain: Tensor, weight: Tensor, frontier: Frontier) -> Tensor:
-        ctx.save_for_backward(state, gain, weight)
-        ctx.frontier = frontier
-        return torch.from_numpy(frontier.saturate(*_arrays(state, gain, weight)))
+class _Losses(torch.autograd.Function):
+    """The kernel finds the gradients along with the losses, while the walk is still in the cache."""
 
     @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, g_evidence: Tensor) -> tuple[Tensor | None, ...]:
-        return *map(torch.from_numpy, ctx.frontier.saturate_backward(*_arrays(*ctx.saved_tensors, g_evidence))), None
-
-
-class _GroupPrior(torch.autograd.Function):
-    """[U, 4R] weights to [U, G] scores, through the constant sparse features."""
-
-    @staticmethod
-    def forward(ctx: Any, weights: Tensor, features: Any) -> Tensor:
-        ctx.features = features
-        return torch.from_numpy(features @ weights.detach().numpy().T).T
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, g_scores: Tensor) -> tuple[Tensor, None]:
-        return torch.from_numpy(ctx.features.T @ g_scores.numpy().T).T, None
-
-
-class _CrossEntropy(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, evidence: Tensor, prior: Tensor, rows: Tensor, frontier: Frontier) -> Tensor:
-        losses, g_evidence, g_prior = frontier.cross_entropy(*_arrays(evidence, prior, rows))
-        ctx.save_for_backward(torch.from_numpy(g_evidence), torch.from_numpy(g_prior), rows)
-        ctx.sizes, ctx.prior_shape = frontier.sizes[-1], prior.shape
+    def forward(ctx: Any, walker: Walker, run: Run, *weights: Tensor) -> Tensor:
+        ctx.save_for_backward(*weights)
+        ctx.walker, (losses, *ctx.gradients) = walker, run(_arrays(weights), LOSS, None)[1]
         return torch.from_numpy(losses)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, g_losses: Tensor) -> tuple[Tensor | None, ...]:
-        g_evidence, g_prior, rows = ctx.saved_tensors
-        g_evidence = g_evidence * torch.from_numpy(np.repeat(g_losses.numpy(), ctx.sizes))
-        return (
-            g_evidence,
-            g_prior.new_zeros(ctx.prior_shape).index_add_(0, rows, g_prior * g_losses[:, None]),
-            None,
-            None,
-        )
+        return _by_relation(ctx, ctx.gradients, g_losses.numpy())
+
+
+class _Scores(torch.autograd.Function):
+    """[B, N], with 0 for the entities out of reach. The backward pass walks again."""
+
+    @staticmethod
+    def forward(ctx: Any, walker: Walker, run: Run, *weights: Tensor) -> Tensor:
+        ctx.save_for_backward(*weights)
+        ctx.walker, ctx.run = walker, run
+        scores = weights[0].new_zeros(walker.count, len(walker.graph.entities))
+        for row, (entities, values) in zip(scores.numpy(), run(_arrays(weights), LIST, None)[0], strict=True):
+            row[entities] = values
+        return scores
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, g_scores: Tensor) -> tuple[Tensor | None, ...]:
+        gradients = ctx.run(_arrays(ctx.saved_tensors), PULL, g_scores.numpy())[1][1:]
+        return _by_relation(ctx, gradients, np.ones(len(g_scores)))
 
 
 class FusedWalk(Walk):
-    @cached_property
-    def frontier(self) -> Frontier:
-        dtype = {torch.float32: np.float32, torch.float64: np.float64}[self.dtype]
-        return Frontier(self.graph, self.queries, self.length, self.damping, self.no_return, dtype, self.vocabulary)
+    """Weights have a row for each of U relations, and `places` [B] gives each query's."""
 
-    def _owners(self, state: State) -> Tensor:
-        return self.index(self.frontier.owners(state.step))
+    def mass(self, attention: Tensor, memory: Tensor | None, places: Tensor, normalize: bool, loss: bool) -> Tensor:
+        """DRUM's or Neural-LP's losses [B], or its scores [B, N]."""
+        walker = Walker(self.graph, self.queries, self.paths, places.numpy())
 
-    def start(self, chains: int) -> State:
-        return State(0, self.tensor(self.frontier.start(chains)))
+        def run(weights: list[np.ndarray], job: int, given: np.ndarray | None) -> Any:
+            listing, (losses, _, *gradients) = walker.mass(weights[0], [*weights, None][1], normalize, job, given)
+            return listing, [losses, *gradients]
 
-    def hop(self, state: State, attention: Tensor) -> State:
-        return State(state.step + 1, _Hop.apply(state.mass, attention.contiguous(), self.frontier, state.step))
+        weights = [attention] if memory is None else [attention, memory]
+        return (_Losses if loss else _Scores).apply(walker, run, *weights)
 
-    def blend(self, states: Sequence[State], weights: Tensor) -> State:
-        step, mass = self.scale(states[-1], weights[..., -1])
-        for i, state in enumerate(states[:-1]):
-            rows = self.index(self.frontier.rows_at(state.step, step))
-            mass = mass.index_add(0, rows, self.scale(state, weights[..., i]).mass)
-        return State(step, mass)
+    def signed_loss(
+        self, weights: Sequence[Tensor], places: Tensor, vocabularies: np.ndarray | None, sample: int | None
+    ) -> Tensor:
+        """[B]. With a `sample`, that many groups stand in for the entities out of reach."""
+        walker = Walker(self.graph, self.queries, self.paths, places.numpy(), vocabularies)
+        return _Losses.apply(walker, partial(walker.signed, sample=sample), *weights)
 
-    def total(self, state: State) -> Tensor:
-        owners = self._owners(state)[:, None].expand_as(state.mass)
-        return state.mass.new_zeros(len(self.queries), state.mass.shape[1]).scatter_add(0, owners, state.mass)
-
-    def scale(self, state: State, factors: Tensor) -> State:
-        return State(state.step, state.mass * factors.gather(0, self._owners(state)[:, None].expand_as(state.mass)))
-
-    def saturate(self, state: State, gain: Tensor, weight: Tensor) -> State:
-        return State(state.step, _Saturate.apply(state.mass, gain, weight, self.frontier)[:, None])
-
-    def _with_prior(self, read_out: State, prior: Prior) -> tuple[Tensor, Tensor]:
-        """The read-out [P] with the terms of the two ends added, and the prior of each group [U, G]."""
-        frontier = self.frontier
-        ends = self.index(np.stack([frontier.offsets[-1, :-1], frontier.answer_rows], axis=1).ravel())
-        features = self.graph.derived(
-            ("features", frontier.dtype), lambda: Profiles.of(self.graph).features.astype(frontier.dtype)
-        )
-        return read_out.mass.view(-1).index_add(0, ends, prior.ends.flatten()), _GroupPrior.apply(
-            prior.weights, features
-        )
-
-    def scores(self, read_out: State, prior: Prior | None = None) -> Tensor:
-        if prior is None:
-            listed = read_out.mass.view(-1)
-            scores = listed.new_zeros(len(self.queries), len(self.graph.entities))
-        else:
-            listed, by_group = self._with_prior(read_out, prior)
-            scores = by_group[prior.rows][:, self.index(Profiles.of(self.graph).groups)]
-        return scores.flatten().index_add(0, self.index(self.frontier.cells), listed).view(scores.shape)
-
-    def at_answers(self, read_out: State) -> Tensor:
-        return read_out.mass.view(-1).index_select(0, self.index(self.frontier.answer_rows))
-
-    def cross_entropy(self, read_out: State, prior: Prior) -> Tensor:
-        return _CrossEntropy.apply(*self._with_prior(read_out, prior), prior.rows, self.frontier)
+    def signed_evidence(self, weights: Sequence[Tensor], places: Tensor, vocabularies: np.ndarray | None) -> Tensor:
+        """[B, N] the scores without the prior, whose two weights come last."""
+        walker = Walker(self.graph, self.queries, self.paths, places.numpy(), vocabularies)
+        return _Scores.apply(walker, walker.signed, *weights[:-2], *(weight.detach() for weight in weights[-2:]))

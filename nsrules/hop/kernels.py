@@ -1,51 +1,63 @@
-"""The CPU kernels of the hop. Each claims queries from `ticket` one at a time, and stores no per-edge message.
+"""The hop on the CPU. A kernel takes one query at a time through its whole walk, so its states stay in the cache.
 
-edges    (starts [N + 1], records [E] of target, operator and value); indices are unsigned, which spares a sign test
-hiding   (sources [B], answers [B], hidden [B, H], sibling gains [B, H, 2], relation count, no return)
-layout   (entities, where each query's entities begin [B + 1], its rows before the hop [B + 1], and after [B + 1])
-
-Attention has a column for each operator. With a `vocabulary` [B, V − 2] it has V: one for each operator that the
-query's vocabulary lists (−1 is padding), one for all other operators, and *stay*. Its size is then free of K.
+`unfold` first lists the entities that the query reaches, nearest first, and renumbers the edges among them. Each
+step's entities and edges are then a prefix of the next one's, and a hop is one loop without a branch. No message is
+stored. A state is [entities, LANES]; more chains than that are walked in C blocks. Indices are unsigned, which spares
+a sign test.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
 
-from nsrules.hop.lanes import claim, load, prefetch, store, zeros
+from nsrules.hop.lanes import load, prefetch, store, zeros
 
 kernel = njit(nogil=True, cache=True, error_model="numpy")
 # Without reference counts, whose atomic updates would have the threads fight over shared arrays.
 helper = njit(nogil=True, cache=True, error_model="numpy", _nrt=False)
+inlined = njit(error_model="numpy", inline="always")
 
-_END = np.uint32(2**31)  # marks the slots of a query's source and answer, whose edges need `edge_factor`
+UNSEEN = np.uint32(2**32 - 1)
 _AHEAD = 6  # entities between asking for an entity's edges and walking them
+_STREAMS = 4
 
 
-@helper
-def edge_factor(hiding: Any, b: int, h: int, k: int, t: int) -> float:
-    """What query b makes of the edge (h, k, t): 0 if it is hidden or barred, above 1 if a sibling is hidden."""
-    sources, answers, hidden, gains, relation_count, no_return = hiding
-    x, y = sources[b], answers[b]
-    factor = 0.0 if no_return and t == x else 1.0
-    for i in range(hidden.shape[1]):
-        forward = hidden[b, i]
-        if forward < 0:
-            break
-        if k == forward:
-            near, far = h == x, t == y
-        elif k == (forward + relation_count if forward < relation_count else forward - relation_count):
-            near, far = t == x, h == y
-        else:
-            continue
-        if near and far:
-            factor = 0.0
-        elif near:
-            factor *= gains[b, i, 0]
-        elif far:
-            factor *= gains[b, i, 1]
-    return factor
+class Hiding(NamedTuple):
+    sources: np.ndarray  # [B]
+    answers: np.ndarray  # [B]
+    hidden: np.ndarray  # [B, H]
+    relation_count: int
+    no_return: bool
+    widest: int  # for the kernels that walk fans; `Batch.records` are cut already
+
+
+class Batch(NamedTuple):
+    """Attention has a column for each operator or, with vocabularies, for each that one lists and one for the rest."""
+
+    starts: np.ndarray  # [N + 1] of the graph's own edges
+    operators: np.ndarray  # [E]
+    targets: np.ndarray  # [E]
+    bounds: np.ndarray  # [2N + 1] an entity's records, then those that are cut unless hiding narrows their fan
+    records: np.ndarray  # target, operator, value: one cache miss where three arrays cost three
+    hiding: Hiding
+    relations: np.ndarray  # [B]
+    places: np.ndarray  # [B] each query's row among the U of the weights
+    vocabularies: np.ndarray  # [U, V − 2] operators, −1 for padding; [0, 0] if there are none
+    length: int
+    damping: float
+
+
+class Room(NamedTuple):
+    """One thread's scratch. It outlives the call, and only the pages that walks reach are ever touched."""
+
+    slots: np.ndarray  # [N] each listed entity's place in the list; UNSEEN between queries
+    entities: np.ndarray  # [N + 1] the list
+    edges: np.ndarray  # from, to, column, value
+    columns: np.ndarray  # [2R] each operator's column
+    gains: np.ndarray  # [2R, 2] of the source's and the answer's fans; 0 between queries
+    firsts: np.ndarray  # [T + 2] where each step's state begins, the states lying end to end
+    edge_counts: np.ndarray  # [T]
 
 
 @kernel
@@ -60,174 +72,218 @@ def with_room(buffer: Any, size: int) -> Any:
 
 
 @kernel
-def reach(ticket: Any, edges: Any, hiding: Any, out: Any) -> Any:
-    """List each query's entities in order of distance, so that each step's frontier is a prefix of the next.
+def at_least(buffer: Any, rows: int) -> Any:
+    """A [rows or more, width] buffer of no particular content."""
+    return buffer if rows <= len(buffer) else np.empty((rows + rows // 2, buffer.shape[1]), buffer.dtype)
 
-    Fills sizes [T + 1, B] and work [T, B] (edges to visit). An answer out of reach is listed last.
-    Returns the queries that this thread took, and their lists end to end.
-    """
-    starts, records = edges
-    sizes, work, answer_slots, in_reach = out
-    count, length = len(starts) - 1, len(work)
-    seen = np.zeros(count, np.uint8)
-    queue = np.empty(count + 1, np.uint32)
-    listed, used = np.empty(1024, np.uint32), 0
-    taken = np.zeros(len(answer_slots), np.bool_)
-    while True:
-        b = claim(ticket)
-        if b >= len(taken):
+
+@helper
+def lower_bound(values: Any, low: int, high: int, wanted: int) -> int:
+    while low < high:
+        middle = (low + high) >> 1
+        if values[middle] < wanted:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+@helper
+def fan_of(starts: Any, operators: Any, entity: int, operator: int) -> tuple[int, int]:
+    first = lower_bound(operators, starts[entity], starts[entity + 1], operator)
+    return first, lower_bound(operators, first, starts[entity + 1], operator + 1)
+
+
+@helper
+def _inverse(operator: int, relation_count: int) -> int:
+    return operator + relation_count if operator < relation_count else operator - relation_count
+
+
+@helper
+def loses(hiding: Any, b: int, entity: int, operator: int) -> bool:
+    """Whether query b hides an edge of this fan."""
+    for i in range(hiding.hidden.shape[1]):
+        forward = hiding.hidden[b, i]
+        if forward < 0:
             break
-        x, y = hiding[0][b], hiding[1][b]
-        taken[b], queue[0], seen[x] = True, x, 1
-        size, expanded, visits = 1, 0, 0
-        sizes[0, b] = 1
-        for step in range(length):
-            frontier = size
-            for i in range(expanded, frontier):
-                h = queue[i]
-                visits += np.int64(starts[h + 1] - starts[h]) + 1
-                if size == count:
-                    continue
-                prefetch(records, starts[queue[min(i + _AHEAD, frontier - 1)]])
-                for e in range(starts[h], starts[h + 1]):
-                    t = records[e].target
-                    if i == 0 and t == y and edge_factor(hiding, b, h, records[e].operator, t) == 0:
+        if entity == hiding.sources[b] and operator == forward:
+            return True
+        if entity == hiding.answers[b] and operator == _inverse(forward, hiding.relation_count):
+            return True
+    return False
+
+
+@helper
+def barred(hiding: Any, b: int, h: int, k: int, t: int) -> bool:
+    """Whether the edge (h, k, t) is hidden from query b, or returns to its source when it may not."""
+    x, y = hiding.sources[b], hiding.answers[b]
+    return (hiding.no_return and t == x) or (h + t == x + y and loses(hiding, b, h, k))
+
+
+@helper
+def _find_gains(batch: Any, b: int, gains: Any) -> None:
+    """How the values of a hidden fact's siblings grow, their fan having lost one edge."""
+    hiding = batch.hiding
+    for forward in hiding.hidden[b]:
+        for side in range(2 if forward >= 0 else 0):
+            end = hiding.answers[b] if side else hiding.sources[b]
+            operator = _inverse(forward, hiding.relation_count) if side else forward
+            first, last = fan_of(batch.starts, batch.operators, end, operator)
+            gains[operator, side] = ((last - first) / max(last - first - 1, 1)) ** batch.damping
+            if hiding.sources[b] == hiding.answers[b]:
+                gains[operator, 1 - side] = gains[operator, side]
+
+
+@inlined
+def _value_at_an_end(batch: Any, b: int, gains: Any, h: int, e: int) -> float:
+    """The value of a record that touches query b's source or answer. A gain of 0 marks a fan that loses nothing."""
+    hiding, k, t = batch.hiding, np.int64(batch.records[e].operator), np.int64(batch.records[e].target)
+    x, y = hiding.sources[b], hiding.answers[b]
+    leaves = gains[k, np.int64(h == y)] if (h == x) | (h == y) else 0.0
+    arrives = gains[_inverse(k, hiding.relation_count), np.int64(t == y)] if (t == x) | (t == y) else 0.0
+    if (hiding.no_return and t == x) or (h + t == x + y if leaves else e >= batch.bounds[2 * h + 1]):
+        return 0.0
+    return batch.records[e].value * max(leaves, 1.0) * max(arrives, 1.0)
+
+
+@kernel
+def pack(graph: Any, relation_count: int, damping: float, widest: int, bounds: Any, records: Any) -> int:
+    """Fill `Batch.bounds` and `Batch.records`. Returns the number of records."""
+    starts, operators, targets = graph
+    powers = np.empty(256)
+    for degree in range(1, len(powers)):
+        powers[degree] = np.float64(degree) ** -damping
+    used = 0
+    for h in range(len(starts) - 1):
+        for borderline in range(2):
+            bounds[2 * h + borderline], first = used, starts[h]
+            while first < starts[h + 1]:
+                k = np.int64(operators[first])
+                last = lower_bound(operators, first, starts[h + 1], k + 1)
+                if (last - first == widest + 1) if borderline else (last - first <= widest):
+                    for e in range(first, last):
+                        value = 1.0
+                        if damping:
+                            low, high = fan_of(starts, operators, np.int64(targets[e]), _inverse(k, relation_count))
+                            product = (last - first) * (high - low)
+                            value = powers[product] if product < len(powers) else np.float64(product) ** -damping
+                        records[used].target, records[used].operator, records[used].value = targets[e], k, value
+                        used += 1
+                first = last
+    bounds[-1] = used
+    return used
+
+
+@helper
+def _name_columns(batch: Any, b: int, columns: Any, named: bool) -> None:
+    vocabularies = batch.vocabularies
+    for i in range(vocabularies.shape[1]):
+        if vocabularies[batch.places[b], i] >= 0:
+            columns[vocabularies[batch.places[b], i]] = i if named else vocabularies.shape[1]
+
+
+@helper
+def unfold(batch: Any, b: int, room: Any) -> int:
+    """Fill the room with query b's walk. An answer out of reach is listed last. Returns how many are listed."""
+    bounds, records = batch.bounds, batch.records
+    slots, entities, edges, columns, gains, firsts, edge_counts = room
+    x, y = np.uint32(batch.hiding.sources[b]), np.uint32(batch.hiding.answers[b])
+    one, two = np.uint64(1), np.uint64(2)
+    _name_columns(batch, b, columns, True)
+    _find_gains(batch, b, gains)
+    entities[0], slots[x], firsts[0], firsts[1] = x, 0, 0, 1
+    size, expanded, used = one, np.uint64(0), np.uint64(0)
+    for step in range(batch.length):
+        frontier = size
+        for i in range(expanded, frontier):
+            prefetch(bounds, two * entities[min(i + np.uint64(2 * _AHEAD), frontier - one)])
+            prefetch(records, bounds[two * entities[min(i + np.uint64(_AHEAD), frontier - one)]])
+            h = entities[i]
+            from_an_end = (h == x) | (h == y)
+            for e in range(bounds[two * h], bounds[two * h + one + np.uint64(from_an_end)]):
+                t, value = records[e].target, records[e].value
+                if from_an_end | (t == x) | (t == y):
+                    value = _value_at_an_end(batch, b, gains, np.int64(h), np.int64(e))
+                    if value == 0:
                         continue
-                    queue[np.uint64(size)] = t  # kept only if new: a branch here would be mispredicted
-                    size += 1 - np.int64(seen[t])
-                    seen[t] = 1
-            expanded = frontier
-            sizes[step + 1, b], work[step, b] = size, visits
-        in_reach[b] = y >= 0 and seen[y] == 1
-        if y >= 0 and not seen[y]:
-            queue[size] = y
-            size += 1
-            sizes[length, b] = size
-        listed = with_room(listed, used + size)
-        for i in range(size):
-            listed[used + i] = queue[i]
-            seen[queue[i]] = 0
-            if queue[i] == y:
-                answer_slots[b] = i
-        used += size
-    return taken, listed[:used]
+                slot = min(np.uint64(slots[t]), size)  # a branch on whether t is new would be mispredicted
+                slots[t], entities[size] = slot, t
+                size += np.uint64(slot == size)
+                edge = edges[used]
+                edge.start, edge.end, edge.column, edge.value = i, slot, columns[records[e].operator], value
+                used += one
+        expanded, edge_counts[step], firsts[step + 2] = frontier, used, firsts[step + 1] + np.int64(size)
+    if y != UNSEEN and slots[y] == UNSEEN:
+        slots[y], entities[size] = size, y
+        size += one
+        firsts[batch.length + 1] += 1
+    return np.int64(size)
 
 
 @helper
-def _assign_slots(slots: Any, listed: Any, answer: int) -> None:
-    """Only the listed entities' slots are written, and only those are read."""
-    for i in range(np.uint64(len(listed))):
-        slots[listed[i]] = i
-    slots[listed[0]] |= _END
-    if answer >= 0:
-        slots[answer] |= _END
-
-
-@kernel
-def blank_columns(hiding: Any, vocabulary: Any) -> Any:
-    """Each operator's column of attention under an empty vocabulary."""
-    if vocabulary is None:
-        return np.empty(0, np.uint32)
-    return np.full(2 * hiding[4], vocabulary.shape[1], np.uint32)
+def clear(batch: Any, b: int, room: Any, listed: int) -> None:
+    """Leave the room as `unfold` expects it."""
+    for i in range(np.uint64(listed)):
+        room.slots[room.entities[i]] = UNSEEN
+    _name_columns(batch, b, room.columns, False)
+    for forward in batch.hiding.hidden[b]:
+        if forward >= 0:
+            room.gains[forward] = room.gains[_inverse(forward, batch.hiding.relation_count)] = 0
 
 
 @helper
-def set_columns(columns: Any, vocabulary: Any, b: int, named: bool) -> None:
-    """Enter query b's vocabulary, or take it out again."""
-    if vocabulary is not None:
-        for i in range(vocabulary.shape[1]):
-            if vocabulary[b, i] >= 0:
-                columns[vocabulary[b, i]] = i if named else vocabulary.shape[1]
+def fill_zeros(array: Any) -> None:
+    for i in range(np.uint64(array.size // array.shape[-1])):
+        store(array, i, zeros(array))
 
 
 @helper
-def _column(columns: Any, vocabulary: Any, operator: int) -> int:
-    if vocabulary is None:  # settled when compiling
-        return operator
-    return columns[operator]
+def push(edges: Any, state: Any, attention: Any, out: Any) -> None:
+    """out[t, j] = Σ over edges (h, k, t) of value · attention[k, j] · state[h, j]."""
+    stay = load(attention, len(attention) - 1)
+    for i in range(np.uint64(len(state))):
+        store(out, i, load(state, i) * stay)
+    fill_zeros(out[len(state) :])
+    for e in range(np.uint64(len(edges))):
+        edge = edges[e]
+        moved = load(state, edge.start) * load(attention, edge.column) * edge.value
+        store(out, edge.end, load(out, edge.end) + moved)
 
 
 @helper
-def _push(edges: Any, hiding: Any, b: int, listed: Any, lookups: Any, arrays: Any, chains: Any) -> None:
-    (starts, records), (slots, columns, vocabulary) = edges, lookups
-    state, attention, out = arrays  # of one query
-    for i in range(len(out)):
-        store(out, i, zeros(out, chains))
-    stay = load(attention, len(attention) - 1, chains)
-    for i in range(len(state)):
-        prefetch(records, starts[listed[min(i + _AHEAD, len(state) - 1)]])
-        h, mass = listed[i], load(state, i, chains)
-        store(out, i, load(out, i, chains) + mass * stay)
-        from_an_end = np.uint32(slots[h] & _END)
-        for e in range(starts[h], starts[h + 1]):
-            k, t, value = records[e].operator, records[e].target, records[e].value
-            slot = np.uint32(slots[t] | from_an_end)
-            if slot >= _END:
-                slot, value = np.uint32(slot ^ _END), out.dtype.type(value * edge_factor(hiding, b, h, k, t))
-                if value == 0:
-                    continue
-            weight = load(attention, _column(columns, vocabulary, k), chains)
-            store(out, slot, load(out, slot, chains) + mass * weight * value)
-
-
-@kernel
-def hop_forward(ticket: Any, edges: Any, hiding: Any, layout: Any, vocabulary: Any, arrays: Any, chains: Any) -> None:
-    """out[b, t, j] = Σ over edges (h, k, t) of value · attention[b, k, j] · state[b, h, j]."""
-    entities, begins, before, after = layout
-    state, attention, out = arrays
-    slots, columns = np.empty(len(edges[0]) - 1, np.uint32), blank_columns(hiding, vocabulary)
-    while True:
-        b = claim(ticket)
-        if b >= len(attention):
-            break
-        old, new = slice(before[b], before[b + 1]), slice(after[b], after[b + 1])
-        listed = entities[begins[b] : begins[b] + after[b + 1] - after[b]]
-        _assign_slots(slots, listed, hiding[1][b])
-        set_columns(columns, vocabulary, b, True)
-        _push(edges, hiding, b, listed, (slots, columns, vocabulary), (state[old], attention[b], out[new]), chains)
-        set_columns(columns, vocabulary, b, False)
-
-
-@helper
-def _pull(edges: Any, hiding: Any, b: int, listed: Any, lookups: Any, arrays: Any, chains: Any) -> None:
-    (starts, records), (slots, columns, vocabulary) = edges, lookups
-    state, attention, g_out, g_state, g_attention = arrays  # of one query
-    for k in range(len(attention)):
-        store(g_attention, k, zeros(state, chains))
-    stay, g_stay = load(attention, len(attention) - 1, chains), zeros(state, chains)
-    for i in range(len(state)):
-        prefetch(records, starts[listed[min(i + _AHEAD, len(state) - 1)]])
-        h, mass, pulled = listed[i], load(state, i, chains), load(g_out, i, chains)
-        g_mass, g_stay = pulled * stay, g_stay + pulled * mass
-        from_an_end = np.uint32(slots[h] & _END)
-        for e in range(starts[h], starts[h + 1]):
-            k, t, value = records[e].operator, records[e].target, records[e].value
-            slot = np.uint32(slots[t] | from_an_end)
-            if slot >= _END:
-                slot, value = np.uint32(slot ^ _END), state.dtype.type(value * edge_factor(hiding, b, h, k, t))
-                if value == 0:
-                    continue
-            pulled, k = load(g_out, slot, chains) * value, _column(columns, vocabulary, k)
-            g_mass = g_mass + pulled * load(attention, k, chains)
-            store(g_attention, k, load(g_attention, k, chains) + pulled * mass)
-        store(g_state, i, g_mass)
-    store(g_attention, len(attention) - 1, g_stay)
-
-
-@kernel
-def hop_backward(ticket: Any, edges: Any, hiding: Any, layout: Any, vocabulary: Any, arrays: Any, chains: Any) -> None:
+def pull(edges: Any, state: Any, attention: Any, g_out: Any, g_state: Any, g_attention: Any) -> None:
     """Each edge pulls value · g_out[t] back: times attention into g_state[h], times state into g_attention[k]."""
-    entities, begins, before, after = layout
-    state, attention, g_out, g_state, g_attention = arrays
-    slots, columns = np.empty(len(edges[0]) - 1, np.uint32), blank_columns(hiding, vocabulary)
-    while True:
-        b = claim(ticket)
-        if b >= len(attention):
-            break
-        old, new = slice(before[b], before[b + 1]), slice(after[b], after[b + 1])
-        listed = entities[begins[b] : begins[b] + after[b + 1] - after[b]]
-        _assign_slots(slots, listed, hiding[1][b])
-        set_columns(columns, vocabulary, b, True)
-        own = state[old], attention[b], g_out[new], g_state[old], g_attention[b]
-        _pull(edges, hiding, b, listed, (slots, columns, vocabulary), own, chains)
-        set_columns(columns, vocabulary, b, False)
+    stay, g_stay = load(attention, len(attention) - 1), zeros(state)
+    for i in range(np.uint64(len(state))):
+        store(g_state, i, load(g_out, i) * stay)
+        g_stay = g_stay + load(g_out, i) * load(state, i)
+    fill_zeros(g_attention)
+    store(g_attention, len(attention) - 1, g_stay)
+    # Neighbouring edges add to the same rows and would wait for each other, so far-apart ones take turns.
+    stride = np.uint64((len(edges) + _STREAMS - 1) // _STREAMS)
+    for first in range(stride):
+        for stream in range(np.uint64(_STREAMS)):
+            e = first + stream * stride
+            if e < np.uint64(len(edges)):
+                h, k = edges[e].start, edges[e].column
+                pulled = load(g_out, edges[e].end) * edges[e].value
+                store(g_state, h, load(g_state, h) + pulled * load(attention, k))
+                store(g_attention, k, load(g_attention, k) + pulled * load(state, h))
+
+
+@helper
+def run_chains(room: Any, attention: Any, states: Any) -> None:
+    """The states of one block of chains under attention [T, V, LANES], from mass 1 on the source."""
+    firsts = room.firsts
+    store(states, 0, zeros(states) + 1)
+    for t in range(len(attention)):
+        before, after = states[firsts[t] : firsts[t + 1]], states[firsts[t + 1] : firsts[t + 2]]
+        push(room.edges[: room.edge_counts[t]], before, attention[t], after)
+
+
+@kernel
+def add_rows(places: Any, factors: Any, rows: Any, sums: Any) -> None:
+    for b in range(len(rows)):
+        row, total, factor = rows[b], sums[places[b]], factors[b]
+        for i in range(np.uint64(len(row))):
+            total[i] += factor * row[i]

@@ -1,7 +1,7 @@
 """A Numba value that holds one number for each chain in SIMD registers.
 
-Left to itself, LLVM does not vectorise a loop over a handful of chains. Here the count is part of the type:
-kernels take `chains`, a tuple whose length is the count, and read arrays as rows of that many numbers.
+Left to itself, LLVM does not vectorise a loop over a handful of chains. Here the count is part of the type, and
+kernels read arrays as rows of LANES numbers. With one count for all ranks, each kernel compiles once.
 Numba's cache does not notice edits to this file: delete the `__pycache__` folders after one.
 """
 
@@ -14,6 +14,8 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
+
+LANES = 8
 
 
 class Lanes(types.Type):
@@ -44,15 +46,15 @@ def _as_lanes(context: Any, builder: Any, value: Any, kind: Any, lanes: Lanes) -
 
 
 @intrinsic
-def load(typing: Any, array: Any, row: Any, chains: Any) -> Any:
+def load(typing: Any, array: Any, row: Any) -> Any:
     """Row `row` of a contiguous array, counted over all its leading axes."""
-    lanes = Lanes(array.dtype, len(chains))
+    lanes = Lanes(array.dtype, LANES)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         pointer = _row_pointer(context, builder, signature, arguments, lanes)
         return builder.load(pointer, align=lanes.dtype.bitwidth // 8)
 
-    return (lanes(array, row, chains), generate) if array.layout == "C" else None
+    return (lanes(array, row), generate) if array.layout == "C" else None
 
 
 @intrinsic
@@ -65,20 +67,38 @@ def store(typing: Any, array: Any, row: Any, lanes: Any) -> Any:
 
 
 @intrinsic
-def zeros(typing: Any, array: Any, chains: Any) -> Any:
-    lanes = Lanes(array.dtype, len(chains))
-    return lanes(array, chains), lambda context, *_: context.get_value_type(lanes)(None)
+def zeros(typing: Any, array: Any) -> Any:
+    lanes = Lanes(array.dtype, LANES)
+    return lanes(array), lambda context, *_: context.get_value_type(lanes)(None)
+
+
+def _larger(builder: Any, left: Any, right: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", left, right), left, right)
+
+
+def _folding(combine: Any) -> Any:
+    """Lanes to one number, halving them again and again."""
+
+    def fold(typing: Any, lanes: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            (rest,), index = arguments, ir.IntType(32)
+            while rest.type.count > 1:
+                half = rest.type.count // 2
+                masks = (ir.VectorType(index, half)(list(range(first, first + half))) for first in (0, half))
+                rest = combine(builder, *(builder.shuffle_vector(rest, rest, mask) for mask in masks))
+            return builder.extract_element(rest, index(0))
+
+        return lanes.dtype(lanes), generate
+
+    return intrinsic(fold)
+
+
+lane_sum, lane_max = _folding(ir.IRBuilder.fadd), _folding(_larger)
 
 
 @intrinsic
-def lane_sum(typing: Any, lanes: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        terms = [builder.extract_element(arguments[0], ir.IntType(32)(lane)) for lane in range(lanes.width)]
-        while len(terms) > 1:
-            terms = [*terms[2:], builder.fadd(terms[0], terms[1])]
-        return terms[0]
-
-    return lanes.dtype(lanes), generate
+def maximum(typing: Any, left: Any, right: Any) -> Any:
+    return left(left, left), lambda _, builder, __, arguments: _larger(builder, *arguments)
 
 
 _FUSE = ("contract",)  # lets a product and a sum become one instruction

@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from nsrules.errors import InputError
 from nsrules.graph import Graph
 from nsrules.hop.backends import walk_class
-from nsrules.hop.walk import State, Walk
+from nsrules.hop.paths import Paths
+from nsrules.hop.walk import DenseWalk, Walk
 from nsrules.neural.controllers import ControllerChoice, Shape, build_controller
 from nsrules.queries import NONE, Queries
 
@@ -50,12 +51,17 @@ class ChainModel(nn.Module):
     def loss(self, graph: Graph, queries: Queries) -> Tensor:
         raise NotImplementedError
 
-    def begin(self, graph: Graph, queries: Queries, **options: Any) -> Walk:
+    @property
+    def paths(self) -> Paths:
+        return Paths(self.shape.length)
+
+    def begin(self, graph: Graph, queries: Queries) -> Any:
+        """A `DenseWalk`, on which the models spell out their equations; or the CPU's `FusedWalk`, which holds them."""
         if len(graph.relations) != self.relations:
             raise InputError(f"The model has {self.relations} relations, the graph {len(graph.relations)}.")
         queries.check(graph)
         device = self.anchor.device
-        return walk_class(self.backend, device)(graph, queries, self.shape.length, self.anchor.dtype, device, **options)
+        return walk_class(self.backend, device)(graph, queries, self.paths, self.anchor.dtype, device)
 
     def rows(self, relations: np.ndarray) -> tuple[Tensor, Tensor]:
         """The controller's rows for the distinct relations [U], and each query's place among them [B]."""
@@ -63,7 +69,8 @@ class ChainModel(nn.Module):
         rows = np.minimum(self.asked.searchsorted(distinct), len(self.asked) - 1)
         if (self.asked[rows] != distinct).any():
             raise InputError(f"The model was not built for query relations {np.setdiff1d(distinct, self.asked)}.")
-        return torch.as_tensor(rows, device=self.anchor.device), torch.as_tensor(places, device=self.anchor.device)
+        both = torch.as_tensor(np.concatenate([rows, places]), device="cpu").to(self.anchor.device, non_blocking=True)
+        return both[: len(rows)], both[len(rows) :]
 
     def logits(self, rows: Tensor) -> tuple[Tensor, Tensor | None]:
         """The controller's operator logits, and its memory logits if it gives any."""
@@ -89,15 +96,15 @@ def row_blocks(model: ChainModel) -> tuple[Tensor, ...]:
     return torch.arange(shape.queries, device=model.anchor.device).split(size)
 
 
-def by_step(attention: Tensor, places: Tensor) -> tuple[Tensor, ...]:
-    """Attention [U, J, T, K] as the hop takes it: T tensors [B, K, J]."""
-    return attention.permute(2, 0, 3, 1).contiguous().index_select(1, places).unbind(0)
+def by_step(weights: Tensor, places: Tensor) -> tuple[Tensor, ...]:
+    """Weights [U, J, T, K] as the hop takes them: T tensors [K, B, J]."""
+    return weights.index_select(0, places).permute(2, 3, 0, 1).contiguous().unbind(0)
 
 
-def normalized(walk: Walk, state: State) -> State:
-    total = walk.total(state)
+def normalized(state: Tensor) -> Tensor:
+    total = state.sum(0)
     # 1/total, by a route whose gradient does not square the total: in float32 that would overflow.
-    return walk.scale(state, (-total.where(total > TINY, 1).log()).exp())
+    return state * (-total.where(total > TINY, 1).log()).exp()
 
 
 def require_answers(queries: Queries) -> None:
@@ -110,16 +117,24 @@ class MassModel(ChainModel):
 
     normalize: bool
 
-    def read_out(self, walk: Walk) -> State:
+    @staticmethod
+    def scores(walk: DenseWalk, a: Tensor, b: Any, places: Tensor, normalize: bool) -> Tensor:
+        """[B, N] under the two kinds of `attention`."""
         raise NotImplementedError
 
     def attention(self, rows: Tensor) -> tuple[Tensor, Tensor | None]:
         """Over operators [U, J, T, K], and over memories [U, J, T + 1, T + 1] if the model has them."""
         raise NotImplementedError
 
+    def _run(self, walk: Any, loss: bool) -> Tensor:
+        rows, places = self.rows(walk.queries.relations)
+        if not isinstance(walk, DenseWalk):
+            return walk.mass(*self.attention(rows), places, self.normalize, loss)
+        scores = self.scores(walk, *self.attention(rows), places, self.normalize)
+        return -scores.gather(1, walk.ends[:, 1:])[:, 0].clamp_min(TINY).log() if loss else scores
+
     def forward(self, graph: Graph, queries: Queries) -> Tensor:
-        walk = self.begin(graph, queries)
-        return walk.scores(self.read_out(walk))
+        return self._run(self.begin(graph, queries), loss=False)
 
     def loss(self, graph: Graph, queries: Queries) -> Tensor:
         require_answers(queries)
@@ -127,4 +142,4 @@ class MassModel(ChainModel):
 
     def loss_of(self, walk: Walk) -> Tensor:
         """Full-batch training can use one walk again and again."""
-        return -walk.at_answers(self.read_out(walk)).clamp_min(TINY).log()
+        return self._run(walk, loss=True)

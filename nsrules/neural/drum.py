@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from torch import Tensor
 
-from nsrules.hop.walk import State, Walk
+from nsrules.hop.walk import DenseWalk
 from nsrules.neural.base import MassModel, by_step, normalized
 from nsrules.neural.controllers import ControllerChoice
 
@@ -30,11 +30,11 @@ class Drum(MassModel):
     def attention(self, rows: Tensor) -> tuple[Tensor, None]:
         return self.logits(rows)[0].softmax(-1), None
 
-    def read_out(self, walk: Walk) -> State:
-        rows, places = self.rows(walk.queries.relations)
-        state = walk.start(self.shape.rank)
-        for attention in by_step(self.attention(rows)[0], places):
+    @staticmethod
+    def scores(walk: DenseWalk, a: Tensor, b: None, places: Tensor, normalize: bool) -> Tensor:
+        state = walk.at_source.expand(-1, -1, a.shape[1])  # [N, B, J]
+        for attention in by_step(a, places):
             state = walk.hop(state, attention)
-            if self.normalize:
-                state = normalized(walk, state)
-        return walk.sum_chains(state)
+            if normalize:
+                state = normalized(state)
+        return state.sum(-1).T

@@ -12,11 +12,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nsrules.neural.pruning import FirstCut, PrunedTable
+from nsrules.neural.pruning import FirstCut, PrunedTable, Tally
 from nsrules.neural.signed_drum import SignedDrum
 from nsrules.neural.to_rulebook import to_rulebook
 from nsrules.neural.training import Trainer, fresh_controller
 from nsrules.neural.vocabulary import choose_vocabulary
+from nsrules.profiles import profiles_of
 from nsrules.progress import log
 from nsrules.queries import Queries
 from nsrules.settings import Settings
@@ -28,6 +29,7 @@ _VALIDATE_AFTER = (15, ROUNDS)
 _FIRST_OPERATORS, _FIRST_PRIOR_TERMS, _PRIOR_TERMS_A_NAME = 32, 64, 4
 _PRIOR_RATE = 0.2  # of the learning rate: the prior has many features, and fits noise sooner than the rules do
 _NETWORK_RATE = 0.02  # for a controller that is not a table
+_STAND_INS = 256  # groups of entities, for those that no path reaches; all groups, if walks are as large as that
 _WEIGHT_PENALTY = 0.002  # a rule must lower the loss by this much for each unit of its weight
 
 
@@ -42,6 +44,7 @@ class _Run:
         )
         self.task, self.settings, self.rate = task, settings, settings.learning_rate
         torch.manual_seed(settings.seed)
+        listed = task.size(settings.length, settings.widest or None).entities
         self.model = SignedDrum(
             len(task.graph.relations),
             settings.length,
@@ -49,18 +52,20 @@ class _Run:
             fresh_controller(settings),
             damping=settings.damping,
             no_return=bool(settings.no_return),
+            widest=settings.widest or None,
+            sample=_STAND_INS if 2 * listed < len(profiles_of(task.graph).sizes) else None,
             backend=task.backend,
             asked=task.asked,
-            vocabulary=choose_vocabulary(task, settings.length, settings.rank),
+            vocabulary=choose_vocabulary(task, settings.length, settings.rank, settings.widest or None),
         )
-        self.trainer = Trainer(task, self.model, settings)
+        self.trainer = Trainer(task, self.model, settings, self._penalty)
         self.names = max(settings.keep, min(_FIRST_OPERATORS, round(0.6 * self.model.named))), settings.keep
         self.terms = max(_FIRST_PRIOR_TERMS, _PRIOR_TERMS_A_NAME * settings.keep), _PRIOR_TERMS_A_NAME * settings.keep
         self.cut: FirstCut | None = None
         self.tables: tuple[PrunedTable, PrunedTable] | None = None
         self.optimizer = self._optimizer()
         # Adam moves a relation that is in a share p of the batches about √p as fast; its decay is slowed to match.
-        shares = np.bincount(task.queries.relations, minlength=task.graph.stay)[task.asked] / len(task.queries)
+        shares = task.queries.counts[task.asked] / len(task.queries)
         self.presence = self.model.weight.new_tensor(np.sqrt(1 - (1 - shares) ** settings.batch_size))
 
     def _optimizer(self) -> torch.optim.Optimizer:
@@ -75,8 +80,8 @@ class _Run:
         )
 
     def _penalty(self, batch: Queries) -> Tensor:
-        rows, places = self.model.rows(batch.relations)
-        return _WEIGHT_PENALTY / len(batch) * self.model.weight.index_select(0, rows[places]).abs().sum()
+        rows = torch.as_tensor(self.model.asked.searchsorted(batch.relations)).to(self.task.device, non_blocking=True)
+        return _WEIGHT_PENALTY * self.model.weight.index_select(0, rows).abs().sum()
 
     @torch.no_grad()
     def _decay_pruned(self, *_: Any) -> None:
@@ -93,6 +98,7 @@ class _Run:
             self.cut = FirstCut(self.model, self.names[0], self.terms[0])
         if round_ >= _CUT and self.cut and self.tables is None:
             self.tables = self.cut.apply()
+            self.trainer.adopt_parameters()
             self.optimizer = self._optimizer()
             self.optimizer.register_step_post_hook(self._decay_pruned)
         if self.tables:
@@ -101,17 +107,17 @@ class _Run:
                 sensitivity = self.optimizer.state.get(table.named, {}).get("exp_avg_sq")
                 table.shrink(round(first * (last / first) ** share), sensitivity, fixed)
 
-    def _tallies(self) -> list[Tensor]:
-        tallies = (self.cut.step_tally, self.cut.prior_tally) if self.cut and not self.tables else ()
-        return [tensor for tally in tallies for tensor in (tally.positions, tally.sums)]
+    def _tallies(self) -> tuple[Tally, ...]:
+        return (self.cut.step_tally, self.cut.prior_tally) if self.cut and not self.tables else ()
 
     def state(self) -> dict[str, Any]:
-        return {"trainer": self.trainer.state(self.optimizer), "tallies": self._tallies()}
+        tallies = [tensor for tally in self._tallies() for tensor in (tally.positions, tally.sums)]
+        return {"trainer": self.trainer.state(self.optimizer), "tallies": tallies}
 
     def restore(self, state: dict[str, Any], taken: list[int]) -> None:
         self.prune_to(len(taken) - 1)  # gives the model the shape that it had
         self.trainer.restore(self.optimizer, state["trainer"], sum(taken))
-        for own, saved in zip(self._tallies(), state["tallies"], strict=True):
+        for own, saved in zip(self.state()["tallies"], state["tallies"], strict=True):
             own.copy_(saved)
 
     def train(self, round_: int, steps: float, until: float) -> int:
@@ -119,7 +125,10 @@ class _Run:
         self.rate_now = self.rate * min(1, 2 * (ROUNDS - 0.5 - round_) / ROUNDS)  # level, then falling to nothing
         for group in self.optimizer.param_groups:
             group["lr"] = self.rate_now * group["pace"]
-        return self.trainer.train(self.optimizer, steps, until, self._penalty)
+        taken = self.trainer.train(self.optimizer, steps, until)
+        for tally in self._tallies():
+            tally.merge()
+        return taken
 
 
 def fit(task: Task, settings: Settings, steps: float, until: float, valid_limit: int) -> Fitted:
@@ -130,7 +139,7 @@ def fit(task: Task, settings: Settings, steps: float, until: float, valid_limit:
         plan: list[float] = list(settings.steps)
     else:
         plan = [steps] * ROUNDS if math.isinf(steps) else np.diff(np.arange(ROUNDS + 1) * int(steps) // ROUNDS).tolist()
-    trained = np.unique(task.queries.relations)
+    trained = np.flatnonzero(task.queries.counts)
     history: list[dict[str, Any]] = []
     best: Fitted | None = None
     if state := task.resumed():

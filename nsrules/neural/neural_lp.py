@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from nsrules.hop.walk import State, Walk
+from nsrules.hop.walk import DenseWalk
 from nsrules.neural.base import MassModel, by_step, normalized
 from nsrules.neural.controllers import ControllerChoice
 
@@ -49,12 +49,15 @@ class NeuralLP(MassModel):
         future = memory.new_ones(memory.shape[-2:], dtype=torch.bool).triu(1)
         return a, memory.masked_fill(future, -torch.inf).softmax(-1)
 
-    def read_out(self, walk: Walk) -> State:
-        rows, places = self.rows(walk.queries.relations)
-        a, b = self.attention(rows)
-        b = b.index_select(0, places)  # [B, J, T + 1, T + 1]
-        memories = [walk.start(self.shape.rank)]
+    @staticmethod
+    def scores(walk: DenseWalk, a: Tensor, b: Tensor, places: Tensor, normalize: bool) -> Tensor:
+        shares = by_step(b, places)  # T + 1 of [T + 1, B, J]
+        memories = [walk.at_source.expand(-1, -1, a.shape[1])]
+
+        def recall(t: int) -> Tensor:
+            return (torch.stack(memories) * shares[t][: t + 1, None]).sum(0)
+
         for t, attention in enumerate(by_step(a, places)):
-            state = walk.hop(walk.blend(memories, b[:, :, t, : t + 1]), attention)
-            memories.append(normalized(walk, state) if self.normalize else state)
-        return walk.sum_chains(walk.blend(memories, b[:, :, -1]))
+            state = walk.hop(recall(t), attention)
+            memories.append(normalized(state) if normalize else state)
+        return recall(len(memories) - 1).sum(-1).T

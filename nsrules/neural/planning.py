@@ -17,35 +17,52 @@ from nsrules.progress import log
 from nsrules.rules.rulebook import Rule, Rulebook, Section, Step
 from nsrules.settings import Settings
 from nsrules.task import ENOUGH_TO_CHOOSE, Fitted, Task
+from nsrules.team import team
 
 _LONGEST = 6
+CUTS = (0, 1024, 256, 64, 16)  # settings of widest
 _EPOCHS, _FEWEST_STEPS = 8, 300
 _QUERIES_NEEDED = 60_000  # a length that cannot train on this many in the budget is too dear
 _SECONDS_A_STEP = 0.006  # besides the walk
 
 
-def _cores() -> int:
-    return min(thread_count(), 8)
+def _seconds_a_query(task: Task, length: int, widest: int | None) -> float:
+    """With all of the team's cores at work."""
+    return task.seconds_a_query(length, widest or None) / sum(team().gather(min(thread_count(), 8)))
 
 
-def _default_seconds(task: Task) -> float:
+def _default_seconds(task: Task, widest: int | None) -> float:
     """Time for a few epochs at length 3, from half a minute to ten minutes."""
-    needed = 4 * len(task.queries) * (task.seconds_a_query(3) / _cores() + _SECONDS_A_STEP / 64)
+    needed = 4 * len(task.queries) * (_seconds_a_query(task, 3, widest) + _SECONDS_A_STEP / 64)
     return float(np.clip(30 * math.ceil(needed / 30), 30, 600))
 
 
-def _affordable(task: Task, seconds: float, length: int) -> bool:
-    return task.seconds_a_query(length) / _cores() * min(_QUERIES_NEEDED, 2 * len(task.queries)) <= seconds
+def _affordable(task: Task, seconds: float, widest: int | None, length: int) -> bool:
+    return _seconds_a_query(task, length, widest) * min(_QUERIES_NEEDED, 2 * len(task.queries)) <= seconds
+
+
+def _cut(task: Task, settings: Settings, seconds: float) -> int:
+    """The mildest cut that lets the budget pay for the length that was given, or else for three hops, or two."""
+    if settings.steps is not None or (settings.epochs and not settings.seconds):
+        return 0  # nothing has to fit in any time
+    for length in [settings.length] if settings.length else [3, 2]:
+        for widest in CUTS:
+            if _affordable(task, seconds, widest, length):
+                return widest
+    return CUTS[-1]
 
 
 def _first_plan(task: Task, settings: Settings, seconds: float) -> Settings:
     settings = settings.filled(controller="table", keep=4, no_return=True, learning_rate=0.05, batch_size=64)
-    length = settings.length or task.useful_length(_LONGEST, partial(_affordable, task, seconds))
-    queries_a_section = len(task.queries) / len(np.unique(task.queries.relations))
-    cheap = task.seconds_a_query(length) / _cores() * len(task.queries) * _EPOCHS < seconds / 4
+    widest = _cut(task, settings, seconds) if settings.widest is None else settings.widest
+    length = settings.length or task.useful_length(
+        _LONGEST, partial(_affordable, task, seconds, widest), widest or None
+    )
+    queries_a_section = len(task.queries) / np.count_nonzero(task.queries.counts)
+    cheap = _seconds_a_query(task, length, widest) * len(task.queries) * _EPOCHS < seconds / 4
     rank = 16 if cheap and queries_a_section >= 100 and len(task.asked) * task.graph.stay < 10**5 else 8
     rank = 4 if len(task.asked) > 2000 else rank
-    return settings.filled(length=length, rank=rank, damping=0.5, decay=0.1)
+    return settings.filled(length=length, widest=widest, rank=rank, damping=0.5, decay=0.1)
 
 
 def _alternatives(best: Settings, given: Settings) -> list[tuple[str, dict, float]]:
@@ -65,6 +82,8 @@ def _describe(settings: Settings) -> str:
     return (
         f"length {settings.length}, rank {settings.rank}, {settings.keep} named relations a step, "
         f"damping {settings.damping:g}, decay {settings.decay:g}"
+        + f", no path out of more than {settings.widest} facts of one relation"
+        * bool(settings.widest)
     )
 
 
@@ -72,20 +91,20 @@ def fit(task: Task, given: Settings) -> Fitted:
     if given.steps is not None and len(given.steps) > fit_signed.ROUNDS:
         raise InputError(f"The setting steps lists at most {fit_signed.ROUNDS} rounds for signed-drum.")
     with task.off_the_clock():
-        task.probe(1, 1)
-    seconds = given.seconds or _default_seconds(task)
+        task.size(1, given.widest or None)
+    seconds = given.seconds or _default_seconds(task, given.widest)
     bounded_by_steps = given.epochs is not None or given.steps is not None
     budget = math.inf if bounded_by_steps and not given.seconds else seconds
     settings = _first_plan(task, given, seconds)
     assert settings.length and settings.rank and settings.batch_size
+    widest = settings.widest or None
+    limit = task.validation_limit(seconds / 60, settings.length, widest)
     with task.off_the_clock():
-        blank = Section((Rule(1.0, 1.0, (Step({}),)),) * settings.rank)
-        for count in {settings.rank, 1}:  # the widths that validation will compile
-            task.validate(Rulebook(dict.fromkeys(task.asked.tolist(), Section(blank.rules[:count])), 0.0, True), 1)
+        blank = Section((Rule(1.0, 1.0, (Step({}),)),))
+        task.validate(Rulebook(dict.fromkeys(task.asked.tolist(), blank), settings.damping or 0, True, widest), 1)
 
     epoch = task.steps_an_epoch(settings.batch_size)
     steps = given.epochs * epoch if given.epochs else max(_EPOCHS * epoch, _FEWEST_STEPS)
-    limit = task.validation_limit(seconds / 60, settings.length)
     until = budget - max(0.015 * seconds, 0.1)
     within = f" within {budget:g} s" if budget < math.inf else ""
     log.info("Learning signed-drum%s: %s; hiding %s", within, _describe(settings), task.hiding)

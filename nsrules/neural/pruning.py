@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from nsrules.neural.base import row_blocks
 from nsrules.neural.signed_drum import SignedDrum
+from nsrules.team import team
 
 
 class PrunedTable(nn.Module):
@@ -68,6 +69,17 @@ class Tally:
     def _add(self, rows: Tensor, gradient: Tensor) -> None:
         sums = gradient.square().scatter_add_(-1, self.positions[rows], self.sums[rows])
         self.sums[rows], self.positions[rows] = sums.topk(self.sums.shape[-1], sorted=False)
+
+    def merge(self) -> None:
+        """Make this the mean of the team's tallies."""
+        if team().size == 1:
+            return
+        positions, sums = (torch.cat(team().gather(part.cpu()), dim=-1) for part in (self.positions, self.sums))
+        width = int(positions.max()) + 1
+        for rows in torch.arange(len(sums)).split(64):
+            whole = sums.new_zeros(*sums[rows].shape[:-1], width).scatter_add_(-1, positions[rows], sums[rows])
+            best = (whole / team().size).to(self.sums.device).topk(self.sums.shape[-1])
+            self.sums[rows], self.positions[rows] = best
 
     def spread(self, rows: Tensor, like: Tensor) -> Tensor:
         """The sums in the output's shape. None is 0, so that without gradients size alone decides."""

@@ -2,18 +2,66 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from nsrules.graph import Graph
-from nsrules.hop.walk import Prior, State, Walk
+from nsrules.hop.paths import Paths
+from nsrules.hop.walk import DenseWalk, Walk
 from nsrules.neural.base import ChainModel, by_step, require_answers
 from nsrules.neural.controllers import ControllerChoice
 from nsrules.neural.tables import Table
-from nsrules.profiles import hidden_features
 from nsrules.queries import Queries
+
+
+class Weights(NamedTuple):
+    """Of U query relations. The V columns are the operators, or a vocabulary's and one for all others; then *stay*."""
+
+    attention: Tensor  # [U, J, T, V]
+    gain: Tensor  # [U, J] c
+    weight: Tensor  # [U, J] w
+    conditions: Tensor  # [U, J, T + 1 or 0, V − 1]
+    prior: Tensor  # [U, 2, V − 1] for having an operator, and for log(1 + degree)
+    itself: Tensor  # [U] the prior's term for y = x
+
+    def by_operator(self, walk: Walk, vocabularies: np.ndarray | None) -> "Weights":
+        """With a column for each of the K operators."""
+        if vocabularies is None:
+            return self
+        columns = np.full((len(vocabularies), walk.graph.operator_count), vocabularies.shape[1])
+        np.put_along_axis(columns, vocabularies, np.arange(vocabularies.shape[1])[None], axis=1)
+        columns[:, -1] = vocabularies.shape[1] + 1
+        index = walk.index(columns)[:, None, None]
+        return self._replace(
+            attention=self.attention.take_along_dim(index, dim=3),
+            conditions=self.conditions.take_along_dim(index[..., :-1], dim=3),
+            prior=self.prior.take_along_dim(index[:, 0, :, :-1], dim=2),
+        )
+
+
+def evidence(walk: DenseWalk, weights: Weights, places: Tensor) -> Tensor:
+    """[B, N] Σ_j w_j · log(1 + c_j · p_j)."""
+    conditions = weights.conditions.index_select(0, places)
+
+    def conditioned(state: Tensor, t: int) -> Tensor:
+        if t >= conditions.shape[2]:
+            return state
+        return state * walk.feature_sums(nn.functional.pad(conditions[:, :, t, None], (0, 0, 0, 1))).exp()
+
+    state = conditioned(walk.at_source.expand(-1, -1, weights.gain.shape[1]), 0)  # [N, B, J]
+    for t, attention in enumerate(by_step(weights.attention, places), start=1):
+        state = conditioned(walk.hop(state, attention), t)
+    w, c = weights.weight.index_select(0, places), weights.gain.index_select(0, places)
+    return (w * torch.log1p(c * state)).sum(-1).T
+
+
+def prior(walk: Walk, weights: Weights, places: Tensor) -> Tensor:
+    """[B, N]."""
+    by_degrees = walk.feature_sums(weights.prior.index_select(0, places)[:, None])[..., 0].T
+    return by_degrees.scatter_add(1, walk.ends[:, :1], weights.itself.index_select(0, places)[:, None])
 
 
 class SignedDrum(ChainModel):
@@ -23,6 +71,7 @@ class SignedDrum(ChainModel):
 
     With thousands of relations, logits for every operator are too many. A `vocabulary` [Q, 2n] then lists n
     operators and their n inverses for each query relation, itself first, and its logits and prior are over those.
+    With a `sample`, the CPU's fused loss estimates the softmax's sum over unreached entities from that many groups.
     """
 
     def __init__(
@@ -34,6 +83,8 @@ class SignedDrum(ChainModel):
         *,
         damping: float = 0.5,
         no_return: bool = True,
+        widest: int | None = None,
+        sample: int | None = None,
         backend: str = "auto",
         asked: Sequence[int] | np.ndarray | None = None,
         vocabulary: np.ndarray | None = None,
@@ -41,6 +92,8 @@ class SignedDrum(ChainModel):
         named = 2 * relations if vocabulary is None else vocabulary.shape[1]
         super().__init__(relations, length, rank, controller, backend, asked, named + 1 + (vocabulary is not None))
         self.damping, self.no_return, self.vocabulary = damping, no_return, vocabulary
+        self.widest, self.sample = widest, sample
+        self.conditions: nn.Module | None = None
         count, choices = len(self.asked), math.log(named)
         self.weight = nn.Parameter(torch.full((count, rank), 2 / rank))  # w
         # Even attention gives a path the mass (2R)^−T; c starts large enough for such a path to count.
@@ -80,32 +133,45 @@ class SignedDrum(ChainModel):
         operators = np.tile(np.arange(self.named), (len(rows), 1)) if self.vocabulary is None else self.vocabulary[rows]
         return np.concatenate([operators, operators + 2 * self.relations], axis=1)
 
-    def _read_out(self, graph: Graph, queries: Queries) -> tuple[Walk, State, Prior]:
-        rows, places = self.rows(queries.relations)
-        vocabulary = None if self.vocabulary is None else self.vocabulary[self.asked.searchsorted(queries.relations)]
-        walk = self.begin(graph, queries, damping=self.damping, no_return=self.no_return, vocabulary=vocabulary)
-        own = rows[places]  # [B]
-        state = walk.start(self.shape.rank)
-        for attention in by_step(self.step_logits(rows).softmax(-1), places):
-            state = walk.hop(state, attention)
-        evidence = walk.saturate(state, self.log_gain.index_select(0, own).exp(), self.weight.index_select(0, own))
+    @property
+    def paths(self) -> Paths:
+        return Paths(self.shape.length, self.damping, self.no_return, self.widest)
 
-        weights = self.prior_weights(rows)
-        if self.vocabulary is not None:
-            features = self.features(self.asked.searchsorted(np.unique(queries.relations)))
-            weights = weights.new_zeros(len(rows), 2 * graph.stay).scatter(1, walk.index(features), weights)
-        # The prior must see the degrees after hiding, or the answer's degree would give it away.
-        features, changes = hidden_features(graph, queries)
-        touched = weights.index_select(0, places).gather(1, walk.index(features).flatten(1))
-        ends = (touched.view(changes.shape) * walk.tensor(changes)).sum(1)
-        ends = ends + nn.functional.pad(self.itself.index_select(0, own)[:, None], (0, 1))
-        return walk, evidence, Prior(weights, places, ends)
+    def weights(self, rows: Tensor) -> Weights:
+        attention, moves = self.step_logits(rows).softmax(-1), self.shape.operators - 1
+        prior = self.prior_weights(rows).view(len(rows), 2, self.named)
+        return Weights(
+            attention,
+            self.log_gain.index_select(0, rows).exp(),
+            self.weight.index_select(0, rows),
+            attention.new_empty(len(rows), self.shape.rank, 0, moves)
+            if self.conditions is None
+            else self.conditions(rows),
+            prior if moves == self.named else nn.functional.pad(prior, (0, 1)),
+            self.itself.index_select(0, rows),
+        )
+
+    def _prepare(self, queries: Queries) -> tuple[Weights, Tensor, np.ndarray | None]:
+        rows, places = self.rows(queries.relations)
+        if self.vocabulary is None:
+            return self.weights(rows), places, None
+        return self.weights(rows), places, self.vocabulary[self.asked.searchsorted(np.unique(queries.relations))]
+
+    def _scores(self, walk: Any) -> Tensor:
+        own, places, vocabularies = self._prepare(walk.queries)
+        weights = own.by_operator(walk, vocabularies)
+        if isinstance(walk, DenseWalk):
+            return evidence(walk, weights, places) + prior(walk, weights, places)
+        return walk.signed_evidence(own, places, vocabularies) + prior(walk, weights, places)
 
     def forward(self, graph: Graph, queries: Queries) -> Tensor:
-        walk, evidence, prior = self._read_out(graph, queries)
-        return walk.scores(evidence, prior)
+        return self._scores(self.begin(graph, queries))
 
     def loss(self, graph: Graph, queries: Queries) -> Tensor:
         require_answers(queries)
-        walk, evidence, prior = self._read_out(graph, queries)
-        return walk.cross_entropy(evidence, prior)
+        walk = self.begin(graph, queries)
+        if not isinstance(walk, DenseWalk):
+            return walk.signed_loss(*self._prepare(queries), self.sample)
+        answers = walk.ends[:, 1]
+        scores = self._scores(walk).masked_fill(walk.other_answers(graph, answers), -torch.inf)
+        return nn.functional.cross_entropy(scores, answers, reduction="none")

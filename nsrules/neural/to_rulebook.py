@@ -65,4 +65,4 @@ def to_rulebook(model: SignedDrum, trained: np.ndarray) -> Rulebook:
         ]
         rules.sort(key=lambda rule: (rule.weight < 0, -abs(rule.weight)))
         sections[int(model.asked[row])] = Section(tuple(rules), by_position(terms[row], term_weights[row]), itself[row])
-    return Rulebook(sections, model.damping, model.no_return)
+    return Rulebook(sections, model.damping, model.no_return, model.widest)

@@ -1,21 +1,31 @@
 """Optimisation steps, for any of the differentiable models."""
 
 import copy
+import gc
 import itertools
 import math
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.parallel import DistributedDataParallel
 
 from nsrules.errors import InputError
 from nsrules.examples import batches
+from nsrules.graph import Graph
+from nsrules.hop.backends import queries_that_fit
 from nsrules.neural.base import ChainModel
 from nsrules.progress import Progress
 from nsrules.queries import Queries
 from nsrules.settings import Settings
 from nsrules.task import Task
+from nsrules.team import team
+
+Penalty = Callable[[Queries], Tensor]  # summed over the queries
+_STEPS_UNCHECKED = 50  # reading the loss waits for the device
 
 
 def fresh_controller(settings: Settings) -> Any:
@@ -25,16 +35,57 @@ def fresh_controller(settings: Settings) -> Any:
     )
 
 
+class _Objective(torch.nn.Module):
+    """The loss as a module's `forward`, which is what DistributedDataParallel watches. The graph is no part of it."""
+
+    def __init__(self, model: ChainModel, penalty: Penalty | None) -> None:
+        super().__init__()
+        self.model, self.penalty = model, penalty
+
+    def forward(self, graph: Graph, queries: Queries) -> tuple[Tensor, Tensor]:
+        """Summed over the queries: with the penalty, and without."""
+        loss = self.model.loss(graph, queries).sum()
+        return loss if self.penalty is None else loss + self.penalty(queries), loss.detach()
+
+
 class Trainer:
-    def __init__(self, task: Task, model: ChainModel, settings: Settings) -> None:
+    def __init__(self, task: Task, model: ChainModel, settings: Settings, penalty: Penalty | None = None) -> None:
         assert settings.batch_size is not None
-        self.task, self.model = task, model.to(task.device)
+        self.task, self.model, self.penalty = task, model.to(task.device), penalty
         self.batches = batches(task.graph, task.queries, task.hiding, settings.batch_size, settings.seed)
         self.loss: float | None = None
+        shape = model.shape
+        self.at_once = queries_that_fit(
+            task.backend, task.device, task.graph, shape.rank * shape.length, settings.batch_size, shape.operators
+        )
         with task.off_the_clock():
             torch.optim.Adam([torch.zeros(1)])  # the first optimiser imports much of torch
-            model.loss(task.graph, task.queries[:1].hiding(task.graph)).sum().backward()
+            model.loss(task.graph, task.queries[np.arange(1)].hiding(task.graph)).sum().backward()
+            model.zero_grad()
+            self.adopt_parameters()
         self.progress = Progress("Training queries")
+
+    def adopt_parameters(self) -> None:
+        """Call this whenever the model has gained or lost some."""
+        self.objective: Any = _Objective(self.model, self.penalty)
+        if team().size > 1:
+            gc.collect()  # an earlier wrapper's hooks go with it
+            self.objective = DistributedDataParallel(self.objective, find_unused_parameters=True)
+
+    def backward(self, batch: Queries) -> Tensor:
+        """Add the gradients of the batch's mean loss, in parts that fit in memory. Returns the own share's loss."""
+        crew = team()
+        own = batch[crew.share(len(batch))]
+        # The team's gradients are averaged. A process without a query must still take part.
+        own, counted = (own, 1) if len(own) else (batch[:1], 0)
+        total: Any = 0
+        for first in range(0, len(own), self.at_once):
+            more = crew.size > 1 and first + self.at_once < len(own)
+            with self.objective.no_sync() if more else nullcontext():
+                objective, loss = self.objective(self.task.graph, own[first : first + self.at_once])
+                (objective * (counted * crew.size / len(batch))).backward()
+            total = total + counted * loss
+        return total
 
     def state(self, optimizer: torch.optim.Optimizer) -> dict[str, Any]:
         return {
@@ -50,31 +101,30 @@ class Trainer:
         torch.set_rng_state(state["random"])
         self.loss, self.batches = state["loss"], itertools.islice(self.batches, steps, None)
 
-    def train(
-        self,
-        optimizer: torch.optim.Optimizer,
-        steps: float,
-        until: float = math.inf,
-        penalty: Callable[[Queries], Tensor] | None = None,
-        clip: float | None = None,
-    ) -> int:
+    def train(self, optimizer: torch.optim.Optimizer, steps: float, until: float = math.inf, clip: float = 0) -> int:
         """Take `steps` steps, or as many as begin before the clock says `until`. Returns how many."""
-        task, taken, queries, total = self.task, 0, 0, 0.0
-        began = task.elapsed()
+        task, taken, queries = self.task, 0, 0
+        began, total = task.elapsed(), self.model.anchor.new_zeros((), dtype=torch.float64)
         while taken < steps and task.elapsed() < until and not task.interrupted:
             batch = next(self.batches)
             optimizer.zero_grad()
-            loss = self.model.loss(task.graph, batch).mean()
-            if not math.isfinite(value := loss.item()):
-                raise InputError("Training diverged: the loss is not a finite number. Lower the learning rate.")
-            (loss if penalty is None else loss + penalty(batch)).backward()
+            total += self.backward(batch)
             for parameter in self.model.parameters() if clip else ():
-                if clip and parameter.grad is not None:  # an answer with next to no mass can overflow float32
+                if parameter.grad is not None:  # an answer with next to no mass can overflow float32
                     parameter.grad.nan_to_num_().clamp_(-clip, clip)
             optimizer.step()
-            taken, queries, total = taken + 1, queries + len(batch), total + value * len(batch)
+            taken, queries = taken + 1, queries + len(batch)
             self.progress.advance(len(batch))
+            if taken % _STEPS_UNCHECKED == 0:
+                _checked(total)
+        self.loss = _checked(total) / queries if queries else self.loss
         task.train_queries += queries
         task.train_seconds += task.elapsed() - began
-        self.loss = total / queries if queries else self.loss
         return taken
+
+
+def _checked(loss: Tensor) -> float:
+    """The team's sum."""
+    if not math.isfinite(total := sum(team().gather(loss.item()))):
+        raise InputError("Training diverged: the loss is not a finite number. Lower the learning rate.")
+    return total

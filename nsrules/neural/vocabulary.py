@@ -5,8 +5,7 @@ from collections import Counter
 
 import numpy as np
 
-from nsrules.evaluation import batch_size
-from nsrules.hop.frontier import Frontier
+from nsrules.hop.paths import Paths
 from nsrules.rules.automaton import Body
 from nsrules.rules.drawing import linking_bodies
 from nsrules.task import Task
@@ -14,27 +13,25 @@ from nsrules.task import Task
 _MANY_RELATIONS = 500
 _NUMBERS = 2**22  # that the table of logits may hold
 _PATHS_A_QUERY = 2
+_QUERIES_SEARCHED = 2_000_000  # for a few of each relation
 
 
-def choose_vocabulary(task: Task, length: int, rank: int) -> np.ndarray | None:
+def choose_vocabulary(task: Task, length: int, rank: int, widest: int | None) -> np.ndarray | None:
     """[Q, 2n]: a query relation itself, the operators of its commonest linking paths in order, and their inverses."""
     graph, relation_count = task.graph, len(task.graph.relations)
     if relation_count <= _MANY_RELATIONS:
         return None
     size = int(np.clip(_NUMBERS // (2 * len(task.asked) * rank * length), 12, 128))
     rng = np.random.default_rng(0)
-    queries = task.queries[rng.permutation(len(task.queries))]
+    queries = task.queries[rng.permutation(len(task.queries))[:_QUERIES_SEARCHED]]
     queries = queries[np.argsort(queries.relations, kind="stable")]
     queries = queries[np.arange(len(queries)) - queries.relations.searchsorted(queries.relations) < size]
     queries = queries.hiding(graph, every_link=task.hiding.every_link)
 
     found: dict[int, Counter[Body]] = {asked: Counter() for asked in task.asked.tolist()}
-    at_once = 8 * batch_size(graph)
-    for first in range(0, len(queries), at_once):
-        some = queries[first : first + at_once]
-        frontier = Frontier(graph, some, min(length, 3), 0.5, True, vocabulary=np.empty((len(some), 0)))
-        for query, body in linking_bodies(frontier, _PATHS_A_QUERY, rng):
-            found[some.relations[query]][body] += 1
+    paths = Paths(min(length, 3), 0.5, True, widest)
+    for query, body in linking_bodies(graph, queries, paths, _PATHS_A_QUERY, rng):
+        found[queries.relations[query]][body] += 1
 
     vocabulary = np.empty((len(found), size), np.int64)
     for row, (asked, bodies) in zip(vocabulary, found.items(), strict=True):

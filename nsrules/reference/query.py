@@ -15,10 +15,12 @@ class Query:
     answer: int
     adjacency: np.ndarray  # [2R, N, N] 0/1: each relation, then each inverse; hidden facts are absent
 
-    def operators(self, damping: float = 0.0, no_return: bool = False) -> np.ndarray:
+    def operators(self, damping: float = 0.0, no_return: bool = False, widest: int | None = None) -> np.ndarray:
         """[K, N, N] the matrices M_k, with the identity (*stay*) last."""
         degrees = self.adjacency.sum(axis=2, keepdims=True) * self.adjacency.sum(axis=1, keepdims=True)
         moves = self.adjacency * np.maximum(degrees, 1) ** -damping
+        if widest:
+            moves[self.adjacency.sum(axis=2) > widest] = 0
         if no_return:
             moves[:, :, self.source] = 0
         return np.concatenate([moves, np.eye(moves.shape[1])[None]])

@@ -22,6 +22,7 @@ class SignedDrum(Model):
     stay_bias: float = 0.0
     prior: Controller = Table((-1,), "prior")
     vocabulary: np.ndarray | None = None
+    widest: int | None = None
 
     def forward(self, parameters: Parameters, query: Query) -> tuple[np.ndarray, Backward]:
         row, count = self.row(query), len(query.adjacency)
@@ -34,7 +35,7 @@ class SignedDrum(Model):
         z[..., -1] += self.stay_bias
         theta[own_terms] += parameters.get("own_prior", 0)
 
-        a, operators = softmax(z), query.operators(self.damping, self.no_return)
+        a, operators = softmax(z), query.operators(self.damping, self.no_return, self.widest)
         if self.vocabulary is not None:
             others = np.delete(operators[:-1], named, axis=0).sum(axis=0)
             operators = np.array([*operators[named], others, operators[-1]])

@@ -2,17 +2,20 @@
 
 import heapq
 import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from nsrules.evaluation import Scores, sample_of
+from nsrules.evaluation import sample_of
 from nsrules.graph import Graph
-from nsrules.hop.frontier import Frontier
+from nsrules.hop.cpu import Walker, from_lanes
+from nsrules.hop.mass_kernel import LIST
+from nsrules.hop.paths import Paths
 from nsrules.queries import Queries
 from nsrules.rules.automaton import Automaton, Body
+from nsrules.scores import Scores, zero_elsewhere
 
-_TINY = 1e-20  # as in training: less mass than this is not normalised
 _SOURCES_TRIED = 256
 _EXPANSIONS_A_BODY = 20
 
@@ -28,37 +31,18 @@ class Attention:
     def length(self) -> int:
         return self.operators.shape[2]
 
-    def _walk(self, graph: Graph, queries: Queries) -> tuple[Frontier, np.ndarray, np.ndarray]:
-        """The frontier, its scores [P], and what normalising multiplied each hop by, [B, J, T]."""
-        rows = self.asked.searchsorted(queries.relations)
-        frontier = Frontier(graph, queries, self.length)
-        memories = [frontier.start(self.operators.shape[1])]
-        scales = np.ones((len(queries), *self.operators.shape[1:3]))
+    def weights(self, relations: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        """Both kinds of attention for U relations, in double precision."""
+        rows = self.asked.searchsorted(relations)
+        return self.operators[rows].astype(float), None if self.memory is None else self.memory[rows].astype(float)
 
-        def recall(step: int) -> np.ndarray:
-            if self.memory is None:
-                return memories[-1]
-            blend = np.zeros_like(memories[-1])
-            for earlier, state in enumerate(memories):
-                blend[frontier.rows_at(earlier, step)] += (
-                    state * self.memory[rows, :, step, earlier][frontier.owners(earlier)]
-                )
-            return blend
+    def _walk(self, graph: Graph, queries: Queries) -> tuple[Iterator[tuple[np.ndarray, ...]], list[np.ndarray]]:
+        relations, places = np.unique(queries.relations, return_inverse=True)
+        return Walker(graph, queries, Paths(self.length), places).mass(*self.weights(relations), self.normalize, LIST)
 
-        for step in range(self.length):
-            attention = np.ascontiguousarray(self.operators[rows, :, step].transpose(0, 2, 1), float)
-            state = frontier.hop(step, recall(step), attention)
-            if self.normalize:
-                totals = frontier.totals(step + 1, state)
-                scales[..., step] = 1 / np.where(totals > _TINY, totals, 1)
-                state *= scales[..., step].repeat(frontier.sizes[step + 1], axis=0)
-            memories.append(state)
-        return frontier, recall(self.length).sum(axis=1), scales
-
-    def score(self, graph: Graph, queries: Queries) -> Scores:
-        frontier, mass, _ = self._walk(graph, queries)
-        values = frontier.spread(mass)
-        return Scores(values, values.copy())
+    def score(self, graph: Graph, queries: Queries) -> Iterator[Scores]:
+        others = zero_elsewhere(graph, self)
+        return (Scores.of(entities, mass, others, mass) for entities, mass in self._walk(graph, queries)[0])
 
     def logits(self, values: np.ndarray) -> np.ndarray:
         return np.log(values + 1e-9)
@@ -69,7 +53,9 @@ class Attention:
 
     def automaton_for(self, graph: Graph, query: Queries) -> Automaton:
         """With this one query's normalisers, so that the masses of its paths add up to its scores."""
-        return self.automaton(query.relations[0], self._walk(graph, query)[2][0])
+        listing, (_, scales, *_) = self._walk(graph, query)
+        next(listing)
+        return self.automaton(query.relations[0], from_lanes(scales, self.operators.shape[1])[0])
 
     def strongest_bodies(
         self, graph: Graph, relation: int, count: int, sources: np.ndarray | None = None

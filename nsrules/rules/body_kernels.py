@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nsrules.graph import Graph
-from nsrules.hop.kernels import blank_columns, edge_factor, helper, kernel, set_columns, with_room
+from nsrules.hop.kernels import barred, helper, kernel, lower_bound, with_room
 from nsrules.hop.lanes import claim
 from nsrules.rules.automaton import Body
 
@@ -35,17 +35,6 @@ def padded(bodies: list[Body]) -> np.ndarray:
     for row, body in zip(array, bodies, strict=True):
         row[: len(body)] = body
     return array
-
-
-@helper
-def lower_bound(values: Any, low: int, high: int, wanted: int) -> int:
-    while low < high:
-        middle = (low + high) >> 1
-        if values[middle] < wanted:
-            low = middle + 1
-        else:
-            high = middle
-    return low
 
 
 @helper
@@ -83,9 +72,9 @@ def _count_paths(fans: Any, hiding: Any, b: int, bodies: Any, m: int, scratch: A
         for i in range(sizes[depth]):
             h = listed[depth, i]
             first, last = fan_span(fans, h, operator)
-            for e in range(first, last):
+            for e in range(first, last if last - first <= hiding.widest else first):
                 t = np.int64(fans[3][e])
-                if (t == x) | (t == y) and edge_factor(hiding, b, h, operator, t) == 0:
+                if (t == x) | (t == y) and barred(hiding, b, h, operator, t):
                     continue
                 if slots[t] < size and listed[depth + 1, slots[t]] == t:
                     counts[depth + 1, slots[t]] += counts[depth, i]
@@ -175,42 +164,3 @@ def list_paths(ticket: Any, fans: Any, hiding: Any, relations: Any, bodies: Any)
             places[rows[cell]] += 1
         found.append((b, entities[:height].copy(), row_sizes, by_row, paths))
     return found
-
-
-@kernel
-def draw_bodies(edges: Any, hiding: Any, layout: Any, vocabulary: Any, arrays: Any, draws: Any, out: Any) -> None:
-    """Walk back from each (query, target, chain), each step drawn in proportion to the mass that came by it.
-
-    `states` holds all steps' states end to end. out[d, t] is step t's operator, or −1 for a stay, and
-    the entity that it arrives at.
-    """
-    starts, records = edges
-    entities, offsets, state_starts = layout  # [P], [T + 1, B + 1], [T + 1]
-    states, attention = arrays  # [ΣP_t, J], [T, B, V, J]
-    queries, targets, chains, uniform = draws  # [D] sorted by query, [D], [D], [D, T]
-    relation_count, slots = hiding[4], np.zeros(len(starts) - 1, np.int64)
-    columns = blank_columns(hiding, vocabulary)
-    for d in range(len(queries)):
-        b, at, j = queries[d], np.int64(targets[d]), chains[d]
-        listed = entities[offsets[-1, b] : offsets[-1, b + 1]]
-        if d == 0 or queries[d - 1] != b:
-            for i in range(len(listed)):
-                slots[listed[i]] = i
-        set_columns(columns, vocabulary, b, True)
-        for step in range(len(attention) - 1, -1, -1):
-            size, before = offsets[step, b + 1] - offsets[step, b], state_starts[step] + offsets[step, b]
-            left = uniform[d, step] * states[state_starts[step + 1] + offsets[step + 1, b] + slots[at], j]
-            came_by, came_from = -1, at
-            if slots[at] < size:
-                left -= states[before + slots[at], j] * attention[step, b, -1, j]
-            for e in range(starts[at], starts[at + 1]):
-                if left < 0:
-                    break
-                h, k = np.int64(records[e].target), (records[e].operator + relation_count) % (2 * relation_count)
-                if slots[h] < size and listed[slots[h]] == h:
-                    mass = states[before + slots[h], j] * attention[step, b, columns[k], j] * records[e].value
-                    mass *= edge_factor(hiding, b, h, k, at)
-                    if mass > 0:
-                        left, came_by, came_from = left - mass, k, h
-            out[d, step, 0], out[d, step, 1], at = came_by, at, came_from
-        set_columns(columns, vocabulary, b, False)

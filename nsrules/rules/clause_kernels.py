@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from nsrules.hop.kernels import helper, kernel, with_room
+from nsrules.hop.kernels import helper, kernel, lower_bound, with_room
 from nsrules.hop.lanes import claim
-from nsrules.rules.body_kernels import fan_span, lower_bound
+from nsrules.rules.body_kernels import fan_span
 
 HEAD, CONSTANT, END, LENGTH, BODY = range(5)
 NONE, SELF = -1, -2

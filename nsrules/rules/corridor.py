@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nsrules.graph import Graph, spans
+from nsrules.hop.paths import Paths
 from nsrules.queries import NONE, Queries
 from nsrules.rules.automaton import Automaton, Body
 
@@ -19,43 +20,49 @@ class Path(NamedTuple):
     edges: tuple[int, ...]  # of the graph
 
 
-def _distances(graph: Graph, origin: int, limit: int) -> np.ndarray:
-    """[N] hops from the origin, or limit + 1."""
-    distances = np.full(len(graph.entities), limit + 1, np.int8)
-    distances[origin] = 0
-    for hops in range(limit):
-        reached = graph.targets[graph.edges_from(np.flatnonzero(distances == hops))[1]]
-        distances[reached[distances[reached] > hops]] = hops + 1
-    return distances
+def _edges_within(graph: Graph, x: int, y: int, paths: Paths) -> np.ndarray:
+    """The edges on walks of the paths' length from x to y, were nothing hidden and the cut one edge wider."""
+    levels, seen, layer = [], np.array([x]), np.array([x])
+    for _ in range(paths.length - 1):
+        fans = spans(graph.first_fans[layer], graph.first_fans[layer + 1])[1]
+        first, last = graph.fan_starts[fans], graph.fan_starts[fans + 1]
+        levels.append(spans(first, np.where(last - first - 1 <= (paths.widest or np.inf), last, first))[1])
+        layer = np.setdiff1d(graph.targets[levels[-1]], seen)
+        seen = np.r_[seen, layer]
+    back = np.arange(graph.starts[y], graph.starts[y + 1])
+    back = back[np.isin(graph.targets[back], layer)]
+    levels.append(graph.find_edges(graph.targets[back], graph.inverse(graph.operators[back]), np.array(y)))
+
+    kept, near = [], np.array([y])  # the entities that are near enough to y for the steps that are left
+    for step in range(paths.length, 0, -1):
+        edges = np.concatenate(levels[:step])
+        kept.append(edges[np.isin(graph.targets[edges], near)])
+        near = np.union1d(near, graph.edge(kept[-1])[0])
+    return np.unique(np.concatenate(kept))
 
 
 class Corridor:
     """Paths are never enumerated, so a hub costs its edges and not their products."""
 
-    def __init__(
-        self, graph: Graph, query: Queries, length: int, damping: float = 0.0, no_return: bool = False
-    ) -> None:
+    def __init__(self, graph: Graph, query: Queries, paths: Paths) -> None:
         x, y = int(query.sources[0]), int(query.answers[0])
-        from_x, to_y = _distances(graph, x, length - 1), _distances(graph, y, length - 1)
-        edges = graph.edges_from(np.flatnonzero((from_x < length) & (from_x + to_y <= length + (to_y == length))))[1]
-        edges = edges[from_x[graph.sources[edges]] + to_y[graph.targets[edges]] < length]
+        edges, hidden = _edges_within(graph, x, y, paths), query.hidden[0][query.hidden[0] != NONE]
+        h, k, t = graph.edge(edges)
 
-        forward = query.hidden[0][query.hidden[0] != NONE]
-        hidden = np.r_[
-            graph.find_edges(np.array(x), forward, np.array(y)),
-            graph.find_edges(np.array(y), graph.inverse(forward), np.array(x)),
-        ]
-        self.edges = edges = edges[~np.isin(edges, hidden) & ~(no_return & (graph.targets[edges] == x))]
-        self.values = np.ones(len(edges))
-        if damping:
-            for fans in (graph.edge_fans[edges], graph.arrival_fans[edges]):
-                self.values *= (graph.fan_sizes[fans] - np.isin(fans, graph.edge_fans[hidden])) ** -float(damping)
+        def loses(entities: np.ndarray, operators: np.ndarray) -> np.ndarray:
+            at_source = (entities == x) & np.isin(operators, hidden)
+            return at_source | (entities == y) & np.isin(operators, graph.inverse(hidden))
+
+        leaving = graph.degrees(h, k) - loses(h, k)
+        arriving = graph.degrees(t, graph.inverse(k)) - loses(t, graph.inverse(k))
+        barred = (loses(h, k) & (h + t == x + y)) | (paths.no_return & (t == x)) | (leaving > (paths.widest or np.inf))
+        self.edges, h, self.operators, t, degrees = (array[~barred] for array in (edges, h, k, t, leaving * arriving))
+        self.values = degrees ** -float(paths.damping)
 
         # Entities are renumbered from here on; edges stay sorted by source.
-        entities, local = np.unique(np.r_[x, y, graph.sources[edges], graph.targets[edges]], return_inverse=True)
+        entities, local = np.unique(np.r_[x, y, h, t], return_inverse=True)
         self.source, self.answer = local[:2]
         self.sources, self.targets = local[2:].reshape(2, -1)
-        self.operators = graph.operators[edges]
         self.starts = self.sources.searchsorted(np.arange(len(entities) + 1))
 
     def _leaving(self, entities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -5,26 +5,27 @@ then get one weight each, fitted by the model's own loss, and the ones that add 
 """
 
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 from scipy.special import logsumexp
 
-from nsrules.evaluation import batch_size, sample_of
+from nsrules.evaluation import candidates, sample_of
 from nsrules.graph import Graph
-from nsrules.hop.frontier import kernel_hiding
+from nsrules.hop.cpu import kernel_hiding
 from nsrules.parallel import share_out
-from nsrules.queries import Queries
+from nsrules.queries import NONE, Queries
 from nsrules.rules import body_kernels
 from nsrules.rules.automaton import Body
-from nsrules.rules.drawing import draw_bodies
+from nsrules.rules.drawing import bodies_of
 from nsrules.rules.horn import Weighted, reverse
-from nsrules.rules.rulebook import Rulebook, Walked
+from nsrules.rules.rulebook import Rulebook
 
 MOST_RULES = 64
 _FACTS = 300  # of a relation, each asked both ways
 _BODIES_FOR, _BODIES_AGAINST = 96, 64
 _RIVALS = 40
-_RIVALS_TRACED = 3
+_RIVALS_TRACED, _DRAWS = 3, 2
 _RIDGE = 0.5
 _LEAST_GAIN = 0.3  # in log-likelihood over the sampled queries, for a rule to stay
 
@@ -36,19 +37,18 @@ def distil(rulebook: Rulebook, graph: Graph, relation: int, every_link: bool) ->
     if not len(facts):
         return []
     queries = Queries.from_facts(graph, facts).hiding(graph, every_link=every_link)
-    votes: tuple[Counter[Body], Counter[Body]] = Counter(), Counter()  # for, against
-    parts = [_survey(rulebook, graph, queries[rows], rng, votes) for rows in _batches(graph, len(queries))]
-    candidates, log_counts = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
+    compared, log_counts = _rivals(rulebook, graph, queries, rng)
+    votes = _vote(rulebook, graph, queries, compared[:, : 1 + _RIVALS_TRACED], rng)
 
     ranked = votes[0].most_common(_BODIES_FOR) + votes[1].most_common(_BODIES_AGAINST)
     bodies = [body for body in dict.fromkeys(body for body, _ in ranked) if body != (relation,)]
     if not bodies:
         return []
-    paths = np.empty((*candidates.shape, len(bodies)), np.float32)
+    paths = np.empty((*compared.shape, len(bodies)), np.float32)
     for half, walked in enumerate([bodies, [reverse(graph, body) for body in bodies]]):
         rows = slice(half * len(facts), (half + 1) * len(facts))
-        kernel_queries = kernel_hiding(graph, queries[rows], no_return=rulebook.no_return)
-        arguments = kernel_queries, body_kernels.padded(walked), candidates[rows], paths[rows]
+        kernel_queries = kernel_hiding(graph, queries[rows], rulebook.no_return, rulebook.widest)
+        arguments = kernel_queries, body_kernels.padded(walked), compared[rows], paths[rows]
         share_out(body_kernels.paths_to, 100 * paths[rows, 0].size, body_kernels.kernel_fans(graph), *arguments)
 
     features = np.log2(1 + paths)
@@ -58,48 +58,45 @@ def distil(rulebook: Rulebook, graph: Graph, relation: int, every_link: bool) ->
     return [Weighted(bodies[kept[i]], rounded[i], rounded[i]) for i in np.argsort(-taken_from_rivals, kind="stable")]
 
 
-def _batches(graph: Graph, count: int) -> list[slice]:
-    return [slice(first, first + batch_size(graph)) for first in range(0, count, batch_size(graph))]
-
-
-def _survey(
-    rulebook: Rulebook, graph: Graph, queries: Queries, rng: np.random.Generator, votes: tuple[Counter, Counter]
-) -> tuple[np.ndarray, np.ndarray]:
-    """Add to the votes for bodies. Returns candidates [B, C], the answer first, and log(entities each stands for)."""
-    walked = rulebook.walk(graph, queries)
-    frontier, rows = walked.frontier, np.arange(len(queries))
+def _rivals(rulebook: Rulebook, graph: Graph, queries: Queries, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+    """Entities [B, C], the answer first, and log(how many each stands for). NONE stands for those out of reach."""
     # Rivals are ranked without the exceptions, so that those whom an exception rules out are among them.
-    scores = rulebook.prior(graph, queries)
-    scores.ravel()[frontier.cells] += frontier.saturate(walked.states[-1], walked.gain, walked.weight.clip(min=0))
-    scores[queries.other_answers(graph)] = scores[rows, queries.answers] = -np.inf
-    order = np.argsort(-scores.astype(np.float32), axis=1)
-
-    # One rival from each band of ranks: bands of one at the top, ever wider below.
-    bounds = np.unique(np.r_[np.arange(_RIVALS // 3), np.geomspace(1, scores.shape[1], _RIVALS).round()]).astype(int)
-    bounds = np.minimum(bounds, np.isfinite(scores).sum(axis=1, keepdims=True))
-    sizes = np.diff(bounds)
-    picks = np.minimum(bounds[:, :-1] + (rng.random(sizes.shape) * sizes).astype(int), scores.shape[1] - 1)
-    candidates = np.c_[queries.answers, np.take_along_axis(order, picks, axis=1)]
-    _vote(walked, graph, candidates[:, : 1 + _RIVALS_TRACED], rng, votes)
-    return candidates, np.log(np.c_[np.ones(len(queries)), sizes] + 1e-30)
+    sections = {asked: rulebook.section(asked) for asked in np.unique(queries.relations).tolist()}
+    for asked, section in sections.items():
+        sections[asked] = replace(section, rules=tuple(rule for rule in section.rules if rule.weight > 0))
+    entities, counts = np.full((len(queries), _RIVALS + 2), NONE), np.zeros((len(queries), _RIVALS + 2))
+    entities[:, 0], counts[:, 0] = queries.answers, 1
+    for row, scores in candidates(replace(rulebook, sections=sections), graph, graph, queries):
+        scores = scores.listing(scores.others.best(_RIVALS))[0].without(queries.answers[row : row + 1])
+        order = np.argsort(-scores.values.astype(np.float32))[: np.count_nonzero(scores.values > -np.inf)]
+        # One rival from each band of ranks: bands of one at the top, ever wider below.
+        bounds = np.minimum(np.arange(_RIVALS + 1), len(order))
+        bounds[1:] = np.maximum(bounds[1:], (len(order) ** (np.arange(1, _RIVALS + 1) / _RIVALS)).round())
+        sizes = np.diff(bounds)
+        picks = (bounds[:-1] + rng.random(_RIVALS) * sizes).astype(int)
+        entities[row, 1:-1][sizes > 0] = scores.entities[order[picks[sizes > 0]]]
+        counts[row, 1:] = *sizes, len(graph.entities) - len(scores.entities)
+    return entities, np.log(counts + 1e-30)
 
 
 def _vote(
-    walked: Walked, graph: Graph, targets: np.ndarray, rng: np.random.Generator, votes: tuple[Counter, Counter]
-) -> None:
+    rulebook: Rulebook, graph: Graph, queries: Queries, targets: np.ndarray, rng: np.random.Generator
+) -> tuple[Counter[Body], Counter[Body]]:
     """Each rule shares its evidence for the answer among drawn paths; each exception, its evidence against rivals."""
-    frontier, attention, states, gain, weight = walked
-    row_of = frontier.spread(np.arange(1.0, len(frontier.entities) + 1)).astype(int) - 1
-    rows = np.take_along_axis(row_of, targets, axis=1)
-    evidence = weight[:, None] * np.log1p(gain[:, None] * states[-1][rows]) * (rows >= 0)[..., None]  # [B, targets, J]
-    evidence[:, 0], evidence[:, 1:] = evidence[:, 0].clip(min=0), evidence[:, 1:].clip(max=0)
-    queries, columns, chains = (index.repeat(2) for index in np.nonzero(np.abs(evidence) > 0.05))
-
-    bodies = draw_bodies(frontier, attention, states, queries, targets[queries, columns], chains, rng)
-    asks_head = (frontier.queries.relations[queries] >= len(graph.relations)).tolist()
-    for body, backwards, share in zip(bodies, asks_head, evidence[queries, columns, chains].tolist(), strict=True):
+    evidence, steps = rulebook.draw(graph, queries, targets.clip(min=0), _DRAWS, rng)  # [B, targets, J]
+    evidence[:, 0], evidence[:, 1:], evidence[targets == NONE] = (
+        evidence[:, 0].clip(min=0),
+        evidence[:, 1:].clip(max=0),
+        0,
+    )
+    felt = np.nonzero(np.abs(evidence) > 0.05)
+    bodies = bodies_of(steps[felt].reshape(-1, *steps.shape[-2:]))
+    asks_head = (queries.relations[felt[0]] >= len(graph.relations)).repeat(_DRAWS).tolist()
+    votes: tuple[Counter[Body], Counter[Body]] = Counter(), Counter()  # for, against
+    for body, backwards, share in zip(bodies, asks_head, evidence[felt].repeat(_DRAWS).tolist(), strict=True):
         if body is not None:
             votes[share < 0][reverse(graph, body) if backwards else body] += abs(share)
+    return votes
 
 
 def _fit(features: np.ndarray, log_counts: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,19 +1,20 @@
 """Weighted chain rules: read off a model, and applied with no network."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
-from nsrules.evaluation import Scores
+from nsrules.evaluation import dense_batches
 from nsrules.graph import Graph
-from nsrules.hop.frontier import kernel_hiding
+from nsrules.hop.cpu import kernel_hiding
 from nsrules.parallel import share_out
 from nsrules.queries import Queries
 from nsrules.rules import body_kernels
 from nsrules.rules.attention import Attention
 from nsrules.rules.automaton import Body
+from nsrules.scores import Scores, from_rows, zero_elsewhere
 
 _BODIES_READ_OFF, _FAINTEST = 64, 0.001
 
@@ -86,7 +87,11 @@ class HornScorer:
             self._prepared[asked] = body_kernels.padded(bodies), np.array([weights[body] for body in bodies], float)
         return self._prepared[asked]
 
-    def score(self, graph: Graph, queries: Queries) -> Scores:
+    def score(self, graph: Graph, queries: Queries) -> Iterator[Scores]:
+        for some in dense_batches(graph, queries):
+            yield from from_rows(self._sums(graph, some), zero_elsewhere(graph, self))
+
+    def _sums(self, graph: Graph, queries: Queries) -> np.ndarray:
         values = np.zeros((len(queries), len(graph.entities)))
         for asked in np.unique(queries.relations).tolist():
             rows, (bodies, weights) = np.flatnonzero(queries.relations == asked), self.bodies(graph, asked)
@@ -94,4 +99,4 @@ class HornScorer:
             arguments = body_kernels.kernel_fans(graph), hiding, bodies, weights, self.saturating, part
             share_out(body_kernels.score_bodies, 100 * len(rows) * len(bodies), *arguments)
             values[rows] = part
-        return Scores(values, values.copy())
+        return values

@@ -1,12 +1,13 @@
 """Counted rules, as the miner finds them and AnyBURL's files hold them, and the ranking that they give."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from nsrules.evaluation import Scores
+from nsrules.evaluation import dense_batches
 from nsrules.graph import Graph
 from nsrules.names import Names
 from nsrules.parallel import share_out
@@ -15,6 +16,7 @@ from nsrules.rules import clause_kernels
 from nsrules.rules.body_kernels import kernel_fans
 from nsrules.rules.clause_kernels import CONSTANT, END, HEAD, LENGTH
 from nsrules.rules.clauses import Clause, owners
+from nsrules.scores import Scores, from_rows, zero_elsewhere
 
 PESSIMISM = 5.0
 _FREE_VARIABLE, _NO_BODY = 0.1, 0.01  # factors on the confidence of rules that say little about the entity
@@ -69,7 +71,11 @@ class MinedRules:
             self._books[graph] = rows[order], self.confidences[order], firsts
         return self._books[graph]
 
-    def score(self, graph: Graph, queries: Queries) -> Scores:
+    def score(self, graph: Graph, queries: Queries) -> Iterator[Scores]:
+        for some in dense_batches(graph, queries):
+            yield from from_rows(self._applied(graph, some), zero_elsewhere(graph, self))
+
+    def _applied(self, graph: Graph, queries: Queries) -> np.ndarray:
         queries.check(graph)
         values, keys = np.zeros((2, len(queries), len(graph.entities)))
         share_out(
@@ -84,7 +90,7 @@ class MinedRules:
         )
         for row, order in zip(values, keys, strict=True):
             _write_order_into_last_digits(row, order)
-        return Scores(values, values.copy())
+        return values
 
     def logits(self, values: np.ndarray) -> np.ndarray:
         """Twice the log-odds: a confidence of 0.9 must outweigh a hundred of 0.01."""

@@ -1,16 +1,16 @@
 """RNNLogic as it is saved: chain rules that each weigh their paths, and a bias for each entity."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from nsrules.evaluation import Scores
 from nsrules.graph import Graph
 from nsrules.names import Names
 from nsrules.queries import Queries
 from nsrules.rules.horn import HornScorer, Weighted
+from nsrules.scores import Scores, Unreached
 
 UNREACHED = -20.0  # training compares reached entities alone, so the others go after them
 
@@ -31,9 +31,11 @@ class Reasoner:
     def paths(self) -> HornScorer:
         return HornScorer(self.rules, saturating=False, no_return=False, by_direction=True)
 
-    def score(self, graph: Graph, queries: Queries) -> Scores:
-        evidence = self.paths.score(graph, queries).evidence
-        return Scores(evidence + self.bias_in(graph) + UNREACHED * (evidence == 0), evidence)
+    def score(self, graph: Graph, queries: Queries) -> Iterator[Scores]:
+        bias = self.bias_in(graph).astype(float)
+        others = Unreached(bias + UNREACHED)
+        for entities, _, evidence, _ in self.paths.score(graph, queries):
+            yield Scores.of(entities, evidence, others, evidence + bias[entities])
 
     def logits(self, values: np.ndarray) -> np.ndarray:
         return values

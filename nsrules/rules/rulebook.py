@@ -1,18 +1,20 @@
 """Signed DRUM as it is saved: a rulebook, which with a graph is all that predictions come from."""
 
-import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
-from nsrules.evaluation import Scores
 from nsrules.graph import Graph
-from nsrules.hop.frontier import Frontier
-from nsrules.profiles import Profiles, hidden_features
+from nsrules.hop.cpu import Walker
+from nsrules.hop.mass_kernel import LIST
+from nsrules.hop.paths import Paths
+from nsrules.profiles import hidden_features, prior_scores
 from nsrules.queries import NONE, Queries
+from nsrules.scores import Scores, Unreached
+
+_PRIORS_KEPT = 2**22  # numbers; or two relations' worth
 
 
 @dataclass(frozen=True)
@@ -55,19 +57,12 @@ class Section:
         return vocabulary, [rule.attention(columns) for rule in self.rules]
 
 
-class Walked(NamedTuple):
-    frontier: Frontier
-    attention: np.ndarray  # [T, B, V, J] over the frontier's vocabulary
-    states: list[np.ndarray]  # T + 1 of [P_t, J]
-    gain: np.ndarray  # [B, J]
-    weight: np.ndarray  # [B, J]
-
-
 @dataclass(frozen=True, eq=False)
 class Rulebook:
     sections: Mapping[int, Section]  # by query relation
     damping: float
     no_return: bool
+    widest: int | None = None
 
     def section(self, relation: int) -> Section:
         return self.sections.get(int(relation), Section())
@@ -75,58 +70,77 @@ class Rulebook:
     def rule_count(self) -> int:
         return sum(len(section.rules) for section in self.sections.values())
 
+    def most_rules(self) -> int:
+        return max((len(section.rules) for section in self.sections.values()), default=0) or 1
+
     def number_count(self) -> int:
         return sum(
             1 + len(section.prior) + sum(2 + sum(2 + len(step.named) for step in rule.steps) for rule in section.rules)
             for section in self.sections.values()
         )
 
-    def walk(self, graph: Graph, queries: Queries) -> Walked:
-        relations, places = np.unique(queries.relations, return_inverse=True)
+    def paths(self, relations: np.ndarray) -> Paths:
+        length = max((len(rule.steps) for relation in relations for rule in self.section(relation).rules), default=1)
+        return Paths(length, self.damping, self.no_return, self.widest)
+
+    def weights(self, relations: np.ndarray) -> tuple[list[np.ndarray], np.ndarray, Paths]:
+        """The rules of U relations as the kernels take them, with their vocabularies. A missing rule has weight 0."""
         sections = [self.section(relation) for relation in relations]
-        length = max((len(rule.steps) for section in sections for rule in section.rules), default=1)
-        # Each width is compiled once, so there are few: a rule that is missing has weight 0.
-        width = 8 * max(1, *(math.ceil(len(section.rules) / 8) for section in sections))
-        vocabulary = np.full((len(sections), max(len(section.dense[0]) for section in sections)), NONE)
-        attention = np.zeros((length, len(sections), vocabulary.shape[1] + 2, width))
-        attention[:, :, -1] = 1  # a short rule stays put after its last step
-        gain, weight = np.zeros((2, len(sections), width))
+        paths = self.paths(relations)
+        count, width = len(sections), max(1, *(len(section.rules) for section in sections))
+        vocabularies = np.full((count, max(len(section.dense[0]) for section in sections)), NONE)
+        moves = vocabularies.shape[1] + 1
+        attention = np.zeros((count, width, paths.length, moves + 1))
+        attention[..., -1] = 1  # a short rule stays put after its last step
+        gain, weight = np.zeros((2, count, width))
         for u, section in enumerate(sections):
             named, by_rule = section.dense
-            vocabulary[u, : len(named)] = named
+            vocabularies[u, : len(named)] = named
             for j, (rule, steps) in enumerate(zip(section.rules, by_rule, strict=True)):
-                attention[: len(steps), u, : len(named), j] = steps[:, :-2]
-                attention[: len(steps), u, -2:, j] = steps[:, -2:]
+                attention[u, j, : len(steps), : len(named)] = steps[:, :-2]
+                attention[u, j, : len(steps), -2:] = steps[:, -2:]
                 gain[u, j], weight[u, j] = rule.gain, rule.weight
+        unused = np.empty((count, width, 0, moves)), np.zeros((count, 2, moves)), np.zeros(count)
+        return [attention, gain, weight, *unused], vocabularies, paths
 
-        attention = attention.take(places, axis=1)
-        frontier = Frontier(graph, queries, length, self.damping, self.no_return, vocabulary=vocabulary[places])
-        states = [frontier.start(width)]
-        for step in range(length):
-            states.append(frontier.hop(step, states[-1], attention[step]))
-        return Walked(frontier, attention, states, gain[places], weight[places])
-
-    def prior(self, graph: Graph, queries: Queries) -> np.ndarray:
-        """[B, N], from the degrees after hiding."""
+    def draw(
+        self, graph: Graph, queries: Queries, targets: np.ndarray, draws: int, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each rule's contribution [B, C, J] to the targets [B, C], and paths to them as `Walker.draw` gives them."""
         relations, places = np.unique(queries.relations, return_inverse=True)
-        weights, itself = np.zeros((len(relations), 2 * graph.stay)), np.zeros(len(relations))
-        for u, section in enumerate(map(self.section, relations)):
-            weights[u, list(section.prior)], itself[u] = list(section.prior.values()), section.itself
-        profiles = Profiles.of(graph)
-        prior = (profiles.features @ weights.T).T.take(profiles.groups, axis=1).take(places, axis=0)
-        features, changes = hidden_features(graph, queries)
-        ends = (weights[places[:, None, None], features] * changes).sum(axis=1)
-        rows = np.arange(len(queries))
-        prior[rows, queries.sources] += ends[:, 0] + itself[places]
-        prior[rows, np.where(queries.answers == NONE, 0, queries.answers)] += ends[:, 1]
-        return prior
+        (named, gain, weight, *_), vocabularies, paths = self.weights(relations)
+        attention = np.repeat(named[..., -2:], [graph.stay, 1], axis=-1)  # a column for each operator
+        for full, own, vocabulary in zip(attention, named, vocabularies, strict=True):
+            full[..., vocabulary[vocabulary != NONE]] = own[..., np.flatnonzero(vocabulary != NONE)]
+        masses, steps = Walker(graph, queries, paths, places).draw(attention, targets, draws, rng)
+        return weight[places, None] * np.log1p(gain[places, None] * masses), steps
 
-    def score(self, graph: Graph, queries: Queries) -> Scores:
-        frontier, _, states, gain, weight = self.walk(graph, queries)
-        listed = frontier.saturate(states[-1], gain, weight)
-        values = self.prior(graph, queries)
-        values.ravel()[frontier.cells] += listed
-        return Scores(values, frontier.spread(listed))
+    def unreached(self, graph: Graph, relation: int) -> Unreached:
+        """The prior, without its term for the asked entity itself."""
+        kept = graph.derived("priors", dict)
+        section = self.section(relation)
+        key = tuple(section.prior.items())
+        found = kept.get(key)
+        if found is None:
+            if len(kept) >= max(2, _PRIORS_KEPT // len(graph.entities)):
+                kept.clear()
+            found = kept[key] = Unreached(prior_scores(graph, section.prior))
+        return found
+
+    def score(self, graph: Graph, queries: Queries) -> Iterator[Scores]:
+        relations, places = np.unique(queries.relations, return_inverse=True)
+        weights, vocabularies, paths = self.weights(relations)
+        listing = Walker(graph, queries, paths, places, vocabularies).signed(weights, LIST)[0]
+        features, changes = hidden_features(graph, queries)
+        for b, (entities, evidence) in enumerate(listing):
+            section = self.section(queries.relations[b])
+            scores = Scores.of(entities, evidence, self.unreached(graph, queries.relations[b]))
+            scores.values[0] += section.itself  # the source is listed first
+            if changes[b].any():  # the prior sees the degrees after hiding
+                ends = [0, (entities == queries.answers[b]).argmax()]
+                terms = np.vectorize(section.prior.get, [float])(features[b], 0.0)
+                np.add.at(scores.values, ends, (terms * changes[b]).sum(axis=0))
+            yield scores
 
     def logits(self, values: np.ndarray) -> np.ndarray:
         return values

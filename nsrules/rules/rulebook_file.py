@@ -10,7 +10,7 @@ from nsrules.names import Names
 from nsrules.rules.rulebook import Rule, Rulebook, Section, Step
 from nsrules.settings import MOST_STEPS
 
-FORMAT, VERSION = "nsrules-rulebook", 1
+FORMAT, VERSION = "nsrules-rulebook", 2
 ASKS = ("tail", "head")
 _DIRECTIONS = ("forward", "backward")
 _PRIOR_TERMS = ("has_forward", "has_backward", "count_forward", "count_backward")  # the features' order
@@ -47,9 +47,10 @@ def rulebook_text(rulebook: Rulebook, relations: Names) -> str:
 
     order = sorted((asked % len(relations), asked // len(relations), asked) for asked in rulebook.sections)
     sections = (section_text(relation, asks, rulebook.sections[asked]) for relation, asks, asked in order)
+    cut = f' "widest": {rulebook.widest},' if rulebook.widest else ""
     return (
-        f'{{"format": "{FORMAT}", "version": {VERSION},\n'
-        f' "damping": {rulebook.damping}, "no_return": {_json(rulebook.no_return)},\n'
+        f'{{"format": "{FORMAT}", "version": {VERSION if cut else 1},\n'  # the lowest version that holds it all
+        f' "damping": {rulebook.damping}, "no_return": {_json(rulebook.no_return)},{cut}\n'
         f' "relations": {_json(relations.names)},\n'
         f' "sections": {_lines(sections, " " * 2)}}}\n'
     )
@@ -141,10 +142,10 @@ def parse_rulebook(text: str, relations: Names, where: str) -> Rulebook:
         raise InputError(f"{where}, line {error.lineno}: not valid JSON. {error.msg}.") from error
     if not isinstance(value, dict) or value.get("format") != FORMAT:
         raise InputError(f'{where} is not a rulebook: it lacks "format": "{FORMAT}".')
-    if value.get("version") != VERSION:
-        raise InputError(f"{where} is not of version {VERSION}, which this nsrules reads. Upgrade nsrules.")
+    if value.get("version") not in range(1, VERSION + 1):
+        raise InputError(f"{where} is not of version 1 to {VERSION}, which this nsrules reads. Upgrade nsrules.")
     read = _Reader(relations)
-    read.fields(value, where, ("format", "version", "damping", "no_return", "relations", "sections"))
+    read.fields(value, where, ("format", "version", "damping", "no_return", "relations", "sections"), ("widest",))
     if value["relations"] != relations.names:
         raise InputError(f'{where}: "relations" is not the list that this model was learned with.')
     if not isinstance(value["no_return"], bool):
@@ -154,4 +155,8 @@ def parse_rulebook(text: str, relations: Names, where: str) -> Rulebook:
         asked, section = read.section(item, place)
         if sections.setdefault(asked, section) is not section:
             raise InputError(f"{place}: an earlier section has the same relation and direction. Join the two.")
-    return Rulebook(sections, read.number(value["damping"], f"{where}, damping", False), value["no_return"])
+    widest = read.number(value.get("widest", 0.0), f"{where}, widest", False)
+    if not widest.is_integer():
+        raise InputError(f'{where}: "widest" is a whole number of facts, not {widest}.')
+    damping = read.number(value["damping"], f"{where}, damping", False)
+    return Rulebook(sections, damping, value["no_return"], int(widest) or None)

@@ -13,7 +13,7 @@ from scipy.sparse import csr_array
 from scipy.special import softmax
 
 from nsrules.graph import Graph
-from nsrules.hop.frontier import kernel_hiding
+from nsrules.hop.cpu import kernel_hiding
 from nsrules.parallel import share_out
 from nsrules.queries import Queries
 from nsrules.rules import body_kernels

@@ -6,7 +6,7 @@ import numpy as np
 
 from nsrules.data import Dataset
 from nsrules.display import Result, table
-from nsrules.evaluation import Scorer, evaluate, filtered, scored_batches
+from nsrules.evaluation import Ranks, Scorer, candidates
 from nsrules.queries import Queries
 from nsrules.rules.horn import HornScorer
 from nsrules.rules.mined import MinedRules
@@ -43,15 +43,13 @@ class Audit(Result):
         )
 
 
-def _top_answers(scorer: Scorer, data: Dataset, queries: Queries) -> list[np.ndarray]:
-    """For each query, the candidates that tie for first, as packed bits."""
-    tops: list[np.ndarray] = []
-    for rows, scores in scored_batches(
-        scorer, data.train_graph, Queries.ask(queries.sources, queries.relations), "Comparing"
-    ):
-        values = filtered(scores, queries[rows], data.known)
-        tops.extend(np.packbits(values == values.max(axis=1, keepdims=True), axis=1))
-    return tops
+def _mrr_and_tops(scorer: Scorer, data: Dataset, queries: Queries) -> tuple[float, list[np.ndarray]]:
+    """The MRR; and for each query the candidates that tie for first, as packed bits."""
+    counts, tops = np.empty((2, len(queries)), int), [np.empty(0)] * len(queries)
+    for row, scores in candidates(scorer, data.train_graph, data.known, queries, "Ranking queries", blind=True):
+        counts[:, row], values = scores.above_and_equal(scores.at(queries.answers[row])[0]), scores.dense()
+        tops[row] = np.packbits(values == values.max())
+    return float(Ranks(counts[0], counts[1], np.empty(0)).reciprocal().reshape(2, -1).mean(axis=0).mean()), tops
 
 
 def _agreement(model: list[np.ndarray], rules: list[np.ndarray]) -> float:
@@ -79,7 +77,7 @@ def audit(reading: Reading, relations: np.ndarray, data: Dataset, split: str, fa
 
     queries = Queries.from_facts(data.train_graph, facts)
     measured = {
-        id(scorer): (evaluate(scorer, data.train_graph, data.known, facts).mrr, _top_answers(scorer, data, queries))
+        id(scorer): _mrr_and_tops(scorer, data, queries)
         for scorer in {id(scorer): scorer for scorer in (model, replayed, plain)}.values()
     }
     mrr, tops = zip(*(measured[id(scorer)] for scorer in (model, replayed, plain)), strict=True)

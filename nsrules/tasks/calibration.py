@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from nsrules.evaluation import sample_of, scored_batches
+from nsrules.evaluation import sample_of
 from nsrules.progress import log
 from nsrules.queries import Queries
 from nsrules.tasks.context import Context, Standing, both_ways
@@ -33,24 +33,12 @@ def top_answers(context: Context, facts: np.ndarray, top: int) -> tuple[np.ndarr
     asked = Queries.from_facts(graph, facts)
     queries = Queries.ask(*np.unique(np.c_[asked.sources, asked.relations], axis=0).T)
     features, answers = [], []
-    for rows, scores in scored_batches(context.scorer, graph, queries, "Calibrating on queries"):
-        log_shares = context.log_shares(scores, queries[rows].other_answers(graph))
-        for row, values, shares in zip(rows, scores.values, log_shares, strict=True):
-            best, ranks = best_of(values, top)
-            features.append(_features(context, values[best], shares[best], ranks))
-            found = np.stack(
-                np.broadcast_arrays(*graph.as_fact(queries.sources[row], queries.relations[row], best)), axis=1
-            )
-            answers.append(found)
+    for row, scores in context.candidates(queries, "Calibrating on queries"):
+        best, ranks = scores.best(top)
+        features.append(_features(context, best.values, context.log_shares(scores, best.values), ranks))
+        fact = graph.as_fact(queries.sources[row], queries.relations[row], best.entities)
+        answers.append(np.stack(np.broadcast_arrays(*fact), axis=1))
     return np.concatenate(features), np.concatenate(answers)
-
-
-def best_of(values: np.ndarray, top: int | None) -> tuple[np.ndarray, np.ndarray]:
-    """The positions of the highest finite values, the first of any ties, and their ranks."""
-    count = min(top or len(values), int(np.isfinite(values).sum()))
-    best = np.flatnonzero(values >= np.partition(values, -count)[-count])
-    best = best[np.argsort(-values[best], kind="stable")][:count]
-    return best, 1 + (-values[best]).searchsorted(-values[best])
 
 
 @dataclass(eq=False)

@@ -7,7 +7,7 @@ pair that looks like this is stated. That *plausibility* compares across queries
 
 import numpy as np
 
-from nsrules.evaluation import sample_of, scored_batches
+from nsrules.evaluation import sample_of
 from nsrules.graph import Graph
 from nsrules.queries import Queries
 from nsrules.tasks.context import Context, both_ways
@@ -33,15 +33,13 @@ def _shortlist(context: Context, relation: int, heads: np.ndarray) -> tuple[np.n
     queries = Queries.ask(heads, relation)
     room = _SHORTLIST + graph.degrees(queries.sources, queries.relations)
     parts = []
-    for rows, scores in scored_batches(
-        context.scorer, graph, queries, f"Asking for tails of {graph.relations.shown(relation)}"
-    ):
-        log_shares = context.log_shares(scores, queries[rows].other_answers(graph))
-        for row, values, evidence, shares in zip(rows, *scores, log_shares, strict=True):
-            tails = np.flatnonzero((evidence > 0) & np.isfinite(values))
-            if len(tails) > room[row]:
-                tails = tails[np.argpartition(-values[tails], room[row])[: room[row]]]
-            parts.append((np.full(len(tails), queries.sources[row]), tails, values[tails], shares[tails]))
+    for row, scores in context.candidates(queries, f"Asking for tails of {graph.relations.shown(relation)}"):
+        best = ((scores.evidence > 0) & (scores.values > -np.inf)).nonzero()[0]
+        if len(best) > room[row]:
+            best = best[np.argpartition(-scores.values[best], room[row])[: room[row]]]
+        values = scores.values[best]
+        shares = context.log_shares(scores, values) if len(best) else values
+        parts.append((queries.sources[row].repeat(len(best)), scores.entities[best], values, shares))
     heads, tails, values, shares = map(np.concatenate, zip(*parts, strict=True))
     return np.stack([heads, np.full(len(heads), relation), tails], axis=1), values, shares
 
@@ -53,13 +51,10 @@ def _as_heads(context: Context, facts: np.ndarray) -> np.ndarray:
     queries, found = Queries.ask(tails, graph.inverse(relation)), np.empty((2, len(facts)))
     order = np.argsort(places, kind="stable")
     starts = places[order].searchsorted(np.arange(len(tails) + 1))
-    for rows, scores in scored_batches(
-        context.scorer, graph, queries, f"Asking for heads of {graph.relations.shown(relation)}"
-    ):
-        log_shares = context.log_shares(scores, queries[rows].other_answers(graph))
-        mine = order[starts[rows[0]] : starts[rows[-1] + 1]]
-        cells = places[mine] - rows[0], facts[mine, 0]
-        found[:, mine] = scores.values[cells], log_shares[cells]
+    for row, scores in context.candidates(queries, f"Asking for heads of {graph.relations.shown(relation)}"):
+        mine = order[starts[row] : starts[row + 1]]
+        listed, positions = scores.listing(facts[mine, 0])
+        found[:, mine] = listed.values[positions], context.log_shares(scores, listed.values[positions])
     return found
 
 

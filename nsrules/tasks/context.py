@@ -1,7 +1,7 @@
 """A scorer with the data that it answers over."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,10 +14,11 @@ from nsrules.data.loading import read_file
 from nsrules.data.source import Reader
 from nsrules.display import counted
 from nsrules.errors import InputError
-from nsrules.evaluation import Scores, scored_batches
+from nsrules.evaluation import candidates
 from nsrules.graph import Graph, Triple
 from nsrules.queries import Queries
 from nsrules.rules.scorers import Learned
+from nsrules.scores import Scores
 
 
 class Standing(NamedTuple):
@@ -31,6 +32,9 @@ class Standing(NamedTuple):
     rival_score: np.ndarray
     rival_evidence: np.ndarray
     rival_log_share: np.ndarray
+
+
+_NO_RIVAL = 0, -np.inf, 0, -np.inf
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,31 +65,29 @@ class Context:
     def fact(self, head: str, relation: str, tail: str) -> tuple[int, int, int]:
         return self.data.entities.find(head), self.relation(relation), self.data.entities.find(tail)
 
-    def log_shares(self, scores: Scores, known: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
-        """[B, N] the log-softmax over each query's candidates. Sets the known answers' scores to −∞ in place."""
-        logits = self.scorer.logits(scores.values)
-        logits[known] = scores.values[known] = -np.inf
-        logits = logits - logits.max(axis=1, keepdims=True).clip(min=-1e300)
-        return logits - np.log(np.exp(logits.astype(np.float32)).sum(axis=1, keepdims=True, dtype=float).clip(min=1))
+    def candidates(self, queries: Queries, job: str | None = None) -> Iterator[tuple[int, Scores]]:
+        """(position, scores) of each query, without the other answers that the graph holds."""
+        return candidates(self.scorer, self.graph, self.graph, queries, job)
+
+    def log_shares(self, scores: Scores, values: np.ndarray) -> np.ndarray:
+        """Of some of a query's values, in the softmax over its candidates."""
+        return self.scorer.logits(values) - scores.log_total(self.scorer.logits)
 
     def standing(self, queries: Queries, job: str | None = None) -> Standing:
         """Judge each query's answer. Where the graph holds the fact, it is hidden first."""
         queries = queries.hiding(self.graph)
-        found = Standing(
-            *(np.empty(len(queries), int if name in ("rank", "rival") else float) for name in Standing._fields)
-        )
-        for rows, scores in scored_batches(self.scorer, self.graph, queries, job):
-            log_shares = self.log_shares(scores, queries[rows].other_answers(self.graph))
-            values, evidence = scores
-            own = np.arange(len(rows)), queries.answers[rows]
-            found.score[rows], found.evidence[rows], found.log_share[rows] = values[own], evidence[own], log_shares[own]
-            found.rank[rows] = 1 + (values > values[own][:, None]).sum(axis=1)
-            values[own] = -np.inf
-            rival = own[0], values.argmax(axis=1)
-            found.rival[rows], found.rival_score[rows] = rival[1], values[rival]
-            found.rival_evidence[rows] = np.where(np.isfinite(values[rival]), evidence[rival], 0)
-            found.rival_log_share[rows] = log_shares[rival]
-        return found
+        figures = np.empty((len(queries), len(Standing._fields)))
+        for row, scores in self.candidates(queries, job):
+            score, evidence = scores.at(queries.answers[row])
+            rival, total = (
+                scores.without(queries.answers[row : row + 1]).best(1)[0],
+                scores.log_total(self.scorer.logits),
+            )
+            log_shares = self.scorer.logits(np.append(score, rival.values)) - total
+            figures[row, :4] = score, evidence, 1 + scores.above_and_equal(score)[0], log_shares[0]
+            figures[row, 4:] = np.concatenate([*rival[:3], log_shares[1:]]) if len(rival.values) else _NO_RIVAL
+        found = Standing(*figures.T)
+        return found._replace(rank=found.rank.astype(int), rival=found.rival.astype(int))
 
 
 def both_ways(context: Context, facts: np.ndarray, job: str | None = None) -> tuple[Standing, Standing]:
@@ -96,9 +98,9 @@ def both_ways(context: Context, facts: np.ndarray, job: str | None = None) -> tu
 
 def located_triples(source: Any, reading: Mapping[str, Any]) -> list[tuple[str, Triple]]:
     """The triples of a file or of Python rows, in order, each with its place for messages."""
+    reader = Reader(**reading)
     if isinstance(source, str | os.PathLike):
-        table = read_file(Path(source).expanduser(), Reader(**reading))
-        return [
-            (f"{source}, line {number}", triple) for number, triple in zip(table.numbers, table.triples, strict=True)
-        ]
-    return [(f"Row {number}", triple) for number, triple in enumerate(as_triples(source, Reader(**reading)), start=1)]
+        table = read_file(Path(source).expanduser(), reader)
+        places = (f"{source}, line {number}" for number in table.numbers.tolist())
+        return list(zip(places, reader.codes.triples(table.triples), strict=True))
+    return [(f"Row {number}", triple) for number, triple in enumerate(as_triples(source, reader), start=1)]

@@ -1,21 +1,21 @@
 """Answering queries: tails, heads, or the relation between two entities."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nsrules.display import Result, chance, table
 from nsrules.errors import InputError
-from nsrules.evaluation import batch_size, scored_batches
 from nsrules.progress import Progress
 from nsrules.queries import NONE, Queries
-from nsrules.tasks.calibration import Calibration, best_of
+from nsrules.scores import Scores, Unreached
+from nsrules.tasks.calibration import Calibration
 from nsrules.tasks.context import Context, Standing, both_ways, located_triples
 
 Question = tuple[int, int, int]  # ids of head, relation and tail, one of them NONE
+_QUESTIONS_AT_ONCE, _ANSWERS_AT_ONCE = 1024, 2**19
 
 
 @dataclass(frozen=True, repr=False)
@@ -77,56 +77,55 @@ def read_questions(context: Context, source: Any, reading: dict[str, Any]) -> li
     return questions
 
 
-class _Candidates(NamedTuple):
-    """Of one question, each [entities] or [relations]."""
+class _Answers(NamedTuple):
+    """Of one question, the best first."""
 
-    values: np.ndarray  # −∞ for what is left out
-    supported: np.ndarray
-    probabilities: Callable[[np.ndarray, np.ndarray], list]  # of some candidates with their ranks
+    best: Scores  # of entities or relations
+    ranks: np.ndarray
+    probabilities: list
 
 
 def predict(
     context: Context, calibration: Calibration, questions: Sequence[Question], top: int | None, include_known: bool
 ) -> Iterator[Prediction]:
     """In the order of the questions."""
-    size, progress = batch_size(context.graph), Progress("Answering queries", len(questions))
+    size = int(np.clip(_ANSWERS_AT_ONCE // (top or len(context.graph.entities)), 1, _QUESTIONS_AT_ONCE))
+    progress = Progress("Answering queries", len(questions))
     for first in range(0, len(questions), size):
         some = np.array(questions[first : first + size])
-        entities = _entities(context, calibration, some[some[:, 1] != NONE], include_known)
+        entities = iter(_entities(context, calibration, some[some[:, 1] != NONE], top, include_known))
         for asked in some:
-            found = _relations(context, calibration, asked, include_known) if asked[1] == NONE else next(entities)
-            yield _prediction(context, asked, found, top)
+            found = _relations(context, calibration, asked, top, include_known) if asked[1] == NONE else next(entities)
+            yield _prediction(context, asked, found)
         progress.advance(len(some))
 
 
 def _entities(
-    context: Context, calibration: Calibration, questions: np.ndarray, include_known: bool
-) -> Iterator[_Candidates]:
+    context: Context, calibration: Calibration, questions: np.ndarray, top: int | None, include_known: bool
+) -> list[_Answers]:
     graph, (heads, relations, tails) = context.graph, questions.T
     queries = Queries.ask(np.maximum(heads, tails), np.where(heads == NONE, graph.inverse(relations), relations))
-    values, evidence, log_shares = np.empty((3, len(queries), len(graph.entities)))
-    own_ranks = np.zeros(values.shape, int)  # of known facts, among the unknown candidates
-    for rows, scores in scored_batches(context.scorer, graph, queries):
-        log_shares[rows] = context.log_shares(scores, queries[rows].other_answers(graph))
-        values[rows], evidence[rows] = scores
-    if include_known:
-        known = rows, entities = queries.other_answers(graph)
-        judged = context.standing(
-            Queries.ask(queries.sources[rows], queries.relations[rows], entities), "Judging known facts"
+    owners, known = (queries if include_known else queries[:0]).other_answers(graph)
+    judged = context.standing(
+        Queries.ask(queries.sources[owners], queries.relations[owners], known), "Judging known facts"
+    )
+    found = {}
+    for row, scores in context.candidates(queries):
+        (best, ranks), own = scores.best(top), slice(*owners.searchsorted([row, row + 1]))
+        # A known fact was judged with itself hidden. It takes a place in the list, but its probability is its own.
+        figures = zip(
+            (*best[:3], context.log_shares(scores, best.values), ranks),
+            (known, judged.score, judged.evidence, judged.log_share, judged.rank),
+            strict=True,
         )
-        values[known], evidence[known], log_shares[known], own_ranks[known] = (
-            judged.score,
-            judged.evidence,
-            judged.log_share,
-            judged.rank,
+        entities, values, evidence, log_shares, own_ranks = (np.concatenate([new, old[own]]) for new, old in figures)
+        order = np.lexsort([entities, -values])[:top]
+        found[row] = _Answers(
+            Scores(entities[order], values[order], evidence[order], scores.others),
+            1 + (-values[order]).searchsorted(-values[order]),
+            calibration.of_answers(values[order], log_shares[order], own_ranks[order]),
         )
-
-    def probabilities(row: int, best: np.ndarray, ranks: np.ndarray) -> list:
-        is_known = own_ranks[row, best] > 0
-        ranks = np.where(is_known, own_ranks[row, best], ranks - np.r_[0, is_known.cumsum()][ranks - 1])
-        return calibration.of_answers(values[row, best], log_shares[row, best], ranks)
-
-    return (_Candidates(values[row], evidence[row] > 0, partial(probabilities, row)) for row in range(len(queries)))
+    return [found[row] for row in range(len(queries))]
 
 
 def pair_score(tails: Standing, heads: Standing) -> np.ndarray:
@@ -134,41 +133,36 @@ def pair_score(tails: Standing, heads: Standing) -> np.ndarray:
     return (tails.log_share + heads.log_share) / 2
 
 
-def _relations(context: Context, calibration: Calibration, asked: np.ndarray, include_known: bool) -> _Candidates:
+def _relations(
+    context: Context, calibration: Calibration, asked: np.ndarray, top: int | None, include_known: bool
+) -> _Answers:
     facts = np.tile(asked, (len(context.learned), 1))
     facts[:, 1] = context.learned
     if not include_known:
         facts = facts[~context.graph.holds(facts)]
     sides = tails, heads = both_ways(context, facts)
-    values, supported = np.full(len(context.graph.relations), -np.inf), np.zeros(len(context.graph.relations), bool)
-    values[facts[:, 1]], supported[facts[:, 1]] = pair_score(tails, heads), tails.evidence + heads.evidence > 0
+    every = np.arange(len(context.graph.relations))
+    scores = Scores(facts[:, 1], pair_score(tails, heads), tails.evidence + heads.evidence, Unreached(0.0 * every))
+    best, ranks = scores.without(np.setdiff1d(every, facts[:, 1])).best(top)
     ends = zip(
         facts[:, 1].tolist(),
         *(calibration.of_answers(side.score, side.log_share, side.rank) for side in sides),
         strict=True,
     )
     lesser = {relation: tail and min(tail, head) for relation, tail, head in ends}
-    return _Candidates(values, supported, lambda best, _: [lesser[relation] for relation in best])
+    return _Answers(best, ranks, [lesser[relation] for relation in best.entities])
 
 
-def _prediction(context: Context, asked: np.ndarray, found: _Candidates, top: int | None) -> Prediction:
+def _prediction(context: Context, asked: np.ndarray, found: _Answers) -> Prediction:
     data, column = context.data, int(asked.argmin())
     names = data.entities, data.relations, data.entities
-    best, ranks = best_of(found.values, top)
-    facts = np.tile(asked, (len(best), 1))
-    facts[:, column] = best
+    facts = np.tile(asked, (len(found.ranks), 1))
+    facts[:, column] = found.best.entities
+    figures = (array.tolist() for array in (*found.best[:3], found.ranks))
     answers = [
-        Answer(
-            names[column][i],
-            float(found.values[i]),
-            probability,
-            int(rank),
-            bool(found.supported[i]),
-            known,
-            names[column].shown(i),
-        )
-        for i, probability, rank, known in zip(
-            best, found.probabilities(best, ranks), ranks, data.holders(facts), strict=True
+        Answer(names[column][i], value, probability, rank, evidence > 0, known, names[column].shown(i))
+        for i, value, evidence, rank, probability, known in zip(
+            *figures, found.probabilities, data.holders(facts), strict=True
         )
     ]
     head, relation, tail = (None if i == NONE else kind[i] for i, kind in zip(asked, names, strict=True))

@@ -9,7 +9,8 @@ import numpy as np
 
 from nsrules.display import Result, counted
 from nsrules.graph import Graph, Triple
-from nsrules.hop.frontier import kernel_hiding
+from nsrules.hop.cpu import kernel_hiding
+from nsrules.hop.paths import Paths
 from nsrules.parallel import share_out
 from nsrules.profiles import hidden_features
 from nsrules.queries import NONE, Queries
@@ -91,9 +92,7 @@ def _texts(graph: Graph, clause: Clause) -> list[str]:
 def _shared(graph: Graph, relation: int, paths: list[Path], mass: float) -> list[tuple[Clause, list[Fact], float]]:
     found = []
     for path in paths:
-        sources, body, targets = (
-            array[list(path.edges)].tolist() for array in (graph.sources, graph.operators, graph.targets)
-        )
+        sources, body, targets = (array.tolist() for array in graph.edge(list(path.edges)))
         found.append(
             (chain_clause(relation, tuple(body)), list(map(graph.as_fact, sources, body, targets)), path.mass / mass)
         )
@@ -111,7 +110,7 @@ def _body_reason(
 
 def _by_body(attention: Attention, graph: Graph, query: Queries, paths: int) -> Iterator[Offer]:
     """DRUM and Neural-LP are sums over bodies: weight × paths × this query's normalisers."""
-    corridor, automaton = Corridor(graph, query, attention.length), attention.automaton_for(graph, query)
+    corridor, automaton = Corridor(graph, query, Paths(attention.length)), attention.automaton_for(graph, query)
     for body, mass in corridor.bodies(automaton):
         yield (
             mass,
@@ -128,7 +127,7 @@ def _by_weight(reasoner: Reasoner, graph: Graph, query: Queries, paths: int) -> 
     counts = np.empty((1, 1, len(bodies)), np.float32)
     arguments = body_kernels.kernel_fans(graph), kernel_hiding(graph, query), bodies, query.answers[None], counts
     share_out(body_kernels.paths_to, 0, *arguments)
-    corridor = Corridor(graph, query, max(1, bodies.shape[1] - 1))
+    corridor = Corridor(graph, query, Paths(max(1, bodies.shape[1] - 1)))
     for m in np.flatnonzero(counts):
         body, count = tuple(bodies[m][bodies[m] != NONE].tolist()), float(counts[0, 0, m])
         contribution = float(weights[m]) * count
@@ -159,11 +158,10 @@ def _by_confidence(mined: MinedRules, graph: Graph, query: Queries) -> Iterator[
 
 
 def _by_rule(rulebook: Rulebook, graph: Graph, query: Queries, paths: int) -> Iterator[Offer]:
-    relation, walked = int(query.relations[0]), rulebook.walk(graph, query)
-    masses = walked.states[-1][walked.frontier.answer_rows[0]].tolist()
-    corridor = Corridor(graph, query, walked.frontier.length, rulebook.damping, rulebook.no_return)
-    for index, rule in enumerate(rulebook.section(relation).rules):
-        contribution = rule.weight * math.log1p(rule.gain * masses[index])
+    relation, rng = int(query.relations[0]), np.random.default_rng(0)
+    contributions = rulebook.draw(graph, query, query.answers[:, None], 0, rng)[0][0, 0].tolist()
+    corridor = Corridor(graph, query, rulebook.paths(query.relations))
+    for index, contribution in enumerate(contributions):
 
         def make(index: int = index, contribution: float = contribution) -> Reason:
             rule = rulebook.section(relation).rules[index]
@@ -172,7 +170,8 @@ def _by_rule(rulebook: Rulebook, graph: Graph, query: Queries, paths: int) -> It
             )
             name = f"{'exception' if contribution < 0 else 'rule'} {index + 1}: "
             texts = [name + pattern_text(graph, rule, labels) for labels in (False, True)]
-            return _reason(graph, texts, contribution, _shared(graph, relation, strongest, masses[index]))
+            mass = math.expm1(contribution / rule.weight) / rule.gain
+            return _reason(graph, texts, contribution, _shared(graph, relation, strongest, mass))
 
         if contribution:
             yield contribution, make

@@ -1,0 +1,150 @@
+"""Signed DRUM's whole walk for one query after another, forward and backward."""
+
+from typing import Any
+
+import numpy as np
+
+from nsrules.hop.kernels import at_least, clear, fill_zeros, helper, kernel, pull, push, unfold
+from nsrules.hop.lanes import LANES, claim, exp, lane_sum, load, log1p, store, zeros
+from nsrules.hop.mass_kernel import LIST, LOSS
+from nsrules.hop.softmax_kernel import count_unlisted, cross_entropy, describe, forget, prior_backward, prior_forward
+
+
+@helper
+def _saturate(state: Any, gain: Any, weight: Any, logs: Any, evidence: Any) -> None:
+    """evidence += Σ_j w_j · log(1 + c_j · p_j)."""
+    c, w = load(gain, 0), load(weight, 0)
+    for i in range(np.uint64(len(state))):
+        store(logs, i, log1p(c * load(state, i)))
+    for i in range(np.uint64(len(state))):
+        evidence[i] += lane_sum(w * load(logs, i))
+
+
+@helper
+def _saturate_backward(state: Any, gain: Any, weight: Any, logs: Any, g_evidence: Any, out: Any) -> None:
+    g_state, g_gain, g_weight = out
+    c, w = load(gain, 0), load(weight, 0)
+    g_c, g_w = zeros(state), zeros(state)
+    for i in range(np.uint64(len(state))):
+        p = load(state, i)
+        slope = w * g_evidence[i] / (c * p + 1)
+        store(g_state, i, slope * c)
+        g_c, g_w = g_c + slope * p, g_w + load(logs, i) * g_evidence[i]
+    store(g_gain, 0, g_c)
+    store(g_weight, 0, g_w)
+
+
+@helper
+def _condition(features: Any, conditions: Any, of_row: Any, factors: Any, state: Any) -> None:
+    """Multiply each entity's mass by exp(Σ conditions[k]) over the operators k that it has."""
+    profiles, columns, groups, changes = features
+    for kind in range(np.uint64(len(factors))):
+        total = zeros(factors)
+        for i in range(np.uint64(profiles.starts[groups[kind]]), np.uint64(profiles.starts[groups[kind] + 1])):
+            total = total + load(conditions, columns[profiles.operators[i]])
+        store(factors, kind, total)
+    for change in changes:
+        store(factors, change.kind, load(factors, change.kind) + load(conditions, change.column) * change.has)
+    for kind in range(np.uint64(len(factors))):
+        store(factors, kind, exp(load(factors, kind)))
+    for i in range(np.uint64(len(state))):
+        store(state, i, load(state, i) * load(factors, of_row[i]))
+
+
+@helper
+def _condition_backward(features: Any, of_row: Any, factors: Any, state: Any, g: Any, sums: Any, out: Any) -> None:
+    profiles, columns, groups, changes = features
+    fill_zeros(sums)
+    fill_zeros(out)
+    for i in range(np.uint64(len(state))):
+        store(sums, of_row[i], load(sums, of_row[i]) + load(g, i) * load(state, i))
+        store(g, i, load(g, i) * load(factors, of_row[i]))
+    for kind in range(np.uint64(len(factors))):
+        total = load(sums, kind)
+        for i in range(np.uint64(profiles.starts[groups[kind]]), np.uint64(profiles.starts[groups[kind] + 1])):
+            column = columns[profiles.operators[i]]
+            store(out, column, load(out, column) + total)
+    for change in changes:
+        store(out, change.column, load(out, change.column) + load(sums, change.kind) * change.has)
+
+
+@kernel
+def walk_signed(
+    ticket: Any, scratch: Any, batch: Any, entities: Any, weights: Any, job: int, given: Any, out: Any, most: int
+) -> Any:
+    """With LIST, returns (query, entities, evidence) for each query taken, until they hold `most` entities."""
+    room, kinds = scratch
+    profiles, stand_ins = entities
+    # [U, C, T, V, LANES], twice [U, C, LANES], [U, C, T + 1 or 0, V − 1, LANES], [U, 2, V − 1], [U]
+    attention, gain, weight, conditions, prior, itself = weights
+    losses, g_attention, g_gain, g_weight, g_conditions, g_prior, g_itself = out  # B rows
+    firsts, length, blocks = room.firsts, batch.length, attention.shape[1]
+    buffer = np.empty((0, LANES), attention.dtype)
+    found = []
+    while most > 0:
+        b = claim(ticket)
+        if b >= len(batch.places):
+            break
+        listed, u = unfold(batch, b, room), batch.places[b]
+        rows, last = firsts[length + 1], slice(firsts[length], firsts[length + 1])
+        sample = (batch.hiding.sources[b] * 7 + batch.hiding.answers[b]) % len(stand_ins.groups)
+        standing = stand_ins.groups.shape[1] if job == LOSS else 0
+        count, used = 0, 0
+        if job == LOSS or conditions.shape[2]:
+            count, used = describe(batch, b, room, listed, profiles, stand_ins.groups[sample, :standing], kinds)
+        features = profiles, room.columns, kinds.groups, kinds.changes[:used]
+        span = rows + listed + conditions.shape[2] * count  # a block's states, logarithms and factors
+        buffer = at_least(buffer, blocks * span + rows + count)
+        scores = np.zeros(listed + standing + LANES, attention.dtype)
+        for c in range(blocks):
+            states = buffer[c * span :]
+            store(states, 0, zeros(states) + 1)
+            for t in range(length + 1):
+                state = states[firsts[t] : firsts[t + 1]]
+                if t < conditions.shape[2]:
+                    factors = states[rows + listed + t * count :][:count]
+                    _condition(features, conditions[u, c, t], kinds.of_row, factors, state)
+                if t < length:
+                    after = states[firsts[t + 1] : firsts[t + 2]]
+                    push(room.edges[: room.edge_counts[t]], state, attention[u, c, t], after)
+            _saturate(states[last], gain[u, c], weight[u, c], states[rows:], scores)
+
+        if job == LIST:
+            found.append((b, room.entities[:listed].copy(), scores[:listed]))
+            most -= listed
+        elif job == LOSS:
+            levels, members = np.empty(count, attention.dtype), np.empty(count)
+            prior_forward(features, prior[u], levels)
+            scores[0] += itself[u]
+            for i in range(np.uint64(listed)):
+                scores[i] += levels[kinds.of_row[i]]
+            count_unlisted(batch, b, room, profiles, kinds, scores[:listed], members)
+            for kind in range(standing):
+                scores[listed + kind], members[kind] = levels[kind], members[kind] * stand_ins.weights[sample, kind]
+            losses[b] = cross_entropy(scores, listed, members[:standing], room.slots[batch.hiding.answers[b]])
+            for kind in range(count):
+                levels[kind] = scores[listed + kind] if kind < standing else 0
+            for i in range(np.uint64(listed)):
+                levels[kinds.of_row[i]] += scores[i]
+            prior_backward(features, levels, g_prior[b])
+            g_itself[b] = scores[0]
+        else:
+            for i in range(listed):
+                scores[i] = given[b, room.entities[i]]
+
+        for c in range(0 if job == LIST else blocks):
+            states, g_states = buffer[c * span :], buffer[blocks * span :]
+            gradients = g_states[last], g_gain[b, c], g_weight[b, c]
+            _saturate_backward(states[last], gain[u, c], weight[u, c], states[rows:], scores, gradients)
+            for t in range(length, -1, -1):
+                own = slice(firsts[t], firsts[t + 1])
+                if t < length:
+                    edges, g_after = room.edges[: room.edge_counts[t]], g_states[firsts[t + 1] : firsts[t + 2]]
+                    pull(edges, states[own], attention[u, c, t], g_after, g_states[own], g_attention[b, c, t])
+                if t < conditions.shape[2]:
+                    factors, sums = states[rows + listed + t * count :][:count], g_states[rows:][:count]
+                    g_own = g_conditions[b, c, t]
+                    _condition_backward(features, kinds.of_row, factors, states[own], g_states[own], sums, g_own)
+        forget(kinds, count)
+        clear(batch, b, room, listed)
+    return found

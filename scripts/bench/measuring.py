@@ -1,0 +1,46 @@
+"""Running a job in a process of its own, so that its time and memory are its alone."""
+
+import multiprocessing
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+
+def public_set(name: str) -> Path:
+    if "NSRULES_DATA" not in os.environ:
+        print("Skipped: NSRULES_DATA does not name a folder of the public data sets.", file=sys.stderr)
+        sys.exit()
+    return Path(os.environ["NSRULES_DATA"], name)
+
+
+def _with_peak_memory(job: Callable[..., Any], *arguments: Any, **options: Any) -> tuple[Any, float]:
+    result = job(*arguments, **options)
+    # Not ru_maxrss, which starts at the parent's.
+    peak = next(line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith("VmHWM"))
+    return result, int(peak.split()[1]) / 2**20
+
+
+def in_own_process(job: Callable[..., Any], *arguments: Any, **options: Any) -> tuple[Any, float]:
+    """The job's result, and its peak memory in GB."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(_with_peak_memory, job, *arguments, **options).result()
+
+
+def command_seconds(*arguments: Any, runs: int = 1) -> float:
+    """Of the command line, from the process's start to its end: the median of the runs."""
+    seconds = []
+    for _ in range(runs):
+        began = time.monotonic()
+        subprocess.run([sys.executable, "-m", "nsrules", *map(str, arguments)], check=True, capture_output=True)
+        seconds.append(time.monotonic() - began)
+    return sorted(seconds)[runs // 2]
+
+
+def say(what: str, figure: str, ratio: float | None = None, peak: float | None = None) -> None:
+    times = "" if ratio is None else f"{ratio:,.{2 if ratio < 3 else 1 if ratio < 30 else 0}f}×"
+    print(f"{what:58}{figure:>20}{times:>9}{'' if peak is None else f'{peak:.2f} GB':>10}", flush=True)

@@ -1,0 +1,106 @@
+"""Speed and memory. Each ratio is between two figures of the same run."""
+
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+
+import nsrules
+from bench import gpu
+from bench.baseline import BATCH, RANK, baseline_speed
+from bench.graphs import write_graph
+from bench.measuring import command_seconds, in_own_process, public_set, say
+
+DRUM = {"method": "drum", "rank": RANK, "batch_size": BATCH, "steps": [300]}
+SIGNED = {"rank": 8, "steps": [20] * 20}  # a whole run's twenty rounds, pruning included
+
+
+def training_speed(data: Path, device: str = "cpu", **settings: Any) -> float:
+    record = nsrules.learn(data, measure=False, device=device, **settings).record
+    return record["train_queries"] / record["train_seconds"]
+
+
+def _say_speed(what: str, beside: float | None, job: Any, *arguments: Any, **settings: Any) -> float:
+    rate, peak = in_own_process(job, *arguments, **settings)
+    say(what, f"{rate:,.0f} queries/s", beside and rate / beside, peak)
+    return rate
+
+
+def beside_baseline(graph: str, length: int) -> None:
+    data, name = public_set(graph), f"{graph}, length {length}"
+    baseline = _say_speed(f"{name}: baseline", None, baseline_speed, data, length)
+    for controller in ("bilstm", "table"):
+        settings = {"length": length, "controller": controller, **DRUM}
+        _say_speed(f"{name}: DRUM, {controller}", baseline, training_speed, data, **settings)
+
+
+def drum() -> None:
+    for graph, length in (("wn18rr", 3), ("family", 2), ("umls", 2)):
+        beside_baseline(graph, length)
+
+
+def signed() -> None:
+    one = None
+    for threads in (1, 2):
+        what = f"wn18rr, length 5: signed DRUM, threads: {threads}"
+        one = _say_speed(what, one, training_speed, public_set("wn18rr"), length=5, threads=threads, **SIGNED)
+
+
+def commands() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        model = Path(folder, "model")
+        command_seconds("learn", public_set("wn18rr"), "--length", 5, "--seconds", 10, "--out", model)
+        data = nsrules.load(model).contents.data
+        head, relation, _ = data.known.named(data.test[0])
+        for what, arguments, runs in [
+            ("--help", ["--help"], 5),
+            ("wn18rr: predict", ["predict", model, "--head", head, "--relation", relation], 5),
+            ("wn18rr: evaluate, 6,268 queries", ["evaluate", model], 1),
+            ("wn18rr: complete, all relations", ["complete", model, "--out", Path(folder, "new.tsv")], 1),
+        ]:
+            say(what, f"{command_seconds(*arguments, runs=runs):.2f} s")
+
+
+def load_and_learn(path: Path, seconds: float) -> tuple[float, dict[str, Any]]:
+    began = time.monotonic()
+    data = nsrules.load_data(path).with_held_out()
+    loading, model = time.monotonic() - began, nsrules.learn(data, seconds=seconds, device="cpu")
+    model.save(path.with_suffix(".model"))
+    return loading, model.record
+
+
+def scale() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        path, small = Path(folder, "facts.tsv"), None
+        for count in (200_000, 2_000_000):
+            what = f"{count:,} facts, even degrees, length 3: signed DRUM"
+            small = _say_speed(what, small, training_speed, write_graph(path, count, False), length=3, **SIGNED)
+        for count in (3_000_000, 10_000_000):
+            (loading, record), peak = in_own_process(load_and_learn, write_graph(path, count, True), 60)
+            name, settings = f"{count:,} facts, heavy tail", record["settings"]
+            say(f"{name}: read and split", f"{loading:.0f} s")
+            what = f"{name}: length {settings['length']}, widest {settings['widest']}"
+            say(what, f"{record['train_queries'] / record['train_seconds']:,.0f} queries/s", None, peak)
+
+
+def cuda() -> None:
+    if not torch.cuda.is_available():
+        print("CUDA: skipped, for there is no GPU")
+        return
+    data = public_set("fb15k-237")
+    print(torch.cuda.get_device_name())
+    slow, fast = (gpu.hop_seconds(data, backend) for backend in ("sparse", "fused"))
+    say("fb15k-237: one hop and its gradients, sparse", f"{1000 * slow:.2f} ms")
+    say("fb15k-237: one hop and its gradients, fused", f"{1000 * fast:.2f} ms", slow / fast)
+    say("the card's bandwidth, copying", f"{(bandwidth := gpu.bandwidth()) / 1e9:,.0f} GB/s")
+    for what, moved in zip(("least traffic", "traffic, with what caches serve"), gpu.hop_bytes(data), strict=True):
+        say(f"the fused hop's {what}", f"{moved / fast / 1e9:,.0f} GB/s", moved / fast / bandwidth)
+    baseline = _say_speed("fb15k-237, length 3: baseline", None, baseline_speed, data, 3, "cuda")
+    for backend in ("sparse", "fused"):
+        what = f"fb15k-237, length 3: DRUM, bilstm, {backend}"
+        _say_speed(what, baseline, training_speed, data, "cuda", length=3, backend=backend, **DRUM)
+
+
+PARTS = {part.__name__: part for part in (drum, signed, commands, scale, cuda)}
