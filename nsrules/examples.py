@@ -1,5 +1,6 @@
 """The stream of training queries, each with the facts hidden that make it look like a held-out one."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,12 +10,13 @@ import numpy as np
 from nsrules.data.holdout import link_shares
 from nsrules.evaluation import sample_of
 from nsrules.graph import Graph
-from nsrules.queries import Queries, link_codes
+from nsrules.queries import NONE, Queries, link_codes
 
 # Held-out facts lack a link when they have it under a tenth as often as training facts, which would predict many.
 _LACKING, _CLEAR_COUNT = 0.1, 10
 # A hidden mirror stays in view for a few queries, so that the mirror rule itself is learned too.
 _MIRROR_IN_VIEW = 0.125
+_FACTS_THINNED_A_BATCH = 500
 _SAMPLE = 200_000  # facts
 
 
@@ -62,8 +64,9 @@ class Hiding:
         queries = queries.hiding(graph, self.mirrors, self.every_link)
         if len(self.mirrors) and not self.every_link:
             in_view = (rng.random(len(queries)) < _MIRROR_IN_VIEW) & (queries.sources != queries.answers)
-            queries.hidden[in_view] = -1
-            queries.hidden[in_view, 0] = queries.relations[in_view]
+            rows = np.flatnonzero(in_view & (queries.hidden == queries.relations[:, None]).any(axis=1))
+            queries.hidden[rows] = NONE
+            queries.hidden[rows, :1] = queries.relations[rows, None]
         return queries
 
 
@@ -89,13 +92,21 @@ class Examples:
         return np.tile(np.bincount(self.facts[:, 1], minlength=len(self.graph.relations)), 2)
 
 
-def batches(graph: Graph, queries: Examples, hiding: Hiding, size: int, seed: int) -> Iterator[Queries]:
-    """Epoch after epoch of shuffled batches. An epoch's last batch may be short."""
-    rng = np.random.default_rng(seed)
-    block_size = 64 * size  # hiding costs less in bulk
+def batches(
+    graph: Graph, queries: Examples, hiding: Hiding, size: int, seed: int, dropout: float = 0.0
+) -> Iterator[tuple[Graph, Queries]]:
+    """Epoch after epoch of shuffled batches, each with the graph to walk. An epoch's last batch may be short.
+
+    With `dropout`, that graph lacks a random share of the facts, drawn anew every few batches.
+    """
+    rng, walked = np.random.default_rng(seed), graph
+    # Hiding costs less in bulk. A larger graph is thinned less often, so that a step's share of that stays the same.
+    block_size = size * (math.ceil(graph.fact_count / _FACTS_THINNED_A_BATCH) if dropout else 64)
     while True:
         order = rng.permutation(np.arange(len(queries), dtype=np.int32))
         for start in range(0, len(order), block_size):
-            block = hiding.apply(graph, queries[order[start : start + block_size]], rng)
+            if dropout:
+                walked = Graph(graph.entities, graph.relations, graph.facts[rng.random(graph.fact_count) >= dropout])
+            block = hiding.apply(walked, queries[order[start : start + block_size]], rng)
             for first in range(0, len(block), size):
-                yield block[first : first + size]
+                yield walked, block[first : first + size]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nsrules.graph import Graph, spans
+from nsrules.graph import Graph
 from nsrules.queries import Queries
 
 _SAMPLES = 64
@@ -89,10 +89,11 @@ def prior_scores(graph: Graph, weights: Mapping[int, float]) -> np.ndarray:
         return firsts, term_groups(profiles)[order], profiles.logs[order]
 
     firsts, groups, logs = graph.derived("terms by operator", by_operator)
-    is_count, operators = np.divmod(np.fromiter(weights, int), graph.stay)
-    features, terms = spans(firsts[operators], firsts[operators + 1])
-    values = np.fromiter(weights.values(), float)[features] * np.where(is_count[features], logs[terms], 1)
-    return np.bincount(groups[terms], values, len(profiles.sizes)).astype(float)[profiles.groups]
+    by_group = np.zeros(len(profiles.sizes))
+    for feature, weight in weights.items():
+        terms = slice(*firsts[feature % graph.stay :][:2])
+        np.add.at(by_group, groups[terms], weight if feature < graph.stay else weight * logs[terms])
+    return by_group.take(profiles.groups)
 
 
 def hidden_features(graph: Graph, queries: Queries) -> tuple[np.ndarray, np.ndarray]:

@@ -1,5 +1,6 @@
 """One query's scores for all entities, held at the cost of those that its paths reach."""
 
+import math
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
@@ -35,7 +36,7 @@ class Unreached:
     def __init__(self, values: np.ndarray) -> None:
         self.values = _finite(values)  # [N]
         self._best = np.empty(0, np.int64)
-        self._total: tuple[float, float] | None = None
+        self._powers: tuple[float, np.ndarray, float] | None = None
 
     @cached_property
     def ascending(self) -> np.ndarray:
@@ -46,12 +47,13 @@ class Unreached:
             self._best = _highest(self.values, np.arange(len(self.values)), 2 * count)
         return self._best[:count]
 
-    def total(self, logits: Logits) -> tuple[float, float]:
-        """The highest logit, and Σ exp(logit − that)."""
-        if self._total is None:
+    def powers(self, logits: Logits) -> tuple[float, np.ndarray, float]:
+        """The highest logit; exp(logit − that) [N]; and the sum of those."""
+        if self._powers is None:
             every = logits(self.values)
-            self._total = every.max(), np.exp(every - every.max()).sum()
-        return self._total
+            powers = np.exp(every - every.max())
+            self._powers = every.max(), powers, powers.sum()
+        return self._powers
 
 
 class Scores(NamedTuple):
@@ -69,7 +71,7 @@ class Scores(NamedTuple):
         """By default, the evidence adds to what the entity would score without it."""
         entities = entities.astype(np.intp, copy=False)
         return cls(
-            entities, _finite(evidence + others.values[entities] if values is None else values), evidence, others
+            entities, _finite(evidence + others.values.take(entities) if values is None else values), evidence, others
         )
 
     def places(self, entities: np.ndarray) -> np.ndarray:
@@ -107,7 +109,7 @@ class Scores(NamedTuple):
 
     def above_and_equal(self, value: float) -> tuple[int, int]:
         """How many candidates score more than this, and how many the same."""
-        replaced, ascending, count = self.others.values[self.entities], self.others.ascending, np.count_nonzero
+        replaced, ascending, count = self.others.values.take(self.entities), self.others.ascending, np.count_nonzero
         low, high = ascending.searchsorted(value), ascending.searchsorted(value, "right")
         return (
             int(count(self.values > value) + len(ascending) - high - count(replaced > value)),
@@ -116,13 +118,16 @@ class Scores(NamedTuple):
 
     def log_total(self, logits: Logits) -> float:
         """log Σ exp(logit) over the candidates; 0 if there are none."""
-        own, (level, unlisted) = logits(self.values[self.values > -np.inf]), self.others.total(logits)
-        unlisted -= np.exp(logits(self.others.values[self.entities]) - level).sum()
+        own, (level, powers, unlisted) = logits(self.values[self.values > -np.inf]), self.others.powers(logits)
+        unlisted -= powers.take(self.entities).sum()
         if unlisted < 1e-9:  # little but rounding is left of the difference
             left = np.delete(self.others.values, self.entities)
-            own, level, unlisted = np.r_[own, logits(left)], -np.inf, 0.0
+            own, level, unlisted = np.concatenate([own, logits(left)]), -math.inf, 0.0
         peak = max(own.max(initial=-np.inf), level)
-        return 0.0 if peak == -np.inf else peak + np.log(np.exp(own - peak).sum() + unlisted * np.exp(level - peak))
+        if peak == -math.inf:
+            return 0.0
+        listed = float(np.exp((own - peak).clip(min=-80), dtype=np.float32).sum())
+        return peak + math.log(listed + unlisted * math.exp(level - peak))
 
     def best(self, count: int | None) -> tuple["Scores", np.ndarray]:
         """The best candidates as the list, falling, with their ranks. Tied ones share a rank."""

@@ -5,6 +5,7 @@ import math
 import numbers
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -46,6 +47,13 @@ def _real(zero_too: bool) -> Parser:
         raise ValueError("a number of at least 0" if zero_too else "a number above 0")
 
     return parse
+
+
+def _share(value: Any) -> float:
+    with suppress(ValueError):
+        if (share := _real(True)(value)) < 1:
+            return share
+    raise ValueError("a number from 0 to below 1")
 
 
 def _one_of(*choices: str) -> Parser:
@@ -111,6 +119,9 @@ class Settings:
     widest: int | None = _setting(
         whole(0, 2**31), "no path follows a relation from an entity with more facts of it than this; 0: no cut", _SIGNED
     )
+    conditions: int | None = _setting(whole(0, 64), "conditions on a path's entities, for each rule", _SIGNED)
+    dropout: float | None = _setting(_share, "the share of facts that a training step does not see", _SIGNED)
+    members: int | None = _setting(whole(1, 64), "runs from different seeds whose rules are pooled", _SIGNED)
     normalize: bool | None = _setting(switch, "divide the state by its sum after each hop", _MASS)
     stay: bool | None = _setting(switch, "give Neural-LP an operator that stays put", ("neural-lp",))
     head_only: tuple[str, ...] = _setting(_several(str), "keep this relation out of bodies", _MINER + _RNNLOGIC, ())

@@ -97,17 +97,18 @@ def twins(kind, controller, options, graph, queries, length, rank, backend="spar
         twin_controller = reference.Lstm(rank, length, controller == "bilstm")
     if kind == "SignedDrum":
         options = {**options, "stay_bias": module.stay_bias}
+        options["conditions"] = reference.Table((rank, -1), "conditions") if options.get("conditions") else None
         if controller == "factorised":
             module.prior = Table(len(asked), (2 * graph.stay,), 1.0, factors=2)
         if "pruned" in controller:
-            tables = FirstCut(module, 3, 5).apply()
+            tables = FirstCut(module, 3, 5, 3).apply()
             tables[0].shrink(2, None, fixed=1)
             tables[1].shrink(3, None)
-            twin_controller, prior = (
+            twin_controller, prior, *conditions = (
                 reference.PrunedTable(table.width, table.kept.numpy(), table.alive.numpy(), name)
-                for table, name in zip(tables, ["controller", "prior"], strict=True)
+                for table, name in zip(tables, ["controller", "prior", "conditions"], strict=False)
             )
-            options.update(prior=prior, stay_bias=0.0)
+            options.update(prior=prior, conditions=next(iter(conditions), None), stay_bias=0.0)
     with torch.no_grad():
         for parameter in module.double().parameters():
             parameter.normal_(std=0.8)

@@ -20,6 +20,8 @@ def scores(rulebook, facts, entities, source, relation, asks):
                 if start in mass and not cut and not (rulebook["no_return"] and end == source):
                     value = (leaving[start, way, name] * arriving[way, name, end]) ** -rulebook["damping"]
                     moved[end] += mass[start] * value * step.get(way, {}).get(name, step.get("other", 0))
+            for entity, way, name in leaving:
+                moved[entity] *= step.get(f"if_{way}", {}).get(name, 1)
             mass = moved
         for entity, amount in mass.items():
             result[entity] += rule["weight"] * math.log1p(rule["gain"] * amount)

@@ -38,10 +38,10 @@ def figures(at_once=64):
         torch.manual_seed(0)
         model = kind(len(data.relations), 2, 3, "table").double()
         trainer = Trainer(task, model, Settings(batch_size=33))
-        trainer.at_once, batch = at_once, next(trainer.batches)
+        trainer.at_once, batch = at_once, next(trainer.batches)[1]
         for size in (33, 1):
             model.zero_grad()
-            trainer.backward(batch[:size])
+            trainer.backward(task.graph, batch[:size])
             found[f"{kind.__name__} {size}"] = torch.cat([p.grad.flatten() for p in model.parameters()]).tolist()
 
     def counting(*arguments):

@@ -210,3 +210,21 @@ def test_files_from_the_wild(public_data, name, options, relations):
     if options:
         with pytest.raises(InputError, match="--columns"):
             load_data(public_data / "wild" / name)
+
+
+@pytest.mark.parametrize("delimiter", ["\t", ","])
+def test_a_long_file_reads_the_same_in_blocks_and_names_the_line_of_a_fault(delimiter, tmp_path, monkeypatch):
+    facts = [(f"é{i % 700}", f"r{i % 3}", f"é{i % 701}") for i in range(3000)]
+    lines = [delimiter.join(row) for row in [("head", "relation", "tail"), *facts]]
+    lines[600] = delimiter.join(f'"{name}"' for name in facts[599])
+    lines[900:900] = ["", "# a comment", lines[0]]
+    lines[1500] = lines[1500].replace(delimiter, f" {delimiter} ") + delimiter
+    (path := tmp_path / "facts.txt").write_text("\n".join(lines), encoding="utf-8")
+    monkeypatch.setattr("nsrules.data.coding._FEW", 1000)
+    data = nsrules.load_data(path)
+    assert sorted(map(data.graph.named, data.train)) == sorted(facts)
+    assert data.dropped == {"blank rows": 1, "comments": 1, "header rows": 2}
+    lines[2500] = f"a{delimiter} {delimiter}b"
+    path.write_text("\n".join(lines), encoding="utf-8")
+    with pytest.raises(InputError, match="line 2501: the head, the relation or the tail is missing"):
+        nsrules.load_data(path)

@@ -17,7 +17,7 @@ VARIANTS = [
     ("Drum", {"normalize": False}),
     ("NeuralLP", {"normalize": True, "stay": False}),
     ("NeuralLP", {"normalize": False, "stay": True}),
-    ("SignedDrum", {"damping": 0.5, "no_return": True}),
+    ("SignedDrum", {"damping": 0.5, "no_return": True, "conditions": True}),
     ("SignedDrum", {"damping": 0.0, "no_return": False, "widest": 1}),
 ]
 MODELS = [

@@ -12,11 +12,12 @@ from nsrules.graph import Triple
 Item = TypeVar("Item")
 # Rows. Whole blocks go through Python's built-ins at a fraction of a loop's cost; larger ones wake the collector.
 _BLOCK = 256
+_FEW = 1_000_000  # names, counting repeats
 
 
-def blocks(items: Iterable[Item]) -> Iterator[list[Item]]:
+def blocks(items: Iterable[Item], size: int = _BLOCK) -> Iterator[list[Item]]:
     rest = iter(items)
-    return iter(lambda: list(itertools.islice(rest, _BLOCK)), [])
+    return iter(lambda: list(itertools.islice(rest, size)), [])
 
 
 class Codes:
@@ -25,9 +26,23 @@ class Codes:
     def __init__(self) -> None:
         self.of: dict[str, int] = defaultdict(itertools.count().__next__)
 
+    def _one_by_one(self, names: Iterable[str]) -> np.ndarray:
+        return np.fromiter(map(self.of.__getitem__, names), np.int32)
+
     def rows(self, triples: Iterable[Triple]) -> np.ndarray:
         """[F, 3]."""
-        return np.fromiter(map(self.of.__getitem__, itertools.chain.from_iterable(triples)), np.int32).reshape(-1, 3)
+        names = itertools.chain.from_iterable(triples)
+        parts = [self._one_by_one(itertools.islice(names, _FEW))]
+        if len(parts[0]) == _FEW:  # a dict that outgrows the cache takes three times as long as Arrow's
+            import pyarrow
+
+            chunks = [pyarrow.array(block, pyarrow.large_string()) for block in blocks(names, 64 * _BLOCK)]
+            chunks = pyarrow.chunked_array(chunks, pyarrow.large_string()).dictionary_encode().chunks
+            codes = self._one_by_one(chunks[-1].dictionary.to_pylist() if chunks else ())
+            parts += [codes[chunk.indices.to_numpy()] for chunk in chunks]
+            del chunks
+            pyarrow.default_memory_pool().release_unused()
+        return np.concatenate(parts).reshape(-1, 3)
 
     def triples(self, coded: np.ndarray) -> list[Triple]:
         names = list(self.of)

@@ -34,6 +34,7 @@ def read_rdf(path: Path, reader: Reader) -> Iterator[Triple]:
     except ImportError as error:
         raise InputError(f"Reading {path} needs the rdf extra: pip install pyoxigraph") from error
     unnamed: dict[str, str] = {}
+    names: set[str] = set()
 
     def name(term: Any) -> str:
         if not isinstance(term, pyoxigraph.BlankNode):
@@ -47,7 +48,9 @@ def read_rdf(path: Path, reader: Reader) -> Iterator[Triple]:
     try:
         for quad in parser:
             if isinstance(quad.object, pyoxigraph.NamedNode | pyoxigraph.BlankNode):
-                yield name(quad.subject), name(quad.predicate), name(quad.object)
+                triple = name(quad.subject), name(quad.predicate), name(quad.object)
+                names.update(triple)
+                yield triple
             else:
                 reader.dropped["literals" if isinstance(quad.object, pyoxigraph.Literal) else "quoted triples"] += 1
     except SyntaxError as error:
@@ -56,7 +59,7 @@ def read_rdf(path: Path, reader: Reader) -> Iterator[Triple]:
     prefixes = sorted(
         {**_USUAL_PREFIXES, **parser.prefixes}.items(), key=lambda item: (-len(item[1]), item[0] not in parser.prefixes)
     )
-    for iri in reader.codes.of:  # the caller has coded every triple by now
+    for iri in names:
         if found := next(
             ((prefix, start) for prefix, start in prefixes if iri.startswith(start) and iri != start), None
         ):

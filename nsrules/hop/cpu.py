@@ -203,13 +203,14 @@ class Walker:
         return sums
 
     def draw(
-        self, attention: np.ndarray, targets: np.ndarray, draws: int, rng: np.random.Generator
+        self, attention: np.ndarray, conditions: np.ndarray, targets: np.ndarray, draws: int, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each chain's mass at the targets [B, C], and so many paths to each: see `drawing_kernel.draw`."""
         uniform = rng.random((*targets.shape, attention.shape[1], draws, self.batch.length))
         out = np.empty(uniform.shape[:3]), np.empty((*uniform.shape, 2), np.int64)
-        arguments = self.batch, self._checked(attention), np.ascontiguousarray(targets, np.int64), uniform, out
-        self._run(lambda ticket, room, _: drawing_kernel.draw(ticket, room, *arguments), attention.dtype)
+        chains, targets = (self._checked(attention), to_lanes(conditions)), np.ascontiguousarray(targets, np.int64)
+        arguments = self.batch, profiles_of(self.graph), chains, targets, uniform, out
+        self._run(lambda ticket, *own: drawing_kernel.draw(ticket, own, *arguments), attention.dtype)
         return out
 
     def size(self) -> Size:

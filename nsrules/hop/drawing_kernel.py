@@ -4,8 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from nsrules.hop.kernels import UNSEEN, at_least, clear, kernel, run_chains, unfold
+from nsrules.hop.kernels import UNSEEN, at_least, clear, kernel, unfold
 from nsrules.hop.lanes import LANES, claim
+from nsrules.hop.signed_kernel import run_chains
+from nsrules.hop.softmax_kernel import describe, forget
 
 
 @kernel
@@ -26,13 +28,15 @@ def measure(ticket: Any, room: Any, batch: Any, out: Any, most: int) -> None:
 
 
 @kernel
-def draw(ticket: Any, room: Any, batch: Any, attention: Any, targets: Any, uniform: Any, out: Any) -> None:
+def draw(
+    ticket: Any, scratch: Any, batch: Any, profiles: Any, chains: Any, targets: Any, uniform: Any, out: Any
+) -> None:
     """Walk back from each target along each chain, each step drawn in proportion to the mass that came by it.
 
     targets [B, C]; uniform [B, C, J, draws, T]. Fills masses [B, C, J] and steps [B, C, J, draws, T, 2]: the step's
     column, or −1 for a stay, and the entity that it arrives at.
     """
-    masses, steps = out
+    (room, kinds), (attention, conditions), (masses, steps) = scratch, chains, out
     firsts, edges, length = room.firsts, room.edges, batch.length
     states = np.empty((0, LANES), attention.dtype)
     while True:
@@ -41,6 +45,9 @@ def draw(ticket: Any, room: Any, batch: Any, attention: Any, targets: Any, unifo
             break
         listed, u = unfold(batch, b, room), batch.places[b]
         states = at_least(states, firsts[length + 1])
+        count, changed = describe(batch, b, room, listed, profiles, room.entities[:0], kinds)
+        features = profiles, room.columns, kinds.groups, kinds.changes[:changed]
+        factors = np.empty((conditions.shape[2], count, LANES), attention.dtype)
         # The edges into each entity, as linked lists in ascending order.
         used = room.edge_counts[length - 1] if uniform.shape[3] else 0
         first_in, next_in = np.full(listed, used, np.uint32), np.empty(used, np.uint32)
@@ -49,7 +56,7 @@ def draw(ticket: Any, room: Any, batch: Any, attention: Any, targets: Any, unifo
         for j in range(masses.shape[2]):
             weights, lane = attention[u, j // LANES], j % LANES
             if lane == 0:
-                run_chains(room, weights, states)
+                run_chains(room, features, kinds.of_row, weights, conditions[u, j // LANES], states, factors)
             for c in range(targets.shape[1]):
                 slot = room.slots[targets[b, c]]
                 masses[b, c, j] = 0 if slot == UNSEEN else states[firsts[length] + slot, lane]
@@ -57,6 +64,8 @@ def draw(ticket: Any, room: Any, batch: Any, attention: Any, targets: Any, unifo
                     at = np.int64(slot)
                     for t in range(length - 1, -1, -1):
                         left = uniform[b, c, j, d, t] * states[firsts[t + 1] + at, lane]
+                        if len(factors):
+                            left /= factors[t, kinds.of_row[at], lane]
                         if firsts[t] + at < firsts[t + 1]:
                             left -= states[firsts[t] + at, lane] * weights[t, -1, lane]
                         came_by, e = -1, np.int64(first_in[at])
@@ -70,4 +79,5 @@ def draw(ticket: Any, room: Any, batch: Any, attention: Any, targets: Any, unifo
                         if came_by >= 0:
                             steps[b, c, j, d, t, 0] = edges[came_by].column
                             at = np.int64(edges[came_by].start)
+        forget(kinds, count)
         clear(batch, b, room, listed)

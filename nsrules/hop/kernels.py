@@ -271,16 +271,6 @@ def pull(edges: Any, state: Any, attention: Any, g_out: Any, g_state: Any, g_att
                 store(g_attention, k, load(g_attention, k) + pulled * load(state, h))
 
 
-@helper
-def run_chains(room: Any, attention: Any, states: Any) -> None:
-    """The states of one block of chains under attention [T, V, LANES], from mass 1 on the source."""
-    firsts = room.firsts
-    store(states, 0, zeros(states) + 1)
-    for t in range(len(attention)):
-        before, after = states[firsts[t] : firsts[t + 1]], states[firsts[t + 1] : firsts[t + 2]]
-        push(room.edges[: room.edge_counts[t]], before, attention[t], after)
-
-
 @kernel
 def add_rows(places: Any, factors: Any, rows: Any, sums: Any) -> None:
     for b in range(len(rows)):

@@ -153,7 +153,7 @@ def log1p(typing: Any, lanes: Any) -> Any:
 
 @intrinsic
 def exp(typing: Any, lanes: Any) -> Any:
-    """exp(x) for x ≤ 0, as 2^n · exp(x − n log 2). What is too small to matter beside exp(0) becomes 0."""
+    """exp(x), as 2^n · exp(x − n log 2). It is 0 below −50, which cannot matter beside exp(0), and ∞ above 80."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         (x,) = arguments
@@ -164,6 +164,7 @@ def exp(typing: Any, lanes: Any) -> Any:
         series = a.polynomial(rest, [1 / math.factorial(n) for n in range(7 if a.single else 14)])
         power = builder.add(builder.shl(builder.bitcast(shifted, a.integers), a.whole(a.mantissa_bits)), a.bits_of(1.0))
         result = builder.fmul(series, builder.bitcast(power, x.type))
+        result = builder.select(builder.fcmp_ordered(">", x, a.real(80.0)), a.real(math.inf), result)
         return builder.select(builder.fcmp_ordered("<", x, a.real(-50.0)), a.real(0.0), result)
 
     return lanes(lanes), generate

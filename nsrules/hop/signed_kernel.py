@@ -68,6 +68,20 @@ def _condition_backward(features: Any, of_row: Any, factors: Any, state: Any, g:
         store(out, change.column, load(out, change.column) + load(sums, change.kind) * change.has)
 
 
+@helper
+def run_chains(
+    room: Any, features: Any, of_row: Any, attention: Any, conditions: Any, states: Any, factors: Any
+) -> None:
+    """The states of one block of chains, from mass 1 on the source. Fills `factors` [steps, kinds, LANES]."""
+    firsts = room.firsts
+    store(states, 0, zeros(states) + 1)
+    for t in range(len(attention)):
+        before, after = states[firsts[t] : firsts[t + 1]], states[firsts[t + 1] : firsts[t + 2]]
+        push(room.edges[: room.edge_counts[t]], before, attention[t], after)
+        if len(conditions):
+            _condition(features, conditions[t], of_row, factors[t], after)
+
+
 @kernel
 def walk_signed(
     ticket: Any, scratch: Any, batch: Any, entities: Any, weights: Any, job: int, given: Any, out: Any, most: int
@@ -75,7 +89,7 @@ def walk_signed(
     """With LIST, returns (query, entities, evidence) for each query taken, until they hold `most` entities."""
     room, kinds = scratch
     profiles, stand_ins = entities
-    # [U, C, T, V, LANES], twice [U, C, LANES], [U, C, T + 1 or 0, V − 1, LANES], [U, 2, V − 1], [U]
+    # [U, C, T, V, LANES], twice [U, C, LANES], [U, C, T or 0, V − 1, LANES], [U, 2, V − 1], [U]
     attention, gain, weight, conditions, prior, itself = weights
     losses, g_attention, g_gain, g_weight, g_conditions, g_prior, g_itself = out  # B rows
     firsts, length, blocks = room.firsts, batch.length, attention.shape[1]
@@ -93,20 +107,13 @@ def walk_signed(
         if job == LOSS or conditions.shape[2]:
             count, used = describe(batch, b, room, listed, profiles, stand_ins.groups[sample, :standing], kinds)
         features = profiles, room.columns, kinds.groups, kinds.changes[:used]
-        span = rows + listed + conditions.shape[2] * count  # a block's states, logarithms and factors
+        span = rows + listed  # a block's states and logarithms
         buffer = at_least(buffer, blocks * span + rows + count)
+        factors = np.empty((blocks, conditions.shape[2], count, LANES), attention.dtype)
         scores = np.zeros(listed + standing + LANES, attention.dtype)
         for c in range(blocks):
             states = buffer[c * span :]
-            store(states, 0, zeros(states) + 1)
-            for t in range(length + 1):
-                state = states[firsts[t] : firsts[t + 1]]
-                if t < conditions.shape[2]:
-                    factors = states[rows + listed + t * count :][:count]
-                    _condition(features, conditions[u, c, t], kinds.of_row, factors, state)
-                if t < length:
-                    after = states[firsts[t + 1] : firsts[t + 2]]
-                    push(room.edges[: room.edge_counts[t]], state, attention[u, c, t], after)
+            run_chains(room, features, kinds.of_row, attention[u, c], conditions[u, c], states, factors[c])
             _saturate(states[last], gain[u, c], weight[u, c], states[rows:], scores)
 
         if job == LIST:
@@ -136,15 +143,13 @@ def walk_signed(
             states, g_states = buffer[c * span :], buffer[blocks * span :]
             gradients = g_states[last], g_gain[b, c], g_weight[b, c]
             _saturate_backward(states[last], gain[u, c], weight[u, c], states[rows:], scores, gradients)
-            for t in range(length, -1, -1):
-                own = slice(firsts[t], firsts[t + 1])
-                if t < length:
-                    edges, g_after = room.edges[: room.edge_counts[t]], g_states[firsts[t + 1] : firsts[t + 2]]
-                    pull(edges, states[own], attention[u, c, t], g_after, g_states[own], g_attention[b, c, t])
-                if t < conditions.shape[2]:
-                    factors, sums = states[rows + listed + t * count :][:count], g_states[rows:][:count]
-                    g_own = g_conditions[b, c, t]
-                    _condition_backward(features, kinds.of_row, factors, states[own], g_states[own], sums, g_own)
+            for t in range(length - 1, -1, -1):
+                own, after = slice(firsts[t], firsts[t + 1]), slice(firsts[t + 1], firsts[t + 2])
+                if conditions.shape[2]:
+                    arrays = states[after], g_states[after], g_states[rows:][:count], g_conditions[b, c, t]
+                    _condition_backward(features, kinds.of_row, factors[c, t], *arrays)
+                edges = room.edges[: room.edge_counts[t]]
+                pull(edges, states[own], attention[u, c, t], g_states[after], g_states[own], g_attention[b, c, t])
         forget(kinds, count)
         clear(batch, b, room, listed)
     return found

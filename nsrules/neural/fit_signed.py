@@ -21,13 +21,13 @@ from nsrules.profiles import profiles_of
 from nsrules.progress import log
 from nsrules.queries import Queries
 from nsrules.settings import Settings
-from nsrules.task import ENOUGH_TO_CHOOSE, Fitted, Task
+from nsrules.task import Fitted, Task
 
 ROUNDS = 20
 _WATCH, _CUT, _PRUNED = 3, 6, 12  # the rounds before which the tally starts, the first cut falls, and the last
-_VALIDATE_AFTER = (15, ROUNDS)
-_FIRST_OPERATORS, _FIRST_PRIOR_TERMS, _PRIOR_TERMS_A_NAME = 32, 64, 4
-_PRIOR_RATE = 0.2  # of the learning rate: the prior has many features, and fits noise sooner than the rules do
+_FIRST_OPERATORS, _FIRST_TERMS, _PRIOR_TERMS_A_NAME = 32, 64, 4
+# Shares of the learning rate: the prior and the conditions have many features, and fit noise sooner than the steps do.
+_PACES = {"controller": 1.0, "prior": 0.2, "conditions": 0.3}
 _NETWORK_RATE = 0.02  # for a controller that is not a table
 _STAND_INS = 256  # groups of entities, for those that no path reaches; all groups, if walks are as large as that
 _WEIGHT_PENALTY = 0.002  # a rule must lower the loss by this much for each unit of its weight
@@ -53,16 +53,19 @@ class _Run:
             damping=settings.damping,
             no_return=bool(settings.no_return),
             widest=settings.widest or None,
+            conditions=bool(settings.conditions),
             sample=_STAND_INS if 2 * listed < len(profiles_of(task.graph).sizes) else None,
             backend=task.backend,
             asked=task.asked,
             vocabulary=choose_vocabulary(task, settings.length, settings.rank, settings.widest or None),
         )
         self.trainer = Trainer(task, self.model, settings, self._penalty)
-        self.names = max(settings.keep, min(_FIRST_OPERATORS, round(0.6 * self.model.named))), settings.keep
-        self.terms = max(_FIRST_PRIOR_TERMS, _PRIOR_TERMS_A_NAME * settings.keep), _PRIOR_TERMS_A_NAME * settings.keep
+        # For the steps, the prior and the conditions: how many names the first cut leaves, and how many the last.
+        last = settings.keep, _PRIOR_TERMS_A_NAME * settings.keep, settings.conditions or 0
+        first = min(_FIRST_OPERATORS, round(0.6 * self.model.named)), _FIRST_TERMS, _FIRST_TERMS // 2
+        self.names = [(max(pair), pair[1]) for pair in zip(first, last, strict=True)]
         self.cut: FirstCut | None = None
-        self.tables: tuple[PrunedTable, PrunedTable] | None = None
+        self.tables: list[PrunedTable] = []
         self.optimizer = self._optimizer()
         # Adam moves a relation that is in a share p of the batches about √p as fast; its decay is slowed to match.
         shares = task.queries.counts[task.asked] / len(task.queries)
@@ -72,7 +75,7 @@ class _Run:
         groups: dict[tuple[float, float], list[Tensor]] = {}
         for name, parameter in self.model.named_parameters():
             in_network = name.startswith("controller.") and self.settings.controller != "table" and not self.tables
-            pace = _NETWORK_RATE if in_network else _PRIOR_RATE if name.startswith("prior.") else 1.0
+            pace = _NETWORK_RATE if in_network else _PACES.get(name.partition(".")[0], 1.0)
             groups.setdefault((pace, (self.settings.decay or 0) * name.endswith(".own")), []).append(parameter)
         return torch.optim.AdamW(
             [{"params": some, "pace": pace, "weight_decay": decay} for (pace, decay), some in groups.items()],
@@ -87,7 +90,7 @@ class _Run:
     def _decay_pruned(self, *_: Any) -> None:
         """Without this, pruned steps sharpen until they fit single facts."""
         assert self.tables and self.settings.decay is not None
-        for table, pace in zip(self.tables, (1.0, _PRIOR_RATE), strict=True):
+        for table, pace in zip(self.tables, _PACES.values(), strict=False):
             factors = (1 - self.rate_now * pace * self.settings.decay * self.presence).clamp_min(0)
             for parameter in table.parameters():
                 parameter.mul_(factors.view(-1, *[1] * (parameter.dim() - 1)))
@@ -95,20 +98,20 @@ class _Run:
     def prune_to(self, round_: int) -> None:
         """Bring the model to the size that it has in this round."""
         if round_ >= _WATCH and self.cut is None:
-            self.cut = FirstCut(self.model, self.names[0], self.terms[0])
-        if round_ >= _CUT and self.cut and self.tables is None:
+            self.cut = FirstCut(self.model, *(first for first, _ in self.names))
+        if round_ >= _CUT and self.cut and not self.tables:
             self.tables = self.cut.apply()
             self.trainer.adopt_parameters()
             self.optimizer = self._optimizer()
             self.optimizer.register_step_post_hook(self._decay_pruned)
         if self.tables:
             share = min(1, (round_ - _CUT) / (_PRUNED - _CUT))
-            for table, (first, last), fixed in zip(self.tables, (self.names, self.terms), (1, 0), strict=True):
+            for table, (first, last), fixed in zip(self.tables, self.names, (1, 0, 0), strict=False):
                 sensitivity = self.optimizer.state.get(table.named, {}).get("exp_avg_sq")
                 table.shrink(round(first * (last / first) ** share), sensitivity, fixed)
 
-    def _tallies(self) -> tuple[Tally, ...]:
-        return (self.cut.step_tally, self.cut.prior_tally) if self.cut and not self.tables else ()
+    def _tallies(self) -> list[Tally]:
+        return self.cut.tallies if self.cut and not self.tables else []
 
     def state(self) -> dict[str, Any]:
         tallies = [tensor for tally in self._tallies() for tensor in (tally.positions, tally.sums)]
@@ -139,38 +142,24 @@ def fit(task: Task, settings: Settings, steps: float, until: float, valid_limit:
         plan: list[float] = list(settings.steps)
     else:
         plan = [steps] * ROUNDS if math.isinf(steps) else np.diff(np.arange(ROUNDS + 1) * int(steps) // ROUNDS).tolist()
-    trained = np.flatnonzero(task.queries.counts)
     history: list[dict[str, Any]] = []
-    best: Fitted | None = None
     if state := task.resumed():
         taken, history = state["taken"], state["history"]
-        best = state["best"] and replace(Fitted.restored(task, state["best"], settings), history=history)
         run.restore(state, taken)
-
-    def snapshot() -> dict[str, Any]:
-        return {"taken": taken, "history": history, "best": best and best.state(task), **run.state()}
-
     for round_, planned in list(enumerate(plan))[len(taken) :]:
-        taken.append(run.train(round_, planned, task.elapsed() + (until - task.elapsed()) / (len(plan) - round_)))
+        now = task.elapsed()
+        taken.append(run.train(round_, planned, now + (until - now) / (len(plan) - round_)))
         history.append({"seconds": task.elapsed(), "steps": sum(taken), "loss": run.trainer.loss})
-        if task.interrupted or len(taken) == len(plan) or (len(taken) in _VALIDATE_AFTER and settings.steps is None):
-            began = task.elapsed()
-            run.prune_to(ROUNDS)
-            rulebook = to_rulebook(run.model, trained)
-            replay = replace(settings, epochs=None, seconds=None, steps=tuple(taken))
-            latest = Fitted(rulebook, replay, run.trainer.loss, task.validate(rulebook, valid_limit), history)
-            history[-1]["valid_mrr"] = latest.mrr
-            log.info(
-                "  step %s: loss %.3f, validation MRR %.3f", f"{sum(taken):,}", run.trainer.loss or math.nan, latest.mrr
-            )
-            if best is None or len(task.valid) < ENOUGH_TO_CHOOSE or not clearly_better(best, latest):
-                best = latest
-            until -= task.elapsed() - began  # the last validation will take as long
         if task.interrupted:
             break
-        task.keep(snapshot)
-    assert best is not None
-    return best
+        task.keep(lambda: {"taken": taken, "history": history, **run.state()})
+    run.prune_to(ROUNDS)
+    rulebook = to_rulebook(run.model, np.flatnonzero(task.queries.counts))
+    replay = replace(settings, epochs=None, seconds=None, steps=tuple(taken))
+    fitted = Fitted(rulebook, replay, run.trainer.loss, task.validate(rulebook, valid_limit), history)
+    history[-1]["valid_mrr"] = fitted.mrr
+    log.info("  step %s: loss %.3f, validation MRR %.3f", f"{sum(taken):,}", run.trainer.loss or math.nan, fitted.mrr)
+    return fitted
 
 
 def clearly_better(one: Fitted, other: Fitted) -> bool:

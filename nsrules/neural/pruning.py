@@ -6,6 +6,7 @@ the named operators; later cuts drop the names that the loss misses least.
 """
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -87,45 +88,64 @@ class Tally:
 
 
 class FirstCut:
-    """Watches a model train, then names *stay* and the operators and prior terms that matter most."""
+    """Watches a model train, then names *stay* and the operators, prior terms and conditions that matter most."""
 
-    def __init__(self, model: SignedDrum, operators: int, prior_terms: int) -> None:
-        shape, named, like = model.shape, model.named, model.weight.detach()
-        self.model, self.prior_terms = model, min(prior_terms, 2 * named)
-        self.operators = min(operators, shape.operators - 2)  # at least one column is left for the wildcard
-        steps = (shape.queries, shape.rank, shape.length)
-        self.step_tally = Tally(model.controller, steps, min(2 * operators, shape.operators), like)
-        self.prior_tally = Tally(model.prior, steps[:1], min(2 * prior_terms, 2 * named), like)
+    def __init__(self, model: SignedDrum, operators: int, prior_terms: int, conditions: int = 0) -> None:
+        shape, named = model.shape, model.named
+        self.model, steps = model, (shape.queries, shape.rank, shape.length)
+        # At least one column is left for the wildcard.
+        self.counts = [
+            min(operators, shape.operators - 2),
+            min(prior_terms, 2 * named),
+            min(conditions, shape.length * named),
+        ]
+        watched = zip(
+            (model.controller, model.prior, model.conditions),
+            (steps, steps[:1], steps[:2]),
+            (shape.operators, 2 * named, shape.length * named),
+            self.counts,
+            strict=True,
+        )
+        self.tallies = [
+            Tally(module, rows, min(2 * count + 2, width), model.weight.detach())
+            for module, rows, width, count in watched
+            if module is not None
+        ]
 
     def _steps(self, rows: Tensor) -> tuple[Tensor, ...]:
         logits = self.model.step_logits(rows)
-        moves, felt = logits[..., :-1], self.step_tally.spread(rows, logits)[..., :-1]
+        moves, felt = logits[..., :-1], self.tallies[0].spread(rows, logits)[..., :-1]
         worth = felt * (moves - moves.median(-1, keepdim=True).values).square()
-        kept = worth[..., : self.model.named].topk(self.operators).indices
+        kept = worth[..., : self.model.named].topk(self.counts[0]).indices
         named = moves.gather(-1, kept)
         if self.model.vocabulary is None:
-            rest = (moves.sum(-1, keepdim=True) - named.sum(-1, keepdim=True)) / (moves.shape[-1] - self.operators)
+            rest = (moves.sum(-1, keepdim=True) - named.sum(-1, keepdim=True)) / (moves.shape[-1] - self.counts[0])
         else:
             rest = moves[..., -1:].clone()  # a vocabulary has its wildcard already
         return nn.functional.pad(kept, (1, 0), value=moves.shape[-1]), torch.cat([logits[..., -1:], named], -1), rest
 
-    def _prior(self, rows: Tensor) -> tuple[Tensor, ...]:
-        weights = self.model.prior_weights(rows)
-        kept = (self.prior_tally.spread(rows, weights) * weights.square()).topk(self.prior_terms).indices
+    def _terms(self, table: int, weights_of: Callable[[Tensor], Tensor], rows: Tensor) -> tuple[Tensor, ...]:
+        weights = weights_of(rows)
+        kept = (self.tallies[table].spread(rows, weights) * weights.square()).topk(self.counts[table]).indices
         return kept, weights.gather(-1, kept)
 
     @torch.no_grad()
-    def apply(self) -> tuple[PrunedTable, PrunedTable]:
-        """Give the model pruned tables for its controller and its prior, and return the two."""
-        model, width = self.model, self.model.shape.operators
-        self.step_tally.hook.remove()
-        self.prior_tally.hook.remove()
+    def apply(self) -> list[PrunedTable]:
+        """Give the model pruned tables for its controller, its prior and any conditions, and return those."""
+        model = self.model
+        for tally in self.tallies:
+            tally.hook.remove()
 
-        def over_rows(cut: Callable[[Tensor], tuple[Tensor, ...]]) -> list[Tensor]:
-            return [torch.cat(parts) for parts in zip(*map(cut, row_blocks(model)), strict=True)]
+        def pruned(width: int, cut: Callable[[Tensor], tuple[Tensor, ...]]) -> PrunedTable:
+            return PrunedTable(width, *(torch.cat(parts) for parts in zip(*map(cut, row_blocks(model)), strict=True)))
 
         model.controller.eval()  # a user's controller may have dropout
-        steps = PrunedTable(width, *over_rows(self._steps))
-        prior = PrunedTable(2 * model.named, *over_rows(self._prior))
-        model.controller, model.prior, model.own_logits, model.own_prior = steps, prior, None, None
-        return steps, prior
+        tables = [
+            pruned(model.shape.operators, self._steps),
+            pruned(2 * model.named, partial(self._terms, 1, model.prior_weights)),
+        ]
+        if model.conditions is not None:
+            model.conditions = pruned(model.shape.length * model.named, partial(self._terms, 2, model.conditions))
+            tables.append(model.conditions)
+        model.controller, model.prior, model.own_logits, model.own_prior = *tables[:2], None, None
+        return tables

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from nsrules.graph import Graph
-from nsrules.hop.paths import Paths
+from nsrules.hop.paths import Paths, operator_columns
 from nsrules.hop.walk import DenseWalk, Walk
 from nsrules.neural.base import ChainModel, by_step, require_answers
 from nsrules.neural.controllers import ControllerChoice
@@ -23,7 +23,7 @@ class Weights(NamedTuple):
     attention: Tensor  # [U, J, T, V]
     gain: Tensor  # [U, J] c
     weight: Tensor  # [U, J] w
-    conditions: Tensor  # [U, J, T + 1 or 0, V − 1]
+    conditions: Tensor  # [U, J, T or 0, V − 1] the log of a factor on the mass of an entity that has the operator
     prior: Tensor  # [U, 2, V − 1] for having an operator, and for log(1 + degree)
     itself: Tensor  # [U] the prior's term for y = x
 
@@ -31,10 +31,7 @@ class Weights(NamedTuple):
         """With a column for each of the K operators."""
         if vocabularies is None:
             return self
-        columns = np.full((len(vocabularies), walk.graph.operator_count), vocabularies.shape[1])
-        np.put_along_axis(columns, vocabularies, np.arange(vocabularies.shape[1])[None], axis=1)
-        columns[:, -1] = vocabularies.shape[1] + 1
-        index = walk.index(columns)[:, None, None]
+        index = walk.index(operator_columns(walk.graph, vocabularies))[:, None, None]
         return self._replace(
             attention=self.attention.take_along_dim(index, dim=3),
             conditions=self.conditions.take_along_dim(index[..., :-1], dim=3),
@@ -44,16 +41,13 @@ class Weights(NamedTuple):
 
 def evidence(walk: DenseWalk, weights: Weights, places: Tensor) -> Tensor:
     """[B, N] Σ_j w_j · log(1 + c_j · p_j)."""
+    state = walk.at_source.expand(-1, -1, weights.gain.shape[1])  # [N, B, J]
     conditions = weights.conditions.index_select(0, places)
-
-    def conditioned(state: Tensor, t: int) -> Tensor:
-        if t >= conditions.shape[2]:
-            return state
-        return state * walk.feature_sums(nn.functional.pad(conditions[:, :, t, None], (0, 0, 0, 1))).exp()
-
-    state = conditioned(walk.at_source.expand(-1, -1, weights.gain.shape[1]), 0)  # [N, B, J]
-    for t, attention in enumerate(by_step(weights.attention, places), start=1):
-        state = conditioned(walk.hop(state, attention), t)
+    for t, attention in enumerate(by_step(weights.attention, places)):
+        state = walk.hop(state, attention)
+        if conditions.shape[2]:
+            no_degrees = nn.functional.pad(conditions[:, :, t, None], (0, 0, 0, 1))
+            state = state * walk.feature_sums(no_degrees).exp()
     w, c = weights.weight.index_select(0, places), weights.gain.index_select(0, places)
     return (w * torch.log1p(c * state)).sum(-1).T
 
@@ -71,6 +65,7 @@ class SignedDrum(ChainModel):
 
     With thousands of relations, logits for every operator are too many. A `vocabulary` [Q, 2n] then lists n
     operators and their n inverses for each query relation, itself first, and its logits and prior are over those.
+    With `conditions`, each step multiplies an entity's mass by a learned factor for each operator that the entity has.
     With a `sample`, the CPU's fused loss estimates the softmax's sum over unreached entities from that many groups.
     """
 
@@ -84,6 +79,7 @@ class SignedDrum(ChainModel):
         damping: float = 0.5,
         no_return: bool = True,
         widest: int | None = None,
+        conditions: bool = False,
         sample: int | None = None,
         backend: str = "auto",
         asked: Sequence[int] | np.ndarray | None = None,
@@ -93,12 +89,12 @@ class SignedDrum(ChainModel):
         super().__init__(relations, length, rank, controller, backend, asked, named + 1 + (vocabulary is not None))
         self.damping, self.no_return, self.vocabulary = damping, no_return, vocabulary
         self.widest, self.sample = widest, sample
-        self.conditions: nn.Module | None = None
         count, choices = len(self.asked), math.log(named)
         self.weight = nn.Parameter(torch.full((count, rank), 2 / rank))  # w
         # Even attention gives a path the mass (2R)^−T; c starts large enough for such a path to count.
         self.log_gain = nn.Parameter(torch.full((count, rank), 0.75 * min(length, 3) * choices + 2))  # log c
-        self.prior: nn.Module = Table(count, (2 * named,), 0.0)
+        self.prior: nn.Module = Table(count, (2 * named,), 0.0, shared=False)  # sharing it spoils new graphs
+        self.conditions: nn.Module | None = Table(count, (rank, length * named), 0.0) if conditions else None
         self.itself = nn.Parameter(torch.zeros(count))  # the prior's term for y = x
         # What all relations learn together about themselves and their inverses: logits [J, T, 2], and prior terms.
         self.own_logits: nn.Parameter | None = nn.Parameter(torch.zeros(rank, length, 2))
@@ -138,18 +134,15 @@ class SignedDrum(ChainModel):
         return Paths(self.shape.length, self.damping, self.no_return, self.widest)
 
     def weights(self, rows: Tensor) -> Weights:
-        attention, moves = self.step_logits(rows).softmax(-1), self.shape.operators - 1
-        prior = self.prior_weights(rows).view(len(rows), 2, self.named)
-        return Weights(
-            attention,
-            self.log_gain.index_select(0, rows).exp(),
-            self.weight.index_select(0, rows),
-            attention.new_empty(len(rows), self.shape.rank, 0, moves)
-            if self.conditions is None
-            else self.conditions(rows),
-            prior if moves == self.named else nn.functional.pad(prior, (0, 1)),
-            self.itself.index_select(0, rows),
-        )
+        attention = self.step_logits(rows).softmax(-1)
+        conditions = attention.new_empty(len(rows), self.shape.rank, 0, self.named)
+        if self.conditions is not None:
+            conditions = self.conditions(rows).unflatten(2, (self.shape.length, self.named))
+        by_operator = [conditions, self.prior_weights(rows).view(len(rows), 2, self.named)]
+        if self.vocabulary is not None:  # neither looks at the other operators
+            by_operator = [nn.functional.pad(weights, (0, 1)) for weights in by_operator]
+        gain, weight, itself = (own.index_select(0, rows) for own in (self.log_gain, self.weight, self.itself))
+        return Weights(attention, gain.exp(), weight, by_operator[0], by_operator[1], itself)
 
     def _prepare(self, queries: Queries) -> tuple[Weights, Tensor, np.ndarray | None]:
         rows, places = self.rows(queries.relations)

@@ -15,13 +15,15 @@ class Table(nn.Module):
     With `factors`, or where a full table would be too large, the own part is a mix of a few learned blocks.
     """
 
-    def __init__(self, rows: int, block: tuple[int, ...], spread: float, factors: int | None = None) -> None:
+    def __init__(
+        self, rows: int, block: tuple[int, ...], spread: float, factors: int | None = None, shared: bool = True
+    ) -> None:
         super().__init__()
         size = math.prod(block)
         if factors is None and rows * size > FULL_TABLE_LIMIT:
             factors = max(8, min(32, FULL_TABLE_LIMIT // (4 * size)))
         self.block = block
-        self.shared = nn.Parameter(3 * spread * torch.randn(size)) if rows > 1 else None
+        self.shared = nn.Parameter(3 * spread * torch.randn(size)) if rows > 1 and shared else None
         self.basis = nn.Parameter(spread * torch.randn(factors, size)) if factors else None
         self.own = nn.Parameter(torch.randn(rows, factors) if factors else spread * torch.randn(rows, size))
 

@@ -5,11 +5,12 @@ import torch
 
 from nsrules.neural.pruning import PrunedTable
 from nsrules.neural.signed_drum import SignedDrum
-from nsrules.rules.rulebook import Rule, Rulebook, Section, Step
+from nsrules.rules.rulebook import Rule, Rulebook, Section, Step, in_order
 
 # The penalty on weights leaves a rule that earns nothing within this of zero.
 _LEAST_WEIGHT = 0.02
 _LEAST_PRIOR = 0.01
+_LEAST_CONDITION = 0.1  # the log of its factor
 
 
 def _rounded(numbers: torch.Tensor) -> list:
@@ -25,9 +26,22 @@ def _alive(table: PrunedTable, skip: int = 0) -> tuple[torch.Tensor, ...]:
     return tuple(part[..., skip:].gather(-1, order).cpu() for part in (table.kept, table.named.double(), table.alive))
 
 
+def _conditions(model: SignedDrum, operators: np.ndarray) -> dict[tuple[int, int, int], dict[int, float]]:
+    """By (row, chain, step), the factor for each operator. `operators` [Q, ...] are those of each row's columns."""
+    found: dict[tuple[int, int, int], dict[int, float]] = {}
+    if isinstance(model.conditions, PrunedTable):
+        positions, values, alive = _alive(model.conditions)
+        alive &= values.abs() >= _LEAST_CONDITION
+        cells = zip(alive.nonzero().tolist(), positions[alive].tolist(), _rounded(values[alive].exp()), strict=True)
+        for (row, chain, _), position, factor in cells:
+            step, column = divmod(position, model.named)
+            found.setdefault((row, chain, step), {})[int(operators[row, column])] = factor
+    return found
+
+
 @torch.no_grad()
 def to_rulebook(model: SignedDrum, trained: np.ndarray) -> Rulebook:
-    """Sections for the `trained` query relations, with rules before exceptions and the heaviest first."""
+    """Sections for the `trained` query relations."""
     steps, prior = model.controller, model.prior
     assert isinstance(steps, PrunedTable) and isinstance(prior, PrunedTable) and steps.rest is not None
     features = model.features(np.arange(len(model.asked)))  # [Q, 2n]; the first half are the operators
@@ -50,19 +64,16 @@ def to_rulebook(model: SignedDrum, trained: np.ndarray) -> Rulebook:
     def by_position(positions: list[int], weights: list[float]) -> dict[int, float]:
         return {position: weight for position, weight in zip(positions, weights, strict=True) if position >= 0}
 
-    sections = {}
+    conditions, sections = _conditions(model, features), {}
+
+    def rule(row: int, j: int) -> Rule:
+        steps = (
+            Step(by_position(names, w[2:]), w[0], w[1], conditions.get((row, j, t), {}))
+            for t, (names, w) in enumerate(zip(step_operators[row][j], step_weights[row][j], strict=True))
+        )
+        return Rule(rule_weights[row][j], gains[row][j], tuple(steps))
+
     for row in np.flatnonzero(np.isin(model.asked, trained)).tolist():
-        rules = [
-            Rule(
-                weight,
-                gain,
-                tuple(Step(by_position(k, w[2:]), w[0], w[1]) for k, w in zip(names, numbers, strict=True)),
-            )
-            for weight, gain, names, numbers in zip(
-                rule_weights[row], gains[row], step_operators[row], step_weights[row], strict=True
-            )
-            if abs(weight) >= _LEAST_WEIGHT
-        ]
-        rules.sort(key=lambda rule: (rule.weight < 0, -abs(rule.weight)))
-        sections[int(model.asked[row])] = Section(tuple(rules), by_position(terms[row], term_weights[row]), itself[row])
+        rules = in_order(rule(row, j) for j, weight in enumerate(rule_weights[row]) if abs(weight) >= _LEAST_WEIGHT)
+        sections[int(model.asked[row])] = Section(rules, by_position(terms[row], term_weights[row]), itself[row])
     return Rulebook(sections, model.damping, model.no_return, model.widest)

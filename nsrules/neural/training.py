@@ -52,7 +52,9 @@ class Trainer:
     def __init__(self, task: Task, model: ChainModel, settings: Settings, penalty: Penalty | None = None) -> None:
         assert settings.batch_size is not None
         self.task, self.model, self.penalty = task, model.to(task.device), penalty
-        self.batches = batches(task.graph, task.queries, task.hiding, settings.batch_size, settings.seed)
+        self.batches = batches(
+            task.graph, task.queries, task.hiding, settings.batch_size, settings.seed, settings.dropout or 0
+        )
         self.loss: float | None = None
         shape = model.shape
         self.at_once = queries_that_fit(
@@ -72,7 +74,7 @@ class Trainer:
             gc.collect()  # an earlier wrapper's hooks go with it
             self.objective = DistributedDataParallel(self.objective, find_unused_parameters=True)
 
-    def backward(self, batch: Queries) -> Tensor:
+    def backward(self, graph: Graph, batch: Queries) -> Tensor:
         """Add the gradients of the batch's mean loss, in parts that fit in memory. Returns the own share's loss."""
         crew = team()
         own = batch[crew.share(len(batch))]
@@ -82,7 +84,7 @@ class Trainer:
         for first in range(0, len(own), self.at_once):
             more = crew.size > 1 and first + self.at_once < len(own)
             with self.objective.no_sync() if more else nullcontext():
-                objective, loss = self.objective(self.task.graph, own[first : first + self.at_once])
+                objective, loss = self.objective(graph, own[first : first + self.at_once])
                 (objective * (counted * crew.size / len(batch))).backward()
             total = total + counted * loss
         return total
@@ -106,9 +108,9 @@ class Trainer:
         task, taken, queries = self.task, 0, 0
         began, total = task.elapsed(), self.model.anchor.new_zeros((), dtype=torch.float64)
         while taken < steps and task.elapsed() < until and not task.interrupted:
-            batch = next(self.batches)
+            graph, batch = next(self.batches)
             optimizer.zero_grad()
-            total += self.backward(batch)
+            total += self.backward(graph, batch)
             for parameter in self.model.parameters() if clip else ():
                 if parameter.grad is not None:  # an answer with next to no mass can overflow float32
                     parameter.grad.nan_to_num_().clamp_(-clip, clip)

@@ -4,10 +4,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nsrules.reference import steps
 from nsrules.reference.controllers import Controller, Parameters, Table
 from nsrules.reference.model import Backward, Model
 from nsrules.reference.query import Query
-from nsrules.reference.steps import chain, chain_backward, softmax, softmax_backward
+from nsrules.reference.steps import softmax, softmax_backward
+
+
+def _chain(u: np.ndarray, a: np.ndarray, f: np.ndarray, operators: np.ndarray) -> list[np.ndarray]:
+    """The states u_0 … u_T under attention a [T, K], each hop followed by the factors f [T, N] of its conditions."""
+    states = [u]
+    for attention, factors in zip(a, f, strict=True):
+        states.append(steps.hop(states[-1], attention, operators) * factors)
+    return states
 
 
 @dataclass(frozen=True)
@@ -23,6 +32,7 @@ class SignedDrum(Model):
     prior: Controller = Table((-1,), "prior")
     vocabulary: np.ndarray | None = None
     widest: int | None = None
+    conditions: Controller | None = None  # gives [J, T × operators]
 
     def forward(self, parameters: Parameters, query: Query) -> tuple[np.ndarray, Backward]:
         row, count = self.row(query), len(query.adjacency)
@@ -39,11 +49,14 @@ class SignedDrum(Model):
         if self.vocabulary is not None:
             others = np.delete(operators[:-1], named, axis=0).sum(axis=0)
             operators = np.array([*operators[named], others, operators[-1]])
-        chains = [chain(query.start(), a_j, operators, False) for a_j in a]
-        p = np.array([states[-1] for states in chains])  # [J, N]
-        w, c = parameters["weight"][row], np.exp(parameters["log_gain"][row])[:, None]
         degrees = query.adjacency[named].sum(axis=2)
         features = np.concatenate([degrees > 0, np.log1p(degrees)])  # [4R, N]
+        has, conditions = features[: len(named)], self.conditions and self.conditions.forward(parameters, row)
+        gamma = conditions.operators.reshape(*a.shape[:2], -1) if conditions else np.zeros((*a.shape[:2], len(named)))
+        f = np.exp(gamma @ has)  # [J, T, N]
+        chains = [_chain(query.start(), a_j, f_j, operators) for a_j, f_j in zip(a, f, strict=True)]
+        p = np.array([states[-1] for states in chains])  # [J, N]
+        w, c = parameters["weight"][row], np.exp(parameters["log_gain"][row])[:, None]
 
         def backward(g: np.ndarray, gradients: Parameters) -> None:
             # ∂score/∂p_j = w_j c_j / (1 + c_j p_j). Only the product c_j p_j matters, so ∂L/∂log c_j = p_j · ∂L/∂p_j.
@@ -51,8 +64,15 @@ class SignedDrum(Model):
             gradients["weight"][row] += np.log1p(c * p) @ g
             gradients["log_gain"][row] += (g_p * p).sum(axis=1)
             gradients["itself"][row] += g[query.source]
-            g_a = [chain_backward(chains[j], a[j], operators, False, g_p[j]) for j in range(len(a))]
-            g_z, g_theta = softmax_backward(a, np.array(g_a)), features @ g
+            g_a, g_gamma = np.zeros_like(a), np.zeros_like(gamma)
+            for j, (states, g_u) in enumerate(zip(chains, g_p, strict=True)):
+                for t in reversed(range(a.shape[1])):
+                    # u = f ∘ v with f = exp(γ · has), so ∂L/∂γ = has · (g ∘ u) and ∂L/∂v = g ∘ f.
+                    g_gamma[j, t] = has @ (g_u * states[t + 1])
+                    g_u, g_a[j, t] = steps.hop_backward(states[t], a[j, t], operators, g_u * f[j, t])
+            if conditions:
+                conditions.backward(g_gamma.reshape(conditions.operators.shape), None, gradients)
+            g_z, g_theta = softmax_backward(a, g_a), features @ g
             logits.backward(g_z, None, gradients)
             prior.backward(g_theta, None, gradients)
             if "own_logits" in parameters:

@@ -36,14 +36,6 @@ class Automaton:
         start = np.tile(np.eye(length + 1)[0], rank)
         return cls(start, stays @ moves, into[:-1], stays @ memory[:, -1].ravel(), length)
 
-    @classmethod
-    def of_body(cls, body: Body, operator_count: int) -> "Automaton":
-        """Weight 1 for this body, 0 for all others."""
-        steps = body or (operator_count - 1,)
-        attention = np.zeros((1, len(steps), operator_count))
-        attention[0, range(len(steps)), steps] = 1
-        return cls.of(attention)
-
     def advance(self, states: np.ndarray, operators: np.ndarray | int) -> np.ndarray:
         return states @ self.enter * self.attention[operators]
 

@@ -21,7 +21,9 @@ def linking_bodies(
     """(query, body) for up to `count` paths from each source to its answer, short ones and hub-free ones preferred."""
     attention = np.full((1, 1, paths.length, graph.operator_count), 0.3)
     attention[..., -1] = 1
-    masses, steps = Walker(graph, queries, paths).draw(attention, queries.answers[:, None], count, rng)
+    masses, steps = Walker(graph, queries, paths).draw(
+        attention, attention[:, :, :0, 1:], queries.answers[:, None], count, rng
+    )
     linked = np.flatnonzero(masses)
     bodies = bodies_of(steps[linked].reshape(-1, paths.length, 2))
     return [

@@ -11,21 +11,28 @@ from nsrules.rules.rulebook_file import ASKS
 _FAINT = 0.02  # of a step's strongest choice
 
 
+def _name(graph: Graph, operator: int, labels: bool) -> str:
+    backwards, relation = divmod(operator, len(graph.relations))
+    return "^" * backwards + (graph.relations.shown(relation) if labels else graph.relations[relation])
+
+
 def _choices(graph: Graph, step: Step, labels: bool) -> list[tuple[float, str]]:
-    name = graph.relations.shown if labels else graph.relations.__getitem__
-    count = len(graph.relations)
-    choices = [(weight, "^" * (k >= count) + name(k % count)) for k, weight in step.named.items()]
+    choices = [(weight, _name(graph, k, labels)) for k, weight in step.named.items()]
     return sorted([*choices, (step.stay, "stay"), (step.other, "other")], key=lambda choice: -choice[0])
 
 
 def pattern_text(graph: Graph, rule: Rule, labels: bool) -> str:
-    """Such as `(sister | stay | …) / mother`, without inner weights; … stands for faint choices."""
+    """Such as `(sister | stay | …) / mother`, without inner weights; … stands for faint choices.
+
+    `mother[son ×3]` says that the step counts threefold where it ends on an entity from which `son` leads on.
+    """
     steps = []
     for step in rule.steps:
         choices = _choices(graph, step, labels)
         clear = [name for weight, name in choices if weight >= _FAINT * choices[0][0]]
         names = clear + ["…"] * any(weight for weight, _ in choices[len(clear) :])
-        steps.append(names[0] if len(names) == 1 else f"({' | '.join(names)})")
+        conditions = ", ".join(f"{_name(graph, k, labels)} ×{factor:.2g}" for k, factor in step.conditions.items())
+        steps.append((names[0] if len(names) == 1 else f"({' | '.join(names)})") + f"[{conditions}]" * bool(conditions))
     return " / ".join(steps)
 
 
@@ -67,6 +74,9 @@ def patterns(rulebook: Rulebook, graph: Graph, relation: int, asks_head: bool, t
         for i, step in enumerate(rule.steps, start=1):
             choices = " | ".join(f"{name} {weight:.2g}" for weight, name in _choices(graph, step, True) if weight)
             lines.append(f"    step {i}: {choices}")
+            end = answer if i == len(rule.steps) else "Z"
+            for k, factor in step.conditions.items():
+                lines.append(f"      × {factor:.2g} if it ends on {end} with {prior_term_text(graph, k, end)}")
     lines.append(f"  prior: {section.itself:+.3g} if {answer} is {source}")
     for feature, weight in sorted(section.prior.items(), key=lambda term: -abs(term[1]))[:top]:
         facts = prior_term_text(graph, feature % graph.stay, answer)

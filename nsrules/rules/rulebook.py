@@ -1,7 +1,7 @@
 """Signed DRUM as it is saved: a rulebook, which with a graph is all that predictions come from."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from nsrules.graph import Graph
 from nsrules.hop.cpu import Walker
 from nsrules.hop.mass_kernel import LIST
-from nsrules.hop.paths import Paths
+from nsrules.hop.paths import Paths, operator_columns
 from nsrules.profiles import hidden_features, prior_scores
 from nsrules.queries import NONE, Queries
 from nsrules.scores import Scores, Unreached
@@ -22,6 +22,8 @@ class Step:
     named: Mapping[int, float]  # operator to weight
     stay: float = 0.0
     other: float = 0.0  # the wildcard: every operator that is not named
+    # Operator to factor: after the step, the mass on an entity that has an edge of the operator is multiplied by it.
+    conditions: Mapping[int, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,13 @@ class Rule:
             row[[columns[operator] for operator in step.named]] = list(step.named.values())
         return attention
 
+    def log_factors(self, columns: Mapping[int, int]) -> np.ndarray:
+        """[steps, columns] of the conditions."""
+        factors = np.ones((len(self.steps), len(columns)))
+        for row, step in zip(factors, self.steps, strict=True):
+            row[[columns[operator] for operator in step.conditions]] = list(step.conditions.values())
+        return np.log(factors.clip(min=1e-300))
+
 
 @dataclass(frozen=True)
 class Section:
@@ -50,11 +59,17 @@ class Section:
     itself: float = 0.0  # the prior's term for the query's own entity
 
     @cached_property
-    def dense(self) -> tuple[list[int], list[np.ndarray]]:
-        """The operators that any rule names, and each rule's attention over them."""
-        vocabulary = sorted({operator for rule in self.rules for step in rule.steps for operator in step.named})
+    def dense(self) -> tuple[list[int], list[np.ndarray], list[np.ndarray]]:
+        """The operators that any rule names, and over them each rule's attention and, if there are any, conditions."""
+        steps = [step for rule in self.rules for step in rule.steps]
+        vocabulary = sorted({operator for step in steps for operator in (*step.named, *step.conditions)})
         columns = {operator: column for column, operator in enumerate(vocabulary)}
-        return vocabulary, [rule.attention(columns) for rule in self.rules]
+        conditioned = self.rules if any(step.conditions for step in steps) else ()
+        return (
+            vocabulary,
+            [rule.attention(columns) for rule in self.rules],
+            [rule.log_factors(columns) for rule in conditioned],
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +90,9 @@ class Rulebook:
 
     def number_count(self) -> int:
         return sum(
-            1 + len(section.prior) + sum(2 + sum(2 + len(step.named) for step in rule.steps) for rule in section.rules)
+            1
+            + len(section.prior)
+            + sum(2 + sum(2 + len(step.named) + len(step.conditions) for step in rule.steps) for rule in section.rules)
             for section in self.sections.values()
         )
 
@@ -93,26 +110,31 @@ class Rulebook:
         attention = np.zeros((count, width, paths.length, moves + 1))
         attention[..., -1] = 1  # a short rule stays put after its last step
         gain, weight = np.zeros((2, count, width))
+        conditions = np.zeros((count, width, paths.length * any(section.dense[2] for section in sections), moves))
         for u, section in enumerate(sections):
-            named, by_rule = section.dense
+            named, by_rule, log_factors = section.dense
+            for j, steps in enumerate(log_factors):
+                conditions[u, j, : len(steps), : len(named)] = steps
             vocabularies[u, : len(named)] = named
             for j, (rule, steps) in enumerate(zip(section.rules, by_rule, strict=True)):
                 attention[u, j, : len(steps), : len(named)] = steps[:, :-2]
                 attention[u, j, : len(steps), -2:] = steps[:, -2:]
                 gain[u, j], weight[u, j] = rule.gain, rule.weight
-        unused = np.empty((count, width, 0, moves)), np.zeros((count, 2, moves)), np.zeros(count)
-        return [attention, gain, weight, *unused], vocabularies, paths
+        no_prior = np.zeros((count, 2, moves)), np.zeros(count)
+        return [attention, gain, weight, conditions, *no_prior], vocabularies, paths
 
     def draw(
         self, graph: Graph, queries: Queries, targets: np.ndarray, draws: int, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each rule's contribution [B, C, J] to the targets [B, C], and paths to them as `Walker.draw` gives them."""
         relations, places = np.unique(queries.relations, return_inverse=True)
-        (named, gain, weight, *_), vocabularies, paths = self.weights(relations)
-        attention = np.repeat(named[..., -2:], [graph.stay, 1], axis=-1)  # a column for each operator
-        for full, own, vocabulary in zip(attention, named, vocabularies, strict=True):
-            full[..., vocabulary[vocabulary != NONE]] = own[..., np.flatnonzero(vocabulary != NONE)]
-        masses, steps = Walker(graph, queries, paths, places).draw(attention, targets, draws, rng)
+        (attention, gain, weight, conditions, *_), vocabularies, paths = self.weights(relations)
+        columns = operator_columns(graph, vocabularies)[:, None, None]  # a drawn step must tell its operator
+        chains = (
+            np.take_along_axis(attention, columns, axis=3),
+            np.take_along_axis(conditions, columns[..., :-1], axis=3),
+        )
+        masses, steps = Walker(graph, queries, paths, places).draw(*chains, targets, draws, rng)
         return weight[places, None] * np.log1p(gain[places, None] * masses), steps
 
     def unreached(self, graph: Graph, relation: int) -> Unreached:
@@ -144,3 +166,28 @@ class Rulebook:
 
     def logits(self, values: np.ndarray) -> np.ndarray:
         return values
+
+
+def averaged(rulebooks: Sequence[Rulebook]) -> Rulebook:
+    """The rulebook whose score is the mean of theirs. They walk the same paths."""
+
+    def mean(sections: list[Section]) -> Section:
+        def share(number: float) -> float:
+            return float(f"{number / len(sections):.4g}")
+
+        rules = (replace(rule, weight=share(rule.weight)) for section in sections for rule in section.rules)
+        features = {feature for section in sections for feature in section.prior}
+        prior = {
+            feature: share(sum(section.prior.get(feature, 0) for section in sections)) for feature in sorted(features)
+        }
+        return Section(in_order(rules), prior, share(sum(section.itself for section in sections)))
+
+    first = rulebooks[0]
+    return replace(
+        first, sections={asked: mean([book.section(asked) for book in rulebooks]) for asked in first.sections}
+    )
+
+
+def in_order(rules: Iterable[Rule]) -> tuple[Rule, ...]:
+    """Rules before exceptions, and the heaviest first."""
+    return tuple(sorted(rules, key=lambda rule: (rule.weight < 0, -abs(rule.weight))))

@@ -13,6 +13,7 @@ from nsrules.settings import MOST_STEPS
 FORMAT, VERSION = "nsrules-rulebook", 2
 ASKS = ("tail", "head")
 _DIRECTIONS = ("forward", "backward")
+_CONDITIONS = ("if_forward", "if_backward")
 _PRIOR_TERMS = ("has_forward", "has_backward", "count_forward", "count_backward")  # the features' order
 
 
@@ -33,9 +34,14 @@ def _lines(items: Iterable[str], indent: str) -> str:
 
 
 def rulebook_text(rulebook: Rulebook, relations: Names) -> str:
+    def step_text(step: Step) -> str:
+        moves = {**_by_name(step.named, _DIRECTIONS, relations), "stay": step.stay, "other": step.other}
+        return _json(moves | _by_name(step.conditions, _CONDITIONS, relations))
+
     def rule_text(rule: Rule) -> str:
-        steps = ({**_by_name(s.named, _DIRECTIONS, relations), "stay": s.stay, "other": s.other} for s in rule.steps)
-        return f'{{"weight": {rule.weight}, "gain": {rule.gain}, "steps": {_lines(map(_json, steps), " " * 6)}}}'
+        return (
+            f'{{"weight": {rule.weight}, "gain": {rule.gain}, "steps": {_lines(map(step_text, rule.steps), " " * 6)}}}'
+        )
 
     def section_text(relation: int, asks: int, section: Section) -> str:
         prior = {"itself": section.itself, **_by_name(section.prior, _PRIOR_TERMS, relations)}
@@ -48,8 +54,9 @@ def rulebook_text(rulebook: Rulebook, relations: Names) -> str:
     order = sorted((asked % len(relations), asked // len(relations), asked) for asked in rulebook.sections)
     sections = (section_text(relation, asks, rulebook.sections[asked]) for relation, asks, asked in order)
     cut = f' "widest": {rulebook.widest},' if rulebook.widest else ""
+    newer = cut or any(section.dense[2] for section in rulebook.sections.values())
     return (
-        f'{{"format": "{FORMAT}", "version": {VERSION if cut else 1},\n'  # the lowest version that holds it all
+        f'{{"format": "{FORMAT}", "version": {VERSION if newer else 1},\n'  # the lowest version that holds it all
         f' "damping": {rulebook.damping}, "no_return": {_json(rulebook.no_return)},{cut}\n'
         f' "relations": {_json(relations.names)},\n'
         f' "sections": {_lines(sections, " " * 2)}}}\n'
@@ -101,9 +108,10 @@ class _Reader:
         return weights
 
     def step(self, value: Any, where: str) -> Step:
-        self.fields(value, where, (), (*_DIRECTIONS, "stay", "other"))
+        self.fields(value, where, (), (*_DIRECTIONS, "stay", "other", *_CONDITIONS))
         stay, other = (self.number(value.get(key, 0.0), f"{where}, {key}", False) for key in ("stay", "other"))
-        return Step(self.by_position(value, where, _DIRECTIONS, False), stay, other)
+        named, conditions = (self.by_position(value, where, keys, False) for keys in (_DIRECTIONS, _CONDITIONS))
+        return Step(named, stay, other, conditions)
 
     def rule(self, value: Any, where: str) -> Rule:
         self.fields(value, where, ("weight", "gain", "steps"))

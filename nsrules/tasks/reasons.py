@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -16,13 +17,13 @@ from nsrules.profiles import hidden_features
 from nsrules.queries import NONE, Queries
 from nsrules.rules import body_kernels, clauses
 from nsrules.rules.attention import Attention
-from nsrules.rules.automaton import Automaton, Body
+from nsrules.rules.automaton import Body
 from nsrules.rules.clauses import Clause, chain_clause
 from nsrules.rules.corridor import Corridor, Path
 from nsrules.rules.mined import MinedRules, hidden_edges, rules_combined
 from nsrules.rules.patterns import pattern_text, prior_term_text
 from nsrules.rules.reasoner import UNREACHED, Reasoner
-from nsrules.rules.rulebook import Rulebook
+from nsrules.rules.rulebook import Rule, Rulebook, Step
 from nsrules.tasks.context import Context
 
 Fact = tuple[int, int, int]
@@ -37,6 +38,8 @@ class Reason(Result):
     path_contributions: list[float]  # the rule's contribution is shared among all its paths by their mass
     path_rules: list[str]  # each path as a Horn clause
     shown: list[str] = field(repr=False)  # a heading, then details
+    # For each path, the conditions that it meets: a fact with one end left open, and the factor on the path's mass.
+    path_conditions: list[list[dict[str, Any]]] = field(default_factory=list)
 
     def __str__(self) -> str:
         return f"{self.contribution:+9.4g}  " + f"\n{' ' * 13}".join(self.shown)
@@ -63,13 +66,18 @@ def offers(context: Context, fact: Fact, paths: int) -> Iterator[Offer]:
 
 
 def _reason(
-    graph: Graph, texts: Sequence[str], contribution: float, paths: Sequence[tuple[Clause, list[Fact], float]]
+    graph: Graph,
+    texts: Sequence[str],
+    contribution: float,
+    paths: Sequence[tuple[Clause, list[Fact], float]],
+    conditions: Sequence[list[tuple[int, int, float]]] = (),
 ) -> Reason:
     """`texts` are the rule with names and with labels. Each path comes with its clause and its share."""
-    shares = [share for _, _, share in paths]
+    shares, conditions = [share for _, _, share in paths], conditions or [[] for _ in paths]
     details = [
         f"{share:4.0%}  {' ∧ '.join(map(graph.shown, facts))}"
-        for _, facts, share in paths
+        + "".join(f"; ×{factor:.2g} for {prior_term_text(graph, k, graph.entities.shown(e))}" for e, k, factor in met)
+        for (_, facts, share), met in zip(paths, conditions, strict=True)
         if facts and (share >= 0.005 or share == shares[0])
     ]
     if sum(shares) < 0.995:
@@ -82,7 +90,13 @@ def _reason(
         path_contributions=[contribution * share for share in shares],
         path_rules=[clause.text(graph.entities, graph.relations) for clause, _, _ in paths],
         shown=[texts[1], *details],
+        path_conditions=[[_condition(graph, *condition) for condition in met] for met in conditions],
     )
+
+
+def _condition(graph: Graph, entity: int, operator: int, factor: float) -> dict[str, Any]:
+    head, relation, tail = graph.as_fact(graph.entities[entity], operator, None)
+    return {"head": head, "relation": graph.relations[relation], "tail": tail, "factor": factor}
 
 
 def _texts(graph: Graph, clause: Clause) -> list[str]:
@@ -102,7 +116,7 @@ def _shared(graph: Graph, relation: int, paths: list[Path], mass: float) -> list
 def _body_reason(
     graph: Graph, corridor: Corridor, relation: int, paths: int, body: Body, contribution: float, count: float
 ) -> Reason:
-    strongest = corridor.strongest_paths(Automaton.of_body(body, graph.operator_count), paths)
+    strongest = corridor.strongest_paths(Rule(1, 1, tuple(Step({k: 1}) for k in body) or (Step({}, stay=1),)), paths)
     return _reason(
         graph, _texts(graph, chain_clause(relation, body)), contribution, _shared(graph, relation, strongest, count)
     )
@@ -165,13 +179,12 @@ def _by_rule(rulebook: Rulebook, graph: Graph, query: Queries, paths: int) -> It
 
         def make(index: int = index, contribution: float = contribution) -> Reason:
             rule = rulebook.section(relation).rules[index]
-            strongest = corridor.strongest_paths(
-                Automaton.of(np.delete(rule.attention(range(graph.stay)), -2, axis=1)[None]), paths
-            )
+            strongest = corridor.strongest_paths(rule, paths)
             name = f"{'exception' if contribution < 0 else 'rule'} {index + 1}: "
             texts = [name + pattern_text(graph, rule, labels) for labels in (False, True)]
             mass = math.expm1(contribution / rule.weight) / rule.gain
-            return _reason(graph, texts, contribution, _shared(graph, relation, strongest, mass))
+            met = [corridor.conditions_met(rule, path) for path in strongest]
+            return _reason(graph, texts, contribution, _shared(graph, relation, strongest, mass), met)
 
         if contribution:
             yield contribution, make
