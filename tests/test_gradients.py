@@ -1,5 +1,7 @@
 """The gradient-equivalence suite: NumPy against autograd, and each against finite differences."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -11,6 +13,7 @@ from nsrules import reference
 from nsrules.hop.cpu import Walker
 from nsrules.neural import BiLstmController, Shape
 from nsrules.parallel import use_threads
+from nsrules.rivals import draw_rivals
 
 VARIANTS = [
     ("Drum", {"normalize": True}),
@@ -45,8 +48,10 @@ def prepared(model, case, backend="sparse"):
     return *twins(*model, graph, queries, length, rank, backend), graph, queries
 
 
-def assert_agree(module, twin, graph, queries):
+def assert_agree(module, twin, graph, queries, rivals=None):
     parameters, twin_queries = parameters_of(module), reference_queries(graph, queries)
+    for b, row in enumerate(zip(*rivals or (), strict=True)):
+        twin_queries[b] = replace(twin_queries[b], counts=np.bincount(*row, len(graph.entities)))
     twin_loss, twin_gradients = twin.loss_and_gradients(parameters, twin_queries)
     loss = module.loss(graph, queries).sum()
     loss.backward()
@@ -117,6 +122,24 @@ def test_a_wrong_kernel_gradient_fails_the_suite(kind, options, monkeypatch):
 def test_more_chains_than_lanes_agree(kind, options):
     graph, queries = random_case(1)
     assert_agree(*twins(kind, "table", options, graph, queries, 2, 11, "fused"), graph, queries)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(
+    "controller, options",
+    [("table", {"conditions": True}), ("pruned-vocabulary", {"no_return": False}), ("table", {"damping": 0.0})],
+)
+def test_the_loss_over_sampled_rivals_agrees(controller, options, case, backend):
+    module, twin, graph, queries = prepared(("SignedDrum", controller, options), case, backend[0])
+    whole = module.loss(graph, queries) if backend[1] == "cpu" else None
+    module.rivals = 4
+    assert_agree(module.eval().to(backend[1]), twin, graph, queries, draw_rivals(graph, queries, 4))
+    assert nsrules.check_gradients(module, graph, queries, probes=1).max_error < 1e-6
+    if whole is not None:
+        assert not torch.allclose(module.loss(graph, queries), whole)
+        module.rivals = 100  # more than there are
+        torch.testing.assert_close(module.loss(graph, queries), whole)
 
 
 def test_the_batched_lstms_equal_torchs_own():

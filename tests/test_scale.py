@@ -16,6 +16,7 @@ from nsrules.hop import cpu
 from nsrules.neural import planning
 from nsrules.neural.device_ranking import DeviceRanker
 from nsrules.profiles import profiles_of, stand_ins
+from nsrules.rivals import draw_rivals
 
 
 def random_graph(entities):
@@ -39,6 +40,16 @@ def test_stand_ins_estimate_the_whole_softmax():
     assert 0 < (estimate - exact).abs().max() < 0.3
     assert abs((estimate - exact).mean()) < 0.05
     assert nsrules.check_gradients(module, graph, queries, probes=2).max_error < 1e-6
+
+
+def test_rivals_count_every_entity_once_on_average():
+    graph, queries = random_graph(200)
+    totals = np.zeros(200)
+    for shift in np.arange(2000) / 2000:
+        entities, counts = (rows[0] for rows in draw_rivals(graph, queries[:1], 30, shift))
+        assert len(set(entities[counts > 0])) == np.count_nonzero(counts) > 20
+        totals += np.bincount(entities, counts, 200)
+    np.testing.assert_allclose(totals / 2000, 1, atol=0.03)
 
 
 @pytest.mark.parametrize("kind, options", [("Drum", {"controller": "table"}), ("SignedDrum", {"sample": 64})])

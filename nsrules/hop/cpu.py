@@ -18,9 +18,11 @@ from nsrules.memory import how_many_fit
 from nsrules.parallel import share_out, thread_count, use_threads
 from nsrules.profiles import profiles_of, stand_ins
 from nsrules.queries import Queries
+from nsrules.rivals import Rivals
 
 _RECORD = np.dtype([("target", "u4"), ("operator", "u4"), ("value", "f8")], True)
 _CHANGE = np.dtype([("kind", "u4"), ("column", "u4"), ("has", "f8"), ("log", "f8")], True)
+_NO_RIVALS = Rivals(np.empty((0, 0), np.int64), np.empty((0, 0)))
 _LISTED_AT_ONCE = 2**19  # entities, by one thread
 _EDGES_MEASURED = 30_000_000  # by one thread, after which a probe is large enough
 
@@ -108,15 +110,15 @@ class Walker:
         own, graph = self.edges.threads.__dict__, self.graph
         if not own:
             count, groups = len(graph.entities), len(profiles_of(graph).sizes)
-            entities, of_row, by_kind = np.empty((3, count + 3), np.uint32)
-            wide = np.empty(len(self.edges.records) + 1, _edge(float))
+            entities, of_row, by_kind = np.empty((3, 3 * count + 3), np.uint32)  # rivals are listed twice
+            wide = np.empty(3 * len(self.edges.records) + 2 * count + 3, _edge(float))
             for kind, edges in (("d", wide), ("f", np.frombuffer(wide.data, _edge("f"), len(wide)))):
                 lookups = np.empty(graph.stay, np.uint32), np.zeros((graph.stay, 2))
                 own[kind] = Room(np.full(count, UNSEEN), entities, edges, *lookups, *np.empty((2, 0), np.int64))
             own["kinds"] = Kinds(np.full(groups, UNSEEN), of_row, by_kind, np.empty(2 * graph.stay, _CHANGE))
-        room, (firsts, edge_counts) = own[np.dtype(dtype).char], np.empty((2, self.batch.length + 2), np.int64)
+        room, length = own[np.dtype(dtype).char], self.batch.length
         room.columns[:] = self.columns - 2 if len(self.batch.vocabularies) else np.arange(graph.stay)
-        return room._replace(firsts=firsts, edge_counts=edge_counts), own["kinds"]
+        return room._replace(firsts=np.empty(length + 2, np.int64), steps=np.empty((length, 3), np.int64)), own["kinds"]
 
     def thread_bytes(self, chains: int, itemsize: int) -> int:
         """The most that one thread can need for a walk: its edges, and its states with their gradients."""
@@ -183,14 +185,19 @@ class Walker:
         return self._finish(lambda t, room, _: walk_mass(t, room, self.batch, *arguments), dtype, chains, job), out
 
     def signed(
-        self, weights: list[np.ndarray], job: int, given: Any = None, sample: int | None = 1
+        self,
+        weights: list[np.ndarray],
+        job: int,
+        given: Any = None,
+        sample: int | None = 1,
+        rivals: Rivals | None = None,
     ) -> tuple[Iterator[tuple[np.ndarray, ...]], list[np.ndarray]]:
         """The listing, and for each query the loss and its gradients by the weights, which are as `walk_signed`'s."""
         attention, *by_chain, prior, itself = weights
         dtype = attention.dtype
         lanes = [self._checked(attention), *map(to_lanes, by_chain), *map(np.ascontiguousarray, (prior, itself))]
         out = [np.empty(self.count, dtype), *self._for_each_query(lanes, job)]
-        entities = profiles_of(self.graph), stand_ins(self.graph, sample)
+        entities = profiles_of(self.graph), stand_ins(self.graph, sample), rivals or _NO_RIVALS
         arguments = self.batch, entities, tuple(lanes), job, _upstream(given, dtype), tuple(out), _LISTED_AT_ONCE
         return self._finish(lambda t, *own: walk_signed(t, own, *arguments), dtype, attention.shape[1], job), out
 

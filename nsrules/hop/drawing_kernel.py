@@ -17,12 +17,12 @@ def measure(ticket: Any, room: Any, batch: Any, out: Any, most: int) -> None:
         b = claim(ticket)
         if b >= len(out):
             break
-        listed = unfold(batch, b, room)
-        answer, used = room.slots[batch.hiding.answers[b]], room.edge_counts[batch.length - 1]
+        listed = unfold(batch, b, room, batch.length)
+        answer, used = room.slots[batch.hiding.answers[b]], room.steps[batch.length - 1, 1]
         reached = answer < listed - 1 or answer == 0
         for e in range(0 if reached else used):
             reached |= room.edges[e].end == answer
-        out[b, 0], out[b, 1], out[b, 2] = room.edge_counts[: batch.length].sum(), listed, reached
+        out[b, 0], out[b, 1], out[b, 2] = room.steps[:, 1].sum(), listed, reached
         most -= used
         clear(batch, b, room, listed)
 
@@ -43,20 +43,20 @@ def draw(
         b = claim(ticket)
         if b >= len(targets):
             break
-        listed, u = unfold(batch, b, room), batch.places[b]
+        listed, u = unfold(batch, b, room, batch.length), batch.places[b]
         states = at_least(states, firsts[length + 1])
-        count, changed = describe(batch, b, room, listed, profiles, room.entities[:0], kinds)
+        count, changed = describe(batch, b, room, 0, listed, profiles, room.entities[:0], kinds)
         features = profiles, room.columns, kinds.groups, kinds.changes[:changed]
         factors = np.empty((conditions.shape[2], count, LANES), attention.dtype)
         # The edges into each entity, as linked lists in ascending order.
-        used = room.edge_counts[length - 1] if uniform.shape[3] else 0
+        used = room.steps[length - 1, 1] if uniform.shape[3] else 0
         first_in, next_in = np.full(listed, used, np.uint32), np.empty(used, np.uint32)
         for e in range(used - 1, -1, -1):
             next_in[e], first_in[edges[e].end] = first_in[edges[e].end], e
         for j in range(masses.shape[2]):
             weights, lane = attention[u, j // LANES], j % LANES
             if lane == 0:
-                run_chains(room, features, kinds.of_row, weights, conditions[u, j // LANES], states, factors)
+                run_chains(room, features, kinds.of_row, 0, weights, conditions[u, j // LANES], states, factors)
             for c in range(targets.shape[1]):
                 slot = room.slots[targets[b, c]]
                 masses[b, c, j] = 0 if slot == UNSEEN else states[firsts[length] + slot, lane]
@@ -69,7 +69,7 @@ def draw(
                         if firsts[t] + at < firsts[t + 1]:
                             left -= states[firsts[t] + at, lane] * weights[t, -1, lane]
                         came_by, e = -1, np.int64(first_in[at])
-                        while left >= 0 and e < room.edge_counts[t]:
+                        while left >= 0 and e < room.steps[t, 1]:
                             edge = edges[e]
                             mass = states[firsts[t] + edge.start, lane] * weights[t, edge.column, lane] * edge.value
                             if mass > 0:

@@ -12,6 +12,7 @@ from torch.autograd.function import once_differentiable
 from nsrules.hop.cpu import Walker, from_lanes
 from nsrules.hop.mass_kernel import LIST, LOSS, PULL
 from nsrules.hop.walk import Walk
+from nsrules.rivals import Rivals
 
 # (weights, job, ∂L/∂scores) to the listing, and for each query its loss and its gradient by each weight
 Run = Callable[[list[np.ndarray], int, np.ndarray | None], tuple[Iterator[tuple[np.ndarray, ...]], list[np.ndarray]]]
@@ -80,11 +81,16 @@ class FusedWalk(Walk):
         return (_Losses if loss else _Scores).apply(walker, run, *weights)
 
     def signed_loss(
-        self, weights: Sequence[Tensor], places: Tensor, vocabularies: np.ndarray | None, sample: int | None
+        self,
+        weights: Sequence[Tensor],
+        places: Tensor,
+        vocabularies: np.ndarray | None,
+        sample: int | None,
+        rivals: Rivals | None,
     ) -> Tensor:
         """[B]. With a `sample`, that many groups stand in for the entities out of reach."""
         walker = Walker(self.graph, self.queries, self.paths, places.numpy(), vocabularies)
-        return _Losses.apply(walker, partial(walker.signed, sample=sample), *weights)
+        return _Losses.apply(walker, partial(walker.signed, sample=sample, rivals=rivals), *weights)
 
     def signed_evidence(self, weights: Sequence[Tensor], places: Tensor, vocabularies: np.ndarray | None) -> Tensor:
         """[B, N] the scores without the prior, whose two weights come last."""

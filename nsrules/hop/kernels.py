@@ -52,12 +52,12 @@ class Room(NamedTuple):
     """One thread's scratch. It outlives the call, and only the pages that walks reach are ever touched."""
 
     slots: np.ndarray  # [N] each listed entity's place in the list; UNSEEN between queries
-    entities: np.ndarray  # [N + 1] the list
+    entities: np.ndarray  # the list
     edges: np.ndarray  # from, to, column, value
     columns: np.ndarray  # [2R] each operator's column
     gains: np.ndarray  # [2R, 2] of the source's and the answer's fans; 0 between queries
     firsts: np.ndarray  # [T + 2] where each step's state begins, the states lying end to end
-    edge_counts: np.ndarray  # [T]
+    steps: np.ndarray  # [T, 3] each step's first and one-past-last edge, and the rows that may stay put
 
 
 @kernel
@@ -141,7 +141,7 @@ def _value_at_an_end(batch: Any, b: int, gains: Any, h: int, e: int) -> float:
     x, y = hiding.sources[b], hiding.answers[b]
     leaves = gains[k, np.int64(h == y)] if (h == x) | (h == y) else 0.0
     arrives = gains[_inverse(k, hiding.relation_count), np.int64(t == y)] if (t == x) | (t == y) else 0.0
-    if (hiding.no_return and t == x) or (h + t == x + y if leaves else e >= batch.bounds[2 * h + 1]):
+    if h + t == x + y if leaves else e >= batch.bounds[2 * h + 1]:
         return 0.0
     return batch.records[e].value * max(leaves, 1.0) * max(arrives, 1.0)
 
@@ -183,17 +183,17 @@ def _name_columns(batch: Any, b: int, columns: Any, named: bool) -> None:
 
 
 @helper
-def unfold(batch: Any, b: int, room: Any) -> int:
+def unfold(batch: Any, b: int, room: Any, length: int) -> int:
     """Fill the room with query b's walk. An answer out of reach is listed last. Returns how many are listed."""
     bounds, records = batch.bounds, batch.records
-    slots, entities, edges, columns, gains, firsts, edge_counts = room
+    slots, entities, edges, columns, gains, firsts, steps = room
     x, y = np.uint32(batch.hiding.sources[b]), np.uint32(batch.hiding.answers[b])
     one, two = np.uint64(1), np.uint64(2)
     _name_columns(batch, b, columns, True)
     _find_gains(batch, b, gains)
     entities[0], slots[x], firsts[0], firsts[1] = x, 0, 0, 1
     size, expanded, used = one, np.uint64(0), np.uint64(0)
-    for step in range(batch.length):
+    for step in range(length):
         frontier = size
         for i in range(expanded, frontier):
             prefetch(bounds, two * entities[min(i + np.uint64(2 * _AHEAD), frontier - one)])
@@ -204,7 +204,7 @@ def unfold(batch: Any, b: int, room: Any) -> int:
                 t, value = records[e].target, records[e].value
                 if from_an_end | (t == x) | (t == y):
                     value = _value_at_an_end(batch, b, gains, np.int64(h), np.int64(e))
-                    if value == 0:
+                    if value == 0 or (t == x and batch.hiding.no_return):
                         continue
                 slot = min(np.uint64(slots[t]), size)  # a branch on whether t is new would be mispredicted
                 slots[t], entities[size] = slot, t
@@ -212,12 +212,53 @@ def unfold(batch: Any, b: int, room: Any) -> int:
                 edge = edges[used]
                 edge.start, edge.end, edge.column, edge.value = i, slot, columns[records[e].operator], value
                 used += one
-        expanded, edge_counts[step], firsts[step + 2] = frontier, used, firsts[step + 1] + np.int64(size)
+        steps[step, 0], steps[step, 1], steps[step, 2] = 0, used, frontier
+        expanded, firsts[step + 2] = frontier, firsts[step + 1] + np.int64(size)
     if y != UNSEEN and slots[y] == UNSEEN:
         slots[y], entities[size] = size, y
         size += one
-        firsts[batch.length + 1] += 1
+        firsts[length + 1] += 1
     return np.int64(size)
+
+
+@helper
+def meet(batch: Any, b: int, room: Any, listed: int, rivals: Any, counts: Any) -> int:
+    """After `unfold` has taken all steps but the last, take that one backwards from the source, answer and rivals.
+
+    Those are listed once more at the end, and make up the last state alone. Fills their counts; returns their number.
+    """
+    bounds, records, hiding, last = batch.bounds, batch.records, batch.hiding, batch.length - 1
+    x, y, finals = hiding.sources[b], hiding.answers[b], room.entities[listed:]
+    first_known, last_known = fan_of(batch.starts, batch.operators, x, batch.relations[b])
+    size = 0
+    for m in range(-2, rivals.entities.shape[1]):
+        entity = x if m == -2 else y if m == -1 else rivals.entities[b, m]
+        at = lower_bound(batch.targets, first_known, last_known, entity)
+        known = at < last_known and batch.targets[at] == entity
+        if m < 0 or not (known or entity == x or entity == y or rivals.counts[b, m] == 0):
+            finals[size] = entity
+            counts[size] = rivals.counts[b, m] if m >= 0 else m == -1 or not (known or x == y)
+            size += 1
+
+    stay = batch.vocabularies.shape[1] + 1 if len(batch.vocabularies) else len(room.columns)
+    first = room.steps[last - 1, 1] if last else 0
+    used = np.uint64(first)
+    for row in range(size):
+        prefetch(records, bounds[2 * finals[min(row + 2, size - 1)]])
+        t = np.int64(finals[row])
+        edge = room.edges[used]
+        edge.start, edge.end, edge.column, edge.value = room.slots[t], row, stay, 1
+        used += np.uint64(room.slots[t] != UNSEEN)
+        for e in range(bounds[2 * t], bounds[2 * t + 2 * (t != x or not hiding.no_return)]):
+            h, value = records[e].target, records[e].value  # an edge has the value of its inverse
+            if (row < 2) | (h == x) | (h == y):
+                value = _value_at_an_end(batch, b, room.gains, t, np.int64(e))
+            edge, back = room.edges[used], _inverse(np.int64(records[e].operator), hiding.relation_count)
+            edge.start, edge.end, edge.column, edge.value = room.slots[h], row, room.columns[np.uint64(back)], value
+            used += np.uint64((room.slots[h] != UNSEEN) & (value != 0))
+    room.steps[last, 0], room.steps[last, 1], room.steps[last, 2] = first, used, 0
+    room.firsts[last + 2] = room.firsts[last + 1] + size
+    return size
 
 
 @helper
@@ -238,12 +279,13 @@ def fill_zeros(array: Any) -> None:
 
 
 @helper
-def push(edges: Any, state: Any, attention: Any, out: Any) -> None:
+def push(room: Any, step: int, state: Any, attention: Any, out: Any) -> None:
     """out[t, j] = Σ over edges (h, k, t) of value · attention[k, j] · state[h, j]."""
+    edges, staying = room.edges[room.steps[step, 0] : room.steps[step, 1]], room.steps[step, 2]
     stay = load(attention, len(attention) - 1)
-    for i in range(np.uint64(len(state))):
+    for i in range(np.uint64(staying)):
         store(out, i, load(state, i) * stay)
-    fill_zeros(out[len(state) :])
+    fill_zeros(out[staying:])
     for e in range(np.uint64(len(edges))):
         edge = edges[e]
         moved = load(state, edge.start) * load(attention, edge.column) * edge.value
@@ -251,10 +293,12 @@ def push(edges: Any, state: Any, attention: Any, out: Any) -> None:
 
 
 @helper
-def pull(edges: Any, state: Any, attention: Any, g_out: Any, g_state: Any, g_attention: Any) -> None:
+def pull(room: Any, step: int, state: Any, attention: Any, g_out: Any, g_state: Any, g_attention: Any) -> None:
     """Each edge pulls value · g_out[t] back: times attention into g_state[h], times state into g_attention[k]."""
+    edges, staying = room.edges[room.steps[step, 0] : room.steps[step, 1]], room.steps[step, 2]
     stay, g_stay = load(attention, len(attention) - 1), zeros(state)
-    for i in range(np.uint64(len(state))):
+    fill_zeros(g_state[staying:])
+    for i in range(np.uint64(staying)):
         store(g_state, i, load(g_out, i) * stay)
         g_stay = g_stay + load(g_out, i) * load(state, i)
     fill_zeros(g_attention)

@@ -72,7 +72,7 @@ def walk_mass(ticket: Any, room: Any, batch: Any, weights: Any, job: int, given:
         b = claim(ticket)
         if b >= len(batch.places):
             break
-        listed, u = unfold(batch, b, room), batch.places[b]
+        listed, u = unfold(batch, b, room, length), batch.places[b]
         rows, last = firsts[length + 1], slice(firsts[length], firsts[length + 1])
         buffer = at_least(buffer, (2 * blocks + 2) * rows)
         scores = np.zeros(listed, attention.dtype)
@@ -84,7 +84,7 @@ def walk_mass(ticket: Any, room: Any, batch: Any, weights: Any, job: int, given:
                 _recall(firsts, states, memory[u, c, t], t, before)
                 if t < length:
                     after = states[firsts[t + 1] : firsts[t + 2]]
-                    push(room.edges[: room.edge_counts[t]], before, attention[u, c, t], after)
+                    push(room, t, before, attention[u, c, t], after)
                     if normalize:
                         _normalize(after, scales[b, c, t], scaled[c, t])
             for i in range(listed):
@@ -113,8 +113,8 @@ def walk_mass(ticket: Any, room: Any, batch: Any, weights: Any, job: int, given:
                         after = slice(firsts[t + 1], firsts[t + 2])
                         if normalize:
                             _normalize_backward(states[after], scales[b, c, t], scaled[c, t], g_states[after])
-                        edges, g_own = room.edges[: room.edge_counts[t]], g_attention[b, c, t]
-                        pull(edges, recalled[own], attention[u, c, t], g_states[after], g_recalled[own], g_own)
+                        g_own = g_attention[b, c, t]
+                        pull(room, t, recalled[own], attention[u, c, t], g_states[after], g_recalled[own], g_own)
                     _recall_backward(firsts, states, memory[u, c, t], t, g_recalled[own], g_states, g_memory[b, c, t])
         clear(batch, b, room, listed)
     return found

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from nsrules.hop.kernels import at_least, clear, fill_zeros, helper, kernel, pull, push, unfold
+from nsrules.hop.kernels import at_least, clear, fill_zeros, helper, kernel, meet, pull, push, unfold
 from nsrules.hop.lanes import LANES, claim, exp, lane_sum, load, log1p, store, zeros
 from nsrules.hop.mass_kernel import LIST, LOSS
 from nsrules.hop.softmax_kernel import count_unlisted, cross_entropy, describe, forget, prior_backward, prior_forward
@@ -70,16 +70,20 @@ def _condition_backward(features: Any, of_row: Any, factors: Any, state: Any, g:
 
 @helper
 def run_chains(
-    room: Any, features: Any, of_row: Any, attention: Any, conditions: Any, states: Any, factors: Any
+    room: Any, features: Any, of_row: Any, finals: int, attention: Any, conditions: Any, states: Any, factors: Any
 ) -> None:
-    """The states of one block of chains, from mass 1 on the source. Fills `factors` [steps, kinds, LANES]."""
+    """The states of one block of chains, from mass 1 on the source. Fills `factors` [steps, kinds, LANES].
+
+    The last state's entities begin at `finals` in the list.
+    """
     firsts = room.firsts
+    fill_zeros(states[: firsts[1]])
     store(states, 0, zeros(states) + 1)
     for t in range(len(attention)):
         before, after = states[firsts[t] : firsts[t + 1]], states[firsts[t + 1] : firsts[t + 2]]
-        push(room.edges[: room.edge_counts[t]], before, attention[t], after)
+        push(room, t, before, attention[t], after)
         if len(conditions):
-            _condition(features, conditions[t], of_row, factors[t], after)
+            _condition(features, conditions[t], of_row[finals * (t == len(attention) - 1) :], factors[t], after)
 
 
 @kernel
@@ -88,53 +92,64 @@ def walk_signed(
 ) -> Any:
     """With LIST, returns (query, entities, evidence) for each query taken, until they hold `most` entities."""
     room, kinds = scratch
-    profiles, stand_ins = entities
+    profiles, stand_ins, rivals = entities
     # [U, C, T, V, LANES], twice [U, C, LANES], [U, C, T or 0, V − 1, LANES], [U, 2, V − 1], [U]
     attention, gain, weight, conditions, prior, itself = weights
     losses, g_attention, g_gain, g_weight, g_conditions, g_prior, g_itself = out  # B rows
-    firsts, length, blocks = room.firsts, batch.length, attention.shape[1]
-    buffer = np.empty((0, LANES), attention.dtype)
+    firsts, length, blocks, conditioned = room.firsts, batch.length, attention.shape[1], conditions.shape[2] > 0
+    meeting = len(rivals.entities) > 0
+    standing = stand_ins.groups.shape[1] if job == LOSS and not meeting else 0
+    buffer, counts = np.empty((0, LANES), attention.dtype), np.empty(rivals.entities.shape[1] + 2)
     found = []
     while most > 0:
         b = claim(ticket)
         if b >= len(batch.places):
             break
-        listed, u = unfold(batch, b, room), batch.places[b]
+        listed, u = unfold(batch, b, room, length - meeting), batch.places[b]
+        finals, scored = (listed, meet(batch, b, room, listed, rivals, counts)) if meeting else (0, listed)
         rows, last = firsts[length + 1], slice(firsts[length], firsts[length + 1])
         sample = (batch.hiding.sources[b] * 7 + batch.hiding.answers[b]) % len(stand_ins.groups)
-        standing = stand_ins.groups.shape[1] if job == LOSS else 0
-        count, used = 0, 0
-        if job == LOSS or conditions.shape[2]:
-            count, used = describe(batch, b, room, listed, profiles, stand_ins.groups[sample, :standing], kinds)
-        features = profiles, room.columns, kinds.groups, kinds.changes[:used]
-        span = rows + listed  # a block's states and logarithms
+        count, changed, of_final = 0, 0, kinds.of_row[finals:]
+        if job == LOSS or conditioned:
+            first, groups = 0 if conditioned else finals, stand_ins.groups[sample, :standing]
+            count, changed = describe(batch, b, room, first, finals + scored, profiles, groups, kinds)
+        if meeting:
+            of_final[0], of_final[1] = 0, 1  # the kinds of the source and of the answer
+        features = profiles, room.columns, kinds.groups, kinds.changes[:changed]
+        span = rows + scored  # a block's states and logarithms
         buffer = at_least(buffer, blocks * span + rows + count)
         factors = np.empty((blocks, conditions.shape[2], count, LANES), attention.dtype)
-        scores = np.zeros(listed + standing + LANES, attention.dtype)
+        scores = np.zeros(scored + standing + LANES, attention.dtype)
         for c in range(blocks):
             states = buffer[c * span :]
-            run_chains(room, features, kinds.of_row, attention[u, c], conditions[u, c], states, factors[c])
+            run_chains(room, features, kinds.of_row, finals, attention[u, c], conditions[u, c], states, factors[c])
             _saturate(states[last], gain[u, c], weight[u, c], states[rows:], scores)
 
         if job == LIST:
             found.append((b, room.entities[:listed].copy(), scores[:listed]))
             most -= listed
         elif job == LOSS:
-            levels, members = np.empty(count, attention.dtype), np.empty(count)
+            levels, answer = np.empty(count, attention.dtype), 1 if meeting else room.slots[batch.hiding.answers[b]]
+            own = answer if batch.hiding.sources[b] == batch.hiding.answers[b] else 0
             prior_forward(features, prior[u], levels)
-            scores[0] += itself[u]
-            for i in range(np.uint64(listed)):
-                scores[i] += levels[kinds.of_row[i]]
-            count_unlisted(batch, b, room, profiles, kinds, scores[:listed], members)
-            for kind in range(standing):
-                scores[listed + kind], members[kind] = levels[kind], members[kind] * stand_ins.weights[sample, kind]
-            losses[b] = cross_entropy(scores, listed, members[:standing], room.slots[batch.hiding.answers[b]])
+            scores[own] += itself[u]
+            for i in range(np.uint64(scored)):
+                scores[i] += levels[of_final[i]]
+            members = counts[:scored]
+            if not meeting:
+                members = np.empty(count)
+                count_unlisted(batch, b, room, profiles, kinds, scores[:listed], members)
+                members = members[:standing]
+                for kind in range(standing):
+                    scores[listed + kind] = levels[kind]
+                    members[kind] *= stand_ins.weights[sample, kind]
+            losses[b] = cross_entropy(scores, 0 if meeting else listed, members, answer)
             for kind in range(count):
-                levels[kind] = scores[listed + kind] if kind < standing else 0
-            for i in range(np.uint64(listed)):
-                levels[kinds.of_row[i]] += scores[i]
+                levels[kind] = scores[scored + kind] if kind < standing else 0
+            for i in range(np.uint64(scored)):
+                levels[of_final[i]] += scores[i]
             prior_backward(features, levels, g_prior[b])
-            g_itself[b] = scores[0]
+            g_itself[b] = scores[own]
         else:
             for i in range(listed):
                 scores[i] = given[b, room.entities[i]]
@@ -144,12 +159,13 @@ def walk_signed(
             gradients = g_states[last], g_gain[b, c], g_weight[b, c]
             _saturate_backward(states[last], gain[u, c], weight[u, c], states[rows:], scores, gradients)
             for t in range(length - 1, -1, -1):
-                own, after = slice(firsts[t], firsts[t + 1]), slice(firsts[t + 1], firsts[t + 2])
-                if conditions.shape[2]:
+                before, after = slice(firsts[t], firsts[t + 1]), slice(firsts[t + 1], firsts[t + 2])
+                if conditioned:
                     arrays = states[after], g_states[after], g_states[rows:][:count], g_conditions[b, c, t]
-                    _condition_backward(features, kinds.of_row, factors[c, t], *arrays)
-                edges = room.edges[: room.edge_counts[t]]
-                pull(edges, states[own], attention[u, c, t], g_states[after], g_states[own], g_attention[b, c, t])
+                    _condition_backward(features, of_final if t == length - 1 else kinds.of_row, factors[c, t], *arrays)
+                pull(
+                    room, t, states[before], attention[u, c, t], g_states[after], g_states[before], g_attention[b, c, t]
+                )
         forget(kinds, count)
         clear(batch, b, room, listed)
     return found

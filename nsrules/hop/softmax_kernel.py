@@ -24,13 +24,15 @@ class Kinds(NamedTuple):
 
 
 @helper
-def describe(batch: Any, b: int, room: Any, listed: int, profiles: Any, stand_ins: Any, kinds: Any) -> tuple[int, int]:
-    """Fill `kinds` for query b. Returns the numbers of kinds and of changes."""
+def describe(
+    batch: Any, b: int, room: Any, first: int, last: int, profiles: Any, stand_ins: Any, kinds: Any
+) -> tuple[int, int]:
+    """Fill `kinds` for these rows of query b's list. Returns the numbers of kinds and of changes."""
     count, changed = len(stand_ins), 0
     for kind in range(np.uint64(count)):
         kinds.of_group[stand_ins[kind]], kinds.groups[kind] = kind, stand_ins[kind]
     count += 2
-    for i in range(np.uint64(listed)):
+    for i in range(np.uint64(first), np.uint64(last)):
         group = profiles.groups[room.entities[i]]
         kind = min(np.uint64(kinds.of_group[group]), np.uint64(count))
         kinds.of_group[group], kinds.of_row[i], kinds.groups[np.uint64(count)] = kind, kind, group

@@ -54,6 +54,7 @@ class _Run:
             no_return=bool(settings.no_return),
             widest=settings.widest or None,
             conditions=bool(settings.conditions),
+            rivals=settings.rivals or 0,
             sample=_STAND_INS if 2 * listed < len(profiles_of(task.graph).sizes) else None,
             backend=task.backend,
             asked=task.asked,

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from nsrules.errors import InputError
 from nsrules.graph import Graph
 from nsrules.hop.paths import Paths, operator_columns
 from nsrules.hop.walk import DenseWalk, Walk
@@ -15,6 +16,7 @@ from nsrules.neural.base import ChainModel, by_step, require_answers
 from nsrules.neural.controllers import ControllerChoice
 from nsrules.neural.tables import Table
 from nsrules.queries import Queries
+from nsrules.rivals import draw_rivals
 
 
 class Weights(NamedTuple):
@@ -67,6 +69,7 @@ class SignedDrum(ChainModel):
     operators and their n inverses for each query relation, itself first, and its logits and prior are over those.
     With `conditions`, each step multiplies an entity's mass by a learned factor for each operator that the entity has.
     With a `sample`, the CPU's fused loss estimates the softmax's sum over unreached entities from that many groups.
+    With `rivals`, the loss compares the answer with a sample of that many entities, drawn anew in training mode.
     """
 
     def __init__(
@@ -81,14 +84,17 @@ class SignedDrum(ChainModel):
         widest: int | None = None,
         conditions: bool = False,
         sample: int | None = None,
+        rivals: int = 0,
         backend: str = "auto",
         asked: Sequence[int] | np.ndarray | None = None,
         vocabulary: np.ndarray | None = None,
     ) -> None:
+        if widest and rivals:
+            raise InputError("The settings widest and rivals are two ways to make walks cheaper. Use one of them.")
         named = 2 * relations if vocabulary is None else vocabulary.shape[1]
         super().__init__(relations, length, rank, controller, backend, asked, named + 1 + (vocabulary is not None))
         self.damping, self.no_return, self.vocabulary = damping, no_return, vocabulary
-        self.widest, self.sample = widest, sample
+        self.widest, self.sample, self.rivals = widest, sample, rivals
         count, choices = len(self.asked), math.log(named)
         self.weight = nn.Parameter(torch.full((count, rank), 2 / rank))  # w
         # Even attention gives a path the mass (2R)^−T; c starts large enough for such a path to count.
@@ -163,8 +169,14 @@ class SignedDrum(ChainModel):
     def loss(self, graph: Graph, queries: Queries) -> Tensor:
         require_answers(queries)
         walk = self.begin(graph, queries)
+        rivals = None
+        if self.rivals and graph.fact_count:
+            rivals = draw_rivals(graph, queries, self.rivals, torch.rand((), device="cpu").item() * self.training)
         if not isinstance(walk, DenseWalk):
-            return walk.signed_loss(*self._prepare(queries), self.sample)
-        answers = walk.ends[:, 1]
-        scores = self._scores(walk).masked_fill(walk.other_answers(graph, answers), -torch.inf)
+            return walk.signed_loss(*self._prepare(queries), self.sample, rivals)
+        scores, answers = self._scores(walk), walk.ends[:, 1]
+        if rivals:
+            counts = torch.zeros_like(scores).scatter_add_(1, walk.index(rivals.entities), walk.tensor(rivals.counts))
+            scores = scores + counts.scatter_(1, walk.ends, 1).log()
+        scores = scores.masked_fill(walk.other_answers(graph, answers), -torch.inf)
         return nn.functional.cross_entropy(scores, answers, reduction="none")

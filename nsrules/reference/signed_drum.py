@@ -83,7 +83,9 @@ class SignedDrum(Model):
 
     def query_loss(self, scores: np.ndarray, query: Query) -> tuple[float, np.ndarray]:
         """L = −log softmax(scores)[y] without the other known answers, and ∂L/∂scores = softmax − one-hot."""
-        left_out = query.adjacency[query.relation, query.source] > 0
-        left_out[query.answer] = False
-        shares = softmax(np.where(left_out, -np.inf, scores))
+        counts = np.ones(len(scores)) if query.counts is None else query.counts.copy()
+        counts[query.source] = 1
+        counts[query.adjacency[query.relation, query.source] > 0] = 0
+        counts[query.answer] = 1
+        shares = softmax(np.where(counts > 0, scores + np.log(counts.clip(min=1e-300)), -np.inf))
         return -np.log(shares[query.answer]), shares - np.eye(len(scores))[query.answer]
