@@ -16,7 +16,7 @@ from nsrules.errors import InputError
 from nsrules.progress import log
 from nsrules.settings import Settings
 
-_FORMAT = "nsrules-checkpoint-1"
+_FORMAT = "nsrules-checkpoint-2"
 _FREE_SETTINGS = ("threads", "device", "backend")  # a run may go on with others
 _LEAST_SECONDS_BETWEEN, _WRITING_SHARE = 1.0, 0.02
 

@@ -18,7 +18,7 @@ from nsrules.errors import InputError
 from nsrules.evaluation import evaluate
 from nsrules.hop.backends import choose_backend, choose_device
 from nsrules.model import Model
-from nsrules.neural import fit_mass, planning
+from nsrules.neural import fit_mass, search
 from nsrules.neural.device_ranking import DeviceRanker
 from nsrules.parallel import thread_count, use_threads
 from nsrules.progress import log
@@ -30,7 +30,7 @@ from nsrules.team import team
 
 _SECONDS_A_FINAL_RANKING, _TRIAL_FACTS = 20, 200
 _LEARNERS = {
-    "signed-drum": planning.fit,
+    "signed-drum": search.fit,
     "drum": fit_mass.fit,
     "neural-lp": fit_mass.fit,
     "anyburl": miner.fit,

@@ -31,7 +31,7 @@ from nsrules.team import team
 # With fewer validation facts than this, choosing by them would be choosing by chance.
 ENOUGH_TO_CHOOSE = 20
 # About how long a core takes over an edge of a frontier when it trains; planning uses it, so that plans repeat.
-SECONDS_AN_EDGE = 1.4e-8
+SECONDS_AN_EDGE = 1e-8
 _WORTHWHILE_REACH = 0.02  # the share of answers that one more hop must bring within reach
 _FLOODED = 0.25  # of all entities
 
@@ -52,7 +52,7 @@ class Task:
     checkpoint: Checkpoint = field(default_factory=Checkpoint)
     ranker: Ranker = rank_here
     _signalled: bool = False
-    _sizes: dict[tuple[int, int | None], Size] = field(default_factory=dict)
+    _sizes: dict[Paths, Size] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         seconds, self.train_queries, self.train_seconds = self.checkpoint.state.pop("clock", (0.0, 0, 0.0))
@@ -119,13 +119,18 @@ class Task:
     def steps_an_epoch(self, batch_size: int) -> int:
         return math.ceil(len(self.queries) / batch_size)
 
+    @cached_property
+    def probes(self) -> Queries:
+        """Some training queries, to plan by."""
+        queries = self.queries[np.random.default_rng(0).integers(len(self.queries), size=512)]
+        return queries.hiding(self.graph, self.hiding.mirrors, self.hiding.every_link)
+
     def size(self, length: int, widest: int | None = None) -> Size:
         """Of a training query's walk."""
-        if (length, widest) not in self._sizes:
-            queries = self.queries[np.random.default_rng(0).integers(len(self.queries), size=512)]
-            queries = queries.hiding(self.graph, self.hiding.mirrors, self.hiding.every_link)
-            self._sizes[length, widest] = Walker(self.graph, queries, Paths(length, widest=widest)).size()
-        return self._sizes[length, widest]
+        paths = Paths(length, widest=widest or None)
+        if paths not in self._sizes:
+            self._sizes[paths] = Walker(self.graph, self.probes, paths).size()
+        return self._sizes[paths]
 
     def useful_length(
         self, longest: int, affordable: Callable[[int], bool] = lambda _: True, widest: int | None = None
@@ -146,15 +151,15 @@ class Task:
         barred = [self.graph.relations.find(name) for name in head_only]
         return ~np.isin(np.arange(self.graph.stay) % len(self.graph.relations), barred)
 
-    def seconds_a_query(self, length: int, widest: int | None = None) -> float:
-        """About how long one core takes to train on a query."""
-        size = self.size(length, widest)
-        return (size.edges + 3 * size.entities) * SECONDS_AN_EDGE
+    def seconds_to_validate(self, facts: int, length: int, widest: int | None = None) -> float:
+        """About. Each relation that is asked costs a pass over all entities."""
+        facts = min(facts, len(self.valid))
+        for_relations = 4e-8 * len(self.graph.entities) * min(2 * facts, len(self.asked))
+        return for_relations + facts * (self.size(length, widest).work * SECONDS_AN_EDGE + 1e-4)
 
     def validation_limit(self, seconds: float, length: int, widest: int | None = None) -> int:
-        """How many validation facts to rank between rounds, for that to take about so long."""
-        seconds_a_fact = self.seconds_a_query(length, widest) + 1e-4
-        limit = int(np.clip(seconds / seconds_a_fact, 100, 3000))
+        """How many validation facts to rank between rounds, for their walks to take about so long."""
+        limit = int(np.clip(seconds / (self.size(length, widest).work * SECONDS_AN_EDGE + 1e-4), 100, 3000))
         if limit < len(self.valid):
             log.info("Validating on a sample of %s of the %s facts", f"{limit:,}", f"{len(self.valid):,}")
         return limit

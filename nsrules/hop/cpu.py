@@ -79,6 +79,11 @@ class Size(NamedTuple):
     entities: float
     reaches_answer: float
 
+    @property
+    def work(self) -> float:
+        """In edges: scoring an entity costs about three."""
+        return self.edges + 3 * self.entities
+
 
 class Walker:
     """Walks queries through the kernels. Weights come with a row for each of U relations, and chains on axis 1."""

@@ -235,7 +235,7 @@ def meet(batch: Any, b: int, room: Any, listed: int, rivals: Any, counts: Any) -
         entity = x if m == -2 else y if m == -1 else rivals.entities[b, m]
         at = lower_bound(batch.targets, first_known, last_known, entity)
         known = at < last_known and batch.targets[at] == entity
-        if m < 0 or not (known or entity == x or entity == y or rivals.counts[b, m] == 0):
+        if m < 0 or not (known | (entity == x) | (entity == y) or rivals.counts[b, m] == 0):
             finals[size] = entity
             counts[size] = rivals.counts[b, m] if m >= 0 else m == -1 or not (known or x == y)
             size += 1

@@ -44,7 +44,7 @@ class _Run:
         )
         self.task, self.settings, self.rate = task, settings, settings.learning_rate
         torch.manual_seed(settings.seed)
-        listed = task.size(settings.length, settings.widest or None).entities
+        listed = task.size(settings.length, settings.widest).entities
         self.model = SignedDrum(
             len(task.graph.relations),
             settings.length,
@@ -161,9 +161,3 @@ def fit(task: Task, settings: Settings, steps: float, until: float, valid_limit:
     history[-1]["valid_mrr"] = fitted.mrr
     log.info("  step %s: loss %.3f, validation MRR %.3f", f"{sum(taken):,}", run.trainer.loss or math.nan, fitted.mrr)
     return fitted
-
-
-def clearly_better(one: Fitted, other: Fitted) -> bool:
-    """By more than the standard error of their paired difference on the validation facts."""
-    differences = one.reciprocal_ranks - other.reciprocal_ranks
-    return bool(differences.mean() > differences.std() / math.sqrt(len(differences)))

@@ -1,0 +1,88 @@
+"""Conditions on a path's entities, dropout, and pooled runs."""
+
+import json
+import random
+
+import interpreter
+import numpy as np
+import pytest
+from helpers import dense, named
+from test_rulebook import assert_interpreter_agrees, edit
+
+import nsrules
+from nsrules.examples import Examples, Hiding, batches
+from nsrules.rules.rulebook import averaged
+
+
+def prizes(seed):
+    """Of two teachers, a person cites the books of the one who has won a prize. No chain can tell the two apart."""
+    rng, facts = random.Random(seed), []
+    for person in range(150):
+        teachers = [f"{seed}t{person}.{i}" for i in range(2)]
+        rng.shuffle(teachers)
+        facts += [(f"{seed}p{person}", "taught by", teacher) for teacher in teachers]
+        facts += [(teacher, "wrote", f"book of {teacher}") for teacher in teachers]
+        facts += [(teachers[0], "won", f"{seed}prize{person}"), (f"{seed}p{person}", "cites", f"book of {teachers[0]}")]
+    return facts
+
+
+def test_validation_switches_on_a_condition_that_prints_explains_and_carries_to_new_entities():
+    model = nsrules.learn(prizes(0), relation="cites", length=2, rank=2, dropout=0, members=1, seconds=20)
+    assert model.settings["conditions"] and model.evaluate().mrr > 0.95
+    assert nsrules.learn(prizes(0), relation="cites", length=2, conditions=0, epochs=40).evaluate().mrr < 0.93
+    assert "if it ends on Z with won(Z, _)" in str(model.patterns("cites"))
+
+    new = prizes(1)
+    explanation = model.explain(*new[-1], data=new)
+    reason = next(reason for reason in explanation.reasons if reason.kind == "rule")
+    (met,) = (condition for condition in reason.path_conditions[0] if condition["relation"] == "won")
+    assert explanation.rank == 1 and (met["head"], met["tail"]) == (new[-2][0], None) and met["factor"] > 2
+    assert f"for won({new[-2][0]}, _)" in str(explanation) and "won ×" in reason.rule
+
+
+def test_conditions_written_by_hand_score_and_explain_as_documented(folder, trees):
+    steps = [
+        {
+            "forward": {"sister": 1},
+            "other": 0.1,
+            "stay": 0.3,
+            "if_forward": {"mother": 3},
+            "if_backward": {"aunt": 0.5},
+        },
+        {"other": 1, "stay": 2, "if_forward": {"aunt": 7}, "if_backward": {"husband": 0, "aunt": 2}},
+    ]
+    section = {"relation": "aunt", "asks": "tail", "rules": [{"weight": 2, "gain": 1, "steps": steps}]}
+    rulebook = edit(folder, lambda book: book.update(version=2, sections=[section]))
+    model, facts = nsrules.load(folder), named(trees, "train")
+    aunts = [fact for fact in facts if fact[1] == "aunt"][::12]
+    assert_interpreter_agrees(model, rulebook, facts, aunts)
+    reasons = [reason for fact in aunts for reason in model.explain(*fact, top="all", paths=128).reasons]
+    assert 1 < len(reasons) < len(aunts)  # the factor 0 rules some out
+    for reason in reasons:
+        assert sum(reason.path_contributions) == pytest.approx(reason.contribution)
+    model.save(folder)
+    again = json.loads((folder / "rulebook.json").read_text())
+    asked = facts, trees.entities.names, *aunts[0][:2], "tail"
+    assert again["version"] == 2 and interpreter.scores(again, *asked) == interpreter.scores(rulebook, *asked)
+
+
+def test_dropout_thins_the_graph_anew_and_hides_what_is_left_of_the_asked_facts(trees):
+    graph = trees.train_graph
+    stream = batches(graph, Examples(graph, graph.facts), Hiding(False, np.empty(0)), 64, 0, dropout=0.25)
+    steps = [next(stream) for _ in range(12)]
+    assert len({walked.keys.tobytes() for walked, _ in steps}) > 2
+    for walked, queries in steps:
+        assert walked.fact_count == pytest.approx(0.75 * graph.fact_count, rel=0.06)
+        held = walked.find_edges(queries.sources, queries.relations, queries.answers) >= 0
+        assert 0 < held.mean() < 1 and ((queries.hidden[:, 0] == queries.relations) == held).all()
+
+
+def test_pooled_runs_score_their_mean_and_replay(trees):
+    options = {"length": 2, "rank": 3, "epochs": 1, "conditions": 1, "dropout": 0.1, "measure": False}
+    members = [nsrules.learn(trees, seed=seed, **options).contents.scorer for seed in (5, 6)]
+    pooled = nsrules.learn(trees, seed=5, members=2, **options)
+    asked = trees.train_graph, nsrules.Queries.from_facts(trees.train_graph, trees.test)
+    scores = dense(pooled.contents.scorer.score(*asked))
+    np.testing.assert_allclose(scores, np.mean([dense(book.score(*asked)) for book in members], axis=0), atol=0.01)
+    assert pooled.rule_count() == averaged(members).rule_count() == sum(book.rule_count() for book in members)
+    assert np.array_equal(scores, dense(nsrules.learn(trees, **pooled.settings).contents.scorer.score(*asked)))
