@@ -63,7 +63,7 @@ class Checkpoint:
             json.dumps([data.entities.names, data.relations.names, len(data.train), len(data.valid)]).encode()
         )
         for facts in (data.train, data.valid, data.test):
-            digest.update(np.ascontiguousarray(facts))
+            digest.update(np.ascontiguousarray(facts).ravel().data)
         fixed = {name: value for name, value in settings.to_dict().items() if name not in _FREE_SETTINGS}
         checkpoint = cls(path, {"data": digest.hexdigest(), "settings": fixed})
         found = checkpoint._read() if path.exists() else None

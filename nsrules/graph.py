@@ -54,7 +54,9 @@ def distinct_facts(facts: np.ndarray) -> np.ndarray:
     """The rows of [F, 3] ids, sorted, each once."""
     entities, relations = int(facts[:, ::2].max(initial=0)) + 1, int(facts[:, 1].max(initial=0)) + 1
     _check_room(entities, relations)
-    return _unpacked(_distinct(_packed(*facts.T, relations, entities)), relations, entities)
+    return _unpacked(
+        _distinct(_packed(facts[:, 0], facts[:, 1], facts[:, 2], relations, entities)), relations, entities
+    )
 
 
 def _positions(keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:

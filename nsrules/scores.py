@@ -91,8 +91,8 @@ class Scores(NamedTuple):
         if not len(new):
             return self, places
         places[places < 0] = np.arange(len(self.entities), len(self.entities) + len(new))
-        added = new, self.others.values[new], np.zeros(len(new))
-        return Scores(*map(np.concatenate, zip(self[:3], added, strict=True)), self.others), places  # type: ignore[call-arg]
+        values, evidence = np.append(self.values, self.others.values[new]), np.append(self.evidence, np.zeros(len(new)))
+        return Scores(np.append(self.entities, new), values, evidence, self.others), places
 
     def without(self, entities: np.ndarray) -> "Scores":
         if not len(entities):
@@ -151,7 +151,7 @@ class Scores(NamedTuple):
 
 def zero_elsewhere(graph: Graph, scorer: object) -> Unreached:
     """For a kind of scorer that gives nothing to the entities that it does not reach."""
-    return graph.derived(("unreached", type(scorer)), lambda: Unreached(np.zeros(len(graph.entities))))
+    return graph.derived(("unreached", type(scorer).__name__), lambda: Unreached(np.zeros(len(graph.entities))))
 
 
 def from_rows(rows: Iterable[np.ndarray], others: Unreached) -> Iterator[Scores]:

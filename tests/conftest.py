@@ -13,6 +13,7 @@ from nsrules.data import family_trees
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 torch.set_num_threads(1)
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # for the workers, whose idle BLAS threads would spin on each other's cores
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
 os.environ["NSRULES_MIRROR"] = "http://127.0.0.1:1"  # no test reaches for the real downloads

@@ -82,10 +82,9 @@ class Dataset:
         graph = Graph(self.entities, self.relations, self.train)  # not kept: on a large graph its indexes are large
         pairs = mirrors(graph)
         train, valid, test = hold_out(graph, pairs, relations)
+        walked = SPLITS[:2] if len(self.test) else SPLITS
         if len(self.test):
-            train, test, walked = distinct_facts(np.concatenate([train, test])), self.test, SPLITS[:2]
-        else:
-            walked = SPLITS
+            train, test = distinct_facts(np.concatenate([train, test])), self.test
         return replace(self, train=train, valid=valid, test=test, walked=walked, held_together=pairs)
 
     def with_labels(self, labels: Mapping[str, str]) -> "Dataset":

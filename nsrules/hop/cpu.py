@@ -34,21 +34,21 @@ def _edge(dtype: Any) -> np.dtype:
 def to_lanes(array: np.ndarray) -> np.ndarray:
     """[U, J, ...] as [U, C, ..., LANES], padded with zeros."""
     count, chains, *rest = array.shape
-    lanes = np.zeros((count, -(-chains // LANES), *rest, LANES), array.dtype)
-    for c, block in enumerate(np.moveaxis(lanes, (1, -1), (0, 2))):
-        block[:, : chains - c * LANES] = array[:, c * LANES : (c + 1) * LANES]
-    return lanes
+    if chains % LANES:
+        array = np.concatenate([array, np.zeros((count, -chains % LANES, *rest), array.dtype)], axis=1)
+    blocks = array.reshape(count, array.shape[1] // LANES, LANES, *rest)
+    return np.ascontiguousarray(blocks.transpose(0, 1, *range(3, blocks.ndim), 2))
 
 
 def from_lanes(lanes: np.ndarray, chains: int) -> np.ndarray:
     count, blocks, *rest, _ = lanes.shape
-    return np.moveaxis(lanes, -1, 2).reshape(count, blocks * LANES, *rest)[:, :chains]
+    return lanes.transpose(0, 1, -1, *range(2, lanes.ndim - 1)).reshape(count, blocks * LANES, *rest)[:, :chains]
 
 
 def kernel_hiding(graph: Graph, queries: Queries, no_return: bool = False, widest: int | None = None) -> Hiding:
     queries.check(graph)
-    arrays = map(np.ascontiguousarray, (queries.sources, queries.answers, queries.hidden))
-    return Hiding(*arrays, len(graph.relations), bool(no_return), min(widest or 2**62, 2**62))  # type: ignore[call-arg]
+    sources, answers, hidden = map(np.ascontiguousarray, (queries.sources, queries.answers, queries.hidden))
+    return Hiding(sources, answers, hidden, len(graph.relations), bool(no_return), min(widest or 2**62, 2**62))
 
 
 class _Edges:
@@ -64,7 +64,8 @@ class _Edges:
 
     @staticmethod
     def of(graph: Graph, paths: Paths) -> "_Edges":
-        latest, key = graph.derived("edges", dict), (float(paths.damping), paths.widest)
+        latest: dict[tuple[float, int | None], _Edges] = graph.derived("edges", dict)
+        key = float(paths.damping), paths.widest
         edges = latest.get(key)
         if edges is None:
             latest.clear()  # they are the largest arrays, so one set is kept

@@ -26,9 +26,10 @@ def _by_relation(ctx: Any, gradients: list[np.ndarray], factors: np.ndarray) -> 
     """Σ factor × gradient over each relation's queries, in their order, whichever threads made them."""
     found: list[Tensor | None] = [None, None]
     for weight, by_query, needed in zip(ctx.saved_tensors, gradients, ctx.needs_input_grad[2:], strict=False):
-        sums = ctx.walker.add_up(by_query, factors, len(weight))
-        in_lanes = sums.ndim > weight.dim()
-        found.append(torch.from_numpy(from_lanes(sums, weight.shape[1]) if in_lanes else sums) if needed else None)
+        sums = ctx.walker.add_up(by_query, factors, weight.shape[0]) if needed else None
+        if sums is not None and sums.ndim > weight.dim():
+            sums = from_lanes(sums, weight.shape[1])
+        found.append(None if sums is None else torch.from_numpy(sums))
     return tuple(found)
 
 

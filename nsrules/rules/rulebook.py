@@ -139,7 +139,7 @@ class Rulebook:
 
     def unreached(self, graph: Graph, relation: int) -> Unreached:
         """The prior, without its term for the asked entity itself."""
-        kept = graph.derived("priors", dict)
+        kept: dict[tuple, Unreached] = graph.derived("priors", dict)
         section = self.section(relation)
         key = tuple(section.prior.items())
         found = kept.get(key)

@@ -45,7 +45,7 @@ class Audit(Result):
 
 def _mrr_and_tops(scorer: Scorer, data: Dataset, queries: Queries) -> tuple[float, list[np.ndarray]]:
     """The MRR; and for each query the candidates that tie for first, as packed bits."""
-    counts, tops = np.empty((2, len(queries)), int), [np.empty(0)] * len(queries)
+    counts, tops = np.empty((2, len(queries)), int), [np.empty(0, np.uint8)] * len(queries)
     for row, scores in candidates(scorer, data.train_graph, data.known, queries, "Ranking queries", blind=True):
         counts[:, row], values = scores.above_and_equal(scores.at(queries.answers[row])[0]), scores.dense()
         tops[row] = np.packbits(values == values.max())

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
-from scipy.optimize import minimize
 from scipy.special import expit
 
 
@@ -35,6 +34,8 @@ class Logistic:
         groups: np.ndarray | None = None,
     ) -> "Logistic":
         """Each row stands for `counts` cases. A negated column gives a feature that may only lower the result."""
+        from scipy.optimize import minimize  # slow to import, and answering seldom fits
+
         # Bends go where the true cases are: that is where the result matters.
         knots: list[list[float]] = [
             np.unique(np.quantile(column[labels], np.arange(1, bends + 1) / (bends + 1))).tolist() if bends else []
