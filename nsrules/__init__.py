@@ -56,6 +56,6 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
         return getattr(importlib.import_module(f"nsrules.{_HOMES[name]}"), name)
-    if name in ("data", "neural", "reference"):
+    if name in ("data", "distributed", "neural", "reference"):
         return importlib.import_module(f"nsrules.{name}")
     raise AttributeError(f"module 'nsrules' has no attribute {name!r}")

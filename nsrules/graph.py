@@ -91,6 +91,9 @@ class Graph:
         self.fact_count = len(self.keys) // 2
         self._derived: dict[Hashable, Any] = {}
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_derived": {}}  # those belong to this process's threads and devices
+
     def _key(self, sources: Any, operators: Any, targets: Any) -> np.ndarray:
         return _packed(sources, operators, targets, self.stay, len(self.entities))
 

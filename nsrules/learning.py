@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from nsrules import memory
 from nsrules.checkpoints import Checkpoint
 from nsrules.data import Dataset, load_data
 from nsrules.display import counted
@@ -29,6 +30,7 @@ from nsrules.task import ENOUGH_TO_CHOOSE, Fitted, Task
 from nsrules.team import team
 
 _SECONDS_A_FINAL_RANKING, _TRIAL_FACTS = 20, 200
+_BYTES_A_FACT = 200  # of memory for the indexes, beyond the data itself
 _LEARNERS = {
     "signed-drum": search.fit,
     "drum": fit_mass.fit,
@@ -118,6 +120,7 @@ def _measure(task: Task, fitted: Fitted, split: str, facts: np.ndarray) -> dict[
 
 def prepare(dataset: Dataset, names: tuple[str, ...]) -> tuple[Dataset, np.ndarray]:
     """The data with its held-out facts, and the relations to learn."""
+    memory.require(_BYTES_A_FACT * len(dataset.train), f"Learning from {len(dataset.train):,} facts")
     relations = (
         np.unique([dataset.relations.find(name) for name in names]) if names else np.arange(len(dataset.relations))
     )

@@ -28,3 +28,7 @@ def how_many_fit(wanted: int, bytes_each: int, what: str, advice: str, free: int
     if bytes_each > free:
         raise InputError(f"{what} may need {bytes_each / 2**30:,.1f} GB, and {free / 2**30:,.1f} GB is free. {advice}")
     return max(1, min(wanted, int(_SHARE * free / bytes_each)))
+
+
+def require(needed: int, what: str) -> None:
+    how_many_fit(1, needed, what, "Use fewer facts, or a machine with more memory.")

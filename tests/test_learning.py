@@ -31,6 +31,7 @@ def test_each_method_learns_the_family(model):
 @pytest.mark.parametrize("method", NEURAL)
 def test_every_controller_trains_on_every_backend(method, controller, backend):
     options = {"method": method, "controller": controller, "backend": backend[0], "device": backend[1], "length": 2}
+    options["threads"] = 1  # on a busy machine, torch's would wait for each other
     rounds = 20 if method == "signed-drum" else 1
     untrained, trained = (nsrules.learn(SMALL, steps=[steps // rounds] * rounds, **options) for steps in (0, 20))
     assert (trained.record["backend"], trained.record["device"]) == backend

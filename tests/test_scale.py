@@ -1,13 +1,14 @@
 """What keeps large graphs within time and memory: stand-ins, the cut at hubs, and work sized to fit."""
 
 import json
+import pickle
 import tracemalloc
 
 import interpreter
 import numpy as np
 import pytest
 import torch
-from helpers import BACKENDS, graph_of, named
+from helpers import BACKENDS, graph_of, named, write_triples
 
 import nsrules
 from nsrules import InputError, Queries, memory
@@ -92,7 +93,7 @@ def test_paths_are_cut_only_where_a_hub_would_spoil_the_budget(trees):
     assert cuts == [max(planning.CUTS), 0]
 
 
-def test_batches_that_do_not_fit_are_split_and_what_cannot_fit_is_refused(trees, monkeypatch):
+def test_batches_that_do_not_fit_are_split_and_what_cannot_fit_is_refused(trees, monkeypatch, tmp_path):
     def learn(free, **settings):
         monkeypatch.setattr(memory, "free_bytes", lambda: free)
         return nsrules.learn(trees, method="drum", controller="table", steps=[2], measure=False, **settings)
@@ -107,7 +108,16 @@ def test_batches_that_do_not_fit_are_split_and_what_cannot_fit_is_refused(trees,
     assert 1 < max(sizes) < 64
     for backend in ("sparse", "fused"):
         with pytest.raises(InputError, match="may need .* is free. Lower the rank"):
-            learn(20_000, backend=backend)
+            learn(2**19, backend=backend, rank=100, length=4)
+    with pytest.raises(InputError, match="Learning from 1,738 facts may need"):
+        learn(2**16)
+    with pytest.raises(InputError, match="Reading .* may need"):
+        nsrules.load_data(write_triples(tmp_path / "facts.tsv", named(trees, "train")))
+
+
+def test_a_model_that_has_answered_can_be_sent_to_another_process(learned):
+    metrics = learned("signed-drum").evaluate()
+    assert pickle.loads(pickle.dumps(learned("signed-drum"))).evaluate() == metrics
 
 
 def test_scores_come_a_few_queries_at_a_time(learned, monkeypatch):

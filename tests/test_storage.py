@@ -26,9 +26,9 @@ def test_a_saved_model_is_the_same_model(model, tmp_path):
     assert {path.suffix for path in (tmp_path / "deep" / "model").iterdir()} == {".json", ".safetensors"}
 
 
-@pytest.mark.parametrize("name", METHODS)
-def test_folders_of_format_1_open_whole(name):
-    model = nsrules.load(SAVED / "1" / name)
+@pytest.mark.parametrize("name", [*(f"1/{method}" for method in METHODS), "2/signed-drum"])
+def test_folders_of_every_released_format_open_whole(name):
+    model = nsrules.load(SAVED / name)
     assert model.evaluate().mrr == pytest.approx(model.record["test"]["mrr"]) and model.rules()
 
 

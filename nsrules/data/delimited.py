@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
+from nsrules import memory
 from nsrules.data.coding import blocks
 from nsrules.data.columns import ASK_FOR_COLUMNS, by_number, header_columns
 from nsrules.data.source import LONGEST_LINE, LONGEST_NAME, Reader, lines, plain_names
@@ -21,6 +22,7 @@ from nsrules.graph import Triple
 Row = tuple[int, list[str]]  # line number and cells
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 _SAMPLE, _TITLE_ROWS = 500, 20
+_BYTES_A_LINE = 120  # of memory, at the peak of reading
 
 
 def _cell(text: str) -> str:
@@ -95,6 +97,8 @@ def _delimiter(sample: list[str], path: Path, reader: Reader, least: int) -> str
 def _open(path: Path, reader: Reader, least: int) -> tuple[Iterator[Row], str]:
     text = lines(path, reader.encoding)
     sample = list(itertools.islice(text, _SAMPLE))
+    expected_lines = path.stat().st_size * len(sample) // max(1, sum(len(line.encode()) for line in sample))
+    memory.require(_BYTES_A_LINE * expected_lines, f"Reading {path}")
     delimiter = reader.delimiter or _delimiter(sample, path, reader, least)
     return _split(itertools.chain(sample, text), delimiter, path), delimiter
 

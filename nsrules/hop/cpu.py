@@ -61,6 +61,7 @@ class _Edges:
         self.records = records[: kernels.pack(arrays, len(graph.relations), damping, limit, self.bounds, records)]
         self.highest_degree = int(np.diff(self.bounds[::2]).max(initial=0))
         self.threads = threading.local()
+        self.fitting: dict[tuple[int, int], int] = {}  # by (bytes a thread, threads wanted)
 
     @staticmethod
     def of(graph: Graph, paths: Paths) -> "_Edges":
@@ -145,9 +146,13 @@ class Walker:
                 raise
 
         needed, graph = self.thread_bytes(chains, np.dtype(dtype).itemsize), self.graph
-        advice = "Lower the rank or the length, or cut paths at hubs with the setting widest."
+        if (needed, thread_count()) not in self.edges.fitting:  # asked once: later, the scratch itself is in the way
+            advice = "Lower the rank or the length, or cut paths at hubs with the setting widest."
+            self.edges.fitting[needed, thread_count()] = how_many_fit(
+                thread_count(), needed, "One query's walk", advice
+            )
         guess = min(len(graph.keys), (1 + len(graph.keys) // len(graph.entities)) ** self.batch.length)
-        with use_threads(how_many_fit(thread_count(), needed, "One query's walk", advice)):
+        with use_threads(self.edges.fitting[needed, thread_count()]):
             return share_out(on_a_thread, (self.count - first) * (200 + 3 * guess), first=first)
 
     def _checked(self, attention: np.ndarray) -> np.ndarray:

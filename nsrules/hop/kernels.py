@@ -19,8 +19,9 @@ helper = njit(nogil=True, cache=True, error_model="numpy", _nrt=False)
 inlined = njit(error_model="numpy", inline="always")
 
 UNSEEN = np.uint32(2**32 - 1)
-_AHEAD = 6  # entities between asking for an entity's edges and walking them
+AHEAD = 6  # entities between asking for an entity's edges and walking them
 _STREAMS = 4
+_CACHED = 100_000  # entities; the slots of more do not stay in the cache
 
 
 class Hiding(NamedTuple):
@@ -196,8 +197,14 @@ def unfold(batch: Any, b: int, room: Any, length: int) -> int:
     for step in range(length):
         frontier = size
         for i in range(expanded, frontier):
-            prefetch(bounds, two * entities[min(i + np.uint64(2 * _AHEAD), frontier - one)])
-            prefetch(records, bounds[two * entities[min(i + np.uint64(_AHEAD), frontier - one)]])
+            prefetch(bounds, two * entities[min(i + np.uint64(2 * AHEAD), frontier - one)])
+            ahead = bounds[two * entities[min(i + np.uint64(AHEAD), frontier - one)]]
+            prefetch(records, ahead)
+            prefetch(records, ahead + 4)
+            if len(slots) > _CACHED:
+                soon = two * entities[min(i + np.uint64(AHEAD // 2), frontier - one)]
+                for e in range(bounds[soon], bounds[soon + one]):
+                    prefetch(slots, records[e].target)
             h = entities[i]
             from_an_end = (h == x) | (h == y)
             for e in range(bounds[two * h], bounds[two * h + one + np.uint64(from_an_end)]):

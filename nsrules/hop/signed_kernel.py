@@ -138,7 +138,7 @@ def walk_signed(
             members = counts[:scored]
             if not meeting:
                 members = np.empty(count)
-                count_unlisted(batch, b, room, profiles, kinds, scores[:listed], members)
+                count_unlisted(batch, b, room, profiles, kinds, standing, scores[:listed], members)
                 members = members[:standing]
                 for kind in range(standing):
                     scores[listed + kind] = levels[kind]

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nsrules.hop.kernels import UNSEEN, fan_of, helper
-from nsrules.hop.lanes import LANES, exp, lane_max, lane_sum, load, maximum, store, zeros
+from nsrules.hop.kernels import AHEAD, UNSEEN, fan_of, helper, inlined
+from nsrules.hop.lanes import LANES, exp, lane_max, lane_sum, load, maximum, prefetch, store, zeros
 
 
 class Kinds(NamedTuple):
@@ -33,6 +33,8 @@ def describe(
         kinds.of_group[stand_ins[kind]], kinds.groups[kind] = kind, stand_ins[kind]
     count += 2
     for i in range(np.uint64(first), np.uint64(last)):
+        prefetch(profiles.groups, room.entities[min(i + np.uint64(4 * AHEAD), np.uint64(last - 1))])
+        prefetch(kinds.of_group, profiles.groups[room.entities[min(i + np.uint64(2 * AHEAD), np.uint64(last - 1))]])
         group = profiles.groups[room.entities[i]]
         kind = min(np.uint64(kinds.of_group[group]), np.uint64(count))
         kinds.of_group[group], kinds.of_row[i], kinds.groups[np.uint64(count)] = kind, kind, group
@@ -57,6 +59,17 @@ def forget(kinds: Any, count: int) -> None:
         kinds.of_group[kinds.groups[kind]] = UNSEEN
 
 
+@inlined
+def terms_of(profiles: Any, groups: Any, kind: int, count: int) -> Any:
+    """The range of a kind's terms. Asks for those of later kinds, which on a large graph lie far apart."""
+    prefetch(profiles.starts, groups[min(kind + np.uint64(2 * AHEAD), np.uint64(count - 1))])
+    soon = profiles.starts[groups[min(kind + np.uint64(AHEAD), np.uint64(count - 1))]]
+    prefetch(profiles.operators, soon)
+    prefetch(profiles.logs, soon)
+    prefetch(profiles.logs, soon + 8)
+    return range(np.uint64(profiles.starts[groups[kind]]), np.uint64(profiles.starts[groups[kind] + 1]))
+
+
 @helper
 def prior_forward(features: Any, prior: Any, levels: Any) -> None:
     """Each kind's prior, from weights [2, V − 1] for having an operator and for log(1 + degree)."""
@@ -64,7 +77,7 @@ def prior_forward(features: Any, prior: Any, levels: Any) -> None:
     for_having, for_degree = prior[0], prior[1]
     for kind in range(np.uint64(len(levels))):
         having, degrees = 0.0, 0.0
-        for i in range(np.uint64(profiles.starts[groups[kind]]), np.uint64(profiles.starts[groups[kind] + 1])):
+        for i in terms_of(profiles, groups, kind, len(levels)):
             column = columns[profiles.operators[i]]
             having, degrees = having + for_having[column], degrees + for_degree[column] * profiles.logs[i]
         levels[kind] = having + degrees
@@ -89,10 +102,13 @@ def prior_backward(features: Any, g_levels: Any, g_prior: Any) -> None:
 
 
 @helper
-def count_unlisted(batch: Any, b: int, room: Any, profiles: Any, kinds: Any, scores: Any, unlisted: Any) -> None:
-    """Give query b's other known answers the score −∞. For each kind, count the members that are neither."""
+def count_unlisted(
+    batch: Any, b: int, room: Any, profiles: Any, kinds: Any, standing: int, scores: Any, unlisted: Any
+) -> None:
+    """Give query b's other known answers the score −∞. For each stand-in, count the members that are neither."""
     x, y = batch.hiding.sources[b], batch.hiding.answers[b]
-    for kind in range(np.uint64(len(unlisted))):
+    unlisted[standing:] = 0
+    for kind in range(np.uint64(standing)):
         unlisted[kind] = profiles.sizes[kinds.groups[kind]]
     for i in range(np.uint64(len(scores))):
         unlisted[kinds.of_row[i]] -= 1

@@ -55,27 +55,40 @@ class LstmController(nn.Module):
         self.output_weight = nn.Parameter(torch.randn(self.directions * hidden, shape.operators))
         self.output_bias = nn.Parameter(torch.zeros(shape.operators))
 
+    def _step(self, gates: Tensor, state: tuple[Tensor, Tensor] | None) -> tuple[Tensor, Tensor]:
+        """The next output and cell, from what the token adds to the gates."""
+        if state:
+            gates = gates + state[0] @ self.hidden_weight
+        write, keep, _, show = gates.sigmoid().chunk(4, dim=-1)  # faster whole than in slices
+        cell = write * gates.chunk(4, dim=-1)[2].contiguous().tanh()
+        if state:
+            cell = cell.addcmul(keep, state[1])
+        return show * cell.tanh(), cell
+
     def forward(self, relations: Tensor) -> Tensor | tuple[Tensor, Tensor]:
         rank, length = self.shape.rank, self.shape.length
         tokens = torch.cat([self.embedding.index_select(0, relations), self.embedding[-1:]])
         read = torch.baddbmm(self.bias, tokens.expand(len(self.bias), -1, -1), self.input_weight)
-        query, end = read.split([len(relations), 1], dim=1)  # [LSTMs, U, 4H]
-        end = end.expand_as(query)
-        # A backward LSTM meets the end token first.
-        inputs = [torch.cat([query[:rank], end[rank:]]), *[query] * (length - 1), torch.cat([end[:rank], query[rank:]])]
+        query, end = read.split([len(relations), 1], dim=1)  # [LSTMs, U, 4H], [LSTMs, 1, 4H]
 
-        outputs: list[Tensor] = []
-        cell: Tensor | float = 0.0
-        for gates in inputs:
-            if outputs:
-                gates = torch.baddbmm(gates, outputs[-1], self.hidden_weight)
-            write, keep, content, show = gates.chunk(4, dim=-1)
-            cell = keep.sigmoid() * cell + write.sigmoid() * content.tanh()
-            outputs.append(show.sigmoid() * cell.tanh())
-
-        hidden = torch.stack(outputs, dim=2).transpose(0, 1)  # [U, LSTMs, T + 1, H]
+        # A backward LSTM meets the end token first, and so alike for every relation.
+        first = state = None
         if self.directions == 2:
-            hidden = torch.cat([hidden[:, :rank], hidden[:, rank:].flip(2)], dim=-1)
+            backward = (torch.arange(2 * rank, device=read.device) >= rank)[:, None, None]
+            first, cell = self._step(end, None)
+            state = first * backward, cell * backward
+        outputs = []
+        for _ in range(length):
+            state = self._step(query, state)
+            outputs.append(state[0])
+        forwards = [output[:rank] for output in outputs]
+        if self.shape.memory:  # nothing else reads the output at the end token
+            forwards.append(self._step(end, state)[0][:rank])
+        hidden = torch.stack(forwards, dim=2)  # [J, U, steps, H]
+        if first is not None:
+            backwards = [*reversed(outputs), first.expand_as(outputs[0])][: len(forwards)]
+            hidden = torch.cat([hidden, torch.stack(backwards, dim=2)[rank:]], dim=-1)
+        hidden = hidden.transpose(0, 1)
         logits = hidden[:, :, :length] @ self.output_weight + self.output_bias
         return (logits, hidden @ hidden.mT) if self.shape.memory else logits
 

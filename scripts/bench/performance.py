@@ -50,7 +50,7 @@ def signed() -> None:
 
 def commands() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        model = Path(folder, "model")
+        model, new = Path(folder, "model"), Path(folder, "new.tsv")
         command_seconds("learn", public_set("wn18rr"), "--length", 5, "--seconds", 10, "--out", model)
         data = nsrules.load(model).contents.data
         head, relation, _ = data.known.named(data.test[0])
@@ -58,7 +58,7 @@ def commands() -> None:
             ("--help", ["--help"], 5),
             ("wn18rr: predict", ["predict", model, "--head", head, "--relation", relation], 5),
             ("wn18rr: evaluate, 6,268 queries", ["evaluate", model], 1),
-            ("wn18rr: complete, all relations", ["complete", model, "--out", Path(folder, "new.tsv")], 1),
+            ("wn18rr: complete, one relation", ["complete", model, "--relation", "_has_part", "--out", new], 1),
         ]:
             say(what, f"{command_seconds(*arguments, runs=runs):.2f} s")
 
