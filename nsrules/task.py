@@ -30,8 +30,6 @@ from nsrules.team import team
 
 # With fewer validation facts than this, choosing by them would be choosing by chance.
 ENOUGH_TO_CHOOSE = 20
-# About how long a core takes over an edge of a frontier when it trains; planning uses it, so that plans repeat.
-SECONDS_AN_EDGE = 1e-8
 _WORTHWHILE_REACH = 0.02  # the share of answers that one more hop must bring within reach
 _FLOODED = 0.25  # of all entities
 
@@ -151,15 +149,20 @@ class Task:
         barred = [self.graph.relations.find(name) for name in head_only]
         return ~np.isin(np.arange(self.graph.stay) % len(self.graph.relations), barred)
 
+    @property
+    def seconds_an_edge(self) -> float:
+        """About how long a core takes over an edge when it trains: longer as the graph outgrows the caches."""
+        return 1e-8 * min(max(len(self.graph.entities) / 150_000, 1), 8)
+
     def seconds_to_validate(self, facts: int, length: int, widest: int | None = None) -> float:
         """About. Each relation that is asked costs a pass over all entities."""
         facts = min(facts, len(self.valid))
         for_relations = 4e-8 * len(self.graph.entities) * min(2 * facts, len(self.asked))
-        return for_relations + facts * (self.size(length, widest).work * SECONDS_AN_EDGE + 1e-4)
+        return for_relations + facts * (self.size(length, widest).work * self.seconds_an_edge + 1e-4)
 
     def validation_limit(self, seconds: float, length: int, widest: int | None = None) -> int:
         """How many validation facts to rank between rounds, for their walks to take about so long."""
-        limit = int(np.clip(seconds / (self.size(length, widest).work * SECONDS_AN_EDGE + 1e-4), 100, 3000))
+        limit = int(np.clip(seconds / (self.size(length, widest).work * self.seconds_an_edge + 1e-4), 100, 3000))
         if limit < len(self.valid):
             log.info("Validating on a sample of %s of the %s facts", f"{limit:,}", f"{len(self.valid):,}")
         return limit

@@ -9,6 +9,7 @@ python scripts/benchmark.py calibration MODEL
 
 import argparse
 import json
+import logging
 import random
 import tempfile
 import time
@@ -23,15 +24,22 @@ import nsrules
 
 
 def one_run(data: Path, seed: int, options: argparse.Namespace) -> dict[str, Any]:
+    logging.basicConfig(level="INFO", format="%(message)s")
     settings = {"config": options.config, "seconds": options.seconds, "length": options.length, "seed": seed}
+    settings |= dict(setting.split("=") for setting in options.set)
     model, unseen = nsrules.learn(data, measure=False, **settings), data.with_name(f"{data.name}_ind")
-    metrics = model.evaluate(data=unseen if unseen.exists() else None)
+    metrics = model.evaluate(options.split, data=unseen if unseen.exists() else None)
     if options.save:
         model.save(Path(options.save, f"{data.name}-{model.method}-{seed}"))
     line = {"graph": data.name, "method": model.method, "seed": seed, "mrr": round(metrics.mrr, 4)}
     line |= {"seconds": round(model.record["seconds"], 1), "length": model.settings["length"]}
     if model.method not in ("drum", "neural-lp"):
         line["rules"] = model.rule_count()
+    if model.method == "signed-drum":
+        line["rules_per_relation"] = round(line["rules"] / (2 * len(model.contents.learned)), 1)
+        line |= {
+            name: model.settings[name] for name in ("rank", "damping", "conditions", "dropout", "members", "rivals")
+        }
     if model.method == "rnnlogic":
         line["valid_mrr_by_em_rounds"] = {
             e["rounds"]: round(e["valid_mrr"], 4) for e in model.record["history"] if "rounds" in e
@@ -100,6 +108,8 @@ def main() -> None:
     ranking.add_argument("--seeds", type=int, nargs="+", default=[0])
     ranking.add_argument("--seconds", type=float)
     ranking.add_argument("--length", type=int)
+    ranking.add_argument("--set", nargs="+", default=[], metavar="NAME=VALUE", help="further settings")
+    ranking.add_argument("--split", choices=["valid", "test"], default="test")
     ranking.add_argument("--save", metavar="FOLDER", help="keep the models")
     ranking.set_defaults(run=quality)
     applying = commands.add_parser("apply", help="time ranking with a file of mined rules")

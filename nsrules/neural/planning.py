@@ -8,7 +8,7 @@ import numpy as np
 from nsrules.parallel import thread_count
 from nsrules.rivals import draw_rivals
 from nsrules.settings import Settings
-from nsrules.task import SECONDS_AN_EDGE, Task
+from nsrules.task import Task
 from nsrules.team import team
 
 LONGEST = 6
@@ -31,7 +31,7 @@ def _seconds_a_query(task: Task, plan: Settings) -> float:
     assert plan.length
     meeting = plan.rivals and plan.length > 1
     work = _rival_edges(task, plan.length, plan.rivals or 0) if meeting else task.size(plan.length, plan.widest).work
-    return work * SECONDS_AN_EDGE / sum(team().gather(min(thread_count(), 8)))
+    return work * task.seconds_an_edge / sum(team().gather(min(thread_count(), 8)))
 
 
 def seconds_a_step(task: Task, plan: Settings) -> float:

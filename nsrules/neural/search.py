@@ -123,7 +123,8 @@ class _Search:
         steps = min(self.steps, _TRIAL_QUERIES // plan.batch_size)
         whole = steps == self.steps
         until = share * (_TRIAL_SHARE if whole else _SHORT_TRIAL_SHARE)
-        trying = self.choosing and 3 * steps * planning.seconds_a_step(self.task, plan) < until
+        a_step = planning.seconds_a_step(self.task, plan)
+        trying = self.choosing and 3 * steps * a_step < until and self.steps * a_step < 2 * share
         if not self.state.setdefault("trying", trying):  # a resumed run may have other cores
             return self.run("", plan, self.steps, share)
         if whole:
