@@ -93,6 +93,15 @@ def test_paths_are_cut_only_where_a_hub_would_spoil_the_budget(trees):
     assert cuts == [max(planning.CUTS), 0]
 
 
+def test_rivals_are_sampled_only_where_walks_flood_the_graph(trees, tmp_path):
+    facts = [
+        (f"e{h}", f"r{r}", f"e{t}") for h, r, t in np.random.default_rng(0).integers(0, [2000, 3, 2000], (40_000, 3))
+    ]
+    nsrules.learn(facts, seconds=1, length=3, measure=False).save(tmp_path / "model")
+    assert json.loads((tmp_path / "model/settings.json").read_text())["rivals"] == 144
+    assert nsrules.learn(trees, epochs=1, measure=False).settings["rivals"] == 0
+
+
 def test_batches_that_do_not_fit_are_split_and_what_cannot_fit_is_refused(trees, monkeypatch, tmp_path):
     def learn(free, **settings):
         monkeypatch.setattr(memory, "free_bytes", lambda: free)

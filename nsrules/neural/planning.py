@@ -48,7 +48,7 @@ def with_length(task: Task, given: Settings, length: int) -> Settings:
     if not given.widest and length > 1 and (task.backend, task.device.type) == ("fused", "cpu"):
         size = task.size(length)
         meets = size.entities > entities / 2 > 4 * rivals and 2 * _rival_edges(task, length, rivals) < size.work
-    return replace(plan, rivals=rivals * meets)
+    return replace(plan, rivals=rivals if meets else 0)
 
 
 def default_seconds(task: Task, given: Settings) -> float:
