@@ -90,6 +90,7 @@ def learn(
             "loss": fitted.loss,
             "interrupted": task.interrupted,
             "hides_every_link": task.hiding.every_link,
+            "trials": fitted.trials,
         }
         for split, facts in (("valid", task.valid), ("test", dataset.held_out("test", relations))):
             record[split] = _measure(task, fitted, split, facts) if measure and len(facts) else None

@@ -185,6 +185,7 @@ class Fitted:
     loss: float | None  # a query, over the last round
     reciprocal_ranks: np.ndarray  # on validation facts
     history: list[dict[str, Any]]
+    trials: dict[str, dict[str, Any]] = field(default_factory=dict)  # what validation compared
 
     @property
     def mrr(self) -> float:

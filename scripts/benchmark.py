@@ -40,6 +40,10 @@ def one_run(data: Path, seed: int, options: argparse.Namespace) -> dict[str, Any
         line |= {
             name: model.settings[name] for name in ("rank", "damping", "conditions", "dropout", "members", "rivals")
         }
+        line["trials"] = {
+            name: [round(trial[side], 4) for side in ("without", "with")]
+            for name, trial in model.record["trials"].items()
+        }
     if model.method == "rnnlogic":
         line["valid_mrr_by_em_rounds"] = {
             e["rounds"]: round(e["valid_mrr"], 4) for e in model.record["history"] if "rounds" in e

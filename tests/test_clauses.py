@@ -83,7 +83,7 @@ def test_every_aggregation_equals_brute_force(facts, rules, identity, asks_head)
             if bodiless or ((y, relation, source) if asks_head else (source, relation, y)) in concluded:
                 lists[y] = sorted([*lists[y], confidence], reverse=True)
 
-    scores = {name: rules.score(graph, query).values[0] for name, rules in mined.items()}
+    scores = {name: next(rules.score(graph, query)).dense() for name, rules in mined.items()}
     assert [[a > b for a in scores["max"]] for b in scores["max"]] == [[a > b for a in lists] for b in lists]
     np.testing.assert_allclose(scores["max"], [max(found, default=0) for found in lists], rtol=1e-12)
     for name, top in [("noisy-or", None), ("noisy-or-2", 2)]:

@@ -29,6 +29,8 @@ def prizes(seed):
 def test_validation_switches_on_a_condition_that_prints_explains_and_carries_to_new_entities():
     model = nsrules.learn(prizes(0), relation="cites", length=2, rank=2, dropout=0, members=1, seconds=20)
     assert model.settings["conditions"] and model.evaluate().mrr > 0.95
+    trial = model.record["trials"]["conditions"]
+    assert trial["kept"] and trial["without"] < 0.95 < trial["with"] and "dropout" not in model.record["trials"]
     assert nsrules.learn(prizes(0), relation="cites", length=2, conditions=0, epochs=15).evaluate().mrr < 0.93
     assert "if it ends on Z with won(Z, _)" in str(model.patterns("cites"))
 

@@ -37,7 +37,7 @@ def figures(at_once=64):
     for kind in (nsrules.neural.SignedDrum, nsrules.neural.Drum):
         torch.manual_seed(0)
         model = kind(len(data.relations), 2, 3, "table").double()
-        trainer = Trainer(task, model, Settings(batch_size=33))
+        trainer = Trainer(task, model, Settings(batch_size=33, controller="table"))
         trainer.at_once, batch = at_once, next(trainer.batches)[1]
         for size in (33, 1):
             model.zero_grad()
@@ -74,6 +74,7 @@ def test_learn_runs_under_torchrun_and_one_process_writes_and_speaks(tmp_path):
     record = json.loads(done.stdout)  # one object
     assert record["processes"] == 2
     assert done.stderr.count("Saved the model") == done.stderr.count("Learning signed-drum") == 1
+    assert "Warning" not in done.stderr
     assert [path.name for path in tmp_path.iterdir()] == ["model"]
     assert nsrules.load(tmp_path / "model").evaluate().mrr == pytest.approx(record["test"]["mrr"])
 

@@ -60,7 +60,8 @@ def assert_agree(module, twin, graph, queries, rivals=None):
     np.testing.assert_allclose(loss.item(), twin_loss, **close)
     assert any(np.abs(gradient).max() > 1e-4 for name, gradient in twin_gradients.items() if "controller" in name)
     for name, parameter in module.named_parameters():
-        np.testing.assert_allclose(parameter.grad.cpu(), twin_gradients[name], err_msg=name, **close)
+        gradient = 0 if parameter.grad is None else parameter.grad.cpu()  # one step needs no recurrent weights
+        np.testing.assert_allclose(gradient, twin_gradients[name], err_msg=name, **close)
 
 
 def assert_matches_differences(module, twin, graph, queries):

@@ -67,7 +67,7 @@ def test_a_search_over_plans_resumes_in_the_plan_it_was_trying(tmp_path, monkeyp
     monkeypatch.setattr("nsrules.neural.planning.EPOCHS", 1)
     killed_after(45, monkeypatch, checkpoint=tmp_path / "c", rank=8)
     with caplog.at_level("INFO"):
-        resumed = nsrules.learn(DATA, checkpoint=tmp_path / "c", resume=True, rank=8)
+        resumed = nsrules.learn(DATA, checkpoint=tmp_path / "c", resume=True, rank=8, threads=1)
     assert "Trying conditions" in caplog.text and "Trying dropout" not in caplog.text
     assert np.array_equal(scores(resumed), scores(nsrules.learn(DATA, rank=8)))
 

@@ -97,7 +97,7 @@ def _delimiter(sample: list[str], path: Path, reader: Reader, least: int) -> str
 def _open(path: Path, reader: Reader, least: int) -> tuple[Iterator[Row], str]:
     text = lines(path, reader.encoding)
     sample = list(itertools.islice(text, _SAMPLE))
-    expected_lines = path.stat().st_size * len(sample) // max(1, sum(len(line.encode()) for line in sample))
+    expected_lines = path.stat().st_size * len(sample) // (1 + sum(max(len(line.encode()), 16) for line in sample))
     memory.require(_BYTES_A_LINE * expected_lines, f"Reading {path}")
     delimiter = reader.delimiter or _delimiter(sample, path, reader, least)
     return _split(itertools.chain(sample, text), delimiter, path), delimiter

@@ -101,6 +101,7 @@ class Walker:
         if vocabularies is not None and (vocabularies >= graph.stay).any():
             raise ValueError(f"A vocabulary lists operators below {graph.stay}.")
         self.graph, self.edges, self.count = graph, _Edges.of(graph, paths), len(queries)
+        self.copies = 1  # how often a walk may list an entity or an edge
         self.columns = graph.operator_count if vocabularies is None else vocabularies.shape[1] + 2
         self.batch = Batch(
             *(graph.starts, graph.operators, graph.targets, self.edges.bounds, self.edges.records),
@@ -115,14 +116,15 @@ class Walker:
     def _scratch(self, dtype: Any) -> tuple[Room, Kinds]:
         """This thread's. Both precisions share the memory of the edges."""
         own, graph = self.edges.threads.__dict__, self.graph
-        if not own:
-            count, groups = len(graph.entities), len(profiles_of(graph).sizes)
-            entities, of_row, by_kind = np.empty((3, 3 * count + 3), np.uint32)  # rivals are listed twice
-            wide = np.empty(3 * len(self.edges.records) + 2 * count + 3, _edge(float))
+        if own.get("copies", 0) < self.copies:
+            count, own["copies"] = len(graph.entities), self.copies
+            entities, of_row, by_kind = np.empty((3, self.copies * count + 3), np.uint32)
+            wide = np.empty(self.copies * (len(self.edges.records) + count + 1), _edge(float))
+            slots, of_group = np.full((2, count), UNSEEN)
+            lookups = np.empty(graph.stay, np.uint32), np.zeros((graph.stay, 2))
             for kind, edges in (("d", wide), ("f", np.frombuffer(wide.data, _edge("f"), len(wide)))):
-                lookups = np.empty(graph.stay, np.uint32), np.zeros((graph.stay, 2))
-                own[kind] = Room(np.full(count, UNSEEN), entities, edges, *lookups, *np.empty((2, 0), np.int64))
-            own["kinds"] = Kinds(np.full(groups, UNSEEN), of_row, by_kind, np.empty(2 * graph.stay, _CHANGE))
+                own[kind] = Room(slots, entities, edges, *lookups, *np.empty((2, 0), np.int64))
+            own["kinds"] = Kinds(of_group, of_row, by_kind, np.empty(2 * graph.stay, _CHANGE))
         room, length = own[np.dtype(dtype).char], self.batch.length
         room.columns[:] = self.columns - 2 if len(self.batch.vocabularies) else np.arange(graph.stay)
         return room._replace(firsts=np.empty(length + 2, np.int64), steps=np.empty((length, 3), np.int64)), own["kinds"]
@@ -208,6 +210,7 @@ class Walker:
         dtype = attention.dtype
         lanes = [self._checked(attention), *map(to_lanes, by_chain), *map(np.ascontiguousarray, (prior, itself))]
         out = [np.empty(self.count, dtype), *self._for_each_query(lanes, job)]
+        self.copies = 3 if rivals else 1  # on the way out, on the way back, and as the answer
         entities = profiles_of(self.graph), stand_ins(self.graph, sample), rivals or _NO_RIVALS
         arguments = self.batch, entities, tuple(lanes), job, _upstream(given, dtype), tuple(out), _LISTED_AT_ONCE
         return self._finish(lambda t, *own: walk_signed(t, own, *arguments), dtype, attention.shape[1], job), out

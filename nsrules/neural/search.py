@@ -52,11 +52,15 @@ class _Search:
         self.task, self.given = task, given
         with task.off_the_clock():
             task.size(1, given.widest)
-        self.seconds = given.seconds or planning.default_seconds(task, given)
+        # A resumed search keeps its choices, though it may have other cores, and takes finished runs from here.
+        self.state: dict[str, Any] = task.checkpoint.state.setdefault("search", {"finished": {}, "running": None})
+        self.seconds = self.state.setdefault("seconds", given.seconds or planning.default_seconds(task, given))
         fixed = given.epochs is not None or given.steps is not None
         self.budget = math.inf if fixed and not given.seconds else self.seconds
         self.choosing = not fixed and len(task.valid) >= ENOUGH_TO_CHOOSE
-        self.first = plan = planning.first_plan(task, given, self.seconds)
+        plan = planning.first_plan(task, given, self.seconds)
+        by_cost = {name: getattr(plan, name) for name in ("length", "rank", "rivals", "widest")}
+        self.first = plan = replace(plan, **self.state.setdefault("plan", by_cost))
         assert plan.length and plan.rank and plan.batch_size
         self.limit = task.validation_limit(self.seconds / 100, plan.length, plan.widest)
         # To make a rulebook and validate it.
@@ -67,9 +71,12 @@ class _Search:
             task.validate(Rulebook(blank, plan.damping or 0, True, plan.widest or None), 1)
         epoch = task.steps_an_epoch(plan.batch_size)
         self.steps = given.epochs * epoch if given.epochs else max(planning.EPOCHS * epoch, _FEWEST_STEPS)
-        # After a resume, the runs that had finished are taken from here, and those that were passed over stay so.
-        self.state: dict[str, Any] = task.checkpoint.state.setdefault("search", {"finished": {}, "running": None})
         self.took = 0.0  # seconds, of the last run
+        self.compared: dict[str, dict[str, Any]] = {}
+
+    def note(self, change: str, without: float, with_: float, kept: bool) -> None:
+        """For the model's record: the validation MRR without a change and with it."""
+        self.compared[change] = {"without": without, "with": with_, "kept": kept}
 
     def may_start(self, name: str, needs: float, until: float) -> bool:
         """Whether a run that needs so many seconds would end in time. After a resume, whether it had started."""
@@ -112,8 +119,9 @@ class _Search:
             if plan and self.may_start(name, pace * planning.seconds_a_step(self.task, plan), until):
                 tried = self.run(name, plan, steps, self.budget)
                 as_good = name == "shorter" and tried.mrr >= best.mrr - 0.001
-                if as_good or _clearly_better(tried.reciprocal_ranks, best.reciprocal_ranks):
-                    best = tried
+                kept = as_good or _clearly_better(tried.reciprocal_ranks, best.reciprocal_ranks)
+                self.note(name, best.mrr, tried.mrr, kept)
+                best = tried if kept else best
         return best
 
     def single(self) -> Fitted:
@@ -125,7 +133,7 @@ class _Search:
         until = share * (_TRIAL_SHARE if whole else _SHORT_TRIAL_SHARE)
         a_step = planning.seconds_a_step(self.task, plan)
         trying = self.choosing and 3 * steps * a_step < until and self.steps * a_step < 2 * share
-        if not self.state.setdefault("trying", trying):  # a resumed run may have other cores
+        if not self.state.setdefault("trying", trying):
             return self.run("", plan, self.steps, share)
         if whole:
             return self.trials(steps, until, ["dropout", "conditions", "shorter", "no damping", "longer"])
@@ -152,7 +160,10 @@ class _Search:
             pool = replace(single, scorer=rulebook, reciprocal_ranks=task.validate(rulebook, self.limit))
             log.info("  pooled: validation MRR %.3f", pool.mrr)
             alone = np.mean([run.reciprocal_ranks for run in runs], axis=0)
-            if self.given.members or _clearly_better(pool.reciprocal_ranks, alone, _LEAST_POOLING_GAIN):
+            kept = bool(self.given.members) or _clearly_better(pool.reciprocal_ranks, alone, _LEAST_POOLING_GAIN)
+            if len(alone) and (kept or best is single):
+                self.note("pooling", float(alone.mean()), pool.mrr, kept)
+            if kept:
                 best = replace(pool, settings=replace(plan, members=len(runs)))
             elif len(runs) > 2 or alone.mean() > 1 - 5 * _LEAST_POOLING_GAIN:
                 break
@@ -168,4 +179,4 @@ def fit(task: Task, given: Settings) -> Fitted:
     single = search.single()
     best = search.pooled(replace(single, settings=replace(single.settings, members=1)))
     log.info("Chose %s, after %s steps", _describe(best.settings), f"{sum(best.settings.steps or ()):,}")
-    return best
+    return replace(best, trials=search.compared)

@@ -18,6 +18,7 @@ from nsrules.examples import batches
 from nsrules.graph import Graph
 from nsrules.hop.backends import queries_that_fit
 from nsrules.neural.base import ChainModel
+from nsrules.neural.controllers import BUILT_IN
 from nsrules.progress import Progress
 from nsrules.queries import Queries
 from nsrules.settings import Settings
@@ -63,6 +64,10 @@ class Trainer:
         with task.off_the_clock():
             torch.optim.Adam([torch.zeros(1)])  # the first optimiser imports much of torch
             model.loss(task.graph, task.queries[np.arange(1)].hiding(task.graph)).sum().backward()
+            # Looking for parameters without a gradient costs time. A user's controller may leave some out now and then.
+            self.leaves_out = settings.controller not in list(BUILT_IN) or any(
+                p.grad is None for p in model.parameters()
+            )
             model.zero_grad()
             self.adopt_parameters()
         self.progress = Progress("Training queries")
@@ -72,7 +77,7 @@ class Trainer:
         self.objective: Any = _Objective(self.model, self.penalty)
         if team().size > 1:
             gc.collect()  # an earlier wrapper's hooks go with it
-            self.objective = DistributedDataParallel(self.objective, find_unused_parameters=True)
+            self.objective = DistributedDataParallel(self.objective, find_unused_parameters=self.leaves_out)
 
     def backward(self, graph: Graph, batch: Queries) -> Tensor:
         """Add the gradients of the batch's mean loss, in parts that fit in memory. Returns the own share's loss."""
