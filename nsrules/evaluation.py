@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -24,6 +24,20 @@ class Scorer(Protocol):
         """In the order of the queries, which costs least if those of a relation stand together."""
 
 
+@runtime_checkable
+class StopsEarly(Protocol):
+    def score_to_rank(self, graph: Graph, queries: Queries) -> Iterator[Scores]:
+        """Cheaper scores, in which every candidate compares with the query's answer as it does in the whole ones."""
+
+
+Scoring = Callable[[Graph, Queries], Iterator[Scores]]
+
+
+def blind(scorer: Scorer) -> Scoring:
+    """The scorer is not told the answers."""
+    return lambda graph, queries: scorer.score(graph, Queries.ask(queries.sources, queries.relations))
+
+
 def dense_batches(graph: Graph, queries: Queries) -> Iterator[Queries]:
     """Few enough queries at a time for a score of every entity."""
     size = int(np.clip(_CELLS_IN_A_BATCH // len(graph.entities), 4, 1024))
@@ -31,20 +45,16 @@ def dense_batches(graph: Graph, queries: Queries) -> Iterator[Queries]:
 
 
 def candidates(
-    scorer: Scorer, graph: Graph, known: Graph, queries: Queries, job: str | None = None, blind: bool = False
+    score: Scoring, graph: Graph, known: Graph, queries: Queries, job: str | None = None
 ) -> Iterator[tuple[int, Scores]]:
-    """(position in `queries`, its scores without the other answers that `known` holds), a relation at a time.
-
-    If `blind`, the scorer is not told the answers.
-    """
+    """(position in `queries`, its scores without the other answers that `known` holds), a relation at a time."""
     order = np.argsort(queries.relations, kind="stable")
     progress = Progress(job, len(queries)) if job else None
     for start in range(0, len(order), _QUERIES_IN_A_BATCH):
         rows = order[start : start + _QUERIES_IN_A_BATCH]
         some = queries[rows]
         spans = (array.tolist() for array in (rows, some.answers, *known.fan_spans(some.sources, some.relations)))
-        found = scorer.score(graph, Queries.ask(some.sources, some.relations) if blind else some)
-        for scores, row, answer, first, last in zip(found, *spans, strict=True):
+        for scores, row, answer, first, last in zip(score(graph, some), *spans, strict=True):
             others = known.keys[first:last] % len(known.entities)
             yield row, scores.without(others[others != answer])
         if progress:
@@ -76,7 +86,8 @@ class Ranks(NamedTuple):
 
 def rank_here(scorer: Scorer, graph: Graph, known: Graph, queries: Queries, job: str | None = None) -> Ranks:
     ranks = Ranks(np.empty(len(queries), int), np.empty(len(queries), int), np.empty(len(queries), bool))
-    for row, scores in candidates(scorer, graph, known, queries, job, blind=True):
+    score = scorer.score_to_rank if isinstance(scorer, StopsEarly) else blind(scorer)
+    for row, scores in candidates(score, graph, known, queries, job):
         value, evidence = scores.at(queries.answers[row])
         (ranks.better[row], ranks.tied[row]), ranks.reached[row] = scores.above_and_equal(value), evidence != 0
     return ranks

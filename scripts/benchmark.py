@@ -21,6 +21,7 @@ from bench import performance
 from bench.measuring import in_own_process, public_set
 
 import nsrules
+from nsrules.evaluation import evaluate
 
 
 def one_run(data: Path, seed: int, options: argparse.Namespace) -> dict[str, Any]:
@@ -28,7 +29,13 @@ def one_run(data: Path, seed: int, options: argparse.Namespace) -> dict[str, Any
     settings = {"config": options.config, "seconds": options.seconds, "length": options.length, "seed": seed}
     settings |= dict(setting.split("=") for setting in options.set)
     model, unseen = nsrules.learn(data, measure=False, **settings), data.with_name(f"{data.name}_ind")
-    metrics = model.evaluate(options.split, data=unseen if unseen.exists() else None)
+    if options.sample:
+        own = model.contents.data
+        metrics = evaluate(
+            model.contents.scorer, own.train_graph, own.known, getattr(own, options.split), options.sample
+        )
+    else:
+        metrics = model.evaluate(options.split, data=unseen if unseen.exists() else None)
     if options.save:
         model.save(Path(options.save, f"{data.name}-{model.method}-{seed}"))
     line = {"graph": data.name, "method": model.method, "seed": seed, "mrr": round(metrics.mrr, 4)}
@@ -106,7 +113,7 @@ def main() -> None:
     everything = commands.add_parser("performance", help="every figure of speed and memory")
     everything.add_argument("--only", nargs="+", choices=list(performance.PARTS), default=list(performance.PARTS))
     everything.set_defaults(run=lambda options: [performance.PARTS[part]() for part in options.only])
-    ranking = commands.add_parser("quality", help="test MRR over the whole test split")
+    ranking = commands.add_parser("quality", help="learn, and rank the test split")
     ranking.add_argument("config")
     ranking.add_argument("graphs", nargs="+")
     ranking.add_argument("--seeds", type=int, nargs="+", default=[0])
@@ -114,6 +121,7 @@ def main() -> None:
     ranking.add_argument("--length", type=int)
     ranking.add_argument("--set", nargs="+", default=[], metavar="NAME=VALUE", help="further settings")
     ranking.add_argument("--split", choices=["valid", "test"], default="test")
+    ranking.add_argument("--sample", type=int, metavar="FACTS", help="rank so many of the graph's own split, not all")
     ranking.add_argument("--save", metavar="FOLDER", help="keep the models")
     ranking.set_defaults(run=quality)
     applying = commands.add_parser("apply", help="time ranking with a file of mined rules")

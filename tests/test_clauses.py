@@ -7,7 +7,7 @@ from collections import defaultdict
 
 import numpy as np
 import pytest
-from helpers import graph_of, named, write_triples
+from helpers import dense, graph_of, named, write_triples
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -91,6 +91,11 @@ def test_every_aggregation_equals_brute_force(facts, rules, identity, asks_head)
             scores[name], [1 - math.prod(1 - c for c in found[:top]) for found in lists], atol=1e-12
         )
     assert [confidence for _, confidence in mined["max"].fired(graph, query)] == lists[query.answers[0]]
+
+    every = Queries.ask(source, query.relations[0], list(ENTITIES))
+    for rules in mined.values():
+        whole, early = dense(rules.score(graph, every)), dense(rules.score_to_rank(graph, every))
+        assert np.array_equal(*(np.sign(rows - rows.diagonal()[:, None]) for rows in (whole, early)))
 
 
 @given(st.lists(any_clause, min_size=1, max_size=8))

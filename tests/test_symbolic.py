@@ -2,15 +2,17 @@
 
 import signal
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
-from helpers import named
+from helpers import dense, named
 
 import nsrules
 from nsrules import Dataset
 from nsrules.data import academic, family_trees
+from nsrules.evaluation import rank
 from nsrules.symbolic import miner
 from nsrules.symbolic.generators import LstmGenerator
 
@@ -79,6 +81,14 @@ def test_the_miner_finds_every_shape_and_lengthens_its_paths():
         "likes(X, X) ← lives(X, quebec)",
         "third(X, Y) ← next(X, A) ∧ next(A, B) ∧ next(B, Y)",
     }
+
+
+def test_stopping_early_changes_no_rank(learned, trees):
+    rules, graph = learned("anyburl").contents.scorer, trees.train_graph
+    queries = nsrules.Queries.from_facts(graph, trees.test)
+    early, whole = (rank(one, graph, trees.known, queries) for one in (rules, SimpleNamespace(score=rules.score)))
+    assert np.array_equal(early, whole)
+    assert dense(rules.score_to_rank(graph, queries)).sum() < 0.9 * dense(rules.score(graph, queries)).sum()
 
 
 def test_no_fact_explains_itself(learned):

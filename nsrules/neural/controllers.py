@@ -42,6 +42,7 @@ class LstmController(nn.Module):
     """One LSTM a chain reads the query relation T times, then an end token. All LSTMs run as one batch."""
 
     directions = 1
+    doubling: Tensor
 
     def __init__(self, shape: Shape, hidden: int = 128) -> None:
         super().__init__()
@@ -52,6 +53,7 @@ class LstmController(nn.Module):
         self.input_weight = nn.Parameter(torch.empty(count, hidden, 4 * hidden).uniform_(-bound, bound))
         self.hidden_weight = nn.Parameter(torch.empty(count, hidden, 4 * hidden).uniform_(-bound, bound))
         self.bias = nn.Parameter(torch.zeros(count, 1, 4 * hidden))
+        self.register_buffer("doubling", torch.tensor([1.0, 1, 2, 1]).repeat_interleave(hidden), persistent=False)
         self.output_weight = nn.Parameter(torch.randn(self.directions * hidden, shape.operators))
         self.output_bias = nn.Parameter(torch.zeros(shape.operators))
 
@@ -59,11 +61,12 @@ class LstmController(nn.Module):
         """The next output and cell, from what the token adds to the gates."""
         if state:
             gates = gates + state[0] @ self.hidden_weight
-        write, keep, _, show = gates.sigmoid().chunk(4, dim=-1)  # faster whole than in slices
-        cell = write * gates.chunk(4, dim=-1)[2].contiguous().tanh()
+        # tanh(x) = 2σ(2x) − 1, and one sigmoid over all the gates is faster than functions of their slices.
+        write, keep, content, show = (gates * self.doubling).sigmoid().chunk(4, dim=-1)
+        cell = write * (2 * content - 1)
         if state:
             cell = cell.addcmul(keep, state[1])
-        return show * cell.tanh(), cell
+        return show * (2 * (2 * cell).sigmoid() - 1), cell
 
     def forward(self, relations: Tensor) -> Tensor | tuple[Tensor, Tensor]:
         rank, length = self.shape.rank, self.shape.length

@@ -261,9 +261,10 @@ def apply_clauses(ticket: Any, fans: Any, owners: Any, book: Any, queries: Any, 
     `book` is (rows sorted by relation and then by falling confidence, confidences, each relation's first row).
     With `top` 0, a candidate's score is its best confidence. Its whole list of confidences is a node in a trie,
     which gives the lexicographic order without storing any list. Otherwise, it is the noisy-or of its `top` best.
+    With `top` 0, a query that names an entity in `ranked` ends once weaker rules cannot change that one's rank.
     """
     rows, confidences, firsts = book
-    sources, relations, hidden = queries
+    sources, relations, hidden, ranked = queries
     identity, top = options
     scores, keys = out
     scratch = _, found, _, _ = _scratch(fans, rows.shape[1] - BODY + 1)
@@ -286,7 +287,10 @@ def apply_clauses(ticket: Any, fans: Any, owners: Any, book: Any, queries: Any, 
             for e in range(fans[2][fan], fans[2][fan + 1]):
                 neighbours[fans[3][e]] = b
         for m in range(np.uint64(firsts[relation]), np.uint64(firsts[relation + 1])):
-            level += confidences[m] != confidence
+            if confidences[m] != confidence:
+                level += 1
+                if not top and ranked[b] != NONE and nodes[_FIELDS * state[ranked[b]] + _POPULATION] == 1:
+                    break
             confidence, constant, length = confidences[m], rows[m, CONSTANT], rows[m, LENGTH]
             # Most rules have a constant and do not fire: turn those away without a call.
             if constant >= 0 and rows[m, HEAD] != asked and constant != source:

@@ -66,7 +66,7 @@ def _rivals(rulebook: Rulebook, graph: Graph, queries: Queries, rng: np.random.G
         sections[asked] = replace(section, rules=tuple(rule for rule in section.rules if rule.weight > 0))
     entities, counts = np.full((len(queries), _RIVALS + 2), NONE), np.zeros((len(queries), _RIVALS + 2))
     entities[:, 0], counts[:, 0] = queries.answers, 1
-    for row, scores in candidates(replace(rulebook, sections=sections), graph, graph, queries):
+    for row, scores in candidates(replace(rulebook, sections=sections).score, graph, graph, queries):
         scores = scores.listing(scores.others.best(_RIVALS))[0].without(queries.answers[row : row + 1])
         order = np.argsort(-scores.values.astype(np.float32))[: np.count_nonzero(scores.values > -np.inf)]
         # One rival from each band of ranks: bands of one at the top, ever wider below.

@@ -73,9 +73,14 @@ class MinedRules:
 
     def score(self, graph: Graph, queries: Queries) -> Iterator[Scores]:
         for some in dense_batches(graph, queries):
-            yield from from_rows(self._applied(graph, some), zero_elsewhere(graph, self))
+            yield from from_rows(self._applied(graph, some, np.full(len(some), NONE)), zero_elsewhere(graph, self))
 
-    def _applied(self, graph: Graph, queries: Queries) -> np.ndarray:
+    def score_to_rank(self, graph: Graph, queries: Queries) -> Iterator[Scores]:
+        """Under max, an answer that ties with nothing has its rank for good, so the weaker rules are left out."""
+        for some in dense_batches(graph, queries):
+            yield from from_rows(self._applied(graph, some, some.answers), zero_elsewhere(graph, self))
+
+    def _applied(self, graph: Graph, queries: Queries, ranked: np.ndarray) -> np.ndarray:
         queries.check(graph)
         values, keys = np.zeros((2, len(queries), len(graph.entities)))
         share_out(
@@ -84,7 +89,7 @@ class MinedRules:
             kernel_fans(graph),
             owners(graph),
             self.book(graph),
-            (*map(np.ascontiguousarray, (queries.sources, queries.relations)), hidden_edges(queries)),
+            (*map(np.ascontiguousarray, (queries.sources, queries.relations)), hidden_edges(queries), ranked),
             (self.identity, rules_combined(self.aggregation)),
             (values, keys),
         )

@@ -6,7 +6,7 @@ import numpy as np
 
 from nsrules.data import Dataset
 from nsrules.display import Result, table
-from nsrules.evaluation import Ranks, Scorer, candidates
+from nsrules.evaluation import Ranks, Scorer, blind, candidates
 from nsrules.queries import Queries
 from nsrules.rules.horn import HornScorer
 from nsrules.rules.mined import MinedRules
@@ -46,7 +46,7 @@ class Audit(Result):
 def _mrr_and_tops(scorer: Scorer, data: Dataset, queries: Queries) -> tuple[float, list[np.ndarray]]:
     """The MRR; and for each query the candidates that tie for first, as packed bits."""
     counts, tops = np.empty((2, len(queries)), int), [np.empty(0, np.uint8)] * len(queries)
-    for row, scores in candidates(scorer, data.train_graph, data.known, queries, "Ranking queries", blind=True):
+    for row, scores in candidates(blind(scorer), data.train_graph, data.known, queries, "Ranking queries"):
         counts[:, row], values = scores.above_and_equal(scores.at(queries.answers[row])[0]), scores.dense()
         tops[row] = np.packbits(values == values.max())
     return float(Ranks(counts[0], counts[1], np.empty(0)).reciprocal().reshape(2, -1).mean(axis=0).mean()), tops

@@ -67,7 +67,7 @@ class Context:
 
     def candidates(self, queries: Queries, job: str | None = None) -> Iterator[tuple[int, Scores]]:
         """(position, scores) of each query, without the other answers that the graph holds."""
-        return candidates(self.scorer, self.graph, self.graph, queries, job)
+        return candidates(self.scorer.score, self.graph, self.graph, queries, job)
 
     def log_shares(self, scores: Scores, values: np.ndarray) -> np.ndarray:
         """Of some of a query's values, in the softmax over its candidates."""

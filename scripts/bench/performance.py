@@ -1,5 +1,6 @@
 """Speed and memory. Each ratio is between two figures of the same run."""
 
+import statistics
 import tempfile
 import time
 from pathlib import Path
@@ -14,12 +15,14 @@ from bench.graphs import write_graph
 from bench.measuring import command_seconds, in_own_process, public_set, say
 
 DRUM = {"method": "drum", "rank": RANK, "batch_size": BATCH, "steps": [300]}
-SIGNED = {"rank": 8, "steps": [20] * 20}  # a whole run's twenty rounds, pruning included
+SIGNED = {"rank": 8, "steps": [10] * 20}  # a whole run's twenty rounds, pruning included
 
 
 def training_speed(data: Path, device: str = "cpu", **settings: Any) -> float:
-    record = nsrules.learn(data, measure=False, device=device, **settings).record
-    return record["train_queries"] / record["train_seconds"]
+    """The median of three runs."""
+    loaded = nsrules.load_data(data)
+    records = (nsrules.learn(loaded, measure=False, device=device, **settings).record for _ in range(3))
+    return statistics.median(record["train_queries"] / record["train_seconds"] for record in records)
 
 
 def _say_speed(what: str, beside: float | None, job: Any, *arguments: Any, **settings: Any) -> float:
