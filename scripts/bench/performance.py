@@ -18,11 +18,15 @@ DRUM = {"method": "drum", "rank": RANK, "batch_size": BATCH, "steps": [300]}
 SIGNED = {"rank": 8, "steps": [10] * 20}  # a whole run's twenty rounds, pruning included
 
 
+def _one_speed(data: nsrules.Dataset, device: str, **settings: Any) -> float:
+    record = nsrules.learn(data, measure=False, device=device, **settings).record
+    return record["train_queries"] / record["train_seconds"]
+
+
 def training_speed(data: Path, device: str = "cpu", **settings: Any) -> float:
     """The median of three runs."""
     loaded = nsrules.load_data(data)
-    records = (nsrules.learn(loaded, measure=False, device=device, **settings).record for _ in range(3))
-    return statistics.median(record["train_queries"] / record["train_seconds"] for record in records)
+    return statistics.median(_one_speed(loaded, device, **settings) for _ in range(3))
 
 
 def _say_speed(what: str, beside: float | None, job: Any, *arguments: Any, **settings: Any) -> float:
@@ -44,11 +48,17 @@ def drum() -> None:
         beside_baseline(graph, length)
 
 
+def speeds_by_threads(data: Path) -> list[float]:
+    """On one thread and on two, taking turns, so that a slow minute of the machine falls on both."""
+    loaded = nsrules.load_data(data)
+    rates = [_one_speed(loaded, "cpu", length=5, threads=threads, **SIGNED) for threads in (1, 2) * 3]
+    return [statistics.median(rates[0::2]), statistics.median(rates[1::2])]
+
+
 def signed() -> None:
-    one = None
-    for threads in (1, 2):
-        what = f"wn18rr, length 5: signed DRUM, threads: {threads}"
-        one = _say_speed(what, one, training_speed, public_set("wn18rr"), length=5, threads=threads, **SIGNED)
+    (one, two), peak = in_own_process(speeds_by_threads, public_set("wn18rr"))
+    say("wn18rr, length 5: signed DRUM, one thread", f"{one:,.0f} queries/s", None, peak)
+    say("wn18rr, length 5: signed DRUM, two threads", f"{two:,.0f} queries/s", two / one, peak)
 
 
 def commands() -> None:
