@@ -176,10 +176,6 @@ class Graph:
         owners, edges = spans(*self.fan_spans(sources, operators))
         return owners, self.keys[edges] % len(self.entities)
 
-    def edges_from(self, sources: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Every edge that leaves sources[i], as (i, edge) arrays."""
-        return spans(self.starts[sources], self.starts[sources + 1])
-
     @cached_property
     def first_fans(self) -> np.ndarray:
         """[N + 1] an entity's fans."""

@@ -252,9 +252,7 @@ def load(path: str | os.PathLike[str], *, data: Any = None, aggregation: str | N
     if aggregation is not None:
         Settings.parse({"method": contents.settings["method"], "aggregation": aggregation})
         assert isinstance(contents.scorer, MinedRules)
-        scorer, settings = (
-            replace(contents.scorer, aggregation=aggregation),
-            {**contents.settings, "aggregation": aggregation},
-        )
+        scorer = replace(contents.scorer, aggregation=aggregation)
+        settings = {**contents.settings, "aggregation": aggregation}
         contents = replace(contents, scorer=scorer, settings=settings, calibration={}, edited=True)
     return Model(contents)

@@ -122,6 +122,7 @@ class Settings:
     conditions: int | None = _setting(whole(0, 64), "conditions on a path's entities, for each rule", _SIGNED)
     rivals: int | None = _setting(whole(0), "entities that training compares an answer with; 0: all", _SIGNED)
     dropout: float | None = _setting(_share, "the share of facts that a training step does not see", _SIGNED)
+    focus: float | None = _setting(_share, "how much less training heeds a query that it gets very wrong", _SIGNED)
     members: int | None = _setting(whole(1, 64), "runs from different seeds whose rules are pooled", _SIGNED)
     normalize: bool | None = _setting(switch, "divide the state by its sum after each hop", _MASS)
     stay: bool | None = _setting(switch, "give Neural-LP an operator that stays put", ("neural-lp",))

@@ -165,10 +165,8 @@ def _read(folder: Path, manifest: dict[str, Any]) -> Contents:
         return content
 
     names, facts = json.loads(checked(_NAMES)), safetensors.numpy.load(checked(_FACTS))
-    entities, relations = (
-        Names("entity", names["entities"], names["labels"]),
-        Names("relation", names["relations"], names["labels"]),
-    )
+    entities = Names("entity", names["entities"], names["labels"])
+    relations = Names("relation", names["relations"], names["labels"])
     walked = tuple(manifest["walked"])
     if not walked or walked != SPLITS[: len(walked)]:
         raise ValueError(f"{MANIFEST} names the splits {walked}")

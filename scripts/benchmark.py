@@ -44,9 +44,8 @@ def one_run(data: Path, seed: int, options: argparse.Namespace) -> dict[str, Any
         line["rules"] = model.rule_count()
     if model.method == "signed-drum":
         line["rules_per_relation"] = round(line["rules"] / (2 * len(model.contents.learned)), 1)
-        line |= {
-            name: model.settings[name] for name in ("rank", "damping", "conditions", "dropout", "members", "rivals")
-        }
+        chosen = "rank", "damping", "conditions", "dropout", "focus", "members", "rivals"
+        line |= {name: model.settings[name] for name in chosen}
         line["trials"] = {
             name: [round(trial[side], 4) for side in ("without", "with")]
             for name, trial in model.record["trials"].items()

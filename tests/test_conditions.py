@@ -1,4 +1,4 @@
-"""Conditions on a path's entities, dropout, and pooled runs."""
+"""Conditions on a path's entities, dropout, focus, and pooled runs."""
 
 import json
 import random
@@ -6,7 +6,8 @@ import random
 import interpreter
 import numpy as np
 import pytest
-from helpers import dense, named
+import torch
+from helpers import dense, named, random_case, twins
 from test_rulebook import assert_interpreter_agrees, edit
 
 import nsrules
@@ -88,3 +89,23 @@ def test_pooled_runs_score_their_mean_and_replay(trees):
     np.testing.assert_allclose(scores, np.mean([dense(book.score(*asked)) for book in members], axis=0), atol=0.01)
     assert pooled.rule_count() == averaged(members).rule_count() == sum(book.rule_count() for book in members)
     assert np.array_equal(scores, dense(nsrules.learn(trees, **pooled.settings).contents.scorer.score(*asked)))
+
+
+def test_focus_bounds_the_pull_of_a_hopeless_query():
+    graph, queries = random_case(0)
+    plain, focused = (twins("SignedDrum", "table", {"focus": q}, graph, queries, 2, 2)[0] for q in (0.0, 0.5))
+    chances = (-plain.loss(graph, queries)).exp()
+    torch.testing.assert_close(focused.loss(graph, queries), 2 * (1 - chances.sqrt()))
+    focused.itself.data.fill_(200)  # the asked entity now beats every other answer
+    hopeless = focused.loss(graph, queries[[4, 5]])
+    hopeless.sum().backward()
+    assert hopeless.tolist() == [2, 2] and focused.itself.grad.abs().max() < 1e-30
+
+
+def test_training_starts_with_a_focus_where_many_answers_are_out_of_reach(trees):
+    def focus(data, **settings):
+        return nsrules.learn(data, length=3, rank=1, measure=False, **{"epochs": 1, **settings}).settings["focus"]
+
+    strangers = [(f"a{i}", "met", f"b{i}") for i in range(200)]
+    assert (focus(strangers), focus(strangers, focus=0), focus(trees)) == (0.2, 0, 0)
+    assert focus(strangers, epochs=None, steps=[1]) == 0  # a replay uses only what it names

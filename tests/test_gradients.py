@@ -21,7 +21,7 @@ VARIANTS = [
     ("NeuralLP", {"normalize": True, "stay": False}),
     ("NeuralLP", {"normalize": False, "stay": True}),
     ("SignedDrum", {"damping": 0.5, "no_return": True, "conditions": True}),
-    ("SignedDrum", {"damping": 0.0, "no_return": False, "widest": 1}),
+    ("SignedDrum", {"damping": 0.0, "no_return": False, "widest": 1, "focus": 0.3}),
 ]
 MODELS = [
     pytest.param((kind, controller, options), id=f"{kind}-{controller}-{'-'.join(map(str, options.values()))}")
@@ -129,7 +129,11 @@ def test_more_chains_than_lanes_agree(kind, options):
 @pytest.mark.parametrize("case", CASES)
 @pytest.mark.parametrize(
     "controller, options",
-    [("table", {"conditions": True}), ("pruned-vocabulary", {"no_return": False}), ("table", {"damping": 0.0})],
+    [
+        ("table", {"conditions": True}),
+        ("pruned-vocabulary", {"no_return": False}),
+        ("table", {"damping": 0.0, "focus": 0.2}),
+    ],
 )
 def test_the_loss_over_sampled_rivals_agrees(controller, options, case, backend):
     module, twin, graph, queries = prepared(("SignedDrum", controller, options), case, backend[0])

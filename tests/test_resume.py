@@ -63,8 +63,8 @@ def test_a_resumed_run_ends_where_an_unbroken_one_would(settings, kills, tmp_pat
 
 
 def test_a_search_over_plans_resumes_in_the_plan_it_was_trying(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr("nsrules.neural.search._FEWEST_STEPS", 20)
-    monkeypatch.setattr("nsrules.neural.planning.EPOCHS", 1)
+    monkeypatch.setattr("nsrules.neural.planning._FEWEST_STEPS", 20)
+    monkeypatch.setattr("nsrules.neural.planning._EPOCHS", 1)
     killed_after(45, monkeypatch, checkpoint=tmp_path / "c", rank=8)
     with caplog.at_level("INFO"):
         resumed = nsrules.learn(DATA, checkpoint=tmp_path / "c", resume=True, rank=8, threads=1)

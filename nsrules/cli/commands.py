@@ -194,7 +194,10 @@ def report(options: Namespace) -> None:
     if data is not None:
         raise InputError("A report is about the model's own graph. --data is for a rule file.")
     nsrules.write_report(model, options.out)
-    print_json({"out": options.out}) if options.json else print(f"Wrote {options.out}")
+    if options.json:
+        print_json({"out": options.out})
+    else:
+        print(f"Wrote {options.out}")
 
 
 def inspect(options: Namespace) -> None:

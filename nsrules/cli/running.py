@@ -19,7 +19,7 @@ def print_json(value: Any) -> None:
 
 
 def show(result: Result, as_json: bool) -> None:
-    print_json(result) if as_json else print(result)
+    (print_json if as_json else print)(result)
 
 
 def under_torchrun() -> bool:

@@ -93,20 +93,14 @@ def _shapes(graph: Graph) -> list[RelationShape]:
             reversed_by[relation][operator - count] = share
     shapes = []
     for r in np.argsort(-sizes, kind="stable").tolist():
-        facts, heads, tails, symmetry = (
-            int(sizes[r]),
-            int(owners[r]),
-            int(owners[count + r]),
-            reversed_by[r].pop(r, 0.0),
-        )
+        facts, heads, tails = int(sizes[r]), int(owners[r]), int(owners[count + r])
+        symmetry = reversed_by[r].pop(r, 0.0)
         share, other = max(
             ((share, other) for other, share in reversed_by[r].items() if share >= _MOSTLY), default=(0.0, r)
         )
         shape = f"{'n' if facts >= _MANY * tails else '1'}-{'n' if facts >= _MANY * heads else '1'}"
-        inverse, shown = (
-            graph.relations[other] if share else None,
-            (graph.relations.shown(r), graph.relations.shown(other)),
-        )
+        inverse = graph.relations[other] if share else None
+        shown = graph.relations.shown(r), graph.relations.shown(other)
         shapes.append(
             RelationShape(
                 graph.relations[r], facts, heads, tails, shape, int(self_loops[r]), symmetry, inverse, share, shown
@@ -118,10 +112,8 @@ def _shapes(graph: Graph) -> list[RelationShape]:
 def _leaks(data: Dataset, split: str) -> dict[str, int]:
     graph, facts = data.train_graph, getattr(data, split)
     owners, operators = graph.links(facts[:, 0], facts[:, 2])
-    seen, other = (
-        np.diff(graph.starts) > 0,
-        Graph(data.entities, data.relations, data.test if split == "valid" else data.valid),
-    )
+    seen = np.diff(graph.starts) > 0
+    other = Graph(data.entities, data.relations, data.test if split == "valid" else data.valid)
     return {
         "also_in_train": int(graph.holds(facts).sum()),
         f"also_in_{'test' if split == 'valid' else 'valid'}": int(other.holds(facts).sum()),

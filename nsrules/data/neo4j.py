@@ -15,11 +15,10 @@ _IN_HEADER = re.compile(r":(START_)?ID\b", re.IGNORECASE)
 
 
 def import_files(folder: Path, reader: Reader) -> list[Path]:
-    """The folder's node and edge files, told by their headers."""
+    """The folder's tables, if any has the header of a node or edge file."""
     tables = [path for path in sorted(folder.iterdir()) if path.is_file() and suffix(path) in (".csv", ".tsv")]
-    return [
-        path for path in tables if _IN_HEADER.search(next(filter(str.strip, lines(path, reader.encoding)), ""))
-    ] and tables
+    headers = (next(filter(str.strip, lines(path, reader.encoding)), "") for path in tables)
+    return tables if any(map(_IN_HEADER.search, headers)) else []
 
 
 def read_import(files: list[Path], reader: Reader) -> Iterator[Triple]:

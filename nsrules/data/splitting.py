@@ -134,10 +134,8 @@ def split(
             raise InputError(
                 "This graph does not fall into two parts with relations in common and no entity in common."
             )
-        sides, parts["left-out"] = (
-            {"": graph.facts[first], "inductive/": graph.facts[second]},
-            graph.facts[~first & ~second],
-        )
+        sides = {"": graph.facts[first], "inductive/": graph.facts[second]}
+        parts["left-out"] = graph.facts[~first & ~second]
         remarks.append(
             f"Left out {counted(len(parts['left-out']), 'fact')} that link the two graphs, "
             "or whose relation the first lacks."

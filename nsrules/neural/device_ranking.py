@@ -33,10 +33,8 @@ class DeviceRanker:
         relations, places = np.unique(queries.relations, return_inverse=True)
         begin: Any = walk_class(self.backend, self.device)
         if isinstance(scorer, Attention):
-            walk, (a, b) = (
-                begin(graph, queries, Paths(scorer.length), torch.float64, self.device),
-                scorer.weights(relations),
-            )
+            walk = begin(graph, queries, Paths(scorer.length), torch.float64, self.device)
+            (a, b) = scorer.weights(relations)
             scores, memory = (Drum.scores, None) if b is None else (NeuralLP.scores, walk.tensor(b))
             mass = scores(walk, walk.tensor(a), memory, walk.index(places), scorer.normalize)  # type: ignore[arg-type]
             return walk, mass, mass
@@ -54,9 +52,8 @@ class DeviceRanker:
         if not isinstance(scorer, Rulebook | Attention) or not len(queries):
             return rank_here(scorer, graph, known, queries, job)
         chains = scorer.operators.shape[1] if isinstance(scorer, Attention) else scorer.most_rules()
-        size = queries_that_fit(
-            self.backend, self.device, graph, 4 * chains, _QUERIES
-        )  # in doubles; two states at once
+        numbers = 4 * chains  # in doubles; two states at once
+        size = queries_that_fit(self.backend, self.device, graph, numbers, _QUERIES)
         order, parts = np.argsort(queries.relations, kind="stable"), []
         for first in range(0, len(order), size):
             some = queries[order[first : first + size]]

@@ -28,6 +28,8 @@ _WATCH, _CUT, _PRUNED = 3, 6, 12  # the rounds before which the tally starts, th
 _FIRST_OPERATORS, _FIRST_TERMS, _PRIOR_TERMS_A_NAME = 32, 64, 4
 # Shares of the learning rate: the prior and the conditions have many features, and fit noise sooner than the steps do.
 _PACES = {"controller": 1.0, "prior": 0.2, "conditions": 0.3}
+_FEW_FACTS_PACES = {**_PACES, "prior": 0.05}
+_FEW_FACTS_GAINS = 3.0  # the rules' log gains start this far to either side, so that they specialise
 _NETWORK_RATE = 0.02  # for a controller that is not a table
 _STAND_INS = 256  # groups of entities, for those that no path reaches; all groups, if walks are as large as that
 _WEIGHT_PENALTY = 0.002  # a rule must lower the loss by this much for each unit of its weight
@@ -55,11 +57,15 @@ class _Run:
             widest=settings.widest or None,
             conditions=bool(settings.conditions),
             rivals=settings.rivals or 0,
+            focus=settings.focus or 0,
             sample=_STAND_INS if 2 * listed < len(profiles_of(task.graph).sizes) else None,
             backend=task.backend,
             asked=task.asked,
             vocabulary=choose_vocabulary(task, settings.length, settings.rank, settings.widest or None),
         )
+        self.paces = _FEW_FACTS_PACES if task.has_few_facts else _PACES
+        if task.has_few_facts and settings.rank > 1:
+            self.model.log_gain.data += torch.linspace(-_FEW_FACTS_GAINS, _FEW_FACTS_GAINS, settings.rank)
         self.trainer = Trainer(task, self.model, settings, self._penalty)
         # For the steps, the prior and the conditions: how many names the first cut leaves, and how many the last.
         last = settings.keep, _PRIOR_TERMS_A_NAME * settings.keep, settings.conditions or 0
@@ -76,7 +82,7 @@ class _Run:
         groups: dict[tuple[float, float], list[Tensor]] = {}
         for name, parameter in self.model.named_parameters():
             in_network = name.startswith("controller.") and self.settings.controller != "table" and not self.tables
-            pace = _NETWORK_RATE if in_network else _PACES.get(name.partition(".")[0], 1.0)
+            pace = _NETWORK_RATE if in_network else self.paces.get(name.partition(".")[0], 1.0)
             groups.setdefault((pace, (self.settings.decay or 0) * name.endswith(".own")), []).append(parameter)
         return torch.optim.AdamW(
             [{"params": some, "pace": pace, "weight_decay": decay} for (pace, decay), some in groups.items()],
@@ -91,7 +97,7 @@ class _Run:
     def _decay_pruned(self, *_: Any) -> None:
         """Without this, pruned steps sharpen until they fit single facts."""
         assert self.tables and self.settings.decay is not None
-        for table, pace in zip(self.tables, _PACES.values(), strict=False):
+        for table, pace in zip(self.tables, self.paces.values(), strict=False):
             factors = (1 - self.rate_now * pace * self.settings.decay * self.presence).clamp_min(0)
             for parameter in table.parameters():
                 parameter.mul_(factors.view(-1, *[1] * (parameter.dim() - 1)))

@@ -12,10 +12,11 @@ from nsrules.task import Task
 from nsrules.team import team
 
 LONGEST = 6
-EPOCHS = 8
+FOCUS = 0.2
 CUTS = (1024, 256, 64, 16)  # settings of widest
 _FEWEST_QUERIES, _ENOUGH_QUERIES = 10_000, 60_000  # that the budget must pay for: at three hops, and at more
-_MANY_QUERIES = 50_000
+_EPOCHS, _FEWEST_STEPS, _STEPS_FOR_FEW_FACTS = 8, 300, 1200
+_MOSTLY_IN_REACH = 0.85  # of the answers; with fewer, training starts with a focus
 _SECONDS_A_STEP = 0.004  # besides the walk
 
 
@@ -57,6 +58,12 @@ def default_seconds(task: Task, given: Settings) -> float:
     return float(np.clip(30 * math.ceil(needed / 30), 30, 600))
 
 
+def steps_a_run(task: Task, batch_size: int) -> int:
+    """Where facts are few, a further run to pool with is worth more than a second half."""
+    steps = max(_EPOCHS * task.steps_an_epoch(batch_size), _FEWEST_STEPS)
+    return max(steps // 2, min(steps, _STEPS_FOR_FEW_FACTS)) if task.has_few_facts else steps
+
+
 def _pays_for(task: Task, plan: Settings, seconds: float, queries: int) -> bool:
     return _seconds_a_query(task, plan) * min(queries, 2 * len(task.queries)) <= seconds
 
@@ -74,7 +81,7 @@ def _cut(task: Task, given: Settings, seconds: float) -> int:
 
 def first_plan(task: Task, given: Settings, seconds: float) -> Settings:
     if given.steps is not None:  # a replay: what it does not name was not used
-        given = given.filled(widest=0, rivals=0)
+        given = given.filled(widest=0, rivals=0, focus=0.0)
     if given.widest is None:  # with epochs alone, nothing has to fit in any time
         given = replace(given, widest=0 if given.epochs and not given.seconds else _cut(task, given, seconds))
 
@@ -84,13 +91,14 @@ def first_plan(task: Task, given: Settings, seconds: float) -> Settings:
 
     plan = with_length(task, given, given.length or task.useful_length(LONGEST, affordable, given.widest))
     queries_a_section = len(task.queries) / np.count_nonzero(task.queries.counts)
-    cheap = _seconds_a_query(task, plan) * len(task.queries) * EPOCHS < seconds / 4
+    cheap = _seconds_a_query(task, plan) * len(task.queries) * _EPOCHS < seconds / 4
     rank = 16 if cheap and queries_a_section >= 200 and len(task.asked) * task.graph.stay < 10**5 else 8
-    many = len(task.queries) >= _MANY_QUERIES
+    assert plan.length
+    hopeless = task.size(plan.length, plan.widest).reaches_answer < _MOSTLY_IN_REACH
     return plan.filled(
         rank=4 if len(task.asked) > 2000 else rank,
-        batch_size=128 if many else 64,
-        decay=0.03 if many else 0.1,
+        batch_size=64 if task.has_few_facts else 128,
+        decay=0.1 if task.has_few_facts else 0.03,
         controller="table",
         keep=4,
         no_return=True,
@@ -98,4 +106,5 @@ def first_plan(task: Task, given: Settings, seconds: float) -> Settings:
         damping=0.5,
         conditions=0,
         dropout=0.0,
+        focus=FOCUS if hopeless and task.has_few_facts else 0.0,
     )

@@ -1,6 +1,6 @@
 """Spending signed DRUM's time: trials of other plans, a full run of the best, and further runs to pool with it.
 
-Validation data makes every choice. Something that adds to the rulebook must be clearly better to stay.
+Validation data makes every choice. Another plan must be clearly better to replace the best so far.
 """
 
 import math
@@ -16,22 +16,23 @@ from nsrules.rules.rulebook import Rule, Rulebook, Section, Step, averaged
 from nsrules.settings import Settings
 from nsrules.task import ENOUGH_TO_CHOOSE, Fitted, Task
 
-_FEWEST_STEPS = 300
 _TRIAL_QUERIES = 100_000
 _TRIAL_SHARE, _SHORT_TRIAL_SHARE = 0.5, 0.25  # of the budget: where trials are full runs, and where they are not
 _MOST_RULES = 48  # for each relation and direction, in a pool
-_LEAST_POOLING_GAIN = 0.003  # in MRR
+_LEAST_POOLING_GAIN, _NEARLY_PERFECT = 0.001, 0.985  # in MRR
 _ALTERNATIVES: dict[str, tuple[str, Any]] = {
     "dropout": ("dropout", 0.2),
     "conditions": ("conditions", 4),
+    "focus": ("focus", planning.FOCUS),
+    "no focus": ("focus", 0.0),
     "no damping": ("damping", 0.0),
 }
 
 
-def _clearly_better(one: np.ndarray, other: np.ndarray, by: float = 0.0) -> bool:
+def _clearly_better(one: np.ndarray, other: np.ndarray) -> bool:
     """By more than the standard error of the paired difference in reciprocal ranks."""
     differences = one - other
-    return bool(differences.mean() > max(by, differences.std() / math.sqrt(len(differences))))
+    return bool(differences.mean() > differences.std() / math.sqrt(len(differences)))
 
 
 def _describe(plan: Settings) -> str:
@@ -40,6 +41,7 @@ def _describe(plan: Settings) -> str:
         f"damping {plan.damping:g}, decay {plan.decay:g}": True,
         f"{plan.conditions} conditions a rule": plan.conditions,
         f"dropout {plan.dropout:g}": plan.dropout,
+        f"focus {plan.focus:g}": plan.focus,
         f"{plan.rivals} rivals": plan.rivals,
         f"paths cut at more than {plan.widest} facts of one relation": plan.widest,
         f"{plan.members} runs pooled": (plan.members or 1) > 1,
@@ -59,7 +61,7 @@ class _Search:
         self.budget = math.inf if fixed and not given.seconds else self.seconds
         self.choosing = not fixed and len(task.valid) >= ENOUGH_TO_CHOOSE
         plan = planning.first_plan(task, given, self.seconds)
-        by_cost = {name: getattr(plan, name) for name in ("length", "rank", "rivals", "widest")}
+        by_cost = {name: getattr(plan, name) for name in ("length", "rank", "rivals", "widest", "focus")}
         self.first = plan = replace(plan, **self.state.setdefault("plan", by_cost))
         assert plan.length and plan.rank and plan.batch_size
         self.limit = task.validation_limit(self.seconds / 100, plan.length, plan.widest)
@@ -70,7 +72,7 @@ class _Search:
             blank = dict.fromkeys(task.asked.tolist(), Section((Rule(1.0, 1.0, (Step({}),)),)))
             task.validate(Rulebook(blank, plan.damping or 0, True, plan.widest or None), 1)
         epoch = task.steps_an_epoch(plan.batch_size)
-        self.steps = given.epochs * epoch if given.epochs else max(planning.EPOCHS * epoch, _FEWEST_STEPS)
+        self.steps = given.epochs * epoch if given.epochs else planning.steps_a_run(task, plan.batch_size)
         self.took = 0.0  # seconds, of the last run
         self.compared: dict[str, dict[str, Any]] = {}
 
@@ -136,7 +138,8 @@ class _Search:
         if not self.state.setdefault("trying", trying):
             return self.run("", plan, self.steps, share)
         if whole:
-            return self.trials(steps, until, ["dropout", "conditions", "shorter", "no damping", "longer"])
+            focus = "no focus" if plan.focus else "focus"
+            return self.trials(steps, until, ["dropout", "conditions", focus, "shorter", "no damping", "longer"])
         best = self.trials(steps, until, ["conditions", "dropout", "no damping"])
         if not self.may_start("a full run", 2 * self.took, share):
             return best
@@ -160,12 +163,13 @@ class _Search:
             pool = replace(single, scorer=rulebook, reciprocal_ranks=task.validate(rulebook, self.limit))
             log.info("  pooled: validation MRR %.3f", pool.mrr)
             alone = np.mean([run.reciprocal_ranks for run in runs], axis=0)
-            kept = bool(self.given.members) or _clearly_better(pool.reciprocal_ranks, alone, _LEAST_POOLING_GAIN)
+            # A pool nearly always beats its members, so it need only be worth its size.
+            kept = bool(self.given.members) or bool(pool.mrr > alone.mean() + _LEAST_POOLING_GAIN)
             if len(alone) and (kept or best is single):
                 self.note("pooling", float(alone.mean()), pool.mrr, kept)
             if kept:
                 best = replace(pool, settings=replace(plan, members=len(runs)))
-            elif len(runs) > 2 or alone.mean() > 1 - 5 * _LEAST_POOLING_GAIN:
+            elif len(runs) > 2 or alone.mean() > _NEARLY_PERFECT:
                 break
         return best
 

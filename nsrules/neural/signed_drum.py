@@ -70,6 +70,7 @@ class SignedDrum(ChainModel):
     With `conditions`, each step multiplies an entity's mass by a learned factor for each operator that the entity has.
     With a `sample`, the CPU's fused loss estimates the softmax's sum over unreached entities from that many groups.
     With `rivals`, the loss compares the answer with a sample of that many entities, drawn anew in training mode.
+    With `focus` q, the loss −log p becomes (1 − p^q) / q, which is bounded, so hopeless queries pull less.
     """
 
     def __init__(
@@ -85,6 +86,7 @@ class SignedDrum(ChainModel):
         conditions: bool = False,
         sample: int | None = None,
         rivals: int = 0,
+        focus: float = 0.0,
         backend: str = "auto",
         asked: Sequence[int] | np.ndarray | None = None,
         vocabulary: np.ndarray | None = None,
@@ -94,7 +96,7 @@ class SignedDrum(ChainModel):
         named = 2 * relations if vocabulary is None else vocabulary.shape[1]
         super().__init__(relations, length, rank, controller, backend, asked, named + 1 + (vocabulary is not None))
         self.damping, self.no_return, self.vocabulary = damping, no_return, vocabulary
-        self.widest, self.sample, self.rivals = widest, sample, rivals
+        self.widest, self.sample, self.rivals, self.focus = widest, sample, rivals, focus
         count, choices = len(self.asked), math.log(named)
         self.weight = nn.Parameter(torch.full((count, rank), 2 / rank))  # w
         # Even attention gives a path the mass (2R)^−T; c starts large enough for such a path to count.
@@ -167,6 +169,10 @@ class SignedDrum(ChainModel):
         return self._scores(self.begin(graph, queries))
 
     def loss(self, graph: Graph, queries: Queries) -> Tensor:
+        losses = self._cross_entropy(graph, queries)
+        return torch.expm1(-self.focus * losses) / -self.focus if self.focus else losses
+
+    def _cross_entropy(self, graph: Graph, queries: Queries) -> Tensor:
         require_answers(queries)
         walk = self.begin(graph, queries)
         rivals = None

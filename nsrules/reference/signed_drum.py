@@ -33,6 +33,7 @@ class SignedDrum(Model):
     vocabulary: np.ndarray | None = None
     widest: int | None = None
     conditions: Controller | None = None  # gives [J, T × operators]
+    focus: float = 0.0
 
     def forward(self, parameters: Parameters, query: Query) -> tuple[np.ndarray, Backward]:
         row, count = self.row(query), len(query.adjacency)
@@ -82,10 +83,14 @@ class SignedDrum(Model):
         return w @ np.log1p(c * p) + theta @ features + parameters["itself"][row] * query.start(), backward
 
     def query_loss(self, scores: np.ndarray, query: Query) -> tuple[float, np.ndarray]:
-        """L = −log softmax(scores)[y] without the other known answers, and ∂L/∂scores = softmax − one-hot."""
+        """L = −log softmax(scores)[y] without the other known answers, and ∂L/∂scores = softmax − one-hot.
+
+        With the focus q and p = softmax(scores)[y], L = (1 − p^q) / q, and the gradient is p^q times as large.
+        """
         counts = np.ones(len(scores)) if query.counts is None else query.counts.copy()
         counts[query.source] = 1
         counts[query.adjacency[query.relation, query.source] > 0] = 0
         counts[query.answer] = 1
         shares = softmax(np.where(counts > 0, scores + np.log(counts.clip(min=1e-300)), -np.inf))
-        return -np.log(shares[query.answer]), shares - np.eye(len(scores))[query.answer]
+        p, q = shares[query.answer], self.focus
+        return (1 - p**q) / q if q else -np.log(p), p**q * (shares - np.eye(len(scores))[query.answer])

@@ -84,11 +84,8 @@ def _vote(
 ) -> tuple[Counter[Body], Counter[Body]]:
     """Each rule shares its evidence for the answer among drawn paths; each exception, its evidence against rivals."""
     evidence, steps = rulebook.draw(graph, queries, targets.clip(min=0), _DRAWS, rng)  # [B, targets, J]
-    evidence[:, 0], evidence[:, 1:], evidence[targets == NONE] = (
-        evidence[:, 0].clip(min=0),
-        evidence[:, 1:].clip(max=0),
-        0,
-    )
+    evidence[:, 0], evidence[:, 1:] = evidence[:, 0].clip(min=0), evidence[:, 1:].clip(max=0)
+    evidence[targets == NONE] = 0
     felt = np.nonzero(np.abs(evidence) > 0.05)
     bodies = bodies_of(steps[felt].reshape(-1, *steps.shape[-2:]))
     asks_head = (queries.relations[felt[0]] >= len(graph.relations)).repeat(_DRAWS).tolist()
@@ -106,9 +103,8 @@ def _fit(features: np.ndarray, log_counts: np.ndarray, weights: np.ndarray) -> t
     def assess(weights: np.ndarray) -> tuple[float, np.ndarray]:
         scores = (flat @ weights.astype(np.float32)).reshape(log_counts.shape) + log_counts
         log_shares = scores - logsumexp(scores, axis=1, keepdims=True)
-        return _RIDGE / 2 * weights @ weights - log_shares[:, 0].sum(), np.exp(
-            log_shares.clip(min=-40), dtype=np.float32
-        )
+        shares = np.exp(log_shares.clip(min=-40), dtype=np.float32)
+        return _RIDGE / 2 * weights @ weights - log_shares[:, 0].sum(), shares
 
     loss, shares = assess(weights)
     for _ in range(30):

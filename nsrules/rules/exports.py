@@ -123,12 +123,10 @@ def export_rules(graph: Graph, rules: Sequence[HornRule], language: str, identit
     if language == "cypher":
         bad = {r for r, name in enumerate(graph.relations.names) if _NOT_IN_CYPHER.search(name)}
         plain = [rule for rule in kept if not bad & {operator % len(graph.relations) for operator in rule.clause.body}]
-        missing["rules over a relation with a backtick, backslash or control character"], kept = (
-            len(kept) - len(plain),
-            plain,
-        )
+        missing["rules over a relation with a backtick, backslash or control character"] = len(kept) - len(plain)
+        kept = plain
     left_out = "".join(f"{kind} ({count:,}); " for kind, count in missing.items() if count)
-    remark = f"Left out: {left_out}any wildcards, damping and prior of the model."
+    remark = f"Left out: {left_out}any wildcards, conditions, damping and prior of the model."
     log.warning("%s", remark)
     notes = [
         f"{counted(len(kept), 'Horn rule')} from nsrules, each applied once and not to a fixpoint.",

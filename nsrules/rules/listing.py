@@ -24,9 +24,7 @@ class Example:
 class HornRule(Result):
     relation: str
     rule: str
-    atoms: list[
-        dict
-    ]  # the head, then the body; each has a relation, and a head and tail that are variables or entities
+    atoms: list[dict]  # the head, then the body: a relation, and a head and a tail that are variables or entities
     weight: float  # learned; for a mined rule, the damped confidence that ranks its answers
     exception: bool  # the body counts against the fact
     support: int  # facts that the rule derives and the graph holds

@@ -54,9 +54,8 @@ def rulebook_text(rulebook: Rulebook, relations: Names) -> str:
     order = sorted((asked % len(relations), asked // len(relations), asked) for asked in rulebook.sections)
     sections = (section_text(relation, asks, rulebook.sections[asked]) for relation, asks, asked in order)
     cut = f' "widest": {rulebook.widest},' if rulebook.widest else ""
-    newer = cut or any(section.dense[2] for section in rulebook.sections.values())
     return (
-        f'{{"format": "{FORMAT}", "version": {VERSION if newer else 1},\n'  # the lowest version that holds it all
+        f'{{"format": "{FORMAT}", "version": {VERSION},\n'
         f' "damping": {rulebook.damping}, "no_return": {_json(rulebook.no_return)},{cut}\n'
         f' "relations": {_json(relations.names)},\n'
         f' "sections": {_lines(sections, " " * 2)}}}\n'

@@ -72,9 +72,8 @@ class _Run:
         for m in np.argsort(-worth, kind="stable").tolist():
             clause = Clause.from_row(mined.rows[m].tolist())
             if len(targets[clause.head]) < self.rule_count:
-                targets[clause.head][clause.body] = targets[graph.inverse(clause.head)][reverse(graph, clause.body)] = (
-                    worth[m]
-                )
+                targets[clause.head][clause.body] = worth[m]
+                targets[graph.inverse(clause.head)][reverse(graph, clause.body)] = worth[m]
         self.generator.refit(list(targets.values()), 20 + int(_WARM_STEPS * self.pace))
 
     def _ground(self, bodies: list[list[Body]], room: float) -> list[reasoning.Groundings]:

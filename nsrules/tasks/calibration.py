@@ -93,16 +93,15 @@ class Calibration:
             self.stored[name] = fit and asdict(fit)
         return self.stored[name] and Logistic(**self.stored[name])
 
-    def fit_all(self) -> dict[str, Any]:
-        self._fitted("answers"), self._fitted("checked")
-        return self.stored
+    def fit_all(self) -> None:
+        for name in ("answers", "checked"):
+            self._fitted(name)
 
     def say_why_not(self) -> None:
-        count = len(self.held_out("valid"))
         log.warning(
             "No probabilities: calibrating needs %d validation facts that the rules can find; the model has %d",
             FEWEST_FACTS,
-            count,
+            len(self.held_out("valid")),
         )
 
     @cached_property

@@ -79,10 +79,8 @@ class Context:
         figures = np.empty((len(queries), len(Standing._fields)))
         for row, scores in self.candidates(queries, job):
             score, evidence = scores.at(queries.answers[row])
-            rival, total = (
-                scores.without(queries.answers[row : row + 1]).best(1)[0],
-                scores.log_total(self.scorer.logits),
-            )
+            rival = scores.without(queries.answers[row : row + 1]).best(1)[0]
+            total = scores.log_total(self.scorer.logits)
             log_shares = self.scorer.logits(np.append(score, rival.values)) - total
             figures[row, :4] = score, evidence, 1 + scores.above_and_equal(score)[0], log_shares[0]
             figures[row, 4:] = np.concatenate([*rival[:3], log_shares[1:]]) if len(rival.values) else _NO_RIVAL

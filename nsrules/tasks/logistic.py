@@ -51,9 +51,8 @@ class Logistic:
             z = x @ w[:width] + w[width] + (w[width + 1 :][group_of] if group_count else 0)
             errors, ridge = counts * (expit(z) - labels), np.r_[w[:width], 0.01 * w[width], w[width + 1 :]]
             by_group = np.bincount(group_of, errors)[:group_count]
-            return np.sum(counts * (np.logaddexp(0, z) - labels * z)) + w @ ridge / 2, np.r_[
-                errors @ x, errors.sum(), by_group
-            ] + ridge
+            gradient = np.r_[errors @ x, errors.sum(), by_group] + ridge
+            return np.sum(counts * (np.logaddexp(0, z) - labels * z)) + w @ ridge / 2, gradient
 
         bounds = [(1e-4, None)] * width + [(None, None)] * (1 + group_count)
         w = minimize(loss, np.zeros(len(bounds)), jac=True, method="L-BFGS-B", bounds=bounds).x

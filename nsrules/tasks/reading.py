@@ -10,7 +10,7 @@ from nsrules.display import counted
 from nsrules.progress import Progress, log
 from nsrules.rules.anyburl_file import rule_lines
 from nsrules.rules.attention import Attention
-from nsrules.rules.clause_kernels import HEAD
+from nsrules.rules.clause_kernels import CONSTANT, END, HEAD
 from nsrules.rules.clauses import Clause, chain_clause
 from nsrules.rules.distil import distil
 from nsrules.rules.horn import Weighted, read_off
@@ -59,9 +59,8 @@ class Reading:
         progress = Progress("Counting relations", len(relations))
         for relation in relations.tolist():
             chosen = self._mined(scorer, relation, limit and 20 * limit)  # sampled counts misjudge strength
-            chosen = chosen[
-                (scorer.rows[chosen, 1:3] < len(graph.entities)).all(axis=1)
-            ]  # a file's constants may be absent
+            constants = scorer.rows[chosen][:, [CONSTANT, END]]
+            chosen = chosen[(constants < len(graph.entities)).all(axis=1)]  # a file's constants may be absent
             found = zip(
                 map(Clause.from_row, scorer.rows[chosen].tolist()), scorer.confidences[chosen].tolist(), strict=True
             )

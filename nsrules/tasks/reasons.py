@@ -147,9 +147,8 @@ def _by_weight(reasoner: Reasoner, graph: Graph, query: Queries, paths: int) -> 
         contribution = float(weights[m]) * count
         yield contribution, partial(_body_reason, graph, corridor, relation, paths, body, contribution, count)
     if bias := float(reasoner.bias_in(graph)[tail]) + UNREACHED * (not counts.any()):
-        heading = f"prior: how readily {graph.entities.shown(tail)} answers any query" + ", unreached" * (
-            not counts.any()
-        )
+        remark = "" if counts.any() else ", unreached"
+        heading = f"prior: how readily {graph.entities.shown(tail)} answers any query{remark}"
         yield bias, partial(Reason, "prior", "prior", bias, [], [], [], [heading])
 
 
