@@ -12,6 +12,7 @@ from test_rulebook import assert_interpreter_agrees, edit
 
 import nsrules
 from nsrules.examples import Examples, Hiding, batches
+from nsrules.neural import fit_signed
 from nsrules.rules.rulebook import averaged
 
 
@@ -109,3 +110,17 @@ def test_training_starts_with_a_focus_where_many_answers_are_out_of_reach(trees)
     strangers = [(f"a{i}", "met", f"b{i}") for i in range(200)]
     assert (focus(strangers), focus(strangers, focus=0), focus(trees)) == (0.2, 0, 0)
     assert focus(strangers, epochs=None, steps=[1]) == 0  # a replay uses only what it names
+
+
+@pytest.mark.parametrize("members, share", [(None, 0.44), (1, 1)])
+def test_a_first_run_on_few_facts_leaves_time_for_a_second(members, share, trees, monkeypatch):
+    fit, deadlines = fit_signed.fit, []
+
+    def briefly(task, plan, steps, until, limit):
+        deadlines.append(until)
+        return fit(task, plan, 20, until, limit)
+
+    monkeypatch.setattr(fit_signed, "fit", briefly)
+    fixed = {"length": 2, "rank": 48, "dropout": 0, "conditions": 0, "focus": 0, "damping": 0.5}
+    nsrules.learn(trees, seconds=1000, members=members, measure=False, **fixed)
+    assert deadlines == [pytest.approx(1000 * share, abs=15)]  # less the time to validate

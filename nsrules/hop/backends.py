@@ -48,9 +48,8 @@ def queries_that_fit(backend: str, device: torch.device, graph: Graph, hops: int
     if device.type == "cuda":
         free = torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
     numbers = 8 * (columns or graph.operator_count)  # attention and its gradient
+    advice = "Lower the rank or the length"
     if issubclass(kind, DenseWalk):
         numbers += kind.numbers_a_hop(graph)
-    advice = "Lower the rank or the length" + ", or use --device cpu with the fused backend" * issubclass(
-        kind, DenseWalk
-    )
+        advice += ", or use --device cpu with the fused backend"
     return how_many_fit(wanted, 4 * hops * numbers, f"One query on the {backend} backend", f"{advice}.", free)

@@ -18,6 +18,7 @@ from nsrules.task import ENOUGH_TO_CHOOSE, Fitted, Task
 
 _TRIAL_QUERIES = 100_000
 _TRIAL_SHARE, _SHORT_TRIAL_SHARE = 0.5, 0.25  # of the budget: where trials are full runs, and where they are not
+_ONE_OF_TWO = 0.44  # of the budget, for a run that is to leave time for its like
 _MOST_RULES = 48  # for each relation and direction, in a pool
 _LEAST_POOLING_GAIN, _NEARLY_PERFECT = 0.001, 0.985  # in MRR
 _ALTERNATIVES: dict[str, tuple[str, Any]] = {
@@ -113,8 +114,14 @@ class _Search:
         setting, value = _ALTERNATIVES[name]
         return replace(plan, **{setting: value}) if getattr(given, setting) is None else None
 
+    def first_deadline(self, share: float) -> float:
+        """Where facts are few and a whole run would fit, two somewhat shorter ones do better."""
+        fits = self.steps * planning.seconds_a_step(self.task, self.first) < share
+        pools = self.choosing and self.task.has_few_facts and not self.given.members
+        return _ONE_OF_TWO * share if fits and pools else share
+
     def trials(self, steps: int, until: float, names: list[str]) -> Fitted:
-        best = self.run("", self.first, steps, self.budget)
+        best = self.run("", self.first, steps, self.first_deadline(self.budget))
         pace = self.took / planning.seconds_a_step(self.task, best.settings)  # how the estimates compare
         for name in names:
             plan = self.alternative(name, best.settings)
@@ -136,7 +143,7 @@ class _Search:
         a_step = planning.seconds_a_step(self.task, plan)
         trying = self.choosing and 3 * steps * a_step < until and self.steps * a_step < 2 * share
         if not self.state.setdefault("trying", trying):
-            return self.run("", plan, self.steps, share)
+            return self.run("", plan, self.steps, self.first_deadline(share))
         if whole:
             focus = "no focus" if plan.focus else "focus"
             return self.trials(steps, until, ["dropout", "conditions", focus, "shorter", "no damping", "longer"])

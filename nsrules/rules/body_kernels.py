@@ -21,9 +21,8 @@ def kernel_fans(graph: Graph) -> tuple[Any, ...]:
         cells = len(graph.entities) * graph.stay
         table = np.full(cells if cells <= _LARGEST_TABLE else 0, -1, np.int32)
         if len(table):
-            table[graph.fan_sources.astype(np.int64) * graph.stay + graph.fan_operators] = np.arange(
-                len(graph.fan_sizes)
-            )
+            places = graph.fan_sources.astype(np.int64) * graph.stay + graph.fan_operators
+            table[places] = np.arange(len(places))
         return table
 
     table = graph.derived("fan table", tabulate)
