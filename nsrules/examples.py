@@ -92,10 +92,27 @@ class Examples:
         return np.tile(np.bincount(self.facts[:, 1], minlength=len(self.graph.relations)), 2)
 
 
+def _worth_asking(graph: Graph, queries: Queries) -> np.ndarray:
+    """[B] False where hiding leaves an end without any fact, unless that is so in all queries of the relation.
+
+    Nobody asks about such an entity, and it would teach a prior that having no facts marks the answer.
+    """
+    ends = np.stack([queries.sources, queries.answers])
+    lost = (queries.hidden != NONE).sum(axis=1) * np.where(queries.sources == queries.answers, 2, 1)  # edges
+    linked = (graph.starts[ends + 1] - graph.starts[ends] > lost).all(axis=0)
+    return linked | ~np.isin(queries.relations, queries.relations[linked])
+
+
 def batches(
-    graph: Graph, queries: Examples, hiding: Hiding, size: int, seed: int, dropout: float = 0.0
+    graph: Graph,
+    queries: Examples,
+    hiding: Hiding,
+    size: int,
+    seed: int,
+    dropout: float = 0.0,
+    skip_stranded: bool = False,
 ) -> Iterator[tuple[Graph, Queries]]:
-    """Epoch after epoch of shuffled batches, each with the graph to walk. An epoch's last batch may be short.
+    """Epoch after epoch of shuffled batches of up to `size` queries, each with the graph to walk.
 
     With `dropout`, that graph lacks a random share of the facts, drawn anew every few batches.
     """
@@ -108,5 +125,7 @@ def batches(
             if dropout:
                 walked = Graph(graph.entities, graph.relations, graph.facts[rng.random(graph.fact_count) >= dropout])
             block = hiding.apply(walked, queries[order[start : start + block_size]], rng)
+            asked = _worth_asking(walked, block) if skip_stranded else np.ones(len(block), bool)
             for first in range(0, len(block), size):
-                yield walked, block[first : first + size]
+                if len(rows := first + np.flatnonzero(asked[first : first + size])):
+                    yield walked, block[rows]

@@ -30,7 +30,7 @@ from nsrules.team import team
 
 # With fewer validation facts than this, choosing by them would be choosing by chance.
 ENOUGH_TO_CHOOSE = 20
-_MANY_FACTS = 25_000
+MANY_FACTS = 25_000
 _WORTHWHILE_REACH = 0.02  # the share of answers that one more hop must bring within reach
 _FLOODED = 0.25  # of all entities
 
@@ -82,7 +82,7 @@ class Task:
 
     @property
     def has_few_facts(self) -> bool:
-        return len(self.queries.facts) < _MANY_FACTS
+        return len(self.queries.facts) < MANY_FACTS
 
     @cached_property
     def hiding(self) -> Hiding:

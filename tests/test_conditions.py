@@ -11,6 +11,7 @@ from helpers import dense, named, random_case, twins
 from test_rulebook import assert_interpreter_agrees, edit
 
 import nsrules
+from nsrules.data import Dataset
 from nsrules.examples import Examples, Hiding, batches
 from nsrules.neural import fit_signed
 from nsrules.rules.rulebook import averaged
@@ -81,6 +82,32 @@ def test_dropout_thins_the_graph_anew_and_hides_what_is_left_of_the_asked_facts(
         assert 0 < held.mean() < 1 and ((queries.hidden[:, 0] == queries.relations) == held).all()
 
 
+def test_a_fact_that_is_all_that_is_known_of_an_entity_is_asked_only_if_its_relation_has_no_others():
+    ring = [(f"e{i}", "knows", f"e{(i + 1) % 5}") for i in range(5)] + [("e0", "knows", "e0")]
+    stranded = [("e0", "knows", "leaf"), ("e1", "knows", "twin"), ("twin", "knows", "e1"), ("me", "knows", "me")]
+    codes = [(f"e{i}", "code", f"c{i}") for i in range(3)]
+    graph = Dataset.from_splits({"train": ring + stranded + codes}).train_graph
+
+    def asked(**options):
+        stream = batches(graph, Examples(graph, graph.facts), Hiding(True, np.empty(0)), 64, 0, **options)
+        queries = next(stream)[1]
+        tails = queries[queries.relations < len(graph.relations)]
+        assert len(queries) == 2 * len(tails)
+        return sorted(map(graph.named, np.c_[tails.sources, tails.relations, tails.answers]))
+
+    assert asked(skip_stranded=True) == sorted(ring + codes) and asked() == sorted(ring + stranded + codes)
+
+
+def test_the_prior_does_not_learn_that_an_entity_without_facts_is_the_answer():
+    rng = np.random.default_rng(0)
+    club = [(f"m{i}", "knows", f"m{j}") for i, j in rng.integers(40, size=(200, 2)) if i != j]
+    leaves = [(f"m{i % 40}", "knows", f"leaf{i}") for i in range(200)]
+    data = Dataset.from_splits({"train": club + leaves, "valid": [("m0", "knows", "stranger")]})
+    rulebook = nsrules.learn(data, length=1, rank=1, epochs=60, measure=False).contents.scorer
+    prior = rulebook.unreached(data.train_graph, 0).values
+    assert prior[data.entities.find("stranger")] < prior[data.entities.encode([f"m{i}" for i in range(40)])].min()
+
+
 def test_pooled_runs_score_their_mean_and_replay(trees):
     options = {"length": 2, "rank": 3, "epochs": 1, "conditions": 1, "dropout": 0.1, "measure": False}
     members = [nsrules.learn(trees, seed=seed, **options).contents.scorer for seed in (5, 6)]
@@ -103,13 +130,15 @@ def test_focus_bounds_the_pull_of_a_hopeless_query():
     assert hopeless.tolist() == [2, 2] and focused.itself.grad.abs().max() < 1e-30
 
 
-def test_training_starts_with_a_focus_where_many_answers_are_out_of_reach(trees):
-    def focus(data, **settings):
-        return nsrules.learn(data, length=3, rank=1, measure=False, **{"epochs": 1, **settings}).settings["focus"]
+def test_few_facts_start_with_dropout_and_with_a_focus_where_many_answers_are_out_of_reach(trees):
+    def chosen(data, **settings):
+        model = nsrules.learn(data, length=3, rank=1, measure=False, **{"epochs": 1, **settings})
+        return model.settings["dropout"], model.settings["focus"]
 
     strangers = [(f"a{i}", "met", f"b{i}") for i in range(200)]
-    assert (focus(strangers), focus(strangers, focus=0), focus(trees)) == (0.2, 0, 0)
-    assert focus(strangers, epochs=None, steps=[1]) == 0  # a replay uses only what it names
+    assert [chosen(strangers), chosen(strangers, dropout=0, focus=0), chosen(trees)] == [(0.1, 0.2), (0, 0), (0.1, 0)]
+    assert chosen(strangers, epochs=None, steps=[1]) == (0, 0)  # a replay uses only what it names
+    assert chosen(strangers + [(f"a{i % 200}", "saw", f"c{i}") for i in range(25_000)], relation="met") == (0, 0.2)
 
 
 @pytest.mark.parametrize("members, share", [(None, 0.44), (1, 1)])

@@ -23,7 +23,8 @@ def all_scores(model):
 def test_each_method_learns_the_family(model):
     assert model.evaluate().mrr == model.record["test"]["mrr"] > {"drum": 0.6, "neural-lp": 0.5}.get(model.method, 0.85)
     if model.method in NEURAL:
-        assert model.record["train_queries"] == 4 * 2 * len(model.contents.data.train)
+        skipped = 4 * 2 * len(model.contents.data.train) - model.record["train_queries"]
+        assert 0 < skipped < 50 if model.method == "signed-drum" else skipped == 0
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

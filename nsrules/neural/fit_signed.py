@@ -66,7 +66,7 @@ class _Run:
         self.paces = _FEW_FACTS_PACES if task.has_few_facts else _PACES
         if task.has_few_facts and settings.rank > 1:
             self.model.log_gain.data += torch.linspace(-_FEW_FACTS_GAINS, _FEW_FACTS_GAINS, settings.rank)
-        self.trainer = Trainer(task, self.model, settings, self._penalty)
+        self.trainer = Trainer(task, self.model, settings, self._penalty, skip_stranded=True)
         # For the steps, the prior and the conditions: how many names the first cut leaves, and how many the last.
         last = settings.keep, _PRIOR_TERMS_A_NAME * settings.keep, settings.conditions or 0
         first = min(_FIRST_OPERATORS, round(0.6 * self.model.named)), _FIRST_TERMS, _FIRST_TERMS // 2

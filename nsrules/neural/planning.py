@@ -8,11 +8,12 @@ import numpy as np
 from nsrules.parallel import thread_count
 from nsrules.rivals import draw_rivals
 from nsrules.settings import Settings
-from nsrules.task import Task
+from nsrules.task import MANY_FACTS, Task
 from nsrules.team import team
 
 LONGEST = 6
 FOCUS = 0.2
+_LIGHT_DROPOUT = 0.1
 CUTS = (1024, 256, 64, 16)  # settings of widest
 _FEWEST_QUERIES, _ENOUGH_QUERIES = 10_000, 60_000  # that the budget must pay for: at three hops, and at more
 _EPOCHS, _FEWEST_STEPS, _STEPS_FOR_FEW_FACTS = 8, 300, 1200
@@ -81,7 +82,7 @@ def _cut(task: Task, given: Settings, seconds: float) -> int:
 
 def first_plan(task: Task, given: Settings, seconds: float) -> Settings:
     if given.steps is not None:  # a replay: what it does not name was not used
-        given = given.filled(widest=0, rivals=0, focus=0.0)
+        given = given.filled(widest=0, rivals=0, dropout=0.0, focus=0.0)
     if given.widest is None:  # with epochs alone, nothing has to fit in any time
         given = replace(given, widest=0 if given.epochs and not given.seconds else _cut(task, given, seconds))
 
@@ -105,6 +106,6 @@ def first_plan(task: Task, given: Settings, seconds: float) -> Settings:
         learning_rate=0.05,
         damping=0.5,
         conditions=0,
-        dropout=0.0,
+        dropout=_LIGHT_DROPOUT if task.graph.fact_count < MANY_FACTS else 0.0,  # it thins all relations, asked or not
         focus=FOCUS if hopeless and task.has_few_facts else 0.0,
     )

@@ -23,6 +23,7 @@ _MOST_RULES = 48  # for each relation and direction, in a pool
 _LEAST_POOLING_GAIN, _NEARLY_PERFECT = 0.001, 0.985  # in MRR
 _ALTERNATIVES: dict[str, tuple[str, Any]] = {
     "dropout": ("dropout", 0.2),
+    "no dropout": ("dropout", 0.0),
     "conditions": ("conditions", 4),
     "focus": ("focus", planning.FOCUS),
     "no focus": ("focus", 0.0),
@@ -30,10 +31,10 @@ _ALTERNATIVES: dict[str, tuple[str, Any]] = {
 }
 
 
-def _clearly_better(one: np.ndarray, other: np.ndarray) -> bool:
-    """By more than the standard error of the paired difference in reciprocal ranks."""
+def _clearly_better(one: np.ndarray, other: np.ndarray, errors: int = 1) -> bool:
+    """By more than so many standard errors of the paired difference in reciprocal ranks."""
     differences = one - other
-    return bool(differences.mean() > differences.std() / math.sqrt(len(differences)))
+    return bool(differences.mean() > errors * differences.std() / math.sqrt(len(differences)))
 
 
 def _describe(plan: Settings) -> str:
@@ -103,7 +104,7 @@ class _Search:
         return fitted
 
     def alternative(self, name: str, best: Settings) -> Settings | None:
-        """For each choice that the user left open."""
+        """For each choice that the user left open, and no trial has changed."""
         given, plan = self.given, replace(best, steps=None)
         assert best.length
         if name in ("shorter", "longer"):
@@ -112,7 +113,9 @@ class _Search:
                 return None
             return planning.with_length(self.task, replace(plan, rivals=given.rivals), length)
         setting, value = _ALTERNATIVES[name]
-        return replace(plan, **{setting: value}) if getattr(given, setting) is None else None
+        if getattr(given, setting) is not None or getattr(best, setting) != getattr(self.first, setting):
+            return None
+        return replace(plan, **{setting: value})
 
     def first_deadline(self, share: float) -> float:
         """Where facts are few and a whole run would fit, two somewhat shorter ones do better."""
@@ -128,7 +131,8 @@ class _Search:
             if plan and self.may_start(name, pace * planning.seconds_a_step(self.task, plan), until):
                 tried = self.run(name, plan, steps, self.budget)
                 as_good = name == "shorter" and tried.mrr >= best.mrr - 0.001
-                kept = as_good or _clearly_better(tried.reciprocal_ranks, best.reciprocal_ranks)
+                errors = 2 if name == "conditions" else 1  # they slow every later run, and lengthen every rule
+                kept = as_good or _clearly_better(tried.reciprocal_ranks, best.reciprocal_ranks, errors)
                 self.note(name, best.mrr, tried.mrr, kept)
                 best = tried if kept else best
         return best
@@ -145,8 +149,8 @@ class _Search:
         if not self.state.setdefault("trying", trying):
             return self.run("", plan, self.steps, self.first_deadline(share))
         if whole:
-            focus = "no focus" if plan.focus else "focus"
-            return self.trials(steps, until, ["dropout", "conditions", focus, "shorter", "no damping", "longer"])
+            flips = ["no dropout"] * bool(plan.dropout) + ["no focus" if plan.focus else "focus"]
+            return self.trials(steps, until, ["dropout", "conditions", *flips, "shorter", "no damping", "longer"])
         best = self.trials(steps, until, ["conditions", "dropout", "no damping"])
         if not self.may_start("a full run", 2 * self.took, share):
             return best

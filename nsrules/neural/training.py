@@ -50,11 +50,24 @@ class _Objective(torch.nn.Module):
 
 
 class Trainer:
-    def __init__(self, task: Task, model: ChainModel, settings: Settings, penalty: Penalty | None = None) -> None:
+    def __init__(
+        self,
+        task: Task,
+        model: ChainModel,
+        settings: Settings,
+        penalty: Penalty | None = None,
+        skip_stranded: bool = False,
+    ) -> None:
         assert settings.batch_size is not None
         self.task, self.model, self.penalty = task, model.to(task.device), penalty
         self.batches = batches(
-            task.graph, task.queries, task.hiding, settings.batch_size, settings.seed, settings.dropout or 0
+            task.graph,
+            task.queries,
+            task.hiding,
+            settings.batch_size,
+            settings.seed,
+            settings.dropout or 0,
+            skip_stranded,
         )
         self.loss: float | None = None
         shape = model.shape
