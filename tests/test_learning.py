@@ -24,7 +24,7 @@ def test_each_method_learns_the_family(model):
     assert model.evaluate().mrr == model.record["test"]["mrr"] > {"drum": 0.6, "neural-lp": 0.5}.get(model.method, 0.85)
     if model.method in NEURAL:
         skipped = 4 * 2 * len(model.contents.data.train) - model.record["train_queries"]
-        assert 0 < skipped < 50 if model.method == "signed-drum" else skipped == 0
+        assert skipped == (14 if model.method == "signed-drum" else 0)  # those that strand an entity
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
