@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING, Any
 from nsrules.errors import InputError
 
 if TYPE_CHECKING:
-    from nsrules.comparing import compare
+    from nsrules.commands.compare import compare
+    from nsrules.commands.count import count
     from nsrules.data import Dataset, load_data
     from nsrules.data.inspection import inspect
     from nsrules.data.splitting import split
     from nsrules.graph import Graph
+    from nsrules.graph.queries import Queries
     from nsrules.learning import learn
     from nsrules.model import Model, load
     from nsrules.neural.gradcheck import check_gradients
-    from nsrules.queries import Queries
     from nsrules.report import write_report
-    from nsrules.tasks.count import count
 
 __all__ = [
     "Dataset",
@@ -40,9 +40,9 @@ _HOMES = {
     "Dataset": "data",
     "load_data": "data",
     "Graph": "graph",
-    "Queries": "queries",
-    "compare": "comparing",
-    "count": "tasks.count",
+    "Queries": "graph.queries",
+    "compare": "commands.compare",
+    "count": "commands.count",
     "inspect": "data.inspection",
     "split": "data.splitting",
     "write_report": "report",

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from nsrules.parallel import thread_count, use_threads
-from nsrules.team import Team, working_in
+from nsrules.util.parallel import thread_count, use_threads
+from nsrules.util.team import Team, working_in
 
 
 class _Group(Team):

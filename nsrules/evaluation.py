@@ -6,12 +6,12 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
-from nsrules.display import Result, counted, table
 from nsrules.graph import Graph
-from nsrules.progress import Progress
-from nsrules.queries import Queries
-from nsrules.scores import Scores
-from nsrules.team import team
+from nsrules.graph.queries import Queries
+from nsrules.graph.scores import Scores
+from nsrules.util.display import Result, counted, table
+from nsrules.util.progress import Progress
+from nsrules.util.team import team
 
 HITS = (1, 3, 10)
 _CELLS_IN_A_BATCH, _QUERIES_IN_A_BATCH = 2**19, 512

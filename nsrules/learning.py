@@ -11,23 +11,25 @@ from typing import Any
 import numpy as np
 import torch
 
-from nsrules import memory
-from nsrules.checkpoints import Checkpoint
+from nsrules.backends.choice import choose_backend, choose_device
 from nsrules.data import Dataset, load_data
-from nsrules.display import counted
 from nsrules.errors import InputError
 from nsrules.evaluation import evaluate
-from nsrules.hop.backends import choose_backend, choose_device
 from nsrules.model import Model
-from nsrules.neural import fit_mass, search
-from nsrules.neural.device_ranking import DeviceRanker
-from nsrules.parallel import thread_count, use_threads
-from nsrules.progress import log
 from nsrules.settings import Settings, with_config
 from nsrules.storage import Contents
-from nsrules.symbolic import miner, rnnlogic
-from nsrules.task import ENOUGH_TO_CHOOSE, Fitted, Task
-from nsrules.team import team
+from nsrules.training import attention as fit_mass
+from nsrules.training import miner
+from nsrules.training.checkpoints import Checkpoint
+from nsrules.training.device_ranking import DeviceRanker
+from nsrules.training.rnnlogic import em as rnnlogic
+from nsrules.training.signed_drum import search
+from nsrules.training.task import ENOUGH_TO_CHOOSE, Fitted, Task
+from nsrules.util import memory
+from nsrules.util.display import counted
+from nsrules.util.parallel import thread_count, use_threads
+from nsrules.util.progress import log
+from nsrules.util.team import team
 
 _SECONDS_A_FINAL_RANKING, _TRIAL_FACTS = 20, 200
 _BYTES_A_FACT = 200  # of memory for the indexes, beyond the data itself

@@ -9,26 +9,26 @@ from typing import Any, Literal
 import numpy as np
 
 from nsrules import storage
+from nsrules.commands.audit import Audit, audit
+from nsrules.commands.calibration import Calibration
+from nsrules.commands.complete import NewFact, NewFacts, complete
+from nsrules.commands.context import Context
+from nsrules.commands.explain import Explanation, explain
+from nsrules.commands.new_facts_file import write_new_facts
+from nsrules.commands.predict import Prediction, predict, question, read_questions
+from nsrules.commands.score import Judgements, doubt, judge, read_facts
 from nsrules.data import Dataset, load_data
-from nsrules.display import Results, counted
 from nsrules.errors import InputError
 from nsrules.evaluation import Metrics, evaluate
-from nsrules.progress import log
+from nsrules.predictors.mined import MinedRules
+from nsrules.predictors.reading import Reading
+from nsrules.predictors.rulebook.patterns import Patterns, patterns
+from nsrules.predictors.rulebook.rulebook import Rulebook
 from nsrules.rules.exports import FORMATS, export_facts, export_rules
 from nsrules.rules.listing import HornRules
-from nsrules.rules.mined import MinedRules
-from nsrules.rules.patterns import Patterns, patterns
-from nsrules.rules.rulebook import Rulebook
 from nsrules.settings import Settings, whole
-from nsrules.tasks.audit import Audit, audit
-from nsrules.tasks.calibration import Calibration
-from nsrules.tasks.complete import NewFact, NewFacts, complete
-from nsrules.tasks.context import Context
-from nsrules.tasks.explain import Explanation, explain
-from nsrules.tasks.export import write_new_facts
-from nsrules.tasks.judge import Judgements, doubt, judge, read_facts
-from nsrules.tasks.predict import Prediction, predict, question, read_questions
-from nsrules.tasks.reading import Reading
+from nsrules.util.display import Results, counted
+from nsrules.util.progress import log
 
 Top = int | Literal["all"]
 Relations = str | Sequence[str] | None

@@ -16,13 +16,13 @@ from nsrules.data import load_data
 from nsrules.data.dataset import SPLITS, Dataset
 from nsrules.data.source import read_text
 from nsrules.errors import InputError
-from nsrules.names import Names
+from nsrules.graph.names import Names
+from nsrules.predictors.mined import MinedRules
+from nsrules.predictors.rulebook.file import parse_rulebook, rulebook_text
+from nsrules.predictors.rulebook.rulebook import Rulebook
+from nsrules.predictors.scorers import Learned, check_ids, from_arrays, to_arrays
 from nsrules.rules.anyburl_file import read_rule_file
 from nsrules.rules.clauses import to_rows
-from nsrules.rules.mined import MinedRules
-from nsrules.rules.rulebook import Rulebook
-from nsrules.rules.rulebook_file import parse_rulebook, rulebook_text
-from nsrules.rules.scorers import Learned, check_ids, from_arrays, to_arrays
 from nsrules.settings import Settings
 
 FORMAT, VERSION = "nsrules-model", 1

@@ -8,9 +8,9 @@ import torch
 
 from nsrules import Graph, Queries, neural, reference
 from nsrules.data import academic
-from nsrules.names import Names
-from nsrules.neural.pruning import FirstCut
+from nsrules.graph.names import Names
 from nsrules.neural.tables import Table
+from nsrules.training.signed_drum.pruning import FirstCut
 
 NEEDS_CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 BACKENDS = [

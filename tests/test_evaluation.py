@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from nsrules import InputError
 from nsrules.evaluation import evaluate
-from nsrules.scores import Scores, Unreached
+from nsrules.graph.scores import Scores, Unreached
 
 
 class Fixed:

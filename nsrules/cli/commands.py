@@ -12,17 +12,17 @@ import numpy as np
 import nsrules
 from nsrules.cli.arguments import given_reading, given_settings
 from nsrules.cli.running import print_json, show
+from nsrules.commands.score import Doubts
 from nsrules.data import Dataset
-from nsrules.display import Result, Results, counted
 from nsrules.errors import InputError
 from nsrules.evaluation import summary
 from nsrules.model import Model, load, top_limit
-from nsrules.progress import log
 from nsrules.rules.exports import FORMATS
 from nsrules.settings import Settings, with_config
 from nsrules.storage import check_destination
-from nsrules.tasks.judge import Doubts
-from nsrules.team import team
+from nsrules.util.display import Result, Results, counted
+from nsrules.util.progress import log
+from nsrules.util.team import team
 
 _RELATIONS_AFTER_LEARNING = 12
 _LEARNED_WEIGHT = "learned: what the rule adds to a score. More paths add more, so low confidence can still matter."

@@ -8,9 +8,9 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from nsrules.display import CONTROLS, Result, printable
 from nsrules.errors import InputError
-from nsrules.progress import log
+from nsrules.util.display import CONTROLS, Result, printable
+from nsrules.util.progress import log
 
 
 def print_json(value: Any) -> None:

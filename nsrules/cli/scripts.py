@@ -29,7 +29,7 @@ def train(method: str, case: str, argv: Sequence[str] | None = None) -> int:
         if options.data is None:
             if options.out or options.names:
                 raise InputError("--out and --names go with --data.")
-            from nsrules.neural.exhibit import run_case
+            from nsrules.training.worked_cases import run_case
 
             show(run_case(options.case or case, Settings.parse(settings)), options.json)
             return

@@ -7,11 +7,11 @@ import numpy as np
 
 from nsrules.data.coding import Codes
 from nsrules.data.holdout import hold_out, mirrors
-from nsrules.display import counted
 from nsrules.errors import InputError
 from nsrules.graph import Graph, Triple, distinct_facts
-from nsrules.names import Names
-from nsrules.progress import log
+from nsrules.graph.names import Names
+from nsrules.util.display import counted
+from nsrules.util.progress import log
 
 SPLITS = ("train", "valid", "test")
 

@@ -12,12 +12,12 @@ from pathlib import Path
 
 import numpy as np
 
-from nsrules import memory
 from nsrules.data.coding import blocks
 from nsrules.data.columns import ASK_FOR_COLUMNS, by_number, header_columns
 from nsrules.data.source import LONGEST_LINE, LONGEST_NAME, Reader, lines, plain_names
 from nsrules.errors import InputError
 from nsrules.graph import Triple
+from nsrules.util import memory
 
 Row = tuple[int, list[str]]  # line number and cells
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')

@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from nsrules.errors import InputError
-from nsrules.progress import log
+from nsrules.util.progress import log
 
 _SPLIT_FILES = ("train.txt", "valid.txt", "test.txt")
 

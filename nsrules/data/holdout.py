@@ -5,7 +5,7 @@ import hashlib
 import numpy as np
 
 from nsrules.graph import Graph
-from nsrules.queries import link_codes
+from nsrules.graph.queries import link_codes
 
 HELD_OUT_SHARE = 0.1  # for validation, and as much again for testing
 NEARLY_ALWAYS = 0.9

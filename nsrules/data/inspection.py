@@ -8,8 +8,8 @@ import numpy as np
 from nsrules.data.dataset import SPLITS, Dataset
 from nsrules.data.holdout import link_shares
 from nsrules.data.loading import load_data
-from nsrules.display import Result, counted, table
 from nsrules.graph import Graph
+from nsrules.util.display import Result, counted, table
 
 _MANY = 1.5  # facts for each entity on one side, from which that side counts as "many"
 _MOSTLY = 0.5

@@ -16,9 +16,9 @@ from nsrules.data.dataset import SPLITS, Dataset
 from nsrules.data.delimited import Table, read_labels, read_table, settle_guesses
 from nsrules.data.frames import as_triples, read_parquet
 from nsrules.data.source import Reader, suffix
-from nsrules.display import counted
 from nsrules.errors import InputError, suggest
-from nsrules.progress import log
+from nsrules.util.display import counted
+from nsrules.util.progress import log
 
 _SPLIT_OF_FILE = {
     **{name: name for name in (*SPLITS, "valid_negatives")},

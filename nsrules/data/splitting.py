@@ -14,9 +14,9 @@ import numpy as np
 from nsrules.data.columns import usual_columns
 from nsrules.data.holdout import mirrors
 from nsrules.data.loading import load_data
-from nsrules.display import Result, counted
 from nsrules.errors import InputError
 from nsrules.graph import Graph
+from nsrules.util.display import Result, counted
 
 _INDUCTIVE_SHARE = 0.3  # of the entities
 _AWKWARD = re.compile(r'[\t\n\r\0]|^[\s\ufeff]|\s$|^".*"$')  # what tab-separated text would not give back

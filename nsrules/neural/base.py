@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from nsrules.backends.choice import walk_class
+from nsrules.backends.walk import DenseWalk, Walk
 from nsrules.errors import InputError
 from nsrules.graph import Graph
-from nsrules.hop.backends import walk_class
-from nsrules.hop.paths import Paths
-from nsrules.hop.walk import DenseWalk, Walk
+from nsrules.graph.paths import Paths
+from nsrules.graph.queries import NONE, Queries
 from nsrules.neural.controllers import ControllerChoice, Shape, build_controller
-from nsrules.queries import NONE, Queries
 
 # Less mass than this counts as none: it is not normalised, and its logarithm has no gradient.
 TINY = 1e-20

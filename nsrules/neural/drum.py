@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from torch import Tensor
 
-from nsrules.hop.walk import DenseWalk
+from nsrules.backends.walk import DenseWalk
 from nsrules.neural.base import MassModel, by_step, normalized
 from nsrules.neural.controllers import ControllerChoice
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from nsrules.display import Result, table
 from nsrules.graph import Graph
-from nsrules.names import Names
+from nsrules.graph.names import Names
+from nsrules.graph.queries import Queries
 from nsrules.neural.base import ChainModel
-from nsrules.queries import Queries
+from nsrules.util.display import Result, table
 
 _STEP = 1e-5
 

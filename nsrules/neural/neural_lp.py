@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from nsrules.hop.walk import DenseWalk
+from nsrules.backends.walk import DenseWalk
 from nsrules.neural.base import MassModel, by_step, normalized
 from nsrules.neural.controllers import ControllerChoice
 

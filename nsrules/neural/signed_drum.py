@@ -8,15 +8,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from nsrules.backends.walk import DenseWalk, Walk
 from nsrules.errors import InputError
 from nsrules.graph import Graph
-from nsrules.hop.paths import Paths, operator_columns
-from nsrules.hop.walk import DenseWalk, Walk
+from nsrules.graph.paths import Paths, operator_columns
+from nsrules.graph.queries import Queries
+from nsrules.graph.rivals import draw_rivals
 from nsrules.neural.base import ChainModel, by_step, require_answers
 from nsrules.neural.controllers import ControllerChoice
 from nsrules.neural.tables import Table
-from nsrules.queries import Queries
-from nsrules.rivals import draw_rivals
 
 
 class Weights(NamedTuple):

@@ -6,9 +6,9 @@ from typing import Any
 import jinja2
 
 from nsrules.evaluation import HITS
-from nsrules.files import replacing
 from nsrules.model import Model
 from nsrules.report.drawings import evidence_graph, learning_curves, reliability_plot
+from nsrules.util.files import replacing
 
 _RULES_A_RELATION, _NEW_FACTS = 10, 24
 _QUERIES_FOR_NEW_FACTS = 20_000

@@ -4,8 +4,8 @@ import textwrap
 from dataclasses import dataclass
 from typing import Any
 
+from nsrules.commands.complete import NewFact
 from nsrules.graph import Graph
-from nsrules.tasks.complete import NewFact
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 56, 340, 12, 180  # of the plotting area
 _NODE_GAP, _MARGIN = 170, 80

@@ -1,1 +1,1 @@
-"""Rules and rulebooks: apply, count, explain, read and write. Nothing here needs torch."""
+"""What a clause is, how it is counted, and the files and languages that rules are written in."""

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nsrules.data.source import read_text
-from nsrules.display import counted
 from nsrules.errors import InputError
-from nsrules.names import Names
-from nsrules.progress import log
-from nsrules.queries import NONE
-from nsrules.rules.clause_kernels import SELF
+from nsrules.graph.names import Names
+from nsrules.graph.queries import NONE
+from nsrules.kernels.clauses import SELF
 from nsrules.rules.clauses import Clause
 from nsrules.settings import MOST_STEPS
+from nsrules.util.display import counted
+from nsrules.util.progress import log
 
 _ITSELF = "me_myself_i"  # AnyBURL's constant for a self-loop
 _ARROW = re.compile(r"\s*(?:<=|←)\s*")

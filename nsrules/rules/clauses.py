@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from nsrules.graph import Graph
-from nsrules.names import Names
-from nsrules.parallel import share_out
-from nsrules.queries import NONE
-from nsrules.rules import clause_kernels
-from nsrules.rules.automaton import Body
-from nsrules.rules.body_kernels import kernel_fans
-from nsrules.rules.clause_kernels import BODY, CONSTANT, END, HEAD, LENGTH, SELF
+from nsrules.graph.names import Names
+from nsrules.graph.paths import Body
+from nsrules.graph.queries import NONE
+from nsrules.kernels import clauses as clause_kernels
+from nsrules.kernels.bodies import kernel_fans
+from nsrules.kernels.clauses import BODY, CONSTANT, END, HEAD, LENGTH, SELF
+from nsrules.util.parallel import share_out
 
 Atom = tuple[int, str | int, str | int]  # a relation and two terms: variables by name, constants by id
 _INNER_VARIABLES = "ABCDEFGHIJKL"

@@ -5,11 +5,11 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from urllib.parse import quote
 
-from nsrules.display import counted
 from nsrules.graph import Graph, Triple
-from nsrules.progress import log
-from nsrules.rules.clause_kernels import SELF
+from nsrules.kernels.clauses import SELF
 from nsrules.rules.listing import HornRule
+from nsrules.util.display import counted
+from nsrules.util.progress import log
 
 _IRI = re.compile(
     r"(?:https?|ftp|file|urn|mailto|tag|doi):(?:[^\x00-\x20\x7f-\x9f<>\"{}|^`\\%#\[\]]|%[0-9A-Fa-f]{2}|#(?!.*#))+"

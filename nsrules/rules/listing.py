@@ -6,10 +6,10 @@ from itertools import groupby
 
 import numpy as np
 
-from nsrules.display import Result, Results, counted, table
 from nsrules.graph import Graph, Triple
 from nsrules.rules import clauses
 from nsrules.rules.clauses import Clause
+from nsrules.util.display import Result, Results, counted, table
 
 _EDGES_A_COUNT = 1_000_000  # past this, a rule's counts are estimated from the sources tried so far
 

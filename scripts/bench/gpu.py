@@ -9,8 +9,8 @@ import torch
 
 import nsrules
 from bench.baseline import BATCH, RANK
-from nsrules.hop.backends import walk_class
-from nsrules.hop.paths import Paths
+from nsrules.backends.choice import walk_class
+from nsrules.graph.paths import Paths
 
 
 def _seconds(job: Callable[[], Any]) -> float:

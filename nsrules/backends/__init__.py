@@ -1,0 +1,1 @@
+"""The hop under autograd: sparse tensors, the wrappers of the CPU kernels, and Triton."""

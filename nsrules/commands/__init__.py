@@ -1,0 +1,1 @@
+"""What users do with a model, whatever its method."""

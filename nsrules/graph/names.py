@@ -1,0 +1,59 @@
+"""Names to ids, with display labels."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from nsrules.errors import InputError, suggest
+from nsrules.util.display import printable
+
+
+class Names:
+    """The names of a graph's entities, or of its relations. A name's id is its position."""
+
+    def __init__(self, kind: str, names: Sequence[str], labels: Mapping[str, str] | None = None) -> None:
+        self.kind = kind
+        self.names = list(names)
+        self.labels = {name: label for name, label in (labels or {}).items() if name in self.ids}
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __getitem__(self, index: int | np.integer) -> str:
+        return self.names[index]
+
+    @cached_property
+    def ids(self) -> dict[str, int]:
+        return dict(zip(self.names, range(len(self.names)), strict=True))
+
+    @cached_property
+    def _by_label(self) -> dict[str, list[str]]:
+        owners: dict[str, list[str]] = {}
+        for name, label in self.labels.items():
+            owners.setdefault(label, []).append(name)
+        return owners
+
+    def shown(self, index: int | np.integer) -> str:
+        """The label, followed by the name where the label alone would be ambiguous."""
+        name = self.names[index]
+        label = self.labels.get(name, name)
+        ambiguous = label != name and (label in self.ids or len(self._by_label[label]) > 1)
+        return printable(f"{label} [{name}]" if ambiguous else label)
+
+    def find(self, text: str) -> int:
+        """The id of a name, or of a label that only one name bears."""
+        text = str(text)
+        if text in self.ids:
+            return self.ids[text]
+        owners = self._by_label.get(text, [])
+        if len(owners) > 1:
+            choices = ", ".join(map(repr, owners[:8]))
+            raise InputError(f"The label {text!r} belongs to more than one {self.kind}. Use a name: {choices}.")
+        if not owners:
+            raise InputError(f"Unknown {self.kind} {text!r}.{suggest(text, [*self._by_label, *self.names])}")
+        return self.ids[owners[0]]
+
+    def encode(self, names: Iterable[str]) -> np.ndarray:
+        """Ids of exact names, with -1 for the unknown."""
+        return np.fromiter((self.ids.get(name, -1) for name in names), np.int64)

@@ -1,0 +1,103 @@
+"""Entities grouped by how many edges of each operator they have, which is all that the prior sees of them.
+
+Feature k is "has an edge of operator k", and feature 2R + k is log(1 + how many).
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from nsrules.graph import Graph
+from nsrules.graph.queries import Queries
+
+_SAMPLES = 64
+
+
+class Profiles(NamedTuple):
+    """G groups of entities, each with a run of terms: one for each operator that its members have."""
+
+    groups: np.ndarray  # [N] each entity's group
+    sizes: np.ndarray  # [G]
+    starts: np.ndarray  # [G + 1] a group's terms
+    operators: np.ndarray  # [terms]
+    logs: np.ndarray  # [terms] log(1 + degree)
+
+
+class StandIns(NamedTuple):
+    """Samples of groups, each of which estimates a sum over all groups without bias."""
+
+    groups: np.ndarray  # [samples, M]
+    weights: np.ndarray  # [samples, M] 1 / the group's chance of being drawn
+
+
+def profiles_of(graph: Graph) -> Profiles:
+    return graph.derived("profiles", lambda: _group(graph))
+
+
+def _group(graph: Graph) -> Profiles:
+    fans = np.stack([graph.fan_operators, np.diff(graph.fan_starts)], axis=1, dtype=np.int32, casting="unsafe")
+    raw, ends = fans.tobytes(), (graph.first_fans * fans[:1].nbytes).tolist()
+    seen: dict[bytes, int] = {}
+    profiles = map(raw.__getitem__, map(slice, ends, ends[1:]))
+    groups = np.fromiter((seen.setdefault(profile, len(seen)) for profile in profiles), np.uint32)
+    # With the fewest terms first, the kernels' loops over a group's terms end where the processor expects.
+    order = np.argsort(np.fromiter(map(len, seen), int), kind="stable")
+    distinct, groups = sorted(seen, key=len), order.argsort().astype(np.uint32)[groups]
+    operators, degrees = np.frombuffer(b"".join(distinct), np.int32).reshape(-1, 2).T
+    starts = np.cumsum([0, *map(len, distinct)]) // 8
+    return Profiles(groups, np.bincount(groups), starts, operators.astype(np.uint32), np.log1p(degrees))
+
+
+def term_groups(profiles: Profiles) -> np.ndarray:
+    """[terms] the group of each."""
+    return np.arange(len(profiles.sizes), dtype=np.int32).repeat(np.diff(profiles.starts))
+
+
+def stand_ins(graph: Graph, count: int | None) -> StandIns:
+    """Samples of `count` groups; or one of all the groups, if they are no more."""
+
+    def draw() -> StandIns:
+        profiles = profiles_of(graph)
+        total = len(profiles.sizes)
+        if count is None or total <= count:
+            return StandIns(np.arange(total, dtype=np.uint32)[None], np.ones((1, total)))
+        # Priors tend to favour entities of high degree, so those are drawn more often.
+        worth = profiles.sizes * (1 + np.bincount(term_groups(profiles), np.expm1(profiles.logs), total))
+        order = np.argsort(-worth, kind="stable")
+        left = worth[order][::-1].cumsum()[::-1][:count]
+        certain = int(np.argmax(worth[order[:count]] * (count - np.arange(count)) < left))
+        others = order[certain:]
+        chances = worth[others] * (count - certain) / left[certain]
+        points = (np.arange(_SAMPLES)[:, None] + 0.5) / _SAMPLES + np.arange(count - certain)
+        drawn = chances.cumsum().searchsorted(points)
+        always = np.tile(order[:certain], (_SAMPLES, 1))
+        return StandIns(
+            np.c_[always, others[drawn]].astype(np.uint32), np.c_[np.ones(always.shape), 1 / chances[drawn]]
+        )
+
+    return graph.derived(("stand-ins", count), draw)
+
+
+def prior_scores(graph: Graph, weights: Mapping[int, float]) -> np.ndarray:
+    """[N] Σ weight × feature."""
+    profiles = profiles_of(graph)
+
+    def by_operator() -> tuple[np.ndarray, ...]:
+        order = np.argsort(profiles.operators, kind="stable")
+        firsts = np.r_[0, np.bincount(profiles.operators, minlength=graph.stay).cumsum()]
+        return firsts, term_groups(profiles)[order], profiles.logs[order]
+
+    firsts, groups, logs = graph.derived("terms by operator", by_operator)
+    by_group = np.zeros(len(profiles.sizes))
+    for feature, weight in weights.items():
+        terms = slice(*firsts[feature % graph.stay :][:2])
+        np.add.at(by_group, groups[terms], weight if feature < graph.stay else weight * logs[terms])
+    return by_group.take(profiles.groups)
+
+
+def hidden_features(graph: Graph, queries: Queries) -> tuple[np.ndarray, np.ndarray]:
+    """What hiding does to the features of each query's source and answer: (feature, change), both [B, 2H, 2]."""
+    operators, degrees = queries.hidden_fans(graph)
+    changes = [np.where(degrees == 1, -1.0, 0.0), np.log1p(np.maximum(degrees - 1, 0)) - np.log1p(degrees)]
+    return np.concatenate([operators, operators + graph.stay], axis=1), np.concatenate(changes, axis=1)

@@ -1,0 +1,1 @@
+"""All the Numba code, with the launchers that check its arguments."""

@@ -1,0 +1,93 @@
+"""DRUM and Neural-LP as they are saved: the attention that their controller computed."""
+
+import heapq
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from nsrules.evaluation import sample_of
+from nsrules.graph import Graph
+from nsrules.graph.paths import Body, Paths
+from nsrules.graph.queries import Queries
+from nsrules.graph.scores import Scores, zero_elsewhere
+from nsrules.kernels.mass import LIST
+from nsrules.kernels.walker import Walker, from_lanes
+from nsrules.predictors.automaton import Automaton
+
+_SOURCES_TRIED = 256
+_EXPANSIONS_A_BODY = 20
+
+
+@dataclass(frozen=True, eq=False)
+class Attention:
+    asked: np.ndarray  # [Q] query relations, ascending
+    operators: np.ndarray  # [Q, J, T, K]
+    memory: np.ndarray | None  # [Q, J, T + 1, T + 1], for Neural-LP
+    normalize: bool
+
+    @property
+    def length(self) -> int:
+        return self.operators.shape[2]
+
+    def weights(self, relations: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        """Both kinds of attention for U relations, in double precision."""
+        rows = self.asked.searchsorted(relations)
+        return self.operators[rows].astype(float), None if self.memory is None else self.memory[rows].astype(float)
+
+    def _walk(self, graph: Graph, queries: Queries) -> tuple[Iterator[tuple[np.ndarray, ...]], list[np.ndarray]]:
+        relations, places = np.unique(queries.relations, return_inverse=True)
+        return Walker(graph, queries, Paths(self.length), places).mass(*self.weights(relations), self.normalize, LIST)
+
+    def score(self, graph: Graph, queries: Queries) -> Iterator[Scores]:
+        others = zero_elsewhere(graph, self)
+        return (Scores.of(entities, mass, others, mass) for entities, mass in self._walk(graph, queries)[0])
+
+    def logits(self, values: np.ndarray) -> np.ndarray:
+        return np.log(values + 1e-9)
+
+    def automaton(self, relation: int, scale: np.ndarray | None = None) -> Automaton:
+        row = self.asked.searchsorted(relation)
+        return Automaton.of(self.operators[row], None if self.memory is None else self.memory[row], scale)
+
+    def automaton_for(self, graph: Graph, query: Queries) -> Automaton:
+        """With this one query's normalisers, so that the masses of its paths add up to its scores."""
+        listing, (_, scales, *_) = self._walk(graph, query)
+        next(listing)
+        return self.automaton(query.relations[0], from_lanes(scales, self.operators.shape[1])[0])
+
+    def strongest_bodies(
+        self, graph: Graph, relation: int, count: int, sources: np.ndarray | None = None
+    ) -> dict[Body, float]:
+        """Bodies by their product of attention, found best first: there may be 10⁸ of them.
+
+        Attention on a relation that no path offers is never trained, so only bodies that can be walked from the
+        `sources`, by default the relation's own, are read off.
+        """
+        automaton = self.automaton(relation)
+        bound, order = automaton.best_completion(), itertools.count()
+        if sources is None:
+            sources = sample_of(graph.fan_sources[graph.fan_operators == relation], _SOURCES_TRIED)
+        found: dict[Body, float] = {}
+        # Entries: (−bound, tie-break, body, states or None if it is whole, the entities before its last hop).
+        heap: list = [(-np.inf, next(order), (), automaton.start, sources)] if len(sources) else []
+        expansions = 0
+        while heap and len(found) < count:
+            priority, _, body, states, entities = heapq.heappop(heap)
+            if states is None:
+                found[body] = -priority
+                continue
+            if weight := float(states @ automaton.finish):
+                heapq.heappush(heap, (-weight, next(order), body, None, None))
+            if len(body) == self.length or expansions > _EXPANSIONS_A_BODY * count:
+                continue
+            expansions += 1
+            if body:
+                entities = sample_of(np.unique(graph.follow(entities, np.array(body[-1]))[1]), 4 * _SOURCES_TRIED)
+            operators = graph.operators_at(entities)
+            following = automaton.advance(states, operators)
+            promises = following @ bound
+            for i in np.argsort(-promises, kind="stable")[: min(count, np.count_nonzero(promises))]:
+                heapq.heappush(heap, (-promises[i], next(order), (*body, int(operators[i])), following[i], entities))
+        return found

@@ -1,0 +1,1 @@
+"""Signed DRUM as it is saved."""

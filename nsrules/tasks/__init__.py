@@ -1,1 +1,0 @@
-"""What users do with a learned model, for any method. Nothing here needs torch."""

@@ -1,0 +1,144 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import named, write_triples
+
+from nsrules.cli.scripts import train
+from nsrules.settings import Settings, with_config
+
+ROOT = Path(__file__).parents[2]
+METRICS = {
+    "mrr",
+    "mrr_interval",
+    "hits@1",
+    "hits@3",
+    "hits@10",
+    "mrr_optimistic",
+    "mrr_pessimistic",
+    "queries",
+    "unreached",
+    "by_relation",
+}
+
+
+def test_every_command_prints_its_json(cli, model, trees, tmp_path):
+    folder, fact = tmp_path / "model", named(trees, "test")[0]
+    model.save(folder)
+    assert cli.json("evaluate", folder, "--split", "valid")[0].keys() >= METRICS
+    rules = cli.json("rules", folder, "--relation", "aunt", "--top", "2")
+    assert len(rules) == 2 and rules[0].keys() >= {"rule", "weight", "support", "confidence"}
+    queries = write_triples(tmp_path / "queries.tsv", [("?", *fact[1:]), (*fact[:2], "?")])
+    heads, tails = cli.json("predict", folder, "--queries", queries)
+    assert (heads["head"], heads["tail"], tails["tail"]) == (None, fact[2], None)
+    assert tails["answers"][0].keys() >= {"entity", "score", "rank"}
+    (explanation,) = cli.json("explain", folder, "--head", fact[0], "--relation", fact[1], "--tail", fact[2])
+    assert explanation["reasons"][0].keys() >= {"rule", "contribution", "paths"}
+    scored = cli.json("score", folder, write_triples(tmp_path / "facts.tsv", [fact, fact[::-1], fact]))
+    assert [line["head"] for line in scored] == [fact[0], fact[2], fact[0]] and scored[0]["score"] == explanation[
+        "score"
+    ]
+    assert (
+        cli.json("complete", folder, "--out", tmp_path / "new.jsonl", "--relation", "son", "--top", "4")[0]["facts"]
+        == 4
+    )
+    assert [json.loads(line)["relation"] for line in (tmp_path / "new.jsonl").read_text().splitlines()] == ["son"] * 4
+
+
+def test_learn_prints_rules_and_metrics_and_remarks_apart(cli, tmp_path):
+    out = cli("learn", "family-trees:80", "--out", tmp_path / "m", "--epochs", "2")
+    assert "aunt(X, Y) ←" in out and "Test: MRR" in out and "Chose length" in cli.remarks and "Chose" not in out
+
+
+@pytest.mark.parametrize("flag_first", [True, False])
+def test_flags_override_the_config_in_either_order(cli, tmp_path, flag_first):
+    (tmp_path / "c.yaml").write_text("\ufeffmethod: drum\nrank: 3\nepochs: 1\nlearning-rate: 1e-2\n", encoding="utf-8")
+    options = [["--rank", "1"], ["--config", tmp_path / "c.yaml"]][:: 1 if flag_first else -1]
+    (record,) = cli.json("learn", "academic", "--out", tmp_path / "m", *options[0], *options[1])
+    assert (record["method"], record["settings"]["rank"], record["settings"]["learning_rate"]) == ("drum", 1, 0.01)
+    assert (
+        record.keys() >= {"backend", "device", "train_queries", "train_seconds", "loss", "valid"}
+        and record["test"].keys() >= METRICS
+    )
+
+
+def test_labels_show_everywhere_and_serve_in_queries(cli, trees, tmp_path):
+    data = write_triples(tmp_path / "facts.tsv", named(trees, "train"))
+    labels = [(name, f"<{name.upper()}>\x1b") for name in trees.entities.names] + [("aunt", "Tante")]
+    cli(
+        "learn",
+        data,
+        "--names",
+        write_triples(tmp_path / "names.tsv", labels),
+        "--out",
+        tmp_path / "m",
+        "--epochs",
+        "1",
+        "--relation",
+        "Tante",
+    )
+    head, _, tail = next(fact for fact in named(trees, "train") if fact[1] == "aunt")
+    query = ["--head", f"<{head.upper()}>\x1b", "--relation", "Tante"]
+    for command in (
+        ["rules"],
+        ["predict", *query],
+        ["explain", *query, "--tail", tail],
+        ["score"],
+        ["complete", "--out", tmp_path / "n.tsv", "--top", "3"],
+    ):
+        out = cli(command[0], tmp_path / "m", *command[1:])
+        assert "Tante(" in out and ">\\x1b" in out and "aunt" not in out and "\x1b" not in out
+    assert "Tante" in cli("evaluate", tmp_path / "m") and "Tante" in cli("rules", tmp_path / "m", "--patterns")
+    assert cli.json("predict", tmp_path / "m", *query)[0]["head"] == head
+
+
+def test_bad_input_gets_one_message_and_loses_nothing(cli, folder, tmp_path):
+    facts = write_triples(tmp_path / "facts.tsv", [("ann", "aunt", "?"), ("annn", "aunt", "?")])
+    before = facts.read_text()
+    assert "line 2: Unknown entity 'annn'. Did you mean 'ann'" in cli.refused("predict", folder, "--queries", facts)
+    assert "two of head, relation and tail" in cli.refused("predict", folder, "--head", "ann")
+    assert "top must be all or" in cli.refused("rules", folder, "--top", "0")
+    assert "not a model folder" in cli.refused("evaluate", tmp_path)
+    assert "Did you mean 'academic'" in cli.refused("learn", "acadmic", "--out", tmp_path / "m")
+    assert "--rnak" in cli.refused("learn", "academic", "--out", tmp_path / "m", "--rnak", "2")
+    assert "left alone" in cli.refused("learn", "academic", "--out", tmp_path) and "Read" not in cli.remarks
+    assert "left alone" in cli.refused("complete", folder, "--out", facts)
+    assert "Cannot write" in cli.refused("complete", folder, "--out", tmp_path / "no" / "new.tsv")
+    assert facts.read_text() == before and not (tmp_path / "m").exists()
+
+
+def script(name, *arguments):
+    return subprocess.run([sys.executable, ROOT / "scripts" / name, *arguments], capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_the_drum_script_as_typed(device):
+    result = script("train_drum.py", "--rank", "2", "--device", device)
+    if device == "cuda" and not torch.cuda.is_available():
+        assert (result.returncode, result.stdout, result.stderr.count("\n")) == (
+            2,
+            "",
+            1,
+        ) and "no CUDA device" in result.stderr
+    else:
+        assert "loss 0.0024" in result.stdout and "5.5452" in result.stdout and f"on {device} (sparse)" in result.stdout
+        assert "0.999  acadLine(X, Y) ← advises(A, X) ∧ advises(Y, A)" in result.stdout and "erin 1.00" in result.stdout
+
+
+def test_the_neural_lp_script():
+    result = json.loads(script("train_neural_lp.py", "--controller", "lstm", "--epochs", "100", "--json").stdout)
+    assert result["loss"] < 0.1 and result["rules"][0]["rule"] == "grandAdvisor(X, Y) ← advises(X, A) ∧ advises(A, Y)"
+
+
+def test_scripts_take_data(capsys):
+    assert train("drum", "acadLine", ["--data", "family-trees:40", "--epochs", "1", "--json"]) == 0
+    record = json.loads(capsys.readouterr().out)
+    assert record["backend"] == "sparse" and record["loss"] > 0
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "configs").glob("*.yaml")), ids=lambda path: path.name)
+def test_the_shipped_configs_are_valid(path):
+    assert Settings.parse(with_config(path, {})).method in path.name

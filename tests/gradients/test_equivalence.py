@@ -1,0 +1,194 @@
+"""The gradient-equivalence suite: NumPy against autograd, and each against finite differences."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from helpers import BACKENDS, academic_case, parameters_of, random_case, reference_queries, twins
+from torch.overrides import TorchFunctionMode
+
+import nsrules
+from nsrules import reference
+from nsrules.graph.rivals import draw_rivals
+from nsrules.kernels.walker import Walker
+from nsrules.neural import BiLstmController, Shape
+from nsrules.util.parallel import use_threads
+
+VARIANTS = [
+    ("Drum", {"normalize": True}),
+    ("Drum", {"normalize": False}),
+    ("NeuralLP", {"normalize": True, "stay": False}),
+    ("NeuralLP", {"normalize": False, "stay": True}),
+    ("SignedDrum", {"damping": 0.5, "no_return": True, "conditions": True}),
+    ("SignedDrum", {"damping": 0.0, "no_return": False, "widest": 1, "focus": 0.3}),
+]
+MODELS = [
+    pytest.param((kind, controller, options), id=f"{kind}-{controller}-{'-'.join(map(str, options.values()))}")
+    for kind, options in VARIANTS
+    for controller in [
+        "table",
+        "factorised",
+        "lstm",
+        "bilstm",
+        *["pruned", "vocabulary", "pruned-vocabulary"] * (kind == "SignedDrum"),
+    ]
+]
+# (graph and queries, length, rank)
+CASES = {
+    "academic": (academic_case(), 2, 1),
+    "random0": (random_case(0), 3, 2),
+    "random1": (random_case(1), 4, 1),
+    "random2": (random_case(2), 1, 3),
+}
+
+
+def prepared(model, case, backend="sparse"):
+    (graph, queries), length, rank = CASES[case]
+    return *twins(*model, graph, queries, length, rank, backend), graph, queries
+
+
+def assert_agree(module, twin, graph, queries, rivals=None):
+    parameters, twin_queries = parameters_of(module), reference_queries(graph, queries)
+    for b, row in enumerate(zip(*rivals or (), strict=True)):
+        twin_queries[b] = replace(twin_queries[b], counts=np.bincount(*row, len(graph.entities)))
+    twin_loss, twin_gradients = twin.loss_and_gradients(parameters, twin_queries)
+    loss = module.loss(graph, queries).sum()
+    loss.backward()
+    close = {"rtol": 0, "atol": 1e-10}
+    np.testing.assert_allclose(module(graph, queries).detach().cpu(), twin.scores(parameters, twin_queries), **close)
+    np.testing.assert_allclose(loss.item(), twin_loss, **close)
+    assert any(np.abs(gradient).max() > 1e-4 for name, gradient in twin_gradients.items() if "controller" in name)
+    for name, parameter in module.named_parameters():
+        gradient = 0 if parameter.grad is None else parameter.grad.cpu()  # one step needs no recurrent weights
+        np.testing.assert_allclose(gradient, twin_gradients[name], err_msg=name, **close)
+
+
+def assert_matches_differences(module, twin, graph, queries):
+    parameters, twin_queries = parameters_of(module), reference_queries(graph, queries)
+    gradients = twin.loss_and_gradients(parameters, twin_queries)[1]
+    for name, slopes in reference.finite_differences(twin, parameters, twin_queries).items():
+        np.testing.assert_allclose(gradients[name], slopes, rtol=0, atol=1e-6, err_msg=name)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("model", MODELS)
+def test_autograd_agrees_with_numpy_and_with_finite_differences(model, case, backend):
+    module, twin, graph, queries = prepared(model, case, backend[0])
+    assert_agree(module.to(backend[1]), twin, graph, queries)
+    assert nsrules.check_gradients(module, graph, queries, probes=1).max_error < 1e-6
+
+
+@pytest.mark.parametrize("case", ["academic", "random0"])
+@pytest.mark.parametrize("model", MODELS)
+def test_numpy_matches_finite_differences_in_every_number(model, case):
+    assert_matches_differences(*prepared(model, case))
+
+
+@pytest.mark.parametrize("kind, options", VARIANTS)
+def test_backends_agree_under_any_upstream_gradient_and_in_float32(kind, options):
+    gradients = []
+    for backend, dtype in [("sparse", torch.float64), ("fused", torch.float64), ("fused", torch.float32)]:
+        module, _, graph, queries = prepared((kind, "table", options), "random1", backend)
+        generator = torch.Generator().manual_seed(1)
+        outputs = torch.cat([module.to(dtype)(graph, queries).flatten(), module.loss(graph, queries)])
+        outputs.backward(torch.randn(len(outputs), generator=generator).to(dtype))
+        gradients.append(torch.cat([outputs.detach(), *(p.grad.flatten() for p in module.parameters())]).double())
+    torch.testing.assert_close(gradients[1], gradients[0], rtol=0, atol=1e-10)
+    torch.testing.assert_close(gradients[2], gradients[0], rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("check", [assert_agree, assert_matches_differences])
+@pytest.mark.parametrize("kind, options", VARIANTS[::2])
+def test_a_wrong_hand_derived_gradient_fails_the_suite(kind, options, check, monkeypatch):
+    right = reference.steps.hop_backward
+    monkeypatch.setattr(reference.steps, "hop_backward", lambda *given: [1.0001 * part for part in right(*given)])
+    with pytest.raises(AssertionError, match="Not equal to tolerance"):
+        check(*prepared((kind, "table", options), "random0"))
+
+
+@pytest.mark.parametrize("kind, options", VARIANTS[::2])
+def test_a_wrong_kernel_gradient_fails_the_suite(kind, options, monkeypatch):
+    right = Walker.add_up
+    monkeypatch.setattr(Walker, "add_up", lambda *given: 1.0001 * right(*given))
+    module, twin, graph, queries = prepared((kind, "table", options), "random0", "fused")
+    with pytest.raises(AssertionError, match="Not equal to tolerance"):
+        assert_agree(module, twin, graph, queries)
+    with pytest.raises(AssertionError, match="finite differences"):
+        nsrules.check_gradients(module, graph, queries)
+
+
+@pytest.mark.parametrize("kind, options", VARIANTS[::2])
+def test_more_chains_than_lanes_agree(kind, options):
+    graph, queries = random_case(1)
+    assert_agree(*twins(kind, "table", options, graph, queries, 2, 11, "fused"), graph, queries)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(
+    "controller, options",
+    [
+        ("table", {"conditions": True}),
+        ("pruned-vocabulary", {"no_return": False}),
+        ("table", {"damping": 0.0, "focus": 0.2}),
+    ],
+)
+def test_the_loss_over_sampled_rivals_agrees(controller, options, case, backend):
+    module, twin, graph, queries = prepared(("SignedDrum", controller, options), case, backend[0])
+    whole = module.loss(graph, queries) if backend[1] == "cpu" else None
+    module.rivals = 4
+    assert_agree(module.eval().to(backend[1]), twin, graph, queries, draw_rivals(graph, queries, 4))
+    assert nsrules.check_gradients(module, graph, queries, probes=1).max_error < 1e-6
+    if whole is not None:
+        assert not torch.allclose(module.loss(graph, queries), whole)
+        module.rivals = 100  # more than there are
+        torch.testing.assert_close(module.loss(graph, queries), whole)
+
+
+def test_the_batched_lstms_equal_torchs_own():
+    controller = BiLstmController(Shape(queries=3, rank=2, length=3, operators=5), hidden=4).double()
+    torch.nn.init.normal_(controller.bias)
+    stock = torch.nn.LSTM(4, 4, bidirectional=True).double()
+    for suffix, n in [("", 1), ("_reverse", 3)]:  # the second chain's two LSTMs
+        getattr(stock, f"weight_ih_l0{suffix}").data = controller.input_weight[n].T
+        getattr(stock, f"weight_hh_l0{suffix}").data = controller.hidden_weight[n].T
+        getattr(stock, f"bias_ih_l0{suffix}").data = controller.bias[n, 0]
+        getattr(stock, f"bias_hh_l0{suffix}").data.zero_()
+    expected = stock(controller.embedding[[2, 2, 2, -1]])[0][:3] @ controller.output_weight + controller.output_bias
+    torch.testing.assert_close(controller(torch.tensor([0, 2]))[1, 1], expected)
+
+
+def test_threads_change_no_bit(trees):
+    graph = trees.train_graph
+    queries, results = nsrules.Queries.from_facts(graph, graph.facts[:400]).hiding(graph), []
+    for threads in (1, 3):
+        torch.manual_seed(0)
+        module = nsrules.neural.SignedDrum(len(graph.relations), backend="fused")
+        with use_threads(threads):
+            module.loss(graph, queries).sum().backward()
+        results.append(torch.cat([parameter.grad.flatten() for parameter in module.parameters()]))
+    assert torch.equal(*results)
+
+
+class StaysOnDevice(TorchFunctionMode):
+    """With "meta" as the default device, a tensor that was made without asking the model for its device lands there."""
+
+    def __torch_function__(self, function, types, arguments=(), options=None):
+        assert function.__name__ not in ("numpy", "cpu", "__array__"), f"{function.__name__} leaves the device"
+        result = function(*arguments, **(options or {}))
+        assert not (isinstance(result, torch.Tensor) and result.is_meta), f"{function.__name__} ignores the device"
+        return result
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_no_tensor_is_made_off_the_models_device(model, monkeypatch):
+    graph, queries = random_case(0)  # a new graph, with no tensors cached
+    module, _ = twins(*model, graph, queries, 4, 2)
+    monkeypatch.delattr(torch, "from_numpy")  # it knows only the CPU
+    with torch.device("meta"), StaysOnDevice():
+        (module.loss(graph, queries).sum() + module(graph, queries).sum()).backward()
+        with pytest.raises(AssertionError, match="ignores the device"):
+            torch.zeros(1)
+    assert all(parameter.grad is not None for parameter in module.parameters())

@@ -1,0 +1,101 @@
+import json
+
+import interpreter
+import numpy as np
+import pytest
+import torch
+from helpers import dense, named, random_case, twins
+
+import nsrules
+from nsrules.training.signed_drum.to_rulebook import to_rulebook
+
+
+def edit(folder, change):
+    rulebook = json.loads((folder / "rulebook.json").read_text())
+    change(rulebook)
+    # As an editor on Windows would save it.
+    (folder / "rulebook.json").write_text(json.dumps(rulebook, indent=4), encoding="utf-8-sig", newline="\r\n")
+    return rulebook
+
+
+def assert_interpreter_agrees(model, rulebook, facts, asked):
+    entities = model.contents.data.entities.names
+    for fact in asked:
+        for asks, source, query in [("tail", fact[0], (*fact[:2], None)), ("head", fact[2], (None, *fact[1:]))]:
+            expected = interpreter.scores(rulebook, facts, entities, source, fact[1], asks)
+            found = {answer.entity: answer.score for answer in model.predict(*query, top="all").answers}
+            assert found == pytest.approx({entity: expected[entity] for entity in found}, abs=1e-9)
+        hidden = interpreter.scores(rulebook, set(facts) - {fact}, entities, fact[0], fact[1], "tail")
+        assert model.score([fact])[0].score == pytest.approx(hidden[fact[2]], abs=1e-9)
+
+
+def test_a_plain_interpreter_gets_the_same_scores(folder, trees):
+    facts, rulebook = named(trees, "train"), json.loads((folder / "rulebook.json").read_text())
+    assert_interpreter_agrees(nsrules.load(folder), rulebook, facts, facts[::150] + named(trees, "test")[:3])
+
+
+def test_edits_take_effect(folder, trees):
+    def rewrite(rulebook):
+        by_hand = [
+            {"weight": 2, "gain": 1, "steps": [{"forward": {"sister": 1}}, {"forward": {"mother": 1, "father": 1}}]},
+            {"weight": -1, "gain": 3, "steps": [{"other": 1, "backward": {"niece": 0}}]},
+        ]
+        rulebook.update(damping=0, sections=[{"relation": "aunt", "asks": "tail", "rules": by_hand}])
+
+    before, facts = nsrules.load(folder).evaluate().mrr, named(trees, "train")
+    rulebook, model = edit(folder, rewrite), nsrules.load(folder)
+    assert_interpreter_agrees(model, rulebook, facts, [fact for fact in facts if fact[1] == "aunt"][:4] + facts[-1:])
+    assert model.evaluate().mrr < before / 4
+    assert {rule.rule for rule in model.rules() if not rule.exception} == {
+        f"aunt(X, Y) ← sister(X, A) ∧ {parent}(A, Y)" for parent in ("mother", "father")
+    }
+
+
+def test_it_holds_any_name(trees, tmp_path):
+    odd = {
+        "aunt": "stay",
+        "uncle": "other",
+        "son": "^wife",
+        "niece": 'a"b\\c\n',
+        "sister": "姉妹 | /",
+        "mother": "forward",
+    }
+    facts = [(f"={h}", odd.get(r, r), f"={t}") for h, r, t in named(trees, "train")]
+    nsrules.learn(facts, epochs=1, length=2, rank=8).save(tmp_path / "model")
+    rulebook = json.loads((tmp_path / "model" / "rulebook.json").read_bytes())
+    assert_interpreter_agrees(nsrules.load(tmp_path / "model"), rulebook, facts, facts[::400])
+
+
+@pytest.mark.parametrize("controller", ["pruned", "pruned-vocabulary"])
+def test_the_rulebook_is_the_pruned_network_to_four_digits(controller):
+    graph, queries = random_case(0)
+    module, _ = twins("SignedDrum", controller, {}, graph, queries, 3, 2)
+    with torch.no_grad():
+        module.weight.add_(0.1 * module.weight.sign())  # none small enough to be dropped
+        expected = module(graph, queries)
+    np.testing.assert_allclose(dense(to_rulebook(module, module.asked).score(graph, queries)), expected, atol=0.02)
+
+
+def first_rule(rulebook):
+    return rulebook["sections"][0]["rules"][0]
+
+
+@pytest.mark.parametrize(
+    "change, message",
+    [
+        (lambda book: first_rule(book).update(wieght=1), r"section 1 \(aunt, tail\), rule 1: unknown key.*'weight'"),
+        (lambda book: first_rule(book).pop("gain"), "'gain' is missing"),
+        (lambda book: first_rule(book).update(gain=-1), "gain: expected a finite number of at least 0"),
+        (lambda book: first_rule(book).update(weight=float("nan")), "weight: expected a finite number"),
+        (lambda book: first_rule(book).update(weight="2"), "weight: expected a finite number"),
+        (lambda book: first_rule(book).update(steps=[]), "1 to 12 steps"),
+        (lambda book: first_rule(book).update(steps=[{"forward": {"sistr": 1}}]), "step 1: unknown relation.*'sister'"),
+        (lambda book: first_rule(book).update(steps=[{"forward": ["sister"]}]), "in braces"),
+        (lambda book: book["sections"].append(book["sections"][0]), "same relation and direction"),
+        (lambda book: book.update(version=99), "Upgrade"),
+    ],
+)
+def test_a_bad_edit_is_refused_with_its_place(folder, change, message):
+    edit(folder, change)
+    with pytest.raises(nsrules.InputError, match=message):
+        nsrules.load(folder)
