@@ -1,0 +1,94 @@
+"""The table of methods. A new method is one predictor, one fit and one entry here.
+
+The table names its code by import path, so that `--help` needs no NumPy and answering needs no torch.
+"""
+
+import pkgutil
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Method:
+    """One way to learn a model."""
+
+    predictor_path: str  # module:Class of what is saved, which is a `predictors.base.Predictor`
+    fit_path: str  # module:function that learns it
+    settings: tuple[str, ...] = ()  # the fields of `Settings` that it takes, besides `COMMON_SETTINGS`
+    devices: tuple[str, ...] = ("cpu",)
+    distributed: bool = False  # whether several processes can share one run
+
+    def predictor(self) -> Any:
+        """Import the class of this method's saved models."""
+        return pkgutil.resolve_name(self.predictor_path)
+
+    def fit(self) -> Any:
+        """Import the function that learns such a model."""
+        return pkgutil.resolve_name(self.fit_path)
+
+    def takes(self, setting: str) -> bool:
+        """Say whether this method has a use for the setting."""
+        return setting in COMMON_SETTINGS or setting in self.settings
+
+
+COMMON_SETTINGS = ("method", "relation", "length", "seconds", "epochs", "seed", "device", "threads")
+
+_CHAINS = ("rank", "controller", "steps", "batch_size", "learning_rate", "backend")
+_SIGNED_DRUM = (
+    *_CHAINS,
+    "keep",
+    "damping",
+    "decay",
+    "no_return",
+    "widest",
+    "conditions",
+    "rivals",
+    "dropout",
+    "focus",
+    "members",
+)
+_MINER = ("head_only", "open_length", "closed_length", "pessimism", "min_support", "identity", "aggregation")
+_RNNLOGIC = (
+    "steps",
+    "decay",
+    "head_only",
+    "rules",
+    "effort",
+    "generator",
+    "warm_start",
+    "contribution",
+    "prior_weight",
+    "select",
+)
+
+DEFAULT_METHOD = "signed-drum"
+METHODS = {
+    "signed-drum": Method(
+        "nsrules.predictors.rulebook.rulebook:Rulebook",
+        "nsrules.training.signed_drum.search:fit",
+        _SIGNED_DRUM,
+        devices=("cpu", "cuda"),
+        distributed=True,
+    ),
+    "drum": Method(
+        "nsrules.predictors.attention:Attention",
+        "nsrules.training.attention:fit",
+        (*_CHAINS, "normalize"),
+        devices=("cpu", "cuda"),
+        distributed=True,
+    ),
+    "neural-lp": Method(
+        "nsrules.predictors.attention:Attention",
+        "nsrules.training.attention:fit",
+        (*_CHAINS, "normalize", "stay"),
+        devices=("cpu", "cuda"),
+        distributed=True,
+    ),
+    "anyburl": Method("nsrules.predictors.mined:MinedRules", "nsrules.training.miner:fit", _MINER),
+    "rnnlogic": Method(
+        "nsrules.predictors.reasoner:Reasoner",
+        "nsrules.training.rnnlogic.em:fit",
+        _RNNLOGIC,
+        devices=("cpu", "cuda"),
+    ),
+}
