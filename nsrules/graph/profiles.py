@@ -24,8 +24,8 @@ class Profiles(NamedTuple):
     logs: np.ndarray  # [terms] log(1 + degree)
 
 
-class StandIns(NamedTuple):
-    """Samples of groups, each of which estimates a sum over all groups without bias."""
+class SampledGroups(NamedTuple):
+    """Samples of M groups. A weighted sum over any one sample estimates the sum over all groups without bias."""
 
     groups: np.ndarray  # [samples, M]
     weights: np.ndarray  # [samples, M] 1 / the group's chance of being drawn
@@ -54,29 +54,42 @@ def term_groups(profiles: Profiles) -> np.ndarray:
     return np.arange(len(profiles.sizes), dtype=np.int32).repeat(np.diff(profiles.starts))
 
 
-def stand_ins(graph: Graph, count: int | None) -> StandIns:
-    """Samples of `count` groups; or one of all the groups, if they are no more."""
+def sampled_groups(graph: Graph, count: int | None) -> SampledGroups:
+    """Return samples of `count` groups each, or one sample of all groups if `count` is None or covers them all."""
+    return graph.derived(("sampled groups", count), lambda: _sample_groups(profiles_of(graph), count))
 
-    def draw() -> StandIns:
-        profiles = profiles_of(graph)
-        total = len(profiles.sizes)
-        if count is None or total <= count:
-            return StandIns(np.arange(total, dtype=np.uint32)[None], np.ones((1, total)))
-        # Priors tend to favour entities of high degree, so those are drawn more often.
-        worth = profiles.sizes * (1 + np.bincount(term_groups(profiles), np.expm1(profiles.logs), total))
-        order = np.argsort(-worth, kind="stable")
-        left = worth[order][::-1].cumsum()[::-1][:count]
-        certain = int(np.argmax(worth[order[:count]] * (count - np.arange(count)) < left))
-        others = order[certain:]
-        chances = worth[others] * (count - certain) / left[certain]
-        points = (np.arange(_SAMPLES)[:, None] + 0.5) / _SAMPLES + np.arange(count - certain)
-        drawn = chances.cumsum().searchsorted(points)
-        always = np.tile(order[:certain], (_SAMPLES, 1))
-        return StandIns(
-            np.c_[always, others[drawn]].astype(np.uint32), np.c_[np.ones(always.shape), 1 / chances[drawn]]
-        )
 
-    return graph.derived(("stand-ins", count), draw)
+def _sample_groups(profiles: Profiles, count: int | None) -> SampledGroups:
+    """Draw the samples by systematic sampling with probability proportional to size."""
+    total = len(profiles.sizes)
+    if count is None or total <= count:
+        every_group = np.arange(total, dtype=np.uint32)
+        return SampledGroups(every_group[None], np.ones((1, total)))
+
+    # Priors tend to favour entities of high degree, so a group's size is its members times (1 + their degree).
+    degrees = np.bincount(term_groups(profiles), weights=np.expm1(profiles.logs), minlength=total)
+    sizes = profiles.sizes * (1 + degrees)
+    largest_first = np.argsort(-sizes, kind="stable")
+    sizes = sizes[largest_first]
+    size_from_here = sizes[::-1].cumsum()[::-1]
+
+    # A group whose chance would reach 1 is in every sample. The others share the places that are left.
+    certain = 0
+    while certain < count - 1 and sizes[certain] * (count - certain) >= size_from_here[certain]:
+        certain += 1
+    places = count - certain
+    chances = sizes[certain:] * places / size_from_here[certain]
+
+    # Lay the chances end to end, and take the groups under points that lie 1 apart. Each sample has its own offset.
+    offsets = (np.arange(_SAMPLES) + 0.5) / _SAMPLES
+    points = offsets[:, None] + np.arange(places)  # [samples, places]
+    drawn = chances.cumsum().searchsorted(points)
+
+    certain_groups = np.tile(largest_first[:certain], (_SAMPLES, 1))
+    drawn_groups = largest_first[certain:][drawn]
+    groups = np.hstack([certain_groups, drawn_groups])
+    weights = np.hstack([np.ones(certain_groups.shape), 1 / chances[drawn]])
+    return SampledGroups(groups.astype(np.uint32), weights)
 
 
 def prior_scores(graph: Graph, weights: Mapping[int, float]) -> np.ndarray:

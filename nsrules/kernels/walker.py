@@ -8,7 +8,7 @@ import numpy as np
 
 from nsrules.graph import Graph
 from nsrules.graph.paths import Paths
-from nsrules.graph.profiles import profiles_of, stand_ins
+from nsrules.graph.profiles import profiles_of, sampled_groups
 from nsrules.graph.queries import Queries
 from nsrules.graph.rivals import Rivals
 from nsrules.kernels import drawing as drawing_kernel
@@ -212,7 +212,7 @@ class Walker:
         lanes = [self._checked(attention), *map(to_lanes, by_chain), *map(np.ascontiguousarray, (prior, itself))]
         out = [np.empty(self.count, dtype), *self._for_each_query(lanes, job)]
         self.copies = 3 if rivals else 1  # on the way out, on the way back, and as the answer
-        entities = profiles_of(self.graph), stand_ins(self.graph, sample), rivals or _NO_RIVALS
+        entities = profiles_of(self.graph), sampled_groups(self.graph, sample), rivals or _NO_RIVALS
         arguments = self.batch, entities, tuple(lanes), job, _upstream(given, dtype), tuple(out), _LISTED_AT_ONCE
         return self._finish(lambda t, *own: walk_signed(t, own, *arguments), dtype, attention.shape[1], job), out
 

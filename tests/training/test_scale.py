@@ -13,7 +13,7 @@ from helpers import BACKENDS, graph_of, named, write_triples
 import nsrules
 from nsrules import InputError, Queries
 from nsrules.evaluation import rank_here
-from nsrules.graph.profiles import profiles_of, stand_ins
+from nsrules.graph.profiles import profiles_of, sampled_groups
 from nsrules.graph.rivals import draw_rivals
 from nsrules.kernels import walker as cpu
 from nsrules.training.device_ranking import DeviceRanker
@@ -27,9 +27,9 @@ def random_graph(entities):
     return graph, Queries.from_facts(graph, graph.facts[:: len(facts) // 16][:16]).hiding(graph)
 
 
-def test_stand_ins_estimate_the_whole_softmax():
+def test_sampled_groups_estimate_the_whole_softmax():
     graph, queries = random_graph(3000)
-    sizes, sample = profiles_of(graph).sizes, stand_ins(graph, 128)
+    sizes, sample = profiles_of(graph).sizes, sampled_groups(graph, 128)
     assert len(sizes) > 1000
     assert all(len(set(groups)) == 128 for groups in sample.groups)
     assert (sizes[sample.groups] * sample.weights).sum(axis=1).mean() == pytest.approx(3000, rel=0.01)
