@@ -83,6 +83,8 @@ def learn(
             raise
         record: dict[str, Any] = {
             "method": chosen.method,
+            "columns": dict(dataset.columns),
+            "files": dict(dataset.files),
             "backend": backend,
             "device": device.type,
             "processes": team().size,

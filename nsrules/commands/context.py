@@ -1,20 +1,15 @@
 """A scorer with the data that it answers over."""
 
-import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nsrules.data import Dataset
-from nsrules.data.frames import as_triples
-from nsrules.data.loading import read_file
-from nsrules.data.source import Reader
 from nsrules.errors import InputError
 from nsrules.evaluation import candidates
-from nsrules.graph import Graph, Triple
+from nsrules.graph import Graph
 from nsrules.graph.queries import Queries
 from nsrules.graph.scores import Scores
 from nsrules.predictors.scorers import Learned
@@ -92,13 +87,3 @@ def both_ways(context: Context, facts: np.ndarray, job: str | None = None) -> tu
     """How each fact stands when its tail is asked for, and when its head is."""
     standing = context.standing(Queries.from_facts(context.graph, facts), job)
     return Standing(*(part[: len(facts)] for part in standing)), Standing(*(part[len(facts) :] for part in standing))
-
-
-def located_triples(source: Any, reading: Mapping[str, Any]) -> list[tuple[str, Triple]]:
-    """The triples of a file or of Python rows, in order, each with its place for messages."""
-    reader = Reader(**reading)
-    if isinstance(source, str | os.PathLike):
-        table = read_file(Path(source).expanduser(), reader)
-        places = (f"{source}, line {number}" for number in table.numbers.tolist())
-        return list(zip(places, reader.codes.triples(table.triples), strict=True))
-    return [(f"Row {number}", triple) for number, triple in enumerate(as_triples(source, reader), start=1)]

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nsrules.commands.calibration import Calibration
-from nsrules.commands.context import Context, Standing, both_ways, located_triples
+from nsrules.commands.context import Context, Standing, both_ways
+from nsrules.data.asked import located_triples
 from nsrules.errors import InputError
 from nsrules.graph.queries import NONE, Queries
 from nsrules.graph.scores import Scores, Unreached

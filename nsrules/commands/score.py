@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from nsrules.commands.calibration import Calibration
-from nsrules.commands.context import Context, Standing, both_ways, located_triples
+from nsrules.commands.context import Context, Standing, both_ways
 from nsrules.commands.predict import pair_score
+from nsrules.data.asked import located_triples
 from nsrules.errors import InputError
 from nsrules.util.display import Result, Results, chance, counted, table
 

@@ -27,6 +27,9 @@ class Dataset:
     walked: tuple[str, ...] = ("train",)
     negatives: np.ndarray = field(default_factory=lambda: np.empty((0, 3), np.int64))  # checked, beside `valid`
     dropped: Mapping[str, int] = field(default_factory=dict)  # what reading left out, by reason
+    # What each column and each file was used as, or None where it was ignored.
+    columns: Mapping[str, str | None] = field(default_factory=dict)
+    files: Mapping[str, str | None] = field(default_factory=dict)
     held_together: list[tuple[int, int]] = field(default_factory=list)  # mirrored relations, held out as pairs
     _graphs: dict[tuple[str, ...], Graph] = field(default_factory=dict, init=False, repr=False)
 

@@ -112,6 +112,7 @@ def split(
     test: float = 0.1,
     inductive: bool = False,
     seed: int = 0,
+    force: bool = False,
 ) -> Split:
     """Write all the data's facts as train, valid and test files in a new folder.
 
