@@ -4,14 +4,17 @@ fans   (an entity's first fan [N + 1], fan operators [S], a fan's first edge [S 
         the fan of each (entity, operator) or nothing if that table would be too large, R)
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from nsrules.graph import Graph
 from nsrules.graph.paths import Body
+from nsrules.graph.queries import Queries
 from nsrules.kernels.hop import barred, helper, kernel, lower_bound, with_room
 from nsrules.kernels.lanes import claim
+from nsrules.kernels.walker import kernel_hiding
+from nsrules.util.parallel import share_out
 
 _LARGEST_TABLE = 2**24
 
@@ -86,7 +89,7 @@ def _count_paths(fans: Any, hiding: Any, b: int, bodies: Any, m: int, scratch: A
 
 
 @kernel
-def score_bodies(ticket: Any, fans: Any, hiding: Any, bodies: Any, weights: Any, saturating: bool, out: Any) -> None:
+def _score_bodies(ticket: Any, fans: Any, hiding: Any, bodies: Any, weights: Any, saturating: bool, out: Any) -> None:
     """out[b, y] += Σ_m weights[m] · paths, or · log2(1 + paths) if saturating."""
     scratch = listed, counts, sizes, _ = _scratch(fans, bodies)
     while True:
@@ -101,7 +104,7 @@ def score_bodies(ticket: Any, fans: Any, hiding: Any, bodies: Any, weights: Any,
 
 
 @kernel
-def paths_to(ticket: Any, fans: Any, hiding: Any, bodies: Any, candidates: Any, out: Any) -> None:
+def _paths_to(ticket: Any, fans: Any, hiding: Any, bodies: Any, candidates: Any, out: Any) -> None:
     """out[b, c, m] = the paths of body m from query b's source to candidates[b, c]."""
     scratch = listed, counts, sizes, slots = _scratch(fans, bodies)
     while True:
@@ -119,7 +122,7 @@ def paths_to(ticket: Any, fans: Any, hiding: Any, bodies: Any, candidates: Any, 
 
 
 @kernel
-def list_paths(ticket: Any, fans: Any, hiding: Any, relations: Any, bodies: Any) -> Any:
+def _list_paths(ticket: Any, fans: Any, hiding: Any, relations: Any, bodies: Any) -> Any:
     """For each query that this thread takes, a sparse matrix of paths: (query, entities, cells each, bodies, paths).
 
     Its rows are the answer, the other answers that the graph holds, and whatever else a body reaches.
@@ -163,3 +166,54 @@ def list_paths(ticket: Any, fans: Any, hiding: Any, relations: Any, bodies: Any)
             places[rows[cell]] += 1
         found.append((b, entities[:height].copy(), row_sizes, by_row, paths))
     return found
+
+
+class PathTable(NamedTuple):
+    """One query's paths as a sparse matrix in CSR form, with a row for each entity and a column for each body."""
+
+    entities: np.ndarray  # [rows] the answer, the other answers that the graph holds, then whatever else is reached
+    row_sizes: np.ndarray  # [rows] how many cells each row has
+    bodies: np.ndarray  # [cells]
+    paths: np.ndarray  # [cells]
+
+
+def _checked(graph: Graph, bodies: np.ndarray) -> np.ndarray:
+    if ((bodies < -1) | (bodies >= graph.stay)).any() or (bodies[:, -1] != -1).any():
+        raise ValueError(f"Expected padded bodies of operators from 0 to {graph.stay - 1}.")
+    return np.ascontiguousarray(bodies, np.int64)
+
+
+def score_bodies(
+    graph: Graph, queries: Queries, bodies: np.ndarray, weights: np.ndarray, saturating: bool, no_return: bool
+) -> np.ndarray:
+    """Return [B, N] Σ over the padded bodies of weight × paths, or of weight × log2(1 + paths) if saturating."""
+    scores = np.zeros((len(queries), len(graph.entities)))
+    hiding = kernel_hiding(graph, queries, no_return)
+    work = 100 * len(queries) * len(bodies)
+    share_out(_score_bodies, work, kernel_fans(graph), hiding, _checked(graph, bodies), weights, saturating, scores)
+    return scores
+
+
+def count_paths(
+    graph: Graph,
+    queries: Queries,
+    bodies: np.ndarray,
+    candidates: np.ndarray,
+    no_return: bool = False,
+    widest: int | None = None,
+) -> np.ndarray:
+    """Return [B, C, M] the paths of each padded body to each of the candidates [B, C], among which NONE is padding."""
+    paths = np.empty((*candidates.shape, len(bodies)), np.float32)
+    hiding = kernel_hiding(graph, queries, no_return, widest)
+    work = 100 * len(queries) * len(bodies)
+    share_out(_paths_to, work, kernel_fans(graph), hiding, _checked(graph, bodies), candidates, paths)
+    return paths
+
+
+def list_paths(graph: Graph, queries: Queries, bodies: np.ndarray) -> list[PathTable]:
+    """Return each query's table of paths along the padded bodies. Every query must have an answer."""
+    hiding = kernel_hiding(graph, queries)
+    work = 100 * len(queries) * len(bodies)
+    by_thread = share_out(_list_paths, work, kernel_fans(graph), hiding, queries.relations, _checked(graph, bodies))
+    tables = {b: PathTable(*arrays) for found in by_thread for b, *arrays in found}
+    return [tables[b] for b in range(len(queries))]

@@ -4,13 +4,16 @@ A clause is a row of HEAD, CONSTANT, END, LENGTH and then its body; `clauses.Cla
 `hidden` is one edge (source, operator, target) that, with its inverse, may not be walked.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from nsrules.kernels.bodies import fan_span
+from nsrules.graph import Graph
+from nsrules.graph.queries import Queries
+from nsrules.kernels.bodies import fan_span, kernel_fans
 from nsrules.kernels.hop import helper, kernel, lower_bound, with_room
 from nsrules.kernels.lanes import claim
+from nsrules.util.parallel import share_out
 
 HEAD, CONSTANT, END, LENGTH, BODY = range(5)
 NONE, SELF = -1, -2
@@ -144,7 +147,7 @@ def _count_from_constant(fans: Any, owners: Any, hidden: Any, row: Any, identity
 
 
 @kernel
-def count_clauses(ticket: Any, fans: Any, owners: Any, rows: Any, options: Any, out: Any) -> None:
+def _count_clauses(ticket: Any, fans: Any, owners: Any, rows: Any, options: Any, out: Any) -> None:
     """Fills a row of `clauses.Counts` for each clause."""
     identity, pca, budget = options
     scratch = _, found, _, counters = _scratch(fans, rows.shape[1] - BODY + 1)
@@ -192,7 +195,7 @@ def count_clauses(ticket: Any, fans: Any, owners: Any, rows: Any, options: Any, 
 
 
 @kernel
-def find_path(fans: Any, hidden: Any, row: Any, source: int, target: int, identity: bool) -> Any:
+def _find_path(fans: Any, hidden: Any, row: Any, source: int, target: int, identity: bool) -> Any:
     scratch = _scratch(fans, len(row) - BODY + 1)
     scratch[0][0, 0] = source
     if row[CONSTANT] == NONE:
@@ -226,7 +229,7 @@ def _answers(
 
 
 @kernel
-def fired(fans: Any, owners: Any, hidden: Any, rows: Any, query: Any, identity: bool) -> Any:
+def _fired(fans: Any, owners: Any, hidden: Any, rows: Any, query: Any, identity: bool) -> Any:
     """[M] which clauses conclude the query (source, asked, answer)."""
     scratch = _, found, _, _ = _scratch(fans, rows.shape[1] - BODY + 1)
     result = np.zeros(len(rows), np.bool_)
@@ -255,7 +258,7 @@ def _lexicographic_keys(nodes: Any, node_count: int, node_of: Any, keys: Any) ->
 
 
 @kernel
-def apply_clauses(ticket: Any, fans: Any, owners: Any, book: Any, queries: Any, options: Any, out: Any) -> None:
+def _apply_clauses(ticket: Any, fans: Any, owners: Any, book: Any, queries: Any, options: Any, out: Any) -> None:
     """Scores [B, N], and keys [B, N] that order the candidates with a score exactly, the lowest first.
 
     `book` is (rows sorted by relation and then by falling confidence, confidences, each relation's first row).
@@ -336,3 +339,88 @@ def apply_clauses(ticket: Any, fans: Any, owners: Any, book: Any, queries: Any, 
                 state[entity] = child
         if not top:
             _lexicographic_keys(nodes, node_count, state, own_keys)
+
+
+class Counts(NamedTuple):
+    """Of distinct head facts; all [M]."""
+
+    predictions: np.ndarray
+    correct: np.ndarray
+    with_known_subject: np.ndarray  # predictions whose V has some fact of the head; only if asked for
+    with_known_object: np.ndarray
+    tried: np.ndarray  # of the entities that the body can start from
+    starts: np.ndarray
+    work: np.ndarray  # edges visited
+    example_source: np.ndarray  # of a correct prediction
+    example_target: np.ndarray
+
+    @property
+    def sampled(self) -> np.ndarray:
+        return self.tried < self.starts
+
+
+def _owners(graph: Graph) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each operator, the entities that have it, in a fixed random order.
+
+    Returns each operator's first [K], the entities [S], and how many of them have nothing but a self-loop [K − 1].
+    """
+
+    def make() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        order = np.random.default_rng(0).permutation(len(graph.fan_sources))
+        order = order[np.argsort(graph.fan_operators[order], kind="stable")]
+        only_loop = (graph.fan_sizes == 1) & (graph.targets[graph.fan_starts[:-1]] == graph.fan_sources)
+        firsts = graph.fan_operators[order].searchsorted(np.arange(graph.stay + 1))
+        return firsts, graph.fan_sources[order], np.bincount(graph.fan_operators[only_loop], minlength=graph.stay)
+
+    return graph.derived("owners", make)
+
+
+class Book(NamedTuple):
+    """Clauses in a graph's ids, sorted by relation and then by falling confidence."""
+
+    rows: np.ndarray  # [M, BODY + L]
+    confidences: np.ndarray  # [M]
+    firsts: np.ndarray  # [R + 1] each relation's first row
+
+
+def _hidden_edges(queries: Queries) -> np.ndarray:
+    if queries.hidden.shape[1] > 1:
+        raise ValueError("Counted rules can hide one fact a query.")
+    operators = queries.hidden.max(axis=1, initial=NONE)
+    return np.where(operators[:, None] == NONE, NONE, np.c_[queries.sources, operators, queries.answers])
+
+
+def count_clauses(
+    graph: Graph, rows: np.ndarray, identity: bool = True, budget: int = 2**60, pca: bool = False
+) -> Counts:
+    """Count exactly, unless a clause takes more than `budget` edges: then its counts are those of a sample."""
+    out = np.zeros((len(rows), len(Counts._fields)), np.int64)
+    arguments = kernel_fans(graph), _owners(graph), np.ascontiguousarray(rows, np.int32), (identity, pca, budget), out
+    share_out(_count_clauses, 1000 * len(rows), *arguments)
+    return Counts(*out.T)
+
+
+def find_path(
+    graph: Graph, row: np.ndarray, source: int, target: int, identity: bool, query: Queries | None = None
+) -> list[int]:
+    """Return the entities of one path by which a clause concludes head(source, target), without what `query` hides."""
+    hidden = np.full(3, NONE) if query is None else _hidden_edges(query)[0]
+    return _find_path(kernel_fans(graph), hidden, row, source, target, identity)[: row[LENGTH] + 1].tolist()
+
+
+def fired(graph: Graph, rows: np.ndarray, query: Queries, identity: bool) -> np.ndarray:
+    """Return [M] whether each clause concludes the answer of one query."""
+    asked = np.r_[query.sources, query.relations, query.answers]
+    return _fired(kernel_fans(graph), _owners(graph), _hidden_edges(query)[0], rows, asked, identity)
+
+
+def apply_clauses(
+    graph: Graph, book: Book, queries: Queries, ranked: np.ndarray, identity: bool, top: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return scores [B, N], and keys [B, N] that order the candidates with a score exactly, the lowest first."""
+    queries.check(graph)
+    scores, keys = np.zeros((2, len(queries), len(graph.entities)))
+    asked = *map(np.ascontiguousarray, (queries.sources, queries.relations)), _hidden_edges(queries), ranked
+    arguments = kernel_fans(graph), _owners(graph), book, asked, (identity, top), (scores, keys)
+    share_out(_apply_clauses, len(queries) * len(book.rows), *arguments)
+    return scores, keys

@@ -1,7 +1,7 @@
 """The CPU kernels on plain arrays: their arguments, their scratch and their threads. Answering uses these alone."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from nsrules.kernels import drawing as drawing_kernel
 from nsrules.kernels import hop as kernels
 from nsrules.kernels.hop import UNSEEN, Batch, Hiding, Room
 from nsrules.kernels.lanes import LANES
-from nsrules.kernels.mass import LIST, walk_mass
+from nsrules.kernels.mass import LIST, LOSS, PULL, walk_mass
 from nsrules.kernels.signed import walk_signed
 from nsrules.kernels.softmax import Kinds
 from nsrules.util.memory import how_many_fit
@@ -86,6 +86,25 @@ class Size(NamedTuple):
     def work(self) -> float:
         """In edges: scoring an entity costs about three."""
         return self.edges + 3 * self.entities
+
+
+class Reached(NamedTuple):
+    """The entities that one query's walk lists, its source first, and their scores."""
+
+    entities: np.ndarray
+    scores: np.ndarray
+
+
+class QueryGradients(NamedTuple):
+    """Each query's gradient by one weight, in the kernels' own layout. `Walker.add_up` reads it."""
+
+    values: np.ndarray
+    shape: tuple[int, ...]  # of the weight
+
+
+def _gradients(by_query: Sequence[np.ndarray], weights: Sequence[np.ndarray | None]) -> list[QueryGradients]:
+    pairs = zip(by_query, weights, strict=True)
+    return [QueryGradients(values, weight.shape) for values, weight in pairs if weight is not None]
 
 
 class Walker:
@@ -182,7 +201,7 @@ class Walker:
             self._run(call, dtype, chains)
         return listing()
 
-    def mass(
+    def _mass(
         self, attention: np.ndarray, memory: np.ndarray | None, normalize: bool, job: int, given: Any = None
     ) -> tuple[Iterator[tuple[np.ndarray, ...]], list[np.ndarray]]:
         """The listing, and for each query in lanes: loss, normalisers, and gradients by attention and memory."""
@@ -198,7 +217,7 @@ class Walker:
         arguments = (*lanes, normalize), job, _upstream(given, dtype), tuple(out), _LISTED_AT_ONCE
         return self._finish(lambda t, room, _: walk_mass(t, room, self.batch, *arguments), dtype, chains, job), out
 
-    def signed(
+    def _signed(
         self,
         weights: list[np.ndarray],
         job: int,
@@ -216,13 +235,52 @@ class Walker:
         arguments = self.batch, entities, tuple(lanes), job, _upstream(given, dtype), tuple(out), _LISTED_AT_ONCE
         return self._finish(lambda t, *own: walk_signed(t, own, *arguments), dtype, attention.shape[1], job), out
 
-    def add_up(self, by_query: np.ndarray, factors: np.ndarray, rows: int) -> np.ndarray:
-        """[U, ...] Σ factor × array over the queries of each row."""
-        sums = np.zeros((rows, *by_query.shape[1:]), by_query.dtype)
+    def mass_scores(self, attention: np.ndarray, memory: np.ndarray | None, normalize: bool) -> Iterator[Reached]:
+        """List DRUM's scores or, with a memory, Neural-LP's."""
+        return map(Reached._make, self._mass(attention, memory, normalize, LIST)[0])
+
+    def mass_normalizers(self, attention: np.ndarray, memory: np.ndarray | None, normalize: bool) -> np.ndarray:
+        """Return [B, J, T] the factor by which each chain's state is scaled after each step."""
+        listing, out = self._mass(attention, memory, normalize, LIST)
+        list(listing)
+        return from_lanes(out[1], attention.shape[1])
+
+    def mass_losses(
+        self, attention: np.ndarray, memory: np.ndarray | None, normalize: bool
+    ) -> tuple[np.ndarray, list[QueryGradients]]:
+        """Return the losses [B], and their gradients by the attention and by the memory, if there is one."""
+        out = self._mass(attention, memory, normalize, LOSS)[1]
+        return out[0], _gradients(out[2:], [attention, memory])
+
+    def mass_gradients(
+        self, attention: np.ndarray, memory: np.ndarray | None, normalize: bool, g_scores: np.ndarray
+    ) -> list[QueryGradients]:
+        """Take the gradients [B, N] by the scores back to the attention and to the memory, if there is one."""
+        return _gradients(self._mass(attention, memory, normalize, PULL, g_scores)[1][2:], [attention, memory])
+
+    def signed_evidence(self, weights: Sequence[np.ndarray]) -> Iterator[Reached]:
+        """List signed DRUM's scores without the prior. Weights are attention, gain, weight, conditions, prior, itself."""
+        return map(Reached._make, self._signed(list(weights), LIST)[0])
+
+    def signed_losses(
+        self, weights: Sequence[np.ndarray], sample: int | None, rivals: Rivals | None
+    ) -> tuple[np.ndarray, list[QueryGradients]]:
+        """Return the losses [B], and their gradients by all six weights."""
+        out = self._signed(list(weights), LOSS, None, sample, rivals)[1]
+        return out[0], _gradients(out[1:], weights)
+
+    def signed_gradients(self, weights: Sequence[np.ndarray], g_evidence: np.ndarray) -> list[QueryGradients]:
+        """Take the gradients [B, N] by the evidence back to the first four weights. The prior has no part in it."""
+        return _gradients(self._signed(list(weights), PULL, g_evidence)[1][1:5], weights[:4])
+
+    def add_up(self, gradients: QueryGradients, factors: np.ndarray) -> np.ndarray:
+        """Return Σ factor × gradient over each relation's queries, in the shape of the weight."""
+        by_query, shape = gradients
+        sums = np.zeros((shape[0], *by_query.shape[1:]), by_query.dtype)
         if sums.size:
-            flat = by_query.reshape(self.count, -1), sums.reshape(rows, -1)
+            flat = by_query.reshape(self.count, -1), sums.reshape(shape[0], -1)
             kernels.add_rows(self.batch.places, np.array(factors, sums.dtype), *flat)
-        return sums
+        return from_lanes(sums, shape[1]) if sums.ndim > len(shape) else sums
 
     def draw(
         self, attention: np.ndarray, conditions: np.ndarray, targets: np.ndarray, draws: int, rng: np.random.Generator

@@ -12,8 +12,7 @@ from nsrules.graph import Graph
 from nsrules.graph.paths import Body, Paths
 from nsrules.graph.queries import Queries
 from nsrules.graph.scores import Scores, zero_elsewhere
-from nsrules.kernels.mass import LIST
-from nsrules.kernels.walker import Walker, from_lanes
+from nsrules.kernels.walker import Walker
 from nsrules.predictors.automaton import Automaton
 
 _SOURCES_TRIED = 256
@@ -36,13 +35,14 @@ class Attention:
         rows = self.asked.searchsorted(relations)
         return self.operators[rows].astype(float), None if self.memory is None else self.memory[rows].astype(float)
 
-    def _walk(self, graph: Graph, queries: Queries) -> tuple[Iterator[tuple[np.ndarray, ...]], list[np.ndarray]]:
-        relations, places = np.unique(queries.relations, return_inverse=True)
-        return Walker(graph, queries, Paths(self.length), places).mass(*self.weights(relations), self.normalize, LIST)
+    def _walker(self, graph: Graph, queries: Queries) -> Walker:
+        places = np.unique(queries.relations, return_inverse=True)[1]
+        return Walker(graph, queries, Paths(self.length), places)
 
     def score(self, graph: Graph, queries: Queries) -> Iterator[Scores]:
         others = zero_elsewhere(graph, self)
-        return (Scores.of(entities, mass, others, mass) for entities, mass in self._walk(graph, queries)[0])
+        listing = self._walker(graph, queries).mass_scores(*self.weights(np.unique(queries.relations)), self.normalize)
+        return (Scores.of(entities, mass, others, mass) for entities, mass in listing)
 
     def logits(self, values: np.ndarray) -> np.ndarray:
         return np.log(values + 1e-9)
@@ -53,9 +53,8 @@ class Attention:
 
     def automaton_for(self, graph: Graph, query: Queries) -> Automaton:
         """With this one query's normalisers, so that the masses of its paths add up to its scores."""
-        listing, (_, scales, *_) = self._walk(graph, query)
-        next(listing)
-        return self.automaton(query.relations[0], from_lanes(scales, self.operators.shape[1])[0])
+        scales = self._walker(graph, query).mass_normalizers(*self.weights(query.relations), self.normalize)
+        return self.automaton(query.relations[0], scales[0])
 
     def strongest_bodies(
         self, graph: Graph, relation: int, count: int, sources: np.ndarray | None = None

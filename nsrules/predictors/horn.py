@@ -11,10 +11,8 @@ from nsrules.graph import Graph
 from nsrules.graph.paths import Body
 from nsrules.graph.queries import Queries
 from nsrules.graph.scores import Scores, from_rows, zero_elsewhere
-from nsrules.kernels import bodies as body_kernels
-from nsrules.kernels.walker import kernel_hiding
+from nsrules.kernels.bodies import padded, score_bodies
 from nsrules.predictors.attention import Attention
-from nsrules.util.parallel import share_out
 
 _BODIES_READ_OFF, _FAINTEST = 64, 0.001
 
@@ -84,7 +82,7 @@ class HornScorer:
                 )
             }
             bodies = sorted(weights)
-            self._prepared[asked] = body_kernels.padded(bodies), np.array([weights[body] for body in bodies], float)
+            self._prepared[asked] = padded(bodies), np.array([weights[body] for body in bodies], float)
         return self._prepared[asked]
 
     def score(self, graph: Graph, queries: Queries) -> Iterator[Scores]:
@@ -95,8 +93,5 @@ class HornScorer:
         values = np.zeros((len(queries), len(graph.entities)))
         for asked in np.unique(queries.relations).tolist():
             rows, (bodies, weights) = np.flatnonzero(queries.relations == asked), self.bodies(graph, asked)
-            hiding, part = kernel_hiding(graph, queries[rows], no_return=self.no_return), values[rows]
-            arguments = body_kernels.kernel_fans(graph), hiding, bodies, weights, self.saturating, part
-            share_out(body_kernels.score_bodies, 100 * len(rows) * len(bodies), *arguments)
-            values[rows] = part
+            values[rows] = score_bodies(graph, queries[rows], bodies, weights, self.saturating, self.no_return)
         return values

@@ -12,11 +12,8 @@ from nsrules.graph import Graph
 from nsrules.graph.names import Names
 from nsrules.graph.queries import NONE, Queries
 from nsrules.graph.scores import Scores, from_rows, zero_elsewhere
-from nsrules.kernels import clauses as clause_kernels
-from nsrules.kernels.bodies import kernel_fans
-from nsrules.kernels.clauses import CONSTANT, END, HEAD, LENGTH
-from nsrules.rules.clauses import Clause, owners
-from nsrules.util.parallel import share_out
+from nsrules.kernels.clauses import CONSTANT, END, HEAD, LENGTH, Book, apply_clauses, fired
+from nsrules.rules.clauses import Clause
 
 PESSIMISM = 5.0
 _FREE_VARIABLE, _NO_BODY = 0.1, 0.01  # factors on the confidence of rules that say little about the entity
@@ -27,14 +24,6 @@ def rules_combined(aggregation: str) -> int:
     if aggregation == "max":
         return 0
     return int(aggregation.removeprefix("noisy-or").removeprefix("-") or 2**62)
-
-
-def hidden_edges(queries: Queries) -> np.ndarray:
-    """[B, 3]. Counted rules are never trained, so a query hides its own fact at most."""
-    if queries.hidden.shape[1] > 1:
-        raise ValueError("Counted rules can hide one fact a query.")
-    operators = queries.hidden.max(axis=1, initial=NONE)
-    return np.where(operators[:, None] == NONE, NONE, np.c_[queries.sources, operators, queries.answers])
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,8 +44,8 @@ class MinedRules:
         factors = np.where(self.rows[:, LENGTH] == 0, _NO_BODY, np.where(free, _FREE_VARIABLE, 1.0))
         return factors * (self.correct / np.maximum(self.predictions + self.pessimism, 1e-300))
 
-    def book(self, graph: Graph) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The rules in this graph's ids, by relation and falling confidence: (rows, confidences, firsts [R + 1]).
+    def book(self, graph: Graph) -> Book:
+        """The rules in this graph's ids, by relation and falling confidence.
 
         A rule about an entity that the graph lacks is idle there.
         """
@@ -68,7 +57,7 @@ class MinedRules:
             order = np.lexsort([-self.confidences, relations])
             order = order[~((constants >= 0) & (ids < 0)).any(axis=1)[order] & (self.confidences[order] > 0)]
             firsts = relations[order].searchsorted(np.arange(len(graph.relations) + 1))
-            self._books[graph] = rows[order], self.confidences[order], firsts
+            self._books[graph] = Book(rows[order], self.confidences[order], firsts)
         return self._books[graph]
 
     def score(self, graph: Graph, queries: Queries) -> Iterator[Scores]:
@@ -81,18 +70,8 @@ class MinedRules:
             yield from from_rows(self._applied(graph, some, some.answers), zero_elsewhere(graph, self))
 
     def _applied(self, graph: Graph, queries: Queries, ranked: np.ndarray) -> np.ndarray:
-        queries.check(graph)
-        values, keys = np.zeros((2, len(queries), len(graph.entities)))
-        share_out(
-            clause_kernels.apply_clauses,
-            len(queries) * len(self.rows),
-            kernel_fans(graph),
-            owners(graph),
-            self.book(graph),
-            (*map(np.ascontiguousarray, (queries.sources, queries.relations)), hidden_edges(queries), ranked),
-            (self.identity, rules_combined(self.aggregation)),
-            (values, keys),
-        )
+        top = rules_combined(self.aggregation)
+        values, keys = apply_clauses(graph, self.book(graph), queries, ranked, self.identity, top)
         for row, order in zip(values, keys, strict=True):
             _write_order_into_last_digits(row, order)
         return values
@@ -106,10 +85,7 @@ class MinedRules:
         rows, confidences, firsts = self.book(graph)
         relation = query.relations[0] % len(graph.relations)
         own = slice(firsts[relation], firsts[relation + 1])
-        asked = np.r_[query.sources, query.relations, query.answers]
-        which = clause_kernels.fired(
-            kernel_fans(graph), owners(graph), hidden_edges(query)[0], rows[own], asked, self.identity
-        )
+        which = fired(graph, rows[own], query, self.identity)
         return list(zip(map(Clause.from_row, rows[own][which].tolist()), confidences[own][which].tolist(), strict=True))
 
 

@@ -13,10 +13,9 @@ from nsrules.graph import Graph, Triple
 from nsrules.graph.paths import Body, Paths
 from nsrules.graph.profiles import hidden_features
 from nsrules.graph.queries import NONE, Queries
-from nsrules.kernels import bodies as body_kernels
-from nsrules.kernels.walker import kernel_hiding
+from nsrules.kernels.bodies import count_paths
 from nsrules.predictors.attention import Attention
-from nsrules.predictors.mined import MinedRules, hidden_edges, rules_combined
+from nsrules.predictors.mined import MinedRules, rules_combined
 from nsrules.predictors.reasoner import UNREACHED, Reasoner
 from nsrules.predictors.rulebook.patterns import pattern_text, prior_term_text
 from nsrules.predictors.rulebook.rulebook import Rule, Rulebook, Step
@@ -24,7 +23,6 @@ from nsrules.predictors.subgraph import Corridor, Path
 from nsrules.rules import clauses
 from nsrules.rules.clauses import Clause, chain_clause
 from nsrules.util.display import Result, counted
-from nsrules.util.parallel import share_out
 
 Fact = tuple[int, int, int]
 
@@ -138,9 +136,7 @@ def _by_weight(reasoner: Reasoner, graph: Graph, query: Queries, paths: int) -> 
     """RNNLogic: weight × paths for each rule, and the entity's bias."""
     relation, tail = int(query.relations[0]), int(query.answers[0])
     bodies, weights = reasoner.paths.bodies(graph, relation)
-    counts = np.empty((1, 1, len(bodies)), np.float32)
-    arguments = body_kernels.kernel_fans(graph), kernel_hiding(graph, query), bodies, query.answers[None], counts
-    share_out(body_kernels.paths_to, 0, *arguments)
+    counts = count_paths(graph, query, bodies, query.answers[None])
     corridor = Corridor(graph, query, Paths(max(1, bodies.shape[1] - 1)))
     for m in np.flatnonzero(counts):
         body, count = tuple(bodies[m][bodies[m] != NONE].tolist()), float(counts[0, 0, m])
@@ -158,7 +154,7 @@ def _by_confidence(mined: MinedRules, graph: Graph, query: Queries) -> Iterator[
 
     def make(clause: Clause, confidence: float, contribution: float) -> Reason:
         ends = (source, target) if clause.head == relation else (target, source)
-        path = clauses.grounding(graph, clause, *ends, mined.identity, tuple(hidden_edges(query)[0]))
+        path = clauses.grounding(graph, clause, *ends, mined.identity, query)
         plain, shown = _texts(graph, clause)
         facts = clauses.path_facts(graph, clause.body, path)
         return _reason(graph, [plain, f"{shown}   (confidence {confidence:.3g})"], contribution, [(clause, facts, 1.0)])

@@ -8,11 +8,8 @@ import numpy as np
 from nsrules.graph import Graph
 from nsrules.graph.names import Names
 from nsrules.graph.paths import Body
-from nsrules.graph.queries import NONE
-from nsrules.kernels import clauses as clause_kernels
-from nsrules.kernels.bodies import kernel_fans
-from nsrules.kernels.clauses import BODY, CONSTANT, END, HEAD, LENGTH, SELF
-from nsrules.util.parallel import share_out
+from nsrules.graph.queries import NONE, Queries
+from nsrules.kernels.clauses import BODY, CONSTANT, END, HEAD, LENGTH, SELF, Counts, count_clauses, find_path
 
 Atom = tuple[int, str | int, str | int]  # a relation and two terms: variables by name, constants by id
 _INNER_VARIABLES = "ABCDEFGHIJKL"
@@ -85,46 +82,9 @@ def to_rows(clauses: Sequence[Clause], width: int = 0) -> np.ndarray:
     return np.array(rows, np.int32).reshape(-1, BODY + width)
 
 
-class Counts(NamedTuple):
-    """Of distinct head facts; all [M]."""
-
-    predictions: np.ndarray
-    correct: np.ndarray
-    with_known_subject: np.ndarray  # predictions whose V has some fact of the head; only if asked for
-    with_known_object: np.ndarray
-    tried: np.ndarray  # of the entities that the body can start from
-    starts: np.ndarray
-    work: np.ndarray  # edges visited
-    example_source: np.ndarray  # of a correct prediction
-    example_target: np.ndarray
-
-    @property
-    def sampled(self) -> np.ndarray:
-        return self.tried < self.starts
-
-
-def owners(graph: Graph) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each operator, the entities that have it, in a fixed random order.
-
-    Returns each operator's first [K], the entities [S], and how many of them have nothing but a self-loop [K − 1].
-    """
-
-    def make() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        order = np.random.default_rng(0).permutation(len(graph.fan_sources))
-        order = order[np.argsort(graph.fan_operators[order], kind="stable")]
-        only_loop = (graph.fan_sizes == 1) & (graph.targets[graph.fan_starts[:-1]] == graph.fan_sources)
-        firsts = graph.fan_operators[order].searchsorted(np.arange(graph.stay + 1))
-        return firsts, graph.fan_sources[order], np.bincount(graph.fan_operators[only_loop], minlength=graph.stay)
-
-    return graph.derived("owners", make)
-
-
 def count(graph: Graph, rows: np.ndarray, identity: bool = True, budget: int = 2**60, pca: bool = False) -> Counts:
     """Exact, unless a clause takes more than `budget` edges: then its counts are those of a sample."""
-    out = np.zeros((len(rows), len(Counts._fields)), np.int64)
-    arguments = kernel_fans(graph), owners(graph), np.ascontiguousarray(rows, np.int32), (identity, pca, budget), out
-    share_out(clause_kernels.count_clauses, 1000 * len(rows), *arguments)
-    return Counts(*out.T)
+    return count_clauses(graph, rows, identity, budget, pca)
 
 
 def pca_confidence(graph: Graph, rows: np.ndarray, counts: Counts) -> np.ndarray:
@@ -132,20 +92,17 @@ def pca_confidence(graph: Graph, rows: np.ndarray, counts: Counts) -> np.ndarray
 
     "Another answer" is asked on the side where the relation is more nearly a function.
     """
-    first = owners(graph)[0]
-    own, other = np.diff(first)[rows[:, HEAD]], np.diff(first)[graph.inverse(rows[:, HEAD])]
+    owners = np.bincount(graph.fan_operators, minlength=graph.stay)
+    own, other = owners[rows[:, HEAD]], owners[graph.inverse(rows[:, HEAD])]
     from_source = (own > other) | ((own == other) & (rows[:, HEAD] < len(graph.relations)))
     return counts.correct / np.where(from_source, counts.with_known_subject, counts.with_known_object).clip(min=1)
 
 
 def grounding(
-    graph: Graph, clause: Clause, source: int, target: int, identity: bool = True, hidden: Sequence[int] = (NONE,) * 3
+    graph: Graph, clause: Clause, source: int, target: int, identity: bool = True, query: Queries | None = None
 ) -> list[int]:
     """The entities of one path by which the clause concludes head(source, target), which it must."""
-    path = clause_kernels.find_path(
-        kernel_fans(graph), np.array(hidden), to_rows([clause])[0], source, target, identity
-    )
-    return path[: len(clause.body) + 1].tolist()
+    return find_path(graph, to_rows([clause])[0], source, target, identity, query)
 
 
 def path_facts(graph: Graph, body: Body, path: Sequence[int]) -> list[tuple[int, int, int]]:

@@ -14,12 +14,10 @@ from nsrules.evaluation import candidates, sample_of
 from nsrules.graph import Graph
 from nsrules.graph.paths import Body
 from nsrules.graph.queries import NONE, Queries
-from nsrules.kernels import bodies as body_kernels
-from nsrules.kernels.walker import kernel_hiding
+from nsrules.kernels.bodies import count_paths, padded
 from nsrules.predictors.drawing import bodies_of
 from nsrules.predictors.horn import Weighted, reverse
 from nsrules.predictors.rulebook.rulebook import Rulebook
-from nsrules.util.parallel import share_out
 
 MOST_RULES = 64
 _FACTS = 300  # of a relation, each asked both ways
@@ -47,9 +45,9 @@ def distil(rulebook: Rulebook, graph: Graph, relation: int, every_link: bool) ->
     paths = np.empty((*compared.shape, len(bodies)), np.float32)
     for half, walked in enumerate([bodies, [reverse(graph, body) for body in bodies]]):
         rows = slice(half * len(facts), (half + 1) * len(facts))
-        kernel_queries = kernel_hiding(graph, queries[rows], rulebook.no_return, rulebook.widest)
-        arguments = kernel_queries, body_kernels.padded(walked), compared[rows], paths[rows]
-        share_out(body_kernels.paths_to, 100 * paths[rows, 0].size, body_kernels.kernel_fans(graph), *arguments)
+        paths[rows] = count_paths(
+            graph, queries[rows], padded(walked), compared[rows], rulebook.no_return, rulebook.widest
+        )
 
     features = np.log2(1 + paths)
     kept, weights = _select(features, log_counts, np.array([[body in side for body in bodies] for side in votes]))

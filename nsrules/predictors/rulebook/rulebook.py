@@ -11,7 +11,6 @@ from nsrules.graph.paths import Paths, operator_columns
 from nsrules.graph.profiles import hidden_features, prior_scores
 from nsrules.graph.queries import NONE, Queries
 from nsrules.graph.scores import Scores, Unreached
-from nsrules.kernels.mass import LIST
 from nsrules.kernels.walker import Walker
 
 _PRIORS_KEPT = 2**22  # numbers; or two relations' worth
@@ -152,7 +151,7 @@ class Rulebook:
     def score(self, graph: Graph, queries: Queries) -> Iterator[Scores]:
         relations, places = np.unique(queries.relations, return_inverse=True)
         weights, vocabularies, paths = self.weights(relations)
-        listing = Walker(graph, queries, paths, places, vocabularies).signed(weights, LIST)[0]
+        listing = Walker(graph, queries, paths, places, vocabularies).signed_evidence(weights)
         features, changes = hidden_features(graph, queries)
         for b, (entities, evidence) in enumerate(listing):
             section = self.section(queries.relations[b])

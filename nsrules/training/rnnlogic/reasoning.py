@@ -15,9 +15,7 @@ from scipy.special import softmax
 from nsrules.graph import Graph
 from nsrules.graph.paths import Body
 from nsrules.graph.queries import Queries
-from nsrules.kernels import bodies as body_kernels
-from nsrules.kernels.walker import kernel_hiding
-from nsrules.util.parallel import share_out
+from nsrules.kernels.bodies import PathTable, list_paths, padded
 
 _BIAS_RIDGE = 30.0
 _WRONG_ANSWER = 0.5
@@ -40,24 +38,16 @@ class Groundings:
 
 def ground(graph: Graph, queries: Queries, bodies: list[Body], budget: float) -> Groundings:
     """Ground the sorted bodies for the first of the queries, until they have about `budget` cells."""
-    fans, padded = body_kernels.kernel_fans(graph), body_kernels.padded(bodies)
-    parts: list[tuple] = []
+    padded_bodies = padded(bodies)
+    parts: list[PathTable] = []
     cells = 0
     while len(parts) < len(queries) and (not parts or cells < budget):
         some = queries[len(parts) : len(parts) + max(8, len(parts) // 4)]
-        found = share_out(
-            body_kernels.list_paths,
-            100 * len(some) * len(bodies),
-            fans,
-            kernel_hiding(graph, some),
-            some.relations,
-            padded,
-        )
-        fresh = sorted((item for items in found for item in items), key=lambda item: item[0])
-        parts += [item[1:] for item in fresh]
-        cells += sum(len(item[1]) + len(item[3]) for item in fresh)
+        fresh = list_paths(graph, some, padded_bodies)
+        parts += fresh
+        cells += sum(len(table.entities) + len(table.bodies) for table in fresh)
     entities, sizes, rules, counts = map(np.concatenate, zip(*parts, strict=True))
-    rows_each = np.array([len(part[0]) for part in parts])
+    rows_each = np.array([len(part.entities) for part in parts])
     firsts, asked = rows_each.cumsum() - rows_each, queries[: len(parts)]
     known = graph.find_edges(asked.sources.repeat(rows_each), asked.relations[0], entities) >= 0
     known[firsts] = False
