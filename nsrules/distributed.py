@@ -9,7 +9,7 @@ import torch
 import torch.distributed as dist
 
 from nsrules.util.parallel import thread_count, use_threads
-from nsrules.util.team import Team, working_in
+from nsrules.util.process_group import Team, working_in
 
 
 class _Group(Team):

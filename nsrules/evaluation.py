@@ -10,8 +10,8 @@ from nsrules.graph import Graph
 from nsrules.graph.queries import Queries
 from nsrules.graph.scores import Scores
 from nsrules.util.display import Result, counted, table
+from nsrules.util.process_group import team
 from nsrules.util.progress import Progress
-from nsrules.util.team import team
 
 HITS = (1, 3, 10)
 _CELLS_IN_A_BATCH, _QUERIES_IN_A_BATCH = 2**19, 512

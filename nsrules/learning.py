@@ -28,8 +28,8 @@ from nsrules.training.task import ENOUGH_TO_CHOOSE, Fitted, Task
 from nsrules.util import memory
 from nsrules.util.display import counted
 from nsrules.util.parallel import thread_count, use_threads
+from nsrules.util.process_group import team
 from nsrules.util.progress import log
-from nsrules.util.team import team
 
 _SECONDS_A_FINAL_RANKING, _TRIAL_FACTS = 20, 200
 _BYTES_A_FACT = 200  # of memory for the indexes, beyond the data itself

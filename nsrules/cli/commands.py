@@ -21,8 +21,8 @@ from nsrules.rules.exports import FORMATS
 from nsrules.settings import Settings, with_config
 from nsrules.storage import check_destination
 from nsrules.util.display import Result, Results, counted
+from nsrules.util.process_group import team
 from nsrules.util.progress import log
-from nsrules.util.team import team
 
 _RELATIONS_AFTER_LEARNING = 12
 _LEARNED_WEIGHT = "learned: what the rule adds to a score. More paths add more, so low confidence can still matter."

@@ -25,8 +25,8 @@ from nsrules.predictors.scorers import Learned, from_arrays, to_arrays
 from nsrules.settings import Settings
 from nsrules.training.batches import Examples, Hiding
 from nsrules.training.checkpoints import Checkpoint
+from nsrules.util.process_group import team
 from nsrules.util.progress import log
-from nsrules.util.team import team
 
 # With fewer validation facts than this, choosing by them would be choosing by chance.
 ENOUGH_TO_CHOOSE = 20

@@ -22,8 +22,8 @@ from nsrules.neural.controllers import BUILT_IN
 from nsrules.settings import Settings
 from nsrules.training.batches import batches
 from nsrules.training.task import Task
+from nsrules.util.process_group import team
 from nsrules.util.progress import Progress
-from nsrules.util.team import team
 
 Penalty = Callable[[Queries], Tensor]  # summed over the queries
 _STEPS_UNCHECKED = 50  # reading the loss waits for the device

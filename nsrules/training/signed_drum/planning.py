@@ -9,7 +9,7 @@ from nsrules.graph.rivals import draw_rivals
 from nsrules.settings import Settings
 from nsrules.training.task import MANY_FACTS, Task
 from nsrules.util.parallel import thread_count
-from nsrules.util.team import team
+from nsrules.util.process_group import team
 
 LONGEST = 6
 FOCUS = 0.2

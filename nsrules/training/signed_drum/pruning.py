@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from nsrules.neural.base import row_blocks
 from nsrules.neural.signed_drum import SignedDrum
-from nsrules.util.team import team
+from nsrules.util.process_group import team
 
 
 class PrunedTable(nn.Module):
