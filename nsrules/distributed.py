@@ -1,4 +1,4 @@
-"""The team of processes that `torchrun` starts."""
+"""The process group that `torchrun` starts."""
 
 import os
 from collections.abc import Iterator
@@ -8,34 +8,55 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from nsrules.errors import InputError
+from nsrules.util.display import counted
 from nsrules.util.parallel import thread_count, use_threads
-from nsrules.util.process_group import Team, working_in
+from nsrules.util.process_group import ProcessGroup, working_in
 
 
-class _Group(Team):
+class _TorchrunGroup(ProcessGroup):
+    """The processes exchange values over gloo. They touch no card unless a run asks for CUDA."""
+
     def __init__(self) -> None:
-        self.number, self.size = dist.get_rank(), dist.get_world_size()
-        self.talk = dist.new_group(backend="gloo")  # small values need not wait for a GPU
+        self.number = dist.get_rank()
+        self.size = dist.get_world_size()
+        self.number_on_machine = int(os.environ["LOCAL_RANK"])
+        self.processes_on_machine = int(os.environ["LOCAL_WORLD_SIZE"])
+        # With a group of their own, small values cannot get in between the exchanges of gradients.
+        self._value_group = dist.new_group(backend="gloo")
 
     def gather(self, value: Any) -> list[Any]:
         values = [None] * self.size
-        dist.all_gather_object(values, value, self.talk)
+        dist.all_gather_object(values, value, self._value_group)
         return values
+
+    def take_card(self) -> None:
+        if self.gradient_group is not None:
+            return
+        # Every process sees every machine's figures, so that all refuse together and none is left waiting.
+        machines = self.gather((self.processes_on_machine, torch.cuda.device_count()))
+        processes, cards = max(machines, key=lambda machine: machine[0] - machine[1])
+        if processes > cards:
+            raise InputError(
+                f"With --device cuda each process needs a card of its own, but torchrun started "
+                f"{counted(processes, 'process', 'processes')} on a machine with {counted(cards, 'CUDA card')}. "
+                "Lower --nproc-per-node, or use --device cpu."
+            )
+        torch.cuda.set_device(self.number_on_machine)
+        self.gradient_group = dist.new_group(backend="cpu:gloo,cuda:nccl")
 
 
 @contextmanager
-def together() -> Iterator[Team]:
-    """Within this, `learn` and `evaluate` share their work with the other processes of a `torchrun`.
+def together() -> Iterator[ProcessGroup]:
+    """Within this block, `learn` and `evaluate` share their work with the other processes of a `torchrun`.
 
-    Each process takes one of its machine's GPUs, if there are enough, and an equal share of its cores.
+    Each process takes an equal share of its machine's cores. It takes a card only to learn with `device="cuda"`.
     """
-    here = int(os.environ["LOCAL_WORLD_SIZE"])
-    own_gpu = torch.cuda.device_count() >= here
-    if own_gpu:
-        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-    dist.init_process_group("cpu:gloo,cuda:nccl" if own_gpu else "gloo")
+    dist.init_process_group("gloo")
     try:
-        with working_in(crew := _Group()), use_threads(max(1, thread_count() // here)):
-            yield crew
+        group = _TorchrunGroup()
+        own_cores = max(1, thread_count() // group.processes_on_machine)
+        with working_in(group), use_threads(own_cores):
+            yield group
     finally:
         dist.destroy_process_group()

@@ -10,7 +10,7 @@ from nsrules.graph import Graph
 from nsrules.graph.queries import Queries
 from nsrules.graph.scores import Scores
 from nsrules.util.display import Result, counted, table
-from nsrules.util.process_group import team
+from nsrules.util.process_group import process_group
 from nsrules.util.progress import Progress
 
 HITS = (1, 3, 10)
@@ -100,8 +100,8 @@ def rank(
     scorer: Scorer, graph: Graph, known: Graph, queries: Queries, job: str | None = None, ranker: Ranker = rank_here
 ) -> Ranks:
     """Each process of the team ranks its share of the queries, and all get the whole result."""
-    crew = team()
-    parts = crew.gather(ranker(scorer, graph, known, queries[crew.share(len(queries))], job))
+    group = process_group()
+    parts = group.gather(ranker(scorer, graph, known, queries[group.share(len(queries))], job))
     return Ranks(*map(np.concatenate, zip(*parts, strict=True)))
 
 

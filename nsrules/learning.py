@@ -28,7 +28,7 @@ from nsrules.training.task import ENOUGH_TO_CHOOSE, Fitted, Task
 from nsrules.util import memory
 from nsrules.util.display import counted
 from nsrules.util.parallel import thread_count, use_threads
-from nsrules.util.process_group import team
+from nsrules.util.process_group import process_group
 from nsrules.util.progress import log
 
 _SECONDS_A_FINAL_RANKING, _TRIAL_FACTS = 20, 200
@@ -61,7 +61,7 @@ def learn(
     """
     reading = {name: settings.pop(name, None) for name in ("columns", "delimiter", "encoding", "header")}
     chosen = Settings.parse(with_config(config, settings))
-    if team().size > 1 and chosen.method in ("anyburl", "rnnlogic"):
+    if process_group().size > 1 and chosen.method in ("anyburl", "rnnlogic"):
         raise InputError(f"The method {chosen.method} runs in one process. Start it without torchrun.")
     device = choose_device(chosen.device, "fused" if chosen.method == "anyburl" else chosen.backend)
     backend = choose_backend(chosen.backend, device)
@@ -69,8 +69,8 @@ def learn(
     chosen = replace(chosen, relation=tuple(dataset.relations[r] for r in relations) if chosen.relation else ())
 
     path = None if checkpoint is None else Path(checkpoint)
-    saved = team().from_leader(lambda: Checkpoint.open(path, dataset, chosen, resume))
-    if not team().leads:
+    saved = process_group().from_leader(lambda: Checkpoint.open(path, dataset, chosen, resume))
+    if not process_group().leads:
         saved.path = None
     task = Task(dataset, relations, dataset.held_out("valid", relations), device, backend, checkpoint=saved)
     if device.type == "cuda":
@@ -87,7 +87,7 @@ def learn(
             "files": dict(dataset.files),
             "backend": backend,
             "device": device.type,
-            "processes": team().size,
+            "processes": process_group().size,
             "train_queries": task.train_queries,
             "train_seconds": task.train_seconds,
             "seconds": task.elapsed(),

@@ -5,55 +5,54 @@ import math
 import numbers
 import re
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import yaml
 
 from nsrules.errors import InputError, suggest
+from nsrules.methods import DEFAULT_METHOD, METHODS
 
-METHODS = ("signed-drum", "drum", "neural-lp", "anyburl", "rnnlogic")
-_SIGNED, _MASS, _MINER, _RNNLOGIC = ("signed-drum",), ("drum", "neural-lp"), ("anyburl",), ("rnnlogic",)
-_CHAINS = _SIGNED + _MASS
 MOST_STEPS = 12
 
+Value = TypeVar("Value")
+# A parser takes text or a value. It returns the checked value, or raises a ValueError that says what it expected.
 Parser = Callable[[Any], Any]
 
 
 def whole(least: int, most: float = math.inf) -> Parser:
+    """Make a parser of the whole numbers from `least` to `most`."""
+    expected = f"a whole number from {least} to {most}"
+    if most == math.inf:
+        expected = f"a whole number of at least {least}"
+
     def parse(value: Any) -> int:
-        digits = isinstance(value, str) and value.isdecimal()
-        if (digits or (isinstance(value, numbers.Integral) and not isinstance(value, bool))) and least <= int(
-            value
-        ) <= most:
+        is_digits = isinstance(value, str) and value.isdecimal()
+        is_integer = isinstance(value, numbers.Integral) and not isinstance(value, bool)
+        if (is_digits or is_integer) and least <= int(value) <= most:
             return int(value)
-        raise ValueError(
-            f"a whole number of at least {least}" if most == math.inf else f"a whole number from {least} to {most}"
-        )
+        raise ValueError(expected)
 
     return parse
 
 
-def _real(zero_too: bool) -> Parser:
+def _number(expected: str, is_allowed: Callable[[float], bool]) -> Parser:
     def parse(value: Any) -> float:
         try:
             number = float(value)
-        except (TypeError, ValueError):
-            number = math.nan
-        if math.isfinite(number) and (number > 0 or (zero_too and number == 0)):
+        except (TypeError, ValueError) as error:
+            raise ValueError(expected) from error
+        if math.isfinite(number) and is_allowed(number):
             return number
-        raise ValueError("a number of at least 0" if zero_too else "a number above 0")
+        raise ValueError(expected)
 
     return parse
 
 
-def _share(value: Any) -> float:
-    with suppress(ValueError):
-        if (share := _real(True)(value)) < 1:
-            return share
-    raise ValueError("a number from 0 to below 1")
+_positive = _number("a number above 0", lambda number: number > 0)
+_not_negative = _number("a number of at least 0", lambda number: number >= 0)
+_share = _number("a number from 0 to below 1", lambda number: 0 <= number < 1)
 
 
 def _one_of(*choices: str) -> Parser:
@@ -66,13 +65,19 @@ def _one_of(*choices: str) -> Parser:
 
 
 def switch(value: Any) -> bool:
-    if str(value).lower() not in ("true", "false", "yes", "no"):
+    """Parse true, false, yes or no."""
+    word = str(value).lower()
+    if word not in ("true", "false", "yes", "no"):
         raise ValueError("true or false")
-    return str(value).lower() in ("true", "yes")
+    return word in ("true", "yes")
 
 
-def _several(parse: Parser) -> Parser:
-    return lambda value: tuple(map(parse, value if isinstance(value, list | tuple) else [value]))
+def _several(parse_one: Parser) -> Parser:
+    def parse(value: Any) -> tuple:
+        values = value if isinstance(value, list | tuple) else [value]
+        return tuple(parse_one(one) for one in values)
+
+    return parse
 
 
 def _controller(value: Any) -> Any:
@@ -87,107 +92,146 @@ def _aggregation(value: Any) -> str:
     return value
 
 
-def _setting(parse: Parser, meaning: str, methods: tuple[str, ...] = METHODS, default: Any = None) -> Any:
-    return dataclasses.field(default=default, metadata={"parse": parse, "meaning": meaning, "methods": methods})
+def _setting(parse: Parser, meaning: str, default: Any = None) -> Any:
+    return dataclasses.field(default=default, metadata={"parse": parse, "meaning": meaning})
 
 
 @dataclass(frozen=True)
 class Settings:
-    """None leaves the choice to the method."""
+    """The settings of all methods. None leaves the choice to the method; `METHODS` says which method takes which."""
 
-    method: str = _setting(
-        _one_of(*METHODS), f"one of {', '.join(METHODS)}; the first is the default", default="signed-drum"
-    )
+    method: str = _setting(_one_of(*METHODS), f"one of {', '.join(METHODS)} (default {DEFAULT_METHOD})", DEFAULT_METHOD)
     relation: tuple[str, ...] = _setting(_several(str), "learn only this relation; may be repeated", default=())
     length: int | None = _setting(whole(1, MOST_STEPS), "the most relations in a rule's body")
-    rank: int | None = _setting(whole(1, 256), "chains for each relation and direction", _CHAINS)
-    controller: Any = _setting(_controller, "table, lstm, bilstm, or module:Class of your own", _CHAINS)
-    seconds: float | None = _setting(_real(False), "time for learning, validation included")
+    rank: int | None = _setting(whole(1, 256), "chains for each relation and direction")
+    controller: Any = _setting(_controller, "table, lstm, bilstm, or module:Class of your own")
+    seconds: float | None = _setting(_positive, "time for learning, validation included")
     epochs: int | None = _setting(
         whole(1), "passes over the training queries; slices for anyburl, EM rounds for rnnlogic"
     )
-    steps: tuple[int, ...] | None = _setting(
-        _several(whole(0)), "batches in each round, as recorded to replay a run", _CHAINS + _RNNLOGIC
-    )
-    batch_size: int | None = _setting(whole(1), "queries in a batch; a fact gives two", _CHAINS)
-    learning_rate: float | None = _setting(_real(False), "Adam's learning rate", _CHAINS)
+    steps: tuple[int, ...] | None = _setting(_several(whole(0)), "batches in each round, as recorded to replay a run")
+    batch_size: int | None = _setting(whole(1), "queries in a batch; a fact gives two")
+    learning_rate: float | None = _setting(_positive, "Adam's learning rate")
     seed: int = _setting(whole(0, 2**32 - 1), "repeats a run that is bounded by epochs (default 0)", default=0)
-    keep: int | None = _setting(whole(1), "named relations a step: more is larger and more accurate", _SIGNED)
-    damping: float | None = _setting(_real(True), "how much less a path through a hub counts", _SIGNED)
-    decay: float | None = _setting(_real(True), "weight decay", _SIGNED + _RNNLOGIC)
-    no_return: bool | None = _setting(switch, "bar paths from stepping back onto the asked entity", _SIGNED)
+    keep: int | None = _setting(whole(1), "named relations a step: more is larger and more accurate")
+    damping: float | None = _setting(_not_negative, "how much less a path through a hub counts")
+    decay: float | None = _setting(_not_negative, "weight decay")
+    no_return: bool | None = _setting(switch, "bar paths from stepping back onto the asked entity")
     widest: int | None = _setting(
-        whole(0, 2**31), "no path follows a relation from an entity with more facts of it than this; 0: no cut", _SIGNED
+        whole(0, 2**31), "no path follows a relation from an entity with more facts of it than this; 0: no cut"
     )
-    conditions: int | None = _setting(whole(0, 64), "conditions on a path's entities, for each rule", _SIGNED)
-    rivals: int | None = _setting(whole(0), "entities that training compares an answer with; 0: all", _SIGNED)
-    dropout: float | None = _setting(_share, "the share of facts that a training step does not see", _SIGNED)
-    focus: float | None = _setting(_share, "how much less training heeds a query that it gets very wrong", _SIGNED)
-    members: int | None = _setting(whole(1, 64), "runs from different seeds whose rules are pooled", _SIGNED)
-    normalize: bool | None = _setting(switch, "divide the state by its sum after each hop", _MASS)
-    stay: bool | None = _setting(switch, "give Neural-LP an operator that stays put", ("neural-lp",))
-    head_only: tuple[str, ...] = _setting(_several(str), "keep this relation out of bodies", _MINER + _RNNLOGIC, ())
-    open_length: int | None = _setting(whole(0, MOST_STEPS), "longest path to any constant or a free variable", _MINER)
-    closed_length: int | None = _setting(whole(0, MOST_STEPS), "longest path to the head's own constant", _MINER)
-    pessimism: float | None = _setting(_real(True), "added to a rule's predictions in its confidence", _MINER)
-    min_support: int | None = _setting(whole(1), "correct predictions that a rule needs", _MINER)
-    identity: bool | None = _setting(switch, "object identity: variables take different entities", _MINER)
-    aggregation: str | None = _setting(_aggregation, "max, noisy-or, or noisy-or-N for the N best rules", _MINER)
-    rules: int | None = _setting(whole(1), "rules for each relation and direction", _RNNLOGIC)
-    effort: float | None = _setting(_real(False), "scales the work of each stage; 1 is about two minutes", _RNNLOGIC)
-    generator: str | None = _setting(_one_of("lstm", "table"), "lstm or table", _RNNLOGIC)
-    warm_start: bool | None = _setting(switch, "first fit the generator to mined rules", _RNNLOGIC)
-    contribution: str | None = _setting(_one_of("reasoner", "counted"), "reasoner or counted", _RNNLOGIC)
-    prior_weight: float | None = _setting(_real(True), "the log prior's weight in the E-step", _RNNLOGIC)
-    select: int | None = _setting(whole(1), "refit on this many best rules, not on all", _RNNLOGIC)
-    device: str = _setting(_one_of("auto", "cpu", "cuda"), "auto, cpu or cuda", default="auto")
-    backend: str = _setting(_one_of("auto", "sparse", "fused"), "auto, sparse or fused", _CHAINS, "auto")
+    conditions: int | None = _setting(whole(0, 64), "conditions on a path's entities, for each rule")
+    rivals: int | None = _setting(whole(0), "entities that training compares an answer with; 0: all")
+    dropout: float | None = _setting(_share, "the share of facts that a training step does not see")
+    focus: float | None = _setting(_share, "how much less training heeds a query that it gets very wrong")
+    members: int | None = _setting(whole(1, 64), "runs from different seeds whose rules are pooled")
+    normalize: bool | None = _setting(switch, "divide the state by its sum after each hop")
+    stay: bool | None = _setting(switch, "give Neural-LP an operator that stays put")
+    head_only: tuple[str, ...] = _setting(_several(str), "keep this relation out of bodies", default=())
+    open_length: int | None = _setting(whole(0, MOST_STEPS), "longest path to any constant or a free variable")
+    closed_length: int | None = _setting(whole(0, MOST_STEPS), "longest path to the head's own constant")
+    pessimism: float | None = _setting(_not_negative, "added to a rule's predictions in its confidence")
+    min_support: int | None = _setting(whole(1), "correct predictions that a rule needs")
+    identity: bool | None = _setting(switch, "object identity: variables take different entities")
+    aggregation: str | None = _setting(_aggregation, "max, noisy-or, or noisy-or-N for the N best rules")
+    rules: int | None = _setting(whole(1), "rules for each relation and direction")
+    effort: float | None = _setting(_positive, "scales the work of each stage; 1 is about two minutes")
+    generator: str | None = _setting(_one_of("lstm", "table"), "lstm or table")
+    warm_start: bool | None = _setting(switch, "first fit the generator to mined rules")
+    contribution: str | None = _setting(_one_of("reasoner", "counted"), "reasoner or counted")
+    prior_weight: float | None = _setting(_not_negative, "the log prior's weight in the E-step")
+    select: int | None = _setting(whole(1), "refit on this many best rules, not on all")
+    device: str = _setting(_one_of("auto", "cpu", "cuda"), "auto, cpu or cuda; auto is the CPU", default="auto")
+    backend: str = _setting(_one_of("auto", "sparse", "fused"), "auto, sparse or fused", default="auto")
     threads: int | None = _setting(whole(1, 1024), "CPU threads (default: all cores)")
 
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> "Settings":
-        """Check settings that come as text or as values. One that the method would ignore is refused."""
+        """Check the `given` settings, which come as text or as values. One that the method would ignore is refused."""
         values = {}
         for name, value in given.items():
             if name not in FIELDS:
                 raise InputError(f"Unknown setting {name!r}.{suggest(name, FIELDS)}")
             if value is not None:
-                try:
-                    values[name] = FIELDS[name].metadata["parse"](value)
-                except ValueError as error:
-                    raise InputError(f"The setting {name} must be {error}, got {value!r}.") from error
+                values[name] = _parse_one(name, value)
         settings = cls(**values)
+
+        method = METHODS[settings.method]
         for name in values:
-            if settings.method not in (methods := FIELDS[name].metadata["methods"]):
-                raise InputError(f"The method {settings.method} has no setting {name}; it is for {', '.join(methods)}.")
-        if settings.method == "anyburl" and settings.device == "cuda":
-            raise InputError("The method anyburl runs on the CPU only.")
+            if not method.takes(name):
+                takers = ", ".join(other for other in METHODS if METHODS[other].takes(name))
+                raise InputError(f"The method {settings.method} has no setting {name}; it is for {takers}.")
+        if settings.device == "cuda" and "cuda" not in method.devices:
+            raise InputError(f"The method {settings.method} runs on the CPU only.")
         if settings.steps is not None and (settings.seconds or settings.epochs):
             raise InputError("The setting steps fixes a run's length by itself. Leave out seconds and epochs.")
         return settings
 
     def filled(self, **defaults: Any) -> "Settings":
-        """These settings, with the defaults wherever the user left the choice open."""
-        return dataclasses.replace(self, **{k: value for k, value in defaults.items() if getattr(self, k) is None})
+        """Return these settings with the `defaults` wherever the user left the choice open."""
+        left_open = {name: value for name, value in defaults.items() if getattr(self, name) is None}
+        return dataclasses.replace(self, **left_open)
+
+    def replaying(self, plan: Any, **extent: Any) -> "Settings":
+        """Return the settings that repeat a run, whatever the clock says.
+
+        `plan` is the fit's dataclass: each of its fields that is named like a setting gives that setting its value.
+        `extent` holds the settings that say how far the run got, such as `steps` or `epochs`.
+        """
+        planned = {name: value for name, value in vars(plan).items() if name in FIELDS}
+        unbounded = {"seconds": None, "epochs": None, "steps": None}
+        return dataclasses.replace(self, **(planned | unbounded | extent))
 
     def to_dict(self) -> dict[str, Any]:
-        """What a config file would hold."""
-        values = {name: value for name in FIELDS if (value := getattr(self, name)) not in (None, ())}
-        values = {name: value for name, value in values.items() if self.method in FIELDS[name].metadata["methods"]}
-        if not isinstance(controller := values.get("controller", ""), str):
-            kind = controller if hasattr(controller, "__qualname__") else type(controller)
-            values["controller"] = f"{kind.__module__}:{kind.__qualname__}"
-        return {name: list(value) if isinstance(value, tuple) else value for name, value in values.items()}
+        """Return what a config file would hold: the method's settings that have a value."""
+        values = {}
+        for name in FIELDS:
+            value = getattr(self, name)
+            if value is None or value == () or not METHODS[self.method].takes(name):
+                continue
+            if isinstance(value, tuple):
+                value = list(value)
+            elif callable(value):
+                value = _import_path(value)
+            values[name] = value
+        return values
 
 
 FIELDS = {field.name: field for field in dataclasses.fields(Settings)}
 
 
+def given_or(setting: Value | None, default: Value) -> Value:
+    """Return the user's `setting`, or the `default` if the choice was left open. Zero and False are choices."""
+    return default if setting is None else setting
+
+
+def _parse_one(name: str, value: Any) -> Any:
+    try:
+        return FIELDS[name].metadata["parse"](value)
+    except ValueError as error:
+        raise InputError(f"The setting {name} must be {error}, got {value!r}.") from error
+
+
+def _import_path(controller: Any) -> str:
+    """Name a class or a function as module:name. A controller that is already built goes by its class."""
+    if not hasattr(controller, "__qualname__"):
+        controller = type(controller)
+    return f"{controller.__module__}:{controller.__qualname__}"
+
+
 def with_config(config: str | Path | None, given: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings of a YAML or JSON file, overridden by those given."""
+    """Return the settings of the YAML or JSON file `config`, overridden by those `given`."""
+    # None overrides nothing. An unknown name is kept even so, for `Settings.parse` to refuse.
     given = {name: value for name, value in given.items() if value is not None or name not in FIELDS}
     if config is None:
         return given
+    from_file = _read_config(config)
+    if "seconds" in given or "epochs" in given:  # a new budget replaces the recorded steps
+        from_file.pop("steps", None)
+    return from_file | given
+
+
+def _read_config(config: str | Path) -> dict[str, Any]:
     try:
         # Every value stays text until its own setting reads it: a relation may be called 007 or no.
         found = yaml.load(Path(config).read_bytes(), yaml.BaseLoader) or {}
@@ -197,7 +241,8 @@ def with_config(config: str | Path | None, given: Mapping[str, Any]) -> dict[str
         raise InputError(f"{config} is not valid YAML: {' '.join(str(error).split())}") from error
     if not isinstance(found, dict):
         raise InputError(f"{config} must hold lines such as 'rank: 3'.")
-    found = {name.replace("-", "_"): None if value in ("", "null") else value for name, value in found.items()}
-    if given.keys() & {"seconds", "epochs"}:
-        found.pop("steps", None)
-    return {**found, **given}
+    settings = {}
+    for name, value in found.items():
+        is_left_open = value in ("", "null")
+        settings[name.replace("-", "_")] = None if is_left_open else value
+    return settings

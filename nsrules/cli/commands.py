@@ -21,7 +21,7 @@ from nsrules.rules.exports import FORMATS
 from nsrules.settings import Settings, with_config
 from nsrules.storage import check_destination
 from nsrules.util.display import Result, Results, counted
-from nsrules.util.process_group import team
+from nsrules.util.process_group import process_group
 from nsrules.util.progress import log
 
 _RELATIONS_AFTER_LEARNING = 12
@@ -56,9 +56,9 @@ def learn_and_report(options: Namespace, settings: dict[str, Any]) -> None:
     Settings.parse(settings)  # a wrong setting or folder is refused before the data is read
     checkpoint = None
     if options.out is not None:
-        checkpoint = Path(f"{team().from_leader(lambda: check_destination(options.out))}.checkpoint")
+        checkpoint = Path(f"{process_group().from_leader(lambda: check_destination(options.out))}.checkpoint")
     model = nsrules.learn(_data(options), checkpoint=checkpoint, resume=options.resume, **settings)
-    if not team().leads:
+    if not process_group().leads:
         return
     if checkpoint:
         model.save(options.out)
@@ -95,7 +95,7 @@ def _open(options: Namespace) -> tuple[Model, Dataset | None]:
 def evaluate(options: Namespace) -> None:
     model, data = _open(options)
     metrics = model.evaluate(options.split, data)
-    if team().leads:
+    if process_group().leads:
         show(metrics, options.json)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from nsrules.cli.arguments import DATA, Parser, add_reading, add_settings, given_settings
 from nsrules.cli.running import guarded, show
 from nsrules.errors import InputError
+from nsrules.methods import METHODS
 from nsrules.settings import FIELDS, Settings, with_config
 
 
@@ -14,9 +15,7 @@ def train(method: str, case: str, argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--case", choices=["acadLine", "grandAdvisor"], help=f"the worked case (default {case})")
     parser.add_argument("--out", metavar="MODEL", help="with --data, save the model in this folder")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
-    add_settings(
-        parser, ("method", *(name for name, field in FIELDS.items() if method not in field.metadata["methods"]))
-    )
+    add_settings(parser, ("method", *(name for name in FIELDS if not METHODS[method].takes(name))))
 
     add_reading(parser)
     parser.set_defaults(resume=False)

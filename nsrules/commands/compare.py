@@ -16,7 +16,8 @@ from nsrules.graph import Graph
 from nsrules.graph.queries import Queries
 from nsrules.graph.scores import Scores, Unreached, from_rows, zero_elsewhere
 from nsrules.learning import learn, prepare
-from nsrules.settings import METHODS, Settings, whole, with_config
+from nsrules.methods import METHODS
+from nsrules.settings import Settings, whole, with_config
 from nsrules.util.display import Result, Results, table
 from nsrules.util.progress import log
 
@@ -115,7 +116,7 @@ def _plans(
 ) -> dict[str, dict[str, Any]]:
     """Each contender's settings, all checked before any is run."""
     if not methods and not configs:
-        methods = METHODS
+        methods = list(METHODS)
     plans = {method: {"method": method} for method in methods} | {
         str(path): with_config(Path(path), {}) for path in configs
     }

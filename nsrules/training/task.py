@@ -25,7 +25,7 @@ from nsrules.predictors.scorers import Learned, from_arrays, to_arrays
 from nsrules.settings import Settings
 from nsrules.training.batches import Examples, Hiding
 from nsrules.training.checkpoints import Checkpoint
-from nsrules.util.process_group import team
+from nsrules.util.process_group import process_group
 from nsrules.util.progress import log
 
 # With fewer validation facts than this, choosing by them would be choosing by chance.
@@ -90,7 +90,9 @@ class Task:
 
     def elapsed(self) -> float:
         """By the leader's clock. Here a team also learns of Ctrl-C, so that all its members stop at the same step."""
-        seconds, signalled = zip(*team().gather((time.monotonic() - self.started, self._signalled)), strict=True)
+        seconds, signalled = zip(
+            *process_group().gather((time.monotonic() - self.started, self._signalled)), strict=True
+        )
         self.interrupted |= any(signalled)
         return seconds[0]
 
@@ -102,7 +104,7 @@ class Task:
             return
 
         def mark(*_: Any) -> None:
-            self._signalled, self.interrupted = True, team().size == 1
+            self._signalled, self.interrupted = True, process_group().size == 1
             signal.signal(signal.SIGINT, before)
             log.warning("Interrupted: keeping the best model so far. Ctrl-C again gives it up.")
 

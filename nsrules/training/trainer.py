@@ -22,7 +22,7 @@ from nsrules.neural.controllers import BUILT_IN
 from nsrules.settings import Settings
 from nsrules.training.batches import batches
 from nsrules.training.task import Task
-from nsrules.util.process_group import team
+from nsrules.util.process_group import process_group
 from nsrules.util.progress import Progress
 
 Penalty = Callable[[Queries], Tensor]  # summed over the queries
@@ -88,22 +88,22 @@ class Trainer:
     def adopt_parameters(self) -> None:
         """Call this whenever the model has gained or lost some."""
         self.objective: Any = _Objective(self.model, self.penalty)
-        if team().size > 1:
+        if process_group().size > 1:
             gc.collect()  # an earlier wrapper's hooks go with it
             self.objective = DistributedDataParallel(self.objective, find_unused_parameters=self.leaves_out)
 
     def backward(self, graph: Graph, batch: Queries) -> Tensor:
         """Add the gradients of the batch's mean loss, in parts that fit in memory. Returns the own share's loss."""
-        crew = team()
-        own = batch[crew.share(len(batch))]
+        group = process_group()
+        own = batch[group.share(len(batch))]
         # The team's gradients are averaged. A process without a query must still take part.
         own, counted = (own, 1) if len(own) else (batch[:1], 0)
         total: Any = 0
         for first in range(0, len(own), self.at_once):
-            more = crew.size > 1 and first + self.at_once < len(own)
+            more = group.size > 1 and first + self.at_once < len(own)
             with self.objective.no_sync() if more else nullcontext():
                 objective, loss = self.objective(graph, own[first : first + self.at_once])
-                (objective * (counted * crew.size / len(batch))).backward()
+                (objective * (counted * group.size / len(batch))).backward()
             total = total + counted * loss
         return total
 
@@ -145,6 +145,6 @@ class Trainer:
 
 def _checked(loss: Tensor) -> float:
     """The team's sum."""
-    if not math.isfinite(total := sum(team().gather(loss.item()))):
+    if not math.isfinite(total := sum(process_group().gather(loss.item()))):
         raise InputError("Training diverged: the loss is not a finite number. Lower the learning rate.")
     return total

@@ -1,61 +1,69 @@
-"""The processes that share one run. Alone, a process is a team of one; `distributed` makes larger ones."""
+"""The processes that share one run. A process that works alone is a group of one; `distributed` makes larger ones."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from nsrules.errors import InputError
 
 Value = TypeVar("Value")
 
 
-class Team:
-    """Every member must make the same calls of `gather` and `agree`, in the same order."""
+class ProcessGroup:
+    """A group of one process. In a larger group, all processes must call these methods in the same order."""
 
-    number, size = 0, 1
+    number = 0  # of this process, from 0
+    size = 1
+    gradient_group: Any = None  # the group of torch's that averages gradients; None is its default one
 
     @property
     def leads(self) -> bool:
-        """Only the leader writes and speaks."""
+        """Say whether this is the first process, which alone writes files and prints."""
         return self.number == 0
 
     def share(self, count: int) -> slice:
-        """This member's part of so many things."""
-        return slice(count * self.number // self.size, count * (self.number + 1) // self.size)
+        """Return this process's part of `count` things."""
+        first = count * self.number // self.size
+        last = count * (self.number + 1) // self.size
+        return slice(first, last)
 
     def gather(self, value: Value) -> list[Value]:
-        """Every member's value, in order."""
+        """Exchange `value` with the other processes, and return all the values in the order of the processes."""
         return [value]
 
-    def agree(self, value: Value) -> Value:
-        """The leader's value: for what depends on a clock or a machine."""
-        return self.gather(value)[0]
-
     def from_leader(self, make: Callable[[], Value]) -> Value:
-        """What the leader alone makes. If it refuses the input, so do all."""
-        try:
-            made = make() if self.leads else None
-        except InputError as error:
-            self.agree((None, str(error)))
-            raise
-        value, refusal = self.agree((made, None))
+        """Call `make` in the first process alone, and return its result in all. If it refuses the input, so do all."""
+        made = None
+        if self.leads:
+            try:
+                made = make()
+            except InputError as error:
+                self.gather((None, str(error)))
+                raise
+        value, refusal = self.gather((made, ""))[0]
         if refusal:
             raise InputError(refusal)
         return cast(Value, value)
 
+    def take_card(self) -> None:
+        """Give each process a CUDA card of its own. A process that works alone keeps its current one."""
 
-_team: ContextVar[Team | None] = ContextVar("team", default=None)
+
+_ALONE = ProcessGroup()
+_current: ContextVar[ProcessGroup] = ContextVar("process_group", default=_ALONE)
 
 
-def team() -> Team:
-    return _team.get() or Team()
+def process_group() -> ProcessGroup:
+    """Return the group that the calling code works in."""
+    return _current.get()
 
 
 @contextmanager
-def working_in(crew: Team) -> Iterator[None]:
-    token = _team.set(crew)
+def working_in(group: ProcessGroup) -> Iterator[None]:
+    """Make `group` the current one within the block."""
+    token = _current.set(group)
     try:
         yield
     finally:
-        _team.reset(token)
+        _current.reset(token)

@@ -9,7 +9,7 @@ from nsrules.graph.rivals import draw_rivals
 from nsrules.settings import Settings
 from nsrules.training.task import MANY_FACTS, Task
 from nsrules.util.parallel import thread_count
-from nsrules.util.process_group import team
+from nsrules.util.process_group import process_group
 
 LONGEST = 6
 FOCUS = 0.2
@@ -33,7 +33,7 @@ def _seconds_a_query(task: Task, plan: Settings) -> float:
     assert plan.length
     meeting = plan.rivals and plan.length > 1
     work = _rival_edges(task, plan.length, plan.rivals or 0) if meeting else task.size(plan.length, plan.widest).work
-    return work * task.seconds_an_edge / sum(team().gather(min(thread_count(), 8)))
+    return work * task.seconds_an_edge / sum(process_group().gather(min(thread_count(), 8)))
 
 
 def seconds_a_step(task: Task, plan: Settings) -> float:

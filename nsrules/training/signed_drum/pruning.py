@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from nsrules.neural.base import row_blocks
 from nsrules.neural.signed_drum import SignedDrum
-from nsrules.util.process_group import team
+from nsrules.util.process_group import process_group
 
 
 class PrunedTable(nn.Module):
@@ -73,13 +73,15 @@ class Tally:
 
     def merge(self) -> None:
         """Make this the mean of the team's tallies."""
-        if team().size == 1:
+        if process_group().size == 1:
             return
-        positions, sums = (torch.cat(team().gather(part.cpu()), dim=-1) for part in (self.positions, self.sums))
+        positions, sums = (
+            torch.cat(process_group().gather(part.cpu()), dim=-1) for part in (self.positions, self.sums)
+        )
         width = int(positions.max()) + 1
         for rows in torch.arange(len(sums)).split(64):
             whole = sums.new_zeros(*sums[rows].shape[:-1], width).scatter_add_(-1, positions[rows], sums[rows])
-            best = (whole / team().size).to(self.sums.device).topk(self.sums.shape[-1])
+            best = (whole / process_group().size).to(self.sums.device).topk(self.sums.shape[-1])
             self.sums[rows], self.positions[rows] = best
 
     def spread(self, rows: Tensor, like: Tensor) -> Tensor:
