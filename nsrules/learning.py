@@ -98,6 +98,7 @@ def learn(
         }
         for split, facts in (("valid", task.valid), ("test", dataset.held_out("test", relations))):
             record[split] = _measure(task, fitted, split, facts) if measure and len(facts) else None
+        record["interrupted"] = task.interrupted  # a Ctrl-C while measuring counts too
     resolved = fitted.settings.to_dict()
     return Model(
         Contents(

@@ -77,10 +77,14 @@ class Model:
         relations, facts = counted(len(self.contents.learned), "relation"), counted(graph.fact_count, "fact")
         return f"<nsrules.Model: {self.method} for {relations}, over {facts}>"
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model folder. Only a model, or an empty folder, is ever replaced."""
+    def save(self, path: str | os.PathLike[str], *, force: bool = False) -> Path:
+        """Write the model folder, and return where it is.
+
+        Without `force`, only an untouched model or an empty folder is replaced. The result of an interrupted run
+        replaces nothing at all: if `path` is taken, it goes to PATH.interrupted.
+        """
         self._calibration.fit_all()  # so that answering need not
-        storage.save(self.contents, path)
+        return storage.save(self.contents, path, force=force)
 
     def _context(self, data: Any = None) -> Context:
         own = self.contents.data
@@ -222,11 +226,15 @@ class Model:
         min_probability: float | None = None,
         heads: int | None = None,
         data: Any = None,
+        force: bool = False,
     ) -> tuple[int, NewFacts]:
-        """Stream those facts to a file in the format that its name ends in. Returns their number and the first few."""
+        """Stream those facts to a file in the format that its name ends in. Returns their number and the first few.
+
+        Without `force`, only an earlier result that nobody has changed is replaced.
+        """
         context = self._context(data)
         facts = self._new_facts(context, relation, top, min_probability, heads)
-        return write_new_facts(facts, out, bool(context.data.entities.labels or context.data.relations.labels))
+        return write_new_facts(facts, out, bool(context.data.entities.labels or context.data.relations.labels), force)
 
     def reliability(self) -> list[dict[str, float]]:
         """For the top ten answers to test queries, in ten bins: their number, mean probability and share true."""

@@ -3,8 +3,6 @@
 import hashlib
 import json
 import os
-import shutil
-import uuid
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -24,6 +22,8 @@ from nsrules.predictors.scorers import Learned, check_ids, from_arrays, to_array
 from nsrules.rules.anyburl_file import read_rule_file
 from nsrules.rules.clauses import to_rows
 from nsrules.settings import Settings
+from nsrules.util.files import atomic_folder, explaining_write_errors, is_vacant, unused_name, writable_folder
+from nsrules.util.progress import log
 
 FORMAT, VERSION = "nsrules-model", 1
 MANIFEST, RULEBOOK, SETTINGS = "model.json", "rulebook.json", "settings.json"
@@ -42,6 +42,7 @@ class Contents:
     record: dict[str, Any]  # of the run, with its metrics
     calibration: dict[str, Any] = field(default_factory=dict)  # the fits made so far
     edited: bool = False  # the rules are no longer those that the record measured
+    loaded: bool = False  # it was read from a model folder, and does not come straight from a run
 
 
 def _json(value: Any, indent: int | None = 1) -> bytes:
@@ -90,43 +91,37 @@ def _manifest(folder: Path) -> dict[str, Any] | None:
     return manifest if isinstance(manifest, dict) and manifest.get("format") == FORMAT else None
 
 
-def check_destination(path: str | os.PathLike[str]) -> Path:
+def check_destination(path: str | os.PathLike[str], *, force: bool = False) -> Path:
     """The folder that saving would write. Cheap, so that a long run can be refused before it starts."""
-    folder = Path(path).expanduser().resolve()
-    if folder.exists() and not (folder.is_dir() and (_manifest(folder) or not any(folder.iterdir()))):
-        raise InputError(f"{path} exists and is not an nsrules model, so it is left alone. Choose another folder.")
-    if Path.cwd().is_relative_to(folder):
-        raise InputError(f"{path} is the working folder, which cannot be replaced. Name a folder inside it.")
-    parent = next(parent for parent in folder.parents if parent.exists())
-    if not parent.is_dir() or not os.access(parent, os.W_OK):
-        raise InputError(f"Cannot save {path}: {parent} is not a folder that can be written to.")
+    folder = writable_folder(path)
+    with explaining_write_errors(path):
+        if force or is_vacant(folder):
+            return folder
+    if _manifest(folder) is None:
+        raise InputError(
+            f"{path} exists and is not an nsrules model, so it is left alone. "
+            "Choose another folder, or write into it with --force."
+        )
     return folder
 
 
-def save(contents: Contents, path: str | os.PathLike[str]) -> None:
-    """Write a new folder beside the old, then swap the two. A user's own files in the old one are kept."""
-    folder = check_destination(path)
-    mark = uuid.uuid4().hex[:8]
-    new, old = folder.with_name(f".{folder.name}.new-{mark}"), folder.with_name(f"{folder.name}.old-{mark}")
-    try:
-        if folder.exists():
-            shutil.copytree(folder, new, symlinks=True, ignore=lambda at, _: _OWN_FILES if Path(at) == folder else ())
-        new.mkdir(parents=True, exist_ok=True)
-        for name, content in _files(contents).items():
-            with (new / name).open("wb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-        if folder.exists():
-            folder.rename(old)
-        new.rename(folder)
-    except OSError as error:
-        raise InputError(f"Cannot save {path}: {error.strerror or error}. Any earlier model is unchanged.") from error
-    finally:
-        if old.exists() and not folder.exists():
-            old.rename(folder)
-        for leftover in (new, old):
-            shutil.rmtree(leftover, ignore_errors=True)
+def save(contents: Contents, path: str | os.PathLike[str], *, force: bool = False) -> Path:
+    """Write the model folder whole or not at all, and return where it is. A user's own files in it are kept.
+
+    The result of an interrupted run replaces nothing, even with `force`: it goes to a new folder beside `path`.
+    """
+    folder = writable_folder(path)
+    with explaining_write_errors(path):
+        if contents.record.get("interrupted") and not contents.loaded and not is_vacant(folder):
+            folder = unused_name(folder, "interrupted")
+            log.warning("The run was interrupted, so %s is left as it is. Its result goes to %s", path, folder)
+            path, force = folder, False
+        files = _files(contents)
+        check_destination(path, force=force)
+        with atomic_folder(folder, outdated=_OWN_FILES) as new:
+            for name, content in files.items():
+                (new / name).write_bytes(content)
+    return folder
 
 
 def load(path: str | os.PathLike[str]) -> Contents:
@@ -191,6 +186,7 @@ def _read(folder: Path, manifest: dict[str, Any]) -> Contents:
         dict(manifest["record"]),
         calibration,
         edited or manifest["edited"],
+        loaded=True,
     )
 
 

@@ -41,7 +41,7 @@ def test_only_a_model_is_replaced_and_the_users_files_in_it_stay(learned, folder
     (folder / "model.json").write_text('{"format": "another program"}')
     before = contents(folder)
     for path in (folder, folder / "notes.txt"):
-        with pytest.raises(InputError, match="not an nsrules model"):
+        with pytest.raises(InputError, match="left alone"):
             learned("drum").save(path)
     assert contents(folder) == before
 

@@ -42,6 +42,12 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--no-header", dest="header", action="store_false", default=None, help="the first row is a fact")
 
 
+def add_force(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--force", action="store_true", help="replace files at --out that nsrules did not write, or that have changed"
+    )
+
+
 def given_reading(options: argparse.Namespace) -> dict[str, Any]:
     return {
         name: value
@@ -156,4 +162,6 @@ def main_parser() -> Parser:
         split.add_argument(f"--{name}", type=float, default=0.1, metavar="SHARE", help="of the facts (default 0.1)")
     split.add_argument("--inductive", action="store_true", help="also set aside a graph of other entities")
     split.add_argument("--seed", type=int, default=0)
+    for writer in (learn, complete, report, split):
+        add_force(writer)
     return parser

@@ -56,12 +56,13 @@ def learn_and_report(options: Namespace, settings: dict[str, Any]) -> None:
     Settings.parse(settings)  # a wrong setting or folder is refused before the data is read
     checkpoint = None
     if options.out is not None:
-        checkpoint = Path(f"{process_group().from_leader(lambda: check_destination(options.out))}.checkpoint")
+        folder = process_group().from_leader(lambda: check_destination(options.out, force=options.force))
+        checkpoint = Path(f"{folder}.checkpoint")
     model = nsrules.learn(_data(options), checkpoint=checkpoint, resume=options.resume, **settings)
     if not process_group().leads:
         return
     if checkpoint:
-        model.save(options.out)
+        model.save(options.out, force=options.force)
         log.info("Saved the model in %s", options.out)
         if model.record["interrupted"]:
             log.info("The same command with --resume goes on from %s", checkpoint)
@@ -163,6 +164,7 @@ def complete(options: Namespace) -> None:
         top=options.top,
         min_probability=options.min_probability,
         heads=options.heads,
+        force=options.force,
         data=data,
     )
     if options.json:
@@ -193,7 +195,7 @@ def report(options: Namespace) -> None:
     model, data = _open(options)
     if data is not None:
         raise InputError("A report is about the model's own graph. --data is for a rule file.")
-    nsrules.write_report(model, options.out)
+    nsrules.write_report(model, options.out, force=options.force)
     if options.json:
         print_json({"out": options.out})
     else:
@@ -205,5 +207,5 @@ def inspect(options: Namespace) -> None:
 
 
 def split(options: Namespace) -> None:
-    choices = {name: getattr(options, name) for name in ("valid", "test", "inductive", "seed")}
+    choices = {name: getattr(options, name) for name in ("valid", "test", "inductive", "seed", "force")}
     show(nsrules.split(_data(options), options.out, **choices), options.json)

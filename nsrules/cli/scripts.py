@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from nsrules.cli.arguments import DATA, Parser, add_reading, add_settings, given_settings
+from nsrules.cli.arguments import DATA, Parser, add_force, add_reading, add_settings, given_settings
 from nsrules.cli.running import guarded, show
 from nsrules.errors import InputError
 from nsrules.methods import METHODS
@@ -17,6 +17,7 @@ def train(method: str, case: str, argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     add_settings(parser, ("method", *(name for name in FIELDS if not METHODS[method].takes(name))))
 
+    add_force(parser)
     add_reading(parser)
     parser.set_defaults(resume=False)
 

@@ -11,9 +11,10 @@ from typing import Any
 
 from nsrules.commands.complete import NewFact, NewFacts
 from nsrules.rules.exports import n_triple
-from nsrules.util.files import replacing
+from nsrules.util.files import output_file
 
 _DELIMITERS = {".tsv": "\t", ".txt": "\t", ".csv": ","}
+SUFFIXES = (*_DELIMITERS, ".parquet", ".nt", ".jsonl")
 _KINDS = {
     "head": str,
     "relation": str,
@@ -30,7 +31,9 @@ _FORMULA = re.compile(r"\s*[=+\-@]")
 _PREVIEW, _ROW_GROUP = 10, 10_000
 
 
-def write_new_facts(facts: Iterable[NewFact], out: str | os.PathLike[str], labelled: bool) -> tuple[int, NewFacts]:
+def write_new_facts(
+    facts: Iterable[NewFact], out: str | os.PathLike[str], labelled: bool, force: bool
+) -> tuple[int, NewFacts]:
     """Returns how many facts were written, and the first few."""
     count, preview, columns = 0, NewFacts(), _KINDS | (_LABELS if labelled else {})
 
@@ -40,7 +43,7 @@ def write_new_facts(facts: Iterable[NewFact], out: str | os.PathLike[str], label
             preview.extend([fact] * (count <= _PREVIEW))
             yield fact
 
-    with replacing(out, (*_DELIMITERS, ".parquet", ".nt", ".jsonl"), b"plausibility", "a file of new facts") as path:
+    with output_file(out, SUFFIXES, force) as path:
         rows = (
             (
                 f.head,

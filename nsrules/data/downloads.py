@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from nsrules.errors import InputError
+from nsrules.util.files import atomic_file
 from nsrules.util.progress import log
 
 _SPLIT_FILES = ("train.txt", "valid.txt", "test.txt")
@@ -59,6 +60,5 @@ def _unpack(archive: Path) -> None:
     with tarfile.open(archive) as members:
         for member in members:
             if (name := Path(member.name).name) in _SPLIT_FILES and (content := members.extractfile(member)):
-                partial = archive.with_name(f".{name}.partial")
-                partial.write_bytes(content.read())
-                partial.replace(archive.with_name(name))
+                with atomic_file(archive.with_name(name)) as partial:
+                    partial.write_bytes(content.read())

@@ -2,8 +2,6 @@
 
 import os
 import re
-import shutil
-import uuid
 from collections import deque
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +15,7 @@ from nsrules.data.loading import load_data
 from nsrules.errors import InputError
 from nsrules.graph import Graph
 from nsrules.util.display import Result, counted
+from nsrules.util.files import check_output_folder, output_folder
 
 _INDUCTIVE_SHARE = 0.3  # of the entities
 _AWKWARD = re.compile(r'[\t\n\r\0]|^[\s\ufeff]|\s$|^".*"$')  # what tab-separated text would not give back
@@ -117,14 +116,13 @@ def split(
     """Write all the data's facts as train, valid and test files in a new folder.
 
     With `inductive`, the folder `inductive` inside it holds a second graph that shares no entity with the first.
+    Without `force`, only an earlier split that nobody has changed is replaced.
     """
-    folder = Path(out).expanduser().resolve()
     if not (valid >= 0 and test >= 0 and valid + test < 1 and seed >= 0):
         raise InputError(
             f"valid and test are shares that add up to under 1, and seed is at least 0; got {valid}, {test} and {seed}."
         )
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(f"{out} exists and is not empty, so it is left alone. Choose another folder.")
+    check_output_folder(out, force)
     graph, rng = load_data(data).known, np.random.default_rng(seed)
     sides, parts, remarks = {"": graph.facts}, {}, []
     if inductive:
@@ -146,12 +144,6 @@ def split(
         parts |= {prefix + name: some for name, some in divided.items()}
         remarks += [f"In {prefix or 'the folder'}: " * inductive + remark] * bool(remark)
 
-    partial = folder.with_name(f".{folder.name}.new-{uuid.uuid4().hex[:8]}")
-    try:
-        files = _write(graph, parts, partial)
-        partial.replace(folder)
-    except OSError as error:
-        raise InputError(f"Cannot write {out}: {error.strerror or error}.") from error
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
+    with output_folder(out, force) as folder:
+        files = _write(graph, parts, folder)
     return Split(str(out), files, remarks)

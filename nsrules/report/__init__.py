@@ -8,15 +8,19 @@ import jinja2
 from nsrules.evaluation import HITS
 from nsrules.model import Model
 from nsrules.report.drawings import evidence_graph, learning_curves, reliability_plot
-from nsrules.util.files import replacing
+from nsrules.util.files import output_file
 
+SUFFIXES = (".html", ".htm")
 _RULES_A_RELATION, _NEW_FACTS = 10, 24
 _QUERIES_FOR_NEW_FACTS = 20_000
 
 
-def write_report(model: Model, out: str | os.PathLike[str]) -> None:
-    """Write the page: metrics, the learning curve, calibration, the rules, and the best new facts."""
-    with replacing(out, (".html", ".htm"), b'name="generator" content="nsrules"', "an nsrules report") as path:
+def write_report(model: Model, out: str | os.PathLike[str], *, force: bool = False) -> None:
+    """Write the page: metrics, the learning curve, calibration, the rules, and the best new facts.
+
+    Without `force`, only an earlier report that nobody has changed is replaced.
+    """
+    with output_file(out, SUFFIXES, force) as path:
         path.write_text(_page(model), encoding="utf-8")
 
 

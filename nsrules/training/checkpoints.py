@@ -14,6 +14,7 @@ import torch
 from nsrules.data import Dataset
 from nsrules.errors import InputError
 from nsrules.settings import Settings
+from nsrules.util.files import atomic_file
 from nsrules.util.progress import log
 
 _FORMAT = "nsrules-checkpoint-2"
@@ -104,16 +105,15 @@ class Checkpoint:
 
     def _write(self) -> None:
         assert self.path
-        began, partial = time.monotonic(), self.path.with_name(f".{self.path.name}.partial")
+        began = time.monotonic()
         arrays: dict[str, np.ndarray] = {}
         text = json.dumps(_flatten({"identity": self.identity, "state": self.state}, arrays))
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
-            partial.write_bytes(safetensors.numpy.save({**arrays, _FORMAT: np.frombuffer(text.encode(), np.uint8)}))
-            partial.replace(self.path)
+            with atomic_file(self.path) as partial:
+                partial.write_bytes(safetensors.numpy.save({**arrays, _FORMAT: np.frombuffer(text.encode(), np.uint8)}))
         except OSError as error:  # the run itself may still succeed
             log.warning("Cannot write the checkpoint %s: %s", self.path, error.strerror)
-            partial.unlink(missing_ok=True)
         now = time.monotonic()
         self._due = now + max(_LEAST_SECONDS_BETWEEN, (now - began) / _WRITING_SHARE)
 

@@ -146,6 +146,7 @@ def test_split_is_seeded_whole_and_leaves_nothing_unseen(trees, tmp_path):
     )
     assert len(a.test) == pytest.approx(0.1 * len(trees.known.facts), abs=3)
     assert nsrules.inspect(a).leaks["test"]["with_an_unseen_entity"] == 0
+    (tmp_path / "a" / "test.txt").write_text("mine")
     with pytest.raises(InputError, match="not empty"):
         nsrules.split(trees, tmp_path / "a")
 
