@@ -63,7 +63,7 @@ def learn(
     chosen = Settings.parse(with_config(config, settings))
     if process_group().size > 1 and chosen.method in ("anyburl", "rnnlogic"):
         raise InputError(f"The method {chosen.method} runs in one process. Start it without torchrun.")
-    device = choose_device(chosen.device, "fused" if chosen.method == "anyburl" else chosen.backend)
+    device = choose_device(chosen.device)
     backend = choose_backend(chosen.backend, device)
     dataset, relations = prepare(load_data(data, names, **reading), chosen.relation)
     chosen = replace(chosen, relation=tuple(dataset.relations[r] for r in relations) if chosen.relation else ())

@@ -1,36 +1,82 @@
 """Choosing a device and a backend. What was asked for is given or refused, never swapped in silence."""
 
+import warnings
 from importlib.util import find_spec
+from typing import TYPE_CHECKING, TypeAlias
 
 import torch
 
 from nsrules.backends.sparse import SparseWalk
-from nsrules.backends.walk import DenseWalk, Walk
+from nsrules.backends.walk import DenseWalk
 from nsrules.errors import InputError
 from nsrules.graph import Graph
 from nsrules.util.memory import how_many_fit
 
+if TYPE_CHECKING:
+    from nsrules.backends.fused import FusedWalk
 
-def choose_device(name: str, backend: str = "auto") -> torch.device:
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() and backend != "fused" else "cpu"
-    if name == "cuda" and not torch.cuda.is_available():
-        raise InputError("CUDA was asked for, but this PyTorch finds no CUDA device. Use --device cpu.")
-    return torch.device(name)
+# A model spells out its equation on a `DenseWalk`. The kernels behind a `FusedWalk` hold the equation themselves.
+AnyWalk: TypeAlias = "DenseWalk | FusedWalk"
+
+_FLOAT_BYTES = 4
+_COPIES_OF_ATTENTION = 8  # logits, softmax and the hop's layout, each with a gradient, and some to spare
+
+
+def choose_device(name: str) -> torch.device:
+    """Return the device of that name, having tried it. `auto` is the CPU, for no GPU path has been measured faster."""
+    device = torch.device("cpu" if name == "auto" else name)
+    if device.type == "cuda":
+        _check_card(device)
+    return device
+
+
+def _check_card(device: torch.device) -> None:
+    """Run one small kernel: PyTorch calls a card available even if it is full, or too old for this build."""
+    with warnings.catch_warnings(record=True) as remarks:  # these run to many lines
+        warnings.simplefilter("always")
+        if not torch.cuda.is_available():
+            reason = f" ({_first_line(remarks[0].message)})" if remarks else ""
+            raise InputError(f"CUDA was asked for, but this PyTorch finds no CUDA device{reason}. Use --device cpu.")
+        try:
+            torch.ones(1, device=device).add(1).item()
+        except (RuntimeError, torch.cuda.DeferredCudaCallError) as error:
+            raise InputError(_why_unusable(_first_line(error))) from error
+
+
+def _why_unusable(reason: str) -> str:
+    if "out of memory" in reason:
+        return "The GPU's memory is full. Stop what else runs on it, or use --device cpu."
+    if "no kernel image" in reason:
+        return (
+            f"PyTorch {torch.__version__} has no kernels for this GPU, which is too old or too new for it. "
+            "Install a build that supports the card, or use --device cpu."
+        )
+    return f"The GPU cannot be used ({reason}). Check its driver, or use --device cpu."
+
+
+def _first_line(problem: Exception | str) -> str:
+    return str(problem).strip().partition("\n")[0]
 
 
 def choose_backend(name: str, device: torch.device) -> str:
-    """`auto` leaves the Triton kernels alone until they have passed the tests on a real GPU."""
+    """Return `sparse` or `fused`. `auto` leaves the Triton kernels alone until they have passed on a real GPU."""
     if name not in ("auto", "sparse", "fused"):
         raise InputError(f"Unknown backend {name!r}. Use auto, sparse or fused.")
-    if name == "fused" and device.type != "cpu" and (device.type != "cuda" or not find_spec("triton")):
-        raise InputError("The fused backend runs on the CPU, or on CUDA with Triton installed. Use --backend sparse.")
     if name == "auto":
         return "fused" if device.type == "cpu" else "sparse"
+    if name == "fused" and not _has_kernels(device):
+        raise InputError("The fused backend runs on the CPU, or on CUDA with Triton installed. Use --backend sparse.")
     return name
 
 
-def walk_class(backend: str, device: torch.device) -> type[Walk]:
+def _has_kernels(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return find_spec("triton") is not None
+    return device.type == "cpu"
+
+
+def walk_class(backend: str, device: torch.device) -> "type[AnyWalk]":
+    """Return the class that walks on this backend and device."""
     if choose_backend(backend, device) == "sparse":
         return SparseWalk
     if device.type == "cuda":
@@ -43,13 +89,23 @@ def walk_class(backend: str, device: torch.device) -> type[Walk]:
 
 
 def queries_that_fit(backend: str, device: torch.device, graph: Graph, hops: int, wanted: int, columns: int = 0) -> int:
-    """How many queries to walk at once in float32, up to `wanted`. `hops` is rank × length."""
-    kind, free = walk_class(backend, device), None
-    if device.type == "cuda":
-        free = torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
-    numbers = 8 * (columns or graph.operator_count)  # attention and its gradient
-    advice = "Lower the rank or the length"
-    if issubclass(kind, DenseWalk):
-        numbers += kind.numbers_a_hop(graph)
-        advice += ", or use --device cpu with the fused backend"
-    return how_many_fit(wanted, 4 * hops * numbers, f"One query on the {backend} backend", f"{advice}.", free)
+    """Return how many queries to walk at once in float32, up to `wanted`.
+
+    `hops` is rank × length, and `columns` the width of a step's attention if that is not K.
+    """
+    numbers_a_hop = _COPIES_OF_ATTENTION * (columns or graph.operator_count)
+    advice = "Lower the rank or the length."
+    walk_type = walk_class(backend, device)
+    if issubclass(walk_type, DenseWalk):
+        numbers_a_hop += walk_type.numbers_a_hop(graph)
+        advice = "Lower the rank or the length, or use --device cpu with the fused backend."
+    free = _free_on_card() if device.type == "cuda" else None
+    return how_many_fit(
+        wanted, _FLOAT_BYTES * hops * numbers_a_hop, f"One query on the {backend} backend", advice, free
+    )
+
+
+def _free_on_card() -> int:
+    """Count the bytes that the card has free, and those that PyTorch holds without using them."""
+    free, _ = torch.cuda.mem_get_info()
+    return free + torch.cuda.memory_reserved() - torch.cuda.memory_allocated()

@@ -65,7 +65,7 @@ def run_case(case: str, settings: Settings) -> Exhibit:
     for name in ("relation", "seconds", "steps", "batch_size"):
         if getattr(settings, name):
             raise InputError(f"The {case} case has no use for the setting {name}. Leave it out, or name --data.")
-    device = choose_device(settings.device, settings.backend)
+    device = choose_device(settings.device)
     backend = choose_backend(settings.backend, device)
     settings = settings.filled(
         controller="table", normalize=False, stay=True, rank=2 if settings.method == "drum" else 1
