@@ -89,6 +89,7 @@ class Graph:
             self.__dict__["facts"] = facts  # in order already: no second copy
         self.keys = _distinct(keys.ravel())  # [E]
         self.fact_count = len(self.keys) // 2
+        self.identity = object()  # tells this graph from others without keeping it alive
         self._derived: dict[Hashable, Any] = {}
 
     def __getstate__(self) -> dict[str, Any]:

@@ -5,21 +5,61 @@ from typing import NamedTuple
 import numpy as np
 
 from nsrules.graph import Graph
+from nsrules.graph.queries import NONE, Queries
 
 Body = tuple[int, ...]  # operators, in order from the source
 
 
 class Paths(NamedTuple):
+    """The paths that a model walks from a query's source."""
+
     length: int
     damping: float = 0.0  # an edge's value is (the size of its fan × that of its inverse's)^−damping
     no_return: bool = False  # no edge leads back onto the source
     widest: int | None = None  # no path leaves by a fan of more edges than this
 
 
+class QueryView:
+    """The graph as one query sees it: without its hidden facts, and with the degrees that those leave."""
+
+    def __init__(self, graph: Graph, query: Queries) -> None:
+        """`query` is a batch of one."""
+        query = query.on(graph)
+        query.check(graph)
+        self.graph = graph
+        self.source = int(query.sources[0])
+        fans = query.hidden_fans(graph)
+        is_fact = fans.edges != NONE
+        self._hidden_edges = fans.edges[is_fact].tolist()
+        self._narrowed_fans = list(zip(fans.entities[is_fact].tolist(), fans.operators[is_fact].tolist(), strict=True))
+
+    def degrees(self, entities: np.ndarray, operators: np.ndarray) -> np.ndarray:
+        """Count the edges that each (entity, operator) has after hiding."""
+        degrees = self.graph.degrees(entities, operators)
+        for entity, operator in self._narrowed_fans:
+            degrees = degrees - ((entities == entity) & (operators == operator))
+        return degrees
+
+    def walkable(self, edges: np.ndarray, paths: Paths) -> tuple[np.ndarray, np.ndarray]:
+        """Return those of the graph's `edges` that the query's paths may take, and the value of each."""
+        sources, operators, targets = self.graph.edge(edges)
+        leaving = self.degrees(sources, operators)
+        arriving = self.degrees(targets, self.graph.inverse(operators))
+        allowed = np.ones(len(edges), bool)
+        for hidden_edge in self._hidden_edges:
+            allowed &= edges != hidden_edge
+        if paths.no_return:
+            allowed &= targets != self.source
+        if paths.widest:
+            allowed &= leaving <= paths.widest
+        return edges[allowed], (leaving * arriving)[allowed] ** -float(paths.damping)
+
+
 def operator_columns(graph: Graph, vocabularies: np.ndarray) -> np.ndarray:
-    """[U, K] each operator's column under each vocabulary: its own, that of all others, or *stay*'s."""
+    """Return [U, K] each operator's column under each vocabulary: its own, that of all others, or *stay*'s."""
     named = vocabularies.shape[1]
     columns = np.full((len(vocabularies), graph.operator_count), named)
-    np.put_along_axis(columns, vocabularies, np.arange(named)[None], axis=1)  # padding, −1, lands on *stay*
-    columns[:, -1] = named + 1
+    # A vocabulary's padding, −1, writes to the place of *stay*, which is set afterwards.
+    np.put_along_axis(columns, vocabularies, np.arange(named)[None], axis=1)
+    columns[:, graph.stay] = named + 1
     return columns

@@ -110,7 +110,9 @@ def prior_scores(graph: Graph, weights: Mapping[int, float]) -> np.ndarray:
 
 
 def hidden_features(graph: Graph, queries: Queries) -> tuple[np.ndarray, np.ndarray]:
-    """What hiding does to the features of each query's source and answer: (feature, change), both [B, 2H, 2]."""
-    operators, degrees = queries.hidden_fans(graph)
-    changes = [np.where(degrees == 1, -1.0, 0.0), np.log1p(np.maximum(degrees - 1, 0)) - np.log1p(degrees)]
-    return np.concatenate([operators, operators + graph.stay], axis=1), np.concatenate(changes, axis=1)
+    """Return what hiding does to the features of each query's source and answer: (feature, change), both [B, 2H, 2]."""
+    fans = queries.hidden_fans(graph)
+    change_in_having = np.where(fans.degrees == 1, -1.0, 0.0)
+    change_in_log = np.log1p(np.maximum(fans.degrees - 1, 0)) - np.log1p(fans.degrees)
+    features = np.concatenate([fans.operators, fans.operators + graph.stay], axis=1)
+    return features, np.concatenate([change_in_having, change_in_log], axis=1)

@@ -1,86 +1,164 @@
 """Batches of queries, and the facts that each query must not see."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from nsrules.errors import InputError
 from nsrules.graph import Graph
 
 NONE = -1
 
 
+class HiddenFans(NamedTuple):
+    """The two edges of each hidden fact, with their fans. All are [B, H, 2]: at the source, then at the answer."""
+
+    entities: np.ndarray
+    operators: np.ndarray  # 0 for padding
+    degrees: np.ndarray  # the fan's edges, the hidden one among them; 0 for padding
+    edges: np.ndarray  # the hidden edge's index in the graph; NONE for padding
+
+
+class _HidingCall(NamedTuple):
+    """The arguments of `Queries.hiding`, kept so that it can be repeated on another graph."""
+
+    graph_identity: object
+    also: np.ndarray | None
+    every_link: bool
+
+
 @dataclass(frozen=True)
 class Queries:
-    """B questions of the form relation(source, ?). An inverse operator as relation asks for a head."""
+    """B questions of the form relation(source, ?). An inverse operator as relation asks for a head.
+
+    A relation of 2R or more has no facts in the graph. DRUM and Neural-LP can learn one, if their `asked` lists it.
+    """
 
     sources: np.ndarray  # [B]
     relations: np.ndarray  # [B]
     answers: np.ndarray  # [B], or NONE
-    hidden: np.ndarray  # [B, H] operators of hidden edges from source to answer, padded with NONE
+    hidden: np.ndarray  # [B, H] operators of hidden edges from source to answer: ascending, then padded with NONE
+    _hidden_by: _HidingCall | None = field(default=None, repr=False, compare=False)
 
     @classmethod
-    def ask(cls, sources: Any, relations: Any, answers: Any = NONE) -> "Queries":
-        """Queries that hide nothing. Single values stand for the whole batch."""
-        columns = np.broadcast_arrays(np.atleast_1d(sources), relations, answers)
-        sources, relations, answers = (np.array(column, np.int64) for column in columns)
-        return cls(sources, relations, answers, np.empty((len(sources), 0), np.int64))
+    def ask(cls, sources: ArrayLike, relations: ArrayLike, answers: ArrayLike = NONE) -> "Queries":
+        """Make queries that hide nothing. Each argument is an array of ids, or one id for the whole batch."""
+        sources, relations, answers = np.broadcast_arrays(np.atleast_1d(sources), relations, answers)
+        hidden = np.empty((len(sources), 0), np.int64)
+        return cls(sources.astype(np.int64), relations.astype(np.int64), answers.astype(np.int64), hidden)
 
     @classmethod
     def from_facts(cls, graph: Graph, facts: np.ndarray) -> "Queries":
-        """Two queries a fact: first all the tails are asked for, then all the heads."""
+        """Make two queries for each of the facts [F, 3]: first all the tails are asked for, then all the heads."""
         heads, relations, tails = facts.T
-        return cls.ask(np.r_[heads, tails], np.r_[relations, graph.inverse(relations)], np.r_[tails, heads])
+        return cls.ask(
+            sources=np.concatenate([heads, tails]),
+            relations=np.concatenate([relations, graph.inverse(relations)]),
+            answers=np.concatenate([tails, heads]),
+        )
 
     def __len__(self) -> int:
         return len(self.sources)
 
-    def __getitem__(self, rows: Any) -> "Queries":
-        return Queries(self.sources[rows], self.relations[rows], self.answers[rows], self.hidden[rows])
-
-    def check(self, graph: Graph) -> None:
-        """The kernels do not check bounds."""
-        count = len(graph.entities)
-        if ((self.sources < 0) | (self.sources >= count) | (self.answers < NONE) | (self.answers >= count)).any():
-            raise ValueError(f"A query names an entity id outside 0 to {count - 1}.")
+    def __getitem__(self, rows: slice | np.ndarray | list[int]) -> "Queries":
+        return Queries(self.sources[rows], self.relations[rows], self.answers[rows], self.hidden[rows], self._hidden_by)
 
     def hiding(self, graph: Graph, also: np.ndarray | None = None, every_link: bool = False) -> "Queries":
-        """These queries, each with its asked fact hidden where the graph holds it.
+        """Return these queries, each with its asked fact hidden where the graph holds it.
 
         `also` lists further links between source and answer to hide, as `link_codes`; `every_link` hides them all.
         """
-        rows = np.flatnonzero(self.answers != NONE)
-        owners, operators = graph.links(self.sources[rows], self.answers[rows])
-        rows = rows[owners]
-        chosen = (operators == self.relations[rows]) | every_link
-        if also is not None and len(also):
-            chosen |= np.isin(link_codes(graph, self.relations[rows], operators), also)
-        rows, operators = rows[chosen], operators[chosen]
-        # A self-loop is a link both ways round, yet one fact.
-        operators = np.where(self.sources[rows] == self.answers[rows], operators % len(graph.relations), operators)
-        rows, operators = np.divmod(np.unique(rows * graph.stay + operators), graph.stay)
-        columns = np.arange(len(rows)) - rows.searchsorted(rows)
+        answered = np.flatnonzero(self.answers != NONE)
+        owners, operators = graph.links(self.sources[answered], self.answers[answered])
+        rows = answered[owners]
+        if not every_link:
+            chosen = operators == self.relations[rows]
+            if also is not None and len(also):
+                chosen |= np.isin(link_codes(graph, self.relations[rows], operators), also)
+            rows = rows[chosen]
+            operators = operators[chosen]
+        rows, operators = np.divmod(np.unique(self._fact_codes(graph, rows, operators)), graph.stay)
+
+        first_of_row = rows.searchsorted(rows)
+        columns = np.arange(len(rows)) - first_of_row
         hidden = np.full((len(self), columns.max(initial=-1) + 1), NONE)
         hidden[rows, columns] = operators
-        return replace(self, hidden=hidden)
+        return replace(self, hidden=hidden, _hidden_by=_HidingCall(graph.identity, also, every_link))
 
-    def hidden_fans(self, graph: Graph) -> tuple[np.ndarray, np.ndarray]:
-        """Operators and degrees, both [B, H, 2], of the two fans that each hidden fact belongs to.
+    def _fact_codes(self, graph: Graph, rows: np.ndarray, operators: np.ndarray) -> np.ndarray:
+        """Give each (query, link) a number. A self-loop is a link both ways round, yet one fact with one number."""
+        is_loop = self.sources[rows] == self.answers[rows]
+        return rows * graph.stay + np.where(is_loop, operators % len(graph.relations), operators)
 
-        The last axis is (at the source, at the answer). Degrees count the hidden fact, and are 0 for padding.
+    def on(self, graph: Graph) -> "Queries":
+        """Return these queries for a walk on `graph`. If they were hidden against another graph, hide them anew."""
+        call = self._hidden_by
+        if call is None or call.graph_identity is graph.identity:
+            return self
+        return self.hiding(graph, call.also, call.every_link)
+
+    def check(self, graph: Graph) -> None:
+        """Refuse ids and hidden facts that the graph lacks. Every walk calls this, for none checks bounds."""
+        shape = (len(self),)
+        if not self.sources.shape == self.relations.shape == self.answers.shape == self.hidden.shape[:-1] == shape:
+            raise InputError("Queries need sources, relations and answers of shape [B], and hidden of shape [B, H].")
+        if not len(self):
+            return
+        last = len(graph.entities) - 1
+        if (
+            self.sources.min() < 0
+            or self.sources.max() > last
+            or self.answers.min() < NONE
+            or self.answers.max() > last
+        ):
+            raise InputError(f"A query names an entity id outside 0 to {last}.")
+        if self.relations.min() < 0:
+            raise InputError(f"A query's relation must be 0 or more, got {self.relations.min()}.")
+        if self.hidden.size:
+            self._check_hidden(graph)
+
+    def _check_hidden(self, graph: Graph) -> None:
+        advice = "Make the hidden facts with queries.hiding(graph)."
+        if self.hidden.min() < NONE or self.hidden.max() >= graph.stay:
+            raise InputError(f"A query hides an operator outside 0 to {graph.stay - 1}. {advice}")
+
+        is_fact = self.hidden != NONE
+        rows = is_fact.nonzero()[0]
+        operators = self.hidden[is_fact]
+        answers = self.answers[rows]
+        edges = graph.find_edges(self.sources[rows], operators, answers)
+        if NONE in answers or NONE in edges:
+            raise InputError(f"A query hides a fact that this graph does not hold. {advice}")
+
+        if self.hidden.shape[1] > 1:
+            codes = self._fact_codes(graph, rows, operators)
+            follows_padding = is_fact[:, 1:] > is_fact[:, :-1]
+            if follows_padding.any() or (codes[1:] <= codes[:-1]).any():
+                raise InputError(f"A query must list each hidden fact once, ascending, before any padding. {advice}")
+
+    def hidden_fans(self, graph: Graph) -> HiddenFans:
+        """Find the edges that each query must not walk, and the fans that lose them.
+
+        All code outside the CPU kernels learns from here what hiding does to a graph.
         """
-        real = (self.hidden != NONE)[..., None]
-        operators = np.where(real, np.stack([self.hidden, graph.inverse(self.hidden)], axis=-1), 0)
+        is_fact = (self.hidden != NONE)[..., None]
+        operators = np.stack([self.hidden, graph.inverse(self.hidden)], axis=-1)
+        operators = np.where(is_fact, operators, 0)
         ends = np.stack([self.sources, self.answers], axis=-1)[:, None]
-        return operators, np.where(real, graph.degrees(ends, operators), 0)
+        entities = np.broadcast_to(ends, operators.shape)
+        degrees = graph.degrees(entities, operators)
+        edges = graph.find_edges(entities, operators, entities[..., ::-1])
+        return HiddenFans(entities, operators, np.where(is_fact, degrees, 0), np.where(is_fact, edges, NONE))
 
     def other_answers(self, known: Graph) -> tuple[np.ndarray, np.ndarray]:
-        """The answers that `known` holds besides each query's own, as (query, entity) arrays."""
+        """Return the answers that `known` holds besides each query's own, as (query, entity) arrays."""
         rows, entities = known.follow(self.sources, self.relations)
         other = entities != self.answers[rows]
         return rows[other], entities[other]
 
 
 def link_codes(graph: Graph, relations: np.ndarray, operators: np.ndarray) -> np.ndarray:
-    """One number for each (query relation, operator that links the same pair)."""
+    """Return one number for each (query relation, operator that links the same pair)."""
     return np.asarray(relations, np.int64) * graph.stay + operators

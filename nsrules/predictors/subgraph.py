@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from nsrules.graph import Graph, spans
-from nsrules.graph.paths import Body, Paths
-from nsrules.graph.queries import NONE, Queries
+from nsrules.graph.paths import Body, Paths, QueryView
+from nsrules.graph.queries import Queries
 from nsrules.predictors.automaton import Automaton
 from nsrules.predictors.rulebook.rulebook import Rule
 
@@ -65,15 +65,9 @@ class Corridor:
 
     def __init__(self, graph: Graph, query: Queries, paths: Paths) -> None:
         x, y = int(query.sources[0]), int(query.answers[0])
-        edges, hidden = _edges_within(graph, x, y, paths), query.hidden[0][query.hidden[0] != NONE]
-        h, k, t = graph.edge(edges)
-
-        self.graph, self.ends, self.hidden = graph, (x, y), hidden
-        leaving, arriving = self.degrees(h, k), self.degrees(t, graph.inverse(k))
-        barred = self._loses(h, k) & (h + t == x + y)
-        barred |= (paths.no_return & (t == x)) | (leaving > (paths.widest or np.inf))
-        self.edges, h, self.operators, t, degrees = (array[~barred] for array in (edges, h, k, t, leaving * arriving))
-        self.values = degrees ** -float(paths.damping)
+        self.graph, self.ends, self.view = graph, (x, y), QueryView(graph, query)
+        self.edges, self.values = self.view.walkable(_edges_within(graph, x, y, paths), paths)
+        h, self.operators, t = graph.edge(self.edges)
 
         # Entities are renumbered from here on; edges stay sorted by source.
         self.entities, local = np.unique(np.r_[x, y, h, t], return_inverse=True)
@@ -84,14 +78,9 @@ class Corridor:
     def _leaving(self, entities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return spans(self.starts[entities], self.starts[entities + 1])
 
-    def _loses(self, entities: np.ndarray, operators: np.ndarray) -> np.ndarray:
-        lost = np.zeros((2, self.graph.stay), bool)
-        lost[0, self.hidden] = lost[1, self.graph.inverse(self.hidden)] = True
-        return (entities == self.ends[0]) & lost[0, operators] | (entities == self.ends[1]) & lost[1, operators]
-
     def degrees(self, entities: np.ndarray, operators: np.ndarray) -> np.ndarray:
         """After hiding."""
-        return self.graph.degrees(entities, operators) - self._loses(entities, operators)
+        return self.view.degrees(entities, operators)
 
     def _completions(self, automaton: Automaton, combine: np.ufunc, local: _Local | None = None) -> np.ndarray:
         """[entities, S] the mass that goes on from here to the answer: summed over paths, or a bound on the best."""
