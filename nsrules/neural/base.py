@@ -28,6 +28,8 @@ class ChainModel(nn.Module):
 
     anchor: Tensor
     uses_memory = False
+    # The methods that a saved model does not call, and so cannot follow if they are overridden.
+    _fixed_when_saved: tuple[str, ...] = ("forward", "scores", "paths", "rows", "begin")
 
     def __init__(
         self,
@@ -54,6 +56,20 @@ class ChainModel(nn.Module):
     @property
     def paths(self) -> Paths:
         return Paths(self.shape.length)
+
+    def _overrides(self, name: str) -> bool:
+        """Tell whether a subclass, or this instance, has put a method of its own in the place of ours."""
+        built_in = next(kind for kind in type(self).__mro__ if kind.__module__.startswith("nsrules.neural."))
+        return name in vars(self) or getattr(type(self), name, None) is not getattr(built_in, name, None)
+
+    def check_can_be_saved(self) -> None:
+        """Refuse a module with an equation of its own, for a saved model holds numbers and no code."""
+        overridden = [name for name in self._fixed_when_saved if self._overrides(name)]
+        if overridden:
+            raise InputError(
+                f"This {type(self).__name__} overrides {' and '.join(overridden)}, but a saved model computes the "
+                "built-in equation and would give other scores. Keep the module itself: save its state_dict()."
+            )
 
     def begin(self, graph: Graph, queries: Queries) -> Any:
         """A `DenseWalk`, on which the models spell out their equations; or the CPU's `FusedWalk`, which holds them."""

@@ -46,6 +46,7 @@ def build(settings: Settings, relations: int, backend: str, asked: np.ndarray) -
 @torch.no_grad()
 def to_attention(model: MassModel) -> Attention:
     """What the controller computes now, as plain arrays."""
+    model.check_can_be_saved()
     training = model.training
     model.eval()
     operators, memory = zip(*map(model.attention, row_blocks(model)), strict=True)

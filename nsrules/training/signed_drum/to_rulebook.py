@@ -42,6 +42,7 @@ def _conditions(model: SignedDrum, operators: np.ndarray) -> dict[tuple[int, int
 @torch.no_grad()
 def to_rulebook(model: SignedDrum, trained: np.ndarray) -> Rulebook:
     """Sections for the `trained` query relations."""
+    model.check_can_be_saved()
     steps, prior = model.controller, model.prior
     assert isinstance(steps, PrunedTable) and isinstance(prior, PrunedTable) and steps.rest is not None
     features = model.features(np.arange(len(model.asked)))  # [Q, 2n]; the first half are the operators
