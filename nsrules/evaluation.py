@@ -1,8 +1,9 @@
 """Filtered ranking of any scorer: all entities, both directions, exact expectations over ties."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,25 +18,26 @@ HITS = (1, 3, 10)
 _CELLS_IN_A_BATCH, _QUERIES_IN_A_BATCH = 2**19, 512
 
 
-class Scorer(Protocol):
-    """All that the evaluator knows of a learner."""
+class Scorer(ABC):
+    """All that the evaluator knows of a model."""
 
+    @abstractmethod
     def score(self, graph: Graph, queries: Queries) -> Iterator[Scores]:
-        """In the order of the queries, which costs least if those of a relation stand together."""
+        """Yield each query's scores, in order. It costs least if the queries of a relation stand together."""
 
+    def score_blind(self, graph: Graph, queries: Queries) -> Iterator[Scores]:
+        """Score the queries without being told their answers."""
+        return self.score(graph, Queries.ask(queries.sources, queries.relations))
 
-@runtime_checkable
-class StopsEarly(Protocol):
     def score_to_rank(self, graph: Graph, queries: Queries) -> Iterator[Scores]:
-        """Cheaper scores, in which every candidate compares with the query's answer as it does in the whole ones."""
+        """Yield scores in which every candidate compares with the query's answer as it does in `score`.
+
+        A scorer that can stop early, once the answer's rank is settled, overrides this.
+        """
+        return self.score_blind(graph, queries)
 
 
 Scoring = Callable[[Graph, Queries], Iterator[Scores]]
-
-
-def blind(scorer: Scorer) -> Scoring:
-    """The scorer is not told the answers."""
-    return lambda graph, queries: scorer.score(graph, Queries.ask(queries.sources, queries.relations))
 
 
 def dense_batches(graph: Graph, queries: Queries) -> Iterator[Queries]:
@@ -86,8 +88,7 @@ class Ranks(NamedTuple):
 
 def rank_here(scorer: Scorer, graph: Graph, known: Graph, queries: Queries, job: str | None = None) -> Ranks:
     ranks = Ranks(np.empty(len(queries), int), np.empty(len(queries), int), np.empty(len(queries), bool))
-    score = scorer.score_to_rank if isinstance(scorer, StopsEarly) else blind(scorer)
-    for row, scores in candidates(score, graph, known, queries, job):
+    for row, scores in candidates(scorer.score_to_rank, graph, known, queries, job):
         value, evidence = scores.at(queries.answers[row])
         (ranks.better[row], ranks.tied[row]), ranks.reached[row] = scores.above_and_equal(value), evidence != 0
     return ranks

@@ -20,14 +20,11 @@ from nsrules.commands.score import Judgements, doubt, judge, read_facts
 from nsrules.data import Dataset, load_data
 from nsrules.errors import InputError
 from nsrules.evaluation import Metrics, evaluate
-from nsrules.predictors.mined import MinedRules
-from nsrules.predictors.reading import Reading
-from nsrules.predictors.rulebook.patterns import Patterns, patterns
-from nsrules.predictors.rulebook.rulebook import Rulebook
-from nsrules.rules.exports import FORMATS, export_facts, export_rules
+from nsrules.predictors.base import Origin
+from nsrules.rules.exports import FORMATS, export_facts
 from nsrules.rules.listing import HornRules
 from nsrules.settings import Settings, whole
-from nsrules.util.display import Results, counted
+from nsrules.util.display import Result, Results, counted
 from nsrules.util.progress import log
 
 Top = int | Literal["all"]
@@ -55,7 +52,8 @@ class Model:
 
     def __init__(self, contents: storage.Contents) -> None:
         self.contents = contents
-        self._reading = Reading(contents.scorer, contents.data, contents.record.get("hides_every_link", False))
+        hides_every_link = contents.record.get("hides_every_link", False)
+        self._origin = Origin(contents.data, contents.learned, contents.settings, hides_every_link)
         self._calibration = Calibration(self._context(), contents.calibration)
 
     @property
@@ -89,7 +87,7 @@ class Model:
     def _context(self, data: Any = None) -> Context:
         own = self.contents.data
         dataset = own if data is None else load_data(data).under_relations(own.relations).with_fallback_labels(own)
-        return Context(self.contents.scorer, dataset, self.contents.learned)
+        return Context(self.contents.predictor, dataset, self.contents.learned)
 
     def _held_out(self, split: str, data: Any) -> tuple[Dataset, np.ndarray]:
         if split not in ("valid", "test"):
@@ -112,41 +110,45 @@ class Model:
     def evaluate(self, split: str = "test", data: Any = None) -> Metrics:
         """Filtered ranking of every fact in the split, against all entities and in both directions."""
         dataset, facts = self._held_out(split, data)
-        return evaluate(self.contents.scorer, dataset.train_graph, dataset.known, facts)
+        return evaluate(self.contents.predictor, dataset.train_graph, dataset.known, facts)
 
     def rules_by_relation(self, relation: Relations = None, top: Top = 6) -> Iterator[HornRules]:
         """As `rules`, one relation at a time."""
-        return filter(None, self._reading.listed(self._context().relations(relation), top_limit(top)))
+        return filter(
+            None, self.contents.predictor.list_rules(self._origin, self._context().relations(relation), top_limit(top))
+        )
 
     def anyburl_lines(self, relation: Relations = None, top: Top = "all") -> Iterator[str]:
         """The Horn rules as the lines of an AnyBURL rule file. What that format cannot hold is reported."""
-        return self._reading.anyburl_lines(self._context().relations(relation), top_limit(top))
+        return self.contents.predictor.anyburl_lines(self._origin, self._context().relations(relation), top_limit(top))
 
     def export_rules(self, language: str, relation: Relations = None, top: Top = "all") -> str:
         """The Horn rules in prolog, sparql or cypher, under a comment that says what is left out."""
-        identity = bool(self.settings.get("identity", True))
-        return export_rules(self.contents.data.graph, self.rules(relation, top), _language(language), identity)
+        return self.contents.predictor.export(
+            self._origin, language, self._context().relations(relation), top_limit(top)
+        )
 
     def export_facts(self, language: str) -> Iterator[str]:
         """The lines of the graph, in the form that those rules read."""
         return export_facts(self.contents.data.graph, _language(language))
 
     def rule_count(self) -> int:
-        return self._reading.count(self.contents.learned)
+        return self.contents.predictor.size(self._origin).rules
+
+    def weight_legend(self) -> str:
+        """Say what the `weight` of this model's rules means."""
+        return self.contents.predictor.weight_legend()
 
     def rules(self, relation: Relations = None, top: Top = 6) -> HornRules:
         """Each relation's strongest plain Horn rules, then its exceptions, counted on the graph."""
         return HornRules(rule for rules in self.rules_by_relation(relation, top) for rule in rules)
 
-    def patterns(self, relation: Relations = None, top: Top = "all") -> Results[Patterns]:
+    def patterns(self, relation: Relations = None, top: Top = "all") -> Results[Result]:
         """The rulebook's own rules, of which the Horn rules are the plain reading."""
-        context, scorer = self._context(), self.contents.scorer
-        if not isinstance(scorer, Rulebook):
-            raise InputError(f"Only signed-drum has patterns; this model is {self.method}.")
-        relations = context.relations(relation).tolist()
-        return Results(
-            patterns(scorer, context.graph, r, asks, top_limit(top)) for r in relations for asks in (False, True)
-        )
+        found: Results[Result] = Results()
+        for chosen in self._context().relations(relation).tolist():
+            found += self.contents.predictor.patterns(self._origin, chosen, top_limit(top))
+        return found
 
     def predict(
         self,
@@ -243,7 +245,7 @@ class Model:
     def audit(self, split: str = "test", data: Any = None) -> Audit:
         """Replay the rules with no network, and set their ranking beside the model's."""
         dataset, facts = self._held_out(split, data)
-        return audit(self._reading, self.contents.learned, dataset, split, facts)
+        return audit(self.contents.predictor, self._origin, dataset, split, facts)
 
 
 def load(path: str | os.PathLike[str], *, data: Any = None, aggregation: str | None = None) -> Model:
@@ -259,8 +261,7 @@ def load(path: str | os.PathLike[str], *, data: Any = None, aggregation: str | N
         contents = storage.load(path)
     if aggregation is not None:
         Settings.parse({"method": contents.settings["method"], "aggregation": aggregation})
-        assert isinstance(contents.scorer, MinedRules)
-        scorer = replace(contents.scorer, aggregation=aggregation)
+        predictor = contents.predictor.with_aggregation(aggregation)
         settings = {**contents.settings, "aggregation": aggregation}
-        contents = replace(contents, scorer=scorer, settings=settings, calibration={}, edited=True)
+        contents = replace(contents, predictor=predictor, settings=settings, calibration={}, edited=True)
     return Model(contents)

@@ -12,16 +12,13 @@ import safetensors.numpy
 
 from nsrules.data import load_data
 from nsrules.data.dataset import SPLITS, Dataset
-from nsrules.data.source import read_text
 from nsrules.errors import InputError
 from nsrules.graph.names import Names
-from nsrules.predictors.mined import MinedRules
-from nsrules.predictors.rulebook.file import parse_rulebook, rulebook_text
-from nsrules.predictors.rulebook.rulebook import Rulebook
-from nsrules.predictors.scorers import Learned, check_ids, from_arrays, to_arrays
+from nsrules.methods import METHODS
+from nsrules.predictors.base import Predictor
+from nsrules.predictors.mined import CONSTANTS, MinedRules
 from nsrules.rules.anyburl_file import read_rule_file
 from nsrules.rules.clauses import to_rows
-from nsrules.settings import Settings
 from nsrules.util.files import atomic_folder, explaining_write_errors, is_vacant, unused_name, writable_folder
 from nsrules.util.progress import log
 
@@ -35,7 +32,7 @@ _OWN_FILES = {MANIFEST, RULEBOOK, SETTINGS, _NAMES, _FACTS, _WEIGHTS}
 class Contents:
     """All that a model is."""
 
-    scorer: Learned
+    predictor: Predictor
     data: Dataset
     learned: np.ndarray  # the relations that it answers
     settings: dict[str, Any]  # as resolved: they replay the run
@@ -50,25 +47,19 @@ def _json(value: Any, indent: int | None = 1) -> bytes:
 
 
 def _files(contents: Contents) -> dict[str, bytes]:
-    data, scorer = contents.data, contents.scorer
+    data = contents.data
     names = {
         "entities": data.entities.names,
         "relations": data.relations.names,
         "labels": {**data.relations.labels, **data.entities.labels},
     }
-    if isinstance(scorer, MinedRules):  # a rule file may name entities that the graph lacks
-        names["constants"] = scorer.entities.names[len(data.entities) :]
     checked = {
         _NAMES: _json(names, None),
         _FACTS: safetensors.numpy.save(
             {split: np.ascontiguousarray(getattr(data, split), np.int32) for split in (*SPLITS, "negatives")}
         ),
     }
-    editable = {SETTINGS: _json(contents.settings)}
-    if isinstance(scorer, Rulebook):
-        editable[RULEBOOK] = rulebook_text(scorer, data.relations).encode()
-    else:
-        checked[_WEIGHTS] = safetensors.numpy.save(to_arrays(scorer))
+    editable = {SETTINGS: _json(contents.settings), **contents.predictor.to_files(data)}
     manifest = {
         "format": FORMAT,
         "version": VERSION,
@@ -166,20 +157,21 @@ def _read(folder: Path, manifest: dict[str, Any]) -> Contents:
     if not walked or walked != SPLITS[: len(walked)]:
         raise ValueError(f"{MANIFEST} names the splits {walked}")
     train, valid, test = (facts[split].astype(np.int64) for split in SPLITS)
-    edited = False
-    scorer: Learned
-    if manifest["settings"]["method"] == "signed-drum":
-        scorer = parse_rulebook(read_text(folder / RULEBOOK), relations, str(folder / RULEBOOK))
-        edited = hashlib.sha256((folder / RULEBOOK).read_bytes()).hexdigest() != manifest["sha256"][RULEBOOK]
-    else:
-        constants = Names("entity", entities.names + names["constants"]) if names.get("constants") else entities
-        scorer = from_arrays(safetensors.numpy.load(checked(_WEIGHTS)), Settings.parse(manifest["settings"]), constants)
-        check_ids(scorer, 2 * len(relations))
     learned = np.array([relations.ids[name] for name in manifest["learned"]])
     data = Dataset(entities, relations, train, valid, test, walked, facts["negatives"].astype(np.int64))
+    kind = METHODS[manifest["settings"]["method"]].predictor()
+    files = {CONSTANTS: _json(names["constants"])} if names.get("constants") else {}
+    edited = False
+    for name in manifest["sha256"].keys() - {_NAMES, _FACTS, SETTINGS}:
+        if name in kind.editable_files:
+            files[name] = (folder / name).read_bytes()
+            edited |= hashlib.sha256(files[name]).hexdigest() != manifest["sha256"][name]
+        else:
+            files[name] = checked(name)
+    predictor = kind.from_files(files, data, manifest["settings"])
     calibration = {} if edited else dict(manifest["calibration"])  # changed rules are calibrated anew
     return Contents(
-        scorer,
+        predictor,
         data,
         learned,
         dict(manifest["settings"]),

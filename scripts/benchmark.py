@@ -32,7 +32,7 @@ def one_run(data: Path, seed: int, options: argparse.Namespace) -> dict[str, Any
     if options.sample:
         own = model.contents.data
         metrics = evaluate(
-            model.contents.scorer, own.train_graph, own.known, getattr(own, options.split), options.sample
+            model.contents.predictor, own.train_graph, own.known, getattr(own, options.split), options.sample
         )
     else:
         metrics = model.evaluate(options.split, data=unseen if unseen.exists() else None)

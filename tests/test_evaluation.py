@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nsrules import InputError
-from nsrules.evaluation import evaluate
+from nsrules.evaluation import Scorer, evaluate
 from nsrules.graph.scores import Scores, Unreached
 
 
-class Fixed:
+class Fixed(Scorer):
     """The same scores for every query."""
 
     def __init__(self, values):

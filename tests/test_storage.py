@@ -76,9 +76,9 @@ def test_a_damaged_file_is_named(model, tmp_path, damage):
 
 def test_rules_with_ids_outside_the_graph_never_reach_a_kernel(learned, tmp_path):
     contents = learned("anyburl").contents
-    rows = contents.scorer.rows.copy()
+    rows = contents.predictor.rows.copy()
     rows[0, 0] = 10**6
-    storage.save(replace(contents, scorer=replace(contents.scorer, rows=rows)), tmp_path)
+    storage.save(replace(contents, predictor=replace(contents.predictor, rows=rows)), tmp_path)
     with pytest.raises(InputError, match="damaged: a rule names"):
         nsrules.load(tmp_path)
 

@@ -25,8 +25,6 @@ from nsrules.util.process_group import process_group
 from nsrules.util.progress import log
 
 _RELATIONS_AFTER_LEARNING = 12
-_LEARNED_WEIGHT = "learned: what the rule adds to a score. More paths add more, so low confidence can still matter."
-_MINED_WEIGHT = "the confidence that ranks the rule's answers, damped for few predictions"
 _LEGEND = """\
 support     the facts that the rule derives and the graph holds (~ if estimated)
 confidence  their share of all that it derives"""
@@ -120,7 +118,7 @@ def rules(options: Namespace) -> None:
         _show_each(chain.from_iterable(model.rules_by_relation(options.relation, options.top or "all")), as_json)
     else:
         _show_each(model.rules_by_relation(options.relation, options.top or 6), as_json)
-        print(f"\nweight      {_MINED_WEIGHT if model.method == 'anyburl' else _LEARNED_WEIGHT}\n{_LEGEND}")
+        print(f"\nweight      {model.weight_legend()}\n{_LEGEND}")
 
 
 def predict(options: Namespace) -> None:

@@ -1,18 +1,14 @@
 """How much of a model its rules hold: they are replayed with no network, beside the model."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from nsrules.data import Dataset
-from nsrules.evaluation import Ranks, Scorer, blind, candidates
+from nsrules.evaluation import Ranks, Scorer, candidates
 from nsrules.graph.queries import Queries
-from nsrules.predictors.horn import HornScorer
-from nsrules.predictors.mined import MinedRules
-from nsrules.predictors.reading import Reading
-from nsrules.predictors.reasoner import Reasoner
-from nsrules.predictors.rulebook.file import parse_rulebook, rulebook_text
-from nsrules.predictors.rulebook.rulebook import Rulebook
+from nsrules.predictors.base import Origin, Predictor
 from nsrules.util.display import Result, table
 
 
@@ -43,54 +39,47 @@ class Audit(Result):
         )
 
 
-def _mrr_and_tops(scorer: Scorer, data: Dataset, queries: Queries) -> tuple[float, list[np.ndarray]]:
-    """The MRR; and for each query the candidates that tie for first, as packed bits."""
+class _Measured(NamedTuple):
+    mrr: float
+    top_answers: list[np.ndarray]  # for each query, the candidates that tie for first, as packed bits
+
+
+def _measure(scorer: Scorer, data: Dataset, queries: Queries) -> _Measured:
     counts, tops = np.empty((2, len(queries)), int), [np.empty(0, np.uint8)] * len(queries)
-    for row, scores in candidates(blind(scorer), data.train_graph, data.known, queries, "Ranking queries"):
+    for row, scores in candidates(scorer.score_blind, data.train_graph, data.known, queries, "Ranking queries"):
         counts[:, row], values = scores.above_and_equal(scores.at(queries.answers[row])[0]), scores.dense()
         tops[row] = np.packbits(values == values.max())
-    return float(Ranks(counts[0], counts[1], np.empty(0)).reciprocal().reshape(2, -1).mean(axis=0).mean()), tops
+    mrr = float(Ranks(counts[0], counts[1], np.empty(0)).reciprocal().reshape(2, -1).mean(axis=0).mean())
+    return _Measured(mrr, tops)
 
 
-def _agreement(model: list[np.ndarray], rules: list[np.ndarray]) -> float:
-    """The chance that the rules' top answer, drawn from its ties, is a top answer of the model."""
-    return float(
-        np.mean([np.bitwise_count(a & b).sum() / np.bitwise_count(b).sum() for a, b in zip(model, rules, strict=True)])
-    )
+def _agreement(model: _Measured, rules: _Measured) -> float:
+    """Return the chance that the rules' top answer, drawn from its ties, is a top answer of the model."""
+    chances = []
+    for of_model, of_rules in zip(model.top_answers, rules.top_answers, strict=True):
+        shared = np.bitwise_count(of_model & of_rules).sum()
+        chances.append(shared / np.bitwise_count(of_rules).sum())
+    return float(np.mean(chances))
 
 
-def audit(reading: Reading, relations: np.ndarray, data: Dataset, split: str, facts: np.ndarray) -> Audit:
-    model, rules = reading.scorer, reading.count(relations)
-    replayed: Scorer = model
-    plain: Scorer = model  # mined rules are their own plain reading
-    weights = horn_rules = rules
-    if not isinstance(model, MinedRules):
-        horn = dict(reading.chains(relations))
-        horn_rules = sum(map(len, horn.values()))
-        if isinstance(model, Rulebook):
-            replayed = parse_rulebook(rulebook_text(model, data.relations), data.relations, "The rulebook")
-            plain, weights = HornScorer(horn, saturating=True, no_return=model.no_return), model.number_count()
-        else:
-            replayed, plain = (HornScorer(horn, False, False, by_direction) for by_direction in (True, False))
-        if isinstance(model, Reasoner):
-            replayed, weights = model, rules + int(np.count_nonzero(model.bias))
-
+def audit(predictor: Predictor, origin: Origin, data: Dataset, split: str, facts: np.ndarray) -> Audit:
+    """Rank the `facts` of a `split` over the training graph of `data`, by the predictor and by its replayed rules."""
+    replay = predictor.replay(origin)
+    size = predictor.size(origin)
     queries = Queries.from_facts(data.train_graph, facts)
-    measured = {
-        id(scorer): _mrr_and_tops(scorer, data, queries)
-        for scorer in {id(scorer): scorer for scorer in (model, replayed, plain)}.values()
-    }
-    mrr, tops = zip(*(measured[id(scorer)] for scorer in (model, replayed, plain)), strict=True)
+    model = _measure(predictor, data, queries)
+    written = _measure(replay.written, data, queries)
+    horn = written if replay.horn is replay.written else _measure(replay.horn, data, queries)
     return Audit(
         split=split,
         queries=len(queries),
-        model_mrr=mrr[0],
-        rules_mrr=mrr[1],
-        top1_agreement=_agreement(tops[0], tops[1]),
-        horn_mrr=mrr[2],
-        horn_top1_agreement=_agreement(tops[0], tops[2]),
-        rules=rules,
-        rules_per_relation=rules / (2 * len(relations)),
-        weights=weights,
-        horn_rules=horn_rules,
+        model_mrr=model.mrr,
+        rules_mrr=written.mrr,
+        top1_agreement=_agreement(model, written),
+        horn_mrr=horn.mrr,
+        horn_top1_agreement=_agreement(model, horn),
+        rules=size.rules,
+        rules_per_relation=size.rules / (2 * len(origin.relations)),
+        weights=size.numbers,
+        horn_rules=replay.horn_rule_count,
     )

@@ -20,7 +20,7 @@ _TOP = 20
 
 def _features(context: Context, scores: np.ndarray, log_shares: np.ndarray, ranks: np.ndarray) -> np.ndarray:
     share_odds = log_shares - np.log(1.001 - np.exp(log_shares).clip(max=1))
-    return np.c_[context.scorer.logits(scores), share_odds, -np.log(ranks)]
+    return np.c_[context.predictor.logits(scores), share_odds, -np.log(ranks)]
 
 
 def _both_ends(context: Context, tails: Standing, heads: Standing) -> np.ndarray:

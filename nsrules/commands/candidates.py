@@ -62,7 +62,7 @@ def candidates(
     context: Context, relation: int, most_heads: int | None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
     """Facts [C, 3] that the graph lacks, their scores and log-odds, and how many heads each asked one stands for."""
-    graph, logits = context.graph, context.scorer.logits
+    graph, logits = context.graph, context.predictor.logits
     likely = _likely_heads(graph, relation)
     asked = sample_of(likely, most_heads or len(likely))
     facts, scores, shares = _shortlist(context, relation, asked)

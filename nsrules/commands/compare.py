@@ -73,7 +73,7 @@ class Comparison(Results[Entry]):
 
 
 @dataclass(frozen=True)
-class _Random:
+class _Random(Scorer):
     rng: np.random.Generator
 
     def score(self, graph: Graph, queries: Queries) -> Iterator[Scores]:
@@ -82,7 +82,7 @@ class _Random:
 
 
 @dataclass(frozen=True)
-class _NoRules:
+class _NoRules(Scorer):
     """Ranks by how often an entity answers the relation. Those linked to the source go first, last or neither."""
 
     linked: int
@@ -166,7 +166,7 @@ def compare(
             if model.record["interrupted"]:
                 raise KeyboardInterrupt
             runs[name][1].append(
-                (_ranks(model.contents.scorer, dataset, test), model.rule_count(), model.record["seconds"])
+                (_ranks(model.contents.predictor, dataset, test), model.rule_count(), model.record["seconds"])
             )
     tuning = sample_of(valid, 2000)
     control = max(map(_NoRules, (0, 1, -1)), key=lambda scorer: _ranks(scorer, dataset, tuning).reciprocal().sum())

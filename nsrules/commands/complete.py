@@ -14,7 +14,6 @@ from nsrules.commands.logistic import Logistic
 from nsrules.data.holdout import mirrors
 from nsrules.errors import InputError
 from nsrules.graph import Triple, encode
-from nsrules.predictors.reasons import offers
 from nsrules.util.display import Result, Results, chance, table
 from nsrules.util.progress import Progress
 
@@ -70,9 +69,9 @@ def _fit_probability(calibration: Calibration, relations: np.ndarray) -> Logisti
 
 def _top_path(context: Context, fact: tuple[int, int, int]) -> tuple[str, list[Triple]]:
     """The strongest path of the top rule, as a clause and as facts, passing over those with a detour."""
-    reasons = (make() for contribution, make in offers(context, fact, paths=4) if contribution > 0)
+    reasons = (make() for contribution, make in context.reasons(fact, paths=4) if contribution > 0)
     found = (pair for reason in islice(reasons, 4) for pair in zip(reason.path_rules, reason.paths, strict=True))
-    first = next(found)
+    first = next(found, ("", []))
     direct = (
         pair for pair in chain([first], found) if len({name for step in pair[1] for name in step[::2]}) > len(pair[1])
     )

@@ -12,7 +12,8 @@ from nsrules.evaluation import candidates
 from nsrules.graph import Graph
 from nsrules.graph.queries import Queries
 from nsrules.graph.scores import Scores
-from nsrules.predictors.scorers import Learned
+from nsrules.predictors.base import Predictor
+from nsrules.predictors.reasons import Contribution, Fact
 from nsrules.util.display import counted
 
 
@@ -34,7 +35,7 @@ _NO_RIVAL = 0, -np.inf, 0, -np.inf
 
 @dataclass(frozen=True, eq=False)
 class Context:
-    scorer: Learned
+    predictor: Predictor
     data: Dataset
     learned: np.ndarray
     training: bool = False  # walk the training facts alone
@@ -62,11 +63,15 @@ class Context:
 
     def candidates(self, queries: Queries, job: str | None = None) -> Iterator[tuple[int, Scores]]:
         """(position, scores) of each query, without the other answers that the graph holds."""
-        return candidates(self.scorer.score, self.graph, self.graph, queries, job)
+        return candidates(self.predictor.score, self.graph, self.graph, queries, job)
+
+    def reasons(self, fact: Fact, paths: int) -> Iterator[Contribution]:
+        """Yield the parts of a fact's score as a tail, the largest first. Where the graph holds it, it is hidden."""
+        return self.predictor.reasons(self.graph, Queries.ask(*fact).hiding(self.graph), paths)
 
     def log_shares(self, scores: Scores, values: np.ndarray) -> np.ndarray:
         """Of some of a query's values, in the softmax over its candidates."""
-        return self.scorer.logits(values) - scores.log_total(self.scorer.logits)
+        return self.predictor.logits(values) - scores.log_total(self.predictor.logits)
 
     def standing(self, queries: Queries, job: str | None = None) -> Standing:
         """Judge each query's answer. Where the graph holds the fact, it is hidden first."""
@@ -75,8 +80,8 @@ class Context:
         for row, scores in self.candidates(queries, job):
             score, evidence = scores.at(queries.answers[row])
             rival = scores.without(queries.answers[row : row + 1]).best(1)[0]
-            total = scores.log_total(self.scorer.logits)
-            log_shares = self.scorer.logits(np.append(score, rival.values)) - total
+            total = scores.log_total(self.predictor.logits)
+            log_shares = self.predictor.logits(np.append(score, rival.values)) - total
             figures[row, :4] = score, evidence, 1 + scores.above_and_equal(score)[0], log_shares[0]
             figures[row, 4:] = np.concatenate([*rival[:3], log_shares[1:]]) if len(rival.values) else _NO_RIVAL
         found = Standing(*figures.T)

@@ -7,7 +7,7 @@ import numpy as np
 
 from nsrules.commands.context import Context
 from nsrules.graph.queries import Queries
-from nsrules.predictors.reasons import Reason, offers
+from nsrules.predictors.reasons import Reason
 from nsrules.util.display import Result
 
 ENOUGH = 0.05  # of the score, that the remainder may be by default
@@ -50,7 +50,7 @@ def explain(
     standing = context.standing(query)
     score = remainder = float(standing.score[0])
     reasons: list[Reason] = []
-    for contribution, make_reason in offers(context, fact, paths):
+    for contribution, make_reason in context.reasons(fact, paths):
         enough = reasons and (abs(remainder) <= ENOUGH * abs(score) or len(reasons) == _MOST_BODIES)
         # A large contribution is shown even when a later one happens to cancel it.
         if len(reasons) == top or (not top and not whole and enough and abs(contribution) <= ENOUGH * abs(score)):

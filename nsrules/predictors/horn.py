@@ -1,20 +1,24 @@
 """Weighted chain rules: read off a model, and applied with no network."""
 
+from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from nsrules.evaluation import dense_batches
+from nsrules.evaluation import Scorer, dense_batches
 from nsrules.graph import Graph
-from nsrules.graph.paths import Body
-from nsrules.graph.queries import Queries
+from nsrules.graph.paths import Body, Paths
+from nsrules.graph.queries import NONE, Queries
 from nsrules.graph.scores import Scores, from_rows, zero_elsewhere
-from nsrules.kernels.bodies import padded, score_bodies
-from nsrules.predictors.attention import Attention
-
-_BODIES_READ_OFF, _FAINTEST = 64, 0.001
+from nsrules.kernels.bodies import count_paths, padded, score_bodies
+from nsrules.predictors.base import Origin, Predictor, Size
+from nsrules.predictors.reasons import Contribution
+from nsrules.predictors.subgraph import Subgraph
+from nsrules.rules.clauses import Clause, chain_clause
+from nsrules.util.progress import Progress
 
 
 class Weighted(NamedTuple):
@@ -40,16 +44,6 @@ def join_directions(graph: Graph, tails: Mapping[Body, float], heads: Mapping[Bo
     return sorted(rules, key=lambda rule: -abs(rule.weight))
 
 
-def read_off(attention: Attention, graph: Graph, relation: int) -> list[Weighted]:
-    """A relation's bodies by their products of attention in the two directions, the heaviest first."""
-    found = (
-        attention.strongest_bodies(graph, asked, _BODIES_READ_OFF) for asked in (relation, graph.inverse(relation))
-    )
-    # The relation's own edge says nothing of a missing fact, though attention on it is free.
-    rules = [rule for rule in join_directions(graph, *found) if rule.body != (relation,)]
-    return [rule for rule in rules if rule.weight >= _FAINTEST * rules[0].weight]
-
-
 def replay(graph: Graph, body: Body, source: int) -> set[int]:
     """The entities that a body reaches, by sets alone."""
     entities = np.array([source])
@@ -59,12 +53,12 @@ def replay(graph: Graph, body: Body, source: int) -> set[int]:
 
 
 @dataclass(frozen=True)
-class HornScorer:
+class HornScorer(Scorer):
     """Scores a candidate by Σ weight × its paths under each rule, or × log2(1 + paths) if saturating."""
 
     rules: Mapping[int, Sequence[Weighted]]  # by relation
-    saturating: bool
-    no_return: bool
+    saturating: bool = False
+    no_return: bool = False
     by_direction: bool = False  # use each direction's own weight, not the printed mean
     _prepared: dict[int, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict, repr=False)
 
@@ -95,3 +89,57 @@ class HornScorer:
             rows, (bodies, weights) = np.flatnonzero(queries.relations == asked), self.bodies(graph, asked)
             values[rows] = score_bodies(graph, queries[rows], bodies, weights, self.saturating, self.no_return)
         return values
+
+    def contributions(self, graph: Graph, query: Queries, paths: int) -> list[Contribution]:
+        """Return weight × number of paths for each rule that links one query's two entities.
+
+        Each reason cites at most `paths` paths. This is for a scorer that neither saturates nor bars returning.
+        """
+        bodies, weights = self.bodies(graph, int(query.relations[0]))
+        counts = count_paths(graph, query, bodies, query.answers[None])
+        subgraph = Subgraph(graph, query, Paths(max(1, bodies.shape[1] - 1)))
+        found = []
+        for padded_body, weight, count in zip(bodies, weights.tolist(), counts[0, 0].tolist(), strict=True):
+            if count:
+                body = tuple(padded_body[padded_body != NONE].tolist())
+                amount = weight * count
+                found.append(Contribution(amount, partial(subgraph.body_reason, body, amount, count, paths)))
+        return found
+
+
+class ChainPredictor(Predictor):
+    """A predictor whose Horn rules are chains from X to Y, with a weight for each direction."""
+
+    @abstractmethod
+    def read_chains(self, origin: Origin, relation: int) -> list[Weighted]:
+        """Work out a relation's chains on the training graph, so that held-out facts can measure them."""
+
+    def chains(self, origin: Origin, relation: int) -> list[Weighted]:
+        """Return `read_chains`, which can be slow and so is called once for each relation."""
+        key = (self, "chains", relation)
+        return origin.data.train_graph.derived(key, lambda: self.read_chains(origin, relation))
+
+    def all_chains(self, origin: Origin) -> dict[int, list[Weighted]]:
+        """Return the chains of every learned relation."""
+        progress = Progress("Reading off relations", len(origin.relations))
+        chains = {}
+        for relation in origin.relations.tolist():
+            chains[relation] = self.chains(origin, relation)
+            progress.advance()
+        return chains
+
+    def weighted_clauses(self, origin: Origin, relation: int) -> list[tuple[Clause, float]]:
+        return [(chain_clause(relation, chain.body), chain.weight) for chain in self.chains(origin, relation)]
+
+    def size(self, origin: Origin) -> Size:
+        """Count a chain once for each direction in which it has a weight."""
+        rules = 0
+        for chains in self.all_chains(origin).values():
+            rules += sum(1 for chain in chains if chain.tail_weight)
+            rules += sum(1 for chain in chains if chain.head_weight)
+        return Size(rules, numbers=rules)
+
+
+def chain_count(chains: Mapping[int, Sequence[Weighted]]) -> int:
+    """Count the chains of all relations."""
+    return sum(len(of_relation) for of_relation in chains.values())

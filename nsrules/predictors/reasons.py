@@ -1,34 +1,21 @@
-"""Every contribution to one fact's score, for each kind of model."""
+"""What a reason for a score is, and how one is put into words. Each predictor finds its own."""
 
-import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from nsrules.commands.context import Context
 from nsrules.graph import Graph, Triple
-from nsrules.graph.paths import Body, Paths
-from nsrules.graph.profiles import hidden_features
-from nsrules.graph.queries import NONE, Queries
-from nsrules.kernels.bodies import count_paths
-from nsrules.predictors.attention import Attention
-from nsrules.predictors.mined import MinedRules, rules_combined
-from nsrules.predictors.reasoner import UNREACHED, Reasoner
-from nsrules.predictors.rulebook.patterns import pattern_text, prior_term_text
-from nsrules.predictors.rulebook.rulebook import Rule, Rulebook, Step
-from nsrules.predictors.subgraph import Corridor, Path
-from nsrules.rules import clauses
-from nsrules.rules.clauses import Clause, chain_clause
-from nsrules.util.display import Result, counted
+from nsrules.rules.clauses import Clause
+from nsrules.util.display import Result
 
-Fact = tuple[int, int, int]
+Fact = tuple[int, int, int]  # the ids of head, relation and tail
+_LEAST_SHARE_SHOWN = 0.005  # anything less would print as 0%
 
 
 @dataclass(frozen=True, repr=False)
 class Reason(Result):
+    """One rule's part in a score, with the facts that make the rule apply; or the prior's part."""
+
     rule: str
     kind: str  # "rule", "exception" or "prior"
     contribution: float
@@ -40,172 +27,90 @@ class Reason(Result):
     path_conditions: list[list[dict[str, Any]]] = field(default_factory=list)
 
     def __str__(self) -> str:
-        return f"{self.contribution:+9.4g}  " + f"\n{' ' * 13}".join(self.shown)
+        indent = " " * 13
+        return f"{self.contribution:+9.4g}  " + f"\n{indent}".join(self.shown)
 
 
-# A contribution, and the way to its reason: finding paths is left until the reason is wanted.
-Offer = tuple[float, Callable[[], Reason]]
+class Contribution(NamedTuple):
+    """A part of a score. Finding paths is costly, so its reason is only made for the parts that are shown."""
+
+    amount: float
+    make_reason: Callable[[], Reason]
 
 
-def offers(context: Context, fact: Fact, paths: int) -> Iterator[Offer]:
-    """The largest in size first."""
-    scorer, graph = context.scorer, context.graph
-    query = Queries.ask(*fact).hiding(graph)
-    if isinstance(scorer, Attention):
-        return _by_body(scorer, graph, query, paths)
-    if isinstance(scorer, MinedRules):
-        return _by_confidence(scorer, graph, query)
-    found = (
-        _by_rule(scorer, graph, query, paths)
-        if isinstance(scorer, Rulebook)
-        else _by_weight(scorer, graph, query, paths)
-    )
-    return iter(sorted(found, key=lambda offer: -abs(offer[0])))
+class Condition(NamedTuple):
+    """A path's mass is multiplied by `factor` because it passes an `entity` that has an edge of the `operator`."""
+
+    entity: int
+    operator: int
+    factor: float
 
 
-def _reason(
-    graph: Graph,
-    texts: Sequence[str],
-    contribution: float,
-    paths: Sequence[tuple[Clause, list[Fact], float]],
-    conditions: Sequence[list[tuple[int, int, float]]] = (),
-) -> Reason:
-    """`texts` are the rule with names and with labels. Each path comes with its clause and its share."""
-    shares, conditions = [share for _, _, share in paths], conditions or [[] for _ in paths]
-    details = [
-        f"{share:4.0%}  {' ∧ '.join(map(graph.shown, facts))}"
-        + "".join(f"; ×{factor:.2g} for {prior_term_text(graph, k, graph.entities.shown(e))}" for e, k, factor in met)
-        for (_, facts, share), met in zip(paths, conditions, strict=True)
-        if facts and (share >= 0.005 or share == shares[0])
-    ]
-    if sum(shares) < 0.995:
-        details.append(f"{1 - sum(shares):4.0%}  other paths")
+class CitedPath(NamedTuple):
+    """A path of real facts that a reason cites."""
+
+    clause: Clause  # the path as a Horn rule
+    facts: list[Fact]
+    share: float  # of the reason's contribution
+    conditions: Sequence[Condition] = ()
+
+
+def largest_first(contributions: Iterable[Contribution]) -> Iterator[Contribution]:
+    """Order contributions by their size, whatever their sign."""
+    return iter(sorted(contributions, key=lambda contribution: -abs(contribution.amount)))
+
+
+def rule_reason(graph: Graph, rule: str, heading: str, contribution: float, paths: Sequence[CitedPath]) -> Reason:
+    """Make a rule's reason. `rule` is its text with names, `heading` with labels; the strongest path comes first."""
+    details = []
+    for path in paths:
+        if path.facts and (path.share >= _LEAST_SHARE_SHOWN or path.share == paths[0].share):
+            details.append(_path_text(graph, path))
+    uncited = 1 - sum(path.share for path in paths)
+    if uncited > _LEAST_SHARE_SHOWN:
+        details.append(f"{uncited:4.0%}  other paths")
     return Reason(
-        rule=texts[0],
+        rule=rule,
         kind="exception" if contribution < 0 else "rule",
         contribution=contribution,
-        paths=[list(map(graph.named, facts)) for _, facts, _ in paths],
-        path_contributions=[contribution * share for share in shares],
-        path_rules=[clause.text(graph.entities, graph.relations) for clause, _, _ in paths],
-        shown=[texts[1], *details],
-        path_conditions=[[_condition(graph, *condition) for condition in met] for met in conditions],
+        paths=[[graph.named(fact) for fact in path.facts] for path in paths],
+        path_contributions=[contribution * path.share for path in paths],
+        path_rules=[path.clause.text(graph.entities, graph.relations) for path in paths],
+        shown=[heading, *details],
+        path_conditions=[[_condition_json(graph, condition) for condition in path.conditions] for path in paths],
     )
 
 
-def _condition(graph: Graph, entity: int, operator: int, factor: float) -> dict[str, Any]:
-    head, relation, tail = graph.as_fact(graph.entities[entity], operator, None)
-    return {"head": head, "relation": graph.relations[relation], "tail": tail, "factor": factor}
-
-
-def _texts(graph: Graph, clause: Clause) -> list[str]:
-    return [clause.text(graph.entities, graph.relations, labels) for labels in (False, True)]
-
-
-def _shared(graph: Graph, relation: int, paths: list[Path], mass: float) -> list[tuple[Clause, list[Fact], float]]:
-    found = []
-    for path in paths:
-        sources, body, targets = (array.tolist() for array in graph.edge(list(path.edges)))
-        found.append(
-            (chain_clause(relation, tuple(body)), list(map(graph.as_fact, sources, body, targets)), path.mass / mass)
-        )
-    return found
-
-
-def _body_reason(
-    graph: Graph, corridor: Corridor, relation: int, paths: int, body: Body, contribution: float, count: float
+def clause_reason(
+    graph: Graph, clause: Clause, contribution: float, paths: Sequence[CitedPath], remark: str = ""
 ) -> Reason:
-    strongest = corridor.strongest_paths(Rule(1, 1, tuple(Step({k: 1}) for k in body) or (Step({}, stay=1),)), paths)
-    return _reason(
-        graph, _texts(graph, chain_clause(relation, body)), contribution, _shared(graph, relation, strongest, count)
-    )
+    """Make the reason of a rule that is one Horn clause. The `remark` is printed after it."""
+    with_names = clause.text(graph.entities, graph.relations)
+    with_labels = clause.text(graph.entities, graph.relations, labels=True)
+    return rule_reason(graph, with_names, with_labels + remark, contribution, paths)
 
 
-def _by_body(attention: Attention, graph: Graph, query: Queries, paths: int) -> Iterator[Offer]:
-    """DRUM and Neural-LP are sums over bodies: weight × paths × this query's normalisers."""
-    corridor, automaton = Corridor(graph, query, Paths(attention.length)), attention.automaton_for(graph, query)
-    for body, mass in corridor.bodies(automaton):
-        yield (
-            mass,
-            partial(
-                _body_reason, graph, corridor, int(query.relations[0]), paths, body, mass, mass / automaton.weight(body)
-            ),
-        )
+def prior_contribution(amount: float, lines: list[str]) -> Contribution:
+    """Make the part of a score that no path gives. `lines` are a heading and then any details."""
+    reason = Reason("prior", "prior", amount, paths=[], path_contributions=[], path_rules=[], shown=lines)
+    return Contribution(amount, lambda: reason)
 
 
-def _by_weight(reasoner: Reasoner, graph: Graph, query: Queries, paths: int) -> Iterator[Offer]:
-    """RNNLogic: weight × paths for each rule, and the entity's bias."""
-    relation, tail = int(query.relations[0]), int(query.answers[0])
-    bodies, weights = reasoner.paths.bodies(graph, relation)
-    counts = count_paths(graph, query, bodies, query.answers[None])
-    corridor = Corridor(graph, query, Paths(max(1, bodies.shape[1] - 1)))
-    for m in np.flatnonzero(counts):
-        body, count = tuple(bodies[m][bodies[m] != NONE].tolist()), float(counts[0, 0, m])
-        contribution = float(weights[m]) * count
-        yield contribution, partial(_body_reason, graph, corridor, relation, paths, body, contribution, count)
-    if bias := float(reasoner.bias_in(graph)[tail]) + UNREACHED * (not counts.any()):
-        remark = "" if counts.any() else ", unreached"
-        heading = f"prior: how readily {graph.entities.shown(tail)} answers any query{remark}"
-        yield bias, partial(Reason, "prior", "prior", bias, [], [], [], [heading])
+def open_fact_text(graph: Graph, operator: int, entity: str) -> str:
+    """Write that an entity has some edge of the operator, as `son(ann, _)` or `son(_, ann)`."""
+    relation = graph.relations.shown(operator % len(graph.relations))
+    if operator < len(graph.relations):
+        return f"{relation}({entity}, _)"
+    return f"{relation}(_, {entity})"
 
 
-def _by_confidence(mined: MinedRules, graph: Graph, query: Queries) -> Iterator[Offer]:
-    """Under max, the best rule is the score and others break ties. Under noisy-or, each takes a share of the rest."""
-    source, relation, target = (int(array[0]) for array in (query.sources, query.relations, query.answers))
-
-    def make(clause: Clause, confidence: float, contribution: float) -> Reason:
-        ends = (source, target) if clause.head == relation else (target, source)
-        path = clauses.grounding(graph, clause, *ends, mined.identity, query)
-        plain, shown = _texts(graph, clause)
-        facts = clauses.path_facts(graph, clause.body, path)
-        return _reason(graph, [plain, f"{shown}   (confidence {confidence:.3g})"], contribution, [(clause, facts, 1.0)])
-
-    left, combined = 1.0, rules_combined(mined.aggregation) or 1
-    for index, (clause, confidence) in enumerate(mined.fired(graph, query)):
-        contribution = left * confidence * (index < combined)
-        left -= contribution
-        yield contribution, partial(make, clause, confidence, contribution)
+def _path_text(graph: Graph, path: CitedPath) -> str:
+    text = f"{path.share:4.0%}  " + " ∧ ".join(graph.shown(fact) for fact in path.facts)
+    for entity, operator, factor in path.conditions:
+        text += f"; ×{factor:.2g} for {open_fact_text(graph, operator, graph.entities.shown(entity))}"
+    return text
 
 
-def _by_rule(rulebook: Rulebook, graph: Graph, query: Queries, paths: int) -> Iterator[Offer]:
-    relation, rng = int(query.relations[0]), np.random.default_rng(0)
-    contributions = rulebook.draw(graph, query, query.answers[:, None], 0, rng)[0][0, 0].tolist()
-    corridor = Corridor(graph, query, rulebook.paths(query.relations))
-    for index, contribution in enumerate(contributions):
-
-        def make(index: int = index, contribution: float = contribution) -> Reason:
-            rule = rulebook.section(relation).rules[index]
-            strongest = corridor.strongest_paths(rule, paths)
-            name = f"{'exception' if contribution < 0 else 'rule'} {index + 1}: "
-            texts = [name + pattern_text(graph, rule, labels) for labels in (False, True)]
-            mass = math.expm1(contribution / rule.weight) / rule.gain
-            met = [corridor.conditions_met(rule, path) for path in strongest]
-            return _reason(graph, texts, contribution, _shared(graph, relation, strongest, mass), met)
-
-        if contribution:
-            yield contribution, make
-    prior = _prior(rulebook, graph, query)
-    if prior.contribution:
-        yield prior.contribution, lambda: prior
-
-
-def _prior(rulebook: Rulebook, graph: Graph, query: Queries) -> Reason:
-    section, tail = rulebook.section(query.relations[0]), int(query.answers[0])
-    degrees = graph.degrees(np.array(tail), np.arange(graph.stay))
-    features = np.r_[degrees > 0, np.log1p(degrees)]
-    ends = [0, 1] if query.sources[0] == tail else [1]
-    np.add.at(features, *(array[0][:, ends] for array in hidden_features(graph, query)))
-    degrees = np.expm1(features[graph.stay :]).round()
-
-    by_operator: dict[int, float] = {}
-    for feature, weight in section.prior.items():
-        by_operator[feature % graph.stay] = by_operator.get(feature % graph.stay, 0) + weight * features[feature]
-    terms = [
-        (value, f"{counted(int(degrees[k]), 'fact')} {prior_term_text(graph, k, graph.entities.shown(tail))}")
-        for k, value in by_operator.items()
-        if degrees[k]
-    ]
-    if query.sources[0] == tail:
-        terms.append((section.itself, "it is the asked entity itself"))
-    details = [f"{value:+.2f}  {text}" for value, text in sorted(terms, key=lambda term: -abs(term[0]))[:3]]
-    heading = f"prior: what kind of entity {graph.entities.shown(tail)} is"
-    return Reason("prior", "prior", float(sum(value for value, _ in terms)), [], [], [], [heading, *details])
+def _condition_json(graph: Graph, condition: Condition) -> dict[str, Any]:
+    head, relation, tail = graph.as_fact(graph.entities[condition.entity], condition.operator, None)
+    return {"head": head, "relation": graph.relations[relation], "tail": tail, "factor": condition.factor}

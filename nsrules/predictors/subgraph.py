@@ -12,7 +12,9 @@ from nsrules.graph import Graph, spans
 from nsrules.graph.paths import Body, Paths, QueryView
 from nsrules.graph.queries import Queries
 from nsrules.predictors.automaton import Automaton
-from nsrules.predictors.rulebook.rulebook import Rule
+from nsrules.predictors.reasons import CitedPath, Condition, Reason, clause_reason
+from nsrules.predictors.rulebook.sections import Rule, Step
+from nsrules.rules.clauses import chain_clause
 
 _BEAM = 128
 
@@ -60,7 +62,7 @@ def _edges_within(graph: Graph, x: int, y: int, paths: Paths) -> np.ndarray:
     return np.unique(np.concatenate(kept))
 
 
-class Corridor:
+class Subgraph:
     """Paths are never enumerated, so a hub costs its edges and not their products."""
 
     def __init__(self, graph: Graph, query: Queries, paths: Paths) -> None:
@@ -68,6 +70,7 @@ class Corridor:
         self.graph, self.ends, self.view = graph, (x, y), QueryView(graph, query)
         self.edges, self.values = self.view.walkable(_edges_within(graph, x, y, paths), paths)
         h, self.operators, t = graph.edge(self.edges)
+        self.relation = int(query.relations[0])
 
         # Entities are renumbered from here on; edges stay sorted by source.
         self.entities, local = np.unique(np.r_[x, y, h, t], return_inverse=True)
@@ -125,7 +128,25 @@ class Corridor:
             at, states, trails = self.targets[edges[best]], states[best], np.c_[trails[owners[best]], edges[best]]
         return heapq.nlargest(count, found, key=lambda path: path.mass)
 
-    def conditions_met(self, rule: Rule, path: Path) -> list[tuple[int, int, float]]:
+    def cited_paths(self, rule: Rule, count: int, total_mass: float) -> list[CitedPath]:
+        """Return the rule's `count` strongest paths as facts, each with its share of the mass of all its paths."""
+        cited = []
+        for path in self.strongest_paths(rule, count):
+            sources, operators, targets = (ids.tolist() for ids in self.graph.edge(list(path.edges)))
+            facts = list(map(self.graph.as_fact, sources, operators, targets))
+            clause = chain_clause(self.relation, tuple(operators))
+            cited.append(CitedPath(clause, facts, path.mass / total_mass, self.conditions_met(rule, path)))
+        return cited
+
+    def body_reason(self, body: Body, contribution: float, path_count: float, cited: int) -> Reason:
+        """Make the reason of a chain rule that has `path_count` paths here, of which it cites at most `cited`."""
+        steps = tuple(Step({operator: 1}) for operator in body)
+        if not steps:
+            steps = (Step({}, stay=1),)
+        paths = self.cited_paths(Rule(weight=1, gain=1, steps=steps), cited, path_count)
+        return clause_reason(self.graph, chain_clause(self.relation, body), contribution, paths)
+
+    def conditions_met(self, rule: Rule, path: Path) -> list[Condition]:
         """(entity, operator, factor), with the path laid over the rule's steps in the way that gives it most mass."""
         if not any(step.conditions for step in rule.steps):
             return []
@@ -141,7 +162,9 @@ class Corridor:
             ]
             ways = {}
             for taken, mass, met in sorted(offers, key=lambda offer: offer[1]):  # the heaviest is written last
-                new = [(int(entities[taken]), k, factor) for k, factor in step.conditions.items() if has[k][taken]]
+                new = [
+                    Condition(int(entities[taken]), k, factor) for k, factor in step.conditions.items() if has[k][taken]
+                ]
                 ways[taken] = mass * math.prod(factor for *_, factor in new), met + new
         return ways[len(operators)][1]
 

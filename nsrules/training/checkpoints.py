@@ -17,7 +17,7 @@ from nsrules.settings import Settings
 from nsrules.util.files import atomic_file
 from nsrules.util.progress import log
 
-_FORMAT = "nsrules-checkpoint-2"
+_FORMAT = "nsrules-checkpoint-3"
 _FREE_SETTINGS = ("threads", "device", "backend")  # a run may go on with others
 _LEAST_SECONDS_BETWEEN, _WRITING_SHARE = 1.0, 0.02
 

@@ -51,7 +51,7 @@ class DeviceRanker:
     def __call__(self, scorer: Any, graph: Graph, known: Graph, queries: Queries, job: str | None) -> Ranks:
         if not isinstance(scorer, Rulebook | Attention) or not len(queries):
             return rank_here(scorer, graph, known, queries, job)
-        chains = scorer.operators.shape[1] if isinstance(scorer, Attention) else scorer.most_rules()
+        chains = scorer.most_rules()
         numbers = 4 * chains  # in doubles; two states at once
         size = queries_that_fit(self.backend, self.device, graph, numbers, _QUERIES)
         order, parts = np.argsort(queries.relations, kind="stable"), []

@@ -19,9 +19,8 @@ from nsrules.graph import Graph
 from nsrules.graph.paths import Paths
 from nsrules.graph.queries import Queries
 from nsrules.kernels.walker import Size, Walker
-from nsrules.predictors.rulebook.file import parse_rulebook, rulebook_text
-from nsrules.predictors.rulebook.rulebook import Rulebook
-from nsrules.predictors.scorers import Learned, from_arrays, to_arrays
+from nsrules.methods import METHODS
+from nsrules.predictors.base import Predictor
 from nsrules.settings import Settings
 from nsrules.training.batches import Examples, Hiding
 from nsrules.training.checkpoints import Checkpoint
@@ -187,7 +186,7 @@ class Task:
 
 @dataclass(eq=False)
 class Fitted:
-    scorer: Learned
+    scorer: Predictor
     settings: Settings  # resolved, with the steps that replay the run
     loss: float | None  # a query, over the last round
     reciprocal_ranks: np.ndarray  # on validation facts
@@ -199,8 +198,7 @@ class Fitted:
         return float(self.reciprocal_ranks.mean()) if len(self.reciprocal_ranks) else 0.0
 
     def state(self, task: Task) -> dict[str, Any]:
-        scorer = self.scorer
-        saved = rulebook_text(scorer, task.graph.relations) if isinstance(scorer, Rulebook) else to_arrays(scorer)
+        saved = {name: np.frombuffer(content, np.uint8) for name, content in self.scorer.to_files(task.data).items()}
         return {
             "scorer": saved,
             "settings": self.settings.to_dict(),
@@ -212,6 +210,6 @@ class Fitted:
         settings, saved = Settings.parse(state["settings"]), state["scorer"]
         if given.controller is not None:  # a checkpoint holds only its name
             settings = replace(settings, controller=given.controller)
-        if isinstance(saved, str):
-            return cls(parse_rulebook(saved, task.graph.relations, "The checkpoint"), settings, *state["figures"])
-        return cls(from_arrays(saved, settings, task.graph.entities), settings, *state["figures"])
+        files = {name: content.tobytes() for name, content in saved.items()}
+        predictor = METHODS[settings.method].predictor().from_files(files, task.data, state["settings"])
+        return cls(predictor, settings, *state["figures"])

@@ -17,7 +17,7 @@ SMALL = family_trees(60)
 
 def all_scores(model):
     graph = model.contents.data.graph
-    return dense(model.contents.scorer.score(graph, nsrules.Queries.from_facts(graph, graph.facts[::7])))
+    return dense(model.contents.predictor.score(graph, nsrules.Queries.from_facts(graph, graph.facts[::7])))
 
 
 def test_each_method_learns_the_family(model):
@@ -93,14 +93,14 @@ def test_whenever_it_stops_the_rulebook_is_pruned_and_measured_as_saved(stop, tm
     assert model.record["interrupted"] == ("controller" in stop)
     model.save(tmp_path / "model")
     saved = nsrules.load(tmp_path / "model")
-    sections = saved.contents.scorer.sections.values()
+    sections = saved.contents.predictor.sections.values()
     assert max(len(step.named) for section in sections for rule in section.rules for step in rule.steps) == 2
     assert max(len(section.prior) for section in sections) <= 8
     assert saved.evaluate().to_dict() == model.record["test"]
 
 
 def test_rules_that_earn_nothing_are_dropped(learned):
-    rulebook = learned("signed-drum").contents.scorer
+    rulebook = learned("signed-drum").contents.predictor
     assert 24 < rulebook.rule_count() < 24 * 8
 
 

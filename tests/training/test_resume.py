@@ -21,7 +21,7 @@ class Killed(BaseException):
 
 def scores(model):
     graph = model.contents.data.graph
-    return dense(model.contents.scorer.score(graph, nsrules.Queries.from_facts(graph, graph.facts[::5])))
+    return dense(model.contents.predictor.score(graph, nsrules.Queries.from_facts(graph, graph.facts[::5])))
 
 
 def killed_after(writes, monkeypatch, **settings):

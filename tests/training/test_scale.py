@@ -111,11 +111,11 @@ def test_batches_that_do_not_fit_are_split_and_what_cannot_fit_is_refused(trees,
     sizes, loss = [], nsrules.neural.Drum.loss
     monkeypatch.setattr(memory, "_ALWAYS_FITS", 0)
     monkeypatch.setattr(nsrules.neural.Drum, "loss", lambda *given: sizes.append(len(given[2])) or loss(*given))
-    whole = learn(2**40, backend="sparse").contents.scorer.operators
+    whole = learn(2**40, backend="sparse").contents.predictor.operators
     assert max(sizes) == 128
     sizes.clear()
     # Adam magnifies the rounding of gradients near zero. A step of the wrong sign would move a weight by 0.01.
-    np.testing.assert_allclose(learn(2**24, backend="sparse").contents.scorer.operators, whole, atol=1e-3)
+    np.testing.assert_allclose(learn(2**24, backend="sparse").contents.predictor.operators, whole, atol=1e-3)
     assert 1 < max(sizes) < 64
     for backend in ("sparse", "fused"):
         with pytest.raises(InputError, match="may need .* is free. Lower the rank"):
@@ -141,7 +141,7 @@ def test_scores_come_a_few_queries_at_a_time(learned, monkeypatch):
 @pytest.mark.parametrize("method", ["signed-drum", "drum", "neural-lp"])
 def test_ranking_on_a_device_equals_ranking_on_the_host(learned, trees, method, backend):
     queries = Queries.from_facts(trees.train_graph, trees.test[::8])
-    arguments = learned(method).contents.scorer, trees.train_graph, trees.known, queries, None
+    arguments = learned(method).contents.predictor, trees.train_graph, trees.known, queries, None
     here, there = rank_here(*arguments), DeviceRanker(backend[0], torch.device(backend[1]))(*arguments)
     assert (here.reached == there.reached).all()
     # Sums in another order may part two scores that are equal on paper.

@@ -103,20 +103,20 @@ def test_the_prior_does_not_learn_that_an_entity_without_facts_is_the_answer():
     club = [(f"m{i}", "knows", f"m{j}") for i, j in rng.integers(40, size=(200, 2)) if i != j]
     leaves = [(f"m{i % 40}", "knows", f"leaf{i}") for i in range(200)]
     data = Dataset.from_splits({"train": club + leaves, "valid": [("m0", "knows", "stranger")]})
-    rulebook = nsrules.learn(data, length=1, rank=1, epochs=60, measure=False).contents.scorer
+    rulebook = nsrules.learn(data, length=1, rank=1, epochs=60, measure=False).contents.predictor
     prior = rulebook.unreached(data.train_graph, 0).values
     assert prior[data.entities.find("stranger")] < prior[data.entities.encode([f"m{i}" for i in range(40)])].min()
 
 
 def test_pooled_runs_score_their_mean_and_replay(trees):
     options = {"length": 2, "rank": 3, "epochs": 1, "conditions": 1, "dropout": 0.1, "measure": False}
-    members = [nsrules.learn(trees, seed=seed, **options).contents.scorer for seed in (5, 6)]
+    members = [nsrules.learn(trees, seed=seed, **options).contents.predictor for seed in (5, 6)]
     pooled = nsrules.learn(trees, seed=5, members=2, **options)
     asked = trees.train_graph, nsrules.Queries.from_facts(trees.train_graph, trees.test)
-    scores = dense(pooled.contents.scorer.score(*asked))
+    scores = dense(pooled.contents.predictor.score(*asked))
     np.testing.assert_allclose(scores, np.mean([dense(book.score(*asked)) for book in members], axis=0), atol=0.01)
     assert pooled.rule_count() == averaged(members).rule_count() == sum(book.rule_count() for book in members)
-    assert np.array_equal(scores, dense(nsrules.learn(trees, **pooled.settings).contents.scorer.score(*asked)))
+    assert np.array_equal(scores, dense(nsrules.learn(trees, **pooled.settings).contents.predictor.score(*asked)))
 
 
 def test_focus_bounds_the_pull_of_a_hopeless_query():

@@ -59,7 +59,7 @@ def test_the_miniature_rnnlogic():
 
 def test_a_seed_and_slices_give_the_same_rules_on_any_threads(trees):
     one, three, other = (
-        nsrules.learn(trees, method="anyburl", epochs=3, threads=threads, seed=seed, measure=False).contents.scorer
+        nsrules.learn(trees, method="anyburl", epochs=3, threads=threads, seed=seed, measure=False).contents.predictor
         for threads, seed in [(1, 5), (3, 5), (1, 6)]
     )
     assert np.array_equal(one.rows, three.rows) and np.array_equal(one.confidences, three.confidences)
@@ -84,9 +84,11 @@ def test_the_miner_finds_every_shape_and_lengthens_its_paths():
 
 
 def test_stopping_early_changes_no_rank(learned, trees):
-    rules, graph = learned("anyburl").contents.scorer, trees.train_graph
+    rules, graph = learned("anyburl").contents.predictor, trees.train_graph
     queries = nsrules.Queries.from_facts(graph, trees.test)
-    early, whole = (rank(one, graph, trees.known, queries) for one in (rules, SimpleNamespace(score=rules.score)))
+    early, whole = (
+        rank(one, graph, trees.known, queries) for one in (rules, SimpleNamespace(score_to_rank=rules.score_blind))
+    )
     assert np.array_equal(early, whole)
     assert dense(rules.score_to_rank(graph, queries)).sum() < 0.9 * dense(rules.score(graph, queries)).sum()
 

@@ -4,8 +4,11 @@ A pattern stands for many bodies. Paths drawn on the graph's own facts show whic
 then get one weight each, fitted by the model's own loss, and the ones that add nothing are dropped.
 """
 
+from __future__ import annotations
+
 from collections import Counter
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.special import logsumexp
@@ -17,7 +20,9 @@ from nsrules.graph.queries import NONE, Queries
 from nsrules.kernels.bodies import count_paths, padded
 from nsrules.predictors.drawing import bodies_of
 from nsrules.predictors.horn import Weighted, reverse
-from nsrules.predictors.rulebook.rulebook import Rulebook
+
+if TYPE_CHECKING:
+    from nsrules.predictors.rulebook.rulebook import Rulebook
 
 MOST_RULES = 64
 _FACTS = 300  # of a relation, each asked both ways

@@ -3,18 +3,28 @@
 import json
 import math
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from nsrules.errors import InputError, suggest
 from nsrules.graph.names import Names
-from nsrules.predictors.rulebook.rulebook import Rule, Rulebook, Section, Step
+from nsrules.predictors.rulebook.sections import Rule, Section, Step
 from nsrules.settings import MOST_STEPS
 
+RULEBOOK = "rulebook.json"
 FORMAT, VERSION = "nsrules-rulebook", 2
 ASKS = ("tail", "head")
 _DIRECTIONS = ("forward", "backward")
 _CONDITIONS = ("if_forward", "if_backward")
 _PRIOR_TERMS = ("has_forward", "has_backward", "count_forward", "count_backward")  # the features' order
+
+
+class Written(NamedTuple):
+    """What the file says. These are the fields of a `Rulebook`."""
+
+    sections: Mapping[int, Section]
+    damping: float
+    no_return: bool
+    widest: int | None
 
 
 def _json(value: Any) -> str:
@@ -33,7 +43,7 @@ def _lines(items: Iterable[str], indent: str) -> str:
     return "[" + ",".join(f"\n{indent}{item}" for item in items) + "]"
 
 
-def rulebook_text(rulebook: Rulebook, relations: Names) -> str:
+def rulebook_text(rulebook: Written, relations: Names) -> str:
     def step_text(step: Step) -> str:
         moves = {**_by_name(step.named, _DIRECTIONS, relations), "stay": step.stay, "other": step.other}
         return _json(moves | _by_name(step.conditions, _CONDITIONS, relations))
@@ -134,8 +144,9 @@ class _Reader:
         )
 
 
-def parse_rulebook(text: str, relations: Names, where: str) -> Rulebook:
-    """The rulebook of a model with these relations. `where` names the file in messages."""
+def parse_rulebook(content: bytes, relations: Names) -> Written:
+    """Read the rulebook of a model with these relations."""
+    where = RULEBOOK
 
     def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         if len(found := dict(pairs)) < len(pairs):
@@ -144,7 +155,9 @@ def parse_rulebook(text: str, relations: Names, where: str) -> Rulebook:
         return found
 
     try:
-        value = json.loads(text, object_pairs_hook=without_repeats, parse_int=float)
+        value = json.loads(content, object_pairs_hook=without_repeats, parse_int=float)
+    except UnicodeDecodeError as error:
+        raise InputError(f"{where} is not UTF-8 text. Save it as UTF-8.") from error
     except json.JSONDecodeError as error:
         raise InputError(f"{where}, line {error.lineno}: not valid JSON. {error.msg}.") from error
     if not isinstance(value, dict) or value.get("format") != FORMAT:
@@ -166,4 +179,4 @@ def parse_rulebook(text: str, relations: Names, where: str) -> Rulebook:
     if not widest.is_integer():
         raise InputError(f'{where}: "widest" is a whole number of facts, not {widest}.')
     damping = read.number(value["damping"], f"{where}, damping", False)
-    return Rulebook(sections, damping, value["no_return"], int(widest) or None)
+    return Written(sections, damping, value["no_return"], int(widest) or None)

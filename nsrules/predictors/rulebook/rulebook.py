@@ -1,78 +1,36 @@
 """Signed DRUM as it is saved: a rulebook, which with a graph is all that predictions come from."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
+from nsrules.data import Dataset
 from nsrules.graph import Graph
 from nsrules.graph.paths import Paths, operator_columns
 from nsrules.graph.profiles import hidden_features, prior_scores
 from nsrules.graph.queries import NONE, Queries
 from nsrules.graph.scores import Scores, Unreached
 from nsrules.kernels.walker import Walker
+from nsrules.predictors.base import Origin, Replay, Size
+from nsrules.predictors.horn import ChainPredictor, HornScorer, Weighted, chain_count
+from nsrules.predictors.reasons import Contribution, largest_first
+from nsrules.predictors.rulebook.distil import distil
+from nsrules.predictors.rulebook.explaining import prior_of_answer, rule_contributions
+from nsrules.predictors.rulebook.file import RULEBOOK, Written, parse_rulebook, rulebook_text
+from nsrules.predictors.rulebook.patterns import section_patterns
+from nsrules.predictors.rulebook.sections import Rule, Section
+from nsrules.predictors.subgraph import Subgraph
+from nsrules.util.display import Result
 
 _PRIORS_KEPT = 2**22  # numbers; or two relations' worth
 
 
-@dataclass(frozen=True)
-class Step:
-    named: Mapping[int, float]  # operator to weight
-    stay: float = 0.0
-    other: float = 0.0  # the wildcard: every operator that is not named
-    # Operator to factor: after the step, the mass on an entity that has an edge of the operator is multiplied by it.
-    conditions: Mapping[int, float] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Rule:
-    """Adds weight · log(1 + gain · the mass of the paths that match its steps) to a candidate's score."""
-
-    weight: float
-    gain: float
-    steps: tuple[Step, ...]
-
-    def attention(self, columns: Mapping[int, int] | range) -> np.ndarray:
-        """[steps, columns + 2]: each operator in its column, then all other operators, then *stay*."""
-        attention = np.empty((len(self.steps), len(columns) + 2))
-        for row, step in zip(attention, self.steps, strict=True):
-            row[:-1], row[-1] = step.other, step.stay
-            row[[columns[operator] for operator in step.named]] = list(step.named.values())
-        return attention
-
-    def log_factors(self, columns: Mapping[int, int]) -> np.ndarray:
-        """[steps, columns] of the conditions."""
-        factors = np.ones((len(self.steps), len(columns)))
-        for row, step in zip(factors, self.steps, strict=True):
-            row[[columns[operator] for operator in step.conditions]] = list(step.conditions.values())
-        return np.log(factors.clip(min=1e-300))
-
-
-@dataclass(frozen=True)
-class Section:
-    """All that answers one relation in one direction."""
-
-    rules: tuple[Rule, ...] = ()
-    prior: Mapping[int, float] = field(default_factory=dict)  # feature of `Profiles` to weight
-    itself: float = 0.0  # the prior's term for the query's own entity
-
-    @cached_property
-    def dense(self) -> tuple[list[int], list[np.ndarray], list[np.ndarray]]:
-        """The operators that any rule names, and over them each rule's attention and, if there are any, conditions."""
-        steps = [step for rule in self.rules for step in rule.steps]
-        vocabulary = sorted({operator for step in steps for operator in (*step.named, *step.conditions)})
-        columns = {operator: column for column, operator in enumerate(vocabulary)}
-        conditioned = self.rules if any(step.conditions for step in steps) else ()
-        return (
-            vocabulary,
-            [rule.attention(columns) for rule in self.rules],
-            [rule.log_factors(columns) for rule in conditioned],
-        )
-
-
 @dataclass(frozen=True, eq=False)
-class Rulebook:
+class Rulebook(ChainPredictor):
+    editable_files = (RULEBOOK,)
+
     sections: Mapping[int, Section]  # by query relation
     damping: float
     no_return: bool
@@ -163,8 +121,40 @@ class Rulebook:
                 np.add.at(scores.values, ends, (terms * changes[b]).sum(axis=0))
             yield scores
 
-    def logits(self, values: np.ndarray) -> np.ndarray:
-        return values
+    def reasons(self, graph: Graph, query: Queries, paths: int) -> Iterator[Contribution]:
+        section = self.section(query.relations[0])
+        by_rule, _ = self.draw(graph, query, query.answers[:, None], 0, np.random.default_rng(0))
+        subgraph = Subgraph(graph, query, self.paths(query.relations))
+        contributions = rule_contributions(subgraph, section, by_rule[0, 0].tolist(), paths)
+        prior = prior_of_answer(graph, section, query)
+        if prior.amount:
+            contributions.append(prior)
+        return largest_first(contributions)
+
+    def read_chains(self, origin: Origin, relation: int) -> list[Weighted]:
+        return distil(self, origin.data.train_graph, relation, origin.hides_every_link)
+
+    def patterns(self, origin: Origin, relation: int, limit: int | None) -> list[Result]:
+        graph = origin.data.graph
+        directions = (relation, graph.inverse(relation))
+        return [section_patterns(graph, self.section(asked), asked, limit) for asked in directions]
+
+    def size(self, origin: Origin) -> Size:
+        return Size(self.rule_count(), self.number_count())
+
+    def replay(self, origin: Origin) -> Replay:
+        chains = self.all_chains(origin)
+        horn = HornScorer(chains, saturating=True, no_return=self.no_return)
+        return Replay(self.read_back(origin), horn, chain_count(chains))
+
+    def to_files(self, data: Dataset) -> dict[str, bytes]:
+        written = Written(self.sections, self.damping, self.no_return, self.widest)
+        return {RULEBOOK: rulebook_text(written, data.relations).encode()}
+
+    @classmethod
+    def from_files(cls, files: Mapping[str, bytes], data: Dataset, settings: Mapping[str, Any]) -> Self:
+        written = parse_rulebook(files[RULEBOOK], data.relations)
+        return cls(written.sections, written.damping, written.no_return, written.widest)
 
 
 def averaged(rulebooks: Sequence[Rulebook]) -> Rulebook:

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from nsrules.errors import InputError
-from nsrules.predictors.rulebook.rulebook import Rule, Rulebook, Section, Step, averaged
+from nsrules.predictors.rulebook.rulebook import Rulebook, averaged
+from nsrules.predictors.rulebook.sections import Rule, Section, Step
 from nsrules.settings import Settings
 from nsrules.training.signed_drum import planning
 from nsrules.training.signed_drum import run as fit_signed

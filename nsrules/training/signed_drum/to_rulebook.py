@@ -4,7 +4,8 @@ import numpy as np
 import torch
 
 from nsrules.neural.signed_drum import SignedDrum
-from nsrules.predictors.rulebook.rulebook import Rule, Rulebook, Section, Step, in_order
+from nsrules.predictors.rulebook.rulebook import Rulebook, in_order
+from nsrules.predictors.rulebook.sections import Rule, Section, Step
 from nsrules.training.signed_drum.pruning import PrunedTable
 
 # The penalty on weights leaves a rule that earns nothing within this of zero.

@@ -1,0 +1,175 @@
+"""The interface of a learned model. Commands, storage and the evaluator know nothing else of a method.
+
+A new predictor implements four methods: `score`, `weighted_clauses`, `to_files` and `from_files`. With `reasons` as
+a fifth, `explain` and `complete` show its evidence. Every other method has a default.
+
+Entities and relations go by their ids. With R relations, the query relation r asks for tails and R + r for heads.
+"""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from nsrules.data import Dataset
+from nsrules.errors import InputError
+from nsrules.evaluation import Scorer
+from nsrules.graph import Graph
+from nsrules.graph.queries import Queries
+from nsrules.graph.scores import Scores
+from nsrules.predictors.reasons import Contribution
+from nsrules.rules.anyburl_file import rule_lines
+from nsrules.rules.clauses import Clause
+from nsrules.rules.exports import FORMATS, export_rules
+from nsrules.rules.listing import HornRules, count_rules
+from nsrules.util.display import Result, counted
+from nsrules.util.progress import Progress, log
+
+
+@dataclass(frozen=True, eq=False)
+class Origin:
+    """What a predictor was learned from. Its rules are read, named and counted against this."""
+
+    data: Dataset
+    relations: np.ndarray  # those that were learned
+    settings: Mapping[str, Any]  # as the run resolved them
+    hides_every_link: bool = False  # whether training hid all links between a query's two entities
+
+
+class Size(NamedTuple):
+    """How much a reader of the whole model would have to read."""
+
+    rules: int
+    numbers: int
+
+
+class Replay(NamedTuple):
+    """The two scorers that `audit` sets beside a model. They may be one and the same."""
+
+    written: Scorer  # the model's rules as they are written down, with no network
+    horn: Scorer  # the plain Horn rules, as `rules` lists them
+    horn_rule_count: int
+
+
+class Predictor(Scorer):
+    """A learned model without its graph. It never changes, needs no torch, and can be pickled."""
+
+    # Those of its files that a person may edit. A change to any other makes the model count as damaged.
+    editable_files: ClassVar[tuple[str, ...]] = ()
+
+    # Scoring. `Scorer.score_to_rank` may be overridden too, if ranks can be had more cheaply than scores.
+
+    @abstractmethod
+    def score(self, graph: Graph, queries: Queries) -> Iterator[Scores]:
+        """Yield the scores of all entities for each query, in order. Higher is better.
+
+        `graph` has the model's relations, but its entities may be new. A query must be scored as if the graph lacked
+        its `hidden` facts. `nsrules.graph.scores.from_rows` makes `Scores` from one dense row a query.
+        """
+
+    def logits(self, values: np.ndarray) -> np.ndarray:
+        """Map scores to the scale on which a softmax over a query's candidates makes sense. The map must rise."""
+        return values
+
+    # Explaining.
+
+    def reasons(self, graph: Graph, query: Queries, paths: int) -> Iterator[Contribution]:
+        """Yield the parts of one fact's score, the largest in size first. They add up to the score.
+
+        `query` is a batch of one, which asks for a tail and carries that tail as its answer. Each reason cites at
+        most `paths` paths. `horn.HornScorer.contributions` does this for rules that weigh their number of paths.
+        By default there are no reasons, and `explain` shows the whole score as the remainder.
+        """
+        return iter(())
+
+    # Listing rules.
+
+    @abstractmethod
+    def weighted_clauses(self, origin: Origin, relation: int) -> list[tuple[Clause, float]]:
+        """Return the Horn rules that conclude `relation`, each with its weight. A negative weight is an exception.
+
+        `nsrules.rules.clauses.chain_clause` makes a clause from a path of relations.
+        """
+
+    def counted_rules(self, origin: Origin, relation: int, limit: int | None) -> HornRules:
+        """Return the `limit` strongest rules of `relation`, or all for None, counted on the model's graph."""
+        clauses = self.weighted_clauses(origin, relation)
+        return count_rules(origin.data.graph, relation, clauses).strongest(limit)
+
+    def list_rules(self, origin: Origin, relations: np.ndarray, limit: int | None) -> Iterator[HornRules]:
+        """Yield `counted_rules` for each of the `relations`, and report progress."""
+        progress = Progress("Listing the rules of relations", len(relations))
+        for relation in relations.tolist():
+            yield self.counted_rules(origin, relation, limit)
+            progress.advance()
+
+    def weight_legend(self) -> str:
+        """Say what the `weight` of a listed rule means, for the legend under `rules`."""
+        return "learned: what the rule adds to a score. More paths add more, so low confidence can still matter."
+
+    def patterns(self, origin: Origin, relation: int, limit: int | None) -> list[Result]:
+        """Return at most `limit` of the model's own rules for `relation`, where those are richer than Horn rules."""
+        raise InputError(f"Only signed-drum has patterns; this model is {origin.settings['method']}.")
+
+    def anyburl_lines(self, origin: Origin, relations: np.ndarray, limit: int | None) -> Iterator[str]:
+        """Write at most `limit` rules for each of the `relations` as the lines of an AnyBURL rule file."""
+        rules = self._all_rules(origin, relations, limit)
+        exceptions = counted(sum(rule.exception for rule in rules), "exception")
+        log.warning(
+            "AnyBURL's format holds counts alone: the learned weights, any prior and %s are left out", exceptions
+        )
+        figures = [(rule.clause, rule.predictions, rule.support) for rule in rules if not rule.exception]
+        return rule_lines(figures, origin.data.entities, origin.data.relations)
+
+    def export(self, origin: Origin, language: str, relations: np.ndarray, limit: int | None) -> str:
+        """Write at most `limit` rules for each of the `relations` in a query `language`, such as "sparql"."""
+        if language not in FORMATS:
+            raise InputError(f"This model's rules are exported as {', '.join(FORMATS)}; got {language!r}.")
+        identity = bool(origin.settings.get("identity", True))
+        return export_rules(origin.data.graph, self._all_rules(origin, relations, limit), language, identity)
+
+    def _all_rules(self, origin: Origin, relations: np.ndarray, limit: int | None) -> HornRules:
+        return HornRules(rule for rules in self.list_rules(origin, relations, limit) for rule in rules)
+
+    # Size, and what `audit` replays.
+
+    def size(self, origin: Origin) -> Size:
+        """Count the model's rules and numbers. By default these are the listed rules, with one weight each."""
+        rules = sum(len(self.weighted_clauses(origin, relation)) for relation in origin.relations.tolist())
+        return Size(rules, numbers=rules)
+
+    def replay(self, origin: Origin) -> Replay:
+        """Return what `audit` ranks with. By default the model is its Horn rules, so its files serve for both."""
+        written = self.read_back(origin)
+        return Replay(written, written, self.size(origin).rules)
+
+    def read_back(self, origin: Origin) -> Self:
+        """Write the predictor's files in memory, and return the predictor that they describe."""
+        return self.from_files(self.to_files(origin.data), origin.data, origin.settings)
+
+    # Files. The model folder and training checkpoints both use these two methods.
+
+    @abstractmethod
+    def to_files(self, data: Dataset) -> dict[str, bytes]:
+        """Return the content of each of the predictor's files, by name. `data` names the entities and relations.
+
+        Use JSON or safetensors, never pickle. The names model.json, settings.json, names.json and facts.safetensors
+        are taken.
+        """
+
+    @classmethod
+    @abstractmethod
+    def from_files(cls, files: Mapping[str, bytes], data: Dataset, settings: Mapping[str, Any]) -> Self:
+        """Rebuild the predictor from what `to_files` gave for the same `data`. `settings` are those of its run.
+
+        The files may come from anyone and the kernels do not check bounds, so check every id. For a mistake in an
+        editable file raise `InputError`, with a message that begins with the file's name; for damage, `ValueError`.
+        """
+
+    # Options that are chosen when a model is opened.
+
+    def with_aggregation(self, aggregation: str) -> Self:
+        """Return this predictor with another way to combine its rules: max, noisy-or or noisy-or-N."""
+        raise InputError("This model combines its rules in one way only, so it takes no aggregation.")
