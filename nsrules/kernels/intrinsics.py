@@ -1,0 +1,51 @@
+"""Two machine instructions that Numba does not offer: a prefetch and an atomic addition.
+
+An intrinsic is called with the types of its arguments. It returns its signature, and a function that emits its code.
+"""
+
+from collections.abc import Callable, Sequence
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.base import BaseContext
+from numba.core.typing import Context, Signature
+from numba.extending import intrinsic
+
+Values = Sequence[ir.Value]
+Definition = tuple[Signature, Callable[[BaseContext, ir.IRBuilder, Signature, Values], ir.Value | None]]
+
+INT32 = ir.IntType(32)
+
+
+def data_pointer(context: BaseContext, builder: ir.IRBuilder, array_type: types.Array, array: ir.Value) -> ir.Value:
+    """Emit the address of an array's first element."""
+    return context.make_array(array_type)(context, builder, array).data
+
+
+@intrinsic
+def prefetch(typing: Context, array: types.Array, index: types.Integer) -> Definition:
+    """Ask for array[index] to be brought into the cache. Any index is safe."""
+
+    def emit(context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values) -> None:
+        array_value, index_value = arguments
+        element = builder.gep(data_pointer(context, builder, array, array_value), [index_value])
+        address = builder.bitcast(element, ir.IntType(8).as_pointer())
+        function_type = ir.FunctionType(ir.VoidType(), [address.type, INT32, INT32, INT32])
+        function = cgutils.get_or_insert_function(builder.module, function_type, "llvm.prefetch.p0")
+        for_reading, into_all_levels, as_data = INT32(0), INT32(3), INT32(1)
+        builder.call(function, [address, for_reading, into_all_levels, as_data])
+
+    return types.void(array, index), emit
+
+
+@intrinsic
+def claim(typing: Context, counter: types.Array) -> Definition:
+    """Return the next index that no thread has taken. It is counter[0], which is raised by one atomically."""
+
+    def emit(context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values) -> ir.Value:
+        (counter_value,) = arguments
+        address = data_pointer(context, builder, counter, counter_value)
+        return builder.atomic_rmw("add", address, ir.IntType(64)(1), "monotonic")
+
+    return types.int64(counter), emit
