@@ -30,39 +30,47 @@ from nsrules.util.progress import log
 Top = int | Literal["all"]
 Relations = str | Sequence[str] | None
 
+_NEW_FACTS = 1000  # that `complete` gives by default
+_ALL_PATHS = 1000  # the most that a reason cites, even if all are asked for
+
 
 def top_limit(top: Top | None, name: str = "top") -> int | None:
+    """Check the argument called `name`, which is a count or "all". Return the count, or None for no limit."""
+    if top in ("all", None):
+        return None
     try:
-        return None if top in ("all", None) else whole(1)(top)
+        return whole(1)(top)
     except ValueError as error:
         raise InputError(f"{name} must be all or {error}, got {top!r}.") from error
 
 
-def _language(name: str) -> str:
-    if name not in FORMATS:
-        raise InputError(f"Rules and facts are exported as {', '.join(FORMATS)}; got {name!r}.")
-    return name
-
-
 class Model:
-    """Made by `nsrules.learn` and `nsrules.load`. Entities and relations go by name, or by an unambiguous label.
+    """A learned model with its graph, made by `nsrules.learn` or `nsrules.load`.
 
-    Where a method takes `data`, that graph stands in for the model's own: its entities may all be new.
+    Entities and relations go by name, or by an unambiguous label. These parameters mean the same in every method:
+
+    - `relation` chooses one learned relation or several, where it is optional. By default all are taken.
+    - `top` is the most results to give for each query or relation, or "all".
+    - `data` is a graph to use in place of the model's own, in any form that `load_data` takes. Its entities may all
+      be new.
+    - `split` is "valid" or "test".
     """
 
     def __init__(self, contents: storage.Contents) -> None:
         self.contents = contents
+        self._predictor = contents.predictor
         hides_every_link = contents.record.get("hides_every_link", False)
         self._origin = Origin(contents.data, contents.learned, contents.settings, hides_every_link)
         self._calibration = Calibration(self._context(), contents.calibration)
 
     @property
     def method(self) -> str:
+        """The name of the method that learned the model."""
         return self.settings["method"]
 
     @property
     def settings(self) -> dict[str, Any]:
-        """As they were resolved. Passed to `learn` with the same data, they replay the run."""
+        """The settings as the run resolved them. Passed to `learn` with the same data, they replay the run."""
         return self.contents.settings
 
     @property
@@ -72,27 +80,35 @@ class Model:
 
     def __repr__(self) -> str:
         graph = self.contents.data.graph
-        relations, facts = counted(len(self.contents.learned), "relation"), counted(graph.fact_count, "fact")
+        relations = counted(len(self.contents.learned), "relation")
+        facts = counted(graph.fact_count, "fact")
         return f"<nsrules.Model: {self.method} for {relations}, over {facts}>"
 
     def save(self, path: str | os.PathLike[str], *, force: bool = False) -> Path:
         """Write the model folder, and return where it is.
 
-        Without `force`, only an untouched model or an empty folder is replaced. The result of an interrupted run
-        replaces nothing at all: if `path` is taken, it goes to PATH.interrupted.
+        Without `force`, only an empty folder, an untouched model, or the edited model that this one was loaded from
+        is replaced. The result of an interrupted run replaces nothing: if `path` is taken, it goes to PATH.interrupted.
         """
         self._calibration.fit_all()  # so that answering need not
         return storage.save(self.contents, path, force=force)
 
     def _context(self, data: Any = None) -> Context:
-        own = self.contents.data
-        dataset = own if data is None else load_data(data).under_relations(own.relations).with_fallback_labels(own)
-        return Context(self.contents.predictor, dataset, self.contents.learned)
+        """Pair the predictor with the given data, or with its own."""
+        dataset = self.contents.data
+        if data is not None:
+            dataset = load_data(data).under_relations(dataset.relations).with_fallback_labels(dataset)
+        return Context(self._predictor, dataset, self.contents.learned)
+
+    def _relation_ids(self, relation: Relations) -> np.ndarray:
+        return self._context().relations(relation)
 
     def _held_out(self, split: str, data: Any) -> tuple[Dataset, np.ndarray]:
+        """Return the data to measure over, and the facts [F, 3] of its split that the model never trained on."""
         if split not in ("valid", "test"):
             raise InputError(f"split must be valid or test, got {split!r}.")
-        learned, dataset = self.contents.learned, self._context(data).data
+        learned = self.contents.learned
+        dataset = self._context(data).data
         if data is not None and not len(getattr(dataset, split)):
             dataset = dataset.with_held_out(learned)
         facts = dataset.held_out(split, learned)
@@ -108,47 +124,47 @@ class Model:
         return dataset, facts
 
     def evaluate(self, split: str = "test", data: Any = None) -> Metrics:
-        """Filtered ranking of every fact in the split, against all entities and in both directions."""
+        """Rank the head and the tail of every fact in the split against all entities, with known answers filtered."""
         dataset, facts = self._held_out(split, data)
-        return evaluate(self.contents.predictor, dataset.train_graph, dataset.known, facts)
+        return evaluate(self._predictor, dataset.train_graph, dataset.known, facts)
+
+    def rules(self, relation: Relations = None, top: Top = 6) -> HornRules:
+        """List each relation's strongest plain Horn rules, then its exceptions, counted on the graph."""
+        return HornRules(rule for rules in self.rules_by_relation(relation, top) for rule in rules)
 
     def rules_by_relation(self, relation: Relations = None, top: Top = 6) -> Iterator[HornRules]:
-        """As `rules`, one relation at a time."""
-        return filter(
-            None, self.contents.predictor.list_rules(self._origin, self._context().relations(relation), top_limit(top))
-        )
+        """Yield what `rules` lists, one relation at a time. A relation with no rule is passed over."""
+        listed = self._predictor.list_rules(self._origin, self._relation_ids(relation), top_limit(top))
+        return (rules for rules in listed if rules)
 
-    def anyburl_lines(self, relation: Relations = None, top: Top = "all") -> Iterator[str]:
-        """The Horn rules as the lines of an AnyBURL rule file. What that format cannot hold is reported."""
-        return self.contents.predictor.anyburl_lines(self._origin, self._context().relations(relation), top_limit(top))
-
-    def export_rules(self, language: str, relation: Relations = None, top: Top = "all") -> str:
-        """The Horn rules in prolog, sparql or cypher, under a comment that says what is left out."""
-        return self.contents.predictor.export(
-            self._origin, language, self._context().relations(relation), top_limit(top)
-        )
-
-    def export_facts(self, language: str) -> Iterator[str]:
-        """The lines of the graph, in the form that those rules read."""
-        return export_facts(self.contents.data.graph, _language(language))
+    def patterns(self, relation: Relations = None, top: Top = "all") -> Results[Result]:
+        """List a rulebook's own rules, of which the Horn rules are the plain reading."""
+        found: Results[Result] = Results()
+        for chosen in self._relation_ids(relation).tolist():
+            found += self._predictor.patterns(self._origin, chosen, top_limit(top))
+        return found
 
     def rule_count(self) -> int:
-        return self.contents.predictor.size(self._origin).rules
+        """Count the rules that the model holds; for DRUM and Neural-LP, those that are read off."""
+        return self._predictor.size(self._origin).rules
 
     def weight_legend(self) -> str:
         """Say what the `weight` of this model's rules means."""
-        return self.contents.predictor.weight_legend()
+        return self._predictor.weight_legend()
 
-    def rules(self, relation: Relations = None, top: Top = 6) -> HornRules:
-        """Each relation's strongest plain Horn rules, then its exceptions, counted on the graph."""
-        return HornRules(rule for rules in self.rules_by_relation(relation, top) for rule in rules)
+    def anyburl_lines(self, relation: Relations = None, top: Top = "all") -> Iterator[str]:
+        """Yield the Horn rules as the lines of an AnyBURL rule file. What that format cannot hold is reported."""
+        return self._predictor.anyburl_lines(self._origin, self._relation_ids(relation), top_limit(top))
 
-    def patterns(self, relation: Relations = None, top: Top = "all") -> Results[Result]:
-        """The rulebook's own rules, of which the Horn rules are the plain reading."""
-        found: Results[Result] = Results()
-        for chosen in self._context().relations(relation).tolist():
-            found += self.contents.predictor.patterns(self._origin, chosen, top_limit(top))
-        return found
+    def export_rules(self, language: str, relation: Relations = None, top: Top = "all") -> str:
+        """Write the Horn rules in the `language` prolog, sparql or cypher. A comment says what is left out."""
+        return self._predictor.export(self._origin, language, self._relation_ids(relation), top_limit(top))
+
+    def export_facts(self, language: str) -> Iterator[str]:
+        """Yield the lines of the graph, in the form that the rules exported in that `language` read."""
+        if language not in FORMATS:
+            raise InputError(f"Facts are exported as {', '.join(FORMATS)}; got {language!r}.")
+        return export_facts(self.contents.data.graph, language)
 
     def predict(
         self,
@@ -160,33 +176,43 @@ class Model:
         include_known: bool = False,
         data: Any = None,
     ) -> Prediction:
-        """Given two of head, relation and tail, rank the third. Facts that the graph holds are left out."""
+        """Given two of `head`, `relation` and `tail`, rank the third.
+
+        Facts that the graph holds are left out. With `include_known` they stay, each scored with itself hidden.
+        """
         context = self._context(data)
-        return next(
-            predict(
-                context, self._calibration, [question(context, head, relation, tail)], top_limit(top), include_known
-            )
-        )
+        asked = question(context, head, relation, tail)
+        (prediction,) = predict(context, self._calibration, [asked], top_limit(top), include_known)
+        return prediction
 
     def predict_each(
         self, queries: Any, *, top: Top = 10, include_known: bool = False, data: Any = None, **reading: Any
     ) -> Iterator[Prediction]:
-        """Answer a file or rows of triples, each with one "?", in their order. `reading` is as for `load_data`."""
+        """Answer `queries`, a file or rows of triples that each hold one "?", in their order.
+
+        `include_known` is as for `predict`, and `reading` holds keywords of `load_data` for the file.
+        """
         context = self._context(data)
-        return predict(
-            context, self._calibration, read_questions(context, queries, reading), top_limit(top), include_known
-        )
+        questions = read_questions(context, queries, reading)
+        return predict(context, self._calibration, questions, top_limit(top), include_known)
 
     def explain(
         self, head: str, relation: str, tail: str, *, top: Top | None = None, paths: int = 3, data: Any = None
     ) -> Explanation:
-        """The reasons for the tail's score. By default, enough of them to leave a remainder within 5% of it."""
+        """Give the `top` reasons for the tail's score, each with its `paths` strongest paths.
+
+        By default there are enough reasons to leave a remainder within 5% of the score.
+        """
         context = self._context(data)
         fact = context.fact(head, relation, tail)
-        return explain(context, fact, top_limit(top), top_limit(paths, "paths") or 1000, whole=top == "all")
+        cited = top_limit(paths, "paths") or _ALL_PATHS
+        return explain(context, fact, top_limit(top), cited, whole=top == "all")
 
     def score(self, triples: Any = None, *, relation: Relations = None, data: Any = None, **reading: Any) -> Judgements:
-        """Judge a file or rows of triples in their order; or, given none, the graph's own facts by doubt."""
+        """Judge `triples`, a file or rows, in their order. `reading` holds keywords of `load_data` for the file.
+
+        Given no triples, judge the graph's own facts, the most doubtful first.
+        """
         context = self._context(data)
         if triples is None:
             return doubt(context, self._calibration, context.relations(relation))
@@ -199,10 +225,10 @@ class Model:
     ) -> Iterator[NewFact]:
         if least is not None and not 0 <= least <= 1:
             raise InputError(f"min_probability lies between 0 and 1, got {least}.")
-        limit = top_limit(top if top is not None else 1000 if least is None else "all")
-        return complete(
-            context, self._calibration, context.relations(relation), limit, least, top_limit(heads, "heads")
-        )
+        if top is None and least is None:
+            top = _NEW_FACTS
+        relations = context.relations(relation)
+        return complete(context, self._calibration, relations, top_limit(top), least, top_limit(heads, "heads"))
 
     def complete(
         self,
@@ -213,7 +239,7 @@ class Model:
         heads: int | None = None,
         data: Any = None,
     ) -> NewFacts:
-        """The most plausible facts that no split holds: 1,000, or all that reach `min_probability`.
+        """Find the `top` most plausible facts that no split holds: by default 1,000, or all of `min_probability`.
 
         `heads` asks only a sample of that many heads for each relation.
         """
@@ -230,22 +256,23 @@ class Model:
         data: Any = None,
         force: bool = False,
     ) -> tuple[int, NewFacts]:
-        """Stream those facts to a file in the format that its name ends in. Returns their number and the first few.
+        """Write what `complete` finds to `out`, in the format that its name ends in. Return the count and a few.
 
         Without `force`, only an earlier result that nobody has changed is replaced.
         """
         context = self._context(data)
         facts = self._new_facts(context, relation, top, min_probability, heads)
-        return write_new_facts(facts, out, bool(context.data.entities.labels or context.data.relations.labels), force)
+        has_labels = bool(context.data.entities.labels or context.data.relations.labels)
+        return write_new_facts(facts, out, has_labels, force)
 
     def reliability(self) -> list[dict[str, float]]:
-        """For the top ten answers to test queries, in ten bins: their number, mean probability and share true."""
+        """Bin the top ten answers to test queries, and give each bin's count, mean probability and share true."""
         return self._calibration.reliability()
 
     def audit(self, split: str = "test", data: Any = None) -> Audit:
         """Replay the rules with no network, and set their ranking beside the model's."""
         dataset, facts = self._held_out(split, data)
-        return audit(self.contents.predictor, self._origin, dataset, split, facts)
+        return audit(self._predictor, self._origin, dataset, split, facts)
 
 
 def load(path: str | os.PathLike[str], *, data: Any = None, aggregation: str | None = None) -> Model:
@@ -253,12 +280,7 @@ def load(path: str | os.PathLike[str], *, data: Any = None, aggregation: str | N
 
     `aggregation` sets how mined rules combine: max, noisy-or, or noisy-or-N for the N best.
     """
-    if Path(path).expanduser().is_file():
-        contents = storage.load_rule_file(Path(path).expanduser(), data)
-    elif data is not None:
-        raise InputError("Only a rule file is opened with data. Give a model's methods their data instead.")
-    else:
-        contents = storage.load(path)
+    contents = storage.load(path, data)
     if aggregation is not None:
         Settings.parse({"method": contents.settings["method"], "aggregation": aggregation})
         predictor = contents.predictor.with_aggregation(aggregation)

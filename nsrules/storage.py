@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -15,17 +15,23 @@ from nsrules.data.dataset import SPLITS, Dataset
 from nsrules.errors import InputError
 from nsrules.graph.names import Names
 from nsrules.methods import METHODS
+from nsrules.predictors.arrays import WEIGHTS
 from nsrules.predictors.base import Predictor
 from nsrules.predictors.mined import CONSTANTS, MinedRules
 from nsrules.rules.anyburl_file import read_rule_file
 from nsrules.rules.clauses import to_rows
-from nsrules.util.files import atomic_folder, explaining_write_errors, is_vacant, unused_name, writable_folder
+from nsrules.util.files import PathLike, atomic_folder, explaining_write_errors, is_vacant, unused_name, writable_folder
 from nsrules.util.progress import log
 
-FORMAT, VERSION = "nsrules-model", 1
-MANIFEST, RULEBOOK, SETTINGS = "model.json", "rulebook.json", "settings.json"
-_NAMES, _FACTS, _WEIGHTS = "names.json", "facts.safetensors", "weights.safetensors"
-_OWN_FILES = {MANIFEST, RULEBOOK, SETTINGS, _NAMES, _FACTS, _WEIGHTS}
+FORMAT = "nsrules-model"
+VERSION = 1
+MANIFEST = "model.json"
+SETTINGS = "settings.json"  # a copy for the user, which loading does not depend on
+_NAMES = "names.json"
+_FACTS = "facts.safetensors"
+_OWN_CHECKSUM = "own_sha256"  # the manifest's key for the checksum of all its other keys
+
+Manifest = dict[str, Any]
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,26 +46,67 @@ class Contents:
     calibration: dict[str, Any] = field(default_factory=dict)  # the fits made so far
     edited: bool = False  # the rules are no longer those that the record measured
     loaded: bool = False  # it was read from a model folder, and does not come straight from a run
+    # The files that a person may edit, as they were when it was read. Saving it over just these loses nothing.
+    as_read: Mapping[str, bytes] = field(default_factory=dict)
 
 
 def _json(value: Any, indent: int | None = 1) -> bytes:
     return json.dumps(value, indent=indent, ensure_ascii=False, allow_nan=False).encode() + b"\n"
 
 
+def _checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def _own_checksum(manifest: Manifest) -> str:
+    others = {key: value for key, value in manifest.items() if key != _OWN_CHECKSUM}
+    return _checksum(json.dumps(others).encode())
+
+
+def _read_manifest(folder: Path) -> Manifest | None:
+    """Return the folder's manifest, or None if it has none that nsrules wrote."""
+    try:
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+    except (FileNotFoundError, IsADirectoryError, ValueError):
+        return None
+    if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
+        return None
+    return manifest
+
+
+def _recorded_checksums(manifest: Manifest | None) -> dict[str, str]:
+    """Return the checksum of each of the model's files, by name. A name that leads out of the folder is not one."""
+    checksums = manifest.get("sha256") if manifest else None
+    if not isinstance(checksums, dict):
+        return {}
+    return {name: checksum for name, checksum in checksums.items() if Path(name).name == name}
+
+
+def _editable_names() -> set[str]:
+    """Return the names of the files that a person may edit, in a model of any method."""
+    return {name for method in METHODS.values() for name in method.predictor().editable_files}
+
+
+def _model_file_names(manifest: Manifest | None) -> set[str]:
+    """Return the names of the files that saving replaces or removes, in a folder with this manifest."""
+    return {SETTINGS, _NAMES, _FACTS, WEIGHTS, CONSTANTS, *_editable_names(), *_recorded_checksums(manifest)}
+
+
 def _files(contents: Contents) -> dict[str, bytes]:
+    """Return the content of every file of the model's folder, by name."""
     data = contents.data
     names = {
         "entities": data.entities.names,
         "relations": data.relations.names,
         "labels": {**data.relations.labels, **data.entities.labels},
     }
-    checked = {
-        _NAMES: _json(names, None),
-        _FACTS: safetensors.numpy.save(
-            {split: np.ascontiguousarray(getattr(data, split), np.int32) for split in (*SPLITS, "negatives")}
-        ),
+    facts = {split: np.ascontiguousarray(getattr(data, split), np.int32) for split in (*SPLITS, "negatives")}
+    files = {
+        _NAMES: _json(names, indent=None),
+        _FACTS: safetensors.numpy.save(facts),
+        SETTINGS: _json(contents.settings),
+        **contents.predictor.to_files(data),
     }
-    editable = {SETTINGS: _json(contents.settings), **contents.predictor.to_files(data)}
     manifest = {
         "format": FORMAT,
         "version": VERSION,
@@ -69,134 +116,216 @@ def _files(contents: Contents) -> dict[str, bytes]:
         "record": contents.record,
         "calibration": contents.calibration,
         "edited": contents.edited,
-        "sha256": {name: hashlib.sha256(content).hexdigest() for name, content in (checked | editable).items()},
+        "sha256": {name: _checksum(content) for name, content in files.items()},
     }
-    return {**checked, **editable, MANIFEST: _json(manifest)}
+    manifest[_OWN_CHECKSUM] = _own_checksum(manifest)
+    files[MANIFEST] = _json(manifest)
+    # A person's version of the settings travels with the model. It fails the checksum, so it stays protected.
+    if SETTINGS in contents.as_read:
+        files[SETTINGS] = contents.as_read[SETTINGS]
+    return files
 
 
-def _manifest(folder: Path) -> dict[str, Any] | None:
-    try:
-        manifest = json.loads((folder / MANIFEST).read_bytes())
-    except (OSError, ValueError):
-        return None
-    return manifest if isinstance(manifest, dict) and manifest.get("format") == FORMAT else None
+def _personal_files(folder: Path, manifest: Manifest, written: Mapping[str, bytes]) -> dict[str, bytes]:
+    """Return the files that saving would replace or remove, and that hold a person's work. `written` are the new."""
+    recorded = _recorded_checksums(manifest)
+    personal = {}
+    for name in sorted({*_model_file_names(manifest), *written} - {MANIFEST}):
+        if not (folder / name).exists():
+            continue
+        content = (folder / name).read_bytes()
+        saved_with_edits = manifest.get("edited") and name in _editable_names()
+        if saved_with_edits or _checksum(content) != recorded.get(name):
+            personal[name] = content
+    return personal
 
 
-def check_destination(path: str | os.PathLike[str], *, force: bool = False) -> Path:
-    """The folder that saving would write. Cheap, so that a long run can be refused before it starts."""
-    folder = writable_folder(path)
-    with explaining_write_errors(path):
-        if force or is_vacant(folder):
-            return folder
-    if _manifest(folder) is None:
+def _objection(folder: Path, written: Mapping[str, bytes], as_read: Mapping[str, bytes]) -> str | None:
+    """Say what would be lost if these files were `written` to a folder that is not empty, or None if nothing."""
+    manifest = _read_manifest(folder)
+    if manifest is None:
+        return "exists and is not an nsrules model"
+    if manifest.get("version") != VERSION:
+        return "is a model of another version of nsrules"
+    if _OWN_CHECKSUM in manifest and manifest[_OWN_CHECKSUM] != _own_checksum(manifest):
+        return f"has a {MANIFEST} that has been changed since the model was saved"
+    for name, content in _personal_files(folder, manifest, written).items():
+        if content in (written.get(name), as_read.get(name)):
+            continue
+        if name in _recorded_checksums(manifest):
+            return f"has a {name} that has been changed since the model was learned"
+        return f"has a {name} that nsrules did not write"
+    return None
+
+
+def _refuse_to_lose_work(
+    path: PathLike, folder: Path, written: Mapping[str, bytes], as_read: Mapping[str, bytes]
+) -> None:
+    objection = None if is_vacant(folder) else _objection(folder, written, as_read)
+    if objection:
         raise InputError(
-            f"{path} exists and is not an nsrules model, so it is left alone. "
-            "Choose another folder, or write into it with --force."
+            f"{path} {objection}, so it is left alone. Choose another folder, or write into it with --force."
         )
+
+
+def check_destination(path: PathLike, *, force: bool = False) -> Path:
+    """Resolve `path`, and refuse it if saving a new model there would. This is cheap, so call it before a run."""
+    folder = writable_folder(path)
+    if not force:
+        with explaining_write_errors(path):
+            _refuse_to_lose_work(path, folder, written={}, as_read={})
     return folder
 
 
-def save(contents: Contents, path: str | os.PathLike[str], *, force: bool = False) -> Path:
+def save(contents: Contents, path: PathLike, *, force: bool = False) -> Path:
     """Write the model folder whole or not at all, and return where it is. A user's own files in it are kept.
 
-    The result of an interrupted run replaces nothing, even with `force`: it goes to a new folder beside `path`.
+    Without `force`, no edit is lost. The result of an interrupted run replaces nothing even with `force`: it goes to
+    a new folder beside `path`.
     """
     folder = writable_folder(path)
     with explaining_write_errors(path):
         if contents.record.get("interrupted") and not contents.loaded and not is_vacant(folder):
             folder = unused_name(folder, "interrupted")
             log.warning("The run was interrupted, so %s is left as it is. Its result goes to %s", path, folder)
-            path, force = folder, False
         files = _files(contents)
-        check_destination(path, force=force)
-        with atomic_folder(folder, outdated=_OWN_FILES) as new:
+        if not force:
+            _refuse_to_lose_work(path, folder, files, contents.as_read)
+        with atomic_folder(folder, outdated=_model_file_names(_read_manifest(folder))) as new:
             for name, content in files.items():
                 (new / name).write_bytes(content)
     return folder
 
 
-def load(path: str | os.PathLike[str]) -> Contents:
-    folder = Path(path).expanduser()
+def load(path: PathLike, data: Any = None) -> Contents:
+    """Read a model folder, or an AnyBURL rule file with the `data` to apply it to."""
+    location = Path(path).expanduser()
+    try:
+        if location.is_file():
+            return load_rule_file(location, data)
+        if data is not None:
+            raise InputError("Only a rule file is opened with data. Give a model's methods their data instead.")
+        return _load_folder(path, location)
+    except OSError as error:
+        raise InputError(f"Cannot read {error.filename or path}: {error.strerror or error}.") from error
+
+
+def _load_folder(path: PathLike, folder: Path) -> Contents:
+    """Read the folder, and turn each kind of damage into one message."""
     if not (folder / MANIFEST).is_file():
-        earlier = [str(old) for old in folder.parent.glob("*.old-*") if old.name.startswith(f"{folder.name}.old-")]
-        advice = (
-            f"A save was cut short; the earlier model is {earlier[0]}." if earlier else "`nsrules learn` makes one."
-        )
-        raise InputError(f"{path} is not a model folder: it holds no {MANIFEST}. {advice}")
-    damaged = f"The model {path} is damaged: {{}}. Restore it from a copy, or learn it again."
-    manifest = _manifest(folder)
+        raise InputError(f"{path} is not a model folder: it holds no {MANIFEST}. {_advice_without_model(folder)}")
+    manifest = _read_manifest(folder)
     if manifest is None:
-        raise InputError(damaged.replace("{}", f"{MANIFEST} cannot be read"))
+        raise _damaged(path, f"{MANIFEST} cannot be read")
     if manifest.get("version") != VERSION:
         raise InputError(
             f"{path} has format version {manifest.get('version')}; this nsrules reads {VERSION}. Upgrade nsrules."
         )
     try:
-        return _read(folder, manifest)
-    except InputError:
-        raise
+        return _read_contents(folder, manifest)
+    except InputError as error:
+        raise InputError(f"In the model {path}: {error}") from error
     except FileNotFoundError as error:
-        raise InputError(damaged.replace("{}", f"{Path(error.filename).name} is missing")) from error
+        raise _damaged(path, f"{Path(error.filename).name} is missing") from error
     except KeyError as error:
-        raise InputError(damaged.replace("{}", f"{MANIFEST} lacks or misspells {error}")) from error
-    except (OSError, ValueError, TypeError, safetensors.SafetensorError) as error:
-        raise InputError(damaged.replace("{}", str(error))) from error
+        raise _damaged(path, f"{MANIFEST} lacks or misspells {error}") from error
+    except (ValueError, TypeError, safetensors.SafetensorError) as error:
+        raise _damaged(path, str(error)) from error
 
 
-def _read(folder: Path, manifest: dict[str, Any]) -> Contents:
-    def checked(name: str) -> bytes:
-        content = (folder / name).read_bytes()
-        if hashlib.sha256(content).hexdigest() != manifest["sha256"][name]:
+def _advice_without_model(folder: Path) -> str:
+    for sibling in folder.parent.glob("*.old-*"):
+        if sibling.name.startswith(f"{folder.name}.old-"):
+            return f"A save was cut short; the earlier model is {sibling}."
+    return "`nsrules learn` makes one."
+
+
+def _damaged(path: PathLike, fault: str) -> InputError:
+    return InputError(f"The model {path} is damaged: {fault}. Restore it from a copy, or learn it again.")
+
+
+def _read_contents(folder: Path, manifest: Manifest) -> Contents:
+    method = manifest["settings"]["method"]
+    if method not in METHODS:
+        raise InputError(f"this nsrules does not know the method {method!r}. Upgrade nsrules.")
+    predictor_class = METHODS[method].predictor()
+    files, changed = _read_files(folder, manifest, editable=(SETTINGS, *predictor_class.editable_files))
+
+    names = json.loads(files[_NAMES])
+    data = _read_dataset(names, files[_FACTS], tuple(manifest["walked"]))
+    if names.get("constants"):  # where folders of the first release keep them
+        files[CONSTANTS] = _json(names["constants"])
+    as_read = {name: files[name] for name in (*predictor_class.editable_files, *changed)}
+    rules_changed = bool(changed - {SETTINGS})
+    return Contents(
+        predictor=predictor_class.from_files(files, data, manifest["settings"]),
+        data=data,
+        learned=np.array([data.relations.ids[name] for name in manifest["learned"]]),
+        settings=dict(manifest["settings"]),
+        record=dict(manifest["record"]),
+        calibration={} if rules_changed else dict(manifest["calibration"]),  # changed rules are calibrated anew
+        edited=rules_changed or manifest["edited"],
+        loaded=True,
+        as_read=as_read,
+    )
+
+
+def _read_files(folder: Path, manifest: Manifest, editable: tuple[str, ...]) -> tuple[dict[str, bytes], set[str]]:
+    """Return the model's files by name, and the names of those that have changed, which must be `editable`."""
+    files = {}
+    changed = set()
+    for name, checksum in _recorded_checksums(manifest).items():
+        if name == SETTINGS and not (folder / name).exists():
+            continue
+        files[name] = (folder / name).read_bytes()
+        if _checksum(files[name]) == checksum:
+            continue
+        if name not in editable:
             raise ValueError(f"{name} has changed since it was saved")
-        return content
+        changed.add(name)
+    return files, changed
 
-    names, facts = json.loads(checked(_NAMES)), safetensors.numpy.load(checked(_FACTS))
-    entities = Names("entity", names["entities"], names["labels"])
-    relations = Names("relation", names["relations"], names["labels"])
-    walked = tuple(manifest["walked"])
+
+def _read_dataset(names: dict[str, Any], facts_file: bytes, walked: tuple[str, ...]) -> Dataset:
     if not walked or walked != SPLITS[: len(walked)]:
         raise ValueError(f"{MANIFEST} names the splits {walked}")
-    train, valid, test = (facts[split].astype(np.int64) for split in SPLITS)
-    learned = np.array([relations.ids[name] for name in manifest["learned"]])
-    data = Dataset(entities, relations, train, valid, test, walked, facts["negatives"].astype(np.int64))
-    kind = METHODS[manifest["settings"]["method"]].predictor()
-    files = {CONSTANTS: _json(names["constants"])} if names.get("constants") else {}
-    edited = False
-    for name in manifest["sha256"].keys() - {_NAMES, _FACTS, SETTINGS}:
-        if name in kind.editable_files:
-            files[name] = (folder / name).read_bytes()
-            edited |= hashlib.sha256(files[name]).hexdigest() != manifest["sha256"][name]
-        else:
-            files[name] = checked(name)
-    predictor = kind.from_files(files, data, manifest["settings"])
-    calibration = {} if edited else dict(manifest["calibration"])  # changed rules are calibrated anew
-    return Contents(
-        predictor,
-        data,
-        learned,
-        dict(manifest["settings"]),
-        dict(manifest["record"]),
-        calibration,
-        edited or manifest["edited"],
-        loaded=True,
+    facts = {split: ids.astype(np.int64) for split, ids in safetensors.numpy.load(facts_file).items()}
+    return Dataset(
+        entities=Names("entity", names["entities"], names["labels"]),
+        relations=Names("relation", names["relations"], names["labels"]),
+        train=facts["train"],
+        valid=facts["valid"],
+        test=facts["test"],
+        walked=walked,
+        negatives=facts["negatives"],
     )
 
 
 def load_rule_file(path: Path, data: Any) -> Contents:
-    """AnyBURL's rules with their counts as they stand, over the data."""
+    """Make a model of AnyBURL's rules, with their counts as they stand, over the data."""
     if data is None:
         raise InputError(
             f"{path} is a file, not a model folder. If it holds AnyBURL rules, name their graph with --data."
         )
     dataset = load_data(data)
     lines, entities, relations = read_rule_file(path, dataset.entities, dataset.relations)
-    for line in (line for line in lines if line.counts is None):
-        raise InputError(f"{path}, line {line.number}: the rule has no counts to rank by. `nsrules count` finds them.")
+    for line in lines:
+        if line.counts is None:
+            raise InputError(
+                f"{path}, line {line.number}: the rule has no counts to rank by. `nsrules count` finds them."
+            )
     predictions, correct = np.array([line.counts for line in lines]).T
-    rules = MinedRules(
-        to_rows([line.clause for line in lines]), predictions, correct, np.zeros(len(lines), bool), entities
-    )
-    settings = {"method": "anyburl", "identity": True, "pessimism": rules.pessimism, "aggregation": rules.aggregation}
+    rows = to_rows([line.clause for line in lines])
+    rules = MinedRules(rows, predictions, correct, sampled=np.zeros(len(lines), bool), entities=entities)
     return Contents(
-        rules, replace(dataset, relations=relations), np.arange(len(relations)), settings, {"method": "anyburl"}
+        predictor=rules,
+        data=replace(dataset, relations=relations),
+        learned=np.arange(len(relations)),
+        settings={
+            "method": "anyburl",
+            "identity": True,
+            "pessimism": rules.pessimism,
+            "aggregation": rules.aggregation,
+        },
+        record={"method": "anyburl"},
     )
