@@ -1,7 +1,7 @@
 """Filtered ranking of any scorer: all entities, both directions, exact expectations over ties."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -15,7 +15,8 @@ from nsrules.util.process_group import process_group
 from nsrules.util.progress import Progress
 
 HITS = (1, 3, 10)
-_CELLS_IN_A_BATCH, _QUERIES_IN_A_BATCH = 2**19, 512
+_CELLS_IN_A_BATCH = 2**19  # scores that are held at once, where every entity has one
+_QUERIES_IN_A_BATCH = 512
 
 
 class Scorer(ABC):
@@ -41,57 +42,103 @@ Scoring = Callable[[Graph, Queries], Iterator[Scores]]
 
 
 def dense_batches(graph: Graph, queries: Queries) -> Iterator[Queries]:
-    """Few enough queries at a time for a score of every entity."""
+    """Cut the queries into batches that are small enough to hold a score for every entity."""
     size = int(np.clip(_CELLS_IN_A_BATCH // len(graph.entities), 4, 1024))
-    return (queries[first : first + size] for first in range(0, len(queries), size))
+    for first in range(0, len(queries), size):
+        yield queries[first : first + size]
 
 
 def candidates(
     score: Scoring, graph: Graph, known: Graph, queries: Queries, job: str | None = None
 ) -> Iterator[tuple[int, Scores]]:
-    """(position in `queries`, its scores without the other answers that `known` holds), a relation at a time."""
+    """Score queries over `graph`, and yield each one's position with its scores, less the other `known` answers.
+
+    The queries are taken a relation at a time, not in their order. With a `job`, progress is reported under that name.
+    """
     order = np.argsort(queries.relations, kind="stable")
     progress = Progress(job, len(queries)) if job else None
     for start in range(0, len(order), _QUERIES_IN_A_BATCH):
         rows = order[start : start + _QUERIES_IN_A_BATCH]
-        some = queries[rows]
-        spans = (array.tolist() for array in (rows, some.answers, *known.fan_spans(some.sources, some.relations)))
-        for scores, row, answer, first, last in zip(score(graph, some), *spans, strict=True):
-            others = known.keys[first:last] % len(known.entities)
-            yield row, scores.without(others[others != answer])
+        batch = queries[rows]
+        first_edges, last_edges = known.fan_spans(batch.sources, batch.relations)
+        for i, scores in enumerate(score(graph, batch)):
+            answers = known.keys[first_edges[i] : last_edges[i]] % len(known.entities)
+            yield int(rows[i]), scores.without(answers[answers != batch.answers[i]])
         if progress:
             progress.advance(len(rows))
 
 
+class Place(NamedTuple):
+    """Where one answer stands among its query's candidates."""
+
+    score: float
+    evidence: float  # the part of the score that comes from rules
+    better: int  # candidates that score higher
+    tied: int  # candidates that score the same, the answer among them
+
+
+def place_of(answer: int, scores: Scores) -> Place:
+    """Find where an answer stands. Every rank that is computed on the CPU comes from here."""
+    score, evidence = scores.at(answer)
+    better, tied = scores.above_and_equal(score)
+    return Place(score, evidence, better, tied)
+
+
 class Ranks(NamedTuple):
-    """Where each query's answer stands."""
+    """Where the answers to B queries stand. All are [B]."""
 
     better: np.ndarray  # candidates that score higher
     tied: np.ndarray  # candidates that score the same, the answer among them
-    reached: np.ndarray
+    reached: np.ndarray  # whether any rule reaches the answer
+
+    @classmethod
+    def of(cls, places: Mapping[int, Place]) -> "Ranks":
+        """Collect the places of all queries, which are given by the queries' positions."""
+        ordered = [places[row] for row in range(len(places))]
+        return cls(
+            better=np.array([place.better for place in ordered], int),
+            tied=np.array([place.tied for place in ordered], int),
+            reached=np.array([place.evidence != 0 for place in ordered], bool),
+        )
+
+    @classmethod
+    def joined(cls, parts: Sequence["Ranks"]) -> "Ranks":
+        """Put the ranks of several batches one after another."""
+        return cls(
+            better=np.concatenate([part.better for part in parts]),
+            tied=np.concatenate([part.tied for part in parts]),
+            reached=np.concatenate([part.reached for part in parts]),
+        )
 
     def reciprocal(self) -> np.ndarray:
-        """The expectation of 1/rank under a random order of the ties."""
+        """Return the expectation of 1/rank under a random order of the ties."""
         harmonic = np.r_[0, np.cumsum(1 / np.arange(1, (self.better + self.tied).max(initial=1) + 1))]
         mean = (harmonic[self.better + self.tied] - harmonic[self.better]) / self.tied
         return np.where(self.tied == 1, 1 / (self.better + 1), mean)
 
+    def reciprocal_by_fact(self) -> np.ndarray:
+        """For the queries of `Queries.from_facts`, return the mean of each fact's two reciprocal ranks."""
+        return self.reciprocal().reshape(2, -1).mean(axis=0)
+
     def optimistic_mrr(self) -> float:
+        """Return the mean reciprocal rank if every answer came first among its ties."""
         return float(np.mean(1 / (self.better + 1)))
 
     def pessimistic_mrr(self) -> float:
+        """Return the mean reciprocal rank if every answer came last among its ties."""
         return float(np.mean(1 / (self.better + self.tied)))
 
     def hits(self, k: int) -> np.ndarray:
+        """Return the chance that each answer is among the first k, under a random order of the ties."""
         return np.clip((k - self.better) / self.tied, 0, 1)
 
 
 def rank_here(scorer: Scorer, graph: Graph, known: Graph, queries: Queries, job: str | None = None) -> Ranks:
-    ranks = Ranks(np.empty(len(queries), int), np.empty(len(queries), int), np.empty(len(queries), bool))
+    """Rank each query's answer on this process's CPU. The arguments are those of `candidates`."""
+    places = {}
     for row, scores in candidates(scorer.score_to_rank, graph, known, queries, job):
-        value, evidence = scores.at(queries.answers[row])
-        (ranks.better[row], ranks.tied[row]), ranks.reached[row] = scores.above_and_equal(value), evidence != 0
-    return ranks
+        places[row] = place_of(queries.answers[row], scores)
+    return Ranks.of(places)
 
 
 Ranker = Callable[[Any, Graph, Graph, Queries, str | None], Ranks]
@@ -100,14 +147,21 @@ Ranker = Callable[[Any, Graph, Graph, Queries, str | None], Ranks]
 def rank(
     scorer: Scorer, graph: Graph, known: Graph, queries: Queries, job: str | None = None, ranker: Ranker = rank_here
 ) -> Ranks:
-    """Each process of the team ranks its share of the queries, and all get the whole result."""
+    """Let each process of the group rank its share of the queries with the `ranker`. All get the whole result."""
     group = process_group()
-    parts = group.gather(ranker(scorer, graph, known, queries[group.share(len(queries))], job))
-    return Ranks(*map(np.concatenate, zip(*parts, strict=True)))
+    own_share = queries[group.share(len(queries))]
+    return Ranks.joined(group.gather(ranker(scorer, graph, known, own_share, job)))
+
+
+def rank_facts(scorer: Scorer, graph: Graph, known: Graph, facts: np.ndarray, ranker: Ranker = rank_here) -> Ranks:
+    """Rank the tails of the facts [F, 3] and then their heads, as `rank` does."""
+    return rank(scorer, graph, known, Queries.from_facts(graph, facts), "Ranking queries", ranker)
 
 
 @dataclass(frozen=True, repr=False)
 class Metrics(Result):
+    """How well a model ranks held-out facts."""
+
     mrr: float
     mrr_interval: tuple[float, float]  # 95%, over the draw of facts
     mrr_optimistic: float
@@ -126,15 +180,16 @@ class Metrics(Result):
         return [{"relation": name, **figures} for name, figures in self.by_relation.items()]
 
     def __str__(self) -> str:
-        columns = ["mrr", *(f"hits@{k}" for k in HITS)]
-        rows = [
-            [*(f"{figures[key]:.3f}" for key in columns), f"{figures['queries']:,}", self.labels.get(name, name)]
-            for name, figures in self.by_relation.items()
-        ]
-        return summary(self.to_dict()) + "\n\n" + table(["MRR", *columns[1:], "queries", "relation"], rows, ">>>>><")
+        hit_columns = [f"hits@{k}" for k in HITS]
+        rows = []
+        for name, figures in self.by_relation.items():
+            shares = [f"{figures[key]:.3f}" for key in ["mrr", *hit_columns]]
+            rows.append([*shares, f"{figures['queries']:,}", self.labels.get(name, name)])
+        return summary(self.to_dict()) + "\n\n" + table(["MRR", *hit_columns, "queries", "relation"], rows, ">>>>><")
 
 
 def summary(metrics: dict[str, Any]) -> str:
+    """Write the overall figures of `Metrics.to_dict` in three lines."""
     hits = "  ".join(f"hits@{k} {metrics[f'hits@{k}']:.3f}" for k in HITS)
     low, high = metrics["mrr_interval"]
     sample = f", a sample of {metrics['sampled_from']:,}" if metrics["sampled_from"] else ""
@@ -148,7 +203,7 @@ def summary(metrics: dict[str, Any]) -> str:
 
 
 def sample_of(facts: np.ndarray, limit: int) -> np.ndarray:
-    """At most `limit` of the facts; always the same ones."""
+    """Choose at most `limit` rows at random, but always the same ones, and keep their order."""
     if len(facts) <= limit:
         return facts
     return facts[np.sort(np.random.default_rng(0).choice(len(facts), limit, replace=False))]
@@ -157,30 +212,44 @@ def sample_of(facts: np.ndarray, limit: int) -> np.ndarray:
 def evaluate(
     scorer: Scorer, graph: Graph, known: Graph, facts: np.ndarray, limit: int | None = None, ranker: Ranker = rank_here
 ) -> Metrics:
-    """Rank both ends of each fact over `graph`, leaving out the other answers that `known` holds."""
-    sample = sample_of(facts, limit or len(facts))
-    ranks = rank(scorer, graph, known, Queries.from_facts(graph, sample), "Ranking queries", ranker)
-    reciprocal, hits = ranks.reciprocal(), {k: ranks.hits(k) for k in HITS}
-    by_fact = reciprocal.reshape(2, -1).mean(axis=0)  # a fact's two queries are not independent
-    mrr = float(by_fact.mean())
-    margin = float(1.96 * by_fact.std(ddof=1) / np.sqrt(len(by_fact))) if len(by_fact) > 1 else 1.0
+    """Rank both ends of each fact over `graph`, leaving out the other answers that `known` holds.
 
-    relations = np.tile(sample[:, 1], 2)
-    counts = np.bincount(relations)
-    sums = {"mrr": np.bincount(relations, reciprocal), **{f"hits@{k}": np.bincount(relations, hits[k]) for k in HITS}}
-    present = np.flatnonzero(counts)
+    With a `limit`, only a sample of that many facts is ranked.
+    """
+    sample = sample_of(facts, limit or len(facts))
+    ranks = rank_facts(scorer, graph, known, sample, ranker)
+    by_fact = ranks.reciprocal_by_fact()
     return Metrics(
-        mrr=mrr,
-        mrr_interval=(max(mrr - margin, 0.0), min(mrr + margin, 1.0)),
+        mrr=float(by_fact.mean()),
+        mrr_interval=_interval(by_fact),  # over facts, since a fact's two queries are not independent
         mrr_optimistic=ranks.optimistic_mrr(),
         mrr_pessimistic=ranks.pessimistic_mrr(),
-        hits={k: float(shares.mean()) for k, shares in hits.items()},
-        queries=len(reciprocal),
+        hits={k: float(ranks.hits(k).mean()) for k in HITS},
+        queries=2 * len(sample),
         unreached=int(np.count_nonzero(~ranks.reached)),
-        by_relation={
-            graph.relations[r]: {**{key: float(sums[key][r] / counts[r]) for key in sums}, "queries": int(counts[r])}
-            for r in present
-        },
+        by_relation=_by_relation(graph, np.tile(sample[:, 1], 2), ranks),
         sampled_from=2 * len(facts) if len(sample) < len(facts) else None,
-        labels={graph.relations[r]: graph.relations.shown(r) for r in present},
+        labels={graph.relations[relation]: graph.relations.shown(relation) for relation in np.unique(sample[:, 1])},
     )
+
+
+def _interval(reciprocal_ranks: np.ndarray) -> tuple[float, float]:
+    """Return the 95% normal interval of the mean, cut to the possible range."""
+    if len(reciprocal_ranks) < 2:
+        return 0.0, 1.0
+    mean = float(reciprocal_ranks.mean())
+    margin = float(1.96 * reciprocal_ranks.std(ddof=1) / np.sqrt(len(reciprocal_ranks)))
+    return max(mean - margin, 0.0), min(mean + margin, 1.0)
+
+
+def _by_relation(graph: Graph, relations: np.ndarray, ranks: Ranks) -> dict[str, dict[str, float]]:
+    """Return each relation's figures, by its name. `relations` [B] says which one each query belongs to."""
+    counts = np.bincount(relations)
+    sums = {"mrr": np.bincount(relations, ranks.reciprocal())}
+    for k in HITS:
+        sums[f"hits@{k}"] = np.bincount(relations, ranks.hits(k))
+    by_relation = {}
+    for relation in np.flatnonzero(counts):
+        means = {key: float(totals[relation] / counts[relation]) for key, totals in sums.items()}
+        by_relation[graph.relations[relation]] = {**means, "queries": int(counts[relation])}
+    return by_relation

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nsrules.data import Dataset
-from nsrules.evaluation import Ranks, Scorer, candidates
+from nsrules.evaluation import Ranks, Scorer, candidates, place_of
 from nsrules.graph.queries import Queries
 from nsrules.predictors.base import Origin, Predictor
 from nsrules.util.display import Result, table
@@ -14,6 +14,8 @@ from nsrules.util.display import Result, table
 
 @dataclass(frozen=True, repr=False)
 class Audit(Result):
+    """A model's ranking beside those of its written rules and its plain Horn rules. See docs/commands.md."""
+
     split: str
     queries: int
     model_mrr: float
@@ -45,12 +47,14 @@ class _Measured(NamedTuple):
 
 
 def _measure(scorer: Scorer, data: Dataset, queries: Queries) -> _Measured:
-    counts, tops = np.empty((2, len(queries)), int), [np.empty(0, np.uint8)] * len(queries)
+    places = {}
+    top_answers = {}
     for row, scores in candidates(scorer.score_blind, data.train_graph, data.known, queries, "Ranking queries"):
-        counts[:, row], values = scores.above_and_equal(scores.at(queries.answers[row])[0]), scores.dense()
-        tops[row] = np.packbits(values == values.max())
-    mrr = float(Ranks(counts[0], counts[1], np.empty(0)).reciprocal().reshape(2, -1).mean(axis=0).mean())
-    return _Measured(mrr, tops)
+        places[row] = place_of(queries.answers[row], scores)
+        values = scores.dense()
+        top_answers[row] = np.packbits(values == values.max())
+    mrr = float(Ranks.of(places).reciprocal_by_fact().mean())
+    return _Measured(mrr, [top_answers[row] for row in range(len(queries))])
 
 
 def _agreement(model: _Measured, rules: _Measured) -> float:

@@ -2,27 +2,32 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import chain, islice
+from itertools import islice
 
 import numpy as np
 from scipy.special import expit
 
-from nsrules.commands.calibration import FEWEST_FACTS, Calibration
-from nsrules.commands.candidates import candidates
+from nsrules.commands.calibration import FEWEST_FACTS, Calibration, bends_for
+from nsrules.commands.candidates import Candidates, candidates
 from nsrules.commands.context import Context
 from nsrules.commands.logistic import Logistic
 from nsrules.data.holdout import mirrors
 from nsrules.errors import InputError
-from nsrules.graph import Triple, encode
+from nsrules.graph import Graph, Triple, encode
+from nsrules.predictors.reasons import Fact
 from nsrules.util.display import Result, Results, chance, table
 from nsrules.util.progress import Progress
 
-_MIRROR_SHARE = 0.7
+_MIRROR_SHARE = 0.7  # of a relation's facts that must also be stored the other way round
 _CALIBRATION_QUERIES = 20_000
+_RULES_SEARCHED = 4  # for a path without a detour
+_PATHS_SEARCHED = 4  # of each of those rules
 
 
 @dataclass(frozen=True, repr=False)
 class NewFact(Result):
+    """A fact that no split holds, with how likely it is and why."""
+
     head: str
     relation: str
     tail: str
@@ -40,42 +45,99 @@ class NewFact(Result):
 
 
 class NewFacts(Results[NewFact]):
+    """New facts, which print as one table."""
+
     def __str__(self) -> str:
-        rows = (
-            [chance(f.probability), f"{f.plausibility:.3f}", f.shown[0] + " (mirror)" * f.mirror, f.shown[1]]
-            for f in self
-        )
+        rows = []
+        for fact in self:
+            text, evidence = fact.shown
+            if fact.mirror:
+                text += " (mirror)"
+            rows.append([chance(fact.probability), f"{fact.plausibility:.3f}", text, evidence])
         return table(["probability", "plausibility", "new fact", "evidence"], rows, ">><<")
 
 
+def _with_facts(graph: Graph, relations: np.ndarray) -> np.ndarray:
+    """Keep the relations that have some fact in the graph, since plausibility is fitted on those facts."""
+    return relations[np.isin(relations, graph.facts[:, 1])]
+
+
 def _fit_probability(calibration: Calibration, relations: np.ndarray) -> Logistic | None:
-    """From plausibility to the share of candidates that are validation facts, on a sweep of the training graph."""
-    context, parts = calibration.training, []
+    """Fit the share of candidates that are validation facts to their plausibility, over the training graph."""
+    context = calibration.training
     if np.isin(context.data.valid[:, 1], relations).sum() < FEWEST_FACTS:  # too few of these: learn it from all
         relations = context.learned
-    relations = relations[np.isin(relations, context.graph.facts[:, 1])]
-    progress = Progress("Calibrating on relations", len(relations))
-    for relation in relations if len(calibration.held_out("valid")) >= FEWEST_FACTS else ():
-        facts, _, odds, stands_for = candidates(context, relation, max(20, _CALIBRATION_QUERIES // len(relations)))
-        usable, true = calibration.labels(facts)
-        parts.append((odds[usable], true, np.full(len(true), stands_for)))
-        progress.advance()
-    if sum(true.sum() for _, true, _ in parts) < FEWEST_FACTS / 3:
-        calibration.say_why_not()
+    relations = _with_facts(context.graph, relations)
+    if len(calibration.held_out("valid")) < FEWEST_FACTS or not len(relations):
         return None
-    odds, true, counts = map(np.concatenate, zip(*parts, strict=True))
-    return Logistic.fit(odds[:, None], true, counts, bends=3 if true.sum() > 300 else 0)
+
+    heads = max(20, _CALIBRATION_QUERIES // len(relations))
+    log_odds, labels, counts = [], [], []
+    progress = Progress("Calibrating on relations", len(relations))
+    for relation in relations:
+        found, heads_per_asked = candidates(context, relation, heads)
+        usable, true = calibration.labels(found.facts)
+        log_odds.append(found.log_odds[usable])
+        labels.append(true)
+        counts.append(np.full(len(true), heads_per_asked))
+        progress.advance()
+    true = np.concatenate(labels)
+    if true.sum() < FEWEST_FACTS / 3:
+        return None
+    return Logistic.fit(np.concatenate(log_odds)[:, None], true, np.concatenate(counts), bends_for(true))
 
 
-def _top_path(context: Context, fact: tuple[int, int, int]) -> tuple[str, list[Triple]]:
-    """The strongest path of the top rule, as a clause and as facts, passing over those with a detour."""
-    reasons = (make() for contribution, make in context.reasons(fact, paths=4) if contribution > 0)
-    found = (pair for reason in islice(reasons, 4) for pair in zip(reason.path_rules, reason.paths, strict=True))
-    first = next(found, ("", []))
-    direct = (
-        pair for pair in chain([first], found) if len({name for step in pair[1] for name in step[::2]}) > len(pair[1])
-    )
-    return next(direct, first) if first[1] else first
+def _most_plausible(
+    context: Context, relations: np.ndarray, top: int | None, heads: int | None, fit: Logistic | None, least: float
+) -> Candidates:
+    """Sweep the relations, and hold only the running `top` of the new facts whose probability is at `least` so high."""
+    relations = _with_facts(context.graph, relations)
+    best = Candidates.none()
+    progress = Progress("Completing relations", len(relations))
+    for relation in relations:
+        found, _ = candidates(context, relation, heads)
+        wanted = ~context.data.known.holds(found.facts)
+        if fit and least:
+            wanted &= fit.probabilities(found.log_odds[:, None]) >= least
+        best = best.followed_by(found.take(wanted))
+        best = best.take(np.argsort(-best.log_odds, kind="stable")[:top])
+        progress.advance()
+    return best
+
+
+def _are_mirrors(graph: Graph, facts: np.ndarray) -> np.ndarray:
+    """Say which facts merely reverse a known one, in a relation that is mostly stored both ways."""
+    heads, relations, tails = facts.T
+    are_mirrors = np.zeros(len(facts), bool)
+    for relation, mirror in mirrors(graph, _MIRROR_SHARE):
+        reversed_facts = np.column_stack([tails, np.full(len(facts), mirror), heads])
+        are_mirrors |= (relations == relation) & graph.holds(reversed_facts)
+    return are_mirrors
+
+
+def _paths_in_favour(context: Context, fact: Fact) -> Iterator[tuple[str, list[Triple]]]:
+    """Yield the strongest paths of the top rules that speak for a fact, each as a clause and as facts."""
+    in_favour = (part for part in context.reasons(fact, _PATHS_SEARCHED) if part.amount > 0)
+    for contribution in islice(in_favour, _RULES_SEARCHED):
+        reason = contribution.make_reason()
+        yield from zip(reason.path_rules, reason.paths, strict=True)
+
+
+def _has_detour(path: list[Triple]) -> bool:
+    """Say whether a path passes some entity twice."""
+    entities = {entity for head, _, tail in path for entity in (head, tail)}
+    return len(entities) <= len(path)
+
+
+def _top_path(context: Context, fact: Fact) -> tuple[str, list[Triple]]:
+    """Return the strongest path of the top rule, as a clause and as facts. One without a detour is preferred."""
+    paths = _paths_in_favour(context, fact)
+    strongest_rule, strongest_path = next(paths, ("", []))
+    if strongest_path and _has_detour(strongest_path):
+        for rule, path in paths:
+            if not _has_detour(path):
+                return rule, path
+    return strongest_rule, strongest_path
 
 
 def complete(
@@ -86,44 +148,33 @@ def complete(
     least: float | None,
     heads: int | None,
 ) -> Iterator[NewFact]:
-    """The most plausible first. Only the running best are held, and evidence is found as each fact is taken."""
-    graph, fit = context.graph, _fit_probability(calibration, relations)
-    if least is not None and fit is None:
-        raise InputError("This model gives no probabilities, so there is no least one to ask for. Use --top.")
-    facts: np.ndarray = np.empty((0, 3), np.int64)
-    scores: np.ndarray = np.empty(0)
-    odds: np.ndarray = np.empty(0)
-    relations = relations[np.isin(relations, graph.facts[:, 1])]
-    progress = Progress("Completing relations", len(relations))
-    for relation in relations:
-        found = candidates(context, relation, heads)[:3]
-        wanted = ~context.data.known.holds(found[0])
-        if fit and least:
-            wanted &= expit(fit.log_odds(found[2][:, None])) >= least
-        facts, scores, odds = (
-            np.concatenate([old, new[wanted]]) for old, new in zip((facts, scores, odds), found, strict=True)
-        )
-        best = np.argsort(-odds, kind="stable")[:top]
-        facts, scores, odds = facts[best], scores[best], odds[best]
-        progress.advance()
+    """Yield the `top` new facts of the `relations`, the most plausible first. Evidence is found as each is taken.
 
-    is_mirror = np.zeros(len(facts), bool)
-    for relation, mirror in mirrors(graph, _MIRROR_SHARE):
-        reversed_facts = np.c_[facts[:, 2], np.full(len(facts), mirror), facts[:, 0]]
-        is_mirror |= (facts[:, 1] == relation) & graph.holds(reversed_facts)
+    `least` is the lowest probability to give, and `heads` the most heads to ask for each relation.
+    """
+    graph = context.graph
+    fit = _fit_probability(calibration, relations)
+    if fit is None:
+        calibration.say_why_not()
+        if least is not None:
+            raise InputError("This model gives no probabilities, so there is no least one to ask for. Use --top.")
+    best = _most_plausible(context, relations, top, heads, fit, least or 0)
+    are_mirrors = _are_mirrors(graph, best.facts)
+    probabilities = fit.probabilities(best.log_odds[:, None]).tolist() if fit else [None] * len(best.facts)
 
-    progress = Progress("Finding evidence", len(facts))
-    probabilities = expit(fit.log_odds(odds[:, None])).tolist() if fit else [None] * len(facts)
-    for i, (head, relation, tail) in enumerate(facts.tolist()):
-        fact = head, relation, tail
+    progress = Progress("Finding evidence", len(best.facts))
+    for i, (head, relation, tail) in enumerate(best.facts.tolist()):
+        fact = (head, relation, tail)
         rule, path = _top_path(context, fact)
         evidence = " ∧ ".join(map(graph.shown, encode(path, graph.entities, graph.relations)))
         yield NewFact(
-            *graph.named(fact),
+            head=graph.entities[head],
+            relation=graph.relations[relation],
+            tail=graph.entities[tail],
             probability=probabilities[i],
-            plausibility=float(expit(odds[i])),
-            score=float(scores[i]),
-            mirror=bool(is_mirror[i]),
+            plausibility=float(expit(best.log_odds[i])),
+            score=float(best.scores[i]),
+            mirror=bool(are_mirrors[i]),
             rule=rule,
             evidence=path,
             labels=(graph.entities.shown(head), graph.relations.shown(relation), graph.entities.shown(tail)),

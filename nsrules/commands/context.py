@@ -1,14 +1,14 @@
-"""A scorer with the data that it answers over."""
+"""A predictor with the data that it answers over. Every command starts from one."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from nsrules.data import Dataset
 from nsrules.errors import InputError
-from nsrules.evaluation import candidates
+from nsrules.evaluation import candidates, place_of
 from nsrules.graph import Graph
 from nsrules.graph.queries import Queries
 from nsrules.graph.scores import Scores
@@ -17,52 +17,74 @@ from nsrules.predictors.reasons import Contribution, Fact
 from nsrules.util.display import counted
 
 
-class Standing(NamedTuple):
-    """How each query's answer stands among the candidates that the graph does not already hold. All [B]."""
+class Ranked(NamedTuple):
+    """How each query's answer compares with the candidates that the graph does not already hold. All are [B]."""
 
     score: np.ndarray
     evidence: np.ndarray  # the part of the score that comes from paths
-    rank: np.ndarray
+    rank: np.ndarray  # tied candidates share the best one
     log_share: np.ndarray  # of the softmax over the candidates
     rival: np.ndarray  # the best other candidate
-    rival_score: np.ndarray
-    rival_evidence: np.ndarray
+    rival_evidence: np.ndarray  # 0 where there is no other candidate
     rival_log_share: np.ndarray
 
+    @classmethod
+    def blank(cls, count: int) -> "Ranked":
+        """Make the arrays for `count` queries, as they are for a query that has no rival."""
+        return cls(
+            score=np.zeros(count),
+            evidence=np.zeros(count),
+            rank=np.zeros(count, int),
+            log_share=np.zeros(count),
+            rival=np.zeros(count, int),
+            rival_evidence=np.zeros(count),
+            rival_log_share=np.full(count, -np.inf),
+        )
 
-_NO_RIVAL = 0, -np.inf, 0, -np.inf
+    def take(self, rows: slice) -> "Ranked":
+        """Return the figures of some of the queries."""
+        return Ranked._make(column[rows] for column in self)
 
 
 @dataclass(frozen=True, eq=False)
 class Context:
+    """Looks up names in the data, and asks the predictor about the data's graph."""
+
     predictor: Predictor
     data: Dataset
-    learned: np.ndarray
+    learned: np.ndarray  # the relations that the predictor answers
     training: bool = False  # walk the training facts alone
 
     @property
     def graph(self) -> Graph:
+        """The graph that paths are found in."""
         return self.data.train_graph if self.training else self.data.graph
 
     def relation(self, name: str) -> int:
+        """Return the id of a learned relation, given its name or label."""
         relation = self.data.relations.find(name)
         if relation not in self.learned:
-            some = ", ".join(repr(self.data.relations[r]) for r in self.learned[:5])
+            some = ", ".join(repr(self.data.relations[learned]) for learned in self.learned[:5])
             raise InputError(
                 f"The model did not learn {name!r}, only {counted(len(self.learned), 'relation')}: {some}."
             )
         return relation
 
-    def relations(self, names: Any) -> np.ndarray:
-        """The named relations, or all that were learned."""
-        names = [names] if isinstance(names, str) else names
-        return np.array(list(dict.fromkeys(map(self.relation, names)))) if names else self.learned
+    def relations(self, names: str | Sequence[str] | None) -> np.ndarray:
+        """Return the ids of the named relations, each once; or, given none, of all that were learned."""
+        if isinstance(names, str):
+            names = [names]
+        if not names:
+            return self.learned
+        distinct = dict.fromkeys(self.relation(name) for name in names)
+        return np.array(list(distinct))
 
-    def fact(self, head: str, relation: str, tail: str) -> tuple[int, int, int]:
+    def fact(self, head: str, relation: str, tail: str) -> Fact:
+        """Return the ids of a fact, given its names or labels."""
         return self.data.entities.find(head), self.relation(relation), self.data.entities.find(tail)
 
     def candidates(self, queries: Queries, job: str | None = None) -> Iterator[tuple[int, Scores]]:
-        """(position, scores) of each query, without the other answers that the graph holds."""
+        """Yield each query's position and scores, without the other answers that the graph holds."""
         return candidates(self.predictor.score, self.graph, self.graph, queries, job)
 
     def reasons(self, fact: Fact, paths: int) -> Iterator[Contribution]:
@@ -70,25 +92,33 @@ class Context:
         return self.predictor.reasons(self.graph, Queries.ask(*fact).hiding(self.graph), paths)
 
     def log_shares(self, scores: Scores, values: np.ndarray) -> np.ndarray:
-        """Of some of a query's values, in the softmax over its candidates."""
+        """Return the log share that each of these `values` has in the softmax over a query's candidates."""
         return self.predictor.logits(values) - scores.log_total(self.predictor.logits)
 
-    def standing(self, queries: Queries, job: str | None = None) -> Standing:
-        """Judge each query's answer. Where the graph holds the fact, it is hidden first."""
+    def rank_answers(self, queries: Queries, job: str | None = None) -> Ranked:
+        """Compare each query's answer with the other candidates. Where the graph holds the fact, it is hidden."""
         queries = queries.hiding(self.graph)
-        figures = np.empty((len(queries), len(Standing._fields)))
+        ranked = Ranked.blank(len(queries))
         for row, scores in self.candidates(queries, job):
-            score, evidence = scores.at(queries.answers[row])
-            rival = scores.without(queries.answers[row : row + 1]).best(1)[0]
-            total = scores.log_total(self.predictor.logits)
-            log_shares = self.predictor.logits(np.append(score, rival.values)) - total
-            figures[row, :4] = score, evidence, 1 + scores.above_and_equal(score)[0], log_shares[0]
-            figures[row, 4:] = np.concatenate([*rival[:3], log_shares[1:]]) if len(rival.values) else _NO_RIVAL
-        found = Standing(*figures.T)
-        return found._replace(rank=found.rank.astype(int), rival=found.rival.astype(int))
+            place = place_of(queries.answers[row], scores)
+            rival, _ = scores.without(queries.answers[row : row + 1]).best(1)
+            log_shares = self.log_shares(scores, np.append(place.score, rival.values))
+            ranked.score[row] = place.score
+            ranked.evidence[row] = place.evidence
+            ranked.rank[row] = 1 + place.better
+            ranked.log_share[row] = log_shares[0]
+            if len(rival.entities):
+                ranked.rival[row] = rival.entities[0]
+                ranked.rival_evidence[row] = rival.evidence[0]
+                ranked.rival_log_share[row] = log_shares[1]
+        return ranked
+
+    def rank_both_ends(self, facts: np.ndarray, job: str | None = None) -> tuple[Ranked, Ranked]:
+        """Rank each of the facts [F, 3] when its tail is asked for, and when its head is."""
+        ranked = self.rank_answers(Queries.from_facts(self.graph, facts), job)
+        return ranked.take(slice(len(facts))), ranked.take(slice(len(facts), None))
 
 
-def both_ways(context: Context, facts: np.ndarray, job: str | None = None) -> tuple[Standing, Standing]:
-    """How each fact stands when its tail is asked for, and when its head is."""
-    standing = context.standing(Queries.from_facts(context.graph, facts), job)
-    return Standing(*(part[: len(facts)] for part in standing)), Standing(*(part[len(facts) :] for part in standing))
+def mean_log_share(tails: Ranked, heads: Ranked) -> np.ndarray:
+    """Score facts in a way that compares across relations, as raw scores do not: by their shares from both ends."""
+    return (tails.log_share + heads.log_share) / 2

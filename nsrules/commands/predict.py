@@ -7,20 +7,30 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nsrules.commands.calibration import Calibration
-from nsrules.commands.context import Context, Standing, both_ways
+from nsrules.commands.context import Context, mean_log_share
 from nsrules.data.asked import located_triples
 from nsrules.errors import InputError
 from nsrules.graph.queries import NONE, Queries
-from nsrules.graph.scores import Scores, Unreached
 from nsrules.util.display import Result, chance, table
 from nsrules.util.progress import Progress
 
-Question = tuple[int, int, int]  # ids of head, relation and tail, one of them NONE
-_QUESTIONS_AT_ONCE, _ANSWERS_AT_ONCE = 1024, 2**19
+_QUESTIONS_AT_ONCE = 1024
+_ANSWERS_AT_ONCE = 2**19
+_KNOWN_ANSWERS_NAMED = 3  # in a prediction's heading
+
+
+class Question(NamedTuple):
+    """The ids in a query. The one that is asked for is NONE."""
+
+    head: int
+    relation: int
+    tail: int
 
 
 @dataclass(frozen=True, repr=False)
 class Answer(Result):
+    """One candidate for the open place in a query."""
+
     entity: str  # or the relation, where that was asked for
     score: float
     probability: float | None  # that it is an answer, if the query has a missing one; None without calibration
@@ -35,6 +45,8 @@ class Answer(Result):
 
 @dataclass(frozen=True, repr=False)
 class Prediction(Result):
+    """A query, with None in its open place, and its answers, the best first."""
+
     head: str | None
     relation: str | None
     tail: str | None
@@ -46,131 +58,191 @@ class Prediction(Result):
         return [{**query, **answer.to_dict()} for answer in self.answers]
 
     def __str__(self) -> str:
-        def remark(answer: Answer) -> str:
-            known = {None: "", "graph": "in the graph"}.get(answer.known, f"in the {answer.known} split")
-            return "; ".join(filter(None, [known, "" if answer.supported else "no rule speaks for it"]))
-
-        rows = [[str(a.rank), f"{a.score:.4g}", chance(a.probability), a.label, remark(a)] for a in self.answers]
+        rows = [
+            [str(answer.rank), f"{answer.score:.4g}", chance(answer.probability), answer.label, _remarks(answer)]
+            for answer in self.answers
+        ]
         return f"{self.shown}\n" + table(["rank", "score", "probability", "answer", ""], rows, ">>><<", indent="  ")
 
 
+def _remarks(answer: Answer) -> str:
+    remarks = []
+    if answer.known == "graph":
+        remarks.append("in the graph")
+    elif answer.known:
+        remarks.append(f"in the {answer.known} split")
+    if not answer.supported:
+        remarks.append("no rule speaks for it")
+    return "; ".join(remarks)
+
+
 def question(context: Context, head: str | None, relation: str | None, tail: str | None) -> Question:
+    """Look up the two given names of a query. The third must be None."""
     if [head, relation, tail].count(None) != 1:
         raise InputError("A query gives two of head, relation and tail, and asks for the third.")
-    find = context.data.entities.find
-    return (
-        NONE if head is None else find(head),
-        NONE if relation is None else context.relation(relation),
-        NONE if tail is None else find(tail),
+    entities = context.data.entities
+    return Question(
+        head=NONE if head is None else entities.find(head),
+        relation=NONE if relation is None else context.relation(relation),
+        tail=NONE if tail is None else entities.find(tail),
     )
 
 
 def read_questions(context: Context, source: Any, reading: dict[str, Any]) -> list[Question]:
-    """All are checked before any is answered."""
+    """Read a file or rows of triples with one "?" each. All are checked before any is answered."""
     questions = []
     for place, triple in located_triples(source, reading):
         try:
             if triple.count("?") != 1:
                 raise InputError("write ? for exactly one of head, relation and tail.")
-            questions.append(question(context, *(None if name == "?" else name for name in triple)))
+            head, relation, tail = (None if name == "?" else name for name in triple)
+            questions.append(question(context, head, relation, tail))
         except InputError as error:
             raise InputError(f"{place}: {error}") from error
     return questions
 
 
 class _Answers(NamedTuple):
-    """Of one question, the best first."""
+    """The answers to one question, the best first."""
 
-    best: Scores  # of entities or relations
-    ranks: np.ndarray
-    probabilities: list
+    ids: np.ndarray  # of entities, or of relations
+    scores: np.ndarray
+    evidence: np.ndarray
+    probabilities: list[float | None]
+
+    def ranks(self) -> np.ndarray:
+        """Number the answers from 1. Tied ones share a rank."""
+        return 1 + (-self.scores).searchsorted(-self.scores)
+
+
+def _best_first(ids: np.ndarray, scores: np.ndarray, top: int | None) -> np.ndarray:
+    """Return the positions of the `top` scores. Among ties, the lowest id comes first."""
+    return np.lexsort([ids, -scores])[:top]
 
 
 def predict(
     context: Context, calibration: Calibration, questions: Sequence[Question], top: int | None, include_known: bool
 ) -> Iterator[Prediction]:
-    """In the order of the questions."""
-    size = int(np.clip(_ANSWERS_AT_ONCE // (top or len(context.graph.entities)), 1, _QUESTIONS_AT_ONCE))
+    """Yield the `top` answers to each question, in the questions' order.
+
+    With `include_known`, the facts that the graph holds are answers too, each scored with itself hidden.
+    """
+    answers_each = top or len(context.graph.entities)
+    size = int(np.clip(_ANSWERS_AT_ONCE // answers_each, 1, _QUESTIONS_AT_ONCE))
     progress = Progress("Answering queries", len(questions))
     for first in range(0, len(questions), size):
-        some = np.array(questions[first : first + size])
-        entities = iter(_entities(context, calibration, some[some[:, 1] != NONE], top, include_known))
-        for asked in some:
-            found = _relations(context, calibration, asked, top, include_known) if asked[1] == NONE else next(entities)
+        batch = questions[first : first + size]
+        for_entities = [asked for asked in batch if asked.relation != NONE]
+        entity_answers = iter(_best_entities(context, calibration, for_entities, top, include_known))
+        for asked in batch:
+            if asked.relation == NONE:
+                found = _best_relations(context, calibration, asked, top, include_known)
+            else:
+                found = next(entity_answers)
             yield _prediction(context, asked, found)
-        progress.advance(len(some))
+        progress.advance(len(batch))
 
 
-def _entities(
-    context: Context, calibration: Calibration, questions: np.ndarray, top: int | None, include_known: bool
+def _as_queries(context: Context, questions: Sequence[Question]) -> Queries:
+    """Turn questions for a head or a tail into queries from the entity that is given."""
+    heads, relations, tails = np.array(questions, np.int64).reshape(-1, 3).T
+    asks_head = heads == NONE
+    sources = np.where(asks_head, tails, heads)
+    return Queries.ask(sources, np.where(asks_head, context.graph.inverse(relations), relations))
+
+
+def _best_entities(
+    context: Context, calibration: Calibration, questions: Sequence[Question], top: int | None, include_known: bool
 ) -> list[_Answers]:
-    graph, (heads, relations, tails) = context.graph, questions.T
-    queries = Queries.ask(np.maximum(heads, tails), np.where(heads == NONE, graph.inverse(relations), relations))
-    owners, known = (queries if include_known else queries[:0]).other_answers(graph)
-    judged = context.standing(
-        Queries.ask(queries.sources[owners], queries.relations[owners], known), "Judging known facts"
-    )
+    queries = _as_queries(context, questions)
+    if include_known:
+        known_rows, known_answers = queries.other_answers(context.graph)
+    else:
+        known_rows = known_answers = np.empty(0, np.int64)
+    known_queries = Queries.ask(queries.sources[known_rows], queries.relations[known_rows], known_answers)
+    all_known = context.rank_answers(known_queries, "Judging known facts")
+
     found = {}
     for row, scores in context.candidates(queries):
-        (best, ranks), own = scores.best(top), slice(*owners.searchsorted([row, row + 1]))
-        # A known fact was judged with itself hidden. It takes a place in the list, but its probability is its own.
-        figures = zip(
-            (*best[:3], context.log_shares(scores, best.values), ranks),
-            (known, judged.score, judged.evidence, judged.log_share, judged.rank),
-            strict=True,
-        )
-        entities, values, evidence, log_shares, own_ranks = (np.concatenate([new, old[own]]) for new, old in figures)
-        order = np.lexsort([entities, -values])[:top]
-        found[row] = _Answers(
-            Scores(entities[order], values[order], evidence[order], scores.others),
-            1 + (-values[order]).searchsorted(-values[order]),
-            calibration.of_answers(values[order], log_shares[order], own_ranks[order]),
-        )
+        new, new_ranks = scores.best(top)
+        own = slice(known_rows.searchsorted(row), known_rows.searchsorted(row + 1))
+        known = all_known.take(own)
+        entities = np.concatenate([new.entities, known_answers[own]])
+        values = np.concatenate([new.values, known.score])
+        evidence = np.concatenate([new.evidence, known.evidence])
+        # A known fact takes a place in the list, but its probability comes from its own query, which hid it.
+        log_shares = np.concatenate([context.log_shares(scores, new.values), known.log_share])
+        ranks = np.concatenate([new_ranks, known.rank])
+        best = _best_first(entities, values, top)
+        probabilities = calibration.of_answers(values[best], log_shares[best], ranks[best])
+        found[row] = _Answers(entities[best], values[best], evidence[best], probabilities)
     return [found[row] for row in range(len(queries))]
 
 
-def pair_score(tails: Standing, heads: Standing) -> np.ndarray:
-    """Scores of different relations do not compare, but shares do: the mean log share of the two directions."""
-    return (tails.log_share + heads.log_share) / 2
-
-
-def _relations(
-    context: Context, calibration: Calibration, asked: np.ndarray, top: int | None, include_known: bool
+def _best_relations(
+    context: Context, calibration: Calibration, asked: Question, top: int | None, include_known: bool
 ) -> _Answers:
+    """Try every learned relation between the two entities. Its probability is the lesser of the two ends'."""
     facts = np.tile(asked, (len(context.learned), 1))
     facts[:, 1] = context.learned
     if not include_known:
         facts = facts[~context.graph.holds(facts)]
-    sides = tails, heads = both_ways(context, facts)
-    every = np.arange(len(context.graph.relations))
-    scores = Scores(facts[:, 1], pair_score(tails, heads), tails.evidence + heads.evidence, Unreached(0.0 * every))
-    best, ranks = scores.without(np.setdiff1d(every, facts[:, 1])).best(top)
-    ends = zip(
-        facts[:, 1].tolist(),
-        *(calibration.of_answers(side.score, side.log_share, side.rank) for side in sides),
-        strict=True,
-    )
-    lesser = {relation: tail and min(tail, head) for relation, tail, head in ends}
-    return _Answers(best, ranks, [lesser[relation] for relation in best.entities])
+    relations = facts[:, 1]
+    tails, heads = context.rank_both_ends(facts)
+    scores = mean_log_share(tails, heads)
+    evidence = tails.evidence + heads.evidence
+    best = _best_first(relations, scores, top)
 
-
-def _prediction(context: Context, asked: np.ndarray, found: _Answers) -> Prediction:
-    data, column = context.data, int(asked.argmin())
-    names = data.entities, data.relations, data.entities
-    facts = np.tile(asked, (len(found.ranks), 1))
-    facts[:, column] = found.best.entities
-    figures = (array.tolist() for array in (*found.best[:3], found.ranks))
-    answers = [
-        Answer(names[column][i], value, probability, rank, evidence > 0, known, names[column].shown(i))
-        for i, value, evidence, rank, probability, known in zip(
-            *figures, found.probabilities, data.holders(facts), strict=True
-        )
+    as_tail = calibration.of_answers(tails.score[best], tails.log_share[best], tails.rank[best])
+    as_head = calibration.of_answers(heads.score[best], heads.log_share[best], heads.rank[best])
+    probabilities = [
+        None if tail is None or head is None else min(tail, head) for tail, head in zip(as_tail, as_head, strict=True)
     ]
-    head, relation, tail = (None if i == NONE else kind[i] for i, kind in zip(asked, names, strict=True))
-    shown = ["?" if i == NONE else kind.shown(i) for i, kind in zip(asked, names, strict=True)]
-    heading = f"{shown[1]}({shown[0]}, {shown[2]})"
-    if column != 1:
-        known = context.graph.follow(asked[[2 - column]], asked[[1]] + (column == 0) * len(data.relations))[1]
-        some = ", ".join(map(data.entities.shown, known[:3])) + ", …" * (len(known) > 3)
-        heading += f"; the graph already has {some}, and probabilities assume one more" * bool(len(known))
-    return Prediction(head, relation, tail, answers, heading)
+    return _Answers(relations[best], scores[best], evidence[best], probabilities)
+
+
+def _heading(context: Context, asked: Question) -> str:
+    """Write the question, and name some of the answers that the graph has already."""
+    entities, relations = context.data.entities, context.data.relations
+    head = "?" if asked.head == NONE else entities.shown(asked.head)
+    tail = "?" if asked.tail == NONE else entities.shown(asked.tail)
+    if asked.relation == NONE:
+        return f"?({head}, {tail})"
+    heading = f"{relations.shown(asked.relation)}({head}, {tail})"
+    _, known = _as_queries(context, [asked]).other_answers(context.graph)
+    if not len(known):
+        return heading
+    names = [entities.shown(entity) for entity in known[:_KNOWN_ANSWERS_NAMED]]
+    if len(known) > len(names):
+        names.append("…")
+    return f"{heading}; the graph already has {', '.join(names)}, and probabilities assume one more"
+
+
+def _prediction(context: Context, asked: Question, found: _Answers) -> Prediction:
+    data = context.data
+    names = data.relations if asked.relation == NONE else data.entities
+    facts = np.tile(asked, (len(found.ids), 1))
+    facts[:, asked.index(NONE)] = found.ids
+    holders = data.holders(facts)
+    scores = found.scores.tolist()
+    ranks = found.ranks().tolist()
+    supported = (found.evidence > 0).tolist()
+    answers = [
+        Answer(
+            entity=names[answer],
+            score=scores[i],
+            probability=found.probabilities[i],
+            rank=ranks[i],
+            supported=supported[i],
+            known=holders[i],
+            label=names.shown(answer),
+        )
+        for i, answer in enumerate(found.ids.tolist())
+    ]
+    return Prediction(
+        head=None if asked.head == NONE else data.entities[asked.head],
+        relation=None if asked.relation == NONE else data.relations[asked.relation],
+        tail=None if asked.tail == NONE else data.entities[asked.tail],
+        answers=answers,
+        shown=_heading(context, asked),
+    )
