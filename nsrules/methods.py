@@ -13,10 +13,11 @@ class Method:
     """One way to learn a model."""
 
     predictor_path: str  # module:Class of what is saved, which is a `predictors.base.Predictor`
-    fit_path: str  # module:function that learns it
+    fit_path: str  # module:function that learns it, from a `training.task.Task` and the `Settings`
     settings: tuple[str, ...] = ()  # the fields of `Settings` that it takes, besides `COMMON_SETTINGS`
     devices: tuple[str, ...] = ("cpu",)
     distributed: bool = False  # whether several processes can share one run
+    uses_torch: bool = True  # if not, learning imports no torch either
 
     def predictor(self) -> Any:
         """Import the class of this method's saved models."""
@@ -72,19 +73,19 @@ METHODS = {
     ),
     "drum": Method(
         "nsrules.predictors.attention:Attention",
-        "nsrules.training.attention:fit",
+        "nsrules.training.attention:fit_drum",
         (*_CHAINS, "normalize"),
         devices=("cpu", "cuda"),
         distributed=True,
     ),
     "neural-lp": Method(
         "nsrules.predictors.attention:Attention",
-        "nsrules.training.attention:fit",
+        "nsrules.training.attention:fit_neural_lp",
         (*_CHAINS, "normalize", "stay"),
         devices=("cpu", "cuda"),
         distributed=True,
     ),
-    "anyburl": Method("nsrules.predictors.mined:MinedRules", "nsrules.training.miner:fit", _MINER),
+    "anyburl": Method("nsrules.predictors.mined:MinedRules", "nsrules.training.miner:fit", _MINER, uses_torch=False),
     "rnnlogic": Method(
         "nsrules.predictors.reasoner:Reasoner",
         "nsrules.training.rnnlogic.em:fit",

@@ -15,9 +15,11 @@ from nsrules.evaluation import HITS, Ranks, Scorer, rank, sample_of
 from nsrules.graph import Graph
 from nsrules.graph.queries import Queries
 from nsrules.graph.scores import Scores, Unreached, from_rows, zero_elsewhere
-from nsrules.learning import learn, prepare
 from nsrules.methods import METHODS
+from nsrules.predictors.base import Origin
 from nsrules.settings import Settings, whole, with_config
+from nsrules.training.running import run_method
+from nsrules.training.training_data import prepare
 from nsrules.util.display import Result, Results, table
 from nsrules.util.progress import log
 
@@ -152,7 +154,8 @@ def compare(
         configs,
         {**budget, "relation": relation, "threads": threads},
     )
-    dataset, relations = prepare(load_data(data), Settings.parse({"relation": relation}).relation)
+    prepared = prepare(load_data(data), Settings.parse({"relation": relation}).relation)
+    dataset, relations = prepared.dataset, prepared.relations
     valid, test = (dataset.held_out(split, relations) for split in ("valid", "test"))
     if not len(test):
         raise InputError("There are no test facts to compare on. Add a test split, or use a larger graph.")
@@ -162,12 +165,12 @@ def compare(
         runs[name] = Settings.parse(plan).method, []
         for seed in seed_list:
             log.info("%s, seed %d", name, seed)
-            model = learn(dataset, seed=seed, measure=False, **plan)
-            if model.record["interrupted"]:
+            outcome = run_method(prepared, Settings.parse({**plan, "seed": seed}), measure=False)
+            if outcome.ctrl_c_pressed:
                 raise KeyboardInterrupt
-            runs[name][1].append(
-                (_ranks(model.contents.predictor, dataset, test), model.rule_count(), model.record["seconds"])
-            )
+            origin = Origin(dataset, relations, outcome.settings, outcome.record["hides_every_link"])
+            rule_count = outcome.predictor.size(origin).rules
+            runs[name][1].append((_ranks(outcome.predictor, dataset, test), rule_count, outcome.record["seconds"]))
     tuning = sample_of(valid, 2000)
     control = max(map(_NoRules, (0, 1, -1)), key=lambda scorer: _ranks(scorer, dataset, tuning).reciprocal().sum())
     runs["no rules"] = "no-rules", [(_ranks(control, dataset, test), 0, 0.0)]

@@ -1,132 +1,250 @@
 """Training DRUM and Neural-LP: rounds of steps, each followed by validation, keeping the best."""
 
 import math
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 
 from nsrules.errors import InputError
 from nsrules.neural.base import MassModel, row_blocks
+from nsrules.neural.controllers import ControllerChoice
 from nsrules.neural.drum import Drum
 from nsrules.neural.neural_lp import NeuralLP
 from nsrules.predictors.attention import Attention
-from nsrules.settings import Settings
-from nsrules.training.task import ENOUGH_TO_CHOOSE, Fitted, Task
-from nsrules.training.trainer import Trainer, fresh_controller
+from nsrules.settings import Settings, given_or
+from nsrules.training.batches import batches
+from nsrules.training.costs import USABLE_SHARE, WalkShape
+from nsrules.training.fitted import Fitted, History
+from nsrules.training.state_file import State
+from nsrules.training.task import Task
+from nsrules.training.trainer import Trainer, fresh_controller, log_validation
 from nsrules.util.progress import log
 
+_STAGE = "attention"
 _STEPS_A_ROUND = 100
-_MOST_ROUNDS = 8  # unless the user sets epochs or seconds, or one epoch takes more
+_USUAL_ROUNDS = 8  # unless the user sets epochs or seconds, or two epochs take more
+_ROUNDS_FOR_A_TIME_BUDGET = 10_000
+_MOST_EPOCHS = 300  # a tiny graph has nothing more to teach after that
 _PATIENCE = 4  # rounds without a better validation MRR
+_VALIDATION_SHARE = 1 / 20  # of the budget for each validation, but at most a second
 _CLIP = 5.0
-_MOST_ATTENTION = 2**28
+_MOST_ATTENTION = 2**28  # numbers
 
 
-def resolve(settings: Settings) -> Settings:
-    if settings.method == "drum":
-        settings = settings.filled(rank=3, controller="bilstm")
-    else:
-        settings = settings.filled(rank=1, controller="lstm", stay=False)
-    rate = 0.1 if settings.controller == "table" else 0.003
-    return settings.filled(length=2, normalize=True, batch_size=128, learning_rate=rate)
+@dataclass(frozen=True)
+class Plan:
+    """The settings of DRUM or Neural-LP, with no choice left open."""
+
+    length: int
+    rank: int
+    controller: ControllerChoice
+    normalize: bool
+    stay: bool
+    batch_size: int
+    learning_rate: float
+    seed: int
 
 
-def build(settings: Settings, relations: int, backend: str, asked: np.ndarray) -> MassModel:
-    torch.manual_seed(settings.seed)
-    options: dict[str, Any] = {"normalize": settings.normalize, "backend": backend, "asked": asked}
-    assert settings.length and settings.rank
-    shape = relations, settings.length, settings.rank, fresh_controller(settings)
-    return (
-        Drum(*shape, **options) if settings.method == "drum" else NeuralLP(*shape, stay=bool(settings.stay), **options)
+def _build_drum(plan: Plan, relations: int, backend: str, asked: np.ndarray) -> MassModel:
+    controller = fresh_controller(plan.controller)
+    return Drum(relations, plan.length, plan.rank, controller, normalize=plan.normalize, backend=backend, asked=asked)
+
+
+def _build_neural_lp(plan: Plan, relations: int, backend: str, asked: np.ndarray) -> MassModel:
+    controller = fresh_controller(plan.controller)
+    return NeuralLP(
+        relations,
+        plan.length,
+        plan.rank,
+        controller,
+        stay=plan.stay,
+        normalize=plan.normalize,
+        backend=backend,
+        asked=asked,
     )
+
+
+@dataclass(frozen=True)
+class AttentionFit:
+    """The fit of a method that saves attention. Two such methods differ only in their model and their defaults."""
+
+    make_model: Callable[[Plan, int, str, np.ndarray], MassModel]
+    rank: int
+    controller: str
+    stay: bool
+
+    def plan(self, settings: Settings) -> Plan:
+        """Fill in what the `settings` leave open."""
+        controller = given_or(settings.controller, self.controller)
+        return Plan(
+            length=given_or(settings.length, 2),
+            rank=given_or(settings.rank, self.rank),
+            controller=controller,
+            normalize=given_or(settings.normalize, True),
+            stay=given_or(settings.stay, self.stay),
+            batch_size=given_or(settings.batch_size, 128),
+            learning_rate=given_or(settings.learning_rate, 0.1 if controller == "table" else 0.003),
+            seed=settings.seed,
+        )
+
+    def build(self, plan: Plan, relations: int, backend: str, asked: np.ndarray) -> MassModel:
+        """Make the `plan`'s untrained model, for the `asked` query relations of a graph of so many `relations`."""
+        torch.manual_seed(plan.seed)
+        return self.make_model(plan, relations, backend, asked)
+
+    def __call__(self, task: Task, settings: Settings) -> Fitted[Attention]:
+        data = task.data
+        plan = self.plan(settings)
+        if len(data.asked) * plan.rank * plan.length * data.graph.operator_count > _MOST_ATTENTION:
+            raise InputError(
+                f"{settings.method} would save over 1 GB of attention for {len(data.relations):,} relations. "
+                "Name the ones that you need with --relation, or use signed-drum."
+            )
+        model = self.build(plan, len(data.graph.relations), task.device.backend, data.asked)
+        return _Run(task, settings, plan, model).train()
+
+
+fit_drum = AttentionFit(_build_drum, rank=3, controller="bilstm", stay=True)
+fit_neural_lp = AttentionFit(_build_neural_lp, rank=1, controller="lstm", stay=False)
 
 
 @torch.no_grad()
 def to_attention(model: MassModel) -> Attention:
-    """What the controller computes now, as plain arrays."""
+    """Return what the model's controller computes now, as plain arrays."""
     model.check_can_be_saved()
-    training = model.training
+    was_training = model.training
     model.eval()
-    operators, memory = zip(*map(model.attention, row_blocks(model)), strict=True)
-    model.train(training)
-    memories = None if memory[0] is None else torch.cat(memory).cpu().numpy()
-    return Attention(model.asked, torch.cat(operators).cpu().numpy(), memories, model.normalize)
+    blocks = [model.attention(rows) for rows in row_blocks(model)]
+    model.train(was_training)
+
+    operators = torch.cat([over_operators for over_operators, _ in blocks]).cpu().numpy()
+    memory_blocks = [over_memories for _, over_memories in blocks if over_memories is not None]
+    memory = torch.cat(memory_blocks).cpu().numpy() if memory_blocks else None
+    return Attention(model.asked, operators, memory, model.normalize)
 
 
-def _rounds(task: Task, settings: Settings) -> list[int] | None:
-    """The steps of each round, where the user has fixed them."""
-    assert settings.batch_size
-    if settings.epochs is None:
-        return None if settings.steps is None else list(settings.steps)
-    whole, rest = divmod(settings.epochs * task.steps_an_epoch(settings.batch_size), _STEPS_A_ROUND)
-    return [_STEPS_A_ROUND] * whole + [rest] * bool(rest)
+@dataclass(frozen=True)
+class _Schedule:
+    """How long a run is, and which of its rounds is kept."""
+
+    rounds: list[int]  # the steps of each
+    seconds: float  # infinite if there is no time budget
+    stops_early: bool  # when validation no longer gains
+    keeps_last: bool  # and not the best
 
 
-def fit(task: Task, settings: Settings) -> Fitted:
-    settings = resolve(settings)
-    assert settings.length and settings.rank and settings.batch_size and settings.learning_rate
-    if len(task.asked) * settings.rank * settings.length * task.graph.operator_count > _MOST_ATTENTION:
-        raise InputError(
-            f"{settings.method} would save over 1 GB of attention for {len(task.relations):,} relations. "
-            "Name the ones that you need with --relation, or use signed-drum."
+def _schedule(task: Task, settings: Settings, batch_size: int) -> _Schedule:
+    seconds = given_or(settings.seconds, math.inf)
+    steps_an_epoch = task.data.steps_an_epoch(batch_size)
+    if settings.steps is not None:
+        return _Schedule(list(settings.steps), seconds, stops_early=False, keeps_last=True)
+
+    keeps_last = not task.data.can_choose
+    if settings.epochs is not None:
+        whole_rounds, rest = divmod(settings.epochs * steps_an_epoch, _STEPS_A_ROUND)
+        rounds = [_STEPS_A_ROUND] * whole_rounds
+        if rest:
+            rounds.append(rest)
+        return _Schedule(rounds, seconds, stops_early=False, keeps_last=keeps_last)
+
+    if settings.seconds is None:
+        count = max(_USUAL_ROUNDS, math.ceil(2 * steps_an_epoch / _STEPS_A_ROUND))
+    else:
+        count = _ROUNDS_FOR_A_TIME_BUDGET
+    count = min(count, math.ceil(_MOST_EPOCHS * steps_an_epoch / _STEPS_A_ROUND))
+    return _Schedule([_STEPS_A_ROUND] * count, seconds, stops_early=True, keeps_last=keeps_last)
+
+
+class _Run:
+    """One model in training, with the rounds that it has been through."""
+
+    def __init__(self, task: Task, settings: Settings, plan: Plan, model: MassModel) -> None:
+        data = task.data
+        self.task = task
+        self.settings = settings
+        self.plan = plan
+        self.model = model
+        stream = batches(data.graph, data.queries, data.hiding, plan.batch_size, plan.seed)
+        self.trainer = Trainer(task, model, stream, plan.batch_size)
+        self.optimizer = torch.optim.Adam(model.parameters(), plan.learning_rate, fused=True)
+        with task.clock.paused():
+            task.validation.reciprocal_ranks(to_attention(model), sample_size=1)
+        log.info("Learning %s: length %d, rank %d; hiding %s", settings.method, plan.length, plan.rank, data.hiding)
+
+        self.schedule = _schedule(task, settings, plan.batch_size)
+        seconds_a_validation = min(1.0, _VALIDATION_SHARE * self.schedule.seconds)
+        self.sample_size = task.validation.sample_size(seconds_a_validation, WalkShape(plan.length, plan.rank))
+        self.validation_seconds = 0.0  # what the last validation took
+        self.steps_taken: list[int] = []  # in each round
+        self.history: History = []
+        self.rounds_without_gain = 0
+
+    def train(self) -> Fitted[Attention]:
+        """Go through the rounds that are left, and return the one to keep."""
+        checkpoint = self.task.checkpoint
+        saved = checkpoint.resumed(_STAGE)
+        self.best = self._restore(saved) if saved else self._train_a_round()
+        while self._has_more_to_do():
+            checkpoint.offer(_STAGE, self._state)
+            if not self.task.clock.allows():
+                break
+            latest = self._train_a_round()
+            if self.schedule.keeps_last or latest.mrr >= self.best.mrr:
+                self.best = latest
+                self.rounds_without_gain = 0
+            else:
+                self.rounds_without_gain += 1
+        return self.best
+
+    def _has_more_to_do(self) -> bool:
+        rounds_done = len(self.steps_taken)
+        was_cut_short = self.steps_taken[-1] < self.schedule.rounds[rounds_done - 1]
+        has_stalled = self.schedule.stops_early and self.rounds_without_gain >= _PATIENCE
+        return rounds_done < len(self.schedule.rounds) and not was_cut_short and not has_stalled
+
+    def _train_a_round(self) -> Fitted[Attention]:
+        """Take the next round's steps, and validate."""
+        clock = self.task.clock
+        steps = self.schedule.rounds[len(self.steps_taken)]
+        deadline = USABLE_SHARE * self.schedule.seconds - self.validation_seconds
+        self.steps_taken.append(self.trainer.train(self.optimizer, steps, deadline, _CLIP))
+
+        began = clock.elapsed()
+        attention = to_attention(self.model)
+        reciprocal_ranks = self.task.validation.reciprocal_ranks(attention, self.sample_size)
+        ended = clock.elapsed()
+        self.validation_seconds = ended - began
+
+        replay = self.settings.replaying(self.plan, steps=tuple(self.steps_taken))
+        # All rounds share one history, so the round that is kept also tells of those that came after it.
+        latest = Fitted(attention, replay, self.history, self.trainer.loss, reciprocal_ranks)
+        self.history.append(
+            {
+                "seconds": ended,
+                "steps": sum(self.steps_taken),
+                "loss": latest.loss,
+                "valid_mrr": latest.mrr,
+                "nan_steps": self.trainer.nan_steps,
+            }
         )
-    model = build(settings, len(task.graph.relations), task.backend, task.asked)
-    trainer = Trainer(task, model, settings)
-    optimizer = torch.optim.Adam(model.parameters(), settings.learning_rate, fused=True)
-    with task.off_the_clock():
-        task.validate(to_attention(model), 1)
-    log.info("Learning %s: length %d, rank %d; hiding %s", settings.method, settings.length, settings.rank, task.hiding)
+        log_validation(sum(self.steps_taken), latest.loss, latest.mrr)
+        return latest
 
-    rounds = _rounds(task, settings)
-    open_ended = rounds is None
-    if rounds is None:
-        epoch = task.steps_an_epoch(settings.batch_size) / _STEPS_A_ROUND
-        rounds = [_STEPS_A_ROUND] * (10_000 if settings.seconds else max(_MOST_ROUNDS, math.ceil(2 * epoch)))
-    budget = settings.seconds or math.inf
-    limit = task.validation_limit(min(1.0, budget / 20), settings.length)
-    best: Fitted | None = None
-    taken: list[int] = []
-    history: list[dict[str, Any]] = []
-    validation_seconds = 0.0
-    if state := task.resumed():
-        taken, best = state["taken"], Fitted.restored(task, state["best"], settings)
-        history = best.history
-        trainer.restore(optimizer, state["trainer"], sum(taken))
+    def _state(self) -> State:
+        return {
+            "best": self.best.state(self.task.data.dataset),
+            "steps_taken": self.steps_taken,
+            "rounds_without_gain": self.rounds_without_gain,
+            "trainer": self.trainer.state(self.optimizer),
+        }
 
-    def snapshot() -> dict[str, Any]:
-        assert best
-        return {"taken": taken, "best": best.state(task), "trainer": trainer.state(optimizer)}
-
-    for steps in rounds[len(taken) :]:
-        taken.append(trainer.train(optimizer, steps, 0.98 * budget - validation_seconds, clip=_CLIP))
-        began, scorer = task.elapsed(), to_attention(model)
-        latest = Fitted(
-            scorer,
-            replace(settings, epochs=None, seconds=None, steps=tuple(taken)),
-            trainer.loss,
-            task.validate(scorer, limit),
-            history,
-        )
-        validation_seconds = task.elapsed() - began
-        history.append({"seconds": task.elapsed(), "steps": sum(taken), "loss": trainer.loss, "valid_mrr": latest.mrr})
-        log.info("  step %s: loss %.3f, validation MRR %.3f", f"{sum(taken):,}", trainer.loss or math.nan, latest.mrr)
-        if best is None or latest.mrr >= best.mrr or settings.steps or len(task.valid) < ENOUGH_TO_CHOOSE:
-            best = latest
-        stale = len(taken) - len(best.settings.steps or ())
-        if (
-            task.interrupted
-            or taken[-1] < steps
-            or (open_ended and (stale >= _PATIENCE or sum(taken) >= _step_limit(task, settings)))
-        ):
-            break
-        task.keep(snapshot)
-    assert best is not None
-    return best
-
-
-def _step_limit(task: Task, settings: Settings) -> int:
-    """A tiny graph has nothing more to teach after a few hundred passes."""
-    assert settings.batch_size
-    return 300 * task.steps_an_epoch(settings.batch_size)
+    def _restore(self, state: State) -> Fitted[Attention]:
+        """Go on from a `state`, and return its best round."""
+        best = Fitted.restored(Attention, state["best"], self.task.data.dataset, self.settings)
+        self.history = best.history
+        self.steps_taken = state["steps_taken"]
+        self.rounds_without_gain = state["rounds_without_gain"]
+        self.trainer.restore(self.optimizer, state["trainer"], sum(self.steps_taken))
+        return best

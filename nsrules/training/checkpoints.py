@@ -1,125 +1,110 @@
-"""A training run's state in one safetensors file, so that a killed run can go on. No pickle."""
+"""What a run keeps between its rounds, so that it can go on after it was killed."""
 
 import hashlib
 import json
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors.numpy
-import torch
 
 from nsrules.data import Dataset
 from nsrules.errors import InputError
 from nsrules.settings import Settings
-from nsrules.util.files import atomic_file
+from nsrules.training import clock as clocks
+from nsrules.training.state_file import State, read_state, write_state
+from nsrules.util.process_group import process_group
 from nsrules.util.progress import log
 
-_FORMAT = "nsrules-checkpoint-3"
 _FREE_SETTINGS = ("threads", "device", "backend")  # a run may go on with others
-_LEAST_SECONDS_BETWEEN, _WRITING_SHARE = 1.0, 0.02
-
-
-def _flatten(value: Any, arrays: dict[str, np.ndarray]) -> Any:
-    """The value as JSON, its arrays and tensors moved into `arrays`. Every container is tagged with its kind."""
-    if isinstance(value, torch.Tensor | np.ndarray):
-        is_tensor, name = isinstance(value, torch.Tensor), str(len(arrays))
-        arrays[name] = np.array(value.detach().cpu().numpy() if isinstance(value, torch.Tensor) else value, order="C")
-        return ["tensor" if is_tensor else "array", name]
-    if isinstance(value, dict):
-        return ["dict", [[key, _flatten(item, arrays)] for key, item in value.items()]]
-    if isinstance(value, list | tuple):
-        return ["list", [_flatten(item, arrays) for item in value]]
-    return value.item() if isinstance(value, np.generic) else value
-
-
-def _restore(value: Any, arrays: dict[str, np.ndarray]) -> Any:
-    if not isinstance(value, list):
-        return value
-    kind, content = value
-    if kind == "dict":
-        return {key: _restore(item, arrays) for key, item in content}
-    if kind == "list":
-        return [_restore(item, arrays) for item in content]
-    return torch.tensor(arrays[content]) if kind == "tensor" else np.array(arrays[content])
+_LEAST_SECONDS_BETWEEN = 1.0
+_WRITING_SHARE = 0.02  # of the run's time, at most
 
 
 class Checkpoint:
-    """`state` holds named parts; each learner sets its own, and finds them again after `--resume`."""
+    """Holds the clock, the notes that last for the whole run, and the state of the one stage that is under way.
 
-    def __init__(self, path: Path | None = None, identity: dict[str, Any] | None = None) -> None:
-        self.path, self.identity = path, identity
-        self.state: dict[str, Any] = {}
-        self._due = time.monotonic() + _LEAST_SECONDS_BETWEEN
+    A checkpoint without a `path` writes nothing. Its `identity` stands for the run's data and settings.
+    """
+
+    def __init__(self, path: Path | None = None, identity: State | None = None, saved: State | None = None) -> None:
+        self.path = path
+        self.clock = clocks.Clock()
+        self._identity = identity
+        self._notes: dict[str, State] = {}
+        self._stages: dict[str, State] = {}
+        self._next_due = clocks.now() + _LEAST_SECONDS_BETWEEN
+        if saved:
+            self.clock.restore(saved["clock"])
+            self._notes = saved["notes"]
+            self._stages = saved["stages"]
 
     @classmethod
-    def open(cls, path: Path | None, data: Dataset, settings: Settings, resume: bool) -> "Checkpoint":
+    def open(cls, path: Path | None, dataset: Dataset, settings: Settings, resume: bool) -> "Checkpoint":
+        """Start a checkpoint at `path`, or `resume` the one that is there. Only the first process touches the file."""
         if path is None:
             if resume:
                 raise InputError("resume needs the path of a checkpoint.")
             return cls()
-        digest = hashlib.sha256(
-            json.dumps([data.entities.names, data.relations.names, len(data.train), len(data.valid)]).encode()
-        )
-        for facts in (data.train, data.valid, data.test):
-            digest.update(np.ascontiguousarray(facts).ravel().data)
-        fixed = {name: value for name, value in settings.to_dict().items() if name not in _FREE_SETTINGS}
-        checkpoint = cls(path, {"data": digest.hexdigest(), "settings": fixed})
-        found = checkpoint._read() if path.exists() else None
-        if resume and found:
-            if found["identity"]["data"] != digest.hexdigest():
-                raise InputError(
-                    f"The data has changed since {path} was written. Restore it, or start anew without --resume."
-                )
-            if found["identity"]["settings"] != fixed:
-                raise InputError(
-                    f"{path} was written with other settings: {json.dumps(found['identity']['settings'])}. Use those."
-                )
-            checkpoint.state = found["state"]
-            log.info("Resuming from %s", path)
-            return checkpoint
-        if found and found["state"]:  # left as it is until this run has something to put in its place
-            log.warning("Starting anew. To go on from %s instead, press Ctrl-C twice now and add --resume.", path)
-            return checkpoint
-        if resume:
-            log.warning("There is no checkpoint to resume: starting anew")
-        checkpoint._write()
-        return checkpoint
+        identity = _identity_of(dataset, settings)
+        saved = process_group().from_leader(lambda: _state_to_start_from(path, identity, resume))
+        return cls(path if process_group().leads else None, identity, saved)
+
+    def notes(self, owner: str) -> State:
+        """Return the `owner`'s notes. What it puts there is written with every later state, and is back on resuming."""
+        return self._notes.setdefault(owner, {})
+
+    def resumed(self, stage: str) -> State:
+        """Return what a killed run last offered for this `stage`. It is empty if that run was in no such stage."""
+        return self._stages.pop(stage, {})
+
+    def offer(self, stage: str, make_state: Callable[[], State]) -> None:
+        """Offer the state of a `stage` at the end of a round. `make_state` is called only if a checkpoint is due."""
+        clock_state = self.clock.state()  # every process takes part in reading the clock
+        if self.clock.interrupted:  # a round that was cut short is no place to go on from
+            return
+        began = clocks.now()
+        if self.path is None or began < self._next_due:
+            return
+        state = {"clock": clock_state, "notes": self._notes, "stages": {stage: make_state()}}
+        write_state(self.path, {"identity": self._identity, "state": state})
+        ended = clocks.now()
+        self._next_due = ended + max(_LEAST_SECONDS_BETWEEN, (ended - began) / _WRITING_SHARE)
 
     def discard_if_empty(self) -> None:
-        """A run that was refused before it trained leaves nothing behind."""
-        if self.path and self.path.exists() and not self._read()["state"]:
+        """Delete a file that holds no state yet, so that a run that was refused leaves nothing behind."""
+        if self.path and self.path.exists() and not read_state(self.path)["state"]:
             self.path.unlink()
 
-    def _read(self) -> dict[str, Any]:
-        assert self.path
-        try:
-            arrays = safetensors.numpy.load_file(self.path)
-            return _restore(json.loads(arrays[_FORMAT].tobytes()), arrays)
-        except (safetensors.SafetensorError, OSError, KeyError, ValueError) as error:
-            raise InputError(
-                f"{self.path} is damaged, or is no checkpoint of this release. Delete or move it."
-            ) from error
 
-    def _write(self) -> None:
-        assert self.path
-        began = time.monotonic()
-        arrays: dict[str, np.ndarray] = {}
-        text = json.dumps(_flatten({"identity": self.identity, "state": self.state}, arrays))
-        try:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            with atomic_file(self.path) as partial:
-                partial.write_bytes(safetensors.numpy.save({**arrays, _FORMAT: np.frombuffer(text.encode(), np.uint8)}))
-        except OSError as error:  # the run itself may still succeed
-            log.warning("Cannot write the checkpoint %s: %s", self.path, error.strerror)
-        now = time.monotonic()
-        self._due = now + max(_LEAST_SECONDS_BETWEEN, (now - began) / _WRITING_SHARE)
+def _identity_of(dataset: Dataset, settings: Settings) -> dict[str, Any]:
+    """Sum up what must stay the same if a run is to go on."""
+    outline = [dataset.entities.names, dataset.relations.names, len(dataset.train), len(dataset.valid)]
+    digest = hashlib.sha256(json.dumps(outline).encode())
+    for facts in (dataset.train, dataset.valid, dataset.test):
+        digest.update(np.ascontiguousarray(facts).ravel().data)
+    fixed = {name: value for name, value in settings.to_dict().items() if name not in _FREE_SETTINGS}
+    return {"data": digest.hexdigest(), "settings": fixed}
 
-    def offer(self, parts: Callable[[], dict[str, Any]]) -> None:
-        """Write these parts with the rest of the state, if a checkpoint is due."""
-        if self.path and time.monotonic() >= self._due:
-            kept, self.state = self.state, {**self.state, **parts()}
-            self._write()
-            self.state = kept
+
+def _state_to_start_from(path: Path, identity: State, resume: bool) -> State:
+    """Return the saved state to `resume` from, or an empty one for a fresh run."""
+    found = read_state(path) if path.exists() else {}
+    if resume and found:
+        _require_same_run(path, found["identity"], identity)
+        log.info("Resuming from %s", path)
+        return found["state"]
+    if found.get("state"):  # it is left as it is until this run has something to put in its place
+        log.warning("Starting anew. To go on from %s instead, press Ctrl-C twice now and add --resume.", path)
+        return {}
+    if resume:
+        log.warning("There is no checkpoint to resume: starting anew")
+    write_state(path, {"identity": identity, "state": {}})
+    return {}
+
+
+def _require_same_run(path: Path, saved: State, wanted: State) -> None:
+    if saved["data"] != wanted["data"]:
+        raise InputError(f"The data has changed since {path} was written. Restore it, or start anew without --resume.")
+    if saved["settings"] != wanted["settings"]:
+        raise InputError(f"{path} was written with other settings: {json.dumps(saved['settings'])}. Use those.")

@@ -5,158 +5,273 @@ never by the clock, so a seed and a number of slices give the same rules on any 
 """
 
 import math
-from dataclasses import astuple, dataclass, replace
-from typing import Any
+from dataclasses import asdict, dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from nsrules.graph.queries import NONE
-from nsrules.kernels.clauses import BODY, SELF
+from nsrules.kernels.clauses import BODY, CONSTANT, END, HEAD, LENGTH, SELF
 from nsrules.kernels.sampling import Seen, sample_paths
 from nsrules.predictors.mined import PESSIMISM, MinedRules
 from nsrules.rules import clauses
-from nsrules.settings import Settings
-from nsrules.training.task import Fitted, Task
+from nsrules.settings import Settings, given_or
+from nsrules.training import costs
+from nsrules.training.fitted import Fitted, History
+from nsrules.training.state_file import State
+from nsrules.training.task import Task
+from nsrules.training.training_data import TrainingData
 from nsrules.util.progress import Progress, log
 
-_WORK_A_SLICE = 12_000_000  # edges, for each kind of path
-_EDGES_A_COUNT = 100_000
-_WORK_A_RULE = 30  # to hash it and hand it out
-_FIRST_SAMPLE, _LARGEST_SAMPLE = 250, 100_000
-_SATURATED, _EXHAUSTED = 0.9, 0.9995  # shares of sampled rules already seen: to go longer, and to stop
+_STAGE = "miner"
+_SHORTEST_BUDGET = 10  # seconds, by default
+_LONGEST_BUDGET = 300
+_FIRST_SAMPLE = 250  # edges that paths start from
+_SMALLEST_SAMPLE = 8
+_LARGEST_SAMPLE = 100_000
+_FASTEST_GROWTH = 4  # of a sample, from one slice to the next
+_SAMPLES_AN_EDGE = 4  # in one slice, before a kind of path can count as exhausted
+# The saturation is the share of a slice's sampled rules that had been seen before.
+_SATURATED = 0.9  # from here on, longer paths are sampled too
+_EXHAUSTED = 0.9995
 _LEAST_CONFIDENCE = 0.0001
 
 
+@dataclass(frozen=True)
+class Plan:
+    """The miner's settings, with no choice left open."""
+
+    length: int
+    closed_length: int
+    open_length: int
+    head_only: tuple[str, ...]
+    min_support: int
+    identity: bool
+    pessimism: float
+    aggregation: str
+    seed: int
+
+    @classmethod
+    def of(cls, settings: Settings) -> "Plan":
+        """Fill in what the `settings` leave open."""
+        return cls(
+            length=given_or(settings.length, 5),
+            closed_length=given_or(settings.closed_length, 1),
+            open_length=given_or(settings.open_length, 1),
+            head_only=settings.head_only,
+            min_support=given_or(settings.min_support, 2),
+            identity=given_or(settings.identity, True),
+            pessimism=given_or(settings.pessimism, PESSIMISM),
+            aggregation=given_or(settings.aggregation, "max"),
+            seed=settings.seed,
+        )
+
+
 @dataclass
-class _Source:
-    """One kind of path at one length."""
+class _PathKind:
+    """Paths of one length that are closed, which is to say end at their fact's other entity, or open."""
 
     closed: bool
     length: int
-    sample: int = _FIRST_SAMPLE
-    lengthened: bool = False
+    sample_size: int = _FIRST_SAMPLE
+    has_successor: bool = False  # whether the next longer kind has been started
 
 
-def resolve(settings: Settings) -> Settings:
-    return settings.filled(
-        length=5, closed_length=1, open_length=1, pessimism=PESSIMISM, min_support=2, identity=True, aggregation="max"
-    )
+class _CountedRules(NamedTuple):
+    """M rules with their counts."""
+
+    rows: np.ndarray  # [M, width] clauses
+    predictions: np.ndarray  # [M]
+    correct: np.ndarray  # [M]
+    sampled: np.ndarray  # [M] whether the counts are estimates
 
 
 class Miner:
-    def __init__(self, task: Task, settings: Settings) -> None:
-        assert settings.length and settings.open_length is not None
-        self.graph, self.settings, self.seen = task.graph, settings, Seen()
-        self.rng = np.random.default_rng(settings.seed)
-        self.walkable = task.walkable(settings.head_only)
-        self.edges = np.flatnonzero(np.isin(self.graph.operators, task.asked))
-        self.width = BODY + max(settings.length, settings.open_length)
-        self.sources = [_Source(True, 1), *[_Source(False, 1)] * (settings.open_length > 0)]
-        self.found: list[tuple[np.ndarray, ...]] = [(np.empty((0, self.width), np.int32), *np.empty((3, 0), int))]
+    """Holds the rules that have been found so far, and the kinds of path that may give more."""
 
-    def _rows(
-        self, head: np.ndarray, constant: np.ndarray | int, end: np.ndarray | int, bodies: np.ndarray
-    ) -> np.ndarray:
-        rows = np.full((len(head), self.width), NONE, np.int32)
-        rows[:, :BODY] = np.stack(np.broadcast_arrays(head, constant, end, bodies.shape[1]), axis=1)
-        rows[:, BODY : BODY + bodies.shape[1]] = bodies
-        return rows
-
-    def _generalise(self, source: _Source, facts: np.ndarray, bodies: np.ndarray, ends: np.ndarray) -> np.ndarray:
-        (x, heads, y), count = facts.T, len(self.graph.relations)
-        if not source.closed:
-            heads, constants = np.where(x == y, heads % count, heads), np.where(x == y, SELF, y)
-            no_body = self._rows(heads, constants, NONE, bodies[:, :0])[x != y]
-            return np.concatenate(
-                [self._rows(heads, constants, ends, bodies), self._rows(heads, constants, NONE, bodies), no_body]
-            )
-        forward = np.where((heads < count)[:, None], bodies, self.graph.inverse(bodies[:, ::-1]))
-        kinds = [self._rows(heads % count, NONE, NONE, forward)]
-        if source.length <= (self.settings.closed_length or 0):
-            kinds.append(self._rows(heads, y, y, bodies))
-        return np.concatenate([rows[(x != y) | (not self.settings.identity)] for rows in kinds])
-
-    def _mine(self, source: _Source) -> None:
-        settings, identity = self.settings, bool(self.settings.identity)
-        edges = self.rng.choice(self.edges, source.sample)
-        *paths, work = sample_paths(self.graph, self.walkable, edges, source.length, source.closed, identity, self.rng)
-        sampled = self._generalise(source, *paths)
-        rows = self.seen.add(sampled)
-        counts = clauses.count(self.graph, rows, identity, _EDGES_A_COUNT)
-        good = (counts.correct >= (settings.min_support or 1)) & (
-            counts.correct >= _LEAST_CONFIDENCE * counts.predictions
-        )
-        self.found.append((rows[good], counts.predictions[good], counts.correct[good], counts.sampled[good]))
-
-        saturation = 1 - len(rows) / max(len(sampled), 1)
-        longest = settings.length if source.closed else settings.open_length
-        if saturation >= _SATURATED and not source.lengthened and source.length < (longest or 0):
-            source.lengthened = True
-            self.sources.append(_Source(source.closed, source.length + 1))
-        if saturation >= _EXHAUSTED and source.sample >= min(_LARGEST_SAMPLE, 4 * len(self.edges)):
-            self.sources.remove(source)
-        work += int(counts.work.sum()) + _WORK_A_RULE * len(sampled)
-        # A source that finds little that is new gets less of the time.
-        allowed = _WORK_A_SLICE * min(1, 0.1 + 10 * (1 - saturation))
-        wanted = np.clip(source.sample * min(4, allowed / max(work, 1)), 8, _LARGEST_SAMPLE)
-        source.sample = max(int(wanted), min(2 * source.sample, _LARGEST_SAMPLE) if saturation >= _EXHAUSTED else 0)
+    def __init__(self, data: TrainingData, plan: Plan) -> None:
+        self.graph = data.graph
+        self.plan = plan
+        self.rng = np.random.default_rng(plan.seed)
+        self.walkable = data.walkable(plan.head_only)
+        self.head_edges = np.flatnonzero(np.isin(self.graph.operators, data.asked))
+        self.width = BODY + max(plan.length, plan.open_length)
+        self.kinds = [_PathKind(closed=True, length=1)]
+        if plan.open_length > 0:
+            self.kinds.append(_PathKind(closed=False, length=1))
+        self.seen = Seen()
+        self.found: list[_CountedRules] = []
 
     def slice(self) -> None:
-        for source in list(self.sources):
-            self._mine(source)
+        """Mine one sample of each kind of path."""
+        for kind in list(self.kinds):  # mining adds and removes kinds
+            self.mine(kind)
 
-    def state(self) -> dict[str, Any]:
-        sources = [astuple(source) for source in self.sources]
+    def mine(self, kind: _PathKind) -> None:
+        """Sample paths of one `kind`, keep the new rules that they give, and size the kind's next sample."""
+        plan = self.plan
+        edges = self.rng.choice(self.head_edges, kind.sample_size)
+        facts, bodies, ends, sampling_work = sample_paths(
+            self.graph, self.walkable, edges, kind.length, kind.closed, plan.identity, self.rng
+        )
+        sampled = self._closed_rules(facts, bodies) if kind.closed else self._open_rules(facts, bodies, ends)
+        new = self.seen.add(sampled)
+
+        counts = clauses.count(self.graph, new, plan.identity, costs.MINER_WORK_A_COUNT)
+        is_supported = counts.correct >= plan.min_support
+        is_confident = counts.correct >= _LEAST_CONFIDENCE * counts.predictions
+        kept = is_supported & is_confident
+        self.found.append(
+            _CountedRules(new[kept], counts.predictions[kept], counts.correct[kept], counts.sampled[kept])
+        )
+
+        saturation = 1 - len(new) / max(len(sampled), 1)
+        self._update_kinds(kind, saturation)
+        work = sampling_work + int(counts.work.sum()) + costs.MINER_WORK_A_RULE * len(sampled)
+        kind.sample_size = _next_sample_size(kind.sample_size, saturation, work)
+
+    def _update_kinds(self, kind: _PathKind, saturation: float) -> None:
+        """Start on longer paths once this `kind` gives little that is new, and drop it once it gives nothing."""
+        longest = self.plan.length if kind.closed else self.plan.open_length
+        if saturation >= _SATURATED and not kind.has_successor and kind.length < longest:
+            kind.has_successor = True
+            self.kinds.append(_PathKind(kind.closed, kind.length + 1))
+        was_thorough = kind.sample_size >= min(_LARGEST_SAMPLE, _SAMPLES_AN_EDGE * len(self.head_edges))
+        if saturation >= _EXHAUSTED and was_thorough:
+            self.kinds.remove(kind)
+
+    def _closed_rules(self, facts: np.ndarray, bodies: np.ndarray) -> np.ndarray:
+        """Generalise paths from x to y: to a rule without constants and, if they are short, to one that names y."""
+        if self.plan.identity:  # X and Y must differ
+            is_loop = facts[:, 0] == facts[:, 2]
+            facts = facts[~is_loop]
+            bodies = bodies[~is_loop]
+        _, heads, y = facts.T
+        relation_count = len(self.graph.relations)
+        # A rule without constants is written one way only, with a head that is no inverse.
+        is_inverse = heads >= relation_count
+        forward_bodies = np.where(is_inverse[:, None], self.graph.inverse(bodies[:, ::-1]), bodies)
+        rules = [self._rows(heads % relation_count, NONE, NONE, forward_bodies)]
+        if bodies.shape[1] <= self.plan.closed_length:
+            rules.append(self._rows(heads, y, y, bodies))
+        return np.concatenate(rules)
+
+    def _open_rules(self, facts: np.ndarray, bodies: np.ndarray, ends: np.ndarray) -> np.ndarray:
+        """Generalise paths from x to rules about y, whose body names the path's end, leaves it free, or is empty."""
+        x, heads, y = facts.T
+        is_loop = x == y
+        heads = np.where(is_loop, heads % len(self.graph.relations), heads)
+        constants = np.where(is_loop, SELF, y)
+        to_constant = self._rows(heads, constants, ends, bodies)
+        to_variable = self._rows(heads, constants, NONE, bodies)
+        without_body = self._rows(heads, constants, NONE, bodies[:, :0])
+        return np.concatenate([to_constant, to_variable, without_body[~is_loop]])
+
+    def _rows(
+        self, heads: np.ndarray, constants: np.ndarray | int, ends: np.ndarray | int, bodies: np.ndarray
+    ) -> np.ndarray:
+        """[M, width] Lay clauses out as the kernels take them."""
+        length = bodies.shape[1]
+        rows = np.full((len(heads), self.width), NONE, np.int32)
+        rows[:, HEAD] = heads
+        rows[:, CONSTANT] = constants
+        rows[:, END] = ends
+        rows[:, LENGTH] = length
+        rows[:, BODY : BODY + length] = bodies
+        return rows
+
+    def rule_count(self) -> int:
+        """Count the rules that have been kept."""
+        return sum(len(part.rows) for part in self.found)
+
+    def rules(self) -> MinedRules:
+        """Return the rules of all slices, of which there must have been one."""
+        return MinedRules(
+            rows=np.concatenate([part.rows for part in self.found]),
+            predictions=np.concatenate([part.predictions for part in self.found]),
+            correct=np.concatenate([part.correct for part in self.found]),
+            sampled=np.concatenate([part.sampled for part in self.found]).astype(bool),
+            entities=self.graph.entities,
+            identity=self.plan.identity,
+            pessimism=self.plan.pessimism,
+            aggregation=self.plan.aggregation,
+        )
+
+    def state(self) -> State:
+        """Return what a checkpoint holds of the miner."""
         return {
             "random": self.rng.bit_generator.state,
-            "sources": sources,
+            "kinds": [asdict(kind) for kind in self.kinds],
             "seen": vars(self.seen),
             "found": self.found,
         }
 
-    def restore(self, state: dict[str, Any]) -> None:
-        self.rng.bit_generator.state, self.found = state["random"], state["found"]
-        self.sources = [_Source(*fields) for fields in state["sources"]]
+    def restore(self, state: State) -> None:
+        """Go on from a `state`."""
+        self.rng.bit_generator.state = state["random"]
+        self.kinds = [_PathKind(**fields) for fields in state["kinds"]]
         vars(self.seen).update(state["seen"])
-
-    def rules(self) -> MinedRules:
-        settings = self.settings
-        assert settings.pessimism is not None and settings.aggregation
-        rows, predictions, correct, sampled = map(np.concatenate, zip(*self.found, strict=True))
-        options = bool(settings.identity), settings.pessimism, settings.aggregation
-        return MinedRules(rows, predictions, correct, sampled.astype(bool), self.graph.entities, *options)
+        self.found = [_CountedRules._make(arrays) for arrays in state["found"]]
 
 
-def mine(task: Task, settings: Settings, slices: float, until: float) -> tuple[MinedRules, list[dict[str, Any]]]:
-    """The rules, and an entry for each slice. It stops early when every kind of path is exhausted."""
-    with task.off_the_clock():
-        Miner(task, settings)._mine(_Source(True, 1, sample=1))
-    miner, longest, progress = Miner(task, settings), 0.0, Progress("Rules counted")
-    history: list[dict[str, Any]] = []
-    resumable = settings.method == "anyburl"  # as part of another method it is short, and simply runs again
-    if resumable and (state := task.resumed()):
-        miner.restore(state)
-        history = state["history"]
-    while (
-        miner.sources
-        and len(history) < slices
-        and (not history or (task.elapsed() + longest < until and not task.interrupted))
-    ):
-        began, before = task.elapsed(), miner.seen.size
+def _next_sample_size(size: int, saturation: float, work: int) -> int:
+    """Scale a sample of this `size`, which took so much `work`, to the work that its kind of path is allowed."""
+    # A kind that finds little that is new gets less of the time, down to a tenth.
+    allowed_work = costs.MINER_WORK_A_SLICE * min(1, 0.1 + 10 * (1 - saturation))
+    growth = min(_FASTEST_GROWTH, allowed_work / max(work, 1))
+    next_size = max(int(size * growth), _SMALLEST_SAMPLE)
+    if saturation >= _EXHAUSTED:  # only a large sample can show that nothing is left
+        next_size = max(next_size, 2 * size)
+    return min(next_size, _LARGEST_SAMPLE)
+
+
+def mine(task: Task, plan: Plan, slices: float, deadline: float = math.inf) -> tuple[MinedRules, History]:
+    """Mine so many `slices`, and return the rules with an entry for each slice.
+
+    The first slice always runs. Mining ends early at the `deadline`, or when every kind of path is exhausted.
+    """
+    clock = task.clock
+    with clock.paused():
+        Miner(task.data, plan).mine(_PathKind(closed=True, length=1, sample_size=1))
+    miner = Miner(task.data, plan)
+    history: History = []
+    saved = task.checkpoint.resumed(_STAGE)
+    if saved:
+        miner.restore(saved["miner"])
+        history = saved["history"]
+
+    progress = Progress("Rules counted")
+    slowest_slice = 0.0  # seconds
+    while miner.kinds and len(history) < slices:
+        if history and not clock.allows(deadline, slowest_slice):
+            break
+        began = clock.elapsed()
+        seen_before = miner.seen.size
         miner.slice()
-        longest = max(longest, task.elapsed() - began)
-        history.append({"seconds": task.elapsed(), "rules": sum(len(found[0]) for found in miner.found)})
-        progress.advance(miner.seen.size - before)
-        if resumable:
-            task.keep(lambda: {"history": history, **miner.state()})
+        ended = clock.elapsed()
+        slowest_slice = max(slowest_slice, ended - began)
+        history.append({"seconds": ended, "rules": miner.rule_count()})
+        progress.advance(miner.seen.size - seen_before)
+        task.checkpoint.offer(_STAGE, lambda: {"miner": miner.state(), "history": history})
     return miner.rules(), history
 
 
-def fit(task: Task, settings: Settings) -> Fitted:
-    settings = resolve(settings)
-    seconds = settings.seconds or (math.inf if settings.epochs else float(np.clip(len(task.queries) // 2000, 10, 300)))
-    log.info("Mining%s: paths of up to %d steps", f" for {seconds:g} s" if seconds < math.inf else "", settings.length)
-    rules, history = mine(task, settings, settings.epochs or math.inf, 0.98 * seconds)
-    task.train_seconds = task.elapsed()
+def _time_budget(data: TrainingData, settings: Settings) -> float:
+    if settings.seconds is not None:
+        return settings.seconds
+    if settings.epochs is not None:
+        return math.inf
+    seconds = len(data.queries) // costs.MINER_QUERIES_A_SECOND
+    return float(np.clip(seconds, _SHORTEST_BUDGET, _LONGEST_BUDGET))
+
+
+def fit(task: Task, settings: Settings) -> Fitted[MinedRules]:
+    """Mine rules for the time, or the number of slices, that the `settings` give."""
+    plan = Plan.of(settings)
+    seconds = _time_budget(task.data, settings)
+    duration = f" for {seconds:g} s" if seconds < math.inf else ""
+    log.info("Mining%s: paths of up to %d steps", duration, plan.length)
+    rules, history = mine(task, plan, given_or(settings.epochs, math.inf), costs.USABLE_SHARE * seconds)
+    task.clock.train_seconds = task.clock.elapsed()  # the miner does nothing but train
     log.info("Kept %s rules from %s slices", f"{len(rules.rows):,}", f"{len(history):,}")
-    return Fitted(rules, replace(settings, epochs=len(history), seconds=None), None, np.empty(0), history)
+    return Fitted(rules, settings.replaying(plan, epochs=len(history)), history)

@@ -4,13 +4,13 @@ import copy
 import gc
 import itertools
 import math
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from nsrules.backends.choice import queries_that_fit
@@ -18,96 +18,191 @@ from nsrules.errors import InputError
 from nsrules.graph import Graph
 from nsrules.graph.queries import Queries
 from nsrules.neural.base import ChainModel
-from nsrules.neural.controllers import BUILT_IN
-from nsrules.settings import Settings
-from nsrules.training.batches import batches
+from nsrules.neural.controllers import BUILT_IN, ControllerChoice
+from nsrules.training.batches import Batch
+from nsrules.training.state_file import State
 from nsrules.training.task import Task
+from nsrules.util.display import counted
 from nsrules.util.process_group import process_group
-from nsrules.util.progress import Progress
+from nsrules.util.progress import Progress, log
 
 Penalty = Callable[[Queries], Tensor]  # summed over the queries
-_STEPS_UNCHECKED = 50  # reading the loss waits for the device
+
+_STEPS_UNCHECKED = 50  # the loss is not read after every step, since reading it waits for the device
+_HOPELESS_STEPS = 10  # a round of at least so many steps, all with NaN gradients, is refused
+_BATCH_NORMS = (
+    nn.BatchNorm1d,
+    nn.BatchNorm2d,
+    nn.BatchNorm3d,
+    nn.SyncBatchNorm,
+    nn.LazyBatchNorm1d,
+    nn.LazyBatchNorm2d,
+    nn.LazyBatchNorm3d,
+)
 
 
-def fresh_controller(settings: Settings) -> Any:
-    """Each run trains its own copy of a controller that came already built."""
-    return (
-        copy.deepcopy(settings.controller) if isinstance(settings.controller, torch.nn.Module) else settings.controller
-    )
+def fresh_controller(controller: ControllerChoice) -> ControllerChoice:
+    """Copy a controller that came already built, so that each run trains its own."""
+    if isinstance(controller, nn.Module):
+        return copy.deepcopy(controller)
+    return controller
 
 
-class _Objective(torch.nn.Module):
+class _Objective(nn.Module):
     """The loss as a module's `forward`, which is what DistributedDataParallel watches. The graph is no part of it."""
 
     def __init__(self, model: ChainModel, penalty: Penalty | None) -> None:
         super().__init__()
-        self.model, self.penalty = model, penalty
+        self.model = model
+        self.penalty = penalty
+        self.batch_norms = [layer for layer in model.modules() if isinstance(layer, _BATCH_NORMS)]
+        if not all(layer.track_running_stats for layer in self.batch_norms):
+            raise InputError(
+                "The controller has a BatchNorm layer without running statistics, so a relation's rules would depend "
+                "on which other relations are in the batch. Give it track_running_stats=True, or use LayerNorm."
+            )
 
     def forward(self, graph: Graph, queries: Queries) -> tuple[Tensor, Tensor]:
-        """Summed over the queries: with the penalty, and without."""
-        loss = self.model.loss(graph, queries).sum()
-        return loss if self.penalty is None else loss + self.penalty(queries), loss.detach()
+        """Return the sum over the queries of the loss with its penalty, and that of the loss alone."""
+        with self._batch_norms_suited_to(queries):
+            loss = self.model.loss(graph, queries).sum()
+        if self.penalty is None:
+            return loss, loss.detach()
+        return loss + self.penalty(queries), loss.detach()
+
+    @contextmanager
+    def _batch_norms_suited_to(self, queries: Queries) -> Iterator[None]:
+        """Have BatchNorm use its running statistics if the queries share one relation.
+
+        A controller sees each distinct relation once, and a batch of one has no statistics of its own.
+        """
+        switched = []
+        if self.batch_norms and len(np.unique(queries.relations)) == 1:
+            switched = [layer for layer in self.batch_norms if layer.training]
+        for layer in switched:
+            layer.eval()
+        try:
+            yield
+        finally:
+            for layer in switched:
+                layer.train()
 
 
 class Trainer:
+    """Trains a `model` on a stream of `batches` of up to `batch_size` queries, with an optional `penalty`."""
+
     def __init__(
-        self,
-        task: Task,
-        model: ChainModel,
-        settings: Settings,
-        penalty: Penalty | None = None,
-        skip_stranded: bool = False,
+        self, task: Task, model: ChainModel, batches: Iterator[Batch], batch_size: int, penalty: Penalty | None = None
     ) -> None:
-        assert settings.batch_size is not None
-        self.task, self.model, self.penalty = task, model.to(task.device), penalty
-        self.batches = batches(
-            task.graph,
-            task.queries,
-            task.hiding,
-            settings.batch_size,
-            settings.seed,
-            settings.dropout or 0,
-            skip_stranded,
-        )
-        self.loss: float | None = None
+        model.check_can_be_saved()  # now, and not when the time has been spent
+        device = torch.device(task.device.name)
+        self.clock = task.clock
+        self.model = model.to(device)
+        self.batches = batches
+        self.penalty = penalty
+        self.loss: float | None = None  # the mean for a query, over the last round that took a step
+        self.nan_steps = 0  # of the last round: those in which a gradient was NaN
         shape = model.shape
-        self.at_once = queries_that_fit(
-            task.backend, task.device, task.graph, shape.rank * shape.length, settings.batch_size, shape.operators
+        hops = shape.rank * shape.length
+        self.queries_at_once = queries_that_fit(
+            task.device.backend, device, task.data.graph, hops, batch_size, shape.operators
         )
-        with task.off_the_clock():
-            torch.optim.Adam([torch.zeros(1)])  # the first optimiser imports much of torch
-            model.loss(task.graph, task.queries[np.arange(1)].hiding(task.graph)).sum().backward()
-            # Looking for parameters without a gradient costs time. A user's controller may leave some out now and then.
-            self.leaves_out = settings.controller not in list(BUILT_IN) or any(
-                p.grad is None for p in model.parameters()
-            )
-            model.zero_grad()
+        with self.clock.paused():
+            self._may_skip_parameters = self._warm_up(task)
             self.adopt_parameters()
         self.progress = Progress("Training queries")
 
+    def _warm_up(self, task: Task) -> bool:
+        """Compile the kernels on one query, and say whether a step may leave some parameter without a gradient."""
+        load_optimizers()
+        graph = task.data.graph
+        query = task.data.queries[np.arange(1)].hiding(graph)
+        loss, _ = _Objective(self.model, penalty=None)(graph, query)
+        loss.backward()
+        skips_some = any(parameter.grad is None for parameter in self.model.parameters())
+        self.model.zero_grad()
+        is_users_own = type(self.model.controller) not in BUILT_IN.values()  # it may skip some only now and then
+        return skips_some or is_users_own
+
     def adopt_parameters(self) -> None:
-        """Call this whenever the model has gained or lost some."""
-        self.objective: Any = _Objective(self.model, self.penalty)
-        if process_group().size > 1:
+        """Set up the exchange of gradients. Call this whenever the model has gained or lost parameters."""
+        self._objective: Any = _Objective(self.model, self.penalty)
+        group = process_group()
+        if group.size > 1:
             gc.collect()  # an earlier wrapper's hooks go with it
-            self.objective = DistributedDataParallel(self.objective, find_unused_parameters=self.leaves_out)
+            self._objective = DistributedDataParallel(
+                self._objective,
+                process_group=group.gradient_group,
+                find_unused_parameters=self._may_skip_parameters,  # looking for them costs time
+            )
+
+    def train(
+        self, optimizer: torch.optim.Optimizer, steps: int, deadline: float = math.inf, clip: float | None = None
+    ) -> int:
+        """Take a round of `steps` steps, or as many as begin before the `deadline`, and return how many that were.
+
+        With `clip`, every number of a gradient is kept between −clip and clip.
+        """
+        began = self.clock.elapsed()
+        steps_taken = 0
+        queries_seen = 0
+        loss_sum = self.model.anchor.new_zeros((), dtype=torch.float64)
+        nan_steps = self.model.anchor.new_zeros((), dtype=torch.int64)
+        while steps_taken < steps and self.clock.allows(deadline):
+            graph, queries = next(self.batches)
+            optimizer.zero_grad()
+            loss_sum += self.backward(graph, queries)
+            if clip is not None:
+                nan_steps += self._clip_gradients(clip)
+            optimizer.step()
+            steps_taken += 1
+            queries_seen += len(queries)
+            self.progress.advance(len(queries))
+            if steps_taken % _STEPS_UNCHECKED == 0:
+                _finite_group_sum(loss_sum)
+
+        if queries_seen:
+            self.loss = _finite_group_sum(loss_sum) / queries_seen
+        self.nan_steps = int(nan_steps)
+        _report_nan_steps(self.nan_steps, steps_taken)
+        self.clock.count_training(queries_seen, self.clock.elapsed() - began)
+        return steps_taken
 
     def backward(self, graph: Graph, batch: Queries) -> Tensor:
-        """Add the gradients of the batch's mean loss, in parts that fit in memory. Returns the own share's loss."""
+        """Add the gradients of the `batch`'s mean loss, and return the summed loss of this process's share of it."""
         group = process_group()
         own = batch[group.share(len(batch))]
-        # The team's gradients are averaged. A process without a query must still take part.
-        own, counted = (own, 1) if len(own) else (batch[:1], 0)
-        total: Any = 0
-        for first in range(0, len(own), self.at_once):
-            more = group.size > 1 and first + self.at_once < len(own)
-            with self.objective.no_sync() if more else nullcontext():
-                objective, loss = self.objective(graph, own[first : first + self.at_once])
-                (objective * (counted * group.size / len(batch))).backward()
-            total = total + counted * loss
-        return total
+        weight = 1
+        if not len(own):  # a process without a query must still take part in averaging the gradients
+            own = batch[:1]
+            weight = 0
+        scale = weight * group.size / len(batch)  # the size of the group undoes that averaging
 
-    def state(self, optimizer: torch.optim.Optimizer) -> dict[str, Any]:
+        loss_sum = self.model.anchor.new_zeros(())
+        for first in range(0, len(own), self.queries_at_once):
+            last = first + self.queries_at_once
+            is_exchanged_later = group.size > 1 and last < len(own)
+            with self._objective.no_sync() if is_exchanged_later else nullcontext():
+                objective, loss = self._objective(graph, own[first:last])
+                (objective * scale).backward()
+            loss_sum += loss
+        return weight * loss_sum
+
+    def _clip_gradients(self, clip: float) -> Tensor:
+        """Clip the gradients, put 0 for each NaN, and return whether there was one.
+
+        An answer with next to no mass can overflow float32, and infinity times zero is NaN.
+        """
+        sums = []
+        for parameter in self.model.parameters():
+            if parameter.grad is not None:
+                parameter.grad.clamp_(-clip, clip)  # this leaves NaN as it is
+                sums.append(parameter.grad.sum())
+                parameter.grad.nan_to_num_()
+        return torch.stack(sums).isnan().any()
+
+    def state(self, optimizer: torch.optim.Optimizer) -> State:
+        """Return what a checkpoint holds of the model, the `optimizer` and torch's random numbers."""
         return {
             "model": self.model.state_dict(),
             "optimizer": optimizer.state_dict(),
@@ -115,36 +210,36 @@ class Trainer:
             "loss": self.loss,
         }
 
-    def restore(self, optimizer: torch.optim.Optimizer, state: dict[str, Any], steps: int) -> None:
+    def restore(self, optimizer: torch.optim.Optimizer, state: State, steps_taken: int) -> None:
+        """Go on from a `state`, and skip the batches of the `steps_taken` before it."""
         self.model.load_state_dict(state["model"])
         optimizer.load_state_dict(state["optimizer"])
         torch.set_rng_state(state["random"])
-        self.loss, self.batches = state["loss"], itertools.islice(self.batches, steps, None)
-
-    def train(self, optimizer: torch.optim.Optimizer, steps: float, until: float = math.inf, clip: float = 0) -> int:
-        """Take `steps` steps, or as many as begin before the clock says `until`. Returns how many."""
-        task, taken, queries = self.task, 0, 0
-        began, total = task.elapsed(), self.model.anchor.new_zeros((), dtype=torch.float64)
-        while taken < steps and task.elapsed() < until and not task.interrupted:
-            graph, batch = next(self.batches)
-            optimizer.zero_grad()
-            total += self.backward(graph, batch)
-            for parameter in self.model.parameters() if clip else ():
-                if parameter.grad is not None:  # an answer with next to no mass can overflow float32
-                    parameter.grad.nan_to_num_().clamp_(-clip, clip)
-            optimizer.step()
-            taken, queries = taken + 1, queries + len(batch)
-            self.progress.advance(len(batch))
-            if taken % _STEPS_UNCHECKED == 0:
-                _checked(total)
-        self.loss = _checked(total) / queries if queries else self.loss
-        task.train_queries += queries
-        task.train_seconds += task.elapsed() - began
-        return taken
+        self.loss = state["loss"]
+        self.batches = itertools.islice(self.batches, steps_taken, None)
 
 
-def _checked(loss: Tensor) -> float:
-    """The team's sum."""
-    if not math.isfinite(total := sum(process_group().gather(loss.item()))):
+def load_optimizers() -> None:
+    """Make a first optimiser, which imports much of torch, so that this can be done while the clock is paused."""
+    torch.optim.Adam([torch.zeros(1)])
+
+
+def log_validation(steps: int, loss: float | None, mrr: float) -> None:
+    """Say how training stands after so many `steps`."""
+    log.info("  step %s: loss %.3f, validation MRR %.3f", f"{steps:,}", math.nan if loss is None else loss, mrr)
+
+
+def _finite_group_sum(loss: Tensor) -> float:
+    """Add up the losses of all processes, and refuse to go on if training has diverged."""
+    total = sum(process_group().gather(loss.item()))
+    if not math.isfinite(total):
         raise InputError("Training diverged: the loss is not a finite number. Lower the learning rate.")
     return total
+
+
+def _report_nan_steps(nan_steps: int, steps: int) -> None:
+    advice = "Lower the length or the learning rate; with a controller of your own, try nsrules.check_gradients."
+    if nan_steps == steps and steps >= _HOPELESS_STEPS:
+        raise InputError(f"Training cannot go on: each of the last {steps} steps had NaN gradients. {advice}")
+    if nan_steps:
+        log.warning("NaN gradients were taken as 0 in %d of the last %s. %s", nan_steps, counted(steps, "step"), advice)

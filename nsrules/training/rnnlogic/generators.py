@@ -12,136 +12,204 @@ from nsrules.errors import InputError
 from nsrules.graph.paths import Body
 from nsrules.util.progress import Progress
 
-Weights = Sequence[dict[Body, float]]  # for each row
+Targets = Sequence[dict[Body, float]]  # for each row, bodies with their weights
+LstmState = tuple[Tensor, Tensor]  # the output and the cell, each [1, B, H]
+
 _MOST_TABLE_CELLS = 10**7
+_FORBIDDEN_LOGIT = -1e4
+_LEAST_ALLOWED_SCORE = -1e3  # a body with a lower log-probability holds a forbidden token
+_LEARNING_RATE = 0.01
+_WARM_UP_STEPS = 10
+_BATCH_SIZE = 384
 
 
 class Generator(Protocol):
-    def sample(self, row: int, count: int) -> list[Body]: ...
+    """What EM needs of a generator."""
 
-    def likeliest(self, row: int, count: int) -> list[Body]: ...
+    def sample(self, row: int, count: int) -> list[Body]:
+        """Draw up to `count` different bodies."""
 
-    def log_priors(self, row: int, bodies: list[Body]) -> np.ndarray: ...
+    def likeliest(self, row: int, count: int) -> list[Body]:
+        """Return up to `count` bodies, the likeliest first."""
 
-    def state_dict(self) -> dict[str, Any]: ...
+    def log_priors(self, row: int, bodies: list[Body]) -> np.ndarray:
+        """Return the log-probability of each of the `bodies`."""
 
-    def load_state_dict(self, state: dict[str, Any], /) -> Any: ...
+    def refit(self, targets: Targets, steps: int) -> None:
+        """Move towards the maximum-likelihood fit of the `targets`, by so many gradient `steps` if there are any."""
 
-    def refit(self, targets: Weights, steps: int) -> None:
-        """Move towards the maximum-likelihood fit of the weighted bodies."""
+    def state_dict(self) -> dict[str, Any]:
+        """Return what a checkpoint holds of the generator."""
+
+    def load_state_dict(self, state: dict[str, Any], /) -> Any:
+        """Go on from a `state`."""
+
+
+def _shares(weights: dict[Body, float]) -> np.ndarray:
+    return np.array(list(weights.values())) / sum(weights.values())
 
 
 class TableGenerator:
     """One probability for every body. A refit goes half way, as a network's gradient steps would go only part."""
 
     def __init__(self, rows: int, operators: np.ndarray, length: int, seed: int) -> None:
-        if rows * sum(len(operators) ** n for n in range(1, length + 1)) > _MOST_TABLE_CELLS:
+        lengths = range(1, length + 1)
+        if rows * sum(len(operators) ** n for n in lengths) > _MOST_TABLE_CELLS:
             raise InputError(
                 "A table of all bodies is too large for this graph. Lower the length, or use the lstm generator."
             )
-        self.bodies = [body for n in range(1, length + 1) for body in itertools.product(operators.tolist(), repeat=n)]
+        self.bodies = [body for n in lengths for body in itertools.product(operators.tolist(), repeat=n)]
         self.columns = {body: column for column, body in enumerate(self.bodies)}
         self.masses = np.full((rows, len(self.bodies)), 1 / len(self.bodies))
         self.rng = np.random.default_rng(seed)
 
-    def state_dict(self) -> dict[str, Any]:
-        return {"masses": self.masses, "random": self.rng.bit_generator.state}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.masses, self.rng.bit_generator.state = state["masses"], state["random"]
-
     def sample(self, row: int, count: int) -> list[Body]:
-        keys = np.log(self.masses[row]) + self.rng.gumbel(size=len(self.bodies))  # without replacement
+        # The Gumbel-top-k trick draws without replacement.
+        keys = np.log(self.masses[row]) + self.rng.gumbel(size=len(self.bodies))
         return [self.bodies[column] for column in np.argsort(-keys)[:count]]
 
     def likeliest(self, row: int, count: int) -> list[Body]:
         return [self.bodies[column] for column in np.argsort(-self.masses[row], kind="stable")[:count]]
 
     def log_priors(self, row: int, bodies: list[Body]) -> np.ndarray:
-        return np.log(self.masses[row, [self.columns[body] for body in bodies]])
+        columns = [self.columns[body] for body in bodies]
+        return np.log(self.masses[row, columns])
 
-    def refit(self, targets: Weights, steps: int) -> None:
-        for masses, weights in zip(self.masses, targets, strict=True):
+    def refit(self, targets: Targets, steps: int) -> None:
+        for row, weights in enumerate(targets):
             if weights:
-                masses /= 2
-                masses[[self.columns[body] for body in weights]] += (
-                    np.array([*weights.values()]) / sum(weights.values()) / 2
-                )
+                columns = [self.columns[body] for body in weights]
+                self.masses[row] /= 2
+                self.masses[row, columns] += _shares(weights) / 2
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"masses": self.masses, "random": self.rng.bit_generator.state}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.masses = state["masses"]
+        self.rng.bit_generator.state = state["random"]
 
 
 class LstmGenerator(nn.Module):
-    """Reads the query relation, then writes a body's operators one by one, and an end token."""
+    """Reads the query relation, then writes a body's operators one by one, and an end token.
 
-    forbidden: Tensor
+    A *sequence* is a row of tokens: the query relation, and then what has been written.
+    """
+
+    forbidden: Tensor  # [position, token]
 
     def __init__(self, asked: np.ndarray, walkable: np.ndarray, length: int, hidden: int = 128) -> None:
         super().__init__()
-        self.asked, self.length, self.end = asked, length, len(walkable)
+        self.asked = asked
+        self.length = length
+        self.end = len(walkable)  # the end token comes after the operators
         self.embedding = nn.Embedding(self.end + 1, hidden // 2)
         self.lstm = nn.LSTM(hidden, hidden, batch_first=True)
         self.output = nn.Linear(hidden, self.end + 1)
-        forbidden = np.tile(np.r_[~walkable, False], (length + 1, 1))  # [position, token]
-        forbidden[0, -1] = forbidden[-1, :-1] = True
+        forbidden = np.zeros((length + 1, self.end + 1), bool)
+        forbidden[:, : self.end] = ~walkable
+        forbidden[0, self.end] = True  # a body is never empty
+        forbidden[length, : self.end] = True  # nor longer than the length
         self.register_buffer("forbidden", torch.as_tensor(forbidden))
 
-    def _next(self, heads: Tensor, tokens: Tensor, position: int, state: tuple | None = None) -> tuple[Tensor, tuple]:
-        """Log-probabilities [B, n, tokens] of what follows each of tokens [B, n], which stand from `position` on."""
-        inputs = torch.cat([self.embedding(tokens), self.embedding(heads)[:, None].expand(-1, tokens.shape[1], -1)], -1)
-        hidden, state = self.lstm(inputs, state)
-        logits = self.output(hidden).masked_fill(self.forbidden[position : position + tokens.shape[1]], -1e4)
-        return logits.log_softmax(-1), state
+    def _next(
+        self, heads: Tensor, tokens: Tensor, position: int, state: LstmState | None = None
+    ) -> tuple[Tensor, LstmState]:
+        """Return log-probabilities [B, n, tokens] of what follows each of the `tokens` [B, n], and the new state.
 
-    def _encode(self, row: int, bodies: Sequence[Body]) -> Tensor:
-        """[M, length + 2]: the query relation, the body, and end tokens."""
-        rows = [(self.asked[row], *body, *[self.end] * (self.length + 1 - len(body))) for body in bodies]
-        return torch.as_tensor(np.array(rows, np.int64).reshape(-1, self.length + 2), device=self.forbidden.device)
+        The tokens stand from `position` on, in sequences for the query relations `heads` [B].
+        """
+        count = tokens.shape[1]
+        embedded_tokens = self.embedding(tokens)
+        embedded_heads = self.embedding(heads)[:, None].expand(-1, count, -1)
+        hidden, new_state = self.lstm(torch.cat([embedded_tokens, embedded_heads], -1), state)
+        logits = self.output(hidden).masked_fill(self.forbidden[position : position + count], _FORBIDDEN_LOGIT)
+        return logits.log_softmax(-1), new_state
 
-    def _log_priors(self, tokens: Tensor) -> Tensor:
-        log_chances = self._next(tokens[:, 0], tokens[:, :-1], 0)[0].gather(2, tokens[:, 1:, None])[..., 0]
-        return (log_chances * (tokens[:, :-1] != self.end)).sum(1)
+    def _after_last(self, sequences: Tensor, state: LstmState | None) -> tuple[Tensor, LstmState]:
+        """Return log-probabilities [B, tokens] of the next token, given the `state` before the last one."""
+        position = sequences.shape[1] - 1
+        log_chances, new_state = self._next(sequences[:, 0], sequences[:, -1:], position, state)
+        return log_chances[:, 0], new_state
+
+    def _beginnings(self, row: int, count: int) -> Tensor:
+        """[count, 1] Start so many sequences."""
+        return torch.full((count, 1), int(self.asked[row]), device=self.forbidden.device)
+
+    def _sequences(self, row: int, bodies: Sequence[Body]) -> Tensor:
+        """[M, length + 2] Write the `bodies` as whole sequences, padded with end tokens."""
+        sequences = np.full((len(bodies), self.length + 2), self.end, np.int64)
+        sequences[:, 0] = self.asked[row]
+        for sequence, body in zip(sequences, bodies, strict=True):
+            sequence[1 : 1 + len(body)] = body
+        return torch.as_tensor(sequences, device=self.forbidden.device)
+
+    def _log_priors(self, sequences: Tensor) -> Tensor:
+        """[M] Add up the log-probabilities of each sequence's tokens, up to its first end token."""
+        read = sequences[:, :-1]
+        written = sequences[:, 1:]
+        log_chances, _ = self._next(sequences[:, 0], read, position=0)
+        of_written = log_chances.gather(2, written[..., None])[..., 0]
+        return of_written.masked_fill(read == self.end, 0).sum(1)
 
     @torch.no_grad()
     def log_priors(self, row: int, bodies: list[Body]) -> np.ndarray:
-        return self._log_priors(self._encode(row, bodies)).cpu().numpy() if bodies else np.empty(0)
+        if not bodies:
+            return np.empty(0)
+        return self._log_priors(self._sequences(row, bodies)).cpu().numpy()
 
     @torch.no_grad()
     def sample(self, row: int, count: int) -> list[Body]:
-        tokens, state = self._encode(row, [()] * 2 * count)[:, :1], None  # twice as many, for many come up again
-        for position in range(self.length):
-            log_chances, state = self._next(tokens[:, 0], tokens[:, -1:], position, state)
-            tokens = torch.cat([tokens, torch.multinomial(log_chances[:, 0].exp(), 1)], dim=1)
-        drawn = (tuple(itertools.takewhile(lambda token: token != self.end, body)) for body in tokens[:, 1:].tolist())
-        return list(dict.fromkeys(drawn))[:count]
+        sequences = self._beginnings(row, 2 * count)  # twice as many, for many come up again
+        state = None
+        for _ in range(self.length):
+            log_chances, state = self._after_last(sequences, state)
+            sequences = torch.cat([sequences, torch.multinomial(log_chances.exp(), 1)], dim=1)
+        drawn = []
+        for tokens in sequences[:, 1:].tolist():
+            drawn.append(tuple(itertools.takewhile(lambda token: token != self.end, tokens)))
+        distinct = list(dict.fromkeys(drawn))
+        return distinct[:count]
 
     @torch.no_grad()
     def likeliest(self, row: int, count: int) -> list[Body]:
-        """By beam search."""
-        tokens, state = self._encode(row, [()])[:, :1], None
-        scores = self.output.bias.new_zeros(1)
-        whole: list[tuple[float, Body]] = []
-        for position in range(self.length + 1):
-            log_chances, state = self._next(tokens[:, 0], tokens[:, -1:], position, state)
-            scores = scores[:, None] + log_chances[:, 0]
-            whole += zip(scores[:, -1].tolist(), map(tuple, tokens[:, 1:].tolist()), strict=True)
-            scores, best = scores[:, :-1].flatten().topk(min(count, len(tokens) * self.end))
-            tokens = torch.cat([tokens[best // self.end], best[:, None] % self.end], dim=1)
-            state = tuple(part[:, best // self.end] for part in state)
-        return [body for score, body in sorted(whole, reverse=True)[:count] if score > -1e3]
+        """Find the likeliest bodies by a beam search of width `count`."""
+        beam = self._beginnings(row, 1)
+        beam_scores = self.output.bias.new_zeros(1)
+        state = None
+        finished: list[tuple[float, Body]] = []
+        for _ in range(self.length + 1):
+            log_chances, (output, cell) = self._after_last(beam, state)
+            scores = beam_scores[:, None] + log_chances  # [beam, tokens]
+            for score, body in zip(scores[:, self.end].tolist(), beam[:, 1:].tolist(), strict=True):
+                finished.append((score, tuple(body)))
 
-    def refit(self, targets: Weights, steps: int, batch_size: int = 384) -> None:
+            continued = scores[:, : self.end].flatten()
+            beam_scores, best = continued.topk(min(count, len(continued)))
+            parents = best // self.end
+            operators = best % self.end
+            beam = torch.cat([beam[parents], operators[:, None]], dim=1)
+            state = (output[:, parents], cell[:, parents])
+        finished.sort(reverse=True)
+        return [body for score, body in finished[:count] if score > _LEAST_ALLOWED_SCORE]
+
+    def refit(self, targets: Targets, steps: int) -> None:
+        """Take Adam steps on batches of bodies that are drawn by their weight. Every row weighs the same."""
         if not any(targets):
             return
-        tokens = torch.cat([self._encode(row, list(weights)) for row, weights in enumerate(targets)])
-        shares = np.concatenate(
-            [np.array([*weights.values()]) / sum(weights.values()) for weights in targets if weights]
-        )
-        chances = torch.as_tensor(shares.cumsum() / shares.sum(), device=tokens.device)
-        optimizer = torch.optim.Adam(self.parameters(), 0.01)
+        sequences = torch.cat([self._sequences(row, list(weights)) for row, weights in enumerate(targets)])
+        shares = np.concatenate([_shares(weights) for weights in targets if weights])
+        cumulative = torch.as_tensor(shares.cumsum() / shares.sum(), device=sequences.device)
+        optimizer = torch.optim.Adam(self.parameters(), _LEARNING_RATE)
         progress = Progress("Fitting the generator", steps)
         for step in range(steps):
-            optimizer.param_groups[0]["lr"] = 0.01 * min((step + 1) / 10, 1, 2 * (1 - step / steps))
-            drawn = torch.searchsorted(chances, torch.rand(batch_size, device=tokens.device)).clamp_max(len(tokens) - 1)
+            rising = (step + 1) / _WARM_UP_STEPS
+            falling = 2 * (1 - step / steps)
+            optimizer.param_groups[0]["lr"] = _LEARNING_RATE * min(rising, 1, falling)
+            uniform = torch.rand(_BATCH_SIZE, device=sequences.device)
+            drawn = torch.searchsorted(cumulative, uniform).clamp_max(len(sequences) - 1)  # inverse transform sampling
             optimizer.zero_grad()
-            (-self._log_priors(tokens[drawn]).mean()).backward()
+            loss = -self._log_priors(sequences[drawn]).mean()
+            loss.backward()
             optimizer.step()
             progress.advance()

@@ -1,111 +1,191 @@
 """Signed DRUM's first plan, from the graph and the time budget alone. Costs are estimated, so that plans repeat."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from nsrules.graph.rivals import draw_rivals
-from nsrules.settings import Settings
-from nsrules.training.task import MANY_FACTS, Task
-from nsrules.util.parallel import thread_count
-from nsrules.util.process_group import process_group
+from nsrules.neural.controllers import ControllerChoice
+from nsrules.settings import Settings, given_or
+from nsrules.training.costs import WalkShape
+from nsrules.training.task import Task
+from nsrules.training.training_data import MANY_FACTS, TrainingData
 
-LONGEST = 6
-FOCUS = 0.2
+CUTS = (1024, 256, 64, 16)  # settings of widest, the mildest first
+_USUAL_LENGTH = 3
+_LONGEST = 6
+_USUAL_RANK = 8
+_FEWEST_QUERIES = 10_000  # that the budget must pay for at the usual length
+_ENOUGH_QUERIES = 60_000  # and at a greater length, or with a cut
+_EPOCHS = 8
+_FEWEST_STEPS = 300
+_STEPS_FOR_FEW_FACTS = 1200
 _LIGHT_DROPOUT = 0.1
-CUTS = (1024, 256, 64, 16)  # settings of widest
-_FEWEST_QUERIES, _ENOUGH_QUERIES = 10_000, 60_000  # that the budget must pay for: at three hops, and at more
-_EPOCHS, _FEWEST_STEPS, _STEPS_FOR_FEW_FACTS = 8, 300, 1200
-_MOSTLY_IN_REACH = 0.85  # of the answers; with fewer, training starts with a focus
-_SECONDS_A_STEP = 0.004  # besides the walk
+_FOCUS = 0.2
+_MOSTLY_IN_REACH = 0.85  # the share of answers that walks must reach for training to do without a focus
+_DEFAULT_BUDGET_EPOCHS = 6
+_SHORTEST_BUDGET = 30  # seconds; a default budget is a multiple of this
+_LONGEST_BUDGET = 600
 
 
-def _rival_edges(task: Task, length: int, rivals: int) -> float:
-    """The edges, and their like in other work, of a walk that meets its rivals."""
-    sample = draw_rivals(task.graph, task.probes[:64], rivals)
-    last_hop = (np.diff(task.graph.starts)[sample.entities] + 3) * (sample.counts > 0)
-    return task.size(length - 1).work + last_hop.sum(axis=1).mean()
+@dataclass(frozen=True)
+class Plan:
+    """The settings of one run, with no choice left open. A 0 turns the cut, the rivals or the conditions off."""
 
+    length: int
+    rank: int
+    widest: int
+    rivals: int
+    conditions: int
+    controller: ControllerChoice
+    keep: int
+    damping: float
+    no_return: bool
+    batch_size: int
+    learning_rate: float
+    decay: float
+    dropout: float
+    focus: float
+    seed: int
 
-def _seconds_a_query(task: Task, plan: Settings) -> float:
-    """With all of the team's cores at work."""
-    assert plan.length
-    meeting = plan.rivals and plan.length > 1
-    work = _rival_edges(task, plan.length, plan.rivals or 0) if meeting else task.size(plan.length, plan.widest).work
-    return work * task.seconds_an_edge / sum(process_group().gather(min(thread_count(), 8)))
+    @property
+    def walk(self) -> WalkShape:
+        """The part of the plan that decides what a query costs."""
+        return WalkShape(self.length, self.rank, self.widest, self.rivals, self.conditions)
 
-
-def seconds_a_step(task: Task, plan: Settings) -> float:
-    widths = (1 + math.ceil((plan.rank or 8) / 8)) / 2 * (1.5 if plan.conditions else 1)
-    return _SECONDS_A_STEP + _seconds_a_query(task, plan) * (plan.batch_size or 64) * widths
-
-
-def with_length(task: Task, given: Settings, length: int) -> Settings:
-    """With rivals, unless the user has chosen, where the walk floods the graph and they halve its cost."""
-    plan, entities = replace(given, length=length), len(task.graph.entities)
-    if given.rivals is not None:
-        return plan
-    rivals, meets = 16 * math.ceil(math.sqrt(entities) / 5), False
-    if not given.widest and length > 1 and (task.backend, task.device.type) == ("fused", "cpu"):
-        size = task.size(length)
-        meets = size.entities > entities / 2 > 4 * rivals and 2 * _rival_edges(task, length, rivals) < size.work
-    return replace(plan, rivals=rivals if meets else 0)
+    def __str__(self) -> str:
+        parts = [
+            f"length {self.length}, rank {self.rank}, {self.keep} named relations a step",
+            f"damping {self.damping:g}, decay {self.decay:g}",
+        ]
+        if self.conditions:
+            parts.append(f"{self.conditions} conditions a rule")
+        if self.dropout:
+            parts.append(f"dropout {self.dropout:g}")
+        if self.focus:
+            parts.append(f"focus {self.focus:g}")
+        if self.rivals:
+            parts.append(f"{self.rivals} rivals")
+        if self.widest:
+            parts.append(f"paths cut at more than {self.widest} facts of one relation")
+        return ", ".join(parts)
 
 
 def default_seconds(task: Task, given: Settings) -> float:
-    """Time for a few epochs at length 3, from half a minute to ten minutes."""
-    needed = 6 * len(task.queries) / 64 * seconds_a_step(task, with_length(task, replace(given, batch_size=64), 3))
-    return float(np.clip(30 * math.ceil(needed / 30), 30, 600))
+    """Return the time for a few epochs at the usual length, from half a minute to ten minutes."""
+    batch_size = 64
+    walk = _walk(task, given, _USUAL_LENGTH, given_or(given.widest, 0))
+    steps = _DEFAULT_BUDGET_EPOCHS * len(task.data.queries) / batch_size
+    needed = steps * task.costs.seconds_a_step(walk, batch_size)
+    rounded_up = _SHORTEST_BUDGET * math.ceil(needed / _SHORTEST_BUDGET)
+    return float(np.clip(rounded_up, _SHORTEST_BUDGET, _LONGEST_BUDGET))
 
 
-def steps_a_run(task: Task, batch_size: int) -> int:
-    """Where facts are few, a further run to pool with is worth more than a second half."""
-    steps = max(_EPOCHS * task.steps_an_epoch(batch_size), _FEWEST_STEPS)
-    return max(steps // 2, min(steps, _STEPS_FOR_FEW_FACTS)) if task.has_few_facts else steps
+def steps_a_run(data: TrainingData, batch_size: int) -> int:
+    """Return the steps of a full run. Where facts are few, a further run to pool with is worth more than a long one."""
+    steps = max(_EPOCHS * data.steps_an_epoch(batch_size), _FEWEST_STEPS)
+    if data.has_few_facts and steps > _STEPS_FOR_FEW_FACTS:
+        return max(steps // 2, _STEPS_FOR_FEW_FACTS)
+    return steps
 
 
-def _pays_for(task: Task, plan: Settings, seconds: float, queries: int) -> bool:
-    return _seconds_a_query(task, plan) * min(queries, 2 * len(task.queries)) <= seconds
+def choose_walk(task: Task, given: Settings, seconds: float) -> WalkShape:
+    """Choose the cut, the length, the rivals and the rank that `seconds` can pay for, where none is `given`."""
+    if given.steps is not None:  # a replay: what it does not name was not used
+        given = given.filled(widest=0, rivals=0)
+    widest = _choose_cut(task, given, seconds)
+
+    def is_affordable(length: int) -> bool:
+        queries = _FEWEST_QUERIES if length == _USUAL_LENGTH and not widest else _ENOUGH_QUERIES
+        return _pays_for(task, seconds, _walk(task, given, length, widest), queries)
+
+    length = given.length
+    if length is None:
+        length = task.sizes.useful_length(_LONGEST, is_affordable, widest)
+    walk = _walk(task, given, length, widest)
+    return walk._replace(rank=given_or(given.rank, _choose_rank(task, walk, seconds)))
 
 
-def _cut(task: Task, given: Settings, seconds: float) -> int:
-    """None, unless hubs leave next to no training; then the mildest that leaves enough."""
-    if given.rivals or _pays_for(task, with_length(task, given, given.length or 3), seconds, _FEWEST_QUERIES):
+def first_plan(task: Task, given: Settings, walk: WalkShape) -> Plan:
+    """Make a plan of the `walk` and the `given` settings, with defaults that suit the graph."""
+    if given.steps is not None:  # a replay: what it does not name was not used
+        given = given.filled(dropout=0.0, focus=0.0)
+    has_few_facts = task.data.has_few_facts
+    is_small_graph = task.data.graph.fact_count < MANY_FACTS  # dropout thins all relations, asked or not
+    has_hopeless_queries = task.sizes.of(walk.length, walk.widest).reaches_answer < _MOSTLY_IN_REACH
+    return Plan(
+        length=walk.length,
+        rank=walk.rank,
+        widest=walk.widest,
+        rivals=walk.rivals,
+        conditions=walk.conditions,
+        controller=given_or(given.controller, "table"),
+        keep=given_or(given.keep, 4),
+        damping=given_or(given.damping, 0.5),
+        no_return=given_or(given.no_return, True),
+        batch_size=given_or(given.batch_size, 64 if has_few_facts else 128),
+        learning_rate=given_or(given.learning_rate, 0.05),
+        decay=given_or(given.decay, 0.1 if has_few_facts else 0.03),
+        dropout=given_or(given.dropout, _LIGHT_DROPOUT if is_small_graph else 0.0),
+        focus=given_or(given.focus, _FOCUS if has_hopeless_queries and has_few_facts else 0.0),
+        seed=given.seed,
+    )
+
+
+def _walk(task: Task, given: Settings, length: int, widest: int) -> WalkShape:
+    """Return the walk of this length and cut, with the rivals that suit it."""
+    rivals = given.rivals
+    if rivals is None:
+        rivals = 0 if widest else _choose_rivals(task, length)
+    return WalkShape(length, given_or(given.rank, _USUAL_RANK), widest, rivals, given_or(given.conditions, 0))
+
+
+def _choose_rivals(task: Task, length: int) -> int:
+    """Return about 3 √entities where the walk floods the graph and so many rivals halve its cost, and otherwise 0."""
+    if length == 1 or not task.costs.follows_the_walk:
         return 0
-    for length in [given.length] if given.length else [3, 2]:
+    entities = len(task.data.graph.entities)
+    rivals = 16 * math.ceil(math.sqrt(entities) / 5)
+    size = task.sizes.of(length)
+    floods = size.entities > entities / 2
+    are_few = rivals < entities / 8
+    if floods and are_few and task.sizes.work_with_rivals(length, rivals) < size.work / 2:
+        return rivals
+    return 0
+
+
+def _choose_cut(task: Task, given: Settings, seconds: float) -> int:
+    """Return 0 for no cut, unless hubs leave next to no training. Then return the mildest cut that leaves enough."""
+    if given.widest is not None:
+        return given.widest
+    has_no_deadline = given.epochs is not None and given.seconds is None
+    if has_no_deadline or given.rivals or not task.costs.follows_the_walk:
+        return 0
+    uncut = _walk(task, given, given_or(given.length, _USUAL_LENGTH), widest=0)
+    if _pays_for(task, seconds, uncut, _FEWEST_QUERIES):
+        return 0
+    lengths = [_USUAL_LENGTH, 2] if given.length is None else [given.length]
+    for length in lengths:
         for widest in CUTS:
-            if _pays_for(task, replace(given, length=length, widest=widest), seconds, _ENOUGH_QUERIES):
+            if _pays_for(task, seconds, _walk(task, given, length, widest), _ENOUGH_QUERIES):
                 return widest
     return CUTS[-1]
 
 
-def first_plan(task: Task, given: Settings, seconds: float) -> Settings:
-    if given.steps is not None:  # a replay: what it does not name was not used
-        given = given.filled(widest=0, rivals=0, dropout=0.0, focus=0.0)
-    if given.widest is None:  # with epochs alone, nothing has to fit in any time
-        given = replace(given, widest=0 if given.epochs and not given.seconds else _cut(task, given, seconds))
+def _choose_rank(task: Task, walk: WalkShape, seconds: float) -> int:
+    """Return 4 for very many relations, 16 where facts are plenty and walks are cheap, and otherwise 8."""
+    data = task.data
+    if len(data.asked) > 2000:
+        return 4
+    has_plenty_of_facts = len(data.queries) / np.count_nonzero(data.queries.counts) >= 200
+    has_small_tables = len(data.asked) * data.graph.stay < 10**5
+    is_cheap = task.costs.seconds_a_query(walk) * len(data.queries) * _EPOCHS < seconds / 4
+    if has_plenty_of_facts and has_small_tables and is_cheap:
+        return 16
+    return _USUAL_RANK
 
-    def affordable(length: int) -> bool:
-        needed = _FEWEST_QUERIES if length == 3 and not given.widest else _ENOUGH_QUERIES
-        return _pays_for(task, with_length(task, given, length), seconds, needed)
 
-    plan = with_length(task, given, given.length or task.useful_length(LONGEST, affordable, given.widest))
-    queries_a_section = len(task.queries) / np.count_nonzero(task.queries.counts)
-    cheap = _seconds_a_query(task, plan) * len(task.queries) * _EPOCHS < seconds / 4
-    rank = 16 if cheap and queries_a_section >= 200 and len(task.asked) * task.graph.stay < 10**5 else 8
-    assert plan.length
-    hopeless = task.size(plan.length, plan.widest).reaches_answer < _MOSTLY_IN_REACH
-    return plan.filled(
-        rank=4 if len(task.asked) > 2000 else rank,
-        batch_size=64 if task.has_few_facts else 128,
-        decay=0.1 if task.has_few_facts else 0.03,
-        controller="table",
-        keep=4,
-        no_return=True,
-        learning_rate=0.05,
-        damping=0.5,
-        conditions=0,
-        dropout=_LIGHT_DROPOUT if task.graph.fact_count < MANY_FACTS else 0.0,  # it thins all relations, asked or not
-        focus=FOCUS if hopeless and task.has_few_facts else 0.0,
-    )
+def _pays_for(task: Task, seconds: float, walk: WalkShape, queries: int) -> bool:
+    """Say whether the `seconds` pay for so many `queries`, or for two epochs if those are fewer."""
+    queries = min(queries, 2 * len(task.data.queries))
+    return task.costs.seconds_a_query(walk) * queries <= seconds

@@ -2,11 +2,12 @@
 
 Faint attention carries real signal, so none is thresholded away. Each step keeps a few named operators, ties all
 others to one wildcard weight, and trains on. The first cut replaces whatever controller there was by a table of
-the named operators; later cuts drop the names that the loss misses least.
+the named operators; later cuts drop the names that the loss misses least. That is Optimal Brain Damage: the loss
+grows by about (mean squared gradient) × (change of the number)².
 """
 
 from collections.abc import Callable
-from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -15,121 +16,132 @@ from nsrules.neural.base import row_blocks
 from nsrules.neural.signed_drum import SignedDrum
 from nsrules.util.process_group import process_group
 
+_ROWS_MERGED_AT_ONCE = 64
+_LEAST_SENSITIVITY = 1e-30  # not 0, so that where there were no gradients the size of a number alone decides
+
 
 class PrunedTable(nn.Module):
     """Rows of `width` numbers, of which a few are named. The rest share one number, or are zero."""
 
-    kept: Tensor
-    alive: Tensor
+    kept: Tensor  # [Q, ..., n] the positions of the names
+    alive: Tensor  # [Q, ..., n] False once a name has been dropped
 
     def __init__(self, width: int, kept: Tensor, named: Tensor, rest: Tensor | None = None) -> None:
         super().__init__()
         self.width = width
-        self.register_buffer("kept", kept)  # [Q, ..., n] positions
+        self.register_buffer("kept", kept)
         self.register_buffer("alive", torch.ones_like(kept, dtype=torch.bool))
         self.named = nn.Parameter(named)  # [Q, ..., n]
         self.rest = None if rest is None else nn.Parameter(rest)  # [Q, ..., 1]
 
     def forward(self, rows: Tensor) -> Tensor:
+        """[U, ..., width] Spell out the `rows`."""
         named = self.named.index_select(0, rows)
         rest = torch.zeros_like(named[..., :1]) if self.rest is None else self.rest.index_select(0, rows)
         named = named.where(self.alive[rows], rest)
-        return rest.expand(*rest.shape[:-1], self.width).scatter(-1, self.kept[rows], named)
+        all_rest = rest.expand(*rest.shape[:-1], self.width)
+        return all_rest.scatter(-1, self.kept[rows], named)
 
     @torch.no_grad()
     def shrink(self, count: int, sensitivity: Tensor | None, fixed: int = 0) -> None:
-        """Keep the first `fixed` names, and the `count` others whose loss would grow most without them.
+        """Keep the first `fixed` names, and the `count` others without which the loss would grow most.
 
-        That growth is about (mean squared gradient) × (distance to the rest)².
+        `sensitivity` holds the names' mean squared gradients, if there have been any.
         """
-        cost = (self.named if self.rest is None else self.named - self.rest).square()
+        change = self.named if self.rest is None else self.named - self.rest
+        damage = change.square()
         if sensitivity is not None:
-            cost = cost * sensitivity
-        cost = cost.where(self.alive, -1.0)
-        cost[..., :fixed] = torch.inf
-        best = cost.topk(min(fixed + count, cost.shape[-1])).indices
+            damage = damage * sensitivity
+        damage = damage.where(self.alive, -1.0)
+        damage[..., :fixed] = torch.inf
+        best = damage.topk(min(fixed + count, damage.shape[-1])).indices
         self.alive &= torch.zeros_like(self.alive).scatter(-1, best, True)
 
 
 class Tally:
     """The positions of a module's output that the loss feels most, with their summed squared gradients.
 
-    Only the running top few of each row are held, so the tally stays small however many relations there are.
+    The output for all rows has the `shape` and one more axis. Along that, only the running top few `slots` are held,
+    so the tally stays small however many relations there are. Its tensors have the device and the dtype of `like`.
     """
 
     def __init__(self, module: nn.Module, shape: tuple[int, ...], slots: int, like: Tensor) -> None:
+        self.slots = slots
         self.positions = torch.arange(slots, device=like.device).expand(*shape, slots).clone()
         self.sums = like.new_zeros(*shape, slots)
         self.hook = module.register_forward_hook(self._watch)
 
     def _watch(self, module: nn.Module, inputs: tuple[Tensor], output: Tensor | tuple[Tensor, Tensor]) -> None:
-        values = output[0] if isinstance(output, tuple) else output
+        (rows,) = inputs
+        values = output[0] if isinstance(output, tuple) else output  # a controller may also give memory logits
         if values.requires_grad:
-            values.register_hook(lambda gradient: self._add(inputs[0], gradient))
+            values.register_hook(lambda gradient: self._add(rows, gradient))
 
     def _add(self, rows: Tensor, gradient: Tensor) -> None:
         sums = gradient.square().scatter_add_(-1, self.positions[rows], self.sums[rows])
-        self.sums[rows], self.positions[rows] = sums.topk(self.sums.shape[-1], sorted=False)
+        best = sums.topk(self.slots, sorted=False)
+        self.sums[rows] = best.values
+        self.positions[rows] = best.indices
 
     def merge(self) -> None:
-        """Make this the mean of the team's tallies."""
-        if process_group().size == 1:
+        """Make this the mean of the tallies of all processes."""
+        group = process_group()
+        if group.size == 1:
             return
-        positions, sums = (
-            torch.cat(process_group().gather(part.cpu()), dim=-1) for part in (self.positions, self.sums)
-        )
+        positions = torch.cat(group.gather(self.positions.cpu()), dim=-1)
+        sums = torch.cat(group.gather(self.sums.cpu()), dim=-1)
         width = int(positions.max()) + 1
-        for rows in torch.arange(len(sums)).split(64):
-            whole = sums.new_zeros(*sums[rows].shape[:-1], width).scatter_add_(-1, positions[rows], sums[rows])
-            best = (whole / process_group().size).to(self.sums.device).topk(self.sums.shape[-1])
-            self.sums[rows], self.positions[rows] = best
+        for rows in torch.arange(len(sums)).split(_ROWS_MERGED_AT_ONCE):
+            totals = sums.new_zeros(*sums[rows].shape[:-1], width)
+            totals.scatter_add_(-1, positions[rows], sums[rows])
+            best = (totals / group.size).to(self.sums.device).topk(self.slots)
+            self.sums[rows] = best.values
+            self.positions[rows] = best.indices
 
-    def spread(self, rows: Tensor, like: Tensor) -> Tensor:
-        """The sums in the output's shape. None is 0, so that without gradients size alone decides."""
-        return torch.full_like(like, 1e-30).scatter_add_(-1, self.positions[rows], self.sums[rows])
+    def sensitivity(self, rows: Tensor, output: Tensor) -> Tensor:
+        """Spread the sums of the `rows` out to the shape of the module's `output` for them."""
+        return torch.full_like(output, _LEAST_SENSITIVITY).scatter_add_(-1, self.positions[rows], self.sums[rows])
+
+    def state(self) -> dict[str, Tensor]:
+        """Return what a checkpoint holds of the tally."""
+        return {"positions": self.positions, "sums": self.sums}
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        """Go on from a `state`."""
+        self.positions.copy_(state["positions"])
+        self.sums.copy_(state["sums"])
+
+
+class _Part(NamedTuple):
+    """A part of the model that is being watched."""
+
+    width: int  # of a row of its output
+    count: int  # of names to keep in a row
+    tally: Tally
 
 
 class FirstCut:
-    """Watches a model train, then names *stay* and the operators, prior terms and conditions that matter most."""
+    """Watches a `model` train, then names *stay* and so many operators, prior terms and conditions as matter most."""
 
     def __init__(self, model: SignedDrum, operators: int, prior_terms: int, conditions: int = 0) -> None:
-        shape, named = model.shape, model.named
-        self.model, steps = model, (shape.queries, shape.rank, shape.length)
-        # At least one column is left for the wildcard.
-        self.counts = [
-            min(operators, shape.operators - 2),
-            min(prior_terms, 2 * named),
-            min(conditions, shape.length * named),
-        ]
-        watched = zip(
-            (model.controller, model.prior, model.conditions),
-            (steps, steps[:1], steps[:2]),
-            (shape.operators, 2 * named, shape.length * named),
-            self.counts,
-            strict=True,
+        self.model = model
+        self.tallies: list[Tally] = []
+        shape = model.shape
+        operators = min(operators, shape.operators - 2)  # a column is left for *stay*, and one for the wildcard
+        self._steps = self._watch(
+            model.controller, (shape.queries, shape.rank, shape.length), shape.operators, operators
         )
-        self.tallies = [
-            Tally(module, rows, min(2 * count + 2, width), model.weight.detach())
-            for module, rows, width, count in watched
-            if module is not None
-        ]
+        self._prior = self._watch(model.prior, (shape.queries,), 2 * model.named, prior_terms)
+        if model.conditions is not None:
+            width = shape.length * model.named
+            self._conditions = self._watch(model.conditions, (shape.queries, shape.rank), width, conditions)
 
-    def _steps(self, rows: Tensor) -> tuple[Tensor, ...]:
-        logits = self.model.step_logits(rows)
-        moves, felt = logits[..., :-1], self.tallies[0].spread(rows, logits)[..., :-1]
-        worth = felt * (moves - moves.median(-1, keepdim=True).values).square()
-        kept = worth[..., : self.model.named].topk(self.counts[0]).indices
-        named = moves.gather(-1, kept)
-        if self.model.vocabulary is None:
-            rest = (moves.sum(-1, keepdim=True) - named.sum(-1, keepdim=True)) / (moves.shape[-1] - self.counts[0])
-        else:
-            rest = moves[..., -1:].clone()  # a vocabulary has its wildcard already
-        return nn.functional.pad(kept, (1, 0), value=moves.shape[-1]), torch.cat([logits[..., -1:], named], -1), rest
-
-    def _terms(self, table: int, weights_of: Callable[[Tensor], Tensor], rows: Tensor) -> tuple[Tensor, ...]:
-        weights = weights_of(rows)
-        kept = (self.tallies[table].spread(rows, weights) * weights.square()).topk(self.counts[table]).indices
-        return kept, weights.gather(-1, kept)
+    def _watch(self, module: nn.Module, shape: tuple[int, ...], width: int, count: int) -> _Part:
+        count = min(count, width)
+        slots = min(2 * count + 2, width)  # some to spare, for a name's worth also depends on its size
+        tally = Tally(module, shape, slots, self.model.weight.detach())
+        self.tallies.append(tally)
+        return _Part(width, count, tally)
 
     @torch.no_grad()
     def apply(self) -> list[PrunedTable]:
@@ -137,17 +149,53 @@ class FirstCut:
         model = self.model
         for tally in self.tallies:
             tally.hook.remove()
-
-        def pruned(width: int, cut: Callable[[Tensor], tuple[Tensor, ...]]) -> PrunedTable:
-            return PrunedTable(width, *(torch.cat(parts) for parts in zip(*map(cut, row_blocks(model)), strict=True)))
-
         model.controller.eval()  # a user's controller may have dropout
-        tables = [
-            pruned(model.shape.operators, self._steps),
-            pruned(2 * model.named, partial(self._terms, 1, model.prior_weights)),
-        ]
+        steps = self._pruned_steps()
+        prior = self._pruned_terms(self._prior, model.prior_weights)
+        tables = [steps, prior]
         if model.conditions is not None:
-            model.conditions = pruned(model.shape.length * model.named, partial(self._terms, 2, model.conditions))
-            tables.append(model.conditions)
-        model.controller, model.prior, model.own_logits, model.own_prior = *tables[:2], None, None
+            conditions = self._pruned_terms(self._conditions, model.conditions)
+            model.conditions = conditions
+            tables.append(conditions)
+        model.controller = steps
+        model.prior = prior
+        # The tables have taken up the terms that all relations shared.
+        model.own_logits = None
+        model.own_prior = None
         return tables
+
+    def _pruned_steps(self) -> PrunedTable:
+        """Make the table of the steps. Its first name is *stay*, which is the last column of the logits."""
+        part = self._steps
+        stay_column = part.width - 1
+        kept_blocks, named_blocks, rest_blocks = [], [], []
+        for rows in row_blocks(self.model):
+            logits = self.model.step_logits(rows)  # [U, J, T, K]
+            moves = logits[..., :stay_column]
+            sensitivity = part.tally.sensitivity(rows, logits)[..., :stay_column]
+            change = moves - moves.median(-1, keepdim=True).values
+            damage = sensitivity * change.square()
+            kept = damage[..., : self.model.named].topk(part.count).indices
+            named = moves.gather(-1, kept)
+            kept_blocks.append(nn.functional.pad(kept, (1, 0), value=stay_column))
+            named_blocks.append(torch.cat([logits[..., stay_column:], named], -1))
+            rest_blocks.append(self._wildcard(moves, named))
+        return PrunedTable(part.width, torch.cat(kept_blocks), torch.cat(named_blocks), torch.cat(rest_blocks))
+
+    def _wildcard(self, moves: Tensor, named: Tensor) -> Tensor:
+        """[U, J, T, 1] Return the one logit for all `moves` that are not `named`, which is their mean."""
+        if self.model.vocabulary is not None:  # a vocabulary has its wildcard already
+            return moves[..., -1:].clone()
+        unnamed_sum = moves.sum(-1, keepdim=True) - named.sum(-1, keepdim=True)
+        return unnamed_sum / (moves.shape[-1] - named.shape[-1])
+
+    def _pruned_terms(self, part: _Part, weights_of: Callable[[Tensor], Tensor]) -> PrunedTable:
+        """Make the table of the prior or of the conditions, in which a term without a name is zero."""
+        kept_blocks, named_blocks = [], []
+        for rows in row_blocks(self.model):
+            weights = weights_of(rows)
+            damage = part.tally.sensitivity(rows, weights) * weights.square()
+            kept = damage.topk(part.count).indices
+            kept_blocks.append(kept)
+            named_blocks.append(weights.gather(-1, kept))
+        return PrunedTable(part.width, torch.cat(kept_blocks), torch.cat(named_blocks))

@@ -4,9 +4,9 @@ A run is twenty rounds. The learning rate and the pruning depend on the round al
 clock, and the number of steps that each round took replays the run exactly.
 """
 
-import math
-from dataclasses import replace
-from typing import Any
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,155 +15,240 @@ from torch import Tensor
 from nsrules.graph.profiles import profiles_of
 from nsrules.graph.queries import Queries
 from nsrules.neural.signed_drum import SignedDrum
-from nsrules.settings import Settings
+from nsrules.predictors.rulebook.rulebook import Rulebook
+from nsrules.training.batches import batches
+from nsrules.training.fitted import History
+from nsrules.training.signed_drum.planning import Plan
 from nsrules.training.signed_drum.pruning import FirstCut, PrunedTable, Tally
 from nsrules.training.signed_drum.to_rulebook import to_rulebook
 from nsrules.training.signed_drum.vocabulary import choose_vocabulary
-from nsrules.training.task import Fitted, Task
+from nsrules.training.state_file import State
+from nsrules.training.task import Task
 from nsrules.training.trainer import Trainer, fresh_controller
-from nsrules.util.progress import log
 
 ROUNDS = 20
-_WATCH, _CUT, _PRUNED = 3, 6, 12  # the rounds before which the tally starts, the first cut falls, and the last
-_FIRST_OPERATORS, _FIRST_TERMS, _PRIOR_TERMS_A_NAME = 32, 64, 4
-# Shares of the learning rate: the prior and the conditions have many features, and fit noise sooner than the steps do.
+_FIRST_WATCHED_ROUND = 3  # from here on, tallies watch which names the loss feels most
+_FIRST_CUT_ROUND = 6
+_LAST_CUT_ROUND = 12
+
+# How many names the first cut leaves.
+_FIRST_OPERATORS = 32  # for each step
+_FIRST_OPERATOR_SHARE = 0.6  # of all operators, if that is fewer
+_FIRST_PRIOR_TERMS = 64
+_FIRST_CONDITIONS = 32
+_PRIOR_TERMS_A_NAME = 4  # in the end, for each of the names that a step keeps
+
+# A pace is a share of the learning rate. The prior and the conditions have many features, and fit noise sooner.
 _PACES = {"controller": 1.0, "prior": 0.2, "conditions": 0.3}
 _FEW_FACTS_PACES = {**_PACES, "prior": 0.05}
+_NETWORK_PACE = 0.02  # for a controller that is not a table
+
 _FEW_FACTS_GAINS = 3.0  # the rules' log gains start this far to either side, so that they specialise
-_NETWORK_RATE = 0.02  # for a controller that is not a table
-_STAND_INS = 256  # groups of entities, for those that no path reaches; all groups, if walks are as large as that
+_SAMPLED_GROUPS = 256  # of entities, from which the softmax's sum over those that no path reaches is estimated
 _WEIGHT_PENALTY = 0.002  # a rule must lower the loss by this much for each unit of its weight
 
 
-class _Run:
-    def __init__(self, task: Task, settings: Settings) -> None:
-        assert (
-            settings.length
-            and settings.rank
-            and settings.keep
-            and settings.learning_rate
-            and settings.damping is not None
-        )
-        self.task, self.settings, self.rate = task, settings, settings.learning_rate
-        torch.manual_seed(settings.seed)
-        listed = task.size(settings.length, settings.widest).entities
-        self.model = SignedDrum(
-            len(task.graph.relations),
-            settings.length,
-            settings.rank,
-            fresh_controller(settings),
-            damping=settings.damping,
-            no_return=bool(settings.no_return),
-            widest=settings.widest or None,
-            conditions=bool(settings.conditions),
-            rivals=settings.rivals or 0,
-            focus=settings.focus or 0,
-            sample=_STAND_INS if 2 * listed < len(profiles_of(task.graph).sizes) else None,
-            backend=task.backend,
-            asked=task.asked,
-            vocabulary=choose_vocabulary(task, settings.length, settings.rank, settings.widest or None),
-        )
-        self.paces = _FEW_FACTS_PACES if task.has_few_facts else _PACES
-        if task.has_few_facts and settings.rank > 1:
-            self.model.log_gain.data += torch.linspace(-_FEW_FACTS_GAINS, _FEW_FACTS_GAINS, settings.rank)
-        self.trainer = Trainer(task, self.model, settings, self._penalty, skip_stranded=True)
-        # For the steps, the prior and the conditions: how many names the first cut leaves, and how many the last.
-        last = settings.keep, _PRIOR_TERMS_A_NAME * settings.keep, settings.conditions or 0
-        first = min(_FIRST_OPERATORS, round(0.6 * self.model.named)), _FIRST_TERMS, _FIRST_TERMS // 2
-        self.names = [(max(pair), pair[1]) for pair in zip(first, last, strict=True)]
-        self.cut: FirstCut | None = None
-        self.tables: list[PrunedTable] = []
-        self.optimizer = self._optimizer()
-        # Adam moves a relation that is in a share p of the batches about √p as fast; its decay is slowed to match.
-        shares = task.queries.counts[task.asked] / len(task.queries)
-        self.presence = self.model.weight.new_tensor(np.sqrt(1 - (1 - shares) ** settings.batch_size))
+class Trained(NamedTuple):
+    """What a run gives."""
 
-    def _optimizer(self) -> torch.optim.Optimizer:
-        groups: dict[tuple[float, float], list[Tensor]] = {}
-        for name, parameter in self.model.named_parameters():
-            in_network = name.startswith("controller.") and self.settings.controller != "table" and not self.tables
-            pace = _NETWORK_RATE if in_network else self.paces.get(name.partition(".")[0], 1.0)
-            groups.setdefault((pace, (self.settings.decay or 0) * name.endswith(".own")), []).append(parameter)
-        return torch.optim.AdamW(
-            [{"params": some, "pace": pace, "weight_decay": decay} for (pace, decay), some in groups.items()],
-            fused=True,
+    rulebook: Rulebook
+    steps_taken: tuple[int, ...]  # in each round
+    loss: float | None
+    history: History
+
+
+class _Shrinking(NamedTuple):
+    """How many names each row of one table keeps."""
+
+    first: int  # after the first cut
+    last: int  # after the last
+    fixed: int = 0  # further names, which are never dropped
+
+    def names_at(self, progress: float) -> int:
+        """Interpolate geometrically, for a `progress` from 0 at the first cut to 1 at the last."""
+        return round(self.first * (self.last / self.first) ** progress)
+
+
+def even_rounds(steps: int) -> list[int]:
+    """Share the `steps` among the rounds as evenly as whole numbers allow."""
+    steps_before = np.arange(ROUNDS + 1) * steps // ROUNDS
+    return np.diff(steps_before).tolist()
+
+
+def train(task: Task, plan: Plan, rounds: Sequence[int], deadline: float, stage: str) -> Trained:
+    """Take the steps of each of the `rounds`, or fewer if the `deadline` requires. `stage` names it in checkpoints."""
+    run = _Run(task, plan)
+    saved = task.checkpoint.resumed(stage)
+    if saved:
+        run.restore(saved)
+    for number in range(len(run.steps_taken), len(rounds)):
+        now = task.clock.elapsed()
+        seconds_a_round = (deadline - now) / (len(rounds) - number)
+        run.train_a_round(rounds[number], now + seconds_a_round)
+        if task.clock.interrupted:
+            break
+        task.checkpoint.offer(stage, run.state)
+
+    run.prune_for(ROUNDS)  # a run that ended early is pruned all the same
+    trained_relations = np.flatnonzero(task.data.queries.counts)
+    rulebook = to_rulebook(run.model, trained_relations)
+    return Trained(rulebook, tuple(run.steps_taken), run.trainer.loss, run.history)
+
+
+def _build_model(task: Task, plan: Plan) -> SignedDrum:
+    data = task.data
+    torch.manual_seed(plan.seed)
+    # Where a walk reaches about as many entities as there are groups, summing over all groups costs little more.
+    entities_reached = task.sizes.of(plan.length, plan.widest).entities
+    has_many_groups = len(profiles_of(data.graph).sizes) > 2 * entities_reached
+    widest = plan.widest or None
+    model = SignedDrum(
+        len(data.graph.relations),
+        plan.length,
+        plan.rank,
+        fresh_controller(plan.controller),
+        damping=plan.damping,
+        no_return=plan.no_return,
+        widest=widest,
+        conditions=plan.conditions > 0,
+        rivals=plan.rivals,
+        focus=plan.focus,
+        sample=_SAMPLED_GROUPS if has_many_groups else None,
+        backend=task.device.backend,
+        asked=data.asked,
+        vocabulary=choose_vocabulary(data, plan.length, plan.rank, widest),
+    )
+    if data.has_few_facts and plan.rank > 1:
+        model.log_gain.data += torch.linspace(-_FEW_FACTS_GAINS, _FEW_FACTS_GAINS, plan.rank)
+    return model
+
+
+def _shrinkings(plan: Plan, operators: int) -> dict[str, _Shrinking]:
+    """Say for each part of the model how far it is pruned, when a step can name so many `operators`."""
+    first_operators = min(_FIRST_OPERATORS, round(_FIRST_OPERATOR_SHARE * operators))
+    prior_terms = _PRIOR_TERMS_A_NAME * plan.keep
+    return {
+        "controller": _Shrinking(max(first_operators, plan.keep), plan.keep, fixed=1),  # *stay* is never dropped
+        "prior": _Shrinking(max(_FIRST_PRIOR_TERMS, prior_terms), prior_terms),
+        "conditions": _Shrinking(max(_FIRST_CONDITIONS, plan.conditions), plan.conditions),
+    }
+
+
+class _Run:
+    """One model in training, with its optimiser, its pruning and the rounds that it has been through."""
+
+    def __init__(self, task: Task, plan: Plan) -> None:
+        data = task.data
+        self.clock = task.clock
+        self.plan = plan
+        self.model = _build_model(task, plan)
+        stream = batches(
+            data.graph, data.queries, data.hiding, plan.batch_size, plan.seed, plan.dropout, skip_stranded=True
         )
+        self.trainer = Trainer(task, self.model, stream, plan.batch_size, self._penalty)
+        self.steps_taken: list[int] = []  # in each round
+        self.history: History = []
+
+        self.shrinkings = _shrinkings(plan, self.model.named)
+        self.watcher: FirstCut | None = None  # from the first watched round until the first cut
+        self.pruned: dict[str, PrunedTable] = {}  # from the first cut on, by the part of the model
+
+        self.paces = _FEW_FACTS_PACES if data.has_few_facts else _PACES
+        self.learning_rate = plan.learning_rate  # of the current round
+        self.optimizer = self._make_optimizer()
+        # Adam moves a relation that is in a share p of the batches about √p as fast; its decay is slowed to match.
+        share_of_queries = data.queries.counts[data.asked] / len(data.queries)  # [Q]
+        share_of_batches = 1 - (1 - share_of_queries) ** plan.batch_size
+        self.decay_shares = self.model.weight.new_tensor(np.sqrt(share_of_batches))
+
+    def train_a_round(self, steps: int, deadline: float) -> None:
+        """Prune as the next round requires, and take its `steps`, or those that begin before the `deadline`."""
+        number = len(self.steps_taken)
+        self.prune_for(number)
+        # The rate is level for the first half of the run, and then falls in a line towards nothing.
+        self.learning_rate = self.plan.learning_rate * min(1, 2 * (ROUNDS - 0.5 - number) / ROUNDS)
+        for group in self.optimizer.param_groups:
+            group["lr"] = self.learning_rate * group["pace"]
+        self.steps_taken.append(self.trainer.train(self.optimizer, steps, deadline))
+        for tally in self._tallies():
+            tally.merge()
+        seconds = self.clock.elapsed()
+        self.history.append({"seconds": seconds, "steps": sum(self.steps_taken), "loss": self.trainer.loss})
+
+    def prune_for(self, round_number: int) -> None:
+        """Bring the model to the size that it has in this round."""
+        if round_number >= _FIRST_WATCHED_ROUND and self.watcher is None and not self.pruned:
+            self.watcher = FirstCut(
+                self.model,
+                operators=self.shrinkings["controller"].first,
+                prior_terms=self.shrinkings["prior"].first,
+                conditions=self.shrinkings["conditions"].first,
+            )
+        if round_number >= _FIRST_CUT_ROUND and self.watcher is not None:
+            self._make_first_cut(self.watcher)
+        progress = min(1, (round_number - _FIRST_CUT_ROUND) / (_LAST_CUT_ROUND - _FIRST_CUT_ROUND))
+        for part, table in self.pruned.items():
+            shrinking = self.shrinkings[part]
+            squared_gradients = self.optimizer.state.get(table.named, {}).get("exp_avg_sq")  # Adam's running mean
+            table.shrink(shrinking.names_at(progress), squared_gradients, shrinking.fixed)
+
+    def _make_first_cut(self, watcher: FirstCut) -> None:
+        """Replace the model's parts by pruned tables, which need an optimiser of their own."""
+        tables = watcher.apply()  # there is none for the conditions if the model has none
+        self.pruned = dict(zip(("controller", "prior", "conditions"), tables, strict=False))
+        self.watcher = None
+        self.trainer.adopt_parameters()
+        self.optimizer = self._make_optimizer()
+        self.optimizer.register_step_post_hook(self._decay_pruned)
+
+    def _make_optimizer(self) -> torch.optim.Optimizer:
+        """Group the parameters by their pace and their decay."""
+        has_network = self.plan.controller != "table" and not self.pruned
+        groups: dict[tuple[float, float], list[Tensor]] = defaultdict(list)
+        for name, parameter in self.model.named_parameters():
+            part = name.partition(".")[0]
+            pace = _NETWORK_PACE if part == "controller" and has_network else self.paces.get(part, 1.0)
+            # What a table holds for one relation alone decays, and what all relations share does not.
+            decay = self.plan.decay if name.endswith(".own") else 0.0
+            groups[pace, decay].append(parameter)
+        options = [
+            {"params": members, "pace": pace, "weight_decay": decay} for (pace, decay), members in groups.items()
+        ]
+        return torch.optim.AdamW(options, fused=True)
 
     def _penalty(self, batch: Queries) -> Tensor:
-        rows = torch.as_tensor(self.model.asked.searchsorted(batch.relations)).to(self.task.device, non_blocking=True)
+        """Return an L1 penalty on the rules' weights, once for each query."""
+        rows = torch.as_tensor(self.model.asked.searchsorted(batch.relations))
+        rows = rows.to(self.model.weight.device, non_blocking=True)
         return _WEIGHT_PENALTY * self.model.weight.index_select(0, rows).abs().sum()
 
     @torch.no_grad()
-    def _decay_pruned(self, *_: Any) -> None:
-        """Without this, pruned steps sharpen until they fit single facts."""
-        assert self.tables and self.settings.decay is not None
-        for table, pace in zip(self.tables, self.paces.values(), strict=False):
-            factors = (1 - self.rate_now * pace * self.settings.decay * self.presence).clamp_min(0)
+    def _decay_pruned(self, *_: object) -> None:
+        """Apply weight decay to the pruned tables, whose steps would otherwise sharpen until they fit single facts."""
+        for part, table in self.pruned.items():
+            decays = self.learning_rate * self.paces[part] * self.plan.decay * self.decay_shares  # [Q]
+            factors = (1 - decays).clamp_min(0)
             for parameter in table.parameters():
-                parameter.mul_(factors.view(-1, *[1] * (parameter.dim() - 1)))
-
-    def prune_to(self, round_: int) -> None:
-        """Bring the model to the size that it has in this round."""
-        if round_ >= _WATCH and self.cut is None:
-            self.cut = FirstCut(self.model, *(first for first, _ in self.names))
-        if round_ >= _CUT and self.cut and not self.tables:
-            self.tables = self.cut.apply()
-            self.trainer.adopt_parameters()
-            self.optimizer = self._optimizer()
-            self.optimizer.register_step_post_hook(self._decay_pruned)
-        if self.tables:
-            share = min(1, (round_ - _CUT) / (_PRUNED - _CUT))
-            for table, (first, last), fixed in zip(self.tables, self.names, (1, 0, 0), strict=False):
-                sensitivity = self.optimizer.state.get(table.named, {}).get("exp_avg_sq")
-                table.shrink(round(first * (last / first) ** share), sensitivity, fixed)
+                other_axes = (1,) * (parameter.dim() - 1)
+                parameter.mul_(factors.view(-1, *other_axes))
 
     def _tallies(self) -> list[Tally]:
-        return self.cut.tallies if self.cut and not self.tables else []
+        return [] if self.watcher is None else self.watcher.tallies
 
-    def state(self) -> dict[str, Any]:
-        tallies = [tensor for tally in self._tallies() for tensor in (tally.positions, tally.sums)]
-        return {"trainer": self.trainer.state(self.optimizer), "tallies": tallies}
+    def state(self) -> State:
+        """Return what a checkpoint holds of the run."""
+        return {
+            "steps_taken": self.steps_taken,
+            "history": self.history,
+            "trainer": self.trainer.state(self.optimizer),
+            "tallies": [tally.state() for tally in self._tallies()],
+        }
 
-    def restore(self, state: dict[str, Any], taken: list[int]) -> None:
-        self.prune_to(len(taken) - 1)  # gives the model the shape that it had
-        self.trainer.restore(self.optimizer, state["trainer"], sum(taken))
-        for own, saved in zip(self.state()["tallies"], state["tallies"], strict=True):
-            own.copy_(saved)
-
-    def train(self, round_: int, steps: float, until: float) -> int:
-        self.prune_to(round_)
-        self.rate_now = self.rate * min(1, 2 * (ROUNDS - 0.5 - round_) / ROUNDS)  # level, then falling to nothing
-        for group in self.optimizer.param_groups:
-            group["lr"] = self.rate_now * group["pace"]
-        taken = self.trainer.train(self.optimizer, steps, until)
-        for tally in self._tallies():
-            tally.merge()
-        return taken
-
-
-def fit(task: Task, settings: Settings, steps: float, until: float, valid_limit: int) -> Fitted:
-    """Take `steps` steps in all, or those of `settings.steps`; with fewer in each round if the clock requires."""
-    run = _Run(task, settings)
-    taken: list[int] = []
-    if settings.steps is not None:
-        plan: list[float] = list(settings.steps)
-    else:
-        plan = [steps] * ROUNDS if math.isinf(steps) else np.diff(np.arange(ROUNDS + 1) * int(steps) // ROUNDS).tolist()
-    history: list[dict[str, Any]] = []
-    if state := task.resumed():
-        taken, history = state["taken"], state["history"]
-        run.restore(state, taken)
-    for round_, planned in list(enumerate(plan))[len(taken) :]:
-        now = task.elapsed()
-        taken.append(run.train(round_, planned, now + (until - now) / (len(plan) - round_)))
-        history.append({"seconds": task.elapsed(), "steps": sum(taken), "loss": run.trainer.loss})
-        if task.interrupted:
-            break
-        task.keep(lambda: {"taken": taken, "history": history, **run.state()})
-    run.prune_to(ROUNDS)
-    rulebook = to_rulebook(run.model, np.flatnonzero(task.queries.counts))
-    replay = replace(settings, epochs=None, seconds=None, steps=tuple(taken))
-    fitted = Fitted(rulebook, replay, run.trainer.loss, task.validate(rulebook, valid_limit), history)
-    history[-1]["valid_mrr"] = fitted.mrr
-    log.info("  step %s: loss %.3f, validation MRR %.3f", f"{sum(taken):,}", run.trainer.loss or math.nan, fitted.mrr)
-    return fitted
+    def restore(self, state: State) -> None:
+        """Go on from a `state`."""
+        self.steps_taken = state["steps_taken"]
+        self.history = state["history"]
+        self.prune_for(len(self.steps_taken) - 1)  # gives the model the shape that it had
+        self.trainer.restore(self.optimizer, state["trainer"], sum(self.steps_taken))
+        for tally, saved in zip(self._tallies(), state["tallies"], strict=True):
+            tally.restore(saved)

@@ -1,199 +1,275 @@
-"""Spending signed DRUM's time: trials of other plans, a full run of the best, and further runs to pool with it.
+"""Spending signed DRUM's time: a first run, trials of other dropouts, and further runs to pool with the best.
 
 Validation data makes every choice. Another plan must be clearly better to replace the best so far.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from nsrules.errors import InputError
 from nsrules.predictors.rulebook.rulebook import Rulebook, averaged
 from nsrules.predictors.rulebook.sections import Rule, Section, Step
-from nsrules.settings import Settings
-from nsrules.training.signed_drum import planning
-from nsrules.training.signed_drum import run as fit_signed
-from nsrules.training.task import ENOUGH_TO_CHOOSE, Fitted, Task
+from nsrules.settings import Settings, given_or
+from nsrules.training import costs
+from nsrules.training.fitted import Fitted
+from nsrules.training.signed_drum import planning, run
+from nsrules.training.signed_drum.planning import Plan
+from nsrules.training.task import Task
+from nsrules.training.trainer import log_validation
+from nsrules.training.validation import mean_reciprocal_rank
 from nsrules.util.progress import log
 
-_TRIAL_QUERIES = 100_000
-_TRIAL_SHARE, _SHORT_TRIAL_SHARE = 0.5, 0.25  # of the budget: where trials are full runs, and where they are not
+_NOTES = "signed DRUM's search"
+_FIRST_RUN = "the first plan"
+_VALIDATION_SHARE = 1 / 100  # of the budget, for each validation
+_MOST_TRIAL_QUERIES = 100_000  # longer runs are on graphs where no trial has shown a gain
+_TRIAL_SHARE = 0.5  # of the budget, for the first run and the trials together
+_RUNS_FOR_TRIALS = 3  # must fit in that share
+_HEAVY_DROPOUT = 0.2
 _ONE_OF_TWO = 0.44  # of the budget, for a run that is to leave time for its like
-_MOST_RULES = 48  # for each relation and direction, in a pool
-_LEAST_POOLING_GAIN, _NEARLY_PERFECT = 0.001, 0.985  # in MRR
-_ALTERNATIVES: dict[str, tuple[str, Any]] = {
-    "dropout": ("dropout", 0.2),
-    "no dropout": ("dropout", 0.0),
-    "conditions": ("conditions", 4),
-    "focus": ("focus", planning.FOCUS),
-    "no focus": ("focus", 0.0),
-    "no damping": ("damping", 0.0),
-}
+_MOST_POOLED_RULES = 48  # for each relation and direction
+_LEAST_POOLING_GAIN = 0.001  # in MRR
+_NEARLY_PERFECT = 0.985  # an MRR that leaves pooling nothing to gain
 
 
-def _clearly_better(one: np.ndarray, other: np.ndarray, errors: int = 1) -> bool:
-    """By more than so many standard errors of the paired difference in reciprocal ranks."""
-    differences = one - other
-    return bool(differences.mean() > errors * differences.std() / math.sqrt(len(differences)))
+def fit(task: Task, settings: Settings) -> Fitted[Rulebook]:
+    """Learn signed DRUM in the whole of the run's time."""
+    return search(task, settings, time_budget(task, settings))
 
 
-def _describe(plan: Settings) -> str:
-    parts = {
-        f"length {plan.length}, rank {plan.rank}, {plan.keep} named relations a step": True,
-        f"damping {plan.damping:g}, decay {plan.decay:g}": True,
-        f"{plan.conditions} conditions a rule": plan.conditions,
-        f"dropout {plan.dropout:g}": plan.dropout,
-        f"focus {plan.focus:g}": plan.focus,
-        f"{plan.rivals} rivals": plan.rivals,
-        f"paths cut at more than {plan.widest} facts of one relation": plan.widest,
-        f"{plan.members} runs pooled": (plan.members or 1) > 1,
-    }
-    return ", ".join(part for part, used in parts.items() if used)
+def time_budget(task: Task, settings: Settings) -> float:
+    """Return the run's seconds: the user's, infinity if epochs or steps bound it, or else what suits the graph."""
+    if settings.seconds is not None:
+        return settings.seconds
+    if _is_bounded_by_steps(settings):
+        return math.inf
+    return _default_seconds(task, settings)
+
+
+def search(task: Task, settings: Settings, deadline: float) -> Fitted[Rulebook]:
+    """Find the best rulebook by the time that the task's clock says `deadline`, which may be infinite.
+
+    A fit that has more to do calls this first, with a share of `time_budget`. When such a run is resumed, the search
+    takes its finished runs from the checkpoint, and ends as it did before.
+    """
+    if settings.steps is not None and len(settings.steps) > run.ROUNDS:
+        raise InputError(f"The setting steps lists at most {run.ROUNDS} rounds for {settings.method}.")
+    searching = _Search(task, settings, deadline)
+    within = f" within {deadline:g} s" if deadline < math.inf else ""
+    log.info("Learning signed-drum%s: %s; hiding %s", within, searching.first_plan, task.data.hiding)
+
+    single = searching.best_single_run()
+    best, members = searching.pool_with(single)
+    pooled = f", {members} runs pooled" if members > 1 else ""
+    log.info("Chose %s%s, after %s steps", single.plan, pooled, f"{sum(single.steps_taken):,}")
+    return replace(best, settings=replace(best.settings, members=members), trials=searching.comparisons)
+
+
+def _is_bounded_by_steps(settings: Settings) -> bool:
+    return settings.epochs is not None or settings.steps is not None
+
+
+def _default_seconds(task: Task, settings: Settings) -> float:
+    """Estimate the time that suits the graph. A resumed run keeps its estimate, though it may have other cores."""
+    notes = task.checkpoint.notes(_NOTES)
+    if "default_seconds" not in notes:
+        _compile_measuring(task, settings)
+        notes["default_seconds"] = planning.default_seconds(task, settings)
+    return notes["default_seconds"]
+
+
+def _compile_measuring(task: Task, settings: Settings) -> None:
+    with task.clock.paused():
+        task.sizes.of(1, given_or(settings.widest, 0))
+
+
+def _is_clearly_better(one: Fitted, other: Fitted) -> bool:
+    """Say whether `one` leads by more than a standard error of the paired difference in reciprocal ranks."""
+    differences = one.reciprocal_ranks - other.reciprocal_ranks
+    standard_error = differences.std() / math.sqrt(len(differences))
+    return bool(differences.mean() > standard_error)
+
+
+class _FinishedRun(NamedTuple):
+    plan: Plan
+    fitted: Fitted[Rulebook]
+    steps_taken: Sequence[int]  # in each round
+    seconds: float  # validation included
 
 
 class _Search:
-    def __init__(self, task: Task, given: Settings) -> None:
-        self.task, self.given = task, given
-        with task.off_the_clock():
-            task.size(1, given.widest)
-        # A resumed search keeps its choices, though it may have other cores, and takes finished runs from here.
-        self.state: dict[str, Any] = task.checkpoint.state.setdefault("search", {"finished": {}, "running": None})
-        self.seconds = self.state.setdefault("seconds", given.seconds or planning.default_seconds(task, given))
-        fixed = given.epochs is not None or given.steps is not None
-        self.budget = math.inf if fixed and not given.seconds else self.seconds
-        self.choosing = not fixed and len(task.valid) >= ENOUGH_TO_CHOOSE
-        plan = planning.first_plan(task, given, self.seconds)
-        by_cost = {name: getattr(plan, name) for name in ("length", "rank", "rivals", "widest", "focus")}
-        self.first = plan = replace(plan, **self.state.setdefault("plan", by_cost))
-        assert plan.length and plan.rank and plan.batch_size
-        self.limit = task.validation_limit(self.seconds / 100, plan.length, plan.widest)
-        # To make a rulebook and validate it.
-        self.closing = task.seconds_to_validate(self.limit, plan.length, plan.widest) + 0.01 * self.seconds
-        self.closing += 5e-5 * len(task.asked) * plan.rank * plan.length
-        with task.off_the_clock():
-            blank = dict.fromkeys(task.asked.tolist(), Section((Rule(1.0, 1.0, (Step({}),)),)))
-            task.validate(Rulebook(blank, plan.damping or 0, True, plan.widest or None), 1)
-        epoch = task.steps_an_epoch(plan.batch_size)
-        self.steps = given.epochs * epoch if given.epochs else planning.steps_a_run(task, plan.batch_size)
-        self.took = 0.0  # seconds, of the last run
-        self.compared: dict[str, dict[str, Any]] = {}
+    """Holds what all runs of a search share. Its choices are noted in the checkpoint, so a resumed one keeps them."""
 
-    def note(self, change: str, without: float, with_: float, kept: bool) -> None:
-        """For the model's record: the validation MRR without a change and with it."""
-        self.compared[change] = {"without": without, "with": with_, "kept": kept}
+    def __init__(self, task: Task, given: Settings, deadline: float) -> None:
+        self.task = task
+        self.given = given
+        self.deadline = deadline
+        self.makes_choices = task.data.can_choose and not _is_bounded_by_steps(given)
+        self.comparisons: dict[str, dict[str, Any]] = {}  # for the model's record
+        self.notes = task.checkpoint.notes(_NOTES)
+        self.notes.setdefault("finished", {})  # the state of each run, by its name
+        self.notes.setdefault("running", None)  # the name of the run that is under way
 
-    def may_start(self, name: str, needs: float, until: float) -> bool:
-        """Whether a run that needs so many seconds would end in time. After a resume, whether it had started."""
-        if name in self.state["finished"] or self.state["running"] is not None:
-            return name in (*self.state["finished"], self.state["running"])
-        return self.task.elapsed() + needs <= until and not self.task.interrupted
+        _compile_measuring(task, given)
+        seconds = deadline if deadline < math.inf else _default_seconds(task, given)
+        if "walk" not in self.notes:
+            self.notes["walk"] = planning.choose_walk(task, given, seconds)
+        walk = costs.WalkShape._make(self.notes["walk"])
+        self.first_plan = planning.first_plan(task, given, walk)
+        self.rounds = self._planned_rounds()
 
-    def run(self, name: str, plan: Settings, steps: float, until: float) -> Fitted:
-        task, state = self.task, self.state
-        if name in state["finished"]:
-            saved, self.took = state["finished"][name]
-            return Fitted.restored(task, saved, self.given)
-        began = task.elapsed()
-        if name:
-            log.info("Trying %s: %s", name, _describe(plan))
-        state["running"] = name
-        fitted = fit_signed.fit(task, plan, steps, until - self.closing, self.limit)
-        state["running"], self.took = None, task.elapsed() - began
+        self.sample_size = task.validation.sample_size(_VALIDATION_SHARE * seconds, walk)
+        # A run ends by making a rulebook and validating it.
+        self.closing_seconds = (
+            costs.SECONDS_A_SAVED_STEP * len(task.data.asked) * walk.rank * walk.length
+            + task.validation.seconds_for(self.sample_size, walk)
+            + costs.CLOSING_SHARE * seconds
+        )
+        self._try_ranking()
+
+    def _planned_rounds(self) -> list[int]:
+        data = self.task.data
+        batch_size = self.first_plan.batch_size
+        if self.given.steps is not None:
+            return list(self.given.steps)
+        if self.given.epochs is not None:
+            return run.even_rounds(self.given.epochs * data.steps_an_epoch(batch_size))
+        return run.even_rounds(planning.steps_a_run(data, batch_size))
+
+    def _try_ranking(self) -> None:
+        """Rank one fact with blank rules of the planned size. That compiles the kernels, and shows that it fits."""
+        plan = self.first_plan
+        rule = Rule(weight=1.0, gain=1.0, steps=(Step({}),) * plan.length)
+        section = Section((rule,) * (plan.rank * given_or(self.given.members, 1)))
+        sections = dict.fromkeys(self.task.data.asked.tolist(), section)
+        blank = Rulebook(sections, plan.damping, plan.no_return, plan.widest or None)
+        with self.task.clock.paused():
+            self.task.validation.reciprocal_ranks(blank, sample_size=1)
+
+    def best_single_run(self) -> _FinishedRun:
+        """Run the first plan and, if runs are short and time allows, the trials."""
+        plan = self.first_plan
+        seconds_a_member = self.deadline / given_or(self.given.members, 1)
+        estimate = sum(self.rounds) * self.task.costs.seconds_a_step(plan.walk, plan.batch_size)
+
+        # Where facts are few and a whole run would fit, two somewhat shorter ones do better.
+        may_pool = self.makes_choices and self.given.members is None
+        deadline = seconds_a_member
+        if may_pool and self.task.data.has_few_facts and estimate < seconds_a_member:
+            deadline = _ONE_OF_TWO * seconds_a_member
+
+        trials_deadline = _TRIAL_SHARE * seconds_a_member
+        is_short = sum(self.rounds) * plan.batch_size <= _MOST_TRIAL_QUERIES
+        has_time = _RUNS_FOR_TRIALS * estimate < trials_deadline
+        makes_trials = self.notes.setdefault("makes_trials", self.makes_choices and is_short and has_time)
+
+        first = self._run(_FIRST_RUN, plan, self.rounds, deadline)
+        if makes_trials and self.given.dropout is None:
+            return self._best_dropout(first, trials_deadline)
+        return first
+
+    def _best_dropout(self, first: _FinishedRun, trials_deadline: float) -> _FinishedRun:
+        """Try more dropout than the `first` run had and then none, and return the first that is clearly better."""
+        for name, dropout in (("dropout", _HEAVY_DROPOUT), ("no dropout", 0.0)):
+            if dropout == first.plan.dropout or not self._may_start(name, first.seconds, trials_deadline):
+                continue
+            tried = self._run(name, replace(first.plan, dropout=dropout), self.rounds, self.deadline)
+            is_kept = _is_clearly_better(tried.fitted, first.fitted)
+            self._note_comparison(name, first.fitted.mrr, tried.fitted.mrr, is_kept)
+            if is_kept:
+                return tried
+        return first
+
+    def pool_with(self, single: _FinishedRun) -> tuple[Fitted[Rulebook], int]:
+        """Pool the `single` run with others from further seeds, and return the best pool with its number of members.
+
+        Runs that differ in their seed alone overfit in different ways, so their mean overfits less.
+        """
+        is_users_choice = self.given.members is not None
+        most_members = _MOST_POOLED_RULES // single.plan.rank if self.makes_choices else 1
+        wanted = given_or(self.given.members, most_members)
+        deadline = math.inf if is_users_choice else self.deadline
+
+        members = [single.fitted]
+        best = single.fitted
+        best_size = 1
+        history = single.fitted.history  # without its first round, which bears the costs of starting
+        seconds_a_run = history[-1]["seconds"] - history[0]["seconds"] + self.closing_seconds
+        while len(members) < wanted:
+            name = f"run {len(members) + 1}"
+            seconds_to_validate_pool = len(members) * self.closing_seconds / 2
+            if not self._may_start(name, costs.REPLAY_MARGIN * seconds_a_run + seconds_to_validate_pool, deadline):
+                break
+            plan = replace(single.plan, seed=(single.plan.seed + len(members)) % 2**32)
+            # It replays the first one's steps, so no clock may cut it short.
+            latest = self._run(name, plan, single.steps_taken, deadline=math.inf)
+            if self.task.clock.interrupted:
+                break
+            seconds_a_run = latest.seconds
+            members.append(latest.fitted)
+
+            pool = self._validated_pool(members)
+            alone = mean_reciprocal_rank(np.mean([member.reciprocal_ranks for member in members], axis=0))
+            # A pool nearly always beats its members, so it need only be worth its size.
+            is_kept = is_users_choice or pool.mrr > alone + _LEAST_POOLING_GAIN
+            if len(pool.reciprocal_ranks) and (is_kept or best_size == 1):
+                self._note_comparison("pooling", alone, pool.mrr, is_kept)
+            if is_kept:
+                best = pool
+                best_size = len(members)
+            elif len(members) > 2 or alone > _NEARLY_PERFECT:
+                break
+        return best, best_size
+
+    def _validated_pool(self, members: list[Fitted[Rulebook]]) -> Fitted[Rulebook]:
+        """Average the `members`. The pool takes over the settings and the history of the first."""
+        rulebook = averaged([member.predictor for member in members])
+        reciprocal_ranks = self.task.validation.reciprocal_ranks(rulebook, self.sample_size)
+        pool = replace(members[0], predictor=rulebook, reciprocal_ranks=reciprocal_ranks)
+        log.info("  pooled: validation MRR %.3f", pool.mrr)
+        return pool
+
+    def _may_start(self, name: str, seconds: float, deadline: float) -> bool:
+        """Say whether a run of so many `seconds` would end in time or, after resuming, whether it had been started."""
+        if name in self.notes["finished"]:
+            return True
+        if self.notes["running"] is not None:
+            return name == self.notes["running"]
+        return self.task.clock.allows(deadline, seconds)
+
+    def _run(self, name: str, plan: Plan, rounds: Sequence[int], deadline: float) -> _FinishedRun:
+        """Train and validate a `plan` by the `deadline`, unless the checkpoint holds the finished run of this name."""
+        task = self.task
+        dataset = task.data.dataset
+        saved = self.notes["finished"].get(name)
+        if saved:
+            fitted = Fitted.restored(Rulebook, saved["fitted"], dataset, self.given)
+            return _FinishedRun(plan, fitted, saved["steps_taken"], saved["seconds"])
+
+        if name != _FIRST_RUN:
+            log.info("Trying %s: %s", name, plan)
+        began = task.clock.elapsed()
+        self.notes["running"] = name
+        trained = run.train(task, plan, rounds, deadline - self.closing_seconds, stage=f"signed DRUM: {name}")
+        fitted = self._validated(plan, trained)
+        self.notes["running"] = None
+        seconds = task.clock.elapsed() - began
         if task.checkpoint.path:
-            state["finished"][name] = fitted.state(task), self.took
+            state = {"fitted": fitted.state(dataset), "steps_taken": trained.steps_taken, "seconds": seconds}
+            self.notes["finished"][name] = state
+        return _FinishedRun(plan, fitted, trained.steps_taken, seconds)
+
+    def _validated(self, plan: Plan, trained: run.Trained) -> Fitted[Rulebook]:
+        reciprocal_ranks = self.task.validation.reciprocal_ranks(trained.rulebook, self.sample_size)
+        replay = self.given.replaying(plan, steps=trained.steps_taken)
+        fitted = Fitted(trained.rulebook, replay, trained.history, trained.loss, reciprocal_ranks)
+        fitted.history[-1]["valid_mrr"] = fitted.mrr
+        log_validation(sum(trained.steps_taken), fitted.loss, fitted.mrr)
         return fitted
 
-    def alternative(self, name: str, best: Settings) -> Settings | None:
-        """For each choice that the user left open, and no trial has changed."""
-        given, plan = self.given, replace(best, steps=None)
-        assert best.length
-        if name in ("shorter", "longer"):
-            length = best.length + (1 if name == "longer" else -1)
-            if given.length or not 2 <= length <= planning.LONGEST or best.length != self.first.length:
-                return None
-            return planning.with_length(self.task, replace(plan, rivals=given.rivals), length)
-        setting, value = _ALTERNATIVES[name]
-        if getattr(given, setting) is not None or getattr(best, setting) != getattr(self.first, setting):
-            return None
-        return replace(plan, **{setting: value})
-
-    def first_deadline(self, share: float) -> float:
-        """Where facts are few and a whole run would fit, two somewhat shorter ones do better."""
-        fits = self.steps * planning.seconds_a_step(self.task, self.first) < share
-        pools = self.choosing and self.task.has_few_facts and not self.given.members
-        return _ONE_OF_TWO * share if fits and pools else share
-
-    def trials(self, steps: int, until: float, names: list[str]) -> Fitted:
-        best = self.run("", self.first, steps, self.first_deadline(self.budget))
-        pace = self.took / planning.seconds_a_step(self.task, best.settings)  # how the estimates compare
-        for name in names:
-            plan = self.alternative(name, best.settings)
-            if plan and self.may_start(name, pace * planning.seconds_a_step(self.task, plan), until):
-                tried = self.run(name, plan, steps, self.budget)
-                as_good = name == "shorter" and tried.mrr >= best.mrr - 0.001
-                errors = 2 if name == "conditions" else 1  # they slow every later run, and lengthen every rule
-                kept = as_good or _clearly_better(tried.reciprocal_ranks, best.reciprocal_ranks, errors)
-                self.note(name, best.mrr, tried.mrr, kept)
-                best = tried if kept else best
-        return best
-
-    def single(self) -> Fitted:
-        """The best plan, trained in full."""
-        plan, share = self.first, self.budget / (self.given.members or 1)
-        assert plan.batch_size
-        steps = min(self.steps, _TRIAL_QUERIES // plan.batch_size)
-        whole = steps == self.steps
-        until = share * (_TRIAL_SHARE if whole else _SHORT_TRIAL_SHARE)
-        a_step = planning.seconds_a_step(self.task, plan)
-        trying = self.choosing and 3 * steps * a_step < until and self.steps * a_step < 2 * share
-        if not self.state.setdefault("trying", trying):
-            return self.run("", plan, self.steps, self.first_deadline(share))
-        if whole:
-            flips = ["no dropout"] * bool(plan.dropout) + ["no focus" if plan.focus else "focus"]
-            return self.trials(steps, until, ["dropout", "conditions", *flips, "shorter", "no damping", "longer"])
-        best = self.trials(steps, until, ["conditions", "dropout", "no damping"])
-        if not self.may_start("a full run", 2 * self.took, share):
-            return best
-        full = self.run("a full run", replace(best.settings, steps=None), self.steps, share)
-        return best if _clearly_better(best.reciprocal_ranks, full.reciprocal_ranks) else full
-
-    def pooled(self, single: Fitted) -> Fitted:
-        """Runs that differ in their seed alone overfit in different ways, so their mean does less."""
-        task, plan, runs, best = self.task, single.settings, [single], single
-        wanted = self.given.members or (_MOST_RULES // (plan.rank or 8) if self.choosing else 1)
-        took = single.history[-1]["seconds"] - single.history[0]["seconds"] + self.closing
-        while len(runs) < wanted:
-            name, needs = f"run {len(runs) + 1}", 1.15 * took + len(runs) * self.closing / 2
-            if not self.may_start(name, needs, math.inf if self.given.members else self.budget):
-                break
-            # It replays the first one's steps, so no clock may cut it short.
-            runs.append(self.run(name, replace(plan, seed=(plan.seed + len(runs)) % 2**32), 0, math.inf))
-            if task.interrupted:
-                break
-            took, rulebook = self.took, averaged([run.scorer for run in runs])  # type: ignore[misc]
-            pool = replace(single, scorer=rulebook, reciprocal_ranks=task.validate(rulebook, self.limit))
-            log.info("  pooled: validation MRR %.3f", pool.mrr)
-            alone = np.mean([run.reciprocal_ranks for run in runs], axis=0)
-            # A pool nearly always beats its members, so it need only be worth its size.
-            kept = bool(self.given.members) or bool(pool.mrr > alone.mean() + _LEAST_POOLING_GAIN)
-            if len(alone) and (kept or best is single):
-                self.note("pooling", float(alone.mean()), pool.mrr, kept)
-            if kept:
-                best = replace(pool, settings=replace(plan, members=len(runs)))
-            elif len(runs) > 2 or alone.mean() > _NEARLY_PERFECT:
-                break
-        return best
-
-
-def fit(task: Task, given: Settings) -> Fitted:
-    if given.steps is not None and len(given.steps) > fit_signed.ROUNDS:
-        raise InputError(f"The setting steps lists at most {fit_signed.ROUNDS} rounds for signed-drum.")
-    search = _Search(task, given)
-    within = f" within {search.budget:g} s" if search.budget < math.inf else ""
-    log.info("Learning signed-drum%s: %s; hiding %s", within, _describe(search.first), task.hiding)
-    single = search.single()
-    best = search.pooled(replace(single, settings=replace(single.settings, members=1)))
-    log.info("Chose %s, after %s steps", _describe(best.settings), f"{sum(best.settings.steps or ()):,}")
-    return replace(best, trials=search.compared)
+    def _note_comparison(self, change: str, mrr_without: float, mrr_with: float, is_kept: bool) -> None:
+        self.comparisons[change] = {"without": mrr_without, "with": mrr_with, "kept": is_kept}

@@ -1,81 +1,139 @@
 """From a pruned signed DRUM to the rulebook that is saved."""
 
+from collections import defaultdict
+from typing import NamedTuple
+
 import numpy as np
 import torch
+from torch import Tensor
 
+from nsrules.errors import InputError
+from nsrules.graph.queries import NONE
 from nsrules.neural.signed_drum import SignedDrum
 from nsrules.predictors.rulebook.rulebook import Rulebook, in_order
 from nsrules.predictors.rulebook.sections import Rule, Section, Step
 from nsrules.training.signed_drum.pruning import PrunedTable
 
-# The penalty on weights leaves a rule that earns nothing within this of zero.
-_LEAST_WEIGHT = 0.02
+_LEAST_WEIGHT = 0.02  # the penalty on weights leaves a rule that earns nothing within this of zero
 _LEAST_PRIOR = 0.01
 _LEAST_CONDITION = 0.1  # the log of its factor
 
 
-def _rounded(numbers: torch.Tensor) -> list:
-    """To four digits, as nested lists."""
-    digits = [float(f"{number:.4g}") for number in numbers.flatten().tolist()]
-    return np.reshape(digits, numbers.shape).tolist()
+class _Names(NamedTuple):
+    """The names of a pruned table, on the CPU. All are [Q, ..., n], with the living names first."""
+
+    positions: Tensor
+    values: Tensor
+    alive: Tensor
 
 
-def _alive(table: PrunedTable, skip: int = 0) -> tuple[torch.Tensor, ...]:
-    """Positions, values and aliveness of a table's names past the first `skip`, without all-dead columns."""
-    alive = table.alive[..., skip:]
-    order = alive.int().argsort(dim=-1, descending=True, stable=True)[..., : int(alive.sum(-1).max())]
-    return tuple(part[..., skip:].gather(-1, order).cpu() for part in (table.kept, table.named.double(), table.alive))
+class _Chains(NamedTuple):
+    """The chains of all query relations as nested lists, which are quicker than tensors to read one by one."""
 
-
-def _conditions(model: SignedDrum, operators: np.ndarray) -> dict[tuple[int, int, int], dict[int, float]]:
-    """By (row, chain, step), the factor for each operator. `operators` [Q, ...] are those of each row's columns."""
-    found: dict[tuple[int, int, int], dict[int, float]] = {}
-    if isinstance(model.conditions, PrunedTable):
-        positions, values, alive = _alive(model.conditions)
-        alive &= values.abs() >= _LEAST_CONDITION
-        cells = zip(alive.nonzero().tolist(), positions[alive].tolist(), _rounded(values[alive].exp()), strict=True)
-        for (row, chain, _), position, factor in cells:
-            step, column = divmod(position, model.named)
-            found.setdefault((row, chain, step), {})[int(operators[row, column])] = factor
-    return found
+    operators: list  # [Q][J][T][n], or NONE
+    named: list  # [Q][J][T][n] the weights of those operators
+    stay: list  # [Q][J][T]
+    other: list  # [Q][J][T]
+    gains: list  # [Q][J]
 
 
 @torch.no_grad()
 def to_rulebook(model: SignedDrum, trained: np.ndarray) -> Rulebook:
-    """Sections for the `trained` query relations."""
+    """Write a pruned `model` down as a rulebook, with sections for the `trained` query relations."""
     model.check_can_be_saved()
     steps, prior = model.controller, model.prior
-    assert isinstance(steps, PrunedTable) and isinstance(prior, PrunedTable) and steps.rest is not None
+    if not isinstance(steps, PrunedTable) or steps.rest is None or not isinstance(prior, PrunedTable):
+        raise InputError("Only a signed DRUM that has been pruned can be written as a rulebook.")
     features = model.features(np.arange(len(model.asked)))  # [Q, 2n]; the first half are the operators
+    chains = _chains(steps, steps.rest, model.log_gain, features)
+    conditions = _conditions(model, features)
+    priors = _priors(prior, features)
+    rule_weights = _rounded(model.weight)
+    itself = _rounded(model.itself)
 
-    columns, logits, alive = _alive(steps, skip=1)
-    stay, other = steps.named[..., :1].double().cpu(), steps.rest.double().cpu()
-    logits = torch.cat([stay, other, logits.where(alive, other)], dim=-1)  # [Q, J, T, 2 + n]
-    # Each step is scaled so that its strongest choice is 1, and the gain takes up the softmax's denominators.
-    weights = (logits - logits.amax(-1, keepdim=True)).exp()
-    denominators = weights.sum(-1) + weights[..., 1] * (steps.width - weights.shape[-1])
-    gains = _rounded(model.log_gain.double().cpu().exp() / denominators.prod(-1))
-    operators = np.take_along_axis(features, columns.flatten(1).numpy(), axis=1).reshape(columns.shape)
-    step_weights, step_operators = _rounded(weights), np.where(alive.numpy(), operators, -1).tolist()
-
-    positions, values, in_use = _alive(prior)
-    in_use &= values.abs() >= _LEAST_PRIOR
-    terms = np.where(in_use.numpy(), np.take_along_axis(features, positions.numpy(), axis=1), -1).tolist()
-    term_weights, rule_weights, itself = _rounded(values), _rounded(model.weight), _rounded(model.itself)
-
-    def by_position(positions: list[int], weights: list[float]) -> dict[int, float]:
-        return {position: weight for position, weight in zip(positions, weights, strict=True) if position >= 0}
-
-    conditions, sections = _conditions(model, features), {}
-
-    def rule(row: int, j: int) -> Rule:
-        steps = (
-            Step(by_position(names, w[2:]), w[0], w[1], conditions.get((row, j, t), {}))
-            for t, (names, w) in enumerate(zip(step_operators[row][j], step_weights[row][j], strict=True))
+    def step(row: int, chain: int, t: int) -> Step:
+        return Step(
+            named=_without_gaps(chains.operators[row][chain][t], chains.named[row][chain][t]),
+            stay=chains.stay[row][chain][t],
+            other=chains.other[row][chain][t],
+            conditions=conditions.get((row, chain, t), {}),
         )
-        return Rule(rule_weights[row][j], gains[row][j], tuple(steps))
 
+    sections = {}
     for row in np.flatnonzero(np.isin(model.asked, trained)).tolist():
-        rules = in_order(rule(row, j) for j, weight in enumerate(rule_weights[row]) if abs(weight) >= _LEAST_WEIGHT)
-        sections[int(model.asked[row])] = Section(rules, by_position(terms[row], term_weights[row]), itself[row])
+        rules = []
+        for chain, weight in enumerate(rule_weights[row]):
+            if abs(weight) >= _LEAST_WEIGHT:
+                rule_steps = tuple(step(row, chain, t) for t in range(model.shape.length))
+                rules.append(Rule(weight, chains.gains[row][chain], rule_steps))
+        sections[int(model.asked[row])] = Section(in_order(rules), priors[row], itself[row])
     return Rulebook(sections, model.damping, model.no_return, model.widest)
+
+
+def _chains(table: PrunedTable, wildcard: Tensor, log_gain: Tensor, features: np.ndarray) -> _Chains:
+    """Scale each step so that its strongest choice is 1, and let the gain take up the softmax's denominators."""
+    names = _living_names(table, skip=1)  # the first name is *stay*
+    stay_logits = table.named[..., :1].double().cpu()
+    other_logits = wildcard.double().cpu()
+    named_logits = names.values.where(names.alive, other_logits)
+    logits = torch.cat([stay_logits, other_logits, named_logits], dim=-1)  # [Q, J, T, 2 + n]
+    weights = (logits - logits.amax(-1, keepdim=True)).exp()
+    stay, other, named = weights[..., 0], weights[..., 1], weights[..., 2:]
+
+    unlisted_columns = table.width - weights.shape[-1]  # each has the wildcard's weight
+    denominators = weights.sum(-1) + other * unlisted_columns  # [Q, J, T]
+    gains = log_gain.double().cpu().exp() / denominators.prod(-1)
+
+    positions = names.positions.flatten(1).numpy()
+    operators = np.take_along_axis(features, positions, axis=1).reshape(names.positions.shape)
+    operators = np.where(names.alive.numpy(), operators, NONE)
+    return _Chains(operators.tolist(), _rounded(named), _rounded(stay), _rounded(other), _rounded(gains))
+
+
+def _priors(table: PrunedTable, features: np.ndarray) -> list[dict[int, float]]:
+    """Return for each query relation the weights of its prior, by feature."""
+    names = _living_names(table)
+    is_used = names.alive & (names.values.abs() >= _LEAST_PRIOR)
+    terms = np.take_along_axis(features, names.positions.numpy(), axis=1)
+    terms = np.where(is_used.numpy(), terms, NONE)
+    return [_without_gaps(ids, weights) for ids, weights in zip(terms.tolist(), _rounded(names.values), strict=True)]
+
+
+def _conditions(model: SignedDrum, features: np.ndarray) -> dict[tuple[int, int, int], dict[int, float]]:
+    """Return for each (row, chain, step) that has conditions their factors, by operator."""
+    if not isinstance(model.conditions, PrunedTable):
+        return {}
+    names = _living_names(model.conditions)
+    is_used = names.alive & (names.values.abs() >= _LEAST_CONDITION)
+    cells = is_used.nonzero().tolist()
+    positions = names.positions[is_used].tolist()
+    factors = _rounded(names.values[is_used].exp())
+
+    conditions: dict[tuple[int, int, int], dict[int, float]] = defaultdict(dict)
+    for (row, chain, _), position, factor in zip(cells, positions, factors, strict=True):
+        step, column = divmod(position, model.named)
+        operator = int(features[row, column])
+        conditions[row, chain, step][operator] = factor
+    return conditions
+
+
+def _living_names(table: PrunedTable, skip: int = 0) -> _Names:
+    """Return a table's names past the first `skip`, with as many columns as its fullest row needs."""
+    alive = table.alive[..., skip:]
+    most_alive = int(alive.sum(-1).max())
+    order = alive.int().argsort(dim=-1, descending=True, stable=True)[..., :most_alive]
+    return _Names(
+        positions=table.kept[..., skip:].gather(-1, order).cpu(),
+        values=table.named[..., skip:].double().gather(-1, order).cpu(),
+        alive=alive.gather(-1, order).cpu(),
+    )
+
+
+def _without_gaps(ids: list[int], weights: list[float]) -> dict[int, float]:
+    return {id_: weight for id_, weight in zip(ids, weights, strict=True) if id_ != NONE}
+
+
+def _rounded(numbers: Tensor) -> list:
+    """Round to four significant digits, and return nested lists."""
+    rounded = [float(f"{number:.4g}") for number in numbers.flatten().tolist()]
+    return np.reshape(rounded, numbers.shape).tolist()

@@ -1,0 +1,157 @@
+"""Every constant that says what some work costs, and the two cost models that plans are made by.
+
+Plans rest on these estimates and not on timings, so that the same data and settings give the same plan.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from nsrules.graph import Graph
+from nsrules.kernels.walker import Size
+from nsrules.util.parallel import thread_count
+from nsrules.util.process_group import process_group
+
+# Any method.
+BYTES_A_FACT = 200  # of memory for the indexes, beyond the data itself
+USABLE_SHARE = 0.98  # of a time budget; the rest is a margin for ending the run
+SECONDS_A_FINAL_RANKING = 20  # a split that would take longer is measured on a sample
+SECONDS_TO_RANK_A_FACT = 1e-4  # besides its walks
+SECONDS_AN_ENTITY_AND_RELATION = 4e-8  # ranking makes a pass over all entities for each relation that is asked
+SECONDS_A_STEP = 0.004  # for the controller and the optimiser
+
+# The CPU kernels.
+SECONDS_AN_EDGE = 1e-8  # on one core, forwards and backwards, while the graph fits in the caches
+ENTITIES_IN_THE_CACHES = 150_000
+MOST_CACHE_SLOWDOWN = 8
+MOST_USEFUL_THREADS = 8  # in one process
+CHAINS_A_REGISTER = 8
+CONDITIONS_SLOWDOWN = 1.5
+EDGES_A_RIVAL = 3  # the work of scoring a rival, besides its own edges
+
+# The dense backends, whose time goes into moving numbers to and from memory. The first two figures reproduce the
+# 841 MB that `sparse` was measured to move for one query of WN18RR at length 5 and rank 8.
+PASSES_OVER_A_STATE = 6  # forwards and backwards, over each number that a hop holds
+NUMBERS_AN_EDGE = 4  # read or written for each chain, forwards and backwards
+BYTES_A_NUMBER = 4
+CORE_BYTES_A_SECOND = 1.7e9  # from the same measurement
+CARD_BYTES_A_SECOND = 1e12  # not measured: about a third of an H100's nominal bandwidth
+
+# Signed DRUM.
+SECONDS_A_SAVED_STEP = 5e-5  # to write one step of one rule into a rulebook
+CLOSING_SHARE = 0.01  # of the budget, as a margin for ending each run
+REPLAY_MARGIN = 1.15  # a run that replays another's steps may take this many times as long
+
+# The miner, whose work is counted in edges.
+MINER_WORK_A_SLICE = 12_000_000  # for each kind of path
+MINER_WORK_A_COUNT = 100_000  # a rule that would take more is counted on a sample
+MINER_WORK_A_RULE = 30  # to hash it and hand it out
+MINER_QUERIES_A_SECOND = 2000  # its default budget is a second for so many training queries
+
+# RNNLogic at effort 1.
+RNNLOGIC_SECONDS = 120  # on two cores
+RNNLOGIC_SLICES = 12  # of mining, for the warm start
+RNNLOGIC_WARM_STEPS = 1000
+RNNLOGIC_REFIT_STEPS = 150
+RNNLOGIC_CELLS = 20_000_000  # of path counts that an E-step holds; a final reasoner holds twice as many
+RNNLOGIC_FINISHING_MARGIN = 1.5  # the last reasoner may take this many times as long as the first
+
+
+class WalkShape(NamedTuple):
+    """The settings that decide what a query costs. A 0 turns the cut, the rivals or the conditions off."""
+
+    length: int
+    rank: int = CHAINS_A_REGISTER
+    widest: int = 0
+    rivals: int = 0
+    conditions: int = 0
+
+
+class Costs(Protocol):
+    """What work costs on one backend."""
+
+    @property
+    def follows_the_walk(self) -> bool:
+        """Whether a query costs only the edges that it walks, so that a cut at hubs or rivals can save time."""
+
+    def seconds_a_query(self, walk: WalkShape) -> float:
+        """Estimate the time to train on one query, with the whole process group at work."""
+
+    def seconds_a_step(self, walk: WalkShape, batch_size: int) -> float:
+        """Estimate the time of one optimisation step."""
+
+    def seconds_to_rank(self, walk: WalkShape) -> float:
+        """Estimate the time to rank both ends of one fact."""
+
+
+class MeasuredWalks(Protocol):
+    """What the costs of the kernels need of `WalkSizes`."""
+
+    @property
+    def graph(self) -> Graph: ...
+
+    def of(self, length: int, widest: int = 0) -> Size: ...
+
+    def work_with_rivals(self, length: int, rivals: int) -> float: ...
+
+
+@dataclass(frozen=True)
+class KernelCosts:
+    """The CPU kernels take one query at a time over the edges that it reaches."""
+
+    sizes: MeasuredWalks
+    follows_the_walk = True
+
+    @property
+    def _seconds_an_edge(self) -> float:
+        slowdown = len(self.sizes.graph.entities) / ENTITIES_IN_THE_CACHES
+        return SECONDS_AN_EDGE * min(max(slowdown, 1), MOST_CACHE_SLOWDOWN)
+
+    def seconds_a_query(self, walk: WalkShape) -> float:
+        """Estimate the time for one register of chains. Further ones add little, and count only in a step's time."""
+        if walk.rivals and walk.length > 1:
+            edges = self.sizes.work_with_rivals(walk.length, walk.rivals)
+        else:
+            edges = self.sizes.of(walk.length, walk.widest).work
+        return edges * self._seconds_an_edge / _cores_at_work()
+
+    def seconds_a_step(self, walk: WalkShape, batch_size: int) -> float:
+        registers = math.ceil(walk.rank / CHAINS_A_REGISTER)
+        slowdown = (1 + registers) / 2  # half of a walk's time goes into finding its edges, which all chains share
+        if walk.conditions:
+            slowdown *= CONDITIONS_SLOWDOWN
+        return SECONDS_A_STEP + self.seconds_a_query(walk) * batch_size * slowdown
+
+    def seconds_to_rank(self, walk: WalkShape) -> float:
+        edges = self.sizes.of(walk.length, walk.widest).work
+        return edges * self._seconds_an_edge + SECONDS_TO_RANK_A_FACT
+
+
+@dataclass(frozen=True)
+class DenseCosts:
+    """A dense backend takes every chain of every query over the whole graph, whatever the walk reaches."""
+
+    graph: Graph
+    numbers_a_hop: int  # that the backend holds for one chain of one query
+    on_cards: bool
+    follows_the_walk = False
+
+    def seconds_a_query(self, walk: WalkShape) -> float:
+        edges = len(self.graph.keys)
+        numbers_moved = PASSES_OVER_A_STATE * self.numbers_a_hop + NUMBERS_AN_EDGE * edges
+        bytes_moved = BYTES_A_NUMBER * numbers_moved * walk.rank * walk.length
+        if self.on_cards:
+            return bytes_moved / (CARD_BYTES_A_SECOND * process_group().size)
+        return bytes_moved / (CORE_BYTES_A_SECOND * _cores_at_work())
+
+    def seconds_a_step(self, walk: WalkShape, batch_size: int) -> float:
+        return SECONDS_A_STEP + self.seconds_a_query(walk) * batch_size
+
+    def seconds_to_rank(self, walk: WalkShape) -> float:
+        # Going only forwards, but in double precision, moves about as many bytes as training does.
+        return 2 * self.seconds_a_query(walk) + SECONDS_TO_RANK_A_FACT
+
+
+def _cores_at_work() -> int:
+    """Count the useful cores of all processes together."""
+    return sum(process_group().gather(min(thread_count(), MOST_USEFUL_THREADS)))

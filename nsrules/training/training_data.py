@@ -1,0 +1,106 @@
+"""The data that a run learns from: its graph, its relations, its training queries and its validation facts."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from nsrules.data import Dataset
+from nsrules.errors import InputError
+from nsrules.graph import Graph
+from nsrules.training.batches import Hiding, TrainingQueries
+from nsrules.training.costs import BYTES_A_FACT
+from nsrules.util import memory
+from nsrules.util.display import counted
+from nsrules.util.progress import log
+
+ENOUGH_TO_CHOOSE = 20  # with fewer validation facts than this, choosing by them would be choosing by chance
+MANY_FACTS = 25_000
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingData:
+    """A dataset that has its held-out facts, and the relations to learn from it."""
+
+    dataset: Dataset
+    relations: np.ndarray
+
+    @property
+    def graph(self) -> Graph:
+        """The graph that training walks."""
+        return self.dataset.train_graph
+
+    @cached_property
+    def valid(self) -> np.ndarray:
+        """[F, 3] The validation facts of the relations to learn."""
+        return self.dataset.held_out("valid", self.relations)
+
+    @cached_property
+    def asked(self) -> np.ndarray:
+        """[Q] The query relations, ascending: each relation to learn, and its inverse."""
+        return np.sort(np.concatenate([self.relations, self.graph.inverse(self.relations)]))
+
+    @cached_property
+    def queries(self) -> TrainingQueries:
+        """Both queries of each training fact of the relations to learn."""
+        facts = self.graph.facts
+        is_wanted = np.isin(facts[:, 1], self.relations)
+        if not is_wanted.all():  # otherwise a copy would only take memory
+            facts = facts[is_wanted]
+        return TrainingQueries(self.graph, facts)
+
+    @cached_property
+    def hiding(self) -> Hiding:
+        """What a training query must not see if it is to look like a held-out one."""
+        return Hiding.like(self.graph, self.valid, self.dataset.held_together)
+
+    @property
+    def has_few_facts(self) -> bool:
+        """Whether there are so few facts to learn from that overfitting is the main danger."""
+        return len(self.queries.facts) < MANY_FACTS
+
+    @property
+    def can_choose(self) -> bool:
+        """Whether there are enough validation facts to choose between two models."""
+        return len(self.valid) >= ENOUGH_TO_CHOOSE
+
+    def steps_an_epoch(self, batch_size: int) -> int:
+        """Count the batches of one pass over the training queries."""
+        return math.ceil(len(self.queries) / batch_size)
+
+    def walkable(self, head_only: tuple[str, ...]) -> np.ndarray:
+        """[2R] Mark the operators that a body may use: all but those of the relations named in `head_only`."""
+        barred = [self.graph.relations.find(name) for name in head_only]
+        relation_of_operator = np.arange(self.graph.stay) % len(self.graph.relations)
+        return ~np.isin(relation_of_operator, barred)
+
+
+def prepare(dataset: Dataset, relation_names: tuple[str, ...]) -> TrainingData:
+    """Hold out facts where the dataset has none, to learn the named relations, or all if none is named."""
+    memory.require(BYTES_A_FACT * len(dataset.train), f"Learning from {len(dataset.train):,} facts")
+    if relation_names:
+        relations = np.unique([dataset.relations.find(name) for name in relation_names])
+        untrained = np.setdiff1d(relations, dataset.train[:, 1])
+        if len(untrained):
+            raise InputError(f"The training split has no fact of {dataset.relations[untrained[0]]!r} to learn from.")
+        split = dataset.with_held_out(relations)
+        can_spare_facts = bool(np.isin(relations, split.train[:, 1]).all())
+    else:
+        relations = np.arange(len(dataset.relations))
+        split = dataset.with_held_out(None)
+        can_spare_facts = len(split.train) > 0
+
+    decides_nothing = len(dataset.test) > 0 and len(split.valid) < ENOUGH_TO_CHOOSE
+    if decides_nothing or not can_spare_facts:
+        split = dataset
+    log.info(
+        "Read %s, %s and %s: %s to train, %s to validate, %s to test",
+        counted(split.known.fact_count, "fact"),
+        counted(len(split.entities), "entity", "entities"),
+        counted(len(split.relations), "relation"),
+        f"{len(split.train):,}",
+        f"{len(split.valid):,}",
+        f"{len(split.test):,}",
+    )
+    return TrainingData(split, relations)
