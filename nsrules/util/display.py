@@ -7,6 +7,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any, Generic, TypeVar
 
+# Control characters, line separators, and the marks that reorder text from right to left.
 CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 
 
@@ -16,40 +17,59 @@ def printable(text: str) -> str:
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+    """Write such a phrase as "1 fact" or "1,200 facts". Give the `plural` where it is not the noun and an s."""
+    if count != 1:
+        noun = plural or f"{noun}s"
+    return f"{count:,} {noun}"
+
+
+def abridged(items: Sequence[str], limit: int = 10) -> str:
+    """Join the first `limit` items with commas, and end in an ellipsis if there are more."""
+    text = ", ".join(items[:limit])
+    if len(items) > limit:
+        text += ", …"
+    return text
 
 
 def chance(probability: float | None) -> str:
+    """Write a probability for a table, or a dash where there is none."""
     return "–" if probability is None else f"{probability:.3f}"
 
 
 def _width(text: str) -> int:
-    return sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in text)
+    """Count the columns that the text takes in a terminal, where a wide East Asian character takes two."""
+    return sum(2 if unicodedata.east_asian_width(letter) in ("W", "F") else 1 for letter in text)
+
+
+def _padded(cell: str, width: int, side: str) -> str:
+    space = " " * (width - _width(cell))
+    return cell + space if side == "<" else space + cell
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]], align: str, indent: str = "") -> str:
-    """Columns of text; `align` holds a "<" or ">" for each."""
+    """Set text in columns, two spaces apart. `align` holds a "<" or a ">" for each, and `indent` begins each line."""
     cells = [[printable(cell) for cell in row] for row in (header, *rows)]
     widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
-
-    def pad(cell: str, width: int, side: str) -> str:
-        space = " " * (width - _width(cell))
-        return cell + space if side == "<" else space + cell
-
-    return "\n".join((indent + "  ".join(map(pad, row, widths, align))).rstrip() for row in cells)
+    lines = []
+    for row in cells:
+        line = indent + "  ".join(map(_padded, row, widths, align))
+        lines.append(line.rstrip())
+    return "\n".join(lines)
 
 
 class Result:
     """Base of the dataclasses that the library returns. Subclasses define `__str__`."""
 
     def to_dict(self) -> dict[str, Any]:
-        """What `--json` prints."""
+        """Return what `--json` prints."""
         return _plain(self)
 
     def rows(self) -> list[dict[str, Any]]:
+        """Return the rows of `to_pandas`."""
         return [self.to_dict()]
 
     def to_pandas(self) -> Any:
+        """Return the result as a DataFrame. This needs pandas."""
         import pandas
 
         return pandas.DataFrame(self.rows())
@@ -62,7 +82,7 @@ class Result:
 
 
 def _plain(value: Any) -> Any:
-    """Fields declared with repr=False serve the printed form only."""
+    """Turn a result into dicts and lists. Fields declared with repr=False serve the printed form, and are left out."""
     if dataclasses.is_dataclass(value):
         return {field.name: _plain(getattr(value, field.name)) for field in dataclasses.fields(value) if field.repr}
     if isinstance(value, dict):

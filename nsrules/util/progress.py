@@ -12,10 +12,15 @@ class Progress:
     """Says how far a job has come every few seconds, so a quick job says nothing."""
 
     def __init__(self, job: str, total: int | None = None) -> None:
-        self.job, self.total, self.done = job, total, 0
-        self.started = self.last_said = time.monotonic()
+        """`job` begins each remark. Where the `total` number of items is known, the time left is estimated."""
+        self.job = job
+        self.total = total
+        self.done = 0
+        self.started = time.monotonic()
+        self.last_said = self.started
 
     def advance(self, count: int = 1) -> None:
+        """Note that `count` more items are done."""
         self.done += count
         now = time.monotonic()
         if now - self.last_said < _QUIET_SECONDS:
