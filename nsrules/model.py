@@ -14,7 +14,7 @@ from nsrules.commands.calibration import Calibration
 from nsrules.commands.complete import NewFact, NewFacts, complete
 from nsrules.commands.context import Context
 from nsrules.commands.explain import Explanation, explain
-from nsrules.commands.new_facts_file import write_new_facts
+from nsrules.commands.new_facts_file import SUFFIXES, write_new_facts
 from nsrules.commands.predict import Prediction, predict, question, read_questions
 from nsrules.commands.score import Judgements, doubt, judge, read_facts
 from nsrules.data import Dataset, load_data
@@ -25,6 +25,7 @@ from nsrules.rules.exports import FORMATS, export_facts
 from nsrules.rules.listing import HornRules
 from nsrules.settings import Settings, whole
 from nsrules.util.display import Result, Results, counted
+from nsrules.util.files import check_output_file
 from nsrules.util.progress import log
 
 Top = int | Literal["all"]
@@ -119,7 +120,9 @@ class Model:
             facts = facts[~seen]
         if not len(facts):
             raise InputError(
-                f"There are no {split} facts to measure on. Name a folder of splits, or a larger graph, as data."
+                f"There are no {split} facts to measure on. Name a folder of splits, or a larger graph, as data. "
+                "A rule file needs the folder: make one with `nsrules split`, and take the rules from its training "
+                "facts alone, since rules counted on a whole file have seen whatever is held out of it."
             )
         return dataset, facts
 
@@ -260,6 +263,7 @@ class Model:
 
         Without `force`, only an earlier result that nobody has changed is replaced.
         """
+        check_output_file(out, SUFFIXES, force)  # before any data is read
         context = self._context(data)
         facts = self._new_facts(context, relation, top, min_probability, heads)
         has_labels = bool(context.data.entities.labels or context.data.relations.labels)

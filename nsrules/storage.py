@@ -18,8 +18,7 @@ from nsrules.methods import METHODS
 from nsrules.predictors.arrays import WEIGHTS
 from nsrules.predictors.base import Predictor
 from nsrules.predictors.mined import CONSTANTS, MinedRules
-from nsrules.rules.anyburl_file import read_rule_file
-from nsrules.rules.clauses import to_rows
+from nsrules.rules.rule_file import read_ranking_rules
 from nsrules.util.files import PathLike, atomic_folder, explaining_write_errors, is_vacant, unused_name, writable_folder
 from nsrules.util.progress import log
 
@@ -302,21 +301,14 @@ def _read_dataset(names: dict[str, Any], facts_file: bytes, walked: tuple[str, .
 
 
 def load_rule_file(path: Path, data: Any) -> Contents:
-    """Make a model of AnyBURL's rules, with their counts as they stand, over the data."""
+    """Make a model of a file of rules, over the data."""
     if data is None:
-        raise InputError(
-            f"{path} is a file, not a model folder. If it holds AnyBURL rules, name their graph with --data."
-        )
+        raise InputError(f"{path} is a file, not a model folder. If it holds rules, name their graph with --data.")
     dataset = load_data(data)
-    lines, entities, relations = read_rule_file(path, dataset.entities, dataset.relations)
-    for line in lines:
-        if line.counts is None:
-            raise InputError(
-                f"{path}, line {line.number}: the rule has no counts to rank by. `nsrules count` finds them."
-            )
-    predictions, correct = np.array([line.counts for line in lines]).T
-    rows = to_rows([line.clause for line in lines])
-    rules = MinedRules(rows, predictions, correct, sampled=np.zeros(len(lines), bool), entities=entities)
+    rows, predictions, correct, entities, relations = read_ranking_rules(
+        path, dataset.entities, dataset.relations, dataset.train
+    )
+    rules = MinedRules(rows, predictions, correct, sampled=np.zeros(len(rows), bool), entities=entities)
     return Contents(
         predictor=rules,
         data=replace(dataset, relations=relations),

@@ -1,4 +1,4 @@
-"""New facts to a file, in the format that its name ends in."""
+"""Writing new facts to a file, in the format that its name ends in."""
 
 import csv
 import itertools
@@ -7,15 +7,14 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 from nsrules.commands.complete import NewFact, NewFacts
-from nsrules.rules.exports import n_triple
+from nsrules.rules.exports.sparql import n_triple
 from nsrules.util.files import output_file
 
-_DELIMITERS = {".tsv": "\t", ".txt": "\t", ".csv": ","}
-SUFFIXES = (*_DELIMITERS, ".parquet", ".nt", ".jsonl")
-_KINDS = {
+SUFFIXES = (".tsv", ".txt", ".csv", ".parquet", ".nt", ".jsonl")
+
+_COLUMN_TYPES: dict[str, type] = {
     "head": str,
     "relation": str,
     "tail": str,
@@ -26,69 +25,106 @@ _KINDS = {
     "rule": str,
     "evidence": str,
 }
-_LABELS = dict.fromkeys(["head_label", "relation_label", "tail_label"], str)
+_LABEL_COLUMNS = ("head_label", "relation_label", "tail_label")
 _FORMULA = re.compile(r"\s*[=+\-@]")
-_PREVIEW, _ROW_GROUP = 10, 10_000
+_FACTS_IN_PREVIEW = 10
+_FACTS_IN_A_ROW_GROUP = 10_000
+
+Cell = str | float | bool | None
 
 
 def write_new_facts(
     facts: Iterable[NewFact], out: str | os.PathLike[str], labelled: bool, force: bool
 ) -> tuple[int, NewFacts]:
-    """Returns how many facts were written, and the first few."""
-    count, preview, columns = 0, NewFacts(), _KINDS | (_LABELS if labelled else {})
+    """Stream the facts to `out`, and return how many there were and the first few.
 
-    def watched() -> Iterator[NewFact]:
+    If the graph is `labelled`, a table has columns for the labels. `force` replaces a file that is not our own.
+    """
+    count = 0
+    preview = NewFacts()
+
+    def tallied() -> Iterator[NewFact]:
         nonlocal count
-        for count, fact in enumerate(facts, start=1):
-            preview.extend([fact] * (count <= _PREVIEW))
+        for fact in facts:
+            count += 1
+            if count <= _FACTS_IN_PREVIEW:
+                preview.append(fact)
             yield fact
 
+    columns = dict(_COLUMN_TYPES)
+    if labelled:
+        columns |= dict.fromkeys(_LABEL_COLUMNS, str)
+
     with output_file(out, SUFFIXES, force) as path:
-        rows = (
-            (
-                f.head,
-                f.relation,
-                f.tail,
-                f.probability,
-                f.plausibility,
-                f.score,
-                f.mirror,
-                f.rule,
-                f.shown[1],
-                *f.labels * labelled,
-            )
-            for f in watched()
-        )
-        if path.suffix == ".parquet":
-            _write_parquet(rows, columns, path)
-            return count, preview
-        with path.open("w", encoding="utf-8", newline="") as file:
-            if path.suffix == ".nt":
-                file.write("# New facts from nsrules, by falling plausibility\n")
-                file.writelines(n_triple((fact.head, fact.relation, fact.tail)) + "\n" for fact in watched())
-            elif path.suffix == ".jsonl":
-                file.writelines(json.dumps(fact.to_dict()) + "\n" for fact in watched())
-            else:
-                writer = csv.writer(
-                    file, delimiter=_DELIMITERS[path.suffix], lineterminator="\r\n" if path.suffix == ".csv" else "\n"
-                )
-                writer.writerow(columns)
-                writer.writerows(map(_cell, row) for row in rows)
+        if path.suffix == ".nt":
+            _write_n_triples(tallied(), path)
+        elif path.suffix == ".jsonl":
+            _write_json_lines(tallied(), path)
+        elif path.suffix == ".parquet":
+            _write_parquet(tallied(), columns, path)
+        else:
+            _write_delimited(tallied(), list(columns), path)
     return count, preview
 
 
-def _cell(value: Any) -> str:
-    if isinstance(value, str):  # a spreadsheet would run a cell that begins like a formula; an apostrophe keeps it text
-        value = value.replace("\r", "\n")  # a lone carriage return would go unquoted, and start a new row
-        return f"'{value}" if _FORMULA.match(value) else value
-    return "" if value is None else str(value).lower() if isinstance(value, bool) else f"{value:.6g}"
+def _row(fact: NewFact) -> dict[str, Cell]:
+    _, evidence = fact.shown
+    return {
+        "head": fact.head,
+        "relation": fact.relation,
+        "tail": fact.tail,
+        "probability": fact.probability,
+        "plausibility": fact.plausibility,
+        "score": fact.score,
+        "mirror": fact.mirror,
+        "rule": fact.rule,
+        "evidence": evidence,
+        **dict(zip(_LABEL_COLUMNS, fact.labels, strict=True)),
+    }
 
 
-def _write_parquet(rows: Iterator[tuple], columns: dict[str, Any], path: Path) -> None:
+def _write_n_triples(facts: Iterator[NewFact], path: Path) -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        file.write("# New facts from nsrules, by falling plausibility\n")
+        for fact in facts:
+            file.write(n_triple((fact.head, fact.relation, fact.tail)) + "\n")
+
+
+def _write_json_lines(facts: Iterator[NewFact], path: Path) -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        for fact in facts:
+            file.write(json.dumps(fact.to_dict()) + "\n")
+
+
+def _write_delimited(facts: Iterator[NewFact], columns: list[str], path: Path) -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        if path.suffix == ".csv":
+            writer = csv.writer(file, delimiter=",", lineterminator="\r\n")
+        else:
+            writer = csv.writer(file, delimiter="\t", lineterminator="\n")
+        writer.writerow(columns)
+        for row in map(_row, facts):
+            writer.writerow(_cell_text(row[column]) for column in columns)
+
+
+def _cell_text(value: Cell) -> str:
+    if value is None:
+        return ""
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if not isinstance(value, str):
+        return f"{value:.6g}"
+    text = value.replace("\r", "\n")  # a lone carriage return would go unquoted, and start a new row
+    if _FORMULA.match(text):  # a spreadsheet would run this cell; an apostrophe keeps it text
+        return f"'{text}"
+    return text
+
+
+def _write_parquet(facts: Iterator[NewFact], columns: dict[str, type], path: Path) -> None:
     import pyarrow.parquet
 
-    types = {str: pyarrow.string(), float: pyarrow.float64(), bool: pyarrow.bool_()}
-    schema = pyarrow.schema({name: types[kind] for name, kind in columns.items()})
+    arrow_types = {str: pyarrow.string(), float: pyarrow.float64(), bool: pyarrow.bool_()}
+    schema = pyarrow.schema({name: arrow_types[kind] for name, kind in columns.items()})
     with pyarrow.parquet.ParquetWriter(path, schema) as writer:
-        while some := list(itertools.islice(rows, _ROW_GROUP)):
-            writer.write_table(pyarrow.table(list(map(list, zip(*some, strict=True))), schema=schema))
+        while rows := [_row(fact) for fact in itertools.islice(facts, _FACTS_IN_A_ROW_GROUP)]:
+            writer.write_table(pyarrow.Table.from_pylist(rows, schema=schema))

@@ -11,15 +11,38 @@ from nsrules.graph.paths import Body
 from nsrules.graph.queries import NONE, Queries
 from nsrules.kernels.clauses import BODY, CONSTANT, END, HEAD, LENGTH, SELF, Counts, count_clauses, find_path
 
-Atom = tuple[int, str | int, str | int]  # a relation and two terms: variables by name, constants by id
+ARROW = "←"
+EXCEPTION_ARROW = "is less likely if"
 _INNER_VARIABLES = "ABCDEFGHIJKL"
+
+Term = str | int  # a variable's name, or an entity's id
+
+
+class Atom(NamedTuple):
+    """relation(head, tail), the way round that the graph states such facts."""
+
+    relation: int
+    head: Term
+    tail: Term
+
+    @classmethod
+    def of_step(cls, source: Term, operator: int, target: Term, relation_count: int) -> "Atom":
+        """Make the atom that a step walks. An inverse operator walks it from its tail to its head."""
+        if operator < relation_count:
+            return cls(operator, source, target)
+        return cls(operator - relation_count, target, source)
+
+    @property
+    def terms(self) -> tuple[Term, Term]:
+        return self.head, self.tail
 
 
 class Clause(NamedTuple):
     """The body is walked from a variable V, and concludes head(V, constant); an inverse head swaps the two.
 
-    With no constant the rule is cyclic: the head is forward, and the body ends in its second argument.
-    With SELF it concludes head(V, V). Otherwise the body ends in the entity `end`, or in a free variable.
+    With no constant the rule is cyclic: the head is forward, and the body ends in its second argument. With SELF as
+    the constant it concludes head(V, V). Unless the rule is cyclic, its body ends in the entity `end`; in a free
+    variable if that is NONE; or, if that is SELF, in a self-loop such as r(A, A).
     """
 
     head: int
@@ -29,81 +52,115 @@ class Clause(NamedTuple):
 
     @classmethod
     def from_row(cls, row: Sequence[int]) -> "Clause":
+        """Read one row of `to_rows`."""
         return cls(row[HEAD], tuple(row[BODY : BODY + row[LENGTH]]), row[CONSTANT], row[END])
 
-    def terms(self, relation_count: int) -> list[str | int]:
-        """What the body passes, in order."""
-        terms: list[str | int] = ["X" if self.head < relation_count else "Y", *_INNER_VARIABLES[: len(self.body)]]
-        if self.body and (self.constant == NONE or self.end != NONE):
-            terms[-1] = "Y" if self.constant == NONE else self.end
+    def terms(self, relation_count: int) -> list[Term]:
+        """List the terms that the body passes, in order."""
+        start = "X" if self.head < relation_count else "Y"
+        terms: list[Term] = [start, *_INNER_VARIABLES[: len(self.body)]]
+        if not self.body:
+            return terms
+        if self.constant == NONE:
+            terms[-1] = "Y"
+        elif self.end == SELF:
+            terms[-1] = terms[-2]
+        elif self.end != NONE:
+            terms[-1] = self.end
         return terms
 
     def atoms(self, relation_count: int) -> list[Atom]:
-        """The head, then the body."""
-
-        def atom(source: str | int, operator: int, target: str | int) -> Atom:
-            backward, relation = divmod(operator, relation_count)
-            return (relation, target, source) if backward else (relation, source, target)
-
+        """List the head, then the body."""
         terms = self.terms(relation_count)
-        concluded = {NONE: "Y", SELF: terms[0]}.get(self.constant, self.constant)
-        return [atom(terms[0], self.head, concluded), *map(atom, terms, self.body, terms[1:])]
+        concluded: Term = self.constant
+        if self.constant == NONE:
+            concluded = "Y"
+        elif self.constant == SELF:
+            concluded = terms[0]
+
+        atoms = [Atom.of_step(terms[0], self.head, concluded, relation_count)]
+        for i, operator in enumerate(self.body):
+            atoms.append(Atom.of_step(terms[i], operator, terms[i + 1], relation_count))
+        return atoms
 
     def text(
-        self, entities: Names, relations: Names, labels: bool = False, head: str | None = None, verb: str = "←"
+        self, entities: Names, relations: Names, labels: bool = False, head: str | None = None, verb: str = ARROW
     ) -> str:
-        """Such as `aunt(X, Y) ← sister(X, A) ∧ mother(A, Y)`."""
+        """Write the clause, such as `aunt(X, Y) ← sister(X, A) ∧ mother(A, Y)`. `parsing.RuleParser` reads it back.
+
+        With `labels`, those stand for the names. `head` renames the head's relation, and `verb` replaces the arrow.
+        """
 
         def name(names: Names, index: int) -> str:
             return names.shown(index) if labels else names[index]
 
-        def term(value: str | int) -> str:
+        def term(value: Term) -> str:
             if isinstance(value, str):
                 return value
             text = name(entities, value)
-            return f'"{text}"' if len(text) == 1 and text.isupper() else text  # a constant must not read as a variable
+            if len(text) == 1 and text.isupper():  # a constant must not read as a variable
+                return f'"{text}"'
+            return text
 
-        atoms = self.atoms(len(relations))
-        words = [name(relations, relation) for relation, _, _ in atoms]
-        words[0] = head or words[0]
-        first, *rest = (f"{word}({term(h)}, {term(t)})" for word, (_, h, t) in zip(words, atoms, strict=True))
-        return f"{first} {verb} {' ∧ '.join(rest)}" if rest else first
+        def written(atom: Atom, relation: str | None = None) -> str:
+            return f"{relation or name(relations, atom.relation)}({term(atom.head)}, {term(atom.tail)})"
+
+        head_atom, *body_atoms = self.atoms(len(relations))
+        conclusion = written(head_atom, head)
+        if not body_atoms:
+            return conclusion
+        return f"{conclusion} {verb} {' ∧ '.join(map(written, body_atoms))}"
 
 
 def chain_clause(relation: int, body: Body) -> Clause:
-    """A chain of no steps stays where it began."""
+    """Make the cyclic clause of a chain. A chain of no steps stays where it began, and so concludes a self-loop."""
     return Clause(relation, body, NONE if body else SELF)
 
 
 def to_rows(clauses: Sequence[Clause], width: int = 0) -> np.ndarray:
-    """[M, 4 + the longest body], as the kernels take them."""
-    width = max(width, *(len(clause.body) for clause in clauses), 1)
-    rows = [(c.head, c.constant, c.end, len(c.body), *c.body, *[NONE] * (width - len(c.body))) for c in clauses]
+    """Lay out M clauses as the kernels take them: [M, 4 + L], where L is the longest body or `width`."""
+    longest = max((len(clause.body) for clause in clauses), default=0)
+    width = max(width, longest, 1)
+    rows = []
+    for clause in clauses:
+        padding = [NONE] * (width - len(clause.body))
+        rows.append((clause.head, clause.constant, clause.end, len(clause.body), *clause.body, *padding))
     return np.array(rows, np.int32).reshape(-1, BODY + width)
 
 
 def count(graph: Graph, rows: np.ndarray, identity: bool = True, budget: int = 2**60, pca: bool = False) -> Counts:
-    """Exact, unless a clause takes more than `budget` edges: then its counts are those of a sample."""
+    """Count exactly, unless a clause takes more than `budget` edges: then its counts are those of a sample.
+
+    `identity` asks for object identity, and `pca` for the counts that `pca_confidence` needs.
+    """
     return count_clauses(graph, rows, identity, budget, pca)
 
 
 def pca_confidence(graph: Graph, rows: np.ndarray, counts: Counts) -> np.ndarray:
-    """AMIE's measure: a prediction counts as wrong only if the graph knows another answer to it.
+    """Return AMIE's measure [M], in which a prediction counts as wrong only if the graph knows another answer to it.
 
-    "Another answer" is asked on the side where the relation is more nearly a function.
+    "Another answer" is asked on the side where the relation is more nearly a function: the one with more entities.
     """
-    owners = np.bincount(graph.fan_operators, minlength=graph.stay)
-    own, other = owners[rows[:, HEAD]], owners[graph.inverse(rows[:, HEAD])]
-    from_source = (own > other) | ((own == other) & (rows[:, HEAD] < len(graph.relations)))
-    return counts.correct / np.where(from_source, counts.with_known_subject, counts.with_known_object).clip(min=1)
+    entities_with = np.bincount(graph.fan_operators, minlength=graph.stay)  # [2R], by operator
+    heads = rows[:, HEAD]
+    sources = entities_with[heads]
+    targets = entities_with[graph.inverse(heads)]
+    is_forward = heads < len(graph.relations)
+    ask_from_source = (sources > targets) | ((sources == targets) & is_forward)
+    judged = np.where(ask_from_source, counts.with_known_subject, counts.with_known_object)
+    return counts.correct / np.maximum(judged, 1)
 
 
 def grounding(
     graph: Graph, clause: Clause, source: int, target: int, identity: bool = True, query: Queries | None = None
 ) -> list[int]:
-    """The entities of one path by which the clause concludes head(source, target), which it must."""
+    """Find the entities of one path by which the clause concludes head(source, target). There must be such a path.
+
+    The path avoids the fact that `query` hides.
+    """
     return find_path(graph, to_rows([clause])[0], source, target, identity, query)
 
 
 def path_facts(graph: Graph, body: Body, path: Sequence[int]) -> list[tuple[int, int, int]]:
-    return list(map(graph.as_fact, path, body, path[1:]))
+    """List the facts that a body walks along a path of entities."""
+    return [graph.as_fact(path[i], operator, path[i + 1]) for i, operator in enumerate(body)]

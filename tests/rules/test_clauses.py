@@ -7,16 +7,19 @@ from collections import defaultdict
 
 import numpy as np
 import pytest
-from helpers import dense, graph_of, named, write_triples
+from helpers import dense, graph_of
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import nsrules
-from nsrules import InputError, Queries
+from nsrules import Queries
+from nsrules.graph.names import Names
 from nsrules.predictors.mined import MinedRules
 from nsrules.rules import clauses
-from nsrules.rules.anyburl_file import read_rule_file, rule_lines
+from nsrules.rules.anyburl_file import rule_lines
 from nsrules.rules.clauses import Clause
+from nsrules.rules.parsing import RuleParser
+from nsrules.rules.rule_file import read_ranking_rules
 
 ENTITIES = range(5)
 entity, operator = st.integers(0, 4), st.integers(0, 3)
@@ -98,88 +101,26 @@ def test_every_aggregation_equals_brute_force(facts, rules, identity, asks_head)
         assert np.array_equal(*(np.sign(rows - rows.diagonal()[:, None]) for rows in (whole, early)))
 
 
-@given(st.lists(any_clause, min_size=1, max_size=8))
+@given(st.lists(any_clause, min_size=1, max_size=8, unique=True))
 def test_rules_survive_anyburls_format(tmp_path_factory, rules):
     graph, path = graph_of([(0, 0, 1)], 5, 2), tmp_path_factory.getbasetemp() / "rules.txt"
     path.write_text("\n".join(rule_lines([(clause, 7, 3) for clause in rules], graph.entities, graph.relations)))
-    assert [(line.clause, line.counts) for line in read_rule_file(path, graph.entities, graph.relations)[0]] == [
-        (c, (7, 3)) for c in rules
-    ]
+    found = read_ranking_rules(path, graph.entities, graph.relations, graph.facts)
+    assert [Clause.from_row(row).atoms(2) for row in found.rows.tolist()] == [clause.atoms(2) for clause in rules]
+    assert (set(found.predictions), set(found.correct)) == ({7}, {3})
 
 
-FACTS = [
-    ("al", "lives", "Paris_(city)"),
-    ("al", "speaks", "fr"),
-    ("bo", "lives", "Paris_(city)"),
-    ("cy", "likes", "cy"),
-    ("cy", "speaks", "en"),
-]
+AWKWARD = ["X", "A, B", "a), r(X", "(x", "1 2", "  gap  ", "a ∧ b", "← 3%", "tab\t\n", "A [B]", "儿子).", "r(X, Y)"]
+five_names = st.lists(st.sampled_from(AWKWARD), min_size=5, max_size=5, unique=True)
 
 
-def test_count_takes_rules_as_people_write_them(cli, tmp_path):
-    lines = [
-        "speaks(X,fr) <= lives(X,Paris_(city))",
-        "speaks(X, Y) ← speaks(B, Y) ∧ lives(X, A) ∧ lives(B, A)",
-        "9\t9\t1.0\tlikes(X,me_myself_i) <= speaks(X,A)",
-        "speaks(X,fr) <= ",
-        "speaks(X,de) <= lives(X,A)",
-        "speaks(X,Y) <= hears(X,Y)",
-    ]
-    (tmp_path / "rules.txt").write_text("\ufeff# mine\r\n\r\n" + "\r\n".join(lines), encoding="utf-8")
-    found = cli.json("count", tmp_path / "rules.txt", "--data", write_triples(tmp_path / "facts.tsv", FACTS))
-    assert [(line["predictions"], line["correct"]) for line in found] == [
-        (2, 1),
-        (1, 0),
-        (2, 1),
-        (2, 1),
-        (2, 0),
-        (0, 0),
-    ]
-    assert (
-        (found[0]["confidence"], found[0]["pca_confidence"]) == (0.5, 1.0)
-        and "'hears'" in cli.remarks
-        and "'de'" in cli.remarks
-    )
-
-
-@pytest.mark.parametrize(
-    "line, message",
-    [
-        ("h(X,Y)", "expected a rule"),
-        ("h(X,Y) <= r(X,A)", "lead from X to Y"),
-        ("h(X,Y) <= r(X,A), r(X,Y)", "one path"),
-        ("h(X,Y) <= r(X,al), r(al,Y)", "one path"),
-        ("h(al,bo) <= r(X,Y)", "needs a variable"),
-        ("2\t3\t1.5\th(X,Y) <= r(X,Y)", "expected predictions"),
-        ("h(X,Y) <= r(X)", "expected an atom"),
-    ],
-)
-def test_a_bad_rule_is_refused_with_its_line(tmp_path, line, message):
-    (tmp_path / "rules.txt").write_text(f"h(X,Y) <= r(Y,X)\n{line}\n")
-    with pytest.raises(InputError, match=f"line 2: .*{message}"):
-        nsrules.count(tmp_path / "rules.txt", FACTS)
-
-
-def test_names_that_the_format_cannot_hold_are_reported(caplog):
-    graph = nsrules.Graph.from_triples([(name, "r", "fine") for name in ["AB", "Paris, Texas", "X", "a,b"]])
-    lines = list(rule_lines([(Clause(0, (), e), 2, 1) for e in range(5)], graph.entities, graph.relations))
-    assert lines == ["2\t1\t0.5\tr(X,fine) <= "]
-    assert "Left out 4 rules" in caplog.text and "'AB', 'Paris, Texas', 'X', 'a,b'" in caplog.text
-
-
-def test_an_exported_file_serves_as_the_model(cli, learned, trees, tmp_path):
-    learned("anyburl").save(tmp_path / "model")
-    (tmp_path / "rules.txt").write_text(cli("rules", tmp_path / "model", "--format", "anyburl"))
-    (tmp_path / "data").mkdir()
-    for split in ("train", "valid", "test"):
-        write_triples(tmp_path / "data" / f"{split}.txt", named(trees, split))
-    for aggregation in ("max", "noisy-or"):
-        (own,) = cli.json("evaluate", tmp_path / "model", "--aggregation", aggregation)
-        (read,) = cli.json(
-            "evaluate", tmp_path / "rules.txt", "--data", tmp_path / "data", "--aggregation", aggregation
-        )
-        assert read == own
-    assert "--data" in cli.refused("evaluate", tmp_path / "rules.txt")
+@settings(max_examples=300)
+@given(any_clause, five_names, five_names, st.lists(st.sampled_from(["twin", "Paris, TX (US)", "Y"]), max_size=4))
+def test_a_printed_rule_reads_back_whatever_its_names(clause, entity_names, relation_names, labels):
+    entities = Names("entity", entity_names, dict(zip(entity_names, labels, strict=False)))
+    relations = Names("relation", relation_names[:2], dict(zip(relation_names, labels[1:], strict=False)))
+    line = "  +1.250   ~1,024   <0.1%  " + clause.text(entities, relations, labels=True)
+    assert RuleParser(entities, relations).parse(line).clause(entities, relations).atoms(2) == clause.atoms(2)
 
 
 @pytest.fixture(scope="module")

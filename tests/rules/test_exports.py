@@ -6,9 +6,10 @@ import os
 import re
 import shutil
 import subprocess
+from dataclasses import replace
 from urllib.parse import unquote
 
-import kuzu
+import ladybug
 import pyarrow.parquet
 import pyoxigraph
 import pytest
@@ -16,6 +17,9 @@ from helpers import named
 
 import nsrules
 from nsrules.data import family_trees
+from nsrules.rules.clauses import Clause
+from nsrules.rules.exports import export_facts, export_rules
+from nsrules.rules.listing import count_rules
 
 RELATIONS = {"sister": 'it\'s a "sister"', "mother": "Mother of; 100%", "son": "儿子).", "wife": "http://e.org/wife"}
 SUFFIXES = ["", " O'Neil", ', "Jr"', "\\u000A", " <b>&", "\n#%", " 安"]
@@ -90,15 +94,48 @@ def test_sparql(exported):
     assert re.search(r"^# Left out: .*prior", query, re.MULTILINE)
 
 
+def test_sparql_runs_with_thousands_of_rules_and_with_none():
+    graph = nsrules.Graph.from_triples([("a", "r", "b")])
+    (rule,) = count_rules(graph, 0, [(Clause(0, (1,)), 1.0)])
+    store = pyoxigraph.Store()
+    store.load("\n".join(export_facts(graph, "sparql")), pyoxigraph.RdfFormat.N_TRIPLES)
+    rules = [replace(rule, weight=weight) for weight in range(10_000)]
+    rows = store.query(export_rules(graph, rules, "sparql", identity=True))
+    assert sorted(float(row["weight"].value) for row in rows) == list(range(10_000))
+    assert not list(store.query(export_rules(graph, [], "sparql", identity=True)))
+
+
+def cypher_engine():
+    return ladybug.Connection(ladybug.Database(":memory:", buffer_pool_size=2**29, max_db_size=2**30), num_threads=1)
+
+
+def test_cypher_walks_through_nodes_that_have_no_name_or_the_same_name():
+    graph = nsrules.Graph.from_triples([("ann", "r", "bo"), ("bo", "r", "cy")])
+    rules = count_rules(graph, 0, [(Clause(0, (0, 0)), 1.0), (Clause(0, (0,), constant=2), 0.5)])
+    connection = cypher_engine()
+    connection.execute("CREATE NODE TABLE Thing(id INT64 PRIMARY KEY, name STRING)")
+    connection.execute("CREATE REL TABLE r(FROM Thing TO Thing)")
+    connection.execute(
+        "CREATE (:Thing {id: 1, name: 'ann'})-[:r]->(:Thing {id: 2})-[:r]->(:Thing {id: 3, name: 'ann'})"
+    )
+    rows = connection.execute(export_rules(graph, rules, "cypher", identity=True)).get_all()
+    assert {tuple(row) for row in rows} == {("ann", "r", "ann", 1.0), ("ann", "r", "cy", 0.5), (None, "r", "cy", 0.5)}
+
+
 def test_cypher(exported):
     model, chosen, derived = exported
-    connection = kuzu.Connection(kuzu.Database(":memory:", buffer_pool_size=2**29, max_db_size=2**30), num_threads=1)
-    connection.execute("CREATE NODE TABLE Entity(name STRING PRIMARY KEY)")
+    assert next(model.export_facts("cypher")).startswith("CREATE INDEX")
+    connection = cypher_engine()
+
+    def run(statement):  # unlike Neo4j, LadybugDB takes a dot in a type's name for the end of a database's name
+        return connection.execute(re.sub("`.*?`", lambda name: name[0].replace(".", "_"), statement))
+
+    run("CREATE NODE TABLE Entity(name STRING PRIMARY KEY)")
     for relation in {relation for _, relation, _ in FACTS}:
-        connection.execute(f"CREATE REL TABLE `{relation}`(FROM Entity TO Entity)")
+        run(f"CREATE REL TABLE `{relation}`(FROM Entity TO Entity)")
     for statement in model.export_facts("cypher"):
-        connection.execute(statement)
-    assert {tuple(row[:3]) for row in connection.execute(model.export_rules("cypher", **chosen)).get_all()} == derived
+        run(statement)
+    assert {tuple(row[:3]) for row in run(model.export_rules("cypher", **chosen)).get_all()} == derived
 
 
 def test_new_facts_in_parquet_and_n_triples(exported, tmp_path):

@@ -1,0 +1,55 @@
+"""What the writers of Prolog, SPARQL and Cypher have in common."""
+
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import ClassVar
+
+from nsrules.graph import Graph, Triple
+from nsrules.kernels.clauses import SELF
+from nsrules.rules.clauses import Atom, Term
+from nsrules.rules.listing import HornRule
+
+
+class Language(ABC):
+    """Writes one graph and its rules for another system."""
+
+    comment_sign: ClassVar[str]
+    data_model: ClassVar[str]  # a sentence on how the rules expect the facts to be stored
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+
+    @abstractmethod
+    def rule(self, rule: HornRule, identity: bool) -> str:
+        """Write one rule, with or without object `identity`."""
+
+    @abstractmethod
+    def program(self, rules: list[str]) -> str:
+        """Join the written rules into one program or query."""
+
+    @abstractmethod
+    def facts(self) -> Iterator[str]:
+        """Yield the lines that load the graph."""
+
+    def reason_to_leave_out(self, rule: HornRule) -> str | None:
+        """Name the kind of rule that this is, in the plural, if the language cannot hold it."""
+        if rule.exception:
+            return "exceptions"
+        if not rule.clause.body:
+            return "rules with no body"
+        return None
+
+    def triples(self) -> Iterator[Triple]:
+        return map(self.graph.named, self.graph.facts.tolist())
+
+    def atoms(self, rule: HornRule) -> list[Atom]:
+        return rule.clause.atoms(len(self.graph.relations))
+
+    def differences(self, rule: HornRule, identity: bool) -> list[tuple[Term, Term]]:
+        """List the pairs of terms that object identity keeps apart. Self-loop rules are exempt from it."""
+        if not identity or rule.clause.constant == SELF:
+            return []
+        terms = dict.fromkeys(term for atom in self.atoms(rule) for term in atom.terms)
+        pairs = itertools.combinations(terms, 2)
+        return [(first, second) for first, second in pairs if isinstance(first, str) or isinstance(second, str)]
