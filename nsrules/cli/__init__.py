@@ -8,19 +8,21 @@ from nsrules.errors import InputError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    def run() -> None:
-        options = main_parser().parse_args(argv)
-        from nsrules.cli import commands  # after parsing, so that --help is instant
+    """Run the command that `argv`, or else the process's own arguments, name. Return the exit status."""
+    return guarded(lambda: _run(argv))
 
-        run_command = getattr(commands, options.command)
-        if not under_torchrun():
+
+def _run(argv: Sequence[str] | None) -> None:
+    options = main_parser().parse_args(argv)
+    from nsrules.cli import commands  # after parsing, so that --help is instant
+
+    run_command = getattr(commands, options.command)
+    if not under_torchrun():
+        run_command(options)
+    elif options.command in ("learn", "evaluate"):
+        from nsrules.distributed import together
+
+        with together():
             run_command(options)
-        elif options.command in ("learn", "evaluate"):
-            from nsrules.distributed import together
-
-            with together():
-                run_command(options)
-        else:
-            raise InputError(f"Only learn and evaluate share their work. Run {options.command} without torchrun.")
-
-    return guarded(run)
+    else:
+        raise InputError(f"Only learn and evaluate share their work. Run {options.command} without torchrun.")

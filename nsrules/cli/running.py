@@ -1,49 +1,81 @@
-"""Streams and exit status: results on standard output, remarks on standard error, 2 for bad input."""
+"""Running a command: remarks go to standard error, and whatever stops it becomes one message and an exit status."""
 
 import io
-import json
 import logging
 import os
 import sys
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
+from nsrules.cli import printing
 from nsrules.errors import InputError
-from nsrules.util.display import CONTROLS, Result, printable
+from nsrules.util.display import printable
+from nsrules.util.memory import is_out_of_memory
 from nsrules.util.progress import log
 
-
-def print_json(value: Any) -> None:
-    text = json.dumps(value.to_dict() if isinstance(value, Result) else value, ensure_ascii=False)
-    print(CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", text))
-
-
-def show(result: Result, as_json: bool) -> None:
-    (print_json if as_json else print)(result)
+_DONE = 0
+_REFUSED = 2
+_INTERRUPTED = 130  # as a shell reports a Ctrl-C
+_OUT_OF_MEMORY = (
+    "Out of memory. Close other programs, or ask for less: fewer facts or relations, "
+    "or for `learn` a smaller --batch-size, --rank or --length."
+)
 
 
 def under_torchrun() -> bool:
+    """Say whether this is one of several processes that torchrun started."""
     return "TORCHELASTIC_RUN_ID" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1"
 
 
-def guarded(run: Callable[[], None]) -> int:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8")
-    handler, level = logging.StreamHandler(sys.stderr), log.level
+@contextmanager
+def _remarks_on_stderr() -> Iterator[None]:
+    """Show the library's remarks. Of several processes, all but the first show only their errors."""
+    is_follower = under_torchrun() and os.environ["RANK"] != "0"
+    handler = logging.StreamHandler(sys.stderr)
+    earlier_level = log.level
     log.addHandler(handler)
-    log.setLevel(logging.ERROR if under_torchrun() and os.environ["RANK"] != "0" else logging.INFO)
+    log.setLevel(logging.ERROR if is_follower else logging.INFO)
     try:
-        run()
-        sys.stdout.flush()
-    except InputError as error:
-        print(f"nsrules: {printable(str(error))}", file=sys.stderr)
-        return 2
-    except KeyboardInterrupt:
-        print("nsrules: interrupted", file=sys.stderr)
-        return 130
-    except BrokenPipeError:  # the reader, such as `head`, has seen enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        yield
     finally:
         log.removeHandler(handler)
-        log.setLevel(level)
-    return 0
+        log.setLevel(earlier_level)
+
+
+def _explanation(error: Exception) -> str | None:
+    """Put into words an error that the user can do something about. Return None for any other, which is a bug."""
+    if isinstance(error, InputError):
+        return str(error)
+    if is_out_of_memory(error):
+        return _OUT_OF_MEMORY
+    if isinstance(error, OSError) and error.filename is not None:
+        return f"Cannot open {error.filename}: {error.strerror}."
+    return None
+
+
+def guarded(run: Callable[[], None]) -> int:
+    """Call `run`, and return the exit status. A `KeyboardInterrupt` may carry a sentence on what became of the work."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
+    try:
+        with _remarks_on_stderr():
+            try:
+                run()
+            finally:  # `--help` leaves by SystemExit, and its text must be flushed here too
+                printing.flush()
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        return _DONE
+    except KeyboardInterrupt as interruption:
+        _complain(f"interrupted. {interruption}" if interruption.args else "interrupted")
+        return _INTERRUPTED
+    except Exception as error:
+        explanation = _explanation(error)
+        if explanation is None:
+            raise
+        _complain(explanation)
+        return _REFUSED
+    return _DONE
+
+
+def _complain(message: str) -> None:
+    print(f"nsrules: {printable(message)}", file=sys.stderr)

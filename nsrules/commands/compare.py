@@ -166,7 +166,7 @@ def compare(
         for seed in seed_list:
             log.info("%s, seed %d", name, seed)
             outcome = run_method(prepared, Settings.parse({**plan, "seed": seed}), measure=False)
-            if outcome.ctrl_c_pressed:
+            if outcome.record["interrupted"]:
                 raise KeyboardInterrupt
             origin = Origin(dataset, relations, outcome.settings, outcome.record["hides_every_link"])
             rule_count = outcome.predictor.size(origin).rules

@@ -1,0 +1,148 @@
+"""What `learn` and the training scripts do: learn, save without losing anything, and sum up."""
+
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import nsrules
+from nsrules.cli.arguments import given_reading
+from nsrules.cli.printing import print_json, print_text
+from nsrules.commands.ruleless import relations_without_rules
+from nsrules.errors import InputError
+from nsrules.evaluation import summary
+from nsrules.methods import METHODS
+from nsrules.model import Model
+from nsrules.settings import Settings
+from nsrules.storage import check_destination
+from nsrules.util.display import abridged, counted
+from nsrules.util.files import unused_name
+from nsrules.util.process_group import process_group
+from nsrules.util.progress import log
+
+_RELATIONS_SHOWN = 12
+_RULES_SHOWN = 3  # for each relation
+
+
+def learn_and_report(options: Namespace, settings: dict[str, Any]) -> None:
+    """Learn with these `settings`, save the model if the `options` name a folder, and print how it does."""
+    Settings.parse(settings)  # a wrong setting or folder is refused before the data is read
+    model = _learn(options, settings) if options.out is None else _learn_and_save(options, settings)
+    if not process_group().leads:
+        return
+
+    shown = [] if options.json else _largest_relations(model)
+    unlisted = _print_rules(model, shown)
+    if options.json:
+        print_json(model.record)
+    else:
+        _print_metrics(model)
+    if not model.record["interrupted"]:  # else more time is all that is missing
+        _warn_of_relations_without_rules(model, unlisted)
+
+
+def _learn(options: Namespace, settings: dict[str, Any], checkpoint: Path | None = None) -> Model:
+    data = nsrules.load_data(options.data, options.names, **given_reading(options))
+    return nsrules.learn(data, checkpoint=checkpoint, resume=options.resume, **settings)
+
+
+def _learn_and_save(options: Namespace, settings: dict[str, Any]) -> Model:
+    """Return only if this run's model is at --out. After a Ctrl-C, say in any other case what became of it."""
+    folder = process_group().from_leader(lambda: check_destination(options.out, force=options.force))
+    checkpoint = Path(f"{folder}.checkpoint")
+    try:
+        model = _learn(options, settings, checkpoint)
+        if not process_group().leads:
+            return model
+        if _stopped_before_training(model):
+            raise KeyboardInterrupt
+        saved = _save_despite_ctrl_c(model, options, folder)
+    except KeyboardInterrupt:
+        raise KeyboardInterrupt(f"No model was saved, and {options.out} is as it was.{_resuming(checkpoint)}") from None
+
+    if saved != folder:
+        raise KeyboardInterrupt(f"{options.out} is as it was. The model so far is in {saved}.{_resuming(checkpoint)}")
+    if model.record["interrupted"]:
+        log.info("Saved the model so far in %s.%s", options.out, _resuming(checkpoint))
+    else:
+        log.info("Saved the model in %s", options.out)
+        checkpoint.unlink(missing_ok=True)
+    return model
+
+
+def _resuming(checkpoint: Path) -> str:
+    return f" The same command with --resume goes on from {checkpoint}" if checkpoint.exists() else ""
+
+
+def _stopped_before_training(model: Model) -> bool:
+    """Say whether Ctrl-C came before the first step. A method without gradient steps always finishes a first round."""
+    takes_steps = METHODS[model.method].uses_torch
+    return model.record["interrupted"] and takes_steps and not model.record["train_queries"]
+
+
+def _save_despite_ctrl_c(model: Model, options: Namespace, folder: Path) -> Path:
+    """A first Ctrl-C means here what it means in training: the result is kept, and replaces nothing."""
+    try:
+        return _save(model, options, folder)
+    except KeyboardInterrupt:
+        if model.record["interrupted"]:
+            raise
+        log.warning("Stopping as soon as the model is saved. Ctrl-C again gives it up.")
+        model.record["interrupted"] = True
+        return _save(model, options, folder)
+
+
+def _save(model: Model, options: Namespace, folder: Path) -> Path:
+    """Save at --out. If that has been changed while the run went on, keep the model beside it, and say so."""
+    try:
+        return model.save(options.out, force=options.force)
+    except InputError as refusal:
+        try:
+            kept = model.save(unused_name(folder, "new"))
+        except InputError:
+            raise refusal from None
+        raise InputError(f"{refusal} This run's model is in {kept}.") from refusal
+
+
+def _largest_relations(model: Model) -> list[str]:
+    """Name the learned relations with the most training facts, in the order of their ids."""
+    data = model.contents.data
+    learned = model.contents.learned
+    sizes = np.bincount(data.train[:, 1], minlength=len(data.relations))[learned]
+    largest = learned[np.argsort(-sizes, kind="stable")[:_RELATIONS_SHOWN]]
+    return [data.relations[relation] for relation in np.sort(largest)]
+
+
+def _print_rules(model: Model, relations: list[str]) -> list[str]:
+    """Print the strongest rules of these relations, and return those of them that have none."""
+    unlisted = []
+    for relation in relations:
+        rules = model.rules(relation, top=_RULES_SHOWN)
+        if rules:
+            print_text(rules.text(examples=False) + "\n")
+        else:
+            unlisted.append(relation)
+    learned = len(model.contents.learned)
+    if 0 < len(relations) < learned:
+        print_text(f"`nsrules rules` shows all {learned:,} relations.\n")
+    return unlisted
+
+
+def _print_metrics(model: Model) -> None:
+    for split, title in (("valid", "Validation"), ("test", "Test")):
+        metrics = model.record[split]
+        print_text(f"{title}: {summary(metrics) if metrics else 'no facts are held out for it'}")
+
+
+def _warn_of_relations_without_rules(model: Model, unlisted: list[str]) -> None:
+    names = model.contents.data.relations
+    relations = sorted({*map(names.find, unlisted), *relations_without_rules(model.contents, model.rules)})
+    if relations:
+        log.warning(
+            "Found no rule for %s: %s. A rule needs other facts that link a fact's head to its tail. Try a greater "
+            "--length, more --seconds, more facts about these entities, or --method anyburl, whose rules may name "
+            "an entity.",
+            counted(len(relations), "relation"),
+            abridged([names.shown(relation) for relation in relations]),
+        )
