@@ -1,6 +1,7 @@
 """Graphs that need no download."""
 
 import random
+from collections import Counter, deque
 
 from nsrules.data.dataset import Dataset
 from nsrules.errors import InputError
@@ -16,16 +17,17 @@ _ACADEMIC = {
 }
 
 
+def _triples(text: str) -> list[Triple]:
+    rows = (statement.split() for statement in text.split(";"))
+    return [(head, relation, tail) for head, relation, tail in rows]
+
+
 def academic() -> Dataset:
     """Thirteen people, papers, places and topics: small enough to check by hand."""
-    return Dataset.from_splits(
-        {
-            split: [(head, relation, tail) for head, relation, tail in map(str.split, text.split(";"))]
-            for split, text in _ACADEMIC.items()
-        }
-    )
+    return Dataset.from_splits({split: _triples(text) for split, text in _ACADEMIC.items()})
 
 
+# Pairs are by sex: 0 is female, and 1 is male.
 _GIVEN_NAMES = (
     ("ann", "bea", "cleo", "dora", "eva", "fay", "gia", "hana", "ida", "june", "kira", "lena", "mia", "nora"),
     ("al", "bo", "cy", "dan", "eli", "finn", "gus", "hal", "ian", "jon", "kai", "leo", "max", "ned"),
@@ -33,50 +35,66 @@ _GIVEN_NAMES = (
 _PEOPLE_IN_A_TREE = 40
 
 
-def family_trees(people: int = 600, seed: int = 0, left_out: float = 0.2) -> Dataset:
-    """Family trees with twelve kinds of kin; `aunt(a, b)` says that a is b's aunt.
+class _Families:
+    """Grows family trees, and states every kinship in them."""
 
-    A share of the true facts is left out of the graph: two fifths of them validate, two fifths test, and
+    def __init__(self, rng: random.Random) -> None:
+        self.rng = rng
+        self.sexes: dict[str, int] = {}
+        self.bearers: Counter[str] = Counter()  # of each given name
+        self.facts: list[Triple] = []
+
+    def add_tree(self, limit: int) -> None:
+        """Start from one woman, and marry off her descendants in turn until there are `limit` people in all."""
+        unmarried: deque[tuple[str, list[str]]] = deque([(self._person(0), [])])  # each with their siblings
+        while unmarried and len(self.sexes) < limit:
+            heir, aunts_and_uncles = unmarried.popleft()
+            spouse = self._person(1 - self.sexes[heir])
+            self._relate(heir, ("wife", "husband"), spouse)
+            self._relate(spouse, ("wife", "husband"), heir)
+            child_count = min(self.rng.randint(1, 4), limit - len(self.sexes))
+            children = [self._person(self.rng.randrange(2)) for _ in range(child_count)]
+            for child in children:
+                siblings = [other for other in children if other != child]
+                self._relate_child(child, [heir, spouse], siblings, aunts_and_uncles)
+                unmarried.append((child, siblings))
+
+    def _person(self, sex: int) -> str:
+        given = self.rng.choice(_GIVEN_NAMES[sex])
+        self.bearers[given] += 1
+        name = given if self.bearers[given] == 1 else f"{given}{self.bearers[given]}"
+        self.sexes[name] = sex
+        return name
+
+    def _relate(self, one: str, words: tuple[str, str], other: str) -> None:
+        self.facts.append((one, words[self.sexes[one]], other))
+
+    def _relate_child(self, child: str, parents: list[str], siblings: list[str], aunts_and_uncles: list[str]) -> None:
+        for parent in parents:
+            self._relate(parent, ("mother", "father"), child)
+            self._relate(child, ("daughter", "son"), parent)
+        for sibling in siblings:
+            self._relate(child, ("sister", "brother"), sibling)
+        for elder in aunts_and_uncles:
+            self._relate(elder, ("aunt", "uncle"), child)
+            self._relate(child, ("niece", "nephew"), elder)
+
+
+def family_trees(people: int = 600, seed: int = 0, left_out: float = 0.2) -> Dataset:
+    """Family trees of about that many `people`, with twelve kinds of kin. `aunt(a, b)` says that a is b's aunt.
+
+    The share `left_out` of the true facts is not in the graph: two fifths of them validate, two fifths test, and
     one fifth is in no split, for `complete` to find.
     """
     if people < 4 or not 0 <= left_out < 1:
         raise InputError(f"Family trees need at least 4 people and 0 ≤ left_out < 1, got {people} and {left_out}.")
     rng = random.Random(seed)
-    sexes: dict[str, int] = {}
-    bearers: dict[str, int] = {}
-    facts: list[Triple] = []
+    families = _Families(rng)
+    while len(families.sexes) < people:
+        families.add_tree(limit=min(people, len(families.sexes) + _PEOPLE_IN_A_TREE))
 
-    def person(sex: int) -> str:
-        given = rng.choice(_GIVEN_NAMES[sex])
-        bearers[given] = bearers.get(given, 0) + 1
-        name = given if bearers[given] == 1 else f"{given}{bearers[given]}"
-        sexes[name] = sex
-        return name
-
-    def relate(one: str, words: tuple[str, str], other: str) -> None:
-        facts.append((one, words[sexes[one]], other))
-
-    while len(sexes) < people:
-        limit = min(people, len(sexes) + _PEOPLE_IN_A_TREE)
-        unmarried: list[tuple[str, list[str]]] = [(person(0), [])]  # each with their siblings
-        while unmarried and len(sexes) < limit:
-            heir, siblings = unmarried.pop(0)
-            spouse = person(1 - sexes[heir])
-            relate(heir, ("wife", "husband"), spouse)
-            relate(spouse, ("wife", "husband"), heir)
-            children = [person(rng.randrange(2)) for _ in range(min(rng.randint(1, 4), limit - len(sexes)))]
-            for child in children:
-                others = [other for other in children if other != child]
-                for parent in (heir, spouse):
-                    relate(parent, ("mother", "father"), child)
-                    relate(child, ("daughter", "son"), parent)
-                for other in others:
-                    relate(child, ("sister", "brother"), other)
-                for elder in siblings:
-                    relate(elder, ("aunt", "uncle"), child)
-                    relate(child, ("niece", "nephew"), elder)
-                unmarried.append((child, others))
-
+    facts = families.facts
     rng.shuffle(facts)
-    held, missing = round(0.4 * left_out * len(facts)), round(left_out * len(facts))
+    held = round(0.4 * left_out * len(facts))
+    missing = round(left_out * len(facts))
     return Dataset.from_splits({"valid": facts[:held], "test": facts[held : 2 * held], "train": facts[missing:]})

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from nsrules.data.account import listed
 from nsrules.data.coding import Codes
 from nsrules.data.holdout import hold_out, mirrors
 from nsrules.errors import InputError
@@ -14,54 +15,84 @@ from nsrules.util.display import counted
 from nsrules.util.progress import log
 
 SPLITS = ("train", "valid", "test")
+NEGATIVE_SPLITS = tuple(f"{split}_negatives" for split in SPLITS)
+_MOST_LISTED = 10  # names in one remark
+
+
+def _no_facts() -> np.ndarray:
+    return np.empty((0, 3), np.int64)
+
+
+def _number_by_name(used_codes: list[np.ndarray], names: list[str]) -> tuple[list[str], np.ndarray]:
+    """The names that these codes stand for, sorted, and each code's position among them, or -1 if it is unused."""
+    is_used = np.zeros(len(names), bool)
+    for codes in used_codes:
+        is_used[codes] = True
+    in_order = sorted(np.flatnonzero(is_used).tolist(), key=names.__getitem__)
+    ids = np.full(len(names), -1, np.int32)
+    ids[in_order] = np.arange(len(in_order))
+    return [names[code] for code in in_order], ids
 
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
+    """A graph's facts in their splits. Each split is an array [F, 3] of head, relation and tail ids."""
+
     entities: Names
     relations: Names
-    train: np.ndarray  # [F, 3] ids
+    train: np.ndarray
     valid: np.ndarray
     test: np.ndarray
     # The splits that came as the user's graph; nsrules may have held some of them out itself.
     walked: tuple[str, ...] = ("train",)
-    negatives: np.ndarray = field(default_factory=lambda: np.empty((0, 3), np.int64))  # checked, beside `valid`
+    negatives: np.ndarray = field(default_factory=_no_facts)  # the validation negatives whose names the facts have
     dropped: Mapping[str, int] = field(default_factory=dict)  # what reading left out, by reason
     # What each column and each file was used as, or None where it was ignored.
     columns: Mapping[str, str | None] = field(default_factory=dict)
     files: Mapping[str, str | None] = field(default_factory=dict)
+    # By the names in NEGATIVE_SPLITS, every triple that was given as false, even if no fact has its entities.
+    false_triples: Mapping[str, list[Triple]] = field(default_factory=dict)
     held_together: list[tuple[int, int]] = field(default_factory=list)  # mirrored relations, held out as pairs
     _graphs: dict[tuple[str, ...], Graph] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
     def from_splits(cls, splits: Mapping[str, list[Triple]], labels: Mapping[str, str] | None = None) -> "Dataset":
+        """`splits` holds triples under "train", "valid", "test", "valid_negatives" and so on. `labels` are by name."""
         codes = Codes()
         return cls.from_codes({split: codes.rows(triples) for split, triples in splits.items()}, codes, labels)
 
     @classmethod
     def from_codes(cls, splits: Mapping[str, np.ndarray], codes: Codes, labels: Mapping[str, str] | None) -> "Dataset":
-        """Ids follow the names' order, so the order of the facts changes nothing."""
-        coded = [splits.get(split, np.empty((0, 3), np.int32)) for split in (*SPLITS, "valid_negatives")]
-        names, kinds, ids = list(codes.of), [], np.full((2, len(codes.of)), -1, np.int32)
-        for kind, columns, own in (("entity", slice(0, 3, 2), ids[0]), ("relation", 1, ids[1])):
-            for facts in coded[:3]:
-                own[facts[:, columns]] = 0
-            used = sorted(np.flatnonzero(own == 0).tolist(), key=names.__getitem__)
-            own[used] = np.arange(len(used))
-            kinds.append(Names(kind, list(map(names.__getitem__, used)), labels))
-        *known, negatives = (ids[[0, 1, 0], facts] for facts in coded)
-        train, valid, test = map(distinct_facts, known)
+        """The same from rows of `codes`. Ids follow the names' order, so the order of the facts changes nothing."""
+        names = list(codes.of)
+        given = [splits[split] for split in SPLITS if split in splits]
+        entities, entity_ids = _number_by_name([facts[:, ::2] for facts in given], names)
+        relations, relation_ids = _number_by_name([facts[:, 1] for facts in given], names)
+
+        def ids_of(split: str) -> np.ndarray:
+            heads, kinds, tails = splits.get(split, _no_facts()).T
+            return np.stack([entity_ids[heads], relation_ids[kinds], entity_ids[tails]], axis=1)
+
+        negatives = ids_of("valid_negatives")
         return cls(
-            kinds[0], kinds[1], train, valid, test, negatives=negatives[(negatives >= 0).all(axis=1)].astype(int)
+            Names("entity", entities, labels),
+            Names("relation", relations, labels),
+            train=distinct_facts(ids_of("train")),
+            valid=distinct_facts(ids_of("valid")),
+            test=distinct_facts(ids_of("test")),
+            negatives=negatives[(negatives >= 0).all(axis=1)].astype(np.int64),
+            false_triples={split: codes.triples(splits[split]) for split in NEGATIVE_SPLITS if split in splits},
         )
 
     def graph_of(self, *splits: str) -> Graph:
-        splits = tuple(split for split in splits if len(getattr(self, split))) or splits[:1]
-        if splits not in self._graphs:
-            parts = [getattr(self, split) for split in splits]
+        """The graph of the named splits together. It is built once."""
+        filled = tuple(split for split in splits if len(getattr(self, split)))
+        key = filled or splits[:1]
+        if key not in self._graphs:
+            parts = [getattr(self, split) for split in key]
             facts = np.concatenate(parts) if len(parts) > 1 else parts[0]
-            self._graphs[splits] = Graph(self.entities, self.relations, facts)
-        return self._graphs[splits]
+            self._graphs[key] = Graph(self.entities, self.relations, facts)
+        return self._graphs[key]
 
     @property
     def train_graph(self) -> Graph:
@@ -79,47 +110,62 @@ class Dataset:
         return self.graph_of(*self.walked)
 
     def with_held_out(self, relations: np.ndarray | None = None) -> "Dataset":
-        """This data, with the splits that it lacks held out of its training facts."""
+        """This data, with the splits that it lacks held out of its training facts, or of those of `relations`."""
         if len(self.valid):
             return self
         graph = Graph(self.entities, self.relations, self.train)  # not kept: on a large graph its indexes are large
         pairs = mirrors(graph)
         train, valid, test = hold_out(graph, pairs, relations)
-        walked = SPLITS[:2] if len(self.test) else SPLITS
-        if len(self.test):
-            train, test = distinct_facts(np.concatenate([train, test])), self.test
-        return replace(self, train=train, valid=valid, test=test, walked=walked, held_together=pairs)
+        if len(self.test):  # the user's test split stays, so the facts drawn for testing go back to training
+            train = distinct_facts(np.concatenate([train, test]))
+            return replace(self, train=train, valid=valid, walked=("train", "valid"), held_together=pairs)
+        return replace(self, train=train, valid=valid, test=test, walked=SPLITS, held_together=pairs)
 
     def with_labels(self, labels: Mapping[str, str]) -> "Dataset":
-        entities, relations = (
-            Names(names.kind, names.names, {**names.labels, **labels}) for names in (self.entities, self.relations)
-        )
-        return replace(self, entities=entities, relations=relations)
+        """This data with more labels, by name. They replace those that it has."""
+
+        def labelled(names: Names) -> Names:
+            return Names(names.kind, names.names, {**names.labels, **labels})
+
+        return replace(self, entities=labelled(self.entities), relations=labelled(self.relations))
 
     def with_fallback_labels(self, other: "Dataset") -> "Dataset":
-        """Entities that have no label here take the one that they have there."""
-        return self.with_labels({**other.entities.labels, **self.entities.labels}) if other.entities.labels else self
+        """Entities that have no label here take the one that they have in `other`."""
+        if not other.entities.labels:
+            return self
+        return self.with_labels({**other.entities.labels, **self.entities.labels})
 
     def holders(self, facts: np.ndarray) -> list[str | None]:
         """For each fact: "graph" if answering walks it, else the split that holds it, else None."""
-        holders: list[str | None] = ["graph" if held else None for held in self.graph.holds(facts)]
-        for i in np.flatnonzero(self.known.holds(facts)):
-            holders[i] = holders[i] or ("valid" if self.graph_of("valid").holds(facts[i : i + 1])[0] else "test")
+        holders: list[str | None] = [None] * len(facts)
+        is_walked = self.graph.holds(facts)
+        for row in np.flatnonzero(is_walked):
+            holders[row] = "graph"
+        held_out = np.flatnonzero(self.known.holds(facts) & ~is_walked)
+        if len(held_out):
+            for row, is_valid in zip(held_out, self.graph_of("valid").holds(facts[held_out]), strict=True):
+                holders[row] = "valid" if is_valid else "test"
         return holders
 
     def trains_on(self, other: "Dataset", facts: np.ndarray) -> np.ndarray:
-        """Which facts, in the ids of other data with the same relations, are training facts here."""
-        heads, tails = self.entities.encode(other.entities.names)[facts[:, ::2]].T
-        return (heads >= 0) & (tails >= 0) & self.train_graph.holds(np.c_[heads, facts[:, 1], tails].clip(min=0))
+        """Which `facts`, in the ids of `other` data with the same relations, are training facts here."""
+        own_ids = self.entities.encode(other.entities.names)
+        own_facts = np.stack([own_ids[facts[:, 0]], facts[:, 1], own_ids[facts[:, 2]]], axis=1)
+        is_known = (own_facts >= 0).all(axis=1)
+        return is_known & self.train_graph.holds(own_facts.clip(min=0))
 
     def under_relations(self, relations: Names) -> "Dataset":
         """This data as a model with these relations sees it: matched by name, the others left out."""
         ids = relations.encode(self.relations.names)
         if (ids < 0).all():
             raise InputError(f"The data has none of the model's relations, such as {relations[0]!r}.")
-        if unknown := [repr(self.relations[index]) for index in np.flatnonzero(ids < 0)]:
-            listed = ", ".join(unknown[:10]) + (", …" if len(unknown) > 10 else "")
-            log.warning("Ignoring %s that the model does not know: %s", counted(len(unknown), "relation"), listed)
+        unknown = [repr(self.relations[index]) for index in np.flatnonzero(ids < 0)]
+        if unknown:
+            log.warning(
+                "Ignoring %s that the model does not know: %s",
+                counted(len(unknown), "relation"),
+                listed(unknown, _MOST_LISTED),
+            )
 
         def translate(facts: np.ndarray) -> np.ndarray:
             facts = np.stack([facts[:, 0], ids[facts[:, 1]], facts[:, 2]], axis=1)

@@ -1,73 +1,165 @@
-"""Triples from Parquet files and Python objects: rows, and pandas, Polars or Arrow tables."""
+"""Parquet files and Python objects: rows of triples, and pandas, Polars or Arrow tables."""
 
+import itertools
 import numbers
-from collections.abc import Iterable, Iterator
-from itertools import chain
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from nsrules.data.coding import blocks
-from nsrules.data.columns import ASK_FOR_COLUMNS, by_number, header_columns
-from nsrules.data.source import LONGEST_NAME, Reader, plain_names
+from nsrules.data.reader import Reader
+from nsrules.data.sheets import LONGEST_NAME, Block, Sheet, are_names
+from nsrules.data.source import SAMPLE_ROWS
+from nsrules.data.tables import Table, read_sheet
 from nsrules.errors import InputError
 from nsrules.graph import Triple
 
-_ARROW_ROWS = 2**16  # turned into Python strings at a time
+_BLOCK_ROWS = 2**16  # turned into Python strings at a time
+_PLACE = "The data"
+
+Slicer = Callable[[int, int, int], list[Any]]  # from a column's index, a first row and a count to the values
 
 
-def _columns(names: list[Any], reader: Reader, where: str) -> list[int]:
-    unnamed = len(names) == 3 and all(str(name).removeprefix("column_").isdecimal() for name in names)
-    columns = (
-        by_number(reader) or header_columns(names, reader) or ([0, 1, 2] if unnamed and not reader.wanted else None)
-    )
-    if columns is None or max(columns) >= len(names):
-        raise InputError(f"{where} has the columns {', '.join(map(str, names))}. {ASK_FOR_COLUMNS}")
-    return columns
+def value_block(place: str, unit: str, row_numbers: Sequence[int], values_of: Callable[[int], list[Any]]) -> Block:
+    """A block of typed values. Text and integers can be names."""
+
+    def cells(index: int) -> list[str]:
+        return ["" if value is None else str(value) for value in values_of(index)]
+
+    def names(index: int) -> list[str]:
+        values = values_of(index)
+        if set(map(type, values)) <= {str, int}:
+            return list(map(str, values))
+        for number, value in zip(row_numbers, values, strict=True):
+            if value is not None and not isinstance(value, str | numbers.Integral):
+                raise InputError(
+                    f"{place}, {unit} {number}: expected a name, as text or an integer; got {value!r:.200}."
+                )
+        return cells(index)
+
+    return Block(row_numbers, cells, names, {})
 
 
-def _triple(row: Any, place: str) -> Triple:
-    cells = [] if isinstance(row, str | dict | set) or not hasattr(row, "__iter__") else list(row)
-    names = [str(cell) for cell in cells if isinstance(cell, str | numbers.Integral)]
-    if len(cells) != 3 or len(names) != 3 or not plain_names(names):
-        raise InputError(
-            f"{place}: expected a head, a relation and a tail, as integers or as text of up to "
-            f"{LONGEST_NAME:,} characters; got {row!r:.200}."
-        )
-    return names[0], names[1], names[2]
+def _sheet(place: str, names: Iterable[Any], length: int, slicer: Slicer) -> Sheet:
+    def block(first: int, count: int) -> Block:
+        row_numbers = range(first + 1, min(first + count, length) + 1)
+        return value_block(place, "row", row_numbers, lambda index: slicer(index, first, count))
+
+    header = list(map(str, names))
+    sample_columns = map(block(0, SAMPLE_ROWS).cells, range(len(header)))
+    sample = [list(cells) for cells in zip(*sample_columns, strict=True)]
+    all_blocks = (block(first, _BLOCK_ROWS) for first in range(0, length, _BLOCK_ROWS))
+    is_unnamed = len(header) == 3 and all(name.removeprefix("column_").isdecimal() for name in header)
+    return Sheet(place, None if is_unnamed else header, len(header), sample, all_blocks, unit="row")
 
 
-def _checked(rows: Iterable[Any], where: str) -> Iterator[Triple]:
-    done = 0
-    for block in blocks(rows):
-        regular = set(map(type, block)) <= {tuple, list} and set(map(len, block)) == {3}
-        cells = list(chain.from_iterable(block)) if regular else [None]
-        if set(map(type, cells)) <= {str, int} and plain_names(names := list(map(str, cells))):
-            yield from zip(names[::3], names[1::3], names[2::3], strict=True)
-        else:
-            yield from (_triple(row, f"{where}, row {number}") for number, row in enumerate(block, start=done + 1))
-        done += len(block)
+def _arrow_sheet(place: str, table: Any) -> Sheet:
+    def slicer(index: int, first: int, count: int) -> list[Any]:
+        return table.column(index).slice(first, count).to_pylist()
+
+    return _sheet(place, table.column_names, len(table), slicer)
 
 
-def as_triples(rows: Any, reader: Reader, where: str = "The data") -> Iterator[Triple]:
-    if hasattr(rows, "itertuples"):  # pandas
-        rows = rows.iloc[:, _columns(list(rows.columns), reader, where)].itertuples(index=False, name=None)
-    elif hasattr(rows, "iter_rows"):  # Polars
-        rows = rows[:, _columns(rows.columns, reader, where)].iter_rows()
-    elif hasattr(rows, "column_names"):  # Arrow
-        chosen = rows.select(_columns(rows.column_names, reader, where))
-        parts = (chosen.slice(first, _ARROW_ROWS).columns for first in range(0, len(chosen), _ARROW_ROWS))
-        rows = chain.from_iterable(zip(*(column.to_pylist() for column in part), strict=True) for part in parts)
-    elif not hasattr(rows, "__iter__"):
-        raise InputError(f"Expected a path, a name, triples or a table, got {type(rows).__name__}.")
-    elif reader.wanted:
-        raise InputError("columns is for files and tables. Rows are always head, relation, tail.")
-    return _checked(rows, where)
+def _frame_sheet(data: Any) -> Sheet | None:
+    """A pandas, Polars or Arrow table as a sheet, or None if the data is none of them."""
+
+    def pandas_slicer(index: int, first: int, count: int) -> list[Any]:
+        return data.iloc[first : first + count, index].tolist()
+
+    def polars_slicer(index: int, first: int, count: int) -> list[Any]:
+        return data.to_series(index).slice(first, count).to_list()
+
+    if hasattr(data, "itertuples"):
+        return _sheet(_PLACE, data.columns, len(data), pandas_slicer)
+    if hasattr(data, "iter_rows"):
+        return _sheet(_PLACE, data.columns, len(data), polars_slicer)
+    if hasattr(data, "column_names"):
+        return _arrow_sheet(_PLACE, data)
+    return None
 
 
-def read_parquet(path: Path, reader: Reader) -> Iterator[Triple]:
+def parquet_files(folder: Path) -> list[Path]:
+    """The Parquet files of one table: those in the folder, and in partitions such as `relation=knows/` below it."""
+    files = []
+    for path in sorted(folder.iterdir()):
+        if path.name.startswith((".", "_")):
+            continue
+        if path.is_dir() and "=" in path.name:
+            files += parquet_files(path)
+        elif path.is_file() and path.suffix.lower() == ".parquet":
+            files.append(path)
+    return files
+
+
+def _read_parquet_folder(folder: Path) -> Any:
+    import pyarrow.dataset
+    import pyarrow.parquet
+
+    files = parquet_files(folder)
+    if not files:
+        raise InputError(f"{folder} holds no Parquet files.")
+    # Left to itself, Arrow would read the partition `head=007` as a number, and only the first file's columns.
+    keys = [part.partition("=")[0] for part in files[0].relative_to(folder).parent.parts]
+    partitions = pyarrow.schema(dict.fromkeys(keys, pyarrow.string()))
+    schema = pyarrow.unify_schemas([*map(pyarrow.parquet.read_schema, files), partitions], promote_options="permissive")
+    partitioning = pyarrow.dataset.partitioning(partitions, flavor="hive")
+    return pyarrow.dataset.dataset(list(map(str, files)), schema, "parquet", partitioning=partitioning).to_table()
+
+
+def parquet_sheet(path: Path) -> Sheet:
+    """A Parquet file, or a folder of them as Spark writes one."""
     import pyarrow.parquet
 
     try:
-        return as_triples(pyarrow.parquet.ParquetFile(path).read(), reader, str(path))
+        table = _read_parquet_folder(path) if path.is_dir() else pyarrow.parquet.ParquetFile(path).read()
     except (pyarrow.ArrowException, OSError) as error:
         raise InputError(f"Cannot read {path} as Parquet: {error}") from error
+    return _arrow_sheet(str(path), table)
+
+
+def _triple(row: Any, number: int) -> Triple:
+    is_sequence = hasattr(row, "__iter__") and not isinstance(row, str | dict | set)
+    cells = list(row) if is_sequence else []
+    names = [str(cell) for cell in cells if isinstance(cell, str | numbers.Integral)]
+    if len(cells) != 3 or len(names) != 3 or not are_names(names):
+        raise InputError(
+            f"{_PLACE}, row {number}: expected a head, a relation and a tail, as integers or as text of up to "
+            f"{LONGEST_NAME:,} characters; got {row!r:.200}."
+        )
+    head, relation, tail = names
+    return head, relation, tail
+
+
+def _plain_triples(rows: list[Any]) -> Iterator[Triple] | None:
+    """The triples of some rows at once, or None unless each is a tuple or list of three names."""
+    if not set(map(type, rows)) <= {tuple, list} or set(map(len, rows)) != {3}:
+        return None
+    cells = list(itertools.chain.from_iterable(rows))
+    if not set(map(type, cells)) <= {str, int}:
+        return None
+    names = list(map(str, cells))
+    if not are_names(names):
+        return None
+    return zip(names[0::3], names[1::3], names[2::3], strict=True)
+
+
+def _checked_triples(rows: Iterable[Any]) -> Iterator[Triple]:
+    done = 0
+    for block in blocks(rows):
+        triples = _plain_triples(block)
+        if triples is None:
+            triples = (_triple(row, number) for number, row in enumerate(block, start=done + 1))
+        yield from triples
+        done += len(block)
+
+
+def read_object(data: Any, reader: Reader) -> Table:
+    """The triples of a pandas, Polars or Arrow table, or of any iterable of rows."""
+    sheet = _frame_sheet(data)
+    if sheet is not None:
+        return read_sheet(sheet, reader, relation=None)
+    if not hasattr(data, "__iter__"):
+        raise InputError(f"Expected a path, a name, triples or a table, got {type(data).__name__}.")
+    if reader.wanted:
+        raise InputError("columns is for files and tables. Rows are always head, relation, tail.")
+    return Table.of_triples(_PLACE, _checked_triples(data), reader, unit="row")

@@ -5,6 +5,7 @@ import hashlib
 import numpy as np
 
 from nsrules.graph import Graph
+from nsrules.graph.names import Names
 from nsrules.graph.queries import link_codes
 
 HELD_OUT_SHARE = 0.1  # for validation, and as much again for testing
@@ -20,29 +21,65 @@ def link_shares(graph: Graph, facts: np.ndarray) -> dict[int, float]:
     """By `link_codes`: the share of a relation's facts whose pair the graph also links by that operator."""
     found = []
     for block in _blocks(facts):
-        owners, operators = graph.links(block[:, 0], block[:, 2])
-        relations = block[owners, 1]
-        found.append(link_codes(graph, relations, operators)[operators != relations])
+        rows, operators = graph.links(block[:, 0], block[:, 2])
+        relations = block[rows, 1]
+        is_another_link = operators != relations
+        found.append(link_codes(graph, relations, operators)[is_another_link])
     codes, counts = np.unique(np.concatenate(found), return_counts=True)
     totals = np.bincount(facts[:, 1], minlength=len(graph.relations))
-    return dict(zip(codes.tolist(), (counts / totals[codes // graph.stay]).tolist(), strict=True))
+    shares = counts / totals[codes // graph.stay]
+    return dict(zip(codes.tolist(), shares.tolist(), strict=True))
+
+
+def mirror_shares(graph: Graph) -> dict[tuple[int, int], float]:
+    """By pair of relations (r, s): the share of the facts r(x, y) that come with s(y, x), where any do."""
+    relation_count = len(graph.relations)
+    facts = graph.facts[graph.facts[:, 0] != graph.facts[:, 2]]  # a self-loop is its own mirror
+    shares = {}
+    for code, share in link_shares(graph, facts).items():
+        relation, operator = divmod(code, graph.stay)
+        if operator >= relation_count:  # the inverse of a relation
+            shares[relation, operator - relation_count] = share
+    return shares
 
 
 def mirrors(graph: Graph, share: float = NEARLY_ALWAYS) -> list[tuple[int, int]]:
     """Pairs of relations (r, s) where r(x, y) comes with s(y, x) at least that often."""
-    count = len(graph.relations)
-    facts = graph.facts[graph.facts[:, 0] != graph.facts[:, 2]]  # a self-loop is its own mirror
-    links = [divmod(code, graph.stay) for code, found in link_shares(graph, facts).items() if found >= share]
-    return [(relation, operator - count) for relation, operator in links if operator >= count]
+    return [pair for pair, found in mirror_shares(graph).items() if found >= share]
 
 
-def _draws(facts: np.ndarray, by_pair: np.ndarray, names: list[np.ndarray]) -> np.ndarray:
-    """A number from 0 to 1 for each fact. `names` are the entities' and the relations', as bytes."""
-    heads, relations, tails = names[0][facts[:, 0]], names[1][facts[:, 1]], names[0][facts[:, 2]]
-    keys = np.fromiter(map(b"\0".join, zip(heads, relations, tails, strict=True)), object, len(facts))
-    paired = by_pair[facts[:, 1]]
-    keys[paired] = np.fromiter(map(b"\0".join, map(sorted, zip(heads[paired], tails[paired], strict=True))), object)
-    return np.frombuffer(b"".join([hashlib.blake2b(key, digest_size=8).digest() for key in keys]), ">u8") / 2**64
+def _as_bytes(names: Names) -> np.ndarray:
+    return np.fromiter((name.encode(errors="surrogatepass") for name in names.names), object)
+
+
+def _hashes(graph: Graph, is_mirrored: np.ndarray) -> np.ndarray:
+    """A number from 0 to 1 for each fact, from its names. A mirrored relation's comes from its sorted pair alone."""
+    entity_names = _as_bytes(graph.entities)
+    relation_names = _as_bytes(graph.relations)
+    parts = []
+    for facts in _blocks(graph.facts):
+        heads = entity_names[facts[:, 0]]
+        relations = relation_names[facts[:, 1]]
+        tails = entity_names[facts[:, 2]]
+        keys = np.fromiter(map(b"\0".join, zip(heads, relations, tails, strict=True)), object, len(facts))
+        paired = is_mirrored[facts[:, 1]]
+        pairs = map(sorted, zip(heads[paired], tails[paired], strict=True))
+        keys[paired] = np.fromiter(map(b"\0".join, pairs), object)
+        digests = b"".join([hashlib.blake2b(key, digest_size=8).digest() for key in keys])
+        parts.append(np.frombuffer(digests, ">u8") / 2**64)
+    return np.concatenate(parts)
+
+
+def _of_relations_or_mirrors(graph: Graph, relations: np.ndarray, pairs: list[tuple[int, int]]) -> np.ndarray:
+    """Which facts belong to these relations, or mirror a fact that does."""
+    heads, fact_relations, tails = graph.facts.T
+    chosen = np.isin(fact_relations, relations)
+    both_ways = pairs + [(second, first) for first, second in pairs]
+    for asked, mirror in both_ways:
+        if asked in relations:
+            rows = np.flatnonzero(fact_relations == mirror)
+            chosen[rows] |= graph.find_edges(tails[rows], np.array(asked), heads[rows]) >= 0
+    return chosen
 
 
 def hold_out(
@@ -53,19 +90,10 @@ def hold_out(
     Facts of the mirrored `pairs` of relations are hashed by their pair alone, so a fact and its mirror go together.
     Only facts of `relations`, if given, are held out, and the mirrors of those.
     """
-    by_pair = np.isin(np.arange(len(graph.relations)), pairs)
-    names = [
-        np.fromiter((name.encode(errors="surrogatepass") for name in kind.names), object)
-        for kind in (graph.entities, graph.relations)
-    ]
-    draws = np.concatenate([_draws(facts, by_pair, names) for facts in _blocks(graph.facts)])
+    is_mirrored = np.isin(np.arange(len(graph.relations)), pairs)
+    hashes = _hashes(graph, is_mirrored)
+    is_held = hashes < 2 * HELD_OUT_SHARE
     if relations is not None:
-        heads, kinds, tails = graph.facts.T
-        eligible = np.isin(kinds, relations)
-        for asked, mirror in [*pairs, *(pair[::-1] for pair in pairs)]:
-            if asked in relations:
-                rows = np.flatnonzero(kinds == mirror)
-                eligible[rows] |= graph.find_edges(tails[rows], np.array(asked), heads[rows]) >= 0
-        draws[~eligible] = 1.0
-    parts = np.digitize(draws, [HELD_OUT_SHARE, 2 * HELD_OUT_SHARE])
-    return graph.facts[parts == 2], graph.facts[parts == 0], graph.facts[parts == 1]
+        is_held &= _of_relations_or_mirrors(graph, relations, pairs)
+    is_valid = hashes < HELD_OUT_SHARE
+    return graph.facts[~is_held], graph.facts[is_held & is_valid], graph.facts[is_held & ~is_valid]

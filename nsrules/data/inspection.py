@@ -1,12 +1,14 @@
 """What a graph is like, and what reading it left out."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from nsrules.data.account import account_lines
 from nsrules.data.dataset import SPLITS, Dataset
-from nsrules.data.holdout import link_shares
+from nsrules.data.holdout import mirror_shares
 from nsrules.data.loading import load_data
 from nsrules.graph import Graph
 from nsrules.util.display import Result, counted, table
@@ -14,6 +16,7 @@ from nsrules.util.display import Result, counted, table
 _MANY = 1.5  # facts for each entity on one side, from which that side counts as "many"
 _MOSTLY = 0.5
 _HUBS = 8
+_EXAMPLES = 3
 
 
 @dataclass(frozen=True, repr=False)
@@ -27,7 +30,21 @@ class RelationShape:
     symmetry: float  # the share of its facts that it also holds the other way round
     inverse: str | None  # the other relation that holds most of its facts the other way round
     inverse_share: float
-    shown: tuple[str, str] = field(repr=False)
+    shown: str = field(repr=False)
+    shown_inverse: str = field(repr=False)
+
+    def cells(self) -> list[str]:
+        """The relation's row in the printed table."""
+        remarks = []
+        if self.symmetry >= _MOSTLY:
+            remarks.append(f"symmetric ({self.symmetry:.0%})")
+        if self.inverse is not None:
+            remarks.append(f"inverse of {self.shown_inverse} ({self.inverse_share:.0%})")
+        return [f"{self.facts:,}", f"{self.heads:,}", f"{self.tails:,}", self.shape, self.shown, "; ".join(remarks)]
+
+
+def _listed(counts: dict[str, int]) -> str:
+    return ", ".join(f"{name.replace('_', ' ')}: {count:,}" for name, count in counts.items()) or "nothing"
 
 
 @dataclass(frozen=True, repr=False)
@@ -36,6 +53,8 @@ class Inspection(Result):
     entities: int
     relations: int
     splits: dict[str, int]
+    files: dict[str, str | None]  # what each was used as, or None
+    columns: dict[str, str | None]
     dropped: dict[str, int]
     sample: list[str]
     by_relation: list[RelationShape]
@@ -45,101 +64,116 @@ class Inspection(Result):
     def rows(self) -> list[dict[str, Any]]:
         return self.to_dict()["by_relation"]
 
-    def __str__(self) -> str:
-        def listed(counts: dict[str, int]) -> str:
-            return ", ".join(f"{name.replace('_', ' ')}: {count:,}" for name, count in counts.items()) or "nothing"
-
-        def mirror(shape: RelationShape) -> str:
-            symmetric = f"symmetric ({shape.symmetry:.0%})" * (shape.symmetry >= _MOSTLY)
-            return "; ".join(
-                filter(None, [symmetric, shape.inverse and f"inverse of {shape.shown[1]} ({shape.inverse_share:.0%})"])
-            )
-
-        sizes = ", ".join(
-            [
-                counted(self.triples, "fact"),
-                counted(self.entities, "entity", "entities"),
-                counted(self.relations, "relation"),
-            ]
-        )
-        summary = [
-            f"{sizes} ({listed(self.splits)})",
+    def _summary(self) -> str:
+        facts = counted(self.triples, "fact")
+        entities = counted(self.entities, "entity", "entities")
+        relations = counted(self.relations, "relation")
+        lines = [
+            f"{facts}, {entities}, {relations} ({_listed(self.splits)})",
             f"Such as: {'; '.join(self.sample)}",
-            f"Left out: {listed(self.dropped)}",
+            *account_lines(self.columns, self.files),
+            f"Left out: {_listed(self.dropped)}",
         ]
-        summary += [f"Of the {split} facts, {listed(counts)}" for split, counts in self.leaks.items()]
-        shapes = (
-            [f"{s.facts:,}", f"{s.heads:,}", f"{s.tails:,}", s.shape, s.shown[0], mirror(s)] for s in self.by_relation
-        )
-        return "\n\n".join(
-            [
-                "\n".join(summary),
-                table(["facts", "heads", "tails", "shape", "relation", ""], shapes, ">>><<<"),
-                table(["facts", "hub"], ([f"{hub['facts']:,}", hub["label"]] for hub in self.hubs), "><"),
-            ]
-        )
+        for split, counts in self.leaks.items():
+            lines.append(f"Of the {split} facts, {_listed(counts)}")
+        return "\n".join(lines)
+
+    def __str__(self) -> str:
+        shape_rows = [shape.cells() for shape in self.by_relation]
+        shapes = table(["facts", "heads", "tails", "shape", "relation", ""], shape_rows, ">>><<<")
+        hubs = table(["facts", "hub"], [[f"{hub['facts']:,}", hub["label"]] for hub in self.hubs], "><")
+        return "\n\n".join([self._summary(), shapes, hubs])
+
+
+def _shape(facts: int, heads: int, tails: int) -> str:
+    head_side = "n" if facts >= _MANY * tails else "1"
+    tail_side = "n" if facts >= _MANY * heads else "1"
+    return f"{head_side}-{tail_side}"
 
 
 def _shapes(graph: Graph) -> list[RelationShape]:
-    count, loops = len(graph.relations), graph.facts[:, 0] == graph.facts[:, 2]
-    sizes, self_loops = (
-        np.bincount(relations, minlength=count) for relations in (graph.facts[:, 1], graph.facts[loops, 1])
-    )
-    owners = np.bincount(graph.fan_operators, minlength=graph.stay)
-    reversed_by: list[dict[int, float]] = [{} for _ in range(count)]
-    for code, share in link_shares(graph, graph.facts[~loops]).items():
-        relation, operator = divmod(code, graph.stay)
-        if operator >= count:
-            reversed_by[relation][operator - count] = share
+    """The shape of each relation, the largest first."""
+    count = len(graph.relations)
+    heads, relations, tails = graph.facts.T
+    sizes = np.bincount(relations, minlength=count)
+    self_loops = np.bincount(relations[heads == tails], minlength=count)
+    sources = np.bincount(graph.fan_operators, minlength=graph.stay)  # by operator, the entities that it leaves
+
+    shares = mirror_shares(graph)
+    inverses: dict[int, tuple[float, int]] = {}  # by relation, the share and the id of its best inverse
+    for (relation, other), share in shares.items():
+        if other != relation and share >= _MOSTLY:
+            inverses[relation] = max((share, other), inverses.get(relation, (0.0, other)))
+
     shapes = []
-    for r in np.argsort(-sizes, kind="stable").tolist():
-        facts, heads, tails = int(sizes[r]), int(owners[r]), int(owners[count + r])
-        symmetry = reversed_by[r].pop(r, 0.0)
-        share, other = max(
-            ((share, other) for other, share in reversed_by[r].items() if share >= _MOSTLY), default=(0.0, r)
-        )
-        shape = f"{'n' if facts >= _MANY * tails else '1'}-{'n' if facts >= _MANY * heads else '1'}"
-        inverse = graph.relations[other] if share else None
-        shown = graph.relations.shown(r), graph.relations.shown(other)
+    for relation in np.argsort(-sizes, kind="stable").tolist():
+        facts = int(sizes[relation])
+        head_count = int(sources[relation])
+        tail_count = int(sources[count + relation])
+        inverse_share, inverse = inverses.get(relation, (0.0, relation))
         shapes.append(
             RelationShape(
-                graph.relations[r], facts, heads, tails, shape, int(self_loops[r]), symmetry, inverse, share, shown
+                relation=graph.relations[relation],
+                facts=facts,
+                heads=head_count,
+                tails=tail_count,
+                shape=_shape(facts, head_count, tail_count),
+                self_loops=int(self_loops[relation]),
+                symmetry=shares.get((relation, relation), 0.0),
+                inverse=graph.relations[inverse] if relation in inverses else None,
+                inverse_share=inverse_share,
+                shown=graph.relations.shown(relation),
+                shown_inverse=graph.relations.shown(inverse),
             )
         )
     return shapes
 
 
+def _hubs(graph: Graph) -> list[dict[str, Any]]:
+    degrees = np.diff(graph.starts)
+    return [
+        {"entity": graph.entities[entity], "label": graph.entities.shown(entity), "facts": int(degrees[entity])}
+        for entity in np.argsort(-degrees, kind="stable")[:_HUBS]
+    ]
+
+
 def _leaks(data: Dataset, split: str) -> dict[str, int]:
-    graph, facts = data.train_graph, getattr(data, split)
-    owners, operators = graph.links(facts[:, 0], facts[:, 2])
-    seen = np.diff(graph.starts) > 0
-    other = Graph(data.entities, data.relations, data.test if split == "valid" else data.valid)
+    """How many facts of the valid or test split the other splits give away, or give nothing to go on."""
+    train = data.train_graph
+    facts = getattr(data, split)
+    other_split = "test" if split == "valid" else "valid"
+    linked_rows, operators = train.links(facts[:, 0], facts[:, 2])
+    is_inverse = operators >= len(train.relations)
+    is_unseen = np.diff(train.starts) == 0
     return {
-        "also_in_train": int(graph.holds(facts).sum()),
-        f"also_in_{'test' if split == 'valid' else 'valid'}": int(other.holds(facts).sum()),
-        "reversed_in_train": len(np.unique(owners[operators >= len(graph.relations)])),
-        "pair_linked_in_train": len(np.unique(owners)),
-        "with_an_unseen_entity": int((~seen[facts[:, ::2]]).any(axis=1).sum()),
-        "with_an_unseen_relation": int(np.isin(facts[:, 1], graph.facts[:, 1], invert=True).sum()),
+        "also_in_train": int(train.holds(facts).sum()),
+        f"also_in_{other_split}": int(data.graph_of(other_split).holds(facts).sum()),
+        "reversed_in_train": len(np.unique(linked_rows[is_inverse])),
+        "pair_linked_in_train": len(np.unique(linked_rows)),
+        "with_an_unseen_entity": int(is_unseen[facts[:, ::2]].any(axis=1).sum()),
+        "with_an_unseen_relation": int(np.isin(facts[:, 1], train.facts[:, 1], invert=True).sum()),
     }
 
 
 def inspect(data: Any) -> Inspection:
-    """Counts, each relation's shape, symmetric and inverse relations, hubs, and leaks between splits."""
+    """Say how `data` was read, and give its counts, its relations' shapes, its hubs and the leaks between its splits.
+
+    `data` is anything that `load_data` takes.
+    """
     dataset = load_data(data)
     graph = dataset.known
-    degrees = np.diff(graph.starts)
+    sizes = {split: len(getattr(dataset, split)) for split in SPLITS}
+    example_step = math.ceil(len(graph.facts) / _EXAMPLES)
     return Inspection(
         triples=len(graph.facts),
         entities=len(graph.entities),
         relations=len(graph.relations),
-        splits={split: len(getattr(dataset, split)) for split in SPLITS if len(getattr(dataset, split))},
+        splits={split: size for split, size in sizes.items() if size},
+        files=dict(dataset.files),
+        columns=dict(dataset.columns),
         dropped=dict(dataset.dropped),
-        sample=list(map(graph.shown, graph.facts[:: -(-len(graph.facts) // 3)])),
+        sample=[graph.shown(fact) for fact in graph.facts[::example_step]],
         by_relation=_shapes(graph),
-        hubs=[
-            {"entity": graph.entities[e], "label": graph.entities.shown(e), "facts": int(degrees[e])}
-            for e in np.argsort(-degrees, kind="stable")[:_HUBS]
-        ],
-        leaks={split: _leaks(dataset, split) for split in SPLITS[1:] if len(getattr(dataset, split))},
+        hubs=_hubs(graph),
+        leaks={split: _leaks(dataset, split) for split in ("valid", "test") if sizes[split]},
     )

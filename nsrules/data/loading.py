@@ -10,123 +10,148 @@ from typing import Any
 
 import numpy as np
 
-from nsrules.data import downloads, neo4j, rdf
+from nsrules.data import cleaning, downloads, folders
+from nsrules.data.account import account_lines
 from nsrules.data.builtin import academic, family_trees
 from nsrules.data.dataset import SPLITS, Dataset
-from nsrules.data.delimited import Table, read_labels, read_table, settle_guesses
-from nsrules.data.frames import as_triples, read_parquet
-from nsrules.data.source import Reader, suffix
+from nsrules.data.files import read_file, read_labels
+from nsrules.data.frames import read_object
+from nsrules.data.guesses import check_guesses
+from nsrules.data.reader import Reader
+from nsrules.data.source import explaining_os_errors
 from nsrules.errors import InputError, suggest
 from nsrules.util.display import counted
 from nsrules.util.progress import log
 
-_SPLIT_OF_FILE = {
-    **{name: name for name in (*SPLITS, "valid_negatives")},
-    **dict.fromkeys(["validation", "val", "dev"], "valid"),
-    "facts": "train",
-}
-_SUFFIXES = {"", ".txt", ".tsv", ".tab", ".csv", ".sif", ".parquet", *rdf.SUFFIXES}
 _STRAIGHT_QUOTES = str.maketrans("‘’“”", "''\"\"")
-_UNREAD = {".xlsx": "CSV", ".xls": "CSV", ".ods": "CSV", ".zip": "a folder", ".json": "CSV", ".jsonl": "CSV"}
-_UNREAD |= dict.fromkeys([".rdf", ".owl", ".xml", ".jsonld", ".nq", ".trig"], "Turtle")
+_FAMILY_TREES = re.compile(r"family-trees(:(?P<people>\d+)(:(?P<seed>\d+))?)?")
+_MOST_LOGGED = 30  # names in one remark
 
 
 def load_data(
     data: Any,
     names: str | os.PathLike[str] | None = None,
     *,
-    columns: str | Sequence[str | int] | None = None,
+    columns: str | Sequence[str | int | None] | None = None,
     delimiter: str | None = None,
     encoding: str | None = None,
     header: bool | None = None,
 ) -> Dataset:
-    """Read a file, a folder, a built-in or public set's name, triples, or a pandas, Polars or Arrow table.
+    """Read a graph, and log which columns and files were used and what was left out.
 
-    `names` is a file of labels. The keywords settle what a file leaves open: see `Reader`.
+    `data` is a file, a folder, a built-in or public set's name, triples, or a pandas, Polars or Arrow table. `names` is
+    a file of labels. The keywords settle what a file leaves open:
+
+    - `columns`: the head, relation and tail columns, by name or by number from 1. An empty relation reads an edge list.
+      A fourth entry is the column that marks false rows, or "none".
+    - `delimiter`: the character between cells, or "tab" or "space".
+    - `encoding`: that of text files, if it is not UTF-8.
+    - `header`: False if the first row is a fact, whatever it looks like.
     """
     reader = Reader(columns, delimiter, encoding, header)
+    place = "The data"
     if isinstance(data, Dataset):
         dataset = data
     elif isinstance(data, str | os.PathLike):
-        dataset = _from_path(Path(data).expanduser(), reader)
+        place = str(data)
+        with explaining_os_errors(place):
+            dataset = _from_path_or_name(Path(data).expanduser(), reader)
     else:
-        dataset = _assemble({"train": reader.codes.rows(as_triples(data, reader))}, reader)
+        dataset = _assemble({"train": [read_object(data, reader)]}, {}, reader)
+    if dataset is not data:
+        _say_what_was_read(dataset, reader)
     if not len(dataset.train):
-        raise InputError(f"{data if isinstance(data, str | os.PathLike) else 'The data'} holds no facts to walk.")
-    return dataset if names is None else dataset.with_labels(read_labels(Path(names).expanduser(), encoding))
+        reason = " All its rows are marked false." if dataset.dropped.get("rows marked false") else ""
+        raise InputError(f"{place} holds no facts to walk.{reason}")
+    if names is not None:
+        dataset = dataset.with_labels(read_labels(Path(names).expanduser(), encoding))
+    return dataset
 
 
-def read_file(path: Path, reader: Reader) -> Table:
-    """The triples of one file in any format, in its order."""
-    if suffix(path) in _UNREAD:
-        raise InputError(f"nsrules does not read {suffix(path)} files. Save {path} as {_UNREAD[suffix(path)]}.")
-    if suffix(path) not in (".parquet", *rdf.SUFFIXES):
-        return read_table(path, reader)
-    triples = reader.codes.rows((read_parquet if suffix(path) == ".parquet" else rdf.read_rdf)(path, reader))
-    return Table(path, np.arange(1, len(triples) + 1), triples, guessed=False)
+def from_folder(folder: Path, reader: Reader) -> Dataset:
+    """The graph of a folder, read without a remark."""
+    tables = folders.read_folder(folder, reader)
+    return _assemble(tables, folders.file_uses(folder, reader), reader)
 
 
-def _remark_on_lookalikes(names: list[str]) -> None:
-    """Names are never merged, but a no-break space or another form of an accent is seldom meant."""
-    plain = {
-        name: unicodedata.normalize("NFKC", name).translate(_STRAIGHT_QUOTES) for name in names if not name.isascii()
-    }
-    present = set(names) if plain else set()
-    if pairs := [(name, other) for name, other in plain.items() if other != name and other in present]:
-        log.warning(
-            "Keeping apart %s of names that look alike, such as %a and %a", counted(len(pairs), "pair"), *pairs[0]
-        )
-
-
-def _assemble(splits: dict[str, np.ndarray], reader: Reader) -> Dataset:
-    dataset = Dataset.from_codes(splits, reader.codes, reader.labels)
-    reader.dropped["duplicates"] += sum(len(splits.get(split, ())) - len(getattr(dataset, split)) for split in SPLITS)
-    dropped = dict(+reader.dropped)
-    if worth_saying := [f"{reason}: {count:,}" for reason, count in dropped.items() if reason != "blank rows"]:
-        log.info("Left out while reading: %s", "; ".join(worth_saying))
-    _remark_on_lookalikes(dataset.entities.names + dataset.relations.names)
-    return replace(dataset, dropped=dropped)
-
-
-def _from_files(files: list[tuple[str, Path]], reader: Reader) -> Dataset:
-    tables = [read_file(path, reader) for _, path in files]
-    settle_guesses(tables, reader)
-    parts: dict[str, list[np.ndarray]] = {}
-    for (split, _), table in zip(files, tables, strict=True):
-        parts.setdefault(split, []).append(table.triples)
-    splits = {split: np.concatenate(some) for split, some in parts.items()}
-    return _assemble(splits, reader)
-
-
-def _from_path(path: Path, reader: Reader) -> Dataset:
+def _from_path_or_name(path: Path, reader: Reader) -> Dataset:
     if path.is_dir():
-        return _from_folder(path, reader)
+        return from_folder(path, reader)
     if path.exists():
-        return _from_files([("train", path)], reader)
+        table = read_file(path, reader)
+        beside = {other.name: use for other, use in reader.file_uses.items()}
+        return _assemble({"train": [table]}, {path.name: "facts", **beside}, reader)
     name = path.as_posix()
     if name == "academic":
         return academic()
-    if found := re.fullmatch(r"family-trees(?::(\d+)(?::(\d+))?)?", name):
-        people, seed = found.groups()
-        return family_trees() if people is None else family_trees(int(people), int(seed or 0))
+    if trees := _FAMILY_TREES.fullmatch(name):
+        return family_trees(**{key: int(value) for key, value in trees.groupdict().items() if value})
     if name in downloads.registry():
-        return _from_folder(downloads.fetch(name), reader)
+        return from_folder(downloads.fetch(name), reader)
     nearby = ["academic", "family-trees", *downloads.registry(), *map(str, path.parent.glob("*"))]
     raise InputError(f"There is no file, folder or data set {str(path)!r}.{suggest(name, nearby)}")
 
 
-def _from_folder(folder: Path, reader: Reader) -> Dataset:
-    files: dict[str, Path] = {}
-    for path in sorted(folder.iterdir()):
-        stem = path.name.lower().partition(".")[0]
-        if path.is_file() and (stem in _SPLIT_OF_FILE or stem == "names") and suffix(path) in _SUFFIXES:
-            if stem in files:
-                raise InputError(f"{folder} holds both {files[stem].name} and {path.name}. Keep one of them.")
-            files[stem] = path
-    if not {"train", "facts"} & files.keys():
-        if found := neo4j.import_files(folder, reader):
-            return _assemble({"train": reader.codes.rows(neo4j.read_import(found, reader))}, reader)
-        raise InputError(f"{folder} holds neither a train file nor Neo4j import files. Name a file of triples instead.")
-    labels = read_labels(files.pop("names"), reader.encoding) if "names" in files else {}
-    dataset = _from_files([(_SPLIT_OF_FILE[stem], path) for stem, path in files.items()], reader)
-    return dataset.with_labels(labels) if labels else dataset
+def _assemble(by_split: folders.Tables, files: dict[str, str | None], reader: Reader) -> Dataset:
+    """Judge the tables together, and make them one dataset that knows how it was read."""
+    tables = [table for some in by_split.values() for table in some]
+    fact_tables = [table for split in SPLITS for table in by_split.get(split, ())]
+    cleaning.drop_comments(tables, reader)
+    cleaning.drop_closing_dots(tables, reader)
+    check_guesses(tables, reader)
+    for table in fact_tables:
+        cleaning.drop_false_rows(table, reader)
+    for table in tables:
+        reader.note_columns(table.place, ((name, table.uses.get(i)) for i, name in enumerate(table.column_names)))
+
+    coded = {split: np.concatenate([table.triples for table in some]) for split, some in by_split.items() if some}
+    dataset = Dataset.from_codes(coded, reader.codes, reader.prefixed_names | reader.foreign_labels | reader.labels)
+
+    dropped = reader.dropped
+    for split in SPLITS:
+        dropped["duplicates"] += len(coded.get(split, ())) - len(getattr(dataset, split))
+    dropped["valid negatives with unknown names"] = len(coded.get("valid_negatives", ())) - len(dataset.negatives)
+    dropped["nodes without edges"] = sum(node not in dataset.entities.ids for node in reader.nodes)
+    dropped["ignored columns"] = list(reader.column_uses.values()).count(None)
+    dropped["ignored files"] = list(files.values()).count(None)
+    return replace(
+        dataset,
+        dropped={reason: count for reason, count in dropped.items() if count},
+        columns=reader.column_uses,
+        files=files,
+    )
+
+
+def _say_what_was_read(dataset: Dataset, reader: Reader) -> None:
+    for line in account_lines(dataset.columns, dataset.files, _MOST_LOGGED):
+        log.info("%s", line)
+    worth_saying = [f"{reason}: {count:,}" for reason, count in dataset.dropped.items() if reason != "blank rows"]
+    if worth_saying:
+        log.info("Left out while reading: %s", "; ".join(worth_saying))
+    if reader.nodes:
+        unlisted = [name for name in dataset.entities.names if name not in reader.nodes]
+        if unlisted:
+            log.warning(
+                "Keeping the edges of %s that no node file lists, such as %r",
+                counted(len(unlisted), "entity", "entities"),
+                unlisted[0],
+            )
+    _remark_on_lookalikes(dataset.entities.names + dataset.relations.names)
+
+
+def _remark_on_lookalikes(names: list[str]) -> None:
+    """Names are never merged, but a no-break space or another form of an accent is seldom meant."""
+    unusual = [name for name in names if not name.isascii()]
+    if not unusual:
+        return
+    present = set(names)
+    pairs = []
+    for name in unusual:
+        plain = unicodedata.normalize("NFKC", name).translate(_STRAIGHT_QUOTES)
+        if plain != name and plain in present:
+            pairs.append((name, plain))
+    if pairs:
+        name, plain = pairs[0]
+        log.warning(
+            "Keeping apart %s of names that look alike, such as %a and %a", counted(len(pairs), "pair"), name, plain
+        )

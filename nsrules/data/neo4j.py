@@ -1,53 +1,104 @@
-"""A folder of Neo4j import files. An entity is named SPACE:ID where its ID has a space, and `name` is its label."""
+"""A folder of Neo4j import files. An entity is named SPACE:ID where its ID has a space."""
 
 import re
-from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from nsrules.data.delimited import read_rows
-from nsrules.data.source import Reader, lines, suffix
+from nsrules.data.columns import is_neo4j_edge_header, neo4j_part
+from nsrules.data.delimited import open_sheet
+from nsrules.data.nodes import read_nodes
+from nsrules.data.reader import Reader
+from nsrules.data.sheets import Sheet
+from nsrules.data.source import Text, stem, suffix
+from nsrules.data.tables import Table, read_sheet
+from nsrules.data.vocabulary import NEO4J_HEADER
 from nsrules.errors import InputError
-from nsrules.graph import Triple
 
-_FIELD = re.compile(r".*:(ID|START_ID|END_ID|TYPE)(?:\((.*?)\))?(?:\{.*\})?", re.IGNORECASE)
-_IN_HEADER = re.compile(r":(START_)?ID\b", re.IGNORECASE)
-
-
-def import_files(folder: Path, reader: Reader) -> list[Path]:
-    """The folder's tables, if any has the header of a node or edge file."""
-    tables = [path for path in sorted(folder.iterdir()) if path.is_file() and suffix(path) in (".csv", ".tsv")]
-    headers = (next(filter(str.strip, lines(path, reader.encoding)), "") for path in tables)
-    return tables if any(map(_IN_HEADER.search, headers)) else []
+_SUFFIXES = (".csv", ".tsv")
+_HEADER_IN_NAME = re.compile(r"^headers?[-_. ]+|[-_. ]*headers?$", re.IGNORECASE)
+_PART_IN_NAME = re.compile(r"([-_. ]+(part|data|chunk)[-_. ]*\d*|[-_. ]+\d+)$", re.IGNORECASE)
+_EDGE_HEADER = re.compile(r":(START|END)_ID\b", re.IGNORECASE)
+_APOC_HEADER = re.compile(r'"?_id:id\b')
 
 
-def read_import(files: list[Path], reader: Reader) -> Iterator[Triple]:
-    nodes: set[str] = set()
-    linked: set[str] = set()
-    for path in files:
-        rows = read_rows(path, replace(reader, columns=None), least=2)
-        number, header = next(rows, (1, []))
-        fields = {found[1].upper(): (i, found[2]) for i, cell in enumerate(header) if (found := _FIELD.fullmatch(cell))}
-        needed = ["ID"] if "ID" in fields else ["START_ID", "TYPE", "END_ID"]
-        if missing := [f":{name}" for name in needed if name not in fields]:
+@dataclass
+class Group:
+    """A file that starts with a header, and the files without one that continue it."""
+
+    first: Path
+    header: str
+    has_rows: bool
+    parts: list[Path] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        """`roles` for `roles-header.csv` and for `roles-part1.csv`. It is the relation of edges without :TYPE."""
+        return _PART_IN_NAME.sub("", _HEADER_IN_NAME.sub("", stem(self.first))) or stem(self.first)
+
+    def continues_in(self, path: Path) -> bool:
+        name = self.name.lower()
+        other = stem(path).lower()
+        if not self.has_rows:
+            return other.startswith(name) or _PART_IN_NAME.sub("", other).endswith(name)
+        return _PART_IN_NAME.sub("", other).rstrip("0123456789") == name.rstrip("0123456789")
+
+
+def import_groups(paths: list[Path], reader: Reader) -> list[Group]:
+    """The node and edge files among a folder's files, each header with its parts."""
+    groups = []
+    headless = []
+    for path in paths:
+        if not path.is_file() or suffix(path) not in _SUFFIXES:
+            continue
+        text = Text.open(path, reader.encoding)
+        first = text.first_statement
+        if NEO4J_HEADER.search(first) and not _APOC_HEADER.match(first):
+            groups.append(Group(path, first, has_rows=len(text.statements) > 1))
+        else:
+            headless.append(path)
+    for path in headless:
+        fitting = [group for group in groups if group.continues_in(path)]
+        if fitting:
+            max(fitting, key=lambda group: (not group.has_rows, len(group.name))).parts.append(path)
+    for group in groups:
+        if _HEADER_IN_NAME.search(stem(group.first)) and not group.has_rows and not group.parts:
             raise InputError(
-                f"{path}, line {number}: the header has neither :ID nor {' and '.join(missing)}. "
-                "Add that, or move the file."
+                f"{group.first} is a header with no file of rows. Start their names alike, "
+                f"as in {group.name}-part1{suffix(group.first)}."
             )
-        label = next((i for i, cell in enumerate(header) if cell.partition(":")[0].lower() == "name"), len(header))
-        places = [fields[name] for name in needed]
-        for number, cells in rows:
-            if len(cells) > len(header) or not all(i < len(cells) and cells[i] for i, _ in places):
-                raise InputError(
-                    f"{path}, line {number}: expected the header's {len(header)} columns, "
-                    f"with :{', :'.join(needed)} filled in."
-                )
-            names = [f"{space}:{cells[i]}" if space else cells[i] for i, space in places]
-            if len(names) == 3:
-                linked.update(names[::2])
-                yield names[0], names[1], names[2]
-                continue
-            nodes.add(names[0])
-            if label < len(cells) and cells[label]:
-                reader.labels[names[0]] = cells[label]
-    reader.dropped["nodes without edges"] += len(nodes - linked)
+    return groups
+
+
+def _is_header(cells: list[str], below: list[list[str]]) -> bool:
+    return is_neo4j_edge_header(cells) or neo4j_part(cells, "ID") is not None
+
+
+def _open(path: Path, group: Group, reader: Reader) -> Sheet:
+    text = Text.open(path, reader.encoding)
+    if path != group.first:
+        text = text.under(group.header)
+        reader.dropped["header rows"] -= 1  # it is counted in its own file
+    sheet = open_sheet(text, reader, _is_header)
+    if sheet.header is None:
+        raise InputError(f"{group.first}: the header has neither :ID nor both :START_ID and :END_ID. Add them.")
+    return replace(sheet, loose=False)
+
+
+def read_import(groups: list[Group], reader: Reader) -> list[Table]:
+    """The edges of all the files. Their headers say what the columns are, so the user's options for that are unused."""
+    reader = replace(reader, columns=None, header=None)
+    edge_groups = [group for group in groups if _EDGE_HEADER.search(group.header)]
+    node_groups = [group for group in groups if group not in edge_groups]
+    tables = []
+    for group in edge_groups:
+        for path in (group.first, *group.parts):
+            tables.append(read_sheet(_open(path, group, reader), reader, group.name))
+            reader.file_uses[path] = "edges"
+    for group in node_groups:
+        for path in (group.first, *group.parts):
+            read_nodes(_open(path, group, reader), reader)
+            reader.file_uses[path] = "nodes"
+    for group in groups:
+        if group.parts and not group.has_rows:
+            reader.file_uses[group.first] = "header"
+    return tables

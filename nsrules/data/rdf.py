@@ -1,15 +1,16 @@
-"""Turtle and N-Triples. An IRI is a name, and its prefixed form is its label."""
+"""RDF in any syntax. An IRI is a name. Its label is its rdfs:label, or else its prefixed form."""
 
 import re
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Iterable, Iterator
 from typing import Any
+from urllib.parse import unquote
 
-from nsrules.data.source import Reader, lines, suffix
+from nsrules.data.reader import Reader
+from nsrules.data.source import Text
+from nsrules.data.tables import Table
 from nsrules.errors import InputError
 from nsrules.graph import Triple
 
-SUFFIXES = {".ttl", ".nt"}
 _USUAL_PREFIXES = {
     "rdf": "http://www.w3.org/1999/02/22-rdf-syntax-ns#",
     "rdfs": "http://www.w3.org/2000/01/rdf-schema#",
@@ -26,41 +27,103 @@ _USUAL_PREFIXES = {
     "wd": "http://www.wikidata.org/entity/",
     "wdt": "http://www.wikidata.org/prop/direct/",
 }
+_RDFS_LABEL = _USUAL_PREFIXES["rdfs"] + "label"
+_OWN_IRIS = ("urn:nsrules:entity:", "urn:nsrules:relation:")  # under which `complete` writes names that are no IRIs
+_RANDOM_ID = re.compile("[0-9a-f]{24,32}")  # as the parser gives to a blank node without a name
 
 
-def read_rdf(path: Path, reader: Reader) -> Iterator[Triple]:
+class _Terms:
+    """The names of one file's IRIs and blank nodes."""
+
+    def __init__(self, content: str, file_name: str, blank_node: type) -> None:
+        self.content = content
+        self.file_name = file_name
+        self.blank_node = blank_node
+        self.written_ids: set[str] | None = None
+        self.unnamed: dict[str, str] = {}
+
+    def name(self, term: Any) -> str:
+        value = term.value
+        if isinstance(term, self.blank_node):
+            return self._blank_name(value)
+        if value.startswith(_OWN_IRIS):
+            _, _, _, encoded = value.split(":", 3)
+            return unquote(encoded) or value
+        return value
+
+    def _blank_name(self, identifier: str) -> str:
+        """A blank node keeps the name that the file gives it, so that it is one node in all the splits of a folder.
+
+        The others are numbered, because a random name would change the held-out facts from run to run.
+        """
+        if not _RANDOM_ID.fullmatch(identifier):
+            return f"_:{identifier}"
+        if self.written_ids is None:
+            self.written_ids = set(_RANDOM_ID.findall(self.content))
+        if identifier in self.written_ids:
+            return f"_:{identifier}"
+        return self.unnamed.setdefault(identifier, f"_:{self.file_name}{len(self.unnamed) + 1}")
+
+
+def _note_label(name: str, literal: Any, reader: Reader) -> None:
+    """Keep an entity's first English or untagged label, or failing that its first. The others are left out."""
+    label = literal.value.strip()
+    is_english = (literal.language or "en").partition("-")[0] == "en"
+    if not label or name in reader.labels or name in reader.foreign_labels:
+        reader.dropped["literals"] += 1
+    if label:
+        labels = reader.labels if is_english else reader.foreign_labels
+        labels.setdefault(name, label)
+
+
+def _note_prefixed_names(iris: Iterable[str], declared: dict[str, str], reader: Reader) -> None:
+    """Shorten each IRI by the longest prefix that fits. The file's own prefixes win over the usual ones."""
+    prefixes = _USUAL_PREFIXES | declared
+    order = sorted(prefixes, key=lambda prefix: (-len(prefixes[prefix]), prefix not in declared))
+    for iri in iris:
+        for prefix in order:
+            start = prefixes[prefix]
+            if iri.startswith(start) and iri != start:
+                reader.prefixed_names[iri] = f"{prefix}:{iri.removeprefix(start)}"
+                break
+
+
+def read_rdf(text: Text, extension: str, reader: Reader) -> Table:
+    """The statements between resources. `extension` names the syntax, as "ttl" does."""
     try:
         import pyoxigraph
     except ImportError as error:
-        raise InputError(f"Reading {path} needs the rdf extra: pip install pyoxigraph") from error
-    unnamed: dict[str, str] = {}
+        raise InputError(f"Reading {text.path} needs the rdf extra: pip install pyoxigraph") from error
+    content = "".join(text)
+    syntax = pyoxigraph.RdfFormat.from_extension(extension)
+    parser = pyoxigraph.parse(content, syntax, base_iri="file:///", lenient=True)
+    terms = _Terms(content, text.path.name.partition(".")[0], pyoxigraph.BlankNode)
+    has_graphs = extension not in ("nt", "ttl", "rdf")
     names: set[str] = set()
 
-    def name(term: Any) -> str:
-        if not isinstance(term, pyoxigraph.BlankNode):
-            return term.value
-        if re.fullmatch("[0-9a-f]{24,32}", term.value):  # the parser names these at random; a split must not change
-            return unnamed.setdefault(term.value, f"_:{path.name.partition('.')[0]}{len(unnamed) + 1}")
-        return f"_:{term.value}"
-
-    kind = pyoxigraph.RdfFormat.TURTLE if suffix(path) == ".ttl" else pyoxigraph.RdfFormat.N_TRIPLES
-    parser = pyoxigraph.parse("".join(lines(path, reader.encoding)), kind, base_iri="file:///")
-    try:
+    def triples() -> Iterator[Triple]:
         for quad in parser:
-            if isinstance(quad.object, pyoxigraph.NamedNode | pyoxigraph.BlankNode):
-                triple = name(quad.subject), name(quad.predicate), name(quad.object)
+            value = quad.object
+            if has_graphs and not isinstance(quad.graph_name, pyoxigraph.DefaultGraph):
+                if extension == "n3":  # a formula quotes its statements, and does not assert them
+                    reader.dropped["quoted triples"] += 1
+                    continue
+                reader.dropped["graph names"] += 1
+            if isinstance(value, pyoxigraph.NamedNode | pyoxigraph.BlankNode):
+                triple = terms.name(quad.subject), terms.name(quad.predicate), terms.name(value)
                 names.update(triple)
                 yield triple
+            elif not isinstance(value, pyoxigraph.Literal):
+                reader.dropped["quoted triples"] += 1
+            elif quad.predicate.value == _RDFS_LABEL:
+                _note_label(terms.name(quad.subject), value, reader)
             else:
-                reader.dropped["literals" if isinstance(quad.object, pyoxigraph.Literal) else "quoted triples"] += 1
-    except SyntaxError as error:
-        raise InputError(f"{path}, line {error.lineno}: {error.msg}") from error
+                reader.dropped["literals"] += 1
 
-    prefixes = sorted(
-        {**_USUAL_PREFIXES, **parser.prefixes}.items(), key=lambda item: (-len(item[1]), item[0] not in parser.prefixes)
-    )
-    for iri in names:
-        if found := next(
-            ((prefix, start) for prefix, start in prefixes if iri.startswith(start) and iri != start), None
-        ):
-            reader.labels[iri] = f"{found[0]}:{iri.removeprefix(found[1])}"
+    try:
+        table = Table.of_triples(str(text.path), triples(), reader, unit="statement")
+    except SyntaxError as error:
+        place = f"{text.path}, line {error.lineno}" if error.lineno else text.path
+        raise InputError(f"{place}: this is not valid {syntax.name}. {error.msg}") from error
+    _note_prefixed_names(names, parser.prefixes, reader)
+    return table

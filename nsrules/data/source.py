@@ -1,67 +1,65 @@
-"""How to read a user's files, what reading left out, and text one line at a time."""
+"""A user's text files, one line at a time."""
 
-import gzip
-import zlib
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+import io
+import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import TextIO
 
-from nsrules.data.coding import Codes
 from nsrules.errors import InputError
 
-LONGEST_NAME = 10_000
 LONGEST_LINE = 2**24
 MOST_LINES = 200_000_000
 LARGEST_FILE = 20 * 2**30
+SAMPLE_ROWS = 500  # from which a file's form is told
 
-_DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";", "pipe": "|"}
-
-
-@dataclass
-class Reader:
-    """The user's options, which settle what a file leaves open, and what has been found so far."""
-
-    columns: str | Sequence[str | int] | None = None  # head, relation and tail, by name or by number from 1
-    delimiter: str | None = None
-    encoding: str | None = None
-    header: bool | None = None  # False: the first row is a fact, whatever it looks like
-    dropped: Counter[str] = field(default_factory=Counter)  # by reason
-    labels: dict[str, str] = field(default_factory=dict)
-    codes: Codes = field(default_factory=Codes)
-
-    def __post_init__(self) -> None:
-        self.delimiter = _DELIMITER_NAMES.get(self.delimiter or "", self.delimiter)
-        if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n'):
-            raise InputError(f"The delimiter is one character, or tab or space; got {self.delimiter!r}.")
-        if self.columns is not None and not len(self.wanted) == len(set(self.wanted)) == 3:
-            raise InputError(f"columns names three different ones: head, relation and tail; got {self.columns!r}.")
-
-    @property
-    def wanted(self) -> list[str]:
-        columns = self.columns.split(",") if isinstance(self.columns, str) else self.columns or ()
-        return [str(column).strip() for column in columns]
+_COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 
 
-def plain_names(cells: Sequence[str]) -> bool:
-    """Whether none is empty or too long."""
-    return all(cells) and max(map(len, cells)) <= LONGEST_NAME
+def _uncompressed_name(path: Path) -> Path:
+    return Path(path.stem if path.suffix.lower() in _COMPRESSIONS else path.name)
 
 
 def suffix(path: Path) -> str:
-    """What a file's name says of its format, past any .gz."""
-    return Path(path.name.lower().removesuffix(".gz")).suffix
+    """What a file's name says of its format: ".tsv" for `Facts.TSV.gz`."""
+    return _uncompressed_name(path).suffix.lower()
+
+
+def stem(path: Path) -> str:
+    """A file's name without its format: "Facts" for `Facts.TSV.gz`."""
+    return _uncompressed_name(path).stem
+
+
+@contextmanager
+def explaining_os_errors(place: object) -> Iterator[None]:
+    """Turn the system's refusal to open a file or list a folder into one message."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"Cannot read {error.filename or place}: {error.strerror or error}.") from error
+
+
+def _open(path: Path, encoding: str) -> TextIO:
+    compression = _COMPRESSIONS.get(path.suffix.lower())
+    if compression is None:
+        return path.open(encoding=encoding)
+    import pyarrow
+
+    return io.TextIOWrapper(pyarrow.input_stream(path, compression=compression), encoding=encoding)
 
 
 def lines(path: Path, encoding: str | None = None) -> Iterator[str]:
-    """Each with its line end, which is always a line feed."""
+    """The lines of a file, each with its line end, which is always a line feed."""
     number = 0
     try:
         if path.stat().st_size > LARGEST_FILE:
             raise InputError(f"{path} is over {LARGEST_FILE >> 30} GB, the most that nsrules reads.")
-        with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rt", encoding=encoding or "utf-8") as file:
-            for number, line in enumerate(iter(partial(file.readline, LONGEST_LINE + 1), ""), start=1):
+        with _open(path, encoding or "utf-8") as file:
+            read_line = partial(file.readline, LONGEST_LINE + 1)
+            for number, line in enumerate(iter(read_line, ""), start=1):
                 if len(line) > LONGEST_LINE or number > MOST_LINES:
                     raise InputError(
                         f"{path}, line {number}: nsrules reads up to {MOST_LINES:,} lines "
@@ -71,13 +69,14 @@ def lines(path: Path, encoding: str | None = None) -> Iterator[str]:
                     raise InputError(_not_text(path, number, encoding))
                 yield line.lstrip("\ufeff")  # files that were joined carry byte-order marks inside
     except UnicodeError as error:
-        before = error.object.count(b"\n", 0, error.start) if isinstance(error, UnicodeDecodeError) else 0
-        raise InputError(_not_text(path, number + before + 1, encoding)) from error
+        if isinstance(error, UnicodeDecodeError):  # the decoder works ahead of the lines that it has given
+            number += error.object.count(b"\n", 0, error.start)
+        raise InputError(_not_text(path, number + 1, encoding)) from error
     except LookupError as error:
         raise InputError(f"Unknown encoding {encoding!r}. Try utf-8, utf-16 or cp1252.") from error
-    except (OSError, EOFError, zlib.error) as error:
-        place = f", line {number + 1}" if number else ""
-        raise InputError(f"Cannot read {path}{place}: {getattr(error, 'strerror', None) or error}.") from error
+    except OSError as error:
+        place = f"{path}, line {number + 1}" if number else path
+        raise InputError(f"Cannot read {place}: {error.strerror or error}.") from error
 
 
 def _not_text(path: Path, number: int, encoding: str | None) -> str:
@@ -89,3 +88,35 @@ def _not_text(path: Path, number: int, encoding: str | None) -> str:
 
 def read_text(path: Path) -> str:
     return "".join(lines(path))
+
+
+@dataclass
+class Text:
+    """An open file whose first lines can be looked at before it is read. It is read once, so it may be a pipe."""
+
+    path: Path
+    sample: list[str]
+    rest: Iterator[str]
+    first_number: int = 1  # of the sample's first line
+
+    @classmethod
+    def open(cls, path: Path, encoding: str | None) -> "Text":
+        rest = lines(path, encoding)
+        return cls(path, list(itertools.islice(rest, SAMPLE_ROWS)), rest)
+
+    def __iter__(self) -> Iterator[str]:
+        return itertools.chain(self.sample, self.rest)
+
+    @property
+    def statements(self) -> list[str]:
+        """The sample's lines, stripped, without the blank ones and those that start with #."""
+        stripped = (line.strip() for line in self.sample)
+        return [line for line in stripped if line and not line.startswith("#")]
+
+    @property
+    def first_statement(self) -> str:
+        return next(iter(self.statements), "")
+
+    def under(self, header: str) -> "Text":
+        """This text below a header from another file. Its own lines keep their numbers."""
+        return Text(self.path, [header + "\n", *self.sample], self.rest, first_number=0)

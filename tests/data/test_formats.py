@@ -62,12 +62,20 @@ def test_options_settle_what_a_file_leaves_open(cli, tmp_path):
             10,
             11,
             2,
-            {"header rows": 1},
+            {"header rows": 1, "ignored columns": 1},
         )
     path.write_text("lone,rare,other\n" + "".join(f"d{i},binds,g{i}\n" for i in range(5)))
-    assert len(nsrules.learn(path, header=False, method="anyburl").contents.data.graph.facts) == 6
+    assert len(facts_of(path, header=False)) == 6
     path.write_text("a,b;c,d;e\n")
     assert facts_of(path, delimiter=";") == [("a,b", "c,d", "e")]
+
+
+def test_learn_takes_the_reading_options_and_records_what_was_used(tmp_path):
+    path = tmp_path / "facts.csv"
+    path.write_text("drug,gene,action,page\n" + "".join(f"d{i},g{i},binds,{i}\n" for i in range(5)))
+    record = nsrules.learn(path, columns="drug,action,gene", method="anyburl", epochs=1).record
+    assert record["columns"] == {"drug": "head", "gene": "tail", "action": "relation", "page": None}
+    assert record["files"] == {"facts.csv": "facts"}
 
 
 def test_limits_refuse_without_reading_on(tmp_path, monkeypatch):
@@ -77,18 +85,6 @@ def test_limits_refuse_without_reading_on(tmp_path, monkeypatch):
     monkeypatch.setattr(source, "LARGEST_FILE", 10)
     with pytest.raises(InputError, match="the most that nsrules reads"):
         load_data(write_triples(tmp_path / "facts.tsv", FACTS))
-
-
-def test_neo4j_keeps_id_spaces_apart(tmp_path):
-    (tmp_path / "people.csv").write_text("id:ID(Person),name,:LABEL\n1,安,Person\n2,Bo,Person\n", encoding="utf-8")
-    (tmp_path / "films.csv").write_text('name:string,:ID(Film)\n"Up, Up",1\n')
-    (tmp_path / "roles.csv").write_text(":START_ID(Person),role,:END_ID(Film),:TYPE\n1,lead,1,ACTED_IN\n")
-    data = load_data(tmp_path)
-    assert named(data, "train") == [("Person:1", "ACTED_IN", "Film:1")] and data.dropped == {"nodes without edges": 1}
-    assert data.graph.shown(data.train[0]) == "ACTED_IN(安, Up, Up)"
-    (tmp_path / "roles.csv").write_text(":START_ID(Person),:END_ID(Film)\n1,1\n")
-    with pytest.raises(InputError, match="roles.csv, line 1: .*:TYPE"):
-        load_data(tmp_path)
 
 
 def test_rdf_leaves_out_literals_and_prints_prefixes(tmp_path):

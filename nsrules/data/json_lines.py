@@ -1,0 +1,48 @@
+"""JSON Lines as a sheet: an object on each line, whose keys are the columns."""
+
+import itertools
+import json
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from nsrules.data.coding import blocks
+from nsrules.data.frames import value_block
+from nsrules.data.reader import Reader
+from nsrules.data.sheets import Block, Sheet
+from nsrules.data.source import lines
+from nsrules.errors import InputError
+
+Record = dict[str, Any]
+
+
+def _records(path: Path, reader: Reader) -> Iterator[tuple[int, Record]]:
+    for number, line in enumerate(lines(path, reader.encoding), start=1):
+        if not line.strip():
+            continue
+        try:
+            record = json.loads(line)
+        except (ValueError, RecursionError):
+            record = None
+        if not isinstance(record, dict):
+            raise InputError(
+                f"{path}, line {number}: expected one JSON object on each line, got {line.strip()!r:.100}."
+            )
+        yield number, record
+
+
+def json_sheet(path: Path, reader: Reader, flatten: Callable[[Record], Record] = dict) -> Sheet:
+    """The file is read twice, since a key such as `negated` may first appear on any line."""
+    header = list(dict.fromkeys(key for _, record in _records(path, reader) for key in flatten(record)))
+
+    def block(numbered: list[tuple[int, Record]]) -> Block:
+        numbers = [number for number, _ in numbered]
+        records = [flatten(record) for _, record in numbered]
+        return value_block(str(path), "line", numbers, lambda index: [record.get(header[index]) for record in records])
+
+    later = map(block, blocks(_records(path, reader)))
+    first = next(later, None)
+    if first is None:
+        return Sheet(str(path), None, 3, [], iter(()))
+    sample = [list(cells) for cells in zip(*map(first.cells, range(len(header))), strict=True)]
+    return Sheet(str(path), header, len(header), sample, itertools.chain([first], later))

@@ -1,0 +1,72 @@
+"""The user's options for reading, and what reading has found so far."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from nsrules.data.coding import Codes
+from nsrules.errors import InputError
+
+_DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";", "pipe": "|"}
+NO_TRUTH_COLUMN = "none"
+
+
+@dataclass
+class Reader:
+    """One reading of one graph, which may lie in several files. The first four fields are `load_data`'s keywords."""
+
+    columns: str | Sequence[str | int | None] | None = None
+    delimiter: str | None = None
+    encoding: str | None = None
+    header: bool | None = None
+    asked: bool = False  # the rows are questions about a graph, so none is left out for what it says
+
+    codes: Codes = field(default_factory=Codes)
+    labels: dict[str, str] = field(default_factory=dict)
+    foreign_labels: dict[str, str] = field(default_factory=dict)  # used where an IRI has no English rdfs:label
+    prefixed_names: dict[str, str] = field(default_factory=dict)  # the labels of IRIs that have no rdfs:label
+    nodes: set[str] = field(default_factory=set)  # the entities that node files list
+    dropped: Counter[str] = field(default_factory=Counter)  # by reason
+    column_uses: dict[str, str | None] = field(default_factory=dict)
+    file_uses: dict[Path, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.delimiter is not None:
+            self.delimiter = _DELIMITER_NAMES.get(self.delimiter, self.delimiter)
+            if len(self.delimiter) != 1 or self.delimiter in '"\r\n':
+                raise InputError(f"The delimiter is one character, or tab or space; got {self.delimiter!r}.")
+        if self.columns is not None:
+            entries = self._entries()
+            if len(entries) not in (3, 4) or len(set(entries)) != len(entries) or "" in (entries[0], *entries[2:]):
+                raise InputError(
+                    f"columns names three different ones: head, relation and tail; got {self.columns!r}. "
+                    "For an edge list, leave the relation empty, as in 1,,2."
+                )
+
+    def _entries(self) -> list[str]:
+        if isinstance(self.columns, str):
+            return [entry.strip() for entry in self.columns.split(",")]
+        return ["" if entry is None else str(entry).strip() for entry in self.columns or ()]
+
+    @property
+    def wanted(self) -> list[str]:
+        """The head, relation and tail columns that the user named, if any. An edge list's relation is empty."""
+        return self._entries()[:3]
+
+    @property
+    def wants_numbers(self) -> bool:
+        """Whether the user gave the columns by their numbers, which count from 1."""
+        return bool(self.wanted) and all(entry.isdecimal() and int(entry) > 0 for entry in self.wanted if entry)
+
+    @property
+    def wanted_truth(self) -> str | None:
+        """The column that the user says marks false rows, or `NO_TRUTH_COLUMN`, or None if they did not say."""
+        entries = self._entries()
+        return entries[3] if len(entries) == 4 else None
+
+    def note_columns(self, place: str, uses: Iterable[tuple[str, str | None]]) -> None:
+        """Record what each column of a file was used as. A name with another use elsewhere gets the file's name too."""
+        for name, use in uses:
+            if self.column_uses.setdefault(name, use) != use:
+                self.column_uses[f"{Path(place).name}: {name}"] = use

@@ -1,0 +1,58 @@
+"""A table of any format as the readers share it: a header, a sample, and blocks of rows that are read by column."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+LONGEST_NAME = 10_000
+
+Column = Callable[[int], list[str]]  # from a column's index to its cells in one block
+
+
+def are_names(cells: Sequence[str]) -> bool:
+    """Whether no cell is empty or too long."""
+    return all(cells) and max(map(len, cells), default=0) <= LONGEST_NAME
+
+
+class Block(NamedTuple):
+    """Consecutive rows of a table. A missing cell is empty."""
+
+    numbers: Sequence[int]  # of their lines or rows, for messages
+    cells: Column  # whatever a column holds, as text
+    names: Column  # the same, but refusing what cannot be a name, such as a float
+    hashed: dict[int, str]  # by line number, the first cells of text that start with #
+
+    def only(self, rows: list[int]) -> "Block":
+        """The rows at these positions."""
+
+        def narrowed(column: Column) -> Column:
+            return lambda index: list(map(column(index).__getitem__, rows))
+
+        numbers = [self.numbers[row] for row in rows]
+        hashed = {number: self.hashed[number] for number in numbers if number in self.hashed}
+        return Block(numbers, narrowed(self.cells), narrowed(self.names), hashed)
+
+
+@dataclass
+class Sheet:
+    place: str  # the file, for messages
+    header: list[str] | None
+    width: int
+    sample: list[list[str]]  # the first rows below the header, without comments
+    blocks: Iterator[Block]
+    unit: str = "line"  # what the blocks' numbers count
+    loose: bool = False  # free text, in which a dot may close a statement; other formats hold names exactly
+
+    @property
+    def column_names(self) -> list[str]:
+        """Each column's name in the header, or else its number."""
+        header = self.header or [""] * self.width
+        return [name or str(number) for number, name in enumerate(header, start=1)]
+
+    def where(self, number: int) -> str:
+        return f"{self.place}, {self.unit} {number}"
+
+
+def values_in(rows: Sequence[Sequence[str]], column: int) -> set[str]:
+    """The different cells of a column, in lower case and without the empty one."""
+    return {cells[column].lower() for cells in rows if column < len(cells) and cells[column]}

@@ -1,0 +1,131 @@
+"""Columns that mark some rows as false."""
+
+from collections.abc import Iterable
+from enum import IntEnum
+
+import numpy as np
+
+from nsrules.data import vocabulary
+from nsrules.data.sheets import Block
+
+
+class Mark(IntEnum):
+    """What one cell says."""
+
+    BLANK = 0
+    ONE = 1
+    ZERO = 2  # or −1
+    YES = 3
+    NO = 4
+    OTHER = 5
+    SHORT_NO = 6  # "n" or "-", which means no only in a column of yes and no
+
+
+_SPELLINGS = {
+    Mark.BLANK: ("", "?", "na", "n/a", "<na>", "nan", "none", "null", "unknown", "\\n"),
+    Mark.ONE: ("1", "+1", "1.0", "1,0", "1.00"),
+    Mark.ZERO: ("0", "0.0", "0,0", "0.00", "-1", "-1.0", "-1,0", "-1.00", "−1"),
+    Mark.YES: ("true", "t", "yes", "y", "+", "positive", "pos", "correct", "valid", "confirmed", "accepted"),
+    Mark.NO: (
+        "false",
+        "no",
+        "negative",
+        "neg",
+        "incorrect",
+        "invalid",
+        "not",
+        "negated",
+        "refuted",
+        "rejected",
+        "wrong",
+    ),
+    Mark.SHORT_NO: ("f", "n", "-"),
+}
+_MARKS = {spelling: mark for mark, spellings in _SPELLINGS.items() for spelling in spellings}
+_NEGATIONS = {"not", "negated", "negative", "neg", "refuted"}  # in a column named `negated`, these mean yes
+_MOST_OTHERS = 200  # cells that are no marks, after which a column is no longer watched
+
+
+def only_marks(values: set[str]) -> bool:
+    """Whether there are values, and all say yes or no."""
+    return bool(values) and values <= _MARKS.keys()
+
+
+def _plain_name(name: str) -> str:
+    """`is_negated:boolean` becomes `negated`."""
+    return vocabulary.word(name.partition(":")[0]).removeprefix("is")
+
+
+def names_truth(name: str) -> bool:
+    """Whether a column of this name says which rows are true, or which are false."""
+    return _plain_name(name) in vocabulary.TRUTH_WORDS | vocabulary.NEGATION_WORDS
+
+
+class MarkColumn:
+    """A column beside head, relation and tail, with what its cells would say if it marked rows as false."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.negates = _plain_name(name) in vocabulary.NEGATION_WORDS
+        self.marks = np.empty(0, np.uint8)  # [F], once the file is read
+
+    def mark(self, cell: str) -> Mark:
+        text = cell.strip().lower()
+        if self.negates and text in _NEGATIONS:
+            return Mark.YES
+        return _MARKS.get(text, Mark.OTHER)
+
+    def _settled(self) -> np.ndarray:
+        """The marks, with each short no as what it means in this column."""
+        is_yes_or_no = Mark.YES in self.marks and Mark.OTHER not in self.marks
+        meaning = Mark.NO if self.negates or is_yes_or_no else Mark.OTHER
+        return np.where(self.marks == Mark.SHORT_NO, np.uint8(meaning), self.marks)
+
+    @property
+    def kinds(self) -> set[Mark]:
+        """The marks that occur, without the blank."""
+        return set(map(Mark, np.unique(self._settled()))) - {Mark.BLANK}
+
+    @property
+    def false_rows(self) -> np.ndarray:
+        if self.negates:
+            return np.isin(self._settled(), [Mark.ONE, Mark.YES, Mark.OTHER])
+        return np.isin(self._settled(), [Mark.ZERO, Mark.NO])
+
+    def evidently_marks(self) -> bool:
+        """Whether its name and its cells both say so. A `label` from 0 to 9 is a class, and marks nothing."""
+        if not names_truth(self.name):
+            return False
+        return self.negates or Mark.OTHER not in self.kinds or Mark.NO in self.kinds
+
+    def may_mark(self, alone: bool) -> bool:
+        """Whether its cells alone suggest it. True and false are common properties, unless no other column is there."""
+        if _plain_name(self.name) in vocabulary.BOOKKEEPING_WORDS:
+            return False
+        return self.kinds == {Mark.ONE, Mark.ZERO} or (alone and self.kinds == {Mark.YES, Mark.NO})
+
+
+class MarkWatcher:
+    """Collects the marks of a table's other columns while it is read, and soon gives up on those that hold none."""
+
+    def __init__(self, names: dict[int, str], wanted: Iterable[int]) -> None:
+        self.columns = {index: MarkColumn(name) for index, name in names.items()}
+        self.seen = {index: bytearray() for index in names}
+        self.others = dict.fromkeys(names, 0)
+        self.kept = {*wanted, *(index for index, name in names.items() if names_truth(name))}
+
+    def watch(self, block: Block) -> None:
+        for index, column in list(self.columns.items()):
+            cells = block.cells(index)
+            mark_of = {cell: column.mark(cell) for cell in set(cells)}
+            marks = bytes(map(mark_of.__getitem__, cells))
+            self.seen[index] += marks
+            self.others[index] += marks.count(Mark.OTHER)
+            if self.others[index] > _MOST_OTHERS and index not in self.kept:
+                del self.columns[index]
+
+    def finish(self) -> dict[int, MarkColumn]:
+        """The columns that were watched to the end, by their indexes."""
+        for index, column in self.columns.items():
+            column.marks = np.frombuffer(self.seen[index], np.uint8)
+        return self.columns
