@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from nsrules.graph.queries import Queries
     from nsrules.learning import learn
     from nsrules.model import Model, load
-    from nsrules.neural.gradcheck import check_gradients
     from nsrules.report import write_report
+    from nsrules.training.gradient_check import check_gradients
 
 __all__ = [
     "Dataset",
@@ -49,7 +49,7 @@ _HOMES = {
     "learn": "learning",
     "load": "model",
     "Model": "model",
-    "check_gradients": "neural.gradcheck",
+    "check_gradients": "training.gradient_check",
 }
 
 
