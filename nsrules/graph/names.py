@@ -35,14 +35,14 @@ class Names:
         return owners
 
     def shown(self, index: int | np.integer) -> str:
-        """The label, followed by the name where the label alone would be ambiguous."""
+        """Return the label, followed by the name where the label alone would be ambiguous."""
         name = self.names[index]
         label = self.labels.get(name, name)
         ambiguous = label != name and (label in self.ids or len(self._by_label[label]) > 1)
         return printable(f"{label} [{name}]" if ambiguous else label)
 
     def find(self, text: str) -> int:
-        """The id of a name, or of a label that only one name bears."""
+        """Return the id of a name, or of a label that only one name bears."""
         text = str(text)
         if text in self.ids:
             return self.ids[text]
@@ -55,5 +55,5 @@ class Names:
         return self.ids[owners[0]]
 
     def encode(self, names: Iterable[str]) -> np.ndarray:
-        """Ids of exact names, with -1 for the unknown."""
+        """Return the ids of exact names, with -1 for the unknown."""
         return np.fromiter((self.ids.get(name, -1) for name in names), np.int64)

@@ -3,6 +3,7 @@
 Feature k is "has an edge of operator k", and feature 2R + k is log(1 + how many).
 """
 
+import itertools
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -18,8 +19,8 @@ class Profiles(NamedTuple):
     """G groups of entities, each with a run of terms: one for each operator that its members have."""
 
     groups: np.ndarray  # [N] each entity's group
-    sizes: np.ndarray  # [G]
-    starts: np.ndarray  # [G + 1] a group's terms
+    sizes: np.ndarray  # [G] members
+    starts: np.ndarray  # [G + 1] where each group's terms begin
     operators: np.ndarray  # [terms]
     logs: np.ndarray  # [terms] log(1 + degree)
 
@@ -31,26 +32,40 @@ class SampledGroups(NamedTuple):
     weights: np.ndarray  # [samples, M] 1 / the group's chance of being drawn
 
 
+class _TermsByOperator(NamedTuple):
+    starts: np.ndarray  # [2R + 1] where each operator's terms begin
+    groups: np.ndarray  # [terms]
+    logs: np.ndarray  # [terms]
+
+
 def profiles_of(graph: Graph) -> Profiles:
+    """Group the graph's entities, once."""
     return graph.derived("profiles", lambda: _group(graph))
 
 
 def _group(graph: Graph) -> Profiles:
-    fans = np.stack([graph.fan_operators, np.diff(graph.fan_starts)], axis=1, dtype=np.int32, casting="unsafe")
-    raw, ends = fans.tobytes(), (graph.first_fans * fans[:1].nbytes).tolist()
-    seen: dict[bytes, int] = {}
-    profiles = map(raw.__getitem__, map(slice, ends, ends[1:]))
-    groups = np.fromiter((seen.setdefault(profile, len(seen)) for profile in profiles), np.uint32)
+    # An entity's profile is its run of (operator, degree) pairs. As bytes, it can be the key of a dict.
+    pairs = np.stack([graph.fan_operators, np.diff(graph.fan_starts)], axis=1, dtype=np.int32, casting="unsafe")
+    pair_bytes = 2 * pairs.itemsize
+    raw = pairs.tobytes()
+    bounds = (graph.first_fans * pair_bytes).tolist()
+    numbers: dict[bytes, int] = {}  # of the distinct profiles, in the order in which they are met
+    by_entity = (numbers.setdefault(raw[first:last], len(numbers)) for first, last in itertools.pairwise(bounds))
+    groups = np.fromiter(by_entity, np.uint32)
+
     # With the fewest terms first, the kernels' loops over a group's terms end where the processor expects.
-    order = np.argsort(np.fromiter(map(len, seen), int), kind="stable")
-    distinct, groups = sorted(seen, key=len), order.argsort().astype(np.uint32)[groups]
-    operators, degrees = np.frombuffer(b"".join(distinct), np.int32).reshape(-1, 2).T
-    starts = np.cumsum([0, *map(len, distinct)]) // 8
+    term_counts = np.fromiter(map(len, numbers), int) // pair_bytes
+    fewest_first = np.argsort(term_counts, kind="stable")
+    new_numbers = fewest_first.argsort().astype(np.uint32)
+    groups = new_numbers[groups]
+    starts = np.append(0, term_counts[fewest_first].cumsum())
+    terms = b"".join(sorted(numbers, key=len))
+    operators, degrees = np.frombuffer(terms, np.int32).reshape(-1, 2).T
     return Profiles(groups, np.bincount(groups), starts, operators.astype(np.uint32), np.log1p(degrees))
 
 
 def term_groups(profiles: Profiles) -> np.ndarray:
-    """[terms] the group of each."""
+    """Return [terms] the group of each term."""
     return np.arange(len(profiles.sizes), dtype=np.int32).repeat(np.diff(profiles.starts))
 
 
@@ -92,20 +107,23 @@ def _sample_groups(profiles: Profiles, count: int | None) -> SampledGroups:
     return SampledGroups(groups.astype(np.uint32), weights)
 
 
-def prior_scores(graph: Graph, weights: Mapping[int, float]) -> np.ndarray:
-    """[N] Σ weight × feature."""
+def _terms_by_operator(graph: Graph) -> _TermsByOperator:
     profiles = profiles_of(graph)
+    order = np.argsort(profiles.operators, kind="stable")
+    starts = np.append(0, np.bincount(profiles.operators, minlength=graph.stay).cumsum())
+    return _TermsByOperator(starts, term_groups(profiles)[order], profiles.logs[order])
 
-    def by_operator() -> tuple[np.ndarray, ...]:
-        order = np.argsort(profiles.operators, kind="stable")
-        firsts = np.r_[0, np.bincount(profiles.operators, minlength=graph.stay).cumsum()]
-        return firsts, term_groups(profiles)[order], profiles.logs[order]
 
-    firsts, groups, logs = graph.derived("terms by operator", by_operator)
+def prior_scores(graph: Graph, weights: Mapping[int, float]) -> np.ndarray:
+    """Return [N] Σ weight × feature, where `weights` maps a feature's number to its weight."""
+    profiles = profiles_of(graph)
+    terms = graph.derived("terms by operator", lambda: _terms_by_operator(graph))
     by_group = np.zeros(len(profiles.sizes))
     for feature, weight in weights.items():
-        terms = slice(*firsts[feature % graph.stay :][:2])
-        np.add.at(by_group, groups[terms], weight if feature < graph.stay else weight * logs[terms])
+        is_degree, operator = divmod(feature, graph.stay)
+        own = slice(terms.starts[operator], terms.starts[operator + 1])
+        values = terms.logs[own] if is_degree else 1
+        np.add.at(by_group, terms.groups[own], weight * values)
     return by_group.take(profiles.groups)
 
 

@@ -9,6 +9,7 @@ from nsrules.graph.queries import Queries
 
 _OUTSIDERS = 0.2  # the share of a sample for the entities that never answer the relation
 _GOLDEN = 0.6180339887498949  # its multiples spread evenly
+_RESCALINGS = 6
 
 
 class Rivals(NamedTuple):
@@ -18,29 +19,58 @@ class Rivals(NamedTuple):
     counts: np.ndarray  # [B, M]; 0 marks padding
 
 
-def _chances(graph: Graph, count: int) -> tuple[np.ndarray, ...]:
-    """The fans by operator: where an operator's begin, their entities, chances of being drawn, and the running sum."""
+class _Insiders(NamedTuple):
+    """The entities that have an edge of each operator: one entry a fan, sorted by operator."""
+
+    starts: np.ndarray  # [2R + 1] where each operator's entries begin
+    entities: np.ndarray  # [S]
+    chances: np.ndarray  # [S] of being drawn
+    chances_before: np.ndarray  # [S + 1] their running sum
+
+
+def _insiders(graph: Graph, count: int) -> _Insiders:
+    """Give each operator's entities chances that add up to about `count`, and grow with the root of their degree."""
     order = np.argsort(graph.fan_operators, kind="stable")
-    operators, worth = graph.fan_operators[order], np.sqrt(np.diff(graph.fan_starts)[order])
-    scales = count / np.bincount(operators, worth, graph.stay).clip(min=1)
-    for _ in range(6):  # what the certain ones cannot use goes to the others
-        chances = np.minimum(worth * scales[operators], 1)
-        scales *= count / np.bincount(operators, chances, graph.stay).clip(min=1)
-    firsts = operators.searchsorted(np.arange(graph.stay + 1))
-    return firsts, graph.fan_sources[order], chances, np.append(0, chances.cumsum())
+    operators = graph.fan_operators[order]
+    sizes = np.sqrt(np.diff(graph.fan_starts)[order])
+    scales = count / np.bincount(operators, weights=sizes, minlength=graph.stay).clip(min=1)
+    for _ in range(_RESCALINGS):  # a chance cannot pass 1, so what the certain ones cannot use goes to the others
+        chances = np.minimum(sizes * scales[operators], 1)
+        scales *= count / np.bincount(operators, weights=chances, minlength=graph.stay).clip(min=1)
+    starts = operators.searchsorted(np.arange(graph.stay + 1))
+    return _Insiders(starts, graph.fan_sources[order], chances, np.append(0, chances.cumsum()))
+
+
+def _draw_insiders(graph: Graph, operators: np.ndarray, offsets: np.ndarray, count: int) -> Rivals:
+    """Sample the entities that have each of the operators [B, 1], with probability proportional to size."""
+    insiders = graph.derived(("rivals", count), lambda: _insiders(graph, count))
+    low = insiders.chances_before[insiders.starts[operators]]
+    high = insiders.chances_before[insiders.starts[operators + 1]]
+    points = low + offsets + np.arange(count)
+    drawn = insiders.chances_before.searchsorted(points, "right") - 1
+    drawn = np.minimum(drawn, len(insiders.entities) - 1)
+    return Rivals(insiders.entities[drawn], np.where(points < high, 1 / insiders.chances[drawn], 0))
+
+
+def _draw_outsiders(graph: Graph, operators: np.ndarray, offsets: np.ndarray, count: int) -> Rivals:
+    """Sample all entities evenly, and count those that lack each of the operators [B, 1]."""
+    spacing = len(graph.entities) / count
+    points = (offsets + np.arange(count)) * spacing
+    entities = np.minimum(points, len(graph.entities) - 1).astype(np.int64)
+    return Rivals(entities, np.where(graph.degrees(entities, operators) == 0, spacing, 0))
 
 
 def draw_rivals(graph: Graph, queries: Queries, count: int, shift: float = 0.0) -> Rivals:
-    """Evenly spaced samples. An entity's chance grows with the root of how often it answers the relation."""
-    entities, answering = len(graph.entities), graph.inverse(queries.relations)[:, None]
-    outsiders = min(max(1, round(_OUTSIDERS * count)), entities)
-    insiders = min(max(1, count - outsiders), entities)
-    firsts, owners, chances, running = graph.derived(("rivals", insiders), lambda: _chances(graph, insiders))
-    offsets = ((queries.sources * 7 + queries.answers) * _GOLDEN + shift + 0.5)[:, None] % 1
+    """Draw about `count` entities for each query by systematic sampling, in two strata.
 
-    points = running[firsts[answering]] + offsets + np.arange(insiders)
-    fans = np.minimum(running.searchsorted(points, "right") - 1, len(owners) - 1)
-    inside = (points < running[firsts[answering + 1]]) / chances[fans]
-    others = np.minimum((offsets + np.arange(outsiders)) * (entities / outsiders), entities - 1).astype(np.int64)
-    outside = (graph.degrees(others, answering) == 0) * (entities / outsiders)
-    return Rivals(np.c_[owners[fans], others], np.c_[inside, outside])
+    Insiders answer the query's relation somewhere in the graph, and outsiders never do. The sample depends on the
+    query and on `shift` alone; a `shift` that is uniform in [0, 1) makes it unbiased.
+    """
+    outsider_count = min(max(1, round(_OUTSIDERS * count)), len(graph.entities))
+    insider_count = min(max(1, count - outsider_count), len(graph.entities))
+    answering = graph.inverse(queries.relations)[:, None]  # an answer has an edge of the inverse
+    query_hashes = queries.sources * 7 + queries.answers
+    offsets = (query_hashes * _GOLDEN + shift + 0.5)[:, None] % 1
+    insiders = _draw_insiders(graph, answering, offsets, insider_count)
+    outsiders = _draw_outsiders(graph, answering, offsets, outsider_count)
+    return Rivals(np.hstack([insiders.entities, outsiders.entities]), np.hstack([insiders.counts, outsiders.counts]))

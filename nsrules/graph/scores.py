@@ -13,6 +13,7 @@ from nsrules.graph import Graph
 
 Logits = Callable[[np.ndarray], np.ndarray]
 NOT_FINITE = "The model gave a score that is not a finite number: its weights are too large or NaN."
+_LEAST_EXPONENT = -80  # below this, exp gives float32's subnormal numbers, which are slow
 _scratch = threading.local()
 
 
@@ -23,11 +24,29 @@ def _finite(values: np.ndarray) -> np.ndarray:
 
 
 def _highest(values: np.ndarray, entities: np.ndarray, count: int) -> np.ndarray:
-    """The positions of the `count` highest values, falling; among ties, the lowest entity first."""
-    high = np.arange(len(values))
+    """Return the positions of the `count` highest values, falling; among ties, the lowest entity comes first."""
     if count < len(values):
-        high = np.flatnonzero(values >= np.partition(values, -count)[-count])
-    return high[np.lexsort([entities[high], -values[high]])[:count]]
+        threshold = np.partition(values, -count)[-count]
+        high = np.flatnonzero(values >= threshold)
+    else:
+        high = np.arange(len(values))
+    order = np.lexsort([entities[high], -values[high]])
+    return high[order[:count]]
+
+
+def _scratch_slots(size: int) -> np.ndarray:
+    """Return this thread's array of at least `size` places, with whatever its last use left in it."""
+    if len(getattr(_scratch, "slots", ())) < size:
+        _scratch.slots = np.zeros(size, np.intp)
+    return _scratch.slots
+
+
+class Powers(NamedTuple):
+    """The terms of a softmax's denominator, scaled so that the largest is 1."""
+
+    highest_logit: float
+    terms: np.ndarray  # [N] exp(logit − the highest)
+    total: float
 
 
 class Unreached:
@@ -36,23 +55,26 @@ class Unreached:
     def __init__(self, values: np.ndarray) -> None:
         self.values = _finite(values)  # [N]
         self._best = np.empty(0, np.int64)
-        self._powers: tuple[float, np.ndarray, float] | None = None
+        self._powers: Powers | None = None
 
     @cached_property
     def ascending(self) -> np.ndarray:
         return np.sort(self.values)
 
     def best(self, count: int) -> np.ndarray:
+        """Return the `count` entities that score highest, falling."""
         if len(self._best) < min(count, len(self.values)):
+            # Twice as many are kept, for the next query may want a few more.
             self._best = _highest(self.values, np.arange(len(self.values)), 2 * count)
         return self._best[:count]
 
-    def powers(self, logits: Logits) -> tuple[float, np.ndarray, float]:
-        """The highest logit; exp(logit − that) [N]; and the sum of those."""
+    def powers(self, logits: Logits) -> Powers:
+        """Exponentiate the `logits` of all the values. The result is kept, so always give the same function."""
         if self._powers is None:
-            every = logits(self.values)
-            powers = np.exp(every - every.max())
-            self._powers = every.max(), powers, powers.sum()
+            every_logit = logits(self.values)
+            highest = every_logit.max()
+            terms = np.exp(every_logit - highest)
+            self._powers = Powers(highest, terms, terms.sum())
         return self._powers
 
 
@@ -68,33 +90,40 @@ class Scores(NamedTuple):
     def of(
         cls, entities: np.ndarray, evidence: np.ndarray, others: Unreached, values: np.ndarray | None = None
     ) -> "Scores":
-        """By default, the evidence adds to what the entity would score without it."""
+        """List these entities. Without `values`, their evidence adds to what they would score unreached."""
         entities = entities.astype(np.intp, copy=False)
-        return cls(
-            entities, _finite(evidence + others.values.take(entities) if values is None else values), evidence, others
-        )
+        if values is None:
+            values = evidence + others.values.take(entities)
+        return cls(entities, _finite(values), evidence, others)
 
     def places(self, entities: np.ndarray) -> np.ndarray:
-        """Where each stands in the list, or −1."""
+        """Return where each of the entities stands in the list, or −1."""
         if not len(self.entities):
             return np.full(len(entities), -1)
-        if len(getattr(_scratch, "slots", ())) < len(self.others.values):
-            _scratch.slots = np.zeros(len(self.others.values), np.intp)
-        _scratch.slots[self.entities] = np.arange(len(self.entities))
-        places = np.minimum(_scratch.slots[entities], len(self.entities) - 1)  # trusted only if they point back
+        # A sparse set: the slots are never cleared, and one is trusted only if the list points back to it.
+        slots = _scratch_slots(len(self.others.values))
+        slots[self.entities] = np.arange(len(self.entities))
+        places = np.minimum(slots[entities], len(self.entities) - 1)
         return np.where(self.entities[places] == entities, places, -1)
 
     def listing(self, entities: np.ndarray) -> tuple["Scores", np.ndarray]:
-        """These scores with some distinct entities listed too, and where those stand."""
+        """Return these scores with some distinct entities listed too, and where those stand."""
         places = self.places(entities)
-        new = entities[places < 0]
+        is_new = places < 0
+        new = entities[is_new]
         if not len(new):
             return self, places
-        places[places < 0] = np.arange(len(self.entities), len(self.entities) + len(new))
-        values, evidence = np.append(self.values, self.others.values[new]), np.append(self.evidence, np.zeros(len(new)))
-        return Scores(np.append(self.entities, new), values, evidence, self.others), places
+        places[is_new] = len(self.entities) + np.arange(len(new))
+        longer = Scores(
+            entities=np.append(self.entities, new),
+            values=np.append(self.values, self.others.values[new]),
+            evidence=np.append(self.evidence, np.zeros(len(new))),
+            others=self.others,
+        )
+        return longer, places
 
     def without(self, entities: np.ndarray) -> "Scores":
+        """Return these scores with some distinct entities marked as no candidates."""
         if not len(entities):
             return self
         scores, places = self.listing(entities)
@@ -103,59 +132,71 @@ class Scores(NamedTuple):
         return Scores(scores.entities, values, scores.evidence, self.others)
 
     def at(self, entity: int) -> tuple[float, float]:
-        """Score and evidence."""
-        found = (self.entities == entity).nonzero()[0]
-        return (self.values[found[0]], self.evidence[found[0]]) if len(found) else (self.others.values[entity], 0.0)
+        """Return one entity's score and its evidence."""
+        (places,) = (self.entities == entity).nonzero()
+        if not len(places):
+            return self.others.values[entity], 0.0
+        return self.values[places[0]], self.evidence[places[0]]
 
     def above_and_equal(self, value: float) -> tuple[int, int]:
-        """How many candidates score more than this, and how many the same."""
-        replaced, ascending, count = self.others.values.take(self.entities), self.others.ascending, np.count_nonzero
-        low, high = ascending.searchsorted(value), ascending.searchsorted(value, "right")
-        return (
-            int(count(self.values > value) + len(ascending) - high - count(replaced > value)),
-            int(count(self.values == value) + high - low - count(replaced == value)),
-        )
+        """Count the candidates that score more than this value, and those that score the same."""
+        # Count as if no entity were reached, then swap the listed ones' unreached scores for their own.
+        ascending = self.others.ascending
+        first_equal = ascending.searchsorted(value)
+        first_above = ascending.searchsorted(value, "right")
+        above = len(ascending) - first_above
+        equal = first_above - first_equal
+        replaced = self.others.values.take(self.entities)
+        above += np.count_nonzero(self.values > value) - np.count_nonzero(replaced > value)
+        equal += np.count_nonzero(self.values == value) - np.count_nonzero(replaced == value)
+        return int(above), int(equal)
 
     def log_total(self, logits: Logits) -> float:
-        """log Σ exp(logit) over the candidates; 0 if there are none."""
-        own, (level, powers, unlisted) = logits(self.values[self.values > -np.inf]), self.others.powers(logits)
-        unlisted -= powers.take(self.entities).sum()
-        if unlisted < 1e-9:  # little but rounding is left of the difference
-            left = np.delete(self.others.values, self.entities)
-            own, level, unlisted = np.concatenate([own, logits(left)]), -math.inf, 0.0
+        """Return log Σ exp(logit) over the candidates, or 0 if there are none."""
+        own = logits(self.values[self.values > -np.inf])
+        powers = self.others.powers(logits)
+        # The unlisted entities add unlisted × exp(level).
+        level = powers.highest_logit
+        unlisted = powers.total - powers.terms.take(self.entities).sum()
+        if unlisted < 1e-9:  # little but rounding is left of the difference, so take them one by one
+            own = np.concatenate([own, logits(np.delete(self.others.values, self.entities))])
+            level = -math.inf
+            unlisted = 0.0
         peak = max(own.max(initial=-np.inf), level)
         if peak == -math.inf:
             return 0.0
-        listed = float(np.exp((own - peak).clip(min=-80), dtype=np.float32).sum())
+        listed = float(np.exp((own - peak).clip(min=_LEAST_EXPONENT), dtype=np.float32).sum())
         return peak + math.log(listed + unlisted * math.exp(level - peak))
 
     def best(self, count: int | None) -> tuple["Scores", np.ndarray]:
-        """The best candidates as the list, falling, with their ranks. Tied ones share a rank."""
+        """Return the best `count` candidates, or all, as a falling list; and their ranks. Tied ones share a rank."""
         count = count or len(self.others.values)
-        scores, top = self, _highest(self.values, self.entities, count)
-        if len(top) < count or self.values[top[-1]] <= self.others.ascending[-1]:
-            scores = self.listing(self.others.best(count + len(self.entities)))[0]
+        scores = self
+        top = _highest(scores.values, scores.entities, count)
+        unlisted_may_belong = len(top) < count or scores.values[top[-1]] <= self.others.ascending[-1]
+        if unlisted_may_belong:
+            scores, _ = self.listing(self.others.best(count + len(self.entities)))
             top = _highest(scores.values, scores.entities, count)
         top = top[scores.values[top] > -np.inf]
         values = scores.values[top]
-        return Scores(scores.entities[top], values, scores.evidence[top], self.others), 1 + (-values).searchsorted(
-            -values
-        )
+        rising = -values
+        ranks = 1 + rising.searchsorted(rising)
+        return Scores(scores.entities[top], values, scores.evidence[top], self.others), ranks
 
     def dense(self) -> np.ndarray:
-        """[N]."""
+        """Return [N] every entity's score."""
         values = self.others.values.copy()
         values[self.entities] = self.values
         return values
 
 
 def zero_elsewhere(graph: Graph, scorer: object) -> Unreached:
-    """For a kind of scorer that gives nothing to the entities that it does not reach."""
+    """Return zeros for unreached entities. Each kind of scorer has its own, since they keep powers of its logits."""
     return graph.derived(("unreached", type(scorer).__name__), lambda: Unreached(np.zeros(len(graph.entities))))
 
 
 def from_rows(rows: Iterable[np.ndarray], others: Unreached) -> Iterator[Scores]:
-    """From evidence for all N entities."""
+    """Turn each row of evidence for all N entities into scores that list the reached ones."""
     for row in rows:
-        reached = (row != 0).nonzero()[0]
+        (reached,) = (row != 0).nonzero()
         yield Scores.of(reached, row[reached], others)
