@@ -1,5 +1,6 @@
 """Small graphs, and each PyTorch model beside its NumPy twin."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -14,9 +15,18 @@ from nsrules.training.signed_drum.pruning import FirstCut
 
 NEEDS_CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 BACKENDS = [
-    pytest.param((backend, device), id=f"{backend}-{device}", marks=[NEEDS_CUDA] * (device == "cuda"))
-    for device in ("cpu", "cuda")
-    for backend in ("sparse", "fused")
+    pytest.param(("sparse", "cpu"), id="sparse-cpu"),
+    pytest.param(("fused", "cpu"), id="fused-cpu"),
+    pytest.param(("sparse", "cuda"), id="sparse-cuda", marks=NEEDS_CUDA),
+    pytest.param(("fused", "cuda"), id="fused-cuda", marks=NEEDS_CUDA),
+]
+VARIANTS = [
+    ("Drum", {"normalize": True}),
+    ("Drum", {"normalize": False}),
+    ("NeuralLP", {"normalize": True, "stay": False}),
+    ("NeuralLP", {"normalize": False, "stay": True}),
+    ("SignedDrum", {"damping": 0.5, "no_return": True, "conditions": True}),
+    ("SignedDrum", {"damping": 0.0, "no_return": False, "widest": 1, "focus": 0.3}),
 ]
 
 
@@ -113,3 +123,23 @@ def twins(kind, controller, options, graph, queries, length, rank, backend="spar
         for parameter in module.double().parameters():
             parameter.normal_(std=0.8)
     return module, getattr(reference, kind)(twin_controller, asked=asked.tolist(), **options)
+
+
+def assert_agree(module, twin, graph, queries, rivals=None):
+    """Scores, loss and every gradient are the same in a module and in its NumPy twin."""
+    parameters = parameters_of(module)
+    twin_queries = reference_queries(graph, queries)
+    if rivals is not None:
+        for b, query in enumerate(twin_queries):
+            counts = np.bincount(rivals.entities[b], rivals.counts[b], len(graph.entities))
+            twin_queries[b] = replace(query, counts=counts)
+    twin_loss, twin_gradients = twin.loss_and_gradients(parameters, twin_queries)
+    loss = module.loss(graph, queries).sum()
+    loss.backward()
+    close = {"rtol": 0, "atol": 1e-10}
+    np.testing.assert_allclose(module(graph, queries).detach().cpu(), twin.scores(parameters, twin_queries), **close)
+    np.testing.assert_allclose(loss.item(), twin_loss, **close)
+    assert any(np.abs(gradient).max() > 1e-4 for name, gradient in twin_gradients.items() if "controller" in name)
+    for name, parameter in module.named_parameters():
+        gradient = 0 if parameter.grad is None else parameter.grad.cpu()  # one step needs no recurrent weights
+        np.testing.assert_allclose(gradient, twin_gradients[name], err_msg=name, **close)

@@ -1,83 +1,131 @@
 """The `fused` backend on the CPU: the kernels under autograd. They take a query through a whole model at once."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
-from nsrules.backends.walk import Walk
+from nsrules.backends.walk import KernelFunction, Walk, needs_sparse, refuse_torch_func
 from nsrules.graph.rivals import Rivals
-from nsrules.kernels.walker import QueryGradients, Walker
+from nsrules.kernels.walker import QueryGradients, Reached, Walker
+
+Arrays = list[np.ndarray]  # a model's weights
+FindLosses = Callable[[Arrays], tuple[np.ndarray, list[QueryGradients]]]
+ListScores = Callable[[Arrays], Iterator[Reached]]
+PullBack = Callable[[Arrays, np.ndarray], list[QueryGradients]]  # also takes ∂L/∂scores
 
 
-def _arrays(tensors: Sequence[Tensor]) -> list[np.ndarray]:
+def _arrays(tensors: Sequence[Tensor]) -> Arrays:
     return [tensor.detach().numpy() for tensor in tensors]
 
 
-def _by_relation(ctx: Any, gradients: list[QueryGradients], factors: np.ndarray) -> tuple[Tensor | None, ...]:
-    """Σ factor × gradient over each relation's queries, in their order, whichever threads made them."""
-    found: list[Tensor | None] = [None, None]
-    for index, needed in enumerate(ctx.needs_input_grad[2:]):
-        found.append(torch.from_numpy(ctx.walker.add_up(gradients[index], factors)) if needed else None)
-    return tuple(found)
+class _FirstOrderOnly(torch.autograd.Function):
+    """Ties a kernel's gradient to all that it depends on, and refuses to be differentiated.
 
-
-class _Losses(torch.autograd.Function):
-    """The kernel finds the gradients along with the losses, while the walk is still in the cache."""
+    Left alone, autograd would take that gradient for a constant and give a wrong second derivative. The decorator
+    `once_differentiable` does not prevent this, for it objects only if the upstream gradient requires a gradient.
+    """
 
     @staticmethod
-    def forward(ctx: Any, walker: Walker, run: Callable, *weights: Tensor) -> Tensor:
+    def forward(ctx: Any, gradient: Tensor, *depends_on: Tensor) -> Tensor:
+        return gradient.clone()
+
+    @staticmethod
+    def backward(ctx: Any, g_gradient: Tensor) -> tuple[Tensor, ...]:
+        raise needs_sparse("second derivatives")
+
+
+def _by_weight(ctx: Any, by_query: list[QueryGradients], factors: np.ndarray, upstream: Tensor) -> list[Tensor | None]:
+    """Add up factor × gradient over each relation's queries, in their order, whichever threads made them."""
+    weights = ctx.saved_tensors
+    gradients: list[Tensor | None] = [None] * len(weights)
+    for index, weight in enumerate(weights):
+        if not weight.requires_grad:
+            continue
+        gradient = torch.from_numpy(ctx.walker.add_up(by_query[index], factors))
+        if torch.is_grad_enabled():  # in a backward pass, this means create_graph=True
+            gradient = _FirstOrderOnly.apply(gradient, upstream, *weights)
+        gradients[index] = gradient
+    return gradients
+
+
+class _Losses(KernelFunction):
+    """The losses [B]. The kernel finds their gradients along with them, while the walk is still in the cache."""
+
+    @staticmethod
+    def forward(ctx: Any, walker: Walker, find_losses: FindLosses, *weights: Tensor) -> Tensor:
         ctx.save_for_backward(*weights)
         ctx.walker = walker
-        losses, ctx.gradients = run(_arrays(weights))
+        losses, ctx.by_query = find_losses(_arrays(weights))
         return torch.from_numpy(losses)
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, g_losses: Tensor) -> tuple[Tensor | None, ...]:
-        return _by_relation(ctx, ctx.gradients, g_losses.numpy())
+        return None, None, *_by_weight(ctx, ctx.by_query, g_losses.detach().numpy(), g_losses)
 
 
-class _Scores(torch.autograd.Function):
-    """[B, N], with 0 for the entities out of reach. The backward pass walks again."""
+class _Scores(KernelFunction):
+    """The scores [B, N], with 0 for the entities out of reach. The backward pass walks again."""
 
     @staticmethod
-    def forward(ctx: Any, walker: Walker, run: tuple[Callable, Callable], *weights: Tensor) -> Tensor:
+    def forward(ctx: Any, walker: Walker, list_scores: ListScores, pull_back: PullBack, *weights: Tensor) -> Tensor:
         ctx.save_for_backward(*weights)
         ctx.walker = walker
-        list_scores, ctx.pull_back = run
+        ctx.pull_back = pull_back
         scores = weights[0].new_zeros(walker.count, len(walker.graph.entities))
         for row, (entities, values) in zip(scores.numpy(), list_scores(_arrays(weights)), strict=True):
             row[entities] = values
         return scores
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, g_scores: Tensor) -> tuple[Tensor | None, ...]:
-        gradients = ctx.pull_back(_arrays(ctx.saved_tensors), g_scores.numpy())
-        return _by_relation(ctx, gradients, np.ones(len(g_scores)))
+        by_query = ctx.pull_back(_arrays(ctx.saved_tensors), g_scores.detach().numpy())
+        return None, None, None, *_by_weight(ctx, by_query, np.ones(len(g_scores)), g_scores)
+
+
+def _mass_weights(attention: Tensor, memory: Tensor | None) -> list[Tensor]:
+    return [attention] if memory is None else [attention, memory]
+
+
+def _launch_mass(launch: Callable, normalize: bool, weights: Arrays, *more: np.ndarray) -> Any:
+    """Call a launcher of the mass kernel with the arrays of `_mass_weights`."""
+    attention = weights[0]
+    memory = weights[1] if len(weights) > 1 else None
+    return launch(attention, memory, normalize, *more)
 
 
 class FusedWalk(Walk):
-    """Weights have a row for each of U relations, and `places` [B] gives each query's."""
+    """Weights have a row for each of U relations, and `places` [B] gives each query's. `Walker` checks the queries."""
 
-    def mass(self, attention: Tensor, memory: Tensor | None, places: Tensor, normalize: bool, loss: bool) -> Tensor:
-        """DRUM's or Neural-LP's losses [B], or its scores [B, N]."""
-        walker = Walker(self.graph, self.queries, self.paths, places.numpy())
+    def __post_init__(self) -> None:
+        refuse_torch_func()
+        super().__post_init__()
 
-        def bound(launch: Callable) -> Callable:
-            return lambda arrays, *more: launch(arrays[0], None if memory is None else arrays[1], normalize, *more)
+    def mass_scores(self, attention: Tensor, memory: Tensor | None, places: Tensor, normalize: bool) -> Tensor:
+        """Return DRUM's scores [B, N] or, with a memory, Neural-LP's."""
+        walker = Walker(self.graph, self.without_relations(), self.paths, places.numpy())
+        list_scores = partial(_launch_mass, walker.mass_scores, normalize)
+        pull_back = partial(_launch_mass, walker.mass_gradients, normalize)
+        return _Scores.apply(walker, list_scores, pull_back, *_mass_weights(attention, memory))
 
-        weights = [attention] if memory is None else [attention, memory]
-        if loss:
-            return _Losses.apply(walker, bound(walker.mass_losses), *weights)
-        return _Scores.apply(walker, (bound(walker.mass_scores), bound(walker.mass_gradients)), *weights)
+    def mass_losses(self, attention: Tensor, memory: Tensor | None, places: Tensor, normalize: bool) -> Tensor:
+        """Return DRUM's losses [B] or, with a memory, Neural-LP's."""
+        walker = Walker(self.graph, self.without_relations(), self.paths, places.numpy())
+        find_losses = partial(_launch_mass, walker.mass_losses, normalize)
+        return _Losses.apply(walker, find_losses, *_mass_weights(attention, memory))
 
-    def signed_loss(
+    def signed_evidence(self, weights: Sequence[Tensor], places: Tensor, vocabularies: np.ndarray | None) -> Tensor:
+        """Return signed DRUM's scores [B, N] without the prior, whose two weights come last."""
+        walker = Walker(self.graph, self.queries, self.paths, places.numpy(), vocabularies)
+        *of_rules, prior, itself = weights
+        return _Scores.apply(
+            walker, walker.signed_evidence, walker.signed_gradients, *of_rules, prior.detach(), itself.detach()
+        )
+
+    def signed_losses(
         self,
         weights: Sequence[Tensor],
         places: Tensor,
@@ -85,16 +133,6 @@ class FusedWalk(Walk):
         sample: int | None,
         rivals: Rivals | None,
     ) -> Tensor:
-        """[B]. With a `sample`, that many groups stand in for the entities out of reach."""
+        """Return signed DRUM's losses [B]. A `sample` of that many groups speaks for the entities out of reach."""
         walker = Walker(self.graph, self.queries, self.paths, places.numpy(), vocabularies)
         return _Losses.apply(walker, partial(walker.signed_losses, sample=sample, rivals=rivals), *weights)
-
-    def signed_evidence(self, weights: Sequence[Tensor], places: Tensor, vocabularies: np.ndarray | None) -> Tensor:
-        """[B, N] the scores without the prior, whose two weights come last."""
-        walker = Walker(self.graph, self.queries, self.paths, places.numpy(), vocabularies)
-        return _Scores.apply(
-            walker,
-            (walker.signed_evidence, walker.signed_gradients),
-            *weights[:-2],
-            *(weight.detach() for weight in weights[-2:]),
-        )

@@ -1,26 +1,27 @@
 """The `fused` backend on CUDA: the Triton kernels under autograd."""
 
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from nsrules.backends.triton_kernels import join_pieces, sum_pieces
-from nsrules.backends.walk import DenseWalk
+from nsrules.backends.walk import DenseWalk, KernelFunction, refuse_torch_func
 from nsrules.graph import Graph, spans
 
 PIECE = 256  # edges, the most that one program sums
-BLOCK = {"EDGES": 8, "COLUMNS": 128}
-_SOURCE, _OPERATOR, _TARGET = range(3)
+EDGES_AT_ONCE = 8
+COLUMNS_AT_ONCE = 128
+
+EdgeId = Literal["source", "operator", "target"]
 
 
-class _Order(NamedTuple):
-    """The edges sorted by one of their three ids, and cut into pieces."""
+class _Layout(NamedTuple):
+    """The edges sorted by one of their three ids, and cut into pieces. Edges that share that id are a *segment*."""
 
-    ids: tuple[Tensor, ...]  # sources, operators, targets
+    ids: dict[EdgeId, Tensor]
     values: Tensor
     pieces: Tensor
     joins: Tensor
@@ -28,76 +29,140 @@ class _Order(NamedTuple):
     rows: int  # the segments' own, then a spare one for each piece of a segment that has several
 
 
+class _Roles(NamedTuple):
+    """Which of an edge's ids picks the row of the sum, and which the rows of its two factors."""
+
+    out: EdgeId
+    left: EdgeId
+    right: EdgeId
+
+
 def cut_into_pieces(sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The `pieces` and `joins` of the kernels. An empty segment has one empty piece, which writes its zeros."""
-    counts, ends = np.maximum(-(-sizes // PIECE), 1), sizes.cumsum()
-    segments, numbers = spans(0 * counts, counts)
-    first, shared = (ends - sizes)[segments] + PIECE * numbers, counts[segments] > 1
-    rows = np.where(shared, len(sizes) + shared.cumsum() - 1, segments)
-    pieces = np.c_[first, np.minimum(first + PIECE, ends[segments]), rows]
-    opening = shared & (numbers == 0)
-    joins = np.c_[rows[opening], rows[opening] + counts[counts > 1], segments[opening]]
-    return pieces[np.argsort(pieces[:, 0] - pieces[:, 1], kind="stable")], joins  # the longest start first
+    """Return the kernels' `pieces` and `joins` for segments of these sizes."""
+    # An empty segment has one empty piece, which writes its zeros.
+    piece_counts = np.maximum((sizes + PIECE - 1) // PIECE, 1)
+    segment_ends = sizes.cumsum()
+    segment_starts = segment_ends - sizes
+    segments, numbers = spans(np.zeros_like(piece_counts), piece_counts)  # each piece's segment, and its place there
+    starts = segment_starts[segments] + PIECE * numbers
+    ends = np.minimum(starts + PIECE, segment_ends[segments])
+
+    has_siblings = piece_counts[segments] > 1
+    spare_rows = len(sizes) + has_siblings.cumsum() - 1
+    rows = np.where(has_siblings, spare_rows, segments)
+    longest_first = np.argsort(starts - ends, kind="stable")
+    pieces = np.column_stack([starts, ends, rows])[longest_first]
+
+    opens_a_join = has_siblings & (numbers == 0)
+    joined = segments[opens_a_join]
+    first_rows = rows[opens_a_join]
+    joins = np.column_stack([first_rows, first_rows + piece_counts[joined], joined])
+    return pieces, joins
 
 
-class _AlongEdges(torch.autograd.Function):
+class _EdgeSum(KernelFunction):
+    """Σ over edges of value · left · right. Its gradients are such sums too, so it has derivatives of every order."""
+
     @staticmethod
-    def forward(ctx: Any, state: Tensor, attention: Tensor, walk: "TritonWalk") -> Tensor:
-        ctx.save_for_backward(state, attention)
+    def forward(ctx: Any, walk: "TritonWalk", roles: _Roles, left: Tensor, right: Tensor) -> Tensor:
+        ctx.save_for_backward(left, right)
         ctx.walk = walk
-        return walk.summed(_TARGET, (state, _SOURCE), (attention, _OPERATOR))
+        ctx.roles = roles
+        return walk.edge_sum(roles, left.contiguous(), right.contiguous())
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, g_out: Tensor) -> tuple[Tensor | None, ...]:
-        (state, attention), pulled = ctx.saved_tensors, (g_out.contiguous(), _TARGET)
-        return (
-            ctx.walk.summed(_SOURCE, pulled, (attention, _OPERATOR)) if ctx.needs_input_grad[0] else None,
-            ctx.walk.summed(_OPERATOR, pulled, (state, _SOURCE)) if ctx.needs_input_grad[1] else None,
-            None,
-        )
+        left, right = ctx.saved_tensors
+        roles = ctx.roles
+        g_out = g_out.contiguous()
+        g_left = g_right = None
+        if left.requires_grad:
+            g_left = _EdgeSum.apply(ctx.walk, _Roles(roles.left, roles.out, roles.right), g_out, right)
+        if right.requires_grad:
+            g_right = _EdgeSum.apply(ctx.walk, _Roles(roles.right, roles.out, roles.left), g_out, left)
+        return None, None, g_left, g_right
 
 
 class TritonWalk(DenseWalk):
+    """Hops by the Triton kernels, which store no message."""
+
+    def __post_init__(self) -> None:
+        refuse_torch_func()
+        super().__post_init__()
+
     @staticmethod
     def numbers_a_hop(graph: Graph) -> int:
         return 6 * len(graph.entities) + 2 * len(graph.keys) // PIECE
 
-    def _sorted(self, by: int) -> _Order:
-        graph, widest = self.graph, self.paths.widest or len(self.graph.keys)
-        sizes = graph.fan_sizes[graph.edge_fans]
-        values = (sizes * graph.fan_sizes[graph.arrival_fans]) ** -float(self.paths.damping)
-        values[sizes > widest] *= -1
-        ids, kept = (graph.sources, graph.operators, graph.targets), np.flatnonzero(sizes <= widest + 1)
+    def _lay_out(self, by: EdgeId) -> _Layout:
+        graph = self.graph
+        leaving = graph.fan_sizes[graph.edge_fans]
+        arriving = graph.fan_sizes[graph.arrival_fans]
+        values = (leaving * arriving) ** -float(self.paths.damping)
+        # A fan that is one edge too wide opens for a query that hides one of its edges. A minus sign marks it.
+        widest = self.paths.widest or len(graph.keys)
+        values[leaving > widest] *= -1
+        kept = np.flatnonzero(leaving <= widest + 1)
+
+        ids: dict[EdgeId, np.ndarray] = {"source": graph.sources, "operator": graph.operators, "target": graph.targets}
         kept = kept[np.argsort(ids[by][kept], kind="stable")]
-        segments = graph.stay if by == _OPERATOR else len(graph.entities)
+        segments = graph.stay if by == "operator" else len(graph.entities)
         pieces, joins = cut_into_pieces(np.bincount(ids[by][kept], minlength=segments))
-        *columns, on_device, joined = (self.tensor(a, torch.int32) for a in (*(i[kept] for i in ids), pieces, joins))
-        return _Order(tuple(columns), self.tensor(values[kept]), on_device, joined, segments, pieces[:, 2].max() + 1)
+        _, _, rows = pieces.T
+        return _Layout(
+            ids={name: self.tensor(column[kept], torch.int32) for name, column in ids.items()},
+            values=self.tensor(values[kept]),
+            pieces=self.tensor(pieces, torch.int32),
+            joins=self.tensor(joins, torch.int32),
+            segments=segments,
+            rows=int(rows.max()) + 1,
+        )
 
     @cached_property
-    def _hiding(self) -> tuple[Tensor, Tensor]:
-        """The kernel's `ends` and `gains`."""
-        operators, _, degrees = self.hidden_fans
-        degrees = degrees.to(self.dtype)
-        growth = (degrees.clamp_min(1) / (degrees - 1).clamp_min(1)) ** self.paths.damping * (degrees > 0)
-        gains = growth.new_zeros(self.graph.stay, len(self.queries), 2)
-        return self.ends.int(), gains.scatter_add_(0, operators.transpose(0, 1), growth.transpose(0, 1))
+    def _ends(self) -> Tensor:
+        return self.ends.int()
 
-    def summed(self, by: int, left: tuple[Tensor, int], right: tuple[Tensor, int]) -> Tensor:
-        """For each id of one kind, Σ over its edges of value · left · right. A factor says which id picks its row."""
-        key = "pieces", by, self.paths.damping, self.paths.widest, self.dtype, self.device
-        order, (_, count, chains) = self.graph.derived(key, lambda: self._sorted(by)), left[0].shape
-        out, width = left[0].new_empty(int(order.rows), count, chains), count * chains
-        blocks, factors = -(-width // BLOCK["COLUMNS"]), (left[0], order.ids[left[1]], right[0], order.ids[right[1]])
-        sizes = len(self.graph.relations), chains, width
+    @cached_property
+    def _gains(self) -> Tensor:
+        """[2R, B, 2] how the values of the source's and the answer's fans grow by losing a hidden edge; else 0."""
+        fans = self.queries.hidden_fans(self.graph)
+        growth = (fans.degrees / np.maximum(fans.degrees - 1, 1)) ** self.paths.damping
+        growth = self.tensor(np.where(fans.degrees > 0, growth, 0)).transpose(0, 1)  # [H, B, 2]
+        operators = self.index(fans.operators).transpose(0, 1)
+        return growth.new_zeros(self.graph.stay, len(self.queries), 2).scatter_add_(0, operators, growth)
+
+    def edge_sum(self, roles: _Roles, left: Tensor, right: Tensor) -> Tensor:
+        """Launch the kernels on two contiguous factors [rows, B, J]."""
+        key = "pieces", roles.out, self.paths.damping, self.paths.widest, self.dtype, self.device
+        layout = self.graph.derived(key, lambda: self._lay_out(roles.out))
+        _, count, chains = left.shape
+        width = count * chains
+        column_blocks = (width + COLUMNS_AT_ONCE - 1) // COLUMNS_AT_ONCE
+        out = left.new_empty(layout.rows, count, chains)
         with torch.cuda.device_of(out):
-            sum_pieces[len(order.pieces), blocks](
-                order.pieces, *order.ids, order.values, *factors, out, *self._hiding, *sizes, **BLOCK
+            sum_pieces[len(layout.pieces), column_blocks](
+                pieces=layout.pieces,
+                sources=layout.ids["source"],
+                operators=layout.ids["operator"],
+                targets=layout.ids["target"],
+                values=layout.values,
+                left=left,
+                left_rows=layout.ids[roles.left],
+                right=right,
+                right_rows=layout.ids[roles.right],
+                out=out,
+                ends=self._ends,
+                gains=self._gains,
+                relation_count=len(self.graph.relations),
+                chains=chains,
+                width=width,
+                EDGES=EDGES_AT_ONCE,
+                COLUMNS=COLUMNS_AT_ONCE,
             )
-            if len(order.joins):
-                join_pieces[len(order.joins), blocks](order.joins, out, width, *BLOCK.values())
-        return out[: order.segments]
+            if len(layout.joins):
+                join_pieces[len(layout.joins), column_blocks](layout.joins, out, width, EDGES_AT_ONCE, COLUMNS_AT_ONCE)
+        return out[: layout.segments]
 
     def along_edges(self, state: Tensor, attention: Tensor) -> Tensor:
-        return _AlongEdges.apply(state.contiguous(), attention.contiguous(), self)
+        roles = _Roles(out="target", left="source", right="operator")
+        return _EdgeSum.apply(self, roles, state.contiguous(), attention.contiguous())

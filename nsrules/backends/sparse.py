@@ -1,13 +1,40 @@
 """The `sparse` backend: plain autograd over constant sparse matrices and dense states, on any device."""
 
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
+from nsrules.backends.matrices import ConstantMatrix, sparse_matrix
 from nsrules.backends.walk import DenseWalk
 from nsrules.graph import Graph
+from nsrules.graph.queries import NONE
+
+
+class _Fans(NamedTuple):
+    """The graph on a device."""
+
+    sources: Tensor  # [S]
+    operators: Tensor  # [S]
+    sizes: Tensor  # [S]
+    of_edges: Tensor  # [2, E] the fan that each edge leaves by, and the fan of its inverse
+
+
+class _Edges(NamedTuple):
+    """The edges as one batch sees them. An edge is *private* if some query of the batch hides it."""
+
+    common: ConstantMatrix  # [S, S] from fan to inverse fan
+    private_from: Tensor  # [P] fans
+    private_to: Tensor  # [P] fans
+    visible: Tensor  # [P, B, 1] 1 where the query sees the private edge, else 0
+
+
+class _Factors(NamedTuple):
+    """An edge's value is the product of a factor for its fan and one for its inverse's. Both are [S, B, 1]."""
+
+    leaving: Tensor
+    arriving: Tensor
 
 
 class SparseWalk(DenseWalk):
@@ -18,54 +45,63 @@ class SparseWalk(DenseWalk):
         return 6 * len(graph.fan_sizes) + 4 * len(graph.entities)
 
     @cached_property
-    def _fans(self) -> tuple[Tensor, ...]:
-        """[S] each fan's source, operator and size; [2, E] the fans of each edge and of its inverse."""
+    def _fans(self) -> _Fans:
         graph = self.graph
 
-        def upload() -> tuple[Tensor, ...]:
-            by_edge = np.stack([graph.edge_fans, graph.arrival_fans])
-            return tuple(map(self.index, (graph.fan_sources, graph.fan_operators, graph.fan_sizes, by_edge)))
+        def upload() -> _Fans:
+            return _Fans(
+                sources=self.index(graph.fan_sources),
+                operators=self.index(graph.fan_operators),
+                sizes=self.index(graph.fan_sizes),
+                of_edges=self.index(np.stack([graph.edge_fans, graph.arrival_fans])),
+            )
 
         return graph.derived(("fans", self.device), upload)
 
     @cached_property
-    def _hidden(self) -> tuple[Tensor, Tensor]:
-        """The hidden edges, inverses included, as (query, edge)."""
-        operators, _, degrees = self.hidden_fans
-        keys = self.least_key(self.ends[:, None], operators) + self.ends.flip(1)[:, None]
-        return degrees.nonzero()[:, 0], torch.searchsorted(self.keys(self.graph), keys[degrees > 0])
+    def _hidden(self) -> tuple[np.ndarray, np.ndarray]:
+        """The hidden edges, inverses included, as (query, edge) arrays."""
+        edges = self.queries.hidden_fans(self.graph).edges
+        is_hidden = edges != NONE
+        return is_hidden.nonzero()[0], edges[is_hidden]
 
     @cached_property
-    def _edges(self) -> tuple[Tensor, ...]:
-        """The [S, S] matrix of the edges that all queries see; and of the others: from, to, and who sees them.
+    def _edges(self) -> _Edges:
+        """Hidden edges are left out, not subtracted: a logarithm would turn the rounding residue into the label."""
+        rows, hidden = self._hidden
+        private_edges, positions = np.unique(hidden, return_inverse=True)
+        visible = np.ones((len(private_edges), len(self.queries), 1))
+        visible[positions, rows] = 0
 
-        Hidden edges are left out, not subtracted: a logarithm would turn the rounding residue into the label.
-        """
-        (_, _, sizes, cells), (rows, edges) = self._fans, self._hidden
-        private, position = edges.unique(return_inverse=True)
-        visible = self.at_source.new_ones(len(private), len(self.queries), 1)
-        visible[position, rows] = 0
+        private = self.index(private_edges)
+        cells = self._fans.of_edges
+        fan_count = len(self._fans.sizes)
         values = self.at_source.new_ones(cells.shape[1]).index_fill_(0, private, 0)
-        with torch.sparse.check_sparse_tensor_invariants(False):  # the graph has checked and sorted its ids
-            common = torch.sparse_coo_tensor(cells, values, (len(sizes),) * 2, device=self.device, is_coalesced=True)
-        return common, *cells[:, private], visible
+        common = sparse_matrix(cells, values, (fan_count, fan_count), in_order=True)
+        private_from, private_to = cells[:, private]
+        # An edge and its inverse are hidden together, so the matrix is its own transpose.
+        return _Edges(ConstantMatrix(common, common), private_from, private_to, self.tensor(visible))
 
     @cached_property
-    def _values(self) -> tuple[Tensor, Tensor]:
-        """[S, B, 1] the factors for leaving and for arriving by each fan, from its degree after hiding."""
-        (_, _, sizes, cells), (rows, edges) = self._fans, self._hidden
-        degrees = sizes[:, None, None].repeat(1, len(self.queries), 1)
-        degrees[cells[0, edges], rows] -= 1
+    def _factors(self) -> _Factors:
+        """The factors follow from each fan's degree after hiding."""
+        rows, hidden = self._hidden
+        degrees = self._fans.sizes[:, None, None].repeat(1, len(self.queries), 1)
+        degrees[self.index(self.graph.edge_fans[hidden]), self.index(rows)] -= 1
         damped = degrees.clamp_min(1).to(self.dtype) ** -self.paths.damping
-        return damped * (degrees <= self.paths.widest) if self.paths.widest else damped, damped
+        if self.paths.widest:
+            return _Factors(leaving=damped.where(degrees <= self.paths.widest, 0), arriving=damped)
+        return _Factors(leaving=damped, arriving=damped)
 
     def along_edges(self, state: Tensor, attention: Tensor) -> Tensor:
-        (sources, operators, _, _), (common, leave_by, arrive_by, visible) = self._fans, self._edges
-        leaving = state.index_select(0, sources) * attention.index_select(0, operators)
+        fans, edges = self._fans, self._edges
+        leaving = state.index_select(0, fans.sources) * attention.index_select(0, fans.operators)  # [S, B, J]
         if self.paths.damping or self.paths.widest:
-            leaving = leaving * self._values[0]
-        arriving = torch.sparse.mm(common, leaving.flatten(1)).reshape(leaving.shape)
-        arriving = arriving.index_add(0, arrive_by, leaving.index_select(0, leave_by) * visible)
+            leaving = leaving * self._factors.leaving
+
+        arriving = edges.common.times(leaving.flatten(1)).reshape(leaving.shape)
+        along_private = leaving.index_select(0, edges.private_from) * edges.visible
+        arriving = arriving.index_add(0, edges.private_to, along_private)
         if self.paths.damping:
-            arriving = arriving * self._values[1]
-        return state.new_zeros(state.shape).index_add(0, sources, arriving)
+            arriving = arriving * self._factors.arriving
+        return state.new_zeros(state.shape).index_add(0, fans.sources, arriving)

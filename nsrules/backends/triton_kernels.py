@@ -22,10 +22,26 @@ def _gain(
     query_count: tl.tensor,
     live: tl.tensor,
 ) -> tl.tensor:
-    """[edges, columns] how a fan's values grow if it loses a hidden edge; else 0. `gains` is [2R, B, 2]."""
-    at_x, at_y = live & (entities[:, None] == x[None, :]), live & (entities[:, None] == y[None, :])
+    """Return [edges, columns] how a fan's values grow if it loses a hidden edge; else 0. `gains` is [2R, B, 2]."""
+    at_x = live & (entities[:, None] == x[None, :])
+    at_y = live & (entities[:, None] == y[None, :])
     cells = gains + (operators[:, None].to(tl.int64) * query_count + queries[None, :]) * 2
     return tl.maximum(tl.load(cells, mask=at_x, other=0.0), tl.load(cells + 1, mask=at_y, other=0.0))
+
+
+@triton.jit
+def _value_after_hiding(value: tl.tensor, leaves: tl.tensor, arrives: tl.tensor, joins_ends: tl.tensor) -> tl.tensor:
+    """Return [edges, columns] values, from the gains of the fans that the edges leave and arrive by."""
+    # In a fan that loses an edge, the one between the query's ends is the hidden one. The others grow, and are not cut.
+    in_narrowed_fan = tl.where(joins_ends, 0.0, tl.abs(value)[:, None] * leaves)
+    in_whole_fan = tl.maximum(value, 0.0)[:, None]
+    return tl.where(leaves > 0, in_narrowed_fan, in_whole_fan) * tl.where(arrives > 0, arrives, 1.0)
+
+
+@triton.jit
+def _load_rows(matrix: tl.tensor, rows: tl.tensor, columns: tl.tensor, width: tl.tensor, live: tl.tensor) -> tl.tensor:
+    cells = matrix + rows.to(tl.int64)[:, None] * width + columns[None, :]
+    return tl.load(cells, mask=live, other=0.0)
 
 
 @triton.jit
@@ -48,40 +64,62 @@ def sum_pieces(
     EDGES: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
+    """Sum one piece for one block of columns."""
     piece = pieces + tl.program_id(0).to(tl.int64) * 3
-    first, last = tl.load(piece), tl.load(piece + 1)
+    first = tl.load(piece)
+    last = tl.load(piece + 1)
+    out_row = tl.load(piece + 2).to(tl.int64)
+
     columns = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)
-    inside, queries = columns < width, columns // chains
-    x, y = tl.load(ends + queries * 2, mask=inside, other=-1), tl.load(ends + queries * 2 + 1, mask=inside, other=-1)
+    inside = columns < width
+    queries = columns // chains
+    query_count = width // chains
+    x = tl.load(ends + queries * 2, mask=inside, other=-1)
+    y = tl.load(ends + queries * 2 + 1, mask=inside, other=-1)
+
     total = tl.zeros((EDGES, COLUMNS), out.dtype.element_ty)
     while first < last:
         edges = first + tl.arange(0, EDGES)
         real = edges < last
         live = real[:, None] & inside[None, :]
-        h, t = tl.load(sources + edges, mask=real, other=0), tl.load(targets + edges, mask=real, other=0)
-        k, value = tl.load(operators + edges, mask=real, other=0), tl.load(values + edges, mask=real, other=0.0)
-        back = tl.where(k < relation_count, k + relation_count, k - relation_count)
-        leaves = _gain(gains, h, k, x, y, queries, width // chains, live)
-        arrives = _gain(gains, t, back, x, y, queries, width // chains, live)
-        sibling = tl.where((h + t)[:, None] == (x + y)[None, :], 0.0, tl.abs(value)[:, None] * leaves)
-        factor = tl.where(leaves > 0, sibling, tl.maximum(value, 0.0)[:, None]) * tl.where(arrives > 0, arrives, 1.0)
-        a = tl.load(left_rows + edges, mask=real, other=0).to(tl.int64)[:, None] * width + columns[None, :]
-        b = tl.load(right_rows + edges, mask=real, other=0).to(tl.int64)[:, None] * width + columns[None, :]
-        total += factor * tl.load(left + a, mask=live, other=0.0) * tl.load(right + b, mask=live, other=0.0)
+        h = tl.load(sources + edges, mask=real, other=0)
+        k = tl.load(operators + edges, mask=real, other=0)
+        t = tl.load(targets + edges, mask=real, other=0)
+        value = tl.load(values + edges, mask=real, other=0.0)
+
+        inverse = tl.where(k < relation_count, k + relation_count, k - relation_count)
+        leaves = _gain(gains, h, k, x, y, queries, query_count, live)
+        arrives = _gain(gains, t, inverse, x, y, queries, query_count, live)
+        joins_ends = (h + t)[:, None] == (x + y)[None, :]  # if h is one end, then t is the other
+        factor = _value_after_hiding(value, leaves, arrives, joins_ends)
+
+        a = _load_rows(left, tl.load(left_rows + edges, mask=real, other=0), columns, width, live)
+        b = _load_rows(right, tl.load(right_rows + edges, mask=real, other=0), columns, width, live)
+        total += factor * a * b
         first += EDGES
-    tl.store(out + tl.load(piece + 2).to(tl.int64) * width + columns, tl.sum(total, axis=0), mask=inside)
+    tl.store(out + out_row * width + columns, tl.sum(total, axis=0), mask=inside)
 
 
 @triton.jit
-def join_pieces(joins: tl.tensor, out: tl.tensor, width: tl.tensor, ROWS: tl.constexpr, COLUMNS: tl.constexpr) -> None:
-    """For a segment of several pieces, `joins` [segments, 3] holds its first spare row, its last, and its own row."""
+def join_pieces(
+    joins: tl.tensor,  # [segments, 3] first spare row, last spare row, the segment's own row
+    out: tl.tensor,
+    width: tl.tensor,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+) -> None:
+    """Add up the pieces of one segment that has several, for one block of columns."""
     join = joins + tl.program_id(0).to(tl.int64) * 3
-    first, last = tl.load(join), tl.load(join + 1)
+    first = tl.load(join)
+    last = tl.load(join + 1)
+    out_row = tl.load(join + 2).to(tl.int64)
     columns = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)
+    inside = columns < width
+
     total = tl.zeros((ROWS, COLUMNS), out.dtype.element_ty)
     while first < last:
         rows = first + tl.arange(0, ROWS)
-        live = (rows < last)[:, None] & (columns < width)[None, :]
-        total += tl.load(out + rows.to(tl.int64)[:, None] * width + columns[None, :], mask=live, other=0.0)
+        live = (rows < last)[:, None] & inside[None, :]
+        total += _load_rows(out, rows, columns, width, live)
         first += ROWS
-    tl.store(out + tl.load(join + 2).to(tl.int64) * width + columns, tl.sum(total, axis=0), mask=columns < width)
+    tl.store(out + out_row * width + columns, tl.sum(total, axis=0), mask=inside)

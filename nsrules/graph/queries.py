@@ -33,7 +33,7 @@ class _HidingCall(NamedTuple):
 class Queries:
     """B questions of the form relation(source, ?). An inverse operator as relation asks for a head.
 
-    A relation of 2R or more has no facts in the graph. DRUM and Neural-LP can learn one, if their `asked` lists it.
+    A relation of 2R or more has no facts in the graph. Only a DRUM or Neural-LP whose `asked` lists it takes one.
     """
 
     sources: np.ndarray  # [B]
@@ -114,8 +114,8 @@ class Queries:
             or self.answers.max() > last
         ):
             raise InputError(f"A query names an entity id outside 0 to {last}.")
-        if self.relations.min() < 0:
-            raise InputError(f"A query's relation must be 0 or more, got {self.relations.min()}.")
+        if self.relations.min() < 0 or self.relations.max() >= graph.stay:
+            raise InputError(f"A query names a relation id outside 0 to {graph.stay - 1}.")
         if self.hidden.size:
             self._check_hidden(graph)
 

@@ -7,16 +7,18 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from nsrules.backends.choice import walk_class
-from nsrules.backends.walk import DenseWalk, Walk
+from nsrules.backends.choice import AnyWalk, walk_class
+from nsrules.backends.sparse import SparseWalk
+from nsrules.backends.walk import DenseWalk, needs_sparse
 from nsrules.errors import InputError
 from nsrules.graph import Graph
 from nsrules.graph.paths import Paths
 from nsrules.graph.queries import NONE, Queries
-from nsrules.neural.controllers import ControllerChoice, Shape, build_controller
+from nsrules.neural.controllers import ControllerChoice, Shape, build_controller, call_controller
 
 # Less mass than this counts as none: it is not normalised, and its logarithm has no gradient.
 TINY = 1e-20
+_LOGITS_AT_ONCE = 2**22
 
 
 class ChainModel(nn.Module):
@@ -24,6 +26,9 @@ class ChainModel(nn.Module):
 
     `relations` counts the graph's relations. `asked` lists the query relations to learn: by default every
     relation and every inverse. The graph is an argument, so a model answers over entities that it never saw.
+
+    `scores` is the model's equation. The CPU kernels hold only the built-in ones, so a model that overrides it runs
+    on the sparse backend. If `forward` is overridden, `loss` judges what that returns.
     """
 
     anchor: Tensor
@@ -44,23 +49,55 @@ class ChainModel(nn.Module):
         super().__init__()
         if min(relations, length, rank) < 1:
             raise InputError(f"relations, length and rank must be at least 1, got {relations}, {length} and {rank}.")
+        self.relations = relations
+        self.backend = backend
         self.asked = np.arange(2 * relations) if asked is None else np.unique(asked)
+        if not len(self.asked) or self.asked.min() < 0:
+            raise InputError(f"asked must list one or more query relations, each 0 or more, got {self.asked}.")
         self.shape = Shape(len(self.asked), rank, length, columns or 2 * relations + 1, self.uses_memory)
-        self.relations, self.backend = relations, backend
         self.controller = build_controller(controller, self.shape)
         self.register_buffer("anchor", torch.empty(0), persistent=False)  # follows .to(): the device and dtype
 
     def loss(self, graph: Graph, queries: Queries) -> Tensor:
+        """Return one loss for each of the `queries`, which all need an answer, from walks on `graph`."""
         raise NotImplementedError
 
     @property
     def paths(self) -> Paths:
         return Paths(self.shape.length)
 
+    def begin(self, graph: Graph, queries: Queries) -> AnyWalk:
+        """Start the walk of `queries` on `graph`, on this model's backend and device."""
+        if len(graph.relations) != self.relations:
+            raise InputError(f"The model has {self.relations} relations, the graph {len(graph.relations)}.")
+        device = self.anchor.device
+        walk_type = walk_class(self.backend, device)
+        if not issubclass(walk_type, DenseWalk) and self._overrides("scores"):
+            if self.backend == "fused":
+                raise needs_sparse(f"the equation that this {type(self).__name__} has in `scores`")
+            walk_type = SparseWalk
+        return walk_type(graph, queries, self.paths, self.anchor.dtype, device)
+
+    def rows(self, relations: np.ndarray) -> tuple[Tensor, Tensor]:
+        """Return the controller's rows [U] for the distinct `relations`, and each query's place among them [B]."""
+        distinct, places = np.unique(relations, return_inverse=True)
+        rows = np.minimum(self.asked.searchsorted(distinct), len(self.asked) - 1)
+        if (self.asked[rows] != distinct).any():
+            raise InputError(f"The model was not built for query relations {np.setdiff1d(distinct, self.asked)}.")
+        # One copy to the device costs half as much as two.
+        both = torch.as_tensor(np.concatenate([rows, places]), device="cpu").to(self.anchor.device, non_blocking=True)
+        return both[: len(rows)], both[len(rows) :]
+
+    def logits(self, rows: Tensor) -> tuple[Tensor, Tensor | None]:
+        """Return the controller's operator logits for these `rows`, and its memory logits if it gives any."""
+        return call_controller(self.controller, self.shape, rows)
+
     def _overrides(self, name: str) -> bool:
         """Tell whether a subclass, or this instance, has put a method of its own in the place of ours."""
+        if name in vars(self):
+            return True
         built_in = next(kind for kind in type(self).__mro__ if kind.__module__.startswith("nsrules.neural."))
-        return name in vars(self) or getattr(type(self), name, None) is not getattr(built_in, name, None)
+        return getattr(type(self), name, None) is not getattr(built_in, name, None)
 
     def check_can_be_saved(self) -> None:
         """Refuse a module with an equation of its own, for a saved model holds numbers and no code."""
@@ -71,56 +108,52 @@ class ChainModel(nn.Module):
                 "built-in equation and would give other scores. Keep the module itself: save its state_dict()."
             )
 
-    def begin(self, graph: Graph, queries: Queries) -> Any:
-        """A `DenseWalk`, on which the models spell out their equations; or the CPU's `FusedWalk`, which holds them."""
-        if len(graph.relations) != self.relations:
-            raise InputError(f"The model has {self.relations} relations, the graph {len(graph.relations)}.")
-        queries.check(graph)
-        device = self.anchor.device
-        return walk_class(self.backend, device)(graph, queries, self.paths, self.anchor.dtype, device)
+    def _meanings(self) -> dict[str, np.ndarray]:
+        """Return what the weights' rows and columns stand for, under the names that a state dict gives them."""
+        return {"asked_relations": self.asked}
 
-    def rows(self, relations: np.ndarray) -> tuple[Tensor, Tensor]:
-        """The controller's rows for the distinct relations [U], and each query's place among them [B]."""
-        distinct, places = np.unique(relations, return_inverse=True)
-        rows = np.minimum(self.asked.searchsorted(distinct), len(self.asked) - 1)
-        if (self.asked[rows] != distinct).any():
-            raise InputError(f"The model was not built for query relations {np.setdiff1d(distinct, self.asked)}.")
-        both = torch.as_tensor(np.concatenate([rows, places]), device="cpu").to(self.anchor.device, non_blocking=True)
-        return both[: len(rows)], both[len(rows) :]
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        for name, ids in self._meanings().items():
+            # As floats, so that code which takes every entry for a weight, such as averaging, goes on working.
+            destination[prefix + name] = torch.tensor(ids, dtype=torch.float64, device="cpu")
 
-    def logits(self, rows: Tensor) -> tuple[Tensor, Tensor | None]:
-        """The controller's operator logits, and its memory logits if it gives any."""
-        output = self.controller(rows)
-        operators, memory = output if isinstance(output, tuple) else (output, None)
-        shape = self.shape
-        _expect(operators, "operator", (len(rows), shape.rank, shape.length, shape.operators))
-        if memory is not None:
-            _expect(memory, "memory", (len(rows), shape.rank, shape.length + 1, shape.length + 1))
-        return operators, memory
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *more: Any, **options: Any) -> None:
+        """Refuse weights that stand for other relations, before any is copied. A dict of weights alone is trusted."""
+        for name, ids in self._meanings().items():
+            if prefix + name not in state_dict:
+                continue
+            saved = state_dict.pop(prefix + name).round().long().cpu().numpy()
+            if not np.array_equal(saved, ids):
+                raise InputError(
+                    f"The state dict is of a model with {name} {_abridged(saved)}, and this one has {_abridged(ids)}. "
+                    "Build the model with the arguments that the saved one had."
+                )
+        super()._load_from_state_dict(state_dict, prefix, *more, **options)
 
 
-def _expect(logits: object, kind: str, shape: tuple[int, ...]) -> None:
-    found = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
-    if found != shape:
-        raise InputError(f"The controller must return {kind} logits of shape {shape}, got {found}.")
+def _abridged(ids: np.ndarray) -> str:
+    return np.array2string(ids.ravel(), threshold=12, separator=", ")
 
 
 def row_blocks(model: ChainModel) -> tuple[Tensor, ...]:
-    """The controller's rows, a few at a time: all their logits at once may not fit."""
+    """Return the controller's rows, a few at a time: all their logits at once may not fit."""
     shape = model.shape
-    size = max(1, 2**22 // (shape.rank * shape.length * shape.operators))
+    size = max(1, _LOGITS_AT_ONCE // (shape.rank * shape.length * shape.operators))
     return torch.arange(shape.queries, device=model.anchor.device).split(size)
 
 
 def by_step(weights: Tensor, places: Tensor) -> tuple[Tensor, ...]:
-    """Weights [U, J, T, K] as the hop takes them: T tensors [K, B, J]."""
+    """Return weights [U, J, T, K] as the hop takes them: T tensors [K, B, J]."""
     return weights.index_select(0, places).permute(2, 3, 0, 1).contiguous().unbind(0)
 
 
 def normalized(state: Tensor) -> Tensor:
+    """Divide each chain's state [N, B, J] by its sum, unless it has no mass."""
     total = state.sum(0)
+    total = total.where(total > TINY, 1)
     # 1/total, by a route whose gradient does not square the total: in float32 that would overflow.
-    return state * (-total.where(total > TINY, 1).log()).exp()
+    return state * (-total.log()).exp()
 
 
 def require_answers(queries: Queries) -> None:
@@ -135,27 +168,40 @@ class MassModel(ChainModel):
 
     @staticmethod
     def scores(walk: DenseWalk, a: Tensor, b: Any, places: Tensor, normalize: bool) -> Tensor:
-        """[B, N] under the two kinds of `attention`."""
+        """Compute the model's equation: scores [B, N].
+
+        `a` and `b` are what `attention` returns, and `places` [B] gives each query's row in them.
+        """
         raise NotImplementedError
 
     def attention(self, rows: Tensor) -> tuple[Tensor, Tensor | None]:
-        """Over operators [U, J, T, K], and over memories [U, J, T + 1, T + 1] if the model has them."""
+        """Return attention over operators [U, J, T, K], and over memories [U, J, T + 1, T + 1] if there are any."""
         raise NotImplementedError
 
-    def _run(self, walk: Any, loss: bool) -> Tensor:
-        rows, places = self.rows(walk.queries.relations)
-        if not isinstance(walk, DenseWalk):
-            return walk.mass(*self.attention(rows), places, self.normalize, loss)
-        scores = self.scores(walk, *self.attention(rows), places, self.normalize)
-        return -scores.gather(1, walk.ends[:, 1:])[:, 0].clamp_min(TINY).log() if loss else scores
-
     def forward(self, graph: Graph, queries: Queries) -> Tensor:
-        return self._run(self.begin(graph, queries), loss=False)
+        """Return the scores [B, N] of all entities for each of the `queries`, from walks on `graph`."""
+        return self._scores_of(self.begin(graph, queries))
+
+    def _scores_of(self, walk: AnyWalk) -> Tensor:
+        rows, places = self.rows(walk.queries.relations)
+        a, b = self.attention(rows)
+        if isinstance(walk, DenseWalk):
+            return self.scores(walk, a, b, places, self.normalize)
+        return walk.mass_scores(a, b, places, self.normalize)
 
     def loss(self, graph: Graph, queries: Queries) -> Tensor:
         require_answers(queries)
         return self.loss_of(self.begin(graph, queries))
 
-    def loss_of(self, walk: Walk) -> Tensor:
-        """Full-batch training can use one walk again and again."""
-        return self._run(walk, loss=True)
+    def loss_of(self, walk: AnyWalk) -> Tensor:
+        """Return the losses [B] of a `walk` from `begin`. Full-batch training can use one walk again and again."""
+        if self._overrides("forward"):
+            scores = self.forward(walk.graph, walk.queries)
+        elif isinstance(walk, DenseWalk):
+            scores = self._scores_of(walk)
+        else:
+            rows, places = self.rows(walk.queries.relations)
+            a, b = self.attention(rows)
+            return walk.mass_losses(a, b, places, self.normalize)
+        at_answers = scores.gather(1, walk.ends[:, 1:]).squeeze(1)
+        return -at_answers.clamp_min(TINY).log()

@@ -10,9 +10,11 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from nsrules.errors import InputError, suggest
 from nsrules.neural.tables import Table
@@ -20,6 +22,8 @@ from nsrules.neural.tables import Table
 
 @dataclass(frozen=True)
 class Shape:
+    """The sizes of the logits that a controller must give."""
+
     queries: int  # query relations; a relation asked both ways counts twice
     rank: int  # J
     length: int  # T
@@ -38,6 +42,13 @@ class TableController(nn.Module):
         return self.logits(relations)
 
 
+class _LstmState(NamedTuple):
+    """Both are [LSTMs, U, H]."""
+
+    output: Tensor
+    cell: Tensor
+
+
 class LstmController(nn.Module):
     """One LSTM a chain reads the query relation T times, then an end token. All LSTMs run as one batch."""
 
@@ -47,9 +58,10 @@ class LstmController(nn.Module):
     def __init__(self, shape: Shape, hidden: int = 128) -> None:
         super().__init__()
         self.shape = shape
-        count, bound = self.directions * shape.rank, 1 / math.sqrt(hidden)
+        count = self.directions * shape.rank  # forward LSTMs come first
+        bound = 1 / math.sqrt(hidden)
         self.embedding = nn.Parameter(torch.randn(shape.queries + 1, hidden) * bound)  # the last is the end token
-        # Gates in torch's order: input, forget, cell, output. Forward LSTMs come first.
+        # The gates are in torch's order: input, forget, cell, output.
         self.input_weight = nn.Parameter(torch.empty(count, hidden, 4 * hidden).uniform_(-bound, bound))
         self.hidden_weight = nn.Parameter(torch.empty(count, hidden, 4 * hidden).uniform_(-bound, bound))
         self.bias = nn.Parameter(torch.zeros(count, 1, 4 * hidden))
@@ -57,43 +69,55 @@ class LstmController(nn.Module):
         self.output_weight = nn.Parameter(torch.randn(self.directions * hidden, shape.operators))
         self.output_bias = nn.Parameter(torch.zeros(shape.operators))
 
-    def _step(self, gates: Tensor, state: tuple[Tensor, Tensor] | None) -> tuple[Tensor, Tensor]:
-        """The next output and cell, from what the token adds to the gates."""
-        if state:
-            gates = gates + state[0] @ self.hidden_weight
+    def _read_tokens(self, relations: Tensor) -> tuple[Tensor, Tensor]:
+        """Return what each relation adds to the gates, [LSTMs, U, 4H], and what the end token adds, [LSTMs, 1, 4H]."""
+        tokens = torch.cat([self.embedding.index_select(0, relations), self.embedding[-1:]])
+        gates = torch.baddbmm(self.bias, tokens.expand(len(self.bias), -1, -1), self.input_weight)
+        query, end = gates.split([len(relations), 1], dim=1)
+        return query, end
+
+    def _step(self, gates: Tensor, state: _LstmState | None) -> _LstmState:
+        """Take one step from what the token adds to the gates. A state of None is all zeros."""
+        if state is not None:
+            gates = gates + state.output @ self.hidden_weight
         # tanh(x) = 2σ(2x) − 1, and one sigmoid over all the gates is faster than functions of their slices.
-        write, keep, content, show = (gates * self.doubling).sigmoid().chunk(4, dim=-1)
-        cell = write * (2 * content - 1)
-        if state:
-            cell = cell.addcmul(keep, state[1])
-        return show * (2 * (2 * cell).sigmoid() - 1), cell
+        input_gate, forget_gate, content, output_gate = (gates * self.doubling).sigmoid().chunk(4, dim=-1)
+        cell = input_gate * (2 * content - 1)
+        if state is not None:
+            cell = cell.addcmul(forget_gate, state.cell)
+        squashed_cell = 2 * (2 * cell).sigmoid() - 1
+        return _LstmState(output_gate * squashed_cell, cell)
 
     def forward(self, relations: Tensor) -> Tensor | tuple[Tensor, Tensor]:
         rank, length = self.shape.rank, self.shape.length
-        tokens = torch.cat([self.embedding.index_select(0, relations), self.embedding[-1:]])
-        read = torch.baddbmm(self.bias, tokens.expand(len(self.bias), -1, -1), self.input_weight)
-        query, end = read.split([len(relations), 1], dim=1)  # [LSTMs, U, 4H], [LSTMs, 1, 4H]
+        query, end = self._read_tokens(relations)
 
-        # A backward LSTM meets the end token first, and so alike for every relation.
-        first = state = None
+        state = None
         if self.directions == 2:
-            backward = (torch.arange(2 * rank, device=read.device) >= rank)[:, None, None]
-            first, cell = self._step(end, None)
-            state = first * backward, cell * backward
+            # A backward LSTM meets the end token first. After that, both kinds read the relation T times.
+            after_end = self._step(end, None)
+            is_backward = (torch.arange(2 * rank, device=end.device) >= rank)[:, None, None]
+            state = _LstmState(after_end.output * is_backward, after_end.cell * is_backward)
         outputs = []
         for _ in range(length):
             state = self._step(query, state)
-            outputs.append(state[0])
+            outputs.append(state.output)
+
         forwards = [output[:rank] for output in outputs]
         if self.shape.memory:  # nothing else reads the output at the end token
-            forwards.append(self._step(end, state)[0][:rank])
+            forwards.append(self._step(end, state).output[:rank])
         hidden = torch.stack(forwards, dim=2)  # [J, U, steps, H]
-        if first is not None:
-            backwards = [*reversed(outputs), first.expand_as(outputs[0])][: len(forwards)]
+        if self.directions == 2:
+            backwards = outputs[::-1]
+            if self.shape.memory:
+                backwards.append(after_end.output.expand_as(outputs[0]))
             hidden = torch.cat([hidden, torch.stack(backwards, dim=2)[rank:]], dim=-1)
+
         hidden = hidden.transpose(0, 1)
         logits = hidden[:, :, :length] @ self.output_weight + self.output_bias
-        return (logits, hidden @ hidden.mT) if self.shape.memory else logits
+        if self.shape.memory:
+            return logits, hidden @ hidden.mT
+        return logits
 
 
 class BiLstmController(LstmController):
@@ -112,10 +136,10 @@ ControllerChoice = str | nn.Module | Callable[[Shape], nn.Module]
 
 
 def build_controller(choice: ControllerChoice, shape: Shape) -> nn.Module:
-    """From a built-in name, an import path, a class, or a module that is already built."""
+    """Make a controller from a built-in name, an import path or a class. A module is taken as it is."""
     if isinstance(choice, nn.Module):
         return choice
-    make = (BUILT_IN.get(choice) or _import(choice)) if isinstance(choice, str) else choice
+    make = _find_class(choice) if isinstance(choice, str) else choice
     try:
         controller = make(shape)
     except TypeError as error:
@@ -125,7 +149,9 @@ def build_controller(choice: ControllerChoice, shape: Shape) -> nn.Module:
     return controller
 
 
-def _import(path: str) -> Callable[[Shape], nn.Module]:
+def _find_class(path: str) -> Callable[[Shape], nn.Module]:
+    if path in BUILT_IN:
+        return BUILT_IN[path]
     if "." not in path and ":" not in path:
         raise InputError(
             f"Unknown controller {path!r}.{suggest(path, BUILT_IN)} Use {', '.join(BUILT_IN)} or module:Class."
@@ -137,3 +163,32 @@ def _import(path: str) -> Callable[[Shape], nn.Module]:
         raise InputError(f"Cannot import the controller {path!r}: {error}") from error
     finally:
         sys.path.remove(str(Path.cwd()))
+
+
+def call_controller(controller: nn.Module, shape: Shape, rows: Tensor) -> tuple[Tensor, Tensor | None]:
+    """Return the checked operator logits for these `rows`, and the memory logits if the controller gives any.
+
+    Batch normalisation is taken over all query relations. Over a batch's own, it would fail where the batch has only
+    one, and a relation's logits in training would depend on its company and so differ from those that are saved.
+    """
+    if not any(isinstance(layer, _BatchNorm) for layer in controller.modules()):
+        return _checked_logits(controller, shape, rows)
+    operators, memory = _checked_logits(controller, shape, torch.arange(shape.queries, device=rows.device))
+    if memory is not None:
+        memory = memory.index_select(0, rows)
+    return operators.index_select(0, rows), memory
+
+
+def _checked_logits(controller: nn.Module, shape: Shape, rows: Tensor) -> tuple[Tensor, Tensor | None]:
+    output = controller(rows)
+    operators, memory = output if isinstance(output, tuple) else (output, None)
+    _expect(operators, "operator", (len(rows), shape.rank, shape.length, shape.operators))
+    if memory is not None:
+        _expect(memory, "memory", (len(rows), shape.rank, shape.length + 1, shape.length + 1))
+    return operators, memory
+
+
+def _expect(logits: object, kind: str, shape: tuple[int, ...]) -> None:
+    found = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
+    if found != shape:
+        raise InputError(f"The controller must return {kind} logits of shape {shape}, got {found}.")

@@ -28,11 +28,13 @@ class Drum(MassModel):
         self.normalize = normalize
 
     def attention(self, rows: Tensor) -> tuple[Tensor, None]:
-        return self.logits(rows)[0].softmax(-1), None
+        operators, _ = self.logits(rows)
+        return operators.softmax(-1), None
 
     @staticmethod
     def scores(walk: DenseWalk, a: Tensor, b: None, places: Tensor, normalize: bool) -> Tensor:
-        state = walk.at_source.expand(-1, -1, a.shape[1])  # [N, B, J]
+        chains = a.shape[1]
+        state = walk.at_source.expand(-1, -1, chains)  # [N, B, J]
         for attention in by_step(a, places):
             state = walk.hop(state, attention)
             if normalize:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from nsrules.backends.walk import DenseWalk
+from nsrules.errors import InputError
 from nsrules.neural.base import MassModel, by_step, normalized
 from nsrules.neural.controllers import ControllerChoice
 
@@ -32,32 +33,47 @@ class NeuralLP(MassModel):
         asked: Sequence[int] | np.ndarray | None = None,
     ) -> None:
         super().__init__(relations, length, rank, controller, backend, asked)
-        self.normalize, self.stay = normalize, stay
-        # A controller may leave the memory logits to the model.
+        self.normalize = normalize
+        self.stay = stay
         self.memory: nn.Parameter | None = None
-        with torch.no_grad():
-            device = next(self.controller.parameters(), self.anchor).device
-            if self.logits(torch.arange(min(2, len(self.asked)), device=device))[1] is None:
-                self.memory = nn.Parameter(torch.zeros(len(self.asked), rank, length + 1, length + 1))
+        if not self._controller_gives_memory():
+            self.memory = nn.Parameter(torch.zeros(len(self.asked), rank, length + 1, length + 1))
+
+    @torch.no_grad()
+    def _controller_gives_memory(self) -> bool:
+        device = next(self.controller.parameters(), self.anchor).device
+        some_rows = torch.arange(min(2, len(self.asked)), device=device)
+        _, memory = self.logits(some_rows)
+        return memory is not None
 
     def attention(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         operators, memory = self.logits(rows)
+        if self.stay:
+            a = operators.softmax(-1)
+        else:
+            along_edges = operators[..., :-1].softmax(-1)
+            a = nn.functional.pad(along_edges, (0, 1))
+
         if self.memory is not None:
             memory = self.memory.index_select(0, rows)
-        assert memory is not None
-        a = operators.softmax(-1) if self.stay else nn.functional.pad(operators[..., :-1].softmax(-1), (0, 1))
+        if memory is None:
+            raise InputError("The controller must return memory logits on every call, or on none.")
         future = memory.new_ones(memory.shape[-2:], dtype=torch.bool).triu(1)
-        return a, memory.masked_fill(future, -torch.inf).softmax(-1)
+        b = memory.masked_fill(future, -torch.inf).softmax(-1)
+        return a, b
 
     @staticmethod
     def scores(walk: DenseWalk, a: Tensor, b: Tensor, places: Tensor, normalize: bool) -> Tensor:
+        _, chains, length, _ = a.shape
         shares = by_step(b, places)  # T + 1 of [T + 1, B, J]
-        memories = [walk.at_source.expand(-1, -1, a.shape[1])]
+        memories = [walk.at_source.expand(-1, -1, chains)]  # each [N, B, J]
 
         def recall(t: int) -> Tensor:
             return (torch.stack(memories) * shares[t][: t + 1, None]).sum(0)
 
         for t, attention in enumerate(by_step(a, places)):
             state = walk.hop(recall(t), attention)
-            memories.append(normalized(state) if normalize else state)
-        return recall(len(memories) - 1).sum(-1).T
+            if normalize:
+                state = normalized(state)
+            memories.append(state)
+        return recall(length).sum(-1).T

@@ -2,25 +2,29 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from nsrules.backends.choice import AnyWalk
 from nsrules.backends.walk import DenseWalk, Walk
 from nsrules.errors import InputError
 from nsrules.graph import Graph
 from nsrules.graph.paths import Paths, operator_columns
 from nsrules.graph.queries import Queries
-from nsrules.graph.rivals import draw_rivals
+from nsrules.graph.rivals import Rivals, draw_rivals
 from nsrules.neural.base import ChainModel, by_step, require_answers
 from nsrules.neural.controllers import ControllerChoice
 from nsrules.neural.tables import Table
 
 
 class Weights(NamedTuple):
-    """Of U query relations. The V columns are the operators, or a vocabulary's and one for all others; then *stay*."""
+    """The weights of U query relations.
+
+    The V columns are the operators, or a vocabulary's and one for all others; then *stay*.
+    """
 
     attention: Tensor  # [U, J, T, V]
     gain: Tensor  # [U, J] c
@@ -30,10 +34,10 @@ class Weights(NamedTuple):
     itself: Tensor  # [U] the prior's term for y = x
 
     def by_operator(self, walk: Walk, vocabularies: np.ndarray | None) -> "Weights":
-        """With a column for each of the K operators."""
+        """Return these weights with a column for each of the K operators."""
         if vocabularies is None:
             return self
-        index = walk.index(operator_columns(walk.graph, vocabularies))[:, None, None]
+        index = walk.index(operator_columns(walk.graph, vocabularies))[:, None, None]  # [U, 1, 1, K]
         return self._replace(
             attention=self.attention.take_along_dim(index, dim=3),
             conditions=self.conditions.take_along_dim(index[..., :-1], dim=3),
@@ -42,22 +46,39 @@ class Weights(NamedTuple):
 
 
 def evidence(walk: DenseWalk, weights: Weights, places: Tensor) -> Tensor:
-    """[B, N] Σ_j w_j · log(1 + c_j · p_j)."""
-    state = walk.at_source.expand(-1, -1, weights.gain.shape[1])  # [N, B, J]
+    """Return [B, N] Σ_j w_j · log(1 + c_j · p_j)."""
+    chains = weights.gain.shape[1]
     conditions = weights.conditions.index_select(0, places)
+    has_conditions = conditions.shape[2] > 0
+    state = walk.at_source.expand(-1, -1, chains)  # [N, B, J]
     for t, attention in enumerate(by_step(weights.attention, places)):
         state = walk.hop(state, attention)
-        if conditions.shape[2]:
-            no_degrees = nn.functional.pad(conditions[:, :, t, None], (0, 0, 0, 1))
-            state = state * walk.feature_sums(no_degrees).exp()
-    w, c = weights.weight.index_select(0, places), weights.gain.index_select(0, places)
+        if has_conditions:
+            # A condition weighs having an operator. The padding gives the operator's degree a weight of 0.
+            feature_weights = nn.functional.pad(conditions[:, :, t, None], (0, 0, 0, 1))  # [B, J, 2, 2R]
+            state = state * walk.feature_sums(feature_weights).exp()
+    w = weights.weight.index_select(0, places)
+    c = weights.gain.index_select(0, places)
     return (w * torch.log1p(c * state)).sum(-1).T
 
 
 def prior(walk: Walk, weights: Weights, places: Tensor) -> Tensor:
-    """[B, N]."""
-    by_degrees = walk.feature_sums(weights.prior.index_select(0, places)[:, None])[..., 0].T
-    return by_degrees.scatter_add(1, walk.ends[:, :1], weights.itself.index_select(0, places)[:, None])
+    """Return [B, N] what each entity scores for the kinds of fact that it has, and for being the source."""
+    as_one_chain = weights.prior.index_select(0, places)[:, None]
+    by_degrees = walk.feature_sums(as_one_chain).squeeze(2).T
+    sources = walk.ends[:, :1]
+    return by_degrees.scatter_add(1, sources, weights.itself.index_select(0, places)[:, None])
+
+
+def _cross_entropy(walk: Walk, scores: Tensor, rivals: Rivals | None) -> Tensor:
+    """Return [B] −log softmax(scores)[answer], without the query's other known answers."""
+    answers = walk.ends[:, 1]
+    if rivals is not None:
+        counts = torch.zeros_like(scores).scatter_add_(1, walk.index(rivals.entities), walk.tensor(rivals.counts))
+        counts.scatter_(1, walk.ends, 1)  # the source and the answer count once, drawn or not
+        scores = scores + counts.log()
+    scores = scores.masked_fill(walk.other_answers(walk.graph, answers), -torch.inf)
+    return nn.functional.cross_entropy(scores, answers, reduction="none")
 
 
 class SignedDrum(ChainModel):
@@ -72,6 +93,9 @@ class SignedDrum(ChainModel):
     With `rivals`, the loss compares the answer with a sample of that many entities, drawn anew in training mode.
     With `focus` q, the loss −log p becomes (1 − p^q) / q, which is bounded, so hopeless queries pull less.
     """
+
+    # A rulebook is read from the tables themselves.
+    _fixed_when_saved = (*ChainModel._fixed_when_saved, "weights", "logits", "step_logits", "prior_weights")
 
     def __init__(
         self,
@@ -93,47 +117,84 @@ class SignedDrum(ChainModel):
     ) -> None:
         if widest and rivals:
             raise InputError("The settings widest and rivals are two ways to make walks cheaper. Use one of them.")
-        named = 2 * relations if vocabulary is None else vocabulary.shape[1]
-        super().__init__(relations, length, rank, controller, backend, asked, named + 1 + (vocabulary is not None))
-        self.damping, self.no_return, self.vocabulary = damping, no_return, vocabulary
-        self.widest, self.sample, self.rivals, self.focus = widest, sample, rivals, focus
-        count, choices = len(self.asked), math.log(named)
+        if vocabulary is None:
+            named = 2 * relations
+            columns = named + 1  # and *stay*
+        else:
+            named = vocabulary.shape[-1]
+            columns = named + 2  # and all other operators, and *stay*
+        super().__init__(relations, length, rank, controller, backend, asked, columns)
+        self.named = named  # operators with a column of their own
+        self.vocabulary = vocabulary
+        self._check_operators()
+        self.damping = damping
+        self.no_return = no_return
+        self.widest = widest
+        self.sample = sample
+        self.rivals = rivals
+        self.focus = focus
+
+        count = len(self.asked)
+        log_choices = math.log(named)
         self.weight = nn.Parameter(torch.full((count, rank), 2 / rank))  # w
         # Even attention gives a path the mass (2R)^−T; c starts large enough for such a path to count.
-        self.log_gain = nn.Parameter(torch.full((count, rank), 0.75 * min(length, 3) * choices + 2))  # log c
+        self.log_gain = nn.Parameter(torch.full((count, rank), 0.75 * min(length, 3) * log_choices + 2))  # log c
         self.prior: nn.Module = Table(count, (2 * named,), 0.0, shared=False)  # sharing it spoils new graphs
         self.conditions: nn.Module | None = Table(count, (rank, length * named), 0.0) if conditions else None
         self.itself = nn.Parameter(torch.zeros(count))  # the prior's term for y = x
         # What all relations learn together about themselves and their inverses: logits [J, T, 2], and prior terms.
         self.own_logits: nn.Parameter | None = nn.Parameter(torch.zeros(rank, length, 2))
         self.own_prior: nn.Parameter | None = nn.Parameter(torch.zeros(4))
-        self.stay_bias = 0.5 * choices if length > 3 else 0.0  # long chains start out as mostly short rules
-        self.named = named  # operators with a column of their own
+        self.stay_bias = 0.5 * log_choices if length > 3 else 0.0  # long chains start out as mostly short rules
+
+    def _check_operators(self) -> None:
+        """Refuse ids that name no operator. Unlike the other models, this one looks its query relations up."""
+        last = 2 * self.relations - 1
+        if self.asked.max() > last:
+            raise InputError(f"Signed DRUM takes query relations from 0 to {last}, got {self.asked.max()} in asked.")
+        vocabulary = self.vocabulary
+        if vocabulary is None:
+            return
+        if vocabulary.shape != (len(self.asked), self.named) or vocabulary.min() < 0 or vocabulary.max() > last:
+            raise InputError(
+                f"A vocabulary needs a row of operators from 0 to {last} for each of the {len(self.asked)} in asked, "
+                f"got shape {vocabulary.shape} with ids from {vocabulary.min()} to {vocabulary.max()}."
+            )
+
+    def _meanings(self) -> dict[str, np.ndarray]:
+        vocabulary = np.empty(0) if self.vocabulary is None else self.vocabulary
+        return {**super()._meanings(), "vocabularies": vocabulary}
 
     def _own_columns(self, rows: Tensor) -> Tensor:
-        """[U, 2] of each query relation and its inverse."""
-        own = torch.as_tensor(self.asked, device=rows.device)[rows] * (self.vocabulary is None)
-        return torch.stack([own, own + self.named // 2], dim=1) % self.named
+        """Return [U, 2] the columns of each query relation and of its inverse."""
+        if self.vocabulary is None:
+            own = torch.as_tensor(self.asked, device=rows.device)[rows]
+        else:
+            own = torch.zeros_like(rows)  # a vocabulary lists its own relation first
+        inverse = (own + self.named // 2) % self.named
+        return torch.stack([own, inverse], dim=1)
 
     def step_logits(self, rows: Tensor) -> Tensor:
-        """[U, J, T, K] the controller's logits, with the model's own terms."""
-        logits = self.logits(rows)[0]
+        """Return [U, J, T, V] the controller's logits for these `rows`, with the model's own terms added."""
+        logits, _ = self.logits(rows)
         if self.own_logits is None:
             return logits
-        places = nn.functional.pad(self._own_columns(rows), (0, 1), value=self.shape.operators - 1)
-        terms = nn.functional.pad(self.own_logits, (0, 1), value=self.stay_bias).expand(len(rows), -1, -1, -1)
-        return logits.scatter_add(-1, places[:, None, None].expand_as(terms), terms)
+        stay_column = self.shape.operators - 1
+        columns = nn.functional.pad(self._own_columns(rows), (0, 1), value=stay_column)  # [U, 3]
+        terms = nn.functional.pad(self.own_logits, (0, 1), value=self.stay_bias)  # [J, T, 3]
+        terms = terms.expand(len(rows), -1, -1, -1)
+        return logits.scatter_add(-1, columns[:, None, None].expand_as(terms), terms)
 
     def prior_weights(self, rows: Tensor) -> Tensor:
-        """[U, 2 × named operators]."""
+        """Return [U, 2 × named] the prior's weights for these `rows`: for having each operator, then for its degree."""
         if self.own_prior is None:
             return self.prior(rows)
         own = self._own_columns(rows)
-        places = torch.cat([own, own + self.named], dim=1)
-        return self.prior(rows).scatter_add(1, places, self.own_prior.expand(len(rows), -1))
+        columns = torch.cat([own, own + self.named], dim=1)
+        return self.prior(rows).scatter_add(1, columns, self.own_prior.expand(len(rows), -1))
 
     def features(self, rows: np.ndarray) -> np.ndarray:
-        """[U, 2 × named operators] the feature of `Profiles` that each weight of the prior belongs to."""
+        """Return [U, 2 × named] the feature of `Profiles` that each of the `prior_weights` belongs to."""
         operators = np.tile(np.arange(self.named), (len(rows), 1)) if self.vocabulary is None else self.vocabulary[rows]
         return np.concatenate([operators, operators + 2 * self.relations], axis=1)
 
@@ -142,47 +203,70 @@ class SignedDrum(ChainModel):
         return Paths(self.shape.length, self.damping, self.no_return, self.widest)
 
     def weights(self, rows: Tensor) -> Weights:
+        """Return all that the equation needs of the query relations in these `rows`."""
         attention = self.step_logits(rows).softmax(-1)
-        conditions = attention.new_empty(len(rows), self.shape.rank, 0, self.named)
-        if self.conditions is not None:
+        if self.conditions is None:
+            conditions = attention.new_empty(len(rows), self.shape.rank, 0, self.named)
+        else:
             conditions = self.conditions(rows).unflatten(2, (self.shape.length, self.named))
-        by_operator = [conditions, self.prior_weights(rows).view(len(rows), 2, self.named)]
-        if self.vocabulary is not None:  # neither looks at the other operators
-            by_operator = [nn.functional.pad(weights, (0, 1)) for weights in by_operator]
-        gain, weight, itself = (own.index_select(0, rows) for own in (self.log_gain, self.weight, self.itself))
-        return Weights(attention, gain.exp(), weight, by_operator[0], by_operator[1], itself)
+        prior_weights = self.prior_weights(rows).view(len(rows), 2, self.named)
+        if self.vocabulary is not None:  # neither looks at the column of all other operators
+            conditions = nn.functional.pad(conditions, (0, 1))
+            prior_weights = nn.functional.pad(prior_weights, (0, 1))
+        return Weights(
+            attention=attention,
+            gain=self.log_gain.index_select(0, rows).exp(),
+            weight=self.weight.index_select(0, rows),
+            conditions=conditions,
+            prior=prior_weights,
+            itself=self.itself.index_select(0, rows),
+        )
 
-    def _prepare(self, queries: Queries) -> tuple[Weights, Tensor, np.ndarray | None]:
-        rows, places = self.rows(queries.relations)
+    def _vocabularies(self, queries: Queries) -> np.ndarray | None:
+        """Return [U, named] the vocabularies of the queries' distinct relations, if the model has any."""
         if self.vocabulary is None:
-            return self.weights(rows), places, None
-        return self.weights(rows), places, self.vocabulary[self.asked.searchsorted(np.unique(queries.relations))]
+            return None
+        return self.vocabulary[self.asked.searchsorted(np.unique(queries.relations))]
 
-    def _scores(self, walk: Any) -> Tensor:
-        own, places, vocabularies = self._prepare(walk.queries)
-        weights = own.by_operator(walk, vocabularies)
-        if isinstance(walk, DenseWalk):
-            return evidence(walk, weights, places) + prior(walk, weights, places)
-        return walk.signed_evidence(own, places, vocabularies) + prior(walk, weights, places)
+    @staticmethod
+    def scores(walk: DenseWalk, weights: Weights, places: Tensor) -> Tensor:
+        """Compute the model's equation: scores [B, N].
+
+        `weights` have a column for each operator, and `places` [B] gives each query's row in them.
+        """
+        return evidence(walk, weights, places) + prior(walk, weights, places)
 
     def forward(self, graph: Graph, queries: Queries) -> Tensor:
-        return self._scores(self.begin(graph, queries))
+        """Return the scores [B, N] of all entities for each of the `queries`, from walks on `graph`."""
+        return self._scores_of(self.begin(graph, queries))
+
+    def _scores_of(self, walk: AnyWalk) -> Tensor:
+        rows, places = self.rows(walk.queries.relations)
+        weights = self.weights(rows)
+        vocabularies = self._vocabularies(walk.queries)
+        by_operator = weights.by_operator(walk, vocabularies)
+        if isinstance(walk, DenseWalk):
+            return self.scores(walk, by_operator, places)
+        return walk.signed_evidence(weights, places, vocabularies) + prior(walk, by_operator, places)
 
     def loss(self, graph: Graph, queries: Queries) -> Tensor:
-        losses = self._cross_entropy(graph, queries)
-        return torch.expm1(-self.focus * losses) / -self.focus if self.focus else losses
-
-    def _cross_entropy(self, graph: Graph, queries: Queries) -> Tensor:
         require_answers(queries)
-        walk = self.begin(graph, queries)
-        rivals = None
-        if self.rivals and graph.fact_count:
-            rivals = draw_rivals(graph, queries, self.rivals, torch.rand((), device="cpu").item() * self.training)
-        if not isinstance(walk, DenseWalk):
-            return walk.signed_loss(*self._prepare(queries), self.sample, rivals)
-        scores, answers = self._scores(walk), walk.ends[:, 1]
-        if rivals:
-            counts = torch.zeros_like(scores).scatter_add_(1, walk.index(rivals.entities), walk.tensor(rivals.counts))
-            scores = scores + counts.scatter_(1, walk.ends, 1).log()
-        scores = scores.masked_fill(walk.other_answers(graph, answers), -torch.inf)
-        return nn.functional.cross_entropy(scores, answers, reduction="none")
+        losses = self._plain_losses(self.begin(graph, queries))
+        if self.focus:
+            return torch.expm1(-self.focus * losses) / -self.focus
+        return losses
+
+    def _plain_losses(self, walk: AnyWalk) -> Tensor:
+        rivals = self._draw_rivals(walk)
+        if self._overrides("forward"):
+            return _cross_entropy(walk, self.forward(walk.graph, walk.queries), rivals)
+        if isinstance(walk, DenseWalk):
+            return _cross_entropy(walk, self._scores_of(walk), rivals)
+        rows, places = self.rows(walk.queries.relations)
+        return walk.signed_losses(self.weights(rows), places, self._vocabularies(walk.queries), self.sample, rivals)
+
+    def _draw_rivals(self, walk: Walk) -> Rivals | None:
+        if not self.rivals or not walk.graph.fact_count:
+            return None
+        shift = torch.rand((), device="cpu").item() if self.training else 0.0
+        return draw_rivals(walk.graph, walk.queries, self.rivals, shift)

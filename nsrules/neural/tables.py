@@ -13,6 +13,7 @@ class Table(nn.Module):
     """A block of numbers for each row: its own part, plus a part that all rows share.
 
     With `factors`, or where a full table would be too large, the own part is a mix of a few learned blocks.
+    The numbers start out normal, with the standard deviation `spread`.
     """
 
     def __init__(
@@ -23,9 +24,15 @@ class Table(nn.Module):
         if factors is None and rows * size > FULL_TABLE_LIMIT:
             factors = max(8, min(32, FULL_TABLE_LIMIT // (4 * size)))
         self.block = block
-        self.shared = nn.Parameter(3 * spread * torch.randn(size)) if rows > 1 and shared else None
-        self.basis = nn.Parameter(spread * torch.randn(factors, size)) if factors else None
-        self.own = nn.Parameter(torch.randn(rows, factors) if factors else spread * torch.randn(rows, size))
+        self.shared: nn.Parameter | None = None
+        self.basis: nn.Parameter | None = None
+        if shared and rows > 1:
+            self.shared = nn.Parameter(3 * spread * torch.randn(size))
+        if factors:
+            self.basis = nn.Parameter(spread * torch.randn(factors, size))
+            self.own = nn.Parameter(torch.randn(rows, factors))
+        else:
+            self.own = nn.Parameter(spread * torch.randn(rows, size))
 
     def forward(self, rows: Tensor) -> Tensor:
         values = self.own.index_select(0, rows)

@@ -7,8 +7,8 @@ import sys
 import numpy as np
 import pytest
 import torch
-from gradients.test_equivalence import VARIANTS, assert_agree
-from helpers import graph_of, random_case, twins
+from helpers import VARIANTS, assert_agree, graph_of, random_case, twins
+from torch.autograd.functional import vhp
 
 from nsrules import InputError, Queries
 from nsrules.backends import choice as backends
@@ -47,7 +47,29 @@ def test_a_hop_and_its_gradients_equal_the_sparse_backends(paths, dtype, chains,
     torch.testing.assert_close(*results)
 
 
-@pytest.mark.parametrize("kind, options", [VARIANTS[0], VARIANTS[2], VARIANTS[4]])
+def test_second_derivatives_equal_the_sparse_backends():
+    graph = graph_of([(0, 0, 1), (0, 0, 2), (1, 0, 2)], 3, 1)
+    queries = Queries.ask(0, 0, 2).hiding(graph)
+    torch.manual_seed(0)
+    inputs, vectors = (tuple(torch.rand(2, 3, 1, 2, dtype=torch.float64).to(DEVICE)) for _ in range(2))
+    results = []
+    for kind in (SparseWalk, fused_cuda.TritonWalk):
+        walk = kind(graph, queries, Paths(1, 0.5), torch.float64, DEVICE)
+        results.append(vhp(lambda *both, walk=walk: walk.along_edges(both[0], both[1][:2]).sum(), inputs, vectors))
+    assert all(product.abs().max() > 0.01 for product in results[0][1])
+    torch.testing.assert_close(*results)
+
+
+def test_torch_func_is_refused(monkeypatch):
+    monkeypatch.setattr("nsrules.neural.base.walk_class", lambda *_: fused_cuda.TritonWalk)
+    graph, queries = random_case(0)
+    module, _ = twins("Drum", "table", {}, graph, queries, 2, 1)
+    weights = dict(module.to(DEVICE).named_parameters())
+    with pytest.raises(InputError, match='torch.func.*backend="sparse"'):
+        torch.func.grad(lambda weights: torch.func.functional_call(module, weights, (graph, queries)).sum())(weights)
+
+
+@pytest.mark.parametrize("kind, options", VARIANTS[::2])
 def test_each_model_agrees_with_numpy(kind, options, monkeypatch):
     monkeypatch.setattr("nsrules.neural.base.walk_class", lambda *_: fused_cuda.TritonWalk)
     graph, queries = random_case(0)
@@ -69,12 +91,12 @@ def test_no_program_sums_more_than_a_piece_and_every_edge_is_summed_once():
 COMPILE = """
 import triton
 from triton.backends.compiler import GPUTarget
-from nsrules.backends.fused_cuda import BLOCK
+from nsrules.backends.fused_cuda import COLUMNS_AT_ONCE, EDGES_AT_ONCE
 from nsrules.backends.triton_kernels import join_pieces, sum_pieces
 
 for real in ("*fp32", "*fp64"):
     for kernel in (sum_pieces, join_pieces):
-        constants = dict(zip(kernel.arg_names[-2:], BLOCK.values()))
+        constants = dict(zip(kernel.arg_names[-2:], (EDGES_AT_ONCE, COLUMNS_AT_ONCE)))
         types = dict.fromkeys(["values", "left", "right", "out", "gains"], real) | dict.fromkeys(constants, "constexpr")
         types |= dict.fromkeys(["relation_count", "chains", "width"], "i32")
         signature = {name: types.get(name, "*i32") for name in kernel.arg_names}

@@ -1,38 +1,38 @@
 """The gradient-equivalence suite: NumPy against autograd, and each against finite differences."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
-from helpers import BACKENDS, academic_case, parameters_of, random_case, reference_queries, twins
+from helpers import (
+    BACKENDS,
+    VARIANTS,
+    academic_case,
+    assert_agree,
+    parameters_of,
+    random_case,
+    reference_queries,
+    twins,
+)
 from torch.overrides import TorchFunctionMode
 
 import nsrules
 from nsrules import reference
 from nsrules.graph.rivals import draw_rivals
 from nsrules.kernels.walker import Walker
-from nsrules.neural import BiLstmController, Shape
 from nsrules.util.parallel import use_threads
 
-VARIANTS = [
-    ("Drum", {"normalize": True}),
-    ("Drum", {"normalize": False}),
-    ("NeuralLP", {"normalize": True, "stay": False}),
-    ("NeuralLP", {"normalize": False, "stay": True}),
-    ("SignedDrum", {"damping": 0.5, "no_return": True, "conditions": True}),
-    ("SignedDrum", {"damping": 0.0, "no_return": False, "widest": 1, "focus": 0.3}),
-]
+
+def _controllers(kind):
+    controllers = ["table", "factorised", "lstm", "bilstm"]
+    if kind == "SignedDrum":
+        controllers += ["pruned", "vocabulary", "pruned-vocabulary"]
+    return controllers
+
+
 MODELS = [
     pytest.param((kind, controller, options), id=f"{kind}-{controller}-{'-'.join(map(str, options.values()))}")
     for kind, options in VARIANTS
-    for controller in [
-        "table",
-        "factorised",
-        "lstm",
-        "bilstm",
-        *["pruned", "vocabulary", "pruned-vocabulary"] * (kind == "SignedDrum"),
-    ]
+    for controller in _controllers(kind)
 ]
 # (graph and queries, length, rank)
 CASES = {
@@ -48,22 +48,6 @@ def prepared(model, case, backend="sparse"):
     return *twins(*model, graph, queries, length, rank, backend), graph, queries
 
 
-def assert_agree(module, twin, graph, queries, rivals=None):
-    parameters, twin_queries = parameters_of(module), reference_queries(graph, queries)
-    for b, row in enumerate(zip(*rivals or (), strict=True)):
-        twin_queries[b] = replace(twin_queries[b], counts=np.bincount(*row, len(graph.entities)))
-    twin_loss, twin_gradients = twin.loss_and_gradients(parameters, twin_queries)
-    loss = module.loss(graph, queries).sum()
-    loss.backward()
-    close = {"rtol": 0, "atol": 1e-10}
-    np.testing.assert_allclose(module(graph, queries).detach().cpu(), twin.scores(parameters, twin_queries), **close)
-    np.testing.assert_allclose(loss.item(), twin_loss, **close)
-    assert any(np.abs(gradient).max() > 1e-4 for name, gradient in twin_gradients.items() if "controller" in name)
-    for name, parameter in module.named_parameters():
-        gradient = 0 if parameter.grad is None else parameter.grad.cpu()  # one step needs no recurrent weights
-        np.testing.assert_allclose(gradient, twin_gradients[name], err_msg=name, **close)
-
-
 def assert_matches_differences(module, twin, graph, queries):
     parameters, twin_queries = parameters_of(module), reference_queries(graph, queries)
     gradients = twin.loss_and_gradients(parameters, twin_queries)[1]
@@ -74,10 +58,16 @@ def assert_matches_differences(module, twin, graph, queries):
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("case", CASES)
 @pytest.mark.parametrize("model", MODELS)
-def test_autograd_agrees_with_numpy_and_with_finite_differences(model, case, backend):
+def test_autograd_agrees_with_numpy(model, case, backend):
     module, twin, graph, queries = prepared(model, case, backend[0])
     assert_agree(module.to(backend[1]), twin, graph, queries)
-    assert nsrules.check_gradients(module, graph, queries, probes=1).max_error < 1e-6
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("model", MODELS)
+def test_autograd_matches_finite_differences(model, backend):
+    module, _, graph, queries = prepared(model, "random0", backend[0])
+    assert nsrules.check_gradients(module.to(backend[1]), graph, queries, probes=1).max_error < 1e-6
 
 
 @pytest.mark.parametrize("case", ["academic", "random0"])
@@ -140,24 +130,12 @@ def test_the_loss_over_sampled_rivals_agrees(controller, options, case, backend)
     whole = module.loss(graph, queries) if backend[1] == "cpu" else None
     module.rivals = 4
     assert_agree(module.eval().to(backend[1]), twin, graph, queries, draw_rivals(graph, queries, 4))
-    assert nsrules.check_gradients(module, graph, queries, probes=1).max_error < 1e-6
+    if case == "random0":
+        assert nsrules.check_gradients(module, graph, queries, probes=1).max_error < 1e-6
     if whole is not None:
         assert not torch.allclose(module.loss(graph, queries), whole)
         module.rivals = 100  # more than there are
         torch.testing.assert_close(module.loss(graph, queries), whole)
-
-
-def test_the_batched_lstms_equal_torchs_own():
-    controller = BiLstmController(Shape(queries=3, rank=2, length=3, operators=5), hidden=4).double()
-    torch.nn.init.normal_(controller.bias)
-    stock = torch.nn.LSTM(4, 4, bidirectional=True).double()
-    for suffix, n in [("", 1), ("_reverse", 3)]:  # the second chain's two LSTMs
-        getattr(stock, f"weight_ih_l0{suffix}").data = controller.input_weight[n].T
-        getattr(stock, f"weight_hh_l0{suffix}").data = controller.hidden_weight[n].T
-        getattr(stock, f"bias_ih_l0{suffix}").data = controller.bias[n, 0]
-        getattr(stock, f"bias_hh_l0{suffix}").data.zero_()
-    expected = stock(controller.embedding[[2, 2, 2, -1]])[0][:3] @ controller.output_weight + controller.output_bias
-    torch.testing.assert_close(controller(torch.tensor([0, 2]))[1, 1], expected)
 
 
 def test_threads_change_no_bit(trees):

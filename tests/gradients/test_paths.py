@@ -94,12 +94,3 @@ def test_scores_equal_the_sum_over_paths(kind, options, enumerate_paths, backend
     np.testing.assert_allclose(module.to(backend[1])(graph, query).cpu(), expected, atol=1e-12)
     if kind != "SignedDrum":
         np.testing.assert_allclose(dense(to_attention(module).score(graph, query)), expected, atol=1e-12)
-
-
-def test_ids_outside_the_graph_never_reach_a_kernel():
-    graph = graph_of([(0, 0, 1)], 2, 1)
-    module, _ = twins("Drum", "table", {}, graph, Queries.ask(0, 0), 1, 1, "fused")
-    with pytest.raises(ValueError, match="outside 0 to 1"):
-        module(graph, Queries.ask(2, 0))
-    with pytest.raises(ValueError, match="outside the graph"):
-        graph_of([(0, 0, 2)], 2, 1)
