@@ -30,6 +30,7 @@ Penalty = Callable[[Queries], Tensor]  # summed over the queries
 
 _STEPS_UNCHECKED = 50  # the loss is not read after every step, since reading it waits for the device
 _HOPELESS_STEPS = 10  # a round of at least so many steps, all with NaN gradients, is refused
+_ADVICE = "Lower the learning rate or the length; with a controller of your own, try nsrules.check_gradients."
 _BATCH_NORMS = (
     nn.BatchNorm1d,
     nn.BatchNorm2d,
@@ -163,6 +164,9 @@ class Trainer:
 
         if queries_seen:
             self.loss = _finite_group_sum(loss_sum) / queries_seen
+        # No loss has yet shown what the last step did, nor what happened to a relation that is seldom asked.
+        if any(parameter.isnan().any() for parameter in self.model.parameters()):
+            raise InputError(f"Training diverged: a gradient was not a finite number. {_ADVICE}")
         self.nan_steps = int(nan_steps)
         _report_nan_steps(self.nan_steps, steps_taken)
         self.clock.count_training(queries_seen, self.clock.elapsed() - began)
@@ -233,13 +237,14 @@ def _finite_group_sum(loss: Tensor) -> float:
     """Add up the losses of all processes, and refuse to go on if training has diverged."""
     total = sum(process_group().gather(loss.item()))
     if not math.isfinite(total):
-        raise InputError("Training diverged: the loss is not a finite number. Lower the learning rate.")
+        raise InputError(f"Training diverged: the loss is not a finite number. {_ADVICE}")
     return total
 
 
 def _report_nan_steps(nan_steps: int, steps: int) -> None:
-    advice = "Lower the length or the learning rate; with a controller of your own, try nsrules.check_gradients."
     if nan_steps == steps and steps >= _HOPELESS_STEPS:
-        raise InputError(f"Training cannot go on: each of the last {steps} steps had NaN gradients. {advice}")
+        raise InputError(f"Training cannot go on: each of the last {steps} steps had NaN gradients. {_ADVICE}")
     if nan_steps:
-        log.warning("NaN gradients were taken as 0 in %d of the last %s. %s", nan_steps, counted(steps, "step"), advice)
+        log.warning(
+            "NaN gradients were taken as 0 in %d of the last %s. %s", nan_steps, counted(steps, "step"), _ADVICE
+        )

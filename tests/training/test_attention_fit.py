@@ -1,0 +1,19 @@
+"""When DRUM and Neural-LP stop, and which round they keep."""
+
+import pytest
+from training.training_helpers import SMALL, press_ctrl_c
+
+import nsrules
+
+
+def test_training_stops_by_itself_and_keeps_its_best_checkpoint(trees):
+    record = nsrules.learn(trees, method="drum", controller="table", learning_rate=2, batch_size=8).record
+    figures = [entry["valid_mrr"] for entry in record["history"]]
+    assert figures[-1] < max(figures) == pytest.approx(record["valid"]["mrr"])
+
+
+@pytest.mark.parametrize("steps, interrupted", [([3], False), ([3, 3], True)])
+def test_ctrl_c_during_a_validation_interrupts_only_if_rounds_are_left(steps, interrupted, monkeypatch):
+    monkeypatch.setattr("nsrules.training.attention.log_validation", lambda *_: press_ctrl_c())
+    model = nsrules.learn(SMALL, method="drum", controller="table", steps=steps, measure=False)
+    assert (model.record["interrupted"], model.settings["steps"]) == (interrupted, [3])

@@ -1,0 +1,67 @@
+"""What the tests of training share. None of them reads the real clock."""
+
+import itertools
+import math
+import signal
+from pathlib import Path
+
+import numpy as np
+from helpers import dense, graph_of, named
+
+from nsrules import Dataset, Queries, load_data
+from nsrules.data import academic, family_trees
+from nsrules.training import checkpoints, clock
+from nsrules.training.device import CPU_KERNELS
+from nsrules.training.task import Task
+from nsrules.training.training_data import prepare
+
+SMALL = family_trees(60)
+CONFIGS = Path(__file__).parents[2] / "configs"
+GOLD = "grandAdvisor(X, Y) ← advises(X, A) ∧ advises(A, Y)"
+GRAND = [("alice", "grandAdvisor", "carol"), ("bob", "grandAdvisor", "erin")]
+ACADEMIC = Dataset.from_splits({"train": named(academic(), "train") + GRAND, "test": named(academic(), "test")})
+
+
+def use_fake_clock(monkeypatch, tick):
+    """Time moves by `tick` seconds whenever training reads it, which it does about once a step."""
+    readings = itertools.count()
+    monkeypatch.setattr(clock, "now", lambda: tick * next(readings))
+
+
+def press_ctrl_c():
+    signal.raise_signal(signal.SIGINT)
+
+
+class Killed(BaseException):
+    pass
+
+
+def kill_after_checkpoints(monkeypatch, count):
+    """Make every round write a checkpoint, and end the run when so many have been written."""
+    write, written = checkpoints.write_state, []
+
+    def write_and_count(path, content):
+        write(path, content)
+        if content["state"]:
+            written.append(path)
+        if len(written) == count:
+            raise Killed
+
+    monkeypatch.setattr(checkpoints, "_LEAST_SECONDS_BETWEEN", 0)
+    monkeypatch.setattr(checkpoints, "_WRITING_SHARE", math.inf)
+    monkeypatch.setattr(checkpoints, "write_state", write_and_count)
+
+
+def task_of(data, device=CPU_KERNELS, relations=()):
+    return Task.of(prepare(load_data(data), relations), checkpoints.Checkpoint(), device)
+
+
+def all_scores(model):
+    graph = model.contents.data.graph
+    return dense(model.contents.predictor.score(graph, Queries.from_facts(graph, graph.facts[::5])))
+
+
+def random_graph(entities):
+    facts = np.random.default_rng(0).integers(0, [entities, 6, entities], (3 * entities, 3))
+    graph = graph_of(facts, entities, 6)
+    return graph, Queries.from_facts(graph, graph.facts[:: len(facts) // 16][:16]).hiding(graph)
