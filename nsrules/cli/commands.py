@@ -14,7 +14,7 @@ from nsrules.commands import new_facts_file
 from nsrules.commands.score import Doubts, Judgements
 from nsrules.data import Dataset
 from nsrules.errors import InputError
-from nsrules.model import Model, load, top_limit
+from nsrules.model import Model, Top, load, top_limit
 from nsrules.rules.exports import FORMATS
 from nsrules.settings import with_config
 from nsrules.util.display import Results, counted
@@ -75,7 +75,7 @@ def rules(options: Namespace) -> None:
         raise InputError(f"--format {options.format} goes with neither --json nor --patterns.")
 
     as_json = options.json or options.format == "json"
-    top = options.top or "all"
+    top: Top = options.top or "all"
     if options.facts:
         print_lines(model.export_facts(options.format))
     elif options.format in FORMATS:
@@ -114,7 +114,7 @@ def explain(options: Namespace) -> None:
 def score(options: Namespace) -> None:
     if options.triples is not None and options.top:
         raise InputError("--top is for the graph's own facts; every triple in a file is scored.")
-    default_top = "all" if options.json else _FACTS_IN_TEXT
+    default_top: Top = "all" if options.json else _FACTS_IN_TEXT
     limit = top_limit(options.top or default_top)
     model, data = _open(options)
     judgements = model.score(options.triples, relation=options.relation, data=data, **_reading_of_triples(options))

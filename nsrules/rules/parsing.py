@@ -7,7 +7,7 @@ names or labels of the graph, and at balanced brackets where no cut does.
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from nsrules.errors import InputError
@@ -27,6 +27,7 @@ _BODY_ATOM_END = re.compile(r"\)\s*(?:([,∧])\s*|$)")
 # What may stand before a rule: a figure, the mark of an exception, or any cell of a table.
 _COLUMN = re.compile(r"[-+~<]?[\d.,]+%?\s+|exception:\s+|[^(]+?(?:\s{2,}|\t)")
 _LABEL_AND_NAME = re.compile(r".*? \[(.+)\]")
+_ATOMS_REMEMBERED = 2**16
 _EXPECTED_RULE = "expected a rule such as h(X,Y) <= r(X,A), s(A,Y)"
 
 
@@ -118,11 +119,17 @@ class _Spellings:
         return meanings[0] if meanings else text.strip()
 
 
-class _Cut(NamedTuple):
-    """One way to take an atom from the front of a text."""
+class _WrittenAtom(NamedTuple):
+    """One way to divide the text of an atom."""
 
     relation: str
     arguments: tuple[str, str]
+
+
+class _Cut(NamedTuple):
+    """An atom taken from the front of a text."""
+
+    atom: NamedAtom
     separator: str | None  # the arrow or conjunction that follows it
     rest: str
 
@@ -133,6 +140,7 @@ class RuleParser:
     def __init__(self, entities: Names, relations: Names) -> None:
         self._entities = _Spellings(entities)
         self._relations = _Spellings(relations)
+        self._known_atom = lru_cache(_ATOMS_REMEMBERED)(self._read_known_atom)  # a file repeats the same atoms
 
     def parse(self, line: str) -> ParsedRule:
         """Read one rule, with names or labels, and pass over any figures that stand before it.
@@ -140,12 +148,13 @@ class RuleParser:
         The message of an `InputError` is a clause, to follow the place where the rule was found.
         """
         text, cut = self._cut_head(line.strip())
-        exception = cut.separator == EXCEPTION_ARROW or line.removesuffix(text).rstrip().endswith("exception:")
-        head = self._atom(cut)
+        columns = line.strip().removesuffix(text)
+        exception = cut.separator == EXCEPTION_ARROW or "exception:" in columns
+        head = cut.atom
         body = []
         while cut.rest:
             cut = self._cut_body_atom(cut.rest)
-            body.append(self._atom(cut))
+            body.append(cut.atom)
         return rule_from_atoms(text, head, body, exception)
 
     def _cut_head(self, line: str) -> tuple[str, _Cut]:
@@ -169,20 +178,33 @@ class RuleParser:
         return cut
 
     def _known_cut(self, text: str, atom_end: re.Pattern[str]) -> _Cut | None:
-        """Find the first cut whose relation and constants the graph has."""
-        for cut in _cuts(text, atom_end):
-            known_relation = self._relations.meanings(cut.relation) or cut.relation == LINKED
-            if known_relation and all(map(self._is_known_term, cut.arguments)):
-                return cut
+        """Take the shortest atom whose relation and constants the graph has."""
+        for end in atom_end.finditer(text):
+            atom = self._known_atom(text[: end.start()])
+            if atom:
+                return _Cut(atom, end[1], text[end.end() :])
+        return None
+
+    def _read_known_atom(self, text: str) -> NamedAtom | None:
+        for written in _divisions(text):
+            known_relation = self._relations.meanings(written.relation) or written.relation == LINKED
+            if known_relation and all(map(self._is_known_term, written.arguments)):
+                return self._atom(written)
         return None
 
     def _likeliest_cut(self, text: str, atom_end: re.Pattern[str]) -> _Cut | None:
-        """Find the first cut that leaves no bracket open in a name that the graph lacks."""
-        for cut in _cuts(text, atom_end):
-            whole_relation = self._relations.meanings(cut.relation) or _is_balanced(cut.relation)
-            if whole_relation and all(self._is_known_term(term) or _is_balanced(term) for term in cut.arguments):
-                return cut
-        return next(_cuts(text, atom_end), None)
+        """Take the shortest atom that leaves no bracket open in a name that the graph lacks, or else the shortest."""
+        candidates = [(written, end) for end in atom_end.finditer(text) for written in _divisions(text[: end.start()])]
+        if not candidates:
+            return None
+        whole = (candidate for candidate in candidates if self._has_whole_names(candidate[0]))
+        written, end = next(whole, candidates[0])
+        return _Cut(self._atom(written), end[1], text[end.end() :])
+
+    def _has_whole_names(self, written: _WrittenAtom) -> bool:
+        if not (self._relations.meanings(written.relation) or _is_balanced(written.relation)):
+            return False
+        return all(self._is_known_term(term) or _is_balanced(term) for term in written.arguments)
 
     def _is_known_term(self, text: str) -> bool:
         return _is_variable(text) or text.strip() == ITSELF or bool(self._entities.meanings(self._unquoted(text)))
@@ -199,14 +221,14 @@ class RuleParser:
             return Term(text.strip(), is_variable=True)
         return Term(self._entities.name(self._unquoted(text)), is_variable=False)
 
-    def _atom(self, cut: _Cut) -> NamedAtom:
-        head, tail = map(self._term, cut.arguments)
+    def _atom(self, written: _WrittenAtom) -> NamedAtom:
+        head, tail = map(self._term, written.arguments)
         if ITSELF not in self._entities.names.ids:
             if head.name == ITSELF:
                 head = tail
             elif tail.name == ITSELF:
                 tail = head
-        return NamedAtom(self._relations.name(cut.relation), head, tail)
+        return NamedAtom(self._relations.name(written.relation), head, tail)
 
 
 def _is_variable(text: str) -> bool:
@@ -223,14 +245,13 @@ def _is_balanced(text: str) -> bool:
     return depth == 0
 
 
-def _cuts(text: str, atom_end: re.Pattern[str]) -> Iterator[_Cut]:
-    """Yield every way to read the front of the text as relation(first, second), the shortest first."""
-    for end in atom_end.finditer(text):
-        opening = text.find("(", 1, end.start())
-        while opening >= 0:
-            for arguments in _argument_pairs(text[opening + 1 : end.start()]):
-                yield _Cut(text[:opening], arguments, end[1], text[end.end() :])
-            opening = text.find("(", opening + 1, end.start())
+def _divisions(text: str) -> Iterator[_WrittenAtom]:
+    """Yield every way to read the text as `relation(first, second`, which is an atom up to its closing bracket."""
+    opening = text.find("(", 1)
+    while opening >= 0:
+        for arguments in _argument_pairs(text[opening + 1 :]):
+            yield _WrittenAtom(text[:opening], arguments)
+        opening = text.find("(", opening + 1)
 
 
 def _argument_pairs(text: str) -> list[tuple[str, str]]:

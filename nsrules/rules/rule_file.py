@@ -20,10 +20,10 @@ from nsrules.util.display import counted
 from nsrules.util.progress import log
 
 # Lines that only a printed listing has: a relation's heading, the header of its table, and an example.
-_HEADING_OR_EXAMPLE = re.compile(r".* \([\d,]+ facts?\)|[\w ]+ rule|e\.g\. .*")
+_HEADING_OR_EXAMPLE = re.compile(r".* \([\d,]+ facts?\)|[\w ]+  rule|e\.g\. .*")
 _TABLE_ROW = re.compile(r"[-+~<]?[\d.,]+%? {2,}")
 # In such a listing, a rule is a line with an arrow after an atom, or one that ends in an atom with a variable.
-_RULE = re.compile(rf"\)\s*(?:{ARROWS})|(?:\([A-Z], .+|\(.+, [A-Z])\)$")
+_RULE = re.compile(rf"\)\s*(?:{ARROWS})|(?:\([A-Z],.+|\(.+, ?[A-Z])\)$")
 
 
 class RuleLine(NamedTuple):

@@ -18,14 +18,15 @@ def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 
-@pytest.mark.parametrize("suffix", [".tsv", ".csv", ".jsonl", ".nt", ".parquet"])
-def test_complete_replaces_only_its_own_untouched_file(cli, tmp_path, suffix):
+@pytest.mark.parametrize("suffix", [".tsv", ".csv", ".jsonl", ".nt", ".parquet", ".html"])
+def test_a_command_replaces_only_its_own_untouched_file(cli, tmp_path, suffix):
     rules, out = tmp_path / "rules.txt", tmp_path / f"new{suffix}"
     rules.write_text("3\t2\t0.67\tknows(X,Y) <= knows(Y,X)")
     facts = write_triples(tmp_path / "facts.tsv", [("al", "knows", "bo"), ("bo", "knows", "al"), ("al", "knows", "cy")])
-    command = ["complete", rules, "--data", facts, "--out", out]
-    assert "Wrote 1 new fact" in cli(*command)
+    command = ["report" if suffix == ".html" else "complete", rules, "--data", facts, "--out", out]
+    cli(*command)
     written = out.read_bytes()
+    assert b"knows" in written
     cli(*command)
     out.write_bytes(written + b"reviewed")
     assert "has changed" in cli.refused(*command) and out.read_bytes().endswith(b"reviewed")

@@ -140,7 +140,7 @@ linked(X, A)  any relation, in either direction
 
 
 def test_a_line_that_is_no_rule_is_refused_outside_a_listing(tmp_path):
-    for line in ("speaks is lives", json.dumps({"rule": "speaks(X, Y)"})):
+    for line in ("this is not a rule", json.dumps({"rule": "speaks(X, Y)"})):
         with pytest.raises(InputError, match="line 2: expected"):
             counts_of(f"speaks(X,Y) <= lives(X,Y)\n{line}", FACTS, tmp_path)
 
