@@ -14,6 +14,8 @@ from nsrules.graph.paths import Body
 
 @dataclass(frozen=True)
 class Automaton:
+    """State j·(T + 1) + t stands for chain j after t of its T steps."""
+
     start: np.ndarray  # [S]
     enter: np.ndarray  # [S, S] from a state, through any stays, to the brink of another
     attention: np.ndarray  # [K − 1, S] the weight of entering a state by an operator
@@ -24,30 +26,44 @@ class Automaton:
     def of(
         cls, attention: np.ndarray, memory: np.ndarray | None = None, scale: np.ndarray | None = None
     ) -> "Automaton":
-        """From attention [J, T, K], memory [J, T + 1, T + 1] (none for DRUM) and a factor on each hop, [J, T]."""
+        """Build it from attention [J, T, K], memory [J, T + 1, T + 1] (none for DRUM) and each hop's scale [J, T]."""
         rank, length, _ = attention.shape
-        if memory is None:
+        if memory is None:  # each hop goes on from the one before
             memory = np.broadcast_to(np.eye(length + 1), (rank, length + 1, length + 1))
         if scale is not None:
             attention = attention * scale[..., None]
-        into = np.pad(attention.astype(float), ((0, 0), (1, 0), (0, 0))).reshape(rank * (length + 1), -1).T
-        moves = block_diag(*(np.pad(b[:-1].T, ((0, 0), (1, 0))) for b in memory))  # hop t leads to state t + 1
-        stays = sum(np.linalg.matrix_power(moves * into[-1], count) for count in range(length + 1))
-        start = np.tile(np.eye(length + 1)[0], rank)
-        return cls(start, stays @ moves, into[:-1], stays @ memory[:, -1].ravel(), length)
+
+        # No operator enters a chain's first state, and hop t enters its state t + 1. Hence both paddings.
+        padded = np.pad(attention.astype(float), ((0, 0), (1, 0), (0, 0)))
+        entering = padded.reshape(rank * (length + 1), -1).T  # [K, S]
+        by_operator, by_staying = entering[:-1], entering[-1]
+        reads = block_diag(*(np.pad(chain[:-1].T, ((0, 0), (1, 0))) for chain in memory))  # [S, S] from, to
+
+        one_stay = reads * by_staying
+        any_stays = sum(np.linalg.matrix_power(one_stay, count) for count in range(length + 1))
+        return cls(
+            start=np.tile(np.eye(length + 1)[0], rank),
+            enter=any_stays @ reads,
+            attention=by_operator,
+            finish=any_stays @ memory[:, -1].ravel(),
+            length=length,
+        )
 
     def advance(self, states: np.ndarray, operators: np.ndarray | int) -> np.ndarray:
-        return states @ self.enter * self.attention[operators]
+        """Return the weights of the states [S] after one more operator; for M operators, [M, S]."""
+        return (states @ self.enter) * self.attention[operators]
 
     def weight(self, body: Body) -> float:
+        """Sum the weights of all the ways in which the body sits in the chains."""
         states = self.start
         for operator in body:
             states = self.advance(states, operator)
         return float(states @ self.finish)
 
     def best_completion(self) -> np.ndarray:
-        """[S] no way of ending a body from a state weighs more than this."""
-        bound, strongest = self.finish, self.attention.max(axis=0)
+        """Return [S] a bound on the weight of any way to end a body from each state."""
+        strongest = self.attention.max(axis=0)
+        bound = self.finish
         for _ in range(self.length):
             bound = np.maximum(self.finish, self.enter @ (strongest * bound))
         return bound

@@ -1,4 +1,4 @@
-"""Bodies from drawn paths."""
+"""The rule bodies that randomly drawn paths follow."""
 
 import numpy as np
 
@@ -7,24 +7,34 @@ from nsrules.graph.paths import Body, Paths
 from nsrules.graph.queries import Queries
 from nsrules.kernels.walker import Walker
 
+_WEIGHT_OF_A_MOVE = 0.3  # against 1 for staying put, so that short paths are drawn more often
+
 
 def bodies_of(steps: np.ndarray) -> list[Body | None]:
-    """For paths [D, T, 2]. One that passes an entity twice is a shorter rule's path with a detour, and gives None."""
-    moves = ([step for step in drawn if step[0] >= 0] for drawn in steps.tolist())
-    return [tuple(k for k, _ in path) if len({entity for _, entity in path}) == len(path) else None for path in moves]
+    """Return the body of each drawn path [D, T, 2], whose steps are (operator, entity) with −1 for staying put.
+
+    A path that passes an entity twice is a shorter rule's path with a detour, and gives None.
+    """
+    bodies: list[Body | None] = []
+    for path in steps.tolist():
+        operators = [operator for operator, _ in path if operator >= 0]
+        entities = {entity for operator, entity in path if operator >= 0}
+        bodies.append(tuple(operators) if len(entities) == len(operators) else None)
+    return bodies
 
 
 def linking_bodies(
     graph: Graph, queries: Queries, paths: Paths, count: int, rng: np.random.Generator
 ) -> list[tuple[int, Body]]:
-    """(query, body) for up to `count` paths from each source to its answer, short ones and hub-free ones preferred."""
-    attention = np.full((1, 1, paths.length, graph.operator_count), 0.3)
-    attention[..., -1] = 1
-    masses, steps = Walker(graph, queries, paths).draw(
-        attention, attention[:, :, :0, 1:], queries.answers[:, None], count, rng
-    )
+    """Draw `count` paths from each query's source to its answer, and return their (query, body) pairs.
+
+    Short paths are preferred, and under damping so are those that avoid hubs.
+    """
+    attention = np.full((1, 1, paths.length, graph.operator_count), _WEIGHT_OF_A_MOVE)
+    attention[..., graph.stay] = 1
+    no_conditions = np.empty((1, 1, 0, graph.stay))
+    masses, steps = Walker(graph, queries, paths).draw(attention, no_conditions, queries.answers[:, None], count, rng)
     linked = np.flatnonzero(masses)
     bodies = bodies_of(steps[linked].reshape(-1, paths.length, 2))
-    return [
-        (query, body) for query, body in zip(linked.repeat(count).tolist(), bodies, strict=True) if body is not None
-    ]
+    rows = linked.repeat(count).tolist()
+    return [(row, body) for row, body in zip(rows, bodies, strict=True) if body is not None]

@@ -30,25 +30,28 @@ class Weighted(NamedTuple):
 
     @property
     def weight(self) -> float:
+        """The one weight that is printed."""
         return (self.tail_weight + self.head_weight) / 2
 
 
 def reverse(graph: Graph, body: Body) -> Body:
+    """Return the body that walks the same paths from their other end."""
     return tuple(int(graph.inverse(operator)) for operator in reversed(body))
 
 
 def join_directions(graph: Graph, tails: Mapping[Body, float], heads: Mapping[Body, float]) -> list[Weighted]:
-    """One list from the weighted bodies of the two directions, each as it is walked."""
+    """Merge the weighted bodies that ask for tails and for heads, each as it is walked. The heaviest comes first."""
     turned = {reverse(graph, body): weight for body, weight in heads.items()}
-    rules = (Weighted(body, tails.get(body, 0.0), turned.get(body, 0.0)) for body in {**tails, **turned})
+    rules = [Weighted(body, tails.get(body, 0.0), turned.get(body, 0.0)) for body in {**tails, **turned}]
     return sorted(rules, key=lambda rule: -abs(rule.weight))
 
 
 def replay(graph: Graph, body: Body, source: int) -> set[int]:
-    """The entities that a body reaches, by sets alone."""
+    """Return the entities that a body reaches from the source. This follows sets of entities, and uses no kernel."""
     entities = np.array([source])
     for operator in body:
-        entities = np.unique(graph.follow(entities, np.array(operator))[1])
+        _, targets = graph.follow(entities, np.array(operator))
+        entities = np.unique(targets)
     return set(entities.tolist())
 
 
@@ -62,31 +65,39 @@ class HornScorer(Scorer):
     by_direction: bool = False  # use each direction's own weight, not the printed mean
     _prepared: dict[int, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict, repr=False)
 
+    def _weighted_bodies(self, graph: Graph, asked: int) -> dict[Body, float]:
+        """Return a query relation's bodies as they are walked, with their weights. Those of weight 0 are left out."""
+        asks_head, relation = divmod(asked, len(graph.relations))
+        weights = {}
+        for rule in self.rules.get(relation, ()):
+            if not self.by_direction:
+                weight = rule.weight
+            elif asks_head:
+                weight = rule.head_weight
+            else:
+                weight = rule.tail_weight
+            body = reverse(graph, rule.body) if asks_head else rule.body
+            if weight:
+                weights[body] = weight
+        return weights
+
     def bodies(self, graph: Graph, asked: int) -> tuple[np.ndarray, np.ndarray]:
-        """A query relation's bodies, sorted so that they share prefixes, and their weights."""
+        """Return a query relation's padded bodies, sorted so that neighbours share prefixes, and their weights."""
         if asked not in self._prepared:
-            asks_head, relation = divmod(asked, len(graph.relations))
-            weights = {
-                reverse(graph, rule.body) if asks_head else rule.body: weight
-                for rule in self.rules.get(relation, ())
-                if (
-                    weight := (rule.head_weight if asks_head else rule.tail_weight)
-                    if self.by_direction
-                    else rule.weight
-                )
-            }
+            weights = self._weighted_bodies(graph, asked)
             bodies = sorted(weights)
             self._prepared[asked] = padded(bodies), np.array([weights[body] for body in bodies], float)
         return self._prepared[asked]
 
     def score(self, graph: Graph, queries: Queries) -> Iterator[Scores]:
-        for some in dense_batches(graph, queries):
-            yield from from_rows(self._sums(graph, some), zero_elsewhere(graph, self))
+        for batch in dense_batches(graph, queries):
+            yield from from_rows(self._dense_scores(graph, batch), zero_elsewhere(graph, self))
 
-    def _sums(self, graph: Graph, queries: Queries) -> np.ndarray:
+    def _dense_scores(self, graph: Graph, queries: Queries) -> np.ndarray:
         values = np.zeros((len(queries), len(graph.entities)))
         for asked in np.unique(queries.relations).tolist():
-            rows, (bodies, weights) = np.flatnonzero(queries.relations == asked), self.bodies(graph, asked)
+            rows = np.flatnonzero(queries.relations == asked)
+            bodies, weights = self.bodies(graph, asked)
             values[rows] = score_bodies(graph, queries[rows], bodies, weights, self.saturating, self.no_return)
         return values
 

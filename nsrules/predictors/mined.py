@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Self
 from weakref import WeakKeyDictionary
@@ -24,80 +24,98 @@ from nsrules.rules.clauses import Clause, grounding, path_facts
 from nsrules.rules.listing import HornRules, count_rules
 from nsrules.settings import Settings
 
-PESSIMISM = 5.0
+PESSIMISM = 5.0  # added to a rule's predictions, so that a rule with few is trusted less
 CONSTANTS = "constants.json"  # the entities that rules name and the graph lacks, if there are any
 _RECOUNTED = 20  # rules that are counted anew for each that is listed, since sampled counts misjudge strength
-_FREE_VARIABLE, _NO_BODY = 0.1, 0.01  # factors on the confidence of rules that say little about the entity
+# Factors on the confidence of rules that say little about the entity.
+_FREE_VARIABLE = 0.1
+_NO_BODY = 0.01
+_ALL_RULES = 2**62
 
 
 def rules_combined(aggregation: str) -> int:
-    """How many of a candidate's best rules enter its noisy-or; 0 stands for max."""
+    """Return how many of a candidate's best rules enter its noisy-or, or 0 for max."""
     if aggregation == "max":
         return 0
-    return int(aggregation.removeprefix("noisy-or").removeprefix("-") or 2**62)
+    if aggregation == "noisy-or":
+        return _ALL_RULES
+    return int(aggregation.removeprefix("noisy-or-"))
 
 
 @dataclass(frozen=True, eq=False)
 class MinedRules(Predictor):
+    """Scores a candidate by the confidences of the rules that conclude it: by the best one, or by their noisy-or."""
+
     rows: np.ndarray  # [M, 4 + L] clauses
     predictions: np.ndarray  # [M]
-    correct: np.ndarray
-    sampled: np.ndarray
+    correct: np.ndarray  # [M]
+    sampled: np.ndarray  # [M] whether the counts are those of a sample
     entities: Names  # what the constants' ids refer to
-    identity: bool = True
+    identity: bool = True  # object identity: a rule's variables stand for different entities
     pessimism: float = PESSIMISM
     aggregation: str = "max"
-    _books: WeakKeyDictionary = field(default_factory=WeakKeyDictionary, init=False, repr=False)
 
     @cached_property
     def confidences(self) -> np.ndarray:
-        free = (self.rows[:, CONSTANT] != NONE) & (self.rows[:, END] == NONE)
-        factors = np.where(self.rows[:, LENGTH] == 0, _NO_BODY, np.where(free, _FREE_VARIABLE, 1.0))
+        """[M] the damped confidences that rank the rules. Users see them as the rules' weights."""
+        factors = np.ones(len(self.rows))
+        factors[(self.rows[:, CONSTANT] != NONE) & (self.rows[:, END] == NONE)] = _FREE_VARIABLE
+        factors[self.rows[:, LENGTH] == 0] = _NO_BODY
         return factors * (self.correct / np.maximum(self.predictions + self.pessimism, 1e-300))
 
     def book(self, graph: Graph) -> Book:
-        """The rules in this graph's ids, by relation and falling confidence.
+        """Return the rules in this graph's ids, by relation and falling confidence."""
+        # The keys are weak because the miner makes many sets of rules over one graph.
+        books: WeakKeyDictionary[MinedRules, Book] = graph.derived("books", WeakKeyDictionary)
+        if self not in books:
+            books[self] = self._make_book(graph)
+        return books[self]
 
-        A rule about an entity that the graph lacks is idle there.
-        """
-        if graph not in self._books:
-            rows, constants = self.rows.copy(), self.rows[:, [CONSTANT, END]]
-            ids = np.r_[graph.entities.encode(self.entities.names), 0][constants.clip(min=0)]
-            rows[:, [CONSTANT, END]] = np.where(constants >= 0, ids, constants)
-            relations = rows[:, HEAD] % len(graph.relations)
-            order = np.lexsort([-self.confidences, relations])
-            order = order[~((constants >= 0) & (ids < 0)).any(axis=1)[order] & (self.confidences[order] > 0)]
-            firsts = relations[order].searchsorted(np.arange(len(graph.relations) + 1))
-            self._books[graph] = Book(rows[order], self.confidences[order], firsts)
-        return self._books[graph]
+    def _make_book(self, graph: Graph) -> Book:
+        """A rule about an entity that the graph lacks is left out, and so is one that has no confidence."""
+        rows = self.rows.copy()
+        usable = self.confidences > 0
+        ids_in_graph = graph.entities.encode(self.entities.names)
+        for column in (CONSTANT, END):
+            names_an_entity = rows[:, column] >= 0
+            ids = ids_in_graph[rows[names_an_entity, column]]
+            rows[names_an_entity, column] = ids
+            usable[names_an_entity] &= ids >= 0
+        relations = rows[:, HEAD] % len(graph.relations)
+        order = np.lexsort([-self.confidences, relations])
+        order = order[usable[order]]
+        firsts = relations[order].searchsorted(np.arange(len(graph.relations) + 1))
+        return Book(rows[order], self.confidences[order], firsts)
 
     def score(self, graph: Graph, queries: Queries) -> Iterator[Scores]:
-        for some in dense_batches(graph, queries):
-            yield from from_rows(self._applied(graph, some, np.full(len(some), NONE)), zero_elsewhere(graph, self))
+        for batch in dense_batches(graph, queries):
+            yield from self._apply(graph, batch, to_rank=np.full(len(batch), NONE))
 
     def score_to_rank(self, graph: Graph, queries: Queries) -> Iterator[Scores]:
         """Under max, an answer that ties with nothing has its rank for good, so the weaker rules are left out."""
-        for some in dense_batches(graph, queries):
-            yield from from_rows(self._applied(graph, some, some.answers), zero_elsewhere(graph, self))
+        for batch in dense_batches(graph, queries):
+            yield from self._apply(graph, batch, to_rank=batch.answers)
 
-    def _applied(self, graph: Graph, queries: Queries, ranked: np.ndarray) -> np.ndarray:
-        top = rules_combined(self.aggregation)
-        values, keys = apply_clauses(graph, self.book(graph), queries, ranked, self.identity, top)
-        for row, order in zip(values, keys, strict=True):
-            _write_order_into_last_digits(row, order)
-        return values
+    def _apply(self, graph: Graph, queries: Queries, to_rank: np.ndarray) -> Iterator[Scores]:
+        """Apply the rules. A query may stop once the rank of its entity in `to_rank` [B] is settled."""
+        combined = rules_combined(self.aggregation)
+        values, tie_breaks = apply_clauses(graph, self.book(graph), queries, to_rank, self.identity, combined)
+        for row, keys in zip(values, tie_breaks, strict=True):
+            _write_order_into_last_digits(row, keys)
+        return from_rows(values, zero_elsewhere(graph, self))
 
     def logits(self, values: np.ndarray) -> np.ndarray:
-        """Twice the log-odds: a confidence of 0.9 must outweigh a hundred of 0.01."""
+        """Take twice the log-odds, since a confidence of 0.9 must outweigh a hundred of 0.01."""
         return 2 * (np.log(values + 1e-3) - np.log(1 + 1e-2 - values))
 
     def fired(self, graph: Graph, query: Queries) -> list[tuple[Clause, float]]:
-        """The rules that conclude one query's answer, in the graph's ids, the most confident first."""
+        """Return the rules that conclude one query's answer, with their confidences, the most confident first."""
         rows, confidences, firsts = self.book(graph)
         relation = query.relations[0] % len(graph.relations)
         own = slice(firsts[relation], firsts[relation + 1])
         which = fired(graph, rows[own], query, self.identity)
-        return list(zip(map(Clause.from_row, rows[own][which].tolist()), confidences[own][which].tolist(), strict=True))
+        clauses = map(Clause.from_row, rows[own][which].tolist())
+        return list(zip(clauses, confidences[own][which].tolist(), strict=True))
 
     def reasons(self, graph: Graph, query: Queries, paths: int) -> Iterator[Contribution]:
         """Under max the best rule is the score, and others break ties. Under noisy-or each takes a part of the rest."""
@@ -202,6 +220,10 @@ def _write_order_into_last_digits(scores: np.ndarray, keys: np.ndarray) -> None:
     """Lower tied scores by the least amounts that a float allows, until they fall strictly as the keys rise."""
     reached = np.flatnonzero(scores != 0)
     reached = reached[np.argsort(keys[reached])]
-    ordered = keys[reached]
-    steps = np.cumsum(np.diff(ordered, prepend=ordered[:1]) != 0)
-    scores[reached] = (np.minimum.accumulate(scores[reached].view(np.int64) + steps) - steps).view(float)
+    ordered_keys = keys[reached]
+    groups_before = np.cumsum(np.diff(ordered_keys, prepend=ordered_keys[:1]) != 0)  # equal keys stay tied
+    # Positive floats order as their bits do, and 1 less in the bits is the next float down. A running minimum of
+    # bits + groups_before therefore puts each group at least one float below the one before it.
+    bits = scores[reached].view(np.int64)
+    lowered = np.minimum.accumulate(bits + groups_before) - groups_before
+    scores[reached] = lowered.view(float)

@@ -1,7 +1,6 @@
 """The edges that lie on short paths between two entities, and the strongest paths and bodies among them."""
 
 import heapq
-import itertools
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -12,6 +11,7 @@ from nsrules.graph import Graph, spans
 from nsrules.graph.paths import Body, Paths, QueryView
 from nsrules.graph.queries import Queries
 from nsrules.predictors.automaton import Automaton
+from nsrules.predictors.best_first import BestFirst
 from nsrules.predictors.reasons import CitedPath, Condition, Reason, clause_reason
 from nsrules.predictors.rulebook.sections import Rule, Step
 from nsrules.rules.clauses import chain_clause
@@ -20,112 +20,182 @@ _BEAM = 128
 
 
 class Path(NamedTuple):
+    """A path from the source to the answer, with the mass that a rule sends along it."""
+
     mass: float
     edges: tuple[int, ...]  # of the graph
 
 
-class _Local(NamedTuple):
-    """What a rule's conditions make of each entity, by the number of steps taken. Both [entities, T + 1]."""
+class _EntityFactors(NamedTuple):
+    """What a rule multiplies the mass on each entity by, in each of its steps. Both are [entities, T + 1]."""
 
-    factors: np.ndarray  # on arriving
-    stays: np.ndarray  # on staying
+    arriving: np.ndarray  # the product of the conditions that the entity meets
+    staying: np.ndarray  # that product, times the step's weight for staying put
 
-    def after_staying(self, states: np.ndarray, at: np.ndarray) -> np.ndarray:
-        for t in range(1, states.shape[1]):
-            states[:, t] += states[:, t - 1] * self.stays[at, t]
-        return states
+    def add_stays_after(self, states: np.ndarray, entities: np.ndarray) -> None:
+        """Let the `states` [paths, T + 1] of paths that stand on `entities` stay put for any number of steps."""
+        for step in range(1, states.shape[1]):
+            states[:, step] += states[:, step - 1] * self.staying[entities, step]
 
-    def before_staying(self, completions: np.ndarray) -> np.ndarray:
-        for t in range(completions.shape[1] - 1, 0, -1):
-            completions[:, t - 1] += completions[:, t] * self.stays[:, t]
-        return completions
+    def add_stays_before(self, completions: np.ndarray) -> None:
+        """Let the `completions` [entities, T + 1] begin by staying put for any number of steps."""
+        for step in range(completions.shape[1] - 1, 0, -1):
+            completions[:, step - 1] += completions[:, step] * self.staying[:, step]
 
 
-def _edges_within(graph: Graph, x: int, y: int, paths: Paths) -> np.ndarray:
-    """The edges on walks of the paths' length from x to y, were nothing hidden and the cut one edge wider."""
-    levels, seen, layer = [], np.array([x]), np.array([x])
+class _Walk(NamedTuple):
+    """The paths that follow the beginning of a body."""
+
+    states: np.ndarray  # [S] of the automaton
+    entities: np.ndarray  # where the paths end; an entity may stand here several times
+    masses: np.ndarray  # for each of those
+
+
+class _Alignment(NamedTuple):
+    """One way to lay the first edges of a path over the first steps of a rule."""
+
+    edges_taken: int
+    mass: float
+    conditions: list[Condition]
+
+
+def _edges_by_distance(graph: Graph, source: int, answer: int, paths: Paths) -> list[np.ndarray]:
+    """Search breadth first from the source, and return the edges that leave each layer of entities.
+
+    Of the last layer's edges, only those into the answer are wanted, so they are found from the answer's side.
+    """
+    # Hiding a fact can bring a fan that is one edge too wide under the cut.
+    widest = paths.widest + 1 if paths.widest else np.inf
+    by_distance = []
+    seen = layer = np.array([source])
     for _ in range(paths.length - 1):
-        fans = spans(graph.first_fans[layer], graph.first_fans[layer + 1])[1]
-        first, last = graph.fan_starts[fans], graph.fan_starts[fans + 1]
-        levels.append(spans(first, np.where(last - first - 1 <= (paths.widest or np.inf), last, first))[1])
-        layer = np.setdiff1d(graph.targets[levels[-1]], seen)
-        seen = np.r_[seen, layer]
-    back = np.arange(graph.starts[y], graph.starts[y + 1])
-    back = back[np.isin(graph.targets[back], layer)]
-    levels.append(graph.find_edges(graph.targets[back], graph.inverse(graph.operators[back]), np.array(y)))
+        _, fans = spans(graph.first_fans[layer], graph.first_fans[layer + 1])
+        fans = fans[graph.fan_starts[fans + 1] - graph.fan_starts[fans] <= widest]
+        _, edges = spans(graph.fan_starts[fans], graph.fan_starts[fans + 1])
+        by_distance.append(edges)
+        layer = np.setdiff1d(graph.targets[edges], seen)
+        seen = np.concatenate([seen, layer])
+    backwards = np.arange(graph.starts[answer], graph.starts[answer + 1])
+    backwards = backwards[np.isin(graph.targets[backwards], layer)]
+    forwards = graph.find_edges(graph.targets[backwards], graph.inverse(graph.operators[backwards]), np.array(answer))
+    return [*by_distance, forwards]
 
-    kept, near = [], np.array([y])  # the entities that are near enough to y for the steps that are left
+
+def _edges_between(graph: Graph, source: int, answer: int, paths: Paths) -> np.ndarray:
+    """Return the edges on any walk from the source to the answer that is short enough, were nothing hidden."""
+    by_distance = _edges_by_distance(graph, source, answer, paths)
+    kept = []
+    near = np.array([answer])  # the entities that can reach the answer in the steps that are left
     for step in range(paths.length, 0, -1):
-        edges = np.concatenate(levels[:step])
-        kept.append(edges[np.isin(graph.targets[edges], near)])
-        near = np.union1d(near, graph.edge(kept[-1])[0])
+        edges = np.concatenate(by_distance[:step])
+        edges = edges[np.isin(graph.targets[edges], near)]
+        kept.append(edges)
+        sources, _, _ = graph.edge(edges)
+        near = np.union1d(near, sources)
     return np.unique(np.concatenate(kept))
 
 
 class Subgraph:
-    """Paths are never enumerated, so a hub costs its edges and not their products."""
+    """The edges that one query's paths to its answer may take, with their own numbering of entities and edges.
+
+    Paths are never enumerated, so a hub costs its edges and not their products.
+    """
 
     def __init__(self, graph: Graph, query: Queries, paths: Paths) -> None:
-        x, y = int(query.sources[0]), int(query.answers[0])
-        self.graph, self.ends, self.view = graph, (x, y), QueryView(graph, query)
-        self.edges, self.values = self.view.walkable(_edges_within(graph, x, y, paths), paths)
-        h, self.operators, t = graph.edge(self.edges)
+        """`query` is a batch of one, with its answer."""
+        source = int(query.sources[0])
+        answer = int(query.answers[0])
+        self.graph = graph
         self.relation = int(query.relations[0])
+        self.view = QueryView(graph, query)
+        self.edges, self.values = self.view.walkable(_edges_between(graph, source, answer, paths), paths)
+        sources, self.operators, targets = graph.edge(self.edges)
 
-        # Entities are renumbered from here on; edges stay sorted by source.
-        self.entities, local = np.unique(np.r_[x, y, h, t], return_inverse=True)
-        self.source, self.answer = local[:2]
-        self.sources, self.targets = local[2:].reshape(2, -1)
+        # `entities` maps the new numbers to the graph's. It keeps their order, so edges stay sorted by source.
+        self.entities = np.unique(np.r_[source, answer, sources, targets])
+        self.source = self.entities.searchsorted(source)
+        self.answer = self.entities.searchsorted(answer)
+        self.sources = self.entities.searchsorted(sources)
+        self.targets = self.entities.searchsorted(targets)
         self.starts = self.sources.searchsorted(np.arange(len(self.entities) + 1))
 
     def _leaving(self, entities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return every edge that leaves entities[i], as (i, edge) arrays."""
         return spans(self.starts[entities], self.starts[entities + 1])
 
-    def degrees(self, entities: np.ndarray, operators: np.ndarray) -> np.ndarray:
-        """After hiding."""
-        return self.view.degrees(entities, operators)
+    def _has_edge(self, entities: np.ndarray, operator: int) -> np.ndarray:
+        """Say which of the graph's `entities` still have an edge of the operator after hiding."""
+        return self.view.degrees(entities, np.array(operator)) > 0
 
-    def _completions(self, automaton: Automaton, combine: np.ufunc, local: _Local | None = None) -> np.ndarray:
-        """[entities, S] the mass that goes on from here to the answer: summed over paths, or a bound on the best."""
+    def _completions(
+        self, automaton: Automaton, combine: np.ufunc, factors: _EntityFactors | None = None
+    ) -> np.ndarray:
+        """Return [entities, S] the mass that goes on from each entity and state to the answer (the backward pass).
+
+        With `np.add` to `combine` paths, that is their sum; with `np.maximum`, a bound on the best.
+        """
         ending = np.zeros((len(self.entities), len(automaton.start)))
         ending[self.answer] = automaton.finish
         usable = np.flatnonzero(automaton.attention.max(axis=1)[self.operators])
-        weights = automaton.attention[self.operators[usable]] * self.values[usable, None]
-        if local:
-            weights *= local.factors[self.targets[usable]]
-        sources, firsts = np.unique(self.sources[usable], return_index=True)
-        completions = local.before_staying(ending.copy()) if local else ending
-        for _ in range(automaton.length if len(usable) else 0):
-            onward = combine.reduceat((weights * completions[self.targets[usable]]) @ automaton.enter.T, firsts)
+        targets = self.targets[usable]
+        weights = automaton.attention[self.operators[usable]] * self.values[usable, None]  # [edges, S]
+        completions = ending.copy()
+        if factors:
+            weights *= factors.arriving[targets]
+            factors.add_stays_before(completions)
+        if not len(usable):
+            return completions
+
+        sources, first_edges = np.unique(self.sources[usable], return_index=True)
+        for _ in range(automaton.length):
+            by_edge = (weights * completions[targets]) @ automaton.enter.T
             completions = ending.copy()
-            completions[sources] = combine(ending[sources], onward)
-            completions = local.before_staying(completions) if local else completions
+            completions[sources] = combine(ending[sources], combine.reduceat(by_edge, first_edges))
+            if factors:
+                factors.add_stays_before(completions)
         return completions
 
-    def strongest_paths(self, rule: Rule, count: int) -> list[Path]:
-        """A beam search, steered by each entity's best way on to the answer."""
-        attention = np.delete(rule.attention(range(self.graph.stay)), -2, axis=1)
-        factors = np.ones((len(self.entities), len(rule.steps) + 1))
-        for t, step in enumerate(rule.steps, start=1):
+    def _entity_factors(self, rule: Rule) -> _EntityFactors:
+        arriving = np.ones((len(self.entities), len(rule.steps) + 1))
+        for position, step in enumerate(rule.steps, start=1):
             for operator, factor in step.conditions.items():
-                factors[self.degrees(self.entities, np.array(operator)) > 0, t] *= factor
-        local = _Local(factors, factors * np.append(0, attention[:, -1]))
-        attention[:, -1] = 0  # what staying is worth depends on the entity
-        automaton = Automaton.of(attention[None])
+                arriving[self._has_edge(self.entities, operator), position] *= factor
+        stay_weights = np.array([0, *(step.stay for step in rule.steps)])
+        return _EntityFactors(arriving, arriving * stay_weights)
 
-        bound = self._completions(automaton, np.maximum, local)
-        at, states, trails = np.array([self.source]), automaton.start[None].copy(), np.empty((1, 0), int)
+    def _moves(self, rule: Rule) -> Automaton:
+        """Return a rule's automaton without staying put, whose worth depends on the entity."""
+        attention = rule.attention(range(self.graph.stay))[:, : self.graph.stay]
+        no_staying = np.zeros((len(rule.steps), 1))
+        return Automaton.of(np.hstack([attention, no_staying])[None])
+
+    def strongest_paths(self, rule: Rule, count: int) -> list[Path]:
+        """Find a rule's `count` strongest paths by beam search, steered by each entity's best way on to the answer."""
+        factors = self._entity_factors(rule)
+        automaton = self._moves(rule)
+        best_completion = self._completions(automaton, np.maximum, factors)
+        width = max(_BEAM, count)
+
+        # The beam has a row for each path: its last entity, its mass in each state, and its edges.
+        ends = np.array([self.source])
+        states = automaton.start[None].copy()
+        trails = np.empty((1, 0), int)
         found: list[Path] = []
-        while len(at):
-            states = local.after_staying(states, at)
-            masses = (states @ automaton.finish) * (at == self.answer)
-            found += [Path(float(masses[i]), tuple(self.edges[trails[i]].tolist())) for i in np.flatnonzero(masses)]
-            owners, edges = self._leaving(at)
-            states = (states @ automaton.enter)[owners] * automaton.attention[self.operators[edges]]
-            states *= self.values[edges, None] * factors[self.targets[edges]]
-            promise = (states * bound[self.targets[edges]]).sum(axis=1)
-            best = np.argsort(-promise, kind="stable")[: min(max(_BEAM, count), np.count_nonzero(promise))]
-            at, states, trails = self.targets[edges[best]], states[best], np.c_[trails[owners[best]], edges[best]]
+        while len(ends):
+            factors.add_stays_after(states, ends)
+            masses = states @ automaton.finish
+            for row in np.flatnonzero((ends == self.answer) & (masses != 0)):
+                found.append(Path(float(masses[row]), tuple(self.edges[trails[row]].tolist())))
+
+            rows, edges = self._leaving(ends)
+            targets = self.targets[edges]
+            states = (states @ automaton.enter)[rows] * automaton.attention[self.operators[edges]]
+            states *= self.values[edges, None] * factors.arriving[targets]
+            bounds = (states * best_completion[targets]).sum(axis=1)
+            best = np.argsort(-bounds, kind="stable")[: min(width, np.count_nonzero(bounds))]
+            ends = targets[best]
+            states = states[best]
+            trails = np.column_stack([trails[rows[best]], edges[best]])
         return heapq.nlargest(count, found, key=lambda path: path.mass)
 
     def cited_paths(self, rule: Rule, count: int, total_mass: float) -> list[CitedPath]:
@@ -147,50 +217,65 @@ class Subgraph:
         return clause_reason(self.graph, chain_clause(self.relation, body), contribution, paths)
 
     def conditions_met(self, rule: Rule, path: Path) -> list[Condition]:
-        """(entity, operator, factor), with the path laid over the rule's steps in the way that gives it most mass."""
+        """Lay the path over the rule's steps in the way that gives it most mass, and return the conditions met.
+
+        This is the Viterbi algorithm, whose state is the number of the path's edges that have been taken.
+        """
         if not any(step.conditions for step in rule.steps):
             return []
-        _, operators, targets = (array.tolist() for array in self.graph.edge(list(path.edges)))
-        entities = np.array([self.ends[0], *targets])
-        ways: dict[int, tuple[float, list]] = {0: (1.0, [])}  # by the edges taken so far
+        _, operators, targets = (ids.tolist() for ids in self.graph.edge(list(path.edges)))
+        entities = np.array([self.entities[self.source], *targets])
+        best = {0: _Alignment(edges_taken=0, mass=1.0, conditions=[])}
         for step in rule.steps:
-            has = {k: self.degrees(entities, np.array(k)) > 0 for k in step.conditions}
-            offers = [(taken, mass * step.stay, met) for taken, (mass, met) in ways.items()] + [
-                (taken + 1, mass * step.named.get(operators[taken], step.other), met)
-                for taken, (mass, met) in ways.items()
-                if taken < len(operators)
-            ]
-            ways = {}
-            for taken, mass, met in sorted(offers, key=lambda offer: offer[1]):  # the heaviest is written last
-                new = [
-                    Condition(int(entities[taken]), k, factor) for k, factor in step.conditions.items() if has[k][taken]
+            alignments = _after_step(list(best.values()), step, operators)
+            meets = {operator: self._has_edge(entities, operator) for operator in step.conditions}
+            best = {}
+            for taken, mass, conditions in sorted(alignments, key=lambda alignment: alignment.mass):
+                met = [
+                    Condition(int(entities[taken]), operator, factor)
+                    for operator, factor in step.conditions.items()
+                    if meets[operator][taken]
                 ]
-                ways[taken] = mass * math.prod(factor for *_, factor in new), met + new
-        return ways[len(operators)][1]
+                mass *= math.prod(condition.factor for condition in met)
+                best[taken] = _Alignment(taken, mass, conditions + met)  # the heaviest is written last
+        return best[len(operators)].conditions
 
     def bodies(self, automaton: Automaton) -> Iterator[tuple[Body, float]]:
-        """Every body that links the two entities, with the mass of all its paths, the heaviest first."""
-        onward = self._completions(automaton, np.add)
-        order = itertools.count()
-        # Entries: (−mass of all bodies that begin so, tie-break, body, where its paths stand or None if it is whole).
-        heap: list = [(-np.inf, next(order), (), (automaton.start, np.array([self.source]), np.ones(1)))]
-        while heap:
-            priority, _, body, walking = heapq.heappop(heap)
-            if walking is None:
-                yield body, -priority
+        """Yield every body that links the two entities, with the mass of all its paths, the heaviest first."""
+        completions = self._completions(automaton, np.add)
+        queue: BestFirst[_Walk] = BestFirst()
+        queue.add_beginning(np.inf, (), _Walk(automaton.start, np.array([self.source]), np.ones(1)))
+        while queue:
+            mass, body, walk = queue.pop()
+            if walk is None:
+                yield body, mass
                 continue
-            states, arrivals, masses = walking
-            at, merged = np.unique(arrivals, return_inverse=True)
-            masses = np.bincount(merged, masses)
-            if whole := float(masses[at == self.answer].sum() * (states @ automaton.finish)):
-                heapq.heappush(heap, (-whole, next(order), body, None))
-            owners, edges = self._leaving(at)
-            for operator in np.unique(self.operators[edges]).tolist() if len(body) < automaton.length else ():
-                chosen = self.operators[edges] == operator
-                step = (
-                    automaton.advance(states, operator),
-                    self.targets[edges[chosen]],
-                    masses[owners[chosen]] * self.values[edges[chosen]],
-                )
-                if promise := float(step[2] @ onward[step[1]] @ step[0]):
-                    heapq.heappush(heap, (-promise, next(order), (*body, operator), step))
+            entities, merged = np.unique(walk.entities, return_inverse=True)
+            walk = _Walk(walk.states, entities, np.bincount(merged, walk.masses))
+            mass_if_whole = float(walk.masses[entities == self.answer].sum() * (walk.states @ automaton.finish))
+            if mass_if_whole:
+                queue.add_whole(mass_if_whole, body)
+            if len(body) == automaton.length:
+                continue
+            for operator, longer in self._one_hop_further(automaton, walk):
+                mass_of_all_endings = float(longer.masses @ completions[longer.entities] @ longer.states)
+                if mass_of_all_endings:
+                    queue.add_beginning(mass_of_all_endings, (*body, operator), longer)
+
+    def _one_hop_further(self, automaton: Automaton, walk: _Walk) -> Iterator[tuple[int, _Walk]]:
+        """Yield each operator that leads on from a walk, with the walk that it gives."""
+        rows, edges = self._leaving(walk.entities)
+        for operator in np.unique(self.operators[edges]).tolist():
+            chosen = self.operators[edges] == operator
+            masses = walk.masses[rows[chosen]] * self.values[edges[chosen]]
+            yield operator, _Walk(automaton.advance(walk.states, operator), self.targets[edges[chosen]], masses)
+
+
+def _after_step(alignments: list[_Alignment], step: Step, operators: list[int]) -> list[_Alignment]:
+    """Extend each alignment of a path with these `operators` by one step: it stays put, or takes the next edge."""
+    extended = [alignment._replace(mass=alignment.mass * step.stay) for alignment in alignments]
+    for taken, mass, conditions in alignments:
+        if taken < len(operators):
+            weight = step.named.get(operators[taken], step.other)
+            extended.append(_Alignment(taken + 1, mass * weight, conditions))
+    return extended

@@ -1,87 +1,148 @@
 """The geometry of the page's plots and evidence graphs. The template draws them."""
 
 import textwrap
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from nsrules.commands.complete import NewFact
 from nsrules.graph import Graph
 
-_LEFT, _RIGHT, _TOP, _BOTTOM = 56, 340, 12, 180  # of the plotting area
-_NODE_GAP, _MARGIN = 170, 80
+# The plotting area, in pixels.
+_LEFT = 56
+_RIGHT = 340
+_TOP = 12
+_BOTTOM = 180
+# An evidence graph, in pixels and letters.
+_NODE_GAP = 170
+_MARGIN = 80
+_LETTERS_UNDER_A_NODE = 22
+_LETTERS_OVER_AN_ARROW = 24
 _CURVES = {"loss": "Training loss", "valid_mrr": "Validation MRR", "rules": "Rules kept"}
 
+Point = tuple[float, float]
+Tick = tuple[float, str]  # a pixel and its label
 
-@dataclass(frozen=True)
-class Plot:
+
+class Plot(NamedTuple):
+    """A line chart, in pixels."""
+
     title: str
     x_label: str
-    points: list[tuple[float, float]]
-    x_ticks: list[tuple[float, str]]
-    y_ticks: list[tuple[float, str]]
+    points: list[Point]
+    x_ticks: list[Tick]
+    y_ticks: list[Tick]
 
 
-def _plot(
-    title: str, x_label: str, points: list[tuple[float, float]], x_high: float, y_low: float, y_high: float
-) -> Plot:
-    def x(value: float) -> float:
-        return round(_LEFT + (_RIGHT - _LEFT) * value / x_high, 1)
+class _Axis(NamedTuple):
+    """Maps the values from `low` to `high` onto the pixels from `start` to `end`."""
 
-    def y(value: float) -> float:
-        return round(_BOTTOM - (_BOTTOM - _TOP) * (value - y_low) / (y_high - y_low), 1)
+    low: float
+    high: float
+    start: int
+    end: int
 
-    def ticks(low: float, high: float, place: Any) -> list[tuple[float, str]]:
-        return [
-            (place(value), f"{value:,.0f}" if high >= 100 else f"{value:.3g}")
-            for value in (low, (low + high) / 2, high)
-        ]
+    def pixel(self, value: float) -> float:
+        return round(self.start + (self.end - self.start) * (value - self.low) / (self.high - self.low), 1)
 
-    return Plot(title, x_label, [(x(a), y(b)) for a, b in points], ticks(0, x_high, x), ticks(y_low, y_high, y))
+    def ticks(self) -> list[Tick]:
+        style = ",.0f" if self.high >= 100 else ".3g"
+        middle = (self.low + self.high) / 2
+        return [(self.pixel(value), format(value, style)) for value in (self.low, middle, self.high)]
+
+
+def _plot(title: str, x_label: str, points: list[Point], x_high: float, y_low: float, y_high: float) -> Plot:
+    x_axis = _Axis(0, x_high, _LEFT, _RIGHT)
+    y_axis = _Axis(y_low, y_high, _BOTTOM, _TOP)
+    pixels = [(x_axis.pixel(x), y_axis.pixel(y)) for x, y in points]
+    return Plot(title, x_label, pixels, x_axis.ticks(), y_axis.ticks())
 
 
 def learning_curves(history: list[dict[str, Any]]) -> list[Plot]:
+    """Plot each figure that a run's history has against its seconds."""
     plots = []
     for key, title in _CURVES.items():
-        if points := [(entry["seconds"], entry[key]) for entry in history if entry.get(key) is not None]:
-            values = [value for _, value in points]
-            high = 1.0 if key == "valid_mrr" else max(max(values), 1e-3)
-            plots.append(_plot(title, "seconds", points, max(points[-1][0], 1e-3), min(0, *values), high))
+        entries = [entry for entry in history if entry.get(key) is not None]
+        if not entries:
+            continue
+        points = [(entry["seconds"], entry[key]) for entry in entries]
+        values = [entry[key] for entry in entries]
+        # No axis may be of length 0.
+        duration = max(entries[-1]["seconds"], 1e-3)
+        highest = 1.0 if key == "valid_mrr" else max(*values, 1e-3)
+        plots.append(_plot(title, "seconds", points, x_high=duration, y_low=min(0, *values), y_high=highest))
     return plots
 
 
 def reliability_plot(bins: list[dict[str, float]]) -> Plot:
-    return _plot("Share that is true", "stated probability", [(b["probability"], b["true"]) for b in bins], 1, 0, 1)
+    """Plot the bins of `Model.reliability`. Those of a calibrated model lie on the diagonal."""
+    points = [(figures["probability"], figures["true"]) for figures in bins]
+    return _plot("Share that is true", "stated probability", points, x_high=1, y_low=0, y_high=1)
 
 
-def evidence_graph(graph: Graph, fact: NewFact) -> dict[str, Any]:
-    """Entities in a row along the path, an arrow for each known fact, and an arc for the new one."""
-    row = [fact.tail if fact.evidence and fact.head not in fact.evidence[0][::2] else fact.head]
+class Node(NamedTuple):
+    """An entity, with its label wrapped into lines."""
+
+    x: int
+    lines: list[str]
+
+
+class Arrow(NamedTuple):
+    """A fact, from the pixel of its head to that of its tail."""
+
+    start: int
+    end: int
+    name: str
+    short: str  # the end of the name, where all of it would not fit
+
+
+class EvidenceGraph(NamedTuple):
+    """Entities in a row along a path, an arrow for each known fact, and an arc for the new one."""
+
+    width: int
+    nodes: list[Node]
+    known: list[Arrow]
+    new: Arrow
+
+
+def _entities_in_a_row(fact: NewFact) -> list[str]:
+    """Return the entities along the evidence, and then any of the new fact's own that it does not pass."""
+    row = [fact.head]
+    if fact.evidence:
+        first_head, _, first_tail = fact.evidence[0]
+        if fact.head not in (first_head, first_tail):  # a rule with a constant may be walked from the tail
+            row = [fact.tail]
     for head, _, tail in fact.evidence:
         row.append(tail if head == row[-1] else head)
-    # A rule with a constant need not pass both entities of the new fact.
-    row += [name for name in dict.fromkeys([fact.head, fact.tail]) if name not in row]
+    for name in (fact.head, fact.tail):
+        if name not in row:
+            row.append(name)
+    return row
 
-    def lines(text: str) -> list[str]:
-        return textwrap.wrap(text, 22, max_lines=3, placeholder="…")
 
-    def arrow(first: int, second: int, relation: str) -> dict[str, Any]:
-        name = graph.relations.shown(graph.relations.ids[relation])
-        return {
-            "start": _MARGIN + _NODE_GAP * first,
-            "end": _MARGIN + _NODE_GAP * second,
-            "name": name,
-            "short": name if len(name) <= 24 else f"…{name[-23:]}",
-        }
+def _x(position: int) -> int:
+    return _MARGIN + _NODE_GAP * position
 
-    return {
-        "width": 2 * _MARGIN + _NODE_GAP * (len(row) - 1),
-        "nodes": [
-            {"x": _MARGIN + _NODE_GAP * i, "lines": lines(graph.entities.shown(graph.entities.ids[name]))}
-            for i, name in enumerate(row)
-        ],
-        "known": [
-            arrow(*((i, i + 1) if head == row[i] else (i + 1, i)), relation)
-            for i, (head, relation, _) in enumerate(fact.evidence)
-        ],
-        "new": arrow(row.index(fact.head), row.index(fact.tail), fact.relation),
-    }
+
+def _arrow(graph: Graph, start: int, end: int, relation: str) -> Arrow:
+    """Make the arrow between two positions in the row."""
+    name = graph.relations.shown(graph.relations.ids[relation])
+    short = name
+    if len(name) > _LETTERS_OVER_AN_ARROW:
+        short = "…" + name[-(_LETTERS_OVER_AN_ARROW - 1) :]
+    return Arrow(_x(start), _x(end), name, short)
+
+
+def evidence_graph(graph: Graph, fact: NewFact) -> EvidenceGraph:
+    """Lay out a new fact with the path behind it."""
+    row = _entities_in_a_row(fact)
+    nodes = []
+    for position, name in enumerate(row):
+        label = graph.entities.shown(graph.entities.ids[name])
+        nodes.append(Node(_x(position), textwrap.wrap(label, _LETTERS_UNDER_A_NODE, max_lines=3, placeholder="…")))
+    known = []
+    for position, (head, relation, _) in enumerate(fact.evidence):
+        if head == row[position]:
+            known.append(_arrow(graph, position, position + 1, relation))
+        else:
+            known.append(_arrow(graph, position + 1, position, relation))
+    new = _arrow(graph, row.index(fact.head), row.index(fact.tail), fact.relation)
+    return EvidenceGraph(_x(len(row) - 1) + _MARGIN, nodes, known, new)

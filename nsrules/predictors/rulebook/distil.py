@@ -99,25 +99,32 @@ def _vote(
     return votes
 
 
+def horn_loss(features: np.ndarray, log_counts: np.ndarray, weights: np.ndarray) -> tuple[float, np.ndarray]:
+    """Return the softmax loss of candidate 0 with a ridge penalty, and the shares [B, C], for features [B, C, M]."""
+    flat = features.reshape(-1, len(weights))
+    scores = (flat @ weights.astype(features.dtype)).reshape(log_counts.shape) + log_counts
+    log_shares = scores - logsumexp(scores, axis=1, keepdims=True)
+    shares = np.exp(log_shares.clip(min=-40), dtype=features.dtype)
+    return _RIDGE / 2 * weights @ weights - log_shares[:, 0].sum(), shares
+
+
+def horn_derivatives(features: np.ndarray, shares: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the gradient [M] and the Hessian [M, M] of `horn_loss`, given the shares that it found."""
+    means = np.einsum("bc,bcm->bm", shares, features)
+    gradient = means.sum(axis=0) - features[:, 0].sum(axis=0) + _RIDGE * weights
+    centred = ((features - means[:, None]) * np.sqrt(shares)[..., None]).reshape(-1, len(weights))
+    return gradient, centred.T @ centred + _RIDGE * np.eye(len(weights))
+
+
 def _fit(features: np.ndarray, log_counts: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Newton's method on the softmax loss of candidate 0, from `weights`. Returns them and the Hessian."""
-    flat, target = features.reshape(-1, len(weights)), features[:, 0].sum(axis=0)
-
-    def assess(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        scores = (flat @ weights.astype(np.float32)).reshape(log_counts.shape) + log_counts
-        log_shares = scores - logsumexp(scores, axis=1, keepdims=True)
-        shares = np.exp(log_shares.clip(min=-40), dtype=np.float32)
-        return _RIDGE / 2 * weights @ weights - log_shares[:, 0].sum(), shares
-
-    loss, shares = assess(weights)
+    """Minimise `horn_loss` by Newton's method, from `weights`. Return them and the Hessian."""
+    loss, shares = horn_loss(features, log_counts, weights)
     for _ in range(30):
-        means = np.einsum("bc,bcm->bm", shares, features)
-        centred = ((features - means[:, None]) * np.sqrt(shares)[..., None]).reshape(flat.shape)
-        hessian = (centred.T @ centred) + _RIDGE * np.eye(len(weights))
-        step = np.linalg.solve(hessian, means.sum(axis=0) - target + _RIDGE * weights)
+        gradient, hessian = horn_derivatives(features, shares, weights)
+        step = np.linalg.solve(hessian, gradient)
         step /= max(1, np.abs(step).max() / 3)
         for _ in range(12):
-            new_loss, new_shares = assess(weights - step)
+            new_loss, new_shares = horn_loss(features, log_counts, weights - step)
             if new_loss <= loss:
                 break
             step /= 2

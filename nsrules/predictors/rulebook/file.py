@@ -1,17 +1,18 @@
 """The rulebook as one JSON file, laid out for people to edit. docs/rulebook.md describes it."""
 
 import json
-import math
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from nsrules.errors import InputError, suggest
 from nsrules.graph.names import Names
+from nsrules.predictors.edited_json import check_keys, checked_number, numbered_items, parse_json
 from nsrules.predictors.rulebook.sections import Rule, Section, Step
 from nsrules.settings import MOST_STEPS
 
 RULEBOOK = "rulebook.json"
-FORMAT, VERSION = "nsrules-rulebook", 2
+FORMAT = "nsrules-rulebook"
+VERSION = 2
 ASKS = ("tail", "head")
 _DIRECTIONS = ("forward", "backward")
 _CONDITIONS = ("if_forward", "if_backward")
@@ -32,151 +33,138 @@ def _json(value: Any) -> str:
 
 
 def _by_name(weights: Mapping[int, float], keys: tuple[str, ...], relations: Names) -> dict[str, Any]:
-    """Position i·R + r goes under keys[i] and the name of relation r, the heaviest first."""
-    groups: dict[str, Any] = {key: {} for key in keys}
+    """Put the weight at position i·R + r under keys[i] and the name of relation r, the heaviest first."""
+    groups: dict[str, dict[str, float]] = {key: {} for key in keys}
     for position, weight in sorted(weights.items(), key=lambda item: -abs(item[1])):
-        groups[keys[position // len(relations)]][relations[position % len(relations)]] = weight
+        block, relation = divmod(position, len(relations))
+        groups[keys[block]][relations[relation]] = weight
     return {key: group for key, group in groups.items() if group}
 
 
-def _lines(items: Iterable[str], indent: str) -> str:
-    return "[" + ",".join(f"\n{indent}{item}" for item in items) + "]"
+def _list_text(items: Iterable[str], indent: int) -> str:
+    """Write a JSON list with each item on a line of its own."""
+    return "[" + ",".join("\n" + " " * indent + item for item in items) + "]"
+
+
+def _step_text(step: Step, relations: Names) -> str:
+    named = _by_name(step.named, _DIRECTIONS, relations)
+    conditions = _by_name(step.conditions, _CONDITIONS, relations)
+    return _json({**named, "stay": step.stay, "other": step.other, **conditions})
+
+
+def _rule_text(rule: Rule, relations: Names) -> str:
+    steps = _list_text((_step_text(step, relations) for step in rule.steps), indent=6)
+    return f'{{"weight": {rule.weight}, "gain": {rule.gain}, "steps": {steps}}}'
+
+
+def _section_text(asked: int, section: Section, relations: Names) -> str:
+    direction, relation = divmod(asked, len(relations))
+    rules = _list_text((_rule_text(rule, relations) for rule in section.rules), indent=4)
+    prior = {"itself": section.itself, **_by_name(section.prior, _PRIOR_TERMS, relations)}
+    return (
+        f'{{"relation": {_json(relations[relation])}, "asks": "{ASKS[direction]}",\n'
+        f'   "rules": {rules},\n'
+        f'   "prior": {_json(prior)}}}'
+    )
 
 
 def rulebook_text(rulebook: Written, relations: Names) -> str:
-    def step_text(step: Step) -> str:
-        moves = {**_by_name(step.named, _DIRECTIONS, relations), "stay": step.stay, "other": step.other}
-        return _json(moves | _by_name(step.conditions, _CONDITIONS, relations))
-
-    def rule_text(rule: Rule) -> str:
-        return (
-            f'{{"weight": {rule.weight}, "gain": {rule.gain}, "steps": {_lines(map(step_text, rule.steps), " " * 6)}}}'
-        )
-
-    def section_text(relation: int, asks: int, section: Section) -> str:
-        prior = {"itself": section.itself, **_by_name(section.prior, _PRIOR_TERMS, relations)}
-        return (
-            f'{{"relation": {_json(relations[relation])}, "asks": "{ASKS[asks]}",\n'
-            f'   "rules": {_lines(map(rule_text, section.rules), " " * 4)},\n'
-            f'   "prior": {_json(prior)}}}'
-        )
-
-    order = sorted((asked % len(relations), asked // len(relations), asked) for asked in rulebook.sections)
-    sections = (section_text(relation, asks, rulebook.sections[asked]) for relation, asks, asked in order)
+    """Write the file, with one step a line and a relation's two sections together."""
+    order = sorted(rulebook.sections, key=lambda asked: (asked % len(relations), asked))
+    sections = _list_text((_section_text(asked, rulebook.sections[asked], relations) for asked in order), indent=2)
     cut = f' "widest": {rulebook.widest},' if rulebook.widest else ""
     return (
         f'{{"format": "{FORMAT}", "version": {VERSION},\n'
         f' "damping": {rulebook.damping}, "no_return": {_json(rulebook.no_return)},{cut}\n'
         f' "relations": {_json(relations.names)},\n'
-        f' "sections": {_lines(sections, " " * 2)}}}\n'
+        f' "sections": {sections}}}\n'
     )
 
 
 class _Reader:
-    """Checks each value as it reads, and says where a wrong one stands."""
+    """Turns parsed JSON into a rulebook's parts. Each method takes a `value`, and `where` it stands for messages."""
 
     def __init__(self, relations: Names) -> None:
         self.relations = relations
 
-    def fields(
-        self, value: Any, where: str, required: tuple[str, ...], optional: tuple[str, ...] = ()
-    ) -> dict[str, Any]:
-        if not isinstance(value, dict):
-            raise InputError(f"{where}: expected an object in braces, got {value!r:.60}.")
-        for key in value.keys() - {*required, *optional}:
-            raise InputError(f"{where}: unknown key {key!r}.{suggest(key, required + optional)}")
-        for key in set(required) - value.keys():
-            raise InputError(f"{where}: {key!r} is missing.")
-        return value
-
-    def items(self, value: Any, where: str, noun: str) -> list[tuple[Any, str]]:
-        if not isinstance(value, list):
-            raise InputError(f"{where}: expected a list of {noun}s in brackets, got {value!r:.60}.")
-        return [(item, f"{where}, {noun} {number}") for number, item in enumerate(value, start=1)]
-
-    def number(self, value: Any, where: str, signed: bool) -> float:
-        if not isinstance(value, float) or not math.isfinite(value) or (value < 0 and not signed):
-            raise InputError(
-                f"{where}: expected a finite number{'' if signed else ' of at least 0'}, got {value!r:.60}."
-            )
-        return value
-
-    def relation(self, name: Any, where: str) -> int:
-        if not isinstance(name, str) or name not in self.relations.ids:
-            raise InputError(f"{where}: unknown relation {name!r}.{suggest(str(name), self.relations.names)}")
-        return self.relations.ids[name]
+    def relation(self, value: Any, where: str) -> int:
+        if not isinstance(value, str) or value not in self.relations.ids:
+            raise InputError(f"{where}: unknown relation {value!r}.{suggest(str(value), self.relations.names)}")
+        return self.relations.ids[value]
 
     def by_position(self, value: dict[str, Any], where: str, keys: tuple[str, ...], signed: bool) -> dict[int, float]:
+        """Undo `_by_name`."""
         weights = {}
         for block, key in enumerate(keys):
-            if not isinstance(group := value.get(key, {}), dict):
+            group = value.get(key, {})
+            if not isinstance(group, dict):
                 raise InputError(f"{where}, {key}: expected relations and their weights in braces, got {group!r:.60}.")
             for name, weight in group.items():
                 position = block * len(self.relations) + self.relation(name, where)
-                weights[position] = self.number(weight, f"{where}, {name}", signed)
+                weights[position] = checked_number(weight, f"{where}, {name}", signed=signed)
         return weights
 
     def step(self, value: Any, where: str) -> Step:
-        self.fields(value, where, (), (*_DIRECTIONS, "stay", "other", *_CONDITIONS))
-        stay, other = (self.number(value.get(key, 0.0), f"{where}, {key}", False) for key in ("stay", "other"))
-        named, conditions = (self.by_position(value, where, keys, False) for keys in (_DIRECTIONS, _CONDITIONS))
-        return Step(named, stay, other, conditions)
+        check_keys(value, where, optional=(*_DIRECTIONS, "stay", "other", *_CONDITIONS))
+        return Step(
+            named=self.by_position(value, where, _DIRECTIONS, signed=False),
+            stay=checked_number(value.get("stay", 0.0), f"{where}, stay"),
+            other=checked_number(value.get("other", 0.0), f"{where}, other"),
+            conditions=self.by_position(value, where, _CONDITIONS, signed=False),
+        )
 
     def rule(self, value: Any, where: str) -> Rule:
-        self.fields(value, where, ("weight", "gain", "steps"))
-        steps = tuple(self.step(*item) for item in self.items(value["steps"], where, "step"))
+        check_keys(value, where, required=("weight", "gain", "steps"))
+        steps = tuple(self.step(step, place) for step, place in numbered_items(value["steps"], where, "step"))
         if not 1 <= len(steps) <= MOST_STEPS:
             raise InputError(f"{where}: a rule has 1 to {MOST_STEPS} steps, not {len(steps)}.")
-        weight = self.number(value["weight"], f"{where}, weight", True)
-        return Rule(weight, self.number(value["gain"], f"{where}, gain", False), steps)
+        weight = checked_number(value["weight"], f"{where}, weight", signed=True)
+        return Rule(weight, checked_number(value["gain"], f"{where}, gain"), steps)
 
     def section(self, value: Any, where: str) -> tuple[int, Section]:
-        self.fields(value, where, ("relation", "asks"), ("rules", "prior"))
+        """Return the query relation with its section."""
+        check_keys(value, where, required=("relation", "asks"), optional=("rules", "prior"))
         relation = self.relation(value["relation"], where)
         if value["asks"] not in ASKS:
             raise InputError(f'{where}: "asks" is "tail" or "head", not {value["asks"]!r:.60}.')
+        asked = relation + ASKS.index(value["asks"]) * len(self.relations)
         where = f"{where} ({value['relation']}, {value['asks']})"
-        prior = self.fields(value.get("prior", {}), f"{where}, prior", (), ("itself", *_PRIOR_TERMS))
-        return relation + ASKS.index(value["asks"]) * len(self.relations), Section(
-            tuple(self.rule(*item) for item in self.items(value.get("rules", []), where, "rule")),
-            self.by_position(prior, f"{where}, prior", _PRIOR_TERMS, True),
-            self.number(prior.get("itself", 0.0), f"{where}, itself", True),
-        )
+        rules = tuple(self.rule(rule, place) for rule, place in numbered_items(value.get("rules", []), where, "rule"))
+        prior = value.get("prior", {})
+        check_keys(prior, f"{where}, prior", optional=("itself", *_PRIOR_TERMS))
+        terms = self.by_position(prior, f"{where}, prior", _PRIOR_TERMS, signed=True)
+        itself = checked_number(prior.get("itself", 0.0), f"{where}, itself", signed=True)
+        return asked, Section(rules, terms, itself)
+
+    def sections(self, value: Any, where: str) -> dict[int, Section]:
+        sections = {}
+        for item, place in numbered_items(value, where, "section"):
+            asked, section = self.section(item, place)
+            if asked in sections:
+                raise InputError(f"{place}: an earlier section has the same relation and direction. Join the two.")
+            sections[asked] = section
+        return sections
 
 
 def parse_rulebook(content: bytes, relations: Names) -> Written:
-    """Read the rulebook of a model with these relations."""
-    where = RULEBOOK
-
-    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        if len(found := dict(pairs)) < len(pairs):
-            keys = [key for key, _ in pairs]
-            raise InputError(f"{where}: the key {max(keys, key=keys.count)!r} stands twice in one object.")
-        return found
-
-    try:
-        value = json.loads(content, object_pairs_hook=without_repeats, parse_int=float)
-    except UnicodeDecodeError as error:
-        raise InputError(f"{where} is not UTF-8 text. Save it as UTF-8.") from error
-    except json.JSONDecodeError as error:
-        raise InputError(f"{where}, line {error.lineno}: not valid JSON. {error.msg}.") from error
+    """Read the rulebook of a model with these relations. A wrong value is refused with its place."""
+    value = parse_json(content, RULEBOOK)
     if not isinstance(value, dict) or value.get("format") != FORMAT:
-        raise InputError(f'{where} is not a rulebook: it lacks "format": "{FORMAT}".')
+        raise InputError(f'{RULEBOOK} is not a rulebook: it lacks "format": "{FORMAT}".')
     if value.get("version") not in range(1, VERSION + 1):
-        raise InputError(f"{where} is not of version 1 to {VERSION}, which this nsrules reads. Upgrade nsrules.")
-    read = _Reader(relations)
-    read.fields(value, where, ("format", "version", "damping", "no_return", "relations", "sections"), ("widest",))
+        raise InputError(f"{RULEBOOK} is not of version 1 to {VERSION}, which this nsrules reads. Upgrade nsrules.")
+    required = ("format", "version", "damping", "no_return", "relations", "sections")
+    check_keys(value, RULEBOOK, required, optional=("widest",))
     if value["relations"] != relations.names:
-        raise InputError(f'{where}: "relations" is not the list that this model was learned with.')
+        raise InputError(f'{RULEBOOK}: "relations" is not the list that this model was learned with.')
     if not isinstance(value["no_return"], bool):
-        raise InputError(f'{where}: "no_return" is true or false, not {value["no_return"]!r:.60}.')
-    sections: dict[int, Section] = {}
-    for item, place in read.items(value["sections"], where, "section"):
-        asked, section = read.section(item, place)
-        if sections.setdefault(asked, section) is not section:
-            raise InputError(f"{place}: an earlier section has the same relation and direction. Join the two.")
-    widest = read.number(value.get("widest", 0.0), f"{where}, widest", False)
+        raise InputError(f'{RULEBOOK}: "no_return" is true or false, not {value["no_return"]!r:.60}.')
+    widest = checked_number(value.get("widest", 0.0), f"{RULEBOOK}, widest")
     if not widest.is_integer():
-        raise InputError(f'{where}: "widest" is a whole number of facts, not {widest}.')
-    damping = read.number(value["damping"], f"{where}, damping", False)
-    return Written(sections, damping, value["no_return"], int(widest) or None)
+        raise InputError(f'{RULEBOOK}: "widest" is a whole number of facts, not {widest}.')
+    return Written(
+        sections=_Reader(relations).sections(value["sections"], RULEBOOK),
+        damping=checked_number(value["damping"], f"{RULEBOOK}, damping"),
+        no_return=value["no_return"],
+        widest=int(widest) or None,
+    )

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -24,11 +24,25 @@ from nsrules.predictors.rulebook.sections import Rule, Section
 from nsrules.predictors.subgraph import Subgraph
 from nsrules.util.display import Result
 
-_PRIORS_KEPT = 2**22  # numbers; or two relations' worth
+_PRIORS_KEPT = 2**22  # the most numbers that a graph's cache of priors holds, or else two relations' worth
+
+
+class RuleArrays(NamedTuple):
+    """The J rules of U query relations as the kernels take them. Each relation names V operators at most."""
+
+    attention: np.ndarray  # [U, J, T, V + 2] the named operators, all others, *stay*
+    gain: np.ndarray  # [U, J]
+    weight: np.ndarray  # [U, J]; 0 where a relation has fewer rules
+    conditions: np.ndarray  # [U, J, T, V + 1] log factors; T is 0 if no rule has any
+    # A rulebook adds its prior outside the kernels, so these two are zero.
+    prior: np.ndarray  # [U, 2, V + 1]
+    itself: np.ndarray  # [U]
 
 
 @dataclass(frozen=True, eq=False)
 class Rulebook(ChainPredictor):
+    """Scores a candidate by the sum of its section's rules and prior, as docs/rulebook.md defines them."""
+
     editable_files = (RULEBOOK,)
 
     sections: Mapping[int, Section]  # by query relation
@@ -37,88 +51,97 @@ class Rulebook(ChainPredictor):
     widest: int | None = None
 
     def section(self, relation: int) -> Section:
+        """Return the section of a query relation, or an empty one."""
         return self.sections.get(int(relation), Section())
 
     def rule_count(self) -> int:
+        """Count the rules of all sections."""
         return sum(len(section.rules) for section in self.sections.values())
 
     def most_rules(self) -> int:
-        return max((len(section.rules) for section in self.sections.values()), default=0) or 1
+        """Return the most chains that are walked for one query, which is at least 1."""
+        return max([1, *(len(section.rules) for section in self.sections.values())])
 
     def number_count(self) -> int:
-        return sum(
-            1
-            + len(section.prior)
-            + sum(2 + sum(2 + len(step.named) + len(step.conditions) for step in rule.steps) for rule in section.rules)
-            for section in self.sections.values()
-        )
+        """Count the numbers of all sections."""
+        return sum(section.number_count() for section in self.sections.values())
 
     def paths(self, relations: np.ndarray) -> Paths:
+        """Describe the paths that the rules of these query relations walk."""
         length = max((len(rule.steps) for relation in relations for rule in self.section(relation).rules), default=1)
         return Paths(length, self.damping, self.no_return, self.widest)
 
-    def weights(self, relations: np.ndarray) -> tuple[list[np.ndarray], np.ndarray, Paths]:
-        """The rules of U relations as the kernels take them, with their vocabularies. A missing rule has weight 0."""
+    def weights(self, relations: np.ndarray) -> tuple[RuleArrays, np.ndarray, Paths]:
+        """Return the rules of U query relations as arrays, the operators [U, V] that they name, and their paths."""
         sections = [self.section(relation) for relation in relations]
         paths = self.paths(relations)
-        count, width = len(sections), max(1, *(len(section.rules) for section in sections))
-        vocabularies = np.full((count, max(len(section.dense[0]) for section in sections)), NONE)
-        moves = vocabularies.shape[1] + 1
-        attention = np.zeros((count, width, paths.length, moves + 1))
-        attention[..., -1] = 1  # a short rule stays put after its last step
-        gain, weight = np.zeros((2, count, width))
-        conditions = np.zeros((count, width, paths.length * any(section.dense[2] for section in sections), moves))
+        most_named = max(len(section.dense.vocabulary) for section in sections)
+        rules_shape = (len(sections), max(1, *(len(section.rules) for section in sections)))
+        conditioned_steps = paths.length if any(section.dense.log_factors for section in sections) else 0
+        vocabularies = np.full((len(sections), most_named), NONE)
+        arrays = RuleArrays(
+            attention=np.zeros((*rules_shape, paths.length, most_named + 2)),
+            gain=np.zeros(rules_shape),
+            weight=np.zeros(rules_shape),
+            conditions=np.zeros((*rules_shape, conditioned_steps, most_named + 1)),
+            prior=np.zeros((len(sections), 2, most_named + 1)),
+            itself=np.zeros(len(sections)),
+        )
+        arrays.attention[..., -1] = 1  # a short rule stays put after its last step
         for u, section in enumerate(sections):
-            named, by_rule, log_factors = section.dense
-            for j, steps in enumerate(log_factors):
-                conditions[u, j, : len(steps), : len(named)] = steps
-            vocabularies[u, : len(named)] = named
-            for j, (rule, steps) in enumerate(zip(section.rules, by_rule, strict=True)):
-                attention[u, j, : len(steps), : len(named)] = steps[:, :-2]
-                attention[u, j, : len(steps), -2:] = steps[:, -2:]
-                gain[u, j], weight[u, j] = rule.gain, rule.weight
-        no_prior = np.zeros((count, 2, moves)), np.zeros(count)
-        return [attention, gain, weight, conditions, *no_prior], vocabularies, paths
+            named = len(section.dense.vocabulary)
+            vocabularies[u, :named] = section.dense.vocabulary
+            for j, rule in enumerate(section.rules):
+                steps = len(rule.steps)
+                attention = section.dense.attention[j]
+                arrays.attention[u, j, :steps, :named] = attention[:, :named]
+                arrays.attention[u, j, :steps, most_named:] = attention[:, named:]  # *other* and *stay*
+                arrays.gain[u, j] = rule.gain
+                arrays.weight[u, j] = rule.weight
+                if section.dense.log_factors:
+                    arrays.conditions[u, j, :steps, :named] = section.dense.log_factors[j]
+        return arrays, vocabularies, paths
 
     def draw(
         self, graph: Graph, queries: Queries, targets: np.ndarray, draws: int, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Each rule's contribution [B, C, J] to the targets [B, C], and paths to them as `Walker.draw` gives them."""
+        """Return each rule's contribution [B, C, J] to the `targets` [B, C], and paths as `Walker.draw` does."""
         relations, places = np.unique(queries.relations, return_inverse=True)
-        (attention, gain, weight, conditions, *_), vocabularies, paths = self.weights(relations)
-        columns = operator_columns(graph, vocabularies)[:, None, None]  # a drawn step must tell its operator
-        chains = (
-            np.take_along_axis(attention, columns, axis=3),
-            np.take_along_axis(conditions, columns[..., :-1], axis=3),
-        )
-        masses, steps = Walker(graph, queries, paths, places).draw(*chains, targets, draws, rng)
-        return weight[places, None] * np.log1p(gain[places, None] * masses), steps
+        arrays, vocabularies, paths = self.weights(relations)
+        # A drawn step must tell its operator, so every operator gets a column of its own.
+        columns = operator_columns(graph, vocabularies)[:, None, None]
+        attention = np.take_along_axis(arrays.attention, columns, axis=3)
+        conditions = np.take_along_axis(arrays.conditions, columns[..., :-1], axis=3)
+        masses, steps = Walker(graph, queries, paths, places).draw(attention, conditions, targets, draws, rng)
+        return arrays.weight[places, None] * np.log1p(arrays.gain[places, None] * masses), steps
 
     def unreached(self, graph: Graph, relation: int) -> Unreached:
-        """The prior, without its term for the asked entity itself."""
-        kept: dict[tuple, Unreached] = graph.derived("priors", dict)
-        section = self.section(relation)
-        key = tuple(section.prior.items())
-        found = kept.get(key)
+        """Return a query relation's prior for every entity, without the term for the asked entity itself."""
+        prior = self.section(relation).prior
+        cache: dict[tuple, Unreached] = graph.derived("priors", dict)
+        key = tuple(prior.items())
+        found = cache.get(key)
         if found is None:
-            if len(kept) >= max(2, _PRIORS_KEPT // len(graph.entities)):
-                kept.clear()
-            found = kept[key] = Unreached(prior_scores(graph, section.prior))
+            if len(cache) >= max(2, _PRIORS_KEPT // len(graph.entities)):
+                cache.clear()
+            found = Unreached(prior_scores(graph, prior))
+            cache[key] = found
         return found
 
     def score(self, graph: Graph, queries: Queries) -> Iterator[Scores]:
         relations, places = np.unique(queries.relations, return_inverse=True)
-        weights, vocabularies, paths = self.weights(relations)
-        listing = Walker(graph, queries, paths, places, vocabularies).signed_evidence(weights)
-        features, changes = hidden_features(graph, queries)
-        for b, (entities, evidence) in enumerate(listing):
-            section = self.section(queries.relations[b])
-            scores = Scores.of(entities, evidence, self.unreached(graph, queries.relations[b]))
-            scores.values[0] += section.itself  # the source is listed first
-            if changes[b].any():  # the prior sees the degrees after hiding
-                ends = [0, (entities == queries.answers[b]).argmax()]
-                terms = np.vectorize(section.prior.get, [float])(features[b], 0.0)
-                np.add.at(scores.values, ends, (terms * changes[b]).sum(axis=0))
+        arrays, vocabularies, paths = self.weights(relations)
+        reached = Walker(graph, queries, paths, places, vocabularies).signed_evidence(arrays)
+        features, changes = hidden_features(graph, queries)  # the last axis is (at the source, at the answer)
+        for row, (entities, evidence) in enumerate(reached):
+            section = self.section(queries.relations[row])
+            scores = Scores.of(entities, evidence, self.unreached(graph, queries.relations[row]))
+            source = 0  # it is listed first
+            scores.values[source] += section.itself
+            if changes[row].any():  # the prior sees the degrees after hiding
+                answer = (entities == queries.answers[row]).argmax()
+                weights = np.vectorize(section.prior.get, [float])(features[row], 0.0)
+                np.add.at(scores.values, [source, answer], (weights * changes[row]).sum(axis=0))
             yield scores
 
     def reasons(self, graph: Graph, query: Queries, paths: int) -> Iterator[Contribution]:
@@ -158,25 +181,23 @@ class Rulebook(ChainPredictor):
 
 
 def averaged(rulebooks: Sequence[Rulebook]) -> Rulebook:
-    """The rulebook whose score is the mean of theirs. They walk the same paths."""
-
-    def mean(sections: list[Section]) -> Section:
-        def share(number: float) -> float:
-            return float(f"{number / len(sections):.4g}")
-
-        rules = (replace(rule, weight=share(rule.weight)) for section in sections for rule in section.rules)
-        features = {feature for section in sections for feature in section.prior}
-        prior = {
-            feature: share(sum(section.prior.get(feature, 0) for section in sections)) for feature in sorted(features)
-        }
-        return Section(in_order(rules), prior, share(sum(section.itself for section in sections)))
-
+    """Pool rulebooks that walk the same paths into one whose score is the mean of theirs."""
     first = rulebooks[0]
-    return replace(
-        first, sections={asked: mean([book.section(asked) for book in rulebooks]) for asked in first.sections}
-    )
+    sections = {asked: _mean_section([rulebook.section(asked) for rulebook in rulebooks]) for asked in first.sections}
+    return replace(first, sections=sections)
+
+
+def _mean_section(sections: list[Section]) -> Section:
+    def divided(number: float) -> float:
+        return float(f"{number / len(sections):.4g}")  # a rulebook keeps four digits
+
+    rules = [replace(rule, weight=divided(rule.weight)) for section in sections for rule in section.rules]
+    prior = {}
+    for feature in sorted({feature for section in sections for feature in section.prior}):
+        prior[feature] = divided(sum(section.prior.get(feature, 0) for section in sections))
+    return Section(in_order(rules), prior, divided(sum(section.itself for section in sections)))
 
 
 def in_order(rules: Iterable[Rule]) -> tuple[Rule, ...]:
-    """Rules before exceptions, and the heaviest first."""
+    """Put rules before exceptions, and the heaviest of each first."""
     return tuple(sorted(rules, key=lambda rule: (rule.weight < 0, -abs(rule.weight))))

@@ -1,0 +1,54 @@
+"""Checks for a JSON file that a person may have edited. `where` names the place of a value, for the message."""
+
+import json
+import math
+from typing import Any
+
+from nsrules.errors import InputError, suggest
+
+
+def parse_json(content: bytes, where: str) -> Any:
+    """Parse a file with every number as a float. A key that stands twice in one object is refused."""
+
+    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        found = {}
+        for key, value in pairs:
+            if key in found:
+                raise InputError(f"{where}: the key {key!r} stands twice in one object.")
+            found[key] = value
+        return found
+
+    try:
+        return json.loads(content, object_pairs_hook=without_repeats, parse_int=float)
+    except UnicodeDecodeError as error:
+        raise InputError(f"{where} is not UTF-8 text. Save it as UTF-8.") from error
+    except json.JSONDecodeError as error:
+        raise InputError(f"{where}, line {error.lineno}: not valid JSON. {error.msg}.") from error
+
+
+def check_keys(value: Any, where: str, required: tuple[str, ...] = (), optional: tuple[str, ...] = ()) -> None:
+    """Refuse a value unless it is an object with all the `required` keys, and no others but the `optional` ones."""
+    if not isinstance(value, dict):
+        raise InputError(f"{where}: expected an object in braces, got {value!r:.60}.")
+    known = required + optional
+    for key in value:
+        if key not in known:
+            raise InputError(f"{where}: unknown key {key!r}.{suggest(key, known)}")
+    for key in required:
+        if key not in value:
+            raise InputError(f"{where}: {key!r} is missing.")
+
+
+def numbered_items(value: Any, where: str, noun: str) -> list[tuple[Any, str]]:
+    """Pair each item of a list with its place, which is `where`, the `noun` and its number from 1."""
+    if not isinstance(value, list):
+        raise InputError(f"{where}: expected a list of {noun}s in brackets, got {value!r:.60}.")
+    return [(item, f"{where}, {noun} {number}") for number, item in enumerate(value, start=1)]
+
+
+def checked_number(value: Any, where: str, *, signed: bool = False) -> float:
+    """Return a value that is a finite number, and at least 0 unless it is `signed`."""
+    if isinstance(value, float) and math.isfinite(value) and (signed or value >= 0):
+        return value
+    wanted = "a finite number" if signed else "a finite number of at least 0"
+    raise InputError(f"{where}: expected {wanted}, got {value!r:.60}.")
