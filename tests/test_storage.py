@@ -1,4 +1,6 @@
 import errno
+import hashlib
+import json
 import os
 import subprocess
 import sys
@@ -30,6 +32,7 @@ def test_a_saved_model_is_the_same_model(model, tmp_path):
 def test_folders_of_every_released_format_open_whole(name):
     model = nsrules.load(SAVED / name)
     assert model.evaluate().mrr == pytest.approx(model.record["test"]["mrr"]) and model.rules()
+    assert not model.contents.edited
 
 
 def test_only_a_model_is_replaced_and_the_users_files_in_it_stay(learned, folder, tmp_path):
@@ -44,6 +47,98 @@ def test_only_a_model_is_replaced_and_the_users_files_in_it_stay(learned, folder
         with pytest.raises(InputError, match="left alone"):
             learned("drum").save(path)
     assert contents(folder) == before
+
+
+def edit(path, **changes):
+    path.write_text(json.dumps({**json.loads(path.read_text()), **changes}))
+
+
+EDITS = {
+    "rulebook.json": lambda path: edit(path, damping=0.25),
+    "settings.json": lambda path: edit(path, epochs=99),
+    "model.json": lambda path: edit(path, remark="checked by Ann"),
+    "names.json": lambda path: edit(path, labels={"ann": "Ann"}),
+    "weights.safetensors": lambda path: path.write_text("from another model"),
+}
+
+
+@pytest.mark.parametrize("name", EDITS)
+def test_a_changed_or_foreign_file_is_replaced_only_by_force(learned, folder, name):
+    EDITS[name](folder / name)
+    before = contents(folder)
+    for method in ("signed-drum", "drum"):
+        with pytest.raises(InputError, match=f"has a {name} that.*--force"):
+            learned(method).save(folder)
+    assert contents(folder) == before
+    learned("drum").save(folder, force=True)
+    learned("signed-drum").save(folder)
+    assert nsrules.load(folder).contents.predictor.damping == learned("signed-drum").contents.predictor.damping
+
+
+def test_learn_refuses_an_edited_folder_before_it_reads_the_data(folder, cli):
+    edit(folder / "rulebook.json", damping=0.25)
+    assert "rulebook.json that has been changed" in cli.refused("learn", "no-such-file.tsv", "--out", folder)
+
+
+@pytest.mark.parametrize("name", ["rulebook.json", "settings.json"])
+def test_an_edited_model_may_be_saved_again_and_stays_protected(learned, folder, tmp_path, name):
+    EDITS[name](folder / name)
+    edited = json.loads((folder / name).read_text())
+    model = nsrules.load(folder)
+    for destination in (folder, folder, tmp_path / "copy"):
+        model.save(destination)
+        assert json.loads((destination / name).read_text()) == edited
+        with pytest.raises(InputError, match=name):
+            learned("signed-drum").save(destination)
+    nsrules.load(folder).save(folder)
+    with pytest.raises(InputError, match=name):
+        storage.check_destination(folder)
+
+
+def test_an_edit_made_after_loading_is_not_saved_over(folder):
+    edit(folder / "rulebook.json", damping=0.25)
+    model = nsrules.load(folder)
+    edit(folder / "rulebook.json", damping=0.75)
+    with pytest.raises(InputError, match="rulebook.json"):
+        model.save(folder)
+    assert nsrules.load(folder).contents.predictor.damping == 0.75
+
+
+def test_a_manifest_cannot_name_files_outside_its_folder(learned, folder, tmp_path):
+    (tmp_path / "outside.txt").write_text("mine")
+    edit(folder / "model.json", sha256={"../outside.txt": hashlib.sha256(b"mine").hexdigest()})
+    learned("drum").save(folder, force=True)
+    assert (tmp_path / "outside.txt").read_text() == "mine"
+
+
+@pytest.mark.parametrize("call, name", [("stat", "model.json"), ("open", "model.json"), ("open", "rulebook.json")])
+def test_an_unreadable_folder_gets_one_message(folder, monkeypatch, call, name):
+    real = getattr(Path, call)
+
+    def deny(path, *arguments, **keywords):  # changing the mode would not stop a test that runs as root
+        if path.name == name:
+            raise PermissionError(errno.EACCES, "Permission denied", str(path))
+        return real(path, *arguments, **keywords)
+
+    monkeypatch.setattr(Path, call, deny)
+    with pytest.raises(InputError, match=f"Cannot read .*{name}: Permission denied"):
+        nsrules.load(folder)
+
+
+def test_rules_keep_the_entities_that_their_graph_lacks(tmp_path):
+    (tmp_path / "rules.txt").write_text("10\t8\t0.8\tlikes(X,tea) <= knows(X,bob)\n")
+    facts = [("ann", "knows", "bob"), ("bob", "likes", "ann")]
+    folder = nsrules.load(tmp_path / "rules.txt", data=facts).save(tmp_path / "model")
+    with_tea = [*facts, ("bob", "likes", "tea")]
+    assert nsrules.load(folder).predict("ann", "likes", data=with_tea).answers[0].entity == "tea"
+
+    # The first release kept them in names.json.
+    edit(folder / "names.json", constants=json.loads((folder / "constants.json").read_text()))
+    (folder / "constants.json").unlink()
+    checksums = {name: hashlib.sha256(content).hexdigest() for name, content in contents(folder).items()}
+    del checksums["model.json"]
+    edit(folder / "model.json", sha256=checksums)
+    assert nsrules.load(folder).predict("ann", "likes", data=with_tea).answers[0].entity == "tea"
 
 
 @pytest.mark.parametrize("failing, after", [("fsync", 2), ("rename", 0), ("rename", 1)])

@@ -99,3 +99,17 @@ def test_a_bad_edit_is_refused_with_its_place(folder, change, message):
     edit(folder, change)
     with pytest.raises(nsrules.InputError, match=message):
         nsrules.load(folder)
+
+
+@pytest.mark.parametrize(
+    "content, message",
+    [
+        (b'{"damping": 1, "damping": 2}', "'damping' stands twice"),
+        (b"{\n\n,", "line 3"),
+        (b'{"\xe9"', "Save it as UTF-8"),
+    ],
+)
+def test_a_file_that_is_not_plain_json_is_refused(folder, content, message):
+    (folder / "rulebook.json").write_bytes(content)
+    with pytest.raises(nsrules.InputError, match=f"rulebook.json.*{message}"):
+        nsrules.load(folder)

@@ -1,0 +1,110 @@
+import re
+from collections import defaultdict
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import safetensors.numpy
+from helpers import named
+
+import nsrules
+
+
+def plain_mrr(trees, facts, score):
+    """Rank both ends of each fact by `score(fact, asks_head)`, with filtering and expected ties."""
+    known = {fact for split in ("train", "valid", "test") for fact in named(trees, split)}
+    reciprocal_ranks = []
+    for fact in facts:
+        head, relation, tail = fact
+        for asks_head in (False, True):
+            rivals = [(e, relation, tail) if asks_head else (head, relation, e) for e in trees.entities.names]
+            scores = [score(rival, asks_head) for rival in rivals if rival not in known]
+            own = score(fact, asks_head)
+            better = sum(other > own for other in scores)
+            reciprocal_ranks.append(np.mean([1 / (better + 1 + ahead) for ahead in range(scores.count(own) + 1)]))
+    return np.mean(reciprocal_ranks)
+
+
+def walks(trees, body):
+    """List the entities of every walk in the training graph along a body of (relation, is backward) steps."""
+    neighbours = defaultdict(list)
+    for head, relation, tail in named(trees, "train"):
+        neighbours[head, relation, False].append(tail)
+        neighbours[tail, relation, True].append(head)
+    found = [(entity,) for entity in trees.entities.names]
+    for relation, backward in body:
+        found = [(*walk, entity) for walk in found for entity in neighbours[walk[-1], relation, backward]]
+    return found
+
+
+def only_aunts_to_test(trees):
+    """Return the test facts of one relation, and the data in which all other test facts are validation facts."""
+    is_aunt = trees.test[:, 1] == trees.relations.find("aunt")
+    data = replace(trees, valid=np.concatenate([trees.valid, trees.test[~is_aunt]]), test=trees.test[is_aunt])
+    return named(data, "test"), data
+
+
+def test_mined_rules_rank_as_their_text_says(learned, trees, tmp_path):
+    lines = [line for line in learned("anyburl").anyburl_lines("aunt") if "aunt(X,Y)" in line.split("<=")[0]]
+    lines = lines[3::4]  # so few that many answers are missed, or tie
+    confidences = defaultdict(list)
+    for line in lines:
+        predictions, correct, _, rule = line.split("\t")
+        variable, body = "X", []
+        for relation, first, second in re.findall(r"(\w+)\((\w),(\w)\)", rule)[1:]:
+            body.append((relation, first != variable))
+            variable = second if first == variable else first
+        for pair in {(walk[0], walk[-1]) for walk in walks(trees, body) if len(set(walk)) == len(walk)}:
+            confidences[pair].append(int(correct) / (int(predictions) + 5))
+
+    facts, data = only_aunts_to_test(trees)
+    (tmp_path / "rules.txt").write_text("\n".join(lines))
+    audit = nsrules.load(tmp_path / "rules.txt", data=data).audit()
+    expected = plain_mrr(trees, facts, lambda fact, _: sorted(confidences[fact[0], fact[2]], reverse=True))
+    assert 0.1 < expected < 1 and audit.rules == len(lines)
+    assert (audit.rules_mrr, audit.horn_mrr) == pytest.approx((expected, expected))
+
+
+def test_rnnlogics_rules_rank_as_their_file_says(learned, trees):
+    model = learned("rnnlogic")
+    arrays = safetensors.numpy.load(model.contents.predictor.to_files(trees)["weights.safetensors"])
+    bias = dict(zip(trees.entities.names, arrays["bias"].tolist(), strict=True))
+    steps = [(name, backward) for backward in (False, True) for name in trees.relations.names]
+    evidence = defaultdict(lambda: np.zeros(2))  # of a pair, when its tail is asked for and when its head is
+    for row in np.flatnonzero(arrays["relations"] == trees.relations.find("aunt")):
+        for walk in walks(trees, [steps[operator] for operator in arrays["bodies"][row] if operator >= 0]):
+            evidence[walk[0], walk[-1]] += arrays["weights"][row]
+
+    def score(fact, asks_head):
+        head, _, tail = fact
+        by_rules = evidence[head, tail][int(asks_head)]
+        return round(bias[head if asks_head else tail] + (by_rules or -20), 9)
+
+    facts, data = only_aunts_to_test(trees)
+    assert model.audit(data=data).rules_mrr == pytest.approx(plain_mrr(trees, facts, score))
+
+
+@pytest.mark.parametrize("method, emptied", [("anyburl", "correct"), ("rnnlogic", "weights")])
+def test_rules_that_are_written_wrongly_fail_the_audit(learned, monkeypatch, method, emptied):
+    model = learned(method)
+    to_files = type(model.contents.predictor).to_files
+
+    def faulty(predictor, data):
+        arrays = safetensors.numpy.load(to_files(predictor, data)["weights.safetensors"])
+        return {"weights.safetensors": safetensors.numpy.save({**arrays, emptied: 0 * arrays[emptied]})}
+
+    monkeypatch.setattr(type(model.contents.predictor), "to_files", faulty)
+    audit = model.audit()
+    assert audit.rules_mrr < audit.model_mrr / 2 and audit.top1_agreement < 0.5
+
+
+def test_the_written_rules_hold_what_each_method_promises(model):
+    audit = model.audit()
+    assert audit.model_mrr == model.evaluate().mrr
+    if model.method == "signed-drum":
+        assert (audit.rules_mrr, audit.top1_agreement) == (audit.model_mrr, 1)
+        assert audit.horn_mrr > audit.model_mrr - 0.04 and audit.rules_per_relation <= 8
+    elif model.method in ("anyburl", "rnnlogic"):
+        assert audit.rules_mrr == audit.model_mrr == pytest.approx(audit.horn_mrr, abs=0.05)
+    else:
+        assert 0.3 < audit.rules_mrr != audit.model_mrr and 0.3 < audit.top1_agreement < 1

@@ -1,0 +1,40 @@
+import itertools
+import re
+
+import pytest
+from helpers import graph_of
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nsrules.rules import listing
+from nsrules.rules.clauses import Clause
+
+entities = st.integers(0, 4)
+
+
+@given(
+    facts=st.lists(st.tuples(entities, st.integers(0, 1), entities), min_size=1, max_size=16),
+    body=st.lists(st.integers(0, 3), min_size=1, max_size=3).map(tuple),
+)
+def test_counts_equal_brute_force_on_the_printed_clause(facts, body):
+    (rule,) = listing.count_rules(graph_of(facts, 5, 2), 0, [(Clause(0, body), 1)])
+    atoms = re.findall(r"r(\d)\((\w), (\w)\)", rule.rule)[1:]
+    variables = sorted({variable for atom in atoms for variable in atom[1:]})
+    bindings = (
+        dict(zip(variables, values, strict=True)) for values in itertools.permutations(range(5), len(variables))
+    )
+    pairs = {(b["X"], b["Y"]) for b in bindings if all((b[h], int(r), b[t]) in facts for r, h, t in atoms)}
+    support = sum((x, 0, y) in facts for x, y in pairs)
+    assert (rule.predictions, rule.support, rule.sampled) == (len(pairs), support, False)
+    assert rule.confidence == support / max(len(pairs), 1)
+
+
+def test_dear_counts_are_estimated_and_marked(trees, monkeypatch):
+    graph = trees.train_graph
+    brother = graph.relations.find("brother")
+    rules = [(Clause(brother, (brother, brother)), 1)]
+    (exact,) = listing.count_rules(graph, brother, rules)
+    monkeypatch.setattr(listing, "_EDGES_A_COUNT", 400)
+    (estimate,) = listing.count_rules(graph, brother, rules)
+    assert estimate.sampled and not exact.sampled and "~" in str(estimate)
+    assert estimate.predictions == pytest.approx(exact.predictions, rel=0.4)
