@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from nsrules.data import Dataset, load_data
 from nsrules.errors import InputError
-from nsrules.evaluation import HITS, Ranks, Scorer, rank, sample_of
+from nsrules.evaluation import HITS, Ranks, Scorer, rank_facts, sample_of
 from nsrules.graph import Graph
 from nsrules.graph.queries import Queries
 from nsrules.graph.scores import Scores, Unreached, from_rows, zero_elsewhere
@@ -19,15 +19,20 @@ from nsrules.methods import METHODS
 from nsrules.predictors.base import Origin
 from nsrules.settings import Settings, whole, with_config
 from nsrules.training.running import run_method
-from nsrules.training.training_data import prepare
+from nsrules.training.training_data import TrainingData, prepare
 from nsrules.util.display import Result, Results, table
 from nsrules.util.progress import log
 
+_SECONDS = 30  # for each run, by default
 _RESAMPLES = 2000
+_FACTS_TO_TUNE_ON = 2000
+_SET_FOR_ALL = ("seconds", "epochs", "steps", "seed", "relation")
 
 
 @dataclass(frozen=True, repr=False)
 class Entry(Result):
+    """One contender's figures on the test facts."""
+
     name: str
     method: str
     mrr: float  # the mean over seeds, as are the other figures
@@ -41,14 +46,15 @@ class Entry(Result):
     not_distinguishable_from: list[str]  # by a paired bootstrap over the test facts, at 95%
 
     def to_dict(self) -> dict[str, Any]:
-        fields = super().to_dict()
-        return {**fields, **fields.pop("hits")} if self.hits else fields
+        return {**super().to_dict(), **self.hits}
 
     def __str__(self) -> str:
         return str(Comparison([self]))
 
 
 class Comparison(Results[Entry]):
+    """All contenders, the best first."""
+
     def __str__(self) -> str:
         rows = (
             [
@@ -76,6 +82,8 @@ class Comparison(Results[Entry]):
 
 @dataclass(frozen=True)
 class _Random(Scorer):
+    """The control that knows nothing."""
+
     rng: np.random.Generator
 
     def score(self, graph: Graph, queries: Queries) -> Iterator[Scores]:
@@ -85,49 +93,119 @@ class _Random(Scorer):
 
 @dataclass(frozen=True)
 class _NoRules(Scorer):
-    """Ranks by how often an entity answers the relation. Those linked to the source go first, last or neither."""
+    """The control that ranks by how often an entity answers the relation."""
 
-    linked: int
+    linked: int  # the entities that have an edge to the source go first for 1, last for −1, and anywhere for 0
 
     def score(self, graph: Graph, queries: Queries) -> Iterator[Scores]:
         @lru_cache(1)
         def by_frequency(relation: int) -> Unreached:
-            return Unreached(graph.degrees(np.arange(len(graph.entities)), graph.inverse(relation)).astype(float))
+            counts = graph.degrees(np.arange(len(graph.entities)), graph.inverse(relation))
+            return Unreached(counts.astype(float))
 
+        bonus = float(self.linked * len(graph.keys))  # no count is as large as the number of edges
         for source, relation in zip(queries.sources.tolist(), queries.relations.tolist(), strict=True):
-            linked = np.unique(graph.targets[graph.starts[source] : graph.starts[source + 1]])
-            yield Scores.of(linked, np.full(len(linked), float(self.linked * len(graph.keys))), by_frequency(relation))
+            neighbours = np.unique(graph.targets[graph.starts[source] : graph.starts[source + 1]])
+            yield Scores.of(neighbours, np.full(len(neighbours), bonus), by_frequency(relation))
 
 
-def _ranks(scorer: Scorer, data: Dataset, facts: np.ndarray) -> Ranks:
-    return rank(scorer, data.train_graph, data.known, Queries.from_facts(data.train_graph, facts), "Ranking queries")
+class _Run(NamedTuple):
+    """What one seed gave."""
+
+    ranks: Ranks
+    rules: int = 0
+    seconds: float = 0.0
 
 
-def _alike(by_fact: list[np.ndarray]) -> np.ndarray:
-    """[entries, entries] whether the 95% bootstrap interval of the difference in MRR holds 0."""
-    rng, values = np.random.default_rng(0), np.array(by_fact)
-    means = np.array(
-        [values[:, rng.integers(values.shape[1], size=values.shape[1])].mean(axis=1) for _ in range(_RESAMPLES)]
+class _Contender(NamedTuple):
+    name: str
+    method: str
+    runs: list[_Run]
+
+
+def _checked_settings(
+    methods: Sequence[str], configs: Sequence[str | os.PathLike[str]], common: dict[str, Any]
+) -> dict[str, dict[str, Any]]:
+    """Return each contender's settings by its name. All are checked before any is run."""
+    if not methods and not configs:
+        methods = list(METHODS)
+    by_name = {method: {"method": method} for method in methods}
+    for path in configs:
+        by_name[str(path)] = with_config(Path(path), {})
+    for name, settings in by_name.items():
+        for key in _SET_FOR_ALL:
+            if settings.pop(key, None):
+                log.warning("Ignoring the setting %s in %s: every contender gets the same", key, name)
+        settings.update(common)
+        Settings.parse(settings)
+    return by_name
+
+
+def _learn_and_rank(data: TrainingData, settings: Settings, test: np.ndarray) -> _Run:
+    outcome = run_method(data, settings, measure=False)
+    if outcome.record["interrupted"]:
+        raise KeyboardInterrupt
+    dataset = data.dataset
+    origin = Origin(dataset, data.relations, outcome.settings, outcome.record["hides_every_link"])
+    ranks = rank_facts(outcome.predictor, dataset.train_graph, dataset.known, test)
+    return _Run(ranks, outcome.predictor.size(origin).rules, outcome.record["seconds"])
+
+
+def _controls(dataset: Dataset, valid: np.ndarray, test: np.ndarray, seeds: range) -> list[_Contender]:
+    """Rank the test facts at random, and by the variant of `_NoRules` that does best on validation facts."""
+
+    def ranks(scorer: Scorer, facts: np.ndarray) -> Ranks:
+        return rank_facts(scorer, dataset.train_graph, dataset.known, facts)
+
+    tuning = sample_of(valid, _FACTS_TO_TUNE_ON)
+    variants = [_NoRules(linked) for linked in (0, 1, -1)]
+    no_rules = max(variants, key=lambda scorer: ranks(scorer, tuning).reciprocal().sum())
+    at_random = [_Run(ranks(_Random(np.random.default_rng(seed)), test)) for seed in seeds]
+    return [
+        _Contender("no rules", "no-rules", [_Run(ranks(no_rules, test))]),
+        _Contender("random", "random", at_random),
+    ]
+
+
+def _alike(contenders: list[_Contender]) -> np.ndarray:
+    """Say [contenders, contenders] whether the 95% paired bootstrap interval of the difference in MRR holds 0."""
+    by_fact = np.array(
+        [np.mean([run.ranks.reciprocal_by_fact() for run in contender.runs], axis=0) for contender in contenders]
     )
-    low, high = np.quantile(means[:, :, None] - means[:, None, :], [0.025, 0.975], axis=0)
+    fact_count = by_fact.shape[1]
+    rng = np.random.default_rng(0)
+    mrrs = np.empty((_RESAMPLES, len(contenders)))
+    for resample in range(_RESAMPLES):
+        mrrs[resample] = by_fact[:, rng.integers(fact_count, size=fact_count)].mean(axis=1)
+    low, high = np.quantile(mrrs[:, :, None] - mrrs[:, None, :], [0.025, 0.975], axis=0)
     return (low <= 0) & (high >= 0)
 
 
-def _plans(
-    methods: Sequence[str], configs: Sequence[str | os.PathLike[str]], common: dict[str, Any]
-) -> dict[str, dict[str, Any]]:
-    """Each contender's settings, all checked before any is run."""
-    if not methods and not configs:
-        methods = list(METHODS)
-    plans = {method: {"method": method} for method in methods} | {
-        str(path): with_config(Path(path), {}) for path in configs
-    }
-    for name, plan in plans.items():
-        for key in ("seconds", "epochs", "steps", "seed", "relation"):  # the comparison sets these for all
-            if plan.pop(key, None):
-                log.warning("Ignoring the setting %s in %s: every contender gets the same", key, name)
-        Settings.parse(plan | common)
-    return {name: plan | common for name, plan in plans.items()}
+def _entry(contender: _Contender, not_distinguishable_from: list[str]) -> Entry:
+    runs = contender.runs
+    by_seed = np.array([run.ranks.reciprocal().mean() for run in runs])
+    pooled = Ranks.joined([run.ranks for run in runs])
+    return Entry(
+        name=contender.name,
+        method=contender.method,
+        mrr=float(by_seed.mean()),
+        mrr_spread=float(by_seed.std(ddof=1)) if len(by_seed) > 1 else 0.0,
+        mrr_by_seed=by_seed.tolist(),
+        mrr_optimistic=pooled.optimistic_mrr(),
+        mrr_pessimistic=pooled.pessimistic_mrr(),
+        hits={f"hits@{k}": float(pooled.hits(k).mean()) for k in HITS},
+        rules=float(np.mean([run.rules for run in runs])),
+        seconds=float(np.mean([run.seconds for run in runs])),
+        not_distinguishable_from=not_distinguishable_from,
+    )
+
+
+def _comparison(contenders: list[_Contender]) -> Comparison:
+    entries = []
+    for contender, alike in zip(contenders, _alike(contenders), strict=True):
+        others = [contenders[i].name for i in np.flatnonzero(alike) if contenders[i] is not contender]
+        entries.append(_entry(contender, others))
+    return Comparison(sorted(entries, key=lambda entry: -entry.mrr))
 
 
 def compare(
@@ -141,65 +219,35 @@ def compare(
     relation: str | Sequence[str] | None = None,
     threads: int | None = None,
 ) -> Comparison:
-    """Learn with each method and config file, by default all five methods for 30 s a seed, and rank the test facts."""
+    """Learn from `data` with each of the `methods` and config files, by default every method, and rank the test facts.
+
+    Each contender runs once for each of `seeds` seeds, for `seconds` (30 by default) or else for `epochs`.
+    `relation` and `threads` are as for `learn`.
+    """
     if seconds is not None and epochs is not None:
         raise InputError("Give one budget: seconds or epochs.")
     try:
         seed_list = range(whole(1)(seeds))
     except ValueError as error:
         raise InputError(f"seeds must be {error}, got {seeds!r}.") from error
-    budget = {"epochs": epochs} if epochs is not None else {"seconds": 30 if seconds is None else seconds}
-    plans = _plans(
-        [methods] if isinstance(methods, str) else methods,
-        configs,
-        {**budget, "relation": relation, "threads": threads},
-    )
+    if seconds is None and epochs is None:
+        seconds = _SECONDS
+    if isinstance(methods, str):
+        methods = [methods]
+    common = {"seconds": seconds, "epochs": epochs, "relation": relation, "threads": threads}
+    settings_by_name = _checked_settings(methods, configs, common)
+
     prepared = prepare(load_data(data), Settings.parse({"relation": relation}).relation)
-    dataset, relations = prepared.dataset, prepared.relations
-    valid, test = (dataset.held_out(split, relations) for split in ("valid", "test"))
+    valid = prepared.dataset.held_out("valid", prepared.relations)
+    test = prepared.dataset.held_out("test", prepared.relations)
     if not len(test):
         raise InputError("There are no test facts to compare on. Add a test split, or use a larger graph.")
 
-    runs: dict[str, tuple[str, list[tuple[Ranks, int, float]]]] = {}  # method; for each seed: ranks, rules, seconds
-    for name, plan in plans.items():
-        runs[name] = Settings.parse(plan).method, []
+    contenders = []
+    for name, settings in settings_by_name.items():
+        runs = []
         for seed in seed_list:
             log.info("%s, seed %d", name, seed)
-            outcome = run_method(prepared, Settings.parse({**plan, "seed": seed}), measure=False)
-            if outcome.record["interrupted"]:
-                raise KeyboardInterrupt
-            origin = Origin(dataset, relations, outcome.settings, outcome.record["hides_every_link"])
-            rule_count = outcome.predictor.size(origin).rules
-            runs[name][1].append((_ranks(outcome.predictor, dataset, test), rule_count, outcome.record["seconds"]))
-    tuning = sample_of(valid, 2000)
-    control = max(map(_NoRules, (0, 1, -1)), key=lambda scorer: _ranks(scorer, dataset, tuning).reciprocal().sum())
-    runs["no rules"] = "no-rules", [(_ranks(control, dataset, test), 0, 0.0)]
-    runs["random"] = (
-        "random",
-        [(_ranks(_Random(np.random.default_rng(seed)), dataset, test), 0, 0.0) for seed in seed_list],
-    )
-
-    reciprocals = [np.array([ranks.reciprocal() for ranks, _, _ in some]) for _, some in runs.values()]  # [seeds, 2F]
-    alike = _alike([values.reshape(-1, len(test)).mean(axis=0) for values in reciprocals])
-    entries = []
-    for (name, (method, some)), values, ties in zip(runs.items(), reciprocals, alike, strict=True):
-        all_ranks, rule_counts, times = zip(*some, strict=True)
-        pooled, by_seed = Ranks(*map(np.concatenate, zip(*all_ranks, strict=True))), values.mean(axis=1)
-        entries.append(
-            Entry(
-                name=name,
-                method=method,
-                mrr=float(by_seed.mean()),
-                mrr_spread=float(by_seed.std(ddof=1)) if len(by_seed) > 1 else 0.0,
-                mrr_by_seed=by_seed.tolist(),
-                mrr_optimistic=pooled.optimistic_mrr(),
-                mrr_pessimistic=pooled.pessimistic_mrr(),
-                hits={f"hits@{k}": float(pooled.hits(k).mean()) for k in HITS},
-                rules=float(np.mean(rule_counts)),
-                seconds=float(np.mean(times)),
-                not_distinguishable_from=[
-                    other for other, tie in zip(runs, ties, strict=True) if tie and other != name
-                ],
-            )
-        )
-    return Comparison(sorted(entries, key=lambda entry: -entry.mrr))
+            runs.append(_learn_and_rank(prepared, Settings.parse({**settings, "seed": seed}), test))
+        contenders.append(_Contender(name, Settings.parse(settings).method, runs))
+    return _comparison(contenders + _controls(prepared.dataset, valid, test, seed_list))

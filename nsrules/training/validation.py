@@ -44,7 +44,7 @@ class Validation:
         graph = self.data.graph
         queries = Queries.from_facts(graph, sample_of(self.data.valid, sample_size))
         ranks = rank(scorer, graph, self.data.dataset.known, queries, ranker=self.ranker)
-        return ranks.reciprocal().reshape(2, -1).mean(axis=0)
+        return ranks.reciprocal_by_fact()
 
     def final_metrics(self, scorer: Scorer, split: str, clock: Clock) -> Metrics | None:
         """Measure on the `split`, or on a sample if all of it would take long. An empty split has no metrics."""
