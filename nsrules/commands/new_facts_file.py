@@ -26,7 +26,7 @@ _COLUMN_TYPES: dict[str, type] = {
     "evidence": str,
 }
 _LABEL_COLUMNS = ("head_label", "relation_label", "tail_label")
-_FORMULA = re.compile(r"\s*[=+\-@]")
+_FORMULA = re.compile(r"'*\s*[=+\-@]")  # also behind its own apostrophes, so that reading can always take one off
 _FACTS_IN_PREVIEW = 10
 _FACTS_IN_A_ROW_GROUP = 10_000
 

@@ -17,6 +17,7 @@ from nsrules.errors import InputError
 from nsrules.graph import Triple
 
 _HASH_NAME = re.compile(r"#[^\s#]")  # such as #tea, where a comment more often starts "# " or "##"
+_SPREADSHEET_ERROR = re.compile(r"#N/A|#[A-Z/0]+[!?]")
 _CLEARLY_CLOSED = re.compile(r'.*(\S\s+|>|")\.', re.DOTALL)
 _ABBREVIATED = re.compile(r"(.*[\W_])?(ltd|inc|co|corp|bros|jr|sr|st|etc|\w)\.", re.IGNORECASE | re.DOTALL)
 _FEW = 3  # different names, from which a pattern among them is no accident
@@ -67,6 +68,12 @@ def drop_comments(tables: list[Table], reader: Reader) -> None:
             "or facts whose names start with #. Put a space after the # of a comment, "
             "or put another column first, under a header."
         )
+    for row in open_rows:
+        if row.first not in facts and _SPREADSHEET_ERROR.fullmatch(row.first):
+            raise InputError(
+                f"{row.table.place}, line {row.number}: {row.first} is a spreadsheet's error, and no name or comment. "
+                "Fill it in or remove the row."
+            )
     for table in tables:
         comments = [number for number, first in table.hashed.items() if first not in facts]
         table.leave_out(np.isin(table.numbers, comments), "comments", reader)
@@ -138,8 +145,22 @@ def drop_false_rows(table: Table, reader: Reader) -> None:
         for index in _truth_columns(table):
             table.uses[index] = "truth"
     for index, use in table.uses.items():
-        if use == "truth":
-            table.leave_out(table.mark_columns[index].false_rows, "rows marked false", reader)
+        if use != "truth":
+            continue
+        column = table.mark_columns[index]
+        unclear = table.numbers[column.unclear_rows]
+        if len(unclear):
+            raise InputError(
+                f"{table.place}, {table.unit} {unclear[0]}: the column {column.name!r} marks rows as true or false, "
+                f"but holds something else here. Correct it, or keep all rows with {_option(table, NO_TRUTH_COLUMN)}."
+            )
+        table.leave_out(column.false_rows, "rows marked false", reader)
+
+
+def _option(table: Table, truth: str) -> str:
+    """The option that reads a table's columns as now, with this one for the truth of its rows."""
+    name_of = {use: table.column_names[index] for index, use in table.uses.items()}
+    return "--columns " + ",".join([*(name_of.get(part, "") for part in PARTS), truth])
 
 
 def _truth_columns(table: Table) -> list[int]:
@@ -152,9 +173,7 @@ def _truth_columns(table: Table) -> list[int]:
     if not possible or (table.guessed and len(possible) == 1):  # as in the benchmarks of triple classification
         return possible
     name = table.column_names[possible[0]]
-    column_of = {use: table.column_names[index] for index, use in table.uses.items()}
-    chosen = ",".join(column_of.get(part, "") for part in PARTS)
     raise InputError(
         f"{table.place}: the column {name!r} holds only yes and no, or 1 and 0 or -1, so it may mark rows as false. "
-        f"To leave those rows out, add --columns {chosen},{name}. To keep all, --columns {chosen},{NO_TRUTH_COLUMN}."
+        f"To leave those rows out, add {_option(table, name)}. To keep all, {_option(table, NO_TRUTH_COLUMN)}."
     )

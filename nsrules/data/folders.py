@@ -136,7 +136,7 @@ def _is_part(path: Path) -> bool:
 
 def _read_edge_lists(folder: Path, entries: list[Path], reader: Reader) -> Tables | None:
     """A folder whose tables are all edge lists, one for each relation."""
-    tables = []
+    tables: list[Table] = []
     for path in entries:
         if not _is_table(path) or _name(path) in (*_NOTES, "names"):
             continue

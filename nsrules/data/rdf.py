@@ -124,6 +124,6 @@ def read_rdf(text: Text, extension: str, reader: Reader) -> Table:
         table = Table.of_triples(str(text.path), triples(), reader, unit="statement")
     except SyntaxError as error:
         place = f"{text.path}, line {error.lineno}" if error.lineno else text.path
-        raise InputError(f"{place}: this is not valid {syntax.name}. {error.msg}") from error
+        raise InputError(f"{place}: this is not valid {syntax}. {error.msg}") from error
     _note_prefixed_names(names, parser.prefixes, reader)
     return table

@@ -16,6 +16,8 @@ MOST_LINES = 200_000_000
 LARGEST_FILE = 20 * 2**30
 SAMPLE_ROWS = 500  # from which a file's form is told
 
+_BLOCK_LINES = 16  # checked at a time: enough to be fast, and few enough that the longest lines fit in memory
+_BOM = "\ufeff"
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 
 
@@ -53,30 +55,49 @@ def _open(path: Path, encoding: str) -> TextIO:
 
 def lines(path: Path, encoding: str | None = None) -> Iterator[str]:
     """The lines of a file, each with its line end, which is always a line feed."""
-    number = 0
+    return itertools.chain.from_iterable(_line_blocks(path, encoding))
+
+
+def _line_blocks(path: Path, encoding: str | None) -> Iterator[list[str]]:
+    done = 0
+    block: list[str] = []
     try:
         if path.stat().st_size > LARGEST_FILE:
             raise InputError(f"{path} is over {LARGEST_FILE >> 30} GB, the most that nsrules reads.")
         with _open(path, encoding or "utf-8") as file:
-            read_line = partial(file.readline, LONGEST_LINE + 1)
-            for number, line in enumerate(iter(read_line, ""), start=1):
-                if len(line) > LONGEST_LINE or number > MOST_LINES:
-                    raise InputError(
-                        f"{path}, line {number}: nsrules reads up to {MOST_LINES:,} lines "
-                        f"of {LONGEST_LINE:,} characters."
-                    )
-                if "\0" in line:
-                    raise InputError(_not_text(path, number, encoding))
-                yield line.lstrip("\ufeff")  # files that were joined carry byte-order marks inside
+            unread = iter(partial(file.readline, LONGEST_LINE + 1), "")
+            while True:
+                block.extend(itertools.islice(unread, _BLOCK_LINES))  # after an error, it holds the lines before that
+                if not block:
+                    return
+                yield _checked(block, done, path, encoding)
+                done += len(block)
+                block = []
     except UnicodeError as error:
+        number = done + len(block) + 1
         if isinstance(error, UnicodeDecodeError):  # the decoder works ahead of the lines that it has given
             number += error.object.count(b"\n", 0, error.start)
-        raise InputError(_not_text(path, number + 1, encoding)) from error
+        raise InputError(_not_text(path, number, encoding)) from error
     except LookupError as error:
         raise InputError(f"Unknown encoding {encoding!r}. Try utf-8, utf-16 or cp1252.") from error
     except OSError as error:
-        place = f"{path}, line {number + 1}" if number else path
+        place = f"{path}, line {done + len(block) + 1}" if done or block else path
         raise InputError(f"Cannot read {place}: {error.strerror or error}.") from error
+
+
+def _checked(block: list[str], done: int, path: Path, encoding: str | None) -> list[str]:
+    """The lines that follow the first `done`, once they are known to be text within the limits."""
+    whole = "".join(block)
+    if len(whole) <= LONGEST_LINE and done + len(block) <= MOST_LINES and "\0" not in whole and _BOM not in whole:
+        return block
+    for number, line in enumerate(block, start=done + 1):
+        if len(line) > LONGEST_LINE or number > MOST_LINES:
+            raise InputError(
+                f"{path}, line {number}: nsrules reads up to {MOST_LINES:,} lines of {LONGEST_LINE:,} characters."
+            )
+        if "\0" in line:
+            raise InputError(_not_text(path, number, encoding))
+    return [line.lstrip(_BOM) for line in block]  # files that were joined carry byte-order marks inside
 
 
 def _not_text(path: Path, number: int, encoding: str | None) -> str:

@@ -43,6 +43,7 @@ _SPELLINGS = {
 }
 _MARKS = {spelling: mark for mark, spellings in _SPELLINGS.items() for spelling in spellings}
 _NEGATIONS = {"not", "negated", "negative", "neg", "refuted"}  # in a column named `negated`, these mean yes
+_STRAY_SHARE = 0.2  # of cells that are no marks, up to which a column with a telling name is one of marks
 _MOST_OTHERS = 200  # cells that are no marks, after which a column is no longer watched
 
 
@@ -92,11 +93,20 @@ class MarkColumn:
             return np.isin(self._settled(), [Mark.ONE, Mark.YES, Mark.OTHER])
         return np.isin(self._settled(), [Mark.ZERO, Mark.NO])
 
+    @property
+    def unclear_rows(self) -> np.ndarray:
+        """The rows with some other value, in a column that otherwise holds 1 and 0."""
+        if self.negates or not self.kinds & {Mark.ONE, Mark.ZERO}:
+            return np.zeros(len(self.marks), bool)
+        return self._settled() == Mark.OTHER
+
     def evidently_marks(self) -> bool:
         """Whether its name and its cells both say so. A `label` from 0 to 9 is a class, and marks nothing."""
         if not names_truth(self.name):
             return False
-        return self.negates or Mark.OTHER not in self.kinds or Mark.NO in self.kinds
+        if self.negates or Mark.NO in self.kinds:
+            return True
+        return bool((self._settled() == Mark.OTHER).sum() <= _STRAY_SHARE * np.count_nonzero(self.marks))
 
     def may_mark(self, alone: bool) -> bool:
         """Whether its cells alone suggest it. True and false are common properties, unless no other column is there."""

@@ -160,6 +160,14 @@ def test_an_unknown_column_of_ones_and_zeros_is_for_the_user_to_settle(read):
     assert facts_of(read(content, columns="head,relation,tail,none")) == sorted(FACTS + FALSE)
 
 
+def test_a_damaged_cell_neither_makes_false_rows_facts_nor_a_fact_a_comment(read):
+    content = "head,relation,tail,label\n" + rows("{h},{r},{t},1") + rows("{h},{r},{t},0", FALSE)
+    with pytest.raises(InputError, match="line 14: the column 'label' marks rows"):
+        read(content + "a,works_at,b,about 1\n")
+    with pytest.raises(InputError, match="line 14: #N/A is a spreadsheet's error"):
+        read(content + "#N/A,works_at,b,1\n")
+
+
 def test_a_dash_for_a_missing_status_marks_nothing(read):
     content = "head,relation,tail,status\n" + rows("{h},{r},{t},active") + rows("{h},{r},{t},-", FALSE)
     assert facts_of(read(content)) == sorted(FACTS + FALSE)

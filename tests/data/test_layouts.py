@@ -10,6 +10,8 @@ from helpers import named, write_triples
 
 import nsrules
 from nsrules import InputError, load_data
+from nsrules.commands.complete import NewFact
+from nsrules.commands.new_facts_file import write_new_facts
 from nsrules.data import Dataset
 from nsrules.data.asked import located_triples
 
@@ -254,14 +256,11 @@ def test_rows_that_are_asked_about_are_not_judged_as_a_graph(tmp_path, content, 
     assert [" ".join(triple) for _, triple in located] == triples
 
 
-ODD_NAMES = ["=1+1", "-5", "@ada", " padded ", "#tag", 'say "hi"', "a\tb", "two\nlines", "Ltd.", "é%20", "007"]
+ODD_NAMES = ["=1+1", "-5", "'=x", "@ada", " padded ", "#tag", 'say "hi"', "a\tb", "two\nlines", "Ltd.", "é%20", "007"]
 
 
 @pytest.mark.parametrize("ending", ["tsv", "csv", "jsonl", "parquet", "nt"])
 def test_the_files_of_complete_give_back_the_names(tmp_path, ending):
-    from nsrules.commands.complete import NewFact
-    from nsrules.commands.new_facts_file import write_new_facts
-
     triples = [(name, "+r", other) for name, other in zip(ODD_NAMES, reversed(ODD_NAMES), strict=True)]
     facts = [
         NewFact(*triple, None, 0.5, row % 2, bool(row % 2), "rule", [triple], triple, ("fact", "evidence"))
