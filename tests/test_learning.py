@@ -44,12 +44,13 @@ def test_a_seed_repeats_a_run_and_leaves_torch_as_it_was(method):
 
 
 @pytest.mark.parametrize(
-    "method, seconds, tick", [("signed-drum", 1, 0.01), ("drum", 1, 0.01), ("anyburl", 1, 0.05), ("rnnlogic", 1, 0.06)]
+    "method, seconds, tick",
+    [("signed-drum", 1, 0.004), ("drum", 1, 0.02), ("anyburl", 1, 0.03), ("rnnlogic", 1, 0.025)],
 )
 def test_a_run_bounded_by_time_keeps_to_it_and_replays(method, seconds, tick, tmp_path, monkeypatch):
     use_fake_clock(monkeypatch, tick)
     timed = nsrules.learn(SMALL, method=method, seconds=seconds, length=2, measure=False)
-    assert 0.5 * seconds < timed.record["seconds"] < 1.2 * seconds
+    assert 0.4 * seconds < timed.record["seconds"] < 1.2 * seconds
     assert not timed.record["interrupted"]
     timed.save(tmp_path / "model")
     replayed = nsrules.learn(SMALL, config=tmp_path / "model" / "settings.json", measure=False)

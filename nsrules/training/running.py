@@ -24,6 +24,7 @@ class Outcome(NamedTuple):
     predictor: Predictor
     settings: dict[str, Any]  # as resolved, so that they replay the run
     record: dict[str, Any]
+    ctrl_c_pressed: bool  # even if too late to cut training short; a caller with further runs to make should stop
 
 
 def run_method(
@@ -59,12 +60,10 @@ def run_method(
             metrics = task.validation.final_metrics(fitted.predictor, split, task.clock) if measure else None
             record[split] = None if metrics is None else metrics.to_dict()
 
-    # A Ctrl-C while measuring counts too: whoever pressed it does not want an earlier model replaced.
-    record["interrupted"] = any(process_group().gather(task.clock.ctrl_c_pressed))
     resolved = fitted.settings.to_dict()
     record["settings"] = resolved
     record["history"] = fitted.history
-    return Outcome(fitted.predictor, resolved, record)
+    return Outcome(fitted.predictor, resolved, record, task.clock.ctrl_c_pressed)
 
 
 def _record_of(task: Task, fitted: Fitted) -> dict[str, Any]:
@@ -81,6 +80,7 @@ def _record_of(task: Task, fitted: Fitted) -> dict[str, Any]:
         "train_seconds": task.clock.train_seconds,
         "seconds": task.clock.elapsed(),
         "loss": fitted.loss,
+        "interrupted": task.clock.interrupted,
         "hides_every_link": task.data.hiding.every_link,
         "trials": fitted.trials,
     }

@@ -103,12 +103,12 @@ def test_a_fit_that_goes_on_after_the_search_resumes_without_searching_again(sho
     assert again.predictor.to_files(data.dataset) == first.predictor.to_files(data.dataset)
 
 
-def test_pooled_runs_score_their_mean_and_replay(trees):
+def test_pooled_runs_score_their_mean_and_replay():
     options = {"length": 2, "rank": 3, "epochs": 1, "conditions": 1, "dropout": 0.1, "measure": False}
-    members = [nsrules.learn(trees, seed=seed, **options).contents.predictor for seed in (5, 6)]
-    pooled = nsrules.learn(trees, seed=5, members=2, **options)
-    asked = trees.train_graph, nsrules.Queries.from_facts(trees.train_graph, trees.test)
+    members = [nsrules.learn(DATA, seed=seed, **options).contents.predictor for seed in (5, 6)]
+    pooled = nsrules.learn(DATA, seed=5, members=2, **options)
+    asked = DATA.train_graph, nsrules.Queries.from_facts(DATA.train_graph, DATA.test)
     scores = dense(pooled.contents.predictor.score(*asked))
     np.testing.assert_allclose(scores, np.mean([dense(book.score(*asked)) for book in members], axis=0), atol=0.01)
     assert pooled.rule_count() == averaged(members).rule_count() == sum(book.rule_count() for book in members)
-    assert np.array_equal(scores, dense(nsrules.learn(trees, **pooled.settings).contents.predictor.score(*asked)))
+    assert np.array_equal(scores, dense(nsrules.learn(DATA, **pooled.settings).contents.predictor.score(*asked)))

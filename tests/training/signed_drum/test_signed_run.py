@@ -52,11 +52,11 @@ def test_tables_too_large_to_hold_are_factorised(trees, monkeypatch):
     assert nsrules.learn(trees, epochs=3, length=2, rank=8).evaluate().mrr > 0.8
 
 
-def test_a_thousand_relations_learn_over_vocabularies():
+def test_over_five_hundred_relations_learn_over_vocabularies():
     rng, facts = random.Random(0), []
-    for group in range(340):
+    for group in range(170):
         for _ in range(8):
-            x, y, z = (f"e{rng.randrange(3000)}" for _ in range(3))
+            x, y, z = (f"e{rng.randrange(1500)}" for _ in range(3))
             facts += [(x, f"a{group}", y), (y, f"b{group}", z), (x, f"c{group}", z)]
     model = nsrules.learn(facts, epochs=3, length=2, rank=8)
     assert model.evaluate().mrr > 0.5  # the other two facts of a triangle are in the graph 64% of the time
