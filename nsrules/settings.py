@@ -179,7 +179,7 @@ class Settings:
         `extent` holds the settings that say how far the run got, such as `steps` or `epochs`.
         """
         planned = {name: value for name, value in vars(plan).items() if name in FIELDS}
-        unbounded = {"seconds": None, "epochs": None, "steps": None}
+        unbounded: dict[str, Any] = {"seconds": None, "epochs": None, "steps": None}
         return dataclasses.replace(self, **(planned | unbounded | extent))
 
     def to_dict(self) -> dict[str, Any]:

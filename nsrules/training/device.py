@@ -32,7 +32,7 @@ class Device(NamedTuple):
         from nsrules.backends.choice import walk_class
 
         walk = walk_class(self.backend, torch.device(self.name))
-        return DenseCosts(graph, walk.numbers_a_hop(graph), on_cards=self.name == "cuda")  # type: ignore[attr-defined]
+        return DenseCosts(graph, walk.numbers_a_hop(graph), on_cards=self.name == "cuda")  # type: ignore[union-attr]
 
     def card_ranker(self) -> Ranker:
         """Return what ranks held-out facts on this card."""

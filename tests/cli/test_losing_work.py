@@ -100,10 +100,12 @@ def test_ctrl_c_that_ends_the_run_at_once_saves_nothing(learning, folder, capsys
 
 
 @pytest.mark.parametrize(
-    "owner, moment, remark",
-    [(Trainer, "train", "No model was saved"), (Validation, "final_metrics", "model.interrupted")],
+    "owner, moment, remark, is_finished",
+    [(Trainer, "train", "No model was saved", False), (Validation, "final_metrics", "Saved the model", True)],
 )
-def test_ctrl_c_before_the_first_step_or_after_the_last(folder, capsys, monkeypatch, owner, moment, remark):
+def test_ctrl_c_before_the_first_step_or_after_the_last(
+    folder, capsys, monkeypatch, owner, moment, remark, is_finished
+):
     before, real = contents(folder), getattr(owner, moment)
 
     def interrupted_once(*arguments, **options):
@@ -113,7 +115,8 @@ def test_ctrl_c_before_the_first_step_or_after_the_last(folder, capsys, monkeypa
 
     monkeypatch.setattr(owner, moment, interrupted_once)
     status, remarks = learn_into(folder, capsys, "--method", "drum", "--epochs", "1")
-    assert status == 130 and remark in remarks and contents(folder) == before
+    assert status == (0 if is_finished else 130) and remark in remarks
+    assert (contents(folder) != before) == is_finished
 
 
 def test_ctrl_c_while_saving_keeps_both_models(learning, folder, capsys, monkeypatch):

@@ -116,7 +116,7 @@ class _Part(NamedTuple):
     """A part of the model that is being watched."""
 
     width: int  # of a row of its output
-    count: int  # of names to keep in a row
+    names: int  # to keep in a row
     tally: Tally
 
 
@@ -175,7 +175,7 @@ class FirstCut:
             sensitivity = part.tally.sensitivity(rows, logits)[..., :stay_column]
             change = moves - moves.median(-1, keepdim=True).values
             damage = sensitivity * change.square()
-            kept = damage[..., : self.model.named].topk(part.count).indices
+            kept = damage[..., : self.model.named].topk(part.names).indices
             named = moves.gather(-1, kept)
             kept_blocks.append(nn.functional.pad(kept, (1, 0), value=stay_column))
             named_blocks.append(torch.cat([logits[..., stay_column:], named], -1))
@@ -195,7 +195,7 @@ class FirstCut:
         for rows in row_blocks(self.model):
             weights = weights_of(rows)
             damage = part.tally.sensitivity(rows, weights) * weights.square()
-            kept = damage.topk(part.count).indices
+            kept = damage.topk(part.names).indices
             kept_blocks.append(kept)
             named_blocks.append(weights.gather(-1, kept))
         return PrunedTable(part.width, torch.cat(kept_blocks), torch.cat(named_blocks))
