@@ -30,18 +30,22 @@ class Table:
     def forward(self, parameters: Parameters, row: int) -> Logits:
         own, shared, basis = (f"{self.name}.{part}" for part in ("own", "shared", "basis"))
         mix = parameters[own][row]
-        blocks = parameters[basis] / np.sqrt(len(mix)) if basis in parameters else None
+        root = np.sqrt(len(mix))
+        z = mix @ parameters[basis] / root if basis in parameters else mix
+        if shared in parameters:
+            z = z + parameters[shared]
 
         def backward(g: np.ndarray, _: np.ndarray | None, gradients: Parameters) -> None:
             g = g.ravel()
-            gradients[own][row] += g if blocks is None else blocks @ g
-            if blocks is not None:
-                gradients[basis] += np.outer(mix, g) / np.sqrt(len(mix))
+            if basis in parameters:
+                gradients[own][row] += parameters[basis] @ g / root
+                gradients[basis] += np.outer(mix, g) / root
+            else:
+                gradients[own][row] += g
             if shared in parameters:
                 gradients[shared] += g
 
-        z = (mix if blocks is None else mix @ blocks) + parameters.get(shared, 0)
-        return Logits(z.reshape(self.shape), None, backward)
+        return Logits(z.reshape(self.shape).copy(), None, backward)
 
 
 @dataclass(frozen=True)
@@ -58,13 +62,15 @@ class PrunedTable:
         chosen = np.eye(self.width)[self.kept[row]] * self.alive[row][..., None]  # [..., n, K] one-hot
         unnamed = 1 - chosen.sum(axis=-2)
         z = np.einsum("...n,...nk->...k", parameters[named][row], chosen)
+        if rest in parameters:
+            z += unnamed * parameters[rest][row]
 
         def backward(g: np.ndarray, _: np.ndarray | None, gradients: Parameters) -> None:
             gradients[named][row] += np.einsum("...k,...nk->...n", g, chosen)
             if rest in parameters:  # it stands in many places, whose gradients add
                 gradients[rest][row] += (g * unnamed).sum(axis=-1, keepdims=True)
 
-        return Logits(z + unnamed * parameters[rest][row] if rest in parameters else z, None, backward)
+        return Logits(z, None, backward)
 
 
 def _sigmoid(z: np.ndarray) -> np.ndarray:
@@ -72,7 +78,7 @@ def _sigmoid(z: np.ndarray) -> np.ndarray:
 
 
 def _lstm(x: np.ndarray, w: np.ndarray, u: np.ndarray, bias: np.ndarray) -> tuple[np.ndarray, Callable]:
-    """Outputs [steps, H] for inputs x [steps, H], and backpropagation through time.
+    """Return outputs [steps, H] for inputs x [steps, H], and a function for backpropagation through time.
 
     (i, f, g, o) = (σ, σ, tanh, σ)(x_t W + h_{t−1} U + bias);  c_t = f c_{t−1} + i g;  h_t = o tanh c_t.
     """
@@ -94,10 +100,13 @@ def _lstm(x: np.ndarray, w: np.ndarray, u: np.ndarray, bias: np.ndarray) -> tupl
             g_h = g_h + g_outputs[t]  # h_t feeds the output and the next step
             g_c = g_c + g_h * o * (1 - squashed**2)  # c_t feeds h_t and c_{t+1}
             # σ' = σ(1 − σ) and tanh' = 1 − tanh².
-            g_z[t] = np.r_[
-                g_c * g * i * (1 - i), g_c * c[t] * f * (1 - f), g_c * i * (1 - g**2), g_h * squashed * o * (1 - o)
-            ]
-            g_h, g_c = u @ g_z[t], g_c * f
+            g_z_i = g_c * g * i * (1 - i)
+            g_z_f = g_c * c[t] * f * (1 - f)
+            g_z_g = g_c * i * (1 - g**2)
+            g_z_o = g_h * squashed * o * (1 - o)
+            g_z[t] = np.concatenate([g_z_i, g_z_f, g_z_g, g_z_o])
+            g_h = u @ g_z[t]
+            g_c = g_c * f
         return g_z @ w.T, x.T @ g_z, h[:-1].T @ g_z, g_z.sum(axis=0)  # by x, W, U and the bias
 
     return h[1:], backward
@@ -119,16 +128,20 @@ class Lstm:
         w, u, bias = (f"controller.{n}" for n in ("input_weight", "hidden_weight", "bias"))
         tokens = [row] * self.length + [-1]
         size = parameters[embedding].shape[1]
-        orders = [slice(None), slice(None, None, -1)][: 1 + self.bidirectional]
+        orders = [slice(None)]
+        if self.bidirectional:
+            orders.append(slice(None, None, -1))
 
         h = np.zeros((self.rank, len(tokens), len(orders) * size))
         runs = []
         for direction, order in enumerate(orders):
+            columns = slice(direction * size, (direction + 1) * size)
+            x = parameters[embedding][tokens[order]]
             for j in range(self.rank):
-                n, columns = direction * self.rank + j, slice(direction * size, (direction + 1) * size)
-                x = parameters[embedding][tokens[order]]
-                h[j, order, columns], undo = _lstm(x, parameters[w][n], parameters[u][n], parameters[bias][n, 0])
-                runs.append((n, (j, order, columns), undo))
+                n = direction * self.rank + j  # which LSTM
+                outputs, undo = _lstm(x, parameters[w][n], parameters[u][n], parameters[bias][n, 0])
+                h[j, order, columns] = outputs
+                runs.append((n, j, order, columns, undo))
 
         def backward(g_operators: np.ndarray, g_memory: np.ndarray | None, gradients: Parameters) -> None:
             gradients[output] += np.einsum("jth,jtk->hk", h[:, :-1], g_operators)
@@ -137,10 +150,11 @@ class Lstm:
             g_h[:, :-1] = g_operators @ parameters[output].T
             if g_memory is not None:  # h_t stands on both sides of the dot products
                 g_h += (g_memory + g_memory.mT) @ h
-            for n, place, undo in runs:
-                g_x, *g_weights = undo(g_h[place])
-                np.add.at(gradients[embedding], tokens[place[1]], g_x)
-                for name, gradient in zip((w, u, bias), g_weights, strict=True):
-                    gradients[name][n] += gradient
+            for n, j, order, columns, undo in runs:
+                g_x, g_w, g_u, g_bias = undo(g_h[j, order, columns])
+                np.add.at(gradients[embedding], tokens[order], g_x)
+                gradients[w][n] += g_w
+                gradients[u][n] += g_u
+                gradients[bias][n] += g_bias
 
         return Logits(h[:, :-1] @ parameters[output] + parameters[output_bias], h @ h.mT, backward)

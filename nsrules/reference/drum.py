@@ -16,7 +16,8 @@ class Drum(Model):
 
     def forward(self, parameters: Parameters, query: Query) -> tuple[np.ndarray, Backward]:
         logits = self.controller.forward(parameters, self.row(query))
-        a, operators = softmax(logits.operators), query.operators()
+        a = softmax(logits.operators)
+        operators = query.operators()
         chains = [chain(query.start(), a_j, operators, self.normalize) for a_j in a]
 
         def backward(g_p: np.ndarray, gradients: Parameters) -> None:

@@ -21,22 +21,28 @@ class Model:
         return query.relation if self.asked is None else list(self.asked).index(query.relation)
 
     def forward(self, parameters: Parameters, query: Query) -> tuple[np.ndarray, Backward]:
-        """Scores [N], and the backward pass."""
+        """Return the scores [N], and the backward pass."""
         raise NotImplementedError
 
     def query_loss(self, scores: np.ndarray, query: Query) -> tuple[float, np.ndarray]:
-        """L and ∂L/∂scores."""
+        """Return L and ∂L/∂scores."""
         return mass_loss(scores, query.answer)
 
     def scores(self, parameters: Parameters, queries: Sequence[Query]) -> np.ndarray:
         return np.array([self.forward(parameters, query)[0] for query in queries])
 
     def loss(self, parameters: Parameters, queries: Sequence[Query]) -> float:
-        """Summed over the queries."""
-        return sum(self.query_loss(self.forward(parameters, query)[0], query)[0] for query in queries)
+        """Return the sum of the queries' losses."""
+        total = 0.0
+        for query in queries:
+            scores, _ = self.forward(parameters, query)
+            loss, _ = self.query_loss(scores, query)
+            total += loss
+        return total
 
     def loss_and_gradients(self, parameters: Parameters, queries: Sequence[Query]) -> tuple[float, Parameters]:
-        total, gradients = 0.0, {name: np.zeros_like(values) for name, values in parameters.items()}
+        total = 0.0
+        gradients = {name: np.zeros_like(values) for name, values in parameters.items()}
         for query in queries:
             scores, backward = self.forward(parameters, query)
             loss, g_scores = self.query_loss(scores, query)
@@ -64,8 +70,10 @@ def finite_differences(
     gradients = {name: np.zeros_like(values) for name, values in parameters.items()}
     for name, values in parameters.items():
         for index in np.ndindex(values.shape):
-            for sign in (1, -1):
-                moved[name][index] = values[index] + sign * step
-                gradients[name][index] += sign * model.loss(moved, queries) / (2 * step)
+            moved[name][index] = values[index] + step
+            ahead = model.loss(moved, queries)
+            moved[name][index] = values[index] - step
+            behind = model.loss(moved, queries)
             moved[name][index] = values[index]
+            gradients[name][index] = (ahead - behind) / (2 * step)
     return gradients

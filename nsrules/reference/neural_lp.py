@@ -18,12 +18,16 @@ class NeuralLP(Model):
     stay: bool = False
 
     def forward(self, parameters: Parameters, query: Query) -> tuple[np.ndarray, Backward]:
-        row, operators = self.row(query), query.operators()
+        row = self.row(query)
+        operators = query.operators()
         logits = self.controller.forward(parameters, row)
-        rank, length, count = logits.operators.shape
+        rank, length, _ = logits.operators.shape
         memory = parameters["memory"][row] if logits.memory is None else logits.memory
         # A logit of −∞ gives attention 0, and so no gradient.
-        a = steps.softmax(np.where(self.stay | (np.arange(count) < count - 1), logits.operators, -np.inf))
+        z = logits.operators.copy()
+        if not self.stay:
+            z[..., -1] = -np.inf
+        a = steps.softmax(z)
         b = steps.softmax(np.where(np.tri(length + 1, dtype=bool), memory, -np.inf))
 
         u = np.zeros((rank, length + 1, len(query.start())))
@@ -38,7 +42,8 @@ class NeuralLP(Model):
                 g_c = g_p
                 for t in reversed(range(length + 1)):
                     if t < length:  # every later blend has added to ∂L/∂u_{t+1} by now
-                        c, g_v = b[j, t] @ u[j], g_u[j, t + 1]
+                        c = b[j, t] @ u[j]
+                        g_v = g_u[j, t + 1]
                         if self.normalize:
                             g_v = steps.normalize_backward(steps.hop(c, a[j, t], operators), g_v)
                         g_c, g_a[j, t] = steps.hop_backward(c, a[j, t], operators, g_v)

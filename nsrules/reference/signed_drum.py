@@ -35,29 +35,64 @@ class SignedDrum(Model):
     conditions: Controller | None = None  # gives [J, T × operators]
     focus: float = 0.0
 
+    def _named(self, query: Query) -> np.ndarray:
+        """Return the operators that have a column of their own."""
+        if self.vocabulary is None:
+            return np.arange(len(query.adjacency))
+        return self.vocabulary[self.row(query)]
+
+    def _matrices(self, query: Query) -> np.ndarray:
+        """Return the matrix that each column of the attention weighs."""
+        operators = query.operators(self.damping, self.no_return, self.widest)
+        if self.vocabulary is None:
+            return operators
+        named = self._named(query)
+        others = np.delete(operators[:-1], named, axis=0).sum(axis=0)
+        return np.array([*operators[named], others, operators[-1]])
+
+    def _own_columns(self, query: Query) -> list[int]:
+        """Return the columns of the query relation and of its inverse."""
+        count = len(query.adjacency)
+        inverse = (query.relation + count // 2) % count
+        named = list(self._named(query))
+        return [named.index(query.relation), named.index(inverse)]
+
     def forward(self, parameters: Parameters, query: Query) -> tuple[np.ndarray, Backward]:
-        row, count = self.row(query), len(query.adjacency)
-        logits, prior = self.controller.forward(parameters, row), self.prior.forward(parameters, row)
-        z, theta = logits.operators.copy(), prior.operators.copy()
-        named = np.arange(count) if self.vocabulary is None else self.vocabulary[row]
-        own = [list(named).index(k) for k in (query.relation, (query.relation + count // 2) % count)]
-        own_terms = [*own, *(len(named) + k for k in own)]
+        row = self.row(query)
+        named = self._named(query)
+        own = self._own_columns(query)
+
+        # The attention a [J, T, K].
+        logits = self.controller.forward(parameters, row)
+        z = logits.operators.copy()
         z[..., own] += parameters.get("own_logits", 0)
         z[..., -1] += self.stay_bias
+        a = softmax(z)
+        rank, length, _ = a.shape
+
+        # The prior's features [4R, N] and their weights θ.
+        degrees = query.adjacency[named].sum(axis=2)
+        has = (degrees > 0).astype(float)
+        features = np.concatenate([has, np.log1p(degrees)])
+        prior = self.prior.forward(parameters, row)
+        own_terms = own + [len(named) + column for column in own]
+        theta = prior.operators.copy()
         theta[own_terms] += parameters.get("own_prior", 0)
 
-        a, operators = softmax(z), query.operators(self.damping, self.no_return, self.widest)
-        if self.vocabulary is not None:
-            others = np.delete(operators[:-1], named, axis=0).sum(axis=0)
-            operators = np.array([*operators[named], others, operators[-1]])
-        degrees = query.adjacency[named].sum(axis=2)
-        features = np.concatenate([degrees > 0, np.log1p(degrees)])  # [4R, N]
-        has, conditions = features[: len(named)], self.conditions and self.conditions.forward(parameters, row)
-        gamma = conditions.operators.reshape(*a.shape[:2], -1) if conditions else np.zeros((*a.shape[:2], len(named)))
-        f = np.exp(gamma @ has)  # [J, T, N]
-        chains = [_chain(query.start(), a_j, f_j, operators) for a_j, f_j in zip(a, f, strict=True)]
+        # The conditions' factors f [J, T, N].
+        conditions = None
+        gamma = np.zeros((rank, length, len(named)))
+        if self.conditions is not None:
+            conditions = self.conditions.forward(parameters, row)
+            gamma = conditions.operators.reshape(gamma.shape)
+        f = np.exp(gamma @ has)
+
+        operators = self._matrices(query)
+        chains = [_chain(query.start(), a[j], f[j], operators) for j in range(rank)]
         p = np.array([states[-1] for states in chains])  # [J, N]
-        w, c = parameters["weight"][row], np.exp(parameters["log_gain"][row])[:, None]
+        w = parameters["weight"][row]
+        c = np.exp(parameters["log_gain"][row])[:, None]
+        scores = w @ np.log1p(c * p) + theta @ features + parameters["itself"][row] * query.start()
 
         def backward(g: np.ndarray, gradients: Parameters) -> None:
             # ∂score/∂p_j = w_j c_j / (1 + c_j p_j). Only the product c_j p_j matters, so ∂L/∂log c_j = p_j · ∂L/∂p_j.
@@ -65,22 +100,27 @@ class SignedDrum(Model):
             gradients["weight"][row] += np.log1p(c * p) @ g
             gradients["log_gain"][row] += (g_p * p).sum(axis=1)
             gradients["itself"][row] += g[query.source]
-            g_a, g_gamma = np.zeros_like(a), np.zeros_like(gamma)
-            for j, (states, g_u) in enumerate(zip(chains, g_p, strict=True)):
-                for t in reversed(range(a.shape[1])):
+
+            g_a = np.zeros_like(a)
+            g_gamma = np.zeros_like(gamma)
+            for j, states in enumerate(chains):
+                g_u = g_p[j]
+                for t in reversed(range(length)):
                     # u = f ∘ v with f = exp(γ · has), so ∂L/∂γ = has · (g ∘ u) and ∂L/∂v = g ∘ f.
                     g_gamma[j, t] = has @ (g_u * states[t + 1])
                     g_u, g_a[j, t] = steps.hop_backward(states[t], a[j, t], operators, g_u * f[j, t])
-            if conditions:
+            if conditions is not None:
                 conditions.backward(g_gamma.reshape(conditions.operators.shape), None, gradients)
-            g_z, g_theta = softmax_backward(a, g_a), features @ g
+
+            g_z = softmax_backward(a, g_a)
+            g_theta = features @ g
             logits.backward(g_z, None, gradients)
             prior.backward(g_theta, None, gradients)
             if "own_logits" in parameters:
                 gradients["own_logits"] += g_z[..., own]
                 gradients["own_prior"] += g_theta[own_terms]
 
-        return w @ np.log1p(c * p) + theta @ features + parameters["itself"][row] * query.start(), backward
+        return scores, backward
 
     def query_loss(self, scores: np.ndarray, query: Query) -> tuple[float, np.ndarray]:
         """L = −log softmax(scores)[y] without the other known answers, and ∂L/∂scores = softmax − one-hot.
@@ -91,6 +131,12 @@ class SignedDrum(Model):
         counts[query.source] = 1
         counts[query.adjacency[query.relation, query.source] > 0] = 0
         counts[query.answer] = 1
-        shares = softmax(np.where(counts > 0, scores + np.log(counts.clip(min=1e-300)), -np.inf))
-        p, q = shares[query.answer], self.focus
-        return (1 - p**q) / q if q else -np.log(p), p**q * (shares - np.eye(len(scores))[query.answer])
+        with np.errstate(divide="ignore"):  # a count of 0 gives the logit −∞
+            shares = softmax(scores + np.log(counts))
+
+        p = shares[query.answer]
+        g = shares.copy()
+        g[query.answer] -= 1
+        if self.focus:
+            return (1 - p**self.focus) / self.focus, p**self.focus * g
+        return -np.log(p), g
