@@ -21,44 +21,56 @@ from bench import performance
 from bench.measuring import in_own_process, public_set
 
 import nsrules
-from nsrules.evaluation import evaluate
+from nsrules.evaluation import Metrics, evaluate
+
+
+def _measure(model: nsrules.Model, data: Path, options: argparse.Namespace) -> Metrics:
+    if options.sample:
+        own = model.contents.data
+        facts = getattr(own, options.split)
+        return evaluate(model.contents.predictor, own.train_graph, own.known, facts, options.sample)
+    unseen = data.with_name(f"{data.name}_ind")
+    return model.evaluate(options.split, data=unseen if unseen.exists() else None)
+
+
+def _method_figures(model: nsrules.Model) -> dict[str, Any]:
+    """Return the figures that only some methods have."""
+    figures: dict[str, Any] = {}
+    if model.method not in ("drum", "neural-lp"):
+        figures["rules"] = model.rule_count()
+    if model.method == "signed-drum":
+        figures["rules_per_relation"] = round(figures["rules"] / (2 * len(model.contents.learned)), 1)
+        for name in ("rank", "damping", "conditions", "dropout", "focus", "members", "rivals"):
+            figures[name] = model.settings[name]
+        trials = model.record["trials"].items()
+        figures["trials"] = {name: [round(mrr["without"], 4), round(mrr["with"], 4)] for name, mrr in trials}
+    if model.method == "rnnlogic":
+        entries = [entry for entry in model.record["history"] if "rounds" in entry]
+        figures["valid_mrr_by_em_rounds"] = {entry["rounds"]: round(entry["valid_mrr"], 4) for entry in entries}
+    return figures
 
 
 def one_run(data: Path, seed: int, options: argparse.Namespace) -> dict[str, Any]:
     logging.basicConfig(level="INFO", format="%(message)s")
     settings = {"config": options.config, "seconds": options.seconds, "length": options.length, "seed": seed}
     settings |= dict(setting.split("=") for setting in options.set)
-    model, unseen = nsrules.learn(data, measure=False, **settings), data.with_name(f"{data.name}_ind")
-    if options.sample:
-        own = model.contents.data
-        metrics = evaluate(
-            model.contents.predictor, own.train_graph, own.known, getattr(own, options.split), options.sample
-        )
-    else:
-        metrics = model.evaluate(options.split, data=unseen if unseen.exists() else None)
+    model = nsrules.learn(data, measure=False, **settings)
+    metrics = _measure(model, data, options)
     if options.save:
         model.save(Path(options.save, f"{data.name}-{model.method}-{seed}"))
-    line = {"graph": data.name, "method": model.method, "seed": seed, "mrr": round(metrics.mrr, 4)}
-    line |= {"seconds": round(model.record["seconds"], 1), "length": model.settings["length"]}
-    if model.method not in ("drum", "neural-lp"):
-        line["rules"] = model.rule_count()
-    if model.method == "signed-drum":
-        line["rules_per_relation"] = round(line["rules"] / (2 * len(model.contents.learned)), 1)
-        chosen = "rank", "damping", "conditions", "dropout", "focus", "members", "rivals"
-        line |= {name: model.settings[name] for name in chosen}
-        line["trials"] = {
-            name: [round(trial[side], 4) for side in ("without", "with")]
-            for name, trial in model.record["trials"].items()
-        }
-    if model.method == "rnnlogic":
-        line["valid_mrr_by_em_rounds"] = {
-            e["rounds"]: round(e["valid_mrr"], 4) for e in model.record["history"] if "rounds" in e
-        }
-    return line
+    return {
+        "graph": data.name,
+        "method": model.method,
+        "seed": seed,
+        "mrr": round(metrics.mrr, 4),
+        "seconds": round(model.record["seconds"], 1),
+        "length": model.settings["length"],
+        **_method_figures(model),
+    }
 
 
 def quality(options: argparse.Namespace) -> None:
-    """A JSON line a run. A graph with a twin named NAME_ind is learned on the first and tested on the second."""
+    """Print a JSON line for each run. A graph with a twin named NAME_ind is tested on that twin."""
     for name in options.graphs:
         for seed in options.seeds:
             line, peak = in_own_process(one_run, public_set(name), seed, options)
@@ -76,17 +88,20 @@ def apply(options: argparse.Namespace) -> None:
         applied = nsrules.load(path, data=model.contents.data)
     print(f"reading {applied.rule_count():,} rules: {time.monotonic() - began:.1f} s")
     for _ in range(3):
-        began, queries = time.monotonic(), applied.evaluate().queries
+        began = time.monotonic()
+        queries = applied.evaluate().queries
         print(f"ranking {queries:,} queries: {time.monotonic() - began:.1f} s")
 
 
 def calibration_error(chances: list[float], true: list[bool]) -> float:
+    """Return the expected calibration error over ten bins of equal width."""
     bins = np.minimum(np.multiply(chances, 10), 9).astype(int)
-    return float(np.abs(np.bincount(bins, np.subtract(chances, true))).sum() / len(bins))
+    excess_by_bin = np.bincount(bins, weights=np.subtract(chances, true))
+    return float(np.abs(excess_by_bin).sum() / len(chances))
 
 
 def calibration(options: argparse.Namespace) -> None:
-    """Over ten bins: `predict`'s top ten for all test queries, and `score` on the test facts and any negatives."""
+    """Judge `predict`'s top ten for all test queries, and `score` on the test facts and any negatives."""
     model = nsrules.load(options.model)
     data = model.contents.data
     facts = list(map(data.known.named, data.test))
@@ -102,16 +117,28 @@ def calibration(options: argparse.Namespace) -> None:
         print(f"score: error {calibration_error(chances, true):.4f}, accuracy {accuracy:.3f}")
 
 
+def speed(options: argparse.Namespace) -> None:
+    performance.beside_baseline(options.graph, options.length)
+
+
+def every_figure(options: argparse.Namespace) -> None:
+    for part in options.only:
+        performance.PARTS[part]()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     commands = parser.add_subparsers(required=True)
+
     timing = commands.add_parser("speed", help="DRUM's training beside the baseline")
     timing.add_argument("graph")
     timing.add_argument("--length", type=int, default=2)
-    timing.set_defaults(run=lambda options: performance.beside_baseline(options.graph, options.length))
+    timing.set_defaults(run=speed)
+
     everything = commands.add_parser("performance", help="every figure of speed and memory")
     everything.add_argument("--only", nargs="+", choices=list(performance.PARTS), default=list(performance.PARTS))
-    everything.set_defaults(run=lambda options: [performance.PARTS[part]() for part in options.only])
+    everything.set_defaults(run=every_figure)
+
     ranking = commands.add_parser("quality", help="learn, and rank the test split")
     ranking.add_argument("config")
     ranking.add_argument("graphs", nargs="+")
@@ -123,14 +150,17 @@ def main() -> None:
     ranking.add_argument("--sample", type=int, metavar="FACTS", help="rank so many of the graph's own split, not all")
     ranking.add_argument("--save", metavar="FOLDER", help="keep the models")
     ranking.set_defaults(run=quality)
+
     applying = commands.add_parser("apply", help="time ranking with a file of mined rules")
     applying.add_argument("model")
     applying.add_argument("--rules", type=int, default=40_000)
     applying.set_defaults(run=apply)
+
     calibrating = commands.add_parser("calibration", help="calibration error on the test split")
     calibrating.add_argument("model")
     calibrating.add_argument("--negatives", metavar="FILE", help="test facts checked to be false")
     calibrating.set_defaults(run=calibration)
+
     options = parser.parse_args()
     options.run(options)
 

@@ -1,6 +1,5 @@
 """DRUM as its paper states it, in plain PyTorch: stock BiLSTMs, one sparse product an operator, dense states."""
 
-import statistics
 import time
 from pathlib import Path
 
@@ -9,13 +8,18 @@ from torch import Tensor, nn
 
 import nsrules
 
-RANK, BATCH, HIDDEN = 3, 128, 128
+RANK = 3
+BATCH = 128
+HIDDEN = 128
+_LEAST_STEPS = 10
+_LEAST_SECONDS = 5
 
 
 class Baseline(nn.Module):
     def __init__(self, graph: nsrules.Graph, length: int, device: str) -> None:
         super().__init__()
-        self.length, self.count = length, len(graph.entities)
+        self.length = length
+        self.count = len(graph.entities)
         self.matrices = []
         for operator in range(graph.stay):
             chosen = graph.operators == operator
@@ -43,16 +47,25 @@ class Baseline(nn.Module):
 
 
 def baseline_speed(data: Path, length: int, device: str = "cpu") -> float:
-    """Training queries a second."""
+    """Return the training queries a second of the baseline's fastest step.
+
+    Its dense states are large, so its other steps may spend most of their time being given fresh memory.
+    """
     graph = nsrules.load_data(data).train_graph
-    queries, model = nsrules.Queries.from_facts(graph, graph.facts), Baseline(graph, length, device).to(device)
-    optimizer, seconds = torch.optim.Adam(model.parameters(), 0.001), []
-    while len(seconds) < 3 or sum(seconds) < 5:
-        began, batch = time.monotonic(), queries[torch.randint(len(queries), (BATCH,)).numpy()]
+    queries = nsrules.Queries.from_facts(graph, graph.facts)
+    model = Baseline(graph, length, device).to(device)
+    optimizer = torch.optim.Adam(model.parameters(), 0.001)
+    seconds: list[float] = []
+    while len(seconds) < _LEAST_STEPS or sum(seconds) < _LEAST_SECONDS:
+        batch = queries[torch.randint(len(queries), (BATCH,)).numpy()]
+        began = time.perf_counter()
+        sources = torch.tensor(batch.sources, device=device)
+        relations = torch.tensor(batch.relations, device=device)
+        answers = torch.tensor(batch.answers, device=device)
         optimizer.zero_grad()
-        loss = model(*(torch.tensor(ids, device=device) for ids in (batch.sources, batch.relations, batch.answers)))
+        loss = model(sources, relations, answers)
         loss.backward()
         optimizer.step()
         loss.item()  # waits for a GPU
-        seconds.append(time.monotonic() - began)
-    return BATCH / statistics.mean(seconds[1:])  # the first step warms up
+        seconds.append(time.perf_counter() - began)
+    return BATCH / min(seconds)

@@ -10,6 +10,7 @@ import torch
 import nsrules
 from bench.baseline import BATCH, RANK
 from nsrules.backends.choice import walk_class
+from nsrules.backends.walk import DenseWalk
 from nsrules.graph.paths import Paths
 
 
@@ -20,26 +21,31 @@ def _seconds(job: Callable[[], Any]) -> float:
 
 
 def hop_seconds(data: Path, backend: str) -> float:
-    """Of one hop, forward and backward, from a state with mass everywhere."""
-    graph, device = nsrules.load_data(data).train_graph, torch.device("cuda")
+    """Time one hop, forward and backward, from a state with mass everywhere."""
+    graph = nsrules.load_data(data).train_graph
+    device = torch.device("cuda")
     facts = graph.facts[np.random.default_rng(0).integers(len(graph.facts), size=BATCH // 2)]
     queries = nsrules.Queries.from_facts(graph, facts).hiding(graph)
-    walk: Any = walk_class(backend, device)(graph, queries, Paths(1), torch.float32, device)
-    state, attention, upstream = (
-        torch.rand(rows, BATCH, RANK, device=device, requires_grad=True)
-        for rows in (len(graph.entities), graph.operator_count, len(graph.entities))
-    )
+    walk_type = walk_class(backend, device)
+    assert issubclass(walk_type, DenseWalk)
+    walk = walk_type(graph, queries, Paths(1), torch.float32, device)
+    state = torch.rand(len(graph.entities), BATCH, RANK, device=device, requires_grad=True)
+    attention = torch.rand(graph.operator_count, BATCH, RANK, device=device, requires_grad=True)
+    upstream = torch.rand_like(state)
     return _seconds(lambda: torch.autograd.grad(walk.hop(state, attention), (state, attention), upstream))
 
 
 def hop_bytes(data: Path) -> tuple[int, int]:
-    """What the three sums must move at the least, and what they ask of the caches and the memory together."""
-    graph, row = nsrules.load_data(data).train_graph, 4 * BATCH * RANK
-    edges = 3 * 16 * len(graph.keys)
-    return edges + row * (6 * len(graph.entities) + 3 * graph.stay), edges + 3 * 2 * row * len(graph.keys)
+    """Count what the three sums must move at the least, and what they ask of the caches and the memory together."""
+    graph = nsrules.load_data(data).train_graph
+    row_bytes = 4 * BATCH * RANK
+    edge_bytes = 3 * 16 * len(graph.keys)  # each sum reads three ids and a value
+    each_row_once = 3 * (2 * len(graph.entities) + graph.stay) * row_bytes
+    two_rows_an_edge = 3 * 2 * len(graph.keys) * row_bytes
+    return edge_bytes + each_row_once, edge_bytes + two_rows_an_edge
 
 
 def bandwidth() -> float:
-    """Bytes read and written a second, in copying a gigabyte."""
+    """Measure the bytes read and written a second, in copying a gigabyte."""
     source, copy = torch.empty(2, 2**28, device="cuda")
     return 2 * source.nbytes / _seconds(lambda: copy.copy_(source))

@@ -7,31 +7,50 @@ import pyarrow.csv
 
 from nsrules.graph import distinct_facts
 
-RELATIONS, FACTS_AN_ENTITY = 20, 5
+RELATIONS = 20
+FACTS_AN_ENTITY = 5
+_IN_RULES = 5  # the relations r0 to r4
+
+
+def _facts(heads: np.ndarray, relations: np.ndarray | int, tails: np.ndarray) -> np.ndarray:
+    return np.stack(np.broadcast_arrays(heads, relations, tails), axis=1)
+
+
+def _random_facts(count: int, heavy_tailed: bool) -> np.ndarray:
+    rng = np.random.default_rng(0)
+    entities = count // FACTS_AN_ENTITY
+
+    def random_pairs(size: int) -> tuple[np.ndarray, np.ndarray]:
+        if not heavy_tailed:
+            return rng.integers(entities, size=size), rng.integers(entities, size=size)
+        heads = entities * rng.random(size) ** 1.5
+        tails = entities ** rng.random(size)
+        to_the_hub = rng.random(size) < 0.15
+        return heads.astype(int), np.where(to_the_hub, 0, tails.astype(int))
+
+    x, z = random_pairs(count // RELATIONS)
+    y = (z * 7919 + 1) % entities
+    chain_rule = [_facts(x, 0, y), _facts(x, 1, z), _facts(z, 2, y)]
+    u, v = random_pairs(count // RELATIONS)
+    inverse_rule = [_facts(v, 3, u), _facts(u, 4, v)]
+
+    tenths_of_noise = 9 if heavy_tailed else 8  # more than is needed, for some facts will repeat
+    heads, tails = random_pairs(count * tenths_of_noise // 10)
+    relations = rng.integers(_IN_RULES, RELATIONS, size=len(heads))
+    relations[tails == 0] = _IN_RULES
+    facts = distinct_facts(np.concatenate([*chain_rule, *inverse_rule, _facts(heads, relations, tails)]))
+    return facts[rng.permutation(len(facts))[:count]]
 
 
 def write_graph(path: Path, count: int, heavy_tailed: bool) -> Path:
-    """A TSV file of `count` facts. r0 follows from r1 and r2 in a row, and r3 from r4 backwards.
+    """Write a TSV file of `count` facts. r0 follows from r1 and r2 in a row, and r3 from r4 backwards.
 
     With a heavy tail, the k-th entity is a fact's tail with a chance of about 1/k, and the first holds a tenth of them.
     """
-    rng, entities, planted = np.random.default_rng(0), count // FACTS_AN_ENTITY, count // RELATIONS
-
-    def ends(size: int) -> tuple[np.ndarray, np.ndarray]:
-        if not heavy_tailed:
-            return rng.integers(entities, size=size), rng.integers(entities, size=size)
-        heads, tails = entities * rng.random(size) ** 1.5, entities ** rng.random(size)
-        return heads.astype(int), np.where(rng.random(size) < 0.15, 0, tails.astype(int))
-
-    (x, z), (u, v), (heads, tails) = ends(planted), ends(planted), ends(count * (9 if heavy_tailed else 8) // 10)
-    y = (z * 7919 + 1) % entities
-    others = 5 + np.where(tails == 0, 0, rng.integers(RELATIONS - 5, size=len(heads)))
-    parts = [(x, 0, y), (x, 1, z), (z, 2, y), (v, 3, u), (u, 4, v), (heads, others, tails)]
-    facts = distinct_facts(np.concatenate([np.stack(np.broadcast_arrays(*part), axis=1) for part in parts]))
-    columns = facts[rng.permutation(len(facts))[:count]].T
-    names = pyarrow.array([f"entity{e}" for e in range(entities)]), pyarrow.array([f"r{r}" for r in range(RELATIONS)])
-    table = pyarrow.table([names[i % 2].take(ids) for i, ids in enumerate(columns)], ["head", "relation", "tail"])
-    pyarrow.csv.write_csv(
-        table, path, pyarrow.csv.WriteOptions(include_header=False, delimiter="\t", quoting_style="none")
-    )
+    heads, relations, tails = _random_facts(count, heavy_tailed).T
+    entity_names = pyarrow.array([f"entity{number}" for number in range(count // FACTS_AN_ENTITY)])
+    relation_names = pyarrow.array([f"r{number}" for number in range(RELATIONS)])
+    columns = [entity_names.take(heads), relation_names.take(relations), entity_names.take(tails)]
+    options = pyarrow.csv.WriteOptions(include_header=False, delimiter="\t", quoting_style="none")
+    pyarrow.csv.write_csv(pyarrow.table(columns, ["head", "relation", "tail"]), path, options)
     return path

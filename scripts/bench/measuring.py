@@ -26,13 +26,13 @@ def _with_peak_memory(job: Callable[..., Any], *arguments: Any, **options: Any) 
 
 
 def in_own_process(job: Callable[..., Any], *arguments: Any, **options: Any) -> tuple[Any, float]:
-    """The job's result, and its peak memory in GB."""
+    """Return the job's result, and its peak memory in GB."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(_with_peak_memory, job, *arguments, **options).result()
 
 
 def command_seconds(*arguments: Any, runs: int = 1) -> float:
-    """Of the command line, from the process's start to its end: the median of the runs."""
+    """Time the command line from the process's start to its end, and return the median of the runs."""
     seconds = []
     for _ in range(runs):
         began = time.monotonic()
@@ -41,6 +41,16 @@ def command_seconds(*arguments: Any, runs: int = 1) -> float:
     return sorted(seconds)[runs // 2]
 
 
+def _times(ratio: float) -> str:
+    if ratio < 3:
+        return f"{ratio:.2f}×"
+    if ratio < 30:
+        return f"{ratio:.1f}×"
+    return f"{ratio:,.0f}×"
+
+
 def say(what: str, figure: str, ratio: float | None = None, peak: float | None = None) -> None:
-    times = "" if ratio is None else f"{ratio:,.{2 if ratio < 3 else 1 if ratio < 30 else 0}f}×"
-    print(f"{what:58}{figure:>20}{times:>9}{'' if peak is None else f'{peak:.2f} GB':>10}", flush=True)
+    """Print a figure, with its ratio to another and the peak memory where there are any."""
+    times = "" if ratio is None else _times(ratio)
+    memory = "" if peak is None else f"{peak:.2f} GB"
+    print(f"{what:58}{figure:>20}{times:>9}{memory:>10}", flush=True)

@@ -24,20 +24,23 @@ def _one_speed(data: nsrules.Dataset, device: str, **settings: Any) -> float:
 
 
 def training_speed(data: Path, device: str = "cpu", **settings: Any) -> float:
-    """The median of three runs."""
+    """Return the training queries a second: the median of three runs."""
     loaded = nsrules.load_data(data)
     return statistics.median(_one_speed(loaded, device, **settings) for _ in range(3))
 
 
 def _say_speed(what: str, beside: float | None, job: Any, *arguments: Any, **settings: Any) -> float:
     rate, peak = in_own_process(job, *arguments, **settings)
-    say(what, f"{rate:,.0f} queries/s", beside and rate / beside, peak)
+    ratio = None if beside is None else rate / beside
+    say(what, f"{rate:,.0f} queries/s", ratio, peak)
     return rate
 
 
 def beside_baseline(graph: str, length: int) -> None:
-    data, name = public_set(graph), f"{graph}, length {length}"
-    baseline = _say_speed(f"{name}: baseline", None, baseline_speed, data, length)
+    """Print DRUM's speed with each controller, and its ratio to the baseline's fastest step."""
+    data = public_set(graph)
+    name = f"{graph}, length {length}"
+    baseline = _say_speed(f"{name}: baseline, fastest step", None, baseline_speed, data, length)
     for controller in ("bilstm", "table"):
         settings = {"length": length, "controller": controller, **DRUM}
         _say_speed(f"{name}: DRUM, {controller}", baseline, training_speed, data, **settings)
@@ -49,10 +52,13 @@ def drum() -> None:
 
 
 def speeds_by_threads(data: Path) -> list[float]:
-    """On one thread and on two, taking turns, so that a slow minute of the machine falls on both."""
+    """Measure on one thread and on two. They take turns, so that a slow minute of the machine falls on both."""
     loaded = nsrules.load_data(data)
-    rates = [_one_speed(loaded, "cpu", length=5, threads=threads, **SIGNED) for threads in (1, 2) * 3]
-    return [statistics.median(rates[0::2]), statistics.median(rates[1::2])]
+    rates: dict[int, list[float]] = {1: [], 2: []}
+    for _ in range(3):
+        for threads, measured in rates.items():
+            measured.append(_one_speed(loaded, "cpu", length=5, threads=threads, **SIGNED))
+    return [statistics.median(measured) for measured in rates.values()]
 
 
 def signed() -> None:
@@ -79,20 +85,23 @@ def commands() -> None:
 def load_and_learn(path: Path, seconds: float) -> tuple[float, dict[str, Any]]:
     began = time.monotonic()
     data = nsrules.load_data(path).with_held_out()
-    loading, model = time.monotonic() - began, nsrules.learn(data, seconds=seconds, device="cpu")
+    loading = time.monotonic() - began
+    model = nsrules.learn(data, seconds=seconds, device="cpu")
     model.save(path.with_suffix(".model"))
     return loading, model.record
 
 
 def scale() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        path, small = Path(folder, "facts.tsv"), None
+        path = Path(folder, "facts.tsv")
+        small = None
         for count in (200_000, 2_000_000):
             what = f"{count:,} facts, even degrees, length 3: signed DRUM"
             small = _say_speed(what, small, training_speed, write_graph(path, count, False), length=3, **SIGNED)
         for count in (3_000_000, 10_000_000):
             (loading, record), peak = in_own_process(load_and_learn, write_graph(path, count, True), 60)
-            name, settings = f"{count:,} facts, heavy tail", record["settings"]
+            name = f"{count:,} facts, heavy tail"
+            settings = record["settings"]
             say(f"{name}: read and split", f"{loading:.0f} s")
             what = f"{name}: length {settings['length']}, widest {settings['widest']}"
             say(what, f"{record['train_queries'] / record['train_seconds']:,.0f} queries/s", None, peak)
@@ -107,10 +116,11 @@ def cuda() -> None:
     slow, fast = (gpu.hop_seconds(data, backend) for backend in ("sparse", "fused"))
     say("fb15k-237: one hop and its gradients, sparse", f"{1000 * slow:.2f} ms")
     say("fb15k-237: one hop and its gradients, fused", f"{1000 * fast:.2f} ms", slow / fast)
-    say("the card's bandwidth, copying", f"{(bandwidth := gpu.bandwidth()) / 1e9:,.0f} GB/s")
+    bandwidth = gpu.bandwidth()
+    say("the card's bandwidth, copying", f"{bandwidth / 1e9:,.0f} GB/s")
     for what, moved in zip(("least traffic", "traffic, with what caches serve"), gpu.hop_bytes(data), strict=True):
         say(f"the fused hop's {what}", f"{moved / fast / 1e9:,.0f} GB/s", moved / fast / bandwidth)
-    baseline = _say_speed("fb15k-237, length 3: baseline", None, baseline_speed, data, 3, "cuda")
+    baseline = _say_speed("fb15k-237, length 3: baseline, fastest step", None, baseline_speed, data, 3, "cuda")
     for backend in ("sparse", "fused"):
         what = f"fb15k-237, length 3: DRUM, bilstm, {backend}"
         _say_speed(what, baseline, training_speed, data, "cuda", length=3, backend=backend, **DRUM)
