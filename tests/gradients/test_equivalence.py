@@ -70,10 +70,14 @@ def test_autograd_matches_finite_differences(model, backend):
     assert nsrules.check_gradients(module.to(backend[1]), graph, queries, probes=1).max_error < 1e-6
 
 
-@pytest.mark.parametrize("case", ["academic", "random0"])
 @pytest.mark.parametrize("model", MODELS)
-def test_numpy_matches_finite_differences_in_every_number(model, case):
-    assert_matches_differences(*prepared(model, case))
+def test_numpy_matches_finite_differences_in_every_number(model):
+    assert_matches_differences(*prepared(model, "random0"))
+
+
+@pytest.mark.parametrize("kind, options", VARIANTS)
+def test_numpy_matches_finite_differences_on_the_academic_graph(kind, options):
+    assert_matches_differences(*prepared((kind, "table", options), "academic"))
 
 
 @pytest.mark.parametrize("kind, options", VARIANTS)

@@ -1,7 +1,6 @@
 """The worked cases on the academic graph, as regression tests for both implementations."""
 
 import math
-from functools import cache
 
 import numpy as np
 import pytest
@@ -22,9 +21,10 @@ DOWN = GRAPH.relations.find("advises")
 UP = GRAPH.inverse(DOWN)
 ALICE, BOB, CAROL, DAVE, ERIN = GRAPH.entities.encode(["alice", "bob", "carol", "dave", "erin"])
 implementations = pytest.mark.parametrize("implementation", ["sparse", "fused", "numpy"])
+quick_implementations = pytest.mark.parametrize("implementation", ["fused", "numpy"])
 
 
-def train_with_torch(backend, kind, case, rank, options):
+def train_with_torch(backend, kind, case, rank, options, epochs=3000):
     """Twenty starts at once: each is a query relation with its own logits."""
     one, starts = case_queries(GRAPH, case), np.arange(20)
     queries = Queries.ask(np.tile(one.sources, 20), starts.repeat(len(one)), np.tile(one.answers, 20))
@@ -32,7 +32,7 @@ def train_with_torch(backend, kind, case, rank, options):
     module = getattr(neural, kind)(5, 2, rank, "table", backend=backend, asked=starts, **options).double()
     module.controller.logits.shared = None
     optimizer, walk, losses = torch.optim.SGD(module.parameters(), 0.5), module.begin(GRAPH, queries), []
-    for _ in range(3000):
+    for _ in range(epochs):
         optimizer.zero_grad()
         loss = module.loss_of(walk).view(20, -1).sum(1)
         loss.sum().backward()
@@ -53,7 +53,6 @@ def train_with_numpy(kind, case, rank, options):
     return np.array([losses]), twin.scores(parameters, queries)[None], Attention(np.array([0]), a, b, False)
 
 
-@cache
 def train(implementation, kind, case, rank, **options):
     """Losses [starts, epochs], scores [starts, queries, N], and each start's bodies of weight 0.01 or more."""
     if implementation == "numpy":
@@ -64,7 +63,7 @@ def train(implementation, kind, case, rank, **options):
     return losses, scores, [{body: weight for body, weight in bodies.items() if weight >= 0.01} for bodies in found]
 
 
-@implementations
+@quick_implementations
 def test_neural_lp_recovers_grand_advisor(implementation):
     losses, _, rules = train(implementation, "NeuralLP", "grandAdvisor", 1, normalize=False, stay=True)
     np.testing.assert_allclose(losses[:, -1], 0.002, atol=2e-4)
@@ -95,7 +94,16 @@ def test_rank_two_separates_the_rules(implementation):
         assert set().union(*(replay(GRAPH, body, source) for body in rules[0])) == {answer}
 
 
-@implementations
+@quick_implementations
 def test_normalisation_moves_the_stall(implementation):
     losses, _, _ = train(implementation, "Drum", "acadLine", 1, normalize=True)
     np.testing.assert_allclose(losses[:, -1], 3.5848, atol=2e-4)
+
+
+@pytest.mark.parametrize(
+    "kind, case, options",
+    [("NeuralLP", "grandAdvisor", {"normalize": False, "stay": True}), ("Drum", "acadLine", {"normalize": True})],
+)
+def test_sparse_descends_as_the_kernels_do(kind, case, options):
+    sparse, fused = (train_with_torch(backend, kind, case, 1, options, 200)[0] for backend in ("sparse", "fused"))
+    np.testing.assert_allclose(sparse, fused, rtol=0, atol=1e-8)
