@@ -39,6 +39,8 @@ class _Product(torch.autograd.Function):
     def backward(ctx: Any, g_product: Tensor | None) -> tuple[None, None, Tensor | None]:
         if g_product is None:
             return None, None, None
+        if not torch.is_grad_enabled():  # nothing will differentiate this again, and `apply` costs time
+            return None, None, torch.sparse.mm(ctx.transposed, g_product)
         return None, None, _Product.apply(ctx.transposed, ctx.matrix, g_product)
 
     @staticmethod

@@ -59,8 +59,8 @@ def _group(graph: Graph) -> Profiles:
     new_numbers = fewest_first.argsort().astype(np.uint32)
     groups = new_numbers[groups]
     starts = np.append(0, term_counts[fewest_first].cumsum())
-    terms = b"".join(sorted(numbers, key=len))
-    operators, degrees = np.frombuffer(terms, np.int32).reshape(-1, 2).T
+    distinct = sorted(numbers, key=len)
+    operators, degrees = np.frombuffer(b"".join(distinct), np.int32).reshape(-1, 2).T
     return Profiles(groups, np.bincount(groups), starts, operators.astype(np.uint32), np.log1p(degrees))
 
 

@@ -80,10 +80,11 @@ class ChainModel(nn.Module):
 
     def rows(self, relations: np.ndarray) -> tuple[Tensor, Tensor]:
         """Return the controller's rows [U] for the distinct `relations`, and each query's place among them [B]."""
-        distinct, places = np.unique(relations, return_inverse=True)
-        rows = np.minimum(self.asked.searchsorted(distinct), len(self.asked) - 1)
-        if (self.asked[rows] != distinct).any():
-            raise InputError(f"The model was not built for query relations {np.setdiff1d(distinct, self.asked)}.")
+        by_query = np.minimum(self.asked.searchsorted(relations), len(self.asked) - 1)
+        if (self.asked[by_query] != relations).any():
+            raise InputError(f"The model was not built for query relations {np.setdiff1d(relations, self.asked)}.")
+        (rows,) = np.bincount(by_query).nonzero()
+        places = rows.searchsorted(by_query)
         # One copy to the device costs half as much as two.
         both = torch.as_tensor(np.concatenate([rows, places]), device="cpu").to(self.anchor.device, non_blocking=True)
         return both[: len(rows)], both[len(rows) :]
