@@ -1,171 +1,32 @@
-"""CPU kernels over chain bodies: [M, L + 1] operators, padded with −1.
+"""Counting the paths along Horn bodies. M bodies are an array [M, L + 1] of operators, each padded with NONE."""
 
-fans   (an entity's first fan [N + 1], fan operators [S], a fan's first edge [S + 1], edge targets [E],
-        the fan of each (entity, operator) or nothing if that table would be too large, R)
-"""
-
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from nsrules.graph import Graph
 from nsrules.graph.paths import Body
-from nsrules.graph.queries import Queries
-from nsrules.kernels.hop import barred, helper, kernel, lower_bound, with_room
-from nsrules.kernels.lanes import claim
-from nsrules.kernels.walker import kernel_hiding
+from nsrules.graph.queries import NONE, Queries
+from nsrules.kernels.buffers import grown
+from nsrules.kernels.checks import require_ids, require_shape
+from nsrules.kernels.compiling import builder, helper, inlined, kernel, signed
+from nsrules.kernels.intrinsics import claim
+from nsrules.kernels.layout import KernelGraph, fan_edges, kernel_graph
+from nsrules.kernels.walkable import (
+    KernelQueries,
+    Query,
+    is_too_wide,
+    kernel_queries,
+    known_answer_edges,
+    may_walk,
+    query_at,
+    require_answers,
+)
 from nsrules.util.parallel import share_out
 
-_LARGEST_TABLE = 2**24
-
-
-def kernel_fans(graph: Graph) -> tuple[Any, ...]:
-    def tabulate() -> np.ndarray:
-        cells = len(graph.entities) * graph.stay
-        table = np.full(cells if cells <= _LARGEST_TABLE else 0, -1, np.int32)
-        if len(table):
-            places = graph.fan_sources.astype(np.int64) * graph.stay + graph.fan_operators
-            table[places] = np.arange(len(places))
-        return table
-
-    table = graph.derived("fan table", tabulate)
-    return graph.first_fans, graph.fan_operators, graph.fan_starts, graph.targets, table, len(graph.relations)
-
-
-def padded(bodies: list[Body]) -> np.ndarray:
-    array = np.full((len(bodies), max(map(len, bodies), default=0) + 1), -1)
-    for row, body in zip(array, bodies, strict=True):
-        row[: len(body)] = body
-    return array
-
-
-@helper
-def fan_span(fans: Any, entity: int, operator: int) -> tuple[int, int]:
-    first_fans, operators, starts, _, table, relation_count = fans
-    if len(table):
-        fan = np.int64(table[np.int64(entity) * 2 * relation_count + operator])
-    else:
-        fan = lower_bound(operators, first_fans[entity], first_fans[entity + 1], operator)
-        fan = fan if fan < first_fans[entity + 1] and operators[fan] == operator else -1
-    return (starts[fan], starts[fan + 1]) if fan >= 0 else (0, 0)
-
-
-@kernel
-def _scratch(fans: Any, bodies: Any) -> Any:
-    """At each depth: the entities reached, their paths, and how many. Slots are trusted only if they point back."""
-    shape = bodies.shape[1], len(fans[0]) - 1
-    return np.empty(shape, np.int64), np.empty(shape), np.empty(shape[0], np.int64), np.zeros(shape[1], np.int64)
-
-
-@helper
-def _count_paths(fans: Any, hiding: Any, b: int, bodies: Any, m: int, scratch: Any) -> int:
-    """Paths from query b's source along body m; returns its length, the depth that holds the result.
-
-    Call it for m = 0, 1, 2 and so on: a prefix shared with the body before is not walked again.
-    """
-    listed, counts, sizes, slots = scratch
-    x, y = hiding[0][b], hiding[1][b]
-    listed[0, 0], counts[0, 0], sizes[0] = x, 1.0, 1
-    depth = 0
-    while m > 0 and bodies[m, depth] >= 0 and bodies[m, depth] == bodies[m - 1, depth]:
-        depth += 1
-    while bodies[m, depth] >= 0:
-        operator, size = bodies[m, depth], 0
-        for i in range(sizes[depth]):
-            h = listed[depth, i]
-            first, last = fan_span(fans, h, operator)
-            for e in range(first, last if last - first <= hiding.widest else first):
-                t = np.int64(fans[3][e])
-                if (t == x) | (t == y) and barred(hiding, b, h, operator, t):
-                    continue
-                if slots[t] < size and listed[depth + 1, slots[t]] == t:
-                    counts[depth + 1, slots[t]] += counts[depth, i]
-                else:
-                    slots[t], listed[depth + 1, size], counts[depth + 1, size] = size, t, counts[depth, i]
-                    size += 1
-        depth += 1
-        sizes[depth] = size
-    return depth
-
-
-@kernel
-def _score_bodies(ticket: Any, fans: Any, hiding: Any, bodies: Any, weights: Any, saturating: bool, out: Any) -> None:
-    """out[b, y] += Σ_m weights[m] · paths, or · log2(1 + paths) if saturating."""
-    scratch = listed, counts, sizes, _ = _scratch(fans, bodies)
-    while True:
-        b = claim(ticket)
-        if b >= len(out):
-            break
-        for m in range(len(bodies)):
-            depth = _count_paths(fans, hiding, b, bodies, m, scratch)
-            for i in range(sizes[depth]):
-                paths = counts[depth, i]
-                out[b, listed[depth, i]] += weights[m] * (np.log2(1 + paths) if saturating else paths)
-
-
-@kernel
-def _paths_to(ticket: Any, fans: Any, hiding: Any, bodies: Any, candidates: Any, out: Any) -> None:
-    """out[b, c, m] = the paths of body m from query b's source to candidates[b, c]."""
-    scratch = listed, counts, sizes, slots = _scratch(fans, bodies)
-    while True:
-        b = claim(ticket)
-        if b >= len(out):
-            break
-        for m in range(len(bodies)):
-            depth = _count_paths(fans, hiding, b, bodies, m, scratch)
-            for i in range(sizes[depth]):
-                slots[listed[depth, i]] = i
-            for c in range(candidates.shape[1]):
-                slot = slots[candidates[b, c]]
-                reached = slot < sizes[depth] and listed[depth, slot] == candidates[b, c]
-                out[b, c, m] = counts[depth, slot] if reached else 0.0
-
-
-@kernel
-def _list_paths(ticket: Any, fans: Any, hiding: Any, relations: Any, bodies: Any) -> Any:
-    """For each query that this thread takes, a sparse matrix of paths: (query, entities, cells each, bodies, paths).
-
-    Its rows are the answer, the other answers that the graph holds, and whatever else a body reaches.
-    """
-    scratch = listed, counts, sizes, _ = _scratch(fans, bodies)
-    row_of, entities = np.full(len(fans[0]) - 1, -1), np.empty(len(fans[0]) - 1, np.int32)
-    rows, columns, values = np.empty(64, np.int32), np.empty(64, np.int32), np.empty(64, np.float32)
-    found = []
-    while True:
-        b = claim(ticket)
-        if b >= len(relations):
-            break
-        entities[0], row_of[hiding[1][b]] = hiding[1][b], 0
-        height, cells = 1, 0
-        first, last = fan_span(fans, hiding[0][b], relations[b])
-        for entity in fans[3][first:last]:
-            if row_of[entity] < 0:
-                entities[height], row_of[entity] = entity, height
-                height += 1
-        for m in range(len(bodies)):
-            depth = _count_paths(fans, hiding, b, bodies, m, scratch)
-            if cells + sizes[depth] > len(rows):
-                needed = cells + sizes[depth]
-                rows, columns, values = with_room(rows, needed), with_room(columns, needed), with_room(values, needed)
-            for i in range(sizes[depth]):
-                reached = listed[depth, i]
-                if row_of[reached] < 0:
-                    entities[height], row_of[reached] = reached, height
-                    height += 1
-                rows[cells], columns[cells], values[cells] = row_of[reached], m, counts[depth, i]
-                cells += 1
-
-        row_sizes, places = np.zeros(height, np.int32), np.zeros(height + 1, np.int64)
-        for cell in range(cells):
-            row_sizes[rows[cell]] += 1
-        for row in range(height):
-            places[row + 1], row_of[entities[row]] = places[row] + row_sizes[row], -1
-        by_row, paths = np.empty(cells, np.int32), np.empty(cells, np.float32)
-        for cell in range(cells):
-            by_row[places[rows[cell]]], paths[places[rows[cell]]] = columns[cell], values[cell]
-            places[rows[cell]] += 1
-        found.append((b, entities[:height].copy(), row_sizes, by_row, paths))
-    return found
+_WORK_A_BODY = 100  # a guess at the edges that one query visits along it
+_CELL = np.dtype([("row", "i4"), ("body", "i4"), ("paths", "f4")], align=True)
 
 
 class PathTable(NamedTuple):
@@ -177,20 +38,31 @@ class PathTable(NamedTuple):
     paths: np.ndarray  # [cells]
 
 
-def _checked(graph: Graph, bodies: np.ndarray) -> np.ndarray:
-    if ((bodies < -1) | (bodies >= graph.stay)).any() or (bodies[:, -1] != -1).any():
-        raise ValueError(f"Expected padded bodies of operators from 0 to {graph.stay - 1}.")
-    return np.ascontiguousarray(bodies, np.int64)
+class _Levels(NamedTuple):
+    """One thread's scratch: what a body reaches after each of its steps."""
+
+    entities: np.ndarray  # [L + 1, N] listed from the left
+    paths: np.ndarray  # [L + 1, N] to each of those
+    sizes: np.ndarray  # [L + 1] how many are listed
+    slots: np.ndarray  # [N] an entity's place in the latest list, valid only if it points back: a sparse set
+
+
+def padded(bodies: Sequence[Body]) -> np.ndarray:
+    """Return the bodies as the launchers here take them. They are walked fastest if they are sorted."""
+    longest = max(map(len, bodies), default=0)
+    array = np.full((len(bodies), longest + 1), NONE)
+    for row, body in zip(array, bodies, strict=True):
+        row[: len(body)] = body
+    return array
 
 
 def score_bodies(
     graph: Graph, queries: Queries, bodies: np.ndarray, weights: np.ndarray, saturating: bool, no_return: bool
 ) -> np.ndarray:
     """Return [B, N] Σ over the padded bodies of weight × paths, or of weight × log2(1 + paths) if saturating."""
+    require_shape("weights", weights, (len(bodies),))
     scores = np.zeros((len(queries), len(graph.entities)))
-    hiding = kernel_hiding(graph, queries, no_return)
-    work = 100 * len(queries) * len(bodies)
-    share_out(_score_bodies, work, kernel_fans(graph), hiding, _checked(graph, bodies), weights, saturating, scores)
+    _launch(_score_bodies, graph, kernel_queries(graph, queries, no_return), bodies, weights, bool(saturating), scores)
     return scores
 
 
@@ -202,18 +74,215 @@ def count_paths(
     no_return: bool = False,
     widest: int | None = None,
 ) -> np.ndarray:
-    """Return [B, C, M] the paths of each padded body to each of the candidates [B, C], among which NONE is padding."""
-    paths = np.empty((*candidates.shape, len(bodies)), np.float32)
-    hiding = kernel_hiding(graph, queries, no_return, widest)
-    work = 100 * len(queries) * len(bodies)
-    share_out(_paths_to, work, kernel_fans(graph), hiding, _checked(graph, bodies), candidates, paths)
+    """Return [B, C, M] the paths of each padded body to each of the candidates [B, C], among which NONE is padding.
+
+    No path leaves by a fan that has more than `widest` edges in the graph, hidden or not.
+    """
+    candidates = np.array(candidates, np.int64, order="C")
+    require_shape("candidates", candidates, (len(queries), candidates.shape[-1]))
+    require_ids("candidates", candidates, NONE, len(graph.entities))
+    paths = np.zeros((*candidates.shape, len(bodies)), np.float32)
+    _launch(_count_paths, graph, kernel_queries(graph, queries, no_return, widest), bodies, candidates, paths)
     return paths
 
 
 def list_paths(graph: Graph, queries: Queries, bodies: np.ndarray) -> list[PathTable]:
     """Return each query's table of paths along the padded bodies. Every query must have an answer."""
-    hiding = kernel_hiding(graph, queries)
-    work = 100 * len(queries) * len(bodies)
-    by_thread = share_out(_list_paths, work, kernel_fans(graph), hiding, queries.relations, _checked(graph, bodies))
-    tables = {b: PathTable(*arrays) for found in by_thread for b, *arrays in found}
+    checked = kernel_queries(graph, queries)
+    require_answers(checked)
+    by_thread = _launch(_list_paths, graph, checked, bodies)
+    tables = {b: table for found in by_thread for b, table in found}
     return [tables[b] for b in range(len(queries))]
+
+
+def _launch(walk: Callable, graph: Graph, queries: KernelQueries, bodies: np.ndarray, *arguments: object) -> list:
+    """Call `walk(counter, levels, graph, queries, bodies, *arguments)` on each thread, and return the results."""
+    bodies = np.ascontiguousarray(bodies, np.int64)
+    require_ids("operators", bodies, NONE, graph.stay)
+    if (bodies[:, -1] != NONE).any():
+        raise ValueError("Expected bodies that end in padding. Make them with `padded`.")
+    layout = kernel_graph(graph)
+    depths = bodies.shape[1]
+
+    def on_a_thread(counter: np.ndarray) -> object:
+        levels = _Levels(
+            entities=np.empty((depths, layout.entity_count), np.int64),
+            paths=np.empty((depths, layout.entity_count)),
+            sizes=np.empty(depths, np.int64),
+            slots=np.zeros(layout.entity_count, np.int64),
+        )
+        return walk(counter, levels, layout, queries, bodies, *arguments)
+
+    return share_out(on_a_thread, _WORK_A_BODY * len(queries.sources) * len(bodies))
+
+
+@helper
+def _walk_body(graph: KernelGraph, query: Query, bodies: np.ndarray, m: int, levels: _Levels) -> int:
+    """Count the paths from the query's source along body m, and return its length, the depth that holds them.
+
+    Call it for m = 0, 1, 2 and so on, for the steps that a body shares with the one before are not walked again.
+    """
+    levels.entities[0, 0] = query.source
+    levels.paths[0, 0] = 1.0
+    levels.sizes[0] = 1
+    depth = 0
+    if m > 0:
+        while bodies[m, depth] != NONE and bodies[m, depth] == bodies[m - 1, depth]:
+            depth += 1
+    while bodies[m, depth] != NONE:
+        _take_step(graph, query, bodies[m, depth], levels, depth)
+        depth += 1
+    return depth
+
+
+@inlined
+def _take_step(graph: KernelGraph, query: Query, operator: int, levels: _Levels, depth: int) -> None:
+    """Fill the level after `depth` by following an operator from that one."""
+    reached = levels.entities[depth + 1]
+    paths = levels.paths[depth + 1]
+    size = 0
+    for i in range(levels.sizes[depth]):
+        h = levels.entities[depth, i]
+        paths_to_h = levels.paths[depth, i]
+        first, last = fan_edges(graph, h, operator)
+        if is_too_wide(query, last - first):
+            continue
+        for e in range(first, last):
+            t = signed(graph.targets[e])
+            if not may_walk(query, h, operator, t):
+                continue
+            slot = levels.slots[t]
+            if slot < size and reached[slot] == t:
+                paths[slot] += paths_to_h
+            else:
+                levels.slots[t] = size
+                reached[size] = t
+                paths[size] = paths_to_h
+                size += 1
+    levels.sizes[depth + 1] = size
+
+
+@kernel
+def _score_bodies(
+    counter: np.ndarray,
+    levels: _Levels,
+    graph: KernelGraph,
+    queries: KernelQueries,
+    bodies: np.ndarray,
+    weights: np.ndarray,
+    saturating: bool,
+    scores: np.ndarray,
+) -> None:
+    entities, paths, sizes, _ = levels
+    while True:
+        b = claim(counter)
+        if b >= len(scores):
+            break
+        query = query_at(queries, b)
+        for m in range(len(bodies)):
+            depth = _walk_body(graph, query, bodies, m, levels)
+            for i in range(sizes[depth]):
+                amount = np.log2(1 + paths[depth, i]) if saturating else paths[depth, i]
+                scores[b, entities[depth, i]] += weights[m] * amount
+
+
+@kernel
+def _count_paths(
+    counter: np.ndarray,
+    levels: _Levels,
+    graph: KernelGraph,
+    queries: KernelQueries,
+    bodies: np.ndarray,
+    candidates: np.ndarray,
+    counts: np.ndarray,
+) -> None:
+    entities, paths, sizes, slots = levels
+    while True:
+        b = claim(counter)
+        if b >= len(counts):
+            break
+        query = query_at(queries, b)
+        for m in range(len(bodies)):
+            depth = _walk_body(graph, query, bodies, m, levels)
+            for i in range(sizes[depth]):  # the slots may be those of a longer body that began with this one
+                slots[entities[depth, i]] = i
+            for c in range(candidates.shape[1]):
+                candidate = candidates[b, c]
+                if candidate == NONE:
+                    continue
+                slot = slots[candidate]
+                if slot < sizes[depth] and entities[depth, slot] == candidate:
+                    counts[b, c, m] = paths[depth, slot]
+
+
+@kernel
+def _list_paths(
+    counter: np.ndarray, levels: _Levels, graph: KernelGraph, queries: KernelQueries, bodies: np.ndarray
+) -> list[tuple[int, PathTable]]:
+    """Return (query, table) for each query that this thread takes."""
+    reached, paths, sizes, _ = levels
+    entities = np.empty(graph.entity_count, np.int32)  # the entity in each row of the table
+    rows = np.empty(graph.entity_count, np.int64)  # each entity's row; NONE between queries
+    rows[:] = NONE
+    cells = np.empty(64, _CELL)
+    found = []
+    while True:
+        b = claim(counter)
+        if b >= len(queries.sources):
+            break
+        query = query_at(queries, b)
+        height = _give_a_row(query.answer, entities, rows, 0)
+        first, last = known_answer_edges(graph, query)
+        for known in graph.targets[first:last]:
+            height = _give_a_row(signed(known), entities, rows, height)
+
+        used = 0
+        for m in range(len(bodies)):
+            depth = _walk_body(graph, query, bodies, m, levels)
+            if used + sizes[depth] > len(cells):
+                cells = grown(cells, used + sizes[depth])
+            for i in range(sizes[depth]):
+                height = _give_a_row(reached[depth, i], entities, rows, height)
+                cell = cells[used]
+                cell.row = rows[reached[depth, i]]
+                cell.body = m
+                cell.paths = paths[depth, i]
+                used += 1
+
+        found.append((b, _sorted_by_row(entities[:height], cells[:used])))
+        for entity in entities[:height]:
+            rows[entity] = NONE
+    return found
+
+
+@inlined
+def _give_a_row(entity: int, entities: np.ndarray, rows: np.ndarray, height: int) -> int:
+    """Give an entity the next row of a table, unless it has one, and return the number of rows then."""
+    if rows[entity] != NONE:
+        return height
+    rows[entity] = height
+    entities[height] = entity
+    return height + 1
+
+
+@builder
+def _sorted_by_row(entities: np.ndarray, cells: np.ndarray) -> PathTable:
+    """Make a table of the cells, by a counting sort."""
+    row_sizes = np.zeros(len(entities), np.int32)
+    for cell in cells:
+        row_sizes[cell.row] += 1
+
+    next_free = np.empty(len(entities), np.int64)
+    total = 0
+    for row in range(len(entities)):
+        next_free[row] = total
+        total += row_sizes[row]
+
+    bodies = np.empty(len(cells), np.int32)
+    paths = np.empty(len(cells), np.float32)
+    for cell in cells:
+        place = next_free[cell.row]
+        next_free[cell.row] += 1
+        bodies[place] = cell.body
+        paths[place] = cell.paths
+    return PathTable(entities.copy(), row_sizes, bodies, paths)

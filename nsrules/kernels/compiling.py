@@ -30,8 +30,11 @@ ONE = unsigned(1)  # an unsigned number plus a plain 1 would not be unsigned
 _FOLDER = Path(__file__).parent
 # What compiled code takes from outside that folder.
 _BORROWED = (Profiles._fields, SampledGroups._fields, Rivals._fields, NONE)
-# Numba takes an option that is not given from the caller, so both are always given.
-_OPTIONS = {"error_model": "numpy", "forceinline": False}
+_OPTIONS = {
+    "error_model": "numpy",  # no test for a division by zero
+    "forceinline": False,  # if it were not given, a function would take it over from an inlined caller
+    "no_cfunc_wrapper": True,  # C never calls these, so that entry need not be compiled
+}
 
 
 @cache

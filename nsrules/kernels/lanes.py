@@ -1,219 +1,179 @@
-"""A Numba value that holds one number for each chain in SIMD registers.
+"""A Numba value that holds one number for each of LANES chains in SIMD registers.
 
 Left to itself, LLVM does not vectorise a loop over a handful of chains. Here the count is part of the type, and
-kernels read arrays as rows of LANES numbers. With one count for all ranks, each kernel compiles once.
-Numba's cache does not notice edits to this file: delete the `__pycache__` folders after one.
+kernels read arrays as rows of LANES numbers. J chains are walked in C blocks of LANES, so a kernel compiles once for
+all ranks. Lanes can be added, multiplied and divided, by other lanes or by a plain number on the right.
 """
 
-import math
 import operator
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core.base import BaseContext
+from numba.core.datamodel import DataModelManager
+from numba.core.typing import Context, Signature
 from numba.extending import intrinsic, models, overload, register_model
 
+from nsrules.kernels.compiling import inlined, unsigned
+from nsrules.kernels.intrinsics import INT32, Definition, Values, data_pointer
+
 LANES = 8
+FUSE = ("contract",)  # the flag that lets a product and a sum become one instruction
+
+
+def to_lanes(array: np.ndarray) -> np.ndarray:
+    """Turn [U, J, ...] into [U, C, ..., LANES], padded with zeros."""
+    count, chains, *rest = array.shape
+    if chains % LANES:
+        padding = np.zeros((count, LANES - chains % LANES, *rest), array.dtype)
+        array = np.concatenate([array, padding], axis=1)
+    blocks = array.reshape(count, array.shape[1] // LANES, LANES, *rest)
+    return np.ascontiguousarray(blocks.transpose(0, 1, *range(3, blocks.ndim), 2))
+
+
+def from_lanes(array: np.ndarray, chains: int) -> np.ndarray:
+    """Turn [U, C, ..., LANES] back into [U, J, ...]."""
+    count, blocks, *rest, _ = array.shape
+    chains_together = array.transpose(0, 1, -1, *range(2, array.ndim - 1))
+    return chains_together.reshape(count, blocks * LANES, *rest)[:, :chains]
 
 
 class Lanes(types.Type):
-    def __init__(self, dtype: Any, width: int) -> None:
-        self.dtype, self.width = dtype, width
-        super().__init__(name=f"Lanes({dtype}, {width})")
+    """The type of LANES numbers of one precision."""
+
+    def __init__(self, dtype: types.Float) -> None:
+        self.dtype = dtype
+        super().__init__(name=f"Lanes({dtype})")
 
 
 @register_model(Lanes)
 class _LanesModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, lanes: Lanes) -> None:
-        super().__init__(manager, lanes, ir.VectorType(manager.lookup(lanes.dtype).get_value_type(), lanes.width))
+    def __init__(self, manager: DataModelManager, lanes: Lanes) -> None:
+        number = manager.lookup(lanes.dtype).get_value_type()
+        super().__init__(manager, lanes, ir.VectorType(number, LANES))
 
 
-def _row_pointer(context: Any, builder: Any, signature: Any, arguments: Any, lanes: Lanes) -> Any:
-    data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-    row = context.cast(builder, arguments[1], signature.args[1], types.intp)
-    first = builder.gep(data, [builder.mul(row, row.type(lanes.width))])
-    return builder.bitcast(first, context.get_value_type(lanes).as_pointer())
-
-
-def _as_lanes(context: Any, builder: Any, value: Any, kind: Any, lanes: Lanes) -> Any:
-    if isinstance(kind, Lanes):
-        return value
-    vector, index = context.get_value_type(lanes), ir.IntType(32)
-    first = builder.insert_element(vector(ir.Undefined), context.cast(builder, value, kind, lanes.dtype), index(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(index, lanes.width)(None))
+def _row_pointer(context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values) -> ir.Value:
+    """Emit the address of a row, where the first two arguments are an array and the row's number."""
+    array_type, row_type = signature.args[:2]
+    array, row = arguments[:2]
+    row = context.cast(builder, row, row_type, types.intp)
+    offset = builder.mul(row, row.type(LANES))
+    first = builder.gep(data_pointer(context, builder, array_type, array), [offset])
+    return builder.bitcast(first, context.get_value_type(Lanes(array_type.dtype)).as_pointer())
 
 
 @intrinsic
-def load(typing: Any, array: Any, row: Any) -> Any:
-    """Row `row` of a contiguous array, counted over all its leading axes."""
-    lanes = Lanes(array.dtype, LANES)
+def load(typing: Context, array: types.Array, row: types.Integer) -> Definition | None:
+    """Return a row of a contiguous array. Rows are counted over all the leading axes."""
+    if array.layout != "C":
+        return None
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        pointer = _row_pointer(context, builder, signature, arguments, lanes)
-        return builder.load(pointer, align=lanes.dtype.bitwidth // 8)
+    def emit(context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values) -> ir.Value:
+        pointer = _row_pointer(context, builder, signature, arguments)
+        return builder.load(pointer, align=array.dtype.bitwidth // 8)
 
-    return (lanes(array, row), generate) if array.layout == "C" else None
-
-
-@intrinsic
-def store(typing: Any, array: Any, row: Any, lanes: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        pointer = _row_pointer(context, builder, signature, arguments, lanes)
-        builder.store(arguments[2], pointer, align=lanes.dtype.bitwidth // 8)
-
-    return (types.void(array, row, lanes), generate) if array.layout == "C" and array.dtype == lanes.dtype else None
+    return Lanes(array.dtype)(array, row), emit
 
 
 @intrinsic
-def zeros(typing: Any, array: Any) -> Any:
-    lanes = Lanes(array.dtype, LANES)
-    return lanes(array), lambda context, *_: context.get_value_type(lanes)(None)
+def store(typing: Context, array: types.Array, row: types.Integer, lanes: Lanes) -> Definition | None:
+    """Overwrite a row of a contiguous array."""
+    if array.layout != "C" or array.dtype != lanes.dtype:
+        return None
+
+    def emit(context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values) -> None:
+        _, _, value = arguments
+        pointer = _row_pointer(context, builder, signature, arguments)
+        builder.store(value, pointer, align=array.dtype.bitwidth // 8)
+
+    return types.void(array, row, lanes), emit
 
 
-def _larger(builder: Any, left: Any, right: Any) -> Any:
+@intrinsic
+def zeros(typing: Context, array: types.Array) -> Definition:
+    """Return lanes of zeros in the precision of an array."""
+    lanes = Lanes(array.dtype)
+
+    def emit(context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values) -> ir.Value:
+        return context.get_value_type(lanes)(None)
+
+    return lanes(array), emit
+
+
+@inlined
+def fill_zeros(array: np.ndarray) -> None:
+    """Set every row of a contiguous array to zero."""
+    for row in range(unsigned(array.size // LANES)):
+        store(array, row, zeros(array))
+
+
+def _larger(builder: ir.IRBuilder, left: ir.Value, right: ir.Value) -> ir.Value:
     return builder.select(builder.fcmp_ordered(">", left, right), left, right)
 
 
-def _folding(combine: Any) -> Any:
-    """Lanes to one number, halving them again and again."""
+@intrinsic
+def maximum(typing: Context, left: Lanes, right: Lanes) -> Definition:
+    """Return the larger number of each lane."""
 
-    def fold(typing: Any, lanes: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            (rest,), index = arguments, ir.IntType(32)
+    def emit(context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values) -> ir.Value:
+        return _larger(builder, *arguments)
+
+    return left(left, left), emit
+
+
+def _reduction(combine: Callable[[ir.IRBuilder, ir.Value, ir.Value], ir.Value]) -> Callable[[Lanes], float]:
+    """Make an intrinsic that reduces lanes to one number, by combining their two halves again and again."""
+
+    def reduce(typing: Context, lanes: Lanes) -> Definition:
+        def emit(context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values) -> ir.Value:
+            (rest,) = arguments
             while rest.type.count > 1:
                 half = rest.type.count // 2
-                masks = (ir.VectorType(index, half)(list(range(first, first + half))) for first in (0, half))
-                rest = combine(builder, *(builder.shuffle_vector(rest, rest, mask) for mask in masks))
-            return builder.extract_element(rest, index(0))
+                positions = ir.VectorType(INT32, half)
+                lower = builder.shuffle_vector(rest, rest, positions(list(range(half))))
+                upper = builder.shuffle_vector(rest, rest, positions(list(range(half, 2 * half))))
+                rest = combine(builder, lower, upper)
+            return builder.extract_element(rest, INT32(0))
 
-        return lanes.dtype(lanes), generate
+        return lanes.dtype(lanes), emit
 
-    return intrinsic(fold)
-
-
-lane_sum, lane_max = _folding(ir.IRBuilder.fadd), _folding(_larger)
-
-
-@intrinsic
-def maximum(typing: Any, left: Any, right: Any) -> Any:
-    return left(left, left), lambda _, builder, __, arguments: _larger(builder, *arguments)
+    return intrinsic(reduce)
 
 
-_FUSE = ("contract",)  # lets a product and a sum become one instruction
+lane_sum = _reduction(ir.IRBuilder.fadd)
+lane_max = _reduction(_larger)
 
 
-class _Arithmetic:
-    """Constants and polynomials for one type of lanes."""
-
-    def __init__(self, builder: Any, reals: Any, bits: int) -> None:
-        self.builder, self.reals, self.integers = builder, reals, ir.VectorType(ir.IntType(bits), reals.count)
-        self.single = bits == 32
-        self.mantissa_bits = 23 if self.single else 52
-        self.numpy_types = f"f{bits // 8}", f"i{bits // 8}"
-
-    def real(self, value: float) -> Any:
-        return self.reals([value] * self.reals.count)
-
-    def whole(self, value: int) -> Any:
-        return self.integers([value] * self.reals.count)
-
-    def bits_of(self, value: float) -> Any:
-        return self.whole(int(np.array(value, self.numpy_types[0]).view(self.numpy_types[1])))
-
-    def polynomial(self, x: Any, coefficients: list[float]) -> Any:
-        result = self.real(coefficients[-1])
-        for coefficient in reversed(coefficients[:-1]):
-            result = self.builder.fadd(self.builder.fmul(result, x, flags=_FUSE), self.real(coefficient), flags=_FUSE)
-        return result
+def _broadcast(builder: ir.IRBuilder, number: ir.Value) -> ir.Value:
+    """Emit lanes that all hold one number."""
+    undefined = ir.VectorType(number.type, LANES)(ir.Undefined)
+    in_first_lane = builder.insert_element(undefined, number, INT32(0))
+    return builder.shuffle_vector(in_first_lane, in_first_lane, ir.VectorType(INT32, LANES)(None))
 
 
-@intrinsic
-def log1p(typing: Any, lanes: Any) -> Any:
-    """log(1 + x) for x ≥ 0, to rounding: 1 + x = 2^e · m with m near 1, and log m = 2 atanh((m − 1)/(m + 1))."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        (x,) = arguments
-        a = _Arithmetic(builder, x.type, lanes.dtype.bitwidth)
-        raw = builder.bitcast(builder.fadd(x, a.real(1.0)), a.integers)
-        e = builder.lshr(builder.sub(raw, a.bits_of(math.sqrt(0.5))), a.whole(a.mantissa_bits))
-        m = builder.bitcast(builder.sub(raw, builder.shl(e, a.whole(a.mantissa_bits))), x.type)
-        excess = builder.select(builder.icmp_signed("==", e, a.whole(0)), x, builder.fsub(m, a.real(1.0)))
-        s = builder.fdiv(excess, builder.fadd(excess, a.real(2.0)))
-        series = a.polynomial(builder.fmul(s, s), [2 / (2 * n + 1) for n in range(5 if a.single else 11)])
-        if not a.single:  # AVX2 converts only 32-bit integers
-            e = builder.trunc(e, ir.VectorType(ir.IntType(32), lanes.width))
-        result = builder.fadd(builder.fmul(builder.sitofp(e, x.type), a.real(math.log(2))), builder.fmul(s, series))
-        # x − x is 0, or NaN where x has overflowed: that must not pass as a number.
-        return builder.fadd(result, builder.fsub(x, x))
-
-    return lanes(lanes), generate
-
-
-@intrinsic
-def exp(typing: Any, lanes: Any) -> Any:
-    """exp(x), as 2^n · exp(x − n log 2). It is 0 below −50, which cannot matter beside exp(0), and ∞ above 80."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        (x,) = arguments
-        a = _Arithmetic(builder, x.type, lanes.dtype.bitwidth)
-        rounder = a.real(1.5 * 2**a.mantissa_bits)  # adding it leaves the nearest integer in the low bits
-        shifted = builder.fadd(builder.fmul(x, a.real(1 / math.log(2))), rounder)
-        rest = builder.fsub(x, builder.fmul(builder.fsub(shifted, rounder), a.real(math.log(2))))
-        series = a.polynomial(rest, [1 / math.factorial(n) for n in range(7 if a.single else 14)])
-        power = builder.add(builder.shl(builder.bitcast(shifted, a.integers), a.whole(a.mantissa_bits)), a.bits_of(1.0))
-        result = builder.fmul(series, builder.bitcast(power, x.type))
-        result = builder.select(builder.fcmp_ordered(">", x, a.real(80.0)), a.real(math.inf), result)
-        return builder.select(builder.fcmp_ordered("<", x, a.real(-50.0)), a.real(0.0), result)
-
-    return lanes(lanes), generate
-
-
-@intrinsic
-def prefetch(typing: Any, array: Any, index: Any) -> Any:
-    """Ask for array[index] to be brought into the cache. Any index is safe."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        data = context.make_array(array)(context, builder, arguments[0]).data
-        address = builder.bitcast(builder.gep(data, [arguments[1]]), ir.IntType(8).as_pointer())
-        flag = ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [address.type, flag, flag, flag])
-        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(hint, [address, flag(0), flag(3), flag(1)])  # to read, to keep, data
-
-    return types.void(array, index), generate
-
-
-@intrinsic
-def claim(typing: Any, ticket: Any) -> Any:
-    """The next query that no thread has taken: ticket[0], which is raised by one atomically."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        data = context.make_array(ticket)(context, builder, arguments[0]).data
-        return builder.atomic_rmw("add", data, ir.IntType(64)(1), "monotonic")
-
-    return types.int64(ticket), generate
-
-
-def _define(operation: Any, instruction: str) -> None:
-    """`lanes <operation> lanes`, where the right side may be a plain number."""
+def _define_operator(operation: Callable[..., object], instruction: Callable[..., ir.Value]) -> None:
+    """Teach Numba `lanes <operation> lanes` and `lanes <operation> number`."""
 
     @intrinsic
-    def apply(typing: Any, left: Any, right: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            other = _as_lanes(context, builder, arguments[1], right, left)
-            return getattr(builder, instruction)(arguments[0], other, flags=_FUSE)
+    def apply(typing: Context, left: Lanes, right: Lanes | types.Number) -> Definition:
+        def emit(context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values) -> ir.Value:
+            left_value, right_value = arguments
+            if not isinstance(right, Lanes):
+                right_value = _broadcast(builder, context.cast(builder, right_value, right, left.dtype))
+            return instruction(builder, left_value, right_value, flags=FUSE)
 
-        return left(left, right), generate
+        return left(left, right), emit
 
     @overload(operation, strict=False)
-    def choose(left: Any, right: Any) -> Any:
+    def choose(left: types.Type, right: types.Type) -> Callable[[Lanes, Lanes], Lanes] | None:
         if isinstance(left, Lanes) and (right == left or isinstance(right, types.Number)):
             return lambda left, right: apply(left, right)
         return None
 
 
-_define(operator.add, "fadd")
-_define(operator.mul, "fmul")
-_define(operator.truediv, "fdiv")
+_define_operator(operator.add, ir.IRBuilder.fadd)
+_define_operator(operator.mul, ir.IRBuilder.fmul)
+_define_operator(operator.truediv, ir.IRBuilder.fdiv)

@@ -1,103 +1,59 @@
-"""Sampling ground paths, and telling new rules from those seen before."""
+"""Sampling ground paths beside a fact, for the miner to generalise.
 
-from typing import Any
+The fact is a query that hides it, and a path begins at its source. An *open* path goes at random. A *closed* path must
+end at the answer, which a blind walk would seldom hit, so its last two steps are drawn among those that lead there.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from nsrules.graph import Graph
-from nsrules.kernels.hop import helper, kernel
-from nsrules.kernels.lanes import claim
+from nsrules.graph.queries import NONE
+from nsrules.kernels.checks import require_shape
+from nsrules.kernels.compiling import helper, inlined, kernel, signed
+from nsrules.kernels.intrinsics import claim
+from nsrules.kernels.layout import KernelGraph, inverse, kernel_graph
+from nsrules.kernels.splitmix import random_below
+from nsrules.kernels.walkable import NO_LIMIT, KernelQueries, Query, may_walk, query_at
 from nsrules.util.parallel import share_out
 
 PATHS_A_FACT = 4
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_WORK_A_STEP = 40  # in edges, for all the paths of a fact
+_WORK_A_FACT = 50  # a guess, by which the number of threads is chosen
+_WAY_BACK = np.dtype([("fact", "i8"), ("edge_count", "i8"), ("operator", "i8")], align=True)
 
 
-@helper
-def _mix(value: Any) -> Any:
-    """The finaliser of SplitMix64."""
-    value = (value ^ (value >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    value = (value ^ (value >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return value ^ (value >> np.uint64(31))
+class SampledPaths(NamedTuple):
+    """P paths, and what it took to find them."""
+
+    facts: np.ndarray  # [P, 3] the edge that each lies beside, as source, operator and target
+    bodies: np.ndarray  # [P, length]
+    ends: np.ndarray  # [P]
+    work: int  # in edges
 
 
-@helper
-def _below(state: Any, bound: int) -> int:
-    state[0] += _GOLDEN
-    return np.int64(((_mix(state[0]) >> np.uint64(32)) * np.uint64(bound)) >> np.uint64(32))
+class _Wanted(NamedTuple):
+    """The kind of path to sample."""
+
+    walkable: np.ndarray  # [2R] whether a body may use each operator
+    closed: bool
+    identity: bool  # whether a path must not pass an entity twice
 
 
-@helper
-def _may_take(edges: Any, fact: Any, h: int, e: int) -> bool:
-    """Whether a body may walk edge e from h: never the fact being explained, either way round."""
-    _, operators, targets, walkable, relation_count = edges
-    x, k, y = fact
-    if h == x and targets[e] == y and operators[e] == k:
-        return False
-    return walkable[operators[e]] and not (h == y and targets[e] == x and abs(operators[e] - k) == relation_count)
+class _Attempts(NamedTuple):
+    """The attempts at paths beside each of F facts."""
+
+    bodies: np.ndarray  # [F, PATHS_A_FACT, length]
+    ends: np.ndarray  # [F, PATHS_A_FACT], or NONE for a failure
+    work: np.ndarray  # [F]
 
 
-@helper
-def _is_among(path: Any, count: int, entity: int) -> bool:
-    found = False
-    for i in range(count):
-        found |= path[i] == entity
-    return found
-
-
-@kernel
-def _sample(ticket: Any, edges: Any, facts: Any, seeds: Any, options: Any, out: Any) -> None:
-    """For each fact, as an edge (x, k, y), a few paths from x: their operators and then their end, or −1 for failure.
-
-    A closed path walks at random until two steps remain, and then draws among the ways to y: a blind walk would
-    seldom hit it. Each fact has its own random stream, so threads change nothing.
-    """
-    starts, operators, targets, _, relation_count = edges
-    closed, identity = options
-    paths, work = out
-    length = paths.shape[2] - 1
-    stamps, ways, way_back = np.zeros((3, len(starts) - 1), np.int64)
-    state, path = np.empty(1, np.uint64), np.empty(length + 1, np.int64)
-    while True:
-        i = claim(ticket)
-        if i >= len(facts):
-            break
-        fact = x, _, y = facts[i, 0], facts[i, 1], facts[i, 2]
-        state[0], path[0] = seeds[i], x
-        for e in range(starts[y], starts[y + 1] if closed else 0):
-            if _may_take(edges, fact, y, e):
-                t = targets[e]
-                stamps[t], ways[t] = i + 1, ways[t] + 1 if stamps[t] == i + 1 else 1
-                if _below(state, ways[t]) == 0:
-                    way_back[t] = (operators[e] + relation_count) % (2 * relation_count)
-        work[i] = 40 * length + (starts[y + 1] - starts[y] if closed else 0)
-        for body in paths[i]:
-            at = x
-            for step in range(length):
-                edge = -1
-                if closed and step == length - 1:
-                    body[step], at = way_back[at], y if stamps[at] == i + 1 else -1
-                    break
-                if closed and step == length - 2:
-                    options_seen = 0
-                    work[i] += starts[at + 1] - starts[at]
-                    for e in range(starts[at], starts[at + 1]):
-                        t = targets[e]
-                        if stamps[t] != i + 1 or (identity and (t == y or _is_among(path, step + 1, t))):
-                            continue
-                        if _may_take(edges, fact, at, e):
-                            options_seen += ways[t]
-                            edge = e if _below(state, options_seen) < ways[t] else edge
-                else:
-                    e = starts[at] + _below(state, starts[at + 1] - starts[at])
-                    repeats = identity and x != y and (targets[e] == y or _is_among(path, step + 1, targets[e]))
-                    edge = e if _may_take(edges, fact, at, e) and not repeats else -1
-                if edge < 0:
-                    at = -1
-                    break
-                body[step], at = operators[edge], np.int64(targets[edge])
-                path[step + 1] = at
-            body[length] = at
+class _Scratch(NamedTuple):
+    state: np.ndarray  # [1] of the random numbers
+    path: np.ndarray  # [length + 1] the entities passed so far
+    # [N] for each neighbour of the answer: the fact that this was noted for, its edges to it, and the operator of one
+    ways_back: np.ndarray
 
 
 def sample_paths(
@@ -108,50 +64,160 @@ def sample_paths(
     closed: bool,
     identity: bool,
     rng: np.random.Generator,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
-    """Paths beside the given edges: each one's edge as (x, k, y) [P, 3], body [P, length] and end [P]; the work."""
-    facts = np.c_[graph.sources[edges], graph.operators[edges], graph.targets[edges]].astype(np.int64)
-    paths, work = np.empty((len(facts), PATHS_A_FACT, length + 1), np.int32), np.zeros(len(facts), np.int64)
-    arrays = graph.starts, graph.operators, graph.targets, walkable, len(graph.relations)
-    seeds = rng.integers(2**64, size=len(facts), dtype=np.uint64)
-    share_out(_sample, 50 * len(facts), arrays, facts, seeds, (closed, identity), (paths, work))
-    which, attempt = np.nonzero(paths[:, :, -1] >= 0)
-    return facts[which], paths[which, attempt, :-1], paths[which, attempt, -1], int(work.sum())
+) -> SampledPaths:
+    """Sample a few paths of `length` steps beside each of the `edges`, using the operators that are `walkable`.
+
+    A `closed` path ends where its edge does. Under object `identity`, no path passes an entity twice.
+    """
+    require_shape("walkable operators", walkable[: graph.stay], (graph.stay,))
+    facts = np.stack([graph.sources[edges], graph.operators[edges], graph.targets[edges]], axis=1).astype(np.int64)
+    sources, operators, targets = np.ascontiguousarray(facts.T)
+    # These are the graph's own edges, so they need none of the checks that other queries get.
+    hidden = operators.reshape(-1, 1)
+    queries = KernelQueries(sources, operators, targets, hidden, len(graph.relations), no_return=False, widest=NO_LIMIT)
+    seeds = rng.integers(2**64, size=len(facts), dtype=np.uint64)  # one for each fact, so threads change nothing
+    layout = kernel_graph(graph, tabulate=False)
+    wanted = _Wanted(walkable, bool(closed), bool(identity))
+    attempts = _Attempts(
+        bodies=np.empty((len(facts), PATHS_A_FACT, length), np.int32),
+        ends=np.empty((len(facts), PATHS_A_FACT), np.int32),
+        work=np.zeros(len(facts), np.int64),
+    )
+
+    def on_a_thread(counter: np.ndarray) -> None:
+        ways_back = np.empty(layout.entity_count, _WAY_BACK)
+        ways_back["fact"] = NONE
+        scratch = _Scratch(np.empty(1, np.uint64), np.empty(length + 1, np.int64), ways_back)
+        _sample(counter, scratch, layout, queries, seeds, wanted, attempts)
+
+    share_out(on_a_thread, _WORK_A_FACT * len(facts))
+    which, attempt = np.nonzero(attempts.ends != NONE)
+    work = int(attempts.work.sum())
+    return SampledPaths(facts[which], attempts.bodies[which, attempt], attempts.ends[which, attempt], work)
 
 
 @kernel
-def _hashes(rows: Any) -> Any:
-    hashes = np.empty(len(rows), np.uint64)
-    for m in range(len(rows)):
-        value = _GOLDEN
-        for number in rows[m]:
-            value = _mix(value + np.uint64(number + 3)) + _GOLDEN
-        hashes[m] = value | np.uint64(1)  # 0 marks an empty slot
-    return hashes
+def _sample(
+    counter: np.ndarray,
+    scratch: _Scratch,
+    graph: KernelGraph,
+    queries: KernelQueries,
+    seeds: np.ndarray,
+    wanted: _Wanted,
+    attempts: _Attempts,
+) -> None:
+    length = attempts.bodies.shape[2]
+    while True:
+        fact = claim(counter)
+        if fact >= len(seeds):
+            break
+        query = query_at(queries, fact)
+        scratch.state[0] = seeds[fact]
+        attempts.work[fact] = _WORK_A_STEP * length
+        if wanted.closed:
+            _note_ways_back(graph, query, fact, wanted, scratch)
+            attempts.work[fact] += _degree(graph, query.answer)
+        for attempt in range(PATHS_A_FACT):
+            end, work = _draw_path(graph, query, fact, wanted, scratch, attempts.bodies[fact, attempt])
+            attempts.ends[fact, attempt] = end
+            attempts.work[fact] += work
 
 
-@kernel
-def _insert(table: Any, hashes: Any) -> Any:
-    fresh, mask = np.zeros(len(hashes), np.bool_), np.uint64(len(table) - 1)
-    for m in range(len(hashes)):
-        slot = (hashes[m] >> np.uint64(1)) & mask
-        while table[slot] and table[slot] != hashes[m]:
-            slot = (slot + np.uint64(1)) & mask
-        fresh[m], table[slot] = table[slot] == 0, hashes[m]
-    return fresh
+@inlined
+def _degree(graph: KernelGraph, entity: int) -> int:
+    return graph.starts[entity + 1] - graph.starts[entity]
 
 
-class Seen:
-    """A set of rows that costs 16 to 32 bytes each: it holds their 63-bit hashes."""
+@inlined
+def _may_take(graph: KernelGraph, query: Query, wanted: _Wanted, h: int, e: int) -> bool:
+    """Tell whether a body may use edge e, which leaves h."""
+    return wanted.walkable[graph.operators[e]] and may_walk(query, h, graph.operators[e], graph.targets[e])
 
-    def __init__(self) -> None:
-        self.table, self.size = np.zeros(1024, np.uint64), 0
 
-    def add(self, rows: np.ndarray) -> np.ndarray:
-        """Add the rows, and return those that were new, each once."""
-        if 2 * (self.size + len(rows)) > len(self.table):
-            old, self.table = self.table, np.zeros(2 ** (2 * (self.size + len(rows))).bit_length(), np.uint64)
-            _insert(self.table, old[old != 0])
-        rows = rows[_insert(self.table, _hashes(rows))]
-        self.size += len(rows)
-        return rows
+@inlined
+def _is_taken(query: Query, path: np.ndarray, step: int, entity: int) -> bool:
+    """Tell whether object identity forbids a step to an entity: it is the answer, or the path has passed it."""
+    is_taken = entity == query.answer
+    for i in range(step + 1):
+        is_taken |= path[i] == entity
+    return is_taken
+
+
+@helper
+def _note_ways_back(graph: KernelGraph, query: Query, fact: int, wanted: _Wanted, scratch: _Scratch) -> None:
+    """For each neighbour of the answer, count its edges to the answer, and choose one by reservoir sampling."""
+    for e in range(graph.starts[query.answer], graph.starts[query.answer + 1]):
+        if not _may_take(graph, query, wanted, query.answer, e):
+            continue
+        way_back = scratch.ways_back[graph.targets[e]]
+        if way_back.fact != fact:
+            way_back.fact = fact
+            way_back.edge_count = 0
+        way_back.edge_count += 1
+        if random_below(scratch.state, way_back.edge_count) == 0:
+            way_back.operator = inverse(graph.operators[e], graph.relation_count)
+
+
+@helper
+def _draw_path(
+    graph: KernelGraph, query: Query, fact: int, wanted: _Wanted, scratch: _Scratch, body: np.ndarray
+) -> tuple[int, int]:
+    """Fill a body, and return the end of its path, or NONE for a failure, and the edges that were looked through."""
+    drawn_steps = len(body) - 1 if wanted.closed else len(body)
+    at = query.source
+    work = 0
+    for step in range(drawn_steps):
+        scratch.path[step] = at
+        if wanted.closed and step == drawn_steps - 1:
+            e = _edge_towards_answer(graph, query, fact, wanted, scratch, step)
+            work += _degree(graph, at)
+        else:
+            e = _edge_at_random(graph, query, wanted, scratch, step)
+        if e == NONE:
+            return NONE, work
+        body[step] = graph.operators[e]
+        at = signed(graph.targets[e])
+
+    if not wanted.closed:
+        return at, work
+    way_back = scratch.ways_back[at]
+    if way_back.fact != fact:
+        return NONE, work
+    body[-1] = way_back.operator
+    return query.answer, work
+
+
+@inlined
+def _edge_at_random(graph: KernelGraph, query: Query, wanted: _Wanted, scratch: _Scratch, step: int) -> int:
+    """Draw one edge from where the path stands, and return it, or NONE if it may not be taken."""
+    at = scratch.path[step]
+    e = graph.starts[at] + random_below(scratch.state, _degree(graph, at))
+    is_loop = query.source == query.answer  # rules about self-loops are free of object identity
+    if wanted.identity and not is_loop and _is_taken(query, scratch.path, step, graph.targets[e]):
+        return NONE
+    return e if _may_take(graph, query, wanted, at, e) else NONE
+
+
+@inlined
+def _edge_towards_answer(
+    graph: KernelGraph, query: Query, fact: int, wanted: _Wanted, scratch: _Scratch, step: int
+) -> int:
+    """Draw an edge to a neighbour of the answer by weighted reservoir sampling, or return NONE if there is none.
+
+    A neighbour weighs as much as it has edges to the answer, so all ways there in two steps are equally likely.
+    """
+    at = scratch.path[step]
+    chosen = NONE
+    total_weight = 0
+    for e in range(graph.starts[at], graph.starts[at + 1]):
+        way_back = scratch.ways_back[graph.targets[e]]
+        if way_back.fact != fact:
+            continue
+        if wanted.identity and _is_taken(query, scratch.path, step, graph.targets[e]):
+            continue
+        if not _may_take(graph, query, wanted, at, e):
+            continue
+        total_weight += way_back.edge_count
+        if random_below(scratch.state, total_weight) < way_back.edge_count:
+            chosen = e
+    return chosen

@@ -16,6 +16,7 @@ import numpy as np
 
 from nsrules.graph import Graph
 from nsrules.graph.queries import NONE, Queries
+from nsrules.kernels.checks import require_shape
 from nsrules.kernels.compiling import builder, inlined
 from nsrules.kernels.layout import KernelGraph, fan_edges, inverse
 
@@ -63,6 +64,12 @@ def kernel_queries(graph: Graph, queries: Queries, no_return: bool = False, wide
 def unhindered(graph: Graph) -> Query:
     """Return a query that may walk every edge."""
     return Query(NONE, NONE, NONE, np.empty(0, np.int64), len(graph.relations), False, NO_LIMIT)
+
+
+def single_query(graph: Graph, queries: Queries) -> Query:
+    """Check a batch of one query against the graph, and return that query."""
+    require_shape("sources", queries.sources, (1,))
+    return query_at(kernel_queries(graph, queries), 0)
 
 
 def require_answers(queries: KernelQueries) -> None:

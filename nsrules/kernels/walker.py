@@ -1,91 +1,57 @@
-"""The CPU kernels on plain arrays: their arguments, their scratch and their threads. Answering uses these alone."""
+"""The launcher of the differentiable models' kernels. It takes and returns plain arrays, and checks every index."""
 
-import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from nsrules.graph import Graph
 from nsrules.graph.paths import Paths
 from nsrules.graph.profiles import profiles_of, sampled_groups
-from nsrules.graph.queries import Queries
+from nsrules.graph.queries import NONE, Queries
 from nsrules.graph.rivals import Rivals
-from nsrules.kernels import drawing as drawing_kernel
-from nsrules.kernels import hop as kernels
-from nsrules.kernels.hop import UNSEEN, Batch, Hiding, Room
-from nsrules.kernels.lanes import LANES
-from nsrules.kernels.mass import LIST, LOSS, PULL, walk_mass
-from nsrules.kernels.signed import walk_signed
-from nsrules.kernels.softmax import Kinds
-from nsrules.util.memory import how_many_fit
-from nsrules.util.parallel import share_out, thread_count, use_threads
+from nsrules.kernels.checks import require_ids, require_shape
+from nsrules.kernels.compiling import kernel, unsigned
+from nsrules.kernels.lanes import LANES, from_lanes, to_lanes
+from nsrules.kernels.walkable import kernel_queries, require_answers
+from nsrules.kernels.walks import drawing, mass, measuring, signed
+from nsrules.kernels.walks.conditions import Conditions
+from nsrules.kernels.walks.evidence import Chains
+from nsrules.kernels.walks.mass import MassWeights
+from nsrules.kernels.walks.scratch import Scratch
+from nsrules.kernels.walks.softmax import Prior
+from nsrules.kernels.walks.threads import Workspace
+from nsrules.kernels.walks.unfolding import Batch
+from nsrules.util.parallel import use_threads
 
-_RECORD = np.dtype([("target", "u4"), ("operator", "u4"), ("value", "f8")], True)
-_CHANGE = np.dtype([("kind", "u4"), ("column", "u4"), ("has", "f8"), ("log", "f8")], True)
-_NO_RIVALS = Rivals(np.empty((0, 0), np.int64), np.empty((0, 0)))
 _LISTED_AT_ONCE = 2**19  # entities, by one thread
-_EDGES_MEASURED = 30_000_000  # by one thread, after which a probe is large enough
+_EDGES_MEASURED = 30_000_000  # after so many, a sample of walks is large enough
 
-
-def _edge(dtype: Any) -> np.dtype:
-    return np.dtype([("start", "u4"), ("end", "u4"), ("column", "u4"), ("value", dtype)], True)
-
-
-def to_lanes(array: np.ndarray) -> np.ndarray:
-    """[U, J, ...] as [U, C, ..., LANES], padded with zeros."""
-    count, chains, *rest = array.shape
-    if chains % LANES:
-        array = np.concatenate([array, np.zeros((count, -chains % LANES, *rest), array.dtype)], axis=1)
-    blocks = array.reshape(count, array.shape[1] // LANES, LANES, *rest)
-    return np.ascontiguousarray(blocks.transpose(0, 1, *range(3, blocks.ndim), 2))
-
-
-def from_lanes(lanes: np.ndarray, chains: int) -> np.ndarray:
-    count, blocks, *rest, _ = lanes.shape
-    return lanes.transpose(0, 1, -1, *range(2, lanes.ndim - 1)).reshape(count, blocks * LANES, *rest)[:, :chains]
-
-
-def kernel_hiding(graph: Graph, queries: Queries, no_return: bool = False, widest: int | None = None) -> Hiding:
-    queries.check(graph)
-    sources, answers, hidden = map(np.ascontiguousarray, (queries.sources, queries.answers, queries.hidden))
-    return Hiding(sources, answers, hidden, len(graph.relations), bool(no_return), min(widest or 2**62, 2**62))
-
-
-class _Edges:
-    """The edges that paths may take, with their values and each thread's scratch."""
-
-    def __init__(self, graph: Graph, damping: float, widest: int | None) -> None:
-        self.bounds = np.empty(2 * len(graph.entities) + 1, np.uint32)
-        records, arrays = np.empty(len(graph.keys), _RECORD), (graph.starts, graph.operators, graph.targets)
-        limit = min(widest or len(records), len(records))
-        self.records = records[: kernels.pack(arrays, len(graph.relations), damping, limit, self.bounds, records)]
-        self.highest_degree = int(np.diff(self.bounds[::2]).max(initial=0))
-        self.threads = threading.local()
-        self.fitting: dict[tuple[int, int], int] = {}  # by (bytes a thread, threads wanted)
-
-    @staticmethod
-    def of(graph: Graph, paths: Paths) -> "_Edges":
-        latest: dict[tuple[float, int | None], _Edges] = graph.derived("edges", dict)
-        key = float(paths.damping), paths.widest
-        edges = latest.get(key)
-        if edges is None:
-            latest.clear()  # they are the largest arrays, so one set is kept
-            edges = latest[key] = _Edges(graph, *key)
-        return edges
+_Listed = list[tuple[int, np.ndarray, np.ndarray]]  # (query, entities, scores)
 
 
 class Size(NamedTuple):
-    """Of the mean walk."""
+    """The size of the mean walk."""
 
     edges: float  # visited, over all steps
     entities: float
-    reaches_answer: float
+    reaches_answer: float  # the share of the walks that do
 
     @property
     def work(self) -> float:
-        """In edges: scoring an entity costs about three."""
+        """The cost of the walk in edges. Scoring an entity costs about as much as three."""
         return self.edges + 3 * self.entities
+
+
+class SignedWeights(NamedTuple):
+    """Signed DRUM's weights for U relations."""
+
+    attention: np.ndarray  # [U, J, T, V]
+    gain: np.ndarray  # [U, J]
+    weight: np.ndarray  # [U, J]
+    conditions: np.ndarray  # [U, J, T, V − 1], or [U, J, 0, V − 1] for none
+    prior: np.ndarray  # [U, 2, V − 1]
+    itself: np.ndarray  # [U]
 
 
 class Reached(NamedTuple):
@@ -102,13 +68,12 @@ class QueryGradients(NamedTuple):
     shape: tuple[int, ...]  # of the weight
 
 
-def _gradients(by_query: Sequence[np.ndarray], weights: Sequence[np.ndarray | None]) -> list[QueryGradients]:
-    pairs = zip(by_query, weights, strict=True)
-    return [QueryGradients(values, weight.shape) for values, weight in pairs if weight is not None]
-
-
 class Walker:
-    """Walks queries through the kernels. Weights come with a row for each of U relations, and chains on axis 1."""
+    """Walks a batch of queries along some `paths`. Weights have a row for each of U relations, and J chains.
+
+    `places` [B] gives each query's row, by default the first. Attention [U, J, T, V] has a column for each operator,
+    unless `vocabularies` [U, V − 2] name the operators with a column of their own; the others then share one.
+    """
 
     def __init__(
         self,
@@ -118,188 +83,255 @@ class Walker:
         places: np.ndarray | None = None,
         vocabularies: np.ndarray | None = None,
     ) -> None:
-        if vocabularies is not None and (vocabularies >= graph.stay).any():
-            raise ValueError(f"A vocabulary lists operators below {graph.stay}.")
-        self.graph, self.edges, self.count = graph, _Edges.of(graph, paths), len(queries)
-        self.copies = 1  # how often a walk may list an entity or an edge
-        self.columns = graph.operator_count if vocabularies is None else vocabularies.shape[1] + 2
-        self.batch = Batch(
-            *(graph.starts, graph.operators, graph.targets, self.edges.bounds, self.edges.records),
-            kernel_hiding(graph, queries, paths.no_return),
-            np.ascontiguousarray(queries.relations),
-            np.zeros(len(queries), np.int64) if places is None else np.ascontiguousarray(places, np.int64),
-            np.empty((0, 0), np.int64) if vocabularies is None else np.ascontiguousarray(vocabularies, np.int64),
-            paths.length,
-            float(paths.damping),
+        self.graph = graph
+        self.count = len(queries)
+        self._is_cut = bool(paths.widest)
+        self._workspace = Workspace.of(graph, paths)
+
+        places = np.zeros(self.count, np.int64) if places is None else np.array(places, np.int64)
+        require_shape("places", places, (self.count,))
+        self._rows_needed = int(places.max(initial=-1)) + 1
+        if vocabularies is None:
+            named = np.empty((self._rows_needed, 0), np.int64)
+            self._columns = graph.operator_count
+        else:
+            named = np.array(vocabularies, np.int64, order="C")
+            require_ids("operators in a vocabulary", named, NONE, graph.stay)
+            self._columns = named.shape[1] + 2
+        require_ids("places", places, 0, len(named))
+
+        self._batch = Batch(
+            graph=self._workspace.layout,
+            edges=self._workspace.edges,
+            queries=kernel_queries(graph, queries, paths.no_return, paths.widest),
+            places=places,
+            vocabularies=named,
+            has_vocabularies=vocabularies is not None,
+            stay_column=self._columns - 1,
+            length=paths.length,
+            damping=float(paths.damping),
         )
 
-    def _scratch(self, dtype: Any) -> tuple[Room, Kinds]:
-        """This thread's. Both precisions share the memory of the edges."""
-        own, graph = self.edges.threads.__dict__, self.graph
-        if own.get("copies", 0) < self.copies:
-            count, own["copies"] = len(graph.entities), self.copies
-            entities, of_row, by_kind = np.empty((3, self.copies * count + 3), np.uint32)
-            wide = np.empty(self.copies * (len(self.edges.records) + count + 1), _edge(float))
-            slots, of_group = np.full((2, count), UNSEEN)
-            lookups = np.empty(graph.stay, np.uint32), np.zeros((graph.stay, 2))
-            for kind, edges in (("d", wide), ("f", np.frombuffer(wide.data, _edge("f"), len(wide)))):
-                own[kind] = Room(slots, entities, edges, *lookups, *np.empty((2, 0), np.int64))
-            own["kinds"] = Kinds(of_group, of_row, by_kind, np.empty(2 * graph.stay, _CHANGE))
-        room, length = own[np.dtype(dtype).char], self.batch.length
-        room.columns[:] = self.columns - 2 if len(self.batch.vocabularies) else np.arange(graph.stay)
-        return room._replace(firsts=np.empty(length + 2, np.int64), steps=np.empty((length, 3), np.int64)), own["kinds"]
-
-    def thread_bytes(self, chains: int, itemsize: int) -> int:
-        """The most that one thread can need for a walk: its edges, and its states with their gradients."""
-        sizes = [1]
-        for _ in range(self.batch.length):
-            sizes.append(min(len(self.graph.entities), 1 + sizes[-1] * self.edges.highest_degree))
-        edges = min(len(self.edges.records), sizes[-2] * self.edges.highest_degree)
-        return 24 * edges + 2 * (-(-chains // LANES) + 1) * sum(sizes) * LANES * itemsize
-
-    def _run(self, call: Callable[..., Any], dtype: Any, chains: int = 1, first: int = 0) -> list[Any]:
-        """`call(ticket, room, kinds)` on as many threads as the work is worth and the memory can hold."""
-
-        def on_a_thread(ticket: np.ndarray) -> Any:
-            try:
-                return call(ticket, *self._scratch(dtype))
-            except MemoryError:
-                self.edges.threads.__dict__.clear()  # the kernel has left it in use
-                raise
-
-        needed, graph = self.thread_bytes(chains, np.dtype(dtype).itemsize), self.graph
-        if (needed, thread_count()) not in self.edges.fitting:  # asked once: later, the scratch itself is in the way
-            advice = "Lower the rank or the length, or cut paths at hubs with the setting widest."
-            self.edges.fitting[needed, thread_count()] = how_many_fit(
-                thread_count(), needed, "One query's walk", advice
-            )
-        guess = min(len(graph.keys), (1 + len(graph.keys) // len(graph.entities)) ** self.batch.length)
-        with use_threads(self.edges.fitting[needed, thread_count()]):
-            return share_out(on_a_thread, (self.count - first) * (200 + 3 * guess), first=first)
-
-    def _checked(self, attention: np.ndarray) -> np.ndarray:
-        """The kernels do not check bounds."""
-        expected = self.batch.length, self.columns
-        if attention.shape[2:] != expected or self.batch.places.max(initial=0) >= len(attention):
-            raise ValueError(f"Expected attention over (steps, operators) = {expected}, got shape {attention.shape}.")
-        return to_lanes(attention)
-
-    def _for_each_query(self, weights: list[np.ndarray], job: int) -> list[np.ndarray]:
-        return [np.empty((self.count * (job != LIST), *array.shape[1:]), array.dtype) for array in weights]
-
-    def _finish(self, call: Callable[..., Any], dtype: Any, chains: int, job: int) -> Iterator[tuple[np.ndarray, ...]]:
-        """With LIST, each query's (entities, scores) in order, walked a few at a time as they are taken."""
-
-        def listing() -> Iterator[tuple[np.ndarray, ...]]:
-            done = 0
-            while done < self.count:
-                found = sorted(item for part in self._run(call, dtype, chains, done) for item in part)
-                done += len(found)
-                yield from (item[1:] for item in found)
-
-        if job != LIST:
-            self._run(call, dtype, chains)
-        return listing()
-
-    def _mass(
-        self, attention: np.ndarray, memory: np.ndarray | None, normalize: bool, job: int, given: Any = None
-    ) -> tuple[Iterator[tuple[np.ndarray, ...]], list[np.ndarray]]:
-        """The listing, and for each query in lanes: loss, normalisers, and gradients by attention and memory."""
-        count, chains, length, _ = attention.shape
-        dtype = attention.dtype
-        if memory is None:
-            memory = np.broadcast_to(np.eye(length + 1, dtype=dtype), (count, chains, length + 1, length + 1))
-        if memory.shape != (count, chains, length + 1, length + 1):
-            raise ValueError(f"Memory of shape {memory.shape} does not fit attention of shape {attention.shape}.")
-        lanes = [self._checked(attention), to_lanes(memory)]
-        scales = np.ones((self.count, lanes[0].shape[1], length, LANES), dtype)
-        out = [np.empty(self.count, dtype), scales, *self._for_each_query(lanes, job)]
-        arguments = (*lanes, normalize), job, _upstream(given, dtype), tuple(out), _LISTED_AT_ONCE
-        return self._finish(lambda t, room, _: walk_mass(t, room, self.batch, *arguments), dtype, chains, job), out
-
-    def _signed(
-        self,
-        weights: list[np.ndarray],
-        job: int,
-        given: Any = None,
-        sample: int | None = 1,
-        rivals: Rivals | None = None,
-    ) -> tuple[Iterator[tuple[np.ndarray, ...]], list[np.ndarray]]:
-        """The listing, and for each query the loss and its gradients by the weights, which are as `walk_signed`'s."""
-        attention, *by_chain, prior, itself = weights
-        dtype = attention.dtype
-        lanes = [self._checked(attention), *map(to_lanes, by_chain), *map(np.ascontiguousarray, (prior, itself))]
-        out = [np.empty(self.count, dtype), *self._for_each_query(lanes, job)]
-        self.copies = 3 if rivals else 1  # on the way out, on the way back, and as the answer
-        entities = profiles_of(self.graph), sampled_groups(self.graph, sample), rivals or _NO_RIVALS
-        arguments = self.batch, entities, tuple(lanes), job, _upstream(given, dtype), tuple(out), _LISTED_AT_ONCE
-        return self._finish(lambda t, *own: walk_signed(t, own, *arguments), dtype, attention.shape[1], job), out
-
     def mass_scores(self, attention: np.ndarray, memory: np.ndarray | None, normalize: bool) -> Iterator[Reached]:
-        """List DRUM's scores or, with a memory, Neural-LP's."""
-        return map(Reached._make, self._mass(attention, memory, normalize, LIST)[0])
+        """List DRUM's scores or, with a `memory` [U, J, T + 1, T + 1], Neural-LP's, a few queries at a time.
+
+        With `normalize`, each chain's state is divided by its total after each step.
+        """
+        listing, _ = self._list_mass(attention, memory, normalize)
+        return listing
 
     def mass_normalizers(self, attention: np.ndarray, memory: np.ndarray | None, normalize: bool) -> np.ndarray:
-        """Return [B, J, T] the factor by which each chain's state is scaled after each step."""
-        listing, out = self._mass(attention, memory, normalize, LIST)
-        list(listing)
-        return from_lanes(out[1], attention.shape[1])
+        """Return [B, J, T] the factor by which `mass_scores` scales each chain's state after each step."""
+        listing, scales = self._list_mass(attention, memory, normalize)
+        list(listing)  # walking the queries fills the scales
+        return from_lanes(scales, attention.shape[1])
 
     def mass_losses(
         self, attention: np.ndarray, memory: np.ndarray | None, normalize: bool
     ) -> tuple[np.ndarray, list[QueryGradients]]:
-        """Return the losses [B], and their gradients by the attention and by the memory, if there is one."""
-        out = self._mass(attention, memory, normalize, LOSS)[1]
-        return out[0], _gradients(out[2:], [attention, memory])
+        """Return [B] −log(the answer's score), and its gradients by the attention and by any memory."""
+        require_answers(self._batch.queries)
+        weights = self._mass_weights(attention, memory)
+        losses = np.empty(self.count, attention.dtype)
+        gradients = MassWeights(*map(self._row_for_each_query, weights))
+        self._run(mass.find_losses, attention, weights, bool(normalize), losses, gradients)
+        return losses, _paired(gradients, [attention, memory])
 
     def mass_gradients(
         self, attention: np.ndarray, memory: np.ndarray | None, normalize: bool, g_scores: np.ndarray
     ) -> list[QueryGradients]:
-        """Take the gradients [B, N] by the scores back to the attention and to the memory, if there is one."""
-        return _gradients(self._mass(attention, memory, normalize, PULL, g_scores)[1][2:], [attention, memory])
+        """Take the gradients by the scores, g_scores [B, N], back to the attention and to any memory."""
+        weights = self._mass_weights(attention, memory)
+        g_scores = self._upstream(g_scores, attention.dtype)
+        gradients = MassWeights(*map(self._row_for_each_query, weights))
+        self._run(mass.find_gradients, attention, weights, bool(normalize), g_scores, gradients)
+        return _paired(gradients, [attention, memory])
 
     def signed_evidence(self, weights: Sequence[np.ndarray]) -> Iterator[Reached]:
-        """List signed DRUM's scores without the prior. Weights are attention, gain, weight, conditions, prior, itself."""
-        return map(Reached._make, self._signed(list(weights), LIST)[0])
+        """List signed DRUM's scores without the prior, a few queries at a time. The weights are `SignedWeights`."""
+        given = SignedWeights(*weights)
+        chains = self._chains(given)
+        conditions = self._conditions(given.attention, given.conditions, gradient_rows=0)
+        return self._listing(signed.list_evidence, given.attention, chains, _unless_empty(conditions))
+
+    def signed_gradients(self, weights: Sequence[np.ndarray], g_evidence: np.ndarray) -> list[QueryGradients]:
+        """Take the gradients by the evidence, g_evidence [B, N], back to the first four of the `SignedWeights`."""
+        given = SignedWeights(*weights)
+        chains = self._chains(given)
+        conditions = self._conditions(given.attention, given.conditions, gradient_rows=self.count)
+        g_evidence = self._upstream(g_evidence, given.attention.dtype)
+        g_chains = Chains(*map(self._row_for_each_query, chains))
+        self._run(signed.find_gradients, given.attention, chains, _unless_empty(conditions), g_evidence, g_chains)
+        return _paired([*g_chains, conditions.gradients], [given.attention, given.gain, given.weight, given.conditions])
 
     def signed_losses(
         self, weights: Sequence[np.ndarray], sample: int | None, rivals: Rivals | None
     ) -> tuple[np.ndarray, list[QueryGradients]]:
-        """Return the losses [B], and their gradients by all six weights."""
-        out = self._signed(list(weights), LOSS, None, sample, rivals)[1]
-        return out[0], _gradients(out[1:], weights)
+        """Return signed DRUM's losses [B], and their gradients by each of the `SignedWeights`.
 
-    def signed_gradients(self, weights: Sequence[np.ndarray], g_evidence: np.ndarray) -> list[QueryGradients]:
-        """Take the gradients [B, N] by the evidence back to the first four weights. The prior has no part in it."""
-        return _gradients(self._signed(list(weights), PULL, g_evidence)[1][1:5], weights[:4])
+        The softmax runs over the `rivals`, if there are any. Otherwise it runs over all entities, and `sample` groups
+        stand for those out of reach; with None, all groups do.
+        """
+        require_answers(self._batch.queries)
+        given = SignedWeights(*weights)
+        chains = self._chains(given)
+        conditions = self._conditions(given.attention, given.conditions, gradient_rows=self.count)
+        prior = self._prior(given)
+        losses = signed.Losses(
+            values=np.empty(self.count, given.attention.dtype),
+            g_chains=Chains(*map(self._row_for_each_query, chains)),
+            g_prior=Prior(*map(self._row_for_each_query, prior)),
+        )
+        model = chains, _unless_empty(conditions), prior, profiles_of(self.graph)
+        if rivals is None:
+            self._run(signed.losses_against_all, given.attention, *model, sampled_groups(self.graph, sample), losses)
+        else:
+            self._check_rivals(rivals)
+            # An entity or an edge can be listed on the way out, as a rival, and as the source or the answer.
+            self._run(signed.losses_against_rivals, given.attention, *model, rivals, losses, copies=3)
+        return losses.values, _paired([*losses.g_chains, conditions.gradients, *losses.g_prior], given)
 
     def add_up(self, gradients: QueryGradients, factors: np.ndarray) -> np.ndarray:
-        """Return Σ factor × gradient over each relation's queries, in the shape of the weight."""
+        """Return Σ factors[b] × query b's gradient, in the shape of the weight. Threads do not change the order."""
+        require_shape("factors", factors, (self.count,))
         by_query, shape = gradients
         sums = np.zeros((shape[0], *by_query.shape[1:]), by_query.dtype)
-        if sums.size:
-            flat = by_query.reshape(self.count, -1), sums.reshape(shape[0], -1)
-            kernels.add_rows(self.batch.places, np.array(factors, sums.dtype), *flat)
-        return from_lanes(sums, shape[1]) if sums.ndim > len(shape) else sums
+        if sums.size and self.count:
+            factors = np.array(factors, sums.dtype)
+            _add_rows(self._batch.places, factors, by_query.reshape(self.count, -1), sums.reshape(len(sums), -1))
+        if sums.ndim == len(shape):  # the prior, which has no chains
+            return sums
+        return from_lanes(sums, shape[1])
 
     def draw(
         self, attention: np.ndarray, conditions: np.ndarray, targets: np.ndarray, draws: int, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Each chain's mass at the targets [B, C], and so many paths to each: see `drawing_kernel.draw`."""
-        uniform = rng.random((*targets.shape, attention.shape[1], draws, self.batch.length))
-        out = np.empty(uniform.shape[:3]), np.empty((*uniform.shape, 2), np.int64)
-        chains, targets = (self._checked(attention), to_lanes(conditions)), np.ascontiguousarray(targets, np.int64)
-        arguments = self.batch, profiles_of(self.graph), chains, targets, uniform, out
-        self._run(lambda ticket, *own: drawing_kernel.draw(ticket, own, *arguments), attention.dtype)
-        return out
+        """Return each chain's mass [B, Y, J] at the `targets` [B, Y], and paths [B, Y, J, draws, T, 2] that carry it.
+
+        Attention and conditions are as in `SignedWeights`. A step of a path is its column, or NONE for a stay, and the
+        entity that it arrives at. Where the mass is 0, the paths mean nothing.
+        """
+        targets = np.array(targets, np.int64, order="C")
+        require_shape("targets", targets, (self.count, targets.shape[-1]))
+        require_ids("targets", targets, 0, len(self.graph.entities))
+        chain_count = attention.shape[1]
+        uniform = rng.random((*targets.shape, chain_count, draws, self._batch.length))
+        masses = np.zeros((*targets.shape, chain_count))
+        paths = np.empty((*uniform.shape, 2), np.int64)
+
+        lanes = self._attention(attention)
+        own_conditions = _unless_empty(self._conditions(attention, conditions, gradient_rows=0))
+        wanted = drawing.Draws(targets, uniform, masses, paths)
+
+        def walk(counter: np.ndarray, scratch: Scratch) -> None:
+            drawing.draw(counter, scratch, self._batch, lanes, own_conditions, wanted)
+
+        self._workspace.run(walk, self._batch, attention.dtype)  # it holds one block of chains at a time
+        return masses, paths
 
     def size(self) -> Size:
-        """Every query has an answer. Where walks are huge, the first few stand for all."""
-        out = np.zeros((self.count, 3), np.int64)
+        """Measure the walks, which must all have an answer. Where they are huge, the first few stand for all."""
+        require_answers(self._batch.queries)
+        sizes = np.zeros(self.count, measuring.SIZE)
+
+        def walk(counter: np.ndarray, scratch: Scratch) -> None:
+            measuring.measure(counter, scratch, self._batch, sizes, _EDGES_MEASURED)
+
         with use_threads(1):  # so that the same ones are measured each time
-            self._run(lambda t, room, _: drawing_kernel.measure(t, room, self.batch, out, _EDGES_MEASURED), np.float32)
-        return Size(*out[out[:, 1] > 0].mean(axis=0).tolist())
+            self._workspace.run(walk, self._batch, np.dtype(np.float32))
+        measured = sizes[sizes["entities"] > 0]
+        return Size(**{name: float(measured[name].mean()) for name in Size._fields})
+
+    def _run(self, walk: Callable, attention: np.ndarray, *arguments: object, copies: int = 1, first: int = 0) -> list:
+        """Call `walk(counter, scratch, batch, *arguments)` on each thread. The attention gives the size of the work."""
+
+        def on_a_thread(counter: np.ndarray, scratch: Scratch) -> object:
+            return walk(counter, scratch, self._batch, *arguments)
+
+        return self._workspace.run(on_a_thread, self._batch, attention.dtype, attention.shape[1], copies, first)
+
+    def _listing(self, walk: Callable[..., _Listed], attention: np.ndarray, *arguments: object) -> Iterator[Reached]:
+        """Yield what a listing kernel finds, in the order of the queries. It is run again whenever that is used up."""
+        done = 0
+        while done < self.count:
+            by_thread = self._run(walk, attention, *arguments, _LISTED_AT_ONCE, first=done)
+            found = {b: Reached(entities, scores) for listed in by_thread for b, entities, scores in listed}
+            for b in range(done, done + len(found)):
+                yield found[b]
+            done += len(found)
+
+    def _list_mass(
+        self, attention: np.ndarray, memory: np.ndarray | None, normalize: bool
+    ) -> tuple[Iterator[Reached], np.ndarray]:
+        """Return the listing of the scores, and the scales [B, C, T, LANES] that are filled as it is read."""
+        weights = self._mass_weights(attention, memory)
+        scales = np.ones((self.count, weights.attention.shape[1], self._batch.length, LANES), attention.dtype)
+        return self._listing(mass.list_scores, attention, weights, bool(normalize), scales), scales
+
+    def _attention(self, attention: np.ndarray) -> np.ndarray:
+        expected = self._batch.length, self._columns
+        if attention.shape[2:] != expected or len(attention) < self._rows_needed:
+            raise ValueError(f"Expected attention over (steps, operators) = {expected}, got shape {attention.shape}.")
+        return to_lanes(attention)
+
+    def _mass_weights(self, attention: np.ndarray, memory: np.ndarray | None) -> MassWeights:
+        state_count = self._batch.length + 1
+        shape = (*attention.shape[:2], state_count, state_count)
+        if memory is None:  # each step recalls the latest state alone
+            memory = np.broadcast_to(np.eye(state_count, dtype=attention.dtype), shape)
+        require_shape("memory", memory, shape)
+        return MassWeights(self._attention(attention), to_lanes(memory))
+
+    def _chains(self, weights: SignedWeights) -> Chains:
+        require_shape("gains", weights.gain, weights.attention.shape[:2])
+        require_shape("weights", weights.weight, weights.attention.shape[:2])
+        return Chains(self._attention(weights.attention), to_lanes(weights.gain), to_lanes(weights.weight))
+
+    def _conditions(self, attention: np.ndarray, conditions: np.ndarray, gradient_rows: int) -> Conditions:
+        steps = self._batch.length if conditions.shape[2] else 0
+        require_shape("conditions", conditions, (*attention.shape[:2], steps, self._columns - 1))
+        weights = to_lanes(conditions)
+        gradients = np.empty((gradient_rows, *weights.shape[1:]), weights.dtype)
+        return Conditions(profiles_of(self.graph), weights, gradients)
+
+    def _prior(self, weights: SignedWeights) -> Prior:
+        rows = len(weights.attention)
+        require_shape("a prior", weights.prior, (rows, 2, self._columns - 1))
+        require_shape("weights for the source itself", weights.itself, (rows,))
+        return Prior(np.ascontiguousarray(weights.prior), np.ascontiguousarray(weights.itself))
+
+    def _check_rivals(self, rivals: Rivals) -> None:
+        if self._is_cut:
+            raise ValueError("Expected either rivals or paths that are cut at wide fans, got both.")
+        require_shape("rivals", rivals.entities, (self.count, rivals.entities.shape[-1]))
+        require_shape("counts of rivals", rivals.counts, rivals.entities.shape)
+        require_ids("rivals", rivals.entities, 0, len(self.graph.entities))
+
+    def _upstream(self, gradients: np.ndarray, precision: np.dtype) -> np.ndarray:
+        require_shape("gradients", gradients, (self.count, len(self.graph.entities)))
+        return np.array(gradients, precision, order="C")
+
+    def _row_for_each_query(self, weight: np.ndarray) -> np.ndarray:
+        return np.empty((self.count, *weight.shape[1:]), weight.dtype)
 
 
-def _upstream(given: np.ndarray | None, dtype: Any) -> np.ndarray:
-    return np.empty((0, 0), dtype) if given is None else np.array(given, dtype, order="C")
+def _unless_empty(conditions: Conditions) -> Conditions | None:
+    """Return None for conditions on no step, so that the kernel is compiled without them."""
+    return conditions if conditions.weights.size else None
+
+
+def _paired(by_query: Sequence[np.ndarray], weights: Sequence[np.ndarray | None]) -> list[QueryGradients]:
+    """Give each array of gradients the shape of its weight, and leave out those of the weights that are None."""
+    pairs = zip(by_query, weights, strict=True)
+    return [QueryGradients(values, weight.shape) for values, weight in pairs if weight is not None]
+
+
+@kernel
+def _add_rows(places: np.ndarray, factors: np.ndarray, rows: np.ndarray, sums: np.ndarray) -> None:
+    """Add factors[b] · rows[b] to sums[places[b]], for one b after another."""
+    for b in range(len(rows)):
+        row = rows[b]
+        total = sums[places[b]]
+        factor = factors[b]
+        for i in range(unsigned(len(row))):
+            total[i] += factor * row[i]

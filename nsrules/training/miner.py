@@ -12,7 +12,8 @@ import numpy as np
 
 from nsrules.graph.queries import NONE
 from nsrules.kernels.clauses import BODY, CONSTANT, END, HEAD, LENGTH, SELF
-from nsrules.kernels.sampling import Seen, sample_paths
+from nsrules.kernels.sampling import sample_paths
+from nsrules.kernels.seen import Seen
 from nsrules.predictors.mined import PESSIMISM, MinedRules
 from nsrules.rules import clauses
 from nsrules.settings import Settings, given_or

@@ -1,83 +1,150 @@
-"""Kernels that look at walks without scoring them: how large they are, and which paths carry their mass."""
+"""Drawing the paths that carry a chain's mass, by forward filtering and backward sampling."""
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from nsrules.kernels.hop import UNSEEN, at_least, clear, kernel, unfold
-from nsrules.kernels.lanes import LANES, claim
-from nsrules.kernels.signed import run_chains
-from nsrules.kernels.softmax import describe, forget
+from nsrules.graph.queries import NONE
+from nsrules.kernels.compiling import builder, helper, inlined, kernel, signed
+from nsrules.kernels.intrinsics import claim
+from nsrules.kernels.lanes import LANES
+from nsrules.kernels.walkable import query_at
+from nsrules.kernels.walks.conditions import Conditions, QueryConditions, factor_on, find_conditions
+from nsrules.kernels.walks.evidence import walk_chains
+from nsrules.kernels.walks.scratch import UNSEEN, Hops, Listing, Scratch
+from nsrules.kernels.walks.unfolding import Batch, begin, finish, unfold
+
+_COLUMN = 0
+_ENTITY = 1
 
 
-@kernel
-def measure(ticket: Any, room: Any, batch: Any, out: Any, most: int) -> None:
-    """out[b] = edges visited, entities listed, and whether the answer is in reach; until `most` edges are visited."""
-    while most > 0:
-        b = claim(ticket)
-        if b >= len(out):
-            break
-        listed = unfold(batch, b, room, batch.length)
-        answer, used = room.slots[batch.hiding.answers[b]], room.steps[batch.length - 1, 1]
-        reached = answer < listed - 1 or answer == 0
-        for e in range(0 if reached else used):
-            reached |= room.edges[e].end == answer
-        out[b, 0], out[b, 1], out[b, 2] = room.steps[:, 1].sum(), listed, reached
-        most -= used
-        clear(batch, b, room, listed)
+class Draws(NamedTuple):
+    """D paths along each of J chains to each of Y targets."""
+
+    targets: np.ndarray  # [B, Y]
+    uniform: np.ndarray  # [B, Y, J, D, T] a random number for each step
+    masses: np.ndarray  # [B, Y, J] comes as zeros
+    paths: np.ndarray  # [B, Y, J, D, T, 2] each step's column, or NONE for a stay, and the entity that it arrives at
+
+
+class _Arrivals(NamedTuple):
+    """The edges into each row, as linked lists in ascending order. A list ends with the number of edges."""
+
+    first: np.ndarray  # [rows]
+    following: np.ndarray  # [edges]
+
+
+class _Chain(NamedTuple):
+    """One chain, after its block has been walked."""
+
+    block: int
+    lane: int
+    attention: np.ndarray  # [T, V, LANES] of the block
+    states: np.ndarray  # [rows, LANES] of the block
 
 
 @kernel
 def draw(
-    ticket: Any, scratch: Any, batch: Any, profiles: Any, chains: Any, targets: Any, uniform: Any, out: Any
+    counter: np.ndarray,
+    scratch: Scratch,
+    batch: Batch,
+    attention: np.ndarray,
+    conditions: Conditions | None,
+    draws: Draws,
 ) -> None:
-    """Walk back from each target along each chain, each step drawn in proportion to the mass that came by it.
-
-    targets [B, C]; uniform [B, C, J, draws, T]. Fills masses [B, C, J] and steps [B, C, J, draws, T, 2]: the step's
-    column, or −1 for a stay, and the entity that it arrives at.
-    """
-    (room, kinds), (attention, conditions), (masses, steps) = scratch, chains, out
-    firsts, edges, length = room.firsts, room.edges, batch.length
+    """Fill each chain's mass at the targets, and the paths to those that have any. Attention is [U, C, T, V, LANES]."""
+    listing, hops, kind_scratch = scratch
+    _, target_count, chain_count, draw_count, _ = draws.uniform.shape
     states = np.empty((0, LANES), attention.dtype)
     while True:
-        b = claim(ticket)
-        if b >= len(targets):
+        b = claim(counter)
+        if b >= len(batch.places):
             break
-        listed, u = unfold(batch, b, room, batch.length), batch.places[b]
-        states = at_least(states, firsts[length + 1])
-        count, changed = describe(batch, b, room, 0, listed, profiles, room.entities[:0], kinds)
-        features = profiles, room.columns, kinds.groups, kinds.changes[:changed]
-        factors = np.empty((conditions.shape[2], count, LANES), attention.dtype)
-        # The edges into each entity, as linked lists in ascending order.
-        used = room.steps[length - 1, 1] if uniform.shape[3] else 0
-        first_in, next_in = np.full(listed, used, np.uint32), np.empty(used, np.uint32)
-        for e in range(used - 1, -1, -1):
-            next_in[e], first_in[edges[e].end] = first_in[edges[e].end], e
-        for j in range(masses.shape[2]):
-            weights, lane = attention[u, j // LANES], j % LANES
-            if lane == 0:
-                run_chains(room, features, kinds.of_row, 0, weights, conditions[u, j // LANES], states, factors)
-            for c in range(targets.shape[1]):
-                slot = room.slots[targets[b, c]]
-                masses[b, c, j] = 0 if slot == UNSEEN else states[firsts[length] + slot, lane]
-                for d in range(uniform.shape[3] if masses[b, c, j] else 0):
-                    at = np.int64(slot)
-                    for t in range(length - 1, -1, -1):
-                        left = uniform[b, c, j, d, t] * states[firsts[t + 1] + at, lane]
-                        if len(factors):
-                            left /= factors[t, kinds.of_row[at], lane]
-                        if firsts[t] + at < firsts[t + 1]:
-                            left -= states[firsts[t] + at, lane] * weights[t, -1, lane]
-                        came_by, e = -1, np.int64(first_in[at])
-                        while left >= 0 and e < room.steps[t, 1]:
-                            edge = edges[e]
-                            mass = states[firsts[t] + edge.start, lane] * weights[t, edge.column, lane] * edge.value
-                            if mass > 0:
-                                left, came_by = left - mass, e
-                            e = np.int64(next_in[e])
-                        steps[b, c, j, d, t, 0], steps[b, c, j, d, t, 1] = -1, room.entities[at]
-                        if came_by >= 0:
-                            steps[b, c, j, d, t, 0] = edges[came_by].column
-                            at = np.int64(edges[came_by].start)
-        forget(kinds, count)
-        clear(batch, b, room, listed)
+        query = query_at(batch.queries, b)
+        place = batch.places[b]
+        begin(batch, query, place, listing)
+        listed = unfold(batch.edges, query, listing, hops, batch.length)
+        if hops.state_starts[-1] > len(states):
+            states = np.empty((hops.state_starts[-1] * 3 // 2, LANES), attention.dtype)
+        own_conditions = find_conditions(conditions, place, query, listing, listed, kind_scratch)
+        arrivals = _link_arrivals(hops, listed, hops.steps[-1].last_edge if draw_count else 0)
+
+        for j in range(chain_count):
+            chain = _Chain(j // LANES, j % LANES, attention[place, j // LANES], states)
+            if chain.lane == 0:
+                walk_chains(hops, chain.attention, own_conditions, chain.block, states)
+            for y in range(target_count):
+                row = signed(listing.rows[draws.targets[b, y]])
+                if row == UNSEEN:
+                    continue
+                draws.masses[b, y, j] = _mass_at(hops, chain, batch.length, row)
+                if draws.masses[b, y, j] != 0:
+                    uniform = draws.uniform[b, y, j]
+                    _draw_paths(listing, hops, arrivals, chain, own_conditions, row, uniform, draws.paths[b, y, j])
+        finish(batch, query, place, listing, listed)
+
+
+@builder
+def _link_arrivals(hops: Hops, listed: int, edge_count: int) -> _Arrivals:
+    first = np.empty(listed, np.uint32)
+    first[:] = edge_count
+    following = np.empty(edge_count, np.uint32)
+    edges = hops.edges
+    for e in range(edge_count - 1, -1, -1):
+        following[e] = first[edges[e].end]
+        first[edges[e].end] = e
+    return _Arrivals(first, following)
+
+
+@inlined
+def _mass_at(hops: Hops, chain: _Chain, t: int, row: int) -> float:
+    """Return the chain's mass in a row after t steps."""
+    return chain.states[hops.state_starts[t] + row, chain.lane]
+
+
+@helper
+def _draw_paths(
+    listing: Listing,
+    hops: Hops,
+    arrivals: _Arrivals,
+    chain: _Chain,
+    conditions: QueryConditions | None,
+    target_row: int,
+    uniform: np.ndarray,
+    paths: np.ndarray,
+) -> None:
+    """Fill the paths [D, T, 2] backwards from a row. A step is drawn in proportion to the mass that came by it."""
+    for d in range(len(paths)):
+        row = target_row
+        for t in range(len(hops.steps) - 1, -1, -1):
+            point = uniform[d, t] * _mass_at(hops, chain, t + 1, row)
+            point /= factor_on(conditions, chain.block, chain.lane, t, row)
+            e = _arrival_at(hops, arrivals, chain, t, row, point)
+            paths[d, t, _ENTITY] = listing.entities[row]
+            if e == NONE:
+                paths[d, t, _COLUMN] = NONE
+            else:
+                paths[d, t, _COLUMN] = hops.edges[e].column
+                row = signed(hops.edges[e].start)
+
+
+@inlined
+def _arrival_at(hops: Hops, arrivals: _Arrivals, chain: _Chain, t: int, row: int, point: float) -> int:
+    """Lay end to end the masses that step t brings to a row, and return the edge at a point, or NONE for the stay.
+
+    If rounding leaves the point beyond them all, the last edge that has any mass is taken.
+    """
+    step = hops.steps[t]
+    if row < step.staying:
+        point -= _mass_at(hops, chain, t, row) * chain.attention[t, -1, chain.lane]
+
+    chosen = NONE
+    e = signed(arrivals.first[row])
+    while point >= 0 and e < step.last_edge:
+        edge = hops.edges[e]
+        mass = _mass_at(hops, chain, t, signed(edge.start)) * chain.attention[t, edge.column, chain.lane] * edge.value
+        if mass > 0:
+            point -= mass
+            chosen = e
+        e = signed(arrivals.following[e])
+    return chosen

@@ -1,171 +1,181 @@
-"""Signed DRUM's whole walk for one query after another, forward and backward."""
+"""Signed DRUM: a kernel for each job. Each is compiled on first use, so answering compiles no backward pass."""
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from nsrules.kernels.hop import at_least, clear, fill_zeros, helper, kernel, meet, pull, push, unfold
-from nsrules.kernels.lanes import LANES, claim, exp, lane_sum, load, log1p, store, zeros
-from nsrules.kernels.mass import LIST, LOSS
-from nsrules.kernels.softmax import count_unlisted, cross_entropy, describe, forget, prior_backward, prior_forward
+from nsrules.graph.profiles import Profiles, SampledGroups
+from nsrules.graph.rivals import Rivals
+from nsrules.kernels.compiling import kernel, signed
+from nsrules.kernels.intrinsics import claim
+from nsrules.kernels.walkable import query_at
+from nsrules.kernels.walks.conditions import Conditions, conditions_for, find_conditions
+from nsrules.kernels.walks.evidence import Chains, add_evidence, evidence_backward, new_tape
+from nsrules.kernels.walks.kinds import find_kinds, forget_kinds
+from nsrules.kernels.walks.meeting import ANSWER_FINAL, FIRST_RIVAL, SOURCE_FINAL, choose_finals, meet
+from nsrules.kernels.walks.scratch import AT_ANSWER, AT_SOURCE, Scratch
+from nsrules.kernels.walks.softmax import Candidates, Prior, count_unlisted, exclude_known_answers, softmax_loss
+from nsrules.kernels.walks.unfolding import Batch, at_listed, begin, finish, unfold
 
 
-@helper
-def _saturate(state: Any, gain: Any, weight: Any, logs: Any, evidence: Any) -> None:
-    """evidence += Σ_j w_j · log(1 + c_j · p_j)."""
-    c, w = load(gain, 0), load(weight, 0)
-    for i in range(np.uint64(len(state))):
-        store(logs, i, log1p(c * load(state, i)))
-    for i in range(np.uint64(len(state))):
-        evidence[i] += lane_sum(w * load(logs, i))
+class Losses(NamedTuple):
+    """Each query's loss, and the gradients of that loss. Those by the conditions are part of `Conditions`."""
 
-
-@helper
-def _saturate_backward(state: Any, gain: Any, weight: Any, logs: Any, g_evidence: Any, out: Any) -> None:
-    g_state, g_gain, g_weight = out
-    c, w = load(gain, 0), load(weight, 0)
-    g_c, g_w = zeros(state), zeros(state)
-    for i in range(np.uint64(len(state))):
-        p = load(state, i)
-        slope = w * g_evidence[i] / (c * p + 1)
-        store(g_state, i, slope * c)
-        g_c, g_w = g_c + slope * p, g_w + load(logs, i) * g_evidence[i]
-    store(g_gain, 0, g_c)
-    store(g_weight, 0, g_w)
-
-
-@helper
-def _condition(features: Any, conditions: Any, of_row: Any, factors: Any, state: Any) -> None:
-    """Multiply each entity's mass by exp(Σ conditions[k]) over the operators k that it has."""
-    profiles, columns, groups, changes = features
-    for kind in range(np.uint64(len(factors))):
-        total = zeros(factors)
-        for i in range(np.uint64(profiles.starts[groups[kind]]), np.uint64(profiles.starts[groups[kind] + 1])):
-            total = total + load(conditions, columns[profiles.operators[i]])
-        store(factors, kind, total)
-    for change in changes:
-        store(factors, change.kind, load(factors, change.kind) + load(conditions, change.column) * change.has)
-    for kind in range(np.uint64(len(factors))):
-        store(factors, kind, exp(load(factors, kind)))
-    for i in range(np.uint64(len(state))):
-        store(state, i, load(state, i) * load(factors, of_row[i]))
-
-
-@helper
-def _condition_backward(features: Any, of_row: Any, factors: Any, state: Any, g: Any, sums: Any, out: Any) -> None:
-    profiles, columns, groups, changes = features
-    fill_zeros(sums)
-    fill_zeros(out)
-    for i in range(np.uint64(len(state))):
-        store(sums, of_row[i], load(sums, of_row[i]) + load(g, i) * load(state, i))
-        store(g, i, load(g, i) * load(factors, of_row[i]))
-    for kind in range(np.uint64(len(factors))):
-        total = load(sums, kind)
-        for i in range(np.uint64(profiles.starts[groups[kind]]), np.uint64(profiles.starts[groups[kind] + 1])):
-            column = columns[profiles.operators[i]]
-            store(out, column, load(out, column) + total)
-    for change in changes:
-        store(out, change.column, load(out, change.column) + load(sums, change.kind) * change.has)
-
-
-@helper
-def run_chains(
-    room: Any, features: Any, of_row: Any, finals: int, attention: Any, conditions: Any, states: Any, factors: Any
-) -> None:
-    """The states of one block of chains, from mass 1 on the source. Fills `factors` [steps, kinds, LANES].
-
-    The last state's entities begin at `finals` in the list.
-    """
-    firsts = room.firsts
-    fill_zeros(states[: firsts[1]])
-    store(states, 0, zeros(states) + 1)
-    for t in range(len(attention)):
-        before, after = states[firsts[t] : firsts[t + 1]], states[firsts[t + 1] : firsts[t + 2]]
-        push(room, t, before, attention[t], after)
-        if len(conditions):
-            _condition(features, conditions[t], of_row[finals * (t == len(attention) - 1) :], factors[t], after)
+    values: np.ndarray  # [B]
+    g_chains: Chains
+    g_prior: Prior
 
 
 @kernel
-def walk_signed(
-    ticket: Any, scratch: Any, batch: Any, entities: Any, weights: Any, job: int, given: Any, out: Any, most: int
-) -> Any:
-    """With LIST, returns (query, entities, evidence) for each query taken, until they hold `most` entities."""
-    room, kinds = scratch
-    profiles, stand_ins, rivals = entities
-    # [U, C, T, V, LANES], twice [U, C, LANES], [U, C, T or 0, V − 1, LANES], [U, 2, V − 1], [U]
-    attention, gain, weight, conditions, prior, itself = weights
-    losses, g_attention, g_gain, g_weight, g_conditions, g_prior, g_itself = out  # B rows
-    firsts, length, blocks, conditioned = room.firsts, batch.length, attention.shape[1], conditions.shape[2] > 0
-    meeting = len(rivals.entities) > 0
-    standing = stand_ins.groups.shape[1] if job == LOSS and not meeting else 0
-    buffer, counts = np.empty((0, LANES), attention.dtype), np.empty(rivals.entities.shape[1] + 2)
+def list_evidence(
+    counter: np.ndarray, scratch: Scratch, batch: Batch, chains: Chains, conditions: Conditions | None, most: int
+) -> list[tuple[int, np.ndarray, np.ndarray]]:
+    """Return (query, entities, evidence) for each query that this thread takes, until they hold `most` entities."""
+    listing, hops, kind_scratch = scratch
+    tape = new_tape(chains, 0)
     found = []
     while most > 0:
-        b = claim(ticket)
+        b = claim(counter)
         if b >= len(batch.places):
             break
-        listed, u = unfold(batch, b, room, length - meeting), batch.places[b]
-        finals, scored = (listed, meet(batch, b, room, listed, rivals, counts)) if meeting else (0, listed)
-        rows, last = firsts[length + 1], slice(firsts[length], firsts[length + 1])
-        sample = (batch.hiding.sources[b] * 7 + batch.hiding.answers[b]) % len(stand_ins.groups)
-        count, changed, of_final = 0, 0, kinds.of_row[finals:]
-        if job == LOSS or conditioned:
-            first, groups = 0 if conditioned else finals, stand_ins.groups[sample, :standing]
-            count, changed = describe(batch, b, room, first, finals + scored, profiles, groups, kinds)
-        if meeting:
-            of_final[0], of_final[1] = 0, 1  # the kinds of the source and of the answer
-        features = profiles, room.columns, kinds.groups, kinds.changes[:changed]
-        span = rows + scored  # a block's states and logarithms
-        buffer = at_least(buffer, blocks * span + rows + count)
-        factors = np.empty((blocks, conditions.shape[2], count, LANES), attention.dtype)
-        scores = np.zeros(scored + standing + LANES, attention.dtype)
-        for c in range(blocks):
-            states = buffer[c * span :]
-            run_chains(room, features, kinds.of_row, finals, attention[u, c], conditions[u, c], states, factors[c])
-            _saturate(states[last], gain[u, c], weight[u, c], states[rows:], scores)
+        query = query_at(batch.queries, b)
+        place = batch.places[b]
+        begin(batch, query, place, listing)
+        listed = unfold(batch.edges, query, listing, hops, batch.length)
+        if hops.state_starts[-1] > len(tape.g_states):
+            tape = new_tape(chains, hops.state_starts[-1] * 3 // 2)
 
-        if job == LIST:
-            found.append((b, room.entities[:listed].copy(), scores[:listed]))
-            most -= listed
-        elif job == LOSS:
-            levels, answer = np.empty(count, attention.dtype), 1 if meeting else room.slots[batch.hiding.answers[b]]
-            own = answer if batch.hiding.sources[b] == batch.hiding.answers[b] else 0
-            prior_forward(features, prior[u], levels)
-            scores[own] += itself[u]
-            for i in range(np.uint64(scored)):
-                scores[i] += levels[of_final[i]]
-            members = counts[:scored]
-            if not meeting:
-                members = np.empty(count)
-                count_unlisted(batch, b, room, profiles, kinds, standing, scores[:listed], members)
-                members = members[:standing]
-                for kind in range(standing):
-                    scores[listed + kind] = levels[kind]
-                    members[kind] *= stand_ins.weights[sample, kind]
-            losses[b] = cross_entropy(scores, 0 if meeting else listed, members, answer)
-            for kind in range(count):
-                levels[kind] = scores[scored + kind] if kind < standing else 0
-            for i in range(np.uint64(scored)):
-                levels[of_final[i]] += scores[i]
-            prior_backward(features, levels, g_prior[b])
-            g_itself[b] = scores[own]
-        else:
-            for i in range(listed):
-                scores[i] = given[b, room.entities[i]]
-
-        for c in range(0 if job == LIST else blocks):
-            states, g_states = buffer[c * span :], buffer[blocks * span :]
-            gradients = g_states[last], g_gain[b, c], g_weight[b, c]
-            _saturate_backward(states[last], gain[u, c], weight[u, c], states[rows:], scores, gradients)
-            for t in range(length - 1, -1, -1):
-                before, after = slice(firsts[t], firsts[t + 1]), slice(firsts[t + 1], firsts[t + 2])
-                if conditioned:
-                    arrays = states[after], g_states[after], g_states[rows:][:count], g_conditions[b, c, t]
-                    _condition_backward(features, of_final if t == length - 1 else kinds.of_row, factors[c, t], *arrays)
-                pull(
-                    room, t, states[before], attention[u, c, t], g_states[after], g_states[before], g_attention[b, c, t]
-                )
-        forget(kinds, count)
-        clear(batch, b, room, listed)
+        own_conditions = find_conditions(conditions, place, query, listing, listed, kind_scratch)
+        evidence = np.zeros(listed, chains.gain.dtype)
+        add_evidence(hops, chains, place, own_conditions, tape, evidence)
+        found.append((b, listing.entities[:listed].copy(), evidence))
+        most -= listed
+        finish(batch, query, place, listing, listed)
     return found
+
+
+@kernel
+def find_gradients(
+    counter: np.ndarray,
+    scratch: Scratch,
+    batch: Batch,
+    chains: Chains,
+    conditions: Conditions | None,
+    g_evidence: np.ndarray,
+    g_chains: Chains,
+) -> None:
+    """Fill each query's gradients by the weights, from those by its evidence, g_evidence [B, N]."""
+    listing, hops, kind_scratch = scratch
+    tape = new_tape(chains, 0)
+    while True:
+        b = claim(counter)
+        if b >= len(batch.places):
+            break
+        query = query_at(batch.queries, b)
+        place = batch.places[b]
+        begin(batch, query, place, listing)
+        listed = unfold(batch.edges, query, listing, hops, batch.length)
+        if hops.state_starts[-1] > len(tape.g_states):
+            tape = new_tape(chains, hops.state_starts[-1] * 3 // 2)
+
+        own_conditions = find_conditions(conditions, place, query, listing, listed, kind_scratch)
+        evidence = np.zeros(listed, chains.gain.dtype)
+        add_evidence(hops, chains, place, own_conditions, tape, evidence)
+        g_listed = at_listed(g_evidence[b], listing, listed)
+        evidence_backward(hops, chains, place, own_conditions, tape, g_listed, g_chains, b)
+        finish(batch, query, place, listing, listed)
+
+
+@kernel
+def losses_against_all(
+    counter: np.ndarray,
+    scratch: Scratch,
+    batch: Batch,
+    chains: Chains,
+    conditions: Conditions | None,
+    prior: Prior,
+    profiles: Profiles,
+    sampled: SampledGroups,
+    losses: Losses,
+) -> None:
+    """Fill the losses of a softmax over all entities, in which sampled groups stand for those out of reach."""
+    listing, hops, kind_scratch = scratch
+    tape = new_tape(chains, 0)
+    sampled_count = sampled.groups.shape[1]
+    while True:
+        b = claim(counter)
+        if b >= len(batch.places):
+            break
+        query = query_at(batch.queries, b)
+        place = batch.places[b]
+        begin(batch, query, place, listing)
+        listed = unfold(batch.edges, query, listing, hops, batch.length)
+        if hops.state_starts[-1] > len(tape.g_states):
+            tape = new_tape(chains, hops.state_starts[-1] * 3 // 2)
+
+        sample = (query.source * 7 + query.answer) % len(sampled.groups)  # a hash, the same on any thread
+        kinds = find_kinds(profiles, query, listing, kind_scratch, sampled.groups[sample], 0, listed)
+        own_conditions = conditions_for(conditions, place, kinds, 0)
+        evidence = np.zeros(listed, chains.gain.dtype)
+        add_evidence(hops, chains, place, own_conditions, tape, evidence)
+
+        exclude_known_answers(batch.graph, query, listing, evidence)
+        counts = np.zeros(len(kinds.groups))
+        count_unlisted(batch.graph, query, listing, listed, kinds, sampled.weights[sample], counts)
+        source = signed(listing.rows[query.source])
+        answer = signed(listing.rows[query.answer])
+        candidates = Candidates(evidence, kinds.of_row, sampled_count, counts[:sampled_count], source, answer)
+        losses.values[b], g_evidence = softmax_loss(kinds, candidates, prior, place, losses.g_prior, b)
+
+        evidence_backward(hops, chains, place, own_conditions, tape, g_evidence, losses.g_chains, b)
+        forget_kinds(kinds)
+        finish(batch, query, place, listing, listed)
+
+
+@kernel
+def losses_against_rivals(
+    counter: np.ndarray,
+    scratch: Scratch,
+    batch: Batch,
+    chains: Chains,
+    conditions: Conditions | None,
+    prior: Prior,
+    profiles: Profiles,
+    rivals: Rivals,
+    losses: Losses,
+) -> None:
+    """Fill the losses of a softmax over each query's finals: its source, its answer and its sampled rivals."""
+    listing, hops, kind_scratch = scratch
+    tape = new_tape(chains, 0)
+    counts = np.empty(FIRST_RIVAL + rivals.entities.shape[1])
+    no_sample = np.empty(0, np.uint32)
+    while True:
+        b = claim(counter)
+        if b >= len(batch.places):
+            break
+        query = query_at(batch.queries, b)
+        place = batch.places[b]
+        begin(batch, query, place, listing)
+        listed = unfold(batch.edges, query, listing, hops, batch.length - 1)
+        finals = listing.entities[listed:]
+        final_count = choose_finals(batch.graph, query, rivals.entities[b], rivals.counts[b], finals, counts)
+        meet(batch, query, listing, hops, finals[:final_count])
+        if hops.state_starts[-1] > len(tape.g_states):
+            tape = new_tape(chains, hops.state_starts[-1] * 3 // 2)
+
+        first_row = listed if conditions is None else 0  # the prior needs the kinds of the finals alone
+        kinds = find_kinds(profiles, query, listing, kind_scratch, no_sample, first_row, listed + final_count)
+        final_kinds = kinds.of_row[listed:]
+        final_kinds[SOURCE_FINAL] = AT_SOURCE  # with no sampled groups, the kinds of the ends come first
+        final_kinds[ANSWER_FINAL] = AT_ANSWER
+        own_conditions = conditions_for(conditions, place, kinds, listed)
+        evidence = np.zeros(final_count, chains.gain.dtype)
+        add_evidence(hops, chains, place, own_conditions, tape, evidence)
+
+        source = ANSWER_FINAL if query.source == query.answer else SOURCE_FINAL
+        candidates = Candidates(evidence, final_kinds, 0, counts[:final_count], source, ANSWER_FINAL)
+        losses.values[b], g_evidence = softmax_loss(kinds, candidates, prior, place, losses.g_prior, b)
+
+        evidence_backward(hops, chains, place, own_conditions, tape, g_evidence, losses.g_chains, b)
+        forget_kinds(kinds)
+        finish(batch, query, place, listing, listed)

@@ -1,150 +1,210 @@
-"""Signed DRUM's prior and loss for one query, at a cost that does not grow with the graph.
-
-The query's *kinds* are the groups of `Profiles` that it needs: the stand-ins, then its source and its answer, whose
-degrees hiding has changed, then the groups of the other listed entities. Entities that are not listed enter the softmax
-through the stand-ins, and are never visited.
-"""
+"""Signed DRUM's prior and loss for one query. Unlisted entities enter by their groups, and are not visited."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from nsrules.kernels.hop import AHEAD, UNSEEN, fan_of, helper, inlined
-from nsrules.kernels.lanes import LANES, exp, lane_max, lane_sum, load, maximum, prefetch, store, zeros
+from nsrules.kernels.compiling import builder, helper, inlined, unsigned
+from nsrules.kernels.intrinsics import prefetch
+from nsrules.kernels.lane_functions import exp
+from nsrules.kernels.lanes import LANES, lane_max, lane_sum, load, maximum, store, zeros
+from nsrules.kernels.layout import KernelGraph
+from nsrules.kernels.walkable import Query, known_answer_edges
+from nsrules.kernels.walks.kinds import Kinds, column_of, terms_of
+from nsrules.kernels.walks.scratch import UNSEEN, Listing
+from nsrules.kernels.walks.unfolding import AHEAD
+
+_HAS = 0  # the row of weights for having an operator
+_LOG = 1  # that for log(1 + degree)
+_LOGS_A_LINE = 8  # of the cache
 
 
-class Kinds(NamedTuple):
-    """One thread's scratch, like `Room`."""
+class Prior(NamedTuple):
+    """The weights with a row for each of U relations, or their gradients with a row for each of B queries."""
 
-    of_group: np.ndarray  # [G] UNSEEN between queries
-    of_row: np.ndarray  # [N] each listed entity's kind
-    groups: np.ndarray  # [G + 2] each kind's group
-    changes: np.ndarray  # [2 × 2R] what hiding does to the two ends' terms: kind, column, has, log
+    features: np.ndarray  # [U, 2, V − 1]
+    itself: np.ndarray  # [U] for the candidate that is the source
 
 
-@helper
-def describe(
-    batch: Any, b: int, room: Any, first: int, last: int, profiles: Any, stand_ins: Any, kinds: Any
-) -> tuple[int, int]:
-    """Fill `kinds` for these rows of query b's list. Returns the numbers of kinds and of changes."""
-    count, changed = len(stand_ins), 0
-    for kind in range(np.uint64(count)):
-        kinds.of_group[stand_ins[kind]], kinds.groups[kind] = kind, stand_ins[kind]
-    count += 2
-    for i in range(np.uint64(first), np.uint64(last)):
-        prefetch(profiles.groups, room.entities[min(i + np.uint64(4 * AHEAD), np.uint64(last - 1))])
-        prefetch(kinds.of_group, profiles.groups[room.entities[min(i + np.uint64(2 * AHEAD), np.uint64(last - 1))]])
-        group = profiles.groups[room.entities[i]]
-        kind = min(np.uint64(kinds.of_group[group]), np.uint64(count))
-        kinds.of_group[group], kinds.of_row[i], kinds.groups[np.uint64(count)] = kind, kind, group
-        count += np.int64(kind == np.uint64(count))
+class Candidates(NamedTuple):
+    """What the softmax runs over: first the candidates with evidence, and then the sampled kinds, which have none."""
 
-    for side in range(2):
-        end = batch.hiding.answers[b] if side and batch.hiding.answers[b] >= 0 else batch.hiding.sources[b]
-        kind, group = len(stand_ins) + side, profiles.groups[end]
-        kinds.groups[kind], kinds.of_row[room.slots[end]] = group, kind
-        for i in range(profiles.starts[group], profiles.starts[group + 1]):
-            if room.gains[profiles.operators[i], side]:
-                change, left = kinds.changes[changed], np.rint(math.expm1(profiles.logs[i])) - 1
-                change.kind, change.column = kind, room.columns[profiles.operators[i]]
-                change.has, change.log = -1 if left == 0 else 0, math.log1p(left) - profiles.logs[i]
-                changed += 1
-    return count, changed
+    evidence: np.ndarray  # [scored]
+    kinds: np.ndarray  # [scored] the kind of each
+    sampled_count: int
+    counts: np.ndarray  # how many entities each of the last candidates stands for; those before stand for one
+    source: int  # its place among the candidates
+    answer: int
 
 
-@helper
-def forget(kinds: Any, count: int) -> None:
-    for kind in range(np.uint64(count)):
-        kinds.of_group[kinds.groups[kind]] = UNSEEN
+@builder
+def softmax_loss(
+    kinds: Kinds, candidates: Candidates, prior: Prior, place: int, g_prior: Prior, b: int
+) -> tuple[float, np.ndarray]:
+    """Return the loss and its gradient by the evidence, and fill row b of the gradients by the prior."""
+    dtype = candidates.evidence.dtype
+    scored = len(candidates.evidence)
+    total = scored + candidates.sampled_count
 
+    levels = np.empty(len(kinds.groups), dtype)
+    _find_levels(kinds, prior.features[place], levels)
+    logits = np.empty(total + LANES, dtype)
+    _find_logits(candidates, levels, prior.itself[place], logits)
 
-@inlined
-def terms_of(profiles: Any, groups: Any, kind: int, count: int) -> Any:
-    """The range of a kind's terms. Asks for those of later kinds, which on a large graph lie far apart."""
-    prefetch(profiles.starts, groups[min(kind + np.uint64(2 * AHEAD), np.uint64(count - 1))])
-    soon = profiles.starts[groups[min(kind + np.uint64(AHEAD), np.uint64(count - 1))]]
-    prefetch(profiles.operators, soon)
-    prefetch(profiles.logs, soon)
-    prefetch(profiles.logs, soon + 8)
-    return range(np.uint64(profiles.starts[groups[kind]]), np.uint64(profiles.starts[groups[kind] + 1]))
+    g_logits = np.empty(total + LANES, dtype)
+    loss = _cross_entropy(logits, candidates.counts, candidates.answer, g_logits)
+
+    g_levels = np.zeros(len(kinds.groups), dtype)
+    _logits_backward(candidates, g_logits, g_levels)
+    _levels_backward(kinds, g_levels, g_prior.features[b])
+    g_prior.itself[b] = g_logits[candidates.source]
+    return loss, g_logits[:scored]
 
 
 @helper
-def prior_forward(features: Any, prior: Any, levels: Any) -> None:
-    """Each kind's prior, from weights [2, V − 1] for having an operator and for log(1 + degree)."""
-    profiles, columns, groups, changes = features
-    for_having, for_degree = prior[0], prior[1]
-    for kind in range(np.uint64(len(levels))):
-        having, degrees = 0.0, 0.0
-        for i in terms_of(profiles, groups, kind, len(levels)):
-            column = columns[profiles.operators[i]]
-            having, degrees = having + for_having[column], degrees + for_degree[column] * profiles.logs[i]
-        levels[kind] = having + degrees
-    for change in changes:
+def _find_levels(kinds: Kinds, weights: np.ndarray, levels: np.ndarray) -> None:
+    """Fill each kind's level, which is the prior of its members."""
+    for_having = weights[_HAS]
+    for_degree = weights[_LOG]
+    for kind in range(unsigned(len(levels))):
+        _prefetch_terms(kinds, kind)
+        from_having = 0.0
+        from_degrees = 0.0
+        for term in terms_of(kinds, kind):
+            column = column_of(kinds, term)
+            from_having += for_having[column]
+            from_degrees += for_degree[column] * kinds.profiles.logs[term]
+        levels[kind] = from_having + from_degrees
+    for change in kinds.changes:
         levels[change.kind] += for_having[change.column] * change.has + for_degree[change.column] * change.log
 
 
+@inlined
+def _prefetch_terms(kinds: Kinds, kind: int) -> None:
+    """Ask for the terms of later kinds, which on a large graph lie far apart."""
+    last_kind = unsigned(len(kinds.groups) - 1)
+    far = kinds.groups[min(kind + unsigned(2 * AHEAD), last_kind)]
+    near = kinds.groups[min(kind + unsigned(AHEAD), last_kind)]
+    prefetch(kinds.profiles.starts, far)
+    first_term = kinds.profiles.starts[near]
+    prefetch(kinds.profiles.operators, first_term)
+    prefetch(kinds.profiles.logs, first_term)
+    prefetch(kinds.profiles.logs, first_term + _LOGS_A_LINE)
+
+
 @helper
-def prior_backward(features: Any, g_levels: Any, g_prior: Any) -> None:
-    profiles, columns, groups, changes = features
-    g_prior[:] = 0
-    g_having, g_degree = g_prior[0], g_prior[1]
-    for kind in range(np.uint64(len(g_levels))):
-        g = g_levels[kind]
-        for i in range(np.uint64(profiles.starts[groups[kind]]), np.uint64(profiles.starts[groups[kind] + 1])):
-            column = columns[profiles.operators[i]]
-            g_having[column] += g
-            g_degree[column] += g * g_prior.dtype.type(profiles.logs[i])
-    for change in changes:
+def _levels_backward(kinds: Kinds, g_levels: np.ndarray, g_weights: np.ndarray) -> None:
+    g_weights[:] = 0
+    g_having = g_weights[_HAS]
+    g_degree = g_weights[_LOG]
+    for kind in range(unsigned(len(g_levels))):
+        g_level = g_levels[kind]
+        for term in terms_of(kinds, kind):
+            column = column_of(kinds, term)
+            g_having[column] += g_level
+            g_degree[column] += g_level * g_weights.dtype.type(kinds.profiles.logs[term])
+    for change in kinds.changes:
         g_having[change.column] += g_levels[change.kind] * change.has
         g_degree[change.column] += g_levels[change.kind] * change.log
 
 
-@helper
-def count_unlisted(
-    batch: Any, b: int, room: Any, profiles: Any, kinds: Any, standing: int, scores: Any, unlisted: Any
-) -> None:
-    """Give query b's other known answers the score −∞. For each stand-in, count the members that are neither."""
-    x, y = batch.hiding.sources[b], batch.hiding.answers[b]
-    unlisted[standing:] = 0
-    for kind in range(np.uint64(standing)):
-        unlisted[kind] = profiles.sizes[kinds.groups[kind]]
-    for i in range(np.uint64(len(scores))):
-        unlisted[kinds.of_row[i]] -= 1
-    unlisted[kinds.of_group[profiles.groups[x]]] -= 1  # the ends have kinds of their own
-    unlisted[kinds.of_group[profiles.groups[y]]] -= x != y
-    first, last = fan_of(batch.starts, batch.operators, x, batch.relations[b])
-    for known in batch.targets[first:last]:
-        if room.slots[known] != UNSEEN:
-            if known != y:
-                scores[room.slots[known]] = -np.inf
-        elif kinds.of_group[profiles.groups[known]] != UNSEEN:
-            unlisted[kinds.of_group[profiles.groups[known]]] -= 1
+@inlined
+def _find_logits(candidates: Candidates, levels: np.ndarray, itself: float, logits: np.ndarray) -> None:
+    """Fill each candidate's logit: its evidence and the level of its kind, and `itself` for the source."""
+    scored = len(candidates.evidence)
+    for i in range(unsigned(scored)):
+        logits[i] = candidates.evidence[i] + levels[candidates.kinds[i]]
+    source = candidates.source
+    logits[source] = candidates.evidence[source] + itself + levels[candidates.kinds[source]]
+    for kind in range(candidates.sampled_count):
+        logits[scored + kind] = levels[kind]
+
+
+@inlined
+def _logits_backward(candidates: Candidates, g_logits: np.ndarray, g_levels: np.ndarray) -> None:
+    scored = len(candidates.evidence)
+    for kind in range(candidates.sampled_count):
+        g_levels[kind] = g_logits[scored + kind]
+    for i in range(unsigned(scored)):
+        g_levels[candidates.kinds[i]] += g_logits[i]
 
 
 @helper
-def cross_entropy(scores: Any, listed: int, members: Any, answer: int) -> float:
-    """−log softmax[answer] over the listed scores, and the later ones taken `members` times each.
+def _cross_entropy(logits: np.ndarray, counts: np.ndarray, answer: int, g_logits: np.ndarray) -> float:
+    """Return −log softmax(logits)[answer], where the last logits are taken `counts` times each, and fill its gradient.
 
-    Its gradient replaces the scores, which need LANES of padding.
+    Both arrays end in LANES of padding, for they are read LANES neighbours at a time.
     """
-    count, own, shared = listed + len(members), scores[answer], scores[listed:]
-    for kind in range(np.uint64(len(members))):
-        shared[kind] = shared[kind] if members[kind] else -np.inf
-    scores[count : count + LANES] = -np.inf
-    blocks, peaks, sums = np.uint64(count // LANES + 1), load(scores, 0), zeros(scores)
+    size = len(logits) - LANES
+    first_counted = size - len(counts)
+    blocks = unsigned(size // LANES + 1)
+    logits[size:] = -np.inf
+    counted_logits = logits[first_counted:size]
+    for i in range(unsigned(len(counts))):
+        if counts[i] == 0:  # it must not be the peak
+            counted_logits[i] = -np.inf
+
+    peaks = load(logits, 0)
     for block in range(blocks):
-        peaks = maximum(peaks, load(scores, block))
+        peaks = maximum(peaks, load(logits, block))
     peak = lane_max(peaks)
+
+    shares = g_logits  # the gradient is the softmax itself, less 1 at the answer
     for block in range(blocks):
-        store(scores, block, exp(load(scores, block) + -peak))
-    for kind in range(np.uint64(len(members))):
-        shared[kind] *= members[kind]
+        store(shares, block, exp(load(logits, block) + -peak))
+    counted_shares = shares[first_counted:size]
+    for i in range(unsigned(len(counts))):
+        counted_shares[i] *= counts[i]
+
+    sums = zeros(shares)
     for block in range(blocks):
-        sums = sums + load(scores, block)
+        sums = sums + load(shares, block)
     total = lane_sum(sums)
     for block in range(blocks):
-        store(scores, block, load(scores, block) * (1 / total))
-    scores[answer] -= 1
-    return math.log(total) + (peak - own)
+        store(shares, block, load(shares, block) * (1 / total))
+    g_logits[answer] -= 1
+    return math.log(total) + (peak - logits[answer])
+
+
+@helper
+def exclude_known_answers(graph: KernelGraph, query: Query, listing: Listing, evidence: np.ndarray) -> None:
+    """Give the evidence −∞ to the listed entities that are true answers besides the query's own."""
+    first, last = known_answer_edges(graph, query)
+    for known in graph.targets[first:last]:
+        if known != query.answer and listing.rows[known] != UNSEEN:
+            evidence[listing.rows[known]] = -np.inf
+
+
+@helper
+def count_unlisted(
+    graph: KernelGraph,
+    query: Query,
+    listing: Listing,
+    listed: int,
+    kinds: Kinds,
+    sample_weights: np.ndarray,
+    counts: np.ndarray,
+) -> None:
+    """Fill how many entities each sampled kind stands for: its unlisted wrong answers, times its weight in the sample.
+
+    `counts` comes as a zero for each kind, so that no loop need ask which kinds are sampled.
+    """
+    group_of = kinds.profiles.groups
+    for kind in range(unsigned(len(sample_weights))):
+        counts[kind] = kinds.profiles.sizes[kinds.groups[kind]]
+
+    for row in range(unsigned(listed)):
+        counts[kinds.of_row[row]] -= 1
+    # The ends have kinds of their own, so that loop has not taken them from their groups.
+    counts[kinds.of_group[group_of[query.source]]] -= 1
+    if query.answer != query.source:
+        counts[kinds.of_group[group_of[query.answer]]] -= 1
+
+    first, last = known_answer_edges(graph, query)
+    for known in graph.targets[first:last]:
+        if listing.rows[known] == UNSEEN and kinds.of_group[group_of[known]] != UNSEEN:
+            counts[kinds.of_group[group_of[known]]] -= 1
+
+    for kind in range(unsigned(len(sample_weights))):
+        counts[kind] *= sample_weights[kind]

@@ -1,0 +1,30 @@
+"""The *owners* of an operator: the entities that have an edge of it, and from which a body can therefore start."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nsrules.graph import Graph
+
+
+class Owners(NamedTuple):
+    """Each operator's owners are in a fixed random order, so the first few of them are a fair sample."""
+
+    firsts: np.ndarray  # [2R + 1] where each operator's owners begin
+    entities: np.ndarray  # [S]
+    loop_counts: np.ndarray  # [2R] how many of them have no edge of the operator but a self-loop
+
+
+def owners_of(graph: Graph) -> Owners:
+    """Return the owners of every operator of a graph."""
+    return graph.derived("owners", lambda: _find_owners(graph))
+
+
+def _find_owners(graph: Graph) -> Owners:
+    shuffled = np.random.default_rng(0).permutation(len(graph.fan_sources))
+    fans = shuffled[np.argsort(graph.fan_operators[shuffled], kind="stable")]
+    firsts = graph.fan_operators[fans].searchsorted(np.arange(graph.stay + 1))
+    first_targets = graph.targets[graph.fan_starts[:-1]]
+    is_only_a_loop = (graph.fan_sizes == 1) & (first_targets == graph.fan_sources)
+    loop_counts = np.bincount(graph.fan_operators[is_only_a_loop], minlength=graph.stay)
+    return Owners(firsts, graph.fan_sources[fans], loop_counts)

@@ -1,0 +1,29 @@
+"""A clause as a row of integers. `nsrules.rules.clauses.Clause` says what its parts mean."""
+
+import numpy as np
+
+from nsrules.graph.queries import NONE
+from nsrules.kernels.checks import require_ids
+
+HEAD = 0  # an operator
+CONSTANT = 1  # the entity in the head, or NONE for a cyclic clause, or SELF
+END = 2  # the entity in which the body ends, or NONE
+LENGTH = 3  # of the body
+BODY = 4  # the first of its operators; the row is padded with NONE
+
+SELF = -2  # the constant of a clause that concludes a self-loop
+
+
+def check_rows(rows: np.ndarray, entity_count: int, relation_count: int) -> None:
+    """Refuse clauses [M, BODY + L] that name an entity or an operator beyond these, or that lack a body they need."""
+    bodies = rows[:, BODY:]
+    lengths = rows[:, LENGTH]
+    require_ids("heads", rows[:, HEAD], 0, 2 * relation_count)
+    require_ids("constants", rows[:, CONSTANT], SELF, entity_count)
+    require_ids("ends", rows[:, END], NONE, entity_count)
+    require_ids("lengths", lengths, 0, bodies.shape[1] + 1)
+    in_use = np.arange(bodies.shape[1]) < lengths[:, None]
+    require_ids("operators", bodies[in_use], 0, 2 * relation_count)
+    needs_a_body = (rows[:, CONSTANT] == NONE) | (rows[:, END] != NONE)
+    if (needs_a_body & (lengths == 0)).any():
+        raise ValueError("Expected a body in every clause that is cyclic or has an end, but one has none.")

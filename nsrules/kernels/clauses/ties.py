@@ -1,0 +1,92 @@
+"""Ordering candidates by their lists of confidences, best first and lexicographically, without storing any list.
+
+Each list is a node of a trie. All candidates begin at the root, and when a rule fires for one it moves down to a child.
+Rules come by falling confidence, so a node's children are made in the order in which they rank.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nsrules.kernels.compiling import builder, helper, inlined
+
+ROOT = 0  # it is nobody's child, so it also stands for no child
+# A node's list is its parent's with one more confidence. Its population is the candidates that have that list.
+NODE = np.dtype([("parent", "i8"), ("last_child", "i8"), ("population", "i8"), ("confidence", "f8")], align=True)
+
+
+class Trie(NamedTuple):
+    """The lists of one query's candidates."""
+
+    nodes: np.ndarray  # records of NODE, of which the first few are in use
+    node_of: np.ndarray  # [N] each candidate's node
+
+
+@helper
+def plant(trie: Trie) -> None:
+    """Make the first of the nodes the root, and put every candidate there."""
+    trie.node_of[:] = ROOT
+    root = trie.nodes[ROOT]
+    root.last_child = ROOT
+    root.population = len(trie.node_of) + 1  # one too many, so that the last candidate leaves it too
+    root.confidence = np.inf
+
+
+@inlined
+def has_space(trie: Trie, node_count: int) -> bool:
+    """Tell whether there are free nodes enough for one more rule, even if it fires for every candidate."""
+    return node_count + len(trie.node_of) <= len(trie.nodes)
+
+
+@inlined
+def is_alone(trie: Trie, candidate: int) -> bool:
+    """Tell whether a candidate ties with no other."""
+    return trie.nodes[trie.node_of[candidate]].population == 1
+
+
+@inlined
+def move_down(trie: Trie, node_count: int, candidate: int, confidence: float) -> int:
+    """Append a confidence to a candidate's list, and return the new number of nodes."""
+    nodes = trie.nodes
+    at = trie.node_of[candidate]
+    node = nodes[at]
+    has_that_child = node.last_child != ROOT and nodes[node.last_child].confidence == confidence
+    if not has_that_child:
+        # Another candidate can still join a node of this very confidence, but no earlier one.
+        if is_alone(trie, candidate) and node.confidence != confidence:
+            return node_count
+        node.last_child = node_count
+        node_count += 1
+        child = nodes[node.last_child]
+        child.parent = at
+        child.last_child = ROOT
+        child.population = 0
+        child.confidence = confidence
+    node.population -= 1
+    nodes[node.last_child].population += 1
+    trie.node_of[candidate] = node.last_child
+    return node_count
+
+
+@builder
+def fill_keys(trie: Trie, node_count: int, keys: np.ndarray) -> None:
+    """Give each candidate the place of its node in a postorder, which is the lower the better it ranks.
+
+    A node's descendants come before it, and earlier children before later ones. The root's key is 0, and means nothing.
+    """
+    nodes, node_of = trie
+    sizes = np.empty(node_count, np.int64)  # of each node's subtree
+    sizes[:] = 1
+    for node in range(node_count - 1, ROOT, -1):
+        sizes[nodes[node].parent] += sizes[node]
+
+    given_out = np.zeros(node_count, np.int64)  # the places before each node's next child
+    places = np.zeros(node_count, np.int64)
+    for node in range(ROOT + 1, node_count):
+        parent = nodes[node].parent
+        given_out[node] = given_out[parent]
+        places[node] = given_out[parent] + sizes[node]
+        given_out[parent] += sizes[node]
+
+    for candidate in range(len(keys)):
+        keys[candidate] = places[node_of[candidate]]
