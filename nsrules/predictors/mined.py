@@ -15,7 +15,7 @@ from nsrules.graph import Graph
 from nsrules.graph.names import Names
 from nsrules.graph.queries import NONE, Queries
 from nsrules.graph.scores import Scores, from_rows, zero_elsewhere
-from nsrules.kernels.clauses import BODY, CONSTANT, END, HEAD, LENGTH, SELF, Book, apply_clauses, fired
+from nsrules.kernels.clauses import CONSTANT, END, HEAD, LENGTH, Book, apply_clauses, check_rows, fired
 from nsrules.predictors.arrays import UNKNOWN_ID, read_weights, weights_file
 from nsrules.predictors.base import Origin, Predictor, Size
 from nsrules.predictors.reasons import CitedPath, Contribution, Reason, clause_reason
@@ -186,7 +186,10 @@ class MinedRules(Predictor):
         if CONSTANTS in files:
             entities = Names("entity", entities.names + json.loads(files[CONSTANTS]))
         arrays = read_weights(files)
-        _check_ids(arrays["rows"], len(entities), 2 * len(data.relations))
+        try:
+            check_rows(arrays["rows"], len(entities), len(data.relations))
+        except ValueError as error:
+            raise ValueError(UNKNOWN_ID) from error
         return cls(
             rows=arrays["rows"],
             predictions=arrays["predictions"],
@@ -197,23 +200,6 @@ class MinedRules(Predictor):
             pessimism=options.pessimism,
             aggregation=options.aggregation,
         )
-
-
-def _check_ids(rows: np.ndarray, entity_count: int, operator_count: int) -> None:
-    """Refuse clauses that would lead a kernel out of bounds."""
-    constants, ends, lengths = rows[:, CONSTANT], rows[:, END], rows[:, LENGTH]
-    bodies = rows[:, BODY:]
-    in_body = np.arange(bodies.shape[1]) < lengths[:, None]
-    operators = np.concatenate([rows[:, HEAD], bodies[in_body]])
-    needs_body = (constants == NONE) | (ends != NONE)
-    checks = [
-        (operators >= 0) & (operators < operator_count),
-        (constants >= SELF) & (constants < entity_count),
-        (ends >= NONE) & (ends < entity_count),
-        (lengths >= np.where(needs_body, 1, 0)) & (lengths <= bodies.shape[1]),
-    ]
-    if not all(check.all() for check in checks):
-        raise ValueError(UNKNOWN_ID)
 
 
 def _write_order_into_last_digits(scores: np.ndarray, keys: np.ndarray) -> None:
