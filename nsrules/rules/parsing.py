@@ -286,8 +286,11 @@ def rule_from_atoms(text: str, head: NamedAtom, body: Sequence[NamedAtom], excep
 
     end: str | int
     if ends_in_loop:
-        raise InputError("the body must not end in a self-loop")
-    end = NONE if last_term.is_variable else last_term.name
+        end = SELF
+    elif last_term.is_variable:
+        end = NONE
+    else:
+        end = last_term.name
     return ParsedRule(text, Step(head.relation, backward), tuple(steps), constant, end, exception)
 
 

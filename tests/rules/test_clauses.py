@@ -24,7 +24,7 @@ from nsrules.rules.rule_file import read_ranking_rules
 ENTITIES = range(5)
 entity, operator = st.integers(0, 4), st.integers(0, 3)
 graphs = st.lists(st.tuples(entity, st.integers(0, 1), entity), min_size=4, max_size=24)
-body, end = st.lists(operator, min_size=1, max_size=3).map(tuple), st.integers(-1, 4)
+body, end = st.lists(operator, min_size=1, max_size=3).map(tuple), st.integers(-2, 4)
 any_clause = st.one_of(
     st.builds(Clause, st.integers(0, 1), body, st.just(-1), st.just(-1)),
     st.builds(Clause, operator, body, entity, end),

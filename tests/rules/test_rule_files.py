@@ -163,6 +163,21 @@ def test_a_self_loop_rule_is_written_for_both_ends_and_fires_once(tmp_path):
     assert list(model.anyburl_lines()) == lines[:2]
 
 
+def test_anyburls_constant_in_a_body_is_a_self_loop(tmp_path, caplog):
+    lines = [
+        "5\t5\t1.0\tspeaks(X,fr) <= likes(X,me_myself_i)",
+        "5\t5\t1.0\tspeaks(me_myself_i,Y) <= speaks(A,Y), likes(me_myself_i,A)",
+    ]
+    assert counts_of("\n".join(lines), FACTS, tmp_path) == [(1, 0), (1, 0)]
+    assert "lacks" not in caplog.text
+    model = nsrules.load(tmp_path / "rules.txt", data=FACTS)
+    assert model.explain("cy", "speaks", "fr").reasons[0].paths == [[("cy", "likes", "cy")]]
+    assert model.explain("en", "speaks", "en").score == pytest.approx(0.5)
+    assert model.explain("bo", "speaks", "fr").score == 0
+    model.save(tmp_path / "model")
+    assert lines[0] in nsrules.load(tmp_path / "model").anyburl_lines()
+
+
 def test_printed_rules_rank_by_counts_of_the_training_facts_alone(trees, tmp_path):
     rule = "aunt(X, Y) ← sister(X, A) ∧ mother(A, Y)"
     exception = "exception: aunt(X, Y) is less likely if wife(X, Y)"

@@ -254,7 +254,7 @@ def _fire(
         end = rows[m, END]
         if length > 0 and scratch.surroundings.operators[rows[m, BODY]] != b:
             return 0
-        if length == 1 and end != NONE and scratch.surroundings.neighbours[end] != b:
+        if length == 1 and end >= 0 and scratch.surroundings.neighbours[end] != b:
             return 0
         any_edge_will_do = length == 1 and end == NONE and constant != query.source and not hides_something(query)
         if length == 0 or any_edge_will_do:
@@ -282,13 +282,13 @@ def _list_answers(
     # The answers are the values of V for which the body holds, if the source is the constant.
     if constant != query.source or row[LENGTH] == 0:
         return 0
-    if row[END] != NONE:
+    if row[END] >= 0:
         return list_ends(graph, query, row, signed(row[END]), True, identity, search)
     size = 0
     operator = row[BODY]
     for owner in owners.entities[owners.firsts[operator] : owners.firsts[operator + 1]]:
         v = signed(owner)
-        any_edge_will_do = row[LENGTH] == 1 and not is_an_end(query, v)
+        any_edge_will_do = row[LENGTH] == 1 and row[END] == NONE and not is_an_end(query, v)
         if any_edge_will_do or holds_at(graph, query, row, v, identity, True, search):
             search.found[size] = v
             size += 1

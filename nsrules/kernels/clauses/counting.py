@@ -89,9 +89,9 @@ def _count(
         counts = records[m]
         meter.visits = 0
         meter.limit = _BUDGETS_A_SEARCH * options.budget
-        if row[CONSTANT] != NONE and row[END] != NONE:
+        if row[CONSTANT] != NONE and row[END] >= 0:
             _count_from_end(graph, query, row, options, search, counts)
-        elif row[CONSTANT] >= 0 and row[LENGTH] <= 1 and not options.pca:
+        elif row[CONSTANT] >= 0 and row[LENGTH] <= 1 and row[END] == NONE and not options.pca:
             meter.limit = NO_LIMIT
             _count_near_constant(graph, owners, query, row, options.identity, search, counts)
         else:

@@ -12,7 +12,7 @@ from nsrules.kernels.compiling import helper, inlined, kernel, signed
 from nsrules.kernels.layout import KernelGraph, fan_edges, inverse, kernel_graph, position_of
 from nsrules.kernels.walkable import NO_LIMIT, Query, may_walk, single_query, unhindered
 
-_EVERY_END = -2  # a goal that lists the ends of all paths
+_EVERY_END = -3  # a goal that lists the ends of all paths
 _VISITS_A_FAN = 2  # looking one up counts as so many edges
 
 # One depth of the search: the entity that the path stands at, its way on, and the edges that are still to be tried.
@@ -31,7 +31,7 @@ class Search(NamedTuple):
 
 
 class _Goal(NamedTuple):
-    end: int  # an entity, or NONE for any one as a free variable has it, or _EVERY_END
+    end: int  # an entity, NONE for any one as a free variable has it, SELF for a self-loop, or _EVERY_END
     avoided: int  # the clause's constant, which no variable may be under object identity
     identity: bool
 
@@ -129,10 +129,17 @@ def _ground(
 
 
 @inlined
+def _is_given(goal: _Goal) -> bool:
+    """Tell whether the final step has only one entity to go to."""
+    return (goal.end >= 0) | (goal.end == SELF)
+
+
+@inlined
 def _set_edges(graph: KernelGraph, frame: np.record, first: int, last: int, goal: _Goal, is_final: bool) -> None:
     """Give a frame the edges of a fan to try. On the final step to a given entity, that is one edge at most."""
-    if is_final and goal.end >= 0:
-        e = position_of(graph.targets, first, last, goal.end)
+    if is_final and _is_given(goal):
+        target = frame.entity if goal.end == SELF else goal.end
+        e = position_of(graph.targets, first, last, target)
         first, last = (0, 0) if e == NONE else (e, e + 1)
     frame.next_edge = first
     frame.last_edge = last
@@ -162,7 +169,7 @@ def _search(graph: KernelGraph, query: Query, length: int, goal: _Goal, search: 
             continue
 
         is_final = depth == length - 1
-        arrives_at_goal = is_final and goal.end >= 0
+        arrives_at_goal = is_final and _is_given(goal)
         if goal.identity and not arrives_at_goal:
             if _is_on_the_way(frames, depth, t):
                 marks[depth, frame.entity] = 0  # another way to this entity may leave t free, so it is not finished

@@ -7,11 +7,11 @@ from nsrules.kernels.checks import require_ids
 
 HEAD = 0  # an operator
 CONSTANT = 1  # the entity in the head, or NONE for a cyclic clause, or SELF
-END = 2  # the entity in which the body ends, or NONE
+END = 2  # the entity in which the body ends, or NONE, or SELF
 LENGTH = 3  # of the body
 BODY = 4  # the first of its operators; the row is padded with NONE
 
-SELF = -2  # the constant of a clause that concludes a self-loop
+SELF = -2  # the constant of a clause that concludes a self-loop, and the end of a body whose last step is one
 
 
 def check_rows(rows: np.ndarray, entity_count: int, relation_count: int) -> None:
@@ -20,7 +20,7 @@ def check_rows(rows: np.ndarray, entity_count: int, relation_count: int) -> None
     lengths = rows[:, LENGTH]
     require_ids("heads", rows[:, HEAD], 0, 2 * relation_count)
     require_ids("constants", rows[:, CONSTANT], SELF, entity_count)
-    require_ids("ends", rows[:, END], NONE, entity_count)
+    require_ids("ends", rows[:, END], SELF, entity_count)
     require_ids("lengths", lengths, 0, bodies.shape[1] + 1)
     in_use = np.arange(bodies.shape[1]) < lengths[:, None]
     require_ids("operators", bodies[in_use], 0, 2 * relation_count)
