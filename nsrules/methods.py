@@ -62,8 +62,15 @@ _RNNLOGIC = (
     "select",
 )
 
-DEFAULT_METHOD = "signed-drum"
+DEFAULT_METHOD = "plain-rules"
 METHODS = {
+    "plain-rules": Method(
+        "nsrules.predictors.plain_rules.predictor:PlainRules",
+        "nsrules.training.plain_rules:fit",
+        (*_SIGNED_DRUM, "rules", "fitted_facts"),
+        devices=("cpu", "cuda"),
+        distributed=True,
+    ),
     "signed-drum": Method(
         "nsrules.predictors.rulebook.rulebook:Rulebook",
         "nsrules.training.signed_drum.search:fit",

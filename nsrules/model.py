@@ -151,9 +151,9 @@ class Model:
         """Count the rules that the model holds; for DRUM and Neural-LP, those that are read off."""
         return self._predictor.size(self._origin).rules
 
-    def weight_legend(self) -> str:
+    def legend(self) -> str:
         """Say what the `weight` of this model's rules means."""
-        return self._predictor.weight_legend()
+        return self._predictor.legend()
 
     def anyburl_lines(self, relation: Relations = None, top: Top = "all") -> Iterator[str]:
         """Yield the Horn rules as the lines of an AnyBURL rule file. What that format cannot hold is reported."""

@@ -66,7 +66,9 @@ def _rules(parser: ArgumentParser) -> None:
     _add_model(parser)
     _add_relations(parser)
     _add_top(parser, "rules for each relation (default 6 in text, else all)")
-    parser.add_argument("--format", choices=["text", "json", "anyburl", "prolog", "sparql", "cypher"], default="text")
+    parser.add_argument(
+        "--format", choices=["text", "json", "anyburl", "prolog", "sparql", "cypher", "sql"], default="text"
+    )
     parser.add_argument(
         "--facts", action="store_true", help="for prolog, sparql or cypher: print the graph, not the rules"
     )
@@ -189,7 +191,7 @@ def add_settings(parser: ArgumentParser, leave_out: Collection[str] = ()) -> Non
             options.update(nargs="?", const="true", metavar="true|false")
         elif name in ("relation", "head_only"):
             options.update(action="append")
-        elif name == "steps":
+        elif name in ("steps", "fitted_facts"):
             options.update(nargs="+")
         parser.add_argument("--" + name.replace("_", "-"), **options)
 

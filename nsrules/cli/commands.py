@@ -24,7 +24,7 @@ from nsrules.util.process_group import process_group
 _RULES_IN_TEXT = 6  # for each relation
 _FACTS_IN_TEXT = 20  # for each verdict
 _LEGEND = """
-weight      {weight}
+{of_method}
 support     the facts that the rule derives and the graph holds (~ if estimated)
 confidence  their share of all that it derives"""
 
@@ -71,14 +71,14 @@ def rules(options: Namespace) -> None:
     model, data = _open(options)
     if data is not None:
         raise InputError("`rules` counts on the model's own graph. `nsrules count` counts a rule file on any other.")
-    if options.format in ("anyburl", *FORMATS) and (options.json or options.patterns):
+    if options.format in ("anyburl", "sql", *FORMATS) and (options.json or options.patterns):
         raise InputError(f"--format {options.format} goes with neither --json nor --patterns.")
 
     as_json = options.json or options.format == "json"
     top: Top = options.top or "all"
     if options.facts:
         print_lines(model.export_facts(options.format))
-    elif options.format in FORMATS:
+    elif options.format in ("sql", *FORMATS):
         print_text(model.export_rules(options.format, options.relation, top))
     elif options.format == "anyburl":
         print_lines(model.anyburl_lines(options.relation, top))
@@ -88,7 +88,7 @@ def rules(options: Namespace) -> None:
         show_each(chain.from_iterable(model.rules_by_relation(options.relation, top)), as_json)
     else:
         show_each(model.rules_by_relation(options.relation, options.top or _RULES_IN_TEXT), as_json)
-        print_text(_LEGEND.format(weight=model.weight_legend()))
+        print_text(_LEGEND.format(of_method=model.legend()))
 
 
 def predict(options: Namespace) -> None:

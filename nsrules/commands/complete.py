@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import islice
 
 import numpy as np
 from scipy.special import expit
@@ -20,8 +19,7 @@ from nsrules.util.progress import Progress
 
 _MIRROR_SHARE = 0.7  # of a relation's facts that must also be stored the other way round
 _CALIBRATION_QUERIES = 20_000
-_RULES_SEARCHED = 4  # for a path without a detour
-_PATHS_SEARCHED = 4  # of each of those rules
+_PATHS_SEARCHED = 4  # for one without a detour
 
 
 @dataclass(frozen=True, repr=False)
@@ -35,7 +33,7 @@ class NewFact(Result):
     plausibility: float
     score: float
     mirror: bool  # the graph holds the same fact the other way round
-    rule: str  # the strongest path of the top rule, as a Horn clause
+    rule: str  # the one that contributes most, as a Horn clause
     evidence: list[Triple]
     labels: Triple
     shown: tuple[str, str] = field(repr=False)  # the fact and its evidence
@@ -115,14 +113,6 @@ def _are_mirrors(graph: Graph, facts: np.ndarray) -> np.ndarray:
     return are_mirrors
 
 
-def _paths_in_favour(context: Context, fact: Fact) -> Iterator[tuple[str, list[Triple]]]:
-    """Yield the strongest paths of the top rules that speak for a fact, each as a clause and as facts."""
-    in_favour = (part for part in context.reasons(fact, _PATHS_SEARCHED) if part.amount > 0)
-    for contribution in islice(in_favour, _RULES_SEARCHED):
-        reason = contribution.make_reason()
-        yield from zip(reason.path_rules, reason.paths, strict=True)
-
-
 def _has_detour(path: list[Triple]) -> bool:
     """Say whether a path passes some entity twice."""
     entities = {entity for head, _, tail in path for entity in (head, tail)}
@@ -130,14 +120,16 @@ def _has_detour(path: list[Triple]) -> bool:
 
 
 def _top_path(context: Context, fact: Fact) -> tuple[str, list[Triple]]:
-    """Return the strongest path of the top rule, as a clause and as facts. One without a detour is preferred."""
-    paths = _paths_in_favour(context, fact)
-    strongest_rule, strongest_path = next(paths, ("", []))
-    if strongest_path and _has_detour(strongest_path):
-        for rule, path in paths:
-            if not _has_detour(path):
-                return rule, path
-    return strongest_rule, strongest_path
+    """Return the rule that contributes most to a fact, and its strongest path. One without a detour is preferred.
+
+    Where that rule is a pattern and no Horn rule, the path's own clause stands for it.
+    """
+    for contribution in context.reasons(fact, _PATHS_SEARCHED):
+        if contribution.amount > 0 and (reason := contribution.make_reason()).paths:
+            direct = [place for place, path in enumerate(reason.paths) if not _has_detour(path)]
+            place = direct[0] if direct else 0
+            return reason.rule if reason.id else reason.path_rules[place], reason.paths[place]
+    return "", []
 
 
 def complete(

@@ -1,5 +1,6 @@
 """One query's scores for all entities, held at the cost of those that its paths reach."""
 
+import bisect
 import math
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -61,6 +62,24 @@ class Unreached:
     def ascending(self) -> np.ndarray:
         return np.sort(self.values)
 
+    def at(self, entities: np.ndarray | int) -> np.ndarray:
+        """Return the scores of these entities."""
+        return self.values.take(entities)
+
+    def highest(self) -> float:
+        """Return the highest score."""
+        return self.ascending[-1]
+
+    def above_and_equal(self, value: float) -> tuple[int, int]:
+        """Count the entities that score more than this value, and those that score the same."""
+        first_equal = self.ascending.searchsorted(value)
+        first_above = self.ascending.searchsorted(value, "right")
+        return len(self.values) - first_above, first_above - first_equal
+
+    def shifted(self, constant: float) -> "Unreached":
+        """Return these scores plus a constant, without a pass over them. This is for scores that are logits."""
+        return _Shifted(self, constant) if constant else self
+
     def best(self, count: int) -> np.ndarray:
         """Return the `count` entities that score highest, falling."""
         if len(self._best) < min(count, len(self.values)):
@@ -78,6 +97,34 @@ class Unreached:
         return self._powers
 
 
+class _Shifted(Unreached):
+    """Shares the arrays of other scores, and adds its constant to whatever is read from them."""
+
+    def __init__(self, base: Unreached, constant: float) -> None:
+        self.values = base.values
+        self.base = base
+        self.constant = constant
+
+    def at(self, entities: np.ndarray | int) -> np.ndarray:
+        return self.base.at(entities) + self.constant
+
+    def highest(self) -> float:
+        return self.base.highest() + self.constant
+
+    def above_and_equal(self, value: float) -> tuple[int, int]:
+        # Subtracting the constant from the value instead would round differently, and part some ties.
+        first_equal = bisect.bisect_left(self.base.ascending, value, key=self.constant.__add__)
+        first_above = bisect.bisect_right(self.base.ascending, value, lo=first_equal, key=self.constant.__add__)
+        return len(self.values) - first_above, first_above - first_equal
+
+    def best(self, count: int) -> np.ndarray:
+        return self.base.best(count)
+
+    def powers(self, logits: Logits) -> Powers:
+        powers = self.base.powers(logits)
+        return powers._replace(highest_logit=powers.highest_logit + self.constant)
+
+
 class Scores(NamedTuple):
     """The listed entities have scores of their own. Higher is better, and −∞ marks one that is no candidate."""
 
@@ -93,7 +140,7 @@ class Scores(NamedTuple):
         """List these entities. Without `values`, their evidence adds to what they would score unreached."""
         entities = entities.astype(np.intp, copy=False)
         if values is None:
-            values = evidence + others.values.take(entities)
+            values = evidence + others.at(entities)
         return cls(entities, _finite(values), evidence, others)
 
     def places(self, entities: np.ndarray) -> np.ndarray:
@@ -116,7 +163,7 @@ class Scores(NamedTuple):
         places[is_new] = len(self.entities) + np.arange(len(new))
         longer = Scores(
             entities=np.append(self.entities, new),
-            values=np.append(self.values, self.others.values[new]),
+            values=np.append(self.values, self.others.at(new)),
             evidence=np.append(self.evidence, np.zeros(len(new))),
             others=self.others,
         )
@@ -135,18 +182,14 @@ class Scores(NamedTuple):
         """Return one entity's score and its evidence."""
         (places,) = (self.entities == entity).nonzero()
         if not len(places):
-            return self.others.values[entity], 0.0
+            return float(self.others.at(entity)), 0.0
         return self.values[places[0]], self.evidence[places[0]]
 
     def above_and_equal(self, value: float) -> tuple[int, int]:
         """Count the candidates that score more than this value, and those that score the same."""
         # Count as if no entity were reached, then swap the listed ones' unreached scores for their own.
-        ascending = self.others.ascending
-        first_equal = ascending.searchsorted(value)
-        first_above = ascending.searchsorted(value, "right")
-        above = len(ascending) - first_above
-        equal = first_above - first_equal
-        replaced = self.others.values.take(self.entities)
+        above, equal = self.others.above_and_equal(value)
+        replaced = self.others.at(self.entities)
         above += np.count_nonzero(self.values > value) - np.count_nonzero(replaced > value)
         equal += np.count_nonzero(self.values == value) - np.count_nonzero(replaced == value)
         return int(above), int(equal)
@@ -159,7 +202,8 @@ class Scores(NamedTuple):
         level = powers.highest_logit
         unlisted = powers.total - powers.terms.take(self.entities).sum()
         if unlisted < 1e-9:  # little but rounding is left of the difference, so take them one by one
-            own = np.concatenate([own, logits(np.delete(self.others.values, self.entities))])
+            left = np.delete(np.arange(len(self.others.values)), self.entities)
+            own = np.concatenate([own, logits(self.others.at(left))])
             level = -math.inf
             unlisted = 0.0
         peak = max(own.max(initial=-np.inf), level)
@@ -173,7 +217,7 @@ class Scores(NamedTuple):
         count = count or len(self.others.values)
         scores = self
         top = _highest(scores.values, scores.entities, count)
-        unlisted_may_belong = len(top) < count or scores.values[top[-1]] <= self.others.ascending[-1]
+        unlisted_may_belong = len(top) < count or scores.values[top[-1]] <= self.others.highest()
         if unlisted_may_belong:
             scores, _ = self.listing(self.others.best(count + len(self.entities)))
             top = _highest(scores.values, scores.entities, count)
@@ -185,7 +229,7 @@ class Scores(NamedTuple):
 
     def dense(self) -> np.ndarray:
         """Return [N] every entity's score."""
-        values = self.others.values.copy()
+        values = self.others.at(np.arange(len(self.others.values)))
         values[self.entities] = self.values
         return values
 

@@ -105,9 +105,9 @@ class Predictor(Scorer):
             yield self.counted_rules(origin, relation, limit)
             progress.advance()
 
-    def weight_legend(self) -> str:
-        """Say what the `weight` of a listed rule means, for the legend under `rules`."""
-        return "learned: what the rule adds to a score. More paths add more, so low confidence can still matter."
+    def legend(self) -> str:
+        """Say what the columns of the listed rules mean, besides support and confidence. `rules` prints this last."""
+        return "weight      what the rule adds to a score. More paths add more, so low confidence can still matter"
 
     def patterns(self, origin: Origin, relation: int, limit: int | None) -> list[Result]:
         """Return at most `limit` of the model's own rules for `relation`, where those are richer than Horn rules."""
@@ -126,12 +126,15 @@ class Predictor(Scorer):
     def export(self, origin: Origin, language: str, relations: np.ndarray, limit: int | None) -> str:
         """Write at most `limit` rules for each of the `relations` in a query `language`, such as "sparql"."""
         if language not in FORMATS:
-            raise InputError(f"This model's rules are exported as {', '.join(FORMATS)}; got {language!r}.")
+            raise InputError(
+                f"This model's rules are exported as {', '.join(FORMATS)}; got {language!r}. SQL is for plain-rules."
+            )
         identity = bool(origin.settings.get("identity", True))
         return export_rules(origin.data.graph, self._all_rules(origin, relations, limit), language, identity)
 
     def _all_rules(self, origin: Origin, relations: np.ndarray, limit: int | None) -> HornRules:
-        return HornRules(rule for rules in self.list_rules(origin, relations, limit) for rule in rules)
+        listed = self.list_rules(origin, relations, limit)
+        return HornRules(rule for rules in listed for rule in rules if rule.kind == "path")
 
     # Size, and what `audit` replays.
 

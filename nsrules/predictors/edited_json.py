@@ -2,9 +2,11 @@
 
 import json
 import math
+from collections.abc import Iterable
 from typing import Any
 
 from nsrules.errors import InputError, suggest
+from nsrules.graph.names import Names
 
 
 def parse_json(content: bytes, where: str) -> Any:
@@ -26,8 +28,10 @@ def parse_json(content: bytes, where: str) -> Any:
         raise InputError(f"{where}, line {error.lineno}: not valid JSON. {error.msg}.") from error
 
 
-def check_keys(value: Any, where: str, required: tuple[str, ...] = (), optional: tuple[str, ...] = ()) -> None:
-    """Refuse a value unless it is an object with all the `required` keys, and no others but the `optional` ones."""
+def check_keys(
+    value: Any, where: str, required: tuple[str, ...] = (), optional: tuple[str, ...] = ()
+) -> dict[str, Any]:
+    """Return a value that is an object with all the `required` keys, and no others but the `optional` ones."""
     if not isinstance(value, dict):
         raise InputError(f"{where}: expected an object in braces, got {value!r:.60}.")
     known = required + optional
@@ -37,6 +41,7 @@ def check_keys(value: Any, where: str, required: tuple[str, ...] = (), optional:
     for key in required:
         if key not in value:
             raise InputError(f"{where}: {key!r} is missing.")
+    return value
 
 
 def numbered_items(value: Any, where: str, noun: str) -> list[tuple[Any, str]]:
@@ -52,3 +57,40 @@ def checked_number(value: Any, where: str, *, signed: bool = False) -> float:
         return value
     wanted = "a finite number" if signed else "a finite number of at least 0"
     raise InputError(f"{where}: expected {wanted}, got {value!r:.60}.")
+
+
+def checked_relation(value: Any, where: str, relations: Names) -> int:
+    """Return the id of the relation that the value names."""
+    if not isinstance(value, str) or value not in relations.ids:
+        raise InputError(f"{where}: unknown relation {value!r}.{suggest(str(value), relations.names)}")
+    return relations.ids[value]
+
+
+def parse_rules_file(content: bytes, name: str, format_name: str, version: int, relations: Names) -> dict[str, Any]:
+    """Parse a file of rules. It must state its format, a version up to the given one, and the model's relations."""
+    value = parse_json(content, name)
+    if not isinstance(value, dict) or value.get("format") != format_name:
+        raise InputError(f'{name} is not a rulebook: it lacks "format": "{format_name}".')
+    if value.get("version") not in range(1, version + 1):
+        raise InputError(f"{name} is not of a version up to {version}, which this nsrules reads. Upgrade nsrules.")
+    if value.get("relations") != relations.names:
+        raise InputError(f'{name}: "relations" is not the list that this model was learned with.')
+    return value
+
+
+def checked_widest(value: dict[str, Any], name: str) -> int | None:
+    """Return the cut at hubs of a parsed file of rules, or None."""
+    widest = checked_number(value.get("widest", 0.0), f"{name}, widest")
+    if not widest.is_integer():
+        raise InputError(f'{name}: "widest" is a whole number of facts, not {widest}.')
+    return int(widest) or None
+
+
+def to_json(value: Any) -> str:
+    """Write a value on one line, with names as they are."""
+    return json.dumps(value, ensure_ascii=False, allow_nan=False)
+
+
+def list_text(items: Iterable[str], indent: int) -> str:
+    """Write a JSON list with each item on a line of its own."""
+    return "[" + ",".join("\n" + " " * indent + item for item in items) + "]"

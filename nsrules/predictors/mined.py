@@ -154,8 +154,8 @@ class MinedRules(Predictor):
         clauses = self.weighted_clauses(origin, relation, None if limit is None else _RECOUNTED * limit)
         return count_rules(origin.data.graph, relation, clauses, self.identity).strongest(limit)
 
-    def weight_legend(self) -> str:
-        return "the confidence that ranks the rule's answers, damped for few predictions"
+    def legend(self) -> str:
+        return "weight      the confidence that ranks the rule's answers, damped for few predictions"
 
     def anyburl_lines(self, origin: Origin, relations: np.ndarray, limit: int | None) -> Iterator[str]:
         """The rules keep the counts that they rank by, so the file ranks as the model does."""

@@ -1,14 +1,14 @@
 """What a reason for a score is, and how one is put into words. Each predictor finds its own."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from nsrules.graph import Graph, Triple
-from nsrules.rules.clauses import Clause
+from nsrules.rules.clauses import Clause, Fact
+from nsrules.rules.listing import rule_id
 from nsrules.util.display import Result
 
-Fact = tuple[int, int, int]  # the ids of head, relation and tail
 _LEAST_SHARE_SHOWN = 0.005  # anything less would print as 0%
 
 
@@ -25,6 +25,8 @@ class Reason(Result):
     shown: list[str] = field(repr=False)  # a heading, then details
     # For each path, the conditions that it meets: a fact with one end left open, and the factor on the path's mass.
     path_conditions: list[list[dict[str, Any]]] = field(default_factory=list)
+    id: str | None = None  # of the rule in `rules`, if that lists it
+    path_count: int | None = None  # of all its paths, if they were counted
 
     def __str__(self) -> str:
         indent = " " * 13
@@ -87,7 +89,8 @@ def clause_reason(
     """Make the reason of a rule that is one Horn clause. The `remark` is printed after it."""
     with_names = clause.text(graph.entities, graph.relations)
     with_labels = clause.text(graph.entities, graph.relations, labels=True)
-    return rule_reason(graph, with_names, with_labels + remark, contribution, paths)
+    reason = rule_reason(graph, with_names, with_labels + remark, contribution, paths)
+    return replace(reason, id=rule_id(with_names))
 
 
 def prior_contribution(amount: float, lines: list[str]) -> Contribution:

@@ -15,11 +15,12 @@ ARROW = "←"
 EXCEPTION_ARROW = "is less likely if"
 _INNER_VARIABLES = "ABCDEFGHIJKL"
 
+Fact = tuple[int, int, int]  # the ids of head, relation and tail
 Term = str | int  # a variable's name, or an entity's id
 
 
 class Atom(NamedTuple):
-    """relation(head, tail), the way round that the graph states such facts."""
+    """relation(head, tail), the way round that the graph states such facts. With R relations, R is *linked*."""
 
     relation: int
     head: Term
@@ -30,11 +31,39 @@ class Atom(NamedTuple):
         """Make the atom that a step walks. An inverse operator walks it from its tail to its head."""
         if operator < relation_count:
             return cls(operator, source, target)
+        if operator == 2 * relation_count:
+            return cls(relation_count, source, target)
         return cls(operator - relation_count, target, source)
 
     @property
     def terms(self) -> tuple[Term, Term]:
         return self.head, self.tail
+
+    def text(self, entities: Names, relations: Names, labels: bool = False, relation: str | None = None) -> str:
+        """Write the atom. With `labels`, those stand for the names; `relation` renames its relation."""
+
+        def name(names: Names, index: int) -> str:
+            return names.shown(index) if labels else names[index]
+
+        def term(value: Term) -> str:
+            if isinstance(value, str):
+                return value
+            text = name(entities, value)
+            if len(text) == 1 and text.isupper():  # a constant must not read as a variable
+                return f'"{text}"'
+            return text
+
+        if relation is None:
+            relation = linked_name(relations) if self.relation == len(relations) else name(relations, self.relation)
+        return f"{relation}({term(self.head)}, {term(self.tail)})"
+
+
+def linked_name(relations: Names) -> str:
+    """Return the word for a step along any relation: `linked`, with stars if a relation is called that."""
+    name = "linked"
+    while name in relations.ids or name in relations.labels.values():
+        name += "*"
+    return name
 
 
 class Clause(NamedTuple):
@@ -42,7 +71,8 @@ class Clause(NamedTuple):
 
     With no constant the rule is cyclic: the head is forward, and the body ends in its second argument. With SELF as
     the constant it concludes head(V, V). Unless the rule is cyclic, its body ends in the entity `end`; in a free
-    variable if that is NONE; or, if that is SELF, in a self-loop such as r(A, A).
+    variable if that is NONE; or, if that is SELF, in a self-loop such as r(A, A). A cyclic body may have *linked*
+    steps, which are 2R and follow any fact in either direction.
     """
 
     head: int
@@ -90,26 +120,11 @@ class Clause(NamedTuple):
 
         With `labels`, those stand for the names. `head` renames the head's relation, and `verb` replaces the arrow.
         """
-
-        def name(names: Names, index: int) -> str:
-            return names.shown(index) if labels else names[index]
-
-        def term(value: Term) -> str:
-            if isinstance(value, str):
-                return value
-            text = name(entities, value)
-            if len(text) == 1 and text.isupper():  # a constant must not read as a variable
-                return f'"{text}"'
-            return text
-
-        def written(atom: Atom, relation: str | None = None) -> str:
-            return f"{relation or name(relations, atom.relation)}({term(atom.head)}, {term(atom.tail)})"
-
         head_atom, *body_atoms = self.atoms(len(relations))
-        conclusion = written(head_atom, head)
+        conclusion = head_atom.text(entities, relations, labels, head)
         if not body_atoms:
             return conclusion
-        return f"{conclusion} {verb} {' ∧ '.join(map(written, body_atoms))}"
+        return f"{conclusion} {verb} {' ∧ '.join(atom.text(entities, relations, labels) for atom in body_atoms)}"
 
 
 def chain_clause(relation: int, body: Body) -> Clause:
@@ -161,6 +176,11 @@ def grounding(
     return find_path(graph, to_rows([clause])[0], source, target, identity, query)
 
 
-def path_facts(graph: Graph, body: Body, path: Sequence[int]) -> list[tuple[int, int, int]]:
-    """List the facts that a body walks along a path of entities."""
-    return [graph.as_fact(path[i], operator, path[i + 1]) for i, operator in enumerate(body)]
+def path_facts(graph: Graph, body: Body, path: Sequence[int], besides: Fact | None = None) -> list[Fact]:
+    """List the facts that a body walks along a path of entities. A *linked* step takes any fact `besides` that one."""
+    facts = []
+    for source, step, target in zip(path, body, path[1:], strict=False):
+        operators = graph.links(np.array([source]), np.array([target]))[1].tolist() if step == graph.stay else [step]
+        links = [graph.as_fact(source, operator, target) for operator in operators]
+        facts.append(next((fact for fact in links if fact != besides), links[0]))
+    return facts

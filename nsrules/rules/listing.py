@@ -1,5 +1,6 @@
 """Horn rules as people read them: written out, counted on a graph, and with an example."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -9,7 +10,7 @@ import numpy as np
 
 from nsrules.graph import Graph, Triple
 from nsrules.rules import clauses
-from nsrules.rules.clauses import EXCEPTION_ARROW, Clause, Counts, Term
+from nsrules.rules.clauses import EXCEPTION_ARROW, Atom, Clause, Counts, Term
 from nsrules.util.display import Result, Results, counted, table
 
 _EDGES_A_COUNT = 1_000_000  # past this, a rule's counts are estimated from the sources tried so far
@@ -35,6 +36,8 @@ class ShownRule(NamedTuple):
 class HornRule(Result):
     """One rule with its weight and its counts."""
 
+    id: str  # the same for the same `rule`
+    kind: str  # "path"; or "prior" for a prior term of plain rules
     relation: str
     rule: str
     atoms: list[dict]  # the head, then the body: a relation, and a head and a tail that are variables or entities
@@ -51,14 +54,30 @@ class HornRule(Result):
     def __str__(self) -> str:
         return str(HornRules([self]))
 
+    @property
+    def support_text(self) -> str:
+        """The support, marked if it is an estimate."""
+        return f"~{self.support:,}" if self.sampled else f"{self.support:,}"
+
+    @staticmethod
+    def text_of(rules: list["HornRule"], examples: bool) -> str:
+        """Print the rules of one relation, which are all of this class."""
+        rows = []
+        for rule in rules:
+            rows.append([f"{rule.weight:+.3f}", rule.support_text, percent(rule.confidence), rule.shown.rule])
+            if examples and rule.shown.example:
+                rows.append(["", "", "", f"  e.g. {rule.shown.example}"])
+        heading = rules[0].shown.heading
+        return heading + "\n" + table(["weight", "support", "confidence", "rule"], rows, ">>><", indent="  ")
+
 
 class HornRules(Results[HornRule]):
     """A list of rules, in which those of one relation stand together."""
 
     def text(self, examples: bool = True) -> str:
         """Print a table for each relation. With `examples`, a line under each rule gives one."""
-        groups = groupby(self, lambda rule: rule.relation)
-        return "\n\n".join(_relation_text(list(rules), examples) for _, rules in groups)
+        groups = [list(rules) for _, rules in groupby(self, lambda rule: rule.relation)]
+        return "\n\n".join(rules[0].text_of(rules, examples) for rules in groups)
 
     def __str__(self) -> str:
         return self.text()
@@ -77,7 +96,7 @@ class HornRules(Results[HornRule]):
         return HornRules(rules + exceptions)
 
 
-def _percent(share: float) -> str:
+def percent(share: float) -> str:
     """Give a small share one more digit, so that it never reads as 0%."""
     if 0 < share < 0.001:
         return "<0.1%"
@@ -86,83 +105,107 @@ def _percent(share: float) -> str:
     return f"{share:.0%}"
 
 
-def _relation_text(rules: list[HornRule], examples: bool) -> str:
-    rows = []
-    for rule in rules:
-        support = f"~{rule.support:,}" if rule.sampled else f"{rule.support:,}"
-        rows.append([f"{rule.weight:+.3f}", support, _percent(rule.confidence), rule.shown.rule])
-        if examples and rule.shown.example:
-            rows.append(["", "", "", f"  e.g. {rule.shown.example}"])
-    heading = rules[0].shown.heading
-    return heading + "\n" + table(["weight", "support", "confidence", "rule"], rows, ">>><", indent="  ")
+def rule_id(text: str) -> str:
+    """Return a short name for the rule that is written so."""
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:10]
 
 
-def count_rules(graph: Graph, relation: int, rules: Sequence[tuple[Clause, float]], identity: bool = True) -> HornRules:
-    """Count each (clause, weight) that concludes `relation`, and find an example of it.
+def heading_of(graph: Graph, relation: int, fact_count: int) -> str:
+    """Write the line above a relation's rules."""
+    return f"{graph.relations.shown(relation)} ({counted(fact_count, 'fact')})"
+
+
+class Tally(NamedTuple):
+    """A clause's counts on a graph, and one way in which it derives a stated fact."""
+
+    support: int
+    predictions: int
+    confidence: float
+    sampled: bool  # the counts are scaled up from some of the entities that the body can start from
+    correct_in_sample: int
+    example_path: list[int]  # the entities that the body passes; empty if there is no example
+    example_target: int  # the entity that the head leads to
+
+
+def tally_rules(graph: Graph, rules: Sequence[Clause], fact_count: int, identity: bool = True) -> list[Tally]:
+    """Count clauses that conclude one relation, which has `fact_count` facts.
 
     Counts are of distinct facts. Under object `identity`, the variables of a rule stand for different entities.
     """
-    rows = clauses.to_rows([clause for clause, _ in rules])
-    counts = clauses.count(graph, rows, identity, _EDGES_A_COUNT)
+    all_counts = clauses.count(graph, clauses.to_rows(rules), identity, _EDGES_A_COUNT)
+    tallies = []
+    for clause, figures in zip(rules, np.transpose(all_counts).tolist(), strict=True):
+        counts = Counts(*figures)
+        correct = int(counts.correct)
+        predictions = int(counts.predictions)
+        source = int(counts.example_source)
+        target = int(counts.example_target)
+        scale = float(counts.starts / counts.tried) if counts.sampled else 1.0
+        tally = Tally(
+            support=min(round(correct * scale), fact_count),
+            predictions=round(predictions * scale),
+            confidence=correct / max(predictions, 1),
+            sampled=bool(counts.sampled),
+            correct_in_sample=correct,
+            example_path=clauses.grounding(graph, clause, source, target, identity) if correct else [],
+            example_target=target,
+        )
+        tallies.append(tally)
+    return tallies
+
+
+def count_rules(graph: Graph, relation: int, rules: Sequence[tuple[Clause, float]], identity: bool = True) -> HornRules:
+    """Count each (clause, weight) that concludes `relation`, with or without object `identity`, and describe it."""
     fact_count = int(np.count_nonzero(graph.facts[:, 1] == relation))
-    counted_rules = HornRules()
-    for (clause, weight), figures in zip(rules, np.transpose(counts).tolist(), strict=True):
-        counted_rules.append(_horn_rule(graph, clause, weight, Counts(*figures), fact_count, identity))
-    return counted_rules
+    heading = heading_of(graph, relation, fact_count)
+    tallies = tally_rules(graph, [clause for clause, _ in rules], fact_count, identity)
+    return HornRules(
+        horn_rule(graph, clause, weight, tally, heading) for (clause, weight), tally in zip(rules, tallies, strict=True)
+    )
 
 
-def _horn_rule(
-    graph: Graph, clause: Clause, weight: float, counts: Counts, fact_count: int, identity: bool
-) -> HornRule:
-    """Describe one clause. `counts` holds its own figures, and `fact_count` is how many facts its relation has."""
-    relation = clause.head % len(graph.relations)
-    correct = int(counts.correct)
-    predictions = int(counts.predictions)
-    scale = float(counts.starts / counts.tried) if counts.sampled else 1.0
-
-    example = None
-    bindings = ""
-    if correct:
-        example, bindings = _example(graph, clause, int(counts.example_source), int(counts.example_target), identity)
-
-    heading = f"{graph.relations.shown(relation)} ({counted(fact_count, 'fact')})"
+def horn_rule(graph: Graph, clause: Clause, weight: float, tally: Tally, heading: str) -> HornRule:
+    """Describe one clause, which is printed under the `heading`."""
+    example, bindings = _example(graph, clause, tally) if tally.example_path else (None, "")
     if weight < 0:
-        text = clause.text(graph.entities, graph.relations, labels=True, verb=EXCEPTION_ARROW)
-        shown = ShownRule(heading, f"exception: {text}", example="")
+        with_labels = clause.text(graph.entities, graph.relations, labels=True, verb=EXCEPTION_ARROW)
+        shown = ShownRule(heading, f"exception: {with_labels}", example="")
     else:
         shown = ShownRule(heading, clause.text(graph.entities, graph.relations, labels=True), bindings)
-
+    text = clause.text(graph.entities, graph.relations)
     return HornRule(
-        relation=graph.relations[relation],
-        rule=clause.text(graph.entities, graph.relations),
-        atoms=_named_atoms(graph, clause),
+        id=rule_id(text),
+        kind="path",
+        relation=graph.relations[clause.head % len(graph.relations)],
+        rule=text,
+        atoms=[named_atom(graph, atom) for atom in clause.atoms(len(graph.relations))],
         weight=weight,
         exception=weight < 0,
-        support=min(round(correct * scale), fact_count),
-        predictions=round(predictions * scale),
-        confidence=correct / max(predictions, 1),
-        sampled=bool(counts.sampled),
+        support=tally.support,
+        predictions=tally.predictions,
+        confidence=tally.confidence,
+        sampled=tally.sampled,
         example=example,
         clause=clause,
         shown=shown,
     )
 
 
-def _named_atoms(graph: Graph, clause: Clause) -> list[dict]:
+def named_atom(graph: Graph, atom: Atom) -> dict:
+    """Write an atom for JSON. The relation of a *linked* atom is None."""
+
     def term(value: Term) -> dict[str, str]:
         return {"variable": value} if isinstance(value, str) else {"entity": graph.entities[value]}
 
-    return [
-        {"relation": graph.relations[atom.relation], "head": term(atom.head), "tail": term(atom.tail)}
-        for atom in clause.atoms(len(graph.relations))
-    ]
+    relation = graph.relations[atom.relation] if atom.relation < len(graph.relations) else None
+    return {"relation": relation, "head": term(atom.head), "tail": term(atom.tail)}
 
 
-def _example(graph: Graph, clause: Clause, source: int, target: int, identity: bool) -> tuple[Example, str]:
-    """Ground the clause for one correct prediction. Also return its variables' values, such as `X = ann, Y = bo`."""
-    path = clauses.grounding(graph, clause, source, target, identity)
-    fact = graph.named(graph.as_fact(source, clause.head, target))
-    evidence = [graph.named(step) for step in clauses.path_facts(graph, clause.body, path)]
+def _example(graph: Graph, clause: Clause, tally: Tally) -> tuple[Example, str]:
+    """Name the facts of a clause's example. Also return its variables' values, such as `X = ann, Y = bo`."""
+    path = tally.example_path
+    fact = graph.as_fact(path[0], clause.head, tally.example_target)
+    evidence = [graph.named(step) for step in clauses.path_facts(graph, clause.body, path, besides=fact)]
     values = dict(zip(clause.terms(len(graph.relations)), path, strict=True))
     bindings = [f"{term} = {graph.entities.shown(entity)}" for term, entity in values.items() if isinstance(term, str)]
-    return Example(fact, evidence), ", ".join(bindings)
+    return Example(graph.named(fact), evidence), ", ".join(bindings)

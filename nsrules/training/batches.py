@@ -151,21 +151,22 @@ def batches(
     while True:
         order = rng.permutation(np.arange(len(queries), dtype=np.int32))
         for start in range(0, len(order), block_size):
-            walked = _thinned(graph, dropout, rng) if dropout else graph
+            walked = thinned(graph, dropout, rng) if dropout else graph
             block = hiding.apply(walked, queries[order[start : start + block_size]], rng)
-            is_asked = _is_worth_asking(walked, block) if skip_stranded else np.ones(len(block), bool)
+            is_asked = is_worth_asking(walked, block) if skip_stranded else np.ones(len(block), bool)
             for first in range(0, len(block), size):
                 rows = first + np.flatnonzero(is_asked[first : first + size])
                 if len(rows):
                     yield Batch(walked, block[rows])
 
 
-def _thinned(graph: Graph, dropout: float, rng: np.random.Generator) -> Graph:
+def thinned(graph: Graph, dropout: float, rng: np.random.Generator) -> Graph:
+    """Return the graph without a random share of its facts."""
     is_kept = rng.random(graph.fact_count) >= dropout
     return Graph(graph.entities, graph.relations, graph.facts[is_kept])
 
 
-def _is_worth_asking(graph: Graph, queries: Queries) -> np.ndarray:
+def is_worth_asking(graph: Graph, queries: Queries) -> np.ndarray:
     """[B] Mark all queries but the stranded ones, whose hidden facts are all that is known of one of their ends.
 
     Nobody asks about such an entity, and it would teach a prior that having no facts marks the answer. A relation

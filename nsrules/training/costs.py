@@ -42,6 +42,16 @@ SECONDS_A_SAVED_STEP = 5e-5  # to write one step of one rule into a rulebook
 CLOSING_SHARE = 0.01  # of the budget, as a margin for ending each run
 REPLAY_MARGIN = 1.15  # a run that replays another's steps may take this many times as long
 
+# The fit of plain rules. Its work is counted in facts, and it measures how long they take as it goes.
+FIRST_GUESS_SECONDS_A_FITTED_FACT = 0.003  # on one core
+FIRST_GUESS_WORK = 200  # the guess counts as a measurement of so much work
+FACTS_IN_A_DESCENT_BATCH = 48
+DESCENT_WORK_A_FACT = 2  # of a batch, over all the steps of Adam
+WORK_A_RELATION = 12
+SECONDS_A_FITTED_RELATION = 0.05  # that the default budget adds
+SECONDS_TO_COUNT_A_RELATION = 0.005
+COUNTING_SHARE = 0.05  # of the budget, for counting the rules that were kept and as a margin
+
 # The miner, whose work is counted in edges.
 MINER_WORK_A_SLICE = 12_000_000  # for each kind of path
 MINER_WORK_A_COUNT = 100_000  # a rule that would take more is counted on a sample

@@ -1,7 +1,6 @@
 import numpy as np
-from scipy.optimize import approx_fprime
-
 from nsrules.predictors.rulebook.distil import horn_derivatives, horn_loss
+from scipy.optimize import approx_fprime
 
 
 def test_the_horn_fits_gradient_and_hessian_equal_finite_differences():

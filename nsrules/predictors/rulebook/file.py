@@ -1,12 +1,20 @@
 """The rulebook as one JSON file, laid out for people to edit. docs/rulebook.md describes it."""
 
-import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from nsrules.errors import InputError, suggest
+from nsrules.errors import InputError
 from nsrules.graph.names import Names
-from nsrules.predictors.edited_json import check_keys, checked_number, numbered_items, parse_json
+from nsrules.predictors.edited_json import (
+    check_keys,
+    checked_number,
+    checked_relation,
+    checked_widest,
+    list_text,
+    numbered_items,
+    parse_rules_file,
+    to_json,
+)
 from nsrules.predictors.rulebook.sections import Rule, Section, Step
 from nsrules.settings import MOST_STEPS
 
@@ -28,10 +36,6 @@ class Written(NamedTuple):
     widest: int | None
 
 
-def _json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, allow_nan=False)
-
-
 def _by_name(weights: Mapping[int, float], keys: tuple[str, ...], relations: Names) -> dict[str, Any]:
     """Put the weight at position i·R + r under keys[i] and the name of relation r, the heaviest first."""
     groups: dict[str, dict[str, float]] = {key: {} for key in keys}
@@ -41,42 +45,37 @@ def _by_name(weights: Mapping[int, float], keys: tuple[str, ...], relations: Nam
     return {key: group for key, group in groups.items() if group}
 
 
-def _list_text(items: Iterable[str], indent: int) -> str:
-    """Write a JSON list with each item on a line of its own."""
-    return "[" + ",".join("\n" + " " * indent + item for item in items) + "]"
-
-
 def _step_text(step: Step, relations: Names) -> str:
     named = _by_name(step.named, _DIRECTIONS, relations)
     conditions = _by_name(step.conditions, _CONDITIONS, relations)
-    return _json({**named, "stay": step.stay, "other": step.other, **conditions})
+    return to_json({**named, "stay": step.stay, "other": step.other, **conditions})
 
 
 def _rule_text(rule: Rule, relations: Names) -> str:
-    steps = _list_text((_step_text(step, relations) for step in rule.steps), indent=6)
+    steps = list_text((_step_text(step, relations) for step in rule.steps), indent=6)
     return f'{{"weight": {rule.weight}, "gain": {rule.gain}, "steps": {steps}}}'
 
 
 def _section_text(asked: int, section: Section, relations: Names) -> str:
     direction, relation = divmod(asked, len(relations))
-    rules = _list_text((_rule_text(rule, relations) for rule in section.rules), indent=4)
+    rules = list_text((_rule_text(rule, relations) for rule in section.rules), indent=4)
     prior = {"itself": section.itself, **_by_name(section.prior, _PRIOR_TERMS, relations)}
     return (
-        f'{{"relation": {_json(relations[relation])}, "asks": "{ASKS[direction]}",\n'
+        f'{{"relation": {to_json(relations[relation])}, "asks": "{ASKS[direction]}",\n'
         f'   "rules": {rules},\n'
-        f'   "prior": {_json(prior)}}}'
+        f'   "prior": {to_json(prior)}}}'
     )
 
 
 def rulebook_text(rulebook: Written, relations: Names) -> str:
     """Write the file, with one step a line and a relation's two sections together."""
     order = sorted(rulebook.sections, key=lambda asked: (asked % len(relations), asked))
-    sections = _list_text((_section_text(asked, rulebook.sections[asked], relations) for asked in order), indent=2)
+    sections = list_text((_section_text(asked, rulebook.sections[asked], relations) for asked in order), indent=2)
     cut = f' "widest": {rulebook.widest},' if rulebook.widest else ""
     return (
         f'{{"format": "{FORMAT}", "version": {VERSION},\n'
-        f' "damping": {rulebook.damping}, "no_return": {_json(rulebook.no_return)},{cut}\n'
-        f' "relations": {_json(relations.names)},\n'
+        f' "damping": {rulebook.damping}, "no_return": {to_json(rulebook.no_return)},{cut}\n'
+        f' "relations": {to_json(relations.names)},\n'
         f' "sections": {sections}}}\n'
     )
 
@@ -87,11 +86,6 @@ class _Reader:
     def __init__(self, relations: Names) -> None:
         self.relations = relations
 
-    def relation(self, value: Any, where: str) -> int:
-        if not isinstance(value, str) or value not in self.relations.ids:
-            raise InputError(f"{where}: unknown relation {value!r}.{suggest(str(value), self.relations.names)}")
-        return self.relations.ids[value]
-
     def by_position(self, value: dict[str, Any], where: str, keys: tuple[str, ...], signed: bool) -> dict[int, float]:
         """Undo `_by_name`."""
         weights = {}
@@ -100,7 +94,7 @@ class _Reader:
             if not isinstance(group, dict):
                 raise InputError(f"{where}, {key}: expected relations and their weights in braces, got {group!r:.60}.")
             for name, weight in group.items():
-                position = block * len(self.relations) + self.relation(name, where)
+                position = block * len(self.relations) + checked_relation(name, where, self.relations)
                 weights[position] = checked_number(weight, f"{where}, {name}", signed=signed)
         return weights
 
@@ -124,7 +118,7 @@ class _Reader:
     def section(self, value: Any, where: str) -> tuple[int, Section]:
         """Return the query relation with its section."""
         check_keys(value, where, required=("relation", "asks"), optional=("rules", "prior"))
-        relation = self.relation(value["relation"], where)
+        relation = checked_relation(value["relation"], where, self.relations)
         if value["asks"] not in ASKS:
             raise InputError(f'{where}: "asks" is "tail" or "head", not {value["asks"]!r:.60}.')
         asked = relation + ASKS.index(value["asks"]) * len(self.relations)
@@ -148,23 +142,14 @@ class _Reader:
 
 def parse_rulebook(content: bytes, relations: Names) -> Written:
     """Read the rulebook of a model with these relations. A wrong value is refused with its place."""
-    value = parse_json(content, RULEBOOK)
-    if not isinstance(value, dict) or value.get("format") != FORMAT:
-        raise InputError(f'{RULEBOOK} is not a rulebook: it lacks "format": "{FORMAT}".')
-    if value.get("version") not in range(1, VERSION + 1):
-        raise InputError(f"{RULEBOOK} is not of version 1 to {VERSION}, which this nsrules reads. Upgrade nsrules.")
+    value = parse_rules_file(content, RULEBOOK, FORMAT, VERSION, relations)
     required = ("format", "version", "damping", "no_return", "relations", "sections")
     check_keys(value, RULEBOOK, required, optional=("widest",))
-    if value["relations"] != relations.names:
-        raise InputError(f'{RULEBOOK}: "relations" is not the list that this model was learned with.')
     if not isinstance(value["no_return"], bool):
         raise InputError(f'{RULEBOOK}: "no_return" is true or false, not {value["no_return"]!r:.60}.')
-    widest = checked_number(value.get("widest", 0.0), f"{RULEBOOK}, widest")
-    if not widest.is_integer():
-        raise InputError(f'{RULEBOOK}: "widest" is a whole number of facts, not {widest}.')
     return Written(
         sections=_Reader(relations).sections(value["sections"], RULEBOOK),
         damping=checked_number(value["damping"], f"{RULEBOOK}, damping"),
         no_return=value["no_return"],
-        widest=int(widest) or None,
+        widest=checked_widest(value, RULEBOOK),
     )

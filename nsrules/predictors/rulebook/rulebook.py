@@ -13,16 +13,19 @@ from nsrules.graph.profiles import hidden_features, prior_scores
 from nsrules.graph.queries import NONE, Queries
 from nsrules.graph.scores import Scores, Unreached
 from nsrules.kernels.walker import Walker
-from nsrules.predictors.base import Origin, Replay, Size
-from nsrules.predictors.horn import ChainPredictor, HornScorer, Weighted, chain_count
+from nsrules.predictors.base import Origin, Predictor, Replay, Size
+from nsrules.predictors.plain_rules.predictor import PlainRules
+from nsrules.predictors.plain_rules.rules import Feature, RelationRules
 from nsrules.predictors.reasons import Contribution, largest_first
-from nsrules.predictors.rulebook.distil import distil
 from nsrules.predictors.rulebook.explaining import prior_of_answer, rule_contributions
 from nsrules.predictors.rulebook.file import RULEBOOK, Written, parse_rulebook, rulebook_text
 from nsrules.predictors.rulebook.patterns import section_patterns
 from nsrules.predictors.rulebook.sections import Rule, Section
 from nsrules.predictors.subgraph import Subgraph
+from nsrules.rules.clauses import Clause
+from nsrules.rules.listing import HornRules
 from nsrules.util.display import Result
+from nsrules.util.progress import Progress
 
 _PRIORS_KEPT = 2**22  # the most numbers that a graph's cache of priors holds, or else two relations' worth
 
@@ -40,7 +43,7 @@ class RuleArrays(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Rulebook(ChainPredictor):
+class Rulebook(Predictor):
     """Scores a candidate by the sum of its section's rules and prior, as docs/rulebook.md defines them."""
 
     editable_files = (RULEBOOK,)
@@ -132,17 +135,27 @@ class Rulebook(ChainPredictor):
         relations, places = np.unique(queries.relations, return_inverse=True)
         arrays, vocabularies, paths = self.weights(relations)
         reached = Walker(graph, queries, paths, places, vocabularies).signed_evidence(arrays)
-        features, changes = hidden_features(graph, queries)  # the last axis is (at the source, at the answer)
+        changes = self._prior_changes(graph, queries)
+        hides = (queries.hidden != NONE).any(axis=1)
+        unreached = None
         for row, (entities, evidence) in enumerate(reached):
-            section = self.section(queries.relations[row])
-            scores = Scores.of(entities, evidence, self.unreached(graph, queries.relations[row]))
-            source = 0  # it is listed first
-            scores.values[source] += section.itself
-            if changes[row].any():  # the prior sees the degrees after hiding
-                answer = (entities == queries.answers[row]).argmax()
-                weights = np.vectorize(section.prior.get, [float])(features[row], 0.0)
-                np.add.at(scores.values, [source, answer], (weights * changes[row]).sum(axis=0))
+            if unreached is None or queries.relations[row] != queries.relations[row - 1]:
+                unreached = self.unreached(graph, queries.relations[row])
+            scores = Scores.of(entities, evidence, unreached)
+            scores.values[0] += self.section(queries.relations[row]).itself  # the source is listed first
+            if hides[row]:
+                scores.values[0] += changes[row, 0]
+                scores.values[(entities == queries.answers[row]).argmax()] += changes[row, 1]
             yield scores
+
+    def _prior_changes(self, graph: Graph, queries: Queries) -> np.ndarray:
+        """Return [B, 2] what hiding does to the prior of each query's source and answer, whose degrees it changes."""
+        features, changes = hidden_features(graph, queries)
+        weights = np.zeros(features.shape)
+        for relation in np.unique(queries.relations[changes.any(axis=(1, 2))]):
+            rows = queries.relations == relation
+            weights[rows] = np.vectorize(self.section(relation).prior.get, [float])(features[rows], 0.0)
+        return (weights * changes).sum(axis=1)
 
     def reasons(self, graph: Graph, query: Queries, paths: int) -> Iterator[Contribution]:
         section = self.section(query.relations[0])
@@ -154,8 +167,34 @@ class Rulebook(ChainPredictor):
             contributions.append(prior)
         return largest_first(contributions)
 
-    def read_chains(self, origin: Origin, relation: int) -> list[Weighted]:
-        return distil(self, origin.data.train_graph, relation, origin.hides_every_link)
+    def prior_features(self, graph: Graph, asked: int) -> list[Feature]:
+        """List what the prior of a query relation looks at, the weightiest first."""
+        prior = self.section(asked).prior
+        weightiest = sorted(prior, key=lambda feature: -abs(prior[feature]))
+        return [Feature(feature % graph.stay, counts=feature >= graph.stay) for feature in weightiest]
+
+    def _plain_rules(self, origin: Origin, relations: list[int]) -> PlainRules:
+        """Return plain rules that approximate the patterns of these relations. Each relation's are fitted once."""
+        from nsrules.predictors.distillation.ladder import approximate  # brings in SciPy, which scoring does without
+
+        graph = origin.data.train_graph  # so that held-out facts can measure the rules
+        fitted: dict[int, RelationRules] = graph.derived((self, "plain rules"), dict)
+        missing = [relation for relation in relations if relation not in fitted]
+        progress = Progress("Fitting the rules of relations", len(missing))
+        for relation in missing:
+            fitted[relation] = approximate(self, graph, relation, origin.hides_every_link)
+            progress.advance()
+        return PlainRules({relation: fitted[relation] for relation in relations}, self.widest, approximate=True)
+
+    def weighted_clauses(self, origin: Origin, relation: int) -> list[tuple[Clause, float]]:
+        return self._plain_rules(origin, [relation]).weighted_clauses(origin, relation)
+
+    def counted_rules(self, origin: Origin, relation: int, limit: int | None) -> HornRules:
+        return self._plain_rules(origin, [relation]).counted_rules(origin, relation, limit)
+
+    def legend(self) -> str:
+        remark = "These rules approximate the model, whose own patterns `rules --patterns` shows."
+        return f"{remark}\n{PlainRules({}).legend()}"
 
     def patterns(self, origin: Origin, relation: int, limit: int | None) -> list[Result]:
         graph = origin.data.graph
@@ -166,9 +205,8 @@ class Rulebook(ChainPredictor):
         return Size(self.rule_count(), self.number_count())
 
     def replay(self, origin: Origin) -> Replay:
-        chains = self.all_chains(origin)
-        horn = HornScorer(chains, saturating=True, no_return=self.no_return)
-        return Replay(self.read_back(origin), horn, chain_count(chains))
+        plain = self._plain_rules(origin, origin.relations.tolist())
+        return Replay(self.read_back(origin), plain, plain.size(origin).rules)
 
     def to_files(self, data: Dataset) -> dict[str, bytes]:
         written = Written(self.sections, self.damping, self.no_return, self.widest)

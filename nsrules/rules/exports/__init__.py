@@ -31,7 +31,7 @@ def export_rules(graph: Graph, rules: Sequence[HornRule], language: str, identit
             kept.append(rule)
 
     tally = "".join(f"{reason} ({count:,}); " for reason, count in sorted(left_out.items()))
-    remark = f"Left out: {tally}any wildcards, conditions, damping and prior of the model."
+    remark = f"Left out: {tally}any families, gains, damping, wildcards, conditions and prior of the model."
     log.warning("%s", remark)
     notes = [
         f"{counted(len(kept), 'Horn rule')} from nsrules, each applied once and not to a fixpoint.",

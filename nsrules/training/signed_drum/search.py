@@ -41,13 +41,16 @@ def fit(task: Task, settings: Settings) -> Fitted[Rulebook]:
     return search(task, settings, time_budget(task, settings))
 
 
-def time_budget(task: Task, settings: Settings) -> float:
-    """Return the run's seconds: the user's, infinity if epochs or steps bound it, or else what suits the graph."""
+def time_budget(task: Task, settings: Settings, further_seconds: float = 0.0) -> float:
+    """Return the run's seconds: the user's, infinity if epochs or steps bound it, or else what suits the graph.
+
+    A fit that has more to do than the search adds `further_seconds` to that last figure.
+    """
     if settings.seconds is not None:
         return settings.seconds
     if _is_bounded_by_steps(settings):
         return math.inf
-    return _default_seconds(task, settings)
+    return _default_seconds(task, settings) + round(further_seconds)
 
 
 def search(task: Task, settings: Settings, deadline: float) -> Fitted[Rulebook]:

@@ -1,0 +1,237 @@
+"""Carrying mass along the bodies of plain rules, one step at a time.
+
+A step is an operator below 2R, or *linked*, which is 2R and follows every edge. An edge's value is
+(the edges by which the step can leave its source × those by which it can arrive at its target)^−½, both counted after
+hiding. A body's mass at an entity is the sum over its paths of the product of their values. Paths may return.
+
+With a cut at hubs, a path passes *through* an entity only if neither of the two fans that it uses there is too wide.
+Its ends may be hubs. Like the values, that cut is the same from both ends.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from nsrules.graph import Graph
+from nsrules.graph.paths import Body
+from nsrules.graph.queries import NONE
+from nsrules.kernels.compiling import helper, inlined, signed, unsigned
+from nsrules.kernels.layout import KernelGraph, kernel_graph
+from nsrules.kernels.steps import inverse_step, is_linked, step_edges
+from nsrules.kernels.walkable import NO_LIMIT, Query, is_an_end, is_too_wide, loses_an_edge, may_walk
+
+
+class ValuedGraph(NamedTuple):
+    """A graph with the values that its edges have when nothing is hidden."""
+
+    edges: KernelGraph
+    values: np.ndarray  # [2, E] under a named step, and under *linked*
+    mean_fans: np.ndarray  # [2R + 1] the mean number of edges by which each step leaves an entity that it can leave
+
+
+class Bodies(NamedTuple):
+    """M bodies. Walked in `order`, each shares as long a prefix as it can with the one before."""
+
+    steps: np.ndarray  # [M, T + 1] padded with NONE
+    lengths: np.ndarray  # [M]
+    order: np.ndarray  # [M]
+
+
+class States(NamedTuple):
+    """One thread's scratch: the mass after each step of the latest body, as a sparse set."""
+
+    masses: np.ndarray  # [T + 1, N]; 0 for an entity that is not listed
+    listed: np.ndarray  # [T + 1, N + 1] the entities that have mass
+    sizes: np.ndarray  # [T + 1] how many are listed
+    steps: np.ndarray  # [T + 1] the steps that led to the states after the first, and then NONE
+    work: np.ndarray  # [T + 1] the edges that were visited on the way to each state
+
+
+def valued_graph(graph: Graph) -> ValuedGraph:
+    """Lay out a graph for walking bodies."""
+    return graph.derived("valued graph", lambda: _value_edges(graph))
+
+
+def _value_edges(graph: Graph) -> ValuedGraph:
+    values = np.empty((2, len(graph.keys)))
+    # Sorted by target and inverse operator, the edges stand where their inverses stand in the graph's own order.
+    inverses = np.argsort(graph.targets.astype(np.int64) * graph.stay + graph.inverse(graph.operators), kind="stable")
+    degrees = np.diff(graph.starts)
+    for row, widths in zip(values, (graph.fan_sizes, degrees), strict=True):
+        row[:] = widths.repeat(widths)
+        row *= row[inverses]
+    values **= -0.5
+
+    edge_counts = np.bincount(graph.operators, minlength=graph.stay)
+    fan_counts = np.bincount(graph.fan_operators, minlength=graph.stay)
+    mean_fans = np.append(edge_counts / fan_counts.clip(min=1), degrees.mean())
+    return ValuedGraph(kernel_graph(graph), values, mean_fans)
+
+
+def kernel_bodies(graph: Graph, bodies: Sequence[Body]) -> Bodies:
+    """Check bodies against the graph, and lay them out for the kernels."""
+    lengths = np.array([len(body) for body in bodies], np.int64)
+    flat = np.array([step for body in bodies for step in body], np.int64)
+    if (lengths == 0).any() or ((flat < 0) | (flat > graph.stay)).any():
+        raise ValueError(f"Expected bodies of at least one step, each from 0 to {graph.stay}.")
+    steps = np.full((len(bodies), lengths.max(initial=0) + 1), NONE, np.int64)
+    steps[np.arange(steps.shape[1]) < lengths[:, None]] = flat
+    return Bodies(steps, lengths, np.lexsort(steps.T[::-1]))
+
+
+def new_states(graph: Graph, bodies: Bodies) -> States:
+    """Make the scratch for walking these bodies. Only the pages that a walk reaches are ever touched."""
+    depths = bodies.steps.shape[1]
+    count = len(graph.entities)
+    return States(
+        masses=np.zeros((depths, count)),
+        listed=np.empty((depths, count + 1), np.uint32),
+        sizes=np.zeros(depths, np.int64),
+        steps=np.full(depths, NONE, np.int64),
+        work=np.zeros(depths, np.int64),
+    )
+
+
+@helper
+def edges_lost(query: Query, entity: int, step: int) -> int:
+    """Count the hidden edges among those by which a step leaves an entity."""
+    if not is_linked(step, query.relation_count):
+        return signed(loses_an_edge(query, entity, step))
+    facts = 0
+    for forward in query.hidden:
+        facts += forward != NONE
+    return facts * (signed(entity == query.source) + signed(entity == query.answer))
+
+
+@helper
+def growth(graph: KernelGraph, query: Query, entity: int, step: int) -> float:
+    """Return the factor by which hiding raises the values of the other edges by which a step leaves an entity."""
+    lost = edges_lost(query, entity, step)
+    if lost == 0:
+        return 1.0
+    first, last = step_edges(graph, entity, step)
+    return math.sqrt((last - first) / max(last - first - lost, 1))
+
+
+@helper
+def is_cut(graph: KernelGraph, query: Query, entity: int, arrived_by: int, leaves_by: int) -> bool:
+    """Tell whether the cut at hubs bars a path from passing through an entity by these two steps."""
+    for step in (signed(inverse_step(arrived_by, graph.relation_count)), signed(leaves_by)):
+        first, last = step_edges(graph, entity, step)
+        if is_too_wide(query, last - first - edges_lost(query, entity, step)):
+            return True
+    return False
+
+
+@inlined
+def may_be_cut(query: Query, depth: int) -> bool:
+    """Tell whether there is a cut at hubs, and it concerns the entities that a path reaches after so many steps."""
+    return (query.widest != NO_LIMIT) & (depth > 0)
+
+
+@inlined
+def step_values(graph: ValuedGraph, step: int) -> int:
+    """Return the row of `values` that belongs to a step."""
+    return unsigned(is_linked(step, graph.edges.relation_count))
+
+
+@helper
+def forget_state(states: States, depth: int) -> None:
+    """Empty one state."""
+    for i in range(unsigned(states.sizes[depth])):
+        states.masses[depth, states.listed[depth, i]] = 0
+    states.sizes[depth] = 0
+
+
+@helper
+def begin_at_source(query: Query, states: States) -> None:
+    """Put mass 1 on the query's source, and disown the later states."""
+    forget_state(states, 0)
+    states.masses[0, query.source] = 1
+    states.listed[0, 0] = query.source
+    states.sizes[0] = 1
+    states.steps[0] = NONE
+
+
+@helper
+def steps_in_common(states: States, bodies: Bodies, m: int) -> int:
+    """Count the first steps of body m that the states have taken already."""
+    depth = 0
+    while states.steps[depth] != NONE and states.steps[depth] == bodies.steps[m, depth]:
+        depth += 1
+    return depth
+
+
+@helper
+def push(graph: ValuedGraph, query: Query, states: States, depth: int, step: int) -> None:
+    """Make state depth + 1 by sending the mass of state `depth` along a step."""
+    edges = graph.edges
+    values = graph.values[step_values(graph, step)]
+    masses = states.masses[depth + 1]
+    listed = states.listed[depth + 1]
+    forget_state(states, depth + 1)
+    size = 0
+    work = 0
+    for i in range(unsigned(states.sizes[depth])):
+        h = signed(states.listed[depth, i])
+        first, last = step_edges(edges, h, step)
+        if first == last or (may_be_cut(query, depth) and is_cut(edges, query, h, states.steps[depth - 1], step)):
+            continue
+        work += last - first
+        mass = states.masses[depth, h]
+        from_an_end = is_an_end(query, h)
+        if from_an_end:
+            mass *= growth(edges, query, h, step)
+        for e in range(unsigned(first), unsigned(last)):
+            t = edges.targets[e]
+            if from_an_end and not may_walk(query, h, edges.operators[e], t):
+                continue
+            before = masses[unsigned(t)]
+            masses[unsigned(t)] = before + mass * values[e]
+            # An entity that is not new is overwritten by the next one. A branch here would be mispredicted.
+            listed[unsigned(size)] = t
+            size += before == 0
+
+    back = inverse_step(step, edges.relation_count)
+    masses[query.source] *= growth(edges, query, query.source, back)
+    if query.answer != NONE and query.answer != query.source:
+        masses[query.answer] *= growth(edges, query, query.answer, back)
+    states.sizes[depth + 1] = size
+    states.steps[depth] = step
+    states.steps[depth + 1] = NONE
+    states.work[depth + 1] = states.work[depth] + states.sizes[depth] + work
+
+
+@helper
+def pull(graph: ValuedGraph, query: Query, states: States, depth: int, step: int, t: int) -> float:
+    """Return the mass that `push` would send to the one entity t, by looking back from there."""
+    edges = graph.edges
+    values = graph.values[step_values(graph, step)]
+    masses = states.masses[depth]
+    back = inverse_step(step, edges.relation_count)
+    first, last = step_edges(edges, t, back)
+    to_an_end = is_an_end(query, t)
+    careful = to_an_end | may_be_cut(query, depth)
+    total = 0.0
+    for e in range(unsigned(first), unsigned(last)):
+        h = signed(edges.targets[e])
+        mass = masses[unsigned(h)] * values[e]  # an edge has the value of its inverse
+        if (careful | is_an_end(query, h)) and mass > 0:
+            if not may_walk(query, t, edges.operators[e], h):
+                continue
+            if may_be_cut(query, depth) and is_cut(edges, query, h, states.steps[depth - 1], step):
+                continue
+            mass *= growth(edges, query, h, step)
+        total += mass
+    if to_an_end:
+        total *= growth(edges, query, t, back)
+    return total
+
+
+@helper
+def walk_body(graph: ValuedGraph, query: Query, states: States, bodies: Bodies, m: int, length: int) -> None:
+    """Bring the states up to the first `length` steps of body m. A prefix that they hold is not walked again."""
+    for depth in range(steps_in_common(states, bodies, m), length):
+        push(graph, query, states, depth, bodies.steps[m, depth])

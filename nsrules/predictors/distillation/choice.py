@@ -1,0 +1,80 @@
+"""How many rules each relation keeps. One price for a rule serves the whole graph, and held-out queries set it."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from nsrules.predictors.distillation.ladder import UNCHECKED_PRICE, Ladder
+from nsrules.predictors.plain_rules.rules import RelationRules
+
+_PRICES = 2 ** np.arange(-2, 12, 0.5)
+_TOLERANCE = 0.005  # nats that the mean held-out query may lose for the sake of fewer rules
+_ENOUGH_HELD_OUT = 40  # queries, to judge by
+_STANDARD_ERRORS = 2  # by which rules must beat no rules
+_PRIOR_ALONE, _NOTHING = -2, -1  # the last rungs of a ladder
+
+
+class Fit(NamedTuple):
+    """One relation's ladder, with what its losses stand for."""
+
+    ladder: Ladder
+    fact_count: int  # in the training graph
+    is_validated: bool  # whether its held-out queries are validation facts, and not training facts that were held back
+
+
+def _gain(fits: list[Fit], better: list[int], worse: list[int]) -> tuple[float, float]:
+    """Return the mean held-out loss that one rung of each ladder saves on another, and its standard error."""
+    saved = []
+    weights = []
+    for fit, one, other in zip(fits, better, worse, strict=True):
+        saved.append(fit.ladder.rungs[other].held_out_losses - fit.ladder.rungs[one].held_out_losses)
+        # A large relation is judged on a sample, so each of its queries stands for more.
+        weights.append(np.full(len(saved[-1]), fit.fact_count / len(saved[-1])))
+    shares = np.concatenate(weights) / np.concatenate(weights).sum()
+    mean = shares @ np.concatenate(saved)
+    variance = 2 * shares**2 @ (np.concatenate(saved) - mean) ** 2  # a fact's two queries are not independent
+    return float(mean), float(np.sqrt(variance))
+
+
+def _is_clear_gain(fits: list[Fit], better: list[int], worse: list[int]) -> bool:
+    mean, error = _gain(fits, better, worse)
+    return mean > _STANDARD_ERRORS * error
+
+
+def _rungs_at(fits: list[Fit], price: float) -> list[int]:
+    return [fit.ladder.cheapest(fit.fact_count, price) for fit in fits]
+
+
+def _highest_price(fits: list[Fit]) -> float:
+    """Return the highest price at which the held-out loss is within the tolerance of its least."""
+    gains = np.array([_gain(fits, _rungs_at(fits, price), [_NOTHING] * len(fits))[0] for price in _PRICES])
+    return float(_PRICES[gains >= gains.max() - _TOLERANCE].max())
+
+
+def _held_out_count(fits: list[Fit]) -> int:
+    return sum(len(fit.ladder.rungs[0].held_out_losses) for fit in fits)
+
+
+def choose_rules(fits: Mapping[int, Fit]) -> dict[int, RelationRules]:
+    """Take one rung of each relation's ladder. Rules that do not beat the prior on held-out queries are not kept."""
+    judged = [fit for fit in fits.values() if _held_out_count([fit])]
+    # Where only some relations have validation facts, those are what the user cares for. Neither kind may suffer.
+    kinds = [[fit for fit in judged if fit.is_validated == is_validated] for is_validated in (True, False)]
+    prices = [_highest_price(kind) for kind in kinds if _held_out_count(kind) >= _ENOUGH_HELD_OUT]
+    price = min(prices, default=UNCHECKED_PRICE)
+    rungs = {relation: fit.ladder.cheapest(fit.fact_count, price) for relation, fit in fits.items()}
+
+    for relation, fit in fits.items():
+        if _held_out_count([fit]) >= _ENOUGH_HELD_OUT and _gain([fit], [rungs[relation]], [_PRIOR_ALONE])[0] < 0:
+            rungs[relation] = _PRIOR_ALONE
+    prior_alone = [_PRIOR_ALONE] * len(judged)
+    if prices and not _is_clear_gain(judged, _rungs_at(judged, price), prior_alone):
+        has_prior = _is_clear_gain(judged, prior_alone, [_NOTHING] * len(judged))
+        for relation, fit in fits.items():
+            # One relation may still have rules that the noise of all the others hides.
+            is_judged = _held_out_count([fit]) >= _ENOUGH_HELD_OUT
+            mean, error = _gain([fit], [rungs[relation]], [_PRIOR_ALONE]) if is_judged else (0.0, 0.0)
+            if mean <= 2 * _STANDARD_ERRORS * error:
+                rungs[relation] = _PRIOR_ALONE if has_prior else _NOTHING
+    return {relation: fit.ladder.rungs[rungs[relation]].rules for relation, fit in fits.items()}

@@ -1,0 +1,117 @@
+"""From examples and candidates to what the fit works on: cells with targets, and the signs that each body may have."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array, vstack
+
+from nsrules.graph.paths import Body
+from nsrules.kernels.family_fit import Cells
+from nsrules.kernels.rival_sampling import TEMPERATURE
+from nsrules.predictors.distillation.candidates import FEATURES
+from nsrules.predictors.distillation.examples import Examples
+from nsrules.predictors.distillation.family_fit import Pool
+from nsrules.predictors.plain_rules.rules import Feature
+
+LEAST_SUPPORT = 3  # facts
+_TEACHER_SHARE = 0.6  # of the target; the rest is the true answer
+_FOCUS = 0.2  # a query counts as much as the teacher's chance of its answer, to this power
+# An exception either reaches under this share of the answers that it would if they were like the plausible rivals,
+_RARER_THAN_PLAUSIBLE = 0.15
+_WEAKER_THAN_ANY = 0.95  # or has under this share of the strength at answers that it has at an arbitrary entity
+_FEWEST_MARKED = 5  # queries' worth of rivals, for an exception
+_LINKED_PRICE = 1.25  # for each *linked* step, so that a named one wins where it does as well
+_EDGES_A_PRICE = 50_000  # a body that visits so many for a query must be twice as useful as a cheap one
+
+
+class Terms(NamedTuple):
+    """What the columns of a pool stand for."""
+
+    bodies: list[Body]
+    units: np.ndarray  # [bodies] the typical mass of each, which the fit divides its masses by
+    features: tuple[list[Feature], list[Feature]]  # for Y, and for X
+
+
+def _softmax(logits: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """Take a softmax over each query's cells. A query whose logits are all −∞ gets zeros."""
+    powers = np.exp(logits.astype(float))
+    totals = np.add.reduceat(powers, starts[:-1]).clip(min=1e-300)
+    return powers / totals.repeat(np.diff(starts))
+
+
+def plain_cells(parts: Sequence[Examples], features: Sequence[list[Feature]]) -> Cells:
+    """Join examples into cells whose targets are the true answers. They have no masses yet."""
+    sizes = np.concatenate([np.diff(part.starts) for part in parts])
+    starts = np.concatenate([[0], sizes.cumsum()])
+    targets = np.zeros(starts[-1], np.float32)
+    targets[starts[:-1]] = 1
+    return Cells(
+        starts=starts,
+        ends=np.concatenate([np.full(len(part.queries), int(part.asks_head)) for part in parts]),
+        importance=np.ones(len(sizes), np.float32),
+        log_counts=np.concatenate([part.log_counts for part in parts]),
+        targets=targets,
+        features=np.concatenate([part.features(features[part.asks_head], FEATURES + 1) for part in parts]),
+        mass_starts=np.zeros(starts[-1] + 1, np.int32),
+        rules=np.empty(0, np.int32),
+        masses=np.empty(0, np.float32),
+    )
+
+
+def _like(masses: csr_array, values: np.ndarray) -> csr_array:
+    """Return [M, C] a matrix with these values in the places of the masses."""
+    return csr_array((values, masses.indices, masses.indptr), masses.shape).T
+
+
+def _signs(true: Cells, teacher: np.ndarray, masses: csr_array, repeats: float) -> np.ndarray:
+    """Return 1 for a body that may be a rule, −1 for one that may be an exception, and 0 for the others.
+
+    A minus sign must mean what a reader takes it for: by itself, with no other rule to offset, the body marks wrong
+    answers. `true` has the answers as its targets, and each query stands in it `repeats` times.
+    """
+    as_rival = np.where(true.targets > 0, -np.inf, true.log_counts)
+    plausible = _softmax(as_rival + teacher / TEMPERATURE, true.starts)
+    arbitrary = _softmax(as_rival, true.starts)
+    weights = np.column_stack([true.targets, plausible, arbitrary]).astype(np.float32) / np.float32(repeats)
+    answers_reached, plausible_reached, any_reached = (_like(masses, np.ones_like(masses.data)) @ weights).T
+    at_answers, _, at_any = (_like(masses, np.log1p(masses.data)) @ weights).T
+
+    rules_out = answers_reached < _RARER_THAN_PLAUSIBLE * plausible_reached
+    is_weaker_at_answers = at_answers < _WEAKER_THAN_ANY * at_any
+    marks_enough = np.maximum(plausible_reached, any_reached) >= _FEWEST_MARKED
+    has_support = answers_reached > 2 * LEAST_SUPPORT - 1.5  # a fact gives two queries, and one may have been skipped
+    return np.select([(rules_out | is_weaker_at_answers) & marks_enough, has_support], [-1, 1], 0)
+
+
+def make_pool(
+    parts: Sequence[Examples],
+    bodies: list[Body],
+    features: tuple[list[Feature], list[Feature]],
+    widest: int | None,
+    query_count: int,
+) -> tuple[Pool, Terms]:
+    """Walk the bodies to all cells. `query_count` counts different queries; one may be asked on several graphs."""
+    true = plain_cells(parts, features)
+    teacher = np.concatenate([part.teacher for part in parts])
+    found = [part.masses(bodies, widest) for part in parts]
+    masses = vstack([some.at_cells for some in found], format="csr")
+    work = np.mean([some.work for some in found], axis=0)
+    del found
+
+    taught = _softmax(teacher + true.log_counts, true.starts)
+    targets = (_TEACHER_SHARE * taught + (1 - _TEACHER_SHARE) * true.targets).astype(np.float32)
+    importance = taught[true.starts[:-1]].clip(min=1e-12) ** _FOCUS
+    cells = true._replace(targets=targets, importance=(importance / importance.mean()).astype(np.float32))
+
+    # A body's unit is the geometric mean of its masses, weighted by the targets.
+    weights = targets + np.float32(1e-4)
+    masses.data.clip(min=1e-30, out=masses.data)
+    total_weights = _like(masses, np.ones_like(masses.data)) @ weights
+    units = np.exp(_like(masses, np.log(masses.data)) @ weights / total_weights.clip(min=1e-30))
+    masses.data /= units[masses.indices]
+    signs = _signs(true, teacher, masses, repeats=len(true.ends) / query_count)
+
+    linked_steps = np.array([body.count(parts[0].graph.stay) for body in bodies])
+    prices = _LINKED_PRICE ** linked_steps.clip(max=2) * (1 + work / _EDGES_A_PRICE)
+    return Pool(cells, masses, signs, prices, query_count), Terms(bodies, units, features)

@@ -1,0 +1,66 @@
+"""What a relation's rules do on the graph: their shares of the evidence, their counts, and an example each."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from nsrules.evaluation import sample_of
+from nsrules.graph import Graph
+from nsrules.graph.queries import Queries
+from nsrules.kernels.masses import Targets, masses_at
+from nsrules.predictors.plain_rules.rules import Family, RelationRules, facts_of
+from nsrules.rules.clauses import Clause
+from nsrules.rules.listing import Tally, tally_rules
+
+_SAMPLED_FACTS = 300  # of a relation, for the shares
+_FEW_CORRECT = 20  # a count that has sampled fewer correct predictions says little of the support
+
+
+class RuleCounts(NamedTuple):
+    """One rule's figures. They are stored with the model, so that listing its rules walks nothing."""
+
+    share: float  # of the contributions of all the relation's rules to its stated facts, whatever their sign
+    tally: Tally
+
+
+def masses_of_facts(graph: Graph, queries: Queries, rules: RelationRules, widest: int | None) -> np.ndarray:
+    """Return [B, M] the mass of each rule at each query's answer. The queries ask for tails."""
+    targets = Targets(np.arange(len(queries) + 1), queries.answers)
+    return masses_at(graph, queries, targets, [member.body for member in rules.members()], widest).at_cells
+
+
+def count_relation(graph: Graph, relation: int, rules: RelationRules, widest: int | None) -> list[RuleCounts]:
+    """Return the figures of each of a relation's rules, in their order. Each fact is judged with itself hidden."""
+    members = rules.members()
+    if not members:
+        return []
+    facts = facts_of(graph, relation)
+    sample = sample_of(facts, _SAMPLED_FACTS)
+    masses = masses_of_facts(graph, Queries.ask(*sample.T).hiding(graph), rules, widest)
+    evidence = np.abs(rules.contributions(masses)).sum(axis=0)
+    shares = evidence / max(evidence.sum(), 1e-300)
+
+    tallies = tally_rules(graph, [Clause(relation, member.body) for member in members], len(facts))
+    counts = []
+    for share, tally, reached in zip(shares.tolist(), tallies, np.count_nonzero(masses, axis=0).tolist(), strict=True):
+        if tally.sampled and tally.correct_in_sample < _FEW_CORRECT:  # the sampled facts say more
+            support = round(reached * len(facts) / max(len(sample), 1))
+            tally = tally._replace(support=support, predictions=max(tally.predictions, support))
+        counts.append(RuleCounts(round(share, 6), tally))
+    return counts
+
+
+def by_share(rules: RelationRules, counts: list[RuleCounts]) -> tuple[RelationRules, list[RuleCounts]]:
+    """Put the families, and the rules of each, in the order of their shares. Exceptions go last."""
+    of_body = {member.body: figures for member, figures in zip(rules.members(), counts, strict=True)}
+
+    def place(family: Family) -> tuple[bool, float]:
+        return family.weight < 0, -sum(of_body[rule.body].share for rule in family.rules)
+
+    families = [
+        Family(family.weight, tuple(sorted(family.rules, key=lambda rule: -of_body[rule.body].share)))
+        for family in sorted(rules.families, key=place)
+    ]
+    ordered = replace(rules, families=tuple(families))
+    return ordered, [of_body[member.body] for member in ordered.members()]

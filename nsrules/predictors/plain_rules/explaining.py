@@ -1,0 +1,148 @@
+"""The reasons for a score under plain rules: each rule with its number of paths and its best ones, and the priors."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from nsrules.graph import Graph, spans
+from nsrules.graph.queries import Queries
+from nsrules.kernels.masses import Layer, path_layers
+from nsrules.predictors.plain_rules.counts import masses_of_facts
+from nsrules.predictors.plain_rules.listing import prior_atom, prior_texts
+from nsrules.predictors.plain_rules.rules import Member, Prior, RelationRules, end_features
+from nsrules.predictors.reasons import Contribution, Reason
+from nsrules.rules.clauses import ARROW, EXCEPTION_ARROW, Clause
+from nsrules.rules.listing import rule_id
+
+_BEAM = 32  # partial paths, beyond those that are wanted
+
+
+class _Path(NamedTuple):
+    entities: list[int]  # from the source to the answer
+    operators: list[int]
+    mass: float
+
+
+def _ways_from_source(graph: Graph, layers: list[Layer]) -> tuple[list[np.ndarray], int]:
+    """Return, for each edge of each layer, the mass of the best path that ends with it; and the number of paths."""
+    bests: list[np.ndarray] = []
+    reached = graph.targets[layers[-1].edges[:1]]  # the source
+    best = count = np.ones(1)
+    for layer in reversed(layers):
+        before = reached.searchsorted(graph.targets[layer.edges])
+        bests.append(best[before] * layer.values)
+        reached, firsts = np.unique(graph.edge(layer.edges)[0], return_index=True)
+        best = np.maximum.reduceat(bests[-1], firsts)
+        count = np.add.reduceat(count[before], firsts)
+    return bests[::-1], round(count[0])
+
+
+def best_paths(graph: Graph, answer: int, layers: list[Layer], wanted: int) -> tuple[list[_Path], int]:
+    """Return the paths of most mass, those that pass an entity twice last; and how many paths there are in all.
+
+    This is a beam search from the answer back to the source, steered by the best way from the source to each edge.
+    """
+    bests, count = _ways_from_source(graph, layers)
+    source = graph.targets[layers[-1].edges[0]]
+    entities = np.array([[answer]])  # [beam, steps + 1] from the answer on
+    edges = np.empty((1, 0), np.int64)
+    masses = np.ones(1)
+    repeats = np.zeros(1, bool)
+    for layer, best in zip(layers, bests, strict=True):
+        arrivals = graph.edge(layer.edges)[0]
+        owners, places = spans(arrivals.searchsorted(entities[:, -1]), arrivals.searchsorted(entities[:, -1], "right"))
+        earlier = graph.targets[layer.edges[places]]
+        repeats = repeats[owners]
+        if layer is not layers[-1]:
+            repeats |= (earlier == source) | (entities[owners] == earlier[:, None]).any(axis=1)
+        kept = np.lexsort([-masses[owners] * best[places], repeats])[: wanted + _BEAM]
+        owners, places, repeats = owners[kept], places[kept], repeats[kept]
+        entities = np.column_stack([entities[owners], earlier[kept]])
+        edges = np.column_stack([edges[owners], layer.edges[places]])
+        masses = masses[owners] * layer.values[places]
+    operators = graph.inverse(graph.operators[edges[:wanted, ::-1]])
+    paths = map(_Path, entities[:wanted, ::-1].tolist(), operators.tolist(), masses[:wanted].tolist())
+    return list(paths), count
+
+
+def _path_text(graph: Graph, path: _Path) -> str:
+    """Write a path as a chain, such as `ann –sister→ bea ←son– cy`."""
+    text = graph.entities.shown(path.entities[0])
+    for operator, entity in zip(path.operators, path.entities[1:], strict=True):
+        backward, relation = divmod(operator, len(graph.relations))
+        name = graph.relations.shown(relation)
+        text += f" ←{name}– " if backward else f" –{name}→ "
+        text += graph.entities.shown(entity)
+    return text
+
+
+def _rule_reason(
+    graph: Graph, query: Queries, member: Member, widest: int | None, contribution: float, mass: float, wanted: int
+) -> Reason:
+    relation = int(query.relations[0])
+    layers = path_layers(graph, query, member.body, widest)
+    paths, count = best_paths(graph, int(query.answers[0]), layers, wanted)
+    clause = Clause(relation, member.body)
+    text = clause.text(graph.entities, graph.relations)
+    verb = EXCEPTION_ARROW if contribution < 0 else ARROW
+    how_many = "1 path" if count == 1 else f"best of {count:,} paths"
+    details = [f"{how_many}: {_path_text(graph, paths[0])}"]
+    details += [f"{'then':>{len(how_many)}}: {_path_text(graph, path)}" for path in paths[1:]]
+    facts = [map(graph.as_fact, path.entities, path.operators, path.entities[1:]) for path in paths]
+    return Reason(
+        id=rule_id(text),
+        rule=text,
+        kind="exception" if contribution < 0 else "rule",
+        contribution=contribution,
+        path_count=count,
+        paths=[[graph.named(fact) for fact in path] for path in facts],
+        path_contributions=[contribution * path.mass / mass for path in paths],
+        path_rules=[Clause(relation, tuple(path.operators)).text(graph.entities, graph.relations) for path in paths],
+        path_conditions=[[] for _ in paths],
+        shown=[clause.text(graph.entities, graph.relations, labels=True, verb=verb), *details],
+    )
+
+
+def _prior_reason(graph: Graph, query: Queries, prior: Prior | None, feature: float, contribution: float) -> Reason:
+    text, _ = prior_texts(graph, int(query.relations[0]), prior)
+    shown = "the two are one entity"
+    if prior is not None:
+        entity = int(query.sources[0] if prior.end == "X" else query.answers[0])
+        atom = prior_atom(graph, prior)
+        atom = atom._replace(head=entity) if atom.head == prior.end else atom._replace(tail=entity)
+        shown = atom.text(graph.entities, graph.relations, labels=True)
+        if prior.feature.counts:
+            shown = f"{round(np.expm1(feature)):,} × {shown}"
+    return Reason(
+        id=rule_id(text),
+        rule=text,
+        kind="prior",
+        contribution=contribution,
+        path_count=0,
+        paths=[],
+        path_contributions=[],
+        path_rules=[],
+        shown=[f"prior: {shown}"],
+    )
+
+
+def contributions(
+    graph: Graph, query: Queries, rules: RelationRules, widest: int | None, paths: int
+) -> list[Contribution]:
+    """Take apart the score of one query's answer, which is a tail. Each reason cites at most so many `paths`."""
+    found = []
+    masses = masses_of_facts(graph, query, rules, widest)
+    for member, amount, mass in zip(rules.members(), rules.contributions(masses)[0].tolist(), masses[0], strict=True):
+        found.append(
+            Contribution(amount, partial(_rule_reason, graph, query, member, widest, amount, float(mass), paths))
+        )
+
+    of_source, of_answer = end_features(graph, query, [prior.feature for prior in rules.priors])[0].tolist()
+    for prior, at_x, at_y in zip(rules.priors, of_source, of_answer, strict=True):
+        feature = at_x if prior.end == "X" else at_y
+        amount = prior.weight * feature
+        found.append(Contribution(amount, partial(_prior_reason, graph, query, prior, feature, amount)))
+    if query.sources[0] == query.answers[0]:
+        found.append(Contribution(rules.itself, partial(_prior_reason, graph, query, None, 1.0, rules.itself)))
+    return [contribution for contribution in found if contribution.amount]

@@ -1,0 +1,142 @@
+"""A relation's plain rules as people read them: in families, by their share of the evidence."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from itertools import groupby
+
+from nsrules.graph import Graph
+from nsrules.predictors.plain_rules.counts import RuleCounts, by_share
+from nsrules.predictors.plain_rules.rules import Prior, RelationRules, facts_of
+from nsrules.rules.clauses import Atom, Clause
+from nsrules.rules.listing import HornRule, HornRules, ShownRule, heading_of, horn_rule, named_atom, percent, rule_id
+from nsrules.util.display import counted, table
+
+LEGEND = """\
+family      rules that say much the same: they share one weight, and count once
+share       the rule's part in the evidence for the relation's stated facts
+linked      any relation, in either direction"""
+_RULES_AN_EXCEPTION = 5  # in a list that is cut short
+
+
+@dataclass(frozen=True, repr=False)
+class PlainRule(HornRule):
+    """A path rule or a prior term. A rule's `weight` is its family's. A prior term has no counts, and a share of 0."""
+
+    family: int | None  # from 1
+    gain: float | None
+    share: float
+    term: str | None  # of a prior: "has", "count" or "itself"
+    widest: int | None  # the cut at hubs, if the model has one
+    approximate: bool  # the rules are fitted to another kind of model, and are not what predicts
+    rule_count: int = field(repr=False)  # of its relation, listed or not
+
+    @staticmethod
+    def text_of(rules: list["PlainRule"], examples: bool) -> str:  # type: ignore[override]
+        """Print one relation's rules. If they are all there, their numbers and the prior terms are printed too."""
+        paths = [rule for rule in rules if rule.kind == "path"]
+        priors = [rule for rule in rules if rule.kind == "prior"]
+        lines = [rules[0].shown.heading + (", approximately" if rules[0].approximate else "")]
+        if paths:
+            lines.append(_rule_table(paths, examples, with_numbers=bool(priors)))
+        else:
+            lines.append("  no rule")
+        if len(paths) < rules[0].rule_count:
+            more = counted(rules[0].rule_count - len(paths), "more rule")
+            lines.append(f"  and {more}, with {percent(max(1 - sum(rule.share for rule in paths), 0))} of the evidence")
+        if priors:
+            rows = ([f"{rule.weight:+.3g}", rule.shown.rule] for rule in priors)
+            lines.append(table(["weight", "prior term"], rows, "><", indent="  "))
+        return "\n".join(lines)
+
+
+def _rule_table(rules: list[PlainRule], examples: bool, with_numbers: bool) -> str:
+    header = ["family", "weight", "gain"] if with_numbers else ["family"]
+    rows = []
+    for _, members in groupby(rules, lambda rule: rule.family):
+        for place, rule in enumerate(members):
+            of_family = [str(rule.family), f"{rule.weight:+.3g}"] if place == 0 else ["", ""]
+            numbers = [*of_family, f"{rule.gain:.4g}"][: len(header)]
+            rows.append([*numbers, percent(rule.share), rule.support_text, percent(rule.confidence), rule.shown.rule])
+            if examples and rule.shown.example:
+                rows.append([""] * (len(header) + 3) + [f"  e.g. {rule.shown.example}"])
+    header += ["share", "support", "confidence", "rule"]
+    return table(header, rows, ">" * (len(header) - 1) + "<", indent="  ")
+
+
+def prior_atom(graph: Graph, prior: Prior) -> Atom:
+    """Return the kind of fact that a prior term looks at, with one end left open."""
+    return Atom.of_step(prior.end, prior.feature.step, "_", len(graph.relations))
+
+
+def prior_texts(graph: Graph, relation: int, prior: Prior | None) -> tuple[str, str]:
+    """Write a prior term with names and its relation, and briefly with labels. None stands for the term for X = Y."""
+    head = f"prior of {graph.relations[relation]}(X, Y)"
+    if prior is None:
+        return f"{head}: if X = Y", "if X = Y"
+    pattern = "× log(1 + number of {})" if prior.feature.counts else "if {}"
+    named, shown = (prior_atom(graph, prior).text(graph.entities, graph.relations, labels) for labels in (False, True))
+    return f"{head}: {pattern.format(named)}", pattern.format(shown)
+
+
+def _prior_rule(graph: Graph, relation: int, prior: Prior | None, weight: float, heading: str) -> HornRule:
+    text, shown = prior_texts(graph, relation, prior)
+    atoms = [Atom(relation, "X", "Y"), prior_atom(graph, prior)] if prior else [Atom(relation, "X", "X")]
+    return HornRule(
+        id=rule_id(text),
+        kind="prior",
+        relation=graph.relations[relation],
+        rule=text,
+        atoms=[named_atom(graph, atom) for atom in atoms],
+        weight=weight,
+        exception=False,
+        support=0,
+        predictions=0,
+        confidence=0.0,
+        sampled=False,
+        example=None,
+        clause=Clause(relation, ()),
+        shown=ShownRule(heading, shown, example=""),
+    )
+
+
+def _strongest(rules: list[PlainRule], limit: int) -> list[PlainRule]:
+    """Keep the rules of the largest shares, and the first exceptions, in their order."""
+    favouring = sorted((rule for rule in rules if not rule.exception), key=lambda rule: -rule.share)
+    exceptions = [rule for rule in rules if rule.exception][: max(limit // _RULES_AN_EXCEPTION, limit - len(favouring))]
+    kept = {rule.id for rule in exceptions + favouring[: limit - len(exceptions)]}
+    return [rule for rule in rules if rule.id in kept]
+
+
+def _terms(rules: RelationRules) -> Iterable[tuple[Prior | None, float]]:
+    for prior in sorted(rules.priors, key=lambda prior: (prior.end, -abs(prior.weight))):
+        yield prior, prior.weight
+    if rules.itself:
+        yield None, rules.itself
+
+
+def list_relation(
+    graph: Graph,
+    relation: int,
+    rules: RelationRules,
+    counts: list[RuleCounts],
+    limit: int | None,
+    widest: int | None,
+    approximate: bool,
+) -> HornRules:
+    """List at most `limit` rules of a relation; or for None, all of them and then its prior terms."""
+    rules, counts = by_share(rules, counts)
+    heading = heading_of(graph, relation, len(facts_of(graph, relation)))
+    common = {"widest": widest, "approximate": approximate, "rule_count": len(counts)}
+    listed = []
+    for member, (share, tally) in zip(rules.members(), counts, strict=True):
+        rule = horn_rule(graph, Clause(relation, member.body), member.weight, tally, heading)
+        listed.append(
+            PlainRule(**vars(rule), family=member.family + 1, gain=member.gain, share=share, term=None, **common)
+        )
+    if limit is not None:
+        return HornRules(_strongest(listed, limit))
+    for prior, weight in _terms(rules):
+        term = "itself" if prior is None else "count" if prior.feature.counts else "has"
+        rule = _prior_rule(graph, relation, prior, weight, heading)
+        listed.append(PlainRule(**vars(rule), family=None, gain=None, share=0.0, term=term, **common))
+    return HornRules(listed)

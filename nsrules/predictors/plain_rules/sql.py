@@ -1,0 +1,129 @@
+"""The whole model as one SQL query, in the dialect that DuckDB and Spark have in common.
+
+The rules are data: a table that holds the trie of each relation's bodies. One join for each step walks all of them,
+and paths are summed after every step, so they are never enumerated. Names stand only in the table of relations.
+"""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+
+from nsrules.graph.names import Names
+from nsrules.graph.paths import Body
+from nsrules.predictors.plain_rules.rules import RelationRules
+
+# Engines disagree on quotes and backslashes inside a literal, and Spark replaces ${...} there.
+_SPELLED_OUT = re.compile(r"(['\\$\x00-\x1f\x7f])")
+_ROOT = -1  # the node of the empty body, and a value that matches nothing else
+
+_HEADING = """\
+-- Plain rules from nsrules. Reads facts(head, relation, tail) and asked(head, relation).
+-- Gives the score of each tail that a rule reaches and that facts lacks.
+-- With R relations, step r walks relation r, step R + r walks it backwards, and step 2R is any of those."""
+
+_GRAPH = """\
+nsr_stated AS (
+  SELECT DISTINCT f.head, r.id AS relation, f.tail FROM facts f JOIN nsr_relations r ON f.relation = r.name),
+nsr_asked AS (
+  SELECT DISTINCT a.head, r.id AS relation FROM asked a JOIN nsr_relations r ON a.relation = r.name),
+nsr_steps AS (
+  SELECT head AS source, relation AS step, tail AS target, relation + {relations} AS back FROM nsr_stated
+  UNION ALL SELECT tail, relation + {relations}, head, relation FROM nsr_stated
+  UNION ALL SELECT head, {linked}, tail, {linked} FROM nsr_stated
+  UNION ALL SELECT tail, {linked}, head, {linked} FROM nsr_stated),
+nsr_degrees AS (
+  SELECT source AS entity, step, CAST(COUNT(*) AS DOUBLE) AS degree FROM nsr_steps GROUP BY source, step),
+nsr_edges AS (
+  SELECT s.source, s.step, s.target, l.degree AS leaving, a.degree AS arriving
+  FROM nsr_steps s
+  JOIN nsr_degrees l ON l.entity = s.source AND l.step = s.step
+  JOIN nsr_degrees a ON a.entity = s.target AND a.step = s.back),
+nsr_mass_0 AS (
+  SELECT head, relation, {root} AS node, head AS entity, 1E0 AS mass, 0E0 AS arriving FROM nsr_asked)"""
+
+_STEP = """\
+nsr_mass_{after} AS (
+  SELECT m.head, m.relation, n.node, e.target AS entity,
+    SUM(m.mass / SQRT(e.leaving * e.arriving)) AS mass, MAX(e.arriving) AS arriving
+  FROM nsr_mass_{before} m
+  JOIN nsr_nodes n ON n.relation = m.relation AND n.parent = m.node
+  JOIN nsr_edges e ON e.source = m.entity AND e.step = n.step{cut}
+  GROUP BY m.head, m.relation, n.node, e.target)"""
+
+_SCORES = """\
+nsr_families AS (
+  SELECT m.head, m.relation, m.entity AS tail, MAX(r.weight) * LN(1 + SUM(r.gain * m.mass)) AS evidence
+  FROM ({masses}) m
+  JOIN nsr_rules r ON r.node = m.node
+  GROUP BY m.head, m.relation, m.entity, r.family),
+nsr_evidence AS (
+  SELECT head, relation, tail, SUM(evidence) AS evidence FROM nsr_families GROUP BY head, relation, tail),
+nsr_prior AS (
+  SELECT p.relation, p.of_x, d.entity, SUM(p.weight * CASE WHEN p.counts = 1 THEN LN(1 + d.degree) ELSE 1 END) AS prior
+  FROM nsr_priors p JOIN nsr_degrees d ON d.step = p.step
+  WHERE p.relation IN (SELECT relation FROM nsr_asked)
+  GROUP BY p.relation, p.of_x, d.entity),
+nsr_scores AS (
+  SELECT e.head, r.name AS relation, e.tail,
+    e.evidence + COALESCE(x.prior, 0) + COALESCE(y.prior, 0)
+      + CASE WHEN e.head = e.tail THEN r.itself ELSE 0 END AS score
+  FROM nsr_evidence e
+  JOIN nsr_relations r ON r.id = e.relation
+  LEFT JOIN nsr_prior x ON x.relation = e.relation AND x.of_x = 1 AND x.entity = e.head
+  LEFT JOIN nsr_prior y ON y.relation = e.relation AND y.of_x = 0 AND y.entity = e.tail
+  LEFT JOIN nsr_stated s ON s.head = e.head AND s.relation = e.relation AND s.tail = e.tail
+  WHERE s.head IS NULL)
+SELECT head, relation, tail, score FROM nsr_scores"""
+
+Value = int | float | str
+
+
+def _literal(value: Value) -> str:
+    if isinstance(value, str):
+        pieces = [piece for piece in _SPELLED_OUT.split(value) if piece]
+        return " || ".join(f"CHR({ord(p)})" if _SPELLED_OUT.fullmatch(p) else f"'{p}'" for p in pieces) or "''"
+    if isinstance(value, float) and "e" not in repr(value):
+        return f"{value!r}E0"  # without an exponent it would be a decimal
+    return repr(value)
+
+
+def _table(name: str, columns: str, rows: Iterable[Sequence[Value]]) -> str:
+    lines = ",\n".join(f"  ({', '.join(map(_literal, row))})" for row in rows)
+    return f"{name} AS (SELECT * FROM (VALUES\n{lines}) AS t({columns}))"
+
+
+def _model_tables(sections: Mapping[int, RelationRules], relations: Names) -> list[str]:
+    """Write the model's numbers. SQL has no empty list of values, so each table has a row that joins nothing."""
+    nodes: dict[tuple[int, Body], int] = {}
+    node_rows: list[Sequence[Value]] = [(_ROOT, _ROOT, _ROOT, _ROOT)]
+    rule_rows: list[Sequence[Value]] = [(_ROOT, 0, 0.0, 0.0)]
+    prior_rows: list[Sequence[Value]] = [(_ROOT, 0, _ROOT, 0, 0.0)]
+    for relation, rules in sections.items():
+        for member in rules.members():
+            for length, step in enumerate(member.body, start=1):
+                if (relation, member.body[:length]) not in nodes:
+                    parent = nodes.get((relation, member.body[: length - 1]), _ROOT)
+                    node_rows.append((len(nodes), relation, parent, step))
+                    nodes[relation, member.body[:length]] = len(nodes)
+            rule_rows.append((nodes[relation, member.body], member.family, member.weight, member.gain))
+        for end, feature, weight in rules.priors:
+            prior_rows.append((relation, int(end == "X"), feature.step, int(feature.counts), weight))
+    relation_rows = [(r, name, sections.get(r, RelationRules()).itself) for r, name in enumerate(relations.names)]
+    return [
+        _table("nsr_relations", "id, name, itself", relation_rows),
+        _table("nsr_nodes", "node, relation, parent, step", node_rows),
+        _table("nsr_rules", "node, family, weight, gain", rule_rows),
+        _table("nsr_priors", "relation, of_x, step, counts, weight", prior_rows),
+    ]
+
+
+def model_query(sections: Mapping[int, RelationRules], widest: int | None, relations: Names) -> str:
+    """Write the query that scores by these relations' rules."""
+    parts = _model_tables(sections, relations)
+    parts.append(_GRAPH.format(relations=len(relations), linked=2 * len(relations), root=_ROOT))
+    longest = max((len(member.body) for rules in sections.values() for member in rules.members()), default=1)
+    for depth in range(longest):
+        cut = f"\n  WHERE m.arriving <= {widest} AND e.leaving <= {widest}" if widest and depth else ""
+        parts.append(_STEP.format(before=depth, after=depth + 1, cut=cut))
+    masses = " UNION ALL ".join(f"SELECT * FROM nsr_mass_{depth + 1}" for depth in range(longest))
+    parts.append(_SCORES.format(masses=masses))
+    return _HEADING + "\nWITH\n" + ",\n".join(parts)

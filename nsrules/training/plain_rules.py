@@ -1,0 +1,237 @@
+"""Learning plain rules: signed DRUM searches the graph, and a few Horn rules are then fitted for each relation."""
+
+import math
+from collections.abc import Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from nsrules.errors import InputError
+from nsrules.graph import Graph
+from nsrules.graph.queries import Queries
+from nsrules.predictors.distillation.choice import Fit, choose_rules
+from nsrules.predictors.distillation.ladder import Asked, Ladder, climb_down
+from nsrules.predictors.plain_rules.predictor import PlainRules
+from nsrules.predictors.plain_rules.rules import MOST_RULES, facts_of
+from nsrules.predictors.rulebook.rulebook import Rulebook
+from nsrules.settings import Settings, given_or
+from nsrules.training import clock as clocks
+from nsrules.training import costs
+from nsrules.training.batches import is_worth_asking, thinned
+from nsrules.training.fitted import Fitted
+from nsrules.training.signed_drum import search
+from nsrules.training.task import Task
+from nsrules.training.training_data import MANY_FACTS, TrainingData
+from nsrules.util.display import counted
+from nsrules.util.parallel import thread_count, use_threads
+from nsrules.util.process_group import process_group
+from nsrules.util.progress import Progress, log
+
+_NOTES = "plain rules"
+_SEARCH_SHARE = 0.5  # of the budget
+_MOST_FACTS = (
+    4000  # of a relation that its rules are fitted to, counting a fact once for each graph that it is asked on
+)
+_UNTIMED_FACTS = 1000  # the same, where no budget is given
+_FEWEST_FACTS = 8
+_FULL_EFFORT_FACTS = 60  # where time allows fewer, the fit is shortened too
+_SMALL_RELATION = 400  # facts; a larger relation is allowed more, by the root of its size
+_MOST_GRAPHS = 3  # that a fact of a small graph is asked on: the whole one, and thinned ones
+_DROPOUT = 0.15
+_HELD_OUT_SHARE = 0.25  # validation facts for each fact that is fitted
+_HELD_BACK_SHARE = 0.15  # of the training facts of a relation without validation facts
+_FEWEST_HELD_BACK, _MOST_HELD_OUT = 5, 400
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What the fit after the search goes by."""
+
+    rules: int
+    seed: int
+    graphs: list[Graph]  # the training graph, then any thinned ones
+
+
+class _Done(NamedTuple):
+    """A relation that has been fitted."""
+
+    allowed: int  # facts
+    fit: Fit
+
+
+def _hidden(data: TrainingData, graph: Graph, facts: np.ndarray, rng: np.random.Generator) -> Asked:
+    """Ask for both ends of training facts, as signed DRUM's training does."""
+    queries = data.hiding.apply(graph, Queries.from_facts(graph, facts), rng)
+    return Asked(graph, data.graph, queries[is_worth_asking(graph, queries)])
+
+
+def _fit_relation(data: TrainingData, teacher: Rulebook, plan: Plan, relation: int, allowed: int) -> Fit:
+    """Fit one relation's ladder to at most `allowed` facts. The result does not depend on the other relations."""
+    rng = np.random.default_rng([plan.seed, relation])
+    facts = rng.permutation(facts_of(data.graph, relation))
+    fact_count = len(facts)
+    most_held_out = min(math.ceil(_HELD_OUT_SHARE * allowed), _MOST_HELD_OUT)
+    valid = rng.permutation(data.valid[data.valid[:, 1] == relation])[:most_held_out]
+    held_out = None
+    held_back = round(_HELD_BACK_SHARE * fact_count)
+    if len(valid):
+        held_out = Asked(data.graph, data.dataset.known, Queries.from_facts(data.graph, valid))
+    elif held_back >= _FEWEST_HELD_BACK:
+        held_back = min(held_back, most_held_out)
+        held_out = _hidden(data, data.graph, facts[:held_back], rng)
+        facts = facts[held_back:]
+
+    graphs = plan.graphs[: max(1, allowed // len(facts))]
+    training = [_hidden(data, graph, facts[:allowed], rng) for graph in graphs]
+    effort = min(1, allowed / _FULL_EFFORT_FACTS)
+    ladder = climb_down(teacher, relation, training, held_out, plan.rules, effort, rng)
+    return Fit(ladder, fact_count, is_validated=len(valid) > 0)
+
+
+class _Allowance:
+    """Shares the time that is left among the relations that are left, at the pace that has been measured so far."""
+
+    def __init__(self, task: Task, plan: Plan, deadline: float) -> None:
+        self.clock = task.clock
+        self.sizes = task.data.queries.counts[: len(task.data.graph.relations)]
+        self.most_facts = self.sizes * len(plan.graphs)
+        self.ends_at = clocks.now() + deadline - task.clock.elapsed()
+        self.work_done = costs.FIRST_GUESS_WORK
+        self.seconds_taken = costs.FIRST_GUESS_WORK * costs.FIRST_GUESS_SECONDS_A_FITTED_FACT
+
+    def _work(self, relations: np.ndarray, allowed: np.ndarray) -> float:
+        """Estimate the work of fitting these relations, in facts."""
+        facts = np.minimum(allowed, self.most_facts[relations])
+        effort = np.minimum(1, allowed / _FULL_EFFORT_FACTS)
+        descent = costs.DESCENT_WORK_A_FACT * effort * np.minimum(facts, costs.FACTS_IN_A_DESCENT_BATCH)
+        return float((facts + descent + costs.WORK_A_RELATION).sum())
+
+    def note(self, relation: int, allowed: int, seconds: float) -> None:
+        """Take in how long one thread needed for a relation."""
+        self.work_done += self._work(np.array([relation]), np.array([allowed]))
+        self.seconds_taken += seconds
+
+    def for_first(self, waiting: list[int], threads: int) -> int:
+        """Return the facts that the first of the `waiting` relations may have."""
+        if self.clock.ctrl_c_pressed:
+            return _FEWEST_FACTS
+        relations = np.array(waiting)
+        work_a_thread = (self.ends_at - clocks.now()) * self.work_done / max(self.seconds_taken, 1e-9)
+        # The other threads are at work on relations that are no longer waiting.
+        work = work_a_thread * threads * len(waiting) / (len(waiting) + (threads - 1) / 2)
+        weights = np.sqrt(np.maximum(self.sizes[relations] / _SMALL_RELATION, 1))
+        for level in np.geomspace(_MOST_FACTS, _FEWEST_FACTS, 40):
+            allowed = np.minimum(level * weights, _MOST_FACTS)
+            if self._work(relations, allowed) <= work and self._work(relations[:1], allowed[:1]) <= work_a_thread:
+                return round(allowed[0])
+        return _FEWEST_FACTS
+
+
+def _fixed_allowances(settings: Settings, relations: list[int], deadline: float) -> dict[int, int]:
+    """Return the facts of each relation where the user has fixed them or no clock is to; otherwise nothing."""
+    given = settings.fitted_facts
+    if given is None:
+        return dict.fromkeys(relations, _UNTIMED_FACTS) if deadline == math.inf else {}
+    if len(given) == 1:
+        return dict.fromkeys(relations, given[0])
+    if len(given) != len(relations):
+        raise InputError(
+            f"The setting fitted_facts lists one number, or one for each of the {len(relations)} relations."
+        )
+    return dict(zip(relations, given, strict=True))
+
+
+def _fit_relations(
+    task: Task, teacher: Rulebook, plan: Plan, relations: list[int], fixed: dict[int, int], deadline: float
+) -> Iterator[tuple[int, _Done]]:
+    """Fit the relations side by side, and yield each when it is done."""
+    allowance = _Allowance(task, plan, deadline)
+    # The largest go early, so that the threads end together. A few small ones go first, to measure the pace.
+    waiting = sorted(relations, key=lambda relation: -allowance.sizes[relation])
+    middle = len(waiting) // 2
+    waiting = waiting[middle : middle + 2] + waiting[:middle] + waiting[middle + 2 :]
+    threads = max(1, min(thread_count(), len(relations)))
+    threads_each = thread_count() // threads
+
+    def on_a_thread(relation: int, allowed: int) -> tuple[int, _Done, float]:
+        began = clocks.now()
+        with use_threads(threads_each):
+            fit = _fit_relation(task.data, teacher, plan, relation, allowed)
+        return relation, _Done(allowed, fit), clocks.now() - began
+
+    running: set[Future[tuple[int, _Done, float]]] = set()
+    with ThreadPoolExecutor(threads) as pool:
+        while waiting or running:
+            while waiting and len(running) < threads:
+                is_fixed = fixed and not task.clock.ctrl_c_pressed
+                allowed = fixed[waiting[0]] if is_fixed else allowance.for_first(waiting, threads)
+                running.add(pool.submit(on_a_thread, waiting.pop(0), allowed))
+            finished, running = wait(running, return_when=FIRST_COMPLETED)
+            for future in finished:
+                relation, done, seconds = future.result()
+                allowance.note(relation, done.allowed, seconds)
+                yield relation, done
+
+
+def _fit_all(task: Task, teacher: Rulebook, plan: Plan, fixed: dict[int, int], deadline: float) -> dict[int, _Done]:
+    """Fit every relation that has facts, but for those that the checkpoint holds. Processes share the relations."""
+    group = process_group()
+    saved = task.checkpoint.notes(_NOTES)
+    done = {
+        relation: _Done(state["allowed"], Fit(Ladder.restored(state["ladder"]), *state["figures"]))
+        for relation, state in saved.items()
+    }
+    left = [relation for relation in _relations_with_facts(task.data) if relation not in done]
+    own = left[group.number :: group.size]
+    progress = Progress("Fitting the rules of relations", len(own))
+    for relation, result in _fit_relations(task, teacher, plan, own, fixed, deadline):
+        done[relation] = result
+        progress.advance()
+        # Other processes finish their relations at other times, and an offer needs them all.
+        if task.checkpoint.path and group.size == 1 and not task.clock.ctrl_c_pressed:
+            ladder, *figures = result.fit
+            saved[relation] = {"allowed": result.allowed, "ladder": ladder.state(), "figures": figures}
+            task.checkpoint.offer(_NOTES, dict)
+    return dict(sorted(item for part in group.gather(done) for item in part.items()))
+
+
+def _relations_with_facts(data: TrainingData) -> list[int]:
+    return data.relations[data.queries.counts[data.relations] > 0].tolist()
+
+
+def _plan(data: TrainingData, settings: Settings) -> Plan:
+    graphs = [data.graph]
+    if data.graph.fact_count < MANY_FACTS:
+        rng = np.random.default_rng(settings.seed)
+        graphs += [thinned(data.graph, _DROPOUT, rng) for _ in range(_MOST_GRAPHS - 1)]
+    return Plan(given_or(settings.rules, MOST_RULES), settings.seed, graphs)
+
+
+def fit(task: Task, settings: Settings) -> Fitted[PlainRules]:
+    """Search with signed DRUM in a share of the time, and fit plain rules in the rest."""
+    data = task.data
+    relations = _relations_with_facts(data)
+    budget = search.time_budget(task, settings, costs.SECONDS_A_FITTED_RELATION * len(relations))
+    fixed = _fixed_allowances(settings, relations, budget)
+    searched = search.search(task, settings, _SEARCH_SHARE * budget)
+    teacher = searched.predictor
+
+    plan = _plan(data, settings)
+    log.info("Fitting at most %s a relation", counted(plan.rules, "plain rule"))
+    with task.clock.paused():  # compiles the kernels
+        _fit_relation(data, teacher, plan, relations[0], allowed=2)
+    closing = costs.SECONDS_TO_COUNT_A_RELATION * len(relations)
+    done = _fit_all(task, teacher, plan, fixed, (1 - costs.COUNTING_SHARE) * budget - closing)
+
+    chosen = choose_rules({relation: result.fit for relation, result in done.items()})
+    predictor = PlainRules.counted(chosen, teacher.widest, data.dataset.graph)
+    rule_count = sum(len(rules.members()) for rules in chosen.values())
+    log.info("Kept %s for %s", counted(rule_count, "rule"), counted(len(chosen), "relation"))
+    allowed = tuple(result.allowed for result in done.values())
+    replay = replace(
+        searched.settings, rules=plan.rules, fitted_facts=allowed[:1] if len(set(allowed)) == 1 else allowed
+    )
+    history = [*searched.history, {"seconds": task.clock.elapsed(), "plain_rules": rule_count}]
+    return Fitted(predictor, replay, history, searched.loss, trials=searched.trials)
