@@ -160,7 +160,7 @@ class Model:
         return self._predictor.anyburl_lines(self._origin, self._relation_ids(relation), top_limit(top))
 
     def export_rules(self, language: str, relation: Relations = None, top: Top = "all") -> str:
-        """Write the Horn rules in the `language` prolog, sparql or cypher. A comment says what is left out."""
+        """Write the Horn rules in the `language` prolog, sparql or cypher, or the whole model in sql."""
         return self._predictor.export(self._origin, language, self._relation_ids(relation), top_limit(top))
 
     def export_facts(self, language: str) -> Iterator[str]:
@@ -200,15 +200,16 @@ class Model:
         return predict(context, self._calibration, questions, top_limit(top), include_known)
 
     def explain(
-        self, head: str, relation: str, tail: str, *, top: Top | None = None, paths: int = 3, data: Any = None
+        self, head: str, relation: str, tail: str, *, top: Top | None = None, paths: int | None = None, data: Any = None
     ) -> Explanation:
         """Give the `top` reasons for the tail's score, each with its `paths` strongest paths.
 
-        By default there are enough reasons to leave a remainder within 5% of the score.
+        By default there are enough reasons to leave a remainder within 5% of the score, with three paths each,
+        and the explanation prints only what matters most.
         """
         context = self._context(data)
         fact = context.fact(head, relation, tail)
-        cited = top_limit(paths, "paths") or _ALL_PATHS
+        cited = None if paths is None else top_limit(paths, "paths") or _ALL_PATHS
         return explain(context, fact, top_limit(top), cited, whole=top == "all")
 
     def score(self, triples: Any = None, *, relation: Relations = None, data: Any = None, **reading: Any) -> Judgements:

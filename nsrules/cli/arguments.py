@@ -87,7 +87,7 @@ def _explain(parser: ArgumentParser) -> None:
     _add_model(parser)
     _add_triple(parser, required=True)
     _add_top(parser, "reasons (default: enough to leave 5%% of the score)")
-    parser.add_argument("--paths", default="3", metavar="N", help="paths for each reason (default 3)")
+    parser.add_argument("--paths", metavar="N", help="paths for each reason (default 1 in text, 3 in JSON)")
 
 
 def _score(parser: ArgumentParser) -> None:

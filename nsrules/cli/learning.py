@@ -14,15 +14,15 @@ from nsrules.errors import InputError
 from nsrules.evaluation import summary
 from nsrules.methods import METHODS
 from nsrules.model import Model
+from nsrules.rules.listing import percent
 from nsrules.settings import Settings
 from nsrules.storage import check_destination
-from nsrules.util.display import abridged, counted
+from nsrules.util.display import abridged, counted, table
 from nsrules.util.files import unused_name
 from nsrules.util.process_group import process_group
 from nsrules.util.progress import log
 
-_RELATIONS_SHOWN = 12
-_RULES_SHOWN = 3  # for each relation
+_RELATIONS_SHOWN = 10  # so that all fits one screen
 
 
 def learn_and_report(options: Namespace, settings: dict[str, Any]) -> None:
@@ -115,17 +115,20 @@ def _largest_relations(model: Model) -> list[str]:
 
 
 def _print_rules(model: Model, relations: list[str]) -> list[str]:
-    """Print the strongest rules of these relations, and return those of them that have none."""
+    """Print the strongest rule of each of these relations, and return those of them that have none."""
+    rows = []
     unlisted = []
     for relation in relations:
-        rules = model.rules(relation, top=_RULES_SHOWN)
-        if rules:
-            print_text(rules.text(examples=False) + "\n")
-        else:
+        rules = [rule for rule in model.rules(relation, top=1) if not rule.exception]
+        rows += [[rule.support_text, percent(rule.confidence), rule.shown.rule] for rule in rules]
+        if not rules:
             unlisted.append(relation)
-    learned = len(model.contents.learned)
-    if 0 < len(relations) < learned:
-        print_text(f"`nsrules rules` shows all {learned:,} relations.\n")
+    if rows:
+        print_text(table(["support", "confidence", "rule"], rows, ">><"))
+        learned = counted(len(model.contents.learned), "relation")
+        print_text(
+            f"These are the strongest rules of the largest relations. `nsrules rules` lists those of all {learned}.\n"
+        )
     return unlisted
 
 

@@ -51,7 +51,7 @@ def count(
     """
     dataset = load_data(data, names)
     file = read_rule_file(Path(rules).expanduser(), dataset.entities, dataset.relations)
-    graph = file.graph(dataset.graph.facts)
+    graph = Graph(file.entities, file.relations, dataset.graph.facts)
     results = CountedRules()
     progress = Progress("Counting rules", len(file.lines))
     for first in range(0, len(file.lines), _RULES_IN_A_BATCH):

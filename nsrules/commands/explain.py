@@ -1,6 +1,6 @@
 """The rules behind one score, each with its contribution and its strongest paths of real facts."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,10 @@ from nsrules.util.display import Result
 
 ENOUGH = 0.05  # of the score, that the remainder may be by default
 _MOST_REASONS = 2000  # by default; on a dense graph there can be millions
+_PATHS = 3  # for each reason, by default
+_BRIEF_RULES = 5
+_BRIEF_SHARE = 0.03  # of all the rules' contributions, from which a brief explanation shows one
+_BRIEF_PRIORS = 2
 _ROUNDING = 1e-9  # a smaller remainder is shown as 0
 
 
@@ -28,6 +32,7 @@ class Explanation(Result):
     remainder: float  # score − Σ contributions
     reasons: list[Reason]
     shown: str = field(repr=False)
+    brief: bool = field(repr=False)  # whether it prints only what matters most, in at most 15 lines
 
     def rows(self) -> list[dict[str, Any]]:
         return [reason.to_dict() for reason in self.reasons]
@@ -38,18 +43,33 @@ class Explanation(Result):
             heading += "; in the graph, and hidden for this"
         elif self.known:
             heading += f"; in the {self.known} split"
-        lines = [heading, *map(str, self.reasons)]
-        remainder = self.remainder if abs(self.remainder) > _ROUNDING else 0
-        if not remainder and not any(reason.paths for reason in self.reasons):
+        reasons = _briefly(self.reasons) if self.brief else self.reasons
+        lines = [heading, *map(str, reasons)]
+        remainder = self.score - sum(reason.contribution for reason in reasons)
+        if abs(self.remainder) <= ENOUGH * abs(self.score) + _ROUNDING and not any(r.paths for r in self.reasons):
             lines.append(f"{'':11}No rule has a path between the two.")
-        lines.append(f"{remainder:+9.4g}  remainder")
+        if abs(remainder) > _ROUNDING:
+            lines.append(f"{remainder:+9.4g}  smaller terms; --top all shows them")
         return "\n".join(lines)
 
 
-def explain(context: Context, fact: Fact, top: int | None, paths: int, whole: bool = False) -> Explanation:
+def _briefly(reasons: list[Reason]) -> list[Reason]:
+    """Keep the few rules that matter with their best path each, and make one line of all the prior terms."""
+    rules = [reason for reason in reasons if reason.kind != "prior"]
+    least = _BRIEF_SHARE * sum(abs(rule.contribution) for rule in rules)
+    kept = [replace(rule, shown=rule.shown[:2]) for rule in rules[:_BRIEF_RULES] if abs(rule.contribution) >= least]
+    priors = [reason for reason in reasons if reason.kind == "prior"]
+    if len(priors) <= 1:
+        return kept + [replace(prior, shown=prior.shown[:1]) for prior in priors]
+    largest = [f"{prior.contribution:+.1f} for {prior.shown[0].removeprefix('prior: ')}" for prior in priors]
+    line = f"prior, mostly {' and '.join(largest[:_BRIEF_PRIORS])}"
+    return [*kept, replace(priors[0], contribution=sum(prior.contribution for prior in priors), shown=[line])]
+
+
+def explain(context: Context, fact: Fact, top: int | None, paths: int | None, whole: bool = False) -> Explanation:
     """Give the `top` largest contributions, or all if `whole`, or else as many as leave a small remainder.
 
-    Each reason cites at most `paths` paths.
+    Each reason cites at most `paths` paths. If neither number is given, the explanation prints briefly.
     """
     ranked = context.rank_answers(Queries.ask(*fact))
     score = float(ranked.score[0])
@@ -57,7 +77,7 @@ def explain(context: Context, fact: Fact, top: int | None, paths: int, whole: bo
     stops_by_itself = top is None and not whole
     remainder = score
     reasons: list[Reason] = []
-    for contribution in context.reasons(fact, paths):
+    for contribution in context.reasons(fact, paths or _PATHS):
         if len(reasons) == top:
             break
         if stops_by_itself and reasons:
@@ -78,4 +98,5 @@ def explain(context: Context, fact: Fact, top: int | None, paths: int, whole: bo
         remainder=remainder,
         reasons=reasons,
         shown=context.graph.shown(fact),
+        brief=stops_by_itself and paths is None,
     )

@@ -16,7 +16,6 @@ from nsrules.kernels.layout import KernelGraph, fan_edges, kernel_graph
 from nsrules.kernels.walkable import (
     KernelQueries,
     Query,
-    is_too_wide,
     kernel_queries,
     known_answer_edges,
     may_walk,
@@ -56,33 +55,21 @@ def padded(bodies: Sequence[Body]) -> np.ndarray:
     return array
 
 
-def score_bodies(
-    graph: Graph, queries: Queries, bodies: np.ndarray, weights: np.ndarray, saturating: bool, no_return: bool
-) -> np.ndarray:
-    """Return [B, N] Σ over the padded bodies of weight × paths, or of weight × log2(1 + paths) if saturating."""
+def score_bodies(graph: Graph, queries: Queries, bodies: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return [B, N] Σ over the padded bodies of weight × paths."""
     require_shape("weights", weights, (len(bodies),))
     scores = np.zeros((len(queries), len(graph.entities)))
-    _launch(_score_bodies, graph, kernel_queries(graph, queries, no_return), bodies, weights, bool(saturating), scores)
+    _launch(_score_bodies, graph, kernel_queries(graph, queries), bodies, weights, scores)
     return scores
 
 
-def count_paths(
-    graph: Graph,
-    queries: Queries,
-    bodies: np.ndarray,
-    candidates: np.ndarray,
-    no_return: bool = False,
-    widest: int | None = None,
-) -> np.ndarray:
-    """Return [B, C, M] the paths of each padded body to each of the candidates [B, C], among which NONE is padding.
-
-    No path leaves by a fan that has more than `widest` edges in the graph, hidden or not.
-    """
+def count_paths(graph: Graph, queries: Queries, bodies: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+    """Return [B, C, M] the paths of each padded body to each of the candidates [B, C], among which NONE is padding."""
     candidates = np.array(candidates, np.int64, order="C")
     require_shape("candidates", candidates, (len(queries), candidates.shape[-1]))
     require_ids("candidates", candidates, NONE, len(graph.entities))
     paths = np.zeros((*candidates.shape, len(bodies)), np.float32)
-    _launch(_count_paths, graph, kernel_queries(graph, queries, no_return, widest), bodies, candidates, paths)
+    _launch(_count_paths, graph, kernel_queries(graph, queries), bodies, candidates, paths)
     return paths
 
 
@@ -145,8 +132,6 @@ def _take_step(graph: KernelGraph, query: Query, operator: int, levels: _Levels,
         h = levels.entities[depth, i]
         paths_to_h = levels.paths[depth, i]
         first, last = fan_edges(graph, h, operator)
-        if is_too_wide(query, last - first):
-            continue
         for e in range(first, last):
             t = signed(graph.targets[e])
             if not may_walk(query, h, operator, t):
@@ -170,7 +155,6 @@ def _score_bodies(
     queries: KernelQueries,
     bodies: np.ndarray,
     weights: np.ndarray,
-    saturating: bool,
     scores: np.ndarray,
 ) -> None:
     entities, paths, sizes, _ = levels
@@ -182,8 +166,7 @@ def _score_bodies(
         for m in range(len(bodies)):
             depth = _walk_body(graph, query, bodies, m, levels)
             for i in range(sizes[depth]):
-                amount = np.log2(1 + paths[depth, i]) if saturating else paths[depth, i]
-                scores[b, entities[depth, i]] += weights[m] * amount
+                scores[b, entities[depth, i]] += weights[m] * paths[depth, i]
 
 
 @kernel

@@ -12,7 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from nsrules.kernels.compiling import ONE, helper, kernel, unsigned
-from nsrules.kernels.lanes import LANES, lane_sum, load, log1p, store, zeros
+from nsrules.kernels.lane_functions import log1p
+from nsrules.kernels.lanes import LANES, lane_sum, load, store, zeros
 
 _FAINT = 1e-5  # in single precision, a cell whose share is this near its target is not worth a backward pass
 _LEAST_LOG = -60.0

@@ -1,8 +1,20 @@
 """The differentiable models as plain `nn.Module`s, and their controllers."""
 
+from nsrules.graph.steps import Feature
 from nsrules.neural.controllers import BiLstmController, LstmController, Shape, TableController
 from nsrules.neural.drum import Drum
+from nsrules.neural.families import Families
 from nsrules.neural.neural_lp import NeuralLP
 from nsrules.neural.signed_drum import SignedDrum
 
-__all__ = ["BiLstmController", "Drum", "LstmController", "NeuralLP", "Shape", "SignedDrum", "TableController"]
+__all__ = [
+    "BiLstmController",
+    "Drum",
+    "Families",
+    "Feature",
+    "LstmController",
+    "NeuralLP",
+    "Shape",
+    "SignedDrum",
+    "TableController",
+]

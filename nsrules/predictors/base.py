@@ -116,11 +116,10 @@ class Predictor(Scorer):
     def anyburl_lines(self, origin: Origin, relations: np.ndarray, limit: int | None) -> Iterator[str]:
         """Write at most `limit` rules for each of the `relations` as the lines of an AnyBURL rule file."""
         rules = self._all_rules(origin, relations, limit)
-        exceptions = counted(sum(rule.exception for rule in rules), "exception")
-        log.warning(
-            "AnyBURL's format holds counts alone: the learned weights, any prior and %s are left out", exceptions
-        )
-        figures = [(rule.clause, rule.predictions, rule.support) for rule in rules if not rule.exception]
+        named = [rule for rule in rules if not rule.exception and origin.data.graph.stay not in rule.clause.body]
+        others = counted(len(rules) - len(named), "exception or linked rule", "exceptions and linked rules")
+        log.warning("AnyBURL's format holds counts alone: the learned weights, any prior and %s are left out", others)
+        figures = [(rule.clause, rule.predictions, rule.support) for rule in named]
         return rule_lines(figures, origin.data.entities, origin.data.relations)
 
     def export(self, origin: Origin, language: str, relations: np.ndarray, limit: int | None) -> str:

@@ -13,6 +13,7 @@ from nsrules.graph import Graph
 from nsrules.graph.paths import Body, Paths
 from nsrules.graph.queries import NONE, Queries
 from nsrules.graph.scores import Scores, from_rows, zero_elsewhere
+from nsrules.graph.steps import reverse
 from nsrules.kernels.bodies import count_paths, padded, score_bodies
 from nsrules.predictors.base import Origin, Predictor, Size
 from nsrules.predictors.reasons import Contribution
@@ -34,11 +35,6 @@ class Weighted(NamedTuple):
         return (self.tail_weight + self.head_weight) / 2
 
 
-def reverse(graph: Graph, body: Body) -> Body:
-    """Return the body that walks the same paths from their other end."""
-    return tuple(int(graph.inverse(operator)) for operator in reversed(body))
-
-
 def join_directions(graph: Graph, tails: Mapping[Body, float], heads: Mapping[Body, float]) -> list[Weighted]:
     """Merge the weighted bodies that ask for tails and for heads, each as it is walked. The heaviest comes first."""
     turned = {reverse(graph, body): weight for body, weight in heads.items()}
@@ -57,11 +53,9 @@ def replay(graph: Graph, body: Body, source: int) -> set[int]:
 
 @dataclass(frozen=True)
 class HornScorer(Scorer):
-    """Scores a candidate by Σ weight × its paths under each rule, or × log2(1 + paths) if saturating."""
+    """Scores a candidate by Σ weight × its paths under each rule."""
 
     rules: Mapping[int, Sequence[Weighted]]  # by relation
-    saturating: bool = False
-    no_return: bool = False
     by_direction: bool = False  # use each direction's own weight, not the printed mean
     _prepared: dict[int, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict, repr=False)
 
@@ -98,7 +92,7 @@ class HornScorer(Scorer):
         for asked in np.unique(queries.relations).tolist():
             rows = np.flatnonzero(queries.relations == asked)
             bodies, weights = self.bodies(graph, asked)
-            values[rows] = score_bodies(graph, queries[rows], bodies, weights, self.saturating, self.no_return)
+            values[rows] = score_bodies(graph, queries[rows], bodies, weights)
         return values
 
     def contributions(self, graph: Graph, query: Queries, paths: int) -> list[Contribution]:

@@ -6,6 +6,7 @@ Parameters are a dict of arrays, under the names that the PyTorch modules give t
 
 from nsrules.reference.controllers import Lstm, PrunedTable, Table
 from nsrules.reference.drum import Drum
+from nsrules.reference.families import Families
 from nsrules.reference.model import descend, finite_differences
 from nsrules.reference.neural_lp import NeuralLP
 from nsrules.reference.query import Query, make_query
@@ -13,6 +14,7 @@ from nsrules.reference.signed_drum import SignedDrum
 
 __all__ = [
     "Drum",
+    "Families",
     "Lstm",
     "NeuralLP",
     "PrunedTable",

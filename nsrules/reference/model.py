@@ -12,13 +12,8 @@ from nsrules.reference.steps import mass_loss
 Backward = Callable[[np.ndarray, Parameters], None]  # (∂L/∂scores, the gradients to add to)
 
 
-@dataclass(frozen=True)
-class Model:
-    controller: Controller
-    asked: Sequence[int] | None = field(default=None, kw_only=True)  # the query relation of each row; default: all
-
-    def row(self, query: Query) -> int:
-        return query.relation if self.asked is None else list(self.asked).index(query.relation)
+class Differentiable:
+    """A model with a forward and a backward pass, and a loss."""
 
     def forward(self, parameters: Parameters, query: Query) -> tuple[np.ndarray, Backward]:
         """Return the scores [N], and the backward pass."""
@@ -51,7 +46,20 @@ class Model:
         return total, gradients
 
 
-def descend(model: Model, parameters: Parameters, queries: Sequence[Query], rate: float, epochs: int) -> list[float]:
+@dataclass(frozen=True)
+class Model(Differentiable):
+    """A model whose attention comes from a controller."""
+
+    controller: Controller
+    asked: Sequence[int] | None = field(default=None, kw_only=True)  # the query relation of each row; default: all
+
+    def row(self, query: Query) -> int:
+        return query.relation if self.asked is None else list(self.asked).index(query.relation)
+
+
+def descend(
+    model: Differentiable, parameters: Parameters, queries: Sequence[Query], rate: float, epochs: int
+) -> list[float]:
     """Full-batch gradient descent, in place. Returns the loss before each update."""
     losses = []
     for _ in range(epochs):
@@ -63,7 +71,7 @@ def descend(model: Model, parameters: Parameters, queries: Sequence[Query], rate
 
 
 def finite_differences(
-    model: Model, parameters: Parameters, queries: Sequence[Query], step: float = 1e-5
+    model: Differentiable, parameters: Parameters, queries: Sequence[Query], step: float = 1e-5
 ) -> Parameters:
     """(L(θ + h) − L(θ − h)) / 2h for every number in the parameters."""
     moved = {name: values.copy() for name, values in parameters.items()}

@@ -15,6 +15,7 @@ class Query:
     answer: int
     adjacency: np.ndarray  # [2R, N, N] 0/1: each relation, then each inverse; hidden facts are absent
     counts: np.ndarray | None = None  # [N] if signed DRUM's softmax is over a sample: how often each entity counts
+    target: np.ndarray | None = None  # [N] the distribution that plain rules are fitted to, if not the answer alone
 
     def operators(self, damping: float = 0.0, no_return: bool = False, widest: int | None = None) -> np.ndarray:
         """[K, N, N] the matrices M_k, with the identity (*stay*) last."""

@@ -14,12 +14,11 @@ from nsrules.errors import InputError
 from nsrules.graph.names import Names
 from nsrules.graph.queries import NONE
 from nsrules.kernels.clauses import SELF
-from nsrules.rules.clauses import ARROW, EXCEPTION_ARROW, Clause
+from nsrules.rules.clauses import ARROW, EXCEPTION_ARROW, Clause, linked_name
 from nsrules.settings import MOST_STEPS
 from nsrules.util.display import printable
 
 ITSELF = "me_myself_i"  # AnyBURL's constant for "the other argument of this atom"
-LINKED = "linked"  # a step along any relation in either direction, unless the graph has a relation of this name
 
 ARROWS = f"<=|{ARROW}|{EXCEPTION_ARROW}"
 _HEAD_END = re.compile(rf"\)\s*(?:({ARROWS})\s*|$)")
@@ -59,8 +58,9 @@ class ParsedRule(NamedTuple):
     end: str | int  # likewise
     exception: bool
 
-    def relation_names(self) -> list[str]:
-        return [step.relation for step in (self.head, *self.body)]
+    def relation_names(self, linked: str) -> list[str]:
+        """List the relations that the rule names. In a body, `linked` stands for any relation and names none."""
+        return [self.head.relation, *(step.relation for step in self.body if step.relation != linked)]
 
     def entity_names(self) -> list[str]:
         return [term for term in (self.constant, self.end) if isinstance(term, str)]
@@ -69,6 +69,8 @@ class ParsedRule(NamedTuple):
         """Turn the names into ids. A name that `entities` or `relations` lacks is refused."""
 
         def operator(step: Step) -> int:
+            if step.relation == linked_name(relations):
+                return 2 * len(relations)
             relation = relations.find(step.relation)
             return relation + len(relations) if step.backward else relation
 
@@ -140,6 +142,7 @@ class RuleParser:
     def __init__(self, entities: Names, relations: Names) -> None:
         self._entities = _Spellings(entities)
         self._relations = _Spellings(relations)
+        self.linked = linked_name(relations)
         self._known_atom = lru_cache(_ATOMS_REMEMBERED)(self._read_known_atom)  # a file repeats the same atoms
 
     def parse(self, line: str) -> ParsedRule:
@@ -187,7 +190,7 @@ class RuleParser:
 
     def _read_known_atom(self, text: str) -> NamedAtom | None:
         for written in _divisions(text):
-            known_relation = self._relations.meanings(written.relation) or written.relation == LINKED
+            known_relation = self._relations.meanings(written.relation) or written.relation == self.linked
             if known_relation and all(map(self._is_known_term, written.arguments)):
                 return self._atom(written)
         return None

@@ -14,13 +14,14 @@ from nsrules.graph import Graph
 from nsrules.graph.names import Names
 from nsrules.kernels.clauses import SELF
 from nsrules.rules import clauses
-from nsrules.rules.clauses import Clause
-from nsrules.rules.parsing import ARROWS, LINKED, NamedAtom, ParsedRule, RuleParser, Term, rule_from_atoms
+from nsrules.rules.clauses import Clause, linked_name
+from nsrules.rules.parsing import ARROWS, NamedAtom, ParsedRule, RuleParser, Term, rule_from_atoms
 from nsrules.util.display import counted
 from nsrules.util.progress import log
 
 # Lines that only a printed listing has: a relation's heading, the header of its table, and an example.
-_HEADING_OR_EXAMPLE = re.compile(r".* \([\d,]+ facts?\)|[\w ]+  rule|e\.g\. .*")
+_HEADING_OR_EXAMPLE = re.compile(r".* \([\d,]+ facts?\)(?:, approximately)?|[\w ]+  rule|e\.g\. .*")
+_PRIOR_TERM = re.compile(r"[-+][\d.e+-]+  (?:if|×) .*(?:, _\)|\(_, [XY]\))\)?")
 _TABLE_ROW = re.compile(r"[-+~<]?[\d.,]+%? {2,}")
 # In such a listing, a rule is a line with an arrow after an atom, or one that ends in an atom with a variable.
 _RULE = re.compile(rf"\)\s*(?:{ARROWS})|(?:\([A-Z],.+|\(.+, ?[A-Z])\)$")
@@ -40,15 +41,6 @@ class RuleFile(NamedTuple):
     lines: list[RuleLine]
     entities: Names
     relations: Names
-    linked: int | None  # the id of the step along any relation, if a rule takes it
-
-    def graph(self, facts: np.ndarray) -> Graph:
-        """Index the [F, 3] facts under these names, with a `linked` fact each way for each of them if need be."""
-        if self.linked is not None:
-            links = facts.copy()
-            links[:, 1] = self.linked
-            facts = np.concatenate([facts, links, links[:, ::-1]])
-        return Graph(self.entities, self.relations, facts)
 
 
 class _ParsedLine(NamedTuple):
@@ -64,8 +56,9 @@ def read_rule_file(path: Path, entities: Names, relations: Names) -> RuleFile:
         raise InputError(f"{path} holds no rules.")
 
     new_entities = _unknown(entities, (name for line in parsed for name in line.rule.entity_names()))
-    new_relations = _unknown(relations, (name for line in parsed for name in line.rule.relation_names()))
-    _warn_of_unknown(path, "relation", [name for name in new_relations if name != LINKED])
+    linked = linked_name(relations)
+    new_relations = _unknown(relations, (name for line in parsed for name in line.rule.relation_names(linked)))
+    _warn_of_unknown(path, "relation", new_relations)
     _warn_of_unknown(path, "entity", new_entities)
     entities = Names(entities.kind, entities.names + new_entities, entities.labels)
     relations = Names(relations.kind, relations.names + new_relations, relations.labels)
@@ -74,8 +67,7 @@ def read_rule_file(path: Path, entities: Names, relations: Names) -> RuleFile:
         RuleLine(number, rule.text, rule.clause(entities, relations), counts, rule.exception)
         for number, rule, counts in parsed
     ]
-    linked = relations.ids[LINKED] if LINKED in new_relations else None
-    return RuleFile(lines, entities, relations, linked)
+    return RuleFile(lines, entities, relations)
 
 
 def _parse_lines(path: Path, parser: RuleParser) -> list[_ParsedLine]:
@@ -88,7 +80,8 @@ def _parse_lines(path: Path, parser: RuleParser) -> list[_ParsedLine]:
             continue
         try:
             if line.startswith('{"'):
-                parsed.append(_ParsedLine(number, _parse_json(line), None))
+                if rule := _parse_json(line, parser.linked):
+                    parsed.append(_ParsedLine(number, rule, None))
             elif not is_listing or _is_printed_rule(line):
                 text, counts = _split_off_counts(line)
                 parsed.append(_ParsedLine(number, parser.parse(text), counts))
@@ -98,7 +91,8 @@ def _parse_lines(path: Path, parser: RuleParser) -> list[_ParsedLine]:
 
 
 def _is_printed_rule(line: str) -> bool:
-    return bool(_RULE.search(line)) and not _HEADING_OR_EXAMPLE.fullmatch(line)
+    is_rule = _RULE.search(line) and not _PRIOR_TERM.fullmatch(line)
+    return bool(is_rule) and not _HEADING_OR_EXAMPLE.fullmatch(line)
 
 
 def _split_off_counts(line: str) -> tuple[str, tuple[int, int] | None]:
@@ -113,8 +107,8 @@ def _split_off_counts(line: str) -> tuple[str, tuple[int, int] | None]:
     return text, (int(figures[0]), int(figures[1]))
 
 
-def _parse_json(line: str) -> ParsedRule:
-    """Read a line of `rules --json`, whose `atoms` hold every name exactly."""
+def _parse_json(line: str, linked: str) -> ParsedRule | None:
+    """Read a line of `rules --json`, whose `atoms` hold every name exactly. A prior term gives None."""
 
     def term(value: dict[str, Any]) -> Term:
         if "variable" in value:
@@ -123,7 +117,10 @@ def _parse_json(line: str) -> ParsedRule:
 
     try:
         rule = json.loads(line)
-        head, *body = (NamedAtom(str(a["relation"]), term(a["head"]), term(a["tail"])) for a in rule["atoms"])
+        if rule.get("kind") == "prior":
+            return None
+        atoms = rule["atoms"]
+        head, *body = (NamedAtom(str(a["relation"] or linked), term(a["head"]), term(a["tail"])) for a in atoms)
         text = str(rule["rule"])
     except (ValueError, KeyError, TypeError) as error:
         raise InputError("expected an object with `rule` and `atoms`, as `rules --json` prints it") from error
@@ -176,14 +173,13 @@ def _usable_lines(path: Path, file: RuleFile) -> list[RuleLine]:
     """Leave out what a confidence cannot stand for: exceptions, and steps along any relation."""
     usable = []
     for line in file.lines:
-        walked = {operator % len(file.relations) for operator in line.clause.body}
-        if not line.exception and file.linked not in walked:
+        if not line.exception and 2 * len(file.relations) not in line.clause.body:
             usable.append(line)
     if not usable:
-        raise InputError(f"{path} holds only exceptions and rules with a `{LINKED}` step, which cannot rank answers.")
+        raise InputError(f"{path} holds only exceptions and rules with a `linked` step, which cannot rank answers.")
     if len(usable) < len(file.lines):
         left_out = counted(len(file.lines) - len(usable), "rule")
-        log.warning("Left out %s of %s: exceptions and `%s` steps need a model folder", left_out, path, LINKED)
+        log.warning("Left out %s of %s: exceptions and `linked` steps need a model folder", left_out, path)
     return usable
 
 

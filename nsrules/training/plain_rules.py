@@ -11,10 +11,11 @@ import numpy as np
 from nsrules.errors import InputError
 from nsrules.graph import Graph
 from nsrules.graph.queries import Queries
+from nsrules.graph.steps import facts_of
 from nsrules.predictors.distillation.choice import Fit, choose_rules
 from nsrules.predictors.distillation.ladder import Asked, Ladder, climb_down
 from nsrules.predictors.plain_rules.predictor import PlainRules
-from nsrules.predictors.plain_rules.rules import MOST_RULES, facts_of
+from nsrules.predictors.plain_rules.rules import MOST_RULES
 from nsrules.predictors.rulebook.rulebook import Rulebook
 from nsrules.settings import Settings, given_or
 from nsrules.training import clock as clocks

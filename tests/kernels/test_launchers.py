@@ -30,7 +30,7 @@ REFUSALS = {
     "operators from": lambda: count_paths(GRAPH, ANSWERED, padded([(2,)]), np.array([[1]])),
     "end in padding": lambda: list_paths(GRAPH, ANSWERED, BODIES[:, :-1]),
     "candidates from": lambda: count_paths(GRAPH, ANSWERED, BODIES, np.array([[3]])),
-    "weights of shape": lambda: score_bodies(GRAPH, ANSWERED, BODIES, np.ones(2), False, False),
+    "weights of shape": lambda: score_bodies(GRAPH, ANSWERED, BODIES, np.ones(2)),
     "an answer for every query": lambda: walker(UNANSWERED).mass_losses(WEIGHTS.attention, None, True),
     "constants from": lambda: count_clauses(GRAPH, np.array([[0, 3, NONE, 1, 0]])),
     "lengths from": lambda: count_clauses(GRAPH, np.array([[0, NONE, NONE, 2, 0]])),

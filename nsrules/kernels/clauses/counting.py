@@ -56,7 +56,7 @@ def count_clauses(
     what the partial completeness assumption needs is counted too.
     """
     rows = np.ascontiguousarray(rows, np.int32)
-    check_rows(rows, len(graph.entities), len(graph.relations))
+    check_rows(rows, len(graph.entities), len(graph.relations), linked=True)
     layout = kernel_graph(graph)
     owners = owners_of(graph)
     options = _Options(bool(identity), bool(pca), int(budget))

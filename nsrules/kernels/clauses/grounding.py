@@ -7,9 +7,10 @@ import numpy as np
 from nsrules.graph import Graph
 from nsrules.graph.queries import NONE, Queries
 from nsrules.kernels.checks import require_ids
-from nsrules.kernels.clauses.rows import BODY, CONSTANT, END, LENGTH, SELF, check_rows
+from nsrules.kernels.clauses.rows import BODY, CONSTANT, END, HEAD, LENGTH, SELF, check_rows
 from nsrules.kernels.compiling import helper, inlined, kernel, signed
-from nsrules.kernels.layout import KernelGraph, fan_edges, inverse, kernel_graph, position_of
+from nsrules.kernels.layout import KernelGraph, inverse, kernel_graph, position_of
+from nsrules.kernels.steps import is_linked, step_edges
 from nsrules.kernels.walkable import NO_LIMIT, Query, may_walk, single_query, unhindered
 
 _EVERY_END = -3  # a goal that lists the ends of all paths
@@ -52,7 +53,7 @@ def find_path(
 
     The path avoids the facts that the one `query` hides.
     """
-    check_rows(row[None], len(graph.entities), len(graph.relations))
+    check_rows(row[None], len(graph.entities), len(graph.relations), linked=True)
     require_ids("entities", np.array([source, target]), 0, len(graph.entities))
     layout = kernel_graph(graph)
     hiding = unhindered(graph) if query is None else single_query(graph, query)
@@ -117,7 +118,7 @@ def _ground(
 ) -> int:
     """Walk the body from `start`, and return how many ends meet the goal. Only _EVERY_END looks for more than one."""
     # Most searches end here, so this much is done without a call.
-    first, last = fan_edges(graph, start, _operator_at(graph, row, 0, backwards))
+    first, last = step_edges(graph, start, _operator_at(graph, row, 0, backwards))
     search.meter[0].visits += _VISITS_A_FAN
     if first == last:
         return 0
@@ -125,7 +126,10 @@ def _ground(
         search.frames[depth].operator = _operator_at(graph, row, depth, backwards)
     search.frames[0].entity = start
     _set_edges(graph, search.frames[0], first, last, goal, row[LENGTH] == 1)
-    return _search(graph, query, signed(row[LENGTH]), goal, search)
+    # Every stated fact links its own two entities, so a body of one *linked* step must find another fact.
+    is_one_link = row[LENGTH] == 1 and is_linked(row[BODY], graph.relation_count)
+    barred = signed(row[HEAD]) if is_one_link else signed(NONE)
+    return _search(graph, query, signed(row[LENGTH]), barred, goal, search)
 
 
 @inlined
@@ -135,19 +139,27 @@ def _is_given(goal: _Goal) -> bool:
 
 
 @inlined
+def _given_end(frame: np.record, goal: _Goal) -> int:
+    """Return the one entity that the final step, which leaves this frame, may go to."""
+    return frame.entity if goal.end == SELF else goal.end
+
+
+@inlined
 def _set_edges(graph: KernelGraph, frame: np.record, first: int, last: int, goal: _Goal, is_final: bool) -> None:
-    """Give a frame the edges of a fan to try. On the final step to a given entity, that is one edge at most."""
-    if is_final and _is_given(goal):
-        target = frame.entity if goal.end == SELF else goal.end
-        e = position_of(graph.targets, first, last, target)
+    """Give a frame the edges of a fan to try. On a final, named step to a given entity, that is one at most."""
+    if is_final and _is_given(goal) and not is_linked(frame.operator, graph.relation_count):
+        e = position_of(graph.targets, first, last, _given_end(frame, goal))
         first, last = (0, 0) if e == NONE else (e, e + 1)
     frame.next_edge = first
     frame.last_edge = last
 
 
 @helper
-def _search(graph: KernelGraph, query: Query, length: int, goal: _Goal, search: Search) -> int:
-    """Search depth first from the first frame, and return the number of ends found. A path is left in the frames."""
+def _search(graph: KernelGraph, query: Query, length: int, barred: int, goal: _Goal, search: Search) -> int:
+    """Search depth first from the first frame, and return the number of ends found. A path is left in the frames.
+
+    No edge of the `barred` operator is walked.
+    """
     frames = search.frames
     marks = search.marks
     meter = search.meter[0]
@@ -163,13 +175,16 @@ def _search(graph: KernelGraph, query: Query, length: int, goal: _Goal, search: 
             depth -= 1
             continue
         t = signed(graph.targets[frame.next_edge])
+        operator = signed(graph.operators[frame.next_edge])
         frame.next_edge += 1
         visits += 1
-        if not may_walk(query, frame.entity, frame.operator, t) or marks[depth + 1, t] == mark:
+        if operator == barred or not may_walk(query, frame.entity, operator, t) or marks[depth + 1, t] == mark:
             continue
 
         is_final = depth == length - 1
         arrives_at_goal = is_final and _is_given(goal)
+        if arrives_at_goal and t != _given_end(frame, goal):
+            continue
         if goal.identity and not arrives_at_goal:
             if _is_on_the_way(frames, depth, t):
                 marks[depth, frame.entity] = 0  # another way to this entity may leave t free, so it is not finished
@@ -191,7 +206,7 @@ def _search(graph: KernelGraph, query: Query, length: int, goal: _Goal, search: 
         # seldom so, and the mark is then taken back above.
         if not goal.identity or depth == length - 1:
             marks[depth, t] = mark
-        first, last = fan_edges(graph, t, frames[depth].operator)
+        first, last = step_edges(graph, t, frames[depth].operator)
         _set_edges(graph, frames[depth], first, last, goal, depth == length - 1)
         visits += _VISITS_A_FAN
     meter.visits = visits

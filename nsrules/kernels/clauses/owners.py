@@ -10,8 +10,10 @@ from nsrules.graph import Graph
 class Owners(NamedTuple):
     """Each operator's owners are in a fixed random order, so the first few of them are a fair sample."""
 
-    firsts: np.ndarray  # [2R + 1] where each operator's owners begin
-    entities: np.ndarray  # [S]
+    firsts: (
+        np.ndarray
+    )  # [2R + 2] where each operator's owners begin, and then those of *linked*, which are all entities
+    entities: np.ndarray  # [S + N]
     loop_counts: np.ndarray  # [2R] how many of them have no edge of the operator but a self-loop
 
 
@@ -27,4 +29,6 @@ def _find_owners(graph: Graph) -> Owners:
     first_targets = graph.targets[graph.fan_starts[:-1]]
     is_only_a_loop = (graph.fan_sizes == 1) & (first_targets == graph.fan_sources)
     loop_counts = np.bincount(graph.fan_operators[is_only_a_loop], minlength=graph.stay)
-    return Owners(firsts, graph.fan_sources[fans], loop_counts)
+    everyone = np.random.default_rng(0).permutation(len(graph.entities)).astype(np.int32)
+    entities = np.concatenate([graph.fan_sources[fans], everyone])
+    return Owners(np.append(firsts, len(entities)), entities, loop_counts)

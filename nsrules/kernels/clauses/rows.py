@@ -14,8 +14,11 @@ BODY = 4  # the first of its operators; the row is padded with NONE
 SELF = -2  # the constant of a clause that concludes a self-loop, and the end of a body whose last step is one
 
 
-def check_rows(rows: np.ndarray, entity_count: int, relation_count: int) -> None:
-    """Refuse clauses [M, BODY + L] that name an entity or an operator beyond these, or that lack a body they need."""
+def check_rows(rows: np.ndarray, entity_count: int, relation_count: int, linked: bool = False) -> None:
+    """Refuse clauses [M, BODY + L] that name an entity or an operator beyond these, or that lack a body they need.
+
+    With `linked`, a cyclic body may also take the step along any relation.
+    """
     bodies = rows[:, BODY:]
     lengths = rows[:, LENGTH]
     require_ids("heads", rows[:, HEAD], 0, 2 * relation_count)
@@ -23,7 +26,9 @@ def check_rows(rows: np.ndarray, entity_count: int, relation_count: int) -> None
     require_ids("ends", rows[:, END], SELF, entity_count)
     require_ids("lengths", lengths, 0, bodies.shape[1] + 1)
     in_use = np.arange(bodies.shape[1]) < lengths[:, None]
-    require_ids("operators", bodies[in_use], 0, 2 * relation_count)
+    may_be_linked = (rows[:, CONSTANT, None] == NONE) & (rows[:, END, None] == NONE) & linked
+    is_linked = may_be_linked & (bodies == 2 * relation_count)
+    require_ids("operators", bodies[in_use & ~is_linked], 0, 2 * relation_count)
     needs_a_body = (rows[:, CONSTANT] == NONE) | (rows[:, END] != NONE)
     if (needs_a_body & (lengths == 0)).any():
         raise ValueError("Expected a body in every clause that is cyclic or has an end, but one has none.")

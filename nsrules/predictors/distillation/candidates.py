@@ -10,9 +10,9 @@ from nsrules.graph import Graph
 from nsrules.graph.paths import Body
 from nsrules.graph.queries import Queries
 from nsrules.graph.scores import Scores
+from nsrules.graph.steps import Feature, reverse
 from nsrules.predictors.distillation.examples import Examples
 from nsrules.predictors.drawing import bodies_of
-from nsrules.predictors.plain_rules.rules import Feature, reverse
 from nsrules.settings import MOST_STEPS
 
 FEATURES = 15  # for each end
@@ -20,7 +20,7 @@ _DRAWS = 2  # paths for each of the teacher's rules and each traced cell
 _TRACED = np.array([0, 1, 2, -2, -1])  # cells: the answer, the likeliest rivals, and those that are most ruled out
 _LEAST_EVIDENCE = 0.05
 _QUERIES_AT_ONCE = 256
-_AGAINST, _GENERALISED = 24, 24  # bodies
+_AGAINST, _GENERALISED = 40, 24  # bodies
 _MOST_BODIES, _FEWEST_BODIES = 1024, 128
 _MASSES_A_QUERY = 1200  # that the candidates may have, beyond the fewest
 _PILOT_QUERIES = 12

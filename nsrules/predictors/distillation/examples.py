@@ -12,9 +12,9 @@ from nsrules.evaluation import Scorer
 from nsrules.graph import Graph
 from nsrules.graph.paths import Body
 from nsrules.graph.queries import Queries
+from nsrules.graph.steps import Feature, end_features, reverse, step_degrees
 from nsrules.kernels.masses import Targets, masses_at
 from nsrules.kernels.rival_sampling import RivalSampler
-from nsrules.predictors.plain_rules.rules import Feature, end_features, reverse, step_degrees
 
 _MASSES_AT_ONCE = 2**20
 

@@ -14,7 +14,6 @@ _FIRST_LOG_GAIN, _CENTRE_LOG_GAIN, _LOWEST_LOG_GAIN, _HIGHEST_LOG_GAIN = -2.0, -
 _GAIN_RATE, _FAMILY_RATE, _PRIOR_RATE = 0.375, 0.1, 0.075
 _GAIN_RIDGE, _FAMILY_RIDGE, _PRIOR_RIDGE = 0.08, 0.6, 0.3  # in nats over all queries
 _SMALLEST_BATCH, _BATCHES_AN_EPOCH = 96, 16
-_NEG = 1
 _LIKELY = 2e-3  # the share of the softmax from which a cell counts in thinning
 _MOST_LIKELY_CELLS = 60_000
 _DAMPING = 0.02  # of the curvature's diagonal: one rule never takes over quite all that another did
@@ -50,7 +49,7 @@ class FamilyFit:
         self.masses = pool.masses[:, first_rules]
         # Exceptions get one family or, where many bodies may be one, up to half of them.
         exceptions = np.count_nonzero(pool.signs[first_rules] < 0) / max(len(first_rules), 1)
-        negative = np.clip(round(_NEG * LANES * exceptions), 1, LANES // 2)
+        negative = np.clip(round(LANES * exceptions), 1, LANES // 2)
         self.signs = np.where(np.arange(LANES) < LANES - negative, 1, -1)  # of the families' weights
         self.membership = self._families_open_to(first_rules)  # [M, LANES]
         crowding = np.log(max(len(first_rules) / 32, 1))

@@ -10,12 +10,13 @@ from scipy.sparse import vstack
 
 from nsrules.graph import Graph
 from nsrules.graph.queries import Queries
+from nsrules.graph.steps import Feature, facts_of
 from nsrules.kernels.family_fit import Weights, assess
 from nsrules.predictors.distillation.candidates import Teacher, candidate_bodies, candidate_features
 from nsrules.predictors.distillation.examples import Examples, draw_examples
 from nsrules.predictors.distillation.family_fit import FamilyFit, with_masses
 from nsrules.predictors.distillation.pool import LEAST_SUPPORT, Terms, make_pool, plain_cells
-from nsrules.predictors.plain_rules.rules import ENDS, MOST_RULES, Family, Feature, Prior, RelationRules, Rule, facts_of
+from nsrules.predictors.plain_rules.rules import ENDS, MOST_RULES, Family, Prior, RelationRules, Rule
 from nsrules.rules import clauses
 from nsrules.rules.clauses import Clause
 

@@ -7,12 +7,12 @@ import numpy as np
 from scipy.sparse import csr_array, vstack
 
 from nsrules.graph.paths import Body
+from nsrules.graph.steps import Feature
 from nsrules.kernels.family_fit import Cells
 from nsrules.kernels.rival_sampling import TEMPERATURE
 from nsrules.predictors.distillation.candidates import FEATURES
 from nsrules.predictors.distillation.examples import Examples
 from nsrules.predictors.distillation.family_fit import Pool
-from nsrules.predictors.plain_rules.rules import Feature
 
 LEAST_SUPPORT = 3  # facts
 _TEACHER_SHARE = 0.6  # of the target; the rest is the true answer

@@ -8,8 +8,9 @@ import numpy as np
 from nsrules.evaluation import sample_of
 from nsrules.graph import Graph
 from nsrules.graph.queries import Queries
+from nsrules.graph.steps import facts_of
 from nsrules.kernels.masses import Targets, masses_at
-from nsrules.predictors.plain_rules.rules import Family, RelationRules, facts_of
+from nsrules.predictors.plain_rules.rules import Family, RelationRules
 from nsrules.rules.clauses import Clause
 from nsrules.rules.listing import Tally, tally_rules
 

@@ -7,10 +7,11 @@ import numpy as np
 
 from nsrules.graph import Graph, spans
 from nsrules.graph.queries import Queries
+from nsrules.graph.steps import end_features
 from nsrules.kernels.masses import Layer, path_layers
 from nsrules.predictors.plain_rules.counts import masses_of_facts
 from nsrules.predictors.plain_rules.listing import prior_atom, prior_texts
-from nsrules.predictors.plain_rules.rules import Member, Prior, RelationRules, end_features
+from nsrules.predictors.plain_rules.rules import Member, Prior, RelationRules
 from nsrules.predictors.reasons import Contribution, Reason
 from nsrules.rules.clauses import ARROW, EXCEPTION_ARROW, Clause
 from nsrules.rules.listing import rule_id

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from nsrules.errors import InputError
 from nsrules.graph.names import Names
+from nsrules.graph.steps import Feature
 from nsrules.predictors.edited_json import (
     check_keys,
     checked_number,
@@ -14,7 +15,7 @@ from nsrules.predictors.edited_json import (
     parse_rules_file,
     to_json,
 )
-from nsrules.predictors.plain_rules.rules import ENDS, Family, Feature, Prior, RelationRules, Rule
+from nsrules.predictors.plain_rules.rules import ENDS, Family, Prior, RelationRules, Rule
 from nsrules.settings import MOST_STEPS
 
 RULES_FILE = "rules.json"

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from itertools import groupby
 
 from nsrules.graph import Graph
+from nsrules.graph.steps import facts_of
 from nsrules.predictors.plain_rules.counts import RuleCounts, by_share
-from nsrules.predictors.plain_rules.rules import Prior, RelationRules, facts_of
+from nsrules.predictors.plain_rules.rules import Prior, RelationRules
 from nsrules.rules.clauses import Atom, Clause
 from nsrules.rules.listing import HornRule, HornRules, ShownRule, heading_of, horn_rule, named_atom, percent, rule_id
 from nsrules.util.display import counted, table

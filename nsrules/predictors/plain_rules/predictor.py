@@ -13,12 +13,13 @@ from nsrules.errors import InputError
 from nsrules.graph import Graph
 from nsrules.graph.queries import NONE, Queries
 from nsrules.graph.scores import Scores, Unreached
+from nsrules.graph.steps import end_features, reverse
 from nsrules.kernels.family_scores import Families, list_evidence
 from nsrules.predictors.base import Origin, Predictor, Size
 from nsrules.predictors.plain_rules import explaining, listing
 from nsrules.predictors.plain_rules.counts import RuleCounts, by_share, count_relation
 from nsrules.predictors.plain_rules.file import RULES_FILE, parse_rules, rules_text, section_text
-from nsrules.predictors.plain_rules.rules import ENDS, Prior, RelationRules, end_features, reverse
+from nsrules.predictors.plain_rules.rules import ENDS, Prior, RelationRules
 from nsrules.predictors.plain_rules.sql import model_query
 from nsrules.predictors.reasons import Contribution, largest_first
 from nsrules.rules.clauses import Clause

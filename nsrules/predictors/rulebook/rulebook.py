@@ -12,10 +12,11 @@ from nsrules.graph.paths import Paths, operator_columns
 from nsrules.graph.profiles import hidden_features, prior_scores
 from nsrules.graph.queries import NONE, Queries
 from nsrules.graph.scores import Scores, Unreached
+from nsrules.graph.steps import Feature
 from nsrules.kernels.walker import Walker
 from nsrules.predictors.base import Origin, Predictor, Replay, Size
 from nsrules.predictors.plain_rules.predictor import PlainRules
-from nsrules.predictors.plain_rules.rules import Feature, RelationRules
+from nsrules.predictors.plain_rules.rules import RelationRules
 from nsrules.predictors.reasons import Contribution, largest_first
 from nsrules.predictors.rulebook.explaining import prior_of_answer, rule_contributions
 from nsrules.predictors.rulebook.file import RULEBOOK, Written, parse_rulebook, rulebook_text

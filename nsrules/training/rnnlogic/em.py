@@ -9,7 +9,8 @@ import numpy as np
 import torch
 
 from nsrules.graph.paths import Body
-from nsrules.predictors.horn import join_directions, reverse
+from nsrules.graph.steps import reverse
+from nsrules.predictors.horn import join_directions
 from nsrules.predictors.reasoner import Reasoner
 from nsrules.rules.clauses import Clause
 from nsrules.settings import Settings, given_or

@@ -1,0 +1,58 @@
+"""The steps that rules take, and what priors see of an entity. A step is an operator, or 2R for *linked*."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from nsrules.graph import Graph
+from nsrules.graph.paths import Body
+from nsrules.graph.queries import Queries
+
+
+class Feature(NamedTuple):
+    """A number that describes an entity by the n edges that leave it by a step."""
+
+    step: int
+    counts: bool  # whether it is log(1 + n); otherwise it is 1 where n > 0
+
+    def of(self, degrees: np.ndarray) -> np.ndarray:
+        """Return the feature of entities that have so many of those edges."""
+        return np.log1p(degrees) if self.counts else np.minimum(degrees, 1.0)
+
+
+def reverse(graph: Graph, body: Body) -> Body:
+    """Return the body that walks the same paths from their other end."""
+    return tuple(step if step == graph.stay else int(graph.inverse(step)) for step in reversed(body))
+
+
+def step_degrees(graph: Graph, entities: np.ndarray, step: int) -> np.ndarray:
+    """Count the edges that leave each of the entities by a step."""
+    if step == graph.stay:
+        return graph.starts[entities + 1] - graph.starts[entities]
+    return graph.degrees(entities, np.array(step))
+
+
+def end_features(graph: Graph, queries: Queries, features: Sequence[Feature]) -> np.ndarray:
+    """Return [B, 2, P] the features of each query's source and of its answer, without the facts that it hides."""
+    ends = np.stack([queries.sources, queries.answers.clip(min=0)], axis=1)
+    fans = queries.hidden_fans(graph)
+    # [B, 2, H, 2] whether a hidden edge leaves that end. Both edges of a self-loop leave both ends.
+    leaves = (fans.entities[:, None] == ends[:, :, None, None]) & (fans.degrees > 0)[:, None]
+    values = np.empty((len(queries), 2, len(features)))
+    for column, feature in enumerate(features):
+        lost = leaves if feature.step == graph.stay else leaves & (fans.operators == feature.step)[:, None]
+        values[..., column] = feature.of(step_degrees(graph, ends, feature.step) - lost.sum(axis=(2, 3)))
+    return values
+
+
+def facts_of(graph: Graph, relation: int) -> np.ndarray:
+    """Return [F, 3] the graph's facts of one relation, without a pass over all the others."""
+
+    def by_relation() -> tuple[np.ndarray, np.ndarray]:
+        relations = graph.facts[:, 1]
+        sizes = np.bincount(relations, minlength=len(graph.relations))
+        return np.argsort(relations, kind="stable").astype(np.int32), np.concatenate([[0], sizes.cumsum()])
+
+    order, starts = graph.derived("facts by relation", by_relation)
+    return graph.facts[order[starts[relation] : starts[relation + 1]]]

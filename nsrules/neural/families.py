@@ -1,0 +1,115 @@
+"""The model of plain rules under autograd: given bodies, in families that each share one logarithm."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from nsrules.errors import InputError
+from nsrules.graph import Graph
+from nsrules.graph.paths import Body
+from nsrules.graph.queries import NONE, Queries
+from nsrules.graph.steps import Feature, reverse
+
+
+class _View:
+    """A graph as each of B queries sees it, without the facts that it hides."""
+
+    def __init__(self, graph: Graph, queries: Queries, like: Tensor) -> None:
+        self.graph = graph
+        self.like = like
+        visible = np.ones((len(queries), len(graph.keys) + 1))
+        hidden = queries.hidden_fans(graph).edges.reshape(len(queries), -1)
+        np.put_along_axis(visible, hidden, 0, axis=1)  # padding, −1, lands in the spare last column
+        self.visible = like.new_tensor(visible[:, :-1])  # [B, E]
+        self.start = nn.functional.one_hot(self.index(queries.sources), len(graph.entities)).to(like.dtype)
+
+    def index(self, ids: np.ndarray) -> Tensor:
+        return torch.tensor(ids, dtype=torch.int64, device=self.like.device)
+
+    def edges(self, step: int) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the sources and targets of a step's edges, and [B, edges] which queries see them."""
+        chosen = np.flatnonzero((self.graph.operators == step) | (step == self.graph.stay))
+        visible = self.visible[:, self.index(chosen)]
+        return self.index(self.graph.sources[chosen]), self.index(self.graph.targets[chosen]), visible
+
+    def summed(self, entities: Tensor, amounts: Tensor) -> Tensor:
+        """Return [B, N] the amounts [B, edges], added up at one end of each edge."""
+        return torch.zeros_like(self.start).index_add(1, entities, amounts)
+
+    def mass(self, body: Body, widest: int | None) -> Tensor:
+        """Return [B, N] the sum over the body's paths from each source of the product of their edges' values."""
+        state = self.start
+        for depth, step in enumerate(body):
+            sources, targets, visible = self.edges(step)
+            leaving = self.summed(sources, visible)[:, sources]
+            arriving = self.summed(targets, visible)[:, targets]
+            values = visible * (leaving * arriving).clamp_min(1).rsqrt()
+            if widest and depth > 0:
+                values = values * (leaving <= widest)
+            if widest and depth < len(body) - 1:
+                values = values * (arriving <= widest)
+            state = self.summed(targets, state[:, sources] * values)
+        return state
+
+    def feature(self, feature: Feature) -> Tensor:
+        """Return [B, N] a feature of every entity."""
+        sources, _, visible = self.edges(feature.step)
+        degrees = self.summed(sources, visible)
+        return degrees.log1p() if feature.counts else degrees.clamp_max(1)
+
+
+class Families(nn.Module):
+    """score(x, y) = Σ_g w_g · log(1 + Σ_b c[b, g] · m_b(x, y)) + prior_X(x) + prior_Y(y) + itself · [x = y].
+
+    The module is for one relation, and its M `bodies` lead from X to Y. `membership` [M, G] says which families each
+    body is in. Both priors weigh the same P `features`. `widest` is the cut at hubs.
+    """
+
+    membership: Tensor
+
+    def __init__(
+        self, bodies: Sequence[Body], membership: np.ndarray, features: Sequence[Feature], widest: int | None = None
+    ) -> None:
+        super().__init__()
+        if not bodies or not features or np.ndim(membership) != 2 or len(membership) != len(bodies):
+            raise InputError("Families needs at least one body and one feature, and a row of membership for each body.")
+        self.bodies = list(bodies)
+        self.features = list(features)
+        self.widest = widest
+        self.register_buffer("membership", torch.tensor(membership, dtype=torch.bool))
+        self.log_gain = nn.Parameter(torch.zeros(self.membership.shape))  # log c
+        self.weight = nn.Parameter(torch.ones(self.membership.shape[1]))  # w
+        self.prior = nn.Parameter(torch.zeros(2, len(features)))  # for Y, and for X
+        self.itself = nn.Parameter(torch.zeros(()))
+
+    def forward(self, graph: Graph, queries: Queries) -> Tensor:
+        """Return the scores [B, N]. A query relation of R or more asks for X, and any other for Y."""
+        queries = queries.on(graph)
+        queries.check(graph)
+        view = _View(graph, queries, self.weight)
+        ends = view.index(queries.relations >= len(graph.relations))  # [B] the row of the prior that is asked for
+
+        forwards = torch.stack([view.mass(body, self.widest) for body in self.bodies], dim=-1)  # [B, N, M]
+        backwards = torch.stack([view.mass(reverse(graph, body), self.widest) for body in self.bodies], dim=-1)
+        masses = torch.where(ends[:, None, None] == 1, backwards, forwards)
+        evidence = torch.log1p(masses @ (self.log_gain.exp() * self.membership)) @ self.weight
+
+        features = torch.stack([view.feature(feature) for feature in self.features], dim=-1)  # [B, N, P]
+        of_candidates = (features * self.prior[ends, None]).sum(-1)
+        of_source = (view.start[..., None] * features * self.prior[1 - ends, None]).sum((1, 2))
+        return evidence + of_candidates + of_source[:, None] + self.itself * view.start
+
+    def loss(self, graph: Graph, queries: Queries, targets: Tensor | None = None) -> Tensor:
+        """Return [B] the cross-entropy of `targets` [B, N], by default the answers, without other known answers."""
+        if NONE in queries.answers:
+            raise InputError("A loss needs an answer for every query.")
+        scores = self(graph, queries)
+        is_other_answer = np.zeros(scores.shape, bool)
+        is_other_answer[queries.other_answers(graph)] = True
+        left_out = torch.tensor(is_other_answer, device=scores.device)
+        log_shares = scores.masked_fill(left_out, -torch.inf).log_softmax(1).masked_fill(left_out, 0)
+        if targets is None:
+            return -log_shares.gather(1, torch.tensor(queries.answers[:, None], device=scores.device))[:, 0]
+        return -(targets * log_shares).sum(1)
