@@ -19,8 +19,13 @@ if not torch.cuda.is_available():
 os.environ["NSRULES_MIRROR"] = "http://127.0.0.1:1"  # no test reaches for the real downloads
 
 NEURAL = ["signed-drum", "drum", "neural-lp"]
-METHODS = [*NEURAL, "anyburl", "rnnlogic"]
-QUICK = {"signed-drum": {"rank": 8}, "rnnlogic": {"effort": 0.08, "epochs": 1}, "anyburl": {"epochs": 8}}
+METHODS = ["plain-rules", *NEURAL, "anyburl", "rnnlogic"]
+QUICK = {
+    "plain-rules": {"rank": 8, "epochs": 2, "rules": 8, "fitted_facts": 40},
+    "signed-drum": {"rank": 8},
+    "rnnlogic": {"effort": 0.08, "epochs": 1},
+    "anyburl": {"epochs": 8},
+}
 
 
 @pytest.fixture(scope="session")

@@ -106,7 +106,21 @@ def work_in_one_process():
             Path(f"../{group.number}.json").write_text(json.dumps(found))
 
     distributed.together = together_with_figures
-    return main(["learn", "family-trees:100", "--seconds", "2", "--length", "2", "--out", "model", "--json"])
+    return main(
+        [
+            "learn",
+            "family-trees:100",
+            "--seconds",
+            "2",
+            "--length",
+            "2",
+            "--fitted-facts",
+            "10",
+            "--out",
+            "model",
+            "--json",
+        ]
+    )
 
 
 @pytest.fixture(scope="module")

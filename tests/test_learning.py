@@ -127,7 +127,7 @@ def test_evaluate_never_tests_on_a_trained_fact(model, trees):
         ({"rank": 2.5}, "rank must be a whole number"),
         ({"seconds": float("nan")}, "seconds must be a number"),
         ({"method": "drum", "keep": 2}, "drum has no setting keep"),
-        ({"normalize": False}, "signed-drum has no setting normalize"),
+        ({"normalize": False}, "plain-rules has no setting normalize"),
         ({"method": "anyburl", "device": "cuda"}, "anyburl runs on the CPU only"),
         ({"method": "drum", "stay": True}, "it is for neural-lp"),
         ({"controller": "lsmt"}, "Did you mean 'lstm'"),

@@ -8,7 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from conftest import METHODS
 
 import nsrules
 from nsrules import InputError, storage
@@ -28,7 +27,7 @@ def test_a_saved_model_is_the_same_model(model, tmp_path):
     assert {path.suffix for path in (tmp_path / "deep" / "model").iterdir()} == {".json", ".safetensors"}
 
 
-@pytest.mark.parametrize("name", [*(f"1/{method}" for method in METHODS), "2/signed-drum"])
+@pytest.mark.parametrize("name", sorted(path.relative_to(SAVED).as_posix() for path in SAVED.glob("*/*")))
 def test_folders_of_every_released_format_open_whole(name):
     model = nsrules.load(SAVED / name)
     assert model.evaluate().mrr == pytest.approx(model.record["test"]["mrr"]) and model.rules()

@@ -50,7 +50,7 @@ def test_score_alone_calibrates_on_checked_negatives(trees):
         split: [(h, r, rng.choice(trees.entities.names)) for h, r, _ in splits[split]] for split in ("valid", "test")
     }
     plain, checked = (
-        nsrules.learn(nsrules.Dataset.from_splits(splits | extra), epochs=1, length=2, rank=8)
+        nsrules.learn(nsrules.Dataset.from_splits(splits | extra), method="signed-drum", epochs=1, length=2, rank=8)
         for extra in ({}, {"valid_negatives": false["valid"]})
     )
     chances = np.array([judgement.probability for judgement in checked.score(splits["test"] + false["test"])])
@@ -60,7 +60,7 @@ def test_score_alone_calibrates_on_checked_negatives(trees):
 
 
 def test_too_little_held_out_data_gives_none_and_says_why(caplog):
-    model = nsrules.learn(family_trees(20), epochs=1)
+    model = nsrules.learn(family_trees(20), method="signed-drum", epochs=1)
     assert (
         model.predict("ian", "son").answers[0].probability is None
         and "calibrating needs 30 validation facts" in caplog.text

@@ -21,7 +21,7 @@ def test_complete_finds_the_facts_that_no_split_holds(model, trees):
 
 def test_complete_marks_mirrors_and_keeps_names_as_text(tmp_path):
     couples = [(f"=a{i}", "spouse", f"@b{i}") for i in range(100)]
-    model = nsrules.learn(couples + [fact[::-1] for fact in couples[3:]], epochs=20, length=2)
+    model = nsrules.learn(couples + [fact[::-1] for fact in couples[3:]], method="signed-drum", epochs=20, length=2)
     count, _ = model.complete_to(tmp_path / "new.csv", top=3)
     with (tmp_path / "new.csv").open(encoding="utf-8-sig") as file:
         rows = list(csv.DictReader(file))

@@ -11,7 +11,9 @@ def test_planted_wrong_facts_are_the_most_doubted(trees):
     swapped = [fact for fact in facts if fact[1] in ("father", "mother")][::20]
     wrong = {(rng.choice(swapped)[0], relation, tail) for _, relation, tail in swapped} - set(facts)
     lonely = ("stranger", "wife", "other stranger")
-    model = nsrules.learn([*(set(facts) - set(swapped)), *wrong, lonely], epochs=4, length=2, rank=8)
+    model = nsrules.learn(
+        [*(set(facts) - set(swapped)), *wrong, lonely], method="signed-drum", epochs=4, length=2, rank=8
+    )
     doubts = model.score()
     by_fact = {(j.head, j.relation, j.tail): j for j in doubts}
     assert len(wrong) >= 10 and len(wrong & set(list(by_fact)[: 2 * len(wrong)])) >= 0.9 * len(wrong)

@@ -61,7 +61,7 @@ def test_it_holds_any_name(trees, tmp_path):
         "mother": "forward",
     }
     facts = [(f"={h}", odd.get(r, r), f"={t}") for h, r, t in named(trees, "train")]
-    nsrules.learn(facts, epochs=1, length=2, rank=8).save(tmp_path / "model")
+    nsrules.learn(facts, method="signed-drum", epochs=1, length=2, rank=8).save(tmp_path / "model")
     rulebook = json.loads((tmp_path / "model" / "rulebook.json").read_bytes())
     assert_interpreter_agrees(nsrules.load(tmp_path / "model"), rulebook, facts, facts[::400])
 

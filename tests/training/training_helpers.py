@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from helpers import dense, graph_of, named
 
-from nsrules import Dataset, Queries, load_data
+from nsrules import Dataset, Queries, learn, load_data
 from nsrules.data import academic, family_trees
 from nsrules.training import checkpoints, clock
 from nsrules.training.device import CPU_KERNELS
@@ -20,6 +20,10 @@ CONFIGS = Path(__file__).parents[2] / "configs"
 GOLD = "grandAdvisor(X, Y) ← advises(X, A) ∧ advises(A, Y)"
 GRAND = [("alice", "grandAdvisor", "carol"), ("bob", "grandAdvisor", "erin")]
 ACADEMIC = Dataset.from_splits({"train": named(academic(), "train") + GRAND, "test": named(academic(), "test")})
+
+
+def learn_signed_drum(data, **settings):
+    return learn(data, method="signed-drum", **settings)
 
 
 def use_fake_clock(monkeypatch, tick):

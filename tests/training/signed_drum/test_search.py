@@ -11,6 +11,7 @@ from training.training_helpers import (
     Killed,
     all_scores,
     kill_after_checkpoints,
+    learn_signed_drum,
     task_of,
     use_fake_clock,
 )
@@ -52,7 +53,7 @@ def test_trials_vary_the_dropout_alone_and_keep_what_is_clearly_better(winner, t
         return np.full(30, 0.6 if has_won else 0.5)
 
     monkeypatch.setattr(validation.Validation, "reciprocal_ranks", reciprocal_ranks)
-    model = nsrules.learn(DATA, members=1, measure=False, **SHORT)
+    model = learn_signed_drum(DATA, members=1, measure=False, **SHORT)
     assert [one.plan for one in short_runs] == [replace(short_runs[0].plan, dropout=dropout) for dropout in tried]
     assert (model.settings["dropout"], model.settings["conditions"]) == (chosen, 0)
     kept = [trial["kept"] for trial in model.record["trials"].values()]
@@ -61,13 +62,13 @@ def test_trials_vary_the_dropout_alone_and_keep_what_is_clearly_better(winner, t
 
 @pytest.mark.parametrize("members, share", [(None, 0.44), (1, 1)])
 def test_a_first_run_on_few_facts_leaves_time_for_a_second(members, share, short_runs):
-    nsrules.learn(DATA, seconds=1000, members=members, length=2, rank=48, dropout=0, measure=False)
+    learn_signed_drum(DATA, seconds=1000, members=members, length=2, rank=48, dropout=0, measure=False)
     assert [one.deadline for one in short_runs] == [pytest.approx(1000 * share, abs=15)]  # less the time to validate
 
 
 def test_a_search_keeps_to_a_deadline_of_its_own(monkeypatch):
     use_fake_clock(monkeypatch, 0.01)
-    task, settings = task_of(DATA), Settings(seconds=4, length=2, rank=8)
+    task, settings = task_of(DATA), Settings(method="signed-drum", seconds=4, length=2, rank=8)
     assert search.time_budget(task, settings) == 4
     fitted = search.search(task, settings, deadline=2)
     assert 1.5 < task.clock.elapsed() < 2.1 and fitted.mrr > 0.5
@@ -75,20 +76,20 @@ def test_a_search_keeps_to_a_deadline_of_its_own(monkeypatch):
 
 def test_a_search_resumes_in_the_run_that_it_was_in(short_runs, tmp_path, monkeypatch):
     options = {"measure": False, **SHORT}
-    unbroken = nsrules.learn(DATA, **options)
+    unbroken = learn_signed_drum(DATA, **options)
     plans = [one.plan for one in short_runs]
     assert len(plans) > 2
     with monkeypatch.context() as patch, pytest.raises(Killed):
         kill_after_checkpoints(patch, run.ROUNDS + 5)
-        nsrules.learn(DATA, checkpoint=tmp_path / "c", **options)
+        learn_signed_drum(DATA, checkpoint=tmp_path / "c", **options)
     short_runs.clear()
-    resumed = nsrules.learn(DATA, checkpoint=tmp_path / "c", resume=True, **{**options, "threads": 1})
+    resumed = learn_signed_drum(DATA, checkpoint=tmp_path / "c", resume=True, **{**options, "threads": 1})
     assert [one.plan for one in short_runs] == plans[1:]
     assert np.array_equal(all_scores(resumed), all_scores(unbroken))
 
 
 def test_a_fit_that_goes_on_after_the_search_resumes_without_searching_again(short_runs, tmp_path, monkeypatch):
-    data, settings = task_of(DATA).data, Settings(length=2, rank=24, dropout=0.0)
+    data, settings = task_of(DATA).data, Settings(method="signed-drum", length=2, rank=24, dropout=0.0)
     kill_after_checkpoints(monkeypatch, math.inf)
 
     def searched(resume):
@@ -105,8 +106,8 @@ def test_a_fit_that_goes_on_after_the_search_resumes_without_searching_again(sho
 
 def test_pooled_runs_score_their_mean_and_replay():
     options = {"length": 2, "rank": 3, "epochs": 1, "conditions": 1, "dropout": 0.1, "measure": False}
-    members = [nsrules.learn(DATA, seed=seed, **options).contents.predictor for seed in (5, 6)]
-    pooled = nsrules.learn(DATA, seed=5, members=2, **options)
+    members = [learn_signed_drum(DATA, seed=seed, **options).contents.predictor for seed in (5, 6)]
+    pooled = learn_signed_drum(DATA, seed=5, members=2, **options)
     asked = DATA.train_graph, nsrules.Queries.from_facts(DATA.train_graph, DATA.test)
     scores = dense(pooled.contents.predictor.score(*asked))
     np.testing.assert_allclose(scores, np.mean([dense(book.score(*asked)) for book in members], axis=0), atol=0.01)

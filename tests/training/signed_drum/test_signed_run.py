@@ -9,6 +9,7 @@ import pytest
 from helpers import named
 from training.training_helpers import (
     SMALL,
+    learn_signed_drum,
     press_ctrl_c,
     use_fake_clock,
 )
@@ -31,7 +32,7 @@ class Interrupting(TableController):
 @pytest.mark.parametrize("stop", [{"controller": Interrupting, "epochs": 100}, {"seconds": 0.01}, {"epochs": 1}])
 def test_whenever_it_stops_the_rulebook_is_pruned_and_measured_as_saved(stop, tmp_path, monkeypatch):
     use_fake_clock(monkeypatch, 0.01)
-    model = nsrules.learn(SMALL, keep=2, **stop)
+    model = learn_signed_drum(SMALL, keep=2, **stop)
     assert model.record["interrupted"] == ("controller" in stop)
     model.save(tmp_path / "model")
     saved = nsrules.load(tmp_path / "model")
@@ -49,7 +50,7 @@ def test_rules_that_earn_nothing_are_dropped(learned):
 def test_tables_too_large_to_hold_are_factorised(trees, monkeypatch):
     monkeypatch.setattr(tables, "FULL_TABLE_LIMIT", 500)
     assert nsrules.neural.SignedDrum(12).controller.logits.own.shape == (24, 8)
-    assert nsrules.learn(trees, epochs=3, length=2, rank=8).evaluate().mrr > 0.8
+    assert learn_signed_drum(trees, epochs=3, length=2, rank=8).evaluate().mrr > 0.8
 
 
 def test_over_five_hundred_relations_learn_over_vocabularies():
@@ -58,7 +59,7 @@ def test_over_five_hundred_relations_learn_over_vocabularies():
         for _ in range(8):
             x, y, z = (f"e{rng.randrange(1500)}" for _ in range(3))
             facts += [(x, f"a{group}", y), (y, f"b{group}", z), (x, f"c{group}", z)]
-    model = nsrules.learn(facts, epochs=3, length=2, rank=8)
+    model = learn_signed_drum(facts, epochs=3, length=2, rank=8)
     assert model.evaluate().mrr > 0.45  # the other two facts of a triangle are in the graph 64% of the time
     assert model.rules("c7")[0].rule == "c7(X, Y) ← a7(X, A) ∧ b7(A, Y)"
 
@@ -80,7 +81,7 @@ def clubs(seed):
 
 def test_a_planted_rule_and_exception_are_found_and_carry_to_new_entities():
     facts, held, _ = clubs(0)
-    model = nsrules.learn(facts + held, relation="follows", epochs=25)
+    model = learn_signed_drum(facts + held, relation="follows", epochs=25)
     rules = model.rules("follows", top="all")
     assert "follows(X, Y) ← joined(X, A) ∧ employs(A, Y)" in [rule.rule for rule in rules[:2] if not rule.exception]
     assert next(rule for rule in rules if rule.exception).rule == "follows(X, Y) ← blocked(X, Y)"
@@ -107,9 +108,9 @@ def prizes(seed):
 
 
 def test_a_learned_condition_prints_explains_and_carries_to_new_entities():
-    model = nsrules.learn(prizes(0), relation="cites", length=2, rank=2, dropout=0, conditions=4, epochs=30)
+    model = learn_signed_drum(prizes(0), relation="cites", length=2, rank=2, dropout=0, conditions=4, epochs=30)
     assert model.evaluate().mrr > 0.95
-    assert nsrules.learn(prizes(0), relation="cites", length=2, conditions=0, epochs=15).evaluate().mrr < 0.93
+    assert learn_signed_drum(prizes(0), relation="cites", length=2, conditions=0, epochs=15).evaluate().mrr < 0.93
     assert "if it ends on Z with won(Z, _)" in str(model.patterns("cites"))
 
     new = prizes(1)
@@ -125,13 +126,13 @@ def test_the_prior_does_not_learn_that_an_entity_without_facts_is_the_answer():
     club = [(f"m{i}", "knows", f"m{j}") for i, j in rng.integers(40, size=(200, 2)) if i != j]
     leaves = [(f"m{i % 40}", "knows", f"leaf{i}") for i in range(200)]
     data = Dataset.from_splits({"train": club + leaves, "valid": [("m0", "knows", "stranger")]})
-    rulebook = nsrules.learn(data, length=1, rank=1, epochs=60, measure=False).contents.predictor
+    rulebook = learn_signed_drum(data, length=1, rank=1, epochs=60, measure=False).contents.predictor
     prior = rulebook.unreached(data.train_graph, 0).values
     assert prior[data.entities.find("stranger")] < prior[data.entities.encode([f"m{i}" for i in range(40)])].min()
 
 
 def test_the_cut_is_in_the_rulebook_and_explanations_still_add_up(trees, tmp_path):
-    nsrules.learn(trees, length=3, epochs=1, widest=2, measure=False).save(tmp_path / "model")
+    learn_signed_drum(trees, length=3, epochs=1, widest=2, measure=False).save(tmp_path / "model")
     model, rulebook = nsrules.load(tmp_path / "model"), json.loads((tmp_path / "model/rulebook.json").read_text())
     assert (rulebook["version"], rulebook["widest"], model.settings["widest"]) == (2, 2, 2)
     facts, changed = named(trees, "train"), 0
