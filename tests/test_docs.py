@@ -4,11 +4,17 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from types import ModuleType
 
 import pytest
 
 import nsrules
-from nsrules.settings import FIELDS
+from nsrules.methods import METHODS, Method
+from nsrules.model import Model
+from nsrules.settings import FIELDS, Settings
+from nsrules.storage import Contents
+from nsrules.training.running import run_method
+from nsrules.training.training_data import prepare
 
 ROOT = Path(__file__).parents[1]
 
@@ -39,6 +45,24 @@ def test_a_users_own_controller_checks_trains_saves_and_loads(tmp_path, monkeypa
         del sys.modules["my_controller"]
         assert nsrules.load(method).evaluate().mrr == pytest.approx(record["test"]["mrr"])
         assert "my_controller" not in sys.modules
+
+
+def test_the_toy_method_of_the_architecture_page(trees, tmp_path, monkeypatch):
+    predictor, fit, entry = examples("docs/architecture.md")
+    for name, source in (("nsrules.predictors.mirrors", predictor), ("nsrules.training.mirrors", fit)):
+        module = ModuleType(name)
+        monkeypatch.setitem(sys.modules, name, module)
+        exec(source, vars(module))
+    monkeypatch.setitem(METHODS, "mirrors", eval(f"{{{entry}}}", {"Method": Method})["mirrors"])
+
+    data = prepare(trees, ())
+    outcome = run_method(data, Settings(method="mirrors"))
+    contents = Contents(outcome.predictor, data.dataset, data.relations, outcome.settings, outcome.record)
+    model = nsrules.load(Model(contents).save(tmp_path / "mirrors"))
+    (rule,) = model.rules("brother")
+    assert rule.rule == "brother(X, Y) ← brother(Y, X)" and not model.rules("mother")
+    (reason,) = model.explain(*rule.example.fact).reasons
+    assert reason.contribution == rule.weight and reason.paths == [rule.example.path]
 
 
 def test_every_setting_is_documented():

@@ -203,7 +203,12 @@ def given_settings(options: Namespace) -> dict[str, Any]:
 
 def add_reading(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("reading files")
-    group.add_argument("--columns", metavar="H,R,T", help="the head, relation and tail columns, by name or from 1")
+    group.add_argument(
+        "--columns",
+        metavar="H,R,T",
+        help="the head, relation and tail columns, by name or from 1. H,,T reads an edge list; H,R,T,COLUMN names "
+        "a column that marks rows as true or false, and H,R,T,none says that there is none",
+    )
     group.add_argument("--delimiter", metavar="CHAR", help="the separator: one character, tab or space")
     group.add_argument("--encoding", help="if it is not UTF-8: utf-16, cp1252, …")
     group.add_argument("--no-header", dest="header", action="store_false", default=None, help="the first row is a fact")
