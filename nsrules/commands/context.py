@@ -2,48 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
 from nsrules.data import Dataset
 from nsrules.errors import InputError
-from nsrules.evaluation import candidates, place_of
+from nsrules.evaluation import candidates
 from nsrules.graph import Graph
 from nsrules.graph.queries import Queries
 from nsrules.graph.scores import Scores
 from nsrules.predictors.base import Predictor
+from nsrules.predictors.ranked import Ranked
 from nsrules.predictors.reasons import Contribution, Fact
 from nsrules.util.display import counted
-
-
-class Ranked(NamedTuple):
-    """How each query's answer compares with the candidates that the graph does not already hold. All are [B]."""
-
-    score: np.ndarray
-    evidence: np.ndarray  # the part of the score that comes from paths
-    rank: np.ndarray  # tied candidates share the best one
-    log_share: np.ndarray  # of the softmax over the candidates
-    rival: np.ndarray  # the best other candidate
-    rival_evidence: np.ndarray  # 0 where there is no other candidate
-    rival_log_share: np.ndarray
-
-    @classmethod
-    def blank(cls, count: int) -> "Ranked":
-        """Make the arrays for `count` queries, as they are for a query that has no rival."""
-        return cls(
-            score=np.zeros(count),
-            evidence=np.zeros(count),
-            rank=np.zeros(count, int),
-            log_share=np.zeros(count),
-            rival=np.zeros(count, int),
-            rival_evidence=np.zeros(count),
-            rival_log_share=np.full(count, -np.inf),
-        )
-
-    def take(self, rows: slice) -> "Ranked":
-        """Return the figures of some of the queries."""
-        return Ranked._make(column[rows] for column in self)
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,21 +68,7 @@ class Context:
 
     def rank_answers(self, queries: Queries, job: str | None = None) -> Ranked:
         """Compare each query's answer with the other candidates. Where the graph holds the fact, it is hidden."""
-        queries = queries.hiding(self.graph)
-        ranked = Ranked.blank(len(queries))
-        for row, scores in self.candidates(queries, job):
-            place = place_of(queries.answers[row], scores)
-            rival, _ = scores.without(queries.answers[row : row + 1]).best(1)
-            log_shares = self.log_shares(scores, np.append(place.score, rival.values))
-            ranked.score[row] = place.score
-            ranked.evidence[row] = place.evidence
-            ranked.rank[row] = 1 + place.better
-            ranked.log_share[row] = log_shares[0]
-            if len(rival.entities):
-                ranked.rival[row] = rival.entities[0]
-                ranked.rival_evidence[row] = rival.evidence[0]
-                ranked.rival_log_share[row] = log_shares[1]
-        return ranked
+        return self.predictor.rank_answers(self.graph, queries.hiding(self.graph), job)
 
     def rank_both_ends(self, facts: np.ndarray, job: str | None = None) -> tuple[Ranked, Ranked]:
         """Rank each of the facts [F, 3] when its tail is asked for, and when its head is."""

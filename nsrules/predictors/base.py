@@ -15,10 +15,11 @@ import numpy as np
 
 from nsrules.data import Dataset
 from nsrules.errors import InputError
-from nsrules.evaluation import Scorer
+from nsrules.evaluation import Scorer, candidates
 from nsrules.graph import Graph
 from nsrules.graph.queries import Queries
 from nsrules.graph.scores import Scores
+from nsrules.predictors.ranked import Ranked, rank_by_scores
 from nsrules.predictors.reasons import Contribution
 from nsrules.rules.anyburl_file import rule_lines
 from nsrules.rules.clauses import Clause
@@ -72,6 +73,15 @@ class Predictor(Scorer):
     def logits(self, values: np.ndarray) -> np.ndarray:
         """Map scores to the scale on which a softmax over a query's candidates makes sense. The map must rise."""
         return values
+
+    # Many queries at once. The defaults work from `score`; a predictor overrides them only to be faster.
+
+    def rank_answers(self, graph: Graph, queries: Queries, job: str | None = None) -> Ranked:
+        """Compare each query's answer with the candidates that `graph` does not hold, and find the best of those.
+
+        The queries may stand in any order. With a `job`, progress is reported under that name.
+        """
+        return rank_by_scores(queries, candidates(self.score, graph, graph, queries, job), self.logits)
 
     # Explaining.
 
