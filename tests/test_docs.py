@@ -9,8 +9,13 @@ from types import ModuleType
 import pytest
 
 import nsrules
+from nsrules.graph.core import Graph, encode
+from nsrules.graph.names import Names
+from nsrules.graph.queries import Queries
 from nsrules.methods import METHODS, Method
 from nsrules.model import Model
+from nsrules.predictors.plain_rules.file import parse_rules
+from nsrules.predictors.plain_rules.predictor import PlainRules
 from nsrules.settings import FIELDS, Settings
 from nsrules.storage import Contents
 from nsrules.training.running import run_method
@@ -63,6 +68,31 @@ def test_the_toy_method_of_the_architecture_page(trees, tmp_path, monkeypatch):
     assert rule.rule == "brother(X, Y) ← brother(Y, X)" and not model.rules("mother")
     (reason,) = model.explain(*rule.example.fact).reasons
     assert reason.contribution == rule.weight and reason.paths == [rule.example.path]
+
+
+def test_the_worked_score_of_the_plain_rules_page():
+    page = (ROOT / "docs/plain-rules.md").read_text(encoding="utf-8")
+    (rules,) = re.findall(r"```json\n(.*?)```", page, re.DOTALL)
+    (stated,) = re.findall(r"ln 2  =  ([\d.]+)", page)
+    entities = Names("entity", ["ann", "bea", "cy", "di"])
+    relations = Names("relation", ["aunt", "mother", "sister"])
+    facts = [("ann", "sister", "bea"), ("bea", "mother", "cy"), ("bea", "mother", "di")]
+    graph = Graph(entities, relations, encode(facts, entities, relations))
+
+    predictor = PlainRules(*parse_rules(rules.encode(), relations))
+    (scores,) = predictor.score(graph, Queries.ask(entities.find("ann"), relations.find("aunt")))
+    assert scores.dense()[entities.find("cy")] == pytest.approx(float(stated), abs=5e-4)
+
+
+def test_links_lead_to_pages_and_headings():
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+            target = page.parent / path if path else page
+            assert target.exists(), f"{page.name} links to {path}"
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+                anchors = [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+                assert anchor in anchors, f"{page.name} links to {path}#{anchor}"
 
 
 def test_every_setting_is_documented():
