@@ -19,17 +19,20 @@ class _View:
     def __init__(self, graph: Graph, queries: Queries, like: Tensor) -> None:
         self.graph = graph
         self.like = like
-        visible = np.ones((len(queries), len(graph.keys) + 1))
-        hidden = queries.hidden_fans(graph).edges.reshape(len(queries), -1)
-        np.put_along_axis(visible, hidden, 0, axis=1)  # padding, −1, lands in the spare last column
-        self.visible = like.new_tensor(visible[:, :-1])  # [B, E]
+        hidden = queries.hidden_fans(graph).edges  # [B, H, 2]
+        rows, _, _ = np.nonzero(hidden != NONE)
+        self.visible = like.new_ones(len(queries), len(graph.keys))  # [B, E]
+        self.visible[self.index(rows), self.index(hidden[hidden != NONE])] = 0
         self.start = nn.functional.one_hot(self.index(queries.sources), len(graph.entities)).to(like.dtype)
 
     def index(self, ids: np.ndarray) -> Tensor:
+        """Return ids as a tensor on the module's device."""
         return torch.tensor(ids, dtype=torch.int64, device=self.like.device)
 
     def edges(self, step: int) -> tuple[Tensor, Tensor, Tensor]:
         """Return the sources and targets of a step's edges, and [B, edges] which queries see them."""
+        if not 0 <= step <= self.graph.stay:
+            raise InputError(f"A step on this graph is a number from 0 to {self.graph.stay}, not {step}.")
         chosen = np.flatnonzero((self.graph.operators == step) | (step == self.graph.stay))
         visible = self.visible[:, self.index(chosen)]
         return self.index(self.graph.sources[chosen]), self.index(self.graph.targets[chosen]), visible
@@ -46,6 +49,7 @@ class _View:
             leaving = self.summed(sources, visible)[:, sources]
             arriving = self.summed(targets, visible)[:, targets]
             values = visible * (leaving * arriving).clamp_min(1).rsqrt()
+            # The cut bars a path from passing through a hub. Its two ends may be hubs.
             if widest and depth > 0:
                 values = values * (leaving <= widest)
             if widest and depth < len(body) - 1:

@@ -47,7 +47,7 @@ def check_keys(
 def numbered_items(value: Any, where: str, noun: str) -> list[tuple[Any, str]]:
     """Pair each item of a list with its place, which is `where`, the `noun` and its number from 1."""
     if not isinstance(value, list):
-        raise InputError(f"{where}: expected a list of {noun}s in brackets, got {value!r:.60}.")
+        raise InputError(f"{where}: expected a list in brackets, with an item for each {noun}, got {value!r:.60}.")
     return [(item, f"{where}, {noun} {number}") for number, item in enumerate(value, start=1)]
 
 

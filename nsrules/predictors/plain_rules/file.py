@@ -1,6 +1,6 @@
 """Plain rules as one JSON file, laid out for people to edit. docs/plain-rules.md describes it."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 
 from nsrules.errors import InputError
 from nsrules.graph.names import Names
@@ -19,17 +19,23 @@ from nsrules.predictors.plain_rules.rules import ENDS, Family, Prior, RelationRu
 from nsrules.settings import MOST_STEPS
 
 RULES_FILE = "rules.json"
-FORMAT, VERSION = "nsrules-plain-rules", 1
+FORMAT = "nsrules-plain-rules"
+VERSION = 1
 _LINKED = "linked"
-_DIRECTIONS = ("forward", "backward")
-_FEATURES = ("has", "count")  # by `Feature.counts`
+
+Places = dict[Hashable, str]  # where each body and each prior term of a section stands
+
+
+def _feature_key(counts: bool) -> str:
+    return "count" if counts else "has"
 
 
 def _step_json(step: int, relations: Names) -> object:
     if step == 2 * len(relations):
         return _LINKED
-    direction, relation = divmod(step, len(relations))
-    return {_DIRECTIONS[direction]: relations[relation]}
+    if step < len(relations):
+        return {"forward": relations[step]}
+    return {"backward": relations[step - len(relations)]}
 
 
 def section_text(relation: int, rules: RelationRules, relations: Names) -> str:
@@ -43,7 +49,7 @@ def section_text(relation: int, rules: RelationRules, relations: Names) -> str:
 
     def prior_text(prior: Prior) -> str:
         step = _step_json(prior.feature.step, relations)
-        return to_json({"weight": prior.weight, "of": prior.end, _FEATURES[prior.feature.counts]: step})
+        return to_json({"weight": prior.weight, "of": prior.end, _feature_key(prior.feature.counts): step})
 
     return (
         f'{{"relation": {to_json(relations[relation])},\n'
@@ -68,54 +74,64 @@ def _read_step(value: object, where: str, relations: Names) -> int:
         return 2 * len(relations)
     if not isinstance(value, dict) or len(value) != 1:
         raise InputError(f'{where}: expected {{"forward": NAME}}, {{"backward": NAME}} or "linked", got {value!r:.60}.')
-    ((direction, name),) = check_keys(value, where, (), _DIRECTIONS).items()
-    return _DIRECTIONS.index(direction) * len(relations) + checked_relation(name, where, relations)
+    check_keys(value, where, optional=("forward", "backward"))
+    if "forward" in value:
+        return checked_relation(value["forward"], where, relations)
+    return len(relations) + checked_relation(value["backward"], where, relations)
 
 
-def _read_rule(value: object, where: str, relations: Names) -> Rule:
-    rule = check_keys(value, where, ("gain", "body"))
+def _note_place(term: Hashable, noun: str, where: str, places: Places) -> None:
+    """Note where a body or a prior term stands, and refuse one that its section has already."""
+    if term in places:
+        raise InputError(f"{where}: the same {noun} stands at {places[term]}. Keep one of the two.")
+    places[term] = where
+
+
+def _read_rule(value: object, where: str, relations: Names, places: Places) -> Rule:
+    rule = check_keys(value, where, required=("gain", "body"))
     body = tuple(_read_step(step, place, relations) for step, place in numbered_items(rule["body"], where, "step"))
     if not 1 <= len(body) <= MOST_STEPS:
         raise InputError(f"{where}: a rule has 1 to {MOST_STEPS} steps, not {len(body)}.")
+    _note_place(body, "body", where, places)
     return Rule(body, checked_number(rule["gain"], f"{where}, gain", signed=False))
 
 
-def _read_family(value: object, where: str, relations: Names) -> Family:
-    family = check_keys(value, where, ("weight", "rules"))
-    rules = tuple(_read_rule(rule, place, relations) for rule, place in numbered_items(family["rules"], where, "rule"))
+def _read_family(value: object, where: str, relations: Names, places: Places) -> Family:
+    family = check_keys(value, where, required=("weight", "rules"))
+    items = numbered_items(family["rules"], where, "rule")
+    rules = tuple(_read_rule(rule, place, relations, places) for rule, place in items)
     return Family(checked_number(family["weight"], f"{where}, weight", signed=True), rules)
 
 
-def _read_prior(value: object, where: str, relations: Names) -> Prior:
-    prior = check_keys(value, where, ("weight", "of"), _FEATURES)
-    kinds = [kind for kind in _FEATURES if kind in prior]
-    if prior["of"] not in ENDS or len(kinds) != 1:
-        raise InputError(f'{where}: a prior term is "of" X or Y, and has either "has" or "count".')
-    feature = Feature(_read_step(prior[kinds[0]], where, relations), counts=kinds[0] == "count")
+def _read_prior(value: object, where: str, relations: Names, places: Places) -> Prior:
+    prior = check_keys(value, where, required=("weight", "of"), optional=("has", "count"))
+    if prior["of"] not in ENDS:
+        raise InputError(f'{where}: "of" is "X" or "Y", not {prior["of"]!r:.60}.')
+    if ("has" in prior) == ("count" in prior):
+        raise InputError(f'{where}: a prior term has either "has" or "count".')
+    counts = "count" in prior
+    feature = Feature(_read_step(prior[_feature_key(counts)], where, relations), counts)
+    _note_place((prior["of"], feature), "term", where, places)
     return Prior(prior["of"], feature, checked_number(prior["weight"], f"{where}, weight", signed=True))
 
 
 def _read_section(value: object, where: str, relations: Names) -> tuple[int, RelationRules]:
-    section = check_keys(value, where, ("relation",), ("families", "priors", "itself"))
+    section = check_keys(value, where, required=("relation",), optional=("families", "priors", "itself"))
     relation = checked_relation(section["relation"], where, relations)
     where = f"{where} ({section['relation']})"
-    families = numbered_items(section.get("families", []), where, "family")
-    priors = numbered_items(section.get("priors", []), where, "prior term")
-    rules = RelationRules(
-        families=tuple(_read_family(family, place, relations) for family, place in families),
-        priors=tuple(_read_prior(prior, place, relations) for prior, place in priors),
-        itself=checked_number(section.get("itself", 0.0), f"{where}, itself", signed=True),
-    )
-    terms = [member.body for member in rules.members()] + [(prior.end, prior.feature) for prior in rules.priors]
-    if len(set(terms)) < len(terms):
-        raise InputError(f"{where}: a body or a prior term stands twice. Keep one of the two.")
-    return relation, rules
+    places: Places = {}
+    family_items = numbered_items(section.get("families", []), where, "family")
+    families = [_read_family(family, place, relations, places) for family, place in family_items]
+    prior_items = numbered_items(section.get("priors", []), where, "prior term")
+    priors = [_read_prior(prior, place, relations, places) for prior, place in prior_items]
+    itself = checked_number(section.get("itself", 0.0), f"{where}, itself", signed=True)
+    return relation, RelationRules(tuple(families), tuple(priors), itself)
 
 
 def parse_rules(content: bytes, relations: Names) -> tuple[dict[int, RelationRules], int | None]:
     """Read the file of a model with these relations. Returns each relation's rules, and the cut at hubs."""
     document = parse_rules_file(content, RULES_FILE, FORMAT, VERSION, relations)
-    check_keys(document, RULES_FILE, ("format", "version", "relations", "sections"), ("widest",))
+    check_keys(document, RULES_FILE, required=("format", "version", "relations", "sections"), optional=("widest",))
     sections: dict[int, RelationRules] = {}
     for value, where in numbered_items(document["sections"], RULES_FILE, "section"):
         relation, rules = _read_section(value, where, relations)
