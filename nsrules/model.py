@@ -11,11 +11,13 @@ import numpy as np
 from nsrules import storage
 from nsrules.commands.audit import Audit, audit
 from nsrules.commands.calibration import Calibration
+from nsrules.commands.classification import with_classification
 from nsrules.commands.complete import NewFact, NewFacts, complete
 from nsrules.commands.context import Context
 from nsrules.commands.explain import Explanation, explain
 from nsrules.commands.new_facts_file import SUFFIXES, write_new_facts
 from nsrules.commands.predict import Prediction, predict, question, read_questions
+from nsrules.commands.reliability import reliability
 from nsrules.commands.score import Judgements, doubt, judge, read_facts
 from nsrules.data import Dataset, load_data
 from nsrules.errors import InputError
@@ -32,6 +34,9 @@ Top = int | Literal["all"]
 Relations = str | Sequence[str] | None
 
 _NEW_FACTS = 1000  # that `complete` gives by default
+# Saving fits the probabilities, so that answering need not. Relations that this time does not reach wait until asked.
+_SHARE_TO_FIT = 0.05  # of the run's seconds
+_LEAST_SECONDS_TO_FIT = 3.0
 _ALL_PATHS = 1000  # the most that a reason cites, even if all are asked for
 
 
@@ -91,7 +96,8 @@ class Model:
         Without `force`, only an empty folder, an untouched model, or the edited model that this one was loaded from
         is replaced. The result of an interrupted run replaces nothing: if `path` is taken, it goes to PATH.interrupted.
         """
-        self._calibration.fit_all()  # so that answering need not
+        run_seconds = self.record.get("seconds", 0)
+        self._calibration.fit_within(max(_LEAST_SECONDS_TO_FIT, _SHARE_TO_FIT * run_seconds))
         return storage.save(self.contents, path, force=force)
 
     def _context(self, data: Any = None) -> Context:
@@ -99,7 +105,7 @@ class Model:
         dataset = self.contents.data
         if data is not None:
             dataset = load_data(data).under_relations(dataset.relations).with_fallback_labels(dataset)
-        return Context(self._predictor, dataset, self.contents.learned)
+        return Context(self._predictor, dataset, self.contents.learned, learned_from=self.contents.data)
 
     def _relation_ids(self, relation: Relations) -> np.ndarray:
         return self._context().relations(relation)
@@ -127,9 +133,15 @@ class Model:
         return dataset, facts
 
     def evaluate(self, split: str = "test", data: Any = None) -> Metrics:
-        """Rank the head and the tail of every fact in the split against all entities, with known answers filtered."""
+        """Rank the head and the tail of every fact in the split against all entities, with known answers filtered.
+
+        Where the split has checked negatives, the result also has `auc`, `average_precision` and `accuracy`.
+        """
         dataset, facts = self._held_out(split, data)
-        return evaluate(self._predictor, dataset.train_graph, dataset.known, facts)
+        metrics = evaluate(self._predictor, dataset.train_graph, dataset.known, facts)
+        negatives = dataset.test_negatives if split == "test" else dataset.negatives
+        context = replace(self._context(), data=dataset, training=True)
+        return with_classification(metrics, context, self._calibration, facts, negatives)
 
     def rules(self, relation: Relations = None, top: Top = 6) -> HornRules:
         """List each relation's strongest plain Horn rules, then its exceptions, counted on the graph."""
@@ -161,7 +173,14 @@ class Model:
 
     def export_rules(self, language: str, relation: Relations = None, top: Top = "all") -> str:
         """Write the Horn rules in the `language` prolog, sparql or cypher, or the whole model in sql."""
-        return self._predictor.export(self._origin, language, self._relation_ids(relation), top_limit(top))
+        relations = self._relation_ids(relation)
+        if language != "sql":
+            return self._predictor.export(self._origin, language, relations, top_limit(top))
+        if top_limit(top) is not None:
+            raise InputError(
+                "The SQL query is the whole model, so it takes no top. Learn with --rules for fewer rules."
+            )
+        return self._predictor.sql(self._origin, relations, self._calibration.line)
 
     def export_facts(self, language: str) -> Iterator[str]:
         """Yield the lines of the graph, in the form that the rules exported in that `language` read."""
@@ -210,16 +229,20 @@ class Model:
         context = self._context(data)
         fact = context.fact(head, relation, tail)
         cited = None if paths is None else top_limit(paths, "paths") or _ALL_PATHS
-        return explain(context, fact, top_limit(top), cited, whole=top == "all")
+        return explain(context, self._calibration, fact, top_limit(top), cited, whole=top == "all")
 
-    def score(self, triples: Any = None, *, relation: Relations = None, data: Any = None, **reading: Any) -> Judgements:
+    def score(
+        self, triples: Any = None, *, relation: Relations = None, top: Top = "all", data: Any = None, **reading: Any
+    ) -> Judgements:
         """Judge `triples`, a file or rows, in their order. `reading` holds keywords of `load_data` for the file.
 
-        Given no triples, judge the graph's own facts, the most doubtful first.
+        Given no triples, judge the graph's own facts, and give the `top` most doubtful of each verdict.
         """
         context = self._context(data)
         if triples is None:
-            return doubt(context, self._calibration, context.relations(relation))
+            return doubt(context, self._calibration, context.relations(relation), top_limit(top))
+        if top_limit(top) is not None:
+            raise InputError("top is for the graph's own facts; every triple that is given is scored.")
         if relation:
             raise InputError("Name either triples to score or relations of the graph, not both.")
         return judge(context, self._calibration, read_facts(context, triples, reading))
@@ -243,7 +266,7 @@ class Model:
         heads: int | None = None,
         data: Any = None,
     ) -> NewFacts:
-        """Find the `top` most plausible facts that no split holds: by default 1,000, or all of `min_probability`.
+        """Find the `top` most probable facts that no split holds: by default 1,000, or all of `min_probability`.
 
         `heads` asks only a sample of that many heads for each relation.
         """
@@ -271,8 +294,8 @@ class Model:
         return write_new_facts(facts, out, has_labels, force)
 
     def reliability(self) -> list[dict[str, float]]:
-        """Bin the top ten answers to test queries, and give each bin's count, mean probability and share true."""
-        return self._calibration.reliability()
+        """Bin the graph's pairs by probability, and estimate each bin's count, mean probability and share stated."""
+        return reliability(self._context(), self._calibration)
 
     def audit(self, split: str = "test", data: Any = None) -> Audit:
         """Replay the rules with no network, and set their ranking beside the model's."""

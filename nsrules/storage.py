@@ -28,6 +28,7 @@ MANIFEST = "model.json"
 SETTINGS = "settings.json"  # a copy for the user, which loading does not depend on
 _NAMES = "names.json"
 _FACTS = "facts.safetensors"
+_NEGATIVES = ("negatives", "test_negatives")
 _OWN_CHECKSUM = "own_sha256"  # the manifest's key for the checksum of all its other keys
 
 Manifest = dict[str, Any]
@@ -60,6 +61,11 @@ def _checksum(content: bytes) -> str:
 def _own_checksum(manifest: Manifest) -> str:
     others = {key: value for key, value in manifest.items() if key != _OWN_CHECKSUM}
     return _checksum(json.dumps(others).encode())
+
+
+def _was_changed(manifest: Manifest) -> bool:
+    """Tell whether somebody has edited the manifest. Those of the first release have no checksum to tell by."""
+    return _OWN_CHECKSUM in manifest and manifest[_OWN_CHECKSUM] != _own_checksum(manifest)
 
 
 def _read_manifest(folder: Path) -> Manifest | None:
@@ -99,7 +105,7 @@ def _files(contents: Contents) -> dict[str, bytes]:
         "relations": data.relations.names,
         "labels": {**data.relations.labels, **data.entities.labels},
     }
-    facts = {split: np.ascontiguousarray(getattr(data, split), np.int32) for split in (*SPLITS, "negatives")}
+    facts = {split: np.ascontiguousarray(getattr(data, split), np.int32) for split in (*SPLITS, *_NEGATIVES)}
     files = {
         _NAMES: _json(names, indent=None),
         _FACTS: safetensors.numpy.save(facts),
@@ -146,7 +152,7 @@ def _objection(folder: Path, written: Mapping[str, bytes], as_read: Mapping[str,
         return "exists and is not an nsrules model"
     if manifest.get("version") != VERSION:
         return "is a model of another version of nsrules"
-    if _OWN_CHECKSUM in manifest and manifest[_OWN_CHECKSUM] != _own_checksum(manifest):
+    if _was_changed(manifest):
         return f"has a {MANIFEST} that has been changed since the model was saved"
     for name, content in _personal_files(folder, manifest, written).items():
         if content in (written.get(name), as_read.get(name)):
@@ -256,13 +262,14 @@ def _read_contents(folder: Path, manifest: Manifest) -> Contents:
         files[CONSTANTS] = _json(names["constants"])
     as_read = {name: files[name] for name in (*predictor_class.editable_files, *changed)}
     rules_changed = bool(changed - {SETTINGS})
+    fits_hold = not rules_changed and not _was_changed(manifest)
     return Contents(
         predictor=predictor_class.from_files(files, data, manifest["settings"]),
         data=data,
         learned=np.array([data.relations.ids[name] for name in manifest["learned"]]),
         settings=dict(manifest["settings"]),
         record=dict(manifest["record"]),
-        calibration={} if rules_changed else dict(manifest["calibration"]),  # changed rules are calibrated anew
+        calibration=dict(manifest["calibration"]) if fits_hold else {},
         edited=rules_changed or manifest["edited"],
         loaded=True,
         as_read=as_read,
@@ -297,6 +304,7 @@ def _read_dataset(names: dict[str, Any], facts_file: bytes, walked: tuple[str, .
         test=facts["test"],
         walked=walked,
         negatives=facts["negatives"],
+        test_negatives=facts.get("test_negatives", np.empty((0, 3), np.int64)),  # earlier releases saved none
     )
 
 

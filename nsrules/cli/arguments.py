@@ -32,7 +32,7 @@ def main_parser() -> Parser:
         ("predict", "rank tails, heads, or the relations between two entities", _predict),
         ("explain", "show the rules and facts behind one score", _explain),
         ("score", "judge triples, or rank the graph's own facts by doubt", _score),
-        ("complete", "write the most plausible new facts of the whole graph", _complete),
+        ("complete", "write the most probable new facts of the whole graph", _complete),
         ("audit", "replay the rules with no network, and compare them with the model", _model_and_split),
         ("count", "count the rules of a file exactly", _count),
         ("compare", "run methods side by side on one split and one budget", _compare),

@@ -1,7 +1,6 @@
 """One function a command, named as the command is. Each takes the parsed options."""
 
 from argparse import Namespace
-from collections import Counter
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -11,10 +10,10 @@ from nsrules.cli.arguments import given_reading, given_settings
 from nsrules.cli.learning import learn_and_report
 from nsrules.cli.printing import print_json, print_lines, print_text, show, show_each
 from nsrules.commands import new_facts_file
-from nsrules.commands.score import Doubts, Judgements
+from nsrules.commands.score import Doubts
 from nsrules.data import Dataset
 from nsrules.errors import InputError
-from nsrules.model import Model, Top, load, top_limit
+from nsrules.model import Model, Top, load
 from nsrules.rules.exports import FORMATS
 from nsrules.settings import with_config
 from nsrules.util.display import Results, counted
@@ -115,24 +114,14 @@ def score(options: Namespace) -> None:
     if options.triples is not None and options.top:
         raise InputError("--top is for the graph's own facts; every triple in a file is scored.")
     default_top: Top = "all" if options.json else _FACTS_IN_TEXT
-    limit = top_limit(options.top or default_top)
+    top = "all" if options.triples is not None else options.top or default_top
     model, data = _open(options)
-    judgements = model.score(options.triples, relation=options.relation, data=data, **_reading_of_triples(options))
-    if options.json:
-        _print_judgements_as_json(judgements, limit)
-    elif isinstance(judgements, Doubts):
-        print_text(judgements.text(limit))
+    reading = _reading_of_triples(options)
+    judgements = model.score(options.triples, relation=options.relation, top=top, data=data, **reading)
+    if isinstance(judgements, Doubts) and not options.json:
+        print_text(judgements.text(top=None))
     else:
-        print_text(judgements)
-
-
-def _print_judgements_as_json(judgements: Judgements, limit: int | None) -> None:
-    """Print at most `limit` of each verdict."""
-    seen: Counter[str] = Counter()
-    for judgement in judgements:
-        seen[judgement.verdict] += 1
-        if limit is None or seen[judgement.verdict] <= limit:
-            print_json(judgement)
+        _show_table(judgements, options.json)
 
 
 def complete(options: Namespace) -> None:

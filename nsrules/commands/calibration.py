@@ -1,167 +1,262 @@
-"""From scores to probabilities, fitted on validation facts over the training graph."""
+"""A fact's one probability: of all the pairs that look like this one, the share that the graph states.
 
-from collections.abc import Callable
+Each relation has a logistic fit of its stated facts, each judged with itself hidden, against all its unstated pairs.
+That needs no held-out facts. A fit depends on the model and its relation alone, so it is the same whenever it is made.
+"""
+
+import time
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from nsrules.commands.context import Context, Ranked
-from nsrules.commands.logistic import Logistic
+from nsrules.commands.context import Context, Ends, facts_asked
+from nsrules.commands.logistic import Features, Logistic
+from nsrules.commands.unstated import unstated_pairs
 from nsrules.evaluation import sample_of
+from nsrules.graph import Graph
 from nsrules.graph.queries import Queries
-from nsrules.util.progress import log
+from nsrules.graph.steps import facts_of, step_degrees
+from nsrules.predictors.base import Line
+from nsrules.util.progress import Progress
 
-FEWEST_FACTS = 30
-_MOST_FACTS = 2000
-_MOST_CELLS = 4e7  # facts × entities: fewer facts are taken on a large graph, where each query costs more
-_ANSWERS_FITTED = 20  # of each validation query
-_ANSWERS_CHECKED = 10  # of each test query, for `reliability`
-_CASES_TO_BEND = 300  # true cases that a fit needs before its functions may bend
+_QUERIES_IN_ALL = 12_000  # which the relations share
+_FEWEST_QUERIES, _MOST_QUERIES = 32, 256  # for one relation
+_PAIRS_A_QUERY = 6  # where a pair needs no walk back
+_FACTS_TO_BEND = 50  # that a fit needs before its functions may bend
+_FEWEST_CHECKED, _MOST_CHECKED = 30, 4000  # true facts, and false ones
+_CHECKED_TO_BEND = 600
+_ABOUT_ONE = 1.2  # answers, on average, for an entity that has any
 
-
-def bends_for(true: np.ndarray) -> int:
-    """Choose how many knots a fit to these labels can afford."""
-    return 3 if true.sum() > _CASES_TO_BEND else 0
-
-
-def _features(context: Context, scores: np.ndarray, log_shares: np.ndarray, ranks: np.ndarray) -> np.ndarray:
-    """Describe answers by [answers, 3] features that all rise with their quality."""
-    share_odds = log_shares - np.log(1.001 - np.exp(log_shares).clip(max=1))
-    return np.column_stack([context.predictor.logits(scores), share_odds, -np.log(ranks)])
+# The keys of the stored fits.
+_RELATIONS = "relations"
+_CHECKED = "checked_facts"
 
 
-def _features_of_both_ends(context: Context, tails: Ranked, heads: Ranked) -> np.ndarray:
-    return np.hstack([_features(context, side.score, side.log_share, side.rank) for side in (tails, heads)])
+@dataclass(frozen=True)
+class RelationFit:
+    """One relation's probability, and what verdicts compare it with. A list of two is for tails, then heads."""
+
+    logistic: Logistic
+    arbitrary: float  # the log-odds of a pair of which nothing is known
+    typical: float  # the median log-odds of the stated facts
+    typical_logits: list[float]  # the medians of their scores, as logits
+    one_answer: list[bool]  # whether a query has about one answer
 
 
-def _top_answers(context: Context, facts: np.ndarray, top: int) -> tuple[np.ndarray, np.ndarray]:
-    """Ask each distinct query of held-out facts. Return the features of its `top` answers, and those as facts."""
+class Cases(NamedTuple):
+    """A weighted sample of C of a relation's pairs, the stated ones first."""
+
+    facts: np.ndarray  # [C, 3]
+    scores: np.ndarray  # [C, 2] as a tail, and as a head
+    is_stated: np.ndarray  # [C]
+    counts: np.ndarray  # [C] how many pairs each stands for
+
+
+def _both_scores(ends: Ends) -> np.ndarray:
+    return np.column_stack([ends.tails.score, ends.heads.score])
+
+
+def draw_cases(context: Context, relation: int, query_count: int, rng: np.random.Generator) -> Cases:
+    """Sample at most `query_count` of a relation's facts, and its unstated pairs by asking as many entities."""
     graph = context.graph
-    asked = Queries.from_facts(graph, facts)
-    sources, relations = np.unique(np.column_stack([asked.sources, asked.relations]), axis=0).T
-    features = []
-    answers = []
-    for row, scores in context.candidates(Queries.ask(sources, relations), "Calibrating on queries"):
-        best, ranks = scores.best(top)
-        features.append(_features(context, best.values, context.log_shares(scores, best.values), ranks))
-        head, relation, tail = graph.as_fact(sources[row], relations[row], best.entities)
-        answers.append(np.column_stack(np.broadcast_arrays(head, relation, tail)))
-    return np.concatenate(features), np.concatenate(answers)
+    all_stated = facts_of(graph, relation)
+    stated = all_stated[rng.choice(len(all_stated), min(query_count, len(all_stated)), replace=False)]
+    if context.predictor.same_from_both_ends:
+        pairs = unstated_pairs(context, relation, query_count, _PAIRS_A_QUERY * query_count, len(all_stated), rng)
+        unstated = pairs.facts
+        unstated_counts = pairs.counts
+        unstated_scores = np.column_stack([pairs.scores, pairs.scores])
+    else:
+        # A pair may look good from one end alone. So each end finds half of the sample, at half the weight.
+        halves = [
+            unstated_pairs(context, operator, query_count // 2, query_count, len(all_stated), rng)
+            for operator in (relation, graph.inverse(relation))
+        ]
+        unstated = np.concatenate([half.facts for half in halves])
+        unstated_counts = np.concatenate([half.counts for half in halves]) / 2
+        unstated_scores = _both_scores(context.score_facts(unstated))
+
+    stated_counts = np.full(len(stated), len(all_stated) / max(len(stated), 1))
+    return Cases(
+        facts=np.concatenate([stated, unstated]),
+        scores=np.concatenate([_both_scores(context.score_facts(stated)), unstated_scores]),
+        is_stated=np.arange(len(stated) + len(unstated)) < len(stated),
+        counts=np.concatenate([stated_counts, unstated_counts]),
+    )
 
 
-@dataclass(eq=False)
+def _other_answers(graph: Graph, facts: np.ndarray) -> np.ndarray:
+    """Count [F, 2] the answers that the graph holds for each fact's two queries, besides the fact itself."""
+    heads, relations, tails = facts.T
+    answers = np.column_stack([graph.degrees(heads, relations), graph.degrees(tails, graph.inverse(relations))])
+    return answers - graph.holds(facts)[:, None]
+
+
+def _other_facts(graph: Graph, facts: np.ndarray) -> np.ndarray:
+    """Count [F, 2] the other facts of any relation that each fact's head has, and its tail."""
+    return step_degrees(graph, facts[:, ::2], graph.stay) - graph.holds(facts)[:, None]
+
+
+def _features(context: Context, facts: np.ndarray, scores: np.ndarray) -> Features:
+    """Describe facts by their `scores` [F, 2]. Where the two may differ, they say nothing of the entity that asks."""
+    logits = context.predictor.logits(scores)
+    if context.predictor.same_from_both_ends:
+        return Features(rising=logits[:, :1], free=np.empty((len(facts), 0)))
+    others = _other_answers(context.graph, facts)
+    degrees = [np.log1p(others), others > 0, np.log1p(_other_facts(context.graph, facts))]
+    return Features(rising=logits, free=np.column_stack(degrees))
+
+
+def _median(values: np.ndarray) -> float:
+    return float(np.median(values)) if len(values) else 0.0
+
+
+def _fit_relation(context: Context, relation: int) -> RelationFit:
+    query_count = int(np.clip(_QUERIES_IN_ALL // len(context.learned), _FEWEST_QUERIES, _MOST_QUERIES))
+    cases = draw_cases(context, relation, query_count, np.random.default_rng(relation))
+    features = _features(context, cases.facts, cases.scores)
+    # A sampled fact counts as one case, so that the ridge answers to the size of the sample.
+    counts = cases.counts / cases.counts[cases.is_stated].max(initial=1)
+    if context.predictor.same_from_both_ends:
+        logistic = Logistic.fit(features, cases.is_stated, counts, usual_slope=1.0)
+    else:
+        bends = 2 if cases.is_stated.sum() >= _FACTS_TO_BEND else 0
+        logistic = Logistic.fit(features, cases.is_stated, counts, bends)
+
+    stated = facts_of(context.graph, relation)
+    pair_count = len(context.graph.entities) ** 2
+    stated_logits = context.predictor.logits(cases.scores[cases.is_stated])
+    return RelationFit(
+        logistic=logistic,
+        arbitrary=float(np.log((len(stated) + 0.5) / (pair_count - len(stated) + 0.5))),
+        typical=_median(logistic.log_odds(features)[cases.is_stated]),
+        typical_logits=[_median(of_one_end) for of_one_end in stated_logits.T],
+        one_answer=[len(stated) <= _ABOUT_ONE * len(np.unique(sources)) for sources in stated[:, ::2].T],
+    )
+
+
+def by_relation(facts: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """Yield each relation among the facts [F, 3], with the positions of its facts."""
+    order = np.argsort(facts[:, 1], kind="stable")
+    relations, starts = np.unique(facts[order, 1], return_index=True)
+    return zip(relations.tolist(), np.split(order, starts)[1:], strict=True)
+
+
 class Calibration:
-    """A model's probabilities. Each fit is made when it is first needed, unless the model's folder brought it."""
+    """A model's fits. Each is made when it is first needed, unless the model's folder brought it.
 
-    own: Context  # the model over its own data
-    stored: dict[str, Any]  # the fits as JSON, by name; None for one that the data is too little for
+    The methods take the `context` of a command, whose graph need not be the one that the fits were made on.
+    """
+
+    def __init__(self, own: Context, stored: dict[str, Any]) -> None:
+        """`own` is the model over its own data. `stored` holds the fits as JSON, and new ones are added to it."""
+        self.own = own
+        self.stored = stored
+        for outdated in stored.keys() - {_RELATIONS, _CHECKED}:  # earlier releases fitted other things
+            del stored[outdated]
+
+    def fit(self, relation: int) -> RelationFit:
+        """Return a relation's fit."""
+        fits = self.stored.setdefault(_RELATIONS, {})
+        name = self.own.data.relations[relation]
+        if name not in fits:
+            fits[name] = asdict(_fit_relation(self.own, int(relation)))
+        return RelationFit(**{**fits[name], "logistic": Logistic(**fits[name]["logistic"])})
+
+    def line(self, relation: int) -> Line:
+        """Return a relation's log-odds as a function of the score. This is for a predictor `same_from_both_ends`."""
+        logistic = self.fit(relation).logistic
+        (slope,) = logistic.slopes
+        return Line(slope, logistic.intercept)
+
+    def fit_within(self, seconds: float) -> None:
+        """Make the missing fits, those of the largest relations first, but begin none after so many seconds."""
+        deadline = time.monotonic() + seconds
+        learned = self.own.learned
+        sizes = np.bincount(self.own.data.train[:, 1], minlength=len(self.own.data.relations))[learned]
+        progress = Progress("Fitting the probabilities of relations", len(learned))
+        for relation in learned[np.argsort(-sizes, kind="stable")].tolist():
+            if time.monotonic() > deadline:
+                return
+            self.fit(relation)
+            progress.advance()
+        self.checked_fit()
+
+    def log_odds_of_scores(self, context: Context, facts: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        """Return the log-odds of the facts [F, 3], given their `scores` [F, 2] as tails and as heads."""
+        features = _features(context, facts, scores)
+        log_odds = np.empty(len(facts))
+        groups = list(by_relation(facts))
+        progress = Progress("Fitting the probabilities of relations", len(groups))
+        for relation, rows in groups:
+            log_odds[rows] = self.fit(relation).logistic.log_odds(Features(features.rising[rows], features.free[rows]))
+            progress.advance()
+        return log_odds
+
+    def log_odds(self, context: Context, facts: np.ndarray, ends: Ends | None = None) -> np.ndarray:
+        """Return the log-odds of the facts [F, 3]. Give their `ends` where they have been scored already."""
+        return self.log_odds_of_scores(context, facts, _both_scores(ends or context.score_facts(facts)))
+
+    def log_odds_of_answers(self, context: Context, queries: Queries, scores: np.ndarray) -> np.ndarray:
+        """Return the log-odds of the queries' answers, given their `scores`. Any walk back is made here."""
+        graph = context.graph
+        scores_back = scores
+        if not context.predictor.same_from_both_ends:
+            turned = Queries.ask(queries.answers, graph.inverse(queries.relations), queries.sources)
+            scores_back = context.score_answers(turned, "Asking from the other end").score
+        asks_head = queries.relations >= len(graph.relations)
+        both = np.column_stack([np.where(asks_head, scores_back, scores), np.where(asks_head, scores, scores_back)])
+        return self.log_odds_of_scores(context, facts_asked(graph, queries), both)
+
+    # The second fit, for data that has facts which were checked to be false.
+
+    def checked_fit(self) -> Logistic | None:
+        """Return the fit of validation facts against validation negatives, or None if there are too few of either."""
+        if _CHECKED not in self.stored:
+            fit = self._fit_checked()
+            self.stored[_CHECKED] = None if fit is None else asdict(fit)
+        if self.stored[_CHECKED] is None:
+            return None
+        return Logistic(**self.stored[_CHECKED])
 
     @cached_property
-    def training(self) -> Context:
-        """The model over its training facts alone."""
-        return replace(self.own, training=True)
-
-    def held_out(self, split: str) -> np.ndarray:
-        """Return a sample of the split's facts, of learned relations, that training did not see."""
-        data = self.own.data
-        facts = getattr(data, split)
-        facts = facts[np.isin(facts[:, 1], self.own.learned) & ~data.train_graph.holds(facts)]
-        limit = int(np.clip(_MOST_CELLS / len(data.entities), 200, _MOST_FACTS))
-        return sample_of(facts, limit)
-
-    def labels(self, facts: np.ndarray, split: str = "valid") -> tuple[np.ndarray, np.ndarray]:
-        """Say which candidate facts are usable, and which of those the split holds. Another split's are unusable."""
-        true = self.own.data.graph_of(split).holds(facts)
-        usable = true | ~self.own.data.known.holds(facts)
-        return usable, true[usable]
-
-    def _fit_answers(self) -> Logistic | None:
-        """Fit the chance that one of the best answers to a validation query is a validation fact."""
-        facts = self.held_out("valid")
-        if len(facts) < FEWEST_FACTS:
-            return None
-        features, answers = _top_answers(self.training, facts, _ANSWERS_FITTED)
-        usable, true = self.labels(answers)
-        if not true.any():
-            return None
-        return Logistic.fit(features[usable], true, bends=bends_for(true))
+    def checked_relations(self) -> np.ndarray:
+        """The learned relations that have validation negatives."""
+        return np.intersect1d(self.own.data.negatives[:, 1], self.own.learned)
 
     def _fit_checked(self) -> Logistic | None:
-        """Fit the chance that a fact is true, from validation facts and checked negatives, in their own mix."""
         data = self.own.data
-        true = self.held_out("valid")
-        false = sample_of(data.negatives[np.isin(data.negatives[:, 1], self.own.learned)], _MOST_FACTS)
-        if min(len(true), len(false)) < FEWEST_FACTS:
+        all_false = data.negatives[np.isin(data.negatives[:, 1], self.own.learned)]
+        if len(all_false) < _FEWEST_CHECKED:
             return None
+        all_true = data.valid[np.isin(data.valid[:, 1], self.own.learned) & ~data.train_graph.holds(data.valid)]
+        if len(all_true) < _FEWEST_CHECKED:
+            return None
+        true = sample_of(all_true, _MOST_CHECKED)
+        false = sample_of(all_false, _MOST_CHECKED)
         facts = np.concatenate([true, false])
         is_true = np.arange(len(facts)) < len(true)
-        counts = np.where(is_true, len(data.valid) / len(true), len(data.negatives) / len(false))
-        tails, heads = self.training.rank_both_ends(facts, "Calibrating on checked facts")
-        features = _features_of_both_ends(self.training, tails, heads)
-        bends = 2 if len(facts) > 2 * _CASES_TO_BEND else 0
-        return Logistic.fit(features, is_true, counts / counts.mean(), bends, groups=facts[:, 1])
+        counts = np.where(is_true, len(all_true) / len(true), len(all_false) / len(false))
+        context = replace(self.own, training=True)
+        ends = context.score_facts(facts, "Scoring checked facts")
+        features = _checked_features(context, facts, ends, self.log_odds(context, facts, ends))
+        bends = 2 if len(facts) > _CHECKED_TO_BEND else 0
+        return Logistic.fit(features, is_true, counts / counts.mean(), bends)
 
-    def _stored_fit(self, name: str, make: Callable[[], Logistic | None]) -> Logistic | None:
-        if name not in self.stored:
-            fit = make()
-            self.stored[name] = None if fit is None else asdict(fit)
-        if self.stored[name] is None:
-            return None
-        return Logistic(**self.stored[name])
-
-    def fit_all(self) -> None:
-        """Make every fit that is still missing, so that it can be saved with the model."""
-        self._stored_fit("answers", self._fit_answers)
-        self._stored_fit("checked", self._fit_checked)
-
-    def say_why_not(self) -> None:
-        """Tell the user why there are no probabilities."""
-        log.warning(
-            "No probabilities: calibrating needs %d validation facts that the rules can find; the model has %d",
-            FEWEST_FACTS,
-            len(self.held_out("valid")),
-        )
-
-    @cached_property
-    def _answers(self) -> Logistic | None:
-        """The fit for answers. It is cached so that its absence is remarked on only once."""
-        fit = self._stored_fit("answers", self._fit_answers)
+    def checked_log_odds(
+        self, context: Context, facts: np.ndarray, ends: Ends, log_odds: np.ndarray
+    ) -> np.ndarray | None:
+        """Return the log-odds that each fact is true in a mix like the checked one, or None if there is no such fit."""
+        fit = self.checked_fit()
         if fit is None:
-            self.say_why_not()
-        return fit
+            return None
+        return fit.log_odds(_checked_features(context, facts, ends, log_odds))
 
-    def of_answers(self, scores: np.ndarray, log_shares: np.ndarray, ranks: np.ndarray) -> list[float | None]:
-        """Return the chance that each candidate is an answer, if its query has a missing one; None without a fit."""
-        if self._answers is None:
-            return [None] * len(scores)
-        return self._answers.probabilities(_features(self.own, scores, log_shares, ranks)).tolist()
 
-    def of_facts(self, facts: np.ndarray, tails: Ranked, heads: Ranked) -> list[float | None]:
-        """Return each fact's chance by the checked negatives, or without those as `predict` gives it for the tail."""
-        checked = self._stored_fit("checked", self._fit_checked)
-        if checked is None:
-            return self.of_answers(tails.score, tails.log_share, tails.rank)
-        return checked.probabilities(_features_of_both_ends(self.own, tails, heads), facts[:, 1]).tolist()
-
-    def reliability(self, bins: int = 10) -> list[dict[str, float]]:
-        """Bin the top ten answers to test queries, and give each bin's count, mean probability and share true."""
-        facts = self.held_out("test")
-        if not len(facts) or self._answers is None:
-            return []
-        features, answers = _top_answers(self.training, facts, _ANSWERS_CHECKED)
-        usable, true = self.labels(answers, "test")
-        chances = self._answers.probabilities(features[usable])
-        bin_of = np.minimum(chances * bins, bins - 1).astype(int)
-        figures: list[dict[str, float]] = []
-        for number in np.unique(bin_of):
-            inside = bin_of == number
-            figures.append(
-                {
-                    "answers": int(inside.sum()),
-                    "probability": float(chances[inside].mean()),
-                    "true": float(true[inside].mean()),
-                }
-            )
-        return figures
+def _checked_features(context: Context, facts: np.ndarray, ends: Ends, log_odds: np.ndarray) -> Features:
+    others = _other_answers(context.graph, facts)
+    degrees = [np.log1p(others), others > 0, np.log1p(_other_facts(context.graph, facts))]
+    return Features(rising=log_odds[:, None], free=np.column_stack(degrees), groups=facts[:, 1])

@@ -4,21 +4,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy.special import expit
 
-from nsrules.commands.calibration import FEWEST_FACTS, Calibration, bends_for
+from nsrules.commands.calibration import Calibration
 from nsrules.commands.candidates import Candidates, candidates
 from nsrules.commands.context import Context
-from nsrules.commands.logistic import Logistic
+from nsrules.commands.logistic import sigmoid
 from nsrules.data.holdout import mirrors
-from nsrules.errors import InputError
 from nsrules.graph import Graph, Triple, encode
 from nsrules.predictors.reasons import Fact
 from nsrules.util.display import Result, Results, chance, table
 from nsrules.util.progress import Progress
 
 _MIRROR_SHARE = 0.7  # of a relation's facts that must also be stored the other way round
-_CALIBRATION_QUERIES = 20_000
 _PATHS_SEARCHED = 4  # for one without a detour
 
 
@@ -29,8 +26,7 @@ class NewFact(Result):
     head: str
     relation: str
     tail: str
-    probability: float | None
-    plausibility: float
+    probability: float
     score: float
     mirror: bool  # the graph holds the same fact the other way round
     rule: str  # the one that contributes most, as a Horn clause
@@ -51,52 +47,26 @@ class NewFacts(Results[NewFact]):
             text, evidence = fact.shown
             if fact.mirror:
                 text += " (mirror)"
-            rows.append([chance(fact.probability), f"{fact.plausibility:.3f}", text, evidence])
-        return table(["probability", "plausibility", "new fact", "evidence"], rows, ">><<")
+            rows.append([chance(fact.probability), text, evidence])
+        return table(["probability", "new fact", "evidence"], rows, "><<")
 
 
 def _with_facts(graph: Graph, relations: np.ndarray) -> np.ndarray:
-    """Keep the relations that have some fact in the graph, since plausibility is fitted on those facts."""
+    """Keep the relations that have some fact in the graph."""
     return relations[np.isin(relations, graph.facts[:, 1])]
 
 
-def _fit_probability(calibration: Calibration, relations: np.ndarray) -> Logistic | None:
-    """Fit the share of candidates that are validation facts to their plausibility, over the training graph."""
-    context = calibration.training
-    if np.isin(context.data.valid[:, 1], relations).sum() < FEWEST_FACTS:  # too few of these: learn it from all
-        relations = context.learned
-    relations = _with_facts(context.graph, relations)
-    if len(calibration.held_out("valid")) < FEWEST_FACTS or not len(relations):
-        return None
-
-    heads = max(20, _CALIBRATION_QUERIES // len(relations))
-    log_odds, labels, counts = [], [], []
-    progress = Progress("Calibrating on relations", len(relations))
-    for relation in relations:
-        found, heads_per_asked = candidates(context, relation, heads)
-        usable, true = calibration.labels(found.facts)
-        log_odds.append(found.log_odds[usable])
-        labels.append(true)
-        counts.append(np.full(len(true), heads_per_asked))
-        progress.advance()
-    true = np.concatenate(labels)
-    if true.sum() < FEWEST_FACTS / 3:
-        return None
-    return Logistic.fit(np.concatenate(log_odds)[:, None], true, np.concatenate(counts), bends_for(true))
-
-
-def _most_plausible(
-    context: Context, relations: np.ndarray, top: int | None, heads: int | None, fit: Logistic | None, least: float
+def _most_probable(
+    context: Context, calibration: Calibration, relations: np.ndarray, top: int | None, heads: int | None, least: float
 ) -> Candidates:
     """Sweep the relations, and hold only the running `top` of the new facts whose probability is at `least` so high."""
     relations = _with_facts(context.graph, relations)
     best = Candidates.none()
     progress = Progress("Completing relations", len(relations))
     for relation in relations:
-        found, _ = candidates(context, relation, heads)
+        found = candidates(context, calibration, relation, heads)
         wanted = ~context.data.known.holds(found.facts)
-        if fit and least:
-            wanted &= fit.probabilities(found.log_odds[:, None]) >= least
+        wanted &= sigmoid(found.log_odds) >= least
         best = best.followed_by(found.take(wanted))
         best = best.take(np.argsort(-best.log_odds, kind="stable")[:top])
         progress.advance()
@@ -140,19 +110,14 @@ def complete(
     least: float | None,
     heads: int | None,
 ) -> Iterator[NewFact]:
-    """Yield the `top` new facts of the `relations`, the most plausible first. Evidence is found as each is taken.
+    """Yield the `top` new facts of the `relations`, the most probable first. Evidence is found as each is taken.
 
     `least` is the lowest probability to give, and `heads` the most heads to ask for each relation.
     """
     graph = context.graph
-    fit = _fit_probability(calibration, relations)
-    if fit is None:
-        calibration.say_why_not()
-        if least is not None:
-            raise InputError("This model gives no probabilities, so there is no least one to ask for. Use --top.")
-    best = _most_plausible(context, relations, top, heads, fit, least or 0)
+    best = _most_probable(context, calibration, relations, top, heads, least or 0)
     are_mirrors = _are_mirrors(graph, best.facts)
-    probabilities = fit.probabilities(best.log_odds[:, None]).tolist() if fit else [None] * len(best.facts)
+    probabilities = sigmoid(best.log_odds).tolist()
 
     progress = Progress("Finding evidence", len(best.facts))
     for i, (head, relation, tail) in enumerate(best.facts.tolist()):
@@ -164,7 +129,6 @@ def complete(
             relation=graph.relations[relation],
             tail=graph.entities[tail],
             probability=probabilities[i],
-            plausibility=float(expit(best.log_odds[i])),
             score=float(best.scores[i]),
             mirror=bool(are_mirrors[i]),
             rule=rule,

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,10 +12,24 @@ from nsrules.evaluation import candidates
 from nsrules.graph import Graph
 from nsrules.graph.queries import Queries
 from nsrules.graph.scores import Scores
-from nsrules.predictors.base import Predictor
+from nsrules.predictors.base import Predictor, Scored
 from nsrules.predictors.ranked import Ranked
 from nsrules.predictors.reasons import Contribution, Fact
 from nsrules.util.display import counted
+from nsrules.util.progress import Progress
+
+_FACTS_AT_ONCE = 2**12
+
+
+class Ends(NamedTuple):
+    """How F facts score when their tails are asked for, and when their heads are."""
+
+    tails: Scored
+    heads: Scored
+
+    def evidence(self) -> np.ndarray:
+        """Return [F] how far the rules speak for each fact, as the mean of both ends."""
+        return (self.tails.evidence + self.heads.evidence) / 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +39,7 @@ class Context:
     predictor: Predictor
     data: Dataset
     learned: np.ndarray  # the relations that the predictor answers
+    learned_from: Dataset  # the model's own data, which `data` may be too
     training: bool = False  # walk the training facts alone
 
     @property
@@ -58,24 +74,67 @@ class Context:
         """Yield each query's position and scores, without the other answers that the graph holds."""
         return candidates(self.predictor.score, self.graph, self.graph, queries, job)
 
+    def _judges(self, queries: Queries) -> Iterator[tuple[Predictor, np.ndarray]]:
+        """Yield each predictor that is to judge some of the queries' facts, with the positions of those queries."""
+        if not len(queries):
+            return
+        rows = np.arange(len(queries))
+        less_one = self.predictor.less_one_fact()
+        if less_one is self.predictor:
+            yield self.predictor, rows
+            return
+        facts = facts_asked(self.graph, queries)
+        was_counted = self.graph.holds(facts) & self.learned_from.trains_on(self.data, facts)
+        for predictor, chosen in ((less_one, was_counted), (self.predictor, ~was_counted)):
+            if chosen.any():
+                yield predictor, rows[chosen]
+
     def reasons(self, fact: Fact, paths: int) -> Iterator[Contribution]:
         """Yield the parts of a fact's score as a tail, the largest first. Where the graph holds it, it is hidden."""
-        return self.predictor.reasons(self.graph, Queries.ask(*fact).hiding(self.graph), paths)
+        query = Queries.ask(*fact).hiding(self.graph)
+        predictor, _ = next(self._judges(query))
+        return predictor.reasons(self.graph, query, paths)
 
-    def log_shares(self, scores: Scores, values: np.ndarray) -> np.ndarray:
-        """Return the log share that each of these `values` has in the softmax over a query's candidates."""
-        return self.predictor.logits(values) - scores.log_total(self.predictor.logits)
+    def score_answers(self, queries: Queries, job: str | None = None) -> Scored:
+        """Score each query's answer. Where the graph holds the fact, it is hidden. A `job` reports progress."""
+        scored = Scored(np.empty(len(queries)), np.empty(len(queries)))
+        progress = Progress(job, len(queries)) if job else None
+        for predictor, own in self._judges(queries):
+            in_order = own[np.lexsort([queries.sources[own], queries.relations[own]])]
+            for first in range(0, len(in_order), _FACTS_AT_ONCE):
+                rows = in_order[first : first + _FACTS_AT_ONCE]
+                batch = queries[rows].hiding(self.graph)
+                scored.score[rows], scored.evidence[rows] = predictor.score_answers(self.graph, batch)
+                if progress:
+                    progress.advance(len(rows))
+        return scored
+
+    def score_facts(self, facts: np.ndarray, job: str | None = None) -> Ends:
+        """Score the facts [F, 3] from both ends, as `score_answers` does. Where one walk tells both, one is made."""
+        tails = self.score_answers(queries_for(self.graph, facts, asks_head=False), job)
+        if self.predictor.same_from_both_ends:
+            return Ends(tails, tails)
+        return Ends(tails, self.score_answers(queries_for(self.graph, facts, asks_head=True), job))
 
     def rank_answers(self, queries: Queries, job: str | None = None) -> Ranked:
         """Compare each query's answer with the other candidates. Where the graph holds the fact, it is hidden."""
-        return self.predictor.rank_answers(self.graph, queries.hiding(self.graph), job)
-
-    def rank_both_ends(self, facts: np.ndarray, job: str | None = None) -> tuple[Ranked, Ranked]:
-        """Rank each of the facts [F, 3] when its tail is asked for, and when its head is."""
-        ranked = self.rank_answers(Queries.from_facts(self.graph, facts), job)
-        return ranked.take(slice(len(facts))), ranked.take(slice(len(facts), None))
+        ranked = Ranked.blank(len(queries))
+        for predictor, rows in self._judges(queries):
+            ranked.put(rows, predictor.rank_answers(self.graph, queries[rows].hiding(self.graph), job))
+        return ranked
 
 
-def mean_log_share(tails: Ranked, heads: Ranked) -> np.ndarray:
-    """Score facts in a way that compares across relations, as raw scores do not: by their shares from both ends."""
-    return (tails.log_share + heads.log_share) / 2
+def queries_for(graph: Graph, facts: np.ndarray, asks_head: bool) -> Queries:
+    """Ask for one end of each of the facts [F, 3]."""
+    heads, relations, tails = facts.T
+    if asks_head:
+        return Queries.ask(tails, graph.inverse(relations), heads)
+    return Queries.ask(heads, relations, tails)
+
+
+def facts_asked(graph: Graph, queries: Queries) -> np.ndarray:
+    """Return [B, 3] the fact that each query makes with its answer."""
+    asks_head, relations = np.divmod(queries.relations, len(graph.relations))
+    heads = np.where(asks_head, queries.answers, queries.sources)
+    tails = np.where(asks_head, queries.sources, queries.answers)
+    return np.column_stack([heads, relations, tails])

@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from nsrules.commands.calibration import Calibration
 from nsrules.commands.context import Context
+from nsrules.commands.logistic import sigmoid
 from nsrules.graph.queries import Queries
 from nsrules.predictors.reasons import Fact, Reason
-from nsrules.util.display import Result
+from nsrules.util.display import Result, chance
 
 ENOUGH = 0.05  # of the score, that the remainder may be by default
 _MOST_REASONS = 2000  # by default; on a dense graph there can be millions
@@ -28,6 +30,7 @@ class Explanation(Result):
     tail: str
     known: str | None
     score: float
+    probability: float
     rank: int  # among the tails that the graph does not hold
     remainder: float  # score − Σ contributions
     reasons: list[Reason]
@@ -38,7 +41,7 @@ class Explanation(Result):
         return [reason.to_dict() for reason in self.reasons]
 
     def __str__(self) -> str:
-        heading = f"{self.shown}: score {self.score:.4g}, rank {self.rank:,} among the candidate tails"
+        heading = f"{self.shown}: probability {chance(self.probability)}, score {self.score:.4g}, rank {self.rank:,}"
         if self.known == "graph":
             heading += "; in the graph, and hidden for this"
         elif self.known:
@@ -66,12 +69,16 @@ def _briefly(reasons: list[Reason]) -> list[Reason]:
     return [*kept, replace(priors[0], contribution=sum(prior.contribution for prior in priors), shown=[line])]
 
 
-def explain(context: Context, fact: Fact, top: int | None, paths: int | None, whole: bool = False) -> Explanation:
+def explain(
+    context: Context, calibration: Calibration, fact: Fact, top: int | None, paths: int | None, whole: bool = False
+) -> Explanation:
     """Give the `top` largest contributions, or all if `whole`, or else as many as leave a small remainder.
 
     Each reason cites at most `paths` paths. If neither number is given, the explanation prints briefly.
     """
-    ranked = context.rank_answers(Queries.ask(*fact))
+    query = Queries.ask(*fact)
+    ranked = context.rank_answers(query)
+    (probability,) = sigmoid(calibration.log_odds_of_answers(context, query, ranked.score)).tolist()
     score = float(ranked.score[0])
     negligible = ENOUGH * abs(score)
     stops_by_itself = top is None and not whole
@@ -94,6 +101,7 @@ def explain(context: Context, fact: Fact, top: int | None, paths: int | None, wh
         tail=tail,
         known=context.data.holders(np.array([fact]))[0],
         score=score,
+        probability=probability,
         rank=int(ranked.rank[0]),
         remainder=remainder,
         reasons=reasons,

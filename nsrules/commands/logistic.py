@@ -1,65 +1,87 @@
-"""A logistic fit in which more of a feature never lowers the result, so that it keeps the order of scores."""
+"""A logistic fit in which a higher score never lowers the result, so that it keeps the order of scores."""
 
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit
 
-_LEAST_SLOPE = 1e-4  # of a standardised piece; it is above 0 so that different scores never tie
-_INTERCEPT_RIDGE = 0.01  # the other parameters have a ridge of 1
+_LEAST_SLOPE = 1e-4  # it is above 0 so that different scores never tie
+_INTERCEPT_RIDGE = 1e-3  # the other parameters have a ridge of 1
+
+
+def log_sigmoid(log_odds: np.ndarray) -> np.ndarray:
+    """Turn log-odds into the logarithms of probabilities."""
+    return -np.logaddexp(0, -log_odds)
+
+
+def sigmoid(log_odds: np.ndarray) -> np.ndarray:
+    """Turn log-odds into probabilities. SciPy's `expit` is the same, but its import would slow every command."""
+    return np.exp(log_sigmoid(log_odds))
+
+
+class Features(NamedTuple):
+    """What a fit sees of F facts."""
+
+    rising: np.ndarray  # [F, any] columns of which more may only raise the result
+    free: np.ndarray  # [F, any] columns that may raise it or lower it
+    groups: np.ndarray | None = None  # [F] small integers, each of which gets an offset of its own
 
 
 @dataclass(frozen=True)
 class Logistic:
-    """log-odds = intercept + Σ a rising, piecewise linear function of each feature + the offset of the row's group."""
+    """log-odds = intercept + Σ a piecewise linear function of each feature + the offset of the row's group."""
 
-    knots: list[list[float]]  # for each feature: where it bends
-    slopes: list[float]  # for each piece of each feature
+    knots: list[list[float]]  # for each rising feature: where it bends
+    slopes: list[float]  # for each piece of each rising feature, and then for each free one
     intercept: float
     offsets: list[float]  # for each group
 
     @classmethod
     def fit(
         cls,
-        features: np.ndarray,
+        features: Features,
         labels: np.ndarray,
-        counts: np.ndarray | float = 1.0,
+        counts: np.ndarray,
         bends: int = 0,
-        groups: np.ndarray | None = None,
+        usual_slope: float | None = None,
     ) -> "Logistic":
-        """Fit `features` [rows, features] to true or false `labels`. A negated column may only lower the result.
+        """Fit the `features` to true or false `labels`, where each row stands for `counts` cases.
 
-        Each row stands for `counts` cases. Each feature's function has at most `bends` knots. With `groups`, a small
-        integer for each row, every group gets an offset of its own.
+        Each rising feature's function has at most `bends` knots. A ridge pulls the slopes towards `usual_slope`.
+        Without one, it pulls them towards 0, and measures each in standard deviations of its feature.
         """
         from scipy.optimize import minimize  # slow to import, and answering seldom fits
 
-        knots = [_knots(column[labels], bends) for column in features.T]
+        knots = [_knots(column[labels], bends) for column in features.rising.T]
         pieces = _pieces(features, knots)
-        centre = pieces.mean(axis=0)
-        spread = pieces.std(axis=0) + 1e-6
         width = pieces.shape[1]
-        group_count = 0 if groups is None else int(groups.max()) + 1
-        bounds = [(_LEAST_SLOPE, None)] * width + [(None, None)] * (1 + group_count)
-        problem = ((pieces - centre) / spread, labels, counts, groups)
-        found = minimize(loss_and_gradient, np.zeros(len(bounds)), problem, jac=True, method="L-BFGS-B", bounds=bounds)
+        centre = pieces.mean(axis=0)
+        spread = np.ones(width)
+        if usual_slope is None:
+            deviations = pieces.std(axis=0)
+            spread = np.where(deviations > 1e-6, deviations, 1)
+
+        free_count = features.free.shape[1]
+        group_count = 0 if features.groups is None else int(features.groups.max()) + 1
+        bounds = [(_LEAST_SLOPE, None)] * (width - free_count) + [(None, None)] * (free_count + 1 + group_count)
+        usual = np.zeros(len(bounds))
+        usual[:width] = usual_slope or 0
+        usual[width] = np.log((counts[labels].sum() + 0.5) / (counts[~labels].sum() + 0.5))
+        problem = ((pieces - centre) / spread, labels, counts, features.groups, usual)
+        found = minimize(loss_and_gradient, usual, problem, jac=True, method="L-BFGS-B", bounds=bounds)
         slopes, intercept, offsets = _split(found.x, width)
         slopes = slopes / spread
         return cls(knots, slopes.tolist(), float(intercept - slopes @ centre), offsets.tolist())
 
-    def log_odds(self, features: np.ndarray, groups: np.ndarray | None = None) -> np.ndarray:
+    def log_odds(self, features: Features) -> np.ndarray:
         """Return the log-odds of each row of `features`. A group that the fit never saw has no offset."""
         # Not a matrix product, which rounds by a row's position: equal rows must get equal results.
         log_odds = (_pieces(features, self.knots) * self.slopes).sum(axis=1) + self.intercept
-        if groups is not None:
+        if features.groups is not None:
             offsets = np.append(self.offsets, 0)
-            log_odds += offsets[np.minimum(groups, len(self.offsets))]
+            log_odds += offsets[np.minimum(features.groups, len(self.offsets))]
         return log_odds
-
-    def probabilities(self, features: np.ndarray, groups: np.ndarray | None = None) -> np.ndarray:
-        """Return `log_odds` as probabilities."""
-        return expit(self.log_odds(features, groups))
 
 
 def _knots(true_cases: np.ndarray, bends: int) -> list[float]:
@@ -69,13 +91,13 @@ def _knots(true_cases: np.ndarray, bends: int) -> list[float]:
     return np.unique(np.quantile(true_cases, np.arange(1, bends + 1) / (bends + 1))).tolist()
 
 
-def _pieces(features: np.ndarray, knots: list[list[float]]) -> np.ndarray:
-    """Cut each feature at its knots into columns that each follow it between two knots, and are flat elsewhere."""
+def _pieces(features: Features, knots: list[list[float]]) -> np.ndarray:
+    """Cut each rising feature into columns that follow it between two of its knots, and are flat elsewhere."""
     columns = []
-    for feature, own_knots in zip(features.T, knots, strict=True):
+    for feature, own_knots in zip(features.rising.T, knots, strict=True):
         for low, high in pairwise([-np.inf, *own_knots, np.inf]):
             columns.append(feature.clip(low, high))
-    return np.stack(columns, axis=1)
+    return np.column_stack([*columns, features.free])
 
 
 def _split(parameters: np.ndarray, width: int) -> tuple[np.ndarray, float, np.ndarray]:
@@ -87,19 +109,21 @@ def loss_and_gradient(
     parameters: np.ndarray,
     pieces: np.ndarray,
     labels: np.ndarray,
-    counts: np.ndarray | float,
+    counts: np.ndarray,
     groups: np.ndarray | None,
+    usual: np.ndarray,
 ) -> tuple[float, np.ndarray]:
-    """Return the cross-entropy with a ridge penalty, and its gradient by the slopes, intercept and offsets."""
+    """Return the cross-entropy with a ridge around the `usual` parameters, and its gradient."""
     slopes, intercept, offsets = _split(parameters, pieces.shape[1])
     log_odds = pieces @ slopes + intercept
     if groups is not None:
         log_odds += offsets[groups]
     cross_entropy = np.sum(counts * (np.logaddexp(0, log_odds) - labels * log_odds))
-    penalty_gradient = np.r_[slopes, _INTERCEPT_RIDGE * intercept, offsets]
-    penalty = parameters @ penalty_gradient / 2
+    penalty_gradient = parameters - usual
+    penalty_gradient[len(slopes)] *= _INTERCEPT_RIDGE
+    penalty = (parameters - usual) @ penalty_gradient / 2
 
-    errors = counts * (expit(log_odds) - labels)  # the gradient by each row's log-odds
+    errors = counts * (sigmoid(log_odds) - labels)  # the gradient by each row's log-odds
     by_offset = np.empty(0) if groups is None else np.bincount(groups, errors)
-    gradient = np.r_[errors @ pieces, errors.sum(), by_offset]
+    gradient = np.concatenate([errors @ pieces, [errors.sum()], by_offset])
     return cross_entropy + penalty, gradient + penalty_gradient

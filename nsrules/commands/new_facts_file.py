@@ -19,7 +19,6 @@ _COLUMN_TYPES: dict[str, type] = {
     "relation": str,
     "tail": str,
     "probability": float,
-    "plausibility": float,
     "score": float,
     "mirror": bool,
     "rule": str,
@@ -74,7 +73,6 @@ def _row(fact: NewFact) -> dict[str, Cell]:
         "relation": fact.relation,
         "tail": fact.tail,
         "probability": fact.probability,
-        "plausibility": fact.plausibility,
         "score": fact.score,
         "mirror": fact.mirror,
         "rule": fact.rule,
@@ -85,7 +83,7 @@ def _row(fact: NewFact) -> dict[str, Cell]:
 
 def _write_n_triples(facts: Iterator[NewFact], path: Path) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
-        file.write("# New facts from nsrules, by falling plausibility\n")
+        file.write("# New facts from nsrules, by falling probability\n")
         for fact in facts:
             file.write(n_triple((fact.head, fact.relation, fact.tail)) + "\n")
 

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nsrules.commands.calibration import Calibration
-from nsrules.commands.context import Context, mean_log_share
+from nsrules.commands.context import Context
+from nsrules.commands.logistic import log_sigmoid, sigmoid
 from nsrules.data.asked import located_triples
 from nsrules.errors import InputError
 from nsrules.graph.queries import NONE, Queries
@@ -33,8 +34,8 @@ class Answer(Result):
 
     entity: str  # or the relation, where that was asked for
     score: float
-    probability: float | None  # that it is an answer, if the query has a missing one; None without calibration
-    rank: int  # tied answers share one
+    probability: float  # of the fact that it makes
+    rank: int  # among the candidates that the graph does not hold; tied answers share one
     supported: bool  # the rules, on balance, speak for it
     known: str | None  # "graph", "valid" or "test" if the data holds the fact
     label: str
@@ -108,11 +109,7 @@ class _Answers(NamedTuple):
     ids: np.ndarray  # of entities, or of relations
     scores: np.ndarray
     evidence: np.ndarray
-    probabilities: list[float | None]
-
-    def ranks(self) -> np.ndarray:
-        """Number the answers from 1. Tied ones share a rank."""
-        return 1 + (-self.scores).searchsorted(-self.scores)
+    ranks: np.ndarray
 
 
 def _best_first(ids: np.ndarray, scores: np.ndarray, top: int | None) -> np.ndarray:
@@ -133,13 +130,14 @@ def predict(
     for first in range(0, len(questions), size):
         batch = questions[first : first + size]
         for_entities = [asked for asked in batch if asked.relation != NONE]
-        entity_answers = iter(_best_entities(context, calibration, for_entities, top, include_known))
+        entity_answers = _best_entities(context, for_entities, top, include_known)
+        with_log_odds = zip(entity_answers, _log_odds(context, calibration, for_entities, entity_answers), strict=True)
         for asked in batch:
             if asked.relation == NONE:
-                found = _best_relations(context, calibration, asked, top, include_known)
+                found, log_odds = _best_relations(context, calibration, asked, top, include_known)
             else:
-                found = next(entity_answers)
-            yield _prediction(context, asked, found)
+                found, log_odds = next(with_log_odds)
+            yield _prediction(context, asked, found, sigmoid(log_odds).tolist())
         progress.advance(len(batch))
 
 
@@ -152,7 +150,7 @@ def _as_queries(context: Context, questions: Sequence[Question]) -> Queries:
 
 
 def _best_entities(
-    context: Context, calibration: Calibration, questions: Sequence[Question], top: int | None, include_known: bool
+    context: Context, questions: Sequence[Question], top: int | None, include_known: bool
 ) -> list[_Answers]:
     queries = _as_queries(context, questions)
     if include_known:
@@ -170,35 +168,46 @@ def _best_entities(
         entities = np.concatenate([new.entities, known_answers[own]])
         values = np.concatenate([new.values, known.score])
         evidence = np.concatenate([new.evidence, known.evidence])
-        # A known fact takes a place in the list, but its probability comes from its own query, which hid it.
-        log_shares = np.concatenate([context.log_shares(scores, new.values), known.log_share])
+        # A known fact takes a place in the list, but its rank comes from its own query, which hid it.
         ranks = np.concatenate([new_ranks, known.rank])
         best = _best_first(entities, values, top)
-        probabilities = calibration.of_answers(values[best], log_shares[best], ranks[best])
-        found[row] = _Answers(entities[best], values[best], evidence[best], probabilities)
+        found[row] = _Answers(entities[best], values[best], evidence[best], ranks[best])
     return [found[row] for row in range(len(queries))]
+
+
+def _log_odds(
+    context: Context, calibration: Calibration, questions: Sequence[Question], found: list[_Answers]
+) -> list[np.ndarray]:
+    """Return the log-odds of the entities that answer each question. All are walked back from together."""
+    if not questions:
+        return []
+    sizes = [len(answers.ids) for answers in found]
+    asked = _as_queries(context, questions)[np.repeat(np.arange(len(questions)), sizes)]
+    answered = Queries.ask(asked.sources, asked.relations, np.concatenate([answers.ids for answers in found]))
+    scores = np.concatenate([answers.scores for answers in found])
+    log_odds = calibration.log_odds_of_answers(context, answered, scores)
+    return np.split(log_odds, np.cumsum(sizes)[:-1])
 
 
 def _best_relations(
     context: Context, calibration: Calibration, asked: Question, top: int | None, include_known: bool
-) -> _Answers:
-    """Try every learned relation between the two entities. Its probability is the lesser of the two ends'."""
+) -> tuple[_Answers, np.ndarray]:
+    """Try every learned relation between the two entities. Return the best with their log-odds.
+
+    The scores of different relations do not compare, so the logarithm of the probability serves as the score.
+    """
     facts = np.tile(asked, (len(context.learned), 1))
     facts[:, 1] = context.learned
     if not include_known:
         facts = facts[~context.graph.holds(facts)]
+    ends = context.score_facts(facts)
+    log_odds = calibration.log_odds(context, facts, ends)
+    scores = log_sigmoid(log_odds)
     relations = facts[:, 1]
-    tails, heads = context.rank_both_ends(facts)
-    scores = mean_log_share(tails, heads)
-    evidence = tails.evidence + heads.evidence
     best = _best_first(relations, scores, top)
-
-    as_tail = calibration.of_answers(tails.score[best], tails.log_share[best], tails.rank[best])
-    as_head = calibration.of_answers(heads.score[best], heads.log_share[best], heads.rank[best])
-    probabilities = [
-        None if tail is None or head is None else min(tail, head) for tail, head in zip(as_tail, as_head, strict=True)
-    ]
-    return _Answers(relations[best], scores[best], evidence[best], probabilities)
+    rising = -scores[best]
+    ranks = 1 + rising.searchsorted(rising)
+    return _Answers(relations[best], scores[best], ends.evidence()[best], ranks), log_odds[best]
 
 
 def _heading(context: Context, asked: Question) -> str:
@@ -215,23 +224,23 @@ def _heading(context: Context, asked: Question) -> str:
     names = [entities.shown(entity) for entity in known[:_KNOWN_ANSWERS_NAMED]]
     if len(known) > len(names):
         names.append("…")
-    return f"{heading}; the graph already has {', '.join(names)}, and probabilities assume one more"
+    return f"{heading}; the graph already has {', '.join(names)}"
 
 
-def _prediction(context: Context, asked: Question, found: _Answers) -> Prediction:
+def _prediction(context: Context, asked: Question, found: _Answers, probabilities: list[float]) -> Prediction:
     data = context.data
     names = data.relations if asked.relation == NONE else data.entities
     facts = np.tile(asked, (len(found.ids), 1))
     facts[:, asked.index(NONE)] = found.ids
     holders = data.holders(facts)
     scores = found.scores.tolist()
-    ranks = found.ranks().tolist()
+    ranks = found.ranks.tolist()
     supported = (found.evidence > 0).tolist()
     answers = [
         Answer(
             entity=names[answer],
             score=scores[i],
-            probability=found.probabilities[i],
+            probability=probabilities[i],
             rank=ranks[i],
             supported=supported[i],
             known=holders[i],

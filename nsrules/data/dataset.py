@@ -46,6 +46,7 @@ class Dataset:
     # The splits that came as the user's graph; nsrules may have held some of them out itself.
     walked: tuple[str, ...] = ("train",)
     negatives: np.ndarray = field(default_factory=_no_facts)  # the validation negatives whose names the facts have
+    test_negatives: np.ndarray = field(default_factory=_no_facts)  # and the same for testing
     dropped: Mapping[str, int] = field(default_factory=dict)  # what reading left out, by reason
     # What each column and each file was used as, or None where it was ignored.
     columns: Mapping[str, str | None] = field(default_factory=dict)
@@ -73,14 +74,18 @@ class Dataset:
             heads, kinds, tails = splits.get(split, _no_facts()).T
             return np.stack([entity_ids[heads], relation_ids[kinds], entity_ids[tails]], axis=1)
 
-        negatives = ids_of("valid_negatives")
+        def negatives_of(split: str) -> np.ndarray:
+            ids = ids_of(f"{split}_negatives")
+            return ids[(ids >= 0).all(axis=1)].astype(np.int64)
+
         return cls(
             Names("entity", entities, labels),
             Names("relation", relations, labels),
             train=distinct_facts(ids_of("train")),
             valid=distinct_facts(ids_of("valid")),
             test=distinct_facts(ids_of("test")),
-            negatives=negatives[(negatives >= 0).all(axis=1)].astype(np.int64),
+            negatives=negatives_of("valid"),
+            test_negatives=negatives_of("test"),
             false_triples={split: codes.triples(splits[split]) for split in NEGATIVE_SPLITS if split in splits},
         )
 
@@ -149,6 +154,8 @@ class Dataset:
 
     def trains_on(self, other: "Dataset", facts: np.ndarray) -> np.ndarray:
         """Which `facts`, in the ids of `other` data with the same relations, are training facts here."""
+        if other.entities is self.entities:
+            return self.train_graph.holds(facts)
         own_ids = self.entities.encode(other.entities.names)
         own_facts = np.stack([own_ids[facts[:, 0]], facts[:, 1], own_ids[facts[:, 2]]], axis=1)
         is_known = (own_facts >= 0).all(axis=1)
@@ -173,7 +180,8 @@ class Dataset:
 
         relations = Names(relations.kind, relations.names, {**relations.labels, **self.relations.labels})
         train, valid, test = map(translate, (self.train, self.valid, self.test))
-        return Dataset(self.entities, relations, train, valid, test, self.walked)
+        negatives, test_negatives = map(translate, (self.negatives, self.test_negatives))
+        return Dataset(self.entities, relations, train, valid, test, self.walked, negatives, test_negatives)
 
     def held_out(self, split: str, relations: np.ndarray) -> np.ndarray:
         """The facts of a split to measure on: those of the given relations that training does not hold too."""

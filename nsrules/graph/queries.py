@@ -152,6 +152,18 @@ class Queries:
         edges = graph.find_edges(entities, operators, entities[..., ::-1])
         return HiddenFans(entities, operators, np.where(is_fact, degrees, 0), np.where(is_fact, edges, NONE))
 
+    def alike(self) -> tuple[np.ndarray, np.ndarray]:
+        """Group the queries that one walk can answer: those of one source and relation that hide nothing.
+
+        Returns the queries' positions, group after group and by relation, and [groups + 1] where each group begins.
+        """
+        hides = (self.hidden != NONE).any(axis=1)
+        rows = np.lexsort([hides, self.sources, self.relations])
+        opens_a_group = np.ones(len(self) + 1, bool)
+        differs = (np.diff(self.sources[rows]) != 0) | (np.diff(self.relations[rows]) != 0)
+        opens_a_group[1:-1] = differs | hides[rows[1:]]
+        return rows, np.flatnonzero(opens_a_group)
+
     def other_answers(self, known: Graph) -> tuple[np.ndarray, np.ndarray]:
         """Return the answers that `known` holds besides each query's own, as (query, entity) arrays."""
         rows, entities = known.follow(self.sources, self.relations)

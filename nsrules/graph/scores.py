@@ -18,7 +18,8 @@ _LEAST_EXPONENT = -80  # below this, exp gives float32's subnormal numbers, whic
 _scratch = threading.local()
 
 
-def _finite(values: np.ndarray) -> np.ndarray:
+def finite(values: np.ndarray) -> np.ndarray:
+    """Return the scores, or refuse them if any is infinite or NaN."""
     if not np.isfinite(values).all():
         raise InputError(NOT_FINITE)
     return values
@@ -54,7 +55,7 @@ class Unreached:
     """What each entity scores when no path reaches it. The queries of a relation share one."""
 
     def __init__(self, values: np.ndarray) -> None:
-        self.values = _finite(values)  # [N]
+        self.values = finite(values)  # [N]
         self._best = np.empty(0, np.int64)
         self._powers: Powers | None = None
 
@@ -141,7 +142,7 @@ class Scores(NamedTuple):
         entities = entities.astype(np.intp, copy=False)
         if values is None:
             values = evidence + others.at(entities)
-        return cls(entities, _finite(values), evidence, others)
+        return cls(entities, finite(values), evidence, others)
 
     def places(self, entities: np.ndarray) -> np.ndarray:
         """Return where each of the entities stands in the list, or −1."""

@@ -7,7 +7,7 @@ Entities and relations go by their ids. With R relations, the query relation r a
 """
 
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -46,6 +46,20 @@ class Size(NamedTuple):
     numbers: int
 
 
+class Scored(NamedTuple):
+    """How the answers of B queries score. Both are [B]."""
+
+    score: np.ndarray
+    evidence: np.ndarray  # the part of the score that comes from rules
+
+
+class Line(NamedTuple):
+    """A relation's probability where a fact has one score: sigmoid(slope × score + intercept). The slope is above 0."""
+
+    slope: float
+    intercept: float
+
+
 class Replay(NamedTuple):
     """The two scorers that `audit` sets beside a model. They may be one and the same."""
 
@@ -59,6 +73,8 @@ class Predictor(Scorer):
 
     # Those of its files that a person may edit. A change to any other makes the model count as damaged.
     editable_files: ClassVar[tuple[str, ...]] = ()
+    # Whether a fact has one score whichever end is asked for, and that score is log-odds up to a constant.
+    same_from_both_ends: ClassVar[bool] = False
 
     # Scoring. `Scorer.score_to_rank` may be overridden too, if ranks can be had more cheaply than scores.
 
@@ -69,6 +85,22 @@ class Predictor(Scorer):
         `graph` has the model's relations, but its entities may be new. A query must be scored as if the graph lacked
         its `hidden` facts. `nsrules.graph.scores.from_rows` makes `Scores` from one dense row a query.
         """
+
+    def score_answers(self, graph: Graph, queries: Queries) -> Scored:
+        """Return what `score` gives each query's answer. A predictor that can do that more cheaply overrides this."""
+        scored = Scored(np.empty(len(queries)), np.empty(len(queries)))
+        rows, starts = queries.alike()
+        for group, scores in enumerate(self.score(graph, queries[rows[starts[:-1]]])):
+            own = rows[starts[group] : starts[group + 1]]
+            answers, answer_of_row = np.unique(queries.answers[own], return_inverse=True)
+            listed, places = scores.listing(answers)
+            scored.score[own] = listed.values[places[answer_of_row]]
+            scored.evidence[own] = listed.evidence[places[answer_of_row]]
+        return scored
+
+    def less_one_fact(self) -> Self:
+        """Return the predictor that judges a fact of its own training graph. Rules that hold counts leave it out."""
+        return self
 
     def logits(self, values: np.ndarray) -> np.ndarray:
         """Map scores to the scale on which a softmax over a query's candidates makes sense. The map must rise."""
@@ -135,11 +167,13 @@ class Predictor(Scorer):
     def export(self, origin: Origin, language: str, relations: np.ndarray, limit: int | None) -> str:
         """Write at most `limit` rules for each of the `relations` in a query `language`, such as "sparql"."""
         if language not in FORMATS:
-            raise InputError(
-                f"This model's rules are exported as {', '.join(FORMATS)}; got {language!r}. SQL is for plain-rules."
-            )
+            raise InputError(f"Rules are exported as {', '.join(FORMATS)} or sql; got {language!r}.")
         identity = bool(origin.settings.get("identity", True))
         return export_rules(origin.data.graph, self._all_rules(origin, relations, limit), language, identity)
+
+    def sql(self, origin: Origin, relations: np.ndarray, line_of: Callable[[int], Line]) -> str:
+        """Write the whole model of the `relations` as one query. `line_of` gives a relation's probability."""
+        raise InputError(f"This model's rules are exported as {', '.join(FORMATS)}; got 'sql'. SQL is for plain-rules.")
 
     def _all_rules(self, origin: Origin, relations: np.ndarray, limit: int | None) -> HornRules:
         listed = self.list_rules(origin, relations, limit)

@@ -104,6 +104,14 @@ class MinedRules(Predictor):
             _write_order_into_last_digits(row, keys)
         return from_rows(values, zero_elsewhere(graph, self))
 
+    def less_one_fact(self) -> Self:
+        """Every rule that concludes a training fact has counted it as correct. A sample has seldom met it."""
+        return self._less_one_fact
+
+    @cached_property
+    def _less_one_fact(self) -> Self:
+        return replace(self, correct=np.where(self.sampled, self.correct, np.maximum(self.correct - 1, 0)))
+
     def logits(self, values: np.ndarray) -> np.ndarray:
         """Take twice the log-odds, since a confidence of 0.9 must outweigh a hundred of 0.01."""
         return 2 * (np.log(values + 1e-3) - np.log(1 + 1e-2 - values))

@@ -36,9 +36,14 @@ class Ranked(NamedTuple):
             rival_log_share=np.full(count, -np.inf),
         )
 
-    def take(self, rows: slice) -> "Ranked":
+    def take(self, rows: slice | np.ndarray) -> "Ranked":
         """Return the figures of some of the queries."""
         return Ranked._make(column[rows] for column in self)
+
+    def put(self, rows: np.ndarray, figures: "Ranked") -> None:
+        """Overwrite the figures of some of the queries."""
+        for column, values in zip(self, figures, strict=True):
+            column[rows] = values
 
 
 def rank_by_scores(queries: Queries, scored: Iterable[tuple[int, Scores]], logits: Logits) -> Ranked:

@@ -14,7 +14,7 @@ def test_complete_finds_the_facts_that_no_split_holds(model, trees):
     triples = [(fact.head, fact.relation, fact.tail) for fact in found]
     assert len(set(triples)) == 40 and not set(triples) & {*facts, *named(trees, "valid"), *named(trees, "test")}
     assert np.mean([triple in truth for triple in triples]) >= (0.9 if model.method == "signed-drum" else 0.6)
-    assert [fact.plausibility for fact in found] == sorted((fact.plausibility for fact in found), reverse=True)
+    assert [fact.probability for fact in found] == sorted((fact.probability for fact in found), reverse=True)
     assert all(fact.evidence and set(fact.evidence) <= facts for fact in found)
     assert [fact.score for fact in found] == pytest.approx([judgement.score for judgement in model.score(triples)])
 

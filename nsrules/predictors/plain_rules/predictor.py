@@ -2,20 +2,20 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
 
 from nsrules.data import Dataset
-from nsrules.errors import InputError
 from nsrules.graph import Graph
 from nsrules.graph.queries import NONE, Queries
-from nsrules.graph.scores import Scores, Unreached
+from nsrules.graph.scores import Scores, Unreached, finite
 from nsrules.graph.steps import end_features, reverse
 from nsrules.kernels.family_scores import Families, list_evidence
-from nsrules.predictors.base import Origin, Predictor, Size
+from nsrules.kernels.masses import Targets, masses_at
+from nsrules.predictors.base import Line, Origin, Predictor, Scored, Size
 from nsrules.predictors.plain_rules import explaining, listing
 from nsrules.predictors.plain_rules.counts import RuleCounts, by_share, count_relation
 from nsrules.predictors.plain_rules.file import RULES_FILE, parse_rules, rules_text, section_text
@@ -34,6 +34,7 @@ class PlainRules(Predictor):
     """One list of Horn rules for each relation. A fact has one score, whichever end is asked for."""
 
     editable_files = (RULES_FILE,)
+    same_from_both_ends = True
 
     sections: Mapping[int, RelationRules]  # by relation
     widest: int | None = None  # the cut at hubs
@@ -86,6 +87,29 @@ class PlainRules(Predictor):
                 scores.values[place] = scores.evidence[place] + (at_ends[b, 1] + constants[b])
             yield scores
 
+    def score_answers(self, graph: Graph, queries: Queries) -> Scored:
+        """Take the masses at the answers alone, which spares each body's last step to all the other entities."""
+        scored = Scored(np.empty(len(queries)), np.empty(len(queries)))
+        for asked in np.unique(queries.relations).tolist():
+            rows = np.flatnonzero(queries.relations == asked)
+            scored.score[rows], scored.evidence[rows] = self._score_answers_at_one_end(graph, queries[rows])
+        return scored
+
+    def _score_answers_at_one_end(self, graph: Graph, queries: Queries) -> Scored:
+        """Score the answers of queries that ask for the same end of the same relation."""
+        asks_head, relation = divmod(int(queries.relations[0]), len(graph.relations))
+        rules = self.section(relation)
+        bodies = [reverse(graph, member.body) if asks_head else member.body for member in rules.members()]
+        rows, starts = queries.alike()
+        targets = Targets(starts, queries.answers[rows])
+        masses = masses_at(graph, queries[rows[starts[:-1]]], targets, bodies, self.widest).at_cells
+        evidence = np.empty(len(queries))
+        evidence[rows] = rules.contributions(masses).sum(axis=1)
+        of_answers = _prior_at_ends(graph, queries, rules.priors_of(ENDS[asks_head]))[:, 1]
+        of_answers[queries.sources == queries.answers] += rules.itself
+        of_sources = _prior_at_ends(graph, queries, rules.priors_of(ENDS[not asks_head]))[:, 0]
+        return Scored(finite(evidence + (of_answers + of_sources)), evidence)
+
     def reasons(self, graph: Graph, query: Queries, paths: int) -> Iterator[Contribution]:
         rules = self.section(query.relations[0])
         return largest_first(explaining.contributions(graph, query, rules, self.widest, paths))
@@ -105,15 +129,10 @@ class PlainRules(Predictor):
     def legend(self) -> str:
         return listing.LEGEND
 
-    def export(self, origin: Origin, language: str, relations: np.ndarray, limit: int | None) -> str:
-        if language != "sql":
-            return super().export(origin, language, relations, limit)
-        if limit is not None:
-            raise InputError(
-                "The SQL query is the whole model, so it takes no top. Learn with --rules for fewer rules."
-            )
+    def sql(self, origin: Origin, relations: np.ndarray, line_of: Callable[[int], Line]) -> str:
         sections = {relation: self.section(relation) for relation in relations.tolist()}
-        return model_query(sections, self.widest, origin.data.relations)
+        lines = {relation: line_of(relation) for relation in sections}
+        return model_query(sections, lines, self.widest, origin.data.relations)
 
     def size(self, origin: Origin) -> Size:
         rules = sum(len(section.members()) for section in self.sections.values())

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from nsrules.graph.names import Names
 from nsrules.graph.paths import Body
+from nsrules.predictors.base import Line
 from nsrules.predictors.plain_rules.rules import RelationRules
 
 # Engines disagree on quotes and backslashes inside a literal, and Spark replaces ${...} there.
@@ -17,7 +18,7 @@ _ROOT = -1  # the node of the empty body, and a value that matches nothing else
 
 _HEADING = """\
 -- Plain rules from nsrules. Reads facts(head, relation, tail) and asked(head, relation).
--- Gives the score of each tail that a rule reaches and that facts lacks.
+-- Gives the score and the probability of each tail that a rule reaches and that facts lacks.
 -- With R relations, step r walks relation r, step R + r walks it backwards, and step 2R is any of those."""
 
 _GRAPH = """\
@@ -63,7 +64,7 @@ nsr_prior AS (
   WHERE p.relation IN (SELECT relation FROM nsr_asked)
   GROUP BY p.relation, p.of_x, d.entity),
 nsr_scores AS (
-  SELECT e.head, r.name AS relation, e.tail,
+  SELECT e.head, r.name AS relation, e.tail, r.slope, r.intercept,
     e.evidence + COALESCE(x.prior, 0) + COALESCE(y.prior, 0)
       + CASE WHEN e.head = e.tail THEN r.itself ELSE 0 END AS score
   FROM nsr_evidence e
@@ -72,7 +73,8 @@ nsr_scores AS (
   LEFT JOIN nsr_prior y ON y.relation = e.relation AND y.of_x = 0 AND y.entity = e.tail
   LEFT JOIN nsr_stated s ON s.head = e.head AND s.relation = e.relation AND s.tail = e.tail
   WHERE s.head IS NULL)
-SELECT head, relation, tail, score FROM nsr_scores"""
+SELECT head, relation, tail, score, 1 / (1 + EXP(LEAST(-(slope * score + intercept), 700))) AS probability
+FROM nsr_scores"""
 
 Value = int | float | str
 
@@ -91,7 +93,7 @@ def _table(name: str, columns: str, rows: Iterable[Sequence[Value]]) -> str:
     return f"{name} AS (SELECT * FROM (VALUES\n{lines}) AS t({columns}))"
 
 
-def _model_tables(sections: Mapping[int, RelationRules], relations: Names) -> list[str]:
+def _model_tables(sections: Mapping[int, RelationRules], lines: Mapping[int, Line], relations: Names) -> list[str]:
     """Write the model's numbers. SQL has no empty list of values, so each table has a row that joins nothing."""
     nodes: dict[tuple[int, Body], int] = {}
     node_rows: list[Sequence[Value]] = [(_ROOT, _ROOT, _ROOT, _ROOT)]
@@ -107,18 +109,23 @@ def _model_tables(sections: Mapping[int, RelationRules], relations: Names) -> li
             rule_rows.append((nodes[relation, member.body], member.family, member.weight, member.gain))
         for end, feature, weight in rules.priors:
             prior_rows.append((relation, int(end == "X"), feature.step, int(feature.counts), weight))
-    relation_rows = [(r, name, sections.get(r, RelationRules()).itself) for r, name in enumerate(relations.names)]
+    relation_rows: list[Sequence[Value]] = []
+    for relation, name in enumerate(relations.names):  # all of them, for a body may walk one that is not concluded
+        line = lines.get(relation, Line(0.0, 0.0))
+        relation_rows.append((relation, name, sections.get(relation, RelationRules()).itself, *line))
     return [
-        _table("nsr_relations", "id, name, itself", relation_rows),
+        _table("nsr_relations", "id, name, itself, slope, intercept", relation_rows),
         _table("nsr_nodes", "node, relation, parent, step", node_rows),
         _table("nsr_rules", "node, family, weight, gain", rule_rows),
         _table("nsr_priors", "relation, of_x, step, counts, weight", prior_rows),
     ]
 
 
-def model_query(sections: Mapping[int, RelationRules], widest: int | None, relations: Names) -> str:
-    """Write the query that scores by these relations' rules."""
-    parts = _model_tables(sections, relations)
+def model_query(
+    sections: Mapping[int, RelationRules], lines: Mapping[int, Line], widest: int | None, relations: Names
+) -> str:
+    """Write the query that scores by these relations' rules, and gives probabilities by their `lines`."""
+    parts = _model_tables(sections, lines, relations)
     parts.append(_GRAPH.format(relations=len(relations), linked=2 * len(relations), root=_ROOT))
     longest = max((len(member.body) for rules in sections.values() for member in rules.members()), default=1)
     for depth in range(longest):
