@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from nsrules.commands.ruleless import warn_of_relations_without_rules
 from nsrules.data import load_data
 from nsrules.model import Model
 from nsrules.settings import Settings, with_config
@@ -11,6 +12,7 @@ from nsrules.storage import Contents
 from nsrules.training.device import device_for
 from nsrules.training.running import run_method
 from nsrules.training.training_data import prepare
+from nsrules.util.process_group import process_group
 
 _READING_OPTIONS = ("columns", "delimiter", "encoding", "header")
 
@@ -38,4 +40,15 @@ def learn(
     prepared = prepare(load_data(data, names, **reading), chosen.relation)
     checkpoint_path = None if checkpoint is None else Path(checkpoint)
     outcome = run_method(prepared, chosen, measure=measure, checkpoint_path=checkpoint_path, resume=resume)
-    return Model(Contents(outcome.predictor, prepared.dataset, prepared.relations, outcome.settings, outcome.record))
+    model = Model(Contents(outcome.predictor, prepared.dataset, prepared.relations, outcome.settings, outcome.record))
+    if process_group().leads and not model.record["interrupted"]:  # an interrupted run may lack nothing but time
+        _look_over(model)
+    return model
+
+
+def _look_over(model: Model) -> None:
+    """Warn of relations without rules. A Ctrl-C here means what it means in training, so the model is not lost."""
+    try:
+        warn_of_relations_without_rules(model.contents, model.rules)
+    except KeyboardInterrupt:
+        model.record["interrupted"] = True

@@ -1,6 +1,8 @@
 import json
 import os
+import signal
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -13,6 +15,7 @@ from nsrules.data import family_trees
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 torch.set_num_threads(1)
+signal.signal(signal.SIGINT, signal.default_int_handler)  # tests press Ctrl-C, which a background job would ignore
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # for the workers, whose idle BLAS threads would spin on each other's cores
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
@@ -26,6 +29,13 @@ QUICK = {
     "rnnlogic": {"effort": 0.08, "epochs": 1},
     "anyburl": {"epochs": 8},
 }
+
+
+@pytest.fixture(scope="session", autouse=True)
+def small_generator_batches():
+    """Family trees have few rules, so RNNLogic's generator learns them from batches of a sixth of the usual size."""
+    with mock.patch("nsrules.training.rnnlogic.generators._BATCH_SIZE", 64):
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -82,7 +82,7 @@ def stops_for_ctrl_c_in_the_second_process(group):
     with clock.listening_for_ctrl_c():
         if group.number == 1:
             press_ctrl_c()
-        return not clock.allows() and clock.interrupted
+        return clock.heard_ctrl_c() and not clock.allows() and clock.cut_short
 
 
 def work_in_one_process():

@@ -1,7 +1,6 @@
 """The manual's Python examples run as they are printed."""
 
 import re
-import subprocess
 import sys
 from pathlib import Path
 from types import ModuleType
@@ -37,15 +36,29 @@ def test_the_python_page(tmp_path, monkeypatch):
     )
 
 
-def test_a_users_own_controller_checks_trains_saves_and_loads(tmp_path, monkeypatch, cli):
+def test_a_users_own_controller_checks_trains_saves_and_loads(tmp_path, monkeypatch, cli, capsys):
     module, check = examples("docs/controllers.md")
     (tmp_path / "my_controller.py").write_text(module)
     monkeypatch.chdir(tmp_path)
-    result = subprocess.run([sys.executable, "-c", check], capture_output=True, text=True)
-    assert result.returncode == 0 and "controller.network" in result.stdout, result.stderr
+    with monkeypatch.context() as patch:
+        patch.syspath_prepend(tmp_path)
+        exec(check, {})
+    assert "controller.network" in capsys.readouterr().out
+    del sys.modules["my_controller"]  # the command must find it in the working folder by itself
 
     for method in ("drum", "neural-lp", "signed-drum"):
-        options = "--method", method, "--controller", "my_controller:Mlp", "--epochs", "2", "--out", method
+        options = (
+            "--method",
+            method,
+            "--controller",
+            "my_controller:Mlp",
+            "--epochs",
+            "1",
+            "--length",
+            "2",
+            "--out",
+            method,
+        )
         (record,) = cli.json("learn", "family-trees:80", *options)
         del sys.modules["my_controller"]
         assert nsrules.load(method).evaluate().mrr == pytest.approx(record["test"]["mrr"])

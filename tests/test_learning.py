@@ -22,12 +22,15 @@ def test_each_method_learns_the_family(model):
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_random_facts_stay_at_chance(method):
+def test_random_facts_stay_at_chance(method, caplog):
     rng = random.Random(0)
     facts = [(f"e{rng.randrange(200)}", f"r{rng.randrange(3)}", f"e{rng.randrange(200)}") for _ in range(3000)]
     model = nsrules.learn(facts, method=method, **{"epochs": 2, "length": 2, **QUICK.get(method, {})})
     chance = np.mean(1 / np.arange(1, 196))
     assert abs(model.evaluate().mrr - chance) < 0.015
+    if method == "plain-rules":
+        assert model.rule_count() == 0
+        assert "Found no rule for 3 relations: r0, r1, r2. So this model has no rules at all" in caplog.text
     if method in NEURAL:  # a query that saw its own fact, or its answer's degree before hiding, would do far better
         slack = 0.4 if method == "signed-drum" else np.log(model.settings["rank"]) + 0.2
         assert model.record["loss"] > np.log(195) - slack
@@ -37,7 +40,8 @@ def test_random_facts_stay_at_chance(method):
 def test_a_seed_repeats_a_run_and_leaves_torch_as_it_was(method):
     state, threads = torch.get_rng_state(), torch.get_num_threads()
     first, again, other = (
-        all_scores(nsrules.learn(SMALL, method=method, epochs=3, seed=seed, device="cpu")) for seed in (1, 1, 2)
+        all_scores(nsrules.learn(SMALL, method=method, epochs=2, length=2, seed=seed, measure=False))
+        for seed in (1, 1, 2)
     )
     assert np.array_equal(first, again) and not np.array_equal(first, other)
     assert torch.equal(state, torch.get_rng_state()) and threads == torch.get_num_threads()
@@ -57,7 +61,7 @@ def test_a_run_bounded_by_time_keeps_to_it_and_replays(method, seconds, tick, tm
     assert np.array_equal(all_scores(timed), all_scores(replayed))
 
 
-def test_ctrl_c_while_measuring_does_not_make_the_run_an_interrupted_one(monkeypatch):
+def test_ctrl_c_while_measuring_makes_the_run_an_interrupted_one_with_metrics(monkeypatch):
     final_metrics = validation.Validation.final_metrics
 
     def with_ctrl_c(self, scorer, split, clock):
@@ -67,11 +71,11 @@ def test_ctrl_c_while_measuring_does_not_make_the_run_an_interrupted_one(monkeyp
 
     monkeypatch.setattr(validation.Validation, "final_metrics", with_ctrl_c)
     record = nsrules.learn(SMALL, method="anyburl", epochs=1).record
-    assert not record["interrupted"] and record["test"]["mrr"] > 0.3
+    assert record["interrupted"] and record["test"]["mrr"] > 0.3
 
 
 def test_relation_governs_what_is_learned_held_out_and_measured(trees):
-    model = nsrules.learn(named(trees, "train"), relation="aunt", epochs=2, length=2)
+    model = nsrules.learn(named(trees, "train"), relation="aunt", epochs=2, length=2, rank=8, fitted_facts=20)
     data = model.contents.data
     assert (
         {r for split in ("valid", "test") for _, r, _ in named(data, split)}
@@ -102,7 +106,7 @@ def test_one_relation():
         for b in range(6)
         if a != b and rng.random() < 0.7
     ]
-    assert nsrules.learn(facts, epochs=3).evaluate().mrr > 0.5
+    assert nsrules.learn(facts, epochs=3, fitted_facts=100).evaluate().mrr > 0.5
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -9,7 +9,6 @@ import numpy as np
 import nsrules
 from nsrules.cli.arguments import given_reading
 from nsrules.cli.printing import print_json, print_text
-from nsrules.commands.ruleless import relations_without_rules
 from nsrules.errors import InputError
 from nsrules.evaluation import summary
 from nsrules.methods import METHODS
@@ -17,7 +16,7 @@ from nsrules.model import Model
 from nsrules.rules.listing import percent
 from nsrules.settings import Settings
 from nsrules.storage import check_destination
-from nsrules.util.display import abridged, counted, table
+from nsrules.util.display import counted, table
 from nsrules.util.files import unused_name
 from nsrules.util.process_group import process_group
 from nsrules.util.progress import log
@@ -32,14 +31,11 @@ def learn_and_report(options: Namespace, settings: dict[str, Any]) -> None:
     if not process_group().leads:
         return
 
-    shown = [] if options.json else _largest_relations(model)
-    unlisted = _print_rules(model, shown)
     if options.json:
         print_json(model.record)
     else:
+        _print_rules(model, _largest_relations(model))
         _print_metrics(model)
-    if not model.record["interrupted"]:  # else more time is all that is missing
-        _warn_of_relations_without_rules(model, unlisted)
 
 
 def _learn(options: Namespace, settings: dict[str, Any], checkpoint: Path | None = None) -> Model:
@@ -114,38 +110,21 @@ def _largest_relations(model: Model) -> list[str]:
     return [data.relations[relation] for relation in np.sort(largest)]
 
 
-def _print_rules(model: Model, relations: list[str]) -> list[str]:
-    """Print the strongest rule of each of these relations, and return those of them that have none."""
+def _print_rules(model: Model, relations: list[str]) -> None:
+    """Print the strongest rule of each of these relations."""
     rows = []
-    unlisted = []
-    for relation in relations:
-        rules = [rule for rule in model.rules(relation, top=1) if not rule.exception]
-        rows += [[rule.support_text, percent(rule.confidence), rule.shown.rule] for rule in rules]
-        if not rules:
-            unlisted.append(relation)
+    for rule in model.rules(relations, top=1):
+        if not rule.exception:
+            rows.append([rule.support_text, percent(rule.confidence), rule.shown.rule])
     if rows:
         print_text(table(["support", "confidence", "rule"], rows, ">><"))
         learned = counted(len(model.contents.learned), "relation")
         print_text(
             f"These are the strongest rules of the largest relations. `nsrules rules` lists those of all {learned}.\n"
         )
-    return unlisted
 
 
 def _print_metrics(model: Model) -> None:
     for split, title in (("valid", "Validation"), ("test", "Test")):
         metrics = model.record[split]
         print_text(f"{title}: {summary(metrics) if metrics else 'no facts are held out for it'}")
-
-
-def _warn_of_relations_without_rules(model: Model, unlisted: list[str]) -> None:
-    names = model.contents.data.relations
-    relations = sorted({*map(names.find, unlisted), *relations_without_rules(model.contents, model.rules)})
-    if relations:
-        log.warning(
-            "Found no rule for %s: %s. A rule needs other facts that link a fact's head to its tail. Try a greater "
-            "--length, more --seconds, more facts about these entities, or --method anyburl, whose rules may name "
-            "an entity.",
-            counted(len(relations), "relation"),
-            abridged([names.shown(relation) for relation in relations]),
-        )

@@ -143,7 +143,7 @@ def _checked_settings(
 
 def _learn_and_rank(data: TrainingData, settings: Settings, test: np.ndarray) -> _Run:
     outcome = run_method(data, settings, measure=False)
-    if outcome.ctrl_c_pressed:
+    if outcome.record["interrupted"]:
         raise KeyboardInterrupt
     dataset = data.dataset
     origin = Origin(dataset, data.relations, outcome.settings, outcome.record["hides_every_link"])

@@ -8,11 +8,29 @@ from nsrules.evaluation import sample_of
 from nsrules.graph.queries import Queries
 from nsrules.rules.listing import HornRules
 from nsrules.storage import Contents
+from nsrules.util.display import abridged, counted
+from nsrules.util.progress import log
 
 _SAMPLE_SIZES = (2, 50)  # facts tried for each relation: most are cleared by the first few
+_ADVICE = (
+    "A rule needs other facts that link a fact's head to its tail more often than chance would. Try a greater "
+    "--length, more --seconds, more facts about these entities, or --method anyburl, whose rules may name an entity."
+)
 
 
-def relations_without_rules(contents: Contents, list_rules: Callable[[str], HornRules]) -> list[int]:
+def warn_of_relations_without_rules(contents: Contents, list_rules: Callable[[str], HornRules]) -> None:
+    """Name the relations that have no rule, and say what to try. `list_rules` lists the rules of a relation."""
+    ruleless = _relations_without_rules(contents, list_rules)
+    if not ruleless:
+        return
+    names = abridged([contents.data.relations.shown(relation) for relation in ruleless])
+    finding = f"Found no rule for {counted(len(ruleless), 'relation')}: {names}."
+    if len(ruleless) == len(contents.learned):
+        finding += " So this model has no rules at all, and its answers are little better than guesses."
+    log.warning("%s %s", finding, _ADVICE)
+
+
+def _relations_without_rules(contents: Contents, list_rules: Callable[[str], HornRules]) -> list[int]:
     """Return the ids of the learned relations of which no rule derives a training fact.
 
     One fact that the rules speak for clears a relation. Only where a sample holds none, and there are facts beyond
@@ -32,9 +50,13 @@ def relations_without_rules(contents: Contents, list_rules: Callable[[str], Horn
     ruleless = []
     for relation in suspects:
         all_were_tried = len(by_relation[relation]) <= _SAMPLE_SIZES[-1]
-        if all_were_tried or not any(rule.support for rule in list_rules(data.relations[relation])):
+        if all_were_tried or not _derive_a_fact(list_rules(data.relations[relation])):
             ruleless.append(relation)
     return ruleless
+
+
+def _derive_a_fact(rules: HornRules) -> bool:
+    return any(rule.support and not rule.exception for rule in rules)
 
 
 def _relations_with_evidence(contents: Contents, facts: np.ndarray) -> set[int]:

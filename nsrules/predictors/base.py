@@ -23,7 +23,7 @@ from nsrules.predictors.ranked import Ranked, rank_by_scores
 from nsrules.predictors.reasons import Contribution
 from nsrules.rules.anyburl_file import rule_lines
 from nsrules.rules.clauses import Clause
-from nsrules.rules.exports import FORMATS, export_rules
+from nsrules.rules.exports import FORMATS, HOW_RULES_COMBINE, export_rules
 from nsrules.rules.listing import HornRules, count_rules
 from nsrules.util.display import Result, counted
 from nsrules.util.progress import Progress, log
@@ -75,6 +75,8 @@ class Predictor(Scorer):
     editable_files: ClassVar[tuple[str, ...]] = ()
     # Whether a fact has one score whichever end is asked for, and that score is log-odds up to a constant.
     same_from_both_ends: ClassVar[bool] = False
+    # What the model holds besides its Horn rules. An export of those rules prints this after "Left out:".
+    not_exported: ClassVar[str] = HOW_RULES_COMBINE
 
     # Scoring. `Scorer.score_to_rank` may be overridden too, if ranks can be had more cheaply than scores.
 
@@ -169,7 +171,8 @@ class Predictor(Scorer):
         if language not in FORMATS:
             raise InputError(f"Rules are exported as {', '.join(FORMATS)} or sql; got {language!r}.")
         identity = bool(origin.settings.get("identity", True))
-        return export_rules(origin.data.graph, self._all_rules(origin, relations, limit), language, identity)
+        rules = self._all_rules(origin, relations, limit)
+        return export_rules(origin.data.graph, rules, language, identity, self.not_exported)
 
     def sql(self, origin: Origin, relations: np.ndarray, line_of: Callable[[int], Line]) -> str:
         """Write the whole model of the `relations` as one query. `line_of` gives a relation's probability."""

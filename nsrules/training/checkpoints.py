@@ -61,7 +61,7 @@ class Checkpoint:
     def offer(self, stage: str, make_state: Callable[[], State]) -> None:
         """Offer the state of a `stage` at the end of a round. `make_state` is called only if a checkpoint is due."""
         clock_state = self.clock.state()  # every process takes part in reading the clock
-        if self.clock.interrupted:  # a round that was cut short is no place to go on from
+        if self.clock.cut_short:  # a round that was cut short is no place to go on from
             return
         began = clocks.now()
         if self.path is None or began < self._next_due:

@@ -25,7 +25,7 @@ class Clock:
         self.train_seconds = 0.0  # spent in optimisation steps alone
         self.ctrl_c_pressed = False  # in this process
         self.stop_requested = False  # whether the process group has heard of a Ctrl-C
-        self.interrupted = False  # whether Ctrl-C has kept some training from being done
+        self.cut_short = False  # whether Ctrl-C has kept some training from being done
         self._started = now()
 
     def elapsed(self) -> float:
@@ -38,15 +38,19 @@ class Clock:
         leaders_seconds, _ = readings[0]
         return leaders_seconds
 
+    def heard_ctrl_c(self) -> bool:
+        """Say whether Ctrl-C has been pressed in any of the processes. All of them must ask together."""
+        return any(process_group().gather(self.ctrl_c_pressed))
+
     def allows(self, deadline: float = math.inf, seconds: float = 0.0) -> bool:
         """Say whether more training may start, if it takes `seconds` and must end before `deadline`.
 
-        Ask only when there is more to do: if Ctrl-C is the reason for a no, the run counts as interrupted.
+        Ask only when there is more to do: if Ctrl-C is the reason for a no, training counts as cut short.
         """
         if self.elapsed() + seconds >= deadline:
             return False
         if self.stop_requested:
-            self.interrupted = True
+            self.cut_short = True
             return False
         return True
 

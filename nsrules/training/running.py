@@ -24,7 +24,6 @@ class Outcome(NamedTuple):
     predictor: Predictor
     settings: dict[str, Any]  # as resolved, so that they replay the run
     record: dict[str, Any]
-    ctrl_c_pressed: bool  # even if too late to cut training short; a caller with further runs to make should stop
 
 
 def run_method(
@@ -61,9 +60,10 @@ def run_method(
             record[split] = None if metrics is None else metrics.to_dict()
 
     resolved = fitted.settings.to_dict()
+    record["interrupted"] = task.clock.heard_ctrl_c()  # at any moment of the run, even after the last step
     record["settings"] = resolved
     record["history"] = fitted.history
-    return Outcome(fitted.predictor, resolved, record, task.clock.ctrl_c_pressed)
+    return Outcome(fitted.predictor, resolved, record)
 
 
 def _record_of(task: Task, fitted: Fitted) -> dict[str, Any]:
@@ -80,7 +80,6 @@ def _record_of(task: Task, fitted: Fitted) -> dict[str, Any]:
         "train_seconds": task.clock.train_seconds,
         "seconds": task.clock.elapsed(),
         "loss": fitted.loss,
-        "interrupted": task.clock.interrupted,
         "hides_every_link": task.data.hiding.every_link,
         "trials": fitted.trials,
     }

@@ -1,12 +1,14 @@
 import json
+import runpy
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 import torch
-from helpers import named, write_triples
+from helpers import NEEDS_CUDA, named, write_triples
 
+import nsrules
 from nsrules.cli.scripts import train
 from nsrules.settings import Settings, with_config
 
@@ -49,8 +51,9 @@ def test_every_command_prints_its_json(cli, model, trees, tmp_path):
 
 
 def test_learn_prints_rules_and_metrics_and_remarks_apart(cli, tmp_path):
-    out = cli("learn", "family-trees:80", "--out", tmp_path / "m", "--epochs", "2")
-    assert "aunt(X, Y) ←" in out and "Test: MRR" in out and "Chose length" in cli.remarks and "Chose" not in out
+    out = cli("learn", "family-trees:80", "--out", tmp_path / "m", "--epochs", "2", "--fitted-facts", "20")
+    assert nsrules.load(tmp_path / "m").method == "plain-rules"
+    assert "(X, Y) ←" in out and "Test: MRR" in out and "Chose length" in cli.remarks and "Chose" not in out
 
 
 @pytest.mark.parametrize("flag_first", [True, False])
@@ -65,21 +68,13 @@ def test_flags_override_the_config_in_either_order(cli, tmp_path, flag_first):
     )
 
 
-def test_labels_show_everywhere_and_serve_in_queries(cli, trees, tmp_path):
+@pytest.mark.parametrize("method", ["plain-rules", "signed-drum"])
+def test_labels_show_everywhere_and_serve_in_queries(cli, trees, tmp_path, method):
     data = write_triples(tmp_path / "facts.tsv", named(trees, "train"))
     labels = [(name, f"<{name.upper()}>\x1b") for name in trees.entities.names] + [("aunt", "Tante")]
-    cli(
-        "learn",
-        data,
-        "--names",
-        write_triples(tmp_path / "names.tsv", labels),
-        "--out",
-        tmp_path / "m",
-        "--epochs",
-        "1",
-        "--relation",
-        "Tante",
-    )
+    names = write_triples(tmp_path / "names.tsv", labels)
+    settings = ["--method", method, "--epochs", "1", "--length", "2", "--rank", "8", "--relation", "Tante"]
+    cli("learn", data, "--names", names, "--out", tmp_path / "m", *settings)
     head, _, tail = next(fact for fact in named(trees, "train") if fact[1] == "aunt")
     query = ["--head", f"<{head.upper()}>\x1b", "--relation", "Tante"]
     for command in (
@@ -91,7 +86,11 @@ def test_labels_show_everywhere_and_serve_in_queries(cli, trees, tmp_path):
     ):
         out = cli(command[0], tmp_path / "m", *command[1:])
         assert "Tante(" in out and ">\\x1b" in out and "aunt" not in out and "\x1b" not in out
-    assert "Tante" in cli("evaluate", tmp_path / "m") and "Tante" in cli("rules", tmp_path / "m", "--patterns")
+    assert "Tante" in cli("evaluate", tmp_path / "m")
+    if method == "signed-drum":
+        assert "Tante" in cli("rules", tmp_path / "m", "--patterns")
+    else:
+        assert "Only signed-drum has patterns" in cli.refused("rules", tmp_path / "m", "--patterns")
     assert cli.json("predict", tmp_path / "m", *query)[0]["head"] == head
 
 
@@ -110,27 +109,38 @@ def test_bad_input_gets_one_message_and_loses_nothing(cli, folder, tmp_path):
     assert facts.read_text() == before and not (tmp_path / "m").exists()
 
 
-def script(name, *arguments):
-    return subprocess.run([sys.executable, ROOT / "scripts" / name, *arguments], capture_output=True, text=True)
-
-
-@pytest.mark.parametrize("device", ["cpu", "cuda"])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=NEEDS_CUDA)])
 def test_the_drum_script_as_typed(device):
-    result = script("train_drum.py", "--rank", "2", "--device", device)
-    if device == "cuda" and not torch.cuda.is_available():
-        assert (result.returncode, result.stdout, result.stderr.count("\n")) == (
-            2,
-            "",
-            1,
-        ) and "no CUDA device" in result.stderr
-    else:
-        assert "loss 0.0024" in result.stdout and "5.5452" in result.stdout and f"on {device} (sparse)" in result.stdout
-        assert "0.999  acadLine(X, Y) ← advises(A, X) ∧ advises(Y, A)" in result.stdout and "erin 1.00" in result.stdout
+    command = [sys.executable, ROOT / "scripts" / "train_drum.py", "--rank", "2", "--device", device]
+    out = subprocess.run(command, capture_output=True, text=True).stdout
+    assert "loss 0.0024" in out and "5.5452" in out and f"on {device} (sparse)" in out
+    assert "0.999  acadLine(X, Y) ← advises(A, X) ∧ advises(Y, A)" in out and "erin 1.00" in out
 
 
-def test_the_neural_lp_script():
-    result = json.loads(script("train_neural_lp.py", "--controller", "lstm", "--epochs", "100", "--json").stdout)
-    assert result["loss"] < 0.1 and result["rules"][0]["rule"] == "grandAdvisor(X, Y) ← advises(X, A) ∧ advises(A, Y)"
+@pytest.fixture
+def script(capsys, monkeypatch):
+    """Run a script in this process, which has already imported torch. Return its status, output and remarks."""
+
+    def run(name, *arguments):
+        monkeypatch.setattr(sys, "argv", [name, *arguments])
+        with pytest.raises(SystemExit) as stopped:
+            runpy.run_path(str(ROOT / "scripts" / name), run_name="__main__")
+        return stopped.value.code, *capsys.readouterr()
+
+    return run
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="there is a CUDA device")
+def test_the_drum_script_without_a_card(script):
+    status, out, remarks = script("train_drum.py", "--rank", "2", "--device", "cuda")
+    assert (status, out, remarks.count("\n")) == (2, "", 1) and "no CUDA device" in remarks
+
+
+def test_the_neural_lp_script(script):
+    status, out, _ = script("train_neural_lp.py", "--controller", "lstm", "--epochs", "100", "--json")
+    result = json.loads(out)
+    assert status == 0 and result["loss"] < 0.1
+    assert result["rules"][0]["rule"] == "grandAdvisor(X, Y) ← advises(X, A) ∧ advises(A, Y)"
 
 
 def test_scripts_take_data(capsys):

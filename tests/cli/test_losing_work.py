@@ -9,7 +9,9 @@ from helpers import write_triples
 import nsrules
 from nsrules import storage
 from nsrules.cli import main
+from nsrules.commands import ruleless
 from nsrules.model import Model
+from nsrules.training import plain_rules
 from nsrules.training.trainer import Trainer
 from nsrules.training.validation import Validation
 
@@ -100,12 +102,17 @@ def test_ctrl_c_that_ends_the_run_at_once_saves_nothing(learning, folder, capsys
 
 
 @pytest.mark.parametrize(
-    "owner, moment, remark, is_finished",
-    [(Trainer, "train", "No model was saved", False), (Validation, "final_metrics", "Saved the model", True)],
+    "owner, moment, options, is_kept",
+    [
+        (Trainer, "train", ["--method", "drum"], False),
+        (Validation, "final_metrics", ["--method", "drum"], True),
+        (plain_rules, "climb_down", ["--length", "2", "--rank", "2"], True),
+        (plain_rules, "choose_rules", ["--length", "2", "--rank", "2"], True),
+        (ruleless, "_relations_without_rules", ["--method", "anyburl"], True),
+    ],
+    ids=["before the first step", "measuring", "fitting plain rules", "choosing plain rules", "looking them over"],
 )
-def test_ctrl_c_before_the_first_step_or_after_the_last(
-    folder, capsys, monkeypatch, owner, moment, remark, is_finished
-):
+def test_ctrl_c_at_any_moment_leaves_the_earlier_model(folder, capsys, monkeypatch, owner, moment, options, is_kept):
     before, real = contents(folder), getattr(owner, moment)
 
     def interrupted_once(*arguments, **options):
@@ -114,9 +121,13 @@ def test_ctrl_c_before_the_first_step_or_after_the_last(
         return real(*arguments, **options)
 
     monkeypatch.setattr(owner, moment, interrupted_once)
-    status, remarks = learn_into(folder, capsys, "--method", "drum", "--epochs", "1")
-    assert status == (0 if is_finished else 130) and remark in remarks
-    assert (contents(folder) != before) == is_finished
+    status, remarks = learn_into(folder, capsys, "--epochs", "1", *options)
+    assert status == 130 and contents(folder) == before
+    beside = folder.with_name("model.interrupted")
+    if is_kept:
+        assert f"The model so far is in {beside}." in remarks and nsrules.load(beside).record["interrupted"]
+    else:
+        assert "No model was saved" in remarks and not beside.exists()
 
 
 def test_ctrl_c_while_saving_keeps_both_models(learning, folder, capsys, monkeypatch):

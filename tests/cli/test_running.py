@@ -50,7 +50,10 @@ def test_a_full_standard_output(capsys, monkeypatch, arguments):
     assert capsys.readouterr().err == "nsrules: Cannot write to standard output: No space left on device.\n"
 
 
-@pytest.mark.parametrize("method, options", [("signed-drum", ["--json", "--rank", "4"]), ("drum", []), ("anyburl", [])])
+@pytest.mark.parametrize(
+    "method, options",
+    [("plain-rules", ["--rank", "4"]), ("signed-drum", ["--json", "--rank", "4"]), ("drum", []), ("anyburl", [])],
+)
 def test_learn_names_the_relations_that_have_no_rule(cli, tmp_path, method, options):
     facts = named(family_trees(40), "train")
     facts += [(f"car {i}", "plate", f"number {i}") for i in range(80)]
@@ -72,3 +75,4 @@ def test_learn_names_the_relations_that_have_no_rule(cli, tmp_path, method, opti
         *options,
     )
     assert "Found no rule for 2 relations: chip, plate. " in cli.remarks and "--length" in cli.remarks
+    assert "no rules at all" not in cli.remarks

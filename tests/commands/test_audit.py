@@ -104,6 +104,8 @@ def test_the_written_rules_hold_what_each_method_promises(model):
     if model.method == "signed-drum":
         assert (audit.rules_mrr, audit.top1_agreement) == (audit.model_mrr, 1)
         assert audit.horn_mrr > audit.model_mrr - 0.04 and audit.rules_per_relation <= 8
+    elif model.method == "plain-rules":
+        assert audit.rules_mrr == audit.horn_mrr == audit.model_mrr and audit.top1_agreement == 1
     elif model.method in ("anyburl", "rnnlogic"):
         assert audit.rules_mrr == audit.model_mrr == pytest.approx(audit.horn_mrr, abs=0.05)
     else:

@@ -70,9 +70,20 @@ def test_autograd_matches_finite_differences(model, backend):
     assert nsrules.check_gradients(module.to(backend[1]), graph, queries, probes=1).max_error < 1e-6
 
 
-@pytest.mark.parametrize("model", MODELS)
-def test_numpy_matches_finite_differences_in_every_number(model):
-    assert_matches_differences(*prepared(model, "random0"))
+@pytest.mark.parametrize("kind, options", VARIANTS)
+def test_numpy_matches_finite_differences_in_every_number(kind, options):
+    assert_matches_differences(*prepared((kind, "table", options), "random0"))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [(kind, controller, options) for kind, options in VARIANTS[::2] for controller in _controllers(kind)[1:]],
+    ids=lambda model: f"{model[0]}-{model[1]}",
+)
+def test_numpy_matches_finite_differences_in_every_number_of_each_controller(model):
+    (graph, queries), length, rank = CASES["random0"]
+    queries = queries[1:4]  # two relations, of which one is asked twice
+    assert_matches_differences(*twins(*model, graph, queries, length, rank), graph, queries)
 
 
 @pytest.mark.parametrize("kind, options", VARIANTS)

@@ -20,8 +20,8 @@ GRAPH = DATA.train_graph
 DOWN = GRAPH.relations.find("advises")
 UP = GRAPH.inverse(DOWN)
 ALICE, BOB, CAROL, DAVE, ERIN = GRAPH.entities.encode(["alice", "bob", "carol", "dave", "erin"])
-implementations = pytest.mark.parametrize("implementation", ["sparse", "fused", "numpy"])
-quick_implementations = pytest.mark.parametrize("implementation", ["fused", "numpy"])
+# The last test shows that the sparse backend takes the same steps as the kernels, in each of these cases.
+implementations = pytest.mark.parametrize("implementation", ["fused", "numpy"])
 
 
 def train_with_torch(backend, kind, case, rank, options, epochs=3000):
@@ -63,7 +63,7 @@ def train(implementation, kind, case, rank, **options):
     return losses, scores, [{body: weight for body, weight in bodies.items() if weight >= 0.01} for bodies in found]
 
 
-@quick_implementations
+@implementations
 def test_neural_lp_recovers_grand_advisor(implementation):
     losses, _, rules = train(implementation, "NeuralLP", "grandAdvisor", 1, normalize=False, stay=True)
     np.testing.assert_allclose(losses[:, -1], 0.002, atol=2e-4)
@@ -94,16 +94,21 @@ def test_rank_two_separates_the_rules(implementation):
         assert set().union(*(replay(GRAPH, body, source) for body in rules[0])) == {answer}
 
 
-@quick_implementations
+@implementations
 def test_normalisation_moves_the_stall(implementation):
     losses, _, _ = train(implementation, "Drum", "acadLine", 1, normalize=True)
     np.testing.assert_allclose(losses[:, -1], 3.5848, atol=2e-4)
 
 
 @pytest.mark.parametrize(
-    "kind, case, options",
-    [("NeuralLP", "grandAdvisor", {"normalize": False, "stay": True}), ("Drum", "acadLine", {"normalize": True})],
+    "kind, case, rank, options",
+    [
+        ("NeuralLP", "grandAdvisor", 1, {"normalize": False, "stay": True}),
+        ("Drum", "acadLine", 1, {"normalize": False}),
+        ("Drum", "acadLine", 2, {"normalize": False}),
+        ("Drum", "acadLine", 1, {"normalize": True}),
+    ],
 )
-def test_sparse_descends_as_the_kernels_do(kind, case, options):
-    sparse, fused = (train_with_torch(backend, kind, case, 1, options, 200)[0] for backend in ("sparse", "fused"))
+def test_sparse_descends_as_the_kernels_do(kind, case, rank, options):
+    sparse, fused = (train_with_torch(backend, kind, case, rank, options, 200)[0] for backend in ("sparse", "fused"))
     np.testing.assert_allclose(sparse, fused, rtol=0, atol=1e-8)

@@ -65,7 +65,8 @@ def test_four_methods_make_a_model_that_every_command_takes(trees, tmp_path, mon
 def test_printed_rules_are_true_to_the_graph(model, trees):
     facts = set(named(trees, "train"))
     rules = model.rules("husband", top=4)
-    assert len(rules) == 4 and any(rule.confidence > 0.6 and rule.support > 10 for rule in rules)
+    assert len(rules) == min(4, sum(rule.kind == "path" for rule in model.rules("husband", top="all")))
+    assert any(rule.confidence > 0.6 and rule.support > 10 for rule in rules)
     for rule in rules:
         assert rule.exception == (rule.weight < 0)
         assert rule.example is None if not rule.support else {rule.example.fact, *rule.example.path} <= facts

@@ -18,7 +18,7 @@ from helpers import named
 import nsrules
 from nsrules.data import family_trees
 from nsrules.rules.clauses import Clause
-from nsrules.rules.exports import export_facts, export_rules
+from nsrules.rules.exports import FORMATS, export_facts, export_rules
 from nsrules.rules.listing import count_rules
 
 RELATIONS = {"sister": 'it\'s a "sister"', "mother": "Mother of; 100%", "son": "儿子).", "wife": "http://e.org/wife"}
@@ -37,34 +37,75 @@ def needs(program):
 
 
 def bindings(atoms, bound):
+    """Yield each way to make all the atoms facts. An atom with no relation is *linked*: any fact, either way round."""
     if not atoms:
         yield bound
-    for head, relation, tail in set(FACTS) if atoms else ():
+        return
+    atom, *rest = atoms
+    if atom["relation"] is None:
+        pairs = {pair for head, _, tail in FACTS for pair in [(head, tail), (tail, head)]}
+    else:
+        pairs = {(head, tail) for head, relation, tail in FACTS if relation == atom["relation"]}
+    for pair in pairs:
         new = dict(bound)
-        pairs = (atoms[0]["head"], head), (atoms[0]["tail"], tail)
-        if relation == atoms[0]["relation"] and all(
+        terms = atom["head"], atom["tail"]
+        if all(
             name == (term["entity"] if "entity" in term else new.setdefault(term["variable"], name))
-            for term, name in pairs
+            for term, name in zip(terms, pair, strict=True)
         ):
-            yield from bindings(atoms[1:], new)
+            yield from bindings(rest, new)
 
 
-@pytest.fixture(scope="module", params=["signed-drum", "anyburl"])
+def derived_by(rule):
+    head, *body = rule.atoms
+    constants = {term["entity"] for atom in rule.atoms for term in (atom["head"], atom["tail"]) if "entity" in term}
+    derived = set()
+    for bound in bindings(body, {}):
+        if len({*bound.values(), *constants}) == len(bound) + len(constants):
+            first, second = (term.get("entity") or bound[term["variable"]] for term in (head["head"], head["tail"]))
+            derived.add((first, head["relation"], second))
+    return derived
+
+
+def is_linked(rule):
+    return any(atom["relation"] is None for atom in rule.atoms)
+
+
+@pytest.fixture(scope="module", params=["plain-rules", "anyburl"])
 def exported(request):
     """A model, the options that choose its rules, and the facts that those derive."""
-    model = nsrules.learn(FACTS, method=request.param, epochs=6, length=2)
-    chosen, derived = {"relation": ["aunt", "lives in", RELATIONS["mother"]], "top": 8}, set()
-    for rule in (rule for rule in model.rules(**chosen) if not rule.exception and len(rule.atoms) > 1):
-        (head, *body), own = rule.atoms, set()
-        constants = {term["entity"] for atom in rule.atoms for term in (atom["head"], atom["tail"]) if "entity" in term}
-        for bound in bindings(body, {}):
-            if len({*bound.values(), *constants}) == len(bound) + len(constants):
-                first, second = (term.get("entity") or bound[term["variable"]] for term in (head["head"], head["tail"]))
-                own.add((first, head["relation"], second))
-        assert len(own) == rule.predictions
-        derived |= own
+    relations = ["aunt", "uncle", "lives in", RELATIONS["mother"], RELATIONS["son"], RELATIONS["sister"]]
+    model = nsrules.learn(FACTS, method=request.param, relation=relations, epochs=6, length=2)
+    chosen = {"relation": relations, "top": 8}
+    derived = set()
+    for rule in model.rules(**chosen):
+        if not rule.exception and not is_linked(rule) and len(rule.atoms) > 1:
+            own = derived_by(rule)
+            assert len(own) == rule.predictions
+            derived |= own
     assert len(derived) > 50
     return model, chosen, derived
+
+
+@pytest.mark.parametrize("language", FORMATS)
+def test_an_export_counts_the_rules_that_it_leaves_out(language, caplog):
+    graph = nsrules.Graph.from_triples([("a", "r", "b"), ("b", "r", "a")])
+    weighted = [(Clause(0, (1,)), 1.0), (Clause(0, (0, 1)), -1.0), (Clause(0, (1, graph.stay)), 1.0)]
+    text = export_rules(graph, count_rules(graph, 0, weighted), language, identity=True, also_left_out="the prior")
+    remark = "Left out: exceptions (1); rules with a linked step (1); the prior."
+    assert "1 Horn rule from nsrules" in text and remark in text and remark in caplog.text
+
+
+@pytest.mark.parametrize(
+    "method, words",
+    [
+        ("plain-rules", "families, gains, .* prior terms.*sql"),
+        ("signed-drum", "only approximate"),
+        ("drum", "combines"),
+    ],
+)
+def test_an_export_says_what_else_of_the_model_it_leaves_out(learned, method, words):
+    assert re.search(f"^% Left out: .*{words}", learned(method).export_rules("prolog", "aunt"), re.MULTILINE)
 
 
 @needs("swipl")
@@ -154,7 +195,8 @@ def test_the_report_in_a_browser(trees, tmp_path):
     attack = "</script><img src=x onerror=\"document.title='run'\">"
     facts = [(h + attack, r + attack * (r == "aunt"), t + attack) for h, r, t in named(trees, "train")]
     nsrules.write_report(
-        nsrules.learn(facts, epochs=2, length=2, rank=8, relation=["aunt" + attack, "wife", "son"]), tmp_path / "r.html"
+        nsrules.learn(facts, epochs=2, length=2, rank=8, fitted_facts=40, relation=["aunt" + attack, "wife", "son"]),
+        tmp_path / "r.html",
     )
     flags = [
         "--headless",
@@ -173,7 +215,7 @@ def test_the_report_in_a_browser(trees, tmp_path):
     page = subprocess.run(
         ["chromium", *flags, "--dump-dom", address], capture_output=True, text=True, timeout=60
     ).stdout
-    assert "<title>nsrules: signed-drum</title>" in page and "&lt;img src=x" in page
+    assert "<title>nsrules: plain-rules</title>" in page and "&lt;img src=x" in page
     assert not re.search(r"<(img|link|iframe)|<[^>]* (src|href)=\"?(http|//)", re.sub(r'aria-label="[^"]*"', "", page))
     assert page.count("<polyline") == 3 and page.count('class="fact"') >= 10
     rows = re.findall(r"<tr([^>]*)><td>(.*?)</tr>", page, re.DOTALL)

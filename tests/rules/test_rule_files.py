@@ -92,14 +92,25 @@ def counts_of(text, data, tmp_path, **options):
     return [(rule.predictions, rule.correct) for rule in nsrules.count(tmp_path / "rules.txt", data, **options)]
 
 
-@pytest.mark.parametrize("method", ["signed-drum", "anyburl"])
-def test_all_that_rules_prints_counts_as_it_was_printed(cli, learned, trees, tmp_path, method):
+@pytest.mark.parametrize(
+    "method, top", [("plain-rules", "all"), ("plain-rules", 2), ("signed-drum", 6), ("anyburl", 6)]
+)
+def test_all_that_rules_prints_counts_as_it_was_printed(cli, learned, trees, tmp_path, method, top):
     learned(method).save(tmp_path / "model")
-    options = ["rules", tmp_path / "model", "--relation", "aunt", "--relation", "son", "--top", "6"]
-    expected = [(rule["predictions"], rule["support"]) for rule in cli.json(*options)]
+    options = ["rules", tmp_path / "model", "--relation", "aunt", "--relation", "son", "--top", top]
+    expected = [(rule["predictions"], rule["support"]) for rule in cli.json(*options) if rule["kind"] == "path"]
     assert any(correct for _, correct in expected)
     assert counts_of(cli(*options), trees, tmp_path) == expected
     assert counts_of(cli(*options, "--json"), trees, tmp_path) == expected
+
+
+@pytest.mark.parametrize("method", ["plain-rules", "signed-drum"])
+def test_learned_rules_in_anyburls_format_keep_their_counts(learned, trees, tmp_path, caplog, method):
+    model = learned(method)
+    rules = [rule for rule in model.rules("aunt", top="all") if rule.kind == "path"]
+    expected = [(rule.predictions, rule.support) for rule in rules if not rule.exception and "linked" not in rule.rule]
+    assert expected and counts_of("\n".join(model.anyburl_lines("aunt")), trees, tmp_path) == expected
+    assert f"any prior and {len(rules) - len(expected)} exception" in caplog.text
 
 
 def test_labels_exceptions_and_single_lines_count_as_printed(tmp_path):
@@ -135,7 +146,9 @@ def test_other_columns_other_headings_and_linked_steps(tmp_path, caplog):
 
 linked(X, A)  any relation, in either direction
 """
-    assert counts_of(listing, FACTS, tmp_path) == [(1, 0), (8, 2)]
+    # Eight pairs are linked, but for two of them the only link is the very fact that the second rule concludes.
+    assert counts_of(listing, FACTS, tmp_path) == [(1, 0), (6, 0)]
+    assert counts_of(listing, [*FACTS, ("fr", "likes", "al")], tmp_path)[1] == (7, 1)
     assert not caplog.text
 
 

@@ -12,8 +12,8 @@ def test_training_stops_by_itself_and_keeps_its_best_checkpoint(trees):
     assert figures[-1] < max(figures) == pytest.approx(record["valid"]["mrr"])
 
 
-@pytest.mark.parametrize("steps, interrupted", [([3], False), ([3, 3], True)])
-def test_ctrl_c_during_a_validation_interrupts_only_if_rounds_are_left(steps, interrupted, monkeypatch):
+@pytest.mark.parametrize("steps", [[3], [3, 3]])
+def test_ctrl_c_during_a_validation_ends_the_run_there(steps, monkeypatch):
     monkeypatch.setattr("nsrules.training.attention.log_validation", lambda *_: press_ctrl_c())
     model = nsrules.learn(SMALL, method="drum", controller="table", steps=steps, measure=False)
-    assert (model.record["interrupted"], model.settings["steps"]) == (interrupted, [3])
+    assert model.record["interrupted"] and model.settings["steps"] == [3]

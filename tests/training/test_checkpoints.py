@@ -47,7 +47,7 @@ def test_a_resumed_run_ends_where_an_unbroken_one_would(settings, kills, tmp_pat
 
 
 def test_resume_refuses_changed_data_changed_settings_and_damage(tmp_path, monkeypatch):
-    options = {"checkpoint": tmp_path / "c", "epochs": 1}
+    options = {"checkpoint": tmp_path / "c", "epochs": 1, "length": 2}
     killed_after(1, monkeypatch, **options)
     with pytest.raises(InputError, match="data has changed"):
         nsrules.learn(family_trees(100, seed=1), resume=True, **options)

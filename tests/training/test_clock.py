@@ -24,13 +24,13 @@ def test_the_clock_allows_only_what_ends_in_time_and_leaves_out_pauses(monkeypat
     assert (resumed.elapsed(), resumed.train_queries, resumed.train_seconds) == (3, 7, 2)
 
 
-def test_a_run_is_interrupted_only_once_ctrl_c_has_kept_it_from_training_and_a_second_ctrl_c_aborts():
+def test_training_is_cut_short_only_once_ctrl_c_has_kept_it_from_going_on_and_a_second_ctrl_c_aborts():
     clock = Clock()
     with clock.listening_for_ctrl_c():
         press_ctrl_c()
         assert not clock.allows(deadline=0)  # its time was up anyway
-        assert clock.stop_requested and not clock.interrupted
+        assert clock.stop_requested and not clock.cut_short
         assert not clock.allows()
-        assert clock.interrupted
+        assert clock.cut_short
         with pytest.raises(KeyboardInterrupt):
             press_ctrl_c()

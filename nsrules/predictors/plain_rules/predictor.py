@@ -35,6 +35,7 @@ class PlainRules(Predictor):
 
     editable_files = (RULES_FILE,)
     same_from_both_ends = True
+    not_exported = "families, gains, the damping of paths through hubs, and prior terms. The format sql holds them all"
 
     sections: Mapping[int, RelationRules]  # by relation
     widest: int | None = None  # the cut at hubs

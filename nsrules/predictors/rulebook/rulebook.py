@@ -48,6 +48,7 @@ class Rulebook(Predictor):
     """Scores a candidate by the sum of its section's rules and prior, as docs/rulebook.md defines them."""
 
     editable_files = (RULEBOOK,)
+    not_exported = "the prior, and the model's own patterns, which these rules only approximate"
 
     sections: Mapping[int, Section]  # by query relation
     damping: float
@@ -183,7 +184,10 @@ class Rulebook(Predictor):
         missing = [relation for relation in relations if relation not in fitted]
         progress = Progress("Fitting the rules of relations", len(missing))
         for relation in missing:
-            fitted[relation] = approximate(self, graph, relation, origin.hides_every_link)
+            if self.section(relation).rules or self.section(graph.inverse(relation)).rules:
+                fitted[relation] = approximate(self, graph, relation, origin.hides_every_link)
+            else:  # the fit would find rules in the facts alone, of which this model knows nothing
+                fitted[relation] = RelationRules()
             progress.advance()
         return PlainRules({relation: fitted[relation] for relation in relations}, self.widest, approximate=True)
 

@@ -13,12 +13,16 @@ from nsrules.util.progress import log
 
 _LANGUAGES: dict[str, type[Language]] = {"prolog": Prolog, "sparql": Sparql, "cypher": Cypher}
 FORMATS = tuple(_LANGUAGES)
+HOW_RULES_COMBINE = "how the model combines its rules, and any prior"
 
 
-def export_rules(graph: Graph, rules: Sequence[HornRule], language: str, identity: bool) -> str:
+def export_rules(
+    graph: Graph, rules: Sequence[HornRule], language: str, identity: bool, also_left_out: str = HOW_RULES_COMBINE
+) -> str:
     """Write the rules in one of the `FORMATS`, under a comment that says what is left out.
 
-    Under object `identity`, the variables of a rule stand for different entities.
+    Under object `identity`, the variables of a rule stand for different entities. `also_left_out` names the parts of
+    the model that are not Horn rules.
     """
     writer = _LANGUAGES[language](graph)
     kept = []
@@ -31,7 +35,7 @@ def export_rules(graph: Graph, rules: Sequence[HornRule], language: str, identit
             kept.append(rule)
 
     tally = "".join(f"{reason} ({count:,}); " for reason, count in sorted(left_out.items()))
-    remark = f"Left out: {tally}any families, gains, damping, wildcards, conditions and prior of the model."
+    remark = f"Left out: {tally}{also_left_out}."
     log.warning("%s", remark)
     notes = [
         f"{counted(len(kept), 'Horn rule')} from nsrules, each applied once and not to a fixpoint.",

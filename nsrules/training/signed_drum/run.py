@@ -85,7 +85,7 @@ def train(task: Task, plan: Plan, rounds: Sequence[int], deadline: float, stage:
         now = task.clock.elapsed()
         seconds_a_round = (deadline - now) / (len(rounds) - number)
         run.train_a_round(rounds[number], now + seconds_a_round)
-        if task.clock.interrupted:
+        if task.clock.cut_short:
             break
         task.checkpoint.offer(stage, run.state)
 

@@ -210,7 +210,7 @@ class _Search:
             plan = replace(single.plan, seed=(single.plan.seed + len(members)) % 2**32)
             # It replays the first one's steps, so no clock may cut it short.
             latest = self._run(name, plan, single.steps_taken, deadline=math.inf)
-            if self.task.clock.interrupted:
+            if self.task.clock.cut_short:
                 break
             seconds_a_run = latest.seconds
             members.append(latest.fitted)
