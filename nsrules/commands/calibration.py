@@ -14,7 +14,7 @@ import numpy as np
 
 from nsrules.commands.context import Context, Ends, facts_asked
 from nsrules.commands.logistic import Features, Logistic
-from nsrules.commands.unstated import unstated_pairs
+from nsrules.commands.unstated import Pairs, unstated_pairs
 from nsrules.evaluation import sample_of
 from nsrules.graph import Graph
 from nsrules.graph.queries import Queries
@@ -64,50 +64,48 @@ def draw_cases(context: Context, relation: int, query_count: int, rng: np.random
     graph = context.graph
     all_stated = facts_of(graph, relation)
     stated = all_stated[rng.choice(len(all_stated), min(query_count, len(all_stated)), replace=False)]
+    stated_counts = np.full(len(stated), len(all_stated) / max(len(stated), 1))
+    ends = context.score_facts(stated)
+    as_tails = Pairs(stated, ends.tails.score, stated_counts)
+    as_heads = Pairs(stated, ends.heads.score, stated_counts)
+
     if context.predictor.same_from_both_ends:
-        pairs = unstated_pairs(context, relation, query_count, _PAIRS_A_QUERY * query_count, len(all_stated), rng)
+        pairs = unstated_pairs(context, relation, as_tails, query_count, _PAIRS_A_QUERY * query_count, rng)
         unstated = pairs.facts
         unstated_counts = pairs.counts
         unstated_scores = np.column_stack([pairs.scores, pairs.scores])
     else:
         # A pair may look good from one end alone. So each end finds half of the sample, at half the weight.
-        halves = [
-            unstated_pairs(context, operator, query_count // 2, query_count, len(all_stated), rng)
-            for operator in (relation, graph.inverse(relation))
-        ]
-        unstated = np.concatenate([half.facts for half in halves])
-        unstated_counts = np.concatenate([half.counts for half in halves]) / 2
+        of_tails = unstated_pairs(context, relation, as_tails, query_count // 2, query_count, rng)
+        of_heads = unstated_pairs(context, graph.inverse(relation), as_heads, query_count // 2, query_count, rng)
+        unstated = np.concatenate([of_tails.facts, of_heads.facts])
+        unstated_counts = np.concatenate([of_tails.counts, of_heads.counts]) / 2
         unstated_scores = _both_scores(context.score_facts(unstated))
 
-    stated_counts = np.full(len(stated), len(all_stated) / max(len(stated), 1))
     return Cases(
         facts=np.concatenate([stated, unstated]),
-        scores=np.concatenate([_both_scores(context.score_facts(stated)), unstated_scores]),
+        scores=np.concatenate([_both_scores(ends), unstated_scores]),
         is_stated=np.arange(len(stated) + len(unstated)) < len(stated),
         counts=np.concatenate([stated_counts, unstated_counts]),
     )
 
 
-def _other_answers(graph: Graph, facts: np.ndarray) -> np.ndarray:
-    """Count [F, 2] the answers that the graph holds for each fact's two queries, besides the fact itself."""
+def _about_the_entities(graph: Graph, facts: np.ndarray) -> np.ndarray:
+    """Describe each fact's head and tail by their other facts, of its relation and of any, and say if they are one."""
     heads, relations, tails = facts.T
+    itself = graph.holds(facts)[:, None]
     answers = np.column_stack([graph.degrees(heads, relations), graph.degrees(tails, graph.inverse(relations))])
-    return answers - graph.holds(facts)[:, None]
-
-
-def _other_facts(graph: Graph, facts: np.ndarray) -> np.ndarray:
-    """Count [F, 2] the other facts of any relation that each fact's head has, and its tail."""
-    return step_degrees(graph, facts[:, ::2], graph.stay) - graph.holds(facts)[:, None]
+    other_answers = answers - itself
+    other_facts = step_degrees(graph, facts[:, ::2], graph.stay) - itself * np.where(heads == tails, 2, 1)[:, None]
+    return np.column_stack([np.log1p(other_answers), other_answers > 0, np.log1p(other_facts), heads == tails])
 
 
 def _features(context: Context, facts: np.ndarray, scores: np.ndarray) -> Features:
-    """Describe facts by their `scores` [F, 2]. Where the two may differ, they say nothing of the entity that asks."""
+    """Describe facts by their `scores` [F, 2]. Scores that depend on the end asked need help from the degrees."""
     logits = context.predictor.logits(scores)
     if context.predictor.same_from_both_ends:
         return Features(rising=logits[:, :1], free=np.empty((len(facts), 0)))
-    others = _other_answers(context.graph, facts)
-    degrees = [np.log1p(others), others > 0, np.log1p(_other_facts(context.graph, facts))]
-    return Features(rising=logits, free=np.column_stack(degrees))
+    return Features(rising=logits, free=_about_the_entities(context.graph, facts))
 
 
 def _median(values: np.ndarray) -> float:
@@ -257,6 +255,4 @@ class Calibration:
 
 
 def _checked_features(context: Context, facts: np.ndarray, ends: Ends, log_odds: np.ndarray) -> Features:
-    others = _other_answers(context.graph, facts)
-    degrees = [np.log1p(others), others > 0, np.log1p(_other_facts(context.graph, facts))]
-    return Features(rising=log_odds[:, None], free=np.column_stack(degrees), groups=facts[:, 1])
+    return Features(log_odds[:, None], _about_the_entities(context.graph, facts), groups=facts[:, 1])

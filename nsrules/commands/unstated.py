@@ -4,17 +4,22 @@ Nearly all of those pairs score low, and the few that score high decide a fit. S
 favours what matters, and weights what it draws by the inverse of its chance (the Horvitz–Thompson estimator).
 """
 
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
-from nsrules.commands.context import Context
+from nsrules.commands.context import Context, facts_asked
+from nsrules.evaluation import dense_batches
 from nsrules.graph import Graph
 from nsrules.graph.queries import Queries
+from nsrules.graph.scores import Scores
 
 _UNREACHED_LOOKED_AT = 200  # entities, which stand for all that no rule reaches
 _PAIRS_A_QUERY = 32
-_EVEN_SHARE = 0.25  # of a query's draws that ignore the scores
+_EVEN_SHARE = 0.25  # of the draws, which ignore the scores
+_HIGH_QUANTILE = 0.75  # of the stated facts' scores, above which a pair is favoured no further
+_WIDEST_SHORTFALL = 200  # below that, in logits, so that no size is 0
 
 
 class Sample(NamedTuple):
@@ -25,11 +30,29 @@ class Sample(NamedTuple):
 
 
 class Pairs(NamedTuple):
-    """P facts that the graph lacks."""
+    """A weighted sample of P of a relation's pairs."""
 
     facts: np.ndarray  # [P, 3]
     scores: np.ndarray  # [P] from the end that was asked for
     counts: np.ndarray  # [P] how many pairs each stands for
+
+
+class _Candidates(NamedTuple):
+    """A weighted sample of the answers that some queries do not have. All are [P]."""
+
+    sources: np.ndarray  # entities, or the positions of the queries in their batch
+    answers: np.ndarray
+    scores: np.ndarray
+    counts: np.ndarray
+
+    @classmethod
+    def joined(cls, parts: list["_Candidates"]) -> "_Candidates":
+        """Put several samples one after another."""
+        return cls._make(np.concatenate(columns) for columns in zip(*parts, strict=True))
+
+    def take(self, rows: np.ndarray) -> "_Candidates":
+        """Choose some candidates by their positions, or by a mask."""
+        return _Candidates._make(column[rows] for column in self)
 
 
 def draw(sizes: np.ndarray, count: int, rng: np.random.Generator) -> Sample:
@@ -67,48 +90,60 @@ def _likely_sources(graph: Graph, operator: int, count: int, rng: np.random.Gene
     return draw(sizes, count, rng)
 
 
-def _ask(context: Context, operator: int, query_count: int, rng: np.random.Generator) -> Pairs:
-    """Ask a sample of entities, and keep a few of the candidates of each."""
+def _candidates(scored: list[Scores], unreached: Sample, entity_count: int) -> _Candidates:
+    """List the entities that these queries reach, and the `unreached` sample of those that they do not."""
+    rows = np.repeat(np.arange(len(scored)), [len(scores.entities) for scores in scored])
+    entities = np.concatenate([scores.entities for scores in scored])
+    values = np.concatenate([scores.values for scores in scored])
+
+    is_listed = np.zeros((len(scored), entity_count), bool)
+    is_listed[rows, entities] = True
+    other_rows, columns = np.nonzero(~is_listed[:, unreached.items])
+    other_values = np.stack([scores.others.at(unreached.items) for scores in scored])
+    listed = _Candidates(rows, entities, values, np.ones(len(rows))).take(values > -np.inf)
+    others = _Candidates(
+        other_rows, unreached.items[columns], other_values[other_rows, columns], unreached.counts[columns]
+    )
+    return _Candidates.joined([listed, others])
+
+
+def _ask(context: Context, operator: int, query_count: int, high_logit: float, rng: np.random.Generator) -> _Candidates:
+    """Ask a sample of entities, and keep a few candidates for each, mostly those that come near the `high_logit`."""
     graph = context.graph
     sources = _likely_sources(graph, operator, query_count, rng)
-    likely_answers = _likely_sources(graph, graph.inverse(operator), _UNREACHED_LOOKED_AT, rng)
-    rows, entities, values, counts = [], [], [], []
-    for row, reached in context.candidates(Queries.ask(sources.items, operator)):
-        scores, places = reached.listing(likely_answers.items)
-        stands_for = np.ones(len(scores.entities))
-        stands_for[places] = likely_answers.counts
-        stands_for[: len(reached.entities)] = 1
-        open_places = np.flatnonzero(scores.values > -np.inf)
-        drawn = _draw_high(context.predictor.logits(scores.values[open_places]), stands_for[open_places], rng)
-        kept = open_places[drawn.items]
-        rows.append(np.full(len(kept), row))
-        entities.append(scores.entities[kept])
-        values.append(scores.values[kept])
-        counts.append(drawn.counts * stands_for[kept])
-    row_of_pair = np.concatenate(rows)
-    head, relation, tail = graph.as_fact(sources.items[row_of_pair], operator, np.concatenate(entities))
-    facts = np.column_stack(np.broadcast_arrays(head, relation, tail))
-    return Pairs(facts, np.concatenate(values), np.concatenate(counts) * sources.counts[row_of_pair])
-
-
-def _draw_high(logits: np.ndarray, counts: np.ndarray, rng: np.random.Generator) -> Sample:
-    """Draw a few of one query's candidates, mostly the high ones. Each candidate stands for `counts` entities."""
-    high = counts * np.exp((logits - logits.max(initial=-np.inf)) / 2)
-    sizes = _EVEN_SHARE * counts / counts.sum() + (1 - _EVEN_SHARE) * high / high.sum()
-    return draw(sizes, _PAIRS_A_QUERY, rng)
+    unreached = _likely_sources(graph, graph.inverse(operator), _UNREACHED_LOOKED_AT, rng)
+    queries = Queries.ask(sources.items, operator)
+    scored = (scores for _, scores in context.candidates(queries))  # in order, since they have one relation
+    parts = []
+    first = 0
+    for batch in dense_batches(graph, queries):
+        found = _candidates(list(islice(scored, len(batch))), unreached, len(graph.entities))
+        counts = found.counts * sources.counts[first + found.sources]
+        shortfalls = np.clip(high_logit - context.predictor.logits(found.scores), 0, _WIDEST_SHORTFALL)
+        high = counts * np.exp(-shortfalls / 2)
+        sizes = _EVEN_SHARE * counts / counts.sum() + (1 - _EVEN_SHARE) * high / high.sum()
+        drawn = draw(sizes, _PAIRS_A_QUERY * len(batch), rng)
+        kept = found.take(drawn.items)
+        parts.append(kept._replace(sources=batch.sources[kept.sources], counts=counts[drawn.items] * drawn.counts))
+        first += len(batch)
+    return _Candidates.joined(parts)
 
 
 def unstated_pairs(
-    context: Context, operator: int, query_count: int, pair_count: int, fact_count: int, rng: np.random.Generator
+    context: Context, operator: int, stated: Pairs, query_count: int, pair_count: int, rng: np.random.Generator
 ) -> Pairs:
     """Ask `query_count` entities for the answers of an operator, and return at most `pair_count` of the pairs.
 
-    `fact_count` is the number of the relation's stated facts. The sample is densest among the best so many pairs.
+    `stated` is a sample of the relation's facts, scored from the same end. Pairs that score like those are favoured.
     """
-    pairs = _ask(context, operator, query_count, rng)
-    order = np.argsort(-pairs.scores, kind="stable")
-    counts = pairs.counts[order]
-    # Each doubling of a pair's rank among all pairs gets about as many draws.
-    drawn = draw(counts / (counts.cumsum() + fact_count / 10), pair_count, rng)
-    kept = order[drawn.items]
-    return Pairs(pairs.facts[kept], pairs.scores[kept], pairs.counts[kept] * drawn.counts)
+    high_logit = 0.0
+    if len(stated.scores):
+        high_logit = float(np.quantile(context.predictor.logits(stated.scores), _HIGH_QUANTILE))
+    found = _ask(context, operator, query_count, high_logit, rng)
+    found = found.take(np.argsort(-found.scores, kind="stable"))
+    # Below the first few, each doubling of a pair's rank among all pairs gets about as many draws.
+    first_few = stated.counts.sum() / 10
+    drawn = draw(found.counts / (found.counts.cumsum() + first_few), pair_count, rng)
+    kept = found.take(drawn.items)
+    facts = facts_asked(context.graph, Queries.ask(kept.sources, operator, kept.answers))
+    return Pairs(facts, kept.scores, kept.counts * drawn.counts)

@@ -30,6 +30,7 @@ _RECOUNTED = 20  # rules that are counted anew for each that is listed, since sa
 # Factors on the confidence of rules that say little about the entity.
 _FREE_VARIABLE = 0.1
 _NO_BODY = 0.01
+_LEAST_SUPPORT = 2
 _ALL_RULES = 2**62
 
 
@@ -110,7 +111,9 @@ class MinedRules(Predictor):
 
     @cached_property
     def _less_one_fact(self) -> Self:
-        return replace(self, correct=np.where(self.sampled, self.correct, np.maximum(self.correct - 1, 0)))
+        correct = np.where(self.sampled, self.correct, self.correct - 1)
+        # A rule that this leaves with a single fact would not have been kept.
+        return replace(self, correct=np.where(correct >= _LEAST_SUPPORT, correct, 0))
 
     def logits(self, values: np.ndarray) -> np.ndarray:
         """Take twice the log-odds, since a confidence of 0.9 must outweigh a hundred of 0.01."""
