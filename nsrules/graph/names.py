@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from nsrules.errors import InputError, suggest
+from nsrules.errors import InputError, Spellings
 from nsrules.util.display import printable
 
 
@@ -34,6 +34,10 @@ class Names:
             owners.setdefault(label, []).append(name)
         return owners
 
+    @cached_property
+    def _spellings(self) -> Spellings:
+        return Spellings([*self._by_label, *self.names])
+
     def shown(self, index: int | np.integer) -> str:
         """Return the label, followed by the name where the label alone would be ambiguous."""
         name = self.names[index]
@@ -51,7 +55,7 @@ class Names:
             choices = ", ".join(map(repr, owners[:8]))
             raise InputError(f"The label {text!r} belongs to more than one {self.kind}. Use a name: {choices}.")
         if not owners:
-            raise InputError(f"Unknown {self.kind} {text!r}.{suggest(text, [*self._by_label, *self.names])}")
+            raise InputError(f"Unknown {self.kind} {text!r}.{self._spellings.suggest(text)}")
         return self.ids[owners[0]]
 
     def encode(self, names: Iterable[str]) -> np.ndarray:
