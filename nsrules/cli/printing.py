@@ -10,6 +10,7 @@ from typing import Any
 
 from nsrules.errors import InputError
 from nsrules.util.display import CONTROLS, Result
+from nsrules.util.progress_bar import BAR
 
 
 @contextmanager
@@ -27,6 +28,7 @@ def _writing_results() -> Iterator[None]:
 
 
 def print_text(value: object = "") -> None:
+    BAR.erase()
     with _writing_results():
         print(value)
 

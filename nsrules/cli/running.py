@@ -12,6 +12,7 @@ from nsrules.errors import InputError
 from nsrules.util.display import printable
 from nsrules.util.memory import is_out_of_memory
 from nsrules.util.progress import log
+from nsrules.util.progress_bar import BAR
 
 _DONE = 0
 _REFUSED = 2
@@ -62,6 +63,7 @@ def guarded(run: Callable[[], None]) -> int:
             try:
                 run()
             finally:  # `--help` leaves by SystemExit, and its text must be flushed here too
+                BAR.erase()
                 printing.flush()
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         return _DONE

@@ -185,7 +185,11 @@ class _Run:
         """Go through the rounds that are left, and return the one to keep."""
         checkpoint = self.task.checkpoint
         saved = checkpoint.resumed(_STAGE)
-        self.best = self._restore(saved) if saved else self._train_a_round()
+        if saved:
+            self.best = self._restore(saved)
+        self.trainer.expect(sum(self.schedule.rounds[len(self.steps_taken) :]), self.schedule.seconds)
+        if not saved:
+            self.best = self._train_a_round()
         while self._has_more_to_do():
             checkpoint.offer(_STAGE, self._state)
             if not self.task.clock.allows():
@@ -196,6 +200,7 @@ class _Run:
                 self.rounds_without_gain = 0
             else:
                 self.rounds_without_gain += 1
+        self.trainer.progress.close()
         return self.best
 
     def _has_more_to_do(self) -> bool:

@@ -241,18 +241,18 @@ def mine(task: Task, plan: Plan, slices: float, deadline: float = math.inf) -> t
         miner.restore(saved["miner"])
         history = saved["history"]
 
-    progress = Progress("Rules counted")
+    seconds_left = deadline - clock.elapsed()
+    progress = Progress("Mining slices", None if slices == math.inf else int(slices) - len(history), seconds_left)
     slowest_slice = 0.0  # seconds
     while miner.kinds and len(history) < slices:
         if history and not clock.allows(deadline, slowest_slice):
             break
         began = clock.elapsed()
-        seen_before = miner.seen.size
         miner.slice()
         ended = clock.elapsed()
         slowest_slice = max(slowest_slice, ended - began)
         history.append({"seconds": ended, "rules": miner.rule_count()})
-        progress.advance(miner.seen.size - seen_before)
+        progress.advance()
         task.checkpoint.offer(_STAGE, lambda: {"miner": miner.state(), "history": history})
     return miner.rules(), history
 

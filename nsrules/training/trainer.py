@@ -111,7 +111,12 @@ class Trainer:
         with self.clock.paused():
             self._may_skip_parameters = self._warm_up(task)
             self.adopt_parameters()
-        self.progress = Progress("Training queries")
+        self.expect(steps=None)
+
+    def expect(self, steps: int | None, deadline: float = math.inf) -> None:
+        """Say how many `steps` are to come in all rounds, unless the `deadline` is reached first. Progress shows it."""
+        seconds = deadline - self.clock.elapsed() if deadline < math.inf else math.inf
+        self.progress = Progress("Training steps", steps, seconds)
 
     def _warm_up(self, task: Task) -> bool:
         """Compile the kernels on one query, and say whether a step may leave some parameter without a gradient."""
@@ -158,7 +163,7 @@ class Trainer:
             optimizer.step()
             steps_taken += 1
             queries_seen += len(queries)
-            self.progress.advance(len(queries))
+            self.progress.advance()
             if steps_taken % _STEPS_UNCHECKED == 0:
                 _finite_group_sum(loss_sum)
 

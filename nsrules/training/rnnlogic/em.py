@@ -23,7 +23,7 @@ from nsrules.training.state_file import State
 from nsrules.training.task import Task
 from nsrules.training.trainer import load_optimizers
 from nsrules.util.display import counted
-from nsrules.util.progress import log
+from nsrules.util.progress import Progress, log
 
 _STAGE = "rnnlogic"
 _LONGEST = 5
@@ -193,10 +193,12 @@ class _Model:
 
     def _ground(self, bodies: list[list[Body]], cells: np.ndarray) -> list[reasoning.Groundings]:
         groundings = []
+        progress = Progress("Grounding the rules of relations", len(self.queries))
         for row, queries in enumerate(self.queries):
             grounded = reasoning.ground(self.graph, queries, bodies[row], cells[row])
             self.task.clock.train_queries += len(grounded.firsts)
             groundings.append(grounded)
+            progress.advance()
         return groundings
 
     def reasoner(self, bodies: list[list[Body]], solution: reasoning.Solution) -> Reasoner:

@@ -81,6 +81,7 @@ def train(task: Task, plan: Plan, rounds: Sequence[int], deadline: float, stage:
     saved = task.checkpoint.resumed(stage)
     if saved:
         run.restore(saved)
+    run.trainer.expect(sum(rounds[len(run.steps_taken) :]), deadline)
     for number in range(len(run.steps_taken), len(rounds)):
         now = task.clock.elapsed()
         seconds_a_round = (deadline - now) / (len(rounds) - number)
@@ -89,6 +90,7 @@ def train(task: Task, plan: Plan, rounds: Sequence[int], deadline: float, stage:
             break
         task.checkpoint.offer(stage, run.state)
 
+    run.trainer.progress.close()
     run.prune_for(ROUNDS)  # a run that ended early is pruned all the same
     trained_relations = np.flatnonzero(task.data.queries.counts)
     rulebook = to_rulebook(run.model, trained_relations)

@@ -1,0 +1,61 @@
+"""The one line of standard error on which progress is drawn. Of nested jobs, the last to advance has it."""
+
+import sys
+import threading
+from typing import Any
+
+_FORMAT = "{desc}: {percentage:3.0f}%|{bar}| {unit}"  # tqdm would put a comma before a postfix
+_NOTEBOOK_COLUMNS = 100
+
+
+def _is_in_notebook() -> bool:
+    return type(sys.stderr).__module__.startswith("ipykernel.")
+
+
+def is_watched() -> bool:
+    """Tell whether standard error goes to a terminal or a notebook, where a line can be drawn over."""
+    return _is_in_notebook() or (sys.stderr is not None and sys.stderr.isatty())
+
+
+class _Bar:
+    """A bar of text, which a notebook shows without any widgets."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._meter: Any = None  # tqdm's, while the bar is on the screen
+        self._owner: int | None = None
+
+    def draw(self, owner: int, job: str, share: float, figures: str) -> None:
+        """Show the `share` of a `job` that is done, followed by its `figures`. `owner` tells jobs apart."""
+        from tqdm import tqdm  # only long work pays for the import
+
+        with self._lock:
+            self._owner = owner
+            if self._meter is None:
+                self._meter = tqdm(
+                    desc=job,
+                    total=1,
+                    initial=share,
+                    unit=figures,
+                    bar_format=_FORMAT,
+                    leave=False,
+                    position=0,
+                    ncols=_NOTEBOOK_COLUMNS if _is_in_notebook() else None,
+                )
+            else:
+                self._meter.desc = job
+                self._meter.n = share
+                self._meter.unit = figures
+                self._meter.refresh()
+
+    def erase(self, owner: int | None = None) -> None:
+        """Clear the line, so that something else can be written. Given an `owner`, leave another job's bar alone."""
+        if self._meter is None:
+            return
+        with self._lock:
+            if self._meter is not None and owner in (None, self._owner):
+                self._meter.close()
+                self._meter = None
+
+
+BAR = _Bar()
