@@ -86,8 +86,19 @@ def rules(options: Namespace) -> None:
     elif as_json:
         show_each(chain.from_iterable(model.rules_by_relation(options.relation, top)), as_json)
     else:
-        show_each(model.rules_by_relation(options.relation, options.top or _RULES_IN_TEXT), as_json)
-        print_text(_LEGEND.format(of_method=model.legend()))
+        _print_rules(model, options.relation, options.top or _RULES_IN_TEXT)
+
+
+def _print_rules(model: Model, relations: list[str] | None, top: Top) -> None:
+    """Print a table for each relation that has rules, and then the legend; or say that there are none."""
+    listed = model.rules_by_relation(relations, top)
+    first = next(listed, None)
+    if first is None:
+        scope = f" for {', '.join(relations)}" if relations else ""
+        print_text(f"The model has no rule{scope}.")
+        return
+    show_each(chain([first], listed), as_json=False)
+    print_text(_LEGEND.format(of_method=model.legend()))
 
 
 def predict(options: Namespace) -> None:

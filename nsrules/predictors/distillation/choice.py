@@ -12,6 +12,9 @@ _PRICES = 2 ** np.arange(-2, 12, 0.5)
 _TOLERANCE = 0.005  # nats that the mean held-out query may lose for the sake of fewer rules
 _ENOUGH_HELD_OUT = 40  # queries, to judge by
 _STANDARD_ERRORS = 2  # by which rules must beat no rules
+# With too few held-out queries, rules must do more for the training queries than the best of many do on random facts:
+_NATS_BY_CHANCE = 20  # save so much over all of a relation's queries, beyond their price,
+_SHARE_BY_CHANCE = 0.6  # or save this share of the loss that the prior leaves
 _PRIOR_ALONE, _NOTHING = -2, -1  # the last rungs of a ladder
 
 
@@ -42,6 +45,15 @@ def _is_clear_gain(fits: list[Fit], better: list[int], worse: list[int]) -> bool
     return mean > _STANDARD_ERRORS * error
 
 
+def _is_beyond_chance(fit: Fit, rung: int) -> bool:
+    """Tell from the training queries alone whether a rung's rules do more than rules of random facts would."""
+    with_rules = fit.ladder.rungs[rung]
+    without_rules = fit.ladder.rungs[_PRIOR_ALONE]
+    saved = without_rules.loss - with_rules.loss
+    price = UNCHECKED_PRICE * len(with_rules.rules.members())
+    return 2 * fit.fact_count * saved > price + _NATS_BY_CHANCE or saved > _SHARE_BY_CHANCE * without_rules.loss
+
+
 def _rungs_at(fits: list[Fit], price: float) -> list[int]:
     return [fit.ladder.cheapest(fit.fact_count, price) for fit in fits]
 
@@ -67,6 +79,8 @@ def choose_rules(fits: Mapping[int, Fit]) -> dict[int, RelationRules]:
 
     for relation, fit in fits.items():
         if _held_out_count([fit]) >= _ENOUGH_HELD_OUT and _gain([fit], [rungs[relation]], [_PRIOR_ALONE])[0] < 0:
+            rungs[relation] = _PRIOR_ALONE
+        if not prices and not _is_beyond_chance(fit, rungs[relation]):
             rungs[relation] = _PRIOR_ALONE
     prior_alone = [_PRIOR_ALONE] * len(judged)
     if prices and not _is_clear_gain(judged, _rungs_at(judged, price), prior_alone):

@@ -95,7 +95,7 @@ def _sizes(most: int) -> list[int]:
 def _has_support(graph: Graph, relation: int, fit: FamilyFit, terms: Terms) -> np.ndarray:
     """Return [M] false for the rules that derive too few facts by paths without a detour. Exceptions pass."""
     bodies = [terms.bodies[rule] for rule in fit.rules]
-    is_checked = (fit.pool.signs[fit.rules] > 0) & np.array([graph.stay not in body for body in bodies], bool)
+    is_checked = fit.pool.signs[fit.rules] > 0
     rows = clauses.to_rows([Clause(relation, body) for body in compress(bodies, is_checked)])
     counts = clauses.count(graph, rows, budget=_EDGES_A_CHECK)
     supported = ~is_checked

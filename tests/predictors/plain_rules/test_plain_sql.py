@@ -74,18 +74,19 @@ def run(request):
 
 
 def assert_rows_are_the_models(rows, model, document, facts, asked):
-    """There is one row for each unstated tail that a rule reaches, with the score that `predict` gives it."""
+    """There is one row for each unstated tail that a rule reaches, with the figures that `predict` gives it."""
     interpreter = Interpreter(document, facts)
-    expected = {}
-    for (head, relation), prediction in zip(
-        asked, model.predict_each([(*question, "?") for question in asked], top="all", data=facts), strict=True
-    ):
+    predictions = model.predict_each([(*question, "?") for question in asked], top="all", data=facts)
+    answers = {}
+    for (head, relation), prediction in zip(asked, predictions, strict=True):
         for answer in prediction.answers:
             if interpreter.rule_terms(head, relation, answer.entity):
-                expected[head, relation, answer.entity] = answer.score
-    assert len(rows) == len(expected) > len(asked)
-    found = {(row["head"], row["relation"], row["tail"]): row["score"] for row in rows}
-    assert found == pytest.approx(expected, rel=0, abs=1e-10)
+                answers[head, relation, answer.entity] = answer
+    assert len(answers) > len(asked)
+    assert sorted((row["head"], row["relation"], row["tail"]) for row in rows) == sorted(answers)
+    for row in rows:
+        answer = answers[row["head"], row["relation"], row["tail"]]
+        assert (row["score"], row["probability"]) == pytest.approx((answer.score, answer.probability), abs=1e-10)
 
 
 @pytest.mark.parametrize("widest", [0, 3])
