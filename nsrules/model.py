@@ -23,6 +23,7 @@ from nsrules.data import Dataset, load_data
 from nsrules.errors import InputError
 from nsrules.evaluation import Metrics, evaluate
 from nsrules.predictors.base import Origin
+from nsrules.predictors.reasons import Reason
 from nsrules.rules.exports import FORMATS, export_facts
 from nsrules.rules.listing import HornRules
 from nsrules.settings import Settings, whole
@@ -230,6 +231,12 @@ class Model:
         fact = context.fact(head, relation, tail)
         cited = None if paths is None else top_limit(paths, "paths") or _ALL_PATHS
         return explain(context, self._calibration, fact, top_limit(top), cited, whole=top == "all")
+
+    def reasons(self, head: str, relation: str, tail: str) -> Iterator[Reason]:
+        """Yield `explain`'s reasons, the largest first, with one path each. Those not taken cost nothing."""
+        context = self._context()
+        for contribution in context.reasons(context.fact(head, relation, tail), paths=1):
+            yield contribution.make_reason()
 
     def score(
         self, triples: Any = None, *, relation: Relations = None, top: Top = "all", data: Any = None, **reading: Any

@@ -16,7 +16,7 @@ from nsrules.errors import InputError
 from nsrules.graph.queries import NONE
 from nsrules.util.display import Result, Results, chance, counted, table
 
-_MEANINGS = {
+MEANINGS = {
     CONTRADICTED: "the rules speak against the fact, or far more for a rival",
     NO_EVIDENCE: "too little speaks for the fact, and nothing clearly against it",
     SUPPORTED: "the rules make the fact about as likely as its relation's others",
@@ -83,7 +83,7 @@ class Doubts(Judgements):
     def text(self, top: int | None) -> str:
         """Write a table for each verdict, with its `top` most doubtful facts."""
         parts = []
-        for verdict, meaning in _MEANINGS.items():
+        for verdict, meaning in MEANINGS.items():
             facts = [judgement for judgement in self if judgement.verdict == verdict][:top]
             text = f"{verdict.capitalize()} ({meaning}): {counted(self.totals[verdict], 'fact')}"
             if len(facts) < self.totals[verdict]:
@@ -165,7 +165,7 @@ def doubt(context: Context, calibration: Calibration, relations: np.ndarray, top
     order = np.argsort(trial.log_odds, kind="stable")
     is_kept = np.zeros(len(order), bool)
     totals: Counter[str] = Counter()
-    for verdict in _MEANINGS:
+    for verdict in MEANINGS:
         places = np.flatnonzero(verdicts[order] == verdict)
         is_kept[places[:top]] = True
         totals[verdict] = len(places)

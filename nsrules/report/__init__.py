@@ -1,24 +1,31 @@
-"""One HTML page about a model, which needs no network."""
+"""One HTML page about a model, which needs no network. Its facts and rules are those that the commands give."""
 
 import os
+import re
 from typing import Any
 
 import jinja2
+from markupsafe import Markup
 
+from nsrules.commands.score import MEANINGS
+from nsrules.commands.verdicts import SUPPORTED
 from nsrules.evaluation import HITS
 from nsrules.model import Model
-from nsrules.report.drawings import evidence_graph, learning_curves, reliability_plot
+from nsrules.report import plots
+from nsrules.report.new_facts import best_new_facts
+from nsrules.report.rulebooks import list_rulebooks, rule_limit
+from nsrules.rules.listing import percent
+from nsrules.util.display import chance, counted
 from nsrules.util.files import output_file
 
 SUFFIXES = (".html", ".htm")
-_RULES_A_RELATION = 10
-_NEW_FACTS = 24
-_NEW_FACTS_SEARCHED = 20 * _NEW_FACTS  # since most may be mirrors, which are not shown
-_QUERIES_FOR_NEW_FACTS = 20_000
+NEW_FACTS = 24
+DOUBTFUL_FACTS = 15  # of each verdict
+_AFTER_A_SEPARATOR = re.compile(r"(?<=\w[/._])(?=\w|/)")
 
 
 def write_report(model: Model, out: str | os.PathLike[str], *, force: bool = False) -> None:
-    """Write the page: metrics, the learning curve, calibration, the rules, and the best new facts.
+    """Write the page to `out`: metrics, the best new facts, the most doubtful stated ones, and every relation's rules.
 
     Without `force`, only an earlier report that nobody has changed is replaced.
     """
@@ -38,30 +45,52 @@ def _metrics(model: Model) -> dict[str, dict[str, Any]]:
     return metrics
 
 
-def _calibration_error(bins: list[dict[str, float]]) -> float:
-    """Return the expected calibration error: the mean gap between stated probability and share true, over answers."""
-    answers = sum(figures["answers"] for figures in bins)
-    gaps = sum(figures["answers"] * abs(figures["probability"] - figures["true"]) for figures in bins)
-    return gaps / max(1, answers)
+def _breakable(text: str) -> Markup:
+    """Escape a text, and let its lines break between the parts of a name such as /film/film/release_date."""
+    return Markup("<wbr>").join(_AFTER_A_SEPARATOR.split(text))
+
+
+def _small_chance(probability: float) -> str:
+    """Write a probability, as "1 in 52,000" where three decimals would say little."""
+    if probability >= 0.01:
+        return chance(probability)
+    if probability < 1e-9:
+        return "under 1 in a billion"
+    to_two_digits = float(f"{1 / probability:.2g}")
+    return f"1 in {to_two_digits:,.0f}"
+
+
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("nsrules.report", "templates"),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(
+        breakable=_breakable, chance=_small_chance, counted=counted, percent=percent, thousands="{:,}".format
+    )
+    return environment.get_template("page.html")
 
 
 def _page(model: Model) -> str:
     data = model.contents.data
-    heads = max(20, _QUERIES_FOR_NEW_FACTS // len(model.contents.learned))
-    new_facts = [fact for fact in model.complete(top=_NEW_FACTS_SEARCHED, heads=heads) if not fact.mirror]
-    bins = model.reliability()
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("nsrules.report", "."), autoescape=True, trim_blocks=True, lstrip_blocks=True
-    )
-    return environment.get_template("page.html").render(
+    metrics = _metrics(model)
+    limit = rule_limit(model)
+    books = list_rulebooks(model, metrics, limit)
+    return _template().render(
         model=model,
         data=data,
-        metrics=_metrics(model),
+        metrics=metrics,
         hits=HITS,
-        curves=learning_curves(model.record.get("history", [])),
-        reliability=reliability_plot(bins) if bins else None,
-        calibration_error=_calibration_error(bins),
-        relations=list(model.rules_by_relation(top=_RULES_A_RELATION)),
-        facts=[(fact, evidence_graph(data.graph, fact)) for fact in new_facts[:_NEW_FACTS]],
-        heads=heads if heads < len(data.entities) else None,
+        new_facts=best_new_facts(model, NEW_FACTS),
+        doubts=model.score(top=DOUBTFUL_FACTS),
+        meanings=MEANINGS,
+        supported=SUPPORTED,
+        rulebooks=books,
+        rule_limit=limit,
+        listed_rules={rule.id for book in books for rule in book.rules},
+        curves=plots.learning_curves(model.record.get("history", [])),
+        by_relation=plots.relations_plot(metrics, data.relations),
+        reliability=plots.reliability_plot(model.reliability()),
     )

@@ -2,12 +2,16 @@
 
 from dataclasses import dataclass, field, replace
 from html.parser import HTMLParser
+from types import SimpleNamespace
 
 import pytest
 from helpers import named
 
 import nsrules
 from nsrules.model import Model
+from nsrules.report import DOUBTFUL_FACTS, NEW_FACTS, plots, rulebooks
+from nsrules.report.new_facts import Arrow, draw
+from nsrules.rules.listing import rule_id
 
 HOSTILE = "</td><script>alert(1)</script>&\"'"
 
@@ -26,7 +30,7 @@ class Element:
         found = []
         for child in self.children:
             if isinstance(child, Element):
-                if tag in (None, child.tag) and kind in (None, child.attributes.get("class")):
+                if tag in (None, child.tag) and kind in (None, *child.attributes.get("class", "").split()):
                     found.append(child)
                 found += child.find(tag, kind)
         return found
@@ -40,7 +44,7 @@ class Parser(HTMLParser):
     def handle_starttag(self, tag, attributes):
         element = Element(tag, dict(attributes))
         self.open[-1].children.append(element)
-        if tag not in ("meta", "br", "input"):
+        if tag not in ("meta", "wbr", "input"):
             self.open.append(element)
 
     def handle_endtag(self, tag):
@@ -68,38 +72,86 @@ def page(labelled, tmp_path_factory):
     return parser.open[0]
 
 
-def test_the_metrics_and_curves_are_the_runs(page, labelled):
+def cells(row):
+    return [cell.text().strip() for cell in row.find("td")]
+
+
+def test_the_metrics_are_the_runs(page, labelled):
     assert labelled.method in page.find("h1")[0].text()
     _, *rows = page.find("table")[0].find("tr")
     shown = {row.find("th")[0].text(): row.find("td")[0].text() for row in rows}
     assert shown == {split: f"{labelled.record[split]['mrr']:.3f}" for split in ("valid", "test")}
     points = {figure.find("figcaption")[0].text(): len(figure.find("circle")) for figure in page.find("figure")}
-    validated = [entry for entry in labelled.record["history"] if entry.get("valid_mrr") is not None]
-    assert points.get("Validation MRR", 0) == len(validated)
-    assert points["Share that is true"] == len(labelled.reliability())
+    assert points["Test MRR of each relation"] > 3
+    assert points["Share of pairs that the graph states"] == len(labelled.reliability())
 
 
-def test_the_rules_are_those_that_rules_lists(page, labelled):
-    rows = [row for body in page.find("tbody") for row in body.find("tr")]
-    rules = labelled.rules(top=10)
-    assert len(rows) == len(rules) > 4
-    for row, rule in zip(rows, rules, strict=True):
-        weight, support, confidence, text = (cell.text() for cell in row.find("td"))
-        assert (weight, support) == (f"{rule.weight:+.3f}", f"{rule.support:,}")
-        assert confidence == f"{rule.confidence:.1%}" and text.startswith(rule.shown[1])
-        assert (row.attributes.get("class") == "exception") == rule.exception
+def test_a_figure_that_was_measured_once_makes_no_curve():
+    history = [{"seconds": 1, "loss": 3.0}, {"seconds": 2, "loss": 2.0}, {"seconds": 4, "loss": 1.5, "valid_mrr": 0.5}]
+    assert [(plot.title, len(plot.points)) for plot in plots.learning_curves(history)] == [("Training loss", 3)]
 
 
-def test_each_new_fact_is_drawn_with_real_evidence(page, labelled, trees):
-    cards = page.find("div", "fact")
-    facts = [fact for fact in labelled.complete(top=60) if not fact.mirror][:24]
-    assert [card.find("h3")[0].text() for card in cards] == [fact.shown[0] for fact in facts] and facts
+def test_each_relation_has_its_rulebook_and_metrics(page, labelled, trees):
+    limit = rulebooks.rule_limit(labelled)
+    assert limit is None or labelled.method in ("anyburl", "rnnlogic")
+    sections = {section.find("b")[0].text(): section for section in page.find("details", "relation")}
+    assert len(sections) == 3
+    for name in ("aunt", "son", "wife"):
+        section = sections[HOSTILE + name if name == "wife" else name]
+        own = labelled.record["test"]["by_relation"][name]
+        figures = [cell.text() for cell in section.find("summary")[0].find("span")]
+        assert figures[2:] == [f"{own[key]:.3f}" for key in ("mrr", "hits@1", "hits@10")]
+
+        listed = labelled.rules(name, top=limit or "all")
+        rules = [rule for rule in listed if rule.kind == "path"]
+        rows = [row for row in section.find("tr") if "id" in row.attributes]
+        assert len(rows) == len(rules) > 0
+        for row, rule in zip(rows, rules, strict=True):
+            assert row.find("div", "rule-text")[0].text() == rule.shown.rule
+            assert cells(row)[-3] == rule.support_text
+            assert (row.attributes["class"] == "exception") == rule.exception
+        priors = [cells(row) for table in section.find("table", "priors") for row in table.find("tr")[1:]]
+        assert priors == [[f"{rule.weight:+.3g}", rule.shown.rule] for rule in listed if rule.kind == "prior"]
+        if labelled.method in ("plain-rules", "signed-drum"):
+            assert len(section.find("tr", "family")) == len({rule.family for rule in rules})
+        assert ("approximate" in section.text()) == (labelled.method == "signed-drum")
+
+
+def test_the_new_facts_are_completes_with_the_strongest_rule_first(page, labelled, trees):
+    cards = page.find("article", "fact")
+    facts = labelled.complete(top=NEW_FACTS)
+    rule_rows = {row.attributes.get("id") for row in page.find("tr")}
+    assert len(cards) == len(facts) == NEW_FACTS
     for card, fact in zip(cards, facts, strict=True):
-        arrows = card.find("line", "known")
-        assert len(arrows) == len(fact.evidence) and set(fact.evidence) <= set(named(trees, "train"))
-        if "(X, Y)" in fact.rule.partition("←")[0] and fact.evidence:
-            points_right = float(arrows[0].attributes["x1"]) < float(arrows[0].attributes["x2"])
-            assert points_right == (fact.evidence[0][0] == fact.head)
+        assert card.find("h3")[0].text() == fact.shown[0]
+        assert card.find("span", "probability")[0].text() == f"{fact.probability:.3f}" or fact.probability < 0.01
+        assert sum(float(cells(row)[0]) for row in card.find("tr")) == pytest.approx(fact.score, abs=0.03)
+        assert len(card.find("div", "known")) == len(fact.evidence)
+        assert set(fact.evidence) <= set(named(trees, "train"))
+        assert {link.attributes["href"][1:] for link in card.find("a")} <= rule_rows
+        if labelled.method == "plain-rules" and fact.evidence:
+            assert card.find("a")[0].attributes["href"] == f"#rule-{rule_id(fact.rule)}"
+
+
+def test_a_drawing_points_each_arrow_from_head_to_tail_and_keeps_long_labels(trees):
+    a, b, c = trees.entities.names[:3]
+    long = "/a/very/long/name" * 20
+    graph = trees.with_labels({"son": long, b: long}).graph
+    fact = SimpleNamespace(head=a, relation="aunt", tail=c, evidence=[(b, "son", a), (b, "wife", c)])
+    assert draw(graph, fact) == ([a, long, c], [Arrow(1, 0, long), Arrow(1, 2, "wife")], Arrow(0, 2, "aunt"))
+    from_the_tail = SimpleNamespace(head=a, relation="aunt", tail=c, evidence=[(c, "wife", b)])
+    assert draw(graph, from_the_tail) == ([c, long, a], [Arrow(0, 1, "wife")], Arrow(2, 0, "aunt"))
+
+
+def test_the_doubtful_facts_are_scores(page, labelled):
+    doubts = labelled.score(top=DOUBTFUL_FACTS)
+    for part, verdict in zip(
+        page.find("details", "verdict"), ("contradicted", "no evidence", "supported"), strict=True
+    ):
+        assert f"{verdict.capitalize()}, {doubts.totals[verdict]:,} fact" in part.find("summary")[0].text()
+        shown = [tuple(cells(row)[1:]) for row in part.find("tr")[1:]]
+        assert shown == [judgement.shown for judgement in doubts if judgement.verdict == verdict]
+    assert doubts
 
 
 def test_names_stay_text_and_nothing_is_fetched(page):

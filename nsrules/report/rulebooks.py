@@ -1,0 +1,49 @@
+"""Each relation's rules and metrics."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nsrules.model import Model
+from nsrules.rules.listing import HornRule
+
+_MOST_RULES_TO_READ = 200  # a relation, on average; the miner keeps thousands
+_STRONGEST_RULES = 20  # a relation, of a model that has more
+
+
+class RelationRulebook(NamedTuple):
+    """All that the page says of one relation."""
+
+    label: str
+    fact_count: int
+    rules: list[HornRule]  # as `rules` lists them, family by family if they have families
+    priors: list[HornRule]
+    metrics: dict[str, dict[str, float]]  # by split, for those that hold some fact of the relation
+
+
+def rule_limit(model: Model) -> int | None:
+    """Return how many of a relation's rules the page shows, or None if it shows them all."""
+    if model.rule_count() <= _MOST_RULES_TO_READ * len(model.contents.learned):
+        return None
+    return _STRONGEST_RULES
+
+
+def list_rulebooks(model: Model, metrics: dict[str, dict[str, Any]], limit: int | None) -> list[RelationRulebook]:
+    """List every learned relation, the one with the most facts first. `metrics` are by split."""
+    graph = model.contents.data.graph
+    fact_counts = np.bincount(graph.facts[:, 1], minlength=len(graph.relations))
+    listed = {rules[0].relation: rules for rules in model.rules_by_relation(top=limit or "all")}
+    books = []
+    for relation in model.contents.learned.tolist():
+        name = graph.relations[relation]
+        rules = listed.get(name, [])
+        by_split = {split: figures["by_relation"].get(name) for split, figures in metrics.items()}
+        book = RelationRulebook(
+            label=graph.relations.shown(relation),
+            fact_count=int(fact_counts[relation]),
+            rules=[rule for rule in rules if rule.kind == "path"],
+            priors=[rule for rule in rules if rule.kind == "prior"],
+            metrics={split: figures for split, figures in by_split.items() if figures},
+        )
+        books.append(book)
+    return sorted(books, key=lambda book: -book.fact_count)
