@@ -13,6 +13,9 @@ _LEAST_WEIGHT, _MOST_WEIGHT = 0.02, 20.0
 _FIRST_LOG_GAIN, _CENTRE_LOG_GAIN, _LOWEST_LOG_GAIN, _HIGHEST_LOG_GAIN = -2.0, -1.0, -12.0, 8.0
 _GAIN_RATE, _FAMILY_RATE, _PRIOR_RATE = 0.375, 0.1, 0.075
 _GAIN_RIDGE, _FAMILY_RIDGE, _PRIOR_RIDGE = 0.08, 0.6, 0.3  # in nats over all queries
+# Nats a query that a rule with a *linked* step pays for each unit of its log gain. It then speaks only where named
+# rules leave a gap, and does not take the credit for what they say as well.
+_VAGUENESS_TAX = 0.004
 _SMALLEST_BATCH, _BATCHES_AN_EPOCH = 96, 16
 _LIKELY = 2e-3  # the share of the softmax from which a cell counts in thinning
 _MOST_LIKELY_CELLS = 60_000
@@ -27,6 +30,7 @@ class Pool:
     masses: csr_array  # [C, candidates]
     signs: np.ndarray  # [candidates] 1 for a rule, −1 for an exception, and 0 for a body that may be neither
     prices: np.ndarray  # [candidates] how many times as useful as the cheapest kind a body must be
+    is_vague: np.ndarray  # [candidates] whether a body has a *linked* step
     query_count: int  # of different queries, which the penalties are set against
 
 
@@ -87,11 +91,13 @@ class FamilyFit:
         size = min(count, max(_SMALLEST_BATCH, count // _BATCHES_AN_EPOCH))
         epochs = [self.rng.permutation(count) for _ in range(-(-steps * size // count))]
         batches = np.concatenate(epochs)[: steps * size].reshape(steps, size)
+        # A penalty that is linear in a number only moves the centre of its ridge.
+        taxes = _VAGUENESS_TAX * self.pool.query_count * self.pool.is_vague[self.rules, None]
         descent = Descent(
             free=self._flat(self.membership, self.membership.any(axis=0), self.prior_in_use, bool),
             rates=self._flat(pace * _GAIN_RATE, pace * _FAMILY_RATE, pace * _PRIOR_RATE),
             ridges=self._flat(_GAIN_RIDGE, _FAMILY_RIDGE, _PRIOR_RIDGE) / self.pool.query_count,
-            centres=self._flat(_CENTRE_LOG_GAIN, 0, 0),
+            centres=self._flat(_CENTRE_LOG_GAIN - taxes / _GAIN_RIDGE, 0, 0),
             lowest=self._flat(_LOWEST_LOG_GAIN, np.where(self.signs > 0, _LEAST_WEIGHT, -_MOST_WEIGHT), -_MOST_WEIGHT),
             highest=self._flat(_HIGHEST_LOG_GAIN, np.where(self.signs > 0, _MOST_WEIGHT, -_LEAST_WEIGHT), _MOST_WEIGHT),
         )

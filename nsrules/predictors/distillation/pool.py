@@ -114,4 +114,4 @@ def make_pool(
 
     linked_steps = np.array([body.count(parts[0].graph.stay) for body in bodies])
     prices = _LINKED_PRICE ** linked_steps.clip(max=2) * (1 + work / _EDGES_A_PRICE)
-    return Pool(cells, masses, signs, prices, query_count), Terms(bodies, units, features)
+    return Pool(cells, masses, signs, prices, linked_steps > 0, query_count), Terms(bodies, units, features)
