@@ -13,9 +13,6 @@ _LEAST_WEIGHT, _MOST_WEIGHT = 0.02, 20.0
 _FIRST_LOG_GAIN, _CENTRE_LOG_GAIN, _LOWEST_LOG_GAIN, _HIGHEST_LOG_GAIN = -2.0, -1.0, -12.0, 8.0
 _GAIN_RATE, _FAMILY_RATE, _PRIOR_RATE = 0.375, 0.1, 0.075
 _GAIN_RIDGE, _FAMILY_RIDGE, _PRIOR_RIDGE = 0.08, 0.6, 0.3  # in nats over all queries
-# Nats a query that a rule with a *linked* step pays for each unit of its log gain. It then speaks only where named
-# rules leave a gap, and does not take the credit for what they say as well.
-_VAGUENESS_TAX = 0.004
 _SMALLEST_BATCH, _BATCHES_AN_EPOCH = 96, 16
 _LIKELY = 2e-3  # the share of the softmax from which a cell counts in thinning
 _MOST_LIKELY_CELLS = 60_000
@@ -30,7 +27,7 @@ class Pool:
     masses: csr_array  # [C, candidates]
     signs: np.ndarray  # [candidates] 1 for a rule, −1 for an exception, and 0 for a body that may be neither
     prices: np.ndarray  # [candidates] how many times as useful as the cheapest kind a body must be
-    is_vague: np.ndarray  # [candidates] whether a body has a *linked* step
+    taxes: np.ndarray  # [candidates] the nats that the mean query pays for each unit of a rule's log gain
     query_count: int  # of different queries, which the penalties are set against
 
 
@@ -92,7 +89,7 @@ class FamilyFit:
         epochs = [self.rng.permutation(count) for _ in range(-(-steps * size // count))]
         batches = np.concatenate(epochs)[: steps * size].reshape(steps, size)
         # A penalty that is linear in a number only moves the centre of its ridge.
-        taxes = _VAGUENESS_TAX * self.pool.query_count * self.pool.is_vague[self.rules, None]
+        taxes = self.pool.query_count * self.pool.taxes[self.rules, None]
         descent = Descent(
             free=self._flat(self.membership, self.membership.any(axis=0), self.prior_in_use, bool),
             rates=self._flat(pace * _GAIN_RATE, pace * _FAMILY_RATE, pace * _PRIOR_RATE),
@@ -129,6 +126,23 @@ class FamilyFit:
         effects *= np.sqrt(shares * cells.importance[owners])[:, None]
         return (effects.T @ effects).astype(float) * self.pool.query_count / len(totals)
 
+    def _worth_beyond_curvature(self, done: Pass) -> np.ndarray:
+        """Return [M] the nats that each exception saves at cells where the curvature cannot see it.
+
+        The better an exception rules a cell out, the flatter the loss is there. Without it, the cell's share would grow
+        exponentially, and this counts the terms of that series from the third on.
+        """
+        cells = self.cells
+        weights = self.weights
+        against = done.logs @ -weights.families.clip(max=0)
+        would_be_likely = np.log(done.shares.clip(min=1e-30)) + against > np.log(_LIKELY)
+        ruled_out = np.flatnonzero(would_be_likely & (against > 1))[:_MOST_LIKELY_CELLS]
+        rises = -removals(cells, weights, done, ruled_out).astype(float).clip(-60, 0)
+        growth = np.expm1(rises) - rises - rises**2 / 2
+        places = _cell_owners(cells)[ruled_out], np.arange(len(ruled_out))
+        by_query = csr_array((done.shares[ruled_out], places), shape=(len(cells.ends), len(ruled_out)))
+        return cells.importance @ np.log1p(by_query @ growth) * self.pool.query_count / len(cells.ends)
+
     def thin(self, most_rules: int, most_priors: int, least_prior_worth: float = 0.0) -> None:
         """Drop the rules and prior terms that the loss misses least once the others have made up for them.
 
@@ -142,11 +156,13 @@ class FamilyFit:
         limits = np.array([most_rules, most_priors, most_priors, 2])
         least_worths = np.array([0, least_prior_worth, least_prior_worth, 0])[groups]
 
-        curvature = self._curvature(assess(self.cells, self.weights)[1]) * np.outer(alive, alive)
+        done = assess(self.cells, self.weights)[1]
+        curvature = self._curvature(done) * np.outer(alive, alive)
+        unseen_worths = np.concatenate([self._worth_beyond_curvature(done), np.zeros(2 * width)])
         ridges = np.concatenate([np.full(count, _GAIN_RIDGE), np.full(2 * width, _PRIOR_RIDGE)])
         inverse = np.linalg.inv(curvature + np.diag(_DAMPING * curvature.diagonal() + ridges))
         while True:
-            worths = numbers**2 / (2 * inverse.diagonal().clip(min=1e-30) * prices)
+            worths = (numbers**2 / (2 * inverse.diagonal().clip(min=1e-30)) + unseen_worths) / prices
             crowded = np.bincount(groups[alive], minlength=len(limits)) > limits
             may_go = alive & (crowded[groups] | (worths < least_worths))
             if not may_go.any():

@@ -27,8 +27,8 @@ _LEAST_PRIOR_WORTH = 0.02  # nats
 _FIRST_RULES = 112
 _GROWTHS = 2
 _STEPS = 50  # of Adam, after each change
-_VOTERS = 0.5  # the share of the queries on which the teacher's paths are drawn, beyond the first few
-_FEWEST_VOTERS = 100
+_VOTERS = 0.25  # the share of the queries on which the teacher's paths are drawn, beyond the first few
+_FEWEST_VOTERS = 40
 _EDGES_A_CHECK = 20_000  # a rule whose count takes more has support enough
 
 

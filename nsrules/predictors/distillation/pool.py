@@ -20,8 +20,9 @@ _FOCUS = 0.2  # a query counts as much as the teacher's chance of its answer, to
 # An exception either reaches under this share of the answers that it would if they were like the plausible rivals,
 _RARER_THAN_PLAUSIBLE = 0.15
 _WEAKER_THAN_ANY = 0.95  # or has under this share of the strength at answers that it has at an arbitrary entity
-_FEWEST_MARKED = 5  # queries' worth of rivals, for an exception
+_FEWEST_MARKED = 2  # queries' worth of rivals, for an exception
 _LINKED_PRICE = 1.25  # for each *linked* step, so that a named one wins where it does as well
+_LINKED_TAX = 0.005  # nats a query, for each unit of log gain, in a relation that the teacher predicts perfectly
 _EDGES_A_PRICE = 50_000  # a body that visits so many for a query must be twice as useful as a cheap one
 
 
@@ -73,13 +74,17 @@ def _signs(true: Cells, teacher: np.ndarray, masses: csr_array, repeats: float) 
     as_rival = np.where(true.targets > 0, -np.inf, true.log_counts)
     plausible = _softmax(as_rival + teacher / TEMPERATURE, true.starts)
     arbitrary = _softmax(as_rival, true.starts)
-    weights = np.column_stack([true.targets, plausible, arbitrary]).astype(np.float32) / np.float32(repeats)
-    answers_reached, plausible_reached, any_reached = (_like(masses, np.ones_like(masses.data)) @ weights).T
-    at_answers, _, at_any = (_like(masses, np.log1p(masses.data)) @ weights).T
+    # The teacher may have ruled out just those rivals that an exception marks. They were sampled all the same.
+    sampled = _softmax(np.where(true.targets > 0, -np.inf, 0), true.starts)
+    weights = np.column_stack([true.targets, plausible, sampled, arbitrary]).astype(np.float32) / np.float32(repeats)
+    reached = _like(masses, np.ones_like(masses.data)) @ weights
+    answers_reached, plausible_reached, sampled_reached, any_reached = reached.T
+    at_answers, _, _, at_any = (_like(masses, np.log1p(masses.data)) @ weights).T
 
-    rules_out = answers_reached < _RARER_THAN_PLAUSIBLE * plausible_reached
+    rivals_reached = np.maximum(plausible_reached, sampled_reached)
+    rules_out = answers_reached < _RARER_THAN_PLAUSIBLE * rivals_reached
     is_weaker_at_answers = at_answers < _WEAKER_THAN_ANY * at_any
-    marks_enough = np.maximum(plausible_reached, any_reached) >= _FEWEST_MARKED
+    marks_enough = np.maximum(rivals_reached, any_reached) >= _FEWEST_MARKED
     has_support = answers_reached > 2 * LEAST_SUPPORT - 1.5  # a fact gives two queries, and one may have been skipped
     return np.select([(rules_out | is_weaker_at_answers) & marks_enough, has_support], [-1, 1], 0)
 
@@ -101,7 +106,8 @@ def make_pool(
 
     taught = _softmax(teacher + true.log_counts, true.starts)
     targets = (_TEACHER_SHARE * taught + (1 - _TEACHER_SHARE) * true.targets).astype(np.float32)
-    importance = taught[true.starts[:-1]].clip(min=1e-12) ** _FOCUS
+    chances = taught[true.starts[:-1]].clip(min=1e-12)  # the teacher's, of each answer
+    importance = chances**_FOCUS
     cells = true._replace(targets=targets, importance=(importance / importance.mean()).astype(np.float32))
 
     # A body's unit is the geometric mean of its masses, weighted by the targets.
@@ -114,4 +120,7 @@ def make_pool(
 
     linked_steps = np.array([body.count(parts[0].graph.stay) for body in bodies])
     prices = _LINKED_PRICE ** linked_steps.clip(max=2) * (1 + work / _EDGES_A_PRICE)
-    return Pool(cells, masses, signs, prices, linked_steps > 0, query_count), Terms(bodies, units, features)
+    # Where a relation is well understood, a *linked* rule would mostly take the credit for what named ones say too.
+    is_vague = (linked_steps > 0) & (signs > 0)
+    taxes = np.where(is_vague, _LINKED_TAX * chances.mean(), 0.0)
+    return Pool(cells, masses, signs, prices, taxes, query_count), Terms(bodies, units, features)
