@@ -17,9 +17,12 @@ from nsrules.predictors.distillation.family_fit import Pool
 LEAST_SUPPORT = 3  # facts
 _TEACHER_SHARE = 0.6  # of the target; the rest is the true answer
 _FOCUS = 0.2  # a query counts as much as the teacher's chance of its answer, to this power
-# An exception either reaches under this share of the answers that it would if they were like the plausible rivals,
-_RARER_THAN_PLAUSIBLE = 0.15
-_WEAKER_THAN_ANY = 0.95  # or has under this share of the strength at answers that it has at an arbitrary entity
+# An exception reaches under this share of the answers that it would reach if they were like their rivals.
+_RARER_THAN_RIVALS = 0.15
+# In a dense graph a body reaches much of everything, and only its strength can mark wrong answers. It is then an
+# exception if its strength at answers is under this share of that at an arbitrary entity.
+_WEAKER_THAN_ANY = 0.95
+_DENSE_SHARE = 0.15  # the share of all pairs from which a body counts as such
 _FEWEST_MARKED = 2  # queries' worth of rivals, for an exception
 _LINKED_PRICE = 1.25  # for each *linked* step, so that a named one wins where it does as well
 _LINKED_TAX = 0.005  # nats a query, for each unit of log gain, in a relation that the teacher predicts perfectly
@@ -82,8 +85,9 @@ def _signs(true: Cells, teacher: np.ndarray, masses: csr_array, repeats: float) 
     at_answers, _, _, at_any = (_like(masses, np.log1p(masses.data)) @ weights).T
 
     rivals_reached = np.maximum(plausible_reached, sampled_reached)
-    rules_out = answers_reached < _RARER_THAN_PLAUSIBLE * rivals_reached
-    is_weaker_at_answers = at_answers < _WEAKER_THAN_ANY * at_any
+    rules_out = answers_reached < _RARER_THAN_RIVALS * rivals_reached
+    is_dense = any_reached > _DENSE_SHARE * len(true.ends) / repeats
+    is_weaker_at_answers = is_dense & (at_answers < _WEAKER_THAN_ANY * at_any)
     marks_enough = np.maximum(rivals_reached, any_reached) >= _FEWEST_MARKED
     has_support = answers_reached > 2 * LEAST_SUPPORT - 1.5  # a fact gives two queries, and one may have been skipped
     return np.select([(rules_out | is_weaker_at_answers) & marks_enough, has_support], [-1, 1], 0)
