@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nsrules.commands.context import Context, Ends, facts_asked
+from nsrules.commands.context import Context, Ends, facts_asked, queries_for
 from nsrules.commands.logistic import Features, Logistic
 from nsrules.commands.unstated import Pairs, unstated_pairs
 from nsrules.evaluation import sample_of
@@ -20,6 +20,7 @@ from nsrules.graph import Graph
 from nsrules.graph.queries import Queries
 from nsrules.graph.steps import facts_of, step_degrees
 from nsrules.predictors.base import Line
+from nsrules.predictors.ranked import Ranked
 from nsrules.util.progress import Progress
 
 _QUERIES_IN_ALL = 12_000  # which the relations share
@@ -136,7 +137,7 @@ def _fit_relation(context: Context, relation: int) -> RelationFit:
     )
 
 
-def by_relation(facts: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+def _by_relation(facts: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
     """Yield each relation among the facts [F, 3], with the positions of its facts."""
     order = np.argsort(facts[:, 1], kind="stable")
     relations, starts = np.unique(facts[order, 1], return_index=True)
@@ -187,16 +188,15 @@ class Calibration:
         """Return the log-odds of the facts [F, 3], given their `scores` [F, 2] as tails and as heads."""
         features = _features(context, facts, scores)
         log_odds = np.empty(len(facts))
-        groups = list(by_relation(facts))
-        progress = Progress("Fitting the probabilities of relations", len(groups))
-        for relation, rows in groups:
+        for relation, rows in _by_relation(facts):
             log_odds[rows] = self.fit(relation).logistic.log_odds(Features(features.rising[rows], features.free[rows]))
-            progress.advance()
         return log_odds
 
     def log_odds(self, context: Context, facts: np.ndarray, ends: Ends | None = None) -> np.ndarray:
         """Return the log-odds of the facts [F, 3]. Give their `ends` where they have been scored already."""
-        return self.log_odds_of_scores(context, facts, _both_scores(ends or context.score_facts(facts)))
+        if ends is None:
+            ends = context.score_facts(facts)
+        return self.log_odds_of_scores(context, facts, _both_scores(ends))
 
     def log_odds_of_answers(self, context: Context, queries: Queries, scores: np.ndarray) -> np.ndarray:
         """Return the log-odds of the queries' answers, given their `scores`. Any walk back is made here."""
@@ -212,7 +212,10 @@ class Calibration:
     # The second fit, for data that has facts which were checked to be false.
 
     def checked_fit(self) -> Logistic | None:
-        """Return the fit of validation facts against validation negatives, or None if there are too few of either."""
+        """Return the fit of validation facts against validation negatives, or None if there are too few of either.
+
+        It takes `checked_features`, and gives the log-odds that a fact is true in a mix like the checked one.
+        """
         if _CHECKED not in self.stored:
             fit = self._fit_checked()
             self.stored[_CHECKED] = None if fit is None else asdict(fit)
@@ -239,20 +242,14 @@ class Calibration:
         is_true = np.arange(len(facts)) < len(true)
         counts = np.where(is_true, len(all_true) / len(true), len(all_false) / len(false))
         context = replace(self.own, training=True)
-        ends = context.score_facts(facts, "Scoring checked facts")
-        features = _checked_features(context, facts, ends, self.log_odds(context, facts, ends))
+        queries = queries_for(context.graph, facts, asks_head=False)
+        tails = context.rank_answers(queries, "Ranking checked facts")
+        features = checked_features(context, facts, self.log_odds_of_answers(context, queries, tails.score), tails)
         bends = 2 if len(facts) > _CHECKED_TO_BEND else 0
         return Logistic.fit(features, is_true, counts / counts.mean(), bends)
 
-    def checked_log_odds(
-        self, context: Context, facts: np.ndarray, ends: Ends, log_odds: np.ndarray
-    ) -> np.ndarray | None:
-        """Return the log-odds that each fact is true in a mix like the checked one, or None if there is no such fit."""
-        fit = self.checked_fit()
-        if fit is None:
-            return None
-        return fit.log_odds(_checked_features(context, facts, ends, log_odds))
 
-
-def _checked_features(context: Context, facts: np.ndarray, ends: Ends, log_odds: np.ndarray) -> Features:
-    return Features(log_odds[:, None], _about_the_entities(context.graph, facts), groups=facts[:, 1])
+def checked_features(context: Context, facts: np.ndarray, log_odds: np.ndarray, tails: Ranked) -> Features:
+    """Describe facts to the fit of checked ones, given their log-odds and how they rank as tails."""
+    rising = np.column_stack([log_odds, tails.log_share])
+    return Features(rising, _about_the_entities(context.graph, facts), groups=facts[:, 1])

@@ -50,7 +50,7 @@ def with_classification(
     false = false[np.isin(false[:, 1], context.learned)]
     if not len(false):
         return metrics
-    trial = Trial(context, calibration, np.concatenate([true, false]))
+    trial = Trial(context, calibration, np.concatenate([true, false]), ranks_all=False)
     is_true = np.arange(len(trial.facts)) < len(true)
     log_odds = trial.log_odds if trial.checked_log_odds is None else trial.checked_log_odds
     return CheckedMetrics(

@@ -50,6 +50,14 @@ class Judgement(Result):
     rival: Rival | None
     shown: tuple[str, str] = field(repr=False)  # the fact and its rival
 
+    def to_dict(self) -> dict[str, Any]:
+        # This spares the general conversion, which would take longer than judging a whole graph does.
+        figures = vars(self).copy()
+        del figures["shown"]
+        if self.rival is not None:
+            figures["rival"] = vars(self.rival).copy()
+        return figures
+
     def __str__(self) -> str:
         return str(Judgements([self]))
 
@@ -153,14 +161,14 @@ def _judgements(trial: Trial, verdicts: np.ndarray, rows: np.ndarray) -> list[Ju
 
 def judge(context: Context, calibration: Calibration, facts: np.ndarray) -> Judgements:
     """Judge the facts [F, 3] in their order. One that the graph holds is hidden first."""
-    trial = Trial(context, calibration, facts)
+    trial = Trial(context, calibration, facts, ranks_all=True)
     return Judgements(_judgements(trial, trial.verdicts(), np.arange(len(facts))))
 
 
 def doubt(context: Context, calibration: Calibration, relations: np.ndarray, top: int | None) -> Doubts:
     """Judge the graph's own facts of the `relations`, and keep the `top` most doubtful of each verdict."""
     facts = context.graph.facts
-    trial = Trial(context, calibration, facts[np.isin(facts[:, 1], relations)])
+    trial = Trial(context, calibration, facts[np.isin(facts[:, 1], relations)], ranks_all=top is None)
     verdicts = trial.verdicts()
     order = np.argsort(trial.log_odds, kind="stable")
     is_kept = np.zeros(len(order), bool)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nsrules.commands.calibration import Calibration
+from nsrules.commands.calibration import Calibration, checked_features
 from nsrules.commands.context import Context, Ends, facts_asked, queries_for
 from nsrules.commands.logistic import log_sigmoid
 from nsrules.graph import spans
@@ -55,15 +55,21 @@ class Rivals(NamedTuple):
 class Trial:
     """F facts, each judged with itself hidden. Ranks cost more than scores, so only those that are needed are found."""
 
-    def __init__(self, context: Context, calibration: Calibration, facts: np.ndarray) -> None:
+    def __init__(self, context: Context, calibration: Calibration, facts: np.ndarray, ranks_all: bool) -> None:
+        """Score the facts [F, 3]. `ranks_all` says that every fact's rank will be asked for, which spares a walk."""
         self.context = context
         self.calibration = calibration
         self.facts = facts
         self._ranked = [Ranked.blank(len(facts)), Ranked.blank(len(facts))]  # as tails, and as heads
         self._is_ranked = np.zeros((2, len(facts)), bool)
-        self.ends = self._score()
+
+        checked_fit = calibration.checked_fit()
+        self.ends = self._score(ranks_all or checked_fit is not None)
         self.log_odds = calibration.log_odds(context, facts, self.ends)
-        self.checked_log_odds = calibration.checked_log_odds(context, facts, self.ends, self.log_odds)
+        self.checked_log_odds = None
+        if checked_fit is not None:
+            tails = self.ranked(np.arange(len(facts)), asks_head=False)
+            self.checked_log_odds = checked_fit.log_odds(checked_features(context, facts, self.log_odds, tails))
 
         relations, places = np.unique(facts[:, 1], return_inverse=True)
         fits = [calibration.fit(relation) for relation in relations]
@@ -73,14 +79,16 @@ class Trial:
         self._one_answer = np.array([fit.one_answer for fit in fits], bool).reshape(-1, 2)[places]
         self._is_checked = np.isin(facts[:, 1], calibration.checked_relations)
 
-    def _score(self) -> Ends:
-        if self.context.predictor.same_from_both_ends:
+    def _score(self, ranks_all: bool) -> Ends:
+        """Score the facts from both ends. A walk that will be needed for a rank gives the score too."""
+        if not ranks_all:
             return self.context.score_facts(self.facts, _JOB)
-        # The other predictors walk to every candidate anyway, so their ranks are kept.
-        rows = np.arange(len(self.facts))
-        tails = self.ranked(rows, asks_head=False)
-        heads = self.ranked(rows, asks_head=True)
-        return Ends(Scored(tails.score, tails.evidence), Scored(heads.score, heads.evidence))
+        ranked = self.ranked(np.arange(len(self.facts)), asks_head=False)
+        tails = Scored(ranked.score, ranked.evidence)
+        if self.context.predictor.same_from_both_ends:
+            return Ends(tails, tails)
+        queries = queries_for(self.context.graph, self.facts, asks_head=True)
+        return Ends(tails, self.context.score_answers(queries, _JOB))
 
     def ranked(self, rows: np.ndarray, asks_head: bool) -> Ranked:
         """Rank one end of the facts in these `rows`."""
@@ -98,7 +106,7 @@ class Trial:
         by_rules = about_as_likely & far_likelier & (self.ends.evidence() > 0)
         if self.checked_log_odds is None:
             return by_rules
-        return np.where(self._is_checked, self.checked_log_odds >= 0, by_rules)
+        return np.where(self._is_checked, (self.checked_log_odds >= 0) & (self.log_odds > self._arbitrary), by_rules)
 
     def verdicts(self) -> np.ndarray:
         """Return [F] each fact's verdict."""
