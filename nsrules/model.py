@@ -36,7 +36,7 @@ Relations = str | Sequence[str] | None
 
 _NEW_FACTS = 1000  # that `complete` gives by default
 # Saving fits the probabilities, so that answering need not. Relations that this time does not reach wait until asked.
-_SHARE_TO_FIT = 0.05  # of the run's seconds
+_SHARE_TO_FIT = 0.1  # of the run's seconds; about a third of that is usual
 _LEAST_SECONDS_TO_FIT = 3.0
 _ALL_PATHS = 1000  # the most that a reason cites, even if all are asked for
 

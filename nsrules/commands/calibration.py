@@ -4,6 +4,7 @@ Each relation has a logistic fit of its stated facts, each judged with itself hi
 That needs no held-out facts. A fit depends on the model and its relation alone, so it is the same whenever it is made.
 """
 
+import math
 import time
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
@@ -171,21 +172,32 @@ class Calibration:
         (slope,) = logistic.slopes
         return Line(slope, logistic.intercept)
 
-    def fit_within(self, seconds: float) -> None:
-        """Make the missing fits, those of the largest relations first, but begin none after so many seconds."""
+    def _fit_missing(self, relations: list[int], seconds: float = math.inf) -> bool:
+        """Fit those of the relations that have no fit, but begin none after so many seconds. Tell if all have one."""
+        fits = self.stored.get(_RELATIONS, {})
+        missing = [relation for relation in relations if self.own.data.relations[relation] not in fits]
+        if not missing:
+            return True
+        self.fit(missing[0])  # off the clock, since it may have to import and compile
         deadline = time.monotonic() + seconds
-        learned = self.own.learned
-        sizes = np.bincount(self.own.data.train[:, 1], minlength=len(self.own.data.relations))[learned]
-        progress = Progress("Fitting the probabilities of relations", len(learned))
-        for relation in learned[np.argsort(-sizes, kind="stable")].tolist():
-            if time.monotonic() > deadline:
-                return
+        progress = Progress("Fitting the probabilities of relations", len(missing) - 1, seconds)
+        for relation in missing[1:]:
+            if time.monotonic() >= deadline:
+                return False
             self.fit(relation)
             progress.advance()
-        self.checked_fit()
+        return True
+
+    def fit_within(self, seconds: float) -> None:
+        """Make the missing fits, those of the largest relations first, but begin none after so many seconds."""
+        learned = self.own.learned
+        sizes = np.bincount(self.own.data.train[:, 1], minlength=len(self.own.data.relations))[learned]
+        if self._fit_missing(learned[np.argsort(-sizes, kind="stable")].tolist(), seconds):
+            self.checked_fit()
 
     def log_odds_of_scores(self, context: Context, facts: np.ndarray, scores: np.ndarray) -> np.ndarray:
         """Return the log-odds of the facts [F, 3], given their `scores` [F, 2] as tails and as heads."""
+        self._fit_missing(np.unique(facts[:, 1]).tolist())
         features = _features(context, facts, scores)
         log_odds = np.empty(len(facts))
         for relation, rows in _by_relation(facts):

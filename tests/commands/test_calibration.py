@@ -1,79 +1,151 @@
 import json
+import math
 import random
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 from helpers import named
 
 import nsrules
-from nsrules import InputError
+from nsrules.commands import calibration
 from nsrules.data import family_trees
 
-
-def calibration_error(chances, true):
-    chances, true = np.array(chances), np.array(true)
-    bins = np.minimum(chances * 10, 9).astype(int)
-    return np.abs(np.bincount(bins, chances - true)).sum() / len(chances)
-
-
-def test_predict_is_calibrated_on_test_queries(model, trees):
-    queries = {query for h, r, t in named(trees, "test") for query in [(h, r, "?"), ("?", r, t)]}
-    answers = [
-        answer for found in model.predict_each(sorted(queries)) for answer in found.answers if answer.known != "valid"
-    ]
-    assert calibration_error([a.probability for a in answers], [a.known == "test" for a in answers]) < 0.04
-    assert np.mean([a.probability for a in answers if a.known == "test"]) > 4 * np.mean(
-        [a.probability for a in answers if not a.known]
-    )
+FEMALE = ["wife", "mother", "daughter", "sister", "aunt", "niece"]
+MALE = ["husband", "father", "son", "brother", "uncle", "nephew"]
+OTHER_SEX = dict(zip(FEMALE + MALE, MALE + FEMALE, strict=True))
+SAVED = sorted((Path(__file__).parents[1] / "saved").glob("[12]/*"))
 
 
-def test_probabilities_follow_the_order_and_agree_between_commands(model, trees):
-    for head, relation, tail in (named(trees, "test")[0], named(trees, "train")[0]):
-        answers = model.predict(head, relation, top="all", include_known=True).answers
-        chances = [answer.probability for answer in answers if answer.known != "graph"]
-        assert chances == sorted(chances, reverse=True) and 0 < chances[-1] < chances[0] < 1
-        assert model.score([(head, relation, tail)])[0].probability == pytest.approx(
-            next(a.probability for a in answers if a.entity == tail)
-        )
+@pytest.fixture(scope="module")
+def truth():
+    return set(named(family_trees(300, seed=1, left_out=0), "train"))
 
 
-def test_min_probability_cuts_complete_and_errs_low(learned):
-    model, truth = learned("signed-drum"), set(named(family_trees(300, seed=1, left_out=0), "train"))
-    found = model.complete(min_probability=0.3)
-    assert found == [fact for fact in model.complete(top=len(found) + 5) if fact.probability >= 0.3] and len(found) > 30
-    assert np.mean([(f.head, f.relation, f.tail) in truth for f in found]) >= np.mean([f.probability for f in found])
+def true_share_of_sure_answers(model, trees, truth):
+    """Of the top answers to arbitrary queries that have a probability of .5 or more."""
+    rng = random.Random(0)
+    asked = [(rng.choice(trees.entities.names), rng.choice(FEMALE + MALE)) for _ in range(400)]
+    queries = [(entity, relation, "?") for entity, relation in asked]
+    queries += [("?", relation, entity) for entity, relation in asked]
+    sure = []
+    for found in model.predict_each(queries, top=1):
+        (answer,) = found.answers
+        if answer.probability >= 0.5:
+            sure.append((found.head or answer.entity, found.relation, found.tail or answer.entity))
+    assert len(sure) >= 30
+    return np.mean([fact in truth for fact in sure])
 
 
-def test_score_alone_calibrates_on_checked_negatives(trees):
-    rng, splits = random.Random(0), {split: named(trees, split) for split in ("train", "valid", "test")}
-    false = {
-        split: [(h, r, rng.choice(trees.entities.names)) for h, r, _ in splits[split]] for split in ("valid", "test")
-    }
-    plain, checked = (
-        nsrules.learn(nsrules.Dataset.from_splits(splits | extra), method="signed-drum", epochs=1, length=2, rank=8)
-        for extra in ({}, {"valid_negatives": false["valid"]})
-    )
-    chances = np.array([judgement.probability for judgement in checked.score(splits["test"] + false["test"])])
-    true = np.arange(len(chances)) < len(splits["test"])
-    assert np.mean((chances > 0.5) == true) > 0.95 and calibration_error(chances, true) < 0.05
-    assert checked.predict("ann", "aunt") == plain.predict("ann", "aunt")
+def test_the_default_method_tells_missing_facts_from_absurd_ones(trees, truth):
+    model = nsrules.learn(trees, epochs=4, length=2, rank=8, fitted_facts=300, measure=False)
+    wrong_sex = [(head, OTHER_SEX[relation], tail) for head, relation, tail in sorted(truth)]
+    missing = sorted(truth - set(named(trees, "train")))
+    assert np.mean([judgement.probability > 0.5 for judgement in model.score(wrong_sex)]) <= 0.03
+    assert np.mean([judgement.probability > 0.5 for judgement in model.score(missing)]) >= 0.7
+    assert true_share_of_sure_answers(model, trees, truth) >= 0.9
 
 
-def test_too_little_held_out_data_gives_none_and_says_why(caplog):
-    model = nsrules.learn(family_trees(20), method="signed-drum", epochs=1)
-    assert (
-        model.predict("ian", "son").answers[0].probability is None
-        and "calibrating needs 30 validation facts" in caplog.text
-    )
-    with pytest.raises(InputError, match="no probabilities"):
-        model.complete(min_probability=0.5)
+def test_sure_answers_are_true_under_any_method(model, trees, truth):
+    assert true_share_of_sure_answers(model, trees, truth) >= 0.8
 
 
-def test_an_edited_rulebook_is_calibrated_anew(folder, trees):
-    rulebook = json.loads((folder / "rulebook.json").read_text())
-    for rule in (rule for section in rulebook["sections"] for rule in section["rules"]):
-        rule["weight"] /= 20
-    assert nsrules.load(folder).contents.calibration["answers"]
-    (folder / "rulebook.json").write_text(json.dumps(rulebook))
-    bins = nsrules.load(folder).reliability()
-    assert sum(b["answers"] * abs(b["probability"] - b["true"]) for b in bins) / sum(b["answers"] for b in bins) < 0.04
+def answer_to(model, fact, place):
+    """The fact's own answer when the name in this place is asked for."""
+    query = [None if i == place else name for i, name in enumerate(fact)]
+    answers = model.predict(*query, top=30, include_known=True).answers
+    return next(answer for answer in answers if answer.entity == fact[place])
+
+
+def test_a_fact_has_one_probability_in_every_command(model):
+    (new,) = model.complete("uncle", top=1)
+    new_fact = (new.head, new.relation, new.tail)
+    assert model.score([new_fact])[0].probability == pytest.approx(new.probability)
+
+    stated = model.score(relation="uncle")[-1]
+    for fact in (new_fact, (stated.head, stated.relation, stated.tail)):
+        (judgement,) = model.score([fact])
+        explanation = model.explain(*fact)
+        as_head, as_relation, as_tail = (answer_to(model, fact, place) for place in range(3))
+        for result in (explanation, as_head, as_relation, as_tail):
+            assert result.probability == pytest.approx(judgement.probability)
+        assert as_tail.rank == explanation.rank == judgement.rank
+        assert as_relation.score == pytest.approx(-judgement.doubt)
+        assert judgement.doubt == pytest.approx(-math.log(judgement.probability))
+
+
+def test_the_probabilities_of_all_pairs_add_up_to_the_stated_facts(learned, trees):
+    queries = [(name, "aunt", "?") for name in trees.entities.names]
+    found = learned("plain-rules").predict_each(queries, top=60, include_known=True)
+    total = sum(answer.probability for prediction in found for answer in prediction.answers)
+    assert total == pytest.approx(sum(relation == "aunt" for _, relation, _ in named(trees, "train")), rel=0.1)
+
+
+def test_reliability_counts_what_the_probabilities_say(learned):
+    bins = learned("plain-rules").reliability()
+    stated = sum(figures["answers"] * figures["true"] for figures in bins)
+    assert sum(figures["answers"] * figures["probability"] for figures in bins) == pytest.approx(stated, rel=0.15)
+    assert bins[0]["true"] < 0.1 and bins[-1]["true"] > 0.6
+
+
+def test_min_probability_cuts_complete(learned):
+    model = learned("plain-rules")
+    found = model.complete(min_probability=0.5)
+    assert len(found) > 20
+    assert found == [fact for fact in model.complete(top=len(found) + 5) if fact.probability >= 0.5]
+
+
+def test_the_fit_is_saved_and_kept_under_other_data(learned, trees, tmp_path, monkeypatch):
+    model = learned("plain-rules")
+    fact = named(trees, "test")[0]
+    model.score(top=1)  # makes every fit, however slow the machine
+    loaded = nsrules.load(model.save(tmp_path / "model"))
+    monkeypatch.delattr(calibration, "_fit_relation")
+    larger = named(trees, "train") + [(f"stranger {i}", fact[1], f"other {i}") for i in range(500)]
+    assert loaded.score([fact], data=larger)[0].probability == pytest.approx(model.score([fact])[0].probability)
+
+
+def test_a_fit_that_saving_has_no_time_for_is_the_same_later(learned, trees, tmp_path, monkeypatch):
+    model = learned("plain-rules")
+    monkeypatch.setattr("nsrules.model._LEAST_SECONDS_TO_FIT", 0)
+    monkeypatch.setattr("nsrules.model._SHARE_TO_FIT", 0)
+    hurried = nsrules.load(nsrules.Model(replace(model.contents, calibration={})).save(tmp_path / "model"))
+    assert len(hurried.contents.calibration["relations"]) == 1
+    facts = named(trees, "test")[:20]
+    assert [j.probability for j in hurried.score(facts)] == pytest.approx([j.probability for j in model.score(facts)])
+
+
+@pytest.mark.parametrize("path", SAVED, ids=lambda path: f"{path.parent.name}-{path.name}")
+def test_an_earlier_model_fits_a_relation_when_it_is_first_asked(path):
+    model = nsrules.load(path)
+    head = next(head for head, relation, _ in named(model.contents.data, "train") if relation == "son")
+    answers = model.predict(head, "son", top="all", include_known=True).answers
+    assert answers[-1].probability < 0.01 < max(answer.probability for answer in answers) < 1
+    assert list(model.contents.calibration) == ["relations"]
+    assert list(model.contents.calibration["relations"]) == ["son"]
+
+
+@pytest.mark.parametrize(("method", "file"), [("plain-rules", "rules.json"), ("signed-drum", "rulebook.json")])
+def test_edited_rules_keep_no_stale_fit(learned, trees, tmp_path, method, file):
+    facts = [fact for fact in named(trees, "train") if fact[1] == "uncle"]
+    before = np.mean([judgement.probability for judgement in learned(method).score(facts)])
+    folder = learned(method).save(tmp_path / "model")
+    assert "uncle" in nsrules.load(folder).contents.calibration["relations"]
+
+    def halved(entry):
+        return {**entry, "weight": entry["weight"] / 2} if "weight" in entry else entry
+
+    (folder / file).write_text(json.dumps(json.loads((folder / file).read_text(), object_hook=halved)))
+    after = np.mean([judgement.probability for judgement in nsrules.load(folder).score(facts)])
+    assert after == pytest.approx(before, abs=0.15)
+
+
+def test_a_rule_file_gives_probabilities_with_no_held_out_facts(tmp_path):
+    rules = ["child(X,Y) <= parent(Y,X)", "cub(X,Y) <= parent(Y,X)"]
+    (tmp_path / "rules.txt").write_text("".join(f"40\t30\t0.75\t{rule}\n" for rule in rules))
+    facts = [(f"p{i}", "parent", f"c{i}") for i in range(40)] + [(f"c{i}", "child", f"p{i}") for i in range(30)]
+    model = nsrules.load(tmp_path / "rules.txt", data=facts)
+    likely, absurd, never_stated = model.score([("c35", "child", "p35"), ("c35", "child", "c3"), ("c35", "cub", "p35")])
+    assert likely.probability > 0.5
+    assert absurd.probability < 0.01 and never_stated.probability < 0.01

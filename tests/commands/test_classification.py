@@ -1,0 +1,69 @@
+import random
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from helpers import named
+
+import nsrules
+from nsrules.commands.classification import auc, average_precision
+
+
+def test_both_figures_equal_their_definitions_under_ties():
+    rng = np.random.default_rng(0)
+    is_true = rng.random(200) < 0.4
+    values = rng.integers(0, 6, 200) + is_true
+    differences = values[is_true][:, None] - values[~is_true]
+    assert auc(values, is_true) == pytest.approx(np.mean((differences > 0) + (differences == 0) / 2))
+    precisions = [is_true[values >= value].mean() for value in values[is_true]]
+    assert average_precision(values, is_true) == pytest.approx(np.mean(precisions))
+
+
+@pytest.fixture(scope="module")
+def splits(trees):
+    rng = random.Random(0)
+    splits = {split: named(trees, split) for split in ("train", "valid", "test")}
+    for split in ("valid", "test"):
+        splits[f"{split}_negatives"] = [(h, r, rng.choice(trees.entities.names)) for h, r, _ in splits[split]]
+    return splits
+
+
+@pytest.fixture(scope="module")
+def checked(learned, splits):
+    """The default model, as if its folder of splits had held negatives."""
+    contents = learned("plain-rules").contents
+    return nsrules.Model(replace(contents, data=nsrules.Dataset.from_splits(splits), calibration={}))
+
+
+def test_checked_negatives_decide_the_verdicts_and_leave_the_probability_alone(checked, learned, splits):
+    triples = splits["test"] + splits["test_negatives"]
+    is_true = np.arange(len(triples)) < len(splits["test"])
+    judgements = checked.score(triples)
+    chances = np.array([judgement.checked_probability for judgement in judgements])
+    verdicts = np.array([judgement.verdict for judgement in judgements])
+    assert np.mean((chances >= 0.5) == is_true) > 0.93
+    assert abs(chances.mean() - 0.5) < 0.05
+    assert np.mean((verdicts == "supported") == (chances >= 0.5)) > 0.98
+    assert chances[verdicts == "supported"].min() >= 0.5 > chances[verdicts == "contradicted"].max()
+    assert "checked" in str(judgements).splitlines()[0]
+
+    unchecked = learned("plain-rules").score(triples)
+    assert [j.probability for j in unchecked] == pytest.approx([j.probability for j in judgements])
+    assert {judgement.checked_probability for judgement in unchecked} == {None}
+
+    metrics = checked.evaluate()
+    assert metrics.accuracy == pytest.approx(np.mean((verdicts == "supported") == is_true))
+    assert metrics.auc == pytest.approx(auc(chances, is_true), abs=1e-3)
+    assert metrics.average_precision > 0.95
+
+
+def test_evaluate_finds_negatives_in_the_folder_or_in_other_data(checked, learned, splits, tmp_path, cli):
+    (figures,) = cli.json("evaluate", checked.save(tmp_path / "model"))
+    assert figures["negatives"] == len(splits["test_negatives"])
+    assert figures["auc"] == checked.evaluate().auc
+    assert f"AUC {figures['auc']:.3f}" in cli("evaluate", tmp_path / "model")
+
+    unchecked = learned("plain-rules")
+    assert "auc" not in unchecked.evaluate().to_dict()
+    metrics = unchecked.evaluate(data=nsrules.Dataset.from_splits(splits))
+    assert metrics.auc > 0.95 and metrics.accuracy > 0.85

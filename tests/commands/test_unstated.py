@@ -1,0 +1,40 @@
+import numpy as np
+import pytest
+from helpers import dense
+
+from nsrules import Queries
+from nsrules.commands.calibration import draw_cases
+from nsrules.commands.unstated import draw
+
+
+def test_a_draw_stands_for_every_item_without_bias():
+    rng = np.random.default_rng(0)
+    sizes = np.array([0.5, 30, 1, 2, 1, 0.5, 3, 1])
+    total = np.zeros(len(sizes))
+    for _ in range(4000):
+        drawn = draw(sizes, 4, rng)
+        assert len(drawn.items) <= 4
+        total[drawn.items] += drawn.counts
+    np.testing.assert_allclose(total / 4000, 1, atol=0.2)
+    assert total[1] == 4000
+
+
+@pytest.mark.parametrize("method", ["plain-rules", "drum"])
+def test_the_sample_counts_pairs_as_scoring_them_all_does(learned, method):
+    context = learned(method)._context()
+    graph = context.graph
+    relation = context.relation("uncle")
+    entities = np.arange(len(graph.entities))
+    scores = dense(context.predictor.score(graph, Queries.ask(entities, relation)))
+    heads, _, tails = graph.facts[graph.facts[:, 1] == relation].T
+    scores[heads, tails] = -np.inf
+    levels = [-1e9, *np.sort(scores.ravel())[[-3000, -300]]]
+
+    rng = np.random.default_rng(0)
+    counted = np.zeros(len(levels))
+    for _ in range(8):
+        cases = draw_cases(context, relation, 200, rng)
+        assert (graph.holds(cases.facts) == cases.is_stated).all()
+        assert cases.counts[cases.is_stated].sum() == pytest.approx(len(heads))
+        counted += [cases.counts[~cases.is_stated & (cases.scores[:, 0] >= level)].sum() / 8 for level in levels]
+    np.testing.assert_allclose(counted, [np.count_nonzero(scores >= level) for level in levels], rtol=0.25)
