@@ -13,6 +13,9 @@ import nsrules
 from nsrules import InputError
 from nsrules.training import validation
 
+# For the tests that are not about RNNLogic's generator: a table is much quicker to fit than an LSTM.
+CHEAP = {"rnnlogic": {"generator": "table"}}
+
 
 def test_each_method_learns_the_family(model):
     assert model.evaluate().mrr == model.record["test"]["mrr"] > {"drum": 0.6, "neural-lp": 0.5}.get(model.method, 0.85)
@@ -25,7 +28,8 @@ def test_each_method_learns_the_family(model):
 def test_random_facts_stay_at_chance(method, caplog):
     rng = random.Random(0)
     facts = [(f"e{rng.randrange(200)}", f"r{rng.randrange(3)}", f"e{rng.randrange(200)}") for _ in range(3000)]
-    model = nsrules.learn(facts, method=method, **{"epochs": 2, "length": 2, **QUICK.get(method, {})})
+    settings = {"epochs": 2, "length": 2} | QUICK.get(method, {}) | CHEAP.get(method, {})
+    model = nsrules.learn(facts, method=method, **settings)
     chance = np.mean(1 / np.arange(1, 196))
     assert abs(model.evaluate().mrr - chance) < 0.015
     if method == "plain-rules":
@@ -53,7 +57,7 @@ def test_a_seed_repeats_a_run_and_leaves_torch_as_it_was(method):
 )
 def test_a_run_bounded_by_time_keeps_to_it_and_replays(method, seconds, tick, tmp_path, monkeypatch):
     use_fake_clock(monkeypatch, tick)
-    timed = nsrules.learn(SMALL, method=method, seconds=seconds, length=2, measure=False)
+    timed = nsrules.learn(SMALL, method=method, seconds=seconds, length=2, measure=False, **CHEAP.get(method, {}))
     assert 0.4 * seconds < timed.record["seconds"] < 1.2 * seconds
     assert not timed.record["interrupted"]
     timed.save(tmp_path / "model")
