@@ -1,27 +1,23 @@
 """One HTML page about a model, which needs no network. Its facts and rules are those that the commands give."""
 
 import os
-import re
 from typing import Any
 
 import jinja2
-from markupsafe import Markup
 
 from nsrules.commands.score import MEANINGS
 from nsrules.commands.verdicts import SUPPORTED
 from nsrules.evaluation import HITS
 from nsrules.model import Model
 from nsrules.report import plots
+from nsrules.report.filters import FILTERS
 from nsrules.report.new_facts import best_new_facts
 from nsrules.report.rulebooks import list_rulebooks, rule_limit
-from nsrules.rules.listing import percent
-from nsrules.util.display import chance, counted
 from nsrules.util.files import output_file
 
 SUFFIXES = (".html", ".htm")
 NEW_FACTS = 24
 DOUBTFUL_FACTS = 15  # of each verdict
-_AFTER_A_SEPARATOR = re.compile(r"(?<=\w[/._])(?=\w|/)")
 
 
 def write_report(model: Model, out: str | os.PathLike[str], *, force: bool = False) -> None:
@@ -45,21 +41,6 @@ def _metrics(model: Model) -> dict[str, dict[str, Any]]:
     return metrics
 
 
-def _breakable(text: str) -> Markup:
-    """Escape a text, and let its lines break between the parts of a name such as /film/film/release_date."""
-    return Markup("<wbr>").join(_AFTER_A_SEPARATOR.split(text))
-
-
-def _small_chance(probability: float) -> str:
-    """Write a probability, as "1 in 52,000" where three decimals would say little."""
-    if probability >= 0.01:
-        return chance(probability)
-    if probability < 1e-9:
-        return "under 1 in a billion"
-    to_two_digits = float(f"{1 / probability:.2g}")
-    return f"1 in {to_two_digits:,.0f}"
-
-
 def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("nsrules.report", "templates"),
@@ -67,9 +48,7 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(
-        breakable=_breakable, chance=_small_chance, counted=counted, percent=percent, thousands="{:,}".format
-    )
+    environment.filters.update(FILTERS)
     return environment.get_template("page.html")
 
 

@@ -9,7 +9,7 @@ from helpers import named
 
 import nsrules
 from nsrules.model import Model
-from nsrules.report import DOUBTFUL_FACTS, NEW_FACTS, plots, rulebooks
+from nsrules.report import DOUBTFUL_FACTS, NEW_FACTS, filters, plots, rulebooks
 from nsrules.report.new_facts import Arrow, draw
 from nsrules.rules.listing import rule_id
 
@@ -107,7 +107,7 @@ def test_each_relation_has_its_rulebook_and_metrics(page, labelled, trees):
         rows = [row for row in section.find("tr") if "id" in row.attributes]
         assert len(rows) == len(rules) > 0
         for row, rule in zip(rows, rules, strict=True):
-            assert row.find("div", "rule-text")[0].text() == rule.shown.rule
+            assert row.find("span", "rule-text")[0].text() == rule.shown.rule
             assert cells(row)[-3] == rule.support_text
             assert (row.attributes["class"] == "exception") == rule.exception
         priors = [cells(row) for table in section.find("table", "priors") for row in table.find("tr")[1:]]
@@ -124,7 +124,7 @@ def test_the_new_facts_are_completes_with_the_strongest_rule_first(page, labelle
     assert len(cards) == len(facts) == NEW_FACTS
     for card, fact in zip(cards, facts, strict=True):
         assert card.find("h3")[0].text() == fact.shown[0]
-        assert card.find("span", "probability")[0].text() == f"{fact.probability:.3f}" or fact.probability < 0.01
+        assert card.find("span", "probability")[0].text() == filters.probability_text(fact.probability)
         assert sum(float(cells(row)[0]) for row in card.find("tr")) == pytest.approx(fact.score, abs=0.03)
         assert len(card.find("div", "known")) == len(fact.evidence)
         assert set(fact.evidence) <= set(named(trees, "train"))

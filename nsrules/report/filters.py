@@ -1,0 +1,49 @@
+"""How the templates write names and numbers. Whatever becomes markup here has its text escaped first."""
+
+import re
+
+from markupsafe import Markup
+
+from nsrules.rules.listing import percent
+from nsrules.util.display import chance, counted
+
+_AFTER_A_SEPARATOR = re.compile(r"(?<=\w[/._])(?=\w|/)")
+_FOLDERS = re.compile(r"((?:https?:/)?(?:/[\w.-]+)+[/#])(?=\w)")  # all but the last part of a path or an IRI
+_LEAST_IN_DECIMALS = 0.01
+_LEAST_IN_FIGURES = 1e-9
+
+
+def breakable(text: str) -> Markup:
+    """Let a text's lines break between the parts of a name such as /film/film/release_date."""
+    return Markup("<wbr>").join(_AFTER_A_SEPARATOR.split(text))
+
+
+def with_pale_folders(text: str) -> Markup:
+    """Let the last part of each name such as /film/film/release_date stand out, by making the others pale."""
+    parts = []
+    for place, part in enumerate(_FOLDERS.split(text)):
+        if place % 2:  # `split` puts each match between the texts around it
+            parts.append(Markup("<i>{}</i><wbr>").format(part))
+        else:
+            parts.append(part)
+    return Markup().join(parts)
+
+
+def probability_text(probability: float) -> str:
+    """Write a probability, as "1 in 52,000" where three decimals would say little."""
+    if probability >= _LEAST_IN_DECIMALS:
+        return chance(probability)
+    if probability < _LEAST_IN_FIGURES:
+        return "under 1 in a billion"
+    to_two_digits = float(f"{1 / probability:.2g}")
+    return f"1 in {to_two_digits:,.0f}"
+
+
+FILTERS = {
+    "breakable": breakable,
+    "pale_folders": with_pale_folders,
+    "chance": probability_text,
+    "counted": counted,
+    "percent": percent,
+    "thousands": "{:,}".format,
+}
