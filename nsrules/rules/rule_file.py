@@ -17,7 +17,7 @@ from nsrules.rules import clauses
 from nsrules.rules.clauses import Clause, linked_name
 from nsrules.rules.parsing import ARROWS, NamedAtom, ParsedRule, RuleParser, Term, rule_from_atoms
 from nsrules.util.display import counted
-from nsrules.util.progress import log
+from nsrules.util.progress import Progress, log
 
 # Lines that only a printed listing has: a relation's heading, the header of its table, and an example.
 _HEADING_OR_EXAMPLE = re.compile(r".* \([\d,]+ facts?\)(?:, approximately)?|[\w ]+  rule|e\.g\. .*")
@@ -75,7 +75,9 @@ def _parse_lines(path: Path, parser: RuleParser) -> list[_ParsedLine]:
     lines = [line.strip() for line in read_text(path).split("\n")]
     is_listing = any(_HEADING_OR_EXAMPLE.fullmatch(line) or _TABLE_ROW.match(line) for line in lines if line[:1] != "#")
     parsed = []
+    progress = Progress("Reading lines of rules", len(lines))
     for number, line in enumerate(lines, start=1):
+        progress.advance()
         if not line or line.startswith("#"):
             continue
         try:

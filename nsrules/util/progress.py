@@ -68,7 +68,7 @@ class Progress:
         elapsed = moment - self.started
         share = self._share_done(elapsed)
         figures = self.figures()
-        if share > 0:
+        if share:
             figures.append(f"about {_duration(elapsed * (1 - share) / share)} left")
         if self.has_bar:
             BAR.draw(id(self), self.job, share, ", ".join(figures))
@@ -84,8 +84,10 @@ class Progress:
             return [f"{self.done:,} so far"]
         return [f"{self.done:,} of {self.total:,}"]
 
-    def _share_done(self, elapsed: float) -> float:
-        """Return the share of the items or of the time that is used up, whichever is more. It is 0 without either."""
+    def _share_done(self, elapsed: float) -> float | None:
+        """Return the share of the items or of the time that is used up, whichever is more; None if there is no end."""
+        if self.total is None and self.seconds == math.inf:
+            return None
         of_items = self.done / self.total if self.total else 0.0
         of_time = 1.0 if elapsed >= self.seconds else elapsed / self.seconds
         return max(of_items, of_time)

@@ -5,6 +5,7 @@ import threading
 from typing import Any
 
 _FORMAT = "{desc}: {percentage:3.0f}%|{bar}| {unit}"  # tqdm would put a comma before a postfix
+_FORMAT_WITHOUT_END = "{desc}: {unit}"
 _NOTEBOOK_COLUMNS = 100
 
 
@@ -25,28 +26,22 @@ class _Bar:
         self._meter: Any = None  # tqdm's, while the bar is on the screen
         self._owner: int | None = None
 
-    def draw(self, owner: int, job: str, share: float, figures: str) -> None:
-        """Show the `share` of a `job` that is done, followed by its `figures`. `owner` tells jobs apart."""
+    def draw(self, owner: int, job: str, share: float | None, figures: str) -> None:
+        """Show the `share` of a `job` that is done, if it is known, and its `figures`. `owner` tells jobs apart."""
         from tqdm import tqdm  # only long work pays for the import
 
+        bar_format = _FORMAT_WITHOUT_END if share is None else _FORMAT
         with self._lock:
             self._owner = owner
             if self._meter is None:
-                self._meter = tqdm(
-                    desc=job,
-                    total=1,
-                    initial=share,
-                    unit=figures,
-                    bar_format=_FORMAT,
-                    leave=False,
-                    position=0,
-                    ncols=_NOTEBOOK_COLUMNS if _is_in_notebook() else None,
-                )
-            else:
-                self._meter.desc = job
-                self._meter.n = share
-                self._meter.unit = figures
-                self._meter.refresh()
+                columns = _NOTEBOOK_COLUMNS if _is_in_notebook() else None
+                # A new meter prints itself at once, so it starts with a format that is blank.
+                self._meter = tqdm(total=1, bar_format=" ", leave=False, position=0, ncols=columns)
+            self._meter.bar_format = bar_format
+            self._meter.desc = job
+            self._meter.n = share or 0
+            self._meter.unit = figures
+            self._meter.refresh()
 
     def erase(self, owner: int | None = None) -> None:
         """Clear the line, so that something else can be written. Given an `owner`, leave another job's bar alone."""

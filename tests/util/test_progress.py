@@ -109,3 +109,11 @@ def test_compiling_advances_with_each_callee_and_ignores_other_packages(clock, m
     assert last_line(screen).endswith(" s left")
     listener.on_end(compiling(ties.move_down))
     assert last_line(screen) == ""
+
+
+def test_a_job_without_a_known_end_shows_its_count_alone(clock, monkeypatch):
+    screen = as_stderr(Terminal(), monkeypatch)
+    job = Progress("Reading facts")
+    clock.seconds = 10
+    job.advance(1200)
+    assert last_line(screen) == "Reading facts: 1,200 so far"

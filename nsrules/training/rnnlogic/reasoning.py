@@ -17,6 +17,7 @@ from nsrules.graph import Graph
 from nsrules.graph.paths import Body
 from nsrules.graph.queries import Queries
 from nsrules.kernels.bodies import PathTable, list_paths, padded
+from nsrules.util.progress import Progress
 
 _BIAS_RIDGE = 30.0
 _LEAST_RIDGE = 1e-6  # keeps the preconditioner finite for a rule that reaches no answer
@@ -147,7 +148,11 @@ def fit_weights(groundings: Sequence[Groundings], entity_count: int, ridge: floa
     """Minimise the `Objective` by so many `iterations` of L-BFGS, from zero."""
     objective = Objective(groundings, entity_count, ridge)
     start = np.zeros(objective.size)
-    result = minimize(objective, start, jac=True, method="L-BFGS-B", options={"maxiter": iterations})
+    progress = Progress("Fitting the reasoner", iterations)
+    options = {"maxiter": iterations}
+    result = minimize(
+        objective, start, jac=True, method="L-BFGS-B", options=options, callback=lambda _: progress.advance()
+    )
     weights, bias = objective.weights_and_bias(result.x)
     return Solution(weights, bias, float(result.fun / objective.query_count))
 
