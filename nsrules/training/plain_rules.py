@@ -22,6 +22,7 @@ from nsrules.training import clock as clocks
 from nsrules.training import costs
 from nsrules.training.batches import is_worth_asking, thinned
 from nsrules.training.fitted import Fitted
+from nsrules.training.rehearsal import rehearsing
 from nsrules.training.signed_drum import search
 from nsrules.training.task import Task
 from nsrules.training.training_data import MANY_FACTS, TrainingData
@@ -32,9 +33,8 @@ from nsrules.util.progress import Progress, log
 
 _NOTES = "plain rules"
 _SEARCH_SHARE = 0.5  # of the budget
-_MOST_FACTS = (
-    4000  # of a relation that its rules are fitted to, counting a fact once for each graph that it is asked on
-)
+# A relation's rules are fitted to so many facts at most. A fact counts once for each graph that it is asked on.
+_MOST_FACTS = 4000
 _UNTIMED_FACTS = 1000  # the same, where no budget is given
 _FEWEST_FACTS = 8
 _FULL_EFFORT_FACTS = 60  # where time allows fewer, the fit is shortened too
@@ -214,9 +214,12 @@ def fit(task: Task, settings: Settings) -> Fitted[PlainRules]:
     """Search with signed DRUM in a share of the time, and fit plain rules in the rest."""
     data = task.data
     relations = _relations_with_facts(data)
-    budget = search.time_budget(task, settings, costs.SECONDS_A_FITTED_RELATION * len(relations))
-    fixed = _fixed_allowances(settings, relations, budget)
-    searched = search.search(task, settings, _SEARCH_SHARE * budget)
+    with rehearsing() as rehearsal:
+        budget = search.time_budget(task, settings, costs.SECONDS_A_FITTED_RELATION * len(relations))
+        fixed = _fixed_allowances(settings, relations, budget)
+        searched = search.search(task, settings, _SEARCH_SHARE * budget)
+        with task.clock.paused():
+            rehearsal.wait()
     teacher = searched.predictor
 
     plan = _plan(data, settings)

@@ -15,7 +15,9 @@ from nsrules.predictors.distillation.examples import Examples
 from nsrules.predictors.distillation.family_fit import Pool
 
 LEAST_SUPPORT = 3  # facts
-_TEACHER_SHARE = 0.6  # of the target; the rest is the true answer
+# The teacher's share of the target, of which the rest is the true answer. Many queries need less of its smoothing.
+_TEACHER_SHARES = (0.6, 0.3)
+_AT_QUERY_COUNTS = (1000, 6000)
 _FOCUS = 0.2  # a query counts as much as the teacher's chance of its answer, to this power
 # An exception reaches under this share of the answers that it would reach if they were like their rivals.
 _RARER_THAN_RIVALS = 0.15
@@ -25,7 +27,7 @@ _WEAKER_THAN_ANY = 0.95
 _DENSE_SHARE = 0.15  # the share of all pairs from which a body counts as such
 _FEWEST_MARKED = 2  # queries' worth of rivals, for an exception
 _LINKED_PRICE = 1.25  # for each *linked* step, so that a named one wins where it does as well
-_LINKED_TAX = 0.005  # nats a query, for each unit of log gain, in a relation that the teacher predicts perfectly
+_LINKED_TAX = 0.015  # nats a query, for each unit of log gain, in a relation that the teacher predicts perfectly
 _EDGES_A_PRICE = 50_000  # a body that visits so many for a query must be twice as useful as a cheap one
 
 
@@ -109,7 +111,8 @@ def make_pool(
     del found
 
     taught = _softmax(teacher + true.log_counts, true.starts)
-    targets = (_TEACHER_SHARE * taught + (1 - _TEACHER_SHARE) * true.targets).astype(np.float32)
+    teacher_share = np.interp(query_count, _AT_QUERY_COUNTS, _TEACHER_SHARES)
+    targets = (teacher_share * taught + (1 - teacher_share) * true.targets).astype(np.float32)
     chances = taught[true.starts[:-1]].clip(min=1e-12)  # the teacher's, of each answer
     importance = chances**_FOCUS
     cells = true._replace(targets=targets, importance=(importance / importance.mean()).astype(np.float32))
@@ -126,5 +129,5 @@ def make_pool(
     prices = _LINKED_PRICE ** linked_steps.clip(max=2) * (1 + work / _EDGES_A_PRICE)
     # Where a relation is well understood, a *linked* rule would mostly take the credit for what named ones say too.
     is_vague = (linked_steps > 0) & (signs > 0)
-    taxes = np.where(is_vague, _LINKED_TAX * chances.mean(), 0.0)
+    taxes = np.where(is_vague, _LINKED_TAX * chances.mean() ** 3, 0.0)
     return Pool(cells, masses, signs, prices, taxes, query_count), Terms(bodies, units, features)
