@@ -10,6 +10,7 @@ from nsrules.predictors.plain_rules.rules import RelationRules
 
 _PRICES = 2 ** np.arange(-2, 12, 0.5)
 _TOLERANCE = 0.005  # nats that the mean held-out query may lose for the sake of fewer rules
+_RELATIVE_TOLERANCE = 0.02  # or this share of its loss, if that is less
 _ENOUGH_HELD_OUT = 40  # queries, to judge by
 _STANDARD_ERRORS = 2  # by which rules must beat no rules
 # With too few held-out queries, rules must do more for the training queries than the best of many do on random facts:
@@ -61,7 +62,10 @@ def _rungs_at(fits: list[Fit], price: float) -> list[int]:
 def _highest_price(fits: list[Fit]) -> float:
     """Return the highest price at which the held-out loss is within the tolerance of its least."""
     gains = np.array([_gain(fits, _rungs_at(fits, price), [_NOTHING] * len(fits))[0] for price in _PRICES])
-    return float(_PRICES[gains >= gains.max() - _TOLERANCE].max())
+    losses = [fit.ladder.rungs[0].held_out_losses.mean() for fit in fits]
+    loss = np.average(losses, weights=[fit.fact_count for fit in fits])
+    tolerance = min(_TOLERANCE, _RELATIVE_TOLERANCE * max(loss, 0))
+    return float(_PRICES[gains >= gains.max() - tolerance].max())
 
 
 def _held_out_count(fits: list[Fit]) -> int:
