@@ -16,7 +16,6 @@ import time
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from bench import performance
 from bench.measuring import in_own_process, public_set
 
@@ -93,28 +92,15 @@ def apply(options: argparse.Namespace) -> None:
         print(f"ranking {queries:,} queries: {time.monotonic() - began:.1f} s")
 
 
-def calibration_error(chances: list[float], true: list[bool]) -> float:
-    """Return the expected calibration error over ten bins of equal width."""
-    bins = np.minimum(np.multiply(chances, 10), 9).astype(int)
-    excess_by_bin = np.bincount(bins, weights=np.subtract(chances, true))
-    return float(np.abs(excess_by_bin).sum() / len(chances))
-
-
 def calibration(options: argparse.Namespace) -> None:
-    """Judge `predict`'s top ten for all test queries, and `score` on the test facts and any negatives."""
+    """Check the probabilities by counting, and judge the test facts against their negatives if the data has any."""
     model = nsrules.load(options.model)
-    data = model.contents.data
-    facts = list(map(data.known.named, data.test))
-    queries = sorted({query for h, r, t in facts for query in [(h, r, "?"), ("?", r, t)]})
-    answers = [answer for found in model.predict_each(queries) for answer in found.answers]
-    for name, true in [("test facts", {"test"}), ("test and validation facts", {"test", "valid"})]:
-        error = calibration_error([a.probability for a in answers], [a.known in true for a in answers])
-        print(f"predict, with {name} as true: error {error:.4f}")
-    if options.negatives:
-        chances = [judgement.probability for judgement in (*model.score(facts), *model.score(options.negatives))]
-        true = [index < len(facts) for index in range(len(chances))]
-        accuracy = np.mean(np.greater(chances, 0.5) == true)
-        print(f"score: error {calibration_error(chances, true):.4f}, accuracy {accuracy:.3f}")
+    for figures in model.reliability():
+        print(f"probability {figures['probability']:.3f}: {figures['true']:.3f} of {figures['answers']:,} are stated")
+    metrics = model.evaluate().to_dict()
+    for name in ("auc", "average_precision", "accuracy"):
+        if name in metrics:
+            print(f"{name} {metrics[name]:.3f}")
 
 
 def speed(options: argparse.Namespace) -> None:
@@ -156,9 +142,10 @@ def main() -> None:
     applying.add_argument("--rules", type=int, default=40_000)
     applying.set_defaults(run=apply)
 
-    calibrating = commands.add_parser("calibration", help="calibration error on the test split")
+    calibrating = commands.add_parser(
+        "calibration", help="the probabilities against counts, and the accuracy on checked facts"
+    )
     calibrating.add_argument("model")
-    calibrating.add_argument("--negatives", metavar="FILE", help="test facts checked to be false")
     calibrating.set_defaults(run=calibration)
 
     options = parser.parse_args()

@@ -30,7 +30,7 @@ class Rival:
 
     head: str
     tail: str
-    share: float | None  # of the softmax over its query's candidates; None if the graph holds it, so that it is none
+    share: float | None  # of the softmax over its query's candidates; None if the graph holds it, and it is no candidate
 
 
 @dataclass(frozen=True, repr=False)

@@ -112,9 +112,10 @@ class Trial:
         """Return [F] each fact's verdict."""
         supported = self.supported()
         contradicted = (self.ends.evidence() <= _EXCEPTION_EVIDENCE) & (self.log_odds < self._arbitrary)
-        if self.checked_log_odds is not None:
-            contradicted |= self._is_checked & (self.checked_log_odds <= _CHECKED_FALSE)
-        may_have_rival = np.flatnonzero(~supported & self._one_answer.any(axis=1))
+        has_one_answer = self._one_answer.any(axis=1)
+        if self.checked_log_odds is not None:  # that fit weighs a fact against its rivals too
+            contradicted |= self._is_checked & has_one_answer & (self.checked_log_odds <= _CHECKED_FALSE)
+        may_have_rival = np.flatnonzero(~supported & has_one_answer)
         contradicted[may_have_rival] |= self.rivals(may_have_rival).contradict()
         contradicted &= self.log_odds < 0  # a fact that is more likely than not is never contradicted
         return np.select([supported, contradicted], [SUPPORTED, CONTRADICTED], NO_EVIDENCE)
@@ -138,9 +139,11 @@ class Trial:
         asked = queries_for(graph, self.facts[rows], asks_head)
         facts = facts_asked(graph, Queries.ask(asked.sources, asked.relations, ranked.rival))
         has_evidence = ranked.rival_evidence > 0
-        leads = np.where(has_evidence, ranked.rival_log_share - ranked.log_share, -np.inf)
         logits = self.context.predictor.logits(np.where(has_evidence, ranked.rival_score, 0))
         is_typical = logits >= self._typical_logits[rows, int(asks_head)] - _ABOUT_AS_LIKELY
+        # Any path that returns speaks for the source itself, so that is a rival only if it scores well.
+        is_rival = has_evidence & (is_typical | (ranked.rival != asked.sources))
+        leads = np.where(is_rival, ranked.rival_log_share - ranked.log_share, -np.inf)
         is_strong = is_typical & self._one_answer[rows, int(asks_head)]
         return Rivals(facts, leads, np.exp(ranked.rival_log_share), is_strong)
 
