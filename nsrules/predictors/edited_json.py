@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Iterable
+from itertools import zip_longest
 from typing import Any
 
 from nsrules.errors import InputError, suggest
@@ -71,10 +72,15 @@ def parse_rules_file(content: bytes, name: str, format_name: str, version: int, 
     value = parse_json(content, name)
     if not isinstance(value, dict) or value.get("format") != format_name:
         raise InputError(f'{name} is not a rulebook: it lacks "format": "{format_name}".')
-    if value.get("version") not in range(1, version + 1):
+    if checked_number(value.get("version"), f"{name}, version") not in range(1, version + 1):
         raise InputError(f"{name} is not of a version up to {version}, which this nsrules reads. Upgrade nsrules.")
-    if value.get("relations") != relations.names:
-        raise InputError(f'{name}: "relations" is not the list that this model was learned with.')
+    listed = [item for item, _ in numbered_items(value.get("relations"), f'{name}, "relations"', "relation")]
+    for number, (found, expected) in enumerate(zip_longest(listed, relations.names), start=1):
+        if found != expected:
+            raise InputError(
+                f'{name}: "relations" is not the list that this model was learned with: '
+                f"item {number} is {found!a:.60}, not {expected!a:.60}. Restore that list."
+            )
     return value
 
 

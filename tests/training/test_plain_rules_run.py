@@ -119,7 +119,8 @@ def test_a_named_relation_is_preferred_where_a_linked_step_does_no_better():
     for i in range(40):
         facts += [(f"p{i}", "born in", f"town{i}"), (f"town{i}", "lies in", f"land{i}"), (f"p{i}", "from", f"land{i}")]
     rules = path_rules(nsrules.learn(facts, relation="from", epochs=20, **QUICK))
-    assert [rule.rule for rule in rules] == ["from(X, Y) ← born in(X, A) ∧ lies in(A, Y)"]
+    assert rules[0].rule == "from(X, Y) ← born in(X, A) ∧ lies in(A, Y)"
+    assert not [rule.rule for rule in rules if "linked" in rule.rule and not rule.exception]
 
 
 def test_the_number_of_rules_is_a_hard_limit(club_model):

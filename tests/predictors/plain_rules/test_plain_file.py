@@ -156,7 +156,8 @@ BAD_EDITS = [
     ('"relation": "parent"', '"relation": "grandparent"', "section 2: an earlier section has the same relation"),
     ('"widest": 0', '"widest": 2.5', '"widest" is a whole number'),
     ('"version": 1', '"version": 2', "Upgrade nsrules"),
-    ('["grandparent", "parent"]', '["parent"]', '"relations" is not the list'),
+    ('"version": 1', '"version": "1"', "version: expected a finite number"),
+    ('["grandparent", "parent"]', '["parent"]', "learned with: item 1 is 'parent', not 'grandparent'"),
 ]
 
 
