@@ -8,7 +8,7 @@ from typing import Any
 import nsrules
 from nsrules.cli.arguments import given_reading, given_settings
 from nsrules.cli.learning import learn_and_report
-from nsrules.cli.printing import print_json, print_lines, print_text, show, show_each
+from nsrules.cli.printing import print_json, print_json_lines, print_lines, print_text, show, show_each
 from nsrules.commands import new_facts_file
 from nsrules.commands.score import Doubts
 from nsrules.data import Dataset
@@ -50,7 +50,7 @@ def _open(options: Namespace) -> tuple[Model, Dataset | None]:
 def _show_table(results: Results, as_json: bool) -> None:
     """Show the results as one table, or as a line of JSON each."""
     if as_json:
-        show_each(results, as_json)
+        print_json_lines(results)
     else:
         print_text(results)
 

@@ -3,7 +3,7 @@
 import json
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,9 @@ from typing import Any
 from nsrules.errors import InputError
 from nsrules.util.display import CONTROLS, Result
 from nsrules.util.progress_bar import BAR
+
+_ENCODER = json.JSONEncoder(ensure_ascii=False, check_circular=False)
+_LINES_AT_ONCE = 1000
 
 
 @contextmanager
@@ -43,12 +46,24 @@ def flush() -> None:
         print(end="", flush=True)
 
 
-def print_json(value: Any) -> None:
-    """Print one line of JSON. Letters stay as they are, but no character that could steer a terminal does."""
+def _json_line(value: Any) -> str:
+    """Write one line of JSON. Letters stay as they are, but no character that could steer a terminal does."""
     if isinstance(value, Result):
         value = value.to_dict()
-    text = json.dumps(value, ensure_ascii=False)
-    print_text(CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", text))
+    text = _ENCODER.encode(value)
+    if text.isprintable():  # this is far quicker than a search
+        return text
+    return CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+def print_json(value: Any) -> None:
+    print_text(_json_line(value))
+
+
+def print_json_lines(results: Sequence[Result]) -> None:
+    """Print a line of JSON for each result, many at a time."""
+    for first in range(0, len(results), _LINES_AT_ONCE):
+        print_text("\n".join(map(_json_line, results[first : first + _LINES_AT_ONCE])))
 
 
 def show(result: Result, as_json: bool) -> None:

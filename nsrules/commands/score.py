@@ -30,7 +30,9 @@ class Rival:
 
     head: str
     tail: str
-    share: float | None  # of the softmax over its query's candidates; None if the graph holds it, and it is no candidate
+    share: (
+        float | None
+    )  # of the softmax over its query's candidates; None if the graph holds it, and it is no candidate
 
 
 @dataclass(frozen=True, repr=False)

@@ -16,6 +16,7 @@ class Names:
         self.kind = kind
         self.names = list(names)
         self.labels = {name: label for name, label in (labels or {}).items() if name in self.ids}
+        self._shown: dict[int | np.integer, str] = {}
 
     def __len__(self) -> int:
         return len(self.names)
@@ -40,7 +41,11 @@ class Names:
 
     def shown(self, index: int | np.integer) -> str:
         """Return the label, followed by the name where the label alone would be ambiguous."""
-        name = self.names[index]
+        if index not in self._shown:  # a table of facts shows the same names again and again
+            self._shown[index] = self._display(self.names[index])
+        return self._shown[index]
+
+    def _display(self, name: str) -> str:
         label = self.labels.get(name, name)
         ambiguous = label != name and (label in self.ids or len(self._by_label[label]) > 1)
         return printable(f"{label} [{name}]" if ambiguous else label)
