@@ -37,6 +37,16 @@ class Scorer(ABC):
         """
         return self.score_blind(graph, queries)
 
+    def ranks(self, graph: Graph, known: Graph, queries: Queries, job: str | None = None) -> "Ranks":
+        """Rank each query's answer, with nothing hidden. The arguments are those of `candidates`.
+
+        A scorer that can rank without listing its scores overrides this.
+        """
+        places = {}
+        for row, scores in candidates(self.score_to_rank, graph, known, queries, job):
+            places[row] = place_of(queries.answers[row], scores)
+        return Ranks.of(places)
+
 
 Scoring = Callable[[Graph, Queries], Iterator[Scores]]
 
@@ -78,7 +88,7 @@ class Place(NamedTuple):
 
 
 def place_of(answer: int, scores: Scores) -> Place:
-    """Find where an answer stands. Every rank that is computed on the CPU comes from here."""
+    """Find where an answer stands among its query's scores."""
     score, evidence = scores.at(answer)
     better, tied = scores.above_and_equal(score)
     return Place(score, evidence, better, tied)
@@ -135,10 +145,7 @@ class Ranks(NamedTuple):
 
 def rank_here(scorer: Scorer, graph: Graph, known: Graph, queries: Queries, job: str | None = None) -> Ranks:
     """Rank each query's answer on this process's CPU. The arguments are those of `candidates`."""
-    places = {}
-    for row, scores in candidates(scorer.score_to_rank, graph, known, queries, job):
-        places[row] = place_of(queries.answers[row], scores)
-    return Ranks.of(places)
+    return scorer.ranks(graph, known, queries, job)
 
 
 Ranker = Callable[[Any, Graph, Graph, Queries, str | None], Ranks]

@@ -1,15 +1,27 @@
 """The command line: parse, call the library, print."""
 
+import atexit
+import gc
 from collections.abc import Sequence
 
 from nsrules.cli.arguments import main_parser
 from nsrules.cli.running import guarded, under_torchrun
 from nsrules.errors import InputError
 
+_OBJECTS_A_COLLECTION = 20_000  # Python's default is 700
+
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command that `argv`, or else the process's own arguments, name. Return the exit status."""
+    if argv is None:
+        _collect_garbage_less_often()
     return guarded(lambda: _run(argv))
+
+
+def _collect_garbage_less_often() -> None:
+    """Spare a process of our own most searches for cycles, which take a tenth of starting, compiling and exiting."""
+    gc.set_threshold(_OBJECTS_A_COLLECTION)
+    atexit.register(gc.freeze)
 
 
 def _run(argv: Sequence[str] | None) -> None:

@@ -1,5 +1,6 @@
-"""A relation's candidate facts over the whole graph, with how probable each is."""
+"""A relation's best new facts over the whole graph, with how probable each is."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -7,15 +8,18 @@ import numpy as np
 from nsrules.commands.calibration import Calibration
 from nsrules.commands.context import Context
 from nsrules.evaluation import sample_of
-from nsrules.graph import Graph
+from nsrules.graph import Graph, spans
 from nsrules.graph.queries import Queries
+from nsrules.graph.steps import owners_of
+from nsrules.predictors.tails import Wanted
 
-_SHORTLIST = 10  # candidates a query, and one more for each answer that it has
-_LIKELY_HEAD = 0.05  # the share of an operator's owners that must head a relation, for all of them to be asked
+_SHORTLIST = 10  # tails for a head, and one more for each that it has
+_LIKELY = 0.05  # the share of an operator's owners that must be an end of a relation, for all of them to be tried
+_ROUNDING = 1e-9  # by which log-odds may change on their way to a score and back
 
 
 class Candidates(NamedTuple):
-    """Facts that the graph lacks and rules speak for."""
+    """Facts that no split holds and rules speak for."""
 
     facts: np.ndarray  # [C, 3]
     scores: np.ndarray  # [C] as tails
@@ -26,43 +30,54 @@ class Candidates(NamedTuple):
         """Make an empty list of candidates."""
         return cls(np.empty((0, 3), np.int64), np.empty(0), np.empty(0))
 
+    @classmethod
+    def joined(cls, parts: Sequence["Candidates"]) -> "Candidates":
+        """Put several lists of candidates, or none, one after another."""
+        return cls._make(np.concatenate(columns) for columns in zip(cls.none(), *parts, strict=True))
+
+    def best(self, top: int | None) -> "Candidates":
+        """Return the `top` most probable candidates, or all. Equals stand by their relation, head and tail."""
+        heads, relations, tails = self.facts.T
+        return self.take(np.lexsort([tails, heads, relations, -self.log_odds])[:top])
+
     def take(self, rows: np.ndarray) -> "Candidates":
         """Choose some candidates by their positions, or by a mask."""
         return Candidates(self.facts[rows], self.scores[rows], self.log_odds[rows])
 
-    def followed_by(self, others: "Candidates") -> "Candidates":
-        """Join two lists of candidates."""
-        return Candidates._make(np.concatenate(columns) for columns in zip(self, others, strict=True))
+
+def _likely_sources(graph: Graph, operator: int) -> np.ndarray:
+    """Return the entities with some kind of edge whose owners have this operator fairly often, or more than most."""
+    owners = graph.derived("owners of operators", lambda: np.bincount(graph.fan_operators, minlength=graph.stay))
+    sources, _ = owners_of(graph, operator)
+    _, their_fans = spans(graph.first_fans[sources], graph.first_fans[sources + 1])
+    shares = np.bincount(graph.fan_operators[their_fans], minlength=graph.stay) / owners.clip(min=1)
+    is_telling = shares >= min(_LIKELY, len(sources) / len(graph.entities))
+    is_likely = np.zeros(len(graph.entities), bool)
+    is_likely[graph.fan_sources[is_telling[graph.fan_operators]]] = True
+    return np.flatnonzero(is_likely)
 
 
-def _likely_heads(graph: Graph, relation: int) -> np.ndarray:
-    """Return the entities with some kind of edge whose owners head this relation fairly often, or more than most."""
-    is_head = np.zeros(len(graph.entities), bool)
-    is_head[graph.fan_sources[graph.fan_operators == relation]] = True
-    owners = np.bincount(graph.fan_operators).clip(min=1)  # of each operator
-    heads_among_owners = np.bincount(graph.fan_operators, is_head[graph.fan_sources])
-    telling = heads_among_owners / owners >= min(_LIKELY_HEAD, is_head.mean())
-    return np.unique(graph.fan_sources[telling[graph.fan_operators]])
+def candidates(
+    context: Context, calibration: Calibration, relation: int, most_heads: int | None, top: int | None, least: float
+) -> Candidates:
+    """Find new facts of a relation, among which are its `top` best whose log-odds are at `least` so high.
 
-
-def candidates(context: Context, calibration: Calibration, relation: int, most_heads: int | None) -> Candidates:
-    """Find a relation's candidates: the best tails that rules speak for, of at most `most_heads` heads."""
+    At most `most_heads` heads are tried. Where the order of scores is that of probabilities, the predictor can keep
+    the best by itself. Otherwise, or if neither argument bounds their number, each head offers a shortlist.
+    """
     graph = context.graph
-    likely = _likely_heads(graph, relation)
-    queries = Queries.ask(sample_of(likely, most_heads or len(likely)), relation)
-    limits = _SHORTLIST + graph.degrees(queries.sources, queries.relations)
-    found_heads, found_tails, values = [], [], []
-    for row, scores in context.candidates(queries, f"Asking for tails of {graph.relations.shown(relation)}"):
-        best = np.flatnonzero((scores.evidence > 0) & (scores.values > -np.inf))
-        if len(best) > limits[row]:
-            best = best[np.argpartition(-scores.values[best], limits[row])[: limits[row]]]
-        if len(best):
-            found_heads.append(np.full(len(best), queries.sources[row]))
-            found_tails.append(scores.entities[best])
-            values.append(scores.values[best])
-    if not values:
+    heads = _likely_sources(graph, relation)
+    heads = sample_of(heads, most_heads or len(heads))
+    wanted = Wanted(relation, heads, tails=_likely_sources(graph, graph.inverse(relation)))
+    if context.predictor.same_from_both_ends and (top is not None or least > -np.inf):
+        line = calibration.line(relation)
+        wanted = wanted._replace(least_score=(least - _ROUNDING - line.intercept) / line.slope, top=top)
+    else:
+        wanted = wanted._replace(limits=_SHORTLIST + graph.degrees(heads, relation))
+
+    found = context.predictor.best_tails(graph, context.data.known, wanted)
+    if not len(found.scores):
         return Candidates.none()
-    tails = np.concatenate(found_tails)
-    facts = np.column_stack([np.concatenate(found_heads), np.full(len(tails), relation), tails])
-    as_tails = np.concatenate(values)
-    return Candidates(facts, as_tails, calibration.log_odds_of_answers(context, Queries.ask(*facts.T), as_tails))
+    queries = Queries.ask(found.heads, relation, found.tails)
+    facts = np.column_stack([found.heads, queries.relations, found.tails])
+    return Candidates(facts, found.scores, calibration.log_odds_of_answers(context, queries, found.scores))

@@ -1,5 +1,6 @@
 """The best new facts of a whole graph."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -10,13 +11,14 @@ from nsrules.commands.candidates import Candidates, candidates
 from nsrules.commands.context import Context
 from nsrules.commands.logistic import sigmoid
 from nsrules.data.holdout import mirrors
-from nsrules.graph import Graph, Triple, encode
-from nsrules.predictors.reasons import Fact
+from nsrules.graph import Graph, Triple
+from nsrules.predictors.reasons import Citation
 from nsrules.util.display import Result, Results, chance, table
 from nsrules.util.progress import Progress
 
 _MIRROR_SHARE = 0.7  # of a relation's facts that must also be stored the other way round
-_PATHS_SEARCHED = 4  # for one without a detour
+_CITED_AT_ONCE = 2**14  # facts
+_ROUNDING = 1e-15  # of a probability near 1
 
 
 @dataclass(frozen=True, repr=False)
@@ -51,26 +53,37 @@ class NewFacts(Results[NewFact]):
         return table(["probability", "new fact", "evidence"], rows, "><<")
 
 
-def _with_facts(graph: Graph, relations: np.ndarray) -> np.ndarray:
-    """Keep the relations that have some fact in the graph."""
-    return relations[np.isin(relations, graph.facts[:, 1])]
+def _largest_first(graph: Graph, relations: np.ndarray) -> list[int]:
+    """Sort the relations by their number of facts, and leave out those that have none."""
+    sizes = np.bincount(graph.facts[:, 1], minlength=len(graph.relations))[relations]
+    return relations[np.argsort(-sizes, kind="stable")][: np.count_nonzero(sizes)].tolist()
+
+
+def _log_odds_of(probability: float) -> float:
+    """Return the least log-odds that could give this probability. They are finite even for 1, which is a rounding."""
+    if probability == 0:
+        return -math.inf
+    return math.log(probability) - math.log(1 - probability + _ROUNDING)
 
 
 def _most_probable(
     context: Context, calibration: Calibration, relations: np.ndarray, top: int | None, heads: int | None, least: float
 ) -> Candidates:
     """Sweep the relations, and hold only the running `top` of the new facts whose probability is at `least` so high."""
-    relations = _with_facts(context.graph, relations)
-    best = Candidates.none()
-    progress = Progress("Completing relations", len(relations))
-    for relation in relations:
-        found = candidates(context, calibration, relation, heads)
-        wanted = ~context.data.known.holds(found.facts)
-        wanted &= sigmoid(found.log_odds) >= least
-        best = best.followed_by(found.take(wanted))
-        best = best.take(np.argsort(-best.log_odds, kind="stable")[:top])
+    in_order = _largest_first(context.graph, relations)  # those raise the floor soonest
+    floor = _log_odds_of(least)
+    parts: list[Candidates] = []
+    progress = Progress("Completing relations", len(in_order))
+    for relation in in_order:
+        found = candidates(context, calibration, relation, heads, top, floor)
+        parts.append(found.take(sigmoid(found.log_odds) >= least))
+        if top is not None:
+            best = Candidates.joined(parts).best(top)
+            parts = [best]
+            if len(best.facts) == top:
+                floor = float(best.log_odds[-1])
         progress.advance()
-    return best
+    return Candidates.joined(parts).best(top)
 
 
 def _are_mirrors(graph: Graph, facts: np.ndarray) -> np.ndarray:
@@ -83,23 +96,13 @@ def _are_mirrors(graph: Graph, facts: np.ndarray) -> np.ndarray:
     return are_mirrors
 
 
-def _has_detour(path: list[Triple]) -> bool:
-    """Say whether a path passes some entity twice."""
-    entities = {entity for head, _, tail in path for entity in (head, tail)}
-    return len(entities) <= len(path)
-
-
-def _top_path(context: Context, fact: Fact) -> tuple[str, list[Triple]]:
-    """Return the rule that contributes most to a fact, and its strongest path. One without a detour is preferred.
-
-    Where that rule is a pattern and no Horn rule, the path's own clause stands for it.
-    """
-    for contribution in context.reasons(fact, _PATHS_SEARCHED):
-        if contribution.amount > 0 and (reason := contribution.make_reason()).paths:
-            direct = [place for place, path in enumerate(reason.paths) if not _has_detour(path)]
-            place = direct[0] if direct else 0
-            return reason.rule if reason.id else reason.path_rules[place], reason.paths[place]
-    return "", []
+def _citations(context: Context, facts: np.ndarray) -> Iterator[Citation]:
+    """Yield each fact's rule and path. They are found a batch at a time, as they are taken."""
+    progress = Progress("Finding evidence", len(facts))
+    for first in range(0, len(facts), _CITED_AT_ONCE):
+        for citation in context.predictor.citations(context.graph, facts[first : first + _CITED_AT_ONCE]):
+            yield citation
+            progress.advance()
 
 
 def complete(
@@ -110,7 +113,7 @@ def complete(
     least: float | None,
     heads: int | None,
 ) -> Iterator[NewFact]:
-    """Yield the `top` new facts of the `relations`, the most probable first. Evidence is found as each is taken.
+    """Yield the `top` new facts of the `relations`, the most probable first. Evidence is found as they are taken.
 
     `least` is the lowest probability to give, and `heads` the most heads to ask for each relation.
     """
@@ -119,11 +122,9 @@ def complete(
     are_mirrors = _are_mirrors(graph, best.facts)
     probabilities = sigmoid(best.log_odds).tolist()
 
-    progress = Progress("Finding evidence", len(best.facts))
-    for i, (head, relation, tail) in enumerate(best.facts.tolist()):
-        fact = (head, relation, tail)
-        rule, path = _top_path(context, fact)
-        evidence = " ∧ ".join(map(graph.shown, encode(path, graph.entities, graph.relations)))
+    for i, citation in enumerate(_citations(context, best.facts)):
+        fact = best.facts[i].tolist()
+        head, relation, tail = fact
         yield NewFact(
             head=graph.entities[head],
             relation=graph.relations[relation],
@@ -131,9 +132,8 @@ def complete(
             probability=probabilities[i],
             score=float(best.scores[i]),
             mirror=bool(are_mirrors[i]),
-            rule=rule,
-            evidence=path,
+            rule=citation.rule,
+            evidence=[graph.named(step) for step in citation.path],
             labels=(graph.entities.shown(head), graph.relations.shown(relation), graph.entities.shown(tail)),
-            shown=(graph.shown(fact), evidence),
+            shown=(graph.shown(fact), " ∧ ".join(map(graph.shown, citation.path))),
         )
-        progress.advance()

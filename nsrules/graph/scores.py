@@ -25,7 +25,7 @@ def finite(values: np.ndarray) -> np.ndarray:
     return values
 
 
-def _highest(values: np.ndarray, entities: np.ndarray, count: int) -> np.ndarray:
+def highest(values: np.ndarray, entities: np.ndarray, count: int) -> np.ndarray:
     """Return the positions of the `count` highest values, falling; among ties, the lowest entity comes first."""
     if count < len(values):
         threshold = np.partition(values, -count)[-count]
@@ -85,16 +85,16 @@ class Unreached:
         """Return the `count` entities that score highest, falling."""
         if len(self._best) < min(count, len(self.values)):
             # Twice as many are kept, for the next query may want a few more.
-            self._best = _highest(self.values, np.arange(len(self.values)), 2 * count)
+            self._best = highest(self.values, np.arange(len(self.values)), 2 * count)
         return self._best[:count]
 
     def powers(self, logits: Logits) -> Powers:
         """Exponentiate the `logits` of all the values. The result is kept, so always give the same function."""
         if self._powers is None:
             every_logit = logits(self.values)
-            highest = every_logit.max()
-            terms = np.exp(every_logit - highest)
-            self._powers = Powers(highest, terms, terms.sum())
+            peak = every_logit.max()
+            terms = np.exp(every_logit - peak)
+            self._powers = Powers(peak, terms, terms.sum())
         return self._powers
 
 
@@ -217,11 +217,11 @@ class Scores(NamedTuple):
         """Return the best `count` candidates, or all, as a falling list; and their ranks. Tied ones share a rank."""
         count = count or len(self.others.values)
         scores = self
-        top = _highest(scores.values, scores.entities, count)
+        top = highest(scores.values, scores.entities, count)
         unlisted_may_belong = len(top) < count or scores.values[top[-1]] <= self.others.highest()
         if unlisted_may_belong:
             scores, _ = self.listing(self.others.best(count + len(self.entities)))
-            top = _highest(scores.values, scores.entities, count)
+            top = highest(scores.values, scores.entities, count)
         top = top[scores.values[top] > -np.inf]
         values = scores.values[top]
         rising = -values

@@ -33,6 +33,20 @@ def step_degrees(graph: Graph, entities: np.ndarray, step: int) -> np.ndarray:
     return graph.degrees(entities, np.array(step))
 
 
+def owners_of(graph: Graph, step: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the entities that a step can leave, and by how many edges."""
+    if step == graph.stay:
+        return np.arange(len(graph.entities)), np.diff(graph.starts)
+
+    def by_operator() -> tuple[np.ndarray, np.ndarray]:
+        sizes = np.bincount(graph.fan_operators, minlength=graph.stay)
+        return np.argsort(graph.fan_operators, kind="stable").astype(np.int32), np.concatenate([[0], sizes.cumsum()])
+
+    order, starts = graph.derived("fans by operator", by_operator)
+    fans = order[starts[step] : starts[step + 1]]
+    return graph.fan_sources[fans], graph.fan_sizes[fans]
+
+
 def end_features(graph: Graph, queries: Queries, features: Sequence[Feature]) -> np.ndarray:
     """Return [B, 2, P] the features of each query's source and of its answer, without the facts that it hides."""
     ends = np.stack([queries.sources, queries.answers.clip(min=0)], axis=1)

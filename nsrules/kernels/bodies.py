@@ -11,7 +11,7 @@ from nsrules.graph.queries import NONE, Queries
 from nsrules.kernels.buffers import grown
 from nsrules.kernels.checks import require_ids, require_shape
 from nsrules.kernels.compiling import builder, helper, inlined, kernel, signed
-from nsrules.kernels.intrinsics import claim
+from nsrules.kernels.counter import claim
 from nsrules.kernels.layout import KernelGraph, fan_edges, kernel_graph
 from nsrules.kernels.walkable import (
     KernelQueries,

@@ -20,7 +20,7 @@ from nsrules.graph.queries import NONE
 from nsrules.kernels.compiling import helper, inlined, signed, unsigned
 from nsrules.kernels.layout import KernelGraph, kernel_graph
 from nsrules.kernels.steps import inverse_step, is_linked, step_edges
-from nsrules.kernels.walkable import NO_LIMIT, Query, is_an_end, is_too_wide, loses_an_edge, may_walk
+from nsrules.kernels.walkable import NO_LIMIT, Query, hides_something, is_an_end, is_too_wide, loses_an_edge, may_walk
 
 
 class ValuedGraph(NamedTuple):
@@ -37,6 +37,11 @@ class Bodies(NamedTuple):
     steps: np.ndarray  # [M, T + 1] padded with NONE
     lengths: np.ndarray  # [M]
     order: np.ndarray  # [M]
+
+    @property
+    def longest(self) -> int:
+        """T, the most steps of any body."""
+        return self.steps.shape[1] - 1
 
 
 class States(NamedTuple):
@@ -81,9 +86,9 @@ def kernel_bodies(graph: Graph, bodies: Sequence[Body]) -> Bodies:
     return Bodies(steps, lengths, np.lexsort(steps.T[::-1]))
 
 
-def new_states(graph: Graph, bodies: Bodies) -> States:
-    """Make the scratch for walking these bodies. Only the pages that a walk reaches are ever touched."""
-    depths = bodies.steps.shape[1]
+def new_states(graph: Graph, steps: int) -> States:
+    """Make the scratch for walking so many steps. Only the pages that a walk reaches are ever touched."""
+    depths = steps + 1
     count = len(graph.entities)
     return States(
         masses=np.zeros((depths, count)),
@@ -165,14 +170,16 @@ def steps_in_common(states: States, bodies: Bodies, m: int) -> int:
 
 
 @helper
-def push(graph: ValuedGraph, query: Query, states: States, depth: int, step: int) -> None:
-    """Make state depth + 1 by sending the mass of state `depth` along a step."""
+def send(graph: ValuedGraph, query: Query, states: States, depth: int, step: int) -> int:
+    """Send the mass of state `depth` along a step, and add it to the next state. Returns the edges visited."""
     edges = graph.edges
     values = graph.values[step_values(graph, step)]
     masses = states.masses[depth + 1]
     listed = states.listed[depth + 1]
-    forget_state(states, depth + 1)
-    size = 0
+    other_end = query.source if query.answer == NONE else query.answer
+    source_had = masses[query.source]
+    other_end_had = masses[other_end]
+    size = states.sizes[depth + 1]
     work = 0
     for i in range(unsigned(states.sizes[depth])):
         h = signed(states.listed[depth, i])
@@ -180,33 +187,32 @@ def push(graph: ValuedGraph, query: Query, states: States, depth: int, step: int
         if first == last or (may_be_cut(query, depth) and is_cut(edges, query, h, states.steps[depth - 1], step)):
             continue
         work += last - first
-        mass = states.masses[depth, h]
+        mass = states.masses[depth, unsigned(h)]
         from_an_end = is_an_end(query, h)
         if from_an_end:
             mass *= growth(edges, query, h, step)
         for e in range(unsigned(first), unsigned(last)):
-            t = edges.targets[e]
-            if from_an_end and not may_walk(query, h, edges.operators[e], t):
+            t = signed(edges.targets[e])
+            if from_an_end and not may_walk(query, h, signed(edges.operators[e]), t):
                 continue
             before = masses[unsigned(t)]
             masses[unsigned(t)] = before + mass * values[e]
             # An entity that is not new is overwritten by the next one. A branch here would be mispredicted.
             listed[unsigned(size)] = t
             size += before == 0
-
-    back = inverse_step(step, edges.relation_count)
-    masses[query.source] *= growth(edges, query, query.source, back)
-    if query.answer != NONE and query.answer != query.source:
-        masses[query.answer] *= growth(edges, query, query.answer, back)
     states.sizes[depth + 1] = size
-    states.steps[depth] = step
-    states.steps[depth + 1] = NONE
-    states.work[depth + 1] = states.work[depth] + states.sizes[depth] + work
+
+    if hides_something(query):  # what has just arrived at either end came by edges that are now worth more
+        back = inverse_step(step, edges.relation_count)
+        masses[query.source] += (masses[query.source] - source_had) * (growth(edges, query, query.source, back) - 1)
+        if other_end != query.source:
+            masses[other_end] += (masses[other_end] - other_end_had) * (growth(edges, query, other_end, back) - 1)
+    return work
 
 
 @helper
 def pull(graph: ValuedGraph, query: Query, states: States, depth: int, step: int, t: int) -> float:
-    """Return the mass that `push` would send to the one entity t, by looking back from there."""
+    """Return the mass that `send` would carry to the one entity t, by looking back from there."""
     edges = graph.edges
     values = graph.values[step_values(graph, step)]
     masses = states.masses[depth]
@@ -219,7 +225,7 @@ def pull(graph: ValuedGraph, query: Query, states: States, depth: int, step: int
         h = signed(edges.targets[e])
         mass = masses[unsigned(h)] * values[e]  # an edge has the value of its inverse
         if (careful | is_an_end(query, h)) and mass > 0:
-            if not may_walk(query, t, edges.operators[e], h):
+            if not may_walk(query, t, signed(edges.operators[e]), h):
                 continue
             if may_be_cut(query, depth) and is_cut(edges, query, h, states.steps[depth - 1], step):
                 continue
@@ -234,4 +240,11 @@ def pull(graph: ValuedGraph, query: Query, states: States, depth: int, step: int
 def walk_body(graph: ValuedGraph, query: Query, states: States, bodies: Bodies, m: int, length: int) -> None:
     """Bring the states up to the first `length` steps of body m. A prefix that they hold is not walked again."""
     for depth in range(steps_in_common(states, bodies, m), length):
-        push(graph, query, states, depth, bodies.steps[m, depth])
+        step = bodies.steps[m, depth]
+        forget_state(states, depth + 1)
+        work = 0
+        if states.sizes[depth]:
+            work = send(graph, query, states, depth, step)
+        states.steps[depth] = step
+        states.steps[depth + 1] = NONE
+        states.work[depth + 1] = states.work[depth] + states.sizes[depth] + work

@@ -3,18 +3,18 @@
 Python calls only a `kernel`. Numba counts references to arrays with atomic updates, over which threads would fight,
 so loops over edges belong in a `helper` or an `inlined` function, which count none. Those two must never return an
 array or a tuple that holds one: the caller would release a reference that nobody took. A `builder` does that instead.
+
+Numba takes longer to import than some commands take to run, so it is imported only when a kernel is first called.
 """
 
 import hashlib
-import logging
+import threading
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial, update_wrapper
 from pathlib import Path
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
-from numba import njit
-from numba.extending import register_jitable
 
 from nsrules.graph.profiles import Profiles, SampledGroups
 from nsrules.graph.queries import NONE
@@ -30,11 +30,9 @@ ONE = unsigned(1)  # an unsigned number plus a plain 1 would not be unsigned
 _FOLDER = Path(__file__).parent
 # What compiled code takes from outside that folder.
 _BORROWED = (Profiles._fields, SampledGroups._fields, Rivals._fields, NONE)
-_OPTIONS = {
-    "error_model": "numpy",  # no test for a division by zero
-    "forceinline": False,  # if it were not given, a function would take it over from an inlined caller
-    "no_cfunc_wrapper": True,  # C never calls these, so that entry need not be compiled
-}
+
+_untold: list[Callable[[], object]] = []  # what Numba must be told before it compiles or loads another kernel
+_telling = threading.RLock()
 
 
 @cache
@@ -46,36 +44,69 @@ def _source_digest() -> str:
     return digest.hexdigest()[:12]
 
 
-@cache
-def _say_that_nothing_is_cached() -> None:
-    logging.getLogger("nsrules").warning(
-        "The compiled kernels cannot be kept, because neither the installation nor the home folder is writable, so "
-        "each run compiles them again. To keep them, set NUMBA_CACHE_DIR to a folder of your own."
-    )
+def before_compiling(tell: Callable[[], object]) -> None:
+    """Have `tell`, which teaches Numba something, called before the next kernel's first call."""
+    _untold.append(tell)
+
+
+def _dispatcher_of(function: Callable[..., object]) -> Any:
+    """Hand a kernel's function to Numba."""
+    from nsrules.kernels.dispatching import kernel_dispatcher
+
+    while _untold:
+        _untold.pop(0)()
+    # Numba notices edits only to a function's own file, but it names the cache's files after the function. With the
+    # digest in that name, an edit to any callee makes a new entry, and the entries of other versions are never opened.
+    function.__qualname__ = f"{function.__name__}_{_source_digest()}"
+    return kernel_dispatcher(function)
+
+
+class _Kernel:
+    """A function that is handed to Numba when it is first called."""
+
+    def __init__(self, function: Callable[..., object]) -> None:
+        update_wrapper(self, function)
+        self.function = function
+        self.dispatcher: Any = None
+
+    def __call__(self, *arguments: object) -> object:
+        if self.dispatcher is None:
+            with _telling:
+                if self.dispatcher is None:  # another thread may have come first
+                    self.dispatcher = _dispatcher_of(self.function)
+        return self.dispatcher(*arguments)
 
 
 def kernel(function: Function) -> Function:
     """Compile a function on its first call from Python, and keep it on disk. It runs without the GIL."""
-    # Numba notices edits only to a function's own file, but it names the cache's files after the function. With the
-    # digest in that name, an edit to any callee makes a new entry, and the entries of other versions are never opened.
-    function.__qualname__ += f"_{_source_digest()}"
-    try:
-        return njit(nogil=True, cache=True, **_OPTIONS)(function)
-    except RuntimeError:  # Numba has found no folder that it can write to
-        _say_that_nothing_is_cached()
-        return njit(nogil=True, **_OPTIONS)(function)
+    return cast(Function, _Kernel(function))
+
+
+def _register_helper(function: Callable[..., object], inline: bool) -> None:
+    from nsrules.kernels.dispatching import register_helper
+
+    register_helper(function, inline)
+
+
+def _register_builder(function: Callable[..., object]) -> None:
+    from nsrules.kernels.dispatching import register_builder
+
+    register_builder(function)
 
 
 def helper(function: Function) -> Function:
     """Let compiled code call a function that neither allocates nor returns arrays."""
-    return register_jitable(_nrt=False, **_OPTIONS)(function)
+    before_compiling(partial(_register_helper, function, inline=False))
+    return function
 
 
 def inlined(function: Function) -> Function:
     """Make a `helper` that is copied into each caller, for the small functions of inner loops."""
-    return register_jitable(_nrt=False, **_OPTIONS | {"forceinline": True})(function)
+    before_compiling(partial(_register_helper, function, inline=True))
+    return function
 
 
 def builder(function: Function) -> Function:
     """Let compiled code call a function that allocates or returns arrays. It counts references if its caller does."""
-    return register_jitable(**_OPTIONS)(function)
+    before_compiling(partial(_register_builder, function))
+    return function

@@ -1,146 +1,136 @@
-"""The evidence that families of plain rules give to every entity that they reach."""
+"""Listing the entities that plain rules reach, with their scores: all of them, or each query's best."""
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from nsrules.graph import Graph
-from nsrules.graph.paths import Body
-from nsrules.graph.queries import Queries
-from nsrules.kernels.body_walk import (
-    Bodies,
-    States,
-    ValuedGraph,
-    begin_at_source,
-    kernel_bodies,
-    new_states,
-    valued_graph,
-    walk_body,
-)
-from nsrules.kernels.compiling import helper, kernel, unsigned
-from nsrules.kernels.intrinsics import claim
-from nsrules.kernels.walkable import KernelQueries, kernel_queries, query_at
+from nsrules.kernels.checks import require_shape
+from nsrules.kernels.compiling import helper, inlined, kernel, unsigned
+from nsrules.kernels.counter import claim
+from nsrules.kernels.family_walk import Batch, Reached, Scratch, new_scratch, score_query
+from nsrules.kernels.walkable import query_at
 from nsrules.util.parallel import share_out
 
 _LISTED_AT_ONCE = 2**18  # entities, by one thread
+_ALL = 0  # as a limit
 
 
-class Families(NamedTuple):
-    """M rules in G families."""
-
-    of_rule: np.ndarray  # [M] each rule's family
-    gains: np.ndarray  # [M] c
-    weights: np.ndarray  # [G] w
-
-
-class _Sums(NamedTuple):
-    """One thread's scratch: Σ c · mass for each family, at the entities that the present query has reached."""
-
-    rows: np.ndarray  # [N] an entity's row in `sums`, plus one; 0 if it has none
-    sums: np.ndarray  # [N, G]
-
-
-class _Listing(NamedTuple):
-    """One thread's results, end to end."""
+class Listing(NamedTuple):
+    """The entities that are listed for some queries, end to end."""
 
     entities: np.ndarray
+    scores: np.ndarray
     evidence: np.ndarray
-    spans: np.ndarray  # [B, 3] for each query that was taken: its number, and its first and one-past-last entity
+    queries: np.ndarray  # [taken] the position of each query that is listed here
+    starts: np.ndarray  # [taken + 1] where its entities begin
+
+
+@inlined
+def _replace_least(heap: np.ndarray, size: int, value: float) -> None:
+    """Put a value in the place of a min-heap's least, and sift it down."""
+    place = 0
+    while 2 * place + 1 < size:
+        child = 2 * place + 1
+        if child + 1 < size and heap[child + 1] < heap[child]:
+            child += 1
+        if heap[child] >= value:
+            break
+        heap[place] = heap[child]
+        place = child
+    heap[place] = value
 
 
 @helper
-def _add_rule(states: States, depth: int, family: int, gain: float, sums: _Sums, reached: np.ndarray, size: int) -> int:
-    """Add gain × the mass of a state to a family's sums. `reached` lists `size` entities; returns its new size."""
-    for i in range(unsigned(states.sizes[depth])):
-        entity = states.listed[depth, i]
-        if sums.rows[entity] == 0:
-            reached[unsigned(size)] = entity
-            size += 1
-            sums.rows[entity] = size
-        sums.sums[unsigned(sums.rows[entity] - 1), unsigned(family)] += gain * states.masses[depth, entity]
-    return size
-
-
-@helper
-def _saturate(weights: np.ndarray, sums: _Sums, reached: np.ndarray, evidence: np.ndarray) -> None:
-    """Write Σ w · log(1 + sum) for the reached entities, and empty the scratch."""
-    for row in range(unsigned(len(reached))):
-        total = 0.0
-        for family in range(unsigned(len(weights))):
-            if sums.sums[row, family]:
-                total += weights[family] * math.log1p(sums.sums[row, family])
-                sums.sums[row, family] = 0
-        evidence[row] = total
-        sums.rows[reached[row]] = 0
+def _raised_floor(reached: Reached, floor: float, limit: int, heap: np.ndarray) -> float:
+    """Return the score of the last of the `limit` best entities that rules speak for, or `floor` if that is higher."""
+    if reached.size[0] <= limit:
+        return floor
+    for place in range(limit):
+        heap[place] = floor
+    for i in range(unsigned(reached.size[0])):
+        if reached.scores[i] > heap[0] and reached.evidence[reached.entities[i]] > 0:
+            _replace_least(heap, limit, reached.scores[i])
+    return heap[0]
 
 
 @kernel
-def _list_evidence(
-    counter: np.ndarray,
-    graph: ValuedGraph,
-    queries: KernelQueries,
-    bodies: Bodies,
-    families: Families,
-    states: States,
-    sums: _Sums,
-    out: _Listing,
+def _list_scores(
+    counter: np.ndarray, batch: Batch, limits: np.ndarray, floor: float, scratch: Scratch, out: Listing
 ) -> int:
     """Take queries while `out` has space for any. Returns how many were taken."""
+    reached = scratch.reached
     taken = 0
-    first = 0
-    while first + graph.edges.entity_count <= len(out.entities):
+    size = 0
+    while size + batch.graph.edges.entity_count <= len(out.entities):
         b = claim(counter)
-        if b >= len(queries.sources):
+        if b >= len(limits):
             break
-        query = query_at(queries, b)
-        begin_at_source(query, states)
-        reached = out.entities[first:]
-        size = _add_rule(states, 0, 0, 0.0, sums, reached, 0)  # lists the source first
-        for m in bodies.order:
-            walk_body(graph, query, states, bodies, m, bodies.lengths[m])
-            size = _add_rule(states, bodies.lengths[m], families.of_rule[m], families.gains[m], sums, reached, size)
-        _saturate(families.weights, sums, reached[:size], out.evidence[first:])
-        out.spans[taken, 0] = b
-        out.spans[taken, 1] = first
-        out.spans[taken, 2] = first + size
+        score_query(batch, b, query_at(batch.queries, b), scratch)
+        lists_all = limits[b] == _ALL
+        least = floor if lists_all else _raised_floor(reached, floor, limits[b], scratch.numbers)
+        for i in range(unsigned(reached.size[0])):
+            entity = reached.entities[i]
+            # A score that is NaN is listed, so that it is noticed.
+            if lists_all or not (reached.scores[i] < least or reached.evidence[entity] <= 0):
+                out.entities[size] = entity
+                out.scores[size] = reached.scores[i]
+                out.evidence[size] = reached.evidence[entity]
+                size += 1
+        out.queries[taken] = b
         taken += 1
-        first += size
+        out.starts[taken] = size
     return taken
 
 
-def list_evidence(
-    graph: Graph, queries: Queries, bodies: Sequence[Body], families: Families, widest: int | None
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yield each query's source and the entities that a body reaches from it, with their evidence.
+def _listings(graph: Graph, batch: Batch, limits: np.ndarray, floor: float) -> Iterator[list[Listing]]:
+    """Walk the queries a few at a time, so that memory does not grow with their number. Each thread gives a listing."""
+    space = len(graph.entities) + _LISTED_AT_ONCE
 
-    Queries are walked a few at a time as they are taken, so memory does not grow with their number.
-    """
-    families = Families(
-        np.array(families.of_rule, np.int64), np.array(families.gains, float), np.array(families.weights, float)
-    )
-    in_range = (families.of_rule >= 0) & (families.of_rule < len(families.weights))
-    if not len(bodies) == len(families.gains) == len(families.of_rule) or not in_range.all():
-        raise ValueError("Expected a gain and one of the families for each body.")
-    walked = valued_graph(graph)
-    asked = kernel_queries(graph, queries, widest=widest)
-    padded = kernel_bodies(graph, bodies)
-    count = len(graph.entities)
-
-    def on_a_thread(counter: np.ndarray) -> list[tuple[int, np.ndarray, np.ndarray]]:
-        sums = _Sums(np.zeros(count, np.uint32), np.zeros((count, max(len(families.weights), 1))))
-        space = count + _LISTED_AT_ONCE
-        out = _Listing(np.empty(space, np.intp), np.empty(space), np.empty((len(queries), 3), np.int64))
-        taken = _list_evidence(counter, walked, asked, padded, families, new_states(graph, padded), sums, out)
-        return [
-            (b, out.entities[first:last], out.evidence[first:last]) for b, first, last in out.spans[:taken].tolist()
-        ]
+    def on_a_thread(counter: np.ndarray) -> Listing:
+        out = Listing(
+            entities=np.empty(space, np.int64),
+            scores=np.empty(space),
+            evidence=np.empty(space),
+            queries=np.empty(len(limits), np.int64),
+            starts=np.zeros(len(limits) + 1, np.int64),
+        )
+        taken = _list_scores(counter, batch, limits, floor, new_scratch(graph, batch), out)
+        size = out.starts[taken]
+        return Listing(
+            out.entities[:size], out.scores[:size], out.evidence[:size], out.queries[:taken], out.starts[: taken + 1]
+        )
 
     done = 0
-    while done < len(queries):
-        parts = share_out(on_a_thread, 200 * (len(queries) - done) * len(bodies), first=done)
-        found = sorted((item for part in parts for item in part), key=lambda item: item[0])
-        done += len(found)
-        for _, entities, evidence in found:
-            yield entities, evidence
+    while done < len(limits):
+        listings = share_out(on_a_thread, 200 * (len(limits) - done) * len(batch.bodies.lengths), first=done)
+        done += sum(len(listing.queries) for listing in listings)
+        yield listings
+
+
+def list_all(graph: Graph, batch: Batch) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """Yield for each query, in order, the entities that it lists, their scores and their evidence."""
+    for listings in _listings(graph, batch, np.full(len(batch.queries.sources), _ALL), -np.inf):
+        found = {}
+        for listing in listings:
+            starts = listing.starts.tolist()
+            for place, b in enumerate(listing.queries.tolist()):
+                own = slice(starts[place], starts[place + 1])
+                found[b] = (listing.entities[own], listing.scores[own], listing.evidence[own])
+        for b in sorted(found):
+            yield found[b]
+
+
+def list_best(graph: Graph, batch: Batch, limits: np.ndarray, floor: float) -> Iterator[Listing]:
+    """List the candidates with positive evidence that score at least `floor`, in no order.
+
+    Query b gives only its limits[b] best, and those that tie with the last of them.
+    """
+    limits = np.array(limits, np.int64)
+    require_shape("limits", limits, batch.queries.sources.shape)
+    if (limits < 1).any():
+        raise ValueError("Expected a limit of at least 1 for each query.")
+    finite_floor = max(float(floor), -np.finfo(float).max)  # the known answers score −∞
+    for listings in _listings(graph, batch, limits, finite_floor):
+        yield from listings

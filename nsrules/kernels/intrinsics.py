@@ -1,4 +1,4 @@
-"""Two machine instructions that Numba does not offer: a prefetch and an atomic addition.
+"""What intrinsics share, and a machine instruction that Numba does not offer: the prefetch.
 
 An intrinsic is called with the types of its arguments. It returns its signature, and a function that emits its code.
 """
@@ -37,15 +37,3 @@ def prefetch(typing: Context, array: types.Array, index: types.Integer) -> Defin
         builder.call(function, [address, for_reading, into_all_levels, as_data])
 
     return types.void(array, index), emit
-
-
-@intrinsic
-def claim(typing: Context, counter: types.Array) -> Definition:
-    """Return the next index that no thread has taken. It is counter[0], which is raised by one atomically."""
-
-    def emit(context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values) -> ir.Value:
-        (counter_value,) = arguments
-        address = data_pointer(context, builder, counter, counter_value)
-        return builder.atomic_rmw("add", address, ir.IntType(64)(1), "monotonic")
-
-    return types.int64(counter), emit

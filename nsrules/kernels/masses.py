@@ -8,6 +8,7 @@ import numpy as np
 from nsrules.graph import Graph
 from nsrules.graph.paths import Body
 from nsrules.graph.queries import NONE, Queries
+from nsrules.graph.steps import reverse, step_degrees
 from nsrules.kernels.body_walk import (
     Bodies,
     States,
@@ -24,7 +25,7 @@ from nsrules.kernels.body_walk import (
     walk_body,
 )
 from nsrules.kernels.compiling import helper, kernel, signed
-from nsrules.kernels.intrinsics import claim
+from nsrules.kernels.counter import claim
 from nsrules.kernels.steps import inverse_step, step_edges
 from nsrules.kernels.walkable import KernelQueries, Query, kernel_queries, may_walk, query_at, require_answers
 from nsrules.util.parallel import share_out
@@ -133,72 +134,78 @@ def masses_at(graph: Graph, queries: Queries, targets: Targets, bodies: Sequence
             sizes=np.empty(steps, np.int64),
             work=np.empty(steps, np.int64),
         )
-        _masses_at(counter, walked, asked, targets, padded, new_states(graph, padded), arrivals, out)
+        _masses_at(counter, walked, asked, targets, padded, new_states(graph, padded.longest), arrivals, out)
 
     share_out(on_a_thread, 100 * len(queries) * len(bodies))
     return out
 
 
 class Layer(NamedTuple):
-    """The edges by which one step of a body goes on to a query's answer, each as seen from where it arrives."""
+    """The edges by which one step of a body goes on to each query's answer, as seen from where they arrive.
 
+    They are sorted by their query, and then as in the graph.
+    """
+
+    queries: np.ndarray  # the position of each edge's query
     edges: np.ndarray  # of the graph: from the entity after the step, back to the one before it
     values: np.ndarray
 
 
 @helper
-def _look_back(graph: ValuedGraph, query: Query, states: States, depth: int, entities: np.ndarray, layer: Layer) -> int:
-    """List the edges by which mass came to the `entities` from state `depth`. Returns their number."""
+def _look_back(
+    graph: ValuedGraph, query: Query, states: States, depth: int, step: int, t: int, layer: Layer, size: int
+) -> int:
+    """Add to a layer of `size` edges those by which a step takes mass from state `depth` to t. Returns its new size."""
     edges = graph.edges
-    step = states.steps[depth]
     back = inverse_step(step, edges.relation_count)
-    size = 0
-    for t in entities:
-        first, last = step_edges(edges, t, back)
-        for e in range(first, last):
-            h = signed(edges.targets[e])
-            if states.masses[depth, h] == 0 or not may_walk(query, t, edges.operators[e], h):
-                continue
-            if may_be_cut(query, depth) and is_cut(edges, query, h, states.steps[depth - 1], step):
-                continue
-            hiding = growth(edges, query, h, step) * growth(edges, query, t, back)
-            layer.edges[size] = e
-            layer.values[size] = graph.values[step_values(graph, step), e] * hiding
-            size += 1
+    first, last = step_edges(edges, t, back)
+    for e in range(first, last):
+        h = signed(edges.targets[e])
+        if states.masses[depth, h] == 0 or not may_walk(query, t, signed(edges.operators[e]), h):
+            continue
+        if may_be_cut(query, depth) and is_cut(edges, query, h, states.steps[depth - 1], step):
+            continue
+        hiding = growth(edges, query, h, step) * growth(edges, query, t, back)
+        layer.edges[size] = e
+        layer.values[size] = graph.values[step_values(graph, step), e] * hiding
+        size += 1
     return size
 
 
 @kernel
 def _layer_before(
-    graph: ValuedGraph,
-    queries: KernelQueries,
-    bodies: Bodies,
-    states: States,
-    depth: int,
-    entities: np.ndarray,
-    layer: Layer,
+    graph: ValuedGraph, queries: KernelQueries, body: Bodies, states: States, depth: int, targets: Targets, layer: Layer
 ) -> int:
-    """Call `_look_back` for the one query and the one body, which is walked first if this is its last step."""
-    query = query_at(queries, 0)
-    if depth == bodies.lengths[0] - 1:
+    """List the edges by which the body's step after state `depth` arrives at the targets. Returns their number."""
+    size = 0
+    for b in range(len(queries.sources)):
+        query = query_at(queries, b)
         begin_at_source(query, states)
-        walk_body(graph, query, states, bodies, 0, depth)
-        states.steps[depth] = bodies.steps[0, depth]
-    return _look_back(graph, query, states, depth, entities, layer)
+        walk_body(graph, query, states, body, 0, depth)
+        first = size
+        for cell in range(targets.starts[b], targets.starts[b + 1]):
+            size = _look_back(graph, query, states, depth, body.steps[0, depth], targets.entities[cell], layer, size)
+        for place in range(first, size):
+            layer.queries[place] = b
+    return size
 
 
-def path_layers(graph: Graph, query: Queries, body: Body, widest: int | None) -> list[Layer]:
-    """Return the edges on the body's paths from one query's source to its answer: a layer a step, the last first."""
-    asked = kernel_queries(graph, query, widest=widest)
+def path_layers(graph: Graph, queries: Queries, body: Body, widest: int | None) -> list[Layer]:
+    """Return the edges on the body's paths from each query's source to its answer: a layer a step, the last first."""
+    asked = kernel_queries(graph, queries, widest=widest)
     require_answers(asked)
     padded = kernel_bodies(graph, [body])
-    states = new_states(graph, padded)
-    entities = np.array([asked.answers[0]])
+    states = new_states(graph, len(body))
+    count = len(graph.entities)
+    targets = Targets(np.arange(len(queries) + 1), asked.answers)
     layers = []
     for depth in reversed(range(len(body))):
-        most = int((graph.starts[entities + 1] - graph.starts[entities]).sum())
-        layer = Layer(np.empty(most, np.int64), np.empty(most))
-        size = _layer_before(valued_graph(graph), asked, padded, states, depth, entities, layer)
-        layers.append(Layer(layer.edges[:size], layer.values[:size]))
-        entities = np.unique(graph.targets[layer.edges[:size]]).astype(np.int64)
+        (back,) = reverse(graph, body[depth : depth + 1])
+        most = int(step_degrees(graph, targets.entities, back).sum())
+        layer = Layer(np.empty(most, np.int64), np.empty(most, np.int64), np.empty(most))
+        size = _layer_before(valued_graph(graph), asked, padded, states, depth, targets, layer)
+        layer = Layer(layer.queries[:size], layer.edges[:size], layer.values[:size])
+        layers.append(layer)
+        owners, entities = np.divmod(np.unique(layer.queries * count + graph.targets[layer.edges]), count)
+        targets = Targets(owners.searchsorted(np.arange(len(queries) + 1)), entities)
     return layers

@@ -12,7 +12,7 @@ from nsrules.graph import Graph
 from nsrules.graph.queries import NONE
 from nsrules.kernels.checks import require_shape
 from nsrules.kernels.compiling import helper, inlined, kernel, signed
-from nsrules.kernels.intrinsics import claim
+from nsrules.kernels.counter import claim
 from nsrules.kernels.layout import KernelGraph, inverse, kernel_graph
 from nsrules.kernels.splitmix import random_below
 from nsrules.kernels.walkable import NO_LIMIT, KernelQueries, Query, may_walk, query_at

@@ -7,7 +7,7 @@ Entities and relations go by their ids. With R relations, the query relation r a
 """
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -20,13 +20,16 @@ from nsrules.graph import Graph
 from nsrules.graph.queries import Queries
 from nsrules.graph.scores import Scores
 from nsrules.predictors.ranked import Ranked, rank_by_scores
-from nsrules.predictors.reasons import Contribution
+from nsrules.predictors.reasons import Citation, Contribution, citation_of
+from nsrules.predictors.tails import Tails, Wanted, best_by_scores
 from nsrules.rules.anyburl_file import rule_lines
 from nsrules.rules.clauses import Clause
 from nsrules.rules.exports import FORMATS, HOW_RULES_COMBINE, export_rules
 from nsrules.rules.listing import HornRules, count_rules
 from nsrules.util.display import Result, counted
 from nsrules.util.progress import Progress, log
+
+_PATHS_SEARCHED = 4  # for a citation without a detour
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,6 +119,16 @@ class Predictor(Scorer):
         The queries may stand in any order. With a `job`, progress is reported under that name.
         """
         return rank_by_scores(queries, candidates(self.score, graph, graph, queries, job), self.logits)
+
+    def best_tails(self, graph: Graph, known: Graph, wanted: Wanted) -> Tails:
+        """Score over `graph`, and return the `wanted` facts that `known` lacks and rules speak for, the best first."""
+        queries = Queries.ask(wanted.heads, wanted.relation)
+        job = f"Asking for tails of {graph.relations.shown(wanted.relation)}"
+        return best_by_scores(graph, wanted, candidates(self.score, graph, known, queries, job))
+
+    def citations(self, graph: Graph, facts: np.ndarray) -> Iterable[Citation]:
+        """For each of the facts [F, 3], which `graph` lacks, give the rule that contributes most and its best path."""
+        return (citation_of(graph, self.reasons(graph, Queries.ask(*fact), _PATHS_SEARCHED)) for fact in facts)
 
     # Explaining.
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from nsrules.graph import Graph, Triple
+from nsrules.graph import Graph, Triple, encode
 from nsrules.rules.clauses import Clause, Fact
 from nsrules.rules.listing import rule_id
 from nsrules.util.display import Result
@@ -40,6 +40,16 @@ class Contribution(NamedTuple):
     make_reason: Callable[[], Reason]
 
 
+class Citation(NamedTuple):
+    """The rule that contributes most to a fact, and its best path."""
+
+    rule: str  # as `rules` prints it, with names
+    path: Sequence[Fact]
+
+
+NO_CITATION = Citation("", ())
+
+
 class Condition(NamedTuple):
     """A path's mass is multiplied by `factor` because it passes an `entity` that has an edge of the `operator`."""
 
@@ -60,6 +70,26 @@ class CitedPath(NamedTuple):
 def largest_first(contributions: Iterable[Contribution]) -> Iterator[Contribution]:
     """Order contributions by their size, whatever their sign."""
     return iter(sorted(contributions, key=lambda contribution: -abs(contribution.amount)))
+
+
+def _has_detour(path: list[Triple]) -> bool:
+    """Say whether a path passes some entity twice."""
+    entities = {entity for head, _, tail in path for entity in (head, tail)}
+    return len(entities) <= len(path)
+
+
+def citation_of(graph: Graph, contributions: Iterable[Contribution]) -> Citation:
+    """Cite the first of a fact's contributions that speaks for it by a path. A path without a detour is preferred.
+
+    Where the rule is a pattern and no Horn rule, the path's own clause stands for it.
+    """
+    for contribution in contributions:
+        if contribution.amount > 0 and (reason := contribution.make_reason()).paths:
+            direct = [place for place, path in enumerate(reason.paths) if not _has_detour(path)]
+            place = direct[0] if direct else 0
+            facts = encode(reason.paths[place], graph.entities, graph.relations).tolist()
+            return Citation(reason.rule if reason.id else reason.path_rules[place], [tuple(fact) for fact in facts])
+    return NO_CITATION
 
 
 def rule_reason(graph: Graph, rule: str, heading: str, contribution: float, paths: Sequence[CitedPath]) -> Reason:

@@ -6,7 +6,7 @@ import sys
 import numba
 import pytest
 
-from nsrules.kernels import compiling
+from nsrules.kernels import compiling, dispatching
 
 CALLER = """
 from nsrules.kernels.compiling import kernel
@@ -36,7 +36,7 @@ def start(tmp_path, monkeypatch):
 
     def forget():
         compiling._source_digest.cache_clear()
-        compiling._say_that_nothing_is_cached.cache_clear()
+        dispatching.say_that_nothing_is_cached.cache_clear()
         sys.modules.pop("toy_caller", None)
         sys.modules.pop("toy_callee", None)
 
@@ -54,7 +54,7 @@ def test_an_edit_to_a_callee_in_another_file_is_compiled(start):
     assert start(1)() == 1
     unchanged = start(1)
     assert unchanged() == 1
-    assert unchanged.stats.cache_hits
+    assert unchanged.dispatcher.stats.cache_hits
     assert start(2)() == 2
 
 
@@ -63,12 +63,12 @@ def test_kernels_run_where_nothing_can_be_written(start, tmp_path, monkeypatch, 
     blocked = tmp_path / "__pycache__"
     blocked.touch()  # no folder can be made in a file, even by root
     monkeypatch.setenv("XDG_CACHE_HOME", str(blocked / "home"))
-    monkeypatch.setattr(compiling.logging.getLogger("nsrules"), "handlers", [caplog.handler])
-    monkeypatch.setattr(compiling.logging.getLogger("nsrules"), "propagate", False)
+    monkeypatch.setattr(dispatching.logging.getLogger("nsrules"), "handlers", [caplog.handler])
+    monkeypatch.setattr(dispatching.logging.getLogger("nsrules"), "propagate", False)
 
     answer = start(3)
-    importlib.reload(sys.modules["toy_caller"])  # a second kernel must not repeat the message
     assert answer() == 3
-    assert answer.stats.cache_path is None
+    assert importlib.reload(sys.modules["toy_caller"]).answer() == 3  # a second kernel must not repeat the message
+    assert answer.dispatcher.stats.cache_path is None
     (message,) = caplog.messages
     assert "NUMBA_CACHE_DIR" in message

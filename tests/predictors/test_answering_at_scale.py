@@ -7,7 +7,7 @@ import numpy as np
 from helpers import dense
 
 import nsrules
-from nsrules.evaluation import rank
+from nsrules.evaluation import Scorer, rank
 from nsrules.kernels import walker as cpu
 
 
@@ -25,8 +25,7 @@ def test_scores_come_a_few_queries_at_a_time(learned, monkeypatch):
 def test_stopping_early_changes_no_rank(learned, trees):
     rules, graph = learned("anyburl").contents.predictor, trees.train_graph
     queries = nsrules.Queries.from_facts(graph, trees.test)
-    early, whole = (
-        rank(one, graph, trees.known, queries) for one in (rules, SimpleNamespace(score_to_rank=rules.score_blind))
-    )
+    early = rank(rules, graph, trees.known, queries)
+    whole = Scorer.ranks(SimpleNamespace(score_to_rank=rules.score_blind), graph, trees.known, queries)
     assert np.array_equal(early, whole)
     assert dense(rules.score_to_rank(graph, queries)).sum() < 0.9 * dense(rules.score(graph, queries)).sum()

@@ -13,7 +13,7 @@ from nsrules.kernels.clauses.owners import Owners, owners_of
 from nsrules.kernels.clauses.rows import BODY, CONSTANT, END, HEAD, LENGTH, SELF, check_rows
 from nsrules.kernels.clauses.ties import NODE, ROOT, Trie, fill_keys, has_space, is_alone, move_down, plant
 from nsrules.kernels.compiling import helper, inlined, kernel, signed, unsigned
-from nsrules.kernels.intrinsics import claim
+from nsrules.kernels.counter import claim
 from nsrules.kernels.layout import KernelGraph, kernel_graph
 from nsrules.kernels.walkable import (
     KernelQueries,

@@ -10,7 +10,7 @@ from nsrules.kernels.clauses.grounding import Search, holds_at, list_ends, new_s
 from nsrules.kernels.clauses.owners import Owners, owners_of
 from nsrules.kernels.clauses.rows import BODY, CONSTANT, END, HEAD, LENGTH, SELF, check_rows
 from nsrules.kernels.compiling import helper, inlined, kernel, signed
-from nsrules.kernels.intrinsics import claim
+from nsrules.kernels.counter import claim
 from nsrules.kernels.layout import KernelGraph, fan_edges, inverse, kernel_graph, position_of
 from nsrules.kernels.walkable import NO_LIMIT, Query, unhindered
 from nsrules.util.parallel import share_out

@@ -6,7 +6,7 @@ import numpy as np
 
 from nsrules.graph.queries import NONE
 from nsrules.kernels.compiling import builder, helper, inlined, kernel, signed
-from nsrules.kernels.intrinsics import claim
+from nsrules.kernels.counter import claim
 from nsrules.kernels.lanes import LANES
 from nsrules.kernels.walkable import query_at
 from nsrules.kernels.walks.conditions import Conditions, QueryConditions, factor_on, find_conditions

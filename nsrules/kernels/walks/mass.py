@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nsrules.kernels.compiling import builder, helper, kernel, unsigned
-from nsrules.kernels.intrinsics import claim
+from nsrules.kernels.counter import claim
 from nsrules.kernels.lanes import LANES, fill_zeros, lane_sum, load, store, zeros
 from nsrules.kernels.walkable import query_at
 from nsrules.kernels.walks.hop import pull, push, state_at

@@ -3,7 +3,7 @@
 import numpy as np
 
 from nsrules.kernels.compiling import helper, kernel
-from nsrules.kernels.intrinsics import claim
+from nsrules.kernels.counter import claim
 from nsrules.kernels.walkable import query_at
 from nsrules.kernels.walks.scratch import Hops, Scratch
 from nsrules.kernels.walks.unfolding import Batch, begin, finish, unfold

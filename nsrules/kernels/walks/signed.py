@@ -7,7 +7,7 @@ import numpy as np
 from nsrules.graph.profiles import Profiles, SampledGroups
 from nsrules.graph.rivals import Rivals
 from nsrules.kernels.compiling import kernel, signed
-from nsrules.kernels.intrinsics import claim
+from nsrules.kernels.counter import claim
 from nsrules.kernels.walkable import query_at
 from nsrules.kernels.walks.conditions import Conditions, conditions_for, find_conditions
 from nsrules.kernels.walks.evidence import Chains, add_evidence, evidence_backward, new_tape

@@ -1,73 +1,22 @@
 """The reasons for a score under plain rules: each rule with its number of paths and its best ones, and the priors."""
 
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
-from nsrules.graph import Graph, spans
+from nsrules.graph import Graph
 from nsrules.graph.queries import Queries
 from nsrules.graph.steps import end_features
-from nsrules.kernels.masses import Layer, path_layers
 from nsrules.predictors.plain_rules.counts import masses_of_facts
 from nsrules.predictors.plain_rules.listing import prior_atom, prior_texts
+from nsrules.predictors.plain_rules.paths import Path, best_paths
 from nsrules.predictors.plain_rules.rules import Member, Prior, RelationRules
 from nsrules.predictors.reasons import Contribution, Reason
 from nsrules.rules.clauses import ARROW, EXCEPTION_ARROW, Clause
 from nsrules.rules.listing import rule_id
 
-_BEAM = 32  # partial paths, beyond those that are wanted
 
-
-class _Path(NamedTuple):
-    entities: list[int]  # from the source to the answer
-    operators: list[int]
-    mass: float
-
-
-def _ways_from_source(graph: Graph, layers: list[Layer]) -> tuple[list[np.ndarray], int]:
-    """Return, for each edge of each layer, the mass of the best path that ends with it; and the number of paths."""
-    bests: list[np.ndarray] = []
-    reached = graph.targets[layers[-1].edges[:1]]  # the source
-    best = count = np.ones(1)
-    for layer in reversed(layers):
-        before = reached.searchsorted(graph.targets[layer.edges])
-        bests.append(best[before] * layer.values)
-        reached, firsts = np.unique(graph.edge(layer.edges)[0], return_index=True)
-        best = np.maximum.reduceat(bests[-1], firsts)
-        count = np.add.reduceat(count[before], firsts)
-    return bests[::-1], round(count[0])
-
-
-def best_paths(graph: Graph, answer: int, layers: list[Layer], wanted: int) -> tuple[list[_Path], int]:
-    """Return the paths of most mass, those that pass an entity twice last; and how many paths there are in all.
-
-    This is a beam search from the answer back to the source, steered by the best way from the source to each edge.
-    """
-    bests, count = _ways_from_source(graph, layers)
-    source = graph.targets[layers[-1].edges[0]]
-    entities = np.array([[answer]])  # [beam, steps + 1] from the answer on
-    edges = np.empty((1, 0), np.int64)
-    masses = np.ones(1)
-    repeats = np.zeros(1, bool)
-    for layer, best in zip(layers, bests, strict=True):
-        arrivals = graph.edge(layer.edges)[0]
-        owners, places = spans(arrivals.searchsorted(entities[:, -1]), arrivals.searchsorted(entities[:, -1], "right"))
-        earlier = graph.targets[layer.edges[places]]
-        repeats = repeats[owners]
-        if layer is not layers[-1]:
-            repeats |= (earlier == source) | (entities[owners] == earlier[:, None]).any(axis=1)
-        kept = np.lexsort([-masses[owners] * best[places], repeats])[: wanted + _BEAM]
-        owners, places, repeats = owners[kept], places[kept], repeats[kept]
-        entities = np.column_stack([entities[owners], earlier[kept]])
-        edges = np.column_stack([edges[owners], layer.edges[places]])
-        masses = masses[owners] * layer.values[places]
-    operators = graph.inverse(graph.operators[edges[:wanted, ::-1]])
-    paths = map(_Path, entities[:wanted, ::-1].tolist(), operators.tolist(), masses[:wanted].tolist())
-    return list(paths), count
-
-
-def _path_text(graph: Graph, path: _Path) -> str:
+def _path_text(graph: Graph, path: Path) -> str:
     """Write a path as a chain, such as `ann –sister→ bea ←son– cy`."""
     text = graph.entities.shown(path.entities[0])
     for operator, entity in zip(path.operators, path.entities[1:], strict=True):
@@ -82,22 +31,20 @@ def _rule_reason(
     graph: Graph, query: Queries, member: Member, widest: int | None, contribution: float, mass: float, wanted: int
 ) -> Reason:
     relation = int(query.relations[0])
-    layers = path_layers(graph, query, member.body, widest)
-    paths, count = best_paths(graph, int(query.answers[0]), layers, wanted)
+    ((paths, count),) = best_paths(graph, query, member.body, widest, wanted)
     clause = Clause(relation, member.body)
     text = clause.text(graph.entities, graph.relations)
     verb = EXCEPTION_ARROW if contribution < 0 else ARROW
     how_many = "1 path" if count == 1 else f"best of {count:,} paths"
     details = [f"{how_many}: {_path_text(graph, paths[0])}"]
     details += [f"{'then':>{len(how_many)}}: {_path_text(graph, path)}" for path in paths[1:]]
-    facts = [map(graph.as_fact, path.entities, path.operators, path.entities[1:]) for path in paths]
     return Reason(
         id=rule_id(text),
         rule=text,
         kind="exception" if contribution < 0 else "rule",
         contribution=contribution,
         path_count=count,
-        paths=[[graph.named(fact) for fact in path] for path in facts],
+        paths=[[graph.named(fact) for fact in path.facts(graph)] for path in paths],
         path_contributions=[contribution * path.mass / mass for path in paths],
         path_rules=[Clause(relation, tuple(path.operators)).text(graph.entities, graph.relations) for path in paths],
         path_conditions=[[] for _ in paths],

@@ -4,29 +4,32 @@ import hashlib
 import json
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from nsrules.data import Dataset
+from nsrules.evaluation import Ranks
 from nsrules.graph import Graph
-from nsrules.graph.queries import NONE, Queries
-from nsrules.graph.scores import Scores, Unreached, finite
-from nsrules.graph.steps import end_features, reverse
-from nsrules.kernels.family_scores import Families, list_evidence
-from nsrules.kernels.masses import Targets, masses_at
+from nsrules.graph.queries import Queries
+from nsrules.graph.scores import Scores
 from nsrules.predictors.base import Line, Origin, Predictor, Scored, Size
 from nsrules.predictors.plain_rules import explaining, listing
+from nsrules.predictors.plain_rules.citing import cite
 from nsrules.predictors.plain_rules.counts import RuleCounts, by_share, count_relation
 from nsrules.predictors.plain_rules.file import RULES_FILE, parse_rules, rules_text, section_text
-from nsrules.predictors.plain_rules.rules import ENDS, Prior, RelationRules
+from nsrules.predictors.plain_rules.rules import RelationRules
 from nsrules.predictors.plain_rules.sql import model_query
-from nsrules.predictors.reasons import Contribution, largest_first
+from nsrules.predictors.ranked import Ranked
+from nsrules.predictors.reasons import Citation, Contribution, largest_first
+from nsrules.predictors.tails import Tails, Wanted
 from nsrules.rules.clauses import Clause
 from nsrules.rules.listing import HornRules, Tally
 
+if TYPE_CHECKING:
+    from nsrules.predictors.plain_rules.scoring import Scoring
+
 COUNTS_FILE = "counts.json"
-_PRIORS_KEPT = 2**22  # numbers; or two relations' worth
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,60 +59,30 @@ class PlainRules(Predictor):
         """Return a relation's rules. Without any, all its candidates score 0."""
         return self.sections.get(int(relation), RelationRules())
 
+    def _scoring(self, graph: Graph) -> "Scoring":
+        from nsrules.predictors.plain_rules.scoring import Scoring  # imports Numba, which listing rules does not need
+
+        return Scoring(graph, self.sections, self.widest)
+
     def score(self, graph: Graph, queries: Queries) -> Iterator[Scores]:
-        changes = np.flatnonzero(np.diff(queries.relations)) + 1
-        for rows in np.split(np.arange(len(queries)), changes):
-            if len(rows):
-                yield from self._score_one_end(graph, queries[rows])
-
-    def _score_one_end(self, graph: Graph, queries: Queries) -> Iterator[Scores]:
-        """Score queries that ask for the same end of the same relation."""
-        asks_head, relation = divmod(int(queries.relations[0]), len(graph.relations))
-        rules = self.section(relation)
-        members = rules.members()
-        bodies = [reverse(graph, member.body) if asks_head else member.body for member in members]
-        families = Families(
-            of_rule=np.array([member.family for member in members]),
-            gains=np.array([member.gain for member in members]),
-            weights=np.array([family.weight for family in rules.families]),
-        )
-        of_candidates = rules.priors_of(ENDS[asks_head])
-        unreached = _unreached(graph, of_candidates)
-        at_ends = _prior_at_ends(graph, queries, of_candidates)
-        at_ends[:, 0] += rules.itself
-        constants = _prior_at_ends(graph, queries, rules.priors_of(ENDS[not asks_head]))[:, 0].tolist()
-        hides = (queries.hidden != NONE).any(axis=1) & (queries.sources != queries.answers)
-
-        for b, (entities, evidence) in enumerate(list_evidence(graph, queries, bodies, families, self.widest)):
-            scores = Scores.of(entities, evidence, unreached.shifted(constants[b]))
-            scores.values[0] = evidence[0] + at_ends[b, 0] + constants[b]  # the source is listed first
-            if hides[b]:
-                scores, (place,) = scores.listing(queries.answers[b : b + 1])
-                scores.values[place] = scores.evidence[place] + (at_ends[b, 1] + constants[b])
-            yield scores
+        return self._scoring(graph).scores(queries)
 
     def score_answers(self, graph: Graph, queries: Queries) -> Scored:
-        """Take the masses at the answers alone, which spares each body's last step to all the other entities."""
-        scored = Scored(np.empty(len(queries)), np.empty(len(queries)))
-        for asked in np.unique(queries.relations).tolist():
-            rows = np.flatnonzero(queries.relations == asked)
-            scored.score[rows], scored.evidence[rows] = self._score_answers_at_one_end(graph, queries[rows])
-        return scored
+        return self._scoring(graph).scores_of_answers(queries)
 
-    def _score_answers_at_one_end(self, graph: Graph, queries: Queries) -> Scored:
-        """Score the answers of queries that ask for the same end of the same relation."""
-        asks_head, relation = divmod(int(queries.relations[0]), len(graph.relations))
-        rules = self.section(relation)
-        bodies = [reverse(graph, member.body) if asks_head else member.body for member in rules.members()]
-        rows, starts = queries.alike()
-        targets = Targets(starts, queries.answers[rows])
-        masses = masses_at(graph, queries[rows[starts[:-1]]], targets, bodies, self.widest).at_cells
-        evidence = np.empty(len(queries))
-        evidence[rows] = rules.contributions(masses).sum(axis=1)
-        of_answers = _prior_at_ends(graph, queries, rules.priors_of(ENDS[asks_head]))[:, 1]
-        of_answers[queries.sources == queries.answers] += rules.itself
-        of_sources = _prior_at_ends(graph, queries, rules.priors_of(ENDS[not asks_head]))[:, 0]
-        return Scored(finite(evidence + (of_answers + of_sources)), evidence)
+    def ranks(self, graph: Graph, known: Graph, queries: Queries, job: str | None = None) -> Ranks:
+        return self._scoring(graph).ranks(known, queries, job)
+
+    def rank_answers(self, graph: Graph, queries: Queries, job: str | None = None) -> Ranked:
+        return self._scoring(graph).ranked(queries, job)
+
+    def best_tails(self, graph: Graph, known: Graph, wanted: Wanted) -> Tails:
+        from nsrules.predictors.plain_rules.sweep import best_tails
+
+        return best_tails(self._scoring(graph), known, wanted)
+
+    def citations(self, graph: Graph, facts: np.ndarray) -> list[Citation]:
+        return cite(graph, facts, self.sections, self.widest)
 
     def reasons(self, graph: Graph, query: Queries, paths: int) -> Iterator[Contribution]:
         rules = self.section(query.relations[0])
@@ -161,41 +134,3 @@ class PlainRules(Predictor):
             if figures is not None:
                 predictor.counts[relation] = [RuleCounts(share, Tally(*tally)) for share, tally in figures]
         return predictor
-
-
-def _unreached(graph: Graph, priors: list[Prior]) -> Unreached:
-    """Return the sum of these prior terms for every entity. The latest few are kept with the graph."""
-    kept: dict[tuple[Prior, ...], Unreached] = graph.derived("plain priors", dict)
-    unreached = kept.get(tuple(priors))
-    if unreached is None:
-        values = np.zeros(len(graph.entities))
-        for prior in priors:
-            entities, degrees = _owners(graph, prior.feature.step)
-            values[entities] += prior.weight * prior.feature.of(degrees)
-        if len(kept) >= max(2, _PRIORS_KEPT // len(graph.entities)):
-            kept.clear()
-        unreached = kept[tuple(priors)] = Unreached(values)
-    return unreached
-
-
-def _owners(graph: Graph, step: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return the entities that a step can leave, and by how many edges."""
-    if step == graph.stay:
-        return np.arange(len(graph.entities)), np.diff(graph.starts)
-
-    def by_operator() -> tuple[np.ndarray, np.ndarray]:
-        sizes = np.bincount(graph.fan_operators, minlength=graph.stay)
-        return np.argsort(graph.fan_operators, kind="stable").astype(np.int32), np.concatenate([[0], sizes.cumsum()])
-
-    order, starts = graph.derived("fans by operator", by_operator)
-    fans = order[starts[step] : starts[step + 1]]
-    return graph.fan_sources[fans], graph.fan_sizes[fans]
-
-
-def _prior_at_ends(graph: Graph, queries: Queries, priors: list[Prior]) -> np.ndarray:
-    """Return [B, 2] the sum of these terms for each query's source and answer, added up as `_unreached` does."""
-    features = end_features(graph, queries, [prior.feature for prior in priors])
-    total = np.zeros((len(queries), 2))
-    for column, prior in enumerate(priors):
-        total += prior.weight * features[..., column]
-    return total

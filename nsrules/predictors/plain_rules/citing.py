@@ -1,0 +1,42 @@
+"""For many facts at once, the plain rule that contributes most to each, with its best path."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from nsrules.graph import Graph
+from nsrules.graph.queries import Queries
+from nsrules.predictors.plain_rules.counts import masses_of_facts
+from nsrules.predictors.plain_rules.paths import best_paths
+from nsrules.predictors.plain_rules.rules import RelationRules
+from nsrules.predictors.reasons import NO_CITATION, Citation
+from nsrules.rules.clauses import Clause
+
+
+def _cite_relation(
+    graph: Graph, queries: Queries, rules: RelationRules, widest: int | None
+) -> Iterator[tuple[int, Citation]]:
+    """Yield the position and the citation of each query that a rule speaks for. All ask for one relation's tails."""
+    contributions = rules.contributions(masses_of_facts(graph, queries, rules, widest))
+    strongest = contributions.argmax(axis=1)
+    is_supported = contributions.max(axis=1) > 0
+    members = rules.members()
+    for m in np.unique(strongest[is_supported]).tolist():
+        rows = np.flatnonzero(is_supported & (strongest == m))
+        text = Clause(int(queries.relations[0]), members[m].body).text(graph.entities, graph.relations)
+        found = best_paths(graph, queries[rows], members[m].body, widest, wanted=1)
+        for row, paths in zip(rows.tolist(), found, strict=True):
+            yield row, Citation(text, paths.best[0].facts(graph))
+
+
+def cite(graph: Graph, facts: np.ndarray, sections: Mapping[int, RelationRules], widest: int | None) -> list[Citation]:
+    """Return a citation for each of the facts [F, 3], which the graph lacks. `sections` are the rules by relation."""
+    citations = [NO_CITATION] * len(facts)
+    for relation in np.unique(facts[:, 1]).tolist():
+        rules = sections.get(relation, RelationRules())
+        if not rules.members():
+            continue
+        rows = np.flatnonzero(facts[:, 1] == relation)
+        for place, citation in _cite_relation(graph, Queries.ask(*facts[rows].T), rules, widest):
+            citations[rows[place]] = citation
+    return citations
