@@ -11,6 +11,8 @@ from numba.core.runtime import rtsys
 from numba.core.typing.templates import infer_global
 from numba.extending import models, register_jitable, register_model
 
+from nsrules.util.compile_progress import show_compiling
+
 AnyFunction = Callable[..., object]
 
 _OPTIONS = {
@@ -18,6 +20,8 @@ _OPTIONS = {
     "forceinline": False,  # if it were not given, a function would take it over from an inlined caller
     "no_cfunc_wrapper": True,  # C never calls these, so that entry need not be compiled
 }
+
+show_compiling()
 
 
 class _ContextForLoading:

@@ -8,10 +8,11 @@ from nsrules.graph import Graph
 from nsrules.graph.queries import NONE, Queries
 from nsrules.kernels.buffers import grown
 from nsrules.kernels.checks import require_ids, require_shape
-from nsrules.kernels.clauses.grounding import Search, holds_at, list_ends, new_search
+from nsrules.kernels.clauses.dense import Bitsets, list_ends_densely, new_bitsets, open_all, settle, tables_of
+from nsrules.kernels.clauses.grounding import Search, holds_at, list_ends, new_search, operator_at
 from nsrules.kernels.clauses.owners import Owners, owners_of
 from nsrules.kernels.clauses.rows import BODY, CONSTANT, END, HEAD, LENGTH, SELF, check_rows
-from nsrules.kernels.clauses.ties import NODE, ROOT, Trie, fill_keys, has_space, is_alone, move_down, plant
+from nsrules.kernels.clauses.ties import NODE, ROOT, Trie, fill_keys, has_space, is_alone, is_settled, move_down, plant
 from nsrules.kernels.compiling import helper, inlined, kernel, signed, unsigned
 from nsrules.kernels.counter import claim
 from nsrules.kernels.layout import KernelGraph, kernel_graph
@@ -50,6 +51,7 @@ class _Surroundings(NamedTuple):
 class _Scratch(NamedTuple):
     search: Search
     surroundings: _Surroundings
+    bitsets: Bitsets
 
 
 class _Results(NamedTuple):
@@ -72,13 +74,14 @@ def apply_clauses(
     require_shape("each relation's first clause", book.firsts, (len(graph.relations) + 1,))
     layout = kernel_graph(graph)
     owners = owners_of(graph)
+    tables = tables_of(graph)
     scores, keys = np.zeros((2, len(queries), len(graph.entities)))
     results = _Results(scores, keys)
 
     def on_a_thread(counter: np.ndarray) -> None:
         operators = np.full(graph.stay, NONE, np.int32)
         neighbours = np.full(layout.entity_count, NONE, np.int32)
-        scratch = _Scratch(new_search(layout, book.rows), _Surroundings(operators, neighbours))
+        scratch = _Scratch(new_search(layout, book.rows), _Surroundings(operators, neighbours), new_bitsets(tables))
         if top == 0:
             _apply_by_max(counter, scratch, layout, owners, book, checked, bool(identity), ranked, results)
         else:
@@ -136,6 +139,7 @@ def _apply_by_max(
         query = query_at(queries, b)
         scores = results.scores[b]
         _note_surroundings(graph, query, b, scratch.surroundings)
+        open_all(scratch.bitsets, query)
         plant(trie)
         node_count = 1
 
@@ -177,6 +181,8 @@ def _fill_trie(
             if trie.node_of[candidate] == ROOT:
                 scores[candidate] = confidence
             node_count = move_down(trie, node_count, candidate, confidence)
+            if is_settled(trie, candidate, confidence):
+                settle(scratch.bitsets, candidate)
         if not has_space(trie, node_count):
             return m + 1, node_count
     return last, node_count
@@ -206,6 +212,7 @@ def _apply_by_noisy_or(
         scores = results.scores[b]
         keys = results.keys[b]
         _note_surroundings(graph, query, b, scratch.surroundings)
+        open_all(scratch.bitsets, query)
         rules_fired[:] = 0
 
         first, last = _clauses_for(book, query)
@@ -217,6 +224,8 @@ def _apply_by_noisy_or(
                     rules_fired[candidate] += 1
                     keys[candidate] += np.log1p(-min(confidences[m], _HIGHEST_CONFIDENCE))
                     scores[candidate] = -np.expm1(keys[candidate])
+                else:
+                    settle(scratch.bitsets, candidate)
 
 
 @inlined
@@ -244,7 +253,10 @@ def _fire(
     identity: bool,
     scratch: _Scratch,
 ) -> int:
-    """Do as `_list_answers` does for clause m. Most clauses have a constant, and are settled here without a search."""
+    """Do as `_list_answers` does for clause m. Settled candidates may be left out.
+
+    Most clauses have a constant, and are decided here without a search.
+    """
     constant = rows[m, CONSTANT]
     if constant >= 0 and rows[m, HEAD] != query.relation:  # the constant stands where the source does
         if constant != query.source:
@@ -260,6 +272,12 @@ def _fire(
         if length == 0 or any_edge_will_do:
             scratch.search.found[0] = constant
             return 1
+    elif constant == NONE and identity and rows[m, LENGTH] > 1 and len(scratch.bitsets.tables.fans):
+        backwards = query.relation != rows[m, HEAD]
+        first_step = operator_at(graph, rows[m], 0, backwards)
+        if scratch.surroundings.operators[first_step] != b:
+            return 0
+        return list_ends_densely(graph, query, rows[m], backwards, scratch.bitsets, scratch.search)
     return _list_answers(graph, owners, query, rows[m], identity, scratch.search)
 
 

@@ -1,0 +1,41 @@
+"""The search with bitsets against the plain one, on graphs of several words and bodies of up to five steps."""
+
+import numpy as np
+import pytest
+from helpers import dense, graph_of
+
+from nsrules import Queries
+from nsrules.kernels.clauses import dense as bitsets
+from nsrules.predictors.mined import MinedRules
+from nsrules.rules.clauses import Clause, to_rows
+
+ENTITIES = 150
+RELATIONS = 3
+RULES = 120
+
+
+def clustered_facts(rng):
+    """Most facts stay within a cluster of ten scattered entities, so that paths often run into themselves."""
+    heads = rng.integers(ENTITIES, size=900)
+    tails = (heads + 15 * rng.integers(10, size=900) + (rng.random(900) < 0.03)) % ENTITIES
+    return np.column_stack([heads, rng.integers(RELATIONS, size=900), tails]).tolist()
+
+
+@pytest.mark.parametrize("aggregation", ["max", "noisy-or", "noisy-or-2"])
+def test_bitsets_change_no_score(aggregation, monkeypatch):
+    rng = np.random.default_rng(0)
+    facts = clustered_facts(rng)
+    bodies = [tuple(rng.integers(2 * RELATIONS, size=rng.integers(2, 6)).tolist()) for _ in range(RULES)]
+    rows = to_rows([Clause(int(rng.integers(RELATIONS)), body) for body in bodies])
+    counts = (np.full(RULES, 30), rng.integers(1, 20, RULES), np.zeros(RULES, bool))
+
+    def scores(has_tables):
+        graph = graph_of(facts, ENTITIES, RELATIONS)
+        assert bool(len(bitsets.tables_of(graph).fans)) == has_tables
+        queries = Queries.from_facts(graph, graph.facts[::9]).hiding(graph)
+        return dense(MinedRules(rows, *counts, graph.entities, aggregation=aggregation).score(graph, queries))
+
+    with_bitsets = scores(has_tables=True)
+    monkeypatch.setattr(bitsets, "_LARGEST_TABLE", 0)
+    assert with_bitsets.any()
+    np.testing.assert_array_equal(with_bitsets, scores(has_tables=False))
