@@ -1,5 +1,6 @@
 """Scoring triples, and ranking a graph's own facts by doubt."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -132,7 +133,7 @@ def _judgements(trial: Trial, verdicts: np.ndarray, rows: np.ndarray) -> list[Ju
     holders = trial.context.data.holders(facts)
     rivals = trial.rivals(rows)
     rival_facts = rivals.facts.tolist()
-    rival_shares = np.where(np.isnan(rivals.shares), None, rivals.shares).tolist()
+    rival_shares = [None if math.isnan(share) else share for share in rivals.shares.tolist()]
 
     judgements = []
     for i, fact in enumerate(facts.tolist()):
