@@ -28,6 +28,7 @@ from nsrules.rules.listing import HornRules, Tally
 
 if TYPE_CHECKING:
     from nsrules.predictors.plain_rules.scoring import Scoring
+from nsrules.util.progress import Progress
 
 COUNTS_FILE = "counts.json"
 
@@ -51,8 +52,10 @@ class PlainRules(Predictor):
         """Count the rules on the model's graph, and put them in the order of their shares."""
         ordered = {}
         counts = {}
+        progress = Progress("Counting the rules of relations", len(sections))
         for relation, rules in sections.items():
             ordered[relation], counts[relation] = by_share(rules, count_relation(graph, relation, rules, widest))
+            progress.advance()
         return cls(ordered, widest, counts)
 
     def section(self, relation: int) -> RelationRules:
