@@ -9,6 +9,7 @@ from nsrules.util.display import chance, counted
 
 _AFTER_A_SEPARATOR = re.compile(r"(?<=\w[/._])(?=\w|/)")
 _FOLDERS = re.compile(r"((?:https?:/)?(?:/[\w.-]+)+[/#])(?=\w)")  # all but the last part of a path or an IRI
+_BETWEEN_TWO_PATHS = re.compile(r"(?<=\.)(?=/)")  # as Freebase joins them: /film/film/music./music/artist/genre
 _LEAST_IN_DECIMALS = 0.01
 _LEAST_IN_FIGURES = 1e-9
 
@@ -23,7 +24,8 @@ def with_pale_folders(text: str) -> Markup:
     parts = []
     for place, part in enumerate(_FOLDERS.split(text)):
         if place % 2:  # `split` puts each match between the texts around it
-            parts.append(Markup("<i>{}</i><wbr>").format(part))
+            folders = Markup("<wbr>").join(_BETWEEN_TWO_PATHS.split(part))
+            parts.append(Markup("<i>{}</i><wbr>").format(folders))
         else:
             parts.append(part)
     return Markup().join(parts)

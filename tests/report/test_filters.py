@@ -8,6 +8,7 @@ def test_marking_a_names_parts_keeps_it_text():
     assert breakable(name) == "&lt;b&gt;/film/<wbr>cut/<wbr>name&lt;/b&gt;"
     assert with_pale_folders(name) == "&lt;b&gt;<i>/film/cut/</i><wbr>name&lt;/b&gt;"
     assert with_pale_folders("http://example.org/terms#name") == "<i>http://example.org/terms#</i><wbr>name"
+    assert with_pale_folders("/a/b./c/d") == "<i>/a/b.<wbr>/c/</i><wbr>d"
     assert with_pale_folders("AC/DC") == "AC/DC"
 
 
