@@ -1,2 +1,2 @@
-# The default method. Whatever is not set follows from the graph, the time budget and validation data.
+# Whatever is not set follows from the graph, the time budget and validation data.
 method: signed-drum

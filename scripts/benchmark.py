@@ -3,6 +3,7 @@
 python scripts/benchmark.py performance
 python scripts/benchmark.py speed wn18rr --length 3
 python scripts/benchmark.py quality configs/drum.yaml family umls kinship
+python scripts/benchmark.py commands MODEL
 python scripts/benchmark.py apply MODEL --rules 40000
 python scripts/benchmark.py calibration MODEL
 """
@@ -37,6 +38,8 @@ def _method_figures(model: nsrules.Model) -> dict[str, Any]:
     figures: dict[str, Any] = {}
     if model.method not in ("drum", "neural-lp"):
         figures["rules"] = model.rule_count()
+    if model.method == "plain-rules":
+        figures["rules_per_relation"] = round(figures["rules"] / len(model.contents.learned), 1)
     if model.method == "signed-drum":
         figures["rules_per_relation"] = round(figures["rules"] / (2 * len(model.contents.learned)), 1)
         for name in ("rank", "damping", "conditions", "dropout", "focus", "members", "rivals"):
@@ -107,6 +110,11 @@ def speed(options: argparse.Namespace) -> None:
     performance.beside_baseline(options.graph, options.length)
 
 
+def time_commands(options: argparse.Namespace) -> None:
+    for model in options.models:
+        performance.commands(Path(model))
+
+
 def every_figure(options: argparse.Namespace) -> None:
     for part in options.only:
         performance.PARTS[part]()
@@ -121,9 +129,13 @@ def main() -> None:
     timing.add_argument("--length", type=int, default=2)
     timing.set_defaults(run=speed)
 
-    everything = commands.add_parser("performance", help="every figure of speed and memory")
+    everything = commands.add_parser("performance", help="the speed and memory of training")
     everything.add_argument("--only", nargs="+", choices=list(performance.PARTS), default=list(performance.PARTS))
     everything.set_defaults(run=every_figure)
+
+    answering = commands.add_parser("commands", help="time the commands that answer from a saved model")
+    answering.add_argument("models", nargs="+")
+    answering.set_defaults(run=time_commands)
 
     ranking = commands.add_parser("quality", help="learn, and rank the test split")
     ranking.add_argument("config")

@@ -63,7 +63,9 @@ def rehearse() -> None:
     relation = int(graph.facts[0, 1])
     rules = plain.RelationRules((plain.Family(1.0, (plain.Rule((graph.stay, graph.stay), 1.0),)),))
     predictor = PlainRules.counted({relation: rules}, None, graph)
-    list(predictor.score(graph, Queries.from_facts(graph, graph.facts[:1])))
+    queries = Queries.from_facts(graph, graph.facts[:1])
+    list(predictor.score(graph, queries))
+    predictor.ranks(graph, graph, queries)
 
     any_step = Step({}, stay=1.0, other=1.0)
     section = Section((Rule(weight=1.0, gain=1.0, steps=(any_step, any_step)),))

@@ -15,7 +15,8 @@ from bench.graphs import write_graph
 from bench.measuring import command_seconds, in_own_process, public_set, say
 
 DRUM = {"method": "drum", "rank": RANK, "batch_size": BATCH, "steps": [300]}
-SIGNED = {"rank": 8, "steps": [10] * 20}  # a whole run's twenty rounds, pruning included
+SIGNED = {"method": "signed-drum", "rank": 8, "steps": [10] * 20}  # a whole run's twenty rounds, pruning included
+_LONG_SECONDS = 15
 
 
 def _one_speed(data: nsrules.Dataset, device: str, **settings: Any) -> float:
@@ -67,19 +68,25 @@ def signed() -> None:
     say("wn18rr, length 5: signed DRUM, two threads", f"{two:,.0f} queries/s", two / one, peak)
 
 
-def commands() -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        model, new = Path(folder, "model"), Path(folder, "new.tsv")
-        command_seconds("learn", public_set("wn18rr"), "--length", 5, "--seconds", 10, "--out", model)
-        data = nsrules.load(model).contents.data
-        head, relation, _ = data.known.named(data.test[0])
-        for what, arguments, runs in [
-            ("--help", ["--help"], 5),
-            ("wn18rr: predict", ["predict", model, "--head", head, "--relation", relation], 5),
-            ("wn18rr: evaluate, 6,268 queries", ["evaluate", model], 1),
-            ("wn18rr: complete, one relation", ["complete", model, "--relation", "_has_part", "--out", new], 1),
+def commands(folder: Path) -> None:
+    """Time each command on a saved model. A short one runs twice, in case the first run had kernels to compile."""
+    data = nsrules.load(folder).contents.data
+    head, relation, tail = data.known.named(data.test[0])
+    query = ["--head", head, "--relation", relation]
+    with tempfile.TemporaryDirectory() as scratch:
+        for name, *options in [
+            ["rules"],
+            ["predict", *query],
+            ["explain", *query, "--tail", tail],
+            ["evaluate"],
+            ["complete", "--out", Path(scratch, "new.tsv")],
+            ["score"],
+            ["report", "--out", Path(scratch, "report.html")],
         ]:
-            say(what, f"{command_seconds(*arguments, runs=runs):.2f} s")
+            seconds = command_seconds(name, folder, *options)
+            if seconds < _LONG_SECONDS:
+                seconds = command_seconds(name, folder, *options)
+            say(f"{folder.name}: {name}", f"{seconds:.2f} s")
 
 
 def load_and_learn(path: Path, seconds: float) -> tuple[float, dict[str, Any]]:
@@ -104,7 +111,7 @@ def scale() -> None:
             settings = record["settings"]
             say(f"{name}: read and split", f"{loading:.0f} s")
             what = f"{name}: length {settings['length']}, widest {settings['widest']}"
-            say(what, f"{record['train_queries'] / record['train_seconds']:,.0f} queries/s", None, peak)
+            say(what, f"learned in {record['seconds']:.0f} s", None, peak)
 
 
 def cuda() -> None:
@@ -126,4 +133,4 @@ def cuda() -> None:
         _say_speed(what, baseline, training_speed, data, "cuda", length=3, backend=backend, **DRUM)
 
 
-PARTS = {part.__name__: part for part in (drum, signed, commands, scale, cuda)}
+PARTS = {part.__name__: part for part in (drum, signed, scale, cuda)}
