@@ -98,6 +98,9 @@ class _Allowance:
         self.clock = task.clock
         self.sizes = task.data.queries.counts[: len(task.data.graph.relations)]
         self.most_facts = self.sizes * len(plan.graphs)
+        self.work_a_relation = costs.WORK_A_RELATION + costs.WORK_AN_ENTITY * len(task.data.graph.entities)
+        # Fewer facts than this would save next to nothing.
+        self.fewest_facts = int(np.clip(self.work_a_relation / 2, _FEWEST_FACTS, _MOST_FACTS))
         self.ends_at = clocks.now() + deadline - task.clock.elapsed()
         self.work_done = costs.FIRST_GUESS_WORK
         self.seconds_taken = costs.FIRST_GUESS_WORK * costs.FIRST_GUESS_SECONDS_A_FITTED_FACT
@@ -107,7 +110,7 @@ class _Allowance:
         facts = np.minimum(allowed, self.most_facts[relations])
         effort = np.minimum(1, allowed / _FULL_EFFORT_FACTS)
         descent = costs.DESCENT_WORK_A_FACT * effort * np.minimum(facts, costs.FACTS_IN_A_DESCENT_BATCH)
-        return float((facts + descent + costs.WORK_A_RELATION).sum())
+        return float((facts + descent + self.work_a_relation).sum())
 
     def note(self, relation: int, allowed: int, seconds: float) -> None:
         """Take in how long one thread needed for a relation."""
@@ -123,11 +126,11 @@ class _Allowance:
         # The other threads are at work on relations that are no longer waiting.
         work = work_a_thread * threads * len(waiting) / (len(waiting) + (threads - 1) / 2)
         weights = np.sqrt(np.maximum(self.sizes[relations] / _SMALL_RELATION, 1))
-        for level in np.geomspace(_MOST_FACTS, _FEWEST_FACTS, 40):
+        for level in np.geomspace(_MOST_FACTS, self.fewest_facts, 40):
             allowed = np.minimum(level * weights, _MOST_FACTS)
             if self._work(relations, allowed) <= work and self._work(relations[:1], allowed[:1]) <= work_a_thread:
                 return round(allowed[0])
-        return _FEWEST_FACTS
+        return self.fewest_facts
 
 
 def _fixed_allowances(settings: Settings, relations: list[int], deadline: float) -> dict[int, int]:
