@@ -21,7 +21,7 @@ def breakable(text: str) -> Markup:
 
 def with_pale_folders(text: str) -> Markup:
     """Let the last part of each name such as /film/film/release_date stand out, by making the others pale."""
-    parts = []
+    parts: list[str] = []
     for place, part in enumerate(_FOLDERS.split(text)):
         if place % 2:  # `split` puts each match between the texts around it
             folders = Markup("<wbr>").join(_BETWEEN_TWO_PATHS.split(part))

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nsrules.model import Model
-from nsrules.rules.listing import HornRule
+from nsrules.rules.listing import HornRule, HornRules
 
 _MOST_RULES_TO_READ = 200  # a relation, on average; the miner keeps thousands
 _STRONGEST_RULES = 20  # a relation, of a model that has more
@@ -36,7 +36,7 @@ def list_rulebooks(model: Model, metrics: dict[str, dict[str, Any]], limit: int 
     books = []
     for relation in model.contents.learned.tolist():
         name = graph.relations[relation]
-        rules = listed.get(name, [])
+        rules = listed.get(name, HornRules())
         by_split = {split: figures["by_relation"].get(name) for split, figures in metrics.items()}
         book = RelationRulebook(
             label=graph.relations.shown(relation),
