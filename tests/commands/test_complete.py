@@ -19,6 +19,25 @@ def test_complete_finds_the_facts_that_no_split_holds(model, trees):
     assert [fact.score for fact in found] == pytest.approx([judgement.score for judgement in model.score(triples)])
 
 
+@pytest.mark.parametrize("method", ["plain-rules", "signed-drum"])
+def test_a_shorter_list_is_the_start_of_a_longer_one(learned, method):
+    model = learned(method)
+    longer = [fact.probability for fact in model.complete("aunt", top=30)]
+    assert [fact.probability for fact in model.complete("aunt", top=5)] == pytest.approx(longer[:5])
+    reaching = [fact.probability for fact in model.complete("aunt", min_probability=longer[9])]
+    assert reaching[:10] == pytest.approx(longer[:10]) and min(reaching) >= longer[9]
+
+
+def test_plain_rules_give_the_best_facts_of_all_relations_with_their_printed_rules(learned):
+    model = learned("plain-rules")
+    found = model.complete(top=25)
+    offered = model.complete(top="all")
+    assert len(offered) > 25
+    assert [fact.probability for fact in found] == pytest.approx([fact.probability for fact in offered[:25]])
+    assert {fact.rule for fact in offered} <= {rule.rule for rule in model.rules(top="all")}
+    assert not model.complete(min_probability=1)
+
+
 def test_complete_marks_mirrors_and_keeps_names_as_text(tmp_path):
     couples = [(f"=a{i}", "spouse", f"@b{i}") for i in range(100)]
     model = nsrules.learn(couples + [fact[::-1] for fact in couples[3:]], method="signed-drum", epochs=20, length=2)
