@@ -19,7 +19,8 @@ SUPPORTED = "supported"
 
 _ABOUT_AS_LIKELY = math.log(10)  # by so much may a fact fall short of its relation's typical one
 _FAR_LIKELIER = math.log(10)  # than an arbitrary pair, in odds
-_RIVAL_LEAD = math.log(20)  # over the fact that it contradicts
+_RIVAL_LEAD = math.log(100)  # over the fact that it contradicts
+_LEAST_RIVAL = 0.0  # the log-odds that a rival needs, unless it is stated
 _EXCEPTION_EVIDENCE = -1.0  # so much against a fact contradicts it, if it is less likely than an arbitrary pair
 _CHECKED_FALSE = math.log(0.05 / 0.95)
 _STATED_RIVALS = 3  # that are judged for one end of a fact
@@ -133,18 +134,20 @@ class Trial:
         return rivals
 
     def _new_rivals(self, rows: np.ndarray, asks_head: bool) -> Rivals:
-        """Take the best other candidate at one end. To be strong, it must score about as stated facts do."""
+        """Take the best other candidate at one end. To be strong, it must be likely in itself."""
         graph = self.context.graph
         ranked = self.ranked(rows, asks_head)
         asked = queries_for(graph, self.facts[rows], asks_head)
         facts = facts_asked(graph, Queries.ask(asked.sources, asked.relations, ranked.rival))
         has_evidence = ranked.rival_evidence > 0
         logits = self.context.predictor.logits(np.where(has_evidence, ranked.rival_score, 0))
-        is_typical = logits >= self._typical_logits[rows, int(asks_head)] - _ABOUT_AS_LIKELY
+        shortfalls = self._typical_logits[rows, int(asks_head)] - logits
+        # The rival's own log-odds would need a walk back, so they are reckoned from those of a typical stated fact.
+        scores_well = (shortfalls <= _ABOUT_AS_LIKELY) & (self._typical[rows] - shortfalls >= _LEAST_RIVAL)
         # Any path that returns speaks for the source itself, so that is a rival only if it scores well.
-        is_rival = has_evidence & (is_typical | (ranked.rival != asked.sources))
+        is_rival = has_evidence & (scores_well | (ranked.rival != asked.sources))
         leads = np.where(is_rival, ranked.rival_log_share - ranked.log_share, -np.inf)
-        is_strong = is_typical & self._one_answer[rows, int(asks_head)]
+        is_strong = scores_well & self._one_answer[rows, int(asks_head)]
         return Rivals(facts, leads, np.exp(ranked.rival_log_share), is_strong)
 
     def _stated_rivals(self, rows: np.ndarray, asks_head: bool) -> Rivals:
