@@ -73,8 +73,8 @@ class Unreached:
 
     def above_and_equal(self, value: float) -> tuple[int, int]:
         """Count the entities that score more than this value, and those that score the same."""
-        first_equal = self.ascending.searchsorted(value)
-        first_above = self.ascending.searchsorted(value, "right")
+        first_equal = int(self.ascending.searchsorted(value))
+        first_above = int(self.ascending.searchsorted(value, "right"))
         return len(self.values) - first_above, first_above - first_equal
 
     def shifted(self, constant: float) -> "Unreached":
@@ -191,9 +191,9 @@ class Scores(NamedTuple):
         # Count as if no entity were reached, then swap the listed ones' unreached scores for their own.
         above, equal = self.others.above_and_equal(value)
         replaced = self.others.at(self.entities)
-        above += np.count_nonzero(self.values > value) - np.count_nonzero(replaced > value)
-        equal += np.count_nonzero(self.values == value) - np.count_nonzero(replaced == value)
-        return int(above), int(equal)
+        above += int(np.count_nonzero(self.values > value) - np.count_nonzero(replaced > value))
+        equal += int(np.count_nonzero(self.values == value) - np.count_nonzero(replaced == value))
+        return above, equal
 
     def log_total(self, logits: Logits) -> float:
         """Return log Σ exp(logit) over the candidates, or 0 if there are none."""

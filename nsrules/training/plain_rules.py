@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -102,7 +102,7 @@ class _Allowance:
         # Fewer facts than this would save next to nothing.
         self.fewest_facts = int(np.clip(self.work_a_relation / 2, _FEWEST_FACTS, _MOST_FACTS))
         self.ends_at = clocks.now() + deadline - task.clock.elapsed()
-        self.work_done = costs.FIRST_GUESS_WORK
+        self.work_done: float = costs.FIRST_GUESS_WORK
         self.seconds_taken = costs.FIRST_GUESS_WORK * costs.FIRST_GUESS_SECONDS_A_FITTED_FACT
 
     def _work(self, relations: np.ndarray, allowed: np.ndarray) -> float:
@@ -182,7 +182,7 @@ def _fit_relations(
 def _fit_all(task: Task, teacher: Rulebook, plan: Plan, fixed: dict[int, int], deadline: float) -> dict[int, _Done]:
     """Fit every relation that has facts, but for those that the checkpoint holds. Processes share the relations."""
     group = process_group()
-    saved = task.checkpoint.notes(_NOTES)
+    saved: dict[Any, Any] = task.checkpoint.notes(_NOTES)  # by relation
     done = {
         relation: _Done(state["allowed"], Fit(Ladder.restored(state["ladder"]), *state["figures"]))
         for relation, state in saved.items()

@@ -1,5 +1,6 @@
 import json
 import pickle
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -57,7 +58,8 @@ def test_four_methods_make_a_model_that_every_command_takes(trees, tmp_path, mon
     audit = model.audit()
     assert audit.rules == 1 and audit.rules_mrr == model.evaluate().mrr > 0.1
     nsrules.write_report(model, tmp_path / "toy.html")
-    assert "brother(X, Y) ← brother(Y, X)" in (tmp_path / "toy.html").read_text(encoding="utf-8")
+    page = (tmp_path / "toy.html").read_text(encoding="utf-8")
+    assert "brother(X, Y) ← brother(Y, X)" in re.sub("<[^>]*>", "", page)
     with pytest.raises(InputError, match="this model is mirrors"):
         model.patterns()
 

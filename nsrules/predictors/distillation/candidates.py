@@ -1,7 +1,7 @@
 """The bodies and prior terms that a relation's rules are chosen from."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -9,9 +9,8 @@ import numpy as np
 from nsrules.graph import Graph
 from nsrules.graph.paths import Body
 from nsrules.graph.queries import Queries
-from nsrules.graph.scores import Scores
 from nsrules.graph.steps import Feature, reverse
-from nsrules.predictors.distillation.examples import Examples
+from nsrules.predictors.distillation.examples import Examples, Scoring
 from nsrules.predictors.drawing import bodies_of
 from nsrules.settings import MOST_STEPS
 
@@ -26,15 +25,12 @@ _MASSES_A_QUERY = 1200  # that the candidates may have, beyond the fewest
 _PILOT_QUERIES = 12
 
 
-class Teacher(Protocol):
+class Teacher(Scoring, Protocol):
     """What the fit asks of the model that has searched the graph."""
 
     @property
     def widest(self) -> int | None:
         """Return its cut at hubs, which the plain rules take over."""
-
-    def score(self, graph: Graph, queries: Queries) -> Iterator[Scores]:
-        """Yield each query's scores, as logits."""
 
     def draw(
         self, graph: Graph, queries: Queries, targets: np.ndarray, draws: int, rng: np.random.Generator
@@ -113,7 +109,7 @@ def candidate_bodies(
         pilot = examples.first(_PILOT_QUERIES)
         found = pilot.masses(bodies, teacher.widest).at_cells
         masses_a_query += np.bincount(found.indices, minlength=len(bodies)) / len(pilot.queries) / 2
-    return bodies[: max(_FEWEST_BODIES, masses_a_query.cumsum().searchsorted(_MASSES_A_QUERY))]
+    return bodies[: max(_FEWEST_BODIES, int(masses_a_query.cumsum().searchsorted(_MASSES_A_QUERY)))]
 
 
 def candidate_features(teacher: Teacher, graph: Graph, asked: int) -> list[Feature]:

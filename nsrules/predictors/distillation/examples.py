@@ -1,17 +1,17 @@
 """Queries with a sample of the entities that their answers are compared with, and the teacher's scores there."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from scipy.sparse import csr_array, vstack
 
-from nsrules.evaluation import Scorer
 from nsrules.graph import Graph
 from nsrules.graph.paths import Body
 from nsrules.graph.queries import Queries
+from nsrules.graph.scores import Scores
 from nsrules.graph.steps import Feature, end_features, reverse, step_degrees
 from nsrules.kernels.masses import Targets, masses_at
 from nsrules.kernels.rival_sampling import RivalSampler
@@ -93,7 +93,14 @@ def _sparse(masses: np.ndarray) -> csr_array:
     return csr_array((masses.take(places).astype(np.float32), places % max(width, 1), starts), shape=masses.shape)
 
 
-def draw_examples(teacher: Scorer, graph: Graph, known: Graph, queries: Queries, rng: np.random.Generator) -> Examples:
+class Scoring(Protocol):
+    """What sampling the examples asks of a teacher."""
+
+    def score(self, graph: Graph, queries: Queries) -> Iterator[Scores]:
+        """Yield each query's scores, as logits."""
+
+
+def draw_examples(teacher: Scoring, graph: Graph, known: Graph, queries: Queries, rng: np.random.Generator) -> Examples:
     """Score queries for one end of one relation, and sample their rivals. Answers that `known` holds are no rivals."""
     queries.check(known)
     first_edges, last_edges = known.fan_spans(queries.sources, queries.relations)
@@ -102,9 +109,9 @@ def draw_examples(teacher: Scorer, graph: Graph, known: Graph, queries: Queries,
     )
     sampler = None
     samples = []
-    for scores, (source, answer, first, last) in zip(teacher.score(graph, queries), asked, strict=True):
-        sampler = sampler or RivalSampler(graph, scores.others, rng)
-        samples.append(sampler.sample(scores, source, answer, known.targets[first:last]))
+    for of_query, (source, answer, first, last) in zip(teacher.score(graph, queries), asked, strict=True):
+        sampler = sampler or RivalSampler(graph, of_query.others, rng)
+        samples.append(sampler.sample(of_query, source, answer, known.targets[first:last]))
 
     sizes = [len(sample.entities) for sample in samples]
     starts = np.cumsum([0, *sizes])

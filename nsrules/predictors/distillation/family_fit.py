@@ -75,7 +75,7 @@ class FamilyFit:
 
     def _flat(self, for_gains: object, for_families: object, for_prior: object, dtype: type = np.float32) -> np.ndarray:
         """Lay values for the three kinds of number end to end. One value may stand for a whole kind."""
-        flat = np.empty(self.membership.size + LANES + self.prior.size, dtype)
+        flat: np.ndarray = np.empty(self.membership.size + LANES + self.prior.size, dtype)
         for part, values in zip(
             unflatten(flat, self.prior.shape[1]), (for_gains, for_families, for_prior), strict=True
         ):

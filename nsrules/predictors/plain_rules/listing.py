@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import groupby
+from typing import Any
 
 from nsrules.graph import Graph
 from nsrules.graph.steps import facts_of
@@ -127,7 +128,7 @@ def list_relation(
     """List at most `limit` rules of a relation; or for None, all of them and then its prior terms."""
     rules, counts = by_share(rules, counts)
     heading = heading_of(graph, relation, len(facts_of(graph, relation)))
-    common = {"widest": widest, "approximate": approximate, "rule_count": len(counts)}
+    common: dict[str, Any] = {"widest": widest, "approximate": approximate, "rule_count": len(counts)}
     listed = []
     for member, (share, tally) in zip(rules.members(), counts, strict=True):
         rule = horn_rule(graph, Clause(relation, member.body), member.weight, tally, heading)
