@@ -13,11 +13,11 @@ import numpy as np
 from nsrules.data.dialects import unquoted
 from nsrules.data.reader import NO_TRUTH_COLUMN, Reader
 from nsrules.data.tables import PARTS, Table
+from nsrules.data.vocabulary import may_be_comment
 from nsrules.errors import InputError
 from nsrules.graph import Triple
 
-_HASH_NAME = re.compile(r"#[^\s#]")  # such as #tea, where a comment more often starts "# " or "##"
-_SPREADSHEET_ERROR = re.compile(r"#N/A|#[A-Z/0]+[!?]")
+_SIGN_AND_NAME = re.compile(r"[#%][^\s#%]")  # such as #tea, where a comment more often starts "# " or "##"
 _CLEARLY_CLOSED = re.compile(r'.*(\S\s+|>|")\.', re.DOTALL)
 _ABBREVIATED = re.compile(r"(.*[\W_])?(ltd|inc|co|corp|bros|jr|sr|st|etc|\w)\.", re.IGNORECASE | re.DOTALL)
 _FEW = 3  # different names, from which a pattern among them is no accident
@@ -31,8 +31,13 @@ def _names_in(parts: Iterable[np.ndarray], names: list[str]) -> set[str]:
     return {names[code] for code in np.flatnonzero(present).tolist()}
 
 
+def _looks_like_a_name(cell: str) -> bool:
+    """Whether a cell starts with a comment's sign, but goes on as a name would."""
+    return may_be_comment(cell) and bool(_SIGN_AND_NAME.match(cell))
+
+
 class _HashRow(NamedTuple):
-    """A row that starts with # and is as wide as a fact."""
+    """A row that starts with # or % and is as wide as a fact."""
 
     table: Table
     number: int
@@ -41,7 +46,7 @@ class _HashRow(NamedTuple):
 
 
 def drop_comments(tables: list[Table], reader: Reader) -> None:
-    """Leave out the rows that start with #, but for those whose first cell is evidently a name."""
+    """Leave out the rows that start with # or %, but for those whose first cell is evidently a name."""
     if not any(table.hashed for table in tables):
         return
     names = list(reader.codes.of)
@@ -57,7 +62,7 @@ def drop_comments(tables: list[Table], reader: Reader) -> None:
     stated = _names_in(plain, names)
     heads = _names_in((triples[:, 0] for triples in plain), names)
     # A # before the head of other facts is a fact that someone switched off.
-    open_rows = [row for row in rows if _HASH_NAME.match(row.first) and row.first[1:] not in heads]
+    open_rows = [row for row in rows if _looks_like_a_name(row.first) and row.first[1:] not in heads]
     facts = stated
     if reader.asked or _hash_names_are_used(open_rows, stated):
         facts = stated | {row.first for row in open_rows}
@@ -65,15 +70,9 @@ def drop_comments(tables: list[Table], reader: Reader) -> None:
         row = open_rows[0]
         raise InputError(
             f"{row.table.place}, line {row.number}: {len(open_rows):,} rows such as {row.first!r} may be comments, "
-            "or facts whose names start with #. Put a space after the # of a comment, "
+            f"or facts whose names start with {row.first[0]}. Put a space after the {row.first[0]} of a comment, "
             "or put another column first, under a header."
         )
-    for row in open_rows:
-        if row.first not in facts and _SPREADSHEET_ERROR.fullmatch(row.first):
-            raise InputError(
-                f"{row.table.place}, line {row.number}: {row.first} is a spreadsheet's error, and no name or comment. "
-                "Fill it in or remove the row."
-            )
     for table in tables:
         comments = [number for number, first in table.hashed.items() if first not in facts]
         table.leave_out(np.isin(table.numbers, comments), "comments", reader)
@@ -82,7 +81,7 @@ def drop_comments(tables: list[Table], reader: Reader) -> None:
 def _hash_names_are_used(rows: list[_HashRow], stated: set[str]) -> bool:
     """Whether such a name stands where no comment can, or the rows share a relation that no other row has."""
     later = {name for row in rows for name in row.triple if name != row.first}
-    if any(_HASH_NAME.match(name) for name in stated | later):
+    if any(_looks_like_a_name(name) for name in stated | later):
         return True
     if not stated:
         return len(rows) > 1
@@ -148,11 +147,13 @@ def drop_false_rows(table: Table, reader: Reader) -> None:
         if use != "truth":
             continue
         column = table.mark_columns[index]
-        unclear = table.numbers[column.unclear_rows]
+        unclear = table.numbers[column.unclear_rows(named_by_user=reader.wanted_truth is not None)]
         if len(unclear):
+            values = ", ".join(f"{value!r:.40}" for value in column.unknown_values) or "something else"
             raise InputError(
                 f"{table.place}, {table.unit} {unclear[0]}: the column {column.name!r} marks rows as true or false, "
-                f"but holds something else here. Correct it, or keep all rows with {_option(table, NO_TRUTH_COLUMN)}."
+                f"but holds {values}. Write true and false, or 1 and 0, "
+                f"or keep all rows with {_option(table, NO_TRUTH_COLUMN)}."
             )
         table.leave_out(column.false_rows, "rows marked false", reader)
 

@@ -13,7 +13,7 @@ from nsrules.data.reader import Reader
 from nsrules.data.sheets import Block, Sheet, values_in
 from nsrules.data.source import Text
 from nsrules.data.truth import names_truth, only_marks
-from nsrules.data.vocabulary import NEO4J_HEADER
+from nsrules.data.vocabulary import COMMENT_SIGNS, NEO4J_HEADER, may_be_comment
 from nsrules.errors import InputError
 from nsrules.util import memory
 
@@ -87,7 +87,7 @@ def _heads_a_truth_column(rows: list[Row]) -> bool:
     for column, name in enumerate(rows[0][1]):
         is_name = name and not only_marks({name.lower()})
         if column >= 3 and is_name and (names_truth(name) or only_marks(values_in(below, column))):
-            return not rows[0][1][0].startswith("#")
+            return not may_be_comment(rows[0][1][0])
     return False
 
 
@@ -100,7 +100,7 @@ def _skip_to_header(rows: Iterator[Row], header_number: int, dialect: Dialect, r
         cells = dialect.trimmed(raw)
         if not cells:
             reader.dropped["blank rows"] += 1
-        elif cells[0].startswith("#"):
+        elif may_be_comment(cells[0]):
             reader.dropped["comments"] += 1
         else:
             reader.dropped["rows above the header"] += 1
@@ -133,7 +133,9 @@ class _Tidier:
         if min(widths) > 0 and max(widths) <= self.width:
             firsts = self.dialect.cleaned(_column(raw, 0))
             repeats_header = self.header is not None and self.header[0] in firsts
-            if all(firsts) and not repeats_header and "#" not in "".join(firsts):
+            joined = "".join(firsts)
+            may_hold_comments = any(sign in joined for sign in COMMENT_SIGNS)
+            if all(firsts) and not repeats_header and not may_hold_comments:
                 # Every row is plainly one of the table's, so cells are cleaned only as they are asked for.
                 def cleaned(index: int) -> list[str]:
                     return firsts if index == 0 else self.dialect.cleaned(_column(raw, index))
@@ -146,7 +148,7 @@ class _Tidier:
         return Block(list(kept), column, column, hashed)
 
     def _is_hashed(self, cells: list[str]) -> bool:
-        return cells[0].startswith("#") and not self.dialect.exact
+        return may_be_comment(cells[0]) and not self.dialect.exact
 
     def _tidy(self, rows: Iterable[Row]) -> Iterator[Row]:
         dropped = self.reader.dropped

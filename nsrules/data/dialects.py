@@ -7,6 +7,7 @@ from operator import methodcaller
 from typing import NamedTuple
 
 from nsrules.data.source import LONGEST_LINE, Text
+from nsrules.data.vocabulary import may_be_comment
 from nsrules.errors import InputError
 
 TITLE_ROWS = 20  # the most that may stand above a header
@@ -102,20 +103,20 @@ class Dialect(NamedTuple):
 
 
 def without_comments(rows: Sequence[Row]) -> list[list[str]]:
-    """The cells of the rows that do not start with #, or of those that may start with a name if there are no others."""
-    plain = [cells for _, cells in rows if not cells[0].startswith("#")]
-    return plain or [cells for _, cells in rows if not cells[0].startswith("# ")]
+    """The cells of the rows that are no comments, or of those that may start with a name if there are no others."""
+    plain = [cells for _, cells in rows if not may_be_comment(cells[0])]
+    return plain or [cells for _, cells in rows if not cells[0].startswith(("# ", "% "))]
 
 
 def find_header(rows: list[Row], is_header: HeaderTest) -> int | None:
     """The position of the header among a file's first rows, which may follow a title."""
     for position, (_, cells) in enumerate(rows[:TITLE_ROWS]):
         below = without_comments(rows[position + 1 :])
-        is_comment = cells[0].startswith("#") and len(cells) not in map(len, below)  # a header has the table's width
+        is_comment = may_be_comment(cells[0]) and len(cells) not in map(len, below)  # a header has the table's width
         if not is_comment and is_header(cells, below):
             return position
         as_wide_as_the_table = all(len(cells) == len(later) for _, later in rows[position:TITLE_ROWS])
-        if len(cells) > 1 and as_wide_as_the_table and not cells[0].startswith("#"):
+        if len(cells) > 1 and as_wide_as_the_table and not may_be_comment(cells[0]):
             break
     return None
 

@@ -15,6 +15,7 @@ from nsrules.data.reader import Reader
 from nsrules.data.sheets import Sheet
 from nsrules.data.source import Text, stem, suffix
 from nsrules.data.tables import Table, read_sheet
+from nsrules.data.vocabulary import may_be_comment
 from nsrules.errors import InputError
 
 _JSON_LINES = (".jsonl", ".ndjson")
@@ -77,7 +78,7 @@ def _label_rows(path: Path, encoding: str | None) -> list[Row]:
     dialect = Dialect(find_delimiter(text, is_header=lambda cells, below: False, widths=(2,)))
     for number, raw in dialect.rows(text, text):
         cells = dialect.trimmed(raw)
-        is_comment = len(cells) == 1 and cells[0].startswith("#")
+        is_comment = len(cells) == 1 and may_be_comment(cells[0])
         if cells and not is_comment:
             rows.append((number, cells))
     return rows

@@ -8,7 +8,7 @@ from nsrules.data import formats, neo4j
 from nsrules.data.dataset import NEGATIVE_SPLITS, SPLITS
 from nsrules.data.files import node_sheet, read_file, read_labels
 from nsrules.data.frames import parquet_files
-from nsrules.data.nodes import read_nodes
+from nsrules.data.nodes import id_part, named_column, read_nodes
 from nsrules.data.reader import Reader
 from nsrules.data.source import stem, suffix
 from nsrules.data.tables import Table
@@ -22,7 +22,7 @@ _SPLIT_OF_NAME = {
     "facts": "train",
 }
 _SPLIT_OF_OPENKE_NAME = {f"{split}2id": split for split in SPLITS}
-_UNUSED_SPLITS = ("train_negatives", "test_negatives")  # only `split` has a use for them, to carry them over
+_UNUSED_SPLITS = ("train_negatives",)  # only `split` has a use for it, to carry it over
 _SHARD = re.compile(r"-\d+-of-\d+(-[0-9a-f]+)?$")  # as in train-00000-of-00002.parquet
 _EDGES = re.compile(r"(^|[-_. ])edges($|[-_. ])", re.IGNORECASE)
 _NODES = re.compile(r"(^|[-_. ])nodes($|[-_. ])", re.IGNORECASE)
@@ -134,11 +134,28 @@ def _is_part(path: Path) -> bool:
     return bool(re.match(r"(part|data|chunk)?[-_.]?\d", path.name))
 
 
+def _lists_nodes(path: Path, reader: Reader) -> bool:
+    """Whether a table has a column of IDs, and either `nodes` in its name or only a column of names besides."""
+    trial = Reader(delimiter=reader.delimiter, encoding=reader.encoding)  # so that nothing is counted twice
+    try:
+        header = node_sheet(path, trial).column_names
+    except InputError:
+        return False  # reading it as an edge list reports the fault
+    if id_part(header) is None:
+        return False
+    has_only_names = len(header) == 2 and named_column(header, ("name", "title")) is not None
+    return has_only_names or bool(_NODES.search(stem(path)))
+
+
 def _read_edge_lists(folder: Path, entries: list[Path], reader: Reader) -> Tables | None:
-    """A folder whose tables are all edge lists, one for each relation."""
+    """A folder whose tables are all edge lists, one for each relation, but for any tables of nodes."""
     tables: list[Table] = []
+    node_files = []
     for path in entries:
         if not _is_table(path) or _name(path) in (*_NOTES, "names"):
+            continue
+        if _lists_nodes(path, reader):
+            node_files.append(path)
             continue
         try:
             table = read_file(path, reader)
@@ -150,7 +167,12 @@ def _read_edge_lists(folder: Path, entries: list[Path], reader: Reader) -> Table
             return None
         tables.append(table)
         _note_use(path, "edges", reader)
-    return {"train": tables} if tables else None
+    if not tables:
+        return None
+    for path in node_files:
+        read_nodes(node_sheet(path, reader), reader)
+        _note_use(path, "nodes", reader)
+    return {"train": tables}
 
 
 _LAYOUTS: tuple[Callable[[Path, list[Path], Reader], Tables | None], ...] = (

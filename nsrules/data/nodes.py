@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from nsrules.data.columns import Part, neo4j_part
 from nsrules.data.reader import Reader
 from nsrules.data.sheets import Block, Sheet
+from nsrules.data.vocabulary import SPREADSHEET_ERRORS
 from nsrules.errors import InputError
 
 _ID_NAMES = ("_id", "id")
@@ -73,7 +74,7 @@ class NodeReader:
                 self.reader.dropped["repeated nodes"] += 1
             else:
                 self.reader.nodes.add(name)
-                if label:
+                if label and label not in SPREADSHEET_ERRORS:
                     self.reader.labels[name] = label
         self._count_the_rest(block)
 

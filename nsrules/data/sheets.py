@@ -20,7 +20,7 @@ class Block(NamedTuple):
     numbers: Sequence[int]  # of their lines or rows, for messages
     cells: Column  # whatever a column holds, as text
     names: Column  # the same, but refusing what cannot be a name, such as a float
-    hashed: dict[int, str]  # by line number, the first cells of text that start with #
+    hashed: dict[int, str]  # by line number, the first cells of text that start with # or %
 
     def only(self, rows: list[int]) -> "Block":
         """The rows at these positions."""

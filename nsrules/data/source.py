@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import TextIO
 
+from nsrules.data.vocabulary import may_be_comment
 from nsrules.errors import InputError
 
 LONGEST_LINE = 2**24
@@ -130,9 +131,9 @@ class Text:
 
     @property
     def statements(self) -> list[str]:
-        """The sample's lines, stripped, without the blank ones and those that start with #."""
+        """The sample's lines, stripped, without the blank ones and those that start with # or %."""
         stripped = (line.strip() for line in self.sample)
-        return [line for line in stripped if line and not line.startswith("#")]
+        return [line for line in stripped if line and not may_be_comment(line)]
 
     @property
     def first_statement(self) -> str:

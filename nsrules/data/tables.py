@@ -2,7 +2,7 @@
 
 import itertools
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,6 +11,7 @@ from nsrules.data.columns import Layout, find_layout, is_neo4j_edge_header
 from nsrules.data.reader import NO_TRUTH_COLUMN, Reader
 from nsrules.data.sheets import LONGEST_NAME, Block, Sheet, are_names
 from nsrules.data.truth import MarkColumn, MarkWatcher
+from nsrules.data.vocabulary import SPREADSHEET_ERRORS
 from nsrules.errors import InputError
 from nsrules.graph import Triple
 
@@ -30,7 +31,7 @@ class Table:
     guessed: bool = False  # no header said what the columns are, or whether the first row is one
     has_properties: bool = False  # its format declares the other columns to be properties of the edges
     last_part: int | None = None  # in free text, the part that ends a line, and so may carry a closing dot
-    hashed: dict[int, str] = field(default_factory=dict)  # by line number, the first cells that start with #
+    hashed: dict[int, str] = field(default_factory=dict)  # by line number, the first cells that start with # or %
     mark_columns: dict[int, MarkColumn] = field(default_factory=dict)
 
     @classmethod
@@ -68,7 +69,7 @@ def read_columns(sheet: Sheet, layout: Layout, reader: Reader) -> Table:
 
     def triples_of(block: Block) -> Iterator[Triple]:
         names = [part.names(block) for part in layout]
-        if not all(map(are_names, names)):
+        if not all(_are_whole(cells, sheet) for cells in names):
             block = _whole_rows(block, names, sheet, reader)
             names = [part.names(block) for part in layout]
         numbers.extend(block.numbers)
@@ -108,15 +109,27 @@ def _wanted_truth_columns(sheet: Sheet, others: dict[int, str], reader: Reader) 
     return found
 
 
+def _are_whole(cells: Sequence[str], sheet: Sheet) -> bool:
+    """Whether all cells are names. In free text, a spreadsheet's error such as #N/A stands for a missing one."""
+    if sheet.loose and not SPREADSHEET_ERRORS.isdisjoint(cells):
+        return False
+    return are_names(cells)
+
+
 def _whole_rows(block: Block, names: list[list[str]], sheet: Sheet, reader: Reader) -> Block:
     """The block without its comments. Any other row that lacks a name is refused."""
     whole = []
     for row, triple in enumerate(zip(*names, strict=True)):
         number = block.numbers[row]
-        if are_names(triple):
+        if _are_whole(triple, sheet):
             whole.append(row)
         elif number in block.hashed:
             reader.dropped["comments"] += 1
+        elif sheet.loose and not SPREADSHEET_ERRORS.isdisjoint(triple):
+            error = next(name for name in triple if name in SPREADSHEET_ERRORS)
+            raise InputError(
+                f"{sheet.where(number)}: {error} is a spreadsheet's error, and no name. Fill it in or remove the row."
+            )
         elif all(triple):
             raise InputError(
                 f"{sheet.where(number)}: a name is longer than {LONGEST_NAME:,} characters. Is a quote left open?"

@@ -19,6 +19,7 @@ class Mark(IntEnum):
     NO = 4
     OTHER = 5
     SHORT_NO = 6  # "n" or "-", which means no only in a column of yes and no
+    TIME = 7  # told from OTHER only in a column whose name is clear, such as `valid`
 
 
 _SPELLINGS = {
@@ -44,6 +45,7 @@ _SPELLINGS = {
 _MARKS = {spelling: mark for mark, spellings in _SPELLINGS.items() for spelling in spellings}
 _NEGATIONS = {"not", "negated", "negative", "neg", "refuted"}  # in a column named `negated`, these mean yes
 _STRAY_SHARE = 0.2  # of cells that are no marks, up to which a column with a telling name is one of marks
+_MOST_NAMED = 5  # unknown values in one message
 _MOST_OTHERS = 200  # cells that are no marks, after which a column is no longer watched
 
 
@@ -68,13 +70,22 @@ class MarkColumn:
     def __init__(self, name: str) -> None:
         self.name = name
         self.negates = _plain_name(name) in vocabulary.NEGATION_WORDS
+        self.has_clear_name = self.negates or _plain_name(name) in vocabulary.CLEAR_TRUTH_WORDS
+        self.unknown_values: list[str] = []  # the first few
         self.marks = np.empty(0, np.uint8)  # [F], once the file is read
 
     def mark(self, cell: str) -> Mark:
+        """Return what a cell says, and note it if that is not known."""
         text = cell.strip().lower()
         if self.negates and text in _NEGATIONS:
             return Mark.YES
-        return _MARKS.get(text, Mark.OTHER)
+        if text in _MARKS:
+            return _MARKS[text]
+        if len(self.unknown_values) < _MOST_NAMED and cell not in self.unknown_values:
+            self.unknown_values.append(cell)
+        if self.has_clear_name and (vocabulary.TIME.fullmatch(text) or vocabulary.YEAR.match(text)):
+            return Mark.TIME
+        return Mark.OTHER
 
     def _settled(self) -> np.ndarray:
         """The marks, with each short no as what it means in this column."""
@@ -90,15 +101,16 @@ class MarkColumn:
     @property
     def false_rows(self) -> np.ndarray:
         if self.negates:
-            return np.isin(self._settled(), [Mark.ONE, Mark.YES, Mark.OTHER])
+            return np.isin(self._settled(), [Mark.ONE, Mark.YES, Mark.TIME])  # such as the day it was retracted
         return np.isin(self._settled(), [Mark.ZERO, Mark.NO])
 
-    @property
-    def unclear_rows(self) -> np.ndarray:
-        """The rows with some other value, in a column that otherwise holds 1 and 0."""
-        if self.negates or not self.kinds & {Mark.ONE, Mark.ZERO}:
-            return np.zeros(len(self.marks), bool)
-        return self._settled() == Mark.OTHER
+    def unclear_rows(self, named_by_user: bool) -> np.ndarray:
+        """The rows that say neither true nor false. A column such as `status` may hold other words beside those."""
+        if self.negates:
+            return self._settled() == Mark.OTHER
+        if named_by_user or self.has_clear_name or self.kinds & {Mark.ONE, Mark.ZERO}:
+            return np.isin(self._settled(), [Mark.OTHER, Mark.TIME])
+        return np.zeros(len(self.marks), bool)
 
     def evidently_marks(self) -> bool:
         """Whether its name and its cells both say so. A `label` from 0 to 9 is a class, and marks nothing."""
@@ -106,6 +118,8 @@ class MarkColumn:
             return False
         if self.negates or Mark.NO in self.kinds:
             return True
+        if self.has_clear_name:  # unless it mostly says when each fact held
+            return bool(2 * (self.marks == Mark.TIME).sum() < np.count_nonzero(self.marks))
         return bool((self._settled() == Mark.OTHER).sum() <= _STRAY_SHARE * np.count_nonzero(self.marks))
 
     def may_mark(self, alone: bool) -> bool:
@@ -127,7 +141,7 @@ class MarkWatcher:
     def watch(self, block: Block) -> None:
         for index, column in list(self.columns.items()):
             cells = block.cells(index)
-            mark_of = {cell: column.mark(cell) for cell in set(cells)}
+            mark_of = {cell: column.mark(cell) for cell in dict.fromkeys(cells)}
             marks = bytes(map(mark_of.__getitem__, cells))
             self.seen[index] += marks
             self.others[index] += marks.count(Mark.OTHER)

@@ -42,11 +42,21 @@ BOOKKEEPING_WORDS = {
 }
 WEIGHT_WORDS = {"weight", "score", "confidence", "probability", "plausibility", "count", "value", "rating", "sign"}
 
-TRUTH_WORDS = {
-    *("label", "truth", "truthvalue", "groundtruth", "true", "valid", "correct", "holds", "positive", "exists"),
-    *("fact", "asserted", "polarity", "verdict", "status", "qualifier", "gold", "class", "target", "y"),
+CLEAR_TRUTH_WORDS = {
+    *("truth", "truthvalue", "groundtruth", "true", "valid", "correct", "holds", "positive", "exists"),
+    *("asserted", "polarity", "verdict"),
 }
+# A column of one of the other names often holds something else, such as a class or a source.
+TRUTH_WORDS = CLEAR_TRUTH_WORDS | {"label", "fact", "status", "qualifier", "gold", "class", "target", "y"}
 NEGATION_WORDS = {"negated", "negation", "negative", "neg", "not", "false", "refuted", "retracted", "incorrect"}
+
+# What Excel writes for a formula that failed: in English, and then the commonest in other languages.
+SPREADSHEET_ERRORS = {
+    *("#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!", "#SPILL!", "#CALC!", "#FIELD!", "#ERROR!"),
+    *("#NV", "#BEZUG!", "#WERT!", "#ZAHL!", "#VALEUR!", "#NOM?", "#NOMBRE!", "#N/D", "#¡REF!", "#¡VALOR!", "#VALOR!"),
+}
+COMMENT_SIGNS = ("#", "%")
+_PERCENT_ENCODED = re.compile(r"%[0-9A-F]{2}")  # as in %C3%85land, a name taken from a URL
 
 INTEGER = re.compile(r"[+-]?\d{1,100}")
 NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|\.\d+)(e[+-]?\d+)?%?", re.IGNORECASE)
@@ -73,3 +83,8 @@ def is_header_word(cell: str) -> bool:
     ends = {name for pair in END_PAIRS for name in pair}
     others = {"name", "category", "description", *RELATION_WORDS, *VAGUE_RELATION_WORDS}
     return word(cell) in ends | others | WEIGHT_WORDS | (BOOKKEEPING_WORDS - {""})
+
+
+def may_be_comment(text: str) -> bool:
+    """Whether a line or its first cell starts with # or %, and is no spreadsheet's error or percent-encoded name."""
+    return text.startswith(COMMENT_SIGNS) and text not in SPREADSHEET_ERRORS and not _PERCENT_ENCODED.match(text)

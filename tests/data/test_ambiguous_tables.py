@@ -236,3 +236,41 @@ def test_what_was_used_and_ignored_is_logged_and_inspected(read, caplog):
     assert said in str(found)
     assert found.to_dict()["columns"] == {"source": None, "subject": "head", "predicate": "relation", "object": "tail"}
     assert found.to_dict()["files"] == {"facts.csv": "facts"}
+
+
+@pytest.mark.parametrize(
+    "name, columns", [("valid", None), ("is_true", None), ("negated", None), ("geprüft", "head,relation,tail,geprüft")]
+)
+def test_a_truth_column_of_unknown_words_is_refused(read, name, columns):
+    content = f"head,relation,tail,{name}\n" + rows("{h},{r},{t},WAHR") + rows("{h},{r},{t},FALSCH", FALSE)
+    with pytest.raises(InputError, match=r"holds 'WAHR', 'FALSCH'.*--columns head,relation,tail,none"):
+        read(content, columns=columns)
+    assert facts_of(read(content, columns="head,relation,tail,none")) == sorted(FACTS + FALSE)
+
+
+@pytest.mark.parametrize("name, cell", [("valid", "2001-02-1{i}"), ("valid", "199{i} to 2005"), ("status", "doc{i}")])
+def test_dates_and_sources_under_a_name_for_truth_mark_nothing(read, name, cell):
+    assert facts_of(read(f"head,relation,tail,{name}\n" + rows("{h},{r},{t}," + cell))) == sorted(FACTS)
+
+
+def test_a_date_of_retraction_marks_a_row_as_false(read):
+    content = "head,relation,tail,retracted\n" + rows("{h},{r},{t},") + rows("{h},{r},{t},2020-01-02", FALSE)
+    assert facts_of(read(content)) == sorted(FACTS)
+
+
+@pytest.mark.parametrize("columns", [None, "1,,2"])
+def test_lines_that_start_with_a_percent_sign_are_comments(read, columns):
+    data = read("% sym unweighted\n% 4 4 4\n1 2\n1 3\n2 3\n3 4\n", "near.tsv", columns=columns)
+    assert facts_of(data) == [("1", "near", "2"), ("1", "near", "3"), ("2", "near", "3"), ("3", "near", "4")]
+    assert data.dropped["comments"] == 2
+
+
+def test_a_percent_encoded_name_is_no_comment(read):
+    facts = [*FACTS, ("%C3%85sa", "works_at", "millco")]
+    assert facts_of(read(rows("{h},{r},{t}", facts))) == sorted(facts)
+
+
+@pytest.mark.parametrize("row", ["orla,works_at,#N/A", "orla,#VALUE!,millco", "#REF!,works_at,millco", "#N/A,,"])
+def test_a_spreadsheet_error_is_no_name(read, row):
+    with pytest.raises(InputError, match=r"line 12: #\S+ is a spreadsheet's error"):
+        read("head,relation,tail\n" + rows("{h},{r},{t}") + row + "\n")

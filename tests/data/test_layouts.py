@@ -322,3 +322,19 @@ def test_a_forced_split_keeps_a_users_files_and_will_not_be_mixed_with_them(tree
     assert all_facts(load_data(tmp_path)) == all_facts(trees)
     with pytest.raises(InputError, match="facts.txt would be read together"):
         nsrules.split(trees, fill(tmp_path, {"facts.txt": "a\tr\tb\n"}), force=True)
+
+
+@pytest.mark.parametrize("node_file", ["nodes.csv", "authors.csv"])
+def test_a_table_of_nodes_labels_a_folder_of_edge_lists(tmp_path, node_file):
+    (tmp_path / "knows.csv").write_text("ann,bob\nbob,cat\ncat,ann\n")
+    (tmp_path / node_file).write_text("id,name\nann,Ann A\nbob,Bob B\ncat,Cat C\n")
+    data = load_data(tmp_path)
+    assert data.files == {"knows.csv": "edges", node_file: "nodes"}
+    assert data.graph.shown((0, 0, 1)) == "knows(Ann A, Bob B)"
+    assert data.dropped["header rows"] == 1
+
+
+def test_the_negatives_of_the_test_split_count_as_used(tmp_path):
+    (tmp_path / "train.txt").write_text("ann\tknows\tbob\nbob\tknows\tcat\n")
+    (tmp_path / "test_negatives.txt").write_text("cat\tknows\tbob\n")
+    assert load_data(tmp_path).files["test_negatives.txt"] == "test_negatives"
