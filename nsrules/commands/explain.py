@@ -52,7 +52,8 @@ class Explanation(Result):
         if abs(self.remainder) <= ENOUGH * abs(self.score) + _ROUNDING and not any(r.paths for r in self.reasons):
             lines.append(f"{'':11}No rule has a path between the two.")
         if abs(remainder) > _ROUNDING:
-            lines.append(f"{remainder:+9.4g}  smaller terms; --top all shows them")
+            rest = "smaller terms; --top all shows them" if self.reasons else "this model gives no reasons for it"
+            lines.append(f"{remainder:+9.4g}  {rest}")
         return "\n".join(lines)
 
 

@@ -85,7 +85,7 @@ class Clock:
         def note_ctrl_c(_signal: int, _frame: FrameType | None) -> None:
             self.ctrl_c_pressed = True
             signal.signal(signal.SIGINT, usual_handler)
-            log.warning("Stopping, and keeping the best model so far. Ctrl-C again gives it up.")
+            log.warning("Stopping. If training has begun, the best model so far is kept. Ctrl-C again gives it up.")
 
         usual_handler = signal.signal(signal.SIGINT, note_ctrl_c)
         try:

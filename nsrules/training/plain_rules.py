@@ -221,6 +221,8 @@ def fit(task: Task, settings: Settings) -> Fitted[PlainRules]:
         budget = search.time_budget(task, settings, costs.SECONDS_A_FITTED_RELATION * len(relations))
         fixed = _fixed_allowances(settings, relations, budget)
         searched = search.search(task, settings, _SEARCH_SHARE * budget)
+        if task.clock.heard_ctrl_c() and not task.clock.train_queries:
+            raise KeyboardInterrupt  # the search took no step, so there is nothing to fit rules to
         with task.clock.paused():
             rehearsal.wait()
     teacher = searched.predictor

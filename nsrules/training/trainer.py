@@ -5,7 +5,7 @@ import gc
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -56,8 +56,8 @@ class _Objective(nn.Module):
         super().__init__()
         self.model = model
         self.penalty = penalty
-        self.batch_norms = [layer for layer in model.modules() if isinstance(layer, _BATCH_NORMS)]
-        if not all(layer.track_running_stats for layer in self.batch_norms):
+        batch_norms = [layer for layer in model.modules() if isinstance(layer, _BATCH_NORMS)]
+        if not all(layer.track_running_stats for layer in batch_norms):
             raise InputError(
                 "The controller has a BatchNorm layer without running statistics, so a relation's rules would depend "
                 "on which other relations are in the batch. Give it track_running_stats=True, or use LayerNorm."
@@ -65,28 +65,10 @@ class _Objective(nn.Module):
 
     def forward(self, graph: Graph, queries: Queries) -> tuple[Tensor, Tensor]:
         """Return the sum over the queries of the loss with its penalty, and that of the loss alone."""
-        with self._batch_norms_suited_to(queries):
-            loss = self.model.loss(graph, queries).sum()
+        loss = self.model.loss(graph, queries).sum()
         if self.penalty is None:
             return loss, loss.detach()
         return loss + self.penalty(queries), loss.detach()
-
-    @contextmanager
-    def _batch_norms_suited_to(self, queries: Queries) -> Iterator[None]:
-        """Have BatchNorm use its running statistics if the queries share one relation.
-
-        A controller sees each distinct relation once, and a batch of one has no statistics of its own.
-        """
-        switched = []
-        if self.batch_norms and len(np.unique(queries.relations)) == 1:
-            switched = [layer for layer in self.batch_norms if layer.training]
-        for layer in switched:
-            layer.eval()
-        try:
-            yield
-        finally:
-            for layer in switched:
-                layer.train()
 
 
 class Trainer:
