@@ -136,7 +136,7 @@ class Settings:
     aggregation: str | None = _setting(_aggregation, "max, noisy-or, or noisy-or-N for the N best rules")
     rules: int | None = _setting(whole(1), "the most rules for a relation; for rnnlogic, for each of its directions")
     fitted_facts: tuple[int, ...] | None = _setting(
-        _several(whole(1)), "facts that a relation's plain rules are fitted to: one number, or one for each relation"
+        _several(whole(0)), "facts that a relation's plain rules are fitted to: one number, or one for each relation"
     )
     effort: float | None = _setting(_positive, "scales the work of each stage; 1 is about two minutes")
     generator: str | None = _setting(_one_of("lstm", "table"), "lstm or table")

@@ -49,7 +49,7 @@ FACTS_IN_A_DESCENT_BATCH = 48
 DESCENT_WORK_A_FACT = 2  # of a batch, over all the steps of Adam
 WORK_A_RELATION = 12
 WORK_AN_ENTITY = 1 / 4000  # for each relation, whose prior is worked out at all entities
-SECONDS_A_FITTED_RELATION = 0.05  # that the default budget adds
+SECONDS_A_FITTED_RELATION = 0.05  # for the quickest fit; the default budget adds this
 SECONDS_TO_COUNT_A_RELATION = 0.005
 COUNTING_SHARE = 0.05  # of the budget, for counting the rules that were kept and as a margin
 

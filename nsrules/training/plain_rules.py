@@ -32,9 +32,11 @@ from nsrules.util.process_group import process_group
 from nsrules.util.progress import Progress, log
 
 _NOTES = "plain rules"
-_SEARCH_SHARE = 0.5  # of the budget
+_SEARCH_SHARE = 0.5  # of the budget, beyond what even the quickest fit of every relation takes
+_LEAST_SEARCH_SHARE = 0.25  # of the whole budget
+_GRACE_SECONDS = 3.0  # past the deadline, after which no further relation is fitted
 # A relation's rules are fitted to so many facts at most. A fact counts once for each graph that it is asked on.
-_MOST_FACTS = 4000
+_MOST_FACTS = 10_000
 _UNTIMED_FACTS = 1000  # the same, where no budget is given
 _FEWEST_FACTS = 8
 _FULL_EFFORT_FACTS = 60  # where time allows fewer, the fit is shortened too
@@ -70,6 +72,8 @@ def _hidden(data: TrainingData, graph: Graph, facts: np.ndarray, rng: np.random.
 
 def _fit_relation(data: TrainingData, teacher: Rulebook, plan: Plan, relation: int, allowed: int) -> Fit:
     """Fit one relation's ladder to at most `allowed` facts. The result does not depend on the other relations."""
+    if allowed == 0:
+        return Fit(Ladder.empty(), fact_count=0, is_validated=False)
     rng = np.random.default_rng([plan.seed, relation])
     facts = rng.permutation(facts_of(data.graph, relation))
     fact_count = len(facts)
@@ -101,8 +105,8 @@ class _Allowance:
         self.work_a_relation = costs.WORK_A_RELATION + costs.WORK_AN_ENTITY * len(task.data.graph.entities)
         # Fewer facts than this would save next to nothing.
         self.fewest_facts = int(np.clip(self.work_a_relation / 2, _FEWEST_FACTS, _MOST_FACTS))
-        self.ends_at = clocks.now() + deadline - task.clock.elapsed()
         self.work_done: float = costs.FIRST_GUESS_WORK
+        self.ends_at = clocks.now() + max(deadline - task.clock.elapsed(), 0)
         self.seconds_taken = costs.FIRST_GUESS_WORK * costs.FIRST_GUESS_SECONDS_A_FITTED_FACT
 
     def _work(self, relations: np.ndarray, allowed: np.ndarray) -> float:
@@ -118,13 +122,20 @@ class _Allowance:
         self.seconds_taken += seconds
 
     def for_first(self, waiting: list[int], threads: int) -> int:
-        """Return the facts that the first of the `waiting` relations may have."""
+        """Return the facts that the first of the `waiting` relations may have: none, if the time is well past."""
         if self.clock.ctrl_c_pressed:
             return _FEWEST_FACTS
+        seconds_left = self.ends_at - clocks.now()
+        if seconds_left < -_GRACE_SECONDS:
+            return 0
         relations = np.array(waiting)
-        work_a_thread = (self.ends_at - clocks.now()) * self.work_done / max(self.seconds_taken, 1e-9)
+        work_a_thread = seconds_left * self.work_done / max(self.seconds_taken, 1e-9)
         # The other threads are at work on relations that are no longer waiting.
         work = work_a_thread * threads * len(waiting) / (len(waiting) + (threads - 1) / 2)
+        quickest = self._work(relations, np.full(len(relations), self.fewest_facts))
+        if 0 < work < quickest / 2:
+            # The smallest relations will not be reached whatever is done, so the largest do not starve for them.
+            relations = relations[: math.ceil(len(relations) * work / quickest / 2)]
         weights = np.sqrt(np.maximum(self.sizes[relations] / _SMALL_RELATION, 1))
         for level in np.geomspace(_MOST_FACTS, self.fewest_facts, 40):
             allowed = np.minimum(level * weights, _MOST_FACTS)
@@ -213,6 +224,22 @@ def _plan(data: TrainingData, settings: Settings) -> Plan:
     return Plan(given_or(settings.rules, MOST_RULES), settings.seed, graphs)
 
 
+def _search_seconds(budget: float, relation_count: int) -> float:
+    spare = budget - costs.SECONDS_A_FITTED_RELATION * relation_count
+    return max(_SEARCH_SHARE * spare, _LEAST_SEARCH_SHARE * budget)
+
+
+def _warn_of_unfitted(done: dict[int, _Done]) -> None:
+    unfitted = sum(result.allowed == 0 for result in done.values())
+    if unfitted:
+        log.warning(
+            "The time ran out before %s of the %s relations were fitted, and those have no rules. They are the "
+            "smallest. Give more --seconds, or leave that setting out.",
+            f"{unfitted:,}",
+            f"{len(done):,}",
+        )
+
+
 def fit(task: Task, settings: Settings) -> Fitted[PlainRules]:
     """Search with signed DRUM in a share of the time, and fit plain rules in the rest."""
     data = task.data
@@ -220,7 +247,7 @@ def fit(task: Task, settings: Settings) -> Fitted[PlainRules]:
     with rehearsing() as rehearsal:
         budget = search.time_budget(task, settings, costs.SECONDS_A_FITTED_RELATION * len(relations))
         fixed = _fixed_allowances(settings, relations, budget)
-        searched = search.search(task, settings, _SEARCH_SHARE * budget)
+        searched = search.search(task, settings, _search_seconds(budget, len(relations)))
         if task.clock.heard_ctrl_c() and not task.clock.train_queries:
             raise KeyboardInterrupt  # the search took no step, so there is nothing to fit rules to
         with task.clock.paused():
@@ -233,6 +260,7 @@ def fit(task: Task, settings: Settings) -> Fitted[PlainRules]:
         _fit_relation(data, teacher, plan, relations[0], allowed=2)
     closing = costs.SECONDS_TO_COUNT_A_RELATION * len(relations)
     done = _fit_all(task, teacher, plan, fixed, (1 - costs.COUNTING_SHARE) * budget - closing)
+    _warn_of_unfitted(done)
 
     chosen = choose_rules({relation: result.fit for relation, result in done.items()})
     predictor = PlainRules.counted(chosen, teacher.widest, data.dataset.graph)

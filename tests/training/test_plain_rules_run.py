@@ -194,3 +194,15 @@ def test_ctrl_c_in_the_fit_gives_a_whole_model_that_is_marked_as_interrupted(unb
     model = nsrules.learn(clubs(5), threads=1, **REPEATABLE)
     assert model.record["interrupted"] and not unbroken.record["interrupted"]
     assert sections_of(model).keys() == sections_of(unbroken).keys()
+
+
+def test_relations_that_the_time_does_not_reach_are_named_and_replayed(monkeypatch, caplog):
+    rare = [(f"a{i}", f"rare{i}", f"c{i + 1}") for i in range(40)]
+    use_fake_clock(monkeypatch, 0.1)
+    model = nsrules.learn(lineages(60) + rare, seconds=4, threads=1, **QUICK)
+    allowed = model.settings["fitted_facts"]
+    assert f"The time ran out before {allowed.count(0)} of the {len(allowed)} relations" in caplog.text
+    assert all(allowed[model.contents.data.relations.find(name)] for name in ("parent", "grandparent"))
+    assert 0 < allowed.count(0) < len(allowed)
+    replayed = nsrules.learn(lineages(60) + rare, measure=False, **model.settings)
+    assert replayed.contents.predictor.sections == model.contents.predictor.sections

@@ -54,6 +54,12 @@ class Ladder:
 
     rungs: list[Rung]
 
+    @classmethod
+    def empty(cls) -> "Ladder":
+        """Return the ladder of a relation that was not fitted. Its two rungs have no rule and no prior."""
+        nothing = Rung(RelationRules(), loss=0.0, held_out_losses=np.empty(0))
+        return cls([nothing, nothing])
+
     def cheapest(self, fact_count: int, price: float) -> int:
         """Return the rung with the least sum of the loss over all the relation's queries and the price of its rules."""
         costs = [2 * fact_count * rung.loss + price * len(rung.rules.members()) for rung in self.rungs[:-1]]
