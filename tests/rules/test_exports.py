@@ -1,6 +1,5 @@
 """Exported rules run in real engines; new facts and the report keep names as text."""
 
-import itertools
 import json
 import os
 import re
@@ -217,11 +216,12 @@ def test_the_report_in_a_browser(trees, tmp_path):
     ).stdout
     assert "<title>nsrules: plain-rules</title>" in page and "&lt;img src=x" in page
     assert not re.search(r"<(img|link|iframe)|<[^>]* (src|href)=\"?(http|//)", re.sub(r'aria-label="[^"]*"', "", page))
-    assert page.count("<polyline") == 3 and page.count('class="fact"') >= 10
-    rows = re.findall(r"<tr([^>]*)><td>(.*?)</tr>", page, re.DOTALL)
-    shown = {
-        hidden: [text for _, text in some]
-        for hidden, some in itertools.groupby(sorted(rows, key=lambda r: "hidden" in r[0]), lambda r: "hidden" in r[0])
-    }
-    assert all("wife(X," in text for text in shown[False]) and not any("wife(X," in text for text in shown[True])
-    assert f">{len(shown[False])} shown<" in page
+    assert page.count("<polyline") == 2  # the reliability plot and the training loss; one validation makes no curve
+    assert page.count('class="fact"') >= 10
+    shown, hidden = [], []
+    for attributes, cells in re.findall(r'<tr id="rule-([^>]*)>(.*?)</tr>', page, re.DOTALL):
+        if "rule-text" in cells:  # prior terms are not searched
+            (hidden if "hidden" in attributes else shown).append(re.sub("<[^>]*>", "", cells))
+    assert shown and all("wife(X," in text for text in shown)
+    assert hidden and not any("wife(X," in text for text in hidden)
+    assert f", rules: {len(shown)}<" in page
