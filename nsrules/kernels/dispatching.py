@@ -72,7 +72,7 @@ class _HelperType(types.Dispatcher):
 
 
 register_model(_HelperType)(models.OpaqueModel)
-_helpers = []  # a type holds only a weak reference to its dispatcher
+_helpers: list[object] = []  # a type holds only a weak reference to its dispatcher
 
 
 def register_helper(function: AnyFunction, inline: bool) -> None:
