@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import sys
 from collections.abc import Sequence
 
 from nsrules.cli.arguments import main_parser
@@ -21,7 +22,13 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _collect_garbage_less_often() -> None:
     """Spare a process of our own most searches for cycles, which take a tenth of starting, compiling and exiting."""
     gc.set_threshold(_OBJECTS_A_COLLECTION)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
+
+
+def _skip_last_collection() -> None:
+    """Exit without collecting. Triton, which torch's optimizers import, would report its objects as leaked."""
+    if "triton" not in sys.modules:
+        gc.freeze()
 
 
 def _run(argv: Sequence[str] | None) -> None:
