@@ -67,7 +67,7 @@ METHODS = {
     "plain-rules": Method(
         "nsrules.predictors.plain_rules.predictor:PlainRules",
         "nsrules.training.plain_rules:fit",
-        (*_SIGNED_DRUM, "rules", "fitted_facts"),
+        ("rules", "fitted_facts", *_SIGNED_DRUM),
         devices=("cpu", "cuda"),
         distributed=True,
     ),

@@ -213,7 +213,8 @@ class Model:
     ) -> Iterator[Prediction]:
         """Answer `queries`, a file or rows of triples that each hold one "?", in their order.
 
-        `include_known` is as for `predict`, and `reading` holds keywords of `load_data` for the file.
+        `include_known` is as for `predict`, and `reading` holds keywords of `load_data` for the file. A query with
+        an unknown name gets an `error` and no answers.
         """
         context = self._context(data)
         questions = read_questions(context, queries, reading)
@@ -243,6 +244,7 @@ class Model:
     ) -> Judgements:
         """Judge `triples`, a file or rows, in their order. `reading` holds keywords of `load_data` for the file.
 
+        A triple with an unknown name gets a row that holds only its names and an `error`.
         Given no triples, judge the graph's own facts, and give the `top` most doubtful of each verdict.
         """
         context = self._context(data)

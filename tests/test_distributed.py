@@ -148,7 +148,7 @@ def test_learn_runs_under_torchrun_and_one_process_writes_and_speaks(two_process
     done, folder, _ = two_processes
     record = json.loads(done.stdout)  # one object
     assert record["processes"] == 2 and 1 < record["seconds"] < 2.2
-    assert done.stderr.count("Saved the model") == done.stderr.count("Learning signed-drum") == 1
+    assert done.stderr.count("Saved the model") == done.stderr.count("Searching for rules") == 1
     assert "Warning" not in done.stderr
     assert [path.name for path in folder.iterdir()] == ["model"]
     assert nsrules.load(folder / "model").evaluate().mrr == pytest.approx(record["test"]["mrr"])

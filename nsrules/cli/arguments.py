@@ -1,10 +1,10 @@
 """The commands and their options."""
 
 from argparse import ArgumentParser, Namespace
-from collections.abc import Collection
 from typing import Any, NoReturn
 
 from nsrules.errors import InputError
+from nsrules.methods import COMMON_SETTINGS, METHODS
 from nsrules.settings import FIELDS, switch
 
 DATA = "a file of triples, a folder of splits or of Neo4j files, or a name such as family-trees or wn18rr"
@@ -51,6 +51,7 @@ def main_parser() -> Parser:
 
 
 def _learn(parser: ArgumentParser) -> None:
+    parser.usage = "%(prog)s DATA --out MODEL [--method METHOD] [--seconds SECONDS] [other options]"
     _add_data(parser)
     _add_out(parser, "MODEL", "the folder to write")
     parser.add_argument("--resume", action="store_true", help="go on from the checkpoint of a run that was killed")
@@ -179,21 +180,43 @@ def _add_triple(parser: ArgumentParser, required: bool) -> None:
         parser.add_argument(f"--{part}", required=required)
 
 
-def add_settings(parser: ArgumentParser, leave_out: Collection[str] = ()) -> None:
-    """Add a flag for each setting. Values stay text here: `Settings.parse` checks them, wherever they come from."""
+def add_settings(parser: ArgumentParser, method: str | None = None) -> None:
+    """Add a flag for each setting of one `method`, or else for those of all, grouped by the methods that take them.
+
+    Values stay text here: `Settings.parse` checks them, wherever they come from.
+    """
     parser.add_argument("--config", metavar="FILE", help="settings in YAML or JSON; flags override them")
     _add_names(parser)
-    for name, field in FIELDS.items():
-        if name in leave_out:
-            continue
-        options: dict[str, Any] = {"help": field.metadata["meaning"]}
-        if field.metadata["parse"] is switch:
-            options.update(nargs="?", const="true", metavar="true|false")
-        elif name in ("relation", "head_only"):
-            options.update(action="append")
-        elif name in ("steps", "fitted_facts"):
-            options.update(nargs="+")
-        parser.add_argument("--" + name.replace("_", "-"), **options)
+    if method is None:
+        groups = _settings_by_methods()
+    else:
+        groups = {"settings": [name for name in FIELDS if name != "method" and METHODS[method].takes(name)]}
+    for title, names in groups.items():
+        group = parser.add_argument_group(title)
+        for name in names:
+            group.add_argument("--" + name.replace("_", "-"), **_flag_options(name))
+
+
+def _settings_by_methods() -> dict[str, list[str]]:
+    """Return the settings' names under a title that says which methods take them. The default method's come first."""
+    groups = {"settings of every method": list(COMMON_SETTINGS)}
+    names = dict.fromkeys(name for method in METHODS.values() for name in method.settings)
+    for name in names:
+        takers = [method for method in METHODS if METHODS[method].takes(name)]
+        groups.setdefault(f"settings of {', '.join(takers)}", []).append(name)
+    return groups
+
+
+def _flag_options(setting: str) -> dict[str, Any]:
+    metadata = FIELDS[setting].metadata
+    options: dict[str, Any] = {"help": metadata["meaning"]}
+    if metadata["parse"] is switch:
+        options.update(nargs="?", const="true", metavar="true|false")
+    elif setting in ("relation", "head_only"):
+        options.update(action="append")
+    elif setting in ("steps", "fitted_facts"):
+        options.update(nargs="+")
+    return options
 
 
 def given_settings(options: Namespace) -> dict[str, Any]:

@@ -22,7 +22,7 @@ from nsrules.util.process_group import process_group
 
 _RULES_IN_TEXT = 6  # for each relation
 _FACTS_IN_TEXT = 20  # for each verdict
-_LEGEND = """
+_LEGEND = """\
 {of_method}
 support     the facts that the rule derives and the graph holds (~ if estimated)
 confidence  their share of all that it derives"""
@@ -90,15 +90,21 @@ def rules(options: Namespace) -> None:
 
 
 def _print_rules(model: Model, relations: list[str] | None, top: Top) -> None:
-    """Print a table for each relation that has rules, and then the legend; or say that there are none."""
-    listed = model.rules_by_relation(relations, top)
-    first = next(listed, None)
-    if first is None:
-        scope = f" for {', '.join(relations)}" if relations else ""
-        print_text(f"The model has no rule{scope}.")
-        return
-    show_each(chain([first], listed), as_json=False)
-    print_text(_LEGEND.format(of_method=model.legend()))
+    """Print a table for each relation that has rules, name those asked for that have none, and give the legend."""
+    names = model.contents.data.relations
+    listed = set()
+    for relation_rules in model.rules_by_relation(relations, top):
+        print_text(f"{relation_rules}\n")
+        listed.add(names.find(relation_rules[0].relation))
+
+    asked = dict.fromkeys(names.find(relation) for relation in relations or [])
+    ruleless = [names.shown(relation) for relation in asked if relation not in listed]
+    if ruleless:
+        print_text(f"The model has no rule for {', '.join(ruleless)}." + ("\n" if listed else ""))
+    elif not listed:
+        print_text("The model has no rule.")
+    if listed:
+        print_text(_LEGEND.format(of_method=model.legend()))
 
 
 def predict(options: Namespace) -> None:

@@ -21,7 +21,7 @@ from nsrules.util.files import unused_name
 from nsrules.util.process_group import process_group
 from nsrules.util.progress import log
 
-_RELATIONS_SHOWN = 10  # so that all fits one screen
+_RULES_SHOWN = 10  # so that all fits one screen
 
 
 def learn_and_report(options: Namespace, settings: dict[str, Any]) -> None:
@@ -106,18 +106,22 @@ def _largest_relations(model: Model) -> list[str]:
     data = model.contents.data
     learned = model.contents.learned
     sizes = np.bincount(data.train[:, 1], minlength=len(data.relations))[learned]
-    largest = learned[np.argsort(-sizes, kind="stable")[:_RELATIONS_SHOWN]]
+    largest = learned[np.argsort(-sizes, kind="stable")[:_RULES_SHOWN]]
     return [data.relations[relation] for relation in np.sort(largest)]
 
 
 def _print_rules(model: Model, relations: list[str]) -> None:
-    """Print the strongest rule of each of these relations."""
+    """Print the strongest rules of these relations, which share the rows equally."""
     rows = []
-    for rule in model.rules(relations, top=1):
+    for rule in model.rules(relations, top=_RULES_SHOWN // len(relations)):
         if not rule.exception:
             rows.append([rule.support_text, percent(rule.confidence), rule.shown.rule])
-    if rows:
-        print_text(table(["support", "confidence", "rule"], rows, ">><"))
+    if not rows:
+        return
+    print_text(table(["support", "confidence", "rule"], rows, ">><"))
+    if len(relations) == len(model.contents.learned):
+        print_text("These are the strongest rules. `nsrules rules` lists them with examples.\n")
+    else:
         learned = counted(len(model.contents.learned), "relation")
         print_text(
             f"These are the strongest rules of the largest relations. `nsrules rules` lists those of all {learned}.\n"

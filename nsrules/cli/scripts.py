@@ -8,8 +8,7 @@ from nsrules.cli.arguments import DATA, Parser, add_force, add_reading, add_sett
 from nsrules.cli.printing import show
 from nsrules.cli.running import guarded
 from nsrules.errors import InputError
-from nsrules.methods import METHODS
-from nsrules.settings import FIELDS, Settings, with_config
+from nsrules.settings import Settings, with_config
 
 
 def train(method: str, case: str, argv: Sequence[str] | None = None) -> int:
@@ -25,8 +24,7 @@ def _parser(method: str, case: str) -> Parser:
     add_force(parser)
     parser.add_argument("--resume", action="store_true", help="go on from the checkpoint beside --out")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
-    unused = [name for name in FIELDS if not METHODS[method].takes(name)]
-    add_settings(parser, leave_out=["method", *unused])
+    add_settings(parser, method)
     add_reading(parser)
     return parser
 

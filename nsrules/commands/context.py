@@ -10,7 +10,7 @@ from nsrules.data import Dataset
 from nsrules.errors import InputError
 from nsrules.evaluation import candidates
 from nsrules.graph import Graph
-from nsrules.graph.queries import Queries
+from nsrules.graph.queries import NONE, Queries
 from nsrules.graph.scores import Scores
 from nsrules.predictors.base import Predictor, Scored
 from nsrules.predictors.ranked import Ranked
@@ -68,7 +68,19 @@ class Context:
 
     def fact(self, head: str, relation: str, tail: str) -> Fact:
         """Return the ids of a fact, given its names or labels."""
-        return self.data.entities.find(head), self.relation(relation), self.data.entities.find(tail)
+        return self.ids(str(head), str(relation), str(tail))
+
+    def ids(self, head: str | None, relation: str | None, tail: str | None, suggests: bool = True) -> Fact:
+        """Look up the names or labels of a fact or a query. A place that is left open gives NONE.
+
+        The refusal of an unknown entity `suggests` the nearest names.
+        """
+        entities = self.data.entities
+        return (
+            NONE if head is None else entities.find(head, suggests),
+            NONE if relation is None else self.relation(relation),
+            NONE if tail is None else entities.find(tail, suggests),
+        )
 
     def candidates(self, queries: Queries, job: str | None = None) -> Iterator[tuple[int, Scores]]:
         """Yield each query's position and scores, without the other answers that the graph holds."""

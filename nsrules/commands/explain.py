@@ -9,7 +9,7 @@ from nsrules.commands.calibration import Calibration
 from nsrules.commands.context import Context
 from nsrules.commands.logistic import sigmoid
 from nsrules.graph.queries import Queries
-from nsrules.predictors.reasons import Fact, Reason
+from nsrules.predictors.reasons import Fact, Reason, number_format_for
 from nsrules.util.display import Result, chance
 
 ENOUGH = 0.05  # of the score, that the remainder may be by default
@@ -41,23 +41,26 @@ class Explanation(Result):
         return [reason.to_dict() for reason in self.reasons]
 
     def __str__(self) -> str:
-        heading = f"{self.shown}: probability {chance(self.probability)}, score {self.score:.4g}, rank {self.rank:,}"
+        number_format = number_format_for([self.score, *(reason.contribution for reason in self.reasons)])
+        score = format(self.score, number_format)
+        heading = f"{self.shown}: probability {chance(self.probability)}, score {score}, rank {self.rank:,}"
         if self.known == "graph":
             heading += "; in the graph, and hidden for this"
         elif self.known:
             heading += f"; in the {self.known} split"
-        reasons = _briefly(self.reasons) if self.brief else self.reasons
-        lines = [heading, *map(str, reasons)]
+        reasons = _briefly(self.reasons, number_format) if self.brief else self.reasons
+        reasons = _without_repeated_paths(reasons, number_format)
+        lines = [heading, *(reason.text(number_format) for reason in reasons)]
         remainder = self.score - sum(reason.contribution for reason in reasons)
         if abs(self.remainder) <= ENOUGH * abs(self.score) + _ROUNDING and not any(r.paths for r in self.reasons):
             lines.append(f"{'':11}No rule has a path between the two.")
         if abs(remainder) > _ROUNDING:
             rest = "smaller terms; --top all shows them" if self.reasons else "this model gives no reasons for it"
-            lines.append(f"{remainder:+9.4g}  {rest}")
+            lines.append(f"{remainder:+9{number_format}}  {rest}")
         return "\n".join(lines)
 
 
-def _briefly(reasons: list[Reason]) -> list[Reason]:
+def _briefly(reasons: list[Reason], number_format: str) -> list[Reason]:
     """Keep the few rules that matter with their best path each, and make one line of all the prior terms."""
     rules = [reason for reason in reasons if reason.kind != "prior"]
     least = _BRIEF_SHARE * sum(abs(rule.contribution) for rule in rules)
@@ -65,9 +68,32 @@ def _briefly(reasons: list[Reason]) -> list[Reason]:
     priors = [reason for reason in reasons if reason.kind == "prior"]
     if len(priors) <= 1:
         return kept + [replace(prior, shown=prior.shown[:1]) for prior in priors]
-    largest = [f"{prior.contribution:+.1f} for {prior.shown[0].removeprefix('prior: ')}" for prior in priors]
-    line = f"prior, mostly {' and '.join(largest[:_BRIEF_PRIORS])}"
-    return [*kept, replace(priors[0], contribution=sum(prior.contribution for prior in priors), shown=[line])]
+    return [*kept, _merged(priors, number_format)]
+
+
+def _merged(priors: list[Reason], number_format: str) -> Reason:
+    """Sum up prior terms in one line, whose parts add up: the largest terms by name, and then all the others."""
+    parts = [(prior.shown[0].removeprefix("prior: "), prior.contribution) for prior in priors[:_BRIEF_PRIORS]]
+    if len(priors) > _BRIEF_PRIORS:
+        parts.append(("others", sum(prior.contribution for prior in priors[_BRIEF_PRIORS:])))
+    line = "prior: " + "; ".join(f"{term} ({amount:+{number_format}})" for term, amount in parts)
+    return replace(priors[0], contribution=sum(prior.contribution for prior in priors), shown=[line])
+
+
+def _without_repeated_paths(reasons: list[Reason], number_format: str) -> list[Reason]:
+    """Where a best path is that of an earlier reason, refer to that reason by its contribution."""
+    first_with: dict[str, Reason] = {}
+    shortened = []
+    for reason in reasons:
+        path = reason.best_path_text
+        first = first_with.setdefault(path, reason)
+        if not path or first is reason:
+            shortened.append(reason)
+            continue
+        heading, best, *others = reason.shown
+        best = best.replace(path, f"the same path as above, under {first.contribution:+{number_format}}", 1)
+        shortened.append(replace(reason, shown=[heading, best, *others]))
+    return shortened
 
 
 def explain(

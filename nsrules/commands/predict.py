@@ -6,18 +6,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nsrules.commands.batches import Row, Unanswered, look_up
 from nsrules.commands.calibration import Calibration
 from nsrules.commands.context import Context
 from nsrules.commands.logistic import log_sigmoid, sigmoid
 from nsrules.data.asked import located_triples
 from nsrules.errors import InputError
 from nsrules.graph.queries import NONE, Queries
-from nsrules.util.display import Result, chance, table
+from nsrules.util.display import Result, chance, counted, table
 from nsrules.util.progress import Progress
 
 _QUESTIONS_AT_ONCE = 1024
 _ANSWERS_AT_ONCE = 2**19
 _KNOWN_ANSWERS_NAMED = 3  # in a prediction's heading
+_UNLIKELY = 0.05  # if every answer is less probable than this, a remark says so
 
 
 class Question(NamedTuple):
@@ -53,23 +55,36 @@ class Prediction(Result):
     tail: str | None
     answers: list[Answer]
     shown: str = field(repr=False)
+    advice: Sequence[str] = field(default=(), repr=False)  # sentences that are printed under the answers
+    error: str | None = field(default=None, repr=False)  # why a row of a batch has no answers
+
+    def to_dict(self) -> dict[str, Any]:
+        figures = super().to_dict()
+        if self.error is not None:
+            figures["error"] = self.error
+        return figures
 
     def rows(self) -> list[dict[str, Any]]:
         query = {"head": self.head, "relation": self.relation, "tail": self.tail}
+        if self.error is not None:
+            return [{**query, "error": self.error}]
         return [{**query, **answer.to_dict()} for answer in self.answers]
 
     def __str__(self) -> str:
+        if self.error is not None:
+            return self.shown
         rows = [
             [str(answer.rank), f"{answer.score:.4g}", chance(answer.probability), answer.label, _remarks(answer)]
             for answer in self.answers
         ]
-        return f"{self.shown}\n" + table(["rank", "score", "probability", "answer", ""], rows, ">>><<", indent="  ")
+        answers = table(["rank", "score", "probability", "answer", ""], rows, ">>><<", indent="  ")
+        return "\n".join([self.shown, answers, *self.advice])
 
 
 def _remarks(answer: Answer) -> str:
     remarks = []
     if answer.known == "graph":
-        remarks.append("in the graph")
+        remarks.append("in the graph, and ranked with itself hidden")
     elif answer.known:
         remarks.append(f"in the {answer.known} split")
     if not answer.supported:
@@ -81,26 +96,18 @@ def question(context: Context, head: str | None, relation: str | None, tail: str
     """Look up the two given names of a query. The third must be None."""
     if [head, relation, tail].count(None) != 1:
         raise InputError("A query gives two of head, relation and tail, and asks for the third.")
-    entities = context.data.entities
-    return Question(
-        head=NONE if head is None else entities.find(head),
-        relation=NONE if relation is None else context.relation(relation),
-        tail=NONE if tail is None else entities.find(tail),
-    )
+    return Question(*context.ids(head, relation, tail))
 
 
-def read_questions(context: Context, source: Any, reading: dict[str, Any]) -> list[Question]:
-    """Read a file or rows of triples with one "?" each. All are checked before any is answered."""
-    questions = []
+def read_questions(context: Context, source: Any, reading: dict[str, Any]) -> list[Question | Unanswered]:
+    """Read a file or rows of triples with one "?" each. A row with an unknown name is kept as `Unanswered`."""
+    rows: list[tuple[str, Row]] = []
     for place, triple in located_triples(source, reading):
-        try:
-            if triple.count("?") != 1:
-                raise InputError("write ? for exactly one of head, relation and tail.")
-            head, relation, tail = (None if name == "?" else name for name in triple)
-            questions.append(question(context, head, relation, tail))
-        except InputError as error:
-            raise InputError(f"{place}: {error}") from error
-    return questions
+        if triple.count("?") != 1:
+            raise InputError(f"{place}: write ? for exactly one of head, relation and tail.")
+        head, relation, tail = (None if name == "?" else name for name in triple)
+        rows.append((place, (head, relation, tail)))
+    return [row if isinstance(row, Unanswered) else Question(*row) for row in look_up(context, rows)]
 
 
 class _Answers(NamedTuple):
@@ -118,7 +125,11 @@ def _best_first(ids: np.ndarray, scores: np.ndarray, top: int | None) -> np.ndar
 
 
 def predict(
-    context: Context, calibration: Calibration, questions: Sequence[Question], top: int | None, include_known: bool
+    context: Context,
+    calibration: Calibration,
+    questions: Sequence[Question | Unanswered],
+    top: int | None,
+    include_known: bool,
 ) -> Iterator[Prediction]:
     """Yield the `top` answers to each question, in the questions' order.
 
@@ -129,10 +140,13 @@ def predict(
     progress = Progress("Answering queries", len(questions))
     for first in range(0, len(questions), size):
         batch = questions[first : first + size]
-        for_entities = [asked for asked in batch if asked.relation != NONE]
+        for_entities = [asked for asked in batch if isinstance(asked, Question) and asked.relation != NONE]
         entity_answers = _best_entities(context, for_entities, top, include_known)
         with_log_odds = zip(entity_answers, _log_odds(context, calibration, for_entities, entity_answers), strict=True)
         for asked in batch:
+            if isinstance(asked, Unanswered):
+                yield Prediction(asked.head, asked.relation, asked.tail, [], str(asked), error=asked.error)
+                continue
             if asked.relation == NONE:
                 found, log_odds = _best_relations(context, calibration, asked, top, include_known)
             else:
@@ -227,6 +241,43 @@ def _heading(context: Context, asked: Question) -> str:
     return f"{heading}; the graph already has {', '.join(names)}"
 
 
+def _advice(context: Context, asked: Question, best_probability: float) -> list[str]:
+    """Say if no answer is likely, and if the given entity seems to belong at the relation's other end."""
+    if best_probability >= 0.5:  # the question was a good one, whichever end the entity has been at so far
+        return []
+    at_this_end, at_other_end = _facts_at_each_end(context, asked)
+    advice = []
+    if best_probability < _UNLIKELY:
+        answer = "further answer" if at_this_end else "answer"
+        advice.append(f"No {answer} is likely: none of these reaches a probability of {_UNLIKELY}.")
+    if at_other_end and not at_this_end:
+        advice.append(_other_end_remark(context, asked, at_other_end))
+    return advice
+
+
+def _facts_at_each_end(context: Context, asked: Question) -> tuple[int, int]:
+    """Count the relation's facts that have the given entity at the end where it is given, and at the other."""
+    if asked.relation == NONE:
+        return 0, 0
+    graph = context.graph
+    entity = asked.tail if asked.head == NONE else asked.head
+    as_head, as_tail = graph.degrees(entity, np.array([asked.relation, graph.inverse(asked.relation)])).tolist()
+    return (as_tail, as_head) if asked.head == NONE else (as_head, as_tail)
+
+
+def _other_end_remark(context: Context, asked: Question, fact_count: int) -> str:
+    """Suggest the reverse question. The given entity is at the other end of `fact_count` facts of the relation."""
+    relation = context.data.relations.shown(asked.relation)
+    if asked.head == NONE:
+        entity = context.data.entities.shown(asked.tail)
+        given, other, reverse = "tail", "head", f"{relation}({entity}, ?)"
+    else:
+        entity = context.data.entities.shown(asked.head)
+        given, other, reverse = "head", "tail", f"{relation}(?, {entity})"
+    finding = f"{entity} is never the {given} of {relation}, but is its {other} in {counted(fact_count, 'fact')}."
+    return f"{finding} For {reverse}, give it as --{other}."
+
+
 def _prediction(context: Context, asked: Question, found: _Answers, probabilities: list[float]) -> Prediction:
     data = context.data
     names = data.relations if asked.relation == NONE else data.entities
@@ -254,4 +305,5 @@ def _prediction(context: Context, asked: Question, found: _Answers, probabilitie
         tail=None if asked.tail == NONE else data.entities[asked.tail],
         answers=answers,
         shown=_heading(context, asked),
+        advice=_advice(context, asked, max(probabilities)) if probabilities else (),
     )

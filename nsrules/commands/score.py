@@ -2,19 +2,20 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
+from nsrules.commands.batches import Unanswered, look_up
 from nsrules.commands.calibration import Calibration
 from nsrules.commands.context import Context
 from nsrules.commands.logistic import log_sigmoid, sigmoid
 from nsrules.commands.verdicts import CONTRADICTED, NO_EVIDENCE, SUPPORTED, Trial
 from nsrules.data.asked import located_triples
-from nsrules.errors import InputError
 from nsrules.graph.queries import NONE
+from nsrules.predictors.reasons import Fact
 from nsrules.util.display import Result, Results, chance, counted, table
 
 MEANINGS = {
@@ -31,9 +32,7 @@ class Rival:
 
     head: str
     tail: str
-    share: (
-        float | None
-    )  # of the softmax over its query's candidates; None if the graph holds it, and it is no candidate
+    share: float | None  # of the softmax over its query's candidates; None if the graph holds it
 
 
 @dataclass(frozen=True, repr=False)
@@ -51,7 +50,8 @@ class Judgement(Result):
     verdict: str
     known: str | None
     rival: Rival | None
-    shown: tuple[str, str] = field(repr=False)  # the fact and its rival
+    shown: tuple[str, str] = field(repr=False)  # the fact; and its rival, if the relation has about one answer
+    error: ClassVar[None] = None  # tells it from an `Unanswered` row
 
     def to_dict(self) -> dict[str, Any]:
         # This spares the general conversion, which would take longer than judging a whole graph does.
@@ -62,25 +62,38 @@ class Judgement(Result):
         return figures
 
     def __str__(self) -> str:
-        return str(Judgements([self]))
+        return _table([self])
 
 
-class Judgements(Results[Judgement]):
-    """Judgements, which print as one table."""
+class Judgements(Results[Judgement | Unanswered]):
+    """Judgements, which print as one table. Any rows that could not be looked up are named under it."""
+
+    def judged(self) -> list[Judgement]:
+        """Return the rows that have no `error`."""
+        return [row for row in self if isinstance(row, Judgement)]
 
     def __str__(self) -> str:
-        has_checked = any(fact.checked_probability is not None for fact in self)
-        figures = ["score", "probability", "checked", "doubt"] if has_checked else ["score", "probability", "doubt"]
-        rows = []
-        for fact in self:
-            cells = {
-                "score": f"{fact.score:.4g}",
-                "probability": chance(fact.probability),
-                "checked": chance(fact.checked_probability),
-                "doubt": f"{fact.doubt:.1f}",
-            }
-            rows.append([*(cells[figure] for figure in figures), fact.verdict, *fact.shown])
-        return table([*figures, "verdict", "fact", "best rival"], rows, ">" * len(figures) + "<<<")
+        judged = self.judged()
+        lines = [str(row) for row in self if isinstance(row, Unanswered)]
+        if judged or not lines:
+            lines.insert(0, _table(judged))
+        return "\n".join(lines)
+
+
+def _table(facts: list[Judgement]) -> str:
+    has_checked = any(fact.checked_probability is not None for fact in facts)
+    figures = ["score", "probability", "checked", "doubt"] if has_checked else ["score", "probability", "doubt"]
+    rival_heading = "best rival" if any(rival for _, rival in (fact.shown for fact in facts)) else ""
+    rows = []
+    for fact in facts:
+        cells = {
+            "score": f"{fact.score:.4g}",
+            "probability": chance(fact.probability),
+            "checked": chance(fact.checked_probability),
+            "doubt": f"{fact.doubt:.1f}",
+        }
+        rows.append([*(cells[figure] for figure in figures), fact.verdict, *fact.shown])
+    return table([*figures, "verdict", "fact", rival_heading], rows, ">" * len(figures) + "<<<")
 
 
 class Doubts(Judgements):
@@ -95,12 +108,12 @@ class Doubts(Judgements):
         """Write a table for each verdict, with its `top` most doubtful facts."""
         parts = []
         for verdict, meaning in MEANINGS.items():
-            facts = [judgement for judgement in self if judgement.verdict == verdict][:top]
+            facts = [judgement for judgement in self.judged() if judgement.verdict == verdict][:top]
             text = f"{verdict.capitalize()} ({meaning}): {counted(self.totals[verdict], 'fact')}"
             if len(facts) < self.totals[verdict]:
                 text += f"; the {len(facts)} most doubtful"
             if facts:
-                text += f"\n{Judgements(facts)}"
+                text += f"\n{_table(facts)}"
             parts.append(text)
         return "\n\n".join(parts)
 
@@ -108,15 +121,9 @@ class Doubts(Judgements):
         return self.text(_FACTS_PRINTED)
 
 
-def read_facts(context: Context, source: Any, reading: dict[str, Any]) -> np.ndarray:
-    """Read a file or rows of triples as ids [F, 3]. All are checked before any is judged."""
-    facts = []
-    for place, triple in located_triples(source, reading):
-        try:
-            facts.append(context.fact(*triple))
-        except InputError as error:
-            raise InputError(f"{place}: {error}") from error
-    return np.array(facts, np.int64).reshape(-1, 3)
+def read_facts(context: Context, source: Any, reading: dict[str, Any]) -> list[Fact | Unanswered]:
+    """Read a file or rows of triples as ids. A row with an unknown name is kept as `Unanswered`."""
+    return look_up(context, located_triples(source, reading))
 
 
 def _judgements(trial: Trial, verdicts: np.ndarray, rows: np.ndarray) -> list[Judgement]:
@@ -133,6 +140,7 @@ def _judgements(trial: Trial, verdicts: np.ndarray, rows: np.ndarray) -> list[Ju
     holders = trial.context.data.holders(facts)
     rivals = trial.rivals(rows)
     rival_facts = rivals.facts.tolist()
+    has_one_answer = trial.has_one_answer[rows].tolist()
     rival_shares = [None if math.isnan(share) else share for share in rivals.shares.tolist()]
 
     judgements = []
@@ -142,7 +150,8 @@ def _judgements(trial: Trial, verdicts: np.ndarray, rows: np.ndarray) -> list[Ju
         if NONE not in rival_facts[i]:
             rival_head, _, rival_tail = graph.named(rival_facts[i])
             rival = Rival(rival_head, rival_tail, rival_shares[i])
-            rival_text = graph.shown(rival_facts[i])
+            if has_one_answer[i]:  # among many answers, another one is no conflict
+                rival_text = graph.shown(rival_facts[i])
         head, relation, tail = graph.named(fact)
         judgement = Judgement(
             head=head,
@@ -162,10 +171,12 @@ def _judgements(trial: Trial, verdicts: np.ndarray, rows: np.ndarray) -> list[Ju
     return judgements
 
 
-def judge(context: Context, calibration: Calibration, facts: np.ndarray) -> Judgements:
-    """Judge the facts [F, 3] in their order. One that the graph holds is hidden first."""
+def judge(context: Context, calibration: Calibration, rows: Sequence[Fact | Unanswered]) -> Judgements:
+    """Judge the facts in their order, in which the unanswered `rows` stay. One that the graph holds is hidden first."""
+    facts = np.array([row for row in rows if not isinstance(row, Unanswered)], np.int64).reshape(-1, 3)
     trial = Trial(context, calibration, facts, ranks_all=True)
-    return Judgements(_judgements(trial, trial.verdicts(), np.arange(len(facts))))
+    judged = iter(_judgements(trial, trial.verdicts(), np.arange(len(facts))))
+    return Judgements(row if isinstance(row, Unanswered) else next(judged) for row in rows)
 
 
 def doubt(context: Context, calibration: Calibration, relations: np.ndarray, top: int | None) -> Doubts:

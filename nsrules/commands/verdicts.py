@@ -78,6 +78,7 @@ class Trial:
         self._typical = np.array([fit.typical for fit in fits])[places]
         self._typical_logits = np.array([fit.typical_logits for fit in fits]).reshape(-1, 2)[places]
         self._one_answer = np.array([fit.one_answer for fit in fits], bool).reshape(-1, 2)[places]
+        self.has_one_answer = self._one_answer.any(axis=1)  # at either end
         self._is_checked = np.isin(facts[:, 1], calibration.checked_relations)
 
     def _score(self, ranks_all: bool) -> Ends:
@@ -113,10 +114,9 @@ class Trial:
         """Return [F] each fact's verdict."""
         supported = self.supported()
         contradicted = (self.ends.evidence() <= _EXCEPTION_EVIDENCE) & (self.log_odds < self._arbitrary)
-        has_one_answer = self._one_answer.any(axis=1)
         if self.checked_log_odds is not None:  # that fit weighs a fact against its rivals too
-            contradicted |= self._is_checked & has_one_answer & (self.checked_log_odds <= _CHECKED_FALSE)
-        may_have_rival = np.flatnonzero(~supported & has_one_answer)
+            contradicted |= self._is_checked & self.has_one_answer & (self.checked_log_odds <= _CHECKED_FALSE)
+        may_have_rival = np.flatnonzero(~supported & self.has_one_answer)
         contradicted[may_have_rival] |= self.rivals(may_have_rival).contradict()
         contradicted &= self.log_odds < 0  # a fact that is more likely than not is never contradicted
         return np.select([supported, contradicted], [SUPPORTED, CONTRADICTED], NO_EVIDENCE)
@@ -129,7 +129,7 @@ class Trial:
             places = np.flatnonzero(one_answer[:, int(asks_head)])
             rivals.challenge(places, self._new_rivals(rows[places], asks_head))
             rivals.challenge(places, self._stated_rivals(rows[places], asks_head))
-        places = np.flatnonzero(~one_answer.any(axis=1))
+        places = np.flatnonzero(~self.has_one_answer[rows])
         rivals.challenge(places, self._new_rivals(rows[places], asks_head=False))
         return rivals
 
@@ -144,10 +144,13 @@ class Trial:
         shortfalls = self._typical_logits[rows, int(asks_head)] - logits
         # The rival's own log-odds would need a walk back, so they are reckoned from those of a typical stated fact.
         scores_well = (shortfalls <= _ABOUT_AS_LIKELY) & (self._typical[rows] - shortfalls >= _LEAST_RIVAL)
-        # Any path that returns speaks for the source itself, so that is a rival only if it scores well.
-        is_rival = has_evidence & (scores_well | (ranked.rival != asked.sources))
+        # Any path that returns speaks for the source itself. So that is a rival only if it scores well, in a relation
+        # that states some self-loop.
+        loops = graph.facts[graph.facts[:, 0] == graph.facts[:, 2]]
+        may_be_itself = scores_well & np.isin(self.facts[rows, 1], loops[:, 1])
+        is_rival = has_evidence & (may_be_itself | (ranked.rival != asked.sources))
         leads = np.where(is_rival, ranked.rival_log_share - ranked.log_share, -np.inf)
-        is_strong = scores_well & self._one_answer[rows, int(asks_head)]
+        is_strong = is_rival & scores_well & self._one_answer[rows, int(asks_head)]
         return Rivals(facts, leads, np.exp(ranked.rival_log_share), is_strong)
 
     def _stated_rivals(self, rows: np.ndarray, asks_head: bool) -> Rivals:

@@ -50,8 +50,8 @@ class Names:
         ambiguous = label != name and (label in self.ids or len(self._by_label[label]) > 1)
         return printable(f"{label} [{name}]" if ambiguous else label)
 
-    def find(self, text: str) -> int:
-        """Return the id of a name, or of a label that only one name bears."""
+    def find(self, text: str, suggests: bool = True) -> int:
+        """Return the id of a name, or of a label that only one name bears. A refusal `suggests` the nearest ones."""
         text = str(text)
         if text in self.ids:
             return self.ids[text]
@@ -60,7 +60,8 @@ class Names:
             choices = ", ".join(map(repr, owners[:8]))
             raise InputError(f"The label {text!r} belongs to more than one {self.kind}. Use a name: {choices}.")
         if not owners:
-            raise InputError(f"Unknown {self.kind} {text!r}.{self._spellings.suggest(text)}")
+            suggestion = self._spellings.suggest(text) if suggests else ""
+            raise InputError(f"Unknown {self.kind} {text!r}.{suggestion}")
         return self.ids[owners[0]]
 
     def encode(self, names: Iterable[str]) -> np.ndarray:

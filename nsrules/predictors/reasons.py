@@ -10,6 +10,7 @@ from nsrules.rules.listing import rule_id
 from nsrules.util.display import Result
 
 _LEAST_SHARE_SHOWN = 0.005  # anything less would print as 0%
+_LEAST_IN_TWO_DECIMALS = 0.1
 
 
 @dataclass(frozen=True, repr=False)
@@ -27,10 +28,21 @@ class Reason(Result):
     path_conditions: list[list[dict[str, Any]]] = field(default_factory=list)
     id: str | None = None  # of the rule in `rules`, if that lists it
     path_count: int | None = None  # of all its paths, if they were counted
+    best_path_text: str = field(default="", repr=False)  # as it stands in the first of the details
+
+    def text(self, number_format: str) -> str:
+        """Write the contribution in the `number_format`, the heading beside it, and the details below."""
+        indent = " " * 13
+        return f"{self.contribution:+9{number_format}}  " + f"\n{indent}".join(self.shown)
 
     def __str__(self) -> str:
-        indent = " " * 13
-        return f"{self.contribution:+9.4g}  " + f"\n{indent}".join(self.shown)
+        return self.text(number_format_for([self.contribution]))
+
+
+def number_format_for(amounts: Iterable[float]) -> str:
+    """Choose one format for a column of contributions: two decimals, unless all are too small for that."""
+    largest = max(map(abs, amounts), default=0.0)
+    return ".3g" if 0 < largest < _LEAST_IN_TWO_DECIMALS else ".2f"
 
 
 class Contribution(NamedTuple):
@@ -110,6 +122,7 @@ def rule_reason(graph: Graph, rule: str, heading: str, contribution: float, path
         path_rules=[path.clause.text(graph.entities, graph.relations) for path in paths],
         shown=[heading, *details],
         path_conditions=[[_condition_json(graph, condition) for condition in path.conditions] for path in paths],
+        best_path_text=_facts_text(graph, paths[0]) if paths else "",
     )
 
 
@@ -137,8 +150,12 @@ def open_fact_text(graph: Graph, operator: int, entity: str) -> str:
     return f"{relation}(_, {entity})"
 
 
+def _facts_text(graph: Graph, path: CitedPath) -> str:
+    return " ∧ ".join(graph.shown(fact) for fact in path.facts)
+
+
 def _path_text(graph: Graph, path: CitedPath) -> str:
-    text = f"{path.share:4.0%}  " + " ∧ ".join(graph.shown(fact) for fact in path.facts)
+    text = f"{path.share:4.0%}  {_facts_text(graph, path)}"
     for entity, operator, factor in path.conditions:
         text += f"; ×{factor:.2g} for {open_fact_text(graph, operator, graph.entities.shown(entity))}"
     return text

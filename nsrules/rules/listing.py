@@ -29,7 +29,7 @@ class ShownRule(NamedTuple):
 
     heading: str  # its relation, and how many facts that has
     rule: str
-    example: str  # the variables' values in one example, or nothing
+    example: str  # the line under the rule, which mostly gives the variables' values in one example; or nothing
 
 
 @dataclass(frozen=True, repr=False)
@@ -66,7 +66,7 @@ class HornRule(Result):
         for rule in rules:
             rows.append([f"{rule.weight:+.3f}", rule.support_text, percent(rule.confidence), rule.shown.rule])
             if examples and rule.shown.example:
-                rows.append(["", "", "", f"  e.g. {rule.shown.example}"])
+                rows.append(["", "", "", f"  {rule.shown.example}"])
         heading = rules[0].shown.heading
         return heading + "\n" + table(["weight", "support", "confidence", "rule"], rows, ">>><", indent="  ")
 
@@ -166,12 +166,12 @@ def count_rules(graph: Graph, relation: int, rules: Sequence[tuple[Clause, float
 
 def horn_rule(graph: Graph, clause: Clause, weight: float, tally: Tally, heading: str) -> HornRule:
     """Describe one clause, which is printed under the `heading`."""
-    example, bindings = _example(graph, clause, tally) if tally.example_path else (None, "")
+    example, example_line = _example(graph, clause, tally) if tally.example_path else (None, "")
     if weight < 0:
         with_labels = clause.text(graph.entities, graph.relations, labels=True, verb=EXCEPTION_ARROW)
-        shown = ShownRule(heading, f"exception: {with_labels}", example="")
+        shown = ShownRule(heading, f"exception: {with_labels}", _reach_of_exception(tally))
     else:
-        shown = ShownRule(heading, clause.text(graph.entities, graph.relations, labels=True), bindings)
+        shown = ShownRule(heading, clause.text(graph.entities, graph.relations, labels=True), example_line)
     text = clause.text(graph.entities, graph.relations)
     return HornRule(
         id=rule_id(text),
@@ -191,6 +191,16 @@ def horn_rule(graph: Graph, clause: Clause, weight: float, tally: Tally, heading
     )
 
 
+def _reach_of_exception(tally: Tally) -> str:
+    """Say what an exception without support applies to, since its counts alone make it look as if it never did."""
+    if tally.support or not tally.predictions:
+        return ""
+    pairs = counted(tally.predictions, "pair")
+    if tally.sampled:
+        return f"holds for about {pairs}, none of them stated in a sample"
+    return f"holds for {pairs}, none of them stated"
+
+
 def named_atom(graph: Graph, atom: Atom) -> dict:
     """Write an atom for JSON. The relation of a *linked* atom is None."""
 
@@ -202,10 +212,11 @@ def named_atom(graph: Graph, atom: Atom) -> dict:
 
 
 def _example(graph: Graph, clause: Clause, tally: Tally) -> tuple[Example, str]:
-    """Name the facts of a clause's example. Also return its variables' values, such as `X = ann, Y = bo`."""
+    """Name the facts of a clause's example. Also return its variables' values, as `e.g. X = ann, Y = bo`."""
     path = tally.example_path
     fact = graph.as_fact(path[0], clause.head, tally.example_target)
     evidence = [graph.named(step) for step in clauses.path_facts(graph, clause.body, path, besides=fact)]
     values = dict(zip(clause.terms(len(graph.relations)), path, strict=True))
     bindings = [f"{term} = {graph.entities.shown(entity)}" for term, entity in values.items() if isinstance(term, str)]
-    return Example(graph.named(fact), evidence), ", ".join(bindings)
+    line = f"e.g. {', '.join(bindings)}" if bindings else ""
+    return Example(graph.named(fact), evidence), line

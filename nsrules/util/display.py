@@ -32,8 +32,14 @@ def abridged(items: Sequence[str], limit: int = 10) -> str:
 
 
 def chance(probability: float | None) -> str:
-    """Write a probability for a table, or a dash where there is none."""
-    return "–" if probability is None else f"{probability:.3f}"
+    """Write a probability for a table, or a dash where there is none. It never reads as impossible or certain."""
+    if probability is None:
+        return "–"
+    if probability < 0.001:
+        return "<0.001"
+    if probability > 0.999:
+        return ">0.999"
+    return f"{probability:.3f}"
 
 
 def _width(text: str) -> int:

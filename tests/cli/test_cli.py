@@ -54,6 +54,7 @@ def test_learn_prints_rules_and_metrics_and_remarks_apart(cli, tmp_path):
     out = cli("learn", "family-trees:80", "--out", tmp_path / "m", "--epochs", "2", "--fitted-facts", "20")
     assert nsrules.load(tmp_path / "m").method == "plain-rules"
     assert "(X, Y) ←" in out and "Test: MRR" in out and "Chose length" in cli.remarks and "Chose" not in out
+    assert "Searching for rules with signed DRUM" in cli.remarks
 
 
 @pytest.mark.parametrize("flag_first", [True, False])
@@ -95,9 +96,10 @@ def test_labels_show_everywhere_and_serve_in_queries(cli, trees, tmp_path, metho
 
 
 def test_bad_input_gets_one_message_and_loses_nothing(cli, folder, tmp_path):
-    facts = write_triples(tmp_path / "facts.tsv", [("ann", "aunt", "?"), ("annn", "aunt", "?")])
+    facts = write_triples(tmp_path / "facts.tsv", [("ann", "aunt", "?"), ("ann", "aunt", "ann")])
     before = facts.read_text()
-    assert "line 2: Unknown entity 'annn'. Did you mean 'ann'" in cli.refused("predict", folder, "--queries", facts)
+    assert "line 2: write ? for exactly one" in cli.refused("predict", folder, "--queries", facts)
+    assert "Did you mean 'ann'" in cli.refused("predict", folder, "--head", "annn", "--relation", "aunt")
     assert "two of head, relation and tail" in cli.refused("predict", folder, "--head", "ann")
     assert "top must be all or" in cli.refused("rules", folder, "--top", "0")
     assert "not a model folder" in cli.refused("evaluate", tmp_path)

@@ -83,6 +83,7 @@ def test_a_rival_contradicts_only_where_the_relation_has_about_one_answer(worker
     assert (trade.verdict, trade.rival.tail) == ("no evidence", "trade 0")
     assert (city.verdict, city.rival.tail) == ("contradicted", "city 0")
     assert city.rival.share > 0.9
+    assert "trade 0" not in str(trade) and "city(worker 0.0, city 0)" in str(city)
     assert (second_city.verdict, second_city.rival.tail, second_city.rival.share) == ("contradicted", "city 0", None)
 
 

@@ -14,6 +14,7 @@ from nsrules.predictors.plain_rules.rules import Member, Prior, RelationRules
 from nsrules.predictors.reasons import Contribution, Reason
 from nsrules.rules.clauses import ARROW, EXCEPTION_ARROW, Clause
 from nsrules.rules.listing import rule_id
+from nsrules.util.display import counted
 
 
 def _path_text(graph: Graph, path: Path) -> str:
@@ -36,7 +37,8 @@ def _rule_reason(
     text = clause.text(graph.entities, graph.relations)
     verb = EXCEPTION_ARROW if contribution < 0 else ARROW
     how_many = "1 path" if count == 1 else f"best of {count:,} paths"
-    details = [f"{how_many}: {_path_text(graph, paths[0])}"]
+    best_path_text = _path_text(graph, paths[0])
+    details = [f"{how_many}: {best_path_text}"]
     details += [f"{'then':>{len(how_many)}}: {_path_text(graph, path)}" for path in paths[1:]]
     return Reason(
         id=rule_id(text),
@@ -49,6 +51,7 @@ def _rule_reason(
         path_rules=[Clause(relation, tuple(path.operators)).text(graph.entities, graph.relations) for path in paths],
         path_conditions=[[] for _ in paths],
         shown=[clause.text(graph.entities, graph.relations, labels=True, verb=verb), *details],
+        best_path_text=best_path_text,
     )
 
 
@@ -59,9 +62,11 @@ def _prior_reason(graph: Graph, query: Queries, prior: Prior | None, feature: fl
         entity = int(query.sources[0] if prior.end == "X" else query.answers[0])
         atom = prior_atom(graph, prior)
         atom = atom._replace(head=entity) if atom.head == prior.end else atom._replace(tail=entity)
-        shown = atom.text(graph.entities, graph.relations, labels=True)
+        open_fact = atom.text(graph.entities, graph.relations, labels=True)
         if prior.feature.counts:
-            shown = f"{round(np.expm1(feature)):,} × {shown}"
+            shown = f"{counted(round(np.expm1(feature)), 'fact')} {open_fact}"
+        else:
+            shown = f"{open_fact} holds"
     return Reason(
         id=rule_id(text),
         rule=text,

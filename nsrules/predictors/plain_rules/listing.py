@@ -31,6 +31,7 @@ class PlainRule(HornRule):
     widest: int | None  # the cut at hubs, if the model has one
     approximate: bool  # the rules are fitted to another kind of model, and are not what predicts
     rule_count: int = field(repr=False)  # of its relation, listed or not
+    family_count: int = field(repr=False)  # likewise
 
     @staticmethod
     def text_of(rules: list["PlainRule"], examples: bool) -> str:  # type: ignore[override]
@@ -43,12 +44,22 @@ class PlainRule(HornRule):
         else:
             lines.append("  no rule")
         if len(paths) < rules[0].rule_count:
-            more = counted(rules[0].rule_count - len(paths), "more rule")
-            lines.append(f"  and {more}, with {percent(max(1 - sum(rule.share for rule in paths), 0))} of the evidence")
+            lines.append(_left_out(paths, rules[0].rule_count, rules[0].family_count))
         if priors:
             rows = ([f"{rule.weight:+.3g}", rule.shown.rule] for rule in priors)
             lines.append(table(["weight", "prior term"], rows, "><", indent="  "))
         return "\n".join(lines)
+
+
+def _left_out(shown: list[PlainRule], rule_count: int, family_count: int) -> str:
+    """Say what a relation has besides the rules `shown`. Whole families among it leave gaps in the numbering."""
+    more = counted(rule_count - len(shown), "more rule")
+    share = max(1 - sum(rule.share for rule in shown), 0)
+    line = f"  and {more}, with {percent(share)} of the evidence"
+    unseen = family_count - len({rule.family for rule in shown})
+    if unseen:
+        line += f"; {counted(unseen, 'family', 'families')} of {family_count} not shown"
+    return line
 
 
 def _rule_table(rules: list[PlainRule], examples: bool, with_numbers: bool) -> str:
@@ -60,7 +71,7 @@ def _rule_table(rules: list[PlainRule], examples: bool, with_numbers: bool) -> s
             numbers = [*of_family, f"{rule.gain:.4g}"][: len(header)]
             rows.append([*numbers, percent(rule.share), rule.support_text, percent(rule.confidence), rule.shown.rule])
             if examples and rule.shown.example:
-                rows.append([""] * (len(header) + 3) + [f"  e.g. {rule.shown.example}"])
+                rows.append([""] * (len(header) + 3) + [f"  {rule.shown.example}"])
     header += ["share", "support", "confidence", "rule"]
     return table(header, rows, ">" * (len(header) - 1) + "<", indent="  ")
 
@@ -128,7 +139,12 @@ def list_relation(
     """List at most `limit` rules of a relation; or for None, all of them and then its prior terms."""
     rules, counts = by_share(rules, counts)
     heading = heading_of(graph, relation, len(facts_of(graph, relation)))
-    common: dict[str, Any] = {"widest": widest, "approximate": approximate, "rule_count": len(counts)}
+    common: dict[str, Any] = {
+        "widest": widest,
+        "approximate": approximate,
+        "rule_count": len(counts),
+        "family_count": len({member.family for member in rules.members()}),
+    }
     listed = []
     for member, (share, tally) in zip(rules.members(), counts, strict=True):
         rule = horn_rule(graph, Clause(relation, member.body), member.weight, tally, heading)

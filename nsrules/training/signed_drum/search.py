@@ -63,7 +63,8 @@ def search(task: Task, settings: Settings, deadline: float) -> Fitted[Rulebook]:
         raise InputError(f"The setting steps lists at most {run.ROUNDS} rounds for {settings.method}.")
     searching = _Search(task, settings, deadline)
     within = f" within {deadline:g} s" if deadline < math.inf else ""
-    log.info("Learning signed-drum%s: %s; hiding %s", within, searching.first_plan, task.data.hiding)
+    job = "Learning signed-drum" if settings.method == "signed-drum" else "Searching for rules with signed DRUM"
+    log.info("%s%s: %s; hiding %s", job, within, searching.first_plan, task.data.hiding)
 
     single = searching.best_single_run()
     best, members = searching.pool_with(single)
