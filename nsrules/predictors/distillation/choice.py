@@ -11,7 +11,9 @@ from nsrules.predictors.plain_rules.rules import RelationRules
 _PRICES = 2 ** np.arange(-2, 12, 0.5)
 _TOLERANCE = 0.005  # nats that the mean held-out query may lose for the sake of fewer rules
 _RELATIVE_TOLERANCE = 0.02  # or this share of its loss, if that is less
+_NOISE_NATS = 4  # in the sum over the held-out queries, a smaller difference is chance
 _ENOUGH_HELD_OUT = 40  # queries, to judge by
+_SOME_HELD_OUT = 10  # queries, to raise a doubt
 _STANDARD_ERRORS = 2  # by which rules must beat no rules
 # With too few held-out queries, rules must do more for the training queries than the best of many do on random facts:
 _NATS_BY_CHANCE = 20  # save so much over all of a relation's queries, beyond their price,
@@ -64,7 +66,7 @@ def _highest_price(fits: list[Fit]) -> float:
     gains = np.array([_gain(fits, _rungs_at(fits, price), [_NOTHING] * len(fits))[0] for price in _PRICES])
     losses = [fit.ladder.rungs[0].held_out_losses.mean() for fit in fits]
     loss = np.average(losses, weights=[fit.fact_count for fit in fits])
-    tolerance = min(_TOLERANCE, _RELATIVE_TOLERANCE * max(loss, 0))
+    tolerance = min(_TOLERANCE, _RELATIVE_TOLERANCE * max(loss, 0)) + _NOISE_NATS / _held_out_count(fits)
     return float(_PRICES[gains >= gains.max() - tolerance].max())
 
 
@@ -82,9 +84,12 @@ def choose_rules(fits: Mapping[int, Fit]) -> dict[int, RelationRules]:
     rungs = {relation: fit.ladder.cheapest(fit.fact_count, price) for relation, fit in fits.items()}
 
     for relation, fit in fits.items():
-        if _held_out_count([fit]) >= _ENOUGH_HELD_OUT and _gain([fit], [rungs[relation]], [_PRIOR_ALONE])[0] < 0:
+        held_out = _held_out_count([fit])
+        does_harm = held_out >= _SOME_HELD_OUT and _gain([fit], [rungs[relation]], [_PRIOR_ALONE])[0] < 0
+        is_in_doubt = does_harm or not prices
+        if is_in_doubt and not _is_beyond_chance(fit, rungs[relation]):
             rungs[relation] = _PRIOR_ALONE
-        if not prices and not _is_beyond_chance(fit, rungs[relation]):
+        if does_harm and held_out >= _ENOUGH_HELD_OUT:
             rungs[relation] = _PRIOR_ALONE
     prior_alone = [_PRIOR_ALONE] * len(judged)
     if prices and not _is_clear_gain(judged, _rungs_at(judged, price), prior_alone):

@@ -27,7 +27,9 @@ _WEAKER_THAN_ANY = 0.95
 _DENSE_SHARE = 0.15  # the share of all pairs from which a body counts as such
 _FEWEST_MARKED = 2  # queries' worth of rivals, for an exception
 _LINKED_PRICE = 1.25  # for each *linked* step, so that a named one wins where it does as well
+_VAGUE_EXCEPTION_PRICE = 3
 _LINKED_TAX = 0.015  # nats a query, for each unit of log gain, in a relation that the teacher predicts perfectly
+_NEARLY_ALL = 0.98  # of the targets that a body reaches
 _EDGES_A_PRICE = 50_000  # a body that visits so many for a query must be twice as useful as a cheap one
 
 
@@ -95,6 +97,22 @@ def _signs(true: Cells, teacher: np.ndarray, masses: csr_array, repeats: float) 
     return np.select([(rules_out | is_weaker_at_answers) & marks_enough, has_support], [-1, 1], 0)
 
 
+def _has_named_twin(bodies: list[Body], reached: np.ndarray, linked: int) -> np.ndarray:
+    """Return [M] true for a body whose *linked* steps reach next to nothing that another body's named steps do not.
+
+    `reached` [M] is the sum of the targets at the cells that each body reaches.
+    """
+    steps = np.full((len(bodies), max(map(len, bodies))), -1)
+    for row, body in zip(steps, bodies, strict=True):
+        row[: len(body)] = body
+    has_twin = np.zeros(len(bodies), bool)
+    for m in np.flatnonzero((steps == linked).any(axis=1)):
+        is_special_case = np.where(steps[m] == linked, steps >= 0, steps == steps[m]).all(axis=1)
+        is_special_case[m] = False
+        has_twin[m] = reached[is_special_case].max(initial=0) > _NEARLY_ALL * reached[m]
+    return has_twin
+
+
 def make_pool(
     parts: Sequence[Examples],
     bodies: list[Body],
@@ -125,8 +143,13 @@ def make_pool(
     masses.data /= units[masses.indices]
     signs = _signs(true, teacher, masses, repeats=len(true.ends) / query_count)
 
-    linked_steps = np.array([body.count(parts[0].graph.stay) for body in bodies])
+    linked = parts[0].graph.stay
+    linked_steps = np.array([body.count(linked) for body in bodies])
+    signs[(signs > 0) & _has_named_twin(bodies, total_weights, linked)] = 0
+    # "Less likely if the two have anything in common" would mislead a reader.
+    signs[(signs < 0) & (linked_steps > 1)] = 0
     prices = _LINKED_PRICE ** linked_steps.clip(max=2) * (1 + work / _EDGES_A_PRICE)
+    prices[(signs < 0) & (linked_steps > 0)] *= _VAGUE_EXCEPTION_PRICE
     # Where a relation is well understood, a *linked* rule would mostly take the credit for what named ones say too.
     is_vague = (linked_steps > 0) & (signs > 0)
     taxes = np.where(is_vague, _LINKED_TAX * chances.mean() ** 3, 0.0)

@@ -45,8 +45,11 @@ def count_relation(graph: Graph, relation: int, rules: RelationRules, widest: in
     tallies = tally_rules(graph, [Clause(relation, member.body) for member in members], len(facts))
     counts = []
     for share, tally, reached in zip(shares.tolist(), tallies, np.count_nonzero(masses, axis=0).tolist(), strict=True):
-        if tally.sampled and tally.correct_in_sample < _FEW_CORRECT:  # the sampled facts say more
+        if tally.sampled:
+            # The sampled facts bound the support from above, and say more than a few correct predictions do.
             support = round(reached * len(facts) / max(len(sample), 1))
+            if tally.correct_in_sample >= _FEW_CORRECT:
+                support = min(support, tally.support)
             tally = tally._replace(support=support, predictions=max(tally.predictions, support))
         counts.append(RuleCounts(round(share, 6), tally))
     return counts
