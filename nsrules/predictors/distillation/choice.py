@@ -9,7 +9,7 @@ from nsrules.predictors.distillation.ladder import UNCHECKED_PRICE, Ladder
 from nsrules.predictors.plain_rules.rules import RelationRules
 
 _PRICES = 2 ** np.arange(-2, 12, 0.5)
-_TOLERANCE = 0.005  # nats that the mean held-out query may lose for the sake of fewer rules
+_TOLERANCE = 0.002  # nats that the mean held-out query may lose for the sake of fewer rules
 _RELATIVE_TOLERANCE = 0.02  # or this share of its loss, if that is less
 _NOISE_NATS = 4  # in the sum over the held-out queries, a smaller difference is chance
 _ENOUGH_HELD_OUT = 40  # queries, to judge by

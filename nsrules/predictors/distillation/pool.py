@@ -29,6 +29,7 @@ _FEWEST_MARKED = 2  # queries' worth of rivals, for an exception
 _LINKED_PRICE = 1.25  # for each *linked* step, so that a named one wins where it does as well
 _VAGUE_EXCEPTION_PRICE = 3
 _LINKED_TAX = 0.015  # nats a query, for each unit of log gain, in a relation that the teacher predicts perfectly
+_SELECTIVE_SHARE = 0.5  # of the cells
 _NEARLY_ALL = 0.98  # of the targets that a body reaches
 _EDGES_A_PRICE = 50_000  # a body that visits so many for a query must be twice as useful as a cheap one
 
@@ -145,7 +146,9 @@ def make_pool(
 
     linked = parts[0].graph.stay
     linked_steps = np.array([body.count(linked) for body in bodies])
-    signs[(signs > 0) & _has_named_twin(bodies, total_weights, linked)] = 0
+    # Two bodies that reach most cells may still differ in their masses, so only a selective one yields to its twin.
+    is_selective = np.bincount(masses.indices, minlength=len(bodies)) < _SELECTIVE_SHARE * len(targets)
+    signs[(signs > 0) & is_selective & _has_named_twin(bodies, total_weights, linked)] = 0
     # "Less likely if the two have anything in common" would mislead a reader.
     signs[(signs < 0) & (linked_steps > 1)] = 0
     prices = _LINKED_PRICE ** linked_steps.clip(max=2) * (1 + work / _EDGES_A_PRICE)
