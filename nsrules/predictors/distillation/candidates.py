@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from nsrules.graph import Graph
+from nsrules.graph import Graph, spans
 from nsrules.graph.paths import Body
 from nsrules.graph.queries import Queries
 from nsrules.graph.steps import Feature, reverse
@@ -19,7 +19,9 @@ _DRAWS = 2  # paths for each of the teacher's rules and each traced cell
 _TRACED = np.array([0, 1, 2, -2, -1])  # cells: the answer, the likeliest rivals, and those that are most ruled out
 _LEAST_EVIDENCE = 0.05
 _QUERIES_AT_ONCE = 256
-_AGAINST, _GENERALISED = 40, 24  # bodies
+_AGAINST, _GENERALISED, _SHORT = 40, 24, 12  # bodies
+_SHORT_PATH_QUERIES = 40
+_MOST_EDGES = 5000  # of an entity whose short paths are listed
 _MOST_BODIES, _FEWEST_BODIES = 1024, 128
 _MASSES_A_QUERY = 1200  # that the candidates may have, beyond the fewest
 _PILOT_QUERIES = 12
@@ -82,6 +84,27 @@ def _generalised(votes: Counter[Body], linked: int) -> Counter[Body]:
     return general
 
 
+def _short_bodies(examples: Examples) -> Counter[Body]:
+    """Count the facts that each body of one or two steps derives. The teacher may have gone a longer way round."""
+    graph = examples.graph
+    queries = examples.queries[:_SHORT_PATH_QUERIES]
+    heads, tails = (queries.answers, queries.sources) if examples.asks_head else (queries.sources, queries.answers)
+    counts: Counter[Body] = Counter()
+    for head, tail in zip(heads.tolist(), tails.tolist(), strict=True):
+        from_head = np.arange(graph.starts[head], graph.starts[head + 1])[:_MOST_EDGES]
+        from_tail = np.arange(graph.starts[tail], graph.starts[tail + 1])[:_MOST_EDGES]
+        counts.update((step,) for step in graph.operators[from_head[graph.targets[from_head] == tail]].tolist())
+
+        from_tail = from_tail[np.argsort(graph.targets[from_tail], kind="stable")]
+        beside_tail = graph.targets[from_tail]
+        middles = graph.targets[from_head]
+        firsts, seconds = spans(beside_tail.searchsorted(middles), beside_tail.searchsorted(middles, "right"))
+        first_steps = graph.operators[from_head[firsts]].tolist()
+        second_steps = graph.inverse(graph.operators[from_tail[seconds]]).tolist()
+        counts.update(sorted(set(zip(first_steps, second_steps, strict=True))))
+    return counts
+
+
 def candidate_bodies(
     teacher: Teacher, relation: int, voters: Sequence[Examples], rng: np.random.Generator
 ) -> list[Body]:
@@ -96,6 +119,7 @@ def candidate_bodies(
             bodies += [(*far, relation), (relation, *far)]
     if 3 < votes.longest < MOST_STEPS:  # a sparse graph, where even longer walks say something and cost little
         bodies.append((linked,) * (votes.longest + 1))
+    bodies += [body for body, _ in _short_bodies(voters[0]).most_common(_SHORT) if len(body) <= votes.longest]
     bodies += [body for body, _ in votes.against_rivals.most_common(_AGAINST)]
     bodies += [body for body, _ in _generalised(votes.for_answers, linked).most_common(_GENERALISED)]
     bodies += [body for body, _ in votes.for_answers.most_common(_MOST_BODIES)]

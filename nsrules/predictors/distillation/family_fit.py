@@ -27,6 +27,7 @@ class Pool:
     masses: csr_array  # [C, candidates]
     signs: np.ndarray  # [candidates] 1 for a rule, −1 for an exception, and 0 for a body that may be neither
     prices: np.ndarray  # [candidates] how many times as useful as the cheapest kind a body must be
+    starts_out: np.ndarray  # [candidates] whether a body may be among the first rules, or can only be added later
     taxes: np.ndarray  # [candidates] the nats that the mean query pays for each unit of a rule's log gain
     query_count: int  # of different queries, which the penalties are set against
 

@@ -113,7 +113,7 @@ def _search(graph: Graph, relation: int, fit: FamilyFit, terms: Terms, size: int
     """Take turns at thinning the rules to `size` and adding those that the residual asks for."""
     steps = max(1, round(effort * _STEPS))
     fit.train(2 * steps)
-    for growths_left in range(round(effort * _GROWTHS), -1, -1):
+    for growths_left in range(max(1, round(effort * _GROWTHS)), -1, -1):
         supported = _has_support(graph, relation, fit, terms)
         fit.pool.signs[fit.rules[~supported]] = 0
         fit.keep(supported)
@@ -123,7 +123,7 @@ def _search(graph: Graph, relation: int, fit: FamilyFit, terms: Terms, size: int
         fit.thin(size, MOST_PRIORS, _LEAST_PRIOR_WORTH)
         fit.settle()
         fit.train(steps)
-        if not growths_left or np.count_nonzero(fit.pool.signs) <= size:
+        if not growths_left or np.count_nonzero(fit.pool.signs) == len(fit.rules):
             return
         fit.grow(size // 2)
         fit.train(steps)
@@ -173,7 +173,7 @@ def climb_down(
     features = candidate_features(teacher, graph, relation), candidate_features(teacher, graph, graph.inverse(relation))
     pool, terms = make_pool(parts, bodies, features, teacher.widest, query_count)
 
-    fit = FamilyFit(pool, np.flatnonzero(pool.signs)[: max(_FIRST_RULES, 2 * most_rules)], rng)
+    fit = FamilyFit(pool, np.flatnonzero(pool.starts_out)[: max(_FIRST_RULES, 2 * most_rules)], rng)
     _search(graph, relation, fit, terms, max(round(1.25 * most_rules), most_rules + 8), effort)
 
     survivors = fit.rules

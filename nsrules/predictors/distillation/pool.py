@@ -28,6 +28,8 @@ _DENSE_SHARE = 0.15  # the share of all pairs from which a body counts as such
 _FEWEST_MARKED = 2  # queries' worth of rivals, for an exception
 _LINKED_PRICE = 1.25  # for each *linked* step, so that a named one wins where it does as well
 _VAGUE_EXCEPTION_PRICE = 3
+_STEP_PRICE = 1.15  # so that the shorter of two rules wins
+_HARD_CHANCE = 0.2  # a relation is hard if the teacher gives its answers less on average
 _LINKED_TAX = 0.015  # nats a query, for each unit of log gain, in a relation that the teacher predicts perfectly
 _SELECTIVE_SHARE = 0.5  # of the cells
 _NEARLY_ALL = 0.98  # of the targets that a body reaches
@@ -152,8 +154,11 @@ def make_pool(
     # "Less likely if the two have anything in common" would mislead a reader.
     signs[(signs < 0) & (linked_steps > 1)] = 0
     prices = _LINKED_PRICE ** linked_steps.clip(max=2) * (1 + work / _EDGES_A_PRICE)
+    prices *= _STEP_PRICE ** np.array([len(body) - 1 for body in bodies]).clip(max=2)
     prices[(signs < 0) & (linked_steps > 0)] *= _VAGUE_EXCEPTION_PRICE
     # Where a relation is well understood, a *linked* rule would mostly take the credit for what named ones say too.
     is_vague = (linked_steps > 0) & (signs > 0)
     taxes = np.where(is_vague, _LINKED_TAX * chances.mean() ** 3, 0.0)
-    return Pool(cells, masses, signs, prices, taxes, query_count), Terms(bodies, units, features)
+    # There, too, named rules have the first word, and a *linked* one joins only if it explains what they leave.
+    starts_out = (signs != 0) & ((linked_steps == 0) | (chances.mean() < _HARD_CHANCE))
+    return Pool(cells, masses, signs, prices, starts_out, taxes, query_count), Terms(bodies, units, features)

@@ -85,11 +85,20 @@ def club_model():
     return learn_signed_drum(facts + held, relation="follows", epochs=25)
 
 
-@pytest.mark.xfail(strict=True, reason="the fit of plain rules takes linked steps where named ones do as well")
-def test_a_planted_rule_and_exception_are_listed_as_they_were_planted(club_model):
-    rules = club_model.rules("follows", top="all")
-    assert "follows(X, Y) ← joined(X, A) ∧ employs(A, Y)" in [rule.rule for rule in rules[:2] if not rule.exception]
-    assert next(rule for rule in rules if rule.exception).rule == "follows(X, Y) ← blocked(X, Y)"
+def test_a_planted_rule_and_exception_are_listed_with_named_steps(club_model):
+    rules = club_model.rules("follows")
+    assert rules[0].support > 380 and rules[0].confidence > 0.6  # several bodies reach the coaches of a member's club
+    assert not any("linked" in rule.rule for rule in rules)
+    assert [rule.rule for rule in rules if rule.exception] == ["follows(X, Y) ← blocked(X, Y)"]
+
+
+def test_plain_rules_of_the_planted_length_are_the_planted_ones():
+    facts, held, _ = clubs(0)
+    model = nsrules.learn(facts + held, relation="follows", epochs=25, length=2, measure=False)
+    assert [(rule.rule, rule.exception) for rule in model.rules("follows")] == [
+        ("follows(X, Y) ← joined(X, A) ∧ employs(A, Y)", False),
+        ("follows(X, Y) ← blocked(X, Y)", True),
+    ]
 
 
 def test_a_planted_rule_and_exception_are_found_and_carry_to_new_entities(club_model):
