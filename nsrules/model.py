@@ -154,7 +154,7 @@ class Model:
         return (rules for rules in listed if rules)
 
     def patterns(self, relation: Relations = None, top: Top = "all") -> Results[Result]:
-        """List a rulebook's own rules, of which the Horn rules are the plain reading."""
+        """List signed DRUM's own rules, which its Horn rules only approximate."""
         found: Results[Result] = Results()
         for chosen in self._relation_ids(relation).tolist():
             found += self._predictor.patterns(self._origin, chosen, top_limit(top))
@@ -165,7 +165,7 @@ class Model:
         return self._predictor.size(self._origin).rules
 
     def legend(self) -> str:
-        """Say what the `weight` of this model's rules means."""
+        """Say what the columns of this model's rules mean, besides support and confidence."""
         return self._predictor.legend()
 
     def anyburl_lines(self, relation: Relations = None, top: Top = "all") -> Iterator[str]:

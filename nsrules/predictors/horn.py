@@ -98,7 +98,7 @@ class HornScorer(Scorer):
     def contributions(self, graph: Graph, query: Queries, paths: int) -> list[Contribution]:
         """Return weight × number of paths for each rule that links one query's two entities.
 
-        Each reason cites at most `paths` paths. This is for a scorer that neither saturates nor bars returning.
+        Each reason cites at most `paths` paths.
         """
         bodies, weights = self.bodies(graph, int(query.relations[0]))
         counts = count_paths(graph, query, bodies, query.answers[None])

@@ -155,7 +155,7 @@ def prior_sums(graph: Graph, priors: list[Prior]) -> Unreached:
 
 
 def _prior_at_ends(graph: Graph, queries: Queries, priors: list[Prior]) -> np.ndarray:
-    """Return [B, 2] the sum of these terms for each query's source and answer, added up as `_unreached` does."""
+    """Return [B, 2] the sum of these terms for each query's source and answer, added up as `prior_sums` does."""
     if not queries.hidden.size:
         return prior_sums(graph, priors).values[np.column_stack([queries.sources, queries.answers])]
     features = end_features(graph, queries, [prior.feature for prior in priors])
