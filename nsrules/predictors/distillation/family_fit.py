@@ -1,5 +1,6 @@
 """One relation's families while they are trained, thinned and grown."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -39,6 +40,12 @@ def with_masses(cells: Cells, masses: csr_array) -> Cells:
 
 def _cell_owners(cells: Cells) -> np.ndarray:
     return np.arange(len(cells.ends)).repeat(np.diff(cells.starts))
+
+
+def _few_enough(cells: Cells, is_wanted: np.ndarray) -> tuple[np.ndarray, int]:
+    """Return the wanted cells of every n-th query, so that both ends are asked for among them, and that n."""
+    stride = max(1, math.ceil(np.count_nonzero(is_wanted) / _MOST_LIKELY_CELLS))
+    return np.flatnonzero(is_wanted & (_cell_owners(cells) % stride == 0)), stride
 
 
 class FamilyFit:
@@ -113,7 +120,7 @@ class FamilyFit:
     def _curvature(self, done: Pass) -> np.ndarray:
         """Return the Gauss-Newton matrix of the summed loss, by a factor on each rule's effect and by the prior."""
         cells = self.cells
-        likely = np.flatnonzero(np.maximum(done.shares, cells.targets) > _LIKELY)[:_MOST_LIKELY_CELLS]
+        likely, stride = _few_enough(cells, np.maximum(done.shares, cells.targets) > _LIKELY)
         owners = _cell_owners(cells)[likely]
         features = cells.features[likely]
         for_x = cells.ends[owners, None] == 1
@@ -125,7 +132,7 @@ class FamilyFit:
         averaging = csr_array((shares / totals[owners], (owners, np.arange(len(likely)))))
         effects -= (averaging @ effects)[owners]
         effects *= np.sqrt(shares * cells.importance[owners])[:, None]
-        return (effects.T @ effects).astype(float) * self.pool.query_count / len(totals)
+        return (effects.T @ effects).astype(float) * stride * self.pool.query_count / len(cells.ends)
 
     def _worth_beyond_curvature(self, done: Pass) -> np.ndarray:
         """Return [M] the nats that each exception saves at cells where the curvature cannot see it.
@@ -137,12 +144,12 @@ class FamilyFit:
         weights = self.weights
         against = done.logs @ -weights.families.clip(max=0)
         would_be_likely = np.log(done.shares.clip(min=1e-30)) + against > np.log(_LIKELY)
-        ruled_out = np.flatnonzero(would_be_likely & (against > 1))[:_MOST_LIKELY_CELLS]
+        ruled_out, stride = _few_enough(cells, would_be_likely & (against > 1))
         rises = -removals(cells, weights, done, ruled_out).astype(float).clip(-60, 0)
         growth = np.expm1(rises) - rises - rises**2 / 2
         places = _cell_owners(cells)[ruled_out], np.arange(len(ruled_out))
         by_query = csr_array((done.shares[ruled_out], places), shape=(len(cells.ends), len(ruled_out)))
-        return cells.importance @ np.log1p(by_query @ growth) * self.pool.query_count / len(cells.ends)
+        return cells.importance @ np.log1p(by_query @ growth) * stride * self.pool.query_count / len(cells.ends)
 
     def thin(self, most_rules: int, most_priors: int, least_prior_worth: float = 0.0) -> None:
         """Drop the rules and prior terms that the loss misses least once the others have made up for them.
