@@ -1,6 +1,6 @@
 """How much of a model its rules hold: they are replayed with no network, beside the model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -24,9 +24,10 @@ class Audit(Result):
     horn_mrr: float
     horn_top1_agreement: float
     rules: int
-    rules_per_relation: float  # and direction
+    rules_per_relation: float  # and direction, where the two directions have rules of their own
     weights: int
     horn_rules: int
+    directions: int = field(repr=False)  # that have rules of their own
 
     def __str__(self) -> str:
         rows = [
@@ -34,9 +35,10 @@ class Audit(Result):
             ["rulebook", f"{self.rules_mrr:.3f}", f"{self.top1_agreement:.1%}", f"{self.rules:,}"],
             ["plain Horn rules", f"{self.horn_mrr:.3f}", f"{self.horn_top1_agreement:.1%}", f"{self.horn_rules:,}"],
         ]
+        unit = "a relation" if self.directions == 1 else "a relation and direction"
         return (
             table([f"{self.queries:,} {self.split} queries", "MRR", "same top answer", "rules"], rows, "<>>>")
-            + f"\nThe rulebook has {self.rules_per_relation:.1f} rules a relation and direction, "
+            + f"\nThe rulebook has {self.rules_per_relation:.1f} rules {unit}, "
             + f"and {self.weights:,} numbers."
         )
 
@@ -74,6 +76,7 @@ def audit(predictor: Predictor, origin: Origin, data: Dataset, split: str, facts
     model = _measure(predictor, data, queries)
     written = _measure(replay.written, data, queries)
     horn = written if replay.horn is replay.written else _measure(replay.horn, data, queries)
+    directions = 1 if predictor.same_from_both_ends else 2
     return Audit(
         split=split,
         queries=len(queries),
@@ -83,7 +86,8 @@ def audit(predictor: Predictor, origin: Origin, data: Dataset, split: str, facts
         horn_mrr=horn.mrr,
         horn_top1_agreement=_agreement(model, horn),
         rules=size.rules,
-        rules_per_relation=size.rules / (2 * len(origin.relations)),
+        rules_per_relation=size.rules / (directions * len(origin.relations)),
         weights=size.numbers,
         horn_rules=replay.horn_rule_count,
+        directions=directions,
     )

@@ -70,7 +70,7 @@ def _most_probable(
     context: Context, calibration: Calibration, relations: np.ndarray, top: int | None, heads: int | None, least: float
 ) -> Candidates:
     """Sweep the relations, and hold only the running `top` of the new facts whose probability is at `least` so high."""
-    in_order = _largest_first(context.graph, relations)  # those raise the floor soonest
+    in_order = _largest_first(context.learned_from.graph, relations)  # those raise the floor soonest
     floor = _log_odds_of(least)
     parts: list[Candidates] = []
     progress = Progress("Completing relations", len(in_order))

@@ -36,6 +36,7 @@ class Explanation(Result):
     reasons: list[Reason]
     shown: str = field(repr=False)
     brief: bool = field(repr=False)  # whether it prints only what matters most, in at most 15 lines
+    is_reached: bool = field(repr=False)  # whether any rule has a path, be it listed or not
 
     def rows(self) -> list[dict[str, Any]]:
         return [reason.to_dict() for reason in self.reasons]
@@ -52,7 +53,7 @@ class Explanation(Result):
         reasons = _without_repeated_paths(reasons, number_format)
         lines = [heading, *(reason.text(number_format) for reason in reasons)]
         remainder = self.score - sum(reason.contribution for reason in reasons)
-        if abs(self.remainder) <= ENOUGH * abs(self.score) + _ROUNDING and not any(r.paths for r in self.reasons):
+        if not self.is_reached:
             lines.append(f"{'':11}No rule has a path between the two.")
         if abs(remainder) > _ROUNDING:
             rest = "smaller terms; --top all shows them" if self.reasons else "this model gives no reasons for it"
@@ -134,4 +135,5 @@ def explain(
         reasons=reasons,
         shown=context.graph.shown(fact),
         brief=stops_by_itself and paths is None,
+        is_reached=bool(ranked.evidence[0] != 0) or any(reason.paths for reason in reasons),
     )

@@ -7,7 +7,7 @@ graph, which leaves the kernels in the cache on disk. If it fails, the run compi
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from numba.core import event
 
@@ -29,10 +29,13 @@ class Rehearsal(event.Listener):
         self.process: subprocess.Popen[bytes] | None = None
 
     def on_start(self, started: event.Event) -> None:
-        if self.process is None and thread_count() > 1 and process_group().size == 1:
-            # With -P, a file in the user's folder cannot take the place of a module.
-            command = [sys.executable, "-P", "-m", __name__]
-            silent = subprocess.DEVNULL
+        has_cache = started.data["dispatcher"].stats.cache_path is not None
+        if self.process is not None or not has_cache or thread_count() == 1 or process_group().size > 1:
+            return
+        # With -P, a file in the user's folder cannot take the place of a module.
+        command = [sys.executable, "-P", "-m", __name__]
+        silent = subprocess.DEVNULL
+        with suppress(OSError):
             self.process = subprocess.Popen(command, stdin=silent, stdout=silent, stderr=silent)
 
     def on_end(self, ended: event.Event) -> None:

@@ -128,3 +128,32 @@ def test_a_process_that_has_imported_triton_exits_in_silence():
     script = "import triton.language; from nsrules.cli import main; main()"
     run = subprocess.run([sys.executable, "-c", script, "--help"], capture_output=True, text=True, check=True)
     assert run.stderr == ""
+
+
+def chains():
+    """A model whose one rule is faint beside its prior, and its facts."""
+    facts = [fact for i in range(6) for fact in [(f"a{i}", "p", f"b{i}"), (f"b{i}", "q", f"c{i}")]]
+    facts += [(f"a{i}", "r", f"c{i}") for i in range(1, 6)]
+    families = [family(0.1, [forward("p"), forward("q")])]
+    priors = [{"weight": -9, "of": "X", "has": forward("p")}]
+    return facts, {"relation": "r", "families": families, "priors": priors}
+
+
+def test_explain_denies_a_path_only_if_there_is_none():
+    facts, section = chains()
+    model = model_of(document_of(facts, [section]), facts)
+    assert "No rule has a path" not in str(model.explain("a0", "r", "c0"))
+    assert "No rule has a path" in str(model.explain("a0", "r", "c1"))
+
+
+def test_a_whole_rulebook_without_priors_shows_its_numbers():
+    facts, section = chains()
+    model = model_of(document_of(facts, [section | {"priors": []}]), facts)
+    assert "gain" in str(model.rules("r", top="all")).splitlines()[1]
+
+
+def test_complete_applies_a_relation_to_a_graph_without_a_fact_of_it():
+    facts, section = chains()
+    model = model_of(document_of(facts, [section]), facts)
+    found = model.complete(relation="r", data=[("x", "p", "y"), ("y", "q", "z")])
+    assert [(fact.head, fact.tail) for fact in found] == [("x", "z")]

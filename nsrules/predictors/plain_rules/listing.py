@@ -32,6 +32,7 @@ class PlainRule(HornRule):
     approximate: bool  # the rules are fitted to another kind of model, and are not what predicts
     rule_count: int = field(repr=False)  # of its relation, listed or not
     family_count: int = field(repr=False)  # likewise
+    is_whole: bool = field(repr=False)  # whether all of the relation's rules were asked for
 
     @staticmethod
     def text_of(rules: list["PlainRule"], examples: bool) -> str:  # type: ignore[override]
@@ -40,10 +41,10 @@ class PlainRule(HornRule):
         priors = [rule for rule in rules if rule.kind == "prior"]
         lines = [rules[0].shown.heading + (", approximately" if rules[0].approximate else "")]
         if paths:
-            lines.append(_rule_table(paths, examples, with_numbers=bool(priors)))
-        else:
+            lines.append(_rule_table(paths, examples, with_numbers=rules[0].is_whole))
+        elif not rules[0].rule_count:
             lines.append("  no rule")
-        if len(paths) < rules[0].rule_count:
+        if 0 < len(paths) < rules[0].rule_count:
             lines.append(_left_out(paths, rules[0].rule_count, rules[0].family_count))
         if priors:
             rows = ([f"{rule.weight:+.3g}", rule.shown.rule] for rule in priors)
@@ -142,6 +143,7 @@ def list_relation(
     common: dict[str, Any] = {
         "widest": widest,
         "approximate": approximate,
+        "is_whole": limit is None,
         "rule_count": len(counts),
         "family_count": len({member.family for member in rules.members()}),
     }

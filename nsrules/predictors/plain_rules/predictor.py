@@ -25,10 +25,10 @@ from nsrules.predictors.reasons import Citation, Contribution, largest_first
 from nsrules.predictors.tails import Tails, Wanted
 from nsrules.rules.clauses import Clause
 from nsrules.rules.listing import HornRules, Tally
+from nsrules.util.progress import Progress
 
 if TYPE_CHECKING:
     from nsrules.predictors.plain_rules.scoring import Scoring
-from nsrules.util.progress import Progress
 
 COUNTS_FILE = "counts.json"
 
