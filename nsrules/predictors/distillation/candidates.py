@@ -106,9 +106,12 @@ def _short_bodies(examples: Examples) -> Counter[Body]:
 
 
 def candidate_bodies(
-    teacher: Teacher, relation: int, voters: Sequence[Examples], rng: np.random.Generator
+    teacher: Teacher, relation: int, voters: Sequence[Examples], rng: np.random.Generator, adds_short_bodies: bool
 ) -> list[Body]:
-    """Return bodies from X to Y, the most promising first. The sparser their masses are, the more there are."""
+    """Return bodies from X to Y, the most promising first. The sparser their masses are, the more there are.
+
+    With `adds_short_bodies`, the graph's commonest short bodies are among them, whether or not the teacher walks them.
+    """
     linked = voters[0].graph.stay
     votes = _vote(teacher, voters, rng)
     bodies: list[Body] = []
@@ -119,7 +122,8 @@ def candidate_bodies(
             bodies += [(*far, relation), (relation, *far)]
     if 3 < votes.longest < MOST_STEPS:  # a sparse graph, where even longer walks say something and cost little
         bodies.append((linked,) * (votes.longest + 1))
-    bodies += [body for body, _ in _short_bodies(voters[0]).most_common(_SHORT) if len(body) <= votes.longest]
+    if adds_short_bodies:
+        bodies += [body for body, _ in _short_bodies(voters[0]).most_common(_SHORT) if len(body) <= votes.longest]
     bodies += [body for body, _ in votes.against_rivals.most_common(_AGAINST)]
     bodies += [body for body, _ in _generalised(votes.for_answers, linked).most_common(_GENERALISED)]
     bodies += [body for body, _ in votes.for_answers.most_common(_MOST_BODIES)]

@@ -158,18 +158,19 @@ def climb_down(
     most_rules: int,
     effort: float,
     rng: np.random.Generator,
+    adds_short_bodies: bool = True,
 ) -> Ladder:
     """Fit at most `most_rules` rules for a relation, and then fewer and fewer.
 
     The first of `training` walks the whole training graph; any others ask the same queries on thinned ones.
-    An `effort` below 1 shortens the fit.
+    An `effort` below 1 shortens the fit. `adds_short_bodies` also tries short bodies that the teacher does not walk.
     """
     graph = training[0].graph
     query_count = len(training[0].queries)
     parts = [examples for asked in training for examples in _examples(teacher, asked, rng)]
     whole = [part for part in parts if part.graph is graph]
     voters = [part.first(max(_FEWEST_VOTERS, round(_VOTERS * len(part.queries)))) for part in whole]
-    bodies = candidate_bodies(teacher, relation, voters, rng)
+    bodies = candidate_bodies(teacher, relation, voters, rng, adds_short_bodies)
     features = candidate_features(teacher, graph, relation), candidate_features(teacher, graph, graph.inverse(relation))
     pool, terms = make_pool(parts, bodies, features, teacher.widest, query_count)
 
@@ -213,5 +214,5 @@ def approximate(teacher: Teacher, graph: Graph, relation: int, hides_every_link:
     rng = np.random.default_rng(0)
     queries = Queries.from_facts(graph, rng.permutation(facts)[:_APPROXIMATED_FACTS])
     asked = Asked(graph, graph, queries.hiding(graph, every_link=hides_every_link))
-    ladder = climb_down(teacher, relation, [asked], None, MOST_RULES, 0.5, rng)
+    ladder = climb_down(teacher, relation, [asked], None, MOST_RULES, 0.5, rng, adds_short_bodies=False)
     return ladder.rungs[ladder.cheapest(len(facts), UNCHECKED_PRICE)].rules
