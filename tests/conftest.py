@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import signal
@@ -17,6 +18,8 @@ settings.load_profile("seeded")
 torch.set_num_threads(1)
 signal.signal(signal.SIGINT, signal.default_int_handler)  # tests press Ctrl-C, which a background job would ignore
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # for the workers, whose idle BLAS threads would spin on each other's cores
+os.environ["OMP_WAIT_POLICY"] = "passive"  # the same for torch's threads
+gc.set_threshold(50_000)  # at Python's default, searching for cycles takes a tenth of the time to compile
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
 os.environ["NSRULES_MIRROR"] = "http://127.0.0.1:1"  # no test reaches for the real downloads
@@ -29,6 +32,21 @@ QUICK = {
     "rnnlogic": {"effort": 0.08, "epochs": 1},
     "anyburl": {"epochs": 8},
 }
+
+
+@pytest.hookimpl(tryfirst=True)  # before xdist reads the marks
+def pytest_collection_modifyitems(items):
+    """Give one worker all tests of the shared models, so that each is learned once. Other tests go file by file."""
+    for item in items:
+        group = "learned" if "learned" in item.fixturenames else item.path.stem
+        item.add_marker(pytest.mark.xdist_group(group))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_rehearsal():
+    """Other workers have the other cores, so a second process would only compile the same kernels again."""
+    with mock.patch("nsrules.training.rehearsal.thread_count", return_value=1):
+        yield
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -29,7 +29,7 @@ def test_random_facts_stay_at_chance(method, caplog):
     rng = random.Random(0)
     facts = [(f"e{rng.randrange(200)}", f"r{rng.randrange(3)}", f"e{rng.randrange(200)}") for _ in range(3000)]
     settings = {"epochs": 2, "length": 2} | QUICK.get(method, {}) | CHEAP.get(method, {})
-    model = nsrules.learn(facts, method=method, **settings)
+    model = nsrules.learn(facts, method=method, measure=False, **settings)
     chance = np.mean(1 / np.arange(1, 196))
     assert abs(model.evaluate().mrr - chance) < 0.015
     if method == "plain-rules":

@@ -86,7 +86,10 @@ def test_reliability_counts_what_the_probabilities_say(learned):
     bins = learned("plain-rules").reliability()
     stated = sum(figures["answers"] * figures["true"] for figures in bins)
     assert sum(figures["answers"] * figures["probability"] for figures in bins) == pytest.approx(stated, rel=0.15)
-    assert bins[0]["true"] < 0.1 and bins[-1]["true"] > 0.6
+    # The fit is one logistic curve, which cannot level off where the stated share does, so single bins stray from it.
+    gaps = [abs(figures["true"] - figures["probability"]) for figures in bins]
+    assert np.average(gaps, weights=[figures["answers"] for figures in bins]) < 0.15
+    assert bins[0]["true"] < 0.2 and bins[-1]["true"] > 0.7
 
 
 def test_min_probability_cuts_complete(learned):

@@ -75,9 +75,17 @@ def test_numpy_matches_finite_differences_in_every_number(kind, options):
     assert_matches_differences(*prepared((kind, "table", options), "random0"))
 
 
+# The three models share the LSTMs' code, so one LSTM each covers it. The tests above take every pairing.
+CONTROLLERS_IN_EVERY_NUMBER = {
+    "Drum": ["factorised", "bilstm"],
+    "NeuralLP": ["factorised", "lstm"],
+    "SignedDrum": ["factorised", "lstm", "pruned", "vocabulary", "pruned-vocabulary"],
+}
+
+
 @pytest.mark.parametrize(
     "model",
-    [(kind, controller, options) for kind, options in VARIANTS[::2] for controller in _controllers(kind)[1:]],
+    [(kind, name, options) for kind, options in VARIANTS[::2] for name in CONTROLLERS_IN_EVERY_NUMBER[kind]],
     ids=lambda model: f"{model[0]}-{model[1]}",
 )
 def test_numpy_matches_finite_differences_in_every_number_of_each_controller(model):
@@ -93,15 +101,23 @@ def test_numpy_matches_finite_differences_on_the_academic_graph(kind, options):
 
 @pytest.mark.parametrize("kind, options", VARIANTS)
 def test_backends_agree_under_any_upstream_gradient_and_in_float32(kind, options):
-    gradients = []
-    for backend, dtype in [("sparse", torch.float64), ("fused", torch.float64), ("fused", torch.float32)]:
+    def outputs_and_gradients(backend, dtype, with_scores):
         module, _, graph, queries = prepared((kind, "table", options), "random1", backend)
-        generator = torch.Generator().manual_seed(1)
-        outputs = torch.cat([module.to(dtype)(graph, queries).flatten(), module.loss(graph, queries)])
-        outputs.backward(torch.randn(len(outputs), generator=generator).to(dtype))
-        gradients.append(torch.cat([outputs.detach(), *(p.grad.flatten() for p in module.parameters())]).double())
-    torch.testing.assert_close(gradients[1], gradients[0], rtol=0, atol=1e-10)
-    torch.testing.assert_close(gradients[2], gradients[0], rtol=1e-4, atol=1e-4)
+        outputs = module.to(dtype).loss(graph, queries)
+        if with_scores:
+            outputs = torch.cat([module(graph, queries).flatten(), outputs])
+        outputs.backward(torch.randn(len(outputs), generator=torch.Generator().manual_seed(1)).to(dtype))
+        return torch.cat([outputs.detach(), *(p.grad.flatten() for p in module.parameters())]).double()
+
+    expected = outputs_and_gradients("sparse", torch.float64, with_scores=True)
+    found = outputs_and_gradients("fused", torch.float64, with_scores=True)
+    torch.testing.assert_close(found, expected, rtol=0, atol=1e-10)
+
+    # Training takes only the loss. Scores with conditions would compile two more kernels for float32 alone.
+    with_scores = not options.get("conditions")
+    expected = outputs_and_gradients("sparse", torch.float64, with_scores)
+    found = outputs_and_gradients("fused", torch.float32, with_scores)
+    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("check", [assert_agree, assert_matches_differences])

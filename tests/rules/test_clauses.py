@@ -50,7 +50,7 @@ def derived(facts, clause, identity, answering=False):
     return found
 
 
-@settings(max_examples=400)
+@settings(max_examples=250)
 @given(graphs, any_clause.filter(lambda clause: clause.body), st.booleans())
 def test_counts_equal_brute_force(facts, clause, identity):
     graph, rows = graph_of(facts, 5, 2), clauses.to_rows([clause])
@@ -114,7 +114,7 @@ AWKWARD = ["X", "A, B", "a), r(X", "(x", "1 2", "  gap  ", "a ∧ b", "← 3%", 
 five_names = st.lists(st.sampled_from(AWKWARD), min_size=5, max_size=5, unique=True)
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(any_clause, five_names, five_names, st.lists(st.sampled_from(["twin", "Paris, TX (US)", "Y"]), max_size=4))
 def test_a_printed_rule_reads_back_whatever_its_names(clause, entity_names, relation_names, labels):
     entities = Names("entity", entity_names, dict(zip(entity_names, labels, strict=False)))

@@ -18,7 +18,7 @@ def test_a_sample_of_rivals_estimates_any_sum_over_the_wrong_answers():
     unreached = Unreached(rng.normal(size=count))
     scores = Scores.of(np.arange(5, 100), rng.exponential(2, 95), unreached)
     answer = 7
-    known = np.array([3, answer, 8, 300])
+    known = np.array([3, answer, 8, 300], graph.targets.dtype)  # another type would compile the kernel again
     is_rival = ~np.isin(np.arange(count), known)
 
     sampler = RivalSampler(graph, unreached, rng)

@@ -59,7 +59,7 @@ def test_over_five_hundred_relations_learn_over_vocabularies():
         for _ in range(8):
             x, y, z = (f"e{rng.randrange(1500)}" for _ in range(3))
             facts += [(x, f"a{group}", y), (y, f"b{group}", z), (x, f"c{group}", z)]
-    model = learn_signed_drum(facts, epochs=3, length=2, rank=8)
+    model = learn_signed_drum(facts, epochs=3, length=2, rank=8, measure=False)
     assert model.evaluate().mrr > 0.45  # the other two facts of a triangle are in the graph 64% of the time
     assert model.rules("c7")[0].rule == "c7(X, Y) ← a7(X, A) ∧ b7(A, Y)"
 

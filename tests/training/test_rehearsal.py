@@ -1,0 +1,26 @@
+"""The second process that compiles the fit's kernels. No other test starts it."""
+
+from unittest import mock
+
+import numba
+
+from nsrules.training import rehearsal
+
+
+def test_the_first_compilation_starts_one_process_which_does_not_outlive_the_block(monkeypatch):
+    monkeypatch.setattr(rehearsal, "thread_count", lambda: 2)
+    monkeypatch.setattr(rehearsal, "subprocess", mock.Mock())
+    start = rehearsal.subprocess.Popen
+    with rehearsal.rehearsing():
+        start.assert_not_called()
+        numba.njit(lambda: 1)()
+        numba.njit(lambda: 2)()
+        start.assert_called_once()
+    start.return_value.kill.assert_called_once()
+
+
+def test_the_rehearsal_gets_as_far_as_the_fit():
+    """The second process is silent, so that a fault in it would show only as a slower first run."""
+    with mock.patch.object(rehearsal, "approximate", wraps=rehearsal.approximate) as approximate:
+        rehearsal.rehearse()
+    approximate.assert_called_once()
