@@ -29,7 +29,9 @@ _GROWTHS = 2
 _STEPS = 50  # of Adam, after each change
 _VOTERS = 0.25  # the share of the queries on which the teacher's paths are drawn, beyond the first few
 _FEWEST_VOTERS = 40
-_EDGES_A_CHECK = 20_000  # a rule whose count takes more has support enough
+_EDGES_A_CHECK = 20_000  # a rule whose count takes more passes, since its paths reach several answers
+# In a relation of very few facts, those may well be paths with a detour. So its rules are counted more patiently.
+_FEW_FACTS, _EDGES_A_PATIENT_CHECK = 12, 2_000_000
 
 
 class Asked(NamedTuple):
@@ -103,7 +105,8 @@ def _has_support(graph: Graph, relation: int, fit: FamilyFit, terms: Terms) -> n
     bodies = [terms.bodies[rule] for rule in fit.rules]
     is_checked = fit.pool.signs[fit.rules] > 0
     rows = clauses.to_rows([Clause(relation, body) for body in compress(bodies, is_checked)])
-    counts = clauses.count(graph, rows, budget=_EDGES_A_CHECK)
+    has_few_facts = len(facts_of(graph, relation)) <= _FEW_FACTS
+    counts = clauses.count(graph, rows, budget=_EDGES_A_PATIENT_CHECK if has_few_facts else _EDGES_A_CHECK)
     supported = ~is_checked
     supported[is_checked] = (counts.correct >= LEAST_SUPPORT) | counts.sampled
     return supported

@@ -50,7 +50,8 @@ def count_relation(graph: Graph, relation: int, rules: RelationRules, widest: in
             support = round(reached * len(facts) / max(len(sample), 1))
             if tally.correct_in_sample >= _FEW_CORRECT:
                 support = min(support, tally.support)
-            tally = tally._replace(support=support, predictions=max(tally.predictions, support))
+            predictions = max(tally.predictions, support)
+            tally = tally._replace(support=support, predictions=predictions, confidence=support / max(predictions, 1))
         counts.append(RuleCounts(round(share, 6), tally))
     return counts
 
