@@ -93,7 +93,7 @@ def load_and_learn(path: Path, seconds: float) -> tuple[float, dict[str, Any]]:
     began = time.monotonic()
     data = nsrules.load_data(path).with_held_out()
     loading = time.monotonic() - began
-    model = nsrules.learn(data, seconds=seconds, device="cpu")
+    model = nsrules.learn(data, method="signed-drum", seconds=seconds, device="cpu")
     model.save(path.with_suffix(".model"))
     return loading, model.record
 
@@ -111,7 +111,7 @@ def scale() -> None:
             settings = record["settings"]
             say(f"{name}: read and split", f"{loading:.0f} s")
             what = f"{name}: length {settings['length']}, widest {settings['widest']}"
-            say(what, f"learned in {record['seconds']:.0f} s", None, peak)
+            say(what, f"{record['train_queries'] / record['train_seconds']:,.0f} queries/s", None, peak)
 
 
 def cuda() -> None:

@@ -31,6 +31,17 @@ def masses_of_facts(graph: Graph, queries: Queries, rules: RelationRules, widest
     return masses_at(graph, queries, targets, [member.body for member in rules.members()], widest).at_cells
 
 
+def _with_better_support(tally: Tally, reached: int, facts_a_sampled_one: float) -> Tally:
+    """Check an estimated support against the sampled facts, of which the rule has `reached` so many."""
+    if reached < _FEW_CORRECT and tally.correct_in_sample >= reached:  # the count's own sample says more
+        return tally
+    support = round(reached * facts_a_sampled_one)
+    if tally.correct_in_sample >= _FEW_CORRECT:  # paths with a detour reach facts too, so this is only an upper bound
+        support = min(support, tally.support)
+    predictions = max(tally.predictions, support)
+    return tally._replace(support=support, predictions=predictions, confidence=support / max(predictions, 1))
+
+
 def count_relation(graph: Graph, relation: int, rules: RelationRules, widest: int | None) -> list[RuleCounts]:
     """Return the figures of each of a relation's rules, in their order. Each fact is judged with itself hidden."""
     members = rules.members()
@@ -46,12 +57,7 @@ def count_relation(graph: Graph, relation: int, rules: RelationRules, widest: in
     counts = []
     for share, tally, reached in zip(shares.tolist(), tallies, np.count_nonzero(masses, axis=0).tolist(), strict=True):
         if tally.sampled:
-            # The sampled facts bound the support from above, and say more than a few correct predictions do.
-            support = round(reached * len(facts) / max(len(sample), 1))
-            if tally.correct_in_sample >= _FEW_CORRECT:
-                support = min(support, tally.support)
-            predictions = max(tally.predictions, support)
-            tally = tally._replace(support=support, predictions=predictions, confidence=support / max(predictions, 1))
+            tally = _with_better_support(tally, reached, len(facts) / max(len(sample), 1))
         counts.append(RuleCounts(round(share, 6), tally))
     return counts
 
