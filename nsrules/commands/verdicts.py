@@ -78,7 +78,7 @@ class Trial:
         self._typical = np.array([fit.typical for fit in fits])[places]
         self._typical_logits = np.array([fit.typical_logits for fit in fits]).reshape(-1, 2)[places]
         self._one_answer = np.array([fit.one_answer for fit in fits], bool).reshape(-1, 2)[places]
-        self.has_one_answer = self._one_answer.any(axis=1)  # at either end
+        self.has_one_answer = np.asarray(self._one_answer.any(axis=1))  # at either end
         self._is_checked = np.isin(facts[:, 1], calibration.checked_relations)
 
     def _score(self, ranks_all: bool) -> Ends:

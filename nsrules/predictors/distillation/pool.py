@@ -110,7 +110,8 @@ def _has_named_twin(bodies: list[Body], reached: np.ndarray, linked: int) -> np.
         row[: len(body)] = body
     has_twin = np.zeros(len(bodies), bool)
     for m in np.flatnonzero((steps == linked).any(axis=1)):
-        is_special_case = np.where(steps[m] == linked, steps >= 0, steps == steps[m]).all(axis=1)
+        matches = np.where(steps[m] == linked, steps >= 0, steps == steps[m])
+        is_special_case = np.asarray(matches.all(axis=1))
         is_special_case[m] = False
         has_twin[m] = reached[is_special_case].max(initial=0) > _NEARLY_ALL * reached[m]
     return has_twin
