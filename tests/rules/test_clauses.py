@@ -141,7 +141,11 @@ def test_counts_equal_pyclauses(public_data, oracle, name):
 
 
 @pytest.mark.parametrize("aggregation, name", [("max", "maxplus"), ("noisy-or", "noisyor")])
-def test_answers_equal_pyclauses(public_data, oracle, aggregation, name):
+def test_answers_equal_pyclauses(public_data, oracle, aggregation, name, monkeypatch):
+    # PyClause has no probabilities to compare, and each would cost a walk back from its answer.
+    monkeypatch.setattr(
+        "nsrules.commands.calibration.Calibration.log_odds_of_answers", lambda self, context, asked, scores: 0 * scores
+    )
     model = nsrules.load(oracle / "family-rules.txt", data=public_data / "family", aggregation=aggregation)
     queries = defaultdict(list)
     with (oracle / f"family-answers-{name}.tsv").open() as file:

@@ -11,10 +11,12 @@ def test_the_first_compilation_starts_one_process_which_does_not_outlive_the_blo
     monkeypatch.setattr(rehearsal, "thread_count", lambda: 2)
     monkeypatch.setattr(rehearsal, "subprocess", mock.Mock())
     start = rehearsal.subprocess.Popen
-    with rehearsal.rehearsing():
+    with rehearsal.rehearsing() as listener:
+        numba.njit(lambda: 1)()  # nothing of this is kept on disk, so a second process would be of no use
         start.assert_not_called()
-        numba.njit(lambda: 1)()
-        numba.njit(lambda: 2)()
+        kept = mock.Mock(data={"dispatcher": mock.Mock(stats=mock.Mock(cache_path="kernels"))})
+        listener.on_start(kept)
+        listener.on_start(kept)
         start.assert_called_once()
     start.return_value.kill.assert_called_once()
 
