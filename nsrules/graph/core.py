@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from nsrules.errors import InputError
+from nsrules.graph.attributes import Attributes
 from nsrules.graph.names import Names
 
 Triple = tuple[str, str, str]
@@ -80,9 +81,12 @@ class Graph:
     It holds one sorted key an edge. Every other array is made when it is first used.
     """
 
-    def __init__(self, entities: Names, relations: Names, facts: np.ndarray) -> None:
+    def __init__(
+        self, entities: Names, relations: Names, facts: np.ndarray, attributes: Attributes | None = None
+    ) -> None:
         self.entities = entities
         self.relations = relations
+        self.attributes = attributes or {}
         facts = np.asarray(facts, np.int64).reshape(-1, 3)
         # The kernels do not check bounds.
         if ((facts < 0) | (facts >= [len(entities), len(relations), len(entities)])).any():
