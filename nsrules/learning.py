@@ -22,6 +22,7 @@ def learn(
     *,
     config: str | Path | None = None,
     names: str | os.PathLike[str] | None = None,
+    attributes: Any = None,
     measure: bool = True,
     checkpoint: str | os.PathLike[str] | None = None,
     resume: bool = False,
@@ -30,14 +31,15 @@ def learn(
     """Learn rules from `data`: a file, a folder of splits, a built-in name, triples or a DataFrame.
 
     `settings` are the fields of `Settings`, such as method, length, rank, seconds and seed; they override those of
-    the `config` file. `names` is a file of display labels. Without `measure`, the final validation and test metrics
-    are left out. Ctrl-C ends training early with the best model so far. With the path of a `checkpoint`, a killed
-    run can `resume`. The keywords of `load_data` are passed on.
+    the `config` file. `names` is a file of display labels, and `attributes` a table of the entities' values,
+    as a file or a DataFrame. Without `measure`, the final validation and test metrics are left out. Ctrl-C ends
+    training early with the best model so far. With the path of a `checkpoint`, a killed run can `resume`. The keywords
+    of `load_data` are passed on.
     """
     reading = {name: settings.pop(name, None) for name in _READING_OPTIONS}
     chosen = Settings.parse(with_config(config, settings))
     device_for(chosen)  # an unusable device is refused before the data is read
-    prepared = prepare(load_data(data, names, **reading), chosen.relation)
+    prepared = prepare(load_data(data, names, attributes=attributes, **reading), chosen.relation)
     checkpoint_path = None if checkpoint is None else Path(checkpoint)
     outcome = run_method(prepared, chosen, measure=measure, checkpoint_path=checkpoint_path, resume=resume)
     model = Model(Contents(outcome.predictor, prepared.dataset, prepared.relations, outcome.settings, outcome.record))

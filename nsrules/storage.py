@@ -12,6 +12,7 @@ import safetensors.numpy
 
 from nsrules.data import load_data
 from nsrules.data.dataset import SPLITS, Dataset
+from nsrules.data.values.saving import attributes_from_files, attributes_to_files
 from nsrules.errors import InputError
 from nsrules.graph.names import Names
 from nsrules.methods import METHODS
@@ -110,6 +111,7 @@ def _files(contents: Contents) -> dict[str, bytes]:
         _NAMES: _json(names, indent=None),
         _FACTS: safetensors.numpy.save(facts),
         SETTINGS: _json(contents.settings),
+        **attributes_to_files(data.attributes),
         **contents.predictor.to_files(data),
     }
     manifest = {
@@ -258,6 +260,7 @@ def _read_contents(folder: Path, manifest: Manifest) -> Contents:
 
     names = json.loads(files[_NAMES])
     data = _read_dataset(names, files[_FACTS], tuple(manifest["walked"]))
+    data = data.with_attributes(attributes_from_files(files))
     if names.get("constants"):  # where folders of the first release keep them
         files[CONSTANTS] = _json(names["constants"])
     as_read = {name: files[name] for name in (*predictor_class.editable_files, *changed)}

@@ -146,10 +146,17 @@ def _add_model(parser: ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a folder that `learn` wrote, or a rule file with --data")
     parser.add_argument("--aggregation", help=FIELDS["aggregation"].metadata["meaning"] + ", for mined rules")
     parser.add_argument("--data", help=f"another graph to use: {DATA}")
+    _add_attributes(parser, "the entities of --data")
 
 
 def _add_data(parser: ArgumentParser) -> None:
     parser.add_argument("data", metavar="DATA", help=DATA)
+    _add_attributes(parser, "the entities")
+
+
+def _add_attributes(parser: ArgumentParser, whose: str) -> None:
+    meaning = f"values of {whose}: a table with a header, the entity in its first column and an attribute in each other"
+    parser.add_argument("--attributes", metavar="FILE", help=meaning)
 
 
 def _add_names(parser: ArgumentParser) -> None:

@@ -30,9 +30,15 @@ confidence  their share of all that it derives"""
 
 def _data(options: Namespace) -> Dataset | None:
     """Read the graph that the command names, if it names one."""
+    attributes = getattr(options, "attributes", None)
     if options.data is None:
+        if attributes is not None:
+            raise InputError(
+                "--attributes goes with --data here. Without them, the model uses its own graph and values."
+            )
         return None
-    return nsrules.load_data(options.data, getattr(options, "names", None), **given_reading(options))
+    names = getattr(options, "names", None)
+    return nsrules.load_data(options.data, names, attributes=attributes, **given_reading(options))
 
 
 def _reading_of_triples(options: Namespace) -> dict[str, Any]:

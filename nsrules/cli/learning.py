@@ -39,7 +39,8 @@ def learn_and_report(options: Namespace, settings: dict[str, Any]) -> None:
 
 
 def _learn(options: Namespace, settings: dict[str, Any], checkpoint: Path | None = None) -> Model:
-    data = nsrules.load_data(options.data, options.names, **given_reading(options))
+    attributes = getattr(options, "attributes", None)  # the training scripts take none
+    data = nsrules.load_data(options.data, options.names, attributes=attributes, **given_reading(options))
     return nsrules.learn(data, checkpoint=checkpoint, resume=options.resume, **settings)
 
 

@@ -1,7 +1,8 @@
 """Facts in their splits, under one set of names."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from nsrules.data.coding import Codes
 from nsrules.data.holdout import hold_out, mirrors
 from nsrules.errors import InputError
 from nsrules.graph import Graph, Triple, distinct_facts
+from nsrules.graph.attributes import Attributes, labelled_attributes, merged_attributes, renumbered_attributes
 from nsrules.graph.names import Names
 from nsrules.util.display import counted
 from nsrules.util.progress import log
@@ -54,6 +56,7 @@ class Dataset:
     # By the names in NEGATIVE_SPLITS, every triple that was given as false, even if no fact has its entities.
     false_triples: Mapping[str, list[Triple]] = field(default_factory=dict)
     held_together: list[tuple[int, int]] = field(default_factory=list)  # mirrored relations, held out as pairs
+    attributes: Attributes = field(default_factory=dict)  # the entities' values, which all splits share
     _graphs: dict[tuple[str, ...], Graph] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
@@ -96,7 +99,7 @@ class Dataset:
         if key not in self._graphs:
             parts = [getattr(self, split) for split in key]
             facts = np.concatenate(parts) if len(parts) > 1 else parts[0]
-            self._graphs[key] = Graph(self.entities, self.relations, facts)
+            self._graphs[key] = Graph(self.entities, self.relations, facts, self.attributes)
         return self._graphs[key]
 
     @property
@@ -132,7 +135,31 @@ class Dataset:
         def labelled(names: Names) -> Names:
             return Names(names.kind, names.names, {**names.labels, **labels})
 
-        return replace(self, entities=labelled(self.entities), relations=labelled(self.relations))
+        attributes = labelled_attributes(self.attributes, labels)
+        return replace(
+            self, entities=labelled(self.entities), relations=labelled(self.relations), attributes=attributes
+        )
+
+    def with_entities(self, names: Iterable[str]) -> "Dataset":
+        """This data with these entities too, which need no fact. Ids still follow the names' order."""
+        new = [name for name in dict.fromkeys(names) if name not in self.entities.ids]
+        if not new:
+            return self
+        entities = Names("entity", sorted(self.entities.names + new), self.entities.labels)
+        ids = entities.encode(self.entities.names)
+
+        def renumbered(facts: np.ndarray) -> np.ndarray:
+            return np.stack([ids[facts[:, 0]], facts[:, 1], ids[facts[:, 2]]], axis=1)
+
+        facts: dict[str, Any] = {
+            name: renumbered(held) for name, held in vars(self).items() if isinstance(held, np.ndarray)
+        }
+        attributes = renumbered_attributes(self.attributes, self.entities, entities)
+        return replace(self, entities=entities, attributes=attributes, **facts)
+
+    def with_attributes(self, attributes: Attributes) -> "Dataset":
+        """This data with more values of its entities. An entity's new values of an attribute replace its old ones."""
+        return replace(self, attributes=merged_attributes(self.attributes, attributes))
 
     def with_fallback_labels(self, other: "Dataset") -> "Dataset":
         """Entities that have no label here take the one that they have in `other`."""
@@ -181,7 +208,8 @@ class Dataset:
         relations = Names(relations.kind, relations.names, {**relations.labels, **self.relations.labels})
         train, valid, test = map(translate, (self.train, self.valid, self.test))
         negatives, test_negatives = map(translate, (self.negatives, self.test_negatives))
-        return Dataset(self.entities, relations, train, valid, test, self.walked, negatives, test_negatives)
+        data = Dataset(self.entities, relations, train, valid, test, self.walked, negatives, test_negatives)
+        return data.with_attributes(self.attributes)
 
     def held_out(self, split: str, relations: np.ndarray) -> np.ndarray:
         """The facts of a split to measure on: those of the given relations that training does not hold too."""

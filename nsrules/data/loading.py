@@ -19,6 +19,7 @@ from nsrules.data.frames import read_object
 from nsrules.data.guesses import check_guesses
 from nsrules.data.reader import Reader
 from nsrules.data.source import explaining_os_errors
+from nsrules.data.values.table import with_table
 from nsrules.errors import InputError, suggest
 from nsrules.util.display import counted
 from nsrules.util.progress import log
@@ -32,6 +33,7 @@ def load_data(
     data: Any,
     names: str | os.PathLike[str] | None = None,
     *,
+    attributes: Any = None,
     columns: str | Sequence[str | int | None] | None = None,
     delimiter: str | None = None,
     encoding: str | None = None,
@@ -63,6 +65,8 @@ def load_data(
     if not len(dataset.train):
         reason = " All its rows are marked false." if dataset.dropped.get("rows marked false") else ""
         raise InputError(f"{place} holds no facts to walk.{reason}")
+    if attributes is not None:
+        dataset = with_table(dataset, Path(attributes).expanduser())
     if names is not None:
         dataset = dataset.with_labels(read_labels(Path(names).expanduser(), encoding))
     return dataset

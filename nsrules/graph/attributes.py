@@ -1,11 +1,14 @@
 """The values that entities have: numbers, dates and categories."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from datetime import date
 from typing import Literal
 
 import numpy as np
+
+from nsrules.errors import InputError
+from nsrules.graph.names import Names
 
 Kind = Literal["number", "date", "category"]
 
@@ -21,6 +24,35 @@ class Attribute:
     entities: np.ndarray  # [V] int64
     values: np.ndarray  # [V] float64, all finite
     categories: tuple[str, ...] = ()  # sorted
+    label: str | None = None  # a short form of the name, such as an IRI needs; `attribute_names` shows it
+
+    @classmethod
+    def from_values(
+        cls, kind: Kind, entities: np.ndarray, values: np.ndarray, texts: Sequence[str] = (), label: str | None = None
+    ) -> "Attribute":
+        """Make an attribute of [V] values in any order, which may repeat. A category's value is a place in `texts`."""
+        categories: list[str] = []
+        if kind == "category":
+            used, places = np.unique(np.asarray(values, np.int64), return_inverse=True)
+            categories = sorted({texts[place] for place in used.tolist()})
+            position = {text: index for index, text in enumerate(categories)}
+            values = np.array([position[texts[place]] for place in used.tolist()])[places]
+        entities = np.asarray(entities, np.int64)
+        values = np.asarray(values, np.float64) + 0.0  # which turns -0 into 0
+        order = np.argsort(entities, kind="stable")
+        if (np.diff(entities[order]) == 0).any():
+            order = np.lexsort([values, entities])
+        entities = entities[order]
+        values = values[order]
+        is_new = np.ones(len(order), bool)
+        is_new[1:] = (entities[1:] != entities[:-1]) | (values[1:] != values[:-1])
+        return cls(kind, entities[is_new], values[is_new], tuple(categories), label)
+
+    def renumbered(self, ids: np.ndarray) -> "Attribute":
+        """Return this attribute with each entity e as ids[e]. An entity whose id is negative is left out."""
+        entities = ids[self.entities]
+        kept = entities >= 0
+        return Attribute.from_values(self.kind, entities[kept], self.values[kept], self.categories, self.label)
 
     def text(self, value: float) -> str:
         """Write a value so that reading it gives the same one."""
@@ -37,3 +69,47 @@ class Attribute:
 
 
 Attributes = Mapping[str, Attribute]  # by name
+
+
+def attribute_names(attributes: Attributes) -> Names:
+    """Return the attributes' names in their order, which are shown and found by their labels as relations are."""
+    labels = {name: attribute.label for name, attribute in attributes.items() if attribute.label}
+    return Names("attribute", list(attributes), labels)
+
+
+def labelled_attributes(attributes: Attributes, labels: Mapping[str, str]) -> Attributes:
+    """Return the attributes with more labels, by name. They replace those that the attributes have."""
+    return {name: replace(attribute, label=labels.get(name, attribute.label)) for name, attribute in attributes.items()}
+
+
+def renumbered_attributes(attributes: Attributes, old: Names, new: Names) -> Attributes:
+    """Return attributes over the `old` entities as attributes over the `new` ones, without those that `new` lacks."""
+    if not attributes:
+        return {}
+    ids = new.encode(old.names)
+    return {name: attribute.renumbered(ids) for name, attribute in attributes.items()}
+
+
+def merged_attributes(older: Attributes, newer: Attributes) -> Attributes:
+    """Join two sets of attributes over the same entities. An entity's newer values of one replace its older ones."""
+    merged = {**older, **newer}
+    for name in older.keys() & newer.keys():
+        old = older[name]
+        new = newer[name]
+        if old.kind != new.kind:
+            raise InputError(f"The attribute {name!r} is a {old.kind}, but the new data gives it as a {new.kind}.")
+        kept = ~np.isin(old.entities, new.entities)
+        entities = np.concatenate([old.entities[kept], new.entities])
+        values = np.concatenate([old.values[kept], new.values + len(old.categories)])  # places among both's categories
+        texts = old.categories + new.categories
+        merged[name] = Attribute.from_values(old.kind, entities, values, texts, new.label or old.label)
+    return merged
+
+
+def attribute_rows(attributes: Attributes, entities: Names) -> Iterator[tuple[str, str, str]]:
+    """Yield (entity, attribute, value) as text: the rows of the table `attributes` that the SQL export reads."""
+    for name, attribute in attributes.items():
+        distinct, places = np.unique(attribute.values, return_inverse=True)
+        texts = [attribute.text(value) for value in distinct]
+        for entity, place in zip(attribute.entities.tolist(), places.tolist(), strict=True):
+            yield entities[entity], name, texts[place]

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from nsrules.errors import InputError
-from nsrules.graph.attributes import Attributes
+from nsrules.graph.attributes import Attributes, attribute_names
 from nsrules.graph.names import Names
 
 Triple = tuple[str, str, str]
@@ -87,6 +87,7 @@ class Graph:
         self.entities = entities
         self.relations = relations
         self.attributes = attributes or {}
+        self.attribute_names = attribute_names(self.attributes)
         facts = np.asarray(facts, np.int64).reshape(-1, 3)
         # The kernels do not check bounds.
         if ((facts < 0) | (facts >= [len(entities), len(relations), len(entities)])).any():
@@ -202,6 +203,14 @@ class Graph:
         keys *= self.stay * len(self.entities)
         keys += last_two
         return _distinct(keys)
+
+    @cached_property
+    def has_values(self) -> np.ndarray:
+        """[N] whether each entity has a value of any attribute."""
+        has_values = np.zeros(len(self.entities), bool)
+        for attribute in self.attributes.values():
+            has_values[attribute.entities] = True
+        return has_values
 
     # Look-ups. Their arguments are ids, or arrays of ids that broadcast together.
 

@@ -163,20 +163,20 @@ def batches(
 def thinned(graph: Graph, dropout: float, rng: np.random.Generator) -> Graph:
     """Return the graph without a random share of its facts."""
     is_kept = rng.random(graph.fact_count) >= dropout
-    return Graph(graph.entities, graph.relations, graph.facts[is_kept])
+    return Graph(graph.entities, graph.relations, graph.facts[is_kept], graph.attributes)
 
 
 def is_worth_asking(graph: Graph, queries: Queries) -> np.ndarray:
     """[B] Mark all queries but the stranded ones, whose hidden facts are all that is known of one of their ends.
 
     Nobody asks about such an entity, and it would teach a prior that having no facts marks the answer. A relation
-    whose queries are all stranded keeps them.
+    whose queries are all stranded keeps them. An entity that has values is never stranded, since they remain known.
     """
     ends = np.stack([queries.sources, queries.answers])  # [2, B]
     degrees = graph.starts[ends + 1] - graph.starts[ends]
     hidden_facts = (queries.hidden != NONE).sum(axis=1)
     is_loop = queries.sources == queries.answers
     hidden_edges = np.where(is_loop, 2 * hidden_facts, hidden_facts)  # both edges of a loop are at the same entity
-    is_linked = (degrees > hidden_edges).all(axis=0)
+    is_linked = ((degrees > hidden_edges) | graph.has_values[ends]).all(axis=0)
     relation_has_linked = np.isin(queries.relations, queries.relations[is_linked])
     return is_linked | ~relation_has_linked
