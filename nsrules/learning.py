@@ -40,6 +40,7 @@ def learn(
     chosen = Settings.parse(with_config(config, settings))
     device_for(chosen)  # an unusable device is refused before the data is read
     prepared = prepare(load_data(data, names, attributes=attributes, **reading), chosen.relation)
+    prepared = prepared.excluding(chosen.exclude)
     checkpoint_path = None if checkpoint is None else Path(checkpoint)
     outcome = run_method(prepared, chosen, measure=measure, checkpoint_path=checkpoint_path, resume=resume)
     model = Model(Contents(outcome.predictor, prepared.dataset, prepared.relations, outcome.settings, outcome.record))

@@ -32,7 +32,7 @@ class Method:
         return setting in COMMON_SETTINGS or setting in self.settings
 
 
-COMMON_SETTINGS = ("method", "relation", "length", "seconds", "epochs", "seed", "device", "threads")
+COMMON_SETTINGS = ("method", "relation", "exclude", "length", "seconds", "epochs", "seed", "device", "threads")
 
 _CHAINS = ("rank", "controller", "steps", "batch_size", "learning_rate", "backend")
 _SIGNED_DRUM = (

@@ -86,7 +86,7 @@ class Model:
         return self.contents.record
 
     def __repr__(self) -> str:
-        graph = self.contents.data.graph
+        graph = self.contents.data.graph.stated
         relations = counted(len(self.contents.learned), "relation")
         facts = counted(graph.fact_count, "fact")
         return f"<nsrules.Model: {self.method} for {relations}, over {facts}>"
@@ -106,6 +106,7 @@ class Model:
         dataset = self.contents.data
         if data is not None:
             dataset = load_data(data).under_relations(dataset.relations).with_fallback_labels(dataset)
+            dataset = dataset.with_negatives_of(self.contents.data).excluding(self.contents.data.excluded)
         return Context(self._predictor, dataset, self.contents.learned, learned_from=self.contents.data)
 
     def _relation_ids(self, relation: Relations) -> np.ndarray:
@@ -187,7 +188,7 @@ class Model:
         """Yield the lines of the graph, in the form that the rules exported in that `language` read."""
         if language not in FORMATS:
             raise InputError(f"Facts are exported as {', '.join(FORMATS)}; got {language!r}.")
-        return export_facts(self.contents.data.graph, language)
+        return export_facts(self.contents.data.graph.stated, language)
 
     def predict(
         self,

@@ -102,6 +102,9 @@ class Settings:
 
     method: str = _setting(_one_of(*METHODS), f"one of {', '.join(METHODS)} (default {DEFAULT_METHOD})", DEFAULT_METHOD)
     relation: tuple[str, ...] = _setting(_several(str), "learn only this relation; may be repeated", default=())
+    exclude: tuple[str, ...] = _setting(
+        _several(str), "let no rule or prior use this relation's facts; may be repeated", default=()
+    )
     length: int | None = _setting(whole(1, MOST_STEPS), "the most relations in a rule's body")
     rank: int | None = _setting(whole(1, 256), "chains for each relation and direction")
     controller: Any = _setting(_controller, "table, lstm, bilstm, or module:Class of your own")

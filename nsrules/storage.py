@@ -29,7 +29,7 @@ MANIFEST = "model.json"
 SETTINGS = "settings.json"  # a copy for the user, which loading does not depend on
 _NAMES = "names.json"
 _FACTS = "facts.safetensors"
-_NEGATIVES = ("negatives", "test_negatives")
+_NEGATIVES = ("negatives", "test_negatives", "train_negatives")
 _OWN_CHECKSUM = "own_sha256"  # the manifest's key for the checksum of all its other keys
 
 Manifest = dict[str, Any]
@@ -261,6 +261,7 @@ def _read_contents(folder: Path, manifest: Manifest) -> Contents:
     names = json.loads(files[_NAMES])
     data = _read_dataset(names, files[_FACTS], tuple(manifest["walked"]))
     data = data.with_attributes(attributes_from_files(files))
+    data = data.excluding(manifest["settings"].get("exclude", ()))
     if names.get("constants"):  # where folders of the first release keep them
         files[CONSTANTS] = _json(names["constants"])
     as_read = {name: files[name] for name in (*predictor_class.editable_files, *changed)}
@@ -307,6 +308,7 @@ def _read_dataset(names: dict[str, Any], facts_file: bytes, walked: tuple[str, .
         test=facts["test"],
         walked=walked,
         negatives=facts["negatives"],
+        train_negatives=facts.get("train_negatives", np.empty((0, 3), np.int64)),
         test_negatives=facts.get("test_negatives", np.empty((0, 3), np.int64)),  # earlier releases saved none
     )
 

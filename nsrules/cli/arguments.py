@@ -219,7 +219,7 @@ def _flag_options(setting: str) -> dict[str, Any]:
     options: dict[str, Any] = {"help": metadata["meaning"]}
     if metadata["parse"] is switch:
         options.update(nargs="?", const="true", metavar="true|false")
-    elif setting in ("relation", "head_only"):
+    elif setting in ("relation", "exclude", "head_only"):
         options.update(action="append")
     elif setting in ("steps", "fitted_facts"):
         options.update(nargs="+")

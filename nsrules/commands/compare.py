@@ -248,6 +248,7 @@ def compare(
         runs = []
         for seed in seed_list:
             log.info("%s, seed %d", name, seed)
-            runs.append(_learn_and_rank(prepared, Settings.parse({**settings, "seed": seed}), test))
+            chosen = Settings.parse({**settings, "seed": seed})
+            runs.append(_learn_and_rank(prepared.excluding(chosen.exclude), chosen, test))
         contenders.append(_Contender(name, Settings.parse(settings).method, runs))
     return _comparison(contenders + _controls(prepared.dataset, valid, test, seed_list))

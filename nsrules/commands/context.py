@@ -47,6 +47,11 @@ class Context:
         """The graph that paths are found in."""
         return self.data.train_graph if self.training else self.data.graph
 
+    @property
+    def stated(self) -> Graph:
+        """The facts of that graph, with those of the excluded relations."""
+        return self.graph.stated
+
     def relation(self, name: str) -> int:
         """Return the id of a learned relation, given its name or label."""
         relation = self.data.relations.find(name)
@@ -84,7 +89,7 @@ class Context:
 
     def candidates(self, queries: Queries, job: str | None = None) -> Iterator[tuple[int, Scores]]:
         """Yield each query's position and scores, without the other answers that the graph holds."""
-        return candidates(self.predictor.score, self.graph, self.graph, queries, job)
+        return candidates(self.predictor.score, self.graph, self.stated, queries, job)
 
     def _judges(self, queries: Queries) -> Iterator[tuple[Predictor, np.ndarray]]:
         """Yield each predictor that is to judge some of the queries' facts, with the positions of those queries."""
@@ -96,7 +101,7 @@ class Context:
             yield self.predictor, rows
             return
         facts = facts_asked(self.graph, queries)
-        was_counted = self.graph.holds(facts) & self.learned_from.trains_on(self.data, facts)
+        was_counted = self.stated.holds(facts) & self.learned_from.trains_on(self.data, facts)
         for predictor, chosen in ((less_one, was_counted), (self.predictor, ~was_counted)):
             if chosen.any():
                 yield predictor, rows[chosen]
@@ -132,7 +137,7 @@ class Context:
         """Compare each query's answer with the other candidates. Where the graph holds the fact, it is hidden."""
         ranked = Ranked.blank(len(queries))
         for predictor, rows in self._judges(queries):
-            ranked.put(rows, predictor.rank_answers(self.graph, queries[rows].hiding(self.graph), job))
+            ranked.put(rows, predictor.rank_answers(self.graph, self.stated, queries[rows].hiding(self.graph), job))
         return ranked
 
 

@@ -57,6 +57,8 @@ class Dataset:
     false_triples: Mapping[str, list[Triple]] = field(default_factory=dict)
     held_together: list[tuple[int, int]] = field(default_factory=list)  # mirrored relations, held out as pairs
     attributes: Attributes = field(default_factory=dict)  # the entities' values, which all splits share
+    train_negatives: np.ndarray = field(default_factory=_no_facts)  # the false triples that are learned from
+    excluded: tuple[str, ...] = ()  # the names of the relations that no rule may use
     _graphs: dict[tuple[str, ...], Graph] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
@@ -89,6 +91,7 @@ class Dataset:
             test=distinct_facts(ids_of("test")),
             negatives=negatives_of("valid"),
             test_negatives=negatives_of("test"),
+            train_negatives=negatives_of("train"),
             false_triples={split: codes.triples(splits[split]) for split in NEGATIVE_SPLITS if split in splits},
         )
 
@@ -102,10 +105,18 @@ class Dataset:
             self._graphs[key] = Graph(self.entities, self.relations, facts, self.attributes)
         return self._graphs[key]
 
+    def _to_walk(self, *splits: str) -> Graph:
+        """The graph of these splits, without the edges of the excluded relations."""
+        stated = self.graph_of(*splits)
+        if not self.excluded:
+            return stated
+        relations = [self.relations.ids[name] for name in self.excluded]
+        return stated.derived("without the excluded", lambda: stated.excluding(relations))
+
     @property
     def train_graph(self) -> Graph:
         """What learning and evaluation walk."""
-        return self.graph_of("train")
+        return self._to_walk("train")
 
     @property
     def known(self) -> Graph:
@@ -114,8 +125,29 @@ class Dataset:
 
     @property
     def graph(self) -> Graph:
-        """What answering walks: all that the user gave as the graph."""
-        return self.graph_of(*self.walked)
+        """What answering walks: all that the user gave as the graph, but for the excluded relations."""
+        return self._to_walk(*self.walked)
+
+    @property
+    def known_false(self) -> Graph:
+        """The negatives of every split."""
+        return self.graph_of("train_negatives", "negatives", "test_negatives")
+
+    def excluding(self, names: Iterable[str]) -> "Dataset":
+        """This data with just these relations kept from rules. They may be given by their labels."""
+        ids = sorted({self.relations.find(name) for name in names})
+        excluded = tuple(self.relations[relation] for relation in ids)
+        return self if excluded == self.excluded else replace(self, excluded=excluded)
+
+    def with_negatives_of(self, other: "Dataset") -> "Dataset":
+        """This data, in which all negatives of `other` data with the same relations are known to be false too."""
+        heads, relations, tails = other.known_false.facts.T
+        if not len(heads):
+            return self
+        own_ids = self.entities.encode(other.entities.names)
+        triples = np.column_stack([own_ids[heads], relations, own_ids[tails]])
+        has_names = (triples >= 0).all(axis=1)
+        return replace(self, train_negatives=np.concatenate([self.train_negatives, triples[has_names]]))
 
     def with_held_out(self, relations: np.ndarray | None = None) -> "Dataset":
         """This data, with the splits that it lacks held out of its training facts, or of those of `relations`."""
@@ -168,9 +200,11 @@ class Dataset:
         return self.with_labels({**other.entities.labels, **self.entities.labels})
 
     def holders(self, facts: np.ndarray) -> list[str | None]:
-        """For each fact: "graph" if answering walks it, else the split that holds it, else None."""
+        """For each fact: "graph" if the graph states it, else the split that holds it, "negatives" or None."""
         holders: list[str | None] = [None] * len(facts)
-        is_walked = self.graph.holds(facts)
+        for row in np.flatnonzero(self.known_false.holds(facts)):
+            holders[row] = "negatives"
+        is_walked = self.graph.stated.holds(facts)
         for row in np.flatnonzero(is_walked):
             holders[row] = "graph"
         held_out = np.flatnonzero(self.known.holds(facts) & ~is_walked)
@@ -182,11 +216,11 @@ class Dataset:
     def trains_on(self, other: "Dataset", facts: np.ndarray) -> np.ndarray:
         """Which `facts`, in the ids of `other` data with the same relations, are training facts here."""
         if other.entities is self.entities:
-            return self.train_graph.holds(facts)
+            return self.train_graph.stated.holds(facts)
         own_ids = self.entities.encode(other.entities.names)
         own_facts = np.stack([own_ids[facts[:, 0]], facts[:, 1], own_ids[facts[:, 2]]], axis=1)
         is_known = (own_facts >= 0).all(axis=1)
-        return is_known & self.train_graph.holds(own_facts.clip(min=0))
+        return is_known & self.train_graph.stated.holds(own_facts.clip(min=0))
 
     def under_relations(self, relations: Names) -> "Dataset":
         """This data as a model with these relations sees it: matched by name, the others left out."""
@@ -209,13 +243,14 @@ class Dataset:
         train, valid, test = map(translate, (self.train, self.valid, self.test))
         negatives, test_negatives = map(translate, (self.negatives, self.test_negatives))
         data = Dataset(self.entities, relations, train, valid, test, self.walked, negatives, test_negatives)
+        data = replace(data, train_negatives=translate(self.train_negatives))
         return data.with_attributes(self.attributes)
 
     def held_out(self, split: str, relations: np.ndarray) -> np.ndarray:
         """The facts of a split to measure on: those of the given relations that training does not hold too."""
         facts = getattr(self, split)
         facts = facts[np.isin(facts[:, 1], relations)]
-        leaked = self.train_graph.holds(facts)
+        leaked = self.train_graph.stated.holds(facts)
         if leaked.any():
             log.warning("Not measuring on %s that the training split holds too", counted(leaked.sum(), f"{split} fact"))
         return facts[~leaked]

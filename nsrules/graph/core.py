@@ -107,6 +107,8 @@ class Graph:
         self.fact_count = len(self.keys) // 2
         self.identity = object()  # tells this graph from others without keeping it alive
         self._derived: dict[Hashable, Any] = {}
+        self.excluded: tuple[int, ...] = ()  # relations whose facts only `stated` holds
+        self._stated: Graph | None = None
 
     @classmethod
     def from_triples(cls, triples: Iterable[Triple]) -> "Graph":
@@ -115,6 +117,21 @@ class Graph:
         entities = Names("entity", sorted({name for head, _, tail in rows for name in (head, tail)}))
         relations = Names("relation", sorted({relation for _, relation, _ in rows}))
         return cls(entities, relations, encode(rows, entities, relations))
+
+    def excluding(self, relations: Sequence[int]) -> "Graph":
+        """Return the graph that is walked when no rule may use these relations. Their facts are still `stated`."""
+        if not len(relations):
+            return self
+        is_walked = ~np.isin(self.facts[:, 1], relations)
+        graph = Graph(self.entities, self.relations, self.facts[is_walked], self.attributes)
+        graph.excluded = tuple(relations)
+        graph._stated = self
+        return graph
+
+    @property
+    def stated(self) -> "Graph":
+        """This graph with the facts of its excluded relations. It says what is known, and is never walked."""
+        return self._stated or self
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_derived": {}}  # those belong to this process's threads and devices

@@ -61,7 +61,8 @@ def end_features(graph: Graph, queries: Queries, features: Sequence[Feature]) ->
 
 
 def facts_of(graph: Graph, relation: int) -> np.ndarray:
-    """Return [F, 3] the graph's facts of one relation, without a pass over all the others."""
+    """Return [F, 3] the stated facts of one relation, without a pass over all the others."""
+    graph = graph.stated
 
     def by_relation() -> tuple[np.ndarray, np.ndarray]:
         relations = graph.facts[:, 1]

@@ -113,12 +113,12 @@ class Predictor(Scorer):
 
     # Many queries at once. The defaults work from `score`; a predictor overrides them only to be faster.
 
-    def rank_answers(self, graph: Graph, queries: Queries, job: str | None = None) -> Ranked:
-        """Compare each query's answer with the candidates that `graph` does not hold, and find the best of those.
+    def rank_answers(self, graph: Graph, known: Graph, queries: Queries, job: str | None = None) -> Ranked:
+        """Compare each query's answer with the candidates that `known` does not hold, and find the best of those.
 
         The queries may stand in any order. With a `job`, progress is reported under that name.
         """
-        return rank_by_scores(queries, candidates(self.score, graph, graph, queries, job), self.logits)
+        return rank_by_scores(queries, candidates(self.score, graph, known, queries, job), self.logits)
 
     def best_tails(self, graph: Graph, known: Graph, wanted: Wanted) -> Tails:
         """Score over `graph`, and return the `wanted` facts that `known` lacks and rules speak for, the best first."""

@@ -156,7 +156,7 @@ def tally_rules(graph: Graph, rules: Sequence[Clause], fact_count: int, identity
 
 def count_rules(graph: Graph, relation: int, rules: Sequence[tuple[Clause, float]], identity: bool = True) -> HornRules:
     """Count each (clause, weight) that concludes `relation`, with or without object `identity`, and describe it."""
-    fact_count = int(np.count_nonzero(graph.facts[:, 1] == relation))
+    fact_count = int(np.count_nonzero(graph.stated.facts[:, 1] == relation))
     heading = heading_of(graph, relation, fact_count)
     tallies = tally_rules(graph, [clause for clause, _ in rules], fact_count, identity)
     return HornRules(

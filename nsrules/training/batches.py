@@ -43,8 +43,9 @@ class Hiding:
 
         `held_together` lists the mirrored relations whose facts are known to have been held out as pairs.
         """
-        comparable = np.flatnonzero(np.isin(graph.facts[:, 1], valid[:, 1]))
-        train = graph.facts[sample_of(comparable, _SAMPLED_FACTS)]
+        stated = graph.stated.facts
+        comparable = np.flatnonzero(np.isin(stated[:, 1], valid[:, 1]))
+        train = stated[sample_of(comparable, _SAMPLED_FACTS)]
         valid = sample_of(valid, _SAMPLED_FACTS)
 
         links = _links_that_valid_lacks(graph, train, valid)

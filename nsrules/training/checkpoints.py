@@ -81,7 +81,7 @@ def _identity_of(dataset: Dataset, settings: Settings) -> dict[str, Any]:
     """Sum up what must stay the same if a run is to go on."""
     outline = [dataset.entities.names, dataset.relations.names, len(dataset.train), len(dataset.valid)]
     digest = hashlib.sha256(json.dumps(outline).encode())
-    for facts in (dataset.train, dataset.valid, dataset.test):
+    for facts in (dataset.train, dataset.valid, dataset.test, dataset.train_negatives):
         digest.update(np.ascontiguousarray(facts).ravel().data)
     fixed = {name: value for name, value in settings.to_dict().items() if name not in _FREE_SETTINGS}
     return {"data": digest.hexdigest(), "settings": fixed}

@@ -31,6 +31,15 @@ class TrainingData:
         """The graph that training walks."""
         return self.dataset.train_graph
 
+    def excluding(self, names: tuple[str, ...]) -> "TrainingData":
+        """Return this data with the named relations out of the graph that is walked. They can still be learned."""
+        dataset = self.dataset.excluding(names)
+        if dataset is self.dataset:
+            return self
+        if not dataset.train_graph.fact_count:
+            raise InputError("Every relation that has training facts is excluded, so a rule would have nothing to use.")
+        return TrainingData(dataset, self.relations)
+
     @cached_property
     def valid(self) -> np.ndarray:
         """[F, 3] The validation facts of the relations to learn."""
@@ -44,7 +53,7 @@ class TrainingData:
     @cached_property
     def queries(self) -> TrainingQueries:
         """Both queries of each training fact of the relations to learn."""
-        facts = self.graph.facts
+        facts = self.graph.stated.facts
         is_wanted = np.isin(facts[:, 1], self.relations)
         if not is_wanted.all():  # otherwise a copy would only take memory
             facts = facts[is_wanted]
@@ -70,8 +79,8 @@ class TrainingData:
         return math.ceil(len(self.queries) / batch_size)
 
     def walkable(self, head_only: tuple[str, ...]) -> np.ndarray:
-        """[2R] Mark the operators that a body may use: all but those of the relations named in `head_only`."""
-        barred = [self.graph.relations.find(name) for name in head_only]
+        """[2R] Mark the operators that a body may use: all but those of the excluded relations and of `head_only`."""
+        barred = [self.graph.relations.find(name) for name in (*self.dataset.excluded, *head_only)]
         relation_of_operator = np.arange(self.graph.stay) % len(self.graph.relations)
         return ~np.isin(relation_of_operator, barred)
 

@@ -45,6 +45,7 @@ class _Options(NamedTuple):
     identity: bool
     pca: bool
     budget: int
+    stated: KernelGraph  # holds the facts that make a prediction correct
 
 
 def count_clauses(
@@ -59,7 +60,7 @@ def count_clauses(
     check_rows(rows, len(graph.entities), len(graph.relations), linked=True)
     layout = kernel_graph(graph)
     owners = owners_of(graph)
-    options = _Options(bool(identity), bool(pca), int(budget))
+    options = _Options(bool(identity), bool(pca), int(budget), kernel_graph(graph.stated))
     records = np.zeros(len(rows), _COUNTS)
 
     def on_a_thread(counter: np.ndarray) -> None:
@@ -93,7 +94,7 @@ def _count(
             _count_from_end(graph, query, row, options, search, counts)
         elif row[CONSTANT] >= 0 and row[LENGTH] <= 1 and row[END] == NONE and not options.pca:
             meter.limit = NO_LIMIT
-            _count_near_constant(graph, owners, query, row, options.identity, search, counts)
+            _count_near_constant(graph, owners, query, row, options, search, counts)
         else:
             _count_from_owners(graph, owners, query, row, options, search, counts)
         if meter.visits > meter.limit:  # a search gave up, so the counts are a sample's even if all starts were tried
@@ -116,7 +117,7 @@ def _count_from_end(
     for i in range(size):
         v = search.found[i]
         target = v if row[CONSTANT] == SELF else row[CONSTANT]
-        _tally(graph, row[HEAD], v, fan_edges(graph, v, row[HEAD]), target, options.pca, counts)
+        _tally(options.stated, row[HEAD], v, fan_edges(options.stated, v, row[HEAD]), target, options.pca, counts)
     counts.tried = 2  # of 2; a search that gives up adds a start, and so is taken to have found two thirds
     counts.starts = 2
 
@@ -150,9 +151,9 @@ def _count_from_owners(
             size = 0
         if size == 0:
             continue
-        stated = fan_edges(graph, v, row[HEAD])
+        stated = fan_edges(options.stated, v, row[HEAD])
         for i in range(size):
-            _tally(graph, row[HEAD], v, stated, search.found[i], options.pca, counts)
+            _tally(options.stated, row[HEAD], v, stated, search.found[i], options.pca, counts)
         meter.visits += size
 
 
@@ -178,13 +179,20 @@ def _tally(
 
 @helper
 def _count_near_constant(
-    graph: KernelGraph, owners: Owners, query: Query, row: np.ndarray, identity: bool, search: Search, counts: np.record
+    graph: KernelGraph,
+    owners: Owners,
+    query: Query,
+    row: np.ndarray,
+    options: _Options,
+    search: Search,
+    counts: np.record,
 ) -> None:
     """Count a clause with a constant and either no body or one atom with a free variable.
 
     It fires for every owner of its first operator, but for the few that object identity rules out. Those, and the
     correct predictions, are all found among the neighbours of the constant.
     """
+    identity = options.identity
     constant = signed(row[CONSTANT])
     operator = _first_operator(row)
     counts.tried = 1
@@ -201,8 +209,8 @@ def _count_near_constant(
             if v != constant and not holds_at(graph, query, row, signed(v), identity, False, search):
                 counts.predictions -= 1  # its free variable would be the constant
 
-    first, last = fan_edges(graph, constant, inverse(row[HEAD], graph.relation_count))
-    for v in graph.targets[first:last]:
+    first, last = fan_edges(options.stated, constant, inverse(row[HEAD], graph.relation_count))
+    for v in options.stated.targets[first:last]:
         if holds_at(graph, query, row, signed(v), identity, False, search):
             counts.correct += 1
             counts.example_source = v

@@ -76,8 +76,8 @@ class PlainRules(Predictor):
     def ranks(self, graph: Graph, known: Graph, queries: Queries, job: str | None = None) -> Ranks:
         return self._scoring(graph).ranks(known, queries, job)
 
-    def rank_answers(self, graph: Graph, queries: Queries, job: str | None = None) -> Ranked:
-        return self._scoring(graph).ranked(queries, job)
+    def rank_answers(self, graph: Graph, known: Graph, queries: Queries, job: str | None = None) -> Ranked:
+        return self._scoring(graph).ranked(known, queries, job)
 
     def best_tails(self, graph: Graph, known: Graph, wanted: Wanted) -> Tails:
         from nsrules.predictors.plain_rules.sweep import best_tails

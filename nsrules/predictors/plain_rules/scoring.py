@@ -116,9 +116,9 @@ class Scoring(NamedTuple):
         places = self._places(known, hiding_nothing, job, with_rivals=False)
         return Ranks(places.better, places.tied, reached=places.evidence != 0)
 
-    def ranked(self, queries: Queries, job: str | None) -> Ranked:
-        """Compare each query's answer with the candidates that the graph does not hold, and find the best of those."""
-        places = self._places(self.graph, queries, job, with_rivals=True)
+    def ranked(self, known: Graph, queries: Queries, job: str | None) -> Ranked:
+        """Compare each query's answer with the candidates that `known` does not hold, and find the best of those."""
+        places = self._places(known, queries, job, with_rivals=True)
         return Ranked(
             score=places.score,
             evidence=places.evidence,

@@ -66,8 +66,8 @@ def test_rivals_and_shares_equal_those_of_the_scores(drawn, every_link):
     rules, graph, _ = drawn
     facts = np.concatenate([graph.facts, some_facts(graph, 40)])
     queries = Queries.from_facts(graph, facts).hiding(graph, every_link=every_link)
-    found = rules.rank_answers(graph, queries)._asdict()
-    expected = Predictor.rank_answers(rules, graph, queries)._asdict()
+    found = rules.rank_answers(graph, graph, queries)._asdict()
+    expected = Predictor.rank_answers(rules, graph, graph, queries)._asdict()
     for name in ("log_share", "rival_log_share"):
         assert found.pop(name) == pytest.approx(expected.pop(name), abs=1e-5)
     np.testing.assert_equal(found, expected)
@@ -77,7 +77,7 @@ def test_an_answer_with_no_rival_has_the_whole_share():
     facts = list(itertools.product("ab", "p", "ab"))
     contents = model_of(document_of(facts, [{"relation": "p", "families": [family(1.0, ["linked"])]}]), facts).contents
     graph = contents.data.graph
-    ranked = contents.predictor.rank_answers(graph, Queries.ask(0, 0, 1).hiding(graph))
+    ranked = contents.predictor.rank_answers(graph, graph, Queries.ask(0, 0, 1).hiding(graph))
     assert (ranked.rank, ranked.log_share, ranked.rival_score, ranked.rival_log_share) == (1, 0, -np.inf, -np.inf)
 
 
