@@ -1,4 +1,4 @@
-"""Filtered ranking of any scorer: all entities, both directions, exact expectations over ties."""
+"""Filtered ranking of any scorer, with exact expectations over ties."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -7,14 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nsrules.errors import InputError
 from nsrules.graph import Graph
 from nsrules.graph.queries import Queries
-from nsrules.graph.scores import Scores
+from nsrules.graph.scores import Listed, Scores
 from nsrules.util.display import Result, counted, table
 from nsrules.util.process_group import process_group
 from nsrules.util.progress import Progress
 
 HITS = (1, 3, 10)
+SIDES = ("both", "tail", "head")
 _CELLS_IN_A_BATCH = 2**19  # scores that are held at once, where every entity has one
 _QUERIES_IN_A_BATCH = 512
 
@@ -87,7 +89,7 @@ class Place(NamedTuple):
     tied: int  # candidates that score the same, the answer among them
 
 
-def place_of(answer: int, scores: Scores) -> Place:
+def place_of(answer: int, scores: Scores | Listed) -> Place:
     """Find where an answer stands among its query's scores."""
     score, evidence = scores.at(answer)
     better, tied = scores.above_and_equal(score)
@@ -165,6 +167,61 @@ def rank_facts(scorer: Scorer, graph: Graph, known: Graph, facts: np.ndarray, ra
     return rank(scorer, graph, known, Queries.from_facts(graph, facts), "Ranking queries", ranker)
 
 
+def check_side(side: str) -> None:
+    """Refuse what names neither end of a fact, nor both."""
+    if side not in SIDES:
+        raise InputError(f"side must be both, tail or head, got {side!r}.")
+
+
+@dataclass(frozen=True, eq=False)
+class Protocol:
+    """Which ends of the facts are ranked, and against which entities."""
+
+    side: str = "both"
+    allowed: np.ndarray | None = None  # the only candidates; None for all entities
+
+    def __post_init__(self) -> None:
+        check_side(self.side)
+
+    def queries(self, graph: Graph, facts: np.ndarray) -> tuple[Queries, np.ndarray]:
+        """Return the queries of the facts [F, 3] on this side, with the position of each one's fact."""
+        queries = Queries.from_facts(graph, facts)
+        rows = np.arange(len(queries))
+        if self.side != "both":
+            rows = rows[(rows >= len(facts)) == (self.side == "head")]
+        return queries[rows], rows % len(facts)
+
+    def can_answer(self, queries: Queries) -> np.ndarray:
+        """Tell which queries have a candidate as their answer. The others cannot be ranked."""
+        if self.allowed is None:
+            return np.ones(len(queries), bool)
+        return np.isin(queries.answers, self.allowed)
+
+    def rank(self, scorer: Scorer, graph: Graph, known: Graph, queries: Queries, job: str | None) -> Ranks:
+        """Rank each query's answer among the allowed entities. This is a `Ranker`."""
+        if self.allowed is None:
+            return rank_here(scorer, graph, known, queries, job)
+        places = {}
+        for row, scores in candidates(scorer.score_to_rank, graph, known, queries, job):
+            places[row] = place_of(queries.answers[row], scores.among(self.allowed))
+        return Ranks.of(places)
+
+    def describe(self, graph: Graph, ranked: Queries) -> str:
+        """Say which ends the `ranked` queries ask for, and against what."""
+        asks_head = ranked.relations >= len(graph.relations)
+        ends = "tails and heads"
+        if not asks_head.any():
+            ends = "tails"
+        elif asks_head.all():
+            ends = "heads"
+        if self.allowed is None:
+            return f"{ends} against all {counted(len(graph.entities), 'entity', 'entities')}, filtered"
+        return f"{ends} against {counted(len(self.allowed), 'candidate')}, filtered"
+
+
+STANDARD = Protocol()
+
+
 @dataclass(frozen=True, repr=False)
 class Metrics(Result):
     """How well a model ranks held-out facts."""
@@ -178,6 +235,10 @@ class Metrics(Result):
     unreached: int  # queries whose answer no rule reaches
     by_relation: dict[str, dict[str, float]]
     sampled_from: int | None = None  # the split's queries, where only a sample was ranked
+    protocol: str = ""  # the next three in words
+    side: str = "both"
+    candidates: int | None = None  # their number, where a list was given
+    left_out: int = 0  # queries whose answer is not on that list
     labels: dict[str, str] = field(default_factory=dict, repr=False, compare=False)
 
     def to_dict(self) -> dict[str, Any]:
@@ -186,13 +247,20 @@ class Metrics(Result):
     def rows(self) -> list[dict[str, Any]]:
         return [{"relation": name, **figures} for name, figures in self.by_relation.items()]
 
+    def _protocol_line(self) -> str:
+        line = f"  ranking {self.protocol}"
+        if self.left_out:
+            line += f"; leaving out {counted(self.left_out, 'query', 'queries')} whose answer is no candidate"
+        return line
+
     def __str__(self) -> str:
         hit_columns = [f"hits@{k}" for k in HITS]
         rows = []
         for name, figures in self.by_relation.items():
             shares = [f"{figures[key]:.3f}" for key in ["mrr", *hit_columns]]
             rows.append([*shares, f"{figures['queries']:,}", self.labels.get(name, name)])
-        return summary(self.to_dict()) + "\n\n" + table(["MRR", *hit_columns, "queries", "relation"], rows, ">>>>><")
+        by_relation = table(["MRR", *hit_columns, "queries", "relation"], rows, ">>>>><")
+        return f"{summary(self.to_dict())}\n{self._protocol_line()}\n\n{by_relation}"
 
 
 def summary(metrics: dict[str, Any]) -> str:
@@ -217,35 +285,58 @@ def sample_of(facts: np.ndarray, limit: int) -> np.ndarray:
 
 
 def evaluate(
-    scorer: Scorer, graph: Graph, known: Graph, facts: np.ndarray, limit: int | None = None, ranker: Ranker = rank_here
+    scorer: Scorer,
+    graph: Graph,
+    known: Graph,
+    facts: np.ndarray,
+    limit: int | None = None,
+    ranker: Ranker | None = None,
+    protocol: Protocol = STANDARD,
 ) -> Metrics:
-    """Rank both ends of each fact over `graph`, leaving out the other answers that `known` holds.
+    """Rank the ends of each fact over `graph` as the `protocol` says, leaving out the other answers that `known` holds.
 
-    With a `limit`, only a sample of that many facts is ranked.
+    With a `limit`, only a sample of that many facts is ranked. A `ranker` takes the place of the protocol's own.
     """
     sample = sample_of(facts, limit or len(facts))
-    ranks = rank_facts(scorer, graph, known, sample, ranker)
-    by_fact = ranks.reciprocal_by_fact()
+    asked, fact_rows = protocol.queries(graph, sample)
+    is_ranked = protocol.can_answer(asked)
+    if not is_ranked.any():
+        end = "head or tail" if protocol.side == "both" else protocol.side
+        raise InputError(f"No held-out fact has one of the candidates as its {end}, so there is nothing to rank.")
+    queries = asked[is_ranked]
+    fact_rows = fact_rows[is_ranked]
+    ranks = rank(scorer, graph, known, queries, "Ranking queries", ranker or protocol.rank)
+    query_counts = np.bincount(fact_rows)
+    by_fact = np.bincount(fact_rows, ranks.reciprocal())[query_counts > 0] / query_counts[query_counts > 0]
+    query_counts = query_counts[query_counts > 0]
     return Metrics(
-        mrr=float(by_fact.mean()),
-        mrr_interval=_interval(by_fact),  # over facts, since a fact's two queries are not independent
+        mrr=float(np.average(by_fact, weights=query_counts)),
+        mrr_interval=_interval(by_fact, query_counts),
         mrr_optimistic=ranks.optimistic_mrr(),
         mrr_pessimistic=ranks.pessimistic_mrr(),
         hits={k: float(ranks.hits(k).mean()) for k in HITS},
-        queries=2 * len(sample),
+        queries=len(queries),
         unreached=int(np.count_nonzero(~ranks.reached)),
-        by_relation=_by_relation(graph, np.tile(sample[:, 1], 2), ranks),
-        sampled_from=2 * len(facts) if len(sample) < len(facts) else None,
+        by_relation=_by_relation(graph, sample[fact_rows, 1], ranks),
+        sampled_from=len(asked) // len(sample) * len(facts) if len(sample) < len(facts) else None,
+        protocol=protocol.describe(graph, queries),
+        side=protocol.side,
+        candidates=None if protocol.allowed is None else len(protocol.allowed),
+        left_out=len(asked) - len(queries),
         labels={graph.relations[relation]: graph.relations.shown(relation) for relation in np.unique(sample[:, 1])},
     )
 
 
-def _interval(reciprocal_ranks: np.ndarray) -> tuple[float, float]:
-    """Return the 95% normal interval of the mean, cut to the possible range."""
-    if len(reciprocal_ranks) < 2:
+def _interval(by_fact: np.ndarray, query_counts: np.ndarray) -> tuple[float, float]:
+    """Return the 95% normal interval of the MRR, cut to the possible range.
+
+    It is taken over facts, each with the mean of its one or two queries, since those are not independent.
+    """
+    if len(by_fact) < 2:
         return 0.0, 1.0
-    mean = float(reciprocal_ranks.mean())
-    margin = float(1.96 * reciprocal_ranks.std(ddof=1) / np.sqrt(len(reciprocal_ranks)))
+    mean = float(np.average(by_fact, weights=query_counts))
+    deviations = (by_fact - mean) * query_counts / query_counts.mean()
+    margin = float(1.96 * deviations.std(ddof=1) / np.sqrt(len(by_fact)))
     return max(mean - margin, 0.0), min(mean + margin, 1.0)
 
 

@@ -11,8 +11,9 @@ import numpy as np
 from nsrules import storage
 from nsrules.commands.audit import Audit, audit
 from nsrules.commands.calibration import Calibration
+from nsrules.commands.candidates import Scope
 from nsrules.commands.classification import with_classification
-from nsrules.commands.complete import NewFact, NewFacts, complete
+from nsrules.commands.complete import NewFact, NewFacts, complete, scope_of
 from nsrules.commands.context import Context
 from nsrules.commands.explain import Explanation, explain
 from nsrules.commands.new_facts_file import SUFFIXES, write_new_facts
@@ -20,8 +21,9 @@ from nsrules.commands.predict import Prediction, predict, question, read_questio
 from nsrules.commands.reliability import reliability
 from nsrules.commands.score import Judgements, doubt, judge, read_facts
 from nsrules.data import Dataset, load_data
+from nsrules.data.candidate_lists import allowed_answers
 from nsrules.errors import InputError
-from nsrules.evaluation import Metrics, evaluate
+from nsrules.evaluation import Metrics, Protocol, evaluate
 from nsrules.predictors.base import Origin
 from nsrules.predictors.reasons import Reason
 from nsrules.rules.exports import FORMATS, export_facts
@@ -51,6 +53,20 @@ def top_limit(top: Top | None, name: str = "top") -> int | None:
         raise InputError(f"{name} must be all or {error}, got {top!r}.") from error
 
 
+def _allowed_entities(candidates: Any, data: Dataset) -> np.ndarray | None:
+    allowed = allowed_answers(candidates, data)
+    if allowed is None:
+        return None
+    if not len(allowed.entities):
+        raise InputError("The candidates are all relations, where entities are needed. Choose those with --relation.")
+    return allowed.entities
+
+
+def _scope(context: Context, heads: int | None, candidates: Any, side: str, no_mirrors: bool) -> Scope:
+    allowed = _allowed_entities(candidates, context.data)
+    return scope_of(context, allowed, side, with_mirrors=not no_mirrors, heads=top_limit(heads, "heads"))
+
+
 class Model:
     """A learned model with its graph, made by `nsrules.learn` or `nsrules.load`.
 
@@ -61,6 +77,7 @@ class Model:
     - `data` is a graph to use in place of the model's own, in any form that `load_data` takes. Its entities may all
       be new.
     - `split` is "valid" or "test".
+    - `candidates` are the only answers that are wanted: a list of names or labels, or a file with one on each line.
     """
 
     def __init__(self, contents: storage.Contents) -> None:
@@ -134,13 +151,15 @@ class Model:
             )
         return dataset, facts
 
-    def evaluate(self, split: str = "test", data: Any = None) -> Metrics:
+    def evaluate(self, split: str = "test", data: Any = None, *, candidates: Any = None, side: str = "both") -> Metrics:
         """Rank the head and the tail of every fact in the split against all entities, with known answers filtered.
 
+        The `side` "tail" or "head" ranks that end alone. With `candidates`, a query whose answer is none is left out.
         Where the split has checked negatives, the result also has `auc`, `average_precision` and `accuracy`.
         """
         dataset, facts = self._held_out(split, data)
-        metrics = evaluate(self._predictor, dataset.train_graph, dataset.known, facts)
+        protocol = Protocol(side, _allowed_entities(candidates, dataset))
+        metrics = evaluate(self._predictor, dataset.train_graph, dataset.known, facts, protocol=protocol)
         negatives = dataset.test_negatives if split == "test" else dataset.negatives
         context = replace(self._context(), data=dataset, training=True)
         return with_classification(metrics, context, self._calibration, facts, negatives)
@@ -198,19 +217,29 @@ class Model:
         *,
         top: Top = 10,
         include_known: bool = False,
+        candidates: Any = None,
         data: Any = None,
     ) -> Prediction:
         """Given two of `head`, `relation` and `tail`, rank the third.
 
         Facts that the graph holds are left out. With `include_known` they stay, each scored with itself hidden.
+        Triples that are known to be false are always left out.
         """
         context = self._context(data)
         asked = question(context, head, relation, tail)
-        (prediction,) = predict(context, self._calibration, [asked], top_limit(top), include_known)
+        allowed = allowed_answers(candidates, context.data)
+        (prediction,) = predict(context, self._calibration, [asked], top_limit(top), include_known, allowed)
         return prediction
 
     def predict_each(
-        self, queries: Any, *, top: Top = 10, include_known: bool = False, data: Any = None, **reading: Any
+        self,
+        queries: Any,
+        *,
+        top: Top = 10,
+        include_known: bool = False,
+        candidates: Any = None,
+        data: Any = None,
+        **reading: Any,
     ) -> Iterator[Prediction]:
         """Answer `queries`, a file or rows of triples that each hold one "?", in their order.
 
@@ -219,7 +248,8 @@ class Model:
         """
         context = self._context(data)
         questions = read_questions(context, queries, reading)
-        return predict(context, self._calibration, questions, top_limit(top), include_known)
+        allowed = allowed_answers(candidates, context.data)
+        return predict(context, self._calibration, questions, top_limit(top), include_known, allowed)
 
     def explain(
         self, head: str, relation: str, tail: str, *, top: Top | None = None, paths: int | None = None, data: Any = None
@@ -258,14 +288,14 @@ class Model:
         return judge(context, self._calibration, read_facts(context, triples, reading))
 
     def _new_facts(
-        self, context: Context, relation: Relations, top: Top | None, least: float | None, heads: int | None
+        self, context: Context, relation: Relations, top: Top | None, least: float | None, scope: Scope
     ) -> Iterator[NewFact]:
         if least is not None and not 0 <= least <= 1:
             raise InputError(f"min_probability lies between 0 and 1, got {least}.")
         if top is None and least is None:
             top = _NEW_FACTS
         relations = context.relations(relation)
-        return complete(context, self._calibration, relations, top_limit(top), least, top_limit(heads, "heads"))
+        return complete(context, self._calibration, relations, top_limit(top), least, scope)
 
     def complete(
         self,
@@ -274,13 +304,19 @@ class Model:
         top: Top | None = None,
         min_probability: float | None = None,
         heads: int | None = None,
+        candidates: Any = None,
+        side: str = "tail",
+        no_mirrors: bool = False,
         data: Any = None,
     ) -> NewFacts:
         """Find the `top` most probable facts that no split holds: by default 1,000, or all of `min_probability`.
 
-        `heads` asks only a sample of that many heads for each relation.
+        `heads` asks only a sample of that many heads for each relation. The `candidates` are for the `side` "tail",
+        "head" or "both". `no_mirrors` leaves out facts that merely reverse a stated one. No negative is ever given.
         """
-        return NewFacts(self._new_facts(self._context(data), relation, top, min_probability, heads))
+        context = self._context(data)
+        scope = _scope(context, heads, candidates, side, no_mirrors)
+        return NewFacts(self._new_facts(context, relation, top, min_probability, scope))
 
     def complete_to(
         self,
@@ -290,6 +326,9 @@ class Model:
         top: Top | None = None,
         min_probability: float | None = None,
         heads: int | None = None,
+        candidates: Any = None,
+        side: str = "tail",
+        no_mirrors: bool = False,
         data: Any = None,
         force: bool = False,
     ) -> tuple[int, NewFacts]:
@@ -299,7 +338,8 @@ class Model:
         """
         check_output_file(out, SUFFIXES, force)  # before any data is read
         context = self._context(data)
-        facts = self._new_facts(context, relation, top, min_probability, heads)
+        scope = _scope(context, heads, candidates, side, no_mirrors)
+        facts = self._new_facts(context, relation, top, min_probability, scope)
         has_labels = bool(context.data.entities.labels or context.data.relations.labels)
         return write_new_facts(facts, out, has_labels, force)
 

@@ -27,7 +27,7 @@ def main_parser() -> Parser:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, job, add_arguments in (
         ("learn", "learn rules from a graph, and save the model", _learn),
-        ("evaluate", "rank the held-out facts against all entities", _model_and_split),
+        ("evaluate", "rank the held-out facts against all entities, or against a list", _evaluate),
         ("rules", "show the learned rules, with their support and confidence", _rules),
         ("predict", "rank tails, heads, or the relations between two entities", _predict),
         ("explain", "show the rules and facts behind one score", _explain),
@@ -63,6 +63,12 @@ def _model_and_split(parser: ArgumentParser) -> None:
     parser.add_argument("--split", choices=["valid", "test"], default="test")
 
 
+def _evaluate(parser: ArgumentParser) -> None:
+    _model_and_split(parser)
+    _add_candidates(parser)
+    _add_side(parser, "both", "the end of each fact to rank")
+
+
 def _rules(parser: ArgumentParser) -> None:
     _add_model(parser)
     _add_relations(parser)
@@ -82,6 +88,7 @@ def _predict(parser: ArgumentParser) -> None:
     parser.add_argument("--queries", metavar="FILE", help="a file of triples, each with ? for what is asked")
     _add_top(parser, "answers for each query (default 10)", default="10")
     parser.add_argument("--include-known", action="store_true", help="also judge the facts that the graph holds")
+    _add_candidates(parser)
 
 
 def _explain(parser: ArgumentParser) -> None:
@@ -105,6 +112,9 @@ def _complete(parser: ArgumentParser) -> None:
     _add_top(parser, "facts in all (default 1000, or all that reach --min-probability)")
     parser.add_argument("--min-probability", type=float, metavar="P", help="leave out less probable facts")
     parser.add_argument("--heads", metavar="N", help="for a quick look: ask only N heads for each relation")
+    _add_candidates(parser)
+    _add_side(parser, "tail", "the end of a new fact that must be one of the --candidates")
+    parser.add_argument("--no-mirrors", action="store_true", help="leave out facts that merely reverse a stated one")
 
 
 def _count(parser: ArgumentParser) -> None:
@@ -180,6 +190,16 @@ def _add_top(parser: ArgumentParser, meaning: str, default: str | None = None) -
 
 def _add_relations(parser: ArgumentParser) -> None:
     parser.add_argument("--relation", action="append", help="only this relation; may be repeated")
+
+
+def _add_candidates(parser: ArgumentParser) -> None:
+    parser.add_argument("--candidates", metavar="FILE", help="the only answers: names or labels, one a line")
+
+
+def _add_side(parser: ArgumentParser, default: str, meaning: str) -> None:
+    parser.add_argument(
+        "--side", choices=["both", "tail", "head"], default=default, help=f"{meaning} (default {default})"
+    )
 
 
 def _add_triple(parser: ArgumentParser, required: bool) -> None:

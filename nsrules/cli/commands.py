@@ -12,6 +12,7 @@ from nsrules.cli.printing import print_json, print_json_lines, print_lines, prin
 from nsrules.commands import new_facts_file
 from nsrules.commands.score import Doubts
 from nsrules.data import Dataset
+from nsrules.data.candidate_lists import CandidateFile
 from nsrules.errors import InputError
 from nsrules.model import Model, Top, load
 from nsrules.rules.exports import FORMATS
@@ -46,6 +47,10 @@ def _reading_of_triples(options: Namespace) -> dict[str, Any]:
     return given_reading(options) if options.data is None else {}
 
 
+def _candidates(options: Namespace) -> CandidateFile | None:
+    return None if options.candidates is None else CandidateFile(options.candidates, options.encoding)
+
+
 def _open(options: Namespace) -> tuple[Model, Dataset | None]:
     """Return the model, and the graph to swap in. A rule file has no graph of its own, so --data becomes that."""
     if Path(options.model).expanduser().is_file():
@@ -67,7 +72,7 @@ def learn(options: Namespace) -> None:
 
 def evaluate(options: Namespace) -> None:
     model, data = _open(options)
-    metrics = model.evaluate(options.split, data)
+    metrics = model.evaluate(options.split, data, candidates=_candidates(options), side=options.side)
     if process_group().leads:
         show(metrics, options.json)
 
@@ -118,7 +123,12 @@ def predict(options: Namespace) -> None:
     if options.queries is not None and triple != (None, None, None):
         raise InputError("Give either --queries or two of --head, --relation and --tail, not both.")
     model, data = _open(options)
-    common = {"top": options.top, "include_known": options.include_known, "data": data}
+    common = {
+        "top": options.top,
+        "include_known": options.include_known,
+        "candidates": _candidates(options),
+        "data": data,
+    }
     if options.queries is None:
         show(model.predict(*triple, **common), options.json)
     else:
@@ -156,6 +166,9 @@ def complete(options: Namespace) -> None:
         top=options.top,
         min_probability=options.min_probability,
         heads=options.heads,
+        candidates=_candidates(options),
+        side=options.side,
+        no_mirrors=options.no_mirrors,
         data=data,
         force=options.force,
     )

@@ -45,8 +45,22 @@ class Candidates(NamedTuple):
         return Candidates(self.facts[rows], self.scores[rows], self.log_odds[rows])
 
 
+class Scope(NamedTuple):
+    """Which new facts may be offered."""
+
+    settled: Graph  # holds those that may not
+    allowed_heads: np.ndarray | None  # None allows all
+    allowed_tails: np.ndarray | None
+    most_heads: int | None  # that are tried for a relation
+
+
+def _among(entities: np.ndarray, allowed: np.ndarray | None) -> np.ndarray:
+    return entities if allowed is None else np.intersect1d(entities, allowed)
+
+
 def _likely_sources(graph: Graph, operator: int) -> np.ndarray:
     """Return the entities with some kind of edge whose owners have this operator fairly often, or more than most."""
+    graph = graph.with_edges_of(operator)
     owners = graph.derived("owners of operators", lambda: np.bincount(graph.fan_operators, minlength=graph.stay))
     sources, _ = owners_of(graph, operator)
     _, their_fans = spans(graph.first_fans[sources], graph.first_fans[sources + 1])
@@ -58,24 +72,27 @@ def _likely_sources(graph: Graph, operator: int) -> np.ndarray:
 
 
 def candidates(
-    context: Context, calibration: Calibration, relation: int, most_heads: int | None, top: int | None, least: float
+    context: Context, calibration: Calibration, relation: int, scope: Scope, top: int | None, least: float
 ) -> Candidates:
     """Find new facts of a relation, among which are its `top` best whose log-odds are at `least` so high.
 
-    At most `most_heads` heads are tried. Where the order of scores is that of probabilities, the predictor can keep
-    the best by itself. Otherwise, or if neither argument bounds their number, each head offers a shortlist.
+    Where the order of scores is that of probabilities, the predictor can keep the best by itself. Otherwise, or if
+    neither argument bounds their number, each head offers a shortlist.
     """
     graph = context.graph
-    heads = _likely_sources(graph, relation)
-    heads = sample_of(heads, most_heads or len(heads))
-    wanted = Wanted(relation, heads, tails=_likely_sources(graph, graph.inverse(relation)))
+    heads = _among(_likely_sources(graph, relation), scope.allowed_heads)
+    heads = sample_of(heads, scope.most_heads or len(heads))
+    tails = _among(_likely_sources(graph, graph.inverse(relation)), scope.allowed_tails)
+    if not len(heads) or not len(tails):
+        return Candidates.none()
+    wanted = Wanted(relation, heads, tails)
     if context.predictor.same_from_both_ends and (top is not None or least > -np.inf):
         line = calibration.line(relation)
         wanted = wanted._replace(least_score=(least - _ROUNDING - line.intercept) / line.slope, top=top)
     else:
-        wanted = wanted._replace(limits=_SHORTLIST + graph.degrees(heads, relation))
+        wanted = wanted._replace(limits=_SHORTLIST + context.stated.degrees(heads, relation))
 
-    found = context.predictor.best_tails(graph, context.data.known, wanted)
+    found = context.predictor.best_tails(graph, scope.settled, wanted)
     if not len(found.scores):
         return Candidates.none()
     queries = Queries.ask(found.heads, relation, found.tails)

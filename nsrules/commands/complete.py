@@ -7,11 +7,13 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from nsrules.commands.calibration import Calibration
-from nsrules.commands.candidates import Candidates, candidates
+from nsrules.commands.candidates import Candidates, Scope, candidates
 from nsrules.commands.context import Context
 from nsrules.commands.logistic import sigmoid
 from nsrules.data.holdout import mirrors
+from nsrules.evaluation import check_side
 from nsrules.graph import Graph, Triple
+from nsrules.graph.steps import facts_of
 from nsrules.predictors.reasons import Citation
 from nsrules.util.display import Result, Results, chance, table
 from nsrules.util.progress import Progress
@@ -67,15 +69,15 @@ def _log_odds_of(probability: float) -> float:
 
 
 def _most_probable(
-    context: Context, calibration: Calibration, relations: np.ndarray, top: int | None, heads: int | None, least: float
+    context: Context, calibration: Calibration, relations: np.ndarray, top: int | None, scope: Scope, least: float
 ) -> Candidates:
     """Sweep the relations, and hold only the running `top` of the new facts whose probability is at `least` so high."""
-    in_order = _largest_first(context.learned_from.graph, relations)  # those raise the floor soonest
+    in_order = _largest_first(context.learned_from.graph.stated, relations)  # those raise the floor soonest
     floor = _log_odds_of(least)
     parts: list[Candidates] = []
     progress = Progress("Completing relations", len(in_order))
     for relation in in_order:
-        found = candidates(context, calibration, relation, heads, top, floor)
+        found = candidates(context, calibration, relation, scope, top, floor)
         parts.append(found.take(sigmoid(found.log_odds) >= least))
         if top is not None:
             best = Candidates.joined(parts).best(top)
@@ -86,14 +88,35 @@ def _most_probable(
     return Candidates.joined(parts).best(top)
 
 
-def _are_mirrors(graph: Graph, facts: np.ndarray) -> np.ndarray:
-    """Say which facts merely reverse a known one, in a relation that is mostly stored both ways."""
-    heads, relations, tails = facts.T
-    are_mirrors = np.zeros(len(facts), bool)
-    for relation, mirror in mirrors(graph, _MIRROR_SHARE):
-        reversed_facts = np.column_stack([tails, np.full(len(facts), mirror), heads])
-        are_mirrors |= (relations == relation) & graph.holds(reversed_facts)
-    return are_mirrors
+def _reversals(graph: Graph) -> Graph:
+    """Return the triples that merely reverse a stated fact, in a relation that is mostly stored both ways."""
+
+    def collect() -> Graph:
+        parts = [np.empty((0, 3), np.int64)]
+        for relation, mirror in mirrors(graph, _MIRROR_SHARE):
+            heads, _, tails = facts_of(graph, mirror).T
+            reversed_facts = np.column_stack([tails, np.full(len(heads), relation), heads])
+            parts.append(reversed_facts[~graph.holds(reversed_facts)])
+        return Graph(graph.entities, graph.relations, np.concatenate(parts))
+
+    return graph.derived("reversals", collect)
+
+
+def scope_of(context: Context, allowed: np.ndarray | None, side: str, with_mirrors: bool, heads: int | None) -> Scope:
+    """Allow the facts that no split holds and that are no negatives, with `allowed` entities on their `side`.
+
+    `heads` is the most heads to ask for each relation.
+    """
+    check_side(side)
+    barred = context.data.known_false.facts
+    if not with_mirrors:
+        barred = np.concatenate([barred, _reversals(context.stated).facts])
+    return Scope(
+        settled=context.data.known.with_facts(barred),
+        allowed_heads=None if side == "tail" else allowed,
+        allowed_tails=None if side == "head" else allowed,
+        most_heads=heads,
+    )
 
 
 def _citations(context: Context, facts: np.ndarray) -> Iterator[Citation]:
@@ -111,15 +134,15 @@ def complete(
     relations: np.ndarray,
     top: int | None,
     least: float | None,
-    heads: int | None,
+    scope: Scope,
 ) -> Iterator[NewFact]:
     """Yield the `top` new facts of the `relations`, the most probable first. Evidence is found as they are taken.
 
-    `least` is the lowest probability to give, and `heads` the most heads to ask for each relation.
+    `least` is the lowest probability to give.
     """
     graph = context.graph
-    best = _most_probable(context, calibration, relations, top, heads, least or 0)
-    are_mirrors = _are_mirrors(graph, best.facts)
+    best = _most_probable(context, calibration, relations, top, scope, least or 0)
+    are_mirrors = _reversals(context.stated).holds(best.facts)
     probabilities = sigmoid(best.log_odds).tolist()
 
     for i, citation in enumerate(_citations(context, best.facts)):

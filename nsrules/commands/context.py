@@ -1,17 +1,17 @@
 """A predictor with the data that it answers over. Every command starts from one."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from nsrules.data import Dataset
 from nsrules.errors import InputError
-from nsrules.evaluation import candidates
+from nsrules.evaluation import candidates, place_of
 from nsrules.graph import Graph
 from nsrules.graph.queries import NONE, Queries
-from nsrules.graph.scores import Scores
+from nsrules.graph.scores import Listed, Scores
 from nsrules.predictors.base import Predictor, Scored
 from nsrules.predictors.ranked import Ranked
 from nsrules.predictors.reasons import Contribution, Fact
@@ -52,6 +52,15 @@ class Context:
         """The facts of that graph, with those of the excluded relations."""
         return self.graph.stated
 
+    @property
+    def settled(self) -> Graph:
+        """The triples that are never offered as new: the stated facts and the negatives.
+
+        Whatever is fitted or measured goes by `stated` instead, so that held-out negatives play no part in it.
+        """
+        false = self.data.known_false
+        return self.stated.derived(("with negatives", false.identity), lambda: self.stated.with_facts(false.facts))
+
     def relation(self, name: str) -> int:
         """Return the id of a learned relation, given its name or label."""
         relation = self.data.relations.find(name)
@@ -90,6 +99,13 @@ class Context:
     def candidates(self, queries: Queries, job: str | None = None) -> Iterator[tuple[int, Scores]]:
         """Yield each query's position and scores, without the other answers that the graph holds."""
         return candidates(self.predictor.score, self.graph, self.stated, queries, job)
+
+    def open_answers(
+        self, queries: Queries, allowed: np.ndarray | None, job: str | None = None
+    ) -> Iterator[tuple[int, Scores | Listed]]:
+        """Yield what `candidates` does, without the negatives, and with only the `allowed` entities, if given."""
+        for row, scores in candidates(self.predictor.score, self.graph, self.settled, queries, job):
+            yield row, scores if allowed is None else scores.among(allowed)
 
     def _judges(self, queries: Queries) -> Iterator[tuple[Predictor, np.ndarray]]:
         """Yield each predictor that is to judge some of the queries' facts, with the positions of those queries."""
@@ -134,10 +150,39 @@ class Context:
         return Ends(tails, self.score_answers(queries_for(self.graph, facts, asks_head=True), job))
 
     def rank_answers(self, queries: Queries, job: str | None = None) -> Ranked:
-        """Compare each query's answer with the other candidates. Where the graph holds the fact, it is hidden."""
+        """Compare each query's answer with the other candidates. Where the graph holds the fact, it is hidden.
+
+        A negative takes no rank and is no rival, unless the context is for `training`. It stays in the softmax, from
+        which probabilities are fitted.
+        """
+        ranked = self._rank_against(self.stated, queries, job)
+        false = self.data.known_false
+        if self.training or not false.fact_count:
+            return ranked
+        may_be_outranked = (ranked.rank > 1) & (false.degrees(queries.sources, queries.relations) > 0)
+        has_false_rival = false.find_edges(queries.sources, queries.relations, ranked.rival) >= 0
+        rows = np.flatnonzero(may_be_outranked | has_false_rival)
+        again = self._rank_against(self.settled, queries[rows], job)
+        rival_log_shares = again.rival_log_share - again.log_share + ranked.log_share[rows]
+        ranked.put(rows, again._replace(log_share=ranked.log_share[rows], rival_log_share=rival_log_shares))
+        return ranked
+
+    def _rank_against(self, known: Graph, queries: Queries, job: str | None) -> Ranked:
         ranked = Ranked.blank(len(queries))
         for predictor, rows in self._judges(queries):
-            ranked.put(rows, predictor.rank_answers(self.graph, self.stated, queries[rows].hiding(self.graph), job))
+            ranked.put(rows, predictor.rank_answers(self.graph, known, queries[rows].hiding(self.graph), job))
+        return ranked
+
+    def rank_among(self, allowed: np.ndarray, queries: Queries, job: str | None = None) -> Ranked:
+        """Score and rank each query's answer as `rank_answers` does, among the `allowed` entities, with no rival."""
+        ranked = Ranked.blank(len(queries))
+        for predictor, rows in self._judges(queries):
+            hidden = queries[rows].hiding(self.graph)
+            for i, scores in replace(self, predictor=predictor).open_answers(hidden, allowed, job):
+                place = place_of(hidden.answers[i], scores)
+                ranked.score[rows[i]] = place.score
+                ranked.evidence[rows[i]] = place.evidence
+                ranked.rank[rows[i]] = 1 + place.better
         return ranked
 
 

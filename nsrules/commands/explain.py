@@ -31,7 +31,7 @@ class Explanation(Result):
     known: str | None
     score: float
     probability: float
-    rank: int  # among the tails that the graph does not hold
+    rank: int  # among the tails that are neither stated nor known to be false
     remainder: float  # score − Σ contributions
     reasons: list[Reason]
     shown: str = field(repr=False)
@@ -47,6 +47,8 @@ class Explanation(Result):
         heading = f"{self.shown}: probability {chance(self.probability)}, score {score}, rank {self.rank:,}"
         if self.known == "graph":
             heading += "; in the graph, and hidden for this"
+        elif self.known == "negatives":
+            heading += "; known to be false"
         elif self.known:
             heading += f"; in the {self.known} split"
         reasons = _briefly(self.reasons, number_format) if self.brief else self.reasons

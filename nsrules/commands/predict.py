@@ -11,6 +11,7 @@ from nsrules.commands.calibration import Calibration
 from nsrules.commands.context import Context
 from nsrules.commands.logistic import log_sigmoid, sigmoid
 from nsrules.data.asked import located_triples
+from nsrules.data.candidate_lists import Allowed
 from nsrules.errors import InputError
 from nsrules.graph.queries import NONE, Queries
 from nsrules.util.display import Result, chance, counted, table
@@ -20,6 +21,7 @@ _QUESTIONS_AT_ONCE = 1024
 _ANSWERS_AT_ONCE = 2**19
 _KNOWN_ANSWERS_NAMED = 3  # in a prediction's heading
 _UNLIKELY = 0.05  # if every answer is less probable than this, a remark says so
+_NOTHING_LEFT = "There is no answer: every candidate is stated, known to be false, or not on your list."
 
 
 class Question(NamedTuple):
@@ -37,7 +39,7 @@ class Answer(Result):
     entity: str  # or the relation, where that was asked for
     score: float
     probability: float  # of the fact that it makes
-    rank: int  # among the candidates that the graph does not hold; tied answers share one
+    rank: int  # among the candidates that are neither stated nor known to be false; tied answers share one
     supported: bool  # the rules, on balance, speak for it
     known: str | None  # "graph", "valid" or "test" if the data holds the fact
     label: str
@@ -130,25 +132,29 @@ def predict(
     questions: Sequence[Question | Unanswered],
     top: int | None,
     include_known: bool,
+    allowed: Allowed | None = None,
 ) -> Iterator[Prediction]:
     """Yield the `top` answers to each question, in the questions' order.
 
-    With `include_known`, the facts that the graph holds are answers too, each scored with itself hidden.
+    With `include_known`, the facts that the graph holds are answers too, each scored with itself hidden. A negative
+    is never one. If some answers are `allowed`, no others are given or ranked against.
     """
+    entities = None if allowed is None else allowed.entities
+    relations = context.learned if allowed is None else np.intersect1d(context.learned, allowed.relations)
     answers_each = top or len(context.graph.entities)
     size = int(np.clip(_ANSWERS_AT_ONCE // answers_each, 1, _QUESTIONS_AT_ONCE))
     progress = Progress("Answering queries", len(questions))
     for first in range(0, len(questions), size):
         batch = questions[first : first + size]
         for_entities = [asked for asked in batch if isinstance(asked, Question) and asked.relation != NONE]
-        entity_answers = _best_entities(context, for_entities, top, include_known)
+        entity_answers = _best_entities(context, for_entities, top, include_known, entities)
         with_log_odds = zip(entity_answers, _log_odds(context, calibration, for_entities, entity_answers), strict=True)
         for asked in batch:
             if isinstance(asked, Unanswered):
                 yield Prediction(asked.head, asked.relation, asked.tail, [], str(asked), error=asked.error)
                 continue
             if asked.relation == NONE:
-                found, log_odds = _best_relations(context, calibration, asked, top, include_known)
+                found, log_odds = _best_relations(context, calibration, asked, top, include_known, relations)
             else:
                 found, log_odds = next(with_log_odds)
             yield _prediction(context, asked, found, sigmoid(log_odds).tolist())
@@ -164,18 +170,25 @@ def _as_queries(context: Context, questions: Sequence[Question]) -> Queries:
 
 
 def _best_entities(
-    context: Context, questions: Sequence[Question], top: int | None, include_known: bool
+    context: Context, questions: Sequence[Question], top: int | None, include_known: bool, allowed: np.ndarray | None
 ) -> list[_Answers]:
     queries = _as_queries(context, questions)
     if include_known:
-        known_rows, known_answers = queries.other_answers(context.graph)
+        known_rows, known_answers = queries.other_answers(context.stated)
     else:
         known_rows = known_answers = np.empty(0, np.int64)
+    if allowed is not None:
+        is_allowed = np.isin(known_answers, allowed)
+        known_rows = known_rows[is_allowed]
+        known_answers = known_answers[is_allowed]
     known_queries = Queries.ask(queries.sources[known_rows], queries.relations[known_rows], known_answers)
-    all_known = context.rank_answers(known_queries, "Judging known facts")
+    if allowed is None:
+        all_known = context.rank_answers(known_queries, "Judging known facts")
+    else:
+        all_known = context.rank_among(allowed, known_queries, "Judging known facts")
 
     found = {}
-    for row, scores in context.candidates(queries):
+    for row, scores in context.open_answers(queries, allowed):
         new, new_ranks = scores.best(top)
         own = slice(known_rows.searchsorted(row), known_rows.searchsorted(row + 1))
         known = all_known.take(own)
@@ -204,16 +217,18 @@ def _log_odds(
 
 
 def _best_relations(
-    context: Context, calibration: Calibration, asked: Question, top: int | None, include_known: bool
+    context: Context, calibration: Calibration, asked: Question, top: int | None, include_known: bool, tried: np.ndarray
 ) -> tuple[_Answers, np.ndarray]:
-    """Try every learned relation between the two entities. Return the best with their log-odds.
+    """Put each of the `tried` relations between the two entities. Return the best with their log-odds.
 
     The scores of different relations do not compare, so the logarithm of the probability serves as the score.
     """
-    facts = np.tile(asked, (len(context.learned), 1))
-    facts[:, 1] = context.learned
-    if not include_known:
-        facts = facts[~context.graph.holds(facts)]
+    facts = np.tile(asked, (len(tried), 1))
+    facts[:, 1] = tried
+    is_answer = ~context.settled.holds(facts)
+    if include_known:
+        is_answer |= context.stated.holds(facts)
+    facts = facts[is_answer]
     ends = context.score_facts(facts)
     log_odds = calibration.log_odds(context, facts, ends)
     scores = log_sigmoid(log_odds)
@@ -232,7 +247,7 @@ def _heading(context: Context, asked: Question) -> str:
     if asked.relation == NONE:
         return f"?({head}, {tail})"
     heading = f"{relations.shown(asked.relation)}({head}, {tail})"
-    _, known = _as_queries(context, [asked]).other_answers(context.graph)
+    _, known = _as_queries(context, [asked]).other_answers(context.stated)
     if not len(known):
         return heading
     names = [entities.shown(entity) for entity in known[:_KNOWN_ANSWERS_NAMED]]
@@ -259,7 +274,7 @@ def _facts_at_each_end(context: Context, asked: Question) -> tuple[int, int]:
     """Count the relation's facts that have the given entity at the end where it is given, and at the other."""
     if asked.relation == NONE:
         return 0, 0
-    graph = context.graph
+    graph = context.stated
     entity = asked.tail if asked.head == NONE else asked.head
     as_head, as_tail = graph.degrees(entity, np.array([asked.relation, graph.inverse(asked.relation)])).tolist()
     return (as_tail, as_head) if asked.head == NONE else (as_head, as_tail)
@@ -305,5 +320,5 @@ def _prediction(context: Context, asked: Question, found: _Answers, probabilitie
         tail=None if asked.tail == NONE else data.entities[asked.tail],
         answers=answers,
         shown=_heading(context, asked),
-        advice=_advice(context, asked, max(probabilities)) if probabilities else (),
+        advice=_advice(context, asked, max(probabilities)) if probabilities else [_NOTHING_LEFT],
     )

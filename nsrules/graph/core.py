@@ -133,6 +133,18 @@ class Graph:
         """This graph with the facts of its excluded relations. It says what is known, and is never walked."""
         return self._stated or self
 
+    def with_edges_of(self, operators: Ids) -> "Graph":
+        """Return this graph, or `stated` if it lacks some of these operators because they are excluded."""
+        if self.excluded and np.isin(operators % len(self.relations), self.excluded).any():
+            return self.stated
+        return self
+
+    def with_facts(self, facts: np.ndarray) -> "Graph":
+        """Return a graph that holds these facts [F, 3] too. It serves for look-ups."""
+        if not len(facts):
+            return self
+        return Graph(self.entities, self.relations, np.concatenate([self.facts, facts]))
+
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_derived": {}}  # those belong to this process's threads and devices
 

@@ -64,6 +64,12 @@ class Names:
             raise InputError(f"Unknown {self.kind} {text!r}.{suggestion}")
         return self.ids[owners[0]]
 
+    def bearers(self, text: str) -> list[int]:
+        """Return the id of a name, or else the ids of all that bear this label."""
+        if text in self.ids:
+            return [self.ids[text]]
+        return [self.ids[name] for name in self._by_label.get(text, [])]
+
     def encode(self, names: Iterable[str]) -> np.ndarray:
         """Return the ids of exact names, with -1 for the unknown."""
         return np.fromiter((self.ids.get(name, -1) for name in names), np.int64)

@@ -66,6 +66,7 @@ def draw_rivals(graph: Graph, queries: Queries, count: int, shift: float = 0.0) 
     Insiders answer the query's relation somewhere in the graph, and outsiders never do. The sample depends on the
     query and on `shift` alone; a `shift` that is uniform in [0, 1) makes it unbiased.
     """
+    graph = graph.with_edges_of(queries.relations)
     outsider_count = min(max(1, round(_OUTSIDERS * count)), len(graph.entities))
     insider_count = min(max(1, count - outsider_count), len(graph.entities))
     answering = graph.inverse(queries.relations)[:, None]  # an answer has an edge of the inverse

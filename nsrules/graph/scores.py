@@ -179,6 +179,12 @@ class Scores(NamedTuple):
         values[places] = -np.inf
         return Scores(scores.entities, values, scores.evidence, self.others)
 
+    def among(self, entities: np.ndarray) -> "Listed":
+        """Return the scores of some distinct entities alone, without those that are no candidates."""
+        scores, places = self.listing(entities)
+        places = places[scores.values[places] > -np.inf]
+        return Listed(scores.entities[places], scores.values[places], scores.evidence[places])
+
     def at(self, entity: int) -> tuple[float, float]:
         """Return one entity's score and its evidence."""
         (places,) = (self.entities == entity).nonzero()
@@ -233,6 +239,29 @@ class Scores(NamedTuple):
         values = self.others.at(np.arange(len(self.others.values)))
         values[self.entities] = self.values
         return values
+
+
+class Listed(NamedTuple):
+    """A query's scores where only the listed entities are candidates. Its methods answer as those of `Scores` do."""
+
+    entities: np.ndarray
+    values: np.ndarray
+    evidence: np.ndarray
+
+    def at(self, entity: int) -> tuple[float, float]:
+        """Return one candidate's score and its evidence."""
+        (place,) = np.flatnonzero(self.entities == entity)
+        return self.values[place], self.evidence[place]
+
+    def above_and_equal(self, value: float) -> tuple[int, int]:
+        """Count the candidates that score more than this value, and those that score the same."""
+        return int(np.count_nonzero(self.values > value)), int(np.count_nonzero(self.values == value))
+
+    def best(self, count: int | None) -> tuple["Listed", np.ndarray]:
+        """Return the best `count` candidates, or all, as a falling list; and their ranks. Tied ones share a rank."""
+        top = highest(self.values, self.entities, count or len(self.values))
+        rising = -self.values[top]
+        return Listed(self.entities[top], self.values[top], self.evidence[top]), 1 + rising.searchsorted(rising)
 
 
 def zero_elsewhere(graph: Graph, scorer: object) -> Unreached:

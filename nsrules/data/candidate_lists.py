@@ -1,0 +1,138 @@
+"""A user's list of the only answers that are wanted: names or labels, one a line, or one column of a table."""
+
+import csv
+import os
+from collections.abc import Iterable
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nsrules.data import formats
+from nsrules.data.dataset import Dataset
+from nsrules.data.dialects import unquoted
+from nsrules.data.frames import parquet_sheet
+from nsrules.data.source import explaining_os_errors, lines, suffix
+from nsrules.data.vocabulary import may_be_comment
+from nsrules.errors import InputError
+from nsrules.graph.names import Names
+from nsrules.util.display import abridged, counted
+from nsrules.util.progress import log
+
+_DELIMITERS = "\t,;|"
+
+Column = list[str]
+
+
+class CandidateFile(NamedTuple):
+    """A file of candidates with its encoding."""
+
+    path: str | os.PathLike[str]
+    encoding: str | None = None
+
+
+class Allowed(NamedTuple):
+    """The ids that may be answers. Both are ascending."""
+
+    entities: np.ndarray
+    relations: np.ndarray  # for a query that asks for the relation
+
+
+def allowed_answers(candidates: Any, data: Dataset) -> Allowed | None:
+    """Look up `candidates`, which are a file, names or a DataFrame. None, which allows every answer, gives None.
+
+    A long list seldom fits a graph exactly, so names that the graph lacks are reported and passed over.
+    """
+    if candidates is None:
+        return None
+    if isinstance(candidates, str | os.PathLike):
+        candidates = CandidateFile(candidates)
+    place = str(candidates.path) if isinstance(candidates, CandidateFile) else "The list of candidates"
+    column = _column_of_names(_columns(candidates, data), data, place)
+    texts = [text for text in dict.fromkeys(column) if text]
+    unknown = [text for text in texts if not _bearers(text, data)]
+    if len(unknown) == len(texts):
+        example = f", such as {unknown[0]!r:.80}" if unknown else ""
+        raise InputError(f"{place} holds no name or label that the graph has{example}. Write one on each line.")
+    if unknown:
+        share = f"{len(unknown):,} of {counted(len(texts), 'candidate')}"
+        log.warning("Passing over %s that the graph lacks: %s", share, _some(unknown))
+    shared = [text for text in texts if len(data.entities.bearers(text)) > 1]
+    if shared:
+        log.warning("Several entities bear the label %s, and all are candidates. Use names to choose", _some(shared))
+    return Allowed(_ids(texts, data.entities), _ids(texts, data.relations))
+
+
+def _some(texts: list[str]) -> str:
+    return abridged([f"{text!r:.80}" for text in texts])
+
+
+def _ids(texts: list[str], names: Names) -> np.ndarray:
+    return np.unique(np.array([index for text in texts for index in names.bearers(text)], np.int64))
+
+
+def _bearers(text: str, data: Dataset) -> set[str]:
+    """Return the names of the entities and relations that a name or a label stands for."""
+    return {names[index] for names in (data.entities, data.relations) for index in names.bearers(text)}
+
+
+def _columns(candidates: Any, data: Dataset) -> list[Column]:
+    if isinstance(candidates, CandidateFile):
+        with explaining_os_errors(candidates.path):
+            return _columns_of_file(Path(candidates.path).expanduser(), candidates.encoding, data)
+    if hasattr(candidates, "columns"):  # iterating over a pandas table would give its header
+        names = getattr(candidates, "column_names", candidates.columns)
+        return [list(map(str, candidates[name])) for name in names]
+    if not isinstance(candidates, Iterable):
+        raise InputError(f"candidates must be a file or a list of names, got {candidates!r}.")
+    return [list(map(str, candidates))]
+
+
+def _columns_of_file(path: Path, encoding: str | None, data: Dataset) -> list[Column]:
+    """Names hold commas too. So a file is a table only if most lines have a delimiter, and are no names as they are."""
+    if suffix(path) == ".parquet":
+        sheet = parquet_sheet(path)
+        blocks = list(sheet.blocks)
+        return [[cell for block in blocks for cell in block.cells(index)] for index in range(sheet.width)]
+    formats.refuse_by_suffix(path)
+    kept = [line for line in lines(path, encoding) if line.strip()]
+    kept = [line for line in kept if not may_be_comment(line.strip()) or _starts_with_a_name(line, data)]
+    unmatched = [line for line in kept if not _bearers(unquoted(line), data)]
+    for delimiter in _DELIMITERS:
+        if 2 * sum(delimiter in line for line in unmatched) > len(kept):
+            rows = [_cells(line, delimiter) for line in kept]
+            filled = [row for row in rows if any(row)]
+            if len(filled) == 1 and all(_bearers(cell, data) for cell in filled[0] if cell):  # a list on one line
+                return filled
+            return [list(column) for column in zip_longest(*rows, fillvalue="")]
+    return [[unquoted(line) for line in kept]]
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    if delimiter == "\t":
+        return [unquoted(cell) for cell in line.split("\t")]
+    (cells,) = csv.reader([line[: csv.field_size_limit()].strip()], delimiter=delimiter, skipinitialspace=True)
+    return [cell.strip() for cell in cells]
+
+
+def _starts_with_a_name(line: str, data: Dataset) -> bool:
+    """Tell a row that starts with a name such as #tea from a comment."""
+    firsts = [unquoted(line), *(_cells(line, delimiter)[0] for delimiter in _DELIMITERS)]
+    return any(_bearers(first, data) for first in firsts)
+
+
+def _column_of_names(columns: list[Column], data: Dataset, place: str) -> Column:
+    """Choose the column that has the most known names. Another that has many must name the same, as labels do."""
+    if len(columns) < 2:
+        return columns[0] if columns else []
+    bearers = [[_bearers(cell, data) for cell in column] for column in columns]
+    counts = [len({frozenset(names) for names in column if names}) for column in bearers]
+    sizes = [sum(map(len, column)) for column in bearers]  # a label may stand for several names
+    best = min(range(len(columns)), key=lambda index: (-counts[index], sizes[index]))
+    for other, column in enumerate(bearers):
+        differs = any(one and two and not one & two for one, two in zip(bearers[best], column, strict=True))
+        if differs and 2 * counts[other] > counts[best]:
+            first, second = sorted([best + 1, other + 1])
+            raise InputError(f"{place} has different names in columns {first} and {second}. Keep only the candidates.")
+    return columns[best]
