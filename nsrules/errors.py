@@ -1,6 +1,7 @@
 """The one error that users are meant to see."""
 
 from collections.abc import Iterable
+from importlib.util import find_spec
 
 _MOST_SUGGESTIONS = 3
 _LEAST_SIMILARITY = 60  # per cent of the letters of both words, that they have in common and in order
@@ -33,6 +34,8 @@ class Spellings:
 
     def suggest(self, word: str) -> str:
         """Offer the known words nearest to `word`, in a sentence that begins with a space; or "" if none is near."""
+        if find_spec("rapidfuzz") is None:  # on torch and NumPy alone, a mistake is reported without suggestions
+            return ""
         nearest = dict.fromkeys(self._words[position] for position in self._nearest(word.lower()))
         if not nearest:
             return ""

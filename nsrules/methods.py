@@ -80,14 +80,14 @@ METHODS = {
     ),
     "drum": Method(
         "nsrules.predictors.attention:Attention",
-        "nsrules.training.attention:fit_drum",
+        "nsrules.training.attention:fit",
         (*_CHAINS, "normalize"),
         devices=("cpu", "cuda"),
         distributed=True,
     ),
     "neural-lp": Method(
         "nsrules.predictors.attention:Attention",
-        "nsrules.training.attention:fit_neural_lp",
+        "nsrules.training.attention:fit",
         (*_CHAINS, "normalize", "stay"),
         devices=("cpu", "cuda"),
         distributed=True,

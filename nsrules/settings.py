@@ -9,8 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-import yaml
-
 from nsrules.errors import InputError, suggest
 from nsrules.methods import DEFAULT_METHOD, METHODS
 
@@ -238,6 +236,8 @@ def with_config(config: str | Path | None, given: Mapping[str, Any]) -> dict[str
 
 
 def _read_config(config: str | Path) -> dict[str, Any]:
+    import yaml  # the worked cases run without it
+
     try:
         # Every value stays text until its own setting reads it: a relation may be called 007 or no.
         found = yaml.load(Path(config).read_bytes(), yaml.BaseLoader) or {}

@@ -2,19 +2,24 @@ import gc
 import json
 import os
 import signal
+from importlib.util import find_spec
 from pathlib import Path
 from unittest import mock
 
 import pytest
 import torch
-from hypothesis import settings
+from helpers import HAS_KERNELS
 
 import nsrules
 from nsrules.cli import main
 from nsrules.data import family_trees
 
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
-settings.load_profile("seeded")
+# tests/gradients runs with torch, NumPy and pytest alone, so nothing here may insist on another package.
+if find_spec("hypothesis"):
+    from hypothesis import settings
+
+    settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+    settings.load_profile("seeded")
 torch.set_num_threads(1)
 signal.signal(signal.SIGINT, signal.default_int_handler)  # tests press Ctrl-C, which a background job would ignore
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # for the workers, whose idle BLAS threads would spin on each other's cores
@@ -34,6 +39,13 @@ QUICK = {
 }
 
 
+def pytest_addoption(parser, pluginmanager):
+    """Without xdist, accept its options from pyproject.toml, and run in one process."""
+    if not pluginmanager.has_plugin("xdist"):
+        for option in ("--numprocesses", "--maxprocesses", "--dist"):
+            parser.addoption(option, help="ignored, since pytest-xdist is not installed")
+
+
 @pytest.hookimpl(tryfirst=True)  # before xdist reads the marks
 def pytest_collection_modifyitems(items):
     """Give one worker all tests of the shared models, so that each is learned once. Other tests go file by file."""
@@ -42,14 +54,14 @@ def pytest_collection_modifyitems(items):
         item.add_marker(pytest.mark.xdist_group(group))
 
 
-@pytest.fixture(scope="session", autouse=True)
+@pytest.fixture(scope="session", autouse=HAS_KERNELS)
 def no_rehearsal():
     """Other workers have the other cores, so a second process would only compile the same kernels again."""
     with mock.patch("nsrules.training.rehearsal.thread_count", return_value=1):
         yield
 
 
-@pytest.fixture(scope="session", autouse=True)
+@pytest.fixture(scope="session", autouse=HAS_KERNELS)
 def small_generator_batches():
     """Family trees have few rules, so RNNLogic's generator learns them from batches of a sixth of the usual size."""
     with mock.patch("nsrules.training.rnnlogic.generators._BATCH_SIZE", 64):

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -14,9 +15,11 @@ from nsrules.neural.tables import Table
 from nsrules.training.signed_drum.pruning import FirstCut
 
 NEEDS_CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
+HAS_KERNELS = find_spec("numba") is not None
+NEEDS_KERNELS = pytest.mark.skipif(not HAS_KERNELS, reason="the CPU kernels need numba")
 BACKENDS = [
     pytest.param(("sparse", "cpu"), id="sparse-cpu"),
-    pytest.param(("fused", "cpu"), id="fused-cpu"),
+    pytest.param(("fused", "cpu"), id="fused-cpu", marks=NEEDS_KERNELS),
     pytest.param(("sparse", "cuda"), id="sparse-cuda", marks=NEEDS_CUDA),
     pytest.param(("fused", "cuda"), id="fused-cuda", marks=NEEDS_CUDA),
 ]
@@ -93,6 +96,13 @@ CONTROLLERS = {
 }
 
 
+def controllers_of(kind):
+    controllers = ["table", "factorised", "lstm", "bilstm"]
+    if kind == "SignedDrum":
+        controllers += ["pruned", "vocabulary", "pruned-vocabulary"]
+    return controllers
+
+
 def twins(kind, controller, options, graph, queries, length, rank, backend="sparse"):
     """A float64 module with random parameters, and its NumPy twin."""
     torch.manual_seed(0)
@@ -104,7 +114,7 @@ def twins(kind, controller, options, graph, queries, length, rank, backend="spar
     )
     twin_controller = reference.Table((rank, length, module.shape.operators))
     if "lstm" in controller:
-        twin_controller = reference.Lstm(rank, length, controller == "bilstm")
+        twin_controller = reference.Lstm(rank, length, controller == "bilstm", memory=kind == "NeuralLP")
     if kind == "SignedDrum":
         options = {**options, "stay_bias": module.stay_bias}
         options["conditions"] = reference.Table((rank, -1), "conditions") if options.get("conditions") else None

@@ -63,16 +63,18 @@ def choose_backend(name: str, device: torch.device) -> str:
     if name not in ("auto", "sparse", "fused"):
         raise InputError(f"Unknown backend {name!r}. Use auto, sparse or fused.")
     if name == "auto":
-        return "fused" if device.type == "cpu" else "sparse"
+        return "fused" if device.type == "cpu" and _has_kernels(device) else "sparse"
     if name == "fused" and not _has_kernels(device):
-        raise InputError("The fused backend runs on the CPU, or on CUDA with Triton installed. Use --backend sparse.")
+        raise InputError(
+            "The fused backend runs on the CPU with Numba, or on CUDA with Triton installed. Use --backend sparse."
+        )
     return name
 
 
 def _has_kernels(device: torch.device) -> bool:
     if device.type == "cuda":
         return find_spec("triton") is not None
-    return device.type == "cpu"
+    return device.type == "cpu" and find_spec("numba") is not None
 
 
 def walk_class(backend: str, device: torch.device) -> "type[AnyWalk]":

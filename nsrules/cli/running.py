@@ -17,6 +17,17 @@ from nsrules.util.progress_bar import BAR
 _DONE = 0
 _REFUSED = 2
 _INTERRUPTED = 130  # as a shell reports a Ctrl-C
+# What a clone with torch and NumPy alone lacks, by the name that is imported.
+_PACKAGES = {
+    "llvmlite": "Numba",
+    "numba": "Numba",
+    "pooch": "Pooch",
+    "psutil": "psutil",
+    "pyarrow": "PyArrow",
+    "safetensors": "safetensors",
+    "scipy": "SciPy",
+    "yaml": "PyYAML",
+}
 _OUT_OF_MEMORY = (
     "Out of memory. Close other programs, or ask for less: fewer facts or relations, "
     "or for `learn` a smaller --batch-size, --rank or --length."
@@ -47,6 +58,8 @@ def _explanation(error: Exception) -> str | None:
     """Put into words an error that the user can do something about. Return None for any other, which is a bug."""
     if isinstance(error, InputError):
         return str(error)
+    if isinstance(error, ModuleNotFoundError) and error.name in _PACKAGES:
+        return f"This needs {_PACKAGES[error.name]}, which is not installed. In the clone, run `pip install -e .`"
     if is_out_of_memory(error):
         return _OUT_OF_MEMORY
     if isinstance(error, OSError) and error.filename is not None:

@@ -46,6 +46,6 @@ def _run(method: str, default_case: str, options: Namespace) -> None:
 def _run_worked_case(case: str, options: Namespace, settings: dict[str, Any]) -> None:
     if options.out or options.names or options.resume:
         raise InputError("--out, --names and --resume go with --data.")
-    from nsrules.training.worked_cases import run_case
+    from nsrules.training.worked_cases.chains import run_case
 
     show(run_case(case, Settings.parse(settings)), options.json)

@@ -55,6 +55,15 @@ class QueryView:
         return edges[allowed], (leaving * arriving)[allowed] ** -float(paths.damping)
 
 
+def replay(graph: Graph, body: Body, source: int) -> set[int]:
+    """Return the entities that a body reaches from the source. This follows sets of entities, and uses no kernel."""
+    entities = np.array([source])
+    for operator in body:
+        _, targets = graph.follow(entities, np.array(operator))
+        entities = np.unique(targets)
+    return set(entities.tolist())
+
+
 def operator_columns(graph: Graph, vocabularies: np.ndarray) -> np.ndarray:
     """Return [U, K] each operator's column under each vocabulary: its own, that of all others, or *stay*'s."""
     named = vocabularies.shape[1]

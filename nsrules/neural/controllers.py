@@ -4,13 +4,14 @@ A controller is an `nn.Module` built from a `Shape`. Given U query relations as 
 operator logits [U, J, T, K], or those and memory logits [U, J, T + 1, T + 1] as a pair.
 """
 
+import copy
 import math
 import pkgutil
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -50,7 +51,10 @@ class _LstmState(NamedTuple):
 
 
 class LstmController(nn.Module):
-    """One LSTM a chain reads the query relation T times, then an end token. All LSTMs run as one batch."""
+    """One LSTM a chain reads the query relation T times. All LSTMs run as one batch.
+
+    Neural-LP's memory needs one more output, for its read-out, so there an end token follows. DRUM reads none.
+    """
 
     directions = 1
     doubling: Tensor
@@ -59,12 +63,15 @@ class LstmController(nn.Module):
         super().__init__()
         self.shape = shape
         count = self.directions * shape.rank  # forward LSTMs come first
-        bound = 1 / math.sqrt(hidden)
-        self.embedding = nn.Parameter(torch.randn(shape.queries + 1, hidden) * bound)  # the last is the end token
+        # The numbers start as in the authors' code, where TensorFlow's `LSTMCell` sets those of the LSTMs.
+        tokens = torch.empty(shape.queries + 1, hidden).uniform_(-1, 1)  # the last is the end token
+        self.embedding = nn.Parameter(nn.functional.normalize(tokens, dim=1))
+        bound = 1 / math.sqrt(hidden)  # Glorot's, for 2H inputs and 4H outputs
         # The gates are in torch's order: input, forget, cell, output.
         self.input_weight = nn.Parameter(torch.empty(count, hidden, 4 * hidden).uniform_(-bound, bound))
         self.hidden_weight = nn.Parameter(torch.empty(count, hidden, 4 * hidden).uniform_(-bound, bound))
-        self.bias = nn.Parameter(torch.zeros(count, 1, 4 * hidden))
+        forget_bias = torch.tensor([0.0, 1, 0, 0]).repeat_interleave(hidden)
+        self.bias = nn.Parameter(forget_bias.repeat(count, 1, 1))
         self.register_buffer("doubling", torch.tensor([1.0, 1, 2, 1]).repeat_interleave(hidden), persistent=False)
         self.output_weight = nn.Parameter(torch.randn(self.directions * hidden, shape.operators))
         self.output_bias = nn.Parameter(torch.zeros(shape.operators))
@@ -93,7 +100,7 @@ class LstmController(nn.Module):
         query, end = self._read_tokens(relations)
 
         state = None
-        if self.directions == 2:
+        if self.directions == 2 and self.shape.memory:
             # A backward LSTM meets the end token first. After that, both kinds read the relation T times.
             after_end = self._step(end, None)
             is_backward = (torch.arange(2 * rank, device=end.device) >= rank)[:, None, None]
@@ -124,6 +131,18 @@ class BiLstmController(LstmController):
     """As `LstmController`, with a second LSTM a chain that reads the tokens backwards."""
 
     directions = 2
+    _version = 2  # torch writes this into a state dict. In version 1, DRUM's backward LSTMs read an end token
+
+    def _load_from_state_dict(
+        self, state_dict: dict[str, Any], prefix: str, metadata: dict[str, Any], *more: Any, **options: Any
+    ) -> None:
+        """Refuse weights that would give other logits now than those that they were trained to give."""
+        if metadata.get("version") == 1 and not self.shape.memory:
+            raise InputError(
+                "The state dict is of a BiLSTM of nsrules 0.2 or earlier, which read an end token, so it would give "
+                "other scores now. To train on from its weights, load dict(state_dict)."
+            )
+        super()._load_from_state_dict(state_dict, prefix, metadata, *more, **options)
 
 
 BUILT_IN: dict[str, Callable[[Shape], nn.Module]] = {
@@ -146,6 +165,13 @@ def build_controller(choice: ControllerChoice, shape: Shape) -> nn.Module:
         raise InputError(f"The controller {choice!r} must be a class that takes one Shape: {error}") from error
     if not isinstance(controller, nn.Module):
         raise InputError(f"The controller {choice!r} must be a torch.nn.Module, got {type(controller).__name__}.")
+    return controller
+
+
+def fresh_controller(controller: ControllerChoice) -> ControllerChoice:
+    """Copy a controller that came already built, so that each run trains its own."""
+    if isinstance(controller, nn.Module):
+        return copy.deepcopy(controller)
     return controller
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -17,23 +17,14 @@ from nsrules.kernels.walker import Walker
 from nsrules.predictors.arrays import read_weights, weights_file
 from nsrules.predictors.automaton import Automaton
 from nsrules.predictors.base import Origin, Replay
-from nsrules.predictors.best_first import BestFirst
+from nsrules.predictors.heaviest_bodies import heaviest_bodies
 from nsrules.predictors.horn import ChainPredictor, HornScorer, Weighted, chain_count, join_directions
 from nsrules.predictors.reasons import Contribution
 from nsrules.predictors.subgraph import Subgraph
 
 _SOURCES_TRIED = 256  # that a body must be walkable from
-_ENTITIES_FOLLOWED = 1024  # after each hop
-_EXPANSIONS_A_BODY = 20
 _BODIES_READ_OFF = 64  # for each relation and direction
 _FAINTEST = 0.001  # of the heaviest body's weight, for a body to be read off
-
-
-class _Walk(NamedTuple):
-    """The state of the search after the beginning of a body."""
-
-    states: np.ndarray  # [S] of the automaton
-    entities: np.ndarray  # where its paths stand before its last hop, which is only taken if the body is extended
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,44 +109,7 @@ class Attention(ChainPredictor):
     def strongest_bodies(
         self, graph: Graph, relation: int, count: int, sources: np.ndarray | None = None
     ) -> dict[Body, float]:
-        """Find a query relation's `count` heaviest bodies by best-first search, since there may be 10⁸ bodies.
-
-        Attention on a relation that no path offers is never trained, so only bodies that can be walked from the
-        `sources`, by default the relation's own, are read off.
-        """
-        automaton = self.automaton(relation)
-        best_completion = automaton.best_completion()
+        """Find a query relation's `count` heaviest bodies that can be walked from `sources`, by default its own."""
         if sources is None:
             sources = sample_of(graph.fan_sources[graph.fan_operators == relation], _SOURCES_TRIED)
-        queue: BestFirst[_Walk] = BestFirst()
-        if len(sources):
-            queue.add_beginning(np.inf, (), _Walk(automaton.start, sources))
-
-        found: dict[Body, float] = {}
-        expansions = 0
-        while queue and len(found) < count:
-            weight, body, walk = queue.pop()
-            if walk is None:
-                found[body] = weight
-                continue
-            weight_if_whole = float(walk.states @ automaton.finish)
-            if weight_if_whole:
-                queue.add_whole(weight_if_whole, body)
-            if len(body) == self.length or expansions > _EXPANSIONS_A_BODY * count:
-                continue
-            expansions += 1
-            entities = _after_last_hop(graph, walk.entities, body)
-            operators = graph.operators_at(entities)
-            next_states = automaton.advance(walk.states, operators)
-            bounds = next_states @ best_completion
-            for i in np.argsort(-bounds, kind="stable")[: min(count, np.count_nonzero(bounds))]:
-                queue.add_beginning(bounds[i], (*body, int(operators[i])), _Walk(next_states[i], entities))
-        return found
-
-
-def _after_last_hop(graph: Graph, entities: np.ndarray, body: Body) -> np.ndarray:
-    """Return a sample of the entities that the body's last operator leads to from these."""
-    if not body:
-        return entities
-    _, targets = graph.follow(entities, np.array(body[-1]))
-    return sample_of(np.unique(targets), _ENTITIES_FOLLOWED)
+        return heaviest_bodies(self.automaton(relation), graph, sources, count)

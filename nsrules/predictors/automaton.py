@@ -7,7 +7,6 @@ automaton sums them all: its S states are the (chain, steps taken) pairs, and a 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from nsrules.graph.paths import Body
 
@@ -37,7 +36,11 @@ class Automaton:
         padded = np.pad(attention.astype(float), ((0, 0), (1, 0), (0, 0)))
         entering = padded.reshape(rank * (length + 1), -1).T  # [K, S]
         by_operator, by_staying = entering[:-1], entering[-1]
-        reads = block_diag(*(np.pad(chain[:-1].T, ((0, 0), (1, 0))) for chain in memory))  # [S, S] from, to
+        reads = np.zeros((len(by_staying), len(by_staying)))  # [S, S] from, to; no chain reads another's states
+        for chain in range(rank):
+            first = chain * (length + 1)
+            end = first + length + 1
+            reads[first:end, first + 1 : end] = memory[chain, :-1].T
 
         one_stay = reads * by_staying
         any_stays = sum(np.linalg.matrix_power(one_stay, count) for count in range(length + 1))

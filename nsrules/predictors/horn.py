@@ -42,15 +42,6 @@ def join_directions(graph: Graph, tails: Mapping[Body, float], heads: Mapping[Bo
     return sorted(rules, key=lambda rule: -abs(rule.weight))
 
 
-def replay(graph: Graph, body: Body, source: int) -> set[int]:
-    """Return the entities that a body reaches from the source. This follows sets of entities, and uses no kernel."""
-    entities = np.array([source])
-    for operator in body:
-        _, targets = graph.follow(entities, np.array(operator))
-        entities = np.unique(targets)
-    return set(entities.tolist())
-
-
 @dataclass(frozen=True)
 class HornScorer(Scorer):
     """Scores a candidate by Σ weight × its paths under each rule."""

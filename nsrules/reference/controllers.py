@@ -114,19 +114,42 @@ def _lstm(x: np.ndarray, w: np.ndarray, u: np.ndarray, bias: np.ndarray) -> tupl
 
 @dataclass(frozen=True)
 class Lstm:
-    """One LSTM a chain, or two if bidirectional, over the query relation T times and then an end token.
+    """One LSTM a chain, or two if bidirectional, over the query relation T times.
 
-    With outputs h_0 … h_T: operator logits z_t = h_t W + b for t < T, and memory logits m[t, τ] = h_t · h_τ.
+    With outputs h_t, the operator logits are z_t = h_t W + b for t < T. An end token gives one more output h_T, and
+    with it the memory logits m[t, τ] = h_t · h_τ. It changes no earlier output of a forward LSTM, but all those of a
+    backward one. So a bidirectional controller reads it only with `memory`, which Neural-LP needs and DRUM does not.
     """
 
     rank: int
     length: int
     bidirectional: bool = False
+    memory: bool = False
+
+    def initial(self, queries: int, operators: int, rng: np.random.Generator, hidden: int = 128) -> Parameters:
+        """Draw the parameters that the published systems start from, for so many query relations and operators."""
+        directions = 2 if self.bidirectional else 1
+        count = directions * self.rank
+        tokens = rng.uniform(-1, 1, (queries + 1, hidden))
+        glorot = np.sqrt(6 / (2 * hidden + 4 * hidden))
+        bias = np.zeros((count, 1, 4 * hidden))
+        bias[..., hidden : 2 * hidden] = 1  # the forget gate's
+        return {
+            "controller.embedding": tokens / np.linalg.norm(tokens, axis=1, keepdims=True),
+            "controller.input_weight": rng.uniform(-glorot, glorot, (count, hidden, 4 * hidden)),
+            "controller.hidden_weight": rng.uniform(-glorot, glorot, (count, hidden, 4 * hidden)),
+            "controller.bias": bias,
+            "controller.output_weight": rng.normal(size=(directions * hidden, operators)),
+            "controller.output_bias": np.zeros(operators),
+        }
 
     def forward(self, parameters: Parameters, row: int) -> Logits:
         embedding, output, output_bias = (f"controller.{n}" for n in ("embedding", "output_weight", "output_bias"))
         w, u, bias = (f"controller.{n}" for n in ("input_weight", "hidden_weight", "bias"))
-        tokens = [row] * self.length + [-1]
+        tokens = [row] * self.length
+        reads_end = self.memory or not self.bidirectional
+        if reads_end:
+            tokens.append(-1)
         size = parameters[embedding].shape[1]
         orders = [slice(None)]
         if self.bidirectional:
@@ -144,10 +167,10 @@ class Lstm:
                 runs.append((n, j, order, columns, undo))
 
         def backward(g_operators: np.ndarray, g_memory: np.ndarray | None, gradients: Parameters) -> None:
-            gradients[output] += np.einsum("jth,jtk->hk", h[:, :-1], g_operators)
+            gradients[output] += np.einsum("jth,jtk->hk", h[:, : self.length], g_operators)
             gradients[output_bias] += g_operators.sum(axis=(0, 1))
             g_h = np.zeros_like(h)
-            g_h[:, :-1] = g_operators @ parameters[output].T
+            g_h[:, : self.length] = g_operators @ parameters[output].T
             if g_memory is not None:  # h_t stands on both sides of the dot products
                 g_h += (g_memory + g_memory.mT) @ h
             for n, j, order, columns, undo in runs:
@@ -157,4 +180,5 @@ class Lstm:
                 gradients[u][n] += g_u
                 gradients[bias][n] += g_bias
 
-        return Logits(h[:, :-1] @ parameters[output] + parameters[output_bias], h @ h.mT, backward)
+        operators = h[:, : self.length] @ parameters[output] + parameters[output_bias]
+        return Logits(operators, h @ h.mT if reads_end else None, backward)

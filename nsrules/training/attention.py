@@ -1,25 +1,21 @@
 """Training DRUM and Neural-LP: rounds of steps, each followed by validation, keeping the best."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 
 from nsrules.errors import InputError
-from nsrules.neural.base import MassModel, row_blocks
-from nsrules.neural.controllers import ControllerChoice
-from nsrules.neural.drum import Drum
-from nsrules.neural.neural_lp import NeuralLP
+from nsrules.neural.base import MassModel
 from nsrules.predictors.attention import Attention
 from nsrules.settings import Settings, given_or
+from nsrules.training.attention_models import RECIPES, Plan, attention_arrays
 from nsrules.training.batches import batches
 from nsrules.training.costs import USABLE_SHARE, WalkShape
 from nsrules.training.fitted import Fitted, History
 from nsrules.training.state_file import State
 from nsrules.training.task import Task
-from nsrules.training.trainer import Trainer, fresh_controller, log_validation
+from nsrules.training.trainer import Trainer, log_validation
 from nsrules.util.progress import log
 
 _STAGE = "attention"
@@ -33,95 +29,23 @@ _CLIP = 5.0
 _MOST_ATTENTION = 2**28  # numbers
 
 
-@dataclass(frozen=True)
-class Plan:
-    """The settings of DRUM or Neural-LP, with no choice left open."""
-
-    length: int
-    rank: int
-    controller: ControllerChoice
-    normalize: bool
-    stay: bool
-    batch_size: int
-    learning_rate: float
-    seed: int
-
-
-def _build_drum(plan: Plan, relations: int, backend: str, asked: np.ndarray) -> MassModel:
-    controller = fresh_controller(plan.controller)
-    return Drum(relations, plan.length, plan.rank, controller, normalize=plan.normalize, backend=backend, asked=asked)
-
-
-def _build_neural_lp(plan: Plan, relations: int, backend: str, asked: np.ndarray) -> MassModel:
-    controller = fresh_controller(plan.controller)
-    return NeuralLP(
-        relations,
-        plan.length,
-        plan.rank,
-        controller,
-        stay=plan.stay,
-        normalize=plan.normalize,
-        backend=backend,
-        asked=asked,
-    )
-
-
-@dataclass(frozen=True)
-class AttentionFit:
-    """The fit of a method that saves attention. Two such methods differ only in their model and their defaults."""
-
-    make_model: Callable[[Plan, int, str, np.ndarray], MassModel]
-    rank: int
-    controller: str
-    stay: bool
-
-    def plan(self, settings: Settings) -> Plan:
-        """Fill in what the `settings` leave open."""
-        controller = given_or(settings.controller, self.controller)
-        return Plan(
-            length=given_or(settings.length, 2),
-            rank=given_or(settings.rank, self.rank),
-            controller=controller,
-            normalize=given_or(settings.normalize, True),
-            stay=given_or(settings.stay, self.stay),
-            batch_size=given_or(settings.batch_size, 128),
-            learning_rate=given_or(settings.learning_rate, 0.1 if controller == "table" else 0.003),
-            seed=settings.seed,
+def fit(task: Task, settings: Settings) -> Fitted[Attention]:
+    """Learn DRUM or Neural-LP, whichever the `settings` name."""
+    data = task.data
+    recipe = RECIPES[settings.method]
+    plan = recipe.plan(settings)
+    if len(data.asked) * plan.rank * plan.length * data.graph.operator_count > _MOST_ATTENTION:
+        raise InputError(
+            f"{settings.method} would save over 1 GB of attention for {len(data.relations):,} relations. "
+            "Name the ones that you need with --relation, or use signed-drum."
         )
-
-    def build(self, plan: Plan, relations: int, backend: str, asked: np.ndarray) -> MassModel:
-        """Make the `plan`'s untrained model, for the `asked` query relations of a graph of so many `relations`."""
-        torch.manual_seed(plan.seed)
-        return self.make_model(plan, relations, backend, asked)
-
-    def __call__(self, task: Task, settings: Settings) -> Fitted[Attention]:
-        data = task.data
-        plan = self.plan(settings)
-        if len(data.asked) * plan.rank * plan.length * data.graph.operator_count > _MOST_ATTENTION:
-            raise InputError(
-                f"{settings.method} would save over 1 GB of attention for {len(data.relations):,} relations. "
-                "Name the ones that you need with --relation, or use signed-drum."
-            )
-        model = self.build(plan, len(data.graph.relations), task.device.backend, data.asked)
-        return _Run(task, settings, plan, model).train()
+    model = recipe.build(plan, len(data.graph.relations), task.device.backend, data.asked)
+    return _Run(task, settings, plan, model).train()
 
 
-fit_drum = AttentionFit(_build_drum, rank=3, controller="bilstm", stay=True)
-fit_neural_lp = AttentionFit(_build_neural_lp, rank=1, controller="lstm", stay=False)
-
-
-@torch.no_grad()
 def to_attention(model: MassModel) -> Attention:
-    """Return what the model's controller computes now, as plain arrays."""
-    model.check_can_be_saved()
-    was_training = model.training
-    model.eval()
-    blocks = [model.attention(rows) for rows in row_blocks(model)]
-    model.train(was_training)
-
-    operators = torch.cat([over_operators for over_operators, _ in blocks]).cpu().numpy()
-    memory_blocks = [over_memories for _, over_memories in blocks if over_memories is not None]
-    memory = torch.cat(memory_blocks).cpu().numpy() if memory_blocks else None
+    """Return the predictor that scores as the model does now."""
+    operators, memory = attention_arrays(model)
     return Attention(model.asked, operators, memory, model.normalize)
 
 

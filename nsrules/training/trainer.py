@@ -1,6 +1,5 @@
 """Optimisation steps, for any of the differentiable models."""
 
-import copy
 import gc
 import itertools
 import math
@@ -18,7 +17,7 @@ from nsrules.errors import InputError
 from nsrules.graph import Graph
 from nsrules.graph.queries import Queries
 from nsrules.neural.base import ChainModel
-from nsrules.neural.controllers import BUILT_IN, ControllerChoice
+from nsrules.neural.controllers import BUILT_IN
 from nsrules.training.batches import Batch
 from nsrules.training.state_file import State
 from nsrules.training.task import Task
@@ -40,13 +39,6 @@ _BATCH_NORMS = (
     nn.LazyBatchNorm2d,
     nn.LazyBatchNorm3d,
 )
-
-
-def fresh_controller(controller: ControllerChoice) -> ControllerChoice:
-    """Copy a controller that came already built, so that each run trains its own."""
-    if isinstance(controller, nn.Module):
-        return copy.deepcopy(controller)
-    return controller
 
 
 class _Objective(nn.Module):

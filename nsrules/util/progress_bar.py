@@ -2,6 +2,7 @@
 
 import sys
 import threading
+from importlib.util import find_spec
 from typing import Any
 
 _FORMAT = "{desc}: {percentage:3.0f}%|{bar}| {unit}"  # tqdm would put a comma before a postfix
@@ -15,6 +16,8 @@ def _is_in_notebook() -> bool:
 
 def is_watched() -> bool:
     """Tell whether standard error goes to a terminal or a notebook, where a line can be drawn over."""
+    if find_spec("tqdm") is None:  # on torch and NumPy alone, progress goes to the logger
+        return False
     return _is_in_notebook() or (sys.stderr is not None and sys.stderr.isatty())
 
 

@@ -5,9 +5,11 @@ import pytest
 import torch
 from helpers import (
     BACKENDS,
+    NEEDS_KERNELS,
     VARIANTS,
     academic_case,
     assert_agree,
+    controllers_of,
     parameters_of,
     random_case,
     reference_queries,
@@ -18,21 +20,12 @@ from torch.overrides import TorchFunctionMode
 import nsrules
 from nsrules import reference
 from nsrules.graph.rivals import draw_rivals
-from nsrules.kernels.walker import Walker
 from nsrules.util.parallel import use_threads
-
-
-def _controllers(kind):
-    controllers = ["table", "factorised", "lstm", "bilstm"]
-    if kind == "SignedDrum":
-        controllers += ["pruned", "vocabulary", "pruned-vocabulary"]
-    return controllers
-
 
 MODELS = [
     pytest.param((kind, controller, options), id=f"{kind}-{controller}-{'-'.join(map(str, options.values()))}")
     for kind, options in VARIANTS
-    for controller in _controllers(kind)
+    for controller in controllers_of(kind)
 ]
 # (graph and queries, length, rank)
 CASES = {
@@ -99,6 +92,7 @@ def test_numpy_matches_finite_differences_on_the_academic_graph(kind, options):
     assert_matches_differences(*prepared((kind, "table", options), "academic"))
 
 
+@NEEDS_KERNELS
 @pytest.mark.parametrize("kind, options", VARIANTS)
 def test_backends_agree_under_any_upstream_gradient_and_in_float32(kind, options):
     def outputs_and_gradients(backend, dtype, with_scores):
@@ -129,8 +123,11 @@ def test_a_wrong_hand_derived_gradient_fails_the_suite(kind, options, check, mon
         check(*prepared((kind, "table", options), "random0"))
 
 
+@NEEDS_KERNELS
 @pytest.mark.parametrize("kind, options", VARIANTS[::2])
 def test_a_wrong_kernel_gradient_fails_the_suite(kind, options, monkeypatch):
+    from nsrules.kernels.walker import Walker
+
     right = Walker.add_up
     monkeypatch.setattr(Walker, "add_up", lambda *given: 1.0001 * right(*given))
     module, twin, graph, queries = prepared((kind, "table", options), "random0", "fused")
@@ -140,6 +137,7 @@ def test_a_wrong_kernel_gradient_fails_the_suite(kind, options, monkeypatch):
         nsrules.check_gradients(module, graph, queries)
 
 
+@NEEDS_KERNELS
 @pytest.mark.parametrize("kind, options", VARIANTS[::2])
 def test_more_chains_than_lanes_agree(kind, options):
     graph, queries = random_case(1)
@@ -169,6 +167,7 @@ def test_the_loss_over_sampled_rivals_agrees(controller, options, case, backend)
         torch.testing.assert_close(module.loss(graph, queries), whole)
 
 
+@NEEDS_KERNELS
 def test_threads_change_no_bit(trees):
     graph = trees.train_graph
     queries, results = nsrules.Queries.from_facts(graph, graph.facts[:400]).hiding(graph), []

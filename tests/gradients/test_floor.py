@@ -5,14 +5,15 @@ import math
 import numpy as np
 import pytest
 import torch
-from helpers import reference_queries
+from helpers import NEEDS_KERNELS, reference_queries
 
 from nsrules import Queries, neural, reference
 from nsrules.data import academic
-from nsrules.predictors.attention import Attention
-from nsrules.predictors.horn import replay
-from nsrules.training.attention import to_attention
-from nsrules.training.worked_cases import case_queries
+from nsrules.graph.paths import replay
+from nsrules.predictors.automaton import Automaton
+from nsrules.predictors.heaviest_bodies import heaviest_bodies
+from nsrules.training.attention_models import attention_arrays
+from nsrules.training.worked_cases.chains import case_queries
 
 FLOOR = 4 * math.log(4)
 DATA = academic()
@@ -20,8 +21,8 @@ GRAPH = DATA.train_graph
 DOWN = GRAPH.relations.find("advises")
 UP = GRAPH.inverse(DOWN)
 ALICE, BOB, CAROL, DAVE, ERIN = GRAPH.entities.encode(["alice", "bob", "carol", "dave", "erin"])
-# The last test shows that the sparse backend takes the same steps as the kernels, in each of these cases.
-implementations = pytest.mark.parametrize("implementation", ["fused", "numpy"])
+# `auto` is the kernels, or without Numba the sparse backend. The last test shows that the two take the same steps.
+implementations = pytest.mark.parametrize("implementation", ["auto", "numpy"])
 
 
 def train_with_torch(backend, kind, case, rank, options, epochs=3000):
@@ -38,7 +39,8 @@ def train_with_torch(backend, kind, case, rank, options, epochs=3000):
         loss.sum().backward()
         optimizer.step()
         losses.append(loss.detach().numpy())
-    return np.array(losses).T, module(GRAPH, queries).detach().numpy().reshape(20, len(one), -1), to_attention(module)
+    scores = module(GRAPH, queries).detach().numpy().reshape(20, len(one), -1)
+    return np.array(losses).T, scores, attention_arrays(module)
 
 
 def train_with_numpy(kind, case, rank, options):
@@ -50,16 +52,17 @@ def train_with_numpy(kind, case, rank, options):
     losses = reference.descend(twin, parameters, queries, 0.5, 3000)
     a = reference.steps.softmax(parameters["controller.logits.own"].reshape(1, rank, 2, 11))
     b = reference.steps.softmax(np.where(np.tri(3), parameters["memory"], -np.inf)) if kind == "NeuralLP" else None
-    return np.array([losses]), twin.scores(parameters, queries)[None], Attention(np.array([0]), a, b, False)
+    return np.array([losses]), twin.scores(parameters, queries)[None], (a, b)
 
 
 def train(implementation, kind, case, rank, **options):
     """Losses [starts, epochs], scores [starts, queries, N], and each start's bodies of weight 0.01 or more."""
     if implementation == "numpy":
-        losses, scores, attention = train_with_numpy(kind, case, rank, options)
+        losses, scores, (a, b) = train_with_numpy(kind, case, rank, options)
     else:
-        losses, scores, attention = train_with_torch(implementation, kind, case, rank, options)
-    found = (attention.strongest_bodies(GRAPH, start, 8, np.arange(13)) for start in attention.asked)
+        losses, scores, (a, b) = train_with_torch(implementation, kind, case, rank, options)
+    automata = (Automaton.of(a[start], None if b is None else b[start]) for start in range(len(a)))
+    found = (heaviest_bodies(automaton, GRAPH, np.arange(13), 8) for automaton in automata)
     return losses, scores, [{body: weight for body, weight in bodies.items() if weight >= 0.01} for bodies in found]
 
 
@@ -100,6 +103,7 @@ def test_normalisation_moves_the_stall(implementation):
     np.testing.assert_allclose(losses[:, -1], 3.5848, atol=2e-4)
 
 
+@NEEDS_KERNELS
 @pytest.mark.parametrize(
     "kind, case, rank, options",
     [

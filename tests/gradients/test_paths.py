@@ -6,91 +6,141 @@ import math
 import numpy as np
 import pytest
 import torch
-from helpers import BACKENDS, dense, graph_of, hidden_facts, parameters_of, reference_queries, twins
-from hypothesis import given
-from hypothesis import strategies as st
+from helpers import (
+    BACKENDS,
+    NEEDS_KERNELS,
+    VARIANTS,
+    controllers_of,
+    dense,
+    graph_of,
+    hidden_facts,
+    parameters_of,
+    reference_queries,
+    twins,
+)
 
 from nsrules import Queries
-from nsrules.training.attention import to_attention
 
 ENTITIES, RELATIONS = 5, 2
-entities = st.integers(0, ENTITIES - 1)
-facts = st.lists(st.tuples(entities, st.integers(0, RELATIONS - 1), entities), min_size=1, max_size=10)
+ROW = torch.tensor([0])  # each module is built for the one relation that it is asked
 
 
-def path_mass(facts, source, steps, damping=0.0, no_return=False, widest=None):
-    """[N] Σ over paths of Π attention × edge value."""
+def path_mass(facts, source, steps, damping=0.0, no_return=False, widest=None, factors=None):
+    """[N] Σ over paths of Π attention × edge value. `factors` [T, N] weigh the entity that each step ends on."""
     edges = [*facts, *((t, r + RELATIONS, h) for h, r, t in facts)]
     mass = np.zeros(ENTITIES)
 
-    def extend(at, weight, steps):
-        if not len(steps):
+    if factors is None:
+        factors = np.ones((len(steps), ENTITIES))
+
+    def extend(at, weight, done):
+        if done == len(steps):
             mass[at] += weight
             return
-        extend(at, weight * steps[0][-1], steps[1:])
+        extend(at, weight * steps[done][-1] * factors[done, at], done + 1)
         for h, k, t in edges:
             leaving = sum(e[:2] == (h, k) for e in edges)
             if h == at and not (no_return and t == source) and leaving <= (widest or leaving):
                 degrees = leaving * sum(e[1:] == (k, t) for e in edges)
-                extend(t, weight * steps[0][k] * degrees**-damping, steps[1:])
+                extend(t, weight * steps[done][k] * degrees**-damping * factors[done, t], done + 1)
 
-    extend(source, 1.0, steps)
+    extend(source, 1.0, 0)
     return mass
 
 
 def drum(module, facts, source):
-    masses = [path_mass(facts, source, a) for a in module.attention(torch.tensor([0]))[0][0].numpy()]
+    masses = [path_mass(facts, source, a) for a in module.attention(ROW)[0][0].numpy()]
     return sum(mass / mass.sum() if module.normalize else mass for mass in masses)
 
 
 def neural_lp(module, facts, source):
-    total = 0
-    for a, b in zip(*(part[0].numpy() for part in module.attention(torch.tensor([0]))), strict=True):
-        for used in itertools.product([False, True], repeat=len(a)):  # the steps that a path takes
-            steps = [t for t in range(len(a)) if used[t]]
-            recalled = math.prod(
-                b[t, earlier] for t, earlier in zip([*steps, len(a)], [0, *(t + 1 for t in steps)], strict=True)
-            )
-            total = total + recalled * path_mass(facts, source, a[steps])
-    return total
+    """A path takes any of the steps, and is divided by the total of each step that it takes."""
 
+    def recalled(a, b, totals):
+        """[N] the mass of all paths over the steps that have `totals`, as the next row of `b` reads them."""
+        mass = np.zeros(ENTITIES)
+        for used in itertools.product([False, True], repeat=len(totals)):
+            steps = list(itertools.compress(range(len(totals)), used))
+            reads = zip([*steps, len(totals)], [0, *(t + 1 for t in steps)], strict=True)
+            weight = math.prod(b[t, earlier] for t, earlier in reads) / math.prod(totals[t] for t in steps)
+            mass += weight * path_mass(facts, source, a[steps])
+        return mass
 
-def signed_drum(module, facts, source):
-    row = torch.tensor([0])
-    a, prior = module.step_logits(row)[0].softmax(-1).numpy(), module.prior_weights(row)[0].numpy()
-    scores = module.itself[0].item() * (np.arange(ENTITIES) == source)
-    for steps, w, c in zip(a, module.weight[0].numpy(), module.log_gain[0].exp().numpy(), strict=True):
-        scores += w * np.log(1 + c * path_mass(facts, source, steps, module.damping, module.no_return, module.widest))
-    for y, k in itertools.product(range(ENTITIES), range(2 * RELATIONS)):
-        count = sum(r == k % RELATIONS and y == (h if k < RELATIONS else t) for h, r, t in facts)
-        scores[y] += prior[k] * (count > 0) + prior[2 * RELATIONS + k] * math.log(1 + count)
+    scores = np.zeros(ENTITIES)
+    for a, b in zip(*(part[0].numpy() for part in module.attention(ROW)), strict=True):
+        totals = []
+        for step in a:
+            before = recalled(a, b, totals)
+            total = sum(before[x] * path_mass(facts, x, [step]).sum() for x in range(ENTITIES))
+            totals.append(total if module.normalize and total else 1.0)
+        scores += recalled(a, b, totals)
     return scores
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
-@pytest.mark.parametrize(
-    "kind, options, enumerate_paths",
-    [
-        ("Drum", {"normalize": False}, drum),
-        ("Drum", {"normalize": True}, drum),
-        ("NeuralLP", {"normalize": False, "stay": False}, neural_lp),
-        ("SignedDrum", {"damping": 0.5, "no_return": True}, signed_drum),
-        ("SignedDrum", {"damping": 0.3, "no_return": False, "widest": 1}, signed_drum),
-    ],
-)
-@given(facts=facts, length=st.integers(1, 3), backwards=st.booleans(), every_link=st.booleans())
-@torch.no_grad()
-def test_scores_equal_the_sum_over_paths(kind, options, enumerate_paths, backend, facts, length, backwards, every_link):
-    graph = graph_of(facts, ENTITIES, RELATIONS)
-    query = Queries.from_facts(graph, np.array(facts[:1]))[[int(backwards)]].hiding(graph, every_link=every_link)
-    hidden = {fact for fact in facts if {*fact[::2]} == {*facts[0][::2]}} if every_link else {facts[0]}
-    assert hidden_facts(graph, query, 0) == hidden
+def signed_drum(module, facts, source):
+    weights = module.weights(ROW)
+    columns = list(range(2 * RELATIONS))  # of each operator; those outside a vocabulary share the one after it
+    if module.vocabulary is not None:
+        named = module.vocabulary[0].tolist()
+        columns = [named.index(k) if k in named else len(named) for k in columns]
+    counts = np.zeros((2 * RELATIONS, ENTITIES))
+    for head, relation, tail in facts:
+        counts[relation, head] += 1
+        counts[RELATIONS + relation, tail] += 1
 
-    module, twin = twins(kind, "table", options, graph, query, length, 2, backend[0])
-    expected = [enumerate_paths(module, sorted(set(facts) - hidden), query.sources[0])]
-    np.testing.assert_allclose(
-        twin.scores(parameters_of(module), reference_queries(graph, query)), expected, atol=1e-12
-    )
-    np.testing.assert_allclose(module.to(backend[1])(graph, query).cpu(), expected, atol=1e-12)
-    if kind != "SignedDrum":
-        np.testing.assert_allclose(dense(to_attention(module).score(graph, query)), expected, atol=1e-12)
+    for_having, for_degree = weights.prior[0].numpy()[:, columns]
+    scores = for_having @ (counts > 0) + for_degree @ np.log(1 + counts)
+    scores[source] += weights.itself.item()
+    for j in range(module.shape.rank):
+        steps = weights.attention[0, j].numpy()[:, [*columns, -1]]
+        conditions = weights.conditions[0, j].numpy()[:, columns]
+        factors = np.exp(conditions @ (counts > 0)) if len(conditions) else None
+        mass = path_mass(facts, source, steps, module.damping, module.no_return, module.widest, factors)
+        scores += weights.weight[0, j].item() * np.log(1 + weights.gain[0, j].item() * mass)
+    return scores
+
+
+ENUMERATIONS = {"Drum": drum, "NeuralLP": neural_lp, "SignedDrum": signed_drum}
+MODELS = [
+    *VARIANTS,
+    ("NeuralLP", {"normalize": True, "stay": True}),
+    ("NeuralLP", {"normalize": False, "stay": False}),
+    ("SignedDrum", {"damping": 0.3, "no_return": False, "widest": 1}),
+]
+
+
+def cases(kind, options, backend):
+    """Yield a module, its twin, a graph, a query and its enumerated scores, for each controller at each length."""
+    rng = np.random.default_rng(0)
+    for controller, length in itertools.product(controllers_of(kind), [1, 2, 3]):
+        drawn = rng.integers(0, [ENTITIES, RELATIONS, ENTITIES], (rng.integers(1, 13), 3))
+        facts = list(map(tuple, drawn.tolist()))
+        backwards, every_link = rng.integers(0, 2, 2)
+        graph = graph_of(facts, ENTITIES, RELATIONS)
+        query = Queries.from_facts(graph, drawn[:1])[[backwards]].hiding(graph, every_link=every_link)
+        hidden = {fact for fact in facts if {*fact[::2]} == {*facts[0][::2]}} if every_link else {facts[0]}
+        assert hidden_facts(graph, query, 0) == hidden
+
+        module, twin = twins(kind, controller, options, graph, query, length, 2, backend)
+        yield module, twin, graph, query, [ENUMERATIONS[kind](module, sorted(set(facts) - hidden), query.sources[0])]
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("kind, options", MODELS)
+@torch.no_grad()
+def test_scores_equal_the_sum_over_paths(kind, options, backend):
+    for module, twin, graph, query, expected in cases(kind, options, backend[0]):
+        by_hand = twin.scores(parameters_of(module), reference_queries(graph, query))
+        np.testing.assert_allclose(by_hand, expected, atol=1e-12)
+        np.testing.assert_allclose(module.to(backend[1])(graph, query).cpu(), expected, atol=1e-12)
+
+
+@NEEDS_KERNELS
+@pytest.mark.parametrize("kind, options", MODELS)
+@torch.no_grad()
+def test_a_saved_modules_scores_equal_the_sum_over_paths(kind, options):
+    from nsrules.training.attention import to_attention
+
+    for module, _, graph, query, expected in cases(kind, options, "sparse"):
+        if kind != "SignedDrum":
+            np.testing.assert_allclose(dense(to_attention(module).score(graph, query)), expected, atol=1e-12)

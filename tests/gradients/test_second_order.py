@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from helpers import VARIANTS, random_case, twins
+from helpers import NEEDS_KERNELS, VARIANTS, random_case, twins
 from torch import func, nn
 from torch.autograd import functional
 
@@ -75,6 +75,7 @@ def test_sparse_gives_right_second_derivatives(kind, options, output):
         torch.testing.assert_close(route(function, point.clone(), vector), expected, rtol=0, atol=1e-7, msg=name)
 
 
+@NEEDS_KERNELS
 @each_model
 @each_output
 @pytest.mark.parametrize("route", ROUTES)
@@ -83,6 +84,7 @@ def test_the_default_backend_refuses_and_names_sparse(kind, options, output, rou
         ROUTES[route](*as_function(kind, options, "auto", output))
 
 
+@NEEDS_KERNELS
 @each_output
 def test_the_default_backend_refuses_forward_mode(output):
     function, point, vector = as_function("Drum", {}, "auto", output)
@@ -90,6 +92,7 @@ def test_the_default_backend_refuses_forward_mode(output):
         function(torch.autograd.forward_ad.make_dual(point, vector))
 
 
+@NEEDS_KERNELS
 @each_model
 @each_output
 def test_a_first_derivative_may_still_create_its_graph(kind, options, output):

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from nsrules.graph.profiles import profiles_of
 from nsrules.graph.queries import Queries
+from nsrules.neural.controllers import fresh_controller
 from nsrules.neural.signed_drum import SignedDrum
 from nsrules.predictors.rulebook.rulebook import Rulebook
 from nsrules.training.batches import batches
@@ -24,7 +25,7 @@ from nsrules.training.signed_drum.to_rulebook import to_rulebook
 from nsrules.training.signed_drum.vocabulary import choose_vocabulary
 from nsrules.training.state_file import State
 from nsrules.training.task import Task
-from nsrules.training.trainer import Trainer, fresh_controller
+from nsrules.training.trainer import Trainer
 
 ROUNDS = 20
 _FIRST_WATCHED_ROUND = 3  # from here on, tallies watch which names the loss feels most

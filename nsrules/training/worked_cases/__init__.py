@@ -1,0 +1,1 @@
+"""The four methods on the academic graph, which is small enough to check every figure by hand."""
