@@ -20,6 +20,9 @@ from nsrules.commands.new_facts_file import SUFFIXES, write_new_facts
 from nsrules.commands.predict import Prediction, predict, question, read_questions
 from nsrules.commands.reliability import reliability
 from nsrules.commands.score import Judgements, doubt, judge, read_facts
+from nsrules.commands.update.reminders import Reminders
+from nsrules.commands.update.summary import Update
+from nsrules.commands.update.updating import Request, update
 from nsrules.data import Dataset, load_data
 from nsrules.data.candidate_lists import allowed_answers
 from nsrules.errors import InputError
@@ -86,6 +89,8 @@ class Model:
         hides_every_link = contents.record.get("hides_every_link", False)
         self._origin = Origin(contents.data, contents.learned, contents.settings, hides_every_link)
         self._calibration = Calibration(self._context(), contents.calibration)
+        self.changes: Update | None = None  # what `update` did, if it returned this model
+        self.reminders = Reminders()
 
     @property
     def method(self) -> str:
@@ -118,6 +123,40 @@ class Model:
         self._calibration.fit_within(max(_LEAST_SECONDS_TO_FIT, _SHARE_TO_FIT * run_seconds))
         return storage.save(self.contents, path, force=force)
 
+    def update(
+        self,
+        *,
+        add_facts: Any = None,
+        remove_facts: Any = None,
+        add_held_out: bool = False,
+        add_rule: str | Sequence[str] = (),
+        remove_rule: str | Sequence[str] = (),
+        attributes: Any = None,
+        names: str | os.PathLike[str] | None = None,
+        **reading: Any,
+    ) -> "Model":
+        """Return a changed copy of the model, without learning again. The copy's `changes` say what was done.
+
+        `add_facts` and `remove_facts` take any form that `load_data` does, and `reading` holds its keywords for both.
+        `add_held_out` lets answers use the valid and test facts too. `attributes` and `names` add or replace values
+        and labels. `add_rule` takes one or several rules as `rules` prints them, and `remove_rule` takes their ids or
+        their text. Those two are for plain rules, and refit the weights and probabilities of the rules' relations.
+        """
+        request = Request(
+            add_facts=add_facts,
+            remove_facts=remove_facts,
+            add_held_out=add_held_out,
+            attributes=attributes,
+            names=names,
+            add_rules=[add_rule] if isinstance(add_rule, str) else list(add_rule),
+            remove_rules=[remove_rule] if isinstance(remove_rule, str) else list(remove_rule),
+            reading=reading,
+        )
+        contents, changes = update(self.contents, request)
+        updated = Model(contents)
+        updated.changes = changes
+        return updated
+
     def _context(self, data: Any = None) -> Context:
         """Pair the predictor with the given data, or with its own."""
         dataset = self.contents.data
@@ -125,6 +164,15 @@ class Model:
             dataset = load_data(data).under_relations(dataset.relations).with_fallback_labels(dataset)
             dataset = dataset.with_negatives_of(self.contents.data).excluding(self.contents.data.excluded)
         return Context(self._predictor, dataset, self.contents.learned, learned_from=self.contents.data)
+
+    def _answering(self, data: Any) -> Context:
+        """Do as `_context` does, and remark on facts that the user has given and the answers will not use."""
+        context = self._context(data)
+        if data is None:
+            self.reminders.about_own(context.data)
+        else:
+            self.reminders.about_other(self.contents.data, context.data)
+        return context
 
     def _relation_ids(self, relation: Relations) -> np.ndarray:
         return self._context().relations(relation)
@@ -225,7 +273,7 @@ class Model:
         Facts that the graph holds are left out. With `include_known` they stay, each scored with itself hidden.
         Triples that are known to be false are always left out.
         """
-        context = self._context(data)
+        context = self._answering(data)
         asked = question(context, head, relation, tail)
         allowed = allowed_answers(candidates, context.data)
         (prediction,) = predict(context, self._calibration, [asked], top_limit(top), include_known, allowed)
@@ -246,7 +294,7 @@ class Model:
         `include_known` is as for `predict`, and `reading` holds keywords of `load_data` for the file. A query with
         an unknown name gets an `error` and no answers.
         """
-        context = self._context(data)
+        context = self._answering(data)
         questions = read_questions(context, queries, reading)
         allowed = allowed_answers(candidates, context.data)
         return predict(context, self._calibration, questions, top_limit(top), include_known, allowed)
@@ -259,7 +307,7 @@ class Model:
         By default there are enough reasons to leave a remainder within 5% of the score, with three paths each,
         and the explanation prints only what matters most.
         """
-        context = self._context(data)
+        context = self._answering(data)
         fact = context.fact(head, relation, tail)
         cited = None if paths is None else top_limit(paths, "paths") or _ALL_PATHS
         return explain(context, self._calibration, fact, top_limit(top), cited, whole=top == "all")
@@ -278,7 +326,7 @@ class Model:
         A triple with an unknown name gets a row that holds only its names and an `error`.
         Given no triples, judge the graph's own facts, and give the `top` most doubtful of each verdict.
         """
-        context = self._context(data)
+        context = self._answering(data)
         if triples is None:
             return doubt(context, self._calibration, context.relations(relation), top_limit(top))
         if top_limit(top) is not None:
@@ -314,7 +362,7 @@ class Model:
         `heads` asks only a sample of that many heads for each relation. The `candidates` are for the `side` "tail",
         "head" or "both". `no_mirrors` leaves out facts that merely reverse a stated one. No negative is ever given.
         """
-        context = self._context(data)
+        context = self._answering(data)
         scope = _scope(context, heads, candidates, side, no_mirrors)
         return NewFacts(self._new_facts(context, relation, top, min_probability, scope))
 
@@ -337,7 +385,7 @@ class Model:
         Without `force`, only an earlier result that nobody has changed is replaced.
         """
         check_output_file(out, SUFFIXES, force)  # before any data is read
-        context = self._context(data)
+        context = self._answering(data)
         scope = _scope(context, heads, candidates, side, no_mirrors)
         facts = self._new_facts(context, relation, top, min_probability, scope)
         has_labels = bool(context.data.entities.labels or context.data.relations.labels)

@@ -27,6 +27,7 @@ FORMAT = "nsrules-model"
 VERSION = 1
 MANIFEST = "model.json"
 SETTINGS = "settings.json"  # a copy for the user, which loading does not depend on
+UPDATES = "updates"  # the record's key for the list of what each update did
 _NAMES = "names.json"
 _FACTS = "facts.safetensors"
 _NEGATIVES = ("negatives", "test_negatives", "train_negatives")
@@ -106,7 +107,7 @@ def _files(contents: Contents) -> dict[str, bytes]:
         "relations": data.relations.names,
         "labels": {**data.relations.labels, **data.entities.labels},
     }
-    facts = {split: np.ascontiguousarray(getattr(data, split), np.int32) for split in (*SPLITS, *_NEGATIVES)}
+    facts = {split: np.ascontiguousarray(getattr(data, split), np.int32) for split in (*SPLITS, *_NEGATIVES, "added")}
     files = {
         _NAMES: _json(names, indent=None),
         _FACTS: safetensors.numpy.save(facts),
@@ -147,6 +148,13 @@ def _personal_files(folder: Path, manifest: Manifest, written: Mapping[str, byte
     return personal
 
 
+def _loses_updates(manifest: Manifest, written: Mapping[str, bytes]) -> bool:
+    """Tell whether the folder's model has had an update that the one to be `written` has not."""
+    earlier = manifest.get("record", {}).get(UPDATES, [])
+    later = json.loads(written[MANIFEST])["record"].get(UPDATES, []) if written else []
+    return later[: len(earlier)] != earlier
+
+
 def _objection(folder: Path, written: Mapping[str, bytes], as_read: Mapping[str, bytes]) -> str | None:
     """Say what would be lost if these files were `written` to a folder that is not empty, or None if nothing."""
     manifest = _read_manifest(folder)
@@ -156,6 +164,8 @@ def _objection(folder: Path, written: Mapping[str, bytes], as_read: Mapping[str,
         return "is a model of another version of nsrules"
     if _was_changed(manifest):
         return f"has a {MANIFEST} that has been changed since the model was saved"
+    if _loses_updates(manifest, written):
+        return "is a model with updates that this would lose"
     for name, content in _personal_files(folder, manifest, written).items():
         if content in (written.get(name), as_read.get(name)):
             continue
@@ -307,6 +317,7 @@ def _read_dataset(names: dict[str, Any], facts_file: bytes, walked: tuple[str, .
         valid=facts["valid"],
         test=facts["test"],
         walked=walked,
+        added=facts.get("added", np.empty((0, 3), np.int64)),
         negatives=facts["negatives"],
         train_negatives=facts.get("train_negatives", np.empty((0, 3), np.int64)),
         test_negatives=facts.get("test_negatives", np.empty((0, 3), np.int64)),  # earlier releases saved none

@@ -33,6 +33,7 @@ def main_parser() -> Parser:
         ("explain", "show the rules and facts behind one score", _explain),
         ("score", "judge triples, or rank the graph's own facts by doubt", _score),
         ("complete", "write the most probable new facts of the whole graph", _complete),
+        ("update", "add or remove facts and rules, without learning again", _update),
         ("audit", "replay the rules with no network, and compare them with the model", _model_and_split),
         ("count", "count the rules of a file exactly", _count),
         ("compare", "run methods side by side on one split and one budget", _compare),
@@ -115,6 +116,25 @@ def _complete(parser: ArgumentParser) -> None:
     _add_candidates(parser)
     _add_side(parser, "tail", "the end of a new fact that must be one of the --candidates")
     parser.add_argument("--no-mirrors", action="store_true", help="leave out facts that merely reverse a stated one")
+
+
+def _update(parser: ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a folder that `learn` wrote, or a rule file with --data")
+    _add_out(parser, "MODEL", "the folder to write, which may be the same")
+    parser.add_argument("--add-facts", metavar="DATA", help="facts to add, in any form that `learn` reads")
+    parser.add_argument("--remove-facts", metavar="DATA", help="facts to remove, likewise")
+    parser.add_argument(
+        "--add-held-out", action="store_true", help="let answers use the model's valid and test facts too"
+    )
+    parser.add_argument(
+        "--add-rule", action="append", default=[], metavar="RULE", help="as `rules` prints it; may be repeated"
+    )
+    parser.add_argument(
+        "--remove-rule", action="append", default=[], metavar="ID", help="or the rule itself; may be repeated"
+    )
+    _add_attributes(parser, "the entities, to add or to replace")
+    _add_names(parser)
+    parser.add_argument("--data", help="the graph of a rule file")
 
 
 def _count(parser: ArgumentParser) -> None:

@@ -9,6 +9,7 @@ import nsrules
 from nsrules.cli.arguments import given_reading, given_settings
 from nsrules.cli.learning import learn_and_report
 from nsrules.cli.printing import print_json, print_json_lines, print_lines, print_text, show, show_each
+from nsrules.cli.updating import reminders_for, update_and_report
 from nsrules.commands import new_facts_file
 from nsrules.commands.score import Doubts
 from nsrules.data import Dataset
@@ -54,8 +55,11 @@ def _candidates(options: Namespace) -> CandidateFile | None:
 def _open(options: Namespace) -> tuple[Model, Dataset | None]:
     """Return the model, and the graph to swap in. A rule file has no graph of its own, so --data becomes that."""
     if Path(options.model).expanduser().is_file():
-        return load(options.model, data=_data(options), aggregation=options.aggregation), None
-    return load(options.model, aggregation=options.aggregation), _data(options)
+        model, data = load(options.model, data=_data(options), aggregation=options.aggregation), None
+    else:
+        model, data = load(options.model, aggregation=options.aggregation), _data(options)
+    model.reminders = reminders_for(options)
+    return model, data
 
 
 def _show_table(results: Results, as_json: bool) -> None:
@@ -178,6 +182,12 @@ def complete(options: Namespace) -> None:
     if best:
         print_text(f"{best}\n")
     print_text(f"Wrote {counted(fact_count, 'new fact')} to {options.out}")
+
+
+def update(options: Namespace) -> None:
+    if options.data is not None and not Path(options.model).expanduser().is_file():
+        raise InputError("--data is for a rule file here. To add facts to a model's graph, use --add-facts.")
+    update_and_report(load(options.model, data=_data(options) if options.data else None), options)
 
 
 def audit(options: Namespace) -> None:

@@ -145,6 +145,11 @@ def _by_relation(facts: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
     return zip(relations.tolist(), np.split(order, starts)[1:], strict=True)
 
 
+def without_fits(stored: dict[str, Any], relations: list[str]) -> dict[str, Any]:
+    """Return a model's `stored` fits without those of the named relations, and the checked fit that builds on them."""
+    return {_RELATIONS: {name: fit for name, fit in stored.get(_RELATIONS, {}).items() if name not in relations}}
+
+
 class Calibration:
     """A model's fits. Each is made when it is first needed, unless the model's folder brought it.
 

@@ -59,6 +59,7 @@ class Dataset:
     attributes: Attributes = field(default_factory=dict)  # the entities' values, which all splits share
     train_negatives: np.ndarray = field(default_factory=_no_facts)  # the false triples that are learned from
     excluded: tuple[str, ...] = ()  # the names of the relations that no rule may use
+    added: np.ndarray = field(default_factory=_no_facts)  # the training facts that came after the model was learned
     _graphs: dict[tuple[str, ...], Graph] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
@@ -214,13 +215,13 @@ class Dataset:
         return holders
 
     def trains_on(self, other: "Dataset", facts: np.ndarray) -> np.ndarray:
-        """Which `facts`, in the ids of `other` data with the same relations, are training facts here."""
+        """Which `facts`, in the ids of `other` data with the same relations, a model of this data was trained on."""
         if other.entities is self.entities:
-            return self.train_graph.stated.holds(facts)
+            return self.train_graph.stated.holds(facts) & ~self.graph_of("added").holds(facts)
         own_ids = self.entities.encode(other.entities.names)
         own_facts = np.stack([own_ids[facts[:, 0]], facts[:, 1], own_ids[facts[:, 2]]], axis=1)
         is_known = (own_facts >= 0).all(axis=1)
-        return is_known & self.train_graph.stated.holds(own_facts.clip(min=0))
+        return is_known & self.trains_on(self, own_facts.clip(min=0))
 
     def under_relations(self, relations: Names) -> "Dataset":
         """This data as a model with these relations sees it: matched by name, the others left out."""

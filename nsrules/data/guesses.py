@@ -51,6 +51,8 @@ def check_guesses(tables: list[Table], reader: Reader) -> None:
     if not guessed:
         return
     names = list(reader.codes.of)
+    if all(not table.is_edge_list and names[table.triples[0, RELATION]] in reader.known_relations for table in guessed):
+        return  # each first row is a fact, with its relation in the middle
     below_first_rows = _Columns.of([table.triples[1:] if table.guessed else table.triples for table in tables], names)
     if reader.header is not False:
         for table in guessed:

@@ -21,6 +21,7 @@ from nsrules.data.reader import Reader
 from nsrules.data.source import explaining_os_errors
 from nsrules.data.values.table import with_table
 from nsrules.errors import InputError, suggest
+from nsrules.graph.names import Names
 from nsrules.util.display import counted
 from nsrules.util.progress import log
 
@@ -50,25 +51,32 @@ def load_data(
     - `encoding`: that of text files, if it is not UTF-8.
     - `header`: False if the first row is a fact, whatever it looks like.
     """
-    reader = Reader(columns, delimiter, encoding, header)
-    place = "The data"
-    if isinstance(data, Dataset):
-        dataset = data
-    elif isinstance(data, str | os.PathLike):
-        place = str(data)
-        with explaining_os_errors(place):
-            dataset = _from_path_or_name(Path(data).expanduser(), reader)
-    else:
-        dataset = _assemble({"train": [read_object(data, reader)]}, {}, reader)
-    if dataset is not data:
-        _say_what_was_read(dataset, reader)
+    dataset = _read(data, Reader(columns, delimiter, encoding, header))
     if not len(dataset.train):
+        place = data if isinstance(data, str | os.PathLike) else "The data"
         reason = " All its rows are marked false." if dataset.dropped.get("rows marked false") else ""
         raise InputError(f"{place} holds no facts to walk.{reason}")
     if attributes is not None:
         dataset = with_table(dataset, Path(attributes).expanduser())
     if names is not None:
         dataset = dataset.with_labels(read_labels(Path(names).expanduser(), encoding))
+    return dataset
+
+
+def load_changes(data: Any, relations: Names, **reading: Any) -> Dataset:
+    """Read facts that belong to a graph with these `relations`, as `load_data` does. They may be few, or all false."""
+    return _read(data, Reader(**reading, known_relations=frozenset([*relations.names, *relations.labels.values()])))
+
+
+def _read(data: Any, reader: Reader) -> Dataset:
+    if isinstance(data, Dataset):
+        return data
+    if isinstance(data, str | os.PathLike):
+        with explaining_os_errors(str(data)):
+            dataset = _from_path_or_name(Path(data).expanduser(), reader)
+    else:
+        dataset = _assemble({"train": [read_object(data, reader)]}, {}, reader)
+    _say_what_was_read(dataset, reader)
     return dataset
 
 

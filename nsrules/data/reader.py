@@ -21,6 +21,7 @@ class Reader:
     encoding: str | None = None
     header: bool | None = None
     asked: bool = False  # the rows are questions about a graph, so none is left out for what it says
+    known_relations: frozenset[str] = frozenset()  # the names and labels of a graph that the rows belong to
 
     codes: Codes = field(default_factory=Codes)
     labels: dict[str, str] = field(default_factory=dict)

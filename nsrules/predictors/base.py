@@ -230,6 +230,13 @@ class Predictor(Scorer):
         editable file raise `InputError`, with a message that begins with the file's name; for damage, `ValueError`.
         """
 
+    def on_changed_data(self, data: Dataset) -> Self:
+        """Return this predictor for its own data after an update, which may have changed the facts and entities' ids.
+
+        The relations are the same. A predictor that holds entities' ids or counts of the graph overrides this.
+        """
+        return self
+
     # Options that are chosen when a model is opened.
 
     def with_aggregation(self, aggregation: str) -> Self:

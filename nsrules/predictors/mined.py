@@ -181,6 +181,17 @@ class MinedRules(Predictor):
     def with_aggregation(self, aggregation: str) -> Self:
         return replace(self, aggregation=aggregation)
 
+    def on_changed_data(self, data: Dataset) -> Self:
+        """Renumber the constants. The rules keep the counts that they rank by, and any constant that the data lost."""
+        rows = self.rows.copy()
+        constants = rows[:, [CONSTANT, END]]
+        is_entity = constants >= 0
+        named = [self.entities[entity] for entity in np.unique(constants[is_entity])]
+        entities = Names("entity", data.entities.names + [name for name in named if name not in data.entities.ids])
+        constants[is_entity] = entities.encode(self.entities.names)[constants[is_entity]]
+        rows[:, [CONSTANT, END]] = constants
+        return replace(self, rows=rows, entities=entities)
+
     def to_files(self, data: Dataset) -> dict[str, bytes]:
         files = weights_file(rows=self.rows, predictions=self.predictions, correct=self.correct, sampled=self.sampled)
         absent = self.entities.names[len(data.entities) :]

@@ -1,7 +1,7 @@
 """RNNLogic as it is saved: chain rules that each weigh their paths, and a bias for each entity."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -74,6 +74,9 @@ class Reasoner(ChainPredictor):
         """The listed rules have one weight for both directions, and no biases."""
         chains = self.all_chains(origin)
         return Replay(self.read_back(origin), HornScorer(chains), chain_count(chains))
+
+    def on_changed_data(self, data: Dataset) -> Self:
+        return replace(self, bias=self.bias_in(data.graph), entities=data.entities)
 
     def to_files(self, data: Dataset) -> dict[str, bytes]:
         relations = [relation for relation, rules in self.rules.items() for _ in rules]

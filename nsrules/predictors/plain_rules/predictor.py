@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -115,6 +115,9 @@ class PlainRules(Predictor):
         rules = sum(len(section.members()) for section in self.sections.values())
         others = sum(len(section.families) + len(section.priors) + 1 for section in self.sections.values())
         return Size(rules, numbers=rules + others)
+
+    def on_changed_data(self, data: Dataset) -> Self:
+        return replace(self, counts={})
 
     def _fingerprint(self, relation: int, data: Dataset) -> str:
         """Sum up what a relation's counts depend on, so that an edit to its rules disowns them."""

@@ -1,0 +1,89 @@
+"""The facts that a user gives to add or to remove, in the names of the model that they are for."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from nsrules.data import Dataset
+from nsrules.data.dataset import SPLITS
+from nsrules.data.loading import load_changes
+from nsrules.errors import InputError
+from nsrules.graph import Triple
+from nsrules.graph.attributes import Attributes
+from nsrules.graph.core import encode
+from nsrules.graph.names import Names
+
+
+@dataclass(frozen=True, eq=False)
+class Given:
+    """Some data with its entities under the model's names. They may be new, but the relations are the model's."""
+
+    entities: list[str] = field(default_factory=list)
+    # [F, 3] the facts of all splits. An entity is a place in `entities`, and a relation has the model's id.
+    facts: np.ndarray = field(default_factory=lambda: np.empty((0, 3), np.int64))
+    false_triples: Mapping[str, list[Triple]] = field(default_factory=dict)  # as in `Dataset`
+    labels: Mapping[str, str] = field(default_factory=dict)  # of the entities
+    attributes: Attributes = field(default_factory=dict)  # over `entities`
+    unknown_relations: Mapping[str, int] = field(default_factory=dict)  # how many facts of each were left out
+
+    def facts_in(self, data: Dataset) -> np.ndarray:
+        """Return the facts [F, 3] in the ids of `data`, with -1 for an entity that it lacks."""
+        ids = data.entities.encode(self.entities)
+        heads, relations, tails = self.facts.T
+        return np.column_stack([ids[heads], relations, ids[tails]])
+
+    def negatives_in(self, data: Dataset, split: str) -> np.ndarray:
+        """Return the false triples [F, 3] of a split such as "train_negatives", but for those with unknown names."""
+        triples = encode(self.false_triples.get(split, []), data.entities, data.relations)
+        return triples[(triples >= 0).all(axis=1)]
+
+    def attributes_in(self, data: Dataset) -> Attributes:
+        """Return the attributes over the entities of `data`."""
+        ids = data.entities.encode(self.entities)
+        return {name: attribute.renumbered(ids) for name, attribute in self.attributes.items()}
+
+
+def _as_names(texts: list[str], known: Names, labelled: Mapping[str, str]) -> list[str]:
+    """Replace the labels of `known` by their names. A text that is `labelled` itself is a name, whatever it spells."""
+    labels = set(known.labels.values()) - labelled.keys()
+    return [known[known.find(text)] if text in labels else text for text in texts]
+
+
+def read_given(source: Any, own: Dataset, reading: Mapping[str, Any]) -> Given:
+    """Read `source`, in any form that `load_data` takes or None, for the model whose data is `own`."""
+    if source is None:
+        return Given()
+    data = load_changes(source, own.relations, **reading)
+    relations = own.relations.encode(_as_names(data.relations.names, own.relations, {}))
+    facts = np.concatenate([getattr(data, split) for split in SPLITS])
+    sizes = np.bincount(facts[:, 1], minlength=len(relations))
+    unknown = {data.relations[relation]: int(sizes[relation]) for relation in np.flatnonzero(relations < 0)}
+    if unknown and (relations < 0).all():
+        _refuse_relation(next(iter(unknown)), own.relations)
+    facts[:, 1] = relations[facts[:, 1]]
+
+    false_triples = {}
+    for split, triples in data.false_triples.items():
+        heads = _as_names([head for head, _, _ in triples], own.entities, data.entities.labels)
+        kinds = _as_names([relation for _, relation, _ in triples], own.relations, {})
+        tails = _as_names([tail for _, _, tail in triples], own.entities, data.entities.labels)
+        false_triples[split] = list(zip(heads, kinds, tails, strict=True))
+    return Given(
+        entities=_as_names(data.entities.names, own.entities, data.entities.labels),
+        facts=facts[facts[:, 1] >= 0],
+        false_triples=false_triples,
+        labels=data.entities.labels,
+        attributes=data.attributes,
+        unknown_relations=unknown,
+    )
+
+
+def _refuse_relation(name: str, relations: Names) -> None:
+    try:
+        relations.find(name)
+    except InputError as error:
+        raise InputError(
+            f"The data has none of the model's relations, and a new relation needs `nsrules learn`. {error}"
+        ) from error

@@ -1,0 +1,134 @@
+"""What an update did."""
+
+from dataclasses import dataclass, field
+
+from nsrules.util.display import Result, abridged, counted, printable, table
+
+MOST_NAMED = 10  # entities that a summary lists
+
+
+@dataclass(frozen=True, repr=False)
+class ChangedRule(Result):
+    """A rule that the user removed or added. Its figures are from the model that has it."""
+
+    id: str
+    relation: str
+    rule: str
+    weight: float  # of its family; 0 for an added rule that earned no weight
+    share: float  # of its relation's evidence
+    support: int
+    confidence: float
+    shown: str = field(repr=False)  # with labels
+
+    def __str__(self) -> str:
+        return f"{self.id}  {printable(self.shown)}"
+
+
+@dataclass(frozen=True, repr=False)
+class Validated(Result):
+    """The validation MRR of the rules as they were and as they are. Both are measured on the updated graph."""
+
+    before: float
+    after: float
+    queries: int
+    by_relation: dict[str, dict[str, float]]  # the same three figures, of each refitted relation that has any
+    labels: dict[str, str] = field(repr=False)
+
+    def __str__(self) -> str:
+        rows = []
+        for name, figures in self.by_relation.items():
+            shares = [f"{figures[key]:.3f}" for key in ("before", "after")]
+            rows.append([*shares, f"{figures['queries']:,}", self.labels[name]])
+        line = f"Validation MRR was {self.before:.3f} and is {self.after:.3f}"
+        if not rows:
+            return f"{line}. No validation fact has a relation that was refitted."
+        return f"{line}\n" + table(["was", "is", "queries", "relation"], rows, ">>><", indent="  ")
+
+
+@dataclass(frozen=True, repr=False)
+class Update(Result):
+    """The changes of one update. docs/updating.md gives the meaning of each field."""
+
+    facts: int
+    entities: int
+    facts_added: int
+    facts_already_stated: int
+    facts_no_longer_held_out: int
+    facts_no_longer_negatives: int
+    facts_removed: int
+    facts_not_found: int
+    negatives_added: int
+    unknown_relations: dict[str, int]
+    entities_added: int
+    entities_removed: int
+    new_entities: list[str]  # the first few
+    attributes_changed: list[str]
+    labels_changed: int
+    rules_removed: list[ChangedRule]
+    rules_added: list[ChangedRule]
+    rules_without_weight: list[ChangedRule]
+    valid_mrr: Validated | None  # where rules were refitted and there are validation facts
+
+    def _fact_lines(self) -> list[str]:
+        lines = []
+        if self.facts_added or self.facts_already_stated:
+            lines.append(f"Added {counted(self.facts_added, 'fact')}")
+        for count, remark in (
+            (self.facts_already_stated, "in the graph already"),
+            (self.facts_no_longer_held_out, "no longer held out, so `evaluate` leaves those out"),
+            (self.facts_no_longer_negatives, "no longer known to be false"),
+        ):
+            if count:
+                lines.append(f"  {counted(count, 'fact is', 'facts are')} {remark}")
+        if self.facts_removed or self.facts_not_found:
+            lines.append(f"Removed {counted(self.facts_removed, 'fact')}")
+        if self.facts_not_found:
+            lines.append(f"  {counted(self.facts_not_found, 'fact was', 'facts were')} not in the graph")
+        if self.negatives_added:
+            lines.append(f"Added {counted(self.negatives_added, 'triple')} known to be false")
+        if self.unknown_relations:
+            left_out = counted(sum(self.unknown_relations.values()), "fact")
+            names = abridged([repr(name) for name in self.unknown_relations])
+            lines.append(f"Left out {left_out}, since a new relation needs `nsrules learn`: {names}")
+        return lines
+
+    def _entity_lines(self) -> list[str]:
+        lines = []
+        if self.entities_added:
+            names = ", ".join(map(repr, self.new_entities))
+            if self.entities_added > len(self.new_entities):
+                names += ", …"
+            lines.append(f"Added {counted(self.entities_added, 'entity', 'entities')}: {names}")
+        if self.entities_removed:
+            lines.append(f"Removed {counted(self.entities_removed, 'entity', 'entities')} with no fact left")
+        if self.attributes_changed:
+            lines.append(f"Changed the values of {abridged([repr(name) for name in self.attributes_changed])}")
+        if self.labels_changed:
+            lines.append(f"Changed {counted(self.labels_changed, 'label')}")
+        return lines
+
+    def _rule_lines(self) -> list[str]:
+        lines = [f"Removed the rule {rule}" for rule in self.rules_removed]
+        for rule in self.rules_added:
+            lines += [
+                f"Added the rule {rule}",
+                f"  It has {rule.share:.1%} of its relation's evidence. {_counts(rule)}",
+            ]
+        for rule in self.rules_without_weight:
+            lines += [f"Left out the rule {rule}", f"  It earned no weight beside the others. {_counts(rule)}"]
+        if self.valid_mrr:
+            lines.append(str(self.valid_mrr))
+        elif lines:
+            lines.append("There are no validation facts to measure the change on.")
+        return lines
+
+    def __str__(self) -> str:
+        lines = self._fact_lines() + self._entity_lines()
+        if lines:
+            entities = counted(self.entities, "entity", "entities")
+            lines.append(f"The graph has {counted(self.facts, 'fact')} and {entities}")
+        return "\n".join(lines + self._rule_lines()) or "Nothing has changed"
+
+
+def _counts(rule: ChangedRule) -> str:
+    return f"It derives {counted(rule.support, 'stated fact')}, with a confidence of {rule.confidence:.1%}."

@@ -1,0 +1,146 @@
+"""From a model and a user's changes to the updated model."""
+
+import copy
+import hashlib
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from nsrules.commands.calibration import without_fits
+from nsrules.commands.update.facts import FactChanges, change_facts
+from nsrules.commands.update.given import read_given
+from nsrules.commands.update.stale import outdated_fits
+from nsrules.commands.update.summary import MOST_NAMED, Update
+from nsrules.data import Dataset, load_data
+from nsrules.data.dataset import SPLITS
+from nsrules.errors import InputError
+from nsrules.graph.attributes import attribute_rows
+from nsrules.storage import UPDATES, Contents
+from nsrules.util.progress import log
+
+_CHANGED_SINCE_FIT = "facts_changed_since_fit"  # the record's key for a count by relation
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user asks of one update. `Model.update` says what each field means."""
+
+    add_facts: Any = None
+    remove_facts: Any = None
+    add_held_out: bool = False
+    attributes: Any = None
+    names: str | os.PathLike[str] | None = None
+    add_rules: Sequence[str] = ()
+    remove_rules: Sequence[str] = ()
+    reading: Mapping[str, Any] = field(default_factory=dict)  # keywords of `load_data`
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether no change is asked for."""
+        has_data = any(data is not None for data in (self.add_facts, self.remove_facts, self.attributes, self.names))
+        return not (has_data or self.add_held_out or self.add_rules or self.remove_rules)
+
+
+def _changed_attributes(old: Dataset, new: Dataset) -> list[str]:
+    """Name the attributes that are new, or of which some entity has other values."""
+
+    def rows(data: Dataset, name: str) -> set[tuple[str, str, str]]:
+        return set(attribute_rows({name: data.attributes[name]}, data.entities)) if name in data.attributes else set()
+
+    return [name for name in new.attributes if rows(old, name) != rows(new, name)]
+
+
+def _changed_labels(old: Dataset, new: Dataset) -> int:
+    """Count the entities and relations of both that have another label now."""
+    count = 0
+    for before, after in ((old.entities, new.entities), (old.relations, new.relations)):
+        count += sum(name in before.ids and before.labels.get(name) != label for name, label in after.labels.items())
+    return count
+
+
+def _warn_of_lookalikes(new_entities: list[str], old: Dataset) -> None:
+    """A new name that differs from a known name or label only in case or spaces is more often a slip than meant."""
+
+    def plain(text: str) -> str:
+        return "".join(text.casefold().split())
+
+    if not new_entities:
+        return
+    known = {plain(text): text for text in (*old.entities.labels.values(), *old.entities.names)}
+    for name in [name for name in new_entities if plain(name) in known][:MOST_NAMED]:
+        log.warning("Taking %r for a new entity, although the graph has %r", name, known[plain(name)])
+
+
+def _fingerprint(data: Dataset) -> str:
+    """Sum up all that an update can change in the data. Saving tells one update from another by it."""
+    digest = hashlib.sha256(ascii([data.entities.names, data.entities.labels, data.relations.labels]).encode())
+    for triples in (*SPLITS, "train_negatives", "negatives", "test_negatives"):
+        digest.update(np.ascontiguousarray(getattr(data, triples), np.int64))
+    for attribute in data.attributes.values():
+        digest.update(attribute.entities.tobytes() + attribute.values.tobytes() + ascii(attribute.categories).encode())
+    return digest.hexdigest()[:16]
+
+
+def _on_new_data(contents: Contents, data: Dataset, changes: FactChanges, has_new_values: bool) -> Contents:
+    """Put the model on the changed data, and drop the metrics, counts and fits that no longer hold."""
+    record = dict(contents.record)
+    predictor = contents.predictor
+    if has_new_values or changes.added or changes.removed or data.entities.names != contents.data.entities.names:
+        record.update(valid=None, test=None)
+        predictor = predictor.on_changed_data(data)
+
+    earlier = record.get(_CHANGED_SINCE_FIT, {})
+    changed = changes.by_relation + [earlier.get(name, 0) for name in data.relations.names]
+    is_outdated = outdated_fits(data, changed)
+    still_counted = np.flatnonzero((changed > 0) & ~is_outdated)
+    record[_CHANGED_SINCE_FIT] = {data.relations[relation]: int(changed[relation]) for relation in still_counted}
+    calibration = copy.deepcopy(contents.calibration)
+    if is_outdated.any():
+        calibration = without_fits(calibration, [data.relations[relation] for relation in np.flatnonzero(is_outdated)])
+    return replace(contents, predictor=predictor, data=data, record=record, calibration=calibration)
+
+
+def update(contents: Contents, request: Request) -> tuple[Contents, Update]:
+    """Return the updated model and what was done. The facts change first, so that any refit sees them."""
+    if request.is_empty:
+        raise InputError("There is nothing to update. Name facts or rules to add or to remove, attributes or labels.")
+    old = contents.data
+    to_add = read_given(request.add_facts, old, request.reading)
+    to_remove = read_given(request.remove_facts, old, request.reading)
+    data, changes = change_facts(old, to_add, to_remove, request.add_held_out)
+    data = load_data(data, request.names, attributes=request.attributes, encoding=request.reading.get("encoding"))
+
+    has_values = request.attributes is not None or bool(to_add.attributes)
+    attributes_changed = _changed_attributes(old, data) if has_values else []
+    new_entities = [name for name in data.entities.names if name not in old.entities.ids]
+    _warn_of_lookalikes(new_entities, old)
+    contents = _on_new_data(contents, data, changes, bool(attributes_changed))
+
+    summary = Update(
+        facts=data.graph.stated.fact_count,
+        entities=len(data.entities),
+        facts_added=changes.added,
+        facts_already_stated=changes.already_stated,
+        facts_no_longer_held_out=changes.no_longer_held_out,
+        facts_no_longer_negatives=changes.no_longer_negatives,
+        facts_removed=changes.removed,
+        facts_not_found=changes.not_found + sum(to_remove.unknown_relations.values()),
+        negatives_added=changes.negatives_added,
+        unknown_relations=dict(Counter(to_add.unknown_relations).most_common()),
+        entities_added=len(new_entities),
+        entities_removed=len(old.entities) + len(new_entities) - len(data.entities),
+        new_entities=new_entities[:MOST_NAMED],
+        attributes_changed=attributes_changed,
+        labels_changed=_changed_labels(old, data),
+        rules_removed=[],
+        rules_added=[],
+        rules_without_weight=[],
+        valid_mrr=None,
+    )
+    entry = {**summary.to_dict(), "data_sha256": _fingerprint(data)}
+    record = {**contents.record, UPDATES: [*contents.record.get(UPDATES, []), entry]}
+    return replace(contents, record=record), summary
