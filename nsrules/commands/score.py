@@ -45,7 +45,7 @@ class Judgement(Result):
     score: float  # as `predict` and `explain` give it for the tail
     probability: float
     checked_probability: float | None  # that it is true, in a mix like that of the validation facts and negatives
-    rank: int  # among the tails that the graph does not hold
+    rank: int  # among the tails that are neither stated nor known to be false
     doubt: float  # −log probability
     verdict: str
     known: str | None
@@ -92,7 +92,10 @@ def _table(facts: list[Judgement]) -> str:
             "checked": chance(fact.checked_probability),
             "doubt": f"{fact.doubt:.1f}",
         }
-        rows.append([*(cells[figure] for figure in figures), fact.verdict, *fact.shown])
+        text, rival = fact.shown
+        if fact.known == "negatives":
+            text += " (known to be false)"
+        rows.append([*(cells[figure] for figure in figures), fact.verdict, text, rival])
     return table([*figures, "verdict", "fact", rival_heading], rows, ">" * len(figures) + "<<<")
 
 
@@ -181,7 +184,7 @@ def judge(context: Context, calibration: Calibration, rows: Sequence[Fact | Unan
 
 def doubt(context: Context, calibration: Calibration, relations: np.ndarray, top: int | None) -> Doubts:
     """Judge the graph's own facts of the `relations`, and keep the `top` most doubtful of each verdict."""
-    facts = context.graph.facts
+    facts = context.stated.facts
     trial = Trial(context, calibration, facts[np.isin(facts[:, 1], relations)], ranks_all=top is None)
     verdicts = trial.verdicts()
     order = np.argsort(trial.log_odds, kind="stable")

@@ -71,6 +71,7 @@ def draw(sizes: np.ndarray, count: int, rng: np.random.Generator) -> Sample:
 
 def _likely_sources(graph: Graph, operator: int, count: int, rng: np.random.Generator) -> Sample:
     """Sample all entities, but mostly those that have the operator's edges and those that resemble them."""
+    graph = graph.with_edges_of(operator)
     entity_count = len(graph.entities)
     own_fans = np.flatnonzero(graph.fan_operators == operator)
     degrees = np.zeros(entity_count)

@@ -135,7 +135,7 @@ class Trial:
 
     def _new_rivals(self, rows: np.ndarray, asks_head: bool) -> Rivals:
         """Take the best other candidate at one end. To be strong, it must be likely in itself."""
-        graph = self.context.graph
+        graph = self.context.stated
         ranked = self.ranked(rows, asks_head)
         asked = queries_for(graph, self.facts[rows], asks_head)
         facts = facts_asked(graph, Queries.ask(asked.sources, asked.relations, ranked.rival))
@@ -155,7 +155,7 @@ class Trial:
 
     def _stated_rivals(self, rows: np.ndarray, asks_head: bool) -> Rivals:
         """Take the likeliest other answer that the graph states at one end, if rules speak for it."""
-        graph = self.context.graph
+        graph = self.context.stated
         asked = queries_for(graph, self.facts[rows], asks_head)
         first_edges, last_edges = graph.fan_spans(asked.sources, asked.relations)
         owners, edges = spans(first_edges, np.minimum(last_edges, first_edges + _STATED_RIVALS))

@@ -111,5 +111,6 @@ class Attention(ChainPredictor):
     ) -> dict[Body, float]:
         """Find a query relation's `count` heaviest bodies that can be walked from `sources`, by default its own."""
         if sources is None:
-            sources = sample_of(graph.fan_sources[graph.fan_operators == relation], _SOURCES_TRIED)
+            stated = graph.stated
+            sources = sample_of(stated.fan_sources[stated.fan_operators == relation], _SOURCES_TRIED)
         return heaviest_bodies(self.automaton(relation), graph, sources, count)

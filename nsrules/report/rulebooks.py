@@ -31,7 +31,7 @@ def rule_limit(model: Model) -> int | None:
 def list_rulebooks(model: Model, metrics: dict[str, dict[str, Any]], limit: int | None) -> list[RelationRulebook]:
     """List every learned relation, the one with the most facts first. `metrics` are by split."""
     graph = model.contents.data.graph
-    fact_counts = np.bincount(graph.facts[:, 1], minlength=len(graph.relations))
+    fact_counts = np.bincount(graph.stated.facts[:, 1], minlength=len(graph.relations))
     listed = {rules[0].relation: rules for rules in model.rules_by_relation(top=limit or "all")}
     books = []
     for relation in model.contents.learned.tolist():

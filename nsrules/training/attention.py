@@ -90,7 +90,7 @@ class _Run:
         self.settings = settings
         self.plan = plan
         self.model = model
-        stream = batches(data.graph, data.queries, data.hiding, plan.batch_size, plan.seed)
+        stream = batches(data.graph, data.queries_with_negatives, data.hiding, plan.batch_size, plan.seed)
         self.trainer = Trainer(task, model, stream, plan.batch_size)
         self.optimizer = torch.optim.Adam(model.parameters(), plan.learning_rate, fused=True)
         with task.clock.paused():

@@ -19,6 +19,7 @@ from nsrules.graph.queries import Queries
 from nsrules.neural.base import ChainModel
 from nsrules.neural.controllers import BUILT_IN
 from nsrules.training.batches import Batch
+from nsrules.training.negatives import losses_if_false
 from nsrules.training.state_file import State
 from nsrules.training.task import Task
 from nsrules.util.display import counted
@@ -44,9 +45,10 @@ _BATCH_NORMS = (
 class _Objective(nn.Module):
     """The loss as a module's `forward`, which is what DistributedDataParallel watches. The graph is no part of it."""
 
-    def __init__(self, model: ChainModel, penalty: Penalty | None) -> None:
+    def __init__(self, model: ChainModel, penalty: Penalty | None, negatives: Graph) -> None:
         super().__init__()
         self.model = model
+        self.negatives = negatives
         self.penalty = penalty
         batch_norms = [layer for layer in model.modules() if isinstance(layer, _BATCH_NORMS)]
         if not all(layer.track_running_stats for layer in batch_norms):
@@ -57,7 +59,12 @@ class _Objective(nn.Module):
 
     def forward(self, graph: Graph, queries: Queries) -> tuple[Tensor, Tensor]:
         """Return the sum over the queries of the loss with its penalty, and that of the loss alone."""
-        loss = self.model.loss(graph, queries).sum()
+        losses = self.model.loss(graph, queries)
+        if self.negatives.fact_count:
+            is_false = self.negatives.find_edges(queries.sources, queries.relations, queries.answers) >= 0
+            is_false_here = torch.as_tensor(is_false).to(losses.device, non_blocking=True)
+            losses = torch.where(is_false_here, losses_if_false(self.model, losses), losses)
+        loss = losses.sum()
         if self.penalty is None:
             return loss, loss.detach()
         return loss + self.penalty(queries), loss.detach()
@@ -75,6 +82,7 @@ class Trainer:
         self.model = model.to(device)
         self.batches = batches
         self.penalty = penalty
+        self.negatives = task.data.negatives
         self.loss: float | None = None  # the mean for a query, over the last round that took a step
         self.nan_steps = 0  # of the last round: those in which a gradient was NaN
         shape = model.shape
@@ -97,7 +105,7 @@ class Trainer:
         load_optimizers()
         graph = task.data.graph
         query = task.data.queries[np.arange(1)].hiding(graph)
-        loss, _ = _Objective(self.model, penalty=None)(graph, query)
+        loss, _ = _Objective(self.model, None, self.negatives)(graph, query)
         loss.backward()
         skips_some = any(parameter.grad is None for parameter in self.model.parameters())
         self.model.zero_grad()
@@ -106,7 +114,7 @@ class Trainer:
 
     def adopt_parameters(self) -> None:
         """Set up the exchange of gradients. Call this whenever the model has gained or lost parameters."""
-        self._objective: Any = _Objective(self.model, self.penalty)
+        self._objective: Any = _Objective(self.model, self.penalty, self.negatives)
         group = process_group()
         if group.size > 1:
             gc.collect()  # an earlier wrapper's hooks go with it

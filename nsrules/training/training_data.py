@@ -8,7 +8,9 @@ import numpy as np
 
 from nsrules.data import Dataset
 from nsrules.errors import InputError
+from nsrules.evaluation import sample_of
 from nsrules.graph import Graph
+from nsrules.graph.steps import facts_of
 from nsrules.training.batches import Hiding, TrainingQueries
 from nsrules.training.costs import BYTES_A_FACT
 from nsrules.util import memory
@@ -17,6 +19,7 @@ from nsrules.util.progress import log
 
 ENOUGH_TO_CHOOSE = 20  # with fewer validation facts than this, choosing by them would be choosing by chance
 MANY_FACTS = 25_000
+_NEGATIVES_A_FACT = 4  # that a relation learns from at most, so that generated negatives do not take all the time
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +63,24 @@ class TrainingData:
         return TrainingQueries(self.graph, facts)
 
     @cached_property
+    def negatives(self) -> Graph:
+        """The false triples to learn from. They are training negatives alone, and none is also given as a fact."""
+        given = self.dataset.graph_of("train_negatives")
+        parts = [given.facts[:0]]
+        for relation in np.intersect1d(self.relations, given.facts[:, 1]).tolist():
+            triples = facts_of(given, relation)
+            triples = triples[~self.dataset.known.holds(triples)]
+            parts.append(sample_of(triples, _NEGATIVES_A_FACT * self.queries.counts[relation]))
+        return Graph(given.entities, given.relations, np.concatenate(parts))
+
+    @cached_property
+    def queries_with_negatives(self) -> TrainingQueries:
+        """`queries`, and both queries of each of the `negatives`."""
+        if not self.negatives.fact_count:
+            return self.queries
+        return TrainingQueries(self.graph, np.concatenate([self.queries.facts, self.negatives.facts]))
+
+    @cached_property
     def hiding(self) -> Hiding:
         """What a training query must not see if it is to look like a held-out one."""
         return Hiding.like(self.graph, self.valid, self.dataset.held_together)
@@ -76,7 +97,7 @@ class TrainingData:
 
     def steps_an_epoch(self, batch_size: int) -> int:
         """Count the batches of one pass over the training queries."""
-        return math.ceil(len(self.queries) / batch_size)
+        return math.ceil(len(self.queries_with_negatives) / batch_size)
 
     def walkable(self, head_only: tuple[str, ...]) -> np.ndarray:
         """[2R] Mark the operators that a body may use: all but those of the excluded relations and of `head_only`."""
@@ -112,4 +133,7 @@ def prepare(dataset: Dataset, relation_names: tuple[str, ...]) -> TrainingData:
         f"{len(split.valid):,}",
         f"{len(split.test):,}",
     )
-    return TrainingData(split, relations)
+    data = TrainingData(split, relations)
+    if data.negatives.fact_count:
+        log.info("Also learning from %s known to be false", counted(data.negatives.fact_count, "triple"))
+    return data

@@ -94,7 +94,7 @@ def train(task: Task, plan: Plan, rounds: Sequence[int], deadline: float, stage:
     run.trainer.progress.close()
     run.prune_for(ROUNDS)  # a run that ended early is pruned all the same
     trained_relations = np.flatnonzero(task.data.queries.counts)
-    rulebook = to_rulebook(run.model, trained_relations)
+    rulebook = to_rulebook(run.model, trained_relations, task.data.graph.excluded)
     return Trained(rulebook, tuple(run.steps_taken), run.trainer.loss, run.history)
 
 
@@ -146,7 +146,13 @@ class _Run:
         self.plan = plan
         self.model = _build_model(task, plan)
         stream = batches(
-            data.graph, data.queries, data.hiding, plan.batch_size, plan.seed, plan.dropout, skip_stranded=True
+            data.graph,
+            data.queries_with_negatives,
+            data.hiding,
+            plan.batch_size,
+            plan.seed,
+            plan.dropout,
+            skip_stranded=True,
         )
         self.trainer = Trainer(task, self.model, stream, plan.batch_size, self._penalty)
         self.steps_taken: list[int] = []  # in each round

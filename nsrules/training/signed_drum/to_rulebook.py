@@ -38,13 +38,17 @@ class _Chains(NamedTuple):
 
 
 @torch.no_grad()
-def to_rulebook(model: SignedDrum, trained: np.ndarray) -> Rulebook:
-    """Write a pruned `model` down as a rulebook, with sections for the `trained` query relations."""
+def to_rulebook(model: SignedDrum, trained: np.ndarray, excluded: tuple[int, ...] = ()) -> Rulebook:
+    """Write a pruned `model` down as a rulebook, with sections for the `trained` query relations.
+
+    The graph had no edge of the `excluded` relations, so their weights mean nothing and are left out.
+    """
     model.check_can_be_saved()
     steps, prior = model.controller, model.prior
     if not isinstance(steps, PrunedTable) or steps.rest is None or not isinstance(prior, PrunedTable):
         raise InputError("Only a signed DRUM that has been pruned can be written as a rulebook.")
     features = model.features(np.arange(len(model.asked)))  # [Q, 2n]; the first half are the operators
+    features = np.where(np.isin(features % model.relations, excluded), NONE, features)
     chains = _chains(steps, steps.rest, model.log_gain, features)
     conditions = _conditions(model, features)
     priors = _priors(prior, features)
@@ -113,7 +117,8 @@ def _conditions(model: SignedDrum, features: np.ndarray) -> dict[tuple[int, int,
     for (row, chain, _), position, factor in zip(cells, positions, factors, strict=True):
         step, column = divmod(position, model.named)
         operator = int(features[row, column])
-        conditions[row, chain, step][operator] = factor
+        if operator != NONE:
+            conditions[row, chain, step][operator] = factor
     return conditions
 
 
