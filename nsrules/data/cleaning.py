@@ -138,8 +138,9 @@ def _dots_close(dotted: list[str], certain: set[str], on_every_line: bool) -> bo
     return on_every_line and len(dotted) > 1 and not any(_ABBREVIATED.fullmatch(name) for name in dotted)
 
 
-def drop_false_rows(table: Table, reader: Reader) -> None:
-    """Leave out the rows that a column marks as false. A column that only may do so is refused."""
+def take_false_rows(table: Table, reader: Reader) -> np.ndarray:
+    """Take out the rows that a column marks as false, and return them. A column that only may do so is refused."""
+    taken = [table.triples[:0]]
     if reader.wanted_truth is None:
         for index in _truth_columns(table):
             table.uses[index] = "truth"
@@ -155,7 +156,9 @@ def drop_false_rows(table: Table, reader: Reader) -> None:
                 f"but holds {values}. Write true and false, or 1 and 0, "
                 f"or keep all rows with {_option(table, NO_TRUTH_COLUMN)}."
             )
+        taken.append(table.triples[column.false_rows])
         table.leave_out(column.false_rows, "rows marked false", reader)
+    return np.concatenate(taken)
 
 
 def _option(table: Table, truth: str) -> str:

@@ -22,7 +22,6 @@ _SPLIT_OF_NAME = {
     "facts": "train",
 }
 _SPLIT_OF_OPENKE_NAME = {f"{split}2id": split for split in SPLITS}
-_UNUSED_SPLITS = ("train_negatives",)  # only `split` has a use for it, to carry it over
 _SHARD = re.compile(r"-\d+-of-\d+(-[0-9a-f]+)?$")  # as in train-00000-of-00002.parquet
 _EDGES = re.compile(r"(^|[-_. ])edges($|[-_. ])", re.IGNORECASE)
 _NODES = re.compile(r"(^|[-_. ])nodes($|[-_. ])", re.IGNORECASE)
@@ -81,8 +80,7 @@ def _read_named_splits(folder: Path, entries: list[Path], split_of: dict[str, st
     for split, path in files:
         # The splits of an edge list share one relation, so it cannot be named after their files.
         tables.setdefault(split, []).append(read_file(path, reader, relation=folder.resolve().name))
-        if split not in _UNUSED_SPLITS:
-            _note_use(path, split, reader)
+        _note_use(path, split, reader)
     filled = [table for some in tables.values() for table in some if len(table.triples)]
     edge_lists = [table for table in filled if table.is_edge_list]
     if 0 < len(edge_lists) < len(filled):

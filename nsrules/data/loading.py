@@ -107,22 +107,27 @@ def _from_path_or_name(path: Path, reader: Reader) -> Dataset:
 def _assemble(by_split: folders.Tables, files: dict[str, str | None], reader: Reader) -> Dataset:
     """Judge the tables together, and make them one dataset that knows how it was read."""
     tables = [table for some in by_split.values() for table in some]
-    fact_tables = [table for split in SPLITS for table in by_split.get(split, ())]
     cleaning.drop_comments(tables, reader)
     cleaning.drop_closing_dots(tables, reader)
     check_guesses(tables, reader)
-    for table in fact_tables:
-        cleaning.drop_false_rows(table, reader)
+    marked_false = {
+        split: [cleaning.take_false_rows(table, reader) for table in by_split.get(split, ())] for split in SPLITS
+    }
     for table in tables:
         reader.note_columns(table.place, ((name, table.uses.get(i)) for i, name in enumerate(table.column_names)))
 
     coded = {split: np.concatenate([table.triples for table in some]) for split, some in by_split.items() if some}
+    for split, parts in marked_false.items():
+        if any(map(len, parts)):
+            name = f"{split}_negatives"
+            coded[name] = np.concatenate([coded.get(name, parts[0][:0]), *parts])
     dataset = Dataset.from_codes(coded, reader.codes, reader.prefixed_names | reader.foreign_labels | reader.labels)
 
     dropped = reader.dropped
     for split in SPLITS:
         dropped["duplicates"] += len(coded.get(split, ())) - len(getattr(dataset, split))
-    dropped["valid negatives with unknown names"] = len(coded.get("valid_negatives", ())) - len(dataset.negatives)
+    for split, kept in zip(SPLITS, (dataset.train_negatives, dataset.negatives, dataset.test_negatives), strict=True):
+        dropped[f"{split} negatives with unknown names"] = len(coded.get(f"{split}_negatives", ())) - len(kept)
     dropped["nodes without edges"] = sum(node not in dataset.entities.ids for node in reader.nodes)
     dropped["ignored columns"] = list(reader.column_uses.values()).count(None)
     dropped["ignored files"] = list(files.values()).count(None)
@@ -140,6 +145,7 @@ def _say_what_was_read(dataset: Dataset, reader: Reader) -> None:
     worth_saying = [f"{reason}: {count:,}" for reason, count in dataset.dropped.items() if reason != "blank rows"]
     if worth_saying:
         log.info("Left out while reading: %s", "; ".join(worth_saying))
+    _remark_on_negatives(dataset)
     if reader.nodes:
         unlisted = [name for name in dataset.entities.names if name not in reader.nodes]
         if unlisted:
@@ -149,6 +155,17 @@ def _say_what_was_read(dataset: Dataset, reader: Reader) -> None:
                 unlisted[0],
             )
     _remark_on_lookalikes(dataset.entities.names + dataset.relations.names)
+
+
+def _remark_on_negatives(dataset: Dataset) -> None:
+    false = dataset.known_false
+    if not false.fact_count:
+        return
+    log.info("Keeping %s known to be false", counted(false.fact_count, "triple"))
+    both = false.facts[dataset.known.holds(false.facts)]
+    if len(both):
+        message = "Taking %s as true that the data also gives as false, such as %s"
+        log.warning(message, counted(len(both), "fact"), false.shown(both[0]))
 
 
 def _remark_on_lookalikes(names: list[str]) -> None:

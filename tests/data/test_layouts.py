@@ -145,11 +145,11 @@ def test_a_folder_names_each_file_with_its_use(tmp_path):
         "old/": None,
         "testing.txt": None,
         "train.txt": "train",
-        "train_negatives.txt": None,
+        "train_negatives.txt": "train_negatives",
         "valid_negatives.txt": "valid_negatives",
     }
-    assert "testing.txt, train_negatives.txt" in str(found)
-    assert "Left out: ignored files: 4" in str(found)
+    assert "old/, testing.txt" in str(found)
+    assert "Left out: ignored files: 3" in str(found)
 
 
 def test_the_splits_of_an_edge_list_share_the_folders_name(tmp_path):
