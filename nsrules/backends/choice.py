@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeAlias
 import torch
 
 from nsrules.backends.sparse import SparseWalk
-from nsrules.backends.walk import DenseWalk
+from nsrules.backends.walk import HopWalk
 from nsrules.errors import InputError
 from nsrules.graph import Graph
 from nsrules.util.memory import how_many_fit
@@ -15,8 +15,8 @@ from nsrules.util.memory import how_many_fit
 if TYPE_CHECKING:
     from nsrules.backends.fused import FusedWalk
 
-# A model spells out its equation on a `DenseWalk`. The kernels behind a `FusedWalk` hold the equation themselves.
-AnyWalk: TypeAlias = "DenseWalk | FusedWalk"
+# A model spells out its equation on a `HopWalk`. The kernels behind a `FusedWalk` hold the equation themselves.
+AnyWalk: TypeAlias = "HopWalk | FusedWalk"
 
 _FLOAT_BYTES = 4
 _COPIES_OF_ATTENTION = 8  # logits, softmax and the hop's layout, each with a gradient, and some to spare
@@ -98,7 +98,7 @@ def queries_that_fit(backend: str, device: torch.device, graph: Graph, hops: int
     numbers_a_hop = _COPIES_OF_ATTENTION * (columns or graph.operator_count)
     advice = "Lower the rank or the length."
     walk_type = walk_class(backend, device)
-    if issubclass(walk_type, DenseWalk):
+    if issubclass(walk_type, HopWalk):
         numbers_a_hop += walk_type.numbers_a_hop(graph)
         advice = "Lower the rank or the length, or use --device cpu with the fused backend."
     free = _free_on_card() if device.type == "cuda" else None

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nsrules.backends.walk import KernelFunction, Walk, needs_sparse, refuse_torch_func
+from nsrules.backends.walk import FirstOrderOnly, KernelFunction, Walk, refuse_transforms
 from nsrules.graph.rivals import Rivals
 from nsrules.kernels.walker import QueryGradients, Reached, Walker
 
@@ -22,22 +22,6 @@ def _arrays(tensors: Sequence[Tensor]) -> Arrays:
     return [tensor.detach().numpy() for tensor in tensors]
 
 
-class _FirstOrderOnly(torch.autograd.Function):
-    """Ties a kernel's gradient to all that it depends on, and refuses to be differentiated.
-
-    Left alone, autograd would take that gradient for a constant and give a wrong second derivative. The decorator
-    `once_differentiable` does not prevent this, for it objects only if the upstream gradient requires a gradient.
-    """
-
-    @staticmethod
-    def forward(ctx: Any, gradient: Tensor, *depends_on: Tensor) -> Tensor:
-        return gradient.clone()
-
-    @staticmethod
-    def backward(ctx: Any, g_gradient: Tensor) -> tuple[Tensor, ...]:
-        raise needs_sparse("second derivatives")
-
-
 def _by_weight(ctx: Any, by_query: list[QueryGradients], factors: np.ndarray, upstream: Tensor) -> list[Tensor | None]:
     """Add up factor × gradient over each relation's queries, in their order, whichever threads made them."""
     weights = ctx.saved_tensors
@@ -47,7 +31,7 @@ def _by_weight(ctx: Any, by_query: list[QueryGradients], factors: np.ndarray, up
             continue
         gradient = torch.from_numpy(ctx.walker.add_up(by_query[index], factors))
         if torch.is_grad_enabled():  # in a backward pass, this means create_graph=True
-            gradient = _FirstOrderOnly.apply(gradient, upstream, *weights)
+            gradient = FirstOrderOnly.apply(gradient, upstream, *weights)
         gradients[index] = gradient
     return gradients
 
@@ -101,7 +85,7 @@ class FusedWalk(Walk):
     """Weights have a row for each of U relations, and `places` [B] gives each query's. `Walker` checks the queries."""
 
     def __post_init__(self) -> None:
-        refuse_torch_func()
+        refuse_transforms(self.device)
         super().__post_init__()
 
     def mass_scores(self, attention: Tensor, memory: Tensor | None, places: Tensor, normalize: bool) -> Tensor:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from nsrules.backends.triton_kernels import join_pieces, sum_pieces
-from nsrules.backends.walk import DenseWalk, KernelFunction, refuse_torch_func
+from nsrules.backends.walk import FirstOrderOnly, HopWalk, KernelFunction, refuse_transforms
 from nsrules.graph import Graph, spans
 
 PIECE = 256  # edges, the most that one program sums
@@ -61,33 +61,37 @@ def cut_into_pieces(sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 class _EdgeSum(KernelFunction):
-    """Σ over edges of value · left · right. Its gradients are such sums too, so it has derivatives of every order."""
+    """Σ over edges of value · left · right. Its gradients are such sums too."""
 
     @staticmethod
     def forward(ctx: Any, walk: "TritonWalk", roles: _Roles, left: Tensor, right: Tensor) -> Tensor:
         ctx.save_for_backward(left, right)
         ctx.walk = walk
         ctx.roles = roles
-        return walk.edge_sum(roles, left.contiguous(), right.contiguous())
+        return walk.edge_sum(roles, left, right)
 
     @staticmethod
     def backward(ctx: Any, g_out: Tensor) -> tuple[Tensor | None, ...]:
         left, right = ctx.saved_tensors
         roles = ctx.roles
         g_out = g_out.contiguous()
-        g_left = g_right = None
-        if left.requires_grad:
-            g_left = _EdgeSum.apply(ctx.walk, _Roles(roles.left, roles.out, roles.right), g_out, right)
-        if right.requires_grad:
-            g_right = _EdgeSum.apply(ctx.walk, _Roles(roles.right, roles.out, roles.left), g_out, left)
+
+        def gradient(own_id: EdgeId, other_id: EdgeId, other: Tensor) -> Tensor:
+            found = ctx.walk.edge_sum(_Roles(own_id, roles.out, other_id), g_out, other)
+            if torch.is_grad_enabled():  # in a backward pass, this means create_graph=True
+                return FirstOrderOnly.apply(found, g_out, other)
+            return found
+
+        g_left = gradient(roles.left, roles.right, right) if left.requires_grad else None
+        g_right = gradient(roles.right, roles.left, left) if right.requires_grad else None
         return None, None, g_left, g_right
 
 
-class TritonWalk(DenseWalk):
+class TritonWalk(HopWalk):
     """Hops by the Triton kernels, which store no message."""
 
     def __post_init__(self) -> None:
-        refuse_torch_func()
+        refuse_transforms(self.device)
         super().__post_init__()
 
     @staticmethod
@@ -133,8 +137,8 @@ class TritonWalk(DenseWalk):
 
     def edge_sum(self, roles: _Roles, left: Tensor, right: Tensor) -> Tensor:
         """Launch the kernels on two contiguous factors [rows, B, J]."""
-        key = "pieces", roles.out, self.paths.damping, self.paths.widest, self.dtype, self.device
-        layout = self.graph.derived(key, lambda: self._lay_out(roles.out))
+        key = "pieces", roles.out, self.paths.damping, self.paths.widest, self.dtype
+        layout = self.constant(key, lambda: self._lay_out(roles.out))
         _, count, chains = left.shape
         width = count * chains
         column_blocks = (width + COLUMNS_AT_ONCE - 1) // COLUMNS_AT_ONCE

@@ -23,12 +23,17 @@ def sparse_matrix(cells: Tensor, values: Tensor, shape: tuple[int, int], in_orde
         return torch.sparse_coo_tensor(cells, values, shape, device=values.device, is_coalesced=in_order).coalesce()
 
 
+def _multiply(matrix: Tensor, dense: Tensor) -> Tensor:
+    with torch.autocast(dense.device.type, enabled=False):  # a sum over many edges needs the model's own precision
+        return torch.sparse.mm(matrix, dense)
+
+
 class _Product(torch.autograd.Function):
     """`torch.sparse.mm` has no forward mode and no batching. It is linear, so each rule is the product again."""
 
     @staticmethod
     def forward(matrix: Tensor, transposed: Tensor, dense: Tensor) -> Tensor:
-        return torch.sparse.mm(matrix, dense)
+        return _multiply(matrix, dense)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Tensor, Tensor, Tensor], output: Tensor) -> None:
@@ -40,7 +45,7 @@ class _Product(torch.autograd.Function):
         if g_product is None:
             return None, None, None
         if not torch.is_grad_enabled():  # nothing will differentiate this again, and `apply` costs time
-            return None, None, torch.sparse.mm(ctx.transposed, g_product)
+            return None, None, _multiply(ctx.transposed, g_product)
         return None, None, _Product.apply(ctx.transposed, ctx.matrix, g_product)
 
     @staticmethod

@@ -1,107 +1,129 @@
-"""The `sparse` backend: plain autograd over constant sparse matrices and dense states, on any device."""
+"""The `sparse` backend: plain autograd on any device, over the (query, entity) pairs that a batch has reached.
 
+A hop lists the edges that leave those pairs, sends a message along each, and adds up the messages at the pairs that
+they reach. Once a walk fills the graph, dense states are faster, and the walk goes on with those.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
 
-import numpy as np
+import torch
 from torch import Tensor
 
-from nsrules.backends.matrices import ConstantMatrix, sparse_matrix
-from nsrules.backends.walk import DenseWalk
+from nsrules.backends.dense import MatrixWalk
+from nsrules.backends.frontier import Edges, Lister
+from nsrules.backends.hop_costs import dense_seconds, listed_seconds
+from nsrules.backends.states import DenseState, FrontierState, State, add_up
+from nsrules.backends.walk import is_under_torch_func
+from nsrules.errors import InputError
 from nsrules.graph import Graph
-from nsrules.graph.queries import NONE
+
+Hop = Callable[[Edges, Tensor, Tensor], Tensor]
+
+# More messages than this leave the caches, and each such tensor is given fresh pages, which takes longer than the sum.
+_MESSAGES_AT_ONCE = 2**20
 
 
-class _Fans(NamedTuple):
-    """The graph on a device."""
+@dataclass(eq=False)
+class SparseWalk(MatrixWalk):
+    """Walks the frontier. With `fact_weights` or an `own_hop` it never turns dense, for those need each edge."""
 
-    sources: Tensor  # [S]
-    operators: Tensor  # [S]
-    sizes: Tensor  # [S]
-    of_edges: Tensor  # [2, E] the fan that each edge leaves by, and the fan of its inverse
+    fact_weights: Tensor | None = None  # [F]
+    own_hop: Hop | None = None
 
-
-class _Edges(NamedTuple):
-    """The edges as one batch sees them. An edge is *private* if some query of the batch hides it."""
-
-    common: ConstantMatrix  # [S, S] from fan to inverse fan
-    private_from: Tensor  # [P] fans
-    private_to: Tensor  # [P] fans
-    visible: Tensor  # [P, B, 1] 1 where the query sees the private edge, else 0
-
-
-class _Factors(NamedTuple):
-    """An edge's value is the product of a factor for its fan and one for its inverse's. Both are [S, B, 1]."""
-
-    leaving: Tensor
-    arriving: Tensor
-
-
-class SparseWalk(DenseWalk):
-    """A hop moves mass from entities to their fans, along the edges to the inverse fans, and on to their entities."""
-
-    @staticmethod
-    def numbers_a_hop(graph: Graph) -> int:
-        return 6 * len(graph.fan_sizes) + 4 * len(graph.entities)
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.fact_weights is not None:
+            _check_weights(self.fact_weights, self.graph, self.device)
 
     @cached_property
-    def _fans(self) -> _Fans:
-        graph = self.graph
+    def _lister(self) -> Lister:
+        return Lister(self)
 
-        def upload() -> _Fans:
-            return _Fans(
-                sources=self.index(graph.fan_sources),
-                operators=self.index(graph.fan_operators),
-                sizes=self.index(graph.fan_sizes),
-                of_edges=self.index(np.stack([graph.edge_fans, graph.arrival_fans])),
-            )
+    @property
+    def _needs_each_edge(self) -> bool:
+        return self.fact_weights is not None or self.own_hop is not None
 
-        return graph.derived(("fans", self.device), upload)
+    def start(self, chains: int) -> State:
+        ones = torch.ones(chains, len(self.queries), dtype=self.dtype, device=self.device)
+        return FrontierState(ones, self._lister.sources)
 
-    @cached_property
-    def _hidden(self) -> tuple[np.ndarray, np.ndarray]:
-        """The hidden edges, inverses included, as (query, edge) arrays."""
-        edges = self.queries.hidden_fans(self.graph).edges
-        is_hidden = edges != NONE
-        return is_hidden.nonzero()[0], edges[is_hidden]
+    def hop(self, state: State, attention: Tensor) -> State:
+        if isinstance(state, DenseState) and self._needs_each_edge:
+            state = state.listed()
+        if not isinstance(state, FrontierState) or self._fills_the_graph(state):
+            return super().hop(state, attention)
+        edges = self._weighted(self._lister.edges(self._lister.fans(state.frontier)))
+        by_cell = _by_cell(attention)
+        if self.own_hop is not None:
+            return FrontierState(_by_own_hop(self.own_hop, edges, state.mass, by_cell), edges.reached)
+        chains_at_once = max(1, _MESSAGES_AT_ONCE // max(1, len(edges.values)))
+        blocks = zip(state.mass.split(chains_at_once), by_cell.split(chains_at_once), strict=True)
+        return FrontierState(torch.cat([_sum_product(edges, *block) for block in blocks]), edges.reached)
 
-    @cached_property
-    def _edges(self) -> _Edges:
-        """Hidden edges are left out, not subtracted: a logarithm would turn the rounding residue into the label."""
-        rows, hidden = self._hidden
-        private_edges, positions = np.unique(hidden, return_inverse=True)
-        visible = np.ones((len(private_edges), len(self.queries), 1))
-        visible[positions, rows] = 0
+    def _weighted(self, edges: Edges) -> Edges:
+        if self.fact_weights is None:
+            return edges
+        weights = self._lister.weights_of(edges, self.fact_weights.to(self.dtype))
+        return replace(edges, values=edges.values * weights)
 
-        private = self.index(private_edges)
-        cells = self._fans.of_edges
-        fan_count = len(self._fans.sizes)
-        values = self.at_source.new_ones(cells.shape[1]).index_fill_(0, private, 0)
-        common = sparse_matrix(cells, values, (fan_count, fan_count), in_order=True)
-        private_from, private_to = cells[:, private]
-        # An edge and its inverse are hidden together, so the matrix is its own transpose.
-        return _Edges(ConstantMatrix(common, common), private_from, private_to, self.tensor(visible))
+    def conditioned(self, state: State, log_factors: Tensor) -> State:
+        if not isinstance(state, FrontierState):
+            return super().conditioned(state, log_factors)
+        fans = self._lister.fans(state.frontier)
+        with_stay = torch.nn.functional.pad(log_factors, (0, 0, 0, 0, 0, 1))  # [K, B, J]
+        by_fan = _by_cell(with_stay).index_select(1, fans.cells) * (fans.degrees > 0)
+        return replace(state, mass=state.mass * add_up(by_fan, fans.pairs, len(state.frontier)).exp())
 
-    @cached_property
-    def _factors(self) -> _Factors:
-        """The factors follow from each fan's degree after hiding."""
-        rows, hidden = self._hidden
-        degrees = self._fans.sizes[:, None, None].repeat(1, len(self.queries), 1)
-        degrees[self.index(self.graph.edge_fans[hidden]), self.index(rows)] -= 1
-        damped = degrees.clamp_min(1).to(self.dtype) ** -self.paths.damping
-        if self.paths.widest:
-            return _Factors(leaving=damped.where(degrees <= self.paths.widest, 0), arriving=damped)
-        return _Factors(leaving=damped, arriving=damped)
+    def _fills_the_graph(self, state: FrontierState) -> bool:
+        """Tell whether the next hop should take dense states."""
+        if self._needs_each_edge:
+            return False
+        chains = len(state.mass)
+        edge_count = self._lister.fans(state.frontier).edge_count
+        return listed_seconds(edge_count, chains) > len(self.queries) * dense_seconds(self.graph, chains)
 
-    def along_edges(self, state: Tensor, attention: Tensor) -> Tensor:
-        fans, edges = self._fans, self._edges
-        leaving = state.index_select(0, fans.sources) * attention.index_select(0, fans.operators)  # [S, B, J]
-        if self.paths.damping or self.paths.widest:
-            leaving = leaving * self._factors.leaving
 
-        arriving = edges.common.times(leaving.flatten(1)).reshape(leaving.shape)
-        along_private = leaving.index_select(0, edges.private_from) * edges.visible
-        arriving = arriving.index_add(0, edges.private_to, along_private)
-        if self.paths.damping:
-            arriving = arriving * self._factors.arriving
-        return state.new_zeros(state.shape).index_add(0, fans.sources, arriving)
+def _sum_product(edges: Edges, mass: Tensor, attention: Tensor) -> Tensor:
+    """next[j, t] = Σ over edges (h, k, t) of mass[j, h] · attention[j, k] · value, for each query."""
+    fans = edges.fans
+    leaving = mass.index_select(1, fans.pairs) * attention.index_select(1, fans.cells)  # [J, S]
+    messages = leaving.index_select(1, edges.from_fans) * edges.values  # [J, M]
+    return edges.combine(messages)
+
+
+def _by_own_hop(hop: Hop, edges: Edges, mass: Tensor, attention: Tensor) -> Tensor:
+    """Give a user's hop the mass and the attention edge by edge, and check what it makes of them."""
+    pairs = edges.fans.pairs[edges.from_fans]
+    cells = edges.fans.cells[edges.from_fans]
+    moved = hop(edges, mass.index_select(1, pairs), attention.index_select(1, cells))
+    shape = len(mass), len(edges.reached)
+    if not isinstance(moved, Tensor) or moved.shape != shape:
+        raise InputError(
+            f"A hop must return masses of shape {shape}, for the chains and the pairs that it reaches, "
+            f"got {_described(moved)}. End it with edges.combine(messages)."
+        )
+    return moved.to(mass.dtype)
+
+
+def _described(value: object) -> str:
+    return f"shape {tuple(value.shape)}" if isinstance(value, Tensor) else f"a {type(value).__name__}"
+
+
+def _by_cell(numbers: Tensor) -> Tensor:
+    """Return `numbers` [K, B, J] as [J, K × B], which the `cells` of fans index."""
+    return numbers.flatten(0, 1).T.contiguous()
+
+
+def _check_weights(weights: Tensor, graph: Graph, device: torch.device) -> None:
+    if not isinstance(weights, Tensor) or weights.shape != (graph.fact_count,):
+        raise InputError(
+            f"fact_weights must be a tensor of {graph.fact_count:,} numbers, one for each row of graph.facts, "
+            f"got {_described(weights)}."
+        )
+    if weights.device != device:
+        raise InputError(f"fact_weights are on {weights.device}, and the model is on {device}. Move them with .to().")
+    # Under `vmap` no number can be read.
+    if not is_under_torch_func() and not (weights.isfinite() & (weights >= 0)).all():
+        raise InputError("fact_weights must be finite and 0 or more. Pass learned ones through a sigmoid or exp.")

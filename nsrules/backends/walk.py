@@ -1,8 +1,10 @@
 """What a model may ask of a backend."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -10,11 +12,33 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from nsrules.backends.matrices import ConstantMatrix, sparse_matrix
+from nsrules.backends.states import DenseState, State
 from nsrules.errors import InputError
 from nsrules.graph import Graph
 from nsrules.graph.paths import Paths
 from nsrules.graph.profiles import hidden_features, profiles_of, term_groups
 from nsrules.graph.queries import Queries
+
+Constant = TypeVar("Constant")
+
+
+class FeatureSums(NamedTuple):
+    """Weighted sums of the entities' features. The members of a group share them, but for a query's own two ends."""
+
+    groups: Tensor  # [N] each entity's
+    sizes: Tensor  # [G]
+    by_group: Tensor  # [G, B, J]
+    ends: Tensor  # [B, 2]
+    at_ends: Tensor  # [2, B, J] what the source and the answer have beyond their groups' sums
+
+    def dense(self) -> Tensor:
+        """Return [N, B, J] the sums at every entity."""
+        ends = self.ends.T[..., None].expand_as(self.at_ends)
+        return self.by_group.index_select(0, self.groups).scatter_add(0, ends, self.at_ends)
+
+    def scores(self) -> Tensor:
+        """Return [B, N] the sums of the only chain."""
+        return self.dense().squeeze(2).T
 
 
 @dataclass(eq=False)
@@ -42,6 +66,11 @@ class Walk:
         """Put an array of ids on the walk's device."""
         return self.tensor(array, torch.int64)
 
+    def constant(self, key: Hashable, upload: Callable[[], Constant]) -> Constant:
+        """Return tensors that follow from the graph alone. They are made once for each device, and kept under `key`."""
+        # Made in inference mode, they could never again take part in a gradient.
+        return self.graph.derived((key, self.device), torch.inference_mode(False)(upload))
+
     @cached_property
     def ends(self) -> Tensor:
         """[B, 2] source and answer. A query without an answer hides nothing, so any entity will do."""
@@ -49,16 +78,13 @@ class Walk:
 
     def other_answers(self, known: Graph, answers: Tensor) -> Tensor:
         """Return [B, N] whether `known` holds the entity as an answer besides the query's own, `answers` [B]."""
-        # A last key above all others keeps the search within the array.
-        keys = known.derived(("keys", self.device), lambda: self.index(np.append(known.keys, np.iinfo(np.int64).max)))
-        entities = torch.arange(len(known.entities), device=self.device)
-        least_keys = self.index(known.key(self.queries.sources, self.queries.relations, 0))
-        wanted = least_keys[:, None] + entities
-        is_known = keys[torch.searchsorted(keys, wanted)] == wanted
-        return is_known & (entities != answers[:, None])
+        rows, entities = known.follow(self.queries.sources, self.queries.relations)
+        is_known = torch.zeros(len(self.queries), len(known.entities), dtype=torch.bool, device=self.device)
+        is_known.view(-1).index_fill_(0, self.index(rows * len(known.entities) + entities), True)
+        return is_known.scatter_(1, answers[:, None], False)
 
-    def _upload_features(self) -> tuple[Tensor, ConstantMatrix]:
-        """Return each entity's group [N], and the groups' features [G, 4R]."""
+    def _upload_features(self) -> tuple[Tensor, Tensor, ConstantMatrix]:
+        """Return each entity's group [N], the groups' sizes [G], and the groups' features [G, 4R]."""
         profiles = profiles_of(self.graph)
         operators = profiles.operators.astype(np.int64)
         rows = np.tile(term_groups(profiles), 2)
@@ -69,33 +95,31 @@ class Walk:
         features = ConstantMatrix(
             sparse_matrix(cells, values, (height, width)), sparse_matrix(cells.flip(0), values, (width, height))
         )
-        return self.index(profiles.groups.astype(np.int64)), features
+        return self.index(profiles.groups.astype(np.int64)), self.index(profiles.sizes), features
 
     @cached_property
     def _hidden_features(self) -> tuple[Tensor, Tensor]:
         features, changes = hidden_features(self.graph, self.queries)
         return self.index(features), self.tensor(changes)
 
-    def feature_sums(self, weights: Tensor) -> Tensor:
-        """Return [N, B, J] Σ weights[b, j] · features. Weights [B, J, 2, 2R] are for having an operator and its degree.
+    def feature_sums(self, weights: Tensor) -> FeatureSums:
+        """Return Σ weights[b, j] · features. Weights [B, J, 2, 2R] are for having an operator and its degree.
 
         These are the degrees after hiding, or the answer's degree would give it away.
         """
         count, chains = weights.shape[:2]
         weights = weights.flatten(2)  # [B, J, 4R]
-        groups, features = self.graph.derived(("features", self.device, self.dtype), self._upload_features)
-        by_group = features.times(weights.flatten(0, 1).T)  # [G, B × J]
-        sums = by_group.index_select(0, groups).view(len(groups), count, chains)
+        groups, sizes, features = self.constant(("features", self.dtype), self._upload_features)
+        by_group = features.times(weights.flatten(0, 1).T).reshape(len(sizes), count, chains)
 
         changed, changes = self._hidden_features  # [B, 2H, 2]
         their_weights = weights.take_along_dim(changed.flatten(1)[:, None], dim=2).unflatten(2, changed.shape[1:])
         corrections = (their_weights * changes[:, None]).sum(2)  # [B, J, 2] at the source and at the answer
-        ends = self.ends.T[..., None].expand(-1, -1, chains)  # [2, B, J]
-        return sums.scatter_add(0, ends, corrections.permute(2, 0, 1))
+        return FeatureSums(groups, sizes, by_group, self.ends, corrections.permute(2, 0, 1))
 
 
-class DenseWalk(Walk, ABC):
-    """A backend that performs single hops on states [N, B, J], and knows no model."""
+class HopWalk(Walk, ABC):
+    """A backend that performs single hops, and knows no model. States are dense, unless a subclass holds others."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -104,7 +128,7 @@ class DenseWalk(Walk, ABC):
     @staticmethod
     @abstractmethod
     def numbers_a_hop(graph: Graph) -> int:
-        """Estimate how many numbers one chain of one query holds for each hop, gradients included."""
+        """Estimate how many numbers one chain of one query holds for a dense hop, gradients included."""
 
     @cached_property
     def at_source(self) -> Tensor:
@@ -117,12 +141,23 @@ class DenseWalk(Walk, ABC):
     def along_edges(self, state: Tensor, attention: Tensor) -> Tensor:
         """next[t, b, j] = Σ over edges (h, k, t) of value · attention[k, b, j] · state[h, b, j]."""
 
-    def hop(self, state: Tensor, attention: Tensor) -> Tensor:
-        """Move the state [N, B, J] along the edges, or let it stay, under attention [K, B, J]."""
-        moved = self.along_edges(state, attention[:-1])
+    def start(self, chains: int) -> State:
+        """Return the state in which each of so many `chains` has the mass 1 at its query's source."""
+        return DenseState(self.at_source.expand(-1, -1, chains))
+
+    def hop(self, state: State, attention: Tensor) -> State:
+        """Move the state along the edges, or let it stay, under attention [K, B, J]."""
+        mass = state.dense()
+        moved = self.along_edges(mass, attention[:-1])
         if self.paths.no_return:
             moved = moved * (1 - self.at_source)
-        return moved + state * attention[-1]
+        return DenseState(moved + mass * attention[-1])
+
+    def conditioned(self, state: State, log_factors: Tensor) -> State:
+        """Multiply each entity's mass by exp(`log_factors` [2R, B, J]) for each operator that it has after hiding."""
+        # The padding gives the operator's degree a weight of 0.
+        weights = torch.nn.functional.pad(log_factors.permute(1, 2, 0)[:, :, None], (0, 0, 0, 1))  # [B, J, 2, 2R]
+        return DenseState(state.dense() * self.feature_sums(weights).dense().exp())
 
 
 def needs_sparse(what: str) -> InputError:
@@ -138,7 +173,30 @@ class KernelFunction(torch.autograd.Function):
         raise needs_sparse("forward-mode derivatives")
 
 
-def refuse_torch_func() -> None:
-    """Stop a walk under `torch.func`, whose tensors have no storage that a kernel could read."""
-    if torch._C._are_functorch_transforms_active():
+class FirstOrderOnly(torch.autograd.Function):
+    """Ties a kernel's gradient to all that it depends on, and refuses to be differentiated.
+
+    Left alone, autograd would take that gradient for a constant and give a wrong second derivative. The decorator
+    `once_differentiable` does not prevent this, for it objects only if the upstream gradient requires a gradient.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, gradient: Tensor, *depends_on: Tensor) -> Tensor:
+        return gradient.clone()
+
+    @staticmethod
+    def backward(ctx: Any, g_gradient: Tensor) -> tuple[Tensor, ...]:
+        raise needs_sparse("second derivatives")
+
+
+def is_under_torch_func() -> bool:
+    """Tell whether a transform of `torch.func` is running. Its tensors have no storage that could be read."""
+    return torch._C._are_functorch_transforms_active()
+
+
+def refuse_transforms(device: torch.device) -> None:
+    """Stop a kernel's walk under `torch.func` or autocast."""
+    if is_under_torch_func():
         raise needs_sparse("the transforms of torch.func")
+    if torch.is_autocast_enabled(device.type):
+        raise needs_sparse("mixed precision under torch.autocast")

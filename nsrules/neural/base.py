@@ -1,6 +1,7 @@
 """What the three models share: a controller, a backend, and the way from queries to logits."""
 
 from collections.abc import Sequence
+from inspect import getattr_static
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from nsrules.backends.choice import AnyWalk, walk_class
+from nsrules.backends.frontier import Edges
 from nsrules.backends.sparse import SparseWalk
-from nsrules.backends.walk import DenseWalk, needs_sparse
+from nsrules.backends.states import State
+from nsrules.backends.walk import HopWalk, needs_sparse
 from nsrules.errors import InputError
 from nsrules.graph import Graph
 from nsrules.graph.paths import Paths
@@ -27,14 +30,17 @@ class ChainModel(nn.Module):
     `relations` counts the graph's relations. `asked` lists the query relations to learn: by default every
     relation and every inverse. The graph is an argument, so a model answers over entities that it never saw.
 
-    `scores` is the model's equation. The CPU kernels hold only the built-in ones, so a model that overrides it runs
-    on the sparse backend. If `forward` is overridden, `loss` judges what that returns.
+    A subclass may override `hop`, or the whole equation in `scores`. The CPU kernels hold only the built-in ones, so
+    it then runs on the sparse backend. If `forward` is overridden, `loss` judges what that returns.
+
+    Both calls take `fact_weights` [F], one for each row of `graph.facts`. A path's mass is then multiplied by the
+    weights of its facts, which may require gradients. Degrees go on counting facts, whatever those weigh.
     """
 
     anchor: Tensor
     uses_memory = False
     # The methods that a saved model does not call, and so cannot follow if they are overridden.
-    _fixed_when_saved: tuple[str, ...] = ("forward", "scores", "paths", "rows", "begin")
+    _fixed_when_saved: tuple[str, ...] = ("forward", "scores", "mass", "hop", "paths", "rows", "begin")
 
     def __init__(
         self,
@@ -58,7 +64,7 @@ class ChainModel(nn.Module):
         self.controller = build_controller(controller, self.shape)
         self.register_buffer("anchor", torch.empty(0), persistent=False)  # follows .to(): the device and dtype
 
-    def loss(self, graph: Graph, queries: Queries) -> Tensor:
+    def loss(self, graph: Graph, queries: Queries, fact_weights: Tensor | None = None) -> Tensor:
         """Return one loss for each of the `queries`, which all need an answer, from walks on `graph`."""
         raise NotImplementedError
 
@@ -66,17 +72,42 @@ class ChainModel(nn.Module):
     def paths(self) -> Paths:
         return Paths(self.shape.length)
 
-    def begin(self, graph: Graph, queries: Queries) -> AnyWalk:
+    def hop(self, edges: Edges, mass: Tensor, attention: Tensor) -> Tensor:
+        """Return the next masses [J, P], from the `mass` at each edge's source and its `attention`, both [J, M].
+
+        The `edges` lack those that a query hides, so a hop that overrides this one cannot see them either.
+        """
+        return edges.combine(mass * attention * edges.values)
+
+    def begin(self, graph: Graph, queries: Queries, fact_weights: Tensor | None = None) -> AnyWalk:
         """Start the walk of `queries` on `graph`, on this model's backend and device."""
         if len(graph.relations) != self.relations:
             raise InputError(f"The model has {self.relations} relations, the graph {len(graph.relations)}.")
         device = self.anchor.device
         walk_type = walk_class(self.backend, device)
-        if not issubclass(walk_type, DenseWalk) and self._overrides("scores"):
-            if self.backend == "fused":
-                raise needs_sparse(f"the equation that this {type(self).__name__} has in `scores`")
-            walk_type = SparseWalk
-        return walk_type(graph, queries, self.paths, self.anchor.dtype, device)
+        beyond_kernels = self._beyond_kernels(walk_type, fact_weights)
+        if beyond_kernels is None:
+            return walk_type(graph, queries, self.paths, self.anchor.dtype, device)
+        if self.backend == "fused":
+            raise needs_sparse(beyond_kernels)
+        own_hop = self.hop if self._overrides("hop") else None
+        return SparseWalk(graph, queries, self.paths, self.anchor.dtype, device, fact_weights, own_hop)
+
+    def _beyond_kernels(self, walk_type: type, fact_weights: Tensor | None) -> str | None:
+        """Name what this walk needs that the kernels lack, if there is anything. Triton's take any equation."""
+        if fact_weights is not None:
+            return "weights to facts"
+        fixed = ["hop"] if issubclass(walk_type, HopWalk) else ["hop", "mass", "scores"]
+        for name in fixed:
+            if self._overrides(name):
+                return f"the equation that this {type(self).__name__} has in `{name}`"
+        return None
+
+    def _forward_again(self, walk: AnyWalk) -> Tensor:
+        """Return what an overridden `forward` makes of the walk's arguments. It need not know of weighted facts."""
+        if isinstance(walk, SparseWalk) and walk.fact_weights is not None:
+            return self.forward(walk.graph, walk.queries, walk.fact_weights)
+        return self.forward(walk.graph, walk.queries)
 
     def rows(self, relations: np.ndarray) -> tuple[Tensor, Tensor]:
         """Return the controller's rows [U] for the distinct `relations`, and each query's place among them [B]."""
@@ -91,14 +122,17 @@ class ChainModel(nn.Module):
 
     def logits(self, rows: Tensor) -> tuple[Tensor, Tensor | None]:
         """Return the controller's operator logits for these `rows`, and its memory logits if it gives any."""
-        return call_controller(self.controller, self.shape, rows)
+        operators, memory = call_controller(self.controller, self.shape, rows)
+        # Under autocast the controller computes in half precision, which is too coarse for the sums of a walk.
+        dtype = self.anchor.dtype
+        return operators.to(dtype), None if memory is None else memory.to(dtype)
 
     def _overrides(self, name: str) -> bool:
         """Tell whether a subclass, or this instance, has put a method of its own in the place of ours."""
         if name in vars(self):
             return True
         built_in = next(kind for kind in type(self).__mro__ if kind.__module__.startswith("nsrules.neural."))
-        return getattr(type(self), name, None) is not getattr(built_in, name, None)
+        return getattr_static(type(self), name, None) is not getattr_static(built_in, name, None)
 
     def check_can_be_saved(self) -> None:
         """Refuse a module with an equation of its own, for a saved model holds numbers and no code."""
@@ -149,12 +183,12 @@ def by_step(weights: Tensor, places: Tensor) -> tuple[Tensor, ...]:
     return weights.index_select(0, places).permute(2, 3, 0, 1).contiguous().unbind(0)
 
 
-def normalized(state: Tensor) -> Tensor:
-    """Divide each chain's state [N, B, J] by its sum, unless it has no mass."""
-    total = state.sum(0)
+def normalized(state: State) -> State:
+    """Divide each chain's state by its sum, unless it has no mass."""
+    total = state.totals()
     total = total.where(total > TINY, 1)
     # 1/total, by a route whose gradient does not square the total: in float32 that would overflow.
-    return state * (-total.log()).exp()
+    return state.times((-total.log()).exp())
 
 
 def require_answers(queries: Queries) -> None:
@@ -168,41 +202,49 @@ class MassModel(ChainModel):
     normalize: bool
 
     @staticmethod
-    def scores(walk: DenseWalk, a: Tensor, b: Any, places: Tensor, normalize: bool) -> Tensor:
-        """Compute the model's equation: scores [B, N].
+    def mass(walk: HopWalk, a: Tensor, b: Any, places: Tensor, normalize: bool) -> State:
+        """Compute the model's equation: the state in which the chains end.
 
         `a` and `b` are what `attention` returns, and `places` [B] gives each query's row in them.
         """
         raise NotImplementedError
 
+    @classmethod
+    def scores(cls, walk: HopWalk, a: Tensor, b: Any, places: Tensor, normalize: bool) -> Tensor:
+        """Return the scores [B, N], which are the sum of the chains' `mass`."""
+        return cls.mass(walk, a, b, places, normalize).scores()
+
     def attention(self, rows: Tensor) -> tuple[Tensor, Tensor | None]:
         """Return attention over operators [U, J, T, K], and over memories [U, J, T + 1, T + 1] if there are any."""
         raise NotImplementedError
 
-    def forward(self, graph: Graph, queries: Queries) -> Tensor:
+    def forward(self, graph: Graph, queries: Queries, fact_weights: Tensor | None = None) -> Tensor:
         """Return the scores [B, N] of all entities for each of the `queries`, from walks on `graph`."""
-        return self._scores_of(self.begin(graph, queries))
+        return self._scores_of(self.begin(graph, queries, fact_weights))
 
     def _scores_of(self, walk: AnyWalk) -> Tensor:
         rows, places = self.rows(walk.queries.relations)
         a, b = self.attention(rows)
-        if isinstance(walk, DenseWalk):
+        if isinstance(walk, HopWalk):
             return self.scores(walk, a, b, places, self.normalize)
         return walk.mass_scores(a, b, places, self.normalize)
 
-    def loss(self, graph: Graph, queries: Queries) -> Tensor:
+    def loss(self, graph: Graph, queries: Queries, fact_weights: Tensor | None = None) -> Tensor:
         require_answers(queries)
-        return self.loss_of(self.begin(graph, queries))
+        return self.loss_of(self.begin(graph, queries, fact_weights))
 
     def loss_of(self, walk: AnyWalk) -> Tensor:
         """Return the losses [B] of a `walk` from `begin`. Full-batch training can use one walk again and again."""
         if self._overrides("forward"):
-            scores = self.forward(walk.graph, walk.queries)
-        elif isinstance(walk, DenseWalk):
-            scores = self._scores_of(walk)
-        else:
-            rows, places = self.rows(walk.queries.relations)
-            a, b = self.attention(rows)
-            return walk.mass_losses(a, b, places, self.normalize)
-        at_answers = scores.gather(1, walk.ends[:, 1:]).squeeze(1)
-        return -at_answers.clamp_min(TINY).log()
+            return _surprise(self._forward_again(walk).gather(1, walk.ends[:, 1:])[:, 0])
+        if self._overrides("scores"):
+            return _surprise(self._scores_of(walk).gather(1, walk.ends[:, 1:])[:, 0])
+        rows, places = self.rows(walk.queries.relations)
+        a, b = self.attention(rows)
+        if isinstance(walk, HopWalk):
+            return _surprise(self.mass(walk, a, b, places, self.normalize).scores_at(walk.ends[:, 1]))
+        return walk.mass_losses(a, b, places, self.normalize)
+
+
+def _surprise(at_answers: Tensor) -> Tensor:
+    return -at_answers.clamp_min(TINY).log()

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from torch import Tensor
 
-from nsrules.backends.walk import DenseWalk
+from nsrules.backends.states import State
+from nsrules.backends.walk import HopWalk
 from nsrules.neural.base import MassModel, by_step, normalized
 from nsrules.neural.controllers import ControllerChoice
 
@@ -32,11 +33,10 @@ class Drum(MassModel):
         return operators.softmax(-1), None
 
     @staticmethod
-    def scores(walk: DenseWalk, a: Tensor, b: None, places: Tensor, normalize: bool) -> Tensor:
-        chains = a.shape[1]
-        state = walk.at_source.expand(-1, -1, chains)  # [N, B, J]
+    def mass(walk: HopWalk, a: Tensor, b: None, places: Tensor, normalize: bool) -> State:
+        state = walk.start(chains=a.shape[1])
         for attention in by_step(a, places):
             state = walk.hop(state, attention)
             if normalize:
                 state = normalized(state)
-        return state.sum(-1).T
+        return state

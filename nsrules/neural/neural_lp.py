@@ -6,7 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from nsrules.backends.walk import DenseWalk
+from nsrules.backends.states import State
+from nsrules.backends.walk import HopWalk
 from nsrules.errors import InputError
 from nsrules.neural.base import MassModel, by_step, normalized
 from nsrules.neural.controllers import ControllerChoice
@@ -63,17 +64,20 @@ class NeuralLP(MassModel):
         return a, b
 
     @staticmethod
-    def scores(walk: DenseWalk, a: Tensor, b: Tensor, places: Tensor, normalize: bool) -> Tensor:
+    def mass(walk: HopWalk, a: Tensor, b: Tensor, places: Tensor, normalize: bool) -> State:
         _, chains, length, _ = a.shape
         shares = by_step(b, places)  # T + 1 of [T + 1, B, J]
-        memories = [walk.at_source.expand(-1, -1, chains)]  # each [N, B, J]
+        memories = [walk.start(chains)]
 
-        def recall(t: int) -> Tensor:
-            return (torch.stack(memories) * shares[t][: t + 1, None]).sum(0)
+        def recall(t: int) -> State:
+            blend = memories[0].times(shares[t][0])
+            for tau in range(1, t + 1):
+                blend = blend + memories[tau].times(shares[t][tau])
+            return blend
 
         for t, attention in enumerate(by_step(a, places)):
             state = walk.hop(recall(t), attention)
             if normalize:
                 state = normalized(state)
             memories.append(state)
-        return recall(length).sum(-1).T
+        return recall(length)

@@ -9,7 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from nsrules.backends.choice import AnyWalk
-from nsrules.backends.walk import DenseWalk, Walk
+from nsrules.backends.softmax import cross_entropy, frontier_cross_entropy
+from nsrules.backends.states import FrontierState, State
+from nsrules.backends.walk import FeatureSums, HopWalk, Walk
 from nsrules.errors import InputError
 from nsrules.graph import Graph
 from nsrules.graph.paths import Paths, operator_columns
@@ -45,40 +47,26 @@ class Weights(NamedTuple):
         )
 
 
-def evidence(walk: DenseWalk, weights: Weights, places: Tensor) -> Tensor:
-    """Return [B, N] Σ_j w_j · log(1 + c_j · p_j)."""
-    chains = weights.gain.shape[1]
-    conditions = weights.conditions.index_select(0, places)
-    has_conditions = conditions.shape[2] > 0
-    state = walk.at_source.expand(-1, -1, chains)  # [N, B, J]
+def evidence(walk: HopWalk, weights: Weights, places: Tensor) -> State:
+    """Return each chain's w_j · log(1 + c_j · p_j)."""
+    conditions = by_step(weights.conditions, places)  # there are none, or T
+    state = walk.start(chains=weights.gain.shape[1])
     for t, attention in enumerate(by_step(weights.attention, places)):
         state = walk.hop(state, attention)
-        if has_conditions:
-            # A condition weighs having an operator. The padding gives the operator's degree a weight of 0.
-            feature_weights = nn.functional.pad(conditions[:, :, t, None], (0, 0, 0, 1))  # [B, J, 2, 2R]
-            state = state * walk.feature_sums(feature_weights).exp()
+        if conditions:
+            state = walk.conditioned(state, conditions[t])
     w = weights.weight.index_select(0, places)
     c = weights.gain.index_select(0, places)
-    return (w * torch.log1p(c * state)).sum(-1).T
+    return state.times(c).apply(torch.log1p).times(w)
 
 
-def prior(walk: Walk, weights: Weights, places: Tensor) -> Tensor:
-    """Return [B, N] what each entity scores for the kinds of fact that it has, and for being the source."""
+def prior(walk: Walk, weights: Weights, places: Tensor) -> FeatureSums:
+    """Return what each entity scores for the kinds of fact that it has, and for being the source."""
     as_one_chain = weights.prior.index_select(0, places)[:, None]
-    by_degrees = walk.feature_sums(as_one_chain).squeeze(2).T
-    sources = walk.ends[:, :1]
-    return by_degrees.scatter_add(1, sources, weights.itself.index_select(0, places)[:, None])
-
-
-def _cross_entropy(walk: Walk, scores: Tensor, rivals: Rivals | None) -> Tensor:
-    """Return [B] −log softmax(scores)[answer], without the query's other known answers."""
-    answers = walk.ends[:, 1]
-    if rivals is not None:
-        counts = torch.zeros_like(scores).scatter_add_(1, walk.index(rivals.entities), walk.tensor(rivals.counts))
-        counts.scatter_(1, walk.ends, 1)  # the source and the answer count once, drawn or not
-        scores = scores + counts.log()
-    scores = scores.masked_fill(walk.other_answers(walk.graph, answers), -torch.inf)
-    return nn.functional.cross_entropy(scores, answers, reduction="none")
+    by_degrees = walk.feature_sums(as_one_chain)
+    at_source, at_answer = by_degrees.at_ends
+    itself = weights.itself.index_select(0, places)[:, None]
+    return by_degrees._replace(at_ends=torch.stack([at_source + itself, at_answer]))
 
 
 class SignedDrum(ChainModel):
@@ -187,11 +175,12 @@ class SignedDrum(ChainModel):
 
     def prior_weights(self, rows: Tensor) -> Tensor:
         """Return [U, 2 × named] the prior's weights for these `rows`: for having each operator, then for its degree."""
+        weights = self.prior(rows).to(self.anchor.dtype)  # under autocast, a factorised table gives half precision
         if self.own_prior is None:
-            return self.prior(rows)
+            return weights
         own = self._own_columns(rows)
         columns = torch.cat([own, own + self.named], dim=1)
-        return self.prior(rows).scatter_add(1, columns, self.own_prior.expand(len(rows), -1))
+        return weights.scatter_add(1, columns, self.own_prior.expand(len(rows), -1))
 
     def features(self, rows: np.ndarray) -> np.ndarray:
         """Return [U, 2 × named] the feature of `Profiles` that each of the `prior_weights` belongs to."""
@@ -208,7 +197,7 @@ class SignedDrum(ChainModel):
         if self.conditions is None:
             conditions = attention.new_empty(len(rows), self.shape.rank, 0, self.named)
         else:
-            conditions = self.conditions(rows).unflatten(2, (self.shape.length, self.named))
+            conditions = self.conditions(rows).to(attention.dtype).unflatten(2, (self.shape.length, self.named))
         prior_weights = self.prior_weights(rows).view(len(rows), 2, self.named)
         if self.vocabulary is not None:  # neither looks at the column of all other operators
             conditions = nn.functional.pad(conditions, (0, 1))
@@ -229,29 +218,29 @@ class SignedDrum(ChainModel):
         return self.vocabulary[self.asked.searchsorted(np.unique(queries.relations))]
 
     @staticmethod
-    def scores(walk: DenseWalk, weights: Weights, places: Tensor) -> Tensor:
+    def scores(walk: HopWalk, weights: Weights, places: Tensor) -> Tensor:
         """Compute the model's equation: scores [B, N].
 
         `weights` have a column for each operator, and `places` [B] gives each query's row in them.
         """
-        return evidence(walk, weights, places) + prior(walk, weights, places)
+        return evidence(walk, weights, places).scores() + prior(walk, weights, places).scores()
 
-    def forward(self, graph: Graph, queries: Queries) -> Tensor:
+    def forward(self, graph: Graph, queries: Queries, fact_weights: Tensor | None = None) -> Tensor:
         """Return the scores [B, N] of all entities for each of the `queries`, from walks on `graph`."""
-        return self._scores_of(self.begin(graph, queries))
+        return self._scores_of(self.begin(graph, queries, fact_weights))
 
     def _scores_of(self, walk: AnyWalk) -> Tensor:
         rows, places = self.rows(walk.queries.relations)
         weights = self.weights(rows)
         vocabularies = self._vocabularies(walk.queries)
         by_operator = weights.by_operator(walk, vocabularies)
-        if isinstance(walk, DenseWalk):
+        if isinstance(walk, HopWalk):
             return self.scores(walk, by_operator, places)
-        return walk.signed_evidence(weights, places, vocabularies) + prior(walk, by_operator, places)
+        return walk.signed_evidence(weights, places, vocabularies) + prior(walk, by_operator, places).scores()
 
-    def loss(self, graph: Graph, queries: Queries) -> Tensor:
+    def loss(self, graph: Graph, queries: Queries, fact_weights: Tensor | None = None) -> Tensor:
         require_answers(queries)
-        losses = self._plain_losses(self.begin(graph, queries))
+        losses = self._plain_losses(self.begin(graph, queries, fact_weights))
         if self.focus:
             return torch.expm1(-self.focus * losses) / -self.focus
         return losses
@@ -259,11 +248,21 @@ class SignedDrum(ChainModel):
     def _plain_losses(self, walk: AnyWalk) -> Tensor:
         rivals = self._draw_rivals(walk)
         if self._overrides("forward"):
-            return _cross_entropy(walk, self.forward(walk.graph, walk.queries), rivals)
-        if isinstance(walk, DenseWalk):
-            return _cross_entropy(walk, self._scores_of(walk), rivals)
+            return cross_entropy(walk, self._forward_again(walk), rivals)
+        if self._overrides("scores"):
+            return cross_entropy(walk, self._scores_of(walk), rivals)
         rows, places = self.rows(walk.queries.relations)
-        return walk.signed_losses(self.weights(rows), places, self._vocabularies(walk.queries), self.sample, rivals)
+        weights = self.weights(rows)
+        vocabularies = self._vocabularies(walk.queries)
+        if not isinstance(walk, HopWalk):
+            return walk.signed_losses(weights, places, vocabularies, self.sample, rivals)
+
+        by_operator = weights.by_operator(walk, vocabularies)
+        by_rules = evidence(walk, by_operator, places)
+        by_degrees = prior(walk, by_operator, places)
+        if isinstance(by_rules, FrontierState) and rivals is None:
+            return frontier_cross_entropy(walk, by_rules, by_degrees)
+        return cross_entropy(walk, by_rules.scores() + by_degrees.scores(), rivals)
 
     def _draw_rivals(self, walk: Walk) -> Rivals | None:
         if not self.rivals or not walk.graph.fact_count:

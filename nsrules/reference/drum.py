@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nsrules.reference.controllers import Parameters
+from nsrules.reference.fact_weights import Operators
 from nsrules.reference.model import Backward, Model
 from nsrules.reference.query import Query
 from nsrules.reference.steps import chain, chain_backward, softmax, softmax_backward
@@ -17,12 +18,16 @@ class Drum(Model):
     def forward(self, parameters: Parameters, query: Query) -> tuple[np.ndarray, Backward]:
         logits = self.controller.forward(parameters, self.row(query))
         a = softmax(logits.operators)
-        operators = query.operators()
-        chains = [chain(query.start(), a_j, operators, self.normalize) for a_j in a]
+        operators = Operators(query.operators(), query, parameters)
+        chains = [chain(query.start(), a_j, operators.matrices, self.normalize) for a_j in a]
 
         def backward(g_p: np.ndarray, gradients: Parameters) -> None:
             # p is the chains' sum, so each chain receives ∂L/∂p unchanged.
-            g_a = [chain_backward(chains[j], a[j], operators, self.normalize, g_p) for j in range(len(a))]
-            logits.backward(softmax_backward(a, np.array(g_a)), None, gradients)
+            g_a = np.zeros_like(a)
+            for j, states in enumerate(chains):
+                g_a[j], g_v = chain_backward(states, a[j], operators.matrices, self.normalize, g_p)
+                for t in range(len(g_v)):
+                    operators.backward(states[t], a[j, t], g_v[t], gradients)
+            logits.backward(softmax_backward(a, g_a), None, gradients)
 
         return np.sum([states[-1] for states in chains], axis=0), backward

@@ -6,6 +6,7 @@ import numpy as np
 
 from nsrules.reference import steps
 from nsrules.reference.controllers import Parameters
+from nsrules.reference.fact_weights import Operators
 from nsrules.reference.model import Backward, Model
 from nsrules.reference.query import Query
 
@@ -19,7 +20,7 @@ class NeuralLP(Model):
 
     def forward(self, parameters: Parameters, query: Query) -> tuple[np.ndarray, Backward]:
         row = self.row(query)
-        operators = query.operators()
+        operators = Operators(query.operators(), query, parameters)
         logits = self.controller.forward(parameters, row)
         rank, length, _ = logits.operators.shape
         memory = parameters["memory"][row] if logits.memory is None else logits.memory
@@ -33,7 +34,7 @@ class NeuralLP(Model):
         u = np.zeros((rank, length + 1, len(query.start())))
         u[:, 0] = query.start()
         for j, t in np.ndindex(rank, length):
-            v = steps.hop(b[j, t] @ u[j], a[j, t], operators)
+            v = steps.hop(b[j, t] @ u[j], a[j, t], operators.matrices)
             u[j, t + 1] = steps.normalize(v) if self.normalize else v
 
         def backward(g_p: np.ndarray, gradients: Parameters) -> None:
@@ -45,8 +46,9 @@ class NeuralLP(Model):
                         c = b[j, t] @ u[j]
                         g_v = g_u[j, t + 1]
                         if self.normalize:
-                            g_v = steps.normalize_backward(steps.hop(c, a[j, t], operators), g_v)
-                        g_c, g_a[j, t] = steps.hop_backward(c, a[j, t], operators, g_v)
+                            g_v = steps.normalize_backward(steps.hop(c, a[j, t], operators.matrices), g_v)
+                        g_c, g_a[j, t] = steps.hop_backward(c, a[j, t], operators.matrices, g_v)
+                        operators.backward(c, a[j, t], g_v, gradients)
                     # The blend is linear: ∂L/∂b_t[τ] = g_c · u_τ, and u_τ receives b_t[τ] · g_c.
                     g_b[j, t] = u[j] @ g_c
                     g_u[j] += np.outer(b[j, t], g_c)

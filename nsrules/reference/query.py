@@ -16,6 +16,7 @@ class Query:
     adjacency: np.ndarray  # [2R, N, N] 0/1: each relation, then each inverse; hidden facts are absent
     counts: np.ndarray | None = None  # [N] if signed DRUM's softmax is over a sample: how often each entity counts
     target: np.ndarray | None = None  # [N] the distribution that plain rules are fitted to, if not the answer alone
+    facts: np.ndarray | None = None  # [F, 3] in the order of the parameter "fact_weights", hidden ones included
 
     def operators(self, damping: float = 0.0, no_return: bool = False, widest: int | None = None) -> np.ndarray:
         """[K, N, N] the matrices M_k, with the identity (*stay*) last."""
@@ -42,7 +43,8 @@ def make_query(
     hidden: Iterable[Fact] = (),
 ) -> Query:
     """Facts are (head, relation, tail) ids; `entities` and `relations` are counts."""
+    distinct = list(dict.fromkeys(map(tuple, facts)))
     adjacency = np.zeros((2 * relations, entities, entities))
-    for head, kind, tail in set(map(tuple, facts)) - set(map(tuple, hidden)):
+    for head, kind, tail in set(distinct) - set(map(tuple, hidden)):
         adjacency[kind, head, tail] = adjacency[relations + kind, tail, head] = 1
-    return Query(source, relation, answer, adjacency)
+    return Query(source, relation, answer, adjacency, facts=np.array(distinct, int).reshape(-1, 3))

@@ -6,6 +6,7 @@ import numpy as np
 
 from nsrules.reference import steps
 from nsrules.reference.controllers import Controller, Parameters, Table
+from nsrules.reference.fact_weights import Operators
 from nsrules.reference.model import Backward, Model
 from nsrules.reference.query import Query
 from nsrules.reference.steps import softmax, softmax_backward
@@ -41,14 +42,15 @@ class SignedDrum(Model):
             return np.arange(len(query.adjacency))
         return self.vocabulary[self.row(query)]
 
-    def _matrices(self, query: Query) -> np.ndarray:
-        """Return the matrix that each column of the attention weighs."""
-        operators = query.operators(self.damping, self.no_return, self.widest)
+    def _columns(self, query: Query) -> np.ndarray:
+        """Return [K] the column of the attention that weighs each operator."""
         if self.vocabulary is None:
-            return operators
+            return np.arange(len(query.adjacency) + 1)
         named = self._named(query)
-        others = np.delete(operators[:-1], named, axis=0).sum(axis=0)
-        return np.array([*operators[named], others, operators[-1]])
+        columns = np.full(len(query.adjacency) + 1, len(named))
+        columns[named] = np.arange(len(named))
+        columns[-1] = len(named) + 1
+        return columns
 
     def _own_columns(self, query: Query) -> list[int]:
         """Return the columns of the query relation and of its inverse."""
@@ -62,7 +64,7 @@ class SignedDrum(Model):
         named = self._named(query)
         own = self._own_columns(query)
 
-        # The attention a [J, T, K].
+        # The attention a [J, T, columns].
         logits = self.controller.forward(parameters, row)
         z = logits.operators.copy()
         z[..., own] += parameters.get("own_logits", 0)
@@ -87,8 +89,10 @@ class SignedDrum(Model):
             gamma = conditions.operators.reshape(gamma.shape)
         f = np.exp(gamma @ has)
 
-        operators = self._matrices(query)
-        chains = [_chain(query.start(), a[j], f[j], operators) for j in range(rank)]
+        operators = Operators(query.operators(self.damping, self.no_return, self.widest), query, parameters)
+        columns = self._columns(query)
+        by_operator = a[..., columns]
+        chains = [_chain(query.start(), by_operator[j], f[j], operators.matrices) for j in range(rank)]
         p = np.array([states[-1] for states in chains])  # [J, N]
         w = parameters["weight"][row]
         c = np.exp(parameters["log_gain"][row])[:, None]
@@ -108,7 +112,10 @@ class SignedDrum(Model):
                 for t in reversed(range(length)):
                     # u = f ∘ v with f = exp(γ · has), so ∂L/∂γ = has · (g ∘ u) and ∂L/∂v = g ∘ f.
                     g_gamma[j, t] = has @ (g_u * states[t + 1])
-                    g_u, g_a[j, t] = steps.hop_backward(states[t], a[j, t], operators, g_u * f[j, t])
+                    g_v = g_u * f[j, t]
+                    g_u, g_by_operator = steps.hop_backward(states[t], by_operator[j, t], operators.matrices, g_v)
+                    np.add.at(g_a[j, t], columns, g_by_operator)  # a column receives from all its operators
+                    operators.backward(states[t], by_operator[j, t], g_v, gradients)
             if conditions is not None:
                 conditions.backward(g_gamma.reshape(conditions.operators.shape), None, gradients)
 

@@ -55,11 +55,13 @@ def chain(u: np.ndarray, a: np.ndarray, operators: np.ndarray, normalized: bool)
 
 def chain_backward(
     states: list[np.ndarray], a: np.ndarray, operators: np.ndarray, normalized: bool, g: np.ndarray
-) -> np.ndarray:
-    """∂L/∂a from g = ∂L/∂u_T: undo each step, the last first."""
+) -> tuple[np.ndarray, np.ndarray]:
+    """∂L/∂a and each hop's ∂L/∂v from g = ∂L/∂u_T: undo each step, the last first."""
     g_a = np.zeros_like(a)
+    g_v = np.zeros((len(a), len(g)))
     for t in reversed(range(len(a))):
         if normalized:
             g = normalize_backward(hop(states[t], a[t], operators), g)
+        g_v[t] = g
         g, g_a[t] = hop_backward(states[t], a[t], operators, g)
-    return g_a
+    return g_a, g_v

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from nsrules.backends.choice import queries_that_fit, walk_class
-from nsrules.backends.walk import DenseWalk
+from nsrules.backends.walk import HopWalk
 from nsrules.errors import InputError
 from nsrules.evaluation import Ranks, rank_here
 from nsrules.graph import Graph
@@ -25,13 +25,13 @@ from nsrules.predictors.rulebook.rulebook import Rulebook
 _MOST_QUERIES = 256  # at once
 _FLOATS_A_CHAIN = 4  # two states at once, in double precision
 
-Begin = Callable[[Paths], DenseWalk]  # starts the walk of the queries
+Begin = Callable[[Paths], HopWalk]  # starts the walk of the queries
 
 
 class _Scored(NamedTuple):
     """A batch of queries, scored on the device."""
 
-    walk: DenseWalk
+    walk: HopWalk
     scores: Tensor  # [B, N]
     evidence: Tensor  # [B, N] the part of the scores that comes from rules
 
@@ -54,7 +54,7 @@ def _rulebook_scores(rulebook: Rulebook, queries: Queries, begin: Begin) -> _Sco
     arrays, vocabularies, paths = rulebook.weights(relations)
     walk = begin(paths)
     weights = Weights(*map(walk.tensor, arrays)).by_operator(walk, vocabularies)
-    by_rules = evidence(walk, weights, walk.index(places))
+    by_rules = evidence(walk, weights, walk.index(places)).scores()
 
     priors = walk.tensor(np.stack([rulebook.unreached(walk.graph, relation).values for relation in relations]))
     itself = walk.tensor([[rulebook.section(relation).itself] for relation in queries.relations])  # [B, 1]
@@ -71,7 +71,7 @@ _SCORES_ON_A_DEVICE: dict[type, Callable[[Any, Queries, Begin], _Scored]] = {
 
 @dataclass(frozen=True)
 class DeviceRanker:
-    """A `Ranker` on a dense backend. The CPU kernels take over what it cannot score, or has no memory for."""
+    """A `Ranker` on a backend of single hops. The CPU kernels take over what it cannot score, or has no memory for."""
 
     backend: str
     device: torch.device

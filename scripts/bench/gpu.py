@@ -10,7 +10,8 @@ import torch
 import nsrules
 from bench.baseline import BATCH, RANK
 from nsrules.backends.choice import walk_class
-from nsrules.backends.walk import DenseWalk
+from nsrules.backends.states import DenseState
+from nsrules.backends.walk import HopWalk
 from nsrules.graph.paths import Paths
 
 
@@ -27,12 +28,14 @@ def hop_seconds(data: Path, backend: str) -> float:
     facts = graph.facts[np.random.default_rng(0).integers(len(graph.facts), size=BATCH // 2)]
     queries = nsrules.Queries.from_facts(graph, facts).hiding(graph)
     walk_type = walk_class(backend, device)
-    assert issubclass(walk_type, DenseWalk)
+    assert issubclass(walk_type, HopWalk)
     walk = walk_type(graph, queries, Paths(1), torch.float32, device)
     state = torch.rand(len(graph.entities), BATCH, RANK, device=device, requires_grad=True)
     attention = torch.rand(graph.operator_count, BATCH, RANK, device=device, requires_grad=True)
     upstream = torch.rand_like(state)
-    return _seconds(lambda: torch.autograd.grad(walk.hop(state, attention), (state, attention), upstream))
+    return _seconds(
+        lambda: torch.autograd.grad(walk.hop(DenseState(state), attention).dense(), (state, attention), upstream)
+    )
 
 
 def hop_bytes(data: Path) -> tuple[int, int]:

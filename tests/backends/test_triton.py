@@ -13,6 +13,7 @@ from torch.autograd.functional import vhp
 from nsrules import InputError, Queries
 from nsrules.backends import choice as backends
 from nsrules.backends.sparse import SparseWalk
+from nsrules.backends.states import DenseState
 from nsrules.graph.paths import Paths
 
 pytest.importorskip("triton")
@@ -42,31 +43,30 @@ def test_a_hop_and_its_gradients_equal_the_sparse_backends(paths, dtype, chains,
     )
     results = []
     for kind in (SparseWalk, fused_cuda.TritonWalk):
-        out = kind(graph, queries, paths, dtype, DEVICE).hop(state, attention)
+        out = kind(graph, queries, paths, dtype, DEVICE).hop(DenseState(state), attention).dense()
         results.append([out, *torch.autograd.grad(out, (state, attention), upstream)])
     torch.testing.assert_close(*results)
 
 
-def test_second_derivatives_equal_the_sparse_backends():
+def test_second_derivatives_are_refused():
     graph = graph_of([(0, 0, 1), (0, 0, 2), (1, 0, 2)], 3, 1)
     queries = Queries.ask(0, 0, 2).hiding(graph)
     torch.manual_seed(0)
     inputs, vectors = (tuple(torch.rand(2, 3, 1, 2, dtype=torch.float64).to(DEVICE)) for _ in range(2))
-    results = []
-    for kind in (SparseWalk, fused_cuda.TritonWalk):
-        walk = kind(graph, queries, Paths(1, 0.5), torch.float64, DEVICE)
-        results.append(vhp(lambda *both, walk=walk: walk.along_edges(both[0], both[1][:2]).sum(), inputs, vectors))
-    assert all(product.abs().max() > 0.01 for product in results[0][1])
-    torch.testing.assert_close(*results)
+    walk = fused_cuda.TritonWalk(graph, queries, Paths(1, 0.5), torch.float64, DEVICE)
+    with pytest.raises(InputError, match='second derivatives.*backend="sparse"'):
+        vhp(lambda state, attention: walk.along_edges(state, attention[:2]).sum(), inputs, vectors)
 
 
-def test_torch_func_is_refused(monkeypatch):
+def test_torch_func_and_autocast_are_refused(monkeypatch):
     monkeypatch.setattr("nsrules.neural.base.walk_class", lambda *_: fused_cuda.TritonWalk)
     graph, queries = random_case(0)
     module, _ = twins("Drum", "table", {}, graph, queries, 2, 1)
     weights = dict(module.to(DEVICE).named_parameters())
     with pytest.raises(InputError, match='torch.func.*backend="sparse"'):
         torch.func.grad(lambda weights: torch.func.functional_call(module, weights, (graph, queries)).sum())(weights)
+    with torch.autocast(DEVICE.type), pytest.raises(InputError, match='autocast.*backend="sparse"'):
+        module(graph, queries)
 
 
 @pytest.mark.parametrize("kind, options", VARIANTS[::2])

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from nsrules import Queries
 from nsrules.backends.fused import FusedWalk
 from nsrules.backends.sparse import SparseWalk
+from nsrules.backends.states import DenseState
 from nsrules.graph.paths import Paths, QueryView
 from nsrules.neural.signed_drum import Weights
 
@@ -37,7 +38,24 @@ def by_hops(walk_type, graph, query, paths, device):
     operators, starts = np.divmod(np.arange(OPERATORS * ENTITIES), ENTITIES)
     state = walk.tensor(np.eye(ENTITIES)[:, None, starts])
     attention = walk.tensor(np.eye(OPERATORS + 1)[:, None, operators])
-    return walk.hop(state, attention).cpu().numpy().T.reshape(OPERATORS, ENTITIES, ENTITIES)
+    return walk.hop(DenseState(state), attention).dense().cpu().numpy().T.reshape(OPERATORS, ENTITIES, ENTITIES)
+
+
+def by_listing(graph, query, paths):
+    """[K, N, N] from the edges that a hop is given, from a state with mass at every entity."""
+    matrices = np.zeros((OPERATORS + 1, ENTITIES, ENTITIES))
+
+    def note_edges(edges, mass, attention):
+        ids = edges.sources.numpy(), edges.operators.numpy(), edges.targets.numpy()
+        sources, operators, targets = ids
+        listed = graph.find_edges(*ids)[operators != graph.stay]
+        assert not np.isin(listed, query.hidden_fans(graph).edges).any()  # not even with the value 0
+        np.add.at(matrices, (operators, sources, targets), edges.values.numpy())
+        return edges.combine(mass)
+
+    walk = SparseWalk(graph, query, paths, torch.float64, CPU, own_hop=note_edges)
+    walk.hop(DenseState(torch.ones(ENTITIES, 1, 1)), torch.ones(OPERATORS + 1, 1, 1))
+    return matrices
 
 
 def by_kernels(graph, query, paths, attention):
@@ -62,6 +80,7 @@ def test_every_backend_walks_the_same_edges(facts, paths, backwards, every_link)
 
     np.testing.assert_allclose(by_query_view(graph, query, paths), expected[:-1])
     np.testing.assert_allclose(by_hops(SparseWalk, graph, query, paths, CPU), expected[:-1])
+    np.testing.assert_allclose(by_listing(graph, query, paths), expected)
     if find_spec("triton"):
         from nsrules.backends.fused_cuda import TritonWalk
 

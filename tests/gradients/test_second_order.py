@@ -98,3 +98,9 @@ def test_the_default_backend_refuses_forward_mode(output):
 def test_a_first_derivative_may_still_create_its_graph(kind, options, output):
     function, point, _ = as_function(kind, options, "auto", output)
     assert torch.equal(gradient_at(function, point, create_graph=True), gradient_at(function, point))
+
+
+def test_the_default_backend_refuses_autocast():
+    function, point, _ = as_function("Drum", {}, "auto", "loss")
+    with torch.autocast("cpu"), pytest.raises(InputError, match='autocast.*backend="sparse"'):
+        function(point)

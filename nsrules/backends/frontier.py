@@ -1,0 +1,224 @@
+"""Listing the edges that leave a frontier, as each query sees them. No learned number takes part in that.
+
+A hop waits for the device three times: to learn how many fans leave the frontier, how many edges those have, and how
+many pairs the edges reach.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nsrules.backends.states import Frontier, add_up
+from nsrules.backends.walk import Walk
+from nsrules.graph.queries import NONE
+
+
+@dataclass(frozen=True, eq=False)
+class Fans:
+    """The S fans that leave a frontier, listed for each query that stands at their source."""
+
+    frontier: Frontier
+    pairs: Tensor  # [S] places in the frontier
+    queries: Tensor  # [S]
+    sources: Tensor  # [S]
+    operators: Tensor  # [S]
+    cells: Tensor  # [S] operator × B + query, which is where the fan's attention stands
+    first_edges: Tensor  # [S]
+    is_narrowed: Tensor  # [S] whether the query hides one of the fan's edges
+    degrees: Tensor  # [S] after hiding
+    sizes: Tensor  # [S] the edges to walk: the degree, or 0 where `widest` cuts the fan
+
+    @cached_property
+    def edge_count(self) -> int:
+        return int(self.sizes.sum())
+
+
+@dataclass(frozen=True, eq=False)
+class Edges:
+    """The M edges that one hop may walk, listed for each query that stands at their source. No hidden edge is here.
+
+    *Stay* is among them, as an edge of operator 2R and value 1 from each entity to itself.
+    """
+
+    fans: Fans
+    reached: Frontier
+    from_fans: Tensor  # [M] places among the `fans`
+    to_pairs: Tensor  # [M] places among the pairs that are `reached`
+    ids: Tensor  # [M] places in `_Tables`
+    values: Tensor  # [M] damping × the fact's weight, and 0 where `no_return` bars the edge
+
+    @property
+    def queries(self) -> Tensor:
+        """[M] the query that walks each edge."""
+        return self.fans.queries[self.from_fans]
+
+    @property
+    def sources(self) -> Tensor:
+        """[M] the entity that each edge leaves."""
+        return self.fans.sources[self.from_fans]
+
+    @property
+    def operators(self) -> Tensor:
+        """[M] each edge's operator."""
+        return self.fans.operators[self.from_fans]
+
+    @property
+    def targets(self) -> Tensor:
+        """[M] the entity that each edge leads to."""
+        return self.reached.entities[self.to_pairs]
+
+    def combine(self, messages: Tensor, how: str = "sum") -> Tensor:
+        """Return [J, P] the "sum", "amax", "amin", "mean" or "prod" of the `messages` [J, M] that reach each pair."""
+        if how == "sum":
+            return add_up(messages, self.to_pairs, len(self.reached))
+        combined = messages.new_zeros(len(messages), len(self.reached))
+        return combined.scatter_reduce(1, self.to_pairs.expand_as(messages), messages, how, include_self=False)
+
+
+class _Tables(NamedTuple):
+    """The graph on a device. Each entity has one more fan and edge than in the `Graph`: *stay*, after its others."""
+
+    first_fans: Tensor  # [N]
+    fan_counts: Tensor  # [N]
+    operators: Tensor  # [S + N]
+    first_edges: Tensor  # [S + N]
+    degrees: Tensor  # [S + N]
+    targets: Tensor  # [E + N]
+    arrival_degrees: Tensor  # [E + N] the size of the fan of each edge's inverse
+    inverses: Tensor  # [K]
+
+
+def _spans(firsts: Tensor, sizes: Tensor, total: int) -> tuple[Tensor, Tensor]:
+    """List the `total` positions in the ranges that begin at `firsts` and have these `sizes`, as (range, position)."""
+    owners = torch.repeat_interleave(sizes, output_size=total)
+    listed_before = sizes.cumsum(0) - sizes
+    positions = torch.arange(total, device=sizes.device) + _take(firsts - listed_before, owners)
+    return owners, positions
+
+
+def _take(table: Tensor, places: Tensor) -> Tensor:
+    """Return table[places], at four times the speed of indexing."""
+    return table.index_select(0, places)
+
+
+class Lister:
+    """Lists fans and edges for one walk. It keeps each list, so a walk that is used again has nothing to list."""
+
+    def __init__(self, walk: Walk) -> None:
+        self._walk = walk
+        self._tables = walk.constant("frontier tables", self._upload_tables)
+        self._narrowed = self._find_narrowed_fans()
+        self._fans: dict[Frontier, Fans] = {}
+        self._edges: dict[Fans, Edges] = {}
+        self._count = len(walk.queries)
+        queries = torch.arange(self._count, device=walk.device)
+        source_keys, _ = queries.add(walk.ends[:, 0], alpha=self._count).sort()
+        self.sources = Frontier(source_keys, self._count, len(walk.graph.entities))
+
+    def _upload_tables(self) -> _Tables:
+        graph = self._walk.graph
+        fan_counts = np.diff(graph.first_fans) + 1
+        degrees = np.insert(graph.fan_sizes, graph.first_fans[1:], 1)
+        arrays = {
+            "first_fans": fan_counts.cumsum() - fan_counts,
+            "fan_counts": fan_counts,
+            "operators": np.insert(graph.fan_operators, graph.first_fans[1:], graph.stay),
+            "first_edges": degrees.cumsum() - degrees,
+            "degrees": degrees,
+            "targets": np.insert(graph.targets, graph.starts[1:], np.arange(len(graph.entities))),
+            "arrival_degrees": np.insert(graph.fan_sizes[graph.arrival_fans], graph.starts[1:], 1),
+            "inverses": np.append(graph.inverse(np.arange(graph.stay)), graph.stay),
+        }
+        return _Tables(**{name: self._walk.index(array) for name, array in arrays.items()})
+
+    def _upload_facts(self) -> Tensor:
+        """Return [E + N] the row of `graph.facts` behind each edge, and F for *stay*."""
+        graph = self._walk.graph
+        heads, relations, tails = graph.facts.T
+        facts = np.empty(len(graph.keys), np.int64)
+        facts[graph.find_edges(heads, relations, tails)] = np.arange(graph.fact_count)
+        facts[graph.find_edges(tails, graph.inverse(relations), heads)] = np.arange(graph.fact_count)
+        return self._walk.index(np.insert(facts, graph.starts[1:], graph.fact_count))
+
+    def _find_narrowed_fans(self) -> Tensor:
+        """Return [2, K × B] the source, and the answer, if its fan of the operator loses a hidden edge; else NONE."""
+        walk = self._walk
+        hidden = walk.queries.hidden_fans(walk.graph)
+        is_fact = hidden.edges != NONE
+        queries, _, ends = is_fact.nonzero()
+        cells = hidden.operators[is_fact] * len(walk.queries) + queries
+        sent_ends, sent_cells, entities = walk.index(np.stack([ends, cells, hidden.entities[is_fact]]))
+        nowhere = entities.new_full((2, walk.graph.operator_count * len(walk.queries)), NONE)
+        return nowhere.index_put_((sent_ends, sent_cells), entities)
+
+    def _is_narrowed(self, entities: Tensor, cells: Tensor) -> Tensor:
+        """Tell whether each entity's fan loses a hidden edge. The `cells` give the fan's operator and the query."""
+        at_source, at_answer = self._narrowed
+        return (_take(at_source, cells) == entities) | (_take(at_answer, cells) == entities)
+
+    def fans(self, frontier: Frontier) -> Fans:
+        """Return the fans that leave the `frontier`."""
+        if frontier not in self._fans:
+            self._fans[frontier] = self._list_fans(frontier)
+        return self._fans[frontier]
+
+    def edges(self, fans: Fans) -> Edges:
+        """Return the edges of these `fans`, with the frontier that they reach."""
+        if fans not in self._edges:
+            self._edges[fans] = self._list_edges(fans)
+        return self._edges[fans]
+
+    def weights_of(self, edges: Edges, fact_weights: Tensor) -> Tensor:
+        """Return [M] the weight of each edge's fact, from `fact_weights` [F]. *Stay* weighs 1."""
+        facts = self._walk.constant("facts of edges", self._upload_facts)
+        with_stay = torch.nn.functional.pad(fact_weights, (0, 1), value=1)
+        return _take(with_stay, _take(facts, edges.ids))
+
+    def _list_fans(self, frontier: Frontier) -> Fans:
+        tables = self._tables
+        counts = _take(tables.fan_counts, frontier.entities)
+        pairs, fans = _spans(_take(tables.first_fans, frontier.entities), counts, int(counts.sum()))
+        queries = _take(frontier.queries, pairs)
+        sources = _take(frontier.entities, pairs)
+        operators = _take(tables.operators, fans)
+        cells = operators * self._count + queries
+
+        is_narrowed = self._is_narrowed(sources, cells)
+        degrees = _take(tables.degrees, fans) - is_narrowed.long()
+        widest = self._walk.paths.widest
+        sizes = degrees.where(degrees <= widest, 0) if widest else degrees
+        first_edges = _take(tables.first_edges, fans)
+        return Fans(frontier, pairs, queries, sources, operators, cells, first_edges, is_narrowed, degrees, sizes)
+
+    def _list_edges(self, fans: Fans) -> Edges:
+        entity_count = fans.frontier.entity_count
+        owners, ids = _spans(fans.first_edges, fans.sizes, fans.edge_count)
+
+        # A fan's hidden edge leads to the query's other end. Targets ascend, so the edges from there on move up by one.
+        other_ends = _take(self._walk.ends.sum(1), fans.queries) - fans.sources
+        hidden_targets = other_ends.where(fans.is_narrowed, entity_count)
+        ids += _take(self._tables.targets, ids) >= _take(hidden_targets, owners)
+
+        queries = _take(fans.queries, owners)
+        targets = _take(self._tables.targets, ids)
+        reached, to_pairs = Frontier.of(queries, targets, self._count, entity_count)
+        return Edges(fans, reached, owners, to_pairs, ids, self._values(fans, owners, ids, targets))
+
+    def _values(self, fans: Fans, owners: Tensor, ids: Tensor, targets: Tensor) -> Tensor:
+        """Return [M] the values of the edges `ids`, which belong to the fans `owners` and lead to `targets`."""
+        walk = self._walk
+        values = torch.ones(len(ids), dtype=walk.dtype, device=walk.device)
+        if walk.paths.damping:
+            inverse_cells = _take(self._tables.inverses, fans.operators) * self._count + fans.queries
+            is_narrowed = self._is_narrowed(targets, _take(inverse_cells, owners))
+            arriving = _take(self._tables.arrival_degrees, ids) - is_narrowed.long()
+            leaving = _take(fans.degrees, owners)
+            values = (leaving * arriving).to(walk.dtype) ** -walk.paths.damping
+        if walk.paths.no_return:
+            barred_targets = _take(walk.ends[:, 0], fans.queries).where(fans.operators != walk.graph.stay, NONE)
+            values = values.masked_fill_(targets == _take(barred_targets, owners), 0)
+        return values
