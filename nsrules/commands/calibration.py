@@ -92,6 +92,24 @@ def draw_cases(context: Context, relation: int, query_count: int, rng: np.random
     )
 
 
+def _with_negatives(cases: Cases, context: Context, relation: int, most: int) -> Cases:
+    """Add at most so many of a relation's training negatives, weighted to stand for them all.
+
+    The unstated pairs stand for them too. So a negative counts twice, being surer than a fact that is only missing.
+    """
+    all_false = facts_of(context.data.graph_of("train_negatives"), relation)
+    if not len(all_false):
+        return cases
+    all_false = all_false[~context.stated.holds(all_false)]
+    false = sample_of(all_false, most)
+    return Cases(
+        facts=np.concatenate([cases.facts, false]),
+        scores=np.concatenate([cases.scores, _both_scores(context.score_facts(false))]),
+        is_stated=np.concatenate([cases.is_stated, np.zeros(len(false), bool)]),
+        counts=np.concatenate([cases.counts, np.full(len(false), len(all_false) / max(len(false), 1))]),
+    )
+
+
 def _about_the_entities(graph: Graph, facts: np.ndarray) -> np.ndarray:
     """Describe each fact's head and tail by their other facts, of its relation and of any, and say if they are one."""
     heads, relations, tails = facts.T
@@ -117,6 +135,7 @@ def _median(values: np.ndarray) -> float:
 def _fit_relation(context: Context, relation: int) -> RelationFit:
     query_count = int(np.clip(_QUERIES_IN_ALL // len(context.learned), _FEWEST_QUERIES, _MOST_QUERIES))
     cases = draw_cases(context, relation, query_count, np.random.default_rng(relation))
+    cases = _with_negatives(cases, context, relation, query_count)
     features = _features(context, cases.facts, cases.scores)
     # A sampled fact counts as one case, so that the ridge answers to the size of the sample.
     counts = cases.counts / cases.counts[cases.is_stated].max(initial=1)
@@ -250,7 +269,7 @@ class Calibration:
         all_false = data.negatives[np.isin(data.negatives[:, 1], self.own.learned)]
         if len(all_false) < _FEWEST_CHECKED:
             return None
-        all_true = data.valid[np.isin(data.valid[:, 1], self.own.learned) & ~data.train_graph.holds(data.valid)]
+        all_true = data.valid[np.isin(data.valid[:, 1], self.own.learned) & ~data.train_graph.stated.holds(data.valid)]
         if len(all_true) < _FEWEST_CHECKED:
             return None
         true = sample_of(all_true, _MOST_CHECKED)

@@ -91,7 +91,7 @@ class Miner:
     """Holds the rules that have been found so far, and the kinds of path that may give more."""
 
     def __init__(self, data: TrainingData, plan: Plan) -> None:
-        self.graph = data.graph
+        self.graph = data.graph.stated  # it holds the heads, and `walkable` keeps excluded relations out of bodies
         self.plan = plan
         self.rng = np.random.default_rng(plan.seed)
         self.walkable = data.walkable(plan.head_only)
