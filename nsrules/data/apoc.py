@@ -55,5 +55,6 @@ def read_export(sheet: Sheet, reader: Reader) -> Table | None:
     edges = replace(sheet, blocks=relationships(), loose=False)
     table = read_columns(edges, Layout(head, relation, tail), reader)
     table.uses |= nodes.uses
+    table.attribute_columns = list(nodes.headings)
     table.has_properties = True
     return table

@@ -9,8 +9,9 @@ import numpy as np
 from nsrules.data.account import listed
 from nsrules.data.coding import Codes
 from nsrules.data.holdout import hold_out, mirrors
+from nsrules.data.values.cells import Outcome
 from nsrules.errors import InputError
-from nsrules.graph import Graph, Triple, distinct_facts
+from nsrules.graph import Graph, Triple, distinct_facts, encode
 from nsrules.graph.attributes import Attributes, labelled_attributes, merged_attributes, renumbered_attributes
 from nsrules.graph.names import Names
 from nsrules.util.display import counted
@@ -18,6 +19,7 @@ from nsrules.util.progress import log
 
 SPLITS = ("train", "valid", "test")
 NEGATIVE_SPLITS = tuple(f"{split}_negatives" for split in SPLITS)
+_FIELD_OF_NEGATIVES = dict(zip(NEGATIVE_SPLITS, ("train_negatives", "negatives", "test_negatives"), strict=True))
 _MOST_LISTED = 10  # names in one remark
 
 
@@ -60,6 +62,8 @@ class Dataset:
     train_negatives: np.ndarray = field(default_factory=_no_facts)  # the false triples that are learned from
     excluded: tuple[str, ...] = ()  # the names of the relations that no rule may use
     added: np.ndarray = field(default_factory=_no_facts)  # the training facts that came after the model was learned
+    # How each attribute was read, with its cells, so that a model can read them again as its own types.
+    attribute_outcomes: tuple[Outcome, ...] = field(default=(), repr=False)
     _graphs: dict[tuple[str, ...], Graph] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
@@ -179,16 +183,27 @@ class Dataset:
         if not new:
             return self
         entities = Names("entity", sorted(self.entities.names + new), self.entities.labels)
-        ids = entities.encode(self.entities.names)
+        return self._under_names(entities, self.relations)
 
-        def renumbered(facts: np.ndarray) -> np.ndarray:
-            return np.stack([ids[facts[:, 0]], facts[:, 1], ids[facts[:, 2]]], axis=1)
+    def with_relation(self, name: str, label: str | None = None) -> "Dataset":
+        """This data with one more relation, which has no facts yet."""
+        labels = self.relations.labels | ({name: label} if label else {})
+        return self._under_names(self.entities, Names("relation", sorted([*self.relations.names, name]), labels))
 
-        facts: dict[str, Any] = {
-            name: renumbered(held) for name, held in vars(self).items() if isinstance(held, np.ndarray)
-        }
-        attributes = renumbered_attributes(self.attributes, self.entities, entities)
-        return replace(self, entities=entities, attributes=attributes, **facts)
+    def _under_names(self, entities: Names, relations: Names) -> "Dataset":
+        """This data numbered anew, by names that include all its own. Negatives may have been waiting for those."""
+        entity_ids = entities.encode(self.entities.names)
+        relation_ids = relations.encode(self.relations.names)
+        changes: dict[str, Any] = {}
+        for split in (*SPLITS, *_FIELD_OF_NEGATIVES.values(), "added"):
+            heads, kinds, tails = getattr(self, split).T
+            changes[split] = np.column_stack([entity_ids[heads], relation_ids[kinds], entity_ids[tails]])
+        for split, triples in self.false_triples.items():
+            ids = encode(triples, entities, relations)
+            changes[_FIELD_OF_NEGATIVES[split]] = ids[(ids >= 0).all(axis=1)]
+        changes["held_together"] = [tuple(relation_ids[list(pair)].tolist()) for pair in self.held_together]
+        changes["attributes"] = renumbered_attributes(self.attributes, self.entities, entities)
+        return replace(self, entities=entities, relations=relations, **changes)
 
     def with_attributes(self, attributes: Attributes) -> "Dataset":
         """This data with more values of its entities. An entity's new values of an attribute replace its old ones."""
@@ -226,7 +241,7 @@ class Dataset:
     def under_relations(self, relations: Names) -> "Dataset":
         """This data as a model with these relations sees it: matched by name, the others left out."""
         ids = relations.encode(self.relations.names)
-        if (ids < 0).all():
+        if len(ids) and (ids < 0).all():
             raise InputError(f"The data has none of the model's relations, such as {relations[0]!r}.")
         unknown = [repr(self.relations[index]) for index in np.flatnonzero(ids < 0)]
         if unknown:

@@ -15,7 +15,7 @@ TITLE_ROWS = 20  # the most that may stand above a header
 Row = tuple[int, list[str]]  # a line's number and its cells
 HeaderTest = Callable[[list[str], list[list[str]]], bool]  # of a row's cells, given the rows below it
 
-_SIGNS = "\t,;|"
+SIGNS = "\t,;|"
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 _PROTECTED = re.compile(r"'+\s*[=+\-@]")  # a name behind the apostrophe that keeps a spreadsheet from running it
 
@@ -136,7 +136,7 @@ def find_delimiter(text: Text, is_header: HeaderTest, widths: Sequence[int]) -> 
     # Names hold commas far more often than tabs, and spaces most often of all.
     if 2 * sum("\t" in line for line in lines) > len(lines):
         return "\t"
-    signs = [sign for sign in _SIGNS if any(sign in line for line in text.sample)]
+    signs = [sign for sign in SIGNS if any(sign in line for line in text.sample)]
     signed_lines = sum(any(sign in line for sign in signs) for line in lines)
     dotted_lines = sum(line.endswith(" .") for line in lines)
     spaces = [" "] if 2 * signed_lines < len(lines) or 2 * dotted_lines > len(lines) else []
@@ -154,4 +154,4 @@ def find_delimiter(text: Text, is_header: HeaderTest, widths: Sequence[int]) -> 
                 raise InputError(f"{text.path} could be separated by {choices}. Say which with --delimiter.")
             if fitting:
                 return fitting[0]
-    return max(_SIGNS, key=lambda sign: sum(sign in line for line in lines))
+    return max(SIGNS, key=lambda sign: sum(sign in line for line in lines))

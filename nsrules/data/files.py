@@ -8,7 +8,7 @@ from nsrules.data.columns import neo4j_part
 from nsrules.data.delimited import open_sheet
 from nsrules.data.dialects import Dialect, Row, find_delimiter
 from nsrules.data.frames import parquet_sheet
-from nsrules.data.json_lines import json_sheet
+from nsrules.data.json_lines import JSON_LINES, json_sheet
 from nsrules.data.nodes import id_part
 from nsrules.data.rdf import read_rdf
 from nsrules.data.reader import Reader
@@ -17,8 +17,6 @@ from nsrules.data.source import Text, stem, suffix
 from nsrules.data.tables import Table, read_sheet
 from nsrules.data.vocabulary import may_be_comment
 from nsrules.errors import InputError
-
-_JSON_LINES = (".jsonl", ".ndjson")
 
 
 def read_file(path: Path, reader: Reader, relation: str | None = None) -> Table:
@@ -41,9 +39,9 @@ def read_file(path: Path, reader: Reader, relation: str | None = None) -> Table:
 
 def _text_sheet(text: Text, reader: Reader) -> Sheet:
     ending = suffix(text.path)
-    if ending in (".json", *_JSON_LINES) and apoc.is_json_export(text.first_statement):
+    if ending in (".json", *JSON_LINES) and apoc.is_json_export(text.first_statement):
         return json_sheet(text.path, reader, apoc.as_csv_row)
-    if ending in _JSON_LINES:
+    if ending in JSON_LINES:
         return json_sheet(text.path, reader)
     if reader.delimiter is None:
         formats.refuse_by_content(text)
@@ -58,7 +56,7 @@ def node_sheet(path: Path, reader: Reader) -> Sheet:
     """A table of nodes, in any table format. The user's options for columns are about edges, and are unused."""
     if path.is_dir() or suffix(path) == ".parquet":
         return parquet_sheet(path)
-    if suffix(path) in _JSON_LINES:
+    if suffix(path) in JSON_LINES:
         return json_sheet(path, reader)
     reader = replace(reader, columns=None, header=None)
     return open_sheet(Text.open(path, reader.encoding), reader, lambda cells, _: id_part(cells) is not None)

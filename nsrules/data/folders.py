@@ -67,6 +67,11 @@ def split_files(folder: Path) -> list[Path]:
     return [path for path in entries if _SHARD.sub("", _name(path)) in _SPLIT_OF_NAME and _holds_triples(path)]
 
 
+def attribute_files(folder: Path) -> list[Path]:
+    """The files that reading this folder would take for its attributes table."""
+    return [path for path in visible_entries(folder) if _SHARD.sub("", _name(path)) == "attributes" and _is_table(path)]
+
+
 def _note_use(path: Path, use: str, reader: Reader) -> None:
     for file in parquet_files(path) if path.is_dir() else [path]:
         reader.file_uses[file] = use
@@ -184,20 +189,23 @@ _LAYOUTS: tuple[Callable[[Path, list[Path], Reader], Tables | None], ...] = (
 
 
 def read_folder(folder: Path, reader: Reader) -> Tables:
-    """The tables of the first layout that fits. A `names` file gives labels in any of them."""
+    """The tables of the first layout that fits. Any of them may have a `names` file and an `attributes` table."""
     entries = visible_entries(folder)
+    of_attributes = [path for _, path in _files_named(attribute_files(folder), {"attributes"})]
+    entries = [path for path in entries if path not in of_attributes]
     for read_layout in _LAYOUTS:
         tables = read_layout(folder, entries, reader)
         if tables is not None:
             for _, path in _files_named(entries, {"names"}):
                 reader.labels.update(read_labels(path, reader.encoding))
                 _note_use(path, "labels", reader)
+            reader.attribute_files += [path for path in of_attributes if path not in reader.file_uses]
             return tables
 
     for path in entries:
         if _SPLIT_OF_NAME.get(_name(path)) == "train" and path.is_file():
             read_file(path, reader)  # which refuses a format that is not read by its name
-    listed = ", ".join(path.name for path in entries[:10]) or "nothing"
+    listed = ", ".join(path.name for path in visible_entries(folder)[:10]) or "nothing"
     raise InputError(
         f"{folder} holds neither a train file, nor Neo4j, KGX or OpenKE files, nor only Parquet parts or edge lists. "
         f"It holds {listed}. Name a file of triples instead."

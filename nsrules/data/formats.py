@@ -55,22 +55,21 @@ _UNREAD_STARTS = {
     "Cypher": r"(?i)(create|merge|match) ?\(|:begin\n",
     "a Git LFS pointer, whose data was not fetched": r"version https://git-lfs",
 }
+_SAVE_AS_FACTS = "Save its facts as CSV or TSV with the columns head, relation and tail, or as RDF."
 _PROLOG_CLAUSE = re.compile(r"([\d.]+ ?::)? ?('[^']*'|[\w:/-]+)(\([^()\t]*\)|\([^\t]*\) ?\.\s*(%.*)?)|[^\t]*:- .*")
 _N_TRIPLE = re.compile(r'(<\w+:[^<>\s]*>|_:\S+)\s+<\w+:[^<>\s]*>\s+(<[^<>\s]*>|_:\S+|".*"\S*)\s*\.')
 
 
-def _refusal(path: Path, kind: str) -> InputError:
+def _refusal(path: Path, kind: str, advice: str = _SAVE_AS_FACTS) -> InputError:
     if "archive" in kind or "compressed" in kind:
         advice = "Unpack it first. Single files may stay compressed as .gz, .bz2 or .zst."
-    else:
-        advice = "Save its facts as CSV or TSV with the columns head, relation and tail, or as RDF."
     return InputError(f"{path} is {kind}, which nsrules does not read. {advice}")
 
 
-def refuse_by_suffix(path: Path) -> None:
+def refuse_by_suffix(path: Path, advice: str = _SAVE_AS_FACTS) -> None:
     for kind, suffixes in _UNREAD_SUFFIXES.items():
         if suffix(path) in suffixes:
-            raise _refusal(path, kind)
+            raise _refusal(path, kind, advice)
 
 
 def refuse_by_content(text: Text) -> None:

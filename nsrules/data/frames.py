@@ -37,7 +37,7 @@ def value_block(place: str, unit: str, row_numbers: Sequence[int], values_of: Ca
                 )
         return cells(index)
 
-    return Block(row_numbers, cells, names, {})
+    return Block(row_numbers, cells, names, {}, values_of)
 
 
 def _sheet(place: str, names: Iterable[Any], length: int, slicer: Slicer) -> Sheet:
@@ -60,7 +60,7 @@ def _arrow_sheet(place: str, table: Any) -> Sheet:
     return _sheet(place, table.column_names, len(table), slicer)
 
 
-def _frame_sheet(data: Any) -> Sheet | None:
+def frame_sheet(data: Any, place: str = _PLACE) -> Sheet | None:
     """A pandas, Polars or Arrow table as a sheet, or None if the data is none of them."""
 
     def pandas_slicer(index: int, first: int, count: int) -> list[Any]:
@@ -70,11 +70,11 @@ def _frame_sheet(data: Any) -> Sheet | None:
         return data.to_series(index).slice(first, count).to_list()
 
     if hasattr(data, "itertuples"):
-        return _sheet(_PLACE, data.columns, len(data), pandas_slicer)
+        return _sheet(place, data.columns, len(data), pandas_slicer)
     if hasattr(data, "iter_rows"):
-        return _sheet(_PLACE, data.columns, len(data), polars_slicer)
+        return _sheet(place, data.columns, len(data), polars_slicer)
     if hasattr(data, "column_names"):
-        return _arrow_sheet(_PLACE, data)
+        return _arrow_sheet(place, data)
     return None
 
 
@@ -106,15 +106,26 @@ def _read_parquet_folder(folder: Path) -> Any:
     return pyarrow.dataset.dataset(list(map(str, files)), schema, "parquet", partitioning=partitioning).to_table()
 
 
-def parquet_sheet(path: Path) -> Sheet:
-    """A Parquet file, or a folder of them as Spark writes one."""
+def parquet_sheet(path: Path, index_first: bool = False) -> Sheet:
+    """A Parquet file, or a folder of them as Spark writes one. `index_first` moves pandas' index from the end."""
     import pyarrow.parquet
 
     try:
         table = _read_parquet_folder(path) if path.is_dir() else pyarrow.parquet.ParquetFile(path).read()
     except (pyarrow.ArrowException, OSError) as error:
         raise InputError(f"Cannot read {path} as Parquet: {error}") from error
+    if index_first:
+        index = (table.schema.pandas_metadata or {}).get("index_columns", ())
+        table = table.select(
+            sorted(range(table.num_columns), key=lambda column: not _is_key(table.field(column), index))
+        )
     return _arrow_sheet(str(path), table)
+
+
+def _is_key(field: Any, index: Sequence[Any]) -> bool:
+    """Whether a column is pandas' index, and more than the row numbers that a filter has left."""
+    is_row_numbers = field.name.startswith("__index_level_") and str(field.type).startswith("int")
+    return field.name in index and not is_row_numbers
 
 
 def _triple(row: Any, number: int) -> Triple:
@@ -155,7 +166,7 @@ def _checked_triples(rows: Iterable[Any]) -> Iterator[Triple]:
 
 def read_object(data: Any, reader: Reader) -> Table:
     """The triples of a pandas, Polars or Arrow table, or of any iterable of rows."""
-    sheet = _frame_sheet(data)
+    sheet = frame_sheet(data)
     if sheet is not None:
         return read_sheet(sheet, reader, relation=None)
     if not hasattr(data, "__iter__"):

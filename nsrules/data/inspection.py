@@ -10,8 +10,16 @@ from nsrules.data.account import account_lines
 from nsrules.data.dataset import SPLITS, Dataset
 from nsrules.data.holdout import mirror_shares
 from nsrules.data.loading import load_data
+from nsrules.data.values.numeric_tails import relations_of_values
+from nsrules.data.values.summary import (
+    AttributeShape,
+    UnusedAttribute,
+    attribute_shapes,
+    attribute_tables,
+    unused_attributes,
+)
 from nsrules.graph import Graph
-from nsrules.util.display import Result, counted, table
+from nsrules.util.display import Result, counted, printable, table
 
 _MANY = 1.5  # facts for each entity on one side, from which that side counts as "many"
 _MOSTLY = 0.5
@@ -30,6 +38,7 @@ class RelationShape:
     symmetry: float  # the share of its facts that it also holds the other way round
     inverse: str | None  # the other relation that holds most of its facts the other way round
     inverse_share: float
+    tails_are_values: bool  # all numbers or dates, which would serve better as an attribute
     shown: str = field(repr=False)
     shown_inverse: str = field(repr=False)
 
@@ -40,6 +49,8 @@ class RelationShape:
             remarks.append(f"symmetric ({self.symmetry:.0%})")
         if self.inverse is not None:
             remarks.append(f"inverse of {self.shown_inverse} ({self.inverse_share:.0%})")
+        if self.tails_are_values:
+            remarks.append("tails are numbers or dates: see --attributes")
         return [f"{self.facts:,}", f"{self.heads:,}", f"{self.tails:,}", self.shape, self.shown, "; ".join(remarks)]
 
 
@@ -58,6 +69,9 @@ class Inspection(Result):
     dropped: dict[str, int]
     sample: list[str]
     by_relation: list[RelationShape]
+    attributes: list[AttributeShape]
+    attributes_left_out: list[UnusedAttribute]
+    attribute_remarks: list[str]  # on single cells
     hubs: list[dict[str, Any]]  # entity, label, facts
     leaks: dict[str, dict[str, int]]  # for valid and test
 
@@ -82,7 +96,10 @@ class Inspection(Result):
         shape_rows = [shape.cells() for shape in self.by_relation]
         shapes = table(["facts", "heads", "tails", "shape", "relation", ""], shape_rows, ">>><<<")
         hubs = table(["facts", "hub"], [[f"{hub['facts']:,}", hub["label"]] for hub in self.hubs], "><")
-        return "\n\n".join([self._summary(), shapes, hubs])
+        attributes = attribute_tables(self.attributes, self.attributes_left_out)
+        if self.attribute_remarks:
+            attributes.append("\n".join(map(printable, self.attribute_remarks)))
+        return "\n\n".join([self._summary(), shapes, *attributes, hubs])
 
 
 def _shape(facts: int, heads: int, tails: int) -> str:
@@ -91,7 +108,7 @@ def _shape(facts: int, heads: int, tails: int) -> str:
     return f"{head_side}-{tail_side}"
 
 
-def _shapes(graph: Graph) -> list[RelationShape]:
+def _shapes(graph: Graph, of_values: list[int]) -> list[RelationShape]:
     """The shape of each relation, the largest first."""
     count = len(graph.relations)
     heads, relations, tails = graph.facts.T
@@ -122,6 +139,7 @@ def _shapes(graph: Graph) -> list[RelationShape]:
                 symmetry=shares.get((relation, relation), 0.0),
                 inverse=graph.relations[inverse] if relation in inverses else None,
                 inverse_share=inverse_share,
+                tails_are_values=relation in of_values,
                 shown=graph.relations.shown(relation),
                 shown_inverse=graph.relations.shown(inverse),
             )
@@ -134,6 +152,7 @@ def _hubs(graph: Graph) -> list[dict[str, Any]]:
     return [
         {"entity": graph.entities[entity], "label": graph.entities.shown(entity), "facts": int(degrees[entity])}
         for entity in np.argsort(-degrees, kind="stable")[:_HUBS]
+        if degrees[entity]
     ]
 
 
@@ -144,7 +163,7 @@ def _leaks(data: Dataset, split: str) -> dict[str, int]:
     other_split = "test" if split == "valid" else "valid"
     linked_rows, operators = train.links(facts[:, 0], facts[:, 2])
     is_inverse = operators >= len(train.relations)
-    is_unseen = np.diff(train.starts) == 0
+    is_unseen = (np.diff(train.starts) == 0) & ~train.has_values
     return {
         "also_in_train": int(train.holds(facts).sum()),
         f"also_in_{other_split}": int(data.graph_of(other_split).holds(facts).sum()),
@@ -155,12 +174,12 @@ def _leaks(data: Dataset, split: str) -> dict[str, int]:
     }
 
 
-def inspect(data: Any) -> Inspection:
-    """Say how `data` was read, and give its counts, its relations' shapes, its hubs and the leaks between its splits.
+def inspect(data: Any, *, attributes: Any = None) -> Inspection:
+    """Say how `data` was read, and give its counts, its relations, attributes and hubs, and its splits' leaks.
 
-    `data` is anything that `load_data` takes.
+    `data` and `attributes` are anything that `load_data` takes.
     """
-    dataset = load_data(data)
+    dataset = load_data(data, attributes=attributes)
     graph = dataset.known
     sizes = {split: len(getattr(dataset, split)) for split in SPLITS}
     example_step = math.ceil(len(graph.facts) / _EXAMPLES)
@@ -173,7 +192,10 @@ def inspect(data: Any) -> Inspection:
         columns=dict(dataset.columns),
         dropped=dict(dataset.dropped),
         sample=[graph.shown(fact) for fact in graph.facts[::example_step]],
-        by_relation=_shapes(graph),
+        by_relation=_shapes(graph, relations_of_values(dataset)),
+        attributes=attribute_shapes(dataset),
+        attributes_left_out=unused_attributes(dataset),
+        attribute_remarks=[remark for outcome in dataset.attribute_outcomes for remark in outcome.remarks],
         hubs=_hubs(graph),
         leaks={split: _leaks(dataset, split) for split in ("valid", "test") if sizes[split]},
     )

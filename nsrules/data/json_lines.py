@@ -13,6 +13,8 @@ from nsrules.data.sheets import Block, Sheet
 from nsrules.data.source import lines
 from nsrules.errors import InputError
 
+JSON_LINES = (".jsonl", ".ndjson")
+
 Record = dict[str, Any]
 
 

@@ -3,6 +3,7 @@
 import os
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from nsrules.data import cleaning, downloads, folders
-from nsrules.data.account import account_lines
+from nsrules.data.account import account_lines, listed
 from nsrules.data.builtin import academic, family_trees
 from nsrules.data.dataset import SPLITS, Dataset
 from nsrules.data.files import read_file, read_labels
@@ -19,9 +20,11 @@ from nsrules.data.frames import read_object
 from nsrules.data.guesses import check_guesses
 from nsrules.data.reader import Reader
 from nsrules.data.source import explaining_os_errors
-from nsrules.data.values.table import with_table
+from nsrules.data.values.attaching import note_outcomes, say_outcomes, with_cells, with_table
+from nsrules.data.values.for_models import with_types_of
+from nsrules.data.values.numeric_tails import relations_of_values
 from nsrules.errors import InputError, suggest
-from nsrules.graph.names import Names
+from nsrules.graph.attributes import Attributes
 from nsrules.util.display import counted
 from nsrules.util.progress import log
 
@@ -35,6 +38,7 @@ def load_data(
     names: str | os.PathLike[str] | None = None,
     *,
     attributes: Any = None,
+    like: Dataset | None = None,
     columns: str | Sequence[str | int | None] | None = None,
     delimiter: str | None = None,
     encoding: str | None = None,
@@ -43,7 +47,10 @@ def load_data(
     """Read a graph, and log which columns and files were used and what was left out.
 
     `data` is a file, a folder, a built-in or public set's name, triples, or a pandas, Polars or Arrow table. `names` is
-    a file of labels. The keywords settle what a file leaves open:
+    a file of labels. `attributes` is a table of the entities' values, as a file or a data frame; it replaces a folder's
+    own. The attributes that the data of a model has keep their types if that is given as `like`.
+
+    The other keywords settle what a file leaves open:
 
     - `columns`: the head, relation and tail columns, by name or by number from 1. An empty relation reads an edge list.
       A fourth entry is the column that marks false rows, or "none".
@@ -51,39 +58,71 @@ def load_data(
     - `encoding`: that of text files, if it is not UTF-8.
     - `header`: False if the first row is a fact, whatever it looks like.
     """
-    dataset = _read(data, Reader(columns, delimiter, encoding, header))
-    if not len(dataset.train):
+    dataset = _read(data, Reader(columns, delimiter, encoding, header), names, attributes, like)
+    needs_no_facts = like is not None and dataset.attributes  # a model's rules may test values alone
+    if not len(dataset.train) and not needs_no_facts:
         place = data if isinstance(data, str | os.PathLike) else "The data"
         reason = " All its rows are marked false." if dataset.dropped.get("rows marked false") else ""
         raise InputError(f"{place} holds no facts to walk.{reason}")
-    if attributes is not None:
-        dataset = with_table(dataset, Path(attributes).expanduser())
-    if names is not None:
-        dataset = dataset.with_labels(read_labels(Path(names).expanduser(), encoding))
     return dataset
 
 
-def load_changes(data: Any, relations: Names, **reading: Any) -> Dataset:
-    """Read facts that belong to a graph with these `relations`, as `load_data` does. They may be few, or all false."""
-    return _read(data, Reader(**reading, known_relations=frozenset([*relations.names, *relations.labels.values()])))
+def load_changes(data: Any, own: Dataset, **reading: Any) -> Dataset:
+    """Read facts that belong to a model's `own` data, as `load_data` does. They may be few, or all false."""
+    known_relations = frozenset([*own.relations.names, *own.relations.labels.values()])
+    return _read(data, Reader(**reading, known_relations=known_relations), names=None, attributes=None, like=own)
 
 
-def _read(data: Any, reader: Reader) -> Dataset:
+def _read(
+    data: Any, reader: Reader, names: str | os.PathLike[str] | None, attributes: Any, like: Dataset | None
+) -> Dataset:
+    given = _facts(data, reader)
+    dataset = given
+    if names is not None:
+        reader.labels.update(read_labels(Path(names).expanduser(), reader.encoding))
+        dataset = dataset.with_labels(reader.labels)
+    tables = reader.attribute_files if attributes is None else [attributes]
+    dataset = _with_attributes(dataset, tables, reader, {} if like is None else like.attributes)
+    if given is not data or tables:
+        dataset = _with_account(dataset, reader)
+    if given is not data:
+        _say_what_was_read(dataset, reader)
+        if like is None:
+            _remark_on_numeric_tails(dataset)
+    say_outcomes(dataset.attribute_outcomes[len(given.attribute_outcomes) :])
+    return dataset if like is None else with_types_of(dataset, like)
+
+
+def _facts(data: Any, reader: Reader) -> Dataset:
     if isinstance(data, Dataset):
         return data
     if isinstance(data, str | os.PathLike):
         with explaining_os_errors(str(data)):
-            dataset = _from_path_or_name(Path(data).expanduser(), reader)
-    else:
-        dataset = _assemble({"train": [read_object(data, reader)]}, {}, reader)
-    _say_what_was_read(dataset, reader)
-    return dataset
+            return _from_path_or_name(Path(data).expanduser(), reader)
+    return _assemble({"train": [read_object(data, reader)]}, {}, reader)
 
 
 def from_folder(folder: Path, reader: Reader) -> Dataset:
-    """The graph of a folder, read without a remark."""
+    """The facts of a folder, read without a remark."""
     tables = folders.read_folder(folder, reader)
     return _assemble(tables, folders.file_uses(folder, reader), reader)
+
+
+def _with_attributes(dataset: Dataset, tables: Sequence[Any], reader: Reader, known: Attributes) -> Dataset:
+    """Add the literals and properties that the reader has met, and then the attributes `tables`."""
+    labels = reader.all_labels
+    before = dataset
+    dataset = with_cells(dataset, reader.gatherer.finish(labels), known)
+    files = dict(dataset.files)
+    for table in tables:
+        dataset = with_table(dataset.with_labels(labels), table, reader, known)
+        if isinstance(table, str | os.PathLike):
+            path = Path(table).expanduser()
+            files[f"{path.name}/" if path.is_dir() else path.name] = "attributes"
+    if dataset is before:
+        return dataset
+    note_outcomes(dataset.attribute_outcomes[len(before.attribute_outcomes) :], reader)
+    return replace(dataset.with_labels(labels), files=files)
 
 
 def _from_path_or_name(path: Path, reader: Reader) -> Dataset:
@@ -105,7 +144,7 @@ def _from_path_or_name(path: Path, reader: Reader) -> Dataset:
 
 
 def _assemble(by_split: folders.Tables, files: dict[str, str | None], reader: Reader) -> Dataset:
-    """Judge the tables together, and make them one dataset that knows how it was read."""
+    """Judge the tables together, and make their facts one dataset."""
     tables = [table for some in by_split.values() for table in some]
     cleaning.drop_comments(tables, reader)
     cleaning.drop_closing_dots(tables, reader)
@@ -114,29 +153,42 @@ def _assemble(by_split: folders.Tables, files: dict[str, str | None], reader: Re
         split: [cleaning.take_false_rows(table, reader) for table in by_split.get(split, ())] for split in SPLITS
     }
     for table in tables:
-        reader.note_columns(table.place, ((name, table.uses.get(i)) for i, name in enumerate(table.column_names)))
+        reader.note_columns(table.place, table.named_uses())
 
     coded = {split: np.concatenate([table.triples for table in some]) for split, some in by_split.items() if some}
     for split, parts in marked_false.items():
         if any(map(len, parts)):
             name = f"{split}_negatives"
             coded[name] = np.concatenate([coded.get(name, parts[0][:0]), *parts])
-    dataset = Dataset.from_codes(coded, reader.codes, reader.prefixed_names | reader.foreign_labels | reader.labels)
+    dataset = Dataset.from_codes(coded, reader.codes, reader.all_labels)
 
-    dropped = reader.dropped
     for split in SPLITS:
-        dropped["duplicates"] += len(coded.get(split, ())) - len(getattr(dataset, split))
+        reader.dropped["duplicates"] += len(coded.get(split, ())) - len(getattr(dataset, split))
+    return replace(dataset, files=files)
+
+
+def _with_account(dataset: Dataset, reader: Reader) -> Dataset:
+    """Add what the reader has used and left out to what the dataset says of that."""
+    columns = {**dataset.columns, **reader.column_uses}
+    dropped = dict(Counter(dataset.dropped) + reader.dropped)
     for split, kept in zip(SPLITS, (dataset.train_negatives, dataset.negatives, dataset.test_negatives), strict=True):
-        dropped[f"{split} negatives with unknown names"] = len(coded.get(f"{split}_negatives", ())) - len(kept)
-    dropped["nodes without edges"] = sum(node not in dataset.entities.ids for node in reader.nodes)
-    dropped["ignored columns"] = list(reader.column_uses.values()).count(None)
-    dropped["ignored files"] = list(files.values()).count(None)
-    return replace(
-        dataset,
-        dropped={reason: count for reason, count in dropped.items() if count},
-        columns=reader.column_uses,
-        files=files,
-    )
+        given = dataset.false_triples.get(f"{split}_negatives", ())
+        dropped[f"{split} negatives with unknown names"] = len(given) - len(kept)
+    dropped["ignored columns"] = list(columns.values()).count(None)
+    dropped["ignored files"] = list(dataset.files.values()).count(None)
+    if reader.nodes:
+        dropped["nodes without edges"] = sum(node not in dataset.entities.ids for node in reader.nodes)
+    return replace(dataset, dropped={reason: count for reason, count in dropped.items() if count > 0}, columns=columns)
+
+
+def _remark_on_numeric_tails(dataset: Dataset) -> None:
+    shown = [dataset.relations.shown(relation) for relation in relations_of_values(dataset)]
+    if shown:
+        log.warning(
+            "The tails of %s are all numbers or dates. As facts they are only names, which no rule can compare. "
+            "For rules such as `≥ 100`, move them to a table and give that with --attributes",
+            listed(shown, _MOST_LOGGED),
+        )
 
 
 def _say_what_was_read(dataset: Dataset, reader: Reader) -> None:
@@ -147,7 +199,7 @@ def _say_what_was_read(dataset: Dataset, reader: Reader) -> None:
         log.info("Left out while reading: %s", "; ".join(worth_saying))
     _remark_on_negatives(dataset)
     if reader.nodes:
-        unlisted = [name for name in dataset.entities.names if name not in reader.nodes]
+        unlisted = [name for name in dataset.entities.names if name not in reader.nodes and name in reader.codes.of]
         if unlisted:
             log.warning(
                 "Keeping the edges of %s that no node file lists, such as %r",

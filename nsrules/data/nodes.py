@@ -1,20 +1,24 @@
-"""The node tables of property graphs. They give labels, and no facts."""
+"""The node tables of property graphs. They give labels and attributes, and no facts."""
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from nsrules.data.columns import Part, neo4j_part
 from nsrules.data.reader import Reader
 from nsrules.data.sheets import Block, Sheet
+from nsrules.data.values.cells import Origin
+from nsrules.data.values.declared import CATEGORY, IGNORE, Heading, heading_of
 from nsrules.data.vocabulary import SPREADSHEET_ERRORS
 from nsrules.errors import InputError
 
 _ID_NAMES = ("_id", "id")
 _LABEL_NAMES = ("name", "title", "label")  # the earliest that a table has is used
 _CLASS_NAMES = ("_labels", "category")  # APOC's and KGX's names for what Neo4j calls :LABEL
-_CLASS = re.compile(r"[^;|,]+")
-_APOC_CLASS = re.compile(r"[^:]+")
+_CLASS_ATTRIBUTE = "label"  # the attribute that holds Neo4j's labels
+_BETWEEN_CLASSES = re.compile("[;|,]")
+_BETWEEN_APOC_CLASSES = re.compile(":")
+_APOC_EDGE_NAMES = ("_start", "_end", "_type")
 
 
 def named_column(header: Sequence[str], names: Sequence[str]) -> int | None:
@@ -42,6 +46,7 @@ class NodeReader:
     sheet: Sheet
     identity: Part
     reader: Reader
+    headings: dict[int, Heading] = field(init=False)  # of the columns that hold attributes
 
     def __post_init__(self) -> None:
         header = self.sheet.column_names
@@ -53,10 +58,27 @@ class NodeReader:
         self.label_column = named_column(header, _LABEL_NAMES)
         if self.label_column in self.class_columns:
             self.label_column = None
+        headings = {column: self._heading(column) for column in range(len(header)) if column not in self.uses}
+        self.headings = {column: heading for column, heading in headings.items() if heading.declared != IGNORE}
+
+    def _heading(self, column: int) -> Heading:
+        header = self.sheet.column_names[column]
+        heading = heading_of(header)
+        if column in self.class_columns:
+            if heading.attribute.lower() == "category":
+                return Heading(heading.attribute, CATEGORY, _BETWEEN_CLASSES)
+            is_apoc = heading.attribute.startswith("_")
+            return Heading(_CLASS_ATTRIBUTE, CATEGORY, _BETWEEN_APOC_CLASSES if is_apoc else _BETWEEN_CLASSES)
+        is_unnamed = not heading.attribute or not (self.sheet.header or self.sheet.column_names)[column]
+        if is_unnamed or header.partition(":")[0] in _APOC_EDGE_NAMES:
+            return Heading(header, IGNORE)
+        if heading.attribute == _CLASS_ATTRIBUTE and self.class_columns:
+            return heading._replace(attribute=f"{_CLASS_ATTRIBUTE}_property")
+        return heading
 
     @property
     def uses(self) -> dict[int, str]:
-        """What the columns that have a use are used as, by index."""
+        """What the columns that identify and name a node are used as, by index."""
         uses = dict.fromkeys(self.identity.columns, "id")
         if self.label_column is not None:
             uses.setdefault(self.label_column, "label")
@@ -65,7 +87,8 @@ class NodeReader:
     def read(self, block: Block) -> None:
         names = self._names(block)
         labels = [""] * len(names) if self.label_column is None else block.cells(self.label_column)
-        for number, name, label in zip(block.numbers, names, labels, strict=True):
+        kept = []
+        for row, (number, name, label) in enumerate(zip(block.numbers, names, labels, strict=True)):
             if number in block.hashed and name not in self.reader.codes.of:
                 self.reader.dropped["comments"] += 1
             elif not name:
@@ -74,9 +97,12 @@ class NodeReader:
                 self.reader.dropped["repeated nodes"] += 1
             else:
                 self.reader.nodes.add(name)
+                kept.append(row)
                 if label and label not in SPREADSHEET_ERRORS:
                     self.reader.labels[name] = label
-        self._count_the_rest(block)
+        if len(kept) < len(names):
+            block = block.only(kept)
+        self._gather(block, [names[row] for row in kept])
 
     def _names(self, block: Block) -> list[str]:
         """Edges give a composite ID either in several columns, or in one with its values run together."""
@@ -88,28 +114,22 @@ class NodeReader:
             name if name in self.reader.codes.of else other for name, other in zip(names, run_together, strict=True)
         ]
 
-    def _count_the_rest(self, block: Block) -> None:
-        uses = self.uses
-        for column in range(self.sheet.width):
-            if column in uses:
-                continue
-            filled = [cell for cell in block.cells(column) if cell]
-            if column in self.class_columns:
-                for cell in filled:
-                    pattern = _APOC_CLASS if cell.startswith(":") else _CLASS
-                    self.reader.dropped["node labels"] += len(pattern.findall(cell))
-            else:
-                self.reader.dropped["node properties"] += len(filled)
+    def _gather(self, block: Block, names: list[str]) -> None:
+        gatherer = self.reader.gatherer
+        rows = gatherer.rows(Origin(self.sheet.place, "node properties", self.sheet.unit), names, block.numbers)
+        header = self.sheet.column_names
+        for column, heading in self.headings.items():
+            gatherer.add_column(header[column], heading, rows, block, column)
 
 
 def read_nodes(sheet: Sheet, reader: Reader) -> bool:
-    """Take the labels of a node table, once the edges are read. Returns False if it has no column of IDs."""
+    """Take a node table's labels and attributes, once the edges are read. Returns False if no column holds IDs."""
     identity = id_part(sheet.column_names)
     if identity is None:
         return False
     nodes = NodeReader(sheet, identity, reader)
     for block in sheet.blocks:
         nodes.read(block)
-    uses = nodes.uses
+    uses = nodes.uses | dict.fromkeys(nodes.headings, "attribute")
     reader.note_columns(sheet.place, ((name, uses.get(index)) for index, name in enumerate(sheet.column_names)))
     return True

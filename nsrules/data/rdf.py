@@ -1,13 +1,21 @@
-"""RDF in any syntax. An IRI is a name. Its label is its rdfs:label, or else its prefixed form."""
+"""RDF in any syntax. An IRI is a name. Its label is its rdfs:label, or else its prefixed form.
+
+Other literals are attributes.
+"""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 from urllib.parse import unquote
 
+import numpy as np
+
 from nsrules.data.reader import Reader
 from nsrules.data.source import Text
 from nsrules.data.tables import Table
+from nsrules.data.values.cells import Origin
+from nsrules.data.values.declared import BY_DATATYPE, UNDECLARED
 from nsrules.errors import InputError
 from nsrules.graph import Triple
 
@@ -29,6 +37,7 @@ _USUAL_PREFIXES = {
 }
 _RDFS_LABEL = _USUAL_PREFIXES["rdfs"] + "label"
 _OWN_IRIS = ("urn:nsrules:entity:", "urn:nsrules:relation:")  # under which `complete` writes names that are no IRIs
+_LONGEST_LITERAL = 500  # characters that are kept of one; so long a text is free text anyway
 _RANDOM_ID = re.compile("[0-9a-f]{24,32}")  # as the parser gives to a blank node without a name
 
 
@@ -76,6 +85,28 @@ def _note_label(name: str, literal: Any, reader: Reader) -> None:
         labels.setdefault(name, label)
 
 
+class _Literals:
+    """The literals of one file, by their predicate and datatype."""
+
+    def __init__(self) -> None:
+        self._groups: dict[tuple[Any, Any], tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
+
+    def add(self, subject: str, predicate: Any, literal: Any) -> None:
+        subjects, texts = self._groups[predicate, literal.datatype]
+        subjects.append(subject)
+        texts.append(literal.value[:_LONGEST_LITERAL].strip())
+
+    def hand_over(self, place: str, terms: _Terms, reader: Reader) -> set[str]:
+        """Give the literals to the reader's gatherer. Return the names of their subjects and predicates."""
+        names = set()
+        for (predicate, datatype), (subjects, texts) in self._groups.items():
+            attribute = terms.name(predicate)
+            rows = reader.gatherer.rows(Origin(place, "literals"), subjects, np.zeros(len(subjects)))
+            reader.gatherer.add(attribute, BY_DATATYPE.get(datatype.value, UNDECLARED), rows, texts)
+            names.update(subjects, [attribute])
+        return names
+
+
 def _note_prefixed_names(iris: Iterable[str], declared: dict[str, str], reader: Reader) -> None:
     """Shorten each IRI by the longest prefix that fits. The file's own prefixes win over the usual ones."""
     prefixes = _USUAL_PREFIXES | declared
@@ -89,7 +120,7 @@ def _note_prefixed_names(iris: Iterable[str], declared: dict[str, str], reader: 
 
 
 def read_rdf(text: Text, extension: str, reader: Reader) -> Table:
-    """The statements between resources. `extension` names the syntax, as "ttl" does."""
+    """The statements between resources. The reader gets the literals. `extension` names the syntax, as "ttl" does."""
     try:
         import pyoxigraph
     except ImportError as error:
@@ -100,6 +131,7 @@ def read_rdf(text: Text, extension: str, reader: Reader) -> Table:
     terms = _Terms(content, text.path.name.partition(".")[0], pyoxigraph.BlankNode)
     has_graphs = extension not in ("nt", "ttl", "rdf")
     names: set[str] = set()
+    literals = _Literals()
 
     def triples() -> Iterator[Triple]:
         for quad in parser:
@@ -118,12 +150,13 @@ def read_rdf(text: Text, extension: str, reader: Reader) -> Table:
             elif quad.predicate.value == _RDFS_LABEL:
                 _note_label(terms.name(quad.subject), value, reader)
             else:
-                reader.dropped["literals"] += 1
+                literals.add(terms.name(quad.subject), quad.predicate, value)
 
     try:
         table = Table.of_triples(str(text.path), triples(), reader, unit="statement")
     except SyntaxError as error:
         place = f"{text.path}, line {error.lineno}" if error.lineno else text.path
         raise InputError(f"{place}: this is not valid {syntax}. {error.msg}") from error
+    names |= literals.hand_over(str(text.path), terms, reader)
     _note_prefixed_names(names, parser.prefixes, reader)
     return table

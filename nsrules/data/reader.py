@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from nsrules.data.coding import Codes
+from nsrules.data.values.cells import Gatherer
 from nsrules.errors import InputError
 
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";", "pipe": "|"}
@@ -28,6 +29,8 @@ class Reader:
     foreign_labels: dict[str, str] = field(default_factory=dict)  # used where an IRI has no English rdfs:label
     prefixed_names: dict[str, str] = field(default_factory=dict)  # the labels of IRIs that have no rdfs:label
     nodes: set[str] = field(default_factory=set)  # the entities that node files list
+    gatherer: Gatherer = field(default_factory=Gatherer)  # holds RDF's literals and the nodes' properties
+    attribute_files: list[Path] = field(default_factory=list)  # a folder's attributes table, or its shards
     dropped: Counter[str] = field(default_factory=Counter)  # by reason
     column_uses: dict[str, str | None] = field(default_factory=dict)
     file_uses: dict[Path, str] = field(default_factory=dict)
@@ -65,6 +68,11 @@ class Reader:
         """The column that the user says marks false rows, or `NO_TRUTH_COLUMN`, or None if they did not say."""
         entries = self._entries()
         return entries[3] if len(entries) == 4 else None
+
+    @property
+    def all_labels(self) -> dict[str, str]:
+        """The best label that the files give each name."""
+        return self.prefixed_names | self.foreign_labels | self.labels
 
     def note_columns(self, place: str, uses: Iterable[tuple[str, str | None]]) -> None:
         """Record what each column of a file was used as. A name with another use elsewhere gets the file's name too."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 LONGEST_NAME = 10_000
 
@@ -21,16 +21,18 @@ class Block(NamedTuple):
     cells: Column  # whatever a column holds, as text
     names: Column  # the same, but refusing what cannot be a name, such as a float
     hashed: dict[int, str]  # by line number, the first cells of text that start with # or %
+    values: Callable[[int], list[Any]] | None = None  # a column's typed values, in a format that has types
 
     def only(self, rows: list[int]) -> "Block":
         """The rows at these positions."""
 
-        def narrowed(column: Column) -> Column:
+        def narrowed(column: Callable[[int], list[Any]]) -> Callable[[int], list[Any]]:
             return lambda index: list(map(column(index).__getitem__, rows))
 
         numbers = [self.numbers[row] for row in rows]
         hashed = {number: self.hashed[number] for number in numbers if number in self.hashed}
-        return Block(numbers, narrowed(self.cells), narrowed(self.names), hashed)
+        values = None if self.values is None else narrowed(self.values)
+        return Block(numbers, narrowed(self.cells), narrowed(self.names), hashed, values)
 
 
 @dataclass

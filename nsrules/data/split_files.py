@@ -2,14 +2,21 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
 
 from nsrules.data.dataset import SPLITS, Dataset
 from nsrules.data.loading import from_folder
 from nsrules.data.reader import Reader
 from nsrules.data.tables import PARTS
+from nsrules.data.values.attaching import with_cells
+from nsrules.data.values.table import gather_table
+from nsrules.data.values.writing import attribute_columns, attribute_header, write_csv
 from nsrules.errors import InputError
 from nsrules.graph import Triple
+from nsrules.graph.attributes import Attributes, attribute_rows
 
 _AWKWARD = re.compile(r'[\t\n\r\0]|^[\s\ufeff]|\s$|^".*"$')  # what tab-separated text would not give back
 
@@ -74,3 +81,38 @@ def write_splits(folder: Path, parts: Parts, labels: Mapping[str, str]) -> dict[
             _write_parquet(paths[part], PARTS, parts[part])
     _write_labels(folder, labels)
     return {path: len(parts[part]) for part, path in paths.items()}
+
+
+def _values_read_back(path: Path, dataset: Dataset, attributes: Attributes) -> bool:
+    """Text may lose a value that looks like a missing one, or give a column another type."""
+    try:
+        gathered = gather_table(path, dataset.entities, Reader()).finish({})
+        read = with_cells(replace(dataset, attributes={}), gathered, known={})
+    except InputError:
+        return False
+    if [attribute.kind for attribute in read.attributes.values()] != [kept.kind for kept in attributes.values()]:
+        return False
+    return list(attribute_rows(read.attributes, read.entities)) == list(attribute_rows(attributes, dataset.entities))
+
+
+def write_attributes(folder: Path, dataset: Dataset, listed: np.ndarray) -> dict[Path, int]:
+    """Write the values of the `listed` entities [N] as CSV, or else with types in the header, or else as Parquet.
+
+    Returns the number of rows of the file, if there is one.
+    """
+    ids = np.where(listed, np.arange(len(listed)), -1)
+    attributes = {name: attribute.renumbered(ids) for name, attribute in dataset.attributes.items()}
+    attributes = {name: attribute for name, attribute in attributes.items() if len(attribute.values)}
+    if not attributes:
+        return {}
+    has_no_fact = np.diff(dataset.known.starts) == 0
+    columns = attribute_columns(attributes, dataset.entities, listed & has_no_fact)
+    path = folder / "attributes.csv"
+    for with_types in (False, True):
+        write_csv(path, attribute_header(attributes, with_types), columns)
+        if _values_read_back(path, dataset, attributes):
+            return {path: len(columns[0])}
+    path.unlink()
+    path = path.with_suffix(".parquet")
+    _write_parquet(path, attribute_header(attributes, with_types=True), list(zip(*columns, strict=True)))
+    return {path: len(columns[0])}

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from nsrules.data.dataset import NEGATIVE_SPLITS, SPLITS, Dataset
-from nsrules.data.folders import split_files
+from nsrules.data.folders import attribute_files, split_files
 from nsrules.data.holdout import mirrors
 from nsrules.data.loading import load_data
-from nsrules.data.split_files import write_splits
+from nsrules.data.split_files import write_attributes, write_splits
 from nsrules.errors import InputError
 from nsrules.graph import Graph, Triple
 from nsrules.util.display import Result, counted
@@ -21,6 +21,7 @@ from nsrules.util.files import check_output_folder, output_folder
 _INDUCTIVE_SHARE = 0.3  # of the entities
 _INDUCTIVE_FOLDER = "inductive"
 _OWN_FILES = {f"{split}{suffix}" for split in (*SPLITS, *NEGATIVE_SPLITS) for suffix in (".txt", ".parquet")}
+_OWN_FILES |= {"attributes.csv", "attributes.parquet"}
 
 Parts = dict[str, list[Triple]]  # by a file's name without its suffix
 
@@ -28,7 +29,7 @@ Parts = dict[str, list[Triple]]  # by a file's name without its suffix
 @dataclass(frozen=True, repr=False)
 class Split(Result):
     out: str
-    files: dict[str, int]  # facts in each
+    files: dict[str, int]  # facts in each, or rows in the attributes table
     remarks: list[str]
 
     def __str__(self) -> str:
@@ -52,10 +53,15 @@ def _mirror_groups(graph: Graph) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _draw_held_out(graph: Graph, wanted: dict[str, int], rng: np.random.Generator) -> dict[str, list[int]]:
-    """The rows of up to the wanted number of facts for each split. Every entity and relation keeps a training fact."""
+    """The rows of up to the wanted number of facts for each split.
+
+    Every relation keeps a training fact, and so does every entity that has no value of an attribute.
+    """
     rows, starts = _mirror_groups(graph)
     names = graph.facts + np.array([0, len(graph.entities), 0])  # the entities' ids, then the relations'
-    training_uses = np.bincount(names.ravel()).tolist()
+    uses = np.bincount(names.ravel(), minlength=len(graph.entities))
+    uses[: len(graph.entities)] += graph.has_values  # its values stay in training, like one more fact
+    training_uses = uses.tolist()
     held: dict[str, list[int]] = {split: [] for split in wanted}
     for group in rng.permutation(len(starts) - 1):
         short = [split for split in held if len(held[split]) < wanted[split]]
@@ -112,7 +118,7 @@ def _inductive_entities(graph: Graph, rng: np.random.Generator) -> np.ndarray:
 
 
 def _names_in(parts: Parts) -> set[str]:
-    return {name for triple in parts["train"] for name in triple}
+    return {name for split in SPLITS for triple in parts[split] for name in triple}
 
 
 def _inductive_folders(
@@ -133,7 +139,9 @@ def _inductive_folders(
 
     folders = {}
     for name, place, rows in (("", "the folder", in_first), (_INDUCTIVE_FOLDER, f"{_INDUCTIVE_FOLDER}/", in_second)):
-        folders[name], remark = _divide(Graph(graph.entities, graph.relations, graph.facts[rows]), valid, test, rng)
+        folders[name], remark = _divide(
+            Graph(graph.entities, graph.relations, graph.facts[rows], graph.attributes), valid, test, rng
+        )
         if remark is not None:
             remarks.append(f"In {place}: {remark}")
     folders[""]["left-out"] = left_out
@@ -150,9 +158,23 @@ def _inductive_folders(
     return folders, remarks
 
 
+def _listed_entities(dataset: Dataset, folders: dict[str, Parts]) -> dict[str, np.ndarray]:
+    """By folder, a mask [N] of the entities whose values go there. The first takes all that the other lacks."""
+    in_second = np.zeros(len(dataset.entities), bool)
+    if _INDUCTIVE_FOLDER not in folders:
+        return {"": ~in_second}
+    ends = {name for split in SPLITS for triple in folders[_INDUCTIVE_FOLDER][split] for name in triple[::2]}
+    in_second[dataset.entities.encode(ends)] = True
+    return {"": ~in_second, _INDUCTIVE_FOLDER: in_second}
+
+
+def _read_files(folder: Path) -> list[Path]:
+    return split_files(folder) + attribute_files(folder) if folder.is_dir() else []
+
+
 def _refuse_rival_files(folder: Path) -> None:
     """A user's `facts.txt` or `dev.csv` is never deleted, but would be read as a part of the new splits."""
-    rivals = [path for path in split_files(folder) if path.name not in _OWN_FILES] if folder.is_dir() else []
+    rivals = [path for path in _read_files(folder) if path.name not in _OWN_FILES]
     if rivals:
         raise InputError(f"{rivals[0]} would be read together with the new splits. Move it, or choose another folder.")
 
@@ -161,14 +183,16 @@ def split(
     data: Any,
     out: str | os.PathLike[str],
     *,
+    attributes: Any = None,
     valid: float = 0.1,
     test: float = 0.1,
     inductive: bool = False,
     seed: int = 0,
     force: bool = False,
 ) -> Split:
-    """Write all the facts of `data` as train, valid and test files in the folder `out`, with its negatives and labels.
+    """Write all the facts of `data` as train, valid and test files in the folder `out`, with all else that it holds.
 
+    `attributes` is a table of the entities' values, as `load_data` takes one.
     `valid` and `test` are the shares of the facts to hold out, and `seed` decides which. With `inductive`, the folder
     `inductive` inside it holds a second graph that shares no entity with the first. Without `force`, only an earlier
     split that nobody has changed is replaced.
@@ -179,7 +203,7 @@ def split(
         )
     destination = check_output_folder(out, force)
     _refuse_rival_files(destination)
-    dataset = load_data(data)
+    dataset = load_data(data, attributes=attributes)
     rng = np.random.default_rng(seed)
     if inductive:
         folders, remarks = _inductive_folders(dataset, valid, test, rng)
@@ -188,13 +212,15 @@ def split(
         folders = {"": {**parts, **dataset.false_triples}}
         remarks = [] if remark is None else [remark]
 
-    labels = dataset.relations.labels | dataset.entities.labels
+    labels = dataset.graph.attribute_names.labels | dataset.relations.labels | dataset.entities.labels
+    listed = _listed_entities(dataset, folders)
     files = {}
     with output_folder(out, force) as new:
         for name, parts in folders.items():
-            for path, count in write_splits(new / name, parts, labels).items():
+            written = write_splits(new / name, parts, labels) | write_attributes(new / name, dataset, listed[name])
+            for path, count in written.items():
                 files[path.relative_to(new).as_posix()] = count
-    for path in split_files(destination):
+    for path in _read_files(destination):
         if path.name not in files:
             remarks.append(f"{Path(out, path.name)} was there before, and stays. Move it, or it is read with these.")
     return Split(str(out), files, remarks)

@@ -30,6 +30,7 @@ class Table:
     uses: dict[int, str] = field(default_factory=dict)  # of the columns that have one, by index
     guessed: bool = False  # no header said what the columns are, or whether the first row is one
     has_properties: bool = False  # its format declares the other columns to be properties of the edges
+    attribute_columns: list[int] = field(default_factory=list)  # where rows of nodes stand among those of edges
     last_part: int | None = None  # in free text, the part that ends a line, and so may carry a closing dot
     hashed: dict[int, str] = field(default_factory=dict)  # by line number, the first cells that start with # or %
     mark_columns: dict[int, MarkColumn] = field(default_factory=dict)
@@ -43,6 +44,11 @@ class Table:
     @property
     def is_edge_list(self) -> bool:
         return bool(self.uses) and "relation" not in self.uses.values()
+
+    def named_uses(self) -> Iterator[tuple[str, str | None]]:
+        """Each column's name with what it is used as."""
+        uses = dict.fromkeys(self.attribute_columns, "attribute") | self.uses
+        return ((name, uses.get(index)) for index, name in enumerate(self.column_names))
 
     def leave_out(self, rows: np.ndarray, reason: str, reader: Reader) -> None:
         """Remove the rows of a mask [F], and count them."""

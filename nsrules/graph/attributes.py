@@ -62,6 +62,12 @@ class Attribute:
             return date.fromordinal(int(value)).isoformat()
         return np.format_float_positional(value, trim="-")
 
+    def texts(self) -> list[str]:
+        """Write all V values."""
+        distinct, places = np.unique(self.values, return_inverse=True)
+        texts = [self.text(value) for value in distinct]
+        return [texts[place] for place in places.tolist()]
+
     def of(self, entity: int) -> np.ndarray:
         """Return one entity's values."""
         first, last = self.entities.searchsorted([entity, entity + 1])
@@ -109,7 +115,5 @@ def merged_attributes(older: Attributes, newer: Attributes) -> Attributes:
 def attribute_rows(attributes: Attributes, entities: Names) -> Iterator[tuple[str, str, str]]:
     """Yield (entity, attribute, value) as text: the rows of the table `attributes` that the SQL export reads."""
     for name, attribute in attributes.items():
-        distinct, places = np.unique(attribute.values, return_inverse=True)
-        texts = [attribute.text(value) for value in distinct]
-        for entity, place in zip(attribute.entities.tolist(), places.tolist(), strict=True):
-            yield entities[entity], name, texts[place]
+        for entity, text in zip(attribute.entities.tolist(), attribute.texts(), strict=True):
+            yield entities[entity], name, text

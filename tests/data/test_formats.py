@@ -87,7 +87,7 @@ def test_limits_refuse_without_reading_on(tmp_path, monkeypatch):
         load_data(write_triples(tmp_path / "facts.tsv", FACTS))
 
 
-def test_rdf_leaves_out_literals_and_prints_prefixes(tmp_path):
+def test_rdf_leaves_out_names_among_literals_and_prints_prefixes(tmp_path):
     path = tmp_path / "g.ttl"
     path.write_text(
         '@prefix ex: <http://e.org/> .\nex:a a ex:Cat ; ex:age 3 ; ex:name "A"@en ; ex:owner [ ex:likes ex:a ] .\n'
@@ -98,7 +98,7 @@ def test_rdf_leaves_out_literals_and_prints_prefixes(tmp_path):
         "ex:owner(ex:a, _:g1)",
         "rdf:type(ex:a, ex:Cat)",
     ]
-    assert data.dropped == {"literals": 2} and data.entities[data.entities.find("ex:a")] == "http://e.org/a"
+    assert data.dropped == {"literals": 1} and data.entities[data.entities.find("ex:a")] == "http://e.org/a"
     path.write_text("@prefix ex: <http://e.org/> .\nex:a ex:b ex:c .\nex:a ex:b .\n")
     with pytest.raises(InputError, match="g.ttl, line 3"):
         load_data(path)

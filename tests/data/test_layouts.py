@@ -14,6 +14,7 @@ from nsrules.commands.complete import NewFact
 from nsrules.commands.new_facts_file import write_new_facts
 from nsrules.data import Dataset
 from nsrules.data.asked import located_triples
+from nsrules.graph.attributes import attribute_rows
 
 FACTS = [("ada", "MAKES", "pie"), ("ada", "MAKES", "stew"), ("bram", "MAKES", "pie")]
 COOKS = "cookId:ID,name,:LABEL\nada,Ada,Cook\nbram,Bram,Cook;Owner\n"
@@ -80,10 +81,7 @@ def test_all_that_a_neo4j_folder_leaves_out_is_counted(tmp_path):
     assert data.files == {"cooks.csv": "nodes", "dishes.csv": "nodes", "m.csv": "edges", "notes.csv": None}
     assert data.dropped == {
         "header rows": 3,
-        "node labels": 3,
-        "node properties": 1,
         "nodes without edges": 1,
-        "ignored columns": 2,
         "ignored files": 1,
     }
 
@@ -111,7 +109,7 @@ def test_apoc_exports(tmp_path, name):
     }
     data = load_data(fill(tmp_path, files) / name)
     assert [data.graph.shown(fact) for fact in data.train] == ["KNOWS(N0, N1)"]
-    assert (data.dropped["node labels"], data.dropped["nodes without edges"]) == (6, 1)
+    assert list(attribute_rows(data.attributes, data.entities)) == [(i, "label", c) for i in "012" for c in "AB"]
 
 
 def test_openke_folders(tmp_path):
@@ -136,12 +134,12 @@ def test_openke_folders(tmp_path):
 
 
 def test_a_folder_names_each_file_with_its_use(tmp_path):
-    for name in ("train.txt", "testing.txt", "train_negatives.txt", "valid_negatives.txt", "attributes.csv"):
+    for name in ("train.txt", "testing.txt", "train_negatives.txt", "valid_negatives.txt", "about.csv"):
         write_triples(tmp_path / name, FACTS)
     (tmp_path / "old").mkdir()
     found = nsrules.inspect(tmp_path)
     assert found.files == {
-        "attributes.csv": None,
+        "about.csv": None,
         "old/": None,
         "testing.txt": None,
         "train.txt": "train",

@@ -1,34 +1,209 @@
 """An attributes table: a header, the entity in the first column, and an attribute in each other."""
 
-import csv
-from datetime import date
+import os
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-import numpy as np
+from nsrules.data import formats
+from nsrules.data.delimited import open_sheet
+from nsrules.data.dialects import SIGNS, Dialect, find_header
+from nsrules.data.frames import frame_sheet, parquet_sheet
+from nsrules.data.json_lines import JSON_LINES, json_sheet
+from nsrules.data.reader import Reader
+from nsrules.data.sheets import Block, Sheet
+from nsrules.data.source import Text, explaining_os_errors, suffix
+from nsrules.data.values.cells import Gatherer, Origin, Rows
+from nsrules.data.values.declared import IGNORE, Heading, heading_of
+from nsrules.data.vocabulary import NUMBER, SPREADSHEET_ERRORS, TIME, word
+from nsrules.errors import InputError
+from nsrules.graph.names import Names
 
-from nsrules.data.dataset import Dataset
-from nsrules.data.source import lines
-from nsrules.graph.attributes import Attribute
+_FRAME = "The attributes table"
+_SHAPE = "a header, the entity in the first column, and an attribute in each other"
+_FULL_ROWS = 0.9  # a header is as wide as this share of the rows, or wider
+_INDEX_HEADERS = ("", "unnamed0", "index")  # over the row numbers that pandas and R write
+_ENTITY_HEADERS = ("id", "entity", "name")
+_TOTALS = ("total", "totals", "grand total", "sum")
+_LONG_FORM = ["attribute", "value"]
 
 
-def with_table(dataset: Dataset, path: Path) -> Dataset:
-    """Return the data with the attributes of a CSV file."""
-    header, *rows = csv.reader(lines(path))
-    dataset = dataset.with_entities(row[0] for row in rows)
-    attributes = {}
-    for column, name in enumerate(header[1:], start=1):
-        entities = dataset.entities.encode(row[0] for row in rows if row[column])
-        attributes[name] = _typed(entities, [row[column] for row in rows if row[column]])
-    return dataset.with_attributes(attributes)
+def _is_header(cells: list[str], below: list[list[str]]) -> bool:
+    """Whether a row is wide enough for a header, which a title is not."""
+    widths = sorted(map(len, below)) or [0]
+    return len(cells) >= max(2, widths[int(_FULL_ROWS * (len(widths) - 1))])
 
 
-def _typed(entities: np.ndarray, cells: list[str]) -> Attribute:
-    try:
-        return Attribute.from_values("number", entities, np.array(cells, float))
-    except ValueError:
-        pass
-    try:
-        return Attribute.from_values("date", entities, np.array([date.fromisoformat(c).toordinal() for c in cells]))
-    except ValueError:
-        categories, places = np.unique(cells, return_inverse=True)
-        return Attribute.from_values("category", entities, places, categories.tolist())
+def _delimiter(text: Text, reader: Reader) -> str:
+    """Find the sign that parts a header and most lines. The facts' own may be another."""
+    lines = text.statements or text.sample
+    fits = {}
+    for sign in dict.fromkeys([*SIGNS.replace(",", ""), ",", reader.delimiter or ","]):
+        rows = Dialect(sign).sample(text)
+        position = find_header(rows, _is_header)
+        if position is not None:
+            _, header = rows[position]
+            fits[sign] = (2 * sum(sign in line for line in lines) > len(lines), -position, len(header))
+    if not fits:
+        raise InputError(f"{text.path} is no attributes table, which has {_SHAPE}.")
+    return max(fits, key=fits.__getitem__)
+
+
+def _open(source: Any, reader: Reader) -> tuple[Sheet, str | None]:
+    """Return the table, and its delimiter if it is text."""
+    if not isinstance(source, str | os.PathLike):
+        sheet = frame_sheet(_with_index_as_column(source), _FRAME)
+        if sheet is None:
+            raise InputError(f"attributes is a file, or a pandas, Polars or Arrow table; got {type(source).__name__}.")
+        return sheet, None
+    path = Path(source).expanduser()
+    if path.is_dir() or suffix(path) == ".parquet":
+        return parquet_sheet(path, index_first=True), None
+    formats.refuse_by_suffix(path, f"Save it as CSV with {_SHAPE}.")
+    if suffix(path) in JSON_LINES:
+        return json_sheet(path, reader), None
+    if suffix(path) in (".json", ".xml", *formats.RDF_SUFFIXES):
+        raise InputError(f"{path} is no table. Save it as CSV, Parquet or JSON Lines, with {_SHAPE}.")
+    text = Text.open(path, reader.encoding)
+    delimiter = _delimiter(text, reader)
+    return open_sheet(text, replace(reader, columns=None, header=None, delimiter=delimiter), _is_header), delimiter
+
+
+def _with_index_as_column(frame: Any) -> Any:
+    """A pandas index that has a name or holds text is the first column."""
+    if not hasattr(frame, "reset_index") or not hasattr(frame, "columns"):
+        return frame
+    is_row_numbers = frame.index.name is None and frame.index.dtype.kind in "iu"
+    return frame if is_row_numbers or frame.index.name in frame.columns else frame.reset_index()
+
+
+def _resolver(entities: Names) -> Callable[[str], str]:
+    """Return the function from a cell to the entity that it names, by name, by label or as <IRI>."""
+
+    def resolve(cell: str) -> str:
+        if cell in entities.ids:
+            return cell
+        if cell.startswith("<") and cell[1:-1] in entities.ids:
+            return cell[1:-1]
+        return entities[entities.find(cell)] if entities.bearers(cell) else cell
+
+    return resolve
+
+
+def _entity_column(sheet: Sheet, header: list[str], entities: Names) -> int:
+    """The first column, unless it holds row numbers, or names no entity while a column such as `id` does."""
+
+    def cells_of(column: int) -> list[str]:
+        return [cells[column] if column < len(cells) else "" for cells in sheet.sample]
+
+    def known(column: int) -> int:
+        return sum(bool(entities.bearers(cell)) for cell in cells_of(column))
+
+    if word(header[0]) in _INDEX_HEADERS and all(map(str.isdecimal, cells_of(0))):
+        is_named = word(header[1]) in _ENTITY_HEADERS and known(1) >= known(0)
+        if is_named or known(1) > known(0):
+            return 1
+    if not known(0):
+        for column, name in enumerate(header):
+            if word(name) in _ENTITY_HEADERS and known(column):
+                return column
+    return 0
+
+
+def _checked_header(sheet: Sheet, entities: Names) -> list[str]:
+    header = sheet.header
+    if header is None or len(header) < 2:
+        raise InputError(f"{sheet.place} is no attributes table, which has {_SHAPE}.")
+    cells_below = {(column, cell) for cells in sheet.sample for column, cell in enumerate(cells)}
+    values = [
+        name
+        for column, name in enumerate(header)
+        if column and name and (NUMBER.fullmatch(name) or TIME.fullmatch(name) or (column, name) in cells_below)
+    ]
+    is_a_row = bool(entities.bearers(header[0]))
+    if values and is_a_row and header not in sheet.sample:
+        raise InputError(
+            f"{sheet.place} has no header: its first row gives {header[0]!r} the value {values[0]!r}. "
+            "Add a row that names the columns."
+        )
+    return header
+
+
+def _headings(sheet: Sheet, header: list[str], entity_column: int) -> dict[int, Heading]:
+    """Return the heading of each column that holds an attribute, by its index. One without a name holds none."""
+    headings: dict[int, Heading] = {}
+    for column, name in enumerate(header):
+        heading = heading_of(" ".join(name.split()))
+        is_row_numbers = column < entity_column and word(name) in _INDEX_HEADERS
+        if column == entity_column or is_row_numbers or not heading.attribute or heading.declared == IGNORE:
+            continue
+        if any(other.attribute == heading.attribute for other in headings.values()):
+            raise InputError(
+                f"{sheet.place} has two columns named {heading.attribute!r}. Rename one. "
+                "An entity with several values takes a row for each."
+            )
+        headings[column] = heading
+    return headings
+
+
+def _entity_rows(block: Block, sheet: Sheet, column: int, entities: Names, reader: Reader) -> tuple[Block, list[str]]:
+    """Return the block without its comments, totals and empty rows, and the entity of each row."""
+    names = block.names(column)
+    if all(map(entities.ids.__contains__, names)):
+        return block, names
+    resolve = _resolver(entities)
+    kept = {}
+    for row, (number, cell) in enumerate(zip(block.numbers, names, strict=True)):
+        try:
+            name = resolve(cell)
+        except InputError as error:
+            raise InputError(f"{sheet.where(number)}: {error}") from error
+        if name in entities.ids:
+            kept[row] = name
+        elif number in block.hashed:
+            reader.dropped["comments"] += 1
+        elif name.lower().rstrip(":") in _TOTALS:
+            reader.dropped["rows of totals"] += 1
+        elif name and name not in SPREADSHEET_ERRORS:
+            kept[row] = name
+        elif any(block.cells(other)[row] for other in range(sheet.width)):
+            raise InputError(f"{sheet.where(number)}: the entity is missing. Fill it in or remove the row.")
+    return block.only(list(kept)), list(kept.values())
+
+
+def _add_long_rows(block: Block, rows: Rows, sheet: Sheet, gatherer: Gatherer) -> None:
+    """Take rows of entity, attribute and value."""
+    values = (block.values or block.cells)(2)
+    positions: dict[str, list[int]] = {}
+    for row, name in enumerate(block.names(1)):
+        if not name:
+            raise InputError(f"{sheet.where(block.numbers[row])}: the attribute is missing. Fill it in.")
+        positions.setdefault(name, []).append(row)
+    for name, chosen in positions.items():
+        gatherer.add_values(sheet.column_names[2], heading_of(name), rows.only(chosen), [values[row] for row in chosen])
+
+
+def gather_table(source: Any, entities: Names, reader: Reader) -> Gatherer:
+    """Gather the cells of a file or a data frame. Its first column may give the graph's `entities` by their labels."""
+    with explaining_os_errors(source if isinstance(source, str | os.PathLike) else _FRAME):
+        sheet, delimiter = _open(source, reader)
+    header = _checked_header(sheet, entities)
+    is_long = [word(name) for name in header[1:]] == _LONG_FORM
+    entity_column = 0 if is_long else _entity_column(sheet, header, entities)
+    headings = {} if is_long else _headings(sheet, header, entity_column)
+
+    gatherer = Gatherer()
+    origin = Origin(sheet.place, "attribute values", sheet.unit, is_own_table=True, delimiter=delimiter)
+    for whole in sheet.blocks:
+        block, names = _entity_rows(whole, sheet, entity_column, entities, reader)
+        rows = gatherer.rows(origin, names, block.numbers)
+        if is_long:
+            _add_long_rows(block, rows, sheet, gatherer)
+        for column, heading in headings.items():
+            gatherer.add_column(header[column], heading, rows, block, column)
+
+    uses = {1: "attribute name", 2: "attribute"} if is_long else dict.fromkeys(headings, "attribute")
+    uses[entity_column] = "entity"
+    reader.note_columns(sheet.place, ((name, uses.get(column)) for column, name in enumerate(sheet.column_names)))
+    return gatherer

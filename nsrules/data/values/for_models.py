@@ -1,0 +1,184 @@
+"""Attributes as a model needs them: fit to learn from, and of the types that its rules test."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import groupby
+from pathlib import Path
+
+import numpy as np
+
+from nsrules.data.account import listed
+from nsrules.data.dataset import SPLITS, Dataset
+from nsrules.data.values.attaching import with_cells
+from nsrules.data.values.cells import Outcome
+from nsrules.data.values.declared import heading_of
+from nsrules.errors import InputError
+from nsrules.graph import distinct_facts
+from nsrules.graph.attributes import Attribute, attribute_names, renumbered_attributes
+from nsrules.util.display import counted
+from nsrules.util.progress import log
+
+_MOST_LISTED = 10
+
+
+def _find_attribute(dataset: Dataset, text: str) -> str | None:
+    """Return the attribute with this name or label, unless a relation has it too."""
+    names = attribute_names(dataset.attributes)
+    if dataset.relations.bearers(text):
+        return None
+    return names[names.find(text)] if names.bearers(text) else None
+
+
+def _without(dataset: Dataset, names: Iterable[str]) -> Dataset:
+    unwanted = set(names)
+    return replace(
+        dataset, attributes={name: kept for name, kept in dataset.attributes.items() if name not in unwanted}
+    )
+
+
+def _with_attribute_as_relation(dataset: Dataset, name: str) -> Dataset:
+    """Turn a category into a relation whose tails are its values. Those that a held-out file gave stay held out."""
+    attribute = dataset.attributes[name]
+    if attribute.kind != "category":
+        raise InputError(
+            f"{name!r} is an attribute that holds {attribute.kind}s. Rules can test it, but they predict only "
+            f"relations and categories. If it has few values, head its column {name}:category."
+        )
+    dataset = dataset.with_entities(attribute.categories).with_relation(name, attribute.label)
+    attribute = dataset.attributes[name]
+    tails = dataset.entities.encode(attribute.categories)[attribute.values.astype(np.int64)]
+    facts = np.column_stack([attribute.entities, np.full(len(tails), dataset.relations.ids[name]), tails])
+
+    split_of_entity = np.zeros(len(dataset.entities), np.int64)  # as places in SPLITS
+    for cells in (outcome.cells for outcome in dataset.attribute_outcomes if outcome.cells.attribute == name):
+        uses = [dataset.files.get(Path(origin.place).name) for origin in cells.origins]
+        split_of_origin = np.array([SPLITS.index(use) if use in SPLITS else 0 for use in uses])
+        ids = dataset.entities.encode(cells.entity_names)[cells.entities]
+        np.maximum.at(split_of_entity, ids[ids >= 0], split_of_origin[cells.origin_ids][ids >= 0])
+    train, valid, test = (
+        distinct_facts(np.concatenate([getattr(dataset, split), facts[split_of_entity[facts[:, 0]] == place]]))
+        for place, split in enumerate(SPLITS)
+    )
+    return replace(_without(dataset, [name]), train=train, valid=valid, test=test)
+
+
+def _restates(dataset: Dataset, attribute: Attribute, relation: int) -> bool:
+    """Whether most of the relation's facts about entities with this attribute have their value as the tail."""
+    facts = dataset.known.facts
+    facts = facts[(facts[:, 1] == relation) & np.isin(facts[:, 0], attribute.entities)]
+    stated = 0
+    for head, _, tail in facts.tolist():
+        name = dataset.entities[tail]
+        values = {attribute.text(value) for value in attribute.of(head)}
+        stated += name in values or dataset.entities.labels.get(name) in values
+    return 2 * stated > len(facts)
+
+
+def _without_answers(dataset: Dataset) -> Dataset:
+    """Leave out each attribute that is a relation over again, since it would give the held-out facts away."""
+    relations = {name.casefold(): relation for relation, name in enumerate(dataset.relations.names)}
+    for name, attribute in dataset.attributes.items():
+        relation = relations.get(name.casefold())
+        if relation is not None and attribute.kind == "category" and _restates(dataset, attribute, relation):
+            log.warning("Leaving out the attribute %r: it repeats the relation, and would give its facts away", name)
+            dataset = _without(dataset, [name])
+    return dataset
+
+
+def _require_linked_values(dataset: Dataset) -> None:
+    """Refuse a table that is about none of the entities that have facts, for nothing could be learned from it."""
+    origins = [outcome.cells for outcome in dataset.attribute_outcomes if outcome.cells.origin.is_own_table]
+    if not origins:
+        return
+    cells = origins[-1]
+    ids = dataset.entities.encode(cells.entity_names)
+    if not np.diff(dataset.known.starts)[ids].any():
+        raise InputError(
+            f"{cells.origin.place} names no entity that has a fact. Its first column holds {cells.entity_names[0]!r}, "
+            f"and the facts {dataset.entities[dataset.train[0, 0]]!r}. Put the entities first, spelled as in the facts."
+        )
+
+
+def for_learning(dataset: Dataset, relation_names: Sequence[str]) -> Dataset:
+    """Return the data to learn the named relations from. A category that is named becomes a relation."""
+    if not dataset.attributes and not dataset.attribute_outcomes:
+        return dataset
+    for text in relation_names:
+        name = _find_attribute(dataset, text)
+        if name is not None:
+            dataset = _with_attribute_as_relation(dataset, name)
+    _require_linked_values(dataset)
+    return replace(_without_answers(dataset), attribute_outcomes=())
+
+
+def without_attributes(dataset: Dataset, texts: Iterable[str]) -> tuple[Dataset, list[str]]:
+    """Leave out the attributes that have these names or labels. Also return the texts that name none."""
+    found = {text: _find_attribute(dataset, text) for text in texts}
+    names = [name for name in found.values() if name is not None]
+    others = [text for text, name in found.items() if name is None]
+    return _without(dataset, names) if names else dataset, others
+
+
+def _is_read_otherwise(outcome: Outcome, known: Attribute) -> bool:
+    """Whether the cells might give other values if they were read as the model's attribute is."""
+    attribute = outcome.attribute
+    if outcome.had_its_type:
+        return False
+    return attribute is None or attribute.kind != known.kind or known.kind == "category"
+
+
+def with_types_of(dataset: Dataset, own: Dataset) -> Dataset:
+    """Return the data with its attributes read as those of a model's `own` data are.
+
+    A row or two cannot show a type, and a category that the model predicts is a relation.
+    """
+    known = dict(own.attributes)
+    for name in own.relations.names:
+        if name not in dataset.relations.ids and name not in known:
+            known[name] = Attribute("category", np.empty(0, np.int64), np.empty(0))
+    again = [
+        outcome.cells
+        for outcome in dataset.attribute_outcomes
+        if outcome.cells.attribute in known and _is_read_otherwise(outcome, known[outcome.cells.attribute])
+    ]
+    of_other_types = [
+        cells.attribute
+        for cells in again
+        if cells.attribute in dataset.attributes
+        and dataset.attributes[cells.attribute].kind != known[cells.attribute].kind
+    ]
+    dataset = _without(dataset, of_other_types) if of_other_types else dataset
+    for _, of_one_gatherer in groupby(again, key=lambda cells: id(cells.entity_names)):
+        dataset = with_cells(dataset, list(of_one_gatherer), known)
+
+    for name, attribute in dataset.attributes.items():
+        if name in own.attributes and attribute.kind != own.attributes[name].kind:
+            raise InputError(
+                f"The model has {name!r} as a {own.attributes[name].kind}, the data as a {attribute.kind}."
+            )
+        if name in known and name not in own.attributes and attribute.kind == "category":
+            dataset = _with_attribute_as_relation(dataset, name)
+    return dataset
+
+
+def with_fallback_values(dataset: Dataset, own: Dataset, tested: Iterable[str]) -> Dataset:
+    """Give the data each attribute that it lacks from a model's `own` data, for the entities that both have.
+
+    Say which of the attributes that rules have `tested` it lacks.
+    """
+    given = {*dataset.attributes, *(heading_of(column).attribute for column in dataset.columns)}  # even if empty
+    lacking = {name: attribute for name, attribute in own.attributes.items() if name not in given}
+    if not lacking:
+        return dataset
+    kept = renumbered_attributes(lacking, own.entities, dataset.entities)
+    names = attribute_names(own.attributes)
+    missed = [name for name in dict.fromkeys(tested) if name in lacking]
+    if missed:
+        valued = len(np.unique(np.concatenate([kept[name].entities for name in missed])))
+        saved = f"The model's own values are used for {counted(valued, 'entity', 'entities')}, and no other"
+        log.warning(
+            "Rules test %s, which the data lacks. %s meets those tests. Give values with --attributes",
+            listed([names.shown(names.ids[name]) for name in missed], _MOST_LISTED),
+            saved if valued else "No entity",
+        )
+    return dataset.with_attributes({name: attribute for name, attribute in kept.items() if len(attribute.entities)})

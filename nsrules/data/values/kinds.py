@@ -1,0 +1,234 @@
+"""From an attribute's cells to its type and its values.
+
+A cell that does not fit, or that can be read two ways, is named. In the user's own table it is refused. An export of a
+database cannot well be mended and has other things to learn from, so there the cell or its attribute is left out.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from datetime import date
+from typing import Any
+
+import numpy as np
+
+from nsrules.data.values import texts as plain
+from nsrules.data.values.cells import Cells, Outcome
+from nsrules.data.values.dates import read_dates
+from nsrules.data.values.declared import CATEGORY, COMMA, POINT
+from nsrules.data.values.numbers import read_numbers
+from nsrules.data.values.readings import Readings, matches
+from nsrules.errors import InputError
+from nsrules.graph.attributes import Attribute, Attributes, Kind
+from nsrules.util.display import counted
+
+_READERS: dict[Kind, Callable[[Any], Readings]] = {"number": read_numbers, "date": read_dates}
+# The share of the cells that must be numbers, or dates, if the others are to count as mistakes.
+_MOST_OF_A_TABLE = 0.5
+_MOST_OF_AN_EXPORT = 0.8
+_SAMPLE = 200  # texts, which spare a column of other things a whole reading
+_DOUBTS_A_PROOF = 50  # cells that read two ways; one cell that reads one way settles no more, for it may be a slip
+
+
+class _Column:
+    """One attribute's cells, with the type that they have or that the model's attribute `known` gives them."""
+
+    def __init__(self, cells: Cells, known: Attribute | None) -> None:
+        self.cells = cells
+        self.known = known
+        self.name = cells.attribute
+        self.counts = np.bincount(cells.text_ids)  # [D]
+        self.is_missing = plain.missing_marks(cells.texts)  # [D]
+        self.outcome = Outcome(cells, had_its_type=known is not None)
+        self.kind, self.readings = self._type()
+
+    def _type(self) -> tuple[Kind, Readings | None]:
+        texts = self.cells.texts
+        declared = self.cells.declared
+        if self.known is not None:
+            return self.known.kind, _READERS[self.known.kind](texts) if self.known.kind in _READERS else None
+        if declared.kind in ("category", "boolean", "other"):
+            return "category", None
+        is_own_table = self.cells.origin.is_own_table
+        for kind, read in _READERS.items():
+            if declared.kind == kind and is_own_table:
+                return kind, read(texts)
+
+        filled = texts.filter(~self.is_missing)
+        if plain.are_codes(self.name, filled, is_typed=declared.way == POINT):
+            return "category", None
+        share = _MOST_OF_A_TABLE if is_own_table else _MOST_OF_AN_EXPORT
+        sample = filled[:: 1 + len(filled) // _SAMPLE]
+        for kind, read in _READERS.items():
+            if (kind == "number" and declared.kind == "text") or not read(sample).resembles.any():
+                continue
+            readings = read(texts)
+            is_most = self.counts[readings.resembles].sum() > share * self.counts[~self.is_missing].sum()
+            if is_most or declared.kind == kind:
+                return kind, readings
+        return "category", None
+
+    def proven_way(self) -> str | None:
+        """The way of reading that the file declares, or that enough cells need and that most need."""
+        if self.readings is None:
+            return None
+        if self.cells.declared.way in self.readings.by_way:
+            return self.cells.declared.way
+        proofs = {way: self.counts[self.readings.only(way)].sum() for way in self.readings.by_way}
+        way = max(proofs, key=proofs.__getitem__)
+        doubts = self.counts[self.readings.differ].sum()
+        return way if proofs[way] and proofs[way] * _DOUBTS_A_PROOF >= doubts else None
+
+    def finish(self, file_way: str | None) -> Outcome:
+        """Make the attribute. `file_way` is how the other columns of the file write this type, if they agree."""
+        if self.readings is None:
+            self._take_categories()
+        else:
+            way = self.proven_way() or self._likely_way(self.readings, file_way)
+            if way is not None:
+                self._take_values(self.readings.by_way[way])
+        if self.outcome.attribute is not None and self.is_missing.any():
+            where, text = self._first(self.is_missing)
+            self.outcome.remarks.append(f"{where}: {text} is taken as a missing value{self._others(self.is_missing)}.")
+        return self.outcome
+
+    def _first(self, is_marked: np.ndarray) -> tuple[str, str]:
+        """Say where the first marked cell is, and what it holds."""
+        where, text_id = self.cells.first(is_marked)
+        return where, f"{self.cells.texts[text_id].as_py()!r:.80} under {self.cells.shown!r}"
+
+    def _others(self, is_marked: np.ndarray) -> str:
+        others = self.counts[is_marked].sum() - 1
+        return f", like {counted(others, 'other cell')}" if others else ""
+
+    def _leave_out(self, reason: str) -> None:
+        self.outcome.reason = reason
+        self.outcome.left_out = int(self.counts[~self.is_missing].sum())
+
+    def _keep(self, values: np.ndarray, categories: Sequence[str] = ()) -> None:
+        """Make the attribute from the value [D] of each text, which is NaN for those that give none."""
+        by_cell = values[self.cells.text_ids]
+        has_value = ~np.isnan(by_cell)
+        entities = self.cells.entities[has_value]
+        self.outcome.attribute = Attribute.from_values(self.kind, entities, by_cell[has_value], categories)
+
+    # Numbers and dates.
+
+    def _likely_way(self, readings: Readings, file_way: str | None) -> str | None:
+        """Choose a way of reading where the cells prove none, or return None and leave the attribute out."""
+        differ = readings.differ
+        if not differ.any():
+            return next(iter(readings.by_way))
+        where, text = self._first(differ)
+        _, text_id = self.cells.first(differ)
+        shown = {way: self._shown(values[text_id]) for way, values in readings.by_way.items()}
+        headers = " or ".join(f"{self.name}:{way} for {value}" for way, value in shown.items())
+        is_own_table = self.cells.origin.is_own_table
+        if file_way is not None:
+            self.outcome.remarks.append(f"{where}: {text} is read as {shown[file_way]}, going by the other columns.")
+            return file_way
+        if self.kind == "number" and self._has_decimal_points(differ):
+            if is_own_table:
+                self.outcome.remarks.append(
+                    f"{where}: {text} is read as a decimal. If not, head it {self.name}:{COMMA}."
+                )
+            return POINT
+        doubt = f"{where}: {text} can be read as {' or as '.join(shown.values())}"
+        if is_own_table:
+            raise InputError(f"{doubt}. Say which in the column's header: {headers}.")
+        self._leave_out(f"{self.kind}s that can be read two ways")
+        self.outcome.remarks.append(f"{doubt}, so the attribute is left out. To use it, give it with --attributes.")
+        return None
+
+    def _shown(self, value: float) -> str:
+        if self.kind == "date":
+            return date.fromordinal(int(value)).isoformat()
+        return np.format_float_positional(value, trim="-")
+
+    def _has_decimal_points(self, differ: np.ndarray) -> bool:
+        """Whether cells such as 1.234 may be taken as programs write them, since nothing hints at thousands."""
+        texts = self.cells.texts
+        if self.cells.origin.delimiter == ";" or not matches(texts.filter(differ), r".*\..*").all():
+            return False
+        doubts = self.counts[differ].sum()
+        are_round = 2 * self.counts[differ & matches(texts, r".*00\D*")].sum() > doubts
+        stand_among_hundreds = doubts > 1 and matches(texts, r"\D*[1-9]\d\d?\D*").any()
+        return not are_round and not stand_among_hundreds
+
+    def _take_values(self, values: np.ndarray) -> None:
+        is_stray = np.isnan(values) & ~self.is_missing
+        if is_stray.any():
+            where, text = self._first(is_stray)
+            if self.cells.origin.is_own_table:
+                raise InputError(f"{where}: {text} {self._fault(is_stray)}. {self._advice()}")
+            self.outcome.remarks.append(f"{where}: {text} {self._fault(is_stray)}, and is left out.")
+            self.outcome.left_out = int(self.counts[is_stray].sum())
+        if np.isnan(values).all():
+            self._leave_out(f"no {self.kind}s that can be read")
+        else:
+            self._keep(values)
+
+    def _fault(self, is_stray: np.ndarray) -> str:
+        _, text_id = self.cells.first(is_stray)
+        is_miswritten = self.readings is not None and self.readings.resembles[text_id]
+        if not is_miswritten:
+            fault = f"is not a {self.kind}"
+        elif self.kind == "number":
+            fault = "has another unit or decimal mark than the other numbers"
+        else:
+            fault = "lacks its century, or has another order than the other dates"
+        return fault + self._others(is_stray)
+
+    def _advice(self) -> str:
+        example = "1234.5" if self.kind == "number" else "2024-12-31"
+        mend = f"Write it as in {example}, or leave it empty."
+        if self.known is not None:
+            return f"The model has this attribute as a {self.kind}. {mend}"
+        return f"{mend} If the column holds no {self.kind}s, head it {self.name}:category or {self.name}:ignore."
+
+    # Categories.
+
+    def _take_categories(self) -> None:
+        cells = self.cells
+        known = () if self.known is None else self.known.categories
+        if cells.declared == CATEGORY:
+            self.is_missing[:] = False
+        else:
+            self.is_missing = plain.missing_among_texts(cells.texts, self.is_missing, known)
+        filled = cells.texts.filter(~self.is_missing)
+        reason = self._why_no_category(filled)
+        if reason is not None:
+            self._leave_out(reason)
+            return
+
+        categories = cells.texts.to_pylist()
+        if plain.are_booleans(known):
+            categories = plain.spelled_alike(categories, known)
+        elif cells.declared.kind == "boolean":
+            categories = plain.spelled_alike(categories, ["true", "false"])
+        elif plain.are_booleans(filled.to_pylist()):
+            commonest_first = np.argsort(-self.counts[~self.is_missing], kind="stable")
+            categories = plain.spelled_alike(categories, filled.take(commonest_first).to_pylist())
+        self._keep(np.where(self.is_missing, np.nan, np.arange(len(categories))), categories)
+
+    def _why_no_category(self, filled: Any) -> str | None:
+        declared = self.cells.declared.kind
+        if not len(filled):
+            return "no values"
+        is_boolean = plain.are_booleans(filled[:_SAMPLE].to_pylist())
+        if self.known is not None or declared in ("category", "boolean") or is_boolean:
+            return None
+        if declared == "other":
+            return "a type that rules cannot test"
+        return plain.why_no_category(filled, int(self.counts[~self.is_missing].sum()))
+
+
+def read_attributes(all_cells: Sequence[Cells], known: Attributes) -> list[Outcome]:
+    """Return the outcome for each attribute's cells. One that a model has already, in `known`, keeps its type."""
+    columns = [_Column(cells, known.get(cells.attribute)) for cells in all_cells]
+    ways = defaultdict(set)  # by file and type, the ways that its columns prove
+    for column in columns:
+        way = column.proven_way()
+        if way is not None and column.cells.origin.is_own_table:
+            ways[column.cells.origin, column.kind].add(way)
+    file_ways = {key: found.pop() for key, found in ways.items() if len(found) == 1}
+    return [column.finish(file_ways.get((column.cells.origin, column.kind))) for column in columns]
