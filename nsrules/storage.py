@@ -271,7 +271,7 @@ def _read_contents(folder: Path, manifest: Manifest) -> Contents:
     names = json.loads(files[_NAMES])
     data = _read_dataset(names, files[_FACTS], tuple(manifest["walked"]))
     data = data.with_attributes(attributes_from_files(files))
-    data = data.excluding(manifest["settings"].get("exclude", ()))
+    data = data.excluding(filter(data.relations.bearers, manifest["settings"].get("exclude", ())))  # no attributes
     if names.get("constants"):  # where folders of the first release keep them
         files[CONSTANTS] = _json(names["constants"])
     as_read = {name: files[name] for name in (*predictor_class.editable_files, *changed)}

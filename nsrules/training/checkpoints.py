@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from nsrules.data import Dataset
+from nsrules.data.values.saving import attributes_to_files
 from nsrules.errors import InputError
 from nsrules.settings import Settings
 from nsrules.training import clock as clocks
@@ -83,6 +84,8 @@ def _identity_of(dataset: Dataset, settings: Settings) -> dict[str, Any]:
     digest = hashlib.sha256(json.dumps(outline).encode())
     for facts in (dataset.train, dataset.valid, dataset.test, dataset.train_negatives):
         digest.update(np.ascontiguousarray(facts).ravel().data)
+    for content in attributes_to_files(dataset.attributes).values():
+        digest.update(content)
     fixed = {name: value for name, value in settings.to_dict().items() if name not in _FREE_SETTINGS}
     return {"data": digest.hexdigest(), "settings": fixed}
 

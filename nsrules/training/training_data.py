@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from nsrules.data import Dataset
+from nsrules.data.values.for_models import for_learning, without_attributes
 from nsrules.errors import InputError
 from nsrules.evaluation import sample_of
 from nsrules.graph import Graph
@@ -35,11 +36,15 @@ class TrainingData:
         return self.dataset.train_graph
 
     def excluding(self, names: tuple[str, ...]) -> "TrainingData":
-        """Return this data with the named relations out of the graph that is walked. They can still be learned."""
-        dataset = self.dataset.excluding(names)
+        """Return this data with the named relations out of the graph that is walked. They can still be learned.
+
+        An attribute that is named is left out.
+        """
+        dataset, relation_names = without_attributes(self.dataset, names)
+        dataset = dataset.excluding(relation_names)
         if dataset is self.dataset:
             return self
-        if not dataset.train_graph.fact_count:
+        if not dataset.train_graph.fact_count and not dataset.attributes:
             raise InputError("Every relation that has training facts is excluded, so a rule would have nothing to use.")
         return TrainingData(dataset, self.relations)
 
@@ -108,6 +113,7 @@ class TrainingData:
 
 def prepare(dataset: Dataset, relation_names: tuple[str, ...]) -> TrainingData:
     """Hold out facts where the dataset has none, to learn the named relations, or all if none is named."""
+    dataset = for_learning(dataset, relation_names)
     memory.require(BYTES_A_FACT * len(dataset.train), f"Learning from {len(dataset.train):,} facts")
     if relation_names:
         relations = np.unique([dataset.relations.find(name) for name in relation_names])

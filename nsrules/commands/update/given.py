@@ -55,7 +55,7 @@ def read_given(source: Any, own: Dataset, reading: Mapping[str, Any]) -> Given:
     """Read `source`, in any form that `load_data` takes or None, for the model whose data is `own`."""
     if source is None:
         return Given()
-    data = load_changes(source, own.relations, **reading)
+    data = load_changes(source, own, **reading)
     relations = own.relations.encode(_as_names(data.relations.names, own.relations, {}))
     facts = np.concatenate([getattr(data, split) for split in SPLITS])
     sizes = np.bincount(facts[:, 1], minlength=len(relations))
