@@ -67,7 +67,7 @@ METHODS = {
     "plain-rules": Method(
         "nsrules.predictors.plain_rules.predictor:PlainRules",
         "nsrules.training.plain_rules:fit",
-        ("rules", "fitted_facts", *_SIGNED_DRUM),
+        ("rules", "tests", "fitted_facts", *_SIGNED_DRUM),
         devices=("cpu", "cuda"),
         distributed=True,
     ),

@@ -136,6 +136,9 @@ class Settings:
     identity: bool | None = _setting(switch, "object identity: variables take different entities")
     aggregation: str | None = _setting(_aggregation, "max, noisy-or, or noisy-or-N for the N best rules")
     rules: int | None = _setting(whole(1), "the most rules for a relation; for rnnlogic, for each of its directions")
+    tests: int | None = _setting(
+        whole(0, 2), "the most tests in a plain rule, such as salary(X) ≥ 90,000; 0: paths alone"
+    )
     fitted_facts: tuple[int, ...] | None = _setting(
         _several(whole(0)), "facts that a relation's plain rules are fitted to: one number, or one for each relation"
     )

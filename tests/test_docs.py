@@ -8,8 +8,7 @@ from types import ModuleType
 import pytest
 
 import nsrules
-from nsrules.graph.core import Graph, encode
-from nsrules.graph.names import Names
+from nsrules.data import Dataset
 from nsrules.graph.queries import Queries
 from nsrules.methods import METHODS, Method
 from nsrules.model import Model
@@ -88,12 +87,11 @@ def test_the_worked_score_of_the_plain_rules_page():
     page = (ROOT / "docs/plain-rules.md").read_text(encoding="utf-8")
     (rules,) = re.findall(r"```json\n(.*?)```", page, re.DOTALL)
     (stated,) = re.findall(r"ln 2  =  ([\d.]+)", page)
-    entities = Names("entity", ["ann", "bea", "cy", "di"])
-    relations = Names("relation", ["aunt", "mother", "sister"])
     facts = [("ann", "sister", "bea"), ("bea", "mother", "cy"), ("bea", "mother", "di")]
-    graph = Graph(entities, relations, encode(facts, entities, relations))
+    data = Dataset.from_splits({"train": facts, "test": [("ann", "aunt", "cy")]})
+    graph, entities, relations = data.graph, data.entities, data.relations
 
-    predictor = PlainRules(*parse_rules(rules.encode(), relations))
+    predictor = PlainRules(*parse_rules(rules.encode(), data))
     (scores,) = predictor.score(graph, Queries.ask(entities.find("ann"), relations.find("aunt")))
     assert scores.dense()[entities.find("cy")] == pytest.approx(float(stated), abs=5e-4)
 

@@ -3,6 +3,8 @@
 A step is an operator below 2R, or *linked*, which is 2R and follows every edge. An edge's value is
 (the edges by which the step can leave its source × those by which it can arrive at its target)^−½, both counted after
 hiding. A body's mass at an entity is the sum over its paths of the product of their values. Paths may return.
+A path counts only if it meets the rule's tests, which guard its steps. An empty body has one path to each entity, of
+mass 1.
 
 With a cut at hubs, a path passes *through* an entity only if neither of the two fans that it uses there is too wide.
 Its ends may be hubs. Like the values, that cut is the same from both ends.
@@ -15,11 +17,12 @@ from typing import NamedTuple
 import numpy as np
 
 from nsrules.graph import Graph
-from nsrules.graph.paths import Body
+from nsrules.graph.premises import Premise, Test
 from nsrules.graph.queries import NONE
 from nsrules.kernels.compiling import helper, inlined, signed, unsigned
-from nsrules.kernels.layout import KernelGraph, kernel_graph
-from nsrules.kernels.steps import inverse_step, is_linked, step_edges
+from nsrules.kernels.guards import Guards, kernel_guards, only_arrival, passes
+from nsrules.kernels.layout import KernelGraph, inverse, kernel_graph
+from nsrules.kernels.steps import inverse_step, is_anywhere, is_linked, step_edges
 from nsrules.kernels.walkable import NO_LIMIT, Query, hides_something, is_an_end, is_too_wide, loses_an_edge, may_walk
 
 
@@ -35,8 +38,10 @@ class Bodies(NamedTuple):
     """M bodies. Walked in `order`, each shares as long a prefix as it can with the one before."""
 
     steps: np.ndarray  # [M, T + 1] padded with NONE
+    step_guards: np.ndarray  # [M, T + 1] the guard of each step, or NONE
     lengths: np.ndarray  # [M]
     order: np.ndarray  # [M]
+    guards: Guards
 
     @property
     def longest(self) -> int:
@@ -51,6 +56,7 @@ class States(NamedTuple):
     listed: np.ndarray  # [T + 1, N + 1] the entities that have mass
     sizes: np.ndarray  # [T + 1] how many are listed
     steps: np.ndarray  # [T + 1] the steps that led to the states after the first, and then NONE
+    step_guards: np.ndarray  # [T + 1] their guards
     work: np.ndarray  # [T + 1] the edges that were visited on the way to each state
 
 
@@ -75,15 +81,28 @@ def _value_edges(graph: Graph) -> ValuedGraph:
     return ValuedGraph(kernel_graph(graph), values, mean_fans)
 
 
-def kernel_bodies(graph: Graph, bodies: Sequence[Body]) -> Bodies:
-    """Check bodies against the graph, and lay them out for the kernels."""
-    lengths = np.array([len(body) for body in bodies], np.int64)
-    flat = np.array([step for body in bodies for step in body], np.int64)
-    if (lengths == 0).any() or ((flat < 0) | (flat > graph.stay)).any():
-        raise ValueError(f"Expected bodies of at least one step, each from 0 to {graph.stay}.")
-    steps = np.full((len(bodies), lengths.max(initial=0) + 1), NONE, np.int64)
+def kernel_bodies(graph: Graph, premises: Sequence[Premise]) -> Bodies:
+    """Check premises against the graph, and lay them out for the kernels."""
+    if any(not 0 <= step <= graph.stay for premise in premises for step in premise.body):
+        raise ValueError(f"Expected bodies with steps from 0 to {graph.stay}.")
+    anywhere = (graph.stay + 1,)
+    lengths = np.array([premise.last for premise in premises], np.int64)
+    steps = np.full((len(premises), lengths.max(initial=0) + 1), NONE, np.int64)
+    flat = [step for premise in premises for step in premise.body or anywhere]
     steps[np.arange(steps.shape[1]) < lengths[:, None]] = flat
-    return Bodies(steps, lengths, np.lexsort(steps.T[::-1]))
+
+    users: dict[tuple[int, tuple[Test, ...]], list[int]] = {}  # the premises that have each guard, by depth and tests
+    for m, premise in enumerate(premises):
+        for depth in range(premise.last if premise.tests else 0):
+            if tests := premise.tests_of_step(depth):
+                users.setdefault((depth, tests), []).append(m)
+    guards, numbers = kernel_guards(graph, list(users))
+    step_guards = np.full_like(steps, NONE)
+    for ((depth, _), rows), number in zip(users.items(), numbers, strict=True):
+        step_guards[rows, depth] = number
+
+    keys = steps * (len(guards.checks) + 1) + step_guards
+    return Bodies(steps, step_guards, lengths, np.lexsort(keys.T[::-1]), guards)
 
 
 def new_states(graph: Graph, steps: int) -> States:
@@ -95,6 +114,7 @@ def new_states(graph: Graph, steps: int) -> States:
         listed=np.empty((depths, count + 1), np.uint32),
         sizes=np.zeros(depths, np.int64),
         steps=np.full(depths, NONE, np.int64),
+        step_guards=np.full(depths, NONE, np.int64),
         work=np.zeros(depths, np.int64),
     )
 
@@ -142,6 +162,14 @@ def step_values(graph: ValuedGraph, step: int) -> int:
     return unsigned(is_linked(step, graph.edges.relation_count))
 
 
+@inlined
+def may_take(graph: KernelGraph, query: Query, guards: Guards, guard: int, h: int, operator: int, t: int) -> bool:
+    """Tell whether the edge from h to t is not hidden, and passes its step's guard if that has one."""
+    if not may_walk(query, h, operator, t):
+        return False
+    return guard == NONE or passes(graph, query, guards, guard, h, t)
+
+
 @helper
 def forget_state(states: States, depth: int) -> None:
     """Empty one state."""
@@ -165,14 +193,38 @@ def steps_in_common(states: States, bodies: Bodies, m: int) -> int:
     """Count the first steps of body m that the states have taken already."""
     depth = 0
     while states.steps[depth] != NONE and states.steps[depth] == bodies.steps[m, depth]:
+        if states.step_guards[depth] != bodies.step_guards[m, depth]:
+            break
         depth += 1
     return depth
 
 
 @helper
-def send(graph: ValuedGraph, query: Query, states: States, depth: int, step: int) -> int:
-    """Send the mass of state `depth` along a step, and add it to the next state. Returns the edges visited."""
+def _send_anywhere(graph: KernelGraph, query: Query, states: States, guards: Guards, guard: int) -> int:
+    """Add the source's mass in the first state to each entity of the next that passes the guard. Returns the work."""
+    if guard != NONE and not passes(graph, query, guards, guard, query.source, NONE):
+        return 0
+    first = 0
+    last = graph.entity_count
+    constant = only_arrival(guards, guard)
+    if constant != NONE:
+        first = constant
+        last = constant + 1
+    for t in range(first, last):
+        if guard == NONE or passes(graph, query, guards, guard, query.source, t):
+            states.listed[1, states.sizes[1]] = t
+            states.sizes[1] += states.masses[1, t] == 0
+            states.masses[1, t] += states.masses[0, query.source]
+    return last - first
+
+
+@helper
+def send(graph: ValuedGraph, query: Query, states: States, depth: int, step: int, guards: Guards, guard: int) -> int:
+    """Send the mass of state `depth` along a guarded step, and add it to the next state. Returns the edges visited."""
     edges = graph.edges
+    if is_anywhere(step, edges.relation_count):
+        return _send_anywhere(edges, query, states, guards, guard)
+    is_guarded = guard != NONE
     values = graph.values[step_values(graph, step)]
     masses = states.masses[depth + 1]
     listed = states.listed[depth + 1]
@@ -186,14 +238,17 @@ def send(graph: ValuedGraph, query: Query, states: States, depth: int, step: int
         first, last = step_edges(edges, h, step)
         if first == last or (may_be_cut(query, depth) and is_cut(edges, query, h, states.steps[depth - 1], step)):
             continue
+        if is_guarded and not passes(edges, query, guards, guard, h, NONE):
+            continue
         work += last - first
         mass = states.masses[depth, unsigned(h)]
         from_an_end = is_an_end(query, h)
         if from_an_end:
             mass *= growth(edges, query, h, step)
+        careful = from_an_end | is_guarded
         for e in range(unsigned(first), unsigned(last)):
             t = signed(edges.targets[e])
-            if from_an_end and not may_walk(query, h, signed(edges.operators[e]), t):
+            if careful and not may_take(edges, query, guards, guard, h, signed(edges.operators[e]), t):
                 continue
             before = masses[unsigned(t)]
             masses[unsigned(t)] = before + mass * values[e]
@@ -211,21 +266,27 @@ def send(graph: ValuedGraph, query: Query, states: States, depth: int, step: int
 
 
 @helper
-def pull(graph: ValuedGraph, query: Query, states: States, depth: int, step: int, t: int) -> float:
+def pull(
+    graph: ValuedGraph, query: Query, states: States, depth: int, step: int, guards: Guards, guard: int, t: int
+) -> float:
     """Return the mass that `send` would carry to the one entity t, by looking back from there."""
     edges = graph.edges
+    if is_anywhere(step, edges.relation_count):
+        return 1.0 if guard == NONE or passes(edges, query, guards, guard, query.source, t) else 0.0
     values = graph.values[step_values(graph, step)]
     masses = states.masses[depth]
     back = inverse_step(step, edges.relation_count)
     first, last = step_edges(edges, t, back)
     to_an_end = is_an_end(query, t)
-    careful = to_an_end | may_be_cut(query, depth)
+    careful = to_an_end | may_be_cut(query, depth) | (guard != NONE)
     total = 0.0
     for e in range(unsigned(first), unsigned(last)):
         h = signed(edges.targets[e])
         mass = masses[unsigned(h)] * values[e]  # an edge has the value of its inverse
         if (careful | is_an_end(query, h)) and mass > 0:
-            if not may_walk(query, t, signed(edges.operators[e]), h):
+            if not may_take(
+                edges, query, guards, guard, h, inverse(signed(edges.operators[e]), edges.relation_count), t
+            ):
                 continue
             if may_be_cut(query, depth) and is_cut(edges, query, h, states.steps[depth - 1], step):
                 continue
@@ -241,10 +302,12 @@ def walk_body(graph: ValuedGraph, query: Query, states: States, bodies: Bodies, 
     """Bring the states up to the first `length` steps of body m. A prefix that they hold is not walked again."""
     for depth in range(steps_in_common(states, bodies, m), length):
         step = bodies.steps[m, depth]
+        guard = bodies.step_guards[m, depth]
         forget_state(states, depth + 1)
         work = 0
         if states.sizes[depth]:
-            work = send(graph, query, states, depth, step)
+            work = send(graph, query, states, depth, step, bodies.guards, guard)
         states.steps[depth] = step
+        states.step_guards[depth] = guard
         states.steps[depth + 1] = NONE
         states.work[depth + 1] = states.work[depth] + states.sizes[depth] + work

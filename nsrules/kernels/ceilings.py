@@ -1,7 +1,7 @@
 """Upper bounds on the mass that a body carries from each entity to any one other, when nothing is hidden.
 
 A body is walked backwards over the whole graph at once. Its last step keeps the largest value of an entity's edges,
-and each earlier step adds up, as if all paths could end in the same place.
+and each earlier step adds up, as if all paths could end in the same place. Tests can only lower a mass.
 """
 
 from typing import NamedTuple
@@ -60,6 +60,8 @@ def _step_back(edges: _Edges, after: np.ndarray, before: np.ndarray) -> None:
 def mass_ceilings(graph: Graph, body: Body) -> np.ndarray:
     """Return [N] for each entity, a number that the body's mass from there to any one entity does not exceed."""
     require_ids("steps", np.array(body), 0, graph.operator_count)
+    if not body:
+        return np.ones(len(graph.entities))
     after = np.empty(0)
     for step in reversed(body):
         before = np.zeros(len(graph.entities))

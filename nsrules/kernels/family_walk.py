@@ -1,7 +1,7 @@
 """Scoring one query by families of plain rules, at every entity that they reach.
 
-A family's sum is linear in the masses. So rules of one family that end in the same step form a *group*: their masses
-are added up before that step, which is the dearest, and it is walked once for them all.
+A family's sum is linear in the masses. So rules of one family that end in the same step, with the same guard, form
+a *group*: their masses are added up before that step, which is the dearest, and it is walked once for them all.
 """
 
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nsrules.graph import Graph
-from nsrules.graph.paths import Body
+from nsrules.graph.premises import Premise
 from nsrules.graph.queries import Queries
 from nsrules.kernels.body_walk import (
     Bodies,
@@ -61,11 +61,12 @@ class Known(NamedTuple):
 
 
 class Groups(NamedTuple):
-    """The rules, sorted into groups that share a family and a last step."""
+    """The rules, sorted into groups that share a family, a last step and its guard."""
 
     rules: np.ndarray  # [M] group after group
     starts: np.ndarray  # [groups + 1] each group's first place in `rules`
     last_steps: np.ndarray  # [groups]
+    last_guards: np.ndarray  # [groups]
     of_family: np.ndarray  # [G + 1] each family's first group
 
 
@@ -113,7 +114,7 @@ class Scratch(NamedTuple):
 def new_batch(
     graph: Graph,
     queries: Queries,
-    bodies: Sequence[Body],
+    premises: Sequence[Premise],
     families: Families,
     priors: Priors,
     widest: int | None,
@@ -127,30 +128,32 @@ def new_batch(
     families = Families(
         np.array(families.of_rule, np.int64), np.array(families.gains, float), np.array(families.weights, float)
     )
-    require_shape("the rules' families", families.of_rule, (len(bodies),))
-    require_shape("gains", families.gains, (len(bodies),))
+    require_shape("the rules' families", families.of_rule, (len(premises),))
+    require_shape("gains", families.gains, (len(premises),))
     require_ids("families", families.of_rule, 0, len(families.weights))
     priors = Priors._make(np.ascontiguousarray(array, float) for array in priors)
     require_shape("the priors of entities", priors.of_entities, (len(graph.entities),))
     require_shape("the priors of ends", priors.of_ends, (len(queries), 2))
     require_shape("constants", priors.constants, (len(queries),))
     asked = kernel_queries(graph, queries, widest=widest)
-    padded = kernel_bodies(graph, bodies)
-    groups = _groups(graph, padded, families)
+    padded = kernel_bodies(graph, premises)
+    groups = _groups(padded, families)
     shape = (len(queries), len(families.weights))
     scales = np.ones(shape) if scales is None else np.array(scales, float, order="C")
     require_shape("scales", scales, shape)
     return Batch(valued_graph(graph), asked, padded, families, groups, priors, _known(graph, known, queries), scales)
 
 
-def _groups(graph: Graph, bodies: Bodies, families: Families) -> Groups:
-    last_steps = bodies.steps[np.arange(len(bodies.lengths)), bodies.lengths - 1]
-    keys = families.of_rule * graph.operator_count + last_steps
-    rules = np.argsort(keys, kind="stable")
-    group_keys, starts = np.unique(keys[rules], return_index=True)
-    group_families, group_steps = np.divmod(group_keys, graph.operator_count)
+def _groups(bodies: Bodies, families: Families) -> Groups:
+    lasts = np.arange(len(bodies.lengths)), bodies.lengths - 1
+    keys = np.stack([bodies.step_guards[lasts], bodies.steps[lasts], families.of_rule])
+    rules = np.lexsort(keys)
+    opens_a_group = np.ones(len(rules), bool)
+    opens_a_group[1:] = np.diff(keys[:, rules]).any(axis=0)
+    starts = np.flatnonzero(opens_a_group)
+    guards, steps, group_families = np.ascontiguousarray(keys[:, rules[starts]])
     of_family = group_families.searchsorted(np.arange(len(families.weights) + 1))
-    return Groups(rules, np.append(starts, len(rules)), group_steps, of_family)
+    return Groups(rules, np.append(starts, len(rules)), steps, guards, of_family)
 
 
 def _known(graph: Graph, known: Graph | None, queries: Queries) -> Known:
@@ -280,7 +283,8 @@ def score_query(batch: Batch, b: int, query: Query, scratch: Scratch) -> None:
         for group in range(groups.of_family[family], groups.of_family[family + 1]):
             _add_up_group(groups, group, scratch.arrived, scratch.sums)
             if scratch.sums.sizes[0]:
-                send(batch.graph, query, scratch.sums, 0, groups.last_steps[group])
+                step = groups.last_steps[group]
+                send(batch.graph, query, scratch.sums, 0, step, batch.bodies.guards, groups.last_guards[group])
         _add_family(batch.families.weights[family], batch.scales[b, family], scratch.sums, scratch.numbers, reached)
 
     for place in range(batch.known.firsts[b], batch.known.lasts[b]):

@@ -1,4 +1,4 @@
-"""The masses of many bodies at a few entities, and the edges on one body's paths between two entities."""
+"""The masses of many premises at a few entities."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,28 +6,24 @@ from typing import NamedTuple
 import numpy as np
 
 from nsrules.graph import Graph
-from nsrules.graph.paths import Body
+from nsrules.graph.premises import Premise
 from nsrules.graph.queries import NONE, Queries
-from nsrules.graph.steps import reverse, step_degrees
 from nsrules.kernels.body_walk import (
     Bodies,
     States,
     ValuedGraph,
     begin_at_source,
-    growth,
-    is_cut,
     kernel_bodies,
-    may_be_cut,
     new_states,
     pull,
-    step_values,
     valued_graph,
     walk_body,
 )
-from nsrules.kernels.compiling import helper, kernel, signed
+from nsrules.kernels.compiling import helper, kernel
 from nsrules.kernels.counter import claim
-from nsrules.kernels.steps import inverse_step, step_edges
-from nsrules.kernels.walkable import KernelQueries, Query, kernel_queries, may_walk, query_at, require_answers
+from nsrules.kernels.guards import only_arrival
+from nsrules.kernels.steps import inverse_step, is_anywhere, step_edges
+from nsrules.kernels.walkable import KernelQueries, kernel_queries, query_at
 from nsrules.util.parallel import share_out
 
 _LOOKUP = 3  # finding an entity's edges takes about as long as visiting so many
@@ -94,6 +90,14 @@ def _masses_at(
         for m in bodies.order:
             depth = bodies.lengths[m] - 1
             step = bodies.steps[m, depth]
+            guard = bodies.step_guards[m, depth]
+            if is_anywhere(step, graph.edges.relation_count):
+                is_listed = only_arrival(bodies.guards, guard) != NONE
+                out.work[b, m] = 1 if is_listed else _LOOKUP * graph.edges.entity_count
+                for cell in range(targets.starts[b], targets.starts[b + 1]):
+                    t = targets.entities[cell]
+                    out.at_cells[cell, m] = pull(graph, query, states, depth, step, bodies.guards, guard, t)
+                continue
             if arrivals.queries[step] != b:
                 _find_arrivals(graph, targets, b, step, arrivals)
             if arrivals.sizes[step] == 0:
@@ -108,23 +112,33 @@ def _masses_at(
                 walk_body(graph, query, states, bodies, m, depth + 1)
             for i in range(arrivals.sizes[step]):
                 cell = arrivals.cells[step, i]
+                t = targets.entities[cell]
                 if pushes:
-                    out.at_cells[cell, m] = states.masses[depth + 1, targets.entities[cell]]
+                    out.at_cells[cell, m] = states.masses[depth + 1, t]
                 else:
-                    out.at_cells[cell, m] = pull(graph, query, states, depth, step, targets.entities[cell])
+                    out.at_cells[cell, m] = pull(graph, query, states, depth, step, bodies.guards, guard, t)
 
 
-def masses_at(graph: Graph, queries: Queries, targets: Targets, bodies: Sequence[Body], widest: int | None) -> Masses:
-    """Walk each body from each query's source, and return its mass at that query's targets."""
+def checked_targets(graph: Graph, queries: Queries, targets: Targets) -> Targets:
+    """Refuse targets that would lead a kernel outside its arrays, and give the others the type that it takes."""
     targets = Targets(np.array(targets.starts, np.int64), np.array(targets.entities, np.int64))
     sizes = np.diff(targets.starts)
     fits = len(sizes) == len(queries) and targets.starts[0] == 0 and targets.starts[-1] == len(targets.entities)
     if not fits or (sizes < 0).any() or ((targets.entities < 0) | (targets.entities >= len(graph.entities))).any():
         raise ValueError("Expected a run of the graph's entities for each query.")
+    return targets
+
+
+def masses_at(
+    graph: Graph, queries: Queries, targets: Targets, premises: Sequence[Premise], widest: int | None
+) -> Masses:
+    """Walk each premise from each query's source, and return its mass at that query's targets."""
+    targets = checked_targets(graph, queries, targets)
+    sizes = np.diff(targets.starts)
     walked = valued_graph(graph)
     asked = kernel_queries(graph, queries, widest=widest)
-    padded = kernel_bodies(graph, bodies)
-    out = Masses(np.zeros((len(targets.entities), len(bodies))), np.zeros((len(queries), len(bodies))))
+    padded = kernel_bodies(graph, premises)
+    out = Masses(np.zeros((len(targets.entities), len(premises))), np.zeros((len(queries), len(premises))))
 
     def on_a_thread(counter: np.ndarray) -> None:
         steps = graph.operator_count
@@ -136,76 +150,5 @@ def masses_at(graph: Graph, queries: Queries, targets: Targets, bodies: Sequence
         )
         _masses_at(counter, walked, asked, targets, padded, new_states(graph, padded.longest), arrivals, out)
 
-    share_out(on_a_thread, 100 * len(queries) * len(bodies))
+    share_out(on_a_thread, 100 * len(queries) * len(premises))
     return out
-
-
-class Layer(NamedTuple):
-    """The edges by which one step of a body goes on to each query's answer, as seen from where they arrive.
-
-    They are sorted by their query, and then as in the graph.
-    """
-
-    queries: np.ndarray  # the position of each edge's query
-    edges: np.ndarray  # of the graph: from the entity after the step, back to the one before it
-    values: np.ndarray
-
-
-@helper
-def _look_back(
-    graph: ValuedGraph, query: Query, states: States, depth: int, step: int, t: int, layer: Layer, size: int
-) -> int:
-    """Add to a layer of `size` edges those by which a step takes mass from state `depth` to t. Returns its new size."""
-    edges = graph.edges
-    back = inverse_step(step, edges.relation_count)
-    first, last = step_edges(edges, t, back)
-    for e in range(first, last):
-        h = signed(edges.targets[e])
-        if states.masses[depth, h] == 0 or not may_walk(query, t, signed(edges.operators[e]), h):
-            continue
-        if may_be_cut(query, depth) and is_cut(edges, query, h, states.steps[depth - 1], step):
-            continue
-        hiding = growth(edges, query, h, step) * growth(edges, query, t, back)
-        layer.edges[size] = e
-        layer.values[size] = graph.values[step_values(graph, step), e] * hiding
-        size += 1
-    return size
-
-
-@kernel
-def _layer_before(
-    graph: ValuedGraph, queries: KernelQueries, body: Bodies, states: States, depth: int, targets: Targets, layer: Layer
-) -> int:
-    """List the edges by which the body's step after state `depth` arrives at the targets. Returns their number."""
-    size = 0
-    for b in range(len(queries.sources)):
-        query = query_at(queries, b)
-        begin_at_source(query, states)
-        walk_body(graph, query, states, body, 0, depth)
-        first = size
-        for cell in range(targets.starts[b], targets.starts[b + 1]):
-            size = _look_back(graph, query, states, depth, body.steps[0, depth], targets.entities[cell], layer, size)
-        for place in range(first, size):
-            layer.queries[place] = b
-    return size
-
-
-def path_layers(graph: Graph, queries: Queries, body: Body, widest: int | None) -> list[Layer]:
-    """Return the edges on the body's paths from each query's source to its answer: a layer a step, the last first."""
-    asked = kernel_queries(graph, queries, widest=widest)
-    require_answers(asked)
-    padded = kernel_bodies(graph, [body])
-    states = new_states(graph, len(body))
-    count = len(graph.entities)
-    targets = Targets(np.arange(len(queries) + 1), asked.answers)
-    layers = []
-    for depth in reversed(range(len(body))):
-        (back,) = reverse(graph, body[depth : depth + 1])
-        most = int(step_degrees(graph, targets.entities, back).sum())
-        layer = Layer(np.empty(most, np.int64), np.empty(most, np.int64), np.empty(most))
-        size = _layer_before(valued_graph(graph), asked, padded, states, depth, targets, layer)
-        layer = Layer(layer.queries[:size], layer.edges[:size], layer.values[:size])
-        layers.append(layer)
-        owners, entities = np.divmod(np.unique(layer.queries * count + graph.targets[layer.edges]), count)
-        targets = Targets(owners.searchsorted(np.arange(len(queries) + 1)), entities)
-    return layers

@@ -1,4 +1,7 @@
-"""The steps of a body. A step is an operator below 2R, or *linked*, which is 2R and follows every edge."""
+"""The steps of a body. A step is an operator below 2R, or *linked*, which is 2R and follows every edge.
+
+The kernels walk an empty body as one step, *anywhere*, which is 2R + 1 and leads to every entity without an edge.
+"""
 
 from nsrules.kernels.compiling import inlined, signed
 from nsrules.kernels.layout import KernelGraph, fan_edges, inverse
@@ -8,6 +11,12 @@ from nsrules.kernels.layout import KernelGraph, fan_edges, inverse
 def is_linked(step: int, relation_count: int) -> bool:
     """Tell whether a step follows every edge."""
     return step == 2 * relation_count
+
+
+@inlined
+def is_anywhere(step: int, relation_count: int) -> bool:
+    """Tell whether a step stands for the empty body."""
+    return step == 2 * relation_count + 1
 
 
 @inlined

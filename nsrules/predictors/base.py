@@ -173,8 +173,11 @@ class Predictor(Scorer):
     def anyburl_lines(self, origin: Origin, relations: np.ndarray, limit: int | None) -> Iterator[str]:
         """Write at most `limit` rules for each of the `relations` as the lines of an AnyBURL rule file."""
         rules = self._all_rules(origin, relations, limit)
-        named = [rule for rule in rules if not rule.exception and origin.data.graph.stay not in rule.clause.body]
-        others = counted(len(rules) - len(named), "exception or linked rule", "exceptions and linked rules")
+        untested = [rule for rule in rules if not rule.tests]
+        named = [rule for rule in untested if not rule.exception and origin.data.graph.stay not in rule.clause.body]
+        others = counted(len(untested) - len(named), "exception or linked rule", "exceptions and linked rules")
+        if len(untested) < len(rules):
+            others += f", and {counted(len(rules) - len(untested), 'rule')} with tests,"
         log.warning("AnyBURL's format holds counts alone: the learned weights, any prior and %s are left out", others)
         figures = [(rule.clause, rule.predictions, rule.support) for rule in named]
         return rule_lines(figures, origin.data.entities, origin.data.relations)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from nsrules.graph import Graph, Triple, encode
 from nsrules.rules.clauses import Clause, Fact
 from nsrules.rules.listing import rule_id
+from nsrules.rules.premise_text import Finding
 from nsrules.util.display import Result
 
 _LEAST_SHARE_SHOWN = 0.005  # anything less would print as 0%
@@ -26,6 +27,8 @@ class Reason(Result):
     shown: list[str] = field(repr=False)  # a heading, then details
     # For each path, the conditions that it meets: a fact with one end left open, and the factor on the path's mass.
     path_conditions: list[list[dict[str, Any]]] = field(default_factory=list)
+    # For each path, what its rule's tests found there: an (entity, attribute, value) as text, or a fact.
+    path_findings: list[list[Triple]] = field(default_factory=list)
     id: str | None = None  # of the rule in `rules`, if that lists it
     path_count: int | None = None  # of all its paths, if they were counted
     best_path_text: str = field(default="", repr=False)  # as it stands in the first of the details
@@ -57,6 +60,7 @@ class Citation(NamedTuple):
 
     rule: str  # as `rules` prints it, with names
     path: Sequence[Fact]
+    findings: Sequence[Finding] = ()  # by which the path meets the rule's tests
 
 
 NO_CITATION = Citation("", ())

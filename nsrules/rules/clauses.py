@@ -13,7 +13,7 @@ from nsrules.kernels.clauses import BODY, CONSTANT, END, HEAD, LENGTH, SELF, Cou
 
 ARROW = "←"
 EXCEPTION_ARROW = "is less likely if"
-_INNER_VARIABLES = "ABCDEFGHIJKL"
+INNER_VARIABLES = "ABCDEFGHIJKL"
 
 Fact = tuple[int, int, int]  # the ids of head, relation and tail
 Term = str | int  # a variable's name, or an entity's id
@@ -48,14 +48,18 @@ class Atom(NamedTuple):
         def term(value: Term) -> str:
             if isinstance(value, str):
                 return value
-            text = name(entities, value)
-            if len(text) == 1 and text.isupper():  # a constant must not read as a variable
-                return f'"{text}"'
-            return text
+            return constant_text(name(entities, value))
 
         if relation is None:
             relation = linked_name(relations) if self.relation == len(relations) else name(relations, self.relation)
         return f"{relation}({term(self.head)}, {term(self.tail)})"
+
+
+def constant_text(name: str) -> str:
+    """Write an entity in a rule, where it must not read as a variable."""
+    if len(name) == 1 and name.isupper():
+        return f'"{name}"'
+    return name
 
 
 def linked_name(relations: Names) -> str:
@@ -88,7 +92,7 @@ class Clause(NamedTuple):
     def terms(self, relation_count: int) -> list[Term]:
         """List the terms that the body passes, in order."""
         start = "X" if self.head < relation_count else "Y"
-        terms: list[Term] = [start, *_INNER_VARIABLES[: len(self.body)]]
+        terms: list[Term] = [start, *INNER_VARIABLES[: len(self.body)]]
         if not self.body:
             return terms
         if self.constant == NONE:

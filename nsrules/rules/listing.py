@@ -50,6 +50,8 @@ class HornRule(Result):
     example: Example | None
     clause: Clause = field(repr=False)
     shown: ShownRule = field(repr=False)
+    # What a plain rule asks of its variables, as rules.json has it. Its `clause` is then only its path.
+    tests: list[dict] = field(default_factory=list, kw_only=True)
 
     def __str__(self) -> str:
         return str(HornRules([self]))
@@ -169,7 +171,7 @@ def horn_rule(graph: Graph, clause: Clause, weight: float, tally: Tally, heading
     example, example_line = _example(graph, clause, tally) if tally.example_path else (None, "")
     if weight < 0:
         with_labels = clause.text(graph.entities, graph.relations, labels=True, verb=EXCEPTION_ARROW)
-        shown = ShownRule(heading, f"exception: {with_labels}", _reach_of_exception(tally))
+        shown = ShownRule(heading, f"exception: {with_labels}", reach_of_exception(tally))
     else:
         shown = ShownRule(heading, clause.text(graph.entities, graph.relations, labels=True), example_line)
     text = clause.text(graph.entities, graph.relations)
@@ -191,7 +193,7 @@ def horn_rule(graph: Graph, clause: Clause, weight: float, tally: Tally, heading
     )
 
 
-def _reach_of_exception(tally: Tally) -> str:
+def reach_of_exception(tally: Tally) -> str:
     """Say what an exception without support applies to, since its counts alone make it look as if it never did."""
     if tally.support or not tally.predictions:
         return ""

@@ -13,9 +13,9 @@ from nsrules.graph import Graph
 from nsrules.graph.queries import Queries
 from nsrules.graph.steps import facts_of
 from nsrules.predictors.distillation.choice import Fit, choose_rules
-from nsrules.predictors.distillation.ladder import Asked, Ladder, climb_down
+from nsrules.predictors.distillation.ladder import Asked, Ladder, Scope, climb_down
 from nsrules.predictors.plain_rules.predictor import PlainRules
-from nsrules.predictors.plain_rules.rules import MOST_RULES
+from nsrules.predictors.plain_rules.rules import MOST_RULES, MOST_TESTS
 from nsrules.predictors.rulebook.rulebook import Rulebook
 from nsrules.settings import Settings, given_or
 from nsrules.training import clock as clocks
@@ -53,6 +53,7 @@ class Plan:
     """What the fit after the search goes by."""
 
     rules: int
+    tests: int
     seed: int
     graphs: list[Graph]  # the training graph, then any thinned ones
 
@@ -67,7 +68,11 @@ class _Done(NamedTuple):
 def _hidden(data: TrainingData, graph: Graph, facts: np.ndarray, rng: np.random.Generator) -> Asked:
     """Ask for both ends of training facts, as signed DRUM's training does."""
     queries = data.hiding.apply(graph, Queries.from_facts(graph, facts), rng)
-    return Asked(graph, data.graph, queries[is_worth_asking(graph, queries)])
+    is_asked = is_worth_asking(graph, queries)
+    # Where most entities have this one fact, it is their values that are asked about.
+    if graph.attributes and 2 * np.count_nonzero(is_asked) < len(queries):
+        return Asked(graph, data.graph, queries)
+    return Asked(graph, data.graph, queries[is_asked])
 
 
 def _fit_relation(data: TrainingData, teacher: Rulebook, plan: Plan, relation: int, allowed: int) -> Fit:
@@ -90,8 +95,8 @@ def _fit_relation(data: TrainingData, teacher: Rulebook, plan: Plan, relation: i
 
     graphs = plan.graphs[: max(1, allowed // len(facts))]
     training = [_hidden(data, graph, facts[:allowed], rng) for graph in graphs]
-    effort = min(1, allowed / _FULL_EFFORT_FACTS)
-    ladder = climb_down(teacher, relation, training, held_out, plan.rules, effort, rng)
+    scope = Scope(plan.rules, plan.tests, effort=min(1, allowed / _FULL_EFFORT_FACTS))
+    ladder = climb_down(teacher, relation, training, held_out, scope, rng)
     return Fit(ladder, fact_count, is_validated=len(valid) > 0)
 
 
@@ -221,7 +226,7 @@ def _plan(data: TrainingData, settings: Settings) -> Plan:
     if data.graph.fact_count < MANY_FACTS:
         rng = np.random.default_rng(settings.seed)
         graphs += [thinned(data.graph, _DROPOUT, rng) for _ in range(_MOST_GRAPHS - 1)]
-    return Plan(given_or(settings.rules, MOST_RULES), settings.seed, graphs)
+    return Plan(given_or(settings.rules, MOST_RULES), given_or(settings.tests, MOST_TESTS), settings.seed, graphs)
 
 
 def _search_seconds(budget: float, relation_count: int) -> float:
@@ -268,7 +273,10 @@ def fit(task: Task, settings: Settings) -> Fitted[PlainRules]:
     log.info("Kept %s for %s", counted(rule_count, "rule"), counted(len(chosen), "relation"))
     allowed = tuple(result.allowed for result in done.values())
     replay = replace(
-        searched.settings, rules=plan.rules, fitted_facts=allowed[:1] if len(set(allowed)) == 1 else allowed
+        searched.settings,
+        rules=plan.rules,
+        tests=plan.tests,
+        fitted_facts=allowed[:1] if len(set(allowed)) == 1 else allowed,
     )
     history = [*searched.history, {"seconds": task.clock.elapsed(), "plain_rules": rule_count}]
     return Fitted(predictor, replay, history, searched.loss, trials=searched.trials)

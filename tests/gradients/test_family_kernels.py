@@ -10,6 +10,7 @@ from family_cases import BODIES, CASES, EXACT, FAMILIES, FEATURES, case_of
 from helpers import dense, parameters_of
 from scipy.sparse import csr_array
 
+from nsrules.graph.premises import Premise
 from nsrules.graph.steps import end_features, reverse, step_degrees
 from nsrules.kernels import family_fit
 from nsrules.kernels.lanes import LANES
@@ -31,7 +32,7 @@ def cells_of(case, dtype):
         bodies = [reverse(graph, body) for body in BODIES] if asks_x[b] else BODIES
         candidates = everyone[is_candidate[b]]
         targets = Targets(np.array([0, len(candidates)]), candidates)
-        masses.append(masses_at(graph, queries[[b]], targets, bodies, case.module.widest).at_cells)
+        masses.append(masses_at(graph, queries[[b]], targets, list(map(Premise, bodies)), case.module.widest).at_cells)
     sparse = csr_array(np.concatenate(masses).astype(dtype))
 
     features = np.zeros((*is_candidate.shape, LANES))

@@ -8,6 +8,7 @@ import numpy as np
 
 from nsrules.graph import Graph, spans
 from nsrules.graph.paths import Body
+from nsrules.graph.premises import Premise
 from nsrules.graph.queries import Queries
 from nsrules.graph.steps import Feature, reverse
 from nsrules.predictors.distillation.examples import Examples, Scoring
@@ -135,13 +136,18 @@ def candidate_bodies(
     masses_a_query = np.zeros(len(bodies))
     for examples in voters[:2]:
         pilot = examples.first(_PILOT_QUERIES)
-        found = pilot.masses(bodies, teacher.widest).at_cells
+        found = pilot.masses([Premise(body) for body in bodies], teacher.widest).at_cells
         masses_a_query += np.bincount(found.indices, minlength=len(bodies)) / len(pilot.queries) / 2
     return bodies[: max(_FEWEST_BODIES, int(masses_a_query.cumsum().searchsorted(_MASSES_A_QUERY)))]
 
 
-def candidate_features(teacher: Teacher, graph: Graph, asked: int) -> list[Feature]:
-    """Return what the prior may look at in an answer: the relation's own facts, all facts, and the teacher's choice."""
+def own_features(graph: Graph, asked: int) -> list[Feature]:
+    """Return what any prior may look at in an answer: the relation's own facts, and all facts."""
     own = [Feature(step, counts) for step in (asked, graph.inverse(asked)) for counts in (False, True)]
-    features = [*own, Feature(graph.stay, True), *teacher.prior_features(graph, asked)]
+    return [*own, Feature(graph.stay, True)]
+
+
+def candidate_features(teacher: Teacher, graph: Graph, asked: int) -> list[Feature]:
+    """Return what the prior may look at in an answer: `own_features`, and the teacher's choice."""
+    features = own_features(graph, asked) + teacher.prior_features(graph, asked)
     return list(dict.fromkeys(features))[:FEATURES]

@@ -9,10 +9,10 @@ import numpy as np
 from scipy.sparse import csr_array, vstack
 
 from nsrules.graph import Graph
-from nsrules.graph.paths import Body
+from nsrules.graph.premises import Premise
 from nsrules.graph.queries import Queries
 from nsrules.graph.scores import Scores
-from nsrules.graph.steps import Feature, end_features, reverse, step_degrees
+from nsrules.graph.steps import Feature, end_features, step_degrees
 from nsrules.kernels.masses import Targets, masses_at
 from nsrules.kernels.rival_sampling import RivalSampler
 
@@ -52,18 +52,18 @@ class Examples:
         queries = self.queries[:count]
         return Examples(self.graph, queries, starts, self.entities[cells], self.log_counts[cells], self.teacher[cells])
 
-    def masses(self, bodies: Sequence[Body], widest: int | None) -> BodyMasses:
-        """Walk bodies, which are given from X to Y, to every cell."""
+    def masses(self, premises: Sequence[Premise], widest: int | None) -> BodyMasses:
+        """Walk premises, which are given from X to Y, to every cell."""
         if self.asks_head:
-            bodies = [reverse(self.graph, body) for body in bodies]
-        width = max(len(bodies), 1)
+            premises = [premise.reversed(self.graph) for premise in premises]
+        width = max(len(premises), 1)
         size = max(1, _MASSES_AT_ONCE // (width * int(np.diff(self.starts).max())))
         blocks = []
-        work = np.zeros(len(bodies))
+        work = np.zeros(len(premises))
         for first in range(0, len(self.queries), size):
             starts = self.starts[first : first + size + 1]
             targets = Targets(starts - starts[0], self.entities[starts[0] : starts[-1]])
-            found = masses_at(self.graph, self.queries[first : first + size], targets, bodies, widest)
+            found = masses_at(self.graph, self.queries[first : first + size], targets, premises, widest)
             blocks.append(_sparse(found.at_cells))
             work += found.work.sum(axis=0)
         return BodyMasses(vstack(blocks, format="csr"), work / len(self.queries))

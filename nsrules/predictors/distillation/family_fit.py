@@ -51,14 +51,15 @@ def _few_enough(cells: Cells, is_wanted: np.ndarray) -> tuple[np.ndarray, int]:
 class FamilyFit:
     """M rules from a pool. A new rule starts in every family of its sign, until `settle` keeps it in one."""
 
-    def __init__(self, pool: Pool, first_rules: np.ndarray, rng: np.random.Generator) -> None:
+    def __init__(self, pool: Pool, first_rules: np.ndarray, rng: np.random.Generator, negative: int = 0) -> None:
+        """`negative` is the number of families for exceptions. By default it follows their share of the rules."""
         self.pool = pool
         self.rng = rng
         self.rules = first_rules  # [M] candidates
         self.masses = pool.masses[:, first_rules]
         # Exceptions get one family or, where many bodies may be one, up to half of them.
         exceptions = np.count_nonzero(pool.signs[first_rules] < 0) / max(len(first_rules), 1)
-        negative = np.clip(round(LANES * exceptions), 1, LANES // 2)
+        negative = negative or int(np.clip(round(LANES * exceptions), 1, LANES // 2))
         self.signs = np.where(np.arange(LANES) < LANES - negative, 1, -1)  # of the families' weights
         self.membership = self._families_open_to(first_rules)  # [M, LANES]
         crowding = np.log(max(len(first_rules) / 32, 1))
@@ -69,6 +70,12 @@ class FamilyFit:
 
     def _families_open_to(self, rules: np.ndarray) -> np.ndarray:
         return self.pool.signs[rules, None] == self.signs
+
+    def place(self, row: int, family: int, weight: float, gain: float) -> None:
+        """Put a rule in one family alone, with this gain, and give that family a weight."""
+        self.membership[row] = np.arange(LANES) == family
+        self.log_gains[row] = np.clip(math.log(max(gain, 1e-300)), _LOWEST_LOG_GAIN, _HIGHEST_LOG_GAIN)
+        self.family_weights[family] = weight
 
     @property
     def cells(self) -> Cells:

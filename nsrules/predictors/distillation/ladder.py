@@ -6,26 +6,31 @@ from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import vstack
 
 from nsrules.graph import Graph
+from nsrules.graph.premises import TEST_TYPES, Premise
 from nsrules.graph.queries import Queries
 from nsrules.graph.steps import Feature, facts_of
-from nsrules.kernels.family_fit import Weights, assess
+from nsrules.kernels.family_fit import assess
 from nsrules.predictors.distillation.candidates import Teacher, candidate_bodies, candidate_features
 from nsrules.predictors.distillation.examples import Examples, draw_examples
 from nsrules.predictors.distillation.family_fit import FamilyFit, with_masses
-from nsrules.predictors.distillation.pool import LEAST_SUPPORT, Terms, make_pool, plain_cells
-from nsrules.predictors.plain_rules.rules import ENDS, MOST_RULES, Family, Prior, RelationRules, Rule
+from nsrules.predictors.distillation.pool import LEAST_SUPPORT, Terms, make_pool, plain_cells, walk_premises
+from nsrules.predictors.distillation.proposals import Proposer
+from nsrules.predictors.distillation.refinement import with_proposals
+from nsrules.predictors.distillation.writing import written
+from nsrules.predictors.plain_rules.rules import MOST_RULES, Family, Prior, RelationRules, Rule
 from nsrules.rules import clauses
 from nsrules.rules.clauses import Clause
 
 UNCHECKED_PRICE = 5.0  # of a rule, in nats over its relation's queries, where nothing is held out
 _APPROXIMATED_FACTS = 300
 MOST_PRIORS = 6  # for each end
-_LEAST_PRIOR_WORTH = 0.02  # nats
+LEAST_PRIOR_WORTH = 0.02  # nats
 _FIRST_RULES = 112
 _GROWTHS = 2
+_REFINEMENTS, _REFINEMENTS_WITHOUT_ATTRIBUTES = 4, 2
+_MOST_PROPOSALS = 16  # in a refinement
 _STEPS = 50  # of Adam, after each change
 _VOTERS = 0.25  # the share of the queries on which the teacher's paths are drawn, beyond the first few
 _FEWEST_VOTERS = 40
@@ -42,12 +47,32 @@ class Asked(NamedTuple):
     queries: Queries
 
 
+class Scope(NamedTuple):
+    """What a relation's rules may be, and how hard they are sought."""
+
+    most_rules: int
+    most_tests: int = 0  # in a rule
+    effort: float = 1.0  # less shortens the fit
+    adds_short_bodies: bool = True  # whether short bodies that the teacher does not walk are tried too
+    offered: tuple[Premise, ...] = ()  # are candidates, whatever the teacher walks
+    barred: frozenset[Premise] = frozenset()  # are never candidates
+
+
 class Rung(NamedTuple):
     """A relation's rules at one size."""
 
     rules: RelationRules
     loss: float  # of the mean training query
     held_out_losses: np.ndarray  # of each held-out query
+
+
+def _rule_state(rule: Rule) -> list:
+    return [rule.body, rule.gain, [[type(test).__name__, *astuple(test)] for test in rule.tests]]
+
+
+def _restored_rule(state: list) -> Rule:
+    body, gain, tests = state
+    return Rule(tuple(body), gain, tuple(TEST_TYPES[name](*fields) for name, *fields in tests))
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +94,11 @@ class Ladder:
 
     def state(self) -> list:
         """Return what a checkpoint holds of the ladder."""
-        return [[astuple(rung.rules), rung.loss, rung.held_out_losses] for rung in self.rungs]
+        state = []
+        for rules, loss, held_out_losses in self.rungs:
+            families = [[weight, [_rule_state(rule) for rule in own]] for weight, own in rules.families]
+            state.append([[families, rules.priors, rules.itself], loss, held_out_losses])
+        return state
 
     @classmethod
     def restored(cls, state: list) -> "Ladder":
@@ -77,7 +106,7 @@ class Ladder:
         rungs = []
         for (families, priors, itself), loss, held_out_losses in state:
             rules = RelationRules(
-                tuple(Family(w, tuple(Rule(tuple(body), gain) for body, gain in rules)) for w, rules in families),
+                tuple(Family(w, tuple(map(_restored_rule, rules))) for w, rules in families),
                 tuple(Prior(end, Feature(*feature), weight) for end, feature, weight in priors),
                 itself,
             )
@@ -85,7 +114,7 @@ class Ladder:
         return cls(rungs)
 
 
-def _examples(teacher: Teacher, asked: Asked, rng: np.random.Generator) -> list[Examples]:
+def examples_of(teacher: Teacher, asked: Asked, rng: np.random.Generator) -> list[Examples]:
     """Draw the examples for each end that is asked for."""
     relations = asked.queries.relations
     ends = [asked.queries[relations == relation] for relation in np.unique(relations)]
@@ -101,10 +130,10 @@ def _sizes(most: int) -> list[int]:
 
 
 def _has_support(graph: Graph, relation: int, fit: FamilyFit, terms: Terms) -> np.ndarray:
-    """Return [M] false for the rules that derive too few facts by paths without a detour. Exceptions pass."""
-    bodies = [terms.bodies[rule] for rule in fit.rules]
-    is_checked = fit.pool.signs[fit.rules] > 0
-    rows = clauses.to_rows([Clause(relation, body) for body in compress(bodies, is_checked)])
+    """Return [M] false for the rules that derive too few facts by paths without a detour. Exceptions and tests pass."""
+    premises = [terms.premises[rule] for rule in fit.rules]
+    is_checked = (fit.pool.signs[fit.rules] > 0) & np.array([not premise.tests for premise in premises], bool)
+    rows = clauses.to_rows([Clause(relation, premise.body) for premise in compress(premises, is_checked)])
     has_few_facts = len(facts_of(graph, relation)) <= _FEW_FACTS
     counts = clauses.count(graph, rows, budget=_EDGES_A_PATIENT_CHECK if has_few_facts else _EDGES_A_CHECK)
     supported = ~is_checked
@@ -123,7 +152,7 @@ def _search(graph: Graph, relation: int, fit: FamilyFit, terms: Terms, size: int
         if len(fit.rules) > 1.5 * size:
             fit.thin(round(1.5 * size), 2 * MOST_PRIORS)
             fit.train(steps)
-        fit.thin(size, MOST_PRIORS, _LEAST_PRIOR_WORTH)
+        fit.thin(size, MOST_PRIORS, LEAST_PRIOR_WORTH)
         fit.settle()
         fit.train(steps)
         if not growths_left or np.count_nonzero(fit.pool.signs) == len(fit.rules):
@@ -132,25 +161,25 @@ def _search(graph: Graph, relation: int, fit: FamilyFit, terms: Terms, size: int
         fit.train(steps)
 
 
-def _rounded(number: float) -> float:
-    return float(f"{number:.4g}")
-
-
-def _written(rules: np.ndarray, weights: Weights, terms: Terms) -> RelationRules:
-    """Turn the fit's numbers into rules, in the masses' own units and to four digits."""
-    families = []
-    for lane in np.flatnonzero(weights.gains.any(axis=0)):
-        members = np.flatnonzero(weights.gains[:, lane])
-        gains = weights.gains[members, lane] / terms.units[rules[members]]
-        own = [Rule(terms.bodies[rule], _rounded(gain)) for rule, gain in zip(rules[members], gains, strict=True)]
-        families.append(Family(_rounded(weights.families[lane]), tuple(own)))
-    priors = [
-        Prior(end, feature, _rounded(weight))
-        for end, features, row in zip(ENDS, terms.features, weights.prior, strict=True)
-        for feature, weight in zip(features, row, strict=False)
-        if weight
-    ]
-    return RelationRules(tuple(families), tuple(priors), itself=_rounded(weights.prior[:, -1].mean()))
+def _refine(
+    relation: int, parts: list[Examples], fit: FamilyFit, terms: Terms, widest: int | None, size: int, scope: Scope
+) -> tuple[FamilyFit, Terms]:
+    """Take turns at adding the tests that the residual asks for, and thinning the rules to `size` again."""
+    steps = max(1, round(scope.effort * _STEPS))
+    tried = {*scope.barred, *terms.premises}
+    whole = [part for part in parts if part.graph is parts[0].graph]
+    proposer = Proposer(relation, whole, widest, scope.most_tests, tried)
+    for _ in range(_REFINEMENTS if parts[0].graph.attributes else _REFINEMENTS_WITHOUT_ATTRIBUTES):
+        proposals = proposer.proposals(fit, terms, fit.rng)[:_MOST_PROPOSALS]
+        if not proposals:
+            break
+        tried.update(proposal.premise for proposal in proposals)
+        parts, fit, terms = with_proposals(parts, fit, terms, proposals, widest)
+        fit.train(2 * steps)
+        fit.thin(size, MOST_PRIORS, LEAST_PRIOR_WORTH)
+        fit.settle()
+        fit.train(steps)
+    return fit, terms
 
 
 def climb_down(
@@ -158,51 +187,52 @@ def climb_down(
     relation: int,
     training: Sequence[Asked],
     held_out: Asked | None,
-    most_rules: int,
-    effort: float,
+    scope: Scope,
     rng: np.random.Generator,
-    adds_short_bodies: bool = True,
 ) -> Ladder:
-    """Fit at most `most_rules` rules for a relation, and then fewer and fewer.
+    """Fit as many rules for a relation as the scope allows, and then fewer and fewer.
 
     The first of `training` walks the whole training graph; any others ask the same queries on thinned ones.
-    An `effort` below 1 shortens the fit. `adds_short_bodies` also tries short bodies that the teacher does not walk.
     """
     graph = training[0].graph
-    query_count = len(training[0].queries)
-    parts = [examples for asked in training for examples in _examples(teacher, asked, rng)]
+    parts = [examples for asked in training for examples in examples_of(teacher, asked, rng)]
     whole = [part for part in parts if part.graph is graph]
     voters = [part.first(max(_FEWEST_VOTERS, round(_VOTERS * len(part.queries)))) for part in whole]
-    bodies = candidate_bodies(teacher, relation, voters, rng, adds_short_bodies)
+    bodies = candidate_bodies(teacher, relation, voters, rng, scope.adds_short_bodies)
+    listed = dict.fromkeys([*scope.offered, *map(Premise, bodies)])
+    premises = [premise for premise in listed if premise not in scope.barred]
     features = candidate_features(teacher, graph, relation), candidate_features(teacher, graph, graph.inverse(relation))
-    pool, terms = make_pool(parts, bodies, features, teacher.widest, query_count)
+    walked = walk_premises(parts, premises, teacher.widest)
+    pool, terms = make_pool(parts, premises, walked, features, len(training[0].queries))
 
-    fit = FamilyFit(pool, np.flatnonzero(pool.starts_out)[: max(_FIRST_RULES, 2 * most_rules)], rng)
-    _search(graph, relation, fit, terms, max(round(1.25 * most_rules), most_rules + 8), effort)
+    fit = FamilyFit(pool, np.flatnonzero(pool.starts_out)[: max(_FIRST_RULES, 2 * scope.most_rules)], rng)
+    size = max(round(1.25 * scope.most_rules), scope.most_rules + 8)
+    _search(graph, relation, fit, terms, size, scope.effort)
+    if scope.most_tests:
+        fit, terms = _refine(relation, parts, fit, terms, teacher.widest, size, scope)
 
     survivors = fit.rules
     if held_out is not None:
-        tests = _examples(teacher, held_out, rng)
+        tests = examples_of(teacher, held_out, rng)
         test_cells = plain_cells(tests, features)
-        walked = [bodies[rule] for rule in survivors]
-        test_masses = vstack([test.masses(walked, teacher.widest).at_cells for test in tests], format="csr")
+        test_masses = walk_premises(tests, [terms.premises[rule] for rule in survivors], teacher.widest).at_cells
         test_masses.data /= terms.units[survivors][test_masses.indices]
 
     def rung() -> Rung:
         weights = fit.weights
-        loss = np.average(assess(fit.cells, weights)[0], weights=pool.cells.importance)
+        loss = np.average(assess(fit.cells, weights)[0], weights=fit.pool.cells.importance)
         held_out_losses = np.empty(0)
         if held_out is not None:
             columns = np.flatnonzero(np.isin(survivors, fit.rules))
             held_out_losses = assess(with_masses(test_cells, test_masses[:, columns]), weights)[0]
-        return Rung(_written(fit.rules, weights, terms), float(loss), held_out_losses)
+        return Rung(written(fit.rules, weights, terms), float(loss), held_out_losses)
 
     rungs: list[Rung] = []
-    for size in _sizes(most_rules):
+    for size in _sizes(scope.most_rules):
         if rungs and size >= len(fit.rules):
             continue
-        fit.thin(size, MOST_PRIORS, _LEAST_PRIOR_WORTH)
-        fit.train(max(1, round(effort * _STEPS * (1 if rungs else 2))), pace=0.7)
+        fit.thin(size, MOST_PRIORS, LEAST_PRIOR_WORTH)
+        fit.train(max(1, round(scope.effort * _STEPS * (1 if rungs else 2))), pace=0.7)
         rungs.append(rung())
     fit.prior = np.zeros_like(fit.prior)
     rungs.append(rung())
@@ -217,5 +247,5 @@ def approximate(teacher: Teacher, graph: Graph, relation: int, hides_every_link:
     rng = np.random.default_rng(0)
     queries = Queries.from_facts(graph, rng.permutation(facts)[:_APPROXIMATED_FACTS])
     asked = Asked(graph, graph, queries.hiding(graph, every_link=hides_every_link))
-    ladder = climb_down(teacher, relation, [asked], None, MOST_RULES, 0.5, rng, adds_short_bodies=False)
+    ladder = climb_down(teacher, relation, [asked], None, Scope(MOST_RULES, effort=0.5, adds_short_bodies=False), rng)
     return ladder.rungs[ladder.cheapest(len(facts), UNCHECKED_PRICE)].rules

@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array, vstack
 
-from nsrules.graph.paths import Body
+from nsrules.graph.premises import Premise
 from nsrules.graph.steps import Feature
 from nsrules.kernels.family_fit import Cells
 from nsrules.kernels.rival_sampling import TEMPERATURE
 from nsrules.predictors.distillation.candidates import FEATURES
-from nsrules.predictors.distillation.examples import Examples
+from nsrules.predictors.distillation.examples import BodyMasses, Examples
 from nsrules.predictors.distillation.family_fit import Pool
 
 LEAST_SUPPORT = 3  # facts
@@ -29,6 +29,8 @@ _FEWEST_MARKED = 2  # queries' worth of rivals, for an exception
 _LINKED_PRICE = 1.25  # for each *linked* step, so that a named one wins where it does as well
 _VAGUE_EXCEPTION_PRICE = 3
 _STEP_PRICE = 1.15  # so that the shorter of two rules wins
+_TEST_PRICE = 1.3  # for each test
+_BODILESS_PRICE = 2  # of a rule with neither a path nor a constant, which speaks of a large part of all pairs
 _HARD_CHANCE = 0.2  # a relation is hard if the teacher gives its answers less on average
 _LINKED_TAX = 0.015  # nats a query, for each unit of log gain, in a relation that the teacher predicts perfectly
 _SELECTIVE_SHARE = 0.5  # of the cells
@@ -39,8 +41,8 @@ _EDGES_A_PRICE = 50_000  # a body that visits so many for a query must be twice 
 class Terms(NamedTuple):
     """What the columns of a pool stand for."""
 
-    bodies: list[Body]
-    units: np.ndarray  # [bodies] the typical mass of each, which the fit divides its masses by
+    premises: list[Premise]
+    units: np.ndarray  # [premises] the typical mass of each, which the fit divides its masses by
     features: tuple[list[Feature], list[Feature]]  # for Y, and for X
 
 
@@ -100,37 +102,59 @@ def _signs(true: Cells, teacher: np.ndarray, masses: csr_array, repeats: float) 
     return np.select([(rules_out | is_weaker_at_answers) & marks_enough, has_support], [-1, 1], 0)
 
 
-def _has_named_twin(bodies: list[Body], reached: np.ndarray, linked: int) -> np.ndarray:
+def _has_named_twin(premises: list[Premise], reached: np.ndarray, linked: int) -> np.ndarray:
     """Return [M] true for a body whose *linked* steps reach next to nothing that another body's named steps do not.
 
     `reached` [M] is the sum of the targets at the cells that each body reaches.
     """
-    steps = np.full((len(bodies), max(map(len, bodies))), -1)
-    for row, body in zip(steps, bodies, strict=True):
+    steps = np.full((len(premises), max((premise.last for premise in premises), default=1)), -1)
+    for row, (body, _) in zip(steps, premises, strict=True):
         row[: len(body)] = body
-    has_twin = np.zeros(len(bodies), bool)
+    numbers: dict[tuple, int] = {}
+    kinds_of_tests = np.array([numbers.setdefault(tests, len(numbers)) for _, tests in premises])
+    has_twin = np.zeros(len(premises), bool)
     for m in np.flatnonzero((steps == linked).any(axis=1)):
         matches = np.where(steps[m] == linked, steps >= 0, steps == steps[m])
         is_special_case = np.asarray(matches.all(axis=1))
         is_special_case[m] = False
+        is_special_case &= kinds_of_tests == kinds_of_tests[m]
         has_twin[m] = reached[is_special_case].max(initial=0) > _NEARLY_ALL * reached[m]
     return has_twin
 
 
+def walk_premises(parts: Sequence[Examples], premises: list[Premise], widest: int | None) -> BodyMasses:
+    """Walk the premises to the cells of all the examples."""
+    found = [part.masses(premises, widest) for part in parts]
+    return BodyMasses(
+        vstack([some.at_cells for some in found], format="csr"), np.mean([some.work for some in found], axis=0)
+    )
+
+
+def _prices(premises: list[Premise], linked_steps: np.ndarray, work: np.ndarray) -> np.ndarray:
+    """Return [M] how many times as useful as the plainest and quickest kind each premise must be."""
+    prices = _LINKED_PRICE ** linked_steps.clip(max=2) * (1 + work / _EDGES_A_PRICE)
+    prices *= _STEP_PRICE ** np.array([premise.last - 1 for premise in premises]).clip(max=2)
+    for m, premise in enumerate(premises):
+        prices[m] *= _TEST_PRICE**premise.test_count
+        if not premise.body and premise.test_count == len(premise.tests):
+            prices[m] *= _BODILESS_PRICE
+    return prices
+
+
 def make_pool(
     parts: Sequence[Examples],
-    bodies: list[Body],
+    premises: list[Premise],
+    walked: BodyMasses,
     features: tuple[list[Feature], list[Feature]],
-    widest: int | None,
     query_count: int,
 ) -> tuple[Pool, Terms]:
-    """Walk the bodies to all cells. `query_count` counts different queries; one may be asked on several graphs."""
+    """Make the pool of premises that have been `walked`. It takes over their masses.
+
+    `query_count` counts different queries; one may be asked on several graphs.
+    """
     true = plain_cells(parts, features)
     teacher = np.concatenate([part.teacher for part in parts])
-    found = [part.masses(bodies, widest) for part in parts]
-    masses = vstack([some.at_cells for some in found], format="csr")
-    work = np.mean([some.work for some in found], axis=0)
-    del found
+    masses = walked.at_cells
 
     taught = _softmax(teacher + true.log_counts, true.starts)
     teacher_share = np.interp(query_count, _AT_QUERY_COUNTS, _TEACHER_SHARES)
@@ -148,18 +172,17 @@ def make_pool(
     signs = _signs(true, teacher, masses, repeats=len(true.ends) / query_count)
 
     linked = parts[0].graph.stay
-    linked_steps = np.array([body.count(linked) for body in bodies])
+    linked_steps = np.array([premise.body.count(linked) for premise in premises], int)
     # Two bodies that reach most cells may still differ in their masses, so only a selective one yields to its twin.
-    is_selective = np.bincount(masses.indices, minlength=len(bodies)) < _SELECTIVE_SHARE * len(targets)
-    signs[(signs > 0) & is_selective & _has_named_twin(bodies, total_weights, linked)] = 0
+    is_selective = np.bincount(masses.indices, minlength=len(premises)) < _SELECTIVE_SHARE * len(targets)
+    signs[(signs > 0) & is_selective & _has_named_twin(premises, total_weights, linked)] = 0
     # "Less likely if the two have anything in common" would mislead a reader.
     signs[(signs < 0) & (linked_steps > 1)] = 0
-    prices = _LINKED_PRICE ** linked_steps.clip(max=2) * (1 + work / _EDGES_A_PRICE)
-    prices *= _STEP_PRICE ** np.array([len(body) - 1 for body in bodies]).clip(max=2)
+    prices = _prices(premises, linked_steps, walked.work)
     prices[(signs < 0) & (linked_steps > 0)] *= _VAGUE_EXCEPTION_PRICE
     # Where a relation is well understood, a *linked* rule would mostly take the credit for what named ones say too.
     is_vague = (linked_steps > 0) & (signs > 0)
     taxes = np.where(is_vague, _LINKED_TAX * chances.mean() ** 3, 0.0)
     # There, too, named rules have the first word, and a *linked* one joins only if it explains what they leave.
     starts_out = (signs != 0) & ((linked_steps == 0) | (chances.mean() < _HARD_CHANCE))
-    return Pool(cells, masses, signs, prices, starts_out, taxes, query_count), Terms(bodies, units, features)
+    return Pool(cells, masses, signs, prices, starts_out, taxes, query_count), Terms(premises, units, features)

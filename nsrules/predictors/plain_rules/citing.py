@@ -10,7 +10,7 @@ from nsrules.predictors.plain_rules.counts import masses_of_facts
 from nsrules.predictors.plain_rules.paths import best_paths
 from nsrules.predictors.plain_rules.rules import RelationRules
 from nsrules.predictors.reasons import NO_CITATION, Citation
-from nsrules.rules.clauses import Clause
+from nsrules.rules.premise_text import findings, premise_text
 
 
 def _cite_relation(
@@ -20,13 +20,14 @@ def _cite_relation(
     contributions = rules.contributions(masses_of_facts(graph, queries, rules, widest))
     strongest = contributions.argmax(axis=1)
     is_supported = contributions.max(axis=1) > 0
-    members = rules.members()
+    premises = rules.premises()
     for m in np.unique(strongest[is_supported]).tolist():
         rows = np.flatnonzero(is_supported & (strongest == m))
-        text = Clause(int(queries.relations[0]), members[m].body).text(graph.entities, graph.relations)
-        found = best_paths(graph, queries[rows], members[m].body, widest, wanted=1)
+        text = premise_text(graph, int(queries.relations[0]), premises[m])
+        found = best_paths(graph, queries[rows], premises[m], widest, wanted=1)
         for row, paths in zip(rows.tolist(), found, strict=True):
-            yield row, Citation(text, paths.best[0].facts(graph))
+            (path,) = paths.best
+            yield row, Citation(text, path.facts(graph), findings(graph, premises[m].tests, path.entities))
 
 
 def cite(graph: Graph, facts: np.ndarray, sections: Mapping[int, RelationRules], widest: int | None) -> list[Citation]:

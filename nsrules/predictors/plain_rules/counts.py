@@ -11,6 +11,7 @@ from nsrules.graph.queries import Queries
 from nsrules.graph.steps import facts_of
 from nsrules.kernels.masses import Targets, masses_at
 from nsrules.predictors.plain_rules.rules import Family, RelationRules
+from nsrules.predictors.plain_rules.tested_counts import tally_tested
 from nsrules.rules.clauses import Clause
 from nsrules.rules.listing import Tally, tally_rules
 
@@ -28,7 +29,7 @@ class RuleCounts(NamedTuple):
 def masses_of_facts(graph: Graph, queries: Queries, rules: RelationRules, widest: int | None) -> np.ndarray:
     """Return [B, M] the mass of each rule at each query's answer. The queries ask for tails."""
     targets = Targets(np.arange(len(queries) + 1), queries.answers)
-    return masses_at(graph, queries, targets, [member.body for member in rules.members()], widest).at_cells
+    return masses_at(graph, queries, targets, rules.premises(), widest).at_cells
 
 
 def _with_better_support(tally: Tally, reached: int, facts_a_sampled_one: float) -> Tally:
@@ -44,8 +45,8 @@ def _with_better_support(tally: Tally, reached: int, facts_a_sampled_one: float)
 
 def count_relation(graph: Graph, relation: int, rules: RelationRules, widest: int | None) -> list[RuleCounts]:
     """Return the figures of each of a relation's rules, in their order. Each fact is judged with itself hidden."""
-    members = rules.members()
-    if not members:
+    premises = rules.premises()
+    if not premises:
         return []
     facts = facts_of(graph, relation)
     sample = sample_of(facts, _SAMPLED_FACTS)
@@ -53,10 +54,14 @@ def count_relation(graph: Graph, relation: int, rules: RelationRules, widest: in
     evidence = np.abs(rules.contributions(masses)).sum(axis=0)
     shares = evidence / max(evidence.sum(), 1e-300)
 
-    tallies = tally_rules(graph, [Clause(relation, member.body) for member in members], len(facts))
+    clauses = [Clause(relation, premise.body) for premise in premises if not premise.tests]
+    tallies = iter(tally_rules(graph, clauses, len(facts)))
     counts = []
-    for share, tally, reached in zip(shares.tolist(), tallies, np.count_nonzero(masses, axis=0).tolist(), strict=True):
-        if tally.sampled:
+    for share, premise, reached in zip(
+        shares.tolist(), premises, np.count_nonzero(masses, axis=0).tolist(), strict=True
+    ):
+        tally = tally_tested(graph, relation, premise, widest) if premise.tests else next(tallies)
+        if tally.sampled and not premise.tests:
             tally = _with_better_support(tally, reached, len(facts) / max(len(sample), 1))
         counts.append(RuleCounts(round(share, 6), tally))
     return counts
@@ -64,14 +69,14 @@ def count_relation(graph: Graph, relation: int, rules: RelationRules, widest: in
 
 def by_share(rules: RelationRules, counts: list[RuleCounts]) -> tuple[RelationRules, list[RuleCounts]]:
     """Put the families, and the rules of each, in the order of their shares. Exceptions go last."""
-    of_body = {member.body: figures for member, figures in zip(rules.members(), counts, strict=True)}
+    of_premise = {member.premise: figures for member, figures in zip(rules.members(), counts, strict=True)}
 
     def place(family: Family) -> tuple[bool, float]:
-        return family.weight < 0, -sum(of_body[rule.body].share for rule in family.rules)
+        return family.weight < 0, -sum(of_premise[rule.premise].share for rule in family.rules)
 
     families = [
-        Family(family.weight, tuple(sorted(family.rules, key=lambda rule: -of_body[rule.body].share)))
+        Family(family.weight, tuple(sorted(family.rules, key=lambda rule: -of_premise[rule.premise].share)))
         for family in sorted(rules.families, key=place)
     ]
     ordered = replace(rules, families=tuple(families))
-    return ordered, [of_body[member.body] for member in ordered.members()]
+    return ordered, [of_premise[member.premise] for member in ordered.members()]

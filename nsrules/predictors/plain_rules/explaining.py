@@ -5,15 +5,16 @@ from functools import partial
 import numpy as np
 
 from nsrules.graph import Graph
-from nsrules.graph.queries import Queries
+from nsrules.graph.queries import NONE, Queries
 from nsrules.graph.steps import end_features
 from nsrules.predictors.plain_rules.counts import masses_of_facts
 from nsrules.predictors.plain_rules.listing import prior_atom, prior_texts
 from nsrules.predictors.plain_rules.paths import Path, best_paths
 from nsrules.predictors.plain_rules.rules import Member, Prior, RelationRules
 from nsrules.predictors.reasons import Contribution, Reason
-from nsrules.rules.clauses import ARROW, EXCEPTION_ARROW, Clause
+from nsrules.rules.clauses import ARROW, EXCEPTION_ARROW, Fact
 from nsrules.rules.listing import rule_id
+from nsrules.rules.premise_text import Finding, findings, findings_text, premise_text
 from nsrules.util.display import counted
 
 
@@ -28,18 +29,32 @@ def _path_text(graph: Graph, path: Path) -> str:
     return text
 
 
+def _hidden_facts(graph: Graph, query: Queries) -> list[Fact]:
+    operators = [operator for operator in query.hidden[0].tolist() if operator != NONE]
+    return [graph.as_fact(int(query.sources[0]), operator, int(query.answers[0])) for operator in operators]
+
+
+def _details(graph: Graph, paths: list[Path], found: list[list[Finding]], count: int) -> list[str]:
+    """Write a line for each path, with what the rule's tests have `found` on it. There are `count` paths in all."""
+    if not paths[0].operators:
+        return [f"here {findings_text(found[0])}"] if found[0] else []
+    how_many = "1 path" if count == 1 else f"best of {count:,} paths"
+    lines = []
+    for path, own in zip(paths, found, strict=True):
+        line = f"{'then' if lines else how_many:>{len(how_many)}}: {_path_text(graph, path)}"
+        lines.append(f"{line}, where {findings_text(own)}" if own else line)
+    return lines
+
+
 def _rule_reason(
     graph: Graph, query: Queries, member: Member, widest: int | None, contribution: float, mass: float, wanted: int
 ) -> Reason:
     relation = int(query.relations[0])
-    ((paths, count),) = best_paths(graph, query, member.body, widest, wanted)
-    clause = Clause(relation, member.body)
-    text = clause.text(graph.entities, graph.relations)
+    premise = member.premise
+    ((paths, count),) = best_paths(graph, query, premise, widest, wanted)
+    found = [findings(graph, premise.tests, path.entities, _hidden_facts(graph, query)) for path in paths]
+    text = premise_text(graph, relation, premise)
     verb = EXCEPTION_ARROW if contribution < 0 else ARROW
-    how_many = "1 path" if count == 1 else f"best of {count:,} paths"
-    best_path_text = _path_text(graph, paths[0])
-    details = [f"{how_many}: {best_path_text}"]
-    details += [f"{'then':>{len(how_many)}}: {_path_text(graph, path)}" for path in paths[1:]]
     return Reason(
         id=rule_id(text),
         rule=text,
@@ -48,10 +63,11 @@ def _rule_reason(
         path_count=count,
         paths=[[graph.named(fact) for fact in path.facts(graph)] for path in paths],
         path_contributions=[contribution * path.mass / mass for path in paths],
-        path_rules=[Clause(relation, tuple(path.operators)).text(graph.entities, graph.relations) for path in paths],
+        path_rules=[premise_text(graph, relation, premise._replace(body=tuple(path.operators))) for path in paths],
         path_conditions=[[] for _ in paths],
-        shown=[clause.text(graph.entities, graph.relations, labels=True, verb=verb), *details],
-        best_path_text=best_path_text,
+        path_findings=[[finding.named for finding in own] for own in found],
+        shown=[premise_text(graph, relation, premise, labels=True, verb=verb), *_details(graph, paths, found, count)],
+        best_path_text=_path_text(graph, paths[0]) if premise.body else "",
     )
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping
 
+from nsrules.data import Dataset
 from nsrules.errors import InputError
 from nsrules.graph.names import Names
 from nsrules.graph.steps import Feature
@@ -15,13 +16,12 @@ from nsrules.predictors.edited_json import (
     parse_rules_file,
     to_json,
 )
+from nsrules.predictors.plain_rules.premise_json import premise_tests_json, read_premise, read_step, step_json
 from nsrules.predictors.plain_rules.rules import ENDS, Family, Prior, RelationRules, Rule
-from nsrules.settings import MOST_STEPS
 
 RULES_FILE = "rules.json"
 FORMAT = "nsrules-plain-rules"
 VERSION = 1
-_LINKED = "linked"
 
 Places = dict[Hashable, str]  # where each body and each prior term of a section stands
 
@@ -30,25 +30,20 @@ def _feature_key(counts: bool) -> str:
     return "count" if counts else "has"
 
 
-def _step_json(step: int, relations: Names) -> object:
-    if step == 2 * len(relations):
-        return _LINKED
-    if step < len(relations):
-        return {"forward": relations[step]}
-    return {"backward": relations[step - len(relations)]}
-
-
 def section_text(relation: int, rules: RelationRules, relations: Names) -> str:
     """Write one relation's rules, a rule or a prior term to a line."""
 
     def rule_text(rule: Rule) -> str:
-        return to_json({"gain": rule.gain, "body": [_step_json(step, relations) for step in rule.body]})
+        written = {"gain": rule.gain, "body": [step_json(step, relations) for step in rule.body]}
+        if rule.tests:
+            written["tests"] = premise_tests_json(rule.premise, relations)
+        return to_json(written)
 
     def family_text(family: Family) -> str:
         return f'{{"weight": {family.weight}, "rules": {list_text(map(rule_text, family.rules), 6)}}}'
 
     def prior_text(prior: Prior) -> str:
-        step = _step_json(prior.feature.step, relations)
+        step = step_json(prior.feature.step, relations)
         return to_json({"weight": prior.weight, "of": prior.end, _feature_key(prior.feature.counts): step})
 
     return (
@@ -69,17 +64,6 @@ def rules_text(sections: Mapping[int, RelationRules], widest: int | None, relati
     )
 
 
-def _read_step(value: object, where: str, relations: Names) -> int:
-    if value == _LINKED:
-        return 2 * len(relations)
-    if not isinstance(value, dict) or len(value) != 1:
-        raise InputError(f'{where}: expected {{"forward": NAME}}, {{"backward": NAME}} or "linked", got {value!r:.60}.')
-    check_keys(value, where, optional=("forward", "backward"))
-    if "forward" in value:
-        return checked_relation(value["forward"], where, relations)
-    return len(relations) + checked_relation(value["backward"], where, relations)
-
-
 def _note_place(term: Hashable, noun: str, where: str, places: Places) -> None:
     """Note where a body or a prior term stands, and refuse one that its section has already."""
     if term in places:
@@ -87,19 +71,17 @@ def _note_place(term: Hashable, noun: str, where: str, places: Places) -> None:
     places[term] = where
 
 
-def _read_rule(value: object, where: str, relations: Names, places: Places) -> Rule:
-    rule = check_keys(value, where, required=("gain", "body"))
-    body = tuple(_read_step(step, place, relations) for step, place in numbered_items(rule["body"], where, "step"))
-    if not 1 <= len(body) <= MOST_STEPS:
-        raise InputError(f"{where}: a rule has 1 to {MOST_STEPS} steps, not {len(body)}.")
-    _note_place(body, "body", where, places)
-    return Rule(body, checked_number(rule["gain"], f"{where}, gain", signed=False))
+def _read_rule(value: object, where: str, data: Dataset, places: Places) -> Rule:
+    rule = check_keys(value, where, required=("gain", "body"), optional=("tests",))
+    premise = read_premise(rule, where, data.relations, data.attributes)
+    _note_place(premise, "body with the same tests" if premise.tests else "body", where, places)
+    return Rule(premise.body, checked_number(rule["gain"], f"{where}, gain", signed=False), premise.tests)
 
 
-def _read_family(value: object, where: str, relations: Names, places: Places) -> Family:
+def _read_family(value: object, where: str, data: Dataset, places: Places) -> Family:
     family = check_keys(value, where, required=("weight", "rules"))
     items = numbered_items(family["rules"], where, "rule")
-    rules = tuple(_read_rule(rule, place, relations, places) for rule, place in items)
+    rules = tuple(_read_rule(rule, place, data, places) for rule, place in items)
     return Family(checked_number(family["weight"], f"{where}, weight", signed=True), rules)
 
 
@@ -110,31 +92,32 @@ def _read_prior(value: object, where: str, relations: Names, places: Places) -> 
     if ("has" in prior) == ("count" in prior):
         raise InputError(f'{where}: a prior term has either "has" or "count".')
     counts = "count" in prior
-    feature = Feature(_read_step(prior[_feature_key(counts)], where, relations), counts)
+    feature = Feature(read_step(prior[_feature_key(counts)], where, relations), counts)
     _note_place((prior["of"], feature), "term", where, places)
     return Prior(prior["of"], feature, checked_number(prior["weight"], f"{where}, weight", signed=True))
 
 
-def _read_section(value: object, where: str, relations: Names) -> tuple[int, RelationRules]:
+def _read_section(value: object, where: str, data: Dataset) -> tuple[int, RelationRules]:
+    relations = data.relations
     section = check_keys(value, where, required=("relation",), optional=("families", "priors", "itself"))
     relation = checked_relation(section["relation"], where, relations)
     where = f"{where} ({section['relation']})"
     places: Places = {}
     family_items = numbered_items(section.get("families", []), where, "family")
-    families = [_read_family(family, place, relations, places) for family, place in family_items]
+    families = [_read_family(family, place, data, places) for family, place in family_items]
     prior_items = numbered_items(section.get("priors", []), where, "prior term")
     priors = [_read_prior(prior, place, relations, places) for prior, place in prior_items]
     itself = checked_number(section.get("itself", 0.0), f"{where}, itself", signed=True)
     return relation, RelationRules(tuple(families), tuple(priors), itself)
 
 
-def parse_rules(content: bytes, relations: Names) -> tuple[dict[int, RelationRules], int | None]:
-    """Read the file of a model with these relations. Returns each relation's rules, and the cut at hubs."""
-    document = parse_rules_file(content, RULES_FILE, FORMAT, VERSION, relations)
+def parse_rules(content: bytes, data: Dataset) -> tuple[dict[int, RelationRules], int | None]:
+    """Read the file of a model of this data. Returns each relation's rules, and the cut at hubs."""
+    document = parse_rules_file(content, RULES_FILE, FORMAT, VERSION, data.relations)
     check_keys(document, RULES_FILE, required=("format", "version", "relations", "sections"), optional=("widest",))
     sections: dict[int, RelationRules] = {}
     for value, where in numbered_items(document["sections"], RULES_FILE, "section"):
-        relation, rules = _read_section(value, where, relations)
+        relation, rules = _read_section(value, where, data)
         if relation in sections:
             raise InputError(f"{where}: an earlier section has the same relation. Join the two.")
         sections[relation] = rules

@@ -1,16 +1,31 @@
 """A relation's plain rules as people read them: in families, by their share of the evidence."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any
 
 from nsrules.graph import Graph
+from nsrules.graph.premises import Premise
 from nsrules.graph.steps import facts_of
 from nsrules.predictors.plain_rules.counts import RuleCounts, by_share
-from nsrules.predictors.plain_rules.rules import Prior, RelationRules
-from nsrules.rules.clauses import Atom, Clause
-from nsrules.rules.listing import HornRule, HornRules, ShownRule, heading_of, horn_rule, named_atom, percent, rule_id
+from nsrules.predictors.plain_rules.premise_json import premise_tests_json
+from nsrules.predictors.plain_rules.rules import Member, Prior, RelationRules
+from nsrules.rules.clauses import EXCEPTION_ARROW, Atom, Clause, path_facts
+from nsrules.rules.listing import (
+    Example,
+    HornRule,
+    HornRules,
+    ShownRule,
+    Tally,
+    heading_of,
+    horn_rule,
+    named_atom,
+    percent,
+    reach_of_exception,
+    rule_id,
+)
+from nsrules.rules.premise_text import findings, findings_text, path_atoms, premise_text, variable_names
 from nsrules.util.display import counted, table
 
 LEGEND = """\
@@ -113,6 +128,56 @@ def _prior_rule(graph: Graph, relation: int, prior: Prior | None, weight: float,
     )
 
 
+def _tested_example(graph: Graph, relation: int, premise: Premise, path: list[int]) -> tuple[Example, str]:
+    """Name the facts of an example. Also return its line: the variables' entities, and what the tests find there."""
+    fact = (path[0], relation, path[-1])
+    evidence = [graph.named(step) for step in path_facts(graph, premise.body, path, besides=fact)]
+    bindings = []
+    for variable, name in enumerate(variable_names(premise)):
+        if premise.constant_at(variable) is None:
+            bindings.append(f"{name} = {graph.entities.shown(path[variable])}")
+    line = f"e.g. {', '.join(bindings)}"
+    if found := findings(graph, premise.tests, path, hidden=[fact]):
+        line += f", where {findings_text(found)}"
+    return Example(graph.named(fact), evidence), line
+
+
+def _tested_atoms(graph: Graph, relation: int, premise: Premise) -> list[dict]:
+    """Write the head and the path of a rule for JSON, with a concluded constant in the place of its variable."""
+    variables = variable_names(premise)
+    atoms = [named_atom(graph, atom) for atom in path_atoms(graph, relation, premise, variables)]
+    for atom in atoms:
+        for end in ("head", "tail"):
+            constant = premise.constant_at(variables.index(atom[end]["variable"]))
+            if constant is not None:
+                atom[end] = {"entity": constant}
+    return atoms
+
+
+def _path_rule(graph: Graph, relation: int, member: Member, tally: Tally, heading: str) -> HornRule:
+    premise = member.premise
+    clause = Clause(relation, premise.body)
+    if not premise.tests:
+        return horn_rule(graph, clause, member.weight, tally, heading)
+
+    example, line = _tested_example(graph, relation, premise, tally.example_path) if tally.example_path else (None, "")
+    if member.weight < 0:
+        with_labels = premise_text(graph, relation, premise, labels=True, verb=EXCEPTION_ARROW)
+        shown = ShownRule(heading, f"exception: {with_labels}", reach_of_exception(tally))
+    else:
+        shown = ShownRule(heading, premise_text(graph, relation, premise, labels=True), line)
+    text = premise_text(graph, relation, premise)
+    return replace(
+        horn_rule(graph, clause, member.weight, tally._replace(example_path=[]), heading),
+        id=rule_id(text),
+        rule=text,
+        atoms=_tested_atoms(graph, relation, premise),
+        tests=premise_tests_json(premise, graph.relations),
+        example=example,
+        shown=shown,
+    )
+
+
 def _strongest(rules: list[PlainRule], limit: int) -> list[PlainRule]:
     """Keep the rules of the largest shares, and the first exceptions, in their order."""
     favouring = sorted((rule for rule in rules if not rule.exception), key=lambda rule: -rule.share)
@@ -149,7 +214,7 @@ def list_relation(
     }
     listed = []
     for member, (share, tally) in zip(rules.members(), counts, strict=True):
-        rule = horn_rule(graph, Clause(relation, member.body), member.weight, tally, heading)
+        rule = _path_rule(graph, relation, member, tally, heading)
         listed.append(
             PlainRule(**vars(rule), family=member.family + 1, gain=member.gain, share=share, term=None, **common)
         )

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from nsrules.graph import Graph, spans
-from nsrules.graph.paths import Body
+from nsrules.graph.premises import Premise
 from nsrules.graph.queries import Queries
-from nsrules.kernels.masses import Layer, path_layers
+from nsrules.kernels.looking_back import Layer, path_layers
 from nsrules.rules.clauses import Fact
 
 _BEAM = 32  # partial paths for each query, beyond those that are wanted
@@ -97,12 +97,16 @@ def _search(graph: Graph, queries: Queries, layers: list[Layer], wanted: int) ->
     return found
 
 
-def best_paths(graph: Graph, queries: Queries, body: Body, widest: int | None, wanted: int) -> Iterator[Paths]:
+def best_paths(graph: Graph, queries: Queries, premise: Premise, widest: int | None, wanted: int) -> Iterator[Paths]:
     """Yield each query's `wanted` paths of most mass, those that pass an entity twice last.
 
-    The body must have some mass at every query's answer.
+    The premise must have some mass at every query's answer. The one path of an empty body has two ends and no step.
     """
+    if not premise.body:
+        for ends in np.column_stack([queries.sources, queries.answers]).tolist():
+            yield Paths([Path(ends, [], 1.0)], 1)
+        return
     size = int(np.clip(_EDGES_AT_ONCE // len(graph.keys), 1, _MOST_QUERIES))
     for first in range(0, len(queries), size):
         batch = queries[first : first + size]
-        yield from _search(graph, batch, path_layers(graph, batch, body, widest), wanted)
+        yield from _search(graph, batch, path_layers(graph, batch, premise, widest), wanted)

@@ -92,7 +92,8 @@ class PlainRules(Predictor):
         return largest_first(explaining.contributions(graph, query, rules, self.widest, paths))
 
     def weighted_clauses(self, origin: Origin, relation: int) -> list[tuple[Clause, float]]:
-        return [(Clause(relation, member.body), member.weight) for member in self.section(relation).members()]
+        untested = [member for member in self.section(relation).members() if not member.premise.tests]
+        return [(Clause(relation, member.premise.body), member.weight) for member in untested]
 
     def counted_rules(self, origin: Origin, relation: int, limit: int | None) -> HornRules:
         graph = origin.data.graph
@@ -133,7 +134,7 @@ class PlainRules(Predictor):
 
     @classmethod
     def from_files(cls, files: Mapping[str, bytes], data: Dataset, settings: Mapping[str, Any]) -> Self:
-        predictor = cls(*parse_rules(files[RULES_FILE], data.relations))
+        predictor = cls(*parse_rules(files[RULES_FILE], data))
         stored = json.loads(files[COUNTS_FILE])
         for relation in predictor.sections:
             figures = stored.get(predictor._fingerprint(relation, data))

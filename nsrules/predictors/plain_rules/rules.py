@@ -11,17 +11,25 @@ from typing import NamedTuple
 import numpy as np
 
 from nsrules.graph.paths import Body
+from nsrules.graph.premises import Premise, Test
 from nsrules.graph.steps import Feature
 
 ENDS = ("Y", "X")  # the end of a fact that a query asks for: the tail, or the head
 MOST_RULES = 32  # for a relation, by default
+MOST_TESTS = 2  # in a rule that is learned, by default
 
 
 class Rule(NamedTuple):
-    """A path from X to Y. A step is an operator below 2R, or 2R for *linked*."""
+    """A path from X to Y. A step is an operator below 2R, or 2R for *linked*. With tests, the body may be empty."""
 
     body: Body
     gain: float
+    tests: tuple[Test, ...] = ()
+
+    @property
+    def premise(self) -> Premise:
+        """The body with its tests."""
+        return Premise(self.body, self.tests)
 
 
 class Family(NamedTuple):
@@ -44,7 +52,7 @@ class Member(NamedTuple):
 
     family: int  # from 0
     weight: float
-    body: Body
+    premise: Premise
     gain: float
 
 
@@ -59,10 +67,14 @@ class RelationRules:
     def members(self) -> list[Member]:
         """List the rules of all families, in order."""
         return [
-            Member(number, family.weight, rule.body, rule.gain)
+            Member(number, family.weight, rule.premise, rule.gain)
             for number, family in enumerate(self.families)
             for rule in family.rules
         ]
+
+    def premises(self) -> list[Premise]:
+        """List the premises of all rules, in order."""
+        return [rule.premise for family in self.families for rule in family.rules]
 
     def priors_of(self, end: str) -> list[Prior]:
         """List the prior terms that look at X, or those that look at Y."""

@@ -8,10 +8,10 @@ import numpy as np
 
 from nsrules.evaluation import Ranks
 from nsrules.graph import Graph
-from nsrules.graph.paths import Body
+from nsrules.graph.premises import Premise
 from nsrules.graph.queries import NONE, Queries
 from nsrules.graph.scores import Scores, Unreached, finite
-from nsrules.graph.steps import end_features, owners_of, reverse
+from nsrules.graph.steps import end_features, owners_of
 from nsrules.kernels.family_ranks import Places, rank_answers
 from nsrules.kernels.family_scores import list_all
 from nsrules.kernels.family_walk import Batch, Families, Priors, new_batch
@@ -29,7 +29,7 @@ class End(NamedTuple):
     """A relation's rules, as they are applied when one end of its facts is asked for."""
 
     rules: RelationRules
-    bodies: list[Body]  # from the query's source on
+    premises: list[Premise]  # from the query's source on
     families: Families
     of_sources: list[Prior]
     of_candidates: list[Prior]
@@ -52,8 +52,8 @@ class Scoring(NamedTuple):
             gains=np.array([member.gain for member in members]),
             weights=np.array([family.weight for family in rules.families]),
         )
-        bodies = [reverse(self.graph, member.body) if asks_head else member.body for member in members]
-        return End(rules, bodies, families, rules.priors_of(ENDS[not asks_head]), rules.priors_of(ENDS[asks_head]))
+        premises = [premise.reversed(self.graph) if asks_head else premise for premise in rules.premises()]
+        return End(rules, premises, families, rules.priors_of(ENDS[not asks_head]), rules.priors_of(ENDS[asks_head]))
 
     def priors(self, end: End, queries: Queries) -> Priors:
         """Work out the prior terms for queries that all ask for this end."""
@@ -66,7 +66,9 @@ class Scoring(NamedTuple):
     def _batch(self, queries: Queries, known: Graph | None) -> tuple[Batch, Unreached]:
         """Lay out queries that ask for the same end of the same relation. Also return the candidates' priors."""
         end = self.end(queries.relations[0])
-        batch = new_batch(self.graph, queries, end.bodies, end.families, self.priors(end, queries), self.widest, known)
+        batch = new_batch(
+            self.graph, queries, end.premises, end.families, self.priors(end, queries), self.widest, known
+        )
         return batch, prior_sums(self.graph, end.of_candidates)
 
     def scores(self, queries: Queries) -> Iterator[Scores]:
@@ -89,7 +91,7 @@ class Scoring(NamedTuple):
         priors = self.priors(end, queries)
         rows, starts = queries.alike()
         targets = Targets(starts, queries.answers[rows])
-        masses = masses_at(self.graph, queries[rows[starts[:-1]]], targets, end.bodies, self.widest).at_cells
+        masses = masses_at(self.graph, queries[rows[starts[:-1]]], targets, end.premises, self.widest).at_cells
         evidence = np.empty(len(queries))
         evidence[rows] = end.rules.contributions(masses).sum(axis=1)
         of_answers = np.where(queries.sources == queries.answers, priors.of_ends[:, 0], priors.of_ends[:, 1])

@@ -1,19 +1,19 @@
 """The whole model as one SQL query, in the dialect that DuckDB and Spark have in common.
 
 The rules are data: a table that holds the trie of each relation's bodies. One join for each step walks all of them,
-and paths are summed after every step, so they are never enumerated. Names stand only in the table of relations.
+and paths are summed after every step, so they are never enumerated. Names stand only in tables of constants.
+A node whose step has tests is guarded by them: see `sql_checks`.
 """
 
-import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from nsrules.graph.names import Names
-from nsrules.graph.paths import Body
+from nsrules.graph.premises import Premise, Test
 from nsrules.predictors.base import Line
+from nsrules.predictors.plain_rules import sql_checks
 from nsrules.predictors.plain_rules.rules import RelationRules
+from nsrules.predictors.plain_rules.sql_values import Value, values_table
 
-# Engines disagree on quotes and backslashes inside a literal, and Spark replaces ${...} there.
-_SPELLED_OUT = re.compile(r"(['\\$\x00-\x1f\x7f])")
 _ROOT = -1  # the node of the empty body, and a value that matches nothing else
 
 _HEADING = """\
@@ -41,14 +41,18 @@ nsr_edges AS (
 nsr_mass_0 AS (
   SELECT head, relation, {root} AS node, head AS entity, 1E0 AS mass, 0E0 AS arriving FROM nsr_asked)"""
 
+# A move is the mass that one edge carries.
+_MOVES = """\
+SELECT m.head, m.relation, n.node, e.source, e.target, m.mass / SQRT(e.leaving * e.arriving) AS mass, e.arriving
+    FROM nsr_mass_{before} m
+    JOIN nsr_nodes n ON n.relation = m.relation AND n.parent = m.node
+    JOIN nsr_edges e ON e.source = m.entity AND e.step = n.step{cut}"""
+
 _STEP = """\
 nsr_mass_{after} AS (
-  SELECT m.head, m.relation, n.node, e.target AS entity,
-    SUM(m.mass / SQRT(e.leaving * e.arriving)) AS mass, MAX(e.arriving) AS arriving
-  FROM nsr_mass_{before} m
-  JOIN nsr_nodes n ON n.relation = m.relation AND n.parent = m.node
-  JOIN nsr_edges e ON e.source = m.entity AND e.step = n.step{cut}
-  GROUP BY m.head, m.relation, n.node, e.target)"""
+  SELECT head, relation, node, target AS entity, SUM(mass) AS mass, MAX(arriving) AS arriving
+  FROM ({moves}) moves
+  GROUP BY head, relation, node, target)"""
 
 _SCORES = """\
 nsr_families AS (
@@ -76,48 +80,49 @@ nsr_scores AS (
 SELECT head, relation, tail, score, 1 / (1 + EXP(LEAST(-(slope * score + intercept), 700))) AS probability
 FROM nsr_scores"""
 
-Value = int | float | str
+
+class _Trie:
+    """The bodies of all relations, with a node for each prefix of steps and their tests."""
+
+    def __init__(self, relation_count: int) -> None:
+        self.anywhere = 2 * relation_count + 1  # the one step of an empty body
+        self.nodes: dict[tuple[int, int, int, tuple[Test, ...]], int] = {}  # by relation, parent, step and tests
+        self.guarded: list[sql_checks.Guarded] = []
+
+    def add(self, relation: int, premise: Premise) -> int:
+        """Return the node at which a premise ends."""
+        node = _ROOT
+        for depth, step in enumerate(premise.body or (self.anywhere,)):
+            tests = premise.tests_of_step(depth)
+            key = (relation, node, step, tests)
+            if key not in self.nodes and tests:
+                self.guarded.append(sql_checks.Guarded(len(self.nodes), depth, tests, has_edges=bool(premise.body)))
+            node = self.nodes.setdefault(key, len(self.nodes))
+        return node
 
 
-def _literal(value: Value) -> str:
-    if isinstance(value, str):
-        pieces = [piece for piece in _SPELLED_OUT.split(value) if piece]
-        return " || ".join(f"CHR({ord(p)})" if _SPELLED_OUT.fullmatch(p) else f"'{p}'" for p in pieces) or "''"
-    if isinstance(value, float) and "e" not in repr(value):
-        return f"{value!r}E0"  # without an exponent it would be a decimal
-    return repr(value)
-
-
-def _table(name: str, columns: str, rows: Iterable[Sequence[Value]]) -> str:
-    lines = ",\n".join(f"  ({', '.join(map(_literal, row))})" for row in rows)
-    return f"{name} AS (SELECT * FROM (VALUES\n{lines}) AS t({columns}))"
-
-
-def _model_tables(sections: Mapping[int, RelationRules], lines: Mapping[int, Line], relations: Names) -> list[str]:
-    """Write the model's numbers. SQL has no empty list of values, so each table has a row that joins nothing."""
-    nodes: dict[tuple[int, Body], int] = {}
-    node_rows: list[Sequence[Value]] = [(_ROOT, _ROOT, _ROOT, _ROOT)]
+def _model_tables(
+    sections: Mapping[int, RelationRules], lines: Mapping[int, Line], relations: Names, trie: _Trie
+) -> list[str]:
+    """Write the model's numbers, and fill the trie. SQL has no empty list, so a first row joins nothing."""
     rule_rows: list[Sequence[Value]] = [(_ROOT, 0, 0.0, 0.0)]
     prior_rows: list[Sequence[Value]] = [(_ROOT, 0, _ROOT, 0, 0.0)]
     for relation, rules in sections.items():
         for member in rules.members():
-            for length, step in enumerate(member.body, start=1):
-                if (relation, member.body[:length]) not in nodes:
-                    parent = nodes.get((relation, member.body[: length - 1]), _ROOT)
-                    node_rows.append((len(nodes), relation, parent, step))
-                    nodes[relation, member.body[:length]] = len(nodes)
-            rule_rows.append((nodes[relation, member.body], member.family, member.weight, member.gain))
+            rule_rows.append((trie.add(relation, member.premise), member.family, member.weight, member.gain))
         for end, feature, weight in rules.priors:
             prior_rows.append((relation, int(end == "X"), feature.step, int(feature.counts), weight))
+    node_rows: list[Sequence[Value]] = [(_ROOT, _ROOT, _ROOT, _ROOT)]
+    node_rows += [(node, relation, parent, step) for (relation, parent, step, _), node in trie.nodes.items()]
     relation_rows: list[Sequence[Value]] = []
     for relation, name in enumerate(relations.names):  # all of them, for a body may walk one that is not concluded
         line = lines.get(relation, Line(0.0, 0.0))
         relation_rows.append((relation, name, sections.get(relation, RelationRules()).itself, *line))
     return [
-        _table("nsr_relations", "id, name, itself, slope, intercept", relation_rows),
-        _table("nsr_nodes", "node, relation, parent, step", node_rows),
-        _table("nsr_rules", "node, family, weight, gain", rule_rows),
-        _table("nsr_priors", "relation, of_x, step, counts, weight", prior_rows),
+        values_table("nsr_relations", "id, name, itself, slope, intercept", relation_rows),
+        values_table("nsr_nodes", "node, relation, parent, step", node_rows),
+        values_table("nsr_rules", "node, family, weight, gain", rule_rows),
+        values_table("nsr_priors", "relation, of_x, step, counts, weight", prior_rows),
     ]
 
 
@@ -125,12 +130,15 @@ def model_query(
     sections: Mapping[int, RelationRules], lines: Mapping[int, Line], widest: int | None, relations: Names
 ) -> str:
     """Write the query that scores by these relations' rules, and gives probabilities by their `lines`."""
-    parts = _model_tables(sections, lines, relations)
+    trie = _Trie(len(relations))
+    parts = _model_tables(sections, lines, relations, trie)
     parts.append(_GRAPH.format(relations=len(relations), linked=2 * len(relations), root=_ROOT))
-    longest = max((len(member.body) for rules in sections.values() for member in rules.members()), default=1)
+    parts += sql_checks.tables(trie.guarded)
+    longest = max((premise.last for rules in sections.values() for premise in rules.premises()), default=1)
     for depth in range(longest):
-        cut = f"\n  WHERE m.arriving <= {widest} AND e.leaving <= {widest}" if widest and depth else ""
-        parts.append(_STEP.format(before=depth, after=depth + 1, cut=cut))
+        cut = f"\n    WHERE m.arriving <= {widest} AND e.leaving <= {widest}" if widest and depth else ""
+        moves = sql_checks.passing(_MOVES.format(before=depth, cut=cut), trie.guarded, depth)
+        parts.append(_STEP.format(after=depth + 1, moves=moves))
     masses = " UNION ALL ".join(f"SELECT * FROM nsr_mass_{depth + 1}" for depth in range(longest))
     parts.append(_SCORES.format(masses=masses))
-    return _HEADING + "\nWITH\n" + ",\n".join(parts)
+    return _HEADING + sql_checks.heading(trie.guarded) + "\nWITH\n" + ",\n".join(parts)

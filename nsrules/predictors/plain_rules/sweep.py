@@ -41,7 +41,7 @@ class _Sweep:
         self.is_candidate = np.zeros(len(self.graph.entities), bool)
         self.is_candidate[candidates] = True
 
-        linked_steps = np.array([body.count(self.graph.stay) for body in self.end.bodies])
+        linked_steps = np.array([premise.body.count(self.graph.stay) for premise in self.end.premises])
         self.floods = linked_steps >= _LINKED_STEPS_TO_FLOOD  # [M]
         self.flood_sums = self._highest_sums(self.floods)
         self.best_priors = self._best_priors(candidates)
@@ -52,7 +52,7 @@ class _Sweep:
         sums = np.zeros((len(self.queries), len(families.weights)))
         for m in np.flatnonzero(counted):
             if families.weights[families.of_rule[m]] > 0:
-                masses = mass_ceilings(self.graph, self.end.bodies[m])[self.queries.sources]
+                masses = mass_ceilings(self.graph, self.end.premises[m].body)[self.queries.sources]
                 sums[:, families.of_rule[m]] += families.gains[m] * masses
         return finite(sums)
 
@@ -92,10 +92,10 @@ class _Sweep:
         priors = self._priors(queries)
         priors = priors._replace(constants=priors.constants + from_floods[doubtful])
         (walked,) = (~self.floods).nonzero()
-        bodies = [self.end.bodies[m] for m in walked]
+        premises = [self.end.premises[m] for m in walked]
         families = self.end.families
         families = Families(families.of_rule[walked], families.gains[walked], families.weights)
-        batch = new_batch(self.graph, queries, bodies, families, priors, self.scoring.widest, self.known, scales)
+        batch = new_batch(self.graph, queries, premises, families, priors, self.scoring.widest, self.known, scales)
         for listing in list_best(self.graph, batch, np.ones(len(queries)), floor):
             may_reach[doubtful[listing.queries]] = np.diff(listing.starts) > 0
         return rows[may_reach]
@@ -105,7 +105,7 @@ class _Sweep:
         queries = self.queries[rows]
         end = self.end
         priors = self._priors(queries)
-        batch = new_batch(self.graph, queries, end.bodies, end.families, priors, self.scoring.widest, self.known)
+        batch = new_batch(self.graph, queries, end.premises, end.families, priors, self.scoring.widest, self.known)
         for listing in list_best(self.graph, batch, limits, floor):
             sources = queries.sources[listing.queries].repeat(np.diff(listing.starts))
             if queries.relations[0] < len(self.graph.relations):

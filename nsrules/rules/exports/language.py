@@ -36,6 +36,8 @@ class Language(ABC):
         """Name the kind of rule that this is, in the plural, if the language cannot hold it."""
         if rule.exception:
             return "exceptions"
+        if rule.tests:
+            return "rules with tests"
         if self.graph.stay in rule.clause.body:
             return "rules with a linked step"
         if not rule.clause.body:

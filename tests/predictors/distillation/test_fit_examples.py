@@ -46,7 +46,7 @@ def test_the_stored_masses_and_features_give_the_predictors_scores(asked, end):
 
     rules = predictor.section(0)
     priors = rules.priors_of(end)
-    masses = examples.masses([member.body for member in rules.members()], predictor.widest).at_cells.toarray()
+    masses = examples.masses(rules.premises(), predictor.widest).at_cells.toarray()
     features = examples.features([prior.feature for prior in priors], width=len(priors) + 1)
     rebuilt = rules.contributions(masses).sum(axis=1) + features @ [*(prior.weight for prior in priors), rules.itself]
     for row, scores in enumerate(dense(predictor.score(graph, queries))):

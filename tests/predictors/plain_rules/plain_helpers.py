@@ -41,7 +41,7 @@ def document_of(facts, sections, widest=0):
 def model_of(document, facts):
     """Make the model as a run would: with its rules counted and in order."""
     data = Dataset.from_splits({"train": facts})
-    sections, widest = parse_rules(json.dumps(document).encode(), data.relations)
+    sections, widest = parse_rules(json.dumps(document).encode(), data)
     predictor = PlainRules.counted(sections, widest, data.graph)
     learned = np.arange(len(data.relations))
     return Model(Contents(predictor, data, learned, {"method": "plain-rules"}, {"method": "plain-rules"}))

@@ -116,11 +116,11 @@ def test_the_best_facts_are_found_from_either_end(drawn, fewer):
 def test_no_mass_exceeds_its_ceiling(drawn):
     rules, graph, _ = drawn
     everyone = np.arange(len(graph.entities))
-    bodies = [member.body for member in rules.section(0).members()]
+    premises = rules.section(0).premises()
     targets = Targets(np.arange(len(everyone) + 1) * len(everyone), np.tile(everyone, len(everyone)))
-    masses = masses_at(graph, Queries.ask(everyone, 0), targets, bodies, None).at_cells
+    masses = masses_at(graph, Queries.ask(everyone, 0), targets, premises, None).at_cells
     peaks = masses.reshape(len(everyone), len(everyone), -1).max(axis=1)
-    ceilings = np.column_stack([mass_ceilings(graph, body) for body in bodies])
+    ceilings = np.column_stack([mass_ceilings(graph, premise.body) for premise in premises])
     assert (peaks <= ceilings + 1e-12).all()
     assert np.array_equal(peaks > 0, ceilings > 0)
 

@@ -1,0 +1,134 @@
+"""Whether a test divides a rule's errors better than chance would, and where a number is best cut.
+
+A *unit* is an entity or a pair that the rule's paths pass. A test is judged as a boosted tree judges a split: by the
+errors of the units that pass it, beyond their part in the errors of all.
+"""
+
+import math
+from collections.abc import Iterator
+from datetime import date
+from typing import NamedTuple
+
+import numpy as np
+
+_RIDGE = 1.0  # on the curvature
+# A round threshold is preferred if it loses no more than this many nats, or this share of the best one's gain.
+_NATS_FOR_ROUNDNESS, _SHARE_FOR_ROUNDNESS = 1.0, 0.01
+_DAYS_A_YEAR = 365.25
+_LEAP_DAYS = 0.75  # so that a span of whole years counts as such even if it has few leap days
+_DIGITS = 12
+
+
+class Verdicts(NamedTuple):
+    """What each of some tests is worth."""
+
+    direction: np.ndarray  # 1 where the rule should count for more among the units that pass, and −1 for less
+    gain: np.ndarray  # in nats, by one step of Newton's method
+    surprise: np.ndarray  # minus the logarithm of Bernstein's bound on the chance of such errors by luck
+
+
+def moments(errors: np.ndarray, curvatures: np.ndarray) -> np.ndarray:
+    """Return [units, 4] the figures of each unit that `judge` needs the sums of."""
+    return np.column_stack([errors, curvatures, errors**2, np.abs(errors)])
+
+
+def judge(passing: np.ndarray, among: np.ndarray, least_spread: float = 1.0) -> Verdicts:
+    """Judge tests by the summed `moments` [tests, 4] of the units that pass each, and of those `among` which it cuts.
+
+    Errors are taken to vary by at least `least_spread` times what the model expects.
+    """
+    errors, curvature, _, _ = passing.T
+    all_errors, all_curvature, all_squares, _ = among.T
+    share = (curvature / all_curvature.clip(min=1e-12)).clip(0, 1)
+    excess = errors - share * all_errors
+    variance = curvature * (1 - share)
+    spread = np.maximum(all_squares / all_curvature.clip(min=1e-12), least_spread)
+    # If a few hubs make up the errors of the smaller side, they could have fallen there by luck.
+    smaller_side = np.where(share[:, None] < 0.5, passing, among - passing)
+    typical_error = smaller_side[:, 2] / smaller_side[:, 3].clip(min=1e-12) * np.maximum(share, 1 - share)
+    surprise = excess**2 / 2 / (spread * variance + typical_error * np.abs(excess) / 3 + 0.1 * _RIDGE)
+    return Verdicts(np.sign(excess), excess**2 / 2 / (variance + _RIDGE), surprise)
+
+
+class Round(NamedTuple):
+    """A threshold as it is printed."""
+
+    value: float  # on the scale of the units' values
+    amount: float
+    unit: str = ""
+
+
+def round_numbers(value: float) -> Iterator[Round]:
+    """Yield numbers near a value, the roundest first."""
+    first = math.ceil(math.log10(abs(value))) if value else 0
+    for exponent in range(first, first - _DIGITS, -1):
+        for step in (10.0**exponent, 10.0**exponent / 2):
+            for count in (math.floor(value / step), math.ceil(value / step)):
+                number = round(count * step, 1 - exponent)
+                yield Round(number, number)
+    yield Round(value, value)
+
+
+def round_dates(ordinal: float) -> Iterator[Round]:
+    """Yield dates near a day: the starts of centuries, decades, years and months, and then that day."""
+    day = date.fromordinal(int(ordinal))
+    for months in (1200, 120, 60, 12, 1):
+        before = (12 * day.year + day.month - 1) // months * months
+        for year, month in (divmod(before, 12), divmod(before + months, 12)):
+            if date.min.year <= year <= date.max.year:
+                start = float(date(year, month + 1, 1).toordinal())
+                yield Round(start, start)
+    yield Round(ordinal, ordinal)
+
+
+def round_spans(days: float) -> Iterator[Round]:
+    """Yield spans of time near a number of days: in years, then in months, and then in days."""
+    lengths = {"years": _DAYS_A_YEAR, "months": _DAYS_A_YEAR / 12, "days": 1.0}
+    for unit, steps in (("years", (100, 10, 5, 1)), ("months", (6, 1)), ("days", (7, 10, 1))):
+        for step in steps:
+            exact = days / lengths[unit] / step
+            for amount in (math.floor(exact) * step, math.ceil(exact) * step):
+                yield Round(amount * lengths[unit] - _LEAP_DAYS, float(amount), unit)
+
+
+class Cut(NamedTuple):
+    """The best threshold of a number, before it is rounded."""
+
+    value: float
+    direction: int  # 1 if the rule should count for more from the threshold up, and −1 if below it
+    gain: float
+    surprise: float
+
+
+class Sweep:
+    """Judges every threshold of one number. A unit passes if its value is at least the threshold."""
+
+    def __init__(self, values: np.ndarray, unit_moments: np.ndarray, least_spread: float = 1.0) -> None:
+        """`values` [units] are NaN where a unit has none. Those take no part, so that having a value is no evidence."""
+        (known,) = np.nonzero(~np.isnan(values))
+        order = known[np.argsort(values[known], kind="stable")]
+        self.values = values[order]
+        self.sums_below = np.vstack([np.zeros(4), unit_moments[order].cumsum(axis=0)])
+        self.least_spread = least_spread
+
+    def _judge(self, places: np.ndarray) -> Verdicts:
+        among = self.sums_below[-1:]
+        return judge(among - self.sums_below[places], among, self.least_spread)
+
+    def best(self, direction: int, least_surprise: float) -> Cut | None:
+        """Return the cut in this direction that gains most, of those that are surprising enough."""
+        places = np.flatnonzero(np.diff(self.values)) + 1
+        verdicts = self._judge(places)
+        (allowed,) = np.nonzero((verdicts.direction == direction) & (verdicts.surprise >= least_surprise))
+        if not len(allowed):
+            return None
+        best = allowed[verdicts.gain[allowed].argmax()]
+        return Cut(float(self.values[places[best]]), direction, verdicts.gain[best], verdicts.surprise[best])
+
+    def roundest(self, cut: Cut, thresholds: Iterator[Round]) -> Round:
+        """Return the first of the thresholds that does about as well as the cut, or else the last."""
+        listed = list(thresholds)
+        verdicts = self._judge(self.values.searchsorted([threshold.value for threshold in listed]))
+        least_gain = cut.gain - max(_NATS_FOR_ROUNDNESS, _SHARE_FOR_ROUNDNESS * cut.gain)
+        will_do = (verdicts.direction == cut.direction) & (verdicts.gain >= least_gain)
+        return listed[will_do.argmax() if will_do.any() else -1]

@@ -1,0 +1,250 @@
+"""Where the errors of a relation's rules say that a test would pay.
+
+A *parent* is a premise that a test may be added to: one of the rules, or the empty body with or without a constant.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from nsrules.graph import Graph
+from nsrules.graph.premises import Comparison, HasFact, IsEntity, Premise, Test, ValueTest
+from nsrules.graph.queries import NONE
+from nsrules.graph.steps import facts_of
+from nsrules.kernels.family_fit import assess, removals
+from nsrules.kernels.looking_back import draw_paths
+from nsrules.kernels.masses import Targets
+from nsrules.predictors.distillation.examples import Examples
+from nsrules.predictors.distillation.family_fit import FamilyFit
+from nsrules.predictors.distillation.pool import Terms
+from nsrules.predictors.distillation.splitting import Errors, Split, Splitter
+from nsrules.predictors.distillation.traits import Traits, has_few_answers
+
+_FELT = 1e-3  # the error from which a cell is looked at
+_MOST_CELLS = 40_000
+_MOST_TRACED_CELLS = 3000  # of those, to which the paths of one rule are drawn
+_DRAWS = 2
+_MOST_PARENTS, _MOST_TRACED_PARENTS, _MOST_CONSTANTS = 8, 4, 24
+_LEAST_EFFECT = 0.02  # of a rule on a cell's score
+_OFTEN_HIDDEN = 0.01  # of the queries
+_TRIALS_AN_ATTRIBUTE, _MOST_TRIALS = 20, 1000  # about how many independent tests a variable has
+_SURPRISE_BEYOND_TRIALS = 2.0
+_ENOUGH_OF_A_GAIN = 0.5  # for a test on a path to stand in for the same test on the empty body
+
+
+class Proposal(NamedTuple):
+    """A parent with one more test."""
+
+    parent: Premise
+    premise: Premise
+    sign: int  # 1 for a rule, and −1 for an exception
+    gain: float
+
+
+class _Cells(NamedTuple):
+    """The C cells at which the rules err, in the order of the examples."""
+
+    rows: np.ndarray  # [C] among the cells of all the examples
+    ends: np.ndarray  # [C, 2] X and Y
+    asks_head: np.ndarray  # [C]
+    errors: np.ndarray  # [C] 1 for the answer, less the cell's share of the softmax
+    variances: np.ndarray  # [C]
+
+    def errors_of(self, effects: np.ndarray) -> Errors:
+        """Return the errors at the two ends of a rule that adds `effects` [C] to the scores."""
+        return Errors(self.ends, self.errors * effects, self.variances * effects**2)
+
+    def take(self, chosen: np.ndarray) -> "_Cells":
+        """Choose some cells by their positions, or by a mask."""
+        return _Cells._make(column[chosen] for column in self)
+
+
+class _Parent(NamedTuple):
+    premise: Premise
+    cells: _Cells  # those that it reaches
+    effects: np.ndarray  # on their scores
+
+    @property
+    def weight(self) -> float:
+        """The uncertainty that the parent has a part in."""
+        return float(self.cells.variances @ self.effects**2)
+
+
+def _erring_cells(parts: Sequence[Examples], shares: np.ndarray) -> _Cells:
+    """Find the cells with an error, given the `shares` of the parts' cells and any later ones."""
+    ends = []
+    errors = []
+    queries = []
+    first = 0
+    for part in parts:
+        owners = np.arange(len(part.queries)).repeat(np.diff(part.starts))
+        pairs = np.column_stack([part.queries.sources[owners], part.entities])
+        ends.append(pairs[:, ::-1] if part.asks_head else pairs)
+        errors.append(-shares[first : first + len(owners)].astype(float))
+        errors[-1][part.starts[:-1]] += 1
+        queries.append(owners)
+        first += len(owners)
+    asks_head = np.repeat([part.asks_head for part in parts], [len(part.entities) for part in parts])
+    own_shares = shares[:first].astype(float)
+    cells = _Cells(
+        np.arange(first), np.concatenate(ends), asks_head, np.concatenate(errors), own_shares * (1 - own_shares)
+    )
+    is_felt = np.abs(cells.errors) > _FELT
+    stride = max(1, math.ceil(np.count_nonzero(is_felt) / _MOST_CELLS))
+    return cells.take(is_felt & (np.concatenate(queries) % stride == 0))
+
+
+def _constant_parents(graph: Graph, relation: int, cells: _Cells) -> list[_Parent]:
+    """Give a parent to each entity at an end of the relation that has few."""
+    facts = facts_of(graph, relation)
+    parents = []
+    for variable, entities in enumerate((facts[:, 0], facts[:, 2])):
+        answers = np.unique(entities)
+        if has_few_answers(len(facts), len(answers)):
+            for answer in answers.tolist():
+                own = cells.take(cells.ends[:, variable] == answer)
+                parents.append(
+                    _Parent(Premise((), (IsEntity(variable, graph.entities[answer]),)), own, np.ones(len(own.rows)))
+                )
+    return sorted(parents, key=lambda parent: -parent.weight)[:_MOST_CONSTANTS]
+
+
+def _allowed_traits(traits: Traits, graph: Graph, relation: int, parts: Sequence[Examples]) -> np.ndarray:
+    """Mark the traits that may be tested. The table knows no hiding, so a relation that is often hidden is left out."""
+    hidden = np.concatenate([part.queries.hidden.ravel() for part in parts])
+    counts = np.bincount(hidden[hidden != NONE] % len(graph.relations), minlength=len(graph.relations))
+    is_left_out = counts > _OFTEN_HIDDEN * sum(len(part.queries) for part in parts)
+    is_left_out[relation] = True
+    return (traits.steps == NONE) | ~is_left_out[traits.steps % len(graph.relations)]
+
+
+def _errors_on_paths(
+    parent: _Parent, parts: Sequence[Examples], widest: int | None, rng: np.random.Generator
+) -> Errors:
+    """Share out the errors of a parent's cells among a few paths to each, which are drawn by their mass."""
+    cells = parent.cells
+    all_ends = cells.errors_of(parent.effects)
+    # The largest errors are always traced, and the others by lot.
+    sizes = np.abs(all_ends.slopes)
+    chances = np.minimum(1, _MOST_TRACED_CELLS * sizes / sizes.sum())
+    is_traced = rng.random(len(chances)) < chances
+    paths = []
+    first = 0
+    for part in parts:
+        rows = cells.rows[is_traced & (cells.asks_head == part.asks_head)] - first
+        targets = Targets(rows.searchsorted(part.starts), part.entities[rows])
+        premise = parent.premise.reversed(part.graph) if part.asks_head else parent.premise
+        drawn = draw_paths(part.graph, part.queries, targets, premise, widest, _DRAWS, rng)
+        paths.append(drawn[..., ::-1] if part.asks_head else drawn)
+        first += len(part.entities)
+    entities = np.concatenate(paths).reshape(-1, parent.premise.last + 1)
+    weights = 1 / (_DRAWS * chances[is_traced])
+    slopes = (all_ends.slopes[is_traced] * weights).repeat(_DRAWS)
+    curvatures = (all_ends.curvatures[is_traced] * weights).repeat(_DRAWS)
+    is_path = (entities != NONE).all(axis=1)
+    return Errors(entities[is_path], slopes[is_path], curvatures[is_path])
+
+
+def _splits_at_ends(splitter: Splitter, parent: _Parent) -> Iterator[Split]:
+    last = parent.premise.last
+    errors = parent.cells.errors_of(parent.effects)
+    errors = errors._replace(entities=errors.entities[:, [0] * last + [1]])  # so that Y stands in its own place
+    free_ends = [end for end in (0, last) if parent.premise.constant_at(end) is None]
+    for end in free_ends:
+        yield from splitter.of_one(errors, end)
+    if len(free_ends) == 2:
+        yield from splitter.of_two(errors, 0, last)
+
+
+def _splits_within(splitter: Splitter, errors: Errors, last: int) -> Iterator[Split]:
+    for variable in range(1, last):
+        yield from splitter.of_one(errors, variable)
+    for variable in range(last):
+        yield from splitter.of_two(errors, variable, variable + 1)
+
+
+def _tightens(new: Test, old: Test) -> bool:
+    """Tell whether two tests bound the same number from the same side, so that the new one replaces the old."""
+    if isinstance(new, ValueTest) and isinstance(old, ValueTest):
+        return new.sign != "=" and replace(new, value=old.value) == old
+    if isinstance(new, Comparison) and isinstance(old, Comparison):
+        return replace(new, amount=old.amount, unit=old.unit) == old
+    return False
+
+
+def _proposals_of(parent: _Parent, splits: list[Split], most_tests: int) -> Iterator[Proposal]:
+    """Turn the splits of one parent that make sense as rules into proposals, the best first."""
+    is_exception = parent.effects.sum() < 0
+    is_bare = parent.premise == Premise(())
+    for test, direction, gain in sorted(splits, key=lambda split: -split.gain):
+        # An exception cannot have an exception, and a fact of one end alone is for the prior terms to weigh.
+        if (is_exception and direction < 0) or (is_bare and isinstance(test, HasFact)):
+            continue
+        others = tuple(old for old in parent.premise.tests if not _tightens(test, old))
+        premise = parent.premise._replace(tests=others).with_test(test)
+        if premise != parent.premise and premise.test_count <= most_tests:
+            yield Proposal(parent.premise, premise, -1 if is_exception else direction, gain)
+
+
+def _attributes_tested(premise: Premise) -> set[str]:
+    return {test.attribute for test in premise.tests if isinstance(test, ValueTest | Comparison)}
+
+
+def _is_said_by_a_path(bare: Proposal, others: Sequence[Proposal]) -> bool:
+    """Tell whether another proposal tests the same attribute to about the same effect. It reaches far fewer pairs."""
+    attributes = _attributes_tested(bare.premise)
+    return any(
+        attributes & _attributes_tested(other.premise) and other.gain > _ENOUGH_OF_A_GAIN * bare.gain
+        for other in others
+    )
+
+
+class Proposer(NamedTuple):
+    """Proposes tests for the rules of one relation."""
+
+    relation: int
+    parts: Sequence[Examples]  # the fit's first examples, which are those on the whole graph
+    widest: int | None
+    most_tests: int
+    tried: set[Premise]  # are not proposed
+
+    def proposals(self, fit: FamilyFit, terms: Terms, rng: np.random.Generator) -> list[Proposal]:
+        """Return the best new test of each parent that has one beyond chance, the greatest gain first."""
+        graph = self.parts[0].graph
+        done = assess(fit.cells, fit.weights)[1]
+        cells = _erring_cells(self.parts, done.shares)
+        parents = []
+        for rule, effects in zip(fit.rules, removals(fit.cells, fit.weights, done, cells.rows).T, strict=True):
+            is_reached = np.abs(effects) > _LEAST_EFFECT
+            parents.append(_Parent(terms.premises[rule], cells.take(is_reached), effects[is_reached].astype(float)))
+        parents.sort(key=lambda parent: -parent.weight)
+        # A rule that concludes a constant reaches few cells, so each is looked at.
+        parents = parents[:_MOST_PARENTS] + [parent for parent in parents[_MOST_PARENTS:] if not parent.premise.body]
+        traced = [parent.premise for parent in parents if parent.premise.last > 1][:_MOST_TRACED_PARENTS]
+        parents += _constant_parents(graph, self.relation, cells)
+        if graph.attributes:
+            parents.append(_Parent(Premise(()), cells, np.ones(len(cells.rows))))
+
+        traits = Traits.of(graph)
+        trials_a_variable = min(len(traits.makers), _MOST_TRIALS) + _TRIALS_AN_ATTRIBUTE * len(graph.attributes)
+        trials = trials_a_variable * sum(parent.premise.last + 1 for parent in parents)
+        allowed = _allowed_traits(traits, graph, self.relation, self.parts)
+        splitter = Splitter(graph, traits, allowed, math.log(max(trials, 1)) + _SURPRISE_BEYOND_TRIALS)
+        found: dict[Premise, Proposal] = {}
+        for parent in parents:
+            # Bernstein's bound never gives a single cell more surprise than 1.5.
+            if 1.5 * len(parent.effects) < splitter.least_surprise:
+                continue
+            splits = list(_splits_at_ends(splitter, parent))
+            if parent.premise in traced:
+                errors = _errors_on_paths(parent, self.parts, self.widest, rng)
+                splits += _splits_within(splitter, errors, parent.premise.last)
+            proposed = _proposals_of(parent, splits, self.most_tests)
+            best = next((proposal for proposal in proposed if proposal.premise not in self.tried), None)
+            is_needless = best and best.parent == Premise(()) and _is_said_by_a_path(best, list(found.values()))
+            if best and not is_needless:
+                found.setdefault(best.premise, best)
+        return sorted(found.values(), key=lambda proposal: -proposal.gain)

@@ -1,0 +1,68 @@
+"""Fitting one relation's weights again after a person has added or removed rules."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from nsrules.graph.premises import Premise
+from nsrules.kernels.family_fit import assess
+from nsrules.predictors.distillation.candidates import FEATURES, own_features
+from nsrules.predictors.distillation.examples import Scoring
+from nsrules.predictors.distillation.family_fit import FamilyFit
+from nsrules.predictors.distillation.ladder import LEAST_PRIOR_WORTH, MOST_PRIORS, Asked, examples_of
+from nsrules.predictors.distillation.pool import make_pool, walk_premises
+from nsrules.predictors.distillation.writing import resumed, written
+from nsrules.predictors.plain_rules.rules import ENDS, RelationRules
+
+_STEPS = 100  # of Adam, before and after each added rule has settled in a family
+_LEAST_WORTH = 1.0  # nats over all the queries, which an added rule must save
+
+
+def _worth(fit: FamilyFit, row: int) -> float:
+    """Return the nats by which the summed loss would rise without one rule, if no other made up for it."""
+    weights = fit.weights
+    losses = assess(fit.cells, weights)[0]
+    weights.gains[row] = 0
+    return float((assess(fit.cells, weights)[0] - losses) @ fit.pool.cells.importance)
+
+
+def refit(
+    teacher: Scoring,
+    relation: int,
+    rules: RelationRules,
+    added: Mapping[Premise, bool],
+    training: Asked,
+    widest: int | None,
+    rng: np.random.Generator,
+) -> RelationRules:
+    """Fit the numbers of `rules` again, from their present values and with some premises `added`.
+
+    `added` says of each new premise whether it is an exception. One that earns no weight is not in the result, while
+    all the other rules stay. `teacher` gives the part of the target that is not the true answer.
+    """
+    graph = training.graph
+    parts = examples_of(teacher, training, rng)
+    present = rules.premises()
+    premises = present + [premise for premise in added if premise not in present]
+    features = []
+    for end, asked in zip(ENDS, (relation, graph.inverse(relation)), strict=True):
+        listed = [prior.feature for prior in rules.priors_of(end)] + own_features(graph, asked)
+        features.append(list(dict.fromkeys(listed))[:FEATURES])
+    walked = walk_premises(parts, premises, widest)
+    pool, terms = make_pool(parts, premises, walked, (features[0], features[1]), len(training.queries))
+
+    new = np.arange(len(present), len(premises))
+    pool.signs[new] = [-1 if added[premises[column]] else 1 for column in new]
+    pool.taxes[new] = 0
+    fit = resumed(rules, new, pool, terms, rng)
+    fit.train(_STEPS)
+    fit.settle()
+    most_priors = max(MOST_PRIORS, *(len(rules.priors_of(end)) for end in ENDS))
+    fit.thin(len(fit.rules), most_priors, LEAST_PRIOR_WORTH)
+    fit.train(_STEPS, pace=0.7)
+
+    is_kept = np.array([row < len(present) or _worth(fit, row) >= _LEAST_WORTH for row in range(len(premises))], bool)
+    if not is_kept.all():
+        fit.keep(is_kept)
+        fit.train(_STEPS // 2, pace=0.5)
+    return written(fit.rules, fit.weights, terms)

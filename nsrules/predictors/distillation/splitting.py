@@ -1,0 +1,166 @@
+"""The best test of one variable, or of two, by the errors that a rule makes there."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from nsrules.graph import Graph
+from nsrules.graph.premises import WITHIN, Comparison, Test, ValueTest
+from nsrules.predictors.distillation.cuts import Round, Sweep, judge, moments, round_dates, round_numbers, round_spans
+from nsrules.predictors.distillation.traits import Traits
+
+_FEWEST_VALUES = 12  # units that have an attribute, for it to be tried
+_MOST_ATTRIBUTES_TO_PAIR = 6  # of one variable: those that it has most often are compared with other attributes too
+
+
+class Errors(NamedTuple):
+    """How the loss would change if a rule counted for more on each of some paths. All are [paths] at first."""
+
+    entities: np.ndarray  # [paths, variables]
+    slopes: np.ndarray  # by which the loss falls
+    curvatures: np.ndarray
+
+    def by_unit(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Add up the paths that have one key. Returns the distinct keys and their moments."""
+        units, places = np.unique(keys, return_inverse=True)
+        return units, moments(np.bincount(places, self.slopes), np.bincount(places, self.curvatures))
+
+
+class Split(NamedTuple):
+    """A test that divides a rule's errors."""
+
+    test: Test
+    direction: int  # 1 if the rule should count for more where the test is met, and −1 for less
+    gain: float  # in nats
+
+
+class Splitter(NamedTuple):
+    """Tries the tests that a graph allows."""
+
+    graph: Graph
+    traits: Traits
+    allowed: np.ndarray  # [P] the traits that may be tested
+    least_surprise: float
+
+    def of_one(self, errors: Errors, variable: int) -> Iterator[Split]:
+        """Yield the best trait of a variable, and the best threshold of each of its numbers and dates."""
+        entities, unit_moments = errors.by_unit(errors.entities[:, variable])
+        sums = self.traits.table[entities].T @ unit_moments
+        (present,) = np.nonzero(self.allowed & (sums[:, 3] > 0))
+        verdicts = judge(sums[present], sums[self.traits.among[present]])
+        for direction in (1, -1):
+            (chosen,) = np.nonzero((verdicts.direction == direction) & (verdicts.surprise >= self.least_surprise))
+            if len(chosen):
+                best = chosen[verdicts.gain[chosen].argmax()]
+                make_test = self.traits.makers[present[best]]
+                if make_test is not None:
+                    yield Split(make_test(variable), direction, verdicts.gain[best])
+
+        for name in self._attributes_at(entities):
+            kind = self.graph.attributes[name].kind
+            if kind == "category":
+                continue
+            sweep = Sweep(self.traits.values[name][entities], unit_moments)
+            for direction, sign in ((1, "≥"), (-1, "<")):
+                if cut := sweep.best(direction, self.least_surprise):
+                    threshold = sweep.roundest(
+                        cut, round_dates(cut.value) if kind == "date" else round_numbers(cut.value)
+                    )
+                    yield Split(ValueTest(variable, name, kind, sign, threshold.amount), 1, cut.gain)
+
+    def _attributes_at(self, entities: np.ndarray) -> list[str]:
+        """List the attributes that enough of these entities have, the commonest first."""
+        counts = {name: np.count_nonzero(~np.isnan(values[entities])) for name, values in self.traits.values.items()}
+        return sorted((name for name in counts if counts[name] >= _FEWEST_VALUES), key=lambda name: -counts[name])
+
+    def _attribute_pairs(self, firsts: np.ndarray, seconds: np.ndarray) -> Iterator[tuple[str, str]]:
+        """Yield the attributes of two variables that are worth comparing."""
+        of_first = self._attributes_at(firsts)
+        of_second = self._attributes_at(seconds)
+        yield from ((name, name) for name in of_first if name in of_second)
+        attributes = self.graph.attributes
+        for first, second in product(of_first[:_MOST_ATTRIBUTES_TO_PAIR], of_second[:_MOST_ATTRIBUTES_TO_PAIR]):
+            kind = attributes[first].kind
+            # If both variables have both, like is better compared with like. Any two dates make a span of time.
+            have_both = first in of_second and second in of_first
+            if first != second and attributes[second].kind == kind and (kind == "date" or not have_both):
+                yield first, second
+
+    def of_two(self, errors: Errors, first: int, second: int) -> Iterator[Split]:
+        """Yield the best comparisons of two variables."""
+        if not self.traits.values:
+            return
+        count = len(self.graph.entities)
+        pairs, unit_moments = errors.by_unit(errors.entities[:, first] * count + errors.entities[:, second])
+        firsts, seconds = np.divmod(pairs, count)
+        # The pairs of one entity err together, so they say less than their number suggests.
+        spread = 1.0
+        distinct = []
+        for variable in (first, second):
+            entities, own = errors.by_unit(errors.entities[:, variable])
+            spread = max(spread, own[:, 2].sum() / max(own[:, 1].sum(), 1e-12))
+            distinct.append(entities)
+
+        for name, other_name in self._attribute_pairs(*distinct):
+            kind = self.graph.attributes[name].kind
+            unit = "days" if kind == "date" else kind
+            equal = Comparison(second, other_name, first, name, "=", 0.0, unit)
+            differences = self._values(other_name, seconds, like=name) - self.traits.values[name][firsts]
+            if kind == "category":
+                yield from self._equality(equal, differences, unit_moments, spread)
+            else:
+                yield from self._differences(equal, differences, unit_moments, spread)
+
+    def _values(self, name: str, entities: np.ndarray, like: str) -> np.ndarray:
+        """Return the entities' values. A category is given its place among those of the attribute `like`, or −1."""
+        values = self.traits.values[name][entities]
+        categories = self.graph.attributes[name].categories
+        if categories and name != like:
+            places = {text: place for place, text in enumerate(self.graph.attributes[like].categories)}
+            is_known = ~np.isnan(values)
+            values[is_known] = np.array([places.get(text, -1) for text in categories])[values[is_known].astype(int)]
+        return values
+
+    def _equality(
+        self, equal: Comparison, differences: np.ndarray, unit_moments: np.ndarray, spread: float
+    ) -> Iterator[Split]:
+        sweep = Sweep(np.where(np.isnan(differences), np.nan, differences == 0), unit_moments, spread)
+        for direction in (1, -1):
+            if cut := sweep.best(direction, self.least_surprise):
+                yield Split(equal, direction, cut.gain)
+
+    def _differences(
+        self, equal: Comparison, differences: np.ndarray, unit_moments: np.ndarray, spread: float
+    ) -> Iterator[Split]:
+        """Try a least difference of the two values of `equal`, each way round, and then a greatest distance."""
+        is_date = equal.kind == "date"
+        rounded = round_spans if is_date else round_numbers
+        # Two numbers may be in different units, so they are only asked which is the greater.
+        has_one_scale = is_date or equal.attribute == equal.other_attribute
+        for comparison, values in ((equal, differences), (_turned_round(equal), -differences)):
+            sweep = Sweep(values if has_one_scale else np.sign(values).clip(max=0), unit_moments, spread)
+            if cut := sweep.best(1, self.least_surprise):
+                least = sweep.roundest(cut, rounded(cut.value))
+                if least.amount < 0:
+                    yield Split(_with_bound(_turned_round(comparison), "≤", least), 1, cut.gain)
+                else:
+                    yield Split(_with_bound(comparison, "≥", least), 1, cut.gain)
+        if has_one_scale:
+            sweep = Sweep(-np.abs(differences), unit_moments, spread)
+            if cut := sweep.best(1, self.least_surprise):
+                greatest = sweep.roundest(cut, rounded(cut.value))
+                yield Split(_with_bound(equal, WITHIN if greatest.amount else "=", greatest), 1, cut.gain)
+
+
+def _turned_round(test: Comparison) -> Comparison:
+    return Comparison(
+        test.other_variable, test.other_attribute, test.variable, test.attribute, test.sign, test.amount, test.unit
+    )
+
+
+def _with_bound(test: Comparison, sign: str, bound: Round) -> Comparison:
+    unit = bound.unit if bound.unit and bound.amount else test.unit
+    return replace(test, sign=sign, amount=abs(float(bound.amount)), unit=unit)

@@ -1,0 +1,87 @@
+"""What tests can ask of a graph's entities, laid out for trying them all at once."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy.sparse import csr_array, hstack
+
+from nsrules.graph import Graph
+from nsrules.graph.premises import HasFact, Test, ValueTest
+from nsrules.graph.queries import NONE
+
+# A step leads to *classes*, as rdf:type does, if many entities share each of its targets, or some share each of few.
+_MEMBERS_OF_ANY_CLASS, _MEMBERS_OF_FEW_CLASSES, _FEW_CLASSES = 20, 5, 64
+
+
+@dataclass(frozen=True, eq=False)
+class Traits:
+    """The P yes-or-no traits of a graph's N entities, and their numbers."""
+
+    table: csr_array  # [N, P] 1 where an entity has the trait
+    makers: list[Callable[[int], Test] | None]  # [P] each gives the trait's test of a variable; None if there is none
+    among: np.ndarray  # [P] the trait of the entities that a test divides: all, or those with a value of its attribute
+    steps: np.ndarray  # [P] the step of a trait that is a fact, or NONE
+    values: dict[str, np.ndarray]  # by attribute: [N] each entity's last value, or NaN. A category is its place
+
+    @classmethod
+    def of(cls, graph: Graph) -> "Traits":
+        """Return a graph's traits. They are found once."""
+        return graph.derived("traits", lambda: _find_traits(graph))
+
+
+def has_few_answers(fact_count: np.ndarray | int, answer_count: np.ndarray | int) -> np.ndarray | bool:
+    """Tell whether so many facts with so many distinct answers put their other ends into a few classes."""
+    return (answer_count <= _FEW_CLASSES) & (fact_count >= _MEMBERS_OF_FEW_CLASSES * answer_count)
+
+
+def _class_fans(graph: Graph) -> np.ndarray:
+    """Return the fans that lead from a class to its members."""
+    edges = np.bincount(graph.fan_operators, graph.fan_sizes, graph.stay)
+    fans = np.bincount(graph.fan_operators, minlength=graph.stay)
+    leaves_classes = (edges >= _MEMBERS_OF_ANY_CLASS * fans) | has_few_answers(edges, fans)
+    return np.flatnonzero(leaves_classes[graph.fan_operators] & (graph.fan_sizes >= _MEMBERS_OF_FEW_CLASSES))
+
+
+def _find_traits(graph: Graph) -> Traits:
+    count = len(graph.entities)
+    blocks: list[csr_array] = []
+    makers: list[Callable[[int], Test] | None] = []
+    among: list[int] = []
+    steps: list[int] = []
+
+    def add(entities: np.ndarray, columns: np.ndarray, new: list, own_steps: list[int], divided: int) -> None:
+        blocks.append(csr_array((np.ones(len(entities), np.float32), (entities, columns)), shape=(count, len(new))))
+        makers.extend(new)
+        steps.extend(own_steps)
+        among.extend([divided] * len(new))
+
+    everyone = 0
+    add(np.arange(count), np.zeros(count, int), [None], [NONE], everyone)
+    all_steps = list(range(graph.stay))
+    add(
+        graph.fan_sources, graph.fan_operators, [partial(HasFact, step=step) for step in all_steps], all_steps, everyone
+    )
+
+    fans = _class_fans(graph)
+    columns, members = graph.follow(graph.fan_sources[fans], graph.fan_operators[fans])
+    to_classes = graph.inverse(graph.fan_operators[fans]).tolist()
+    classes = [graph.entities[entity] for entity in graph.fan_sources[fans].tolist()]
+    in_class = [partial(HasFact, step=step, entity=name) for step, name in zip(to_classes, classes, strict=True)]
+    add(members, columns, in_class, to_classes, everyone)
+
+    values = {}
+    for name, attribute in graph.attributes.items():
+        values[name] = np.full(count, np.nan)
+        values[name][attribute.entities] = attribute.values
+        if attribute.kind == "category":
+            has_a_value = len(makers)
+            owners = np.unique(attribute.entities)
+            add(owners, np.zeros(len(owners), int), [None], [NONE], has_a_value)
+            equal = [
+                partial(ValueTest, attribute=name, kind="category", sign="=", value=text)
+                for text in attribute.categories
+            ]
+            add(attribute.entities, attribute.values.astype(int), equal, [NONE] * len(equal), has_a_value)
+    return Traits(hstack(blocks, format="csr"), makers, np.array(among), np.array(steps), values)
