@@ -135,7 +135,7 @@ def test_a_citation_is_the_first_rule_and_path_of_the_explanation(drawn):
         reasons = (reason for part in parts if part.amount > 0 and (reason := part.make_reason()).paths)
         reason = next(reasons, None)
         expected.append((reason.rule, reason.paths[0]) if reason else ("", []))
-    cited = [(rule, [graph.named(step) for step in path]) for rule, path in rules.citations(graph, facts)]
+    cited = [(rule, [graph.named(step) for step in path]) for rule, path, _ in rules.citations(graph, facts)]
     assert cited == expected
     assert any(path for _, path in cited)
 
