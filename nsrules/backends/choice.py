@@ -1,5 +1,6 @@
 """Choosing a device and a backend. What was asked for is given or refused, never swapped in silence."""
 
+import math
 import warnings
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, TypeAlias
@@ -90,21 +91,30 @@ def walk_class(backend: str, device: torch.device) -> "type[AnyWalk]":
     return FusedWalk
 
 
-def queries_that_fit(backend: str, device: torch.device, graph: Graph, hops: int, wanted: int, columns: int = 0) -> int:
+def queries_that_fit(
+    backend: str,
+    device: torch.device,
+    graph: Graph,
+    hops: int,
+    wanted: int,
+    columns: int = 0,
+    frontier_bytes: float = math.inf,
+) -> int:
     """Return how many queries to walk at once in float32, up to `wanted`.
 
-    `hops` is rank × length, and `columns` the width of a step's attention if that is not K.
+    `hops` is rank × length, and `columns` the width of a step's attention if that is not K. A walk is taken to fill
+    the graph, unless `frontier_bytes` says that it needs less.
     """
-    numbers_a_hop = _COPIES_OF_ATTENTION * (columns or graph.operator_count)
+    bytes_a_query = _FLOAT_BYTES * hops * _COPIES_OF_ATTENTION * (columns or graph.operator_count)
     advice = "Lower the rank or the length."
     walk_type = walk_class(backend, device)
     if issubclass(walk_type, HopWalk):
-        numbers_a_hop += walk_type.numbers_a_hop(graph)
+        # Whatever the vocabulary, a hop takes attention for every operator.
+        bytes_a_query = _FLOAT_BYTES * hops * _COPIES_OF_ATTENTION * graph.operator_count
+        bytes_a_query += math.ceil(min(_FLOAT_BYTES * hops * walk_type.numbers_a_hop(graph), frontier_bytes))
         advice = "Lower the rank or the length, or use --device cpu with the fused backend."
     free = _free_on_card() if device.type == "cuda" else None
-    return how_many_fit(
-        wanted, _FLOAT_BYTES * hops * numbers_a_hop, f"One query on the {backend} backend", advice, free
-    )
+    return how_many_fit(wanted, bytes_a_query, f"One query on the {backend} backend", advice, free)
 
 
 def _free_on_card() -> int:

@@ -1,4 +1,4 @@
-"""Every constant that says what some work costs, and the two cost models that plans are made by.
+"""Every constant that says what some work costs, and the cost models that plans are made by.
 
 Plans rest on these estimates and not on timings, so that the same data and settings give the same plan.
 """
@@ -7,7 +7,9 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+from nsrules.backends.hop_costs import dense_seconds, listed_seconds
 from nsrules.graph import Graph
+from nsrules.graph.profiles import profiles_of
 from nsrules.kernels.walker import Size
 from nsrules.util.parallel import thread_count
 from nsrules.util.process_group import process_group
@@ -29,12 +31,20 @@ CHAINS_A_REGISTER = 8
 CONDITIONS_SLOWDOWN = 1.5
 EDGES_A_RIVAL = 3  # the work of scoring a rival, besides its own edges
 
-# The dense backends, whose time goes into moving numbers to and from memory. The first two figures reproduce the
-# 841 MB that `sparse` was measured to move for one query of WN18RR at length 5 and rank 8.
+# The sparse backend. What its single hops cost is in `backends/hop_costs.py`, for the walk itself goes by that.
+STEP_SLOWDOWN = 2  # a whole step against its hops alone: it also has a loss, and is given fresh memory
+SECONDS_A_GROUP = 3e-8  # of entities that share a prior, in the softmax
+SHARE_OF_A_FURTHER_CORE = 0.3  # PyTorch scatters on one thread
+BYTES_A_LISTED_EDGE = 100
+BYTES_A_MESSAGE = 12  # of one chain along one listed edge, with all that autograd keeps for it
+FRONTIER_MARGIN = 2  # a batch may reach this many times as much as the sampled walks
+CARD_SPEEDUP = 100  # not measured: a card against one core
+CARD_SECONDS_A_HOP = 0.002  # not measured: launching a hop's kernels, and its three waits
+
+# The Triton kernels, whose time goes into moving dense states to and from memory.
 PASSES_OVER_A_STATE = 6  # forwards and backwards, over each number that a hop holds
 NUMBERS_AN_EDGE = 4  # read or written for each chain, forwards and backwards
 BYTES_A_NUMBER = 4
-CORE_BYTES_A_SECOND = 1.7e9  # from the same measurement
 CARD_BYTES_A_SECOND = 1e12  # not measured: about a third of an H100's nominal bandwidth
 
 # Signed DRUM.
@@ -82,8 +92,12 @@ class Costs(Protocol):
     """What work costs on one backend."""
 
     @property
-    def follows_the_walk(self) -> bool:
-        """Whether a query costs only the edges that it walks, so that a cut at hubs or rivals can save time."""
+    def gains_from_a_cut(self) -> bool:
+        """Whether a query costs only the edges that it walks, so that a cut at hubs can save time."""
+
+    @property
+    def gains_from_rivals(self) -> bool:
+        """Whether the last hop can be walked backwards from a sample of rivals."""
 
     def seconds_a_query(self, walk: WalkShape) -> float:
         """Estimate the time to train on one query, with the whole process group at work."""
@@ -94,9 +108,12 @@ class Costs(Protocol):
     def seconds_to_rank(self, walk: WalkShape) -> float:
         """Estimate the time to rank both ends of one fact."""
 
+    def frontier_bytes(self, walk: WalkShape) -> float:
+        """Estimate the memory of one query in training if the backend holds its frontier, and else give infinity."""
+
 
 class MeasuredWalks(Protocol):
-    """What the costs of the kernels need of `WalkSizes`."""
+    """What the costs need of `WalkSizes`."""
 
     @property
     def graph(self) -> Graph: ...
@@ -111,7 +128,8 @@ class KernelCosts:
     """The CPU kernels take one query at a time over the edges that it reaches."""
 
     sizes: MeasuredWalks
-    follows_the_walk = True
+    gains_from_a_cut = True
+    gains_from_rivals = True
 
     @property
     def _seconds_an_edge(self) -> float:
@@ -137,30 +155,87 @@ class KernelCosts:
         edges = self.sizes.of(walk.length, walk.widest).work
         return edges * self._seconds_an_edge + SECONDS_TO_RANK_A_FACT
 
+    def frontier_bytes(self, walk: WalkShape) -> float:
+        return math.inf
+
 
 @dataclass(frozen=True)
-class DenseCosts:
-    """A dense backend takes every chain of every query over the whole graph, whatever the walk reaches."""
+class SparseCosts:
+    """At each hop the sparse backend lists the edges that a walk reaches, or takes dense states if those cost less."""
+
+    sizes: MeasuredWalks
+    on_cards: bool
+    gains_from_a_cut = True
+    gains_from_rivals = False
+
+    def _edges_by_hop(self, walk: WalkShape) -> list[float]:
+        """Return the mean number of edges that each hop would list. Every entity of the frontier has *stay* too."""
+        counts = []
+        edges_before = 0.0
+        entities_before = 1.0
+        for length in range(1, walk.length + 1):
+            size = self.sizes.of(length, walk.widest)
+            counts.append(max(size.edges - edges_before, 0) + entities_before)
+            edges_before = size.edges
+            entities_before = size.entities
+        return counts
+
+    def seconds_a_query(self, walk: WalkShape) -> float:
+        graph = self.sizes.graph
+        dense = dense_seconds(graph, walk.rank)
+        hops = sum(min(listed_seconds(edges, walk.rank), dense) for edges in self._edges_by_hop(walk))
+        on_one_core = STEP_SLOWDOWN * hops + SECONDS_A_GROUP * len(profiles_of(graph).sizes)
+        processes = process_group().size
+        if self.on_cards:
+            return on_one_core / (CARD_SPEEDUP * processes)
+        return on_one_core / (processes + SHARE_OF_A_FURTHER_CORE * (_cores_at_work() - processes))
+
+    def seconds_a_step(self, walk: WalkShape, batch_size: int) -> float:
+        walking = self.seconds_a_query(walk) * batch_size
+        if walk.conditions:
+            walking *= CONDITIONS_SLOWDOWN
+        launching = CARD_SECONDS_A_HOP * walk.length if self.on_cards else 0.0
+        return SECONDS_A_STEP + launching + walking
+
+    def seconds_to_rank(self, walk: WalkShape) -> float:
+        return _seconds_to_rank_with_tensors(self, walk)
+
+    def frontier_bytes(self, walk: WalkShape) -> float:
+        edges = sum(self._edges_by_hop(walk))
+        in_the_walk = edges * (BYTES_A_LISTED_EDGE + BYTES_A_MESSAGE * walk.rank)
+        # A loss over rivals, or a prior with a group for nearly every entity, passes over all of them.
+        in_the_loss = PASSES_OVER_A_STATE * BYTES_A_NUMBER * len(self.sizes.graph.entities)
+        return FRONTIER_MARGIN * in_the_walk + in_the_loss
+
+
+@dataclass(frozen=True)
+class TritonCosts:
+    """The Triton kernels take every chain of every query over the whole graph, whatever the walk reaches."""
 
     graph: Graph
-    numbers_a_hop: int  # that the backend holds for one chain of one query
-    on_cards: bool
-    follows_the_walk = False
+    numbers_a_hop: int  # that they hold for one chain of one query
+    gains_from_a_cut = False
+    gains_from_rivals = False
 
     def seconds_a_query(self, walk: WalkShape) -> float:
         edges = len(self.graph.keys)
         numbers_moved = PASSES_OVER_A_STATE * self.numbers_a_hop + NUMBERS_AN_EDGE * edges
         bytes_moved = BYTES_A_NUMBER * numbers_moved * walk.rank * walk.length
-        if self.on_cards:
-            return bytes_moved / (CARD_BYTES_A_SECOND * process_group().size)
-        return bytes_moved / (CORE_BYTES_A_SECOND * _cores_at_work())
+        return bytes_moved / (CARD_BYTES_A_SECOND * process_group().size)
 
     def seconds_a_step(self, walk: WalkShape, batch_size: int) -> float:
         return SECONDS_A_STEP + self.seconds_a_query(walk) * batch_size
 
     def seconds_to_rank(self, walk: WalkShape) -> float:
-        # Going only forwards, but in double precision, moves about as many bytes as training does.
-        return 2 * self.seconds_a_query(walk) + SECONDS_TO_RANK_A_FACT
+        return _seconds_to_rank_with_tensors(self, walk)
+
+    def frontier_bytes(self, walk: WalkShape) -> float:
+        return math.inf
+
+
+def _seconds_to_rank_with_tensors(costs: Costs, walk: WalkShape) -> float:
+    """A fact is two queries. Going only forwards, but in double precision, costs about as much as training does."""
+    return 2 * costs.seconds_a_query(walk) + SECONDS_TO_RANK_A_FACT
 
 
 def _cores_at_work() -> int:

@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 from nsrules.errors import InputError
 from nsrules.evaluation import Ranker
-from nsrules.graph import Graph
 from nsrules.methods import METHODS
 from nsrules.settings import Settings
-from nsrules.training.costs import Costs, DenseCosts
+from nsrules.training.costs import Costs, KernelCosts, MeasuredWalks, SparseCosts, TritonCosts
 from nsrules.util.parallel import thread_count
 from nsrules.util.process_group import process_group
 
@@ -20,19 +19,18 @@ class Device(NamedTuple):
     name: str = "cpu"
     backend: str = "fused"
 
-    @property
-    def is_dense(self) -> bool:
-        """Whether hops run over dense states, as they do everywhere but in the CPU kernels."""
-        return self != CPU_KERNELS
-
-    def dense_costs(self, graph: Graph) -> Costs:
-        """Return the cost model of this dense backend on the `graph`."""
+    def costs(self, sizes: MeasuredWalks) -> Costs:
+        """Return the cost model of this backend, on the graph whose walks have these `sizes`."""
+        if self.backend == "sparse":
+            return SparseCosts(sizes, on_cards=self.name == "cuda")
+        if self.name == "cpu":
+            return KernelCosts(sizes)
         import torch
 
         from nsrules.backends.choice import walk_class
 
         walk = walk_class(self.backend, torch.device(self.name))
-        return DenseCosts(graph, walk.numbers_a_hop(graph), on_cards=self.name == "cuda")  # type: ignore[union-attr]
+        return TritonCosts(sizes.graph, walk.numbers_a_hop(sizes.graph))  # type: ignore[union-attr]
 
     def card_ranker(self) -> Ranker:
         """Return what ranks held-out facts on this card."""

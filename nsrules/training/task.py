@@ -35,8 +35,8 @@ class Task:
         sizes = WalkSizes(data)
         costs: Costs = KernelCosts(sizes)
         validation = Validation(data, rank_here, costs)
-        if uses_backend and device.is_dense:
-            costs = device.dense_costs(data.graph)
+        if uses_backend:
+            costs = device.costs(sizes)
             if device.name == "cuda":
                 validation = Validation(data, device.card_ranker(), costs)
         return cls(data, device, checkpoint.clock, checkpoint, sizes, costs, validation)

@@ -19,6 +19,7 @@ from nsrules.graph.queries import Queries
 from nsrules.neural.base import ChainModel
 from nsrules.neural.controllers import BUILT_IN
 from nsrules.training.batches import Batch
+from nsrules.training.costs import WalkShape
 from nsrules.training.negatives import losses_if_false
 from nsrules.training.state_file import State
 from nsrules.training.task import Task
@@ -87,8 +88,9 @@ class Trainer:
         self.nan_steps = 0  # of the last round: those in which a gradient was NaN
         shape = model.shape
         hops = shape.rank * shape.length
+        frontier_bytes = task.costs.frontier_bytes(WalkShape(shape.length, shape.rank, model.paths.widest or 0))
         self.queries_at_once = queries_that_fit(
-            task.device.backend, device, task.data.graph, hops, batch_size, shape.operators
+            task.device.backend, device, task.data.graph, hops, batch_size, shape.operators, frontier_bytes
         )
         with self.clock.paused():
             self._may_skip_parameters = self._warm_up(task)

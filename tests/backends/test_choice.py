@@ -68,7 +68,7 @@ def test_batches_are_sized_to_the_cards_free_memory(monkeypatch):
     monkeypatch.setattr(torch.cuda, "memory_reserved", lambda: 300)
     monkeypatch.setattr(torch.cuda, "memory_allocated", lambda: 200)
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda: (100_000, 2**34))
-    assert 1 < queries_that_fit("sparse", CUDA, graph, 6, 128) < 128
+    assert 1 < queries_that_fit("sparse", CUDA, graph, 6, 128) < queries_that_fit("sparse", CUDA, graph, 6, 128, 0, 100)
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda: (0, 2**34))
     with pytest.raises(InputError, match="is free.*--device cpu"):
         queries_that_fit("sparse", CUDA, graph, 6, 128)

@@ -3,7 +3,17 @@
 import numpy as np
 import pytest
 import torch
-from helpers import NEEDS_CUDA, VARIANTS, graph_of, hidden_facts, parameters_of, random_case, reference_queries, twins
+from helpers import (
+    NEEDS_CUDA,
+    NEEDS_KERNELS,
+    VARIANTS,
+    graph_of,
+    hidden_facts,
+    parameters_of,
+    random_case,
+    reference_queries,
+    twins,
+)
 
 from nsrules import InputError, Queries
 from nsrules.neural import Drum
@@ -93,7 +103,7 @@ def test_an_overridden_forward_is_given_the_weights():
         ("sparse", torch.ones(2, device="meta"), "are on meta, and the model is on cpu"),
         ("sparse", torch.tensor([1, -0.1]), "0 or more"),
         ("sparse", torch.tensor([1, torch.nan]), "finite"),
-        ("fused", torch.ones(2), 'weights to facts.*backend="sparse"'),
+        pytest.param("fused", torch.ones(2), 'weights to facts.*backend="sparse"', marks=NEEDS_KERNELS),
     ],
 )
 def test_weights_that_cannot_be_used_are_refused(backend, weights, message):

@@ -7,7 +7,7 @@ from collections import Counter
 import numpy as np
 import pytest
 import torch
-from helpers import NEEDS_CUDA, VARIANTS, assert_agree, graph_of, random_case, reference_queries, twins
+from helpers import NEEDS_CUDA, NEEDS_KERNELS, VARIANTS, assert_agree, graph_of, random_case, reference_queries, twins
 from torch import func
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
@@ -233,10 +233,14 @@ def test_a_hop_that_calls_the_built_in_one_changes_nothing(kind, options):
     assert len(calls) == 6  # three hops for the loss, and three for the scores
 
 
-def test_an_own_hop_is_refused_by_the_kernels_and_in_the_wrong_shape():
-    graph, queries = random_case(0)
+@NEEDS_KERNELS
+def test_the_kernels_refuse_an_own_hop():
     with pytest.raises(InputError, match='MaxProductDrum has in `hop`.*backend="sparse"'):
-        MaxProductDrum(2, controller="table", backend="fused").loss(graph, queries)
+        MaxProductDrum(2, controller="table", backend="fused").loss(*random_case(0))
+
+
+def test_an_own_hop_is_not_saved_and_must_give_the_right_shape():
+    graph, queries = random_case(0)
     module = MaxProductDrum(2, controller="table")
     with pytest.raises(InputError, match="overrides hop, but a saved model"):
         module.check_can_be_saved()

@@ -100,6 +100,7 @@ def test_a_first_derivative_may_still_create_its_graph(kind, options, output):
     assert torch.equal(gradient_at(function, point, create_graph=True), gradient_at(function, point))
 
 
+@NEEDS_KERNELS
 def test_the_default_backend_refuses_autocast():
     function, point, _ = as_function("Drum", {}, "auto", "loss")
     with torch.autocast("cpu"), pytest.raises(InputError, match='autocast.*backend="sparse"'):

@@ -142,7 +142,7 @@ def _walk(task: Task, given: Settings, length: int, widest: int) -> WalkShape:
 
 def _choose_rivals(task: Task, length: int) -> int:
     """Return about 3 √entities where the walk floods the graph and so many rivals halve its cost, and otherwise 0."""
-    if length == 1 or not task.costs.follows_the_walk:
+    if length == 1 or not task.costs.gains_from_rivals:
         return 0
     entities = len(task.data.graph.entities)
     rivals = 16 * math.ceil(math.sqrt(entities) / 5)
@@ -159,7 +159,7 @@ def _choose_cut(task: Task, given: Settings, seconds: float) -> int:
     if given.widest is not None:
         return given.widest
     has_no_deadline = given.epochs is not None and given.seconds is None
-    if has_no_deadline or given.rivals or not task.costs.follows_the_walk:
+    if has_no_deadline or given.rivals or not task.costs.gains_from_a_cut:
         return 0
     uncut = _walk(task, given, given_or(given.length, _USUAL_LENGTH), widest=0)
     if _pays_for(task, seconds, uncut, _FEWEST_QUERIES):
