@@ -1,6 +1,7 @@
 """The figures of docs/benchmarks.md. NSRULES_DATA names the folder of public sets. Run nothing else meanwhile.
 
 python scripts/benchmark.py performance
+python scripts/benchmark.py gpu
 python scripts/benchmark.py speed wn18rr --length 3
 python scripts/benchmark.py quality configs/drum.yaml family umls kinship
 python scripts/benchmark.py commands MODEL
@@ -12,12 +13,13 @@ import argparse
 import json
 import logging
 import random
+import sys
 import tempfile
 import time
 from pathlib import Path
 from typing import Any
 
-from bench import performance
+from bench import card, performance
 from bench.measuring import in_own_process, public_set
 
 import nsrules
@@ -110,6 +112,15 @@ def speed(options: argparse.Namespace) -> None:
     performance.beside_baseline(options.graph, options.length)
 
 
+def check_gpu(options: argparse.Namespace) -> None:
+    try:
+        has_passed = card.check_and_time(options.device, options.graphs, options.seconds)
+    except nsrules.InputError as error:
+        sys.exit(str(error))
+    if not has_passed:
+        sys.exit("A check failed: see above.")
+
+
 def time_commands(options: argparse.Namespace) -> None:
     for model in options.models:
         performance.commands(Path(model))
@@ -132,6 +143,12 @@ def main() -> None:
     everything = commands.add_parser("performance", help="the speed and memory of training")
     everything.add_argument("--only", nargs="+", choices=list(performance.PARTS), default=list(performance.PARTS))
     everything.set_defaults(run=every_figure)
+
+    on_a_card = commands.add_parser("gpu", help="run the CUDA tests and the training script, and time each backend")
+    on_a_card.add_argument("--device", choices=["cuda", "cpu"], default="cuda", help="cpu tries the command out")
+    on_a_card.add_argument("--graphs", nargs="+", default=card.GRAPHS, help="benchmarks' names, or your own data")
+    on_a_card.add_argument("--seconds", type=float, default=5, help="for each timing")
+    on_a_card.set_defaults(run=check_gpu)
 
     answering = commands.add_parser("commands", help="time the commands that answer from a saved model")
     answering.add_argument("models", nargs="+")

@@ -46,7 +46,7 @@ class Baseline(nn.Module):
         return -scores.gather(0, answers[None]).clamp_min(1e-20).log().mean()
 
 
-def baseline_speed(data: Path, length: int, device: str = "cpu") -> float:
+def baseline_speed(data: Path | str, length: int, device: str = "cpu") -> float:
     """Return the training queries a second of the baseline's fastest step.
 
     Its dense states are large, so its other steps may spend most of their time being given fresh memory.

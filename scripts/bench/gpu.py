@@ -1,7 +1,6 @@
-"""The Triton hop beside the sparse one, and its traffic beside the card's bandwidth."""
+"""The Triton hop beside the dense hop of `sparse`, and its traffic beside the card's bandwidth."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ import torch
 
 import nsrules
 from bench.baseline import BATCH, RANK
+from bench.measuring import say
 from nsrules.backends.choice import walk_class
 from nsrules.backends.states import DenseState
 from nsrules.backends.walk import HopWalk
@@ -21,7 +21,7 @@ def _seconds(job: Callable[[], Any]) -> float:
     return do_bench(job, return_mode="median") / 1000
 
 
-def hop_seconds(data: Path, backend: str) -> float:
+def hop_seconds(data: str, backend: str) -> float:
     """Time one hop, forward and backward, from a state with mass everywhere."""
     graph = nsrules.load_data(data).train_graph
     device = torch.device("cuda")
@@ -38,7 +38,7 @@ def hop_seconds(data: Path, backend: str) -> float:
     )
 
 
-def hop_bytes(data: Path) -> tuple[int, int]:
+def hop_bytes(data: str) -> tuple[int, int]:
     """Count what the three sums must move at the least, and what they ask of the caches and the memory together."""
     graph = nsrules.load_data(data).train_graph
     row_bytes = 4 * BATCH * RANK
@@ -52,3 +52,14 @@ def bandwidth() -> float:
     """Measure the bytes read and written a second, in copying a gigabyte."""
     source, copy = torch.empty(2, 2**28, device="cuda")
     return 2 * source.nbytes / _seconds(lambda: copy.copy_(source))
+
+
+def say_hop_traffic(data: str) -> None:
+    """Print both dense hops' times on a graph, and how near the Triton kernels come to the card's bandwidth."""
+    slow, fast = (hop_seconds(data, backend) for backend in ("sparse", "fused"))
+    say(f"{data}: one dense hop and its gradients, sparse", f"{1000 * slow:.2f} ms")
+    say(f"{data}: one dense hop and its gradients, Triton", f"{1000 * fast:.2f} ms", slow / fast)
+    copying = bandwidth()
+    say("the card's bandwidth, copying", f"{copying / 1e9:,.0f} GB/s")
+    for what, moved in zip(("least traffic", "traffic, with what caches serve"), hop_bytes(data), strict=True):
+        say(f"the Triton hop's {what}", f"{moved / fast / 1e9:,.0f} GB/s", moved / fast / copying)

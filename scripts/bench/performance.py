@@ -6,10 +6,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-import torch
-
 import nsrules
-from bench import gpu
 from bench.baseline import BATCH, RANK, baseline_speed
 from bench.graphs import write_graph
 from bench.measuring import command_seconds, in_own_process, public_set, say
@@ -114,23 +111,16 @@ def scale() -> None:
             say(what, f"{record['train_queries'] / record['train_seconds']:,.0f} queries/s", None, peak)
 
 
-def cuda() -> None:
-    if not torch.cuda.is_available():
-        print("CUDA: skipped, for there is no GPU")
-        return
-    data = public_set("fb15k-237")
-    print(torch.cuda.get_device_name())
-    slow, fast = (gpu.hop_seconds(data, backend) for backend in ("sparse", "fused"))
-    say("fb15k-237: one hop and its gradients, sparse", f"{1000 * slow:.2f} ms")
-    say("fb15k-237: one hop and its gradients, fused", f"{1000 * fast:.2f} ms", slow / fast)
-    bandwidth = gpu.bandwidth()
-    say("the card's bandwidth, copying", f"{bandwidth / 1e9:,.0f} GB/s")
-    for what, moved in zip(("least traffic", "traffic, with what caches serve"), gpu.hop_bytes(data), strict=True):
-        say(f"the fused hop's {what}", f"{moved / fast / 1e9:,.0f} GB/s", moved / fast / bandwidth)
-    baseline = _say_speed("fb15k-237, length 3: baseline, fastest step", None, baseline_speed, data, 3, "cuda")
-    for backend in ("sparse", "fused"):
-        what = f"fb15k-237, length 3: DRUM, bilstm, {backend}"
-        _say_speed(what, baseline, training_speed, data, "cuda", length=3, backend=backend, **DRUM)
+def sparse() -> None:
+    """Print the speed of plain autograd, where walks reach little of the graph and where they fill it."""
+    for graph, length in (("wn18rr", 3), ("family", 2), ("umls", 2)):
+        data = public_set(graph)
+        name = f"{graph}, length {length}"
+        baseline = _say_speed(f"{name}: baseline, fastest step", None, baseline_speed, data, length)
+        settings = {"length": length, "controller": "table", "backend": "sparse", **DRUM}
+        _say_speed(f"{name}: DRUM, table, sparse", baseline, training_speed, data, **settings)
+    settings = {**SIGNED, "length": 5, "backend": "sparse", "steps": [2] * 20}
+    _say_speed("wn18rr, length 5: signed DRUM, sparse", None, training_speed, public_set("wn18rr"), **settings)
 
 
-PARTS = {part.__name__: part for part in (drum, signed, scale, cuda)}
+PARTS = {part.__name__: part for part in (drum, signed, sparse, scale)}
