@@ -25,6 +25,7 @@ from nsrules.commands.update.summary import Update
 from nsrules.commands.update.updating import Request, update
 from nsrules.data import Dataset, load_data
 from nsrules.data.candidate_lists import allowed_answers
+from nsrules.data.values.for_models import with_fallback_values
 from nsrules.errors import InputError
 from nsrules.evaluation import Metrics, Protocol, evaluate
 from nsrules.predictors.base import Origin
@@ -78,7 +79,7 @@ class Model:
     - `relation` chooses one learned relation or several, where it is optional. By default all are taken.
     - `top` is the most results to give for each query or relation, or "all".
     - `data` is a graph to use in place of the model's own, in any form that `load_data` takes. Its entities may all
-      be new.
+      be new. `attributes` is a table of their values.
     - `split` is "valid" or "test".
     - `candidates` are the only answers that are wanted: a list of names or labels, or a file with one on each line.
     """
@@ -157,17 +158,21 @@ class Model:
         updated.changes = changes
         return updated
 
-    def _context(self, data: Any = None) -> Context:
+    def _context(self, data: Any = None, attributes: Any = None) -> Context:
         """Pair the predictor with the given data, or with its own."""
         dataset = self.contents.data
         if data is not None:
-            dataset = load_data(data).under_relations(dataset.relations).with_fallback_labels(dataset)
+            given = load_data(data, attributes=attributes, like=dataset)
+            given = with_fallback_values(given, dataset, self._predictor.tested_attributes())
+            dataset = given.under_relations(dataset.relations).with_fallback_labels(dataset)
             dataset = dataset.with_negatives_of(self.contents.data).excluding(self.contents.data.excluded)
+        elif attributes is not None:
+            raise InputError("attributes goes with data. For the model's own graph, use model.update(attributes=...).")
         return Context(self._predictor, dataset, self.contents.learned, learned_from=self.contents.data)
 
-    def _answering(self, data: Any) -> Context:
+    def _answering(self, data: Any, attributes: Any) -> Context:
         """Do as `_context` does, and remark on facts that the user has given and the answers will not use."""
-        context = self._context(data)
+        context = self._context(data, attributes)
         if data is None:
             self.reminders.about_own(context.data)
         else:
@@ -177,12 +182,12 @@ class Model:
     def _relation_ids(self, relation: Relations) -> np.ndarray:
         return self._context().relations(relation)
 
-    def _held_out(self, split: str, data: Any) -> tuple[Dataset, np.ndarray]:
+    def _held_out(self, split: str, data: Any, attributes: Any) -> tuple[Dataset, np.ndarray]:
         """Return the data to measure over, and the facts [F, 3] of its split that the model never trained on."""
         if split not in ("valid", "test"):
             raise InputError(f"split must be valid or test, got {split!r}.")
         learned = self.contents.learned
-        dataset = self._context(data).data
+        dataset = self._context(data, attributes).data
         if data is not None and not len(getattr(dataset, split)):
             dataset = dataset.with_held_out(learned)
         facts = dataset.held_out(split, learned)
@@ -199,13 +204,21 @@ class Model:
             )
         return dataset, facts
 
-    def evaluate(self, split: str = "test", data: Any = None, *, candidates: Any = None, side: str = "both") -> Metrics:
+    def evaluate(
+        self,
+        split: str = "test",
+        data: Any = None,
+        *,
+        attributes: Any = None,
+        candidates: Any = None,
+        side: str = "both",
+    ) -> Metrics:
         """Rank the head and the tail of every fact in the split against all entities, with known answers filtered.
 
         The `side` "tail" or "head" ranks that end alone. With `candidates`, a query whose answer is none is left out.
         Where the split has checked negatives, the result also has `auc`, `average_precision` and `accuracy`.
         """
-        dataset, facts = self._held_out(split, data)
+        dataset, facts = self._held_out(split, data, attributes)
         protocol = Protocol(side, _allowed_entities(candidates, dataset))
         metrics = evaluate(self._predictor, dataset.train_graph, dataset.known, facts, protocol=protocol)
         negatives = dataset.test_negatives if split == "test" else dataset.negatives
@@ -267,13 +280,14 @@ class Model:
         include_known: bool = False,
         candidates: Any = None,
         data: Any = None,
+        attributes: Any = None,
     ) -> Prediction:
         """Given two of `head`, `relation` and `tail`, rank the third.
 
         Facts that the graph holds are left out. With `include_known` they stay, each scored with itself hidden.
         Triples that are known to be false are always left out.
         """
-        context = self._answering(data)
+        context = self._answering(data, attributes)
         asked = question(context, head, relation, tail)
         allowed = allowed_answers(candidates, context.data)
         (prediction,) = predict(context, self._calibration, [asked], top_limit(top), include_known, allowed)
@@ -287,6 +301,7 @@ class Model:
         include_known: bool = False,
         candidates: Any = None,
         data: Any = None,
+        attributes: Any = None,
         **reading: Any,
     ) -> Iterator[Prediction]:
         """Answer `queries`, a file or rows of triples that each hold one "?", in their order.
@@ -294,20 +309,28 @@ class Model:
         `include_known` is as for `predict`, and `reading` holds keywords of `load_data` for the file. A query with
         an unknown name gets an `error` and no answers.
         """
-        context = self._answering(data)
+        context = self._answering(data, attributes)
         questions = read_questions(context, queries, reading)
         allowed = allowed_answers(candidates, context.data)
         return predict(context, self._calibration, questions, top_limit(top), include_known, allowed)
 
     def explain(
-        self, head: str, relation: str, tail: str, *, top: Top | None = None, paths: int | None = None, data: Any = None
+        self,
+        head: str,
+        relation: str,
+        tail: str,
+        *,
+        top: Top | None = None,
+        paths: int | None = None,
+        data: Any = None,
+        attributes: Any = None,
     ) -> Explanation:
         """Give the `top` reasons for the tail's score, each with its `paths` strongest paths.
 
         By default there are enough reasons to leave a remainder within 5% of the score, with three paths each,
         and the explanation prints only what matters most.
         """
-        context = self._answering(data)
+        context = self._answering(data, attributes)
         fact = context.fact(head, relation, tail)
         cited = None if paths is None else top_limit(paths, "paths") or _ALL_PATHS
         return explain(context, self._calibration, fact, top_limit(top), cited, whole=top == "all")
@@ -319,14 +342,21 @@ class Model:
             yield contribution.make_reason()
 
     def score(
-        self, triples: Any = None, *, relation: Relations = None, top: Top = "all", data: Any = None, **reading: Any
+        self,
+        triples: Any = None,
+        *,
+        relation: Relations = None,
+        top: Top = "all",
+        data: Any = None,
+        attributes: Any = None,
+        **reading: Any,
     ) -> Judgements:
         """Judge `triples`, a file or rows, in their order. `reading` holds keywords of `load_data` for the file.
 
         A triple with an unknown name gets a row that holds only its names and an `error`.
         Given no triples, judge the graph's own facts, and give the `top` most doubtful of each verdict.
         """
-        context = self._answering(data)
+        context = self._answering(data, attributes)
         if triples is None:
             return doubt(context, self._calibration, context.relations(relation), top_limit(top))
         if top_limit(top) is not None:
@@ -356,13 +386,14 @@ class Model:
         side: str = "tail",
         no_mirrors: bool = False,
         data: Any = None,
+        attributes: Any = None,
     ) -> NewFacts:
         """Find the `top` most probable facts that no split holds: by default 1,000, or all of `min_probability`.
 
         `heads` asks only a sample of that many heads for each relation. The `candidates` are for the `side` "tail",
         "head" or "both". `no_mirrors` leaves out facts that merely reverse a stated one. No negative is ever given.
         """
-        context = self._answering(data)
+        context = self._answering(data, attributes)
         scope = _scope(context, heads, candidates, side, no_mirrors)
         return NewFacts(self._new_facts(context, relation, top, min_probability, scope))
 
@@ -378,6 +409,7 @@ class Model:
         side: str = "tail",
         no_mirrors: bool = False,
         data: Any = None,
+        attributes: Any = None,
         force: bool = False,
     ) -> tuple[int, NewFacts]:
         """Write what `complete` finds to `out`, in the format that its name ends in. Return the count and a few.
@@ -385,7 +417,7 @@ class Model:
         Without `force`, only an earlier result that nobody has changed is replaced.
         """
         check_output_file(out, SUFFIXES, force)  # before any data is read
-        context = self._answering(data)
+        context = self._answering(data, attributes)
         scope = _scope(context, heads, candidates, side, no_mirrors)
         facts = self._new_facts(context, relation, top, min_probability, scope)
         has_labels = bool(context.data.entities.labels or context.data.relations.labels)
@@ -395,9 +427,9 @@ class Model:
         """Bin the graph's pairs by probability, and estimate each bin's count, mean probability and share stated."""
         return reliability(self._context(), self._calibration)
 
-    def audit(self, split: str = "test", data: Any = None) -> Audit:
+    def audit(self, split: str = "test", data: Any = None, *, attributes: Any = None) -> Audit:
         """Replay the rules with no network, and set their ranking beside the model's."""
-        dataset, facts = self._held_out(split, data)
+        dataset, facts = self._held_out(split, data, attributes)
         return audit(self._predictor, self._origin, dataset, split, facts)
 
 

@@ -176,7 +176,7 @@ def _add_model(parser: ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a folder that `learn` wrote, or a rule file with --data")
     parser.add_argument("--aggregation", help=FIELDS["aggregation"].metadata["meaning"] + ", for mined rules")
     parser.add_argument("--data", help=f"another graph to use: {DATA}")
-    _add_attributes(parser, "the entities of --data")
+    _add_attributes(parser, "the entities of --data, or more for the model's own graph")
 
 
 def _add_data(parser: ArgumentParser) -> None:

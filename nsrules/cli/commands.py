@@ -30,17 +30,13 @@ support     the facts that the rule derives and the graph holds (~ if estimated)
 confidence  their share of all that it derives"""
 
 
-def _data(options: Namespace) -> Dataset | None:
-    """Read the graph that the command names, if it names one."""
-    attributes = getattr(options, "attributes", None)
+def _data(options: Namespace, like: Dataset | None = None) -> Dataset | None:
+    """Read the graph that the command names, if it names one. `like` is the data of the model that will use it."""
     if options.data is None:
-        if attributes is not None:
-            raise InputError(
-                "--attributes goes with --data here. Without them, the model uses its own graph and values."
-            )
         return None
+    attributes = getattr(options, "attributes", None)
     names = getattr(options, "names", None)
-    return nsrules.load_data(options.data, names, attributes=attributes, **given_reading(options))
+    return nsrules.load_data(options.data, names, attributes=attributes, like=like, **given_reading(options))
 
 
 def _reading_of_triples(options: Namespace) -> dict[str, Any]:
@@ -57,7 +53,10 @@ def _open(options: Namespace) -> tuple[Model, Dataset | None]:
     if Path(options.model).expanduser().is_file():
         model, data = load(options.model, data=_data(options), aggregation=options.aggregation), None
     else:
-        model, data = load(options.model, aggregation=options.aggregation), _data(options)
+        model = load(options.model, aggregation=options.aggregation)
+        data = _data(options, like=model.contents.data)
+        if data is None and options.attributes is not None:
+            model = model.update(attributes=options.attributes, encoding=options.encoding)  # for this command alone
     model.reminders = reminders_for(options)
     return model, data
 

@@ -141,6 +141,10 @@ class Predictor(Scorer):
         """
         return iter(())
 
+    def tested_attributes(self) -> list[str]:
+        """Name the attributes whose values the rules test, so that a user can be told if new data lacks one."""
+        return []
+
     # Listing rules.
 
     @abstractmethod
