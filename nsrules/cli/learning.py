@@ -11,6 +11,7 @@ from nsrules.cli.arguments import given_reading
 from nsrules.cli.printing import print_json, print_text
 from nsrules.errors import InputError
 from nsrules.evaluation import summary
+from nsrules.graph.steps import largest_relations_first
 from nsrules.methods import METHODS
 from nsrules.model import Model
 from nsrules.rules.listing import percent
@@ -105,9 +106,7 @@ def _save(model: Model, options: Namespace, folder: Path) -> Path:
 def _largest_relations(model: Model) -> list[str]:
     """Name the learned relations with the most training facts, in the order of their ids."""
     data = model.contents.data
-    learned = model.contents.learned
-    sizes = np.bincount(data.train[:, 1], minlength=len(data.relations))[learned]
-    largest = learned[np.argsort(-sizes, kind="stable")[:_RULES_SHOWN]]
+    largest = largest_relations_first(data.train, model.contents.learned)[:_RULES_SHOWN]
     return [data.relations[relation] for relation in np.sort(largest)]
 
 

@@ -15,11 +15,11 @@ import numpy as np
 
 from nsrules.commands.context import Context, Ends, facts_asked, queries_for
 from nsrules.commands.logistic import Features, Logistic
-from nsrules.commands.unstated import Pairs, unstated_pairs
+from nsrules.commands.unstated import Pairs, rivals_of_only_answers, unstated_pairs
 from nsrules.evaluation import sample_of
 from nsrules.graph import Graph
 from nsrules.graph.queries import Queries
-from nsrules.graph.steps import facts_of, step_degrees
+from nsrules.graph.steps import facts_of, largest_relations_first, step_degrees
 from nsrules.predictors.base import Line
 from nsrules.predictors.ranked import Ranked
 from nsrules.util.progress import Progress
@@ -61,6 +61,29 @@ def _both_scores(ends: Ends) -> np.ndarray:
     return np.column_stack([ends.tails.score, ends.heads.score])
 
 
+def _has_one_answer(graph: Graph, relation: int) -> list[bool]:
+    """Tell whether a query for the relation's tails has about one answer, and whether one for its heads has."""
+    stated = facts_of(graph, relation)
+    return [len(stated) <= _ABOUT_ONE * len(np.unique(sources)) for sources in stated[:, ::2].T]
+
+
+def _unstated_with_one_score(
+    context: Context, relation: int, stated: Pairs, query_count: int, rng: np.random.Generator
+) -> Pairs:
+    """Sample the unstated pairs for a predictor that is the `same_from_both_ends`.
+
+    With its only answer hidden, an entity looks like one that has none yet. If just its right answer were counted in
+    that state, any candidate of an entity without an answer would seem likely. So its wrong answers are counted too.
+    """
+    pair_count = _PAIRS_A_QUERY * query_count
+    parts = [unstated_pairs(context, relation, stated, query_count, pair_count, rng)]
+    one_answer = _has_one_answer(context.graph, relation)
+    for asks_head in np.flatnonzero(one_answer).tolist():
+        rivals = rivals_of_only_answers(context, stated, bool(asks_head), pair_count, rng)
+        parts.append(rivals._replace(counts=rivals.counts / sum(one_answer)))  # two such ends count half each
+    return Pairs.joined(parts)
+
+
 def draw_cases(context: Context, relation: int, query_count: int, rng: np.random.Generator) -> Cases:
     """Sample at most `query_count` of a relation's facts, and its unstated pairs by asking as many entities."""
     graph = context.graph
@@ -72,7 +95,7 @@ def draw_cases(context: Context, relation: int, query_count: int, rng: np.random
     as_heads = Pairs(stated, ends.heads.score, stated_counts)
 
     if context.predictor.same_from_both_ends:
-        pairs = unstated_pairs(context, relation, as_tails, query_count, _PAIRS_A_QUERY * query_count, rng)
+        pairs = _unstated_with_one_score(context, relation, as_tails, query_count, rng)
         unstated = pairs.facts
         unstated_counts = pairs.counts
         unstated_scores = np.column_stack([pairs.scores, pairs.scores])
@@ -153,7 +176,7 @@ def _fit_relation(context: Context, relation: int) -> RelationFit:
         arbitrary=float(np.log((len(stated) + 0.5) / (pair_count - len(stated) + 0.5))),
         typical=_median(logistic.log_odds(features)[cases.is_stated]),
         typical_logits=[_median(of_one_end) for of_one_end in stated_logits.T],
-        one_answer=[len(stated) <= _ABOUT_ONE * len(np.unique(sources)) for sources in stated[:, ::2].T],
+        one_answer=_has_one_answer(context.graph, relation),
     )
 
 
@@ -214,9 +237,7 @@ class Calibration:
 
     def fit_within(self, seconds: float) -> None:
         """Make the missing fits, those of the largest relations first, but begin none after so many seconds."""
-        learned = self.own.learned
-        sizes = np.bincount(self.own.data.train[:, 1], minlength=len(self.own.data.relations))[learned]
-        if self._fit_missing(learned[np.argsort(-sizes, kind="stable")].tolist(), seconds):
+        if self._fit_missing(largest_relations_first(self.own.data.train, self.own.learned).tolist(), seconds):
             self.checked_fit()
 
     def log_odds_of_scores(self, context: Context, facts: np.ndarray, scores: np.ndarray) -> np.ndarray:

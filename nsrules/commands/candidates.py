@@ -7,14 +7,13 @@ import numpy as np
 
 from nsrules.commands.calibration import Calibration
 from nsrules.commands.context import Context
+from nsrules.commands.resemblance import likely_sources
 from nsrules.evaluation import sample_of
-from nsrules.graph import Graph, spans
+from nsrules.graph import Graph
 from nsrules.graph.queries import Queries
-from nsrules.graph.steps import owners_of
 from nsrules.predictors.tails import Wanted
 
 _SHORTLIST = 10  # tails for a head, and one more for each that it has
-_LIKELY = 0.05  # the share of an operator's owners that must be an end of a relation, for all of them to be tried
 _ROUNDING = 1e-9  # by which log-odds may change on their way to a score and back
 
 
@@ -58,19 +57,6 @@ def _among(entities: np.ndarray, allowed: np.ndarray | None) -> np.ndarray:
     return entities if allowed is None else np.intersect1d(entities, allowed)
 
 
-def _likely_sources(graph: Graph, operator: int) -> np.ndarray:
-    """Return the entities with some kind of edge whose owners have this operator fairly often, or more than most."""
-    graph = graph.with_edges_of(operator)
-    owners = graph.derived("owners of operators", lambda: np.bincount(graph.fan_operators, minlength=graph.stay))
-    sources, _ = owners_of(graph, operator)
-    _, their_fans = spans(graph.first_fans[sources], graph.first_fans[sources + 1])
-    shares = np.bincount(graph.fan_operators[their_fans], minlength=graph.stay) / owners.clip(min=1)
-    is_telling = shares >= min(_LIKELY, len(sources) / len(graph.entities))
-    is_likely = np.zeros(len(graph.entities), bool)
-    is_likely[graph.fan_sources[is_telling[graph.fan_operators]]] = True
-    return np.flatnonzero(is_likely)
-
-
 def candidates(
     context: Context, calibration: Calibration, relation: int, scope: Scope, top: int | None, least: float
 ) -> Candidates:
@@ -80,9 +66,9 @@ def candidates(
     neither argument bounds their number, each head offers a shortlist.
     """
     graph = context.graph
-    heads = _among(_likely_sources(graph, relation), scope.allowed_heads)
+    heads = _among(likely_sources(graph, relation), scope.allowed_heads)
     heads = sample_of(heads, scope.most_heads or len(heads))
-    tails = _among(_likely_sources(graph, graph.inverse(relation)), scope.allowed_tails)
+    tails = _among(likely_sources(graph, graph.inverse(relation)), scope.allowed_tails)
     if not len(heads) or not len(tails):
         return Candidates.none()
     wanted = Wanted(relation, heads, tails)

@@ -13,7 +13,7 @@ from nsrules.commands.logistic import sigmoid
 from nsrules.data.holdout import mirrors
 from nsrules.evaluation import check_side
 from nsrules.graph import Graph, Triple
-from nsrules.graph.steps import facts_of
+from nsrules.graph.steps import facts_of, largest_relations_first
 from nsrules.predictors.reasons import Citation
 from nsrules.util.display import Result, Results, chance, table
 from nsrules.util.progress import Progress
@@ -55,12 +55,6 @@ class NewFacts(Results[NewFact]):
         return table(["probability", "new fact", "evidence"], rows, "><<")
 
 
-def _largest_first(graph: Graph, relations: np.ndarray) -> list[int]:
-    """Sort the relations by their number of facts, and leave out those that have none."""
-    sizes = np.bincount(graph.facts[:, 1], minlength=len(graph.relations))[relations]
-    return relations[np.argsort(-sizes, kind="stable")][: np.count_nonzero(sizes)].tolist()
-
-
 def _log_odds_of(probability: float) -> float:
     """Return the least log-odds that could give this probability. They are finite even for 1, which is a rounding."""
     if probability == 0:
@@ -72,7 +66,9 @@ def _most_probable(
     context: Context, calibration: Calibration, relations: np.ndarray, top: int | None, scope: Scope, least: float
 ) -> Candidates:
     """Sweep the relations, and hold only the running `top` of the new facts whose probability is at `least` so high."""
-    in_order = _largest_first(context.learned_from.graph.stated, relations)  # those raise the floor soonest
+    facts = context.learned_from.graph.stated.facts
+    with_facts = relations[np.isin(relations, facts[:, 1])]
+    in_order = largest_relations_first(facts, with_facts).tolist()  # those raise the floor soonest
     floor = _log_odds_of(least)
     parts: list[Candidates] = []
     progress = Progress("Completing relations", len(in_order))

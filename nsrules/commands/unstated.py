@@ -9,11 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nsrules.commands.context import Context, facts_asked
+from nsrules.commands.context import Context, facts_asked, queries_for
+from nsrules.commands.resemblance import resemblances
 from nsrules.evaluation import dense_batches
 from nsrules.graph import Graph
 from nsrules.graph.queries import Queries
 from nsrules.graph.scores import Scores
+from nsrules.graph.steps import owners_of
 
 _UNREACHED_LOOKED_AT = 200  # entities, which stand for all that no rule reaches
 _PAIRS_A_QUERY = 32
@@ -35,6 +37,15 @@ class Pairs(NamedTuple):
     facts: np.ndarray  # [P, 3]
     scores: np.ndarray  # [P] from the end that was asked for
     counts: np.ndarray  # [P] how many pairs each stands for
+
+    @classmethod
+    def joined(cls, parts: list["Pairs"]) -> "Pairs":
+        """Put several samples one after another."""
+        return cls._make(np.concatenate(columns) for columns in zip(*parts, strict=True))
+
+    def take(self, rows: np.ndarray) -> "Pairs":
+        """Choose some pairs by their positions, or by a mask."""
+        return Pairs._make(column[rows] for column in self)
 
 
 class _Candidates(NamedTuple):
@@ -69,23 +80,15 @@ def draw(sizes: np.ndarray, count: int, rng: np.random.Generator) -> Sample:
     return Sample(drawn, np.maximum(spacing / sizes[drawn], 1))
 
 
-def _likely_sources(graph: Graph, operator: int, count: int, rng: np.random.Generator) -> Sample:
+def _draw_sources(graph: Graph, operator: int, count: int, rng: np.random.Generator) -> Sample:
     """Sample all entities, but mostly those that have the operator's edges and those that resemble them."""
-    graph = graph.with_edges_of(operator)
     entity_count = len(graph.entities)
-    own_fans = np.flatnonzero(graph.fan_operators == operator)
+    owners, answer_counts = owners_of(graph.with_edges_of(operator), operator)
     degrees = np.zeros(entity_count)
-    degrees[graph.fan_sources[own_fans]] = graph.fan_sizes[own_fans]
-    is_owner = degrees > 0
-
-    # For each kind of edge, the share of its owners that have the operator too. An entity takes the mean over its own.
-    owners = np.bincount(graph.fan_operators).clip(min=1)
-    shares = np.bincount(graph.fan_operators, is_owner[graph.fan_sources]) / owners
-    kinds_of_edge = np.diff(graph.first_fans).clip(min=1)
-    resemblance = np.bincount(graph.fan_sources, shares[graph.fan_operators], entity_count) / kinds_of_edge
+    degrees[owners] = answer_counts
 
     sizes = np.full(entity_count, 0.2 / entity_count)
-    for part in (np.sqrt(degrees), np.where(is_owner, 0, resemblance)):
+    for part in (np.sqrt(degrees), np.where(degrees > 0, 0, resemblances(graph, operator))):
         if part.any():
             sizes += 0.4 * part / part.sum()
     return draw(sizes, count, rng)
@@ -108,18 +111,22 @@ def _candidates(scored: list[Scores], unreached: Sample, entity_count: int) -> _
     return _Candidates.joined([listed, others])
 
 
-def _ask(context: Context, operator: int, query_count: int, high_logit: float, rng: np.random.Generator) -> _Candidates:
-    """Ask a sample of entities, and keep a few candidates for each, mostly those that come near the `high_logit`."""
+def _ask(
+    context: Context, queries: Queries, query_counts: np.ndarray, high_logit: float, rng: np.random.Generator
+) -> _Candidates:
+    """Keep a few candidates of each query but its own answer, mostly those that come near the `high_logit`.
+
+    The queries have one operator, and each stands for its `query_counts` of them.
+    """
     graph = context.graph
-    sources = _likely_sources(graph, operator, query_count, rng)
-    unreached = _likely_sources(graph, graph.inverse(operator), _UNREACHED_LOOKED_AT, rng)
-    queries = Queries.ask(sources.items, operator)
+    unreached = _draw_sources(graph, graph.inverse(queries.relations[0]), _UNREACHED_LOOKED_AT, rng)
     scored = (scores for _, scores in context.candidates(queries))  # in order, since they have one relation
     parts = []
     first = 0
     for batch in dense_batches(graph, queries):
         found = _candidates(list(islice(scored, len(batch))), unreached, len(graph.entities))
-        counts = found.counts * sources.counts[first + found.sources]
+        found = found.take(found.answers != batch.answers[found.sources])
+        counts = found.counts * query_counts[first + found.sources]
         shortfalls = np.clip(high_logit - context.predictor.logits(found.scores), 0, _WIDEST_SHORTFALL)
         high = counts * np.exp(-shortfalls / 2)
         sizes = _EVEN_SHARE * counts / counts.sum() + (1 - _EVEN_SHARE) * high / high.sum()
@@ -130,21 +137,46 @@ def _ask(context: Context, operator: int, query_count: int, high_logit: float, r
     return _Candidates.joined(parts)
 
 
-def unstated_pairs(
-    context: Context, operator: int, stated: Pairs, query_count: int, pair_count: int, rng: np.random.Generator
+def _wrong_answers(
+    context: Context,
+    queries: Queries,
+    query_counts: np.ndarray,
+    stated: Pairs,
+    pair_count: int,
+    rng: np.random.Generator,
 ) -> Pairs:
-    """Ask `query_count` entities for the answers of an operator, and return at most `pair_count` of the pairs.
-
-    `stated` is a sample of the relation's facts, scored from the same end. Pairs that score like those are favoured.
-    """
+    """Return at most `pair_count` of the queries' unstated pairs. Those that score like the `stated` are favoured."""
     high_logit = 0.0
     if len(stated.scores):
         high_logit = float(np.quantile(context.predictor.logits(stated.scores), _HIGH_QUANTILE))
-    found = _ask(context, operator, query_count, high_logit, rng)
+    found = _ask(context, queries, query_counts, high_logit, rng)
     found = found.take(np.argsort(-found.scores, kind="stable"))
     # Below the first few, each doubling of a pair's rank among all pairs gets about as many draws.
     first_few = stated.counts.sum() / 10
     drawn = draw(found.counts / (found.counts.cumsum() + first_few), pair_count, rng)
     kept = found.take(drawn.items)
-    facts = facts_asked(context.graph, Queries.ask(kept.sources, operator, kept.answers))
+    facts = facts_asked(context.graph, Queries.ask(kept.sources, queries.relations[0], kept.answers))
     return Pairs(facts, kept.scores, kept.counts * drawn.counts)
+
+
+def unstated_pairs(
+    context: Context, operator: int, stated: Pairs, query_count: int, pair_count: int, rng: np.random.Generator
+) -> Pairs:
+    """Ask `query_count` entities for the answers of an operator, and return at most `pair_count` of the pairs.
+
+    `stated` is a sample of the relation's facts, scored from the same end.
+    """
+    sources = _draw_sources(context.graph, operator, query_count, rng)
+    return _wrong_answers(context, Queries.ask(sources.items, operator), sources.counts, stated, pair_count, rng)
+
+
+def rivals_of_only_answers(
+    context: Context, stated: Pairs, asks_head: bool, pair_count: int, rng: np.random.Generator
+) -> Pairs:
+    """Hide each of the `stated` facts that is its query's only answer, and sample that query's other candidates."""
+    graph = context.graph
+    queries = queries_for(graph, stated.facts, asks_head)
+    is_only = context.stated.degrees(queries.sources, queries.relations) == 1
+    if not is_only.any():
+        return stated.take(is_only)
+    return _wrong_answers(context, queries[is_only].hiding(graph), stated.counts[is_only], stated, pair_count, rng)

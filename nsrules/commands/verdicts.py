@@ -20,7 +20,7 @@ SUPPORTED = "supported"
 _ABOUT_AS_LIKELY = math.log(10)  # by so much may a fact fall short of its relation's typical one
 _FAR_LIKELIER = math.log(10)  # than an arbitrary pair, in odds
 _RIVAL_LEAD = math.log(100)  # over the fact that it contradicts
-_LEAST_RIVAL = 0.0  # the log-odds that a rival needs, unless it is stated
+_LEAST_RIVAL = math.log(1 / 2)  # the log-odds that a rival needs, unless it is stated: a probability of one in three
 _EXCEPTION_EVIDENCE = -1.0  # so much against a fact contradicts it, if it is less likely than an arbitrary pair
 _CHECKED_FALSE = math.log(0.05 / 0.95)
 _STATED_RIVALS = 3  # that are judged for one end of a fact
@@ -140,18 +140,27 @@ class Trial:
         asked = queries_for(graph, self.facts[rows], asks_head)
         facts = facts_asked(graph, Queries.ask(asked.sources, asked.relations, ranked.rival))
         has_evidence = ranked.rival_evidence > 0
-        logits = self.context.predictor.logits(np.where(has_evidence, ranked.rival_score, 0))
-        shortfalls = self._typical_logits[rows, int(asks_head)] - logits
-        # The rival's own log-odds would need a walk back, so they are reckoned from those of a typical stated fact.
-        scores_well = (shortfalls <= _ABOUT_AS_LIKELY) & (self._typical[rows] - shortfalls >= _LEAST_RIVAL)
+        log_odds, leads = self._weigh_new_rivals(rows, facts, ranked, asks_head)
+        scores_well = (log_odds >= self._typical[rows] - _ABOUT_AS_LIKELY) & (log_odds >= _LEAST_RIVAL)
         # Any path that returns speaks for the source itself. So that is a rival only if it scores well, in a relation
         # that states some self-loop.
         loops = graph.facts[graph.facts[:, 0] == graph.facts[:, 2]]
         may_be_itself = scores_well & np.isin(self.facts[rows, 1], loops[:, 1])
         is_rival = has_evidence & (may_be_itself | (ranked.rival != asked.sources))
-        leads = np.where(is_rival, ranked.rival_log_share - ranked.log_share, -np.inf)
         is_strong = is_rival & scores_well & self._one_answer[rows, int(asks_head)]
-        return Rivals(facts, leads, np.exp(ranked.rival_log_share), is_strong)
+        return Rivals(facts, np.where(is_rival, leads, -np.inf), np.exp(ranked.rival_log_share), is_strong)
+
+    def _weigh_new_rivals(
+        self, rows: np.ndarray, rivals: np.ndarray, ranked: Ranked, asks_head: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the log-odds of the `rivals` [F, 3] while the facts in these `rows` are hidden, and their leads."""
+        scores = np.where(ranked.rival_evidence > 0, ranked.rival_score, 0)
+        if self.context.predictor.same_from_both_ends:
+            log_odds = self.calibration.log_odds_of_scores(self.context, rivals, np.column_stack([scores, scores]))
+            return log_odds, log_odds - self.log_odds[rows]
+        # Their own log-odds would need a walk back, so they are reckoned from those of a typical stated fact.
+        shortfalls = self._typical_logits[rows, int(asks_head)] - self.context.predictor.logits(scores)
+        return self._typical[rows] - shortfalls, ranked.rival_log_share - ranked.log_share
 
     def _stated_rivals(self, rows: np.ndarray, asks_head: bool) -> Rivals:
         """Take the likeliest other answer that the graph states at one end, if rules speak for it."""

@@ -71,3 +71,9 @@ def facts_of(graph: Graph, relation: int) -> np.ndarray:
 
     order, starts = graph.derived("facts by relation", by_relation)
     return graph.facts[order[starts[relation] : starts[relation + 1]]]
+
+
+def largest_relations_first(facts: np.ndarray, relations: np.ndarray) -> np.ndarray:
+    """Sort the relations by how many of the facts [F, 3] they have. Equals keep their order."""
+    sizes = np.bincount(facts[:, 1], minlength=relations.max(initial=0) + 1)
+    return relations[np.argsort(-sizes[relations], kind="stable")]

@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 
 # Control characters, line separators, and the marks that reorder text from right to left.
 CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+_NOT_ASCII = re.compile(r"[^\x00-\x7f]")
 
 
 def printable(text: str) -> str:
@@ -44,7 +45,7 @@ def chance(probability: float | None) -> str:
 
 def _width(text: str) -> int:
     """Count the columns that the text takes in a terminal, where a wide East Asian character takes two."""
-    return sum(2 if unicodedata.east_asian_width(letter) in ("W", "F") else 1 for letter in text)
+    return len(text) + sum(unicodedata.east_asian_width(letter) in ("W", "F") for letter in _NOT_ASCII.findall(text))
 
 
 def _padded(cell: str, width: int, side: str) -> str:

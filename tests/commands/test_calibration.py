@@ -11,6 +11,8 @@ from helpers import named
 import nsrules
 from nsrules.commands import calibration
 from nsrules.data import family_trees
+from nsrules.predictors.plain_rules.predictor import PlainRules
+from nsrules.storage import Contents
 
 FEMALE = ["wife", "mother", "daughter", "sister", "aunt", "niece"]
 MALE = ["husband", "father", "son", "brother", "uncle", "nephew"]
@@ -80,6 +82,25 @@ def test_the_probabilities_of_all_pairs_add_up_to_the_stated_facts(learned, tree
     found = learned("plain-rules").predict_each(queries, top=60, include_known=True)
     total = sum(answer.probability for prediction in found for answer in prediction.answers)
     assert total == pytest.approx(sum(relation == "aunt" for _, relation, _ in named(trees, "train")), rel=0.1)
+
+
+def test_the_candidates_of_a_head_without_its_one_answer_share_one_probability():
+    """Nine workers in ten have a stated desk, which is any of the four of their team."""
+    facts = [(f"desk {team}.{i}", "of", f"team {team}") for team in range(20) for i in range(4)]
+    facts += [(f"worker {i}", "in", f"team {i % 20}") for i in range(200)]
+    facts += [(f"worker {i}", "desk", f"desk {i % 20}.{i // 20 % 4}") for i in range(20, 200)]
+    section = {
+        "relation": "desk",
+        "families": [{"weight": 2, "rules": [{"gain": 1000, "body": [{"forward": "in"}, {"backward": "of"}]}]}],
+        "priors": [{"weight": -10, "of": "X", "has": {"forward": "desk"}}],
+    }
+    names = ["desk", "in", "of"]
+    document = {"format": "nsrules-plain-rules", "version": 1, "relations": names, "sections": [section]}
+    data = nsrules.Dataset.from_splits({"train": facts})
+    rules = PlainRules.from_files({"rules.json": json.dumps(document).encode(), "counts.json": b"{}"}, data, {})
+    model = nsrules.Model(Contents(rules, data, np.array([0]), {"method": "plain-rules"}, {}))
+    answers = model.predict("worker 0", "desk", top=4).answers
+    assert [answer.probability for answer in answers] == pytest.approx([0.9 / 4] * 4, rel=0.15)
 
 
 def test_reliability_counts_what_the_probabilities_say(learned):

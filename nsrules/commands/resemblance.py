@@ -1,0 +1,33 @@
+"""The entities that resemble an operator's owners, which are those that it has an edge from."""
+
+import numpy as np
+
+from nsrules.graph import Graph, spans
+from nsrules.graph.steps import owners_of
+
+_LIKELY = 0.05  # the share of a kind of edge's owners that must have an operator, for all of them to resemble its own
+
+
+def _shares_with(graph: Graph, operator: int) -> np.ndarray:
+    """Return [2R] for each kind of edge the share of its owners that have the operator too."""
+    owner_counts = graph.derived("owners of operators", lambda: np.bincount(graph.fan_operators, minlength=graph.stay))
+    owners, _ = owners_of(graph, operator)
+    _, their_fans = spans(graph.first_fans[owners], graph.first_fans[owners + 1])
+    return np.bincount(graph.fan_operators[their_fans], minlength=graph.stay) / owner_counts.clip(min=1)
+
+
+def resemblances(graph: Graph, operator: int) -> np.ndarray:
+    """Return [N] how far each entity resembles the operator's owners: the mean share over its own kinds of edge."""
+    graph = graph.with_edges_of(operator)
+    totals = np.bincount(graph.fan_sources, _shares_with(graph, operator)[graph.fan_operators], len(graph.entities))
+    return totals / np.diff(graph.first_fans).clip(min=1)
+
+
+def likely_sources(graph: Graph, operator: int) -> np.ndarray:
+    """Return the entities with some kind of edge whose owners have this operator fairly often, or more than most."""
+    graph = graph.with_edges_of(operator)
+    owners, _ = owners_of(graph, operator)
+    is_telling = _shares_with(graph, operator) >= min(_LIKELY, len(owners) / len(graph.entities))
+    is_likely = np.zeros(len(graph.entities), bool)
+    is_likely[graph.fan_sources[is_telling[graph.fan_operators]]] = True
+    return np.flatnonzero(is_likely)
