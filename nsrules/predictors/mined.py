@@ -4,25 +4,41 @@ import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import pairwise
 from typing import Any, Self
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from nsrules.data import Dataset
-from nsrules.evaluation import dense_batches
+from nsrules.evaluation import Ranks
 from nsrules.graph import Graph
 from nsrules.graph.names import Names
 from nsrules.graph.queries import NONE, Queries
-from nsrules.graph.scores import Scores, from_rows, zero_elsewhere
-from nsrules.kernels.clauses import CONSTANT, END, HEAD, LENGTH, Book, apply_clauses, check_rows, fired
+from nsrules.graph.scores import Scores, zero_elsewhere
+from nsrules.kernels.clauses import (
+    CONSTANT,
+    END,
+    HEAD,
+    LENGTH,
+    Asking,
+    Book,
+    Listing,
+    apply_clauses,
+    check_rows,
+    fired,
+    indexed,
+    score_pairs,
+)
 from nsrules.predictors.arrays import UNKNOWN_ID, read_weights, weights_file
-from nsrules.predictors.base import Origin, Predictor, Size
+from nsrules.predictors.base import Origin, Predictor, Scored, Size
 from nsrules.predictors.reasons import CitedPath, Contribution, Reason, clause_reason
+from nsrules.predictors.tails import RunningBest, Tails, Wanted
 from nsrules.rules.anyburl_file import rule_lines
 from nsrules.rules.clauses import Clause, grounding, path_facts
 from nsrules.rules.listing import HornRules, count_rules
 from nsrules.settings import Settings
+from nsrules.util.progress import Progress
 
 PESSIMISM = 5.0  # added to a rule's predictions, so that a rule with few is trusted less
 CONSTANTS = "constants.json"  # the entities that rules name and the graph lacks, if there are any
@@ -64,46 +80,102 @@ class MinedRules(Predictor):
         factors[self.rows[:, LENGTH] == 0] = _NO_BODY
         return factors * (self.correct / np.maximum(self.predictions + self.pessimism, 1e-300))
 
-    def book(self, graph: Graph) -> Book:
-        """Return the rules in this graph's ids, by relation and falling confidence."""
-        # The keys are weak because the miner makes many sets of rules over one graph.
-        books: WeakKeyDictionary[MinedRules, Book] = graph.derived("books", WeakKeyDictionary)
-        if self not in books:
-            books[self] = self._make_book(graph)
-        return books[self]
+    @cached_property
+    def _by_relation(self) -> dict[int, list[np.ndarray]]:
+        return {}
 
-    def _make_book(self, graph: Graph) -> Book:
+    def _rules_of(self, relation: int, relation_count: int) -> np.ndarray:
+        """Return the positions of a relation's rules, ascending."""
+        if relation_count not in self._by_relation:
+            # NumPy sorts short integers by their digits, in linear time.
+            relations = (self.rows[:, HEAD] % relation_count).astype(np.min_scalar_type(relation_count))
+            ends = np.bincount(relations, minlength=relation_count).cumsum()
+            self._by_relation[relation_count] = np.split(np.argsort(relations, kind="stable"), ends[:-1])
+        return self._by_relation[relation_count][relation]
+
+    def book(self, graph: Graph, relation: int) -> Book:
+        """Return a relation's rules in this graph's ids. Each book is made when it is first needed."""
+        # The keys are weak because many sets of rules may be applied to one graph.
+        shelves: WeakKeyDictionary[MinedRules, dict[int, Book]] = graph.derived("books", WeakKeyDictionary)
+        books = shelves.setdefault(self, {})
+        if relation not in books:
+            books[relation] = self._make_book(graph, relation)
+        return books[relation]
+
+    def _make_book(self, graph: Graph, relation: int) -> Book:
         """A rule about an entity that the graph lacks is left out, and so is one that has no confidence."""
-        rows = self.rows.copy()
-        usable = self.confidences > 0
-        ids_in_graph = graph.entities.encode(self.entities.names)
-        for column in (CONSTANT, END):
-            names_an_entity = rows[:, column] >= 0
-            ids = ids_in_graph[rows[names_an_entity, column]]
-            rows[names_an_entity, column] = ids
-            usable[names_an_entity] &= ids >= 0
-        relations = rows[:, HEAD] % len(graph.relations)
-        order = np.lexsort([-self.confidences, relations])
-        order = order[usable[order]]
-        firsts = relations[order].searchsorted(np.arange(len(graph.relations) + 1))
-        return Book(rows[order], self.confidences[order], firsts)
+        own = self._rules_of(relation, len(graph.relations))
+        own = own[np.argsort(-self.confidences[own], kind="stable")]
+        rows = self.rows.take(own, axis=0)
+        confidences = self.confidences[own]
+        usable = confidences > 0
+        if self.entities is not graph.entities:
+            ids_in_graph = _ids_in(graph, self.entities)
+            for column in (CONSTANT, END):
+                names_an_entity = rows[:, column] >= 0
+                ids = ids_in_graph[rows[names_an_entity, column]]
+                rows[names_an_entity, column] = ids
+                usable[names_an_entity] &= ids >= 0
+        return indexed(graph, rows.compress(usable, axis=0), confidences[usable])
+
+    def _runs(self, graph: Graph, queries: Queries) -> Iterator[tuple[Book, slice]]:
+        """Yield each run of queries about one relation, whichever end they ask for, with that relation's book."""
+        queries.check(graph)
+        relations = queries.relations % len(graph.relations)
+        starts = np.flatnonzero(np.diff(relations, prepend=NONE)).tolist()
+        for first, last in pairwise([*starts, len(queries)]):
+            yield self.book(graph, int(relations[first])), slice(first, last)
+
+    def _listings(self, graph: Graph, queries: Queries, asking: Asking) -> Iterator[Listing]:
+        """Apply the rules to the queries, in their order."""
+        combined = rules_combined(self.aggregation)
+        for book, run in self._runs(graph, queries):
+            of_run = asking if asking.best is None else asking._replace(best=asking.best[run])
+            for listing in apply_clauses(graph, book, queries[run], self.identity, combined, of_run):
+                yield listing._replace(queries=run.start + listing.queries)
 
     def score(self, graph: Graph, queries: Queries) -> Iterator[Scores]:
-        for batch in dense_batches(graph, queries):
-            yield from self._apply(graph, batch, to_rank=np.full(len(batch), NONE))
+        others = zero_elsewhere(graph, self)
+        for listing in self._listings(graph, queries, Asking()):
+            for first, last in pairwise(listing.starts.tolist()):
+                values = listing.scores[first:last].copy()  # a view would keep the whole listing alive
+                yield Scores(listing.entities[first:last].copy(), values, values, others)
 
-    def score_to_rank(self, graph: Graph, queries: Queries) -> Iterator[Scores]:
-        """Under max, an answer that ties with nothing has its rank for good, so the weaker rules are left out."""
-        for batch in dense_batches(graph, queries):
-            yield from self._apply(graph, batch, to_rank=batch.answers)
-
-    def _apply(self, graph: Graph, queries: Queries, to_rank: np.ndarray) -> Iterator[Scores]:
-        """Apply the rules. A query may stop once the rank of its entity in `to_rank` [B] is settled."""
+    def score_answers(self, graph: Graph, queries: Queries) -> Scored:
+        """Only the rules that can conclude each answer are tried, so its score lacks the digits that break ties."""
+        order = np.argsort(queries.relations, kind="stable")
+        in_order = queries[order]
         combined = rules_combined(self.aggregation)
-        values, tie_breaks = apply_clauses(graph, self.book(graph), queries, to_rank, self.identity, combined)
-        for row, keys in zip(values, tie_breaks, strict=True):
-            _write_order_into_last_digits(row, keys)
-        return from_rows(values, zero_elsewhere(graph, self))
+        scores = np.empty(len(queries))
+        for book, run in self._runs(graph, in_order):
+            scores[order[run]] = score_pairs(graph, book, in_order[run], self.identity, combined)
+        return Scored(scores, scores.copy())
+
+    def ranks(self, graph: Graph, known: Graph, queries: Queries, job: str | None = None) -> Ranks:
+        """Under max, an answer that ties with nothing has its rank for good, so the weaker rules are left out."""
+        order = np.argsort(queries.relations % len(graph.relations), kind="stable")
+        in_order = Queries.ask(queries.sources, queries.relations, queries.answers)[order]
+        is_known = known.find_edges(in_order.sources, in_order.relations, in_order.answers) >= 0
+        candidate_counts = len(graph.entities) - known.degrees(in_order.sources, in_order.relations) + is_known
+        ranks = Ranks(np.empty(len(queries), int), np.empty(len(queries), int), np.empty(len(queries), bool))
+        progress = Progress(job, len(queries)) if job else None
+        for listing in self._listings(graph, in_order, Asking(known, rank_only=True)):
+            found = _ranks_in(listing, in_order.answers[listing.queries], candidate_counts[listing.queries])
+            for column, values in zip(ranks, found, strict=True):
+                column[order[listing.queries]] = values
+            if progress:
+                progress.advance(len(listing.queries))
+        return ranks
+
+    def best_tails(self, graph: Graph, known: Graph, wanted: Wanted) -> Tails:
+        """Under max, a head is done with once the rules so far have set its best few tails apart from the rest."""
+        queries = Queries.ask(wanted.heads, wanted.relation)
+        progress = Progress(f"Asking for tails of {graph.relations.shown(wanted.relation)}", len(queries))
+        best = RunningBest(wanted)
+        for listing in self._listings(graph, queries, Asking(known, wanted.tails, wanted.limits)):
+            best.add(Tails(wanted.heads[listing.owners()], listing.entities, listing.scores))
+            progress.advance(len(listing.queries))
+        return best.result()
 
     def less_one_fact(self) -> Self:
         """Every rule that concludes a training fact has counted it as correct. A sample has seldom met it."""
@@ -119,14 +191,15 @@ class MinedRules(Predictor):
         """Take twice the log-odds, since a confidence of 0.9 must outweigh a hundred of 0.01."""
         return 2 * (np.log(values + 1e-3) - np.log(1 + 1e-2 - values))
 
-    def fired(self, graph: Graph, query: Queries) -> list[tuple[Clause, float]]:
-        """Return the rules that conclude one query's answer, with their confidences, the most confident first."""
-        rows, confidences, firsts = self.book(graph)
-        relation = query.relations[0] % len(graph.relations)
-        own = slice(firsts[relation], firsts[relation + 1])
-        which = fired(graph, rows[own], query, self.identity)
-        clauses = map(Clause.from_row, rows[own][which].tolist())
-        return list(zip(clauses, confidences[own][which].tolist(), strict=True))
+    def fired(self, graph: Graph, query: Queries) -> Iterator[tuple[Clause, float]]:
+        """Yield the rules that conclude one query's answer, with their confidences, the most confident first.
+
+        The first is mostly all that is taken, so the others are not looked for until then.
+        """
+        book = self.book(graph, int(query.relations[0]) % len(graph.relations))
+        for first, last in ((0, 1), (1, _ALL_RULES)):
+            for clause in fired(graph, book, query, self.identity, last)[first:].tolist():
+                yield Clause.from_row(book.rows[clause].tolist()), float(book.confidences[clause])
 
     def reasons(self, graph: Graph, query: Queries, paths: int) -> Iterator[Contribution]:
         """Under max the best rule is the score, and others break ties. Under noisy-or each takes a part of the rest."""
@@ -149,7 +222,7 @@ class MinedRules(Predictor):
 
     def _strongest(self, origin: Origin, relation: int, limit: int | None) -> np.ndarray:
         """Return the positions of a relation's rules, by the strength that their own counts give them."""
-        own = np.flatnonzero(self.rows[:, HEAD] % len(origin.data.relations) == relation)
+        own = self._rules_of(relation, len(origin.data.relations))
         strength = self.confidences[own] * self.correct[own] ** 2 / np.maximum(self.predictions[own], 1)
         return own[np.argsort(-strength, kind="stable")[:limit]]
 
@@ -224,14 +297,23 @@ class MinedRules(Predictor):
         )
 
 
-def _write_order_into_last_digits(scores: np.ndarray, keys: np.ndarray) -> None:
-    """Lower tied scores by the least amounts that a float allows, until they fall strictly as the keys rise."""
-    reached = np.flatnonzero(scores != 0)
-    reached = reached[np.argsort(keys[reached])]
-    ordered_keys = keys[reached]
-    groups_before = np.cumsum(np.diff(ordered_keys, prepend=ordered_keys[:1]) != 0)  # equal keys stay tied
-    # Positive floats order as their bits do, and 1 less in the bits is the next float down. A running minimum of
-    # bits + groups_before therefore puts each group at least one float below the one before it.
-    bits = scores[reached].view(np.int64)
-    lowered = np.minimum.accumulate(bits + groups_before) - groups_before
-    scores[reached] = lowered.view(float)
+def _ids_in(graph: Graph, entities: Names) -> np.ndarray:
+    """Return the graph's id of each of the entities, or −1. They are looked up once."""
+    found: WeakKeyDictionary[Names, np.ndarray] = graph.derived("ids of names", WeakKeyDictionary)
+    if entities not in found:
+        found[entities] = graph.entities.encode(entities.names)
+    return found[entities]
+
+
+def _ranks_in(listing: Listing, answers: np.ndarray, candidate_counts: np.ndarray) -> Ranks:
+    """Rank the `answers` [Q] of a listing's queries, which have so many candidates [Q], listed or not."""
+    sizes = np.diff(listing.starts)
+    owners = np.repeat(np.arange(len(sizes)), sizes)
+    (own_places,) = (listing.entities == answers[owners]).nonzero()
+    own_scores = np.zeros(len(sizes))
+    own_scores[owners[own_places]] = listing.scores[own_places]
+    reached = own_scores > 0
+    to_beat = own_scores[owners]
+    better = np.bincount(owners[listing.scores > to_beat], minlength=len(sizes))
+    tied = np.bincount(owners[listing.scores == to_beat], minlength=len(sizes))
+    return Ranks(better, np.where(reached, tied, candidate_counts - sizes), reached)

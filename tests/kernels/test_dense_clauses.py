@@ -7,6 +7,7 @@ from helpers import dense, graph_of
 from nsrules import Queries
 from nsrules.kernels.clauses import dense as bitsets
 from nsrules.predictors.mined import MinedRules
+from nsrules.predictors.tails import Wanted
 from nsrules.rules.clauses import Clause, to_rows
 
 ENTITIES = 150
@@ -33,9 +34,15 @@ def test_bitsets_change_no_score(aggregation, monkeypatch):
         graph = graph_of(facts, ENTITIES, RELATIONS)
         assert bool(len(bitsets.tables_of(graph).fans)) == has_tables
         queries = Queries.from_facts(graph, graph.facts[::9]).hiding(graph)
-        return dense(MinedRules(rows, *counts, graph.entities, aggregation=aggregation).score(graph, queries))
+        rules = MinedRules(rows, *counts, graph.entities, aggregation=aggregation)
+        every_score = dense(rules.score(graph, queries))
+        own_scores = every_score[np.arange(len(queries)), queries.answers]
+        np.testing.assert_allclose(rules.score_answers(graph, queries).score, own_scores, rtol=1e-12)
+        wanted = Wanted(0, np.arange(0, ENTITIES, 3), np.arange(20, ENTITIES), limits=np.full(ENTITIES // 3, 4))
+        best = rules.best_tails(graph, graph, wanted)
+        return every_score, rules.ranks(graph, graph, queries), sorted(zip(best.heads, best.tails, strict=True))
 
     with_bitsets = scores(has_tables=True)
     monkeypatch.setattr(bitsets, "_LARGEST_TABLE", 0)
-    assert with_bitsets.any()
-    np.testing.assert_array_equal(with_bitsets, scores(has_tables=False))
+    assert with_bitsets[0].any()
+    np.testing.assert_equal(with_bitsets, scores(has_tables=False))

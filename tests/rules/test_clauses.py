@@ -7,14 +7,16 @@ from collections import defaultdict
 
 import numpy as np
 import pytest
-from helpers import dense, graph_of
+from helpers import graph_of
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import nsrules
 from nsrules import Queries
 from nsrules.graph.names import Names
+from nsrules.predictors.base import Predictor
 from nsrules.predictors.mined import MinedRules
+from nsrules.predictors.tails import Wanted
 from nsrules.rules import clauses
 from nsrules.rules.anyburl_file import rule_lines
 from nsrules.rules.clauses import Clause
@@ -96,9 +98,17 @@ def test_every_aggregation_equals_brute_force(facts, rules, identity, asks_head)
     assert [confidence for _, confidence in mined["max"].fired(graph, query)] == lists[query.answers[0]]
 
     every = Queries.ask(source, query.relations[0], list(ENTITIES))
+    wanted = Wanted(relation, np.arange(5), np.array([0, 1, 3, 4]), limits=np.array([1, 2, 3, 1, 2]))
     for rules in mined.values():
-        whole, early = dense(rules.score(graph, every)), dense(rules.score_to_rank(graph, every))
-        assert np.array_equal(*(np.sign(rows - rows.diagonal()[:, None]) for rows in (whole, early)))
+        assert np.array_equal(rules.ranks(graph, graph, every), Predictor.ranks(rules, graph, graph, every))
+        hiding = every.hiding(graph)
+        np.testing.assert_allclose(rules.score_answers(graph, hiding), Predictor.score_answers(rules, graph, hiding))
+        expected = by_pair(Predictor.best_tails(rules, graph, graph, wanted))
+        assert by_pair(rules.best_tails(graph, graph, wanted)) == pytest.approx(expected)
+
+
+def by_pair(tails):
+    return {(head, tail): score for head, tail, score in zip(*tails, strict=True)}
 
 
 @given(st.lists(any_clause, min_size=1, max_size=8, unique=True))
@@ -141,11 +151,7 @@ def test_counts_equal_pyclauses(public_data, oracle, name):
 
 
 @pytest.mark.parametrize("aggregation, name", [("max", "maxplus"), ("noisy-or", "noisyor")])
-def test_answers_equal_pyclauses(public_data, oracle, aggregation, name, monkeypatch):
-    # PyClause has no probabilities to compare, and each would cost a walk back from its answer.
-    monkeypatch.setattr(
-        "nsrules.commands.calibration.Calibration.log_odds_of_answers", lambda self, context, asked, scores: 0 * scores
-    )
+def test_answers_equal_pyclauses(public_data, oracle, aggregation, name):
     model = nsrules.load(oracle / "family-rules.txt", data=public_data / "family", aggregation=aggregation)
     queries = defaultdict(list)
     with (oracle / f"family-answers-{name}.tsv").open() as file:

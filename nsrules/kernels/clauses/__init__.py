@@ -1,9 +1,11 @@
 """Counting and applying clauses, which are grounded depth first, under object identity or without it."""
 
 from nsrules.graph.queries import NONE
-from nsrules.kernels.clauses.applying import Book, apply_clauses, fired
+from nsrules.kernels.clauses.applying import Asking, Listing, apply_clauses
+from nsrules.kernels.clauses.book import Book, indexed
 from nsrules.kernels.clauses.counting import Counts, count_clauses
 from nsrules.kernels.clauses.grounding import find_path
+from nsrules.kernels.clauses.pairs import fired, score_pairs
 from nsrules.kernels.clauses.rows import BODY, CONSTANT, END, HEAD, LENGTH, SELF, check_rows
 
 __all__ = [
@@ -14,11 +16,15 @@ __all__ = [
     "LENGTH",
     "NONE",
     "SELF",
+    "Asking",
     "Book",
     "Counts",
+    "Listing",
     "apply_clauses",
     "check_rows",
     "count_clauses",
     "find_path",
     "fired",
+    "indexed",
+    "score_pairs",
 ]

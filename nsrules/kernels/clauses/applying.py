@@ -1,313 +1,368 @@
-"""Answering queries with counted clauses."""
+"""Answering queries with counted clauses. A query costs what its clauses reach, whatever the size of the graph."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from nsrules.graph import Graph
+from nsrules.graph import Graph, spans
 from nsrules.graph.queries import NONE, Queries
 from nsrules.kernels.buffers import grown
-from nsrules.kernels.checks import require_ids, require_shape
-from nsrules.kernels.clauses.dense import Bitsets, list_ends_densely, new_bitsets, open_all, settle, tables_of
-from nsrules.kernels.clauses.grounding import Search, holds_at, list_ends, new_search, operator_at
+from nsrules.kernels.checks import require_shape
+from nsrules.kernels.clauses.book import Book, note_clauses
+from nsrules.kernels.clauses.dense import close_all, open_all, reopen, settle
+from nsrules.kernels.clauses.firing import Grounder, list_answers, log_of_doubt, new_grounder
 from nsrules.kernels.clauses.owners import Owners, owners_of
-from nsrules.kernels.clauses.rows import BODY, CONSTANT, END, HEAD, LENGTH, SELF, check_rows
-from nsrules.kernels.clauses.ties import NODE, ROOT, Trie, fill_keys, has_space, is_alone, is_settled, move_down, plant
-from nsrules.kernels.compiling import helper, inlined, kernel, signed, unsigned
+from nsrules.kernels.clauses.ties import NODE, ROOT, Trie, has_space, in_order, is_settled, move_down, narrow, plant
+from nsrules.kernels.compiling import builder, helper, inlined, kernel
 from nsrules.kernels.counter import claim
-from nsrules.kernels.layout import KernelGraph, kernel_graph
-from nsrules.kernels.walkable import (
-    KernelQueries,
-    Query,
-    hides_something,
-    is_an_end,
-    kernel_queries,
-    query_at,
-    single_query,
-)
+from nsrules.kernels.layout import KernelGraph, fan_edges, kernel_graph
+from nsrules.kernels.walkable import KernelQueries, Query, kernel_queries, query_at, require_answers
 from nsrules.util.parallel import share_out
 
-_HIGHEST_CONFIDENCE = 1 - 1e-16  # for the noisy-or, whose logarithms must be finite
+_LISTED_AT_ONCE = 2**19  # candidates, by one thread
+_WORK_A_QUERY = 5000  # a guess at the edges that it visits
+_FLAGS_A_WORD = 8
+_UNREACHED = ROOT
+_LEFT_OUT = -1
+
+# How far one query has come. The focus is the node of the trie whose candidates are still to be told apart.
+_PROGRESS = np.dtype(
+    [
+        ("next_clause", "i8"),  # of the agenda
+        ("clause_count", "i8"),
+        ("reached_count", "i8"),
+        ("node_count", "i8"),
+        ("focus", "i8"),
+        ("needed", "i8"),  # of the focus's candidates, to make up the best few; 0 if all candidates are wanted
+        ("confidence", "f8"),  # of the last clause that has fired since the focus was found, or 0
+    ],
+    align=True,
+)
 
 
-class Book(NamedTuple):
-    """Clauses in a graph's ids, sorted by relation and then by falling confidence.
+class Asking(NamedTuple):
+    """What is wanted of each query, if not all of its candidates. Under max, the weaker clauses are then spared."""
 
-    A book is applied many times and can be huge, so whoever makes it from a file must have called `check_rows`.
-    """
-
-    rows: np.ndarray  # [M, BODY + L]
-    confidences: np.ndarray  # [M]
-    firsts: np.ndarray  # [R + 1] each relation's first row
+    known: Graph | None = None  # the answers that this holds are no candidates, but for a query's own
+    among: np.ndarray | None = None  # the only entities that are candidates
+    best: np.ndarray | None = None  # [B] only so many are wanted, and any that tie with the last; in any order
+    rank_only: bool = False  # all that matters is how each candidate compares with the query's answer
 
 
-class _Surroundings(NamedTuple):
-    """What lies next to a query's source. Each entry is the last query for which it held, so none need be cleared."""
+class Listing(NamedTuple):
+    """The C candidates that clauses reach for some queries. Those of a query stand together, the best first."""
 
-    operators: np.ndarray  # [2R] the source has an edge of this operator
-    neighbours: np.ndarray  # [N] the source has an edge to this entity
+    queries: np.ndarray  # [Q] their positions, ascending
+    starts: np.ndarray  # [Q + 1]
+    entities: np.ndarray  # [C]
+    scores: np.ndarray  # [C]
+
+    def owners(self) -> np.ndarray:
+        """Return [C] the position of each candidate's query."""
+        return np.repeat(self.queries, np.diff(self.starts))
+
+
+class _Job(NamedTuple):
+    """What all threads share."""
+
+    owners: Owners
+    book: Book
+    queries: KernelQueries
+    top: int
+    known: KernelGraph
+    leaves_known_out: bool
+    first_states: np.ndarray  # [N] _UNREACHED or _LEFT_OUT
+    best: np.ndarray  # [B], or 0 for all
+    rank_only: bool
 
 
 class _Scratch(NamedTuple):
-    search: Search
-    surroundings: _Surroundings
-    bitsets: Bitsets
+    grounder: Grounder
+    is_due: np.ndarray  # [M], padded to whole words; false between queries
+    agenda: np.ndarray  # [M] the clauses that are due, in order
+    states: np.ndarray  # [N] each candidate's node under max, and how many clauses it has under noisy-or
+    reached: np.ndarray  # [N] the candidates that some clause has reached
+    scores: np.ndarray  # [N] of those
+    keys: np.ndarray  # [N] of those; equal for the candidates that tie
+    progress: np.ndarray  # [1]
 
 
-class _Results(NamedTuple):
-    scores: np.ndarray  # [B, N] comes as zeros
-    keys: np.ndarray  # [B, N] comes as zeros
+class _Output(NamedTuple):
+    """One thread's candidates, and the number of them for each of the B queries: NONE for another thread's."""
+
+    sizes: np.ndarray
+    entities: np.ndarray
+    scores: np.ndarray
 
 
 def apply_clauses(
-    graph: Graph, book: Book, queries: Queries, ranked: np.ndarray, identity: bool, top: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return scores [B, N], and keys [B, N] that order the candidates with a score exactly, the lowest first.
+    graph: Graph, book: Book, queries: Queries, identity: bool, top: int, asking: Asking
+) -> Iterator[Listing]:
+    """List the candidates of queries about the book's relation, a few queries at a time and in their order.
 
     A candidate's score is the noisy-or of its `top` best confidences. With `top` 0 it is the best one alone, and the
-    others break ties. A query that names an entity in `ranked` [B] then ends once that one's rank is certain.
+    others break ties. Scores that a float cannot tell apart have their order written into their last binary digits.
     """
+    layout = kernel_graph(graph)
+    job = _job(graph, book, queries, top, asking)
+    entity_count = len(graph.entities)
+    capacity = min(_LISTED_AT_ONCE, len(queries) * entity_count) + entity_count
+
+    def on_a_thread(counter: np.ndarray) -> _Output:
+        scratch = _Scratch(
+            grounder=new_grounder(graph, book.rows, identity),
+            is_due=np.zeros((len(book.rows) // _FLAGS_A_WORD + 1) * _FLAGS_A_WORD, bool),
+            agenda=np.empty(len(book.rows), np.int32),
+            states=job.first_states.copy(),
+            reached=np.empty(entity_count, np.int64),
+            scores=np.empty(entity_count),
+            keys=np.empty(entity_count),
+            progress=np.zeros(1, _PROGRESS),
+        )
+        output = _Output(np.full(len(queries), NONE), np.empty(capacity, np.int64), np.empty(capacity))
+        _apply(counter, scratch, layout, job, output)
+        return output
+
+    done = 0
+    while done < len(queries):
+        listing = _joined(share_out(on_a_thread, _WORK_A_QUERY * (len(queries) - done), first=done))
+        done += len(listing.queries)
+        yield listing
+
+
+def _job(graph: Graph, book: Book, queries: Queries, top: int, asking: Asking) -> _Job:
+    """Check the arguments, and lay them out for the kernel."""
     checked = kernel_queries(graph, queries)
-    ranked = np.array(ranked, np.int64)
-    require_shape("ranked entities", ranked, (len(queries),))
-    require_ids("ranked entities", ranked, NONE, len(graph.entities))
-    require_shape("each relation's first clause", book.firsts, (len(graph.relations) + 1,))
-    layout = kernel_graph(graph)
-    owners = owners_of(graph)
-    tables = tables_of(graph)
-    scores, keys = np.zeros((2, len(queries), len(graph.entities)))
-    results = _Results(scores, keys)
-
-    def on_a_thread(counter: np.ndarray) -> None:
-        operators = np.full(graph.stay, NONE, np.int32)
-        neighbours = np.full(layout.entity_count, NONE, np.int32)
-        scratch = _Scratch(new_search(layout, book.rows), _Surroundings(operators, neighbours), new_bitsets(tables))
-        if top == 0:
-            _apply_by_max(counter, scratch, layout, owners, book, checked, bool(identity), ranked, results)
-        else:
-            _apply_by_noisy_or(counter, scratch, layout, owners, book, checked, bool(identity), top, results)
-
-    share_out(on_a_thread, len(queries) * len(book.rows))
-    return scores, keys
-
-
-def fired(graph: Graph, rows: np.ndarray, query: Queries, identity: bool) -> np.ndarray:
-    """Return [M] whether each of some clauses about the relation of one query concludes its answer."""
-    rows = np.ascontiguousarray(rows, np.int32)
-    check_rows(rows, len(graph.entities), len(graph.relations))
-    layout = kernel_graph(graph)
-    result = np.zeros(len(rows), bool)
-    search = new_search(layout, rows)
-    _find_fired(layout, owners_of(graph), single_query(graph, query), rows, bool(identity), search, result)
-    return result
+    if asking.rank_only:
+        require_answers(checked)
+    known = graph if asking.known is None else asking.known
+    if (len(known.entities), known.stay) != (len(graph.entities), graph.stay):
+        raise ValueError("Expected known answers over the graph's own entities and relations.")
+    first_states = np.full(len(graph.entities), _UNREACHED if asking.among is None else _LEFT_OUT)
+    if asking.among is not None:
+        first_states[asking.among] = _UNREACHED
+    best = np.zeros(len(queries), np.int64) if asking.best is None else np.array(asking.best, np.int64)
+    require_shape("numbers of candidates", best, (len(queries),))
+    return _Job(
+        owners=owners_of(graph),
+        book=book,
+        queries=checked,
+        top=int(top),
+        known=kernel_graph(known, tabulate=False),
+        leaves_known_out=asking.known is not None,
+        first_states=first_states,
+        best=best,
+        rank_only=bool(asking.rank_only),
+    )
 
 
-@kernel
-def _find_fired(
-    graph: KernelGraph,
-    owners: Owners,
-    query: Query,
-    rows: np.ndarray,
-    identity: bool,
-    search: Search,
-    result: np.ndarray,
-) -> None:
-    for m in range(len(rows)):
-        size = _list_answers(graph, owners, query, rows[m], identity, search)
-        for answer in search.found[:size]:
-            if answer == query.answer:
-                result[m] = True
+def _joined(outputs: list[_Output]) -> Listing:
+    """Put the threads' queries back into their order."""
+    all_sizes = np.max([output.sizes for output in outputs], axis=0)
+    queries = np.flatnonzero(all_sizes != NONE)
+    starts = np.append(0, all_sizes[queries].cumsum())
+    if len(outputs) == 1:
+        return Listing(queries, starts, outputs[0].entities[: starts[-1]], outputs[0].scores[: starts[-1]])
+    listing = Listing(queries, starts, np.empty(starts[-1], np.int64), np.empty(starts[-1]))
+    for output in outputs:
+        own = np.flatnonzero(output.sizes[queries] != NONE)
+        _, places = spans(starts[own], starts[own + 1])
+        listing.entities[places] = output.entities[: len(places)]
+        listing.scores[places] = output.scores[: len(places)]
+    return listing
 
 
 @kernel
-def _apply_by_max(
-    counter: np.ndarray,
-    scratch: _Scratch,
-    graph: KernelGraph,
-    owners: Owners,
-    book: Book,
-    queries: KernelQueries,
-    identity: bool,
-    ranked: np.ndarray,
-    results: _Results,
-) -> None:
-    trie = Trie(np.empty(2 * graph.entity_count + 1, NODE), np.empty(graph.entity_count, np.int64))
-    while True:
+def _apply(counter: np.ndarray, scratch: _Scratch, graph: KernelGraph, job: _Job, output: _Output) -> None:
+    """Take queries for as long as the output has space for every entity."""
+    progress = scratch.progress[0]
+    words = scratch.is_due.view(np.uint64)
+    score_bits = scratch.scores.view(np.int64)
+    output_bits = output.scores.view(np.int64)
+    trie = Trie(np.empty(2 * graph.entity_count + 1, NODE), scratch.states)
+    listed = 0
+    while listed + graph.entity_count <= len(output.entities):
         b = claim(counter)
-        if b >= len(ranked):
+        if b >= len(output.sizes):
             break
-        query = query_at(queries, b)
-        scores = results.scores[b]
-        _note_surroundings(graph, query, b, scratch.surroundings)
-        open_all(scratch.bitsets, query)
-        plant(trie)
-        node_count = 1
-
-        m, last = _clauses_for(book, query)
-        while m < last:
-            if not has_space(trie, node_count):
-                trie = Trie(grown(trie.nodes, node_count), trie.node_of)
-            m, node_count = _fill_trie(
-                graph, owners, book, query, b, identity, ranked[b], m, scratch, trie, node_count, scores
-            )
-        fill_keys(trie, node_count, results.keys[b])
+        query = query_at(job.queries, b)
+        _begin(graph, job, query, scratch, words)
+        progress.needed = job.best[b]
+        if job.top == 0:
+            plant(trie)
+            while not _combine_by_max(graph, job, query, scratch, trie):
+                trie = Trie(grown(trie.nodes, progress.node_count), scratch.states)
+            ordered = in_order(trie, progress.node_count, scratch.reached[: progress.reached_count])
+        else:
+            _combine_by_noisy_or(graph, job, query, scratch)
+            ordered = _sorted_by_keys(scratch.reached[: progress.reached_count], scratch.keys)
+        size = _write(ordered, scratch.keys, score_bits, job.best[b], output.entities[listed:], output_bits[listed:])
+        output.sizes[b] = size
+        listed += size
+        _end(job, query, scratch)
 
 
 @helper
-def _fill_trie(
-    graph: KernelGraph,
-    owners: Owners,
-    book: Book,
-    query: Query,
-    b: int,
-    identity: bool,
-    ranked: int,
-    first: int,
-    scratch: _Scratch,
-    trie: Trie,
-    node_count: int,
-    scores: np.ndarray,
-) -> tuple[int, int]:
-    """Apply clauses from the `first` on, while the trie has space. Return the next clause and the number of nodes."""
-    _, last = _clauses_for(book, query)
-    for m in range(first, last):
-        confidence = book.confidences[m]
-        if ranked != NONE and is_alone(trie, ranked) and confidence != book.confidences[m - 1]:
-            break  # weaker rules cannot change its rank
-        size = _fire(graph, owners, query, b, book.rows, unsigned(m), identity, scratch)
+def _begin(graph: KernelGraph, job: _Job, query: Query, scratch: _Scratch, words: np.ndarray) -> None:
+    """Leave out the query's known answers, and draw up its agenda. `words` is `is_due`, eight flags at a time."""
+    open_all(scratch.grounder.bitsets, query)
+    if job.leaves_known_out:
+        first, last = fan_edges(job.known, query.source, query.relation)
+        for answer in job.known.targets[first:last]:
+            if answer != query.answer:
+                scratch.states[answer] = _LEFT_OUT
+
+    note_clauses(graph, job.book, query.source, query.relation, scratch.is_due)
+    count = 0
+    for word in range(len(words)):
+        if words[word] == 0:
+            continue
+        for m in range(word * _FLAGS_A_WORD, (word + 1) * _FLAGS_A_WORD):
+            if scratch.is_due[m]:
+                scratch.agenda[count] = m
+                count += 1
+        words[word] = 0
+
+    progress = scratch.progress[0]
+    progress.next_clause = 0
+    progress.clause_count = count
+    progress.reached_count = 0
+    progress.node_count = 1
+    progress.focus = ROOT
+    progress.confidence = 0.0
+
+
+@helper
+def _end(job: _Job, query: Query, scratch: _Scratch) -> None:
+    """Put back the states that a query has changed."""
+    for candidate in scratch.reached[: scratch.progress[0].reached_count]:
+        scratch.states[candidate] = _UNREACHED
+    if job.leaves_known_out:
+        first, last = fan_edges(job.known, query.source, query.relation)
+        for answer in job.known.targets[first:last]:
+            scratch.states[answer] = job.first_states[answer]
+
+
+@inlined
+def _note_reached(scratch: _Scratch, candidate: int) -> None:
+    progress = scratch.progress[0]
+    scratch.reached[progress.reached_count] = candidate
+    progress.reached_count += 1
+
+
+@helper
+def _combine_by_max(graph: KernelGraph, job: _Job, query: Query, scratch: _Scratch, trie: Trie) -> bool:
+    """Apply the clauses that are left, while the trie has space. Tell whether the query is done."""
+    progress = scratch.progress[0]
+    grounder = scratch.grounder
+    has_focus = job.rank_only or progress.needed > 0
+    while progress.next_clause < progress.clause_count:
+        m = scratch.agenda[progress.next_clause]
+        confidence = job.book.confidences[m]
+        if has_focus and confidence < progress.confidence and _refocus(job, query, scratch, trie):
+            break
+        if not has_space(trie, progress.node_count):
+            return False
+        progress.next_clause += 1
+
+        node_count = progress.node_count
+        for i in range(list_answers(graph, job.owners, query, job.book.rows[m], grounder)):
+            candidate = grounder.search.found[i]
+            if scratch.states[candidate] == _LEFT_OUT:
+                settle(grounder.bitsets, candidate)
+                continue
+            if scratch.states[candidate] == _UNREACHED:
+                _note_reached(scratch, candidate)
+                scratch.scores[candidate] = confidence
+            node_count = move_down(trie, node_count, candidate, confidence)
+            progress.confidence = confidence
+            if is_settled(trie, candidate, confidence):
+                settle(grounder.bitsets, candidate)
+        progress.node_count = node_count
+
+    for candidate in scratch.reached[: progress.reached_count]:
+        scratch.keys[candidate] = scratch.states[candidate]
+    return True
+
+
+@helper
+def _refocus(job: _Job, query: Query, scratch: _Scratch, trie: Trie) -> bool:
+    """Find the candidates that are still to be told apart, once all clauses of a confidence have been applied.
+
+    Tell whether there are none, so that weaker clauses cannot change what is wanted.
+    """
+    progress = scratch.progress[0]
+    if job.rank_only:
+        focus, needed = scratch.states[query.answer], 1
+    else:
+        focus, needed = narrow(trie, progress.focus, progress.needed, progress.confidence)
+        progress.needed = needed
+    progress.focus = focus
+    progress.confidence = 0.0
+
+    bitsets = scratch.grounder.bitsets
+    if len(bitsets.tables.fans):
+        close_all(bitsets)
+        for candidate in range(len(scratch.states)):
+            if scratch.states[candidate] == focus:
+                reopen(bitsets, query, candidate)
+    return focus != ROOT and trie.nodes[focus].population == needed
+
+
+@helper
+def _combine_by_noisy_or(graph: KernelGraph, job: _Job, query: Query, scratch: _Scratch) -> None:
+    """A candidate's key is the sum of its clauses' `log_of_doubt`."""
+    progress = scratch.progress[0]
+    grounder = scratch.grounder
+    for m in scratch.agenda[: progress.clause_count]:
+        size = list_answers(graph, job.owners, query, job.book.rows[m], grounder)
         if size == 0:
             continue
-        for candidate in scratch.search.found[:size]:
-            if trie.node_of[candidate] == ROOT:
-                scores[candidate] = confidence
-            node_count = move_down(trie, node_count, candidate, confidence)
-            if is_settled(trie, candidate, confidence):
-                settle(scratch.bitsets, candidate)
-        if not has_space(trie, node_count):
-            return m + 1, node_count
-    return last, node_count
+        doubt = log_of_doubt(job.book.confidences[m])
+        for candidate in grounder.search.found[:size]:
+            clause_count = scratch.states[candidate]
+            if clause_count == _LEFT_OUT or clause_count == job.top:
+                settle(grounder.bitsets, candidate)
+                continue
+            if clause_count == _UNREACHED:
+                _note_reached(scratch, candidate)
+                scratch.keys[candidate] = 0.0
+            scratch.states[candidate] += 1
+            scratch.keys[candidate] += doubt
+    for candidate in scratch.reached[: progress.reached_count]:
+        scratch.scores[candidate] = -np.expm1(scratch.keys[candidate])
 
 
-@kernel
-def _apply_by_noisy_or(
-    counter: np.ndarray,
-    scratch: _Scratch,
-    graph: KernelGraph,
-    owners: Owners,
-    book: Book,
-    queries: KernelQueries,
-    identity: bool,
-    top: int,
-    results: _Results,
-) -> None:
-    """A candidate's key is Σ log(1 − confidence), which still tells apart the scores that have rounded to 1."""
-    rows, confidences, _ = book
-    found = scratch.search.found
-    rules_fired = np.empty(graph.entity_count, np.int64)
-    while True:
-        b = claim(counter)
-        if b >= len(queries.sources):
-            break
-        query = query_at(queries, b)
-        scores = results.scores[b]
-        keys = results.keys[b]
-        _note_surroundings(graph, query, b, scratch.surroundings)
-        open_all(scratch.bitsets, query)
-        rules_fired[:] = 0
-
-        first, last = _clauses_for(book, query)
-        for m in range(unsigned(first), unsigned(last)):
-            size = _fire(graph, owners, query, b, rows, m, identity, scratch)
-            for i in range(size):
-                candidate = found[i]
-                if rules_fired[candidate] < top:
-                    rules_fired[candidate] += 1
-                    keys[candidate] += np.log1p(-min(confidences[m], _HIGHEST_CONFIDENCE))
-                    scores[candidate] = -np.expm1(keys[candidate])
-                else:
-                    settle(scratch.bitsets, candidate)
-
-
-@inlined
-def _clauses_for(book: Book, query: Query) -> tuple[int, int]:
-    """Return the first and one-past-last clause about the query's relation, whichever end it asks for."""
-    relation = query.relation % query.relation_count
-    return book.firsts[relation], book.firsts[relation + 1]
+@builder
+def _sorted_by_keys(candidates: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    own_keys = np.empty(len(candidates))
+    for i in range(len(candidates)):  # loops compile much sooner than indexing by an array
+        own_keys[i] = keys[candidates[i]]
+    ordered = np.argsort(own_keys)
+    for i in range(len(candidates)):
+        ordered[i] = candidates[ordered[i]]
+    return ordered
 
 
 @helper
-def _note_surroundings(graph: KernelGraph, query: Query, b: int, surroundings: _Surroundings) -> None:
-    for e in range(graph.starts[query.source], graph.starts[query.source + 1]):
-        surroundings.operators[graph.operators[e]] = b
-        surroundings.neighbours[graph.targets[e]] = b
-
-
-@inlined
-def _fire(
-    graph: KernelGraph,
-    owners: Owners,
-    query: Query,
-    b: int,
-    rows: np.ndarray,
-    m: int,
-    identity: bool,
-    scratch: _Scratch,
+def _write(
+    ordered: np.ndarray, keys: np.ndarray, bits: np.ndarray, best: int, entities: np.ndarray, out_bits: np.ndarray
 ) -> int:
-    """Do as `_list_answers` does for clause m. Settled candidates may be left out.
+    """List the `best` of the `ordered` candidates, or all for 0, with the `bits` of their scores. Return how many.
 
-    Most clauses have a constant, and are decided here without a search.
+    Scores are lowered by the least amounts that a float allows, until only the candidates with equal keys tie.
+    Positive floats order as their bits do, and 1 less in the bits is the next float down.
     """
-    constant = rows[m, CONSTANT]
-    if constant >= 0 and rows[m, HEAD] != query.relation:  # the constant stands where the source does
-        if constant != query.source:
-            return 0
-    elif constant >= 0:  # the constant is the answer, if the body holds at the source
-        length = rows[m, LENGTH]
-        end = rows[m, END]
-        if length > 0 and scratch.surroundings.operators[rows[m, BODY]] != b:
-            return 0
-        if length == 1 and end >= 0 and scratch.surroundings.neighbours[end] != b:
-            return 0
-        any_edge_will_do = length == 1 and end == NONE and constant != query.source and not hides_something(query)
-        if length == 0 or any_edge_will_do:
-            scratch.search.found[0] = constant
-            return 1
-    elif constant == NONE and identity and rows[m, LENGTH] > 1 and len(scratch.bitsets.tables.fans):
-        backwards = query.relation != rows[m, HEAD]
-        first_step = operator_at(graph, rows[m], 0, backwards)
-        if scratch.surroundings.operators[first_step] != b:
-            return 0
-        return list_ends_densely(graph, query, rows[m], backwards, scratch.bitsets, scratch.search)
-    return _list_answers(graph, owners, query, rows[m], identity, scratch.search)
-
-
-@inlined
-def _list_answers(
-    graph: KernelGraph, owners: Owners, query: Query, row: np.ndarray, identity: bool, search: Search
-) -> int:
-    """Put the entities that a clause gives as answers to the query into `search.found`, and return their number."""
-    constant = row[CONSTANT]
-    asks_for_v = query.relation != row[HEAD]
-    if constant == NONE:
-        return list_ends(graph, query, row, query.source, asks_for_v, identity, search)
-
-    if constant == SELF or not asks_for_v:
-        if not holds_at(graph, query, row, query.source, identity, True, search):
-            return 0
-        search.found[0] = query.source if constant == SELF else constant
-        return 1
-
-    # The answers are the values of V for which the body holds, if the source is the constant.
-    if constant != query.source or row[LENGTH] == 0:
-        return 0
-    if row[END] >= 0:
-        return list_ends(graph, query, row, signed(row[END]), True, identity, search)
-    size = 0
-    operator = row[BODY]
-    for owner in owners.entities[owners.firsts[operator] : owners.firsts[operator + 1]]:
-        v = signed(owner)
-        any_edge_will_do = row[LENGTH] == 1 and row[END] == NONE and not is_an_end(query, v)
-        if any_edge_will_do or holds_at(graph, query, row, v, identity, True, search):
-            search.found[size] = v
-            size += 1
-    return size
+    for i in range(len(ordered)):
+        candidate = ordered[i]
+        if i == 0:
+            out_bits[i] = bits[candidate]
+        elif keys[candidate] == keys[ordered[i - 1]]:
+            out_bits[i] = out_bits[i - 1]
+        elif 0 < best <= i:
+            return i
+        else:
+            out_bits[i] = min(bits[candidate], out_bits[i - 1] - 1)
+        entities[i] = candidate
+    return len(ordered)

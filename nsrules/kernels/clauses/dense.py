@@ -69,9 +69,31 @@ def new_bitsets(tables: Tables) -> Bitsets:
 @inlined
 def open_all(bitsets: Bitsets, query: Query) -> None:
     """Begin a query. Under object identity, its source is the one entity that no cyclic body reaches."""
+    if len(bitsets.tables.fans) == 0:  # nothing would read them
+        return
     for word in range(len(bitsets.open)):
         bitsets.open[word] = ~unsigned(0)
     settle(bitsets, query.source)
+
+
+@inlined
+def close_all(bitsets: Bitsets) -> None:
+    """Look for no candidate, until some are opened again."""
+    for word in range(len(bitsets.open)):
+        bitsets.open[word] = 0
+
+
+@inlined
+def reopen(bitsets: Bitsets, query: Query, candidate: int) -> None:
+    """Look for a candidate again, unless it is the source."""
+    if candidate != query.source:
+        bitsets.open[_word(candidate)] |= _bit(candidate)
+
+
+@inlined
+def suits_bitsets(bitsets: Bitsets, row: np.ndarray, identity: bool) -> bool:
+    """Tell whether `list_ends_densely` can take a cyclic clause."""
+    return identity and row[LENGTH] > 1 and len(bitsets.tables.fans) > 0
 
 
 @inlined
@@ -151,6 +173,9 @@ def list_ends_densely(
     The body is cyclic, and has two or more named steps. An entity is *finished* at a depth if nothing beyond it is
     still wanted. It is marked so on arrival, and loses the mark if the path itself bars something beyond it.
     """
+    first, last = fan_edges(graph, query.source, operator_at(graph, row, 0, backwards))
+    if first == last:
+        return 0
     frames = search.frames
     marks = search.marks
     search.meter[0].searches += 1

@@ -15,6 +15,7 @@ from nsrules.kernels.walkable import NO_LIMIT, Query, may_walk, single_query, un
 
 _EVERY_END = -3  # a goal that lists the ends of all paths
 _VISITS_A_FAN = 2  # looking one up counts as so many edges
+_FIRST_TRY = 64  # edges that a search from one end may visit, before the other end has its turn
 
 # One depth of the search: the entity that the path stands at, its way on, and the edges that are still to be tried.
 _FRAME = np.dtype([("entity", "i8"), ("operator", "i8"), ("next_edge", "i8"), ("last_edge", "i8")], align=True)
@@ -82,6 +83,30 @@ def list_ends(
     constant = signed(row[CONSTANT])
     goal = _Goal(_EVERY_END, constant, identity and constant != SELF)
     return _ground(graph, query, row, start, backwards, goal, search)
+
+
+@helper
+def joins(graph: KernelGraph, query: Query, row: np.ndarray, x: int, y: int, identity: bool, search: Search) -> bool:
+    """Tell whether a cyclic body leads from x to y.
+
+    A path is often far cheaper to find from one end than from the other. So the ends take turns, with a growing limit.
+    """
+    first, last = step_edges(graph, y, operator_at(graph, row, 0, True))
+    if first == last or (identity and x == y):
+        return False
+    meter = search.meter[0]
+    limit = _FIRST_TRY
+    backwards = False
+    while True:
+        meter.visits = 0
+        meter.limit = limit
+        start, end = (y, x) if backwards else (x, y)
+        is_found = _ground(graph, query, row, start, backwards, _Goal(end, signed(NONE), identity), search) > 0
+        meter.limit = NO_LIMIT
+        if is_found or meter.visits <= limit:
+            return is_found
+        backwards = not backwards
+        limit *= 2
 
 
 @inlined

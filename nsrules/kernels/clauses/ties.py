@@ -24,8 +24,7 @@ class Trie(NamedTuple):
 
 @helper
 def plant(trie: Trie) -> None:
-    """Make the first of the nodes the root, and put every candidate there."""
-    trie.node_of[:] = ROOT
+    """Make the first of the nodes the root. Every candidate must stand there."""
     root = trie.nodes[ROOT]
     root.last_child = ROOT
     root.population = len(trie.node_of) + 1  # one too many, so that the last candidate leaves it too
@@ -76,25 +75,42 @@ def move_down(trie: Trie, node_count: int, candidate: int, confidence: float) ->
     return node_count
 
 
-@builder
-def fill_keys(trie: Trie, node_count: int, keys: np.ndarray) -> None:
-    """Give each candidate the place of its node in a postorder, which is the lower the better it ranks.
+@inlined
+def narrow(trie: Trie, node: int, needed: int, confidence: float) -> tuple[int, int]:
+    """Follow the last of the best few candidates, after all rules of this confidence have been applied.
 
-    A node's descendants come before it, and earlier children before later ones. The root's key is 0, and means nothing.
+    Before those rules, it was among the `needed` best of this `node`. Return the same two figures as they are now.
+    """
+    nodes = trie.nodes
+    deepest = node
+    while nodes[deepest].last_child != ROOT and nodes[nodes[deepest].last_child].confidence == confidence:
+        deepest = nodes[deepest].last_child
+    while deepest != node and nodes[deepest].population < needed:
+        needed -= nodes[deepest].population
+        deepest = nodes[deepest].parent
+    return deepest, needed
+
+
+@builder
+def in_order(trie: Trie, node_count: int, candidates: np.ndarray) -> np.ndarray:
+    """Sort the candidates that have left the root, the best first, by a counting sort over the nodes in postorder.
+
+    A node's descendants come before it, and earlier children before later ones.
     """
     nodes, node_of = trie
-    sizes = np.empty(node_count, np.int64)  # of each node's subtree
-    sizes[:] = 1
+    sizes = np.zeros(node_count, np.int64)  # the candidates in each node's subtree
     for node in range(node_count - 1, ROOT, -1):
+        sizes[node] += nodes[node].population
         sizes[nodes[node].parent] += sizes[node]
 
-    given_out = np.zeros(node_count, np.int64)  # the places before each node's next child
-    places = np.zeros(node_count, np.int64)
+    given_out = np.zeros(node_count, np.int64)  # the places before each node's next child, and then before its own
     for node in range(ROOT + 1, node_count):
         parent = nodes[node].parent
         given_out[node] = given_out[parent]
-        places[node] = given_out[parent] + sizes[node]
         given_out[parent] += sizes[node]
 
-    for candidate in range(len(keys)):
-        keys[candidate] = places[node_of[candidate]]
+    ordered = np.empty_like(candidates)
+    for candidate in candidates:
+        ordered[given_out[node_of[candidate]]] = candidate
+        given_out[node_of[candidate]] += 1
+    return ordered

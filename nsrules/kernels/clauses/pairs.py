@@ -1,0 +1,116 @@
+"""Finding the clauses that conclude one given answer, without listing the other candidates."""
+
+import numpy as np
+
+from nsrules.graph import Graph
+from nsrules.graph.queries import Queries
+from nsrules.kernels.checks import require_shape
+from nsrules.kernels.clauses.book import Book, Index, concluding, without_constant
+from nsrules.kernels.clauses.dense import close_all, reopen
+from nsrules.kernels.clauses.firing import Grounder, concludes_answer, log_of_doubt, new_grounder
+from nsrules.kernels.compiling import helper, inlined, kernel, signed
+from nsrules.kernels.counter import claim
+from nsrules.kernels.layout import KernelGraph, inverse, kernel_graph
+from nsrules.kernels.walkable import NO_LIMIT, KernelQueries, Query, kernel_queries, query_at, require_answers
+from nsrules.util.parallel import share_out
+
+_WORK_A_PAIR = 1000  # a guess at the edges that it visits
+
+
+def score_pairs(graph: Graph, book: Book, queries: Queries, identity: bool, top: int) -> np.ndarray:
+    """Return [B] the noisy-or of the `top` best confidences of each query's answer; with `top` 0, the best one."""
+    scores, _, _ = _search_pairs(graph, book, queries, identity, top)
+    return scores
+
+
+def fired(graph: Graph, book: Book, query: Queries, identity: bool, most: int) -> np.ndarray:
+    """Return the positions in the book of the first `most` clauses that conclude one query's answer."""
+    require_shape("sources", query.sources, (1,))
+    _, (count,), (clauses,) = _search_pairs(graph, book, query, identity, most)
+    return clauses[:count]
+
+
+def _search_pairs(
+    graph: Graph, book: Book, queries: Queries, identity: bool, top: int
+) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
+    """Return [B] scores, [B] how many clauses went into each, and the clauses of each thread's last query."""
+    checked = kernel_queries(graph, queries)
+    require_answers(checked)
+    layout = kernel_graph(graph)
+    scores = np.empty(len(queries))
+    counts = np.empty(len(queries), np.int64)
+
+    def on_a_thread(counter: np.ndarray) -> np.ndarray:
+        clauses = np.empty(min(max(top, 1), len(book.rows)), np.int64)
+        grounder = new_grounder(graph, book.rows, identity)
+        _score_pairs(counter, grounder, clauses, layout, book, checked, top == 0, scores, counts)
+        return clauses
+
+    return scores, counts, share_out(on_a_thread, _WORK_A_PAIR * len(queries))
+
+
+@kernel
+def _score_pairs(
+    counter: np.ndarray,
+    grounder: Grounder,
+    clauses: np.ndarray,
+    graph: KernelGraph,
+    book: Book,
+    queries: KernelQueries,
+    by_max: bool,
+    scores: np.ndarray,
+    counts: np.ndarray,
+) -> None:
+    while True:
+        b = claim(counter)
+        if b >= len(scores):
+            break
+        counts[b] = _find_clauses(graph, book, query_at(queries, b), grounder, clauses)
+        total = 0.0
+        for i in range(counts[b]):
+            total += log_of_doubt(book.confidences[clauses[i]])
+        if counts[b] == 0:
+            scores[b] = 0.0
+        elif by_max:
+            scores[b] = book.confidences[clauses[0]]
+        else:
+            scores[b] = -np.expm1(total)
+
+
+@helper
+def _find_clauses(graph: KernelGraph, book: Book, query: Query, grounder: Grounder, clauses: np.ndarray) -> int:
+    """Fill `clauses` with the first that conclude the query's answer, as far as there are any. Return their number.
+
+    Three ranges of the index can hold such clauses. They are merged, so the search can stop at the last one needed.
+    """
+    if len(grounder.bitsets.tables.fans):
+        close_all(grounder.bitsets)
+        reopen(grounder.bitsets, query, query.answer)
+    index = book.by_head
+    general, last_general = without_constant(book)
+    to_answer, last_to_answer = concluding(graph, book, query.relation, query.answer)
+    to_source, last_to_source = concluding(graph, book, inverse(query.relation, graph.relation_count), query.source)
+
+    count = 0
+    while count < len(clauses):
+        next_general = _clause_at(index, general, last_general)
+        next_to_answer = _clause_at(index, to_answer, last_to_answer)
+        m = min(next_general, next_to_answer, _clause_at(index, to_source, last_to_source))
+        if m == NO_LIMIT:
+            break
+        if m == next_general:
+            general += 1
+        elif m == next_to_answer:
+            to_answer += 1
+        else:
+            to_source += 1
+        if concludes_answer(graph, query, book.rows[m], grounder):
+            clauses[count] = m
+            count += 1
+    return count
+
+
+@inlined
+def _clause_at(index: Index, place: int, last: int) -> int:
+    """Return the clause at a place of the index, or NO_LIMIT if its range has ended."""
+    return signed(index.clauses[place]) if place < last else NO_LIMIT
