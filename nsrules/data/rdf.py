@@ -38,6 +38,7 @@ _USUAL_PREFIXES = {
 _RDFS_LABEL = _USUAL_PREFIXES["rdfs"] + "label"
 _OWN_IRIS = ("urn:nsrules:entity:", "urn:nsrules:relation:")  # under which `complete` writes names that are no IRIs
 _LONGEST_LITERAL = 500  # characters that are kept of one; so long a text is free text anyway
+_LAST_PART = re.compile(r".*[/#]([^/#]+)")
 _RANDOM_ID = re.compile("[0-9a-f]{24,32}")  # as the parser gives to a blank node without a name
 
 
@@ -104,6 +105,8 @@ class _Literals:
             rows = reader.gatherer.rows(Origin(place, "literals"), subjects, np.zeros(len(subjects)))
             reader.gatherer.add(attribute, BY_DATATYPE.get(datatype.value, UNDECLARED), rows, texts)
             names.update(subjects, [attribute])
+            # An attribute is printed inside a rule's test, so it is short even if no prefix fits.
+            reader.prefixed_names.setdefault(attribute, _LAST_PART.sub(r"\1", attribute))
         return names
 
 

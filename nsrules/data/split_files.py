@@ -19,6 +19,7 @@ from nsrules.graph import Triple
 from nsrules.graph.attributes import Attributes, attribute_rows
 
 _AWKWARD = re.compile(r'[\t\n\r\0]|^[\s\ufeff]|\s$|^".*"$')  # what tab-separated text would not give back
+_FORMULA_SIGNS = ("=", "+", "-", "@")  # a spreadsheet would run a text of a CSV file that starts with one
 
 Parts = Mapping[str, list[Triple]]  # by a file's name without its suffix
 
@@ -108,11 +109,13 @@ def write_attributes(folder: Path, dataset: Dataset, listed: np.ndarray) -> dict
     has_no_fact = np.diff(dataset.known.starts) == 0
     columns = attribute_columns(attributes, dataset.entities, listed & has_no_fact)
     path = folder / "attributes.csv"
-    for with_types in (False, True):
-        write_csv(path, attribute_header(attributes, with_types), columns)
-        if _values_read_back(path, dataset, attributes):
-            return {path: len(columns[0])}
-    path.unlink()
+    texts = [*attributes, *columns[0], *(text for attribute in attributes.values() for text in attribute.categories)]
+    if not any(text.startswith(_FORMULA_SIGNS) for text in texts):
+        for with_types in (False, True):
+            write_csv(path, attribute_header(attributes, with_types), columns)
+            if _values_read_back(path, dataset, attributes):
+                return {path: len(columns[0])}
+        path.unlink()
     path = path.with_suffix(".parquet")
     _write_parquet(path, attribute_header(attributes, with_types=True), list(zip(*columns, strict=True)))
     return {path: len(columns[0])}

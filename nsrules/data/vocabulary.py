@@ -1,6 +1,7 @@
 """What the headers and cells of this field's tables are known to mean."""
 
 import re
+import unicodedata
 
 # The names of the head and tail columns come in pairs. Each may carry one of the endings, the earliest being preferred.
 END_PAIRS = (
@@ -76,6 +77,11 @@ NEO4J_HEADER = re.compile(r":(START_)?ID\b", re.IGNORECASE)
 def word(cell: str) -> str:
     """A column's name as the lists above spell it: `Start ID` and `start_id (text)` both become `startid`."""
     return re.sub(r"\(.*\)|[\W_]", "", cell.lower())
+
+
+def loose_form(text: str) -> str:
+    """What texts have in common that differ only in letter case, spaces, a closing dot or the form of a letter."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).removesuffix(".")
 
 
 def is_header_word(cell: str) -> bool:

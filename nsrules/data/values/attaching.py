@@ -11,6 +11,7 @@ from nsrules.data.dataset import Dataset
 from nsrules.data.reader import Reader
 from nsrules.data.values.cells import Cells, Outcome
 from nsrules.data.values.table import gather_table
+from nsrules.data.vocabulary import loose_form
 from nsrules.graph.attributes import Attributes
 from nsrules.graph.names import Names
 from nsrules.util.display import counted
@@ -29,7 +30,8 @@ def with_cells(dataset: Dataset, all_cells: Sequence[Cells], known: Attributes) 
         return dataset
     from nsrules.data.values.kinds import read_attributes  # a graph without attributes needs no Arrow
 
-    outcomes = read_attributes(all_cells, {**dataset.attributes, **known})
+    known = {**dataset.attributes, **known}
+    outcomes = read_attributes(under_known_names(all_cells, known), known)
     found = {outcome.cells.attribute: outcome.attribute for outcome in outcomes if outcome.attribute is not None}
     names = all_cells[0].entity_names
     has_value = np.zeros(len(names), bool)
@@ -39,6 +41,18 @@ def with_cells(dataset: Dataset, all_cells: Sequence[Cells], known: Attributes) 
     ids = dataset.entities.encode(names)
     dataset = dataset.with_attributes({name: attribute.renumbered(ids) for name, attribute in found.items()})
     return replace(dataset, attribute_outcomes=(*dataset.attribute_outcomes, *outcomes))
+
+
+def under_known_names(all_cells: Sequence[Cells], known: Attributes) -> list[Cells]:
+    """A header that differs from a `known` attribute only in letter case or spaces stands for that attribute."""
+    given = {cells.attribute for cells in all_cells}
+    lacking = {loose_form(name): name for name in known if name not in given}
+    return [
+        cells
+        if cells.attribute in known
+        else replace(cells, attribute=lacking.pop(loose_form(cells.attribute), cells.attribute))
+        for cells in all_cells
+    ]
 
 
 def with_table(dataset: Dataset, source: Any, reader: Reader, known: Attributes) -> Dataset:
@@ -69,7 +83,8 @@ def _remark_on_new_entities(names: list[str], entities: Names) -> None:
 
 
 def _plain_form(name: str) -> str:
-    return " ".join(name.casefold().split()).removesuffix(".0").lstrip("0")
+    """Undo what a spreadsheet does to a name too: 007 becomes 7, or 7.0."""
+    return loose_form(name).removesuffix(".0").lstrip("0")
 
 
 def note_outcomes(outcomes: Sequence[Outcome], reader: Reader) -> None:

@@ -9,8 +9,7 @@ import numpy as np
 
 from nsrules.data.account import listed
 from nsrules.data.dataset import SPLITS, Dataset
-from nsrules.data.values.attaching import with_cells
-from nsrules.data.values.cells import Outcome
+from nsrules.data.values.attaching import under_known_names, with_cells
 from nsrules.data.values.declared import heading_of
 from nsrules.errors import InputError
 from nsrules.graph import distinct_facts
@@ -119,14 +118,6 @@ def without_attributes(dataset: Dataset, texts: Iterable[str]) -> tuple[Dataset,
     return _without(dataset, names) if names else dataset, others
 
 
-def _is_read_otherwise(outcome: Outcome, known: Attribute) -> bool:
-    """Whether the cells might give other values if they were read as the model's attribute is."""
-    attribute = outcome.attribute
-    if outcome.had_its_type:
-        return False
-    return attribute is None or attribute.kind != known.kind or known.kind == "category"
-
-
 def with_types_of(dataset: Dataset, own: Dataset) -> Dataset:
     """Return the data with its attributes read as those of a model's `own` data are.
 
@@ -136,11 +127,8 @@ def with_types_of(dataset: Dataset, own: Dataset) -> Dataset:
     for name in own.relations.names:
         if name not in dataset.relations.ids and name not in known:
             known[name] = Attribute("category", np.empty(0, np.int64), np.empty(0))
-    again = [
-        outcome.cells
-        for outcome in dataset.attribute_outcomes
-        if outcome.cells.attribute in known and _is_read_otherwise(outcome, known[outcome.cells.attribute])
-    ]
+    untyped = [outcome.cells for outcome in dataset.attribute_outcomes if not outcome.had_its_type]
+    again = [cells for cells in under_known_names(untyped, known) if cells.attribute in known]
     of_other_types = [
         cells.attribute
         for cells in again

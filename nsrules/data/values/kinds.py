@@ -17,6 +17,7 @@ from nsrules.data.values.dates import read_dates
 from nsrules.data.values.declared import CATEGORY, COMMA, POINT
 from nsrules.data.values.numbers import read_numbers
 from nsrules.data.values.readings import Readings, matches
+from nsrules.data.vocabulary import loose_form
 from nsrules.errors import InputError
 from nsrules.graph.attributes import Attribute, Attributes, Kind
 from nsrules.util.display import counted
@@ -200,7 +201,7 @@ class _Column:
             self._leave_out(reason)
             return
 
-        categories = cells.texts.to_pylist()
+        categories = plain.merged_spellings(cells.texts.to_pylist(), known)
         if plain.are_booleans(known):
             categories = plain.spelled_alike(categories, known)
         elif cells.declared.kind == "boolean":
@@ -209,6 +210,18 @@ class _Column:
             commonest_first = np.argsort(-self.counts[~self.is_missing], kind="stable")
             categories = plain.spelled_alike(categories, filled.take(commonest_first).to_pylist())
         self._keep(np.where(self.is_missing, np.nan, np.arange(len(categories))), categories)
+        self._remark_on_lookalikes(categories, known)
+
+    def _remark_on_lookalikes(self, categories: list[str], known: Sequence[str]) -> None:
+        """Categories such as `red` and `Red` are kept apart, as names are, but that is seldom meant."""
+        usual = {loose_form(category): category for category in known}
+        for text_id in np.argsort(-self.counts, kind="stable").tolist():
+            category = categories[text_id]
+            other = usual.setdefault(loose_form(category), category)
+            if other != category and category not in known and not self.is_missing[text_id]:
+                where, text = self._first(np.arange(len(categories)) == text_id)
+                self.outcome.remarks.append(f"{where}: {text} looks like {other!r:.80}, but is another category.")
+                return
 
     def _why_no_category(self, filled: Any) -> str | None:
         declared = self.cells.declared.kind

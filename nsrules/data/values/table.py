@@ -29,10 +29,15 @@ _TOTALS = ("total", "totals", "grand total", "sum")
 _LONG_FORM = ["attribute", "value"]
 
 
+def _is_value(cell: str) -> bool:
+    return bool(NUMBER.fullmatch(cell) or TIME.fullmatch(cell))
+
+
 def _is_header(cells: list[str], below: list[list[str]]) -> bool:
-    """Whether a row is wide enough for a header, which a title is not."""
+    """Whether a row is as wide as the table, which a title is not, or is the last above those that hold values."""
     widths = sorted(map(len, below)) or [0]
-    return len(cells) >= max(2, widths[int(_FULL_ROWS * (len(widths) - 1))])
+    is_wide = len(cells) >= widths[int(_FULL_ROWS * (len(widths) - 1))]
+    return len(cells) > 1 and (is_wide or (any(map(_is_value, below[0])) and not any(map(_is_value, cells))))
 
 
 def _delimiter(text: Text, reader: Reader) -> str:
@@ -92,7 +97,7 @@ def _resolver(entities: Names) -> Callable[[str], str]:
 
 
 def _entity_column(sheet: Sheet, header: list[str], entities: Names) -> int:
-    """The first column, unless it holds row numbers, or names no entity while a column such as `id` does."""
+    """The first column, unless it holds row numbers, or names no entity while another evidently does."""
 
     def cells_of(column: int) -> list[str]:
         return [cells[column] if column < len(cells) else "" for cells in sheet.sample]
@@ -100,13 +105,17 @@ def _entity_column(sheet: Sheet, header: list[str], entities: Names) -> int:
     def known(column: int) -> int:
         return sum(bool(entities.bearers(cell)) for cell in cells_of(column))
 
+    def is_key(column: int) -> bool:
+        return len(set(cells_of(column)) - {""}) == len(sheet.sample)
+
     if word(header[0]) in _INDEX_HEADERS and all(map(str.isdecimal, cells_of(0))):
         is_named = word(header[1]) in _ENTITY_HEADERS and known(1) >= known(0)
         if is_named or known(1) > known(0):
             return 1
     if not known(0):
         for column, name in enumerate(header):
-            if word(name) in _ENTITY_HEADERS and known(column):
+            is_the_key = is_key(column) and not is_key(0) and 2 * known(column) > len(sheet.sample)
+            if is_the_key or (word(name) in _ENTITY_HEADERS and known(column)):
                 return column
     return 0
 
@@ -119,7 +128,7 @@ def _checked_header(sheet: Sheet, entities: Names) -> list[str]:
     values = [
         name
         for column, name in enumerate(header)
-        if column and name and (NUMBER.fullmatch(name) or TIME.fullmatch(name) or (column, name) in cells_below)
+        if column and name and (_is_value(name) or (column, name) in cells_below)
     ]
     is_a_row = bool(entities.bearers(header[0]))
     if values and is_a_row and header not in sheet.sample:

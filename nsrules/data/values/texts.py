@@ -1,6 +1,7 @@
 """Cells that are no numbers or dates: marks of a missing value, categories, identifiers and free text."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -68,6 +69,16 @@ def spelled_alike(texts: list[str], spellings: Sequence[str]) -> list[str]:
     """Write each boolean as the first of the `spellings` that means the same, if any does."""
     by_truth = {_TRUTHS[spelling.lower()]: spelling for spelling in reversed(spellings)}
     return [by_truth.get(_TRUTHS[text.lower()], text) if text.lower() in _TRUTHS else text for text in texts]
+
+
+def merged_spellings(texts: list[str], known: Sequence[str]) -> list[str]:
+    """Write alike the texts that look the same on a screen: they differ in spaces, or in how an accent is stored."""
+
+    def seen_as(text: str) -> str:
+        return " ".join(unicodedata.normalize("NFC", text).split())
+
+    first = {seen_as(text): text for text in reversed([*known, *texts])}
+    return [first[seen_as(text)] for text in texts]
 
 
 def why_no_category(texts: Any, cell_count: int) -> str | None:
