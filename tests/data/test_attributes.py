@@ -230,6 +230,13 @@ def test_rdf_literals_are_attributes_and_a_bad_one_does_not_stop_the_reading(tmp
     assert "'01/02/2020' under ':due' can be read as 2020-02-01 or as 2020-01-02, so the attribute" in caplog.text
 
 
+def test_an_export_may_mix_decimal_marks_and_years_with_dates_and_its_record_numbers_are_left_out(tmp_path):
+    records = "".join(f"<e:{number}> <e:ref> {number + 500} ; <e:r> <e:a> ." for number in range(100))
+    (tmp_path / "g.ttl").write_text(f'{records} <e:a> <e:wide> "2,5", "3.5", "4,5" ; <e:made> "1650", "1961-03-04" .')
+    values = [value for _, _, value in rows_of(load_data(tmp_path / "g.ttl"))]
+    assert values == ["2.5", "3.5", "4.5", "1650-01-01", "1961-03-04"]
+
+
 def test_neo4j_labels_and_properties_are_attributes(tmp_path):
     (tmp_path / "people.csv").write_text(
         ":ID,name,age:int,floor:string,tags:string[],at:point,x:IGNORE,:LABEL\n"

@@ -64,9 +64,14 @@ def _read(texts: Any, pattern: str) -> np.ndarray:
     return values
 
 
-def read_dates(texts: Any) -> Readings:
-    """Read an Arrow array of texts with the day before the month, and after it. ISO dates read the same both ways."""
+def read_dates(texts: Any, takes_years: bool = False) -> Readings:
+    """Read an Arrow array of texts with the day before the month, and after it. ISO dates read the same both ways.
+
+    With `takes_years`, a year alone stands for its first day.
+    """
     texts = pc.ascii_lower(texts)
+    if takes_years:
+        texts = pc.replace_substring_regex(texts, r"^(\d{4})$", r"\1-01")
     values = np.full(len(texts), np.nan)
     for pattern in _ONE_WAY:
         unread = np.isnan(values)

@@ -5,7 +5,7 @@ database cannot well be mended and has other things to learn from, so there the 
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import date
 from typing import Any
 
@@ -22,7 +22,7 @@ from nsrules.errors import InputError
 from nsrules.graph.attributes import Attribute, Attributes, Kind
 from nsrules.util.display import counted
 
-_READERS: dict[Kind, Callable[[Any], Readings]] = {"number": read_numbers, "date": read_dates}
+_ORDERED: tuple[Kind, ...] = ("number", "date")
 # The share of the cells that must be numbers, or dates, if the others are to count as mistakes.
 _MOST_OF_A_TABLE = 0.5
 _MOST_OF_AN_EXPORT = 0.8
@@ -42,27 +42,38 @@ class _Column:
         self.outcome = Outcome(cells, had_its_type=known is not None)
         self.kind, self.readings = self._type()
 
+    def _read(self, kind: Kind, texts: Any) -> Readings:
+        if kind == "number":
+            return read_numbers(texts)
+        is_export = not self.cells.origin.is_own_table  # where a date is often known only to the year
+        return read_dates(texts, takes_years=is_export and self.cells.declared.kind != "text")
+
     def _type(self) -> tuple[Kind, Readings | None]:
         texts = self.cells.texts
         declared = self.cells.declared
         if self.known is not None:
-            return self.known.kind, _READERS[self.known.kind](texts) if self.known.kind in _READERS else None
+            return self.known.kind, self._read(self.known.kind, texts) if self.known.kind in _ORDERED else None
         if declared.kind in ("category", "boolean", "other"):
             return "category", None
         is_own_table = self.cells.origin.is_own_table
-        for kind, read in _READERS.items():
+        for kind in _ORDERED:
             if declared.kind == kind and is_own_table:
-                return kind, read(texts)
+                return kind, self._read(kind, texts)
 
         filled = texts.filter(~self.is_missing)
         if plain.are_codes(self.name, filled, is_typed=declared.way == POINT):
             return "category", None
         share = _MOST_OF_A_TABLE if is_own_table else _MOST_OF_AN_EXPORT
         sample = filled[:: 1 + len(filled) // _SAMPLE]
-        for kind, read in _READERS.items():
-            if (kind == "number" and declared.kind == "text") or not read(sample).resembles.any():
+        for kind in ("date",) if declared.kind in ("text", "date") else _ORDERED:
+            if not self._read(kind, sample).resembles.any():
                 continue
-            readings = read(texts)
+            readings = self._read(kind, texts)
+            # An export's record numbers mean nothing, but may follow its classes and so give them away.
+            if kind == "number" and not is_own_table:
+                values = readings.by_way[POINT][~self.is_missing]
+                if plain.are_serial_numbers(values, self.counts[~self.is_missing].sum()):
+                    break
             is_most = self.counts[readings.resembles].sum() > share * self.counts[~self.is_missing].sum()
             if is_most or declared.kind == kind:
                 return kind, readings
@@ -86,7 +97,10 @@ class _Column:
         else:
             way = self.proven_way() or self._likely_way(self.readings, file_way)
             if way is not None:
-                self._take_values(self.readings.by_way[way])
+                values = self.readings.by_way[way]
+                if not self.cells.origin.is_own_table:  # many hands made it, so 2.5 may well stand beside 2,5
+                    values = np.where(np.isnan(values), np.fmax(*self.readings.by_way.values()), values)
+                self._take_values(values)
         if self.outcome.attribute is not None and self.is_missing.any():
             where, text = self._first(self.is_missing)
             self.outcome.remarks.append(f"{where}: {text} is taken as a missing value{self._others(self.is_missing)}.")

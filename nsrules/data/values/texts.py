@@ -16,6 +16,7 @@ MOST_CATEGORIES = 250
 _FEW_CATEGORIES = 12  # up to which one repeated value shows a category; beyond it, values must repeat on average
 _SENTENCE_WORDS = 6  # on average, from which even repeated values are free text
 _SENTENCE_LENGTH = 100
+_LEAST_SERIAL_NUMBERS = 100  # fewer may be years
 
 _MISSING_MARKS = {
     *("na", "n/a", "n.a.", "n.a", "nan", "nat", "<na>", "null", "(null)", "none", "nil", "\\n", "(blank)"),
@@ -58,6 +59,13 @@ def are_codes(attribute: str, texts: Any, is_typed: bool) -> bool:
     if is_typed or not matches(texts[:1], r"\+?[\d ]+").all():
         return False
     return bool(matches(texts, r"0\d+|\+?\d{17,}|\+\d[\d ]{9,}").any())
+
+
+def are_serial_numbers(values: np.ndarray, cell_count: int) -> bool:
+    """Whether some different numbers, which fill that many cells, are whole, never repeat and have few gaps."""
+    if len(values) < max(cell_count, _LEAST_SERIAL_NUMBERS) or not (values == np.floor(values)).all():
+        return False
+    return bool(np.ptp(values) < 2 * len(values))
 
 
 def are_booleans(texts: Sequence[str]) -> bool:
