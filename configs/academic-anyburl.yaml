@@ -1,6 +1,8 @@
-# A miner small enough to check by hand, for the academic graph with two facts added to its training split:
-# grandAdvisor(alice, carol) and grandAdvisor(bob, erin). It finds 14 rules.
+# A miner small enough to check by hand, for the academic graph. It finds 14 rules: see scripts/train_anyburl.py.
 method: anyburl
+extra_fact:
+  - [alice, grandAdvisor, carol]
+  - [bob, grandAdvisor, erin]
 length: 2
 closed_length: 2
 open_length: 0

@@ -1,5 +1,8 @@
-# EM small enough to check by hand, over the 110 chains of the graph in academic-anyburl.yaml.
+# EM small enough to check by hand, over the 110 chains of the academic graph: see scripts/train_rnnlogic.py.
 method: rnnlogic
+extra_fact:
+  - [alice, grandAdvisor, carol]
+  - [bob, grandAdvisor, erin]
 relation: [grandAdvisor]
 head_only: [grandAdvisor]
 length: 2

@@ -6,6 +6,7 @@ from typing import Any
 
 from nsrules.commands.ruleless import warn_of_relations_without_rules
 from nsrules.data import load_data
+from nsrules.data.extra_facts import with_extra_facts
 from nsrules.model import Model
 from nsrules.settings import Settings, with_config
 from nsrules.storage import Contents
@@ -39,7 +40,8 @@ def learn(
     reading = {name: settings.pop(name, None) for name in _READING_OPTIONS}
     chosen = Settings.parse(with_config(config, settings))
     device_for(chosen)  # an unusable device is refused before the data is read
-    prepared = prepare(load_data(data, names, attributes=attributes, **reading), chosen.relation)
+    dataset = load_data(data, names, attributes=attributes, **reading)
+    prepared = prepare(with_extra_facts(dataset, chosen.extra_fact), chosen.relation)
     prepared = prepared.excluding(chosen.exclude)
     checkpoint_path = None if checkpoint is None else Path(checkpoint)
     outcome = run_method(prepared, chosen, measure=measure, checkpoint_path=checkpoint_path, resume=resume)

@@ -32,7 +32,18 @@ class Method:
         return setting in COMMON_SETTINGS or setting in self.settings
 
 
-COMMON_SETTINGS = ("method", "relation", "exclude", "length", "seconds", "epochs", "seed", "device", "threads")
+COMMON_SETTINGS = (
+    "method",
+    "relation",
+    "exclude",
+    "extra_fact",
+    "length",
+    "seconds",
+    "epochs",
+    "seed",
+    "device",
+    "threads",
+)
 
 _CHAINS = ("rank", "controller", "steps", "batch_size", "learning_rate", "backend")
 _SIGNED_DRUM = (

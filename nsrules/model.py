@@ -28,6 +28,7 @@ from nsrules.data.candidate_lists import allowed_answers
 from nsrules.data.values.for_models import with_fallback_values
 from nsrules.errors import InputError
 from nsrules.evaluation import Metrics, Protocol, evaluate
+from nsrules.graph import Graph
 from nsrules.predictors.base import Origin
 from nsrules.predictors.reasons import Reason
 from nsrules.rules.exports import FORMATS, export_facts
@@ -72,7 +73,7 @@ def _scope(context: Context, heads: int | None, candidates: Any, side: str, no_m
 
 
 class Model:
-    """A learned model with its graph, made by `nsrules.learn` or `nsrules.load`.
+    """A learned model with its graph, made by `nsrules.learn`, `nsrules.load` or `Model.from_module`.
 
     Entities and relations go by name, or by an unambiguous label. These parameters mean the same in every method:
 
@@ -92,6 +93,20 @@ class Model:
         self._calibration = Calibration(self._context(), contents.calibration)
         self.changes: Update | None = None  # what `update` did, if it returned this model
         self.reminders = Reminders()
+
+    @classmethod
+    def from_module(cls, module: Any, data: Any, *, ignore_fact_weights: bool = False) -> "Model":
+        """Make a model that scores as a trained `Drum`, `NeuralLP` or `SignedDrum` does now, in evaluation mode.
+
+        `data` is what the `module` was trained on: a `Graph`, or any form that `load_data` takes. Nothing is held out
+        of it. A module with an equation of its own is refused, and so is one that has been given fact weights, unless
+        you `ignore_fact_weights`.
+        """
+        from nsrules.training.from_module import outcome_of  # brings in torch, which answering does without
+
+        dataset = Dataset.of_graph(data) if isinstance(data, Graph) else load_data(data)
+        outcome, relations = outcome_of(module, dataset, ignore_fact_weights)
+        return cls(storage.Contents(outcome.predictor, dataset, relations, outcome.settings, outcome.record))
 
     @property
     def method(self) -> str:

@@ -78,6 +78,17 @@ def _several(parse_one: Parser) -> Parser:
     return parse
 
 
+def _triple(value: Any) -> list[str]:
+    """Parse a fact. It stays a list, so that it equals what JSON gives back."""
+    if (
+        not isinstance(value, list | tuple)
+        or len(value) != 3
+        or not all(isinstance(name, str) and name for name in value)
+    ):
+        raise ValueError("a list of facts, each as [head, relation, tail]")
+    return list(value)
+
+
 def _controller(value: Any) -> Any:
     if not isinstance(value, str) and not callable(value):
         raise ValueError("table, lstm, bilstm or an import path")
@@ -102,6 +113,9 @@ class Settings:
     relation: tuple[str, ...] = _setting(_several(str), "learn only this relation; may be repeated", default=())
     exclude: tuple[str, ...] = _setting(
         _several(str), "let no rule or prior use this relation's facts; may be repeated", default=()
+    )
+    extra_fact: tuple[list[str], ...] = _setting(
+        _several(_triple), "add this fact to the training facts; may be repeated", default=()
     )
     length: int | None = _setting(whole(1, MOST_STEPS), "the most relations in a rule's body")
     rank: int | None = _setting(whole(1, 256), "chains for each relation and direction")

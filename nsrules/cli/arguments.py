@@ -261,6 +261,8 @@ def _flag_options(setting: str) -> dict[str, Any]:
         options.update(nargs="?", const="true", metavar="true|false")
     elif setting in ("relation", "exclude", "head_only"):
         options.update(action="append")
+    elif setting == "extra_fact":
+        options.update(action="append", nargs=3, metavar=("HEAD", "RELATION", "TAIL"))
     elif setting in ("steps", "fitted_facts"):
         options.update(nargs="+")
     return options

@@ -1,7 +1,8 @@
-"""The training scripts: a worked case on the academic graph or, with --data, a full run. Both use autograd."""
+"""The training scripts: a worked case on the academic graph or, with --data, a full run."""
 
 from argparse import Namespace
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from nsrules.cli.arguments import DATA, Parser, add_force, add_reading, add_settings, given_settings
@@ -12,14 +13,21 @@ from nsrules.settings import Settings, with_config
 
 
 def train(method: str, case: str, argv: Sequence[str] | None = None) -> int:
-    """Run the script of one `method`, whose worked `case` is the default. Return the exit status."""
-    return guarded(lambda: _run(method, case, _parser(method, case).parse_args(argv)))
+    """Run the script of DRUM or Neural-LP under autograd, with a default worked `case`. Return the exit status."""
+    parser = _parser(method, f"the {case} case")
+    parser.add_argument("--case", choices=["acadLine", "grandAdvisor"], help=f"the worked case (default {case})")
+    return guarded(lambda: _run_differentiable(method, case, parser.parse_args(argv)))
+
+
+def train_symbolic(method: str, miniature: Path, argv: Sequence[str] | None = None) -> int:
+    """Run the script of the miner or RNNLogic, whose worked case is the config file `miniature`."""
+    parser = _parser(method, f"the miniature of {miniature.name}")
+    return guarded(lambda: _run_symbolic(method, miniature, parser.parse_args(argv)))
 
 
 def _parser(method: str, case: str) -> Parser:
-    parser = Parser(description=f"Train {method}. With no --data, run the {case} case on the academic graph.")
+    parser = Parser(description=f"Train {method}. With no --data, run {case} on the academic graph.")
     parser.add_argument("--data", help=DATA)
-    parser.add_argument("--case", choices=["acadLine", "grandAdvisor"], help=f"the worked case (default {case})")
     parser.add_argument("--out", metavar="MODEL", help="with --data, save the model in this folder")
     add_force(parser)
     parser.add_argument("--resume", action="store_true", help="go on from the checkpoint beside --out")
@@ -29,23 +37,46 @@ def _parser(method: str, case: str) -> Parser:
     return parser
 
 
-def _run(method: str, default_case: str, options: Namespace) -> None:
-    settings = {"method": method, "backend": "sparse", **with_config(options.config, given_settings(options))}
-    if settings["method"] != method:
-        raise InputError(f"{options.config} is for the method {settings['method']}; this script trains {method}.")
+# The work is imported after parsing, so that --help is instant and a case needs only the packages that it uses.
+
+
+def _run_differentiable(method: str, default_case: str, options: Namespace) -> None:
+    settings = {"backend": "sparse", **_settings(method, options.config, options)}
     if options.data is None:
-        _run_worked_case(options.case or default_case, options, settings)
+        _refuse_outputs(options)
+        from nsrules.training.worked_cases.chains import run_case
+
+        show(run_case(options.case or default_case, Settings.parse(settings)), options.json)
     elif options.case:
         raise InputError("Give either --case or --data, not both.")
     else:
-        from nsrules.cli.learning import learn_and_report  # after parsing, so that --help is instant
-
-        learn_and_report(options, settings)
+        _learn(options, settings)
 
 
-def _run_worked_case(case: str, options: Namespace, settings: dict[str, Any]) -> None:
+def _run_symbolic(method: str, miniature: Path, options: Namespace) -> None:
+    if options.data is not None:
+        _learn(options, _settings(method, options.config, options))
+        return
+    _refuse_outputs(options)
+    settings = Settings.parse(_settings(method, options.config or miniature, options))
+    from nsrules.training.worked_cases import em, mining
+
+    show(mining.run_case(settings) if method == "anyburl" else em.run_case(settings), options.json)
+
+
+def _settings(method: str, config: str | Path | None, options: Namespace) -> dict[str, Any]:
+    settings = {"method": method, **with_config(config, given_settings(options))}
+    if settings["method"] != method:
+        raise InputError(f"{config} is for the method {settings['method']}; this script trains {method}.")
+    return settings
+
+
+def _refuse_outputs(options: Namespace) -> None:
     if options.out or options.names or options.resume:
         raise InputError("--out, --names and --resume go with --data.")
-    from nsrules.training.worked_cases.chains import run_case
 
-    show(run_case(case, Settings.parse(settings)), options.json)
+
+def _learn(options: Namespace, settings: dict[str, Any]) -> None:
+    from nsrules.cli.learning import learn_and_report
+
+    learn_and_report(options, settings)

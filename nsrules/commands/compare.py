@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nsrules.data import Dataset, load_data
+from nsrules.data.extra_facts import with_extra_facts
 from nsrules.errors import InputError
 from nsrules.evaluation import HITS, Ranks, Scorer, rank_facts, sample_of
 from nsrules.graph import Graph
@@ -237,7 +238,10 @@ def compare(
     common = {"seconds": seconds, "epochs": epochs, "relation": relation, "threads": threads}
     settings_by_name = _checked_settings(methods, configs, common)
 
-    prepared = prepare(load_data(data), Settings.parse({"relation": relation}).relation)
+    extra_facts = [fact for settings in settings_by_name.values() for fact in Settings.parse(settings).extra_fact]
+    if extra_facts:
+        log.info("Every contender gets the same graph, with the extra facts of all configs")
+    prepared = prepare(with_extra_facts(load_data(data), extra_facts), Settings.parse({"relation": relation}).relation)
     valid = prepared.dataset.held_out("valid", prepared.relations)
     test = prepared.dataset.held_out("test", prepared.relations)
     if not len(test):

@@ -100,6 +100,11 @@ class Dataset:
             false_triples={split: codes.triples(splits[split]) for split in NEGATIVE_SPLITS if split in splits},
         )
 
+    @classmethod
+    def of_graph(cls, graph: Graph) -> "Dataset":
+        """The facts that a graph walks, all as training facts."""
+        return cls(graph.entities, graph.relations, graph.facts, _no_facts(), _no_facts(), attributes=graph.attributes)
+
     def graph_of(self, *splits: str) -> Graph:
         """The graph of the named splits together. It is built once."""
         filled = tuple(split for split in splits if len(getattr(self, split)))

@@ -1,5 +1,6 @@
 """Batches of queries, and the facts that each query must not see."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -59,11 +60,44 @@ class Queries:
             answers=np.concatenate([tails, heads]),
         )
 
+    @classmethod
+    def joined(cls, parts: Iterable["Queries"]) -> "Queries":
+        """Put one or more batches together, one after another. Each query goes on hiding what it hid."""
+        parts = list(parts)
+        if not parts:
+            raise InputError("There are no queries to join.")
+        width = max(part.hidden.shape[1] for part in parts)
+        padded = [
+            np.pad(part.hidden, ((0, 0), (0, width - part.hidden.shape[1])), constant_values=NONE) for part in parts
+        ]
+        call = parts[0]._hidden_by
+        hidden_alike = all(part._hidden_by is call for part in parts)
+        return cls(
+            sources=np.concatenate([part.sources for part in parts]),
+            relations=np.concatenate([part.relations for part in parts]),
+            answers=np.concatenate([part.answers for part in parts]),
+            hidden=np.concatenate(padded),
+            _hidden_by=call if hidden_alike else None,
+        )
+
     def __len__(self) -> int:
         return len(self.sources)
 
-    def __getitem__(self, rows: slice | np.ndarray | list[int]) -> "Queries":
+    def __getitem__(self, rows: int | slice | np.ndarray | list[int]) -> "Queries":
+        """Return the queries in these `rows`, which may be a mask or a CPU tensor. One index gives a batch of one."""
+        if not isinstance(rows, slice | list):
+            rows = np.atleast_1d(rows)
         return Queries(self.sources[rows], self.relations[rows], self.answers[rows], self.hidden[rows], self._hidden_by)
+
+    def __iter__(self) -> Iterator["Queries"]:
+        return (self[row] for row in range(len(self)))
+
+    def __getitems__(self, rows: list[int]) -> "Queries":
+        """Give torch's `DataLoader` a whole batch at once."""
+        # Importing this teaches the loader to collate queries. It happens here since a worker may be a new process.
+        import nsrules.graph.collation  # noqa: F401
+
+        return self[rows]
 
     def hiding(self, graph: Graph, also: np.ndarray | None = None, every_link: bool = False) -> "Queries":
         """Return these queries, each with its asked fact hidden where the graph holds it.

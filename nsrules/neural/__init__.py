@@ -1,5 +1,6 @@
 """The differentiable models as plain `nn.Module`s, and their controllers."""
 
+import nsrules.graph.collation  # noqa: F401
 from nsrules.graph.steps import Feature
 from nsrules.neural.controllers import BiLstmController, LstmController, Shape, TableController
 from nsrules.neural.drum import Drum

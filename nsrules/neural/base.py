@@ -39,6 +39,7 @@ class ChainModel(nn.Module):
 
     anchor: Tensor
     uses_memory = False
+    was_given_fact_weights = False  # in any call so far; a saved model cannot hold them
     # The methods that a saved model does not call, and so cannot follow if they are overridden.
     _fixed_when_saved: tuple[str, ...] = ("forward", "scores", "mass", "hop", "paths", "rows", "begin")
 
@@ -83,6 +84,8 @@ class ChainModel(nn.Module):
         """Start the walk of `queries` on `graph`, on this model's backend and device."""
         if len(graph.relations) != self.relations:
             raise InputError(f"The model has {self.relations} relations, the graph {len(graph.relations)}.")
+        if fact_weights is not None:
+            self.was_given_fact_weights = True
         device = self.anchor.device
         walk_type = walk_class(self.backend, device)
         beyond_kernels = self._beyond_kernels(walk_type, fact_weights)

@@ -175,6 +175,20 @@ def fresh_controller(controller: ControllerChoice) -> ControllerChoice:
     return controller
 
 
+def memory_table(controller: nn.Module, shape: Shape) -> nn.Parameter:
+    """Return Neural-LP's memory logits [Q, J, T + 1, T + 1] for a `controller` that gives none.
+
+    Operator logits mean little without the memory that they were trained with. So the controller keeps a reference to
+    the table, and brings it along to any other Neural-LP that is built on the controller or on a copy of it.
+    """
+    # Set past `nn.Module`, which would list the table a second time among the parameters and in the state dict.
+    attributes = vars(controller)
+    if "_memory_table" not in attributes:
+        logits = torch.zeros(shape.queries, shape.rank, shape.length + 1, shape.length + 1)
+        attributes["_memory_table"] = nn.Parameter(logits)
+    return attributes["_memory_table"]
+
+
 def _find_class(path: str) -> Callable[[Shape], nn.Module]:
     if path in BUILT_IN:
         return BUILT_IN[path]

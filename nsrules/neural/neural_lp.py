@@ -10,7 +10,7 @@ from nsrules.backends.states import State
 from nsrules.backends.walk import HopWalk
 from nsrules.errors import InputError
 from nsrules.neural.base import MassModel, by_step, normalized
-from nsrules.neural.controllers import ControllerChoice
+from nsrules.neural.controllers import ControllerChoice, memory_table
 
 
 class NeuralLP(MassModel):
@@ -38,7 +38,7 @@ class NeuralLP(MassModel):
         self.stay = stay
         self.memory: nn.Parameter | None = None
         if not self._controller_gives_memory():
-            self.memory = nn.Parameter(torch.zeros(len(self.asked), rank, length + 1, length + 1))
+            self.memory = memory_table(self.controller, self.shape)
 
     @torch.no_grad()
     def _controller_gives_memory(self) -> bool:
@@ -56,7 +56,7 @@ class NeuralLP(MassModel):
             a = nn.functional.pad(along_edges, (0, 1))
 
         if self.memory is not None:
-            memory = self.memory.index_select(0, rows)
+            memory = self.memory.index_select(0, rows).to(a.dtype)  # a controller may have brought it in another
         if memory is None:
             raise InputError("The controller must return memory logits on every call, or on none.")
         future = memory.new_ones(memory.shape[-2:], dtype=torch.bool).triu(1)

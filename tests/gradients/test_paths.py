@@ -140,7 +140,8 @@ def test_scores_equal_the_sum_over_paths(kind, options, backend):
 @torch.no_grad()
 def test_a_saved_modules_scores_equal_the_sum_over_paths(kind, options):
     from nsrules.training.attention import to_attention
+    from nsrules.training.signed_drum.whole_rulebook import whole_rulebook
 
     for module, _, graph, query, expected in cases(kind, options, "sparse"):
-        if kind != "SignedDrum":
-            np.testing.assert_allclose(dense(to_attention(module).score(graph, query)), expected, atol=1e-12)
+        saved = whole_rulebook(module, graph) if kind == "SignedDrum" else to_attention(module)
+        np.testing.assert_allclose(dense(saved.score(graph, query)), expected, atol=1e-12)

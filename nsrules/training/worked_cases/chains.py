@@ -56,7 +56,7 @@ def case_queries(graph: Graph, case: str) -> Queries:
 
 def run_case(case: str, settings: Settings) -> WorkedCase:
     """Train DRUM or Neural-LP, whichever the `settings` name, on a `case`. Then read its rules off and replay them."""
-    for name in ("relation", "seconds", "steps", "batch_size"):
+    for name in ("relation", "exclude", "extra_fact", "seconds", "steps", "batch_size"):
         if getattr(settings, name):
             raise InputError(f"The {case} case has no use for the setting {name}. Leave it out, or name --data.")
     device = choose_device(settings.device)
