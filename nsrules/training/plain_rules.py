@@ -66,13 +66,13 @@ class _Done(NamedTuple):
 
 
 def _hidden(data: TrainingData, graph: Graph, facts: np.ndarray, rng: np.random.Generator) -> Asked:
-    """Ask for both ends of training facts, as signed DRUM's training does."""
+    """Ask for both ends of training facts and negatives, as signed DRUM's training does."""
     queries = data.hiding.apply(graph, Queries.from_facts(graph, facts), rng)
     is_asked = is_worth_asking(graph, queries)
     # Where most entities have this one fact, it is their values that are asked about.
     if graph.attributes and 2 * np.count_nonzero(is_asked) < len(queries):
-        return Asked(graph, data.graph, queries)
-    return Asked(graph, data.graph, queries[is_asked])
+        return Asked(graph, data.graph.stated, queries, data.negatives)
+    return Asked(graph, data.graph.stated, queries[is_asked], data.negatives)
 
 
 def _fit_relation(data: TrainingData, teacher: Rulebook, plan: Plan, relation: int, allowed: int) -> Fit:
@@ -84,20 +84,29 @@ def _fit_relation(data: TrainingData, teacher: Rulebook, plan: Plan, relation: i
     fact_count = len(facts)
     most_held_out = min(math.ceil(_HELD_OUT_SHARE * allowed), _MOST_HELD_OUT)
     valid = rng.permutation(data.valid[data.valid[:, 1] == relation])[:most_held_out]
+    # Some negatives are held back too. Otherwise a rule that only they call for would look useless, and be dropped.
+    negatives = rng.permutation(facts_of(data.negatives, relation))
+    false_held_back = min(int(_HELD_BACK_SHARE * len(negatives)), most_held_out)
     held_out = None
     held_back = round(_HELD_BACK_SHARE * fact_count)
     if len(valid):
-        held_out = Asked(data.graph, data.dataset.known, Queries.from_facts(data.graph, valid))
+        queries = Queries.from_facts(data.graph, np.concatenate([valid, negatives[:false_held_back]]))
+        held_out = Asked(data.graph, data.dataset.known, queries, data.negatives)
     elif held_back >= _FEWEST_HELD_BACK:
         held_back = min(held_back, most_held_out)
-        held_out = _hidden(data, data.graph, facts[:held_back], rng)
+        held_out = _hidden(data, data.graph, np.concatenate([facts[:held_back], negatives[:false_held_back]]), rng)
         facts = facts[held_back:]
+    else:
+        false_held_back = 0
 
     graphs = plan.graphs[: max(1, allowed // len(facts))]
-    training = [_hidden(data, graph, facts[:allowed], rng) for graph in graphs]
+    triples = facts[:allowed]
+    if len(negatives):
+        triples = rng.permutation(np.concatenate([triples, negatives[false_held_back:][:allowed]]))
+    training = [_hidden(data, graph, triples, rng) for graph in graphs]
     scope = Scope(plan.rules, plan.tests, effort=min(1, allowed / _FULL_EFFORT_FACTS))
     ladder = climb_down(teacher, relation, training, held_out, scope, rng)
-    return Fit(ladder, fact_count, is_validated=len(valid) > 0)
+    return Fit(ladder, fact_count + len(negatives), is_validated=len(valid) > 0)
 
 
 class _Allowance:

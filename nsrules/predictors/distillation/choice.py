@@ -25,7 +25,7 @@ class Fit(NamedTuple):
     """One relation's ladder, with what its losses stand for."""
 
     ladder: Ladder
-    fact_count: int  # in the training graph
+    fact_count: int  # in the training graph, with the negatives that are learned from
     is_validated: bool  # whether its held-out queries are validation facts, and not training facts that were held back
 
 

@@ -30,7 +30,7 @@ class BodyMasses(NamedTuple):
 class Examples:
     """Queries that ask for the same end of one relation. A *cell* is one entity for one query.
 
-    A query's cells are its answer and then its rivals, by the teacher's falling score.
+    A query's cells are its answer and then its rivals, by the teacher's falling score. An answer may be false.
     """
 
     graph: Graph
@@ -39,6 +39,7 @@ class Examples:
     entities: np.ndarray  # [C]
     log_counts: np.ndarray  # [C] of the entities that a cell stands for
     teacher: np.ndarray  # [C] its score, less the query's highest
+    is_false: np.ndarray  # [C] whether the cell is a known negative
 
     @cached_property
     def asks_head(self) -> bool:
@@ -50,7 +51,22 @@ class Examples:
         starts = self.starts[: count + 1]
         cells = slice(starts[-1])
         queries = self.queries[:count]
-        return Examples(self.graph, queries, starts, self.entities[cells], self.log_counts[cells], self.teacher[cells])
+        columns = self.entities, self.log_counts, self.teacher, self.is_false
+        return Examples(self.graph, queries, starts, *(column[cells] for column in columns))
+
+    def taught(self) -> np.ndarray:
+        """Return [C] the teacher's distribution over each query's cells, in which no negative has a share."""
+        return softmax_by_query(np.where(self.is_false, -np.inf, self.teacher + self.log_counts), self.starts)
+
+    def truth(self) -> np.ndarray:
+        """Return [C] the target that the data gives each query: its answer or, where that is false, anything else."""
+        firsts = self.starts[:-1]
+        targets = np.zeros(len(self.entities), np.float32)
+        targets[firsts] = 1
+        if self.is_false[firsts].any():
+            is_denied = self.is_false[firsts].repeat(np.diff(self.starts))
+            targets[is_denied] = self.taught()[is_denied]
+        return targets
 
     def masses(self, premises: Sequence[Premise], widest: int | None) -> BodyMasses:
         """Walk premises, which are given from X to Y, to every cell."""
@@ -85,6 +101,13 @@ class Examples:
         return values
 
 
+def softmax_by_query(logits: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """Take a softmax over each query's cells. A query whose logits are all −∞ gets zeros."""
+    powers = np.exp(logits.astype(float))
+    totals = np.add.reduceat(powers, starts[:-1]).clip(min=1e-300)
+    return powers / totals.repeat(np.diff(starts))
+
+
 def _sparse(masses: np.ndarray) -> csr_array:
     """Do what `csr_array(masses)` does, in single precision and in a fraction of its time."""
     cell_count, width = masses.shape
@@ -100,8 +123,18 @@ class Scoring(Protocol):
         """Yield each query's scores, as logits."""
 
 
-def draw_examples(teacher: Scoring, graph: Graph, known: Graph, queries: Queries, rng: np.random.Generator) -> Examples:
-    """Score queries for one end of one relation, and sample their rivals. Answers that `known` holds are no rivals."""
+def draw_examples(
+    teacher: Scoring,
+    graph: Graph,
+    known: Graph,
+    queries: Queries,
+    rng: np.random.Generator,
+    negatives: Graph | None = None,
+) -> Examples:
+    """Score queries for one end of one relation, and sample their rivals. Answers that `known` holds are no rivals.
+
+    The cells that are among the `negatives` are marked as false.
+    """
     queries.check(known)
     first_edges, last_edges = known.fan_spans(queries.sources, queries.relations)
     asked = zip(
@@ -121,4 +154,7 @@ def draw_examples(teacher: Scoring, graph: Graph, known: Graph, queries: Queries
     keys[starts[:-1]] = np.arange(len(sizes))
     order = np.argsort(keys, kind="stable")
     log_counts = np.log(counts[order], dtype=np.float32)
-    return Examples(graph, queries, starts, entities[order], log_counts, scores[order].astype(np.float32))
+    is_false = np.zeros(len(order), bool)
+    if negatives is not None and negatives.fact_count:
+        is_false = negatives.find_edges(queries.sources.repeat(sizes), queries.relations[0], entities[order]) >= 0
+    return Examples(graph, queries, starts, entities[order], log_counts, scores[order].astype(np.float32), is_false)

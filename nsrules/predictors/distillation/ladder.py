@@ -45,6 +45,7 @@ class Asked(NamedTuple):
     graph: Graph  # to walk
     known: Graph  # holds the other true answers
     queries: Queries
+    negatives: Graph | None = None  # holds the answers that are false
 
 
 class Scope(NamedTuple):
@@ -118,7 +119,7 @@ def examples_of(teacher: Teacher, asked: Asked, rng: np.random.Generator) -> lis
     """Draw the examples for each end that is asked for."""
     relations = asked.queries.relations
     ends = [asked.queries[relations == relation] for relation in np.unique(relations)]
-    return [draw_examples(teacher, asked.graph, asked.known, queries, rng) for queries in ends]
+    return [draw_examples(teacher, asked.graph, asked.known, queries, rng, asked.negatives) for queries in ends]
 
 
 def _sizes(most: int) -> list[int]:
@@ -246,6 +247,6 @@ def approximate(teacher: Teacher, graph: Graph, relation: int, hides_every_link:
         return RelationRules()
     rng = np.random.default_rng(0)
     queries = Queries.from_facts(graph, rng.permutation(facts)[:_APPROXIMATED_FACTS])
-    asked = Asked(graph, graph, queries.hiding(graph, every_link=hides_every_link))
+    asked = Asked(graph, graph.stated, queries.hiding(graph, every_link=hides_every_link))
     ladder = climb_down(teacher, relation, [asked], None, Scope(MOST_RULES, effort=0.5, adds_short_bodies=False), rng)
     return ladder.rungs[ladder.cheapest(len(facts), UNCHECKED_PRICE)].rules

@@ -11,7 +11,7 @@ from nsrules.graph.steps import Feature
 from nsrules.kernels.family_fit import Cells
 from nsrules.kernels.rival_sampling import TEMPERATURE
 from nsrules.predictors.distillation.candidates import FEATURES
-from nsrules.predictors.distillation.examples import BodyMasses, Examples
+from nsrules.predictors.distillation.examples import BodyMasses, Examples, softmax_by_query
 from nsrules.predictors.distillation.family_fit import Pool
 
 LEAST_SUPPORT = 3  # facts
@@ -46,25 +46,16 @@ class Terms(NamedTuple):
     features: tuple[list[Feature], list[Feature]]  # for Y, and for X
 
 
-def _softmax(logits: np.ndarray, starts: np.ndarray) -> np.ndarray:
-    """Take a softmax over each query's cells. A query whose logits are all −∞ gets zeros."""
-    powers = np.exp(logits.astype(float))
-    totals = np.add.reduceat(powers, starts[:-1]).clip(min=1e-300)
-    return powers / totals.repeat(np.diff(starts))
-
-
 def plain_cells(parts: Sequence[Examples], features: Sequence[list[Feature]]) -> Cells:
-    """Join examples into cells whose targets are the true answers. They have no masses yet."""
+    """Join examples into cells whose targets are what the data says. They have no masses yet."""
     sizes = np.concatenate([np.diff(part.starts) for part in parts])
     starts = np.concatenate([[0], sizes.cumsum()])
-    targets = np.zeros(starts[-1], np.float32)
-    targets[starts[:-1]] = 1
     return Cells(
         starts=starts,
         ends=np.concatenate([np.full(len(part.queries), int(part.asks_head)) for part in parts]),
         importance=np.ones(len(sizes), np.float32),
         log_counts=np.concatenate([part.log_counts for part in parts]),
-        targets=targets,
+        targets=np.concatenate([part.truth() for part in parts]),
         features=np.concatenate([part.features(features[part.asks_head], FEATURES + 1) for part in parts]),
         mass_starts=np.zeros(starts[-1] + 1, np.int32),
         rules=np.empty(0, np.int32),
@@ -77,18 +68,23 @@ def _like(masses: csr_array, values: np.ndarray) -> csr_array:
     return csr_array((values, masses.indices, masses.indptr), masses.shape).T
 
 
-def _signs(true: Cells, teacher: np.ndarray, masses: csr_array, repeats: float) -> np.ndarray:
+def _signs(true: Cells, is_denied: np.ndarray, teacher: np.ndarray, masses: csr_array, repeats: float) -> np.ndarray:
     """Return 1 for a body that may be a rule, −1 for one that may be an exception, and 0 for the others.
 
     A minus sign must mean what a reader takes it for: by itself, with no other rule to offset, the body marks wrong
-    answers. `true` has the answers as its targets, and each query stands in it `repeats` times.
+    answers. Each query stands in `true` `repeats` times, and `is_denied` [Q] if its answer is a known negative.
     """
-    as_rival = np.where(true.targets > 0, -np.inf, true.log_counts)
-    plausible = _softmax(as_rival + teacher / TEMPERATURE, true.starts)
-    arbitrary = _softmax(as_rival, true.starts)
+    is_answer = np.zeros(len(true.targets), bool)
+    is_answer[true.starts[:-1][~is_denied]] = True
+    is_negative = np.zeros(len(true.targets), bool)
+    is_negative[true.starts[:-1][is_denied]] = True
+    as_rival = np.where(is_answer, -np.inf, true.log_counts)
+    plausible = softmax_by_query(as_rival + teacher / TEMPERATURE, true.starts)
+    arbitrary = softmax_by_query(as_rival, true.starts)
     # The teacher may have ruled out just those rivals that an exception marks. They were sampled all the same.
-    sampled = _softmax(np.where(true.targets > 0, -np.inf, 0), true.starts)
-    weights = np.column_stack([true.targets, plausible, sampled, arbitrary]).astype(np.float32) / np.float32(repeats)
+    # A known negative counts as a whole query's rivals.
+    sampled = np.maximum(softmax_by_query(np.where(is_answer, -np.inf, 0), true.starts), is_negative)
+    weights = np.column_stack([is_answer, plausible, sampled, arbitrary]).astype(np.float32) / np.float32(repeats)
     reached = _like(masses, np.ones_like(masses.data)) @ weights
     answers_reached, plausible_reached, sampled_reached, any_reached = reached.T
     at_answers, _, _, at_any = (_like(masses, np.log1p(masses.data)) @ weights).T
@@ -156,10 +152,12 @@ def make_pool(
     teacher = np.concatenate([part.teacher for part in parts])
     masses = walked.at_cells
 
-    taught = _softmax(teacher + true.log_counts, true.starts)
+    is_denied = np.concatenate([part.is_false[part.starts[:-1]] for part in parts])
+    taught = np.concatenate([part.taught() for part in parts])
     teacher_share = np.interp(query_count, _AT_QUERY_COUNTS, _TEACHER_SHARES)
     targets = (teacher_share * taught + (1 - teacher_share) * true.targets).astype(np.float32)
     chances = taught[true.starts[:-1]].clip(min=1e-12)  # the teacher's, of each answer
+    chances[is_denied] = chances.sum() / max(np.count_nonzero(~is_denied), 1)  # a negative counts as a usual fact does
     importance = chances**_FOCUS
     cells = true._replace(targets=targets, importance=(importance / importance.mean()).astype(np.float32))
 
@@ -169,7 +167,7 @@ def make_pool(
     total_weights = _like(masses, np.ones_like(masses.data)) @ weights
     units = np.exp(_like(masses, np.log(masses.data)) @ weights / total_weights.clip(min=1e-30))
     masses.data /= units[masses.indices]
-    signs = _signs(true, teacher, masses, repeats=len(true.ends) / query_count)
+    signs = _signs(true, is_denied, teacher, masses, repeats=len(true.ends) / query_count)
 
     linked = parts[0].graph.stay
     linked_steps = np.array([premise.body.count(linked) for premise in premises], int)

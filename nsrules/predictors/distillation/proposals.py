@@ -83,8 +83,7 @@ def _erring_cells(parts: Sequence[Examples], shares: np.ndarray) -> _Cells:
         owners = np.arange(len(part.queries)).repeat(np.diff(part.starts))
         pairs = np.column_stack([part.queries.sources[owners], part.entities])
         ends.append(pairs[:, ::-1] if part.asks_head else pairs)
-        errors.append(-shares[first : first + len(owners)].astype(float))
-        errors[-1][part.starts[:-1]] += 1
+        errors.append(part.truth() - shares[first : first + len(owners)].astype(float))
         queries.append(owners)
         first += len(owners)
     asks_head = np.repeat([part.asks_head for part in parts], [len(part.entities) for part in parts])

@@ -110,7 +110,7 @@ class PlainRules(Predictor):
     def sql(self, origin: Origin, relations: np.ndarray, line_of: Callable[[int], Line]) -> str:
         sections = {relation: self.section(relation) for relation in relations.tolist()}
         lines = {relation: line_of(relation) for relation in sections}
-        return model_query(sections, lines, self.widest, origin.data.relations)
+        return model_query(sections, lines, self.widest, origin.data.relations, origin.data.graph.excluded)
 
     def size(self, origin: Origin) -> Size:
         rules = sum(len(section.members()) for section in self.sections.values())

@@ -26,11 +26,12 @@ nsr_stated AS (
   SELECT DISTINCT f.head, r.id AS relation, f.tail FROM facts f JOIN nsr_relations r ON f.relation = r.name),
 nsr_asked AS (
   SELECT DISTINCT a.head, r.id AS relation FROM asked a JOIN nsr_relations r ON a.relation = r.name),
+nsr_walked AS (SELECT * FROM nsr_stated{without_excluded}),
 nsr_steps AS (
-  SELECT head AS source, relation AS step, tail AS target, relation + {relations} AS back FROM nsr_stated
-  UNION ALL SELECT tail, relation + {relations}, head, relation FROM nsr_stated
-  UNION ALL SELECT head, {linked}, tail, {linked} FROM nsr_stated
-  UNION ALL SELECT tail, {linked}, head, {linked} FROM nsr_stated),
+  SELECT head AS source, relation AS step, tail AS target, relation + {relations} AS back FROM nsr_walked
+  UNION ALL SELECT tail, relation + {relations}, head, relation FROM nsr_walked
+  UNION ALL SELECT head, {linked}, tail, {linked} FROM nsr_walked
+  UNION ALL SELECT tail, {linked}, head, {linked} FROM nsr_walked),
 nsr_degrees AS (
   SELECT source AS entity, step, CAST(COUNT(*) AS DOUBLE) AS degree FROM nsr_steps GROUP BY source, step),
 nsr_edges AS (
@@ -127,12 +128,24 @@ def _model_tables(
 
 
 def model_query(
-    sections: Mapping[int, RelationRules], lines: Mapping[int, Line], widest: int | None, relations: Names
+    sections: Mapping[int, RelationRules],
+    lines: Mapping[int, Line],
+    widest: int | None,
+    relations: Names,
+    excluded: tuple[int, ...] = (),
 ) -> str:
-    """Write the query that scores by these relations' rules, and gives probabilities by their `lines`."""
+    """Write the query that scores by these relations' rules, and gives probabilities by their `lines`.
+
+    The facts of the `excluded` relations are walked by no step and count in no degree, but they are still stated.
+    """
+    without_excluded = f" WHERE relation NOT IN ({', '.join(map(str, excluded))})" if excluded else ""
     trie = _Trie(len(relations))
     parts = _model_tables(sections, lines, relations, trie)
-    parts.append(_GRAPH.format(relations=len(relations), linked=2 * len(relations), root=_ROOT))
+    parts.append(
+        _GRAPH.format(
+            relations=len(relations), linked=2 * len(relations), root=_ROOT, without_excluded=without_excluded
+        )
+    )
     parts += sql_checks.tables(trie.guarded)
     longest = max((premise.last for rules in sections.values() for premise in rules.premises()), default=1)
     for depth in range(longest):
