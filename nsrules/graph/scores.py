@@ -3,7 +3,7 @@
 import bisect
 import math
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -15,6 +15,8 @@ from nsrules.graph import Graph
 Logits = Callable[[np.ndarray], np.ndarray]
 NOT_FINITE = "The model gave a score that is not a finite number: its weights are too large or NaN."
 _LEAST_EXPONENT = -80  # below this, exp gives float32's subnormal numbers, which are slow
+_PRIORS_KEPT = 2**22  # numbers, in all the priors that a graph keeps
+_FEWEST_PRIORS_KEPT = 4  # both ends of two relations
 _scratch = threading.local()
 
 
@@ -267,6 +269,17 @@ class Listed(NamedTuple):
 def zero_elsewhere(graph: Graph, scorer: object) -> Unreached:
     """Return zeros for unreached entities. Each kind of scorer has its own, since they keep powers of its logits."""
     return graph.derived(("unreached", type(scorer).__name__), lambda: Unreached(np.zeros(len(graph.entities))))
+
+
+def kept_prior(graph: Graph, key: Hashable, make: Callable[[], np.ndarray]) -> Unreached:
+    """Return the scores [N] that `make` gives unreached entities. The graph keeps the latest few, each by its `key`."""
+    kept: dict[Hashable, Unreached] = graph.derived("priors", dict)
+    prior = kept.get(key)
+    if prior is None:
+        if len(kept) >= max(_FEWEST_PRIORS_KEPT, _PRIORS_KEPT // len(graph.entities)):
+            kept.clear()
+        prior = kept[key] = Unreached(make())
+    return prior
 
 
 def from_rows(rows: Iterable[np.ndarray], others: Unreached) -> Iterator[Scores]:

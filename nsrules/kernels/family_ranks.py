@@ -15,11 +15,20 @@ from nsrules.graph.scores import Unreached
 from nsrules.kernels.checks import require_shape
 from nsrules.kernels.compiling import helper, inlined, kernel, signed, unsigned
 from nsrules.kernels.counter import claim
-from nsrules.kernels.family_walk import EXCLUDED, UNLISTED, Batch, Reached, Scratch, new_scratch, score_of, score_query
+from nsrules.kernels.family_batch import Batch
+from nsrules.kernels.family_walk import (
+    EXCLUDED,
+    UNLISTED,
+    Reached,
+    Scratch,
+    read_lane,
+    score_of,
+    share_blocks,
+    walk_block,
+)
 from nsrules.kernels.lane_functions import exp
 from nsrules.kernels.lanes import LANES, lane_sum, load, zeros
-from nsrules.kernels.walkable import hides_something, query_at, require_answers
-from nsrules.util.parallel import share_out
+from nsrules.kernels.walkable import KernelQueries, query_at, require_answers
 
 _ROUNDING = 1e-6  # a difference of sums that is less than this share of them has lost too many digits
 
@@ -136,45 +145,63 @@ def _total_power(reached: Reached, priors: np.ndarray, ordered: _SortedPriors, c
     return total
 
 
-@kernel
-def _rank_answers(counter: np.ndarray, batch: Batch, ordered: _SortedPriors, scratch: Scratch, out: Places) -> bool:
-    """Fill `out` for each query that this thread takes. Returns whether all evidence was finite."""
-    reached = scratch.reached
+@helper
+def _place_answer(batch: Batch, b: int, ordered: _SortedPriors, reached: Reached, out: Places) -> None:
+    """Fill `out` for query b, whose scores `reached` holds."""
+    query = query_at(batch.queries, b)
     priors = batch.priors.of_entities
+    constant = batch.priors.constants[b]
+    score = score_of(batch.priors, b, query, reached, query.answer)
+    is_excluded = reached.marks[query.answer] == EXCLUDED
+    better, tied = _count_candidates(reached, priors, ordered.ascending, constant, score)
+    out.score[b] = score
+    out.evidence[b] = reached.evidence[query.answer]
+    out.better[b] = better
+    out.tied[b] = tied + signed(is_excluded)
+    if len(ordered.best) == 0:
+        return
+
+    rival, rival_score = _best_rival(reached, priors, ordered.best, constant, query.answer)
+    peak = max(score, rival_score)
+    total = _total_power(reached, priors, ordered, constant, peak)
+    if is_excluded:
+        total += math.exp(score - peak)
+    out.log_total[b] = peak + math.log(total)
+    if rival != NONE:
+        out.rival[b] = rival
+        out.rival_score[b] = rival_score
+        out.rival_evidence[b] = reached.evidence[rival]
+
+
+@kernel
+def _rank_answers(
+    counter: np.ndarray, batch: Batch, starts: np.ndarray, ordered: _SortedPriors, scratch: Scratch, out: Places
+) -> bool:
+    """Fill `out` for each block that this thread takes. Returns whether all evidence was finite.
+
+    The queries from one of the `starts` to the next share a walk.
+    """
+    reached = scratch.reached
     is_finite = True
-    walked_from = NONE  # the source of the latest walk, if that hid nothing and so serves any query from there
     while True:
-        b = claim(counter)
-        if b >= len(out.score):
+        number = claim(counter)
+        if number * LANES >= len(starts) - 1:
             return is_finite
-        query = query_at(batch.queries, b)
-        if hides_something(query) or query.source != walked_from:
-            score_query(batch, b, query, scratch)
+        for lane in range(walk_block(batch, starts[:-1], number, scratch)):
+            walk = number * LANES + lane
+            read_lane(batch, lane, query_at(batch.queries, starts[walk]), scratch)
             for i in range(unsigned(reached.size[0])):
                 is_finite &= abs(reached.evidence[reached.entities[i]]) < np.inf
-        walked_from = NONE if hides_something(query) else query.source
+            for b in range(starts[walk], starts[walk + 1]):
+                _place_answer(batch, b, ordered, reached, out)
 
-        constant = batch.priors.constants[b]
-        score = score_of(batch.priors, b, query, reached, query.answer)
-        is_excluded = reached.marks[query.answer] == EXCLUDED
-        better, tied = _count_candidates(reached, priors, ordered.ascending, constant, score)
-        out.score[b] = score
-        out.evidence[b] = reached.evidence[query.answer]
-        out.better[b] = better
-        out.tied[b] = tied + signed(is_excluded)
-        if len(ordered.best) == 0:
-            continue
 
-        rival, rival_score = _best_rival(reached, priors, ordered.best, constant, query.answer)
-        peak = max(score, rival_score)
-        total = _total_power(reached, priors, ordered, constant, peak)
-        if is_excluded:
-            total += math.exp(score - peak)
-        out.log_total[b] = peak + math.log(total)
-        if rival != NONE:
-            out.rival[b] = rival
-            out.rival_score[b] = rival_score
-            out.rival_evidence[b] = reached.evidence[rival]
+def _walk_starts(queries: KernelQueries) -> np.ndarray:
+    """Return where each run of queries that one walk can answer begins, and then the number of queries."""
+    hides = (queries.hidden != NONE).any(axis=1)
+    begins = np.ones(len(hides) + 1, bool)
+    begins[1:-1] = (np.diff(queries.sources) != 0) | hides[1:] | hides[:-1]
+    return np.flatnonzero(begins)
 
 
 def _sorted_priors(unreached: Unreached, with_rivals: bool) -> _SortedPriors:
@@ -193,12 +220,12 @@ def rank_answers(graph: Graph, batch: Batch, unreached: Unreached, with_rivals: 
     require_answers(batch.queries)
     require_shape("the priors of entities", unreached.values, batch.priors.of_entities.shape)
     ordered = _sorted_priors(unreached, with_rivals)
-    count = len(batch.queries.sources)
-    out = Places.blank(count)
+    starts = _walk_starts(batch.queries)
+    out = Places.blank(len(batch.queries.sources))
 
-    def on_a_thread(counter: np.ndarray) -> bool:
-        return _rank_answers(counter, batch, ordered, new_scratch(graph, batch), out)
+    def on_a_thread(counter: np.ndarray, scratch: Scratch) -> bool:
+        return _rank_answers(counter, batch, starts, ordered, scratch, out)
 
-    if not all(share_out(on_a_thread, 200 * count * len(batch.bodies.lengths))):
+    if not all(share_blocks(graph, batch, on_a_thread)):
         out.score[:] = np.nan
     return out

@@ -9,9 +9,10 @@ from nsrules.graph import Graph
 from nsrules.kernels.checks import require_shape
 from nsrules.kernels.compiling import helper, inlined, kernel, unsigned
 from nsrules.kernels.counter import claim
-from nsrules.kernels.family_walk import Batch, Reached, Scratch, new_scratch, score_query
+from nsrules.kernels.family_batch import Batch
+from nsrules.kernels.family_walk import Reached, Scratch, read_lane, share_blocks, walk_block
+from nsrules.kernels.lanes import LANES
 from nsrules.kernels.walkable import query_at
-from nsrules.util.parallel import share_out
 
 _LISTED_AT_ONCE = 2**18  # entities, by one thread
 _ALL = 0  # as a limit
@@ -55,40 +56,55 @@ def _raised_floor(reached: Reached, floor: float, limit: int, heap: np.ndarray) 
     return heap[0]
 
 
+@helper
+def _list_query(reached: Reached, limit: int, floor: float, heap: np.ndarray, out: Listing, size: int) -> int:
+    """Add what the latest query lists to the `size` entities of `out`. Returns their new number."""
+    least = floor if limit == _ALL else _raised_floor(reached, floor, limit, heap)
+    for i in range(unsigned(reached.size[0])):
+        entity = reached.entities[i]
+        # A score that is NaN is listed, so that it is noticed.
+        if limit == _ALL or not (reached.scores[i] < least or reached.evidence[entity] <= 0):
+            out.entities[size] = entity
+            out.scores[size] = reached.scores[i]
+            out.evidence[size] = reached.evidence[entity]
+            size += 1
+    return size
+
+
 @kernel
 def _list_scores(
-    counter: np.ndarray, batch: Batch, limits: np.ndarray, floor: float, scratch: Scratch, out: Listing
+    counter: np.ndarray,
+    batch: Batch,
+    positions: np.ndarray,
+    limits: np.ndarray,
+    floor: float,
+    most_listed: int,
+    scratch: Scratch,
+    out: Listing,
 ) -> int:
-    """Take queries while `out` has space for any. Returns how many were taken."""
-    reached = scratch.reached
+    """Take blocks of queries until `out` holds more than `most_listed` entities. Returns the queries taken."""
     taken = 0
     size = 0
-    while size + batch.graph.edges.entity_count <= len(out.entities):
-        b = claim(counter)
-        if b >= len(limits):
+    while size <= most_listed:
+        number = claim(counter)
+        if number * LANES >= len(positions):
             break
-        score_query(batch, b, query_at(batch.queries, b), scratch)
-        lists_all = limits[b] == _ALL
-        least = floor if lists_all else _raised_floor(reached, floor, limits[b], scratch.numbers)
-        for i in range(unsigned(reached.size[0])):
-            entity = reached.entities[i]
-            # A score that is NaN is listed, so that it is noticed.
-            if lists_all or not (reached.scores[i] < least or reached.evidence[entity] <= 0):
-                out.entities[size] = entity
-                out.scores[size] = reached.scores[i]
-                out.evidence[size] = reached.evidence[entity]
-                size += 1
-        out.queries[taken] = b
-        taken += 1
-        out.starts[taken] = size
+        for lane in range(walk_block(batch, positions, number, scratch)):
+            b = positions[number * LANES + lane]
+            read_lane(batch, lane, query_at(batch.queries, b), scratch)
+            size = _list_query(scratch.reached, limits[b], floor, scratch.numbers, out, size)
+            out.queries[taken] = b
+            taken += 1
+            out.starts[taken] = size
     return taken
 
 
 def _listings(graph: Graph, batch: Batch, limits: np.ndarray, floor: float) -> Iterator[list[Listing]]:
     """Walk the queries a few at a time, so that memory does not grow with their number. Each thread gives a listing."""
-    space = len(graph.entities) + _LISTED_AT_ONCE
+    space = _LISTED_AT_ONCE + min(LANES, len(limits)) * len(graph.entities)
+    positions = np.arange(len(limits))
 
-    def on_a_thread(counter: np.ndarray) -> Listing:
+    def on_a_thread(counter: np.ndarray, scratch: Scratch) -> Listing:
         out = Listing(
             entities=np.empty(space, np.int64),
             scores=np.empty(space),
@@ -96,7 +112,7 @@ def _listings(graph: Graph, batch: Batch, limits: np.ndarray, floor: float) -> I
             queries=np.empty(len(limits), np.int64),
             starts=np.zeros(len(limits) + 1, np.int64),
         )
-        taken = _list_scores(counter, batch, limits, floor, new_scratch(graph, batch), out)
+        taken = _list_scores(counter, batch, positions, limits, floor, _LISTED_AT_ONCE, scratch, out)
         size = out.starts[taken]
         return Listing(
             out.entities[:size], out.scores[:size], out.evidence[:size], out.queries[:taken], out.starts[: taken + 1]
@@ -104,7 +120,7 @@ def _listings(graph: Graph, batch: Batch, limits: np.ndarray, floor: float) -> I
 
     done = 0
     while done < len(limits):
-        listings = share_out(on_a_thread, 200 * (len(limits) - done) * len(batch.bodies.lengths), first=done)
+        listings = share_blocks(graph, batch, on_a_thread, done)
         done += sum(len(listing.queries) for listing in listings)
         yield listings
 

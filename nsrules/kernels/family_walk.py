@@ -1,98 +1,49 @@
-"""Scoring one query by families of plain rules, at every entity that they reach.
+"""Scoring a batch by families of plain rules, at every entity that they reach.
 
-A family's sum is linear in the masses. So rules of one family that end in the same step, with the same guard, form
-a *group*: their masses are added up before that step, which is the dearest, and it is walked once for them all.
+`walk_block` finds the evidence for a block of queries, and `read_lane` then gives the scores of one of them.
 """
 
-from collections.abc import Sequence
-from typing import NamedTuple
+import threading
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from nsrules.graph import Graph
-from nsrules.graph.premises import Premise
-from nsrules.graph.queries import Queries
-from nsrules.kernels.body_walk import (
-    Bodies,
-    States,
-    ValuedGraph,
-    begin_at_source,
-    forget_state,
-    is_cut,
-    kernel_bodies,
-    may_be_cut,
-    new_states,
-    send,
-    valued_graph,
-    walk_body,
-)
-from nsrules.kernels.checks import require_ids, require_shape
+from nsrules.graph.queries import NONE
+from nsrules.kernels.body_walk import Bodies
 from nsrules.kernels.compiling import helper, inlined, signed, unsigned
+from nsrules.kernels.family_batch import Batch, Priors
 from nsrules.kernels.lane_functions import log1p
-from nsrules.kernels.lanes import LANES, load, store
-from nsrules.kernels.walkable import KernelQueries, Query, hides_something, kernel_queries
+from nsrules.kernels.lane_walk import (
+    Block,
+    Listed,
+    Sums,
+    add_departures,
+    collect,
+    flag_ends,
+    list_marked,
+    mark,
+    new_block,
+    new_listed,
+    new_sums,
+    send,
+    send_anywhere,
+)
+from nsrules.kernels.lanes import LANES, load, store, zeros
+from nsrules.kernels.steps import is_anywhere
+from nsrules.kernels.walkable import NO_LIMIT, Query, hides_something
+from nsrules.util.parallel import share_out, thread_count, use_threads
 
 UNLISTED, LISTED, EXCLUDED = range(3)  # an entity's marks. An excluded one is listed too, and scores −∞
-_NEGLIGIBLE = 1e-200  # a smaller mass might underflow to 0, which a sparse set takes for an entity that it lacks
-
-
-class Families(NamedTuple):
-    """M rules in G families."""
-
-    of_rule: np.ndarray  # [M] each rule's family
-    gains: np.ndarray  # [M] c
-    weights: np.ndarray  # [G] w
-
-
-class Priors(NamedTuple):
-    """The prior terms for B queries. A candidate scores its evidence + (its own prior + its query's constant)."""
-
-    of_entities: np.ndarray  # [N]
-    of_ends: np.ndarray  # [B, 2] in place of those: for the source, and for the answer where a fact is hidden
-    constants: np.ndarray  # [B]
-
-
-class Known(NamedTuple):
-    """The answers that are no candidates: for query b, entities[firsts[b]:lasts[b]]."""
-
-    firsts: np.ndarray  # [B]
-    lasts: np.ndarray  # [B]
-    entities: np.ndarray
-
-
-class Groups(NamedTuple):
-    """The rules, sorted into groups that share a family, a last step and its guard."""
-
-    rules: np.ndarray  # [M] group after group
-    starts: np.ndarray  # [groups + 1] each group's first place in `rules`
-    last_steps: np.ndarray  # [groups]
-    last_guards: np.ndarray  # [groups]
-    of_family: np.ndarray  # [G + 1] each family's first group
-
-
-class Batch(NamedTuple):
-    """B queries for the same end of one relation, with all that scores them."""
-
-    graph: ValuedGraph
-    queries: KernelQueries
-    bodies: Bodies
-    families: Families
-    groups: Groups
-    priors: Priors
-    known: Known
-    scales: np.ndarray  # [B, G] factors on each query's sums of families
-
-
-class _Arrived(NamedTuple):
-    """For each rule, the entities that it reaches before its last step, with gain × their mass."""
-
-    entities: np.ndarray  # [M, N]
-    masses: np.ndarray  # [M, N]
-    sizes: np.ndarray  # [M]
+_SPARE_PLACES = 2**19  # for the masses of prefixes, besides what one rule can need
+_ENTITIES_IN_ALL_SCRATCH = 2**22  # at a few hundred bytes each. It limits the threads on a very large graph
+_FEWEST_THREADS = 2
+_WORK_A_RULE = 200  # edges for one query, as a guess
 
 
 class Reached(NamedTuple):
-    """The entities that the latest query lists. Its source is the first."""
+    """The entities that the latest query lists."""
 
     entities: np.ndarray  # [N + 1]
     scores: np.ndarray  # [N + LANES] in the order of `entities`
@@ -101,80 +52,50 @@ class Reached(NamedTuple):
     evidence: np.ndarray  # [N] by entity; 0 for those that are not listed
 
 
-class Scratch(NamedTuple):
-    """One thread's scratch."""
+class _Prefixes(NamedTuple):
+    """Where the masses of the prefixes are listed."""
 
-    states: States
-    arrived: _Arrived
-    sums: States  # a group's masses before its last step, and then its family's sum
-    numbers: np.ndarray  # [N + LANES] for any stage to use
+    spans: np.ndarray  # [prefixes, 2] the first and one-past-last place; NONE for a prefix that has not been walked
+    free: np.ndarray  # [1] the first place after them all
+
+
+class Scratch(NamedTuple):
+    """One thread's scratch. When a block has been walked, `listed` holds its evidence, up to the free place."""
+
+    block: Block
+    listed: Listed
+    prefixes: _Prefixes
+    of_step: Sums
+    of_group: Sums
+    of_family: Sums
+    evidence: Sums
+    entities: np.ndarray  # [N + 1] for any stage to use
+    numbers: np.ndarray  # [N + 1] likewise
     reached: Reached
 
 
-def new_batch(
-    graph: Graph,
-    queries: Queries,
-    premises: Sequence[Premise],
-    families: Families,
-    priors: Priors,
-    widest: int | None,
-    known: Graph | None = None,
-    scales: np.ndarray | None = None,
-) -> Batch:
-    """Check and lay out what scores the queries. The answers that `known` holds for a query are no candidates.
-
-    `scales` [B, G] multiply each query's sums of families. By default they are 1.
-    """
-    families = Families(
-        np.array(families.of_rule, np.int64), np.array(families.gains, float), np.array(families.weights, float)
-    )
-    require_shape("the rules' families", families.of_rule, (len(premises),))
-    require_shape("gains", families.gains, (len(premises),))
-    require_ids("families", families.of_rule, 0, len(families.weights))
-    priors = Priors._make(np.ascontiguousarray(array, float) for array in priors)
-    require_shape("the priors of entities", priors.of_entities, (len(graph.entities),))
-    require_shape("the priors of ends", priors.of_ends, (len(queries), 2))
-    require_shape("constants", priors.constants, (len(queries),))
-    asked = kernel_queries(graph, queries, widest=widest)
-    padded = kernel_bodies(graph, premises)
-    groups = _groups(padded, families)
-    shape = (len(queries), len(families.weights))
-    scales = np.ones(shape) if scales is None else np.array(scales, float, order="C")
-    require_shape("scales", scales, shape)
-    return Batch(valued_graph(graph), asked, padded, families, groups, priors, _known(graph, known, queries), scales)
-
-
-def _groups(bodies: Bodies, families: Families) -> Groups:
-    lasts = np.arange(len(bodies.lengths)), bodies.lengths - 1
-    keys = np.stack([bodies.step_guards[lasts], bodies.steps[lasts], families.of_rule])
-    rules = np.lexsort(keys)
-    opens_a_group = np.ones(len(rules), bool)
-    opens_a_group[1:] = np.diff(keys[:, rules]).any(axis=0)
-    starts = np.flatnonzero(opens_a_group)
-    guards, steps, group_families = np.ascontiguousarray(keys[:, rules[starts]])
-    of_family = group_families.searchsorted(np.arange(len(families.weights) + 1))
-    return Groups(rules, np.append(starts, len(rules)), steps, guards, of_family)
-
-
-def _known(graph: Graph, known: Graph | None, queries: Queries) -> Known:
-    if known is None:
-        nowhere = np.zeros(len(queries), np.int64)
-        return Known(nowhere, nowhere, np.empty(0, np.int32))
-    if len(known.entities) != len(graph.entities):
-        raise ValueError(f"Expected known facts about {len(graph.entities)} entities, got {len(known.entities)}.")
-    firsts, lasts = known.fan_spans(queries.sources, queries.relations)
-    return Known(firsts, lasts, known.targets)
-
-
-def new_scratch(graph: Graph, batch: Batch) -> Scratch:
-    """Make one thread's scratch for a batch. Only the pages that a walk reaches are ever touched."""
+def _thread_scratch(graph: Graph, batch: Batch) -> Scratch:
+    """Return this thread's scratch for a batch. It is kept with the graph, since fresh memory is slow to touch."""
     count = len(graph.entities)
-    rules = len(batch.bodies.lengths)
+    places = _SPARE_PLACES + LANES + (batch.bodies.longest + 1) * count
+    kept = graph.derived("scratch of families", threading.local)
+    if not hasattr(kept, "scratch") or len(kept.scratch.listed.rows) < places:
+        kept.scratch = _new_scratch(count, places)
+    spans = np.empty((batch.groups.prefixes.max(initial=0) + 1, 2), np.int64)
+    return kept.scratch._replace(prefixes=_Prefixes(spans, free=np.zeros(1, np.int64)))
+
+
+def _new_scratch(count: int, places: int) -> Scratch:
     return Scratch(
-        states=new_states(graph, max(batch.bodies.longest - 1, 0)),
-        arrived=_Arrived(np.empty((rules, count), np.uint32), np.empty((rules, count)), np.zeros(rules, np.int64)),
-        sums=new_states(graph, 1),
-        numbers=np.zeros(count + LANES),
+        block=new_block(count),
+        listed=new_listed(places),
+        prefixes=_Prefixes(np.empty((0, 2), np.int64), free=np.zeros(1, np.int64)),
+        of_step=new_sums(count),
+        of_group=new_sums(count),
+        of_family=new_sums(count),
+        evidence=new_sums(count),
+        entities=np.empty(count + 1, np.uint32),
+        numbers=np.empty(count + 1),
         reached=Reached(
             entities=np.empty(count + 1, np.uint32),
             scores=np.zeros(count + LANES),
@@ -185,6 +106,129 @@ def new_scratch(graph: Graph, batch: Batch) -> Scratch:
     )
 
 
+def share_blocks(
+    graph: Graph, batch: Batch, on_a_thread: Callable[[np.ndarray, Scratch], Any], done: int = 0
+) -> list[Any]:
+    """Call `on_a_thread(counter, scratch)` as `share_out` does. It counts the blocks after `done` queries."""
+    threads = min(thread_count(), max(_ENTITIES_IN_ALL_SCRATCH // len(graph.entities), _FEWEST_THREADS))
+    left = len(batch.queries.sources) - done
+    work = _WORK_A_RULE * left * len(batch.bodies.lengths) if left > LANES else 0
+    with use_threads(threads):
+        return share_out(lambda counter: on_a_thread(counter, _thread_scratch(graph, batch)), work, first=done // LANES)
+
+
+@helper
+def _list_sources(sources: np.ndarray, block: Block, sums: Sums, listed: Listed, prefixes: _Prefixes) -> None:
+    """List mass 1 on each lane's source as the empty prefix."""
+    for lane in range(block.size[0]):
+        source = sources[block.positions[lane]]
+        sums.rows[source, lane] = 1
+        mark(sums, source)
+    prefixes.spans[0, 0] = 0
+    prefixes.spans[0, 1] = collect(sums, listed, 0)
+
+
+@inlined
+def _forget_prefixes(prefixes: _Prefixes) -> None:
+    """Give up the masses of all prefixes but the empty one."""
+    for prefix in range(1, len(prefixes.spans)):
+        prefixes.spans[prefix, 0] = NONE
+    prefixes.free[0] = prefixes.spans[0, 1]
+
+
+@inlined
+def _span_of(prefixes: _Prefixes, prefix: int) -> tuple[int, int]:
+    return prefixes.spans[prefix, 0], prefixes.spans[prefix, 1]
+
+
+@inlined
+def _step_before(bodies: Bodies, m: int, depth: int) -> int:
+    return bodies.steps[m, depth - 1] if depth else NONE
+
+
+@helper
+def _walk_prefix(batch: Batch, m: int, scratch: Scratch) -> None:
+    """List the masses before the last step of rule m. What is listed already is not walked again."""
+    graph, queries, bodies = batch.graph, batch.queries, batch.bodies
+    block, listed, prefixes, sums = scratch.block, scratch.listed, scratch.prefixes, scratch.of_step
+    if prefixes.free[0] + bodies.lengths[m] * graph.edges.entity_count > len(listed.rows):
+        _forget_prefixes(prefixes)
+    for depth in range(bodies.lengths[m] - 1):
+        longer = batch.groups.prefixes[m, depth + 1]
+        if prefixes.spans[longer, 0] != NONE:
+            continue
+        span = _span_of(prefixes, batch.groups.prefixes[m, depth])
+        step = bodies.steps[m, depth]
+        free = prefixes.free[0]
+        if queries.widest != NO_LIMIT:
+            add_departures(graph.edges, queries, block, listed, span, _step_before(bodies, m, depth), step, 1.0, sums)
+            span = (free, collect(sums, listed, free))
+        send(graph, queries, block, listed, span, step, bodies.guards, bodies.step_guards[m, depth], 1.0, sums)
+        prefixes.spans[longer, 0] = free
+        prefixes.spans[longer, 1] = prefixes.free[0] = collect(sums, listed, free)
+
+
+@helper
+def _walk_group(batch: Batch, group: int, scratch: Scratch) -> None:
+    """Add gain × the mass of each rule of a group to the sums of its family."""
+    graph, queries, bodies, groups = batch.graph, batch.queries, batch.bodies, batch.groups
+    block, listed, prefixes = scratch.block, scratch.listed, scratch.prefixes
+    step = groups.last_steps[group]
+    guard = groups.last_guards[group]
+    is_single = groups.starts[group + 1] - groups.starts[group] == 1
+    for place in range(groups.starts[group], groups.starts[group + 1]):
+        m = groups.rules[place]
+        depth = bodies.lengths[m] - 1
+        gain = batch.families.gains[m]
+        if is_anywhere(step, queries.relation_count):
+            send_anywhere(graph.edges, queries, block, bodies.guards, guard, gain, scratch.of_family)
+            continue
+        _walk_prefix(batch, m, scratch)
+        span = _span_of(prefixes, groups.prefixes[m, depth])
+        if is_single and queries.widest == NO_LIMIT:  # there is nothing to add up, and nothing to cut
+            send(graph, queries, block, listed, span, step, bodies.guards, guard, gain, scratch.of_family)
+            return
+        arrived_by = _step_before(bodies, m, depth)
+        add_departures(graph.edges, queries, block, listed, span, arrived_by, step, gain, scratch.of_group)
+    span = (prefixes.free[0], collect(scratch.of_group, listed, prefixes.free[0]))
+    send(graph, queries, block, listed, span, step, bodies.guards, guard, 1.0, scratch.of_family)
+
+
+@helper
+def _add_family(weight: float, scales: np.ndarray, sums: Sums, entities: np.ndarray, evidence: Sums) -> None:
+    """Add weight × log(1 + scale × the family's sum) to the evidence, and empty the sums. `entities` is scratch."""
+    for place in range(unsigned(list_marked(sums, entities, 0))):
+        entity = entities[place]
+        logarithms = log1p(load(sums.rows, entity) * load(scales, 0))
+        store(evidence.rows, entity, load(evidence.rows, entity) + logarithms * weight)
+        store(sums.rows, entity, zeros(sums.rows))
+        mark(evidence, entity)
+
+
+@helper
+def walk_block(batch: Batch, positions: np.ndarray, number: int, scratch: Scratch) -> int:
+    """Find the evidence for the queries at positions[number × LANES:][:LANES]. Returns how many those are."""
+    block = scratch.block
+    size = min(LANES, len(positions) - number * LANES)
+    block.size[0] = size
+    for lane in range(size):
+        block.positions[lane] = positions[number * LANES + lane]
+    flag_ends(batch.queries, block, 1)
+    _list_sources(batch.queries.sources, block, scratch.of_step, scratch.listed, scratch.prefixes)
+    _forget_prefixes(scratch.prefixes)
+
+    for family in range(len(batch.families.weights)):
+        for group in range(batch.groups.of_family[family], batch.groups.of_family[family + 1]):
+            _walk_group(batch, group, scratch)
+        for lane in range(size):
+            block.factors[lane] = batch.scales[block.positions[lane], family]
+        weight = batch.families.weights[family]
+        _add_family(weight, block.factors, scratch.of_family, scratch.entities, scratch.evidence)
+    scratch.prefixes.free[0] = collect(scratch.evidence, scratch.listed, 0)
+    flag_ends(batch.queries, block, 0)
+    return size
+
+
 @inlined
 def _mark(reached: Reached, entity: int, mark: int) -> None:
     """Mark an entity, and list it if it is not listed yet."""
@@ -192,66 +236,6 @@ def _mark(reached: Reached, entity: int, mark: int) -> None:
         reached.entities[reached.size[0]] = entity
         reached.size[0] += 1
     reached.marks[entity] = mark
-
-
-@helper
-def _walk_to_last_steps(
-    graph: ValuedGraph, query: Query, bodies: Bodies, gains: np.ndarray, states: States, arrived: _Arrived
-) -> None:
-    """Walk all but the last step of each body, and note what has arrived and may go on."""
-    begin_at_source(query, states)
-    for m in bodies.order:
-        depth = bodies.lengths[m] - 1
-        walk_body(graph, query, states, bodies, m, depth)
-        step = bodies.steps[m, depth]
-        gain = gains[m]
-        size = unsigned(0)
-        for i in range(unsigned(states.sizes[depth])):
-            h = states.listed[depth, i]
-            if may_be_cut(query, depth) and is_cut(graph.edges, query, signed(h), states.steps[depth - 1], step):
-                continue
-            mass = gain * states.masses[depth, h]
-            arrived.entities[m, size] = h
-            arrived.masses[m, size] = mass
-            size += unsigned(mass > _NEGLIGIBLE)
-        arrived.sizes[m] = size
-
-
-@inlined
-def _add_up_group(groups: Groups, group: int, arrived: _Arrived, sums: States) -> None:
-    """Make the first of the `sums` hold what all the rules of a group have brought to their last step."""
-    forget_state(sums, 0)
-    size = unsigned(0)
-    for place in range(groups.starts[group], groups.starts[group + 1]):
-        m = unsigned(groups.rules[place])
-        for i in range(unsigned(arrived.sizes[m])):
-            h = arrived.entities[m, i]
-            before = sums.masses[0, h]
-            sums.masses[0, h] = before + arrived.masses[m, i]
-            sums.listed[0, size] = h
-            size += unsigned(before == 0)
-    sums.sizes[0] = size
-
-
-@inlined
-def _add_family(weight: float, scale: float, sums: States, logs: np.ndarray, reached: Reached) -> None:
-    """Add weight × log(1 + scale × the family's sum) to the evidence of each entity that has one, and empty it."""
-    count = unsigned(sums.sizes[1])
-    for i in range(count):
-        logs[i] = scale * sums.masses[1, sums.listed[1, i]]
-        sums.masses[1, sums.listed[1, i]] = 0
-    sums.sizes[1] = 0
-    for row in range((signed(count) + LANES - 1) // LANES):
-        store(logs, row, log1p(load(logs, row)))
-
-    size = unsigned(reached.size[0])
-    for i in range(count):
-        entity = sums.listed[1, i]
-        reached.evidence[entity] += weight * logs[i]
-        reached.entities[size] = entity  # as in `send`, an entity that is not new is overwritten
-        size += unsigned(reached.marks[entity] == UNLISTED)
-        reached.marks[entity] = LISTED
-    reached.size[0] = size
 
 
 @inlined
@@ -266,27 +250,31 @@ def score_of(priors: Priors, b: int, query: Query, reached: Reached, entity: int
 
 
 @helper
-def score_query(batch: Batch, b: int, query: Query, scratch: Scratch) -> None:
-    """Fill `scratch.reached` for query b. It lists each entity that does not score what its prior alone would give."""
+def read_lane(batch: Batch, lane: int, query: Query, scratch: Scratch) -> None:
+    """Fill `scratch.reached` from a lane of the latest block.
+
+    It lists each entity that does not score what its prior alone would give.
+    """
     reached = scratch.reached
     for i in range(unsigned(reached.size[0])):
         reached.marks[reached.entities[i]] = UNLISTED
         reached.evidence[reached.entities[i]] = 0
-    reached.size[0] = 0
+    size = unsigned(0)
+    for place in range(unsigned(scratch.prefixes.free[0])):
+        # An entity that only other lanes have reached is overwritten by the next one.
+        evidence = scratch.listed.rows[place, unsigned(lane)]
+        reached.entities[size] = scratch.listed.entities[place]
+        reached.scores[size] = evidence
+        size += unsigned(evidence != 0)
+    for i in range(size):
+        reached.marks[reached.entities[i]] = LISTED
+        reached.evidence[reached.entities[i]] = reached.scores[i]
+    reached.size[0] = size
     _mark(reached, query.source, LISTED)
     if hides_something(query):
         _mark(reached, query.answer, LISTED)
 
-    groups = batch.groups
-    _walk_to_last_steps(batch.graph, query, batch.bodies, batch.families.gains, scratch.states, scratch.arrived)
-    for family in range(len(batch.families.weights)):
-        for group in range(groups.of_family[family], groups.of_family[family + 1]):
-            _add_up_group(groups, group, scratch.arrived, scratch.sums)
-            if scratch.sums.sizes[0]:
-                step = groups.last_steps[group]
-                send(batch.graph, query, scratch.sums, 0, step, batch.bodies.guards, groups.last_guards[group])
-        _add_family(batch.families.weights[family], batch.scales[b, family], scratch.sums, scratch.numbers, reached)
-
+    b = scratch.block.positions[lane]
     for place in range(batch.known.firsts[b], batch.known.lasts[b]):
         _mark(reached, signed(batch.known.entities[place]), EXCLUDED)
     for i in range(unsigned(reached.size[0])):

@@ -200,6 +200,18 @@ def passes(graph: KernelGraph, query: Query, guards: Guards, guard: int, h: int,
         guard += 1
 
 
+@helper
+def looks_at_source(guards: Guards, guard: int) -> bool:
+    """Tell whether a guard compares with the query's source, so that the same edge may pass for one query only."""
+    while True:
+        check = guards.checks[guard]
+        if check.place == _AT_SOURCE or check.other_place == _AT_SOURCE:
+            return True
+        if check.ends_guard:
+            return False
+        guard += 1
+
+
 @inlined
 def only_arrival(guards: Guards, guard: int) -> int:
     """Return the one entity that a guard lets its step arrive at, if it names one; otherwise NONE."""

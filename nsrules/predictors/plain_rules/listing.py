@@ -178,12 +178,13 @@ def _path_rule(graph: Graph, relation: int, member: Member, tally: Tally, headin
     )
 
 
-def _strongest(rules: list[PlainRule], limit: int) -> list[PlainRule]:
-    """Keep the rules of the largest shares, and the first exceptions, in their order."""
-    favouring = sorted((rule for rule in rules if not rule.exception), key=lambda rule: -rule.share)
-    exceptions = [rule for rule in rules if rule.exception][: max(limit // _RULES_AN_EXCEPTION, limit - len(favouring))]
-    kept = {rule.id for rule in exceptions + favouring[: limit - len(exceptions)]}
-    return [rule for rule in rules if rule.id in kept]
+def _strongest(members: list[Member], counts: list[RuleCounts], limit: int) -> list[int]:
+    """Return the places of the rules with the largest shares and of the first exceptions, in their order."""
+    favouring = [place for place, member in enumerate(members) if member.weight >= 0]
+    favouring.sort(key=lambda place: -counts[place].share)
+    exceptions = [place for place, member in enumerate(members) if member.weight < 0]
+    exceptions = exceptions[: max(limit // _RULES_AN_EXCEPTION, limit - len(favouring))]
+    return sorted(exceptions + favouring[: limit - len(exceptions)])
 
 
 def _terms(rules: RelationRules) -> Iterable[tuple[Prior | None, float]]:
@@ -204,22 +205,25 @@ def list_relation(
 ) -> HornRules:
     """List at most `limit` rules of a relation; or for None, all of them and then its prior terms."""
     rules, counts = by_share(rules, counts)
+    members = rules.members()
     heading = heading_of(graph, relation, len(facts_of(graph, relation)))
     common: dict[str, Any] = {
         "widest": widest,
         "approximate": approximate,
         "is_whole": limit is None,
         "rule_count": len(counts),
-        "family_count": len({member.family for member in rules.members()}),
+        "family_count": len({member.family for member in members}),
     }
     listed = []
-    for member, (share, tally) in zip(rules.members(), counts, strict=True):
+    for place in range(len(members)) if limit is None else _strongest(members, counts, limit):
+        member = members[place]
+        share, tally = counts[place]
         rule = _path_rule(graph, relation, member, tally, heading)
         listed.append(
             PlainRule(**vars(rule), family=member.family + 1, gain=member.gain, share=share, term=None, **common)
         )
     if limit is not None:
-        return HornRules(_strongest(listed, limit))
+        return HornRules(listed)
     for prior, weight in _terms(rules):
         term = "itself" if prior is None else "count" if prior.feature.counts else "has"
         rule = _prior_rule(graph, relation, prior, weight, heading)

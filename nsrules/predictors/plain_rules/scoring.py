@@ -10,18 +10,17 @@ from nsrules.evaluation import Ranks
 from nsrules.graph import Graph
 from nsrules.graph.premises import Premise
 from nsrules.graph.queries import NONE, Queries
-from nsrules.graph.scores import Scores, Unreached, finite
+from nsrules.graph.scores import Scores, Unreached, finite, kept_prior
 from nsrules.graph.steps import end_features, owners_of
+from nsrules.kernels.family_batch import Batch, Families, Priors, new_batch
 from nsrules.kernels.family_ranks import Places, rank_answers
 from nsrules.kernels.family_scores import list_all
-from nsrules.kernels.family_walk import Batch, Families, Priors, new_batch
 from nsrules.kernels.masses import Targets, masses_at
 from nsrules.predictors.base import Scored
 from nsrules.predictors.plain_rules.rules import ENDS, Prior, RelationRules
 from nsrules.predictors.ranked import Ranked
 from nsrules.util.progress import Progress
 
-_PRIORS_KEPT = 2**22  # numbers; or two relations' worth
 _RANKED_AT_ONCE = 4096  # queries
 
 
@@ -142,18 +141,16 @@ def _runs(relations: np.ndarray, longest: int) -> Iterator[slice]:
 
 
 def prior_sums(graph: Graph, priors: list[Prior]) -> Unreached:
-    """Return the sum of these prior terms for every entity. The latest few are kept with the graph."""
-    kept: dict[tuple[Prior, ...], Unreached] = graph.derived("plain priors", dict)
-    unreached = kept.get(tuple(priors))
-    if unreached is None:
+    """Return the sum of these prior terms for every entity."""
+
+    def add_up() -> np.ndarray:
         values = np.zeros(len(graph.entities))
         for prior in priors:
             entities, degrees = owners_of(graph, prior.feature.step)
             values[entities] += prior.weight * prior.feature.of(degrees)
-        if len(kept) >= max(4, _PRIORS_KEPT // len(graph.entities)):
-            kept.clear()
-        unreached = kept[tuple(priors)] = Unreached(values)
-    return unreached
+        return values
+
+    return kept_prior(graph, ("plain rules", *priors), add_up)
 
 
 def _prior_at_ends(graph: Graph, queries: Queries, priors: list[Prior]) -> np.ndarray:

@@ -16,8 +16,8 @@ from nsrules.graph import Graph
 from nsrules.graph.queries import Queries
 from nsrules.graph.scores import finite
 from nsrules.kernels.ceilings import mass_ceilings
+from nsrules.kernels.family_batch import Families, Priors, new_batch
 from nsrules.kernels.family_scores import list_best
-from nsrules.kernels.family_walk import Families, Priors, new_batch
 from nsrules.predictors.plain_rules.scoring import Scoring, prior_sums
 from nsrules.predictors.tails import RunningBest, Tails, Wanted
 from nsrules.util.progress import Progress

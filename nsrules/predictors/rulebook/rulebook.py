@@ -11,7 +11,7 @@ from nsrules.graph import Graph
 from nsrules.graph.paths import Paths, operator_columns
 from nsrules.graph.profiles import hidden_features, prior_scores
 from nsrules.graph.queries import NONE, Queries
-from nsrules.graph.scores import Scores, Unreached
+from nsrules.graph.scores import Scores, Unreached, kept_prior
 from nsrules.graph.steps import Feature
 from nsrules.kernels.walker import Walker
 from nsrules.predictors.base import Origin, Predictor, Replay, Size
@@ -27,8 +27,6 @@ from nsrules.rules.clauses import Clause
 from nsrules.rules.listing import HornRules
 from nsrules.util.display import Result
 from nsrules.util.progress import Progress
-
-_PRIORS_KEPT = 2**22  # the most numbers that a graph's cache of priors holds, or else two relations' worth
 
 
 class RuleArrays(NamedTuple):
@@ -123,15 +121,7 @@ class Rulebook(Predictor):
     def unreached(self, graph: Graph, relation: int) -> Unreached:
         """Return a query relation's prior for every entity, without the term for the asked entity itself."""
         prior = self.section(relation).prior
-        cache: dict[tuple, Unreached] = graph.derived("priors", dict)
-        key = tuple(prior.items())
-        found = cache.get(key)
-        if found is None:
-            if len(cache) >= max(2, _PRIORS_KEPT // len(graph.entities)):
-                cache.clear()
-            found = Unreached(prior_scores(graph, prior))
-            cache[key] = found
-        return found
+        return kept_prior(graph, ("rulebook", *prior.items()), lambda: prior_scores(graph, prior))
 
     def score(self, graph: Graph, queries: Queries) -> Iterator[Scores]:
         relations, places = np.unique(queries.relations, return_inverse=True)

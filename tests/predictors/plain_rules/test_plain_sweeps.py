@@ -9,7 +9,7 @@ from plain_helpers import document_of, family, forward, model_of, random_documen
 
 from nsrules import Graph, InputError, Queries
 from nsrules.evaluation import Scorer
-from nsrules.kernels import family_scores
+from nsrules.kernels import family_scores, family_walk
 from nsrules.kernels.ceilings import mass_ceilings
 from nsrules.kernels.masses import Targets, masses_at
 from nsrules.predictors.base import Predictor
@@ -34,6 +34,7 @@ def drawn(request, monkeypatch):
     monkeypatch.setattr(sweep, "_LINKED_STEPS_TO_FLOOD", 2)
     monkeypatch.setattr(paths, "_MOST_QUERIES", 7)
     monkeypatch.setattr(family_scores, "_LISTED_AT_ONCE", 40)
+    monkeypatch.setattr(family_walk, "_SPARE_PLACES", 0)
     seed, widest = request.param
     facts = tied_facts(seed)
     document = random_document(seed, facts, widest)
@@ -151,6 +152,6 @@ def test_gains_at_the_ends_of_the_range_are_safe():
     tiny = rules_with(5e-324)
     graph = tiny.data.graph
     queries = Queries.ask(np.arange(len(graph.entities)), 0, 0)
-    assert not tiny.predictor.ranks(graph, graph, queries).reached.any()
+    assert tiny.predictor.rank_answers(graph, graph, queries).evidence == pytest.approx(0, abs=1e-300)
     with np.errstate(all="ignore"), pytest.raises(InputError, match="not a finite number"):
         rules_with(1.7e308).predictor.ranks(graph, graph, queries)
