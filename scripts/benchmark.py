@@ -4,6 +4,7 @@ python scripts/benchmark.py performance
 python scripts/benchmark.py gpu
 python scripts/benchmark.py speed wn18rr --length 3
 python scripts/benchmark.py quality configs/drum.yaml family umls kinship
+python scripts/benchmark.py quality configs/plain-rules.yaml countries-s3 --side tail --candidates regions.list
 python scripts/benchmark.py commands MODEL
 python scripts/benchmark.py apply MODEL --rules 40000
 python scripts/benchmark.py calibration MODEL
@@ -13,6 +14,7 @@ import argparse
 import json
 import logging
 import random
+import re
 import sys
 import tempfile
 import time
@@ -23,16 +25,30 @@ from bench import card, performance
 from bench.measuring import in_own_process, public_set
 
 import nsrules
-from nsrules.evaluation import Metrics, evaluate
+from nsrules.data.candidate_lists import allowed_answers
+from nsrules.evaluation import SIDES, Metrics, Protocol, evaluate
+
+
+def _candidates(model: nsrules.Model, data: Path, options: argparse.Namespace) -> Path | list[str] | None:
+    if options.candidates:
+        return data / options.candidates
+    if options.candidates_matching:
+        return [name for name in model.contents.data.entities.names if re.search(options.candidates_matching, name)]
+    return None
 
 
 def _measure(model: nsrules.Model, data: Path, options: argparse.Namespace) -> Metrics:
+    candidates = _candidates(model, data, options)
     if options.sample:
         own = model.contents.data
         facts = getattr(own, options.split)
-        return evaluate(model.contents.predictor, own.train_graph, own.known, facts, options.sample)
+        allowed = allowed_answers(candidates, own)
+        protocol = Protocol(options.side, None if allowed is None else allowed.entities)
+        return evaluate(model.contents.predictor, own.train_graph, own.known, facts, options.sample, protocol=protocol)
     unseen = data.with_name(f"{data.name}_ind")
-    return model.evaluate(options.split, data=unseen if unseen.exists() else None)
+    return model.evaluate(
+        options.split, data=unseen if unseen.exists() else None, candidates=candidates, side=options.side
+    )
 
 
 def _method_figures(model: nsrules.Model) -> dict[str, Any]:
@@ -66,7 +82,9 @@ def one_run(data: Path, seed: int, options: argparse.Namespace) -> dict[str, Any
         "graph": data.name,
         "method": model.method,
         "seed": seed,
+        "protocol": metrics.protocol,
         "mrr": round(metrics.mrr, 4),
+        **{f"hits@{k}": round(share, 4) for k, share in metrics.hits.items()},
         "seconds": round(model.record["seconds"], 1),
         "length": model.settings["length"],
         **_method_figures(model),
@@ -162,6 +180,10 @@ def main() -> None:
     ranking.add_argument("--length", type=int)
     ranking.add_argument("--set", nargs="+", default=[], metavar="NAME=VALUE", help="further settings")
     ranking.add_argument("--split", choices=["valid", "test"], default="test")
+    ranking.add_argument("--side", choices=SIDES, default="both", help="the end of each fact to rank")
+    limits = ranking.add_mutually_exclusive_group()
+    limits.add_argument("--candidates", metavar="FILE", help="the only answers; the path starts at the graph's folder")
+    limits.add_argument("--candidates-matching", metavar="REGEX", help="or those entities whose names match")
     ranking.add_argument("--sample", type=int, metavar="FACTS", help="rank so many of the graph's own split, not all")
     ranking.add_argument("--save", metavar="FOLDER", help="keep the models")
     ranking.set_defaults(run=quality)

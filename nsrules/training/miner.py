@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nsrules.graph.queries import NONE
-from nsrules.kernels.clauses import BODY, CONSTANT, END, HEAD, LENGTH, SELF
+from nsrules.kernels.clauses import BODY, CONSTANT, END, HEAD, LENGTH, SELF, count_clauses
 from nsrules.kernels.sampling import sample_paths
 from nsrules.kernels.seen import Seen
 from nsrules.predictors.mined import PESSIMISM, MinedRules
@@ -92,6 +92,7 @@ class Miner:
 
     def __init__(self, data: TrainingData, plan: Plan) -> None:
         self.graph = data.graph.stated  # it holds the heads, and `walkable` keeps excluded relations out of bodies
+        self.negatives = data.negatives
         self.plan = plan
         self.rng = np.random.default_rng(plan.seed)
         self.walkable = data.walkable(plan.head_only)
@@ -122,14 +123,20 @@ class Miner:
         is_supported = counts.correct >= plan.min_support
         is_confident = counts.correct >= _LEAST_CONFIDENCE * counts.predictions
         kept = is_supported & is_confident
-        self.found.append(
-            _CountedRules(new[kept], counts.predictions[kept], counts.correct[kept], counts.sampled[kept])
-        )
+        predictions = counts.predictions[kept] + self._negatives_derived(new[kept])
+        self.found.append(_CountedRules(new[kept], predictions, counts.correct[kept], counts.sampled[kept]))
 
         saturation = 1 - len(new) / max(len(sampled), 1)
         self._update_kinds(kind, saturation)
         work = sampling_work + int(counts.work.sum()) + costs.MINER_WORK_A_RULE * len(sampled)
         kind.sample_size = _next_sample_size(kind.sample_size, saturation, work)
+
+    def _negatives_derived(self, rows: np.ndarray) -> np.ndarray:
+        """[M] Count the known negatives that each rule derives. Each weighs as one more wrong prediction."""
+        if not self.negatives.fact_count:
+            return np.zeros(len(rows), np.int64)
+        budget = costs.MINER_WORK_A_COUNT  # the same as for the other counts, and so is any sample
+        return count_clauses(self.graph, rows, self.plan.identity, budget, heads=self.negatives).correct
 
     def _update_kinds(self, kind: _PathKind, saturation: float) -> None:
         """Start on longer paths once this `kind` gives little that is new, and drop it once it gives nothing."""

@@ -49,18 +49,24 @@ class _Options(NamedTuple):
 
 
 def count_clauses(
-    graph: Graph, rows: np.ndarray, identity: bool = True, budget: int = 2**60, pca: bool = False
+    graph: Graph,
+    rows: np.ndarray,
+    identity: bool = True,
+    budget: int = 2**60,
+    pca: bool = False,
+    heads: Graph | None = None,
 ) -> Counts:
     """Count the clauses [M, BODY + L], under object `identity` or without it.
 
     The counts are exact, unless a clause takes more than `budget` edges: then they are those of a sample. With `pca`,
-    what the partial completeness assumption needs is counted too.
+    what the partial completeness assumption needs is counted too. A prediction is correct if `heads` holds it, which
+    by default are the stated facts.
     """
     rows = np.ascontiguousarray(rows, np.int32)
     check_rows(rows, len(graph.entities), len(graph.relations), linked=True)
     layout = kernel_graph(graph)
     owners = owners_of(graph)
-    options = _Options(bool(identity), bool(pca), int(budget), kernel_graph(graph.stated))
+    options = _Options(bool(identity), bool(pca), int(budget), kernel_graph(heads or graph.stated))
     records = np.zeros(len(rows), _COUNTS)
 
     def on_a_thread(counter: np.ndarray) -> None:
