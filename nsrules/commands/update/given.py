@@ -57,6 +57,9 @@ def read_given(source: Any, own: Dataset, reading: Mapping[str, Any]) -> Given:
         return Given()
     data = load_changes(source, own, **reading)
     relations = own.relations.encode(_as_names(data.relations.names, own.relations, {}))
+    is_edge_list = bool(data.columns) and "relation" not in data.columns.values()
+    if is_edge_list and len(own.relations) == len(data.relations) == 1:  # it is named after its file
+        relations[:] = 0
     facts = np.concatenate([getattr(data, split) for split in SPLITS])
     sizes = np.bincount(facts[:, 1], minlength=len(relations))
     unknown = {data.relations[relation]: int(sizes[relation]) for relation in np.flatnonzero(relations < 0)}
