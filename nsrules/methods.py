@@ -78,7 +78,7 @@ METHODS = {
     "plain-rules": Method(
         "nsrules.predictors.plain_rules.predictor:PlainRules",
         "nsrules.training.plain_rules:fit",
-        ("rules", "tests", "fitted_facts", *_SIGNED_DRUM),
+        ("rules", "tests", "with_rule", "without_rule", "fitted_facts", *_SIGNED_DRUM),
         devices=("cpu", "cuda"),
         distributed=True,
     ),

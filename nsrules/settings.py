@@ -153,6 +153,8 @@ class Settings:
     tests: int | None = _setting(
         whole(0, 2), "the most tests in a plain rule, such as salary(X) ≥ 90,000; 0: paths alone"
     )
+    with_rule: tuple[str, ...] = _setting(_several(str), "also try this rule; may be repeated", default=())
+    without_rule: tuple[str, ...] = _setting(_several(str), "keep this rule out; may be repeated", default=())
     fitted_facts: tuple[int, ...] | None = _setting(
         _several(whole(0)), "facts that a relation's plain rules are fitted to: one number, or one for each relation"
     )

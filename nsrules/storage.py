@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import safetensors.numpy
+import yaml
 
 from nsrules.data import load_data
 from nsrules.data.dataset import SPLITS, Dataset
@@ -19,6 +20,8 @@ from nsrules.methods import METHODS
 from nsrules.predictors.arrays import WEIGHTS
 from nsrules.predictors.base import Predictor
 from nsrules.predictors.mined import CONSTANTS, MinedRules
+from nsrules.predictors.plain_rules.file import RULES_FILE
+from nsrules.predictors.rulebook.file import RULEBOOK
 from nsrules.rules.rule_file import read_ranking_rules
 from nsrules.util.files import PathLike, atomic_folder, explaining_write_errors, is_vacant, unused_name, writable_folder
 from nsrules.util.progress import log
@@ -50,6 +53,7 @@ class Contents:
     loaded: bool = False  # it was read from a model folder, and does not come straight from a run
     # The files that a person may edit, as they were when it was read. Saving it over just these loses nothing.
     as_read: Mapping[str, bytes] = field(default_factory=dict)
+    new_decisions: frozenset[str] = frozenset()  # the rules that have entered or left its settings since it was read
 
 
 def _json(value: Any, indent: int | None = 1) -> bytes:
@@ -89,14 +93,15 @@ def _recorded_checksums(manifest: Manifest | None) -> dict[str, str]:
     return {name: checksum for name, checksum in checksums.items() if Path(name).name == name}
 
 
-def _editable_names() -> set[str]:
-    """Return the names of the files that a person may edit, in a model of any method."""
-    return {name for method in METHODS.values() for name in method.predictor().editable_files}
+def _editable_names(manifest: Manifest) -> tuple[str, ...]:
+    """Return the names of the rules' files that a person may edit, in a model with this manifest."""
+    method = METHODS.get(manifest.get("settings", {}).get("method"))
+    return method.predictor().editable_files if method else (RULES_FILE, RULEBOOK)
 
 
 def _model_file_names(manifest: Manifest | None) -> set[str]:
     """Return the names of the files that saving replaces or removes, in a folder with this manifest."""
-    return {SETTINGS, _NAMES, _FACTS, WEIGHTS, CONSTANTS, *_editable_names(), *_recorded_checksums(manifest)}
+    return {SETTINGS, _NAMES, _FACTS, WEIGHTS, CONSTANTS, RULES_FILE, RULEBOOK, *_recorded_checksums(manifest)}
 
 
 def _files(contents: Contents) -> dict[str, bytes]:
@@ -130,8 +135,25 @@ def _files(contents: Contents) -> dict[str, bytes]:
     files[MANIFEST] = _json(manifest)
     # A person's version of the settings travels with the model. It fails the checksum, so it stays protected.
     if SETTINGS in contents.as_read:
-        files[SETTINGS] = contents.as_read[SETTINGS]
+        files[SETTINGS] = _with_decisions(contents.as_read[SETTINGS], contents)
     return files
+
+
+def _with_decisions(edited: bytes, contents: Contents) -> bytes:
+    """Bring a person's version of the settings up to date with the rules that updates have added and removed."""
+    if not contents.new_decisions:
+        return edited
+    try:
+        settings = dict(yaml.load(edited, yaml.BaseLoader))  # as a config is read
+    except (yaml.YAMLError, TypeError, ValueError):  # no run can be started from it anyway
+        return edited
+    for name in ("with_rule", "without_rule"):
+        own = settings.pop(name, None) or []
+        kept = [text for text in ([own] if isinstance(own, str) else own) if text not in contents.new_decisions]
+        decided = [text for text in contents.settings.get(name, ()) if text in contents.new_decisions]
+        if kept or decided:
+            settings[name] = kept + decided
+    return _json(settings)
 
 
 def _personal_files(folder: Path, manifest: Manifest, written: Mapping[str, bytes]) -> dict[str, bytes]:
@@ -142,7 +164,7 @@ def _personal_files(folder: Path, manifest: Manifest, written: Mapping[str, byte
         if not (folder / name).exists():
             continue
         content = (folder / name).read_bytes()
-        saved_with_edits = manifest.get("edited") and name in _editable_names()
+        saved_with_edits = manifest.get("edited") and name in _editable_names(manifest)
         if saved_with_edits or _checksum(content) != recorded.get(name):
             personal[name] = content
     return personal

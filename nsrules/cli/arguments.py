@@ -80,6 +80,7 @@ def _rules(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--facts", action="store_true", help="for prolog, sparql or cypher: print the graph, not the rules"
     )
+    parser.add_argument("--ids", action="store_true", help="in text, show the ids that `update --remove-rule` takes")
     parser.add_argument("--patterns", action="store_true", help="show the rulebook's full patterns")
 
 
@@ -259,7 +260,7 @@ def _flag_options(setting: str) -> dict[str, Any]:
     options: dict[str, Any] = {"help": metadata["meaning"]}
     if metadata["parse"] is switch:
         options.update(nargs="?", const="true", metavar="true|false")
-    elif setting in ("relation", "exclude", "head_only"):
+    elif setting in ("relation", "exclude", "head_only", "with_rule", "without_rule"):
         options.update(action="append")
     elif setting == "extra_fact":
         options.update(action="append", nargs=3, metavar=("HEAD", "RELATION", "TAIL"))

@@ -100,15 +100,15 @@ def rules(options: Namespace) -> None:
     elif as_json:
         show_each(chain.from_iterable(model.rules_by_relation(options.relation, top)), as_json)
     else:
-        _print_rules(model, options.relation, options.top or _RULES_IN_TEXT)
+        _print_rules(model, options.relation, options.top or _RULES_IN_TEXT, options.ids)
 
 
-def _print_rules(model: Model, relations: list[str] | None, top: Top) -> None:
+def _print_rules(model: Model, relations: list[str] | None, top: Top, ids: bool) -> None:
     """Print a table for each relation that has rules, name those asked for that have none, and give the legend."""
     names = model.contents.data.relations
     listed = set()
     for relation_rules in model.rules_by_relation(relations, top):
-        print_text(f"{relation_rules}\n")
+        print_text(f"{relation_rules.text(ids=ids)}\n")
         listed.add(names.find(relation_rules[0].relation))
 
     asked = dict.fromkeys(names.find(relation) for relation in relations or [])

@@ -62,24 +62,25 @@ class HornRule(Result):
         return f"~{self.support:,}" if self.sampled else f"{self.support:,}"
 
     @staticmethod
-    def text_of(rules: list["HornRule"], examples: bool) -> str:
+    def text_of(rules: list["HornRule"], examples: bool, ids: bool) -> str:
         """Print the rules of one relation, which are all of this class."""
         rows = []
         for rule in rules:
-            rows.append([f"{rule.weight:+.3f}", rule.support_text, percent(rule.confidence), rule.shown.rule])
+            figures = [f"{rule.weight:+.3f}", rule.support_text, percent(rule.confidence)]
+            rows.append([rule.id, *figures, rule.shown.rule])
             if examples and rule.shown.example:
-                rows.append(["", "", "", f"  {rule.shown.example}"])
+                rows.append(["", "", "", "", f"  {rule.shown.example}"])
         heading = rules[0].shown.heading
-        return heading + "\n" + table(["weight", "support", "confidence", "rule"], rows, ">>><", indent="  ")
+        return heading + "\n" + rule_table(["weight", "support", "confidence", "rule"], rows, ids)
 
 
 class HornRules(Results[HornRule]):
     """A list of rules, in which those of one relation stand together."""
 
-    def text(self, examples: bool = True) -> str:
-        """Print a table for each relation. With `examples`, a line under each rule gives one."""
+    def text(self, examples: bool = True, ids: bool = False) -> str:
+        """Print a table for each relation. With `examples`, a line under each rule gives one. `ids` adds those."""
         groups = [list(rules) for _, rules in groupby(self, lambda rule: rule.relation)]
-        return "\n\n".join(rules[0].text_of(rules, examples) for rules in groups)
+        return "\n\n".join(rules[0].text_of(rules, examples, ids) for rules in groups)
 
     def __str__(self) -> str:
         return self.text()
@@ -96,6 +97,15 @@ class HornRules(Results[HornRule]):
             exceptions = exceptions[: max(limit // 3, limit - len(rules))]
             rules = rules[: limit - len(exceptions)]
         return HornRules(rules + exceptions)
+
+
+def rule_table(header: list[str], rows: list[list[str]], ids: bool) -> str:
+    """Set figures and a last column of text. Each row begins with an id, which is shown only with `ids`."""
+    if ids:
+        header = ["id", *header]
+    else:
+        rows = [row[1:] for row in rows]
+    return table(header, rows, ">" * (len(header) - 1) + "<", indent="  ")
 
 
 def percent(share: float) -> str:

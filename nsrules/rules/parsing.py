@@ -80,7 +80,7 @@ class ParsedRule(NamedTuple):
         return Clause(operator(self.head), tuple(map(operator, self.body)), entity(self.constant), entity(self.end))
 
 
-class _Spellings:
+class WrittenNames:
     """The ways in which the names of one kind may be written."""
 
     def __init__(self, names: Names) -> None:
@@ -120,6 +120,13 @@ class _Spellings:
             raise InputError(f"the label {text!r} belongs to more than one {self.names.kind}; use a name: {choices}")
         return meanings[0] if meanings else text.strip()
 
+    def unquoted(self, text: str) -> str:
+        """Take off the quotes in which a constant of one capital letter is printed."""
+        quoted = re.fullmatch(r'\s*"(\w)"\s*', text)
+        if quoted and not self.meanings(text):
+            return quoted[1]
+        return text
+
 
 class _WrittenAtom(NamedTuple):
     """One way to divide the text of an atom."""
@@ -140,8 +147,8 @@ class RuleParser:
     """Reads rules about one graph. Keep one for many rules, since it indexes the labels when it first needs them."""
 
     def __init__(self, entities: Names, relations: Names) -> None:
-        self._entities = _Spellings(entities)
-        self._relations = _Spellings(relations)
+        self._entities = WrittenNames(entities)
+        self._relations = WrittenNames(relations)
         self.linked = linked_name(relations)
         self._known_atom = lru_cache(_ATOMS_REMEMBERED)(self._read_known_atom)  # a file repeats the same atoms
 
@@ -210,19 +217,14 @@ class RuleParser:
         return all(self._is_known_term(term) or _is_balanced(term) for term in written.arguments)
 
     def _is_known_term(self, text: str) -> bool:
-        return _is_variable(text) or text.strip() == ITSELF or bool(self._entities.meanings(self._unquoted(text)))
-
-    def _unquoted(self, text: str) -> str:
-        """Take off the quotes in which a constant of one capital letter is printed."""
-        quoted = re.fullmatch(r'\s*"(\w)"\s*', text)
-        if quoted and not self._entities.meanings(text):
-            return quoted[1]
-        return text
+        return (
+            is_variable(text) or text.strip() == ITSELF or bool(self._entities.meanings(self._entities.unquoted(text)))
+        )
 
     def _term(self, text: str) -> Term:
-        if _is_variable(text):
+        if is_variable(text):
             return Term(text.strip(), is_variable=True)
-        return Term(self._entities.name(self._unquoted(text)), is_variable=False)
+        return Term(self._entities.name(self._entities.unquoted(text)), is_variable=False)
 
     def _atom(self, written: _WrittenAtom) -> NamedAtom:
         head, tail = map(self._term, written.arguments)
@@ -234,7 +236,8 @@ class RuleParser:
         return NamedAtom(self._relations.name(written.relation), head, tail)
 
 
-def _is_variable(text: str) -> bool:
+def is_variable(text: str) -> bool:
+    """Tell whether an argument is a variable, which is one capital letter."""
     letter = text.strip()
     return len(letter) == 1 and "A" <= letter <= "Z"
 
@@ -263,7 +266,7 @@ def _argument_pairs(text: str) -> list[tuple[str, str]]:
     for first, _, second in (text.partition(","), text.rpartition(",")):
         if first.strip() and second.strip():
             pairs.append((first, second.removeprefix(" ")))
-    with_variable = [pair for pair in pairs if any(map(_is_variable, pair))]
+    with_variable = [pair for pair in pairs if any(map(is_variable, pair))]
     return with_variable or pairs
 
 

@@ -21,7 +21,7 @@ from nsrules.util.progress import Progress, log
 
 # Lines that only a printed listing has: a relation's heading, the header of its table, and an example.
 _HEADING_OR_EXAMPLE = re.compile(r".* \([\d,]+ facts?\)(?:, approximately)?|[\w ]+  rule|e\.g\. .*")
-_PRIOR_TERM = re.compile(r"[-+][\d.e+-]+  (?:if|×) .*(?:, _\)|\(_, [XY]\))\)?")
+_PRIOR_TERM = re.compile(r"(?:[0-9a-f]{10} +)?[-+][\d.e+-]+  (?:if|×) .*(?:, _\)|\(_, [XY]\))\)?")
 _TABLE_ROW = re.compile(r"[-+~<]?[\d.,]+%? {2,}")
 # In such a listing, a rule is a line with an arrow after an atom, or one that ends in an atom with a variable.
 _RULE = re.compile(rf"\)\s*(?:{ARROWS})|(?:\([A-Z],.+|\(.+, ?[A-Z])\)$")

@@ -20,7 +20,9 @@ from nsrules.predictors.rulebook.rulebook import Rulebook
 from nsrules.settings import Settings, given_or
 from nsrules.training import clock as clocks
 from nsrules.training import costs
-from nsrules.training.batches import is_worth_asking, thinned
+from nsrules.training.asking import hidden_queries
+from nsrules.training.batches import thinned
+from nsrules.training.decisions import decided_sections, read_decisions, report_left_out
 from nsrules.training.fitted import Fitted
 from nsrules.training.rehearsal import rehearsing
 from nsrules.training.signed_drum import search
@@ -65,16 +67,6 @@ class _Done(NamedTuple):
     fit: Fit
 
 
-def _hidden(data: TrainingData, graph: Graph, facts: np.ndarray, rng: np.random.Generator) -> Asked:
-    """Ask for both ends of training facts and negatives, as signed DRUM's training does."""
-    queries = data.hiding.apply(graph, Queries.from_facts(graph, facts), rng)
-    is_asked = is_worth_asking(graph, queries)
-    # Where most entities have this one fact, it is their values that are asked about.
-    if graph.attributes and 2 * np.count_nonzero(is_asked) < len(queries):
-        return Asked(graph, data.graph.stated, queries, data.negatives)
-    return Asked(graph, data.graph.stated, queries[is_asked], data.negatives)
-
-
 def _fit_relation(data: TrainingData, teacher: Rulebook, plan: Plan, relation: int, allowed: int) -> Fit:
     """Fit one relation's ladder to at most `allowed` facts. The result does not depend on the other relations."""
     if allowed == 0:
@@ -94,7 +86,9 @@ def _fit_relation(data: TrainingData, teacher: Rulebook, plan: Plan, relation: i
         held_out = Asked(data.graph, data.dataset.known, queries, data.negatives)
     elif held_back >= _FEWEST_HELD_BACK:
         held_back = min(held_back, most_held_out)
-        held_out = _hidden(data, data.graph, np.concatenate([facts[:held_back], negatives[:false_held_back]]), rng)
+        held_out = hidden_queries(
+            data, data.graph, np.concatenate([facts[:held_back], negatives[:false_held_back]]), rng
+        )
         facts = facts[held_back:]
     else:
         false_held_back = 0
@@ -103,7 +97,7 @@ def _fit_relation(data: TrainingData, teacher: Rulebook, plan: Plan, relation: i
     triples = facts[:allowed]
     if len(negatives):
         triples = rng.permutation(np.concatenate([triples, negatives[false_held_back:][:allowed]]))
-    training = [_hidden(data, graph, triples, rng) for graph in graphs]
+    training = [hidden_queries(data, graph, triples, rng) for graph in graphs]
     scope = Scope(plan.rules, plan.tests, effort=min(1, allowed / _FULL_EFFORT_FACTS))
     ladder = climb_down(teacher, relation, training, held_out, scope, rng)
     return Fit(ladder, fact_count + len(negatives), is_validated=len(valid) > 0)
@@ -258,6 +252,7 @@ def fit(task: Task, settings: Settings) -> Fitted[PlainRules]:
     """Search with signed DRUM in a share of the time, and fit plain rules in the rest."""
     data = task.data
     relations = _relations_with_facts(data)
+    unwanted, offered = read_decisions(data, settings)
     with rehearsing() as rehearsal:
         budget = search.time_budget(task, settings, costs.SECONDS_A_FITTED_RELATION * len(relations))
         fixed = _fixed_allowances(settings, relations, budget)
@@ -277,6 +272,9 @@ def fit(task: Task, settings: Settings) -> Fitted[PlainRules]:
     _warn_of_unfitted(done)
 
     chosen = choose_rules({relation: result.fit for relation, result in done.items()})
+    if unwanted or offered:
+        chosen |= decided_sections(data, PlainRules(chosen, teacher.widest), unwanted, offered, plan.seed)
+        report_left_out(data.graph, chosen, offered)
     predictor = PlainRules.counted(chosen, teacher.widest, data.dataset.graph)
     rule_count = sum(len(rules.members()) for rules in chosen.values())
     log.info("Kept %s for %s", counted(rule_count, "rule"), counted(len(chosen), "relation"))

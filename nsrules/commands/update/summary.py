@@ -1,6 +1,7 @@
 """What an update did."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from nsrules.util.display import Result, abridged, counted, printable, table
 
@@ -43,6 +44,15 @@ class Validated(Result):
         if not rows:
             return f"{line}. No validation fact has a relation that was refitted."
         return f"{line}\n" + table(["was", "is", "queries", "relation"], rows, ">>><", indent="  ")
+
+
+class RuleChanges(NamedTuple):
+    """What became of the rules that were named."""
+
+    removed: list[ChangedRule]
+    added: list[ChangedRule]
+    without_weight: list[ChangedRule]
+    validated: Validated | None
 
 
 @dataclass(frozen=True, repr=False)

@@ -14,7 +14,7 @@ from nsrules.commands.calibration import without_fits
 from nsrules.commands.update.facts import FactChanges, change_facts
 from nsrules.commands.update.given import read_given
 from nsrules.commands.update.stale import outdated_fits
-from nsrules.commands.update.summary import MOST_NAMED, Update
+from nsrules.commands.update.summary import MOST_NAMED, RuleChanges, Update
 from nsrules.data import Dataset, load_data
 from nsrules.data.dataset import SPLITS
 from nsrules.errors import InputError
@@ -119,6 +119,11 @@ def update(contents: Contents, request: Request) -> tuple[Contents, Update]:
     new_entities = [name for name in data.entities.names if name not in old.entities.ids]
     _warn_of_lookalikes(new_entities, old)
     contents = _on_new_data(contents, data, changes, bool(attributes_changed))
+    rules = RuleChanges([], [], [], validated=None)
+    if request.remove_rules or request.add_rules:
+        from nsrules.commands.update.rules import change_rules  # imports Numba, which changing facts does not need
+
+        contents, rules = change_rules(contents, request.remove_rules, request.add_rules)
 
     summary = Update(
         facts=data.graph.stated.fact_count,
@@ -136,10 +141,10 @@ def update(contents: Contents, request: Request) -> tuple[Contents, Update]:
         new_entities=new_entities[:MOST_NAMED],
         attributes_changed=attributes_changed,
         labels_changed=_changed_labels(old, data),
-        rules_removed=[],
-        rules_added=[],
-        rules_without_weight=[],
-        valid_mrr=None,
+        rules_removed=rules.removed,
+        rules_added=rules.added,
+        rules_without_weight=rules.without_weight,
+        valid_mrr=rules.validated,
     )
     entry = {**summary.to_dict(), "data_sha256": _fingerprint(data)}
     record = {**contents.record, UPDATES: [*contents.record.get(UPDATES, []), entry]}

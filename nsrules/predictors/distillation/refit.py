@@ -1,6 +1,6 @@
 """Fitting one relation's weights again after a person has added or removed rules."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from nsrules.predictors.distillation.family_fit import FamilyFit
 from nsrules.predictors.distillation.ladder import LEAST_PRIOR_WORTH, MOST_PRIORS, Asked, examples_of
 from nsrules.predictors.distillation.pool import make_pool, walk_premises
 from nsrules.predictors.distillation.writing import resumed, written
-from nsrules.predictors.plain_rules.rules import ENDS, RelationRules
+from nsrules.predictors.plain_rules.rules import ENDS, Prior, RelationRules
 
 _STEPS = 100  # of Adam, before and after each added rule has settled in a family
 _LEAST_WORTH = 1.0  # nats over all the queries, which an added rule must save
@@ -34,11 +34,13 @@ def refit(
     training: Asked,
     widest: int | None,
     rng: np.random.Generator,
+    is_barred: Callable[[Prior], bool] = lambda _: False,
 ) -> RelationRules:
     """Fit the numbers of `rules` again, from their present values and with some premises `added`.
 
     `added` says of each new premise whether it is an exception. One that earns no weight is not in the result, while
-    all the other rules stay. `teacher` gives the part of the target that is not the true answer.
+    all the other rules stay. `teacher` gives the part of the target that is not the true answer. A prior term
+    that `is_barred` is not brought in.
     """
     graph = training.graph
     parts = examples_of(teacher, training, rng)
@@ -47,6 +49,7 @@ def refit(
     features = []
     for end, asked in zip(ENDS, (relation, graph.inverse(relation)), strict=True):
         listed = [prior.feature for prior in rules.priors_of(end)] + own_features(graph, asked)
+        listed = [feature for feature in listed if not is_barred(Prior(end, feature, weight=0.0))]
         features.append(list(dict.fromkeys(listed))[:FEATURES])
     walked = walk_premises(parts, premises, widest)
     pool, terms = make_pool(parts, premises, walked, (features[0], features[1]), len(training.queries))

@@ -24,9 +24,10 @@ from nsrules.rules.listing import (
     percent,
     reach_of_exception,
     rule_id,
+    rule_table,
 )
 from nsrules.rules.premise_text import findings, findings_text, path_atoms, premise_text, variable_names
-from nsrules.util.display import counted, table
+from nsrules.util.display import counted
 
 LEGEND = """\
 family      rules that say much the same: they share one weight, and count once
@@ -50,20 +51,20 @@ class PlainRule(HornRule):
     is_whole: bool = field(repr=False)  # whether all of the relation's rules were asked for
 
     @staticmethod
-    def text_of(rules: list["PlainRule"], examples: bool) -> str:  # type: ignore[override]
+    def text_of(rules: list["PlainRule"], examples: bool, ids: bool) -> str:  # type: ignore[override]
         """Print one relation's rules. If they are all there, their numbers and the prior terms are printed too."""
         paths = [rule for rule in rules if rule.kind == "path"]
         priors = [rule for rule in rules if rule.kind == "prior"]
         lines = [rules[0].shown.heading + (", approximately" if rules[0].approximate else "")]
         if paths:
-            lines.append(_rule_table(paths, examples, with_numbers=rules[0].is_whole))
+            lines.append(_path_table(paths, examples, ids, with_numbers=rules[0].is_whole))
         elif not rules[0].rule_count:
             lines.append("  no rule")
         if 0 < len(paths) < rules[0].rule_count:
             lines.append(_left_out(paths, rules[0].rule_count, rules[0].family_count))
         if priors:
-            rows = ([f"{rule.weight:+.3g}", rule.shown.rule] for rule in priors)
-            lines.append(table(["weight", "prior term"], rows, "><", indent="  "))
+            rows = [[rule.id, f"{rule.weight:+.3g}", rule.shown.rule] for rule in priors]
+            lines.append(rule_table(["weight", "prior term"], rows, ids))
         return "\n".join(lines)
 
 
@@ -78,18 +79,19 @@ def _left_out(shown: list[PlainRule], rule_count: int, family_count: int) -> str
     return line
 
 
-def _rule_table(rules: list[PlainRule], examples: bool, with_numbers: bool) -> str:
+def _path_table(rules: list[PlainRule], examples: bool, ids: bool, with_numbers: bool) -> str:
     header = ["family", "weight", "gain"] if with_numbers else ["family"]
     rows = []
     for _, members in groupby(rules, lambda rule: rule.family):
         for place, rule in enumerate(members):
             of_family = [str(rule.family), f"{rule.weight:+.3g}"] if place == 0 else ["", ""]
             numbers = [*of_family, f"{rule.gain:.4g}"][: len(header)]
-            rows.append([*numbers, percent(rule.share), rule.support_text, percent(rule.confidence), rule.shown.rule])
+            figures = [*numbers, percent(rule.share), rule.support_text, percent(rule.confidence)]
+            rows.append([rule.id, *figures, rule.shown.rule])
             if examples and rule.shown.example:
-                rows.append([""] * (len(header) + 3) + [f"  {rule.shown.example}"])
+                rows.append([""] * (len(header) + 4) + [f"  {rule.shown.example}"])
     header += ["share", "support", "confidence", "rule"]
-    return table(header, rows, ">" * (len(header) - 1) + "<", indent="  ")
+    return rule_table(header, rows, ids)
 
 
 def prior_atom(graph: Graph, prior: Prior) -> Atom:

@@ -1,0 +1,165 @@
+"""Reading a plain rule with its tests, as `premise_text` writes it or as a person types it."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
+
+from nsrules.errors import InputError
+from nsrules.graph import Graph
+from nsrules.graph.premises import Comparison, HasFact, IsEntity, Premise, Test, ValueTest, in_order
+from nsrules.rules.clauses import ARROW, EXCEPTION_ARROW
+from nsrules.rules.parsing import Term
+from nsrules.rules.premise_parts import ANYTHING, Difference, Limit, Link, Part, PartReader, first_reading
+from nsrules.settings import MOST_STEPS
+
+_HEAD_END = re.compile(rf"(?<=\))\s*({ARROW}|<-|<=|:-|{EXCEPTION_ARROW}|$)\s*")
+_CONJUNCTION = re.compile(r"\s*(?:∧|&&?|,|\sand\s)\s*")
+_CLEAR_CONJUNCTION = re.compile(r"\s*(?:∧|&&?|\sand\s)\s*|(?<=\)),\s*")
+# What a listing prints before a rule: its id, a figure, or the mark of an exception.
+_FIGURE = re.compile(r"(?:[0-9a-f]{10}|[-+~<]?[\d.,]+(?:e[-+]?\d+)?%?|exception:)\s+")
+_LINE_UNDER_A_RULE = re.compile(r"\n\s*(?:e\.g\.|holds for) .*")
+_MOST_PARTS = 2 * MOST_STEPS
+
+
+class WrittenRule(NamedTuple):
+    """A plain rule without its numbers."""
+
+    relation: int
+    premise: Premise
+    is_exception: bool
+
+
+def parse_premise(graph: Graph, line: str) -> WrittenRule:
+    """Read one rule, with the graph's names or labels, and pass over any figures that stand before it."""
+    reader = PartReader(graph)
+    line = _LINE_UNDER_A_RULE.sub("", line.strip()).strip()
+    starts = [0]
+    while figure := _FIGURE.match(line, starts[-1]):
+        starts.append(figure.end())
+
+    def read(start: int, arrow: re.Match[str]) -> WrittenRule:
+        head = reader.link(line[start : arrow.start()])
+        parts = _parts(reader, line[arrow.end() :])
+        is_exception = arrow[1] == EXCEPTION_ARROW or "exception:" in line[:start]
+        return WrittenRule(head.relation, _premise(graph, head, parts), is_exception)
+
+    readings = (partial(read, start, arrow) for start in reversed(starts) for arrow in _HEAD_END.finditer(line, start))
+    try:
+        return first_reading(readings, f"expected a rule such as aunt(X, Y) {ARROW} sister(X, A) ∧ mother(A, Y)")
+    except InputError as error:
+        reason = str(error)
+        raise InputError(f"Cannot read the rule {line!r}: {reason}{'' if reason[-1] in '.?' else '.'}") from error
+
+
+def _parts(reader: PartReader, body: str) -> list[Part]:
+    """Cut a body at those conjunctions that leave readable parts. The others belong to names and numbers."""
+    if not body:
+        return []
+    cuts = [*_CONJUNCTION.finditer(body)]
+    starts = [0, *(cut.end() for cut in cuts)]
+    ends = [*(cut.start() for cut in cuts), len(body)]
+    read_from: dict[int, list[Part]] = {len(starts): []}  # the parts that follow each start, where they can be read
+    for first in reversed(range(len(starts))):
+        for last in (last for last in range(first, len(ends)) if last + 1 in read_from):
+            try:
+                read_from[first] = [reader.part(body[starts[first] : ends[last]]), *read_from[last + 1]]
+                break
+            except InputError:
+                continue
+    if 0 in read_from:
+        return read_from[0]
+    # Read once more, as if no name held a conjunction. That drops Prolog's full stop, or else finds what to blame.
+    return [reader.part(text) for text in _CLEAR_CONJUNCTION.split(body.removesuffix("."))]
+
+
+def _terms(part: Part) -> list[Term]:
+    if isinstance(part, Link):
+        return [part.head, part.tail]
+    return [part.value.term] if isinstance(part, Limit) else [part.value.term, part.other.term]
+
+
+class _Path(NamedTuple):
+    """Some atoms in the order in which they lead from one end of the head to the other."""
+
+    terms: list[Term]
+    links: list[Link]
+
+
+def _paths(so_far: _Path, goal: Term, links: list[Link]) -> Iterator[_Path]:
+    """Yield each way to go on to the `goal`, through named variables that the path has not passed."""
+    here = so_far.terms[-1]
+    for link in links:
+        if here not in (link.head, link.tail):
+            continue
+        there = link.tail if link.head == here else link.head
+        longer = _Path([*so_far.terms, there], [*so_far.links, link])
+        if there == goal:
+            yield longer
+        elif there.is_variable and there != ANYTHING and there not in so_far.terms:
+            yield from _paths(longer, goal, links)
+
+
+def _premise(graph: Graph, head: Link, parts: list[Part]) -> Premise:
+    """Find a path among the atoms that leaves all the other parts as tests. Without one, the body is empty."""
+    if head.relation == len(graph.relations) or head.head == head.tail or ANYTHING in (head.head, head.tail):
+        raise InputError("the head must name a relation and two different ends, as in r(X, Y)")
+    parts = list(dict.fromkeys(parts))
+    if len(parts) > _MOST_PARTS:
+        raise InputError(f"a rule has at most {MOST_STEPS} steps, and as many tests")
+    links = [part for part in parts if isinstance(part, Link)]
+    paths = [*_paths(_Path([head.head], []), head.tail, links), _Path([head.head, head.tail], [])]
+    uses = Counter(term for part in (head, *parts) for term in _terms(part))
+    return first_reading((partial(_premise_along, graph, path, parts, uses) for path in paths), expected="")
+
+
+def _step(graph: Graph, link: Link, source: Term) -> int:
+    if link.relation == len(graph.relations):
+        return graph.stay
+    return link.relation if link.head == source else graph.inverse(link.relation)
+
+
+def _premise_along(graph: Graph, path: _Path, parts: list[Part], uses: Counter[Term]) -> Premise:
+    untested = Premise(tuple(_step(graph, link, term) for link, term in zip(path.links, path.terms, strict=False)))
+    tests: list[Test] = [IsEntity(place, term.name) for place, term in enumerate(path.terms) if not term.is_variable]
+    for part in parts:
+        if not isinstance(part, Link):
+            tests.append(_test_of_values(part, path, untested))
+        elif part not in path.links:
+            tests.append(_test_of_facts(graph, part, path, uses))
+    if len(untested.body) > MOST_STEPS or not (untested.body or tests):
+        raise InputError(f"a rule has 1 to {MOST_STEPS} steps, or a test")
+    return Premise(untested.body, in_order(tests))
+
+
+def _not_one_path(path: _Path) -> InputError:
+    ends = f"from {path.terms[0].name} to {path.terms[-1].name}"
+    return InputError(f"the body must be one path {ends}, with tests of its variables such as won(Y, _) or age(A) ≥ 18")
+
+
+def _test_of_facts(graph: Graph, link: Link, path: _Path, uses: Counter[Term]) -> HasFact:
+    """Read an atom that leads off the path, to a constant or to a variable that stands nowhere else."""
+    for here, there in ((link.head, link.tail), (link.tail, link.head)):
+        is_anything = there == ANYTHING or (there.is_variable and uses[there] == 1)
+        if here not in path.terms or not (is_anything or not there.is_variable):
+            continue
+        # With no path, a loose end such as the A of r(X, A) ∧ s(B, Y) is more often a slip than a test.
+        if is_anything and there != ANYTHING and not path.links and all(term.is_variable for term in path.terms):
+            break
+        if link.relation == len(graph.relations):
+            raise InputError("only a step of the path can be linked; a test names its relation")
+        return HasFact(path.terms.index(here), _step(graph, link, here), None if is_anything else there.name)
+    raise _not_one_path(path)
+
+
+def _test_of_values(part: Limit | Difference, path: _Path, untested: Premise) -> Test:
+    if any(term not in path.terms for term in _terms(part)):
+        raise _not_one_path(path)
+    variable = path.terms.index(part.value.term)
+    if isinstance(part, Limit):
+        return ValueTest(variable, part.value.attribute, part.kind, part.sign, part.bound)
+    other = path.terms.index(part.other.term)
+    if not untested.may_compare(variable, other):
+        raise InputError("a test compares X with Y, or two variables that one atom joins")
+    return Comparison(variable, part.value.attribute, other, part.other.attribute, part.sign, part.amount, part.unit)

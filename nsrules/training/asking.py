@@ -1,0 +1,19 @@
+"""The queries that plain rules are fitted to, in a run and in an update."""
+
+import numpy as np
+
+from nsrules.graph import Graph
+from nsrules.graph.queries import Queries
+from nsrules.predictors.distillation.ladder import Asked
+from nsrules.training.batches import is_worth_asking
+from nsrules.training.training_data import TrainingData
+
+
+def hidden_queries(data: TrainingData, graph: Graph, facts: np.ndarray, rng: np.random.Generator) -> Asked:
+    """Ask for both ends of training facts and negatives, as signed DRUM's training does."""
+    queries = data.hiding.apply(graph, Queries.from_facts(graph, facts), rng)
+    is_asked = is_worth_asking(graph, queries)
+    # Where most entities have this one fact, it is their values that are asked about.
+    if graph.attributes and 2 * np.count_nonzero(is_asked) < len(queries):
+        return Asked(graph, data.graph.stated, queries, data.negatives)
+    return Asked(graph, data.graph.stated, queries[is_asked], data.negatives)
