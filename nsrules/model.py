@@ -29,7 +29,9 @@ from nsrules.data.values.for_models import with_fallback_values
 from nsrules.errors import InputError
 from nsrules.evaluation import Metrics, Protocol, evaluate
 from nsrules.graph import Graph
+from nsrules.graph.attributes import attribute_rows
 from nsrules.predictors.base import Origin
+from nsrules.predictors.plain_rules.sql_tables import table_statements
 from nsrules.predictors.reasons import Reason
 from nsrules.rules.exports import FORMATS, export_facts
 from nsrules.rules.listing import HornRules
@@ -178,6 +180,7 @@ class Model:
         dataset = self.contents.data
         if data is not None:
             given = load_data(data, attributes=attributes, like=dataset)
+            given = given.with_entities(self._predictor.concluded_entities())
             given = with_fallback_values(given, dataset, self._predictor.tested_attributes())
             dataset = given.under_relations(dataset.relations).with_fallback_labels(dataset)
             dataset = dataset.with_negatives_of(self.contents.data).excluding(self.contents.data.excluded)
@@ -281,9 +284,15 @@ class Model:
 
     def export_facts(self, language: str) -> Iterator[str]:
         """Yield the lines of the graph, in the form that the rules exported in that `language` read."""
+        if language == "sql":
+            return table_statements(self.contents.data.graph.stated)
         if language not in FORMATS:
-            raise InputError(f"Facts are exported as {', '.join(FORMATS)}; got {language!r}.")
+            raise InputError(f"Facts are exported as {', '.join(FORMATS)} or sql; got {language!r}.")
         return export_facts(self.contents.data.graph.stated, language)
+
+    def attribute_rows(self) -> Iterator[tuple[str, str, str]]:
+        """Yield (entity, attribute, value) as text for each of the model's values, as its SQL query reads them."""
+        return attribute_rows(self.contents.data.attributes, self.contents.data.entities)
 
     def predict(
         self,

@@ -78,7 +78,7 @@ def _rules(parser: ArgumentParser) -> None:
         "--format", choices=["text", "json", "anyburl", "prolog", "sparql", "cypher", "sql"], default="text"
     )
     parser.add_argument(
-        "--facts", action="store_true", help="for prolog, sparql or cypher: print the graph, not the rules"
+        "--facts", action="store_true", help="for sql, prolog, sparql or cypher: print the graph, not the rules"
     )
     parser.add_argument("--ids", action="store_true", help="in text, show the ids that `update --remove-rule` takes")
     parser.add_argument("--patterns", action="store_true", help="show the rulebook's full patterns")

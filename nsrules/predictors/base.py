@@ -145,6 +145,10 @@ class Predictor(Scorer):
         """Name the attributes whose values the rules test, so that a user can be told if new data lacks one."""
         return []
 
+    def concluded_entities(self) -> list[str]:
+        """Name the entities that rules give as answers without any fact about them. Other data gets these too."""
+        return []
+
     # Listing rules.
 
     @abstractmethod

@@ -11,6 +11,7 @@ import numpy as np
 from nsrules.data import Dataset
 from nsrules.evaluation import Ranks
 from nsrules.graph import Graph
+from nsrules.graph.premises import Comparison, IsEntity, Test, ValueTest
 from nsrules.graph.queries import Queries
 from nsrules.graph.scores import Scores
 from nsrules.predictors.base import Line, Origin, Predictor, Scored, Size
@@ -103,6 +104,16 @@ class PlainRules(Predictor):
         return listing.list_relation(
             graph, relation, rules, self.counts[relation], limit, self.widest, self.approximate
         )
+
+    def _tests(self) -> list[Test]:
+        return [test for rules in self.sections.values() for member in rules.members() for test in member.premise.tests]
+
+    def tested_attributes(self) -> list[str]:
+        names = [test.attribute for test in self._tests() if isinstance(test, ValueTest | Comparison)]
+        return names + [test.other_attribute for test in self._tests() if isinstance(test, Comparison)]
+
+    def concluded_entities(self) -> list[str]:
+        return [test.entity for test in self._tests() if isinstance(test, IsEntity)]
 
     def legend(self) -> str:
         return listing.LEGEND
