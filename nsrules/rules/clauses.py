@@ -57,7 +57,7 @@ class Atom(NamedTuple):
 
 def constant_text(name: str) -> str:
     """Write an entity in a rule, where it must not read as a variable."""
-    if len(name) == 1 and name.isupper():
+    if name == "_" or (len(name) == 1 and name.isupper()):
         return f'"{name}"'
     return name
 

@@ -1,6 +1,7 @@
 """Carrying out a person's decisions about plain rules, in an update and again in every later run."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -22,7 +23,7 @@ from nsrules.util.display import printable
 from nsrules.util.progress import log
 
 _REFITTED_FACTS = 2000  # of a relation at most, and as many of its negatives
-PRIOR_TERM = "prior of "  # begins the text of one
+_PRIOR_TERM = "prior of "  # begins the text of one
 
 
 def rule_texts(graph: Graph, relation: int, rules: RelationRules) -> list[str]:
@@ -119,22 +120,30 @@ def decided_sections(
     return changed
 
 
-def read_decisions(data: TrainingData, settings: Settings) -> tuple[set[str], list[WrittenRule]]:
-    """Return the texts that a run must leave out, and the rules that it must try. The data may lack what they name."""
-    unwanted = set(settings.without_rule)
+def read_decisions(data: TrainingData, settings: Settings) -> tuple[Settings, list[WrittenRule]]:
+    """Return the settings with their rules written as listings have them, and the rules that a run must try.
+
+    A rule that names something which this data lacks stays in the settings, and has no effect.
+    """
+    unwanted = []
     for text in settings.without_rule:
         try:
-            if not text.startswith(PRIOR_TERM):
-                unwanted.add(text_of(data.graph, parse_premise(data.graph, text)))
+            is_prior = text.startswith(_PRIOR_TERM)
+            unwanted.append(text if is_prior else text_of(data.graph, parse_premise(data.graph, text)))
         except InputError as error:
             log.warning("Passing over a rule of the setting without_rule. %s", error)
+            unwanted.append(text)
+    wanted = []
     offered = []
     for text in settings.with_rule:
         try:
             offered.append(read_offered(data, text))
+            wanted.append(text_of(data.graph, offered[-1], signed=True))
         except InputError as error:
             log.warning("Passing over a rule of the setting with_rule. %s", error)
-    return unwanted, [rule for rule in offered if text_of(data.graph, rule) not in unwanted]
+            wanted.append(text)
+    settings = replace(settings, without_rule=tuple(unwanted), with_rule=tuple(wanted))
+    return settings, [rule for rule in offered if text_of(data.graph, rule) not in unwanted]
 
 
 def report_left_out(graph: Graph, sections: Mapping[int, RelationRules], offered: Sequence[WrittenRule]) -> None:

@@ -252,7 +252,7 @@ def fit(task: Task, settings: Settings) -> Fitted[PlainRules]:
     """Search with signed DRUM in a share of the time, and fit plain rules in the rest."""
     data = task.data
     relations = _relations_with_facts(data)
-    unwanted, offered = read_decisions(data, settings)
+    settings, offered = read_decisions(data, settings)
     with rehearsing() as rehearsal:
         budget = search.time_budget(task, settings, costs.SECONDS_A_FITTED_RELATION * len(relations))
         fixed = _fixed_allowances(settings, relations, budget)
@@ -272,8 +272,9 @@ def fit(task: Task, settings: Settings) -> Fitted[PlainRules]:
     _warn_of_unfitted(done)
 
     chosen = choose_rules({relation: result.fit for relation, result in done.items()})
-    if unwanted or offered:
-        chosen |= decided_sections(data, PlainRules(chosen, teacher.widest), unwanted, offered, plan.seed)
+    if settings.without_rule or offered:
+        as_learned = PlainRules(chosen, teacher.widest)
+        chosen = chosen | decided_sections(data, as_learned, settings.without_rule, offered, plan.seed)
         report_left_out(data.graph, chosen, offered)
     predictor = PlainRules.counted(chosen, teacher.widest, data.dataset.graph)
     rule_count = sum(len(rules.members()) for rules in chosen.values())

@@ -1,9 +1,9 @@
 """Removing and adding plain rules, and measuring what that did."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import cast
 
 import numpy as np
 
@@ -26,28 +26,6 @@ from nsrules.util.progress import log
 
 _ID = re.compile(r"\w+")
 _MOST_VALIDATED = 20_000  # facts
-
-
-class _Decisions:
-    """A user's decisions so far, as the settings hold them. A later one about a rule replaces an earlier one."""
-
-    def __init__(self, settings: dict[str, Any]) -> None:
-        self.unwanted: list[str] = list(settings.get("without_rule", ()))
-        self.wanted: dict[str, str] = {_unsigned(text): text for text in settings.get("with_rule", ())}
-
-    def remove(self, text: str) -> None:
-        self.wanted.pop(text, None)
-        if text not in self.unwanted:
-            self.unwanted.append(text)
-
-    def add(self, graph: Graph, rule: WrittenRule) -> None:
-        text = text_of(graph, rule)
-        self.wanted[text] = text_of(graph, rule, signed=True)
-        self.unwanted = [other for other in self.unwanted if other != text]
-
-    def written_into(self, settings: dict[str, Any]) -> dict[str, Any]:
-        decided = {**settings, "without_rule": self.unwanted, "with_rule": list(self.wanted.values())}
-        return {name: value for name, value in decided.items() if value != []}
 
 
 def _unsigned(text: str) -> str:
@@ -74,7 +52,7 @@ def _named_text(graph: Graph, given: str, texts: Sequence[str]) -> str:
 def _described(model: PlainRules, origin: Origin, relation: int, text: str) -> ChangedRule:
     (rule,) = (rule for rule in model.counted_rules(origin, relation, None) if rule.rule == text)
     shown = rule.shown.rule if rule.kind == "path" else rule.rule
-    figures = (rule.weight, getattr(rule, "share", 0.0), rule.support, rule.confidence)
+    figures = (rule.weight, getattr(rule, "share", 0.0), rule.support, rule.predictions, rule.confidence)
     return ChangedRule(rule.id, rule.relation, text, *figures, shown)
 
 
@@ -101,65 +79,89 @@ def _validated(data: TrainingData, old: PlainRules, new: PlainRules, refitted: l
     return Validated(after.mrr - gained / after.queries, after.mrr, after.queries, by_relation, after.labels), after
 
 
-def _with_sections(model: PlainRules, sections: dict[int, RelationRules], graph: Graph) -> PlainRules:
-    counted = PlainRules.counted(sections, model.widest, graph)
-    return replace(model, sections={**model.sections, **counted.sections}, counts=model.counts | counted.counts)
+def _is_new(model: PlainRules, text: str, rule: WrittenRule) -> bool:
+    """Tell whether the model lacks a rule. One that it has with the other sign is refused."""
+    weights = {member.premise: member.weight for member in model.section(rule.relation).members()}
+    if rule.premise not in weights:
+        return True
+    if (weights[rule.premise] < 0) != rule.is_exception:
+        kind = "a rule" if rule.is_exception else "an exception"
+        raise InputError(
+            f"The model has {text!r} as {kind}. To turn it round, also give --remove-rule {rule_id(text)}."
+        )
+    log.warning("The model has this rule already: %s", printable(text))
+    return False
+
+
+def _with_decisions(contents: Contents, leaving: Sequence[str], offered: Iterable[WrittenRule]) -> Contents:
+    """Note the decisions in the settings. A later one about a rule replaces an earlier one."""
+    graph = contents.data.graph
+    unwanted = dict.fromkeys([*contents.settings.get("without_rule", ()), *leaving])
+    wanted = {_unsigned(text): text for text in contents.settings.get("with_rule", ())}
+    for text in leaving:
+        wanted.pop(text, None)
+    for rule in offered:
+        unwanted.pop(text_of(graph, rule), None)
+        wanted[text_of(graph, rule)] = text_of(graph, rule, signed=True)
+
+    settings = dict(contents.settings)
+    moved = set(contents.new_decisions)
+    for name, texts in (("without_rule", list(unwanted)), ("with_rule", list(wanted.values()))):
+        moved |= set(texts) ^ set(settings.pop(name, ()))
+        if texts:
+            settings[name] = texts
+    return replace(contents, settings=settings, new_decisions=frozenset(moved))
+
+
+def _with_sections(contents: Contents, old: PlainRules, sections: dict[int, RelationRules]) -> Contents:
+    """Put the refitted relations in, counted, and drop the metrics and the probabilities that they outdate."""
+    if not sections:
+        return contents
+    counted = PlainRules.counted(sections, old.widest, contents.data.graph)
+    return replace(
+        contents,
+        predictor=replace(old, sections={**old.sections, **counted.sections}, counts=old.counts | counted.counts),
+        record={**contents.record, "valid": None, "test": None},
+        calibration=without_fits(contents.calibration, [contents.data.relations[relation] for relation in sections]),
+    )
 
 
 def change_rules(contents: Contents, to_remove: Sequence[str], to_add: Sequence[str]) -> tuple[Contents, RuleChanges]:
     """Remove rules and then add others, refit their relations, and note the decisions in the settings."""
     old = contents.predictor
     if not isinstance(old, PlainRules):
-        raise InputError(f"Only plain-rules models take and lose rules; this one is {contents.settings['method']}.")
+        raise InputError(f"Rules can be changed only in plain-rules models; this one is {contents.settings['method']}.")
     data = TrainingData(contents.data, contents.learned)
-    origin = Origin(contents.data, contents.learned, contents.settings)
     graph = contents.data.graph
-    decisions = _Decisions(contents.settings)
     present = {
-        text: relation for relation, rules in old.sections.items() for text in rule_texts(graph, relation, rules)
+        text: relation for relation in old.sections for text in rule_texts(graph, relation, old.section(relation))
     }
+    removed_earlier = [text for text in contents.settings.get("without_rule", ()) if text not in present]
+    known = [*present, *removed_earlier, *map(_unsigned, contents.settings.get("with_rule", ()))]
 
-    known_texts = [*present, *decisions.unwanted, *decisions.wanted]
-    leaving = list(dict.fromkeys(_named_text(graph, given, known_texts) for given in to_remove))
+    leaving = list(dict.fromkeys(_named_text(graph, given, known) for given in to_remove))
+    for text in (text for text in leaving if text not in present):
+        log.warning("The model lacks this rule already: %s", printable(text))
     offered = {text_of(graph, rule): rule for rule in (read_offered(data, text) for text in to_add)}
-    for text in leaving:
-        decisions.remove(text)
-        if text not in present:
-            log.warning("The model lacks this rule already: %s", printable(text))
-    for rule in offered.values():
-        decisions.add(graph, rule)
+    entering = {text: rule for text, rule in offered.items() if text in leaving or _is_new(old, text, rule)}
 
-    # A prior term that was removed earlier must not come back with this refit.
-    unwanted = {*leaving, *(text for text in decisions.unwanted if text not in present)}
     seed = contents.settings.get("seed", 0)
-    sections = decided_sections(data, old, unwanted, list(offered.values()), seed)
-    new = _with_sections(old, sections, graph)
+    sections = decided_sections(data, old, {*leaving, *removed_earlier}, list(entering.values()), seed)
+    contents = _with_sections(_with_decisions(contents, leaving, offered.values()), old, sections)
+    new = cast(PlainRules, contents.predictor)
 
-    changes = RuleChanges([], [], [], None)
-    changes.removed.extend(_described(old, origin, present[text], text) for text in leaving if text in present)
-    for text, rule in offered.items():
-        if rule.premise not in new.section(rule.relation).premises():
-            changes.without_weight.append(_described_alone(old, origin, rule))
-        elif text in present and rule.relation not in sections:
-            log.warning("The model has this rule already: %s", printable(text))
+    origin = Origin(contents.data, contents.learned, contents.settings)
+    removed = [_described(old, origin, present[text], text) for text in leaving if text in present]
+    added = []
+    without_weight = []
+    for text, rule in entering.items():
+        if rule.premise in new.section(rule.relation).premises():
+            added.append(_described(new, origin, rule.relation, text))
         else:
-            changes.added.append(_described(new, origin, rule.relation, text))
+            without_weight.append(_described_alone(old, origin, rule))
+    if not len(data.valid):
+        return contents, RuleChanges(removed, added, without_weight, validated=None)
 
-    settings = decisions.written_into(contents.settings)
-    record = dict(contents.record)
-    calibration = contents.calibration
-    if sections:
-        record.update(valid=None, test=None)
-        calibration = without_fits(calibration, [graph.relations[relation] for relation in sections])
-    if len(data.valid):
-        named = {*sections, *(rule.relation for rule in offered.values())}
-        validated, metrics = _validated(data, old, new, list(named))
-        changes = changes._replace(validated=validated)
-        record["valid"] = metrics.to_dict()
-    moved = {
-        text
-        for name in ("with_rule", "without_rule")
-        for text in set(settings.get(name, ())) ^ set(contents.settings.get(name, ()))
-    }
-    contents = replace(contents, settings=settings, new_decisions=contents.new_decisions | moved)
-    return replace(contents, predictor=new, record=record, calibration=calibration), changes
+    validated, metrics = _validated(data, old, new, [*sections, *(rule.relation for rule in offered.values())])
+    contents = replace(contents, record={**contents.record, "valid": metrics.to_dict()})
+    return contents, RuleChanges(removed, added, without_weight, validated)

@@ -18,6 +18,7 @@ class ChangedRule(Result):
     weight: float  # of its family; 0 for an added rule that earned no weight
     share: float  # of its relation's evidence
     support: int
+    predictions: int
     confidence: float
     shown: str = field(repr=False)  # with labels
 
@@ -141,4 +142,4 @@ class Update(Result):
 
 
 def _counts(rule: ChangedRule) -> str:
-    return f"It derives {counted(rule.support, 'stated fact')}, with a confidence of {rule.confidence:.1%}."
+    return f"Its body holds for {counted(rule.predictions, 'pair')}, of which the graph states {rule.support:,}."
