@@ -12,7 +12,7 @@ from nsrules.errors import InputError
 from nsrules.graph import Graph
 from nsrules.graph.queries import Queries
 from nsrules.graph.steps import facts_of
-from nsrules.predictors.distillation.choice import Fit, choose_rules
+from nsrules.predictors.distillation.choice import Fit, choose_rules, has_unlike_validation
 from nsrules.predictors.distillation.ladder import Asked, Ladder, Scope, climb_down
 from nsrules.predictors.plain_rules.predictor import PlainRules
 from nsrules.predictors.plain_rules.rules import MOST_RULES, MOST_TESTS
@@ -28,7 +28,7 @@ from nsrules.training.rehearsal import rehearsing
 from nsrules.training.signed_drum import search
 from nsrules.training.task import Task
 from nsrules.training.training_data import MANY_FACTS, TrainingData
-from nsrules.util.display import counted
+from nsrules.util.display import abridged, counted
 from nsrules.util.parallel import thread_count, use_threads
 from nsrules.util.process_group import process_group
 from nsrules.util.progress import Progress, log
@@ -248,6 +248,16 @@ def _warn_of_unfitted(done: dict[int, _Done]) -> None:
         )
 
 
+def _warn_of_unlike_validation(data: TrainingData, done: dict[int, _Done]) -> None:
+    unlike = [relation for relation, result in done.items() if has_unlike_validation(result.fit)]
+    if unlike:
+        log.warning(
+            "The rules of %s hold clearly for the training facts, but do not help to rank the validation facts. They "
+            "are kept. Those facts may lack the paths that training facts have, so try a greater --length.",
+            abridged([data.graph.relations.shown(relation) for relation in unlike]),
+        )
+
+
 def fit(task: Task, settings: Settings) -> Fitted[PlainRules]:
     """Search with signed DRUM in a share of the time, and fit plain rules in the rest."""
     data = task.data
@@ -270,6 +280,7 @@ def fit(task: Task, settings: Settings) -> Fitted[PlainRules]:
     closing = costs.SECONDS_TO_COUNT_A_RELATION * len(relations)
     done = _fit_all(task, teacher, plan, fixed, (1 - costs.COUNTING_SHARE) * budget - closing)
     _warn_of_unfitted(done)
+    _warn_of_unlike_validation(data, done)
 
     chosen = choose_rules({relation: result.fit for relation, result in done.items()})
     if settings.without_rule or offered:

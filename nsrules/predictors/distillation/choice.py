@@ -18,6 +18,9 @@ _STANDARD_ERRORS = 2  # by which rules must beat no rules
 # With too few held-out queries, rules must do more for the training queries than the best of many do on random facts:
 _NATS_BY_CHANCE = 20  # save so much over all of a relation's queries, beyond their price,
 _SHARE_BY_CHANCE = 0.6  # or save this share of the loss that the prior leaves
+# So few rules cannot fit noise well enough to save this share of the training loss, and so many nats in all.
+_FEW_RULES, _UNDENIABLE_SHARE, _UNDENIABLE_NATS = 3, 0.55, 500
+_UNLIKE_PRICE = 1.0  # nats. Such validation facts need the rules that training facts could do without
 _PRIOR_ALONE, _NOTHING = -2, -1  # the last rungs of a ladder
 
 
@@ -74,8 +77,32 @@ def _held_out_count(fits: list[Fit]) -> int:
     return sum(len(fit.ladder.rungs[0].held_out_losses) for fit in fits)
 
 
+def has_unlike_validation(fit: Fit) -> bool:
+    """Tell whether a few rules undeniably hold for the training facts, while no rung helps the validation facts.
+
+    Then those were not drawn at random. They may lack the paths that training facts have, as in the Countries sets.
+    """
+    if not fit.is_validated or _held_out_count([fit]) < _SOME_HELD_OUT:
+        return False
+    *with_rules, prior_alone, _ = fit.ladder.rungs
+    if any(rung.held_out_losses.mean() < prior_alone.held_out_losses.mean() for rung in with_rules):
+        return False
+    losses = [rung.loss for rung in with_rules if len(rung.rules.members()) <= _FEW_RULES]
+    saved = prior_alone.loss - min(losses, default=prior_alone.loss)
+    return saved > _UNDENIABLE_SHARE * prior_alone.loss and 2 * fit.fact_count * saved > _UNDENIABLE_NATS
+
+
 def choose_rules(fits: Mapping[int, Fit]) -> dict[int, RelationRules]:
-    """Take one rung of each relation's ladder. Rules that do not beat the prior on held-out queries are not kept."""
+    """Take one rung of each relation's ladder. Validation facts that are unlike the training facts have no say."""
+    unlike = {relation: fit for relation, fit in fits.items() if has_unlike_validation(fit)}
+    chosen = _choose_by_held_out({relation: fit for relation, fit in fits.items() if relation not in unlike})
+    for relation, fit in unlike.items():
+        chosen[relation] = fit.ladder.rungs[fit.ladder.cheapest(fit.fact_count, _UNLIKE_PRICE)].rules
+    return {relation: chosen[relation] for relation in fits}
+
+
+def _choose_by_held_out(fits: Mapping[int, Fit]) -> dict[int, RelationRules]:
+    """Take one rung of each ladder. Rules that do not beat the prior on held-out queries are not kept."""
     judged = [fit for fit in fits.values() if _held_out_count([fit])]
     # Where only some relations have validation facts, those are what the user cares for. Neither kind may suffer.
     kinds = [[fit for fit in judged if fit.is_validated == is_validated] for is_validated in (True, False)]

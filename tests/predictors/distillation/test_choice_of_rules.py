@@ -50,6 +50,13 @@ def test_a_relation_whose_rules_do_harm_loses_them_though_others_keep_theirs():
     assert kept(fit_of(FALLING, FALLING), fit_of(FALLING, (3.1, 3.1, 3.1, 3.1, 3.0))) == [8, 0]
 
 
+def test_undeniable_rules_stay_where_validation_facts_are_of_another_kind():
+    undeniable = (0.5, 0.6, 0.8, 2.0, 3.0)
+    worse = (4.0, 4.0, 4.0, 4.0, 3.0)
+    assert kept(fit_of(undeniable, worse)) == [8]
+    assert kept(fit_of(undeniable, worse, facts=50)) == kept(fit_of(undeniable, worse, is_validated=False)) == [0]
+
+
 def test_one_relation_with_real_rules_keeps_them_among_many_without():
     random_ones = [fit_of(FALLING, LEVEL, noise=3.0, seed=seed) for seed in range(40)]
     real, *others = kept(fit_of(FALLING, FALLING), *random_ones)
