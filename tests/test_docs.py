@@ -36,6 +36,13 @@ def test_the_python_page(tmp_path, monkeypatch):
     )
 
 
+def test_the_workbench_page(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec("\n".join(examples("docs/workbench.md")), names)
+    assert nsrules.load("own.model").evaluate().mrr > 0.7
+
+
 def test_a_users_own_controller_checks_trains_saves_and_loads(tmp_path, monkeypatch, cli, capsys):
     module, check = examples("docs/controllers.md")
     (tmp_path / "my_controller.py").write_text(module)

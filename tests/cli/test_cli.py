@@ -1,12 +1,8 @@
 import json
-import runpy
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
-import torch
-from helpers import NEEDS_CUDA, named, write_triples
+from helpers import named, write_triples
 
 import nsrules
 from nsrules.cli.scripts import train
@@ -109,40 +105,6 @@ def test_bad_input_gets_one_message_and_loses_nothing(cli, folder, tmp_path):
     assert "left alone" in cli.refused("complete", folder, "--out", facts)
     assert "Cannot write" in cli.refused("complete", folder, "--out", tmp_path / "no" / "new.tsv")
     assert facts.read_text() == before and not (tmp_path / "m").exists()
-
-
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=NEEDS_CUDA)])
-def test_the_drum_script_as_typed(device):
-    command = [sys.executable, ROOT / "scripts" / "train_drum.py", "--rank", "2", "--device", device]
-    out = subprocess.run(command, capture_output=True, text=True).stdout
-    assert "loss 0.0024" in out and "5.5452" in out and f"on {device} (sparse)" in out
-    assert "0.999  acadLine(X, Y) ← advises(A, X) ∧ advises(Y, A)" in out and "erin 1.00" in out
-
-
-@pytest.fixture
-def script(capsys, monkeypatch):
-    """Run a script in this process, which has already imported torch. Return its status, output and remarks."""
-
-    def run(name, *arguments):
-        monkeypatch.setattr(sys, "argv", [name, *arguments])
-        with pytest.raises(SystemExit) as stopped:
-            runpy.run_path(str(ROOT / "scripts" / name), run_name="__main__")
-        return stopped.value.code, *capsys.readouterr()
-
-    return run
-
-
-@pytest.mark.skipif(torch.cuda.is_available(), reason="there is a CUDA device")
-def test_the_drum_script_without_a_card(script):
-    status, out, remarks = script("train_drum.py", "--rank", "2", "--device", "cuda")
-    assert (status, out, remarks.count("\n")) == (2, "", 1) and "no CUDA device" in remarks
-
-
-def test_the_neural_lp_script(script):
-    status, out, _ = script("train_neural_lp.py", "--controller", "lstm", "--epochs", "100", "--json")
-    result = json.loads(out)
-    assert status == 0 and result["loss"] < 0.1
-    assert result["rules"][0]["rule"] == "grandAdvisor(X, Y) ← advises(X, A) ∧ advises(A, Y)"
 
 
 def test_scripts_take_data(capsys):
