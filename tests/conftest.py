@@ -68,6 +68,13 @@ def small_generator_batches():
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def listing_on_tiny_graphs():
+    """On graphs as small as the tests', `sparse` would never list edges. Let it begin as it does on a real one."""
+    with mock.patch("nsrules.backends.sparse.LEAST_SAVING", 0.0):
+        yield
+
+
 @pytest.fixture(scope="session")
 def trees():
     return family_trees(300, seed=1)

@@ -25,7 +25,7 @@ class _Fans(NamedTuple):
 class _Edges(NamedTuple):
     """The edges as one batch sees them. An edge is *private* if some query of the batch hides it."""
 
-    common: ConstantMatrix  # [S, S] from fan to inverse fan
+    common: ConstantMatrix  # from each fan to the inverse fans [S, S], or straight to their entities [N, S]
     private_from: Tensor  # [P] fans
     private_to: Tensor  # [P] fans
     visible: Tensor  # [P, B, 1] 1 where the query sees the private edge, else 0
@@ -62,7 +62,7 @@ class MatrixWalk(HopWalk):
     @cached_property
     def _hidden(self) -> tuple[np.ndarray, np.ndarray]:
         """The hidden edges, inverses included, as (query, edge) arrays."""
-        edges = self.queries.hidden_fans(self.graph).edges
+        edges = self.hidden_fans.edges
         is_hidden = edges != NONE
         return is_hidden.nonzero()[0], edges[is_hidden]
 
@@ -75,13 +75,32 @@ class MatrixWalk(HopWalk):
         visible[positions, rows] = 0
 
         private = self.index(private_edges)
-        cells = self._fans.of_edges
-        fan_count = len(self._fans.sizes)
-        values = torch.ones(cells.shape[1], dtype=self.dtype, device=self.device).index_fill_(0, private, 0)
-        common = sparse_matrix(cells, values, (fan_count, fan_count), in_order=True)
-        private_from, private_to = cells[:, private]
-        # An edge and its inverse are hidden together, so the matrix is its own transpose.
-        return _Edges(ConstantMatrix(common, common), private_from, private_to, self.tensor(visible))
+        private_from, private_to = self._fans.of_edges[:, private]
+        values = torch.ones(len(self.graph.keys), dtype=self.dtype, device=self.device).index_fill_(0, private, 0)
+        common = self._to_fans(values) if self.paths.damping else self._to_entities(values)
+        return _Edges(common, private_from, private_to, self.tensor(visible))
+
+    def _to_fans(self, values: Tensor) -> ConstantMatrix:
+        """An edge and its inverse are hidden together, so this matrix of the edges' `values` is its own transpose."""
+        fan_count = len(self.graph.fan_sizes)
+        matrix = sparse_matrix(self._fans.of_edges, values, (fan_count, fan_count), in_order=True)
+        return ConstantMatrix(matrix, matrix)
+
+    def _to_entities(self, values: Tensor) -> ConstantMatrix:
+        """Without damping, the fan by which mass arrives does not matter, and a smaller matrix will do."""
+        graph = self.graph
+
+        def upload() -> tuple[Tensor, Tensor, Tensor]:
+            cells = np.stack([graph.edge_fans, graph.targets])
+            by_target = np.argsort(graph.targets, kind="stable")
+            return self.index(cells), self.index(cells[::-1].take(by_target, axis=1)), self.index(by_target)
+
+        cells, cells_by_target, by_target = self.constant("fans to entities", upload)
+        fan_count, entity_count = len(graph.fan_sizes), len(graph.entities)
+        return ConstantMatrix(
+            sparse_matrix(cells_by_target, values.index_select(0, by_target), (entity_count, fan_count), in_order=True),
+            sparse_matrix(cells, values, (fan_count, entity_count), in_order=True),
+        )
 
     @cached_property
     def _factors(self) -> _Factors:
@@ -95,14 +114,23 @@ class MatrixWalk(HopWalk):
         return _Factors(leaving=damped, arriving=damped)
 
     def along_edges(self, state: Tensor, attention: Tensor) -> Tensor:
-        fans, edges = self._fans, self._edges
+        fans = self._fans
         leaving = state.index_select(0, fans.sources) * attention.index_select(0, fans.operators)  # [S, B, J]
         if self.paths.damping or self.paths.widest:
             leaving = leaving * self._factors.leaving
+        product = self._edges.common.times(leaving.flatten(1))
+        arriving = product.reshape(len(product), *leaving.shape[1:])
+        by_private_edges = self._along_private_edges(state, attention)
+        if not self.paths.damping:
+            return by_private_edges + arriving
+        return by_private_edges.index_add(0, fans.sources, arriving * self._factors.arriving)
 
-        arriving = edges.common.times(leaving.flatten(1)).reshape(leaving.shape)
-        along_private = leaving.index_select(0, edges.private_from) * edges.visible
-        arriving = arriving.index_add(0, edges.private_to, along_private)
-        if self.paths.damping:
-            arriving = arriving * self._factors.arriving
-        return state.new_zeros(state.shape).index_add(0, fans.sources, arriving)
+    def _along_private_edges(self, state: Tensor, attention: Tensor) -> Tensor:
+        """Return [N, B, J] what arrives by the private edges. They are few, so each has a message of its own."""
+        fans, edges = self._fans, self._edges
+        values = edges.visible
+        if self.paths.damping or self.paths.widest:
+            values = values * self._factors.leaving[edges.private_from] * self._factors.arriving[edges.private_to]
+        mass = state.index_select(0, fans.sources[edges.private_from])
+        messages = mass * attention.index_select(0, fans.operators[edges.private_from]) * values  # [P, B, J]
+        return state.new_zeros(state.shape).index_add(0, fans.sources[edges.private_to], messages)

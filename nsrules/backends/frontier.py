@@ -1,11 +1,10 @@
 """Listing the edges that leave a frontier, as each query sees them. No learned number takes part in that.
 
-A hop waits for the device three times: to learn how many fans leave the frontier, how many edges those have, and how
-many pairs the edges reach.
+A hop waits for the device three times: to learn how much leaves the frontier, how many edges hiding leaves of that, and
+how many pairs those reach.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -31,10 +30,6 @@ class Fans:
     is_narrowed: Tensor  # [S] whether the query hides one of the fan's edges
     degrees: Tensor  # [S] after hiding
     sizes: Tensor  # [S] the edges to walk: the degree, or 0 where `widest` cuts the fan
-
-    @cached_property
-    def edge_count(self) -> int:
-        return int(self.sizes.sum())
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,11 +74,18 @@ class Edges:
         return combined.scatter_reduce(1, self.to_pairs.expand_as(messages), messages, how, include_self=False)
 
 
+class Sizes(NamedTuple):
+    """How much leaves a frontier, for all queries together."""
+
+    fans: int
+    edges: int  # before hiding
+
+
 class _Tables(NamedTuple):
     """The graph on a device. Each entity has one more fan and edge than in the `Graph`: *stay*, after its others."""
 
     first_fans: Tensor  # [N]
-    fan_counts: Tensor  # [N]
+    counts: Tensor  # [2, N] each entity's fans, and its edges that the cut leaves
     operators: Tensor  # [S + N]
     first_edges: Tensor  # [S + N]
     degrees: Tensor  # [S + N]
@@ -110,8 +112,9 @@ class Lister:
 
     def __init__(self, walk: Walk) -> None:
         self._walk = walk
-        self._tables = walk.constant("frontier tables", self._upload_tables)
+        self._tables = walk.constant(("frontier tables", walk.paths.widest), self._upload_tables)
         self._narrowed = self._find_narrowed_fans()
+        self._sizes: dict[Frontier, Sizes] = {}
         self._fans: dict[Frontier, Fans] = {}
         self._edges: dict[Fans, Edges] = {}
         self._count = len(walk.queries)
@@ -123,9 +126,11 @@ class Lister:
         graph = self._walk.graph
         fan_counts = np.diff(graph.first_fans) + 1
         degrees = np.insert(graph.fan_sizes, graph.first_fans[1:], 1)
+        first_fans = fan_counts.cumsum() - fan_counts
+        uncut = np.where(degrees <= (self._walk.paths.widest or np.inf), degrees, 0)
         arrays = {
-            "first_fans": fan_counts.cumsum() - fan_counts,
-            "fan_counts": fan_counts,
+            "first_fans": first_fans,
+            "counts": np.stack([fan_counts, np.add.reduceat(uncut, first_fans)]),
             "operators": np.insert(graph.fan_operators, graph.first_fans[1:], graph.stay),
             "first_edges": degrees.cumsum() - degrees,
             "degrees": degrees,
@@ -147,7 +152,7 @@ class Lister:
     def _find_narrowed_fans(self) -> Tensor:
         """Return [2, K × B] the source, and the answer, if its fan of the operator loses a hidden edge; else NONE."""
         walk = self._walk
-        hidden = walk.queries.hidden_fans(walk.graph)
+        hidden = walk.hidden_fans
         is_fact = hidden.edges != NONE
         queries, _, ends = is_fact.nonzero()
         cells = hidden.operators[is_fact] * len(walk.queries) + queries
@@ -159,6 +164,13 @@ class Lister:
         """Tell whether each entity's fan loses a hidden edge. The `cells` give the fan's operator and the query."""
         at_source, at_answer = self._narrowed
         return (_take(at_source, cells) == entities) | (_take(at_answer, cells) == entities)
+
+    def sizes(self, frontier: Frontier) -> Sizes:
+        """Count what leaves the `frontier`, without listing it."""
+        if frontier not in self._sizes:
+            counts = self._tables.counts.index_select(1, frontier.entities).sum(1)
+            self._sizes[frontier] = Sizes(*counts.tolist())
+        return self._sizes[frontier]
 
     def fans(self, frontier: Frontier) -> Fans:
         """Return the fans that leave the `frontier`."""
@@ -180,8 +192,8 @@ class Lister:
 
     def _list_fans(self, frontier: Frontier) -> Fans:
         tables = self._tables
-        counts = _take(tables.fan_counts, frontier.entities)
-        pairs, fans = _spans(_take(tables.first_fans, frontier.entities), counts, int(counts.sum()))
+        counts = _take(tables.counts[0], frontier.entities)
+        pairs, fans = _spans(_take(tables.first_fans, frontier.entities), counts, self.sizes(frontier).fans)
         queries = _take(frontier.queries, pairs)
         sources = _take(frontier.entities, pairs)
         operators = _take(tables.operators, fans)
@@ -196,7 +208,7 @@ class Lister:
 
     def _list_edges(self, fans: Fans) -> Edges:
         entity_count = fans.frontier.entity_count
-        owners, ids = _spans(fans.first_edges, fans.sizes, fans.edge_count)
+        owners, ids = _spans(fans.first_edges, fans.sizes, int(fans.sizes.sum()))
 
         # A fan's hidden edge leads to the query's other end. Targets ascend, so the edges from there on move up by one.
         other_ends = _take(self._walk.ends.sum(1), fans.queries) - fans.sources

@@ -129,7 +129,7 @@ class TritonWalk(HopWalk):
     @cached_property
     def _gains(self) -> Tensor:
         """[2R, B, 2] how the values of the source's and the answer's fans grow by losing a hidden edge; else 0."""
-        fans = self.queries.hidden_fans(self.graph)
+        fans = self.hidden_fans
         growth = (fans.degrees / np.maximum(fans.degrees - 1, 1)) ** self.paths.damping
         growth = self.tensor(np.where(fans.degrees > 0, growth, 0)).transpose(0, 1)  # [H, B, 2]
         operators = self.index(fans.operators).transpose(0, 1)

@@ -6,6 +6,9 @@ single hops on one CPU core, on six public graphs with 1 to 8 chains.
 
 from nsrules.graph import Graph
 
+# Listing must save a batch's hop this much. It takes a hundred small operations, and small dense states stay in the
+# caches, where they are faster than the figures below.
+LEAST_SAVING = 0.004
 _SECONDS_TO_LIST_AN_EDGE = 3e-8
 _SECONDS_A_MESSAGE = 8e-9  # of one chain along one listed edge
 _SECONDS_A_DENSE_NUMBER = 9e-9  # of one chain at one fan or entity

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from nsrules.backends.dense import MatrixWalk
 from nsrules.backends.frontier import Edges, Lister
-from nsrules.backends.hop_costs import dense_seconds, listed_seconds
+from nsrules.backends.hop_costs import LEAST_SAVING, dense_seconds, listed_seconds
 from nsrules.backends.states import DenseState, FrontierState, State, add_up
 from nsrules.backends.walk import is_under_torch_func
 from nsrules.errors import InputError
@@ -46,6 +46,8 @@ class SparseWalk(MatrixWalk):
         return self.fact_weights is not None or self.own_hop is not None
 
     def start(self, chains: int) -> State:
+        if not self._needs_each_edge and self._seconds_to_beat(chains) <= 0:
+            return super().start(chains)
         ones = torch.ones(chains, len(self.queries), dtype=self.dtype, device=self.device)
         return FrontierState(ones, self._lister.sources)
 
@@ -81,8 +83,10 @@ class SparseWalk(MatrixWalk):
         if self._needs_each_edge:
             return False
         chains = len(state.mass)
-        edge_count = self._lister.fans(state.frontier).edge_count
-        return listed_seconds(edge_count, chains) > len(self.queries) * dense_seconds(self.graph, chains)
+        return listed_seconds(self._lister.sizes(state.frontier).edges, chains) > self._seconds_to_beat(chains)
+
+    def _seconds_to_beat(self, chains: int) -> float:
+        return len(self.queries) * dense_seconds(self.graph, chains) - LEAST_SAVING
 
 
 def _sum_product(edges: Edges, mass: Tensor, attention: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ from nsrules.errors import InputError
 from nsrules.graph import Graph
 from nsrules.graph.paths import Paths
 from nsrules.graph.profiles import hidden_features, profiles_of, term_groups
-from nsrules.graph.queries import Queries
+from nsrules.graph.queries import HiddenFans, Queries
 
 Constant = TypeVar("Constant")
 
@@ -70,6 +70,11 @@ class Walk:
         """Return tensors that follow from the graph alone. They are made once for each device, and kept under `key`."""
         # Made in inference mode, they could never again take part in a gradient.
         return self.graph.derived((key, self.device), torch.inference_mode(False)(upload))
+
+    @cached_property
+    def hidden_fans(self) -> HiddenFans:
+        """The edges that the queries hide, on the host."""
+        return self.queries.hidden_fans(self.graph)
 
     @cached_property
     def ends(self) -> Tensor:

@@ -1,8 +1,9 @@
-"""The `sparse` backend by listed edges and by dense states. On graphs this small it would choose a mix by itself."""
+"""The `sparse` backend by listed edges and by dense states. Left to itself, it would choose a mix of the two."""
 
 import itertools
 import math
 from collections import Counter
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from nsrules import InputError, Queries
-from nsrules.backends import sparse
+from nsrules.backends import hop_costs, sparse
 from nsrules.backends.states import DenseState, FrontierState
 from nsrules.neural import Drum, NeuralLP, SignedDrum
 from nsrules.neural.tables import Table
@@ -73,7 +74,7 @@ def test_a_dense_state_that_an_equation_makes_is_still_walked_with_the_weights()
     torch.testing.assert_close(from_dense.dense(), walk.hop(state, attention).dense())
 
 
-def test_a_walk_turns_dense_only_where_it_fills_the_graph():
+def test_a_walk_turns_dense_only_where_it_fills_the_graph_or_that_is_tiny(monkeypatch):
     def states(graph, queries):
         walk = Drum(2, backend="sparse").begin(graph, queries)
         state = walk.start(3)
@@ -82,6 +83,9 @@ def test_a_walk_turns_dense_only_where_it_fills_the_graph():
     full = graph_of(list(itertools.product(range(60), [0], range(60))), 60, 2)
     assert states(*ring(200)) == [FrontierState, FrontierState]
     assert states(full, Queries.ask(0, 0)) == [FrontierState, DenseState]
+    monkeypatch.setattr(sparse, "LEAST_SAVING", hop_costs.LEAST_SAVING)
+    assert states(*ring(200)) == [DenseState, DenseState]
+    assert states(*ring(20_000)) == [FrontierState, FrontierState]
 
 
 class Watch(TorchDispatchMode):
@@ -108,7 +112,14 @@ class Watch(TorchDispatchMode):
 def watched_step(kind, options, graph, queries, length):
     module, _ = twins(kind, "table", options, graph, queries, length, 2)
     module.loss(graph, queries)  # the graph travels to the device once
-    with Watch() as watch:
+    watch = Watch()
+
+    def tolist(tensor, original=torch.Tensor.tolist):
+        watch.waits["tolist"] += 1
+        return original(tensor)
+
+    # On the CPU, these two read a tensor without any operation that could be watched.
+    with mock.patch.multiple(torch.Tensor, tolist=tolist, numpy=None), watch:
         module.loss(graph, queries).sum().backward()
     return watch
 
@@ -118,7 +129,7 @@ def test_a_hop_waits_for_the_device_three_times(kind, options):
     for length in (1, 4):
         waits = watched_step(kind, options, *ring(500), length).waits
         last_conditions = int(options.get("conditions", False))  # they count the fans of the last frontier
-        assert waits == {"_local_scalar_dense": 2 * length + last_conditions, "_unique2": length}
+        assert waits == {"tolist": length + last_conditions, "_local_scalar_dense": length, "_unique2": length}
 
 
 @each_model
