@@ -255,16 +255,34 @@ class Calibration:
             ends = context.score_facts(facts)
         return self.log_odds_of_scores(context, facts, _both_scores(ends))
 
-    def log_odds_of_answers(self, context: Context, queries: Queries, scores: np.ndarray) -> np.ndarray:
-        """Return the log-odds of the queries' answers, given their `scores`. Any walk back is made here."""
+    def log_odds_of_answers(
+        self, context: Context, queries: Queries, scores: np.ndarray, least: float = -math.inf
+    ) -> np.ndarray:
+        """Return the log-odds of the queries' answers, given their `scores`. Any walk back is made here.
+
+        An answer whose log-odds are below `least` may get any value below that.
+        """
         graph = context.graph
-        scores_back = scores
-        if not context.predictor.same_from_both_ends:
-            turned = Queries.ask(queries.answers, graph.inverse(queries.relations), queries.sources)
-            scores_back = context.score_answers(turned, "Asking from the other end").score
+        facts = facts_asked(graph, queries)
         asks_head = queries.relations >= len(graph.relations)
-        both = np.column_stack([np.where(asks_head, scores_back, scores), np.where(asks_head, scores, scores_back)])
-        return self.log_odds_of_scores(context, facts_asked(graph, queries), both)
+
+        def log_odds_at(rows: np.ndarray, scores_back: np.ndarray) -> np.ndarray:
+            here_and_back = np.column_stack([scores[rows], scores_back])
+            both = np.where(asks_head[rows, None], here_and_back[:, ::-1], here_and_back)
+            return self.log_odds_of_scores(context, facts[rows], both)
+
+        rows = np.arange(len(queries))
+        if context.predictor.same_from_both_ends:
+            return log_odds_at(rows, scores)
+        log_odds = np.empty(len(queries))
+        bounds = context.predictor.bounds_from_other_end(graph, queries, scores)
+        if bounds is not None:
+            log_odds = log_odds_at(rows, bounds.most)
+            is_open = (bounds.least < bounds.most) & (log_odds >= least)
+            rows = rows[is_open | context.stated.holds(facts)]  # a stated fact is judged with itself hidden
+        turned = Queries.ask(queries.answers, graph.inverse(queries.relations), queries.sources)[rows]
+        log_odds[rows] = log_odds_at(rows, context.score_answers(turned, "Asking from the other end").score)
+        return log_odds
 
     # The second fit, for data that has facts which were checked to be false.
 

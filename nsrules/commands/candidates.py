@@ -83,4 +83,5 @@ def candidates(
         return Candidates.none()
     queries = Queries.ask(found.heads, relation, found.tails)
     facts = np.column_stack([found.heads, queries.relations, found.tails])
-    return Candidates(facts, found.scores, calibration.log_odds_of_answers(context, queries, found.scores))
+    log_odds = calibration.log_odds_of_answers(context, queries, found.scores, least - _ROUNDING)
+    return Candidates(facts, found.scores, log_odds).take(log_odds >= least - _ROUNDING)

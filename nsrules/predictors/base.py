@@ -19,7 +19,7 @@ from nsrules.evaluation import Scorer, candidates
 from nsrules.graph import Graph
 from nsrules.graph.queries import Queries
 from nsrules.graph.scores import Scores
-from nsrules.predictors.ranked import Ranked, rank_by_scores
+from nsrules.predictors.ranked import Ranked, at_answers, rank_by_scores
 from nsrules.predictors.reasons import Citation, Contribution, citation_of
 from nsrules.predictors.tails import Tails, Wanted, best_by_scores
 from nsrules.rules.anyburl_file import rule_lines
@@ -54,6 +54,13 @@ class Scored(NamedTuple):
 
     score: np.ndarray
     evidence: np.ndarray  # the part of the score that comes from rules
+
+
+class Bounds(NamedTuple):
+    """The least and the most that each of B scores can be. Both are [B]."""
+
+    least: np.ndarray
+    most: np.ndarray
 
 
 class Line(NamedTuple):
@@ -93,15 +100,21 @@ class Predictor(Scorer):
 
     def score_answers(self, graph: Graph, queries: Queries) -> Scored:
         """Return what `score` gives each query's answer. A predictor that can do that more cheaply overrides this."""
-        scored = Scored(np.empty(len(queries)), np.empty(len(queries)))
         rows, starts = queries.alike()
-        for group, scores in enumerate(self.score(graph, queries[rows[starts[:-1]]])):
-            own = rows[starts[group] : starts[group + 1]]
-            answers, answer_of_row = np.unique(queries.answers[own], return_inverse=True)
-            listed, places = scores.listing(answers)
-            scored.score[own] = listed.values[places[answer_of_row]]
-            scored.evidence[own] = listed.evidence[places[answer_of_row]]
+        scores, evidence = at_answers(
+            graph, self.score(graph, queries[rows[starts[:-1]]]), queries.answers[rows], starts
+        )
+        scored = Scored(np.empty(len(queries)), np.empty(len(queries)))
+        scored.score[rows] = scores
+        scored.evidence[rows] = evidence
         return scored
+
+    def bounds_from_other_end(self, graph: Graph, queries: Queries, scores: np.ndarray) -> Bounds | None:
+        """Bound what the queries' facts score when asked from the other end, if their `scores` from this one tell.
+
+        Nothing is hidden. The walk back from an answer is spared where the bounds meet, or rule the fact out.
+        """
+        return None
 
     def less_one_fact(self) -> Self:
         """Return the predictor that judges a fact of its own training graph. Rules that hold counts leave it out."""
@@ -122,9 +135,7 @@ class Predictor(Scorer):
 
     def best_tails(self, graph: Graph, known: Graph, wanted: Wanted) -> Tails:
         """Score over `graph`, and return the `wanted` facts that `known` lacks and rules speak for, the best first."""
-        queries = Queries.ask(wanted.heads, wanted.relation)
-        job = f"Asking for tails of {graph.relations.shown(wanted.relation)}"
-        return best_by_scores(graph, wanted, candidates(self.score, graph, known, queries, job))
+        return best_by_scores(self.score, graph, known, wanted)
 
     def citations(self, graph: Graph, facts: np.ndarray) -> Iterable[Citation]:
         """For each of the facts [F, 3], which `graph` lacks, give the rule that contributes most and its best path."""

@@ -25,15 +25,16 @@ from nsrules.kernels.clauses import (
     Book,
     Listing,
     apply_clauses,
+    bodiless_confidences,
     check_rows,
     fired,
     indexed,
     score_pairs,
 )
 from nsrules.predictors.arrays import UNKNOWN_ID, read_weights, weights_file
-from nsrules.predictors.base import Origin, Predictor, Scored, Size
+from nsrules.predictors.base import Bounds, Origin, Predictor, Scored, Size
 from nsrules.predictors.reasons import CitedPath, Contribution, Reason, clause_reason
-from nsrules.predictors.tails import RunningBest, Tails, Wanted
+from nsrules.predictors.tails import RunningBest, Tails, Wanted, asking_progress
 from nsrules.rules.anyburl_file import rule_lines
 from nsrules.rules.clauses import Clause, grounding, path_facts
 from nsrules.rules.listing import HornRules, count_rules
@@ -151,6 +152,20 @@ class MinedRules(Predictor):
             scores[order[run]] = score_pairs(graph, book, in_order[run], self.identity, combined)
         return Scored(scores, scores.copy())
 
+    def bounds_from_other_end(self, graph: Graph, queries: Queries, scores: np.ndarray) -> Bounds:
+        """A rule with a body concludes a fact from both ends alike. One without a body does so from one end."""
+        bodiless_here = np.empty(len(queries))
+        bodiless_there = np.empty(len(queries))
+        for asked in np.unique(queries.relations).tolist():
+            rows = np.flatnonzero(queries.relations == asked)
+            book = self.book(graph, asked % len(graph.relations))
+            bodiless_here[rows] = bodiless_confidences(graph, book, asked, queries.answers[rows])
+            bodiless_there[rows] = bodiless_confidences(graph, book, graph.inverse(asked), queries.sources[rows])
+        if self.aggregation == "max":
+            of_bodies = np.where(scores > bodiless_here, scores, 0)
+            return Bounds(np.maximum(of_bodies, bodiless_there), np.maximum(scores, bodiless_there))
+        return Bounds(np.where(bodiless_here > 0, 0, scores), np.where(bodiless_there > 0, 1, scores))
+
     def ranks(self, graph: Graph, known: Graph, queries: Queries, job: str | None = None) -> Ranks:
         """Under max, an answer that ties with nothing has its rank for good, so the weaker rules are left out."""
         order = np.argsort(queries.relations % len(graph.relations), kind="stable")
@@ -170,7 +185,7 @@ class MinedRules(Predictor):
     def best_tails(self, graph: Graph, known: Graph, wanted: Wanted) -> Tails:
         """Under max, a head is done with once the rules so far have set its best few tails apart from the rest."""
         queries = Queries.ask(wanted.heads, wanted.relation)
-        progress = Progress(f"Asking for tails of {graph.relations.shown(wanted.relation)}", len(queries))
+        progress = asking_progress(graph, wanted)
         best = RunningBest(wanted)
         for listing in self._listings(graph, queries, Asking(known, wanted.tails, wanted.limits)):
             best.add(Tails(wanted.heads[listing.owners()], listing.entities, listing.scores))

@@ -1,12 +1,14 @@
 """How the answers to many queries compare with the other candidates."""
 
 from collections.abc import Iterable
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from nsrules.evaluation import place_of
-from nsrules.graph.queries import Queries
+from nsrules.graph import Graph
+from nsrules.graph.queries import NONE, Queries
 from nsrules.graph.scores import Logits, Scores
 
 
@@ -44,6 +46,28 @@ class Ranked(NamedTuple):
         """Overwrite the figures of some of the queries."""
         for column, values in zip(self, figures, strict=True):
             column[rows] = values
+
+
+def at_answers(
+    graph: Graph, scored: Iterable[Scores], answers: np.ndarray, starts: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the score and the evidence of each of the `answers`. Those of query i are from starts[i] on."""
+    values = np.empty(len(answers))
+    evidence = np.zeros(len(answers))
+    slots = np.full(len(graph.entities), NONE)  # where each entity stands in the present query's list
+    for scores, (first, last) in zip(scored, pairwise(starts.tolist()), strict=True):
+        if last - first == 1:  # the usual case, which is done with fewer calls
+            values[first], evidence[first] = scores.at(answers[first])
+            continue
+        own = answers[first:last]
+        slots[scores.entities] = np.arange(len(scores.entities))
+        places = slots[own]
+        slots[scores.entities] = NONE
+        (listed,) = (places != NONE).nonzero()
+        values[first:last] = scores.others.at(own)
+        values[first + listed] = scores.values[places[listed]]
+        evidence[first + listed] = scores.evidence[places[listed]]
+    return values, evidence
 
 
 def rank_by_scores(queries: Queries, scored: Iterable[tuple[int, Scores]], logits: Logits) -> Ranked:

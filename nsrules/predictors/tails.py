@@ -1,12 +1,18 @@
 """The best new tails of one relation, over many heads."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from nsrules.evaluation import Scoring
 from nsrules.graph import Graph
-from nsrules.graph.scores import Scores, highest
+from nsrules.graph.queries import Queries
+from nsrules.graph.scores import highest
+from nsrules.util.progress import Progress
+
+_HEADS_AT_ONCE = 512
+_WORTH_THINNING = 6  # a head's tails, as a multiple of those that it needs; fewer are left to the batch's one sort
 
 
 class Wanted(NamedTuple):
@@ -77,15 +83,37 @@ class RunningBest:
         return Tails.joined(self._parts).best(self.wanted.top)
 
 
-def best_by_scores(graph: Graph, wanted: Wanted, scored: Iterable[tuple[int, Scores]]) -> Tails:
-    """Find the wanted facts. `scored` gives each head's position, and its scores without its known tails."""
-    is_tail = np.zeros(len(graph.entities), bool)
+def asking_progress(graph: Graph, wanted: Wanted) -> Progress:
+    """Return the progress of asking the wanted heads for their tails."""
+    return Progress(f"Asking for tails of {graph.relations.shown(wanted.relation)}", len(wanted.heads))
+
+
+def best_by_scores(score: Scoring, graph: Graph, known: Graph, wanted: Wanted) -> Tails:
+    """Find the wanted facts that `known` lacks, by the scores over `graph`.
+
+    A head costs Python only a few calls. All the rest is done for a batch of heads at once.
+    """
+    is_tail = np.zeros(len(known.entities), bool)
     is_tail[wanted.tails] = True
+    # Known tails may be among the best, so a head needs that many more.
+    limits = len(known.entities) if wanted.limits is None else wanted.limits
+    most_needed = limits + known.degrees(wanted.heads, wanted.relation)
     best = RunningBest(wanted)
-    for row, scores in scored:
-        (kept,) = ((scores.evidence > 0) & (scores.values > -np.inf) & is_tail[scores.entities]).nonzero()
-        if wanted.limits is not None:
-            kept = kept[highest(scores.values[kept], scores.entities[kept], wanted.limits[row])]
-        if len(kept):
-            best.add(Tails(np.full(len(kept), wanted.heads[row]), scores.entities[kept], scores.values[kept]))
+    progress = asking_progress(graph, wanted)
+    for first in range(0, len(wanted.heads), _HEADS_AT_ONCE):
+        rows = slice(first, first + _HEADS_AT_ONCE)
+        scored = score(graph, Queries.ask(wanted.heads[rows], wanted.relation))
+        tails = []
+        values = []
+        for scores, most in zip(scored, most_needed[rows].tolist(), strict=True):
+            (kept,) = ((scores.evidence > 0) & is_tail[scores.entities]).nonzero()
+            if len(kept) > _WORTH_THINNING * most:
+                kept = kept[highest(scores.values[kept], scores.entities[kept], most)]
+            tails.append(scores.entities[kept])
+            values.append(scores.values[kept])
+        heads = np.repeat(wanted.heads[rows], [len(of_head) for of_head in tails])
+        found = Tails(heads, np.concatenate(tails), np.concatenate(values))
+        is_new = known.find_edges(found.heads, wanted.relation, found.tails) < 0
+        best.add(found.take(is_new & (found.scores > -np.inf)))
+        progress.advance(len(tails))
     return best.result()

@@ -103,6 +103,10 @@ def test_every_aggregation_equals_brute_force(facts, rules, identity, asks_head)
         assert np.array_equal(rules.ranks(graph, graph, every), Predictor.ranks(rules, graph, graph, every))
         hiding = every.hiding(graph)
         np.testing.assert_allclose(rules.score_answers(graph, hiding), Predictor.score_answers(rules, graph, hiding))
+        turned = Queries.ask(every.answers, graph.inverse(every.relations), every.sources)
+        least, most = rules.bounds_from_other_end(graph, every, next(rules.score(graph, every)).dense())
+        scores_back = rules.score_answers(graph, turned).score
+        assert (least - 1e-12 <= scores_back).all() and (scores_back <= most + 1e-12).all()
         expected = by_pair(Predictor.best_tails(rules, graph, graph, wanted))
         assert by_pair(rules.best_tails(graph, graph, wanted)) == pytest.approx(expected)
 

@@ -2,7 +2,7 @@
 
 from nsrules.graph.queries import NONE
 from nsrules.kernels.clauses.applying import Asking, Listing, apply_clauses
-from nsrules.kernels.clauses.book import Book, indexed
+from nsrules.kernels.clauses.book import Book, bodiless_confidences, indexed
 from nsrules.kernels.clauses.counting import Counts, count_clauses
 from nsrules.kernels.clauses.grounding import find_path
 from nsrules.kernels.clauses.pairs import fired, score_pairs
@@ -21,6 +21,7 @@ __all__ = [
     "Counts",
     "Listing",
     "apply_clauses",
+    "bodiless_confidences",
     "check_rows",
     "count_clauses",
     "find_path",

@@ -11,7 +11,14 @@ from nsrules.kernels.buffers import grown
 from nsrules.kernels.checks import require_shape
 from nsrules.kernels.clauses.book import Book, note_clauses
 from nsrules.kernels.clauses.dense import close_all, open_all, reopen, settle
-from nsrules.kernels.clauses.firing import Grounder, list_answers, log_of_doubt, new_grounder
+from nsrules.kernels.clauses.firing import (
+    Grounder,
+    list_answers,
+    list_answers_among,
+    log_of_doubt,
+    names_its_answer,
+    new_grounder,
+)
 from nsrules.kernels.clauses.owners import Owners, owners_of
 from nsrules.kernels.clauses.ties import NODE, ROOT, Trie, has_space, in_order, is_settled, move_down, narrow, plant
 from nsrules.kernels.compiling import builder, helper, inlined, kernel
@@ -23,6 +30,7 @@ from nsrules.util.parallel import share_out
 _LISTED_AT_ONCE = 2**19  # candidates, by one thread
 _WORK_A_QUERY = 5000  # a guess at the edges that it visits
 _FLAGS_A_WORD = 8
+_FEW = 256  # candidates, which can be tried one by one
 _UNREACHED = ROOT
 _LEFT_OUT = -1
 
@@ -34,6 +42,7 @@ _PROGRESS = np.dtype(
         ("reached_count", "i8"),
         ("node_count", "i8"),
         ("focus", "i8"),
+        ("few_count", "i8"),  # of the focus's candidates, once they are few; until then 0
         ("needed", "i8"),  # of the focus's candidates, to make up the best few; 0 if all candidates are wanted
         ("confidence", "f8"),  # of the last clause that has fired since the focus was found, or 0
     ],
@@ -85,6 +94,7 @@ class _Scratch(NamedTuple):
     reached: np.ndarray  # [N] the candidates that some clause has reached
     scores: np.ndarray  # [N] of those
     keys: np.ndarray  # [N] of those; equal for the candidates that tie
+    few: np.ndarray  # [_FEW] the focus's candidates
     progress: np.ndarray  # [1]
 
 
@@ -118,6 +128,7 @@ def apply_clauses(
             reached=np.empty(entity_count, np.int64),
             scores=np.empty(entity_count),
             keys=np.empty(entity_count),
+            few=np.empty(_FEW, np.int64),
             progress=np.zeros(1, _PROGRESS),
         )
         output = _Output(np.full(len(queries), NONE), np.empty(capacity, np.int64), np.empty(capacity))
@@ -230,6 +241,7 @@ def _begin(graph: KernelGraph, job: _Job, query: Query, scratch: _Scratch, words
     progress.reached_count = 0
     progress.node_count = 1
     progress.focus = ROOT
+    progress.few_count = 0
     progress.confidence = 0.0
 
 
@@ -267,9 +279,14 @@ def _combine_by_max(graph: KernelGraph, job: _Job, query: Query, scratch: _Scrat
         progress.next_clause += 1
 
         node_count = progress.node_count
-        for i in range(list_answers(graph, job.owners, query, job.book.rows[m], grounder)):
-            candidate = grounder.search.found[i]
-            if scratch.states[candidate] == _LEFT_OUT:
+        row = job.book.rows[m]
+        if progress.few_count and not names_its_answer(query, row):
+            size = list_answers_among(graph, job.owners, query, row, grounder, scratch.few[: progress.few_count])
+        else:
+            size = list_answers(graph, job.owners, query, row, grounder)
+        for candidate in grounder.search.found[:size]:
+            is_too_late = scratch.states[candidate] == _UNREACHED and progress.focus != ROOT
+            if scratch.states[candidate] == _LEFT_OUT or is_too_late:
                 settle(grounder.bitsets, candidate)
                 continue
             if scratch.states[candidate] == _UNREACHED:
@@ -307,7 +324,24 @@ def _refocus(job: _Job, query: Query, scratch: _Scratch, trie: Trie) -> bool:
         for candidate in range(len(scratch.states)):
             if scratch.states[candidate] == focus:
                 reopen(bitsets, query, candidate)
+    elif focus != ROOT and trie.nodes[focus].population <= _FEW:
+        _note_the_few(scratch, trie)
     return focus != ROOT and trie.nodes[focus].population == needed
+
+
+@inlined
+def _note_the_few(scratch: _Scratch, trie: Trie) -> None:
+    """List the focus's candidates. No candidate ever joins them, so an earlier list need only be thinned."""
+    progress = scratch.progress[0]
+    if progress.few_count == trie.nodes[progress.focus].population:
+        return
+    earlier = scratch.few if progress.few_count else scratch.reached
+    count = 0
+    for i in range(progress.few_count or progress.reached_count):
+        if scratch.states[earlier[i]] == progress.focus:
+            scratch.few[count] = earlier[i]
+            count += 1
+    progress.few_count = count
 
 
 @helper

@@ -46,6 +46,16 @@ def indexed(graph: Graph, rows: np.ndarray, confidences: np.ndarray) -> Book:
     return Book(rows, confidences, _index(head_keys, np.arange(len(rows))), _index(body_keys, with_constant))
 
 
+def bodiless_confidences(graph: Graph, book: Book, head: int, constants: np.ndarray) -> np.ndarray:
+    """For each of the constants, return the confidence of the best clause head(V, constant) without a body, or 0."""
+    key = _body_key(head >= len(graph.relations), graph.stay, NONE, len(graph.entities))
+    first, last = book.by_body.keys.searchsorted([key, key + 1])
+    clauses = book.by_body.clauses[first:last]
+    by_entity = np.zeros(len(graph.entities))
+    np.maximum.at(by_entity, book.rows[clauses, CONSTANT], book.confidences[clauses])
+    return by_entity[constants]
+
+
 def _index(keys: np.ndarray, clauses: np.ndarray) -> Index:
     in_order = clauses[np.argsort(keys[clauses], kind="stable")]
     return Index(keys[in_order], in_order.astype(np.int32))

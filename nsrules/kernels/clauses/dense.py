@@ -173,9 +173,6 @@ def list_ends_densely(
     The body is cyclic, and has two or more named steps. An entity is *finished* at a depth if nothing beyond it is
     still wanted. It is marked so on arrival, and loses the mark if the path itself bars something beyond it.
     """
-    first, last = fan_edges(graph, query.source, operator_at(graph, row, 0, backwards))
-    if first == last:
-        return 0
     frames = search.frames
     marks = search.marks
     search.meter[0].searches += 1

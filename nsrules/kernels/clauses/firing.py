@@ -7,14 +7,15 @@ import numpy as np
 from nsrules.graph import Graph
 from nsrules.graph.queries import NONE
 from nsrules.kernels.clauses.dense import Bitsets, list_ends_densely, new_bitsets, suits_bitsets, tables_of
-from nsrules.kernels.clauses.grounding import Search, holds_at, joins, list_ends, new_search
+from nsrules.kernels.clauses.grounding import Search, cannot_leave, holds_at, joins, list_ends, new_search
 from nsrules.kernels.clauses.owners import Owners
 from nsrules.kernels.clauses.rows import BODY, CONSTANT, END, HEAD, LENGTH, SELF
-from nsrules.kernels.compiling import inlined, signed
+from nsrules.kernels.compiling import helper, inlined, signed
 from nsrules.kernels.layout import KernelGraph, kernel_graph
-from nsrules.kernels.walkable import Query, hides_something, is_an_end
+from nsrules.kernels.walkable import NO_LIMIT, Query, hides_something, is_an_end
 
 _HIGHEST_CONFIDENCE = 1 - 1e-16  # for the noisy-or, whose logarithms must be finite
+_VISITS_A_CANDIDATE = 16  # about what it takes to try one by itself
 
 
 class Grounder(NamedTuple):
@@ -37,11 +38,29 @@ def log_of_doubt(confidence: float) -> float:
 
 
 @inlined
+def names_its_answer(query: Query, row: np.ndarray) -> bool:
+    """Tell whether the clause's constant is the one answer that it can give to the query."""
+    return row[CONSTANT] >= 0 and row[HEAD] == query.relation
+
+
+@inlined
 def list_answers(graph: KernelGraph, owners: Owners, query: Query, row: np.ndarray, grounder: Grounder) -> int:
     """Put a clause's answers to the query into `search.found`, and return their number.
 
     The clause is one that `note_clauses` has chosen. Candidates that are settled in the bitsets may be left out.
     """
+    # Most clauses have one atom, whose edge the index has found already. They are decided without a call.
+    is_one_edge = names_its_answer(query, row) and row[LENGTH] == 1 and row[END] != SELF
+    if is_one_edge and not hides_something(query) and query.source != row[CONSTANT] and query.source != row[END]:
+        grounder.search.found[0] = row[CONSTANT]
+        return 1
+    if row[CONSTANT] == NONE and cannot_leave(graph, row, query.source, query.relation != row[HEAD]):
+        return 0
+    return _search_answers(graph, owners, query, row, grounder)
+
+
+@helper
+def _search_answers(graph: KernelGraph, owners: Owners, query: Query, row: np.ndarray, grounder: Grounder) -> int:
     search, bitsets, identity = grounder
     constant = row[CONSTANT]
     asks_for_v = query.relation != row[HEAD]
@@ -51,11 +70,7 @@ def list_answers(graph: KernelGraph, owners: Owners, query: Query, row: np.ndarr
         return list_ends(graph, query, row, query.source, asks_for_v, identity, search)
     if constant != SELF and asks_for_v:
         return _list_values_of_v(graph, owners, query, row, identity, search)
-
-    # Most clauses have one atom, whose edge the index has found already.
-    is_one_edge = constant != SELF and row[LENGTH] == 1 and row[END] != SELF
-    is_certain = is_one_edge and not hides_something(query) and query.source != constant and query.source != row[END]
-    if not is_certain and not holds_at(graph, query, row, query.source, identity, True, search):
+    if not holds_at(graph, query, row, query.source, identity, True, search):
         return 0
     search.found[0] = query.source if constant == SELF else constant
     return 1
@@ -81,18 +96,45 @@ def _list_values_of_v(
     return size
 
 
-@inlined
-def concludes_answer(graph: KernelGraph, query: Query, row: np.ndarray, grounder: Grounder) -> bool:
-    """Tell whether a clause concludes the query's own answer, which must be the one open candidate of the bitsets.
+@helper
+def list_answers_among(
+    graph: KernelGraph, owners: Owners, query: Query, row: np.ndarray, grounder: Grounder, candidates: np.ndarray
+) -> int:
+    """Do as `list_answers` does, where only a few `candidates` matter. Any others may be left out.
 
-    If the clause has an entity as its constant, that must be the query's source or answer, whichever is not V.
+    The clause must not name its answer. If listing all answers proves costly, each candidate is tried by itself.
     """
-    search, bitsets, identity = grounder
+    meter = grounder.search.meter[0]
+    lists_all_owners = row[CONSTANT] >= 0 and row[END] < 0
+    if not lists_all_owners:
+        meter.visits = 0
+        meter.limit = _VISITS_A_CANDIDATE * len(candidates)
+        size = _search_answers(graph, owners, query, row, grounder)
+        has_given_up = meter.visits > meter.limit
+        meter.limit = NO_LIMIT
+        if not has_given_up:
+            return size
+
+    size = 0
+    for candidate in candidates:
+        if concludes(graph, query, row, candidate, grounder):
+            grounder.search.found[size] = candidate
+            size += 1
+    return size
+
+
+@inlined
+def concludes(graph: KernelGraph, query: Query, row: np.ndarray, candidate: int, grounder: Grounder) -> bool:
+    """Tell whether a clause gives this candidate as an answer to the query.
+
+    If the clause has an entity as its constant, that must be the source or the candidate, whichever is not V.
+    """
+    search, _, identity = grounder
     asks_for_v = query.relation != row[HEAD]
-    v, other = (query.answer, query.source) if asks_for_v else (query.source, query.answer)
+    v, other = (candidate, query.source) if asks_for_v else (query.source, candidate)
     if row[CONSTANT] == NONE:
-        if suits_bitsets(bitsets, row, identity):
-            return list_ends_densely(graph, query, row, asks_for_v, bitsets, search) > 0
+        if cannot_leave(graph, row, v, False) or cannot_leave(graph, row, other, True):
+            return False
         return joins(graph, query, row, v, other, identity, search)
     if row[CONSTANT] == SELF:
         if v != other:

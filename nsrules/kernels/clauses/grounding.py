@@ -85,14 +85,20 @@ def list_ends(
     return _ground(graph, query, row, start, backwards, goal, search)
 
 
+@inlined
+def cannot_leave(graph: KernelGraph, row: np.ndarray, start: int, backwards: bool) -> bool:
+    """Tell whether an entity lacks the edge that a body's first step needs, or its last step if `backwards`."""
+    first, last = step_edges(graph, start, operator_at(graph, row, 0, backwards))
+    return first == last
+
+
 @helper
 def joins(graph: KernelGraph, query: Query, row: np.ndarray, x: int, y: int, identity: bool, search: Search) -> bool:
     """Tell whether a cyclic body leads from x to y.
 
     A path is often far cheaper to find from one end than from the other. So the ends take turns, with a growing limit.
     """
-    first, last = step_edges(graph, y, operator_at(graph, row, 0, True))
-    if first == last or (identity and x == y):
+    if identity and x == y:
         return False
     meter = search.meter[0]
     limit = _FIRST_TRY

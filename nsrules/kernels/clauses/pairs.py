@@ -3,11 +3,13 @@
 import numpy as np
 
 from nsrules.graph import Graph
-from nsrules.graph.queries import Queries
+from nsrules.graph.queries import NONE, Queries
 from nsrules.kernels.checks import require_shape
 from nsrules.kernels.clauses.book import Book, Index, concluding, without_constant
-from nsrules.kernels.clauses.dense import close_all, reopen
-from nsrules.kernels.clauses.firing import Grounder, concludes_answer, log_of_doubt, new_grounder
+from nsrules.kernels.clauses.dense import close_all, list_ends_densely, reopen, suits_bitsets
+from nsrules.kernels.clauses.firing import Grounder, concludes, log_of_doubt, new_grounder
+from nsrules.kernels.clauses.grounding import cannot_leave
+from nsrules.kernels.clauses.rows import CONSTANT, HEAD
 from nsrules.kernels.compiling import helper, inlined, kernel, signed
 from nsrules.kernels.counter import claim
 from nsrules.kernels.layout import KernelGraph, inverse, kernel_graph
@@ -104,10 +106,22 @@ def _find_clauses(graph: KernelGraph, book: Book, query: Query, grounder: Ground
             to_answer += 1
         else:
             to_source += 1
-        if concludes_answer(graph, query, book.rows[m], grounder):
+        if _concludes_answer(graph, query, book.rows[m], grounder):
             clauses[count] = m
             count += 1
     return count
+
+
+@inlined
+def _concludes_answer(graph: KernelGraph, query: Query, row: np.ndarray, grounder: Grounder) -> bool:
+    """The answer must be the one open candidate of the bitsets."""
+    search, bitsets, identity = grounder
+    if row[CONSTANT] == NONE and suits_bitsets(bitsets, row, identity):
+        backwards = query.relation != row[HEAD]
+        if cannot_leave(graph, row, query.source, backwards) or cannot_leave(graph, row, query.answer, not backwards):
+            return False
+        return list_ends_densely(graph, query, row, backwards, bitsets, search) > 0
+    return concludes(graph, query, row, query.answer, grounder)
 
 
 @inlined
