@@ -22,7 +22,7 @@ _DIGITS = 12
 class Verdicts(NamedTuple):
     """What each of some tests is worth."""
 
-    direction: np.ndarray  # 1 where the rule should count for more among the units that pass, and −1 for less
+    direction: np.ndarray  # 1 where the rule should count for more among the units that pass, −1 for less, or 0
     gain: np.ndarray  # in nats, by one step of Newton's method
     surprise: np.ndarray  # minus the logarithm of Bernstein's bound on the chance of such errors by luck
 
@@ -47,7 +47,9 @@ def judge(passing: np.ndarray, among: np.ndarray, least_spread: float = 1.0) -> 
     smaller_side = np.where(share[:, None] < 0.5, passing, among - passing)
     typical_error = smaller_side[:, 2] / smaller_side[:, 3].clip(min=1e-12) * np.maximum(share, 1 - share)
     surprise = excess**2 / 2 / (spread * variance + typical_error * np.abs(excess) / 3 + 0.1 * _RIDGE)
-    return Verdicts(np.sign(excess), excess**2 / 2 / (variance + _RIDGE), surprise)
+    # A test narrows a rule, or makes an exception to it. So it must set apart some answers that are given too much.
+    set_apart = np.where(excess > 0, all_errors - errors, errors)
+    return Verdicts(np.sign(excess) * (set_apart < 0), excess**2 / 2 / (variance + _RIDGE), surprise)
 
 
 class Round(NamedTuple):

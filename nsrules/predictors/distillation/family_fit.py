@@ -1,6 +1,7 @@
 """One relation's families while they are trained, thinned and grown."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,6 +18,7 @@ _GAIN_RIDGE, _FAMILY_RIDGE, _PRIOR_RIDGE = 0.08, 0.6, 0.3  # in nats over all qu
 _SMALLEST_BATCH, _BATCHES_AN_EPOCH = 96, 16
 _LIKELY = 2e-3  # the share of the softmax from which a cell counts in thinning
 _MOST_LIKELY_CELLS = 60_000
+_SPARED_WORTH = 1e12
 _DAMPING = 0.02  # of the curvature's diagonal: one rule never takes over quite all that another did
 
 
@@ -117,6 +119,13 @@ class FamilyFit:
         descend(self.cells, batches, numbers, descent)
         self.log_gains, self.family_weights, self.prior = unflatten(numbers, self.prior.shape[1])
 
+    def loss(self, without: int | None = None) -> float:
+        """Return the loss of the mean query; or what it would be `without` the rule of that row, all else the same."""
+        weights = self.weights
+        if without is not None:
+            weights.gains[without] = 0
+        return float(np.average(assess(self.cells, weights)[0], weights=self.pool.cells.importance))
+
     def keep(self, kept: np.ndarray) -> None:
         """Drop the rules that the mask [M] leaves out."""
         self.rules = self.rules[kept]
@@ -158,10 +167,13 @@ class FamilyFit:
         by_query = csr_array((done.shares[ruled_out], places), shape=(len(cells.ends), len(ruled_out)))
         return cells.importance @ np.log1p(by_query @ growth) * stride * self.pool.query_count / len(cells.ends)
 
-    def thin(self, most_rules: int, most_priors: int, least_prior_worth: float = 0.0) -> None:
+    def thin(
+        self, most_rules: int, most_priors: int, least_prior_worth: float = 0.0, spared: Sequence[int] = ()
+    ) -> None:
         """Drop the rules and prior terms that the loss misses least once the others have made up for them.
 
         This is Optimal Brain Surgeon. `most_priors` is for each end; a term also goes if it saves too few nats.
+        The rules of the rows `spared` go last.
         """
         count, width = len(self.rules), self.prior.shape[1]
         numbers = np.concatenate([np.ones(count), self.prior.ravel()])
@@ -174,6 +186,7 @@ class FamilyFit:
         done = assess(self.cells, self.weights)[1]
         curvature = self._curvature(done) * np.outer(alive, alive)
         unseen_worths = np.concatenate([self._worth_beyond_curvature(done), np.zeros(2 * width)])
+        unseen_worths[list(spared)] += _SPARED_WORTH
         ridges = np.concatenate([np.full(count, _GAIN_RIDGE), np.full(2 * width, _PRIOR_RIDGE)])
         inverse = np.linalg.inv(curvature + np.diag(_DAMPING * curvature.diagonal() + ridges))
         while True:

@@ -1,6 +1,7 @@
 """One relation's rules at ever smaller sizes, each with its losses."""
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import astuple, dataclass
 from itertools import compress
 from typing import NamedTuple
@@ -32,6 +33,7 @@ _GROWTHS = 2
 _REFINEMENTS, _REFINEMENTS_WITHOUT_ATTRIBUTES = 4, 2
 _MOST_PROPOSALS = 16  # in a refinement
 _STEPS = 50  # of Adam, after each change
+_LEAP, _RELATIVE_LEAP, _MOST_SPARED = 0.03, 0.1, 2  # a rise in the loss by thinning, in nats and as a share
 _VOTERS = 0.25  # the share of the queries on which the teacher's paths are drawn, beyond the first few
 _FEWEST_VOTERS = 40
 _EDGES_A_CHECK = 20_000  # a rule whose count takes more passes, since its paths reach several answers
@@ -162,6 +164,26 @@ def _search(graph: Graph, relation: int, fit: FamilyFit, terms: Terms, size: int
         fit.train(steps)
 
 
+def _thinned(fit: FamilyFit, loss: float, size: int, steps: int, pace: float) -> tuple[FamilyFit, float]:
+    """Return a copy of a fit with this `loss` that is thinned to `size` and trained again, and its own loss.
+
+    Where a rule settles its queries beyond doubt, the loss is flat, and the curvature takes the rule for worthless.
+    So if the loss leaps, the dropped rule that is missed most is spared, and the better result is kept.
+    """
+    results = []
+    spared: list[int] = []
+    while True:
+        trial = copy(fit)
+        trial.thin(size, MOST_PRIORS, LEAST_PRIOR_WORTH, spared)
+        trial.train(steps, pace)
+        results.append((trial, trial.loss()))
+        dropped = np.flatnonzero(~np.isin(fit.rules, trial.rules)).tolist()
+        leaps = results[-1][1] - loss > max(_LEAP, _RELATIVE_LEAP * loss)
+        if not leaps or not dropped or len(spared) == min(size, _MOST_SPARED):
+            return min(results, key=lambda result: result[1])
+        spared.append(max(dropped, key=fit.loss))
+
+
 def _refine(
     relation: int, parts: list[Examples], fit: FamilyFit, terms: Terms, widest: int | None, size: int, scope: Scope
 ) -> tuple[FamilyFit, Terms]:
@@ -170,16 +192,16 @@ def _refine(
     tried = {*scope.barred, *terms.premises}
     whole = [part for part in parts if part.graph is parts[0].graph]
     proposer = Proposer(relation, whole, widest, scope.most_tests, tried)
+    (rng,) = fit.rng.spawn(1)  # so that the fit is not changed by a search that finds nothing
     for _ in range(_REFINEMENTS if parts[0].graph.attributes else _REFINEMENTS_WITHOUT_ATTRIBUTES):
-        proposals = proposer.proposals(fit, terms, fit.rng)[:_MOST_PROPOSALS]
+        proposals = proposer.proposals(fit, terms, rng)[:_MOST_PROPOSALS]
         if not proposals:
             break
         tried.update(proposal.premise for proposal in proposals)
         parts, fit, terms = with_proposals(parts, fit, terms, proposals, widest)
         fit.train(2 * steps)
-        fit.thin(size, MOST_PRIORS, LEAST_PRIOR_WORTH)
         fit.settle()
-        fit.train(steps)
+        fit, _ = _thinned(fit, fit.loss(), size, steps, pace=1.0)
     return fit, terms
 
 
@@ -219,24 +241,24 @@ def climb_down(
         test_masses = walk_premises(tests, [terms.premises[rule] for rule in survivors], teacher.widest).at_cells
         test_masses.data /= terms.units[survivors][test_masses.indices]
 
-    def rung() -> Rung:
+    def rung(loss: float) -> Rung:
         weights = fit.weights
-        loss = np.average(assess(fit.cells, weights)[0], weights=fit.pool.cells.importance)
         held_out_losses = np.empty(0)
         if held_out is not None:
             columns = np.flatnonzero(np.isin(survivors, fit.rules))
             held_out_losses = assess(with_masses(test_cells, test_masses[:, columns]), weights)[0]
-        return Rung(written(fit.rules, weights, terms), float(loss), held_out_losses)
+        return Rung(written(fit.rules, weights, terms), loss, held_out_losses)
 
     rungs: list[Rung] = []
+    loss = fit.loss()
     for size in _sizes(scope.most_rules):
         if rungs and size >= len(fit.rules):
             continue
-        fit.thin(size, MOST_PRIORS, LEAST_PRIOR_WORTH)
-        fit.train(max(1, round(scope.effort * _STEPS * (1 if rungs else 2))), pace=0.7)
-        rungs.append(rung())
+        steps = max(1, round(scope.effort * _STEPS * (1 if rungs else 2)))
+        fit, loss = _thinned(fit, loss, size, steps, pace=0.7)
+        rungs.append(rung(loss))
     fit.prior = np.zeros_like(fit.prior)
-    rungs.append(rung())
+    rungs.append(rung(fit.loss()))
     return Ladder(rungs)
 
 

@@ -17,7 +17,7 @@ from nsrules.predictors.distillation.pool import Terms, make_pool, plain_cells, 
 from nsrules.predictors.distillation.proposals import Proposal
 from nsrules.predictors.distillation.writing import resumed, written
 
-_CORRECTION_STEPS, _CORRECTION_PACE = 60, 4.0
+_CORRECTION_RUNS, _CORRECTION_STEPS, _CORRECTION_PACE = 3, 25, 4.0
 
 
 def _corrections(tested: np.ndarray, parents: np.ndarray) -> np.ndarray:
@@ -40,7 +40,8 @@ def _corrected(
     nothing = np.empty(0, np.int64)
     no_masses = csr_array((len(teacher), 0), dtype=np.float32)
     fit = FamilyFit(Pool(cells, no_masses, nothing, nothing, nothing, nothing, query_count), nothing, rng)
-    fit.train(_CORRECTION_STEPS, _CORRECTION_PACE)
+    for _ in range(_CORRECTION_RUNS):  # the gradients of a decisive test fade, and Adam is quick again if it starts anew
+        fit.train(_CORRECTION_STEPS, _CORRECTION_PACE)
 
     corrected = []
     first = 0

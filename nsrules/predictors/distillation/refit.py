@@ -5,10 +5,8 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from nsrules.graph.premises import Premise
-from nsrules.kernels.family_fit import assess
 from nsrules.predictors.distillation.candidates import FEATURES, own_features
 from nsrules.predictors.distillation.examples import Scoring
-from nsrules.predictors.distillation.family_fit import FamilyFit
 from nsrules.predictors.distillation.ladder import LEAST_PRIOR_WORTH, MOST_PRIORS, Asked, examples_of
 from nsrules.predictors.distillation.pool import make_pool, walk_premises
 from nsrules.predictors.distillation.writing import resumed, written
@@ -16,14 +14,6 @@ from nsrules.predictors.plain_rules.rules import ENDS, Prior, RelationRules
 
 _STEPS = 100  # of Adam, before and after each added rule has settled in a family
 _LEAST_WORTH = 1.0  # nats over all the queries, which an added rule must save
-
-
-def _worth(fit: FamilyFit, row: int) -> float:
-    """Return the nats by which the summed loss would rise without one rule, if no other made up for it."""
-    weights = fit.weights
-    losses = assess(fit.cells, weights)[0]
-    weights.gains[row] = 0
-    return float((assess(fit.cells, weights)[0] - losses) @ fit.pool.cells.importance)
 
 
 def refit(
@@ -64,7 +54,9 @@ def refit(
     fit.thin(len(fit.rules), most_priors, LEAST_PRIOR_WORTH)
     fit.train(_STEPS, pace=0.7)
 
-    is_kept = np.array([row < len(present) or _worth(fit, row) >= _LEAST_WORTH for row in range(len(premises))], bool)
+    least_loss = fit.loss() + _LEAST_WORTH / pool.query_count
+    is_kept = np.ones(len(premises), bool)
+    is_kept[new] = [fit.loss(without=row) >= least_loss for row in new]
     if not is_kept.all():
         fit.keep(is_kept)
         fit.train(_STEPS // 2, pace=0.5)
