@@ -133,16 +133,15 @@ class BiLstmController(LstmController):
     directions = 2
     _version = 2  # torch writes this into a state dict. In version 1, DRUM's backward LSTMs read an end token
 
-    def _load_from_state_dict(
-        self, state_dict: dict[str, Any], prefix: str, metadata: dict[str, Any], *more: Any, **options: Any
-    ) -> None:
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *more: Any, **options: Any) -> None:
         """Refuse weights that would give other logits now than those that they were trained to give."""
+        metadata = more[0]
         if metadata.get("version") == 1 and not self.shape.memory:
             raise InputError(
                 "The state dict is of a BiLSTM of nsrules 0.2 or earlier, which read an end token, so it would give "
                 "other scores now. To train on from its weights, load dict(state_dict)."
             )
-        super()._load_from_state_dict(state_dict, prefix, metadata, *more, **options)
+        super()._load_from_state_dict(state_dict, prefix, *more, **options)
 
 
 BUILT_IN: dict[str, Callable[[Shape], nn.Module]] = {

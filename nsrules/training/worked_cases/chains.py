@@ -36,7 +36,8 @@ def case_bodies(graph: Graph, case: str) -> list[Body]:
     """Return the rules that define a `case`: two steps down the advising chain, and for acadLine also two steps up."""
     down = graph.relations.find("advises")
     up = int(graph.inverse(down))
-    return {"grandAdvisor": [(down, down)], "acadLine": [(down, down), (up, up)]}[case]
+    by_case: dict[str, list[Body]] = {"grandAdvisor": [(down, down)], "acadLine": [(down, down), (up, up)]}
+    return by_case[case]
 
 
 def derived_pairs(graph: Graph, bodies: Collection[Body]) -> set[tuple[int, int]]:
