@@ -1,5 +1,6 @@
 """Counting the paths along Horn bodies. M bodies are an array [M, L + 1] of operators, each padded with NONE."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -8,42 +9,25 @@ import numpy as np
 from nsrules.graph import Graph
 from nsrules.graph.paths import Body
 from nsrules.graph.queries import NONE, Queries
-from nsrules.kernels.buffers import grown
 from nsrules.kernels.checks import require_ids, require_shape
-from nsrules.kernels.compiling import builder, helper, inlined, kernel, signed
+from nsrules.kernels.compiling import helper, inlined, kernel, signed
 from nsrules.kernels.counter import claim
 from nsrules.kernels.layout import KernelGraph, fan_edges, kernel_graph
-from nsrules.kernels.walkable import (
-    KernelQueries,
-    Query,
-    kernel_queries,
-    known_answer_edges,
-    may_walk,
-    query_at,
-    require_answers,
-)
+from nsrules.kernels.walkable import KernelQueries, Query, kernel_queries, may_walk, query_at
 from nsrules.util.parallel import share_out
 
 _WORK_A_BODY = 100  # a guess at the edges that one query visits along it
-_CELL = np.dtype([("row", "i4"), ("body", "i4"), ("paths", "f4")], align=True)
+_LOGARITHMS = np.log1p(np.arange(256.0))  # of the small counts, which are nearly all
 
 
-class PathTable(NamedTuple):
-    """One query's paths as a sparse matrix in CSR form, with a row for each entity and a column for each body."""
-
-    entities: np.ndarray  # [rows] the answer, the other answers that the graph holds, then whatever else is reached
-    row_sizes: np.ndarray  # [rows] how many cells each row has
-    bodies: np.ndarray  # [cells]
-    paths: np.ndarray  # [cells]
-
-
-class _Levels(NamedTuple):
+class Levels(NamedTuple):
     """One thread's scratch: what a body reaches after each of its steps."""
 
     entities: np.ndarray  # [L + 1, N] listed from the left
     paths: np.ndarray  # [L + 1, N] to each of those
     sizes: np.ndarray  # [L + 1] how many are listed
     slots: np.ndarray  # [N] an entity's place in the latest list, valid only if it points back: a sparse set
+    work: np.ndarray  # [1] the fans that were looked up and the edges that were visited
 
 
 def padded(bodies: Sequence[Body]) -> np.ndarray:
@@ -55,11 +39,20 @@ def padded(bodies: Sequence[Body]) -> np.ndarray:
     return array
 
 
-def score_bodies(graph: Graph, queries: Queries, bodies: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Return [B, N] Σ over the padded bodies of weight × paths."""
+def reversed_bodies(graph: Graph, bodies: np.ndarray) -> np.ndarray:
+    """Return the padded bodies that walk the same paths from their other end."""
+    lengths = (bodies != NONE).sum(axis=1, keepdims=True)
+    positions = lengths - 1 - np.arange(bodies.shape[1])  # negative in the padding
+    return np.where(positions >= 0, graph.inverse(np.take_along_axis(bodies, positions, axis=1)), NONE)
+
+
+def score_bodies(
+    graph: Graph, queries: Queries, bodies: np.ndarray, weights: np.ndarray, logarithmic: bool = False
+) -> np.ndarray:
+    """Return [B, N] Σ over the padded bodies of weight × paths, or of weight × log(1 + paths) if `logarithmic`."""
     require_shape("weights", weights, (len(bodies),))
     scores = np.zeros((len(queries), len(graph.entities)))
-    _launch(_score_bodies, graph, kernel_queries(graph, queries), bodies, weights, scores)
+    launch(_score_bodies, graph, kernel_queries(graph, queries), bodies, weights, logarithmic, scores)
     return scores
 
 
@@ -69,20 +62,11 @@ def count_paths(graph: Graph, queries: Queries, bodies: np.ndarray, candidates: 
     require_shape("candidates", candidates, (len(queries), candidates.shape[-1]))
     require_ids("candidates", candidates, NONE, len(graph.entities))
     paths = np.zeros((*candidates.shape, len(bodies)), np.float32)
-    _launch(_count_paths, graph, kernel_queries(graph, queries), bodies, candidates, paths)
+    launch(_count_paths, graph, kernel_queries(graph, queries), bodies, candidates, paths)
     return paths
 
 
-def list_paths(graph: Graph, queries: Queries, bodies: np.ndarray) -> list[PathTable]:
-    """Return each query's table of paths along the padded bodies. Every query must have an answer."""
-    checked = kernel_queries(graph, queries)
-    require_answers(checked)
-    by_thread = _launch(_list_paths, graph, checked, bodies)
-    tables = {b: table for found in by_thread for b, table in found}
-    return [tables[b] for b in range(len(queries))]
-
-
-def _launch(walk: Callable, graph: Graph, queries: KernelQueries, bodies: np.ndarray, *arguments: object) -> list:
+def launch(walk: Callable, graph: Graph, queries: KernelQueries, bodies: np.ndarray, *arguments: object) -> list:
     """Call `walk(counter, levels, graph, queries, bodies, *arguments)` on each thread, and return the results."""
     bodies = np.ascontiguousarray(bodies, np.int64)
     require_ids("operators", bodies, NONE, graph.stay)
@@ -92,11 +76,12 @@ def _launch(walk: Callable, graph: Graph, queries: KernelQueries, bodies: np.nda
     depths = bodies.shape[1]
 
     def on_a_thread(counter: np.ndarray) -> object:
-        levels = _Levels(
+        levels = Levels(
             entities=np.empty((depths, layout.entity_count), np.int64),
             paths=np.empty((depths, layout.entity_count)),
             sizes=np.empty(depths, np.int64),
             slots=np.zeros(layout.entity_count, np.int64),
+            work=np.zeros(1, np.int64),
         )
         return walk(counter, levels, layout, queries, bodies, *arguments)
 
@@ -104,7 +89,7 @@ def _launch(walk: Callable, graph: Graph, queries: KernelQueries, bodies: np.nda
 
 
 @helper
-def _walk_body(graph: KernelGraph, query: Query, bodies: np.ndarray, m: int, levels: _Levels) -> int:
+def walk_body(graph: KernelGraph, query: Query, bodies: np.ndarray, m: int, levels: Levels) -> int:
     """Count the paths from the query's source along body m, and return its length, the depth that holds them.
 
     Call it for m = 0, 1, 2 and so on, for the steps that a body shares with the one before are not walked again.
@@ -123,15 +108,17 @@ def _walk_body(graph: KernelGraph, query: Query, bodies: np.ndarray, m: int, lev
 
 
 @inlined
-def _take_step(graph: KernelGraph, query: Query, operator: int, levels: _Levels, depth: int) -> None:
+def _take_step(graph: KernelGraph, query: Query, operator: int, levels: Levels, depth: int) -> None:
     """Fill the level after `depth` by following an operator from that one."""
     reached = levels.entities[depth + 1]
     paths = levels.paths[depth + 1]
     size = 0
+    work = 1
     for i in range(levels.sizes[depth]):
         h = levels.entities[depth, i]
         paths_to_h = levels.paths[depth, i]
         first, last = fan_edges(graph, h, operator)
+        work += 1 + last - first
         for e in range(first, last):
             t = signed(graph.targets[e])
             if not may_walk(query, h, operator, t):
@@ -145,48 +132,59 @@ def _take_step(graph: KernelGraph, query: Query, operator: int, levels: _Levels,
                 paths[size] = paths_to_h
                 size += 1
     levels.sizes[depth + 1] = size
+    levels.work[0] += work
+
+
+@inlined
+def log_of_paths(paths: float) -> float:
+    """Return log(1 + paths) for a whole number of paths."""
+    if paths < len(_LOGARITHMS):
+        return _LOGARITHMS[int(paths)]
+    return math.log1p(paths)
 
 
 @kernel
 def _score_bodies(
     counter: np.ndarray,
-    levels: _Levels,
+    levels: Levels,
     graph: KernelGraph,
     queries: KernelQueries,
     bodies: np.ndarray,
     weights: np.ndarray,
+    logarithmic: bool,
     scores: np.ndarray,
 ) -> None:
-    entities, paths, sizes, _ = levels
+    entities, paths, sizes, _, _ = levels
     while True:
         b = claim(counter)
         if b >= len(scores):
             break
         query = query_at(queries, b)
         for m in range(len(bodies)):
-            depth = _walk_body(graph, query, bodies, m, levels)
+            depth = walk_body(graph, query, bodies, m, levels)
             for i in range(sizes[depth]):
-                scores[b, entities[depth, i]] += weights[m] * paths[depth, i]
+                value = log_of_paths(paths[depth, i]) if logarithmic else paths[depth, i]
+                scores[b, entities[depth, i]] += weights[m] * value
 
 
 @kernel
 def _count_paths(
     counter: np.ndarray,
-    levels: _Levels,
+    levels: Levels,
     graph: KernelGraph,
     queries: KernelQueries,
     bodies: np.ndarray,
     candidates: np.ndarray,
     counts: np.ndarray,
 ) -> None:
-    entities, paths, sizes, slots = levels
+    entities, paths, sizes, slots, _ = levels
     while True:
         b = claim(counter)
         if b >= len(counts):
             break
         query = query_at(queries, b)
         for m in range(len(bodies)):
-            depth = _walk_body(graph, query, bodies, m, levels)
+            depth = walk_body(graph, query, bodies, m, levels)
             for i in range(sizes[depth]):  # the slots may be those of a longer body that began with this one
                 slots[entities[depth, i]] = i
             for c in range(candidates.shape[1]):
@@ -196,76 +194,3 @@ def _count_paths(
                 slot = slots[candidate]
                 if slot < sizes[depth] and entities[depth, slot] == candidate:
                     counts[b, c, m] = paths[depth, slot]
-
-
-@kernel
-def _list_paths(
-    counter: np.ndarray, levels: _Levels, graph: KernelGraph, queries: KernelQueries, bodies: np.ndarray
-) -> list[tuple[int, PathTable]]:
-    """Return (query, table) for each query that this thread takes."""
-    reached, paths, sizes, _ = levels
-    entities = np.empty(graph.entity_count, np.int32)  # the entity in each row of the table
-    rows = np.empty(graph.entity_count, np.int64)  # each entity's row; NONE between queries
-    rows[:] = NONE
-    cells = np.empty(64, _CELL)
-    found = []
-    while True:
-        b = claim(counter)
-        if b >= len(queries.sources):
-            break
-        query = query_at(queries, b)
-        height = _give_a_row(query.answer, entities, rows, 0)
-        first, last = known_answer_edges(graph, query)
-        for known in graph.targets[first:last]:
-            height = _give_a_row(signed(known), entities, rows, height)
-
-        used = 0
-        for m in range(len(bodies)):
-            depth = _walk_body(graph, query, bodies, m, levels)
-            if used + sizes[depth] > len(cells):
-                cells = grown(cells, used + sizes[depth])
-            for i in range(sizes[depth]):
-                height = _give_a_row(reached[depth, i], entities, rows, height)
-                cell = cells[used]
-                cell.row = rows[reached[depth, i]]
-                cell.body = m
-                cell.paths = paths[depth, i]
-                used += 1
-
-        found.append((b, _sorted_by_row(entities[:height], cells[:used])))
-        for entity in entities[:height]:
-            rows[entity] = NONE
-    return found
-
-
-@inlined
-def _give_a_row(entity: int, entities: np.ndarray, rows: np.ndarray, height: int) -> int:
-    """Give an entity the next row of a table, unless it has one, and return the number of rows then."""
-    if rows[entity] != NONE:
-        return height
-    rows[entity] = height
-    entities[height] = entity
-    return height + 1
-
-
-@builder
-def _sorted_by_row(entities: np.ndarray, cells: np.ndarray) -> PathTable:
-    """Make a table of the cells, by a counting sort."""
-    row_sizes = np.zeros(len(entities), np.int32)
-    for cell in cells:
-        row_sizes[cell.row] += 1
-
-    next_free = np.empty(len(entities), np.int64)
-    total = 0
-    for row in range(len(entities)):
-        next_free[row] = total
-        total += row_sizes[row]
-
-    bodies = np.empty(len(cells), np.int32)
-    paths = np.empty(len(cells), np.float32)
-    for cell in cells:
-        place = next_free[cell.row]
-        next_free[cell.row] += 1
-        bodies[place] = cell.body
-        paths[place] = cell.paths
-    return PathTable(entities.copy(), row_sizes, bodies, paths)

@@ -1,5 +1,6 @@
 """Weighted chain rules: read off a model, and applied with no network."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -44,10 +45,11 @@ def join_directions(graph: Graph, tails: Mapping[Body, float], heads: Mapping[Bo
 
 @dataclass(frozen=True)
 class HornScorer(Scorer):
-    """Scores a candidate by Σ weight × its paths under each rule."""
+    """Scores a candidate by Σ weight × its paths under each rule, or by Σ weight × log(1 + paths)."""
 
     rules: Mapping[int, Sequence[Weighted]]  # by relation
     by_direction: bool = False  # use each direction's own weight, not the printed mean
+    logarithmic: bool = False
     _prepared: dict[int, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict, repr=False)
 
     def _weighted_bodies(self, graph: Graph, asked: int) -> dict[Body, float]:
@@ -78,16 +80,20 @@ class HornScorer(Scorer):
         for batch in dense_batches(graph, queries):
             yield from from_rows(self._dense_scores(graph, batch), zero_elsewhere(graph, self))
 
-    def _dense_scores(self, graph: Graph, queries: Queries) -> np.ndarray:
-        values = np.zeros((len(queries), len(graph.entities)))
-        for asked in np.unique(queries.relations).tolist():
-            rows = np.flatnonzero(queries.relations == asked)
+    def _dense_scores(self, graph: Graph, queries: Queries) -> list[np.ndarray]:
+        """Return a row [N] for each query. Queries that are alike share one walk and its row."""
+        positions, starts = queries.alike()
+        distinct = queries[positions[starts[:-1]]]  # by relation
+        rows: list[np.ndarray] = []
+        for asked in np.unique(distinct.relations).tolist():
             bodies, weights = self.bodies(graph, asked)
-            values[rows] = score_bodies(graph, queries[rows], bodies, weights)
-        return values
+            rows.extend(score_bodies(graph, distinct[distinct.relations == asked], bodies, weights, self.logarithmic))
+        groups = np.empty(len(queries), int)
+        groups[positions] = np.arange(len(distinct)).repeat(np.diff(starts))
+        return [rows[group] for group in groups.tolist()]
 
     def contributions(self, graph: Graph, query: Queries, paths: int) -> list[Contribution]:
-        """Return weight × number of paths for each rule that links one query's two entities.
+        """Return the part of the score that each rule gives which links one query's two entities.
 
         Each reason cites at most `paths` paths.
         """
@@ -98,7 +104,7 @@ class HornScorer(Scorer):
         for padded_body, weight, count in zip(bodies, weights.tolist(), counts[0, 0].tolist(), strict=True):
             if count:
                 body = tuple(padded_body[padded_body != NONE].tolist())
-                amount = weight * count
+                amount = weight * (math.log1p(count) if self.logarithmic else count)
                 found.append(Contribution(amount, partial(subgraph.body_reason, body, amount, count, paths)))
         return found
 

@@ -69,13 +69,16 @@ MINER_WORK_A_COUNT = 100_000  # a rule that would take more is counted on a samp
 MINER_WORK_A_RULE = 30  # to hash it and hand it out
 MINER_QUERIES_A_SECOND = 2000  # its default budget is a second for so many training queries
 
-# RNNLogic at effort 1.
+# RNNLogic at effort 1. Its work is counted in edges.
 RNNLOGIC_SECONDS = 120  # on two cores
-RNNLOGIC_SLICES = 12  # of mining, for the warm start
-RNNLOGIC_WARM_STEPS = 1000
-RNNLOGIC_REFIT_STEPS = 150
-RNNLOGIC_CELLS = 20_000_000  # of path counts that an E-step holds; a final reasoner holds twice as many
-RNNLOGIC_FINISHING_MARGIN = 1.5  # the last reasoner may take this many times as long as the first
+RNNLOGIC_WORK_A_ROUND = 6_000_000_000  # for all relations together; the warm start takes as much
+RNNLOGIC_WORK_A_CELL = 25  # to fit the weights to one rule's paths to one candidate
+RNNLOGIC_WORK_A_ROW = 300  # the rest of what a candidate costs
+RNNLOGIC_WORK_A_VOTER = 20_000  # of a round's work, for each fact beside which the warm start samples paths
+RNNLOGIC_VALIDATION_SHARE = 0.1  # of a round's work
+RNNLOGIC_WARM_STEPS = 300  # of the generator
+RNNLOGIC_REFIT_STEPS = 80
+RNNLOGIC_TIME_MARGIN = 1.3  # a stage may take this many times as long as it did in the round before
 
 
 class WalkShape(NamedTuple):

@@ -1,5 +1,6 @@
+import math
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import replace
 
 import numpy as np
@@ -68,17 +69,25 @@ def test_mined_rules_rank_as_their_text_says(learned, trees, tmp_path):
 def test_rnnlogics_rules_rank_as_their_file_says(learned, trees):
     model = learned("rnnlogic")
     arrays = safetensors.numpy.load(model.contents.predictor.to_files(trees)["weights.safetensors"])
-    bias = dict(zip(trees.entities.names, arrays["bias"].tolist(), strict=True))
+    aunt = trees.relations.find("aunt")
     steps = [(name, backward) for backward in (False, True) for name in trees.relations.names]
     evidence = defaultdict(lambda: np.zeros(2))  # of a pair, when its tail is asked for and when its head is
-    for row in np.flatnonzero(arrays["relations"] == trees.relations.find("aunt")):
-        for walk in walks(trees, [steps[operator] for operator in arrays["bodies"][row] if operator >= 0]):
-            evidence[walk[0], walk[-1]] += arrays["weights"][row]
+    for row in np.flatnonzero(arrays["relations"] == aunt):
+        body = [steps[operator] for operator in arrays["bodies"][row] if operator >= 0]
+        for pair, paths in Counter((walk[0], walk[-1]) for walk in walks(trees, body)).items():
+            evidence[pair] += arrays["weights"][row] * np.log1p(paths)
+    train = named(trees, "train")
+    degrees = Counter(entity for head, _, tail in train for entity in (head, tail))
+    answers = [Counter(fact[end] for fact in train if fact[1] == "aunt") for end in (2, 0)]
+    priors = arrays["priors"][aunt :: len(trees.relations)].tolist()
 
     def score(fact, asks_head):
         head, _, tail = fact
-        by_rules = evidence[head, tail][int(asks_head)]
-        return round(bias[head if asks_head else tail] + (by_rules or -20), 9)
+        entity = head if asks_head else tail
+        has, count, degree, itself, unreached = priors[asks_head]
+        answered = answers[asks_head][entity]
+        prior = has * (answered > 0) + count * math.log1p(answered) + degree * math.log1p(degrees[entity])
+        return round(prior + itself * (head == tail) + (evidence[head, tail][int(asks_head)] or unreached), 9)
 
     facts, data = only_aunts_to_test(trees)
     assert model.audit(data=data).rules_mrr == pytest.approx(plain_mrr(trees, facts, score))

@@ -49,6 +49,6 @@ def test_another_graph_may_have_new_entities_and_unknown_relations(model, trees,
     moved = model.predict(f"new {head}", relation, top=1, data=[*facts, (f"new {head}", "admires", facts[0][0])])
     own = model.predict(head, relation).answers[0]
     assert moved.answers[0].entity == f"new {own.entity}"
-    if model.method not in ("anyburl", "rnnlogic"):  # their constants and biases stay behind
+    if model.method != "anyburl":  # its constants stay behind
         assert moved.answers[0].score == pytest.approx(own.score)
     assert "1 relation that the model does not know: 'admires'" in caplog.text

@@ -7,7 +7,8 @@ from nsrules.graph import Graph
 from nsrules.graph.paths import Paths
 from nsrules.graph.queries import NONE, Queries
 from nsrules.graph.rivals import Rivals
-from nsrules.kernels.bodies import count_paths, list_paths, padded, score_bodies
+from nsrules.kernels.bodies import count_paths, padded, score_bodies
+from nsrules.kernels.body_rivals import Proposal, path_tables
 from nsrules.kernels.clauses import count_clauses, find_path
 from nsrules.kernels.walker import SignedWeights, Walker
 
@@ -22,13 +23,18 @@ def walker(queries=ANSWERED, widest=None, **options):
     return Walker(GRAPH, queries, Paths(2, widest=widest), **options)
 
 
+def proposal(draw):
+    return Proposal(np.ones(1), np.zeros(3), 1, np.array([[draw]]), np.ones((1, 1)), np.zeros(1, np.uint64))
+
+
 def rivals(entity):
     return Rivals(np.array([[entity]]), np.ones((1, 1)))
 
 
 REFUSALS = {
     "operators from": lambda: count_paths(GRAPH, ANSWERED, padded([(2,)]), np.array([[1]])),
-    "end in padding": lambda: list_paths(GRAPH, ANSWERED, BODIES[:, :-1]),
+    "end in padding": lambda: path_tables(GRAPH, ANSWERED, BODIES[:, :-1], proposal(draw=2)),
+    "draws from": lambda: path_tables(GRAPH, ANSWERED, BODIES, proposal(draw=3)),
     "candidates from": lambda: count_paths(GRAPH, ANSWERED, BODIES, np.array([[3]])),
     "weights of shape": lambda: score_bodies(GRAPH, ANSWERED, BODIES, np.ones(2)),
     "an answer for every query": lambda: walker(UNANSWERED).mass_losses(WEIGHTS.attention, None, True),

@@ -1,317 +1,286 @@
-"""RNNLogic (Qu, Chen, Xhonneux, Bengio and Tang, 2021): a generator of rules and a reasoner, trained by EM."""
+"""RNNLogic (Qu, Chen, Xhonneux, Bengio and Tang, 2021): a generator of rules and a reasoner, trained by EM.
+
+The warm start is round 0. Every round does the same amount of work, and ends with a whole reasoner.
+"""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from nsrules.graph.paths import Body
-from nsrules.graph.steps import reverse
-from nsrules.predictors.horn import join_directions
+from nsrules.predictors.horn import Weighted
 from nsrules.predictors.reasoner import Reasoner
 from nsrules.rules.clauses import Clause
-from nsrules.settings import Settings, given_or
-from nsrules.training import costs, miner
-from nsrules.training.checkpoints import Checkpoint
+from nsrules.settings import Settings
+from nsrules.training import costs
 from nsrules.training.fitted import Fitted, History
-from nsrules.training.rnnlogic import reasoning
 from nsrules.training.rnnlogic.generators import Generator, LstmGenerator, TableGenerator
+from nsrules.training.rnnlogic.grounding import Parameters
+from nsrules.training.rnnlogic.plan import Plan
+from nsrules.training.rnnlogic.reasoning import usual_priors
+from nsrules.training.rnnlogic.trials import Section, Trial, Trials
 from nsrules.training.state_file import State
 from nsrules.training.task import Task
 from nsrules.training.trainer import load_optimizers
 from nsrules.util.display import counted
+from nsrules.util.parallel import thread_count, use_threads
 from nsrules.util.progress import Progress, log
 
 _STAGE = "rnnlogic"
-_LONGEST = 5
-_ROUNDS = 4
-_RIDGES = (30.0, 3.0)  # validation chooses between these
-_LEAST_EFFORT = 0.01
-_MOST_EFFORT = 4
-_FEWEST_RULES = 50
-_MOST_RULES = 1000  # at effort 1 and above
-_VALIDATION_SECONDS = 4  # at effort 1
-_ITERATIONS_IN_A_ROUND = 20  # of L-BFGS, for the reasoner
-_FINAL_ITERATIONS = 40
-_MOST_GENERATOR_EFFORT = 1.5
-_QUERIES_FOR_A_FULL_REFIT = 3000  # with fewer, the generator takes fewer steps
-
-
-@dataclass(frozen=True)
-class Plan:
-    """RNNLogic's settings, with no choice left open."""
-
-    length: int
-    effort: float
-    rules: int
-    generator: str
-    warm_start: bool
-    contribution: str
-    prior_weight: float
-    head_only: tuple[str, ...]
-    seed: int
-    selected: int  # the rules that the M-step refits on, or 0 for all
-    ridges: tuple[float, ...]
-    rounds: int
-    deadline: float
-    keeps_last: bool  # the reasoner after the EM rounds, even if the warm start's is better
-
-    @classmethod
-    def of(cls, task: Task, settings: Settings) -> "Plan":
-        """Fill in what the `settings` leave open."""
-        length = settings.length
-        if length is None:
-            length = task.sizes.useful_length(_LONGEST, is_affordable=lambda _: True)
-        affordable_effort = given_or(settings.seconds, costs.RNNLOGIC_SECONDS) / costs.RNNLOGIC_SECONDS
-        effort = given_or(settings.effort, float(np.clip(affordable_effort, _LEAST_EFFORT, _MOST_EFFORT)))
-        rules = int(np.clip(_MOST_RULES * math.sqrt(effort), _FEWEST_RULES, _MOST_RULES))
-        return cls(
-            length=length,
-            effort=effort,
-            rules=given_or(settings.rules, rules),
-            generator=given_or(settings.generator, "lstm"),
-            warm_start=given_or(settings.warm_start, True),
-            contribution=given_or(settings.contribution, "reasoner"),
-            prior_weight=given_or(settings.prior_weight, 0.001),
-            head_only=settings.head_only,
-            seed=settings.seed,
-            selected=given_or(settings.select, 0),
-            ridges=_RIDGES if settings.decay is None else (settings.decay,),
-            rounds=given_or(settings.epochs, _ROUNDS) if settings.steps is None else sum(settings.steps),
-            deadline=given_or(settings.seconds, math.inf),
-            keeps_last=settings.steps is not None or not task.data.can_choose,
-        )
+_SAMPLED_A_RULE = 3  # many of the generator's bodies are in the reasoner already, or lead nowhere
 
 
 class _Expectation(NamedTuple):
-    """The E-step's result for one query relation."""
+    """The E-step's result for one relation."""
 
     targets: dict[Body, float]  # the weights of the bodies that the generator is refitted on
-    best_body: Body
-    best_score: float  # its H
-
-
-class _Model:
-    """The generator, and the training queries that its rules are grounded on. A *row* is one query relation."""
-
-    def __init__(self, task: Task, plan: Plan) -> None:
-        data = task.data
-        self.task = task
-        self.plan = plan
-        self.graph = data.graph
-        shuffled = data.queries[np.random.default_rng(plan.seed).permutation(len(data.queries))]
-        queries = data.hiding.apply(data.graph, shuffled, np.random.default_rng(plan.seed))
-        self.asked = np.unique(queries.relations)
-        self.queries = [queries[queries.relations == asked] for asked in self.asked]  # by row
-
-        # A larger relation gets more of the cells for path counts, though not in proportion.
-        shares = np.sqrt([len(of_row) for of_row in self.queries])
-        self.cells = shares * (costs.RNNLOGIC_CELLS * plan.effort / shares.sum())
-        data_share = min(1, len(queries) / _QUERIES_FOR_A_FULL_REFIT)
-        self.generator_effort = min(plan.effort, _MOST_GENERATOR_EFFORT) * data_share
-        self.generator = self._make_generator()
-
-    def _make_generator(self) -> Generator:
-        plan = self.plan
-        torch.manual_seed(plan.seed)
-        walkable = self.task.data.walkable(plan.head_only)
-        if plan.generator == "table":
-            return TableGenerator(len(self.asked), np.flatnonzero(walkable), plan.length, plan.seed)
-        return LstmGenerator(self.asked, walkable, plan.length).to(self.task.device.name)
-
-    def compile_kernels(self) -> None:
-        """Ground one body and rank one fact, so that compiling can be done while the clock is paused."""
-        reasoning.ground(self.graph, self.queries[0][:1], [(0,)], budget=1)
-        no_rules: dict = {relation: [] for relation in self.task.data.relations.tolist()}
-        blank = Reasoner(no_rules, np.zeros(len(self.graph.entities)), self.graph.entities)
-        self.task.validation.reciprocal_ranks(blank, sample_size=1)
-        load_optimizers()
-
-    def warm_start(self) -> None:
-        """Fit the generator to mined rules, each weighted by its correct predictions and its confidence."""
-        plan = self.plan
-        chains_only = Settings(
-            length=plan.length, closed_length=0, open_length=0, min_support=1, head_only=plan.head_only, seed=plan.seed
-        )
-        slices = math.ceil(costs.RNNLOGIC_SLICES * plan.effort) + 2 * plan.length
-        without_checkpoints = replace(self.task, checkpoint=Checkpoint())  # this mining is short, and simply runs again
-        mined, _ = miner.mine(without_checkpoints, miner.Plan.of(chains_only), slices)
-
-        targets: dict[int, dict[Body, float]] = {asked: {} for asked in self.asked.tolist()}
-        worth = np.sqrt(mined.correct * mined.confidences)
-        for rule in np.argsort(-worth, kind="stable").tolist():
-            clause = Clause.from_row(mined.rows[rule].tolist())
-            if len(targets[clause.head]) < plan.rules:
-                targets[clause.head][clause.body] = worth[rule]
-                targets[self.graph.inverse(clause.head)][reverse(self.graph, clause.body)] = worth[rule]
-        steps = 20 + int(costs.RNNLOGIC_WARM_STEPS * self.generator_effort)
-        self.generator.refit(list(targets.values()), steps)
-
-    def em_round(self, ridge: float) -> dict[str, Any]:
-        """Sample rules, score them with a reasoner, and refit the generator on them.
-
-        For the history, return the first row's best rule with its score H and its probability after the refit.
-        """
-        rows = range(len(self.asked))
-        bodies = [sorted(self.generator.sample(row, self.plan.rules)) for row in rows]
-        groundings = self._ground(bodies, self.cells)
-        solution = reasoning.fit_weights(groundings, len(self.graph.entities), ridge, _ITERATIONS_IN_A_ROUND)
-        expectations = [self._e_step(row, bodies[row], groundings[row], solution.weights[row]) for row in rows]
-
-        steps = 10 + int(costs.RNNLOGIC_REFIT_STEPS * self.generator_effort)
-        self.generator.refit([expectation.targets for expectation in expectations], steps)  # the M-step
-
-        first = expectations[0]
-        rule = Clause(int(self.asked[0]), first.best_body).text(self.graph.entities, self.graph.relations)
-        (log_prior,) = self.generator.log_priors(0, [first.best_body])
-        return {"rule": rule, "h": first.best_score, "mass": math.exp(log_prior)}
-
-    def _e_step(
-        self, row: int, bodies: list[Body], groundings: reasoning.Groundings, weights: np.ndarray
-    ) -> _Expectation:
-        """Score each body by H: its contribution, plus a small multiple of its log prior."""
-        if self.plan.contribution == "counted":
-            contributions = reasoning.counted_contributions(groundings)
-        else:
-            contributions = reasoning.reasoner_contributions(groundings, weights)
-        h = contributions + self.plan.prior_weight * self.generator.log_priors(row, bodies)
-        order = np.argsort(-h, kind="stable")
-        if self.plan.selected:  # the top K, weighted by their contribution
-            targets = {bodies[rule]: contributions[rule] for rule in order[: self.plan.selected] if h[rule] > 0}
-        else:  # all rules, weighted by H, as the authors' code has it
-            targets = {bodies[rule]: h[rule] for rule in order if h[rule] > 0}
-        best = order[0]
-        return _Expectation(targets, bodies[best], float(h[best]))
-
-    def ground_likeliest(self) -> tuple[list[list[Body]], list[reasoning.Groundings]]:
-        """Return each row's likeliest bodies and their groundings, for a final reasoner."""
-        bodies = [sorted(self.generator.likeliest(row, self.plan.rules)) for row in range(len(self.asked))]
-        return bodies, self._ground(bodies, 2 * self.cells)
-
-    def _ground(self, bodies: list[list[Body]], cells: np.ndarray) -> list[reasoning.Groundings]:
-        groundings = []
-        progress = Progress("Grounding the rules of relations", len(self.queries))
-        for row, queries in enumerate(self.queries):
-            grounded = reasoning.ground(self.graph, queries, bodies[row], cells[row])
-            self.task.clock.train_queries += len(grounded.firsts)
-            groundings.append(grounded)
-            progress.advance()
-        return groundings
-
-    def reasoner(self, bodies: list[list[Body]], solution: reasoning.Solution) -> Reasoner:
-        """Join the weighted `bodies` of each relation's two directions into the predictor."""
-        by_asked = {}
-        for row, asked in enumerate(self.asked.tolist()):
-            weighted = zip(bodies[row], solution.weights[row].tolist(), strict=True)
-            by_asked[asked] = {body: weight for body, weight in weighted if weight != 0}
-        rules = {}
-        for relation in self.task.data.relations.tolist():
-            for_tails = by_asked.get(relation, {})
-            for_heads = by_asked.get(self.graph.inverse(relation), {})
-            rules[relation] = join_directions(self.graph, for_tails, for_heads)
-        return Reasoner(rules, solution.bias, self.graph.entities)
+    scores: dict[Body, float]  # H, the highest first
 
 
 class _Run:
-    """A warm start with its reasoner, then EM rounds while time remains, then a second reasoner."""
+    """A warm start, then EM rounds while time remains. A relation's *row* in the generator is its place in `rows`."""
 
     def __init__(self, task: Task, settings: Settings, plan: Plan) -> None:
         self.task = task
         self.settings = settings
         self.plan = plan
-        self.model = _Model(task, plan)
-        with task.clock.paused():
-            self.model.compile_kernels()
-        walk = costs.WalkShape(plan.length)
-        self.sample_size = task.validation.sample_size(_VALIDATION_SECONDS * plan.effort, walk)
+        self.trials = Trials(task.data, plan)
+        self.rows = {relation: row for row, relation in enumerate(sorted(self.trials.relations))}
+        self.generator = self._make_generator()
+        self.sections = {relation: Section.empty() for relation in self.rows}
         self.history: History = []
-        self.rounds_done = 0
+        self.next_round = 0
+        self.best: Fitted[Reasoner] | None = None
+        # What the latest round took, to tell what there is still time for.
+        self.work = dict.fromkeys(self.rows, 0)  # by relation
+        self.seconds = {"trials": 0.0, "validation": 0.0}
+        with task.clock.paused():
+            self._compile_kernels()
+
+    def _make_generator(self) -> Generator:
+        plan = self.plan
+        torch.manual_seed(plan.seed)
+        walkable = self.trials.walkable
+        if plan.generator == "table":
+            return TableGenerator(len(self.rows), np.flatnonzero(walkable), plan.length, plan.seed)
+        return LstmGenerator(np.array(list(self.rows)), walkable, plan.length).to(self.task.device.name)
+
+    def _compile_kernels(self) -> None:
+        self.trials.compile_kernels()
+        self.task.validation.reciprocal_ranks(self._reasoner(), sample_size=1)
+        load_optimizers()
 
     def train(self) -> Fitted[Reasoner]:
         """Do what is left of the run, and return the reasoner to keep."""
         saved = self.task.checkpoint.resumed(_STAGE)
         if saved:
             self._restore(saved)
-        else:
-            self._start()
-        self._em_rounds()
-        if not self.rounds_done:
-            return self.warm
-        trained, _ = self._best_reasoner([self.ridge], f"after {counted(self.rounds_done, 'EM round')}")
-        if self.plan.keeps_last or trained.mrr >= self.warm.mrr:
-            return trained
-        log.info("The EM rounds did not improve on the warm start, which is kept")
-        return self.warm
-
-    def _start(self) -> None:
-        """Make the first reasoner, which also chooses the ridge and shows how long a reasoner takes."""
-        if self.plan.warm_start:
-            self.model.warm_start()
-        began = self.task.clock.elapsed()
-        self.warm, self.ridge = self._best_reasoner(self.plan.ridges, "warm start")
-        self.seconds_a_reasoner = self.task.clock.elapsed() - began
-        self.task.checkpoint.offer(_STAGE, self._state)
-
-    def _em_rounds(self) -> None:
-        clock = self.task.clock
-        seconds_to_finish = costs.RNNLOGIC_FINISHING_MARGIN * self.seconds_a_reasoner
-        seconds_a_round = self.seconds_a_reasoner  # until one has been timed
-        while self.rounds_done < self.plan.rounds:
-            if not clock.allows(self.plan.deadline, seconds_a_round + seconds_to_finish):
-                return
-            began = clock.elapsed()
-            figures = self.model.em_round(self.ridge)
-            seconds_a_round = clock.elapsed() - began
-            self.rounds_done += 1
-            self.history.append({"round": self.rounds_done, **figures})
-            log.info("  EM round %d", self.rounds_done)
+        while self.next_round <= self.plan.rounds:
+            is_whole = self._em_round() if self.next_round else self._warm_start()
+            if not is_whole:
+                break
+            self.next_round += 1
             self.task.checkpoint.offer(_STAGE, self._state)
+        assert self.best is not None  # the warm start always gives a reasoner
+        return self.best
 
-    def _best_reasoner(self, ridges: Sequence[float], name: str) -> tuple[Fitted[Reasoner], float]:
-        """Fit a reasoner for each of the `ridges`, and return the one that validates best, with its ridge."""
-        bodies, groundings = self.model.ground_likeliest()
-        by_ridge = {}
-        for ridge in ridges:
-            solution = reasoning.fit_weights(groundings, len(self.task.data.graph.entities), ridge, _FINAL_ITERATIONS)
-            reasoner = self.model.reasoner(bodies, solution)
-            reciprocal_ranks = self.task.validation.reciprocal_ranks(reasoner, self.sample_size)
-            replay = self.settings.replaying(self.plan, steps=(self.rounds_done,), decay=ridge)
-            by_ridge[ridge] = Fitted(reasoner, replay, self.history, solution.loss, reciprocal_ranks)
-        best_ridge = max(ridges, key=lambda ridge: by_ridge[ridge].mrr)
-        best = by_ridge[best_ridge]
+    def _warm_start(self) -> bool:
+        """Train a reasoner on mined rules, and fit the generator to them. Says whether all that was done."""
+        trials = self._try_rules(lambda relation: partial(self.trials.warm_start, relation))
+        self._validate(trials, "warm start")
+        if len(trials) < len(self.rows):
+            without = counted(len(self.rows) - len(trials), "relation")
+            log.warning("The run stopped before it had rules for %s. With more seconds, all get some", without)
+            return False
+        if self.plan.rounds == 0:
+            return False
+        targets = [_blend(trials[relation].mined, _roots(trials[relation].contributions)) for relation in self.rows]
+        return self._m_step(targets if self.plan.warm_start else [])
+
+    def _em_round(self) -> bool:
+        """Sample rules, score them with a reasoner, and refit the generator on them. Says whether all that was done."""
+        sampled: dict[int, list[Body]] = {}
+
+        def job(relation: int) -> Callable[[], Trial]:
+            sampled[relation] = self.generator.sample(self.rows[relation], _SAMPLED_A_RULE * self.plan.rules)
+            return partial(self.trials.em_round, relation, self.next_round, self.sections[relation], sampled[relation])
+
+        trials = self._try_rules(job)
+        if trials:
+            self._validate(trials, f"EM round {self.next_round}")
+        if len(trials) < len(self.rows):
+            return False
+        expectations = [self._e_step(row, trials[relation].contributions) for relation, row in self.rows.items()]
+        if not self._m_step([expectation.targets for expectation in expectations]):
+            return False
+        self.history.append({"round": self.next_round, **self._trace(expectations[0])})
+        return True
+
+    def _e_step(self, row: int, contributions: dict[Body, float]) -> _Expectation:
+        """Score each body by H: its contribution, plus a small multiple of its log prior."""
+        bodies = list(contributions)
+        h = np.array(list(contributions.values())) + self.plan.prior_weight * self.generator.log_priors(row, bodies)
+        scores = {bodies[rule]: float(h[rule]) for rule in np.argsort(-h, kind="stable").tolist()}
+        if self.plan.selected:  # the top K, weighted by their contribution
+            top = list(scores)[: self.plan.selected]
+            return _Expectation({body: contributions[body] for body in top if scores[body] > 0}, scores)
+        return _Expectation(_roots(scores), scores)
+
+    def _m_step(self, targets: list[dict[Body, float]]) -> bool:
+        """Refit the generator as long as time is left, and say whether it got all its steps."""
+        may_go_on = partial(self.task.clock.allows, self.plan.deadline, self._seconds_to_finish())
+        return self.generator.refit(targets, self.plan.generator_steps(self.next_round), may_go_on)
+
+    def _trace(self, first: _Expectation) -> dict[str, Any]:
+        """Give the history the first relation's best rule, with its score H and its probability after the M-step."""
+        if not first.scores:
+            return {}
+        graph = self.task.data.graph
+        (body, h), *others = first.scores.items()
+        (log_prior,) = self.generator.log_priors(0, [body])
+        rule = Clause(min(self.rows), body).text(graph.entities, graph.relations)
+        runner_up_h = others[0][1] if others else None
+        return {
+            "rule": rule,
+            "h": h,
+            "mass": math.exp(log_prior),
+            "selected": len(first.targets),
+            "runner_up_h": runner_up_h,
+        }
+
+    def _try_rules(self, make_job: Callable[[int], Callable[[], Trial]]) -> dict[int, Trial]:
+        """Run a job for each relation, the largest first and several at once, until time is up. Take in the results."""
+        relations = self.trials.relations
+        if self.next_round == self.plan.rounds:
+            relations = relations[: self.plan.last_relations]
+        threads = min(thread_count(), len(self.rows))
+        threads_each = thread_count() // threads
+        progress = Progress("Trying out the rules of relations", len(relations))
+
+        def on_a_thread(job: Callable[[], Trial]) -> Trial:
+            with use_threads(threads_each):
+                return job()
+
+        futures: dict[int, Future[Trial]] = {}
+        running: set[Future[Trial]] = set()
+        with self._timed("trials"), ThreadPoolExecutor(threads) as pool:
+            for relation in relations:
+                job = make_job(relation)
+                if len(running) == threads:
+                    finished, running = wait(running, return_when=FIRST_COMPLETED)
+                    progress.advance(len(finished))
+                is_very_first = self.next_round == 0 and not futures
+                if not is_very_first and not self._has_time_for(relation, threads):
+                    break
+                futures[relation] = pool.submit(on_a_thread, job)
+                running.add(futures[relation])
+
+        trials = {relation: future.result() for relation, future in futures.items()}
+        for relation, trial in trials.items():
+            self.sections[relation] = trial.section
+            self.work[relation] = trial.work
+            self.task.clock.train_queries += trial.queries
+        return trials
+
+    def _has_time_for(self, relation: int, threads: int) -> bool:
+        share = min(1, threads * self.work[relation] / max(1, sum(self.work.values())))
+        seconds = costs.RNNLOGIC_TIME_MARGIN * share * self.seconds["trials"]
+        return self.task.clock.allows(self.plan.deadline, seconds + self._seconds_to_finish())
+
+    def _seconds_to_finish(self) -> float:
+        """Estimate the time to validate a reasoner. Before the first, it is a share of the time so far."""
+        if self.best is None:
+            return costs.RNNLOGIC_TIME_MARGIN * costs.RNNLOGIC_VALIDATION_SHARE * self.task.clock.elapsed()
+        return costs.RNNLOGIC_TIME_MARGIN * self.seconds["validation"]
+
+    @contextmanager
+    def _timed(self, stage: str) -> Iterator[None]:
+        began = self.task.clock.elapsed()
+        yield
+        self.seconds[stage] = self.task.clock.elapsed() - began
+
+    def _reasoner(self) -> Reasoner:
+        """Make the predictor of the present sections."""
+        priors = np.repeat(usual_priors()[:, None], len(self.task.data.graph.relations), axis=1)  # [2, R, terms]
+        rules = {}
+        for relation, section in self.sections.items():
+            priors[:, relation] = section.parameters.priors
+            weights = section.parameters.weights.tolist()
+            rules[relation] = list(map(Weighted, section.bodies, weights, weights))
+        return Reasoner(rules, np.concatenate(priors))
+
+    def _validate(self, trials: dict[int, Trial], name: str) -> None:
+        """Rank validation facts with the reasoner after these `trials`, and keep it if it is the best so far."""
+        reasoner = self._reasoner()
+        with self._timed("validation"):
+            reciprocal_ranks = self.task.validation.reciprocal_ranks(reasoner, self.plan.validated_facts)
+        loss = sum(trial.loss for trial in trials.values()) / sum(trial.queries for trial in trials.values())
+        is_whole = len(trials) == len(self.rows)
+        steps = (self.next_round,) if is_whole else (self.next_round, len(trials))
+        fitted = Fitted(reasoner, self.settings.replaying(self.plan, steps=steps), self.history, loss, reciprocal_ranks)
+        if self.best is None or self.plan.keeps_last or fitted.mrr >= self.best.mrr:
+            self.best = fitted
 
         seconds = self.task.clock.elapsed()
-        self.history.append({"seconds": seconds, "rounds": self.rounds_done, "loss": best.loss, "valid_mrr": best.mrr})
-        log.info("  %s: loss %.3f, validation MRR %.3f", name, best.loss, best.mrr)
-        return best, best_ridge
+        self.history.append({"seconds": seconds, "rounds": self.next_round, "loss": loss, "valid_mrr": fitted.mrr})
+        part = "" if is_whole else f", for {len(trials):,} of {len(self.rows):,} relations"
+        log.info("  %s%s: loss %.3f, validation MRR %.3f", name, part, loss, fitted.mrr)
 
     def _state(self) -> State:
+        assert self.best is not None
+        dataset = self.task.data.dataset
         return {
-            "warm": self.warm.state(self.task.data.dataset),
-            "ridge": self.ridge,
-            "rounds_done": self.rounds_done,
-            "seconds_a_reasoner": self.seconds_a_reasoner,
-            "generator": self.model.generator.state_dict(),
+            "best": self.best.state(dataset),
+            "sections": self.sections,
+            "next_round": self.next_round,
+            "work": self.work,
+            "seconds": self.seconds,
+            "generator": self.generator.state_dict(),
             "random": torch.get_rng_state(),
         }
 
     def _restore(self, state: State) -> None:
-        self.warm = Fitted.restored(Reasoner, state["warm"], self.task.data.dataset, self.settings)
-        self.history = self.warm.history
-        self.ridge = state["ridge"]
-        self.rounds_done = state["rounds_done"]
-        self.seconds_a_reasoner = state["seconds_a_reasoner"]
-        self.model.generator.load_state_dict(state["generator"])
+        dataset = self.task.data.dataset
+        self.best = Fitted.restored(Reasoner, state["best"], dataset, self.settings)
+        self.history = self.best.history
+        for relation, (bodies, parameters, merits) in state["sections"].items():
+            self.sections[relation] = Section(list(map(tuple, bodies)), Parameters(*parameters), merits)
+        self.next_round = state["next_round"]
+        self.work = state["work"]
+        self.seconds = state["seconds"]
+        self.generator.load_state_dict(state["generator"])
         torch.set_rng_state(state["random"])
+
+
+def _roots(scores: dict[Body, float]) -> dict[Body, float]:
+    """Weigh the bodies that score above 0 by the square root, or the generator would write little but the best one."""
+    return {body: math.sqrt(score) for body, score in scores.items() if score > 0}
+
+
+def _blend(*parts: Mapping[Body, float]) -> dict[Body, float]:
+    """Add up several weightings of bodies, each scaled to a sum of 1."""
+    blended: dict[Body, float] = {}
+    for weights in parts:
+        total = sum(weights.values())
+        for body, weight in weights.items():
+            blended[body] = blended.get(body, 0) + weight / total
+    return blended
 
 
 def fit(task: Task, settings: Settings) -> Fitted[Reasoner]:
     """Learn RNNLogic with the effort, or in the time, that the `settings` give."""
     plan = Plan.of(task, settings)
-    log.info("Learning rnnlogic: length %d, %s a relation and direction", plan.length, counted(plan.rules, "rule"))
+    log.info("Learning rnnlogic: length %d, up to %s a relation", plan.length, counted(plan.rules, "rule"))
+    if plan.validated_facts < len(task.data.valid):
+        log.info(
+            "Validating on a sample of %s of the %s facts", f"{plan.validated_facts:,}", f"{len(task.data.valid):,}"
+        )
     fitted = _Run(task, settings, plan).train()
     task.clock.train_seconds = task.clock.elapsed()  # its stages are not timed apart
     return fitted

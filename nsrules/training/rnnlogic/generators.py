@@ -1,7 +1,7 @@
-"""RNNLogic's generators: distributions over rule bodies, one for each query relation (a *row*)."""
+"""RNNLogic's generators: distributions over rule bodies, one for each relation (a *row*)."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -17,7 +17,6 @@ LstmState = tuple[Tensor, Tensor]  # the output and the cell, each [1, B, H]
 
 _MOST_TABLE_CELLS = 10**7
 _FORBIDDEN_LOGIT = -1e4
-_LEAST_ALLOWED_SCORE = -1e3  # a body with a lower log-probability holds a forbidden token
 _LEARNING_RATE = 0.01
 _WARM_UP_STEPS = 10
 _BATCH_SIZE = 384
@@ -29,14 +28,14 @@ class Generator(Protocol):
     def sample(self, row: int, count: int) -> list[Body]:
         """Draw up to `count` different bodies."""
 
-    def likeliest(self, row: int, count: int) -> list[Body]:
-        """Return up to `count` bodies, the likeliest first."""
-
     def log_priors(self, row: int, bodies: list[Body]) -> np.ndarray:
         """Return the log-probability of each of the `bodies`."""
 
-    def refit(self, targets: Targets, steps: int) -> None:
-        """Move towards the maximum-likelihood fit of the `targets`, by so many gradient `steps` if there are any."""
+    def refit(self, targets: Targets, steps: int, may_go_on: Callable[[], bool]) -> bool:
+        """Move towards the maximum-likelihood fit of the `targets`, by so many gradient `steps` if there are any.
+
+        Stop early if `may_go_on` says no, and return whether the refit is whole.
+        """
 
     def state_dict(self) -> dict[str, Any]:
         """Return what a checkpoint holds of the generator."""
@@ -68,19 +67,17 @@ class TableGenerator:
         keys = np.log(self.masses[row]) + self.rng.gumbel(size=len(self.bodies))
         return [self.bodies[column] for column in np.argsort(-keys)[:count]]
 
-    def likeliest(self, row: int, count: int) -> list[Body]:
-        return [self.bodies[column] for column in np.argsort(-self.masses[row], kind="stable")[:count]]
-
     def log_priors(self, row: int, bodies: list[Body]) -> np.ndarray:
         columns = [self.columns[body] for body in bodies]
         return np.log(self.masses[row, columns])
 
-    def refit(self, targets: Targets, steps: int) -> None:
+    def refit(self, targets: Targets, steps: int, may_go_on: Callable[[], bool]) -> bool:
         for row, weights in enumerate(targets):
             if weights:
                 columns = [self.columns[body] for body in weights]
                 self.masses[row] /= 2
                 self.masses[row, columns] += _shares(weights) / 2
+        return True
 
     def state_dict(self) -> dict[str, Any]:
         return {"masses": self.masses, "random": self.rng.bit_generator.state}
@@ -160,49 +157,30 @@ class LstmGenerator(nn.Module):
 
     @torch.no_grad()
     def sample(self, row: int, count: int) -> list[Body]:
-        sequences = self._beginnings(row, 2 * count)  # twice as many, for many come up again
+        sequences = self._beginnings(row, count)
         state = None
         for _ in range(self.length):
             log_chances, state = self._after_last(sequences, state)
-            sequences = torch.cat([sequences, torch.multinomial(log_chances.exp(), 1)], dim=1)
+            cumulative = log_chances.exp().cumsum(1)  # inverse transform sampling is faster than `multinomial`
+            uniform = 1 - torch.rand(count, 1, device=cumulative.device)
+            sequences = torch.cat([sequences, torch.searchsorted(cumulative, uniform * cumulative[:, -1:])], dim=1)
         drawn = []
         for tokens in sequences[:, 1:].tolist():
             drawn.append(tuple(itertools.takewhile(lambda token: token != self.end, tokens)))
-        distinct = list(dict.fromkeys(drawn))
-        return distinct[:count]
+        return list(dict.fromkeys(drawn))
 
-    @torch.no_grad()
-    def likeliest(self, row: int, count: int) -> list[Body]:
-        """Find the likeliest bodies by a beam search of width `count`."""
-        beam = self._beginnings(row, 1)
-        beam_scores = self.output.bias.new_zeros(1)
-        state = None
-        finished: list[tuple[float, Body]] = []
-        for _ in range(self.length + 1):
-            log_chances, (output, cell) = self._after_last(beam, state)
-            scores = beam_scores[:, None] + log_chances  # [beam, tokens]
-            for score, body in zip(scores[:, self.end].tolist(), beam[:, 1:].tolist(), strict=True):
-                finished.append((score, tuple(body)))
-
-            continued = scores[:, : self.end].flatten()
-            beam_scores, best = continued.topk(min(count, len(continued)))
-            parents = best // self.end
-            operators = best % self.end
-            beam = torch.cat([beam[parents], operators[:, None]], dim=1)
-            state = (output[:, parents], cell[:, parents])
-        finished.sort(reverse=True)
-        return [body for score, body in finished[:count] if score > _LEAST_ALLOWED_SCORE]
-
-    def refit(self, targets: Targets, steps: int) -> None:
+    def refit(self, targets: Targets, steps: int, may_go_on: Callable[[], bool]) -> bool:
         """Take Adam steps on batches of bodies that are drawn by their weight. Every row weighs the same."""
         if not any(targets):
-            return
+            return True
         sequences = torch.cat([self._sequences(row, list(weights)) for row, weights in enumerate(targets)])
         shares = np.concatenate([_shares(weights) for weights in targets if weights])
         cumulative = torch.as_tensor(shares.cumsum() / shares.sum(), device=sequences.device)
         optimizer = torch.optim.Adam(self.parameters(), _LEARNING_RATE)
         progress = Progress("Fitting the generator", steps)
         for step in range(steps):
+            if not may_go_on():
+                return False
             rising = (step + 1) / _WARM_UP_STEPS
             falling = 2 * (1 - step / steps)
             optimizer.param_groups[0]["lr"] = _LEARNING_RATE * min(rising, 1, falling)
@@ -213,3 +191,4 @@ class LstmGenerator(nn.Module):
             loss.backward()
             optimizer.step()
             progress.advance()
+        return True

@@ -1,7 +1,8 @@
 """RNNLogic from start to end."""
 
+import numpy as np
 import pytest
-from training.training_helpers import ACADEMIC, CONFIGS, GOLD, GRAND
+from training.training_helpers import ACADEMIC, CONFIGS, GOLD, GRAND, SMALL, all_scores, use_fake_clock
 
 import nsrules
 
@@ -16,3 +17,20 @@ def test_the_miniature_rnnlogic():
         "carol",
         "erin",
     ]
+
+
+def test_em_alone_finds_the_rules_that_no_warm_start_gave():
+    settings = {"relation": ["aunt", "uncle"], "generator": "table", "length": 2, "rules": 100, "epochs": 2}
+    model = nsrules.learn(SMALL, method="rnnlogic", warm_start=False, measure=False, **settings)
+    without_rules, _, after_em = (entry["valid_mrr"] for entry in model.record["history"] if "rounds" in entry)
+    assert after_em > 2.5 * without_rules
+
+
+def test_a_budget_too_short_for_the_warm_start_ends_it_early_and_the_run_replays(monkeypatch, caplog):
+    use_fake_clock(monkeypatch, 0.1)
+    timed = nsrules.learn(SMALL, method="rnnlogic", seconds=1.5, length=2, generator="table", measure=False)
+    rounds, relations = timed.settings["steps"]
+    assert rounds == 0 and 0 < relations < len(SMALL.relations)
+    assert "stopped before it had rules for" in caplog.text
+    replayed = nsrules.learn(SMALL, measure=False, **timed.settings)
+    assert np.array_equal(all_scores(timed), all_scores(replayed))
