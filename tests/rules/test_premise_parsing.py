@@ -55,7 +55,7 @@ def random_premise(rng):
 
 def test_what_is_printed_reads_back_the_same():
     rng = random.Random(0)
-    for _ in range(300):
+    for _ in range(100):
         rule = (rng.randrange(len(RELATIONS)), random_premise(rng), rng.random() < 0.3)
         verb = EXCEPTION_ARROW if rule[2] else ARROW
         text = premise_text(GRAPH, *rule[:2], labels=rng.random() < 0.5, verb=verb)

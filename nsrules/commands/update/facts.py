@@ -29,6 +29,7 @@ class FactChanges:
     removed: int  # from any split
     not_found: int  # of those to remove
     negatives_added: int
+    negatives_with_unknown_names: int
     by_relation: np.ndarray  # [R] those that entered or left the graph that answers use
 
 
@@ -97,8 +98,9 @@ def change_facts(old: Dataset, to_add: Given, to_remove: Given, add_held_out: bo
     data = _with_entities_of(old, to_add)
     negatives = tuple(_NEGATIVES.values())
     stated = distinct_facts(to_add.facts_in(data))
-    false = {name: distinct_facts(to_add.negatives_in(data, split)) for split, name in _NEGATIVES.items()}
-    false = {name: triples[~_among(triples, stated, data)] for name, triples in false.items()}
+    false = {name: to_add.negatives_in(data, split) for split, name in _NEGATIVES.items()}
+    nameless = sum(map(len, to_add.false_triples.values())) - sum(map(len, false.values()))
+    false = {name: distinct_facts(triples[~_among(triples, stated, data)]) for name, triples in false.items()}
 
     named = to_remove.facts_in(data)
     has_names = (named >= 0).all(axis=1)
@@ -137,6 +139,7 @@ def change_facts(old: Dataset, to_add: Given, to_remove: Given, add_held_out: bo
         removed=len(leaving),
         not_found=int(not_found),
         negatives_added=negatives_added,
+        negatives_with_unknown_names=nameless,
         by_relation=np.bincount(np.concatenate(changed)[:, 1], minlength=len(data.relations)),
     )
     return _without_bare_entities(data, leaving[:, ::2]), changes

@@ -118,8 +118,11 @@ def _with_sections(contents: Contents, old: PlainRules, sections: dict[int, Rela
     if not sections:
         return contents
     counted = PlainRules.counted(sections, old.widest, contents.data.graph)
+    data = contents.data
+    is_learned_now = np.isin(data.added[:, 1], list(sections))
     return replace(
         contents,
+        data=replace(data, added=data.added[~is_learned_now]) if is_learned_now.any() else data,
         predictor=replace(old, sections={**old.sections, **counted.sections}, counts=old.counts | counted.counts),
         record={**contents.record, "valid": None, "test": None},
         calibration=without_fits(contents.calibration, [contents.data.relations[relation] for relation in sections]),

@@ -135,6 +135,7 @@ def update(contents: Contents, request: Request) -> tuple[Contents, Update]:
         facts_removed=changes.removed,
         facts_not_found=changes.not_found + sum(to_remove.unknown_relations.values()),
         negatives_added=changes.negatives_added,
+        negatives_with_unknown_names=changes.negatives_with_unknown_names,
         unknown_relations=dict(Counter(to_add.unknown_relations).most_common()),
         entities_added=len(new_entities),
         entities_removed=len(old.entities) + len(new_entities) - len(data.entities),
