@@ -173,7 +173,8 @@ def _with_account(dataset: Dataset, reader: Reader) -> Dataset:
     dropped = dict(Counter(dataset.dropped) + reader.dropped)
     for split, kept in zip(SPLITS, (dataset.train_negatives, dataset.negatives, dataset.test_negatives), strict=True):
         given = dataset.false_triples.get(f"{split}_negatives", ())
-        dropped[f"{split} negatives with unknown names"] = len(given) - len(kept)
+        if not reader.known_relations:  # otherwise the graph that they belong to may have the names
+            dropped[f"{split} negatives with unknown names"] = len(given) - len(kept)
     dropped["ignored columns"] = list(columns.values()).count(None)
     dropped["ignored files"] = list(dataset.files.values()).count(None)
     if reader.nodes:

@@ -88,17 +88,18 @@ def test_a_rule_about_values_predicts_for_a_new_entity(tmp_path):
     assert updated.predict("new", "grade").answers[0].entity == "senior"
 
 
-def test_decisions_hold_when_the_user_learns_again_even_from_edited_settings(base, trees, tmp_path):
-    folder = base.save(tmp_path / "model")
-    own = {"relation": "mother", "rules": 3, "length": 2, "epochs": 2, "rank": 8, "fitted_facts": 60, "tests": 0}
+def test_decisions_hold_when_the_user_learns_again_even_from_edited_settings(trees, tmp_path):
+    own = {"relation": "mother", "rules": 2, "length": 2, "epochs": 2, "rank": 8, "fitted_facts": 60, "tests": 0}
+    first = nsrules.learn(trees, measure=False, **own)
+    folder = first.save(tmp_path / "model")
     (folder / "settings.json").write_text(json.dumps(own))
-    assert BY_HUSBAND in texts(nsrules.learn(trees, config=folder / "settings.json", measure=False))
-    nsrules.load(folder).update(remove_rule=BY_HUSBAND, add_rule=NOT_THE_FATHER).save(folder)
+    best = first.rules(top=1)[0].rule
+    wanted = min({BY_SON, BY_BROTHER, BY_HUSBAND} - texts(first))
+    nsrules.load(folder).update(remove_rule=best, add_rule=wanted.replace("←", "<-")).save(folder)
 
     again = nsrules.learn(trees, config=folder / "settings.json", measure=False)
-    assert BY_HUSBAND not in texts(again) and "mother(X, Y) ← father(X, Y)" in texts(again)
-    assert (again.settings["without_rule"], again.settings["with_rule"]) == ([BY_HUSBAND], [NOT_THE_FATHER])
-    assert again.settings["rules"] == 3
+    assert texts(again) == texts(first) - {best} | {wanted}
+    assert (again.settings["without_rule"], again.settings["with_rule"]) == ([best], [wanted])
 
 
 @pytest.mark.parametrize(

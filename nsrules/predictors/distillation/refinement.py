@@ -40,7 +40,9 @@ def _corrected(
     nothing = np.empty(0, np.int64)
     no_masses = csr_array((len(teacher), 0), dtype=np.float32)
     fit = FamilyFit(Pool(cells, no_masses, nothing, nothing, nothing, nothing, query_count), nothing, rng)
-    for _ in range(_CORRECTION_RUNS):  # the gradients of a decisive test fade, and Adam is quick again if it starts anew
+    for _ in range(
+        _CORRECTION_RUNS
+    ):  # the gradients of a decisive test fade, and Adam is quick again if it starts anew
         fit.train(_CORRECTION_STEPS, _CORRECTION_PACE)
 
     corrected = []
