@@ -9,8 +9,6 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 from urllib.parse import unquote
 
-import numpy as np
-
 from nsrules.data.reader import Reader
 from nsrules.data.source import Text
 from nsrules.data.tables import Table
@@ -99,10 +97,10 @@ class _Literals:
 
     def hand_over(self, place: str, terms: _Terms, reader: Reader) -> set[str]:
         """Give the literals to the reader's gatherer. Return the names of their subjects and predicates."""
-        names = set()
+        names: set[str] = set()
         for (predicate, datatype), (subjects, texts) in self._groups.items():
             attribute = terms.name(predicate)
-            rows = reader.gatherer.rows(Origin(place, "literals"), subjects, np.zeros(len(subjects)))
+            rows = reader.gatherer.rows(Origin(place, "literals"), subjects, [0] * len(subjects))
             reader.gatherer.add(attribute, BY_DATATYPE.get(datatype.value, UNDECLARED), rows, texts)
             names.update(subjects, [attribute])
             # An attribute is printed inside a rule's test, so it is short even if no prefix fits.

@@ -4,6 +4,7 @@ import datetime
 import json
 from decimal import Decimal
 
+import duckdb
 import numpy as np
 import pandas
 import polars
@@ -17,6 +18,9 @@ from nsrules.data import Dataset
 from nsrules.data.values.for_models import with_fallback_values
 from nsrules.data.values.saving import attributes_from_files, attributes_to_files
 from nsrules.graph.attributes import attribute_rows
+from nsrules.predictors.plain_rules.file import parse_rules
+from nsrules.predictors.plain_rules.predictor import PlainRules
+from nsrules.storage import Contents
 from nsrules.training.training_data import prepare
 
 FACTS = [("ada", "mentors", "bo"), ("bo", "mentors", "cy"), ("cy", "mentors", "di")]
@@ -302,7 +306,9 @@ def test_attributes_are_saved_exactly(read):
 
 
 def test_a_category_can_be_learned_as_a_relation_and_keeps_its_splits(tmp_path):
-    (tmp_path / "train.ttl").write_text("<e:a> <e:r> <e:b> ; <e:toxic> true ; <e:mass> 1 . <e:c> <e:toxic> false .")
+    (tmp_path / "train.ttl").write_text(
+        '<e:a> <e:r> <e:b> ; <e:toxic> true ; <e:made> "2020-01-31" . <e:c> <e:toxic> false .'
+    )
     (tmp_path / "test.ttl").write_text("<e:b> <e:toxic> false .")
     data = prepare(load_data(tmp_path), ("e:toxic",)).dataset
     assert sorted(named(data, "train")) == [
@@ -311,9 +317,16 @@ def test_a_category_can_be_learned_as_a_relation_and_keeps_its_splits(tmp_path):
         ("e:c", "e:toxic", "false"),
     ]
     assert named(data, "test") == named(load_data(tmp_path, like=data), "test") == [("e:b", "e:toxic", "false")]
-    assert list(data.attributes) == ["e:mass"]
-    with pytest.raises(InputError, match="'e:mass' is an attribute that holds numbers"):
-        prepare(load_data(tmp_path), ("e:mass",))
+    assert list(data.attributes) == ["e:made"]
+    with pytest.raises(InputError, match="'e:made' is an attribute that holds dates"):
+        prepare(load_data(tmp_path), ("e:made",))
+
+
+def test_a_table_of_numbered_classes_serves_to_classify(read):
+    data = read("id\twho\thttp://e.org/v#class\n1.0\tada\t1.0\n2.0\tbo\t0.0\n")
+    prepared = prepare(data, ("class",))
+    facts = [prepared.graph.shown(fact) for fact in prepared.dataset.known.facts if fact[1] in prepared.relations]
+    assert (facts, prepared.graph.attributes) == (["class(ada, 1)", "class(bo, 0)"], {})
 
 
 def test_rules_see_no_attribute_that_is_excluded_or_repeats_a_relation(read):
@@ -346,3 +359,33 @@ def test_an_inductive_split_gives_each_graph_its_entities_values(tmp_path):
     nsrules.split(facts, tmp_path, attributes=table, inductive=True)
     first, second = (rows_of(load_data(folder)) for folder in (tmp_path, tmp_path / "inductive"))
     assert second and sorted(first + second) == sorted(rows_of(load_data(facts, attributes=table)))
+
+
+def test_a_saved_model_keeps_its_values_and_makes_the_tables_of_its_sql(learned, tmp_path):
+    table = pyarrow.table({"id": ["O'Neil; x", "zed"], "pay": [1.5, 2], "hired": ["2020-01-31", None]})
+    learned("anyburl").update(attributes=table).save(tmp_path / "model")
+    model = nsrules.load(tmp_path / "model")
+    expected = [("O'Neil; x", "pay", "1.5"), ("zed", "pay", "2"), ("O'Neil; x", "hired", "2020-01-31")]
+    assert list(model.attribute_rows()) == expected
+    database = duckdb.connect()
+    for statement in model.export_facts("sql"):
+        database.execute(statement)
+    assert database.sql("FROM attributes").fetchall() == expected
+    graph = model.contents.data.graph
+    assert database.sql("FROM facts").fetchall() == [graph.named(fact) for fact in graph.facts]
+
+
+def test_a_model_answers_for_a_new_entity_that_has_only_a_value(read, caplog):
+    own = read(TABLE, Dataset.from_splits({"train": [("ada", "grade", "senior"), ("bo", "grade", "junior")]}))
+    tests = [{"of": "X", "attribute": "salary", "sign": ">=", "value": 100000}, {"of": "Y", "is": "senior"}]
+    section = {"relation": "grade", "families": [{"weight": 2, "rules": [{"gain": 9, "body": [], "tests": tests}]}]}
+    document = {"format": "nsrules-plain-rules", "version": 1, "relations": ["grade"], "sections": [section]}
+    rules = PlainRules(*parse_rules(json.dumps(document).encode(), own))
+    model = nsrules.Model(Contents(rules, own, np.array([0]), {"method": "plain-rules"}, {}))
+
+    hires = pyarrow.table({"id": ["new", "low"], "salary": [135500, 1]})
+    judged = model.score([("new", "grade", "senior"), ("low", "grade", "senior")], data=[], attributes=hires)
+    assert [row.score for row in judged] == pytest.approx([2 * np.log(10), 0])
+    assert "Rules test" not in caplog.text
+    (row,) = model.score([("new", "grade", "senior")], data=[("new", "grade", "junior")])
+    assert row.score == 0 and "Rules test salary, which the data lacks" in caplog.text

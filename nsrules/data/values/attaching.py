@@ -89,7 +89,7 @@ def _plain_form(name: str) -> str:
 
 def note_outcomes(outcomes: Sequence[Outcome], reader: Reader) -> None:
     """Count the cells that are left out, and mark the columns that gave no attribute as ignored."""
-    used = set()
+    used: set[str] = set()
     for outcome in outcomes:
         reader.dropped[outcome.cells.origin.noun] += outcome.left_out
         if outcome.attribute is not None:

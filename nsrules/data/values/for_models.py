@@ -18,14 +18,18 @@ from nsrules.util.display import counted
 from nsrules.util.progress import log
 
 _MOST_LISTED = 10
+_MOST_CLASSES = 20  # different numbers, up to which they can be predicted as classes
 
 
 def _find_attribute(dataset: Dataset, text: str) -> str | None:
-    """Return the attribute with this name or label, unless a relation has it too."""
+    """Return the attribute with this name, label or last part of an IRI, unless a relation has that too."""
     names = attribute_names(dataset.attributes)
     if dataset.relations.bearers(text):
         return None
-    return names[names.find(text)] if names.bearers(text) else None
+    if names.bearers(text):
+        return names[names.find(text)]
+    ending_so = [name for name in names.names if name.endswith((f"#{text}", f"/{text}"))]
+    return ending_so[0] if len(ending_so) == 1 else None
 
 
 def _without(dataset: Dataset, names: Iterable[str]) -> Dataset:
@@ -35,17 +39,24 @@ def _without(dataset: Dataset, names: Iterable[str]) -> Dataset:
     )
 
 
+def _holds_classes(attribute: Attribute) -> bool:
+    if attribute.kind == "number":
+        return len(np.unique(attribute.values)) <= _MOST_CLASSES
+    return attribute.kind == "category"
+
+
 def _with_attribute_as_relation(dataset: Dataset, name: str) -> Dataset:
-    """Turn a category into a relation whose tails are its values. Those that a held-out file gave stay held out."""
+    """Turn an attribute into a relation whose tails are its values. Those that a held-out file gave stay held out."""
     attribute = dataset.attributes[name]
-    if attribute.kind != "category":
+    if not _holds_classes(attribute):
         raise InputError(
             f"{name!r} is an attribute that holds {attribute.kind}s. Rules can test it, but they predict only "
-            f"relations and categories. If it has few values, head its column {name}:category."
+            f"relations, categories and numbers with up to {_MOST_CLASSES} different values."
         )
-    dataset = dataset.with_entities(attribute.categories).with_relation(name, attribute.label)
+    values = attribute.texts()
+    dataset = dataset.with_entities(values).with_relation(name, attribute.label)
     attribute = dataset.attributes[name]
-    tails = dataset.entities.encode(attribute.categories)[attribute.values.astype(np.int64)]
+    tails = dataset.entities.encode(values)
     facts = np.column_stack([attribute.entities, np.full(len(tails), dataset.relations.ids[name]), tails])
 
     split_of_entity = np.zeros(len(dataset.entities), np.int64)  # as places in SPLITS
@@ -106,6 +117,8 @@ def for_learning(dataset: Dataset, relation_names: Sequence[str]) -> Dataset:
         name = _find_attribute(dataset, text)
         if name is not None:
             dataset = _with_attribute_as_relation(dataset, name)
+            if not dataset.relations.bearers(text):
+                dataset = dataset.with_labels({name: text})
     _require_linked_values(dataset)
     return replace(_without_answers(dataset), attribute_outcomes=())
 
@@ -125,7 +138,7 @@ def with_types_of(dataset: Dataset, own: Dataset) -> Dataset:
     """
     known = dict(own.attributes)
     for name in own.relations.names:
-        if name not in dataset.relations.ids and name not in known:
+        if name not in dataset.relations.ids and name not in known and name not in dataset.attributes:
             known[name] = Attribute("category", np.empty(0, np.int64), np.empty(0))
     untyped = [outcome.cells for outcome in dataset.attribute_outcomes if not outcome.had_its_type]
     again = [cells for cells in under_known_names(untyped, known) if cells.attribute in known]
@@ -144,7 +157,8 @@ def with_types_of(dataset: Dataset, own: Dataset) -> Dataset:
             raise InputError(
                 f"The model has {name!r} as a {own.attributes[name].kind}, the data as a {attribute.kind}."
             )
-        if name in known and name not in own.attributes and attribute.kind == "category":
+        is_predicted = name in own.relations.ids and name not in own.attributes
+        if is_predicted and name not in dataset.relations.ids and _holds_classes(attribute):
             dataset = _with_attribute_as_relation(dataset, name)
     return dataset
 

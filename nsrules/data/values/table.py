@@ -114,7 +114,10 @@ def _entity_column(sheet: Sheet, header: list[str], entities: Names) -> int:
             return 1
     if not known(0):
         for column, name in enumerate(header):
-            is_the_key = is_key(column) and not is_key(0) and 2 * known(column) > len(sheet.sample)
+            is_better = not is_key(0) or (
+                all(map(_is_value, cells_of(0))) and not any(map(_is_value, cells_of(column)))
+            )
+            is_the_key = is_key(column) and is_better and 2 * known(column) > len(sheet.sample)
             if is_the_key or (word(name) in _ENTITY_HEADERS and known(column)):
                 return column
     return 0
