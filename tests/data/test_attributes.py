@@ -201,6 +201,10 @@ def test_rows_may_name_entities_by_label_and_a_lookalike_is_remarked_on(read, ca
         prepare(read("x,who\n1,ada\n2,bo\n"), ())
 
 
+def test_a_new_entitys_mentor_is_not_taken_for_the_entity(read):
+    assert rows_of(read("number,mentor:category\n1001,ada\n")) == [("1001", "mentor", "ada")]
+
+
 def test_categories_that_look_alike_are_named(read, caplog):
     assert read(one_column(["Red", "red", "red"])).attributes["x"].categories == ("Red", "red")
     assert "line 2: 'Red' under 'x' looks like 'red'" in caplog.text
@@ -323,10 +327,11 @@ def test_a_category_can_be_learned_as_a_relation_and_keeps_its_splits(tmp_path):
 
 
 def test_a_table_of_numbered_classes_serves_to_classify(read):
-    data = read("id\twho\thttp://e.org/v#class\n1.0\tada\t1.0\n2.0\tbo\t0.0\n")
-    prepared = prepare(data, ("class",))
+    graph = Dataset.from_splits({"train": [(f"p{number}", "r", "x") for number in range(20)]})
+    rows = "".join(f"{number}.0\tp{number}\t{number % 2}.0\n" for number in range(20))
+    prepared = prepare(read(f"id\twho\thttp://e.org/v#class\n{rows}", graph), ("class",))
     facts = [prepared.graph.shown(fact) for fact in prepared.dataset.known.facts if fact[1] in prepared.relations]
-    assert (facts, prepared.graph.attributes) == (["class(ada, 1)", "class(bo, 0)"], {})
+    assert (facts[:2], prepared.graph.attributes) == (["class(p0, 0)", "class(p1, 1)"], {})
 
 
 def test_rules_see_no_attribute_that_is_excluded_or_repeats_a_relation(read):
@@ -361,11 +366,22 @@ def test_an_inductive_split_gives_each_graph_its_entities_values(tmp_path):
     assert second and sorted(first + second) == sorted(rows_of(load_data(facts, attributes=table)))
 
 
-def test_a_saved_model_keeps_its_values_and_makes_the_tables_of_its_sql(learned, tmp_path):
-    table = pyarrow.table({"id": ["O'Neil; x", "zed"], "pay": [1.5, 2], "hired": ["2020-01-31", None]})
-    learned("anyburl").update(attributes=table).save(tmp_path / "model")
+@pytest.fixture
+def graded(read):
+    """A model of one rule: grade(X, senior) ← salary(X) ≥ 100,000."""
+    own = read(TABLE, Dataset.from_splits({"train": [("ada", "grade", "senior"), ("bo", "grade", "junior")]}))
+    tests = [{"of": "X", "attribute": "salary", "sign": ">=", "value": 100000}, {"of": "Y", "is": "senior"}]
+    section = {"relation": "grade", "families": [{"weight": 2, "rules": [{"gain": 9, "body": [], "tests": tests}]}]}
+    document = {"format": "nsrules-plain-rules", "version": 1, "relations": ["grade"], "sections": [section]}
+    rules = PlainRules(*parse_rules(json.dumps(document).encode(), own))
+    return nsrules.Model(Contents(rules, own, np.array([0]), {"method": "plain-rules"}, {}))
+
+
+def test_a_saved_model_keeps_its_values_and_makes_the_tables_of_its_sql(graded, tmp_path):
+    table = pyarrow.table({"id": ["O'Neil; x", "zed"], "pay": [1.5, 2], "left": ["2020-01-31", None]})
+    graded.update(attributes=table).save(tmp_path / "model")
     model = nsrules.load(tmp_path / "model")
-    expected = [("O'Neil; x", "pay", "1.5"), ("zed", "pay", "2"), ("O'Neil; x", "hired", "2020-01-31")]
+    expected = [*ROWS, ("O'Neil; x", "pay", "1.5"), ("zed", "pay", "2"), ("O'Neil; x", "left", "2020-01-31")]
     assert list(model.attribute_rows()) == expected
     database = duckdb.connect()
     for statement in model.export_facts("sql"):
@@ -375,17 +391,10 @@ def test_a_saved_model_keeps_its_values_and_makes_the_tables_of_its_sql(learned,
     assert database.sql("FROM facts").fetchall() == [graph.named(fact) for fact in graph.facts]
 
 
-def test_a_model_answers_for_a_new_entity_that_has_only_a_value(read, caplog):
-    own = read(TABLE, Dataset.from_splits({"train": [("ada", "grade", "senior"), ("bo", "grade", "junior")]}))
-    tests = [{"of": "X", "attribute": "salary", "sign": ">=", "value": 100000}, {"of": "Y", "is": "senior"}]
-    section = {"relation": "grade", "families": [{"weight": 2, "rules": [{"gain": 9, "body": [], "tests": tests}]}]}
-    document = {"format": "nsrules-plain-rules", "version": 1, "relations": ["grade"], "sections": [section]}
-    rules = PlainRules(*parse_rules(json.dumps(document).encode(), own))
-    model = nsrules.Model(Contents(rules, own, np.array([0]), {"method": "plain-rules"}, {}))
-
+def test_a_model_answers_for_a_new_entity_that_has_only_a_value(graded, caplog):
     hires = pyarrow.table({"id": ["new", "low"], "salary": [135500, 1]})
-    judged = model.score([("new", "grade", "senior"), ("low", "grade", "senior")], data=[], attributes=hires)
+    judged = graded.score([("new", "grade", "senior"), ("low", "grade", "senior")], data=[], attributes=hires)
     assert [row.score for row in judged] == pytest.approx([2 * np.log(10), 0])
     assert "Rules test" not in caplog.text
-    (row,) = model.score([("new", "grade", "senior")], data=[("new", "grade", "junior")])
+    (row,) = graded.score([("new", "grade", "senior")], data=[("new", "grade", "junior")])
     assert row.score == 0 and "Rules test salary, which the data lacks" in caplog.text

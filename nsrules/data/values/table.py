@@ -25,6 +25,7 @@ _SHAPE = "a header, the entity in the first column, and an attribute in each oth
 _FULL_ROWS = 0.9  # a header is as wide as this share of the rows, or wider
 _INDEX_HEADERS = ("", "unnamed0", "index")  # over the row numbers that pandas and R write
 _ENTITY_HEADERS = ("id", "entity", "name")
+_ROWS_TO_SHOW_A_KEY = 20
 _TOTALS = ("total", "totals", "grand total", "sum")
 _LONG_FORM = ["attribute", "value"]
 
@@ -112,14 +113,16 @@ def _entity_column(sheet: Sheet, header: list[str], entities: Names) -> int:
         is_named = word(header[1]) in _ENTITY_HEADERS and known(1) >= known(0)
         if is_named or known(1) > known(0):
             return 1
-    if not known(0):
-        for column, name in enumerate(header):
-            is_better = not is_key(0) or (
-                all(map(_is_value, cells_of(0))) and not any(map(_is_value, cells_of(column)))
-            )
-            is_the_key = is_key(column) and is_better and 2 * known(column) > len(sheet.sample)
-            if is_the_key or (word(name) in _ENTITY_HEADERS and known(column)):
-                return column
+    if known(0):
+        return 0
+    # The rows may be new entities, with a column that names their teams or mentors, so only strong signs count.
+    is_numbered = all(map(_is_value, cells_of(0)))
+    for column, name in enumerate(header):
+        is_named = word(name) in _ENTITY_HEADERS and word(header[0]) not in _ENTITY_HEADERS
+        is_better = not is_key(0) or (is_numbered and not any(map(_is_value, cells_of(column))))
+        is_the_key = len(sheet.sample) >= _ROWS_TO_SHOW_A_KEY and is_key(column) and is_better
+        if (is_named or is_the_key) and 2 * known(column) > len(sheet.sample):
+            return column
     return 0
 
 
@@ -180,7 +183,10 @@ def _entity_rows(block: Block, sheet: Sheet, column: int, entities: Names, reade
         elif name and name not in SPREADSHEET_ERRORS:
             kept[row] = name
         elif any(block.cells(other)[row] for other in range(sheet.width)):
-            raise InputError(f"{sheet.where(number)}: the entity is missing. Fill it in or remove the row.")
+            raise InputError(
+                f"{sheet.where(number)}: the entity is missing under {sheet.column_names[column]!r}. "
+                "Fill it in, remove the row, or put the column of entities first."
+            )
     return block.only(list(kept)), list(kept.values())
 
 

@@ -16,6 +16,7 @@ MOST_CATEGORIES = 250
 _FEW_CATEGORIES = 12  # up to which one repeated value shows a category; beyond it, values must repeat on average
 _SENTENCE_WORDS = 6  # on average, from which even repeated values are free text
 _SENTENCE_LENGTH = 100
+_SLIPS = 0.02  # the share of numbers that may be written like codes, such as 05
 _LEAST_SERIAL_NUMBERS = 100  # fewer may be years
 
 _MISSING_MARKS = {
@@ -56,9 +57,9 @@ def are_codes(attribute: str, texts: Any, is_typed: bool) -> bool:
     """
     if _CODE_NAME.fullmatch(attribute):
         return True
-    if is_typed or not matches(texts[:1], r"\+?[\d ]+").all():
+    if is_typed or not matches(texts[:1], r"\+?[\d ]+").any():
         return False
-    return bool(matches(texts, r"0\d+|\+?\d{17,}|\+\d[\d ]{9,}").any())
+    return bool(matches(texts, r"0\d+|\+?\d{17,}|\+\d[\d ]{9,}").mean() > _SLIPS)
 
 
 def are_serial_numbers(values: np.ndarray, cell_count: int) -> bool:
