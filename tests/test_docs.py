@@ -41,6 +41,10 @@ def test_the_workbench_page(tmp_path, monkeypatch):
     names = {}
     exec("\n".join(examples("docs/workbench.md")), names)
     assert nsrules.load("own.model").evaluate().mrr > 0.7
+    trust, is_true = names["trust"], names["is_true"]
+    assert trust[is_true].mean() > 3 * trust[~is_true].mean()
+    assert names["gradients"]["fact_weights"].tolist() == pytest.approx([-2, -4, 0])
+    assert names["max_product"].controller.logits.own.grad.any()
 
 
 def test_a_users_own_controller_checks_trains_saves_and_loads(tmp_path, monkeypatch, cli, capsys):

@@ -2,6 +2,7 @@
 
 import nsrules.graph.collation  # noqa: F401
 from nsrules.graph.steps import Feature
+from nsrules.neural.base import by_step
 from nsrules.neural.controllers import BiLstmController, LstmController, Shape, TableController
 from nsrules.neural.drum import Drum
 from nsrules.neural.families import Families
@@ -18,4 +19,5 @@ __all__ = [
     "Shape",
     "SignedDrum",
     "TableController",
+    "by_step",
 ]

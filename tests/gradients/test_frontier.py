@@ -104,7 +104,7 @@ class Watch(TorchDispatchMode):
             self.waits[operation.overloadpacket.__name__] += 1
         result = operation(*arguments, **(options or {}))
         for tensor in tree_leaves(result):
-            if isinstance(tensor, torch.Tensor):
+            if isinstance(tensor, torch.Tensor) and not operation.is_view:
                 self.largest = max(self.largest, tensor.numel())
         return result
 
