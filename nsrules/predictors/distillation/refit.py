@@ -1,6 +1,8 @@
 """Fitting one relation's weights again after a person has added or removed rules."""
 
+import copy
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -54,9 +56,12 @@ def refit(
     fit.thin(len(fit.rules), most_priors, LEAST_PRIOR_WORTH)
     fit.train(_STEPS, pace=0.7)
 
-    least_loss = fit.loss() + _LEAST_WORTH / pool.query_count
+    # The true answers alone judge an added rule, since the teacher has never heard of it and would vote it down.
+    judge = copy.copy(fit)
+    judge.pool = replace(pool, cells=pool.cells._replace(targets=np.concatenate([part.truth() for part in parts])))
+    least_loss = judge.loss() + _LEAST_WORTH / pool.query_count
     is_kept = np.ones(len(premises), bool)
-    is_kept[new] = [fit.loss(without=row) >= least_loss for row in new]
+    is_kept[new] = [judge.loss(without=row) >= least_loss for row in new]
     if not is_kept.all():
         fit.keep(is_kept)
         fit.train(_STEPS // 2, pace=0.5)
