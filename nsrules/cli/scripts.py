@@ -1,5 +1,6 @@
 """The training scripts: a worked case on the academic graph or, with --data, a full run."""
 
+import logging
 from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,6 +11,7 @@ from nsrules.cli.printing import show
 from nsrules.cli.running import guarded
 from nsrules.errors import InputError
 from nsrules.settings import Settings, with_config
+from nsrules.util.progress import log
 
 
 def train(method: str, case: str, argv: Sequence[str] | None = None) -> int:
@@ -61,6 +63,7 @@ def _run_symbolic(method: str, miniature: Path, options: Namespace) -> None:
     settings = Settings.parse(_settings(method, options.config or miniature, options))
     from nsrules.training.worked_cases import em, mining
 
+    log.setLevel(logging.WARNING)  # the tables say all that a run's remarks would. `guarded` restores the level
     show(mining.run_case(settings) if method == "anyburl" else em.run_case(settings), options.json)
 
 

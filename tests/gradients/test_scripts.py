@@ -105,3 +105,14 @@ def test_the_miners_script(script):
         "MRR with pessimistic ties 0.3034 0.3034",
     ]
     assert lines[-2:] == ["candidate rules max noisy-or", f"advises(bob, bob) 2 {1 / 3:.4f} {11 / 27:.4f}"]
+
+
+@NEEDS_KERNELS
+def test_the_rnnlogic_script(script):
+    title, _, *rounds = lines_of(script("train_rnnlogic.py"))
+    assert title.startswith("EM over 110 chains, each with the mass 0.009091")
+    assert rounds == [
+        f"1 0.504545 1 1.5300 -0.4700 1.00 {GOLD}",
+        f"2 0.752273 1 1.9316 -0.5394 1.00 {GOLD}",
+        f"3 0.876136 1 1.9715 -0.6087 1.00 {GOLD}",
+    ]

@@ -1,0 +1,11 @@
+"""Train RNNLogic: its miniature on the academic graph, or any --data."""
+
+import sys
+from pathlib import Path
+
+if __name__ == "__main__":
+    clone = Path(__file__).resolve().parents[1]
+    sys.path.insert(0, str(clone))  # so that a clone need not be installed
+    from nsrules.cli.scripts import train_symbolic
+
+    raise SystemExit(train_symbolic("rnnlogic", clone / "configs" / "academic-rnnlogic.yaml"))
