@@ -39,6 +39,7 @@ class Groundings:
     terms: np.ndarray  # [rows, PRIOR_TERMS]
     counts: np.ndarray  # [rows] how many entities each row stands for
     firsts: np.ndarray  # [queries] a query's first row, which is its answer's
+    is_false: np.ndarray  # [queries] whether that answer is a known negative
     tail_rows: int  # so many rows are those of queries for tails; the rest are for heads
     work: int  # that it took to make these, and will take to fit them
 
@@ -77,6 +78,7 @@ class _Direction:
         self.cumulative_chances = self.draw_chances.cumsum()
         self.tables: list[PathTable] = []
         self.sources: list[np.ndarray] = []
+        self.is_false: list[np.ndarray] = []
         self.answer_features: list[np.ndarray] = []
 
     def add(self, sources: np.ndarray, answers: np.ndarray, rng: np.random.Generator) -> int:
@@ -90,6 +92,7 @@ class _Direction:
         tables = path_tables(graph, queries, self.bodies, proposal)
         self.tables += tables
         self.sources.append(queries.sources)
+        self.is_false.append(self.data.negatives.find_edges(queries.sources, self.asked, queries.answers) >= 0)
         self.answer_features.append(end_features(graph, queries, prior_features(graph, self.asked))[:, 1])
         return sum(map(_work_of, tables))
 
@@ -123,7 +126,7 @@ def ground(
 ) -> Groundings:
     """Ground the `bodies` for both queries of the first `facts` [F, 3] of one relation, until the `budget` is spent.
 
-    Rivals that score high under the `guess` are the likeliest to be drawn.
+    Some of the facts may be known negatives. Rivals that score high under the `guess` are the likeliest to be drawn.
     """
     graph = data.graph
     relation = int(facts[0, 1])
@@ -155,6 +158,7 @@ def _stacked(tails: _Direction, heads: _Direction, work: int) -> Groundings:
         terms=np.concatenate([tails.terms(), heads.terms()]),
         counts=np.concatenate([table.counts for table in tables]),
         firsts=heights.cumsum() - heights,
+        is_false=np.concatenate(tails.is_false + heads.is_false),
         tail_rows=int(heights[: len(tails.tables)].sum()),
         work=work,
     )

@@ -3,6 +3,7 @@
 score(y) = Σ weight × log(1 + paths) + prior(y), and the loss is the cross-entropy of a softmax over all entities, whose
 denominator is estimated from the sampled rivals. The prior has a term for entities that no rule reaches. Without it
 each weight would have to lift one path above thousands of entities, and a candidate with many rules would run away.
+An answer that is known to be false costs −log(1 − p) in place of −log p.
 """
 
 from typing import NamedTuple
@@ -18,6 +19,7 @@ _PRIOR_RIDGE = 1.0
 _LEAST_CURVATURE = 1e-6  # keeps the preconditioner finite for a rule that reaches nothing
 _LEAST_EXPONENT = -60  # far below this, exp gives float32's subnormal numbers, which are slow
 _WRONG_ANSWER = 0.5
+_SLACK = 0.01  # bounds the loss of a false answer that the reasoner is sure of
 
 
 def usual_priors() -> np.ndarray:
@@ -31,6 +33,7 @@ def usual_priors() -> np.ndarray:
 class _Softmax(NamedTuple):
     chances: np.ndarray  # [rows] of all the entities that a row stands for
     loss: float  # summed over the queries
+    slopes: np.ndarray  # [queries] of each loss by −log p: 1 for a true answer, and below 0 for a false one
 
 
 def _softmax(groundings: Groundings, parameters: Parameters) -> _Softmax:
@@ -43,8 +46,12 @@ def _softmax(groundings: Groundings, parameters: Parameters) -> _Softmax:
     scores -= np.maximum.reduceat(scores, firsts).repeat(groundings.rows_a_query)
     powers = np.exp(np.maximum(scores, _LEAST_EXPONENT)) * groundings.counts
     totals = np.add.reduceat(powers, firsts)  # [queries]
-    loss = np.sum(np.log(totals) - scores[firsts], dtype=float)
-    return _Softmax(powers / totals.repeat(groundings.rows_a_query), float(loss))
+    losses = np.log(totals) - scores[firsts]
+    slopes = np.ones_like(losses)
+    false_chances = np.exp(-losses[groundings.is_false]) / (1 + _SLACK)
+    losses[groundings.is_false] = -np.log1p(-false_chances)
+    slopes[groundings.is_false] = -false_chances / (1 - false_chances)
+    return _Softmax(powers / totals.repeat(groundings.rows_a_query), float(np.sum(losses, dtype=float)), slopes)
 
 
 def _flat(parameters: Parameters) -> np.ndarray:
@@ -84,8 +91,9 @@ class Objective:
     def __call__(self, vector: np.ndarray) -> tuple[float, np.ndarray]:
         """Return the objective at `vector`, and its gradient."""
         groundings = self.groundings
-        g_scores, loss = _softmax(groundings, self.parameters(vector))
+        g_scores, loss, slopes = _softmax(groundings, self.parameters(vector))
         g_scores[groundings.firsts] -= 1
+        g_scores *= slopes.repeat(groundings.rows_a_query)
         g_loss = _by_parameter(groundings, groundings.paths, groundings.terms, g_scores)
 
         offsets = vector / self.stretch - self.centre
@@ -119,18 +127,31 @@ def reasoner_contributions(groundings: Groundings, parameters: Parameters) -> np
     def by_cell(values: np.ndarray) -> csr_array:
         return csr_array((values, paths.indices, paths.indptr), shape=paths.shape)
 
-    chances = _softmax(groundings, parameters).chances.astype(float)
+    fitted = _softmax(groundings, parameters)
+    chances = fitted.chances.astype(float)
     row_count = len(chances)
     summing = csr_array((chances, np.arange(row_count), np.append(groundings.firsts, row_count)))  # [queries, rows]
     changes = summing @ by_cell(np.expm1(-effects))  # [queries, M] the denominator's, as a share of it
     least_share = chances[groundings.firsts].repeat(np.diff(changes.indptr)) * 1e-6  # guards against rounding
     changes.data = np.log(np.maximum(1 + changes.data, least_share))
-    return by_cell(effects)[groundings.firsts].sum(axis=0) + changes.sum(axis=0)
+    falls = by_cell(effects)[groundings.firsts] + changes  # [queries, M] of log p
+    true_falls = falls[np.flatnonzero(~groundings.is_false)].sum(axis=0)
+    return true_falls + _false_falls(fitted.chances[groundings.firsts], falls, groundings.is_false)
+
+
+def _false_falls(chances: np.ndarray, falls: csr_array, is_false: np.ndarray) -> np.ndarray:
+    """[M] Sum the falls of log(1 − p) over the false answers, given each answer's p and the `falls` of log p."""
+    queries = np.flatnonzero(is_false)
+    falls = falls[queries]
+    before = chances[queries].astype(float).repeat(np.diff(falls.indptr))
+    after = np.exp(np.minimum(np.log(before) - falls.data, 0))
+    changes = np.log1p(-before / (1 + _SLACK)) - np.log1p(-after / (1 + _SLACK))
+    return np.bincount(falls.indices, changes, falls.shape[1])
 
 
 def counted_contributions(groundings: Groundings) -> np.ndarray:
     """[M] Count 1 for each tail that a rule finds, and take off a half for each wrong entity that it reaches."""
     values = -_WRONG_ANSWER * groundings.counts.astype(float)
-    values[groundings.firsts] = 1
+    values[groundings.firsts] = np.where(groundings.is_false, -2 * _WRONG_ANSWER, 1)  # a negative counts twice
     values[groundings.tail_rows :] = 0
     return values @ (groundings.paths > 0)

@@ -129,7 +129,8 @@ class Trials:
         def moved(before: np.ndarray, after: np.ndarray) -> np.ndarray:
             return before + step_size * (after - before)
 
-        groundings = ground(self.data, rng.permutation(self.facts[relation]), bodies, old, self.budgets[relation], rng)
+        triples = np.concatenate([self.facts[relation], facts_of(self.data.negatives, relation)])
+        groundings = ground(self.data, rng.permutation(triples), bodies, old, self.budgets[relation], rng)
         of_all, _ = reasoning.fit_parameters(groundings, old, plan.decay, _ITERATIONS)
         contributions = self._contributions(groundings, of_all)
         merits = moved(old_merits, contributions)

@@ -34,6 +34,7 @@ def groundings():
     # The case holds all that the loss treats apart: unreached answers, rows of one rule, and several paths.
     assert 0 < grounded.terms[grounded.firsts, UNREACHED].mean() < 1
     assert 1 in np.diff(grounded.paths.indptr) and grounded.paths.max() > 1
+    grounded = replace(grounded, is_false=np.arange(len(grounded.firsts)) % 3 == 0)  # as if these were negatives
     return replace(grounded, paths=grounded.paths.astype(np.float64), terms=grounded.terms.astype(np.float64))
 
 
