@@ -35,6 +35,7 @@ class NewFact(Result):
     mirror: bool  # the graph holds the same fact the other way round
     rule: str  # the one that contributes most, as a Horn clause
     evidence: list[Triple]
+    findings: list[Triple]  # what the rule's tests found on that path: an (entity, attribute, value), or a fact
     labels: Triple
     shown: tuple[str, str] = field(repr=False)  # the fact and its evidence
 
@@ -144,6 +145,7 @@ def complete(
     for i, citation in enumerate(_citations(context, best.facts)):
         fact = best.facts[i].tolist()
         head, relation, tail = fact
+        grounds = [*map(graph.shown, citation.path), *(finding.shown for finding in citation.findings)]
         yield NewFact(
             head=graph.entities[head],
             relation=graph.relations[relation],
@@ -153,6 +155,7 @@ def complete(
             mirror=bool(are_mirrors[i]),
             rule=citation.rule,
             evidence=[graph.named(step) for step in citation.path],
+            findings=[finding.named for finding in citation.findings],
             labels=(graph.entities.shown(head), graph.relations.shown(relation), graph.entities.shown(tail)),
-            shown=(graph.shown(fact), " ∧ ".join(map(graph.shown, citation.path))),
+            shown=(graph.shown(fact), " ∧ ".join(grounds)),
         )

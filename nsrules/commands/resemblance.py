@@ -3,7 +3,7 @@
 import numpy as np
 
 from nsrules.graph import Graph, spans
-from nsrules.graph.steps import owners_of
+from nsrules.graph.steps import owners_of, step_degrees
 
 _LIKELY = 0.05  # the share of a kind of edge's owners that must have an operator, for all of them to resemble its own
 
@@ -24,10 +24,18 @@ def resemblances(graph: Graph, operator: int) -> np.ndarray:
 
 
 def likely_sources(graph: Graph, operator: int) -> np.ndarray:
-    """Return the entities with some kind of edge whose owners have this operator fairly often, or more than most."""
+    """Return the entities with some kind of edge whose owners have this operator fairly often, or more than most.
+
+    An entity without any edge goes by its attributes in the same way.
+    """
     graph = graph.with_edges_of(operator)
     owners, _ = owners_of(graph, operator)
-    is_telling = _shares_with(graph, operator) >= min(_LIKELY, len(owners) / len(graph.entities))
+    least_share = min(_LIKELY, len(owners) / len(graph.entities))
+    is_telling = _shares_with(graph, operator) >= least_share
     is_likely = np.zeros(len(graph.entities), bool)
     is_likely[graph.fan_sources[is_telling[graph.fan_operators]]] = True
+    for attribute in graph.attributes.values():
+        have_no_edge = attribute.entities[step_degrees(graph, attribute.entities, graph.stay) == 0]
+        if len(have_no_edge) and np.isin(attribute.entities, owners).mean() >= least_share:
+            is_likely[have_no_edge] = True
     return np.flatnonzero(is_likely)

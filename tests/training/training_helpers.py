@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import random
 import signal
 from pathlib import Path
 
@@ -69,3 +70,15 @@ def random_graph(entities):
     facts = np.random.default_rng(0).integers(0, [entities, 6, entities], (3 * entities, 3))
     graph = graph_of(facts, entities, 6)
     return graph, Queries.from_facts(graph, graph.facts[:: len(facts) // 16][:16]).hiding(graph)
+
+
+def prizes(seed):
+    """Of two teachers, a person cites the books of the one who has won a prize. No chain can tell the two apart."""
+    rng, facts = random.Random(seed), []
+    for person in range(400):
+        teachers = [f"{seed}t{person}.{i}" for i in range(2)]
+        rng.shuffle(teachers)
+        facts += [(f"{seed}p{person}", "taught by", teacher) for teacher in teachers]
+        facts += [(teacher, "wrote", f"book of {teacher}") for teacher in teachers]
+        facts += [(teachers[0], "won", f"{seed}prize{person}"), (f"{seed}p{person}", "cites", f"book of {teachers[0]}")]
+    return facts

@@ -2,16 +2,25 @@
 
 import json
 import random
+from datetime import date
+from itertools import pairwise
 
 import numpy as np
 
 from nsrules import Dataset, Model
+from nsrules.graph.attributes import Attribute
 from nsrules.predictors.plain_rules.file import parse_rules
 from nsrules.predictors.plain_rules.predictor import PlainRules
 from nsrules.storage import Contents
 
 ENTITIES = "abcdefg"
 RELATIONS = ("p", "q", "r")
+KINDS = {"size": "number", "need": "number", "born": "date", "died": "date", "kind": "category", "likes": "category"}
+TEXTS = {
+    "number": ["-2.5", "0", "0.1", "3", "10000"],
+    "date": ["1899-12-31", "1900-03-01", "2019-02-28", "2020-01-31", "2020-02-28", "2020-02-29", "2021-02-28"],
+    "category": ["red", "it's ∧ 7", "007"],
+}
 
 
 def forward(relation):
@@ -38,9 +47,24 @@ def document_of(facts, sections, widest=0):
     }
 
 
-def model_of(document, facts):
-    """Make the model as a run would: with its rules counted and in order."""
+def data_of(facts, values):
+    """Make a dataset with values that are given as (entity, attribute, text). KINDS has their types."""
     data = Dataset.from_splits({"train": facts})
+    if not values:
+        return data
+    data = data.with_entities([entity for entity, _, _ in values])
+    attributes = {}
+    for name, kind in KINDS.items():
+        entities, texts = zip(*((entity, text) for entity, own, text in values if own == name), strict=True)
+        read = {"number": float, "date": lambda text: date.fromisoformat(text).toordinal(), "category": texts.index}
+        numbers = [read[kind](text) for text in texts]
+        attributes[name] = Attribute.from_values(kind, data.entities.encode(entities), numbers, texts)
+    return data.with_attributes(attributes)
+
+
+def model_of(document, facts, values=()):
+    """Make the model as a run would: with its rules counted and in order."""
+    data = data_of(facts, values)
     sections, widest = parse_rules(json.dumps(document).encode(), data)
     predictor = PlainRules.counted(sections, widest, data.graph)
     learned = np.arange(len(data.relations))
@@ -90,6 +114,63 @@ def random_document(seed, facts, widest=0):
     relations = document["relations"]
     steps = [*map(forward, relations), *map(backward, relations), "linked"]
     document["sections"] = [_random_section(rng, relation, steps) for relation in relations[:-1]]
+    return document
+
+
+def random_values(seed, entities=ENTITIES):
+    """Draw none, one or two values of each attribute for the entities, and for one that has no fact."""
+    rng = random.Random(seed)
+    values = []
+    for entity in [*entities, "newcomer"]:
+        for name, kind in KINDS.items():
+            values += [(entity, name, text) for text in rng.sample(TEXTS[kind], rng.choice([0, 1, 1, 1, 2]))]
+    return values
+
+
+def _random_test(rng, body, facts):
+    variables = ["X", *"ABC"[: max(len(body) - 1, 0)], "Y"]
+    name, kind = rng.choice(list(KINDS.items()))
+    sign = "=" if kind == "category" else rng.choice([">=", ">", "<=", "<", "="])
+    head, relation, tail = rng.choice(facts)
+    choice = rng.randrange(7)
+    if choice == 0:
+        return {"of": rng.choice(variables), "has": rng.choice([forward, backward])(relation)}
+    if choice == 1:
+        return {
+            "of": rng.choice(variables),
+            **rng.choice([{"has": forward(relation), "entity": tail}, {"has": backward(relation), "entity": head}]),
+        }
+    if choice < 4:
+        text = rng.choice(TEXTS[kind])
+        return {
+            "of": rng.choice(variables),
+            "attribute": name,
+            "sign": sign,
+            "value": float(text) if kind == "number" else text,
+        }
+    first, second = rng.sample(rng.choice([("X", "Y"), *pairwise(variables)]), 2)
+    other = rng.choice([other for other in KINDS if KINDS[other] == kind])
+    test = {"of": first, "attribute": name, "minus": {"of": second, "attribute": other}, "sign": sign, "value": 0}
+    if kind != "category":
+        test |= {"sign": rng.choice([sign, "within"]), "value": rng.choice([0, 1, 3])}
+    if kind == "date":
+        test["unit"] = rng.choice(["days", "months", "years"])
+    return test
+
+
+def with_random_tests(document, seed, facts):
+    """Give each family some copies of its rules with tests of every kind, and some rules with an empty body."""
+    rng = random.Random(seed)
+    entities = sorted({head for head, _, _ in facts})
+    for section in document["sections"]:
+        for number, own in enumerate(section["families"]):
+            for body in [rule["body"] for rule in own["rules"]] * 2 + [[], [], []]:
+                tests = [_random_test(rng, body, facts) for _ in range(rng.choice([1, 1, 2]))]
+                if rng.random() < (0.1 if body else 0.6):
+                    tests.append({"of": "XYY"[number], "is": rng.choice(entities)})
+                listed = [rule for family in section["families"] for rule in family["rules"]]
+                if not any((rule["body"], rule.get("tests")) == (body, tests) for rule in listed):
+                    own["rules"].append({"gain": rng.uniform(0.5, 20), "body": body, "tests": tests})
     return document
 
 

@@ -4,7 +4,15 @@ from itertools import product
 
 import duckdb
 import pytest
-from predictors.plain_rules.plain_helpers import document_of, family, model_of, random_document, random_facts
+from predictors.plain_rules.plain_helpers import (
+    document_of,
+    family,
+    model_of,
+    random_document,
+    random_facts,
+    random_values,
+    with_random_tests,
+)
 from predictors.plain_rules.plain_interpreter import Interpreter
 
 from nsrules import InputError
@@ -32,12 +40,15 @@ AWKWARD_RELATIONS = (
 )
 
 
-def run_in_duckdb(query, facts, asked):
+def run_in_duckdb(query, facts, asked, values=()):
     with duckdb.connect(config={"threads": 1}) as connection:
         connection.execute("CREATE TABLE facts (head TEXT, relation TEXT, tail TEXT)")
         connection.execute("CREATE TABLE asked (head TEXT, relation TEXT)")
         connection.executemany("INSERT INTO facts VALUES (?, ?, ?)", facts)
         connection.executemany("INSERT INTO asked VALUES (?, ?)", asked)
+        if values:
+            connection.execute("CREATE TABLE attributes (entity TEXT, attribute TEXT, value TEXT)")
+            connection.executemany("INSERT INTO attributes VALUES (?, ?, ?)", values)
         result = connection.execute(query)
         columns = [description[0] for description in result.description]
         return [dict(zip(columns, row, strict=True)) for row in result.fetchall()]
@@ -65,7 +76,9 @@ def run(request):
         return run_in_duckdb
     session = request.getfixturevalue("spark")
 
-    def run_in_spark(query, facts, asked):
+    def run_in_spark(query, facts, asked, values=()):
+        columns = "entity string, attribute string, value string"
+        session.createDataFrame(values, columns).createOrReplaceTempView("attributes")
         session.createDataFrame(facts, "head string, relation string, tail string").createOrReplaceTempView("facts")
         session.createDataFrame(asked, "head string, relation string").createOrReplaceTempView("asked")
         return [row.asDict() for row in session.sql(query).collect()]
@@ -99,6 +112,36 @@ def test_the_query_gives_our_scores_on_a_graph_with_duplicates_and_unknown_relat
     untidy_asked = [*asked, *asked[::3], ("stranger", "p"), ("t", "unknown")]
     rows = run(model.export_rules("sql"), untidy_facts, untidy_asked)
     assert_rows_are_the_models(rows, model, document, facts, asked)
+
+
+@pytest.mark.parametrize("seed, widest", [(0, 0), (1, 3)])
+def test_the_query_applies_tests_of_every_kind(run, seed, widest):
+    facts = random_facts(seed)
+    values = random_values(seed)
+    document = with_random_tests(random_document(seed, facts, widest), seed, facts)
+    model = model_of(document, facts, values)
+    asked = list(product([*"abcg", "newcomer"], "pq"))
+    untidy = [*values, *values[::3], ("a", "unknown", "1"), ("b", "size", ""), ("c", "born", None)]
+    rows = run(model.export_rules("sql"), facts, asked, untidy)
+    expected = {}
+    for (head, relation), prediction in zip(
+        asked, model.predict_each([(*q, "?") for q in asked], top="all"), strict=True
+    ):
+        for answer in prediction.answers:
+            if Interpreter(document, facts, values).rule_terms(head, relation, answer.entity):
+                expected[head, relation, answer.entity] = answer.score
+    assert len(rows) == len(expected) > len(asked)
+    assert {(row["head"], row["relation"], row["tail"]): row["score"] for row in rows} == pytest.approx(expected)
+
+
+def test_tests_of_facts_need_no_table_of_attributes(run):
+    facts = random_facts(0)
+    rule = {"gain": 1.0, "body": [], "tests": [{"of": "X", "has": {"forward": "q"}}, {"of": "Y", "is": "d"}]}
+    model = model_of(document_of(facts, [{"relation": "p", "families": [{"weight": 1.0, "rules": [rule]}]}]), facts)
+    query = model.export_rules("sql")
+    assert "attributes" not in query
+    rows = run(query, [("u", "q", "v")], [("u", "p"), ("v", "p")])
+    assert [(row["head"], row["tail"]) for row in rows] == [("u", "d")]
 
 
 def test_awkward_names_stay_names(run):

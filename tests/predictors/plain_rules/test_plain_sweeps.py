@@ -5,7 +5,16 @@ import random
 
 import numpy as np
 import pytest
-from plain_helpers import document_of, family, forward, model_of, random_document, random_facts
+from plain_helpers import (
+    document_of,
+    family,
+    forward,
+    model_of,
+    random_document,
+    random_facts,
+    random_values,
+    with_random_tests,
+)
 
 from nsrules import Graph, InputError, Queries
 from nsrules.evaluation import Scorer
@@ -43,7 +52,10 @@ def drawn(request, monkeypatch):
             section["priors"] = []
             for rules in (of_family["rules"] for of_family in section["families"]):
                 rules[:] = [rule for rule in rules if "linked" not in rule["body"]]
-    contents = model_of(document, facts).contents
+    values = random_values(seed, ENTITIES) if seed == 2 else ()
+    if values:
+        document = with_random_tests(document, seed, facts)
+    contents = model_of(document, facts, values).contents
     graph = contents.data.graph
     known = Graph(graph.entities, graph.relations, np.concatenate([graph.facts, some_facts(graph, 150)]))
     return contents.predictor, graph, known
@@ -123,7 +135,8 @@ def test_no_mass_exceeds_its_ceiling(drawn):
     peaks = masses.reshape(len(everyone), len(everyone), -1).max(axis=1)
     ceilings = np.column_stack([mass_ceilings(graph, premise.body) for premise in premises])
     assert (peaks <= ceilings + 1e-12).all()
-    assert np.array_equal(peaks > 0, ceilings > 0)
+    untested = [not premise.tests for premise in premises]
+    assert np.array_equal(peaks[:, untested] > 0, ceilings[:, untested] > 0)
 
 
 def test_a_citation_is_the_first_rule_and_path_of_the_explanation(drawn):

@@ -11,6 +11,7 @@ from training.training_helpers import (
     SMALL,
     learn_signed_drum,
     press_ctrl_c,
+    prizes,
     use_fake_clock,
 )
 
@@ -109,18 +110,6 @@ def test_a_planted_rule_and_exception_are_found_and_carry_to_new_entities(club_m
     assert [(blocked[0][0], "blocked", blocked[0][2])] in [
         reason.paths[0] for reason in reasons if reason.kind == "exception"
     ]
-
-
-def prizes(seed):
-    """Of two teachers, a person cites the books of the one who has won a prize. No chain can tell the two apart."""
-    rng, facts = random.Random(seed), []
-    for person in range(400):
-        teachers = [f"{seed}t{person}.{i}" for i in range(2)]
-        rng.shuffle(teachers)
-        facts += [(f"{seed}p{person}", "taught by", teacher) for teacher in teachers]
-        facts += [(teacher, "wrote", f"book of {teacher}") for teacher in teachers]
-        facts += [(teachers[0], "won", f"{seed}prize{person}"), (f"{seed}p{person}", "cites", f"book of {teachers[0]}")]
-    return facts
 
 
 def test_a_learned_condition_prints_explains_and_carries_to_new_entities():
