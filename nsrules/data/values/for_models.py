@@ -168,7 +168,8 @@ def with_fallback_values(dataset: Dataset, own: Dataset, tested: Iterable[str]) 
 
     Say which of the attributes that rules have `tested` it lacks.
     """
-    given = {*dataset.attributes, *(heading_of(column).attribute for column in dataset.columns)}  # even if empty
+    without_values = [heading_of(column).attribute for column, use in dataset.columns.items() if use is None]
+    given = {*dataset.attributes, *without_values}
     lacking = {name: attribute for name, attribute in own.attributes.items() if name not in given}
     if not lacking:
         return dataset
