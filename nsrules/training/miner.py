@@ -98,7 +98,9 @@ class Miner:
         self.walkable = data.walkable(plan.head_only)
         self.head_edges = np.flatnonzero(np.isin(self.graph.operators, data.asked))
         self.width = BODY + max(plan.length, plan.open_length)
-        self.kinds = [_PathKind(closed=True, length=1)]
+        # Where no held-out pair is linked in the graph, a body of one step to the answer would only ever be wrong.
+        shortest = 2 if data.hiding.every_link and plan.length > 1 else 1
+        self.kinds = [_PathKind(closed=True, length=shortest)]
         if plan.open_length > 0:
             self.kinds.append(_PathKind(closed=False, length=1))
         self.seen = Seen()
