@@ -8,7 +8,6 @@ from typing import TypeVar
 import numpy as np
 
 from nsrules.graph import Triple
-from nsrules.util.progress import Progress
 
 Item = TypeVar("Item")
 # Rows. Whole blocks go through Python's built-ins at a fraction of a loop's cost; larger ones wake the collector.
@@ -48,12 +47,7 @@ class Codes:
         """Dictionary encoding by Arrow, which is three times as fast as a dict that has outgrown the cache."""
         import pyarrow
 
-        chunks = []
-        progress = Progress("Reading facts")
-        progress.advance(_FEW // 3)
-        for block in blocks(names, 3 * _FACTS_A_CHUNK):
-            chunks.append(pyarrow.array(block, pyarrow.large_string()))
-            progress.advance(len(block) // 3)
+        chunks = [pyarrow.array(block, pyarrow.large_string()) for block in blocks(names, 3 * _FACTS_A_CHUNK)]
         if not chunks:
             return []
         chunks = pyarrow.chunked_array(chunks).dictionary_encode().chunks

@@ -13,6 +13,7 @@ from nsrules.data.source import SAMPLE_ROWS
 from nsrules.data.tables import Table, read_sheet
 from nsrules.errors import InputError
 from nsrules.graph import Triple
+from nsrules.util.progress import Progress
 
 _BLOCK_ROWS = 2**16  # turned into Python strings at a time
 _PLACE = "The data"
@@ -45,12 +46,17 @@ def _sheet(place: str, names: Iterable[Any], length: int, slicer: Slicer) -> She
         row_numbers = range(first + 1, min(first + count, length) + 1)
         return value_block(place, "row", row_numbers, lambda index: slicer(index, first, count))
 
+    def all_blocks() -> Iterator[Block]:
+        progress = Progress("Reading rows", length)
+        for first in range(0, length, _BLOCK_ROWS):
+            yield block(first, _BLOCK_ROWS)
+            progress.advance(_BLOCK_ROWS)
+
     header = list(map(str, names))
     sample_columns = map(block(0, SAMPLE_ROWS).cells, range(len(header)))
     sample = [list(cells) for cells in zip(*sample_columns, strict=True)]
-    all_blocks = (block(first, _BLOCK_ROWS) for first in range(0, length, _BLOCK_ROWS))
     is_unnamed = len(header) == 3 and all(name.removeprefix("column_").isdecimal() for name in header)
-    return Sheet(place, None if is_unnamed else header, len(header), sample, all_blocks, unit="row")
+    return Sheet(place, None if is_unnamed else header, len(header), sample, all_blocks(), unit="row")
 
 
 def _arrow_sheet(place: str, table: Any) -> Sheet:

@@ -7,10 +7,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TextIO
+from typing import BinaryIO, TextIO
 
 from nsrules.data.vocabulary import may_be_comment
 from nsrules.errors import InputError
+from nsrules.util.progress import Progress
 
 LONGEST_LINE = 2**24
 MOST_LINES = 200_000_000
@@ -18,6 +19,7 @@ LARGEST_FILE = 20 * 2**30
 SAMPLE_ROWS = 500  # from which a file's form is told
 
 _BLOCK_LINES = 16  # checked at a time: enough to be fast, and few enough that the longest lines fit in memory
+_LINES_A_REPORT = 256 * _BLOCK_LINES
 _BOM = "\ufeff"
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 
@@ -45,13 +47,32 @@ def explaining_os_errors(place: object) -> Iterator[None]:
         raise InputError(f"Cannot read {error.filename or place}: {error.strerror or error}.") from error
 
 
-def _open(path: Path, encoding: str) -> TextIO:
+def _as_text(stored: BinaryIO, path: Path, encoding: str) -> TextIO:
     compression = _COMPRESSIONS.get(path.suffix.lower())
     if compression is None:
-        return path.open(encoding=encoding)
+        return io.TextIOWrapper(stored, encoding=encoding)
     import pyarrow
 
-    return io.TextIOWrapper(pyarrow.input_stream(path, compression=compression), encoding=encoding)
+    return io.TextIOWrapper(pyarrow.CompressedInputStream(stored, compression), encoding=encoding)
+
+
+class _Reading(Progress):
+    """Counts a file's bytes as they are stored, so that the time left is known for a compressed one too."""
+
+    def __init__(self, path: Path, stored: BinaryIO) -> None:
+        # A pipe has no size and no position, so its lines are counted instead.
+        super().__init__(f"Reading {path.name}", path.stat().st_size if stored.seekable() else None)
+        self.stored = stored
+
+    def note(self, line_count: int) -> None:
+        """Note that so many lines have been read."""
+        position = line_count if self.total is None else self.stored.tell()
+        self.advance(position - self.done)
+
+    def figures(self) -> list[str]:
+        if self.total is None:
+            return [f"{self.done:,} lines so far"]
+        return [f"{self.done / 1e6:,.0f} of {self.total / 1e6:,.0f} MB"]
 
 
 def lines(path: Path, encoding: str | None = None) -> Iterator[str]:
@@ -65,7 +86,8 @@ def _line_blocks(path: Path, encoding: str | None) -> Iterator[list[str]]:
     try:
         if path.stat().st_size > LARGEST_FILE:
             raise InputError(f"{path} is over {LARGEST_FILE >> 30} GB, the most that nsrules reads.")
-        with _open(path, encoding or "utf-8") as file:
+        with path.open("rb") as stored, _as_text(stored, path, encoding or "utf-8") as file:
+            progress = _Reading(path, stored)
             unread = iter(partial(file.readline, LONGEST_LINE + 1), "")
             while True:
                 block.extend(itertools.islice(unread, _BLOCK_LINES))  # after an error, it holds the lines before that
@@ -74,6 +96,8 @@ def _line_blocks(path: Path, encoding: str | None) -> Iterator[list[str]]:
                 yield _checked(block, done, path, encoding)
                 done += len(block)
                 block = []
+                if done % _LINES_A_REPORT == 0:
+                    progress.note(done)
     except UnicodeError as error:
         number = done + len(block) + 1
         if isinstance(error, UnicodeDecodeError):  # the decoder works ahead of the lines that it has given

@@ -43,13 +43,15 @@ class QueryView:
     def walkable(self, edges: np.ndarray, paths: Paths) -> tuple[np.ndarray, np.ndarray]:
         """Return those of the graph's `edges` that the query's paths may take, and the value of each."""
         sources, operators, targets = self.graph.edge(edges)
-        leaving = self.degrees(sources, operators)
-        arriving = self.degrees(targets, self.graph.inverse(operators))
         allowed = np.ones(len(edges), bool)
         for hidden_edge in self._hidden_edges:
             allowed &= edges != hidden_edge
         if paths.no_return:
             allowed &= targets != self.source
+        if not paths.widest and not paths.damping:  # no degree matters
+            return edges[allowed], np.ones(np.count_nonzero(allowed))
+        leaving = self.degrees(sources, operators)
+        arriving = self.degrees(targets, self.graph.inverse(operators))
         if paths.widest:
             allowed &= leaving <= paths.widest
         return edges[allowed], (leaving * arriving)[allowed] ** -float(paths.damping)

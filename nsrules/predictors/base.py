@@ -172,7 +172,7 @@ class Predictor(Scorer):
     def counted_rules(self, origin: Origin, relation: int, limit: int | None) -> HornRules:
         """Return the `limit` strongest rules of `relation`, or all for None, counted on the model's graph."""
         clauses = self.weighted_clauses(origin, relation)
-        return count_rules(origin.data.graph, relation, clauses).strongest(limit)
+        return count_rules(origin.data.graph, relation, clauses, limit=limit).strongest(limit)
 
     def list_rules(self, origin: Origin, relations: np.ndarray, limit: int | None) -> Iterator[HornRules]:
         """Yield `counted_rules` for each of the `relations`, and report progress."""

@@ -251,7 +251,7 @@ class MinedRules(Predictor):
 
     def counted_rules(self, origin: Origin, relation: int, limit: int | None) -> HornRules:
         clauses = self.weighted_clauses(origin, relation, None if limit is None else _RECOUNTED * limit)
-        return count_rules(origin.data.graph.stated, relation, clauses, self.identity).strongest(limit)
+        return count_rules(origin.data.graph.stated, relation, clauses, self.identity, limit).strongest(limit)
 
     def legend(self) -> str:
         return "weight      the confidence that ranks the rule's answers, damped for few predictions"

@@ -3,6 +3,7 @@
 import heapq
 import math
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from nsrules.predictors.automaton import Automaton
 from nsrules.predictors.best_first import BestFirst
 from nsrules.predictors.reasons import CitedPath, Condition, Reason, clause_reason
 from nsrules.predictors.rulebook.sections import Rule, Step
+from nsrules.predictors.short_walks import edges_between
 from nsrules.rules.clauses import chain_clause
 
 _BEAM = 128
@@ -59,42 +61,6 @@ class _Alignment(NamedTuple):
     conditions: list[Condition]
 
 
-def _edges_by_distance(graph: Graph, source: int, answer: int, paths: Paths) -> list[np.ndarray]:
-    """Search breadth first from the source, and return the edges that leave each layer of entities.
-
-    Of the last layer's edges, only those into the answer are wanted, so they are found from the answer's side.
-    """
-    # Hiding a fact can bring a fan that is one edge too wide under the cut.
-    widest = paths.widest + 1 if paths.widest else np.inf
-    by_distance = []
-    seen = layer = np.array([source])
-    for _ in range(paths.length - 1):
-        _, fans = spans(graph.first_fans[layer], graph.first_fans[layer + 1])
-        fans = fans[graph.fan_starts[fans + 1] - graph.fan_starts[fans] <= widest]
-        _, edges = spans(graph.fan_starts[fans], graph.fan_starts[fans + 1])
-        by_distance.append(edges)
-        layer = np.setdiff1d(graph.targets[edges], seen)
-        seen = np.concatenate([seen, layer])
-    backwards = np.arange(graph.starts[answer], graph.starts[answer + 1])
-    backwards = backwards[np.isin(graph.targets[backwards], layer)]
-    forwards = graph.find_edges(graph.targets[backwards], graph.inverse(graph.operators[backwards]), np.array(answer))
-    return [*by_distance, forwards]
-
-
-def _edges_between(graph: Graph, source: int, answer: int, paths: Paths) -> np.ndarray:
-    """Return the edges on any walk from the source to the answer that is short enough, were nothing hidden."""
-    by_distance = _edges_by_distance(graph, source, answer, paths)
-    kept = []
-    near = np.array([answer])  # the entities that can reach the answer in the steps that are left
-    for step in range(paths.length, 0, -1):
-        edges = np.concatenate(by_distance[:step])
-        edges = edges[np.isin(graph.targets[edges], near)]
-        kept.append(edges)
-        sources, _, _ = graph.edge(edges)
-        near = np.union1d(near, sources)
-    return np.unique(np.concatenate(kept))
-
-
 class Subgraph:
     """The edges that one query's paths to its answer may take, with their own numbering of entities and edges.
 
@@ -108,7 +74,7 @@ class Subgraph:
         self.graph = graph
         self.relation = int(query.relations[0])
         self.view = QueryView(graph, query)
-        self.edges, self.values = self.view.walkable(_edges_between(graph, source, answer, paths), paths)
+        self.edges, self.values = self.view.walkable(edges_between(graph, source, answer, paths), paths)
         sources, self.operators, targets = graph.edge(self.edges)
 
         # `entities` maps the new numbers to the graph's. It keeps their order, so edges stay sorted by source.
@@ -257,18 +223,27 @@ class Subgraph:
                 queue.add_whole(mass_if_whole, body)
             if len(body) == automaton.length:
                 continue
-            for operator, longer in self._one_hop_further(automaton, walk):
-                mass_of_all_endings = float(longer.masses @ completions[longer.entities] @ longer.states)
-                if mass_of_all_endings:
-                    queue.add_beginning(mass_of_all_endings, (*body, operator), longer)
+            for operator, mass_of_all_endings, longer in self._one_hop_further(automaton, completions, walk):
+                queue.add_beginning(mass_of_all_endings, (*body, operator), longer)
 
-    def _one_hop_further(self, automaton: Automaton, walk: _Walk) -> Iterator[tuple[int, _Walk]]:
-        """Yield each operator that leads on from a walk, with the walk that it gives."""
+    def _one_hop_further(
+        self, automaton: Automaton, completions: np.ndarray, walk: _Walk
+    ) -> Iterator[tuple[int, float, _Walk]]:
+        """Yield each operator by which a walk can go on to the answer, the mass that does, and the longer walk."""
         rows, edges = self._leaving(walk.entities)
-        for operator in np.unique(self.operators[edges]).tolist():
-            chosen = self.operators[edges] == operator
-            masses = walk.masses[rows[chosen]] * self.values[edges[chosen]]
-            yield operator, _Walk(automaton.advance(walk.states, operator), self.targets[edges[chosen]], masses)
+        if not len(edges):
+            return
+        by_operator = np.argsort(self.operators[edges], kind="stable")
+        edges = edges[by_operator]
+        masses = walk.masses[rows[by_operator]] * self.values[edges]
+        targets = self.targets[edges]
+        operators, firsts = np.unique(self.operators[edges], return_index=True)
+        states = automaton.advance(walk.states, operators)  # [operators, S]
+        endings = np.add.reduceat(masses[:, None] * completions[targets], firsts)  # [operators, S]
+        totals = (endings * states).sum(axis=1).tolist()
+        for i, (first, last) in enumerate(pairwise([*firsts.tolist(), len(edges)])):
+            if totals[i]:
+                yield int(operators[i]), totals[i], _Walk(states[i], targets[first:last], masses[first:last])
 
 
 def _after_step(alignments: list[_Alignment], step: Step, operators: list[int]) -> list[_Alignment]:

@@ -91,7 +91,7 @@ class HornRules(Results[HornRule]):
         Of a `limit`, the exceptions get a third, and whatever the other rules leave unused.
         """
         rules = [rule for rule in self if not rule.exception]
-        rules.sort(key=lambda rule: -rule.weight * rule.support * rule.confidence)
+        rules.sort(key=lambda rule: -_strength(rule.weight, rule))
         exceptions = [rule for rule in self if rule.exception]
         if limit:
             exceptions = exceptions[: max(limit // 3, limit - len(rules))]
@@ -144,36 +144,64 @@ def tally_rules(graph: Graph, rules: Sequence[Clause], fact_count: int, identity
 
     Counts are of distinct facts. Under object `identity`, the variables of a rule stand for different entities.
     """
+    counts = _count(graph, rules, identity)
+    return [_tally(graph, clause, own, fact_count, identity) for clause, own in zip(rules, counts, strict=True)]
+
+
+def _count(graph: Graph, rules: Sequence[Clause], identity: bool) -> list[Counts]:
+    """Return each clause's counts, as plain numbers."""
     all_counts = clauses.count(graph, clauses.to_rows(rules), identity, _EDGES_A_COUNT)
-    tallies = []
-    for clause, figures in zip(rules, np.transpose(all_counts).tolist(), strict=True):
-        counts = Counts(*figures)
-        correct = int(counts.correct)
-        predictions = int(counts.predictions)
-        source = int(counts.example_source)
-        target = int(counts.example_target)
-        scale = float(counts.starts / counts.tried) if counts.sampled else 1.0
-        tally = Tally(
-            support=min(round(correct * scale), fact_count),
-            predictions=round(predictions * scale),
-            confidence=correct / max(predictions, 1),
-            sampled=bool(counts.sampled),
-            correct_in_sample=correct,
-            example_path=clauses.grounding(graph, clause, source, target, identity) if correct else [],
-            example_target=target,
-        )
-        tallies.append(tally)
-    return tallies
+    return [Counts(*figures) for figures in np.transpose(all_counts).tolist()]
 
 
-def count_rules(graph: Graph, relation: int, rules: Sequence[tuple[Clause, float]], identity: bool = True) -> HornRules:
-    """Count each (clause, weight) that concludes `relation`, with or without object `identity`, and describe it."""
+def _scaled_up(counts: Counts, fact_count: int) -> Tally:
+    """Make a tally that has no example path yet."""
+    correct = int(counts.correct)
+    predictions = int(counts.predictions)
+    scale = float(counts.starts / counts.tried) if counts.sampled else 1.0
+    return Tally(
+        support=min(round(correct * scale), fact_count),
+        predictions=round(predictions * scale),
+        confidence=correct / max(predictions, 1),
+        sampled=bool(counts.sampled),
+        correct_in_sample=correct,
+        example_path=[],
+        example_target=int(counts.example_target),
+    )
+
+
+def _tally(graph: Graph, clause: Clause, counts: Counts, fact_count: int, identity: bool) -> Tally:
+    tally = _scaled_up(counts, fact_count)
+    if not tally.correct_in_sample:
+        return tally
+    path = clauses.grounding(graph, clause, int(counts.example_source), tally.example_target, identity)
+    return tally._replace(example_path=path)
+
+
+def _strength(weight: float, counted_rule: Tally | HornRule) -> float:
+    return weight * counted_rule.support * counted_rule.confidence
+
+
+def count_rules(
+    graph: Graph, relation: int, rules: Sequence[tuple[Clause, float]], identity: bool = True, limit: int | None = None
+) -> HornRules:
+    """Count each (clause, weight) that concludes `relation`, with or without object `identity`, and describe it.
+
+    Describing costs more than counting. So with a `limit`, the rules that `strongest(limit)` would drop may be missing.
+    """
     fact_count = int(np.count_nonzero(graph.stated.facts[:, 1] == relation))
     heading = heading_of(graph, relation, fact_count)
-    tallies = tally_rules(graph, [clause for clause, _ in rules], fact_count, identity)
-    return HornRules(
-        horn_rule(graph, clause, weight, tally, heading) for (clause, weight), tally in zip(rules, tallies, strict=True)
-    )
+    counts = _count(graph, [clause for clause, _ in rules], identity)
+    in_favour = [i for i, (_, weight) in enumerate(rules) if weight >= 0]
+    in_favour.sort(key=lambda i: -_strength(rules[i][1], _scaled_up(counts[i], fact_count)))
+    dropped = set(in_favour[limit:]) if limit else set()
+
+    described = HornRules()
+    for i, (clause, weight) in enumerate(rules):
+        if i not in dropped:
+            tally = _tally(graph, clause, counts[i], fact_count, identity)
+            described.append(horn_rule(graph, clause, weight, tally, heading))
+    return described
 
 
 def horn_rule(graph: Graph, clause: Clause, weight: float, tally: Tally, heading: str) -> HornRule:

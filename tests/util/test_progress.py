@@ -1,12 +1,16 @@
 """Progress on a fake clock, with standard error as a terminal, a notebook and a pipe."""
 
+import gzip
 import io
 import logging
+import re
 import sys
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
 
+from nsrules.data import source
 from nsrules.kernels.clauses import ties
 from nsrules.util import progress
 from nsrules.util.compile_progress import CompileListener
@@ -117,3 +121,17 @@ def test_a_job_without_a_known_end_shows_its_count_alone(clock, monkeypatch):
     clock.seconds = 10
     job.advance(1200)
     assert last_line(screen) == "Reading facts: 1,200 so far"
+
+
+@pytest.mark.parametrize(
+    "name, stored", [("facts.tsv", bytes), ("facts.tsv.gz", partial(gzip.compress, compresslevel=0))]
+)
+def test_reading_a_file_shows_the_time_left(name, stored, clock, tmp_path, monkeypatch):
+    screen = as_stderr(Terminal(), monkeypatch)
+    (tmp_path / name).write_bytes(stored((b"x" * 99 + b"\n") * 40_000))
+    lines = source.lines(tmp_path / name)
+    next(lines)
+    clock.seconds = 10
+    for _ in range(source._LINES_A_REPORT):
+        next(lines)
+    assert re.search(rf"Reading {name}.* \d of 4 MB, about \d+ s left", last_line(screen))
