@@ -58,8 +58,8 @@ def test_one_relation_is_refitted_and_its_mrr_is_that_of_evaluate(base, tmp_path
     assert fits["father"] == earlier["father"] and fits["mother"] != earlier["mother"]
 
 
-def test_an_exception_earns_a_negative_weight(base):
-    (rule,) = base.update(add_rule=NOT_THE_FATHER).changes.rules_added
+def test_an_exception_earns_a_negative_weight(trees):
+    (rule,) = written_model(trees, BY_SON).update(add_rule=NOT_THE_FATHER).changes.rules_added
     assert rule.weight < 0 and rule.support == 0 < rule.predictions
 
 
