@@ -8,14 +8,12 @@ from nsrules.commands.ruleless import warn_of_relations_without_rules
 from nsrules.data import load_data
 from nsrules.data.extra_facts import with_extra_facts
 from nsrules.model import Model
-from nsrules.settings import Settings, with_config
+from nsrules.settings import READING_OPTIONS, Settings, with_config
 from nsrules.storage import Contents
 from nsrules.training.device import device_for
 from nsrules.training.running import run_method
 from nsrules.training.training_data import prepare
 from nsrules.util.process_group import process_group
-
-_READING_OPTIONS = ("columns", "delimiter", "encoding", "header")
 
 
 def learn(
@@ -37,7 +35,7 @@ def learn(
     training early with the best model so far. With the path of a `checkpoint`, a killed run can `resume`. The keywords
     of `load_data` are passed on.
     """
-    reading = {name: settings.pop(name, None) for name in _READING_OPTIONS}
+    reading = {name: settings.pop(name, None) for name in READING_OPTIONS}
     chosen = Settings.parse(with_config(config, settings))
     device_for(chosen)  # an unusable device is refused before the data is read
     dataset = load_data(data, names, attributes=attributes, **reading)

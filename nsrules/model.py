@@ -147,8 +147,8 @@ class Model:
         add_facts: Any = None,
         remove_facts: Any = None,
         add_held_out: bool = False,
-        add_rule: str | Sequence[str] = (),
-        remove_rule: str | Sequence[str] = (),
+        add_rule: str | Sequence[str] | None = None,
+        remove_rule: str | Sequence[str] | None = None,
         attributes: Any = None,
         names: str | os.PathLike[str] | None = None,
         **reading: Any,
@@ -166,8 +166,8 @@ class Model:
             add_held_out=add_held_out,
             attributes=attributes,
             names=names,
-            add_rules=[add_rule] if isinstance(add_rule, str) else list(add_rule),
-            remove_rules=[remove_rule] if isinstance(remove_rule, str) else list(remove_rule),
+            add_rule=[add_rule] if isinstance(add_rule, str) else list(add_rule or ()),
+            remove_rule=[remove_rule] if isinstance(remove_rule, str) else list(remove_rule or ()),
             reading=reading,
         )
         contents, changes = update(self.contents, request)

@@ -13,6 +13,7 @@ from nsrules.errors import InputError, suggest
 from nsrules.methods import DEFAULT_METHOD, METHODS
 
 MOST_STEPS = 12
+READING_OPTIONS = ("columns", "delimiter", "encoding", "header")  # the keywords that settle how a file is read
 
 Value = TypeVar("Value")
 # A parser takes text or a value. It returns the checked value, or raises a ValueError that says what it expected.

@@ -5,10 +5,9 @@ from typing import Any, NoReturn
 
 from nsrules.errors import InputError
 from nsrules.methods import COMMON_SETTINGS, METHODS
-from nsrules.settings import FIELDS, switch
+from nsrules.settings import FIELDS, READING_OPTIONS, switch
 
 DATA = "a file of triples, a folder of splits or of Neo4j files, or a name such as family-trees or wn18rr"
-_READING_OPTIONS = ("columns", "delimiter", "encoding", "header")
 
 
 class Parser(ArgumentParser):
@@ -289,4 +288,4 @@ def add_reading(parser: ArgumentParser) -> None:
 
 def given_reading(options: Namespace) -> dict[str, Any]:
     """Collect the reading options that were given, as keywords of `load_data`."""
-    return {name: value for name, value in vars(options).items() if name in _READING_OPTIONS and value is not None}
+    return {name: value for name, value in vars(options).items() if name in READING_OPTIONS and value is not None}

@@ -157,6 +157,7 @@ def test_a_few_facts_are_not_taken_for_a_header_and_an_edge_list_for_the_only_re
     "changes, message",
     [
         ({}, "nothing to update"),
+        ({"add_held_out": True, "add_rules": ["r(X, Y) <- p(X, Y)"]}, "Did you mean 'add_rule'"),
         ({"add_facts": [("ann", "parents", "bo")]}, "none of the model's relations.*Did you mean 'parent'"),
         ({"add_facts": [("Twin", "p", "bo")]}, "'Twin' belongs to more than one entity"),
         ({"remove_facts": TRAIN}, "remove all the facts"),

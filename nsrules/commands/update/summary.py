@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from nsrules.rules.listing import percent
 from nsrules.util.display import Result, abridged, counted, printable, table
 
 MOST_NAMED = 10  # entities that a summary lists
@@ -124,10 +125,7 @@ class Update(Result):
     def _rule_lines(self) -> list[str]:
         lines = [f"Removed the rule {rule}" for rule in self.rules_removed]
         for rule in self.rules_added:
-            lines += [
-                f"Added the rule {rule}",
-                f"  It has {rule.share:.1%} of its relation's evidence. {_counts(rule)}",
-            ]
+            lines += [f"Added the rule {rule}", f"  {_effect(rule)} {_counts(rule)}"]
         for rule in self.rules_without_weight:
             lines += [f"Left out the rule {rule}", f"  It earned no weight beside the others. {_counts(rule)}"]
         if self.valid_mrr:
@@ -142,6 +140,12 @@ class Update(Result):
             entities = counted(self.entities, "entity", "entities")
             lines.append(f"The graph has {counted(self.facts, 'fact')} and {entities}")
         return "\n".join(lines + self._rule_lines()) or "Nothing has changed"
+
+
+def _effect(rule: ChangedRule) -> str:
+    if rule.weight < 0:  # a good exception meets no stated fact, and so has no share in their evidence
+        return f"Its family has the weight {rule.weight:.3g}."
+    return f"It has {percent(rule.share)} of its relation's evidence."
 
 
 def _counts(rule: ChangedRule) -> str:

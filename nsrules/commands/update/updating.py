@@ -17,8 +17,9 @@ from nsrules.commands.update.stale import outdated_fits
 from nsrules.commands.update.summary import MOST_NAMED, RuleChanges, Update
 from nsrules.data import Dataset, load_data
 from nsrules.data.dataset import SPLITS
-from nsrules.errors import InputError
+from nsrules.errors import InputError, suggest
 from nsrules.graph.attributes import attribute_rows
+from nsrules.settings import READING_OPTIONS
 from nsrules.storage import UPDATES, Contents
 from nsrules.util.progress import log
 
@@ -34,15 +35,15 @@ class Request:
     add_held_out: bool = False
     attributes: Any = None
     names: str | os.PathLike[str] | None = None
-    add_rules: Sequence[str] = ()
-    remove_rules: Sequence[str] = ()
+    add_rule: Sequence[str] = ()
+    remove_rule: Sequence[str] = ()
     reading: Mapping[str, Any] = field(default_factory=dict)  # keywords of `load_data`
 
     @property
     def is_empty(self) -> bool:
         """Whether no change is asked for."""
         has_data = any(data is not None for data in (self.add_facts, self.remove_facts, self.attributes, self.names))
-        return not (has_data or self.add_held_out or self.add_rules or self.remove_rules)
+        return not (has_data or self.add_held_out or self.add_rule or self.remove_rule)
 
 
 def _changed_attributes(old: Dataset, new: Dataset) -> list[str]:
@@ -79,7 +80,7 @@ def _fingerprint(data: Dataset) -> str:
     """Sum up all that an update can change in the data. Saving tells one update from another by it."""
     digest = hashlib.sha256(ascii([data.entities.names, data.entities.labels, data.relations.labels]).encode())
     for triples in (*SPLITS, "train_negatives", "negatives", "test_negatives"):
-        digest.update(np.ascontiguousarray(getattr(data, triples), np.int64))
+        digest.update(np.ascontiguousarray(getattr(data, triples), np.int64).tobytes())
     for attribute in data.attributes.values():
         digest.update(attribute.entities.tobytes() + attribute.values.tobytes() + ascii(attribute.categories).encode())
     return digest.hexdigest()[:16]
@@ -106,6 +107,9 @@ def _on_new_data(contents: Contents, data: Dataset, changes: FactChanges, has_ne
 
 def update(contents: Contents, request: Request) -> tuple[Contents, Update]:
     """Return the updated model and what was done. The facts change first, so that any refit sees them."""
+    for name in request.reading:
+        if name not in READING_OPTIONS:
+            raise InputError(f"Unknown keyword {name!r}.{suggest(name, [*vars(request), *READING_OPTIONS])}")
     if request.is_empty:
         raise InputError("There is nothing to update. Name facts or rules to add or to remove, attributes or labels.")
     old = contents.data
@@ -120,10 +124,10 @@ def update(contents: Contents, request: Request) -> tuple[Contents, Update]:
     _warn_of_lookalikes(new_entities, old)
     contents = _on_new_data(contents, data, changes, bool(attributes_changed))
     rules = RuleChanges([], [], [], validated=None)
-    if request.remove_rules or request.add_rules:
+    if request.remove_rule or request.add_rule:
         from nsrules.commands.update.rules import change_rules  # imports Numba, which changing facts does not need
 
-        contents, rules = change_rules(contents, request.remove_rules, request.add_rules)
+        contents, rules = change_rules(contents, request.remove_rule, request.add_rule)
 
     summary = Update(
         facts=data.graph.stated.fact_count,

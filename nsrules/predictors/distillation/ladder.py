@@ -14,7 +14,7 @@ from nsrules.graph.queries import Queries
 from nsrules.graph.steps import Feature, facts_of
 from nsrules.kernels.family_fit import assess
 from nsrules.predictors.distillation.candidates import Teacher, candidate_bodies, candidate_features
-from nsrules.predictors.distillation.examples import Examples, draw_examples
+from nsrules.predictors.distillation.examples import Examples, Scoring, draw_examples
 from nsrules.predictors.distillation.family_fit import FamilyFit, with_masses
 from nsrules.predictors.distillation.pool import LEAST_SUPPORT, Terms, make_pool, plain_cells, walk_premises
 from nsrules.predictors.distillation.proposals import Proposer
@@ -117,7 +117,7 @@ class Ladder:
         return cls(rungs)
 
 
-def examples_of(teacher: Teacher, asked: Asked, rng: np.random.Generator) -> list[Examples]:
+def examples_of(teacher: Scoring, asked: Asked, rng: np.random.Generator) -> list[Examples]:
     """Draw the examples for each end that is asked for."""
     relations = asked.queries.relations
     ends = [asked.queries[relations == relation] for relation in np.unique(relations)]

@@ -61,7 +61,7 @@ def refit(
     judge.pool = replace(pool, cells=pool.cells._replace(targets=np.concatenate([part.truth() for part in parts])))
     least_loss = judge.loss() + _LEAST_WORTH / pool.query_count
     is_kept = np.ones(len(premises), bool)
-    is_kept[new] = [judge.loss(without=row) >= least_loss for row in new]
+    is_kept[new] = [judge.loss(without=row) >= least_loss for row in new.tolist()]
     if not is_kept.all():
         fit.keep(is_kept)
         fit.train(_STEPS // 2, pace=0.5)
