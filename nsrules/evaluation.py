@@ -32,20 +32,13 @@ class Scorer(ABC):
         """Score the queries without being told their answers."""
         return self.score(graph, Queries.ask(queries.sources, queries.relations))
 
-    def score_to_rank(self, graph: Graph, queries: Queries) -> Iterator[Scores]:
-        """Yield scores in which every candidate compares with the query's answer as it does in `score`.
-
-        A scorer that can stop early, once the answer's rank is settled, overrides this.
-        """
-        return self.score_blind(graph, queries)
-
     def ranks(self, graph: Graph, known: Graph, queries: Queries, job: str | None = None) -> "Ranks":
         """Rank each query's answer, with nothing hidden. The arguments are those of `candidates`.
 
         A scorer that can rank without listing its scores overrides this.
         """
         places = {}
-        for row, scores in candidates(self.score_to_rank, graph, known, queries, job):
+        for row, scores in candidates(self.score_blind, graph, known, queries, job):
             places[row] = place_of(queries.answers[row], scores)
         return Ranks.of(places)
 
@@ -202,7 +195,7 @@ class Protocol:
         if self.allowed is None:
             return rank_here(scorer, graph, known, queries, job)
         places = {}
-        for row, scores in candidates(scorer.score_to_rank, graph, known, queries, job):
+        for row, scores in candidates(scorer.score_blind, graph, known, queries, job):
             places[row] = place_of(queries.answers[row], scores.among(self.allowed))
         return Ranks.of(places)
 

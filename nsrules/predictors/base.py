@@ -88,7 +88,7 @@ class Predictor(Scorer):
     # What the model holds besides its Horn rules. An export of those rules prints this after "Left out:".
     not_exported: ClassVar[str] = HOW_RULES_COMBINE
 
-    # Scoring. `Scorer.score_to_rank` may be overridden too, if ranks can be had more cheaply than scores.
+    # Scoring. `Scorer.ranks` may be overridden too, if ranks can be had more cheaply than scores.
 
     @abstractmethod
     def score(self, graph: Graph, queries: Queries) -> Iterator[Scores]:
