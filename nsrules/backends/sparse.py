@@ -60,8 +60,8 @@ class SparseWalk(MatrixWalk):
         by_cell = _by_cell(attention)
         if self.own_hop is not None:
             return FrontierState(_by_own_hop(self.own_hop, edges, state.mass, by_cell), edges.reached)
-        chains_at_once = max(1, _MESSAGES_AT_ONCE // max(1, len(edges.values)))
-        blocks = zip(state.mass.split(chains_at_once), by_cell.split(chains_at_once), strict=True)
+        size = _chains_at_once(len(edges.values))
+        blocks = zip(state.mass.split(size), by_cell.split(size), strict=True)
         return FrontierState(torch.cat([_sum_product(edges, *block) for block in blocks]), edges.reached)
 
     def _weighted(self, edges: Edges) -> Edges:
@@ -74,9 +74,12 @@ class SparseWalk(MatrixWalk):
         if not isinstance(state, FrontierState):
             return super().conditioned(state, log_factors)
         fans = self._lister.fans(state.frontier)
-        with_stay = torch.nn.functional.pad(log_factors, (0, 0, 0, 0, 0, 1))  # [K, B, J]
-        by_fan = _by_cell(with_stay).index_select(1, fans.cells) * (fans.degrees > 0)
-        return replace(state, mass=state.mass * add_up(by_fan, fans.pairs, len(state.frontier)).exp())
+        # *Stay* has the factor 1, and a fan that hiding has emptied takes that too.
+        by_cell = _by_cell(torch.nn.functional.pad(log_factors, (0, 0, 0, 0, 0, 1)))
+        cells = fans.cells.where(fans.degrees > 0, by_cell.shape[1] - 1)
+        blocks = by_cell.split(_chains_at_once(len(cells)))
+        sums = torch.cat([add_up(block.index_select(1, cells), fans.pairs, len(state.frontier)) for block in blocks])
+        return replace(state, mass=state.mass * sums.exp())
 
     def _fills_the_graph(self, state: FrontierState) -> bool:
         """Tell whether the next hop should take dense states."""
@@ -87,6 +90,10 @@ class SparseWalk(MatrixWalk):
 
     def _seconds_to_beat(self, chains: int) -> float:
         return len(self.queries) * dense_seconds(self.graph, chains) - LEAST_SAVING
+
+
+def _chains_at_once(messages_a_chain: int) -> int:
+    return max(1, _MESSAGES_AT_ONCE // max(1, messages_a_chain))
 
 
 def _sum_product(edges: Edges, mass: Tensor, attention: Tensor) -> Tensor:

@@ -1,7 +1,6 @@
 """What the three models share: a controller, a backend, and the way from queries to logits."""
 
 from collections.abc import Sequence
-from inspect import getattr_static
 from typing import Any
 
 import numpy as np
@@ -134,8 +133,8 @@ class ChainModel(nn.Module):
         """Tell whether a subclass, or this instance, has put a method of its own in the place of ours."""
         if name in vars(self):
             return True
-        built_in = next(kind for kind in type(self).__mro__ if kind.__module__.startswith("nsrules.neural."))
-        return getattr_static(type(self), name, None) is not getattr_static(built_in, name, None)
+        owner = next((kind for kind in type(self).__mro__ if name in vars(kind)), ChainModel)
+        return not owner.__module__.startswith("nsrules.neural.")
 
     def check_can_be_saved(self) -> None:
         """Refuse a module with an equation of its own, for a saved model holds numbers and no code."""

@@ -33,6 +33,7 @@ EDGES_A_RIVAL = 3  # the work of scoring a rival, besides its own edges
 
 # The sparse backend. What its single hops cost is in `backends/hop_costs.py`, for the walk itself goes by that.
 STEP_SLOWDOWN = 2  # a whole step against its hops alone: it also has a loss, and is given fresh memory
+SPARSE_CONDITIONS_SLOWDOWN = 2  # conditions list the fans of the last frontier too
 SECONDS_A_GROUP = 3e-8  # of entities that share a prior, in the softmax
 SHARE_OF_A_FURTHER_CORE = 0.3  # PyTorch scatters on one thread
 BYTES_A_LISTED_EDGE = 100
@@ -196,7 +197,7 @@ class SparseCosts:
     def seconds_a_step(self, walk: WalkShape, batch_size: int) -> float:
         walking = self.seconds_a_query(walk) * batch_size
         if walk.conditions:
-            walking *= CONDITIONS_SLOWDOWN
+            walking *= SPARSE_CONDITIONS_SLOWDOWN
         launching = CARD_SECONDS_A_HOP * walk.length if self.on_cards else 0.0
         return SECONDS_A_STEP + launching + walking
 

@@ -198,11 +198,17 @@ def test_autocast_lowers_the_controllers_precision_and_not_the_walks(kind, optio
 
 
 @each_model
-def test_a_graph_first_used_in_inference_mode_can_be_trained_on(kind, options, each_way):
+@pytest.mark.parametrize("first_use", ["inference mode", "torch.func"])
+def test_a_graph_can_be_trained_on_whatever_its_first_use(kind, options, first_use, each_way):
     graph, queries = random_case(0)
     module, twin = twins(kind, "table", options, graph, queries, 2, 2)
-    with torch.inference_mode():
-        module(graph, queries)
+    if first_use == "torch.func":
+        func.grad(lambda weights: func.functional_call(module, weights, (graph, queries)).sum())(
+            dict(module.named_parameters())
+        )
+    else:
+        with torch.inference_mode():
+            module(graph, queries)
     assert_agree(module, twin, graph, queries)
 
 

@@ -103,7 +103,7 @@ def test_batches_that_do_not_fit_are_split_and_what_cannot_fit_is_refused(trees,
     assert max(sizes) == 128
     sizes.clear()
     # Adam magnifies the rounding of gradients near zero. A step of the wrong sign would move a weight by 0.01.
-    np.testing.assert_allclose(learn(2**24, backend="sparse").contents.predictor.operators, whole, atol=1e-3)
+    np.testing.assert_allclose(learn(2**22, backend="sparse").contents.predictor.operators, whole, atol=1e-3)
     assert 1 < max(sizes) < 64
     for backend in ("sparse", "fused"):
         with pytest.raises(InputError, match="may need .* is free. Lower the rank"):
