@@ -2,6 +2,7 @@
 
 import csv
 import os
+import unicodedata
 from collections.abc import Iterable
 from itertools import zip_longest
 from pathlib import Path
@@ -21,6 +22,7 @@ from nsrules.util.display import abridged, counted
 from nsrules.util.progress import log
 
 _DELIMITERS = "\t,;|"
+_HEADERS = ("id", "name", "label", "entity", "candidate", "candidates")
 
 Column = list[str]
 
@@ -50,7 +52,9 @@ def allowed_answers(candidates: Any, data: Dataset) -> Allowed | None:
         candidates = CandidateFile(candidates)
     place = str(candidates.path) if isinstance(candidates, CandidateFile) else "The list of candidates"
     column = _column_of_names(_columns(candidates, data), data, place)
-    texts = [text for text in dict.fromkeys(column) if text]
+    texts = [_as_spelled_in(data, text) for text in dict.fromkeys(column) if text]
+    if texts and texts[0].lower() in _HEADERS and not _bearers(texts[0], data):
+        del texts[0]
     unknown = [text for text in texts if not _bearers(text, data)]
     if len(unknown) == len(texts):
         example = f", such as {unknown[0]!r:.80}" if unknown else ""
@@ -62,6 +66,12 @@ def allowed_answers(candidates: Any, data: Dataset) -> Allowed | None:
     if shared:
         log.warning("Several entities bear the label %s, and all are candidates. Use names to choose", _some(shared))
     return Allowed(_ids(texts, data.entities), _ids(texts, data.relations))
+
+
+def _as_spelled_in(data: Dataset, text: str) -> str:
+    """Return the text with its accents composed or apart, and its spaces plain, if only so the graph has it."""
+    spellings = (text, *(unicodedata.normalize(form, text) for form in ("NFC", "NFD", "NFKC")))
+    return next((spelling for spelling in spellings if _bearers(spelling, data)), text)
 
 
 def _some(texts: list[str]) -> str:

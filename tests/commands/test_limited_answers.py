@@ -139,7 +139,7 @@ def test_the_options_reach_the_commands_and_a_batch_goes_on(cli, learned, trees,
 
 PLACES = Dataset.from_splits(
     {"train": [("Q1", "near", "Q2"), ("Washington, D.C.", "near", "#tea"), ("0", "near", "1"), ("Q3", "near", "Q4")]},
-    labels={"Q1": "Paris", "Q2": "Lyon", "Q3": "Bath", "Q4": "Bath"},
+    labels={"Q1": "Paris", "Q2": "Lyon", "1": "Zürich", "Q3": "Bath", "Q4": "Bath"},
 )
 
 
@@ -154,6 +154,7 @@ PLACES = Dataset.from_splits(
         ("Q1\tcapital\nQ2\tcity\n", "Q1|Q2"),
         ("Paris, Lyon\n", "Q1|Q2"),
         ("Bath\n", "Q3|Q4"),
+        ("Zu\u0308rich\n", "1"),
     ],
 )
 def test_a_list_as_people_save_it(tmp_path, content, expected):
