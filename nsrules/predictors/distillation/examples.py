@@ -46,6 +46,11 @@ class Examples:
         """Tell whether the queries ask for X."""
         return bool(self.queries.relations[0] >= len(self.graph.relations))
 
+    @property
+    def is_denied(self) -> np.ndarray:
+        """[Q] Tell which queries have a known negative as their answer."""
+        return self.is_false[self.starts[:-1]]
+
     def first(self, count: int) -> "Examples":
         """Return the examples of the first so many queries."""
         starts = self.starts[: count + 1]
@@ -60,12 +65,11 @@ class Examples:
 
     def truth(self) -> np.ndarray:
         """Return [C] the target that the data gives each query: its answer or, where that is false, anything else."""
-        firsts = self.starts[:-1]
         targets = np.zeros(len(self.entities), np.float32)
-        targets[firsts] = 1
-        if self.is_false[firsts].any():
-            is_denied = self.is_false[firsts].repeat(np.diff(self.starts))
-            targets[is_denied] = self.taught()[is_denied]
+        targets[self.starts[:-1]] = 1
+        if self.is_denied.any():
+            cells = self.is_denied.repeat(np.diff(self.starts))
+            targets[cells] = self.taught()[cells]
         return targets
 
     def masses(self, premises: Sequence[Premise], widest: int | None) -> BodyMasses:

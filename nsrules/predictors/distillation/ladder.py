@@ -12,7 +12,7 @@ from nsrules.graph import Graph
 from nsrules.graph.premises import TEST_TYPES, Premise
 from nsrules.graph.queries import Queries
 from nsrules.graph.steps import Feature, facts_of
-from nsrules.kernels.family_fit import assess
+from nsrules.kernels.family_fit import Cells, Weights, assess
 from nsrules.predictors.distillation.candidates import Teacher, candidate_bodies, candidate_features
 from nsrules.predictors.distillation.examples import Examples, Scoring, draw_examples
 from nsrules.predictors.distillation.family_fit import FamilyFit, with_masses
@@ -36,6 +36,7 @@ _STEPS = 50  # of Adam, after each change
 _LEAP, _RELATIVE_LEAP, _MOST_SPARED = 0.03, 0.1, 2  # a rise in the loss by thinning, in nats and as a share
 _VOTERS = 0.25  # the share of the queries on which the teacher's paths are drawn, beyond the first few
 _FEWEST_VOTERS = 40
+_SUREST = 0.999  # share of a false answer, which bounds its loss
 _EDGES_A_CHECK = 20_000  # a rule whose count takes more passes, since its paths reach several answers
 # In a relation of very few facts, those may well be paths with a detour. So its rules are counted more patiently.
 _FEW_FACTS, _EDGES_A_PATIENT_CHECK = 12, 2_000_000
@@ -205,6 +206,15 @@ def _refine(
     return fit, terms
 
 
+def _losses(parts: Sequence[Examples], cells: Cells, weights: Weights) -> np.ndarray:
+    """Return each query's loss by the data alone: −log p of a true answer, and −log(1 − p) of a false one."""
+    losses, done = assess(cells, weights)
+    is_denied = np.concatenate([part.is_denied for part in parts])
+    false_shares = done.shares[cells.starts[:-1][is_denied]]
+    losses[is_denied] = -np.log1p(-false_shares.clip(max=_SUREST))
+    return losses
+
+
 def climb_down(
     teacher: Teacher,
     relation: int,
@@ -246,7 +256,7 @@ def climb_down(
         held_out_losses = np.empty(0)
         if held_out is not None:
             columns = np.flatnonzero(np.isin(survivors, fit.rules))
-            held_out_losses = assess(with_masses(test_cells, test_masses[:, columns]), weights)[0]
+            held_out_losses = _losses(tests, with_masses(test_cells, test_masses[:, columns]), weights)
         return Rung(written(fit.rules, weights, terms), loss, held_out_losses)
 
     rungs: list[Rung] = []

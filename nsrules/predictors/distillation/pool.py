@@ -152,7 +152,7 @@ def make_pool(
     teacher = np.concatenate([part.teacher for part in parts])
     masses = walked.at_cells
 
-    is_denied = np.concatenate([part.is_false[part.starts[:-1]] for part in parts])
+    is_denied = np.concatenate([part.is_denied for part in parts])
     taught = np.concatenate([part.taught() for part in parts])
     teacher_share = np.interp(query_count, _AT_QUERY_COUNTS, _TEACHER_SHARES)
     targets = (teacher_share * taught + (1 - teacher_share) * true.targets).astype(np.float32)
