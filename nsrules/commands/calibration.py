@@ -15,7 +15,7 @@ import numpy as np
 
 from nsrules.commands.context import Context, Ends, facts_asked, queries_for
 from nsrules.commands.logistic import Features, Logistic
-from nsrules.commands.unstated import Pairs, rivals_of_only_answers, unstated_pairs
+from nsrules.commands.unstated import Pairs, Sampler
 from nsrules.evaluation import sample_of
 from nsrules.graph import Graph
 from nsrules.graph.queries import Queries
@@ -27,6 +27,8 @@ from nsrules.util.progress import Progress
 _QUERIES_IN_ALL = 12_000  # which the relations share
 _FEWEST_QUERIES, _MOST_QUERIES = 32, 256  # for one relation
 _PAIRS_A_QUERY = 6  # where a pair needs no walk back
+SPLIT = 2
+BENDS = 0
 _FACTS_TO_BEND = 50  # that a fit needs before its functions may bend
 _FEWEST_CHECKED, _MOST_CHECKED = 30, 4000  # true facts, and false ones
 _CHECKED_TO_BEND = 600
@@ -67,19 +69,16 @@ def _has_one_answer(graph: Graph, relation: int) -> list[bool]:
     return [len(stated) <= _ABOUT_ONE * len(np.unique(sources)) for sources in stated[:, ::2].T]
 
 
-def _unstated_with_one_score(
-    context: Context, relation: int, stated: Pairs, query_count: int, rng: np.random.Generator
-) -> Pairs:
+def _unstated_with_one_score(sampler: Sampler, one_answer: list[bool], query_count: int) -> Pairs:
     """Sample the unstated pairs for a predictor that is the `same_from_both_ends`.
 
     With its only answer hidden, an entity looks like one that has none yet. If just its right answer were counted in
     that state, any candidate of an entity without an answer would seem likely. So its wrong answers are counted too.
     """
     pair_count = _PAIRS_A_QUERY * query_count
-    parts = [unstated_pairs(context, relation, stated, query_count, pair_count, rng)]
-    one_answer = _has_one_answer(context.graph, relation)
+    parts = [sampler.from_both_ends(query_count // SPLIT, pair_count // 2)]
     for asks_head in np.flatnonzero(one_answer).tolist():
-        rivals = rivals_of_only_answers(context, stated, bool(asks_head), pair_count, rng)
+        rivals = sampler.rivals_of_only_answers(bool(asks_head), pair_count)
         parts.append(rivals._replace(counts=rivals.counts / sum(one_answer)))  # two such ends count half each
     return Pairs.joined(parts)
 
@@ -91,18 +90,17 @@ def draw_cases(context: Context, relation: int, query_count: int, rng: np.random
     stated = all_stated[rng.choice(len(all_stated), min(query_count, len(all_stated)), replace=False)]
     stated_counts = np.full(len(stated), len(all_stated) / max(len(stated), 1))
     ends = context.score_facts(stated)
-    as_tails = Pairs(stated, ends.tails.score, stated_counts)
-    as_heads = Pairs(stated, ends.heads.score, stated_counts)
+    sampler = Sampler(context, relation, [Pairs(stated, end.score, stated_counts) for end in ends], rng)
 
     if context.predictor.same_from_both_ends:
-        pairs = _unstated_with_one_score(context, relation, as_tails, query_count, rng)
+        pairs = _unstated_with_one_score(sampler, _has_one_answer(graph, relation), query_count)
         unstated = pairs.facts
         unstated_counts = pairs.counts
         unstated_scores = np.column_stack([pairs.scores, pairs.scores])
     else:
         # A pair may look good from one end alone. So each end finds half of the sample, at half the weight.
-        of_tails = unstated_pairs(context, relation, as_tails, query_count // 2, query_count, rng)
-        of_heads = unstated_pairs(context, graph.inverse(relation), as_heads, query_count // 2, query_count, rng)
+        of_tails = sampler.from_one_end(False, query_count // 2, query_count)
+        of_heads = sampler.from_one_end(True, query_count // 2, query_count)
         unstated = np.concatenate([of_tails.facts, of_heads.facts])
         unstated_counts = np.concatenate([of_tails.counts, of_heads.counts]) / 2
         unstated_scores = _both_scores(context.score_facts(unstated))
@@ -163,7 +161,7 @@ def _fit_relation(context: Context, relation: int) -> RelationFit:
     # A sampled fact counts as one case, so that the ridge answers to the size of the sample.
     counts = cases.counts / cases.counts[cases.is_stated].max(initial=1)
     if context.predictor.same_from_both_ends:
-        logistic = Logistic.fit(features, cases.is_stated, counts, usual_slope=1.0)
+        logistic = Logistic.fit(features, cases.is_stated, counts, BENDS, usual_slope=1.0)
     else:
         bends = 2 if cases.is_stated.sum() >= _FACTS_TO_BEND else 0
         logistic = Logistic.fit(features, cases.is_stated, counts, bends)

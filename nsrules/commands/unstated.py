@@ -19,7 +19,6 @@ from nsrules.graph.steps import owners_of
 
 _UNREACHED_LOOKED_AT = 200  # entities, which stand for all that no rule reaches
 _PAIRS_A_QUERY = 32
-_EVEN_SHARE = 0.25  # of the draws, which ignore the scores
 _HIGH_QUANTILE = 0.75  # of the stated facts' scores, above which a pair is favoured no further
 _WIDEST_SHORTFALL = 200  # below that, in logits, so that no size is 0
 
@@ -80,8 +79,8 @@ def draw(sizes: np.ndarray, count: int, rng: np.random.Generator) -> Sample:
     return Sample(drawn, np.maximum(spacing / sizes[drawn], 1))
 
 
-def _draw_sources(graph: Graph, operator: int, count: int, rng: np.random.Generator) -> Sample:
-    """Sample all entities, but mostly those that have the operator's edges and those that resemble them."""
+def _source_sizes(graph: Graph, operator: int) -> np.ndarray:
+    """Return [N] sizes to draw entities by, which favour the operator's owners and those that resemble them."""
     entity_count = len(graph.entities)
     owners, answer_counts = owners_of(graph.with_edges_of(operator), operator)
     degrees = np.zeros(entity_count)
@@ -91,7 +90,14 @@ def _draw_sources(graph: Graph, operator: int, count: int, rng: np.random.Genera
     for part in (np.sqrt(degrees), np.where(degrees > 0, 0, resemblances(graph, operator))):
         if part.any():
             sizes += 0.4 * part / part.sum()
-    return draw(sizes, count, rng)
+    return sizes
+
+
+def _chances(sizes: np.ndarray, count: int) -> np.ndarray:
+    """Return the chance of each position to be among the `count` that `draw` takes."""
+    if len(sizes) <= count:
+        return np.ones(len(sizes))
+    return np.minimum(count * sizes / sizes.sum(), 1)
 
 
 def _candidates(scored: list[Scores], unreached: Sample, entity_count: int) -> _Candidates:
@@ -111,72 +117,94 @@ def _candidates(scored: list[Scores], unreached: Sample, entity_count: int) -> _
     return _Candidates.joined([listed, others])
 
 
-def _ask(
-    context: Context, queries: Queries, query_counts: np.ndarray, high_logit: float, rng: np.random.Generator
-) -> _Candidates:
-    """Keep a few candidates of each query but its own answer, mostly those that come near the `high_logit`.
+def _favouring_high_scores(counts: np.ndarray, shortfalls: np.ndarray) -> np.ndarray:
+    """Return sizes to draw pairs by. A third of the draws ignore the scores, and a third go by the pairs' odds."""
+    root_odds = np.exp(-shortfalls / 2)
+    between = counts * root_odds
+    by_odds = between * root_odds
+    return counts / counts.sum() + between / between.sum() + by_odds / by_odds.sum()
 
-    The queries have one operator, and each stands for its `query_counts` of them.
-    """
-    graph = context.graph
-    unreached = _draw_sources(graph, graph.inverse(queries.relations[0]), _UNREACHED_LOOKED_AT, rng)
-    scored = (scores for _, scores in context.candidates(queries))  # in order, since they have one relation
-    parts = []
-    first = 0
-    for batch in dense_batches(graph, queries):
-        found = _candidates(list(islice(scored, len(batch))), unreached, len(graph.entities))
-        found = found.take(found.answers != batch.answers[found.sources])
-        counts = found.counts * query_counts[first + found.sources]
-        shortfalls = np.clip(high_logit - context.predictor.logits(found.scores), 0, _WIDEST_SHORTFALL)
-        high = counts * np.exp(-shortfalls / 2)
-        sizes = _EVEN_SHARE * counts / counts.sum() + (1 - _EVEN_SHARE) * high / high.sum()
-        drawn = draw(sizes, _PAIRS_A_QUERY * len(batch), rng)
+
+class Sampler:
+    """Samples the pairs that one relation does not state. A list of two is for asking for tails, then for heads."""
+
+    def __init__(self, context: Context, relation: int, stated: list[Pairs], rng: np.random.Generator) -> None:
+        """`stated` is a sample of the relation's facts, as either end scores it. Pairs that score so are favoured."""
+        self.context = context
+        self.stated = stated
+        self.rng = rng
+        self.operators = [relation, context.graph.inverse(relation)]
+        self.source_sizes = [_source_sizes(context.graph, operator) for operator in self.operators]
+
+    def from_one_end(self, asks_head: bool, query_count: int, pair_count: int) -> Pairs:
+        """Ask `query_count` entities for one end, and return at most `pair_count` pairs that stand for all."""
+        sources = draw(self.source_sizes[asks_head], query_count, self.rng)
+        queries = Queries.ask(sources.items, self.operators[asks_head])
+        return self._thinned(self._ask(asks_head, queries, sources.counts), asks_head, pair_count)
+
+    def from_both_ends(self, query_count: int, pair_count: int) -> Pairs:
+        """Do the same from each end, so that the two samples together stand for all pairs.
+
+        The high scores may lie with a few heads that a sample of heads misses, or with a few tails. So a pair's weight
+        comes from its chances to be found from either end: the balance heuristic of multiple importance sampling.
+        """
+        parts = []
+        for asks_head in (False, True):
+            sources = draw(self.source_sizes[asks_head], query_count, self.rng)
+            queries = Queries.ask(sources.items, self.operators[asks_head])
+            other_chances = _chances(self.source_sizes[not asks_head], query_count)
+            found = self._ask(asks_head, queries, sources.counts, other_chances)
+            parts.append(self._thinned(found, asks_head, pair_count))
+        return Pairs.joined(parts)
+
+    def rivals_of_only_answers(self, asks_head: bool, pair_count: int) -> Pairs:
+        """Hide each stated fact that is its query's only answer, and sample that query's other candidates."""
+        graph = self.context.graph
+        stated = self.stated[asks_head]
+        queries = queries_for(graph, stated.facts, asks_head)
+        is_only = self.context.stated.degrees(queries.sources, queries.relations) == 1
+        if not is_only.any():
+            return stated.take(is_only)
+        found = self._ask(asks_head, queries[is_only].hiding(graph), stated.counts[is_only])
+        return self._thinned(found, asks_head, pair_count)
+
+    def _high_logit(self, asks_head: bool) -> float:
+        scores = self.stated[asks_head].scores
+        return float(np.quantile(self.context.predictor.logits(scores), _HIGH_QUANTILE)) if len(scores) else 0.0
+
+    def _ask(
+        self, asks_head: bool, queries: Queries, query_counts: np.ndarray, other_chances: np.ndarray | None = None
+    ) -> _Candidates:
+        """Keep a few candidates of each query but its own answer, mostly those that score as high as stated facts.
+
+        Each query stands for its `query_counts` of them. Each entity is itself asked with its `other_chances` [N].
+        """
+        graph = self.context.graph
+        high_logit = self._high_logit(asks_head)
+        unreached = draw(self.source_sizes[not asks_head], _UNREACHED_LOOKED_AT, self.rng)
+        scored = (scores for _, scores in self.context.candidates(queries))  # in order, since they have one relation
+        parts = []
+        first = 0
+        for batch in dense_batches(graph, queries):
+            found = _candidates(list(islice(scored, len(batch))), unreached, len(graph.entities))
+            found = found.take(found.answers != batch.answers[found.sources])
+            chances = 1 / query_counts[first + found.sources]
+            if other_chances is not None:
+                chances += other_chances[found.answers]
+            counts = found.counts / chances
+            shortfalls = np.clip(high_logit - self.context.predictor.logits(found.scores), 0, _WIDEST_SHORTFALL)
+            sizes = _favouring_high_scores(counts, shortfalls)
+            drawn = draw(sizes, _PAIRS_A_QUERY * len(batch), self.rng)
+            kept = found.take(drawn.items)
+            parts.append(kept._replace(sources=batch.sources[kept.sources], counts=counts[drawn.items] * drawn.counts))
+            first += len(batch)
+        return _Candidates.joined(parts)
+
+    def _thinned(self, found: _Candidates, asks_head: bool, pair_count: int) -> Pairs:
+        """Keep at most `pair_count` candidates. Below the first few, each doubling of the rank gets about as many."""
+        found = found.take(np.argsort(-found.scores, kind="stable"))
+        first_few = self.stated[asks_head].counts.sum() / 10
+        drawn = draw(found.counts / (found.counts.cumsum() + first_few), pair_count, self.rng)
         kept = found.take(drawn.items)
-        parts.append(kept._replace(sources=batch.sources[kept.sources], counts=counts[drawn.items] * drawn.counts))
-        first += len(batch)
-    return _Candidates.joined(parts)
-
-
-def _wrong_answers(
-    context: Context,
-    queries: Queries,
-    query_counts: np.ndarray,
-    stated: Pairs,
-    pair_count: int,
-    rng: np.random.Generator,
-) -> Pairs:
-    """Return at most `pair_count` of the queries' unstated pairs. Those that score like the `stated` are favoured."""
-    high_logit = 0.0
-    if len(stated.scores):
-        high_logit = float(np.quantile(context.predictor.logits(stated.scores), _HIGH_QUANTILE))
-    found = _ask(context, queries, query_counts, high_logit, rng)
-    found = found.take(np.argsort(-found.scores, kind="stable"))
-    # Below the first few, each doubling of a pair's rank among all pairs gets about as many draws.
-    first_few = stated.counts.sum() / 10
-    drawn = draw(found.counts / (found.counts.cumsum() + first_few), pair_count, rng)
-    kept = found.take(drawn.items)
-    facts = facts_asked(context.graph, Queries.ask(kept.sources, queries.relations[0], kept.answers))
-    return Pairs(facts, kept.scores, kept.counts * drawn.counts)
-
-
-def unstated_pairs(
-    context: Context, operator: int, stated: Pairs, query_count: int, pair_count: int, rng: np.random.Generator
-) -> Pairs:
-    """Ask `query_count` entities for the answers of an operator, and return at most `pair_count` of the pairs.
-
-    `stated` is a sample of the relation's facts, scored from the same end.
-    """
-    sources = _draw_sources(context.graph, operator, query_count, rng)
-    return _wrong_answers(context, Queries.ask(sources.items, operator), sources.counts, stated, pair_count, rng)
-
-
-def rivals_of_only_answers(
-    context: Context, stated: Pairs, asks_head: bool, pair_count: int, rng: np.random.Generator
-) -> Pairs:
-    """Hide each of the `stated` facts that is its query's only answer, and sample that query's other candidates."""
-    graph = context.graph
-    queries = queries_for(graph, stated.facts, asks_head)
-    is_only = context.stated.degrees(queries.sources, queries.relations) == 1
-    if not is_only.any():
-        return stated.take(is_only)
-    return _wrong_answers(context, queries[is_only].hiding(graph), stated.counts[is_only], stated, pair_count, rng)
+        facts = facts_asked(self.context.graph, Queries.ask(kept.sources, self.operators[asks_head], kept.answers))
+        return Pairs(facts, kept.scores, kept.counts * drawn.counts)
