@@ -280,7 +280,7 @@ class Model:
             raise InputError(
                 "The SQL query is the whole model, so it takes no top. Learn with --rules for fewer rules."
             )
-        return self._predictor.sql(self._origin, relations, self._calibration.line)
+        return self._predictor.sql(self._origin, relations, self._calibration.curve)
 
     def export_facts(self, language: str) -> Iterator[str]:
         """Yield the lines of the graph, in the form that the rules exported in that `language` read."""

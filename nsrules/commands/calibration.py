@@ -20,15 +20,15 @@ from nsrules.evaluation import sample_of
 from nsrules.graph import Graph
 from nsrules.graph.queries import Queries
 from nsrules.graph.steps import facts_of, largest_relations_first, step_degrees
-from nsrules.predictors.base import Line
+from nsrules.predictors.base import Curve
 from nsrules.predictors.ranked import Ranked
 from nsrules.util.progress import Progress
 
 _QUERIES_IN_ALL = 12_000  # which the relations share
 _FEWEST_QUERIES, _MOST_QUERIES = 32, 256  # for one relation
 _PAIRS_A_QUERY = 6  # where a pair needs no walk back
-SPLIT = 2
-BENDS = 0
+_MOST_QUERIES_AN_END = 128  # likewise
+_FACTS_TO_LEVEL_OFF = 10  # that the fit of a single score needs before it may bend
 _FACTS_TO_BEND = 50  # that a fit needs before its functions may bend
 _FEWEST_CHECKED, _MOST_CHECKED = 30, 4000  # true facts, and false ones
 _CHECKED_TO_BEND = 600
@@ -76,7 +76,7 @@ def _unstated_with_one_score(sampler: Sampler, one_answer: list[bool], query_cou
     that state, any candidate of an entity without an answer would seem likely. So its wrong answers are counted too.
     """
     pair_count = _PAIRS_A_QUERY * query_count
-    parts = [sampler.from_both_ends(query_count // SPLIT, pair_count // 2)]
+    parts = [sampler.from_both_ends(min(query_count, _MOST_QUERIES_AN_END), pair_count // 2)]
     for asks_head in np.flatnonzero(one_answer).tolist():
         rivals = sampler.rivals_of_only_answers(bool(asks_head), pair_count)
         parts.append(rivals._replace(counts=rivals.counts / sum(one_answer)))  # two such ends count half each
@@ -153,6 +153,19 @@ def _median(values: np.ndarray) -> float:
     return float(np.median(values)) if len(values) else 0.0
 
 
+def _levelling_fit(features: Features, is_stated: np.ndarray, counts: np.ndarray) -> Logistic:
+    """Fit one score's log-odds as a line that may rise more slowly above the median of the stated facts.
+
+    However well pairs score, the graph lacks some share of them, and a straight line would run on to near-certainty.
+    """
+    if is_stated.sum() >= _FACTS_TO_LEVEL_OFF:
+        bent = Logistic.fit(features, is_stated, counts, bends=1, usual_slope=1.0)
+        slope_below, slope_above = bent.slopes
+        if slope_above <= slope_below:
+            return bent
+    return Logistic.fit(features, is_stated, counts, usual_slope=1.0)
+
+
 def _fit_relation(context: Context, relation: int) -> RelationFit:
     query_count = int(np.clip(_QUERIES_IN_ALL // len(context.learned), _FEWEST_QUERIES, _MOST_QUERIES))
     cases = draw_cases(context, relation, query_count, np.random.default_rng(relation))
@@ -161,7 +174,7 @@ def _fit_relation(context: Context, relation: int) -> RelationFit:
     # A sampled fact counts as one case, so that the ridge answers to the size of the sample.
     counts = cases.counts / cases.counts[cases.is_stated].max(initial=1)
     if context.predictor.same_from_both_ends:
-        logistic = Logistic.fit(features, cases.is_stated, counts, BENDS, usual_slope=1.0)
+        logistic = _levelling_fit(features, cases.is_stated, counts)
     else:
         bends = 2 if cases.is_stated.sum() >= _FACTS_TO_BEND else 0
         logistic = Logistic.fit(features, cases.is_stated, counts, bends)
@@ -211,11 +224,12 @@ class Calibration:
             fits[name] = asdict(_fit_relation(self.own, int(relation)))
         return RelationFit(**{**fits[name], "logistic": Logistic(**fits[name]["logistic"])})
 
-    def line(self, relation: int) -> Line:
+    def curve(self, relation: int) -> Curve:
         """Return a relation's log-odds as a function of the score. This is for a predictor `same_from_both_ends`."""
         logistic = self.fit(relation).logistic
-        (slope,) = logistic.slopes
-        return Line(slope, logistic.intercept)
+        (knot,) = logistic.knots[0] or [0.0]
+        (at_knot,) = logistic.log_odds(Features(rising=np.array([[knot]]), free=np.empty((1, 0))))
+        return Curve(knot, float(at_knot), slope_below=logistic.slopes[0], slope_above=logistic.slopes[-1])
 
     def _fit_missing(self, relations: list[int], seconds: float = math.inf) -> bool:
         """Fit those of the relations that have no fit, but begin none after so many seconds. Tell if all have one."""

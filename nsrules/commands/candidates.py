@@ -73,8 +73,7 @@ def candidates(
         return Candidates.none()
     wanted = Wanted(relation, heads, tails)
     if context.predictor.same_from_both_ends and (top is not None or least > -np.inf):
-        line = calibration.line(relation)
-        wanted = wanted._replace(least_score=(least - _ROUNDING - line.intercept) / line.slope, top=top)
+        wanted = wanted._replace(least_score=calibration.curve(relation).score_at(least - _ROUNDING), top=top)
     else:
         wanted = wanted._replace(limits=_SHORTLIST + context.stated.degrees(heads, relation))
 

@@ -63,11 +63,18 @@ class Bounds(NamedTuple):
     most: np.ndarray
 
 
-class Line(NamedTuple):
-    """A relation's probability where a fact has one score: sigmoid(slope × score + intercept). The slope is above 0."""
+class Curve(NamedTuple):
+    """A relation's log-odds where a fact has one score: two rising lines that meet at a knot."""
 
-    slope: float
-    intercept: float
+    knot: float  # a score
+    at_knot: float  # its log-odds
+    slope_below: float
+    slope_above: float
+
+    def score_at(self, log_odds: float) -> float:
+        """Return the score that has these log-odds."""
+        slope = self.slope_below if log_odds < self.at_knot else self.slope_above
+        return self.knot + (log_odds - self.at_knot) / slope
 
 
 class Replay(NamedTuple):
@@ -209,8 +216,8 @@ class Predictor(Scorer):
         rules = self._all_rules(origin, relations, limit)
         return export_rules(origin.data.graph, rules, language, identity, self.not_exported)
 
-    def sql(self, origin: Origin, relations: np.ndarray, line_of: Callable[[int], Line]) -> str:
-        """Write the whole model of the `relations` as one query. `line_of` gives a relation's probability."""
+    def sql(self, origin: Origin, relations: np.ndarray, curve_of: Callable[[int], Curve]) -> str:
+        """Write the whole model of the `relations` as one query. `curve_of` gives a relation's probability."""
         raise InputError(f"This model's rules are exported as {', '.join(FORMATS)}; got 'sql'. SQL is for plain-rules.")
 
     def _all_rules(self, origin: Origin, relations: np.ndarray, limit: int | None) -> HornRules:

@@ -84,30 +84,42 @@ def test_the_probabilities_of_all_pairs_add_up_to_the_stated_facts(learned, tree
     assert total == pytest.approx(sum(relation == "aunt" for _, relation, _ in named(trees, "train")), rel=0.1)
 
 
+def model_of_desks(facts, weight, gain, priors):
+    """A worker's desk is one of those of a team that the worker is in."""
+    rule = {"gain": gain, "body": [{"forward": "in"}, {"backward": "of"}]}
+    section = {"relation": "desk", "families": [{"weight": weight, "rules": [rule]}], "priors": priors}
+    data = nsrules.Dataset.from_splits({"train": facts})
+    document = {"format": "nsrules-plain-rules", "version": 1, "relations": data.relations.names, "sections": [section]}
+    rules = PlainRules.from_files({"rules.json": json.dumps(document).encode(), "counts.json": b"{}"}, data, {})
+    return nsrules.Model(Contents(rules, data, np.array([0]), {"method": "plain-rules"}, {}))
+
+
 def test_the_candidates_of_a_head_without_its_one_answer_share_one_probability():
     """Nine workers in ten have a stated desk, which is any of the four of their team."""
     facts = [(f"desk {team}.{i}", "of", f"team {team}") for team in range(20) for i in range(4)]
     facts += [(f"worker {i}", "in", f"team {i % 20}") for i in range(200)]
     facts += [(f"worker {i}", "desk", f"desk {i % 20}.{i // 20 % 4}") for i in range(20, 200)]
-    section = {
-        "relation": "desk",
-        "families": [{"weight": 2, "rules": [{"gain": 1000, "body": [{"forward": "in"}, {"backward": "of"}]}]}],
-        "priors": [{"weight": -10, "of": "X", "has": {"forward": "desk"}}],
-    }
-    names = ["desk", "in", "of"]
-    document = {"format": "nsrules-plain-rules", "version": 1, "relations": names, "sections": [section]}
-    data = nsrules.Dataset.from_splits({"train": facts})
-    rules = PlainRules.from_files({"rules.json": json.dumps(document).encode(), "counts.json": b"{}"}, data, {})
-    model = nsrules.Model(Contents(rules, data, np.array([0]), {"method": "plain-rules"}, {}))
+    model = model_of_desks(facts, 2, 1000, [{"weight": -10, "of": "X", "has": {"forward": "desk"}}])
     answers = model.predict("worker 0", "desk", top=4).answers
     assert [answer.probability for answer in answers] == pytest.approx([0.9 / 4] * 4, rel=0.15)
+
+
+def test_the_probability_levels_off_where_the_stated_share_does():
+    """Workers of small teams score far higher, yet in teams of any size a third have no stated desk."""
+    teams = [team for team, size in enumerate([3] * 10 + [12] * 5 + [48] * 2) for _ in range(size)]
+    facts = [(f"desk {team}", "of", f"team {team}") for team in set(teams)]
+    facts += [(f"worker {i}", "in", f"team {team}") for i, team in enumerate(teams)]
+    facts += [(f"worker {i}", "desk", f"desk {team}") for i, team in enumerate(teams) if i % 3]
+    model = model_of_desks(facts, 4, 20, [])
+    best = model.complete(top=1)[0]
+    assert best.probability == pytest.approx(2 / 3, abs=0.15)
+    assert best in model.complete(min_probability=best.probability)
 
 
 def test_reliability_counts_what_the_probabilities_say(learned):
     bins = learned("plain-rules").reliability()
     stated = sum(figures["answers"] * figures["true"] for figures in bins)
     assert sum(figures["answers"] * figures["probability"] for figures in bins) == pytest.approx(stated, rel=0.15)
-    # The fit is one logistic curve, which cannot level off where the stated share does, so single bins stray from it.
     gaps = [abs(figures["true"] - figures["probability"]) for figures in bins]
     assert np.average(gaps, weights=[figures["answers"] for figures in bins]) < 0.15
     assert bins[0]["true"] < 0.2 and bins[-1]["true"] > 0.7

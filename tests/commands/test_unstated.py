@@ -2,9 +2,12 @@ import numpy as np
 import pytest
 from helpers import dense
 
-from nsrules import Queries
+from nsrules import Dataset, Queries
 from nsrules.commands.calibration import draw_cases
+from nsrules.commands.context import Context
 from nsrules.commands.unstated import draw
+from nsrules.predictors.plain_rules.predictor import PlainRules
+from nsrules.predictors.plain_rules.rules import Family, RelationRules, Rule
 
 
 def test_a_draw_stands_for_every_item_without_bias():
@@ -38,3 +41,16 @@ def test_the_sample_counts_pairs_as_scoring_them_all_does(learned, method):
         assert cases.counts[cases.is_stated].sum() == pytest.approx(len(heads))
         counted += [cases.counts[~cases.is_stated & (cases.scores[:, 0] >= level)].sum() / 8 for level in levels]
     np.testing.assert_allclose(counted, [np.count_nonzero(scores >= level) for level in levels], rtol=0.25)
+
+
+def test_high_scores_that_a_sample_of_heads_would_miss_are_found_from_their_tail():
+    facts = [(f"shop {i}", "currency", "euro") for i in range(500)]
+    facts += [(f"shop {i}", "quotes", "euro") for i in range(500)]
+    facts += [(f"stall {i}", "quotes", "euro") for i in range(10)]
+    facts += [(f"{kind} {i}", "sells", f"ware {i}") for kind in ("shop", "stall") for i in range(500)]
+    data = Dataset.from_splits({"train": facts})
+    rules = PlainRules({0: RelationRules((Family(5.0, (Rule((1,), 100.0),)),))})
+    context = Context(rules, data, np.array([0]), learned_from=data)
+    for seed in range(3):
+        cases = draw_cases(context, 0, 32, np.random.default_rng(seed))
+        assert cases.counts[~cases.is_stated & (cases.scores[:, 0] > 0)].sum() == pytest.approx(10, rel=0.3)

@@ -14,7 +14,7 @@ from nsrules.graph import Graph
 from nsrules.graph.premises import Comparison, IsEntity, Test, ValueTest
 from nsrules.graph.queries import Queries
 from nsrules.graph.scores import Scores
-from nsrules.predictors.base import Line, Origin, Predictor, Scored, Size
+from nsrules.predictors.base import Curve, Origin, Predictor, Scored, Size
 from nsrules.predictors.plain_rules import explaining, listing
 from nsrules.predictors.plain_rules.citing import cite
 from nsrules.predictors.plain_rules.counts import RuleCounts, by_share, count_relation
@@ -118,10 +118,10 @@ class PlainRules(Predictor):
     def legend(self) -> str:
         return listing.LEGEND
 
-    def sql(self, origin: Origin, relations: np.ndarray, line_of: Callable[[int], Line]) -> str:
+    def sql(self, origin: Origin, relations: np.ndarray, curve_of: Callable[[int], Curve]) -> str:
         sections = {relation: self.section(relation) for relation in relations.tolist()}
-        lines = {relation: line_of(relation) for relation in sections}
-        return model_query(sections, lines, self.widest, origin.data.relations, origin.data.graph.excluded)
+        curves = {relation: curve_of(relation) for relation in sections}
+        return model_query(sections, curves, self.widest, origin.data.relations, origin.data.graph.excluded)
 
     def size(self, origin: Origin) -> Size:
         rules = sum(len(section.members()) for section in self.sections.values())

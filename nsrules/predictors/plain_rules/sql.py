@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 
 from nsrules.graph.names import Names
 from nsrules.graph.premises import Premise, Test
-from nsrules.predictors.base import Line
+from nsrules.predictors.base import Curve
 from nsrules.predictors.plain_rules import sql_checks
 from nsrules.predictors.plain_rules.rules import RelationRules
 from nsrules.predictors.plain_rules.sql_values import Value, values_table
@@ -69,7 +69,7 @@ nsr_prior AS (
   WHERE p.relation IN (SELECT relation FROM nsr_asked)
   GROUP BY p.relation, p.of_x, d.entity),
 nsr_scores AS (
-  SELECT e.head, r.name AS relation, e.tail, r.slope, r.intercept,
+  SELECT e.head, r.name AS relation, e.tail, r.knot, r.at_knot, r.slope_below, r.slope_above,
     e.evidence + COALESCE(x.prior, 0) + COALESCE(y.prior, 0)
       + CASE WHEN e.head = e.tail THEN r.itself ELSE 0 END AS score
   FROM nsr_evidence e
@@ -78,7 +78,9 @@ nsr_scores AS (
   LEFT JOIN nsr_prior y ON y.relation = e.relation AND y.of_x = 0 AND y.entity = e.tail
   LEFT JOIN nsr_stated s ON s.head = e.head AND s.relation = e.relation AND s.tail = e.tail
   WHERE s.head IS NULL)
-SELECT head, relation, tail, score, 1 / (1 + EXP(LEAST(-(slope * score + intercept), 700))) AS probability
+SELECT head, relation, tail, score,
+  1 / (1 + EXP(LEAST((knot - score) * CASE WHEN score < knot THEN slope_below ELSE slope_above END - at_knot, 700)))
+    AS probability
 FROM nsr_scores"""
 
 
@@ -103,7 +105,7 @@ class _Trie:
 
 
 def _model_tables(
-    sections: Mapping[int, RelationRules], lines: Mapping[int, Line], relations: Names, trie: _Trie
+    sections: Mapping[int, RelationRules], curves: Mapping[int, Curve], relations: Names, trie: _Trie
 ) -> list[str]:
     """Write the model's numbers, and fill the trie. SQL has no empty list, so a first row joins nothing."""
     rule_rows: list[Sequence[Value]] = [(_ROOT, 0, 0.0, 0.0)]
@@ -117,10 +119,10 @@ def _model_tables(
     node_rows += [(node, relation, parent, step) for (relation, parent, step, _), node in trie.nodes.items()]
     relation_rows: list[Sequence[Value]] = []
     for relation, name in enumerate(relations.names):  # all of them, for a body may walk one that is not concluded
-        line = lines.get(relation, Line(0.0, 0.0))
-        relation_rows.append((relation, name, sections.get(relation, RelationRules()).itself, *line))
+        curve = curves.get(relation, Curve(0.0, 0.0, 0.0, 0.0))
+        relation_rows.append((relation, name, sections.get(relation, RelationRules()).itself, *curve))
     return [
-        values_table("nsr_relations", "id, name, itself, slope, intercept", relation_rows),
+        values_table("nsr_relations", "id, name, itself, knot, at_knot, slope_below, slope_above", relation_rows),
         values_table("nsr_nodes", "node, relation, parent, step", node_rows),
         values_table("nsr_rules", "node, family, weight, gain", rule_rows),
         values_table("nsr_priors", "relation, of_x, step, counts, weight", prior_rows),
@@ -129,18 +131,18 @@ def _model_tables(
 
 def model_query(
     sections: Mapping[int, RelationRules],
-    lines: Mapping[int, Line],
+    curves: Mapping[int, Curve],
     widest: int | None,
     relations: Names,
     excluded: tuple[int, ...] = (),
 ) -> str:
-    """Write the query that scores by these relations' rules, and gives probabilities by their `lines`.
+    """Write the query that scores by these relations' rules, and gives probabilities by their `curves`.
 
     The facts of the `excluded` relations are walked by no step and count in no degree, but they are still stated.
     """
     without_excluded = f" WHERE relation NOT IN ({', '.join(map(str, excluded))})" if excluded else ""
     trie = _Trie(len(relations))
-    parts = _model_tables(sections, lines, relations, trie)
+    parts = _model_tables(sections, curves, relations, trie)
     parts.append(
         _GRAPH.format(
             relations=len(relations), linked=2 * len(relations), root=_ROOT, without_excluded=without_excluded
