@@ -5,8 +5,9 @@ import math
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
@@ -38,13 +39,13 @@ class Way(NamedTuple):
     dense_seconds: float | None = None  # what `sparse` is told that a dense hop costs, so that it never or always turns
 
 
-def _ways(device: str) -> list[Way]:
+def _ways(device: str, with_triton: bool) -> list[Way]:
     ways = [
         Way("sparse", "sparse", device),
         Way("sparse, frontier only", "sparse", device, dense_seconds=math.inf),
         Way("sparse, dense only", "sparse", device, dense_seconds=0.0),
     ]
-    if device == "cuda":
+    if with_triton:
         ways.append(Way("Triton kernels", "fused", "cuda"))
     return [*ways, Way("CPU kernels", "fused", "cpu")]
 
@@ -96,21 +97,26 @@ def _speed(graph: nsrules.Graph, model: str, way: Way, seconds: float) -> float:
     return BATCH * len(times) / sum(times)
 
 
-def _time_ways(name: str, device: str, seconds: float) -> None:
+def _say_speed(what: str, measure: Callable[[], float], baseline: float = 0.0) -> float:
+    """Print and return a speed, which is 0 if the card is too small. The baseline needs some 30 GB on FB15k-237."""
+    try:
+        speed = measure()
+    except torch.OutOfMemoryError:
+        say(what, "out of memory")
+        return 0.0
+    say(what, f"{speed:,.0f} queries/s", speed / baseline if baseline else None)
+    return speed
+
+
+def _time_ways(name: str, device: str, ways: list[Way], seconds: float) -> None:
     """Print each way's speed on a graph, with DRUM's ratio to the baseline, and which way wins."""
     graph = nsrules.load_data(name).train_graph
-    baseline = baseline_speed(name, LENGTH, device)
-    say(f"{name}: baseline, fastest step", f"{baseline:,.0f} queries/s")
-    for model in ("DRUM", "signed DRUM"):
+    baseline = _say_speed(f"{name}: baseline, fastest step", partial(baseline_speed, name, LENGTH, device))
+    for model, beside in (("DRUM", baseline), ("signed DRUM", 0.0)):
         speeds = {}
-        for way in _ways(device):
-            what = f"{name}: {model}, {way.name}"
-            try:
-                speeds[way.name] = _speed(graph, model, way, seconds)
-            except torch.OutOfMemoryError:
-                say(what, "out of memory")
-                continue
-            say(what, f"{speeds[way.name]:,.0f} queries/s", speeds[way.name] / baseline if model == "DRUM" else None)
+        for way in ways:
+            measure = partial(_speed, graph, model, way, seconds)
+            speeds[way.name] = _say_speed(f"{name}: {model}, {way.name}", measure, beside)
         say(f"{name}: {model}, the fastest", max(speeds, key=speeds.__getitem__))
 
 
@@ -126,8 +132,9 @@ def check_and_time(device: str, graphs: Sequence[str], seconds: float) -> bool:
         say(check, "passed" if has_passed else "FAILED")
 
     print(f"\nTraining at length {LENGTH}, {BATCH} queries a batch", flush=True)
+    with_triton = device == "cuda" and checks["train_drum.py on fused"]  # or they would stop the other timings
     for name in graphs:
-        _time_ways(name, device, seconds)
-    if device == "cuda":
+        _time_ways(name, device, _ways(device, with_triton), seconds)
+    if with_triton:
         gpu.say_hop_traffic(graphs[0])
     return all(checks.values())

@@ -58,8 +58,17 @@ def test_autograd_agrees_with_numpy(model, case, backend):
 
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("model", MODELS)
-def test_autograd_matches_finite_differences(model, backend):
+def test_autograd_matches_finite_differences(model, backend, monkeypatch):
     module, _, graph, queries = prepared(model, "random0", backend[0])
+    begin, walks = type(module).begin, {}
+
+    def begin_once(module, graph, batch, fact_weights):
+        """A walk knows no parameter, so all probes of one batch can share it."""
+        if len(batch) not in walks:
+            walks[len(batch)] = begin(module, graph, batch)
+        return walks[len(batch)]
+
+    monkeypatch.setattr(type(module), "begin", begin_once)
     assert nsrules.check_gradients(module.to(backend[1]), graph, queries, probes=1).max_error < 1e-6
 
 
