@@ -31,8 +31,8 @@ def measure(values, fact, others=()):
 
 @given(st.lists(st.integers(0, 2), min_size=2, max_size=5))
 def test_ties_get_their_expectation_over_every_order(values):
-    orders = [sorted(order, key=lambda e: -values[e]) for order in itertools.permutations(range(len(values)))]
-    ranks = np.array([[order.index(0) + 1, order.index(1) + 1] for order in orders])
+    tie_breaks = np.array(list(itertools.permutations(range(len(values))))) / len(values)
+    ranks = 1 + np.argsort(np.argsort(tie_breaks - values))[:, :2]
     metrics = measure(values, (0, 0, 1))
     assert metrics.mrr == pytest.approx((1 / ranks).mean())
     assert metrics.hits == pytest.approx({k: (ranks <= k).mean() for k in (1, 3, 10)})

@@ -13,8 +13,6 @@ import nsrules
 from nsrules import Dataset, InputError
 from nsrules.training.training_data import prepare
 
-pytestmark = pytest.mark.xdist_group("learned")  # that worker has loaded every method's kernels
-
 EXCLUDED = ["gets", "given_to"]
 BRIEF = {"plain-rules": {"rank": 2, "epochs": 8, "fitted_facts": 60}, "signed-drum": {"rank": 2, "epochs": 8}}
 BRIEF |= {method: {"controller": "table", "epochs": 15} for method in ("drum", "neural-lp")}
@@ -95,6 +93,12 @@ def test_an_excluded_relations_facts_are_still_known(steered):
     assert len(steered.score()) == 57
     new_facts = {(new.head, new.relation, new.tail) for new in steered.complete()}
     assert ("probe", "gets", "item 0") in new_facts and not new_facts & set(shop()["train"])
+
+
+def test_a_run_learns_the_same_whatever_an_excluded_relation_holds():
+    splits = shop()
+    splits["train"] = [fact for fact in splits["train"] if fact[1] != "given_to"] + [("item 1", "given_to", "probe")]
+    assert learn("plain-rules", splits).rules(top="all") == learned_with_negatives("plain-rules").rules(top="all")
 
 
 def test_the_sql_walks_no_excluded_relation():

@@ -84,12 +84,19 @@ def test_mirrors_give_their_places_to_other_facts(learned, trees):
     assert model.complete("wife", top=5, no_mirrors=True, data=data) == [f for f in everything if not f.mirror][:5]
 
 
-def test_a_negative_of_any_split_is_never_offered(model, trees, tmp_path):
+def test_a_negative_of_any_split_is_never_offered(model):
     best = triples(model.complete("aunt", top=8))
     knowing = told(model, train_negatives=best[:1], negatives=best[1:2], test_negatives=best[2:3])
     assert triples(knowing.complete("aunt", top=5)) == best[3:]
-    if model.method == "plain-rules":
-        knowing = nsrules.load(knowing.save(tmp_path / "model"))
+    head, relation, tail = best[0]
+    assert tail not in [answer.entity for answer in knowing.predict(head, relation, top=3).answers]
+
+
+def test_negatives_are_saved_and_hold_for_every_question_and_other_data(learned, trees, tmp_path):
+    model = learned("plain-rules")
+    best = triples(model.complete("aunt", top=3))
+    knowing = told(model, train_negatives=best[:1], negatives=best[1:2], test_negatives=best[2:])
+    knowing = nsrules.load(knowing.save(tmp_path / "model"))
     for data in (None, [("newcomer", "aunt", best[0][0]), *named(trees, "train")]):
         for head, relation, tail in best[:3]:
             queries = [(head, relation, "?"), ("?", relation, tail), (head, "?", tail)]
