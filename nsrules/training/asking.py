@@ -12,8 +12,4 @@ from nsrules.training.training_data import TrainingData
 def hidden_queries(data: TrainingData, graph: Graph, facts: np.ndarray, rng: np.random.Generator) -> Asked:
     """Ask for both ends of training facts and negatives, as signed DRUM's training does."""
     queries = data.hiding.apply(graph, Queries.from_facts(graph, facts), rng)
-    is_asked = is_worth_asking(graph, queries)
-    # Where most entities have this one fact, it is their values that are asked about.
-    if graph.attributes and 2 * np.count_nonzero(is_asked) < len(queries):
-        return Asked(graph, data.graph.stated, queries, data.negatives)
-    return Asked(graph, data.graph.stated, queries[is_asked], data.negatives)
+    return Asked(graph, data.graph.stated, queries[is_worth_asking(graph, queries)], data.negatives)

@@ -32,24 +32,24 @@ def moments(errors: np.ndarray, curvatures: np.ndarray) -> np.ndarray:
     return np.column_stack([errors, curvatures, errors**2, np.abs(errors)])
 
 
-def judge(passing: np.ndarray, among: np.ndarray, least_spread: float = 1.0) -> Verdicts:
-    """Judge tests by the summed `moments` [tests, 4] of the units that pass each, and of those `among` which it cuts.
-
-    Errors are taken to vary by at least `least_spread` times what the model expects.
-    """
-    errors, curvature, _, _ = passing.T
+def judge(passing: np.ndarray, among: np.ndarray) -> Verdicts:
+    """Judge tests by the `moments` [tests, 4] of the units that pass each, and of those `among` which it cuts."""
+    errors, curvature, squares, _ = passing.T
     all_errors, all_curvature, all_squares, _ = among.T
     share = (curvature / all_curvature.clip(min=1e-12)).clip(0, 1)
     excess = errors - share * all_errors
-    variance = curvature * (1 - share)
-    spread = np.maximum(all_squares / all_curvature.clip(min=1e-12), least_spread)
+    expected_variance = curvature * (1 - share)
+    # The errors may vary more than the model expects. That counts if it shows over all units, and on each side too.
+    pooled_variance = all_squares * share * (1 - share)
+    variance_by_side = (1 - share) ** 2 * squares + share**2 * (all_squares - squares)
+    variance = np.maximum(expected_variance, np.minimum(pooled_variance, variance_by_side))
     # If a few hubs make up the errors of the smaller side, they could have fallen there by luck.
     smaller_side = np.where(share[:, None] < 0.5, passing, among - passing)
     typical_error = smaller_side[:, 2] / smaller_side[:, 3].clip(min=1e-12) * np.maximum(share, 1 - share)
-    surprise = excess**2 / 2 / (spread * variance + typical_error * np.abs(excess) / 3 + 0.1 * _RIDGE)
+    surprise = excess**2 / 2 / (variance + typical_error * np.abs(excess) / 3 + 0.1 * _RIDGE)
     # A test narrows a rule, or makes an exception to it. So it must set apart some answers that are given too much.
     set_apart = np.where(excess > 0, all_errors - errors, errors)
-    return Verdicts(np.sign(excess) * (set_apart < 0), excess**2 / 2 / (variance + _RIDGE), surprise)
+    return Verdicts(np.sign(excess) * (set_apart < 0), excess**2 / 2 / (expected_variance + _RIDGE), surprise)
 
 
 class Round(NamedTuple):
@@ -99,23 +99,21 @@ class Cut(NamedTuple):
     value: float
     direction: int  # 1 if the rule should count for more from the threshold up, and −1 if below it
     gain: float
-    surprise: float
 
 
 class Sweep:
     """Judges every threshold of one number. A unit passes if its value is at least the threshold."""
 
-    def __init__(self, values: np.ndarray, unit_moments: np.ndarray, least_spread: float = 1.0) -> None:
+    def __init__(self, values: np.ndarray, unit_moments: np.ndarray) -> None:
         """`values` [units] are NaN where a unit has none. Those take no part, so that having a value is no evidence."""
         (known,) = np.nonzero(~np.isnan(values))
         order = known[np.argsort(values[known], kind="stable")]
         self.values = values[order]
         self.sums_below = np.vstack([np.zeros(4), unit_moments[order].cumsum(axis=0)])
-        self.least_spread = least_spread
 
     def _judge(self, places: np.ndarray) -> Verdicts:
         among = self.sums_below[-1:]
-        return judge(among - self.sums_below[places], among, self.least_spread)
+        return judge(among - self.sums_below[places], among)
 
     def best(self, direction: int, least_surprise: float) -> Cut | None:
         """Return the cut in this direction that gains most, of those that are surprising enough."""
@@ -125,7 +123,7 @@ class Sweep:
         if not len(allowed):
             return None
         best = allowed[verdicts.gain[allowed].argmax()]
-        return Cut(float(self.values[places[best]]), direction, verdicts.gain[best], verdicts.surprise[best])
+        return Cut(float(self.values[places[best]]), direction, verdicts.gain[best])
 
     def roundest(self, cut: Cut, thresholds: Iterator[Round]) -> Round:
         """Return the first of the thresholds that does about as well as the cut, or else the last."""

@@ -126,12 +126,23 @@ class FamilyFit:
             weights.gains[without] = 0
         return float(np.average(assess(self.cells, weights)[0], weights=self.pool.cells.importance))
 
+    def loss_of_answers(self) -> float:
+        """Return what the loss of the mean query would be if its target were the true answer alone."""
+        shares = assess(self.cells, self.weights)[1].shares
+        return float(-np.log(shares[self.pool.cells.starts[:-1]]).mean())
+
     def keep(self, kept: np.ndarray) -> None:
         """Drop the rules that the mask [M] leaves out."""
         self.rules = self.rules[kept]
         self.masses = self.masses[:, np.flatnonzero(kept)]
         self.membership = self.membership[kept]
         self.log_gains = self.log_gains[kept]
+
+    def drop_priors(self, end: int) -> None:
+        """Drop the prior terms of Y, for 0, or of X, for 1. The term for X = Y stays."""
+        self.prior_in_use = self.prior_in_use.copy()
+        self.prior_in_use[end, :-1] = False
+        self.prior = self.prior * self.prior_in_use
 
     def _curvature(self, done: Pass) -> np.ndarray:
         """Return the Gauss-Newton matrix of the summed loss, by a factor on each rule's effect and by the prior."""

@@ -31,7 +31,6 @@ LEAST_PRIOR_WORTH = 0.02  # nats
 _FIRST_RULES = 112
 _GROWTHS = 2
 _REFINEMENTS, _REFINEMENTS_WITHOUT_ATTRIBUTES = 4, 2
-_MOST_PROPOSALS = 16  # in a refinement
 _STEPS = 50  # of Adam, after each change
 _LEAP, _RELATIVE_LEAP, _MOST_SPARED = 0.03, 0.1, 2  # a rise in the loss by thinning, in nats and as a share
 _VOTERS = 0.25  # the share of the queries on which the teacher's paths are drawn, beyond the first few
@@ -185,25 +184,40 @@ def _thinned(fit: FamilyFit, loss: float, size: int, steps: int, pace: float) ->
         spared.append(max(dropped, key=fit.loss))
 
 
+def _without_priors_of_constants(fit: FamilyFit, terms: Terms, steps: int) -> FamilyFit:
+    """Drop the prior terms at an end whose constants the rules conclude, if the rules can do without them.
+
+    Such terms know a constant by its number of facts, which is another in every graph.
+    """
+    premises = [terms.premises[rule] for rule in fit.rules]
+    concludes_y = any(premise.constant_at(premise.last) is not None for premise in premises)
+    concludes_x = any(premise.constant_at(0) is not None for premise in premises)
+    for end in np.flatnonzero([concludes_y, concludes_x]):
+        trial = copy(fit)
+        trial.drop_priors(end)
+        trial.train(4 * steps)
+        if trial.loss_of_answers() < fit.loss_of_answers() + _LEAP:
+            fit = trial
+    return fit
+
+
 def _refine(
     relation: int, parts: list[Examples], fit: FamilyFit, terms: Terms, widest: int | None, size: int, scope: Scope
 ) -> tuple[FamilyFit, Terms]:
     """Take turns at adding the tests that the residual asks for, and thinning the rules to `size` again."""
     steps = max(1, round(scope.effort * _STEPS))
-    tried = {*scope.barred, *terms.premises}
     whole = [part for part in parts if part.graph is parts[0].graph]
-    proposer = Proposer(relation, whole, widest, scope.most_tests, tried)
+    proposer = Proposer(relation, whole, widest, scope.most_tests, scope.barred, earlier=[])
     (rng,) = fit.rng.spawn(1)  # so that the fit is not changed by a search that finds nothing
     for _ in range(_REFINEMENTS if parts[0].graph.attributes else _REFINEMENTS_WITHOUT_ATTRIBUTES):
-        proposals = proposer.proposals(fit, terms, rng)[:_MOST_PROPOSALS]
+        proposals = proposer.proposals(fit, terms, rng)
         if not proposals:
             break
-        tried.update(proposal.premise for proposal in proposals)
         parts, fit, terms = with_proposals(parts, fit, terms, proposals, widest)
         fit.train(2 * steps)
         fit.settle()
         fit, _ = _thinned(fit, fit.loss(), size, steps, pace=1.0)
-    return fit, terms
+    return _without_priors_of_constants(fit, terms, steps), terms
 
 
 def _losses(parts: Sequence[Examples], cells: Cells, weights: Weights) -> np.ndarray:

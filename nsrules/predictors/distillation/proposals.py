@@ -4,14 +4,14 @@ A *parent* is a premise that a test may be added to: one of the rules, or the em
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from nsrules.graph import Graph
-from nsrules.graph.premises import Comparison, HasFact, IsEntity, Premise, Test, ValueTest
+from nsrules.graph.premises import Comparison, HasFact, IsEntity, Premise, Test, ValueTest, variables_of
 from nsrules.graph.queries import NONE
 from nsrules.graph.steps import facts_of
 from nsrules.kernels.family_fit import assess, removals
@@ -23,22 +23,26 @@ from nsrules.predictors.distillation.pool import Terms
 from nsrules.predictors.distillation.splitting import Errors, Split, Splitter
 from nsrules.predictors.distillation.traits import Traits, has_few_answers
 
+_BARE = Premise(())
+_MOST_PROPOSALS = 16
 _FELT = 1e-3  # the error from which a cell is looked at
 _MOST_CELLS = 40_000
 _MOST_TRACED_CELLS = 3000  # of those, to which the paths of one rule are drawn
 _DRAWS = 2
 _MOST_PARENTS, _MOST_TRACED_PARENTS, _MOST_CONSTANTS = 8, 4, 24
-_LEAST_EFFECT = 0.02  # of a rule on a cell's score
+_LEAST_EFFECT, _FULL_EFFECT = 0.02, 1.0  # of a rule on a cell's score; a greater one counts no more
 _OFTEN_HIDDEN = 0.01  # of the queries
 _TRIALS_AN_ATTRIBUTE, _MOST_TRIALS = 20, 1000  # about how many independent tests a variable has
 _SURPRISE_BEYOND_TRIALS = 2.0
-_ENOUGH_OF_A_GAIN = 0.5  # for a test on a path to stand in for the same test on the empty body
+_ECHO = 0.15  # the share of an earlier gain from the same attributes, under which a test merely echoes that one
+_ENOUGH_OF_A_GAIN = 0.25  # for a test on a path to stand in for the same test on the empty body
 
 
 class Proposal(NamedTuple):
     """A parent with one more test."""
 
     parent: Premise
+    test: Test
     premise: Premise
     sign: int  # 1 for a rule, and −1 for an exception
     gain: float
@@ -96,6 +100,18 @@ def _erring_cells(parts: Sequence[Examples], shares: np.ndarray) -> _Cells:
     return cells.take(is_felt & (np.concatenate(queries) % stride == 0))
 
 
+def _asks_for_constant(premise: Premise, cells: _Cells) -> np.ndarray:
+    """Mark the cells that speak of a premise's tests. If it has a constant, they are those whose query asks for that.
+
+    Asked the other way, an entity whose fact is merely missing would count as one that fails.
+    """
+    if premise.constant_at(0) is not None:
+        return cells.asks_head
+    if premise.constant_at(premise.last) is not None:
+        return ~cells.asks_head
+    return np.ones(len(cells.rows), bool)
+
+
 def _constant_parents(graph: Graph, relation: int, cells: _Cells) -> list[_Parent]:
     """Give a parent to each entity at an end of the relation that has few."""
     facts = facts_of(graph, relation)
@@ -104,10 +120,9 @@ def _constant_parents(graph: Graph, relation: int, cells: _Cells) -> list[_Paren
         answers = np.unique(entities)
         if has_few_answers(len(facts), len(answers)):
             for answer in answers.tolist():
-                own = cells.take(cells.ends[:, variable] == answer)
-                parents.append(
-                    _Parent(Premise((), (IsEntity(variable, graph.entities[answer]),)), own, np.ones(len(own.rows)))
-                )
+                premise = Premise((), (IsEntity(variable, graph.entities[answer]),))
+                own = cells.take((cells.ends[:, variable] == answer) & _asks_for_constant(premise, cells))
+                parents.append(_Parent(premise, own, np.ones(len(own.rows))))
     return sorted(parents, key=lambda parent: -parent.weight)[:_MOST_CONSTANTS]
 
 
@@ -174,10 +189,10 @@ def _tightens(new: Test, old: Test) -> bool:
     return False
 
 
-def _proposals_of(parent: _Parent, splits: list[Split], most_tests: int) -> Iterator[Proposal]:
+def _proposals_of(parent: _Parent, splits: Iterable[Split], most_tests: int) -> Iterator[Proposal]:
     """Turn the splits of one parent that make sense as rules into proposals, the best first."""
     is_exception = parent.effects.sum() < 0
-    is_bare = parent.premise == Premise(())
+    is_bare = parent.premise == _BARE
     for test, direction, gain in sorted(splits, key=lambda split: -split.gain):
         # An exception cannot have an exception, and a fact of one end alone is for the prior terms to weigh.
         if (is_exception and direction < 0) or (is_bare and isinstance(test, HasFact)):
@@ -185,20 +200,57 @@ def _proposals_of(parent: _Parent, splits: list[Split], most_tests: int) -> Iter
         others = tuple(old for old in parent.premise.tests if not _tightens(test, old))
         premise = parent.premise._replace(tests=others).with_test(test)
         if premise != parent.premise and premise.test_count <= most_tests:
-            yield Proposal(parent.premise, premise, -1 if is_exception else direction, gain)
+            yield Proposal(parent.premise, test, premise, -1 if is_exception else direction, gain)
 
 
-def _attributes_tested(premise: Premise) -> set[str]:
-    return {test.attribute for test in premise.tests if isinstance(test, ValueTest | Comparison)}
+def _subject(test: Test) -> tuple[str, ...]:
+    """Return the one or two attributes that a test looks at, if any."""
+    if isinstance(test, Comparison):
+        return tuple(sorted([test.attribute, test.other_attribute]))
+    return (test.attribute,) if isinstance(test, ValueTest) else ()
 
 
-def _is_said_by_a_path(bare: Proposal, others: Sequence[Proposal]) -> bool:
-    """Tell whether another proposal tests the same attribute to about the same effect. It reaches far fewer pairs."""
-    attributes = _attributes_tested(bare.premise)
-    return any(
-        attributes & _attributes_tested(other.premise) and other.gain > _ENOUGH_OF_A_GAIN * bare.gain
-        for other in others
-    )
+def _is_said_by_a_path(proposal: Proposal, others: Sequence[Proposal]) -> bool:
+    """Tell whether a test of the empty body has a like one on another parent, which reaches far fewer pairs."""
+    if proposal.parent != _BARE:
+        return False
+    alike = [
+        other for other in others if other.parent != _BARE and set(_subject(other.test)) & set(_subject(proposal.test))
+    ]
+    return sum(other.gain for other in alike) > _ENOUGH_OF_A_GAIN * proposal.gain
+
+
+def _is_an_echo(proposal: Proposal, earlier: Sequence[Proposal]) -> bool:
+    """Tell whether a test of a path gains little beside an earlier one of the same attributes, whose trace it is."""
+    subject = set(_subject(proposal.test))
+    gains = [other.gain for other in earlier if subject & set(_subject(other.test))]
+    return bool(proposal.parent.body) and proposal.gain < _ECHO * max(gains, default=0)
+
+
+def _shared_among_paths(found: list[Proposal], parents: list[_Parent], most_tests: int) -> list[Proposal]:
+    """Offer the best comparison of X with Y to every path that has no proposal, or one of the same attributes.
+
+    It is about the pair, whichever path joins them. So one path's evidence serves all, and all get one threshold.
+    """
+    between_ends = [
+        proposal
+        for proposal in found
+        if proposal.sign > 0 and set(variables_of(proposal.test)) == {0, proposal.parent.last}
+    ]
+    best = max(between_ends, key=lambda proposal: proposal.gain, default=None)
+    if best is None or not isinstance(best.test, Comparison):
+        return found
+    by_parent = {proposal.parent: proposal for proposal in found}
+    for parent in parents:
+        own = by_parent.get(parent.premise)
+        has_another = own is not None and (own not in between_ends or _subject(own.test) != _subject(best.test))
+        if has_another or not parent.premise.body or parent.effects.sum() <= 0:
+            continue
+        places = (parent.premise.last, 0) if best.test.variable else (0, parent.premise.last)
+        test = replace(best.test, variable=places[0], other_variable=places[1])
+        for proposal in _proposals_of(parent, [Split(test, 1, own.gain if own else 0.0)], most_tests):
+            by_parent[parent.premise] = proposal
+    return list(by_parent.values())
 
 
 class Proposer(NamedTuple):
@@ -208,31 +260,41 @@ class Proposer(NamedTuple):
     parts: Sequence[Examples]  # the fit's first examples, which are those on the whole graph
     widest: int | None
     most_tests: int
-    tried: set[Premise]  # are not proposed
+    barred: frozenset[Premise]
+    earlier: list[Proposal]  # which the proposer adds to
 
-    def proposals(self, fit: FamilyFit, terms: Terms, rng: np.random.Generator) -> list[Proposal]:
-        """Return the best new test of each parent that has one beyond chance, the greatest gain first."""
+    def _parents(self, fit: FamilyFit, terms: Terms) -> list[_Parent]:
+        """List the rules that have most part in the errors, then the constants, and last the empty body."""
         graph = self.parts[0].graph
         done = assess(fit.cells, fit.weights)[1]
         cells = _erring_cells(self.parts, done.shares)
-        parents = []
-        for rule, effects in zip(fit.rules, removals(fit.cells, fit.weights, done, cells.rows).T, strict=True):
-            is_reached = np.abs(effects) > _LEAST_EFFECT
-            parents.append(_Parent(terms.premises[rule], cells.take(is_reached), effects[is_reached].astype(float)))
-        parents.sort(key=lambda parent: -parent.weight)
+        all_effects = removals(fit.cells, fit.weights, done, cells.rows).clip(-_FULL_EFFECT, _FULL_EFFECT)
+        rules = []
+        for rule, effects in zip(fit.rules, all_effects.T, strict=True):
+            premise = terms.premises[rule]
+            is_reached = (np.abs(effects) > _LEAST_EFFECT) & _asks_for_constant(premise, cells)
+            rules.append(_Parent(premise, cells.take(is_reached), effects[is_reached].astype(float)))
+        rules.sort(key=lambda parent: -parent.weight)
         # A rule that concludes a constant reaches few cells, so each is looked at.
-        parents = parents[:_MOST_PARENTS] + [parent for parent in parents[_MOST_PARENTS:] if not parent.premise.body]
-        traced = [parent.premise for parent in parents if parent.premise.last > 1][:_MOST_TRACED_PARENTS]
+        parents = rules[:_MOST_PARENTS] + [parent for parent in rules[_MOST_PARENTS:] if not parent.premise.body]
         parents += _constant_parents(graph, self.relation, cells)
         if graph.attributes:
-            parents.append(_Parent(Premise(()), cells, np.ones(len(cells.rows))))
+            parents.append(_Parent(_BARE, cells, np.ones(len(cells.rows))))
+        return parents
 
+    def _splitter(self, parents: list[_Parent]) -> Splitter:
+        """Make the splitter, which asks the more of a test the more are tried. That is Bonferroni's correction."""
+        graph = self.parts[0].graph
         traits = Traits.of(graph)
         trials_a_variable = min(len(traits.makers), _MOST_TRIALS) + _TRIALS_AN_ATTRIBUTE * len(graph.attributes)
         trials = trials_a_variable * sum(parent.premise.last + 1 for parent in parents)
         allowed = _allowed_traits(traits, graph, self.relation, self.parts)
-        splitter = Splitter(graph, traits, allowed, math.log(max(trials, 1)) + _SURPRISE_BEYOND_TRIALS)
-        found: dict[Premise, Proposal] = {}
+        return Splitter(graph, traits, allowed, math.log(max(trials, 1)) + _SURPRISE_BEYOND_TRIALS)
+
+    def _splits(self, parents: list[_Parent], rng: np.random.Generator) -> Iterator[tuple[_Parent, list[Split]]]:
+        """Yield each parent with the tests that divide its errors beyond chance."""
+        splitter = self._splitter(parents)
+        traced = [parent.premise for parent in parents if parent.premise.last > 1][:_MOST_TRACED_PARENTS]
         for parent in parents:
             # Bernstein's bound never gives a single cell more surprise than 1.5.
             if 1.5 * len(parent.effects) < splitter.least_surprise:
@@ -241,9 +303,24 @@ class Proposer(NamedTuple):
             if parent.premise in traced:
                 errors = _errors_on_paths(parent, self.parts, self.widest, rng)
                 splits += _splits_within(splitter, errors, parent.premise.last)
+            yield parent, splits
+
+    def proposals(self, fit: FamilyFit, terms: Terms, rng: np.random.Generator) -> list[Proposal]:
+        """Return the best new test of each parent that has one, the greatest gain first."""
+        tried = {*self.barred, *terms.premises, *(proposal.premise for proposal in self.earlier)}
+        parents = self._parents(fit, terms)
+        found = []
+        for parent, splits in self._splits(parents, rng):
             proposed = _proposals_of(parent, splits, self.most_tests)
-            best = next((proposal for proposal in proposed if proposal.premise not in self.tried), None)
-            is_needless = best and best.parent == Premise(()) and _is_said_by_a_path(best, list(found.values()))
-            if best and not is_needless:
-                found.setdefault(best.premise, best)
-        return sorted(found.values(), key=lambda proposal: -proposal.gain)
+            new = [own for own in proposed if own.premise not in tried and not _is_an_echo(own, self.earlier)]
+            found += new[:1]
+        found = [proposal for proposal in found if not _is_said_by_a_path(proposal, self.earlier)]
+        found = _shared_among_paths(found, parents, self.most_tests)
+
+        chosen: dict[Premise, Proposal] = {}
+        for proposal in sorted(found, key=lambda proposal: -proposal.gain):
+            if proposal.premise not in tried and not _is_said_by_a_path(proposal, found):
+                chosen.setdefault(proposal.premise, proposal)
+        best = list(chosen.values())[:_MOST_PROPOSALS]
+        self.earlier.extend(best)
+        return best

@@ -17,6 +17,7 @@ from nsrules.predictors.distillation.pool import Terms, make_pool, plain_cells, 
 from nsrules.predictors.distillation.proposals import Proposal
 from nsrules.predictors.distillation.writing import resumed, written
 
+_LEAST_DIFFERENCE = 0.01  # of the cells that a tested rule reaches, at which it must differ from its parent
 _CORRECTION_RUNS, _CORRECTION_STEPS, _CORRECTION_PACE = 3, 25, 4.0
 
 
@@ -66,10 +67,12 @@ def with_proposals(
 
     new = np.arange(len(rules.premises()), len(premises))
     parents = [with_parents.index(proposal.parent) for proposal in proposals]
-    features = _corrections(masses[:, new].toarray(), masses[:, parents].toarray())
-    parts = _corrected(parts, features, fit.pool.query_count, fit.rng)
+    of_proposals = masses[:, new].toarray()
+    of_parents = masses[:, parents].toarray()
+    makes_a_difference = (of_proposals != of_parents).sum(axis=0) > _LEAST_DIFFERENCE * (of_proposals > 0).sum(axis=0)
+    parts = _corrected(parts, _corrections(of_proposals, of_parents), fit.pool.query_count, fit.rng)
 
     walked = BodyMasses(masses[:, : len(premises)], work[: len(premises)])
     pool, new_terms = make_pool(parts, premises, walked, terms.features, fit.pool.query_count)
     has_its_sign = pool.signs[new] == [proposal.sign for proposal in proposals]
-    return parts, resumed(rules, new[has_its_sign], pool, new_terms, fit.rng), new_terms
+    return parts, resumed(rules, new[has_its_sign & makes_a_difference], pool, new_terms, fit.rng), new_terms

@@ -1,6 +1,6 @@
 """The best test of one variable, or of two, by the errors that a rule makes there."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import product
 from typing import NamedTuple
@@ -35,6 +35,43 @@ class Split(NamedTuple):
     test: Test
     direction: int  # 1 if the rule should count for more where the test is met, and −1 for less
     gain: float  # in nats
+
+
+class _Bound(NamedTuple):
+    bound: Round
+    gain: float
+
+
+class _Pairs(NamedTuple):
+    """The pairs of entities that two variables take."""
+
+    firsts: np.ndarray  # [pairs]
+    seconds: np.ndarray  # [pairs]
+    moments: np.ndarray  # [pairs, 4]
+    least_surprise: float
+
+    def best_cut(
+        self, values: np.ndarray, direction: int, rounding: Callable[[float], Iterator[Round]]
+    ) -> _Bound | None:
+        """Return the best threshold of the pairs' `values`, if there is one beyond chance."""
+        sweep = Sweep(values, self.moments)
+        cut = sweep.best(direction, self.least_surprise)
+        if cut is None or not self._holds_across_entities(values, cut.value):
+            return None
+        return _Bound(sweep.roundest(cut, rounding(cut.value)), cut.gain)
+
+    def _holds_across_entities(self, values: np.ndarray, threshold: float) -> bool:
+        """Tell whether many entities bear a cut out. The pairs of one entity err together, and count as one."""
+        known = ~np.isnan(values)
+        passes = values[known] >= threshold
+        errors, curvatures, _, _ = self.moments[known].T
+        excesses = (passes - np.average(passes, weights=curvatures + 1e-12)) * errors
+        for entities in (self.firsts[known], self.seconds[known]):
+            by_entity = np.bincount(np.unique(entities, return_inverse=True)[1], excesses)
+            surprise = by_entity.sum() ** 2 / 2 / (by_entity @ by_entity)  # at most half the number of entities
+            if surprise < min(self.least_surprise, len(by_entity) / 5):
+                return False
+        return True
 
 
 class Splitter(NamedTuple):
@@ -94,25 +131,17 @@ class Splitter(NamedTuple):
         if not self.traits.values:
             return
         count = len(self.graph.entities)
-        pairs, unit_moments = errors.by_unit(errors.entities[:, first] * count + errors.entities[:, second])
-        firsts, seconds = np.divmod(pairs, count)
-        # The pairs of one entity err together, so they say less than their number suggests.
-        spread = 1.0
-        distinct = []
-        for variable in (first, second):
-            entities, own = errors.by_unit(errors.entities[:, variable])
-            spread = max(spread, own[:, 2].sum() / max(own[:, 1].sum(), 1e-12))
-            distinct.append(entities)
-
-        for name, other_name in self._attribute_pairs(*distinct):
+        keys, unit_moments = errors.by_unit(errors.entities[:, first] * count + errors.entities[:, second])
+        firsts, seconds = np.divmod(keys, count)
+        pairs = _Pairs(firsts, seconds, unit_moments, self.least_surprise)
+        for name, other_name in self._attribute_pairs(np.unique(firsts), np.unique(seconds)):
             kind = self.graph.attributes[name].kind
-            unit = "days" if kind == "date" else kind
-            equal = Comparison(second, other_name, first, name, "=", 0.0, unit)
+            equal = Comparison(second, other_name, first, name, "=", 0.0, "days" if kind == "date" else kind)
             differences = self._values(other_name, seconds, like=name) - self.traits.values[name][firsts]
             if kind == "category":
-                yield from self._equality(equal, differences, unit_moments, spread)
+                yield from _equalities(equal, differences, pairs)
             else:
-                yield from self._differences(equal, differences, unit_moments, spread)
+                yield from _differences(equal, differences, pairs)
 
     def _values(self, name: str, entities: np.ndarray, like: str) -> np.ndarray:
         """Return the entities' values. A category is given its place among those of the attribute `like`, or −1."""
@@ -124,35 +153,28 @@ class Splitter(NamedTuple):
             values[is_known] = np.array([places.get(text, -1) for text in categories])[values[is_known].astype(int)]
         return values
 
-    def _equality(
-        self, equal: Comparison, differences: np.ndarray, unit_moments: np.ndarray, spread: float
-    ) -> Iterator[Split]:
-        sweep = Sweep(np.where(np.isnan(differences), np.nan, differences == 0), unit_moments, spread)
-        for direction in (1, -1):
-            if cut := sweep.best(direction, self.least_surprise):
-                yield Split(equal, direction, cut.gain)
 
-    def _differences(
-        self, equal: Comparison, differences: np.ndarray, unit_moments: np.ndarray, spread: float
-    ) -> Iterator[Split]:
-        """Try a least difference of the two values of `equal`, each way round, and then a greatest distance."""
-        is_date = equal.kind == "date"
-        rounded = round_spans if is_date else round_numbers
-        # Two numbers may be in different units, so they are only asked which is the greater.
-        has_one_scale = is_date or equal.attribute == equal.other_attribute
-        for comparison, values in ((equal, differences), (_turned_round(equal), -differences)):
-            sweep = Sweep(values if has_one_scale else np.sign(values).clip(max=0), unit_moments, spread)
-            if cut := sweep.best(1, self.least_surprise):
-                least = sweep.roundest(cut, rounded(cut.value))
-                if least.amount < 0:
-                    yield Split(_with_bound(_turned_round(comparison), "≤", least), 1, cut.gain)
-                else:
-                    yield Split(_with_bound(comparison, "≥", least), 1, cut.gain)
-        if has_one_scale:
-            sweep = Sweep(-np.abs(differences), unit_moments, spread)
-            if cut := sweep.best(1, self.least_surprise):
-                greatest = sweep.roundest(cut, rounded(cut.value))
-                yield Split(_with_bound(equal, WITHIN if greatest.amount else "=", greatest), 1, cut.gain)
+def _equalities(equal: Comparison, differences: np.ndarray, pairs: _Pairs) -> Iterator[Split]:
+    """Try whether the two categories of `equal` are the same, for the rule and against it."""
+    are_equal = np.where(np.isnan(differences), np.nan, differences == 0)
+    for direction in (1, -1):
+        if found := pairs.best_cut(are_equal, direction, round_numbers):
+            yield Split(equal, direction, found.gain)
+
+
+def _differences(equal: Comparison, differences: np.ndarray, pairs: _Pairs) -> Iterator[Split]:
+    """Try a least difference of the two values of `equal`, each way round, and then a greatest distance."""
+    rounding = round_spans if equal.kind == "date" else round_numbers
+    # Two numbers may be in different units, so they are only asked which is the greater.
+    has_one_scale = equal.kind == "date" or equal.attribute == equal.other_attribute
+    for comparison, values in ((equal, differences), (_turned_round(equal), -differences)):
+        if found := pairs.best_cut(values if has_one_scale else np.sign(values).clip(max=0), 1, rounding):
+            if found.bound.amount < 0:
+                yield Split(_with_bound(_turned_round(comparison), "≤", found.bound), 1, found.gain)
+            else:
+                yield Split(_with_bound(comparison, "≥", found.bound), 1, found.gain)
+    if has_one_scale and (found := pairs.best_cut(-np.abs(differences), 1, rounding)):
+        yield Split(_with_bound(equal, WITHIN if found.bound.amount else "=", found.bound), 1, found.gain)
 
 
 def _turned_round(test: Comparison) -> Comparison:

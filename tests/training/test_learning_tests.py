@@ -1,0 +1,81 @@
+"""Planted rules with tests are found, as they were planted, and carry to new entities."""
+
+import random
+from datetime import date, timedelta
+
+import pandas
+import pytest
+from training.training_helpers import prizes
+
+import nsrules
+from nsrules.predictors.distillation.ladder import Ladder, Rung
+
+QUICK = {"length": 2, "rank": 4, "epochs": 4, "measure": False}
+
+
+def company(seed, size, teams=True):
+    """Seniors earn 100,000 or more, and people mentor the team mates who were hired five years after them.
+
+    Shoe size and colour have no part in either.
+    """
+    rng = random.Random(seed)
+    people = [
+        {
+            "id": f"{seed}p{number}",
+            "salary": rng.randrange(30_000, 180_000, 500),
+            "hired": date(2000, 1, 1) + timedelta(rng.randrange(8000)),
+            "shoe": rng.randrange(36, 48),
+            "colour": rng.choice(["red", "green", "blue"]),
+        }
+        for number in range(size)
+    ]
+    facts = [(person["id"], "grade", "senior" if person["salary"] >= 100_000 else "junior") for person in people]
+    for first in range(0, size if teams else 0, 8):
+        for person in people[first : first + 8]:
+            facts.append((person["id"], "inTeam", f"{seed}team{first}"))
+            for mate in people[first : first + 8]:
+                if (mate["hired"] - person["hired"]).days >= 1826:
+                    facts.append((person["id"], "mentors", mate["id"]))
+    return nsrules.load_data(facts, attributes=pandas.DataFrame(people))
+
+
+def texts(model, relation=None):
+    return [rule.rule for rule in model.rules(relation, top="all") if rule.kind == "path"]
+
+
+@pytest.fixture(scope="module")
+def staff_model():
+    return nsrules.learn(company(0, 240), **QUICK)
+
+
+def test_a_threshold_and_a_comparison_are_found_and_irrelevant_attributes_are_not(staff_model):
+    assert "grade(X, senior) ← salary(X) ≥ 100,000" in texts(staff_model, "grade")
+    assert (
+        texts(staff_model, "mentors")[0]
+        == "mentors(X, Y) ← inTeam(X, A) ∧ inTeam(Y, A) ∧ hired(Y) − hired(X) ≥ 5 years"
+    )
+    assert not [text for text in texts(staff_model) if "shoe" in text or "colour" in text]
+    by_relation = staff_model.evaluate(data=company(1, 400)).by_relation
+    assert min(by_relation["grade"]["hits@1"], by_relation["mentors"]["hits@1"]) >= 0.97
+
+
+def test_a_new_hire_is_graded_by_the_salary_alone():
+    model = nsrules.learn(company(0, 80, teams=False), **QUICK)
+    hired = model.update(attributes=pandas.DataFrame({"id": ["noor"], "salary": [135_500]}))
+    best = hired.predict("noor", "grade").answers[0]
+    assert best.entity == "senior" and best.probability > 0.8
+    assert "salary(noor) = 135,500" in str(hired.explain("noor", "grade", "senior"))
+    (fact,) = hired.complete(top=1)
+    assert (fact.head, fact.tail, fact.findings) == ("noor", "senior", [("noor", "salary", "135500")])
+
+
+def test_the_planted_branch_is_found_unless_tests_are_turned_off():
+    model = nsrules.learn(prizes(0), relation="cites", **QUICK)
+    assert "cites(X, Y) ← taught by(X, A) ∧ won(A, _) ∧ wrote(A, Y)" in texts(model)
+    assert model.evaluate(data=prizes(1)).to_dict()["hits@1"] >= 0.97
+    assert not any(rule.tests for rule in nsrules.learn(prizes(0), relation="cites", tests=0, **QUICK).rules(top="all"))
+
+
+def test_a_checkpoint_holds_tests(staff_model):
+    ladder = Ladder([Rung(rules, 0.0, []) for rules in staff_model.contents.predictor.sections.values()])
+    assert Ladder.restored(ladder.state()).rungs == ladder.rungs
