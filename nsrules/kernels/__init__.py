@@ -2,7 +2,7 @@
 
 walker      launches the `walks`: DRUM, Neural-LP and signed DRUM, forward and backward
 body_walk   carries mass along the bodies of plain rules for one query, for `masses` at a few entities
-lane_walk   does the same for a block of queries at once, to all entities
+lane_walk   does the same for a block of queries at once, to all entities, which it finds by their `marks`
 family_walk scores a `family_batch` with it, for `family_scores` to list and `family_ranks` to rank
 ceilings    bounds the masses of bodies from above
 family_fit  trains their families on stored masses, at the entities that `rival_sampling` has drawn

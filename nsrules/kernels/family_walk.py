@@ -14,6 +14,7 @@ from nsrules.graph.queries import NONE
 from nsrules.kernels.body_walk import Bodies
 from nsrules.kernels.compiling import helper, inlined, signed, unsigned
 from nsrules.kernels.family_batch import Batch, Priors
+from nsrules.kernels.intrinsics import prefetch
 from nsrules.kernels.lane_functions import log1p
 from nsrules.kernels.lane_walk import (
     Block,
@@ -39,6 +40,7 @@ UNLISTED, LISTED, EXCLUDED = range(3)  # an entity's marks. An excluded one is l
 _SPARE_PLACES = 2**19  # for the masses of prefixes, besides what one rule can need
 _ENTITIES_IN_ALL_SCRATCH = 2**22  # at a few hundred bytes each. It limits the threads on a very large graph
 _FEWEST_THREADS = 2
+_PLACES_AHEAD = 12  # for which rows are fetched into the cache, since logarithms fill the processor's own look-ahead
 _WORK_A_RULE = 200  # edges for one query, as a guess
 
 
@@ -69,8 +71,8 @@ class Scratch(NamedTuple):
     of_group: Sums
     of_family: Sums
     evidence: Sums
-    entities: np.ndarray  # [N + 1] for any stage to use
-    numbers: np.ndarray  # [N + 1] likewise
+    entities: np.ndarray  # [N] for any stage to use
+    numbers: np.ndarray  # [N] likewise
     reached: Reached
 
 
@@ -94,8 +96,8 @@ def _new_scratch(count: int, places: int) -> Scratch:
         of_group=new_sums(count),
         of_family=new_sums(count),
         evidence=new_sums(count),
-        entities=np.empty(count + 1, np.uint32),
-        numbers=np.empty(count + 1),
+        entities=np.empty(count, np.uint32),
+        numbers=np.empty(count),
         reached=Reached(
             entities=np.empty(count + 1, np.uint32),
             scores=np.zeros(count + LANES),
@@ -197,8 +199,12 @@ def _walk_group(batch: Batch, group: int, scratch: Scratch) -> None:
 @helper
 def _add_family(weight: float, scales: np.ndarray, sums: Sums, entities: np.ndarray, evidence: Sums) -> None:
     """Add weight × log(1 + scale × the family's sum) to the evidence, and empty the sums. `entities` is scratch."""
-    for place in range(unsigned(list_marked(sums, entities, 0))):
-        entity = entities[place]
+    count = list_marked(sums, entities, 0)
+    for place in range(count):
+        later = signed(entities[unsigned(min(place + _PLACES_AHEAD, count - 1))]) * LANES
+        prefetch(sums.rows, later)
+        prefetch(evidence.rows, later)
+        entity = entities[unsigned(place)]
         logarithms = log1p(load(sums.rows, entity) * load(scales, 0))
         store(evidence.rows, entity, load(evidence.rows, entity) + logarithms * weight)
         store(sums.rows, entity, zeros(sums.rows))

@@ -15,13 +15,15 @@ from nsrules.graph.queries import NONE
 from nsrules.kernels.body_walk import ValuedGraph, growth, is_cut, may_take, step_values
 from nsrules.kernels.compiling import helper, inlined, signed, unsigned
 from nsrules.kernels.guards import Guards, looks_at_source, only_arrival, passes
+from nsrules.kernels.intrinsics import prefetch
 from nsrules.kernels.lanes import LANES, load, store, zeros
 from nsrules.kernels.layout import KernelGraph
-from nsrules.kernels.steps import inverse_step, step_edges
+from nsrules.kernels.marks import MARKS_AT_ONCE, lowest_bit, take_marks
+from nsrules.kernels.steps import inverse_step, is_linked, step_edges
 from nsrules.kernels.walkable import NO_LIMIT, KernelQueries, hides_something, is_an_end, query_at
 
-_WORD = 8  # marks that are tested at once
-_PAGE = 64  # marks that share a mark of their own
+_PLACES_AHEAD = 6
+_PAGE = MARKS_AT_ONCE  # marks that share a mark of their own
 
 
 class Sums(NamedTuple):
@@ -29,14 +31,13 @@ class Sums(NamedTuple):
 
     rows: np.ndarray  # [N, LANES]
     marks: np.ndarray  # [N, rounded up to whole pages]
-    words: np.ndarray  # the same memory, _WORD marks to a number
-    pages: np.ndarray  # whether each page of entities has a mark
+    pages: np.ndarray  # whether each page of entities has a mark; rounded up likewise
 
 
 class Listed(NamedTuple):
     """Lists of entities with their rows, end to end. Each list ascends, and is known by its first and last place."""
 
-    entities: np.ndarray  # [places + 1]
+    entities: np.ndarray  # [places]
     rows: np.ndarray  # [places, LANES]
 
 
@@ -59,14 +60,13 @@ def _aligned_rows(count: int) -> np.ndarray:
 
 def new_sums(entity_count: int) -> Sums:
     """Make sums that are all 0."""
-    pages = np.zeros(entity_count // _PAGE + 1, np.uint8)
-    marks = np.zeros(len(pages) * _PAGE, np.uint8)
-    return Sums(_aligned_rows(entity_count), marks, marks.view(np.uint64), pages)
+    pages = np.zeros((entity_count // _PAGE**2 + 1) * _PAGE, np.uint8)
+    return Sums(_aligned_rows(entity_count), np.zeros(len(pages) * _PAGE, np.uint8), pages)
 
 
 def new_listed(places: int) -> Listed:
     """Make space for lists."""
-    return Listed(np.empty(places + 1, np.uint32), _aligned_rows(places))
+    return Listed(np.empty(places, np.uint32), _aligned_rows(places))
 
 
 def new_block(entity_count: int) -> Block:
@@ -90,22 +90,18 @@ def mark(sums: Sums, entity: int) -> None:
 @helper
 def list_marked(sums: Sums, entities: np.ndarray, first: int) -> int:
     """Write the marked entities from place `first` on, and take their marks off. Returns the place after the last."""
-    place = unsigned(first)
-    for page in range(unsigned(len(sums.pages))):
-        if not sums.pages[page]:
-            continue
-        sums.pages[page] = 0
-        for word_of_page in range(_PAGE // _WORD):
-            word = unsigned(signed(page) * (_PAGE // _WORD) + word_of_page)
-            if not sums.words[word]:
-                continue
-            for mark_of_word in range(_WORD):
-                # An entity without a mark is overwritten by the next one. A branch here would be mispredicted.
-                entity = unsigned(signed(word) * _WORD + mark_of_word)
-                entities[place] = entity
-                place += unsigned(sums.marks[entity])
-            sums.words[word] = 0
-    return signed(place)
+    place = first
+    for first_page in range(0, len(sums.pages), _PAGE):
+        pages = take_marks(sums.pages, first_page)
+        while pages:
+            first_entity = (first_page + lowest_bit(pages)) * _PAGE
+            pages &= pages - 1
+            marks = take_marks(sums.marks, first_entity)
+            while marks:
+                entities[unsigned(place)] = first_entity + lowest_bit(marks)
+                marks &= marks - 1
+                place += 1
+    return place
 
 
 @helper
@@ -241,6 +237,10 @@ def send(
     sources_matter = is_guarded and looks_at_source(guards, guard)
     _note_sums_at_ends(queries, block, sums)
     for place in range(unsigned(span[0]), unsigned(span[1])):
+        if is_linked(step, edges.relation_count):  # the edges of entities that lie far apart would each be waited for
+            later = edges.starts[listed.entities[unsigned(min(signed(place) + _PLACES_AHEAD, span[1] - 1))]]
+            prefetch(edges.targets, later)
+            prefetch(values, later)
         h = signed(listed.entities[place])
         first, last = step_edges(edges, h, step)
         if first == last:
