@@ -4,7 +4,7 @@ The warm start is round 0. Every round does the same amount of work, and ends wi
 """
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import partial
@@ -55,6 +55,7 @@ class _Run:
         self.generator = self._make_generator()
         self.sections = {relation: Section.empty() for relation in self.rows}
         self.history: History = []
+        self.ridge = plan.ridges[0]
         self.next_round = 0
         self.best: Fitted[Reasoner] | None = None
         # What the latest round took, to tell what there is still time for.
@@ -73,7 +74,7 @@ class _Run:
 
     def _compile_kernels(self) -> None:
         self.trials.compile_kernels()
-        self.task.validation.reciprocal_ranks(self._reasoner(), sample_size=1)
+        self.task.validation.reciprocal_ranks(self._reasoner(self.sections), sample_size=1)
         load_optimizers()
 
     def train(self) -> Fitted[Reasoner]:
@@ -93,7 +94,7 @@ class _Run:
     def _warm_start(self) -> bool:
         """Train a reasoner on mined rules, and fit the generator to them. Says whether all that was done."""
         trials = self._try_rules(lambda relation: partial(self.trials.warm_start, relation))
-        self._validate(trials, "warm start")
+        self._take_in(trials, self.plan.ridges, "warm start")
         if len(trials) < len(self.rows):
             without = counted(len(self.rows) - len(trials), "relation")
             log.warning("The run stopped before it had rules for %s. With more seconds, all get some", without)
@@ -105,15 +106,16 @@ class _Run:
 
     def _em_round(self) -> bool:
         """Sample rules, score them with a reasoner, and refit the generator on them. Says whether all that was done."""
-        sampled: dict[int, list[Body]] = {}
 
         def job(relation: int) -> Callable[[], Trial]:
-            sampled[relation] = self.generator.sample(self.rows[relation], _SAMPLED_A_RULE * self.plan.rules)
-            return partial(self.trials.em_round, relation, self.next_round, self.sections[relation], sampled[relation])
+            sampled = self.generator.sample(self.rows[relation], _SAMPLED_A_RULE * self.plan.rules)
+            return partial(
+                self.trials.em_round, relation, self.next_round, self.sections[relation], sampled, self.ridge
+            )
 
         trials = self._try_rules(job)
         if trials:
-            self._validate(trials, f"EM round {self.next_round}")
+            self._take_in(trials, [self.ridge], f"EM round {self.next_round}")
         if len(trials) < len(self.rows):
             return False
         expectations = [self._e_step(row, trials[relation].contributions) for relation, row in self.rows.items()]
@@ -134,7 +136,7 @@ class _Run:
 
     def _m_step(self, targets: list[dict[Body, float]]) -> bool:
         """Refit the generator as long as time is left, and say whether it got all its steps."""
-        may_go_on = partial(self.task.clock.allows, self.plan.deadline, self._seconds_to_finish())
+        may_go_on = partial(self.task.clock.allows, self.plan.deadline, self._seconds_to_validate())
         return self.generator.refit(targets, self.plan.generator_steps(self.next_round), may_go_on)
 
     def _trace(self, first: _Expectation) -> dict[str, Any]:
@@ -155,7 +157,7 @@ class _Run:
         }
 
     def _try_rules(self, make_job: Callable[[int], Callable[[], Trial]]) -> dict[int, Trial]:
-        """Run a job for each relation, the largest first and several at once, until time is up. Take in the results."""
+        """Run a job for each relation, the largest first and several at once, until time is up."""
         relations = self.trials.relations
         if self.next_round == self.plan.rounds:
             relations = relations[: self.plan.last_relations]
@@ -183,7 +185,6 @@ class _Run:
 
         trials = {relation: future.result() for relation, future in futures.items()}
         for relation, trial in trials.items():
-            self.sections[relation] = trial.section
             self.work[relation] = trial.work
             self.task.clock.train_queries += trial.queries
         return trials
@@ -191,11 +192,11 @@ class _Run:
     def _has_time_for(self, relation: int, threads: int) -> bool:
         share = min(1, threads * self.work[relation] / max(1, sum(self.work.values())))
         seconds = costs.RNNLOGIC_TIME_MARGIN * share * self.seconds["trials"]
-        return self.task.clock.allows(self.plan.deadline, seconds + self._seconds_to_finish())
+        return self.task.clock.allows(self.plan.deadline, seconds + self._seconds_to_validate())
 
-    def _seconds_to_finish(self) -> float:
+    def _seconds_to_validate(self) -> float:
         """Estimate the time to validate a reasoner. Before the first, it is a share of the time so far."""
-        if self.best is None:
+        if not self.seconds["validation"]:
             return costs.RNNLOGIC_TIME_MARGIN * costs.RNNLOGIC_VALIDATION_SHARE * self.task.clock.elapsed()
         return costs.RNNLOGIC_TIME_MARGIN * self.seconds["validation"]
 
@@ -205,38 +206,52 @@ class _Run:
         yield
         self.seconds[stage] = self.task.clock.elapsed() - began
 
-    def _reasoner(self) -> Reasoner:
-        """Make the predictor of the present sections."""
+    def _reasoner(self, sections: dict[int, Section]) -> Reasoner:
+        """Join the relations' `sections` into the predictor."""
         priors = np.repeat(usual_priors()[:, None], len(self.task.data.graph.relations), axis=1)  # [2, R, terms]
         rules = {}
-        for relation, section in self.sections.items():
+        for relation, section in sections.items():
             priors[:, relation] = section.parameters.priors
             weights = section.parameters.weights.tolist()
             rules[relation] = list(map(Weighted, section.bodies, weights, weights))
         return Reasoner(rules, np.concatenate(priors))
 
-    def _validate(self, trials: dict[int, Trial], name: str) -> None:
-        """Rank validation facts with the reasoner after these `trials`, and keep it if it is the best so far."""
-        reasoner = self._reasoner()
+    def _validated(self, trials: dict[int, Trial], ridge: float) -> Fitted[Reasoner]:
+        """Rank validation facts with the reasoner that the `trials` give under one `ridge`."""
+        reasoner = self._reasoner(self.sections | _sections_of(trials, ridge))
         with self._timed("validation"):
             reciprocal_ranks = self.task.validation.reciprocal_ranks(reasoner, self.plan.validated_facts)
-        loss = sum(trial.loss for trial in trials.values()) / sum(trial.queries for trial in trials.values())
-        is_whole = len(trials) == len(self.rows)
-        steps = (self.next_round,) if is_whole else (self.next_round, len(trials))
-        fitted = Fitted(reasoner, self.settings.replaying(self.plan, steps=steps), self.history, loss, reciprocal_ranks)
+        loss = sum(trial.losses[ridge] for trial in trials.values()) / sum(trial.queries for trial in trials.values())
+        steps = (self.next_round,) if len(trials) == len(self.rows) else (self.next_round, len(trials))
+        replay = self.settings.replaying(self.plan, steps=steps, decay=ridge)
+        return Fitted(reasoner, replay, self.history, loss, reciprocal_ranks)
+
+    def _take_in(self, trials: dict[int, Trial], ridges: Sequence[float], name: str) -> None:
+        """Go on with the `trials`' sections under the best of the `ridges`, and keep the best reasoner so far."""
+        clock = self.task.clock
+        by_ridge = {}
+        for ridge in ridges:
+            by_ridge[ridge] = self._validated(trials, ridge)
+            is_last = ridge == ridges[-1] or not self.task.data.can_choose
+            if is_last or not clock.allows(self.plan.deadline, self._seconds_to_validate()):
+                break
+        self.ridge, fitted = max(by_ridge.items(), key=lambda entry: entry[1].mrr)
+        self.sections |= _sections_of(trials, self.ridge)
         if self.best is None or self.plan.keeps_last or fitted.mrr >= self.best.mrr:
             self.best = fitted
 
-        seconds = self.task.clock.elapsed()
-        self.history.append({"seconds": seconds, "rounds": self.next_round, "loss": loss, "valid_mrr": fitted.mrr})
-        part = "" if is_whole else f", for {len(trials):,} of {len(self.rows):,} relations"
-        log.info("  %s%s: loss %.3f, validation MRR %.3f", name, part, loss, fitted.mrr)
+        figures = {"seconds": clock.elapsed(), "rounds": self.next_round, "loss": fitted.loss, "valid_mrr": fitted.mrr}
+        self.history.append(figures)
+        if len(trials) < len(self.rows):
+            name += f", for {len(trials):,} of {len(self.rows):,} relations"
+        log.info("  %s: loss %.3f, validation MRR %.3f", name, fitted.loss, fitted.mrr)
 
     def _state(self) -> State:
         assert self.best is not None
         dataset = self.task.data.dataset
         return {
             "best": self.best.state(dataset),
+            "ridge": self.ridge,
             "sections": self.sections,
             "next_round": self.next_round,
             "work": self.work,
@@ -251,11 +266,16 @@ class _Run:
         self.history = self.best.history
         for relation, (bodies, parameters, merits) in state["sections"].items():
             self.sections[relation] = Section(list(map(tuple, bodies)), Parameters(*parameters), merits)
+        self.ridge = state["ridge"]
         self.next_round = state["next_round"]
         self.work = state["work"]
         self.seconds = state["seconds"]
         self.generator.load_state_dict(state["generator"])
         torch.set_rng_state(state["random"])
+
+
+def _sections_of(trials: dict[int, Trial], ridge: float) -> dict[int, Section]:
+    return {relation: trial.sections[ridge] for relation, trial in trials.items()}
 
 
 def _roots(scores: dict[Body, float]) -> dict[Body, float]:

@@ -21,6 +21,7 @@ from nsrules.training.training_data import TrainingData
 _RIVALS = 32  # for each query, among the entities that some rule reaches
 _DRAWS = 8  # and among the others
 _FIRST_FACTS = 8  # are always grounded, and show what a fact costs
+_MOST_NUMBERS = 30_000_000  # in one relation's groundings, which with the fit then take about a gigabyte
 _FASTEST_GROWTH = 4  # of the facts that are grounded at once
 
 
@@ -77,6 +78,7 @@ class _Direction:
         self.draw_chances = (softmax(self.priors) + 1 / len(self.priors)) / 2
         self.cumulative_chances = self.draw_chances.cumsum()
         self.tables: list[PathTable] = []
+        self.numbers = 0  # that the tables' rows and cells hold
         self.sources: list[np.ndarray] = []
         self.is_false: list[np.ndarray] = []
         self.answer_features: list[np.ndarray] = []
@@ -91,6 +93,7 @@ class _Direction:
         proposal = Proposal(self.weights, self.priors, _RIVALS, draws, 1 / (_DRAWS * self.draw_chances[draws]), seeds)
         tables = path_tables(graph, queries, self.bodies, proposal)
         self.tables += tables
+        self.numbers += sum(PRIOR_TERMS * len(table.entities) + len(table.values) for table in tables)
         self.sources.append(queries.sources)
         self.is_false.append(self.data.negatives.find_edges(queries.sources, self.asked, queries.answers) >= 0)
         self.answer_features.append(end_features(graph, queries, prior_features(graph, self.asked))[:, 1])
@@ -141,7 +144,8 @@ def ground(
         x, _, y = facts[done : done + count].T
         work += tails.add(x, y, rng) + heads.add(y, x, rng)
         done += len(x)
-        count = int(done * min(_FASTEST_GROWTH, budget / work - 1))
+        room = min(budget / work, _MOST_NUMBERS / (tails.numbers + heads.numbers))  # as a multiple of what is done
+        count = int(done * min(_FASTEST_GROWTH, room - 1))
     return _stacked(tails, heads, work)
 
 

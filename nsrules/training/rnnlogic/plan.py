@@ -12,11 +12,18 @@ from nsrules.training.task import Task
 _LONGEST = 5
 _ROUNDS = 4
 _MOST_ROUNDS = 12  # where `seconds` bounds the run
-_RIDGE = 5.0
+RIDGES = (
+    6.0,
+    2.0,
+    20.0,
+    60.0,
+)  # validation chooses among these after the warm start, which picks its rules by the first
 _EFFORTS = (0.01, 30)  # the least and the most
 # More work buys more rules and more queries alike, so both limits go by the square root of a relation's work.
+# Where the queries run out first, what is left buys rules alone.
 _RULES_A_ROOT = 0.025
 _RULES = (20, 1000)
+_WORK_A_RULE_AND_QUERY = 250
 _WALK_A_ROOT = 10
 _WALKS = (10_000, 150_000)
 _VALIDATED_FACTS = (100, 20_000)
@@ -40,7 +47,7 @@ class Plan:
     head_only: tuple[str, ...]
     seed: int
     selected: int  # the rules that the M-step refits on, or 0 for all
-    decay: float
+    ridges: tuple[float, ...]
     rounds: int
     last_relations: int | None  # how many the last round gets through, in a replay of one that was cut short
     deadline: float
@@ -59,7 +66,9 @@ class Plan:
 
         work = costs.RNNLOGIC_WORK_A_ROUND * effort
         root = math.sqrt(work / len(data.relations))
-        walk = float(np.clip(_WALK_A_ROOT * root, *_WALKS))
+        work_a_query = work / len(data.queries)
+        rules = int(np.clip(max(_RULES_A_ROOT * root, work_a_query / _WORK_A_RULE_AND_QUERY), *_RULES))
+        walk = float(np.clip(max(_WALK_A_ROOT * root, work_a_query), *_WALKS))
         data_share = min(1, len(data.queries) / _QUERIES_FOR_A_FULL_REFIT)
 
         rounds = given_or(settings.epochs, _ROUNDS if settings.seconds is None else _MOST_ROUNDS)
@@ -70,7 +79,7 @@ class Plan:
         return cls(
             length=length,
             effort=effort,
-            rules=given_or(settings.rules, int(np.clip(_RULES_A_ROOT * root, *_RULES))),
+            rules=given_or(settings.rules, rules),
             walk=walk,
             generator=given_or(settings.generator, "lstm"),
             generator_effort=min(effort, 1 + _GENERATOR_EFFORT_A_RELATION * len(data.relations)) * data_share,
@@ -80,7 +89,7 @@ class Plan:
             head_only=settings.head_only,
             seed=settings.seed,
             selected=given_or(settings.select, 0),
-            decay=given_or(settings.decay, _RIDGE),
+            ridges=RIDGES if settings.decay is None else (settings.decay,),
             rounds=rounds,
             last_relations=last_relations,
             deadline=costs.USABLE_SHARE * given_or(settings.seconds, math.inf),

@@ -1,6 +1,6 @@
 """Trying out rules for one relation: a reasoner is trained on them, and the ones that contribute most are kept."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ from nsrules.training import costs
 from nsrules.training.rnnlogic import reasoning
 from nsrules.training.rnnlogic.bodies import Fanouts, best_buys, path_votes
 from nsrules.training.rnnlogic.grounding import Groundings, Parameters, ground
-from nsrules.training.rnnlogic.plan import Plan
+from nsrules.training.rnnlogic.plan import RIDGES, Plan
 from nsrules.training.training_data import TrainingData
 
 _ITERATIONS = 25  # of L-BFGS, with all the rules that are tried
@@ -38,9 +38,9 @@ class Section(NamedTuple):
 class Trial(NamedTuple):
     """What came of trying out rules for one relation."""
 
-    section: Section  # the rules that are kept
+    sections: dict[float, Section]  # the rules that are kept, as they are fitted under each ridge
+    losses: dict[float, float]  # likewise, summed over the queries
     contributions: dict[Body, float]  # of all that were tried
-    loss: float  # summed over the queries
     queries: int
     work: int
     mined: Mapping[Body, float] = {}  # in the warm start, bodies for the generator to learn, with their worth
@@ -77,17 +77,18 @@ class Trials:
         mined = self._mine(relation, rng) if plan.warm_start else {}
         bodies = self._single_steps(relation) if plan.warm_start else []
         bodies += self._best(relation, mined, multiple=2)
-        trial = self._try(relation, Section.empty(), bodies, rng)
+        trial = self._try(relation, Section.empty(), bodies, RIDGES[0], plan.ridges, rng)
         return trial._replace(mined={body: mined[body] for body in self._best(relation, mined, _MINED_A_RULE)})
 
-    def em_round(self, relation: int, number: int, section: Section, sampled: list[Body]) -> Trial:
-        """Try the `sampled` bodies beside the rules of the relation's present `section`."""
+    def em_round(self, relation: int, number: int, section: Section, sampled: list[Body], ridge: float) -> Trial:
+        """Try the `sampled` bodies, of which the first are the likeliest, beside the rules of the `section`."""
         present = set(section.bodies)
         new = [body for body in sampled if body not in present]
         if self.plan.contribution == "reasoner":  # a counted contribution tells against a useless body too
-            new = self._best(relation, dict.fromkeys(new, 1.0), multiple=1)
+            promise = np.linspace(1, 0, len(new), endpoint=False).tolist()
+            new = self._best(relation, dict(zip(new, promise, strict=True)), multiple=1)
         rng = np.random.default_rng([self.plan.seed, relation, number])
-        return self._try(relation, section, new, rng)
+        return self._try(relation, section, new, ridge, [ridge], rng)
 
     def _mine(self, relation: int, rng: np.random.Generator) -> dict[Body, float]:
         """Value each body by the paths that follow it, over the root of how many entities it reaches in all."""
@@ -115,8 +116,16 @@ class Trials:
         chosen = best_buys(values, reach.work, multiple * self.plan.rules, multiple * self.plan.walk)
         return [bodies[place] for place in chosen.tolist()]
 
-    def _try(self, relation: int, section: Section, new: list[Body], rng: np.random.Generator) -> Trial:
-        """Train a reasoner on the `section`'s rules and the `new` ones, and again on the best of them.
+    def _try(
+        self,
+        relation: int,
+        section: Section,
+        new: list[Body],
+        ridge: float,
+        final_ridges: Sequence[float],
+        rng: np.random.Generator,
+    ) -> Trial:
+        """Train a reasoner on the `section`'s rules and the `new` ones, and again on the best under each final ridge.
 
         Each round draws other queries, so the section moves only half way to what they say. That is stepwise EM.
         """
@@ -131,21 +140,24 @@ class Trials:
 
         triples = np.concatenate([self.facts[relation], facts_of(self.data.negatives, relation)])
         groundings = ground(self.data, rng.permutation(triples), bodies, old, self.budgets[relation], rng)
-        of_all, _ = reasoning.fit_parameters(groundings, old, plan.decay, _ITERATIONS)
+        of_all, _ = reasoning.fit_parameters(groundings, old, ridge, _ITERATIONS)
         contributions = self._contributions(groundings, of_all)
         merits = moved(old_merits, contributions)
 
         kept = best_buys(merits - _LEAST_MERIT, self.fanouts.reach(relation, bodies).work, plan.rules, plan.walk)
+        kept_bodies = [bodies[rule] for rule in kept.tolist()]
+        kept_groundings = groundings.of_rules(kept)
         start = Parameters(of_all.weights[kept], of_all.priors)
-        of_kept, loss = reasoning.fit_parameters(groundings.of_rules(kept), start, plan.decay, _ITERATIONS_OF_KEPT)
-        parameters = Parameters(moved(old.weights[kept], of_kept.weights), moved(old.priors, of_kept.priors))
-        return Trial(
-            section=Section([bodies[rule] for rule in kept.tolist()], parameters, merits[kept]),
-            contributions=dict(zip(bodies, contributions.tolist(), strict=True)),
-            loss=loss,
-            queries=len(groundings.firsts),
-            work=groundings.work,
-        )
+        sections = {}
+        losses = {}
+        for final_ridge in final_ridges:
+            new_fit, losses[final_ridge] = reasoning.fit_parameters(
+                kept_groundings, start, final_ridge, _ITERATIONS_OF_KEPT
+            )
+            parameters = Parameters(moved(old.weights[kept], new_fit.weights), moved(old.priors, new_fit.priors))
+            sections[final_ridge] = Section(kept_bodies, parameters, merits[kept])
+        by_body = dict(zip(bodies, contributions.tolist(), strict=True))
+        return Trial(sections, losses, by_body, len(groundings.firsts), groundings.work)
 
     def _contributions(self, groundings: Groundings, fitted: Parameters) -> np.ndarray:
         if self.plan.contribution == "counted":
