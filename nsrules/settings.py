@@ -150,7 +150,7 @@ class Settings:
     min_support: int | None = _setting(whole(1), "correct predictions that a rule needs")
     identity: bool | None = _setting(switch, "object identity: variables take different entities")
     aggregation: str | None = _setting(_aggregation, "max, noisy-or, or noisy-or-N for the N best rules")
-    rules: int | None = _setting(whole(1), "the most rules for a relation; for rnnlogic, for each of its directions")
+    rules: int | None = _setting(whole(1), "the most rules for a relation")
     tests: int | None = _setting(
         whole(0, 2), "the most tests in a plain rule, such as salary(X) ≥ 90,000; 0: paths alone"
     )

@@ -34,7 +34,7 @@ METHODS = ["plain-rules", *NEURAL, "anyburl", "rnnlogic"]
 QUICK = {
     "plain-rules": {"rank": 8, "epochs": 2, "rules": 8, "fitted_facts": 40},
     "signed-drum": {"rank": 8},
-    "rnnlogic": {"effort": 0.08, "epochs": 1},
+    "rnnlogic": {"effort": 0.02, "epochs": 1, "rules": 30, "decay": 2},
     "anyburl": {"epochs": 8},
 }
 

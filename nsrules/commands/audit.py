@@ -76,7 +76,6 @@ def audit(predictor: Predictor, origin: Origin, data: Dataset, split: str, facts
     model = _measure(predictor, data, queries)
     written = _measure(replay.written, data, queries)
     horn = written if replay.horn is replay.written else _measure(replay.horn, data, queries)
-    directions = 1 if predictor.same_from_both_ends else 2
     return Audit(
         split=split,
         queries=len(queries),
@@ -86,8 +85,8 @@ def audit(predictor: Predictor, origin: Origin, data: Dataset, split: str, facts
         horn_mrr=horn.mrr,
         horn_top1_agreement=_agreement(model, horn),
         rules=size.rules,
-        rules_per_relation=size.rules / (directions * len(origin.relations)),
+        rules_per_relation=size.rules / (size.directions * len(origin.relations)),
         weights=size.numbers,
         horn_rules=replay.horn_rule_count,
-        directions=directions,
+        directions=size.directions,
     )

@@ -47,6 +47,7 @@ class Size(NamedTuple):
 
     rules: int
     numbers: int
+    directions: int = 2  # that have rules of their own; 1 if one list serves a relation's tails and heads
 
 
 class Scored(NamedTuple):

@@ -159,7 +159,7 @@ class Reasoner(ChainPredictor):
             rules = super().size(origin).rules
             return Size(rules, numbers=rules + int(np.count_nonzero(self.biases.values)))
         rules = chain_count(self.rules)
-        return Size(rules, numbers=rules + PRIOR_TERMS * 2 * len(origin.relations))
+        return Size(rules, numbers=rules + PRIOR_TERMS * 2 * len(origin.relations), directions=1)
 
     def replay(self, origin: Origin) -> Replay:
         """The listed rules have no prior."""

@@ -28,7 +28,7 @@ def killed_after(count, monkeypatch, **settings):
         ({"method": "signed-drum", "epochs": 2, "length": 2, "rank": 8}, [2, 5, 9, 16]),
         ({"method": "drum", "epochs": 2, "batch_size": 8, "controller": "table"}, [1, 2]),
         ({"method": "anyburl", "epochs": 4}, [2]),
-        ({"method": "rnnlogic", "epochs": 2, "effort": 0.01, "length": 2}, [2]),
+        ({"method": "rnnlogic", "epochs": 2, "effort": 0.01, "length": 2, "relation": ["aunt", "son"]}, [2]),
     ],
     ids=lambda value: value["method"] if isinstance(value, dict) else "",
 )

@@ -126,7 +126,7 @@ class PlainRules(Predictor):
     def size(self, origin: Origin) -> Size:
         rules = sum(len(section.members()) for section in self.sections.values())
         others = sum(len(section.families) + len(section.priors) + 1 for section in self.sections.values())
-        return Size(rules, numbers=rules + others)
+        return Size(rules, numbers=rules + others, directions=1)
 
     def on_changed_data(self, data: Dataset) -> Self:
         return replace(self, counts={})
