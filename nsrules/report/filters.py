@@ -8,7 +8,8 @@ from nsrules.rules.listing import percent
 from nsrules.util.display import chance, counted
 
 _AFTER_A_SEPARATOR = re.compile(r"(?<=\w[/._])(?=\w|/)")
-_FOLDERS = re.compile(r"((?:https?:/)?(?:/[\w.-]+)+[/#])(?=\w)")  # all but the last part of a path or an IRI
+# All but the last part of a path or an IRI. A short name in brackets, as in Paris [/m/05qtj], stays whole.
+_FOLDERS = re.compile(r"(?<!\[)((?:https?:/)?(?:/[\w.-]+)+[/#])(?=\w)")
 _BETWEEN_TWO_PATHS = re.compile(r"(?<=\.)(?=/)")  # as Freebase joins them: /film/film/music./music/artist/genre
 _LEAST_IN_DECIMALS = 0.01
 _LEAST_IN_FIGURES = 1e-9
@@ -41,11 +42,18 @@ def probability_text(probability: float) -> str:
     return f"1 in {to_two_digits:,.0f}"
 
 
+def gain_text(gain: float) -> str:
+    """Write a gain to four digits, and a large one as 119,800 and not with an exponent."""
+    rounded = float(f"{gain:.4g}")
+    return f"{rounded:,.12g}"
+
+
 FILTERS = {
     "breakable": breakable,
     "pale_folders": with_pale_folders,
     "chance": probability_text,
     "counted": counted,
+    "gain": gain_text,
     "percent": percent,
     "thousands": "{:,}".format,
 }

@@ -14,6 +14,7 @@ _BOTTOM = 190
 _RADIUS = 3.0
 _LARGEST_RADIUS = 9.0
 _CURVES = {"valid_mrr": "Validation MRR", "loss": "Training loss", "rules": "Rules kept"}
+_ROUND_MULTIPLES = (1, 1.2, 1.6, 2, 3, 4, 5, 6, 8, 10, 12)  # of a power of ten, at which an axis may end
 _FEWEST_POINTS = 3  # that make a curve
 
 Tick = tuple[float, str]  # a pixel and its label
@@ -64,6 +65,12 @@ def _plot(
     return Plot(title, x_label, pixels, x_axis.ticks(), y_axis.ticks())
 
 
+def _round_above(value: float) -> float:
+    """Return the least round number that is at least `value`, which is above 0. Its half is round too."""
+    power = 10 ** math.floor(math.log10(value))
+    return next(multiple * power for multiple in _ROUND_MULTIPLES if multiple * power >= value)
+
+
 def learning_curves(history: list[dict[str, Any]]) -> list[Plot]:
     """Plot each figure against the run's seconds, if it was measured often enough to make a curve."""
     plots = []
@@ -74,8 +81,8 @@ def learning_curves(history: list[dict[str, Any]]) -> list[Plot]:
         points = [Point(entry["seconds"], entry[key], f"{entry[key]:,.6g}") for entry in entries]
         values = [point.y for point in points]
         # No axis may be of length 0.
-        duration = max(entries[-1]["seconds"], 1e-3)
-        highest = 1.0 if key == "valid_mrr" else max(*values, 1e-3)
+        duration = _round_above(max(entries[-1]["seconds"], 1e-3))
+        highest = 1.0 if key == "valid_mrr" else _round_above(max(*values, 1e-3))
         plots.append(_plot(title, "seconds", points, x_high=duration, y_low=min(0, *values), y_high=highest))
     return plots
 

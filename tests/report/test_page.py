@@ -91,6 +91,11 @@ def test_a_figure_that_was_measured_once_makes_no_curve():
     assert [(plot.title, len(plot.points)) for plot in plots.learning_curves(history)] == [("Training loss", 3)]
 
 
+def test_a_curves_axes_end_at_round_numbers():
+    (plot,) = plots.learning_curves([{"seconds": seconds, "loss": 4.69} for seconds in (1, 2, 47.9)])
+    assert [label for _, label in plot.x_ticks + plot.y_ticks] == ["0", "25", "50", "0", "2.5", "5"]
+
+
 def test_each_relation_has_its_rulebook_and_metrics(page, labelled, trees):
     limit = rulebooks.rule_limit(labelled)
     assert limit is None or labelled.method in ("anyburl", "rnnlogic")

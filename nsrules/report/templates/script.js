@@ -28,7 +28,8 @@ function filter() {
       element.open = shown.length <= MOST_OPENED;
     }
   }
-  document.getElementById("found").textContent = `relations: ${shown.length}, rules: ${ruleCount}`;
+  const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+  document.getElementById("found").textContent = `${counted(shown.length, "relation")}, ${counted(ruleCount, "rule")}`;
 }
 
 // Sort by a column, and on a second click the other way. A relation without a figure goes last.
