@@ -28,19 +28,20 @@ class Verdicts(NamedTuple):
 
 
 def moments(errors: np.ndarray, curvatures: np.ndarray) -> np.ndarray:
-    """Return [units, 4] the figures of each unit that `judge` needs the sums of."""
-    return np.column_stack([errors, curvatures, errors**2, np.abs(errors)])
+    """Return [units, 5] the figures of each unit that `judge` needs the sums of."""
+    return np.column_stack([errors, curvatures, errors**2, np.abs(errors), np.ones(len(errors))])
 
 
 def judge(passing: np.ndarray, among: np.ndarray) -> Verdicts:
-    """Judge tests by the `moments` [tests, 4] of the units that pass each, and of those `among` which it cuts."""
-    errors, curvature, squares, _ = passing.T
-    all_errors, all_curvature, all_squares, _ = among.T
+    """Judge tests by the `moments` [tests, 5] of the units that pass each, and of those `among` which it cuts."""
+    errors, curvature, squares, _, count = passing.T
+    all_errors, all_curvature, all_squares, _, all_count = among.T
     share = (curvature / all_curvature.clip(min=1e-12)).clip(0, 1)
     excess = errors - share * all_errors
     expected_variance = curvature * (1 - share)
     # The errors may vary more than the model expects. That counts if it shows over all units, and on each side too.
-    pooled_variance = all_squares * share * (1 - share)
+    mean_square = all_squares / all_count.clip(min=1)
+    pooled_variance = mean_square * ((1 - share) ** 2 * count + share**2 * (all_count - count))
     variance_by_side = (1 - share) ** 2 * squares + share**2 * (all_squares - squares)
     variance = np.maximum(expected_variance, np.minimum(pooled_variance, variance_by_side))
     # If a few hubs make up the errors of the smaller side, they could have fallen there by luck.
@@ -109,7 +110,7 @@ class Sweep:
         (known,) = np.nonzero(~np.isnan(values))
         order = known[np.argsort(values[known], kind="stable")]
         self.values = values[order]
-        self.sums_below = np.vstack([np.zeros(4), unit_moments[order].cumsum(axis=0)])
+        self.sums_below = np.vstack([np.zeros(unit_moments.shape[1]), unit_moments[order].cumsum(axis=0)])
 
     def _judge(self, places: np.ndarray) -> Verdicts:
         among = self.sums_below[-1:]

@@ -47,7 +47,7 @@ class _Pairs(NamedTuple):
 
     firsts: np.ndarray  # [pairs]
     seconds: np.ndarray  # [pairs]
-    moments: np.ndarray  # [pairs, 4]
+    moments: np.ndarray  # [pairs, 5]
     least_surprise: float
 
     def best_cut(
@@ -64,7 +64,7 @@ class _Pairs(NamedTuple):
         """Tell whether many entities bear a cut out. The pairs of one entity err together, and count as one."""
         known = ~np.isnan(values)
         passes = values[known] >= threshold
-        errors, curvatures, _, _ = self.moments[known].T
+        errors, curvatures, *_ = self.moments[known].T
         excesses = (passes - np.average(passes, weights=curvatures + 1e-12)) * errors
         for entities in (self.firsts[known], self.seconds[known]):
             by_entity = np.bincount(np.unique(entities, return_inverse=True)[1], excesses)
