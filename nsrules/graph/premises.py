@@ -82,11 +82,17 @@ def variables_of(test: Test) -> tuple[int, ...]:
     return (test.variable,)
 
 
+def _place_in_order(test: Test) -> tuple:
+    subject = ("", (0.0, 0.0))
+    if isinstance(test, ValueTest | Comparison) and test.kind != "category":
+        least, greatest = bounds_of(test)
+        subject = (test.attribute, (-least, greatest))  # so that a lower bound comes before an upper one
+    return max(variables_of(test)), type(test).__name__, subject, str(astuple(test))
+
+
 def in_order(tests: Iterable[Test]) -> tuple[Test, ...]:
     """Sort tests by their last variable, each once, so that one rule has one form."""
-    return tuple(
-        sorted(set(tests), key=lambda test: (max(variables_of(test)), type(test).__name__, str(astuple(test))))
-    )
+    return tuple(sorted(set(tests), key=_place_in_order))
 
 
 def bounds_of(test: ValueTest | Comparison) -> tuple[float, float]:

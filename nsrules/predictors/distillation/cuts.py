@@ -34,16 +34,14 @@ def moments(errors: np.ndarray, curvatures: np.ndarray) -> np.ndarray:
 
 def judge(passing: np.ndarray, among: np.ndarray) -> Verdicts:
     """Judge tests by the `moments` [tests, 5] of the units that pass each, and of those `among` which it cuts."""
-    errors, curvature, squares, _, count = passing.T
+    errors, curvature, _, _, count = passing.T
     all_errors, all_curvature, all_squares, _, all_count = among.T
     share = (curvature / all_curvature.clip(min=1e-12)).clip(0, 1)
     excess = errors - share * all_errors
     expected_variance = curvature * (1 - share)
-    # The errors may vary more than the model expects. That counts if it shows over all units, and on each side too.
+    # The errors may vary more than the model expects. This is their variance if the test fell on units at random.
     mean_square = all_squares / all_count.clip(min=1)
-    pooled_variance = mean_square * ((1 - share) ** 2 * count + share**2 * (all_count - count))
-    variance_by_side = (1 - share) ** 2 * squares + share**2 * (all_squares - squares)
-    variance = np.maximum(expected_variance, np.minimum(pooled_variance, variance_by_side))
+    variance = np.maximum(expected_variance, mean_square * ((1 - share) ** 2 * count + share**2 * (all_count - count)))
     # If a few hubs make up the errors of the smaller side, they could have fallen there by luck.
     smaller_side = np.where(share[:, None] < 0.5, passing, among - passing)
     typical_error = smaller_side[:, 2] / smaller_side[:, 3].clip(min=1e-12) * np.maximum(share, 1 - share)

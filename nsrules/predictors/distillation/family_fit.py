@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -126,10 +127,11 @@ class FamilyFit:
             weights.gains[without] = 0
         return float(np.average(assess(self.cells, weights)[0], weights=self.pool.cells.importance))
 
-    def loss_of_answers(self) -> float:
-        """Return what the loss of the mean query would be if its target were the true answer alone."""
-        shares = assess(self.cells, self.weights)[1].shares
-        return float(-np.log(shares[self.pool.cells.starts[:-1]]).mean())
+    def aimed_at(self, targets: np.ndarray) -> "FamilyFit":
+        """Return a copy of the fit that has other targets [C]."""
+        aimed = copy(self)
+        aimed.pool = replace(self.pool, cells=self.pool.cells._replace(targets=targets))
+        return aimed
 
     def keep(self, kept: np.ndarray) -> None:
         """Drop the rules that the mask [M] leaves out."""

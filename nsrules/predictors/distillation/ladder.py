@@ -184,7 +184,7 @@ def _thinned(fit: FamilyFit, loss: float, size: int, steps: int, pace: float) ->
         spared.append(max(dropped, key=fit.loss))
 
 
-def _without_priors_of_constants(fit: FamilyFit, terms: Terms, steps: int) -> FamilyFit:
+def _without_priors_of_constants(parts: list[Examples], fit: FamilyFit, terms: Terms, steps: int) -> FamilyFit:
     """Drop the prior terms at an end whose constants the rules conclude, if the rules can do without them.
 
     Such terms know a constant by its number of facts, which is another in every graph.
@@ -194,9 +194,10 @@ def _without_priors_of_constants(fit: FamilyFit, terms: Terms, steps: int) -> Fa
     concludes_x = any(premise.constant_at(0) is not None for premise in premises)
     for end in np.flatnonzero([concludes_y, concludes_x]):
         trial = copy(fit)
+        truth = np.concatenate([part.truth() for part in parts])
         trial.drop_priors(end)
         trial.train(4 * steps)
-        if trial.loss_of_answers() < fit.loss_of_answers() + _LEAP:
+        if trial.aimed_at(truth).loss() < fit.aimed_at(truth).loss() + _LEAP:
             fit = trial
     return fit
 
@@ -217,7 +218,7 @@ def _refine(
         fit.train(2 * steps)
         fit.settle()
         fit, _ = _thinned(fit, fit.loss(), size, steps, pace=1.0)
-    return _without_priors_of_constants(fit, terms, steps), terms
+    return _without_priors_of_constants(parts, fit, terms, steps), terms
 
 
 def _losses(parts: Sequence[Examples], cells: Cells, weights: Weights) -> np.ndarray:

@@ -1,7 +1,4 @@
-"""Where the errors of a relation's rules say that a test would pay.
-
-A *parent* is a premise that a test may be added to: one of the rules, or the empty body with or without a constant.
-"""
+"""Proposing the tests that the errors of a relation's rules ask for."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,26 +8,17 @@ from typing import NamedTuple
 import numpy as np
 
 from nsrules.graph import Graph
-from nsrules.graph.premises import Comparison, HasFact, IsEntity, Premise, Test, ValueTest, variables_of
+from nsrules.graph.premises import Comparison, HasFact, Premise, Test, ValueTest, variables_of
 from nsrules.graph.queries import NONE
-from nsrules.graph.steps import facts_of
-from nsrules.kernels.family_fit import assess, removals
-from nsrules.kernels.looking_back import draw_paths
-from nsrules.kernels.masses import Targets
 from nsrules.predictors.distillation.examples import Examples
 from nsrules.predictors.distillation.family_fit import FamilyFit
+from nsrules.predictors.distillation.parents import BARE, Parent, errors_on_paths, list_parents
 from nsrules.predictors.distillation.pool import Terms
 from nsrules.predictors.distillation.splitting import Errors, Split, Splitter
-from nsrules.predictors.distillation.traits import Traits, has_few_answers
+from nsrules.predictors.distillation.traits import Traits
 
-_BARE = Premise(())
 _MOST_PROPOSALS = 16
-_FELT = 1e-3  # the error from which a cell is looked at
-_MOST_CELLS = 40_000
-_MOST_TRACED_CELLS = 3000  # of those, to which the paths of one rule are drawn
-_DRAWS = 2
-_MOST_PARENTS, _MOST_TRACED_PARENTS, _MOST_CONSTANTS = 8, 4, 24
-_LEAST_EFFECT, _FULL_EFFECT = 0.02, 1.0  # of a rule on a cell's score; a greater one counts no more
+_MOST_TRACED_PARENTS = 4
 _OFTEN_HIDDEN = 0.01  # of the queries
 _TRIALS_AN_ATTRIBUTE, _MOST_TRIALS = 20, 1000  # about how many independent tests a variable has
 _SURPRISE_BEYOND_TRIALS = 2.0
@@ -48,84 +36,6 @@ class Proposal(NamedTuple):
     gain: float
 
 
-class _Cells(NamedTuple):
-    """The C cells at which the rules err, in the order of the examples."""
-
-    rows: np.ndarray  # [C] among the cells of all the examples
-    ends: np.ndarray  # [C, 2] X and Y
-    asks_head: np.ndarray  # [C]
-    errors: np.ndarray  # [C] 1 for the answer, less the cell's share of the softmax
-    variances: np.ndarray  # [C]
-
-    def errors_of(self, effects: np.ndarray) -> Errors:
-        """Return the errors at the two ends of a rule that adds `effects` [C] to the scores."""
-        return Errors(self.ends, self.errors * effects, self.variances * effects**2)
-
-    def take(self, chosen: np.ndarray) -> "_Cells":
-        """Choose some cells by their positions, or by a mask."""
-        return _Cells._make(column[chosen] for column in self)
-
-
-class _Parent(NamedTuple):
-    premise: Premise
-    cells: _Cells  # those that it reaches
-    effects: np.ndarray  # on their scores
-
-    @property
-    def weight(self) -> float:
-        """The uncertainty that the parent has a part in."""
-        return float(self.cells.variances @ self.effects**2)
-
-
-def _erring_cells(parts: Sequence[Examples], shares: np.ndarray) -> _Cells:
-    """Find the cells with an error, given the `shares` of the parts' cells and any later ones."""
-    ends = []
-    errors = []
-    queries = []
-    first = 0
-    for part in parts:
-        owners = np.arange(len(part.queries)).repeat(np.diff(part.starts))
-        pairs = np.column_stack([part.queries.sources[owners], part.entities])
-        ends.append(pairs[:, ::-1] if part.asks_head else pairs)
-        errors.append(part.truth() - shares[first : first + len(owners)].astype(float))
-        queries.append(owners)
-        first += len(owners)
-    asks_head = np.repeat([part.asks_head for part in parts], [len(part.entities) for part in parts])
-    own_shares = shares[:first].astype(float)
-    cells = _Cells(
-        np.arange(first), np.concatenate(ends), asks_head, np.concatenate(errors), own_shares * (1 - own_shares)
-    )
-    is_felt = np.abs(cells.errors) > _FELT
-    stride = max(1, math.ceil(np.count_nonzero(is_felt) / _MOST_CELLS))
-    return cells.take(is_felt & (np.concatenate(queries) % stride == 0))
-
-
-def _asks_for_constant(premise: Premise, cells: _Cells) -> np.ndarray:
-    """Mark the cells that speak of a premise's tests. If it has a constant, they are those whose query asks for that.
-
-    Asked the other way, an entity whose fact is merely missing would count as one that fails.
-    """
-    if premise.constant_at(0) is not None:
-        return cells.asks_head
-    if premise.constant_at(premise.last) is not None:
-        return ~cells.asks_head
-    return np.ones(len(cells.rows), bool)
-
-
-def _constant_parents(graph: Graph, relation: int, cells: _Cells) -> list[_Parent]:
-    """Give a parent to each entity at an end of the relation that has few."""
-    facts = facts_of(graph, relation)
-    parents = []
-    for variable, entities in enumerate((facts[:, 0], facts[:, 2])):
-        answers = np.unique(entities)
-        if has_few_answers(len(facts), len(answers)):
-            for answer in answers.tolist():
-                premise = Premise((), (IsEntity(variable, graph.entities[answer]),))
-                own = cells.take((cells.ends[:, variable] == answer) & _asks_for_constant(premise, cells))
-                parents.append(_Parent(premise, own, np.ones(len(own.rows))))
-    return sorted(parents, key=lambda parent: -parent.weight)[:_MOST_CONSTANTS]
-
-
 def _allowed_traits(traits: Traits, graph: Graph, relation: int, parts: Sequence[Examples]) -> np.ndarray:
     """Mark the traits that may be tested. The table knows no hiding, so a relation that is often hidden is left out."""
     hidden = np.concatenate([part.queries.hidden.ravel() for part in parts])
@@ -135,34 +45,7 @@ def _allowed_traits(traits: Traits, graph: Graph, relation: int, parts: Sequence
     return (traits.steps == NONE) | ~is_left_out[traits.steps % len(graph.relations)]
 
 
-def _errors_on_paths(
-    parent: _Parent, parts: Sequence[Examples], widest: int | None, rng: np.random.Generator
-) -> Errors:
-    """Share out the errors of a parent's cells among a few paths to each, which are drawn by their mass."""
-    cells = parent.cells
-    all_ends = cells.errors_of(parent.effects)
-    # The largest errors are always traced, and the others by lot.
-    sizes = np.abs(all_ends.slopes)
-    chances = np.minimum(1, _MOST_TRACED_CELLS * sizes / sizes.sum())
-    is_traced = rng.random(len(chances)) < chances
-    paths = []
-    first = 0
-    for part in parts:
-        rows = cells.rows[is_traced & (cells.asks_head == part.asks_head)] - first
-        targets = Targets(rows.searchsorted(part.starts), part.entities[rows])
-        premise = parent.premise.reversed(part.graph) if part.asks_head else parent.premise
-        drawn = draw_paths(part.graph, part.queries, targets, premise, widest, _DRAWS, rng)
-        paths.append(drawn[..., ::-1] if part.asks_head else drawn)
-        first += len(part.entities)
-    entities = np.concatenate(paths).reshape(-1, parent.premise.last + 1)
-    weights = 1 / (_DRAWS * chances[is_traced])
-    slopes = (all_ends.slopes[is_traced] * weights).repeat(_DRAWS)
-    curvatures = (all_ends.curvatures[is_traced] * weights).repeat(_DRAWS)
-    is_path = (entities != NONE).all(axis=1)
-    return Errors(entities[is_path], slopes[is_path], curvatures[is_path])
-
-
-def _splits_at_ends(splitter: Splitter, parent: _Parent) -> Iterator[Split]:
+def _splits_at_ends(splitter: Splitter, parent: Parent) -> Iterator[Split]:
     last = parent.premise.last
     errors = parent.cells.errors_of(parent.effects)
     errors = errors._replace(entities=errors.entities[:, [0] * last + [1]])  # so that Y stands in its own place
@@ -189,10 +72,10 @@ def _tightens(new: Test, old: Test) -> bool:
     return False
 
 
-def _proposals_of(parent: _Parent, splits: Iterable[Split], most_tests: int) -> Iterator[Proposal]:
+def _proposals_of(parent: Parent, splits: Iterable[Split], most_tests: int) -> Iterator[Proposal]:
     """Turn the splits of one parent that make sense as rules into proposals, the best first."""
     is_exception = parent.effects.sum() < 0
-    is_bare = parent.premise == _BARE
+    is_bare = parent.premise == BARE
     for test, direction, gain in sorted(splits, key=lambda split: -split.gain):
         # An exception cannot have an exception, and a fact of one end alone is for the prior terms to weigh.
         if (is_exception and direction < 0) or (is_bare and isinstance(test, HasFact)):
@@ -212,10 +95,10 @@ def _subject(test: Test) -> tuple[str, ...]:
 
 def _is_said_by_a_path(proposal: Proposal, others: Sequence[Proposal]) -> bool:
     """Tell whether a test of the empty body has a like one on another parent, which reaches far fewer pairs."""
-    if proposal.parent != _BARE:
+    if proposal.parent != BARE:
         return False
     alike = [
-        other for other in others if other.parent != _BARE and set(_subject(other.test)) & set(_subject(proposal.test))
+        other for other in others if other.parent != BARE and set(_subject(other.test)) & set(_subject(proposal.test))
     ]
     return sum(other.gain for other in alike) > _ENOUGH_OF_A_GAIN * proposal.gain
 
@@ -227,7 +110,7 @@ def _is_an_echo(proposal: Proposal, earlier: Sequence[Proposal]) -> bool:
     return bool(proposal.parent.body) and proposal.gain < _ECHO * max(gains, default=0)
 
 
-def _shared_among_paths(found: list[Proposal], parents: list[_Parent], most_tests: int) -> list[Proposal]:
+def _shared_among_paths(found: list[Proposal], parents: list[Parent], most_tests: int) -> list[Proposal]:
     """Offer the best comparison of X with Y to every path that has no proposal, or one of the same attributes.
 
     It is about the pair, whichever path joins them. So one path's evidence serves all, and all get one threshold.
@@ -263,26 +146,7 @@ class Proposer(NamedTuple):
     barred: frozenset[Premise]
     earlier: list[Proposal]  # which the proposer adds to
 
-    def _parents(self, fit: FamilyFit, terms: Terms) -> list[_Parent]:
-        """List the rules that have most part in the errors, then the constants, and last the empty body."""
-        graph = self.parts[0].graph
-        done = assess(fit.cells, fit.weights)[1]
-        cells = _erring_cells(self.parts, done.shares)
-        all_effects = removals(fit.cells, fit.weights, done, cells.rows).clip(-_FULL_EFFECT, _FULL_EFFECT)
-        rules = []
-        for rule, effects in zip(fit.rules, all_effects.T, strict=True):
-            premise = terms.premises[rule]
-            is_reached = (np.abs(effects) > _LEAST_EFFECT) & _asks_for_constant(premise, cells)
-            rules.append(_Parent(premise, cells.take(is_reached), effects[is_reached].astype(float)))
-        rules.sort(key=lambda parent: -parent.weight)
-        # A rule that concludes a constant reaches few cells, so each is looked at.
-        parents = rules[:_MOST_PARENTS] + [parent for parent in rules[_MOST_PARENTS:] if not parent.premise.body]
-        parents += _constant_parents(graph, self.relation, cells)
-        if graph.attributes:
-            parents.append(_Parent(_BARE, cells, np.ones(len(cells.rows))))
-        return parents
-
-    def _splitter(self, parents: list[_Parent]) -> Splitter:
+    def _splitter(self, parents: list[Parent]) -> Splitter:
         """Make the splitter, which asks the more of a test the more are tried. That is Bonferroni's correction."""
         graph = self.parts[0].graph
         traits = Traits.of(graph)
@@ -291,7 +155,7 @@ class Proposer(NamedTuple):
         allowed = _allowed_traits(traits, graph, self.relation, self.parts)
         return Splitter(graph, traits, allowed, math.log(max(trials, 1)) + _SURPRISE_BEYOND_TRIALS)
 
-    def _splits(self, parents: list[_Parent], rng: np.random.Generator) -> Iterator[tuple[_Parent, list[Split]]]:
+    def _splits(self, parents: list[Parent], rng: np.random.Generator) -> Iterator[tuple[Parent, list[Split]]]:
         """Yield each parent with the tests that divide its errors beyond chance."""
         splitter = self._splitter(parents)
         traced = [parent.premise for parent in parents if parent.premise.last > 1][:_MOST_TRACED_PARENTS]
@@ -301,25 +165,23 @@ class Proposer(NamedTuple):
                 continue
             splits = list(_splits_at_ends(splitter, parent))
             if parent.premise in traced:
-                errors = _errors_on_paths(parent, self.parts, self.widest, rng)
+                errors = errors_on_paths(parent, self.parts, self.widest, rng)
                 splits += _splits_within(splitter, errors, parent.premise.last)
             yield parent, splits
 
     def proposals(self, fit: FamilyFit, terms: Terms, rng: np.random.Generator) -> list[Proposal]:
         """Return the best new test of each parent that has one, the greatest gain first."""
         tried = {*self.barred, *terms.premises, *(proposal.premise for proposal in self.earlier)}
-        parents = self._parents(fit, terms)
+        parents = list_parents(self.relation, self.parts, fit, terms)
         found = []
         for parent, splits in self._splits(parents, rng):
             proposed = _proposals_of(parent, splits, self.most_tests)
             new = [own for own in proposed if own.premise not in tried and not _is_an_echo(own, self.earlier)]
-            found += new[:1]
-        found = [proposal for proposal in found if not _is_said_by_a_path(proposal, self.earlier)]
-        found = _shared_among_paths(found, parents, self.most_tests)
+            found += [own for own in new if not _is_said_by_a_path(own, found + self.earlier)][:1]
 
         chosen: dict[Premise, Proposal] = {}
-        for proposal in sorted(found, key=lambda proposal: -proposal.gain):
-            if proposal.premise not in tried and not _is_said_by_a_path(proposal, found):
+        for proposal in sorted(_shared_among_paths(found, parents, self.most_tests), key=lambda own: -own.gain):
+            if proposal.premise not in tried:
                 chosen.setdefault(proposal.premise, proposal)
         best = list(chosen.values())[:_MOST_PROPOSALS]
         self.earlier.extend(best)

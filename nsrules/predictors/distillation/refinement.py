@@ -6,17 +6,21 @@ first corrects the teacher by what the proposed tests say of the true answers.
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 from scipy.sparse import csr_array
 
+from nsrules.graph.premises import Premise
 from nsrules.kernels.lanes import LANES
 from nsrules.predictors.distillation.examples import BodyMasses, Examples
 from nsrules.predictors.distillation.family_fit import FamilyFit, Pool
 from nsrules.predictors.distillation.pool import Terms, make_pool, plain_cells, walk_premises
 from nsrules.predictors.distillation.proposals import Proposal
 from nsrules.predictors.distillation.writing import resumed, written
+from nsrules.predictors.plain_rules.rules import Family, RelationRules, Rule
 
+_NEARLY_ALL = 0.98  # of a parent's answers
 _LEAST_DIFFERENCE = 0.01  # of the cells that a tested rule reaches, at which it must differ from its parent
 _CORRECTION_RUNS, _CORRECTION_STEPS, _CORRECTION_PACE = 3, 25, 4.0
 
@@ -55,24 +59,53 @@ def _corrected(
     return corrected
 
 
+def _with_premises(rules: RelationRules, replacements: dict[Premise, Premise]) -> RelationRules:
+    """Give some rules another premise, with the same family and gain."""
+    families = []
+    for weight, own in rules.families:
+        premises = [replacements.get(rule.premise, rule.premise) for rule in own]
+        changed = [Rule(body, rule.gain, tests) for rule, (body, tests) in zip(own, premises, strict=True)]
+        families.append(Family(weight, tuple(changed)))
+    return replace(rules, families=tuple(families))
+
+
+def _replacements(proposals: Sequence[Proposal], tested: np.ndarray, parents: np.ndarray) -> dict[Premise, Premise]:
+    """Find the parents that a proposal makes needless, since it reaches all their answers.
+
+    `tested` and `parents` [Q, K] are the masses of each proposal and of its parent at the answers.
+    """
+    keeps_answers = (tested > 0).sum(axis=0) >= _NEARLY_ALL * (parents > 0).sum(axis=0)
+    return {
+        own.parent: own.premise for own, keeps in zip(proposals, keeps_answers, strict=True) if keeps and own.sign > 0
+    }
+
+
 def with_proposals(
     parts: Sequence[Examples], fit: FamilyFit, terms: Terms, proposals: Sequence[Proposal], widest: int | None
 ) -> tuple[list[Examples], FamilyFit, Terms]:
     """Start a new fit from the present one, with the proposals among its rules. Also return the corrected examples."""
     rules = written(fit.rules, fit.weights, terms)
-    premises = rules.premises() + [proposal.premise for proposal in proposals]
-    new_parents = [proposal.parent for proposal in proposals if proposal.parent not in premises]
-    with_parents = premises + list(dict.fromkeys(new_parents))
-    masses, work = walk_premises(parts, with_parents, widest)
+    listed = [*rules.premises(), *(own.premise for own in proposals), *(own.parent for own in proposals)]
+    columns = {premise: column for column, premise in enumerate(dict.fromkeys(listed))}
+    masses, work = walk_premises(parts, list(columns), widest)
+    tested = masses[:, [columns[own.premise] for own in proposals]].toarray()
+    parents = masses[:, [columns[own.parent] for own in proposals]].toarray()
+    parts = _corrected(parts, _corrections(tested, parents), fit.pool.query_count, fit.rng)
 
-    new = np.arange(len(rules.premises()), len(premises))
-    parents = [with_parents.index(proposal.parent) for proposal in proposals]
-    of_proposals = masses[:, new].toarray()
-    of_parents = masses[:, parents].toarray()
-    makes_a_difference = (of_proposals != of_parents).sum(axis=0) > _LEAST_DIFFERENCE * (of_proposals > 0).sum(axis=0)
-    parts = _corrected(parts, _corrections(of_proposals, of_parents), fit.pool.query_count, fit.rng)
+    makes_a_difference = (tested != parents).sum(axis=0) > _LEAST_DIFFERENCE * (tested > 0).sum(axis=0)
+    proposals = list(compress(proposals, makes_a_difference))
+    # Thinned graphs are left out, for there an answer fails a test whenever the tested fact has been dropped.
+    whole = [part for part in parts if part.graph is parts[0].graph]
+    answers = fit.pool.cells.starts[np.flatnonzero(~np.concatenate([part.is_denied for part in whole]))]
+    cells = np.ix_(answers, makes_a_difference)
+    rules = _with_premises(rules, _replacements(proposals, tested[cells], parents[cells]))
+    added = [proposal for proposal in proposals if proposal.premise not in rules.premises()]
 
-    walked = BodyMasses(masses[:, : len(premises)], work[: len(premises)])
-    pool, new_terms = make_pool(parts, premises, walked, terms.features, fit.pool.query_count)
-    has_its_sign = pool.signs[new] == [proposal.sign for proposal in proposals]
-    return parts, resumed(rules, new[has_its_sign & makes_a_difference], pool, new_terms, fit.rng), new_terms
+    premises = rules.premises() + [proposal.premise for proposal in added]
+    kept = [columns[premise] for premise in premises]
+    pool, terms = make_pool(
+        parts, premises, BodyMasses(masses[:, kept], work[kept]), terms.features, fit.pool.query_count
+    )
+    new = np.arange(len(premises) - len(added), len(premises))
+    has_its_sign = pool.signs[new] == [proposal.sign for proposal in added]
+    return parts, resumed(rules, new[has_its_sign], pool, terms, fit.rng), terms

@@ -1,8 +1,6 @@
 """Fitting one relation's weights again after a person has added or removed rules."""
 
-import copy
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 
 import numpy as np
 
@@ -57,8 +55,7 @@ def refit(
     fit.train(_STEPS, pace=0.7)
 
     # The true answers alone judge an added rule, since the teacher has never heard of it and would vote it down.
-    judge = copy.copy(fit)
-    judge.pool = replace(pool, cells=pool.cells._replace(targets=np.concatenate([part.truth() for part in parts])))
+    judge = fit.aimed_at(np.concatenate([part.truth() for part in parts]))
     least_loss = judge.loss() + _LEAST_WORTH / pool.query_count
     is_kept = np.ones(len(premises), bool)
     is_kept[new] = [judge.loss(without=row) >= least_loss for row in new.tolist()]
