@@ -6,7 +6,7 @@ That needs no held-out facts. A fit depends on the model and its relation alone,
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -22,6 +22,7 @@ from nsrules.graph.queries import Queries
 from nsrules.graph.steps import facts_of, largest_relations_first, step_degrees
 from nsrules.predictors.base import Curve
 from nsrules.predictors.ranked import Ranked
+from nsrules.predictors.tails import Wanted
 from nsrules.util.progress import Progress
 
 _QUERIES_IN_ALL = 12_000  # which the relations share
@@ -131,10 +132,13 @@ def _with_negatives(cases: Cases, context: Context, relation: int, most: int) ->
     )
 
 
-def _about_the_entities(graph: Graph, facts: np.ndarray) -> np.ndarray:
-    """Describe each fact's head and tail by their other facts, of its relation and of any, and say if they are one."""
+def _about_the_entities(graph: Graph, facts: np.ndarray, are_new: bool = False) -> np.ndarray:
+    """Describe each fact's head and tail by their other facts, of its relation and of any, and say if they are one.
+
+    Facts that `are_new` are described as if the graph lacked them and kept its degrees.
+    """
     heads, relations, tails = facts.T
-    itself = graph.holds(facts)[:, None]
+    itself = np.zeros((len(facts), 1), bool) if are_new else graph.holds(facts)[:, None]
     answers = np.column_stack([graph.degrees(heads, relations), graph.degrees(tails, graph.inverse(relations))])
     other_answers = answers - itself
     other_facts = step_degrees(graph, facts[:, ::2], graph.stay) - itself * np.where(heads == tails, 2, 1)[:, None]
@@ -295,6 +299,25 @@ class Calibration:
         turned = Queries.ask(queries.answers, graph.inverse(queries.relations), queries.sources)[rows]
         log_odds[rows] = log_odds_at(rows, context.score_answers(turned, "Asking from the other end").score)
         return log_odds
+
+    def ceiling(self, context: Context, wanted: Wanted) -> Callable[[np.ndarray], np.ndarray]:
+        """Return a function from scores [H, 2] to the most log-odds that any wanted fact of each head gets for them.
+
+        This is for a predictor that is not the `same_from_both_ends`. A head, a tail, and their being one entity each
+        add a term of their own to the log-odds, so one tail is the best for all heads.
+        """
+        logistic = self.fit(wanted.relation).logistic
+
+        def described(heads: np.ndarray, tails: np.ndarray) -> np.ndarray:
+            facts = np.column_stack(np.broadcast_arrays(heads, wanted.relation, tails))
+            columns = _about_the_entities(context.graph, facts, are_new=True)
+            columns[:, -1] = logistic.slopes[-1] > 0  # they are one entity, if that helps
+            return columns
+
+        of_tails = described(wanted.heads[:1], wanted.tails)
+        best_tail = np.argmax(of_tails @ logistic.slopes[-of_tails.shape[1] :])
+        of_heads = described(wanted.heads, wanted.tails[[best_tail]])
+        return lambda scores: logistic.log_odds(Features(context.predictor.logits(scores), of_heads))
 
     # The second fit, for data that has facts which were checked to be false.
 

@@ -76,6 +76,9 @@ def candidates(
         wanted = wanted._replace(least_score=calibration.curve(relation).score_at(least - _ROUNDING), top=top)
     else:
         wanted = wanted._replace(limits=_SHORTLIST + context.stated.degrees(heads, relation))
+        if least > -np.inf:
+            ceiling = calibration.ceiling(context, wanted)
+            wanted = wanted._replace(may_suffice=lambda scores: ceiling(scores) >= least - _ROUNDING)
 
     found = context.predictor.best_tails(graph, scope.settled, wanted)
     if not len(found.scores):

@@ -48,6 +48,7 @@ _RECOUNTED = 20  # rules that are counted anew for each that is listed, since sa
 _FREE_VARIABLE = 0.1
 _NO_BODY = 0.01
 _LEAST_SUPPORT = 2
+_HALVINGS = 7  # of the range in which a head's least score lies
 _ALL_RULES = 2**62
 
 
@@ -131,8 +132,7 @@ class MinedRules(Predictor):
         """Apply the rules to the queries, in their order."""
         combined = rules_combined(self.aggregation)
         for book, run in self._runs(graph, queries):
-            of_run = asking if asking.best is None else asking._replace(best=asking.best[run])
-            for listing in apply_clauses(graph, book, queries[run], self.identity, combined, of_run):
+            for listing in apply_clauses(graph, book, queries[run], self.identity, combined, asking.of(run)):
                 yield listing._replace(queries=run.start + listing.queries)
 
     def score(self, graph: Graph, queries: Queries) -> Iterator[Scores]:
@@ -184,13 +184,35 @@ class MinedRules(Predictor):
 
     def best_tails(self, graph: Graph, known: Graph, wanted: Wanted) -> Tails:
         """Under max, a head is done with once the rules so far have set its best few tails apart from the rest."""
-        queries = Queries.ask(wanted.heads, wanted.relation)
+        least_scores = self._least_scores(graph, wanted)
+        has_hope = least_scores < 1
+        limits = None if wanted.limits is None else wanted.limits[has_hope]
+        wanted = wanted._replace(heads=wanted.heads[has_hope], limits=limits)
+        asking = Asking(known, wanted.tails, wanted.limits, least_scores[has_hope])
         progress = asking_progress(graph, wanted)
         best = RunningBest(wanted)
-        for listing in self._listings(graph, queries, Asking(known, wanted.tails, wanted.limits)):
+        for listing in self._listings(graph, Queries.ask(wanted.heads, wanted.relation), asking):
             best.add(Tails(wanted.heads[listing.owners()], listing.entities, listing.scores))
             progress.advance(len(listing.queries))
         return best.result()
+
+    def _least_scores(self, graph: Graph, wanted: Wanted) -> np.ndarray:
+        """Return for each wanted head a score that its facts must exceed, by bisection. It is 1 if none can suffice."""
+        too_low = np.zeros(len(wanted.heads))
+        scores_may_suffice = wanted.may_suffice
+        if scores_may_suffice is None or self.aggregation != "max":
+            return too_low
+        book = self.book(graph, wanted.relation)
+        bodiless_there = bodiless_confidences(graph, book, graph.inverse(wanted.relation), wanted.heads)
+
+        def may_suffice(scores: np.ndarray) -> np.ndarray:
+            return scores_may_suffice(np.column_stack([scores, np.maximum(scores, bodiless_there)]))
+
+        for halving in range(1, _HALVINGS + 1):
+            middle = too_low + 0.5**halving
+            too_low = np.where(may_suffice(middle), too_low, middle)
+        highest = np.full(len(too_low), book.confidences.max(initial=0))
+        return np.where(may_suffice(highest), too_low, 1)
 
     def less_one_fact(self) -> Self:
         """Every rule that concludes a training fact has counted it as correct. A sample has seldom met it."""

@@ -1,6 +1,6 @@
 """The best new tails of one relation, over many heads."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +24,9 @@ class Wanted(NamedTuple):
     limits: np.ndarray | None = None  # the most tails to give for each of the heads; at least 1
     least_score: float = -np.inf
     top: int | None = None  # the most facts to give in all
+    # Given a score as a tail and one as a head [H, 2], tells for each of the heads whether a fact of it that scores so
+    # could be wanted. Higher scores never do worse. A predictor may leave out the facts that this rules out.
+    may_suffice: Callable[[np.ndarray], np.ndarray] | None = None
 
 
 class Tails(NamedTuple):

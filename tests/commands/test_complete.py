@@ -5,6 +5,7 @@ import pytest
 from helpers import named
 
 import nsrules
+from nsrules.commands.candidates import Scope, candidates
 from nsrules.data import family_trees
 
 
@@ -19,13 +20,24 @@ def test_complete_finds_the_facts_that_no_split_holds(model, trees):
     assert [fact.score for fact in found] == pytest.approx([judgement.score for judgement in model.score(triples)])
 
 
-@pytest.mark.parametrize("method", ["plain-rules", "signed-drum"])
+@pytest.mark.parametrize("method", ["plain-rules", "signed-drum", "anyburl"])
 def test_a_shorter_list_is_the_start_of_a_longer_one(learned, method):
     model = learned(method)
     longer = [fact.probability for fact in model.complete("aunt", top=30)]
     assert [fact.probability for fact in model.complete("aunt", top=5)] == pytest.approx(longer[:5])
     reaching = [fact.probability for fact in model.complete("aunt", min_probability=longer[9])]
     assert reaching[:10] == pytest.approx(longer[:10]) and min(reaching) >= longer[9]
+
+
+def test_a_least_probability_loses_no_mined_fact(learned):
+    model = learned("anyburl")
+    context = model._context()
+    scope = Scope(context.settled, None, None, None)
+    for relation in context.learned[:4].tolist():
+        offered = candidates(context, model._calibration, relation, scope, None, -np.inf)
+        least = np.quantile(offered.log_odds, 0.98) - 1e-6
+        found = candidates(context, model._calibration, relation, scope, None, least)
+        assert sorted(found.facts.tolist()) == sorted(offered.facts[offered.log_odds >= least].tolist()) != []
 
 
 def test_plain_rules_give_the_best_facts_of_all_relations_with_their_printed_rules(learned):

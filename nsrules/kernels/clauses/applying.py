@@ -56,7 +56,14 @@ class Asking(NamedTuple):
     known: Graph | None = None  # the answers that this holds are no candidates, but for a query's own
     among: np.ndarray | None = None  # the only entities that are candidates
     best: np.ndarray | None = None  # [B] only so many are wanted, and any that tie with the last; in any order
+    least: np.ndarray | None = None  # [B] candidates that score less may be left out
     rank_only: bool = False  # all that matters is how each candidate compares with the query's answer
+
+    def of(self, rows: slice) -> "Asking":
+        """Return what is wanted of some of the queries."""
+        best = None if self.best is None else self.best[rows]
+        least = None if self.least is None else self.least[rows]
+        return self._replace(best=best, least=least)
 
 
 class Listing(NamedTuple):
@@ -83,6 +90,7 @@ class _Job(NamedTuple):
     leaves_known_out: bool
     first_states: np.ndarray  # [N] _UNREACHED or _LEFT_OUT
     best: np.ndarray  # [B], or 0 for all
+    least: np.ndarray  # [B]
     rank_only: bool
 
 
@@ -155,6 +163,8 @@ def _job(graph: Graph, book: Book, queries: Queries, top: int, asking: Asking) -
         first_states[asking.among] = _UNREACHED
     best = np.zeros(len(queries), np.int64) if asking.best is None else np.array(asking.best, np.int64)
     require_shape("numbers of candidates", best, (len(queries),))
+    least = np.zeros(len(queries)) if asking.least is None else np.array(asking.least, float)
+    require_shape("least scores", least, (len(queries),))
     return _Job(
         owners=owners_of(graph),
         book=book,
@@ -164,6 +174,7 @@ def _job(graph: Graph, book: Book, queries: Queries, top: int, asking: Asking) -
         leaves_known_out=asking.known is not None,
         first_states=first_states,
         best=best,
+        least=least,
         rank_only=bool(asking.rank_only),
     )
 
@@ -202,7 +213,7 @@ def _apply(counter: np.ndarray, scratch: _Scratch, graph: KernelGraph, job: _Job
         progress.needed = job.best[b]
         if job.top == 0:
             plant(trie)
-            while not _combine_by_max(graph, job, query, scratch, trie):
+            while not _combine_by_max(graph, job, query, job.least[b], scratch, trie):
                 trie = Trie(grown(trie.nodes, progress.node_count), scratch.states)
             ordered = in_order(trie, progress.node_count, scratch.reached[: progress.reached_count])
         else:
@@ -264,7 +275,7 @@ def _note_reached(scratch: _Scratch, candidate: int) -> None:
 
 
 @helper
-def _combine_by_max(graph: KernelGraph, job: _Job, query: Query, scratch: _Scratch, trie: Trie) -> bool:
+def _combine_by_max(graph: KernelGraph, job: _Job, query: Query, least: float, scratch: _Scratch, trie: Trie) -> bool:
     """Apply the clauses that are left, while the trie has space. Tell whether the query is done."""
     progress = scratch.progress[0]
     grounder = scratch.grounder
@@ -273,6 +284,8 @@ def _combine_by_max(graph: KernelGraph, job: _Job, query: Query, scratch: _Scrat
         m = scratch.agenda[progress.next_clause]
         confidence = job.book.confidences[m]
         if has_focus and confidence < progress.confidence and _refocus(job, query, scratch, trie):
+            break
+        if confidence < least and progress.focus == ROOT:  # no tie is left to break, and no new candidate is wanted
             break
         if not has_space(trie, progress.node_count):
             return False
