@@ -75,7 +75,7 @@ class Plan:
         last_relations = None
         if settings.steps:
             rounds = settings.steps[0]
-            last_relations = settings.steps[1] if len(settings.steps) > 1 else None
+            last_relations = max(1, settings.steps[1]) if len(settings.steps) > 1 else None
         return cls(
             length=length,
             effort=effort,

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nsrules.errors import InputError
 from nsrules.graph.paths import Body
 from nsrules.graph.steps import facts_of, largest_relations_first
 from nsrules.training import costs
@@ -53,6 +54,8 @@ class Trials:
         self.data = data
         self.plan = plan
         self.walkable = data.walkable(plan.head_only)
+        if not self.walkable.any():
+            raise InputError("Every relation is excluded or head-only, so a rule would have nothing to use.")
         self.fanouts = Fanouts(data.graph.stated)
         facts = data.queries.facts
         self.relations: list[int] = largest_relations_first(facts, np.unique(facts[:, 1])).tolist()
@@ -104,7 +107,8 @@ class Trials:
         """List the bodies of one step. They need no path to speak for them, since they may be exceptions."""
         graph = self.data.graph
         heads = np.unique(self.facts[relation][:, 0])
-        bodies = [(step,) for step in graph.operators_at(heads).tolist() if self.walkable[step] and step != relation]
+        steps = graph.operators_at(heads).tolist()
+        bodies: list[Body] = [(step,) for step in steps if self.walkable[step] and step != relation]
         reach = self.fanouts.reach(relation, bodies)
         return self._best(relation, dict(zip(bodies, reach.entities.tolist(), strict=True)), multiple=1)
 

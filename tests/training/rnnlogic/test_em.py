@@ -34,3 +34,8 @@ def test_a_budget_too_short_for_the_warm_start_ends_it_early_and_the_run_replays
     assert "stopped before it had rules for" in caplog.text
     replayed = nsrules.learn(SMALL, measure=False, **timed.settings)
     assert np.array_equal(all_scores(timed), all_scores(replayed))
+
+
+def test_rules_need_a_relation_to_walk():
+    with pytest.raises(nsrules.InputError, match="nothing to use"):
+        nsrules.learn([("a", "r", "b"), ("b", "r", "a")], method="rnnlogic", head_only=["r"])
