@@ -12,12 +12,8 @@ from nsrules.training.task import Task
 _LONGEST = 5
 _ROUNDS = 4
 _MOST_ROUNDS = 12  # where `seconds` bounds the run
-RIDGES = (
-    6.0,
-    2.0,
-    20.0,
-    60.0,
-)  # validation chooses among these after the warm start, which picks its rules by the first
+# The warm start picks its rules under the first ridge, and validation then chooses among them all.
+RIDGES = (6.0, 2.0, 20.0, 60.0)
 _EFFORTS = (0.01, 30)  # the least and the most
 # More work buys more rules and more queries alike, so both limits go by the square root of a relation's work.
 # Where the queries run out first, what is left buys rules alone.
