@@ -173,7 +173,7 @@ class Proposer(NamedTuple):
         """Return the best new test of each parent that has one, the greatest gain first."""
         tried = {*self.barred, *terms.premises, *(proposal.premise for proposal in self.earlier)}
         parents = list_parents(self.relation, self.parts, fit, terms)
-        found = []
+        found: list[Proposal] = []
         for parent, splits in self._splits(parents, rng):
             proposed = _proposals_of(parent, splits, self.most_tests)
             new = [own for own in proposed if own.premise not in tried and not _is_an_echo(own, self.earlier)]
