@@ -13,7 +13,7 @@ import numpy as np
 
 _RIDGE = 1.0  # on the curvature
 # A round threshold is preferred if it loses no more than this many nats, or this share of the best one's gain.
-_NATS_FOR_ROUNDNESS, _SHARE_FOR_ROUNDNESS = 1.0, 0.01
+_NATS_FOR_ROUNDNESS, _SHARE_FOR_ROUNDNESS = 2.5, 0.03
 _DAYS_A_YEAR = 365.25
 _LEAP_DAYS = 0.75  # so that a span of whole years counts as such even if it has few leap days
 _DIGITS = 12

@@ -192,7 +192,7 @@ def _without_priors_of_constants(parts: list[Examples], fit: FamilyFit, terms: T
     premises = [terms.premises[rule] for rule in fit.rules]
     concludes_y = any(premise.constant_at(premise.last) is not None for premise in premises)
     concludes_x = any(premise.constant_at(0) is not None for premise in premises)
-    for end in np.flatnonzero([concludes_y, concludes_x]):
+    for end in np.flatnonzero([concludes_y, concludes_x]).tolist():
         trial = copy(fit)
         truth = np.concatenate([part.truth() for part in parts])
         trial.drop_priors(end)

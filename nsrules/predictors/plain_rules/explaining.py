@@ -39,7 +39,7 @@ def _details(graph: Graph, paths: list[Path], found: list[list[Finding]], count:
     if not paths[0].operators:
         return [f"here {findings_text(found[0])}"] if found[0] else []
     how_many = "1 path" if count == 1 else f"best of {count:,} paths"
-    lines = []
+    lines: list[str] = []
     for path, own in zip(paths, found, strict=True):
         line = f"{'then' if lines else how_many:>{len(how_many)}}: {_path_text(graph, path)}"
         lines.append(f"{line}, where {findings_text(own)}" if own else line)

@@ -53,7 +53,7 @@ def _unstated_pairs(graph: Graph, relation: int, premise: Premise, widest: int |
         reached = [scores.entities[scores.evidence > 0] for scores in scoring.scores(queries)]
         starts = queries.sources.repeat([len(entities) for entities in reached])
         ends = np.concatenate(reached)
-        pairs += np.count_nonzero((starts != ends) & (graph.stated.find_edges(starts, asked, ends) < 0))
+        pairs += int(np.count_nonzero((starts != ends) & (graph.stated.find_edges(starts, asked, ends) < 0)))
         tried += len(queries)
     return round(pairs * len(sources) / max(tried, 1)), tried < len(sources)
 
