@@ -55,7 +55,9 @@ def test_a_threshold_and_a_comparison_are_found_and_irrelevant_attributes_are_no
         == "mentors(X, Y) ← inTeam(X, A) ∧ inTeam(Y, A) ∧ hired(Y) − hired(X) ≥ 5 years"
     )
     assert not [text for text in texts(staff_model) if "shoe" in text or "colour" in text]
-    by_relation = staff_model.evaluate(data=company(1, 400)).by_relation
+    others = company(1, 400)
+    others = others.with_held_out(others.relations.encode(["grade", "mentors"]))  # so that all teams are known
+    by_relation = staff_model.evaluate(data=others).by_relation
     assert min(by_relation["grade"]["hits@1"], by_relation["mentors"]["hits@1"]) >= 0.97
 
 
