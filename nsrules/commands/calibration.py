@@ -26,6 +26,7 @@ from nsrules.predictors.tails import Wanted
 from nsrules.util.progress import Progress
 
 _QUERIES_IN_ALL = 12_000  # which the relations share
+_QUERIES_A_ROOT = 2.5  # so that a relation of 10,000 facts gets the most
 _FEWEST_QUERIES, _MOST_QUERIES = 32, 256  # for one relation
 _PAIRS_A_QUERY = 6  # where a pair needs no walk back
 _MOST_QUERIES_AN_END = 128  # likewise
@@ -170,8 +171,14 @@ def _levelling_fit(features: Features, is_stated: np.ndarray, counts: np.ndarray
     return Logistic.fit(features, is_stated, counts, usual_slope=1.0)
 
 
+def _query_count(context: Context, relation: int) -> int:
+    """Give a relation an equal share of the queries, or more if it is large, by the root of its number of facts."""
+    count = max(_QUERIES_IN_ALL / len(context.learned), _QUERIES_A_ROOT * len(facts_of(context.graph, relation)) ** 0.5)
+    return int(np.clip(count, _FEWEST_QUERIES, _MOST_QUERIES))
+
+
 def _fit_relation(context: Context, relation: int) -> RelationFit:
-    query_count = int(np.clip(_QUERIES_IN_ALL // len(context.learned), _FEWEST_QUERIES, _MOST_QUERIES))
+    query_count = _query_count(context, relation)
     cases = draw_cases(context, relation, query_count, np.random.default_rng(relation))
     cases = _with_negatives(cases, context, relation, query_count)
     features = _features(context, cases.facts, cases.scores)

@@ -131,7 +131,7 @@ def best_tails(scoring: Scoring, known: Graph, wanted: Wanted) -> Tails:
     count = _FIRST_SOURCES
     progress = Progress(f"Completing {graph.relations.shown(wanted.relation)}", len(waiting))
     while len(waiting) and ceilings[waiting[0]] >= best.floor:
-        rows = waiting[:count]
+        rows = np.sort(waiting[:count])  # entities with near names are often near in the graph, and share a walk
         waiting = waiting[count:]
         promising = sweep.screened(rows[ceilings[rows] >= best.floor], best.floor)
         for found in sweep.best_facts(promising, limits[promising], best.floor):
