@@ -13,7 +13,7 @@ import numpy as np
 
 _RIDGE = 1.0  # on the curvature
 # A round threshold is preferred if it loses no more than this many nats, or this share of the best one's gain.
-_NATS_FOR_ROUNDNESS, _SHARE_FOR_ROUNDNESS = 2.5, 0.03
+_NATS_FOR_ROUNDNESS, _SHARE_FOR_ROUNDNESS = 2.0, 0.03
 _DAYS_A_YEAR = 365.25
 _LEAP_DAYS = 0.75  # so that a span of whole years counts as such even if it has few leap days
 _DIGITS = 12
@@ -23,7 +23,7 @@ class Verdicts(NamedTuple):
     """What each of some tests is worth."""
 
     direction: np.ndarray  # 1 where the rule should count for more among the units that pass, −1 for less, or 0
-    gain: np.ndarray  # in nats, by one step of Newton's method
+    gain: np.ndarray  # in nats, about
     surprise: np.ndarray  # minus the logarithm of Bernstein's bound on the chance of such errors by luck
 
 
@@ -48,7 +48,9 @@ def judge(passing: np.ndarray, among: np.ndarray) -> Verdicts:
     surprise = excess**2 / 2 / (variance + typical_error * np.abs(excess) / 3 + 0.1 * _RIDGE)
     # A test narrows a rule, or makes an exception to it. So it must set apart some answers that are given too much.
     set_apart = np.where(excess > 0, all_errors - errors, errors)
-    return Verdicts(np.sign(excess) * (set_apart < 0), excess**2 / 2 / (expected_variance + _RIDGE), surprise)
+    # Newton's step alone would promise too much where a few answers were thought nearly impossible.
+    gain = excess**2 / 2 / (expected_variance + np.abs(excess) / 3 + _RIDGE)
+    return Verdicts(np.sign(excess) * (set_apart < 0), gain, surprise)
 
 
 class Round(NamedTuple):
