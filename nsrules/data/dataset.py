@@ -19,7 +19,8 @@ from nsrules.util.progress import log
 
 SPLITS = ("train", "valid", "test")
 NEGATIVE_SPLITS = tuple(f"{split}_negatives" for split in SPLITS)
-_FIELD_OF_NEGATIVES = dict(zip(NEGATIVE_SPLITS, ("train_negatives", "negatives", "test_negatives"), strict=True))
+FIELD_OF_NEGATIVES = dict(zip(NEGATIVE_SPLITS, ("train_negatives", "negatives", "test_negatives"), strict=True))
+TRIPLE_FIELDS = (*SPLITS, *FIELD_OF_NEGATIVES.values(), "added")  # all the arrays [F, 3] of a `Dataset`
 _MOST_LISTED = 10  # names in one remark
 
 
@@ -188,24 +189,24 @@ class Dataset:
         if not new:
             return self
         entities = Names("entity", sorted(self.entities.names + new), self.entities.labels)
-        return self._under_names(entities, self.relations)
+        return self.under_names(entities, self.relations)
 
-    def with_relation(self, name: str, label: str | None = None) -> "Dataset":
-        """This data with one more relation, which has no facts yet."""
-        labels = self.relations.labels | ({name: label} if label else {})
-        return self._under_names(self.entities, Names("relation", sorted([*self.relations.names, name]), labels))
+    def with_relations(self, names: Iterable[str]) -> "Dataset":
+        """This data with these relations too, which need no fact. Ids still follow the names' order."""
+        relations = Names("relation", sorted({*self.relations.names, *names}), self.relations.labels)
+        return self.under_names(self.entities, relations)
 
-    def _under_names(self, entities: Names, relations: Names) -> "Dataset":
-        """This data numbered anew, by names that include all its own. Negatives may have been waiting for those."""
+    def under_names(self, entities: Names, relations: Names) -> "Dataset":
+        """This data numbered anew, by names that include all it uses. Negatives may have been waiting for those."""
         entity_ids = entities.encode(self.entities.names)
         relation_ids = relations.encode(self.relations.names)
         changes: dict[str, Any] = {}
-        for split in (*SPLITS, *_FIELD_OF_NEGATIVES.values(), "added"):
+        for split in TRIPLE_FIELDS:
             heads, kinds, tails = getattr(self, split).T
             changes[split] = np.column_stack([entity_ids[heads], relation_ids[kinds], entity_ids[tails]])
         for split, triples in self.false_triples.items():
             ids = encode(triples, entities, relations)
-            changes[_FIELD_OF_NEGATIVES[split]] = ids[(ids >= 0).all(axis=1)]
+            changes[FIELD_OF_NEGATIVES[split]] = ids[(ids >= 0).all(axis=1)]
         changes["held_together"] = [tuple(relation_ids[list(pair)].tolist()) for pair in self.held_together]
         changes["attributes"] = renumbered_attributes(self.attributes, self.entities, entities)
         return replace(self, entities=entities, relations=relations, **changes)

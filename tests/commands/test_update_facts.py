@@ -112,6 +112,12 @@ def test_a_row_marked_false_leaves_the_graph_and_is_not_offered_again(tmp_path):
     assert "cy" not in answers(updated.predict("ann", "r", include_known=True))
 
 
+def test_a_new_entity_does_not_undo_earlier_changes_to_the_negatives(tmp_path):
+    (tmp_path / "checked.csv").write_text("head,relation,tail,truth\nann,r,cy,false\ned,r,cy,true\n")
+    updated = tiny().update(add_facts=tmp_path / "checked.csv").update(add_facts=[("Al", "p", "bo")])
+    assert named(updated.contents.data, "train_negatives") == [("ann", "r", "cy")]
+
+
 def test_counts_and_examples_are_those_of_the_new_graph(tmp_path):
     model = tiny()
     assert model.rules()[0].example.fact == ("ann", "r", "cy")

@@ -7,15 +7,10 @@ import numpy as np
 
 from nsrules.commands.update.given import Given
 from nsrules.data import Dataset
-from nsrules.data.dataset import SPLITS
+from nsrules.data.dataset import FIELD_OF_NEGATIVES, SPLITS, TRIPLE_FIELDS
 from nsrules.errors import InputError
 from nsrules.graph import Graph, distinct_facts
-from nsrules.graph.attributes import renumbered_attributes
 from nsrules.graph.names import Names
-
-# The field of `Dataset` that holds each split of false triples.
-_NEGATIVES = {"train_negatives": "train_negatives", "valid_negatives": "negatives", "test_negatives": "test_negatives"}
-_TRIPLES = (*SPLITS, *_NEGATIVES.values(), "added")
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +58,7 @@ def _without_bare_entities(data: Dataset, suspects: np.ndarray) -> Dataset:
     """Forget those of the `suspects` that no fact, negative or value mentions, so that they answer no query."""
     is_kept = np.ones(len(data.entities), bool)
     is_kept[suspects] = False
-    for name in _TRIPLES:
+    for name in TRIPLE_FIELDS:
         is_kept[getattr(data, name)[:, ::2]] = True
     for attribute in data.attributes.values():
         is_kept[attribute.entities] = True
@@ -71,13 +66,7 @@ def _without_bare_entities(data: Dataset, suspects: np.ndarray) -> Dataset:
         return data
 
     entities = Names("entity", [data.entities[entity] for entity in np.flatnonzero(is_kept)], data.entities.labels)
-    ids = np.cumsum(is_kept) - 1
-    renumbered: dict[str, Any] = {}
-    for name in _TRIPLES:
-        heads, relations, tails = getattr(data, name).T
-        renumbered[name] = np.column_stack([ids[heads], relations, ids[tails]])
-    attributes = renumbered_attributes(data.attributes, data.entities, entities)
-    return replace(data, entities=entities, attributes=attributes, **renumbered)
+    return data.under_names(entities, data.relations)
 
 
 def _with_entities_of(data: Dataset, given: Given) -> Dataset:
@@ -95,10 +84,11 @@ def change_facts(old: Dataset, to_add: Given, to_remove: Given, add_held_out: bo
 
     A fact that is both to be added and to be removed stays, so that one version of a file can replace another.
     """
-    data = _with_entities_of(old, to_add)
-    negatives = tuple(_NEGATIVES.values())
+    # The negatives as they were first read would undo earlier updates when the entities are numbered anew.
+    data = _with_entities_of(replace(old, false_triples={}), to_add)
+    negatives = tuple(FIELD_OF_NEGATIVES.values())
     stated = distinct_facts(to_add.facts_in(data))
-    false = {name: to_add.negatives_in(data, split) for split, name in _NEGATIVES.items()}
+    false = {name: to_add.negatives_in(data, split) for split, name in FIELD_OF_NEGATIVES.items()}
     nameless = sum(map(len, to_add.false_triples.values())) - sum(map(len, false.values()))
     false = {name: distinct_facts(triples[~_among(triples, stated, data)]) for name, triples in false.items()}
 

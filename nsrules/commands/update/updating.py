@@ -16,7 +16,7 @@ from nsrules.commands.update.given import read_given
 from nsrules.commands.update.stale import outdated_fits
 from nsrules.commands.update.summary import MOST_NAMED, RuleChanges, Update
 from nsrules.data import Dataset, load_data
-from nsrules.data.dataset import SPLITS
+from nsrules.data.dataset import FIELD_OF_NEGATIVES, SPLITS
 from nsrules.errors import InputError, suggest
 from nsrules.graph.attributes import attribute_rows
 from nsrules.settings import READING_OPTIONS
@@ -79,7 +79,7 @@ def _warn_of_lookalikes(new_entities: list[str], old: Dataset) -> None:
 def _fingerprint(data: Dataset) -> str:
     """Sum up all that an update can change in the data. Saving tells one update from another by it."""
     digest = hashlib.sha256(ascii([data.entities.names, data.entities.labels, data.relations.labels]).encode())
-    for triples in (*SPLITS, "train_negatives", "negatives", "test_negatives"):
+    for triples in (*SPLITS, *FIELD_OF_NEGATIVES.values()):
         digest.update(np.ascontiguousarray(getattr(data, triples), np.int64).tobytes())
     for attribute in data.attributes.values():
         digest.update(attribute.entities.tobytes() + attribute.values.tobytes() + ascii(attribute.categories).encode())

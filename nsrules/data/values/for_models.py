@@ -54,7 +54,9 @@ def _with_attribute_as_relation(dataset: Dataset, name: str) -> Dataset:
             f"relations, categories and numbers with up to {_MOST_CLASSES} different values."
         )
     values = attribute.texts()
-    dataset = dataset.with_entities(values).with_relation(name, attribute.label)
+    dataset = dataset.with_entities(values).with_relations([name])
+    if attribute.label:
+        dataset = dataset.with_labels({name: attribute.label})
     attribute = dataset.attributes[name]
     tails = dataset.entities.encode(values)
     facts = np.column_stack([attribute.entities, np.full(len(tails), dataset.relations.ids[name]), tails])
