@@ -398,3 +398,8 @@ def test_a_model_answers_for_a_new_entity_that_has_only_a_value(graded, caplog):
     assert "Rules test" not in caplog.text
     (row,) = graded.score([("new", "grade", "senior")], data=[("new", "grade", "junior")])
     assert row.score == 0 and "Rules test salary, which the data lacks" in caplog.text
+
+
+def test_a_concluded_constant_outlives_its_last_fact(graded):
+    facts = [fact for fact in named(graded.contents.data, "train") if fact[2] == "senior"]
+    assert graded.update(remove_facts=facts).predict(facts[0][0], "grade").answers[0].entity == "senior"

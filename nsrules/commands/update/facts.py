@@ -79,10 +79,13 @@ def _with_entities_of(data: Dataset, given: Given) -> Dataset:
     return data.with_attributes(given.attributes_in(data))
 
 
-def change_facts(old: Dataset, to_add: Given, to_remove: Given, add_held_out: bool) -> tuple[Dataset, FactChanges]:
+def change_facts(
+    old: Dataset, to_add: Given, to_remove: Given, add_held_out: bool, concluded: list[str]
+) -> tuple[Dataset, FactChanges]:
     """Return the data with the changes made. What is given now overrules what the data held.
 
     A fact that is both to be added and to be removed stays, so that one version of a file can replace another.
+    The entities that rules have `concluded` stay even without a fact.
     """
     # The negatives as they were first read would undo earlier updates when the entities are numbered anew.
     data = _with_entities_of(replace(old, false_triples={}), to_add)
@@ -132,4 +135,5 @@ def change_facts(old: Dataset, to_add: Given, to_remove: Given, add_held_out: bo
         negatives_with_unknown_names=nameless,
         by_relation=np.bincount(np.concatenate(changed)[:, 1], minlength=len(data.relations)),
     )
-    return _without_bare_entities(data, leaving[:, ::2]), changes
+    suspects = np.setdiff1d(leaving[:, ::2], data.entities.encode(concluded))
+    return _without_bare_entities(data, suspects), changes

@@ -115,7 +115,7 @@ def update(contents: Contents, request: Request) -> tuple[Contents, Update]:
     old = contents.data
     to_add = read_given(request.add_facts, old, request.reading)
     to_remove = read_given(request.remove_facts, old, request.reading)
-    data, changes = change_facts(old, to_add, to_remove, request.add_held_out)
+    data, changes = change_facts(old, to_add, to_remove, request.add_held_out, contents.predictor.concluded_entities())
     data = load_data(data, request.names, attributes=request.attributes, encoding=request.reading.get("encoding"))
 
     has_values = request.attributes is not None or bool(to_add.attributes)
