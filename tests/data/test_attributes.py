@@ -403,3 +403,9 @@ def test_a_model_answers_for_a_new_entity_that_has_only_a_value(graded, caplog):
 def test_a_concluded_constant_outlives_its_last_fact(graded):
     facts = [fact for fact in named(graded.contents.data, "train") if fact[2] == "senior"]
     assert graded.update(remove_facts=facts).predict(facts[0][0], "grade").answers[0].entity == "senior"
+
+
+def test_a_table_still_overrules_an_export_when_a_model_reads_the_data_again(tmp_path):
+    (tmp_path / "graph.ttl").write_text("<x:a> <x:p> <x:b> ; <x:age> 3 . <x:b> <x:age> 4 .")
+    data = load_data(tmp_path / "graph.ttl", attributes=pandas.DataFrame({"name": ["x:a"], "x:age": [30]}))
+    assert load_data(data, like=data).attributes["x:age"].values.tolist() == [30, 4]

@@ -142,8 +142,11 @@ def with_types_of(dataset: Dataset, own: Dataset) -> Dataset:
     for name in own.relations.names:
         if name not in dataset.relations.ids and name not in known and name not in dataset.attributes:
             known[name] = Attribute("category", np.empty(0, np.int64), np.empty(0))
-    untyped = [outcome.cells for outcome in dataset.attribute_outcomes if not outcome.had_its_type]
-    again = [cells for cells in under_known_names(untyped, known) if cells.attribute in known]
+    all_cells = under_known_names([outcome.cells for outcome in dataset.attribute_outcomes], known)
+    with_outcomes = zip(all_cells, dataset.attribute_outcomes, strict=True)
+    untyped = {cells.attribute for cells, outcome in with_outcomes if not outcome.had_its_type}
+    # Every source of such an attribute is read again, in order, so that a table still overrules an export.
+    again = [cells for cells in all_cells if cells.attribute in untyped and cells.attribute in known]
     of_other_types = [
         cells.attribute
         for cells in again
