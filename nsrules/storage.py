@@ -293,7 +293,8 @@ def _read_contents(folder: Path, manifest: Manifest) -> Contents:
     names = json.loads(files[_NAMES])
     data = _read_dataset(names, files[_FACTS], tuple(manifest["walked"]))
     data = data.with_attributes(attributes_from_files(files))
-    data = data.excluding(filter(data.relations.bearers, manifest["settings"].get("exclude", ())))  # no attributes
+    excluded = manifest["settings"].get("exclude", ())  # names of relations, and any attributes
+    data = data.excluding(name for name in excluded if name in data.relations.ids)
     if names.get("constants"):  # where folders of the first release keep them
         files[CONSTANTS] = _json(names["constants"])
     as_read = {name: files[name] for name in (*predictor_class.editable_files, *changed)}

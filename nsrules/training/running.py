@@ -44,7 +44,8 @@ def run_method(
     fit = method.fit()  # imported before the clock starts
     if settings.relation:  # the user may have given labels, in any order
         settings = replace(settings, relation=tuple(data.dataset.relations[r] for r in data.relations))
-    settings = replace(settings, exclude=data.dataset.excluded)
+    excluded_attributes = [text for text in settings.exclude if not data.dataset.relations.bearers(text)]
+    settings = replace(settings, exclude=(*data.dataset.excluded, *excluded_attributes))
 
     checkpoint = Checkpoint.open(checkpoint_path, data.dataset, settings, resume)
     task = Task.of(data, checkpoint, device, uses_backend=method.takes("backend"))

@@ -409,3 +409,13 @@ def test_a_table_still_overrules_an_export_when_a_model_reads_the_data_again(tmp
     (tmp_path / "graph.ttl").write_text("<x:a> <x:p> <x:b> ; <x:age> 3 . <x:b> <x:age> 4 .")
     data = load_data(tmp_path / "graph.ttl", attributes=pandas.DataFrame({"name": ["x:a"], "x:age": [30]}))
     assert load_data(data, like=data).attributes["x:age"].values.tolist() == [30, 4]
+
+
+def test_an_excluded_or_predicted_attribute_does_not_come_back(tmp_path, caplog):
+    facts = [("a", "knows", "b"), ("b", "knows", "c"), ("c", "knows", "a")]
+    table = pandas.DataFrame({"name": list("abc"), "age": [1, 2, 3], "size": [4, 5, 6], "team": list("xxy")})
+    settings = {"method": "anyburl", "relation": "team", "exclude": "age", "threads": 1, "seconds": 0.1}
+    model = nsrules.load(nsrules.learn(facts, attributes=table, measure=False, **settings).save(tmp_path / "model"))
+    assert model.settings["exclude"] == ["age"]
+    assert list(model.update(attributes=table).contents.data.attributes) == ["size"]
+    assert "the model has it as a relation" in caplog.text

@@ -17,6 +17,7 @@ from nsrules.commands.update.stale import outdated_fits
 from nsrules.commands.update.summary import MOST_NAMED, RuleChanges, Update
 from nsrules.data import Dataset, load_data
 from nsrules.data.dataset import FIELD_OF_NEGATIVES, SPLITS
+from nsrules.data.values.for_models import without_attributes, without_predicted
 from nsrules.errors import InputError, suggest
 from nsrules.graph.attributes import attribute_rows
 from nsrules.settings import READING_OPTIONS
@@ -117,6 +118,7 @@ def update(contents: Contents, request: Request) -> tuple[Contents, Update]:
     to_remove = read_given(request.remove_facts, old, request.reading)
     data, changes = change_facts(old, to_add, to_remove, request.add_held_out, contents.predictor.concluded_entities())
     data = load_data(data, request.names, attributes=request.attributes, encoding=request.reading.get("encoding"))
+    data, _ = without_attributes(without_predicted(data, old), contents.settings.get("exclude", ()))
 
     has_values = request.attributes is not None or bool(to_add.attributes)
     attributes_changed = _changed_attributes(old, data) if has_values else []

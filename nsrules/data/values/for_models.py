@@ -133,6 +133,18 @@ def without_attributes(dataset: Dataset, texts: Iterable[str]) -> tuple[Dataset,
     return _without(dataset, names) if names else dataset, others
 
 
+def without_predicted(dataset: Dataset, own: Dataset) -> Dataset:
+    """Leave out the attributes whose classes are the answers to a relation of a model's `own` data."""
+    for name, attribute in dataset.attributes.items():
+        if name in own.relations.ids and name not in own.attributes and _holds_classes(attribute):
+            log.warning(
+                "Leaving out the attribute %r: the model has it as a relation. Add its values with `update --add-facts`",
+                name,
+            )
+            dataset = _without(dataset, [name])
+    return dataset
+
+
 def with_types_of(dataset: Dataset, own: Dataset) -> Dataset:
     """Return the data with its attributes read as those of a model's `own` data are.
 
