@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeVar
 
 from nsrules.errors import InputError, suggest
 from nsrules.graph import Graph
-from nsrules.graph.attributes import Kind, attribute_names
+from nsrules.graph.attributes import Kind
 from nsrules.graph.premises import DATE_UNITS, WITHIN
 from nsrules.rules.clauses import linked_name
 from nsrules.rules.parsing import Term, WrittenNames, is_variable
@@ -134,7 +134,7 @@ class PartReader:
         self._graph = graph
         self._entities = WrittenNames(graph.entities)
         self._relations = WrittenNames(graph.relations)
-        self._attributes = WrittenNames(attribute_names(graph.attributes))
+        self._attributes = WrittenNames(graph.attribute_names)
 
     def part(self, text: str) -> Part:
         """Read an atom or a test."""

@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 
 from nsrules.graph import Graph, Triple
-from nsrules.graph.attributes import attribute_names
 from nsrules.graph.premises import (
     DATE_UNITS,
     WITHIN,
@@ -54,7 +53,7 @@ def _value_text(kind: str, value: float | str) -> str:
 def _attribute_text(graph: Graph, attribute: str, labels: bool) -> str:
     if not labels or attribute not in graph.attributes:
         return attribute
-    names = graph.derived("attribute names", lambda: attribute_names(graph.attributes))
+    names = graph.attribute_names
     return names.shown(names.ids[attribute])
 
 

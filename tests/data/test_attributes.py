@@ -419,3 +419,9 @@ def test_an_excluded_or_predicted_attribute_does_not_come_back(tmp_path, caplog)
     assert model.settings["exclude"] == ["age"]
     assert list(model.update(attributes=table).contents.data.attributes) == ["size"]
     assert "the model has it as a relation" in caplog.text
+
+
+def test_a_remark_on_a_cell_cannot_steer_the_terminal(read, caplog):
+    read("name,\x1b[2Jsize\nann,1.234\n")
+    assert "is read as a decimal" in caplog.text
+    assert not any("\x1b" in message for message in caplog.messages)

@@ -14,7 +14,7 @@ from nsrules.data.values.table import gather_table
 from nsrules.data.vocabulary import loose_form
 from nsrules.graph.attributes import Attributes
 from nsrules.graph.names import Names
-from nsrules.util.display import counted
+from nsrules.util.display import counted, printable
 from nsrules.util.progress import log
 
 _MOST_LISTED = 12  # attributes in one remark
@@ -115,6 +115,6 @@ def say_outcomes(outcomes: Sequence[Outcome]) -> None:
         log.info("Attributes left out: %s", listed(unused, _MOST_LISTED))
     remarks = [remark for outcome in outcomes for remark in outcome.remarks]
     for remark in remarks[:_MOST_REMARKS]:
-        log.warning("%s", remark)
+        log.warning("%s", printable(remark))
     if len(remarks) > _MOST_REMARKS:
         log.warning("`nsrules inspect` has %s on attributes", counted(len(remarks) - _MOST_REMARKS, "more remark"))
