@@ -414,7 +414,7 @@ def test_a_table_still_overrules_an_export_when_a_model_reads_the_data_again(tmp
 def test_an_excluded_or_predicted_attribute_does_not_come_back(tmp_path, caplog):
     facts = [("a", "knows", "b"), ("b", "knows", "c"), ("c", "knows", "a")]
     table = pandas.DataFrame({"name": list("abc"), "age": [1, 2, 3], "size": [4, 5, 6], "team": list("xxy")})
-    settings = {"method": "anyburl", "relation": "team", "exclude": "age", "threads": 1, "seconds": 0.1}
+    settings = {"method": "anyburl", "relation": "team", "exclude": "age", "threads": 1, "epochs": 1}
     model = nsrules.load(nsrules.learn(facts, attributes=table, measure=False, **settings).save(tmp_path / "model"))
     assert model.settings["exclude"] == ["age"]
     assert list(model.update(attributes=table).contents.data.attributes) == ["size"]

@@ -138,7 +138,7 @@ def without_predicted(dataset: Dataset, own: Dataset) -> Dataset:
     for name, attribute in dataset.attributes.items():
         if name in own.relations.ids and name not in own.attributes and _holds_classes(attribute):
             log.warning(
-                "Leaving out the attribute %r: the model has it as a relation. Add its values with `update --add-facts`",
+                "Leaving out the attribute %r: the model has it as a relation. Add facts with `update --add-facts`",
                 name,
             )
             dataset = _without(dataset, [name])
