@@ -145,6 +145,8 @@ def test_values_and_labels_are_kept_added_and_replaced(tmp_path):
     model = tiny().update(attributes=tmp_path / "first.csv").update(add_facts=[("Al", "p", "bo")])
     model = model.update(attributes=tmp_path / "second.csv", names=tmp_path / "names.txt")
     assert model.changes.attributes_changed == ["age", "height"]
+    again = model.update(attributes=tmp_path / "second.csv", add_facts=[("Ab", "p", "bo")])
+    assert not again.changes.attributes_changed
     data = nsrules.load(model.save(tmp_path / "model")).contents.data
     ages = {name: data.attributes["age"].of(data.entities.find(name)).tolist() for name in ("Ann Day", "bo", "Al Day")}
     assert ages == {"Ann Day": [61], "bo": [36], "Al Day": [7]}

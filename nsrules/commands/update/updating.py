@@ -19,7 +19,7 @@ from nsrules.data import Dataset, load_data
 from nsrules.data.dataset import FIELD_OF_NEGATIVES, SPLITS
 from nsrules.data.values.for_models import without_attributes, without_predicted
 from nsrules.errors import InputError, suggest
-from nsrules.graph.attributes import attribute_rows
+from nsrules.graph.attributes import Attribute, renumbered_attributes
 from nsrules.settings import READING_OPTIONS
 from nsrules.storage import UPDATES, Contents
 from nsrules.util.progress import log
@@ -47,13 +47,16 @@ class Request:
         return not (has_data or self.add_held_out or self.add_rule or self.remove_rule)
 
 
+def _have_same_values(one: Attribute, other: Attribute) -> bool:
+    same_numbers = np.array_equal(one.entities, other.entities) and np.array_equal(one.values, other.values)
+    return same_numbers and one.categories == other.categories
+
+
 def _changed_attributes(old: Dataset, new: Dataset) -> list[str]:
     """Name the attributes that are new, or of which some entity has other values."""
-
-    def rows(data: Dataset, name: str) -> set[tuple[str, str, str]]:
-        return set(attribute_rows({name: data.attributes[name]}, data.entities)) if name in data.attributes else set()
-
-    return [name for name in new.attributes if rows(old, name) != rows(new, name)]
+    before = renumbered_attributes(old.attributes, old.entities, new.entities)
+    after = new.attributes
+    return [name for name in after if name not in before or not _have_same_values(before[name], after[name])]
 
 
 def _changed_labels(old: Dataset, new: Dataset) -> int:
