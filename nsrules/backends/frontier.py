@@ -4,6 +4,7 @@ A hop waits for the device three times: to learn how much leaves the frontier, h
 how many pairs those reach.
 """
 
+import weakref
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from torch import Tensor
 
 from nsrules.backends.states import Frontier, add_up
 from nsrules.backends.walk import Walk
+from nsrules.errors import InputError
 from nsrules.graph.queries import NONE
 
 
@@ -70,7 +72,10 @@ class Edges:
         """Return [J, P] the "sum", "amax", "amin", "mean" or "prod" of the `messages` [J, M] that reach each pair."""
         if how == "sum":
             return add_up(messages, self.to_pairs, len(self.reached))
-        combined = messages.new_zeros(len(messages), len(self.reached))
+        if how not in ("amax", "amin", "mean", "prod"):
+            raise InputError(f'Messages are combined by "sum", "amax", "amin", "mean" or "prod", got {how!r}.')
+        # Each pair gets a message, so no NaN is left. Zeros here would take a share of the gradient of a maximum of 0.
+        combined = messages.new_full((len(messages), len(self.reached)), torch.nan)
         return combined.scatter_reduce(1, self.to_pairs.expand_as(messages), messages, how, include_self=False)
 
 
@@ -111,7 +116,8 @@ class Lister:
     """Lists fans and edges for one walk. It keeps each list, so a walk that is used again has nothing to list."""
 
     def __init__(self, walk: Walk) -> None:
-        self._walk = walk
+        # The walk holds its lister. In a cycle, many steps' lists would pile up until Python's collector came by.
+        self._walk: Walk = weakref.proxy(walk)
         self._tables = walk.constant(("frontier tables", walk.paths.widest), self._upload_tables)
         self._narrowed = self._find_narrowed_fans()
         self._sizes: dict[Frontier, Sizes] = {}

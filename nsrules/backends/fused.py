@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nsrules.backends.walk import FirstOrderOnly, KernelFunction, Walk, refuse_transforms
+from nsrules.backends.refusals import FirstOrderOnly, KernelFunction, refuse_transforms
+from nsrules.backends.walk import Walk
 from nsrules.graph.rivals import Rivals
 from nsrules.kernels.walker import QueryGradients, Reached, Walker
 

@@ -7,8 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from nsrules.backends.refusals import FirstOrderOnly, KernelFunction, refuse_transforms
 from nsrules.backends.triton_kernels import join_pieces, sum_pieces
-from nsrules.backends.walk import FirstOrderOnly, HopWalk, KernelFunction, refuse_transforms
+from nsrules.backends.walk import HopWalk
 from nsrules.graph import Graph, spans
 
 PIECE = 256  # edges, the most that one program sums

@@ -14,8 +14,8 @@ from torch import Tensor
 from nsrules.backends.dense import MatrixWalk
 from nsrules.backends.frontier import Edges, Lister
 from nsrules.backends.hop_costs import LEAST_SAVING, dense_seconds, listed_seconds
+from nsrules.backends.refusals import is_under_torch_func
 from nsrules.backends.states import DenseState, FrontierState, State, add_up
-from nsrules.backends.walk import is_under_torch_func
 from nsrules.errors import InputError
 from nsrules.graph import Graph
 

@@ -13,6 +13,9 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from nsrules.backends.refusals import is_under_torch_func
+from nsrules.errors import InputError
+
 
 @dataclass(frozen=True, eq=False)
 class Frontier:
@@ -59,7 +62,17 @@ class State(ABC):
 
     def apply(self, function: Callable[[Tensor], Tensor]) -> Self:
         """Apply a function to each mass. It must turn 0 into 0, for the pairs out of reach may not be held."""
+        # Under `vmap` no number can be read.
+        if not is_under_torch_func() and function(self.mass.new_zeros(1, 1)).any():
+            raise InputError(
+                "The function of state.apply must turn 0 into 0, for a state may hold only the entities that a walk "
+                "has reached. Apply any other function to state.dense()."
+            )
         return replace(self, mass=function(self.mass))
+
+    def log1p(self) -> Self:
+        """Turn each mass m into log(1 + m). Unlike `apply`, this has nothing to check, and so waits for no device."""
+        return replace(self, mass=self.mass.log1p())
 
     @abstractmethod
     def times(self, factors: Tensor) -> Self:

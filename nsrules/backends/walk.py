@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -13,7 +13,6 @@ from torch import Tensor
 
 from nsrules.backends.matrices import ConstantMatrix, sparse_matrix
 from nsrules.backends.states import DenseState, State
-from nsrules.errors import InputError
 from nsrules.graph import Graph
 from nsrules.graph.paths import Paths
 from nsrules.graph.profiles import hidden_features, profiles_of, term_groups
@@ -163,45 +162,3 @@ class HopWalk(Walk, ABC):
         # The padding gives the operator's degree a weight of 0.
         weights = torch.nn.functional.pad(log_factors.permute(1, 2, 0)[:, :, None], (0, 0, 0, 1))  # [B, J, 2, 2R]
         return DenseState(state.dense() * self.feature_sums(weights).dense().exp())
-
-
-def needs_sparse(what: str) -> InputError:
-    """Make the error for something that only plain autograd can give."""
-    return InputError(f'The fused backend cannot give {what}. Build the model with backend="sparse".')
-
-
-class KernelFunction(torch.autograd.Function):
-    """A kernel under autograd. It has no forward mode, and says which backend has."""
-
-    @staticmethod
-    def jvp(ctx: object, *tangents: Tensor | None) -> Tensor:
-        raise needs_sparse("forward-mode derivatives")
-
-
-class FirstOrderOnly(torch.autograd.Function):
-    """Ties a kernel's gradient to all that it depends on, and refuses to be differentiated.
-
-    Left alone, autograd would take that gradient for a constant and give a wrong second derivative. The decorator
-    `once_differentiable` does not prevent this, for it objects only if the upstream gradient requires a gradient.
-    """
-
-    @staticmethod
-    def forward(ctx: Any, gradient: Tensor, *depends_on: Tensor) -> Tensor:
-        return gradient.clone()
-
-    @staticmethod
-    def backward(ctx: Any, g_gradient: Tensor) -> tuple[Tensor, ...]:
-        raise needs_sparse("second derivatives")
-
-
-def is_under_torch_func() -> bool:
-    """Tell whether a transform of `torch.func` is running. Its tensors have no storage that could be read."""
-    return torch._C._are_functorch_transforms_active()
-
-
-def refuse_transforms(device: torch.device) -> None:
-    """Stop a kernel's walk under `torch.func` or autocast."""
-    if is_under_torch_func():
-        raise needs_sparse("the transforms of torch.func")
-    if torch.is_autocast_enabled(device.type):
-        raise needs_sparse("mixed precision under torch.autocast")

@@ -9,9 +9,10 @@ from torch import Tensor, nn
 
 from nsrules.backends.choice import AnyWalk, walk_class
 from nsrules.backends.frontier import Edges
+from nsrules.backends.refusals import needs_sparse
 from nsrules.backends.sparse import SparseWalk
 from nsrules.backends.states import State
-from nsrules.backends.walk import HopWalk, needs_sparse
+from nsrules.backends.walk import HopWalk
 from nsrules.errors import InputError
 from nsrules.graph import Graph
 from nsrules.graph.paths import Paths
@@ -83,8 +84,6 @@ class ChainModel(nn.Module):
         """Start the walk of `queries` on `graph`, on this model's backend and device."""
         if len(graph.relations) != self.relations:
             raise InputError(f"The model has {self.relations} relations, the graph {len(graph.relations)}.")
-        if fact_weights is not None:
-            self.was_given_fact_weights = True
         device = self.anchor.device
         walk_type = walk_class(self.backend, device)
         beyond_kernels = self._beyond_kernels(walk_type, fact_weights)
@@ -93,7 +92,10 @@ class ChainModel(nn.Module):
         if self.backend == "fused":
             raise needs_sparse(beyond_kernels)
         own_hop = self.hop if self._overrides("hop") else None
-        return SparseWalk(graph, queries, self.paths, self.anchor.dtype, device, fact_weights, own_hop)
+        walk = SparseWalk(graph, queries, self.paths, self.anchor.dtype, device, fact_weights, own_hop)
+        if fact_weights is not None:
+            self.was_given_fact_weights = True
+        return walk
 
     def _beyond_kernels(self, walk_type: type, fact_weights: Tensor | None) -> str | None:
         """Name what this walk needs that the kernels lack, if there is anything. Triton's take any equation."""

@@ -57,7 +57,7 @@ def evidence(walk: HopWalk, weights: Weights, places: Tensor) -> State:
             state = walk.conditioned(state, conditions[t])
     w = weights.weight.index_select(0, places)
     c = weights.gain.index_select(0, places)
-    return state.times(c).apply(torch.log1p).times(w)
+    return state.times(c).log1p().times(w)
 
 
 def prior(walk: Walk, weights: Weights, places: Tensor) -> FeatureSums:

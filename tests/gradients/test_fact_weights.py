@@ -107,5 +107,7 @@ def test_an_overridden_forward_is_given_the_weights():
     ],
 )
 def test_weights_that_cannot_be_used_are_refused(backend, weights, message):
+    module = Drum(1, controller="table", backend=backend)
     with pytest.raises(InputError, match=message):
-        Drum(1, controller="table", backend=backend)(graph_of([(0, 0, 1), (2, 0, 1)], 3, 1), Queries.ask(0, 0), weights)
+        module(graph_of([(0, 0, 1), (2, 0, 1)], 3, 1), Queries.ask(0, 0), weights)
+    assert not module.was_given_fact_weights

@@ -1,7 +1,9 @@
 """The `sparse` backend by listed edges and by dense states. Left to itself, it would choose a mix of the two."""
 
+import gc
 import itertools
 import math
+import weakref
 from collections import Counter
 from unittest import mock
 
@@ -139,6 +141,26 @@ def test_a_step_makes_no_tensor_that_grows_with_the_graph(kind, options):
 
 
 @each_model
+def test_a_step_frees_its_lists_without_the_garbage_collector(kind, options, each_way, monkeypatch):
+    graph, queries = random_case(1)
+    module, _ = twins(kind, "table", options, graph, queries, 2, 2)
+    walks = []
+    check = sparse.SparseWalk.__post_init__
+
+    def noting(walk):
+        walks.append(weakref.ref(walk))
+        check(walk)
+
+    monkeypatch.setattr(sparse.SparseWalk, "__post_init__", noting)
+    gc.disable()
+    try:
+        module.loss(graph, queries).sum().backward()
+        assert [walk() for walk in walks] == [None]
+    finally:
+        gc.enable()
+
+
+@each_model
 def test_the_listing_makes_no_tensor_off_the_models_device(kind, options, listed):
     graph, queries = random_case(1)
     module, _ = twins(kind, "table", options, graph, queries, 2, 2)
@@ -240,6 +262,24 @@ def test_an_own_hop_finds_the_best_path_that_the_query_may_walk(device):
         np.testing.assert_allclose(found, best)
 
 
+@pytest.mark.parametrize("how", ["sum", "amax", "amin"])
+def test_a_lone_message_of_zero_takes_the_whole_gradient(how):
+    module = Drum(1, length=1, rank=1, controller="table", normalize=False)
+    module.hop = lambda edges, mass, attention: edges.combine(mass * edges.values, how)
+    weights = torch.zeros(1, requires_grad=True)
+    module(graph_of([(0, 0, 1)], 2, 1), Queries.ask(0, 0), weights)[0, 1].backward()
+    assert weights.grad == 1
+
+
+@pytest.mark.parametrize("function", [torch.sigmoid, torch.log, lambda mass: mass / mass])
+def test_a_function_that_would_give_unreached_entities_a_mass_is_refused(function):
+    listed = Drum(2, backend="sparse").begin(*ring(200)).start(3)
+    for state in (listed, DenseState(listed.dense())):
+        torch.testing.assert_close(state.apply(torch.tanh).dense(), state.dense().tanh())
+        with pytest.raises(InputError, match="must turn 0 into 0"):
+            state.apply(function)
+
+
 @each_model
 def test_a_hop_that_calls_the_built_in_one_changes_nothing(kind, options):
     graph, queries = random_case(1)
@@ -263,4 +303,7 @@ def test_an_own_hop_is_not_saved_and_must_give_the_right_shape():
         module.check_can_be_saved()
     module.hop = lambda edges, mass, attention: mass * attention
     with pytest.raises(InputError, match=r"End it with edges.combine\(messages\)"):
+        module(graph, queries)
+    module.hop = lambda edges, mass, attention: edges.combine(mass, "max")
+    with pytest.raises(InputError, match="\"amax\".* got 'max'"):
         module(graph, queries)

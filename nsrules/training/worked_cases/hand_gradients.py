@@ -40,9 +40,9 @@ def check_hand_gradients(model: MassModel, plan: Plan, graph: Graph, queries: Qu
 
     largest = max(np.abs(gradient).max() for gradient in by_hand.values()) or 1.0  # 0 if no answer is within reach
     return GradientErrors(
-        finite_differences=float(max(from_differences) / largest),
+        finite_differences=float(np.max(from_differences) / largest),
         probed=len(from_differences),
-        autograd=float(max(from_autograd) / largest),
+        autograd=float(np.max(from_autograd) / largest),
         numbers=sum(values.size for values in parameters.values()),
     )
 
