@@ -30,6 +30,22 @@ class _HidingCall(NamedTuple):
     every_link: bool
 
 
+def _common_call(calls: list[_HidingCall | None]) -> _HidingCall | None:
+    """Return one call that stands for all these, or None if they differ in more than their graph."""
+    first = calls[0]
+    if first is None:
+        return None
+    common = first
+    for call in calls:
+        if call is first:
+            continue
+        if call is None or call.every_link != first.every_link or not np.array_equal(call.also, first.also):
+            return None
+        if call.graph_identity is not first.graph_identity:
+            common = first._replace(graph_identity=None)  # which no graph has, so that every walk hides anew
+    return common
+
+
 @dataclass(frozen=True)
 class Queries:
     """B questions of the form relation(source, ?). An inverse operator as relation asks for a head.
@@ -62,7 +78,10 @@ class Queries:
 
     @classmethod
     def joined(cls, parts: Iterable["Queries"]) -> "Queries":
-        """Put one or more batches together, one after another. Each query goes on hiding what it hid."""
+        """Put one or more batches together, one after another. Each query goes on hiding what it hid.
+
+        If `hiding` made all of them with the same options, the whole is hidden anew on another graph, as they would be.
+        """
         parts = list(parts)
         if not parts:
             raise InputError("There are no queries to join.")
@@ -70,14 +89,12 @@ class Queries:
         padded = [
             np.pad(part.hidden, ((0, 0), (0, width - part.hidden.shape[1])), constant_values=NONE) for part in parts
         ]
-        call = parts[0]._hidden_by
-        hidden_alike = all(part._hidden_by is call for part in parts)
         return cls(
             sources=np.concatenate([part.sources for part in parts]),
             relations=np.concatenate([part.relations for part in parts]),
             answers=np.concatenate([part.answers for part in parts]),
             hidden=np.concatenate(padded),
-            _hidden_by=call if hidden_alike else None,
+            _hidden_by=_common_call([part._hidden_by for part in parts]),
         )
 
     def __len__(self) -> int:

@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pytest
 import torch
-from helpers import random_case
+from helpers import graph_of, random_case
 from torch.utils.data import ConcatDataset, DataLoader, Subset
 
 from nsrules import Queries
@@ -54,6 +54,16 @@ def test_datasets_that_wrap_queries_give_batches_too():
     (batch,) = DataLoader(ConcatDataset([Subset(QUERIES, [2, 0]), in_view]), batch_size=4)
     batch.check(GRAPH)
     assert rows_of(batch.on(GRAPH)) == rows_of(QUERIES[[2, 0]]) + rows_of(in_view)
+
+
+def test_batches_that_were_hidden_apart_hide_their_facts_on_another_graph_too():
+    facts = [(0, 0, 1), (1, 0, 2), (2, 0, 0)]
+    small, other, whole = (graph_of(some, 3, 1) for some in (facts[:1], facts[1:2], facts))
+    queries = Queries.from_facts(whole, whole.facts)
+    for second_graph in (small, other):
+        joined = Queries.joined([queries[:3].hiding(small), queries[3:].hiding(second_graph)])
+        for graph in (small, other, whole):
+            assert rows_of(joined.on(graph)) == rows_of(queries.hiding(graph))
 
 
 def test_a_batch_from_another_process_hides_what_it_hid():
