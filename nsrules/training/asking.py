@@ -4,7 +4,7 @@ import numpy as np
 
 from nsrules.graph import Graph
 from nsrules.graph.queries import Queries
-from nsrules.predictors.distillation.ladder import Asked
+from nsrules.predictors.distillation.examples import Asked
 from nsrules.training.batches import is_worth_asking
 from nsrules.training.training_data import TrainingData
 

@@ -13,7 +13,9 @@ from nsrules.graph import Graph
 from nsrules.graph.queries import Queries
 from nsrules.graph.steps import facts_of
 from nsrules.predictors.distillation.choice import Fit, choose_rules, has_unlike_validation
-from nsrules.predictors.distillation.ladder import Asked, Ladder, Scope, climb_down
+from nsrules.predictors.distillation.descent import Scope, climb_down
+from nsrules.predictors.distillation.examples import Asked
+from nsrules.predictors.distillation.ladder import Ladder
 from nsrules.predictors.plain_rules.predictor import PlainRules
 from nsrules.predictors.plain_rules.rules import MOST_RULES, MOST_TESTS
 from nsrules.predictors.rulebook.rulebook import Rulebook

@@ -13,7 +13,7 @@ from numba.core import event
 
 from nsrules.data import family_trees
 from nsrules.graph.queries import Queries
-from nsrules.predictors.distillation.ladder import approximate
+from nsrules.predictors.distillation.descent import approximate
 from nsrules.predictors.plain_rules import rules as plain
 from nsrules.predictors.plain_rules.predictor import PlainRules
 from nsrules.predictors.rulebook.rulebook import Rulebook

@@ -1,5 +1,6 @@
 """Planted rules with tests are found, as they were planted, and carry to new entities."""
 
+import math
 import random
 from datetime import date, timedelta
 
@@ -8,6 +9,8 @@ import pytest
 from training.training_helpers import prizes
 
 import nsrules
+from nsrules.data.values.for_models import for_learning
+from nsrules.predictors.distillation.cuts import round_numbers
 from nsrules.predictors.distillation.ladder import Ladder, Rung
 
 QUICK = {"length": 2, "rank": 4, "epochs": 4, "measure": False}
@@ -81,3 +84,15 @@ def test_the_planted_branch_is_found_unless_tests_are_turned_off():
 def test_a_checkpoint_holds_tests(staff_model):
     ladder = Ladder([Rung(rules, 0.0, []) for rules in staff_model.contents.predictor.sections.values()])
     assert Ladder.restored(ladder.state()).rungs == ladder.rungs
+
+
+@pytest.mark.parametrize("value", [0.0, 1e-320, -3e-7, 0.1 + 0.2, 99_999.5, 1.7e308])
+def test_round_thresholds_end_at_the_value_itself(value):
+    thresholds = [threshold.value for threshold in round_numbers(value)]
+    assert thresholds[-1] == value and all(map(math.isfinite, thresholds))
+
+
+def test_numbered_classes_are_not_the_entities_with_those_numbers():
+    table = pandas.DataFrame({"id": ["0", "1", "2"], "topic": [1, 2, 2]})
+    data = for_learning(nsrules.load_data([("0", "cites", "1"), ("1", "cites", "2")], attributes=table), ["topic"])
+    assert ("0", "topic", "topic 1") in map(data.known.named, data.known.facts)

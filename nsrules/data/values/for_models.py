@@ -54,6 +54,8 @@ def _with_attribute_as_relation(dataset: Dataset, name: str) -> Dataset:
             f"relations, categories and numbers with up to {_MOST_CLASSES} different values."
         )
     values = attribute.texts()
+    if attribute.kind == "number" and any(value in dataset.entities.ids for value in values):
+        values = [f"{name} {value}" for value in values]  # class 0 is not the entity whose id is 0
     dataset = dataset.with_entities(values).with_relations([name])
     if attribute.label:
         dataset = dataset.with_labels({name: attribute.label})

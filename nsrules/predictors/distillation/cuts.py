@@ -17,6 +17,7 @@ _NATS_FOR_ROUNDNESS, _SHARE_FOR_ROUNDNESS = 2.0, 0.03
 _DAYS_A_YEAR = 365.25
 _LEAP_DAYS = 0.75  # so that a span of whole years counts as such even if it has few leap days
 _DIGITS = 12
+_SMALLEST, _LARGEST = 1e-290, 1e300  # beyond these, powers of ten would leave the range of a float
 
 
 class Verdicts(NamedTuple):
@@ -63,7 +64,7 @@ class Round(NamedTuple):
 
 def round_numbers(value: float) -> Iterator[Round]:
     """Yield numbers near a value, the roundest first."""
-    first = math.ceil(math.log10(abs(value))) if value else 0
+    first = math.ceil(math.log10(min(max(abs(value), _SMALLEST), _LARGEST))) if value else 0
     for exponent in range(first, first - _DIGITS, -1):
         for step in (10.0**exponent, 10.0**exponent / 2):
             for count in (math.floor(value / step), math.ceil(value / step)):
@@ -107,7 +108,7 @@ class Sweep:
 
     def __init__(self, values: np.ndarray, unit_moments: np.ndarray) -> None:
         """`values` [units] are NaN where a unit has none. Those take no part, so that having a value is no evidence."""
-        (known,) = np.nonzero(~np.isnan(values))
+        (known,) = np.nonzero(np.isfinite(values))
         order = known[np.argsort(values[known], kind="stable")]
         self.values = values[order]
         self.sums_below = np.vstack([np.zeros(unit_moments.shape[1]), unit_moments[order].cumsum(axis=0)])
@@ -118,7 +119,7 @@ class Sweep:
 
     def best(self, direction: int, least_surprise: float) -> Cut | None:
         """Return the cut in this direction that gains most, of those that are surprising enough."""
-        places = np.flatnonzero(np.diff(self.values)) + 1
+        places = np.flatnonzero(self.values[1:] > self.values[:-1]) + 1
         verdicts = self._judge(places)
         (allowed,) = np.nonzero((verdicts.direction == direction) & (verdicts.surprise >= least_surprise))
         if not len(allowed):

@@ -162,3 +162,19 @@ def draw_examples(
     if negatives is not None and negatives.fact_count:
         is_false = negatives.find_edges(queries.sources.repeat(sizes), queries.relations[0], entities[order]) >= 0
     return Examples(graph, queries, starts, entities[order], log_counts, scores[order].astype(np.float32), is_false)
+
+
+class Asked(NamedTuple):
+    """Queries of one relation, for either end, each with its facts hidden."""
+
+    graph: Graph  # to walk
+    known: Graph  # holds the other true answers
+    queries: Queries
+    negatives: Graph | None = None  # holds the answers that are false
+
+
+def examples_of(teacher: Scoring, asked: Asked, rng: np.random.Generator) -> list[Examples]:
+    """Draw the examples for each end that is asked for."""
+    relations = asked.queries.relations
+    ends = [asked.queries[relations == relation] for relation in np.unique(relations)]
+    return [draw_examples(teacher, asked.graph, asked.known, queries, rng, asked.negatives) for queries in ends]

@@ -98,7 +98,7 @@ def _classifier(graph: Graph, relation: int, premise: Premise) -> Parent:
     queries = Queries.ask(*np.unique(facts, axis=0).T).hiding(graph)
     targets = Targets(np.arange(len(queries) + 1), queries.answers)
     queries = queries[masses_at(graph, queries, targets, [premise], None).at_cells[:, 0] > 0]
-    is_stated = graph.find_edges(queries.sources, queries.relations, queries.answers) >= 0
+    is_stated = graph.stated.find_edges(queries.sources, queries.relations, queries.answers) >= 0
     confidence = np.full(len(queries), is_stated.sum() / max(len(queries), 1))
     ends = np.column_stack([queries.sources, queries.answers])
     unused = np.zeros(len(queries), int)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -136,15 +136,15 @@ def _shared_among_paths(found: list[Proposal], parents: list[Parent], most_tests
     return list(by_parent.values())
 
 
-class Proposer(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Proposer:
     """Proposes tests for the rules of one relation."""
 
     relation: int
     parts: Sequence[Examples]  # the fit's first examples, which are those on the whole graph
     widest: int | None
     most_tests: int
-    barred: frozenset[Premise]
-    earlier: list[Proposal]  # which the proposer adds to
+    earlier: list[Proposal] = field(default_factory=list)  # all that it has proposed so far
 
     def _splitter(self, parents: list[Parent]) -> Splitter:
         """Make the splitter, which asks the more of a test the more are tried. That is Bonferroni's correction."""
@@ -171,7 +171,7 @@ class Proposer(NamedTuple):
 
     def proposals(self, fit: FamilyFit, terms: Terms, rng: np.random.Generator) -> list[Proposal]:
         """Return the best new test of each parent that has one, the greatest gain first."""
-        tried = {*self.barred, *terms.premises, *(proposal.premise for proposal in self.earlier)}
+        tried = {*terms.premises, *(proposal.premise for proposal in self.earlier)}
         parents = list_parents(self.relation, self.parts, fit, terms)
         found: list[Proposal] = []
         for parent, splits in self._splits(parents, rng):

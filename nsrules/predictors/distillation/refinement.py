@@ -5,6 +5,7 @@ first corrects the teacher by what the proposed tests say of the true answers.
 """
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import replace
 from itertools import compress
 
@@ -16,10 +17,13 @@ from nsrules.kernels.lanes import LANES
 from nsrules.predictors.distillation.examples import BodyMasses, Examples
 from nsrules.predictors.distillation.family_fit import FamilyFit, Pool
 from nsrules.predictors.distillation.pool import Terms, make_pool, plain_cells, walk_premises
-from nsrules.predictors.distillation.proposals import Proposal
+from nsrules.predictors.distillation.proposals import Proposal, Proposer
+from nsrules.predictors.distillation.thinning import thinned
 from nsrules.predictors.distillation.writing import resumed, written
 from nsrules.predictors.plain_rules.rules import Family, RelationRules, Rule
 
+_REFINEMENTS, _REFINEMENTS_WITHOUT_ATTRIBUTES = 4, 2
+_LOSS_FOR_PORTABILITY = 0.03  # nats a query, that a model may pay for doing without the prior terms of constants
 _NEARLY_ALL = 0.98  # of a parent's answers
 _LEAST_DIFFERENCE = 0.01  # of the cells that a tested rule reaches, at which it must differ from its parent
 _CORRECTION_RUNS, _CORRECTION_STEPS, _CORRECTION_PACE = 3, 25, 4.0
@@ -45,9 +49,8 @@ def _corrected(
     nothing = np.empty(0, np.int64)
     no_masses = csr_array((len(teacher), 0), dtype=np.float32)
     fit = FamilyFit(Pool(cells, no_masses, nothing, nothing, nothing, nothing, query_count), nothing, rng)
-    for _ in range(
-        _CORRECTION_RUNS
-    ):  # the gradients of a decisive test fade, and Adam is quick again if it starts anew
+    # The gradients of a decisive test fade, and Adam is quick again if it starts anew.
+    for _ in range(_CORRECTION_RUNS):
         fit.train(_CORRECTION_STEPS, _CORRECTION_PACE)
 
     corrected = []
@@ -80,7 +83,7 @@ def _replacements(proposals: Sequence[Proposal], tested: np.ndarray, parents: np
     }
 
 
-def with_proposals(
+def _with_proposals(
     parts: Sequence[Examples], fit: FamilyFit, terms: Terms, proposals: Sequence[Proposal], widest: int | None
 ) -> tuple[list[Examples], FamilyFit, Terms]:
     """Start a new fit from the present one, with the proposals among its rules. Also return the corrected examples."""
@@ -109,3 +112,40 @@ def with_proposals(
     new = np.arange(len(premises) - len(added), len(premises))
     has_its_sign = pool.signs[new] == [proposal.sign for proposal in added]
     return parts, resumed(rules, new[has_its_sign], pool, terms, fit.rng), terms
+
+
+def _without_priors_of_constants(parts: list[Examples], fit: FamilyFit, terms: Terms, steps: int) -> FamilyFit:
+    """Drop the prior terms at an end whose constants the rules conclude, if the rules can do without them.
+
+    Such terms know a constant by its number of facts, which is another in every graph.
+    """
+    premises = [terms.premises[rule] for rule in fit.rules]
+    concludes_y = any(premise.constant_at(premise.last) is not None for premise in premises)
+    concludes_x = any(premise.constant_at(0) is not None for premise in premises)
+    for end in np.flatnonzero([concludes_y, concludes_x]).tolist():
+        trial = copy(fit)
+        truth = np.concatenate([part.truth() for part in parts])
+        trial.drop_priors(end)
+        trial.train(4 * steps)
+        if trial.aimed_at(truth).loss() < fit.aimed_at(truth).loss() + _LOSS_FOR_PORTABILITY:
+            fit = trial
+    return fit
+
+
+def refine(
+    proposer: Proposer, parts: list[Examples], fit: FamilyFit, terms: Terms, size: int, steps: int
+) -> tuple[FamilyFit, Terms]:
+    """Take turns at adding the tests that the residual asks for, and thinning the rules to `size` again.
+
+    Each change is followed by so many `steps` of Adam.
+    """
+    (rng,) = fit.rng.spawn(1)  # so that the fit is not changed by a search that finds nothing
+    for _ in range(_REFINEMENTS if parts[0].graph.attributes else _REFINEMENTS_WITHOUT_ATTRIBUTES):
+        proposals = proposer.proposals(fit, terms, rng)
+        if not proposals:
+            break
+        parts, fit, terms = _with_proposals(parts, fit, terms, proposals, proposer.widest)
+        fit.train(2 * steps)
+        fit.settle()
+        fit, _ = thinned(fit, fit.loss(), size, steps, pace=1.0)
+    return _without_priors_of_constants(parts, fit, terms, steps), terms

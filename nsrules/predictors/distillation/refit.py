@@ -6,9 +6,9 @@ import numpy as np
 
 from nsrules.graph.premises import Premise
 from nsrules.predictors.distillation.candidates import FEATURES, own_features
-from nsrules.predictors.distillation.examples import Scoring
-from nsrules.predictors.distillation.ladder import LEAST_PRIOR_WORTH, MOST_PRIORS, Asked, examples_of
+from nsrules.predictors.distillation.examples import Asked, Scoring, examples_of
 from nsrules.predictors.distillation.pool import make_pool, walk_premises
+from nsrules.predictors.distillation.thinning import LEAST_PRIOR_WORTH, MOST_PRIORS
 from nsrules.predictors.distillation.writing import resumed, written
 from nsrules.predictors.plain_rules.rules import ENDS, Prior, RelationRules
 

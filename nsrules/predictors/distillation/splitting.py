@@ -62,7 +62,7 @@ class _Pairs(NamedTuple):
 
     def _holds_across_entities(self, values: np.ndarray, threshold: float) -> bool:
         """Tell whether many entities bear a cut out. The pairs of one entity err together, and count as one."""
-        known = ~np.isnan(values)
+        known = np.isfinite(values)
         passes = values[known] >= threshold
         errors, curvatures, *_ = self.moments[known].T
         excesses = (passes - np.average(passes, weights=curvatures + 1e-12)) * errors
@@ -100,8 +100,8 @@ class Splitter(NamedTuple):
             kind = self.graph.attributes[name].kind
             if kind == "category":
                 continue
-            sweep = Sweep(self.traits.values[name][entities], unit_moments)
-            for direction, sign in ((1, "≥"), (-1, "<")):
+            for direction, sign, values in ((1, "≥", self.traits.values), (-1, "<", self.traits.least_values)):
+                sweep = Sweep(values[name][entities], unit_moments)
                 if cut := sweep.best(direction, self.least_surprise):
                     threshold = sweep.roundest(
                         cut, round_dates(cut.value) if kind == "date" else round_numbers(cut.value)

@@ -23,7 +23,8 @@ class Traits:
     makers: list[Callable[[int], Test] | None]  # [P] each gives the trait's test of a variable; None if there is none
     among: np.ndarray  # [P] the trait of the entities that a test divides: all, or those with a value of its attribute
     steps: np.ndarray  # [P] the step of a trait that is a fact, or NONE
-    values: dict[str, np.ndarray]  # by attribute: [N] each entity's last value, or NaN. A category is its place
+    values: dict[str, np.ndarray]  # by attribute: [N] each entity's greatest value, or NaN. A category is its place
+    least_values: dict[str, np.ndarray]  # likewise
 
     @classmethod
     def of(cls, graph: Graph) -> "Traits":
@@ -72,9 +73,12 @@ def _find_traits(graph: Graph) -> Traits:
     add(members, columns, in_class, to_classes, everyone)
 
     values = {}
+    least_values = {}
     for name, attribute in graph.attributes.items():
         values[name] = np.full(count, np.nan)
-        values[name][attribute.entities] = attribute.values
+        least_values[name] = values[name].copy()
+        np.fmax.at(values[name], attribute.entities, attribute.values)
+        np.fmin.at(least_values[name], attribute.entities, attribute.values)
         if attribute.kind == "category":
             has_a_value = len(makers)
             owners = np.unique(attribute.entities)
@@ -84,4 +88,4 @@ def _find_traits(graph: Graph) -> Traits:
                 for text in attribute.categories
             ]
             add(attribute.entities, attribute.values.astype(int), equal, [NONE] * len(equal), has_a_value)
-    return Traits(hstack(blocks, format="csr"), makers, np.array(among), np.array(steps), values)
+    return Traits(hstack(blocks, format="csr"), makers, np.array(among), np.array(steps), values, least_values)

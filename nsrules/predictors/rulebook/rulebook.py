@@ -167,7 +167,7 @@ class Rulebook(Predictor):
 
     def _plain_rules(self, origin: Origin, relations: list[int]) -> PlainRules:
         """Return plain rules that approximate the patterns of these relations. Each relation's are fitted once."""
-        from nsrules.predictors.distillation.ladder import approximate  # brings in SciPy, which scoring does without
+        from nsrules.predictors.distillation.descent import approximate  # brings in SciPy, which scoring does without
 
         graph = origin.data.train_graph  # so that held-out facts can measure the rules
         fitted: dict[int, RelationRules] = graph.derived((self, "plain rules"), dict)
