@@ -25,18 +25,22 @@ from nsrules.predictors.plain_rules.sql_values import Value, values_table
 _NO_COLUMN = -1
 
 _HEADING = """
--- It also reads attributes(entity, attribute, value), all text: numbers such as 135500.5, and dates as 2020-01-31."""
+-- It also reads attributes(entity, attribute, value), all text: numbers such as 135500.5, and dates as 2020-01-31.
+-- A missing value is NULL or empty. A number or a date that is written in another way stops the query."""
 
+# The casts are strict, since a salary of $1,200 that counted as missing would give wrong scores unnoticed.
 _VALUES = """\
 nsr_values AS (
-  SELECT a.entity, c.id, c.kind, a.value, TRY_CAST(SUBSTR(a.value, 1, 4) AS INT) AS y,
-    TRY_CAST(SUBSTR(a.value, 6, 2) AS INT) AS m, TRY_CAST(SUBSTR(a.value, 9, 2) AS INT) AS d
-  FROM attributes a JOIN nsr_columns c ON c.name = a.attribute AND c.step < 0 AND c.kind <> 'name' AND a.value <> '')"""
+  SELECT entity, id, kind, value, YEAR(dated) AS y, MONTH(dated) AS m, DAY(dated) AS d
+  FROM (SELECT a.entity, c.id, c.kind, a.value,
+      CAST(CASE WHEN c.kind IN ('date', 'calendar') THEN NULLIF(a.value, '') END AS DATE) AS dated
+    FROM attributes a
+    JOIN nsr_columns c ON c.name = a.attribute AND c.step < 0 AND c.kind <> 'name' AND a.value <> '') v)"""
 
 # The two engines share no function that counts days, so the Gregorian calendar is written out, with years from March.
 _VALUE_CELLS = f"""
   UNION ALL SELECT entity, id,
-    CASE kind WHEN 'number' THEN TRY_CAST(value AS DOUBLE) WHEN 'category' THEN 0E0
+    CASE kind WHEN 'number' THEN CAST(NULLIF(value, '') AS DOUBLE) WHEN 'category' THEN 0E0
       WHEN 'calendar' THEN (12 * y + m) * {DAYS_A_CALENDAR_MONTH} + d
       ELSE 365 * march_y + FLOOR(march_y / 4E0) - FLOOR(march_y / 1E2) + FLOOR(march_y / 4E2)
         + FLOOR((153 * ((m + 9) % 12) + 2) / 5E0) + d - 306 END,
