@@ -1,6 +1,6 @@
 """RDF in any syntax. An IRI is a name. Its label is its rdfs:label, or else its prefixed form.
 
-Other literals are attributes.
+A predicate or a class that has neither goes by the last part of its IRI. Other literals are attributes.
 """
 
 import re
@@ -34,9 +34,10 @@ _USUAL_PREFIXES = {
     "wdt": "http://www.wikidata.org/prop/direct/",
 }
 _RDFS_LABEL = _USUAL_PREFIXES["rdfs"] + "label"
+_RDF_TYPE = _USUAL_PREFIXES["rdf"] + "type"
 _OWN_IRIS = ("urn:nsrules:entity:", "urn:nsrules:relation:")  # under which `complete` writes names that are no IRIs
 _LONGEST_LITERAL = 500  # characters that are kept of one; so long a text is free text anyway
-_LAST_PART = re.compile(r".*[/#]([^/#]+)")
+_LAST_PART = re.compile(r"[a-z]+:.*[/#]([^/#]+)")
 _RANDOM_ID = re.compile("[0-9a-f]{24,32}")  # as the parser gives to a blank node without a name
 
 
@@ -103,9 +104,15 @@ class _Literals:
             rows = reader.gatherer.rows(Origin(place, "literals"), subjects, [0] * len(subjects))
             reader.gatherer.add(attribute, BY_DATATYPE.get(datatype.value, UNDECLARED), rows, texts)
             names.update(subjects, [attribute])
-            # An attribute is printed inside a rule's test, so it is short even if no prefix fits.
-            reader.prefixed_names.setdefault(attribute, _LAST_PART.sub(r"\1", attribute))
+            _note_last_part(attribute, reader)
         return names
+
+
+def _note_last_part(name: str, reader: Reader) -> None:
+    """Give a short label to a name that rules print, in case no prefix fits it."""
+    parts = _LAST_PART.fullmatch(name)
+    if parts is not None:
+        reader.prefixed_names.setdefault(name, parts[1])
 
 
 def _note_prefixed_names(iris: Iterable[str], declared: dict[str, str], reader: Reader) -> None:
@@ -132,6 +139,7 @@ def read_rdf(text: Text, extension: str, reader: Reader) -> Table:
     terms = _Terms(content, text.path.name.partition(".")[0], pyoxigraph.BlankNode)
     has_graphs = extension not in ("nt", "ttl", "rdf")
     names: set[str] = set()
+    vocabulary: set[str] = set()  # the predicates and the classes
     literals = _Literals()
 
     def triples() -> Iterator[Triple]:
@@ -145,6 +153,9 @@ def read_rdf(text: Text, extension: str, reader: Reader) -> Table:
             if isinstance(value, pyoxigraph.NamedNode | pyoxigraph.BlankNode):
                 triple = terms.name(quad.subject), terms.name(quad.predicate), terms.name(value)
                 names.update(triple)
+                vocabulary.add(triple[1])
+                if triple[1] == _RDF_TYPE:
+                    vocabulary.add(triple[2])
                 yield triple
             elif not isinstance(value, pyoxigraph.Literal):
                 reader.dropped["quoted triples"] += 1
@@ -159,5 +170,7 @@ def read_rdf(text: Text, extension: str, reader: Reader) -> Table:
         place = f"{text.path}, line {error.lineno}" if error.lineno else text.path
         raise InputError(f"{place}: this is not valid {syntax}. {error.msg}") from error
     names |= literals.hand_over(str(text.path), terms, reader)
+    for name in vocabulary:
+        _note_last_part(name, reader)
     _note_prefixed_names(names, parser.prefixes, reader)
     return table
