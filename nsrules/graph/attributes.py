@@ -25,6 +25,7 @@ class Attribute:
     values: np.ndarray  # [V] float64, all finite
     categories: tuple[str, ...] = ()  # sorted
     label: str | None = None  # a short form of the name, such as an IRI needs; `attribute_names` shows it
+    way: str | None = None  # how its table wrote numbers or dates, such as "mdy", if that was clear
 
     @classmethod
     def from_values(
@@ -52,7 +53,8 @@ class Attribute:
         """Return this attribute with each entity e as ids[e]. An entity whose id is negative is left out."""
         entities = ids[self.entities]
         kept = entities >= 0
-        return Attribute.from_values(self.kind, entities[kept], self.values[kept], self.categories, self.label)
+        renumbered = Attribute.from_values(self.kind, entities[kept], self.values[kept], self.categories, self.label)
+        return replace(renumbered, way=self.way)
 
     def text(self, value: float) -> str:
         """Write a value so that reading it gives the same one."""
@@ -108,7 +110,8 @@ def merged_attributes(older: Attributes, newer: Attributes) -> Attributes:
         entities = np.concatenate([old.entities[kept], new.entities])
         values = np.concatenate([old.values[kept], new.values + len(old.categories)])  # places among both's categories
         texts = old.categories + new.categories
-        merged[name] = Attribute.from_values(old.kind, entities, values, texts, new.label or old.label)
+        both = Attribute.from_values(old.kind, entities, values, texts, new.label or old.label)
+        merged[name] = replace(both, way=old.way or new.way)
     return merged
 
 

@@ -6,6 +6,7 @@ database cannot well be mended and has other things to learn from, so there the 
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import date
 from typing import Any
 
@@ -101,6 +102,8 @@ class _Column:
                 if not self.cells.origin.is_own_table:  # many hands made it, so 2.5 may well stand beside 2,5
                     values = np.where(np.isnan(values), np.fmax(*self.readings.by_way.values()), values)
                 self._take_values(values)
+                if self.outcome.attribute is not None:
+                    self.outcome.attribute = replace(self.outcome.attribute, way=self.proven_way())
         if self.outcome.attribute is not None and self.is_missing.any():
             where, text = self._first(self.is_missing)
             self.outcome.remarks.append(f"{where}: {text} is taken as a missing value{self._others(self.is_missing)}.")
@@ -141,6 +144,10 @@ class _Column:
         if file_way is not None:
             self.outcome.remarks.append(f"{where}: {text} is read as {shown[file_way]}, going by the other columns.")
             return file_way
+        if self.known is not None and self.known.way is not None:
+            way = self.known.way
+            self.outcome.remarks.append(f"{where}: {text} is read as {shown[way]}, going by the earlier values.")
+            return way
         if self.kind == "number" and self._has_decimal_points(differ):
             if is_own_table:
                 self.outcome.remarks.append(

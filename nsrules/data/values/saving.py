@@ -20,7 +20,13 @@ def attributes_to_files(attributes: Attributes) -> dict[str, bytes]:
     arrays = {}
     for index, (name, attribute) in enumerate(attributes.items()):
         descriptions.append(
-            {"name": name, "label": attribute.label, "type": attribute.kind, "categories": attribute.categories}
+            {
+                "name": name,
+                "label": attribute.label,
+                "type": attribute.kind,
+                "categories": attribute.categories,
+                "way": attribute.way,
+            }
         )
         arrays[f"{index}.entities"] = np.ascontiguousarray(attribute.entities, np.int32)
         arrays[f"{index}.values"] = np.ascontiguousarray(attribute.values, np.float64)
@@ -43,5 +49,6 @@ def attributes_from_files(files: Mapping[str, bytes]) -> Attributes:
             arrays[f"{index}.values"],
             tuple(description["categories"]),
             description["label"],
+            description.get("way"),
         )
     return attributes
