@@ -261,7 +261,7 @@ ODD_NAMES = ["=1+1", "-5", "'=x", "@ada", " padded ", "#tag", 'say "hi"', "a\tb"
 def test_the_files_of_complete_give_back_the_names(tmp_path, ending):
     triples = [(name, "+r", other) for name, other in zip(ODD_NAMES, reversed(ODD_NAMES), strict=True)]
     facts = [
-        NewFact(*triple, 0.5, row % 2, bool(row % 2), "rule", [triple], triple, ("fact", "evidence"))
+        NewFact(*triple, 0.5, row % 2, bool(row % 2), "rule", [triple], [], triple, ("fact", "evidence"))
         for row, triple in enumerate(triples)
     ]
     path = tmp_path / f"new.{ending}"
