@@ -11,6 +11,7 @@ from nsrules.errors import InputError
 from nsrules.graph import Graph
 from nsrules.graph.queries import Queries
 from nsrules.graph.scores import Listed, Scores
+from nsrules.graph.steps import facts_of
 from nsrules.util.display import Result, counted, table
 from nsrules.util.process_group import process_group
 from nsrules.util.progress import Progress
@@ -19,6 +20,10 @@ HITS = (1, 3, 10)
 SIDES = ("both", "tail", "head")
 _CELLS_IN_A_BATCH = 2**19  # scores that are held at once, where every entity has one
 _QUERIES_IN_A_BATCH = 512
+# A relation sorts its heads into classes if it has few tails, each with several heads, and about one tail a head.
+_MOST_CLASSES = 50
+_LEAST_HEADS_A_CLASS = 5
+_MOST_CLASSES_A_HEAD = 1.2
 
 
 class Scorer(ABC):
@@ -232,6 +237,8 @@ class Metrics(Result):
     side: str = "both"
     candidates: int | None = None  # their number, where a list was given
     left_out: int = 0  # queries whose answer is not on that list
+    # Where all the relations sort entities into classes: the `accuracy`, that of the `majority` class, and the `facts`.
+    classes: dict[str, float] | None = None
     labels: dict[str, str] = field(default_factory=dict, repr=False, compare=False)
 
     def to_dict(self) -> dict[str, Any]:
@@ -257,17 +264,23 @@ class Metrics(Result):
 
 
 def summary(metrics: dict[str, Any]) -> str:
-    """Write the overall figures of `Metrics.to_dict` in three lines."""
+    """Write the overall figures of `Metrics.to_dict` in three lines, and one more for classes."""
     hits = "  ".join(f"hits@{k} {metrics[f'hits@{k}']:.3f}" for k in HITS)
     low, high = metrics["mrr_interval"]
     sample = f", a sample of {metrics['sampled_from']:,}" if metrics["sampled_from"] else ""
-    return (
+    text = (
         f"MRR {metrics['mrr']:.3f}  {hits}\n"
         f"  95% interval {low:.3f} to {high:.3f}; "
         f"{metrics['mrr_optimistic']:.3f} if all ties were won, {metrics['mrr_pessimistic']:.3f} if lost\n"
         f"  {counted(metrics['queries'], 'query', 'queries')}{sample}; "
         f"no rule reaches the answer in {metrics['unreached']:,}"
     )
+    if classes := metrics.get("classes"):
+        text += (
+            f"\n  as a classifier: accuracy {classes['accuracy']:.3f} on {counted(classes['facts'], 'fact')}, "
+            f"where the commonest class gets {classes['majority']:.3f}"
+        )
+    return text
 
 
 def sample_of(facts: np.ndarray, limit: int) -> np.ndarray:
@@ -316,8 +329,37 @@ def evaluate(
         side=protocol.side,
         candidates=None if protocol.allowed is None else len(protocol.allowed),
         left_out=len(asked) - len(queries),
+        classes=_as_classifier(graph, known, queries, ranks),
         labels={graph.relations[relation]: graph.relations.shown(relation) for relation in np.unique(sample[:, 1])},
     )
+
+
+def _sorts_into_classes(facts: np.ndarray) -> bool:
+    """Whether the tails of one relation's facts [F, 3] are classes of its heads."""
+    classes = len(np.unique(facts[:, 2]))
+    heads = len(np.unique(facts[:, 0]))
+    has_few_tails = 1 < classes <= min(_MOST_CLASSES, heads / _LEAST_HEADS_A_CLASS)
+    return has_few_tails and len(facts) <= _MOST_CLASSES_A_HEAD * heads
+
+
+def _as_classifier(graph: Graph, known: Graph, queries: Queries, ranks: Ranks) -> dict[str, float] | None:
+    """Return how often the true class comes first, and how often it is the one that is commonest in the `graph`.
+
+    Asking for a class's members would blur those figures, so only tails count. None if a relation gives no classes.
+    """
+    asks_tail = queries.relations < len(graph.relations)
+    if not asks_tail.any():
+        return None
+    commonest = np.full(len(graph.relations), -1)
+    for relation in np.unique(queries.relations[asks_tail]).tolist():
+        if not _sorts_into_classes(facts_of(known, relation)):
+            return None
+        commonest[relation] = np.bincount(facts_of(graph, relation)[:, 2], minlength=1).argmax()
+    return {
+        "accuracy": float(ranks.hits(1)[asks_tail].mean()),
+        "majority": float(np.mean(queries.answers[asks_tail] == commonest[queries.relations[asks_tail]])),
+        "facts": int(asks_tail.sum()),
+    }
 
 
 def _interval(by_fact: np.ndarray, query_counts: np.ndarray) -> tuple[float, float]:

@@ -22,7 +22,7 @@ from nsrules.commands.reliability import reliability
 from nsrules.commands.score import Judgements, doubt, judge, read_facts
 from nsrules.commands.update.reminders import Reminders
 from nsrules.commands.update.summary import Update
-from nsrules.commands.update.updating import Request, update
+from nsrules.commands.update.updating import Request, for_measuring, update
 from nsrules.data import Dataset, load_data
 from nsrules.data.candidate_lists import allowed_answers
 from nsrules.data.values.for_models import with_fallback_values
@@ -235,7 +235,11 @@ class Model:
 
         The `side` "tail" or "head" ranks that end alone. With `candidates`, a query whose answer is none is left out.
         Where the split has checked negatives, the result also has `auc`, `average_precision` and `accuracy`.
+        Without `data`, `attributes` may be a test list: a table with a column of the classes that the model predicts.
         """
+        if data is None and attributes is not None:
+            model = Model(for_measuring(self.contents, attributes, split))
+            return model.evaluate(split, candidates=candidates, side=side)
         dataset, facts = self._held_out(split, data, attributes)
         protocol = Protocol(side, _allowed_entities(candidates, dataset))
         metrics = evaluate(self._predictor, dataset.train_graph, dataset.known, facts, protocol=protocol)
@@ -453,6 +457,8 @@ class Model:
 
     def audit(self, split: str = "test", data: Any = None, *, attributes: Any = None) -> Audit:
         """Replay the rules with no network, and set their ranking beside the model's."""
+        if data is None and attributes is not None:
+            return Model(for_measuring(self.contents, attributes, split)).audit(split)
         dataset, facts = self._held_out(split, data, attributes)
         return audit(self._predictor, self._origin, dataset, split, facts)
 

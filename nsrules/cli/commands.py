@@ -12,6 +12,7 @@ from nsrules.cli.printing import print_json, print_json_lines, print_lines, prin
 from nsrules.cli.updating import reminders_for, update_and_report
 from nsrules.commands import new_facts_file
 from nsrules.commands.score import Doubts
+from nsrules.commands.update.updating import for_measuring
 from nsrules.data import Dataset
 from nsrules.data.candidate_lists import CandidateFile
 from nsrules.errors import InputError
@@ -48,15 +49,21 @@ def _candidates(options: Namespace) -> CandidateFile | None:
     return None if options.candidates is None else CandidateFile(options.candidates, options.encoding)
 
 
-def _open(options: Namespace) -> tuple[Model, Dataset | None]:
-    """Return the model, and the graph to swap in. A rule file has no graph of its own, so --data becomes that."""
+def _open(options: Namespace, measures: bool = False) -> tuple[Model, Dataset | None]:
+    """Return the model, and the graph to swap in. A rule file has no graph of its own, so --data becomes that.
+
+    For a command that `measures`, a table of attributes may hold the facts to measure on.
+    """
     if Path(options.model).expanduser().is_file():
         model, data = load(options.model, data=_data(options), aggregation=options.aggregation), None
     else:
         model = load(options.model, aggregation=options.aggregation)
         data = _data(options, like=model.contents.data)
         if data is None and options.attributes is not None:
-            model = model.update(attributes=options.attributes, encoding=options.encoding)  # for this command alone
+            if measures:
+                model = Model(for_measuring(model.contents, options.attributes, options.split, options.encoding))
+            else:
+                model = model.update(attributes=options.attributes, encoding=options.encoding)  # for this command alone
     model.reminders = reminders_for(options)
     return model, data
 
@@ -74,7 +81,7 @@ def learn(options: Namespace) -> None:
 
 
 def evaluate(options: Namespace) -> None:
-    model, data = _open(options)
+    model, data = _open(options, measures=True)
     metrics = model.evaluate(options.split, data, candidates=_candidates(options), side=options.side)
     if process_group().leads:
         show(metrics, options.json)
@@ -190,7 +197,7 @@ def update(options: Namespace) -> None:
 
 
 def audit(options: Namespace) -> None:
-    model, data = _open(options)
+    model, data = _open(options, measures=True)
     show(model.audit(options.split, data), options.json)
 
 

@@ -215,6 +215,11 @@ class Dataset:
         """This data with more values of its entities. An entity's new values of an attribute replace its old ones."""
         return replace(self, attributes=merged_attributes(self.attributes, attributes))
 
+    def without_attributes(self, names: Iterable[str]) -> "Dataset":
+        """This data without the attributes of these names."""
+        unwanted = set(names)
+        return replace(self, attributes={name: kept for name, kept in self.attributes.items() if name not in unwanted})
+
     def with_fallback_labels(self, other: "Dataset") -> "Dataset":
         """Entities that have no label here take the one that they have in `other`."""
         if not other.entities.labels:

@@ -425,3 +425,46 @@ def test_a_remark_on_a_cell_cannot_steer_the_terminal(read, caplog):
     read("name,\x1b[2Jsize\nann,1.234\n")
     assert "is read as a decimal" in caplog.text
     assert not any("\x1b" in message for message in caplog.messages)
+
+
+def test_a_new_row_is_read_as_the_models_table_was_written(read, caplog):
+    own = read("id;hired;pay\nada;12/31/2019;1.234,5\n")
+    own = own.without_attributes(own.attributes).with_attributes(
+        attributes_from_files(attributes_to_files(own.attributes))
+    )
+    data = read("id,hired,pay\nabe,3/4/2026,95.125\n", own)
+    assert [value for entity, _, value in rows_of(data) if entity == "abe"] == ["2026-03-04", "95125"]
+    assert "'3/4/2026' under 'hired' is read as 2026-03-04, going by the earlier values" in caplog.text
+
+
+def test_numbered_classes_are_not_taken_for_numbered_nodes(read):
+    graph = Dataset.from_splits({"train": [("0", "cites", "1"), ("1", "cites", "2")]})
+    own = prepare(read("id,topic\n0,1\n2,7\n", graph), ("topic",)).dataset
+    assert [tail for _, relation, tail in named(own, "train") if relation == "topic"] == ["topic 1", "topic 7"]
+    other = read("id,topic\nx,1\n", Dataset.from_splits({"train": [("x", "cites", "y")]}), like=own)
+    assert ("x", "topic", "topic 1") in named(other, "train")
+
+
+def test_rdf_without_prefixes_shows_predicates_and_classes_by_their_last_parts(tmp_path):
+    (tmp_path / "g.ttl").write_text("<http://e.org/d1> <http://e.org/v#hasAtom> [ a <http://e.org/v#Bromine> ] .")
+    graph = load_data(tmp_path / "g.ttl").graph
+    assert sorted(map(graph.shown, graph.facts)) == ["hasAtom(http://e.org/d1, _:g1)", "rdf:type(_:g1, Bromine)"]
+
+
+def test_a_test_list_is_what_evaluate_measures_on(graded):
+    people = [f"p{number}" for number in range(10)]
+    own = graded.update(add_facts=[(person, "grade", "junior") for person in people])
+    listed = {"id": ["ada", "u", "v", "w"], "salary": [135500.5, 2e5, 2e5, 2e5], "Grade": ["senior"] * 3 + ["junior"]}
+    metrics = own.evaluate(attributes=pyarrow.table(listed))
+    assert metrics.classes == pytest.approx({"accuracy": 2 / 3, "majority": 1 / 3, "facts": 3})
+    assert "accuracy 0.667 on 3 facts, where the commonest class gets 0.333" in str(metrics)
+
+
+def test_the_sql_stops_at_a_number_that_it_cannot_read(graded):
+    database = duckdb.connect()
+    for statement in graded.export_facts("sql"):
+        database.execute(statement)
+    database.execute("CREATE TABLE asked AS SELECT 'new' AS head, 'grade' AS relation")
+    database.execute("INSERT INTO attributes VALUES ('new', 'salary', '$135,500')")
+    with pytest.raises(duckdb.ConversionException, match="135,500"):
+        database.sql(graded.export_rules("sql")).fetchall()

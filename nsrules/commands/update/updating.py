@@ -17,11 +17,13 @@ from nsrules.commands.update.stale import outdated_fits
 from nsrules.commands.update.summary import MOST_NAMED, RuleChanges, Update
 from nsrules.data import Dataset, load_data
 from nsrules.data.dataset import FIELD_OF_NEGATIVES, SPLITS
+from nsrules.data.values.classes import take_classes, with_split_of
 from nsrules.data.values.for_models import without_attributes, without_predicted
 from nsrules.errors import InputError, suggest
 from nsrules.graph.attributes import Attribute, renumbered_attributes
 from nsrules.settings import READING_OPTIONS
 from nsrules.storage import UPDATES, Contents
+from nsrules.util.display import counted
 from nsrules.util.progress import log
 
 _CHANGED_SINCE_FIT = "facts_changed_since_fit"  # the record's key for a count by relation
@@ -159,3 +161,13 @@ def update(contents: Contents, request: Request) -> tuple[Contents, Update]:
     entry = {**summary.to_dict(), "data_sha256": _fingerprint(data)}
     record = {**contents.record, UPDATES: [*contents.record.get(UPDATES, []), entry]}
     return replace(contents, record=record), summary
+
+
+def for_measuring(contents: Contents, attributes: Any, split: str, encoding: str | None = None) -> Contents:
+    """Return the model with a table's values. A column that is headed as a relation is gives the facts of `split`."""
+    own = contents.data
+    data, classes = take_classes(load_data(own, attributes=attributes, encoding=encoding), own)
+    if classes:
+        log.info("Measuring on the %s of the table, in place of the model's own", counted(len(classes), "fact"))
+        data = with_split_of(data, split, classes)
+    return replace(contents, predictor=contents.predictor.on_changed_data(data), data=data)

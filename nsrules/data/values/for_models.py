@@ -3,22 +3,20 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import groupby
-from pathlib import Path
 
 import numpy as np
 
 from nsrules.data.account import listed
-from nsrules.data.dataset import SPLITS, Dataset
+from nsrules.data.dataset import Dataset
 from nsrules.data.values.attaching import under_known_names, with_cells
+from nsrules.data.values.classes import ANY_CATEGORY, holds_classes, with_attribute_as_relation
 from nsrules.data.values.declared import heading_of
 from nsrules.errors import InputError
-from nsrules.graph import distinct_facts
 from nsrules.graph.attributes import Attribute, attribute_names, renumbered_attributes
 from nsrules.util.display import counted
 from nsrules.util.progress import log
 
 _MOST_LISTED = 10
-_MOST_CLASSES = 20  # different numbers, up to which they can be predicted as classes
 
 
 def _find_attribute(dataset: Dataset, text: str) -> str | None:
@@ -30,50 +28,6 @@ def _find_attribute(dataset: Dataset, text: str) -> str | None:
         return names[names.find(text)]
     ending_so = [name for name in names.names if name.endswith((f"#{text}", f"/{text}"))]
     return ending_so[0] if len(ending_so) == 1 else None
-
-
-def _without(dataset: Dataset, names: Iterable[str]) -> Dataset:
-    unwanted = set(names)
-    return replace(
-        dataset, attributes={name: kept for name, kept in dataset.attributes.items() if name not in unwanted}
-    )
-
-
-def _holds_classes(attribute: Attribute) -> bool:
-    if attribute.kind == "number":
-        return len(np.unique(attribute.values)) <= _MOST_CLASSES
-    return attribute.kind == "category"
-
-
-def _with_attribute_as_relation(dataset: Dataset, name: str) -> Dataset:
-    """Turn an attribute into a relation whose tails are its values. Those that a held-out file gave stay held out."""
-    attribute = dataset.attributes[name]
-    if not _holds_classes(attribute):
-        raise InputError(
-            f"{name!r} is an attribute that holds {attribute.kind}s. Rules can test it, but they predict only "
-            f"relations, categories and numbers with up to {_MOST_CLASSES} different values."
-        )
-    values = attribute.texts()
-    if attribute.kind == "number" and any(value in dataset.entities.ids for value in values):
-        values = [f"{name} {value}" for value in values]  # class 0 is not the entity whose id is 0
-    dataset = dataset.with_entities(values).with_relations([name])
-    if attribute.label:
-        dataset = dataset.with_labels({name: attribute.label})
-    attribute = dataset.attributes[name]
-    tails = dataset.entities.encode(values)
-    facts = np.column_stack([attribute.entities, np.full(len(tails), dataset.relations.ids[name]), tails])
-
-    split_of_entity = np.zeros(len(dataset.entities), np.int64)  # as places in SPLITS
-    for cells in (outcome.cells for outcome in dataset.attribute_outcomes if outcome.cells.attribute == name):
-        uses = [dataset.files.get(Path(origin.place).name) for origin in cells.origins]
-        split_of_origin = np.array([SPLITS.index(use) if use in SPLITS else 0 for use in uses])
-        ids = dataset.entities.encode(cells.entity_names)[cells.entities]
-        np.maximum.at(split_of_entity, ids[ids >= 0], split_of_origin[cells.origin_ids][ids >= 0])
-    train, valid, test = (
-        distinct_facts(np.concatenate([getattr(dataset, split), facts[split_of_entity[facts[:, 0]] == place]]))
-        for place, split in enumerate(SPLITS)
-    )
-    return replace(_without(dataset, [name]), train=train, valid=valid, test=test)
 
 
 def _restates(dataset: Dataset, attribute: Attribute, relation: int) -> bool:
@@ -95,7 +49,7 @@ def _without_answers(dataset: Dataset) -> Dataset:
         relation = relations.get(name.casefold())
         if relation is not None and attribute.kind == "category" and _restates(dataset, attribute, relation):
             log.warning("Leaving out the attribute %r: it repeats the relation, and would give its facts away", name)
-            dataset = _without(dataset, [name])
+            dataset = dataset.without_attributes([name])
     return dataset
 
 
@@ -120,7 +74,7 @@ def for_learning(dataset: Dataset, relation_names: Sequence[str]) -> Dataset:
     for text in relation_names:
         name = _find_attribute(dataset, text)
         if name is not None:
-            dataset = _with_attribute_as_relation(dataset, name)
+            dataset = with_attribute_as_relation(dataset, name)
             if not dataset.relations.bearers(text):
                 dataset = dataset.with_labels({name: text})
     _require_linked_values(dataset)
@@ -132,18 +86,18 @@ def without_attributes(dataset: Dataset, texts: Iterable[str]) -> tuple[Dataset,
     found = {text: _find_attribute(dataset, text) for text in texts}
     names = [name for name in found.values() if name is not None]
     others = [text for text, name in found.items() if name is None]
-    return _without(dataset, names) if names else dataset, others
+    return dataset.without_attributes(names) if names else dataset, others
 
 
 def without_predicted(dataset: Dataset, own: Dataset) -> Dataset:
     """Leave out the attributes whose classes are the answers to a relation of a model's `own` data."""
     for name, attribute in dataset.attributes.items():
-        if name in own.relations.ids and name not in own.attributes and _holds_classes(attribute):
+        if name in own.relations.ids and name not in own.attributes and holds_classes(attribute):
             log.warning(
                 "Leaving out the attribute %r: the model has it as a relation. Add facts with `update --add-facts`",
                 name,
             )
-            dataset = _without(dataset, [name])
+            dataset = dataset.without_attributes([name])
     return dataset
 
 
@@ -155,7 +109,7 @@ def with_types_of(dataset: Dataset, own: Dataset) -> Dataset:
     known = dict(own.attributes)
     for name in own.relations.names:
         if name not in dataset.relations.ids and name not in known and name not in dataset.attributes:
-            known[name] = Attribute("category", np.empty(0, np.int64), np.empty(0))
+            known[name] = ANY_CATEGORY
     all_cells = under_known_names([outcome.cells for outcome in dataset.attribute_outcomes], known)
     with_outcomes = zip(all_cells, dataset.attribute_outcomes, strict=True)
     untyped = {cells.attribute for cells, outcome in with_outcomes if not outcome.had_its_type}
@@ -167,7 +121,7 @@ def with_types_of(dataset: Dataset, own: Dataset) -> Dataset:
         if cells.attribute in dataset.attributes
         and dataset.attributes[cells.attribute].kind != known[cells.attribute].kind
     ]
-    dataset = _without(dataset, of_other_types) if of_other_types else dataset
+    dataset = dataset.without_attributes(of_other_types) if of_other_types else dataset
     for _, of_one_gatherer in groupby(again, key=lambda cells: id(cells.entity_names)):
         dataset = with_cells(dataset, list(of_one_gatherer), known)
 
@@ -177,8 +131,8 @@ def with_types_of(dataset: Dataset, own: Dataset) -> Dataset:
                 f"The model has {name!r} as a {own.attributes[name].kind}, the data as a {attribute.kind}."
             )
         is_predicted = name in own.relations.ids and name not in own.attributes
-        if is_predicted and name not in dataset.relations.ids and _holds_classes(attribute):
-            dataset = _with_attribute_as_relation(dataset, name)
+        if is_predicted and name not in dataset.relations.ids and holds_classes(attribute):
+            dataset = with_attribute_as_relation(dataset, name, own)
     return dataset
 
 
