@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nsrules.commands.context import Context, Ends, facts_asked, queries_for
+from nsrules.commands.hard_negatives import best_rivals, favoured_pairs
 from nsrules.commands.logistic import Features, Logistic
 from nsrules.commands.unstated import Pairs, Sampler
 from nsrules.evaluation import sample_of
@@ -34,6 +35,8 @@ _FACTS_TO_LEVEL_OFF = 10  # that the fit of a single score needs before it may b
 _FACTS_TO_BEND = 50  # that a fit needs before its functions may bend
 _FEWEST_CHECKED, _MOST_CHECKED = 30, 4000  # true facts, and false ones
 _CHECKED_TO_BEND = 600
+_TOO_SURE = math.log(100)  # the log-odds at which an unstated pair counts as a hard negative
+_MOST_REFITS = 4
 _ABOUT_ONE = 1.2  # answers, on average, for an entity that has any
 
 # The keys of the stored fits.
@@ -59,6 +62,18 @@ class Cases(NamedTuple):
     scores: np.ndarray  # [C, 2] as a tail, and as a head
     is_stated: np.ndarray  # [C]
     counts: np.ndarray  # [C] how many pairs each stands for
+
+    def joined(self, others: "Cases") -> "Cases":
+        """Return these cases, followed by some unstated ones."""
+        return Cases._make(np.concatenate(columns) for columns in zip(self, others, strict=True))
+
+    def take(self, rows: np.ndarray) -> "Cases":
+        """Choose some cases by their positions, or by a mask."""
+        return Cases._make(column[rows] for column in self)
+
+    def weights(self) -> np.ndarray:
+        """Return [C] the counts scaled so that a sampled fact is 1. A ridge then answers to the sample's size."""
+        return self.counts / self.counts[self.is_stated].max(initial=1)
 
 
 def _both_scores(ends: Ends) -> np.ndarray:
@@ -125,12 +140,12 @@ def _with_negatives(cases: Cases, context: Context, relation: int, most: int) ->
         return cases
     all_false = all_false[~context.stated.holds(all_false)]
     false = sample_of(all_false, most)
-    return Cases(
-        facts=np.concatenate([cases.facts, false]),
-        scores=np.concatenate([cases.scores, _both_scores(context.score_facts(false))]),
-        is_stated=np.concatenate([cases.is_stated, np.zeros(len(false), bool)]),
-        counts=np.concatenate([cases.counts, np.full(len(false), len(all_false) / max(len(false), 1))]),
-    )
+    return cases.joined(_unstated_cases(context, false, np.full(len(false), len(all_false) / max(len(false), 1))))
+
+
+def _unstated_cases(context: Context, facts: np.ndarray, counts: np.ndarray) -> Cases:
+    """Score some unstated facts, which stand for so many pairs each."""
+    return Cases(facts, _both_scores(context.score_facts(facts)), np.zeros(len(facts), bool), counts)
 
 
 def _about_the_entities(graph: Graph, facts: np.ndarray, are_new: bool = False) -> np.ndarray:
@@ -177,18 +192,47 @@ def _query_count(context: Context, relation: int) -> int:
     return int(np.clip(count, _FEWEST_QUERIES, _MOST_QUERIES))
 
 
+def _fit_with_degrees(context: Context, relation: int, cases: Cases, rng: np.random.Generator) -> Logistic:
+    """Fit to both ends' scores and the entities' degrees, with hard negative mining.
+
+    A small sample may miss all the unstated pairs that score well or that join hubs, and a fit would then be sure of
+    those. So they are looked for, and any that the fit is sure of join the cases. Otherwise the fit stays as it is.
+    """
+    stated = cases.take(cases.is_stated)
+    bends = 2 if len(stated.facts) >= _FACTS_TO_BEND else 0
+    everyone = np.arange(len(context.graph.entities))
+    loops = np.column_stack([everyone, np.full_like(everyone, relation), everyone])
+    columns = _about_the_entities(context.graph, loops, are_new=True)
+
+    def fitted(to: Cases) -> Logistic:
+        return Logistic.fit(_features(context, to.facts, to.scores), to.is_stated, to.weights(), bends)
+
+    logistic = fitted(cases)
+    rivals = best_rivals(context, stated.facts, stated.scores.sum(axis=1), stated.counts.max(initial=1))
+    pool = _unstated_cases(context, *rivals)
+    for _ in range(_MOST_REFITS):
+        terms = (columns * logistic.slopes[-columns.shape[1] :])[:, :-1]  # a head's and a tail's columns alternate
+        favoured = favoured_pairs(context, relation, terms[:, 0::2].sum(axis=1), terms[:, 1::2].sum(axis=1), rng)
+        pool = pool.joined(_unstated_cases(context, *favoured))
+        is_hard = logistic.log_odds(_features(context, pool.facts, pool.scores)) > _TOO_SURE
+        if not is_hard.any():
+            break
+        cases = cases.joined(pool.take(is_hard))
+        pool = pool.take(~is_hard)
+        logistic = fitted(cases)
+    return logistic
+
+
 def _fit_relation(context: Context, relation: int) -> RelationFit:
     query_count = _query_count(context, relation)
-    cases = draw_cases(context, relation, query_count, np.random.default_rng(relation))
+    rng = np.random.default_rng(relation)
+    cases = draw_cases(context, relation, query_count, rng)
     cases = _with_negatives(cases, context, relation, query_count)
     features = _features(context, cases.facts, cases.scores)
-    # A sampled fact counts as one case, so that the ridge answers to the size of the sample.
-    counts = cases.counts / cases.counts[cases.is_stated].max(initial=1)
     if context.predictor.same_from_both_ends:
-        logistic = _levelling_fit(features, cases.is_stated, counts)
+        logistic = _levelling_fit(features, cases.is_stated, cases.weights())
     else:
-        bends = 2 if cases.is_stated.sum() >= _FACTS_TO_BEND else 0
-        logistic = Logistic.fit(features, cases.is_stated, counts, bends)
+        logistic = _fit_with_degrees(context, relation, cases, rng)
 
     stated = facts_of(context.graph, relation)
     pair_count = len(context.graph.entities) ** 2

@@ -116,6 +116,22 @@ def test_the_probability_levels_off_where_the_stated_share_does():
     assert best in model.complete(min_probability=best.probability)
 
 
+def test_a_sample_without_high_scoring_pairs_makes_no_fit_sure_of_them(learned, monkeypatch):
+    context = learned("anyburl")._context()
+    relation = context.relation("aunt")
+    cases = calibration.draw_cases(context, relation, 64, np.random.default_rng(0))
+    is_missed = ~cases.is_stated & (cases.scores.max(axis=1) > 0.01)
+    missed = cases.take(is_missed)
+
+    def pairs_called_certain():
+        fit = calibration._fit_with_degrees(context, relation, cases.take(~is_missed), np.random.default_rng(0))
+        return missed.counts[fit.log_odds(calibration._features(context, missed.facts, missed.scores)) > 5].sum()
+
+    with_search = pairs_called_certain()
+    monkeypatch.setattr(calibration, "_MOST_REFITS", 0)
+    assert with_search < pairs_called_certain() / 4
+
+
 def test_reliability_counts_what_the_probabilities_say(learned):
     bins = learned("plain-rules").reliability()
     stated = sum(figures["answers"] * figures["true"] for figures in bins)
