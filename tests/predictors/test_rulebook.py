@@ -4,9 +4,11 @@ import interpreter
 import numpy as np
 import pytest
 import torch
-from helpers import dense, named, random_case, twins
+from helpers import dense, graph_of, named, random_case, twins
 
 import nsrules
+from nsrules.predictors.rulebook.patterns import pattern_text
+from nsrules.predictors.rulebook.sections import Rule, Step
 from nsrules.training.signed_drum.to_rulebook import to_rulebook
 
 
@@ -117,3 +119,12 @@ def test_a_file_that_is_not_plain_json_is_refused(folder, content, message):
     (folder / "rulebook.json").write_bytes(content)
     with pytest.raises(nsrules.InputError, match=f"rulebook.json.*{message}"):
         nsrules.load(folder)
+
+
+def test_a_pattern_on_one_line_names_only_the_strongest_choices():
+    graph = graph_of([], 2, 20)
+    many = Step({relation: 1 - relation / 100 for relation in range(20)})
+    with_a_faint_one = Step({0: 1.0, 1: 0.001})
+    text = pattern_text(graph, Rule(1.0, 1.0, (many, with_a_faint_one, Step({1: 1.0}))), labels=False)
+    names = [graph.relations[relation] for relation in range(8)]
+    assert text == f"({' | '.join(names)} | …) / ({names[0]} | …) / {names[1]}"

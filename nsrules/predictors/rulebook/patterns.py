@@ -10,6 +10,7 @@ from nsrules.predictors.rulebook.sections import Rule, Section, Step
 from nsrules.util.display import Result
 
 _FAINT = 0.02  # of a step's strongest choice
+_MOST_NAMES = 8  # for a step on one line. An unpruned rulebook has a choice for every operator
 
 
 @dataclass(frozen=True, repr=False)
@@ -51,8 +52,8 @@ def _choices(graph: Graph, step: Step, labels: bool) -> list[_Choice]:
 def _step_text(graph: Graph, step: Step, labels: bool) -> str:
     choices = _choices(graph, step, labels)
     least = _FAINT * choices[0].weight
-    names = [choice.name for choice in choices if choice.weight >= least]
-    if any(0 < choice.weight < least for choice in choices):
+    names = [choice.name for choice in choices[:_MOST_NAMES] if choice.weight >= least]
+    if any(choice.weight > 0 for choice in choices[len(names) :]):
         names.append("…")
     text = names[0] if len(names) == 1 else f"({' | '.join(names)})"
     conditions = [
@@ -64,7 +65,7 @@ def _step_text(graph: Graph, step: Step, labels: bool) -> str:
 
 
 def pattern_text(graph: Graph, rule: Rule, labels: bool) -> str:
-    """Write a rule on one line without inner weights, as in `(sister | stay | …) / mother`; … is for faint choices.
+    """Write a rule on one line without inner weights, as in `(sister | stay | …) / mother`; … is for weaker choices.
 
     `mother[son ×3]` says that the step counts threefold where it ends on an entity from which `son` leads on.
     """
