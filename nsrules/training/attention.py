@@ -15,7 +15,7 @@ from nsrules.training.costs import USABLE_SHARE, WalkShape
 from nsrules.training.fitted import Fitted, History
 from nsrules.training.state_file import State
 from nsrules.training.task import Task
-from nsrules.training.trainer import Trainer, log_validation
+from nsrules.training.trainer import Trainer
 from nsrules.util.progress import log
 
 _STAGE = "attention"
@@ -158,7 +158,7 @@ class _Run:
                 "nan_steps": self.trainer.nan_steps,
             }
         )
-        log_validation(sum(self.steps_taken), latest.loss, latest.mrr)
+        latest.log_figures(f"step {sum(self.steps_taken):,}")
         return latest
 
     def _state(self) -> State:

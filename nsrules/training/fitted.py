@@ -1,5 +1,6 @@
 """What every fit gives back."""
 
+import math
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeVar
 
@@ -10,6 +11,7 @@ from nsrules.predictors.base import Predictor
 from nsrules.settings import Settings
 from nsrules.training.state_file import State
 from nsrules.training.validation import mean_reciprocal_rank
+from nsrules.util.progress import log
 
 Kind = TypeVar("Kind", bound=Predictor)
 History = list[dict[str, Any]]  # an entry for each round, for the model's record
@@ -30,6 +32,13 @@ class Fitted(Generic[Kind]):
     def mrr(self) -> float:
         """The MRR on the validation facts."""
         return mean_reciprocal_rank(self.reciprocal_ranks)
+
+    def log_figures(self, stage: str) -> None:
+        """Say how training stands after a `stage`. With no validation facts there is no MRR to give."""
+        line = f"  {stage}: loss {math.nan if self.loss is None else self.loss:.3f}"
+        if len(self.reciprocal_ranks):
+            line += f", validation MRR {self.mrr:.3f}"
+        log.info(line)
 
     def state(self, dataset: Dataset) -> State:
         """Return what a checkpoint holds of this. The `dataset` names the predictor's entities and relations."""

@@ -217,11 +217,6 @@ def load_optimizers() -> None:
     torch.optim.Adam([torch.zeros(1)])
 
 
-def log_validation(steps: int, loss: float | None, mrr: float) -> None:
-    """Say how training stands after so many `steps`."""
-    log.info("  step %s: loss %.3f, validation MRR %.3f", f"{steps:,}", math.nan if loss is None else loss, mrr)
-
-
 def _finite_group_sum(loss: Tensor) -> float:
     """Add up the losses of all processes, and refuse to go on if training has diverged."""
     total = sum(process_group().gather(loss.item()))

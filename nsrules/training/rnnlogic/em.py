@@ -244,7 +244,7 @@ class _Run:
         self.history.append(figures)
         if len(trials) < len(self.rows):
             name += f", for {len(trials):,} of {len(self.rows):,} relations"
-        log.info("  %s: loss %.3f, validation MRR %.3f", name, fitted.loss, fitted.mrr)
+        fitted.log_figures(name)
 
     def _state(self) -> State:
         assert self.best is not None

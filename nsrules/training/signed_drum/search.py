@@ -19,7 +19,6 @@ from nsrules.training.fitted import Fitted
 from nsrules.training.signed_drum import planning, run
 from nsrules.training.signed_drum.planning import Plan
 from nsrules.training.task import Task
-from nsrules.training.trainer import log_validation
 from nsrules.training.validation import mean_reciprocal_rank
 from nsrules.util.progress import log
 
@@ -234,7 +233,8 @@ class _Search:
         rulebook = averaged([member.predictor for member in members])
         reciprocal_ranks = self.task.validation.reciprocal_ranks(rulebook, self.sample_size)
         pool = replace(members[0], predictor=rulebook, reciprocal_ranks=reciprocal_ranks)
-        log.info("  pooled: validation MRR %.3f", pool.mrr)
+        if len(reciprocal_ranks):
+            log.info("  pooled: validation MRR %.3f", pool.mrr)
         return pool
 
     def _may_start(self, name: str, seconds: float, deadline: float) -> bool:
@@ -272,7 +272,7 @@ class _Search:
         replay = self.given.replaying(plan, steps=trained.steps_taken)
         fitted = Fitted(trained.rulebook, replay, trained.history, trained.loss, reciprocal_ranks)
         fitted.history[-1]["valid_mrr"] = fitted.mrr
-        log_validation(sum(trained.steps_taken), fitted.loss, fitted.mrr)
+        fitted.log_figures(f"step {sum(trained.steps_taken):,}")
         return fitted
 
     def _note_comparison(self, change: str, mrr_without: float, mrr_with: float, is_kept: bool) -> None:
