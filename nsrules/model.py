@@ -1,7 +1,7 @@
 """A learned model as users hold it."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
@@ -22,7 +22,7 @@ from nsrules.commands.reliability import reliability
 from nsrules.commands.score import Judgements, doubt, judge, read_facts
 from nsrules.commands.update.reminders import Reminders
 from nsrules.commands.update.summary import Update
-from nsrules.commands.update.updating import Request, for_measuring, update
+from nsrules.commands.update.updating import Request, for_measuring, texts_of_rules, update
 from nsrules.data import Dataset, load_data
 from nsrules.data.candidate_lists import allowed_answers
 from nsrules.data.values.for_models import with_fallback_values
@@ -147,18 +147,19 @@ class Model:
         add_facts: Any = None,
         remove_facts: Any = None,
         add_held_out: bool = False,
-        add_rule: str | Sequence[str] | None = None,
-        remove_rule: str | Sequence[str] | None = None,
+        add_rule: Any = None,
+        remove_rule: Any = None,
         attributes: Any = None,
-        names: str | os.PathLike[str] | None = None,
+        names: str | os.PathLike[str] | Mapping[str, str] | None = None,
         **reading: Any,
     ) -> "Model":
         """Return a changed copy of the model, without learning again. The copy's `changes` say what was done.
 
-        `add_facts` and `remove_facts` take any form that `load_data` does, and `reading` holds its keywords for both.
-        `add_held_out` lets answers use the valid and test facts too. `attributes` and `names` add or replace values
-        and labels. `add_rule` takes one or several rules as `rules` prints them, and `remove_rule` takes their ids or
-        their text. Those two are for plain rules, and refit the weights and probabilities of the rules' relations.
+        `add_facts` and `remove_facts` take any form that `load_data` does, or a list of paths, and `reading` holds its
+        keywords for both. `add_held_out` lets answers use the valid and test facts too. `attributes` and `names` add
+        or replace values and labels. `add_rule` takes one or several rules as `rules` prints or returns them, and
+        `remove_rule` takes their ids too. Those two are for plain rules, and refit the weights and probabilities of
+        the rules' relations.
         """
         request = Request(
             add_facts=add_facts,
@@ -166,8 +167,8 @@ class Model:
             add_held_out=add_held_out,
             attributes=attributes,
             names=names,
-            add_rule=[add_rule] if isinstance(add_rule, str) else list(add_rule or ()),
-            remove_rule=[remove_rule] if isinstance(remove_rule, str) else list(remove_rule or ()),
+            add_rule=texts_of_rules(add_rule),
+            remove_rule=texts_of_rules(remove_rule),
             reading=reading,
         )
         contents, changes = update(self.contents, request)

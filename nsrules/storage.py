@@ -34,6 +34,7 @@ UPDATES = "updates"  # the record's key for the list of what each update did
 _NAMES = "names.json"
 _FACTS = "facts.safetensors"
 _NEGATIVES = ("negatives", "test_negatives", "train_negatives")
+_WAITING = "waiting_negatives"  # the names file's key for the false triples that have no ids yet
 _OWN_CHECKSUM = "own_sha256"  # the manifest's key for the checksum of all its other keys
 
 Manifest = dict[str, Any]
@@ -111,6 +112,7 @@ def _files(contents: Contents) -> dict[str, bytes]:
         "entities": data.entities.names,
         "relations": data.relations.names,
         "labels": {**data.relations.labels, **data.entities.labels},
+        _WAITING: data.waiting_negatives,
     }
     facts = {split: np.ascontiguousarray(getattr(data, split), np.int32) for split in (*SPLITS, *_NEGATIVES, "added")}
     files = {
@@ -344,6 +346,7 @@ def _read_dataset(names: dict[str, Any], facts_file: bytes, walked: tuple[str, .
         negatives=facts["negatives"],
         train_negatives=facts.get("train_negatives", np.empty((0, 3), np.int64)),
         test_negatives=facts.get("test_negatives", np.empty((0, 3), np.int64)),  # earlier releases saved none
+        false_triples={split: list(map(tuple, triples)) for split, triples in names.get(_WAITING, {}).items()},
     )
 
 

@@ -1,6 +1,6 @@
 """The commands and their options."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import Action, ArgumentParser, Namespace
 from typing import Any, NoReturn
 
 from nsrules.errors import InputError
@@ -18,6 +18,15 @@ class Parser(ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}. See `{self.prog} --help`.")
+
+
+class _Once(Action):
+    """Stores an option's value, and refuses a second one, which would silently take the first one's place."""
+
+    def __call__(self, parser: ArgumentParser, options: Namespace, value: Any, flag: str | None = None) -> None:
+        if getattr(options, self.dest) not in (None, value):
+            parser.error(f"{flag} takes one value, and is given twice")
+        setattr(options, self.dest, value)
 
 
 def main_parser() -> Parser:
@@ -86,7 +95,9 @@ def _rules(parser: ArgumentParser) -> None:
 def _predict(parser: ArgumentParser) -> None:
     _add_model(parser)
     _add_triple(parser, required=False)
-    parser.add_argument("--queries", metavar="FILE", help="a file of triples, each with ? for what is asked")
+    parser.add_argument(
+        "--queries", action=_Once, metavar="FILE", help="a file of triples, each with ? for what is asked"
+    )
     _add_top(parser, "answers for each query (default 10)", default="10")
     parser.add_argument("--include-known", action="store_true", help="also judge the facts that the graph holds")
     _add_candidates(parser)
@@ -121,8 +132,10 @@ def _complete(parser: ArgumentParser) -> None:
 def _update(parser: ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a folder that `learn` wrote, or a rule file with --data")
     _add_out(parser, "MODEL", "the folder to write, which may be the same")
-    parser.add_argument("--add-facts", metavar="DATA", help="facts to add, in any form that `learn` reads")
-    parser.add_argument("--remove-facts", metavar="DATA", help="facts to remove, likewise")
+    parser.add_argument(
+        "--add-facts", action="append", metavar="DATA", help="in any form that `learn` reads; may be repeated"
+    )
+    parser.add_argument("--remove-facts", action="append", metavar="DATA", help="likewise")
     parser.add_argument(
         "--add-held-out", action="store_true", help="let answers use the model's valid and test facts too"
     )
@@ -134,12 +147,12 @@ def _update(parser: ArgumentParser) -> None:
     )
     _add_attributes(parser, "the entities, to add or to replace")
     _add_names(parser)
-    parser.add_argument("--data", help="the graph of a rule file")
+    parser.add_argument("--data", action=_Once, help="the graph of a rule file")
 
 
 def _count(parser: ArgumentParser) -> None:
     parser.add_argument("rules", metavar="RULES", help="a file of rules: bare, AnyBURL's, or as `rules` prints them")
-    parser.add_argument("--data", required=True, help=DATA)
+    parser.add_argument("--data", action=_Once, required=True, help=DATA)
     _add_names(parser)
     parser.add_argument("--identity", choices=["true", "false"], default="true", help="object identity (default true)")
 
@@ -175,7 +188,7 @@ def _split(parser: ArgumentParser) -> None:
 def _add_model(parser: ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a folder that `learn` wrote, or a rule file with --data")
     parser.add_argument("--aggregation", help=FIELDS["aggregation"].metadata["meaning"] + ", for mined rules")
-    parser.add_argument("--data", help=f"another graph to use: {DATA}")
+    parser.add_argument("--data", action=_Once, help=f"another graph to use: {DATA}")
     _add_attributes(parser, "the entities of --data, or more for the model's own graph")
 
 
@@ -186,11 +199,13 @@ def _add_data(parser: ArgumentParser) -> None:
 
 def _add_attributes(parser: ArgumentParser, whose: str) -> None:
     meaning = f"values of {whose}: a table with a header, the entity in its first column and an attribute in each other"
-    parser.add_argument("--attributes", metavar="FILE", help=meaning)
+    parser.add_argument("--attributes", action=_Once, metavar="FILE", help=meaning)
 
 
 def _add_names(parser: ArgumentParser) -> None:
-    parser.add_argument("--names", metavar="FILE", help="display labels: a name, a tab and its label on each line")
+    parser.add_argument(
+        "--names", action=_Once, metavar="FILE", help="display labels: a name, a tab and its label on each line"
+    )
 
 
 def _add_out(parser: ArgumentParser, metavar: str, meaning: str) -> None:
@@ -213,7 +228,9 @@ def _add_relations(parser: ArgumentParser) -> None:
 
 
 def _add_candidates(parser: ArgumentParser) -> None:
-    parser.add_argument("--candidates", metavar="FILE", help="the only answers: names or labels, one a line")
+    parser.add_argument(
+        "--candidates", action=_Once, metavar="FILE", help="the only answers: names or labels, one a line"
+    )
 
 
 def _add_side(parser: ArgumentParser, default: str, meaning: str) -> None:
@@ -224,7 +241,7 @@ def _add_side(parser: ArgumentParser, default: str, meaning: str) -> None:
 
 def _add_triple(parser: ArgumentParser, required: bool) -> None:
     for part in ("head", "relation", "tail"):
-        parser.add_argument(f"--{part}", required=required)
+        parser.add_argument(f"--{part}", action=_Once, required=required)
 
 
 def add_settings(parser: ArgumentParser, method: str | None = None) -> None:
@@ -232,7 +249,7 @@ def add_settings(parser: ArgumentParser, method: str | None = None) -> None:
 
     Values stay text here: `Settings.parse` checks them, wherever they come from.
     """
-    parser.add_argument("--config", metavar="FILE", help="settings in YAML or JSON; flags override them")
+    parser.add_argument("--config", action=_Once, metavar="FILE", help="settings in YAML or JSON; flags override them")
     _add_names(parser)
     if method is None:
         groups = _settings_by_methods()

@@ -16,7 +16,7 @@ from nsrules.graph import Graph, Triple
 from nsrules.graph.steps import facts_of, largest_relations_first
 from nsrules.predictors.reasons import Citation
 from nsrules.util.display import Result, Results, chance, table
-from nsrules.util.progress import Progress
+from nsrules.util.progress import Progress, log
 
 _MIRROR_SHARE = 0.7  # of a relation's facts that must also be stored the other way round
 _CITED_AT_ONCE = 2**14  # facts
@@ -116,6 +116,18 @@ def scope_of(context: Context, allowed: np.ndarray | None, side: str, with_mirro
     )
 
 
+def _remark_on_side(graph: Graph, relations: np.ndarray, scope: Scope) -> None:
+    """Point out candidates that occur only at the other end of the relations, such as drugs as tails of `treats`."""
+    heads, _, tails = graph.facts[np.isin(graph.facts[:, 1], relations)].T
+    for allowed, end, other_end, own, others in (
+        (scope.allowed_tails, "tail", "head", tails, heads),
+        (scope.allowed_heads, "head", "tail", heads, tails),
+    ):
+        if allowed is not None and not np.isin(allowed, own).any() and np.isin(allowed, others).any():
+            message = "No candidate is the %s of a fact of these relations, but some are the %s. Try --side %s"
+            log.warning(message, end, other_end, other_end)
+
+
 def _citations(context: Context, facts: np.ndarray) -> Iterator[Citation]:
     """Yield each fact's rule and path. They are found a batch at a time, as they are taken."""
     progress = Progress("Finding evidence", len(facts))
@@ -138,6 +150,8 @@ def complete(
     `least` is the lowest probability to give.
     """
     graph = context.graph
+    if scope.allowed_heads is not None or scope.allowed_tails is not None:
+        _remark_on_side(context.stated, relations, scope)
     best = _most_probable(context, calibration, relations, top, scope, least or 0)
     are_mirrors = _reversals(context.stated).holds(best.facts)
     probabilities = sigmoid(best.log_odds).tolist()

@@ -4,7 +4,7 @@ import csv
 import os
 import unicodedata
 from collections.abc import Iterable
-from itertools import zip_longest
+from itertools import chain, zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ from nsrules.data.dataset import Dataset
 from nsrules.data.dialects import unquoted
 from nsrules.data.frames import parquet_sheet
 from nsrules.data.source import explaining_os_errors, lines, suffix
-from nsrules.data.vocabulary import may_be_comment
+from nsrules.data.vocabulary import loose_form, may_be_comment
 from nsrules.errors import InputError
 from nsrules.graph.names import Names
 from nsrules.util.display import abridged, counted
@@ -55,6 +55,12 @@ def allowed_answers(candidates: Any, data: Dataset) -> Allowed | None:
     texts = [_as_spelled_in(data, text) for text in dict.fromkeys(column) if text]
     if texts and texts[0].lower() in _HEADERS and not _bearers(texts[0], data):
         del texts[0]
+    recased = _in_other_case(texts, data)
+    if recased:
+        text, spelling = next(iter(recased.items()))
+        count = counted(len(recased), "candidate")
+        log.warning("Taking %s in the graph's own spelling, such as %r for %r", count, spelling, text)
+        texts = list(dict.fromkeys(recased.get(text, text) for text in texts))
     unknown = [text for text in texts if not _bearers(text, data)]
     if len(unknown) == len(texts):
         example = f", such as {unknown[0]!r:.80}" if unknown else ""
@@ -72,6 +78,17 @@ def _as_spelled_in(data: Dataset, text: str) -> str:
     """Return the text with its accents composed or apart, and its spaces plain, if only so the graph has it."""
     spellings = (text, *(unicodedata.normalize(form, text) for form in ("NFC", "NFD", "NFKC")))
     return next((spelling for spelling in spellings if _bearers(spelling, data)), text)
+
+
+def _in_other_case(texts: Iterable[str], data: Dataset) -> dict[str, str]:
+    """For each text that the graph lacks, find its one entity's name or label that differs only in case or spaces."""
+    unknown = {text: loose_form(text) for text in texts if text and not _bearers(text, data)}
+    if not unknown:
+        return {}
+    spellings: dict[str, set[str]] = {form: set() for form in unknown.values()}
+    for spelling in (*data.entities.names, *data.entities.labels.values()):
+        spellings.get(loose_form(spelling), set()).add(spelling)
+    return {text: min(spellings[form]) for text, form in unknown.items() if len(spellings[form]) == 1}
 
 
 def _some(texts: list[str]) -> str:
@@ -137,6 +154,9 @@ def _column_of_names(columns: list[Column], data: Dataset, place: str) -> Column
     if len(columns) < 2:
         return columns[0] if columns else []
     bearers = [[_bearers(cell, data) for cell in column] for column in columns]
+    if not any(map(any, bearers)):
+        recased = _in_other_case(chain(*columns), data)
+        bearers = [[_bearers(recased.get(cell, cell), data) for cell in column] for column in columns]
     counts = [len({frozenset(names) for names in column if names}) for column in bearers]
     sizes = [sum(map(len, column)) for column in bearers]  # a label may stand for several names
     best = min(range(len(columns)), key=lambda index: (-counts[index], sizes[index]))

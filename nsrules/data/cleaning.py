@@ -141,8 +141,10 @@ def _dots_close(dotted: list[str], certain: set[str], on_every_line: bool) -> bo
 def take_false_rows(table: Table, reader: Reader) -> np.ndarray:
     """Take out the rows that a column marks as false, and return them. A column that only may do so is refused."""
     taken = [table.triples[:0]]
+    # Predictions that come back to a model are not facts until somebody says so, if they say so of any.
+    is_shortlist = bool(reader.known_relations) and "probability" in table.column_names
     if reader.wanted_truth is None:
-        for index in _truth_columns(table):
+        for index in _truth_columns(table, is_shortlist):
             table.uses[index] = "truth"
     for index, use in table.uses.items():
         if use != "truth":
@@ -158,6 +160,8 @@ def take_false_rows(table: Table, reader: Reader) -> np.ndarray:
             )
         taken.append(table.triples[column.false_rows])
         table.leave_out(column.false_rows, "rows marked false", reader)
+        if is_shortlist and not column.negates:
+            table.leave_out(~column.true_rows, "predictions marked neither true nor false", reader)
     return np.concatenate(taken)
 
 
@@ -167,13 +171,15 @@ def _option(table: Table, truth: str) -> str:
     return "--columns " + ",".join([*(name_of.get(part, "") for part in PARTS), truth])
 
 
-def _truth_columns(table: Table) -> list[int]:
+def _truth_columns(table: Table, is_shortlist: bool) -> list[int]:
     columns = {index: column for index, column in table.mark_columns.items() if index not in table.uses}
     evident = [index for index, column in columns.items() if column.kinds and column.evidently_marks()]
     if evident or table.has_properties:
         return evident
     alone = len(table.column_names) == len(table.uses) + 1
     possible = [index for index, column in columns.items() if column.may_mark(alone)]
+    if is_shortlist:
+        possible = [index for index, column in columns.items() if column.may_hold_decisions()]
     if not possible or (table.guessed and len(possible) == 1):  # as in the benchmarks of triple classification
         return possible
     name = table.column_names[possible[0]]

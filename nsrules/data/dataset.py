@@ -56,7 +56,8 @@ class Dataset:
     # What each column and each file was used as, or None where it was ignored.
     columns: Mapping[str, str | None] = field(default_factory=dict)
     files: Mapping[str, str | None] = field(default_factory=dict)
-    # By the names in NEGATIVE_SPLITS, every triple that was given as false, even if no fact has its entities.
+    # By the names in NEGATIVE_SPLITS, every triple that was read as false, even if no fact has its entities.
+    # The data of a saved or updated model has only its `waiting_negatives` here.
     false_triples: Mapping[str, list[Triple]] = field(default_factory=dict)
     held_together: list[tuple[int, int]] = field(default_factory=list)  # mirrored relations, held out as pairs
     attributes: Attributes = field(default_factory=dict)  # the entities' values, which all splits share
@@ -144,6 +145,16 @@ class Dataset:
         """The negatives of every split."""
         return self.graph_of("train_negatives", "negatives", "test_negatives")
 
+    @property
+    def waiting_negatives(self) -> dict[str, list[Triple]]:
+        """By split, the false triples with a name that this data lacks. They become negatives when it arrives."""
+        waiting = {}
+        for split, triples in self.false_triples.items():
+            lacks_a_name = (encode(triples, self.entities, self.relations) < 0).any(axis=1)
+            if lacks_a_name.any():
+                waiting[split] = sorted({triples[row] for row in np.flatnonzero(lacks_a_name)})
+        return waiting
+
     def excluding(self, names: Iterable[str]) -> "Dataset":
         """This data with just these relations kept from rules. They may be given by their labels."""
         ids = sorted({self.relations.find(name) for name in names})
@@ -153,10 +164,11 @@ class Dataset:
     def with_negatives_of(self, other: "Dataset") -> "Dataset":
         """This data, in which all negatives of `other` data with the same relations are known to be false too."""
         heads, relations, tails = other.known_false.facts.T
-        if not len(heads):
+        waiting = [encode(some, self.entities, self.relations) for some in other.waiting_negatives.values()]
+        if not len(heads) and not waiting:
             return self
         own_ids = self.entities.encode(other.entities.names)
-        triples = np.column_stack([own_ids[heads], relations, own_ids[tails]])
+        triples = np.concatenate([np.column_stack([own_ids[heads], relations, own_ids[tails]]), *waiting])
         has_names = (triples >= 0).all(axis=1)
         return replace(self, train_negatives=np.concatenate([self.train_negatives, triples[has_names]]))
 
@@ -204,9 +216,10 @@ class Dataset:
         for split in TRIPLE_FIELDS:
             heads, kinds, tails = getattr(self, split).T
             changes[split] = np.column_stack([entity_ids[heads], relation_ids[kinds], entity_ids[tails]])
-        for split, triples in self.false_triples.items():
+        for split, triples in self.waiting_negatives.items():
             ids = encode(triples, entities, relations)
-            changes[FIELD_OF_NEGATIVES[split]] = ids[(ids >= 0).all(axis=1)]
+            name = FIELD_OF_NEGATIVES[split]
+            changes[name] = np.concatenate([changes[name], ids[(ids >= 0).all(axis=1)]])
         changes["held_together"] = [tuple(relation_ids[list(pair)].tolist()) for pair in self.held_together]
         changes["attributes"] = renumbered_attributes(self.attributes, self.entities, entities)
         return replace(self, entities=entities, relations=relations, **changes)
@@ -250,8 +263,9 @@ class Dataset:
         return is_known & self.trains_on(self, own_facts.clip(min=0))
 
     def under_relations(self, relations: Names) -> "Dataset":
-        """This data as a model with these relations sees it: matched by name, the others left out."""
-        ids = relations.encode(self.relations.names)
+        """This data as a model with these relations sees it: matched by name or label, the others left out."""
+        bearers = map(relations.bearers, self.relations.names)
+        ids = np.array([found[0] if len(found) == 1 else -1 for found in bearers], np.int64)
         if len(ids) and (ids < 0).all():
             raise InputError(f"The data has none of the model's relations, such as {relations[0]!r}.")
         unknown = [repr(self.relations[index]) for index in np.flatnonzero(ids < 0)]

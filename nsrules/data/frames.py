@@ -10,9 +10,10 @@ from nsrules.data.coding import blocks
 from nsrules.data.reader import Reader
 from nsrules.data.sheets import LONGEST_NAME, Block, Sheet, are_names
 from nsrules.data.source import SAMPLE_ROWS
-from nsrules.data.tables import Table, read_sheet
+from nsrules.data.tables import PARTS, Table, read_sheet
 from nsrules.errors import InputError
 from nsrules.graph import Triple
+from nsrules.util.display import Result
 from nsrules.util.progress import Progress
 
 _BLOCK_ROWS = 2**16  # turned into Python strings at a time
@@ -135,6 +136,8 @@ def _is_key(field: Any, index: Sequence[Any]) -> bool:
 
 
 def _triple(row: Any, number: int) -> Triple:
+    if isinstance(row, Result) and all(hasattr(row, part) for part in PARTS):  # such as a row of `complete`
+        row = [getattr(row, part) for part in PARTS]
     is_sequence = hasattr(row, "__iter__") and not isinstance(row, str | dict | set)
     cells = list(row) if is_sequence else []
     names = [str(cell) for cell in cells if isinstance(cell, str | numbers.Integral)]

@@ -4,7 +4,7 @@ import os
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -32,10 +32,12 @@ _STRAIGHT_QUOTES = str.maketrans("‘’“”", "''\"\"")
 _FAMILY_TREES = re.compile(r"family-trees(:(?P<people>\d+)(:(?P<seed>\d+))?)?")
 _MOST_LOGGED = 30  # names in one remark
 
+Labels = str | os.PathLike[str] | Mapping[str, str]  # a file of them, or each name's label
+
 
 def load_data(
     data: Any,
-    names: str | os.PathLike[str] | None = None,
+    names: Labels | None = None,
     *,
     attributes: Any = None,
     like: Dataset | None = None,
@@ -47,8 +49,8 @@ def load_data(
     """Read a graph, and log which columns and files were used and what was left out.
 
     `data` is a file, a folder, a built-in or public set's name, triples, or a pandas, Polars or Arrow table. `names` is
-    a file of labels. `attributes` is a table of the entities' values, as a file or a data frame; it replaces a folder's
-    own. The attributes that the data of a model has keep their types if that is given as `like`.
+    a file or a dict of labels. `attributes` is a table of the entities' values, as a file or a data frame; it replaces
+    a folder's own. The attributes that the data of a model has keep their types if that is given as `like`.
 
     The other keywords settle what a file leaves open:
 
@@ -73,13 +75,12 @@ def load_changes(data: Any, own: Dataset, **reading: Any) -> Dataset:
     return _read(data, Reader(**reading, known_relations=known_relations), names=None, attributes=None, like=own)
 
 
-def _read(
-    data: Any, reader: Reader, names: str | os.PathLike[str] | None, attributes: Any, like: Dataset | None
-) -> Dataset:
+def _read(data: Any, reader: Reader, names: Labels | None, attributes: Any, like: Dataset | None) -> Dataset:
     given = _facts(data, reader)
     dataset = given
     if names is not None:
-        reader.labels.update(read_labels(Path(names).expanduser(), reader.encoding))
+        labels = names if isinstance(names, Mapping) else read_labels(Path(names).expanduser(), reader.encoding)
+        reader.labels.update({str(name): str(label) for name, label in labels.items()})
         dataset = dataset.with_labels(reader.labels)
     tables = reader.attribute_files if attributes is None else [attributes]
     dataset = _with_attributes(dataset, tables, reader, {} if like is None else like.attributes)
@@ -195,7 +196,8 @@ def _remark_on_numeric_tails(dataset: Dataset) -> None:
 def _say_what_was_read(dataset: Dataset, reader: Reader) -> None:
     for line in account_lines(dataset.columns, dataset.files, _MOST_LOGGED):
         log.info("%s", line)
-    worth_saying = [f"{reason}: {count:,}" for reason, count in dataset.dropped.items() if reason != "blank rows"]
+    unsaid = ("blank rows", "rows marked false") if reader.known_relations else ("blank rows",)  # an update says more
+    worth_saying = [f"{reason}: {count:,}" for reason, count in dataset.dropped.items() if reason not in unsaid]
     if worth_saying:
         log.info("Left out while reading: %s", "; ".join(worth_saying))
     _remark_on_negatives(dataset)

@@ -104,6 +104,10 @@ class MarkColumn:
             return np.isin(self._settled(), [Mark.ONE, Mark.YES, Mark.TIME])  # such as the day it was retracted
         return np.isin(self._settled(), [Mark.ZERO, Mark.NO])
 
+    @property
+    def true_rows(self) -> np.ndarray:
+        return np.isin(self.marks, [Mark.ONE, Mark.YES])
+
     def unclear_rows(self, named_by_user: bool) -> np.ndarray:
         """The rows that say neither true nor false. A column such as `status` may hold other words beside those."""
         if self.negates:
@@ -127,6 +131,14 @@ class MarkColumn:
         if _plain_name(self.name) in vocabulary.BOOKKEEPING_WORDS:
             return False
         return self.kinds == {Mark.ONE, Mark.ZERO} or (alone and self.kinds == {Mark.YES, Mark.NO})
+
+    def may_hold_decisions(self) -> bool:
+        """Whether, beside a list of predictions, it may be where a reviewer has written yes or no."""
+        if _plain_name(self.name) in vocabulary.BOOKKEEPING_WORDS | vocabulary.WEIGHT_WORDS:
+            return False
+        if self.name.endswith("_label"):  # of an entity, which may be a number
+            return False
+        return bool(self.kinds & {Mark.YES, Mark.NO}) or (bool(self.kinds) and Mark.OTHER not in self.kinds)
 
 
 class MarkWatcher:

@@ -19,7 +19,7 @@ _CONJUNCTION = re.compile(r"\s*(?:∧|&&?|,|\sand\s)\s*")
 _CLEAR_CONJUNCTION = re.compile(r"\s*(?:∧|&&?|\sand\s)\s*|(?<=\)),\s*")
 # What a listing prints before a rule: its id, a figure, or the mark of an exception.
 _FIGURE = re.compile(r"(?:[0-9a-f]{10}|[-+~<]?[\d.,]+(?:e[-+]?\d+)?%?|exception:)\s+")
-_LINE_UNDER_A_RULE = re.compile(r"\n\s*(?:e\.g\.|holds for) .*")
+LINE_UNDER_A_RULE = re.compile(r"\n\s*(?:e\.g\.|holds for) .*")
 _MOST_PARTS = 2 * MOST_STEPS
 
 
@@ -34,7 +34,7 @@ class WrittenRule(NamedTuple):
 def parse_premise(graph: Graph, line: str) -> WrittenRule:
     """Read one rule, with the graph's names or labels, and pass over any figures that stand before it."""
     reader = PartReader(graph)
-    line = _LINE_UNDER_A_RULE.sub("", line.strip()).strip()
+    line = LINE_UNDER_A_RULE.sub("", line.strip()).strip()
     starts = [0]
     while figure := _FIGURE.match(line, starts[-1]):
         starts.append(figure.end())

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nsrules.errors import InputError
 from nsrules.graph import Graph
 from nsrules.graph.queries import Queries
 from nsrules.graph.steps import facts_of
@@ -157,14 +156,14 @@ class _Allowance:
 def _fixed_allowances(settings: Settings, relations: list[int], deadline: float) -> dict[int, int]:
     """Return the facts of each relation where the user has fixed them or no clock is to; otherwise nothing."""
     given = settings.fitted_facts
+    if given is not None and len(given) not in (1, len(relations)):  # as when an earlier run's settings meet new data
+        message = "Passing over the setting fitted_facts, which is for %d relations. This run learns %d"
+        log.warning(message, len(given), len(relations))
+        given = None
     if given is None:
         return dict.fromkeys(relations, _UNTIMED_FACTS) if deadline == math.inf else {}
     if len(given) == 1:
         return dict.fromkeys(relations, given[0])
-    if len(given) != len(relations):
-        raise InputError(
-            f"The setting fitted_facts lists one number, or one for each of the {len(relations)} relations."
-        )
     return dict(zip(relations, given, strict=True))
 
 

@@ -11,6 +11,7 @@ from helpers import named, write_triples
 
 import nsrules
 from nsrules import Dataset, InputError, storage
+from nsrules.cli.arguments import main_parser
 from nsrules.predictors.plain_rules.predictor import PlainRules
 from nsrules.predictors.plain_rules.rules import Family, RelationRules, Rule
 
@@ -222,3 +223,67 @@ def test_adding_facts_imports_neither_torch_nor_numba(tmp_path):
     arguments = ["update", tmp_path / "model", "--out", tmp_path / "model", "--add-facts", facts]
     run = subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True, text=True, check=True)
     assert run.stdout.endswith("set()\n")
+
+
+def table(path, *rows):
+    path.write_text("".join(f"{row}\n" for row in rows))
+    return path
+
+
+def test_every_file_of_a_repeated_option_counts_or_is_refused(cli, tmp_path):
+    tiny().save(tmp_path / "model")
+    first = table(tmp_path / "first.csv", "head,relation,tail,true", "zed,p,Ann Lee,yes", "abe,r,cy,no")
+    second = table(tmp_path / "second.csv", "head,relation,tail", "abe,parent,bo")
+    update = ("update", tmp_path / "model", "--out", tmp_path / "model")
+    cli(*update, "--add-facts", first, "--add-facts", second)
+    updated = nsrules.load(tmp_path / "model")
+    assert set(named(updated.contents.data, "train")) == {*TRAIN, ("zed", "p", "ann"), ("abe", "p", "bo")}
+    assert ("abe", "r", "cy") in named(updated.contents.data, "train_negatives")
+
+    undone = updated.update(remove_facts=[first, second])
+    assert undone.contents.data.entities.names == tiny().contents.data.entities.names
+    assert named(undone.contents.data, "train_negatives") == [("ed", "r", "cy")]
+    assert (undone.changes.facts_removed, undone.changes.negatives_removed) == (2, 1)
+    with pytest.raises(InputError, match="--names takes one value"):
+        main_parser().parse_args([*map(str, update), "--names", "one", "--names", "two"])
+
+
+def test_a_negative_waits_for_its_entity(tmp_path, caplog):
+    false = table(tmp_path / "false.csv", "head,relation,tail,true", "anne,r,cy,no")
+    waiting = nsrules.load(tiny().update(add_facts=false).save(tmp_path / "model"))
+    assert "'anne'. Did you mean 'ann'" in caplog.text and "anne" not in waiting.contents.data.entities.ids
+
+    arrival = [("anne", "p", "bo")]
+    assert "cy" not in answers(waiting.update(add_facts=arrival).predict("anne", "r"))
+    assert "cy" not in answers(waiting.predict("anne", "r", data=TRAIN + arrival))
+    assert "cy" in answers(waiting.update(remove_facts=false).update(add_facts=arrival).predict("anne", "r"))
+
+
+def test_only_the_accepted_rows_of_a_reviewed_shortlist_become_facts(tmp_path):
+    rows = ["bo,r,ann,0.5,yes", "bo,r,di,0.4,no", "bo,r,ed,0.3,", "bo,r,flo,0.2,?"]
+    data = (
+        tiny().update(add_facts=table(tmp_path / "a.csv", "head,relation,tail,probability,true", *rows)).contents.data
+    )
+    assert set(named(data, "train")) == {*TRAIN, ("bo", "r", "ann")}
+    assert ("bo", "r", "di") in named(data, "train_negatives")
+    with pytest.raises(InputError, match="'keep'"):
+        tiny().update(add_facts=table(tmp_path / "b.csv", "head,relation,tail,probability,keep", *rows))
+
+
+def test_results_and_labels_can_be_given_back_in_python():
+    model = tiny().update(add_facts=[("zed", "p", "bo")], names={"zed": "Zed Lee"})
+    new = model.complete("r")
+    assert [fact.labels for fact in new] == [("Zed Lee", "r", "cy")]
+    assert ("zed", "r", "cy") in named(model.update(add_facts=new).contents.data, "train")
+
+
+def test_other_data_may_name_relations_by_their_labels():
+    assert "c" in answers(tiny().predict("a", "r", top=1, data=[("a", "parent", "b"), ("b", "q", "c")]))
+
+
+def test_candidates_in_another_case_count_and_those_on_the_wrong_side_are_pointed_out(tmp_path, caplog):
+    model = tiny().update(add_facts=[("di", "r", "cy"), ("zed", "p", "bo")])
+    listed = table(tmp_path / "list.csv", "number,who", "1,ann lee", "2,ZED")
+    assert [fact.head for fact in model.complete(candidates=listed, side="head")] == ["zed"]
+    assert "Try --side" not in caplog.text
+    assert not model.complete(candidates=listed) and "Try --side head" in caplog.text

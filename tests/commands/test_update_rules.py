@@ -122,3 +122,16 @@ def test_a_refusal_names_its_cause(base, changes, message):
 def test_other_methods_take_no_rules(learned):
     with pytest.raises(InputError, match="only in plain-rules models; this one is drum"):
         learned("drum").update(add_rule=BY_SON)
+
+
+def test_rules_to_remove_go_by_a_pasted_line_a_list_of_ids_or_a_listed_rule(base):
+    refitted = base.update(remove_rule=base.rules("mother")[0])
+    assert texts(refitted) == texts(base) - {base.rules("mother")[0].rule}
+    first, second, *_ = [rule for rule in refitted.rules("mother", top="all") if rule.kind == "prior"]
+    for given, expected in (
+        (f"  {first.id}   -2.28  if son(X, _)", [first]),
+        (f"{first.id}, {second.id}", [first, second]),
+    ):
+        assert [rule.id for rule in refitted.update(remove_rule=given).changes.rules_removed] == [
+            rule.id for rule in expected
+        ]

@@ -7,7 +7,7 @@ import pytest
 from training.training_helpers import Killed, kill_after_checkpoints, press_ctrl_c, use_fake_clock
 
 import nsrules
-from nsrules import Dataset, InputError
+from nsrules import Dataset
 from nsrules.graph.steps import facts_of
 from nsrules.training import plain_rules
 
@@ -151,9 +151,10 @@ def test_the_settings_of_a_timed_run_replay_it(monkeypatch):
     assert sections_of(nsrules.learn(clubs(5), measure=False, **timed.settings)) == sections_of(timed)
 
 
-def test_fitted_facts_are_one_number_or_one_for_each_relation():
-    with pytest.raises(InputError, match="one for each of the 4 relations"):
-        nsrules.learn(clubs(5), fitted_facts=[10, 20], epochs=1, **QUICK)
+def test_fitted_facts_for_other_relations_are_passed_over(caplog):
+    model = nsrules.learn(clubs(5), relation="follows", fitted_facts=[10, 20], epochs=1, **QUICK)
+    assert "fitted_facts, which is for 2 relations. This run learns 1" in caplog.text
+    assert model.settings["fitted_facts"] not in ([10], [20], [10, 20])
 
 
 def watch_the_fit(monkeypatch, before_third=lambda: None):

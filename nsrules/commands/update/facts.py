@@ -1,6 +1,7 @@
 """A model's data with facts added and removed."""
 
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from nsrules.commands.update.given import Given
 from nsrules.data import Dataset
 from nsrules.data.dataset import FIELD_OF_NEGATIVES, SPLITS, TRIPLE_FIELDS
 from nsrules.errors import InputError
-from nsrules.graph import Graph, distinct_facts
+from nsrules.graph import Graph, Triple, distinct_facts
 from nsrules.graph.names import Names
 
 
@@ -24,7 +25,9 @@ class FactChanges:
     removed: int  # from any split
     not_found: int  # of those to remove
     negatives_added: int
-    negatives_with_unknown_names: int
+    negatives_removed: int
+    negatives_not_found: int  # of those to remove
+    waiting: list[Triple]  # the added false triples that name an entity which the graph lacks
     by_relation: np.ndarray  # [R] those that entered or left the graph that answers use
 
 
@@ -76,7 +79,26 @@ def _with_entities_of(data: Dataset, given: Given) -> Dataset:
     if given.labels:
         entities = Names("entity", data.entities.names, {**given.labels, **data.entities.labels})
         data = replace(data, entities=entities)
-    return data.with_attributes(given.attributes_in(data))
+    return data.with_attributes(given.attributes_in(data.entities))
+
+
+def _without_negatives_of(data: Dataset, given: Given) -> tuple[Dataset, int, int]:
+    """Withdraw the false triples of `given`. Return the data, how many it had, and how many it had not."""
+    named = {triple for triples in given.false_triples.values() for triple in triples}
+    waiting = data.waiting_negatives
+    still_waiting = {split: [triple for triple in triples if triple not in named] for split, triples in waiting.items()}
+    ids = distinct_facts(np.concatenate([given.negatives_in(data, split) for split in FIELD_OF_NEGATIVES]))
+    negatives = tuple(FIELD_OF_NEGATIVES.values())
+    found = int(np.count_nonzero(_held(data, negatives, ids))) + len(named.intersection(chain(*waiting.values())))
+    return replace(_without(data, negatives, ids), false_triples=still_waiting), found, len(named) - found
+
+
+def _with_waiting_negatives_of(data: Dataset, given: Given) -> tuple[Dataset, list[Triple]]:
+    """Keep the false triples of `given` that name an entity which the data lacks, and return those too."""
+    new = replace(data, false_triples=given.false_triples).waiting_negatives
+    old = data.waiting_negatives
+    waiting = {split: [*old.get(split, ()), *new.get(split, ())] for split in FIELD_OF_NEGATIVES}
+    return replace(data, false_triples=waiting), sorted(set(chain(*new.values())))
 
 
 def change_facts(
@@ -87,15 +109,14 @@ def change_facts(
     A fact that is both to be added and to be removed stays, so that one version of a file can replace another.
     The entities that rules have `concluded` stay even without a fact.
     """
-    # The negatives as they were first read would undo earlier updates when the entities are numbered anew.
-    data = _with_entities_of(replace(old, false_triples={}), to_add)
+    data, negatives_removed, negatives_not_found = _without_negatives_of(old, to_remove)
+    data, waiting = _with_waiting_negatives_of(_with_entities_of(data, to_add), to_add)
     negatives = tuple(FIELD_OF_NEGATIVES.values())
-    stated = distinct_facts(to_add.facts_in(data))
+    stated = distinct_facts(to_add.facts_in(data.entities))
     false = {name: to_add.negatives_in(data, split) for split, name in FIELD_OF_NEGATIVES.items()}
-    nameless = sum(map(len, to_add.false_triples.values())) - sum(map(len, false.values()))
     false = {name: distinct_facts(triples[~_among(triples, stated, data)]) for name, triples in false.items()}
 
-    named = to_remove.facts_in(data)
+    named = to_remove.facts_in(data.entities)
     has_names = (named >= 0).all(axis=1)
     not_found = np.count_nonzero(~has_names) + np.count_nonzero(~_held(data, SPLITS, named[has_names]))
     leaving = distinct_facts(np.concatenate([named[has_names], false["train_negatives"]]))
@@ -132,8 +153,11 @@ def change_facts(
         removed=len(leaving),
         not_found=int(not_found),
         negatives_added=negatives_added,
-        negatives_with_unknown_names=nameless,
+        negatives_removed=negatives_removed,
+        negatives_not_found=negatives_not_found,
+        waiting=waiting,
         by_relation=np.bincount(np.concatenate(changed)[:, 1], minlength=len(data.relations)),
     )
-    suspects = np.setdiff1d(leaving[:, ::2], data.entities.encode(concluded))
+    withdrawn = [to_remove.negatives_in(data, split) for split in FIELD_OF_NEGATIVES]
+    suspects = np.setdiff1d(np.concatenate([leaving, *withdrawn])[:, ::2], data.entities.encode(concluded))
     return _without_bare_entities(data, suspects), changes

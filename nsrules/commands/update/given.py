@@ -1,7 +1,10 @@
 """The facts that a user gives to add or to remove, in the names of the model that they are for."""
 
+import os
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -11,7 +14,7 @@ from nsrules.data.dataset import SPLITS
 from nsrules.data.loading import load_changes
 from nsrules.errors import InputError
 from nsrules.graph import Triple
-from nsrules.graph.attributes import Attributes
+from nsrules.graph.attributes import Attributes, merged_attributes
 from nsrules.graph.core import encode
 from nsrules.graph.names import Names
 
@@ -23,14 +26,14 @@ class Given:
     entities: list[str] = field(default_factory=list)
     # [F, 3] the facts of all splits. An entity is a place in `entities`, and a relation has the model's id.
     facts: np.ndarray = field(default_factory=lambda: np.empty((0, 3), np.int64))
-    false_triples: Mapping[str, list[Triple]] = field(default_factory=dict)  # as in `Dataset`
+    false_triples: Mapping[str, list[Triple]] = field(default_factory=dict)  # by split, as in `Dataset`
     labels: Mapping[str, str] = field(default_factory=dict)  # of the entities
     attributes: Attributes = field(default_factory=dict)  # over `entities`
-    unknown_relations: Mapping[str, int] = field(default_factory=dict)  # how many facts of each were left out
+    unknown_relations: Mapping[str, int] = field(default_factory=dict)  # how many rows of each were left out
 
-    def facts_in(self, data: Dataset) -> np.ndarray:
-        """Return the facts [F, 3] in the ids of `data`, with -1 for an entity that it lacks."""
-        ids = data.entities.encode(self.entities)
+    def facts_in(self, entities: Names) -> np.ndarray:
+        """Return the facts [F, 3] in the ids of these `entities`, with -1 for one that is not among them."""
+        ids = entities.encode(self.entities)
         heads, relations, tails = self.facts.T
         return np.column_stack([ids[heads], relations, ids[tails]])
 
@@ -39,9 +42,9 @@ class Given:
         triples = encode(self.false_triples.get(split, []), data.entities, data.relations)
         return triples[(triples >= 0).all(axis=1)]
 
-    def attributes_in(self, data: Dataset) -> Attributes:
-        """Return the attributes over the entities of `data`."""
-        ids = data.entities.encode(self.entities)
+    def attributes_in(self, entities: Names) -> Attributes:
+        """Return the attributes over these `entities`."""
+        ids = entities.encode(self.entities)
         return {name: attribute.renumbered(ids) for name, attribute in self.attributes.items()}
 
 
@@ -52,9 +55,34 @@ def _as_names(texts: list[str], known: Names, labelled: Mapping[str, str]) -> li
 
 
 def read_given(source: Any, own: Dataset, reading: Mapping[str, Any]) -> Given:
-    """Read `source`, in any form that `load_data` takes or None, for the model whose data is `own`."""
+    """Read `source` for the model whose data is `own`. It is what `load_data` takes, a list of paths, or None."""
     if source is None:
         return Given()
+    is_paths = isinstance(source, list) and all(isinstance(path, str | os.PathLike) for path in source)
+    if not is_paths:
+        return _read_one(source, own, reading)
+    return reduce(_together, (_read_one(path, own, reading) for path in source), Given())
+
+
+def _together(first: Given, second: Given) -> Given:
+    """Join two sources. Where both give an entity a label or values, those of the `second` count."""
+    if not first.entities and not first.false_triples and not first.unknown_relations:
+        return second
+    entities = Names("entity", list(dict.fromkeys(first.entities + second.entities)))
+    splits = dict.fromkeys([*first.false_triples, *second.false_triples])
+    return Given(
+        entities=entities.names,
+        facts=np.concatenate([first.facts_in(entities), second.facts_in(entities)]),
+        false_triples={
+            split: [*first.false_triples.get(split, ()), *second.false_triples.get(split, ())] for split in splits
+        },
+        labels={**first.labels, **second.labels},
+        attributes=merged_attributes(first.attributes_in(entities), second.attributes_in(entities)),
+        unknown_relations=Counter(first.unknown_relations) + Counter(second.unknown_relations),
+    )
+
+
+def _read_one(source: Any, own: Dataset, reading: Mapping[str, Any]) -> Given:
     data = load_changes(source, own, **reading)
     relations = own.relations.encode(_as_names(data.relations.names, own.relations, {}))
     is_edge_list = bool(data.columns) and "relation" not in data.columns.values()
@@ -62,7 +90,7 @@ def read_given(source: Any, own: Dataset, reading: Mapping[str, Any]) -> Given:
         relations[:] = 0
     facts = np.concatenate([getattr(data, split) for split in SPLITS])
     sizes = np.bincount(facts[:, 1], minlength=len(relations))
-    unknown = {data.relations[relation]: int(sizes[relation]) for relation in np.flatnonzero(relations < 0)}
+    unknown = Counter({data.relations[relation]: int(sizes[relation]) for relation in np.flatnonzero(relations < 0)})
     if unknown and (relations < 0).all():
         _refuse_relation(next(iter(unknown)), own.relations)
     facts[:, 1] = relations[facts[:, 1]]
@@ -72,7 +100,9 @@ def read_given(source: Any, own: Dataset, reading: Mapping[str, Any]) -> Given:
         heads = _as_names([head for head, _, _ in triples], own.entities, data.entities.labels)
         kinds = _as_names([relation for _, relation, _ in triples], own.relations, {})
         tails = _as_names([tail for _, _, tail in triples], own.entities, data.entities.labels)
-        false_triples[split] = list(zip(heads, kinds, tails, strict=True))
+        unknown.update(kind for kind in kinds if kind not in own.relations.ids)
+        renamed = zip(heads, kinds, tails, strict=True)
+        false_triples[split] = [triple for triple in renamed if triple[1] in own.relations.ids]
     return Given(
         entities=_as_names(data.entities.names, own.entities, data.entities.labels),
         facts=facts[facts[:, 1] >= 0],

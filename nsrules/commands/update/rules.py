@@ -1,7 +1,7 @@
 """Removing and adding plain rules, and measuring what that did."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import cast
 
@@ -17,7 +17,7 @@ from nsrules.predictors.plain_rules.predictor import PlainRules
 from nsrules.predictors.plain_rules.rules import Family, RelationRules, Rule
 from nsrules.rules.clauses import ARROW, EXCEPTION_ARROW
 from nsrules.rules.listing import rule_id
-from nsrules.rules.premise_parsing import WrittenRule, parse_premise
+from nsrules.rules.premise_parsing import LINE_UNDER_A_RULE, WrittenRule, parse_premise
 from nsrules.storage import Contents
 from nsrules.training.decisions import decided_sections, read_offered, rule_texts, text_of
 from nsrules.training.training_data import TrainingData
@@ -25,6 +25,7 @@ from nsrules.util.display import printable
 from nsrules.util.progress import log
 
 _ID = re.compile(r"\w+")
+_IDS = re.compile(r"[0-9a-f]{10}([\s,;]+[0-9a-f]{10})+", re.IGNORECASE)
 _MOST_VALIDATED = 20_000  # facts
 
 
@@ -33,14 +34,21 @@ def _unsigned(text: str) -> str:
     return text.replace(f") {EXCEPTION_ARROW} ", f") {ARROW} ", 1)
 
 
+def _one_by_one(given: Sequence[str]) -> Iterator[str]:
+    """Take apart those of the texts that list several ids."""
+    for text in given:
+        yield from _ID.findall(text) if _IDS.fullmatch(text.strip()) else [text]
+
+
 def _named_text(graph: Graph, given: str, texts: Sequence[str]) -> str:
     """Return the one of the `texts` that is `given` by its id, or written in any way that can be read."""
     given = given.strip()
     by_id = {rule_id(text): text for text in texts}
     if given in texts:
         return given
-    if given.lower() in by_id:
-        return by_id[given.lower()]
+    first_word = given.lower().partition(" ")[0]  # a line of `rules --ids` starts with its id
+    if first_word in by_id and "\n" not in LINE_UNDER_A_RULE.sub("", given):
+        return by_id[first_word]
     if _ID.fullmatch(given):
         raise InputError(f"No rule of the model has the id {given!r}. `nsrules rules --ids --top all` lists them.")
     text = text_of(graph, parse_premise(graph, given))
@@ -142,7 +150,7 @@ def change_rules(contents: Contents, to_remove: Sequence[str], to_add: Sequence[
     removed_earlier = [text for text in contents.settings.get("without_rule", ()) if text not in present]
     known = [*present, *removed_earlier, *map(_unsigned, contents.settings.get("with_rule", ()))]
 
-    leaving = list(dict.fromkeys(_named_text(graph, given, known) for given in to_remove))
+    leaving = list(dict.fromkeys(_named_text(graph, given, known) for given in _one_by_one(to_remove)))
     for text in (text for text in leaving if text not in present):
         log.warning("The model lacks this rule already: %s", printable(text))
     offered = {text_of(graph, rule): rule for rule in (read_offered(data, text) for text in to_add)}

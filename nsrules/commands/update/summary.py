@@ -70,6 +70,7 @@ class Update(Result):
     facts_removed: int
     facts_not_found: int
     negatives_added: int
+    negatives_removed: int
     negatives_with_unknown_names: int
     unknown_relations: dict[str, int]
     entities_added: int
@@ -97,10 +98,13 @@ class Update(Result):
             lines.append(f"Removed {counted(self.facts_removed, 'fact')}")
         if self.facts_not_found:
             lines.append(f"  {counted(self.facts_not_found, 'fact was', 'facts were')} not in the graph")
+        if self.negatives_removed:
+            lines.append(f"Removed {counted(self.negatives_removed, 'triple')} known to be false")
         if self.negatives_added:
             lines.append(f"Added {counted(self.negatives_added, 'triple')} known to be false")
         if self.negatives_with_unknown_names:
-            lines.append(f"Left out {counted(self.negatives_with_unknown_names, 'false triple')} with an unknown name")
+            kept = counted(self.negatives_with_unknown_names, "false triple")
+            lines.append(f"Kept {kept} with an unknown name, for when that entity is added")
         if self.unknown_relations:
             left_out = counted(sum(self.unknown_relations.values()), "fact")
             names = abridged([repr(name) for name in self.unknown_relations])

@@ -4,7 +4,7 @@ import copy
 import hashlib
 import os
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -20,10 +20,12 @@ from nsrules.data.dataset import FIELD_OF_NEGATIVES, SPLITS
 from nsrules.data.values.classes import take_classes, with_split_of
 from nsrules.data.values.for_models import without_attributes, without_predicted
 from nsrules.errors import InputError, suggest
+from nsrules.graph import Triple
 from nsrules.graph.attributes import Attribute, renumbered_attributes
+from nsrules.rules.listing import HornRule
 from nsrules.settings import READING_OPTIONS
 from nsrules.storage import UPDATES, Contents
-from nsrules.util.display import counted
+from nsrules.util.display import abridged, counted
 from nsrules.util.progress import log
 
 _CHANGED_SINCE_FIT = "facts_changed_since_fit"  # the record's key for a count by relation
@@ -37,7 +39,7 @@ class Request:
     remove_facts: Any = None
     add_held_out: bool = False
     attributes: Any = None
-    names: str | os.PathLike[str] | None = None
+    names: str | os.PathLike[str] | Mapping[str, str] | None = None
     add_rule: Sequence[str] = ()
     remove_rule: Sequence[str] = ()
     reading: Mapping[str, Any] = field(default_factory=dict)  # keywords of `load_data`
@@ -52,6 +54,23 @@ class Request:
 def _have_same_values(one: Attribute, other: Attribute) -> bool:
     same_numbers = np.array_equal(one.entities, other.entities) and np.array_equal(one.values, other.values)
     return same_numbers and one.categories == other.categories
+
+
+def texts_of_rules(rules: Any) -> list[str]:
+    """Take one rule or several, each as text or as an item of `Model.rules`, and return them as text."""
+    if rules is None:
+        return []
+    if isinstance(rules, str) or not isinstance(rules, Iterable):
+        rules = [rules]
+    texts = []
+    for rule in rules:
+        if isinstance(rule, HornRule):
+            texts.append(f"exception: {rule.rule}" if rule.exception else rule.rule)
+        elif isinstance(rule, str):
+            texts.append(rule)
+        else:
+            raise InputError(f"Expected a rule as text, as its id or as an item of `rules`; got {rule!r:.200}.")
+    return texts
 
 
 def _changed_attributes(old: Dataset, new: Dataset) -> list[str]:
@@ -82,9 +101,21 @@ def _warn_of_lookalikes(new_entities: list[str], old: Dataset) -> None:
         log.warning("Taking %r for a new entity, although the graph has %r", name, known[plain(name)])
 
 
+def _warn_of_waiting(waiting: list[Triple], data: Dataset) -> None:
+    """A false triple with a misspelled name would wait for ever, while the fact that was meant is still offered."""
+    names = dict.fromkeys(name for head, _, tail in waiting for name in (head, tail))
+    unknown = [name for name in names if name not in data.entities.ids]
+    if unknown:
+        suggestion = suggest(unknown[0], [*data.entities.labels.values(), *data.entities.names])
+        log.warning(
+            "Rows marked false name what the graph lacks: %s.%s", abridged(list(map(repr, unknown))), suggestion
+        )
+
+
 def _fingerprint(data: Dataset) -> str:
     """Sum up all that an update can change in the data. Saving tells one update from another by it."""
-    digest = hashlib.sha256(ascii([data.entities.names, data.entities.labels, data.relations.labels]).encode())
+    texts = [data.entities.names, data.entities.labels, data.relations.labels, data.waiting_negatives]
+    digest = hashlib.sha256(ascii(texts).encode())
     for triples in (*SPLITS, *FIELD_OF_NEGATIVES.values()):
         digest.update(np.ascontiguousarray(getattr(data, triples), np.int64).tobytes())
     for attribute in data.attributes.values():
@@ -129,6 +160,7 @@ def update(contents: Contents, request: Request) -> tuple[Contents, Update]:
     attributes_changed = _changed_attributes(old, data) if has_values else []
     new_entities = [name for name in data.entities.names if name not in old.entities.ids]
     _warn_of_lookalikes(new_entities, old)
+    _warn_of_waiting(changes.waiting, data)
     contents = _on_new_data(contents, data, changes, bool(attributes_changed))
     rules = RuleChanges([], [], [], validated=None)
     if request.remove_rule or request.add_rule:
@@ -144,9 +176,10 @@ def update(contents: Contents, request: Request) -> tuple[Contents, Update]:
         facts_no_longer_held_out=changes.no_longer_held_out,
         facts_no_longer_negatives=changes.no_longer_negatives,
         facts_removed=changes.removed,
-        facts_not_found=changes.not_found + sum(to_remove.unknown_relations.values()),
+        facts_not_found=changes.not_found + changes.negatives_not_found + sum(to_remove.unknown_relations.values()),
         negatives_added=changes.negatives_added,
-        negatives_with_unknown_names=changes.negatives_with_unknown_names,
+        negatives_removed=changes.negatives_removed,
+        negatives_with_unknown_names=len(changes.waiting),
         unknown_relations=dict(Counter(to_add.unknown_relations).most_common()),
         entities_added=len(new_entities),
         entities_removed=len(old.entities) + len(new_entities) - len(data.entities),
