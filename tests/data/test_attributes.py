@@ -454,10 +454,12 @@ def test_rdf_without_prefixes_shows_predicates_and_classes_by_their_last_parts(t
 def test_a_test_list_is_what_evaluate_measures_on(graded):
     people = [f"p{number}" for number in range(10)]
     own = graded.update(add_facts=[(person, "grade", "junior") for person in people])
-    listed = {"id": ["ada", "u", "v", "w"], "salary": [135500.5, 2e5, 2e5, 2e5], "Grade": ["senior"] * 3 + ["junior"]}
+    listed = {"id": ["ada", "u", "v", "w"], "salary": [135500.5, 2e5, 2e5, 2e5], "Grade": ["Senior"] * 3 + ["junior"]}
     metrics = own.evaluate(attributes=pyarrow.table(listed))
     assert metrics.classes == pytest.approx({"accuracy": 2 / 3, "majority": 1 / 3, "facts": 3})
     assert "accuracy 0.667 on 3 facts, where the commonest class gets 0.333" in str(metrics)
+    with pytest.raises(InputError, match="gives 'grade' as '1', and the model as 'junior'"):
+        own.evaluate(attributes=pyarrow.table({"id": ["u"], "grade": [1]}))
 
 
 def test_the_sql_stops_at_a_number_that_it_cannot_read(graded):

@@ -203,4 +203,6 @@ def for_measuring(contents: Contents, attributes: Any, split: str, encoding: str
     if classes:
         log.info("Measuring on the %s of the table, in place of the model's own", counted(len(classes), "fact"))
         data = with_split_of(data, split, classes)
+    else:
+        log.info("No column of the table is headed as a relation is, so the model's own %s facts are measured", split)
     return replace(contents, predictor=contents.predictor.on_changed_data(data), data=data)

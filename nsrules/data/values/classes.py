@@ -1,5 +1,6 @@
 """Classes: the values of an attribute that a model predicts, and so holds as the tails of a relation."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,6 +12,8 @@ from nsrules.data.vocabulary import NUMBER, loose_form
 from nsrules.errors import InputError
 from nsrules.graph import Triple, distinct_facts, encode
 from nsrules.graph.attributes import Attribute
+from nsrules.graph.names import Names
+from nsrules.graph.steps import facts_of
 
 ANY_CATEGORY = Attribute("category", np.empty(0, np.int64), np.empty(0))  # as a known type, for cells however few
 _MOST_CLASSES = 20  # different numbers, up to which they can be predicted as classes
@@ -69,13 +72,31 @@ def with_attribute_as_relation(dataset: Dataset, name: str, own: Dataset | None 
     return replace(dataset.without_attributes([name]), train=train, valid=valid, test=test)
 
 
+def _by_loose_form(chosen: Sequence[str], names: Names) -> dict[str, str]:
+    """Map the loose forms of the `chosen` names, and of their labels, to those names."""
+    by_label = {loose_form(names.labels[name]): name for name in chosen if name in names.labels}
+    return by_label | {loose_form(name): name for name in chosen}
+
+
+def _as_known_tails(classes: list[str], relation: str, own: Dataset) -> list[str]:
+    """Spell the classes as the relation's tails are, so that TRUE is true. A column with none of those is refused."""
+    facts = facts_of(own.known, own.relations.ids[relation])
+    tails = [own.entities[tail] for tail in np.unique(facts[:, 2])]
+    known = _by_loose_form(tails, own.entities)
+    names = [name if name in own.entities.ids else known.get(loose_form(name), name) for name in classes]
+    if names and tails and set(tails).isdisjoint(names):
+        raise InputError(
+            f"The table gives {relation!r} as {names[0]!r}, and the model as {tails[0]!r}. Write the classes alike."
+        )
+    return names
+
+
 def take_classes(dataset: Dataset, own: Dataset) -> tuple[Dataset, list[Triple]]:
     """Take from a model's `own` data, to which a table was just added, the columns that are headed as a relation is.
 
     Return the data without them, and the facts that they state.
     """
-    headers = {loose_form(label): name for name, label in own.relations.labels.items()}
-    headers |= {loose_form(name): name for name in own.relations.names}
+    headers = _by_loose_form(own.relations.names, own.relations)
     triples: list[Triple] = []
     for outcome in dataset.attribute_outcomes[len(own.attribute_outcomes) :]:
         header = outcome.cells.attribute
@@ -87,10 +108,9 @@ def take_classes(dataset: Dataset, own: Dataset) -> tuple[Dataset, list[Triple]]
         attribute = dataset.attributes.get(header, ANY_CATEGORY)
         if not holds_classes(attribute):
             continue
-        tails = _class_names(relation, attribute, dataset, own)
+        tails = _as_known_tails(_class_names(relation, attribute, dataset, own), relation, own)
         for entity, tail in zip(attribute.entities.tolist(), tails, strict=True):
-            name = own.entities[own.entities.find(tail)] if own.entities.bearers(tail) else tail
-            triples.append((dataset.entities[entity], relation, name))
+            triples.append((dataset.entities[entity], relation, tail))
         dataset = dataset.without_attributes([header])
     return dataset, triples
 
