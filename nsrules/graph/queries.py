@@ -26,7 +26,7 @@ class _HidingCall(NamedTuple):
     """The arguments of `Queries.hiding`, kept so that it can be repeated on another graph."""
 
     graph_identity: object
-    also: np.ndarray | None
+    also: np.ndarray
     every_link: bool
 
 
@@ -121,12 +121,14 @@ class Queries:
 
         `also` lists further links between source and answer to hide, as `link_codes`; `every_link` hides them all.
         """
+        if also is None:
+            also = np.empty(0, np.int64)
         answered = np.flatnonzero(self.answers != NONE)
         owners, operators = graph.links(self.sources[answered], self.answers[answered])
         rows = answered[owners]
         if not every_link:
             chosen = operators == self.relations[rows]
-            if also is not None and len(also):
+            if len(also):
                 chosen |= np.isin(link_codes(graph, self.relations[rows], operators), also)
             rows = rows[chosen]
             operators = operators[chosen]

@@ -80,6 +80,11 @@ def test_a_wrong_hand_derived_gradient_shows_in_both_errors(script, monkeypatch)
     assert errors["finite_differences"] > 1e-3 and errors["autograd"] > 1e-3
 
 
+def test_gradients_that_are_all_zero_do_not_pass_for_checked(script):
+    printed = script("train_drum.py", "--length", "1", "--epochs", "1")
+    assert "nothing to check" in printed and "finite differences" not in printed
+
+
 @pytest.mark.skipif(torch.cuda.is_available(), reason="there is a CUDA device")
 def test_the_drum_script_without_a_card(script):
     assert "no CUDA device" in script("train_drum.py", "--rank", "2", "--device", "cuda", status=2)

@@ -10,6 +10,7 @@ from nsrules.util.display import Result, counted
 class GradientErrors(TypedDict):
     """The largest errors of the hand-derived gradients, as shares of the largest gradient."""
 
+    largest: float  # 0 if no answer is within reach, and then the errors say nothing
     finite_differences: float
     probed: int  # the numbers that finite differences were taken in
     autograd: float
@@ -68,6 +69,8 @@ class WorkedCase(Result):
         errors = self.gradients
         if errors is None:
             return "This controller has no hand-derived gradients. `nsrules.check_gradients` checks its autograd."
+        if errors["largest"] == 0:
+            return "No path reaches an answer, so every gradient is 0 and there is nothing to check."
         rows = [
             ["finite differences", f"{errors['finite_differences']:.2e}", f"{errors['probed']:,}"],
             ["autograd", f"{errors['autograd']:.2e}", f"{errors['numbers']:,}"],

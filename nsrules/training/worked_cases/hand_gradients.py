@@ -38,11 +38,13 @@ def check_hand_gradients(model: MassModel, plan: Plan, graph: Graph, queries: Qu
             slope = _central_difference(twin, parameters, twin_queries, name, index)
             from_differences.append(abs(by_hand[name].flat[index] - slope))
 
-    largest = max(np.abs(gradient).max() for gradient in by_hand.values()) or 1.0  # 0 if no answer is within reach
+    largest = float(max(np.abs(gradient).max() for gradient in by_hand.values()))
+    scale = largest if largest else 1.0
     return GradientErrors(
-        finite_differences=float(np.max(from_differences) / largest),
+        largest=largest,
+        finite_differences=float(np.max(from_differences) / scale),
         probed=len(from_differences),
-        autograd=float(np.max(from_autograd) / largest),
+        autograd=float(np.max(from_autograd) / scale),
         numbers=sum(values.size for values in parameters.values()),
     )
 
