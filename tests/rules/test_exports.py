@@ -224,4 +224,4 @@ def test_the_report_in_a_browser(trees, tmp_path):
             (hidden if "hidden" in attributes else shown).append(re.sub("<[^>]*>", "", cells))
     assert shown and all("wife(X," in text for text in shown)
     assert hidden and not any("wife(X," in text for text in hidden)
-    assert f", rules: {len(shown)}<" in page
+    assert re.search(rf", {len(shown)} rules?<", page)
