@@ -63,6 +63,17 @@ def test_the_miner_finds_every_shape_and_lengthens_its_paths(monkeypatch):
     }
 
 
+@pytest.mark.parametrize("held_out_pairs_are_linked", [True, False])
+def test_a_rule_of_one_step_is_mined_only_if_held_out_pairs_are_linked_too(held_out_pairs_are_linked):
+    met = [(f"a{i}", "met", f"b{i}") for i in range(70)]
+    knows = [(f"a{i}", "knows", f"b{i}") for i in range(200)]
+    valid = knows[:40] if held_out_pairs_are_linked else knows[100:140]
+    data = nsrules.Dataset.from_splits({"train": met + [fact for fact in knows if fact not in valid], "valid": valid})
+    model = nsrules.learn(data, method="anyburl", epochs=1, measure=False)
+    rules = {rule.rule for rule in model.rules("knows", top="all")}
+    assert ("knows(X, Y) ← met(X, Y)" in rules) == held_out_pairs_are_linked
+
+
 def test_ctrl_c_leaves_the_rules_so_far(trees, monkeypatch):
     use_fake_clock(monkeypatch, 0.001)
     real, calls = miner.Miner.slice, []
