@@ -32,7 +32,10 @@ _FEWEST_QUERIES, _MOST_QUERIES = 32, 256  # for one relation
 _PAIRS_A_QUERY = 6  # where a pair needs no walk back
 _MOST_QUERIES_AN_END = 128  # likewise
 _FACTS_TO_LEVEL_OFF = 10  # that the fit of a single score needs before it may bend
+_EARLY_BEND = 0.1  # as a quantile of the stated facts' scores
+_FAR_BETTER = 0.8  # as a share of another fit's loss
 _FACTS_TO_BEND = 50  # that a fit needs before its functions may bend
+_THIRDS = (1 / 3, 2 / 3)  # the quantiles at which they then bend
 _FEWEST_CHECKED, _MOST_CHECKED = 30, 4000  # true facts, and false ones
 _CHECKED_TO_BEND = 600
 _TOO_SURE = math.log(100)  # the log-odds at which an unstated pair counts as a hard negative
@@ -177,13 +180,23 @@ def _levelling_fit(features: Features, is_stated: np.ndarray, counts: np.ndarray
     """Fit one score's log-odds as a line that may rise more slowly above the median of the stated facts.
 
     However well pairs score, the graph lacks some share of them, and a straight line would run on to near-certainty.
+    Where any one of several rules is enough, that share is reached far below the median, so an early bend is tried too.
+    It must fit far better, since it cannot tell the pairs that only just reach it from the best.
     """
-    if is_stated.sum() >= _FACTS_TO_LEVEL_OFF:
-        bent = Logistic.fit(features, is_stated, counts, bends=1, usual_slope=1.0)
+    line = Logistic.fit(features, is_stated, counts, usual_slope=1.0)
+    if is_stated.sum() < _FACTS_TO_LEVEL_OFF:
+        return line
+
+    def levelling_off_at(quantile: float) -> Logistic:
+        bent = Logistic.fit(features, is_stated, counts, bends=[quantile], usual_slope=1.0)
         slope_below, slope_above = bent.slopes
-        if slope_above <= slope_below:
-            return bent
-    return Logistic.fit(features, is_stated, counts, usual_slope=1.0)
+        return bent if slope_above <= slope_below else line
+
+    usual = levelling_off_at(0.5)
+    early = levelling_off_at(_EARLY_BEND)
+    if early.loss(features, is_stated, counts) < _FAR_BETTER * usual.loss(features, is_stated, counts):
+        return early
+    return usual
 
 
 def _query_count(context: Context, relation: int) -> int:
@@ -199,7 +212,7 @@ def _fit_with_degrees(context: Context, relation: int, cases: Cases, rng: np.ran
     those. So they are looked for, and any that the fit is sure of join the cases. Otherwise the fit stays as it is.
     """
     stated = cases.take(cases.is_stated)
-    bends = 2 if len(stated.facts) >= _FACTS_TO_BEND else 0
+    bends = _THIRDS if len(stated.facts) >= _FACTS_TO_BEND else ()
     everyone = np.arange(len(context.graph.entities))
     loops = np.column_stack([everyone, np.full_like(everyone, relation), everyone])
     columns = _about_the_entities(context.graph, loops, are_new=True)
@@ -406,7 +419,7 @@ class Calibration:
         queries = queries_for(context.graph, facts, asks_head=False)
         tails = context.rank_answers(queries, "Ranking checked facts")
         features = checked_features(context, facts, self.log_odds_of_answers(context, queries, tails.score), tails)
-        bends = 2 if len(facts) > _CHECKED_TO_BEND else 0
+        bends = _THIRDS if len(facts) > _CHECKED_TO_BEND else ()
         return Logistic.fit(features, is_true, counts / counts.mean(), bends)
 
 

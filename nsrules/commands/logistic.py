@@ -1,5 +1,6 @@
 """A logistic fit in which a higher score never lowers the result, so that it keeps the order of scores."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
@@ -43,13 +44,14 @@ class Logistic:
         features: Features,
         labels: np.ndarray,
         counts: np.ndarray,
-        bends: int = 0,
+        bends: Sequence[float] = (),
         usual_slope: float | None = None,
     ) -> "Logistic":
         """Fit the `features` to true or false `labels`, where each row stands for `counts` cases.
 
-        Each rising feature's function has at most `bends` knots. A ridge pulls the slopes towards `usual_slope`.
-        Without one, it pulls them towards 0, and measures each in standard deviations of its feature.
+        Each rising feature's function has its knots at the quantiles `bends` of the true cases, since that is where
+        the result matters. A ridge pulls the slopes towards `usual_slope`. Without one, it pulls them towards 0, and
+        measures each in standard deviations of its feature.
         """
         from scipy.optimize import minimize  # slow to import, and answering seldom fits
 
@@ -83,12 +85,19 @@ class Logistic:
             log_odds += offsets[np.minimum(features.groups, len(self.offsets))]
         return log_odds
 
+    def loss(self, features: Features, labels: np.ndarray, counts: np.ndarray) -> float:
+        """Return the cross-entropy of the `labels`, where each row stands for `counts` cases."""
+        return _cross_entropy(self.log_odds(features), labels, counts)
 
-def _knots(true_cases: np.ndarray, bends: int) -> list[float]:
-    """Place a feature's knots at quantiles of its true cases, since that is where the result matters."""
+
+def _cross_entropy(log_odds: np.ndarray, labels: np.ndarray, counts: np.ndarray) -> float:
+    return float(np.sum(counts * (np.logaddexp(0, log_odds) - labels * log_odds)))
+
+
+def _knots(true_cases: np.ndarray, bends: Sequence[float]) -> list[float]:
     if not bends:
         return []
-    return np.unique(np.quantile(true_cases, np.arange(1, bends + 1) / (bends + 1))).tolist()
+    return np.unique(np.quantile(true_cases, bends)).tolist()
 
 
 def _pieces(features: Features, knots: list[list[float]]) -> np.ndarray:
@@ -118,7 +127,6 @@ def loss_and_gradient(
     log_odds = pieces @ slopes + intercept
     if groups is not None:
         log_odds += offsets[groups]
-    cross_entropy = np.sum(counts * (np.logaddexp(0, log_odds) - labels * log_odds))
     penalty_gradient = parameters - usual
     penalty_gradient[len(slopes)] *= _INTERCEPT_RIDGE
     penalty = (parameters - usual) @ penalty_gradient / 2
@@ -126,4 +134,4 @@ def loss_and_gradient(
     errors = counts * (sigmoid(log_odds) - labels)  # the gradient by each row's log-odds
     by_offset = np.empty(0) if groups is None else np.bincount(groups, errors)
     gradient = np.concatenate([errors @ pieces, [errors.sum()], by_offset])
-    return cross_entropy + penalty, gradient + penalty_gradient
+    return _cross_entropy(log_odds, labels, counts) + penalty, gradient + penalty_gradient

@@ -116,6 +116,16 @@ def test_the_probability_levels_off_where_the_stated_share_does():
     assert best in model.complete(min_probability=best.probability)
 
 
+def test_the_probability_levels_off_early_where_a_low_score_is_enough():
+    """Three workers in four have a stated desk. Those of the one large team score a third of what the others do."""
+    teams = [team for team, size in enumerate([1] * 160 + [40]) for _ in range(size)]
+    facts = [(f"desk {team}", "of", f"team {team}") for team in range(161)]
+    facts += [(f"worker {i}", "in", f"team {team}") for i, team in enumerate(teams)]
+    facts += [(f"worker {i}", "desk", f"desk {team}") for i, team in enumerate(teams) if i % 4]
+    (judgement,) = model_of_desks(facts, 12, 3, []).score([("worker 160", "desk", "desk 160")])
+    assert judgement.probability == pytest.approx(3 / 4, abs=0.15)
+
+
 def test_a_sample_without_high_scoring_pairs_makes_no_fit_sure_of_them(learned, monkeypatch):
     context = learned("anyburl")._context()
     relation = context.relation("aunt")

@@ -26,7 +26,7 @@ def test_the_fit_recovers_known_odds_and_never_falls_with_a_rising_feature():
     features = Features(rising, free, groups)
     fit = Logistic.fit(features, labels, np.ones(20_000))
     assert np.abs(fit.log_odds(features) - log_odds).mean() < 0.1
-    turned = Logistic.fit(Features(-rising, free), labels, np.ones(20_000), bends=2)
+    turned = Logistic.fit(Features(-rising, free), labels, np.ones(20_000), bends=[0.3, 0.7])
     assert min(turned.slopes[:-1]) > 0 > turned.slopes[-1]
 
 
