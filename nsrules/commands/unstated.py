@@ -19,8 +19,7 @@ from nsrules.graph.steps import owners_of
 
 _UNREACHED_LOOKED_AT = 200  # entities, which stand for all that no rule reaches
 _PAIRS_A_QUERY = 32
-_HIGH_QUANTILE = 0.75  # of the stated facts' scores, above which a pair is favoured no further
-_WIDEST_SHORTFALL = 200  # below that, in logits, so that no size is 0
+_BANDS = 32  # of equal width, into which the logits of a batch's pairs are cut
 
 
 class Sample(NamedTuple):
@@ -117,19 +116,19 @@ def _candidates(scored: list[Scores], unreached: Sample, entity_count: int) -> _
     return _Candidates.joined([listed, others])
 
 
-def _favouring_high_scores(counts: np.ndarray, shortfalls: np.ndarray) -> np.ndarray:
-    """Return sizes to draw pairs by. A third of the draws ignore the scores, and a third go by the pairs' odds."""
-    root_odds = np.exp(-shortfalls / 2)
-    between = counts * root_odds
-    by_odds = between * root_odds
-    return counts / counts.sum() + between / between.sum() + by_odds / by_odds.sum()
+def _favouring_rare_scores(counts: np.ndarray, logits: np.ndarray) -> np.ndarray:
+    """Return sizes to draw pairs by. Each band of logits gets as many draws, however few pairs it stands for."""
+    if not len(logits):
+        return counts
+    bands = np.digitize(logits, np.linspace(logits.min(), logits.max(), _BANDS))
+    return counts / np.bincount(bands, counts)[bands]
 
 
 class Sampler:
     """Samples the pairs that one relation does not state. A list of two is for asking for tails, then for heads."""
 
     def __init__(self, context: Context, relation: int, stated: list[Pairs], rng: np.random.Generator) -> None:
-        """`stated` is a sample of the relation's facts, as either end scores it. Pairs that score so are favoured."""
+        """`stated` is a sample of the relation's facts, as either end scores it."""
         self.context = context
         self.stated = stated
         self.rng = rng
@@ -168,19 +167,14 @@ class Sampler:
         found = self._ask(asks_head, queries[is_only].hiding(graph), stated.counts[is_only])
         return self._thinned(found, asks_head, pair_count)
 
-    def _high_logit(self, asks_head: bool) -> float:
-        scores = self.stated[asks_head].scores
-        return float(np.quantile(self.context.predictor.logits(scores), _HIGH_QUANTILE)) if len(scores) else 0.0
-
     def _ask(
         self, asks_head: bool, queries: Queries, query_counts: np.ndarray, other_chances: np.ndarray | None = None
     ) -> _Candidates:
-        """Keep a few candidates of each query but its own answer, mostly those that score as high as stated facts.
+        """Keep a few candidates of each query but its own answer, so that high scores are kept although they are rare.
 
         Each query stands for its `query_counts` of them. Each entity is itself asked with its `other_chances` [N].
         """
         graph = self.context.graph
-        high_logit = self._high_logit(asks_head)
         unreached = draw(self.source_sizes[not asks_head], _UNREACHED_LOOKED_AT, self.rng)
         scored = (scores for _, scores in self.context.candidates(queries))  # in order, since they have one relation
         parts = []
@@ -192,8 +186,7 @@ class Sampler:
             if other_chances is not None:
                 chances += other_chances[found.answers]
             counts = found.counts / chances
-            shortfalls = np.clip(high_logit - self.context.predictor.logits(found.scores), 0, _WIDEST_SHORTFALL)
-            sizes = _favouring_high_scores(counts, shortfalls)
+            sizes = _favouring_rare_scores(counts, self.context.predictor.logits(found.scores))
             drawn = draw(sizes, _PAIRS_A_QUERY * len(batch), self.rng)
             kept = found.take(drawn.items)
             parts.append(kept._replace(sources=batch.sources[kept.sources], counts=counts[drawn.items] * drawn.counts))

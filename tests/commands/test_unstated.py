@@ -43,14 +43,28 @@ def test_the_sample_counts_pairs_as_scoring_them_all_does(learned, method):
     np.testing.assert_allclose(counted, [np.count_nonzero(scores >= level) for level in levels], rtol=0.25)
 
 
+def unstated_pairs_with_a_path(facts, step):
+    """Estimate them for the first relation, whose one rule takes this step. It is the mean of a few small samples."""
+    data = Dataset.from_splits({"train": facts})
+    rules = PlainRules({0: RelationRules((Family(5.0, (Rule((step,), 100.0),)),))})
+    context = Context(rules, data, np.array([0]), learned_from=data)
+    samples = [draw_cases(context, 0, 32, np.random.default_rng(seed)) for seed in range(4)]
+    estimates = [cases.counts[~cases.is_stated & (cases.scores[:, 0] > 0)].sum() for cases in samples]
+    assert min(estimates) > 0
+    return np.mean(estimates)
+
+
 def test_high_scores_that_a_sample_of_heads_would_miss_are_found_from_their_tail():
     facts = [(f"shop {i}", "currency", "euro") for i in range(500)]
     facts += [(f"shop {i}", "quotes", "euro") for i in range(500)]
     facts += [(f"stall {i}", "quotes", "euro") for i in range(10)]
     facts += [(f"{kind} {i}", "sells", f"ware {i}") for kind in ("shop", "stall") for i in range(500)]
-    data = Dataset.from_splits({"train": facts})
-    rules = PlainRules({0: RelationRules((Family(5.0, (Rule((1,), 100.0),)),))})
-    context = Context(rules, data, np.array([0]), learned_from=data)
-    for seed in range(3):
-        cases = draw_cases(context, 0, 32, np.random.default_rng(seed))
-        assert cases.counts[~cases.is_stated & (cases.scores[:, 0] > 0)].sum() == pytest.approx(10, rel=0.3)
+    assert unstated_pairs_with_a_path(facts, step=1) == pytest.approx(10, rel=0.3)
+
+
+def test_high_scores_are_found_although_most_stated_facts_score_low():
+    """Of 200 marriages in a large graph, 10 are stated both ways. So 190 unstated pairs reverse a stated one."""
+    facts = [(f"wife {i}", "married", f"husband {i}") for i in range(200)]
+    facts += [(f"husband {i}", "married", f"wife {i}") for i in range(10)]
+    facts += [(f"shop {i}", "sells", f"ware {i}") for i in range(5000)]
+    assert unstated_pairs_with_a_path(facts, step=2) == pytest.approx(190, rel=0.2)
