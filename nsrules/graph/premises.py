@@ -56,11 +56,20 @@ class Comparison:
 
 @dataclass(frozen=True)
 class HasFact:
-    """A named step leads from the variable to any entity, as in `won(Y, _)`, or to one, as in `type(A, Kinase)`."""
+    """A named step leads from the variable to any entity, as in `won(Y, _)`, or to one, as in `type(A, Kinase)`.
+
+    With `through`, that step leads from some neighbour to the entity, as in `hasAtom(X, Z) ∧ type(Z, Bromine)`.
+    """
 
     variable: int
     step: int
     entity: str | None = None
+    through: int | None = None  # the named step from the variable to the neighbour
+
+    @property
+    def steps(self) -> tuple[int, ...]:
+        """The one or two steps, in order."""
+        return (self.step,) if self.through is None else (self.through, self.step)
 
 
 @dataclass(frozen=True)
@@ -140,6 +149,12 @@ class Premise(NamedTuple):
             if isinstance(test, IsEntity) and test.variable == variable:
                 return test.entity
         return None
+
+    @property
+    def classified(self) -> int | None:
+        """If the premise has no path and concludes a constant, the variable at the other end; otherwise None."""
+        constants = [test.variable for test in self.tests if isinstance(test, IsEntity)]
+        return 1 - constants[0] if constants and not self.body else None
 
     def may_compare(self, first: int, second: int) -> bool:
         """Tell whether two variables are X and Y, or neighbours. Only so does a rule stay a chain of joins."""

@@ -30,6 +30,7 @@ _CHECK = np.dtype(
         ("other_place", "i4"),  # the same as `place`, except in a comparison
         ("column", "i4"),  # or the step of a fact
         ("other_column", "i4"),  # or an entity, or NONE
+        ("through", "i4"),  # the step to the neighbour that must have the fact, or NONE
         ("ends_guard", "i4"),
         ("least", "f8"),
         ("greatest", "f8"),
@@ -91,6 +92,7 @@ class _Check(NamedTuple):
     other_column: int = NONE
     least: float = 0.0
     greatest: float = 0.0
+    through: int = NONE
 
 
 def _check_of(graph: Graph, values: _Values, test: Test) -> _Check:
@@ -111,9 +113,9 @@ def _check_of(graph: Graph, values: _Values, test: Test) -> _Check:
     entity = NONE if test.entity is None else graph.entities.ids[test.entity]
     if isinstance(test, IsEntity):
         return _Check(_IS_ENTITY, other_column=entity)
-    if not 0 <= test.step < graph.stay:
+    if not all(0 <= step < graph.stay for step in test.steps):
         raise ValueError(f"Expected a test of a step from 0 to {graph.stay - 1}.")
-    return _Check(_HAS_FACT, test.step, entity)
+    return _Check(_HAS_FACT, test.step, entity, through=NONE if test.through is None else test.through)
 
 
 def _place(variable: int, depth: int) -> int:
@@ -142,7 +144,7 @@ def kernel_guards(graph: Graph, guarded: Sequence[tuple[int, tuple[Test, ...]]])
             check = _check_of(graph, values, test)
             other_variable = test.other_variable if isinstance(test, Comparison) else test.variable
             places = _place(test.variable, depth), _place(other_variable, depth)
-            columns = check.column, check.other_column
+            columns = check.column, check.other_column, check.through
             rows.append((check.kind, *places, *columns, test is ordered[-1], check.least, check.greatest))
     return Guards(np.array(rows, _CHECK), values.starts, values.cells), numbers
 
@@ -167,6 +169,22 @@ def _has_fact(graph: KernelGraph, query: Query, entity: int, step: int, target: 
 
 
 @inlined
+def _leads_to_fact(graph: KernelGraph, query: Query, entity: int, check: np.record) -> bool:
+    """Tell whether an entity has a check's fact or, if the check goes through a step, whether a neighbour has."""
+    step = signed(check.column)
+    target = signed(check.other_column)
+    through = signed(check.through)
+    if through == NONE:
+        return _has_fact(graph, query, entity, step, target)
+    first, last = fan_edges(graph, entity, through)
+    for e in range(first, last):
+        neighbour = signed(graph.targets[e])
+        if may_walk(query, entity, through, neighbour) and _has_fact(graph, query, neighbour, step, target):
+            return True
+    return False
+
+
+@inlined
 def _entity_at(query: Query, place: int, h: int, t: int) -> int:
     if place == _AT_SOURCE:
         return query.source
@@ -187,7 +205,7 @@ def passes(graph: KernelGraph, query: Query, guards: Guards, guard: int, h: int,
         elif check.kind == _IS_ENTITY:
             is_met = entity == check.other_column
         elif check.kind == _HAS_FACT:
-            is_met = _has_fact(graph, query, entity, signed(check.column), signed(check.other_column))
+            is_met = _leads_to_fact(graph, query, entity, check)
         elif check.kind == _VALUE:
             is_met = _has_value(guards, entity, check, 0.0)
         else:

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
+from itertools import permutations
 from typing import NamedTuple
 
 from nsrules.errors import InputError
@@ -123,11 +124,13 @@ def _step(graph: Graph, link: Link, source: Term) -> int:
 def _premise_along(graph: Graph, path: _Path, parts: list[Part], uses: Counter[Term]) -> Premise:
     untested = Premise(tuple(_step(graph, link, term) for link, term in zip(path.links, path.terms, strict=False)))
     tests: list[Test] = [IsEntity(place, term.name) for place, term in enumerate(path.terms) if not term.is_variable]
-    for part in parts:
-        if not isinstance(part, Link):
-            tests.append(_test_of_values(part, path, untested))
-        elif part not in path.links:
-            tests.append(_test_of_facts(graph, part, path, uses))
+    tests += [_test_of_values(part, path, untested) for part in parts if not isinstance(part, Link)]
+    off_the_path = [part for part in parts if isinstance(part, Link) and part not in path.links]
+    for first, second in permutations(off_the_path.copy(), 2):
+        if test := _test_through_a_neighbour(graph, first, second, path, uses):
+            tests.append(test)
+            off_the_path = [link for link in off_the_path if link not in (first, second)]
+    tests += [_test_of_facts(graph, link, path, uses) for link in off_the_path]
     if len(untested.body) > MOST_STEPS or not (untested.body or tests):
         raise InputError(f"a rule has 1 to {MOST_STEPS} steps, or a test")
     return Premise(untested.body, in_order(tests))
@@ -136,6 +139,21 @@ def _premise_along(graph: Graph, path: _Path, parts: list[Part], uses: Counter[T
 def _not_one_path(path: _Path) -> InputError:
     ends = f"from {path.terms[0].name} to {path.terms[-1].name}"
     return InputError(f"the body must be one path {ends}, with tests of its variables such as won(Y, _) or age(A) ≥ 18")
+
+
+def _test_through_a_neighbour(
+    graph: Graph, first: Link, second: Link, path: _Path, uses: Counter[Term]
+) -> HasFact | None:
+    """Read two atoms as a test if they lead off the path to a constant, through a variable that only they have."""
+    for here, neighbour in ((first.head, first.tail), (first.tail, first.head)):
+        is_neighbour = neighbour.is_variable and neighbour not in (ANYTHING, *path.terms) and uses[neighbour] == 2
+        if here in path.terms and is_neighbour and neighbour in (second.head, second.tail):
+            goal = second.tail if second.head == neighbour else second.head
+            if not goal.is_variable and len(graph.relations) not in (first.relation, second.relation):
+                return HasFact(
+                    path.terms.index(here), _step(graph, second, neighbour), goal.name, _step(graph, first, here)
+                )
+    return None
 
 
 def _test_of_facts(graph: Graph, link: Link, path: _Path, uses: Counter[Term]) -> HasFact:

@@ -76,15 +76,19 @@ def _comparison_text(graph: Graph, test: Comparison, terms: Sequence[str], label
     return f"{first} − {second} {test.sign} {amount}"
 
 
-def _test_text(graph: Graph, test: ValueTest | Comparison | HasFact, terms: Sequence[str], labels: bool) -> str:
+def _test_text(
+    graph: Graph, test: ValueTest | Comparison | HasFact, terms: Sequence[str], neighbour: str, labels: bool
+) -> str:
+    """Write a test. `neighbour` is the variable that it may go through."""
     if isinstance(test, Comparison):
         return _comparison_text(graph, test, terms, labels)
     if isinstance(test, ValueTest):
         attribute = _attribute_text(graph, test.attribute, labels)
         return f"{attribute}({terms[test.variable]}) {test.sign} {_value_text(test.kind, test.value)}"
     other_end = "_" if test.entity is None else _entity_text(graph, test.entity, labels)
-    atom = Atom.of_step(terms[test.variable], test.step, other_end, len(graph.relations))
-    return atom.text(graph.entities, graph.relations, labels)
+    passed = [terms[test.variable], *[neighbour] * (len(test.steps) - 1), other_end]
+    atoms = [Atom.of_step(passed[i], step, passed[i + 1], len(graph.relations)) for i, step in enumerate(test.steps)]
+    return " ∧ ".join(atom.text(graph.entities, graph.relations, labels) for atom in atoms)
 
 
 def path_atoms(graph: Graph, relation: int, premise: Premise, terms: Sequence[str]) -> list[Atom]:
@@ -109,12 +113,16 @@ def premise_text(graph: Graph, relation: int, premise: Premise, labels: bool = F
     head, *body = (
         atom.text(graph.entities, graph.relations, labels) for atom in path_atoms(graph, relation, premise, terms)
     )
+    far = [test for test in premise.tests if isinstance(test, HasFact) and test.through is not None]
+    neighbours: dict[Test, str] = {
+        test: "Z" if len(far) == 1 else f"Z{number}" for number, test in enumerate(far, start=1)
+    }
     parts = []
     for depth in range(premise.last):
         parts += body[depth : depth + 1]
         for test in premise.tests:
             if not isinstance(test, IsEntity) and max(*variables_of(test), 1) == depth + 1:
-                parts.append(_test_text(graph, test, terms, labels))
+                parts.append(_test_text(graph, test, terms, neighbours.get(test, ""), labels))
     text = f"{head} {verb} {' ∧ '.join(parts)}" if parts else head
     return printable(text) if labels else text
 
@@ -140,13 +148,19 @@ def _values_found(graph: Graph, name: str, entity: int, category: float | str | 
     return findings
 
 
-def _fact_found(graph: Graph, test: HasFact, entity: int, hidden: Collection[Fact]) -> list[Finding]:
-    """Give one fact by which an entity meets the test."""
-    _, targets = graph.follow(np.array([entity]), test.step)
+def _facts_found(
+    graph: Graph, entity: int, steps: Sequence[int], goal: str | None, hidden: Collection[Fact]
+) -> list[Finding]:
+    """Give the facts of one way in which the steps lead from an entity to the `goal`, or anywhere if that is None."""
+    _, targets = graph.follow(np.array([entity]), steps[0])
     for target in targets.tolist():
-        fact = graph.as_fact(entity, test.step, target)
-        if fact not in hidden and test.entity in (None, graph.entities[target]):
+        fact = graph.as_fact(entity, steps[0], target)
+        if fact in hidden:
+            continue
+        if len(steps) == 1 and goal in (None, graph.entities[target]):
             return [Finding(graph.named(fact), graph.shown(fact))]
+        if len(steps) > 1 and (further := _facts_found(graph, target, steps[1:], goal, hidden)):
+            return [Finding(graph.named(fact), graph.shown(fact)), *further]
     return []
 
 
@@ -161,7 +175,7 @@ def findings(graph: Graph, tests: Sequence[Test], path: Sequence[int], hidden: C
             found += _values_found(graph, test.attribute, entity)
             found += _values_found(graph, test.other_attribute, path[test.other_variable])
         elif isinstance(test, HasFact):
-            found += _fact_found(graph, test, entity, hidden)
+            found += _facts_found(graph, entity, test.steps, test.entity, hidden)
     return list(dict.fromkeys(found))
 
 

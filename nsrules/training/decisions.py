@@ -50,7 +50,10 @@ def read_offered(data: TrainingData, text: str) -> WrittenRule:
         raise InputError(f"The model does not learn {graph.relations[rule.relation]!r}, so it cannot take {text!r}.")
     if rule.premise == ((rule.relation,), ()):
         raise InputError(f"The rule {text!r} only repeats its head, so it can predict nothing new.")
-    steps = [*rule.premise.body, *(test.step for test in rule.premise.tests if isinstance(test, HasFact))]
+    steps = [
+        *rule.premise.body,
+        *(step for test in rule.premise.tests if isinstance(test, HasFact) for step in test.steps),
+    ]
     for name in (graph.relations[step % len(graph.relations)] for step in steps if step != graph.stay):
         if name in data.dataset.excluded:
             raise InputError(f"The rule {text!r} uses {name!r}, which the setting exclude keeps out of every rule.")

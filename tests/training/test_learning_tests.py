@@ -96,3 +96,24 @@ def test_numbered_classes_are_not_the_entities_with_those_numbers():
     table = pandas.DataFrame({"id": ["0", "1", "2"], "topic": [1, 2, 2]})
     data = for_learning(nsrules.load_data([("0", "cites", "1"), ("1", "cites", "2")], attributes=table), ["topic"])
     assert ("0", "topic", "topic 1") in map(data.known.named, data.known.facts)
+
+
+def compounds(seed, count):
+    """A compound is toxic if it has a bromine atom or a positive assay, but one label in twenty is wrong."""
+    rng = random.Random(seed)
+    facts = []
+    assays = {f"{seed}c{number}": rng.random() < 0.25 for number in range(count)}
+    for compound, is_positive in assays.items():
+        kinds = rng.choices(["Carbon", "Oxygen", "Hydrogen", "Bromine"], [5, 2, 2, 1], k=3)
+        for number, kind in enumerate(kinds):
+            facts += [(compound, "hasAtom", f"{compound}.{number}"), (f"{compound}.{number}", "type", kind)]
+        is_toxic = (is_positive or "Bromine" in kinds) != (rng.random() < 0.05)
+        facts.append((compound, "toxic", "yes" if is_toxic else "no"))
+    return nsrules.load_data(facts, attributes=pandas.DataFrame({"id": list(assays), "assay": list(assays.values())}))
+
+
+def test_entities_are_classified_by_a_neighbours_type_with_probabilities_that_hold_in_a_small_graph():
+    model = nsrules.learn(compounds(0, 240), relation="toxic", **QUICK | {"epochs": 25})
+    assert {"toxic(X, yes) ← hasAtom(X, Z) ∧ type(Z, Bromine)", "toxic(X, yes) ← assay(X) = true"} <= set(texts(model))
+    new = [("new", "hasAtom", "atom"), ("atom", "type", "Bromine")]
+    assert model.explain("new", "toxic", "yes", data=new).probability > 0.5

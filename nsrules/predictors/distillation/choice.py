@@ -13,6 +13,7 @@ _TOLERANCE = 0.002  # nats that the mean held-out query may lose for the sake of
 _RELATIVE_TOLERANCE = 0.02  # or this share of its loss, if that is less
 _NOISE_NATS = 4  # in the sum over the held-out queries, a smaller difference is chance
 _ENOUGH_HELD_OUT = 40  # queries, to judge by
+_HELD_OUT_TO_OVERRULE = 400  # queries, for a rule that classifies to be dropped merely for want of their support
 _SOME_HELD_OUT = 10  # queries, to raise a doubt
 _STANDARD_ERRORS = 2  # by which rules must beat no rules
 # With too few held-out queries, rules must do more for the training queries than the best of many do on random facts:
@@ -101,6 +102,24 @@ def choose_rules(fits: Mapping[int, Fit]) -> dict[int, RelationRules]:
     return {relation: chosen[relation] for relation in fits}
 
 
+def _classifier_count(rules: RelationRules) -> int:
+    return sum(premise.classified is not None for premise in rules.premises())
+
+
+def _rung_with_classifiers(fit: Fit, chosen: int) -> int:
+    """Prefer to the `chosen` rung one with more rules that classify, unless the held-out queries clearly lose by it.
+
+    Their tests have beaten chance on the training facts, which a few held-out facts can seldom confirm.
+    """
+    rungs = fit.ladder.rungs
+    unchecked = fit.ladder.cheapest(fit.fact_count, UNCHECKED_PRICE)
+    if _classifier_count(rungs[unchecked].rules) <= _classifier_count(rungs[chosen].rules):
+        return chosen
+    if _held_out_count([fit]) and _is_clear_gain([fit], [chosen], [unchecked]):
+        return chosen
+    return unchecked
+
+
 def _choose_by_held_out(fits: Mapping[int, Fit]) -> dict[int, RelationRules]:
     """Take one rung of each ladder. Rules that do not beat the prior on held-out queries are not kept."""
     judged = [fit for fit in fits.values() if _held_out_count([fit])]
@@ -127,4 +146,6 @@ def _choose_by_held_out(fits: Mapping[int, Fit]) -> dict[int, RelationRules]:
             mean, error = _gain([fit], [rungs[relation]], [_PRIOR_ALONE]) if is_judged else (0.0, 0.0)
             if mean <= 2 * _STANDARD_ERRORS * error:
                 rungs[relation] = _PRIOR_ALONE if has_prior else _NOTHING
+    if _held_out_count(judged) < _HELD_OUT_TO_OVERRULE:
+        rungs = {relation: _rung_with_classifiers(fit, rungs[relation]) for relation, fit in fits.items()}
     return {relation: fit.ladder.rungs[rungs[relation]].rules for relation, fit in fits.items()}

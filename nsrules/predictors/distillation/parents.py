@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nsrules.evaluation import sample_of
 from nsrules.graph import Graph
 from nsrules.graph.premises import IsEntity, Premise
 from nsrules.graph.queries import NONE, Queries
@@ -29,7 +28,6 @@ _MOST_CELLS = 40_000
 _MOST_TRACED_CELLS = 3000  # of those, to which the paths of one rule are drawn
 _DRAWS = 2
 _MOST_PARENTS, _MOST_CONSTANTS = 8, 24
-_MOST_CLASSIFIED = 4000  # facts
 _LEAST_EFFECT, _FULL_EFFECT = 0.02, 1.0  # of a rule on a cell's score; a greater one counts no more
 
 
@@ -85,13 +83,22 @@ def _erring_cells(parts: Sequence[Examples], shares: np.ndarray) -> _Cells:
     return cells.take(is_felt & (np.concatenate(queries) % stride == 0))
 
 
-def _classifier(graph: Graph, relation: int, premise: Premise) -> Parent:
+def facts_asked(parts: Sequence[Examples], relation: int) -> np.ndarray:
+    """Return [F, 3] the facts that the examples ask for, each once."""
+    pairs = []
+    for part in parts:
+        ends = np.column_stack([part.queries.sources, part.queries.answers])
+        pairs.append(ends[:, ::-1] if part.asks_head else ends)
+    return np.insert(np.unique(np.concatenate(pairs), axis=0), 1, relation, axis=1)
+
+
+def _classifier(graph: Graph, facts: np.ndarray, premise: Premise) -> Parent:
     """Make the parent of a rule that has no path and concludes a constant.
 
-    Its errors are its own, among the entities that have some answer. Those of all the rules would vanish once another
-    rule outweighs it, and it would go on to say that top earners are on the middle grade.
+    Its errors are its own, among the entities that have some answer in the `facts`. Those of all the rules would
+    vanish once another rule outweighs it, and it would go on to say that top earners are on the middle grade.
     """
-    facts = sample_of(facts_of(graph, relation), _MOST_CLASSIFIED).copy()
+    facts = facts.copy()
     for variable, column in ((0, 0), (1, 2)):
         if (constant := premise.constant_at(variable)) is not None:
             facts[:, column] = graph.entities.find(constant)
@@ -162,11 +169,11 @@ def list_parents(relation: int, parts: Sequence[Examples], fit: FamilyFit, terms
     classifiers = []
     for rule, effects in zip(fit.rules, all_effects.T, strict=True):
         premise = terms.premises[rule]
-        if premise.body or premise.test_count == len(premise.tests):
+        if premise.classified is None:
             is_reached = np.abs(effects) > _LEAST_EFFECT
             paths.append(Parent(premise, cells.take(is_reached), effects[is_reached].astype(float)))
-        elif fit.pool.signs[rule] > 0:
-            classifiers.append(_classifier(graph, relation, premise))
+        elif fit.pool.signs[rule] > 0 and premise.test_count:
+            classifiers.append(_classifier(graph, facts_asked(parts, relation), premise))
     paths.sort(key=lambda parent: -parent.weight)
     parents = paths[:_MOST_PARENTS] + classifiers + _constant_parents(graph, relation, cells)
     if graph.attributes:

@@ -132,7 +132,7 @@ def _prices(premises: list[Premise], linked_steps: np.ndarray, work: np.ndarray)
     prices *= _STEP_PRICE ** np.array([premise.last - 1 for premise in premises]).clip(max=2)
     for m, premise in enumerate(premises):
         prices[m] *= _TEST_PRICE**premise.test_count
-        if not premise.body and premise.test_count == len(premise.tests):
+        if not premise.body and premise.classified is None:
             prices[m] *= _BODILESS_PRICE
     return prices
 

@@ -12,10 +12,10 @@ from nsrules.graph.premises import Comparison, HasFact, Premise, Test, ValueTest
 from nsrules.graph.queries import NONE
 from nsrules.predictors.distillation.examples import Examples
 from nsrules.predictors.distillation.family_fit import FamilyFit
-from nsrules.predictors.distillation.parents import BARE, Parent, errors_on_paths, list_parents
+from nsrules.predictors.distillation.parents import BARE, Parent, errors_on_paths, facts_asked, list_parents
 from nsrules.predictors.distillation.pool import Terms
 from nsrules.predictors.distillation.splitting import Errors, Split, Splitter
-from nsrules.predictors.distillation.traits import Traits
+from nsrules.predictors.distillation.traits import Traits, traits_to_classify
 
 _MOST_PROPOSALS = 16
 _MOST_TRACED_PARENTS = 4
@@ -36,13 +36,19 @@ class Proposal(NamedTuple):
     gain: float
 
 
-def _allowed_traits(traits: Traits, graph: Graph, relation: int, parts: Sequence[Examples]) -> np.ndarray:
-    """Mark the traits that may be tested. The table knows no hiding, so a relation that is often hidden is left out."""
+def _allowed_steps(graph: Graph, relation: int, parts: Sequence[Examples]) -> np.ndarray:
+    """Mark [2R] the steps that may be tested. Traits know no hiding, so a relation that is often hidden is left out."""
     hidden = np.concatenate([part.queries.hidden.ravel() for part in parts])
     counts = np.bincount(hidden[hidden != NONE] % len(graph.relations), minlength=len(graph.relations))
     is_left_out = counts > _OFTEN_HIDDEN * sum(len(part.queries) for part in parts)
     is_left_out[relation] = True
-    return (traits.steps == NONE) | ~is_left_out[traits.steps % len(graph.relations)]
+    return ~np.tile(is_left_out, 2)
+
+
+def _splitter(graph: Graph, traits: Traits, allowed_steps: np.ndarray, trials: int) -> Splitter:
+    """Make a splitter that asks the more of a test, the more `trials` there are. That is Bonferroni's correction."""
+    allowed = (traits.steps == NONE) | allowed_steps[traits.steps]
+    return Splitter(graph, traits, allowed, math.log(max(trials, 1)) + _SURPRISE_BEYOND_TRIALS)
 
 
 def _splits_at_ends(splitter: Splitter, parent: Parent) -> Iterator[Split]:
@@ -145,21 +151,38 @@ class Proposer:
     widest: int | None
     most_tests: int
     earlier: list[Proposal] = field(default_factory=list)  # all that it has proposed so far
+    _class_traits: dict[int, Traits] = field(default_factory=dict)  # of the entities at X, for 0, or at Y
 
-    def _splitter(self, parents: list[Parent]) -> Splitter:
-        """Make the splitter, which asks the more of a test the more are tried. That is Bonferroni's correction."""
+    def _splitters(self, parents: list[Parent]) -> dict[int | None, Splitter]:
+        """Make a splitter for each end that some parents classify, and one for all other parents, under None."""
         graph = self.parts[0].graph
+        steps = _allowed_steps(graph, self.relation, self.parts)
         traits = Traits.of(graph)
-        trials_a_variable = min(len(traits.makers), _MOST_TRIALS) + _TRIALS_AN_ATTRIBUTE * len(graph.attributes)
-        trials = trials_a_variable * sum(parent.premise.last + 1 for parent in parents)
-        allowed = _allowed_traits(traits, graph, self.relation, self.parts)
-        return Splitter(graph, traits, allowed, math.log(max(trials, 1)) + _SURPRISE_BEYOND_TRIALS)
+        variables = sum(parent.premise.last + 1 for parent in parents if parent.premise.classified is None)
+        trials = min(len(traits.makers), _MOST_TRIALS) + _TRIALS_AN_ATTRIBUTE * len(graph.attributes)
+        splitters: dict[int | None, Splitter] = {None: _splitter(graph, traits, steps, variables * trials)}
+        for end in (0, 1):
+            count = sum(parent.premise.classified == end for parent in parents)
+            if not count:
+                continue
+            entities = np.unique(facts_asked(self.parts, self.relation)[:, 2 * end])
+            if end not in self._class_traits:
+                self._class_traits[end] = traits_to_classify(graph, entities, steps)
+            own = self._class_traits[end]
+            measures = [
+                name for name in splitters[None].attributes_at(entities) if graph.attributes[name].kind != "category"
+            ]
+            splitters[end] = _splitter(
+                graph, own, steps, count * (len(own.makers) + _TRIALS_AN_ATTRIBUTE * len(measures))
+            )
+        return splitters
 
     def _splits(self, parents: list[Parent], rng: np.random.Generator) -> Iterator[tuple[Parent, list[Split]]]:
         """Yield each parent with the tests that divide its errors beyond chance."""
-        splitter = self._splitter(parents)
+        splitters = self._splitters(parents)
         traced = [parent.premise for parent in parents if parent.premise.last > 1][:_MOST_TRACED_PARENTS]
         for parent in parents:
+            splitter = splitters[parent.premise.classified]
             # Bernstein's bound never gives a single cell more surprise than 1.5.
             if 1.5 * len(parent.effects) < splitter.least_surprise:
                 continue

@@ -12,17 +12,19 @@ from itertools import compress
 import numpy as np
 from scipy.sparse import csr_array
 
-from nsrules.graph.premises import Premise
+from nsrules.graph.premises import IsEntity, Premise
 from nsrules.kernels.lanes import LANES
 from nsrules.predictors.distillation.examples import BodyMasses, Examples
 from nsrules.predictors.distillation.family_fit import FamilyFit, Pool
+from nsrules.predictors.distillation.parents import BARE, facts_asked
 from nsrules.predictors.distillation.pool import Terms, make_pool, plain_cells, walk_premises
 from nsrules.predictors.distillation.proposals import Proposal, Proposer
 from nsrules.predictors.distillation.thinning import thinned
 from nsrules.predictors.distillation.writing import resumed, written
 from nsrules.predictors.plain_rules.rules import Family, RelationRules, Rule
 
-_REFINEMENTS, _REFINEMENTS_WITHOUT_ATTRIBUTES = 4, 2
+_MOST_REFINEMENTS = 5
+_DEFAULTS_A_RULE = 0.2  # the share of the rules that may be constants without a test
 _LOSS_FOR_PORTABILITY = 0.03  # nats a query, that a model may pay for doing without the prior terms of constants
 _NEARLY_ALL = 0.98  # of a parent's answers
 _LEAST_DIFFERENCE = 0.01  # of the cells that a tested rule reaches, at which it must differ from its parent
@@ -114,22 +116,34 @@ def _with_proposals(
     return parts, resumed(rules, new[has_its_sign], pool, terms, fit.rng), terms
 
 
-def _without_priors_of_constants(parts: list[Examples], fit: FamilyFit, terms: Terms, steps: int) -> FamilyFit:
+def _without_priors_of_constants(
+    proposer: Proposer, parts: list[Examples], fit: FamilyFit, terms: Terms, size: int, steps: int
+) -> tuple[FamilyFit, Terms]:
     """Drop the prior terms at an end whose constants the rules conclude, if the rules can do without them.
 
-    Such terms know a constant by its number of facts, which is another in every graph.
+    Such terms know a constant by its number of facts, which is another in every graph. If the constants are few, a
+    rule without any test may stand in for the prior of each.
     """
-    premises = [terms.premises[rule] for rule in fit.rules]
-    concludes_y = any(premise.constant_at(premise.last) is not None for premise in premises)
-    concludes_x = any(premise.constant_at(0) is not None for premise in premises)
-    for end in np.flatnonzero([concludes_y, concludes_x]).tolist():
-        trial = copy(fit)
-        truth = np.concatenate([part.truth() for part in parts])
-        trial.drop_priors(end)
-        trial.train(4 * steps)
-        if trial.aimed_at(truth).loss() < fit.aimed_at(truth).loss() + _LOSS_FOR_PORTABILITY:
-            fit = trial
-    return fit
+    graph = parts[0].graph
+    truth = np.concatenate([part.truth() for part in parts])
+    for classified in sorted({terms.premises[rule].classified for rule in fit.rules} & {0, 1}):
+        variable = 1 - classified
+        constants = np.unique(facts_asked(proposer.parts, proposer.relation)[:, 2 * variable]).tolist()
+        tests = [IsEntity(variable, graph.entities[constant]) for constant in constants]
+        defaults = [Proposal(BARE, test, BARE.with_test(test), sign=1, gain=0.0) for test in tests]
+        most_loss = fit.aimed_at(truth).loss() + _LOSS_FOR_PORTABILITY
+        trials = [(copy(fit), terms)]
+        if len(defaults) <= _DEFAULTS_A_RULE * size:
+            trials.append(_with_proposals(parts, fit, terms, defaults, proposer.widest)[1:])
+        for trial, trial_terms in trials:
+            trial.drop_priors(classified)
+            trial.train(4 * steps)
+            trial.settle()
+            trial.train(steps)
+            if trial.aimed_at(truth).loss() < most_loss:
+                fit, terms = trial, trial_terms
+                break
+    return fit, terms
 
 
 def refine(
@@ -140,7 +154,7 @@ def refine(
     Each change is followed by so many `steps` of Adam.
     """
     (rng,) = fit.rng.spawn(1)  # so that the fit is not changed by a search that finds nothing
-    for _ in range(_REFINEMENTS if parts[0].graph.attributes else _REFINEMENTS_WITHOUT_ATTRIBUTES):
+    for _ in range(_MOST_REFINEMENTS):
         proposals = proposer.proposals(fit, terms, rng)
         if not proposals:
             break
@@ -148,4 +162,4 @@ def refine(
         fit.train(2 * steps)
         fit.settle()
         fit, _ = thinned(fit, fit.loss(), size, steps, pace=1.0)
-    return _without_priors_of_constants(parts, fit, terms, steps), terms
+    return _without_priors_of_constants(proposer, parts, fit, terms, size, steps)

@@ -96,7 +96,7 @@ class Splitter(NamedTuple):
                 if make_test is not None:
                     yield Split(make_test(variable), direction, verdicts.gain[best])
 
-        for name in self._attributes_at(entities):
+        for name in self.attributes_at(entities):
             kind = self.graph.attributes[name].kind
             if kind == "category":
                 continue
@@ -108,15 +108,15 @@ class Splitter(NamedTuple):
                     )
                     yield Split(ValueTest(variable, name, kind, sign, threshold.amount), 1, cut.gain)
 
-    def _attributes_at(self, entities: np.ndarray) -> list[str]:
+    def attributes_at(self, entities: np.ndarray) -> list[str]:
         """List the attributes that enough of these entities have, the commonest first."""
         counts = {name: np.count_nonzero(~np.isnan(values[entities])) for name, values in self.traits.values.items()}
         return sorted((name for name in counts if counts[name] >= _FEWEST_VALUES), key=lambda name: -counts[name])
 
     def _attribute_pairs(self, firsts: np.ndarray, seconds: np.ndarray) -> Iterator[tuple[str, str]]:
         """Yield the attributes of two variables that are worth comparing."""
-        of_first = self._attributes_at(firsts)
-        of_second = self._attributes_at(seconds)
+        of_first = self.attributes_at(firsts)
+        of_second = self.attributes_at(seconds)
         yield from ((name, name) for name in of_first if name in of_second)
         attributes = self.graph.attributes
         for first, second in product(of_first[:_MOST_ATTRIBUTES_TO_PAIR], of_second[:_MOST_ATTRIBUTES_TO_PAIR]):

@@ -1,18 +1,20 @@
 """What tests can ask of a graph's entities, laid out for trying them all at once."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 from scipy.sparse import csr_array, hstack
 
-from nsrules.graph import Graph
+from nsrules.graph import Graph, spans
 from nsrules.graph.premises import HasFact, Test, ValueTest
 from nsrules.graph.queries import NONE
+from nsrules.graph.steps import step_degrees
 
 # A step leads to *classes*, as rdf:type does, if many entities share each of its targets, or some share each of few.
 _MEMBERS_OF_ANY_CLASS, _MEMBERS_OF_FEW_CLASSES, _FEW_CLASSES = 20, 5, 64
+_MOST_EDGES = 400_000  # of neighbours, that are listed to classify some entities
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +24,7 @@ class Traits:
     table: csr_array  # [N, P] 1 where an entity has the trait
     makers: list[Callable[[int], Test] | None]  # [P] each gives the trait's test of a variable; None if there is none
     among: np.ndarray  # [P] the trait of the entities that a test divides: all, or those with a value of its attribute
-    steps: np.ndarray  # [P] the step of a trait that is a fact, or NONE
+    steps: np.ndarray  # [P] the last step of a trait that is a fact, or NONE
     values: dict[str, np.ndarray]  # by attribute: [N] each entity's greatest value, or NaN. A category is its place
     least_values: dict[str, np.ndarray]  # likewise
 
@@ -89,3 +91,65 @@ def _find_traits(graph: Graph) -> Traits:
             ]
             add(attribute.entities, attribute.values.astype(int), equal, [NONE] * len(equal), has_a_value)
     return Traits(hstack(blocks, format="csr"), makers, np.array(among), np.array(steps), values, least_values)
+
+
+def _neighbours(
+    graph: Graph, entities: np.ndarray, is_allowed: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """List the edges that leave the entities by an allowed step [2R], as (place of the entity, step, target) arrays."""
+    owners, edges = spans(graph.starts[entities], graph.starts[entities + 1])
+    kept = is_allowed[graph.operators[edges]]
+    return owners[kept], graph.operators[edges[kept]].astype(np.int64), graph.targets[edges[kept]].astype(np.int64)
+
+
+def _within_budget(graph: Graph, entities: np.ndarray) -> np.ndarray:
+    """Mark the entities whose edges can all be listed. The hubs are left out first."""
+    degrees = step_degrees(graph, entities, graph.stay)
+    ascending = np.sort(degrees)
+    too_many = ascending[ascending.cumsum() > _MOST_EDGES]
+    return degrees < too_many[0] if len(too_many) else np.ones(len(entities), bool)
+
+
+def _shared_ends(
+    graph: Graph, entities: np.ndarray, is_allowed: np.ndarray
+) -> tuple[csr_array, list[partial[HasFact]]]:
+    """Find where several of the entities lead by the same one or two steps. Returns [N, traits] and their makers."""
+    count = len(graph.entities)
+    owners, steps, targets = _neighbours(graph, entities, is_allowed)
+    (near,) = np.nonzero(_within_budget(graph, targets))
+    firsts, second_steps, far_targets = _neighbours(graph, targets[near], is_allowed)
+    # A trait is one number: its first step plus 1, or 0 if it has only one; its last step; and its target.
+    far_steps = (steps[near[firsts]] + 1) * graph.stay + second_steps
+    keys = np.concatenate([steps * count + targets, far_steps * count + far_targets])
+    distinct, columns = np.unique(keys, return_inverse=True)
+    rows = entities[np.concatenate([owners, owners[near[firsts]]])]
+    table = csr_array((np.ones(len(rows), bool), (rows, columns)), shape=(count, len(distinct)))
+    (shared,) = np.nonzero(np.bincount(table.indices, minlength=len(distinct)) >= _MEMBERS_OF_FEW_CLASSES)
+    makers = []
+    for key in distinct[shared].tolist():
+        both_steps, target = divmod(key, count)
+        first, last = divmod(both_steps, graph.stay)
+        makers.append(partial(HasFact, step=last, entity=graph.entities[target], through=first - 1 if first else None))
+    return table[:, shared].astype(np.float32), makers
+
+
+def traits_to_classify(graph: Graph, entities: np.ndarray, is_allowed: np.ndarray) -> Traits:
+    """Return the traits that several of some distinct entities have, with all that they lead to in one or two steps.
+
+    `is_allowed` [2R] marks the steps that may be taken.
+    """
+    general = Traits.of(graph)
+    members = general.table[entities].sum(axis=0)
+    is_needed = np.zeros(len(members), bool)
+    is_needed[general.among] = True
+    # Those that name a class are found again below.
+    names_a_class = (general.steps != NONE) & (np.arange(len(members)) > graph.stay)
+    (kept,) = np.nonzero(is_needed | ((members >= _MEMBERS_OF_FEW_CLASSES) & ~names_a_class))
+    table, makers = _shared_ends(graph, entities, is_allowed)
+    return replace(
+        general,
+        table=hstack([general.table[:, kept], table], format="csr"),
+        makers=[*(general.makers[trait] for trait in kept), *makers],
+        among=np.concatenate([kept.searchsorted(general.among[kept]), np.zeros(len(makers), int)]),
+        steps=np.concatenate([general.steps[kept], [maker.keywords["step"] for maker in makers]]).astype(int),
+    )

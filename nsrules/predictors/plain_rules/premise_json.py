@@ -29,6 +29,8 @@ def _test_json(test: Test, variables: list[str], relations: Names) -> dict[str, 
     if isinstance(test, IsEntity):
         written["is"] = test.entity
     elif isinstance(test, HasFact):
+        if test.through is not None:
+            written["through"] = step_json(test.through, relations)
         written["has"] = step_json(test.step, relations)
         if test.entity is not None:
             written["entity"] = test.entity
@@ -132,8 +134,18 @@ def _read_comparison(test: dict[str, Any], where: str, untested: Premise, attrib
     return Comparison(variable, attribute, other_variable, other_attribute, sign, amount, unit)
 
 
+def _read_fact_test(test: dict[str, Any], where: str, variable: int, relations: Names) -> HasFact:
+    required = ("of", "has", "entity") if "through" in test else ("of", "has")
+    check_keys(test, where, required, optional=("entity", "through"))
+    if _LINKED in (test["has"], test.get("through")):
+        raise InputError(f'{where}: a test names its relation, so it cannot have a "linked" step.')
+    entity = _read_text(test["entity"], f"{where}, entity") if "entity" in test else None
+    through = read_step(test["through"], where, relations) if "through" in test else None
+    return HasFact(variable, read_step(test["has"], where, relations), entity, through)
+
+
 def _read_test(value: object, where: str, untested: Premise, relations: Names, attributes: Attributes) -> Test:
-    optional = ("is", "has", "entity", "attribute", "minus", "sign", "value", "unit")
+    optional = ("is", "has", "entity", "through", "attribute", "minus", "sign", "value", "unit")
     test = check_keys(value, where, required=("of",), optional=optional)
     variable = _read_variable(test, where, untested)
     if "is" in test:
@@ -142,11 +154,7 @@ def _read_test(value: object, where: str, untested: Premise, relations: Names, a
             raise InputError(f'{where}: only X or Y can be an entity. For the others, use "has" with "entity".')
         return IsEntity(variable, _read_text(test["is"], f"{where}, is"))
     if "has" in test:
-        check_keys(test, where, required=("of", "has"), optional=("entity",))
-        if test["has"] == _LINKED:
-            raise InputError(f'{where}: a test names its relation, so "has" cannot be "linked".')
-        entity = _read_text(test["entity"], f"{where}, entity") if "entity" in test else None
-        return HasFact(variable, read_step(test["has"], where, relations), entity)
+        return _read_fact_test(test, where, variable, relations)
     if "minus" in test:
         return _read_comparison(test, where, untested, attributes)
     return _read_value_test(test, where, untested, attributes)

@@ -55,7 +55,11 @@ nsr_cells AS (
   SELECT e.entity, c.id AS col, 0E0 AS amount, e.entity AS label
   FROM nsr_entities e JOIN nsr_columns c ON c.kind = 'name'
   UNION ALL SELECT DISTINCT s.source, c.id, 0E0, CASE c.kind WHEN 'target' THEN s.target ELSE '' END
-  FROM nsr_steps s JOIN nsr_columns c ON c.step = s.step{values})"""
+  FROM nsr_steps s JOIN nsr_columns c ON c.step = s.step AND c.first_step < 0
+  UNION ALL SELECT DISTINCT t.source, c.id, 0E0, s.target
+  FROM nsr_columns c JOIN nsr_checks k ON k.col = c.id
+  JOIN nsr_steps s ON s.step = c.step AND s.target = k.label
+  JOIN nsr_steps t ON t.step = c.first_step AND t.target = s.source{values})"""
 
 # An empty body moves from the head to its constant if it has one, and otherwise to every entity.
 _MOVES_WITHOUT_EDGES = """
@@ -95,6 +99,7 @@ class _Column(NamedTuple):
     kind: str  # "number", "date", "calendar" or "category" of an attribute; "fact" or "target" of a step; or "name"
     name: str = ""
     step: int = -1
+    first_step: int = -1  # to the neighbour that has the fact
 
 
 class _Check(NamedTuple):
@@ -108,7 +113,9 @@ def _check_of(test: Test) -> _Check:
     if isinstance(test, IsEntity):
         return _Check(_Column("name"), label=test.entity)
     if isinstance(test, HasFact):
-        return _Check(_Column("fact" if test.entity is None else "target", step=test.step), label=test.entity or "")
+        kind = "fact" if test.entity is None else "target"
+        first_step = -1 if test.through is None else test.through
+        return _Check(_Column(kind, step=test.step, first_step=first_step), label=test.entity or "")
     if isinstance(test, Comparison):
         kind = "calendar" if test.unit in MONTHS_IN else test.kind
         return _Check(_Column(kind, test.attribute), _Column(kind, test.other_attribute), bounds=bounds_of(test))
@@ -142,7 +149,9 @@ def _check_tables(guarded: Sequence[Guarded]) -> list[str]:
             )
             rows.append((len(rows), node, column, test.variable - depth, *other, check.label, lowest, highest))
     return [
-        values_table("nsr_columns", "id, kind, name, step", [(number, *column) for column, number in columns.items()]),
+        values_table(
+            "nsr_columns", "id, kind, name, step, first_step", [(number, *column) for column, number in columns.items()]
+        ),
         values_table("nsr_checks", "id, node, col, place, other_col, other_place, label, lowest, highest", rows),
     ]
 

@@ -132,7 +132,10 @@ def _random_test(rng, body, facts):
     name, kind = rng.choice(list(KINDS.items()))
     sign = "=" if kind == "category" else rng.choice([">=", ">", "<=", "<", "="])
     head, relation, tail = rng.choice(facts)
-    choice = rng.randrange(7)
+    choice = rng.randrange(8)
+    if choice == 7:
+        through = rng.choice([forward, backward])(rng.choice(facts)[1])
+        return {"of": rng.choice(variables), "through": through, "has": forward(relation), "entity": tail}
     if choice == 0:
         return {"of": rng.choice(variables), "has": rng.choice([forward, backward])(relation)}
     if choice == 1:

@@ -63,7 +63,10 @@ class Interpreter:
         if "is" in test:
             return entity == test["is"]
         if "has" in test:
-            return any(start == entity and end == test.get("entity", end) for start, end, _ in self.edges(test["has"]))
+            starts = {entity}
+            if "through" in test:
+                starts = {end for start, end, _ in self.edges(test["through"]) if start == entity}
+            return any(start in starts and end == test.get("entity", end) for start, end, _ in self.edges(test["has"]))
         values = self.values_of(entity, test["attribute"])
         if "minus" in test:
             others = self.values_of(variables[test["minus"]["of"]], test["minus"]["attribute"])

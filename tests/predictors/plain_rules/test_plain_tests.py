@@ -64,7 +64,7 @@ def test_explanations_cite_the_paths_that_meet_the_tests_with_their_real_values(
             for found in reason.path_findings:
                 assert found and set(found) <= {*values, *visible}
                 findings += 1
-    assert findings > 30
+    assert findings > 20
 
 
 def rules_of(model, relation):
@@ -124,6 +124,11 @@ TWO_STEPS = [forward("q"), backward("r")]
         ([], [value("Y", "born", "<", "2020-01-01")], "p(X, Y) ← born(Y) < 2020-01-01"),
         (TWO_STEPS, [value("A", "kind", "=", "red")], "p(X, Y) ← q(X, A) ∧ kind(A) = red ∧ r(Y, A)"),
         (TWO_STEPS, [{"of": "A", "has": forward("q"), "entity": "b"}], "p(X, Y) ← q(X, A) ∧ q(A, b) ∧ r(Y, A)"),
+        (
+            [],
+            [{"of": "X", "through": forward("q"), "has": backward("r"), "entity": "b"}, {"of": "Y", "is": "c"}],
+            "p(X, c) ← q(X, Z) ∧ r(b, Z)",
+        ),
         ([forward("q")], [{"of": "Y", "has": forward("r")}], "p(X, Y) ← q(X, Y) ∧ r(Y, _)"),
         (
             TWO_STEPS,
