@@ -134,7 +134,8 @@ class Walker:
         weights = self._mass_weights(attention, memory)
         losses = np.empty(self.count, attention.dtype)
         gradients = MassWeights(*map(self._row_for_each_query, weights))
-        self._run(mass.find_losses, attention, weights, bool(normalize), losses, gradients)
+        no_g_scores = np.empty((0, 0), attention.dtype)
+        self._run(mass.find_gradients, attention, weights, bool(normalize), no_g_scores, losses, gradients)
         return losses, _paired(gradients, [attention, memory])
 
     def mass_gradients(
@@ -144,7 +145,8 @@ class Walker:
         weights = self._mass_weights(attention, memory)
         g_scores = self._upstream(g_scores, attention.dtype)
         gradients = MassWeights(*map(self._row_for_each_query, weights))
-        self._run(mass.find_gradients, attention, weights, bool(normalize), g_scores, gradients)
+        no_losses = np.empty(0, attention.dtype)
+        self._run(mass.find_gradients, attention, weights, bool(normalize), g_scores, no_losses, gradients)
         return _paired(gradients, [attention, memory])
 
     def signed_evidence(self, weights: Sequence[np.ndarray]) -> Iterator[Reached]:

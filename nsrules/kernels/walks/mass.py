@@ -1,4 +1,4 @@
-"""DRUM and Neural-LP: a kernel for each job, over one forward and one backward pass.
+"""DRUM and Neural-LP: a kernel that scores, and one that also takes the backward pass.
 
 Before each step, and once after the last, a chain *recalls* a weighted sum of its states so far. DRUM is the case in
 which it recalls the latest state alone.
@@ -91,42 +91,6 @@ def list_scores(
 
 
 @kernel
-def find_losses(
-    counter: np.ndarray,
-    scratch: Scratch,
-    batch: Batch,
-    weights: MassWeights,
-    normalize: bool,
-    losses: np.ndarray,
-    gradients: MassWeights,
-) -> None:
-    """Fill each query's loss, −log(the score of its answer), and the gradients of that loss."""
-    listing, hops, _ = scratch
-    tape = _new_tape(weights.attention, 0)
-    while True:
-        b = claim(counter)
-        if b >= len(batch.places):
-            break
-        query = query_at(batch.queries, b)
-        place = batch.places[b]
-        begin(batch, query, place, listing)
-        listed = unfold(batch.edges, query, listing, hops, batch.length)
-        if hops.state_starts[-1] > len(tape.g_states):
-            tape = _new_tape(weights.attention, hops.state_starts[-1] * 3 // 2)
-
-        scores = np.zeros(listed, weights.attention.dtype)
-        _forward(hops, weights, place, normalize, tape, scores)
-        answer = listing.rows[query.answer]
-        losses[b] = -math.log(max(scores[answer], TINY))
-
-        g_scores = np.zeros(listed, weights.attention.dtype)
-        if scores[answer] >= TINY:
-            g_scores[answer] = -1 / scores[answer]
-        _backward(hops, weights, place, normalize, tape, g_scores, gradients, b)
-        finish(batch, query, place, listing, listed)
-
-
-@kernel
 def find_gradients(
     counter: np.ndarray,
     scratch: Scratch,
@@ -134,9 +98,13 @@ def find_gradients(
     weights: MassWeights,
     normalize: bool,
     g_scores: np.ndarray,
+    losses: np.ndarray,
     gradients: MassWeights,
 ) -> None:
-    """Fill each query's gradients by the weights, from those by its scores, g_scores [B, N]."""
+    """Fill each query's gradients by the weights, from those by its scores, g_scores [B, N].
+
+    If g_scores is empty, fill the `losses` [B], −log(the score of the answer), and the gradients of those.
+    """
     listing, hops, _ = scratch
     tape = _new_tape(weights.attention, 0)
     while True:
@@ -152,7 +120,15 @@ def find_gradients(
 
         scores = np.zeros(listed, weights.attention.dtype)
         _forward(hops, weights, place, normalize, tape, scores)
-        _backward(hops, weights, place, normalize, tape, at_listed(g_scores[b], listing, listed), gradients, b)
+        if len(g_scores):
+            g_listed = at_listed(g_scores[b], listing, listed)
+        else:
+            answer = listing.rows[query.answer]
+            losses[b] = -math.log(max(scores[answer], TINY))
+            g_listed = np.zeros(listed, weights.attention.dtype)
+            if scores[answer] >= TINY:
+                g_listed[answer] = -1 / scores[answer]
+        _backward(hops, weights, place, normalize, tape, g_listed, gradients, b)
         finish(batch, query, place, listing, listed)
 
 
