@@ -13,7 +13,7 @@ from nsrules.kernels.checks import require_ids, require_shape
 from nsrules.kernels.compiling import helper, inlined, kernel, signed
 from nsrules.kernels.counter import claim
 from nsrules.kernels.layout import KernelGraph, fan_edges, kernel_graph
-from nsrules.kernels.walkable import KernelQueries, Query, kernel_queries, may_walk, query_at
+from nsrules.kernels.walkable import KernelQueries, Query, kernel_queries, may_walk, query_at, require_answers
 from nsrules.util.parallel import share_out
 
 _WORK_A_BODY = 100  # a guess at the edges that one query visits along it
@@ -56,14 +56,13 @@ def score_bodies(
     return scores
 
 
-def count_paths(graph: Graph, queries: Queries, bodies: np.ndarray, candidates: np.ndarray) -> np.ndarray:
-    """Return [B, C, M] the paths of each padded body to each of the candidates [B, C], among which NONE is padding."""
-    candidates = np.array(candidates, np.int64, order="C")
-    require_shape("candidates", candidates, (len(queries), candidates.shape[-1]))
-    require_ids("candidates", candidates, NONE, len(graph.entities))
-    paths = np.zeros((*candidates.shape, len(bodies)), np.float32)
-    launch(_count_paths, graph, kernel_queries(graph, queries), bodies, candidates, paths)
-    return paths
+def count_paths(graph: Graph, queries: Queries, bodies: np.ndarray) -> np.ndarray:
+    """Return [B, M] the paths of each padded body from each query's source to its answer."""
+    checked = kernel_queries(graph, queries)
+    require_answers(checked)
+    counts = np.zeros((len(queries), len(bodies)))
+    launch(_count_paths, graph, checked, bodies, counts)
+    return counts
 
 
 def launch(walk: Callable, graph: Graph, queries: KernelQueries, bodies: np.ndarray, *arguments: object) -> list:
@@ -174,10 +173,8 @@ def _count_paths(
     graph: KernelGraph,
     queries: KernelQueries,
     bodies: np.ndarray,
-    candidates: np.ndarray,
     counts: np.ndarray,
 ) -> None:
-    entities, paths, sizes, slots, _ = levels
     while True:
         b = claim(counter)
         if b >= len(counts):
@@ -185,12 +182,6 @@ def _count_paths(
         query = query_at(queries, b)
         for m in range(len(bodies)):
             depth = walk_body(graph, query, bodies, m, levels)
-            for i in range(sizes[depth]):  # the slots may be those of a longer body that began with this one
-                slots[entities[depth, i]] = i
-            for c in range(candidates.shape[1]):
-                candidate = candidates[b, c]
-                if candidate == NONE:
-                    continue
-                slot = slots[candidate]
-                if slot < sizes[depth] and entities[depth, slot] == candidate:
-                    counts[b, c, m] = paths[depth, slot]
+            for i in range(levels.sizes[depth]):
+                if levels.entities[depth, i] == query.answer:
+                    counts[b, m] = levels.paths[depth, i]

@@ -98,10 +98,10 @@ class HornScorer(Scorer):
         Each reason cites at most `paths` paths.
         """
         bodies, weights = self.bodies(graph, int(query.relations[0]))
-        counts = count_paths(graph, query, bodies, query.answers[None])
+        (counts,) = count_paths(graph, query, bodies)
         subgraph = Subgraph(graph, query, Paths(max(1, bodies.shape[1] - 1)))
         found = []
-        for padded_body, weight, count in zip(bodies, weights.tolist(), counts[0, 0].tolist(), strict=True):
+        for padded_body, weight, count in zip(bodies, weights.tolist(), counts.tolist(), strict=True):
             if count:
                 body = tuple(padded_body[padded_body != NONE].tolist())
                 amount = weight * (math.log1p(count) if self.logarithmic else count)
