@@ -101,8 +101,10 @@ class _Run:
             return False
         if self.plan.rounds == 0:
             return False
+        if not self.plan.warm_start:  # the generator begins with no knowledge
+            return True
         targets = [_blend(trials[relation].mined, _roots(trials[relation].contributions)) for relation in self.rows]
-        return self._m_step(targets if self.plan.warm_start else [])
+        return self._m_step(targets)
 
     def _em_round(self) -> bool:
         """Sample rules, score them with a reasoner, and refit the generator on them. Says whether all that was done."""

@@ -71,7 +71,8 @@ class Plan:
         last_relations = None
         if settings.steps:
             rounds = settings.steps[0]
-            last_relations = max(1, settings.steps[1]) if len(settings.steps) > 1 else None
+            if len(settings.steps) > 1:
+                last_relations = max(1, settings.steps[1])
         return cls(
             length=length,
             effort=effort,

@@ -77,9 +77,10 @@ class Trials:
         """Try the best of the bodies that link the relation's facts."""
         plan = self.plan
         rng = np.random.default_rng([plan.seed, relation])
-        mined = self._mine(relation, rng) if plan.warm_start else {}
-        bodies = self._single_steps(relation) if plan.warm_start else []
-        bodies += self._best(relation, mined, multiple=2)
+        if not plan.warm_start:  # only the priors are fitted
+            return self._try(relation, Section.empty(), [], RIDGES[0], plan.ridges, rng)
+        mined = self._mine(relation, rng)
+        bodies = self._single_steps(relation) + self._best(relation, mined, multiple=2)
         trial = self._try(relation, Section.empty(), bodies, RIDGES[0], plan.ridges, rng)
         return trial._replace(mined={body: mined[body] for body in self._best(relation, mined, _MINED_A_RULE)})
 
