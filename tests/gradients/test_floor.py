@@ -32,12 +32,13 @@ def train_with_torch(backend, kind, case, rank, options, epochs=3000):
     torch.manual_seed(0)
     module = getattr(neural, kind)(5, 2, rank, "table", backend=backend, asked=starts, **options).double()
     module.controller.logits.shared = None
-    optimizer, walk, losses = torch.optim.SGD(module.parameters(), 0.5), module.begin(GRAPH, queries), []
-    for _ in range(epochs):
-        optimizer.zero_grad()
+    walk = module.begin(GRAPH, queries)
+    parameters = list(module.parameters())
+    losses = []
+    for _ in range(epochs):  # plain gradient descent, without the overhead of a torch optimiser
         loss = module.loss_of(walk).view(20, -1).sum(1)
-        loss.sum().backward()
-        optimizer.step()
+        for parameter, gradient in zip(parameters, torch.autograd.grad(loss.sum(), parameters), strict=True):
+            parameter.data.sub_(gradient, alpha=0.5)
         losses.append(loss.detach().numpy())
     scores = module(GRAPH, queries).detach().numpy().reshape(20, len(one), -1)
     return np.array(losses).T, scores, attention_arrays(module)
