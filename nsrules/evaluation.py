@@ -334,7 +334,7 @@ def evaluate(
     )
 
 
-def _sorts_into_classes(facts: np.ndarray) -> bool:
+def gives_classes(facts: np.ndarray) -> bool:
     """Whether the tails of one relation's facts [F, 3] are classes of its heads."""
     classes = len(np.unique(facts[:, 2]))
     heads = len(np.unique(facts[:, 0]))
@@ -352,7 +352,7 @@ def _as_classifier(graph: Graph, known: Graph, queries: Queries, ranks: Ranks) -
         return None
     commonest = np.full(len(graph.relations), -1)
     for relation in np.unique(queries.relations[asks_tail]).tolist():
-        if not _sorts_into_classes(facts_of(known, relation)):
+        if not gives_classes(facts_of(known, relation)):
             return None
         commonest[relation] = np.bincount(facts_of(graph, relation)[:, 2], minlength=1).argmax()
     return {

@@ -9,7 +9,7 @@ import numpy as np
 from nsrules.data import Dataset
 from nsrules.data.values.for_models import for_learning, without_attributes
 from nsrules.errors import InputError
-from nsrules.evaluation import sample_of
+from nsrules.evaluation import gives_classes, sample_of
 from nsrules.graph import Graph
 from nsrules.graph.steps import facts_of
 from nsrules.training.batches import Hiding, TrainingQueries
@@ -94,6 +94,11 @@ class TrainingData:
     def has_few_facts(self) -> bool:
         """Whether there are so few facts to learn from that overfitting is the main danger."""
         return len(self.queries.facts) < MANY_FACTS
+
+    @property
+    def only_classifies(self) -> bool:
+        """Whether each relation to learn sorts its heads into a few classes."""
+        return all(gives_classes(facts_of(self.graph, relation)) for relation in self.relations.tolist())
 
     @property
     def can_choose(self) -> bool:

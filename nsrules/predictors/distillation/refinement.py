@@ -126,7 +126,9 @@ def _without_priors_of_constants(
     """
     graph = parts[0].graph
     truth = np.concatenate([part.truth() for part in parts])
-    for classified in sorted({terms.premises[rule].classified for rule in fit.rules} & {0, 1}):
+    for classified in (0, 1):
+        if all(terms.premises[rule].classified != classified for rule in fit.rules):
+            continue
         variable = 1 - classified
         constants = np.unique(facts_asked(proposer.parts, proposer.relation)[:, 2 * variable]).tolist()
         tests = [IsEntity(variable, graph.entities[constant]) for constant in constants]

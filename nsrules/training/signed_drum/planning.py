@@ -13,6 +13,8 @@ from nsrules.training.training_data import MANY_FACTS, TrainingData
 
 CUTS = (1024, 256, 64, 16)  # settings of widest, the mildest first
 _USUAL_LENGTH = 3
+# Every class is within reach of a short path. But to find like entities takes two steps out and two back, and then one.
+_LENGTH_TO_CLASSIFY, _EPOCHS_TO_CLASSIFY = 5, 15
 _LONGEST = 6
 _USUAL_RANK = 8
 _FEWEST_QUERIES = 10_000  # that the budget must pay for at the usual length
@@ -100,6 +102,10 @@ def choose_walk(task: Task, given: Settings, seconds: float) -> WalkShape:
         return _pays_for(task, seconds, _walk(task, given, length, widest), queries)
 
     length = given.length
+    if length is None and task.data.only_classifies:
+        queries = min(_ENOUGH_QUERIES, _EPOCHS_TO_CLASSIFY * len(task.data.queries))
+        if _pays_for(task, seconds, _walk(task, given, _LENGTH_TO_CLASSIFY, widest), queries):
+            length = _LENGTH_TO_CLASSIFY
     if length is None:
         length = task.sizes.useful_length(_LONGEST, is_affordable, widest)
     walk = _walk(task, given, length, widest)
