@@ -15,7 +15,7 @@ import numpy as np
 
 from nsrules.commands.context import Context, Ends, facts_asked, queries_for
 from nsrules.commands.hard_negatives import best_rivals, favoured_pairs
-from nsrules.commands.logistic import Features, Logistic
+from nsrules.commands.logistic import NO_CAP, Features, Logistic
 from nsrules.commands.unstated import Pairs, Sampler
 from nsrules.evaluation import sample_of
 from nsrules.graph import Graph
@@ -151,16 +151,33 @@ def _unstated_cases(context: Context, facts: np.ndarray, counts: np.ndarray) -> 
     return Cases(facts, _both_scores(context.score_facts(facts)), np.zeros(len(facts), bool), counts)
 
 
+def _other_facts(graph: Graph, facts: np.ndarray, are_held: np.ndarray) -> np.ndarray:
+    """Count [F, 2] the facts of each head and tail. Of the facts that `are_held` [F], each is itself left out."""
+    own_edges = are_held * np.where(facts[:, 0] == facts[:, 2], 2, 1)
+    return step_degrees(graph, facts[:, ::2], graph.stay) - own_edges[:, None]
+
+
+def _without_only_facts(graph: Graph, cases: Cases) -> Cases:
+    """Leave out each stated fact that is the only one of its head or of its tail.
+
+    Such an entity is in the graph only through that fact. With the fact hidden it has no edge, as no entity of an
+    unstated pair has, so a fit would learn that having few edges makes a pair all but certain.
+    """
+    has_bare_end = (_other_facts(graph, cases.facts, graph.holds(cases.facts)) == 0).any(axis=1)
+    return cases.take(~(cases.is_stated & has_bare_end))
+
+
 def _about_the_entities(graph: Graph, facts: np.ndarray, are_new: bool = False) -> np.ndarray:
     """Describe each fact's head and tail by their other facts, of its relation and of any, and say if they are one.
 
-    Facts that `are_new` are described as if the graph lacked them and kept its degrees.
+    Facts that `are_new` are described as if the graph lacked them and kept its degrees. An entity without another
+    fact counts as having one, so that a degree of 0 does not give a hidden fact away.
     """
     heads, relations, tails = facts.T
-    itself = np.zeros((len(facts), 1), bool) if are_new else graph.holds(facts)[:, None]
+    are_held = np.zeros(len(facts), bool) if are_new else graph.holds(facts)
     answers = np.column_stack([graph.degrees(heads, relations), graph.degrees(tails, graph.inverse(relations))])
-    other_answers = answers - itself
-    other_facts = step_degrees(graph, facts[:, ::2], graph.stay) - itself * np.where(heads == tails, 2, 1)[:, None]
+    other_answers = answers - are_held[:, None]
+    other_facts = np.maximum(_other_facts(graph, facts, are_held), 1)
     return np.column_stack([np.log1p(other_answers), other_answers > 0, np.log1p(other_facts), heads == tails])
 
 
@@ -209,8 +226,9 @@ def _fit_with_degrees(context: Context, relation: int, cases: Cases, rng: np.ran
     """Fit to both ends' scores and the entities' degrees, with hard negative mining.
 
     A small sample may miss all the unstated pairs that score well or that join hubs, and a fit would then be sure of
-    those. So they are looked for, and any that the fit is sure of join the cases. Otherwise the fit stays as it is.
+    those. So they are looked for, and any that the fit is sure of join the cases. All of them bear on the cap.
     """
+    cases = _without_only_facts(context.graph, cases)
     stated = cases.take(cases.is_stated)
     bends = _THIRDS if len(stated.facts) >= _FACTS_TO_BEND else ()
     everyone = np.arange(len(context.graph.entities))
@@ -233,7 +251,8 @@ def _fit_with_degrees(context: Context, relation: int, cases: Cases, rng: np.ran
         cases = cases.joined(pool.take(is_hard))
         pool = pool.take(~is_hard)
         logistic = fitted(cases)
-    return logistic
+    seen = cases.joined(pool)
+    return logistic.capped(_features(context, seen.facts, seen.scores), seen.is_stated, seen.weights())
 
 
 def _fit_relation(context: Context, relation: int) -> RelationFit:
@@ -244,6 +263,7 @@ def _fit_relation(context: Context, relation: int) -> RelationFit:
     features = _features(context, cases.facts, cases.scores)
     if context.predictor.same_from_both_ends:
         logistic = _levelling_fit(features, cases.is_stated, cases.weights())
+        logistic = logistic.capped(features, cases.is_stated, cases.weights())
     else:
         logistic = _fit_with_degrees(context, relation, cases, rng)
 
@@ -296,8 +316,9 @@ class Calibration:
         """Return a relation's log-odds as a function of the score. This is for a predictor `same_from_both_ends`."""
         logistic = self.fit(relation).logistic
         (knot,) = logistic.knots[0] or [0.0]
-        (at_knot,) = logistic.log_odds(Features(rising=np.array([[knot]]), free=np.empty((1, 0))))
-        return Curve(knot, float(at_knot), slope_below=logistic.slopes[0], slope_above=logistic.slopes[-1])
+        (at_knot,) = replace(logistic, cap=NO_CAP).log_odds(Features(rising=np.array([[knot]]), free=np.empty((1, 0))))
+        slopes = logistic.slopes
+        return Curve(knot, float(at_knot), slope_below=slopes[0], slope_above=slopes[-1], cap=logistic.cap)
 
     def _fit_missing(self, relations: list[int], seconds: float = math.inf) -> bool:
         """Fit those of the relations that have no fit, but begin none after so many seconds. Tell if all have one."""

@@ -1,13 +1,15 @@
 """A logistic fit in which a higher score never lowers the result, so that it keeps the order of scores."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-_LEAST_SLOPE = 1e-4  # it is above 0 so that different scores never tie
+from nsrules.predictors.base import LEAST_SLOPE
+
+NO_CAP = 1e3  # log-odds far beyond those whose probability rounds to 1; JSON and SQL have no infinity
 _INTERCEPT_RIDGE = 1e-3  # the other parameters have a ridge of 1
 
 
@@ -37,6 +39,7 @@ class Logistic:
     slopes: list[float]  # for each piece of each rising feature, and then for each free one
     intercept: float
     offsets: list[float]  # for each group
+    cap: float = NO_CAP  # log-odds above this hardly rise: just enough to keep their order
 
     @classmethod
     def fit(
@@ -51,7 +54,8 @@ class Logistic:
 
         Each rising feature's function has its knots at the quantiles `bends` of the true cases, since that is where
         the result matters. A ridge pulls the slopes towards `usual_slope`. Without one, it pulls them towards 0, and
-        measures each in standard deviations of its feature.
+        measures each in standard deviations of its feature, or in the feature's own units if those are larger. A steep
+        slope would otherwise cost nothing where a feature hardly varies in the sample.
         """
         from scipy.optimize import minimize  # slow to import, and answering seldom fits
 
@@ -61,12 +65,11 @@ class Logistic:
         centre = pieces.mean(axis=0)
         spread = np.ones(width)
         if usual_slope is None:
-            deviations = pieces.std(axis=0)
-            spread = np.where(deviations > 1e-6, deviations, 1)
+            spread = np.maximum(pieces.std(axis=0), 1)
 
         free_count = features.free.shape[1]
         group_count = 0 if features.groups is None else int(features.groups.max()) + 1
-        bounds = [(_LEAST_SLOPE, None)] * (width - free_count) + [(None, None)] * (free_count + 1 + group_count)
+        bounds = [(LEAST_SLOPE, None)] * (width - free_count) + [(None, None)] * (free_count + 1 + group_count)
         usual = np.zeros(len(bounds))
         usual[:width] = usual_slope or 0
         usual[width] = np.log((counts[labels].sum() + 0.5) / (counts[~labels].sum() + 0.5))
@@ -83,7 +86,23 @@ class Logistic:
         if features.groups is not None:
             offsets = np.append(self.offsets, 0)
             log_odds += offsets[np.minimum(features.groups, len(self.offsets))]
-        return log_odds
+        return np.minimum(log_odds, self.cap + LEAST_SLOPE * (log_odds - self.cap))
+
+    def capped(self, features: Features, labels: np.ndarray, counts: np.ndarray) -> "Logistic":
+        """Return this fit with a cap at the highest log-odds that the cases bear out, so that it does not extrapolate.
+
+        A level is borne out if the cases at it or above it have at least those odds of being true. One false case is
+        added to them, as in the rule of succession, so that a few true cases do not make for certainty.
+        """
+        if not labels.any():
+            return self
+        log_odds = self.log_odds(features)
+        best_first = np.lexsort([labels, -log_odds])  # among equals, the false cases come first
+        is_true = labels[best_first]
+        true_so_far = np.cumsum(counts[best_first] * is_true)[is_true]
+        false_so_far = np.cumsum(counts[best_first] * ~is_true)[is_true]
+        borne_out = np.minimum(log_odds[best_first][is_true], np.log(true_so_far / (false_so_far + 1)))
+        return replace(self, cap=float(borne_out.max()))
 
     def loss(self, features: Features, labels: np.ndarray, counts: np.ndarray) -> float:
         """Return the cross-entropy of the `labels`, where each row stands for `counts` cases."""

@@ -64,16 +64,22 @@ class Bounds(NamedTuple):
     most: np.ndarray
 
 
+LEAST_SLOPE = 1e-4  # of fitted log-odds; it is above 0 so that different scores never tie
+
+
 class Curve(NamedTuple):
-    """A relation's log-odds where a fact has one score: two rising lines that meet at a knot."""
+    """A relation's log-odds where a fact has one score: two rising lines that meet at a knot, and end at a cap."""
 
     knot: float  # a score
-    at_knot: float  # its log-odds
+    at_knot: float  # its log-odds, before the cap
     slope_below: float
     slope_above: float
+    cap: float  # log-odds, of whose excess only the share LEAST_SLOPE is kept
 
     def score_at(self, log_odds: float) -> float:
         """Return the score that has these log-odds."""
+        if log_odds > self.cap:
+            log_odds = self.cap + (log_odds - self.cap) / LEAST_SLOPE
         slope = self.slope_below if log_odds < self.at_knot else self.slope_above
         return self.knot + (log_odds - self.at_knot) / slope
 

@@ -137,9 +137,37 @@ def test_a_sample_without_high_scoring_pairs_makes_no_fit_sure_of_them(learned, 
         fit = calibration._fit_with_degrees(context, relation, cases.take(~is_missed), np.random.default_rng(0))
         return missed.counts[fit.log_odds(calibration._features(context, missed.facts, missed.scores)) > 5].sum()
 
+    assert pairs_called_certain() == 0
+    monkeypatch.setattr(calibration.Logistic, "capped", lambda fit, *cases: fit)
     with_search = pairs_called_certain()
     monkeypatch.setattr(calibration, "_MOST_REFITS", 0)
     assert with_search < pairs_called_certain() / 4
+
+
+def test_entities_without_another_fact_make_no_pair_likely(tmp_path):
+    """Most books and writers have just one fact. Among the unattached who share a prize, 25 pairs of 90 are stated."""
+    facts = [(f"book {i}", "by", f"writer {i}") for i in range(600)]
+    facts += [(f"novel {i}", "won", f"prize {i % 10}") for i in range(50)]
+    facts += [(f"poet {i}", "judged", f"prize {i % 10}") for i in range(50)]
+    facts += [(f"novel {i}", "by", f"poet {i}") for i in range(25)]
+    (tmp_path / "rules.txt").write_text("250\t25\t0.1\tby(X,Y) <= won(X,A), judged(Y,A)\n")
+    model = nsrules.load(tmp_path / "rules.txt", data=facts)
+    assert model.complete(top=1)[0].probability == pytest.approx(25 / 90, abs=0.1)
+    only_fact, arbitrary = model.score([facts[0], ("novel 30", "by", "poet 31")])
+    assert only_fact.probability < 0.01 and arbitrary.probability < 0.01
+
+
+def test_no_pair_is_likelier_than_the_stated_facts_bear_out():
+    """Only three workers of 300 are in a team with a desk, and theirs are stated. A newcomer scores far higher."""
+    facts = [(f"worker {i}", "desk", f"desk {i}") for i in range(300)]
+    facts += [(f"worker {i}", "in", f"team {i}") for i in range(3)]
+    facts += [(f"desk {i}", "of", f"team {i}") for i in range(3)]
+    model = model_of_desks(facts, 2, 1000, [])
+    newcomer = [("newcomer", "in", f"team {i}") for i in range(3, 9)] + [
+        ("desk 9", "of", f"team {i}") for i in range(3, 9)
+    ]
+    judgements = model.score([("newcomer", "desk", "desk 9"), facts[0]], data=facts + newcomer)
+    assert [judgement.probability for judgement in judgements] == pytest.approx([3 / 4] * 2, abs=0.1)
 
 
 def test_reliability_counts_what_the_probabilities_say(learned):

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 
 from nsrules.graph.names import Names
 from nsrules.graph.premises import Premise, Test
-from nsrules.predictors.base import Curve
+from nsrules.predictors.base import LEAST_SLOPE, Curve
 from nsrules.predictors.plain_rules import sql_checks
 from nsrules.predictors.plain_rules.rules import RelationRules
 from nsrules.predictors.plain_rules.sql_values import Value, values_table
@@ -69,7 +69,7 @@ nsr_prior AS (
   WHERE p.relation IN (SELECT relation FROM nsr_asked)
   GROUP BY p.relation, p.of_x, d.entity),
 nsr_scores AS (
-  SELECT e.head, r.name AS relation, e.tail, r.knot, r.at_knot, r.slope_below, r.slope_above,
+  SELECT e.head, r.name AS relation, e.tail, r.knot, r.at_knot, r.slope_below, r.slope_above, r.cap,
     e.evidence + COALESCE(x.prior, 0) + COALESCE(y.prior, 0)
       + CASE WHEN e.head = e.tail THEN r.itself ELSE 0 END AS score
   FROM nsr_evidence e
@@ -77,11 +77,14 @@ nsr_scores AS (
   LEFT JOIN nsr_prior x ON x.relation = e.relation AND x.of_x = 1 AND x.entity = e.head
   LEFT JOIN nsr_prior y ON y.relation = e.relation AND y.of_x = 0 AND y.entity = e.tail
   LEFT JOIN nsr_stated s ON s.head = e.head AND s.relation = e.relation AND s.tail = e.tail
-  WHERE s.head IS NULL)
+  WHERE s.head IS NULL),
+nsr_log_odds AS (
+  SELECT head, relation, tail, score, cap,
+    at_knot + (score - knot) * CASE WHEN score < knot THEN slope_below ELSE slope_above END AS log_odds
+  FROM nsr_scores)
 SELECT head, relation, tail, score,
-  1 / (1 + EXP(LEAST((knot - score) * CASE WHEN score < knot THEN slope_below ELSE slope_above END - at_knot, 700)))
-    AS probability
-FROM nsr_scores"""
+  1 / (1 + EXP(LEAST(-LEAST(log_odds, cap + {least_slope} * (log_odds - cap)), 700))) AS probability
+FROM nsr_log_odds"""
 
 
 class _Trie:
@@ -119,10 +122,10 @@ def _model_tables(
     node_rows += [(node, relation, parent, step) for (relation, parent, step, _), node in trie.nodes.items()]
     relation_rows: list[Sequence[Value]] = []
     for relation, name in enumerate(relations.names):  # all of them, for a body may walk one that is not concluded
-        curve = curves.get(relation, Curve(0.0, 0.0, 0.0, 0.0))
+        curve = curves.get(relation, Curve(0.0, 0.0, 0.0, 0.0, 0.0))
         relation_rows.append((relation, name, sections.get(relation, RelationRules()).itself, *curve))
     return [
-        values_table("nsr_relations", "id, name, itself, knot, at_knot, slope_below, slope_above", relation_rows),
+        values_table("nsr_relations", "id, name, itself, knot, at_knot, slope_below, slope_above, cap", relation_rows),
         values_table("nsr_nodes", "node, relation, parent, step", node_rows),
         values_table("nsr_rules", "node, family, weight, gain", rule_rows),
         values_table("nsr_priors", "relation, of_x, step, counts, weight", prior_rows),
@@ -155,5 +158,5 @@ def model_query(
         moves = sql_checks.passing(_MOVES.format(before=depth, cut=cut), trie.guarded, depth)
         parts.append(_STEP.format(after=depth + 1, moves=moves))
     masses = " UNION ALL ".join(f"SELECT * FROM nsr_mass_{depth + 1}" for depth in range(longest))
-    parts.append(_SCORES.format(masses=masses))
+    parts.append(_SCORES.format(masses=masses, least_slope=LEAST_SLOPE))
     return _HEADING + sql_checks.heading(trie.guarded) + "\nWITH\n" + ",\n".join(parts)
