@@ -38,8 +38,6 @@ _FACTS_TO_BEND = 50  # that a fit needs before its functions may bend
 _THIRDS = (1 / 3, 2 / 3)  # the quantiles at which they then bend
 _FEWEST_CHECKED, _MOST_CHECKED = 30, 4000  # true facts, and false ones
 _CHECKED_TO_BEND = 600
-_TOO_SURE = math.log(100)  # the log-odds at which an unstated pair counts as a hard negative
-_MOST_REFITS = 4
 _ABOUT_ONE = 1.2  # answers, on average, for an entity that has any
 
 # The keys of the stored fits.
@@ -222,36 +220,32 @@ def _query_count(context: Context, relation: int) -> int:
     return int(np.clip(count, _FEWEST_QUERIES, _MOST_QUERIES))
 
 
+def _hard_negatives(
+    context: Context, relation: int, logistic: Logistic, stated: Cases, rng: np.random.Generator
+) -> Cases:
+    """Look for unstated pairs that a fit rates highly: rivals of its best facts, and pairs of its favoured entities."""
+    log_odds = logistic.log_odds(_features(context, stated.facts, stated.scores))
+    rivals = best_rivals(context, stated.facts, log_odds, rng)
+
+    everyone = np.arange(len(context.graph.entities))
+    loops = np.column_stack([everyone, np.full_like(everyone, relation), everyone])
+    columns = _about_the_entities(context.graph, loops, are_new=True)
+    terms = (columns * logistic.slopes[-columns.shape[1] :])[:, :-1]  # a head's and a tail's columns alternate
+    favoured = favoured_pairs(context, relation, terms[:, 0::2].sum(axis=1), terms[:, 1::2].sum(axis=1), rng)
+    return _unstated_cases(context, *rivals).joined(_unstated_cases(context, *favoured))
+
+
 def _fit_with_degrees(context: Context, relation: int, cases: Cases, rng: np.random.Generator) -> Logistic:
-    """Fit to both ends' scores and the entities' degrees, with hard negative mining.
+    """Fit to both ends' scores and the entities' degrees.
 
     A small sample may miss all the unstated pairs that score well or that join hubs, and a fit would then be sure of
-    those. So they are looked for, and any that the fit is sure of join the cases. All of them bear on the cap.
+    those. So they are looked for, and count towards its cap.
     """
     cases = _without_only_facts(context.graph, cases)
     stated = cases.take(cases.is_stated)
     bends = _THIRDS if len(stated.facts) >= _FACTS_TO_BEND else ()
-    everyone = np.arange(len(context.graph.entities))
-    loops = np.column_stack([everyone, np.full_like(everyone, relation), everyone])
-    columns = _about_the_entities(context.graph, loops, are_new=True)
-
-    def fitted(to: Cases) -> Logistic:
-        return Logistic.fit(_features(context, to.facts, to.scores), to.is_stated, to.weights(), bends)
-
-    logistic = fitted(cases)
-    rivals = best_rivals(context, stated.facts, stated.scores.sum(axis=1), stated.counts.max(initial=1))
-    pool = _unstated_cases(context, *rivals)
-    for _ in range(_MOST_REFITS):
-        terms = (columns * logistic.slopes[-columns.shape[1] :])[:, :-1]  # a head's and a tail's columns alternate
-        favoured = favoured_pairs(context, relation, terms[:, 0::2].sum(axis=1), terms[:, 1::2].sum(axis=1), rng)
-        pool = pool.joined(_unstated_cases(context, *favoured))
-        is_hard = logistic.log_odds(_features(context, pool.facts, pool.scores)) > _TOO_SURE
-        if not is_hard.any():
-            break
-        cases = cases.joined(pool.take(is_hard))
-        pool = pool.take(~is_hard)
-        logistic = fitted(cases)
-    seen = cases.joined(pool)
+    logistic = Logistic.fit(_features(context, cases.facts, cases.scores), cases.is_stated, cases.weights(), bends)
+    seen = cases.joined(_hard_negatives(context, relation, logistic, stated, rng))
     return logistic.capped(_features(context, seen.facts, seen.scores), seen.is_stated, seen.weights())
 
 

@@ -105,7 +105,7 @@ class MinedRules(Predictor):
         return books[relation]
 
     def _make_book(self, graph: Graph, relation: int) -> Book:
-        """A rule about an entity that the graph lacks is left out, and so is one that has no confidence."""
+        """Index a relation's rules, but for those that have no confidence or name an entity that the graph lacks."""
         own = self._rules_of(relation, len(graph.relations))
         own = own[np.argsort(-self.confidences[own], kind="stable")]
         rows = self.rows.take(own, axis=0)
@@ -123,7 +123,7 @@ class MinedRules(Predictor):
     def _runs(self, graph: Graph, queries: Queries) -> Iterator[tuple[Book, slice]]:
         """Yield each run of queries about one relation, whichever end they ask for, with that relation's book."""
         queries.check(graph)
-        relations = queries.relations % len(graph.relations)
+        relations = _relations_of(graph, queries)
         starts = np.flatnonzero(np.diff(relations, prepend=NONE)).tolist()
         for first, last in pairwise([*starts, len(queries)]):
             yield self.book(graph, int(relations[first])), slice(first, last)
@@ -168,7 +168,7 @@ class MinedRules(Predictor):
 
     def ranks(self, graph: Graph, known: Graph, queries: Queries, job: str | None = None) -> Ranks:
         """Under max, an answer that ties with nothing has its rank for good, so the weaker rules are left out."""
-        order = np.argsort(queries.relations % len(graph.relations), kind="stable")
+        order = np.argsort(_relations_of(graph, queries), kind="stable")
         in_order = Queries.ask(queries.sources, queries.relations, queries.answers)[order]
         is_known = known.find_edges(in_order.sources, in_order.relations, in_order.answers) >= 0
         candidate_counts = len(graph.entities) - known.degrees(in_order.sources, in_order.relations) + is_known
@@ -215,7 +215,7 @@ class MinedRules(Predictor):
         return np.where(may_suffice(highest), too_low, 1)
 
     def less_one_fact(self) -> Self:
-        """Every rule that concludes a training fact has counted it as correct. A sample has seldom met it."""
+        """Take one correct prediction from each exact count, which has included the fact. A sample seldom has."""
         return self._less_one_fact
 
     @cached_property
@@ -233,7 +233,7 @@ class MinedRules(Predictor):
 
         The first is mostly all that is taken, so the others are not looked for until then.
         """
-        book = self.book(graph, int(query.relations[0]) % len(graph.relations))
+        book = self.book(graph, int(_relations_of(graph, query)[0]))
         for first, last in ((0, 1), (1, _ALL_RULES)):
             for clause in fired(graph, book, query, self.identity, last)[first:].tolist():
                 yield Clause.from_row(book.rows[clause].tolist()), float(book.confidences[clause])
@@ -332,6 +332,11 @@ class MinedRules(Predictor):
             pessimism=options.pessimism,
             aggregation=options.aggregation,
         )
+
+
+def _relations_of(graph: Graph, queries: Queries) -> np.ndarray:
+    """Return [B] the relation that each query is about, whichever end it asks for."""
+    return queries.relations % len(graph.relations)
 
 
 def _ids_in(graph: Graph, entities: Names) -> np.ndarray:

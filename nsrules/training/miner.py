@@ -134,7 +134,7 @@ class Miner:
         kind.sample_size = _next_sample_size(kind.sample_size, saturation, work)
 
     def _negatives_derived(self, rows: np.ndarray) -> np.ndarray:
-        """[M] Count the known negatives that each rule derives. Each weighs as one more wrong prediction."""
+        """Return [M] how many known negatives each rule derives. Each weighs as one more wrong prediction."""
         if not self.negatives.fact_count:
             return np.zeros(len(rows), np.int64)
         budget = costs.MINER_WORK_A_COUNT  # the same as for the other counts, and so is any sample

@@ -126,22 +126,18 @@ def test_the_probability_levels_off_early_where_a_low_score_is_enough():
     assert judgement.probability == pytest.approx(3 / 4, abs=0.15)
 
 
-def test_a_sample_without_high_scoring_pairs_makes_no_fit_sure_of_them(learned, monkeypatch):
+def test_high_scoring_pairs_that_a_sample_missed_lower_the_cap(learned, monkeypatch):
     context = learned("anyburl")._context()
     relation = context.relation("aunt")
     cases = calibration.draw_cases(context, relation, 64, np.random.default_rng(0))
     is_missed = ~cases.is_stated & (cases.scores.max(axis=1) > 0.01)
-    missed = cases.take(is_missed)
 
-    def pairs_called_certain():
-        fit = calibration._fit_with_degrees(context, relation, cases.take(~is_missed), np.random.default_rng(0))
-        return missed.counts[fit.log_odds(calibration._features(context, missed.facts, missed.scores)) > 5].sum()
+    def cap():
+        return calibration._fit_with_degrees(context, relation, cases.take(~is_missed), np.random.default_rng(0)).cap
 
-    assert pairs_called_certain() == 0
-    monkeypatch.setattr(calibration.Logistic, "capped", lambda fit, *cases: fit)
-    with_search = pairs_called_certain()
-    monkeypatch.setattr(calibration, "_MOST_REFITS", 0)
-    assert with_search < pairs_called_certain() / 4
+    with_search = cap()
+    monkeypatch.setattr(calibration, "_hard_negatives", lambda *arguments: cases.take(np.arange(0)))
+    assert with_search < cap() - 0.5 < math.log(64)
 
 
 def test_entities_without_another_fact_make_no_pair_likely(tmp_path):
