@@ -118,7 +118,7 @@ def test_negatives_weaken_the_rule_that_derives_them(steered):
     def lead_of_ordering(model):
         ordered, offered = model.score([("probe", "gets", "item 0"), ("probe", "gets", "item 1")])
         logits = model.contents.predictor.logits(np.array([ordered.score, offered.score]))
-        return logits[0] - logits[1], offered.probability
+        return logits[0] - logits[1], np.mean([judged.probability for judged in model.score(shop()["train_negatives"])])
 
     lead, probability = lead_of_ordering(steered)
     uninformed_lead, uninformed_probability = lead_of_ordering(learn(steered.method, {**shop(), "train_negatives": []}))

@@ -72,6 +72,12 @@ class Cases(NamedTuple):
         """Choose some cases by their positions, or by a mask."""
         return Cases._make(column[rows] for column in self)
 
+    def with_new(self, others: "Cases") -> "Cases":
+        """Return these cases, followed by the unstated `others` that they lack, each of them once."""
+        both = self.joined(others)
+        _, first_rows = np.unique(both.facts, axis=0, return_index=True)
+        return self.joined(both.take(first_rows[first_rows >= len(self.facts)]))
+
     def weights(self) -> np.ndarray:
         """Return [C] the counts scaled so that a sampled fact is 1. A ridge then answers to the sample's size."""
         return self.counts / self.counts[self.is_stated].max(initial=1)
@@ -245,7 +251,7 @@ def _fit_with_degrees(context: Context, relation: int, cases: Cases, rng: np.ran
     stated = cases.take(cases.is_stated)
     bends = _THIRDS if len(stated.facts) >= _FACTS_TO_BEND else ()
     logistic = Logistic.fit(_features(context, cases.facts, cases.scores), cases.is_stated, cases.weights(), bends)
-    seen = cases.joined(_hard_negatives(context, relation, logistic, stated, rng))
+    seen = cases.with_new(_hard_negatives(context, relation, logistic, stated, rng))
     return logistic.capped(_features(context, seen.facts, seen.scores), seen.is_stated, seen.weights())
 
 
