@@ -38,17 +38,16 @@ def _candidates(model: nsrules.Model, data: Path, options: argparse.Namespace) -
 
 
 def _measure(model: nsrules.Model, data: Path, options: argparse.Namespace) -> Metrics:
+    """Rank the split. Checked negatives are left to `calibration`, which has to fit the probabilities first."""
     candidates = _candidates(model, data, options)
-    if options.sample:
-        own = model.contents.data
-        facts = getattr(own, options.split)
-        allowed = allowed_answers(candidates, own)
-        protocol = Protocol(options.side, None if allowed is None else allowed.entities)
-        return evaluate(model.contents.predictor, own.train_graph, own.known, facts, options.sample, protocol=protocol)
     unseen = data.with_name(f"{data.name}_ind")
-    return model.evaluate(
-        options.split, data=unseen if unseen.exists() else None, candidates=candidates, side=options.side
-    )
+    if unseen.exists():
+        return model.evaluate(options.split, data=unseen, candidates=candidates, side=options.side)
+    own = model.contents.data
+    facts = own.held_out(options.split, model.contents.learned)
+    allowed = allowed_answers(candidates, own)
+    protocol = Protocol(options.side, None if allowed is None else allowed.entities)
+    return evaluate(model.contents.predictor, own.train_graph, own.known, facts, options.sample, protocol=protocol)
 
 
 def _method_figures(model: nsrules.Model) -> dict[str, Any]:

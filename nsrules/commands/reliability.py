@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from nsrules.commands.calibration import Calibration, draw_cases
+from nsrules.commands.calibration import Calibration
+from nsrules.commands.cases import draw_cases
 from nsrules.commands.context import Context
 from nsrules.commands.logistic import sigmoid
 from nsrules.evaluation import sample_of

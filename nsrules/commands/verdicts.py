@@ -65,11 +65,12 @@ class Trial:
         self._is_ranked = np.zeros((2, len(facts)), bool)
 
         checked_fit = calibration.checked_fit()
-        self.ends = self._score(ranks_all or checked_fit is not None)
+        needs_shares = checked_fit is not None and calibration.checks_by_share
+        self.ends = self._score(ranks_all or needs_shares)
         self.log_odds = calibration.log_odds(context, facts, self.ends)
         self.checked_log_odds = None
         if checked_fit is not None:
-            tails = self.ranked(np.arange(len(facts)), asks_head=False)
+            tails = self.ranked(np.arange(len(facts)), asks_head=False) if needs_shares else None
             self.checked_log_odds = checked_fit.log_odds(checked_features(context, facts, self.log_odds, tails))
 
         relations, places = np.unique(facts[:, 1], return_inverse=True)

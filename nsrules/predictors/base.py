@@ -130,6 +130,10 @@ class Predictor(Scorer):
         """
         return None
 
+    def scores_slowly(self, graph: Graph) -> bool:
+        """Tell whether all of a query's candidates take far longer than one. Probabilities then ask for few queries."""
+        return False
+
     def less_one_fact(self) -> Self:
         """Return the predictor that judges a fact of its own training graph. Rules that hold counts leave it out."""
         return self

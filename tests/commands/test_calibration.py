@@ -9,7 +9,8 @@ import pytest
 from helpers import named
 
 import nsrules
-from nsrules.commands import calibration
+from nsrules.commands import calibration, relation_fit
+from nsrules.commands.cases import draw_cases
 from nsrules.data import family_trees
 from nsrules.predictors.plain_rules.predictor import PlainRules
 from nsrules.storage import Contents
@@ -129,14 +130,14 @@ def test_the_probability_levels_off_early_where_a_low_score_is_enough():
 def test_high_scoring_pairs_that_a_sample_missed_lower_the_cap(learned, monkeypatch):
     context = learned("anyburl")._context()
     relation = context.relation("aunt")
-    cases = calibration.draw_cases(context, relation, 64, np.random.default_rng(0))
+    cases = draw_cases(context, relation, 64, np.random.default_rng(0))
     is_missed = ~cases.is_stated & (cases.scores.max(axis=1) > 0.01)
 
     def cap():
-        return calibration._fit_with_degrees(context, relation, cases.take(~is_missed), np.random.default_rng(0)).cap
+        return relation_fit._fit_with_degrees(context, relation, cases.take(~is_missed), np.random.default_rng(0)).cap
 
     with_search = cap()
-    monkeypatch.setattr(calibration, "_hard_negatives", lambda *arguments: cases.take(np.arange(0)))
+    monkeypatch.setattr(relation_fit, "_hard_negatives", lambda *arguments: cases.take(np.arange(0)))
     assert with_search < cap() - 0.5 < math.log(64)
 
 
@@ -187,7 +188,7 @@ def test_the_fit_is_saved_and_kept_under_other_data(learned, trees, tmp_path, mo
     fact = named(trees, "test")[0]
     model.score(top=1)  # makes every fit, however slow the machine
     loaded = nsrules.load(model.save(tmp_path / "model"))
-    monkeypatch.delattr(calibration, "_fit_relation")
+    monkeypatch.delattr(calibration, "fit_relation")
     larger = named(trees, "train") + [(f"stranger {i}", fact[1], f"other {i}") for i in range(500)]
     assert loaded.score([fact], data=larger)[0].probability == pytest.approx(model.score([fact])[0].probability)
 

@@ -7,6 +7,7 @@ from helpers import named
 
 import nsrules
 from nsrules.commands.classification import auc, average_precision
+from nsrules.predictors import mined
 
 
 def test_both_figures_equal_their_definitions_under_ties():
@@ -67,3 +68,10 @@ def test_evaluate_finds_negatives_in_the_folder_or_in_other_data(checked, learne
     assert "auc" not in unchecked.evaluate().to_dict()
     metrics = unchecked.evaluate(data=nsrules.Dataset.from_splits(splits))
     assert metrics.auc > 0.95 and metrics.accuracy > 0.85
+
+
+def test_mined_rules_among_hubs_judge_checked_facts_without_ranking_them(learned, splits, monkeypatch):
+    monkeypatch.setattr(mined, "_FAN_AMONG_HUBS", 0)
+    monkeypatch.setattr(mined.MinedRules, "rank_answers", None)
+    contents = replace(learned("anyburl").contents, data=nsrules.Dataset.from_splits(splits), calibration={})
+    assert nsrules.Model(contents).evaluate().accuracy > 0.9

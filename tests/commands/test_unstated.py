@@ -3,7 +3,7 @@ import pytest
 from helpers import dense
 
 from nsrules import Dataset, Queries
-from nsrules.commands.calibration import draw_cases
+from nsrules.commands.cases import draw_cases
 from nsrules.commands.context import Context
 from nsrules.commands.unstated import draw
 from nsrules.predictors.plain_rules.predictor import PlainRules
