@@ -59,8 +59,8 @@ def inverse(operator: int, relation_count: int) -> int:
 
 
 @inlined
-def position_of(values: np.ndarray, first: int, last: int, wanted: int) -> int:
-    """Return where `wanted` stands in the ascending values[first:last], or NONE, by binary search."""
+def first_from(values: np.ndarray, first: int, last: int, wanted: int) -> int:
+    """Return the first place in the ascending values[first:last] that holds at least `wanted`, by binary search."""
     low, high = first, last
     while low < high:
         middle = (low + high) >> 1
@@ -68,8 +68,15 @@ def position_of(values: np.ndarray, first: int, last: int, wanted: int) -> int:
             low = middle + 1
         else:
             high = middle
-    if low < last and values[low] == wanted:
-        return low
+    return low
+
+
+@inlined
+def position_of(values: np.ndarray, first: int, last: int, wanted: int) -> int:
+    """Return where `wanted` stands in the ascending values[first:last], or NONE."""
+    place = first_from(values, first, last, wanted)
+    if place < last and values[place] == wanted:
+        return place
     return NONE
 
 

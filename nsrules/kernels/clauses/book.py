@@ -8,7 +8,7 @@ from nsrules.graph import Graph
 from nsrules.graph.queries import NONE
 from nsrules.kernels.clauses.rows import BODY, CONSTANT, END, HEAD, LENGTH, SELF
 from nsrules.kernels.compiling import helper, inlined
-from nsrules.kernels.layout import KernelGraph, inverse
+from nsrules.kernels.layout import KernelGraph, first_from, inverse
 
 _NO_CONSTANT = -1  # the key of cyclic clauses, and of those that conclude a self-loop
 
@@ -73,23 +73,10 @@ def _body_key(is_backwards: Any, first_step: Any, neighbour: Any, entity_count: 
     return (2 * first_step + is_backwards) * (entity_count + 1) + neighbour + 1
 
 
-@helper
-def _first_from(keys: np.ndarray, first: int, last: int, wanted: int) -> int:
-    """Return the first place in keys[first:last] whose key is at least the `wanted` one, by binary search."""
-    low, high = first, last
-    while low < high:
-        middle = (low + high) >> 1
-        if keys[middle] < wanted:
-            low = middle + 1
-        else:
-            high = middle
-    return low
-
-
 @inlined
 def _span(index: Index, key: int) -> tuple[int, int]:
-    first = _first_from(index.keys, 0, len(index.keys), key)
-    return first, _first_from(index.keys, first, len(index.keys), key + 1)
+    first = first_from(index.keys, 0, len(index.keys), key)
+    return first, first_from(index.keys, first, len(index.keys), key + 1)
 
 
 @inlined
@@ -118,14 +105,14 @@ def note_clauses(graph: KernelGraph, book: Book, source: int, asked: int, is_due
     _note(index, first, last, is_due)
     for fan in range(graph.first_fans[source], graph.first_fans[source + 1]):
         any_neighbour = _body_key(is_backwards, graph.fan_operators[fan], NONE, graph.entity_count)
-        place = _first_from(index.keys, 0, len(index.keys), any_neighbour)
-        last = _first_from(index.keys, place, len(index.keys), any_neighbour + graph.entity_count + 1)
+        place = first_from(index.keys, 0, len(index.keys), any_neighbour)
+        last = first_from(index.keys, place, len(index.keys), any_neighbour + graph.entity_count + 1)
         place = _note_key(index, place, last, any_neighbour, is_due)
         for e in range(graph.fan_starts[fan], graph.fan_starts[fan + 1]):  # targets ascend, as the keys do
             if place == last:
                 break
             key = _body_key(is_backwards, graph.fan_operators[fan], graph.targets[e], graph.entity_count)
-            place = _note_key(index, _first_from(index.keys, place, last, key), last, key, is_due)
+            place = _note_key(index, first_from(index.keys, place, last, key), last, key, is_due)
 
 
 @inlined
