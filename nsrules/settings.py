@@ -121,14 +121,14 @@ class Settings:
     length: int | None = _setting(whole(1, MOST_STEPS), "the most relations in a rule's body")
     rank: int | None = _setting(whole(1, 256), "chains for each relation and direction")
     controller: Any = _setting(_controller, "table, lstm, bilstm, or module:Class of your own")
-    seconds: float | None = _setting(_positive, "time for learning, validation included")
+    seconds: float | None = _setting(_positive, "a time limit for learning (default: plan the work from the data)")
     epochs: int | None = _setting(
         whole(1), "passes over the training queries; slices for anyburl, EM rounds for rnnlogic"
     )
     steps: tuple[int, ...] | None = _setting(_several(whole(0)), "batches in each round, as recorded to replay a run")
     batch_size: int | None = _setting(whole(1), "queries in a batch; a fact gives two")
     learning_rate: float | None = _setting(_positive, "Adam's learning rate")
-    seed: int = _setting(whole(0, 2**32 - 1), "repeats a run that is bounded by epochs (default 0)", default=0)
+    seed: int = _setting(whole(0, 2**32 - 1), "repeats any run that has no time limit (default 0)", default=0)
     keep: int | None = _setting(whole(1), "named relations a step: more is larger and more accurate")
     damping: float | None = _setting(_not_negative, "how much less a path through a hub counts")
     decay: float | None = _setting(_not_negative, "weight decay")
@@ -265,6 +265,8 @@ def _read_config(config: str | Path) -> dict[str, Any]:
         raise InputError(f"Cannot read {config}: {error.strerror}.") from error
     except yaml.YAMLError as error:
         raise InputError(f"{config} is not valid YAML: {' '.join(str(error).split())}") from error
+    except RecursionError as error:
+        raise InputError(f"{config} is nested too deeply. It must hold lines such as 'rank: 3'.") from error
     if not isinstance(found, dict):
         raise InputError(f"{config} must hold lines such as 'rank: 3'.")
     settings = {}

@@ -11,6 +11,7 @@ from nsrules.predictors.attention import Attention
 from nsrules.settings import Settings, given_or
 from nsrules.training.attention_models import RECIPES, Plan, attention_arrays
 from nsrules.training.batches import batches
+from nsrules.training.budget import announce_duration, warn_of_time_limit
 from nsrules.training.costs import USABLE_SHARE, WalkShape
 from nsrules.training.fitted import Fitted, History
 from nsrules.training.state_file import State
@@ -25,6 +26,7 @@ _ROUNDS_FOR_A_TIME_BUDGET = 10_000
 _MOST_EPOCHS = 300  # a tiny graph has nothing more to teach after that
 _PATIENCE = 4  # rounds without a better validation MRR
 _VALIDATION_SHARE = 1 / 20  # of the budget for each validation, but at most a second
+_SECONDS_PER_LSTM_STEP = 0.01  # for a controller that is a network, and its optimiser
 _CLIP = 5.0
 _MOST_ATTENTION = 2**28  # numbers
 
@@ -93,17 +95,25 @@ class _Run:
         stream = batches(data.graph, data.queries_with_negatives, data.hiding, plan.batch_size, plan.seed)
         self.trainer = Trainer(task, model, stream, plan.batch_size)
         self.optimizer = torch.optim.Adam(model.parameters(), plan.learning_rate, fused=True)
-        with task.clock.paused():
-            task.validation.reciprocal_ranks(to_attention(model), sample_size=1)
         log.info("Learning %s: length %d, rank %d; hiding %s", settings.method, plan.length, plan.rank, data.hiding)
 
         self.schedule = _schedule(task, settings, plan.batch_size)
         seconds_a_validation = min(1.0, _VALIDATION_SHARE * self.schedule.seconds)
         self.sample_size = task.validation.sample_size(seconds_a_validation, WalkShape(plan.length, plan.rank))
+        if settings.seconds is None:
+            announce_duration(self._estimated_seconds())
         self.validation_seconds = 0.0  # what the last validation took
         self.steps_taken: list[int] = []  # in each round
         self.history: History = []
         self.rounds_without_gain = 0
+
+    def _estimated_seconds(self) -> float:
+        walk = WalkShape(self.plan.length, self.plan.rank)
+        seconds_per_step = self.task.costs.seconds_a_step(walk, self.plan.batch_size)
+        if self.plan.controller != "table":
+            seconds_per_step += _SECONDS_PER_LSTM_STEP
+        validating = self.task.validation.seconds_for(self.sample_size, walk)
+        return sum(steps * seconds_per_step + validating for steps in self.schedule.rounds)
 
     def train(self) -> Fitted[Attention]:
         """Go through the rounds that are left, and return the one to keep."""
@@ -125,13 +135,17 @@ class _Run:
             else:
                 self.rounds_without_gain += 1
         self.trainer.progress.close()
+        if self._last_round_was_cut_short() and not self.task.clock.cut_short:
+            warn_of_time_limit(f"training stopped after {sum(self.steps_taken):,} steps, before it had converged")
         return self.best
 
+    def _last_round_was_cut_short(self) -> bool:
+        return self.steps_taken[-1] < self.schedule.rounds[len(self.steps_taken) - 1]
+
     def _has_more_to_do(self) -> bool:
-        rounds_done = len(self.steps_taken)
-        was_cut_short = self.steps_taken[-1] < self.schedule.rounds[rounds_done - 1]
+        has_rounds_left = len(self.steps_taken) < len(self.schedule.rounds)
         has_stalled = self.schedule.stops_early and self.rounds_without_gain >= _PATIENCE
-        return rounds_done < len(self.schedule.rounds) and not was_cut_short and not has_stalled
+        return has_rounds_left and not self._last_round_was_cut_short() and not has_stalled
 
     def _train_a_round(self) -> Fitted[Attention]:
         """Take the next round's steps, and validate."""

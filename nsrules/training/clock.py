@@ -27,13 +27,21 @@ class Clock:
         self.stop_requested = False  # whether the process group has heard of a Ctrl-C
         self.cut_short = False  # whether Ctrl-C has kept some training from being done
         self._started = now()
+        self._pauses = 0  # that are under way, in all threads
+        self._paused_at = 0.0
+        self._pause_lock = threading.Lock()
+
+    def own_seconds(self) -> float:
+        """Return the seconds so far in this process. Any thread may ask at any time."""
+        with self._pause_lock:
+            return (self._paused_at if self._pauses else now()) - self._started
 
     def elapsed(self) -> float:
         """Return the seconds so far, by the first process's clock.
 
         The processes also tell each other of Ctrl-C here, so that all of them stop at the same step.
         """
-        readings = process_group().gather((now() - self._started, self.ctrl_c_pressed))
+        readings = process_group().gather((self.own_seconds(), self.ctrl_c_pressed))
         self.stop_requested = any(pressed for _, pressed in readings)
         leaders_seconds, _ = readings[0]
         return leaders_seconds
@@ -68,12 +76,28 @@ class Clock:
         self._started -= state["seconds"]
         self.count_training(int(state["train_queries"]), state["train_seconds"])
 
+    def pause(self) -> None:
+        """Stop counting until the matching `resume`. Pauses may nest, and those of several threads may overlap."""
+        with self._pause_lock:
+            if not self._pauses:
+                self._paused_at = now()
+            self._pauses += 1
+
+    def resume(self) -> None:
+        """End a `pause`."""
+        with self._pause_lock:
+            self._pauses -= 1
+            if not self._pauses:
+                self._started += now() - self._paused_at
+
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """Leave the block's time uncounted. This is for compiling kernels, which is part of loading the program."""
-        began = now()
-        yield
-        self._started += now() - began
+        """Leave the block's time uncounted. This is for work that is part of loading the program."""
+        self.pause()
+        try:
+            yield
+        finally:
+            self.resume()
 
     @contextmanager
     def listening_for_ctrl_c(self) -> Iterator[None]:

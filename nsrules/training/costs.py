@@ -1,4 +1,4 @@
-"""Every constant that says what some work costs, and the cost models that plans are made by.
+"""The cost models that plans are made by. They estimate seconds on two cores of a current processor.
 
 Plans rest on these estimates and not on timings, so that the same data and settings give the same plan.
 """
@@ -11,22 +11,20 @@ from nsrules.backends.hop_costs import dense_seconds, listed_seconds
 from nsrules.graph import Graph
 from nsrules.graph.profiles import profiles_of
 from nsrules.kernels.walker import Size
-from nsrules.util.parallel import thread_count
-from nsrules.util.process_group import process_group
 
 # Any method.
+CORES = 2
 BYTES_A_FACT = 200  # of memory for the indexes, beyond the data itself
 USABLE_SHARE = 0.98  # of a time budget; the rest is a margin for ending the run
 SECONDS_A_FINAL_RANKING = 20  # a split that would take longer is measured on a sample
 SECONDS_TO_RANK_A_FACT = 1e-4  # besides its walks
 SECONDS_AN_ENTITY_AND_RELATION = 4e-8  # ranking makes a pass over all entities for each relation that is asked
-SECONDS_A_STEP = 0.004  # for the controller and the optimiser
+SECONDS_A_STEP = 0.002  # for the controller and the optimiser
 
 # The CPU kernels.
-SECONDS_AN_EDGE = 1e-8  # on one core, forwards and backwards, while the graph fits in the caches
+SECONDS_AN_EDGE = 4e-9  # on one core, forwards and backwards, while the graph fits in the caches
 ENTITIES_IN_THE_CACHES = 150_000
 MOST_CACHE_SLOWDOWN = 8
-MOST_USEFUL_THREADS = 8  # in one process
 CHAINS_A_REGISTER = 8
 CONDITIONS_SLOWDOWN = 1.5
 EDGES_A_RIVAL = 3  # the work of scoring a rival, besides its own edges
@@ -35,7 +33,7 @@ EDGES_A_RIVAL = 3  # the work of scoring a rival, besides its own edges
 STEP_SLOWDOWN = 2  # a whole step against its hops alone: it also has a loss, and is given fresh memory
 SPARSE_CONDITIONS_SLOWDOWN = 2  # conditions list the fans of the last frontier too
 SECONDS_A_GROUP = 3e-8  # of entities that share a prior, in the softmax
-SHARE_OF_A_FURTHER_CORE = 0.3  # PyTorch scatters on one thread
+SPARSE_SPEEDUP = 1.3  # of two cores against one: PyTorch scatters on one thread
 BYTES_A_LISTED_EDGE = 100
 BYTES_A_MESSAGE = 12  # of one chain along one listed edge, with all that autograd keeps for it
 FRONTIER_MARGIN = 2  # a batch may reach this many times as much as the sampled walks
@@ -48,27 +46,11 @@ NUMBERS_AN_EDGE = 4  # read or written for each chain, forwards and backwards
 BYTES_A_NUMBER = 4
 CARD_BYTES_A_SECOND = 1e12  # not measured: about a third of an H100's nominal bandwidth
 
-# Signed DRUM.
-SECONDS_A_SAVED_STEP = 5e-5  # to write one step of one rule into a rulebook
-CLOSING_SHARE = 0.01  # of the budget, as a margin for ending each run
-REPLAY_MARGIN = 1.15  # a run that replays another's steps may take this many times as long
-
-# The fit of plain rules. Its work is counted in facts, and it measures how long they take as it goes.
-FIRST_GUESS_SECONDS_A_FITTED_FACT = 0.003  # on one core
-FIRST_GUESS_WORK = 200  # the guess counts as a measurement of so much work
-FACTS_IN_A_DESCENT_BATCH = 48
-DESCENT_WORK_A_FACT = 2  # of a batch, over all the steps of Adam
-WORK_A_RELATION = 12
-WORK_AN_ENTITY = 1 / 4000  # for each relation, whose prior is worked out at all entities
-SECONDS_A_FITTED_RELATION = 0.05  # for the quickest fit; the default budget adds this
-SECONDS_TO_COUNT_A_RELATION = 0.005
-COUNTING_SHARE = 0.05  # of the budget, for counting the rules that were kept and as a margin
-
 # The miner, whose work is counted in edges.
 MINER_WORK_A_SLICE = 12_000_000  # for each kind of path
 MINER_WORK_A_COUNT = 100_000  # a rule that would take more is counted on a sample
 MINER_WORK_A_RULE = 30  # to hash it and hand it out
-MINER_QUERIES_A_SECOND = 2000  # its default budget is a second for so many training queries
+MINER_WORK_A_SECOND = 1.5e8
 
 # RNNLogic at effort 1. Its work is counted in edges.
 RNNLOGIC_SECONDS = 120  # on two cores
@@ -104,7 +86,7 @@ class Costs(Protocol):
         """Whether the last hop can be walked backwards from a sample of rivals."""
 
     def seconds_a_query(self, walk: WalkShape) -> float:
-        """Estimate the time to train on one query, with the whole process group at work."""
+        """Estimate the time to train on one query, with both cores at work."""
 
     def seconds_a_step(self, walk: WalkShape, batch_size: int) -> float:
         """Estimate the time of one optimisation step."""
@@ -146,7 +128,7 @@ class KernelCosts:
             edges = self.sizes.work_with_rivals(walk.length, walk.rivals)
         else:
             edges = self.sizes.of(walk.length, walk.widest).work
-        return edges * self._seconds_an_edge / _cores_at_work()
+        return edges * self._seconds_an_edge / CORES
 
     def seconds_a_step(self, walk: WalkShape, batch_size: int) -> float:
         registers = math.ceil(walk.rank / CHAINS_A_REGISTER)
@@ -189,10 +171,7 @@ class SparseCosts:
         dense = dense_seconds(graph, walk.rank)
         hops = sum(min(listed_seconds(edges, walk.rank), dense) for edges in self._edges_by_hop(walk))
         on_one_core = STEP_SLOWDOWN * hops + SECONDS_A_GROUP * len(profiles_of(graph).sizes)
-        processes = process_group().size
-        if self.on_cards:
-            return on_one_core / (CARD_SPEEDUP * processes)
-        return on_one_core / (processes + SHARE_OF_A_FURTHER_CORE * (_cores_at_work() - processes))
+        return on_one_core / (CARD_SPEEDUP if self.on_cards else SPARSE_SPEEDUP)
 
     def seconds_a_step(self, walk: WalkShape, batch_size: int) -> float:
         walking = self.seconds_a_query(walk) * batch_size
@@ -225,7 +204,7 @@ class TritonCosts:
         edges = len(self.graph.keys)
         numbers_moved = PASSES_OVER_A_STATE * self.numbers_a_hop + NUMBERS_AN_EDGE * edges
         bytes_moved = BYTES_A_NUMBER * numbers_moved * walk.rank * walk.length
-        return bytes_moved / (CARD_BYTES_A_SECOND * process_group().size)
+        return bytes_moved / CARD_BYTES_A_SECOND
 
     def seconds_a_step(self, walk: WalkShape, batch_size: int) -> float:
         return SECONDS_A_STEP + self.seconds_a_query(walk) * batch_size
@@ -240,8 +219,3 @@ class TritonCosts:
 def _seconds_to_rank_with_tensors(costs: Costs, walk: WalkShape) -> float:
     """A fact is two queries. Going only forwards, but in double precision, costs about as much as training does."""
     return 2 * costs.seconds_a_query(walk) + SECONDS_TO_RANK_A_FACT
-
-
-def _cores_at_work() -> int:
-    """Count the useful cores of all processes together."""
-    return sum(process_group().gather(min(thread_count(), MOST_USEFUL_THREADS)))

@@ -8,9 +8,11 @@ from nsrules.errors import InputError
 from nsrules.evaluation import Ranker
 from nsrules.methods import METHODS
 from nsrules.settings import Settings
-from nsrules.training.costs import Costs, KernelCosts, MeasuredWalks, SparseCosts, TritonCosts
+from nsrules.training.costs import CORES, Costs, KernelCosts, MeasuredWalks, SparseCosts, TritonCosts
 from nsrules.util.parallel import thread_count
 from nsrules.util.process_group import process_group
+
+_MOST_USEFUL_THREADS = 8  # in one process
 
 
 class Device(NamedTuple):
@@ -31,6 +33,13 @@ class Device(NamedTuple):
 
         walk = walk_class(self.backend, torch.device(self.name))
         return TritonCosts(sizes.graph, walk.numbers_a_hop(sizes.graph))  # type: ignore[union-attr]
+
+    def speedup(self) -> float:
+        """Estimate how many times as fast as the cost models assume this run's threads and processes work."""
+        group = process_group()
+        if self.name == "cuda" or self.backend == "sparse":
+            return group.size
+        return sum(group.gather(min(thread_count(), _MOST_USEFUL_THREADS))) / CORES
 
     def card_ranker(self) -> Ranker:
         """Return what ranks held-out facts on this card."""

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -15,6 +15,14 @@ from nsrules.util.progress import log
 
 Kind = TypeVar("Kind", bound=Predictor)
 History = list[dict[str, Any]]  # an entry for each round, for the model's record
+
+
+class Outcome(NamedTuple):
+    """What a run gives."""
+
+    predictor: Predictor
+    settings: dict[str, Any]  # as resolved, so that they replay the run
+    record: dict[str, Any]
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,7 +15,7 @@ from nsrules.neural.base import ChainModel
 from nsrules.predictors.base import Predictor
 from nsrules.training.attention import to_attention
 from nsrules.training.attention_models import evaluating
-from nsrules.training.running import Outcome
+from nsrules.training.fitted import Outcome
 from nsrules.training.signed_drum.whole_rulebook import whole_rulebook
 
 _FACTS_COMPARED = 8

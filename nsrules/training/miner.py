@@ -18,6 +18,7 @@ from nsrules.predictors.mined import PESSIMISM, MinedRules
 from nsrules.rules import clauses
 from nsrules.settings import Settings, given_or
 from nsrules.training import costs
+from nsrules.training.budget import announce_duration, warn_of_time_limit
 from nsrules.training.fitted import Fitted, History
 from nsrules.training.state_file import State
 from nsrules.training.task import Task
@@ -25,6 +26,7 @@ from nsrules.training.training_data import TrainingData
 from nsrules.util.progress import Progress, log
 
 _STAGE = "miner"
+_QUERIES_PER_SECOND = 2000  # the default budget is a second for so many training queries
 _SHORTEST_BUDGET = 10  # seconds, by default
 _LONGEST_BUDGET = 300
 _FIRST_SAMPLE = 250  # edges that paths start from
@@ -105,6 +107,7 @@ class Miner:
             self.kinds.append(_PathKind(closed=False, length=1))
         self.seen = Seen()
         self.found: list[_CountedRules] = []
+        self.work = 0  # in edges, of all slices so far
 
     def slice(self) -> None:
         """Mine one sample of each kind of path."""
@@ -131,6 +134,7 @@ class Miner:
         saturation = 1 - len(new) / max(len(sampled), 1)
         self._update_kinds(kind, saturation)
         work = sampling_work + int(counts.work.sum()) + costs.MINER_WORK_A_RULE * len(sampled)
+        self.work += work
         kind.sample_size = _next_sample_size(kind.sample_size, saturation, work)
 
     def _negatives_derived(self, rows: np.ndarray) -> np.ndarray:
@@ -214,6 +218,7 @@ class Miner:
             "kinds": [asdict(kind) for kind in self.kinds],
             "seen": vars(self.seen),
             "found": self.found,
+            "work": self.work,
         }
 
     def restore(self, state: State) -> None:
@@ -222,6 +227,7 @@ class Miner:
         self.kinds = [_PathKind(**fields) for fields in state["kinds"]]
         vars(self.seen).update(state["seen"])
         self.found = [_CountedRules._make(arrays) for arrays in state["found"]]
+        self.work = state["work"]
 
 
 def _next_sample_size(size: int, saturation: float, work: int) -> int:
@@ -235,14 +241,18 @@ def _next_sample_size(size: int, saturation: float, work: int) -> int:
     return min(next_size, _LARGEST_SAMPLE)
 
 
-def mine(task: Task, plan: Plan, slices: float, deadline: float = math.inf) -> tuple[MinedRules, History]:
-    """Mine so many `slices`, and return the rules with an entry for each slice.
+def _default_work(data: TrainingData) -> float:
+    """Return the edges to visit where the user has set no limit."""
+    seconds = np.clip(len(data.queries) / _QUERIES_PER_SECOND, _SHORTEST_BUDGET, _LONGEST_BUDGET)
+    return float(seconds * costs.MINER_WORK_A_SECOND)
 
-    The first slice always runs. Mining ends early at the `deadline`, or when every kind of path is exhausted.
+
+def mine(task: Task, plan: Plan, settings: Settings) -> tuple[MinedRules, History]:
+    """Mine until the `settings`' slices or seconds are used up, or else the default work. The first slice always runs.
+
+    Return the rules with an entry for each slice. Mining also ends when every kind of path is exhausted.
     """
     clock = task.clock
-    with clock.paused():
-        Miner(task.data, plan).mine(_PathKind(closed=True, length=1, sample_size=1))
     miner = Miner(task.data, plan)
     history: History = []
     saved = task.checkpoint.resumed(_STAGE)
@@ -250,11 +260,21 @@ def mine(task: Task, plan: Plan, slices: float, deadline: float = math.inf) -> t
         miner.restore(saved["miner"])
         history = saved["history"]
 
-    seconds_left = deadline - clock.elapsed()
-    progress = Progress("Mining slices", None if slices == math.inf else int(slices) - len(history), seconds_left)
+    slices = given_or(settings.epochs, math.inf)
+    deadline = costs.USABLE_SHARE * given_or(settings.seconds, math.inf)
+    most_work = math.inf
+    expected_seconds = deadline - clock.elapsed()
+    if settings.epochs is None and settings.seconds is None:
+        most_work = _default_work(task.data)
+        expected_seconds = (most_work - miner.work) / costs.MINER_WORK_A_SECOND
+        announce_duration(expected_seconds)
+
+    progress = Progress("Mining slices", None if slices == math.inf else int(slices) - len(history), expected_seconds)
     slowest_slice = 0.0  # seconds
-    while miner.kinds and len(history) < slices:
+    while miner.kinds and len(history) < slices and miner.work < most_work:
         if history and not clock.allows(deadline, slowest_slice):
+            if miner.work < _default_work(task.data) and not clock.cut_short:
+                warn_of_time_limit(f"the miner did {miner.work / _default_work(task.data):.0%} of its usual work")
             break
         began = clock.elapsed()
         miner.slice()
@@ -266,22 +286,12 @@ def mine(task: Task, plan: Plan, slices: float, deadline: float = math.inf) -> t
     return miner.rules(), history
 
 
-def _time_budget(data: TrainingData, settings: Settings) -> float:
-    if settings.seconds is not None:
-        return settings.seconds
-    if settings.epochs is not None:
-        return math.inf
-    seconds = len(data.queries) // costs.MINER_QUERIES_A_SECOND
-    return float(np.clip(seconds, _SHORTEST_BUDGET, _LONGEST_BUDGET))
-
-
 def fit(task: Task, settings: Settings) -> Fitted[MinedRules]:
     """Mine rules for the time, or the number of slices, that the `settings` give."""
     plan = Plan.of(settings)
-    seconds = _time_budget(task.data, settings)
-    duration = f" for {seconds:g} s" if seconds < math.inf else ""
-    log.info("Mining%s: paths of up to %d steps", duration, plan.length)
-    rules, history = mine(task, plan, given_or(settings.epochs, math.inf), costs.USABLE_SHARE * seconds)
+    within = "" if settings.seconds is None else f" for {settings.seconds:g} s"
+    log.info("Mining%s: paths of up to %d steps", within, plan.length)
+    rules, history = mine(task, plan, settings)
     task.clock.train_seconds = task.clock.elapsed()  # the miner does nothing but train
     log.info("Kept %s rules from %s slices", f"{len(rules.rows):,}", f"{len(history):,}")
     return Fitted(rules, settings.replaying(plan, epochs=len(history)), history)

@@ -3,27 +3,35 @@
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
+
+from numba.core import event
+from threadpoolctl import threadpool_limits
 
 from nsrules.errors import InputError
 from nsrules.methods import METHODS
-from nsrules.predictors.base import Predictor
 from nsrules.settings import Settings
 from nsrules.training.checkpoints import Checkpoint
+from nsrules.training.clock import Clock
 from nsrules.training.device import device_for
-from nsrules.training.fitted import Fitted
+from nsrules.training.fitted import Fitted, Outcome
 from nsrules.training.task import Task
 from nsrules.training.training_data import TrainingData
 from nsrules.util.parallel import use_threads
 from nsrules.util.process_group import process_group
 
 
-class Outcome(NamedTuple):
-    """What a run gives."""
+class _PauseWhileCompiling(event.Listener):
+    """Stops the clock while any thread compiles a kernel or loads one from disk."""
 
-    predictor: Predictor
-    settings: dict[str, Any]  # as resolved, so that they replay the run
-    record: dict[str, Any]
+    def __init__(self, clock: Clock) -> None:
+        self.clock = clock
+
+    def on_start(self, started: event.Event) -> None:
+        self.clock.pause()
+
+    def on_end(self, ended: event.Event) -> None:
+        self.clock.resume()
 
 
 def run_method(
@@ -50,7 +58,13 @@ def run_method(
     checkpoint = Checkpoint.open(checkpoint_path, data.dataset, settings, resume)
     task = Task.of(data, checkpoint, device, uses_backend=method.takes("backend"))
     torch_state = device.own_torch_state() if method.uses_torch else nullcontext()
-    with use_threads(settings.threads), torch_state, task.clock.listening_for_ctrl_c():
+    with (
+        use_threads(settings.threads),
+        threadpool_limits(1, "blas"),  # a threaded BLAS adds in an order that depends on the number of cores
+        event.install_listener("numba:compiler_lock", _PauseWhileCompiling(task.clock)),
+        torch_state,
+        task.clock.listening_for_ctrl_c(),
+    ):
         try:
             fitted = fit(task, settings)
         except InputError:

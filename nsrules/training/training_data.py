@@ -20,6 +20,7 @@ from nsrules.util.progress import log
 
 ENOUGH_TO_CHOOSE = 20  # with fewer validation facts than this, choosing by them would be choosing by chance
 MANY_FACTS = 25_000
+MOST_RELATIONS = 20_000  # to learn in one run; Wikidata has about 13,000
 _NEGATIVES_A_FACT = 4  # that a relation learns from at most, so that generated negatives do not take all the time
 
 
@@ -118,6 +119,11 @@ class TrainingData:
 
 def prepare(dataset: Dataset, relation_names: tuple[str, ...]) -> TrainingData:
     """Hold out facts where the dataset has none, to learn the named relations, or all if none is named."""
+    if (len(relation_names) or len(dataset.relations)) > MOST_RELATIONS:
+        raise InputError(
+            f"The data has {len(dataset.relations):,} relations, and one run learns at most {MOST_RELATIONS:,}. "
+            "If the wrong column was read as the relation, set --columns. Otherwise choose some with --relation."
+        )
     dataset = for_learning(dataset, relation_names)
     memory.require(BYTES_A_FACT * len(dataset.train), f"Learning from {len(dataset.train):,} facts")
     if relation_names:

@@ -57,7 +57,7 @@ class Validation:
 
         if len(facts) <= _TIMED_FACTS:
             return measure(len(facts))
-        measure(1)  # compiles the kernels, which must not be timed
+        measure(1)  # builds the indexes, which must not be timed
         began = clock.elapsed()
         metrics = measure(_TIMED_FACTS)
         seconds_a_fact = (clock.elapsed() - began) / _TIMED_FACTS

@@ -32,7 +32,8 @@ def _is_silenced() -> bool:
     return log.level > logging.INFO or not log.isEnabledFor(logging.WARNING)
 
 
-def _duration(seconds: float) -> str:
+def duration(seconds: float) -> str:
+    """Write a span of time in seconds, minutes or hours."""
     if seconds < 120:
         return f"{math.ceil(seconds)} s"
     if seconds < 7200:
@@ -69,7 +70,7 @@ class Progress:
         share = self._share_done(elapsed)
         figures = self.figures()
         if share:
-            figures.append(f"about {_duration(elapsed * (1 - share) / share)} left")
+            figures.append(f"about {duration(elapsed * (1 - share) / share)} left")
         if self.has_bar:
             BAR.draw(id(self), self.job, share, ", ".join(figures))
             self.next_shown = moment + _SECONDS_BETWEEN_BARS

@@ -74,6 +74,17 @@ def test_a_new_hire_is_graded_by_the_salary_alone():
     assert (fact.head, fact.tail, fact.findings) == ("noor", "senior", [("noor", "salary", "135500")])
 
 
+@pytest.mark.parametrize("fitted_facts", [8, 20, 40])
+def test_a_small_sample_keeps_no_rule_that_it_does_not_support(fitted_facts):
+    rng = random.Random(0)
+    people = pandas.DataFrame({"id": f"p{i}", "salary": rng.randrange(30_000, 180_000, 500)} for i in range(600))
+    facts = [(name, "grade", "senior" if salary >= 100_000 else "junior") for name, salary in people.values]
+    facts += [(name, "gender", rng.choice("mf")) for name in people["id"]]
+    settings = QUICK | {"length": 3, "epochs": 1, "fitted_facts": fitted_facts}
+    model = nsrules.learn(facts, attributes=people, relation="grade", **settings)
+    assert [text for text in texts(model) if "salary" not in text] == []
+
+
 def test_the_planted_branch_is_found_unless_tests_are_turned_off():
     model = nsrules.learn(prizes(0), relation="cites", **QUICK)
     assert "cites(X, Y) ← taught by(X, A) ∧ won(A, _) ∧ wrote(A, Y)" in texts(model)

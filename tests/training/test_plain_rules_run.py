@@ -10,6 +10,7 @@ import nsrules
 from nsrules import Dataset
 from nsrules.graph.steps import facts_of
 from nsrules.training import plain_rules
+from nsrules.training.sample_sizes import QUICK_FIT
 
 QUICK = {"length": 2, "rank": 4, "device": "cpu", "measure": False}
 GRANDPARENT = "grandparent(X, Y) ← parent(X, A) ∧ parent(A, Y)"
@@ -163,10 +164,9 @@ def watch_the_fit(monkeypatch, before_third=lambda: None):
     fit_relation = plain_rules._fit_relation
 
     def watched(data, teacher, plan, relation, allowed):
-        if allowed > 2:  # not the call that only compiles the kernels
-            if len(fitted) == 2:
-                before_third()
-            fitted.append(relation)
+        if len(fitted) == 2:
+            before_third()
+        fitted.append(relation)
         return fit_relation(data, teacher, plan, relation, allowed)
 
     monkeypatch.setattr(plain_rules, "_fit_relation", watched)
@@ -197,13 +197,10 @@ def test_ctrl_c_in_the_fit_gives_a_whole_model_that_is_marked_as_interrupted(unb
     assert sections_of(model).keys() == sections_of(unbroken).keys()
 
 
-def test_relations_that_the_time_does_not_reach_are_named_and_replayed(monkeypatch, caplog):
-    rare = [(f"a{i}", f"rare{i}", f"c{i + 1}") for i in range(40)]
+def test_every_relation_gets_a_quick_fit_however_late_it_is_and_the_run_says_so(monkeypatch, caplog):
     use_fake_clock(monkeypatch, 0.1)
-    model = nsrules.learn(lineages(60) + rare, seconds=4, threads=1, **QUICK)
-    allowed = model.settings["fitted_facts"]
-    assert f"The time ran out before {allowed.count(0)} of the {len(allowed)} relations" in caplog.text
-    assert all(allowed[model.contents.data.relations.find(name)] for name in ("parent", "grandparent"))
-    assert 0 < allowed.count(0) < len(allowed)
-    replayed = nsrules.learn(lineages(60) + rare, measure=False, **model.settings)
-    assert replayed.contents.predictor.sections == model.contents.predictor.sections
+    model = nsrules.learn(lineages(60), seconds=0.5, threads=1, **QUICK)
+    assert model.settings["fitted_facts"] == [QUICK_FIT]
+    assert "The time limit cut the work short: the rules were fitted to 40 of" in caplog.text
+    assert {rule.relation for rule in path_rules(model)} == {"parent", "grandparent"}
+    assert sections_of(nsrules.learn(lineages(60), measure=False, **model.settings)) == sections_of(model)

@@ -30,6 +30,7 @@ class Fit(NamedTuple):
 
     ladder: Ladder
     fact_count: int  # in the training graph, with the negatives that are learned from
+    sample_size: int  # of those, the ones that the rules were fitted to, which are all the evidence for them
     is_validated: bool  # whether its held-out queries are validation facts, and not training facts that were held back
 
 
@@ -58,11 +59,11 @@ def _is_beyond_chance(fit: Fit, rung: int) -> bool:
     without_rules = fit.ladder.rungs[_PRIOR_ALONE]
     saved = without_rules.loss - with_rules.loss
     price = UNCHECKED_PRICE * len(with_rules.rules.members())
-    return 2 * fit.fact_count * saved > price + _NATS_BY_CHANCE or saved > _SHARE_BY_CHANCE * without_rules.loss
+    return 2 * fit.sample_size * saved > price + _NATS_BY_CHANCE or saved > _SHARE_BY_CHANCE * without_rules.loss
 
 
 def _rungs_at(fits: list[Fit], price: float) -> list[int]:
-    return [fit.ladder.cheapest(fit.fact_count, price) for fit in fits]
+    return [fit.ladder.cheapest(fit.sample_size, price) for fit in fits]
 
 
 def _highest_price(fits: list[Fit]) -> float:
@@ -90,7 +91,7 @@ def has_unlike_validation(fit: Fit) -> bool:
         return False
     losses = [rung.loss for rung in with_rules if len(rung.rules.members()) <= _FEW_RULES]
     saved = prior_alone.loss - min(losses, default=prior_alone.loss)
-    return saved > _UNDENIABLE_SHARE * prior_alone.loss and 2 * fit.fact_count * saved > _UNDENIABLE_NATS
+    return saved > _UNDENIABLE_SHARE * prior_alone.loss and 2 * fit.sample_size * saved > _UNDENIABLE_NATS
 
 
 def choose_rules(fits: Mapping[int, Fit]) -> dict[int, RelationRules]:
@@ -98,7 +99,7 @@ def choose_rules(fits: Mapping[int, Fit]) -> dict[int, RelationRules]:
     unlike = {relation: fit for relation, fit in fits.items() if has_unlike_validation(fit)}
     chosen = _choose_by_held_out({relation: fit for relation, fit in fits.items() if relation not in unlike})
     for relation, fit in unlike.items():
-        chosen[relation] = fit.ladder.rungs[fit.ladder.cheapest(fit.fact_count, _UNLIKE_PRICE)].rules
+        chosen[relation] = fit.ladder.rungs[fit.ladder.cheapest(fit.sample_size, _UNLIKE_PRICE)].rules
     return {relation: chosen[relation] for relation in fits}
 
 
@@ -112,7 +113,7 @@ def _rung_with_classifiers(fit: Fit, chosen: int) -> int:
     Their tests have beaten chance on the training facts, which a few held-out facts can seldom confirm.
     """
     rungs = fit.ladder.rungs
-    unchecked = fit.ladder.cheapest(fit.fact_count, UNCHECKED_PRICE)
+    unchecked = fit.ladder.cheapest(fit.sample_size, UNCHECKED_PRICE)
     if _classifier_count(rungs[unchecked].rules) <= _classifier_count(rungs[chosen].rules):
         return chosen
     if _held_out_count([fit]) and _is_clear_gain([fit], [chosen], [unchecked]):
@@ -127,7 +128,7 @@ def _choose_by_held_out(fits: Mapping[int, Fit]) -> dict[int, RelationRules]:
     kinds = [[fit for fit in judged if fit.is_validated == is_validated] for is_validated in (True, False)]
     prices = [_highest_price(kind) for kind in kinds if _held_out_count(kind) >= _ENOUGH_HELD_OUT]
     price = min(prices, default=UNCHECKED_PRICE)
-    rungs = {relation: fit.ladder.cheapest(fit.fact_count, price) for relation, fit in fits.items()}
+    rungs = {relation: fit.ladder.cheapest(fit.sample_size, price) for relation, fit in fits.items()}
 
     for relation, fit in fits.items():
         held_out = _held_out_count([fit])

@@ -130,13 +130,16 @@ def climb_down(
         test_masses = walk_premises(tests, [terms.premises[rule] for rule in survivors], teacher.widest).at_cells
         test_masses.data /= terms.units[survivors][test_masses.indices]
 
-    def rung(loss: float) -> Rung:
+    # The size is chosen by the true answers alone: a rule that only imitates the teacher has no support in the data.
+    truth = np.concatenate([part.truth() for part in parts])
+
+    def rung() -> Rung:
         weights = fit.weights
         held_out_losses = np.empty(0)
         if held_out is not None:
             columns = np.flatnonzero(np.isin(survivors, fit.rules))
             held_out_losses = _losses(tests, with_masses(test_cells, test_masses[:, columns]), weights)
-        return Rung(written(fit.rules, weights, terms), loss, held_out_losses)
+        return Rung(written(fit.rules, weights, terms), fit.aimed_at(truth).loss(), held_out_losses)
 
     rungs: list[Rung] = []
     loss = fit.loss()
@@ -145,9 +148,9 @@ def climb_down(
             continue
         steps = max(1, round(scope.effort * _STEPS * (1 if rungs else 2)))
         fit, loss = thinned(fit, loss, size, steps, pace=0.7)
-        rungs.append(rung(loss))
+        rungs.append(rung())
     fit.prior = np.zeros_like(fit.prior)
-    rungs.append(rung(fit.loss()))
+    rungs.append(rung())
     return Ladder(rungs)
 
 

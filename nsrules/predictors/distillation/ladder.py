@@ -16,7 +16,7 @@ class Rung(NamedTuple):
     """A relation's rules at one size."""
 
     rules: RelationRules
-    loss: float  # of the mean training query
+    loss: float  # of the mean training query, by its true answer
     held_out_losses: np.ndarray  # of each held-out query
 
 
@@ -34,12 +34,6 @@ class Ladder:
     """A relation's rules from the most to none, and last with no prior either."""
 
     rungs: list[Rung]
-
-    @classmethod
-    def empty(cls) -> "Ladder":
-        """Return the ladder of a relation that was not fitted. Its two rungs have no rule and no prior."""
-        nothing = Rung(RelationRules(), loss=0.0, held_out_losses=np.empty(0))
-        return cls([nothing, nothing])
 
     def cheapest(self, fact_count: int, price: float) -> int:
         """Return the rung with the least sum of the loss over all the relation's queries and the price of its rules."""

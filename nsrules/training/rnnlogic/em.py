@@ -19,6 +19,7 @@ from nsrules.predictors.reasoner import Reasoner
 from nsrules.rules.clauses import Clause
 from nsrules.settings import Settings
 from nsrules.training import costs
+from nsrules.training.budget import announce_duration, warn_of_time_limit
 from nsrules.training.fitted import Fitted, History
 from nsrules.training.rnnlogic.generators import Generator, LstmGenerator, TableGenerator
 from nsrules.training.rnnlogic.grounding import Parameters
@@ -62,7 +63,7 @@ class _Run:
         self.work = dict.fromkeys(self.rows, 0)  # by relation
         self.seconds = {"trials": 0.0, "validation": 0.0}
         with task.clock.paused():
-            self._compile_kernels()
+            load_optimizers()
 
     def _make_generator(self) -> Generator:
         plan = self.plan
@@ -71,11 +72,6 @@ class _Run:
         if plan.generator == "table":
             return TableGenerator(len(self.rows), np.flatnonzero(walkable), plan.length, plan.seed)
         return LstmGenerator(np.array(list(self.rows)), walkable, plan.length).to(self.task.device.name)
-
-    def _compile_kernels(self) -> None:
-        self.trials.compile_kernels()
-        self.task.validation.reciprocal_ranks(self._reasoner(self.sections), sample_size=1)
-        load_optimizers()
 
     def train(self) -> Fitted[Reasoner]:
         """Do what is left of the run, and return the reasoner to keep."""
@@ -303,6 +299,10 @@ def fit(task: Task, settings: Settings) -> Fitted[Reasoner]:
         log.info(
             "Validating on a sample of %s of the %s facts", f"{plan.validated_facts:,}", f"{len(task.data.valid):,}"
         )
+    if settings.seconds is None:
+        announce_duration(plan.estimated_seconds(task.data))
+    elif settings.effort is None and plan.effort < 1:
+        warn_of_time_limit(f"RNNLogic works with effort {plan.effort:.2g} in place of 1")
     fitted = _Run(task, settings, plan).train()
     task.clock.train_seconds = task.clock.elapsed()  # its stages are not timed apart
     return fitted

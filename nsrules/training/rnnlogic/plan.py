@@ -8,6 +8,7 @@ import numpy as np
 from nsrules.settings import Settings, given_or
 from nsrules.training import costs
 from nsrules.training.task import Task
+from nsrules.training.training_data import TrainingData
 
 _LONGEST = 5
 _ROUNDS = 4
@@ -93,6 +94,11 @@ class Plan:
             validated_facts=int(np.clip(costs.RNNLOGIC_VALIDATION_SHARE * work / (2 * walk), *_VALIDATED_FACTS)),
             keeps_last=settings.steps is not None or not data.can_choose,
         )
+
+    def estimated_seconds(self, data: TrainingData) -> float:
+        """Estimate the time of all rounds on two cores. A small graph has too few queries to use all the work."""
+        work = min(costs.RNNLOGIC_WORK_A_ROUND * self.effort, len(data.queries) * self.walk)
+        return costs.RNNLOGIC_SECONDS * work / costs.RNNLOGIC_WORK_A_ROUND * (1 + self.rounds) / (1 + _ROUNDS)
 
     def generator_steps(self, round_number: int) -> int:
         """Return the generator's gradient steps after a round. The warm start is round 0."""

@@ -66,13 +66,6 @@ class Trials:
         budgets = shares * (costs.RNNLOGIC_WORK_A_ROUND * plan.effort / shares.sum())
         self.budgets = dict(zip(self.relations, budgets.tolist(), strict=True))
 
-    def compile_kernels(self) -> None:
-        """Sample paths beside one fact and ground one body, so that compiling can be done while the clock is paused."""
-        rng = np.random.default_rng(0)
-        facts = self.facts[self.relations[0]][:1]
-        path_votes(self.data.graph.stated, facts, self.walkable, 2, rng)
-        ground(self.data, facts, [(0,)], Parameters(np.zeros(1), reasoning.usual_priors()), 0, rng)
-
     def warm_start(self, relation: int) -> Trial:
         """Try the best of the bodies that link the relation's facts."""
         plan = self.plan

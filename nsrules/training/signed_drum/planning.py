@@ -7,6 +7,7 @@ import numpy as np
 
 from nsrules.neural.controllers import ControllerChoice
 from nsrules.settings import Settings, given_or
+from nsrules.training.budget import Budget
 from nsrules.training.costs import WalkShape
 from nsrules.training.task import Task
 from nsrules.training.training_data import MANY_FACTS, TrainingData
@@ -25,7 +26,7 @@ _STEPS_FOR_FEW_FACTS = 1200
 _LIGHT_DROPOUT = 0.1
 _FOCUS = 0.2
 _MOSTLY_IN_REACH = 0.85  # the share of answers that walks must reach for training to do without a focus
-_DEFAULT_BUDGET_EPOCHS = 6
+_DEFAULT_BUDGET_EPOCHS = 2 * _EPOCHS  # a run, and as long again for pooling or for fitting plain rules
 _SHORTEST_BUDGET = 30  # seconds; a default budget is a multiple of this
 _LONGEST_BUDGET = 600
 
@@ -73,9 +74,16 @@ class Plan:
         return ", ".join(parts)
 
 
+def budget_of(task: Task, given: Settings) -> Budget:
+    """Return the budget of a whole run: the user's time limit, or else an amount of work that suits the graph."""
+    if given.seconds is None:
+        return Budget(default_seconds(task, given))
+    return Budget(given.seconds * task.device.speedup(), deadline=given.seconds)
+
+
 def default_seconds(task: Task, given: Settings) -> float:
-    """Return the time for a few epochs at the usual length, from half a minute to ten minutes."""
-    batch_size = 64
+    """Return the time for some epochs at the usual length, from half a minute to ten minutes."""
+    batch_size = 128
     walk = _walk(task, given, _USUAL_LENGTH, given_or(given.widest, 0))
     steps = _DEFAULT_BUDGET_EPOCHS * len(task.data.queries) / batch_size
     needed = steps * task.costs.seconds_a_step(walk, batch_size)
@@ -185,7 +193,7 @@ def _choose_rank(task: Task, walk: WalkShape, seconds: float) -> int:
         return 4
     has_plenty_of_facts = len(data.queries) / np.count_nonzero(data.queries.counts) >= 200
     has_small_tables = len(data.asked) * data.graph.stay < 10**5
-    is_cheap = task.costs.seconds_a_query(walk) * len(data.queries) * _EPOCHS < seconds / 4
+    is_cheap = task.costs.seconds_a_query(walk) * len(data.queries) * _EPOCHS < seconds / 10
     if has_plenty_of_facts and has_small_tables and is_cheap:
         return 16
     return _USUAL_RANK

@@ -12,9 +12,8 @@ import numpy as np
 
 from nsrules.errors import InputError
 from nsrules.predictors.rulebook.rulebook import Rulebook, averaged
-from nsrules.predictors.rulebook.sections import Rule, Section, Step
 from nsrules.settings import Settings, given_or
-from nsrules.training import costs
+from nsrules.training.budget import Budget, announce_duration, warn_of_time_limit
 from nsrules.training.fitted import Fitted
 from nsrules.training.signed_drum import planning, run
 from nsrules.training.signed_drum.planning import Plan
@@ -26,68 +25,21 @@ _NOTES = "signed DRUM's search"
 _FIRST_RUN = "the first plan"
 _VALIDATION_SHARE = 1 / 100  # of the budget, for each validation
 _MOST_TRIAL_QUERIES = 100_000  # longer runs are on graphs where no trial has shown a gain
-_TRIAL_SHARE = 0.5  # of the budget, for the first run and the trials together
-_RUNS_FOR_TRIALS = 3  # must fit in that share
+_RUNS_FOR_TRIALS = 6  # must fit in the budget, so that the trials leave time for pooling
 _HEAVY_DROPOUT = 0.2
-_ONE_OF_TWO = 0.44  # of the budget, for a run that is to leave time for its like
 _MOST_POOLED_RULES = 48  # for each relation and direction
 _LEAST_POOLING_GAIN = 0.001  # in MRR
 _NEARLY_PERFECT = 0.985  # an MRR that leaves pooling nothing to gain
+_SECONDS_PER_SAVED_STEP = 5e-5  # to write one step of one rule into a rulebook
+_TIME_MARGIN = 1.2  # a further run, with its pool's validation, may take this many times as long as the first
 
 
 def fit(task: Task, settings: Settings) -> Fitted[Rulebook]:
-    """Learn signed DRUM in the whole of the run's time."""
-    return search(task, settings, time_budget(task, settings))
-
-
-def time_budget(task: Task, settings: Settings, further_seconds: float = 0.0) -> float:
-    """Return the run's seconds: the user's, infinity if epochs or steps bound it, or else what suits the graph.
-
-    A fit that has more to do than the search adds `further_seconds` to that last figure.
-    """
-    if settings.seconds is not None:
-        return settings.seconds
-    if _is_bounded_by_steps(settings):
-        return math.inf
-    return _default_seconds(task, settings) + round(further_seconds)
-
-
-def search(task: Task, settings: Settings, deadline: float) -> Fitted[Rulebook]:
-    """Find the best rulebook by the time that the task's clock says `deadline`, which may be infinite.
-
-    A fit that has more to do calls this first, with a share of `time_budget`. When such a run is resumed, the search
-    takes its finished runs from the checkpoint, and ends as it did before.
-    """
-    if settings.steps is not None and len(settings.steps) > run.ROUNDS:
-        raise InputError(f"The setting steps lists at most {run.ROUNDS} rounds for {settings.method}.")
-    searching = _Search(task, settings, deadline)
-    within = f" within {deadline:g} s" if deadline < math.inf else ""
-    job = "Learning signed-drum" if settings.method == "signed-drum" else "Searching for rules with signed DRUM"
-    log.info("%s%s: %s; hiding %s", job, within, searching.first_plan, task.data.hiding)
-
-    single = searching.best_single_run()
-    best, members = searching.pool_with(single)
-    pooled = f", {members} runs pooled" if members > 1 else ""
-    log.info("Chose %s%s, after %s steps", single.plan, pooled, f"{sum(single.steps_taken):,}")
-    return replace(best, settings=replace(best.settings, members=members), trials=searching.comparisons)
-
-
-def _is_bounded_by_steps(settings: Settings) -> bool:
-    return settings.epochs is not None or settings.steps is not None
-
-
-def _default_seconds(task: Task, settings: Settings) -> float:
-    """Estimate the time that suits the graph. A resumed run keeps its estimate, though it may have other cores."""
-    notes = task.checkpoint.notes(_NOTES)
-    if "default_seconds" not in notes:
-        _compile_measuring(task, settings)
-        notes["default_seconds"] = planning.default_seconds(task, settings)
-    return notes["default_seconds"]
-
-
-def _compile_measuring(task: Task, settings: Settings) -> None:
-    with task.clock.paused():
-        task.sizes.of(1, given_or(settings.widest, 0))
+    """Learn signed DRUM in the whole of the run's budget."""
+    search = Search(task, settings, planning.budget_of(task, settings))
+    if settings.seconds is None:
+        announce_duration(search.estimated_seconds())
+    return search.best_rulebook()
 
 
 def _is_clearly_better(one: Fitted, other: Fitted) -> bool:
@@ -104,81 +56,86 @@ class _FinishedRun(NamedTuple):
     seconds: float  # validation included
 
 
-class _Search:
-    """Holds what all runs of a search share. Its choices are noted in the checkpoint, so a resumed one keeps them."""
+class Search:
+    """Holds what all runs of a search share. A resumed search takes its finished runs from the checkpoint."""
 
-    def __init__(self, task: Task, given: Settings, deadline: float) -> None:
+    def __init__(self, task: Task, given: Settings, budget: Budget) -> None:
+        if given.steps is not None and len(given.steps) > run.ROUNDS:
+            raise InputError(f"The setting steps lists at most {run.ROUNDS} rounds for {given.method}.")
         self.task = task
         self.given = given
-        self.deadline = deadline
-        self.makes_choices = task.data.can_choose and not _is_bounded_by_steps(given)
+        self.deadline = budget.deadline
         self.comparisons: dict[str, dict[str, Any]] = {}  # for the model's record
         self.notes = task.checkpoint.notes(_NOTES)
         self.notes.setdefault("finished", {})  # the state of each run, by its name
         self.notes.setdefault("running", None)  # the name of the run that is under way
+        # A time limit pays for more work on more cores, and a resumed run may have other cores.
+        seconds = self.notes.setdefault("planned", budget.planned)
 
-        _compile_measuring(task, given)
-        seconds = deadline if deadline < math.inf else _default_seconds(task, given)
-        if "walk" not in self.notes:
-            self.notes["walk"] = planning.choose_walk(task, given, seconds)
-        walk = costs.WalkShape._make(self.notes["walk"])
+        walk = planning.choose_walk(task, given, seconds)
         self.first_plan = planning.first_plan(task, given, walk)
-        self.rounds = self._planned_rounds()
+        seconds_per_step = task.costs.seconds_a_step(walk, self.first_plan.batch_size)
+        self.rounds = self._planned_rounds(math.inf if budget.has_deadline else seconds / seconds_per_step)
+        self.seconds_per_run = max(sum(self.rounds), 1) * seconds_per_step
+        self.makes_choices = task.data.can_choose and given.epochs is None and given.steps is None
+        self.affordable_runs = max(1, int(seconds / self.seconds_per_run))
 
         self.sample_size = task.validation.sample_size(_VALIDATION_SHARE * seconds, walk)
         # A run ends by making a rulebook and validating it.
-        self.closing_seconds = (
-            costs.SECONDS_A_SAVED_STEP * len(task.data.asked) * walk.rank * walk.length
-            + task.validation.seconds_for(self.sample_size, walk)
-            + costs.CLOSING_SHARE * seconds
-        )
-        self._try_ranking()
+        saving = _SECONDS_PER_SAVED_STEP * len(task.data.asked) * walk.rank * walk.length
+        self.closing_seconds = saving + task.validation.seconds_for(self.sample_size, walk)
 
-    def _planned_rounds(self) -> list[int]:
+    def _planned_rounds(self, most_steps: float) -> list[int]:
         data = self.task.data
         batch_size = self.first_plan.batch_size
         if self.given.steps is not None:
             return list(self.given.steps)
         if self.given.epochs is not None:
             return run.even_rounds(self.given.epochs * data.steps_an_epoch(batch_size))
-        return run.even_rounds(planning.steps_a_run(data, batch_size))
+        return run.even_rounds(math.ceil(min(planning.steps_a_run(data, batch_size), most_steps)))
 
-    def _try_ranking(self) -> None:
-        """Rank one fact with blank rules of the planned size. That compiles the kernels, and shows that it fits."""
-        plan = self.first_plan
-        rule = Rule(weight=1.0, gain=1.0, steps=(Step({}),) * plan.length)
-        section = Section((rule,) * (plan.rank * given_or(self.given.members, 1)))
-        sections = dict.fromkeys(self.task.data.asked.tolist(), section)
-        blank = Rulebook(sections, plan.damping, plan.no_return, plan.widest or None)
-        with self.task.clock.paused():
-            self.task.validation.reciprocal_ranks(blank, sample_size=1)
+    def _most_members(self) -> int:
+        """Return the most runs that may be pooled."""
+        if self.given.members is not None:
+            return self.given.members
+        if not self.makes_choices:
+            return 1
+        most = max(1, _MOST_POOLED_RULES // self.first_plan.rank)
+        return most if self.deadline < math.inf else min(most, self.affordable_runs)
 
-    def best_single_run(self) -> _FinishedRun:
-        """Run the first plan and, if runs are short and time allows, the trials."""
-        plan = self.first_plan
-        seconds_a_member = self.deadline / given_or(self.given.members, 1)
-        estimate = sum(self.rounds) * self.task.costs.seconds_a_step(plan.walk, plan.batch_size)
+    def estimated_seconds(self) -> float:
+        """Estimate the time of the search on two cores, if there is no time limit."""
+        return self._most_members() * (self.seconds_per_run + self.closing_seconds)
 
-        # Where facts are few and a whole run would fit, two somewhat shorter ones do better.
-        may_pool = self.makes_choices and self.given.members is None
-        deadline = seconds_a_member
-        if may_pool and self.task.data.has_few_facts and estimate < seconds_a_member:
-            deadline = _ONE_OF_TWO * seconds_a_member
+    def best_rulebook(self) -> Fitted[Rulebook]:
+        """Train the first plan, any trials and any further members, and return the rulebook that validation prefers."""
+        within = f" within {self.deadline:g} s" if self.deadline < math.inf else ""
+        job = "Learning signed-drum" if self.given.method == "signed-drum" else "Searching for rules with signed DRUM"
+        log.info("%s%s: %s; hiding %s", job, within, self.first_plan, self.task.data.hiding)
 
-        trials_deadline = _TRIAL_SHARE * seconds_a_member
-        is_short = sum(self.rounds) * plan.batch_size <= _MOST_TRIAL_QUERIES
-        has_time = _RUNS_FOR_TRIALS * estimate < trials_deadline
-        makes_trials = self.notes.setdefault("makes_trials", self.makes_choices and is_short and has_time)
+        single = self._best_single_run()
+        steps = sum(single.steps_taken)
+        if steps < sum(self.rounds) and not self.task.clock.cut_short:
+            warn_of_time_limit(f"signed DRUM took {steps:,} of its {sum(self.rounds):,} steps")
+        best, members = self._pool_with(single)
+        pooled = f", {members} runs pooled" if members > 1 else ""
+        log.info("Chose %s%s, after %s steps", single.plan, pooled, f"{steps:,}")
+        return replace(best, settings=replace(best.settings, members=members), trials=self.comparisons)
 
-        first = self._run(_FIRST_RUN, plan, self.rounds, deadline)
-        if makes_trials and self.given.dropout is None:
-            return self._best_dropout(first, trials_deadline)
+    def _best_single_run(self) -> _FinishedRun:
+        """Run the first plan and, if runs are short and the budget allows, the trials."""
+        members = given_or(self.given.members, 1)
+        first = self._run(_FIRST_RUN, self.first_plan, self.rounds, self.deadline / members)
+        is_short = sum(self.rounds) * self.first_plan.batch_size <= _MOST_TRIAL_QUERIES
+        has_time = self.affordable_runs >= _RUNS_FOR_TRIALS * members
+        if self.makes_choices and self.given.dropout is None and is_short and has_time:
+            return self._best_dropout(first)
         return first
 
-    def _best_dropout(self, first: _FinishedRun, trials_deadline: float) -> _FinishedRun:
+    def _best_dropout(self, first: _FinishedRun) -> _FinishedRun:
         """Try more dropout than the `first` run had and then none, and return the first that is clearly better."""
         for name, dropout in (("dropout", _HEAVY_DROPOUT), ("no dropout", 0.0)):
-            if dropout == first.plan.dropout or not self._may_start(name, first.seconds, trials_deadline):
+            if dropout == first.plan.dropout or not self._may_start(name, _TIME_MARGIN * first.seconds, self.deadline):
                 continue
             tried = self._run(name, replace(first.plan, dropout=dropout), self.rounds, self.deadline)
             is_kept = _is_clearly_better(tried.fitted, first.fitted)
@@ -187,32 +144,26 @@ class _Search:
                 return tried
         return first
 
-    def pool_with(self, single: _FinishedRun) -> tuple[Fitted[Rulebook], int]:
+    def _pool_with(self, single: _FinishedRun) -> tuple[Fitted[Rulebook], int]:
         """Pool the `single` run with others from further seeds, and return the best pool with its number of members.
 
         Runs that differ in their seed alone overfit in different ways, so their mean overfits less.
         """
         is_users_choice = self.given.members is not None
-        most_members = _MOST_POOLED_RULES // single.plan.rank if self.makes_choices else 1
-        wanted = given_or(self.given.members, most_members)
         deadline = math.inf if is_users_choice else self.deadline
 
         members = [single.fitted]
         best = single.fitted
         best_size = 1
-        history = single.fitted.history  # without its first round, which bears the costs of starting
-        seconds_a_run = history[-1]["seconds"] - history[0]["seconds"] + self.closing_seconds
-        while len(members) < wanted:
+        while len(members) < self._most_members():
             name = f"run {len(members) + 1}"
-            seconds_to_validate_pool = len(members) * self.closing_seconds / 2
-            if not self._may_start(name, costs.REPLAY_MARGIN * seconds_a_run + seconds_to_validate_pool, deadline):
+            if not self._may_start(name, _TIME_MARGIN * single.seconds, deadline):
                 break
             plan = replace(single.plan, seed=(single.plan.seed + len(members)) % 2**32)
             # It replays the first one's steps, so no clock may cut it short.
             latest = self._run(name, plan, single.steps_taken, deadline=math.inf)
             if self.task.clock.cut_short:
                 break
-            seconds_a_run = latest.seconds
             members.append(latest.fitted)
 
             pool = self._validated_pool(members)

@@ -18,7 +18,7 @@ def fit_of(losses, held_out, facts=1000, queries=200, noise=0.0, is_validated=Tr
         deviations = rng.permutation(np.resize([-noise, noise], queries))
         rungs.append(Rung(RelationRules(families, itself=-1.0), loss, held_out_loss + deviations))
     rungs.append(Rung(RelationRules(), losses[-1] + 1, np.full(queries, held_out[-1] + 1.0)))
-    return Fit(Ladder(rungs), facts, is_validated)
+    return Fit(Ladder(rungs), facts, facts, is_validated)
 
 
 def kept(*fits):

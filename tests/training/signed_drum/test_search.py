@@ -60,18 +60,12 @@ def test_trials_vary_the_dropout_alone_and_keep_what_is_clearly_better(winner, t
     assert kept == [dropout == winner for dropout in tried[1:]]
 
 
-@pytest.mark.parametrize("members, share", [(None, 0.44), (1, 1)])
-def test_a_first_run_on_few_facts_leaves_time_for_a_second(members, share, short_runs):
-    learn_signed_drum(DATA, seconds=1000, members=members, length=2, rank=48, dropout=0, measure=False)
-    assert [one.deadline for one in short_runs] == [pytest.approx(1000 * share, abs=15)]  # less the time to validate
-
-
-def test_a_search_keeps_to_a_deadline_of_its_own(monkeypatch):
-    use_fake_clock(monkeypatch, 0.01)
+def test_a_search_keeps_to_a_deadline_of_its_own_and_says_that_it_was_cut_short(monkeypatch, caplog):
+    use_fake_clock(monkeypatch, 0.0065)
     task, settings = task_of(DATA), Settings(method="signed-drum", seconds=4, length=2, rank=8)
-    assert search.time_budget(task, settings) == 4
-    fitted = search.search(task, settings, deadline=2)
+    fitted = search.Search(task, settings, planning.budget_of(task, settings).share(0.5)).best_rulebook()
     assert 1.5 < task.clock.elapsed() < 2.1 and fitted.mrr > 0.5
+    assert f"signed DRUM took {sum(fitted.settings.steps)} of its 300 steps" in caplog.text
 
 
 def test_a_search_resumes_in_the_run_that_it_was_in(short_runs, tmp_path, monkeypatch):
@@ -94,7 +88,7 @@ def test_a_fit_that_goes_on_after_the_search_resumes_without_searching_again(sho
 
     def searched(resume):
         task = Task.of(data, Checkpoint.open(tmp_path / "c", data.dataset, settings, resume))
-        return task, search.search(task, settings, search.time_budget(task, settings) / 2)
+        return task, search.Search(task, settings, planning.budget_of(task, settings)).best_rulebook()
 
     task, first = searched(resume=False)
     task.checkpoint.offer("next stage", lambda: {"round": 3})
