@@ -1,5 +1,7 @@
 """From a fit's numbers to rules as they are written down, and back."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from nsrules.kernels.family_fit import Weights
@@ -31,10 +33,17 @@ def written(rules: np.ndarray, weights: Weights, terms: Terms) -> RelationRules:
     return RelationRules(tuple(families), tuple(priors), itself=_rounded(weights.prior[:, -1].mean()))
 
 
+def fits_the_lanes(families: Sequence[Family]) -> bool:
+    """Tell whether one fit can hold these families. Each needs a lane, and each sign has at least one."""
+    exceptions = sum(family.weight < 0 for family in families)
+    return max(exceptions, 1) + max(len(families) - exceptions, 1) <= LANES
+
+
 def resumed(rules: RelationRules, added: np.ndarray, pool: Pool, terms: Terms, rng: np.random.Generator) -> FamilyFit:
     """Make a fit that starts from written rules, with the pool's candidates `added` faintly.
 
-    The pool's first candidates must be the premises of those rules, in their order. They keep their signs.
+    The pool's first candidates must be the premises of those rules, in their order. They keep their signs and
+    their families, for which `fits_the_lanes` must hold.
     """
     members = rules.members()
     pool.signs[: len(members)] = [-1 if member.weight < 0 else 1 for member in members]
@@ -44,9 +53,8 @@ def resumed(rules: RelationRules, added: np.ndarray, pool: Pool, terms: Terms, r
     negative = int(np.clip(len(against) + wants_another, 1, LANES - 1))
     fit = FamilyFit(pool, np.concatenate([np.arange(len(members)), added]), rng, negative)
 
-    # Where an edited file has more families than there are lanes, some share one.
-    lanes = {number: place % (LANES - negative) for place, number in enumerate(favouring)}
-    lanes |= {number: LANES - 1 - place % negative for place, number in enumerate(against)}
+    lanes = {number: place for place, number in enumerate(favouring)}
+    lanes |= {number: LANES - 1 - place for place, number in enumerate(against)}
     for row, member in enumerate(members):
         fit.place(row, lanes[member.family], member.weight, member.gain * terms.units[row])
     for end, feature, weight in rules.priors:
