@@ -20,10 +20,18 @@ from nsrules.methods import METHODS
 from nsrules.predictors.arrays import WEIGHTS
 from nsrules.predictors.base import Predictor
 from nsrules.predictors.mined import CONSTANTS, MinedRules
-from nsrules.predictors.plain_rules.file import RULES_FILE
+from nsrules.predictors.plain_rules.file import RULES_FILE, check_constants
 from nsrules.predictors.rulebook.file import RULEBOOK
 from nsrules.rules.rule_file import read_ranking_rules
-from nsrules.util.files import PathLike, atomic_folder, explaining_write_errors, is_vacant, unused_name, writable_folder
+from nsrules.util.files import (
+    PathLike,
+    atomic_folder,
+    explaining_write_errors,
+    is_vacant,
+    locked,
+    unused_name,
+    writable_folder,
+)
 from nsrules.util.progress import log
 
 FORMAT = "nsrules-model"
@@ -38,6 +46,7 @@ _WAITING = "waiting_negatives"  # the names file's key for the false triples tha
 _OWN_CHECKSUM = "own_sha256"  # the manifest's key for the checksum of all its other keys
 
 Manifest = dict[str, Any]
+Snapshot = dict[str, str]  # checksums by file name, which tell one state of a folder from another
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +64,8 @@ class Contents:
     # The files that a person may edit, as they were when it was read. Saving it over just these loses nothing.
     as_read: Mapping[str, bytes] = field(default_factory=dict)
     new_decisions: frozenset[str] = frozenset()  # the rules that have entered or left its settings since it was read
+    # The folder that it was read from, as last read or saved. Updated copies share this dict, and saving changes it.
+    source: dict[Path, Snapshot] = field(default_factory=dict)
 
 
 def _json(value: Any, indent: int | None = 1) -> bytes:
@@ -63,6 +74,18 @@ def _json(value: Any, indent: int | None = 1) -> bytes:
 
 def _checksum(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
+
+
+def _read_file(path: Path) -> bytes:
+    """Read a model's file, with the line ends that it was saved with. Git on Windows changes those of JSON."""
+    content = path.read_bytes()
+    return content.replace(b"\r\n", b"\n") if path.suffix == ".json" else content
+
+
+def _snapshot(folder: Path) -> Snapshot:
+    """Checksum the files that a person may edit, and the manifest, which holds the checksums of all the others."""
+    paths = (folder / name for name in (MANIFEST, SETTINGS, RULES_FILE, RULEBOOK))
+    return {path.name: _checksum(_read_file(path)) for path in paths if path.is_file()}
 
 
 def _own_checksum(manifest: Manifest) -> str:
@@ -79,7 +102,7 @@ def _read_manifest(folder: Path) -> Manifest | None:
     """Return the folder's manifest, or None if it has none that nsrules wrote."""
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
-    except (FileNotFoundError, IsADirectoryError, ValueError):
+    except (FileNotFoundError, IsADirectoryError, ValueError, RecursionError):
         return None
     if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
         return None
@@ -147,7 +170,7 @@ def _with_decisions(edited: bytes, contents: Contents) -> bytes:
         return edited
     try:
         settings = dict(yaml.load(edited, yaml.BaseLoader))  # as a config is read
-    except (yaml.YAMLError, TypeError, ValueError):  # no run can be started from it anyway
+    except (yaml.YAMLError, TypeError, ValueError, RecursionError):  # no run can be started from it anyway
         return edited
     for name in ("with_rule", "without_rule"):
         own = settings.pop(name, None) or []
@@ -165,7 +188,7 @@ def _personal_files(folder: Path, manifest: Manifest, written: Mapping[str, byte
     for name in sorted({*_model_file_names(manifest), *written} - {MANIFEST}):
         if not (folder / name).exists():
             continue
-        content = (folder / name).read_bytes()
+        content = _read_file(folder / name)
         saved_with_edits = manifest.get("edited") and name in _editable_names(manifest)
         if saved_with_edits or _checksum(content) != recorded.get(name):
             personal[name] = content
@@ -209,6 +232,16 @@ def _refuse_to_lose_work(
         )
 
 
+def _refuse_if_changed(path: PathLike, folder: Path, loaded: Snapshot) -> None:
+    """Refuse to replace the folder that a model was `loaded` from, if somebody has saved or edited it since."""
+    changed = [name for name, checksum in _snapshot(folder).items() if checksum != loaded.get(name)]
+    if changed:
+        raise InputError(
+            f"{path} has changed since it was loaded ({', '.join(changed)}), so nothing was saved. "
+            "Run the command again; in Python, load the model again and repeat your changes."
+        )
+
+
 def check_destination(path: PathLike, *, force: bool = False) -> Path:
     """Resolve `path`, and refuse it if saving a new model there would. This is cheap, so call it before a run."""
     folder = writable_folder(path)
@@ -221,20 +254,25 @@ def check_destination(path: PathLike, *, force: bool = False) -> Path:
 def save(contents: Contents, path: PathLike, *, force: bool = False) -> Path:
     """Write the model folder whole or not at all, and return where it is. A user's own files in it are kept.
 
-    Without `force`, no edit is lost. The result of an interrupted run replaces nothing even with `force`: it goes to
-    a new folder beside `path`.
+    Without `force`, no edit or update is lost, even one that another process saves at the same time. The result of an
+    interrupted run replaces nothing even with `force`: it goes to a new folder beside `path`.
     """
     folder = writable_folder(path)
-    with explaining_write_errors(path):
+    files = _files(contents)
+    with explaining_write_errors(path), locked(folder):
         if contents.record.get("interrupted") and not contents.loaded and not is_vacant(folder):
             folder = unused_name(folder, "interrupted")
             log.warning("The run was interrupted, so %s is left as it is. Its result goes to %s", path, folder)
-        files = _files(contents)
+        is_source = folder in contents.source
         if not force:
+            if is_source:
+                _refuse_if_changed(path, folder, contents.source[folder])
             _refuse_to_lose_work(path, folder, files, contents.as_read)
         with atomic_folder(folder, outdated=_model_file_names(_read_manifest(folder))) as new:
             for name, content in files.items():
                 (new / name).write_bytes(content)
+        if is_source:
+            contents.source[folder] = _snapshot(folder)
     return folder
 
 
@@ -246,9 +284,23 @@ def load(path: PathLike, data: Any = None) -> Contents:
             return load_rule_file(location, data)
         if data is not None:
             raise InputError("Only a rule file is opened with data. Give a model's methods their data instead.")
-        return _load_folder(path, location)
+        return _load_between_saves(path, location)
     except OSError as error:
         raise InputError(f"Cannot read {error.filename or path}: {error.strerror or error}.") from error
+
+
+def _load_between_saves(path: PathLike, folder: Path) -> Contents:
+    """Read the folder, and start again if a save replaced it meanwhile. Readers may lack the right to make a lock."""
+    while True:
+        snapshot = _snapshot(folder)
+        try:
+            contents = _load_folder(path, folder)
+        except InputError:
+            if _snapshot(folder) == snapshot:
+                raise
+            continue
+        if _snapshot(folder) == snapshot:
+            return replace(contents, source={folder.resolve(): snapshot})
 
 
 def _load_folder(path: PathLike, folder: Path) -> Contents:
@@ -270,7 +322,7 @@ def _load_folder(path: PathLike, folder: Path) -> Contents:
         raise _damaged(path, f"{Path(error.filename).name} is missing") from error
     except KeyError as error:
         raise _damaged(path, f"{MANIFEST} lacks or misspells {error}") from error
-    except (ValueError, TypeError, safetensors.SafetensorError) as error:
+    except (ValueError, TypeError, RecursionError, safetensors.SafetensorError) as error:
         raise _damaged(path, str(error)) from error
 
 
@@ -299,6 +351,8 @@ def _read_contents(folder: Path, manifest: Manifest) -> Contents:
     data = data.excluding(name for name in excluded if name in data.relations.ids)
     if names.get("constants"):  # where folders of the first release keep them
         files[CONSTANTS] = _json(names["constants"])
+    if RULES_FILE in changed:
+        check_constants(files[RULES_FILE], data)
     as_read = {name: files[name] for name in (*predictor_class.editable_files, *changed)}
     rules_changed = bool(changed - {SETTINGS})
     fits_hold = not rules_changed and not _was_changed(manifest)
@@ -322,7 +376,7 @@ def _read_files(folder: Path, manifest: Manifest, editable: tuple[str, ...]) -> 
     for name, checksum in _recorded_checksums(manifest).items():
         if name == SETTINGS and not (folder / name).exists():
             continue
-        files[name] = (folder / name).read_bytes()
+        files[name] = _read_file(folder / name)
         if _checksum(files[name]) == checksum:
             continue
         if name not in editable:

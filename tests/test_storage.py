@@ -2,8 +2,12 @@ import errno
 import hashlib
 import json
 import os
+import shutil
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -186,3 +190,119 @@ def test_a_later_format_is_refused(folder):
 def test_answering_imports_no_torch(folder):
     script = f"import sys, nsrules; nsrules.load({str(folder)!r}).predict('ann', 'aunt'); print('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "False\n"
+
+
+@pytest.fixture
+def plain(tmp_path, monkeypatch):
+    """A folder of plain rules. Saving it fits no probabilities."""
+    monkeypatch.setattr("nsrules.model.Calibration.fit_within", lambda *_: None)
+    return shutil.copytree(SAVED / "3" / "plain-rules", tmp_path / "model")
+
+
+def with_newcomer(model, name):
+    data = model.contents.data
+    return model.update(add_facts=[(name, data.relations[0], data.entities[0])])
+
+
+def test_of_two_updates_at_once_one_is_saved_and_the_other_is_told_to_run_again(plain, monkeypatch):
+    both_have_checked = threading.Barrier(2)
+    atomic_folder = storage.atomic_folder
+
+    def after_waiting_for_the_other(*arguments, **keywords):
+        with suppress(threading.BrokenBarrierError):
+            both_have_checked.wait(timeout=0.3)
+        return atomic_folder(*arguments, **keywords)
+
+    monkeypatch.setattr(storage, "atomic_folder", after_waiting_for_the_other)
+    with ThreadPoolExecutor(2) as pool:
+        updated = {name: with_newcomer(nsrules.load(plain), name) for name in ("Al", "Bea")}
+        saves = {name: pool.submit(model.save, plain) for name, model in updated.items()}
+    (refused,) = (name for name, save in saves.items() if save.exception())
+    message = str(saves[refused].exception())
+    assert "Run the command again" in message and "force" not in message
+
+    with_newcomer(nsrules.load(plain), refused).save(plain)
+    assert {"Al", "Bea"} <= nsrules.load(plain).contents.data.entities.ids.keys()
+    assert list(plain.parent.iterdir()) == [plain]
+
+
+def test_an_update_does_not_replace_a_model_that_was_learned_meanwhile(plain):
+    updated = with_newcomer(nsrules.load(plain), "Al")
+    nsrules.load(SAVED / "1" / "drum").save(plain)
+    with pytest.raises(InputError, match="has changed since it was loaded"):
+        updated.save(plain)
+    assert nsrules.load(plain).method == "drum"
+
+
+def test_a_programs_own_saves_and_the_lock_file_of_a_killed_one_hinder_no_save(plain):
+    plain.with_name(".model.nsrules-lock").touch()
+    first = nsrules.load(plain)
+    second = with_newcomer(first, "Al")
+    for model in (first, second, second, with_newcomer(second, "Bea")):
+        model.save(plain)
+    assert len(nsrules.load(plain).record["updates"]) == 2 and list(plain.parent.iterdir()) == [plain]
+
+
+def test_a_folder_that_is_replaced_while_it_is_read_is_read_again(plain, monkeypatch):
+    updated = with_newcomer(nsrules.load(plain), "Al")
+    read_files = storage._read_files
+
+    def after_a_save(*arguments, **keywords):
+        monkeypatch.setattr(storage, "_read_files", read_files)
+        updated.save(plain)
+        return read_files(*arguments, **keywords)
+
+    monkeypatch.setattr(storage, "_read_files", after_a_save)
+    assert "Al" in nsrules.load(plain).contents.data.entities.ids
+
+
+def test_windows_line_ends_and_system_files_are_no_change(model, tmp_path):
+    for name in (".DS_Store", "Thumbs.db", "desktop.ini", "._rules.json"):
+        (tmp_path / name).write_bytes(b"\0")
+    model.save(tmp_path)
+    for path in tmp_path.glob("*.json"):
+        path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n"))
+    loaded = nsrules.load(tmp_path)
+    assert not loaded.contents.edited and loaded.contents.calibration.keys() == model.contents.calibration.keys()
+    assert storage.check_destination(tmp_path) == tmp_path
+
+
+@pytest.mark.parametrize("name", ["model.json", "rules.json", "names.json", "counts.json"])
+def test_deeply_nested_json_is_refused(plain, name):
+    nested = b"[" * 100_000 + b"]" * 100_000
+    checksums = json.loads((plain / "model.json").read_text())["sha256"]
+    edit(plain / "model.json", sha256={**checksums, name: hashlib.sha256(nested).hexdigest()})
+    (plain / name).write_bytes(nested)
+    with pytest.raises(InputError, match="model.json cannot be read|nested too deeply|damaged"):
+        nsrules.load(plain)
+    with pytest.raises(InputError, match="left alone"):
+        storage.check_destination(plain)
+
+
+@pytest.mark.parametrize(
+    "test, key, right, wrong",
+    [
+        ({"of": "Y"}, "is", "Marianne", "Mariane"),
+        ({"of": "Y"}, "is", "Marianne", "her label"),
+        ({"of": "X", "has": {"forward": "wife"}}, "entity", "Marianne", "marianne"),
+        ({"of": "X", "attribute": "city", "sign": "="}, "value", "Paris", "Pariss"),
+    ],
+)
+def test_a_misspelt_constant_is_refused(plain, tmp_path, test, key, right, wrong):
+    (tmp_path / "cities.csv").write_text(
+        "name,city\n" + "".join(f"p{i},{'Paris' if i % 2 else 'Rome'}\n" for i in range(20))
+    )
+    model = with_newcomer(nsrules.load(plain), "Marianne")
+    model.update(attributes=tmp_path / "cities.csv", names={"Marianne": "her label"}).save(plain)
+
+    def load_with(constant):
+        rule = {"gain": 1, "body": ["linked"], "tests": [{**test, key: constant}]}
+        edit(plain / "rules.json", sections=[{"relation": "wife", "families": [{"weight": 1, "rules": [rule]}]}])
+        return nsrules.load(plain)
+
+    with pytest.raises(InputError, match=f"rules.json, section 'wife', family 1: .*Did you mean '{right}'"):
+        load_with(wrong)
+    # An update may remove an entity that a rule names, and the model must still open.
+    gone = [("Marianne", model.contents.data.relations[0], model.contents.data.entities[1])]
+    assert load_with(right).update(remove_facts=gone).changes.facts_removed == 1
+    assert nsrules.load(load_with(right).update(remove_facts=gone).save(plain)).rule_count() == 1

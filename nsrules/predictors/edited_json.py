@@ -27,6 +27,8 @@ def parse_json(content: bytes, where: str) -> Any:
         raise InputError(f"{where} is not UTF-8 text. Save it as UTF-8.") from error
     except json.JSONDecodeError as error:
         raise InputError(f"{where}, line {error.lineno}: not valid JSON. {error.msg}.") from error
+    except RecursionError as error:
+        raise InputError(f"{where} is nested too deeply to be read. Check its brackets.") from error
 
 
 def check_keys(

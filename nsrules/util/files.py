@@ -15,13 +15,15 @@ import tempfile
 import threading
 import uuid
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from nsrules.errors import InputError
 from nsrules.util.progress import log
 
 PathLike = str | os.PathLike[str]
+
+_SYSTEM_FILES = (".ds_store", "thumbs.db", "desktop.ini")
 
 
 @contextmanager
@@ -60,12 +62,35 @@ def atomic_folder(folder: Path, outdated: Collection[str] = ()) -> Iterator[Path
         shutil.rmtree(new, ignore_errors=True)
 
 
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Wait until no other process or thread holds the lock of `path`, and hold it for the block.
+
+    The lock is a hidden file beside `path`. If a killed process leaves it behind, it blocks nobody.
+    """
+    from filelock import FileLock  # slow to import, and only saving needs it
+
+    lock_file = path.with_name(f".{path.name}.nsrules-lock")
+    with FileLock(lock_file):
+        try:
+            yield
+        finally:
+            # This is safe while the lock is held: filelock tries again if the file that it locked has been deleted.
+            with suppress(PermissionError):  # Windows cannot delete an open file
+                lock_file.unlink(missing_ok=True)
+
+
 def _random_word() -> str:
     return uuid.uuid4().hex[:8]
 
 
+def is_system_file(path: Path) -> bool:
+    """Tell whether macOS or Windows puts a file of this name into folders by itself."""
+    return path.name.lower() in _SYSTEM_FILES or path.name.startswith("._")
+
+
 def _files_in(folder: Path) -> Iterator[Path]:
-    return (path for path in folder.rglob("*") if not path.is_dir())
+    return (path for path in folder.rglob("*") if not path.is_dir() and not is_system_file(path))
 
 
 def _flush_to_disk(path: Path) -> None:
@@ -134,7 +159,7 @@ def explaining_write_errors(out: PathLike) -> Iterator[None]:
 def is_vacant(path: Path) -> bool:
     """Say whether writing here would lose nothing: there is no such path, or an empty file or folder."""
     if path.is_dir():
-        return not any(path.iterdir())
+        return all(map(is_system_file, path.iterdir()))
     return not path.exists() or path.stat().st_size == 0
 
 
@@ -181,7 +206,7 @@ def _recorded_checksums(output: Path) -> dict[str, str]:
     """Read the checksums of the files last written as `output`, by their names. A lost record vouches for none."""
     try:
         return dict(json.loads(_checksum_file(output).read_bytes()))
-    except (FileNotFoundError, ValueError, TypeError):
+    except (FileNotFoundError, ValueError, TypeError, RecursionError):
         return {}
 
 

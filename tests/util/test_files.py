@@ -118,3 +118,11 @@ def test_ctrl_c_in_the_middle_of_a_swap_undoes_it(tmp_path, monkeypatch, after_r
     with pytest.raises(KeyboardInterrupt), atomic_folder(tmp_path / "split") as new:
         (new / "train.txt").write_text("new")
     assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("name", [".DS_Store", "inner/Thumbs.db", "Desktop.ini", "._train.txt"])
+def test_a_system_file_is_no_change_to_a_folder(tmp_path, name):
+    write_folder(tmp_path / "split", {"train.txt": "1", "inner/train.txt": "1"})
+    (tmp_path / "split" / name).write_text("icons")
+    write_folder(tmp_path / "split", {"train.txt": "2"})
+    assert contents(tmp_path / "split") == {"train.txt": "2", name: "icons"}

@@ -3,8 +3,9 @@
 from collections.abc import Hashable, Mapping
 
 from nsrules.data import Dataset
-from nsrules.errors import InputError
+from nsrules.errors import InputError, suggest
 from nsrules.graph.names import Names
+from nsrules.graph.premises import HasFact, IsEntity, Test, ValueTest
 from nsrules.graph.steps import Feature
 from nsrules.predictors.edited_json import (
     check_keys,
@@ -122,3 +123,31 @@ def parse_rules(content: bytes, data: Dataset) -> tuple[dict[int, RelationRules]
             raise InputError(f"{where}: an earlier section has the same relation. Join the two.")
         sections[relation] = rules
     return sections, checked_widest(document, RULES_FILE)
+
+
+def _unknown_constant(test: Test, data: Dataset) -> str | None:
+    """Describe the entity or the category that a test names and the data lacks, if there is one."""
+    if isinstance(test, IsEntity | HasFact) and test.entity is not None and test.entity not in data.entities.ids:
+        with_that_label = [data.entities[entity] for entity in data.entities.bearers(test.entity)]
+        if with_that_label:
+            return f"{test.entity!r} is a label, and this file takes names. Did you mean {with_that_label[0]!r}?"
+        return f"unknown entity {test.entity!r}.{suggest(test.entity, data.entities.names)}"
+    if isinstance(test, ValueTest) and isinstance(test.value, str):
+        categories = data.attributes[test.attribute].categories
+        if test.value not in categories:
+            return f"no entity has the {test.attribute} {test.value!r}.{suggest(test.value, categories)}"
+    return None
+
+
+def check_constants(content: bytes, data: Dataset) -> None:
+    """Refuse an edited file in which a test names an entity or a category that the data lacks.
+
+    `parse_rules` accepts those, since an update may remove an entity that a learned rule names.
+    """
+    sections, _ = parse_rules(content, data)
+    for relation, rules in sections.items():
+        for member in rules.members():
+            for test in member.premise.tests:
+                if fault := _unknown_constant(test, data):
+                    where = f"{RULES_FILE}, section {data.relations[relation]!r}, family {member.family + 1}"
+                    raise InputError(f"{where}: {fault} Correct it, or remove the rule.")
