@@ -20,9 +20,10 @@ from nsrules.commands.new_facts_file import SUFFIXES, write_new_facts
 from nsrules.commands.predict import Prediction, predict, question, read_questions
 from nsrules.commands.reliability import reliability
 from nsrules.commands.score import Judgements, doubt, judge, read_facts
+from nsrules.commands.update.measuring import for_measuring, trains_on, without_added_facts
 from nsrules.commands.update.reminders import Reminders
 from nsrules.commands.update.summary import Update
-from nsrules.commands.update.updating import Request, for_measuring, texts_of_rules, update
+from nsrules.commands.update.updating import Request, texts_of_rules, update
 from nsrules.data import Dataset, load_data
 from nsrules.data.candidate_lists import allowed_answers
 from nsrules.data.values.for_models import with_fallback_values
@@ -135,7 +136,8 @@ class Model:
         """Write the model folder, and return where it is.
 
         Without `force`, only an empty folder, an untouched model, or the edited model that this one was loaded from
-        is replaced. The result of an interrupted run replaces nothing: if `path` is taken, it goes to PATH.interrupted.
+        is replaced, and the folder that it was loaded from only if nobody has changed it since. The result of an
+        interrupted run replaces nothing: if `path` is taken, it goes to PATH.interrupted.
         """
         run_seconds = self.record.get("seconds", 0)
         self._calibration.fit_within(max(_LEAST_SECONDS_TO_FIT, _SHARE_TO_FIT * run_seconds))
@@ -201,6 +203,14 @@ class Model:
     def _relation_ids(self, relation: Relations) -> np.ndarray:
         return self._context().relations(relation)
 
+    def _to_measure(self, split: str, data: Any, attributes: Any) -> tuple["Model", Dataset, np.ndarray]:
+        """Return the model to measure, and what `_held_out` does. Without `data`, added facts play no part."""
+        if data is not None:
+            return self, *self._held_out(split, data, attributes)
+        contents = self.contents if attributes is None else for_measuring(self.contents, attributes, split)
+        model = Model(without_added_facts(contents))
+        return model, *model._held_out(split, None, None)
+
     def _held_out(self, split: str, data: Any, attributes: Any) -> tuple[Dataset, np.ndarray]:
         """Return the data to measure over, and the facts [F, 3] of its split that the model never trained on."""
         if split not in ("valid", "test"):
@@ -211,7 +221,7 @@ class Model:
             dataset = dataset.with_held_out(learned)
         facts = dataset.held_out(split, learned)
         if data is not None:
-            seen = self.contents.data.trains_on(dataset, facts)
+            seen = trains_on(self.contents, dataset, facts)
             if seen.any():
                 log.warning("Not measuring on %s that the model trained on", counted(seen.sum(), f"{split} fact"))
             facts = facts[~seen]
@@ -237,16 +247,14 @@ class Model:
         The `side` "tail" or "head" ranks that end alone. With `candidates`, a query whose answer is none is left out.
         Where the split has checked negatives, the result also has `auc`, `average_precision` and `accuracy`.
         Without `data`, `attributes` may be a test list: a table with a column of the classes that the model predicts.
+        Facts that `update` added are neither walked nor filtered. To measure on a changed graph, give it as `data`.
         """
-        if data is None and attributes is not None:
-            model = Model(for_measuring(self.contents, attributes, split))
-            return model.evaluate(split, candidates=candidates, side=side)
-        dataset, facts = self._held_out(split, data, attributes)
+        model, dataset, facts = self._to_measure(split, data, attributes)
         protocol = Protocol(side, _allowed_entities(candidates, dataset))
-        metrics = evaluate(self._predictor, dataset.train_graph, dataset.known, facts, protocol=protocol)
+        metrics = evaluate(model._predictor, dataset.train_graph, dataset.known, facts, protocol=protocol)
         negatives = dataset.test_negatives if split == "test" else dataset.negatives
-        context = replace(self._context(), data=dataset, training=True)
-        return with_classification(metrics, context, self._calibration, facts, negatives)
+        context = replace(model._context(), data=dataset, training=True)
+        return with_classification(metrics, context, model._calibration, facts, negatives)
 
     def rules(self, relation: Relations = None, top: Top = 6) -> HornRules:
         """List each relation's strongest plain Horn rules, then its exceptions, counted on the graph."""
@@ -458,10 +466,8 @@ class Model:
 
     def audit(self, split: str = "test", data: Any = None, *, attributes: Any = None) -> Audit:
         """Replay the rules with no network, and set their ranking beside the model's."""
-        if data is None and attributes is not None:
-            return Model(for_measuring(self.contents, attributes, split)).audit(split)
-        dataset, facts = self._held_out(split, data, attributes)
-        return audit(self._predictor, self._origin, dataset, split, facts)
+        model, dataset, facts = self._to_measure(split, data, attributes)
+        return audit(model._predictor, model._origin, dataset, split, facts)
 
 
 def load(path: str | os.PathLike[str], *, data: Any = None, aggregation: str | None = None) -> Model:

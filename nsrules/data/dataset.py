@@ -63,7 +63,8 @@ class Dataset:
     attributes: Attributes = field(default_factory=dict)  # the entities' values, which all splits share
     train_negatives: np.ndarray = field(default_factory=_no_facts)  # the false triples that are learned from
     excluded: tuple[str, ...] = ()  # the names of the relations that no rule may use
-    added: np.ndarray = field(default_factory=_no_facts)  # the training facts that came after the model was learned
+    # The facts that updates have put into `train`. One that was held out is still in its split too.
+    added: np.ndarray = field(default_factory=_no_facts)
     # How each attribute was read, with its cells, so that a model can read them again as its own types.
     attribute_outcomes: tuple[Outcome, ...] = field(default=(), repr=False)
     _graphs: dict[tuple[str, ...], Graph] = field(default_factory=dict, init=False, repr=False)
@@ -291,7 +292,7 @@ class Dataset:
         """The facts of a split to measure on: those of the given relations that training does not hold too."""
         facts = getattr(self, split)
         facts = facts[np.isin(facts[:, 1], relations)]
-        leaked = self.train_graph.stated.holds(facts)
+        leaked = self.trains_on(self, facts)
         if leaked.any():
             log.warning("Not measuring on %s that the training split holds too", counted(leaked.sum(), f"{split} fact"))
         return facts[~leaked]

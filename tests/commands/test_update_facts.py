@@ -89,7 +89,7 @@ def test_what_is_given_now_overrules_what_the_model_held():
     updated = tiny().update(add_facts=given, remove_facts=[("flo", "q", "ann"), ("di", "r", "cy"), ("no", "p", "bo")])
     data = updated.contents.data
     assert sorted(named(data, "train")) == sorted(TRAIN + given[:3])
-    assert not len(data.valid) + len(data.test) + data.known_false.fact_count
+    assert named(data, "valid") == [("di", "r", "cy")] and not len(data.test) + data.known_false.fact_count
     assert "x" not in data.entities.ids
     expected = {
         "facts": 8,
@@ -287,3 +287,14 @@ def test_candidates_in_another_case_count_and_those_on_the_wrong_side_are_pointe
     assert [fact.head for fact in model.complete(candidates=listed, side="head")] == ["zed"]
     assert "Try --side" not in caplog.text
     assert not model.complete(candidates=listed) and "Try --side head" in caplog.text
+
+
+def test_training_negatives_outdate_the_fit_of_their_relation(tmp_path):
+    false = table(tmp_path / "false.csv", "head,relation,tail,true", "di,r,bo,no")
+    of_another_relation = table(tmp_path / "other.csv", "head,relation,tail,true", "di,p,cy,no")
+    model = tiny()
+    for change in ({"add_facts": false}, {"remove_facts": false}):
+        model.explain("di", "r", "cy")
+        assert model.update(add_facts=of_another_relation).contents.calibration == model.contents.calibration
+        model = model.update(**change)
+        assert not model.contents.calibration["relations"]

@@ -2,6 +2,7 @@ import json
 from dataclasses import replace
 
 import pytest
+from helpers import named
 
 import nsrules
 from nsrules import Dataset, InputError
@@ -135,3 +136,42 @@ def test_rules_to_remove_go_by_a_pasted_line_a_list_of_ids_or_a_listed_rule(base
         assert [rule.id for rule in refitted.update(remove_rule=given).changes.rules_removed] == [
             rule.id for rule in expected
         ]
+
+
+def test_an_edited_relation_keeps_all_its_families_and_each_is_refitted(trees):
+    names = ("son", "daughter", "wife", "sister", "aunt", "niece", "brother")
+    many = [f"mother(X, Y) ← {name}({ends})" for name in names for ends in ("X, Y", "Y, X")]
+    for count in (9, 14):  # eight families of one sign are already more than one fit holds
+        model = written_model(trees, *many[:count])
+        updated = model.update(remove_rule=many[0])
+        (section,) = updated.contents.predictor.sections.values()
+        assert [len(family.rules) for family in section.families] == [1] * (count - 1)
+        assert all(family.weight != 1.0 for family in section.families)
+        assert updated.changes.valid_mrr.after >= updated.changes.valid_mrr.before
+
+    grown = model.update(add_rule=[BY_HUSBAND, NOT_THE_FATHER])
+    (section,) = grown.contents.predictor.sections.values()
+    assert len(section.families) >= 15 and BY_HUSBAND in texts(grown)
+
+
+def test_new_values_outdate_the_fits_only_if_a_rule_tests_them(tmp_path):
+    grades = [(f"p{i}", "grade", "senior" if i >= 20 else "junior") for i in range(40)]
+    for name, header, factor in (("pay", "salary", 5000), ("rise", "salary", 9000), ("other", "height", 5)):
+        (tmp_path / f"{name}.csv").write_text(f"name,{header}\n" + "".join(f"p{i},{factor * i}\n" for i in range(40)))
+    data = nsrules.load_data(Dataset.from_splits({"train": grades}), attributes=tmp_path / "pay.csv")
+    model = written_model(data, "grade(X, senior) <- salary(X) >= 100,000")
+    before = model.explain("p30", "grade", "senior").probability
+    assert model.update(attributes=tmp_path / "other.csv").contents.calibration == model.contents.calibration
+    after = model.update(attributes=tmp_path / "rise.csv").explain("p30", "grade", "senior").probability
+    assert after < before - 0.1  # eight juniors now pass the test too
+
+
+def test_validation_negatives_bring_the_checked_probability_and_take_it_away(trees, tmp_path):
+    model = written_model(trees, BY_SON, OF_FATHERS, "son(X, Y) ← mother(Y, X)", "daughter(X, Y) ← father(Y, X)")
+    fact = next(fact for fact in named(trees, "valid") if fact[1] == "mother")
+    false = [(head, "mother", tail) for head, relation, tail in named(trees, "train") if relation == "father"][:40]
+    negatives = Dataset.from_splits({"train": [], "valid_negatives": false})
+    assert model.score([fact])[0].checked_probability is None
+    checked = nsrules.load(model.update(add_facts=negatives).save(tmp_path / "model"))
+    assert 0 < checked.score([fact])[0].checked_probability < 1
+    assert checked.update(remove_facts=negatives).score([fact])[0].checked_probability is None

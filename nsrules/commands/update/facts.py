@@ -20,7 +20,7 @@ class FactChanges:
 
     added: int  # to the graph that answers use
     already_stated: int
-    no_longer_held_out: int  # of those added
+    no_longer_held_out: int  # of those added: answers now use them, though they stay in their splits
     no_longer_negatives: int  # likewise
     removed: int  # from any split
     not_found: int  # of those to remove
@@ -70,6 +70,20 @@ def _without_bare_entities(data: Dataset, suspects: np.ndarray) -> Dataset:
 
     entities = Names("entity", [data.entities[entity] for entity in np.flatnonzero(is_kept)], data.entities.labels)
     return data.under_names(entities, data.relations)
+
+
+def without_added(data: Dataset, concluded: list[str]) -> Dataset:
+    """Take out the facts that updates added, and the entities that only those mention and no rule has `concluded`."""
+    if not len(data.added):
+        return data
+    suspects = np.setdiff1d(data.added[:, ::2], data.entities.encode(concluded))
+    return _without_bare_entities(_without(data, ("train", "added"), data.added), suspects)
+
+
+def for_refitting(data: Dataset) -> Dataset:
+    """Take out the added facts that are also held out, since the refitted rules will be measured on them."""
+    held_out = data.added[_held(data, ("valid", "test"), data.added)]
+    return _without(data, ("train", "added"), held_out) if len(held_out) else data
 
 
 def _with_entities_of(data: Dataset, given: Given) -> Dataset:
@@ -134,7 +148,7 @@ def change_facts(
     changed.append(new)
     was_held_out = _held(data, SPLITS, new)
     was_negative = _held(data, negatives, stated)
-    data = _without(_without(data, SPLITS, new), negatives, stated)
+    data = _without(data, negatives, stated)
     data = _joined(_joined(data, "train", new), "added", new)
     if not len(data.train):
         raise InputError("That would remove all the facts that the model was learned from.")

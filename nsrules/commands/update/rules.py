@@ -8,6 +8,8 @@ from typing import cast
 import numpy as np
 
 from nsrules.commands.calibration import without_fits
+from nsrules.commands.update.facts import for_refitting
+from nsrules.commands.update.measuring import without_added_facts
 from nsrules.commands.update.summary import ChangedRule, RuleChanges, Validated
 from nsrules.errors import InputError
 from nsrules.evaluation import Metrics, evaluate, sample_of
@@ -126,11 +128,8 @@ def _with_sections(contents: Contents, old: PlainRules, sections: dict[int, Rela
     if not sections:
         return contents
     counted = PlainRules.counted(sections, old.widest, contents.data.graph)
-    data = contents.data
-    is_learned_now = np.isin(data.added[:, 1], list(sections))
     return replace(
         contents,
-        data=replace(data, added=data.added[~is_learned_now]) if is_learned_now.any() else data,
         predictor=replace(old, sections={**old.sections, **counted.sections}, counts=old.counts | counted.counts),
         record={**contents.record, "valid": None, "test": None},
         calibration=without_fits(contents.calibration, [contents.data.relations[relation] for relation in sections]),
@@ -142,7 +141,7 @@ def change_rules(contents: Contents, to_remove: Sequence[str], to_add: Sequence[
     old = contents.predictor
     if not isinstance(old, PlainRules):
         raise InputError(f"Rules can be changed only in plain-rules models; this one is {contents.settings['method']}.")
-    data = TrainingData(contents.data, contents.learned)
+    data = TrainingData(for_refitting(contents.data), contents.learned)
     graph = contents.data.graph
     present = {
         text: relation for relation in old.sections for text in rule_texts(graph, relation, old.section(relation))
@@ -173,6 +172,7 @@ def change_rules(contents: Contents, to_remove: Sequence[str], to_add: Sequence[
     if not len(data.valid):
         return contents, RuleChanges(removed, added, without_weight, validated=None)
 
-    validated, metrics = _validated(data, old, new, [*sections, *(rule.relation for rule in offered.values())])
+    measured = TrainingData(without_added_facts(contents).data, contents.learned)
+    validated, metrics = _validated(measured, old, new, [*sections, *(rule.relation for rule in offered.values())])
     contents = replace(contents, record={**contents.record, "valid": metrics.to_dict()})
     return contents, RuleChanges(removed, added, without_weight, validated)

@@ -13,6 +13,15 @@ def _outdates(changed: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     return changed >= np.maximum(_SHARE_THAT_OUTDATES * sizes, _FEWEST_THAT_OUTDATE)
 
 
+def changed_by_relation(old: Dataset, new: Dataset, field: str) -> np.ndarray:
+    """Return [R] true where a relation's triples in a `field`, such as "negatives", are not the same in both."""
+    before = getattr(old, field).copy()
+    before[:, ::2] = new.entities.encode(old.entities.names)[before[:, ::2]]  # −1 for an entity that has gone
+    both = np.concatenate([np.unique(before, axis=0), np.unique(getattr(new, field), axis=0)])
+    triples, counts = np.unique(both, axis=0, return_counts=True)
+    return np.isin(np.arange(len(new.relations)), triples[counts == 1, 1])
+
+
 def outdated_fits(data: Dataset, changed: np.ndarray) -> np.ndarray:
     """Return [R] true where a relation's facts, or the whole graph's, have changed too much for its fit.
 

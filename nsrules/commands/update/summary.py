@@ -29,7 +29,7 @@ class ChangedRule(Result):
 
 @dataclass(frozen=True, repr=False)
 class Validated(Result):
-    """The validation MRR of the rules as they were and as they are. Both are measured on the updated graph."""
+    """The validation MRR of the rules as they were and as they are. Neither uses facts that updates added."""
 
     before: float
     after: float
@@ -89,7 +89,7 @@ class Update(Result):
             lines.append(f"Added {counted(self.facts_added, 'fact')}")
         for count, remark in (
             (self.facts_already_stated, "in the graph already"),
-            (self.facts_no_longer_held_out, "no longer held out, so `evaluate` leaves those out"),
+            (self.facts_no_longer_held_out, "held out for `evaluate`, and now used in answers too"),
             (self.facts_no_longer_negatives, "no longer known to be false"),
         ):
             if count:

@@ -13,11 +13,10 @@ import numpy as np
 from nsrules.commands.calibration import without_fits
 from nsrules.commands.update.facts import FactChanges, change_facts
 from nsrules.commands.update.given import read_given
-from nsrules.commands.update.stale import outdated_fits
+from nsrules.commands.update.stale import changed_by_relation, outdated_fits
 from nsrules.commands.update.summary import MOST_NAMED, RuleChanges, Update
 from nsrules.data import Dataset, load_data
 from nsrules.data.dataset import FIELD_OF_NEGATIVES, SPLITS
-from nsrules.data.values.classes import take_classes, with_split_of
 from nsrules.data.values.for_models import without_attributes, without_predicted
 from nsrules.errors import InputError, suggest
 from nsrules.graph import Triple
@@ -25,7 +24,7 @@ from nsrules.graph.attributes import Attribute, renumbered_attributes
 from nsrules.rules.listing import HornRule
 from nsrules.settings import READING_OPTIONS
 from nsrules.storage import UPDATES, Contents
-from nsrules.util.display import abridged, counted
+from nsrules.util.display import abridged
 from nsrules.util.progress import log
 
 _CHANGED_SINCE_FIT = "facts_changed_since_fit"  # the record's key for a count by relation
@@ -123,21 +122,28 @@ def _fingerprint(data: Dataset) -> str:
     return digest.hexdigest()[:16]
 
 
-def _on_new_data(contents: Contents, data: Dataset, changes: FactChanges, has_new_values: bool) -> Contents:
-    """Put the model on the changed data, and drop the metrics, counts and fits that no longer hold."""
+def _on_new_data(contents: Contents, data: Dataset, changes: FactChanges, new_values: list[str]) -> Contents:
+    """Put the model on the changed data, and drop the metrics, counts and fits that no longer hold.
+
+    `new_values` names the attributes whose values have changed.
+    """
+    old = contents.data
     record = dict(contents.record)
     predictor = contents.predictor
-    if has_new_values or changes.added or changes.removed or data.entities.names != contents.data.entities.names:
+    if new_values or changes.added or changes.removed or data.entities.names != old.entities.names:
         record.update(valid=None, test=None)
         predictor = predictor.on_changed_data(data)
 
     earlier = record.get(_CHANGED_SINCE_FIT, {})
     changed = changes.by_relation + [earlier.get(name, 0) for name in data.relations.names]
-    is_outdated = outdated_fits(data, changed)
+    is_outdated = outdated_fits(data, changed) | changed_by_relation(old, data, "train_negatives")
+    if not set(new_values).isdisjoint(predictor.tested_attributes()):
+        is_outdated[:] = True
     still_counted = np.flatnonzero((changed > 0) & ~is_outdated)
     record[_CHANGED_SINCE_FIT] = {data.relations[relation]: int(changed[relation]) for relation in still_counted}
     calibration = copy.deepcopy(contents.calibration)
-    if is_outdated.any():
+    is_checked_outdated = any(changed_by_relation(old, data, name).any() for name in ("valid", "negatives"))
+    if is_outdated.any() or is_checked_outdated:
         calibration = without_fits(calibration, [data.relations[relation] for relation in np.flatnonzero(is_outdated)])
     return replace(contents, predictor=predictor, data=data, record=record, calibration=calibration)
 
@@ -161,7 +167,7 @@ def update(contents: Contents, request: Request) -> tuple[Contents, Update]:
     new_entities = [name for name in data.entities.names if name not in old.entities.ids]
     _warn_of_lookalikes(new_entities, old)
     _warn_of_waiting(changes.waiting, data)
-    contents = _on_new_data(contents, data, changes, bool(attributes_changed))
+    contents = _on_new_data(contents, data, changes, attributes_changed)
     rules = RuleChanges([], [], [], validated=None)
     if request.remove_rule or request.add_rule:
         from nsrules.commands.update.rules import change_rules  # imports Numba, which changing facts does not need
@@ -194,15 +200,3 @@ def update(contents: Contents, request: Request) -> tuple[Contents, Update]:
     entry = {**summary.to_dict(), "data_sha256": _fingerprint(data)}
     record = {**contents.record, UPDATES: [*contents.record.get(UPDATES, []), entry]}
     return replace(contents, record=record), summary
-
-
-def for_measuring(contents: Contents, attributes: Any, split: str, encoding: str | None = None) -> Contents:
-    """Return the model with a table's values. A column that is headed as a relation is gives the facts of `split`."""
-    own = contents.data
-    data, classes = take_classes(load_data(own, attributes=attributes, encoding=encoding), own)
-    if classes:
-        log.info("Measuring on the %s of the table, in place of the model's own", counted(len(classes), "fact"))
-        data = with_split_of(data, split, classes)
-    else:
-        log.info("No column of the table is headed as a relation is, so the model's own %s facts are measured", split)
-    return replace(contents, predictor=contents.predictor.on_changed_data(data), data=data)
