@@ -12,9 +12,9 @@ from nsrules.data.values.declared import CATEGORY, IGNORE, Heading, heading_of
 from nsrules.data.vocabulary import SPREADSHEET_ERRORS
 from nsrules.errors import InputError
 
-_ID_NAMES = ("_id", "id")
+_ID_NAMES = ("_id", "~id", "id")
 _LABEL_NAMES = ("name", "title", "label")  # the earliest that a table has is used
-_CLASS_NAMES = ("_labels", "category")  # APOC's and KGX's names for what Neo4j calls :LABEL
+_CLASS_NAMES = ("_labels", "~label", "category")  # APOC's, Neptune's and KGX's names for what Neo4j calls :LABEL
 _CLASS_ATTRIBUTE = "label"  # the attribute that holds Neo4j's labels
 _BETWEEN_CLASSES = re.compile("[;|,]")
 _BETWEEN_APOC_CLASSES = re.compile(":")

@@ -13,7 +13,7 @@ from nsrules.data.reader import Reader
 from nsrules.data.source import Text
 from nsrules.data.tables import Table
 from nsrules.data.values.cells import Origin
-from nsrules.data.values.declared import BY_DATATYPE, UNDECLARED
+from nsrules.data.values.declared import declared_by
 from nsrules.errors import InputError
 from nsrules.graph import Triple
 
@@ -102,7 +102,7 @@ class _Literals:
         for (predicate, datatype), (subjects, texts) in self._groups.items():
             attribute = terms.name(predicate)
             rows = reader.gatherer.rows(Origin(place, "literals"), subjects, [0] * len(subjects))
-            reader.gatherer.add(attribute, BY_DATATYPE.get(datatype.value, UNDECLARED), rows, texts)
+            reader.gatherer.add(attribute, declared_by(datatype.value), rows, texts)
             names.update(subjects, [attribute])
             _note_last_part(attribute, reader)
         return names

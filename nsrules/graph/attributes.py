@@ -1,5 +1,6 @@
 """The values that entities have: numbers, dates and categories."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
@@ -11,6 +12,36 @@ from nsrules.errors import InputError
 from nsrules.graph.names import Names
 
 Kind = Literal["number", "date", "category"]
+
+_CYCLE_YEARS = 400  # after which the Gregorian calendar repeats, so that `date` serves for any year
+_CYCLE_DAYS = 146_097
+
+
+def calendar_day(ordinal: float) -> tuple[int, int, int]:
+    """Return the year, month and day of a date's ordinal. As in ISO 8601, the year before 1 is 0."""
+    cycles, days = divmod(int(ordinal) - 1, _CYCLE_DAYS)
+    day = date.fromordinal(days + 1)
+    return day.year + cycles * _CYCLE_YEARS, day.month, day.day
+
+
+def ordinal_of(year: int, month: int, day: int) -> float:
+    """Undo `calendar_day`. Raises a ValueError if the calendar has no such day."""
+    cycles, years = divmod(year - 1, _CYCLE_YEARS)
+    return float(date(years + 1, month, day).toordinal() + cycles * _CYCLE_DAYS)
+
+
+def date_text(ordinal: float) -> str:
+    """Write a date as 2020-01-31 or -0312-01-31."""
+    year, month, day = calendar_day(ordinal)
+    return f"{'-' if year < 0 else ''}{abs(year):04}-{month:02}-{day:02}"
+
+
+def parse_date(text: str) -> float:
+    """Undo `date_text`. Raises a ValueError for any other text."""
+    parts = re.fullmatch(r"(-?\d{4})-(\d\d)-(\d\d)", text)
+    if parts is None:
+        raise ValueError(f"{text!r} is no ISO date")
+    return ordinal_of(*map(int, parts.groups()))
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +92,7 @@ class Attribute:
         if self.kind == "category":
             return self.categories[int(value)]
         if self.kind == "date":
-            return date.fromordinal(int(value)).isoformat()
+            return date_text(value)
         return np.format_float_positional(value, trim="-")
 
     def texts(self) -> list[str]:

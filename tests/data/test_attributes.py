@@ -17,7 +17,7 @@ from nsrules import InputError, load_data
 from nsrules.data import Dataset
 from nsrules.data.values.for_models import with_fallback_values
 from nsrules.data.values.saving import attributes_from_files, attributes_to_files
-from nsrules.graph.attributes import attribute_rows
+from nsrules.graph.attributes import attribute_rows, date_text, parse_date
 from nsrules.predictors.plain_rules.file import parse_rules
 from nsrules.predictors.plain_rules.predictor import PlainRules
 from nsrules.storage import Contents
@@ -73,6 +73,7 @@ def one_column(cells, header="x", delimiter=","):
         .replace("1999-12-01", "12/1/1999"),
         ",id,salary,hired,team\n" + "".join(f"{row},{line}\n" for row, line in enumerate(TABLE.split()[1:])),
         "entity,attribute,value\n" + "".join(",".join(row) + "\n" for row in ROWS),
+        "Item,Property,Value\n" + "".join(",".join(row) + "\n" for row in ROWS),
     ],
 )
 def test_a_table_gives_the_same_values_however_it_is_saved(read, content):
@@ -125,6 +126,11 @@ def test_data_frames_and_typed_files_give_the_same_values(tmp_path):
         ("x:boolean", ["1", "no"], "category", ["true", "false"]),
         ("x", ["007", "7", "7"], "category", ["007", "7", "7"]),
         ("zip", ["10115", "10115", "20095"], "category", ["10115", "10115", "20095"]),
+        ("lines_of_code", ["120", "4500", "77"], "number", ["120", "4500", "77"]),
+        ("x", ["SA", "NA", "AS", "SA"], "category", ["SA", "NA", "AS", "SA"]),
+        ("x", ["TRUE", "NA", "FALSE"], "category", ["TRUE", "FALSE"]),
+        ("x", ["2020-01-10T08:15[Europe/Oslo]", "1950-##-##"], "date", ["2020-01-10", "1950-01-01"]),
+        ("x", ["-0312-01-01", "0000-02-29", "0121-04-02"], "date", ["-0312-01-01", "0000-02-29", "0121-04-02"]),
         ("x:category", ["1", "2", "NA"], "category", ["1", "2", "NA"]),
         ("x", ["mild", "none", "mild", "NA", "None"], "category", ["mild", "none", "mild"]),
         ("x", ["EMEA", "NA", "EMEA"], "category", ["EMEA", "NA", "EMEA"]),
@@ -157,12 +163,72 @@ def test_a_column_is_typed_by_its_cells_or_its_header(read, header, cells, kind,
         ("id,x\nada,1\n,2\n", "line 3: the entity is missing"),
         ("id,x,x\nada,1,2\n", "two columns named 'x'"),
         ("ada,1\nbo,2\n", "has no header"),
+        ("zed,1\nbo,2\n", "has no header"),
+        ("zed,height,702\nada,height,610\nada,visitors,12000\n", "has no header.* entity,attribute,value"),
+        ("id,what,n\nada,area,6\nbo,area,7\nada,people,900\nbo,people,800\n", "entity,attribute,value.* n:number"),
+        (one_column(["31-01-20"]), "line 2: '31-01-20' under 'x' lacks its century"),
         ("ada\nbo\n", "is no attributes table"),
     ],
 )
 def test_a_doubtful_table_is_refused_with_its_cell(read, content, message):
     with pytest.raises(InputError, match=message):
         read(content)
+
+
+def test_a_header_can_say_that_a_table_is_not_what_it_looks_like(read):
+    data = read("id,job,pay:number\nada,cook,6\nada,clerk,7\nbo,cook,5\n")
+    assert [value for _, name, value in rows_of(data) if name == "pay"] == ["6", "7", "5"]
+    assert rows_of(read("entity,2019\nada,6\n")) == [("ada", "2019", "6")]
+
+
+def test_a_cell_may_be_a_typed_literal(read, caplog):
+    cells = [
+        ("ada", "height", '"694"^^xsd:integer'),
+        ("bo", "height", '"+1.500"^^<http://www.w3.org/2001/XMLSchema#decimal>'),
+        ("ada", "born", '"1950"^^xsd:gYear'),
+        ("bo", "born", '"1961-03-04"^^xsd:date'),
+        ("ada", "trail", '"4.5"^^unit:km'),
+        ("bo", "trail", '"900"^^unit:m'),
+    ]
+    data = read("entity\tattribute\tvalue\n" + "".join("\t".join(row) + "\n" for row in cells))
+    assert [value for _, _, value in rows_of(data)] == ["694", "1.5", "1950-01-01", "1961-03-04"]
+    assert "'trail' is left out, since it mixes the units unit:km, unit:m" in caplog.text
+
+
+def test_rdf_keeps_a_date_among_years_and_compares_no_metres_with_kilometres(tmp_path, caplog):
+    years = ", ".join(f'"{year}"^^xsd:gYear' for year in ["-0312", "0800", *range(1900, 1910)])
+    (tmp_path / "g.ttl").write_text(
+        f"""@prefix xsd: <http://www.w3.org/2001/XMLSchema#> .
+        <e:a> <e:r> <e:b> ; <e:built> {years} ; <e:trail> "4.5"^^<e:kilometre> ; <e:height> "610"^^<e:metre> .
+        <e:b> <e:built> "1961-03-04"^^xsd:date ; <e:trail> "900"^^<e:metre> ."""
+    )
+    data = load_data(tmp_path / "g.ttl")
+    assert kinds_of(data) == {"e:built": "date", "e:height": "number"}
+    built = data.attributes["e:built"].texts()
+    assert (built[:2], built[-1], len(built)) == (["-0312-01-01", "0800-01-01"], "1961-03-04", 13)
+    assert "mixes the units e:kilometre, e:metre" in caplog.text
+
+
+def test_dates_of_any_year_are_written_and_parsed_as_numpy_counts_them():
+    for ordinal in range(-1_000_000, 1_000_000, 997):
+        assert np.datetime64(date_text(ordinal)) == np.datetime64("0001-01-01") + np.timedelta64(ordinal - 1, "D")
+        assert parse_date(date_text(ordinal)) == ordinal
+
+
+def test_too_many_attributes_are_refused(read):
+    names = [f"a{number}" for number in range(20_001)]
+    for content in (
+        f"id,{','.join(names)}\nada{',1' * len(names)}\n",
+        "entity,attribute,value\n" + "".join(f"ada,{name},1\n" for name in names),
+    ):
+        with pytest.raises(InputError, match="values.csv has over 20,000 attributes"):
+            read(content)
+
+
+def test_neptunes_node_files_give_attributes(tmp_path):
+    (tmp_path / "nodes.csv").write_text("~id,~label,height:int\nada,hill;peak,610\nbo,region,\n")
+    (tmp_path / "edges.csv").write_text("~id,~from,~to,~label\ne0,ada,bo,lies_in\n")
+    assert [value for _, _, value in rows_of(load_data(tmp_path))] == ["hill", "peak", "region", "610"]
 
 
 def test_a_column_that_reads_two_ways_follows_the_others_and_says_so(read, caplog):

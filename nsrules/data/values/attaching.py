@@ -10,7 +10,7 @@ from nsrules.data.account import listed
 from nsrules.data.dataset import Dataset
 from nsrules.data.reader import Reader
 from nsrules.data.values.cells import Cells, Outcome
-from nsrules.data.values.table import gather_table
+from nsrules.data.values.table import gather_table, refuse_pooled_values
 from nsrules.data.vocabulary import loose_form
 from nsrules.graph.attributes import Attributes
 from nsrules.graph.names import Names
@@ -32,6 +32,7 @@ def with_cells(dataset: Dataset, all_cells: Sequence[Cells], known: Attributes) 
 
     known = {**dataset.attributes, **known}
     outcomes = read_attributes(under_known_names(all_cells, known), known)
+    refuse_pooled_values(outcomes)
     found = {outcome.cells.attribute: outcome.attribute for outcome in outcomes if outcome.attribute is not None}
     names = all_cells[0].entity_names
     has_value = np.zeros(len(names), bool)

@@ -1,6 +1,8 @@
 """The cells of attributes as text, gathered from any source before their types are known."""
 
 import json
+import re
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -9,10 +11,21 @@ import numpy as np
 
 from nsrules.data.coding import Codes
 from nsrules.data.sheets import Block
-from nsrules.data.values.declared import IGNORE, POINT, Declared, Heading, agreed
+from nsrules.data.values.declared import IGNORE, POINT, Declared, Heading, agreed, declared_by
+from nsrules.errors import InputError
 from nsrules.graph.attributes import Attribute
 
+MOST_ATTRIBUTES = 20_000
 _LONGEST_LIST = 32  # items; a longer list of numbers is a vector, such as an embedding
+_TYPED_LITERAL = re.compile(r'"?(?P<text>.*?)"?\^\^<?(?P<datatype>\w+:[^\s<>^]+)>?(?: \.)?')  # "694"^^xsd:integer
+
+
+def require_few_attributes(count: int, place: str) -> None:
+    """Refuse more attributes than the limit."""
+    if count > MOST_ATTRIBUTES:
+        raise InputError(
+            f"{place} has over {MOST_ATTRIBUTES:,} attributes, which is the limit. Keep those that rules should test."
+        )
 
 
 class Origin(NamedTuple):
@@ -107,9 +120,24 @@ class Gatherer:
         return Rows(self._origins.setdefault(origin, len(self._origins)), codes, np.asarray(numbers, np.int32))
 
     def add(self, attribute: str, declared: Declared, rows: Rows, texts: list[str], header: str = "") -> None:
-        """Take one text for each of the rows. An empty one is no cell."""
+        """Take one text for each of the rows. An empty one is no cell, and an RDF literal brings its type."""
+        if "^^" not in "".join(texts):
+            self._append(attribute, declared, rows, texts, header)
+            return
+        groups: dict[Declared, dict[int, str]] = defaultdict(dict)  # the texts by position
+        for position, text in enumerate(texts):
+            literal = _TYPED_LITERAL.fullmatch(text)
+            is_open = declared.kind is None  # a header's type overrules a cell's
+            group = groups[declared_by(literal["datatype"]) if literal and is_open else declared]
+            group[position] = literal["text"] if literal else text
+        for own_type, group in groups.items():
+            self._append(attribute, own_type, rows.only(list(group)), list(group.values()), header)
+
+    def _append(self, attribute: str, declared: Declared, rows: Rows, texts: list[str], header: str) -> None:
         if not any(texts):
             return
+        if attribute not in self._pieces:
+            require_few_attributes(len(self._pieces) + 1, list(self._origins)[rows.origin].place)
         pieces = self._pieces.setdefault(attribute, _Pieces())
         pieces.rows.append(rows)
         pieces.texts.append(_arrow_texts(texts))

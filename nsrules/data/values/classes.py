@@ -8,7 +8,8 @@ import numpy as np
 
 from nsrules.data.dataset import SPLITS, Dataset
 from nsrules.data.values.attaching import with_cells
-from nsrules.data.vocabulary import NUMBER, loose_form
+from nsrules.data.values.syntax import NUMBER
+from nsrules.data.vocabulary import loose_form
 from nsrules.errors import InputError
 from nsrules.graph import Triple, distinct_facts, encode
 from nsrules.graph.attributes import Attribute

@@ -11,10 +11,14 @@ MONTH_FIRST = "mdy"
 
 
 class Declared(NamedTuple):
-    """What a file says of some cells. A `text` is never a number, and `other` is a type that rules cannot test."""
+    """What a file says of some cells. A `text` is never a number, and `other` is a type that rules cannot test.
 
-    kind: Literal["number", "date", "category", "boolean", "text", "other", "ignore"] | None = None
+    `keep` gives no type, and keeps an attribute that repeats a relation.
+    """
+
+    kind: Literal["number", "date", "category", "boolean", "text", "other", "ignore", "keep"] | None = None
     way: str | None = None
+    units: frozenset[str] = frozenset()  # the datatypes that are not standard, such as DBpedia's `kilometre`
 
 
 UNDECLARED = Declared()
@@ -37,21 +41,28 @@ _BY_HEADER = {
     "category": CATEGORY,
     "boolean": BOOLEAN,
     "ignore": IGNORE,
+    "keep": Declared("keep"),
 }
 _TYPED_HEADER = re.compile(r"(?P<name>.*): ?(?P<type>[a-z-]+)(?P<list>\[\])?(\{.*\})?", re.IGNORECASE | re.DOTALL)
 _PREFIXES = {"dc", "dct", "dcterms", "schema", "biolink"}  # `dc:date` is a name
 
-_XSD = "http://www.w3.org/2001/XMLSchema#"
+_STANDARD_DATATYPE = re.compile(r"(?:xsd?:|rdfs?:|https?://www\.w3\.org/[^#]*#)(\w+)")
 _XSD_NUMBERS = (
     *("decimal", "float", "double", "integer", "long", "int", "short", "byte", "gYear"),
     *("nonNegativeInteger", "positiveInteger", "nonPositiveInteger", "negativeInteger"),
     *("unsignedLong", "unsignedInt", "unsignedShort", "unsignedByte"),
 )
-BY_DATATYPE = {
-    **{_XSD + name: NUMBER for name in _XSD_NUMBERS},
-    **{_XSD + name: DATE for name in ("date", "dateTime", "dateTimeStamp", "gYearMonth")},
-    _XSD + "boolean": BOOLEAN,
+_BY_DATATYPE = {
+    **dict.fromkeys(_XSD_NUMBERS, NUMBER),
+    **dict.fromkeys(["date", "dateTime", "dateTimeStamp", "gYearMonth"], DATE),
+    "boolean": BOOLEAN,
 }
+
+
+def declared_by(datatype: str) -> Declared:
+    """Return what an RDF datatype says, given as an IRI or as in `xsd:integer`."""
+    standard = _STANDARD_DATATYPE.fullmatch(datatype)
+    return _BY_DATATYPE.get(standard[1], UNDECLARED) if standard else Declared(units=frozenset([datatype]))
 
 
 class Heading(NamedTuple):
@@ -75,4 +86,5 @@ def agreed(declarations: set[Declared]) -> Declared:
     """Return what all the sources of one attribute say alike. A way of reading holds unless another contradicts it."""
     kinds = {declared.kind for declared in declarations}
     ways = {declared.way for declared in declarations} - {None}
-    return Declared(kinds.pop() if len(kinds) == 1 else None, ways.pop() if len(ways) == 1 else None)
+    units = frozenset(unit for declared in declarations for unit in declared.units)
+    return Declared(kinds.pop() if len(kinds) == 1 else None, ways.pop() if len(ways) == 1 else None, units)

@@ -11,8 +11,9 @@ from nsrules.data.dataset import Dataset
 from nsrules.data.values.attaching import under_known_names, with_cells
 from nsrules.data.values.classes import ANY_CATEGORY, holds_classes, with_attribute_as_relation
 from nsrules.data.values.declared import heading_of
+from nsrules.data.values.leaks import without_leaks
 from nsrules.errors import InputError
-from nsrules.graph.attributes import Attribute, attribute_names, renumbered_attributes
+from nsrules.graph.attributes import attribute_names, renumbered_attributes
 from nsrules.util.display import counted
 from nsrules.util.progress import log
 
@@ -28,29 +29,6 @@ def _find_attribute(dataset: Dataset, text: str) -> str | None:
         return names[names.find(text)]
     ending_so = [name for name in names.names if name.endswith((f"#{text}", f"/{text}"))]
     return ending_so[0] if len(ending_so) == 1 else None
-
-
-def _restates(dataset: Dataset, attribute: Attribute, relation: int) -> bool:
-    """Whether most of the relation's facts about entities with this attribute have their value as the tail."""
-    facts = dataset.known.facts
-    facts = facts[(facts[:, 1] == relation) & np.isin(facts[:, 0], attribute.entities)]
-    stated = 0
-    for head, _, tail in facts.tolist():
-        name = dataset.entities[tail]
-        values = {attribute.text(value) for value in attribute.of(head)}
-        stated += name in values or dataset.entities.labels.get(name) in values
-    return 2 * stated > len(facts)
-
-
-def _without_answers(dataset: Dataset) -> Dataset:
-    """Leave out each attribute that is a relation over again, since it would give the held-out facts away."""
-    relations = {name.casefold(): relation for relation, name in enumerate(dataset.relations.names)}
-    for name, attribute in dataset.attributes.items():
-        relation = relations.get(name.casefold())
-        if relation is not None and attribute.kind == "category" and _restates(dataset, attribute, relation):
-            log.warning("Leaving out the attribute %r: it repeats the relation, and would give its facts away", name)
-            dataset = dataset.without_attributes([name])
-    return dataset
 
 
 def _require_linked_values(dataset: Dataset) -> None:
@@ -78,7 +56,8 @@ def for_learning(dataset: Dataset, relation_names: Sequence[str]) -> Dataset:
             if not dataset.relations.bearers(text):
                 dataset = dataset.with_labels({name: text})
     _require_linked_values(dataset)
-    return replace(_without_answers(dataset), attribute_outcomes=())
+    learned = [dataset.relations.find(text) for text in relation_names] or list(range(len(dataset.relations)))
+    return replace(without_leaks(dataset, learned), attribute_outcomes=())
 
 
 def without_attributes(dataset: Dataset, texts: Iterable[str]) -> tuple[Dataset, list[str]]:

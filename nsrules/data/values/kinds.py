@@ -7,11 +7,11 @@ database cannot well be mended and has other things to learn from, so there the 
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import date
 from typing import Any
 
 import numpy as np
 
+from nsrules.data.account import listed
 from nsrules.data.values import texts as plain
 from nsrules.data.values.cells import Cells, Outcome
 from nsrules.data.values.dates import read_dates
@@ -20,7 +20,7 @@ from nsrules.data.values.numbers import read_numbers
 from nsrules.data.values.readings import Readings, matches
 from nsrules.data.vocabulary import loose_form
 from nsrules.errors import InputError
-from nsrules.graph.attributes import Attribute, Attributes, Kind
+from nsrules.graph.attributes import Attribute, Attributes, Kind, date_text
 from nsrules.util.display import counted
 
 _ORDERED: tuple[Kind, ...] = ("number", "date")
@@ -28,6 +28,7 @@ _ORDERED: tuple[Kind, ...] = ("number", "date")
 _MOST_OF_A_TABLE = 0.5
 _MOST_OF_AN_EXPORT = 0.8
 _SAMPLE = 200  # texts, which spare a column of other things a whole reading
+_MOST_UNITS = 4  # in one warning
 _DOUBTS_A_PROOF = 50  # cells that read two ways; one cell that reads one way settles no more, for it may be a slip
 
 
@@ -46,8 +47,9 @@ class _Column:
     def _read(self, kind: Kind, texts: Any) -> Readings:
         if kind == "number":
             return read_numbers(texts)
-        is_export = not self.cells.origin.is_own_table  # where a date is often known only to the year
-        return read_dates(texts, takes_years=is_export and self.cells.declared.kind != "text")
+        # An export, or a cell with an RDF type, often knows a date only to the year.
+        takes_years = not self.cells.origin.is_own_table or self.cells.declared.way == POINT
+        return read_dates(texts, takes_years and self.cells.declared.kind != "text")
 
     def _type(self) -> tuple[Kind, Readings | None]:
         texts = self.cells.texts
@@ -64,20 +66,23 @@ class _Column:
         filled = texts.filter(~self.is_missing)
         if plain.are_codes(self.name, filled, is_typed=declared.way == POINT):
             return "category", None
-        share = _MOST_OF_A_TABLE if is_own_table else _MOST_OF_AN_EXPORT
         sample = filled[:: 1 + len(filled) // _SAMPLE]
-        for kind in ("date",) if declared.kind in ("text", "date") else _ORDERED:
-            if not self._read(kind, sample).resembles.any():
-                continue
-            readings = self._read(kind, texts)
-            # An export's record numbers mean nothing, but may follow its classes and so give them away.
-            if kind == "number" and not is_own_table:
-                values = readings.by_way[POINT][~self.is_missing]
-                if plain.are_serial_numbers(values, self.counts[~self.is_missing].sum()):
-                    break
-            is_most = self.counts[readings.resembles].sum() > share * self.counts[~self.is_missing].sum()
-            if is_most or declared.kind == kind:
-                return kind, readings
+        kinds: tuple[Kind, ...] = ("date",) if declared.kind in ("text", "date") else _ORDERED
+        readings = {kind: self._read(kind, texts) for kind in kinds if self._read(kind, sample).resembles.any()}
+        if not readings:
+            return "category", None
+        # Years alone are numbers, and years beside dates are dates.
+        fitting = {kind: self.counts[readings[kind].resembles].sum() for kind in readings}
+        kind = max(fitting, key=fitting.__getitem__)
+        cell_count = self.counts[~self.is_missing].sum()
+        # An export's record numbers mean nothing, but may follow its classes and so give them away.
+        if kind == "number" and not is_own_table:
+            values = readings[kind].by_way[POINT][~self.is_missing]
+            if plain.are_serial_numbers(values, cell_count):
+                return "category", None
+        share = _MOST_OF_A_TABLE if is_own_table else _MOST_OF_AN_EXPORT
+        if fitting[kind] > share * cell_count or declared.kind == kind:
+            return kind, readings[kind]
         return "category", None
 
     def proven_way(self) -> str | None:
@@ -95,6 +100,12 @@ class _Column:
         """Make the attribute. `file_way` is how the other columns of the file write this type, if they agree."""
         if self.readings is None:
             self._take_categories()
+        elif self.kind == "number" and len(self.cells.declared.units) > 1:
+            self._leave_out("numbers in several units")
+            self.outcome.remarks.append(
+                f"{self.cells.origin.place}: {self.cells.shown!r} is left out, since it mixes the units "
+                f"{listed(sorted(self.cells.declared.units), _MOST_UNITS)}. Give it in one unit with --attributes."
+            )
         else:
             way = self.proven_way() or self._likely_way(self.readings, file_way)
             if way is not None:
@@ -163,7 +174,7 @@ class _Column:
 
     def _shown(self, value: float) -> str:
         if self.kind == "date":
-            return date.fromordinal(int(value)).isoformat()
+            return date_text(value)
         return np.format_float_positional(value, trim="-")
 
     def _has_decimal_points(self, differ: np.ndarray) -> bool:
@@ -216,6 +227,10 @@ class _Column:
             self.is_missing[:] = False
         else:
             self.is_missing = plain.missing_among_texts(cells.texts, self.is_missing, known)
+            is_kept_na = matches(cells.texts, "NA") & ~self.is_missing
+            if is_kept_na.any() and not known:
+                where, text = self._first(is_kept_na)
+                self.outcome.remarks.append(f"{where}: {text} is taken as a category. A missing value is empty.")
         filled = cells.texts.filter(~self.is_missing)
         reason = self._why_no_category(filled)
         if reason is not None:

@@ -8,27 +8,16 @@ import numpy as np
 import pyarrow
 import pyarrow.compute as pc
 
+from nsrules.data.values import syntax
 from nsrules.data.values.declared import COMMA, POINT
 from nsrules.data.values.readings import Readings, matches
 
 _BARE = "[-+.,0-9eE]+"
-_UNIT = r"(?:US|[ACR])?\$|[€£¥₹₩₽%]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD"
-_DECORATED = re.compile(
-    rf"(?P<sign>[-+−–]?)\s*(?P<before>{_UNIT})?\s*(?P<inner_sign>[-−–]?)(?P<bracket>\()?\s*(?P<inside>{_UNIT})?\s*"
-    r"(?P<digits>[1-9][0-9]{0,2}(?:[\s'’][0-9]{3})+(?:[.,][0-9]+)?|[0-9.,]+(?:[eE][-+]?[0-9]+)?)"
-    rf"\s*(?P<after>{_UNIT})?(?(bracket)\))(?P<last_sign>-?)"
-)
 _UNITS_WITH_A_POINT = ("$", "US$", "£")
 
 
-def _pattern(grouping: str, decimal: str) -> str:
-    """Return the pattern of a number with these marks. Digits are grouped in threes, or as in India."""
-    grouped = rf"[1-9]\d{{0,2}}([{grouping}]\d{{3}})+|[1-9]\d?([{grouping}]\d\d)+[{grouping}]\d{{3}}"
-    return rf"[-+]?((\d+|{grouped})([{decimal}]\d*)?|[{decimal}]\d+)([eE][-+]?\d{{1,3}})?"
-
-
 def _read(texts: Any, grouping: str, decimal: str) -> np.ndarray:
-    fits = matches(texts, _pattern(grouping, decimal))
+    fits = matches(texts, f"[-+]?{syntax.digits(grouping, decimal)}")
     plain = pc.replace_substring(texts.filter(fits), grouping, "")
     if decimal != ".":
         plain = pc.replace_substring(plain, decimal, ".")
@@ -40,7 +29,7 @@ def _read(texts: Any, grouping: str, decimal: str) -> np.ndarray:
 
 def _undecorated(text: str) -> tuple[str, str]:
     """Return a number without its spaces, brackets and unit, and that unit. Both are empty if it is no number."""
-    parts = _DECORATED.fullmatch(text)
+    parts = syntax.NUMBER.fullmatch(text)
     if parts is None:
         return "", ""
     is_negative = parts["sign"] not in ("", "+") or parts["inner_sign"] or parts["bracket"] or parts["last_sign"]

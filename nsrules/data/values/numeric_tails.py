@@ -1,17 +1,9 @@
 """Finding the relations whose tails are values, which a graph takes for names without an order."""
 
-import re
-
 import numpy as np
 
 from nsrules.data.dataset import Dataset
-from nsrules.data.vocabulary import TIME
-
-_NUMBER = re.compile(r"[-+−]?[$€£¥]? ?\d+([.,' ]\d+)*(e[-+]?\d+)? ?[%$€£¥]?", re.IGNORECASE)
-
-
-def _is_value(name: str) -> bool:
-    return bool(_NUMBER.fullmatch(name) or TIME.fullmatch(name))
+from nsrules.data.values.syntax import is_value
 
 
 def relations_of_values(dataset: Dataset) -> list[int]:
@@ -20,7 +12,7 @@ def relations_of_values(dataset: Dataset) -> list[int]:
     heads, relations, tails = dataset.train.T
     some_tail = np.full(len(dataset.relations), -1)
     some_tail[relations] = tails
-    candidates = [relation for relation, tail in enumerate(some_tail.tolist()) if tail >= 0 and _is_value(names[tail])]
+    candidates = [relation for relation, tail in enumerate(some_tail.tolist()) if tail >= 0 and is_value(names[tail])]
     if not candidates or all(map(str.isdecimal, names)):
         return []
     is_head = np.zeros(len(names), bool)
@@ -29,6 +21,6 @@ def relations_of_values(dataset: Dataset) -> list[int]:
     for relation in candidates:
         own_tails = np.unique(tails[relations == relation])
         are_ids = is_head[own_tails].mean() >= 0.5 or names[own_tails[0]] in dataset.entities.labels
-        if not are_ids and all(_is_value(names[tail]) for tail in own_tails.tolist()):
+        if not are_ids and all(is_value(names[tail]) for tail in own_tails.tolist()):
             found.append(relation)
     return [relation for relation in found if dataset.relations[relation] not in dataset.attributes]

@@ -1,10 +1,12 @@
 """An attributes table: a header, the entity in the first column, and an attribute in each other."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from nsrules.data import formats
 from nsrules.data.delimited import open_sheet
@@ -14,9 +16,10 @@ from nsrules.data.json_lines import JSON_LINES, json_sheet
 from nsrules.data.reader import Reader
 from nsrules.data.sheets import Block, Sheet
 from nsrules.data.source import Text, explaining_os_errors, suffix
-from nsrules.data.values.cells import Gatherer, Origin, Rows
+from nsrules.data.values.cells import Gatherer, Origin, Outcome, Rows, require_few_attributes
 from nsrules.data.values.declared import IGNORE, Heading, heading_of
-from nsrules.data.vocabulary import NUMBER, SPREADSHEET_ERRORS, TIME, word
+from nsrules.data.values.syntax import is_value
+from nsrules.data.vocabulary import SPREADSHEET_ERRORS, word
 from nsrules.errors import InputError
 from nsrules.graph.names import Names
 
@@ -27,18 +30,16 @@ _INDEX_HEADERS = ("", "unnamed0", "index")  # over the row numbers that pandas a
 _ENTITY_HEADERS = ("id", "entity", "name")
 _ROWS_TO_SHOW_A_KEY = 20
 _TOTALS = ("total", "totals", "grand total", "sum")
-_LONG_FORM = ["attribute", "value"]
-
-
-def _is_value(cell: str) -> bool:
-    return bool(NUMBER.fullmatch(cell) or TIME.fullmatch(cell))
+_LONG_HEADER = "entity,attribute,value"
+_ATTRIBUTE_HEADERS = ("attribute", "property", "predicate", "variable")  # over the second column of a long table
+_STRAY_REPEATS = 0.1  # the share of a wide table's rows that may give an entity another number
 
 
 def _is_header(cells: list[str], below: list[list[str]]) -> bool:
     """Whether a row is as wide as the table, which a title is not, or is the last above those that hold values."""
     widths = sorted(map(len, below)) or [0]
     is_wide = len(cells) >= widths[int(_FULL_ROWS * (len(widths) - 1))]
-    return len(cells) > 1 and (is_wide or (any(map(_is_value, below[0])) and not any(map(_is_value, cells))))
+    return len(cells) > 1 and (is_wide or (any(map(is_value, below[0])) and not any(map(is_value, cells))))
 
 
 def _delimiter(text: Text, reader: Reader) -> str:
@@ -116,50 +117,76 @@ def _entity_column(sheet: Sheet, header: list[str], entities: Names) -> int:
     if known(0):
         return 0
     # The rows may be new entities, with a column that names their teams or mentors, so only strong signs count.
-    is_numbered = all(map(_is_value, cells_of(0)))
+    is_numbered = all(map(is_value, cells_of(0)))
     for column, name in enumerate(header):
         is_named = word(name) in _ENTITY_HEADERS and word(header[0]) not in _ENTITY_HEADERS
-        is_better = not is_key(0) or (is_numbered and not any(map(_is_value, cells_of(column))))
+        is_better = not is_key(0) or (is_numbered and not any(map(is_value, cells_of(column))))
         is_the_key = len(sheet.sample) >= _ROWS_TO_SHOW_A_KEY and is_key(column) and is_better
         if (is_named or is_the_key) and 2 * known(column) > len(sheet.sample):
             return column
     return 0
 
 
-def _checked_header(sheet: Sheet, entities: Names) -> list[str]:
+def _checked_header(sheet: Sheet, entities: Names, is_text: bool) -> list[str]:
+    """Return the header, unless it is a row of values: it holds a number, a date or a cell of its own column."""
     header = sheet.header
     if header is None or len(header) < 2:
         raise InputError(f"{sheet.place} is no attributes table, which has {_SHAPE}.")
-    cells_below = {(column, cell) for cells in sheet.sample for column, cell in enumerate(cells)}
-    values = [
-        name
-        for column, name in enumerate(header)
-        if column and name and (_is_value(name) or (column, name) in cells_below)
-    ]
-    is_a_row = bool(entities.bearers(header[0]))
-    if values and is_a_row and header not in sheet.sample:
-        raise InputError(
-            f"{sheet.place} has no header: its first row gives {header[0]!r} the value {values[0]!r}. "
-            "Add a row that names the columns."
-        )
+    require_few_attributes(len(header) - 1, sheet.place)
+    may_be_a_row = is_text or entities.bearers(header[0])  # a data frame may have been read from such a text
+    if not may_be_a_row or word(header[0]) in (*_ENTITY_HEADERS, *_INDEX_HEADERS):
+        return header
+    rows = [cells for cells in sheet.sample if cells != header]
+    for column, name in enumerate(header[1:], start=1):
+        if name and (is_value(name) or any(cells[column : column + 1] == [name] for cells in rows)):
+            raise InputError(
+                f"{sheet.place} has no header: its first row gives {header[0]!r} the value {name!r}. Add a row that "
+                f"names the columns, such as {_LONG_HEADER} if each row names an attribute and gives its value. "
+                "If that row is the header, call its first column `entity`."
+            )
     return header
 
 
 def _headings(sheet: Sheet, header: list[str], entity_column: int) -> dict[int, Heading]:
     """Return the heading of each column that holds an attribute, by its index. One without a name holds none."""
     headings: dict[int, Heading] = {}
+    names: set[str] = set()
     for column, name in enumerate(header):
         heading = heading_of(" ".join(name.split()))
         is_row_numbers = column < entity_column and word(name) in _INDEX_HEADERS
         if column == entity_column or is_row_numbers or not heading.attribute or heading.declared == IGNORE:
             continue
-        if any(other.attribute == heading.attribute for other in headings.values()):
+        if heading.attribute in names:
             raise InputError(
                 f"{sheet.place} has two columns named {heading.attribute!r}. Rename one. "
                 "An entity with several values takes a row for each."
             )
+        names.add(heading.attribute)
         headings[column] = heading
     return headings
+
+
+def refuse_pooled_values(outcomes: Sequence[Outcome]) -> None:
+    """Refuse a long table under an unknown header, whose one column of values would pool areas with populations.
+
+    Its sign is that entities have several numbers or dates, on rows that differ in a category.
+    """
+    repeating = [
+        (outcome.cells, outcome.attribute.kind)
+        for outcome in outcomes
+        if outcome.attribute is not None
+        and outcome.cells.origin.is_own_table
+        and np.mean(np.diff(outcome.attribute.entities, prepend=-1) == 0) > _STRAY_REPEATS
+    ]
+    categories = {np.sort(cells.numbers).tobytes(): cells for cells, kind in repeating if kind == "category"}
+    for cells, kind in repeating:
+        names = categories.get(np.sort(cells.numbers).tobytes())
+        if names is not None and kind != "category" and heading_of(min(cells.headers)).declared.kind is None:
+            raise InputError(
+                f"{cells.origin.place} gives entities several values under {cells.shown!r}, each with its own "
+                f"{names.shown!r}. If that column names attributes, keep three columns and head them {_LONG_HEADER}. "
+                f"If the values are all of one attribute, head them {cells.shown}:{kind}."
+            )
 
 
 def _entity_rows(block: Block, sheet: Sheet, column: int, entities: Names, reader: Reader) -> tuple[Block, list[str]]:
@@ -206,8 +233,8 @@ def gather_table(source: Any, entities: Names, reader: Reader) -> Gatherer:
     """Gather the cells of a file or a data frame. Its first column may give the graph's `entities` by their labels."""
     with explaining_os_errors(source if isinstance(source, str | os.PathLike) else _FRAME):
         sheet, delimiter = _open(source, reader)
-    header = _checked_header(sheet, entities)
-    is_long = [word(name) for name in header[1:]] == _LONG_FORM
+    header = _checked_header(sheet, entities, is_text=delimiter is not None)
+    is_long = len(header) == 3 and word(header[1]) in _ATTRIBUTE_HEADERS and word(header[2]) == "value"
     entity_column = 0 if is_long else _entity_column(sheet, header, entities)
     headings = {} if is_long else _headings(sheet, header, entity_column)
 

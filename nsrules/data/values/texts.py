@@ -27,9 +27,8 @@ _MISSING_MARKS = {
 _WORDS_AMONG_TEXTS = ("none", "nil", "Na", "Nan", "Nat")  # as in none, mild and severe; or sodium; or a name
 _TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _PAIRS = ({"true", "false"}, {"yes", "no"})
-_CODE_NAME = re.compile(
-    r"(?i:(.*[\W_])?(id|uuid|guid|code|zip|zipcode|postcode|phone|telephone|fax|isbn|issn|ssn|pmid))|.*[a-z](I[dD]|Code)"
-)
+# IDs often follow the order of the classes, so that a threshold on them would give those away.
+_ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|zip|(zip|post|postal).?code))|.*[a-z]I[dD]")
 
 
 def _among(texts: Any, wanted: Sequence[str]) -> np.ndarray:
@@ -45,8 +44,8 @@ def missing_among_texts(texts: Any, is_mark: np.ndarray, known: Sequence[str]) -
     """[D] which of the marks are missing values in a column of text. The `known` categories never are."""
     values = [*_WORDS_AMONG_TEXTS, *known]
     others = texts.filter(~is_mark)
-    if not known and _among(others, ["EU", "EMEA", "APAC", "LATAM", "ZA"]).any():
-        values.append("NA")  # North America, or Namibia
+    if not known and matches(others, "[A-Z]{2,5}").any() and not are_booleans(others.to_pylist()):
+        values.append("NA")  # an abbreviation among others, such as EU and SA
     return is_mark & ~_among(texts, values)
 
 
@@ -55,7 +54,7 @@ def are_codes(attribute: str, texts: Any, is_typed: bool) -> bool:
 
     The digits of a number that `is_typed` say nothing.
     """
-    if _CODE_NAME.fullmatch(attribute):
+    if _ID_NAME.fullmatch(attribute):
         return True
     if is_typed or not matches(texts[:1], r"\+?[\d ]+").any():
         return False
