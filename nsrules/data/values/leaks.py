@@ -10,7 +10,7 @@ from nsrules.util.progress import log
 
 # Values and tails that hardly repeat correspond one to one by chance.
 _LEAST_ENTITIES_PER_CODE = 3  # on average, apart from the commonest code
-_LEAST_ENTITIES = 5  # apart from those with the commonest code
+_LEAST_ENTITIES = 10  # apart from those with the commonest code
 
 
 def _set_ids(owners: np.ndarray, members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
