@@ -19,7 +19,6 @@ from nsrules.graph import Triple
 
 _SIGN_AND_NAME = re.compile(r"[#%][^\s#%]")  # such as #tea, where a comment more often starts "# " or "##"
 _CLEARLY_CLOSED = re.compile(r'.*(\S\s+|>|")\.', re.DOTALL)
-_ABBREVIATED = re.compile(r"(.*[\W_])?(ltd|inc|co|corp|bros|jr|sr|st|etc|\w)\.", re.IGNORECASE | re.DOTALL)
 _FEW = 3  # different names, from which a pattern among them is no accident
 
 
@@ -118,7 +117,7 @@ def drop_closing_dots(tables: list[Table], reader: Reader) -> None:
             continue
         last = table.triples[:, table.last_part]  # a view
         dotted = [names[code] for code in np.unique(last[is_dotted[last]]).tolist()]
-        if any(table is other for other in mostly_dotted) and _dots_close(dotted, certain, is_dotted[last].all()):
+        if any(table is other for other in mostly_dotted) and _dots_close(dotted, certain):
             closed = dotted
         else:
             closed = [name for name in dotted if _CLEARLY_CLOSED.fullmatch(name) and _without_dot(name) in certain]
@@ -129,28 +128,24 @@ def drop_closing_dots(tables: list[Table], reader: Reader) -> None:
         last[:] = new_codes[last]
 
 
-def _dots_close(dotted: list[str], certain: set[str], on_every_line: bool) -> bool:
+def _dots_close(dotted: list[str], certain: set[str]) -> bool:
     """Whether the dots that end most lines of a file close statements, by how those names appear elsewhere."""
     with_dot = sum(name in certain for name in dotted)
     without_dot = sum(_without_dot(name) in certain or bool(_CLEARLY_CLOSED.fullmatch(name)) for name in dotted)
-    if with_dot or without_dot:
-        return without_dot > with_dot
-    return on_every_line and len(dotted) > 1 and not any(_ABBREVIATED.fullmatch(name) for name in dotted)
+    return without_dot > with_dot
 
 
 def take_false_rows(table: Table, reader: Reader) -> np.ndarray:
     """Take out the rows that a column marks as false, and return them. A column that only may do so is refused."""
     taken = [table.triples[:0]]
-    # Predictions that come back to a model are not facts until somebody says so, if they say so of any.
-    is_shortlist = bool(reader.known_relations) and "probability" in table.column_names
     if reader.wanted_truth is None:
-        for index in _truth_columns(table, is_shortlist):
+        for index in _review_columns(table) if table.is_shortlist else _truth_columns(table):
             table.uses[index] = "truth"
     for index, use in table.uses.items():
         if use != "truth":
             continue
         column = table.mark_columns[index]
-        unclear = table.numbers[column.unclear_rows(named_by_user=reader.wanted_truth is not None)]
+        unclear = table.numbers[column.unclear_rows()]
         if len(unclear):
             values = ", ".join(f"{value!r:.40}" for value in column.unknown_values) or "something else"
             raise InputError(
@@ -160,7 +155,7 @@ def take_false_rows(table: Table, reader: Reader) -> np.ndarray:
             )
         taken.append(table.triples[column.false_rows])
         table.leave_out(column.false_rows, "rows marked false", reader)
-        if is_shortlist and not column.negates:
+        if table.is_shortlist:
             table.leave_out(~column.true_rows, "predictions marked neither true nor false", reader)
     return np.concatenate(taken)
 
@@ -168,18 +163,31 @@ def take_false_rows(table: Table, reader: Reader) -> np.ndarray:
 def _option(table: Table, truth: str) -> str:
     """The option that reads a table's columns as now, with this one for the truth of its rows."""
     name_of = {use: table.column_names[index] for index, use in table.uses.items()}
-    return "--columns " + ",".join([*(name_of.get(part, "") for part in PARTS), truth])
+    columns = ",".join([*(name_of.get(part, "") for part in PARTS), truth])
+    return f'--columns "{columns}"' if " " in columns else f"--columns {columns}"
 
 
-def _truth_columns(table: Table, is_shortlist: bool) -> list[int]:
+def _review_columns(table: Table) -> list[int]:
+    """The columns that hold a reviewer's decisions. Any other filled column might hold some too, so it is refused."""
+    understood = [index for index, column in table.mark_columns.items() if column.is_understood()]
+    for index, column in table.mark_columns.items():
+        if index not in understood and column.marks.any() and not column.is_row_index():
+            marking = table.mark_columns[understood[0]] if understood else column
+            raise InputError(
+                f"{table.place} lists predictions, and the meaning of its column {column.name!r} is not known. "
+                f"If yes, 1 or x under {marking.name!r} marks the {'false' if marking.negates else 'true'} rows, "
+                f"add {_option(table, marking.name)}. To take all rows as facts, {_option(table, NO_TRUTH_COLUMN)}."
+            )
+    return understood
+
+
+def _truth_columns(table: Table) -> list[int]:
     columns = {index: column for index, column in table.mark_columns.items() if index not in table.uses}
     evident = [index for index, column in columns.items() if column.kinds and column.evidently_marks()]
     if evident or table.has_properties:
         return evident
     alone = len(table.column_names) == len(table.uses) + 1
     possible = [index for index, column in columns.items() if column.may_mark(alone)]
-    if is_shortlist:
-        possible = [index for index, column in columns.items() if column.may_hold_decisions()]
     if not possible or (table.guessed and len(possible) == 1):  # as in the benchmarks of triple classification
         return possible
     name = table.column_names[possible[0]]

@@ -12,7 +12,7 @@ from nsrules.data.dialects import Dialect, HeaderTest, Row, find_delimiter, find
 from nsrules.data.reader import Reader
 from nsrules.data.sheets import Block, Sheet, values_in
 from nsrules.data.source import Text
-from nsrules.data.truth import names_truth, only_marks
+from nsrules.data.truth import is_from_complete, names_truth, only_marks
 from nsrules.data.vocabulary import COMMENT_SIGNS, NEO4J_HEADER, may_be_comment
 from nsrules.errors import InputError
 from nsrules.util import memory
@@ -20,7 +20,6 @@ from nsrules.util import memory
 _BYTES_A_LINE = 120  # of memory, at the peak of reading
 _SHORTEST_LINE = 16  # bytes, which keeps a file that starts with blank lines from seeming endless
 _NEO4J_OPTIONS = re.compile(r"\{[^{}]*\}")  # as in `:ID{label:Film, id-type:int}`, where the comma is no delimiter
-_NEW_FACTS_COLUMNS = {"head", "relation", "tail", "mirror", "rule", "evidence"}  # of the files that `complete` writes
 
 
 def open_sheet(text: Text, reader: Reader, is_header: HeaderTest | None = None) -> Sheet:
@@ -65,7 +64,7 @@ def _find_dialect(text: Text, reader: Reader, is_header: HeaderTest) -> Dialect:
         position = next(position for position, line in enumerate(text.sample) if line.strip() == first)
         text.sample[position] = _NEO4J_OPTIONS.sub("", text.sample[position])
     delimiter = reader.delimiter or find_delimiter(text, is_header, widths=(3,) if reader.asked else (3, 2))
-    if _NEW_FACTS_COLUMNS.issubset(Dialect(delimiter).cleaned(first.replace('"', "").split(delimiter))):
+    if is_from_complete(cell for cell in first.split(delimiter) if not cell.startswith(" ")):  # it pads no cell
         return Dialect(delimiter, exact=True)
     if is_neo4j and _quotes_cells(text, delimiter, "'") and not _quotes_cells(text, delimiter, '"'):
         return Dialect(delimiter, quote="'")
@@ -175,7 +174,7 @@ class _Tidier:
         if self.header is not None:
             return (
                 f"found {len(cells)} columns under a header of {self.width}, in {row}. "
-                "Put a name that holds the separator in quotes."
+                "Name every column in the header, and put a name that holds the separator in quotes."
             )
         return f"found {len(cells)} columns in {row}, and no header with the usual names. {columns.ASK_FOR_COLUMNS}"
 

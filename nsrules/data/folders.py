@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from nsrules.data import formats, neo4j
+from nsrules.data.account import listed
 from nsrules.data.dataset import NEGATIVE_SPLITS, SPLITS
 from nsrules.data.files import node_sheet, read_file, read_labels
 from nsrules.data.frames import parquet_files
@@ -24,7 +25,7 @@ _SPLIT_OF_NAME = {
 _SPLIT_OF_OPENKE_NAME = {f"{split}2id": split for split in SPLITS}
 _SHARD = re.compile(r"-\d+-of-\d+(-[0-9a-f]+)?$")  # as in train-00000-of-00002.parquet
 _EDGES = re.compile(r"(^|[-_. ])edges($|[-_. ])", re.IGNORECASE)
-_NODES = re.compile(r"(^|[-_. ])nodes($|[-_. ])", re.IGNORECASE)
+_NODES = re.compile(r"(^|[-_. ])(nodes|vertices)($|[-_. ])", re.IGNORECASE)
 _NOTES = ("readme", "license", "licence", "notice", "citation", "changelog", "_success")
 
 
@@ -205,10 +206,16 @@ def read_folder(folder: Path, reader: Reader) -> Tables:
     for path in entries:
         if _SPLIT_OF_NAME.get(_name(path)) == "train" and path.is_file():
             read_file(path, reader)  # which refuses a format that is not read by its name
-    listed = ", ".join(path.name for path in visible_entries(folder)[:10]) or "nothing"
+    if (folder / "entity_ids.del").exists():
+        raise InputError(
+            f"{folder} holds LibKGE's numbered files, which nsrules does not read. "
+            "Add the train.txt, valid.txt and test.txt that they were made from."
+        )
+    names = listed([path.name for path in visible_entries(folder)], most=10) or "nothing"
     raise InputError(
         f"{folder} holds neither a train file, nor Neo4j, KGX or OpenKE files, nor only Parquet parts or edge lists. "
-        f"It holds {listed}. Name a file of triples instead."
+        f"It holds {names}. Name a file of triples instead, or rename the splits to train, valid and test, "
+        "and any false triples to train_negatives, valid_negatives and test_negatives."
     )
 
 

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from nsrules.errors import InputError
+
 LONGEST_NAME = 10_000
 
 Column = Callable[[int], list[str]]  # from a column's index to its cells in one block
@@ -44,6 +46,13 @@ class Sheet:
     blocks: Iterator[Block]
     unit: str = "line"  # what the blocks' numbers count
     loose: bool = False  # free text, in which a dot may close a statement; other formats hold names exactly
+
+    def __post_init__(self) -> None:
+        if ":ACTION" in map(str.upper, self.header or ()):
+            raise InputError(
+                f"{self.place} has Neo4j's column :ACTION, so it lists changes, and not a graph. Without that column, "
+                "give the rows to create as the data, and those to delete to `nsrules update --remove-facts`."
+            )
 
     @property
     def column_names(self) -> list[str]:

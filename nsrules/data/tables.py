@@ -10,8 +10,8 @@ import numpy as np
 from nsrules.data.columns import Layout, find_layout, is_neo4j_edge_header
 from nsrules.data.reader import NO_TRUTH_COLUMN, Reader
 from nsrules.data.sheets import LONGEST_NAME, Block, Sheet, are_names
-from nsrules.data.truth import MarkColumn, MarkWatcher
-from nsrules.data.vocabulary import SPREADSHEET_ERRORS
+from nsrules.data.truth import MarkColumn, MarkWatcher, added_by_reviewer, is_from_complete
+from nsrules.data.vocabulary import SPREADSHEET_ERRORS, word
 from nsrules.errors import InputError
 from nsrules.graph import Triple
 
@@ -30,6 +30,7 @@ class Table:
     uses: dict[int, str] = field(default_factory=dict)  # of the columns that have one, by index
     guessed: bool = False  # no header said what the columns are, or whether the first row is one
     has_properties: bool = False  # its format declares the other columns to be properties of the edges
+    is_shortlist: bool = False  # its rows are predictions, which a reviewer may have marked
     attribute_columns: list[int] = field(default_factory=list)  # where rows of nodes stand among those of edges
     last_part: int | None = None  # in free text, the part that ends a line, and so may carry a closing dot
     hashed: dict[int, str] = field(default_factory=dict)  # by line number, the first cells that start with # or %
@@ -69,7 +70,12 @@ def read_columns(sheet: Sheet, layout: Layout, reader: Reader) -> Table:
     uses = {column: use for part, use in zip(layout, PARTS, strict=True) for column in part.columns}
     others = {index: name for index, name in enumerate(sheet.column_names) if index not in uses}
     truth = _wanted_truth_columns(sheet, others, reader)
-    watcher = MarkWatcher({} if reader.asked else others, truth)
+    # Among the changes to a model, a probability is enough to tell predictions from facts.
+    has_probability = "probability" in map(word, others.values())
+    is_shortlist = is_from_complete(others.values()) or (has_probability and bool(reader.known_relations))
+    if is_shortlist:
+        others = {index: others[index] for index in sorted(added_by_reviewer(others).union(truth))}
+    watcher = MarkWatcher({} if reader.asked else others, truth, keeps_all=is_shortlist)
     numbers = array("i")
     hashed: dict[int, str] = {}
 
@@ -95,6 +101,7 @@ def read_columns(sheet: Sheet, layout: Layout, reader: Reader) -> Table:
         uses | dict.fromkeys(truth, "truth"),
         guessed=sheet.loose and sheet.header is None,
         has_properties=is_neo4j_edge_header(sheet.column_names),
+        is_shortlist=is_shortlist,
         last_part=PARTS.index(last_use) if sheet.loose and last_use else None,
         hashed=hashed,
         mark_columns=watcher.finish(),

@@ -48,8 +48,17 @@ CLEAR_TRUTH_WORDS = {
     *("asserted", "polarity", "verdict"),
 }
 # A column of one of the other names often holds something else, such as a class or a source.
-TRUTH_WORDS = CLEAR_TRUTH_WORDS | {"label", "fact", "status", "qualifier", "gold", "class", "target", "y"}
-NEGATION_WORDS = {"negated", "negation", "negative", "neg", "not", "false", "refuted", "retracted", "incorrect"}
+LABEL_WORDS = {"label", "fact", "gold"}  # under these, 0 means false, as in triple classification
+TRUTH_WORDS = CLEAR_TRUTH_WORDS | LABEL_WORDS | {"status", "qualifier"}
+CLASS_WORDS = {"class", "target", "y"}  # only the user can say whether these classify the rows as true and false
+NEGATION_WORDS = {
+    *("negated", "negation", "negative", "neg", "not", "false"),
+    *("refuted", "retracted", "incorrect", "wrong", "reject", "rejected"),
+}
+
+# The columns that `complete` writes beside the triple: always, and only for some graphs or formats.
+SHORTLIST_WORDS = {"probability", "score", "mirror", "rule", "evidence"}
+SHORTLIST_EXTRAS = {"headlabel", "relationlabel", "taillabel", "labels", "findings"}
 
 # What Excel writes for a formula that failed: in English, and then the commonest in other languages.
 SPREADSHEET_ERRORS = {
@@ -67,9 +76,10 @@ _CLOCK = r"\d\d?:\d\d(:\d\d(\.\d+)?)? ?([ap]m|z|utc|[+-]\d\d:?\d\d)?"
 _UNIX_TIME = r"1\d{9}(\d{3})?"
 TIME = re.compile(rf"({_DAY})([t ]{_CLOCK})?|{_CLOCK}|{_UNIX_TIME}", re.IGNORECASE)
 
-# A field of a Neo4j header, such as `personId:ID(Person)`.
+# A field of a Neo4j header, such as `personId:ID(Person)` or `:START_ID:int`. Only an ID may have a type.
 NEO4J_FIELD = re.compile(
-    r"[^,;|\t]*:(?P<kind>ID|START_ID|END_ID|TYPE|LABEL)(\((?P<space>.*?)\))?(\{.*\})?", re.IGNORECASE
+    r"[^,;|\t]*:(?P<kind>(?P<id>ID|START_ID|END_ID)|TYPE|LABEL)(\((?P<space>.*?)\))?(?(id)(:\w+)?)(\{.*\})?",
+    re.IGNORECASE,
 )
 NEO4J_HEADER = re.compile(r":(START_)?ID\b", re.IGNORECASE)
 

@@ -152,11 +152,15 @@ def test_false_rows_are_found_without_a_header_in_a_frame_and_late_in_a_file(rea
     assert facts_of(load_data(frame.assign(negated=[None] * 10 + [True] * 2))) == sorted(FACTS)
 
 
-def test_an_unknown_column_of_ones_and_zeros_is_for_the_user_to_settle(read):
-    content = "head,relation,tail,wahr\n" + rows("{h},{r},{t},1") + rows("{h},{r},{t},0", FALSE)
-    with pytest.raises(InputError, match="'wahr'.*--columns head,relation,tail,wahr.*head,relation,tail,none"):
+@pytest.mark.parametrize(
+    "name, true, false",
+    [("wahr", "1", "0"), ("y", "1", "-1"), ("class", "1", "0"), ("status", "1", "0"), ("class", "pos", "neg")],
+)
+def test_an_unknown_column_of_ones_and_zeros_is_for_the_user_to_settle(read, name, true, false):
+    content = f"head,relation,tail,{name},page\n" + rows("{h},{r},{t}," + true) + rows("{h},{r},{t}," + false, FALSE)
+    with pytest.raises(InputError, match=f"'{name}'.*--columns head,relation,tail,{name}.*head,relation,tail,none"):
         read(content)
-    assert facts_of(read(content, columns="head,relation,tail,wahr")) == sorted(FACTS)
+    assert facts_of(read(content, columns=f"head,relation,tail,{name}")) == sorted(FACTS)
     assert facts_of(read(content, columns="head,relation,tail,none")) == sorted(FACTS + FALSE)
 
 

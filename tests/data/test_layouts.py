@@ -51,6 +51,7 @@ def facts_of(data):
         {"cooks.csv": COOKS, "makes-part1.csv": EDGE_HEADER + EDGES[:14], "makes-part2.csv": EDGES[14:]},
         {"cooks.csv": COOKS, "MAKES_header.csv": ":START_ID,:END_ID\n", "MAKES.csv": EDGES.replace(",MAKES", "")},
         {"cooks.csv": ":ID{label:Cook, id-type:string},:IGNORE,name\nada,1,Ada\n", "m.csv": EDGE_HEADER + EDGES},
+        {"cooks.csv": ":ID:string,name\nada,Ada\n", "m.csv": ":START_ID:string,:END_ID:string,:TYPE\n" + EDGES},
         {"cooks.csv": "a:ID,b:ID,name\na,da,Ada\nbr,am,Bram\n", "makes.csv": EDGE_HEADER + EDGES},
         {"cooks.csv": COOKS + "ada,Other,Cook\n", "makes.csv": EDGE_HEADER + EDGES},
         {
@@ -84,6 +85,20 @@ def test_all_that_a_neo4j_folder_leaves_out_is_counted(tmp_path):
         "nodes without edges": 1,
         "ignored files": 1,
     }
+
+
+@pytest.mark.parametrize(
+    "files, message",
+    [
+        ({"m.csv": ":ACTION,:START_ID,:END_ID,:TYPE\nDELETE,ada,pie,MAKES\n"}, "m.csv has Neo4j's column :ACTION"),
+        ({"m.csv": EDGE_HEADER + EDGES, "n.csv": ":ID,:ACTION\nada,D\n"}, "n.csv has Neo4j's column :ACTION"),
+        ({"train.del": "0\t0\t1\n", "entity_ids.del": "0\tada\n1\tpie\n"}, "LibKGE"),
+        ({"train_sample.csv": EDGES, "negative_train_sample.csv": EDGES}, "rename the splits.*train_negatives"),
+    ],
+)
+def test_a_folder_that_is_not_read_is_refused_with_the_cause(tmp_path, files, message):
+    with pytest.raises(InputError, match=message):
+        load_data(fill(tmp_path, files))
 
 
 def test_id_spaces_and_composite_ids_keep_nodes_apart(tmp_path):
@@ -278,7 +293,7 @@ def all_facts(data):
     [
         ([(f"#{i}", "r", f"e{i % 5}") for i in range(20)] + [("e0", "r", "e1")], "parquet"),
         ([(f"e{i}", "r", f"0.{i % 5}") for i in range(20)], "txt"),
-        ([(f"e{i}", "r", f"word{i % 5}.") for i in range(20)], "parquet"),
+        ([(f"e{i}", "r", f"word{i % 5}.") for i in range(20)], "txt"),
         ([("head", "relation", "tail"), ("x", "relation", "tail")], "parquet"),
     ],
 )
