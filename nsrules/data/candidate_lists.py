@@ -14,7 +14,7 @@ from nsrules.data import formats
 from nsrules.data.dataset import Dataset
 from nsrules.data.dialects import unquoted
 from nsrules.data.frames import parquet_sheet
-from nsrules.data.source import explaining_os_errors, lines, suffix
+from nsrules.data.source import Text, explaining_os_errors, suffix
 from nsrules.data.vocabulary import loose_form, may_be_comment
 from nsrules.errors import InputError
 from nsrules.graph.names import Names
@@ -23,6 +23,7 @@ from nsrules.util.progress import log
 
 _DELIMITERS = "\t,;|"
 _HEADERS = ("id", "name", "label", "entity", "candidate", "candidates")
+_ADVICE = "Write one name or label on each line."
 
 Column = list[str]
 
@@ -51,8 +52,8 @@ def allowed_answers(candidates: Any, data: Dataset) -> Allowed | None:
     if isinstance(candidates, str | os.PathLike):
         candidates = CandidateFile(candidates)
     place = str(candidates.path) if isinstance(candidates, CandidateFile) else "The list of candidates"
-    column = _column_of_names(_columns(candidates, data), data, place)
-    texts = [_as_spelled_in(data, text) for text in dict.fromkeys(column) if text]
+    columns = [[_as_spelled_in(data, cell) for cell in column] for column in _columns(candidates, data)]
+    texts = [text for text in dict.fromkeys(_column_of_names(columns, data, place)) if text]
     if texts and texts[0].lower() in _HEADERS and not _bearers(texts[0], data):
         del texts[0]
     recased = _in_other_case(texts, data)
@@ -75,8 +76,9 @@ def allowed_answers(candidates: Any, data: Dataset) -> Allowed | None:
 
 
 def _as_spelled_in(data: Dataset, text: str) -> str:
-    """Return the text with its accents composed or apart, and its spaces plain, if only so the graph has it."""
-    spellings = (text, *(unicodedata.normalize(form, text) for form in ("NFC", "NFD", "NFKC")))
+    """Return the spelling that the graph has: the text, the IRI in its angle brackets, or another Unicode form."""
+    bare = text.removeprefix("<").removesuffix(">")
+    spellings = chain((text, bare), (unicodedata.normalize(form, bare) for form in ("NFC", "NFD", "NFKC")))
     return next((spelling for spelling in spellings if _bearers(spelling, data)), text)
 
 
@@ -104,6 +106,10 @@ def _bearers(text: str, data: Dataset) -> set[str]:
     return {names[index] for names in (data.entities, data.relations) for index in names.bearers(text)}
 
 
+def _is_known(cell: str, data: Dataset) -> bool:
+    return bool(_bearers(_as_spelled_in(data, unquoted(cell)), data))
+
+
 def _columns(candidates: Any, data: Dataset) -> list[Column]:
     if isinstance(candidates, CandidateFile):
         with explaining_os_errors(candidates.path):
@@ -122,15 +128,18 @@ def _columns_of_file(path: Path, encoding: str | None, data: Dataset) -> list[Co
         sheet = parquet_sheet(path)
         blocks = list(sheet.blocks)
         return [[cell for block in blocks for cell in block.cells(index)] for index in range(sheet.width)]
-    formats.refuse_by_suffix(path)
-    kept = [line for line in lines(path, encoding) if line.strip()]
+    formats.refuse_by_suffix(path, _ADVICE)
+    text = Text.open(path, encoding)
+    if not _is_known(text.first_statement, data):  # a name may look like Prolog
+        formats.refuse_by_content(text, _ADVICE)
+    kept = [line for line in text if line.strip()]
     kept = [line for line in kept if not may_be_comment(line.strip()) or _starts_with_a_name(line, data)]
-    unmatched = [line for line in kept if not _bearers(unquoted(line), data)]
+    unmatched = [line for line in kept if not _is_known(line, data)]
     for delimiter in _DELIMITERS:
         if 2 * sum(delimiter in line for line in unmatched) > len(kept):
             rows = [_cells(line, delimiter) for line in kept]
             filled = [row for row in rows if any(row)]
-            if len(filled) == 1 and all(_bearers(cell, data) for cell in filled[0] if cell):  # a list on one line
+            if len(filled) == 1 and all(_is_known(cell, data) for cell in filled[0] if cell):  # a list on one line
                 return filled
             return [list(column) for column in zip_longest(*rows, fillvalue="")]
     return [[unquoted(line) for line in kept]]

@@ -1,13 +1,17 @@
 """One file of any format, handed to its reader."""
 
+import os
+from collections.abc import Iterator
 from dataclasses import replace
+from numbers import Integral
 from pathlib import Path
+from typing import Any
 
 from nsrules.data import apoc, formats, openke
 from nsrules.data.columns import neo4j_part
 from nsrules.data.delimited import open_sheet
 from nsrules.data.dialects import Dialect, Row, find_delimiter
-from nsrules.data.frames import parquet_sheet
+from nsrules.data.frames import frame_sheet, parquet_sheet
 from nsrules.data.json_lines import JSON_LINES, json_sheet
 from nsrules.data.nodes import id_part
 from nsrules.data.rdf import read_rdf
@@ -17,6 +21,8 @@ from nsrules.data.source import Text, stem, suffix
 from nsrules.data.tables import Table, read_sheet
 from nsrules.data.vocabulary import may_be_comment
 from nsrules.errors import InputError
+
+_LABEL_ADVICE = "Write a name and its label on each line, separated by a tab."
 
 
 def read_file(path: Path, reader: Reader, relation: str | None = None) -> Table:
@@ -62,17 +68,23 @@ def node_sheet(path: Path, reader: Reader) -> Sheet:
     return open_sheet(Text.open(path, reader.encoding), reader, lambda cells, _: id_part(cells) is not None)
 
 
-def _label_rows(path: Path, encoding: str | None) -> list[Row]:
+def _sheet_label_rows(sheet: Sheet) -> Iterator[Row]:
+    """The numbered rows of a table of labels that has types. A label that is NaN, as pandas has it, is missing."""
+    if sheet.width < 2:
+        raise InputError(f"{sheet.place} needs a column of names and then one of labels. An index is no column.")
+    for block in sheet.blocks:
+        values = (block.values or block.cells)(1)
+        labels = [str(value) if isinstance(value, str | Integral) else "" for value in values]
+        yield from zip(block.numbers, map(list, zip(block.names(0), labels, strict=True)), strict=True)
+
+
+def _text_label_rows(path: Path, encoding: str | None) -> list[Row]:
     """The numbered rows of a file of labels, without blank ones and comments."""
     rows: list[Row] = []
-    if suffix(path) == ".parquet":
-        sheet = parquet_sheet(path)
-        for block in sheet.blocks:
-            cells_by_row = zip(*map(block.cells, range(sheet.width)), strict=True)
-            rows += zip(block.numbers, map(list, cells_by_row), strict=True)
-        return rows
-    formats.refuse_by_suffix(path)
+    formats.refuse_by_suffix(path, _LABEL_ADVICE)
     text = Text.open(path, encoding)
+    if suffix(path) in (".json", *JSON_LINES):
+        formats.refuse_by_content(text, _LABEL_ADVICE)
     dialect = Dialect(find_delimiter(text, is_header=lambda cells, below: False, widths=(2,)))
     for number, raw in dialect.rows(text, text):
         cells = dialect.trimmed(raw)
@@ -82,15 +94,29 @@ def _label_rows(path: Path, encoding: str | None) -> list[Row]:
     return rows
 
 
-def read_labels(path: Path, encoding: str | None = None) -> dict[str, str]:
-    """Display labels from rows of name and label. Later columns are ignored."""
-    rows = _label_rows(path, encoding)
+def read_labels(source: Any, encoding: str | None = None) -> dict[str, str]:
+    """Display labels from a dict, or from a file or a data frame of names and labels. Later columns are ignored."""
+    if isinstance(source, str | os.PathLike):
+        path = Path(source).expanduser()
+        if suffix(path) != ".parquet":
+            return _labels_of(_text_label_rows(path, encoding), f"{path}, line")
+        sheet: Sheet | None = parquet_sheet(path)
+    else:
+        sheet = frame_sheet(source, "The table of labels")
+    if sheet is not None:
+        return _labels_of(list(_sheet_label_rows(sheet)), f"{sheet.place}, row")
+    if not hasattr(source, "items"):  # a dict or a pandas Series
+        raise InputError(f"names is a file, a dict or a data frame of names and labels; got {type(source).__name__}.")
+    return {str(name): str(label) for name, label in source.items()}
+
+
+def _labels_of(rows: list[Row], place: str) -> dict[str, str]:
     labelled = [(number, cells) for number, cells in rows if len(cells) > 1]
     if rows and not labelled:
         number, _ = rows[0]
-        raise InputError(f"{path}, line {number}: expected a name and its label, separated by a tab or a comma.")
+        raise InputError(f"{place} {number}: expected a name and its label, separated by a tab or a comma.")
     labels: dict[str, str] = {}
     for number, (name, label, *_) in labelled:
         if labels.setdefault(name, label) != label:
-            raise InputError(f"{path}, line {number}: {name!r} already has the label {labels[name]!r}.")
+            raise InputError(f"{place} {number}: {name!r} already has the label {labels[name]!r}.")
     return {name: label for name, label in labels.items() if label}

@@ -44,7 +44,7 @@ _UNREAD_STARTS = {
     "GraphML (XML)": r"(?s)<.*<graphml\b|<graphml\b",
     "HTML": r"(?i)<!doctype html|<html[ >]",
     "XML": r"<\?xml|<!DOCTYPE|<!--|<[\w:]+ [\w:]+=|<\w+>\s*(\n|<\w+( [\w:]+=|>[^\s<]*<))",
-    "JSON": r'\{\s*"|\[\s*(\{|\[?\s*")',
+    "JSON": r'\{\s*"|\[[\s\[]*[{"]',
     "Turtle, but does not end in .ttl": r"(?i)@?prefix +[\w.-]*: *<|@?base +<",
     "GML": r"graph\s*\[|Creator \"",
     "Graphviz DOT": r"(strict )?(di)?graph( +\S+)?\s*\{",
@@ -72,19 +72,19 @@ def refuse_by_suffix(path: Path, advice: str = _SAVE_AS_FACTS) -> None:
             raise _refusal(path, kind, advice)
 
 
-def refuse_by_content(text: Text) -> None:
+def refuse_by_content(text: Text, advice: str = _SAVE_AS_FACTS) -> None:
     """Refuse text in another language, which commas or spaces would otherwise cut into false names."""
     opening = "\n".join(text.statements[:20]) + "\n"
     is_tab_separated = all(line.count("\t") >= 2 for line in text.statements)
     if not is_tab_separated:
         for kind, start in _UNREAD_STARTS.items():
             if re.match(start, opening):
-                raise _refusal(text.path, kind)
+                raise _refusal(text.path, kind, advice)
         lines = [line for line in text.statements if not line.startswith(("%", "/*", "*"))]
         if 2 * sum(bool(_PROLOG_CLAUSE.fullmatch(line)) for line in lines) > len(lines):
-            raise _refusal(text.path, "Prolog")
+            raise _refusal(text.path, "Prolog", advice)
     if suffix(text.path) in (".xml", ".json"):
-        raise _refusal(text.path, suffix(text.path)[1:].upper())
+        raise _refusal(text.path, suffix(text.path)[1:].upper(), advice)
 
 
 def rdf_extension(text: Text) -> str | None:

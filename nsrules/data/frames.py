@@ -9,7 +9,7 @@ from typing import Any
 from nsrules.data.coding import blocks
 from nsrules.data.reader import Reader
 from nsrules.data.sheets import LONGEST_NAME, Block, Sheet, are_names
-from nsrules.data.source import SAMPLE_ROWS
+from nsrules.data.source import MOST_LINES, SAMPLE_ROWS, check_size
 from nsrules.data.tables import PARTS, Table, read_sheet
 from nsrules.errors import InputError
 from nsrules.graph import Triple
@@ -98,6 +98,17 @@ def parquet_files(folder: Path) -> list[Path]:
     return files
 
 
+def _check_parquet_size(path: Path) -> None:
+    """Refuse a table that is over the limits, by the metadata of its files and before any is decompressed."""
+    import pyarrow.parquet
+
+    files = map(pyarrow.parquet.read_metadata, parquet_files(path) if path.is_dir() else [path])
+    groups = [file.row_group(index) for file in files for index in range(file.num_row_groups)]
+    check_size(path, sum(group.total_byte_size for group in groups))
+    if sum(group.num_rows for group in groups) > MOST_LINES:
+        raise InputError(f"{path} has over {MOST_LINES:,} rows, the most that nsrules reads.")
+
+
 def _read_parquet_folder(folder: Path) -> Any:
     import pyarrow.dataset
     import pyarrow.parquet
@@ -118,6 +129,7 @@ def parquet_sheet(path: Path, index_first: bool = False) -> Sheet:
     import pyarrow.parquet
 
     try:
+        _check_parquet_size(path)
         table = _read_parquet_folder(path) if path.is_dir() else pyarrow.parquet.ParquetFile(path).read()
     except (pyarrow.ArrowException, OSError) as error:
         raise InputError(f"Cannot read {path} as Parquet: {error}") from error

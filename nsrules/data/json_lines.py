@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -14,17 +15,30 @@ from nsrules.data.source import lines
 from nsrules.errors import InputError
 
 JSON_LINES = (".jsonl", ".ndjson")
+_DEEPEST = 100  # levels of nesting; far below those at which parsing or printing a value exhausts the stack
+_STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]++|\\.)*+"?|([\[\]{}])')
+_DEPTH_CHANGE = {"[": 1, "{": 1, "]": -1, "}": -1, "": 0}
 
 Record = dict[str, Any]
+
+
+def check_nesting(content: str, place: str) -> None:
+    """Refuse JSON that is nested too deeply, before a recursive parser sees it."""
+    if content.count("{") + content.count("[") <= _DEEPEST:
+        return
+    depths = itertools.accumulate(_DEPTH_CHANGE[bracket] for bracket in _STRING_OR_BRACKET.findall(content))
+    if max(depths) > _DEEPEST:
+        raise InputError(f"{place}: the JSON is nested over {_DEEPEST} levels deep. Flatten it.")
 
 
 def _records(path: Path, reader: Reader) -> Iterator[tuple[int, Record]]:
     for number, line in enumerate(lines(path, reader.encoding), start=1):
         if not line.strip():
             continue
+        check_nesting(line, f"{path}, line {number}")
         try:
             record = json.loads(line)
-        except (ValueError, RecursionError):
+        except ValueError:
             record = None
         if not isinstance(record, dict):
             raise InputError(

@@ -4,7 +4,7 @@ import os
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from nsrules.data.files import read_file, read_labels
 from nsrules.data.frames import read_object
 from nsrules.data.guesses import check_guesses
 from nsrules.data.reader import Reader
+from nsrules.data.sheets import LONGEST_NAME
 from nsrules.data.source import explaining_os_errors
 from nsrules.data.values.attaching import note_outcomes, say_outcomes, with_cells, with_table
 from nsrules.data.values.for_models import with_types_of
@@ -32,12 +33,10 @@ _STRAIGHT_QUOTES = str.maketrans("‘’“”", "''\"\"")
 _FAMILY_TREES = re.compile(r"family-trees(:(?P<people>\d+)(:(?P<seed>\d+))?)?")
 _MOST_LOGGED = 30  # names in one remark
 
-Labels = str | os.PathLike[str] | Mapping[str, str]  # a file of them, or each name's label
-
 
 def load_data(
     data: Any,
-    names: Labels | None = None,
+    names: Any = None,
     *,
     attributes: Any = None,
     like: Dataset | None = None,
@@ -49,8 +48,9 @@ def load_data(
     """Read a graph, and log which columns and files were used and what was left out.
 
     `data` is a file, a folder, a built-in or public set's name, triples, or a pandas, Polars or Arrow table. `names` is
-    a file or a dict of labels. `attributes` is a table of the entities' values, as a file or a data frame; it replaces
-    a folder's own. The attributes that the data of a model has keep their types if that is given as `like`.
+    a file, a dict or a data frame of labels. `attributes` is a table of the entities' values, as a file or a data
+    frame; it replaces a folder's own. The attributes that the data of a model has keep their types if that is given as
+    `like`.
 
     The other keywords settle what a file leaves open:
 
@@ -64,7 +64,8 @@ def load_data(
     needs_no_facts = like is not None and dataset.attributes  # a model's rules may test values alone
     if not len(dataset.train) and not needs_no_facts:
         place = data if isinstance(data, str | os.PathLike) else "The data"
-        reason = " All its rows are marked false." if dataset.dropped.get("rows marked false") else ""
+        is_marked = "truth" in dataset.columns.values()
+        reason = " None of its rows is marked true." if is_marked else ""
         raise InputError(f"{place} holds no facts to walk.{reason}")
     return dataset
 
@@ -75,16 +76,16 @@ def load_changes(data: Any, own: Dataset, **reading: Any) -> Dataset:
     return _read(data, Reader(**reading, known_relations=known_relations), names=None, attributes=None, like=own)
 
 
-def _read(data: Any, reader: Reader, names: Labels | None, attributes: Any, like: Dataset | None) -> Dataset:
+def _read(data: Any, reader: Reader, names: Any, attributes: Any, like: Dataset | None) -> Dataset:
     given = _facts(data, reader)
     dataset = given
     if names is not None:
-        labels = names if isinstance(names, Mapping) else read_labels(Path(names).expanduser(), reader.encoding)
-        reader.labels.update({str(name): str(label) for name, label in labels.items()})
+        reader.labels.update(read_labels(names, reader.encoding))
         dataset = dataset.with_labels(reader.labels)
     tables = reader.attribute_files if attributes is None else [attributes]
     dataset = _with_attributes(dataset, tables, reader, {} if like is None else like.attributes)
     if given is not data or tables:
+        _refuse_long_names(dataset)
         dataset = _with_account(dataset, reader)
     if given is not data:
         _say_what_was_read(dataset, reader)
@@ -92,6 +93,13 @@ def _read(data: Any, reader: Reader, names: Labels | None, attributes: Any, like
             _remark_on_numeric_tails(dataset)
     say_outcomes(dataset.attribute_outcomes[len(given.attribute_outcomes) :])
     return dataset if like is None else with_types_of(dataset, like)
+
+
+def _refuse_long_names(dataset: Dataset) -> None:
+    """Tables of facts are checked line by line. This covers RDF, OpenKE and entities that have only values."""
+    longest = max(dataset.entities.names + dataset.relations.names, key=len, default="")
+    if len(longest) > LONGEST_NAME:
+        raise InputError(f"The name {longest[:60]!r}… is longer than {LONGEST_NAME:,} characters. Shorten it.")
 
 
 def _facts(data: Any, reader: Reader) -> Dataset:

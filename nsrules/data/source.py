@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO, TextIO
+from typing import Any, BinaryIO, TextIO
 
 from nsrules.data.vocabulary import may_be_comment
 from nsrules.errors import InputError
@@ -15,11 +15,13 @@ from nsrules.util.progress import Progress
 
 LONGEST_LINE = 2**24
 MOST_LINES = 200_000_000
-LARGEST_FILE = 20 * 2**30
+LARGEST_FILE = 20 * 2**30  # bytes, once decompressed
+MOST_EXPANSION = 250  # of a compressed file that is larger than `_CHUNK` once decompressed
 SAMPLE_ROWS = 500  # from which a file's form is told
 
 _BLOCK_LINES = 16  # checked at a time: enough to be fast, and few enough that the longest lines fit in memory
 _LINES_A_REPORT = 256 * _BLOCK_LINES
+_CHUNK = 2**25  # bytes that are decompressed at a time
 _BOM = "\ufeff"
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 
@@ -47,13 +49,51 @@ def explaining_os_errors(place: object) -> Iterator[None]:
         raise InputError(f"Cannot read {error.filename or place}: {error.strerror or error}.") from error
 
 
+def check_size(path: Path, size: int) -> None:
+    """Refuse a file whose contents take `size` bytes, if that is over the limit."""
+    if size > LARGEST_FILE:
+        raise InputError(f"{path} holds over {LARGEST_FILE >> 30} GB of data, the most that nsrules reads.")
+
+
+class _Decompressed(io.RawIOBase):
+    """Decompresses a chunk ahead of the far slower parser, so that a file is soon refused if it expands too much."""
+
+    def __init__(self, stored: BinaryIO, path: Path, compression: str) -> None:
+        import pyarrow
+
+        self.stored = stored
+        self.path = path
+        self.stream = pyarrow.CompressedInputStream(stored, compression)
+        self.chunk = io.BytesIO()
+        self.size = 0  # decompressed so far
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if count := self.chunk.readinto(buffer):
+            return count
+        content = self.stream.read(_CHUNK)
+        self.size += len(content)
+        if len(content) == _CHUNK:
+            self._check_expansion()
+        self.chunk = io.BytesIO(content)
+        return self.chunk.readinto(buffer)
+
+    def _check_expansion(self) -> None:
+        expansion = self.size / self.stored.tell()
+        if expansion > MOST_EXPANSION:
+            raise InputError(
+                f"{self.path} expands to over {MOST_EXPANSION} times its size. If that is right, decompress it first."
+            )
+        check_size(self.path, int(expansion * self.path.stat().st_size))
+
+
 def _as_text(stored: BinaryIO, path: Path, encoding: str) -> TextIO:
     compression = _COMPRESSIONS.get(path.suffix.lower())
     if compression is None:
         return io.TextIOWrapper(stored, encoding=encoding)
-    import pyarrow
-
-    return io.TextIOWrapper(pyarrow.CompressedInputStream(stored, compression), encoding=encoding)
+    return io.TextIOWrapper(io.BufferedReader(_Decompressed(stored, path, compression)), encoding=encoding)
 
 
 class _Reading(Progress):
@@ -84,8 +124,7 @@ def _line_blocks(path: Path, encoding: str | None) -> Iterator[list[str]]:
     done = 0
     block: list[str] = []
     try:
-        if path.stat().st_size > LARGEST_FILE:
-            raise InputError(f"{path} is over {LARGEST_FILE >> 30} GB, the most that nsrules reads.")
+        check_size(path, path.stat().st_size)
         with path.open("rb") as stored, _as_text(stored, path, encoding or "utf-8") as file:
             progress = _Reading(path, stored)
             unread = iter(partial(file.readline, LONGEST_LINE + 1), "")

@@ -3,11 +3,13 @@
 import gzip
 import hashlib
 import io
+import json
 import tarfile
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
+import pandas
 import polars
 import pyarrow.parquet
 import pytest
@@ -85,6 +87,57 @@ def test_limits_refuse_without_reading_on(tmp_path, monkeypatch):
     monkeypatch.setattr(source, "LARGEST_FILE", 10)
     with pytest.raises(InputError, match="the most that nsrules reads"):
         load_data(write_triples(tmp_path / "facts.tsv", FACTS))
+
+
+def test_the_limits_count_what_a_file_holds_once_decompressed(tmp_path, monkeypatch):
+    monkeypatch.setattr(source, "_CHUNK", 2**20)
+    (tmp_path / "same.tsv.gz").write_bytes(gzip.compress(b"a\tr\tb\n" * 2**18))
+    with pytest.raises(InputError, match="expands to over 250 times its size"):
+        load_data(tmp_path / "same.tsv.gz")
+
+    monkeypatch.setattr(source, "_CHUNK", 1000)
+    facts = [(f"entity{i}", "r", f"entity{i + 1}") for i in range(500)]
+    (tmp_path / "g.tsv.gz").write_bytes(gzip.compress(write_triples(tmp_path / "g.tsv", facts).read_bytes()))
+    table = pyarrow.table(list(zip(*facts, strict=True)), names=["head", "relation", "tail"])
+    pyarrow.parquet.write_table(table, tmp_path / "g.parquet", compression="gzip")
+    assert facts_of(tmp_path / "g.tsv.gz") == facts_of(tmp_path / "g.parquet") == sorted(facts)
+    for path in (tmp_path / "g.tsv.gz", tmp_path / "g.parquet"):
+        monkeypatch.setattr(source, "LARGEST_FILE", path.stat().st_size)
+        with pytest.raises(InputError, match="the most that nsrules reads"):
+            load_data(path)
+
+
+@pytest.mark.parametrize("name, line", [("g.tsv", "a\tr\te:{}\n"), ("g.nt", "<e:a> <e:r> <e:{}> .\n")])
+def test_a_name_has_a_limit_in_every_format(tmp_path, name, line):
+    (tmp_path / name).write_text(line.format("x" * 9998))
+    assert len(facts_of(tmp_path / name)) == 1
+    (tmp_path / name).write_text(line.format("x" * 9999))
+    with pytest.raises(InputError, match="longer than 10,000 characters"):
+        load_data(tmp_path / name)
+
+
+@pytest.mark.parametrize("depth", [101, 100_000])
+@pytest.mark.parametrize("keys", ['"head": "a", "relation": "r", "tail": "b"', '"type": "node", "id": "0"'])
+def test_deeply_nested_json_is_refused(tmp_path, keys, depth):
+    (tmp_path / "g.jsonl").write_text(f'{{{keys}, "properties": {"[" * depth}{"]" * depth}}}\n')
+    with pytest.raises(InputError, match="line 1: the JSON is nested over 100 levels"):
+        load_data(tmp_path / "g.jsonl")
+
+
+def test_brackets_in_a_json_string_are_no_nesting(tmp_path):
+    name = '"[' * 200
+    (tmp_path / "g.jsonl").write_text(json.dumps({"head": name, "relation": "r", "tail": "b"}))
+    assert facts_of(tmp_path / "g.jsonl") == [(name, "r", "b")]
+
+
+def test_labels_may_be_a_data_frame():
+    columns = {"id": ["007", "X"], "name": ["Bond", None]}
+    for frame in (pandas.DataFrame(columns), polars.DataFrame(columns), pyarrow.table(columns)):
+        assert load_data(FACTS, names=frame).entities.labels == {"007": "Bond"}
+    with pytest.raises(InputError, match="a column of names and then one of labels"):
+        load_data(FACTS, names=pandas.DataFrame(columns).set_index("id"))
+    with pytest.raises(InputError, match="names is a file, a dict or a data frame"):
+        load_data(FACTS, names=["Bond"])
 
 
 def test_rdf_leaves_out_names_among_literals_and_prints_prefixes(tmp_path):
