@@ -154,7 +154,8 @@ def _count(parser: ArgumentParser) -> None:
     parser.add_argument("rules", metavar="RULES", help="a file of rules: bare, AnyBURL's, or as `rules` prints them")
     parser.add_argument("--data", action=_Once, required=True, help=DATA)
     _add_names(parser)
-    parser.add_argument("--identity", choices=["true", "false"], default="true", help="object identity (default true)")
+    _add_attributes(parser, "the entities")
+    parser.add_argument("--identity", choices=["true", "false"], help="object identity (default: not for plain rules)")
 
 
 def _compare(parser: ArgumentParser) -> None:

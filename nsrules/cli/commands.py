@@ -202,7 +202,8 @@ def audit(options: Namespace) -> None:
 
 
 def count(options: Namespace) -> None:
-    counted_rules = nsrules.count(options.rules, _data(options), identity=options.identity == "true")
+    identity = None if options.identity is None else options.identity == "true"
+    counted_rules = nsrules.count(options.rules, _data(options), identity=identity)
     _show_table(counted_rules, options.json)
 
 

@@ -2,13 +2,21 @@
 
 import os
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from nsrules.data import load_data
+from nsrules.errors import InputError
 from nsrules.graph import Graph
+from nsrules.predictors.plain_rules.counts import count_exactly
 from nsrules.rules import clauses
-from nsrules.rules.rule_file import RuleLine, read_rule_file
+from nsrules.rules.clauses import Clause
+from nsrules.rules.parsing import clause_of
+from nsrules.rules.premise_parsing import WrittenRule, premise_of
+from nsrules.rules.rule_file import RuleLine, errors_at, read_rule_file
 from nsrules.util.display import Result, Results, table
 from nsrules.util.progress import Progress
 
@@ -23,7 +31,7 @@ class Counted(Result):
     predictions: int  # the distinct facts that it derives
     correct: int  # those of them that the graph holds
     confidence: float  # correct / predictions
-    pca_confidence: float  # see `clauses.pca_confidence`
+    pca_confidence: float  # see `clauses.pca_judged`
 
     def __str__(self) -> str:
         return str(CountedRules([self]))
@@ -42,34 +50,59 @@ class CountedRules(Results[Counted]):
 
 
 def count(
-    rules: str | os.PathLike[str], data: Any, *, identity: bool = True, names: str | os.PathLike[str] | None = None
+    rules: str | os.PathLike[str],
+    data: Any,
+    *,
+    identity: bool | None = None,
+    names: str | os.PathLike[str] | None = None,
+    attributes: Any = None,
 ) -> CountedRules:
     """Count each rule of the file `rules` on the graph of `data`, which is anything that `load_data` takes.
 
-    The file may be in AnyBURL's format, hold bare rules, or hold what `rules` printed. Under object `identity`, the
-    variables of a rule stand for different entities. `names` is a file of display labels that the rules may use.
+    The file may be in AnyBURL's format, hold bare rules, or hold what `rules` printed. Plain rules are counted as they
+    score, and others under object identity: their variables stand for different entities. `identity` turns that on or
+    off for all rules. `names` and `attributes` give the labels and the values that the rules use, as for `load_data`.
     """
-    dataset = load_data(data, names)
-    file = read_rule_file(Path(rules).expanduser(), dataset.entities, dataset.relations)
-    graph = Graph(file.entities, file.relations, dataset.graph.facts)
-    results = CountedRules()
-    progress = Progress("Counting rules", len(file.lines))
-    for first in range(0, len(file.lines), _RULES_IN_A_BATCH):
-        batch = file.lines[first : first + _RULES_IN_A_BATCH]
-        results += _count_batch(graph, batch, identity)
-        progress.advance(len(batch))
-    return results
+    path = Path(rules).expanduser()
+    lines, graph = read_rule_file(path, load_data(data, names, attributes=attributes).graph)
+    plain: list[tuple[RuleLine, WrittenRule]] = []
+    by_identity: dict[bool, list[tuple[RuleLine, Clause]]] = {True: [], False: []}
+    for line in lines:
+        with errors_at(path, line.number):
+            rule = _as_counted(graph, line, identity)
+        if isinstance(rule, Clause):
+            by_identity[line.identity if identity is None else identity].append((line, rule))
+        else:
+            plain.append((line, rule))
+
+    counts = {}  # by line number: predictions, correct ones, and those that PCA confidence judges
+    progress = Progress("Counting rules", len(lines))
+    for line, (relation, premise, _) in plain:
+        excluded = [graph.relations.ids[name] for name in line.excluded if name in graph.relations.ids]
+        walked = graph.derived(("excluding", *excluded), partial(graph.stated.excluding, excluded or graph.excluded))
+        counts[line.number] = count_exactly(walked, relation, premise, line.widest)
+        progress.advance()
+    for has_identity, own in by_identity.items():
+        for first in range(0, len(own), _RULES_IN_A_BATCH):
+            batch = own[first : first + _RULES_IN_A_BATCH]
+            rows = clauses.to_rows([clause for _, clause in batch])
+            found = clauses.count(graph, rows, has_identity, pca=True)
+            figures = np.column_stack([found.predictions, found.correct, clauses.pca_judged(graph, rows, found)])
+            counts.update(zip((line.number for line, _ in batch), figures.tolist(), strict=True))
+            progress.advance(len(batch))
+    return CountedRules(_counted(line.rule.text, *counts[line.number]) for line in lines)
 
 
-def _count_batch(graph: Graph, lines: list[RuleLine], identity: bool) -> list[Counted]:
-    rows = clauses.to_rows([line.clause for line in lines])
-    counts = clauses.count(graph, rows, identity, pca=True)
-    pca_confidences = clauses.pca_confidence(graph, rows, counts)
-    results = []
-    for i, line in enumerate(lines):
-        predictions = int(counts.predictions[i])
-        correct = int(counts.correct[i])
-        results.append(
-            Counted(line.text, predictions, correct, correct / max(predictions, 1), float(pca_confidences[i]))
-        )
-    return results
+def _as_counted(graph: Graph, line: RuleLine, identity: bool | None) -> Clause | WrittenRule:
+    """Return a line's rule as a clause, or as a plain rule if it was listed as one or has tests or a `linked` step."""
+    clause = clause_of(graph, line.rule)
+    if clause is not None and (identity or not (line.is_plain or graph.stay in clause.body)):
+        return clause
+    plain_rule = premise_of(graph, line.rule)
+    if identity:
+        raise InputError("a rule with tests cannot be counted under object identity. Leave out --identity true")
+    return plain_rule
+
+
+def _counted(text: str, predictions: int, correct: int, judged: int) -> Counted:
+    return Counted(text, predictions, correct, correct / max(predictions, 1), correct / max(judged, 1))

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from nsrules.graph.names import Names
 from nsrules.kernels.clauses import SELF
 from nsrules.rules.clauses import Atom, Clause, Term
-from nsrules.rules.parsing import ITSELF
+from nsrules.rules.parts import ITSELF
 from nsrules.util.display import abridged, counted
 from nsrules.util.progress import log
 

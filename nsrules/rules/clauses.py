@@ -150,24 +150,23 @@ def to_rows(clauses: Sequence[Clause], width: int = 0) -> np.ndarray:
 def count(graph: Graph, rows: np.ndarray, identity: bool = True, budget: int = 2**60, pca: bool = False) -> Counts:
     """Count exactly, unless a clause takes more than `budget` edges: then its counts are those of a sample.
 
-    `identity` asks for object identity, and `pca` for the counts that `pca_confidence` needs.
+    `identity` asks for object identity, and `pca` for the counts that `pca_judged` needs.
     """
     return count_clauses(graph, rows, identity, budget, pca)
 
 
-def pca_confidence(graph: Graph, rows: np.ndarray, counts: Counts) -> np.ndarray:
-    """Return AMIE's measure [M], in which a prediction counts as wrong only if the graph knows another answer to it.
-
-    "Another answer" is asked on the side where the relation is more nearly a function: the one with more entities.
-    """
+def pca_operators(graph: Graph, heads: np.ndarray) -> np.ndarray:
+    """Return each of the `heads` or its inverse: the one that more entities have, and so is more nearly a function."""
     entities_with = np.bincount(graph.fan_operators, minlength=graph.stay)  # [2R], by operator
+    forward = heads % len(graph.relations)
+    backward = graph.inverse(forward)
+    return np.where(entities_with[forward] >= entities_with[backward], forward, backward)
+
+
+def pca_judged(graph: Graph, rows: np.ndarray, counts: Counts) -> np.ndarray:
+    """Return [M] the predictions that AMIE's PCA confidence judges: those to which the graph knows some answer."""
     heads = rows[:, HEAD]
-    sources = entities_with[heads]
-    targets = entities_with[graph.inverse(heads)]
-    is_forward = heads < len(graph.relations)
-    ask_from_source = (sources > targets) | ((sources == targets) & is_forward)
-    judged = np.where(ask_from_source, counts.with_known_subject, counts.with_known_object)
-    return counts.correct / np.maximum(judged, 1)
+    return np.where(pca_operators(graph, heads) == heads, counts.with_known_subject, counts.with_known_object)
 
 
 def grounding(

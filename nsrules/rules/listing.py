@@ -1,19 +1,21 @@
 """Horn rules as people read them: written out, counted on a graph, and with an example."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 
 from nsrules.graph import Graph, Triple
+from nsrules.graph.steps import facts_of
 from nsrules.rules import clauses
 from nsrules.rules.clauses import EXCEPTION_ARROW, Atom, Clause, Counts, Term
 from nsrules.util.display import Result, Results, counted, table
 
-_EDGES_A_COUNT = 1_000_000  # past this, a rule's counts are estimated from the sources tried so far
+_EDGES_PER_COUNT = 1_000_000  # past this, a rule's counts are estimated from the sources tried so far
 
 
 @dataclass(frozen=True, repr=False)
@@ -47,6 +49,7 @@ class HornRule(Result):
     predictions: int  # all that it derives
     confidence: float  # support / predictions
     sampled: bool  # the counts are estimates
+    identity: bool  # the counts are under object identity
     example: Example | None
     clause: Clause = field(repr=False)
     shown: ShownRule = field(repr=False)
@@ -128,54 +131,35 @@ def heading_of(graph: Graph, relation: int, fact_count: int) -> str:
 
 
 class Tally(NamedTuple):
-    """A clause's counts on a graph, and one way in which it derives a stated fact."""
+    """A rule's counts on a graph, in distinct facts."""
 
     support: int
     predictions: int
-    confidence: float
-    sampled: bool  # the counts are scaled up from some of the entities that the body can start from
-    correct_in_sample: int
-    example_path: list[int]  # the entities that the body passes; empty if there is no example
-    example_target: int  # the entity that the head leads to
+    sampled: bool  # the counts are estimates
+    example_path: list[int]  # the entities that a plain rule passes on its way to a stated fact; or empty
 
-
-def tally_rules(graph: Graph, rules: Sequence[Clause], fact_count: int, identity: bool = True) -> list[Tally]:
-    """Count clauses that conclude one relation, which has `fact_count` facts.
-
-    Counts are of distinct facts. Under object `identity`, the variables of a rule stand for different entities.
-    """
-    counts = _count(graph, rules, identity)
-    return [_tally(graph, clause, own, fact_count, identity) for clause, own in zip(rules, counts, strict=True)]
+    @property
+    def confidence(self) -> float:
+        return self.support / max(self.predictions, 1)
 
 
 def _count(graph: Graph, rules: Sequence[Clause], identity: bool) -> list[Counts]:
     """Return each clause's counts, as plain numbers."""
-    all_counts = clauses.count(graph, clauses.to_rows(rules), identity, _EDGES_A_COUNT)
+    all_counts = clauses.count(graph, clauses.to_rows(rules), identity, _EDGES_PER_COUNT)
     return [Counts(*figures) for figures in np.transpose(all_counts).tolist()]
 
 
 def _scaled_up(counts: Counts, fact_count: int) -> Tally:
-    """Make a tally that has no example path yet."""
-    correct = int(counts.correct)
-    predictions = int(counts.predictions)
     scale = float(counts.starts / counts.tried) if counts.sampled else 1.0
-    return Tally(
-        support=min(round(correct * scale), fact_count),
-        predictions=round(predictions * scale),
-        confidence=correct / max(predictions, 1),
-        sampled=bool(counts.sampled),
-        correct_in_sample=correct,
-        example_path=[],
-        example_target=int(counts.example_target),
-    )
+    support = min(round(int(counts.correct) * scale), fact_count)
+    return Tally(support, round(int(counts.predictions) * scale), bool(counts.sampled), example_path=[])
 
 
-def _tally(graph: Graph, clause: Clause, counts: Counts, fact_count: int, identity: bool) -> Tally:
-    tally = _scaled_up(counts, fact_count)
-    if not tally.correct_in_sample:
-        return tally
-    path = clauses.grounding(graph, clause, int(counts.example_source), tally.example_target, identity)
-    return tally._replace(example_path=path)
+def with_counts(graph: Graph, rules: Sequence[Clause]) -> Iterator[tuple[Clause, int, int]]:
+    """Yield each clause with its predictions and its support under object identity."""
+    for clause, counts in zip(rules, _count(graph, rules, identity=True), strict=True):
+        tally = _scaled_up(counts, len(facts_of(graph, clause.head % len(graph.relations))))
+        yield clause, tally.predictions, tally.support
 
 
 def _strength(weight: float, counted_rule: Tally | HornRule) -> float:
@@ -189,34 +173,27 @@ def count_rules(
 
     Describing costs more than counting. So with a `limit`, the rules that `strongest(limit)` would drop may be missing.
     """
-    fact_count = int(np.count_nonzero(graph.stated.facts[:, 1] == relation))
-    heading = heading_of(graph, relation, fact_count)
+    fact_count = len(facts_of(graph, relation))
     counts = _count(graph, [clause for clause, _ in rules], identity)
     in_favour = [i for i, (_, weight) in enumerate(rules) if weight >= 0]
     in_favour.sort(key=lambda i: -_strength(rules[i][1], _scaled_up(counts[i], fact_count)))
     dropped = set(in_favour[limit:]) if limit else set()
-
-    described = HornRules()
-    for i, (clause, weight) in enumerate(rules):
-        if i not in dropped:
-            tally = _tally(graph, clause, counts[i], fact_count, identity)
-            described.append(horn_rule(graph, clause, weight, tally, heading))
-    return described
+    kept = (i for i in range(len(rules)) if i not in dropped)
+    return HornRules(_horn_rule(graph, *rules[i], counts[i], fact_count, identity) for i in kept)
 
 
-def horn_rule(graph: Graph, clause: Clause, weight: float, tally: Tally, heading: str) -> HornRule:
-    """Describe one clause, which is printed under the `heading`."""
-    example, example_line = _example(graph, clause, tally) if tally.example_path else (None, "")
-    if weight < 0:
-        with_labels = clause.text(graph.entities, graph.relations, labels=True, verb=EXCEPTION_ARROW)
-        shown = ShownRule(heading, f"exception: {with_labels}", reach_of_exception(tally))
-    else:
-        shown = ShownRule(heading, clause.text(graph.entities, graph.relations, labels=True), example_line)
+def _horn_rule(
+    graph: Graph, clause: Clause, weight: float, counts: Counts, fact_count: int, identity: bool
+) -> HornRule:
+    relation = clause.head % len(graph.relations)
+    tally = _scaled_up(counts, fact_count)
+    example, example_line = _example(graph, clause, counts, identity) if counts.correct else (None, "")
+    with_labels = partial(clause.text, graph.entities, graph.relations, labels=True)
     text = clause.text(graph.entities, graph.relations)
     return HornRule(
         id=rule_id(text),
         kind="path",
-        relation=graph.relations[clause.head % len(graph.relations)],
+        relation=graph.relations[relation],
         rule=text,
         atoms=[named_atom(graph, atom) for atom in clause.atoms(len(graph.relations))],
         weight=weight,
@@ -225,13 +202,21 @@ def horn_rule(graph: Graph, clause: Clause, weight: float, tally: Tally, heading
         predictions=tally.predictions,
         confidence=tally.confidence,
         sampled=tally.sampled,
+        identity=identity,
         example=example,
         clause=clause,
-        shown=shown,
+        shown=shown_rule(heading_of(graph, relation, fact_count), with_labels, weight, tally, example_line),
     )
 
 
-def reach_of_exception(tally: Tally) -> str:
+def shown_rule(heading: str, write: Callable[..., str], weight: float, tally: Tally, example_line: str) -> ShownRule:
+    """Make the printed form of a rule or an exception. `write` gives its text, and takes the keyword `verb`."""
+    if weight < 0:
+        return ShownRule(heading, f"exception: {write(verb=EXCEPTION_ARROW)}", _reach_of_exception(tally))
+    return ShownRule(heading, write(), example_line)
+
+
+def _reach_of_exception(tally: Tally) -> str:
     """Say what an exception without support applies to, since its counts alone make it look as if it never did."""
     if tally.support or not tally.predictions:
         return ""
@@ -251,10 +236,11 @@ def named_atom(graph: Graph, atom: Atom) -> dict:
     return {"relation": relation, "head": term(atom.head), "tail": term(atom.tail)}
 
 
-def _example(graph: Graph, clause: Clause, tally: Tally) -> tuple[Example, str]:
+def _example(graph: Graph, clause: Clause, counts: Counts, identity: bool) -> tuple[Example, str]:
     """Name the facts of a clause's example. Also return its variables' values, as `e.g. X = ann, Y = bo`."""
-    path = tally.example_path
-    fact = graph.as_fact(path[0], clause.head, tally.example_target)
+    source, target = int(counts.example_source), int(counts.example_target)
+    path = clauses.grounding(graph, clause, source, target, identity)
+    fact = graph.as_fact(source, clause.head, target)
     evidence = [graph.named(step) for step in clauses.path_facts(graph, clause.body, path, besides=fact)]
     values = dict(zip(clause.terms(len(graph.relations)), path, strict=True))
     bindings = [f"{term} = {graph.entities.shown(entity)}" for term, entity in values.items() if isinstance(term, str)]

@@ -1,4 +1,4 @@
-"""Reading a plain rule with its tests, as `premise_text` writes it or as a person types it."""
+"""Turning a parsed rule into a plain rule: a path from X to Y, and tests."""
 
 import re
 from collections import Counter
@@ -10,16 +10,10 @@ from typing import NamedTuple
 from nsrules.errors import InputError
 from nsrules.graph import Graph
 from nsrules.graph.premises import Comparison, HasFact, IsEntity, Premise, Test, ValueTest, in_order
-from nsrules.rules.clauses import ARROW, EXCEPTION_ARROW
-from nsrules.rules.parsing import Term
-from nsrules.rules.premise_parts import ANYTHING, Difference, Limit, Link, Part, PartReader, first_reading
+from nsrules.rules.parsing import ParsedRule, RuleParser, other_term, step_of
+from nsrules.rules.parts import ANYTHING, Difference, Limit, Link, Part, Term, first_reading
 from nsrules.settings import MOST_STEPS
 
-_HEAD_END = re.compile(rf"(?<=\))\s*({ARROW}|<-|<=|:-|{EXCEPTION_ARROW}|$)\s*")
-_CONJUNCTION = re.compile(r"\s*(?:∧|&&?|,|\sand\s)\s*")
-_CLEAR_CONJUNCTION = re.compile(r"\s*(?:∧|&&?|\sand\s)\s*|(?<=\)),\s*")
-# What a listing prints before a rule: its id, a figure, or the mark of an exception.
-_FIGURE = re.compile(r"(?:[0-9a-f]{10}|[-+~<]?[\d.,]+(?:e[-+]?\d+)?%?|exception:)\s+")
 LINE_UNDER_A_RULE = re.compile(r"\n\s*(?:e\.g\.|holds for) .*")
 _MOST_PARTS = 2 * MOST_STEPS
 
@@ -34,45 +28,12 @@ class WrittenRule(NamedTuple):
 
 def parse_premise(graph: Graph, line: str) -> WrittenRule:
     """Read one rule, with the graph's names or labels, and pass over any figures that stand before it."""
-    reader = PartReader(graph)
     line = LINE_UNDER_A_RULE.sub("", line.strip()).strip()
-    starts = [0]
-    while figure := _FIGURE.match(line, starts[-1]):
-        starts.append(figure.end())
-
-    def read(start: int, arrow: re.Match[str]) -> WrittenRule:
-        head = reader.link(line[start : arrow.start()])
-        parts = _parts(reader, line[arrow.end() :])
-        is_exception = arrow[1] == EXCEPTION_ARROW or "exception:" in line[:start]
-        return WrittenRule(head.relation, _premise(graph, head, parts), is_exception)
-
-    readings = (partial(read, start, arrow) for start in reversed(starts) for arrow in _HEAD_END.finditer(line, start))
     try:
-        return first_reading(readings, f"expected a rule such as aunt(X, Y) {ARROW} sister(X, A) ∧ mother(A, Y)")
+        return premise_of(graph, RuleParser(graph, lenient=False).parse(line))
     except InputError as error:
         reason = str(error)
         raise InputError(f"Cannot read the rule {line!r}: {reason}{'' if reason[-1] in '.?' else '.'}") from error
-
-
-def _parts(reader: PartReader, body: str) -> list[Part]:
-    """Cut a body at those conjunctions that leave readable parts. The others belong to names and numbers."""
-    if not body:
-        return []
-    cuts = [*_CONJUNCTION.finditer(body)]
-    starts = [0, *(cut.end() for cut in cuts)]
-    ends = [*(cut.start() for cut in cuts), len(body)]
-    read_from: dict[int, list[Part]] = {len(starts): []}  # the parts that follow each start, where they can be read
-    for first in reversed(range(len(starts))):
-        for last in (last for last in range(first, len(ends)) if last + 1 in read_from):
-            try:
-                read_from[first] = [reader.part(body[starts[first] : ends[last]]), *read_from[last + 1]]
-                break
-            except InputError:
-                continue
-    if 0 in read_from:
-        return read_from[0]
-    # Read once more, as if no name held a conjunction. That drops Prolog's full stop, or else finds what to blame.
-    return [reader.part(text) for text in _CLEAR_CONJUNCTION.split(body.removesuffix("."))]
 
 
 def _terms(part: Part) -> list[Term]:
@@ -94,7 +55,7 @@ def _paths(so_far: _Path, goal: Term, links: list[Link]) -> Iterator[_Path]:
     for link in links:
         if here not in (link.head, link.tail):
             continue
-        there = link.tail if link.head == here else link.head
+        there = other_term(link, here)
         longer = _Path([*so_far.terms, there], [*so_far.links, link])
         if there == goal:
             yield longer
@@ -102,27 +63,26 @@ def _paths(so_far: _Path, goal: Term, links: list[Link]) -> Iterator[_Path]:
             yield from _paths(longer, goal, links)
 
 
-def _premise(graph: Graph, head: Link, parts: list[Part]) -> Premise:
+def premise_of(graph: Graph, rule: ParsedRule) -> WrittenRule:
     """Find a path among the atoms that leaves all the other parts as tests. Without one, the body is empty."""
-    if head.relation == len(graph.relations) or head.head == head.tail or ANYTHING in (head.head, head.tail):
+    head = rule.head
+    if head.relation is None or head.head == head.tail or ANYTHING in (head.head, head.tail):
         raise InputError("the head must name a relation and two different ends, as in r(X, Y)")
-    parts = list(dict.fromkeys(parts))
+    parts = list(dict.fromkeys(rule.parts))
     if len(parts) > _MOST_PARTS:
         raise InputError(f"a rule has at most {MOST_STEPS} steps, and as many tests")
     links = [part for part in parts if isinstance(part, Link)]
     paths = [*_paths(_Path([head.head], []), head.tail, links), _Path([head.head, head.tail], [])]
+    if not (head.head.is_variable and head.tail.is_variable):
+        # Two atoms that lead to the head's constant may be a path or a test. A test's neighbour is printed as Z.
+        paths.sort(key=lambda path: any(term.is_variable and term.name[0] == "Z" for term in path.terms[1:-1]))
     uses = Counter(term for part in (head, *parts) for term in _terms(part))
-    return first_reading((partial(_premise_along, graph, path, parts, uses) for path in paths), expected="")
-
-
-def _step(graph: Graph, link: Link, source: Term) -> int:
-    if link.relation == len(graph.relations):
-        return graph.stay
-    return link.relation if link.head == source else graph.inverse(link.relation)
+    premise = first_reading((partial(_premise_along, graph, path, parts, uses) for path in paths), expected="")
+    return WrittenRule(graph.relations.ids[head.relation], premise, rule.is_exception)
 
 
 def _premise_along(graph: Graph, path: _Path, parts: list[Part], uses: Counter[Term]) -> Premise:
-    untested = Premise(tuple(_step(graph, link, term) for link, term in zip(path.links, path.terms, strict=False)))
+    untested = Premise(tuple(step_of(graph, link, term) for link, term in zip(path.links, path.terms, strict=False)))
     tests: list[Test] = [IsEntity(place, term.name) for place, term in enumerate(path.terms) if not term.is_variable]
     tests += [_test_of_values(part, path, untested) for part in parts if not isinstance(part, Link)]
     off_the_path = [part for part in parts if isinstance(part, Link) and part not in path.links]
@@ -148,10 +108,10 @@ def _test_through_a_neighbour(
     for here, neighbour in ((first.head, first.tail), (first.tail, first.head)):
         is_neighbour = neighbour.is_variable and neighbour not in (ANYTHING, *path.terms) and uses[neighbour] == 2
         if here in path.terms and is_neighbour and neighbour in (second.head, second.tail):
-            goal = second.tail if second.head == neighbour else second.head
-            if not goal.is_variable and len(graph.relations) not in (first.relation, second.relation):
+            goal = other_term(second, neighbour)
+            if not goal.is_variable and None not in (first.relation, second.relation):
                 return HasFact(
-                    path.terms.index(here), _step(graph, second, neighbour), goal.name, _step(graph, first, here)
+                    path.terms.index(here), step_of(graph, second, neighbour), goal.name, step_of(graph, first, here)
                 )
     return None
 
@@ -165,9 +125,9 @@ def _test_of_facts(graph: Graph, link: Link, path: _Path, uses: Counter[Term]) -
         # With no path, a loose end such as the A of r(X, A) ∧ s(B, Y) is more often a slip than a test.
         if is_anything and there != ANYTHING and not path.links and all(term.is_variable for term in path.terms):
             break
-        if link.relation == len(graph.relations):
+        if link.relation is None:
             raise InputError("only a step of the path can be linked; a test names its relation")
-        return HasFact(path.terms.index(here), _step(graph, link, here), None if is_anything else there.name)
+        return HasFact(path.terms.index(here), step_of(graph, link, here), None if is_anything else there.name)
     raise _not_one_path(path)
 
 

@@ -2,9 +2,10 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,87 +15,76 @@ from nsrules.graph import Graph
 from nsrules.graph.names import Names
 from nsrules.kernels.clauses import SELF
 from nsrules.rules import clauses
-from nsrules.rules.clauses import Clause, linked_name
-from nsrules.rules.parsing import ARROWS, NamedAtom, ParsedRule, RuleParser, Term, rule_from_atoms
+from nsrules.rules.clauses import Clause
+from nsrules.rules.parsing import ARROWS, ParsedRule, RuleParser, clause_of
+from nsrules.rules.premise_parsing import premise_of
 from nsrules.util.display import counted
 from nsrules.util.progress import Progress, log
 
-# Lines that only a printed listing has: a relation's heading, the header of its table, and an example.
-_HEADING_OR_EXAMPLE = re.compile(r".* \([\d,]+ facts?\)(?:, approximately)?|[\w ]+  rule|e\.g\. .*")
-_PRIOR_TERM = re.compile(r"(?:[0-9a-f]{10} +)?[-+][\d.e+-]+  (?:if|×) .*(?:, _\)|\(_, [XY]\))\)?")
+# Lines that only a printed listing has: a relation's heading, the header of a table, an example, a prior term.
+_HEADING = re.compile(r".* \([\d,]+ facts?\)(?:, approximately)?(?:, cut at hubs of more than (\d{1,18}) facts)?")
+_NOT_A_RULE = re.compile(rf"{_HEADING.pattern}|[\w ]+  rule|e\.g\. .*|(?:\w{{10}} +)?[-+][\d.e+-]+  (?:if|×) .*")
 _TABLE_ROW = re.compile(r"[-+~<]?[\d.,]+%? {2,}")
-# In such a listing, a rule is a line with an arrow after an atom, or one that ends in an atom with a variable.
-_RULE = re.compile(rf"\)\s*(?:{ARROWS})|(?:\([A-Z],.+|\(.+, ?[A-Z])\)$")
+# In such a listing, a rule is a line with a confidence, with an arrow after an atom, or that ends in an atom.
+_RULE = re.compile(rf"\d%  |\)\s*(?:{ARROWS})|(?:\([A-Z],.+|\(.+, ?[A-Z])\)$")
 
 
 class RuleLine(NamedTuple):
-    number: int
-    text: str
-    clause: Clause
-    counts: tuple[int, int] | None  # predictions and correct ones, if the line is in AnyBURL's format
-    exception: bool
+    """A rule, with what the file says about how it was counted."""
 
-
-class RuleFile(NamedTuple):
-    """A file's rules in their order. The names are the graph's, followed by those that only the file has."""
-
-    lines: list[RuleLine]
-    entities: Names
-    relations: Names
-
-
-class _ParsedLine(NamedTuple):
     number: int
     rule: ParsedRule
-    counts: tuple[int, int] | None
+    is_plain: bool  # it comes from a listing of plain rules
+    counts: tuple[int, int] | None = None  # predictions and correct ones, if the line is in AnyBURL's format
+    identity: bool = True
+    widest: int | None = None
+    excluded: tuple[str, ...] = ()
 
 
-def read_rule_file(path: Path, entities: Names, relations: Names) -> RuleFile:
-    """Read the rules of a file about the graph that has these `entities` and `relations`."""
-    parsed = _parse_lines(path, RuleParser(entities, relations))
-    if not parsed:
+@contextmanager
+def errors_at(path: Path, number: int) -> Iterator[None]:
+    """Name a line of the file in any `InputError` of this block."""
+    try:
+        yield
+    except InputError as error:
+        reason = str(error)
+        raise InputError(f"{path}, line {number}: {reason}{'' if reason[-1] in '.?' else '.'}") from error
+
+
+def read_rule_file(path: Path, graph: Graph) -> tuple[list[RuleLine], Graph]:
+    """Return a file's rules in their order, and the graph with any names added that only the file has."""
+    lines = _parse_lines(path, RuleParser(graph, lenient=True))
+    if not lines:
         raise InputError(f"{path} holds no rules.")
-
-    new_entities = _unknown(entities, (name for line in parsed for name in line.rule.entity_names()))
-    linked = linked_name(relations)
-    new_relations = _unknown(relations, (name for line in parsed for name in line.rule.relation_names(linked)))
-    _warn_of_unknown(path, "relation", new_relations)
-    _warn_of_unknown(path, "entity", new_entities)
-    entities = Names(entities.kind, entities.names + new_entities, entities.labels)
-    relations = Names(relations.kind, relations.names + new_relations, relations.labels)
-
-    lines = [
-        RuleLine(number, rule.text, rule.clause(entities, relations), counts, rule.exception)
-        for number, rule, counts in parsed
-    ]
-    return RuleFile(lines, entities, relations)
+    links = [link for line in lines for link in (line.rule.head, *line.rule.links)]
+    relations = _with_unknown(path, graph.relations, (link.relation for link in links if link.relation is not None))
+    terms = (term for link in links for term in (link.head, link.tail))
+    entities = _with_unknown(path, graph.entities, (term.name for term in terms if not term.is_variable))
+    return lines, Graph(entities, relations, graph.stated.facts, graph.attributes).excluding(graph.excluded)
 
 
-def _parse_lines(path: Path, parser: RuleParser) -> list[_ParsedLine]:
+def _parse_lines(path: Path, parser: RuleParser) -> list[RuleLine]:
     """In a printed listing, pass over all that is no rule. In any other file, every line must be one."""
     lines = [line.strip() for line in read_text(path).split("\n")]
-    is_listing = any(_HEADING_OR_EXAMPLE.fullmatch(line) or _TABLE_ROW.match(line) for line in lines if line[:1] != "#")
+    is_listing = any(_NOT_A_RULE.fullmatch(line) or _TABLE_ROW.match(line) for line in lines if line[:1] != "#")
     parsed = []
+    widest = None  # of the latest heading
     progress = Progress("Reading lines of rules", len(lines))
     for number, line in enumerate(lines, start=1):
         progress.advance()
         if not line or line.startswith("#"):
             continue
-        try:
+        with errors_at(path, number):
             if line.startswith('{"'):
-                if rule := _parse_json(line, parser.linked):
-                    parsed.append(_ParsedLine(number, rule, None))
-            elif not is_listing or _is_printed_rule(line):
+                parsed += _parse_json(number, line, parser)
+            elif heading := _HEADING.fullmatch(line):
+                widest = int(heading[1]) if heading[1] else None
+            elif not is_listing or (_RULE.search(line) and not _NOT_A_RULE.fullmatch(line)):
                 text, counts = _split_off_counts(line)
-                parsed.append(_ParsedLine(number, parser.parse(text), counts))
-        except InputError as error:
-            raise InputError(f"{path}, line {number}: {error}.") from error
+                rule = parser.parse(text)
+                has_a_share = rule.columns.count("%") == 2  # besides its confidence
+                parsed.append(RuleLine(number, rule, is_plain=has_a_share, counts=counts, widest=widest))
     return parsed
-
-
-def _is_printed_rule(line: str) -> bool:
-    is_rule = _RULE.search(line) and not _PRIOR_TERM.fullmatch(line)
-    return bool(is_rule) and not _HEADING_OR_EXAMPLE.fullmatch(line)
 
 
 def _split_off_counts(line: str) -> tuple[str, tuple[int, int] | None]:
@@ -109,38 +99,39 @@ def _split_off_counts(line: str) -> tuple[str, tuple[int, int] | None]:
     return text, (int(figures[0]), int(figures[1]))
 
 
-def _parse_json(line: str, linked: str) -> ParsedRule | None:
-    """Read a line of `rules --json`, whose `atoms` hold every name exactly. A prior term gives None."""
-
-    def term(value: dict[str, Any]) -> Term:
-        if "variable" in value:
-            return Term(str(value["variable"]), is_variable=True)
-        return Term(str(value["entity"]), is_variable=False)
-
+def _parse_json(number: int, line: str, parser: RuleParser) -> list[RuleLine]:
+    """Read a line of `rules --json`. A prior term gives no rule."""
     try:
-        rule = json.loads(line)
-        if rule.get("kind") == "prior":
-            return None
-        atoms = rule["atoms"]
-        head, *body = (NamedAtom(str(a["relation"] or linked), term(a["head"]), term(a["tail"])) for a in atoms)
-        text = str(rule["rule"])
-    except (ValueError, KeyError, TypeError) as error:
-        raise InputError("expected an object with `rule` and `atoms`, as `rules --json` prints it") from error
-    return rule_from_atoms(text, head, body, bool(rule.get("exception")))
+        row = {"identity": True, "exception": False, "widest": None, "excluded": [], **json.loads(line)}
+    except (ValueError, RecursionError):
+        row = {}
+    match row:
+        case {"kind": "prior"}:
+            return []
+        case {
+            "rule": str(text),
+            "identity": bool(identity),
+            "exception": bool(is_exception),
+            "widest": int() | None as widest,
+            "excluded": list(excluded),
+        } if (widest or 0) >= 0 and all(isinstance(name, str) for name in excluded):
+            rule = parser.parse(text)
+            rule = rule._replace(is_exception=rule.is_exception or is_exception)
+            return [RuleLine(number, rule, "gain" in row, None, identity, widest, tuple(excluded))]
+    raise InputError("expected one JSON object with a `rule`, as `rules --json` prints it")
 
 
-def _unknown(names: Names, used: Iterable[str]) -> list[str]:
-    return [name for name in dict.fromkeys(used) if name not in names.ids]
-
-
-def _warn_of_unknown(path: Path, kind: str, names: list[str]) -> None:
-    if names:
+def _with_unknown(path: Path, names: Names, used: Iterable[str]) -> Names:
+    """Add those of the `used` names that are missing, with a warning."""
+    unknown = [name for name in dict.fromkeys(used) if name not in names.ids]
+    if unknown:
         log.warning(
             "%s names %s that the data lacks, such as %r. If it is a label, `count` takes their file as --names.",
             path,
-            counted(len(names), f"{kind} name"),
-            names[0],
+            counted(len(unknown), f"{names.kind} name"),
+            unknown[0],
         )
+    return Names(names.kind, names.names + unknown, names.labels)
 
 
 class RankingRules(NamedTuple):
@@ -153,46 +144,49 @@ class RankingRules(NamedTuple):
     relations: Names
 
 
-def read_ranking_rules(path: Path, entities: Names, relations: Names, training_facts: np.ndarray) -> RankingRules:
+def read_ranking_rules(path: Path, training_graph: Graph) -> RankingRules:
     """Read a rule file that is to serve as a model.
 
-    AnyBURL's counts are used as they stand. Any other rule is counted on the `training_facts`: the figures that
+    AnyBURL's counts are used as they stand. Any other rule is counted on the `training_graph`: the figures that
     `rules` printed beside it may include facts that are now held out.
     """
-    file = read_rule_file(path, entities, relations)
-    lines = _without_second_forms(_usable_lines(path, file))
-    rows = clauses.to_rows([line.clause for line in lines])
-    predictions, correct = np.array([line.counts or (0, 0) for line in lines]).T
-    uncounted = np.array([line.counts is None for line in lines])
+    lines, graph = read_rule_file(path, training_graph)
+    usable = _without_second_forms(_usable_lines(path, lines, graph))
+    rows = clauses.to_rows([clause for clause, _ in usable])
+    predictions, correct = np.array([line.counts or (0, 0) for _, line in usable]).T
+    uncounted = np.array([line.counts is None for _, line in usable])
     if uncounted.any():
-        counts = clauses.count(Graph(file.entities, file.relations, training_facts), rows[uncounted])
+        counts = clauses.count(graph, rows[uncounted])
         predictions[uncounted] = counts.predictions
         correct[uncounted] = counts.correct
-    return RankingRules(rows, predictions, correct, file.entities, file.relations)
+    return RankingRules(rows, predictions, correct, graph.entities, graph.relations)
 
 
-def _usable_lines(path: Path, file: RuleFile) -> list[RuleLine]:
-    """Leave out what a confidence cannot stand for: exceptions, and steps along any relation."""
+def _usable_lines(path: Path, lines: list[RuleLine], graph: Graph) -> list[tuple[Clause, RuleLine]]:
+    """Leave out what only a model of plain rules can apply."""
     usable = []
-    for line in file.lines:
-        if not line.exception and 2 * len(file.relations) not in line.clause.body:
-            usable.append(line)
+    for line in lines:
+        clause = clause_of(graph, line.rule)
+        if clause is None:
+            with errors_at(path, line.number):
+                premise_of(graph, line.rule)  # refuses what is no plain rule either
+        elif not line.rule.is_exception and graph.stay not in clause.body:
+            usable.append((clause, line))
+    reason = "exceptions, tests and `linked` steps need a model folder"
     if not usable:
-        raise InputError(f"{path} holds only exceptions and rules with a `linked` step, which cannot rank answers.")
-    if len(usable) < len(file.lines):
-        left_out = counted(len(file.lines) - len(usable), "rule")
-        log.warning("Left out %s of %s: exceptions and `linked` steps need a model folder", left_out, path)
+        raise InputError(f"No rule of {path} can rank answers: {reason}.")
+    if len(usable) < len(lines):
+        log.warning("Left out %s of %s: %s", counted(len(lines) - len(usable), "rule"), path, reason)
     return usable
 
 
-def _without_second_forms(lines: list[RuleLine]) -> list[RuleLine]:
+def _without_second_forms(lines: list[tuple[Clause, RuleLine]]) -> list[tuple[Clause, RuleLine]]:
     """Keep each self-loop rule once. AnyBURL has a line for each end that is asked, while here one answers both."""
     seen = set()
     kept = []
-    for line in lines:
-        if line.clause in seen:
-            continue
-        if line.clause.constant == SELF:
-            seen.add(line.clause)
-        kept.append(line)
+    for clause, line in lines:
+        if clause not in seen:
+            kept.append((clause, line))
+        if clause.constant == SELF:
+            seen.add(clause)
     return kept

@@ -20,7 +20,7 @@ from nsrules.predictors.tails import Wanted
 from nsrules.rules import clauses
 from nsrules.rules.anyburl_file import rule_lines
 from nsrules.rules.clauses import Clause
-from nsrules.rules.parsing import RuleParser
+from nsrules.rules.parsing import RuleParser, clause_of
 from nsrules.rules.rule_file import read_ranking_rules
 
 ENTITIES = range(5)
@@ -62,7 +62,7 @@ def test_counts_equal_brute_force(facts, clause, identity):
     assert clauses.count(graph, rows, identity)[:2] == counts[:2]  # without PCA there is a shorter way
     heads, tails = ({fact[side] for fact in facts if fact[1] == clause.head % 2} for side in (0, 2))
     known = sum(h in heads if len(heads) >= len(tails) else t in tails for h, _, t in expected)
-    assert clauses.pca_confidence(graph, rows, counts)[0] == correct / max(known, 1)
+    assert clauses.pca_judged(graph, rows, counts)[0] == known
 
 
 @settings(max_examples=100)
@@ -119,7 +119,7 @@ def by_pair(tails):
 def test_rules_survive_anyburls_format(tmp_path_factory, rules):
     graph, path = graph_of([(0, 0, 1)], 5, 2), tmp_path_factory.getbasetemp() / "rules.txt"
     path.write_text("\n".join(rule_lines([(clause, 7, 3) for clause in rules], graph.entities, graph.relations)))
-    found = read_ranking_rules(path, graph.entities, graph.relations, graph.facts)
+    found = read_ranking_rules(path, graph)
     assert [Clause.from_row(row).atoms(2) for row in found.rows.tolist()] == [clause.atoms(2) for clause in rules]
     assert (set(found.predictions), set(found.correct)) == ({7}, {3})
 
@@ -134,7 +134,8 @@ def test_a_printed_rule_reads_back_whatever_its_names(clause, entity_names, rela
     entities = Names("entity", entity_names, dict(zip(entity_names, labels, strict=False)))
     relations = Names("relation", relation_names[:2], dict(zip(relation_names, labels[1:], strict=False)))
     line = "  +1.250   ~1,024   <0.1%  " + clause.text(entities, relations, labels=True)
-    assert RuleParser(entities, relations).parse(line).clause(entities, relations).atoms(2) == clause.atoms(2)
+    graph = nsrules.Graph(entities, relations, np.empty((0, 3)))
+    assert clause_of(graph, RuleParser(graph, lenient=True).parse(line)).atoms(2) == clause.atoms(2)
 
 
 @pytest.fixture(scope="module")

@@ -34,7 +34,7 @@ def test_dear_counts_are_estimated_and_marked(trees, monkeypatch):
     brother = graph.relations.find("brother")
     rules = [(Clause(brother, (brother, brother)), 1)]
     (exact,) = listing.count_rules(graph, brother, rules)
-    monkeypatch.setattr(listing, "_EDGES_A_COUNT", 400)
+    monkeypatch.setattr(listing, "_EDGES_PER_COUNT", 400)
     (estimate,) = listing.count_rules(graph, brother, rules)
     assert estimate.sampled and not exact.sampled and "~" in str(estimate)
     assert estimate.predictions == pytest.approx(exact.predictions, rel=0.4)

@@ -90,6 +90,13 @@ def test_tests_as_people_type_them(text, body, tests):
     assert parse_premise(GRAPH, text).premise == Premise(body, in_order(tests))
 
 
+@pytest.mark.parametrize("neighbours", [1, 2])
+def test_tests_of_neighbours_read_back_as_tests(neighbours):
+    tests = [HasFact(0, Q, "senior", through=P), HasFact(0, R, "Q1", through=Q)][:neighbours]
+    premise = Premise((), in_order([*tests, IsEntity(1, "senior")]))
+    assert parse_premise(GRAPH, premise_text(GRAPH, R, premise)).premise == premise
+
+
 @pytest.mark.parametrize(
     "text, message",
     [

@@ -50,11 +50,15 @@ def test_count_takes_rules_as_people_write_them(cli, tmp_path):
 @pytest.mark.parametrize(
     "line, message",
     [
-        ("h(X,Y)", "expected a rule"),
-        ("h(X,Y) <= r(X,A)", "lead from X to Y"),
-        ("h(X,Y) <= r(X,A), r(X,Y)", "one path"),
-        ("h(X,Y) <= r(X,al), r(al,Y)", "one path"),
-        ("h(al,bo) <= r(X,Y)", "needs a variable"),
+        ("h(X,Y)", "1 to 12 steps, or a test"),
+        ("h(X,Y) <= r(X,A)", "one path from X to Y"),
+        ("h(X,Y) <= r(Y,X), r(X,Y)", "one path"),
+        ("h(al,bo) <= r(X,Y)", "one path"),
+        ("h(X,X) <= linked(X,A)", "two different ends"),
+        ("h(X,Y) <= r(X,Y), age(X) > 5", "unknown attribute 'age'"),
+        ('{"rule": "h(X,Y) <= r(X,Y)", "widest": -1}', "expected one JSON object"),
+        pytest.param('{"rule": ' + "[" * 100_000, "expected one JSON object", id="deep JSON"),
+        pytest.param("[" * 100_000, "expected a rule", id="deep list"),
         ("2\t3\t1.5\th(X,Y) <= r(X,Y)", "expected predictions"),
         ("h(X,Y) <= r(X)", "expected an atom"),
     ],
@@ -105,11 +109,12 @@ def test_all_that_rules_prints_counts_as_it_was_printed(cli, learned, trees, tmp
 
 
 @pytest.mark.parametrize("method", ["plain-rules", "signed-drum"])
-def test_learned_rules_in_anyburls_format_keep_their_counts(learned, trees, tmp_path, caplog, method):
+def test_learned_rules_in_anyburls_format_are_counted_under_object_identity(learned, trees, tmp_path, caplog, method):
     model = learned(method)
     rules = [rule for rule in model.rules("aunt", top="all") if rule.kind == "path"]
-    expected = [(rule.predictions, rule.support) for rule in rules if not rule.exception and "linked" not in rule.rule]
-    assert expected and counts_of("\n".join(model.anyburl_lines("aunt")), trees, tmp_path) == expected
+    lines = list(model.anyburl_lines("aunt"))
+    expected = [tuple(map(int, line.split("\t")[:2])) for line in lines]
+    assert expected and counts_of("\n".join(lines), trees, tmp_path) == expected
     assert f"any prior and {len(rules) - len(expected)} exception" in caplog.text
 
 
@@ -147,13 +152,14 @@ def test_other_columns_other_headings_and_linked_steps(tmp_path, caplog):
 linked(X, A)  any relation, in either direction
 """
     # Eight pairs are linked, but for two of them the only link is the very fact that the second rule concludes.
-    assert counts_of(listing, FACTS, tmp_path) == [(1, 0), (6, 0)]
+    assert counts_of(listing, FACTS, tmp_path, identity=True) == [(1, 0), (6, 0)]
+    assert counts_of(listing, FACTS, tmp_path)[1] == (6, 0)
     assert counts_of(listing, [*FACTS, ("fr", "likes", "al")], tmp_path)[1] == (7, 1)
     assert not caplog.text
 
 
 def test_a_line_that_is_no_rule_is_refused_outside_a_listing(tmp_path):
-    for line in ("this is not a rule", json.dumps({"rule": "speaks(X, Y)"})):
+    for line in ("this is not a rule", json.dumps({"atoms": []})):
         with pytest.raises(InputError, match="line 2: expected"):
             counts_of(f"speaks(X,Y) <= lives(X,Y)\n{line}", FACTS, tmp_path)
 
@@ -200,6 +206,23 @@ def test_printed_rules_rank_by_counts_of_the_training_facts_alone(trees, tmp_pat
     predictor = model.contents.predictor
     assert np.c_[predictor.predictions, predictor.correct].tolist() == [[on_train.predictions, on_train.correct]]
     assert model.evaluate().by_relation["aunt"]["mrr"] > 0.1
+
+
+def test_a_rule_with_tests_is_left_out_of_a_model_and_never_shortened(tmp_path, caplog):
+    tested = json.dumps({"rule": "speaks(X, Y) ← likes(X, Y) ∧ lives(X, _)", "gain": 1})
+    (tmp_path / "rules.txt").write_text(f"{tested}\nspeaks(X,fr) <= lives(X,A)")
+    assert nsrules.load(tmp_path / "rules.txt", data=FACTS).rule_count() == 1
+    assert "Left out 1 rule" in caplog.text
+
+
+def test_a_mined_row_keeps_its_own_identity_unless_that_is_overridden(tmp_path):
+    graph = nsrules.load_data(FACTS).graph
+    lives, likes = (graph.relations.find(name) for name in ("lives", "likes"))
+    rules = [(Clause(likes, (lives, graph.inverse(lives))), 1.0)]
+    text = "\n".join(json.dumps(count_rules(graph, likes, rules, own)[0].to_dict()) for own in (False, True))
+    assert counts_of(text, FACTS, tmp_path) == [(4, 0), (2, 0)]
+    assert counts_of(text, FACTS, tmp_path, identity=True) == [(2, 0), (2, 0)]
+    assert counts_of(text, FACTS, tmp_path, identity=False) == [(4, 0), (4, 0)]
 
 
 def test_evaluating_a_rule_file_on_one_file_says_what_it_needs(cli, tmp_path):

@@ -1,7 +1,8 @@
 """A relation's plain rules as people read them: in families, by their share of the evidence."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -11,7 +12,7 @@ from nsrules.graph.steps import facts_of
 from nsrules.predictors.plain_rules.counts import RuleCounts, by_share
 from nsrules.predictors.plain_rules.premise_json import premise_tests_json
 from nsrules.predictors.plain_rules.rules import Member, Prior, RelationRules
-from nsrules.rules.clauses import EXCEPTION_ARROW, Atom, Clause, path_facts
+from nsrules.rules.clauses import Atom, Clause, path_facts
 from nsrules.rules.listing import (
     Example,
     HornRule,
@@ -19,12 +20,11 @@ from nsrules.rules.listing import (
     ShownRule,
     Tally,
     heading_of,
-    horn_rule,
     named_atom,
     percent,
-    reach_of_exception,
     rule_id,
     rule_table,
+    shown_rule,
 )
 from nsrules.rules.premise_text import findings, findings_text, path_atoms, premise_text, variable_names
 from nsrules.util.display import counted
@@ -45,6 +45,7 @@ class PlainRule(HornRule):
     share: float
     term: str | None  # of a prior: "has", "count" or "itself"
     widest: int | None  # the cut at hubs, if the model has one
+    excluded: list[str]  # the relations that `linked` steps do not follow
     approximate: bool  # the rules are fitted to another kind of model, and are not what predicts
     rule_count: int = field(repr=False)  # of its relation, listed or not
     family_count: int = field(repr=False)  # likewise
@@ -55,7 +56,11 @@ class PlainRule(HornRule):
         """Print one relation's rules. If they are all there, their numbers and the prior terms are printed too."""
         paths = [rule for rule in rules if rule.kind == "path"]
         priors = [rule for rule in rules if rule.kind == "prior"]
-        lines = [rules[0].shown.heading + (", approximately" if rules[0].approximate else "")]
+        lines = [rules[0].shown.heading]
+        if rules[0].approximate:
+            lines[0] += ", approximately"
+        if rules[0].widest:
+            lines[0] += f", cut at hubs of more than {rules[0].widest} facts"
         if paths:
             lines.append(_path_table(paths, examples, ids, with_numbers=rules[0].is_whole))
         elif not rules[0].rule_count:
@@ -124,13 +129,14 @@ def _prior_rule(graph: Graph, relation: int, prior: Prior | None, weight: float,
         predictions=0,
         confidence=0.0,
         sampled=False,
+        identity=False,
         example=None,
         clause=Clause(relation, ()),
         shown=ShownRule(heading, shown, example=""),
     )
 
 
-def _tested_example(graph: Graph, relation: int, premise: Premise, path: list[int]) -> tuple[Example, str]:
+def _example(graph: Graph, relation: int, premise: Premise, path: list[int]) -> tuple[Example, str]:
     """Name the facts of an example. Also return its line: the variables' entities, and what the tests find there."""
     fact = (path[0], relation, path[-1])
     evidence = [graph.named(step) for step in path_facts(graph, premise.body, path, besides=fact)]
@@ -144,7 +150,7 @@ def _tested_example(graph: Graph, relation: int, premise: Premise, path: list[in
     return Example(graph.named(fact), evidence), line
 
 
-def _tested_atoms(graph: Graph, relation: int, premise: Premise) -> list[dict]:
+def _atoms(graph: Graph, relation: int, premise: Premise) -> list[dict]:
     """Write the head and the path of a rule for JSON, with a concluded constant in the place of its variable."""
     variables = variable_names(premise)
     atoms = [named_atom(graph, atom) for atom in path_atoms(graph, relation, premise, variables)]
@@ -158,25 +164,26 @@ def _tested_atoms(graph: Graph, relation: int, premise: Premise) -> list[dict]:
 
 def _path_rule(graph: Graph, relation: int, member: Member, tally: Tally, heading: str) -> HornRule:
     premise = member.premise
-    clause = Clause(relation, premise.body)
-    if not premise.tests:
-        return horn_rule(graph, clause, member.weight, tally, heading)
-
-    example, line = _tested_example(graph, relation, premise, tally.example_path) if tally.example_path else (None, "")
-    if member.weight < 0:
-        with_labels = premise_text(graph, relation, premise, labels=True, verb=EXCEPTION_ARROW)
-        shown = ShownRule(heading, f"exception: {with_labels}", reach_of_exception(tally))
-    else:
-        shown = ShownRule(heading, premise_text(graph, relation, premise, labels=True), line)
+    example, line = _example(graph, relation, premise, tally.example_path) if tally.example_path else (None, "")
     text = premise_text(graph, relation, premise)
-    return replace(
-        horn_rule(graph, clause, member.weight, tally._replace(example_path=[]), heading),
+    with_labels = partial(premise_text, graph, relation, premise, labels=True)
+    return HornRule(
         id=rule_id(text),
+        kind="path",
+        relation=graph.relations[relation],
         rule=text,
-        atoms=_tested_atoms(graph, relation, premise),
-        tests=premise_tests_json(premise, graph.relations),
+        atoms=_atoms(graph, relation, premise),
+        weight=member.weight,
+        exception=member.weight < 0,
+        support=tally.support,
+        predictions=tally.predictions,
+        confidence=tally.confidence,
+        sampled=tally.sampled,
+        identity=False,
         example=example,
-        shown=shown,
+        clause=Clause(relation, premise.body),
+        shown=shown_rule(heading, with_labels, member.weight, tally, line),
+        tests=premise_tests_json(premise, graph.relations),
     )
 
 
@@ -211,6 +218,7 @@ def list_relation(
     heading = heading_of(graph, relation, len(facts_of(graph, relation)))
     common: dict[str, Any] = {
         "widest": widest,
+        "excluded": [graph.relations[excluded] for excluded in graph.excluded],
         "approximate": approximate,
         "is_whole": limit is None,
         "rule_count": len(counts),

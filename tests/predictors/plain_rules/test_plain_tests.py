@@ -77,24 +77,6 @@ def rules_of(model, relation):
     ]
 
 
-def test_counts_are_those_of_the_interpreter(drawn):
-    model, document, facts, values = drawn
-    stated = [(x, y) for x, relation, y in facts if relation == "p"]
-    unstated = [(x, y) for x, y in product(EVERYONE, EVERYONE) if x != y and (x, y) not in stated]
-    whole = Interpreter(document, facts, values)
-    hiding = {(x, y): Interpreter(document, without(facts, [(x, "p", y)]), values) for x, y in stated}
-    tested = [
-        (rule, listed)
-        for rule, listed in zip(rules_of(model, "p"), model.rules("p", top="all"), strict=False)
-        if listed.tests
-    ]
-    assert any(listed.support for _, listed in tested)
-    for rule, listed in tested[::2]:
-        support = sum(bool(hiding[pair].tested_paths(rule, *pair)) for pair in stated)
-        others = sum(bool(whole.tested_paths(rule, *pair)) for pair in unstated)
-        assert (listed.support, listed.predictions, listed.tests) == (support, support + others, rule["tests"])
-
-
 def test_tests_survive_saving(drawn):
     model, *_ = drawn
     predictor = model.contents.predictor

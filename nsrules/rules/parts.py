@@ -1,26 +1,32 @@
-"""Reading one part of a plain rule: an atom such as `won(Y, _)`, or a test such as `salary(X) ≥ 90,000`.
+"""Reading one part of a rule: an atom such as `won(Y, _)`, or a test such as `salary(X) ≥ 90,000`.
 
-Every name must be the graph's. That is what tells where a name with commas or brackets ends.
+Names are not quoted, and may hold commas and brackets. The graph's names and labels tell where one ends.
 """
 
 import json
 import math
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from datetime import date
-from functools import partial
+from functools import cached_property, partial
+from itertools import chain
 from typing import NamedTuple, TypeVar
 
 from nsrules.errors import InputError, suggest
 from nsrules.graph import Graph
 from nsrules.graph.attributes import Kind
+from nsrules.graph.names import Names
 from nsrules.graph.premises import DATE_UNITS, WITHIN
 from nsrules.rules.clauses import linked_name
-from nsrules.rules.parsing import Term, WrittenNames, is_variable
 from nsrules.util.display import printable
 
-ANYTHING = Term("_", is_variable=True)
+ITSELF = "me_myself_i"  # AnyBURL's constant for "the other argument of this atom"
 
+_VARIABLE = re.compile(r"[A-Z_]")
+_NUMBERED_VARIABLE = re.compile(r"Z\d+")  # as `premise_text` names the neighbours of several tests
+_LABEL_AND_NAME = re.compile(r".*? \[(.+)\]")
+_PUNCTUATION = re.compile(r"[()∧&]")
 _SIGNS = {"≥": "≥", ">=": "≥", "≤": "≤", "<=": "≤", ">": ">", "<": "<", "==": "=", "=": "="}
 _SIGN = re.compile(rf"(?<=[)|])\s*({'|'.join(_SIGNS)})\s*")
 _MINUS = re.compile(r"(?<=\))\s*[−–-]\s*")
@@ -29,10 +35,20 @@ _NUMBER = re.compile(r"[-+]?(\d{1,3}(,\d{3})+(\.\d+)?|(\d+\.?\d*|\.\d+)(e[-+]?\d
 Read = TypeVar("Read")
 
 
-class Link(NamedTuple):
-    """An atom. With R relations, the relation R is *linked*."""
+class Term(NamedTuple):
+    """An argument of an atom. A variable and an entity may have the same name."""
 
-    relation: int
+    name: str
+    is_variable: bool
+
+
+ANYTHING = Term("_", is_variable=True)
+
+
+class Link(NamedTuple):
+    """An atom."""
+
+    relation: str | None  # None for *linked*
     head: Term
     tail: Term
 
@@ -94,15 +110,60 @@ def _calls(text: str) -> list[tuple[str, str]]:
     return [(text[: at.start()], text[at.end() : -1]) for at in re.finditer(r"(?<=.)\(", text, re.DOTALL)]
 
 
-def _name(written: WrittenNames, text: str) -> str:
-    if written.meanings(text):
-        return written.name(text)
-    names = written.names
+def _is_balanced(text: str) -> bool:
+    depth = 0
+    for bracket in re.findall(r"[()]", text):
+        depth += 1 if bracket == "(" else -1
+        if depth < 0:
+            return False
+    return depth == 0
 
-    def message() -> str:
-        return f"unknown {names.kind} {text.strip()!r}.{suggest(text.strip(), [*names.labels.values(), *names.names])}"
 
-    raise MisreadError(message)
+class WrittenNames:
+    """The ways in which the names of one kind may be written."""
+
+    def __init__(self, names: Names) -> None:
+        self.names = names
+
+    @cached_property
+    def _by_printed_form(self) -> dict[str, set[str]]:
+        """Map each label, and each name that prints otherwise than it is, to the names that it may stand for."""
+        owners = defaultdict(set)
+        for name, label in self.names.labels.items():
+            owners[printable(label).strip()].add(name)
+            owners[printable(f"{label} [{name}]").strip()].add(name)
+        for name in self.names.names:
+            printed = printable(name).strip()
+            if printed != name:
+                owners[printed].add(name)
+        return dict(owners)
+
+    def meanings(self, text: str) -> list[str]:
+        """List the names that the text may stand for. A name comes before a label that is spelled alike."""
+        stripped = text.strip()
+        for name in (text, stripped):
+            if name in self.names.ids:
+                return [name]
+        if stripped in self._by_printed_form:
+            return sorted(self._by_printed_form[stripped])
+        labelled = _LABEL_AND_NAME.fullmatch(stripped)  # this data may lack the label, and still have the name
+        if labelled and labelled[1] in self.names.ids:
+            return [labelled[1]]
+        return []
+
+    def name(self, text: str, may_be_unknown: bool = False) -> str:
+        """Return the name that the text stands for. One that `may_be_unknown` is otherwise taken as it is written."""
+        meanings = self.meanings(text)
+        if len(meanings) > 1:
+            choices = ", ".join(map(repr, meanings[:8]))
+            raise InputError(f"the label {text!r} belongs to more than one {self.names.kind}; use a name: {choices}")
+        if meanings:
+            return meanings[0]
+        name = text.strip()
+        if name and may_be_unknown:
+            return name
+        known = chain(self.names.labels.values(), self.names.names)
+        raise MisreadError(lambda: f"unknown {self.names.kind} {name!r}.{suggest(name, known)}")
 
 
 def _number(text: str) -> float:
@@ -135,38 +196,43 @@ class PartReader:
         self._entities = WrittenNames(graph.entities)
         self._relations = WrittenNames(graph.relations)
         self._attributes = WrittenNames(graph.attribute_names)
+        self._linked = linked_name(graph.relations)
 
-    def part(self, text: str) -> Part:
-        """Read an atom or a test."""
+    def part(self, text: str, lenient: bool) -> Part:
+        """Read an atom or a test. If `lenient`, an atom may name a relation or an entity that the graph lacks."""
         readings: list[Callable[[], Part]] = []
         for sign in _SIGN.finditer(text):
             readings.append(partial(self._test, text[: sign.start()], _SIGNS[sign[1]], text[sign.end() :]))
-        readings.append(partial(self.link, text))
-        return first_reading(readings, expected="")
-
-    def link(self, text: str) -> Link:
-        """Read an atom."""
-        readings = []
         for relation, inside in _calls(text):
-            for comma in re.finditer(",", inside):
-                second = inside[comma.end() :].removeprefix(" ")
-                readings.append(partial(self._link, relation, inside[: comma.start()], second))
+            splits = [(inside[: comma.start()], inside[comma.end() :]) for comma in re.finditer(", ?", inside)]
+            if lenient:  # an unknown name may hold commas, so only a variable shows where it ends
+                splits = [terms for terms in splits if any(_VARIABLE.fullmatch(t.strip()) for t in terms)] or splits
+            readings += [partial(self._link, relation, *terms, lenient) for terms in splits]
         return first_reading(readings, f"expected an atom such as r(X, A) or a test such as age(X) ≥ 18, got {text!r}")
 
-    def _link(self, relation: str, head: str, tail: str) -> Link:
-        relations = self._graph.relations
-        is_linked = relation.strip() == linked_name(relations)
-        number = len(relations) if is_linked else relations.ids[_name(self._relations, relation)]
-        return Link(number, self._term(head), self._term(tail))
+    def _link(self, relation: str, head: str, tail: str, lenient: bool) -> Link:
+        name = None
+        if relation.strip() != self._linked:
+            name = self._relations.name(relation, may_be_unknown=lenient and not _PUNCTUATION.search(relation))
+        if ITSELF not in self._graph.entities.ids:
+            head = tail if head.strip() == ITSELF else head
+            tail = head if tail.strip() == ITSELF else tail
+        return Link(name, self._term(head, lenient), self._term(tail, lenient))
 
-    def _term(self, text: str) -> Term:
-        if is_variable(text) or text.strip() == ANYTHING.name:
-            return Term(text.strip(), is_variable=True)
-        return Term(_name(self._entities, self._entities.unquoted(text)), is_variable=False)
+    def _term(self, text: str, lenient: bool = False) -> Term:
+        stripped = text.strip()
+        if _VARIABLE.fullmatch(stripped):
+            return Term(stripped, is_variable=True)
+        if not self._entities.meanings(text):
+            if _NUMBERED_VARIABLE.fullmatch(stripped):
+                return Term(stripped, is_variable=True)
+            if re.fullmatch(r'"\w"', stripped):  # a constant that would read as a variable is printed in quotes
+                text = stripped[1]
+        return Term(self._entities.name(text, may_be_unknown=lenient and _is_balanced(text)), is_variable=False)
 
     def _value(self, text: str) -> Value:
         def read(attribute: str, term: str) -> Value:
-            return Value(_name(self._attributes, attribute), self._term(term))
+            return Value(self._attributes.name(attribute), self._term(term))
 
         readings = (partial(read, *call) for call in _calls(text))
         return first_reading(readings, f"expected a value such as age(X), got {text!r}")
