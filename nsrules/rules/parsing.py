@@ -68,8 +68,8 @@ class RuleParser:
                 if isinstance(head, Link):
                     is_exception = arrow[1] == EXCEPTION_ARROW or "exception:" in line[:start]
                     return ParsedRule(line[:start], line[start:], head, self._body(line[arrow.end() :]), is_exception)
-        if arrow := _HEAD_END.search(line, starts[-1]):
-            self._reader.part(line[starts[-1] : arrow.start()], self._lenient)  # says what is wrong with the head
+        if head_end := _HEAD_END.search(line, starts[-1]):
+            self._reader.part(line[starts[-1] : head_end.start()], self._lenient)  # says what is wrong with the head
         raise InputError(f"expected a rule such as aunt(X, Y) {ARROW} sister(X, A) ∧ mother(A, Y)")
 
     def _body(self, text: str) -> list[Part]:

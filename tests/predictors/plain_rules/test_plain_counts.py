@@ -112,6 +112,14 @@ def test_identity_overrides_the_meaning_of_a_plain_row(cli, tmp_path):
         counted("sibling(X, Y) ← knows(X, Y) ∧ child(X, _)", SIBLINGS, tmp_path, identity=True)
 
 
+def test_a_name_that_the_data_lacks_matches_no_fact(tmp_path, caplog):
+    lines = ["sibling(X, Y) ← hates(X, A) ∧ linked(A, Y)", "twin(X, Y) ← knows(X, Y) ∧ child(X, _)"]
+    lines.append("sibling(X, Y) ← knows(X, Y) ∧ child(X, Trinidad and Tobago)")
+    found = counted("\n".join(lines), SIBLINGS, tmp_path)
+    assert [(rule.predictions, rule.correct) for rule in found] == [(0, 0), (1, 0), (0, 0)]
+    assert "'hates'" in caplog.text and "'Trinidad and Tobago'" in caplog.text
+
+
 def test_count_takes_a_table_of_attributes(cli, tmp_path):
     (tmp_path / "facts.tsv").write_text("".join("\t".join(fact) + "\n" for fact in SIBLINGS))
     (tmp_path / "ages.csv").write_text("entity,age\na,10.5\nb,20.5\nc,30.5\n")
