@@ -409,9 +409,7 @@ def load_rule_file(path: Path, data: Any) -> Contents:
     if data is None:
         raise InputError(f"{path} is a file, not a model folder. If it holds rules, name their graph with --data.")
     dataset = load_data(data)
-    rows, predictions, correct, entities, relations = read_ranking_rules(
-        path, dataset.entities, dataset.relations, dataset.train
-    )
+    rows, predictions, correct, entities, relations = read_ranking_rules(path, dataset.graph_of("train"))
     rules = MinedRules(rows, predictions, correct, sampled=np.zeros(len(rows), bool), entities=entities)
     return Contents(
         predictor=rules,

@@ -12,7 +12,7 @@ from nsrules.cli.printing import print_json, print_json_lines, print_lines, prin
 from nsrules.cli.updating import reminders_for, update_and_report
 from nsrules.commands import new_facts_file
 from nsrules.commands.score import Doubts
-from nsrules.commands.update.updating import for_measuring
+from nsrules.commands.update.measuring import for_measuring
 from nsrules.data import Dataset
 from nsrules.data.candidate_lists import CandidateFile
 from nsrules.errors import InputError

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 from urllib.parse import unquote
 
+from nsrules.data.json_lines import check_nesting
 from nsrules.data.reader import Reader
 from nsrules.data.source import Text
 from nsrules.data.tables import Table
@@ -134,6 +135,8 @@ def read_rdf(text: Text, extension: str, reader: Reader) -> Table:
     except ImportError as error:
         raise InputError(f"Reading {text.path} needs the rdf extra: pip install pyoxigraph") from error
     content = "".join(text)
+    if extension == "jsonld":
+        check_nesting(content, str(text.path))
     syntax = pyoxigraph.RdfFormat.from_extension(extension)
     parser = pyoxigraph.parse(content, syntax, base_iri="file:///", lenient=True)
     terms = _Terms(content, text.path.name.partition(".")[0], pyoxigraph.BlankNode)

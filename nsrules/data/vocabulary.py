@@ -3,6 +3,8 @@
 import re
 import unicodedata
 
+from nsrules.data.values import syntax
+
 # The names of the head and tail columns come in pairs. Each may carry one of the endings, the earliest being preferred.
 END_PAIRS = (
     ("head", "tail"),
@@ -69,12 +71,10 @@ COMMENT_SIGNS = ("#", "%")
 _PERCENT_ENCODED = re.compile(r"%[0-9A-F]{2}")  # as in %C3%85land, a name taken from a URL
 
 INTEGER = re.compile(r"[+-]?\d{1,100}")
-NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|\.\d+)(e[+-]?\d+)?%?", re.IGNORECASE)
+NUMBER = syntax.NUMBER
 YEAR = re.compile(r"(1\d|20)\d\d")
-_DAY = r"\d{4}-[\d#]{2}(-[\d#]{2})?|\d{4}/\d\d?/\d\d?|\d\d?[/.-]\d\d?[/.-](\d{4}|\d\d)"
-_CLOCK = r"\d\d?:\d\d(:\d\d(\.\d+)?)? ?([ap]m|z|utc|[+-]\d\d:?\d\d)?"
 _UNIX_TIME = r"1\d{9}(\d{3})?"
-TIME = re.compile(rf"({_DAY})([t ]{_CLOCK})?|{_CLOCK}|{_UNIX_TIME}", re.IGNORECASE)
+TIME = re.compile(f"{syntax.DATE.pattern}|{syntax.CLOCK}{syntax.ZONE}|{_UNIX_TIME}", re.IGNORECASE)
 
 # A field of a Neo4j header, such as `personId:ID(Person)` or `:START_ID:int`. Only an ID may have a type.
 NEO4J_FIELD = re.compile(

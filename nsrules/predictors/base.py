@@ -25,7 +25,7 @@ from nsrules.predictors.tails import Tails, Wanted, best_by_scores
 from nsrules.rules.anyburl_file import rule_lines
 from nsrules.rules.clauses import Clause
 from nsrules.rules.exports import FORMATS, HOW_RULES_COMBINE, export_rules
-from nsrules.rules.listing import HornRules, count_rules
+from nsrules.rules.listing import HornRules, count_rules, with_counts
 from nsrules.util.display import Result, counted
 from nsrules.util.progress import Progress, log
 
@@ -216,7 +216,7 @@ class Predictor(Scorer):
         if len(untested) < len(rules):
             others += f", and {counted(len(rules) - len(untested), 'rule')} with tests,"
         log.warning("AnyBURL's format holds counts alone: the learned weights, any prior and %s are left out", others)
-        figures = [(rule.clause, rule.predictions, rule.support) for rule in named]
+        figures = with_counts(origin.data.graph, [rule.clause for rule in named])
         return rule_lines(figures, origin.data.entities, origin.data.relations)
 
     def export(self, origin: Origin, language: str, relations: np.ndarray, limit: int | None) -> str:

@@ -30,11 +30,11 @@ def write_report(model: Model, out: str | os.PathLike[str], *, force: bool = Fal
 
 
 def _metrics(model: Model) -> dict[str, dict[str, Any]]:
-    """Return each held-out split's metrics: those of the run, unless the rules have changed or it measured none."""
+    """Return each held-out split's metrics: those of the run, unless it measured none or the model has changed."""
     contents = model.contents
     metrics = {}
     for split in ("valid", "test"):
-        if model.record.get(split) and not contents.edited:
+        if model.record.get(split) and not contents.edited and not len(contents.data.added):
             metrics[split] = model.record[split]
         elif len(contents.data.held_out(split, contents.learned)):
             metrics[split] = model.evaluate(split).to_dict()

@@ -8,14 +8,13 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from datetime import date
 from functools import cached_property, partial
 from itertools import chain
 from typing import NamedTuple, TypeVar
 
 from nsrules.errors import InputError, suggest
 from nsrules.graph import Graph
-from nsrules.graph.attributes import Kind
+from nsrules.graph.attributes import Kind, parse_date
 from nsrules.graph.names import Names
 from nsrules.graph.premises import DATE_UNITS, WITHIN
 from nsrules.rules.clauses import linked_name
@@ -175,7 +174,7 @@ def _number(text: str) -> float:
 
 def _day(text: str) -> float:
     try:
-        return float(date.fromisoformat(text).toordinal())
+        return parse_date(text)
     except ValueError as error:
         raise InputError(f"expected a date such as 2020-01-31, got {text!r}") from error
 

@@ -3,12 +3,12 @@
 import json
 import re
 from collections.abc import Collection, Sequence
-from datetime import date
 from typing import NamedTuple
 
 import numpy as np
 
 from nsrules.graph import Graph, Triple
+from nsrules.graph.attributes import date_text
 from nsrules.graph.premises import (
     DATE_UNITS,
     WITHIN,
@@ -46,7 +46,7 @@ def _value_text(kind: str, value: float | str) -> str:
     if isinstance(value, str):
         return json.dumps(value, ensure_ascii=False) if _NEEDS_QUOTES.search(value) else value
     if kind == "date":
-        return date.fromordinal(int(value)).isoformat()
+        return date_text(value)
     return number_text(value)
 
 

@@ -2,6 +2,7 @@
 
 import datetime
 import json
+from dataclasses import replace
 from decimal import Decimal
 
 import duckdb
@@ -519,7 +520,8 @@ def test_rdf_without_prefixes_shows_predicates_and_classes_by_their_last_parts(t
 
 def test_a_test_list_is_what_evaluate_measures_on(graded):
     people = [f"p{number}" for number in range(10)]
-    own = graded.update(add_facts=[(person, "grade", "junior") for person in people])
+    own = graded.update(add_facts=[(person, "grade", "junior") for person in people]).contents
+    own = nsrules.Model(replace(own, data=replace(own.data, added=own.data.added[:0])))  # as if learned from those
     listed = {"id": ["ada", "u", "v", "w"], "salary": [135500.5, 2e5, 2e5, 2e5], "Grade": ["Senior"] * 3 + ["junior"]}
     metrics = own.evaluate(attributes=pyarrow.table(listed))
     assert metrics.classes == pytest.approx({"accuracy": 2 / 3, "majority": 1 / 3, "facts": 3})

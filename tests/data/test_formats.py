@@ -124,6 +124,12 @@ def test_deeply_nested_json_is_refused(tmp_path, keys, depth):
         load_data(tmp_path / "g.jsonl")
 
 
+def test_deeply_nested_json_ld_is_refused(tmp_path):
+    (tmp_path / "g.jsonld").write_text('{"@id": "e:a", "e:p": ' * 5000 + "1" + "}" * 5000)
+    with pytest.raises(InputError, match="nested over 100 levels"):
+        load_data(tmp_path / "g.jsonld")
+
+
 def test_brackets_in_a_json_string_are_no_nesting(tmp_path):
     name = '"[' * 200
     (tmp_path / "g.jsonl").write_text(json.dumps({"head": name, "relation": "r", "tail": "b"}))
@@ -195,6 +201,10 @@ def test_split_is_seeded_whole_and_leaves_nothing_unseen(trees, tmp_path):
     )
     assert len(a.test) == pytest.approx(0.1 * len(trees.known.facts), abs=3)
     assert nsrules.inspect(a).leaks["test"]["with_an_unseen_entity"] == 0
+    for name in (".DS_Store", "._train.txt", "Thumbs.db", "desktop.ini"):
+        (tmp_path / "a" / name).write_bytes(b"\0")
+    nsrules.split(trees, tmp_path / "a", seed=2)
+    assert named(load_data(tmp_path / "a"), "test") == named(c, "test")
     (tmp_path / "a" / "test.txt").write_text("mine")
     with pytest.raises(InputError, match="not empty"):
         nsrules.split(trees, tmp_path / "a")

@@ -351,3 +351,14 @@ def test_the_negatives_of_the_test_split_count_as_used(tmp_path):
     (tmp_path / "train.txt").write_text("ann\tknows\tbob\nbob\tknows\tcat\n")
     (tmp_path / "test_negatives.txt").write_text("cat\tknows\tbob\n")
     assert load_data(tmp_path).files["test_negatives.txt"] == "test_negatives"
+
+
+@pytest.mark.parametrize("name", ["nodes.csv", "vertices.csv"])
+def test_neptune_files(tmp_path, name):
+    edges = "~id,~from,~to,~label\ne1,ada,pie,MAKES\n"
+    data = load_data(fill(tmp_path, {"edges.csv": edges, name: "~id,~label,age:Int\nada,Cook;Owner,41\n"}))
+    assert facts_of(data) == FACTS[:1]
+    assert {name: attribute.kind for name, attribute in data.attributes.items()} == {
+        "age": "number",
+        "label": "category",
+    }

@@ -6,10 +6,11 @@ errors of the units that pass it, beyond their part in the errors of all.
 
 import math
 from collections.abc import Iterator
-from datetime import date
 from typing import NamedTuple
 
 import numpy as np
+
+from nsrules.graph.attributes import calendar_day, ordinal_of
 
 _RIDGE = 1.0  # on the curvature
 # A round threshold is preferred if it loses no more than this many nats, or this share of the best one's gain.
@@ -75,12 +76,12 @@ def round_numbers(value: float) -> Iterator[Round]:
 
 def round_dates(ordinal: float) -> Iterator[Round]:
     """Yield dates near a day: the starts of centuries, decades, years and months, and then that day."""
-    day = date.fromordinal(int(ordinal))
+    own_year, own_month, _ = calendar_day(ordinal)
     for months in (1200, 120, 60, 12, 1):
-        before = (12 * day.year + day.month - 1) // months * months
+        before = (12 * own_year + own_month - 1) // months * months
         for year, month in (divmod(before, 12), divmod(before + months, 12)):
-            if date.min.year <= year <= date.max.year:
-                start = float(date(year, month + 1, 1).toordinal())
+            if abs(year) <= 9999:  # dates are written with four digits
+                start = ordinal_of(year, month + 1, 1)
                 yield Round(start, start)
     yield Round(ordinal, ordinal)
 

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from nsrules.predictors.plain_rules.scoring import Scoring
 
 COUNTS_FILE = "counts.json"
+_COUNTS_VERSION = 2  # rises when the meaning or the layout of the counts changes, so that saved ones are made afresh
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,7 +134,7 @@ class PlainRules(Predictor):
 
     def _fingerprint(self, relation: int, data: Dataset) -> str:
         """Sum up what a relation's counts depend on, so that an edit to its rules disowns them."""
-        text = f"{self.widest} {section_text(relation, self.section(relation), data.relations)}"
+        text = f"{_COUNTS_VERSION} {self.widest} {section_text(relation, self.section(relation), data.relations)}"
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 
     def to_files(self, data: Dataset) -> dict[str, bytes]:

@@ -1,10 +1,9 @@
 """The steps and the tests of a plain rule as JSON, both ways. docs/plain-rules.md describes them."""
 
-from datetime import date
 from typing import Any
 
 from nsrules.errors import InputError, suggest
-from nsrules.graph.attributes import Attributes
+from nsrules.graph.attributes import Attributes, date_text, parse_date
 from nsrules.graph.names import Names
 from nsrules.graph.premises import DATE_UNITS, WITHIN, Comparison, HasFact, IsEntity, Premise, Test, ValueTest, in_order
 from nsrules.predictors.edited_json import check_keys, checked_number, checked_relation, numbered_items
@@ -35,7 +34,7 @@ def _test_json(test: Test, variables: list[str], relations: Names) -> dict[str, 
         if test.entity is not None:
             written["entity"] = test.entity
     elif isinstance(test, ValueTest):
-        value = date.fromordinal(int(test.value)).isoformat() if test.kind == "date" else test.value
+        value = date_text(float(test.value)) if test.kind == "date" else test.value
         written |= {"attribute": test.attribute, "sign": _TYPED_SIGNS[test.sign], "value": value}
     else:
         written["attribute"] = test.attribute
@@ -103,7 +102,7 @@ def _read_value_test(test: dict[str, Any], where: str, untested: Premise, attrib
         value = _read_text(test["value"], f"{where}, value")
     if kind == "date":
         try:
-            value = float(date.fromisoformat(test["value"]).toordinal())
+            value = parse_date(test["value"])
         except ValueError as error:
             raise InputError(f"{where}, value: expected a date such as 2020-01-31, got {value!r:.60}.") from error
     return ValueTest(_read_variable(test, where, untested), attribute, kind, _read_sign(test, where, kind), value)
