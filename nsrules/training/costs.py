@@ -50,7 +50,7 @@ CARD_BYTES_A_SECOND = 1e12  # not measured: about a third of an H100's nominal b
 MINER_WORK_A_SLICE = 12_000_000  # for each kind of path
 MINER_WORK_A_COUNT = 100_000  # a rule that would take more is counted on a sample
 MINER_WORK_A_RULE = 30  # to hash it and hand it out
-MINER_WORK_A_SECOND = 1.5e8
+MINER_WORK_A_SECOND = 3.5e8
 
 # RNNLogic at effort 1. Its work is counted in edges.
 RNNLOGIC_SECONDS = 120  # on two cores
