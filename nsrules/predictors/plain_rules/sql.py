@@ -5,27 +5,31 @@ and paths are summed after every step, so they are never enumerated. Names stand
 A node whose step has tests is guarded by them: see `sql_checks`.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
-from nsrules.graph.names import Names
+from nsrules.data import Dataset
 from nsrules.graph.premises import Premise, Test
 from nsrules.predictors.base import LEAST_SLOPE, Curve
 from nsrules.predictors.plain_rules import sql_checks
 from nsrules.predictors.plain_rules.rules import RelationRules
-from nsrules.predictors.plain_rules.sql_values import Value, values_table
+from nsrules.predictors.plain_rules.sql_values import Value, spellings_table, values_table
 
 _ROOT = -1  # the node of the empty body, and a value that matches nothing else
 
 _HEADING = """\
 -- Plain rules from nsrules. Reads facts(head, relation, tail) and asked(head, relation).
 -- Gives the score and the probability of each tail that a rule reaches and that facts lacks.
+-- It leaves out the model's negatives, and head = tail unless the relation has such a fact, here or in the model.
 -- With R relations, step r walks relation r, step R + r walks it backwards, and step 2R is any of those."""
 
 _GRAPH = """\
+nsr_facts AS (SELECT head, relation, tail FROM facts WHERE head <> '' AND relation <> '' AND tail <> ''),
 nsr_stated AS (
-  SELECT DISTINCT f.head, r.id AS relation, f.tail FROM facts f JOIN nsr_relations r ON f.relation = r.name),
+  SELECT DISTINCT f.head, r.id AS relation, f.tail
+  FROM nsr_facts f JOIN nsr_relation_names r ON r.spelling = f.relation),
 nsr_asked AS (
-  SELECT DISTINCT a.head, r.id AS relation FROM asked a JOIN nsr_relations r ON a.relation = r.name),
+  SELECT DISTINCT a.head, r.id AS relation
+  FROM asked a JOIN nsr_relation_names r ON r.spelling = a.relation WHERE a.head <> ''),
 nsr_walked AS (SELECT * FROM nsr_stated{without_excluded}),
 nsr_steps AS (
   SELECT head AS source, relation AS step, tail AS target, relation + {relations} AS back FROM nsr_walked
@@ -77,7 +81,9 @@ nsr_scores AS (
   LEFT JOIN nsr_prior x ON x.relation = e.relation AND x.of_x = 1 AND x.entity = e.head
   LEFT JOIN nsr_prior y ON y.relation = e.relation AND y.of_x = 0 AND y.entity = e.tail
   LEFT JOIN nsr_stated s ON s.head = e.head AND s.relation = e.relation AND s.tail = e.tail
-  WHERE s.head IS NULL),
+  LEFT JOIN nsr_negatives n ON n.head = e.head AND n.relation = e.relation AND n.tail = e.tail
+  LEFT JOIN (SELECT DISTINCT relation FROM nsr_stated WHERE head = tail) l ON l.relation = e.relation
+  WHERE s.head IS NULL AND n.head IS NULL AND (e.head <> e.tail OR r.has_self_loop = 1 OR l.relation IS NOT NULL)),
 nsr_log_odds AS (
   SELECT head, relation, tail, score, cap,
     at_knot + (score - knot) * CASE WHEN score < knot THEN slope_below ELSE slope_above END AS log_odds
@@ -108,7 +114,7 @@ class _Trie:
 
 
 def _model_tables(
-    sections: Mapping[int, RelationRules], curves: Mapping[int, Curve], relations: Names, trie: _Trie
+    sections: Mapping[int, RelationRules], curves: Mapping[int, Curve], data: Dataset, trie: _Trie
 ) -> list[str]:
     """Write the model's numbers, and fill the trie. SQL has no empty list, so a first row joins nothing."""
     rule_rows: list[Sequence[Value]] = [(_ROOT, 0, 0.0, 0.0)]
@@ -120,38 +126,49 @@ def _model_tables(
             prior_rows.append((relation, int(end == "X"), feature.step, int(feature.counts), weight))
     node_rows: list[Sequence[Value]] = [(_ROOT, _ROOT, _ROOT, _ROOT)]
     node_rows += [(node, relation, parent, step) for (relation, parent, step, _), node in trie.nodes.items()]
-    relation_rows: list[Sequence[Value]] = []
-    for relation, name in enumerate(relations.names):  # all of them, for a body may walk one that is not concluded
-        curve = curves.get(relation, Curve(0.0, 0.0, 0.0, 0.0, 0.0))
-        relation_rows.append((relation, name, sections.get(relation, RelationRules()).itself, *curve))
+    heads, relations, tails = data.graph.stated.facts.T
+    with_self_loop = set(relations[heads == tails].tolist())
+    relation_rows = [
+        (relation, data.relations[relation], int(relation in with_self_loop), rules.itself, *curves[relation])
+        for relation, rules in sections.items()
+    ]
     return [
-        values_table("nsr_relations", "id, name, itself, knot, at_knot, slope_below, slope_above, cap", relation_rows),
+        spellings_table("nsr_relation_names", data.relations),
+        values_table("nsr_relations", f"id, name, has_self_loop, itself, {', '.join(Curve._fields)}", relation_rows),
         values_table("nsr_nodes", "node, relation, parent, step", node_rows),
         values_table("nsr_rules", "node, family, weight, gain", rule_rows),
         values_table("nsr_priors", "relation, of_x, step, counts, weight", prior_rows),
     ]
 
 
+def _negatives_table(data: Dataset, relations: Container[int]) -> str:
+    """Write the negatives of these relations, even those with an entity that the model's graph lacks."""
+    triples = set(map(data.known_false.named, data.known_false.facts)).union(*data.waiting_negatives.values())
+    rows = [(head, data.relations.ids.get(name, _ROOT), tail) for head, name, tail in sorted(triples)]
+    wanted = [row for row in rows if row[1] in relations]
+    return values_table("nsr_negatives", "head, relation, tail", [("", _ROOT, ""), *wanted])
+
+
 def model_query(
-    sections: Mapping[int, RelationRules],
-    curves: Mapping[int, Curve],
-    widest: int | None,
-    relations: Names,
-    excluded: tuple[int, ...] = (),
+    sections: Mapping[int, RelationRules], curves: Mapping[int, Curve], widest: int | None, data: Dataset
 ) -> str:
     """Write the query that scores by these relations' rules, and gives probabilities by their `curves`.
 
-    The facts of the `excluded` relations are walked by no step and count in no degree, but they are still stated.
+    `data` is the model's own. The facts of its excluded relations are walked by no step and count in no degree, but
+    they are still stated.
     """
+    relations = data.relations
+    excluded = data.graph.excluded
     without_excluded = f" WHERE relation NOT IN ({', '.join(map(str, excluded))})" if excluded else ""
     trie = _Trie(len(relations))
-    parts = _model_tables(sections, curves, relations, trie)
+    parts = _model_tables(sections, curves, data, trie)
+    parts.append(_negatives_table(data, sections))
     parts.append(
         _GRAPH.format(
             relations=len(relations), linked=2 * len(relations), root=_ROOT, without_excluded=without_excluded
         )
     )
-    parts += sql_checks.tables(trie.guarded)
+    parts += sql_checks.tables(trie.guarded, data.attributes)
     longest = max((premise.last for rules in sections.values() for premise in rules.premises()), default=1)
     for depth in range(longest):
         cut = f"\n    WHERE m.arriving <= {widest} AND e.leaving <= {widest}" if widest and depth else ""

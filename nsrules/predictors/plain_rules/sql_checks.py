@@ -10,6 +10,7 @@ import sys
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from nsrules.graph.attributes import Attributes
 from nsrules.graph.premises import (
     DAYS_A_CALENDAR_MONTH,
     MONTHS_IN,
@@ -20,36 +21,28 @@ from nsrules.graph.premises import (
     ValueTest,
     bounds_of,
 )
+from nsrules.predictors.plain_rules import sql_attributes
 from nsrules.predictors.plain_rules.sql_values import Value, values_table
 
 _NO_COLUMN = -1
 
-_HEADING = """
--- It also reads attributes(entity, attribute, value), all text: numbers such as 135500.5, and dates as 2020-01-31.
--- A missing value is NULL or empty. A number or a date that is written in another way stops the query."""
-
-# The casts are strict, since a salary of $1,200 that counted as missing would give wrong scores unnoticed.
-_VALUES = """\
-nsr_values AS (
-  SELECT entity, id, kind, value, YEAR(dated) AS y, MONTH(dated) AS m, DAY(dated) AS d
-  FROM (SELECT a.entity, c.id, c.kind, a.value,
-      CAST(CASE WHEN c.kind IN ('date', 'calendar') THEN NULLIF(a.value, '') END AS DATE) AS dated
-    FROM attributes a
-    JOIN nsr_columns c ON c.name = a.attribute AND c.step < 0 AND c.kind <> 'name' AND a.value <> '') v)"""
-
 # The two engines share no function that counts days, so the Gregorian calendar is written out, with years from March.
 _VALUE_CELLS = f"""
   UNION ALL SELECT entity, id,
-    CASE kind WHEN 'number' THEN CAST(NULLIF(value, '') AS DOUBLE) WHEN 'category' THEN 0E0
+    CASE kind WHEN 'number' THEN CAST(value AS DOUBLE) WHEN 'category' THEN 0E0
       WHEN 'calendar' THEN (12 * y + m) * {DAYS_A_CALENDAR_MONTH} + d
       ELSE 365 * march_y + FLOOR(march_y / 4E0) - FLOOR(march_y / 1E2) + FLOOR(march_y / 4E2)
         + FLOOR((153 * ((m + 9) % 12) + 2) / 5E0) + d - 306 END,
     CASE kind WHEN 'category' THEN value ELSE '' END
-  FROM (SELECT *, CASE WHEN m <= 2 THEN y - 1 ELSE y END AS march_y FROM nsr_values) v"""
+  FROM (SELECT *, CASE WHEN m <= 2 THEN y - 1 ELSE y END AS march_y
+    FROM (SELECT *, YEAR(dated) AS y, MONTH(dated) AS m, DAY(dated) AS d
+      FROM (SELECT a.entity, c.id, c.kind, a.value,
+          CAST(CASE WHEN c.kind IN ('date', 'calendar') THEN a.value END AS DATE) AS dated
+        FROM nsr_values a JOIN nsr_columns c ON c.name = a.name) v) v) v"""
 
 _CELLS = """\
 nsr_entities AS (
-  SELECT head AS entity FROM facts UNION SELECT tail FROM facts
+  SELECT head AS entity FROM nsr_facts UNION SELECT tail FROM nsr_facts
   UNION SELECT label FROM nsr_checks k JOIN nsr_columns c ON c.id = k.col AND c.kind = 'name'{valued}),
 nsr_cells AS (
   SELECT e.entity, c.id AS col, 0E0 AS amount, e.entity AS label
@@ -124,13 +117,15 @@ def _check_of(test: Test) -> _Check:
     return _Check(_Column(test.kind, test.attribute), bounds=bounds_of(test))
 
 
-def _reads_attributes(guarded: Sequence[Guarded]) -> bool:
-    return any(isinstance(test, ValueTest | Comparison) for node in guarded for test in node.tests)
+def _tested_attributes(guarded: Sequence[Guarded]) -> set[str]:
+    tests = [test for node in guarded for test in node.tests if isinstance(test, ValueTest | Comparison)]
+    others = {test.other_attribute for test in tests if isinstance(test, Comparison)}
+    return {test.attribute for test in tests} | others
 
 
 def heading(guarded: Sequence[Guarded]) -> str:
     """Return the comment that names the table of attributes, if any test reads it."""
-    return _HEADING if _reads_attributes(guarded) else ""
+    return sql_attributes.HEADING if _tested_attributes(guarded) else ""
 
 
 def _check_tables(guarded: Sequence[Guarded]) -> list[str]:
@@ -161,16 +156,18 @@ def _bodiless_row(guarded: Guarded) -> Sequence[Value]:
     return guarded.node, len(constants), "".join(constants)
 
 
-def tables(guarded: Sequence[Guarded]) -> list[str]:
+def tables(guarded: Sequence[Guarded], attributes: Attributes) -> list[str]:
     """Write the common table expressions that `passing` reads."""
     if not guarded:
         return []
     parts = _check_tables(guarded)
     if bodiless := [_bodiless_row(node) for node in guarded if not node.has_edges]:
         parts.append(values_table("nsr_bodiless", "node, has_constant, target", bodiless))
-    if not _reads_attributes(guarded):
+    tested = _tested_attributes(guarded)
+    if not tested:
         return [*parts, _CELLS.format(valued="", values="")]
-    return [*parts, _VALUES, _CELLS.format(valued="\n  UNION SELECT entity FROM attributes", values=_VALUE_CELLS)]
+    parts += sql_attributes.tables(attributes, tested)
+    return [*parts, _CELLS.format(valued="\n  UNION SELECT entity FROM nsr_attributes", values=_VALUE_CELLS)]
 
 
 def passing(moves: str, guarded: Sequence[Guarded], depth: int) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from nsrules.data.coding import blocks
 from nsrules.graph import Graph
-from nsrules.graph.attributes import attribute_rows
+from nsrules.predictors.plain_rules.sql_attributes import unambiguous_rows
 from nsrules.predictors.plain_rules.sql_values import literal
 
 _ROWS_A_STATEMENT = 1000
@@ -21,4 +21,5 @@ def _table(name: str, columns: Sequence[str], rows: Iterable[Sequence[str]]) -> 
 def table_statements(graph: Graph) -> Iterator[str]:
     """Yield one statement a line, for the tables `facts` and `attributes`."""
     yield from _table("facts", ("head", "relation", "tail"), map(graph.named, graph.facts))
-    yield from _table("attributes", ("entity", "attribute", "value"), attribute_rows(graph.attributes, graph.entities))
+    values = unambiguous_rows(graph.attributes, graph.entities)
+    yield from _table("attributes", ("entity", "attribute", "value"), values)

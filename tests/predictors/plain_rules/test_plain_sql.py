@@ -1,12 +1,16 @@
 """The SQL query gives the model's scores. The tests on Spark run with `pytest -m spark`."""
 
+import re
+from dataclasses import replace
 from itertools import product
 
 import duckdb
 import pytest
+from helpers import named
 from predictors.plain_rules.plain_helpers import (
     document_of,
     family,
+    forward,
     model_of,
     random_document,
     random_facts,
@@ -15,7 +19,7 @@ from predictors.plain_rules.plain_helpers import (
 )
 from predictors.plain_rules.plain_interpreter import Interpreter
 
-from nsrules import InputError
+from nsrules import Dataset, InputError, Model
 
 AWKWARD_ENTITIES = ("007", "7", "7.0", "it's", "NULL", "null", "ß \n")
 AWKWARD_RELATIONS = (
@@ -86,17 +90,36 @@ def run(request):
     return run_in_spark
 
 
+def is_possible(fact, *graphs):
+    head, relation, tail = fact
+    return head != tail or any(h == t and r == relation for facts in graphs for h, r, t in facts)
+
+
+def triples_of(rows):
+    return sorted((row["head"], row["relation"], row["tail"]) for row in rows)
+
+
+def scores_of(rows):
+    return {(row["head"], row["relation"], row["tail"]): row["score"] for row in rows}
+
+
+def with_data(model, data):
+    return Model(replace(model.contents, data=data))
+
+
 def assert_rows_are_the_models(rows, model, document, facts, asked):
     """There is one row for each unstated tail that a rule reaches, with the figures that `predict` gives it."""
+    own_facts = named(model.contents.data, "train")
     interpreter = Interpreter(document, facts)
     predictions = model.predict_each([(*question, "?") for question in asked], top="all", data=facts)
     answers = {}
     for (head, relation), prediction in zip(asked, predictions, strict=True):
         for answer in prediction.answers:
-            if interpreter.rule_terms(head, relation, answer.entity):
-                answers[head, relation, answer.entity] = answer
+            fact = head, relation, answer.entity
+            if interpreter.rule_terms(*fact) and is_possible(fact, facts, own_facts):
+                answers[fact] = answer
     assert len(answers) > len(asked)
-    assert sorted((row["head"], row["relation"], row["tail"]) for row in rows) == sorted(answers)
+    assert triples_of(rows) == sorted(answers)
     for row in rows:
         answer = answers[row["head"], row["relation"], row["tail"]]
         assert (row["score"], row["probability"]) == pytest.approx((answer.score, answer.probability), abs=1e-10)
@@ -108,7 +131,7 @@ def test_the_query_gives_our_scores_on_a_graph_with_duplicates_and_unknown_relat
     model = model_of(document, random_facts(0))
     facts = random_facts(1, entities="tuvwxyz")
     asked = list(product("tuvwxyz", "pqr"))
-    untidy_facts = [*facts, *facts[::2], ("t", "unknown", "u")]
+    untidy_facts = [*facts, *facts[::2], ("t", "unknown", "u"), ("t", "p", None), (None, "q", "u"), ("u", "r", "")]
     untidy_asked = [*asked, *asked[::3], ("stranger", "p"), ("t", "unknown")]
     rows = run(model.export_rules("sql"), untidy_facts, untidy_asked)
     assert_rows_are_the_models(rows, model, document, facts, asked)
@@ -122,7 +145,9 @@ def test_the_query_applies_tests_of_every_kind(run, seed, widest):
     model = model_of(document, facts, values)
     asked = list(product([*"abcg", "newcomer"], "pq"))
     untidy = [*values, *values[::3], ("a", "unknown", "1"), ("b", "size", ""), ("c", "born", None)]
-    rows = run(model.export_rules("sql"), facts, asked, untidy)
+    untidy += [(None, "size", "3"), ("ghost", None, "3"), ("ghost", "size", None)]
+    incomplete = [("a", "p", None), (None, "q", "b"), ("ghost", None, "c"), ("ghost", "p", ""), (None, None, None)]
+    rows = run(model.export_rules("sql"), facts + incomplete, [*asked, (None, "p"), ("a", None)], untidy)
     expected = {}
     for (head, relation), prediction in zip(
         asked, model.predict_each([(*q, "?") for q in asked], top="all"), strict=True
@@ -131,7 +156,7 @@ def test_the_query_applies_tests_of_every_kind(run, seed, widest):
             if Interpreter(document, facts, values).rule_terms(head, relation, answer.entity):
                 expected[head, relation, answer.entity] = answer.score
     assert len(rows) == len(expected) > len(asked)
-    assert {(row["head"], row["relation"], row["tail"]): row["score"] for row in rows} == pytest.approx(expected)
+    assert scores_of(rows) == pytest.approx(expected)
 
 
 def test_tests_of_facts_need_no_table_of_attributes(run):
@@ -142,6 +167,102 @@ def test_tests_of_facts_need_no_table_of_attributes(run):
     assert "attributes" not in query
     rows = run(query, [("u", "q", "v")], [("u", "p"), ("v", "p")])
     assert [(row["head"], row["tail"]) for row in rows] == [("u", "d")]
+
+
+def test_the_models_negatives_are_left_out(run):
+    facts = [("a", "p", "b"), ("a", "q", "c"), ("a", "q", "d"), ("a", "q", "it's")]
+    sections = [{"relation": "p", "families": [family(1.0, [forward("q")])]}]
+    negatives = [("a", "p", "it's"), ("a", "p", "stranger"), ("b", "p", "d"), ("a", "q", "b")]
+    data = Dataset.from_splits({"train": facts, "train_negatives": negatives[:2], "test_negatives": negatives[2:]})
+    model = with_data(model_of(document_of(facts, sections), facts), data)
+    more_facts = [*facts, ("a", "q", "stranger"), ("b", "q", "c"), ("b", "q", "d")]
+    rows = run(model.export_rules("sql"), more_facts, [("a", "p"), ("b", "p")])
+    assert triples_of(rows) == [("a", "p", "c"), ("a", "p", "d"), ("b", "p", "c")]
+
+
+@pytest.mark.parametrize("in_model, in_table", [("q", "q"), ("p", "q"), ("q", "p")])
+def test_a_self_loop_is_offered_only_for_a_relation_that_has_one(run, in_model, in_table):
+    facts = [("x", "p", "y"), ("a", "q", "c"), ("b", "q", "c")]
+    sections = [{"relation": "p", "families": [family(1.0, [forward("q"), {"backward": "q"}])]}]
+    model = model_of(document_of(facts, sections), [*facts, ("z", in_model, "z")])
+    rows = run(model.export_rules("sql"), [*facts, ("z", in_table, "z")], [("a", "p")])
+    assert sorted(row["tail"] for row in rows) == (["a", "b"] if "p" in (in_model, in_table) else ["b"])
+
+
+def test_a_label_works_as_its_name_does(run):
+    facts = random_facts(0)
+    values = random_values(0)
+    model = model_of(with_random_tests(random_document(0, facts), 0, facts), facts, values)
+    labels = {"p": "parent's", "q": "p", "r": "rival", "size": "height"}  # a name comes before a label
+    query = with_data(model, model.contents.data.with_labels(labels)).export_rules("sql")
+    asked = list(product("abc", "pq"))
+
+    def labelled(rows):
+        return [(row[0], row[1] if row[1] == "q" else labels.get(row[1], row[1]), *row[2:]) for row in rows]
+
+    expected = scores_of(run(query, facts, asked, values))
+    assert len(expected) > len(asked)
+    assert scores_of(run(query, labelled(facts) + facts[::2], labelled(asked), labelled(values))) == pytest.approx(
+        expected
+    )
+
+
+def model_that_tests(attribute, sign, value, **changes):
+    """Make a model of one rule, p(X, b) ← a test of X. The `changes` are to the attribute."""
+    facts = [("a", "p", "b")]
+    tests = [{"of": "X", "attribute": attribute, "sign": sign, "value": value}, {"of": "Y", "is": "b"}]
+    sections = [{"relation": "p", "families": [{"weight": 1.0, "rules": [{"gain": 1.0, "body": [], "tests": tests}]}]}]
+    values = [*random_values(0), ("c", "size", "1.234"), ("c", "likes", "red")]
+    model = model_of(document_of(facts, sections), facts, values)
+    data = model.contents.data
+    changed = {**data.attributes, attribute: replace(data.attributes[attribute], **changes)}
+    return with_data(model, replace(data, attributes=changed))
+
+
+@pytest.mark.parametrize(
+    "test, changes, passing, failing, refused",
+    [
+        (
+            ("size", "=", 90),
+            {},
+            ["90", "+90.0", "90.0000", "9E1", "900e-1", "090."],
+            [".5", "-90", "0.090", "1090.000"],
+            ["90.000", "-1.234", "90,000", "9_0", "90d", "0x5A", "NaN", "inf", "1e999", "$90", "90\n"],
+        ),
+        (("size", "=", 90), {"way": "decimal-point"}, ["90.000"], ["1.234"], ["90,000"]),
+        (("size", "=", 90), {"way": "decimal-comma"}, ["90"], [], ["90.000", "90,0"]),
+        (
+            ("born", "=", "2020-01-31"),
+            {},
+            ["2020-01-31"],
+            ["0031-01-20"],
+            ["31-01-20", "20-01-31", "2020", "2020-02-30", "0000-01-01", "2020-01-31 BC", "epoch", "infinity"],
+        ),
+        (("likes", "=", "red"), {}, ["red"], ["mauve", "light red"], [" red", "light  red", "N/A"]),
+        (("likes", "=", "red"), {"categories": ("NA", "none", "red")}, ["red"], ["NA", "none"], ["null"]),
+        (("likes", "=", "true"), {"categories": ("False", "false", "true")}, ["true"], ["false"], ["True", "1"]),
+    ],
+)
+def test_a_value_is_read_as_nsrules_reads_it_or_stops_the_query(run, test, changes, passing, failing, refused):
+    query = model_that_tests(*test, **changes).export_rules("sql")
+
+    def heads(texts):
+        values = [(f"has {text}", test[0], text) for text in texts]
+        return {row["head"] for row in run(query, [("a", "p", "b")], [(head, "p") for head, _, _ in values], values)}
+
+    assert heads(passing + failing) == {f"has {text}" for text in passing}
+    for text in refused:  # each engine has its own class of error
+        with pytest.raises(Exception, match=re.escape(text)):
+            heads([*passing, text])
+
+
+def test_the_query_accepts_the_models_own_values():
+    model = model_that_tests("size", "=", 1.234)
+    with duckdb.connect() as connection:
+        connection.execute("\n".join(model.export_facts("sql")))
+        connection.execute("CREATE TABLE asked AS SELECT DISTINCT entity AS head, 'p' AS relation FROM attributes")
+        assert [row[:3] for row in connection.execute(model.export_rules("sql")).fetchall()] == [("c", "p", "b")]
+        assert connection.execute("FROM attributes").fetchall() == list(model.attribute_rows())
 
 
 def test_awkward_names_stay_names(run):
