@@ -1,3 +1,4 @@
+import json
 import math
 import re
 from collections import Counter, defaultdict
@@ -7,8 +8,11 @@ import numpy as np
 import pytest
 import safetensors.numpy
 from helpers import named
+from predictors.plain_rules.plain_helpers import model_of, random_document, random_facts
+from predictors.plain_rules.plain_interpreter import Interpreter
 
 import nsrules
+from nsrules.predictors.plain_rules.file import rules_text
 
 
 def plain_mrr(trees, facts, score):
@@ -93,6 +97,26 @@ def test_rnnlogics_rules_rank_as_their_file_says(learned, trees):
     assert model.audit(data=data).rules_mrr == pytest.approx(plain_mrr(trees, facts, score))
 
 
+def test_plain_rules_rank_as_their_file_says():
+    train = random_facts(0)
+    test = [fact for fact in random_facts(1) + random_facts(2) if fact not in train and fact[1] != "r"]
+    data = nsrules.Dataset.from_splits({"train": train, "test": test})
+    model = model_of(random_document(0, train), train)
+    interpreter = Interpreter(json.loads(model.contents.predictor.to_files(data)["rules.json"]), train)
+    expected = plain_mrr(data, named(data, "test"), lambda fact, _: round(interpreter.score(*fact), 9))
+    audit = model.audit(data=data)
+    assert 0.1 < expected < 0.9
+    assert (audit.model_mrr, audit.rules_mrr, audit.horn_mrr) == pytest.approx((expected, expected, expected))
+
+
+def test_plain_rules_that_are_written_wrongly_fail_the_audit(learned, monkeypatch):
+    monkeypatch.setattr(
+        "nsrules.predictors.plain_rules.predictor.rules_text", lambda _, *others: rules_text({}, *others)
+    )
+    audit = learned("plain-rules").audit()
+    assert max(audit.rules_mrr, audit.horn_mrr) < audit.model_mrr / 2 and audit.top1_agreement < 0.5
+
+
 @pytest.mark.parametrize("method, emptied", [("anyburl", "correct"), ("rnnlogic", "weights")])
 def test_rules_that_are_written_wrongly_fail_the_audit(learned, monkeypatch, method, emptied):
     model = learned(method)
@@ -114,7 +138,7 @@ def test_the_written_rules_hold_what_each_method_promises(model):
         assert (audit.rules_mrr, audit.top1_agreement) == (audit.model_mrr, 1)
         assert audit.horn_mrr > audit.model_mrr - 0.04 and audit.rules_per_relation <= 8
     elif model.method == "plain-rules":
-        assert audit.rules_mrr == audit.horn_mrr == audit.model_mrr and audit.top1_agreement == 1
+        assert (audit.rules_mrr, audit.top1_agreement) == (audit.model_mrr, 1)
     elif model.method in ("anyburl", "rnnlogic"):
         assert audit.rules_mrr == audit.model_mrr == pytest.approx(audit.horn_mrr, abs=0.05)
     else:

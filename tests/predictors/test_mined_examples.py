@@ -1,6 +1,14 @@
 """The examples under mined rules."""
 
+from helpers import named
 
-def test_no_fact_explains_itself(learned):
-    for rule in learned("anyburl").rules("wife", top="all"):
-        assert rule.example.fact not in rule.example.path
+
+def test_no_fact_explains_itself(learned, trees):
+    """Only a rule that walks its own relation could cite the fact that it derives."""
+    rules = learned("anyburl").rules("father", top="all")
+    recursive = [rule for rule in rules if any(atom["relation"] == "father" for atom in rule.atoms[1:])]
+    assert any(len(rule.atoms) == 2 for rule in recursive)  # such as father(X, ann) ← father(X, A)
+    facts = set(named(trees, "train"))
+    for rule in recursive:
+        assert len(rule.example.path) == len(rule.atoms) - 1
+        assert set(rule.example.path) <= facts - {rule.example.fact}
