@@ -4,13 +4,16 @@ An intrinsic is called with the types of its arguments. It returns its signature
 """
 
 from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
-from numba.core.base import BaseContext
-from numba.core.typing import Context, Signature
 from numba.extending import intrinsic
+
+# What Numba passes to an intrinsic. It does not export these classes.
+Context: TypeAlias = Any  # for typing
+BaseContext: TypeAlias = Any  # for emitting code
+Signature: TypeAlias = Any
 
 Values = Sequence[ir.Value]
 Definition = tuple[Signature, Callable[[BaseContext, ir.IRBuilder, Signature, Values], ir.Value | None]]
@@ -32,7 +35,7 @@ def prefetch(typing: Context, array: types.Array, index: types.Integer) -> Defin
         element = builder.gep(data_pointer(context, builder, array, array_value), [index_value])
         address = builder.bitcast(element, ir.IntType(8).as_pointer())
         function_type = ir.FunctionType(ir.VoidType(), [address.type, INT32, INT32, INT32])
-        function = cgutils.get_or_insert_function(builder.module, function_type, "llvm.prefetch.p0")
+        function = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=function_type)
         for_reading, into_all_levels, as_data = INT32(0), INT32(3), INT32(1)
         builder.call(function, [address, for_reading, into_all_levels, as_data])
 

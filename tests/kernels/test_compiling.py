@@ -50,7 +50,11 @@ def start(tmp_path, monkeypatch):
     forget()
 
 
-def test_an_edit_to_a_callee_in_another_file_is_compiled(start):
+@pytest.mark.parametrize("is_other_release", [False, True])
+def test_an_edit_to_a_callee_in_another_file_is_compiled(start, monkeypatch, is_other_release):
+    if is_other_release:  # which may lack the private classes
+        monkeypatch.setattr(numba, "__version__", "1.0.0")
+        monkeypatch.setitem(sys.modules, "nsrules.kernels.quick_cache", None)
     assert start(1)() == 1
     unchanged = start(1)
     assert unchanged() == 1
