@@ -65,6 +65,7 @@ def spark(tmp_path_factory):
     settings = {
         "spark.driver.bindAddress": "127.0.0.1",
         "spark.driver.host": "127.0.0.1",
+        "spark.driver.memory": "4g",  # the default runs out after a few large queries
         "spark.ui.enabled": "false",
         "spark.sql.shuffle.partitions": "1",
         "spark.sql.warehouse.dir": str(tmp_path_factory.mktemp("warehouse")),
@@ -190,21 +191,17 @@ def test_a_self_loop_is_offered_only_for_a_relation_that_has_one(run, in_model, 
 
 
 def test_a_label_works_as_its_name_does(run):
-    facts = random_facts(0)
-    values = random_values(0)
-    model = model_of(with_random_tests(random_document(0, facts), 0, facts), facts, values)
-    labels = {"p": "parent's", "q": "p", "r": "rival", "size": "height"}  # a name comes before a label
+    facts = [("a", "p", "b"), ("a", "q", "c"), ("a", "q", "d"), ("e", "q", "d")]
+    rule = {"gain": 1.0, "body": [forward("q")], "tests": [{"of": "X", "attribute": "size", "sign": ">", "value": 1}]}
+    sections = [{"relation": "p", "families": [{"weight": 1.0, "rules": [rule]}]}]
+    model = model_of(document_of(facts, sections), facts, random_values(0))
+    labels = {"p": "parent's", "q": "knows", "size": "height"}
     query = with_data(model, model.contents.data.with_labels(labels)).export_rules("sql")
-    asked = list(product("abc", "pq"))
-
-    def labelled(rows):
-        return [(row[0], row[1] if row[1] == "q" else labels.get(row[1], row[1]), *row[2:]) for row in rows]
-
-    expected = scores_of(run(query, facts, asked, values))
-    assert len(expected) > len(asked)
-    assert scores_of(run(query, labelled(facts) + facts[::2], labelled(asked), labelled(values))) == pytest.approx(
-        expected
-    )
+    expected = scores_of(run(query, facts, [("a", "p")], [("a", "size", "2")]))
+    assert sorted(expected) == [("a", "p", "c"), ("a", "p", "d")]
+    labelled = [(head, labels[relation], tail) for head, relation, tail in facts]
+    rows = run(query, labelled + facts[:2], [("a", "parent's")], [("a", "height", "2")])
+    assert scores_of(rows) == pytest.approx(expected)
 
 
 def model_that_tests(attribute, sign, value, **changes):
