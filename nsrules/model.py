@@ -30,8 +30,8 @@ from nsrules.data.values.for_models import with_fallback_values
 from nsrules.errors import InputError
 from nsrules.evaluation import Metrics, Protocol, evaluate
 from nsrules.graph import Graph
-from nsrules.graph.attributes import attribute_rows
 from nsrules.predictors.base import Origin
+from nsrules.predictors.plain_rules.sql_attributes import unambiguous_rows
 from nsrules.predictors.plain_rules.sql_tables import table_statements
 from nsrules.predictors.reasons import Reason
 from nsrules.rules.exports import FORMATS, export_facts
@@ -305,7 +305,7 @@ class Model:
 
     def attribute_rows(self) -> Iterator[tuple[str, str, str]]:
         """Yield (entity, attribute, value) as text for each of the model's values, as its SQL query reads them."""
-        return attribute_rows(self.contents.data.attributes, self.contents.data.entities)
+        return unambiguous_rows(self.contents.data.attributes, self.contents.data.entities)
 
     def predict(
         self,

@@ -4,11 +4,9 @@ import math
 
 import numpy as np
 from llvmlite import ir
-from numba.core.base import BaseContext
-from numba.core.typing import Context, Signature
 from numba.extending import intrinsic
 
-from nsrules.kernels.intrinsics import INT32, Definition, Values
+from nsrules.kernels.intrinsics import INT32, BaseContext, Context, Definition, Signature, Values
 from nsrules.kernels.lanes import FUSE, LANES, Lanes
 
 _LOWEST_EXPONENT = -50.0  # the exponential of less cannot matter beside exp(0)

@@ -7,17 +7,15 @@ all ranks. Lanes can be added, multiplied and divided, by other lanes or by a pl
 
 import operator
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core.base import BaseContext
-from numba.core.datamodel import DataModelManager
-from numba.core.typing import Context, Signature
 from numba.extending import intrinsic, models, overload, register_model
 
 from nsrules.kernels.compiling import inlined, unsigned
-from nsrules.kernels.intrinsics import INT32, Definition, Values, data_pointer
+from nsrules.kernels.intrinsics import INT32, BaseContext, Context, Definition, Signature, Values, data_pointer
 
 LANES = 8
 FUSE = ("contract",)  # the flag that lets a product and a sum become one instruction
@@ -50,7 +48,7 @@ class Lanes(types.Type):
 
 @register_model(Lanes)
 class _LanesModel(models.PrimitiveModel):
-    def __init__(self, manager: DataModelManager, lanes: Lanes) -> None:
+    def __init__(self, manager: Any, lanes: Lanes) -> None:
         number = manager.lookup(lanes.dtype).get_value_type()
         super().__init__(manager, lanes, ir.VectorType(number, LANES))
 

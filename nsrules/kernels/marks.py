@@ -2,11 +2,9 @@
 
 from llvmlite import ir
 from numba import types
-from numba.core.base import BaseContext
-from numba.core.typing import Context, Signature
 from numba.extending import intrinsic
 
-from nsrules.kernels.intrinsics import Definition, Values, data_pointer
+from nsrules.kernels.intrinsics import BaseContext, Context, Definition, Signature, Values, data_pointer
 
 MARKS_AT_ONCE = 32
 

@@ -163,6 +163,7 @@ def test_answers_equal_pyclauses(public_data, oracle, aggregation, name, monkeyp
     with (oracle / f"family-answers-{name}.tsv").open() as file:
         for row in csv.DictReader(file, delimiter="\t"):
             queries[row["direction"], row["source"], row["relation"]].append((row["answer"], float(row["score"])))
+    assert len(queries) > 10
     for (direction, source, relation), expected in queries.items():
         answers = model.predict(
             relation=relation, top="all", **{"head" if direction == "tail" else "tail": source}

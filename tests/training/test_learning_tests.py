@@ -89,7 +89,8 @@ def test_the_planted_branch_is_found_unless_tests_are_turned_off():
     model = nsrules.learn(prizes(0), relation="cites", **QUICK)
     assert "cites(X, Y) ← taught by(X, A) ∧ won(A, _) ∧ wrote(A, Y)" in texts(model)
     assert model.evaluate(data=prizes(1)).to_dict()["hits@1"] >= 0.97
-    assert not any(rule.tests for rule in nsrules.learn(prizes(0), relation="cites", tests=0, **QUICK).rules(top="all"))
+    without_tests = nsrules.learn(prizes(0), relation="cites", tests=0, **QUICK)
+    assert texts(without_tests) and not any(rule.tests for rule in without_tests.rules(top="all"))
 
 
 def test_a_checkpoint_holds_tests(staff_model):

@@ -97,7 +97,7 @@ def test_no_rule_rests_on_a_couple_of_facts_and_self_loops_need_none():
     data = Dataset.from_splits({"train": lineages(17) + once + twice + loops, "valid": valid})
     model = nsrules.learn(data, epochs=10, **QUICK)
     assert {rule.relation for rule in path_rules(model)} == {"parent", "grandparent"}
-    assert all(rule.support >= 3 for rule in path_rules(model) if not rule.exception)
+    assert min(rule.support for rule in path_rules(model) if not rule.exception) >= 3
     assert model.predict("a12", "is").answers[0].entity == "a12"
 
 

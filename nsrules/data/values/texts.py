@@ -19,7 +19,7 @@ _SENTENCE_LENGTH = 100
 _SLIPS = 0.02  # the share of numbers that may be written like codes, such as 05
 _LEAST_SERIAL_NUMBERS = 100  # fewer may be years
 
-_MISSING_MARKS = {
+MISSING_MARKS = {
     *("na", "n/a", "n.a.", "n.a", "nan", "nat", "<na>", "null", "(null)", "none", "nil", "\\n", "(blank)"),
     *("-", "--", "---", "–", "—", "?", ".", "0000-00-00", "0000-00-00 00:00:00"),
     *map(str.lower, SPREADSHEET_ERRORS),
@@ -37,7 +37,7 @@ def _among(texts: Any, wanted: Sequence[str]) -> np.ndarray:
 
 def missing_marks(texts: Any) -> np.ndarray:
     """[D] whether each text stands for a missing number or date."""
-    return _among(pc.ascii_lower(texts), list(_MISSING_MARKS))
+    return _among(pc.ascii_lower(texts), list(MISSING_MARKS))
 
 
 def missing_among_texts(texts: Any, is_mark: np.ndarray, known: Sequence[str]) -> np.ndarray:

@@ -122,7 +122,7 @@ class PlainRules(Predictor):
     def sql(self, origin: Origin, relations: np.ndarray, curve_of: Callable[[int], Curve]) -> str:
         sections = {relation: self.section(relation) for relation in relations.tolist()}
         curves = {relation: curve_of(relation) for relation in sections}
-        return model_query(sections, curves, self.widest, origin.data.relations, origin.data.graph.excluded)
+        return model_query(sections, curves, self.widest, origin.data)
 
     def size(self, origin: Origin) -> Size:
         rules = sum(len(section.members()) for section in self.sections.values())

@@ -19,7 +19,7 @@ HEADING = """
 
 _NUMBER = "[-+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-2]?[0-9]{1,2})?"
 _THOUSANDS = "[-+]?[1-9][0-9]{0,2}[.][0-9]{3}"  # such as 90.000, which may be 90 or 90000
-_DATE = "[0-9]{4}-[0-9]{2}-[0-9]{2}"
+_DATE = "-?[0-9]{4}-[0-9]{2}-[0-9]{2}"
 
 # By format, what the error asks for.
 _EXPECTED = {
@@ -36,7 +36,7 @@ nsr_values AS (
   SELECT a.entity, f.name, CASE WHEN CASE f.format
       WHEN 'decimal' THEN {is_number}
       WHEN 'number' THEN {is_number} AND NOT {may_be_thousands}
-      WHEN 'date' THEN {is_date} AND a.value >= '0001'
+      WHEN 'date' THEN {is_date}
       WHEN 'boolean' THEN k.category IS NOT NULL
       ELSE k.category IS NOT NULL OR (a.value = TRIM(a.value) AND a.value NOT LIKE '%  %'
         AND LOWER(a.value) NOT IN ({missing_marks})) END
@@ -72,7 +72,7 @@ def _format(attribute: Attribute) -> str:
 
 def tables(attributes: Attributes, tested: Collection[str]) -> list[str]:
     """Write `nsr_attributes`, the rows that are filled, and `nsr_values`, the checked values of those `tested`."""
-    from nsrules.data.values.texts import _MISSING_MARKS
+    from nsrules.data.values.texts import MISSING_MARKS
 
     formats: list[Sequence[Value]] = []
     categories: list[Sequence[Value]] = [(-1, "")]  # SQL has no empty list
@@ -85,7 +85,7 @@ def tables(attributes: Attributes, tested: Collection[str]) -> list[str]:
         is_number=_matches(_NUMBER),
         may_be_thousands=_matches(_THOUSANDS),
         is_date=_matches(_DATE),
-        missing_marks=", ".join(map(literal, sorted(_MISSING_MARKS))),
+        missing_marks=", ".join(map(literal, sorted(MISSING_MARKS))),
     )
     return [
         spellings_table("nsr_attribute_names", attribute_names(attributes)),
