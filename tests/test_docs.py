@@ -28,7 +28,7 @@ def examples(page):
 
 def test_the_python_page(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("nsrules.training.plain_rules._UNTIMED_FACTS", 30)
+    monkeypatch.setattr("nsrules.training.sample_sizes.LARGEST_SAMPLE", 30)
     names = {}
     exec("\n".join(examples("docs/python.md")), names)
     assert (

@@ -128,6 +128,7 @@ def test_a_job_without_a_known_end_shows_its_count_alone(clock, monkeypatch):
 )
 def test_reading_a_file_shows_the_time_left(name, stored, clock, tmp_path, monkeypatch):
     screen = as_stderr(Terminal(), monkeypatch)
+    monkeypatch.setattr(source, "_CHUNK", 2**19)  # a compressed file is read so far ahead
     (tmp_path / name).write_bytes(stored((b"x" * 99 + b"\n") * 40_000))
     lines = source.lines(tmp_path / name)
     next(lines)
