@@ -1,19 +1,24 @@
 """A relation's best new facts over the whole graph, with how probable each is."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from nsrules.commands.calibration import Calibration
 from nsrules.commands.context import Context
-from nsrules.commands.resemblance import likely_sources
 from nsrules.evaluation import sample_of
 from nsrules.graph import Graph
 from nsrules.graph.queries import Queries
-from nsrules.predictors.tails import Wanted
+from nsrules.predictors.base import uncapped
+from nsrules.predictors.tails import Tails, Wanted
+from nsrules.probability.calibration import Calibration
+from nsrules.probability.domain_range import likely_domain
+from nsrules.util.progress import Progress
 
-_SHORTLIST = 10  # tails for a head, and one more for each that it has
+MOST_LISTED = 1_000_000  # facts, unless the user names their number
+_FIRST_HEADS = 16  # that are asked at once; then twice as many each time
+_PAIRS_AT_ONCE = 2**21
+_PAIRS_PER_WANTED_FACT = 32  # that may wait for their walk back. Those of one tail share it, so it is not made at once
 _ROUNDING = 1e-9  # by which log-odds may change on their way to a score and back
 
 
@@ -60,30 +65,67 @@ def _among(entities: np.ndarray, allowed: np.ndarray | None) -> np.ndarray:
 def candidates(
     context: Context, calibration: Calibration, relation: int, scope: Scope, top: int | None, least: float
 ) -> Candidates:
-    """Find new facts of a relation, among which are its `top` best whose log-odds are at `least` so high.
+    """Find a relation's `top` best new facts, or all, whose log-odds are at `least` so high.
 
-    Where the order of scores is that of probabilities, the predictor can keep the best by itself. Otherwise, or if
-    neither argument bounds their number, each head offers a shortlist.
+    Without `top`, the search stops early if it has found more than MOST_LISTED.
     """
     graph = context.graph
-    heads = _among(likely_sources(graph, relation), scope.allowed_heads)
+    heads = _among(likely_domain(graph, relation), scope.allowed_heads)
     heads = sample_of(heads, scope.most_heads or len(heads))
-    tails = _among(likely_sources(graph, graph.inverse(relation)), scope.allowed_tails)
+    tails = _among(likely_domain(graph, graph.inverse(relation)), scope.allowed_tails)
     if not len(heads) or not len(tails):
         return Candidates.none()
-    wanted = Wanted(relation, heads, tails)
-    if context.predictor.same_from_both_ends and (top is not None or least > -np.inf):
-        wanted = wanted._replace(least_score=calibration.curve(relation).score_at(least - _ROUNDING), top=top)
-    else:
-        wanted = wanted._replace(limits=_SHORTLIST + context.stated.degrees(heads, relation))
-        if least > -np.inf:
-            ceiling = calibration.ceiling(context, wanted)
-            wanted = wanted._replace(may_suffice=lambda scores: ceiling(scores) >= least - _ROUNDING)
-
+    wanted = Wanted(relation, heads, tails, bool(context.may_loop[relation]))
+    least -= _ROUNDING
+    if not context.predictor.same_from_both_ends:
+        return _by_both_ends(context, calibration, scope.settled, wanted, top, least)
+    # The order of scores is that of probabilities, so the predictor can keep the best by itself.
+    least_score = calibration.curve(relation).score_at(least)
+    wanted = wanted._replace(least_score=least_score, top=top, too_many=np.inf if top else MOST_LISTED + 1)
     found = context.predictor.best_tails(graph, scope.settled, wanted)
+    return _with_log_odds(context, calibration, relation, found, least)
+
+
+def _with_log_odds(context: Context, calibration: Calibration, relation: int, found: Tails, least: float) -> Candidates:
+    """Keep the facts whose log-odds are at `least` so high."""
     if not len(found.scores):
         return Candidates.none()
     queries = Queries.ask(found.heads, relation, found.tails)
     facts = np.column_stack([found.heads, queries.relations, found.tails])
-    log_odds = calibration.log_odds_of_answers(context, queries, found.scores, least - _ROUNDING)
-    return Candidates(facts, found.scores, log_odds).take(log_odds >= least - _ROUNDING)
+    log_odds = calibration.log_odds_of_answers(context, queries, found.scores, least)
+    return Candidates(facts, found.scores, log_odds).take(log_odds >= least)
+
+
+def _growing_batches(heads: np.ndarray, largest: int) -> Iterator[np.ndarray]:
+    size = _FIRST_HEADS
+    while len(heads):
+        size = min(size, largest)
+        yield heads[:size]
+        heads = heads[size:]
+        size *= 2
+
+
+def _by_both_ends(
+    context: Context, calibration: Calibration, settled: Graph, wanted: Wanted, top: int | None, least: float
+) -> Candidates:
+    """Ask the heads for the tails that could reach `least`, which rises to the log-odds of the running `top`."""
+    ceiling = calibration.ceiling(context, wanted.relation)
+    cap = calibration.fit(wanted.relation).logistic.cap
+    best = Candidates.none()
+    waiting: list[Tails] = []
+    most_waiting = min(_PAIRS_PER_WANTED_FACT * (top or MOST_LISTED), MOST_LISTED)
+    progress = Progress(f"Completing {context.graph.relations.shown(wanted.relation)}", len(wanted.heads))
+    for heads in _growing_batches(wanted.heads, max(_PAIRS_AT_ONCE // len(wanted.tails), 1)):
+        part = wanted._replace(heads=heads, least_log_odds=uncapped(least, cap), ceiling=ceiling)
+        waiting.append(context.predictor.best_tails(context.graph, settled, part))
+        progress.advance(len(heads))
+        if heads[-1] != wanted.heads[-1] and sum(len(found.scores) for found in waiting) <= most_waiting:
+            continue
+        judged = _with_log_odds(context, calibration, wanted.relation, Tails.joined(waiting), least)
+        best = Candidates.joined([best, judged]).best(top)
+        waiting = []
+        if len(best.facts) == top:
+            least = float(best.log_odds[-1]) - _ROUNDING
+        if top is None and len(best.facts) > MOST_LISTED:
+            break
+    return best

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nsrules.commands.calibration import Calibration
 from nsrules.commands.context import Context
 from nsrules.commands.verdicts import Trial
 from nsrules.evaluation import Metrics
+from nsrules.probability.calibration import Calibration
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)

@@ -6,15 +6,16 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from nsrules.commands.calibration import Calibration
-from nsrules.commands.candidates import Candidates, Scope, candidates
+from nsrules.commands.candidates import MOST_LISTED, Candidates, Scope, candidates
 from nsrules.commands.context import Context
-from nsrules.commands.logistic import sigmoid
 from nsrules.data.holdout import mirrors
+from nsrules.errors import InputError
 from nsrules.evaluation import check_side
 from nsrules.graph import Graph, Triple
 from nsrules.graph.steps import facts_of, largest_relations_first
 from nsrules.predictors.reasons import Citation
+from nsrules.probability.calibration import Calibration
+from nsrules.probability.logistic import sigmoid
 from nsrules.util.display import Result, Results, chance, table
 from nsrules.util.progress import Progress, log
 
@@ -72,15 +73,22 @@ def _most_probable(
     in_order = largest_relations_first(facts, with_facts).tolist()  # those raise the floor soonest
     floor = _log_odds_of(least)
     parts: list[Candidates] = []
+    found_count = 0
     progress = Progress("Completing relations", len(in_order))
     for relation in in_order:
         found = candidates(context, calibration, relation, scope, top, floor)
+        found_count += len(found.facts)
         parts.append(found.take(sigmoid(found.log_odds) >= least))
         if top is not None:
             best = Candidates.joined(parts).best(top)
             parts = [best]
             if len(best.facts) == top:
                 floor = float(best.log_odds[-1])
+        elif found_count > MOST_LISTED:
+            raise InputError(
+                f"The list would have more than {MOST_LISTED:,} new facts. Give a higher --min-probability, choose "
+                "fewer relations with --relation, or say how many facts you want with --top N."
+            )
         progress.advance()
     return Candidates.joined(parts).best(top)
 

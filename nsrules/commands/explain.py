@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from nsrules.commands.calibration import Calibration
 from nsrules.commands.context import Context
-from nsrules.commands.logistic import sigmoid
 from nsrules.graph.queries import Queries
 from nsrules.predictors.reasons import Fact, Reason, number_format_for
+from nsrules.probability.calibration import Calibration
+from nsrules.probability.logistic import sigmoid
 from nsrules.util.display import Result, chance
 
 ENOUGH = 0.05  # of the score, that the remainder may be by default
@@ -36,6 +36,7 @@ class Explanation(Result):
     reasons: list[Reason]
     shown: str = field(repr=False)
     brief: bool = field(repr=False)  # whether it prints only what matters most, in at most 15 lines
+    is_impossible: bool = field(repr=False)  # whether it is a self-loop of a relation that has none
     is_reached: bool = field(repr=False)  # whether any rule has a path, be it listed or not
 
     def rows(self) -> list[dict[str, Any]]:
@@ -51,6 +52,8 @@ class Explanation(Result):
             heading += "; known to be false"
         elif self.known:
             heading += f"; in the {self.known} split"
+        if self.is_impossible:
+            heading += "; impossible, since no fact of this relation links an entity to itself"
         reasons = _briefly(self.reasons, number_format) if self.brief else self.reasons
         reasons = _without_repeated_paths(reasons, number_format)
         lines = [heading, *(reason.text(number_format) for reason in reasons)]
@@ -137,5 +140,6 @@ def explain(
         reasons=reasons,
         shown=context.graph.shown(fact),
         brief=stops_by_itself and paths is None,
+        is_impossible=bool(context.is_impossible(np.array([fact]))[0]),
         is_reached=bool(ranked.evidence[0] != 0) or any(reason.paths for reason in reasons),
     )

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nsrules.commands.batches import Row, Unanswered, look_up
-from nsrules.commands.calibration import Calibration
 from nsrules.commands.context import Context
-from nsrules.commands.logistic import log_sigmoid, sigmoid
 from nsrules.data.asked import located_triples
 from nsrules.data.candidate_lists import Allowed
 from nsrules.errors import InputError
 from nsrules.graph.queries import NONE, Queries
+from nsrules.probability.calibration import Calibration
+from nsrules.probability.logistic import log_sigmoid, sigmoid
 from nsrules.util.display import Result, chance, counted, table
 from nsrules.util.progress import Progress
 
@@ -21,7 +21,7 @@ _QUESTIONS_AT_ONCE = 1024
 _ANSWERS_AT_ONCE = 2**19
 _KNOWN_ANSWERS_NAMED = 3  # in a prediction's heading
 _UNLIKELY = 0.05  # if every answer is less probable than this, a remark says so
-_NOTHING_LEFT = "There is no answer: every candidate is stated, known to be false, or not on your list."
+_NOTHING_LEFT = "There is no answer: every candidate is stated, known to be false, impossible, or not on your list."
 
 
 class Question(NamedTuple):
@@ -225,7 +225,7 @@ def _best_relations(
     """
     facts = np.tile(asked, (len(tried), 1))
     facts[:, 1] = tried
-    is_answer = ~context.settled.holds(facts)
+    is_answer = ~context.settled.holds(facts) & ~context.is_impossible(facts)
     if include_known:
         is_answer |= context.stated.holds(facts)
     facts = facts[is_answer]

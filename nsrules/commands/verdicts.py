@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nsrules.commands.calibration import Calibration, checked_features
 from nsrules.commands.context import Context, Ends, facts_asked, queries_for
-from nsrules.commands.logistic import log_sigmoid
 from nsrules.graph import spans
 from nsrules.graph.queries import NONE, Queries
 from nsrules.predictors.base import Scored
 from nsrules.predictors.ranked import Ranked
+from nsrules.probability.calibration import IMPOSSIBLE, Calibration, checked_features
+from nsrules.probability.logistic import log_sigmoid
 
 CONTRADICTED = "contradicted"
 NO_EVIDENCE = "no evidence"
@@ -68,10 +68,12 @@ class Trial:
         needs_shares = checked_fit is not None and calibration.checks_by_share
         self.ends = self._score(ranks_all or needs_shares)
         self.log_odds = calibration.log_odds(context, facts, self.ends)
+        self._is_impossible = context.is_impossible(facts)
         self.checked_log_odds = None
         if checked_fit is not None:
             tails = self.ranked(np.arange(len(facts)), asks_head=False) if needs_shares else None
             self.checked_log_odds = checked_fit.log_odds(checked_features(context, facts, self.log_odds, tails))
+            self.checked_log_odds[self._is_impossible] = IMPOSSIBLE
 
         relations, places = np.unique(facts[:, 1], return_inverse=True)
         fits = [calibration.fit(relation) for relation in relations]
@@ -120,6 +122,7 @@ class Trial:
         may_have_rival = np.flatnonzero(~supported & self.has_one_answer)
         contradicted[may_have_rival] |= self.rivals(may_have_rival).contradict()
         contradicted &= self.log_odds < 0  # a fact that is more likely than not is never contradicted
+        contradicted |= self._is_impossible
         return np.select([supported, contradicted], [SUPPORTED, CONTRADICTED], NO_EVIDENCE)
 
     def rivals(self, rows: np.ndarray) -> Rivals:
@@ -143,11 +146,8 @@ class Trial:
         has_evidence = ranked.rival_evidence > 0
         log_odds, leads = self._weigh_new_rivals(rows, facts, ranked, asks_head)
         scores_well = (log_odds >= self._typical[rows] - _ABOUT_AS_LIKELY) & (log_odds >= _LEAST_RIVAL)
-        # Any path that returns speaks for the source itself. So that is a rival only if it scores well, in a relation
-        # that states some self-loop.
-        loops = graph.facts[graph.facts[:, 0] == graph.facts[:, 2]]
-        may_be_itself = scores_well & np.isin(self.facts[rows, 1], loops[:, 1])
-        is_rival = has_evidence & (may_be_itself | (ranked.rival != asked.sources))
+        # Any path that returns speaks for the source itself. So that is a rival only if it scores well.
+        is_rival = has_evidence & (scores_well | (ranked.rival != asked.sources))
         is_strong = is_rival & scores_well & self._one_answer[rows, int(asks_head)]
         return Rivals(facts, np.where(is_rival, leads, -np.inf), np.exp(ranked.rival_log_share), is_strong)
 

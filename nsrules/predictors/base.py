@@ -67,21 +67,29 @@ class Bounds(NamedTuple):
 LEAST_SLOPE = 1e-4  # of fitted log-odds; it is above 0 so that different scores never tie
 
 
-class Curve(NamedTuple):
-    """A relation's log-odds where a fact has one score: two rising lines that meet at a knot, and end at a cap."""
+def uncapped(log_odds: float, cap: float) -> float:
+    """Return what log-odds were before the `cap`, which keeps only the share LEAST_SLOPE of their excess."""
+    return max(log_odds, cap + (log_odds - cap) / LEAST_SLOPE)
 
-    knot: float  # a score
-    at_knot: float  # its log-odds, before the cap
+
+class Curve(NamedTuple):
+    """A relation's log-odds where a fact has one score: three rising lines that meet at two knots, and end at a cap."""
+
+    low_knot: float  # a score
+    high_knot: float
+    at_low_knot: float  # its log-odds, before the cap
     slope_below: float
+    slope_between: float
     slope_above: float
     cap: float  # log-odds, of whose excess only the share LEAST_SLOPE is kept
 
     def score_at(self, log_odds: float) -> float:
         """Return the score that has these log-odds."""
-        if log_odds > self.cap:
-            log_odds = self.cap + (log_odds - self.cap) / LEAST_SLOPE
-        slope = self.slope_below if log_odds < self.at_knot else self.slope_above
-        return self.knot + (log_odds - self.at_knot) / slope
+        rise = uncapped(log_odds, self.cap) - self.at_low_knot
+        rise_between = self.slope_between * (self.high_knot - self.low_knot)
+        if rise > rise_between:
+            return self.high_knot + (rise - rise_between) / self.slope_above
+        return self.low_knot + rise / (self.slope_below if rise < 0 else self.slope_between)
 
 
 class Replay(NamedTuple):

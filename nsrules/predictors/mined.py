@@ -34,7 +34,7 @@ from nsrules.kernels.clauses import (
 from nsrules.predictors.arrays import UNKNOWN_ID, read_weights, weights_file
 from nsrules.predictors.base import Bounds, Origin, Predictor, Scored, Size
 from nsrules.predictors.reasons import CitedPath, Contribution, Reason, clause_reason
-from nsrules.predictors.tails import RunningBest, Tails, Wanted, asking_progress
+from nsrules.predictors.tails import RunningBest, Tails, Wanted
 from nsrules.rules.anyburl_file import rule_lines
 from nsrules.rules.clauses import Clause, grounding, path_facts
 from nsrules.rules.listing import HornRules, count_rules
@@ -184,30 +184,28 @@ class MinedRules(Predictor):
         return ranks
 
     def best_tails(self, graph: Graph, known: Graph, wanted: Wanted) -> Tails:
-        """Under max, a head is done with once the rules so far have set its best few tails apart from the rest."""
+        """Under max, the rules that are too weak for a head's facts to be wanted only serve to break ties."""
         least_scores = self._least_scores(graph, wanted)
         has_hope = least_scores < 1
-        limits = None if wanted.limits is None else wanted.limits[has_hope]
-        wanted = wanted._replace(heads=wanted.heads[has_hope], limits=limits)
-        asking = Asking(known, wanted.tails, wanted.limits, least_scores[has_hope])
-        progress = asking_progress(graph, wanted)
+        heads = wanted.heads[has_hope]
+        asking = Asking(known, wanted.tails, least=least_scores[has_hope])
         best = RunningBest(wanted)
-        for listing in self._listings(graph, Queries.ask(wanted.heads, wanted.relation), asking):
-            best.add(Tails(wanted.heads[listing.owners()], listing.entities, listing.scores))
-            progress.advance(len(listing.queries))
+        for listing in self._listings(graph, Queries.ask(heads, wanted.relation), asking):
+            best.add(Tails(heads[listing.owners()], listing.entities, listing.scores))
         return best.result()
 
     def _least_scores(self, graph: Graph, wanted: Wanted) -> np.ndarray:
         """Return for each wanted head a score that its facts must exceed, by bisection. It is 1 if none can suffice."""
         too_low = np.zeros(len(wanted.heads))
-        scores_may_suffice = wanted.may_suffice
-        if scores_may_suffice is None or self.aggregation != "max":
+        ceiling = wanted.ceiling
+        if ceiling is None or self.aggregation != "max":
             return too_low
         book = self.book(graph, wanted.relation)
         bodiless_there = bodiless_confidences(graph, book, graph.inverse(wanted.relation), wanted.heads)
+        needed = wanted.least_log_odds - ceiling.of_heads[wanted.heads] - ceiling.of_tails[wanted.tails].max()
 
         def may_suffice(scores: np.ndarray) -> np.ndarray:
-            return scores_may_suffice(np.column_stack([scores, np.maximum(scores, bodiless_there)]))
+            return ceiling.of_scores(scores, np.maximum(scores, bodiless_there)) >= needed
 
         for halving in range(1, _HALVINGS + 1):
             middle = too_low + 0.5**halving

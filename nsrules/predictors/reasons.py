@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from nsrules.graph import Graph, Triple, encode
+from nsrules.graph.self_loops import backtracks
 from nsrules.rules.clauses import Clause, Fact
 from nsrules.rules.listing import rule_id
 from nsrules.rules.premise_text import Finding
@@ -12,6 +13,7 @@ from nsrules.util.display import Result
 
 _LEAST_SHARE_SHOWN = 0.005  # anything less would print as 0%
 _LEAST_IN_TWO_DECIMALS = 0.1
+NO_PATH_CITED = "no path to cite: its best paths go out and back along one fact"
 
 
 @dataclass(frozen=True, repr=False)
@@ -110,12 +112,15 @@ def citation_of(graph: Graph, contributions: Iterable[Contribution]) -> Citation
 
 def rule_reason(graph: Graph, rule: str, heading: str, contribution: float, paths: Sequence[CitedPath]) -> Reason:
     """Make a rule's reason. `rule` is its text with names, `heading` with labels; the strongest path comes first."""
+    paths = [path for path in paths if not backtracks(path.facts)]
     details = []
     for path in paths:
         if path.facts and (path.share >= _LEAST_SHARE_SHOWN or path.share == paths[0].share):
             details.append(_path_text(graph, path))
     uncited = 1 - sum(path.share for path in paths)
-    if uncited > _LEAST_SHARE_SHOWN:
+    if not paths:
+        details.append(NO_PATH_CITED)
+    elif uncited > _LEAST_SHARE_SHOWN:
         details.append(f"{uncited:4.0%}  other paths")
     return Reason(
         rule=rule,

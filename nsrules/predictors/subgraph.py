@@ -154,11 +154,18 @@ class Subgraph:
                 found.append(Path(float(masses[row]), tuple(self.edges[trails[row]].tolist())))
 
             rows, edges = self._leaving(ends)
+            if trails.size:  # going straight back along the same fact is no evidence
+                last = trails[rows, -1]
+                is_inverse = self.operators[edges] == self.graph.inverse(self.operators[last])
+                goes_on = ~is_inverse | (self.targets[edges] != self.sources[last])
+                rows, edges = rows[goes_on], edges[goes_on]
             targets = self.targets[edges]
             states = (states @ automaton.enter)[rows] * automaton.attention[self.operators[edges]]
             states *= self.values[edges, None] * factors.arriving[targets]
             bounds = (states * best_completion[targets]).sum(axis=1)
-            best = np.argsort(-bounds, kind="stable")[: min(width, np.count_nonzero(bounds))]
+            # The bound counts paths that backtrack, and those that leave the answer mostly must. So they come last.
+            left_answer = ((ends == self.answer) | (self.sources[trails] == self.answer).any(axis=1))[rows]
+            best = np.lexsort([-bounds, left_answer, bounds == 0])[: min(width, np.count_nonzero(bounds))]
             ends = targets[best]
             states = states[best]
             trails = np.column_stack([trails[rows[best]], edges[best]])

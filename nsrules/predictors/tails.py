@@ -8,11 +8,19 @@ import numpy as np
 from nsrules.evaluation import Scoring
 from nsrules.graph import Graph
 from nsrules.graph.queries import Queries
-from nsrules.graph.scores import highest
-from nsrules.util.progress import Progress
 
-_HEADS_AT_ONCE = 512
-_WORTH_THINNING = 6  # a head's tails, as a multiple of those that it needs; fewer are left to the batch's one sort
+
+class Ceiling(NamedTuple):
+    """An upper bound on the log-odds of one relation's new facts, as a sum of terms."""
+
+    of_heads: np.ndarray  # [N]
+    of_tails: np.ndarray  # [N]
+    # From scores as tails, and scores as heads or None for any. It never falls as a score rises.
+    of_scores: Callable[[np.ndarray, np.ndarray | None], np.ndarray]
+
+    def at(self, head: int, tails: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        """Bound the log-odds of one head's facts, given only their `scores` as tails."""
+        return self.of_scores(scores, None) + self.of_tails[tails] + self.of_heads[head]
 
 
 class Wanted(NamedTuple):
@@ -21,12 +29,13 @@ class Wanted(NamedTuple):
     relation: int
     heads: np.ndarray  # ascending
     tails: np.ndarray  # ascending
-    limits: np.ndarray | None = None  # the most tails to give for each of the heads; at least 1
+    may_loop: bool = True  # whether a fact's head may be its tail
     least_score: float = -np.inf
-    top: int | None = None  # the most facts to give in all
-    # Given a score as a tail and one as a head [H, 2], tells for each of the heads whether a fact of it that scores so
-    # could be wanted. Higher scores never do worse. A predictor may leave out the facts that this rules out.
-    may_suffice: Callable[[np.ndarray], np.ndarray] | None = None
+    top: int | None = None  # the most facts to give
+    too_many: float = np.inf  # a predictor may stop once it has found so many facts, since the caller refuses those
+    # A predictor may leave out the facts whose ceiling is below the least log-odds.
+    ceiling: Ceiling | None = None
+    least_log_odds: float = -np.inf
 
 
 class Tails(NamedTuple):
@@ -60,17 +69,14 @@ class RunningBest:
         self._parts: list[Tails] = []
         self._count = 0
 
-    def _within_limits(self, found: Tails) -> Tails:
-        """Keep each head's best tails, as many as its limit; among equals, the lowest."""
-        if self.wanted.limits is None:
-            return found
-        found = found.take(np.lexsort([found.tails, -found.scores, found.heads]))
-        places = np.arange(len(found.heads)) - found.heads.searchsorted(found.heads)
-        return found.take(places < self.wanted.limits[self.wanted.heads.searchsorted(found.heads)])
+    @property
+    def has_too_many(self) -> bool:
+        """Whether the search may stop."""
+        return self._count >= self.wanted.too_many
 
     def add(self, found: Tails) -> None:
-        """Take some more facts, and raise the floor once enough are held. With limits, a head must come only once."""
-        found = self._within_limits(found.take(found.scores >= self.floor))
+        """Take some more facts, and raise the floor once enough are held."""
+        found = found.take((found.scores >= self.floor) & (self.wanted.may_loop | (found.heads != found.tails)))
         if not len(found.scores):
             return
         self._parts.append(found)
@@ -86,37 +92,21 @@ class RunningBest:
         return Tails.joined(self._parts).best(self.wanted.top)
 
 
-def asking_progress(graph: Graph, wanted: Wanted) -> Progress:
-    """Return the progress of asking the wanted heads for their tails."""
-    return Progress(f"Asking for tails of {graph.relations.shown(wanted.relation)}", len(wanted.heads))
-
-
 def best_by_scores(score: Scoring, graph: Graph, known: Graph, wanted: Wanted) -> Tails:
-    """Find the wanted facts that `known` lacks, by the scores over `graph`.
-
-    A head costs Python only a few calls. All the rest is done for a batch of heads at once.
-    """
+    """Find the wanted facts that `known` lacks, by the scores over `graph`."""
     is_tail = np.zeros(len(known.entities), bool)
     is_tail[wanted.tails] = True
-    # Known tails may be among the best, so a head needs that many more.
-    limits = len(known.entities) if wanted.limits is None else wanted.limits
-    most_needed = limits + known.degrees(wanted.heads, wanted.relation)
+    tails = [np.empty(0, np.int64)]
+    values = [np.empty(0)]
+    for head, scores in zip(wanted.heads, score(graph, Queries.ask(wanted.heads, wanted.relation)), strict=True):
+        (kept,) = ((scores.evidence > 0) & is_tail[scores.entities]).nonzero()
+        if wanted.ceiling is not None:
+            kept = kept[wanted.ceiling.at(head, scores.entities[kept], scores.values[kept]) >= wanted.least_log_odds]
+        tails.append(scores.entities[kept])
+        values.append(scores.values[kept])
+    heads = np.repeat(wanted.heads, [len(of_head) for of_head in tails[1:]])
+    found = Tails(heads, np.concatenate(tails), np.concatenate(values))
+    is_new = known.find_edges(found.heads, wanted.relation, found.tails) < 0
     best = RunningBest(wanted)
-    progress = asking_progress(graph, wanted)
-    for first in range(0, len(wanted.heads), _HEADS_AT_ONCE):
-        rows = slice(first, first + _HEADS_AT_ONCE)
-        scored = score(graph, Queries.ask(wanted.heads[rows], wanted.relation))
-        tails = []
-        values = []
-        for scores, most in zip(scored, most_needed[rows].tolist(), strict=True):
-            (kept,) = ((scores.evidence > 0) & is_tail[scores.entities]).nonzero()
-            if len(kept) > _WORTH_THINNING * most:
-                kept = kept[highest(scores.values[kept], scores.entities[kept], most)]
-            tails.append(scores.entities[kept])
-            values.append(scores.values[kept])
-        heads = np.repeat(wanted.heads[rows], [len(of_head) for of_head in tails])
-        found = Tails(heads, np.concatenate(tails), np.concatenate(values))
-        is_new = known.find_edges(found.heads, wanted.relation, found.tails) < 0
-        best.add(found.take(is_new & (found.scores > -np.inf)))
-        progress.advance(len(tails))
+    best.add(found.take(is_new & (found.scores > -np.inf)))
     return best.result()

@@ -5,8 +5,10 @@ import pytest
 from helpers import named
 
 import nsrules
-from nsrules.commands.candidates import Scope, candidates
+from nsrules import InputError
 from nsrules.data import family_trees
+from nsrules.predictors.reasons import NO_CITATION
+from nsrules.probability.domain_range import likely_domain
 
 
 def test_complete_finds_the_facts_that_no_split_holds(model, trees):
@@ -29,15 +31,53 @@ def test_a_shorter_list_is_the_start_of_a_longer_one(learned, method):
     assert reaching[:10] == pytest.approx(longer[:10]) and min(reaching) >= longer[9]
 
 
-def test_a_least_probability_loses_no_mined_fact(learned):
-    model = learned("anyburl")
-    context = model._context()
-    scope = Scope(context.settled, None, None, None)
-    for relation in context.learned[:4].tolist():
-        offered = candidates(context, model._calibration, relation, scope, None, -np.inf)
-        least = np.quantile(offered.log_odds, 0.98) - 1e-6
-        found = candidates(context, model._calibration, relation, scope, None, least)
-        assert sorted(found.facts.tolist()) == sorted(offered.facts[offered.log_odds >= least].tolist()) != []
+@pytest.mark.parametrize("relation", ["aunt", "father"])
+def test_complete_gives_all_that_predict_does(model, relation, monkeypatch):
+    monkeypatch.setattr("nsrules.commands.complete._citations", lambda _, facts: [NO_CITATION] * len(facts))
+    graph = model.contents.data.graph
+    operator = graph.relations.ids[relation]
+    heads, tails = ({graph.entities[i] for i in likely_domain(graph, o)} for o in (operator, graph.inverse(operator)))
+    heads = sorted(heads)[:: len(heads) // 20]  # more than are asked at first
+    expected = {
+        (found.head, answer.entity): answer.probability
+        for found in model.predict_each([(head, relation, "?") for head in heads], top="all")
+        for answer in found.answers
+        if answer.supported and not answer.known and answer.entity in tails
+    }
+
+    def completed(**options):
+        found = model.complete(relation, candidates=heads, side="head", **options)
+        return {(fact.head, fact.tail): fact.probability for fact in found}
+
+    falling = sorted(expected.values(), reverse=True)
+    for least in (falling[5], falling[len(falling) // 2]):
+        least *= 1 - 1e-6
+        reaching = {pair: probability for pair, probability in expected.items() if probability >= least}
+        assert completed(min_probability=least) == pytest.approx(reaching)
+    assert completed(top="all") == pytest.approx(expected)
+    assert list(completed(top=3).values()) == pytest.approx(falling[:3])
+
+
+@pytest.fixture(params=["plain-rules", "drum", "anyburl"])
+def clubs(request):
+    """Each of 4 hosts knows 30 of the 60 members of a club, so each has 30 new facts."""
+    facts = [(f"host {club}", "runs", f"club {club}") for club in range(4)]
+    facts += [(f"member {i}", "in", f"club {i % 4}") for i in range(240)]
+    facts += [(f"host {i % 4}", "knows", f"member {i}") for i in range(120)]
+    return nsrules.learn(facts, method=request.param, relation="knows", length=2, epochs=4, measure=False)
+
+
+def test_a_head_may_have_many_new_tails_and_a_list_too_long_is_refused(clubs, monkeypatch):
+    expected = {(f"host {i % 4}", f"member {i}") for i in range(120, 240)}
+    for options in ({"top": "all"}, {"min_probability": 0}, {"top": 1000}):
+        assert expected <= {(fact.head, fact.tail) for fact in clubs.complete(**options)}
+
+    monkeypatch.setattr("nsrules.commands.candidates.MOST_LISTED", 50)
+    monkeypatch.setattr("nsrules.commands.complete.MOST_LISTED", 50)
+    for options in ({"top": "all"}, {"min_probability": 0}):
+        with pytest.raises(InputError, match=r"more than 50 new facts.*--top N"):
+            clubs.complete(**options)
+    assert len(clubs.complete(top=100)) == 100
 
 
 def test_plain_rules_give_the_best_facts_of_all_relations_with_their_printed_rules(learned):

@@ -7,7 +7,7 @@ def test_predict_ranks_every_candidate_and_marks_held_out_answers(model, trees):
     head, relation, tail = named(trees, "test")[0]
     known = {t for h, r, t in named(trees, "train") if (h, r) == (head, relation)}
     answers = model.predict(head, relation, top="all").answers
-    assert {answer.entity for answer in answers} == set(trees.entities.names) - known
+    assert {answer.entity for answer in answers} == set(trees.entities.names) - known - {head}
     assert [a.rank for a in answers] == [1 + sum(b.score > a.score for b in answers) for a in answers]
     assert [a.score for a in answers] == sorted((a.score for a in answers), reverse=True)
     assert next(a.known for a in answers if a.entity == tail) == "test"

@@ -38,7 +38,7 @@ def test_bitsets_change_no_score(aggregation, monkeypatch):
         every_score = dense(rules.score(graph, queries))
         own_scores = every_score[np.arange(len(queries)), queries.answers]
         np.testing.assert_allclose(rules.score_answers(graph, queries).score, own_scores, rtol=1e-12)
-        wanted = Wanted(0, np.arange(0, ENTITIES, 3), np.arange(20, ENTITIES), limits=np.full(ENTITIES // 3, 4))
+        wanted = Wanted(0, np.arange(0, ENTITIES, 3), np.arange(20, ENTITIES))
         best = rules.best_tails(graph, graph, wanted)
         return every_score, rules.ranks(graph, graph, queries), sorted(zip(best.heads, best.tails, strict=True))
 

@@ -18,16 +18,18 @@ def _cite_relation(
 ) -> Iterator[tuple[int, Citation]]:
     """Yield the position and the citation of each query that a rule speaks for. All ask for one relation's tails."""
     contributions = rules.contributions(masses_of_facts(graph, queries, rules, widest))
-    strongest = contributions.argmax(axis=1)
-    is_supported = contributions.max(axis=1) > 0
     premises = rules.premises()
-    for m in np.unique(strongest[is_supported]).tolist():
-        rows = np.flatnonzero(is_supported & (strongest == m))
-        text = premise_text(graph, int(queries.relations[0]), premises[m])
-        found = best_paths(graph, queries[rows], premises[m], widest, wanted=1)
-        for row, paths in zip(rows.tolist(), found, strict=True):
-            (path,) = paths.best
-            yield row, Citation(text, path.facts(graph), findings(graph, premises[m].tests, path.entities))
+    while len(uncited := np.flatnonzero(contributions.max(axis=1) > 0)):
+        strongest = contributions[uncited].argmax(axis=1)
+        contributions[uncited, strongest] = 0  # if this rule has no path to cite, the next strongest is tried
+        for m in np.unique(strongest).tolist():
+            rows = uncited[strongest == m]
+            text = premise_text(graph, int(queries.relations[0]), premises[m])
+            found = best_paths(graph, queries[rows], premises[m], widest, wanted=1)
+            for row, paths in zip(rows.tolist(), found, strict=True):
+                for path in paths.evidence(graph):
+                    contributions[row] = 0
+                    yield row, Citation(text, path.facts(graph), findings(graph, premises[m].tests, path.entities))
 
 
 def cite(graph: Graph, facts: np.ndarray, sections: Mapping[int, RelationRules], widest: int | None) -> list[Citation]:

@@ -11,7 +11,7 @@ from nsrules.predictors.plain_rules.counts import masses_of_facts
 from nsrules.predictors.plain_rules.listing import prior_atom, prior_texts
 from nsrules.predictors.plain_rules.paths import Path, best_paths
 from nsrules.predictors.plain_rules.rules import Member, Prior, RelationRules
-from nsrules.predictors.reasons import Contribution, Reason
+from nsrules.predictors.reasons import NO_PATH_CITED, Contribution, Reason
 from nsrules.rules.clauses import ARROW, EXCEPTION_ARROW, Fact
 from nsrules.rules.listing import rule_id
 from nsrules.rules.premise_text import Finding, findings, findings_text, premise_text
@@ -36,6 +36,8 @@ def _hidden_facts(graph: Graph, query: Queries) -> list[Fact]:
 
 def _details(graph: Graph, paths: list[Path], found: list[list[Finding]], count: int) -> list[str]:
     """Write a line for each path, with what the rule's tests have `found` on it. There are `count` paths in all."""
+    if not paths:
+        return [NO_PATH_CITED]
     if not paths[0].operators:
         return [f"here {findings_text(found[0])}"] if found[0] else []
     how_many = "1 path" if count == 1 else f"best of {count:,} paths"
@@ -51,7 +53,9 @@ def _rule_reason(
 ) -> Reason:
     relation = int(query.relations[0])
     premise = member.premise
-    ((paths, count),) = best_paths(graph, query, premise, widest, wanted)
+    (searched,) = best_paths(graph, query, premise, widest, wanted)
+    paths = searched.evidence(graph)
+    count = searched.path_count
     found = [findings(graph, premise.tests, path.entities, _hidden_facts(graph, query)) for path in paths]
     text = premise_text(graph, relation, premise)
     verb = EXCEPTION_ARROW if contribution < 0 else ARROW
@@ -67,7 +71,7 @@ def _rule_reason(
         path_conditions=[[] for _ in paths],
         path_findings=[[finding.named for finding in own] for own in found],
         shown=[premise_text(graph, relation, premise, labels=True, verb=verb), *_details(graph, paths, found, count)],
-        best_path_text=_path_text(graph, paths[0]) if premise.body else "",
+        best_path_text=_path_text(graph, paths[0]) if premise.body and paths else "",
     )
 
 

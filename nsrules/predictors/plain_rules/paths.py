@@ -11,6 +11,7 @@ import numpy as np
 from nsrules.graph import Graph, spans
 from nsrules.graph.premises import Premise
 from nsrules.graph.queries import Queries
+from nsrules.graph.self_loops import backtracks
 from nsrules.kernels.looking_back import Layer, path_layers
 from nsrules.rules.clauses import Fact
 
@@ -37,11 +38,21 @@ class Paths(NamedTuple):
     best: list[Path]
     path_count: int  # of them all
 
+    def evidence(self, graph: Graph) -> list[Path]:
+        """Return the best paths, except those that go out and back along one fact."""
+        return [path for path in self.best if not backtracks(path.facts(graph))]
+
 
 def _arrivals(graph: Graph, layer: Layer) -> np.ndarray:
     """Return the node at which each of a layer's edges arrives. They ascend."""
     after_the_step, _, _ = graph.edge(layer.edges)
     return layer.queries * len(graph.entities) + after_the_step
+
+
+def _reversed_edges(graph: Graph, edges: np.ndarray) -> np.ndarray:
+    """Return the edges that walk the same facts the other way."""
+    sources, operators, targets = graph.edge(edges)
+    return graph.find_edges(targets, graph.inverse(operators), sources)
 
 
 def _ways_from_sources(graph: Graph, sources: np.ndarray, layers: list[Layer]) -> tuple[list[np.ndarray], np.ndarray]:
@@ -81,6 +92,8 @@ def _search(graph: Graph, queries: Queries, layers: list[Layer], wanted: int) ->
         repeats = repeats[owners]
         if layer is not layers[-1]:
             repeats |= (earlier == queries.sources[rows]) | (entities[owners] == earlier[:, None]).any(axis=1)
+        elif len(layers) == 2:  # a self-loop's path may backtrack without passing an entity twice
+            repeats |= layer.edges[places] == _reversed_edges(graph, edges[owners, 0])
         order = np.lexsort([-masses[owners] * best[places], repeats, rows])
         kept = order[_first_of_each(rows[order], wanted if layer is layers[-1] else wanted + _BEAM)]
         rows = rows[kept]

@@ -100,13 +100,13 @@ class _Sweep:
             may_reach[doubtful[listing.queries]] = np.diff(listing.starts) > 0
         return rows[may_reach]
 
-    def best_facts(self, rows: np.ndarray, limits: np.ndarray, floor: float) -> Iterator[Tails]:
-        """Yield the facts of these rows that score at least `floor`. Each gives its limit's best, and their ties."""
+    def best_facts(self, rows: np.ndarray, limit: int, floor: float) -> Iterator[Tails]:
+        """Yield the facts of these rows that score at least `floor`. Each gives its `limit` best, and their ties."""
         queries = self.queries[rows]
         end = self.end
         priors = self._priors(queries)
         batch = new_batch(self.graph, queries, end.premises, end.families, priors, self.scoring.widest, self.known)
-        for listing in list_best(self.graph, batch, limits, floor):
+        for listing in list_best(self.graph, batch, np.full(len(rows), limit), floor):
             sources = queries.sources[listing.queries].repeat(np.diff(listing.starts))
             if queries.relations[0] < len(self.graph.relations):
                 yield Tails(sources, listing.entities, finite(listing.scores))
@@ -117,13 +117,11 @@ class _Sweep:
 def best_tails(scoring: Scoring, known: Graph, wanted: Wanted) -> Tails:
     """Return the wanted facts that `known` lacks, the best first."""
     graph = scoring.graph
-    if wanted.limits is None and len(wanted.tails) < len(wanted.heads):
+    if len(wanted.tails) < len(wanted.heads):
         sweep = _Sweep(scoring, known, graph.inverse(wanted.relation), wanted.tails, wanted.heads)
     else:
         sweep = _Sweep(scoring, known, wanted.relation, wanted.heads, wanted.tails)
-    limits = np.full(len(sweep.queries), len(graph.entities)) if wanted.limits is None else wanted.limits
-    if wanted.top is not None:
-        limits = limits.clip(max=wanted.top)
+    limit = min(len(graph.entities), (wanted.top or len(graph.entities)) + 1)  # one more, for an unwanted self-loop
 
     ceilings = sweep.ceilings()
     waiting = np.argsort(-ceilings, kind="stable")[: np.count_nonzero(ceilings > -np.inf)]
@@ -134,8 +132,10 @@ def best_tails(scoring: Scoring, known: Graph, wanted: Wanted) -> Tails:
         rows = np.sort(waiting[:count])  # entities with near names are often near in the graph, and share a walk
         waiting = waiting[count:]
         promising = sweep.screened(rows[ceilings[rows] >= best.floor], best.floor)
-        for found in sweep.best_facts(promising, limits[promising], best.floor):
+        for found in sweep.best_facts(promising, limit, best.floor):
             best.add(found)
+            if best.has_too_many:
+                return best.result()
         progress.advance(len(rows))
         count = min(2 * count, _MOST_SOURCES)
     progress.advance(len(waiting))

@@ -17,6 +17,8 @@ from predictors.plain_rules.plain_helpers import (
 )
 from predictors.plain_rules.plain_interpreter import Interpreter
 
+from nsrules.graph.self_loops import backtracks
+
 
 def repeats_an_entity(path):
     """Tell whether a path passes an entity twice. That it ends where it began does not count."""
@@ -25,8 +27,9 @@ def repeats_an_entity(path):
 
 def assert_cites_every_path_in_order(reason, paths):
     assert reason.path_count == len(paths)
-    assert sorted(reason.paths) == sorted(path.facts for path in paths)
-    in_order = sorted(paths, key=lambda path: (repeats_an_entity(path), -path.mass))
+    cited = [path for path in paths if not backtracks(path.facts)]
+    assert sorted(reason.paths) == sorted(path.facts for path in cited)
+    in_order = sorted(cited, key=lambda path: (repeats_an_entity(path), -path.mass))
     total = sum(path.mass for path in paths)
     assert reason.path_contributions == pytest.approx([reason.contribution * path.mass / total for path in in_order])
 
@@ -76,7 +79,7 @@ def test_the_best_path_passes_no_entity_twice_though_many_that_do_have_more_mass
     facts = [*detours, *crowd, *proper, ("x", "p", "y"), ("y", "q", "z")]
     document = document_of(facts, [{"relation": "q", "families": [family(1, ["linked"] * 3)]}])
     (reason,) = model_of(document, facts).explain("x", "q", "y", paths=2).reasons
-    assert reason.paths[0] == proper and reason.path_contributions[0] < reason.path_contributions[1]
+    assert reason.paths == [proper] and reason.path_contributions[0] < reason.contribution / 100
     assert reason.path_count == len(Interpreter(document, facts).paths(["linked"] * 3, "x", "y"))
 
 

@@ -99,11 +99,11 @@ def as_set(found):
 
 
 @pytest.mark.parametrize("top", [None, 1, 12])
-def test_the_best_tails_within_limits_equal_those_of_the_scores(drawn, top):
+def test_the_best_tails_without_self_loops_equal_those_of_the_scores(drawn, top):
     rules, graph, known = drawn
     everyone = np.arange(len(graph.entities))
     for relation in range(len(graph.relations)):
-        wanted = Wanted(relation, everyone[1:], everyone[:-2], limits=1 + everyone[1:] % 4, top=top)
+        wanted = Wanted(relation, everyone[2:], everyone[:-1], may_loop=False, top=top)
         found = rules.best_tails(graph, known, wanted)
         np.testing.assert_equal(found, Predictor.best_tails(rules, graph, known, wanted))
         assert bool(len(found.scores)) == bool(rules.section(relation).families)

@@ -20,6 +20,7 @@ from predictors.plain_rules.plain_interpreter import Interpreter
 
 import nsrules
 from nsrules import InputError, Queries
+from nsrules.graph.self_loops import backtracks
 
 EVERYONE = [*ENTITIES, "newcomer"]
 
@@ -60,7 +61,7 @@ def test_explanations_cite_the_paths_that_meet_the_tests_with_their_real_values(
                 continue
             (written,) = [own for own in rules_of(model, "p") if own["text"] == rule.rule]
             paths = Interpreter(document, visible, values).tested_paths(written, x, y)
-            assert sorted(reason.paths) == sorted(path.facts for path in paths)
+            assert sorted(reason.paths) == sorted(path.facts for path in paths if not backtracks(path.facts))
             for found in reason.path_findings:
                 assert found and set(found) <= {*values, *visible}
                 findings += 1

@@ -1,3 +1,4 @@
+import itertools
 import json
 import math
 import random
@@ -6,19 +7,20 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from conftest import METHODS, QUICK
 from helpers import named
 
 import nsrules
-from nsrules.commands import calibration, relation_fit
-from nsrules.commands.cases import draw_cases
 from nsrules.data import family_trees
 from nsrules.predictors.plain_rules.predictor import PlainRules
+from nsrules.probability import calibration
+from nsrules.probability.negative_sampling import draw_sample
 from nsrules.storage import Contents
 
 FEMALE = ["wife", "mother", "daughter", "sister", "aunt", "niece"]
 MALE = ["husband", "father", "son", "brother", "uncle", "nephew"]
 OTHER_SEX = dict(zip(FEMALE + MALE, MALE + FEMALE, strict=True))
-SAVED = sorted((Path(__file__).parents[1] / "saved").glob("[12]/*"))
+SAVED = sorted((Path(__file__).parents[1] / "saved").glob("[123]/*"))
 
 
 @pytest.fixture(scope="module")
@@ -127,18 +129,23 @@ def test_the_probability_levels_off_early_where_a_low_score_is_enough():
     assert judgement.probability == pytest.approx(3 / 4, abs=0.15)
 
 
-def test_high_scoring_pairs_that_a_sample_missed_lower_the_cap(learned, monkeypatch):
-    context = learned("anyburl")._context()
-    relation = context.relation("aunt")
-    cases = draw_cases(context, relation, 64, np.random.default_rng(0))
-    is_missed = ~cases.is_stated & (cases.scores.max(axis=1) > 0.01)
-
-    def cap():
-        return relation_fit._fit_with_degrees(context, relation, cases.take(~is_missed), np.random.default_rng(0)).cap
-
-    with_search = cap()
-    monkeypatch.setattr(relation_fit, "_hard_negatives", lambda *arguments: cases.take(np.arange(0)))
-    assert with_search < cap() - 0.5 < math.log(64)
+@pytest.mark.parametrize("method", METHODS)
+def test_the_birthplaces_of_a_person_without_one_add_up_to_about_the_share_that_have_one(method):
+    """Four people in five have a stated birthplace. Half live in it, and it is one of their country's five cities."""
+    rng = random.Random(0)
+    facts = [(f"city {i}", "in", f"country {i % 8}") for i in range(40)]
+    for person in range(300):
+        city = rng.randrange(40)
+        facts.append((f"person {person}", "citizen", f"country {city % 8}"))
+        facts.append((f"person {person}", "lives", f"city {rng.choice([city, rng.randrange(40)])}"))
+        if person % 5:
+            facts.append((f"person {person}", "born", f"city {city}"))
+    options = {"length": 2, "epochs": 4, "device": "cpu", "measure": False, **QUICK.get(method, {})}
+    model = nsrules.learn(facts, method=method, relation="born", **options)
+    found = model.predict_each([(f"person {person}", "born", "?") for person in range(0, 300, 5)], top="all")
+    sums = [sum(answer.probability for answer in prediction.answers) for prediction in found]
+    assert np.mean(sums) == pytest.approx(0.8, abs=0.15)
+    assert max(sums) < 1.25
 
 
 def test_entities_without_another_fact_make_no_pair_likely(tmp_path):
@@ -167,13 +174,30 @@ def test_no_pair_is_likelier_than_the_stated_facts_bear_out():
     assert [judgement.probability for judgement in judgements] == pytest.approx([3 / 4] * 2, abs=0.1)
 
 
-def test_reliability_counts_what_the_probabilities_say(learned):
-    bins = learned("plain-rules").reliability()
-    stated = sum(figures["answers"] * figures["true"] for figures in bins)
-    assert sum(figures["answers"] * figures["probability"] for figures in bins) == pytest.approx(stated, rel=0.15)
-    gaps = [abs(figures["true"] - figures["probability"]) for figures in bins]
-    assert np.average(gaps, weights=[figures["answers"] for figures in bins]) < 0.15
-    assert bins[0]["true"] < 0.2 and bins[-1]["true"] > 0.7
+@pytest.mark.parametrize("method", ["plain-rules", "drum", "anyburl"])
+def test_reliability_equals_a_count_of_every_pair(learned, trees, method):
+    contents = learned(method).contents
+    model = nsrules.Model(replace(contents, learned=np.array([trees.relations.ids["aunt"]])))
+    found = model.predict_each([(name, "aunt", "?") for name in trees.entities.names], top="all", include_known=True)
+    pairs = np.array([(a.probability, a.known == "graph") for asked in found for a in asked.answers])
+    pairs = pairs[pairs[:, 0] >= 0.01]
+    tenths = (10 * pairs[:, 0]).astype(int)
+    expected = [[np.sum(tenths == tenth), *pairs[tenths == tenth].mean(axis=0)] for tenth in np.unique(tenths)]
+    np.testing.assert_allclose([list(figures.values()) for figures in model.reliability()], expected)
+
+
+def test_reliability_finds_the_probabilities_right_and_shows_a_biased_sampler(learned, monkeypatch):
+    def stated_per_expected():
+        bins = nsrules.Model(replace(learned("plain-rules").contents, calibration={})).reliability()
+        return sum(b["answers"] * b["true"] for b in bins) / sum(b["answers"] * b["probability"] for b in bins)
+
+    def biased(*arguments):
+        sample = draw_sample(*arguments)
+        return sample._replace(counts=np.where(sample.is_stated, 1, 10) * sample.counts)
+
+    assert stated_per_expected() == pytest.approx(1, abs=0.1)
+    monkeypatch.setattr("nsrules.probability.fit.draw_sample", biased)
+    assert stated_per_expected() > 1.5
 
 
 def test_min_probability_cuts_complete(learned):
@@ -186,7 +210,6 @@ def test_min_probability_cuts_complete(learned):
 def test_the_fit_is_saved_and_kept_under_other_data(learned, trees, tmp_path, monkeypatch):
     model = learned("plain-rules")
     fact = named(trees, "test")[0]
-    model.score(top=1)  # makes every fit, however slow the machine
     loaded = nsrules.load(model.save(tmp_path / "model"))
     monkeypatch.delattr(calibration, "fit_relation")
     larger = named(trees, "train") + [(f"stranger {i}", fact[1], f"other {i}") for i in range(500)]
@@ -197,10 +220,24 @@ def test_a_fit_that_saving_has_no_time_for_is_the_same_later(learned, trees, tmp
     model = learned("plain-rules")
     monkeypatch.setattr("nsrules.model._LEAST_SECONDS_TO_FIT", 0)
     monkeypatch.setattr("nsrules.model._SHARE_TO_FIT", 0)
-    hurried = nsrules.load(nsrules.Model(replace(model.contents, calibration={})).save(tmp_path / "model"))
+    contents = replace(model.contents, calibration={}, settings={**model.settings, "seconds": 1})
+    hurried = nsrules.load(nsrules.Model(contents).save(tmp_path / "model"))
     assert len(hurried.contents.calibration["relations"]) == 1
     facts = named(trees, "test")[:20]
-    assert [j.probability for j in hurried.score(facts)] == pytest.approx([j.probability for j in model.score(facts)])
+    assert [j.probability for j in hurried.score(facts)] == [j.probability for j in model.score(facts)]
+
+
+def test_saved_fits_depend_on_neither_the_clock_nor_the_threads(model, tmp_path, monkeypatch):
+    def saved_fits(threads, seconds_per_tick):
+        ticks = itertools.count(step=seconds_per_tick)
+        monkeypatch.setattr("time.monotonic", lambda: next(ticks))
+        monkeypatch.setattr("os.sched_getaffinity", lambda _: range(threads), raising=False)
+        contents = replace(model.contents, calibration={}, learned=model.contents.learned[:3])
+        return nsrules.load(nsrules.Model(contents).save(tmp_path / str(threads))).contents.calibration
+
+    fits = saved_fits(threads=1, seconds_per_tick=0)
+    assert len(fits["relations"]) == 3
+    assert saved_fits(threads=3, seconds_per_tick=100) == fits
 
 
 @pytest.mark.parametrize("path", SAVED, ids=lambda path: f"{path.parent.name}-{path.name}")
@@ -209,7 +246,7 @@ def test_an_earlier_model_fits_a_relation_when_it_is_first_asked(path):
     head = next(head for head, relation, _ in named(model.contents.data, "train") if relation == "son")
     answers = model.predict(head, "son", top="all", include_known=True).answers
     assert answers[-1].probability < 0.01 < max(answer.probability for answer in answers) < 1
-    assert list(model.contents.calibration) == ["relations"]
+    assert list(model.contents.calibration) == ["version", "relations"]
     assert list(model.contents.calibration["relations"]) == ["son"]
 
 

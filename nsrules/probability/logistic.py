@@ -1,6 +1,6 @@
 """A logistic fit in which a higher score never lowers the result, so that it keeps the order of scores."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import NamedTuple
@@ -42,20 +42,12 @@ class Logistic:
     cap: float = NO_CAP  # log-odds above this hardly rise: just enough to keep their order
 
     @classmethod
-    def fit(
-        cls,
-        features: Features,
-        labels: np.ndarray,
-        counts: np.ndarray,
-        bends: Sequence[float] = (),
-        usual_slope: float | None = None,
-    ) -> "Logistic":
+    def fit(cls, features: Features, labels: np.ndarray, counts: np.ndarray, bends: Sequence[float] = ()) -> "Logistic":
         """Fit the `features` to true or false `labels`, where each row stands for `counts` cases.
 
         Each rising feature's function has its knots at the quantiles `bends` of the true cases, since that is where
-        the result matters. A ridge pulls the slopes towards `usual_slope`. Without one, it pulls them towards 0, and
-        measures each in standard deviations of its feature, or in the feature's own units if those are larger. A steep
-        slope would otherwise cost nothing where a feature hardly varies in the sample.
+        the result matters. Those features are logits, so a ridge pulls their slopes towards 1. It pulls the other
+        slopes towards 0.
         """
         from scipy.optimize import minimize  # slow to import, and answering seldom fits
 
@@ -63,20 +55,16 @@ class Logistic:
         pieces = _pieces(features, knots)
         width = pieces.shape[1]
         centre = pieces.mean(axis=0)
-        spread = np.ones(width)
-        if usual_slope is None:
-            spread = np.maximum(pieces.std(axis=0), 1)
 
         free_count = features.free.shape[1]
         group_count = 0 if features.groups is None else int(features.groups.max()) + 1
         bounds = [(LEAST_SLOPE, None)] * (width - free_count) + [(None, None)] * (free_count + 1 + group_count)
         usual = np.zeros(len(bounds))
-        usual[:width] = usual_slope or 0
+        usual[: width - free_count] = 1
         usual[width] = np.log((counts[labels].sum() + 0.5) / (counts[~labels].sum() + 0.5))
-        problem = ((pieces - centre) / spread, labels, counts, features.groups, usual)
+        problem = (pieces - centre, labels, counts, features.groups, usual)
         found = minimize(loss_and_gradient, usual, problem, jac=True, method="L-BFGS-B", bounds=bounds)
         slopes, intercept, offsets = _split(found.x, width)
-        slopes = slopes / spread
         return cls(knots, slopes.tolist(), float(intercept - slopes @ centre), offsets.tolist())
 
     def log_odds(self, features: Features) -> np.ndarray:
@@ -87,6 +75,15 @@ class Logistic:
             offsets = np.append(self.offsets, 0)
             log_odds += offsets[np.minimum(features.groups, len(self.offsets))]
         return np.minimum(log_odds, self.cap + LEAST_SLOPE * (log_odds - self.cap))
+
+    def term(self, feature: int, highest: float) -> Callable[[np.ndarray], np.ndarray]:
+        """Return the function by which one rising feature adds to the log-odds. It is flat from `highest` on."""
+        knots = self.knots[feature]
+        first = sum(len(earlier) + 1 for earlier in self.knots[:feature])
+        corners = np.unique(np.minimum([-NO_CAP, *knots, highest], highest))
+        pieces = _pieces(Features(corners[:, None], np.empty((len(corners), 0))), [knots])
+        heights = pieces @ self.slopes[first : first + len(knots) + 1]
+        return lambda values: np.interp(values, corners, heights)
 
     def capped(self, features: Features, labels: np.ndarray, counts: np.ndarray) -> "Logistic":
         """Return this fit with a cap at the highest log-odds that the cases bear out, so that it does not extrapolate.
@@ -104,17 +101,9 @@ class Logistic:
         borne_out = np.minimum(log_odds[best_first][is_true], np.log(true_so_far / (false_so_far + 1)))
         return replace(self, cap=float(borne_out.max()))
 
-    def loss(self, features: Features, labels: np.ndarray, counts: np.ndarray) -> float:
-        """Return the cross-entropy of the `labels`, where each row stands for `counts` cases."""
-        return _cross_entropy(self.log_odds(features), labels, counts)
-
-
-def _cross_entropy(log_odds: np.ndarray, labels: np.ndarray, counts: np.ndarray) -> float:
-    return float(np.sum(counts * (np.logaddexp(0, log_odds) - labels * log_odds)))
-
 
 def _knots(true_cases: np.ndarray, bends: Sequence[float]) -> list[float]:
-    if not bends:
+    if not bends or not len(true_cases):
         return []
     return np.unique(np.quantile(true_cases, bends)).tolist()
 
@@ -143,7 +132,8 @@ def loss_and_gradient(
 ) -> tuple[float, np.ndarray]:
     """Return the cross-entropy with a ridge around the `usual` parameters, and its gradient."""
     slopes, intercept, offsets = _split(parameters, pieces.shape[1])
-    log_odds = pieces @ slopes + intercept
+    # `einsum` stays out of BLAS, whose rounding depends on its number of threads.
+    log_odds = np.einsum("fp,p->f", pieces, slopes) + intercept
     if groups is not None:
         log_odds += offsets[groups]
     penalty_gradient = parameters - usual
@@ -152,5 +142,6 @@ def loss_and_gradient(
 
     errors = counts * (sigmoid(log_odds) - labels)  # the gradient by each row's log-odds
     by_offset = np.empty(0) if groups is None else np.bincount(groups, errors)
-    gradient = np.concatenate([errors @ pieces, [errors.sum()], by_offset])
-    return _cross_entropy(log_odds, labels, counts) + penalty, gradient + penalty_gradient
+    gradient = np.concatenate([np.einsum("f,fp->p", errors, pieces), [errors.sum()], by_offset])
+    cross_entropy = float(np.sum(counts * (np.logaddexp(0, log_odds) - labels * log_odds)))
+    return cross_entropy + penalty, gradient + penalty_gradient

@@ -3,7 +3,7 @@ import pytest
 from scipy.optimize import approx_fprime
 from scipy.special import expit
 
-from nsrules.commands.logistic import Features, Logistic, loss_and_gradient, sigmoid
+from nsrules.probability.logistic import Features, Logistic, loss_and_gradient, sigmoid
 
 
 @pytest.mark.parametrize("group_count", [0, 3])
@@ -32,7 +32,7 @@ def test_the_fit_recovers_known_odds_and_never_falls_with_a_rising_feature():
 
 def test_a_few_cases_that_separate_perfectly_keep_the_usual_slope():
     features = Features(np.array([[5.0], [4.0], [0.0]]), np.empty((3, 0)))
-    fit = Logistic.fit(features, np.array([True, False, False]), np.ones(3), usual_slope=1.0)
+    fit = Logistic.fit(features, np.array([True, False, False]), np.ones(3))
     assert 1 < fit.slopes[0] < 1.5
 
 

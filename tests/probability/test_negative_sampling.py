@@ -3,11 +3,10 @@ import pytest
 from helpers import dense
 
 from nsrules import Dataset, Queries
-from nsrules.commands.cases import draw_cases
 from nsrules.commands.context import Context
-from nsrules.commands.unstated import draw
 from nsrules.predictors.plain_rules.predictor import PlainRules
 from nsrules.predictors.plain_rules.rules import Family, RelationRules, Rule
+from nsrules.probability.negative_sampling import draw_sample, systematic_sample
 
 
 def test_a_draw_stands_for_every_item_without_bias():
@@ -15,9 +14,9 @@ def test_a_draw_stands_for_every_item_without_bias():
     sizes = np.array([0.5, 30, 1, 2, 1, 0.5, 3, 1])
     total = np.zeros(len(sizes))
     for _ in range(4000):
-        drawn = draw(sizes, 4, rng)
-        assert len(drawn.items) <= 4
-        total[drawn.items] += drawn.counts
+        drawn, counts = systematic_sample(sizes, 4, rng)
+        assert len(drawn) <= 4
+        total[drawn] += counts
     np.testing.assert_allclose(total / 4000, 1, atol=0.2)
     assert total[1] == 4000
 
@@ -31,12 +30,13 @@ def test_the_sample_counts_pairs_as_scoring_them_all_does(learned, method):
     scores = dense(context.predictor.score(graph, Queries.ask(entities, relation)))
     heads, _, tails = graph.facts[graph.facts[:, 1] == relation].T
     scores[heads, tails] = -np.inf
+    np.fill_diagonal(scores, -np.inf)
     levels = [-1e9, *np.sort(scores.ravel())[[-3000, -300]]]
 
     rng = np.random.default_rng(0)
     counted = np.zeros(len(levels))
     for _ in range(8):
-        cases = draw_cases(context, relation, 200, rng)
+        cases = draw_sample(context, relation, 200, [], rng)
         assert (graph.holds(cases.facts) == cases.is_stated).all()
         assert cases.counts[cases.is_stated].sum() == pytest.approx(len(heads))
         counted += [cases.counts[~cases.is_stated & (cases.scores[:, 0] >= level)].sum() / 8 for level in levels]
@@ -48,7 +48,7 @@ def unstated_pairs_with_a_path(facts, step):
     data = Dataset.from_splits({"train": facts})
     rules = PlainRules({0: RelationRules((Family(5.0, (Rule((step,), 100.0),)),))})
     context = Context(rules, data, np.array([0]), learned_from=data)
-    samples = [draw_cases(context, 0, 32, np.random.default_rng(seed)) for seed in range(4)]
+    samples = [draw_sample(context, 0, 32, [], np.random.default_rng(seed)) for seed in range(4)]
     estimates = [cases.counts[~cases.is_stated & (cases.scores[:, 0] > 0)].sum() for cases in samples]
     assert min(estimates) > 0
     return np.mean(estimates)

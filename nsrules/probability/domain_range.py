@@ -1,4 +1,7 @@
-"""The entities that resemble an operator's owners, which are those that it has an edge from."""
+"""Estimating an operator's domain from the kinds of edge that entities have. Its range is its inverse's domain.
+
+An operator's *owners* are the entities that have an edge of it.
+"""
 
 import numpy as np
 
@@ -16,14 +19,14 @@ def _shares_with(graph: Graph, operator: int) -> np.ndarray:
     return np.bincount(graph.fan_operators[their_fans], minlength=graph.stay) / owner_counts.clip(min=1)
 
 
-def resemblances(graph: Graph, operator: int) -> np.ndarray:
+def domain_similarity(graph: Graph, operator: int) -> np.ndarray:
     """Return [N] how far each entity resembles the operator's owners: the mean share over its own kinds of edge."""
     graph = graph.with_edges_of(operator)
     totals = np.bincount(graph.fan_sources, _shares_with(graph, operator)[graph.fan_operators], len(graph.entities))
     return totals / np.diff(graph.first_fans).clip(min=1)
 
 
-def likely_sources(graph: Graph, operator: int) -> np.ndarray:
+def likely_domain(graph: Graph, operator: int) -> np.ndarray:
     """Return the entities with some kind of edge whose owners have this operator fairly often, or more than most.
 
     An entity without any edge goes by its attributes in the same way.

@@ -1,32 +1,37 @@
 """A model's fits of probabilities: making them when they are needed, keeping them, and applying them."""
 
 import math
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import asdict, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from nsrules.commands.cases import both_scores
 from nsrules.commands.context import Context, Ends, facts_asked, queries_for
-from nsrules.commands.logistic import NO_CAP, Features, Logistic
-from nsrules.commands.relation_fit import THIRDS, RelationFit, about_the_entities, features_of, fit_relation
 from nsrules.evaluation import sample_of
 from nsrules.graph.queries import Queries
 from nsrules.graph.steps import largest_relations_first
 from nsrules.predictors.base import Curve
 from nsrules.predictors.ranked import Ranked
-from nsrules.predictors.tails import Wanted
+from nsrules.predictors.tails import Ceiling
+from nsrules.probability.features import degree_features, features_of
+from nsrules.probability.fit import RelationFit, fit_relation, query_count
+from nsrules.probability.logistic import NO_CAP, Features, Logistic
 from nsrules.util.progress import Progress
 
 _FEWEST_CHECKED, _MOST_CHECKED = 30, 4000  # true facts, and false ones
 _CHECKED_TO_BEND = 600
+_CHECKED_KNOTS = (1 / 3, 2 / 3)
+IMPOSSIBLE = -NO_CAP  # log-odds whose probability rounds to exactly 0
+_WORK_PER_SECOND = 5e8  # queries × the graph's edges, on a typical machine
+_LEAST_EDGES = 100_000  # on a smaller graph a fit takes about as long
 
 # The keys of the stored fits.
 _RELATIONS = "relations"
 _CHECKED = "checked_facts"
+_VERSION = "version"
+_PRESENT_VERSION = 2  # raise it when a change alters what a fit means, so that saved fits are made again
 
 
 def _by_relation(facts: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
@@ -38,7 +43,8 @@ def _by_relation(facts: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
 
 def without_fits(stored: dict[str, Any], relations: list[str]) -> dict[str, Any]:
     """Return a model's `stored` fits without those of the named relations, and the checked fit that builds on them."""
-    return {_RELATIONS: {name: fit for name, fit in stored.get(_RELATIONS, {}).items() if name not in relations}}
+    kept = {name: fit for name, fit in stored.get(_RELATIONS, {}).items() if name not in relations}
+    return {_VERSION: stored.get(_VERSION), _RELATIONS: kept}
 
 
 class Calibration:
@@ -51,8 +57,9 @@ class Calibration:
         """`own` is the model over its own data. `stored` holds the fits as JSON, and new ones are added to it."""
         self.own = own
         self.stored = stored
-        for outdated in stored.keys() - {_RELATIONS, _CHECKED}:  # earlier releases fitted other things
-            del stored[outdated]
+        if stored.get(_VERSION) != _PRESENT_VERSION:
+            stored.clear()
+            stored[_VERSION] = _PRESENT_VERSION
 
     def fit(self, relation: int) -> RelationFit:
         """Return a relation's fit."""
@@ -65,30 +72,40 @@ class Calibration:
     def curve(self, relation: int) -> Curve:
         """Return a relation's log-odds as a function of the score. This is for a predictor `same_from_both_ends`."""
         logistic = self.fit(relation).logistic
-        (knot,) = logistic.knots[0] or [0.0]
-        (at_knot,) = replace(logistic, cap=NO_CAP).log_odds(Features(rising=np.array([[knot]]), free=np.empty((1, 0))))
-        slopes = logistic.slopes
-        return Curve(knot, float(at_knot), slope_below=slopes[0], slope_above=slopes[-1], cap=logistic.cap)
+        knots = logistic.knots[0] or [0.0]  # equal quantiles make one knot, and a relation without facts has none
+        at_low_knot = Features(rising=np.array([knots[:1]]), free=np.empty((1, 0)))
+        return Curve(
+            low_knot=knots[0],
+            high_knot=knots[-1],
+            at_low_knot=replace(logistic, cap=NO_CAP).log_odds(at_low_knot).item(),
+            slope_below=logistic.slopes[0],
+            slope_between=logistic.slopes[len(logistic.slopes) // 2],
+            slope_above=logistic.slopes[-1],
+            cap=logistic.cap,
+        )
 
-    def _fit_missing(self, relations: list[int], seconds: float = math.inf) -> bool:
-        """Fit those of the relations that have no fit, but begin none after so many seconds. Tell if all have one."""
+    def _fit_missing(self, relations: list[int]) -> None:
         fits = self.stored.get(_RELATIONS, {})
         missing = [relation for relation in relations if self.own.data.relations[relation] not in fits]
         if not missing:
-            return True
-        self.fit(missing[0])  # off the clock, since it may have to import and compile
-        deadline = time.monotonic() + seconds
-        progress = Progress("Fitting the probabilities of relations", len(missing) - 1, seconds)
-        for relation in missing[1:]:
-            if time.monotonic() >= deadline:
-                return False
+            return
+        progress = Progress("Fitting the probabilities of relations", len(missing))
+        for relation in missing:
             self.fit(relation)
             progress.advance()
-        return True
 
     def fit_within(self, seconds: float) -> None:
-        """Make the missing fits, those of the largest relations first, but begin none after so many seconds."""
-        if self._fit_missing(largest_relations_first(self.own.data.train, self.own.learned).tolist(), seconds):
+        """Fit as many of the largest relations as typically take so many seconds.
+
+        This reads no clock. An update keeps the fits that exist and makes later ones on the changed graph, so the
+        probabilities would otherwise depend on the machine's load.
+        """
+        relations = largest_relations_first(self.own.data.train, self.own.learned).tolist()
+        edge_count = max(len(self.own.graph.keys), _LEAST_EDGES)
+        work = np.cumsum([query_count(self.own, relation) * edge_count for relation in relations])
+        count = 1 + int(np.count_nonzero(work < seconds * _WORK_PER_SECOND))
+        self._fit_missing(relations[:count])
+        if count >= len(relations):
             self.checked_fit()
 
     def log_odds_of_scores(self, context: Context, facts: np.ndarray, scores: np.ndarray) -> np.ndarray:
@@ -97,14 +114,14 @@ class Calibration:
         features = features_of(context, facts, scores)
         log_odds = np.empty(len(facts))
         for relation, rows in _by_relation(facts):
-            log_odds[rows] = self.fit(relation).logistic.log_odds(Features(features.rising[rows], features.free[rows]))
-        return log_odds
+            log_odds[rows] = self.fit(relation).log_odds(Features(features.rising[rows], features.free[rows]))
+        return np.where(context.is_impossible(facts), IMPOSSIBLE, log_odds)
 
     def log_odds(self, context: Context, facts: np.ndarray, ends: Ends | None = None) -> np.ndarray:
         """Return the log-odds of the facts [F, 3]. Give their `ends` where they have been scored already."""
         if ends is None:
             ends = context.score_facts(facts)
-        return self.log_odds_of_scores(context, facts, both_scores(ends))
+        return self.log_odds_of_scores(context, facts, ends.scores())
 
     def log_odds_of_answers(
         self, context: Context, queries: Queries, scores: np.ndarray, least: float = -math.inf
@@ -135,24 +152,27 @@ class Calibration:
         log_odds[rows] = log_odds_at(rows, context.score_answers(turned, "Asking from the other end").score)
         return log_odds
 
-    def ceiling(self, context: Context, wanted: Wanted) -> Callable[[np.ndarray], np.ndarray]:
-        """Return a function from scores [H, 2] to the most log-odds that any wanted fact of each head gets for them.
+    def ceiling(self, context: Context, relation: int) -> Ceiling:
+        """Bound the log-odds of a relation's new facts before their cap, so that few need a walk from the other end."""
+        fit = self.fit(relation)
+        logits = context.predictor.logits
+        entities = np.arange(len(context.graph.entities))
+        as_tails = fit.logistic.term(0, fit.highest_logits[0])
+        if context.predictor.same_from_both_ends:
+            zeros = np.zeros(len(entities))
+            return Ceiling(zeros + fit.logistic.intercept, zeros, lambda scores, _: as_tails(logits(scores)))
 
-        This is for a predictor that is not the `same_from_both_ends`. A head, a tail, and their being one entity each
-        add a term of their own to the log-odds, so one tail is the best for all heads.
-        """
-        logistic = self.fit(wanted.relation).logistic
+        loops = np.column_stack(np.broadcast_arrays(entities, relation, entities))
+        columns = degree_features(context.graph, loops, hidden=np.zeros((len(loops), 2), bool))
+        terms = columns * fit.logistic.slopes[-columns.shape[1] :]  # the head's and the tail's alternate
+        constant = fit.logistic.intercept + context.may_loop[relation] * max(fit.logistic.slopes[-1], 0)
+        as_heads = fit.logistic.term(1, fit.highest_logits[1])
+        most_as_head = as_heads(np.array(np.inf))
 
-        def described(heads: np.ndarray, tails: np.ndarray) -> np.ndarray:
-            facts = np.column_stack(np.broadcast_arrays(heads, wanted.relation, tails))
-            columns = about_the_entities(context.graph, facts, are_new=True)
-            columns[:, -1] = logistic.slopes[-1] > 0  # they are one entity, if that helps
-            return columns
+        def of_scores(scores: np.ndarray, scores_back: np.ndarray | None) -> np.ndarray:
+            return as_tails(logits(scores)) + (most_as_head if scores_back is None else as_heads(logits(scores_back)))
 
-        of_tails = described(wanted.heads[:1], wanted.tails)
-        best_tail = np.argmax(of_tails @ logistic.slopes[-of_tails.shape[1] :])
-        of_heads = described(wanted.heads, wanted.tails[[best_tail]])
-        return lambda scores: logistic.log_odds(Features(context.predictor.logits(scores), of_heads))
+        return Ceiling(terms[:, 0:-1:2].sum(axis=1) + constant, terms[:, 1:-1:2].sum(axis=1), of_scores)
 
     # The second fit, for data that has facts which were checked to be false.
 
@@ -198,11 +218,11 @@ class Calibration:
             self.log_odds(context, facts) if tails is None else self.log_odds_of_answers(context, queries, tails.score)
         )
         features = checked_features(context, facts, log_odds, tails)
-        bends = THIRDS if len(facts) > _CHECKED_TO_BEND else ()
+        bends = _CHECKED_KNOTS if len(facts) > _CHECKED_TO_BEND else ()
         return Logistic.fit(features, is_true, counts / counts.mean(), bends)
 
 
 def checked_features(context: Context, facts: np.ndarray, log_odds: np.ndarray, tails: Ranked | None) -> Features:
     """Describe facts to the fit of checked ones, given their log-odds and perhaps how they rank as tails."""
     rising = log_odds[:, None] if tails is None else np.column_stack([log_odds, tails.log_share])
-    return Features(rising, about_the_entities(context.graph, facts), groups=facts[:, 1])
+    return Features(rising, degree_features(context.graph, facts), groups=facts[:, 1])

@@ -1,0 +1,34 @@
+"""What a fit of probabilities sees of a triple: its scores, and the degrees of its head and tail."""
+
+import numpy as np
+
+from nsrules.commands.context import Context
+from nsrules.graph import Graph
+from nsrules.graph.steps import step_degrees
+from nsrules.probability.logistic import Features
+
+
+def degree_features(graph: Graph, facts: np.ndarray, hidden: np.ndarray | None = None) -> np.ndarray:
+    """Return [F, 7]: three pairs of columns for the degrees of the head and the tail, and one that marks self-loops.
+
+    `hidden` [F, 2] tells which of those entities have a fact of the relation hidden. By default each triple that the
+    graph holds is hidden. An entity without another fact counts as having one, so that a degree of 0 does not reveal a
+    hidden fact.
+    """
+    heads, relations, tails = facts.T
+    if hidden is None:
+        hidden = graph.holds(facts)[:, None]
+    answers = np.column_stack([graph.degrees(heads, relations), graph.degrees(tails, graph.inverse(relations))])
+    hidden = hidden & (answers > 0)  # the graph has no edges of an excluded relation
+    answers = answers - hidden
+    hidden_edges = hidden * np.where(hidden.all(axis=1) & (heads == tails), 2, 1)[:, None]
+    edges = step_degrees(graph, facts[:, ::2], graph.stay) - hidden_edges
+    return np.column_stack([np.log1p(answers), answers > 0, np.log1p(edges.clip(min=1)), heads == tails])
+
+
+def features_of(context: Context, facts: np.ndarray, scores: np.ndarray, hidden: np.ndarray | None = None) -> Features:
+    """Describe facts by their `scores` [F, 2]. Scores that depend on the end asked need help from the degrees."""
+    logits = context.predictor.logits(scores)
+    if context.predictor.same_from_both_ends:
+        return Features(rising=logits[:, :1], free=np.empty((len(facts), 0)))
+    return Features(rising=logits, free=degree_features(context.graph, facts, hidden))

@@ -1,0 +1,200 @@
+"""A small weighted sample that represents all pairs of a relation, both stated and unstated.
+
+Nearly all unstated pairs score low, and the few that score high decide a fit. So each stage is importance sampling: it
+favours what matters, and weights what it draws by the inverse of its chance (the Horvitz–Thompson estimator).
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nsrules.commands.context import Context, facts_asked, queries_for
+from nsrules.evaluation import dense_batches, sample_of
+from nsrules.graph import Graph
+from nsrules.graph.queries import Queries
+from nsrules.graph.steps import facts_of, owners_of
+from nsrules.probability.domain_range import domain_similarity
+
+_UNREACHED_SAMPLED = 200  # entities, which represent all that no rule reaches
+_PAIRS_PER_QUERY = 6
+_SHORTLISTED_PER_QUERY = 32  # pairs that are kept of each batch, before the final draw
+_STRATA = 32  # of equal width, into which the logits are cut
+
+
+class _Pairs(NamedTuple):
+    """A weighted sample of the answers that some queries do not have. All are [P]."""
+
+    sources: np.ndarray
+    answers: np.ndarray
+    scores: np.ndarray
+    counts: np.ndarray  # how many pairs each one represents
+
+
+class Sample(NamedTuple):
+    """A weighted sample of P pairs of one relation."""
+
+    facts: np.ndarray  # [P, 3]
+    scores: np.ndarray  # [P, 2] when the tail is asked for, and when the head is
+    is_stated: np.ndarray  # [P]
+    counts: np.ndarray  # [P] how many pairs each one represents
+    hidden: np.ndarray  # [P, 2] whether the pair was scored with a fact of its head hidden, and with one of its tail
+
+    @classmethod
+    def of(cls, context: Context, facts: np.ndarray, counts: np.ndarray) -> "Sample":
+        """Score the facts [P, 3] from both ends. A stated one is hidden."""
+        is_stated = context.stated.holds(facts)
+        hidden = np.column_stack([is_stated, is_stated])
+        return cls(facts, context.score_facts(facts).scores(), is_stated, counts, hidden)
+
+    @classmethod
+    def joined(cls, parts: list["Sample"]) -> "Sample":
+        """Concatenate several samples."""
+        return cls._make(np.concatenate(columns) for columns in zip(*parts, strict=True))
+
+    def take(self, rows: np.ndarray) -> "Sample":
+        """Select some pairs by their positions, or by a mask."""
+        return Sample._make(column[rows] for column in self)
+
+
+def systematic_sample(sizes: np.ndarray, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Draw at most `count` positions in proportion to their `sizes`. Also return how many each one represents."""
+    if len(sizes) <= count:
+        return np.arange(len(sizes)), np.ones(len(sizes))
+    chances = np.minimum(count * sizes / sizes.sum(), 1)
+    # The chances are laid end to end, and a position is drawn if one of a row of points, 1 apart, falls within it.
+    points_passed = np.floor(chances.cumsum() + rng.random())
+    drawn = np.flatnonzero(np.diff(points_passed, prepend=0))
+    return drawn, 1 / chances[drawn]
+
+
+def _entity_sizes(graph: Graph, operator: int) -> np.ndarray:
+    """Return [N] sizes to draw entities by. They favour those that have the operator, and those similar to them."""
+    entity_count = len(graph.entities)
+    owners, answer_counts = owners_of(graph.with_edges_of(operator), operator)
+    degrees = np.zeros(entity_count)
+    degrees[owners] = answer_counts
+
+    sizes = np.full(entity_count, 0.2 / entity_count)
+    for part in (np.sqrt(degrees), np.where(degrees > 0, 0, domain_similarity(graph, operator))):
+        if part.any():
+            sizes += 0.4 * part / part.sum()
+    return sizes
+
+
+class _Sampler:
+    """Samples the pairs that one relation does not state, by asking for one `end`: 0 for tails, and 1 for heads."""
+
+    def __init__(self, context: Context, relation: int, end: int, rng: np.random.Generator) -> None:
+        self.context = context
+        self.graph = context.graph
+        self.end = end
+        self.rng = rng
+        self.may_loop = context.may_loop[relation]
+        self.operator = self.graph.inverse(relation) if end else relation
+        self.source_sizes = _entity_sizes(self.graph, self.operator)
+        self.answer_sizes = _entity_sizes(self.graph, self.graph.inverse(self.operator))
+
+    def unstated(self, query_count: int) -> Sample:
+        """Ask at most `query_count` entities, and return a sample that represents all unstated pairs."""
+        sources, query_counts = systematic_sample(self.source_sizes, query_count, self.rng)
+        sample = self._ask(Queries.ask(sources, self.operator), query_counts, _PAIRS_PER_QUERY * query_count)
+        if not self.context.predictor.same_from_both_ends:
+            turned = queries_for(self.graph, sample.facts, asks_head=not self.end)
+            sample.scores[:, 1 - self.end] = self.context.score_answers(turned).score
+        return sample
+
+    def wrong_answers(self, stated: Sample) -> Sample:
+        """Hide each `stated` fact that is its query's only answer, and sample that query's other candidates."""
+        queries = queries_for(self.graph, stated.facts, asks_head=bool(self.end))
+        is_only = self.context.stated.degrees(queries.sources, queries.relations) == 1
+        if not is_only.any():
+            return stated.take(is_only)
+        hiding = queries[is_only].hiding(self.graph)
+        sample = self._ask(hiding, stated.counts[is_only], _PAIRS_PER_QUERY * len(queries))
+        sample.hidden[:, self.end] = True
+        return sample
+
+    def _ask(self, queries: Queries, query_counts: np.ndarray, pair_count: int) -> Sample:
+        """Sample the candidates of queries that represent `query_counts` [B] each. Both scores are from this end."""
+        unreached = systematic_sample(self.answer_sizes, _UNREACHED_SAMPLED, self.rng)
+        parts = []
+        first = 0
+        for batch in dense_batches(self.graph, queries):
+            pairs = self._candidates(batch, query_counts[first : first + len(batch)], *unreached)
+            parts.append(self._subsample(pairs, _SHORTLISTED_PER_QUERY * len(batch)))
+            first += len(batch)
+        kept = self._subsample(_Pairs._make(map(np.concatenate, zip(*parts, strict=True))), pair_count)
+        return Sample(
+            facts=facts_asked(self.graph, Queries.ask(kept.sources, self.operator, kept.answers)),
+            scores=np.column_stack([kept.scores, kept.scores]),
+            is_stated=np.zeros(len(kept.scores), bool),
+            counts=kept.counts,
+            hidden=np.zeros((len(kept.scores), 2), bool),
+        )
+
+    def _candidates(
+        self, queries: Queries, query_counts: np.ndarray, unreached: np.ndarray, unreached_counts: np.ndarray
+    ) -> _Pairs:
+        """List the wrong answers that each query reaches, and a sample of the others.
+
+        They are in the order of their ids, so that no draw depends on the order in which a kernel lists them.
+        """
+        scores = np.zeros((len(queries), len(self.graph.entities)))
+        counts = np.zeros(scores.shape)
+        counts[:, unreached] = unreached_counts
+        for row, own in self.context.candidates(queries):
+            scores[row, unreached] = own.others.at(unreached)
+            scores[row, own.entities] = own.values
+            counts[row, own.entities] = own.values > -np.inf
+        rows, answers = (counts > 0).nonzero()
+        is_wrong = (answers != queries.answers[rows]) & (self.may_loop | (answers != queries.sources[rows]))
+        rows, answers = rows[is_wrong], answers[is_wrong]
+        return _Pairs(queries.sources[rows], answers, scores[rows, answers], counts[rows, answers] * query_counts[rows])
+
+    def _subsample(self, pairs: _Pairs, count: int) -> _Pairs:
+        """Keep at most `count` pairs, equally many for each range of scores.
+
+        Within a range, pairs of entities that have many facts are favoured. Those are few, and a fit that saw none of
+        them unstated would be sure of them all.
+        """
+        if len(pairs.scores) <= count:
+            return pairs
+        logits = self.context.predictor.logits(pairs.scores)
+        strata = np.digitize(logits, np.linspace(logits.min(), logits.max(), _STRATA)).astype(np.int8)
+        sizes = pairs.counts * self.source_sizes[pairs.sources] * self.answer_sizes[pairs.answers]
+        sizes /= np.bincount(strata, sizes)[strata]
+        order = np.argsort(strata, kind="stable")
+        drawn, factors = systematic_sample(sizes[order], count, self.rng)
+        kept = _Pairs._make(column[order[drawn]] for column in pairs)
+        return kept._replace(counts=kept.counts * factors)
+
+
+def draw_sample(
+    context: Context, relation: int, query_count: int, single_ends: list[int], rng: np.random.Generator
+) -> Sample:
+    """Sample at most `query_count` of a relation's facts, and its unstated pairs by asking about as many entities.
+
+    At the `single_ends`, a query has about one answer. With that answer hidden, its entity looks like one that has no
+    answer yet. If only the right answer were counted in that state, every candidate of an entity without an answer
+    would seem likely. So the wrong answers in that state are sampled too.
+    """
+    stated = _uniform_sample(context, facts_of(context.graph, relation), query_count)
+    parts = [stated]
+    for end in (0, 1):
+        sampler = _Sampler(context, relation, end, rng)
+        # The high scores may belong to a few heads or to a few tails, so each end supplies half of the weight.
+        unstated = sampler.unstated(query_count // 2)
+        parts.append(unstated._replace(counts=unstated.counts / 2))
+        if end in single_ends:
+            wrong = sampler.wrong_answers(stated)
+            parts.append(wrong._replace(counts=wrong.counts / len(single_ends)))
+
+    # The unstated pairs include the training negatives. So those count twice, being surer than a missing fact.
+    negatives = facts_of(context.data.graph_of("train_negatives"), relation)
+    parts.append(_uniform_sample(context, negatives[~context.stated.holds(negatives)], query_count))
+    return Sample.joined(parts)
+
+
+def _uniform_sample(context: Context, facts: np.ndarray, count: int) -> Sample:
+    chosen = sample_of(facts, count)
+    return Sample.of(context, chosen, np.full(len(chosen), len(facts) / max(len(chosen), 1)))
