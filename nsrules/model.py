@@ -1,5 +1,6 @@
 """A learned model as users hold it."""
 
+import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -10,7 +11,6 @@ import numpy as np
 
 from nsrules import storage
 from nsrules.commands.audit import Audit, audit
-from nsrules.commands.calibration import Calibration
 from nsrules.commands.candidates import Scope
 from nsrules.commands.classification import with_classification
 from nsrules.commands.complete import NewFact, NewFacts, complete, scope_of
@@ -18,7 +18,6 @@ from nsrules.commands.context import Context
 from nsrules.commands.explain import Explanation, explain
 from nsrules.commands.new_facts_file import SUFFIXES, write_new_facts
 from nsrules.commands.predict import Prediction, predict, question, read_questions
-from nsrules.commands.reliability import reliability
 from nsrules.commands.score import Judgements, doubt, judge, read_facts
 from nsrules.commands.update.measuring import for_measuring, trains_on, without_added_facts
 from nsrules.commands.update.reminders import Reminders
@@ -34,6 +33,8 @@ from nsrules.predictors.base import Origin
 from nsrules.predictors.plain_rules.sql_attributes import unambiguous_rows
 from nsrules.predictors.plain_rules.sql_tables import table_statements
 from nsrules.predictors.reasons import Reason
+from nsrules.probability.calibration import Calibration
+from nsrules.probability.reliability import reliability
 from nsrules.rules.exports import FORMATS, export_facts
 from nsrules.rules.listing import HornRules
 from nsrules.settings import Settings, whole
@@ -45,8 +46,8 @@ Top = int | Literal["all"]
 Relations = str | Sequence[str] | None
 
 _NEW_FACTS = 1000  # that `complete` gives by default
-# Saving fits the probabilities, so that answering need not. Relations that this time does not reach wait until asked.
-_SHARE_TO_FIT = 0.1  # of the run's seconds; about a third of that is usual
+# Saving fits the probabilities, so that answering need not. After a run with a time limit, some may wait until asked.
+_SHARE_TO_FIT = 0.1  # of that limit
 _LEAST_SECONDS_TO_FIT = 3.0
 _ALL_PATHS = 1000  # the most that a reason cites, even if all are asked for
 
@@ -139,8 +140,8 @@ class Model:
         is replaced, and the folder that it was loaded from only if nobody has changed it since. The result of an
         interrupted run replaces nothing: if `path` is taken, it goes to PATH.interrupted.
         """
-        run_seconds = self.record.get("seconds", 0)
-        self._calibration.fit_within(max(_LEAST_SECONDS_TO_FIT, _SHARE_TO_FIT * run_seconds))
+        time_limit = 0 if self.record.get("interrupted") else self.settings.get("seconds") or math.inf
+        self._calibration.fit_within(max(_LEAST_SECONDS_TO_FIT, _SHARE_TO_FIT * time_limit))
         return storage.save(self.contents, path, force=force)
 
     def update(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from nsrules.evaluation import candidates, place_of
 from nsrules.graph import Graph
 from nsrules.graph.queries import NONE, Queries
 from nsrules.graph.scores import Listed, Scores
+from nsrules.graph.self_loops import has_self_loops
 from nsrules.predictors.base import Predictor, Scored
 from nsrules.predictors.ranked import Ranked
 from nsrules.predictors.reasons import Contribution, Fact
@@ -26,6 +28,10 @@ class Ends(NamedTuple):
 
     tails: Scored
     heads: Scored
+
+    def scores(self) -> np.ndarray:
+        """Return [F, 2] the scores as tails and as heads."""
+        return np.column_stack([self.tails.score, self.heads.score])
 
     def evidence(self) -> np.ndarray:
         """Return [F] how far the rules speak for each fact, as the mean of both ends."""
@@ -60,6 +66,24 @@ class Context:
         """
         false = self.data.known_false
         return self.stated.derived(("with negatives", false.identity), lambda: self.stated.with_facts(false.facts))
+
+    @cached_property
+    def may_loop(self) -> np.ndarray:
+        """[R] whether a relation can hold between an entity and itself: this graph or the model's states a case."""
+        return has_self_loops(self.stated) | has_self_loops(self.learned_from.graph.stated)
+
+    def is_impossible(self, facts: np.ndarray) -> np.ndarray:
+        """Tell which of the facts [F, 3] are self-loops of a relation that has none."""
+        return (facts[:, 0] == facts[:, 2]) & ~self.may_loop[facts[:, 1]]
+
+    def _no_candidates(self, known: Graph, queries: Queries) -> Graph:
+        """Return a graph of the queries' `known` answers and of their impossible self-loops."""
+        distinct = np.unique(known.key(queries.sources, queries.relations, 0), return_index=True)[1]
+        sources, operators = queries.sources[distinct], queries.relations[distinct]
+        rows, answers = known.follow(sources, operators)
+        answered = facts_asked(known, Queries.ask(sources[rows], operators[rows], answers))
+        loops = facts_asked(known, Queries.ask(sources, operators, sources))
+        return Graph(known.entities, known.relations, np.concatenate([answered, loops[self.is_impossible(loops)]]))
 
     def relation(self, name: str) -> int:
         """Return the id of a learned relation, given its name or label."""
@@ -103,8 +127,9 @@ class Context:
     def open_answers(
         self, queries: Queries, allowed: np.ndarray | None, job: str | None = None
     ) -> Iterator[tuple[int, Scores | Listed]]:
-        """Yield what `candidates` does, without the negatives, and with only the `allowed` entities, if given."""
-        for row, scores in candidates(self.predictor.score, self.graph, self.settled, queries, job):
+        """Yield what `candidates` does, less negatives and impossible self-loops, among any `allowed` entities."""
+        known = self._no_candidates(self.settled, queries)
+        for row, scores in candidates(self.predictor.score, self.graph, known, queries, job):
             yield row, scores if allowed is None else scores.among(allowed)
 
     def _judges(self, queries: Queries) -> Iterator[tuple[Predictor, np.ndarray]]:
@@ -169,6 +194,7 @@ class Context:
 
     def _rank_against(self, known: Graph, queries: Queries, job: str | None) -> Ranked:
         ranked = Ranked.blank(len(queries))
+        known = self._no_candidates(known, queries)
         for predictor, rows in self._judges(queries):
             ranked.put(rows, predictor.rank_answers(self.graph, known, queries[rows].hiding(self.graph), job))
         return ranked

@@ -98,7 +98,7 @@ def test_every_aggregation_equals_brute_force(facts, rules, identity, asks_head)
     assert [confidence for _, confidence in mined["max"].fired(graph, query)] == lists[query.answers[0]]
 
     every = Queries.ask(source, query.relations[0], list(ENTITIES))
-    wanted = Wanted(relation, np.arange(5), np.array([0, 1, 3, 4]), limits=np.array([1, 2, 3, 1, 2]))
+    wanted = Wanted(relation, np.arange(5), np.array([0, 1, 3, 4]))
     for rules in mined.values():
         assert np.array_equal(rules.ranks(graph, graph, every), Predictor.ranks(rules, graph, graph, every))
         hiding = every.hiding(graph)
@@ -157,7 +157,7 @@ def test_counts_equal_pyclauses(public_data, oracle, name):
 
 @pytest.mark.parametrize("aggregation, name", [("max", "maxplus"), ("noisy-or", "noisyor")])
 def test_answers_equal_pyclauses(public_data, oracle, aggregation, name, monkeypatch):
-    monkeypatch.setattr("nsrules.commands.relation_fit._MOST_QUERIES", 8)  # PyClause has no probabilities to compare
+    monkeypatch.setattr("nsrules.probability.fit._MOST_QUERIES", 8)  # PyClause has no probabilities to compare
     model = nsrules.load(oracle / "family-rules.txt", data=public_data / "family", aggregation=aggregation)
     queries = defaultdict(list)
     with (oracle / f"family-answers-{name}.tsv").open() as file:

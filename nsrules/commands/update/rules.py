@@ -7,7 +7,6 @@ from typing import cast
 
 import numpy as np
 
-from nsrules.commands.calibration import without_fits
 from nsrules.commands.update.facts import for_refitting
 from nsrules.commands.update.measuring import without_added_facts
 from nsrules.commands.update.summary import ChangedRule, RuleChanges, Validated
@@ -17,6 +16,7 @@ from nsrules.graph import Graph
 from nsrules.predictors.base import Origin
 from nsrules.predictors.plain_rules.predictor import PlainRules
 from nsrules.predictors.plain_rules.rules import Family, RelationRules, Rule
+from nsrules.probability.calibration import without_fits
 from nsrules.rules.clauses import ARROW, EXCEPTION_ARROW
 from nsrules.rules.listing import rule_id
 from nsrules.rules.premise_parsing import LINE_UNDER_A_RULE, WrittenRule, parse_premise

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from nsrules.commands.calibration import without_fits
 from nsrules.commands.update.facts import FactChanges, change_facts
 from nsrules.commands.update.given import read_given
 from nsrules.commands.update.stale import changed_by_relation, outdated_fits
@@ -21,6 +20,7 @@ from nsrules.data.values.for_models import without_attributes, without_predicted
 from nsrules.errors import InputError, suggest
 from nsrules.graph import Triple
 from nsrules.graph.attributes import Attribute, renumbered_attributes
+from nsrules.probability.calibration import without_fits
 from nsrules.rules.listing import HornRule
 from nsrules.settings import READING_OPTIONS
 from nsrules.storage import UPDATES, Contents

@@ -73,7 +73,8 @@ nsr_prior AS (
   WHERE p.relation IN (SELECT relation FROM nsr_asked)
   GROUP BY p.relation, p.of_x, d.entity),
 nsr_scores AS (
-  SELECT e.head, r.name AS relation, e.tail, r.knot, r.at_knot, r.slope_below, r.slope_above, r.cap,
+  SELECT e.head, r.name AS relation, e.tail, r.cap,
+    r.low_knot, r.high_knot, r.at_low_knot, r.slope_below, r.slope_between, r.slope_above,
     e.evidence + COALESCE(x.prior, 0) + COALESCE(y.prior, 0)
       + CASE WHEN e.head = e.tail THEN r.itself ELSE 0 END AS score
   FROM nsr_evidence e
@@ -86,7 +87,8 @@ nsr_scores AS (
   WHERE s.head IS NULL AND n.head IS NULL AND (e.head <> e.tail OR r.has_self_loop = 1 OR l.relation IS NOT NULL)),
 nsr_log_odds AS (
   SELECT head, relation, tail, score, cap,
-    at_knot + (score - knot) * CASE WHEN score < knot THEN slope_below ELSE slope_above END AS log_odds
+    at_low_knot + slope_below * LEAST(score - low_knot, 0) + slope_above * GREATEST(score - high_knot, 0)
+      + slope_between * (LEAST(GREATEST(score, low_knot), high_knot) - low_knot) AS log_odds
   FROM nsr_scores)
 SELECT head, relation, tail, score,
   1 / (1 + EXP(LEAST(-LEAST(log_odds, cap + {least_slope} * (log_odds - cap)), 700))) AS probability
