@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from nsrules.commands.count import count
     from nsrules.data import Dataset, load_data
     from nsrules.data.inspection import inspect
-    from nsrules.data.splitting import split
+    from nsrules.data.splits.splitting import split
     from nsrules.graph import Graph
     from nsrules.graph.queries import Queries
     from nsrules.learning import learn

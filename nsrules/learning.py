@@ -7,11 +7,11 @@ from typing import Any
 from nsrules.commands.ruleless import warn_of_relations_without_rules
 from nsrules.data import load_data
 from nsrules.data.extra_facts import with_extra_facts
+from nsrules.learners.running import run_method
 from nsrules.model import Model
 from nsrules.settings import READING_OPTIONS, Settings, with_config
 from nsrules.storage import Contents
 from nsrules.training.device import device_for
-from nsrules.training.running import run_method
 from nsrules.training.training_data import prepare
 from nsrules.util.process_group import process_group
 

@@ -76,37 +76,39 @@ _RNNLOGIC = (
 DEFAULT_METHOD = "plain-rules"
 METHODS = {
     "plain-rules": Method(
-        "nsrules.predictors.plain_rules.predictor:PlainRules",
-        "nsrules.training.plain_rules:fit",
+        "nsrules.learners.plain_rules.predictor:PlainRules",
+        "nsrules.learners.default:fit",
         ("rules", "tests", "with_rule", "without_rule", "fitted_facts", *_SIGNED_DRUM),
         devices=("cpu", "cuda"),
         distributed=True,
     ),
     "signed-drum": Method(
-        "nsrules.predictors.rulebook.rulebook:Rulebook",
-        "nsrules.training.signed_drum.search:fit",
+        "nsrules.learners.signed_drum.rulebook:Rulebook",
+        "nsrules.learners.signed_drum.search:fit",
         _SIGNED_DRUM,
         devices=("cpu", "cuda"),
         distributed=True,
     ),
     "drum": Method(
-        "nsrules.predictors.attention:Attention",
-        "nsrules.training.attention:fit",
+        "nsrules.learners.drum.predictor:Attention",
+        "nsrules.learners.drum.training:fit",
         (*_CHAINS, "normalize"),
         devices=("cpu", "cuda"),
         distributed=True,
     ),
     "neural-lp": Method(
-        "nsrules.predictors.attention:Attention",
-        "nsrules.training.attention:fit",
+        "nsrules.learners.drum.predictor:Attention",
+        "nsrules.learners.drum.training:fit",
         (*_CHAINS, "normalize", "stay"),
         devices=("cpu", "cuda"),
         distributed=True,
     ),
-    "anyburl": Method("nsrules.predictors.mined:MinedRules", "nsrules.training.miner:fit", _MINER, uses_torch=False),
+    "anyburl": Method(
+        "nsrules.learners.miner.predictor:MinedRules", "nsrules.learners.miner.training:fit", _MINER, uses_torch=False
+    ),
     "rnnlogic": Method(
-        "nsrules.predictors.reasoner:Reasoner",
-        "nsrules.training.rnnlogic.em:fit",
+        "nsrules.learners.rnnlogic.predictor:Reasoner",
+        "nsrules.learners.rnnlogic.em:fit",
         _RNNLOGIC,
         devices=("cpu", "cuda"),
     ),

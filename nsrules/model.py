@@ -14,7 +14,6 @@ from nsrules.commands.audit import Audit, audit
 from nsrules.commands.candidates import Scope
 from nsrules.commands.classification import with_classification
 from nsrules.commands.complete import NewFact, NewFacts, complete, scope_of
-from nsrules.commands.context import Context
 from nsrules.commands.explain import Explanation, explain
 from nsrules.commands.new_facts_file import SUFFIXES, write_new_facts
 from nsrules.commands.predict import Prediction, predict, question, read_questions
@@ -24,14 +23,15 @@ from nsrules.commands.update.reminders import Reminders
 from nsrules.commands.update.summary import Update
 from nsrules.commands.update.updating import Request, texts_of_rules, update
 from nsrules.data import Dataset, load_data
+from nsrules.data.attributes.for_models import with_fallback_values
 from nsrules.data.candidate_lists import allowed_answers
-from nsrules.data.values.for_models import with_fallback_values
 from nsrules.errors import InputError
 from nsrules.evaluation import Metrics, Protocol, evaluate
 from nsrules.graph import Graph
+from nsrules.learners.plain_rules.sql.attributes import unambiguous_rows
+from nsrules.learners.plain_rules.sql.tables import table_statements
 from nsrules.predictors.base import Origin
-from nsrules.predictors.plain_rules.sql_attributes import unambiguous_rows
-from nsrules.predictors.plain_rules.sql_tables import table_statements
+from nsrules.predictors.context import Context
 from nsrules.predictors.reasons import Reason
 from nsrules.probability.calibration import Calibration
 from nsrules.probability.reliability import reliability
@@ -106,7 +106,7 @@ class Model:
         of it. A module with an equation of its own is refused, and so is one that has been given fact weights, unless
         you `ignore_fact_weights`.
         """
-        from nsrules.training.from_module import outcome_of  # brings in torch, which answering does without
+        from nsrules.learners.from_module import outcome_of  # brings in torch, which answering does without
 
         dataset = Dataset.of_graph(data) if isinstance(data, Graph) else load_data(data)
         outcome, relations = outcome_of(module, dataset, ignore_fact_weights)

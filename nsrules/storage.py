@@ -12,16 +12,16 @@ import safetensors.numpy
 import yaml
 
 from nsrules.data import load_data
+from nsrules.data.attributes.saving import attributes_from_files, attributes_to_files
 from nsrules.data.dataset import SPLITS, Dataset
-from nsrules.data.values.saving import attributes_from_files, attributes_to_files
 from nsrules.errors import InputError
 from nsrules.graph.names import Names
+from nsrules.learners.miner.predictor import CONSTANTS, MinedRules
+from nsrules.learners.plain_rules.file import RULES_FILE, check_constants
+from nsrules.learners.signed_drum.file import RULEBOOK
 from nsrules.methods import METHODS
 from nsrules.predictors.arrays import WEIGHTS
 from nsrules.predictors.base import Predictor
-from nsrules.predictors.mined import CONSTANTS, MinedRules
-from nsrules.predictors.plain_rules.file import RULES_FILE, check_constants
-from nsrules.predictors.rulebook.file import RULEBOOK
 from nsrules.rules.rule_file import read_ranking_rules
 from nsrules.util.files import (
     PathLike,

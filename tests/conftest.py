@@ -57,14 +57,14 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(scope="session", autouse=HAS_KERNELS)
 def no_rehearsal():
     """Other workers have the other cores, so a second process would only compile the same kernels again."""
-    with mock.patch("nsrules.training.rehearsal.thread_count", return_value=1):
+    with mock.patch("nsrules.learners.precompile.thread_count", return_value=1):
         yield
 
 
 @pytest.fixture(scope="session", autouse=HAS_KERNELS)
 def small_generator_batches():
     """Family trees have few rules, so RNNLogic's generator learns them from batches of a sixth of the usual size."""
-    with mock.patch("nsrules.training.rnnlogic.generators._BATCH_SIZE", 64):
+    with mock.patch("nsrules.learners.rnnlogic.generators._BATCH_SIZE", 64):
         yield
 
 

@@ -11,8 +11,8 @@ import torch
 from nsrules import Graph, Queries, neural, reference
 from nsrules.data import academic
 from nsrules.graph.names import Names
+from nsrules.learners.signed_drum.pruning import FirstCut
 from nsrules.neural.tables import Table
-from nsrules.training.signed_drum.pruning import FirstCut
 
 NEEDS_CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 HAS_KERNELS = find_spec("numba") is not None

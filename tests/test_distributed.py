@@ -19,8 +19,8 @@ from nsrules import InputError, distributed
 from nsrules.cli import main
 from nsrules.data import family_trees
 from nsrules.evaluation import rank, rank_here
+from nsrules.learners.drum.training import to_attention
 from nsrules.settings import Settings
-from nsrules.training.attention import to_attention
 from nsrules.training.batches import batches
 from nsrules.training.clock import Clock
 from nsrules.training.device import device_for

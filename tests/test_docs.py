@@ -10,13 +10,13 @@ import pytest
 import nsrules
 from nsrules.data import Dataset
 from nsrules.graph.queries import Queries
+from nsrules.learners.plain_rules.file import parse_rules
+from nsrules.learners.plain_rules.predictor import PlainRules
+from nsrules.learners.running import run_method
 from nsrules.methods import METHODS, Method
 from nsrules.model import Model
-from nsrules.predictors.plain_rules.file import parse_rules
-from nsrules.predictors.plain_rules.predictor import PlainRules
 from nsrules.settings import FIELDS, Settings
 from nsrules.storage import Contents
-from nsrules.training.running import run_method
 from nsrules.training.training_data import prepare
 
 ROOT = Path(__file__).parents[1]
@@ -28,7 +28,7 @@ def examples(page):
 
 def test_the_python_page(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("nsrules.training.sample_sizes.LARGEST_SAMPLE", 30)
+    monkeypatch.setattr("nsrules.learners.plain_rules.fit.sample_sizes.LARGEST_SAMPLE", 30)
     names = {}
     exec("\n".join(examples("docs/python.md")), names)
     assert (

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from nsrules.backends.refusals import FirstOrderOnly, KernelFunction, refuse_transforms
 from nsrules.backends.walk import Walk
-from nsrules.graph.rivals import Rivals
-from nsrules.kernels.walker import QueryGradients, Reached, Walker
+from nsrules.graph.negative_samples import Rivals
+from nsrules.kernels.chains.walker import QueryGradients, Reached, Walker
 
 Arrays = list[np.ndarray]  # a model's weights
 FindLosses = Callable[[Arrays], tuple[np.ndarray, list[QueryGradients]]]

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from nsrules.backends.states import FrontierState, add_up
 from nsrules.backends.walk import FeatureSums, Walk
-from nsrules.graph.rivals import Rivals
+from nsrules.graph.negative_samples import Rivals
 
 
 def cross_entropy(walk: Walk, scores: Tensor, rivals: Rivals | None) -> Tensor:

@@ -46,7 +46,7 @@ def _run_differentiable(method: str, default_case: str, options: Namespace) -> N
     settings = {"backend": "sparse", **_settings(method, options.config, options)}
     if options.data is None:
         _refuse_outputs(options)
-        from nsrules.training.worked_cases.chains import run_case
+        from nsrules.worked_cases.chains import run_case
 
         show(run_case(options.case or default_case, Settings.parse(settings)), options.json)
     elif options.case:
@@ -61,7 +61,7 @@ def _run_symbolic(method: str, miniature: Path, options: Namespace) -> None:
         return
     _refuse_outputs(options)
     settings = Settings.parse(_settings(method, options.config or miniature, options))
-    from nsrules.training.worked_cases import em, mining
+    from nsrules.worked_cases import em, mining
 
     log.setLevel(logging.WARNING)  # the tables say all that a run's remarks would. `guarded` restores the level
     show(mining.run_case(settings) if method == "anyburl" else em.run_case(settings), options.json)

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from nsrules.commands.context import Context
 from nsrules.errors import InputError
+from nsrules.predictors.context import Context
 from nsrules.predictors.reasons import Fact
 from nsrules.util.display import Result, counted, printable
 from nsrules.util.progress import log

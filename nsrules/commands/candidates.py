@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nsrules.commands.context import Context
 from nsrules.evaluation import sample_of
 from nsrules.graph import Graph
 from nsrules.graph.queries import Queries
 from nsrules.predictors.base import uncapped
+from nsrules.predictors.context import Context
 from nsrules.predictors.tails import Tails, Wanted
 from nsrules.probability.calibration import Calibration
 from nsrules.probability.domain_range import likely_domain

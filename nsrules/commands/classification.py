@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nsrules.commands.context import Context
 from nsrules.commands.verdicts import Trial
 from nsrules.evaluation import Metrics
+from nsrules.predictors.context import Context
 from nsrules.probability.calibration import Calibration
 
 

@@ -16,10 +16,10 @@ from nsrules.evaluation import HITS, Ranks, Scorer, rank_facts, sample_of
 from nsrules.graph import Graph
 from nsrules.graph.queries import Queries
 from nsrules.graph.scores import Scores, Unreached, from_rows, zero_elsewhere
+from nsrules.learners.running import run_method
 from nsrules.methods import METHODS
 from nsrules.predictors.base import Origin
 from nsrules.settings import Settings, whole, with_config
-from nsrules.training.running import run_method
 from nsrules.training.training_data import TrainingData, prepare
 from nsrules.util.display import Result, Results, table
 from nsrules.util.progress import log

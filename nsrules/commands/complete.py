@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from nsrules.commands.candidates import MOST_LISTED, Candidates, Scope, candidates
-from nsrules.commands.context import Context
-from nsrules.data.holdout import mirrors
+from nsrules.data.splits.holdout import mirrors
 from nsrules.errors import InputError
 from nsrules.evaluation import check_side
 from nsrules.graph import Graph, Triple
 from nsrules.graph.steps import facts_of, largest_relations_first
+from nsrules.predictors.context import Context
 from nsrules.predictors.reasons import Citation
 from nsrules.probability.calibration import Calibration
 from nsrules.probability.logistic import sigmoid

@@ -11,7 +11,7 @@ import numpy as np
 from nsrules.data import load_data
 from nsrules.errors import InputError
 from nsrules.graph import Graph
-from nsrules.predictors.plain_rules.counts import count_exactly
+from nsrules.learners.plain_rules.counts import count_exactly
 from nsrules.rules import clauses
 from nsrules.rules.clauses import Clause
 from nsrules.rules.parsing import clause_of

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from nsrules.commands.context import Context
 from nsrules.graph.queries import Queries
+from nsrules.predictors.context import Context
 from nsrules.predictors.reasons import Fact, Reason, number_format_for
 from nsrules.probability.calibration import Calibration
 from nsrules.probability.logistic import sigmoid

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nsrules.commands.batches import Row, Unanswered, look_up
-from nsrules.commands.context import Context
 from nsrules.data.asked import located_triples
 from nsrules.data.candidate_lists import Allowed
 from nsrules.errors import InputError
 from nsrules.graph.queries import NONE, Queries
+from nsrules.predictors.context import Context
 from nsrules.probability.calibration import Calibration
 from nsrules.probability.logistic import log_sigmoid, sigmoid
 from nsrules.util.display import Result, chance, counted, table

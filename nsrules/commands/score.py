@@ -9,10 +9,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from nsrules.commands.batches import Unanswered, look_up
-from nsrules.commands.context import Context
 from nsrules.commands.verdicts import CONTRADICTED, NO_EVIDENCE, SUPPORTED, Trial
 from nsrules.data.asked import located_triples
 from nsrules.graph.queries import NONE
+from nsrules.predictors.context import Context
 from nsrules.predictors.reasons import Fact
 from nsrules.probability.calibration import Calibration
 from nsrules.probability.logistic import log_sigmoid, sigmoid

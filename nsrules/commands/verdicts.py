@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nsrules.commands.context import Context, Ends, facts_asked, queries_for
 from nsrules.graph import spans
 from nsrules.graph.queries import NONE, Queries
 from nsrules.predictors.base import Scored
+from nsrules.predictors.context import Context, Ends, facts_asked, queries_for
 from nsrules.predictors.ranked import Ranked
 from nsrules.probability.calibration import IMPOSSIBLE, Calibration, checked_features
 from nsrules.probability.logistic import log_sigmoid

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from nsrules.data import cleaning
-from nsrules.data.files import read_file
-from nsrules.data.frames import read_object
+from nsrules.data.formats.files import read_file
+from nsrules.data.formats.frames import read_object
+from nsrules.data.formats.text import explaining_os_errors
 from nsrules.data.reader import Reader
-from nsrules.data.source import explaining_os_errors
+from nsrules.data.tables import cleaning
 from nsrules.graph import Triple
 
 

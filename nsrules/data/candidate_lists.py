@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nsrules.data import formats
 from nsrules.data.dataset import Dataset
-from nsrules.data.dialects import unquoted
-from nsrules.data.frames import parquet_sheet
-from nsrules.data.source import Text, explaining_os_errors, suffix
-from nsrules.data.vocabulary import loose_form, may_be_comment
+from nsrules.data.formats import detection
+from nsrules.data.formats.dialects import unquoted
+from nsrules.data.formats.frames import parquet_sheet
+from nsrules.data.formats.text import Text, explaining_os_errors, suffix
+from nsrules.data.tables.vocabulary import loose_form, may_be_comment
 from nsrules.errors import InputError
 from nsrules.graph.names import Names
 from nsrules.util.display import abridged, counted
@@ -128,10 +128,10 @@ def _columns_of_file(path: Path, encoding: str | None, data: Dataset) -> list[Co
         sheet = parquet_sheet(path)
         blocks = list(sheet.blocks)
         return [[cell for block in blocks for cell in block.cells(index)] for index in range(sheet.width)]
-    formats.refuse_by_suffix(path, _ADVICE)
+    detection.refuse_by_suffix(path, _ADVICE)
     text = Text.open(path, encoding)
     if not _is_known(text.first_statement, data):  # a name may look like Prolog
-        formats.refuse_by_content(text, _ADVICE)
+        detection.refuse_by_content(text, _ADVICE)
     kept = [line for line in text if line.strip()]
     kept = [line for line in kept if not may_be_comment(line.strip()) or _starts_with_a_name(line, data)]
     unmatched = [line for line in kept if not _is_known(line, data)]

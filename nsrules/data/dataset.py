@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from nsrules.data.account import listed
-from nsrules.data.coding import Codes
-from nsrules.data.holdout import hold_out, mirrors
-from nsrules.data.values.cells import Outcome
+from nsrules.data.attributes.cells import Outcome
+from nsrules.data.splits.holdout import hold_out, mirrors
+from nsrules.data.tables.coding import Codes
 from nsrules.errors import InputError
 from nsrules.graph import Graph, Triple, distinct_facts, encode
 from nsrules.graph.attributes import Attributes, labelled_attributes, merged_attributes, renumbered_attributes

@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 
 from nsrules.data.account import account_lines
-from nsrules.data.dataset import SPLITS, Dataset
-from nsrules.data.holdout import mirror_shares
-from nsrules.data.loading import load_data
-from nsrules.data.values.numeric_tails import relations_of_values
-from nsrules.data.values.summary import (
+from nsrules.data.attributes.numeric_tails import relations_of_values
+from nsrules.data.attributes.summary import (
     AttributeShape,
     UnusedAttribute,
     attribute_shapes,
     attribute_tables,
     unused_attributes,
 )
+from nsrules.data.dataset import SPLITS, Dataset
+from nsrules.data.loading import load_data
+from nsrules.data.splits.holdout import mirror_shares
 from nsrules.graph import Graph
 from nsrules.util.display import Result, counted, printable, table
 

@@ -11,19 +11,21 @@ from typing import Any
 
 import numpy as np
 
-from nsrules.data import cleaning, downloads, folders
+from nsrules.data import downloads
 from nsrules.data.account import account_lines, listed
+from nsrules.data.attributes.attaching import note_outcomes, say_outcomes, with_cells, with_table
+from nsrules.data.attributes.for_models import with_types_of
+from nsrules.data.attributes.numeric_tails import relations_of_values
 from nsrules.data.builtin import academic, family_trees
 from nsrules.data.dataset import SPLITS, Dataset
-from nsrules.data.files import read_file, read_labels
-from nsrules.data.frames import read_object
-from nsrules.data.guesses import check_guesses
+from nsrules.data.formats import folders
+from nsrules.data.formats.files import read_file, read_labels
+from nsrules.data.formats.frames import read_object
+from nsrules.data.formats.text import explaining_os_errors
 from nsrules.data.reader import Reader
-from nsrules.data.sheets import LONGEST_NAME
-from nsrules.data.source import explaining_os_errors
-from nsrules.data.values.attaching import note_outcomes, say_outcomes, with_cells, with_table
-from nsrules.data.values.for_models import with_types_of
-from nsrules.data.values.numeric_tails import relations_of_values
+from nsrules.data.tables import cleaning
+from nsrules.data.tables.guesses import check_guesses
+from nsrules.data.tables.sheets import LONGEST_NAME
 from nsrules.errors import InputError, suggest
 from nsrules.graph.attributes import Attributes
 from nsrules.util.display import counted

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from nsrules.data.coding import Codes
-from nsrules.data.values.cells import Gatherer
+from nsrules.data.attributes.cells import Gatherer
+from nsrules.data.tables.coding import Codes
 from nsrules.errors import InputError
 
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";", "pipe": "|"}

@@ -1,6 +1,7 @@
 """What the three models share: a controller, a backend, and the way from queries to logits."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -252,3 +253,16 @@ class MassModel(ChainModel):
 
 def _surprise(at_answers: Tensor) -> Tensor:
     return -at_answers.clamp_min(TINY).log()
+
+
+@contextmanager
+def evaluating(module: nn.Module) -> Iterator[None]:
+    """Run the block in evaluation mode and without gradients. Then give each layer the mode that it had."""
+    modes = {layer: layer.training for layer in module.modules()}
+    module.eval()
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        for layer, was_training in modes.items():
+            layer.training = was_training

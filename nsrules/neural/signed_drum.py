@@ -14,9 +14,9 @@ from nsrules.backends.states import FrontierState, State
 from nsrules.backends.walk import FeatureSums, HopWalk, Walk
 from nsrules.errors import InputError
 from nsrules.graph import Graph
+from nsrules.graph.negative_samples import Rivals, draw_rivals
 from nsrules.graph.paths import Paths, operator_columns
 from nsrules.graph.queries import Queries
-from nsrules.graph.rivals import Rivals, draw_rivals
 from nsrules.neural.base import ChainModel, by_step, require_answers
 from nsrules.neural.controllers import ControllerChoice
 from nsrules.neural.tables import Table

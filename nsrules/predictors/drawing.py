@@ -5,7 +5,7 @@ import numpy as np
 from nsrules.graph import Graph
 from nsrules.graph.paths import Body, Paths
 from nsrules.graph.queries import Queries
-from nsrules.kernels.walker import Walker
+from nsrules.kernels.chains.walker import Walker
 
 _WEIGHT_OF_A_MOVE = 0.3  # against 1 for staying put, so that short paths are drawn more often
 

@@ -15,7 +15,7 @@ from nsrules.graph.paths import Body, Paths
 from nsrules.graph.queries import NONE, Queries
 from nsrules.graph.scores import Scores, from_rows, zero_elsewhere
 from nsrules.graph.steps import reverse
-from nsrules.kernels.bodies import count_paths, padded, score_bodies
+from nsrules.kernels.bodies.path_counts import count_paths, padded, score_bodies
 from nsrules.predictors.base import Origin, Predictor, Size
 from nsrules.predictors.reasons import Contribution
 from nsrules.predictors.subgraph import Subgraph

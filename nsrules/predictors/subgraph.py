@@ -13,8 +13,8 @@ from nsrules.graph.paths import Body, Paths, QueryView
 from nsrules.graph.queries import Queries
 from nsrules.predictors.automaton import Automaton
 from nsrules.predictors.best_first import BestFirst
+from nsrules.predictors.chains import Rule, Step
 from nsrules.predictors.reasons import CitedPath, Condition, Reason, clause_reason
-from nsrules.predictors.rulebook.sections import Rule, Step
 from nsrules.predictors.short_walks import edges_between
 from nsrules.rules.clauses import chain_clause
 

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from nsrules.commands.context import Context, Ends, facts_asked, queries_for
 from nsrules.evaluation import sample_of
 from nsrules.graph.queries import Queries
 from nsrules.graph.steps import largest_relations_first
 from nsrules.predictors.base import Curve
+from nsrules.predictors.context import Context, Ends, facts_asked, queries_for
 from nsrules.predictors.ranked import Ranked
 from nsrules.predictors.tails import Ceiling
 from nsrules.probability.features import degree_features, features_of

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from nsrules.commands.context import Context
 from nsrules.graph import Graph
 from nsrules.graph.steps import step_degrees
+from nsrules.predictors.context import Context
 from nsrules.probability.logistic import Features
 
 

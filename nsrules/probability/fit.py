@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nsrules.commands.context import Context
 from nsrules.graph.steps import facts_of
+from nsrules.predictors.context import Context
 from nsrules.probability.features import features_of
 from nsrules.probability.logistic import NO_CAP, Features, Logistic
 from nsrules.probability.negative_sampling import draw_sample

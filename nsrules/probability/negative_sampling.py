@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nsrules.commands.context import Context, facts_asked, queries_for
 from nsrules.evaluation import dense_batches, sample_of
 from nsrules.graph import Graph
 from nsrules.graph.queries import Queries
 from nsrules.graph.steps import facts_of, owners_of
+from nsrules.predictors.context import Context, facts_asked, queries_for
 from nsrules.probability.domain_range import domain_similarity
 
 _UNREACHED_SAMPLED = 200  # entities, which represent all that no rule reaches

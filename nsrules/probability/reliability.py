@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from nsrules.commands.context import Context, facts_asked
 from nsrules.evaluation import sample_of
 from nsrules.graph.queries import Queries
+from nsrules.predictors.context import Context, facts_asked
 from nsrules.probability.calibration import Calibration
 from nsrules.probability.logistic import sigmoid
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nsrules.data.source import read_text
+from nsrules.data.formats.text import read_text
 from nsrules.errors import InputError
 from nsrules.graph import Graph
 from nsrules.graph.names import Names

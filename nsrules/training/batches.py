@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nsrules.data.holdout import link_shares
+from nsrules.data.splits.holdout import link_shares
 from nsrules.evaluation import sample_of
 from nsrules.graph import Graph
 from nsrules.graph.queries import NONE, Queries, link_codes

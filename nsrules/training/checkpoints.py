@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nsrules.data import Dataset
-from nsrules.data.values.saving import attributes_to_files
+from nsrules.data.attributes.saving import attributes_to_files
 from nsrules.errors import InputError
 from nsrules.settings import Settings
 from nsrules.training import clock as clocks

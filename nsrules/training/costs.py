@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 from nsrules.backends.hop_costs import dense_seconds, listed_seconds
 from nsrules.graph import Graph
 from nsrules.graph.profiles import profiles_of
-from nsrules.kernels.walker import Size
+from nsrules.kernels.chains.walker import Size
 
 # Any method.
 CORES = 2

@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from nsrules.errors import InputError
-from nsrules.evaluation import Ranker
 from nsrules.methods import METHODS
 from nsrules.settings import Settings
 from nsrules.training.costs import CORES, Costs, KernelCosts, MeasuredWalks, SparseCosts, TritonCosts
@@ -40,14 +39,6 @@ class Device(NamedTuple):
         if self.name == "cuda" or self.backend == "sparse":
             return group.size
         return sum(group.gather(min(thread_count(), _MOST_USEFUL_THREADS))) / CORES
-
-    def card_ranker(self) -> Ranker:
-        """Return what ranks held-out facts on this card."""
-        import torch
-
-        from nsrules.training.device_ranking import DeviceRanker
-
-        return DeviceRanker(self.backend, torch.device(self.name))
 
     @contextmanager
     def own_torch_state(self) -> Iterator[None]:

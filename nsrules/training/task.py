@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from nsrules.evaluation import rank_here
+from nsrules.evaluation import Ranker, rank_here
 from nsrules.training.checkpoints import Checkpoint
 from nsrules.training.clock import Clock
 from nsrules.training.costs import Costs, KernelCosts
@@ -26,17 +26,12 @@ class Task:
 
     @classmethod
     def of(
-        cls, data: TrainingData, checkpoint: Checkpoint, device: Device = CPU_KERNELS, uses_backend: bool = True
+        cls, data: TrainingData, checkpoint: Checkpoint, device: Device = CPU_KERNELS, gpu_ranker: Ranker | None = None
     ) -> "Task":
-        """Put the parts together, with the clock of the `checkpoint`.
-
-        Without `uses_backend`, the method walks with the CPU kernels, whichever `device` holds its network.
-        """
+        """Put the parts together, with the clock of the `checkpoint`. Without a `gpu_ranker`, the CPU validates."""
         sizes = WalkSizes(data)
-        costs: Costs = KernelCosts(sizes)
-        validation = Validation(data, rank_here, costs)
-        if uses_backend:
-            costs = device.costs(sizes)
-            if device.name == "cuda":
-                validation = Validation(data, device.card_ranker(), costs)
+        costs = device.costs(sizes)
+        validation = Validation(data, rank_here, KernelCosts(sizes))
+        if gpu_ranker is not None:
+            validation = Validation(data, gpu_ranker, costs)
         return cls(data, device, checkpoint.clock, checkpoint, sizes, costs, validation)

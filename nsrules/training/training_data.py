@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from nsrules.data import Dataset
-from nsrules.data.values.for_models import for_learning, without_attributes
+from nsrules.data.attributes.for_models import for_learning, without_attributes
 from nsrules.errors import InputError
 from nsrules.evaluation import gives_classes, sample_of
 from nsrules.graph import Graph

@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from nsrules.graph import Graph
+from nsrules.graph.negative_samples import draw_rivals
 from nsrules.graph.paths import Paths
 from nsrules.graph.queries import Queries
-from nsrules.graph.rivals import draw_rivals
-from nsrules.kernels.walker import Size, Walker
+from nsrules.kernels.chains.walker import Size, Walker
 from nsrules.training.costs import EDGES_A_RIVAL
 from nsrules.training.training_data import TrainingData
 

@@ -10,8 +10,8 @@ import nsrules
 from nsrules import storage
 from nsrules.cli import main
 from nsrules.commands import ruleless
+from nsrules.learners import default as plain_rules
 from nsrules.model import Model
-from nsrules.training import plain_rules
 from nsrules.training.trainer import Trainer
 from nsrules.training.validation import Validation
 

@@ -12,7 +12,7 @@ from predictors.plain_rules.plain_helpers import model_of, random_document, rand
 from predictors.plain_rules.plain_interpreter import Interpreter
 
 import nsrules
-from nsrules.predictors.plain_rules.file import rules_text
+from nsrules.learners.plain_rules.file import rules_text
 
 
 def plain_mrr(trees, facts, score):
@@ -110,9 +110,7 @@ def test_plain_rules_rank_as_their_file_says():
 
 
 def test_plain_rules_that_are_written_wrongly_fail_the_audit(learned, monkeypatch):
-    monkeypatch.setattr(
-        "nsrules.predictors.plain_rules.predictor.rules_text", lambda _, *others: rules_text({}, *others)
-    )
+    monkeypatch.setattr("nsrules.learners.plain_rules.predictor.rules_text", lambda _, *others: rules_text({}, *others))
     audit = learned("plain-rules").audit()
     assert max(audit.rules_mrr, audit.horn_mrr) < audit.model_mrr / 2 and audit.top1_agreement < 0.5
 

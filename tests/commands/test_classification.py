@@ -7,7 +7,7 @@ from helpers import named
 
 import nsrules
 from nsrules.commands.classification import auc, average_precision
-from nsrules.predictors import mined
+from nsrules.learners.miner import predictor as mined
 
 
 def test_both_figures_equal_their_definitions_under_ties():

@@ -12,8 +12,8 @@ from helpers import named, write_triples
 import nsrules
 from nsrules import Dataset, InputError, storage
 from nsrules.cli.arguments import main_parser
-from nsrules.predictors.plain_rules.predictor import PlainRules
-from nsrules.predictors.plain_rules.rules import Family, RelationRules, Rule
+from nsrules.learners.plain_rules.predictor import PlainRules
+from nsrules.learners.plain_rules.rules import Family, RelationRules, Rule
 
 SAVED = Path(__file__).parents[1] / "saved"
 # The new name sorts first, so every other entity gets another id.

@@ -6,8 +6,8 @@ from helpers import named
 
 import nsrules
 from nsrules import Dataset
-from nsrules.predictors.plain_rules.predictor import PlainRules
-from nsrules.predictors.plain_rules.rules import Family, RelationRules, Rule
+from nsrules.learners.plain_rules.predictor import PlainRules
+from nsrules.learners.plain_rules.rules import Family, RelationRules, Rule
 from nsrules.report import write_report
 from nsrules.storage import Contents
 

@@ -6,8 +6,8 @@ from helpers import named
 
 import nsrules
 from nsrules import Dataset, InputError
-from nsrules.predictors.plain_rules.predictor import PlainRules
-from nsrules.predictors.plain_rules.rules import Family, RelationRules, Rule
+from nsrules.learners.plain_rules.predictor import PlainRules
+from nsrules.learners.plain_rules.rules import Family, RelationRules, Rule
 from nsrules.rules.listing import rule_id
 from nsrules.rules.premise_parsing import parse_premise
 from nsrules.storage import Contents

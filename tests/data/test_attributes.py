@@ -16,11 +16,11 @@ from helpers import named, write_triples
 import nsrules
 from nsrules import InputError, load_data
 from nsrules.data import Dataset
-from nsrules.data.values.for_models import with_fallback_values
-from nsrules.data.values.saving import attributes_from_files, attributes_to_files
+from nsrules.data.attributes.for_models import with_fallback_values
+from nsrules.data.attributes.saving import attributes_from_files, attributes_to_files
 from nsrules.graph.attributes import attribute_rows, date_text, parse_date
-from nsrules.predictors.plain_rules.file import parse_rules
-from nsrules.predictors.plain_rules.predictor import PlainRules
+from nsrules.learners.plain_rules.file import parse_rules
+from nsrules.learners.plain_rules.predictor import PlainRules
 from nsrules.storage import Contents
 from nsrules.training.training_data import prepare
 

@@ -19,7 +19,7 @@ from torch.overrides import TorchFunctionMode
 
 import nsrules
 from nsrules import reference
-from nsrules.graph.rivals import draw_rivals
+from nsrules.graph.negative_samples import draw_rivals
 from nsrules.util.parallel import use_threads
 
 MODELS = [
@@ -135,7 +135,7 @@ def test_a_wrong_hand_derived_gradient_fails_the_suite(kind, options, check, mon
 @NEEDS_KERNELS
 @pytest.mark.parametrize("kind, options", VARIANTS[::2])
 def test_a_wrong_kernel_gradient_fails_the_suite(kind, options, monkeypatch):
-    from nsrules.kernels.walker import Walker
+    from nsrules.kernels.chains.walker import Walker
 
     right = Walker.add_up
     monkeypatch.setattr(Walker, "add_up", lambda *given: 1.0001 * right(*given))

@@ -12,11 +12,11 @@ from scipy.sparse import csr_array
 
 from nsrules.graph.premises import Premise
 from nsrules.graph.steps import end_features, reverse, step_degrees
-from nsrules.kernels import family_fit
-from nsrules.kernels.lanes import LANES
-from nsrules.kernels.masses import Targets, masses_at
-from nsrules.predictors.plain_rules.predictor import PlainRules
-from nsrules.predictors.plain_rules.rules import Family, Prior, RelationRules, Rule
+from nsrules.kernels.bodies import family_fit
+from nsrules.kernels.bodies.masses import Targets, masses_at
+from nsrules.kernels.runtime.lanes import LANES
+from nsrules.learners.plain_rules.predictor import PlainRules
+from nsrules.learners.plain_rules.rules import Family, Prior, RelationRules, Rule
 
 
 def cells_of(case, dtype):

@@ -10,10 +10,10 @@ from helpers import NEEDS_KERNELS, reference_queries
 from nsrules import Queries, neural, reference
 from nsrules.data import academic
 from nsrules.graph.paths import replay
+from nsrules.learners.drum.heaviest_bodies import heaviest_bodies
+from nsrules.learners.drum.recipes import attention_arrays
 from nsrules.predictors.automaton import Automaton
-from nsrules.predictors.heaviest_bodies import heaviest_bodies
-from nsrules.training.attention_models import attention_arrays
-from nsrules.training.worked_cases.chains import case_queries
+from nsrules.worked_cases.chains import case_queries
 
 FLOOR = 4 * math.log(4)
 DATA = academic()

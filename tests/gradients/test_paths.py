@@ -139,8 +139,8 @@ def test_scores_equal_the_sum_over_paths(kind, options, backend):
 @pytest.mark.parametrize("kind, options", MODELS)
 @torch.no_grad()
 def test_a_saved_modules_scores_equal_the_sum_over_paths(kind, options):
-    from nsrules.training.attention import to_attention
-    from nsrules.training.signed_drum.whole_rulebook import whole_rulebook
+    from nsrules.learners.drum.training import to_attention
+    from nsrules.learners.signed_drum.whole_rulebook import whole_rulebook
 
     for module, _, graph, query, expected in cases(kind, options, "sparse"):
         saved = whole_rulebook(module, graph) if kind == "SignedDrum" else to_attention(module)

@@ -6,8 +6,8 @@ import torch
 from training.training_helpers import random_graph
 
 import nsrules
+from nsrules.graph.negative_samples import draw_rivals
 from nsrules.graph.profiles import profiles_of, sampled_groups
-from nsrules.graph.rivals import draw_rivals
 
 
 def test_sampled_groups_estimate_the_whole_softmax():

@@ -6,10 +6,10 @@ import sys
 import numba
 import pytest
 
-from nsrules.kernels import compiling, dispatching
+from nsrules.kernels.runtime import compiling, dispatching
 
 CALLER = """
-from nsrules.kernels.compiling import kernel
+from nsrules.kernels.runtime.compiling import kernel
 from toy_callee import number
 
 @kernel
@@ -17,7 +17,7 @@ def answer():
     return number()
 """
 CALLEE = """
-from nsrules.kernels.compiling import helper
+from nsrules.kernels.runtime.compiling import helper
 
 @helper
 def number():
@@ -54,7 +54,7 @@ def start(tmp_path, monkeypatch):
 def test_an_edit_to_a_callee_in_another_file_is_compiled(start, monkeypatch, is_other_release):
     if is_other_release:  # which may lack the private classes
         monkeypatch.setattr(numba, "__version__", "1.0.0")
-        monkeypatch.setitem(sys.modules, "nsrules.kernels.quick_cache", None)
+        monkeypatch.setitem(sys.modules, "nsrules.kernels.runtime.quick_cache", None)
     assert start(1)() == 1
     unchanged = start(1)
     assert unchanged() == 1

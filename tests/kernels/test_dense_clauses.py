@@ -6,7 +6,7 @@ from helpers import dense, graph_of
 
 from nsrules import Queries
 from nsrules.kernels.clauses import dense as bitsets
-from nsrules.predictors.mined import MinedRules
+from nsrules.learners.miner.predictor import MinedRules
 from nsrules.predictors.tails import Wanted
 from nsrules.rules.clauses import Clause, to_rows
 

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 from nsrules.graph import Graph
+from nsrules.graph.negative_samples import Rivals
 from nsrules.graph.paths import Paths
 from nsrules.graph.queries import NONE, Queries
-from nsrules.graph.rivals import Rivals
-from nsrules.kernels.bodies import count_paths, padded, score_bodies
-from nsrules.kernels.body_rivals import Proposal, path_tables
+from nsrules.kernels.bodies.path_counts import count_paths, padded, score_bodies
+from nsrules.kernels.bodies.path_tables import Proposal, path_tables
+from nsrules.kernels.chains.walker import SignedWeights, Walker
 from nsrules.kernels.clauses import count_clauses, find_path
-from nsrules.kernels.walker import SignedWeights, Walker
 
 GRAPH = Graph.from_triples([("a", "r", "b"), ("b", "r", "c")])
 ANSWERED = Queries.ask(0, 0, 1)

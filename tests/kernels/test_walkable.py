@@ -7,8 +7,8 @@ import pytest
 
 from nsrules.graph import Graph
 from nsrules.graph.queries import Queries
-from nsrules.kernels.layout import fan_edges, kernel_graph
-from nsrules.kernels.walkable import kernel_queries, may_leave, may_walk, query_at
+from nsrules.kernels.runtime.layout import fan_edges, kernel_graph
+from nsrules.kernels.runtime.walkable import kernel_queries, may_leave, may_walk, query_at
 
 RANDOM = np.random.default_rng(0).integers(0, [6, 2, 6], (30, 3))  # with self-loops, and pairs that are linked twice
 GRAPH = Graph.from_triples((f"e{h}", f"r{r}", f"e{t}") for h, r, t in RANDOM)

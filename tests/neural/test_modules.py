@@ -9,10 +9,10 @@ import torch
 from helpers import random_case, reference_queries, twins
 
 from nsrules import InputError, reference
+from nsrules.learners.drum.training import to_attention
+from nsrules.learners.signed_drum.pruning import FirstCut
+from nsrules.learners.signed_drum.to_rulebook import to_rulebook
 from nsrules.neural import Drum, NeuralLP, SignedDrum
-from nsrules.training.attention import to_attention
-from nsrules.training.signed_drum.pruning import FirstCut
-from nsrules.training.signed_drum.to_rulebook import to_rulebook
 
 each_model = pytest.mark.parametrize("model_class", [Drum, NeuralLP, SignedDrum])
 

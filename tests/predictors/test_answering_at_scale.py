@@ -6,7 +6,7 @@ import numpy as np
 
 import nsrules
 from nsrules.evaluation import Scorer, rank
-from nsrules.kernels import walker as cpu
+from nsrules.kernels.chains import walker as cpu
 from nsrules.kernels.clauses import applying
 from nsrules.util.parallel import use_threads
 

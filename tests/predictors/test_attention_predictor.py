@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from helpers import graph_of, random_case, twins
 
-from nsrules.training.attention import to_attention
+from nsrules.learners.drum.training import to_attention
 
 
 @pytest.mark.parametrize("kind", ["Drum", "NeuralLP"])

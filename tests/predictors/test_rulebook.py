@@ -7,9 +7,9 @@ import torch
 from helpers import dense, graph_of, named, random_case, twins
 
 import nsrules
-from nsrules.predictors.rulebook.patterns import pattern_text
-from nsrules.predictors.rulebook.sections import Rule, Step
-from nsrules.training.signed_drum.to_rulebook import to_rulebook
+from nsrules.learners.signed_drum.patterns import pattern_text
+from nsrules.learners.signed_drum.to_rulebook import to_rulebook
+from nsrules.predictors.chains import Rule, Step
 
 
 def edit(folder, change):

@@ -12,7 +12,7 @@ from helpers import named
 
 import nsrules
 from nsrules.data import family_trees
-from nsrules.predictors.plain_rules.predictor import PlainRules
+from nsrules.learners.plain_rules.predictor import PlainRules
 from nsrules.probability import calibration
 from nsrules.probability.negative_sampling import draw_sample
 from nsrules.storage import Contents

@@ -3,9 +3,9 @@ import pytest
 from helpers import dense
 
 from nsrules import Dataset, Queries
-from nsrules.commands.context import Context
-from nsrules.predictors.plain_rules.predictor import PlainRules
-from nsrules.predictors.plain_rules.rules import Family, RelationRules, Rule
+from nsrules.learners.plain_rules.predictor import PlainRules
+from nsrules.learners.plain_rules.rules import Family, RelationRules, Rule
+from nsrules.predictors.context import Context
 from nsrules.probability.negative_sampling import draw_sample, systematic_sample
 
 

@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 import nsrules
 from nsrules import Queries
 from nsrules.graph.names import Names
+from nsrules.learners.miner.predictor import MinedRules
 from nsrules.predictors.base import Predictor
-from nsrules.predictors.mined import MinedRules
 from nsrules.predictors.tails import Wanted
 from nsrules.rules import clauses
 from nsrules.rules.anyburl_file import rule_lines

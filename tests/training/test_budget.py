@@ -9,9 +9,10 @@ from conftest import METHODS
 from training.training_helpers import SMALL, use_fake_clock
 
 import nsrules
-from nsrules.training import costs, miner, training_data
-from nsrules.training.sample_sizes import QUICK_FIT, SampleSizes
-from nsrules.training.signed_drum import planning
+from nsrules.learners.miner import training as miner
+from nsrules.learners.plain_rules.fit.sample_sizes import QUICK_FIT, SampleSizes
+from nsrules.learners.signed_drum import planning
+from nsrules.training import costs, training_data
 
 
 @pytest.fixture
@@ -19,7 +20,7 @@ def small_default_budgets(monkeypatch):
     monkeypatch.setattr(planning, "default_seconds", lambda *_: 0.2)
     monkeypatch.setattr(costs, "MINER_WORK_A_SECOND", 1e5)
     monkeypatch.setattr(costs, "RNNLOGIC_WORK_A_ROUND", 1e6)
-    monkeypatch.setattr("nsrules.training.attention._USUAL_ROUNDS", 1)
+    monkeypatch.setattr("nsrules.learners.drum.training._USUAL_ROUNDS", 1)
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -7,10 +7,10 @@ from helpers import BACKENDS
 
 from nsrules import InputError, Queries
 from nsrules.evaluation import rank_here
+from nsrules.learners import device_ranking
+from nsrules.learners.device_ranking import DeviceRanker
 from nsrules.settings import Settings
-from nsrules.training import device_ranking
 from nsrules.training.device import Device, device_for
-from nsrules.training.device_ranking import DeviceRanker
 
 
 def test_auto_is_the_cpu_even_beside_a_card(monkeypatch):

@@ -9,9 +9,9 @@ import pytest
 from training.training_helpers import prizes
 
 import nsrules
-from nsrules.data.values.for_models import for_learning
-from nsrules.predictors.distillation.cuts import round_numbers
-from nsrules.predictors.distillation.ladder import Ladder, Rung
+from nsrules.data.attributes.for_models import for_learning
+from nsrules.learners.plain_rules.fit.refinement.thresholds import round_numbers
+from nsrules.learners.plain_rules.fit.size_path import Ladder, Rung
 
 QUICK = {"length": 2, "rank": 4, "epochs": 4, "measure": False}
 

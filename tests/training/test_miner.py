@@ -8,7 +8,7 @@ import pytest
 from training.training_helpers import ACADEMIC, CONFIGS, GOLD, press_ctrl_c, use_fake_clock
 
 import nsrules
-from nsrules.training import miner
+from nsrules.learners.miner import training as miner
 from nsrules.training.state_file import read_state
 
 

@@ -9,8 +9,8 @@ from training.training_helpers import Killed, kill_after_checkpoints, press_ctrl
 import nsrules
 from nsrules import Dataset
 from nsrules.graph.steps import facts_of
-from nsrules.training import plain_rules
-from nsrules.training.sample_sizes import QUICK_FIT
+from nsrules.learners import default as plain_rules
+from nsrules.learners.plain_rules.fit.sample_sizes import QUICK_FIT
 
 QUICK = {"length": 2, "rank": 4, "device": "cpu", "measure": False}
 GRANDPARENT = "grandparent(X, Y) ← parent(X, A) ∧ parent(A, Y)"

@@ -4,7 +4,7 @@ from unittest import mock
 
 import numba
 
-from nsrules.training import rehearsal
+from nsrules.learners import precompile as rehearsal
 
 
 def test_the_first_compilation_starts_one_process_which_does_not_outlive_the_block(monkeypatch):

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from nsrules.data import source
+from nsrules.data.formats import text as source
 from nsrules.kernels.clauses import ties
 from nsrules.util import progress
 from nsrules.util.compile_progress import CompileListener

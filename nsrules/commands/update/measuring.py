@@ -7,7 +7,7 @@ import numpy as np
 
 from nsrules.commands.update.facts import without_added
 from nsrules.data import Dataset, load_data
-from nsrules.data.values.classes import take_classes, with_split_of
+from nsrules.data.attributes.classes import take_classes, with_split_of
 from nsrules.storage import UPDATES, Contents
 from nsrules.util.display import counted
 from nsrules.util.progress import log

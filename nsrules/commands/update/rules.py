@@ -13,15 +13,15 @@ from nsrules.commands.update.summary import ChangedRule, RuleChanges, Validated
 from nsrules.errors import InputError
 from nsrules.evaluation import Metrics, evaluate, sample_of
 from nsrules.graph import Graph
+from nsrules.learners.plain_rules.fit.decisions import decided_sections, read_offered, rule_texts, text_of
+from nsrules.learners.plain_rules.predictor import PlainRules
+from nsrules.learners.plain_rules.rules import Family, RelationRules, Rule
 from nsrules.predictors.base import Origin
-from nsrules.predictors.plain_rules.predictor import PlainRules
-from nsrules.predictors.plain_rules.rules import Family, RelationRules, Rule
 from nsrules.probability.calibration import without_fits
 from nsrules.rules.clauses import ARROW, EXCEPTION_ARROW
 from nsrules.rules.listing import rule_id
 from nsrules.rules.premise_parsing import LINE_UNDER_A_RULE, WrittenRule, parse_premise
 from nsrules.storage import Contents
-from nsrules.training.decisions import decided_sections, read_offered, rule_texts, text_of
 from nsrules.training.training_data import TrainingData
 from nsrules.util.display import printable
 from nsrules.util.progress import log

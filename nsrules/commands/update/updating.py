@@ -15,8 +15,8 @@ from nsrules.commands.update.given import read_given
 from nsrules.commands.update.stale import changed_by_relation, outdated_fits
 from nsrules.commands.update.summary import MOST_NAMED, RuleChanges, Update
 from nsrules.data import Dataset, load_data
+from nsrules.data.attributes.for_models import without_attributes, without_predicted
 from nsrules.data.dataset import FIELD_OF_NEGATIVES, SPLITS
-from nsrules.data.values.for_models import without_attributes, without_predicted
 from nsrules.errors import InputError, suggest
 from nsrules.graph import Triple
 from nsrules.graph.attributes import Attribute, renumbered_attributes

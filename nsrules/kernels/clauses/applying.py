@@ -7,8 +7,6 @@ import numpy as np
 
 from nsrules.graph import Graph, spans
 from nsrules.graph.queries import NONE, Queries
-from nsrules.kernels.buffers import grown
-from nsrules.kernels.checks import require_shape
 from nsrules.kernels.clauses.book import Book, note_clauses
 from nsrules.kernels.clauses.dense import close_all, open_all, reopen, settle
 from nsrules.kernels.clauses.firing import (
@@ -21,10 +19,12 @@ from nsrules.kernels.clauses.firing import (
 )
 from nsrules.kernels.clauses.owners import Owners, owners_of
 from nsrules.kernels.clauses.ties import NODE, ROOT, Trie, has_space, in_order, is_settled, move_down, narrow, plant
-from nsrules.kernels.compiling import builder, helper, inlined, kernel
-from nsrules.kernels.counter import claim
-from nsrules.kernels.layout import KernelGraph, fan_edges, kernel_graph
-from nsrules.kernels.walkable import KernelQueries, Query, kernel_queries, query_at, require_answers
+from nsrules.kernels.runtime.buffers import grown
+from nsrules.kernels.runtime.checks import require_shape
+from nsrules.kernels.runtime.compiling import builder, helper, inlined, kernel
+from nsrules.kernels.runtime.counter import claim
+from nsrules.kernels.runtime.layout import KernelGraph, fan_edges, kernel_graph
+from nsrules.kernels.runtime.walkable import KernelQueries, Query, kernel_queries, query_at, require_answers
 from nsrules.util.parallel import share_out
 
 _LISTED_AT_ONCE = 2**19  # candidates, by one thread

@@ -7,8 +7,8 @@ import numpy as np
 from nsrules.graph import Graph
 from nsrules.graph.queries import NONE
 from nsrules.kernels.clauses.rows import BODY, CONSTANT, END, HEAD, LENGTH, SELF
-from nsrules.kernels.compiling import helper, inlined
-from nsrules.kernels.layout import KernelGraph, first_from, inverse
+from nsrules.kernels.runtime.compiling import helper, inlined
+from nsrules.kernels.runtime.layout import KernelGraph, first_from, inverse
 
 _NO_CONSTANT = -1  # the key of cyclic clauses, and of those that conclude a self-loop
 

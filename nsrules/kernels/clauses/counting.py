@@ -9,10 +9,10 @@ from nsrules.graph.queries import NONE
 from nsrules.kernels.clauses.grounding import Search, holds_at, list_ends, new_search
 from nsrules.kernels.clauses.owners import Owners, owners_of
 from nsrules.kernels.clauses.rows import BODY, CONSTANT, END, HEAD, LENGTH, SELF, check_rows
-from nsrules.kernels.compiling import helper, inlined, kernel, signed
-from nsrules.kernels.counter import claim
-from nsrules.kernels.layout import KernelGraph, fan_edges, inverse, kernel_graph, position_of
-from nsrules.kernels.walkable import NO_LIMIT, Query, unhindered
+from nsrules.kernels.runtime.compiling import helper, inlined, kernel, signed
+from nsrules.kernels.runtime.counter import claim
+from nsrules.kernels.runtime.layout import KernelGraph, fan_edges, inverse, kernel_graph, position_of
+from nsrules.kernels.runtime.walkable import NO_LIMIT, Query, unhindered
 from nsrules.util.parallel import share_out
 
 _WORK_A_CLAUSE = 1000  # a guess at the edges that counting it visits

@@ -13,9 +13,9 @@ from nsrules.graph import Graph
 from nsrules.graph.queries import NONE
 from nsrules.kernels.clauses.grounding import Search, operator_at
 from nsrules.kernels.clauses.rows import LENGTH
-from nsrules.kernels.compiling import ONE, helper, inlined, signed, unsigned
-from nsrules.kernels.layout import KernelGraph, fan_edges
-from nsrules.kernels.walkable import Query, may_walk
+from nsrules.kernels.runtime.compiling import ONE, helper, inlined, signed, unsigned
+from nsrules.kernels.runtime.layout import KernelGraph, fan_edges
+from nsrules.kernels.runtime.walkable import Query, may_walk
 
 _BITS = 64  # in a word
 _MOST_WORDS_AN_EDGE = 4  # of a fan of the mean size; beyond this, its edges are walked sooner than its bitset is read

@@ -10,9 +10,9 @@ from nsrules.kernels.clauses.dense import Bitsets, list_ends_densely, new_bitset
 from nsrules.kernels.clauses.grounding import Search, cannot_leave, holds_at, joins, list_ends, new_search
 from nsrules.kernels.clauses.owners import Owners
 from nsrules.kernels.clauses.rows import BODY, CONSTANT, END, HEAD, LENGTH, SELF
-from nsrules.kernels.compiling import helper, inlined, signed
-from nsrules.kernels.layout import KernelGraph, kernel_graph
-from nsrules.kernels.walkable import NO_LIMIT, Query, hides_something, is_an_end
+from nsrules.kernels.runtime.compiling import helper, inlined, signed
+from nsrules.kernels.runtime.layout import KernelGraph, kernel_graph
+from nsrules.kernels.runtime.walkable import NO_LIMIT, Query, hides_something, is_an_end
 
 _HIGHEST_CONFIDENCE = 1 - 1e-16  # for the noisy-or, whose logarithms must be finite
 _VISITS_A_CANDIDATE = 16  # about what it takes to try one by itself

@@ -6,12 +6,12 @@ import numpy as np
 
 from nsrules.graph import Graph
 from nsrules.graph.queries import NONE, Queries
-from nsrules.kernels.checks import require_ids
 from nsrules.kernels.clauses.rows import BODY, CONSTANT, END, HEAD, LENGTH, SELF, check_rows
-from nsrules.kernels.compiling import helper, inlined, kernel, signed
-from nsrules.kernels.layout import KernelGraph, inverse, kernel_graph, position_of
-from nsrules.kernels.steps import is_linked, step_edges
-from nsrules.kernels.walkable import NO_LIMIT, Query, may_walk, single_query, unhindered
+from nsrules.kernels.runtime.checks import require_ids
+from nsrules.kernels.runtime.compiling import helper, inlined, kernel, signed
+from nsrules.kernels.runtime.layout import KernelGraph, inverse, kernel_graph, position_of
+from nsrules.kernels.runtime.steps import is_linked, step_edges
+from nsrules.kernels.runtime.walkable import NO_LIMIT, Query, may_walk, single_query, unhindered
 
 _EVERY_END = -3  # a goal that lists the ends of all paths
 _VISITS_A_FAN = 2  # looking one up counts as so many edges

@@ -4,16 +4,16 @@ import numpy as np
 
 from nsrules.graph import Graph
 from nsrules.graph.queries import NONE, Queries
-from nsrules.kernels.checks import require_shape
 from nsrules.kernels.clauses.book import Book, Index, concluding, without_constant
 from nsrules.kernels.clauses.dense import close_all, list_ends_densely, reopen, suits_bitsets
 from nsrules.kernels.clauses.firing import Grounder, concludes, log_of_doubt, new_grounder
 from nsrules.kernels.clauses.grounding import cannot_leave
 from nsrules.kernels.clauses.rows import CONSTANT, HEAD
-from nsrules.kernels.compiling import helper, inlined, kernel, signed
-from nsrules.kernels.counter import claim
-from nsrules.kernels.layout import KernelGraph, inverse, kernel_graph
-from nsrules.kernels.walkable import NO_LIMIT, KernelQueries, Query, kernel_queries, query_at, require_answers
+from nsrules.kernels.runtime.checks import require_shape
+from nsrules.kernels.runtime.compiling import helper, inlined, kernel, signed
+from nsrules.kernels.runtime.counter import claim
+from nsrules.kernels.runtime.layout import KernelGraph, inverse, kernel_graph
+from nsrules.kernels.runtime.walkable import NO_LIMIT, KernelQueries, Query, kernel_queries, query_at, require_answers
 from nsrules.util.parallel import share_out
 
 _WORK_A_PAIR = 1000  # a guess at the edges that it visits

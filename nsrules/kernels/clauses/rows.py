@@ -3,7 +3,7 @@
 import numpy as np
 
 from nsrules.graph.queries import NONE
-from nsrules.kernels.checks import require_ids
+from nsrules.kernels.runtime.checks import require_ids
 
 HEAD = 0  # an operator
 CONSTANT = 1  # the entity in the head, or NONE for a cyclic clause, or SELF

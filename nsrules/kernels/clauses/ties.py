@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nsrules.kernels.compiling import builder, helper, inlined
+from nsrules.kernels.runtime.compiling import builder, helper, inlined
 
 ROOT = 0  # it is nobody's child, so it also stands for no child
 # A node's list is its parent's with one more confidence. Its population is the candidates that have that list.

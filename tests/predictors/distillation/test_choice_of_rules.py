@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from nsrules.predictors.distillation.choice import Fit, choose_rules
-from nsrules.predictors.distillation.ladder import Ladder, Rung
-from nsrules.predictors.plain_rules.rules import Family, RelationRules, Rule
+from nsrules.learners.plain_rules.fit.choice import Fit, choose_rules
+from nsrules.learners.plain_rules.fit.size_path import Ladder, Rung
+from nsrules.learners.plain_rules.rules import Family, RelationRules, Rule
 
 SIZES = (8, 4, 2, 1, 0)
 

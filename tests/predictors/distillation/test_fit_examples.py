@@ -7,8 +7,8 @@ from predictors.plain_rules.plain_helpers import model_of, random_document, rand
 
 from nsrules import Queries
 from nsrules.graph.scores import Scores, Unreached
-from nsrules.kernels.rival_sampling import RivalSampler
-from nsrules.predictors.distillation.examples import draw_examples
+from nsrules.kernels.bodies.negative_sampling import RivalSampler
+from nsrules.learners.plain_rules.fit.examples import draw_examples
 
 
 def test_a_sample_of_rivals_estimates_any_sum_over_the_wrong_answers():

@@ -9,8 +9,8 @@ import numpy as np
 
 from nsrules import Dataset, Model
 from nsrules.graph.attributes import Attribute
-from nsrules.predictors.plain_rules.file import parse_rules
-from nsrules.predictors.plain_rules.predictor import PlainRules
+from nsrules.learners.plain_rules.file import parse_rules
+from nsrules.learners.plain_rules.predictor import PlainRules
 from nsrules.storage import Contents
 
 ENTITIES = "abcdefg"

@@ -10,8 +10,8 @@ from plain_helpers import random_facts
 from nsrules import Graph, Queries
 from nsrules.graph.attributes import Attribute
 from nsrules.graph.premises import Comparison, HasFact, IsEntity, ValueTest, in_order
-from nsrules.predictors.plain_rules.predictor import PlainRules
-from nsrules.predictors.plain_rules.rules import Family, RelationRules, Rule
+from nsrules.learners.plain_rules.predictor import PlainRules
+from nsrules.learners.plain_rules.rules import Family, RelationRules, Rule
 
 P, Q, BACK_P, LINKED = 0, 1, 3, 6
 

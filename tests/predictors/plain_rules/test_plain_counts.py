@@ -24,8 +24,8 @@ from plain_interpreter import Interpreter
 
 import nsrules
 from nsrules import InputError
-from nsrules.predictors.plain_rules import counts
-from nsrules.predictors.plain_rules.predictor import PlainRules
+from nsrules.learners.plain_rules import counts
+from nsrules.learners.plain_rules.predictor import PlainRules
 from nsrules.util.parallel import use_threads
 
 EVERYONE = [*ENTITIES, "newcomer"]

@@ -19,7 +19,7 @@ from predictors.plain_rules.plain_interpreter import Interpreter
 
 import nsrules
 from nsrules import InputError
-from nsrules.predictors.plain_rules import counts
+from nsrules.learners.plain_rules import counts
 
 PARENTS = [(f"{older}{i}", "parent", f"{younger}{i}") for i in range(5) for older, younger in ("ab", "bc")]
 GRANDPARENTS = [(f"a{i}", "grandparent", f"c{i}") for i in range(4)]

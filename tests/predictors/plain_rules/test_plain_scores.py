@@ -22,7 +22,7 @@ from predictors.plain_rules.plain_helpers import (
 from predictors.plain_rules.plain_interpreter import Interpreter
 
 from nsrules import Queries
-from nsrules.kernels import family_scores
+from nsrules.kernels.bodies import family_scores
 from nsrules.util.parallel import use_threads
 
 CASES = [(0, 0), (1, 2), (2, 4), (3, 1)]  # a seed, and the cut at hubs

@@ -18,11 +18,12 @@ from plain_helpers import (
 
 from nsrules import Graph, InputError, Queries
 from nsrules.evaluation import Scorer
-from nsrules.kernels import family_scores, family_walk
-from nsrules.kernels.ceilings import mass_ceilings
-from nsrules.kernels.masses import Targets, masses_at
+from nsrules.kernels.bodies import family_scores, family_walk
+from nsrules.kernels.bodies.masses import Targets, masses_at
+from nsrules.kernels.bodies.upper_bounds import mass_ceilings
+from nsrules.learners.plain_rules import best_facts as sweep
+from nsrules.learners.plain_rules import paths, scoring
 from nsrules.predictors.base import Predictor
-from nsrules.predictors.plain_rules import paths, scoring, sweep
 from nsrules.predictors.tails import Wanted
 
 ENTITIES = [f"e{number:02}" for number in range(30)]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from nsrules.graph import Graph
-from nsrules.training.rnnlogic.bodies import Fanouts, best_buys, path_votes
+from nsrules.learners.rnnlogic.bodies import Fanouts, best_buys, path_votes
 
 # Four people live in one town, each knows the next, and the town lies in a land.
 PEOPLE = ["a", "b", "c", "d"]

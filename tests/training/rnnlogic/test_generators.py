@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from nsrules.training.rnnlogic.generators import LstmGenerator
+from nsrules.learners.rnnlogic.generators import LstmGenerator
 
 
 def test_the_lstm_generator_is_a_distribution_that_it_draws_from():

@@ -8,10 +8,10 @@ import pytest
 
 import nsrules
 from nsrules import Queries
+from nsrules.learners.rnnlogic import reasoning
+from nsrules.learners.rnnlogic.grounding import Parameters, ground
+from nsrules.learners.rnnlogic.predictor import PRIOR_TERMS, UNREACHED, Reasoner
 from nsrules.predictors.horn import Weighted
-from nsrules.predictors.reasoner import PRIOR_TERMS, UNREACHED, Reasoner
-from nsrules.training.rnnlogic import reasoning
-from nsrules.training.rnnlogic.grounding import Parameters, ground
 from nsrules.training.training_data import TrainingData
 
 BODIES = [(1,), (0, 1), (2, 1), (3,), (1, 3, 0)]

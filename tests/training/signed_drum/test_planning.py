@@ -5,12 +5,12 @@ import pytest
 import torch
 from training.training_helpers import random_graph, task_of
 
+from nsrules.learners.signed_drum import planning
 from nsrules.neural import SignedDrum
 from nsrules.settings import Settings
 from nsrules.training.checkpoints import Checkpoint
 from nsrules.training.costs import WalkShape
 from nsrules.training.device import Device
-from nsrules.training.signed_drum import planning
 from nsrules.training.task import Task
 from nsrules.util.parallel import use_threads
 

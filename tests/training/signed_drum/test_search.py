@@ -18,11 +18,11 @@ from training.training_helpers import (
 
 import nsrules
 from nsrules.data import family_trees
-from nsrules.predictors.rulebook.rulebook import averaged
+from nsrules.learners.signed_drum import planning, run, search
+from nsrules.learners.signed_drum.rulebook import averaged
 from nsrules.settings import Settings
 from nsrules.training import validation
 from nsrules.training.checkpoints import Checkpoint
-from nsrules.training.signed_drum import planning, run, search
 from nsrules.training.task import Task
 
 SHORT = {"length": 2, "rank": 24, "threads": 2}  # at this rank, a pool has two members

@@ -1,0 +1,139 @@
+"""Attributes as a model needs them: fit to learn from, and of the types that its rules test."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import groupby
+
+import numpy as np
+
+from nsrules.data.account import listed
+from nsrules.data.attributes.attaching import under_known_names, with_cells
+from nsrules.data.attributes.classes import ANY_CATEGORY, holds_classes, with_attribute_as_relation
+from nsrules.data.attributes.declared import heading_of
+from nsrules.data.attributes.leaks import without_leaks
+from nsrules.data.dataset import Dataset
+from nsrules.errors import InputError
+from nsrules.graph.attributes import attribute_names, renumbered_attributes
+from nsrules.util.display import counted
+from nsrules.util.progress import log
+
+_MOST_LISTED = 10
+
+
+def _find_attribute(dataset: Dataset, text: str) -> str | None:
+    """Return the attribute with this name, label or last part of an IRI, unless a relation has that too."""
+    names = attribute_names(dataset.attributes)
+    if dataset.relations.bearers(text):
+        return None
+    if names.bearers(text):
+        return names[names.find(text)]
+    ending_so = [name for name in names.names if name.endswith((f"#{text}", f"/{text}"))]
+    return ending_so[0] if len(ending_so) == 1 else None
+
+
+def _require_linked_values(dataset: Dataset) -> None:
+    """Refuse a table that is about none of the entities that have facts, for nothing could be learned from it."""
+    origins = [outcome.cells for outcome in dataset.attribute_outcomes if outcome.cells.origin.is_own_table]
+    if not origins:
+        return
+    cells = origins[-1]
+    ids = dataset.entities.encode(cells.entity_names)
+    if not np.diff(dataset.known.starts)[ids].any():
+        raise InputError(
+            f"{cells.origin.place} names no entity that has a fact. Its first column holds {cells.entity_names[0]!r}, "
+            f"and the facts {dataset.entities[dataset.train[0, 0]]!r}. Put the entities first, spelled as in the facts."
+        )
+
+
+def for_learning(dataset: Dataset, relation_names: Sequence[str]) -> Dataset:
+    """Return the data to learn the named relations from. A category that is named becomes a relation."""
+    if not dataset.attributes and not dataset.attribute_outcomes:
+        return dataset
+    for text in relation_names:
+        name = _find_attribute(dataset, text)
+        if name is not None:
+            dataset = with_attribute_as_relation(dataset, name)
+            if not dataset.relations.bearers(text):
+                dataset = dataset.with_labels({name: text})
+    _require_linked_values(dataset)
+    learned = [dataset.relations.find(text) for text in relation_names] or list(range(len(dataset.relations)))
+    return replace(without_leaks(dataset, learned), attribute_outcomes=())
+
+
+def without_attributes(dataset: Dataset, texts: Iterable[str]) -> tuple[Dataset, list[str]]:
+    """Leave out the attributes that have these names or labels. Also return the texts that name none."""
+    found = {text: _find_attribute(dataset, text) for text in texts}
+    names = [name for name in found.values() if name is not None]
+    others = [text for text, name in found.items() if name is None]
+    return dataset.without_attributes(names) if names else dataset, others
+
+
+def without_predicted(dataset: Dataset, own: Dataset) -> Dataset:
+    """Leave out the attributes whose classes are the answers to a relation of a model's `own` data."""
+    for name, attribute in dataset.attributes.items():
+        if name in own.relations.ids and name not in own.attributes and holds_classes(attribute):
+            log.warning(
+                "Leaving out the attribute %r: the model has it as a relation. Add facts with `update --add-facts`",
+                name,
+            )
+            dataset = dataset.without_attributes([name])
+    return dataset
+
+
+def with_types_of(dataset: Dataset, own: Dataset) -> Dataset:
+    """Return the data with its attributes read as those of a model's `own` data are.
+
+    A row or two cannot show a type, and a category that the model predicts is a relation.
+    """
+    known = dict(own.attributes)
+    for name in own.relations.names:
+        if name not in dataset.relations.ids and name not in known and name not in dataset.attributes:
+            known[name] = ANY_CATEGORY
+    all_cells = under_known_names([outcome.cells for outcome in dataset.attribute_outcomes], known)
+    with_outcomes = zip(all_cells, dataset.attribute_outcomes, strict=True)
+    untyped = {cells.attribute for cells, outcome in with_outcomes if not outcome.had_its_type}
+    # Every source of such an attribute is read again, in order, so that a table still overrules an export.
+    again = [cells for cells in all_cells if cells.attribute in untyped and cells.attribute in known]
+    of_other_types = [
+        cells.attribute
+        for cells in again
+        if cells.attribute in dataset.attributes
+        and dataset.attributes[cells.attribute].kind != known[cells.attribute].kind
+    ]
+    dataset = dataset.without_attributes(of_other_types) if of_other_types else dataset
+    for _, of_one_gatherer in groupby(again, key=lambda cells: id(cells.entity_names)):
+        dataset = with_cells(dataset, list(of_one_gatherer), known)
+
+    for name, attribute in dataset.attributes.items():
+        if name in own.attributes and attribute.kind != own.attributes[name].kind:
+            raise InputError(
+                f"The model has {name!r} as a {own.attributes[name].kind}, the data as a {attribute.kind}."
+            )
+        is_predicted = name in own.relations.ids and name not in own.attributes
+        if is_predicted and name not in dataset.relations.ids and holds_classes(attribute):
+            dataset = with_attribute_as_relation(dataset, name, own)
+    return dataset
+
+
+def with_fallback_values(dataset: Dataset, own: Dataset, tested: Iterable[str]) -> Dataset:
+    """Give the data each attribute that it lacks from a model's `own` data, for the entities that both have.
+
+    Say which of the attributes that rules have `tested` it lacks.
+    """
+    without_values = [heading_of(column).attribute for column, use in dataset.columns.items() if use is None]
+    given = {*dataset.attributes, *without_values}
+    lacking = {name: attribute for name, attribute in own.attributes.items() if name not in given}
+    if not lacking:
+        return dataset
+    kept = renumbered_attributes(lacking, own.entities, dataset.entities)
+    names = attribute_names(own.attributes)
+    missed = [name for name in dict.fromkeys(tested) if name in lacking]
+    if missed:
+        valued = len(np.unique(np.concatenate([kept[name].entities for name in missed])))
+        saved = f"The model's own values are used for {counted(valued, 'entity', 'entities')}, and no other"
+        log.warning(
+            "Rules test %s, which the data lacks. %s meets those tests. Give values with --attributes",
+            listed([names.shown(names.ids[name]) for name in missed], _MOST_LISTED),
+            saved if valued else "No entity",
+        )
+    return dataset.with_attributes({name: attribute for name, attribute in kept.items() if len(attribute.entities)})

@@ -1,0 +1,186 @@
+"""Tab-, comma- and otherwise separated text as a sheet."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from operator import itemgetter
+
+from nsrules.data.formats.dialects import Dialect, HeaderTest, Row, find_delimiter, find_header, without_comments
+from nsrules.data.formats.text import Text
+from nsrules.data.reader import Reader
+from nsrules.data.tables import columns
+from nsrules.data.tables.coding import blocks
+from nsrules.data.tables.sheets import Block, Sheet, values_in
+from nsrules.data.tables.truth import is_from_complete, names_truth, only_marks
+from nsrules.data.tables.vocabulary import COMMENT_SIGNS, NEO4J_HEADER, may_be_comment
+from nsrules.errors import InputError
+from nsrules.util import memory
+
+_BYTES_A_LINE = 120  # of memory, at the peak of reading
+_SHORTEST_LINE = 16  # bytes, which keeps a file that starts with blank lines from seeming endless
+_NEO4J_OPTIONS = re.compile(r"\{[^{}]*\}")  # as in `:ID{label:Film, id-type:int}`, where the comma is no delimiter
+
+
+def open_sheet(text: Text, reader: Reader, is_header: HeaderTest | None = None) -> Sheet:
+    """Find the delimiter and the header. Unless `is_header` says otherwise, the table is one of triples."""
+    _require_memory(text)
+    if is_header is None:
+        is_header = partial(columns.is_header, reader=reader)
+    dialect = _find_dialect(text, reader, is_header)
+    first_rows = dialect.sample(text)
+    rows = dialect.rows(text, text)
+
+    position = None
+    if reader.header is not False:
+        position = find_header(first_rows, is_header)
+        if position is None and reader.wants_numbers and _heads_a_truth_column(first_rows):
+            position = 0
+    header = None
+    if position is not None:
+        header_number, header = first_rows[position]
+        first_rows = first_rows[position + 1 :]
+        _skip_to_header(rows, header_number, dialect, reader)
+    elif reader.wanted and not reader.wants_numbers:
+        seen = f" Its first row is {', '.join(first_rows[0][1])[:200]}." if first_rows else ""
+        raise InputError(f"{text.path} has no header with the columns {', '.join(filter(None, reader.wanted))}.{seen}")
+
+    sample = without_comments(first_rows)
+    width = len(header) if header else _headless_width(sample, reader)
+    tidier = _Tidier(text, dialect, header, width, reader)
+    return Sheet(str(text.path), header, width, sample, map(tidier.block, blocks(rows)), loose=not dialect.exact)
+
+
+def _require_memory(text: Text) -> None:
+    sample_bytes = sum(max(len(line.encode()), _SHORTEST_LINE) for line in text.sample)
+    expected_lines = text.path.stat().st_size * len(text.sample) // (1 + sample_bytes)
+    memory.require(_BYTES_A_LINE * expected_lines, f"Reading {text.path}")
+
+
+def _find_dialect(text: Text, reader: Reader, is_header: HeaderTest) -> Dialect:
+    first = text.first_statement
+    is_neo4j = bool(NEO4J_HEADER.search(first))
+    if is_neo4j:
+        position = next(position for position, line in enumerate(text.sample) if line.strip() == first)
+        text.sample[position] = _NEO4J_OPTIONS.sub("", text.sample[position])
+    delimiter = reader.delimiter or find_delimiter(text, is_header, widths=(3,) if reader.asked else (3, 2))
+    if is_from_complete(cell for cell in first.split(delimiter) if not cell.startswith(" ")):  # it pads no cell
+        return Dialect(delimiter, exact=True)
+    if is_neo4j and _quotes_cells(text, delimiter, "'") and not _quotes_cells(text, delimiter, '"'):
+        return Dialect(delimiter, quote="'")
+    return Dialect(delimiter)
+
+
+def _quotes_cells(text: Text, delimiter: str, quote: str) -> bool:
+    """Whether some cell of the sample starts and ends with this quote."""
+    border = re.escape(delimiter)
+    cell = re.compile(f"(^|{border}){quote}.*{quote}({border}|$)")
+    return any(cell.search(line) for line in text.statements)
+
+
+def _heads_a_truth_column(rows: list[Row]) -> bool:
+    """Whether the first row has a name for a column of marks, which makes it a header whatever its other names."""
+    if not rows:
+        return False
+    below = without_comments(rows[1:])
+    for column, name in enumerate(rows[0][1]):
+        is_name = name and not only_marks({name.lower()})
+        if column >= 3 and is_name and (names_truth(name) or only_marks(values_in(below, column))):
+            return not may_be_comment(rows[0][1][0])
+    return False
+
+
+def _skip_to_header(rows: Iterator[Row], header_number: int, dialect: Dialect, reader: Reader) -> None:
+    """Take the header and all above it from `rows`, and count them."""
+    for number, raw in rows:
+        if number == header_number:
+            reader.dropped["header rows"] += 1
+            return
+        cells = dialect.trimmed(raw)
+        if not cells:
+            reader.dropped["blank rows"] += 1
+        elif may_be_comment(cells[0]):
+            reader.dropped["comments"] += 1
+        else:
+            reader.dropped["rows above the header"] += 1
+
+
+def _headless_width(sample: list[list[str]], reader: Reader) -> int:
+    """How many columns a table without a header is taken to have."""
+    widths = set(map(len, sample))
+    if reader.wanted:
+        return max([*widths, *(int(entry) for entry in reader.wanted if entry)])
+    if reader.asked:
+        is_labelled = widths == {4} and only_marks(values_in(sample, 3))
+        return 4 if is_labelled else 3
+    return 2 if max(widths, default=3) == 2 else 3
+
+
+@dataclass
+class _Tidier:
+    """Turns raw rows into blocks, without blank rows, repeated headers, plain comments and closing dots."""
+
+    text: Text
+    dialect: Dialect
+    header: list[str] | None
+    width: int
+    reader: Reader
+
+    def block(self, rows: list[Row]) -> Block:
+        numbers, raw = zip(*rows, strict=True)
+        widths = set(map(len, raw))
+        if min(widths) > 0 and max(widths) <= self.width:
+            firsts = self.dialect.cleaned(_column(raw, 0))
+            repeats_header = self.header is not None and self.header[0] in firsts
+            joined = "".join(firsts)
+            may_hold_comments = any(sign in joined for sign in COMMENT_SIGNS)
+            if all(firsts) and not repeats_header and not may_hold_comments:
+                # Every row is plainly one of the table's, so cells are cleaned only as they are asked for.
+                def cleaned(index: int) -> list[str]:
+                    return firsts if index == 0 else self.dialect.cleaned(_column(raw, index))
+
+                return Block(numbers, cleaned, cleaned, {})
+
+        kept = dict(self._tidy(rows))
+        hashed = {number: cells[0] for number, cells in kept.items() if self._is_hashed(cells)}
+        column = partial(_column, list(kept.values()))
+        return Block(list(kept), column, column, hashed)
+
+    def _is_hashed(self, cells: list[str]) -> bool:
+        return may_be_comment(cells[0]) and not self.dialect.exact
+
+    def _tidy(self, rows: Iterable[Row]) -> Iterator[Row]:
+        dropped = self.reader.dropped
+        has_fixed_width = self.header is not None or not self.reader.wanted
+        for number, raw in rows:
+            cells = self.dialect.trimmed(raw)
+            if len(cells) > self.width and cells[-1] == ".":
+                cells.pop()
+                dropped["closing dots"] += 1
+            is_too_wide = has_fixed_width and len(cells) > self.width
+            if not cells:
+                dropped["blank rows"] += 1
+            elif cells == self.header:
+                dropped["header rows"] += 1
+            elif self._is_hashed(cells) and (is_too_wide or len(cells) < min(2, self.width)):
+                dropped["comments"] += 1
+            elif is_too_wide:
+                raise InputError(f"{self.text.path}, line {number}: {self._too_wide(cells)}")
+            else:
+                yield number, cells
+
+    def _too_wide(self, cells: list[str]) -> str:
+        row = repr(" | ".join(cells)[:100])
+        if self.header is not None:
+            return (
+                f"found {len(cells)} columns under a header of {self.width}, in {row}. "
+                "Name every column in the header, and put a name that holds the separator in quotes."
+            )
+        return f"found {len(cells)} columns in {row}, and no header with the usual names. {columns.ASK_FOR_COLUMNS}"
+
+
+def _column(rows: Sequence[list[str]], index: int) -> list[str]:
+    try:
+        return list(map(itemgetter(index), rows))
+    except IndexError:
+        return [cells[index] if index < len(cells) else "" for cells in rows]

@@ -1,0 +1,104 @@
+"""A folder of Neo4j import files. An entity is named SPACE:ID where its ID has a space."""
+
+import re
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from nsrules.data.formats.delimited import open_sheet
+from nsrules.data.formats.nodes import read_nodes
+from nsrules.data.formats.text import Text, stem, suffix
+from nsrules.data.reader import Reader
+from nsrules.data.tables.columns import is_neo4j_edge_header, neo4j_part
+from nsrules.data.tables.sheets import Sheet
+from nsrules.data.tables.triples import Table, read_sheet
+from nsrules.data.tables.vocabulary import NEO4J_HEADER
+from nsrules.errors import InputError
+
+_SUFFIXES = (".csv", ".tsv")
+_HEADER_IN_NAME = re.compile(r"^headers?[-_. ]+|[-_. ]*headers?$", re.IGNORECASE)
+_PART_IN_NAME = re.compile(r"([-_. ]+(part|data|chunk)[-_. ]*\d*|[-_. ]+\d+)$", re.IGNORECASE)
+_EDGE_HEADER = re.compile(r":(START|END)_ID\b", re.IGNORECASE)
+_APOC_HEADER = re.compile(r'"?_id:id\b')
+
+
+@dataclass
+class Group:
+    """A file that starts with a header, and the files without one that continue it."""
+
+    first: Path
+    header: str
+    has_rows: bool
+    parts: list[Path] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        """`roles` for `roles-header.csv` and for `roles-part1.csv`. It is the relation of edges without :TYPE."""
+        return _PART_IN_NAME.sub("", _HEADER_IN_NAME.sub("", stem(self.first))) or stem(self.first)
+
+    def continues_in(self, path: Path) -> bool:
+        name = self.name.lower()
+        other = stem(path).lower()
+        if not self.has_rows:
+            return other.startswith(name) or _PART_IN_NAME.sub("", other).endswith(name)
+        return _PART_IN_NAME.sub("", other).rstrip("0123456789") == name.rstrip("0123456789")
+
+
+def import_groups(paths: list[Path], reader: Reader) -> list[Group]:
+    """The node and edge files among a folder's files, each header with its parts."""
+    groups = []
+    headless = []
+    for path in paths:
+        if not path.is_file() or suffix(path) not in _SUFFIXES:
+            continue
+        text = Text.open(path, reader.encoding)
+        first = text.first_statement
+        if NEO4J_HEADER.search(first) and not _APOC_HEADER.match(first):
+            groups.append(Group(path, first, has_rows=len(text.statements) > 1))
+        else:
+            headless.append(path)
+    for path in headless:
+        fitting = [group for group in groups if group.continues_in(path)]
+        if fitting:
+            max(fitting, key=lambda group: (not group.has_rows, len(group.name))).parts.append(path)
+    for group in groups:
+        if _HEADER_IN_NAME.search(stem(group.first)) and not group.has_rows and not group.parts:
+            raise InputError(
+                f"{group.first} is a header with no file of rows. Start their names alike, "
+                f"as in {group.name}-part1{suffix(group.first)}."
+            )
+    return groups
+
+
+def _is_header(cells: list[str], below: list[list[str]]) -> bool:
+    return is_neo4j_edge_header(cells) or neo4j_part(cells, "ID") is not None
+
+
+def _open(path: Path, group: Group, reader: Reader) -> Sheet:
+    text = Text.open(path, reader.encoding)
+    if path != group.first:
+        text = text.under(group.header)
+        reader.dropped["header rows"] -= 1  # it is counted in its own file
+    sheet = open_sheet(text, reader, _is_header)
+    if sheet.header is None:
+        raise InputError(f"{group.first}: the header has neither :ID nor both :START_ID and :END_ID. Add them.")
+    return replace(sheet, loose=False)
+
+
+def read_import(groups: list[Group], reader: Reader) -> list[Table]:
+    """The edges of all the files. Their headers say what the columns are, so the user's options for that are unused."""
+    reader = replace(reader, columns=None, header=None)
+    edge_groups = [group for group in groups if _EDGE_HEADER.search(group.header)]
+    node_groups = [group for group in groups if group not in edge_groups]
+    tables = []
+    for group in edge_groups:
+        for path in (group.first, *group.parts):
+            tables.append(read_sheet(_open(path, group, reader), reader, group.name))
+            reader.file_uses[path] = "edges"
+    for group in node_groups:
+        for path in (group.first, *group.parts):
+            read_nodes(_open(path, group, reader), reader)
+            reader.file_uses[path] = "nodes"
+    for group in groups:
+        if group.parts and not group.has_rows:
+            reader.file_uses[group.first] = "header"
+    return tables

@@ -1,0 +1,207 @@
+"""A user's text files, one line at a time."""
+
+import io
+import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, BinaryIO, TextIO
+
+from nsrules.data.tables.vocabulary import may_be_comment
+from nsrules.errors import InputError
+from nsrules.util.progress import Progress
+
+LONGEST_LINE = 2**24
+MOST_LINES = 200_000_000
+LARGEST_FILE = 20 * 2**30  # bytes, once decompressed
+MOST_EXPANSION = 250  # of a compressed file that is larger than `_CHUNK` once decompressed
+SAMPLE_ROWS = 500  # from which a file's form is told
+
+_BLOCK_LINES = 16  # checked at a time: enough to be fast, and few enough that the longest lines fit in memory
+_LINES_A_REPORT = 256 * _BLOCK_LINES
+_CHUNK = 2**25  # bytes that are decompressed at a time
+_BOM = "\ufeff"
+_COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
+
+
+def _uncompressed_name(path: Path) -> Path:
+    return Path(path.stem if path.suffix.lower() in _COMPRESSIONS else path.name)
+
+
+def suffix(path: Path) -> str:
+    """What a file's name says of its format: ".tsv" for `Facts.TSV.gz`."""
+    return _uncompressed_name(path).suffix.lower()
+
+
+def stem(path: Path) -> str:
+    """A file's name without its format: "Facts" for `Facts.TSV.gz`."""
+    return _uncompressed_name(path).stem
+
+
+@contextmanager
+def explaining_os_errors(place: object) -> Iterator[None]:
+    """Turn the system's refusal to open a file or list a folder into one message."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"Cannot read {error.filename or place}: {error.strerror or error}.") from error
+
+
+def check_size(path: Path, size: int) -> None:
+    """Refuse a file whose contents take `size` bytes, if that is over the limit."""
+    if size > LARGEST_FILE:
+        raise InputError(f"{path} holds over {LARGEST_FILE >> 30} GB of data, the most that nsrules reads.")
+
+
+class _Decompressed(io.RawIOBase):
+    """Decompresses a chunk ahead of the far slower parser, so that a file is soon refused if it expands too much."""
+
+    def __init__(self, stored: BinaryIO, path: Path, compression: str) -> None:
+        import pyarrow
+
+        self.stored = stored
+        self.path = path
+        self.stream = pyarrow.CompressedInputStream(stored, compression)
+        self.chunk = io.BytesIO()
+        self.size = 0  # decompressed so far
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if count := self.chunk.readinto(buffer):
+            return count
+        content = self.stream.read(_CHUNK)
+        self.size += len(content)
+        if len(content) == _CHUNK:
+            self._check_expansion()
+        self.chunk = io.BytesIO(content)
+        return self.chunk.readinto(buffer)
+
+    def _check_expansion(self) -> None:
+        expansion = self.size / self.stored.tell()
+        if expansion > MOST_EXPANSION:
+            raise InputError(
+                f"{self.path} expands to over {MOST_EXPANSION} times its size. If that is right, decompress it first."
+            )
+        check_size(self.path, int(expansion * self.path.stat().st_size))
+
+
+def _as_text(stored: BinaryIO, path: Path, encoding: str) -> TextIO:
+    compression = _COMPRESSIONS.get(path.suffix.lower())
+    if compression is None:
+        return io.TextIOWrapper(stored, encoding=encoding)
+    return io.TextIOWrapper(io.BufferedReader(_Decompressed(stored, path, compression)), encoding=encoding)
+
+
+class _Reading(Progress):
+    """Counts a file's bytes as they are stored, so that the time left is known for a compressed one too."""
+
+    def __init__(self, path: Path, stored: BinaryIO) -> None:
+        # A pipe has no size and no position, so its lines are counted instead.
+        super().__init__(f"Reading {path.name}", path.stat().st_size if stored.seekable() else None)
+        self.stored = stored
+
+    def note(self, line_count: int) -> None:
+        """Note that so many lines have been read."""
+        position = line_count if self.total is None else self.stored.tell()
+        self.advance(position - self.done)
+
+    def figures(self) -> list[str]:
+        if self.total is None:
+            return [f"{self.done:,} lines so far"]
+        return [f"{self.done / 1e6:,.0f} of {self.total / 1e6:,.0f} MB"]
+
+
+def lines(path: Path, encoding: str | None = None) -> Iterator[str]:
+    """The lines of a file, each with its line end, which is always a line feed."""
+    return itertools.chain.from_iterable(_line_blocks(path, encoding))
+
+
+def _line_blocks(path: Path, encoding: str | None) -> Iterator[list[str]]:
+    done = 0
+    block: list[str] = []
+    try:
+        check_size(path, path.stat().st_size)
+        with path.open("rb") as stored, _as_text(stored, path, encoding or "utf-8") as file:
+            progress = _Reading(path, stored)
+            unread = iter(partial(file.readline, LONGEST_LINE + 1), "")
+            while True:
+                block.extend(itertools.islice(unread, _BLOCK_LINES))  # after an error, it holds the lines before that
+                if not block:
+                    return
+                yield _checked(block, done, path, encoding)
+                done += len(block)
+                block = []
+                if done % _LINES_A_REPORT == 0:
+                    progress.note(done)
+    except UnicodeError as error:
+        number = done + len(block) + 1
+        if isinstance(error, UnicodeDecodeError):  # the decoder works ahead of the lines that it has given
+            number += error.object.count(b"\n", 0, error.start)
+        raise InputError(_not_text(path, number, encoding)) from error
+    except LookupError as error:
+        raise InputError(f"Unknown encoding {encoding!r}. Try utf-8, utf-16 or cp1252.") from error
+    except OSError as error:
+        place = f"{path}, line {done + len(block) + 1}" if done or block else path
+        raise InputError(f"Cannot read {place}: {error.strerror or error}.") from error
+
+
+def _checked(block: list[str], done: int, path: Path, encoding: str | None) -> list[str]:
+    """The lines that follow the first `done`, once they are known to be text within the limits."""
+    whole = "".join(block)
+    if len(whole) <= LONGEST_LINE and done + len(block) <= MOST_LINES and "\0" not in whole and _BOM not in whole:
+        return block
+    for number, line in enumerate(block, start=done + 1):
+        if len(line) > LONGEST_LINE or number > MOST_LINES:
+            raise InputError(
+                f"{path}, line {number}: nsrules reads up to {MOST_LINES:,} lines of {LONGEST_LINE:,} characters."
+            )
+        if "\0" in line:
+            raise InputError(_not_text(path, number, encoding))
+    return [line.lstrip(_BOM) for line in block]  # files that were joined carry byte-order marks inside
+
+
+def _not_text(path: Path, number: int, encoding: str | None) -> str:
+    return (
+        f"{path}, line {number}: this is not {encoding or 'UTF-8'} text. "
+        "Save it as UTF-8, or name its encoding with --encoding, such as utf-16 or cp1252."
+    )
+
+
+def read_text(path: Path) -> str:
+    return "".join(lines(path))
+
+
+@dataclass
+class Text:
+    """An open file whose first lines can be looked at before it is read. It is read once, so it may be a pipe."""
+
+    path: Path
+    sample: list[str]
+    rest: Iterator[str]
+    first_number: int = 1  # of the sample's first line
+
+    @classmethod
+    def open(cls, path: Path, encoding: str | None) -> "Text":
+        rest = lines(path, encoding)
+        return cls(path, list(itertools.islice(rest, SAMPLE_ROWS)), rest)
+
+    def __iter__(self) -> Iterator[str]:
+        return itertools.chain(self.sample, self.rest)
+
+    @property
+    def statements(self) -> list[str]:
+        """The sample's lines, stripped, without the blank ones and those that start with # or %."""
+        stripped = (line.strip() for line in self.sample)
+        return [line for line in stripped if line and not may_be_comment(line)]
+
+    @property
+    def first_statement(self) -> str:
+        return next(iter(self.statements), "")
+
+    def under(self, header: str) -> "Text":
+        """This text below a header from another file. Its own lines keep their numbers."""
+        return Text(self.path, [header + "\n", *self.sample], self.rest, first_number=0)

@@ -1,0 +1,1 @@
+"""Holding out facts, and writing a folder of splits."""

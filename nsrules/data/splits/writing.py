@@ -1,0 +1,121 @@
+"""Writing a folder of splits in the plainest form that reads back exactly."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from nsrules.data.attributes.attaching import with_cells
+from nsrules.data.attributes.table import gather_table
+from nsrules.data.attributes.writing import attribute_columns, attribute_header, write_csv
+from nsrules.data.dataset import SPLITS, Dataset
+from nsrules.data.loading import from_folder
+from nsrules.data.reader import Reader
+from nsrules.data.tables.triples import PARTS
+from nsrules.errors import InputError
+from nsrules.graph import Triple
+from nsrules.graph.attributes import Attributes, attribute_rows
+
+_AWKWARD = re.compile(r'[\t\n\r\0]|^[\s\ufeff]|\s$|^".*"$')  # what tab-separated text would not give back
+_FORMULA_SIGNS = ("=", "+", "-", "@")  # a spreadsheet would run a text of a CSV file that starts with one
+
+Parts = Mapping[str, list[Triple]]  # by a file's name without its suffix
+
+
+def _write_text(path: Path, rows: Sequence[Sequence[str]]) -> None:
+    path.write_text("".join("\t".join(row) + "\n" for row in rows), encoding="utf-8")
+
+
+def _write_parquet(path: Path, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    import pyarrow.parquet
+
+    columns = {name: pyarrow.array([row[i] for row in rows], pyarrow.string()) for i, name in enumerate(header)}
+    pyarrow.parquet.write_table(pyarrow.table(columns), path)
+
+
+def _write_labels(folder: Path, labels: Mapping[str, str]) -> None:
+    rows = [(name, " ".join(label.split())) for name, label in labels.items()]
+    if any(_AWKWARD.search(cell) for row in rows for cell in row):
+        _write_parquet(folder / "names.parquet", ("name", "label"), rows)
+    elif rows:
+        _write_text(folder / "names.tsv", rows)
+
+
+def _same_facts(dataset: Dataset, split: str, triples: list[Triple]) -> bool:
+    """Whether a split holds just these triples, which are in the order of their names, as its own facts are."""
+    heads, relations, tails = getattr(dataset, split).T.tolist()
+    entity = dataset.entities.names.__getitem__
+    relation = dataset.relations.names.__getitem__
+    return list(zip(map(entity, heads), map(relation, relations), map(entity, tails), strict=True)) == sorted(triples)
+
+
+def _reads_back(folder: Path, parts: Parts) -> bool:
+    """Text may be refused as ambiguous, or lose a name that looks like a comment, a header or a closing dot."""
+    try:
+        dataset = from_folder(folder, Reader())
+    except InputError:
+        return False
+    if any(triples != parts[split] for split, triples in dataset.false_triples.items()):
+        return False
+    return all(_same_facts(dataset, split, parts[split]) for split in SPLITS)
+
+
+def write_splits(folder: Path, parts: Parts, labels: Mapping[str, str]) -> dict[Path, int]:
+    """Write plain text, or else text under a header, or else Parquet. Returns the number of triples in each file."""
+    folder.mkdir(exist_ok=True)
+    names = {name for triples in parts.values() for triple in triples for name in triple}
+    paths = {part: folder / f"{part}.txt" for part in parts}
+    fits_in_text = False
+    if not any(map(_AWKWARD.search, names)):
+        for header in ([], [PARTS]):
+            for part, path in paths.items():
+                _write_text(path, [*header, *parts[part]])
+            fits_in_text = _reads_back(folder, parts)
+            if fits_in_text:
+                break
+    if not fits_in_text:
+        for part, text_path in paths.items():
+            text_path.unlink(missing_ok=True)
+            paths[part] = text_path.with_suffix(".parquet")
+            _write_parquet(paths[part], PARTS, parts[part])
+    _write_labels(folder, labels)
+    return {path: len(parts[part]) for part, path in paths.items()}
+
+
+def _values_read_back(path: Path, dataset: Dataset, attributes: Attributes) -> bool:
+    """Text may lose a value that looks like a missing one, or give a column another type."""
+    try:
+        gathered = gather_table(path, dataset.entities, Reader()).finish({})
+        read = with_cells(replace(dataset, attributes={}), gathered, known={})
+    except InputError:
+        return False
+    if [attribute.kind for attribute in read.attributes.values()] != [kept.kind for kept in attributes.values()]:
+        return False
+    return list(attribute_rows(read.attributes, read.entities)) == list(attribute_rows(attributes, dataset.entities))
+
+
+def write_attributes(folder: Path, dataset: Dataset, listed: np.ndarray) -> dict[Path, int]:
+    """Write the values of the `listed` entities [N] as CSV, or else with types in the header, or else as Parquet.
+
+    Returns the number of rows of the file, if there is one.
+    """
+    ids = np.where(listed, np.arange(len(listed)), -1)
+    attributes = {name: attribute.renumbered(ids) for name, attribute in dataset.attributes.items()}
+    attributes = {name: attribute for name, attribute in attributes.items() if len(attribute.values)}
+    if not attributes:
+        return {}
+    has_no_fact = np.diff(dataset.known.starts) == 0
+    columns = attribute_columns(attributes, dataset.entities, listed & has_no_fact)
+    path = folder / "attributes.csv"
+    texts = [*attributes, *columns[0], *(text for attribute in attributes.values() for text in attribute.categories)]
+    if not any(text.startswith(_FORMULA_SIGNS) for text in texts):
+        for with_types in (False, True):
+            write_csv(path, attribute_header(attributes, with_types), columns)
+            if _values_read_back(path, dataset, attributes):
+                return {path: len(columns[0])}
+        path.unlink()
+    path = path.with_suffix(".parquet")
+    _write_parquet(path, attribute_header(attributes, with_types=True), list(zip(*columns, strict=True)))
+    return {path: len(columns[0])}

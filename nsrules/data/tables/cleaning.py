@@ -1,0 +1,197 @@
+"""What is in a graph's files but is no part of its facts: comments, closing dots and rows marked false.
+
+Each is judged over all the files together, since a small split alone shows too little.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from nsrules.data.formats.dialects import unquoted
+from nsrules.data.reader import NO_TRUTH_COLUMN, Reader
+from nsrules.data.tables.triples import PARTS, Table
+from nsrules.data.tables.vocabulary import may_be_comment
+from nsrules.errors import InputError
+from nsrules.graph import Triple
+
+_SIGN_AND_NAME = re.compile(r"[#%][^\s#%]")  # such as #tea, where a comment more often starts "# " or "##"
+_CLEARLY_CLOSED = re.compile(r'.*(\S\s+|>|")\.', re.DOTALL)
+_FEW = 3  # different names, from which a pattern among them is no accident
+
+
+def _names_in(parts: Iterable[np.ndarray], names: list[str]) -> set[str]:
+    """The different names in some arrays of codes."""
+    present = np.zeros(len(names), bool)
+    for codes in parts:
+        present[codes] = True
+    return {names[code] for code in np.flatnonzero(present).tolist()}
+
+
+def _looks_like_a_name(cell: str) -> bool:
+    """Whether a cell starts with a comment's sign, but goes on as a name would."""
+    return may_be_comment(cell) and bool(_SIGN_AND_NAME.match(cell))
+
+
+class _HashRow(NamedTuple):
+    """A row that starts with # or % and is as wide as a fact."""
+
+    table: Table
+    number: int
+    first: str  # cell
+    triple: Triple
+
+
+def drop_comments(tables: list[Table], reader: Reader) -> None:
+    """Leave out the rows that start with # or %, but for those whose first cell is evidently a name."""
+    if not any(table.hashed for table in tables):
+        return
+    names = list(reader.codes.of)
+    plain = []  # of each table, [F', 3] codes
+    rows = []
+    for table in tables:
+        is_hashed = np.isin(table.numbers, list(table.hashed))
+        plain.append(table.triples[~is_hashed])
+        triples = reader.codes.triples(table.triples[is_hashed])
+        for number, triple in zip(table.numbers[is_hashed].tolist(), triples, strict=True):
+            rows.append(_HashRow(table, number, table.hashed[number], triple))
+
+    stated = _names_in(plain, names)
+    heads = _names_in((triples[:, 0] for triples in plain), names)
+    # A # before the head of other facts is a fact that someone switched off.
+    open_rows = [row for row in rows if _looks_like_a_name(row.first) and row.first[1:] not in heads]
+    facts = stated
+    if reader.asked or _hash_names_are_used(open_rows, stated):
+        facts = stated | {row.first for row in open_rows}
+    elif len({row.first for row in open_rows}) >= _FEW and all(row.triple[1] in stated for row in open_rows):
+        row = open_rows[0]
+        raise InputError(
+            f"{row.table.place}, line {row.number}: {len(open_rows):,} rows such as {row.first!r} may be comments, "
+            f"or facts whose names start with {row.first[0]}. Put a space after the {row.first[0]} of a comment, "
+            "or put another column first, under a header."
+        )
+    for table in tables:
+        comments = [number for number, first in table.hashed.items() if first not in facts]
+        table.leave_out(np.isin(table.numbers, comments), "comments", reader)
+
+
+def _hash_names_are_used(rows: list[_HashRow], stated: set[str]) -> bool:
+    """Whether such a name stands where no comment can, or the rows share a relation that no other row has."""
+    later = {name for row in rows for name in row.triple if name != row.first}
+    if any(_looks_like_a_name(name) for name in stated | later):
+        return True
+    if not stated:
+        return len(rows) > 1
+    relations = Counter(relation for _, relation, _ in (row.triple for row in rows))
+    return any(count > 1 and relation not in stated for relation, count in relations.items())
+
+
+def _without_dot(name: str) -> str:
+    return unquoted(name.removesuffix(".")) or name
+
+
+def drop_closing_dots(tables: list[Table], reader: Reader) -> None:
+    """Take the dot that closes a statement off its last name. `Acme Ltd.` keeps its own."""
+    if all(table.last_part is None for table in tables):
+        return
+    names = list(reader.codes.of)
+    is_dotted = np.fromiter((name.endswith(".") for name in names), bool, len(names))
+    if not is_dotted.any():
+        return
+
+    # A name is certain where no closing dot can follow it: before a line's end, or in a file with few dots.
+    mostly_dotted = []
+    certain_codes = []
+    for table in tables:
+        parts = [0, 1, 2]
+        if table.last_part is not None and 2 * is_dotted[table.triples[:, table.last_part]].sum() > len(table.triples):
+            mostly_dotted.append(table)
+            parts.remove(table.last_part)
+        certain_codes.append(table.triples[:, parts])
+    certain = _names_in(certain_codes, names)
+
+    for table in tables:
+        if table.last_part is None:
+            continue
+        last = table.triples[:, table.last_part]  # a view
+        dotted = [names[code] for code in np.unique(last[is_dotted[last]]).tolist()]
+        if any(table is other for other in mostly_dotted) and _dots_close(dotted, certain):
+            closed = dotted
+        else:
+            closed = [name for name in dotted if _CLEARLY_CLOSED.fullmatch(name) and _without_dot(name) in certain]
+        new_codes = np.arange(len(names), dtype=last.dtype)
+        for name in closed:
+            new_codes[reader.codes.of[name]] = reader.codes.of[_without_dot(name)]
+        reader.dropped["closing dots"] += int((new_codes[last] != last).sum())
+        last[:] = new_codes[last]
+
+
+def _dots_close(dotted: list[str], certain: set[str]) -> bool:
+    """Whether the dots that end most lines of a file close statements, by how those names appear elsewhere."""
+    with_dot = sum(name in certain for name in dotted)
+    without_dot = sum(_without_dot(name) in certain or bool(_CLEARLY_CLOSED.fullmatch(name)) for name in dotted)
+    return without_dot > with_dot
+
+
+def take_false_rows(table: Table, reader: Reader) -> np.ndarray:
+    """Take out the rows that a column marks as false, and return them. A column that only may do so is refused."""
+    taken = [table.triples[:0]]
+    if reader.wanted_truth is None:
+        for index in _review_columns(table) if table.is_shortlist else _truth_columns(table):
+            table.uses[index] = "truth"
+    for index, use in table.uses.items():
+        if use != "truth":
+            continue
+        column = table.mark_columns[index]
+        unclear = table.numbers[column.unclear_rows()]
+        if len(unclear):
+            values = ", ".join(f"{value!r:.40}" for value in column.unknown_values) or "something else"
+            raise InputError(
+                f"{table.place}, {table.unit} {unclear[0]}: the column {column.name!r} marks rows as true or false, "
+                f"but holds {values}. Write true and false, or 1 and 0, "
+                f"or keep all rows with {_option(table, NO_TRUTH_COLUMN)}."
+            )
+        taken.append(table.triples[column.false_rows])
+        table.leave_out(column.false_rows, "rows marked false", reader)
+        if table.is_shortlist:
+            table.leave_out(~column.true_rows, "predictions marked neither true nor false", reader)
+    return np.concatenate(taken)
+
+
+def _option(table: Table, truth: str) -> str:
+    """The option that reads a table's columns as now, with this one for the truth of its rows."""
+    name_of = {use: table.column_names[index] for index, use in table.uses.items()}
+    columns = ",".join([*(name_of.get(part, "") for part in PARTS), truth])
+    return f'--columns "{columns}"' if " " in columns else f"--columns {columns}"
+
+
+def _review_columns(table: Table) -> list[int]:
+    """The columns that hold a reviewer's decisions. Any other filled column might hold some too, so it is refused."""
+    understood = [index for index, column in table.mark_columns.items() if column.is_understood()]
+    for index, column in table.mark_columns.items():
+        if index not in understood and column.marks.any() and not column.is_row_index():
+            marking = table.mark_columns[understood[0]] if understood else column
+            raise InputError(
+                f"{table.place} lists predictions, and the meaning of its column {column.name!r} is not known. "
+                f"If yes, 1 or x under {marking.name!r} marks the {'false' if marking.negates else 'true'} rows, "
+                f"add {_option(table, marking.name)}. To take all rows as facts, {_option(table, NO_TRUTH_COLUMN)}."
+            )
+    return understood
+
+
+def _truth_columns(table: Table) -> list[int]:
+    columns = {index: column for index, column in table.mark_columns.items() if index not in table.uses}
+    evident = [index for index, column in columns.items() if column.kinds and column.evidently_marks()]
+    if evident or table.has_properties:
+        return evident
+    alone = len(table.column_names) == len(table.uses) + 1
+    possible = [index for index, column in columns.items() if column.may_mark(alone)]
+    if not possible or (table.guessed and len(possible) == 1):  # as in the benchmarks of triple classification
+        return possible
+    name = table.column_names[possible[0]]
+    raise InputError(
+        f"{table.place}: the column {name!r} holds only yes and no, or 1 and 0 or -1, so it may mark rows as false. "
+        f"To leave those rows out, add {_option(table, name)}. To keep all, {_option(table, NO_TRUTH_COLUMN)}."
+    )

@@ -1,0 +1,182 @@
+"""Checks that files without a known header really are head, relation and tail, and nothing else."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from nsrules.data.reader import Reader
+from nsrules.data.tables import vocabulary
+from nsrules.data.tables.columns import ASK_FOR_COLUMNS
+from nsrules.data.tables.triples import Table
+from nsrules.errors import InputError
+
+HEAD, RELATION, TAIL = range(3)
+_FEWEST_ROWS = 4  # from which a column's cells say anything about it
+
+
+@dataclass
+class _Columns:
+    """Which names stand in each part of some triples."""
+
+    names: list[str]  # by code
+    present: np.ndarray  # [3, names]
+    rows: int
+
+    @classmethod
+    def of(cls, parts: list[np.ndarray], names: list[str]) -> "_Columns":
+        present = np.zeros((3, len(names)), bool)
+        for triples in parts:
+            for part in (HEAD, RELATION, TAIL):
+                present[part, triples[:, part]] = True
+        return cls(names, present, sum(map(len, parts)))
+
+    def count(self, part: int) -> int:
+        return int(self.present[part].sum())
+
+    def shared(self, part: int, other: int) -> int:
+        return int((self.present[part] & self.present[other]).sum())
+
+    def _names(self, part: int) -> Iterator[str]:
+        return map(self.names.__getitem__, np.flatnonzero(self.present[part]))
+
+    def all_match(self, part: int, pattern: re.Pattern[str]) -> bool:
+        return all(map(pattern.fullmatch, self._names(part)))
+
+
+def check_guesses(tables: list[Table], reader: Reader) -> None:
+    """Refuse the files of one graph if, read without a header, they make no sense as facts."""
+    guessed = [table for table in tables if table.guessed and len(table.triples)]
+    if not guessed:
+        return
+    names = list(reader.codes.of)
+    if all(not table.is_edge_list and names[table.triples[0, RELATION]] in reader.known_relations for table in guessed):
+        return  # each first row is a fact, with its relation in the middle
+    below_first_rows = _Columns.of([table.triples[1:] if table.guessed else table.triples for table in tables], names)
+    if reader.header is not False:
+        for table in guessed:
+            _check_first_row(table, below_first_rows, reader)
+    if reader.wanted:
+        return
+
+    edge_lists = [table for table in guessed if table.is_edge_list]
+    if edge_lists and sum(len(table.triples) for table in tables) == 1:
+        raise InputError(f"{guessed[0].place}, line {guessed[0].numbers[0]}: a head, a relation or a tail is missing.")
+    for table in edge_lists:
+        _check_values(table, _Columns.of([table.triples], names))
+    others = [table for table in guessed if not table.is_edge_list]
+    if others:
+        columns = _Columns.of([table.triples for table in tables if not table.is_edge_list], names)
+        largest = max(others, key=lambda table: len(table.triples))
+        _check_values(largest, columns)
+        _check_middle(largest, columns)
+
+
+def _check_first_row(table: Table, below: _Columns, reader: Reader) -> None:
+    """A first row that shares no name with any other may be a header. It is one if the user numbered the columns."""
+    parts = [HEAD, TAIL] if table.is_edge_list else [HEAD, RELATION, TAIL]
+    codes = table.triples[0, parts]
+    if below.rows == 0 or below.present[:, codes].any():
+        return
+    first = [below.names[code] for code in codes]
+    relations_repeat = below.rows >= max(_FEWEST_ROWS, 2 * below.count(RELATION))
+    if not relations_repeat and sum(map(vocabulary.is_header_word, first)) < 2:
+        return
+    is_text_above_numbers = False
+    if table.is_edge_list:
+        if any(map(vocabulary.INTEGER.fullmatch, first)):
+            return
+        is_text_above_numbers = all(below.all_match(part, vocabulary.INTEGER) for part in parts)
+    if not (reader.wanted or is_text_above_numbers):
+        example = f" For an edge list that is --columns {first[0]},,{first[1]}." if table.is_edge_list else ""
+        raise InputError(
+            f"{table.place}, line {table.numbers[0]}: {', '.join(first)!r} shares no name with any other row, "
+            f"so it may be a header. {ASK_FOR_COLUMNS}{example} If it is a fact, add --no-header."
+        )
+    table.leave_out(np.arange(len(table.triples)) == 0, "header rows", reader)
+
+
+def _counts_rows(table: Table, part: int, columns: _Columns) -> bool:
+    """Whether the integers of a column rise by one from each row to the next."""
+    codes = table.triples[:, part]
+    if len(codes) < _FEWEST_ROWS:
+        return False
+    first = int(columns.names[codes[0]])
+    return all(columns.names[code] == str(first + row) for row, code in enumerate(codes))
+
+
+def _kind_of_value(table: Table, part: int, columns: _Columns) -> str | None:
+    """What a column holds if not names. Numbers are names where the other end of the facts has the same kind."""
+    other_ends = [end for end in (HEAD, TAIL) if end != part]
+
+    def stands_out(pattern: re.Pattern[str]) -> bool:
+        return columns.all_match(part, pattern) and not all(columns.all_match(end, pattern) for end in other_ends)
+
+    if stands_out(vocabulary.TIME):
+        return "times"
+    if not columns.all_match(part, vocabulary.NUMBER):
+        return None
+    if not columns.all_match(part, vocabulary.INTEGER):
+        is_linked = part != RELATION and columns.shared(HEAD, TAIL) > columns.count(part) / 2
+        return None if is_linked else "weights"
+    if (part == RELATION or stands_out(vocabulary.INTEGER)) and _counts_rows(table, part, columns):
+        return "row numbers"
+    if part != RELATION and not table.is_edge_list and stands_out(vocabulary.INTEGER):
+        # Beside two columns of text, integers are entities only if the middle one has a relation's few names.
+        middle = columns.count(RELATION)
+        middle_has_many = middle >= _FEWEST_ROWS and (middle > columns.count(part) or 3 * middle > columns.rows)
+        if middle_has_many and not columns.all_match(RELATION, vocabulary.INTEGER):
+            return "weights, times or row numbers"
+    return None
+
+
+def _check_values(table: Table, columns: _Columns) -> None:
+    if columns.rows < 2:
+        return
+    parts = [HEAD, TAIL] if table.is_edge_list else [HEAD, RELATION, TAIL]
+    numbers = list(range(1, len(parts) + 1))
+    for number, part in zip(numbers, parts, strict=True):
+        kind = _kind_of_value(table, part, columns)
+        if kind is None:
+            continue
+        if table.is_edge_list:
+            advice = "If they are names, add --columns 1,,2."
+        else:
+            head, tail = (other for other in numbers if other != number)
+            advice = f"If the rest is an edge list, add --columns {head},,{tail}. If they are names, --columns 1,2,3."
+        raise InputError(f"{table.place}: column {number} seems to hold {kind}, and not names. {advice}")
+
+
+def _holds_the_relations(end: int, columns: _Columns) -> bool:
+    """Whether the first or last column is more like relations than the middle one.
+
+    Relations are few, and unlike heads and tails they share no names with the other columns.
+    """
+    other_end = TAIL if end == HEAD else HEAD
+    middle = columns.count(RELATION)
+    own = columns.count(end)
+    middle_shared = columns.shared(RELATION, other_end)
+    own_shared = columns.shared(end, other_end)
+    if middle_shared < own_shared:
+        return False
+    if middle > 4 * own + 10:
+        return True
+    if middle_shared > own_shared and 4 * middle_shared >= middle and columns.rows >= _FEWEST_ROWS:
+        # Entities and relations that are both numbered from 0 share names by accident.
+        return middle > own or not columns.all_match(RELATION, vocabulary.INTEGER)
+    # A few heads with many different relations are common in small graphs. A few tails are not.
+    fewest = 6 if end == TAIL else 16
+    rarely_repeat = columns.rows < 3 * middle or middle > max(30, 2 * own)
+    return own_shared == 0 and own > 1 and middle >= max(fewest, 1.5 * own) and rarely_repeat
+
+
+def _check_middle(table: Table, columns: _Columns) -> None:
+    for end in sorted((TAIL, HEAD), key=columns.count):
+        if _holds_the_relations(end, columns):
+            order = "1,3,2" if end == TAIL else "2,1,3"
+            raise InputError(
+                f"{table.place}: column 2, with {columns.count(RELATION):,} different names, is more like entities "
+                f"than column {end + 1}, with {columns.count(end):,}, so the relation may not be in the middle. "
+                f"{ASK_FOR_COLUMNS.removesuffix('.')}, such as --columns {order}, or 1,2,3 if it is."
+            )

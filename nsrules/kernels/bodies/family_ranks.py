@@ -1,0 +1,231 @@
+"""Where the answers of many queries stand under plain rules. Python sees no other candidate's score.
+
+The candidates that a query does not list score by their priors alone. As in `nsrules.graph.scores`, all entities are
+first counted as if none were listed, and then each listed one is put right.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from nsrules.graph import Graph
+from nsrules.graph.queries import NONE
+from nsrules.graph.scores import Unreached
+from nsrules.kernels.bodies.family_batch import Batch
+from nsrules.kernels.bodies.family_walk import (
+    EXCLUDED,
+    UNLISTED,
+    Reached,
+    Scratch,
+    read_lane,
+    score_of,
+    share_blocks,
+    walk_block,
+)
+from nsrules.kernels.runtime.checks import require_shape
+from nsrules.kernels.runtime.compiling import helper, inlined, kernel, signed, unsigned
+from nsrules.kernels.runtime.counter import claim
+from nsrules.kernels.runtime.lane_functions import exp
+from nsrules.kernels.runtime.lanes import LANES, lane_sum, load, zeros
+from nsrules.kernels.runtime.walkable import KernelQueries, query_at, require_answers
+
+_ROUNDING = 1e-6  # a difference of sums that is less than this share of them has lost too many digits
+
+
+class Places(NamedTuple):
+    """How the answers of B queries compare with their other candidates. All are [B]."""
+
+    score: np.ndarray
+    evidence: np.ndarray
+    better: np.ndarray  # candidates that score higher
+    tied: np.ndarray  # candidates that score the same, the answer among them
+    # These are found only if rivals are asked for.
+    rival: np.ndarray  # the best other candidate, and among equals the first; or NONE
+    rival_score: np.ndarray
+    rival_evidence: np.ndarray
+    log_total: np.ndarray  # log Σ exp(score) over the answer and the other candidates
+
+    @classmethod
+    def blank(cls, count: int) -> "Places":
+        """Make the arrays for `count` queries, as they are for a query that has no rival."""
+        return cls(
+            score=np.zeros(count),
+            evidence=np.zeros(count),
+            better=np.zeros(count, np.int64),
+            tied=np.zeros(count, np.int64),
+            rival=np.full(count, NONE, np.int64),
+            rival_score=np.full(count, -np.inf),
+            rival_evidence=np.zeros(count),
+            log_total=np.zeros(count),
+        )
+
+
+class _SortedPriors(NamedTuple):
+    """The entities' priors, as `Unreached` keeps them. Without rivals, all but `ascending` are empty."""
+
+    ascending: np.ndarray  # [N]
+    best: np.ndarray  # [N] the entities, from the highest prior to the lowest
+    powers: np.ndarray  # [N] exp(prior − the highest)
+    total_power: float
+
+
+@inlined
+def _count_above(ascending: np.ndarray, constant: float, score: float, or_equal: bool) -> int:
+    """Count the priors that, with the constant added, are above a score, by binary search."""
+    low = 0
+    high = len(ascending)
+    while low < high:
+        middle = (low + high) >> 1
+        value = ascending[middle] + constant
+        if value > score or (or_equal and value == score):
+            high = middle
+        else:
+            low = middle + 1
+    return len(ascending) - low
+
+
+@helper
+def _count_candidates(
+    reached: Reached, priors: np.ndarray, ascending: np.ndarray, constant: float, score: float
+) -> tuple[int, int]:
+    """Count the candidates that score more than `score`, and those that score the same."""
+    better = _count_above(ascending, constant, score, False)
+    tied = _count_above(ascending, constant, score, True) - better
+    for i in range(unsigned(reached.size[0])):
+        replaced = priors[reached.entities[i]] + constant
+        better += signed(reached.scores[i] > score) - signed(replaced > score)
+        tied += signed(reached.scores[i] == score) - signed(replaced == score)
+    return better, tied
+
+
+@helper
+def _best_rival(
+    reached: Reached, priors: np.ndarray, best: np.ndarray, constant: float, answer: int
+) -> tuple[int, float]:
+    """Return the best candidate other than the answer, and its score."""
+    rival = NONE
+    highest = -np.inf
+    for i in range(unsigned(reached.size[0])):
+        entity = signed(reached.entities[i])
+        score = reached.scores[i]
+        if score >= highest and entity != answer and (score > highest or entity < rival):
+            rival = entity
+            highest = score
+    for entity in best:
+        score = priors[entity] + constant
+        if score < highest:
+            break
+        if reached.marks[entity] == UNLISTED and entity != answer:
+            if score > highest or entity < rival:
+                return entity, score
+            break
+    return rival, highest
+
+
+@helper
+def _total_power(reached: Reached, priors: np.ndarray, ordered: _SortedPriors, constant: float, peak: float) -> float:
+    """Return Σ exp(score − peak) over the candidates. None of them scores more than `peak`."""
+    size = reached.size[0]
+    for i in range(size, size + LANES - 1):
+        reached.scores[i] = -np.inf
+    lanes = zeros(reached.scores)
+    for row in range((size + LANES - 1) // LANES):
+        lanes = lanes + exp(load(reached.scores, row) + -peak)
+    total = lane_sum(lanes)
+
+    unlisted = ordered.total_power
+    for i in range(unsigned(size)):
+        unlisted -= ordered.powers[reached.entities[i]]
+    if unlisted > _ROUNDING * ordered.total_power:
+        return total + unlisted * math.exp(ordered.ascending[-1] + constant - peak)
+    for entity in range(len(priors)):
+        if reached.marks[entity] == UNLISTED:
+            total += math.exp(priors[entity] + constant - peak)
+    return total
+
+
+@helper
+def _place_answer(batch: Batch, b: int, ordered: _SortedPriors, reached: Reached, out: Places) -> None:
+    """Fill `out` for query b, whose scores `reached` holds."""
+    query = query_at(batch.queries, b)
+    priors = batch.priors.of_entities
+    constant = batch.priors.constants[b]
+    score = score_of(batch.priors, b, query, reached, query.answer)
+    is_excluded = reached.marks[query.answer] == EXCLUDED
+    better, tied = _count_candidates(reached, priors, ordered.ascending, constant, score)
+    out.score[b] = score
+    out.evidence[b] = reached.evidence[query.answer]
+    out.better[b] = better
+    out.tied[b] = tied + signed(is_excluded)
+    if len(ordered.best) == 0:
+        return
+
+    rival, rival_score = _best_rival(reached, priors, ordered.best, constant, query.answer)
+    peak = max(score, rival_score)
+    total = _total_power(reached, priors, ordered, constant, peak)
+    if is_excluded:
+        total += math.exp(score - peak)
+    out.log_total[b] = peak + math.log(total)
+    if rival != NONE:
+        out.rival[b] = rival
+        out.rival_score[b] = rival_score
+        out.rival_evidence[b] = reached.evidence[rival]
+
+
+@kernel
+def _rank_answers(
+    counter: np.ndarray, batch: Batch, starts: np.ndarray, ordered: _SortedPriors, scratch: Scratch, out: Places
+) -> bool:
+    """Fill `out` for each block that this thread takes. Returns whether all evidence was finite.
+
+    The queries from one of the `starts` to the next share a walk.
+    """
+    reached = scratch.reached
+    is_finite = True
+    while True:
+        number = claim(counter)
+        if number * LANES >= len(starts) - 1:
+            return is_finite
+        for lane in range(walk_block(batch, starts[:-1], number, scratch)):
+            walk = number * LANES + lane
+            read_lane(batch, lane, query_at(batch.queries, starts[walk]), scratch)
+            for i in range(unsigned(reached.size[0])):
+                is_finite &= abs(reached.evidence[reached.entities[i]]) < np.inf
+            for b in range(starts[walk], starts[walk + 1]):
+                _place_answer(batch, b, ordered, reached, out)
+
+
+def _walk_starts(queries: KernelQueries) -> np.ndarray:
+    """Return where each run of queries that one walk can answer begins, and then the number of queries."""
+    hides = (queries.hidden != NONE).any(axis=1)
+    begins = np.ones(len(hides) + 1, bool)
+    begins[1:-1] = (np.diff(queries.sources) != 0) | hides[1:] | hides[:-1]
+    return np.flatnonzero(begins)
+
+
+def _sorted_priors(unreached: Unreached, with_rivals: bool) -> _SortedPriors:
+    if not with_rivals:
+        return _SortedPriors(unreached.ascending, np.empty(0, np.int64), np.empty(0), 0.0)
+    powers = unreached.powers(np.asarray)  # scores are logits already
+    return _SortedPriors(unreached.ascending, unreached.best(len(unreached.values)), powers.terms, float(powers.total))
+
+
+def rank_answers(graph: Graph, batch: Batch, unreached: Unreached, with_rivals: bool) -> Places:
+    """Find where each query's answer stands. `unreached` holds the batch's priors of entities.
+
+    Queries with one source that hide nothing share a walk if they stand together. If any evidence is not a finite
+    number, all scores are NaN.
+    """
+    require_answers(batch.queries)
+    require_shape("the priors of entities", unreached.values, batch.priors.of_entities.shape)
+    ordered = _sorted_priors(unreached, with_rivals)
+    starts = _walk_starts(batch.queries)
+    out = Places.blank(len(batch.queries.sources))
+
+    def on_a_thread(counter: np.ndarray, scratch: Scratch) -> bool:
+        return _rank_answers(counter, batch, starts, ordered, scratch, out)
+
+    if not all(share_blocks(graph, batch, on_a_thread)):
+        out.score[:] = np.nan
+    return out

@@ -1,0 +1,150 @@
+"""Drawing the paths that carry a chain's mass, by forward filtering and backward sampling."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nsrules.graph.queries import NONE
+from nsrules.kernels.chains.conditions import Conditions, QueryConditions, factor_on, find_conditions
+from nsrules.kernels.chains.evidence import walk_chains
+from nsrules.kernels.chains.scratch import UNSEEN, Hops, Listing, Scratch
+from nsrules.kernels.chains.unfolding import Batch, begin, finish, unfold
+from nsrules.kernels.runtime.compiling import builder, helper, inlined, kernel, signed
+from nsrules.kernels.runtime.counter import claim
+from nsrules.kernels.runtime.lanes import LANES
+from nsrules.kernels.runtime.walkable import query_at
+
+_COLUMN = 0
+_ENTITY = 1
+
+
+class Draws(NamedTuple):
+    """D paths along each of J chains to each of Y targets."""
+
+    targets: np.ndarray  # [B, Y]
+    uniform: np.ndarray  # [B, Y, J, D, T] a random number for each step
+    masses: np.ndarray  # [B, Y, J] comes as zeros
+    paths: np.ndarray  # [B, Y, J, D, T, 2] each step's column, or NONE for a stay, and the entity that it arrives at
+
+
+class _Arrivals(NamedTuple):
+    """The edges into each row, as linked lists in ascending order. A list ends with the number of edges."""
+
+    first: np.ndarray  # [rows]
+    following: np.ndarray  # [edges]
+
+
+class _Chain(NamedTuple):
+    """One chain, after its block has been walked."""
+
+    block: int
+    lane: int
+    attention: np.ndarray  # [T, V, LANES] of the block
+    states: np.ndarray  # [rows, LANES] of the block
+
+
+@kernel
+def draw(
+    counter: np.ndarray,
+    scratch: Scratch,
+    batch: Batch,
+    attention: np.ndarray,
+    conditions: Conditions | None,
+    draws: Draws,
+) -> None:
+    """Fill each chain's mass at the targets, and the paths to those that have any. Attention is [U, C, T, V, LANES]."""
+    listing, hops, kind_scratch = scratch
+    _, target_count, chain_count, draw_count, _ = draws.uniform.shape
+    states = np.empty((0, LANES), attention.dtype)
+    while True:
+        b = claim(counter)
+        if b >= len(batch.places):
+            break
+        query = query_at(batch.queries, b)
+        place = batch.places[b]
+        begin(batch, query, place, listing)
+        listed = unfold(batch.edges, query, listing, hops, batch.length)
+        if hops.state_starts[-1] > len(states):
+            states = np.empty((hops.state_starts[-1] * 3 // 2, LANES), attention.dtype)
+        own_conditions = find_conditions(conditions, place, query, listing, listed, kind_scratch)
+        arrivals = _link_arrivals(hops, listed, hops.steps[-1].last_edge if draw_count else 0)
+
+        for j in range(chain_count):
+            chain = _Chain(j // LANES, j % LANES, attention[place, j // LANES], states)
+            if chain.lane == 0:
+                walk_chains(hops, chain.attention, own_conditions, chain.block, states)
+            for y in range(target_count):
+                row = signed(listing.rows[draws.targets[b, y]])
+                if row == UNSEEN:
+                    continue
+                draws.masses[b, y, j] = _mass_at(hops, chain, batch.length, row)
+                if draws.masses[b, y, j] != 0:
+                    uniform = draws.uniform[b, y, j]
+                    _draw_paths(listing, hops, arrivals, chain, own_conditions, row, uniform, draws.paths[b, y, j])
+        finish(batch, query, place, listing, listed)
+
+
+@builder
+def _link_arrivals(hops: Hops, listed: int, edge_count: int) -> _Arrivals:
+    first = np.empty(listed, np.uint32)
+    first[:] = edge_count
+    following = np.empty(edge_count, np.uint32)
+    edges = hops.edges
+    for e in range(edge_count - 1, -1, -1):
+        following[e] = first[edges[e].end]
+        first[edges[e].end] = e
+    return _Arrivals(first, following)
+
+
+@inlined
+def _mass_at(hops: Hops, chain: _Chain, t: int, row: int) -> float:
+    """Return the chain's mass in a row after t steps."""
+    return chain.states[hops.state_starts[t] + row, chain.lane]
+
+
+@helper
+def _draw_paths(
+    listing: Listing,
+    hops: Hops,
+    arrivals: _Arrivals,
+    chain: _Chain,
+    conditions: QueryConditions | None,
+    target_row: int,
+    uniform: np.ndarray,
+    paths: np.ndarray,
+) -> None:
+    """Fill the paths [D, T, 2] backwards from a row. A step is drawn in proportion to the mass that came by it."""
+    for d in range(len(paths)):
+        row = target_row
+        for t in range(len(hops.steps) - 1, -1, -1):
+            point = uniform[d, t] * _mass_at(hops, chain, t + 1, row)
+            point /= factor_on(conditions, chain.block, chain.lane, t, row)
+            e = _arrival_at(hops, arrivals, chain, t, row, point)
+            paths[d, t, _ENTITY] = listing.entities[row]
+            if e == NONE:
+                paths[d, t, _COLUMN] = NONE
+            else:
+                paths[d, t, _COLUMN] = hops.edges[e].column
+                row = signed(hops.edges[e].start)
+
+
+@inlined
+def _arrival_at(hops: Hops, arrivals: _Arrivals, chain: _Chain, t: int, row: int, point: float) -> int:
+    """Lay end to end the masses that step t brings to a row, and return the edge at a point, or NONE for the stay.
+
+    If rounding leaves the point beyond them all, the last edge that has any mass is taken.
+    """
+    step = hops.steps[t]
+    if row < step.staying:
+        point -= _mass_at(hops, chain, t, row) * chain.attention[t, -1, chain.lane]
+
+    chosen = NONE
+    e = signed(arrivals.first[row])
+    while point >= 0 and e < step.last_edge:
+        edge = hops.edges[e]
+        mass = _mass_at(hops, chain, t, signed(edge.start)) * chain.attention[t, edge.column, chain.lane] * edge.value
+        if mass > 0:
+            point -= mass
+            chosen = e
+        e = signed(arrivals.following[e])
+    return chosen

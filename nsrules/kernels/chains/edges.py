@@ -1,0 +1,74 @@
+"""The edges that walks may take, packed with their values, so that reading one costs one cache miss and not three."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nsrules.kernels.runtime.compiling import helper, kernel, signed
+from nsrules.kernels.runtime.layout import KernelGraph, fan_edges, inverse
+
+_RECORD = np.dtype([("target", "u4"), ("operator", "u4"), ("value", "f8")], align=True)
+_TABULATED_POWERS = 256
+
+
+class PackedEdges(NamedTuple):
+    """Each entity has two runs of records: the edges of its open fans, then those of its borderline fans.
+
+    This settles `may_leave` ahead of time for all but the ends of a query. An open fan is not too wide. A borderline
+    fan is one edge too wide, so only a query that hides one of its edges may leave by it. Wider fans are left out.
+    """
+
+    bounds: np.ndarray  # [2N + 1] where each run begins
+    records: np.ndarray  # target, operator, value
+
+
+def pack_edges(graph: KernelGraph, damping: float, widest: int) -> PackedEdges:
+    """Pack a graph's edges. An edge's value is (the size of its fan × that of its inverse's)^−damping."""
+    bounds = np.empty(2 * graph.entity_count + 1, np.uint32)
+    records = np.empty(len(graph.targets), _RECORD)
+    used = _pack(graph, damping, widest, bounds, records)
+    return PackedEdges(bounds, records[:used])
+
+
+@kernel
+def _pack(graph: KernelGraph, damping: float, widest: int, bounds: np.ndarray, records: np.ndarray) -> int:
+    powers = np.empty(_TABULATED_POWERS)
+    for product in range(1, len(powers)):
+        powers[product] = np.float64(product) ** -damping
+
+    used = 0
+    for h in range(graph.entity_count):
+        fans = range(graph.first_fans[h], graph.first_fans[h + 1])
+        bounds[2 * h] = used
+        for fan in fans:
+            if graph.fan_starts[fan + 1] - graph.fan_starts[fan] <= widest:
+                used = _pack_fan(graph, fan, damping, powers, records, used)
+        bounds[2 * h + 1] = used
+        for fan in fans:
+            if graph.fan_starts[fan + 1] - graph.fan_starts[fan] == widest + 1:
+                used = _pack_fan(graph, fan, damping, powers, records, used)
+    bounds[-1] = used
+    return used
+
+
+@helper
+def _pack_fan(graph: KernelGraph, fan: int, damping: float, powers: np.ndarray, records: np.ndarray, used: int) -> int:
+    """Append a fan's edges to the first `used` records, and return how many there are then."""
+    operator = graph.fan_operators[fan]
+    back = inverse(operator, graph.relation_count)
+    first, last = graph.fan_starts[fan], graph.fan_starts[fan + 1]
+    for e in range(first, last):
+        record = records[used]
+        used += 1
+        record.target = graph.targets[e]
+        record.operator = operator
+        if damping == 0:
+            record.value = 1.0
+            continue
+        first_back, last_back = fan_edges(graph, signed(record.target), back)
+        product = (last - first) * (last_back - first_back)
+        if product < len(powers):
+            record.value = powers[product]
+        else:
+            record.value = np.float64(product) ** -damping
+    return used

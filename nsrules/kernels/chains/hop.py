@@ -1,0 +1,66 @@
+"""One step along the unfolded edges, forward and backward. Attention is [V, LANES], and states are [rows, LANES]."""
+
+import numpy as np
+
+from nsrules.kernels.chains.scratch import Hops
+from nsrules.kernels.runtime.compiling import helper, inlined, unsigned
+from nsrules.kernels.runtime.lanes import fill_zeros, load, store, zeros
+
+_STREAMS = 4
+
+
+@inlined
+def state_at(hops: Hops, t: int) -> slice:
+    """Return where the state after t steps lies, among all the states end to end."""
+    return slice(hops.state_starts[t], hops.state_starts[t + 1])
+
+
+@helper
+def push(hops: Hops, t: int, before: np.ndarray, attention: np.ndarray, after: np.ndarray) -> None:
+    """Take step t: after[end] = Σ over its edges of value · attention[column] · before[start], and what stays put."""
+    step = hops.steps[t]
+    stay = load(attention, len(attention) - 1)
+    for row in range(unsigned(step.staying)):
+        store(after, row, load(before, row) * stay)
+    fill_zeros(after[step.staying :])
+
+    for e in range(unsigned(step.first_edge), unsigned(step.last_edge)):
+        edge = hops.edges[e]
+        moved = load(before, edge.start) * load(attention, edge.column) * edge.value
+        store(after, edge.end, load(after, edge.end) + moved)
+
+
+@helper
+def pull(
+    hops: Hops,
+    t: int,
+    before: np.ndarray,
+    attention: np.ndarray,
+    g_after: np.ndarray,
+    g_before: np.ndarray,
+    g_attention: np.ndarray,
+) -> None:
+    """Take step t back. Each edge pulls value · g_after[end] into g_before[start] and into g_attention[column]."""
+    step = hops.steps[t]
+    stay_column = len(attention) - 1
+    stay = load(attention, stay_column)
+    g_stay = zeros(before)
+    fill_zeros(g_before[step.staying :])
+    for row in range(unsigned(step.staying)):
+        store(g_before, row, load(g_after, row) * stay)
+        g_stay = g_stay + load(g_after, row) * load(before, row)
+    fill_zeros(g_attention)
+    store(g_attention, stay_column, g_stay)
+
+    # Neighbouring edges add to the same rows and would wait for each other, so far-apart ones take turns.
+    edges = hops.edges[step.first_edge : step.last_edge]
+    stride = unsigned((len(edges) + _STREAMS - 1) // _STREAMS)
+    for first in range(stride):
+        for stream in range(unsigned(_STREAMS)):
+            e = first + stream * stride
+            if e < unsigned(len(edges)):
+                start = edges[e].start
+                column = edges[e].column
+                pulled = load(g_after, edges[e].end) * edges[e].value
+                store(g_before, start, load(g_before, start) + pulled * load(attention, column))
+                store(g_attention, column, load(g_attention, column) + pulled * load(before, start))

@@ -1,0 +1,261 @@
+"""DRUM and Neural-LP: a kernel that scores, and one that also takes the backward pass.
+
+Before each step, and once after the last, a chain *recalls* a weighted sum of its states so far. DRUM is the case in
+which it recalls the latest state alone.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from nsrules.kernels.chains.hop import pull, push, state_at
+from nsrules.kernels.chains.scratch import Hops, Scratch
+from nsrules.kernels.chains.unfolding import Batch, at_listed, begin, finish, unfold
+from nsrules.kernels.runtime.compiling import builder, helper, kernel, unsigned
+from nsrules.kernels.runtime.counter import claim
+from nsrules.kernels.runtime.lanes import LANES, fill_zeros, lane_sum, load, store, zeros
+from nsrules.kernels.runtime.walkable import query_at
+
+TINY = 1e-20  # less mass than this counts as none: it is not normalised, and its logarithm has no gradient
+
+
+class MassWeights(NamedTuple):
+    """The weights with a row for each of U relations, or their gradients with a row for each of B queries."""
+
+    attention: np.ndarray  # [U, C, T, V, LANES]
+    memory: np.ndarray  # [U, C, T + 1, T + 1, LANES]
+
+
+class _Tape(NamedTuple):
+    """What the forward pass of one query keeps for the backward pass, and that pass's own memory."""
+
+    states: np.ndarray  # [C, rows, LANES] all the states, end to end
+    recalled: np.ndarray  # [C, rows, LANES] what was recalled at each of them
+    scales: np.ndarray  # [C, T, LANES] the factor that normalised each state; unused without normalising
+    has_mass: np.ndarray  # [C, T, LANES] 1 if that factor is 1 / the state's total, and 0 if it is just 1
+    g_states: np.ndarray  # [rows, LANES] for one block at a time
+    g_recalled: np.ndarray  # [rows, LANES]
+
+
+@builder
+def _new_tape(attention: np.ndarray, rows: int) -> _Tape:
+    _, blocks, length, _, _ = attention.shape
+    return _Tape(
+        np.empty((blocks, rows, LANES), attention.dtype),
+        np.empty((blocks, rows, LANES), attention.dtype),
+        np.empty((blocks, length, LANES), attention.dtype),
+        np.empty((blocks, length, LANES), attention.dtype),
+        np.empty((rows, LANES), attention.dtype),
+        np.empty((rows, LANES), attention.dtype),
+    )
+
+
+@kernel
+def list_scores(
+    counter: np.ndarray,
+    scratch: Scratch,
+    batch: Batch,
+    weights: MassWeights,
+    normalize: bool,
+    scales: np.ndarray,
+    most: int,
+) -> list[tuple[int, np.ndarray, np.ndarray]]:
+    """Return (query, entities, scores) for each query that this thread takes, until they hold `most` entities.
+
+    If it normalises, it fills those queries' `scales` [B, C, T, LANES].
+    """
+    listing, hops, _ = scratch
+    tape = _new_tape(weights.attention, 0)
+    found = []
+    while most > 0:
+        b = claim(counter)
+        if b >= len(batch.places):
+            break
+        query = query_at(batch.queries, b)
+        place = batch.places[b]
+        begin(batch, query, place, listing)
+        listed = unfold(batch.edges, query, listing, hops, batch.length)
+        if hops.state_starts[-1] > len(tape.g_states):
+            tape = _new_tape(weights.attention, hops.state_starts[-1] * 3 // 2)
+
+        scores = np.zeros(listed, weights.attention.dtype)
+        _forward(hops, weights, place, normalize, tape, scores)
+        if normalize:
+            for row in range(tape.scales.size // LANES):
+                store(scales[b], row, load(tape.scales, row))
+        found.append((b, listing.entities[:listed].copy(), scores))
+        most -= listed
+        finish(batch, query, place, listing, listed)
+    return found
+
+
+@kernel
+def find_gradients(
+    counter: np.ndarray,
+    scratch: Scratch,
+    batch: Batch,
+    weights: MassWeights,
+    normalize: bool,
+    g_scores: np.ndarray,
+    losses: np.ndarray,
+    gradients: MassWeights,
+) -> None:
+    """Fill each query's gradients by the weights, from those by its scores, g_scores [B, N].
+
+    If g_scores is empty, fill the `losses` [B], −log(the score of the answer), and the gradients of those.
+    """
+    listing, hops, _ = scratch
+    tape = _new_tape(weights.attention, 0)
+    while True:
+        b = claim(counter)
+        if b >= len(batch.places):
+            break
+        query = query_at(batch.queries, b)
+        place = batch.places[b]
+        begin(batch, query, place, listing)
+        listed = unfold(batch.edges, query, listing, hops, batch.length)
+        if hops.state_starts[-1] > len(tape.g_states):
+            tape = _new_tape(weights.attention, hops.state_starts[-1] * 3 // 2)
+
+        scores = np.zeros(listed, weights.attention.dtype)
+        _forward(hops, weights, place, normalize, tape, scores)
+        if len(g_scores):
+            g_listed = at_listed(g_scores[b], listing, listed)
+        else:
+            answer = listing.rows[query.answer]
+            losses[b] = -math.log(max(scores[answer], TINY))
+            g_listed = np.zeros(listed, weights.attention.dtype)
+            if scores[answer] >= TINY:
+                g_listed[answer] = -1 / scores[answer]
+        _backward(hops, weights, place, normalize, tape, g_listed, gradients, b)
+        finish(batch, query, place, listing, listed)
+
+
+@helper
+def _forward(hops: Hops, weights: MassWeights, place: int, normalize: bool, tape: _Tape, scores: np.ndarray) -> None:
+    """Walk every chain from mass 1 on the source, and add what it recalls at the end to the scores."""
+    length = len(hops.steps)
+    for block in range(len(tape.states)):
+        attention = weights.attention[place, block]
+        memory = weights.memory[place, block]
+        states = tape.states[block]
+        recalled = tape.recalled[block]
+        store(states, 0, zeros(states) + 1)
+        for t in range(length):
+            before = recalled[state_at(hops, t)]
+            after = states[state_at(hops, t + 1)]
+            _recall(hops, t, states, memory[t], before)
+            push(hops, t, before, attention[t], after)
+            if normalize:
+                _normalize(after, tape.scales[block, t], tape.has_mass[block, t])
+
+        result = recalled[state_at(hops, length)]
+        _recall(hops, length, states, memory[length], result)
+        for row in range(unsigned(len(scores))):
+            scores[row] += lane_sum(load(result, row))
+
+
+@helper
+def _backward(
+    hops: Hops,
+    weights: MassWeights,
+    place: int,
+    normalize: bool,
+    tape: _Tape,
+    g_scores: np.ndarray,
+    gradients: MassWeights,
+    b: int,
+) -> None:
+    """Fill row b of the gradients."""
+    length = len(hops.steps)
+    g_states = tape.g_states[: hops.state_starts[-1]]
+    g_result = tape.g_recalled[state_at(hops, length)]
+    for row in range(unsigned(len(g_scores))):
+        store(g_result, row, zeros(g_result) + g_scores[row])
+
+    for block in range(len(tape.states)):
+        attention = weights.attention[place, block]
+        memory = weights.memory[place, block]
+        g_attention = gradients.attention[b, block]
+        g_memory = gradients.memory[b, block]
+        states = tape.states[block]
+        fill_zeros(g_states)
+        fill_zeros(g_memory)
+        _recall_backward(hops, length, states, memory[length], g_result, g_states, g_memory[length])
+        for t in range(length - 1, -1, -1):
+            before = tape.recalled[block][state_at(hops, t)]
+            g_before = tape.g_recalled[state_at(hops, t)]
+            after = states[state_at(hops, t + 1)]
+            g_after = g_states[state_at(hops, t + 1)]
+            if normalize:
+                _normalize_backward(after, tape.scales[block, t], tape.has_mass[block, t], g_after)
+            pull(hops, t, before, attention[t], g_after, g_before, g_attention[t])
+            _recall_backward(hops, t, states, memory[t], g_before, g_states, g_memory[t])
+
+
+@helper
+def _recall(hops: Hops, t: int, states: np.ndarray, memory: np.ndarray, recalled: np.ndarray) -> None:
+    """Set recalled = Σ over τ ≤ t of memory[τ] · state τ."""
+    fill_zeros(recalled)
+    for earlier in range(t + 1):
+        state = states[state_at(hops, earlier)]
+        share = load(memory, earlier)
+        for row in range(unsigned(len(state))):
+            store(recalled, row, load(recalled, row) + load(state, row) * share)
+
+
+@helper
+def _recall_backward(
+    hops: Hops,
+    t: int,
+    states: np.ndarray,
+    memory: np.ndarray,
+    g_recalled: np.ndarray,
+    g_states: np.ndarray,
+    g_memory: np.ndarray,
+) -> None:
+    """Add to the gradients by the states up to t, and set those by their shares in the memory."""
+    for earlier in range(t + 1):
+        state = states[state_at(hops, earlier)]
+        g_state = g_states[state_at(hops, earlier)]
+        share = load(memory, earlier)
+        g_share = zeros(states)
+        for row in range(unsigned(len(state))):
+            store(g_state, row, load(g_state, row) + load(g_recalled, row) * share)
+            g_share = g_share + load(g_recalled, row) * load(state, row)
+        store(g_memory, earlier, g_share)
+
+
+@helper
+def _normalize(state: np.ndarray, scales: np.ndarray, has_mass: np.ndarray) -> None:
+    """Divide each chain's state by its total, and record that in `scales` and `has_mass`, both [LANES]."""
+    totals = zeros(state)
+    for row in range(unsigned(len(state))):
+        totals = totals + load(state, row)
+    store(scales, 0, totals)  # lanes can be read one by one only from an array
+
+    for lane in range(LANES):
+        total = scales[lane]
+        if total > TINY:
+            has_mass[lane] = 1
+            scales[lane] = 1 / total
+        else:
+            has_mass[lane] = 0
+            scales[lane] = 1
+
+    scale = load(scales, 0)
+    for row in range(unsigned(len(state))):
+        store(state, row, load(state, row) * scale)
+
+
+@helper
+def _normalize_backward(state: np.ndarray, scales: np.ndarray, has_mass: np.ndarray, g_state: np.ndarray) -> None:
+    """Turn the gradient by a normalised state into that by the state before: (g − Σ g · state) / total."""
+    along_state = zeros(state)
+    for row in range(unsigned(len(state))):
+        along_state = along_state + load(g_state, row) * load(state, row)
+    shift = along_state * load(has_mass, 0) * -1
+    scale = load(scales, 0)
+    for row in range(unsigned(len(state))):
+        store(g_state, row, (load(g_state, row) + shift) * scale)

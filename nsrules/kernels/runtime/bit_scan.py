@@ -1,0 +1,36 @@
+"""Finding the few marks in a long array of bytes, with SIMD instructions that Numba does not offer."""
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from nsrules.kernels.runtime.intrinsics import BaseContext, Context, Definition, Signature, Values, data_pointer
+
+MARKS_AT_ONCE = 32
+
+
+@intrinsic
+def take_marks(typing: Context, marks: types.Array, first: types.Integer) -> Definition:
+    """Return a bit for each of the MARKS_AT_ONCE bytes from `first` on that is not 0, and set those bytes to 0."""
+
+    def emit(context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values) -> ir.Value:
+        array, index = arguments
+        vector = ir.VectorType(ir.IntType(8), MARKS_AT_ONCE)
+        address = builder.gep(data_pointer(context, builder, marks, array), [index])
+        address = builder.bitcast(address, vector.as_pointer())
+        are_set = builder.icmp_unsigned("!=", builder.load(address, align=1), vector(None))
+        builder.store(vector(None), address, align=1)
+        return builder.zext(builder.bitcast(are_set, ir.IntType(MARKS_AT_ONCE)), ir.IntType(64))
+
+    return types.int64(marks, types.int64), emit
+
+
+@intrinsic
+def lowest_bit(typing: Context, bits: types.Integer) -> Definition:
+    """Return the position of the lowest bit that is set, in a number that is not 0."""
+
+    def emit(context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values) -> ir.Value:
+        is_never_zero = ir.IntType(1)(1)
+        return builder.cttz(arguments[0], is_never_zero)
+
+    return types.int64(types.int64), emit

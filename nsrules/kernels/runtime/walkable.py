@@ -1,0 +1,150 @@
+"""Queries as every kernel takes them, and the one test of which edges a query may walk.
+
+A query may walk the edge (h, k, t) if it `may_leave` h by the fan of operator k, and `may_walk` that edge of the fan:
+
+    query = query_at(queries, b)
+    first, last = fan_edges(graph, h, k)
+    if may_leave(query, h, k, last - first):
+        for e in range(first, last):
+            if may_walk(query, h, k, graph.targets[e]):
+                ...
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nsrules.graph import Graph
+from nsrules.graph.queries import NONE, Queries
+from nsrules.kernels.runtime.checks import require_shape
+from nsrules.kernels.runtime.compiling import builder, inlined
+from nsrules.kernels.runtime.layout import KernelGraph, fan_edges, inverse
+
+NO_LIMIT = 2**62
+
+
+class KernelQueries(NamedTuple):
+    """B queries, with the limits on their paths."""
+
+    sources: np.ndarray  # [B]
+    relations: np.ndarray  # [B]
+    answers: np.ndarray  # [B], or NONE
+    hidden: np.ndarray  # [B, H]
+    relation_count: int
+    no_return: bool
+    widest: int
+
+
+class Query(NamedTuple):
+    """One query, with the limits on its paths."""
+
+    source: int
+    relation: int
+    answer: int  # or NONE
+    hidden: np.ndarray  # [H] operators of the hidden edges from source to answer, padded with NONE
+    relation_count: int
+    no_return: bool  # whether edges onto the source are barred
+    widest: int  # the most edges that a fan may have, for a path to leave by it
+
+
+def kernel_queries(graph: Graph, queries: Queries, no_return: bool = False, widest: int | None = None) -> KernelQueries:
+    """Check queries against the graph, and lay them out for the kernels."""
+    queries.check(graph)
+    return KernelQueries(
+        sources=np.array(queries.sources, np.int64),
+        relations=np.array(queries.relations, np.int64),
+        answers=np.array(queries.answers, np.int64),
+        hidden=np.array(queries.hidden, np.int64, order="C"),
+        relation_count=len(graph.relations),
+        no_return=bool(no_return),
+        widest=min(widest or NO_LIMIT, NO_LIMIT),
+    )
+
+
+def unhindered(graph: Graph) -> Query:
+    """Return a query that may walk every edge."""
+    return Query(NONE, NONE, NONE, np.empty(0, np.int64), len(graph.relations), False, NO_LIMIT)
+
+
+def single_query(graph: Graph, queries: Queries) -> Query:
+    """Check a batch of one query against the graph, and return that query."""
+    require_shape("sources", queries.sources, (1,))
+    return query_at(kernel_queries(graph, queries), 0)
+
+
+def require_answers(queries: KernelQueries) -> None:
+    """Refuse queries without an answer, for the kernels that use it as an index."""
+    if NONE in queries.answers:
+        raise ValueError("Expected an answer for every query, but some have none.")
+
+
+@builder
+def query_at(queries: KernelQueries, b: int) -> Query:
+    """Return query b of the batch."""
+    return Query(
+        queries.sources[b],
+        queries.relations[b],
+        queries.answers[b],
+        queries.hidden[b],
+        queries.relation_count,
+        queries.no_return,
+        queries.widest,
+    )
+
+
+@inlined
+def is_an_end(query: Query, entity: int) -> bool:
+    """Tell whether an entity is the source or the answer. An edge that touches neither is never hidden or barred."""
+    return (entity == query.source) | (entity == query.answer)
+
+
+@inlined
+def hides_something(query: Query) -> bool:
+    """Tell whether the query hides any fact."""
+    return len(query.hidden) > 0 and query.hidden[0] != NONE
+
+
+@inlined
+def loses_an_edge(query: Query, entity: int, operator: int) -> bool:
+    """Tell whether the query hides an edge of this fan. No fan loses more than one."""
+    for forward in query.hidden:
+        if forward == NONE:
+            break
+        if entity == query.source and operator == forward:
+            return True
+        if entity == query.answer and operator == inverse(forward, query.relation_count):
+            return True
+    return False
+
+
+@inlined
+def is_too_wide(query: Query, edge_count: int) -> bool:
+    """Tell whether paths are cut at a fan of so many edges."""
+    return edge_count > query.widest
+
+
+@inlined
+def may_leave(query: Query, entity: int, operator: int, edge_count: int) -> bool:
+    """Tell whether a path may leave by a fan that has so many edges in the graph. A hidden edge does not count."""
+    if not is_too_wide(query, edge_count):
+        return True
+    return not is_too_wide(query, edge_count - 1) and loses_an_edge(query, entity, operator)
+
+
+@inlined
+def may_walk(query: Query, h: int, operator: int, t: int) -> bool:
+    """Tell whether the edge from h to t is neither hidden nor a barred return to the source."""
+    if query.no_return and t == query.source:
+        return False
+    # If the sums agree and h is one end of the query, then t is the other. This one test lets nearly all edges pass.
+    if h + t != query.source + query.answer:
+        return True
+    return not loses_an_edge(query, h, operator)
+
+
+@inlined
+def known_answer_edges(graph: KernelGraph, query: Query) -> tuple[int, int]:
+    """Return the first and one-past-last edge to the answers that the graph holds, the hidden one among them."""
+    if query.relation >= 2 * graph.relation_count:  # a relation that is learned without facts in the graph
+        return 0, 0
+    return fan_edges(graph, query.source, query.relation)

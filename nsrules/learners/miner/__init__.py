@@ -1,0 +1,1 @@
+"""The rule miner, after AnyBURL: mining, and ranking by the counted rules."""

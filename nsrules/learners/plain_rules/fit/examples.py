@@ -1,0 +1,180 @@
+"""Queries with a sample of the entities that their answers are compared with, and the teacher's scores there."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from scipy.sparse import csr_array, vstack
+
+from nsrules.graph import Graph
+from nsrules.graph.premises import Premise
+from nsrules.graph.queries import Queries
+from nsrules.graph.scores import Scores
+from nsrules.graph.steps import Feature, end_features, step_degrees
+from nsrules.kernels.bodies.masses import Targets, masses_at
+from nsrules.kernels.bodies.negative_sampling import RivalSampler
+
+_MASSES_AT_ONCE = 2**20
+
+
+class BodyMasses(NamedTuple):
+    """The masses of M bodies at C cells."""
+
+    at_cells: csr_array  # [C, M]
+    work: np.ndarray  # [M] about how many edges the mean query visits to walk the body to all entities
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    """Queries that ask for the same end of one relation. A *cell* is one entity for one query.
+
+    A query's cells are its answer and then its rivals, by the teacher's falling score. An answer may be false.
+    """
+
+    graph: Graph
+    queries: Queries
+    starts: np.ndarray  # [Q + 1] each query's first cell
+    entities: np.ndarray  # [C]
+    log_counts: np.ndarray  # [C] of the entities that a cell stands for
+    teacher: np.ndarray  # [C] its score, less the query's highest
+    is_false: np.ndarray  # [C] whether the cell is a known negative
+
+    @cached_property
+    def asks_head(self) -> bool:
+        """Tell whether the queries ask for X."""
+        return bool(self.queries.relations[0] >= len(self.graph.relations))
+
+    @property
+    def is_denied(self) -> np.ndarray:
+        """[Q] Tell which queries have a known negative as their answer."""
+        return self.is_false[self.starts[:-1]]
+
+    def first(self, count: int) -> "Examples":
+        """Return the examples of the first so many queries."""
+        starts = self.starts[: count + 1]
+        cells = slice(starts[-1])
+        queries = self.queries[:count]
+        columns = self.entities, self.log_counts, self.teacher, self.is_false
+        return Examples(self.graph, queries, starts, *(column[cells] for column in columns))
+
+    def taught(self) -> np.ndarray:
+        """Return [C] the teacher's distribution over each query's cells, in which no negative has a share."""
+        return softmax_by_query(np.where(self.is_false, -np.inf, self.teacher + self.log_counts), self.starts)
+
+    def truth(self) -> np.ndarray:
+        """Return [C] the target that the data gives each query: its answer or, where that is false, anything else."""
+        targets = np.zeros(len(self.entities), np.float32)
+        targets[self.starts[:-1]] = 1
+        if self.is_denied.any():
+            cells = self.is_denied.repeat(np.diff(self.starts))
+            targets[cells] = self.taught()[cells]
+        return targets
+
+    def masses(self, premises: Sequence[Premise], widest: int | None) -> BodyMasses:
+        """Walk premises, which are given from X to Y, to every cell."""
+        if self.asks_head:
+            premises = [premise.reversed(self.graph) for premise in premises]
+        width = max(len(premises), 1)
+        size = max(1, _MASSES_AT_ONCE // (width * int(np.diff(self.starts).max())))
+        blocks = []
+        work = np.zeros(len(premises))
+        for first in range(0, len(self.queries), size):
+            starts = self.starts[first : first + size + 1]
+            targets = Targets(starts - starts[0], self.entities[starts[0] : starts[-1]])
+            found = masses_at(self.graph, self.queries[first : first + size], targets, premises, widest)
+            blocks.append(_sparse(found.at_cells))
+            work += found.work.sum(axis=0)
+        return BodyMasses(vstack(blocks, format="csr"), work / len(self.queries))
+
+    def features(self, features: Sequence[Feature], width: int) -> np.ndarray:
+        """Return [C, width] each cell's features after hiding, then zeros, and last whether it is the source."""
+        distinct, places = np.unique(self.entities, return_inverse=True)
+        table = np.zeros((len(distinct), width), np.float32)
+        for column, feature in enumerate(features):
+            table[:, column] = feature.of(step_degrees(self.graph, distinct, feature.step))
+        values = table[places]
+
+        owners = np.arange(len(self.queries)).repeat(np.diff(self.starts))
+        is_source = self.entities == self.queries.sources[owners]
+        at_ends = end_features(self.graph, self.queries, features)
+        values[is_source, : len(features)] = at_ends[owners[is_source], 0]
+        values[self.starts[:-1], : len(features)] = at_ends[:, 1]
+        values[:, -1] = is_source
+        return values
+
+
+def softmax_by_query(logits: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """Take a softmax over each query's cells. A query whose logits are all −∞ gets zeros."""
+    powers = np.exp(logits.astype(float))
+    totals = np.add.reduceat(powers, starts[:-1]).clip(min=1e-300)
+    return powers / totals.repeat(np.diff(starts))
+
+
+def _sparse(masses: np.ndarray) -> csr_array:
+    """Do what `csr_array(masses)` does, in single precision and in a fraction of its time."""
+    cell_count, width = masses.shape
+    places = np.flatnonzero(masses != 0).astype(np.int32)
+    starts = places.searchsorted(np.arange(cell_count + 1, dtype=np.int32) * width).astype(np.int32)
+    return csr_array((masses.take(places).astype(np.float32), places % max(width, 1), starts), shape=masses.shape)
+
+
+class Scoring(Protocol):
+    """What sampling the examples asks of a teacher."""
+
+    def score(self, graph: Graph, queries: Queries) -> Iterator[Scores]:
+        """Yield each query's scores, as logits."""
+
+
+def draw_examples(
+    teacher: Scoring,
+    graph: Graph,
+    known: Graph,
+    queries: Queries,
+    rng: np.random.Generator,
+    negatives: Graph | None = None,
+) -> Examples:
+    """Score queries for one end of one relation, and sample their rivals. Answers that `known` holds are no rivals.
+
+    The cells that are among the `negatives` are marked as false.
+    """
+    queries.check(known)
+    first_edges, last_edges = known.fan_spans(queries.sources, queries.relations)
+    asked = zip(
+        queries.sources.tolist(), queries.answers.tolist(), first_edges.tolist(), last_edges.tolist(), strict=True
+    )
+    sampler = None
+    samples = []
+    for of_query, (source, answer, first, last) in zip(teacher.score(graph, queries), asked, strict=True):
+        sampler = sampler or RivalSampler(graph, of_query.others, rng)
+        samples.append(sampler.sample(of_query, source, answer, known.targets[first:last]))
+
+    sizes = [len(sample.entities) for sample in samples]
+    starts = np.cumsum([0, *sizes])
+    entities, scores, counts = map(np.concatenate, zip(*samples, strict=True))
+    # Scores are at most 0, so this key keeps each query's cells together, with the answer first.
+    keys = np.arange(len(sizes)).repeat(sizes) + 1 - 0.5 / (1 - scores)
+    keys[starts[:-1]] = np.arange(len(sizes))
+    order = np.argsort(keys, kind="stable")
+    log_counts = np.log(counts[order], dtype=np.float32)
+    is_false = np.zeros(len(order), bool)
+    if negatives is not None and negatives.fact_count:
+        is_false = negatives.find_edges(queries.sources.repeat(sizes), queries.relations[0], entities[order]) >= 0
+    return Examples(graph, queries, starts, entities[order], log_counts, scores[order].astype(np.float32), is_false)
+
+
+class Asked(NamedTuple):
+    """Queries of one relation, for either end, each with its facts hidden."""
+
+    graph: Graph  # to walk
+    known: Graph  # holds the other true answers
+    queries: Queries
+    negatives: Graph | None = None  # holds the answers that are false
+
+
+def examples_of(teacher: Scoring, asked: Asked, rng: np.random.Generator) -> list[Examples]:
+    """Draw the examples for each end that is asked for."""
+    relations = asked.queries.relations
+    ends = [asked.queries[relations == relation] for relation in np.unique(relations)]
+    return [draw_examples(teacher, asked.graph, asked.known, queries, rng, asked.negatives) for queries in ends]

@@ -1,0 +1,155 @@
+"""Plain rules as a predictor. What it lists, explains and exports is exactly what it scores by."""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from nsrules.data import Dataset
+from nsrules.evaluation import Ranks
+from nsrules.graph import Graph
+from nsrules.graph.premises import Comparison, IsEntity, Test, ValueTest
+from nsrules.graph.queries import Queries
+from nsrules.graph.scores import Scores
+from nsrules.learners.plain_rules import explaining, listing
+from nsrules.learners.plain_rules.citing import cite
+from nsrules.learners.plain_rules.counts import RuleCounts, by_share, count_relation
+from nsrules.learners.plain_rules.file import RULES_FILE, parse_rules, rules_text, section_text
+from nsrules.learners.plain_rules.rules import RelationRules
+from nsrules.learners.plain_rules.sql.query import model_query
+from nsrules.predictors.base import Curve, Origin, Predictor, Scored, Size
+from nsrules.predictors.ranked import Ranked
+from nsrules.predictors.reasons import Citation, Contribution, largest_first
+from nsrules.predictors.tails import Tails, Wanted
+from nsrules.rules.clauses import Clause
+from nsrules.rules.listing import HornRules, Tally
+from nsrules.util.progress import Progress
+
+if TYPE_CHECKING:
+    from nsrules.learners.plain_rules.scoring import Scoring
+
+COUNTS_FILE = "counts.json"
+_COUNTS_VERSION = 2  # rises when the meaning or the layout of the counts changes, so that saved ones are made afresh
+
+
+@dataclass(frozen=True, eq=False)
+class PlainRules(Predictor):
+    """One list of Horn rules for each relation. A fact has one score, whichever end is asked for."""
+
+    editable_files = (RULES_FILE,)
+    same_from_both_ends = True
+    not_exported = "families, gains, the damping of paths through hubs, and prior terms. The format sql holds them all"
+
+    sections: Mapping[int, RelationRules]  # by relation
+    widest: int | None = None  # the cut at hubs
+    # The figures of each relation's rules on the model's own graph. Those that are missing are found when needed.
+    counts: dict[int, list[RuleCounts]] = field(default_factory=dict)
+    approximate: bool = False  # whether the rules stand for another kind of model
+
+    @classmethod
+    def counted(cls, sections: Mapping[int, RelationRules], widest: int | None, graph: Graph) -> Self:
+        """Count the rules on the model's graph, and put them in the order of their shares."""
+        ordered = {}
+        counts = {}
+        progress = Progress("Counting the rules of relations", len(sections))
+        for relation, rules in sections.items():
+            ordered[relation], counts[relation] = by_share(rules, count_relation(graph, relation, rules, widest))
+            progress.advance()
+        return cls(ordered, widest, counts)
+
+    def section(self, relation: int) -> RelationRules:
+        """Return a relation's rules. Without any, all its candidates score 0."""
+        return self.sections.get(int(relation), RelationRules())
+
+    def _scoring(self, graph: Graph) -> "Scoring":
+        from nsrules.learners.plain_rules.scoring import Scoring  # imports Numba, which listing rules does not need
+
+        return Scoring(graph, self.sections, self.widest)
+
+    def score(self, graph: Graph, queries: Queries) -> Iterator[Scores]:
+        return self._scoring(graph).scores(queries)
+
+    def score_answers(self, graph: Graph, queries: Queries) -> Scored:
+        return self._scoring(graph).scores_of_answers(queries)
+
+    def ranks(self, graph: Graph, known: Graph, queries: Queries, job: str | None = None) -> Ranks:
+        return self._scoring(graph).ranks(known, queries, job)
+
+    def rank_answers(self, graph: Graph, known: Graph, queries: Queries, job: str | None = None) -> Ranked:
+        return self._scoring(graph).ranked(known, queries, job)
+
+    def best_tails(self, graph: Graph, known: Graph, wanted: Wanted) -> Tails:
+        from nsrules.learners.plain_rules.best_facts import best_tails
+
+        return best_tails(self._scoring(graph), known, wanted)
+
+    def citations(self, graph: Graph, facts: np.ndarray) -> list[Citation]:
+        return cite(graph, facts, self.sections, self.widest)
+
+    def reasons(self, graph: Graph, query: Queries, paths: int) -> Iterator[Contribution]:
+        rules = self.section(query.relations[0])
+        return largest_first(explaining.contributions(graph, query, rules, self.widest, paths))
+
+    def weighted_clauses(self, origin: Origin, relation: int) -> list[tuple[Clause, float]]:
+        untested = [member for member in self.section(relation).members() if not member.premise.tests]
+        return [(Clause(relation, member.premise.body), member.weight) for member in untested]
+
+    def counted_rules(self, origin: Origin, relation: int, limit: int | None) -> HornRules:
+        graph = origin.data.graph
+        rules = self.section(relation)
+        if relation not in self.counts:
+            self.counts[relation] = count_relation(graph, relation, rules, self.widest)
+        return listing.list_relation(
+            graph, relation, rules, self.counts[relation], limit, self.widest, self.approximate
+        )
+
+    def _tests(self) -> list[Test]:
+        return [test for rules in self.sections.values() for member in rules.members() for test in member.premise.tests]
+
+    def tested_attributes(self) -> list[str]:
+        names = [test.attribute for test in self._tests() if isinstance(test, ValueTest | Comparison)]
+        return names + [test.other_attribute for test in self._tests() if isinstance(test, Comparison)]
+
+    def concluded_entities(self) -> list[str]:
+        return [test.entity for test in self._tests() if isinstance(test, IsEntity)]
+
+    def legend(self) -> str:
+        return listing.LEGEND
+
+    def sql(self, origin: Origin, relations: np.ndarray, curve_of: Callable[[int], Curve]) -> str:
+        sections = {relation: self.section(relation) for relation in relations.tolist()}
+        curves = {relation: curve_of(relation) for relation in sections}
+        return model_query(sections, curves, self.widest, origin.data)
+
+    def size(self, origin: Origin) -> Size:
+        rules = sum(len(section.members()) for section in self.sections.values())
+        others = sum(len(section.families) + len(section.priors) + 1 for section in self.sections.values())
+        return Size(rules, numbers=rules + others, directions=1)
+
+    def on_changed_data(self, data: Dataset) -> Self:
+        return replace(self, counts={})
+
+    def _fingerprint(self, relation: int, data: Dataset) -> str:
+        """Sum up what a relation's counts depend on, so that an edit to its rules disowns them."""
+        text = f"{_COUNTS_VERSION} {self.widest} {section_text(relation, self.section(relation), data.relations)}"
+        return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+    def to_files(self, data: Dataset) -> dict[str, bytes]:
+        counts = {self._fingerprint(relation, data): figures for relation, figures in sorted(self.counts.items())}
+        return {
+            RULES_FILE: rules_text(self.sections, self.widest, data.relations).encode(),
+            COUNTS_FILE: json.dumps(counts, separators=(",", ":")).encode(),
+        }
+
+    @classmethod
+    def from_files(cls, files: Mapping[str, bytes], data: Dataset, settings: Mapping[str, Any]) -> Self:
+        predictor = cls(*parse_rules(files[RULES_FILE], data))
+        stored = json.loads(files[COUNTS_FILE])
+        for relation in predictor.sections:
+            figures = stored.get(predictor._fingerprint(relation, data))
+            if figures is not None:
+                predictor.counts[relation] = [RuleCounts(share, Tally(*tally)) for share, tally in figures]
+        return predictor

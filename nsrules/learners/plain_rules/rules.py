@@ -1,0 +1,91 @@
+"""What the rules of one relation are. For a fact r(x, y),
+
+    score = Σ over families of  weight · log(1 + Σ over its rules of  gain · mass(x, y))  +  the prior terms
+
+`nsrules.kernels.bodies.body_walk` defines a body's mass.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from nsrules.graph.paths import Body
+from nsrules.graph.premises import Premise, Test
+from nsrules.graph.steps import Feature
+
+ENDS = ("Y", "X")  # the end of a fact that a query asks for: the tail, or the head
+MOST_RULES = 32  # for a relation, by default
+MOST_TESTS = 2  # in a rule that is learned, by default
+
+
+class Rule(NamedTuple):
+    """A path from X to Y. A step is an operator below 2R, or 2R for *linked*. With tests, the body may be empty."""
+
+    body: Body
+    gain: float
+    tests: tuple[Test, ...] = ()
+
+    @property
+    def premise(self) -> Premise:
+        """The body with its tests."""
+        return Premise(self.body, self.tests)
+
+
+class Family(NamedTuple):
+    """Rules that say much the same, and so share one logarithm. With a negative weight they are exceptions."""
+
+    weight: float
+    rules: tuple[Rule, ...]
+
+
+class Prior(NamedTuple):
+    """A term that adds weight × a feature of one end of the fact."""
+
+    end: str  # "X" or "Y"
+    feature: Feature
+    weight: float
+
+
+class Member(NamedTuple):
+    """A rule with its family."""
+
+    family: int  # from 0
+    weight: float
+    premise: Premise
+    gain: float
+
+
+@dataclass(frozen=True)
+class RelationRules:
+    """All that scores the facts of one relation."""
+
+    families: tuple[Family, ...] = ()
+    priors: tuple[Prior, ...] = ()
+    itself: float = 0.0  # the prior term for X = Y
+
+    def members(self) -> list[Member]:
+        """List the rules of all families, in order."""
+        return [
+            Member(number, family.weight, rule.premise, rule.gain)
+            for number, family in enumerate(self.families)
+            for rule in family.rules
+        ]
+
+    def premises(self) -> list[Premise]:
+        """List the premises of all rules, in order."""
+        return [rule.premise for family in self.families for rule in family.rules]
+
+    def priors_of(self, end: str) -> list[Prior]:
+        """List the prior terms that look at X, or those that look at Y."""
+        return [prior for prior in self.priors if prior.end == end]
+
+    def contributions(self, masses: np.ndarray) -> np.ndarray:
+        """Share out each family's term among its rules, in proportion to gain × mass. Both arrays are [facts, M]."""
+        members = self.members()
+        parts = masses * [member.gain for member in members]
+        for number, family in enumerate(self.families):
+            columns = [member.family == number for member in members]
+            sums = parts[:, columns].sum(axis=1, keepdims=True)
+            parts[:, columns] *= family.weight * np.log1p(sums) / np.where(sums > 0, sums, 1)
+        return parts

@@ -1,0 +1,1 @@
+"""A plain-rules model as one SQL query, for DuckDB and Spark."""

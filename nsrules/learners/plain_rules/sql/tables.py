@@ -1,0 +1,25 @@
+"""A model's own graph as SQL statements that make the tables which its query reads."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from nsrules.data.tables.coding import blocks
+from nsrules.graph import Graph
+from nsrules.learners.plain_rules.sql.attributes import unambiguous_rows
+from nsrules.learners.plain_rules.sql.literals import literal
+
+_ROWS_A_STATEMENT = 1000
+
+
+def _table(name: str, columns: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[str]:
+    declared = ", ".join(f"{column} STRING" for column in columns)
+    yield f"CREATE TABLE {name} ({declared});"
+    for block in blocks(rows, _ROWS_A_STATEMENT):
+        values = ", ".join(f"({', '.join(map(literal, row))})" for row in block)
+        yield f"INSERT INTO {name} VALUES {values};"
+
+
+def table_statements(graph: Graph) -> Iterator[str]:
+    """Yield one statement a line, for the tables `facts` and `attributes`."""
+    yield from _table("facts", ("head", "relation", "tail"), map(graph.named, graph.facts))
+    values = unambiguous_rows(graph.attributes, graph.entities)
+    yield from _table("attributes", ("entity", "attribute", "value"), values)

@@ -1,0 +1,81 @@
+"""Compiling the kernels of plain rules on a second core, while the first compiles those of the search.
+
+Numba compiles on one thread, and both halves take about twenty seconds. So a second process rehearses the fit on a tiny
+graph, which leaves the kernels in the cache on disk. If it fails, the run compiles them when it gets there.
+"""
+
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from numba.core import event
+
+from nsrules.data import family_trees
+from nsrules.graph.queries import Queries
+from nsrules.learners.plain_rules import rules as plain
+from nsrules.learners.plain_rules.fit.relation import approximate
+from nsrules.learners.plain_rules.predictor import PlainRules
+from nsrules.learners.signed_drum.rulebook import Rulebook
+from nsrules.learners.signed_drum.sections import Section
+from nsrules.predictors.chains import Rule, Step
+from nsrules.util.parallel import thread_count
+from nsrules.util.process_group import process_group
+
+
+class Rehearsal(event.Listener):
+    """Starts the second process when Numba first has to compile, which shows that the cache is cold."""
+
+    def __init__(self) -> None:
+        self.process: subprocess.Popen[bytes] | None = None
+
+    def on_start(self, started: event.Event) -> None:
+        has_cache = started.data["dispatcher"].stats.cache_path is not None
+        if self.process is not None or not has_cache or thread_count() == 1 or process_group().size > 1:
+            return
+        # With -P, a file in the user's folder cannot take the place of a module.
+        command = [sys.executable, "-P", "-m", __name__]
+        silent = subprocess.DEVNULL
+        with suppress(OSError):
+            self.process = subprocess.Popen(command, stdin=silent, stdout=silent, stderr=silent)
+
+    def on_end(self, ended: event.Event) -> None:
+        """Do nothing."""
+
+    def wait(self) -> None:
+        """Return when the second process, if there is one, has ended."""
+        if self.process is not None:
+            self.process.wait()
+
+
+@contextmanager
+def rehearsing() -> Iterator[Rehearsal]:
+    """Rehearse if anything is compiled within this block. The second process does not outlive it."""
+    rehearsal = Rehearsal()
+    try:
+        with event.install_listener("numba:compile", rehearsal):
+            yield rehearsal
+    finally:
+        if rehearsal.process is not None:
+            rehearsal.process.kill()
+        rehearsal.wait()
+
+
+def rehearse() -> None:
+    """Call the fit's kernels. Those that it shares with the search come last, when the first process has them ready."""
+    graph = family_trees(40).graph
+    relation = int(graph.facts[0, 1])
+    rules = plain.RelationRules((plain.Family(1.0, (plain.Rule((graph.stay, graph.stay), 1.0),)),))
+    predictor = PlainRules.counted({relation: rules}, None, graph)
+    queries = Queries.from_facts(graph, graph.facts[:1])
+    list(predictor.score(graph, queries))
+    predictor.ranks(graph, graph, queries)
+
+    any_step = Step({}, stay=1.0, other=1.0)
+    section = Section((Rule(weight=1.0, gain=1.0, steps=(any_step, any_step)),))
+    teacher = Rulebook(dict.fromkeys([relation, graph.inverse(relation)], section), 0.5, True, None)
+    approximate(teacher, graph, relation, hides_every_link=False)
+
+
+if __name__ == "__main__":
+    rehearse()

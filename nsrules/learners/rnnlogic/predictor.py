@@ -1,0 +1,203 @@
+"""RNNLogic as it is saved: chain rules that each weigh their paths, and a prior on the entity that is asked for."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from typing import Any, Self
+
+import numpy as np
+
+from nsrules.data import Dataset
+from nsrules.graph import Graph
+from nsrules.graph.names import Names
+from nsrules.graph.queries import NONE, Queries
+from nsrules.graph.scores import Scores, Unreached
+from nsrules.graph.steps import Feature, end_features, owners_of
+from nsrules.kernels.bodies.path_counts import padded
+from nsrules.predictors.arrays import UNKNOWN_ID, read_weights, weights_file
+from nsrules.predictors.base import Origin, Replay, Size
+from nsrules.predictors.horn import ChainPredictor, HornScorer, Weighted, chain_count
+from nsrules.predictors.reasons import Contribution, largest_first, prior_contribution
+from nsrules.util.display import counted
+
+# The terms of a query relation's prior: the candidate's three `prior_features`, then two that are 1 or 0.
+FEATURES = slice(0, 3)
+POPULARITY = 1  # the feature that counts how often the candidate answers the relation
+ITSELF = 3  # the candidate is the source
+UNREACHED = 4  # no rule reaches the candidate
+PRIOR_TERMS = 5
+
+_UNREACHED_WITH_BIASES = -20.0
+_CACHED_RELATIONS = 8
+
+
+def prior_features(graph: Graph, asked: int) -> list[Feature]:
+    """Name what a prior sees of a candidate: whether and how often it answers the relation, and all its facts."""
+    back = int(graph.inverse(asked))
+    return [Feature(back, counts=False), Feature(back, counts=True), Feature(graph.stay, counts=True)]
+
+
+def features_of_entities(graph: Graph, asked: int) -> np.ndarray:
+    """Return [N, 3] every entity's `prior_features`."""
+    features = prior_features(graph, asked)
+    values = np.zeros((len(features), len(graph.entities)))
+    for row, feature in zip(values, features, strict=True):
+        owners, degrees = owners_of(graph, feature.step)
+        row[owners] = feature.of(degrees)
+    return values.T
+
+
+def _weighed(features: np.ndarray, prior: np.ndarray) -> np.ndarray:
+    """Sum the `features` [..., 3] by their weights. A matrix product could round equal rows differently."""
+    return (features * prior[FEATURES]).sum(axis=-1)
+
+
+@dataclass(frozen=True, eq=False)
+class Biases:
+    """A number for each entity of the training graph, whatever is asked."""
+
+    values: np.ndarray  # [N]
+    entities: Names
+
+    def in_graph(self, graph: Graph) -> np.ndarray:
+        """Return the bias [N] of each of the graph's entities. One that training never saw has none."""
+        if graph.entities is self.entities:
+            return self.values
+
+        def match_by_name() -> np.ndarray:
+            ids = self.entities.encode(graph.entities.names)
+            return np.where(ids >= 0, self.values[ids], 0)
+
+        return graph.derived(self, match_by_name)
+
+
+@dataclass(frozen=True, eq=False)
+class Reasoner(ChainPredictor):
+    """Scores a candidate by its prior, plus each rule's weight times log(1 + the rule's paths to it).
+
+    The models of the first release have `biases`. They weigh the number of paths itself, not its logarithm.
+    """
+
+    rules: Mapping[int, Sequence[Weighted]]  # by relation
+    priors: np.ndarray  # [2R, PRIOR_TERMS] by query relation
+    biases: Biases | None = None
+
+    @cached_property
+    def _horn(self) -> HornScorer:
+        return HornScorer(self.rules, by_direction=True, logarithmic=self.biases is None)
+
+    def _entity_priors(self, graph: Graph, asked: int) -> np.ndarray:
+        """Return [N] the part of the prior that depends on the candidate alone."""
+        if self.biases:
+            return self.biases.in_graph(graph).astype(float)
+        return _weighed(features_of_entities(graph, asked), self.priors[asked])
+
+    def _end_priors(self, graph: Graph, query: Queries, entity_priors: np.ndarray) -> dict[int, float]:
+        """Return the priors of one query's source and answer, where they differ from the `entity_priors`."""
+        source = int(query.sources[0])
+        asked = int(query.relations[0])
+        changed = {source: entity_priors[source]}
+        if (query.hidden != NONE).any() and not self.biases:
+            features = end_features(graph, query, prior_features(graph, asked))[0]
+            changed[source], changed[int(query.answers[0])] = _weighed(features, self.priors[asked])
+        changed[source] += self.priors[asked, ITSELF]
+        return changed
+
+    def score(self, graph: Graph, queries: Queries) -> Iterator[Scores]:
+        @lru_cache(_CACHED_RELATIONS)
+        def priors_of(asked: int) -> tuple[np.ndarray, Unreached]:
+            entity_priors = self._entity_priors(graph, asked)
+            return entity_priors, Unreached(entity_priors + self.priors[asked, UNREACHED])
+
+        for b, by_rules in enumerate(self._horn.score(graph, queries)):
+            asked = int(queries.relations[b])
+            entity_priors, others = priors_of(asked)
+            of_ends = self._end_priors(graph, queries[b : b + 1], entity_priors)
+            listed, places = by_rules.listing(np.array(list(of_ends)))
+            priors = entity_priors[listed.entities]
+            priors[places] = list(of_ends.values())
+            values = priors + np.where(listed.evidence == 0, self.priors[asked, UNREACHED], listed.evidence)
+            yield Scores.of(listed.entities, listed.evidence, others, values)
+
+    def reasons(self, graph: Graph, query: Queries, paths: int) -> Iterator[Contribution]:
+        contributions = self._horn.contributions(graph, query, paths)
+        terms = self._prior_terms(graph, query)
+        if not contributions:
+            terms["no rule applies"] = self.priors[query.relations[0], UNREACHED]
+        contributions += [
+            prior_contribution(float(amount), [f"prior: {text}"]) for text, amount in terms.items() if amount
+        ]
+        return largest_first(contributions)
+
+    def _prior_terms(self, graph: Graph, query: Queries) -> dict[str, float]:
+        """Put the parts of the prior of one query's answer into words."""
+        tail = int(query.answers[0])
+        shown = graph.entities.shown(tail)
+        if self.biases:
+            return {f"how readily {shown} answers any query": self.biases.in_graph(graph)[tail]}
+        relation = int(query.relations[0])
+        prior = self.priors[relation]
+        _, features = end_features(graph, query, prior_features(graph, relation))[0]
+        _, answers, facts = np.expm1(features).round().astype(int).tolist()
+        *by_answers, by_facts = features * prior[FEATURES]
+        return {
+            f"{shown} is the tail of {counted(answers, 'fact')} of {graph.relations.shown(relation)}": sum(by_answers),
+            f"{shown} has {counted(facts, 'fact')} in all": by_facts,
+            "X and Y are the same": prior[ITSELF] if tail == query.sources[0] else 0,
+        }
+
+    def read_chains(self, origin: Origin, relation: int) -> list[Weighted]:
+        return list(self.rules.get(relation, ()))
+
+    def legend(self) -> str:
+        if self.biases:
+            return super().legend()
+        return "weight      the rule adds weight × log(1 + its paths) to a score. `explain` shows the prior beside it"
+
+    def size(self, origin: Origin) -> Size:
+        if self.biases:
+            rules = super().size(origin).rules
+            return Size(rules, numbers=rules + int(np.count_nonzero(self.biases.values)))
+        rules = chain_count(self.rules)
+        return Size(rules, numbers=rules + PRIOR_TERMS * 2 * len(origin.relations), directions=1)
+
+    def replay(self, origin: Origin) -> Replay:
+        """The listed rules have no prior."""
+        chains = self.all_chains(origin)
+        horn = HornScorer(chains, logarithmic=self._horn.logarithmic)
+        return Replay(self.read_back(origin), horn, chain_count(chains))
+
+    def on_changed_data(self, data: Dataset) -> Self:
+        if not self.biases:
+            return self
+        return replace(self, biases=Biases(self.biases.in_graph(data.graph), data.entities))
+
+    def to_files(self, data: Dataset) -> dict[str, bytes]:
+        relations = [relation for relation, rules in self.rules.items() for _ in rules]
+        rules = [rule for of_relation in self.rules.values() for rule in of_relation]
+        return weights_file(
+            relations=np.array(relations, np.int64),
+            bodies=padded([rule.body for rule in rules]),
+            weights=np.array([(rule.tail_weight, rule.head_weight) for rule in rules], float),
+            priors=None if self.biases else self.priors,
+            bias=self.biases.values if self.biases else None,
+        )
+
+    @classmethod
+    def from_files(cls, files: Mapping[str, bytes], data: Dataset, settings: Mapping[str, Any]) -> Self:
+        arrays = read_weights(files)
+        operator_count = 2 * len(data.relations)
+        rules: dict[int, list[Weighted]] = {}
+        rows = zip(arrays["relations"].tolist(), arrays["bodies"].tolist(), arrays["weights"].tolist(), strict=True)
+        for relation, padded_body, (tail_weight, head_weight) in rows:
+            body = tuple(padded_body[: padded_body.index(NONE)])
+            if not all(0 <= operator < operator_count for operator in body):
+                raise ValueError(UNKNOWN_ID)
+            rules.setdefault(relation, []).append(Weighted(body, tail_weight, head_weight))
+        if "bias" in arrays:
+            priors = np.zeros((operator_count, PRIOR_TERMS))
+            priors[:, UNREACHED] = _UNREACHED_WITH_BIASES
+            return cls(rules, priors, Biases(arrays["bias"], data.entities))
+        if arrays["priors"].shape != (operator_count, PRIOR_TERMS):
+            raise ValueError("the priors are not those of the model's relations")
+        return cls(rules, arrays["priors"])

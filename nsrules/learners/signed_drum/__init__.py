@@ -1,0 +1,1 @@
+"""Signed DRUM: its training, and the rulebook that it is saved as."""

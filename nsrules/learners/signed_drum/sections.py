@@ -1,0 +1,43 @@
+"""What a rulebook is made of: one section of rules per relation and direction."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from nsrules.predictors.chains import Rule
+
+
+class DenseSection(NamedTuple):
+    """A section's rules as arrays, with a column for each operator that any of them names."""
+
+    vocabulary: list[int]  # those operators
+    attention: list[np.ndarray]  # for each rule
+    log_factors: list[np.ndarray]  # for each rule; empty if the section has no conditions
+
+
+@dataclass(frozen=True)
+class Section:
+    """All that answers one relation in one direction."""
+
+    rules: tuple[Rule, ...] = ()
+    prior: Mapping[int, float] = field(default_factory=dict)  # feature of `Profiles` to weight
+    itself: float = 0.0  # the prior's term for the query's own entity
+
+    def number_count(self) -> int:
+        """Count the numbers in the rules and the prior."""
+        return sum(rule.number_count() for rule in self.rules) + len(self.prior) + 1
+
+    @cached_property
+    def dense(self) -> DenseSection:
+        """The rules as arrays."""
+        steps = [step for rule in self.rules for step in rule.steps]
+        vocabulary = sorted({operator for step in steps for operator in (*step.named, *step.conditions)})
+        columns = {operator: column for column, operator in enumerate(vocabulary)}
+        attention = [rule.attention(columns) for rule in self.rules]
+        log_factors = []
+        if any(step.conditions for step in steps):
+            log_factors = [rule.log_factors(columns) for rule in self.rules]
+        return DenseSection(vocabulary, attention, log_factors)

@@ -1,0 +1,145 @@
+"""From a pruned signed DRUM to the rulebook that is saved."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nsrules.errors import InputError
+from nsrules.graph.queries import NONE
+from nsrules.learners.signed_drum.pruning import PrunedTable
+from nsrules.learners.signed_drum.rulebook import Rulebook, in_order
+from nsrules.learners.signed_drum.sections import Section
+from nsrules.neural.signed_drum import SignedDrum
+from nsrules.predictors.chains import Rule, Step
+
+_LEAST_WEIGHT = 0.02  # the penalty on weights leaves a rule that earns nothing within this of zero
+_LEAST_PRIOR = 0.01
+_LEAST_CONDITION = 0.1  # the log of its factor
+
+
+class _Names(NamedTuple):
+    """The names of a pruned table, on the CPU. All are [Q, ..., n], with the living names first."""
+
+    positions: Tensor
+    values: Tensor
+    alive: Tensor
+
+
+class _Chains(NamedTuple):
+    """The chains of all query relations as nested lists, which are quicker than tensors to read one by one."""
+
+    operators: list  # [Q][J][T][n], or NONE
+    named: list  # [Q][J][T][n] the weights of those operators
+    stay: list  # [Q][J][T]
+    other: list  # [Q][J][T]
+    gains: list  # [Q][J]
+
+
+@torch.no_grad()
+def to_rulebook(model: SignedDrum, trained: np.ndarray, excluded: tuple[int, ...] = ()) -> Rulebook:
+    """Write a pruned `model` down as a rulebook, with sections for the `trained` query relations.
+
+    The graph had no edge of the `excluded` relations, so their weights mean nothing and are left out.
+    """
+    model.check_can_be_saved()
+    steps, prior = model.controller, model.prior
+    if not isinstance(steps, PrunedTable) or steps.rest is None or not isinstance(prior, PrunedTable):
+        raise InputError("Only a signed DRUM that has been pruned can be written as a rulebook.")
+    features = model.features(np.arange(len(model.asked)))  # [Q, 2n]; the first half are the operators
+    features = np.where(np.isin(features % model.relations, excluded), NONE, features)
+    chains = _chains(steps, steps.rest, model.log_gain, features)
+    conditions = _conditions(model, features)
+    priors = _priors(prior, features)
+    rule_weights = _rounded(model.weight)
+    itself = _rounded(model.itself)
+
+    def step(row: int, chain: int, t: int) -> Step:
+        return Step(
+            named=_without_gaps(chains.operators[row][chain][t], chains.named[row][chain][t]),
+            stay=chains.stay[row][chain][t],
+            other=chains.other[row][chain][t],
+            conditions=conditions.get((row, chain, t), {}),
+        )
+
+    sections = {}
+    for row in np.flatnonzero(np.isin(model.asked, trained)).tolist():
+        rules = []
+        for chain, weight in enumerate(rule_weights[row]):
+            if abs(weight) >= _LEAST_WEIGHT:
+                rule_steps = tuple(step(row, chain, t) for t in range(model.shape.length))
+                rules.append(Rule(weight, chains.gains[row][chain], rule_steps))
+        sections[int(model.asked[row])] = Section(in_order(rules), priors[row], itself[row])
+    return Rulebook(sections, model.damping, model.no_return, model.widest)
+
+
+def _chains(table: PrunedTable, wildcard: Tensor, log_gain: Tensor, features: np.ndarray) -> _Chains:
+    """Scale each step so that its strongest choice is 1, and let the gain take up the softmax's denominators."""
+    names = _living_names(table, skip=1)  # the first name is *stay*
+    stay_logits = table.named[..., :1].double().cpu()
+    other_logits = wildcard.double().cpu()
+    named_logits = names.values.where(names.alive, other_logits)
+    logits = torch.cat([stay_logits, other_logits, named_logits], dim=-1)  # [Q, J, T, 2 + n]
+    weights = (logits - logits.amax(-1, keepdim=True)).exp()
+    stay, other, named = weights[..., 0], weights[..., 1], weights[..., 2:]
+
+    unlisted_columns = table.width - weights.shape[-1]  # each has the wildcard's weight
+    denominators = weights.sum(-1) + other * unlisted_columns  # [Q, J, T]
+    gains = log_gain.double().cpu().exp() / denominators.prod(-1)
+
+    positions = names.positions.flatten(1).numpy()
+    operators = np.take_along_axis(features, positions, axis=1).reshape(names.positions.shape)
+    operators = np.where(names.alive.numpy(), operators, NONE)
+    return _Chains(operators.tolist(), _rounded(named), _rounded(stay), _rounded(other), _rounded(gains))
+
+
+def _priors(table: PrunedTable, features: np.ndarray) -> list[dict[int, float]]:
+    """Return for each query relation the weights of its prior, by feature."""
+    names = _living_names(table)
+    is_used = names.alive & (names.values.abs() >= _LEAST_PRIOR)
+    terms = np.take_along_axis(features, names.positions.numpy(), axis=1)
+    terms = np.where(is_used.numpy(), terms, NONE)
+    return [_without_gaps(ids, weights) for ids, weights in zip(terms.tolist(), _rounded(names.values), strict=True)]
+
+
+def _conditions(model: SignedDrum, features: np.ndarray) -> dict[tuple[int, int, int], dict[int, float]]:
+    """Return for each (row, chain, step) that has conditions their factors, by operator."""
+    if not isinstance(model.conditions, PrunedTable):
+        return {}
+    names = _living_names(model.conditions)
+    is_used = names.alive & (names.values.abs() >= _LEAST_CONDITION)
+    cells = is_used.nonzero().tolist()
+    positions = names.positions[is_used].tolist()
+    factors = _rounded(names.values[is_used].exp())
+
+    conditions: dict[tuple[int, int, int], dict[int, float]] = defaultdict(dict)
+    for (row, chain, _), position, factor in zip(cells, positions, factors, strict=True):
+        step, column = divmod(position, model.named)
+        operator = int(features[row, column])
+        if operator != NONE:
+            conditions[row, chain, step][operator] = factor
+    return conditions
+
+
+def _living_names(table: PrunedTable, skip: int = 0) -> _Names:
+    """Return a table's names past the first `skip`, with as many columns as its fullest row needs."""
+    alive = table.alive[..., skip:]
+    most_alive = int(alive.sum(-1).max())
+    order = alive.int().argsort(dim=-1, descending=True, stable=True)[..., :most_alive]
+    return _Names(
+        positions=table.kept[..., skip:].gather(-1, order).cpu(),
+        values=table.named[..., skip:].double().gather(-1, order).cpu(),
+        alive=alive.gather(-1, order).cpu(),
+    )
+
+
+def _without_gaps(ids: list[int], weights: list[float]) -> dict[int, float]:
+    return {id_: weight for id_, weight in zip(ids, weights, strict=True) if id_ != NONE}
+
+
+def _rounded(numbers: Tensor) -> list:
+    """Round to four significant digits, and return nested lists."""
+    rounded = [float(f"{number:.4g}") for number in numbers.flatten().tolist()]
+    return np.reshape(rounded, numbers.shape).tolist()

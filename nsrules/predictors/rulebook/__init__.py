@@ -1,1 +1,0 @@
-"""Signed DRUM as it is saved."""

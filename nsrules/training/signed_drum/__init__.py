@@ -1,1 +1,0 @@
-"""Learning signed DRUM."""

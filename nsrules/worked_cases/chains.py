@@ -1,0 +1,162 @@
+"""The worked cases of the differentiable models: one rule for Neural-LP, and two that rank 1 cannot hold apart.
+
+Both learn a relation that has queries but no edges. Training is the plain setting in which the floor holds: logit
+tables, no normalisation, the summed loss, and full-batch gradient descent. Only torch and NumPy are needed.
+"""
+
+import math
+from collections.abc import Collection
+
+import numpy as np
+import torch
+
+from nsrules.backends.choice import choose_backend, choose_device
+from nsrules.data import Dataset, academic
+from nsrules.errors import InputError
+from nsrules.graph import Graph
+from nsrules.graph.paths import Body, replay
+from nsrules.graph.queries import Queries
+from nsrules.learners.drum.heaviest_bodies import heaviest_bodies
+from nsrules.learners.drum.recipes import RECIPES, Plan, attention_arrays
+from nsrules.neural.base import MassModel, evaluating
+from nsrules.predictors.automaton import Automaton
+from nsrules.rules.clauses import chain_clause
+from nsrules.settings import Settings, given_or
+from nsrules.util.progress import Progress
+from nsrules.worked_cases.chain_results import Derived, EpochLoss, ScoredQuery, WeightedRule, WorkedCase
+from nsrules.worked_cases.hand_gradients import check_hand_gradients
+
+RANK_1_FLOOR = 4 * math.log(4)
+_MOST_RULES_NEEDED = 2  # by any case, so that a higher rank shows nothing more
+_RULES_READ = 16
+_FAINT = 0.01  # rules and scores below this count as none
+
+
+def case_bodies(graph: Graph, case: str) -> list[Body]:
+    """Return the rules that define a `case`: two steps down the advising chain, and for acadLine also two steps up."""
+    down = graph.relations.find("advises")
+    up = int(graph.inverse(down))
+    by_case: dict[str, list[Body]] = {"grandAdvisor": [(down, down)], "acadLine": [(down, down), (up, up)]}
+    return by_case[case]
+
+
+def derived_pairs(graph: Graph, bodies: Collection[Body]) -> set[tuple[int, int]]:
+    """Return every (head, tail) that one of the `bodies` links. Only sets of entities are followed, with no weights."""
+    pairs = set()
+    for head in range(len(graph.entities)):
+        for body in bodies:
+            pairs |= {(head, tail) for tail in replay(graph, body, head)}
+    return pairs
+
+
+def case_queries(graph: Graph, case: str) -> Queries:
+    """Make the queries of a `case`, whose relation takes the first id past the graph's operators."""
+    sources, answers = np.array(sorted(derived_pairs(graph, case_bodies(graph, case)))).T
+    return Queries.ask(sources, graph.operator_count, answers)
+
+
+def run_case(case: str, settings: Settings) -> WorkedCase:
+    """Train DRUM or Neural-LP, whichever the `settings` name, on a `case`. Then read its rules off and replay them."""
+    for name in ("relation", "exclude", "extra_fact", "seconds", "steps", "batch_size"):
+        if getattr(settings, name):
+            raise InputError(f"The {case} case has no use for the setting {name}. Leave it out, or name --data.")
+    device = choose_device(settings.device)
+    backend = choose_backend(settings.backend, device)
+    plan = _plain_plan(settings)
+
+    torch.set_num_threads(given_or(settings.threads, 1))  # on tensors this small, more threads only wait for each other
+    data = academic()
+    graph = data.train_graph
+    queries = case_queries(graph, case)
+    model = RECIPES[settings.method].build(plan, len(graph.relations), backend, queries.relations)
+    model.to(device, torch.float64)
+    gradients = check_hand_gradients(model, plan, graph, queries)  # before training, which leaves hardly any gradient
+    trace = _train(model, graph, queries, plan, given_or(settings.epochs, 3000 if plan.controller == "table" else 500))
+
+    with evaluating(model):
+        loss = model.loss(graph, queries).sum().item()
+        scores = model(graph, queries).cpu().numpy()  # [B, N]
+    weights = _extracted_bodies(model, graph, queries)
+    answers = _answers(graph, queries, scores, weights)
+    has_floor = case == "acadLine" and not plan.normalize and plan.length == 2
+    return WorkedCase(
+        case=case,
+        method=settings.method,
+        backend=backend,
+        device=device.type,
+        rank=plan.rank,
+        gradients=gradients,
+        trace=trace,
+        loss=loss,
+        floor=RANK_1_FLOOR if has_floor else None,
+        rules=_rules(graph, case, weights),
+        answers=answers,
+        mean_answer_score=float(scores[np.arange(len(queries)), queries.answers].mean()),
+        exact_answers=sum(list(query["scores"]) == [query["expected"]] for query in answers),
+        exact_replays=sum(query["replayed"] == [query["expected"]] for query in answers),
+        transfer=_transfer(data, case, weights),
+    )
+
+
+def _plain_plan(settings: Settings) -> Plan:
+    recipe = RECIPES[settings.method]
+    rank = min(recipe.rank, _MOST_RULES_NEEDED)
+    settings = settings.filled(controller="table", normalize=False, stay=True, rank=rank)
+    learning_rate = 0.5 if settings.controller == "table" else 0.001
+    return recipe.plan(settings.filled(learning_rate=learning_rate))
+
+
+def _train(model: MassModel, graph: Graph, queries: Queries, plan: Plan, epochs: int) -> list[EpochLoss]:
+    """Train on all queries at once. Return the summed loss going into epochs 1, 10, 100 and so on, and the last."""
+    optimizer_class = torch.optim.SGD if plan.controller == "table" else torch.optim.Adam
+    optimizer = optimizer_class(model.parameters(), plan.learning_rate)
+    traced = {10**power for power in range(len(str(epochs)))} | {epochs}
+    walk = model.begin(graph, queries)
+    progress = Progress("Epochs", epochs)
+    trace = []
+    for epoch in range(1, epochs + 1):
+        optimizer.zero_grad()
+        loss = model.loss_of(walk).sum()
+        loss.backward()
+        optimizer.step()
+        if epoch in traced:
+            trace.append(EpochLoss(epoch=epoch, loss=loss.item()))
+        progress.advance()
+    return trace
+
+
+def _extracted_bodies(model: MassModel, graph: Graph, queries: Queries) -> dict[Body, float]:
+    """Return the bodies whose product of attention is not faint, the heaviest first."""
+    operators, memory = attention_arrays(model)
+    automaton = Automaton.of(operators[0], None if memory is None else memory[0])
+    weights = heaviest_bodies(automaton, graph, queries.sources, _RULES_READ)
+    return {body: weight for body, weight in weights.items() if weight >= _FAINT}
+
+
+def _rules(graph: Graph, case: str, weights: dict[Body, float]) -> list[WeightedRule]:
+    return [
+        WeightedRule(rule=chain_clause(0, body).text(graph.entities, graph.relations, head=case), weight=weight)
+        for body, weight in weights.items()
+    ]
+
+
+def _answers(graph: Graph, queries: Queries, all_scores: np.ndarray, bodies: Collection[Body]) -> list[ScoredQuery]:
+    """Set the model's scores for each query beside the entities that the extracted `bodies` reach."""
+    names = graph.entities
+    pairs = sorted(derived_pairs(graph, bodies))
+    answers = []
+    for source, answer, scores in zip(queries.sources, queries.answers, all_scores, strict=True):
+        shown = {names[entity]: float(scores[entity]) for entity in np.argsort(-scores) if scores[entity] >= _FAINT}
+        replayed = [names[tail] for head, tail in pairs if head == source]
+        answers.append(ScoredQuery(head=names[source], expected=names[answer], scores=shown, replayed=replayed))
+    return answers
+
+
+def _transfer(data: Dataset, case: str, bodies: Collection[Body]) -> list[Derived]:
+    """List what the extracted `bodies` derive only once the held-out facts join the graph."""
+    true_pairs = derived_pairs(data.known, case_bodies(data.known, case))
+    new_pairs = derived_pairs(data.known, bodies) - derived_pairs(data.train_graph, bodies)
+    names = data.entities
+    return [
+        Derived(head=names[head], tail=names[tail], true=(head, tail) in true_pairs) for head, tail in sorted(new_pairs)
+    ]
