@@ -44,7 +44,7 @@ _HOMES = {
     "compare": "commands.compare",
     "count": "commands.count",
     "inspect": "data.inspection",
-    "split": "data.splitting",
+    "split": "data.splits.splitting",
     "write_report": "report",
     "learn": "learning",
     "load": "model",

@@ -30,7 +30,7 @@ class _TorchrunGroup(ProcessGroup):
         dist.all_gather_object(values, value, self._value_group)
         return values
 
-    def take_card(self) -> None:
+    def take_gpu(self) -> None:
         if self.gradient_group is not None:
             return
         # Every process sees every machine's figures, so that all refuse together and none is left waiting.

@@ -22,8 +22,8 @@ _CELLS_IN_A_BATCH = 2**19  # scores that are held at once, where every entity ha
 _QUERIES_IN_A_BATCH = 512
 # A relation sorts its heads into classes if it has few tails, each with several heads, and about one tail a head.
 _MOST_CLASSES = 50
-_LEAST_HEADS_A_CLASS = 5
-_MOST_CLASSES_A_HEAD = 1.2
+_LEAST_HEADS_PER_CLASS = 5
+_MOST_CLASSES_PER_HEAD = 1.2
 
 
 class Scorer(ABC):
@@ -70,7 +70,7 @@ def candidates(
     for start in range(0, len(order), _QUERIES_IN_A_BATCH):
         rows = order[start : start + _QUERIES_IN_A_BATCH]
         batch = queries[rows]
-        first_edges, last_edges = known.fan_spans(batch.sources, batch.relations)
+        first_edges, last_edges = known.segment_spans(batch.sources, batch.relations)
         for i, scores in enumerate(score(graph, batch)):
             answers = known.keys[first_edges[i] : last_edges[i]] % len(known.entities)
             yield int(rows[i]), scores.without(answers[answers != batch.answers[i]])
@@ -338,8 +338,8 @@ def gives_classes(facts: np.ndarray) -> bool:
     """Whether the tails of one relation's facts [F, 3] are classes of its heads."""
     classes = len(np.unique(facts[:, 2]))
     heads = len(np.unique(facts[:, 0]))
-    has_few_tails = 1 < classes <= min(_MOST_CLASSES, heads / _LEAST_HEADS_A_CLASS)
-    return has_few_tails and len(facts) <= _MOST_CLASSES_A_HEAD * heads
+    has_few_tails = 1 < classes <= min(_MOST_CLASSES, heads / _LEAST_HEADS_PER_CLASS)
+    return has_few_tails and len(facts) <= _MOST_CLASSES_PER_HEAD * heads
 
 
 def _as_classifier(graph: Graph, known: Graph, queries: Queries, ranks: Ranks) -> dict[str, float] | None:

@@ -1,4 +1,4 @@
-"""The model folder: JSON and safetensors, never pickle. docs/model-folder.md describes it."""
+"""The model folder: JSON and safetensors, never pickle. docs/user/model-folder.md describes it."""
 
 import hashlib
 import json

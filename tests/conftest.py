@@ -55,7 +55,7 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(scope="session", autouse=HAS_KERNELS)
-def no_rehearsal():
+def no_precompiler():
     """Other workers have the other cores, so a second process would only compile the same kernels again."""
     with mock.patch("nsrules.learners.precompile.thread_count", return_value=1):
         yield

@@ -1,4 +1,4 @@
-"""Applies a rulebook as docs/rulebook.md describes it, in plain Python, with nothing from nsrules."""
+"""Applies a rulebook as docs/research/rulebook.md describes it, in plain Python, with nothing from nsrules."""
 
 import math
 from collections import Counter, defaultdict

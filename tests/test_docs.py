@@ -30,7 +30,7 @@ def test_the_python_page(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("nsrules.learners.plain_rules.fit.sample_sizes.LARGEST_SAMPLE", 30)
     names = {}
-    exec("\n".join(examples("docs/python.md")), names)
+    exec("\n".join(examples("docs/user/python.md")), names)
     assert (
         names["model"].evaluate().mrr > 0.8 and names["losses"][-1] < names["losses"][0] and names["trace"][-1] < 0.01
     )
@@ -39,7 +39,7 @@ def test_the_python_page(tmp_path, monkeypatch):
 def test_the_workbench_page(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
-    exec("\n".join(examples("docs/workbench.md")), names)
+    exec("\n".join(examples("docs/research/workbench.md")), names)
     assert nsrules.load("own.model").evaluate().mrr > 0.7
     trust, is_true = names["trust"], names["is_true"]
     assert trust[is_true].mean() > 3 * trust[~is_true].mean()
@@ -48,7 +48,7 @@ def test_the_workbench_page(tmp_path, monkeypatch):
 
 
 def test_a_users_own_controller_checks_trains_saves_and_loads(tmp_path, monkeypatch, cli, capsys):
-    module, check = examples("docs/controllers.md")
+    module, check = examples("docs/research/controllers.md")
     (tmp_path / "my_controller.py").write_text(module)
     monkeypatch.chdir(tmp_path)
     with monkeypatch.context() as patch:
@@ -95,7 +95,7 @@ def test_the_toy_method_of_the_architecture_page(trees, tmp_path, monkeypatch):
 
 
 def test_the_worked_score_of_the_plain_rules_page():
-    page = (ROOT / "docs/plain-rules.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/user/plain-rules.md").read_text(encoding="utf-8")
     (rules,) = re.findall(r"```json\n(.*?)```", page, re.DOTALL)
     (stated,) = re.findall(r"ln 2  =  ([\d.]+)", page)
     facts = [("ann", "sister", "bea"), ("bea", "mother", "cy"), ("bea", "mother", "di")]
@@ -108,7 +108,7 @@ def test_the_worked_score_of_the_plain_rules_page():
 
 
 def test_links_lead_to_pages_and_headings():
-    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]:
         for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
             target = page.parent / path if path else page
             assert target.exists(), f"{page.name} links to {path}"
@@ -119,5 +119,7 @@ def test_links_lead_to_pages_and_headings():
 
 
 def test_every_setting_is_documented():
-    page = "".join((ROOT / "docs" / name).read_text(encoding="utf-8") for name in ("learning.md", "symbolic.md"))
+    page = "".join(
+        (ROOT / "docs" / name).read_text(encoding="utf-8") for name in ("user/learning.md", "research/symbolic.md")
+    )
     assert [name for name in FIELDS if f"`{name}`" not in page] == []

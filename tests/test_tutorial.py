@@ -4,7 +4,7 @@ import re
 import shlex
 from pathlib import Path
 
-PAGE = (Path(__file__).parents[1] / "docs/tutorial.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[1] / "docs/user/tutorial.md").read_text(encoding="utf-8")
 
 
 def words_of(line):

@@ -27,11 +27,11 @@ def choose_device(name: str) -> torch.device:
     """Return the device of that name, having tried it. `auto` is the CPU, for no GPU path has been measured faster."""
     device = torch.device("cpu" if name == "auto" else name)
     if device.type == "cuda":
-        _check_card(device)
+        _check_gpu(device)
     return device
 
 
-def _check_card(device: torch.device) -> None:
+def _check_gpu(device: torch.device) -> None:
     """Run one small kernel: PyTorch calls a card available even if it is full, or too old for this build."""
     with warnings.catch_warnings(record=True) as remarks:  # these run to many lines
         warnings.simplefilter("always")
@@ -105,19 +105,19 @@ def queries_that_fit(
     `hops` is rank × length, and `columns` the width of a step's attention if that is not K. A walk is taken to fill
     the graph, unless `frontier_bytes` says that it needs less.
     """
-    bytes_a_query = _FLOAT_BYTES * hops * _COPIES_OF_ATTENTION * (columns or graph.operator_count)
+    bytes_per_query = _FLOAT_BYTES * hops * _COPIES_OF_ATTENTION * (columns or graph.operator_count)
     advice = "Lower the rank or the length."
     walk_type = walk_class(backend, device)
     if issubclass(walk_type, HopWalk):
         # Whatever the vocabulary, a hop takes attention for every operator.
-        bytes_a_query = _FLOAT_BYTES * hops * _COPIES_OF_ATTENTION * graph.operator_count
-        bytes_a_query += math.ceil(min(_FLOAT_BYTES * hops * walk_type.numbers_a_hop(graph), frontier_bytes))
+        bytes_per_query = _FLOAT_BYTES * hops * _COPIES_OF_ATTENTION * graph.operator_count
+        bytes_per_query += math.ceil(min(_FLOAT_BYTES * hops * walk_type.numbers_per_hop(graph), frontier_bytes))
         advice = "Lower the rank or the length, or use --device cpu with the fused backend."
-    free = _free_on_card() if device.type == "cuda" else None
-    return how_many_fit(wanted, bytes_a_query, f"One query on the {backend} backend", advice, free)
+    free = _free_on_gpu() if device.type == "cuda" else None
+    return how_many_fit(wanted, bytes_per_query, f"One query on the {backend} backend", advice, free)
 
 
-def _free_on_card() -> int:
+def _free_on_gpu() -> int:
     """Count the bytes that the card has free, and those that PyTorch holds without using them."""
     free, _ = torch.cuda.mem_get_info()
     return free + torch.cuda.memory_reserved() - torch.cuda.memory_allocated()

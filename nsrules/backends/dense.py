@@ -13,51 +13,51 @@ from nsrules.graph import Graph
 from nsrules.graph.queries import NONE
 
 
-class _Fans(NamedTuple):
+class _Segments(NamedTuple):
     """The graph on a device."""
 
     sources: Tensor  # [S]
     operators: Tensor  # [S]
     sizes: Tensor  # [S]
-    of_edges: Tensor  # [2, E] the fan that each edge leaves by, and the fan of its inverse
+    of_edges: Tensor  # [2, E] the segment that each edge leaves by, and the segment of its inverse
 
 
 class _Edges(NamedTuple):
     """The edges as one batch sees them. An edge is *private* if some query of the batch hides it."""
 
-    common: ConstantMatrix  # from each fan to the inverse fans [S, S], or straight to their entities [N, S]
-    private_from: Tensor  # [P] fans
-    private_to: Tensor  # [P] fans
+    common: ConstantMatrix  # from each segment to the inverse segments [S, S], or straight to their entities [N, S]
+    private_from: Tensor  # [P] segments
+    private_to: Tensor  # [P] segments
     visible: Tensor  # [P, B, 1] 1 where the query sees the private edge, else 0
 
 
 class _Factors(NamedTuple):
-    """An edge's value is the product of a factor for its fan and one for its inverse's. Both are [S, B, 1]."""
+    """An edge's value is the product of a factor for its segment and one for its inverse's. Both are [S, B, 1]."""
 
     leaving: Tensor
     arriving: Tensor
 
 
 class MatrixWalk(HopWalk):
-    """A hop moves mass from entities to their fans, along the edges to the inverse fans, and on to their entities."""
+    """A hop moves mass from entities to their segments, along the edges to the inverse segments, and on to their entities."""
 
     @staticmethod
-    def numbers_a_hop(graph: Graph) -> int:
-        return 6 * len(graph.fan_sizes) + 4 * len(graph.entities)
+    def numbers_per_hop(graph: Graph) -> int:
+        return 6 * len(graph.segment_sizes) + 4 * len(graph.entities)
 
     @cached_property
-    def _fans(self) -> _Fans:
+    def _segments(self) -> _Segments:
         graph = self.graph
 
-        def upload() -> _Fans:
-            return _Fans(
-                sources=self.index(graph.fan_sources),
-                operators=self.index(graph.fan_operators),
-                sizes=self.index(graph.fan_sizes),
-                of_edges=self.index(np.stack([graph.edge_fans, graph.arrival_fans])),
+        def upload() -> _Segments:
+            return _Segments(
+                sources=self.index(graph.segment_sources),
+                operators=self.index(graph.segment_operators),
+                sizes=self.index(graph.segment_sizes),
+                of_edges=self.index(np.stack([graph.edge_segments, graph.arrival_segments])),
             )
 
-        return self.constant("fans", upload)
+        return self.constant("segments", upload)
 
     @cached_property
     def _hidden(self) -> tuple[np.ndarray, np.ndarray]:
@@ -75,47 +75,49 @@ class MatrixWalk(HopWalk):
         visible[positions, rows] = 0
 
         private = self.index(private_edges)
-        private_from, private_to = self._fans.of_edges[:, private]
+        private_from, private_to = self._segments.of_edges[:, private]
         values = torch.ones(len(self.graph.keys), dtype=self.dtype, device=self.device).index_fill_(0, private, 0)
-        common = self._to_fans(values) if self.paths.damping else self._to_entities(values)
+        common = self._to_segments(values) if self.paths.damping else self._to_entities(values)
         return _Edges(common, private_from, private_to, self.tensor(visible))
 
-    def _to_fans(self, values: Tensor) -> ConstantMatrix:
+    def _to_segments(self, values: Tensor) -> ConstantMatrix:
         """An edge and its inverse are hidden together, so this matrix of the edges' `values` is its own transpose."""
-        fan_count = len(self.graph.fan_sizes)
-        matrix = sparse_matrix(self._fans.of_edges, values, (fan_count, fan_count), in_order=True)
+        segment_count = len(self.graph.segment_sizes)
+        matrix = sparse_matrix(self._segments.of_edges, values, (segment_count, segment_count), in_order=True)
         return ConstantMatrix(matrix, matrix)
 
     def _to_entities(self, values: Tensor) -> ConstantMatrix:
-        """Without damping, the fan by which mass arrives does not matter, and a smaller matrix will do."""
+        """Without damping, the segment by which mass arrives does not matter, and a smaller matrix will do."""
         graph = self.graph
 
         def upload() -> tuple[Tensor, Tensor, Tensor]:
-            cells = np.stack([graph.edge_fans, graph.targets])
+            cells = np.stack([graph.edge_segments, graph.targets])
             by_target = np.argsort(graph.targets, kind="stable")
             return self.index(cells), self.index(cells[::-1].take(by_target, axis=1)), self.index(by_target)
 
-        cells, cells_by_target, by_target = self.constant("fans to entities", upload)
-        fan_count, entity_count = len(graph.fan_sizes), len(graph.entities)
+        cells, cells_by_target, by_target = self.constant("segments to entities", upload)
+        segment_count, entity_count = len(graph.segment_sizes), len(graph.entities)
         return ConstantMatrix(
-            sparse_matrix(cells_by_target, values.index_select(0, by_target), (entity_count, fan_count), in_order=True),
-            sparse_matrix(cells, values, (fan_count, entity_count), in_order=True),
+            sparse_matrix(
+                cells_by_target, values.index_select(0, by_target), (entity_count, segment_count), in_order=True
+            ),
+            sparse_matrix(cells, values, (segment_count, entity_count), in_order=True),
         )
 
     @cached_property
     def _factors(self) -> _Factors:
-        """The factors follow from each fan's degree after hiding."""
+        """The factors follow from each segment's degree after hiding."""
         rows, hidden = self._hidden
-        degrees = self._fans.sizes[:, None, None].repeat(1, len(self.queries), 1)
-        degrees[self.index(self.graph.edge_fans[hidden]), self.index(rows)] -= 1
+        degrees = self._segments.sizes[:, None, None].repeat(1, len(self.queries), 1)
+        degrees[self.index(self.graph.edge_segments[hidden]), self.index(rows)] -= 1
         damped = degrees.clamp_min(1).to(self.dtype) ** -self.paths.damping
         if self.paths.widest:
             return _Factors(leaving=damped.where(degrees <= self.paths.widest, 0), arriving=damped)
         return _Factors(leaving=damped, arriving=damped)
 
     def along_edges(self, state: Tensor, attention: Tensor) -> Tensor:
-        fans = self._fans
-        leaving = state.index_select(0, fans.sources) * attention.index_select(0, fans.operators)  # [S, B, J]
+        segments = self._segments
+        leaving = state.index_select(0, segments.sources) * attention.index_select(0, segments.operators)  # [S, B, J]
         if self.paths.damping or self.paths.widest:
             leaving = leaving * self._factors.leaving
         product = self._edges.common.times(leaving.flatten(1))
@@ -123,14 +125,14 @@ class MatrixWalk(HopWalk):
         by_private_edges = self._along_private_edges(state, attention)
         if not self.paths.damping:
             return by_private_edges + arriving
-        return by_private_edges.index_add(0, fans.sources, arriving * self._factors.arriving)
+        return by_private_edges.index_add(0, segments.sources, arriving * self._factors.arriving)
 
     def _along_private_edges(self, state: Tensor, attention: Tensor) -> Tensor:
         """Return [N, B, J] what arrives by the private edges. They are few, so each has a message of its own."""
-        fans, edges = self._fans, self._edges
+        segments, edges = self._segments, self._edges
         values = edges.visible
         if self.paths.damping or self.paths.widest:
             values = values * self._factors.leaving[edges.private_from] * self._factors.arriving[edges.private_to]
-        mass = state.index_select(0, fans.sources[edges.private_from])
-        messages = mass * attention.index_select(0, fans.operators[edges.private_from]) * values  # [P, B, J]
-        return state.new_zeros(state.shape).index_add(0, fans.sources[edges.private_to], messages)
+        mass = state.index_select(0, segments.sources[edges.private_from])
+        messages = mass * attention.index_select(0, segments.operators[edges.private_from]) * values  # [P, B, J]
+        return state.new_zeros(state.shape).index_add(0, segments.sources[edges.private_to], messages)

@@ -19,19 +19,19 @@ from nsrules.graph.queries import NONE
 
 
 @dataclass(frozen=True, eq=False)
-class Fans:
-    """The S fans that leave a frontier, listed for each query that stands at their source."""
+class Segments:
+    """The S segments that leave a frontier, listed for each query that stands at their source."""
 
     frontier: Frontier
     pairs: Tensor  # [S] places in the frontier
     queries: Tensor  # [S]
     sources: Tensor  # [S]
     operators: Tensor  # [S]
-    cells: Tensor  # [S] operator × B + query, which is where the fan's attention stands
+    cells: Tensor  # [S] operator × B + query, which is where the segment's attention stands
     first_edges: Tensor  # [S]
-    is_narrowed: Tensor  # [S] whether the query hides one of the fan's edges
+    is_narrowed: Tensor  # [S] whether the query hides one of the segment's edges
     degrees: Tensor  # [S] after hiding
-    sizes: Tensor  # [S] the edges to walk: the degree, or 0 where `widest` cuts the fan
+    sizes: Tensor  # [S] the edges to walk: the degree, or 0 where `widest` cuts the segment
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,9 +41,9 @@ class Edges:
     *Stay* is among them, as an edge of operator 2R and value 1 from each entity to itself.
     """
 
-    fans: Fans
+    segments: Segments
     reached: Frontier
-    from_fans: Tensor  # [M] places among the `fans`
+    from_segments: Tensor  # [M] places among the `segments`
     to_pairs: Tensor  # [M] places among the pairs that are `reached`
     ids: Tensor  # [M] places in `_Tables`
     values: Tensor  # [M] damping × the fact's weight, and 0 where `no_return` bars the edge
@@ -51,17 +51,17 @@ class Edges:
     @property
     def queries(self) -> Tensor:
         """[M] the query that walks each edge."""
-        return self.fans.queries[self.from_fans]
+        return self.segments.queries[self.from_segments]
 
     @property
     def sources(self) -> Tensor:
         """[M] the entity that each edge leaves."""
-        return self.fans.sources[self.from_fans]
+        return self.segments.sources[self.from_segments]
 
     @property
     def operators(self) -> Tensor:
         """[M] each edge's operator."""
-        return self.fans.operators[self.from_fans]
+        return self.segments.operators[self.from_segments]
 
     @property
     def targets(self) -> Tensor:
@@ -82,20 +82,20 @@ class Edges:
 class Sizes(NamedTuple):
     """How much leaves a frontier, for all queries together."""
 
-    fans: int
+    segments: int
     edges: int  # before hiding
 
 
 class _Tables(NamedTuple):
-    """The graph on a device. Each entity has one more fan and edge than in the `Graph`: *stay*, after its others."""
+    """The graph on a device. Each entity has one more segment and edge than in the `Graph`: *stay*, after its others."""
 
-    first_fans: Tensor  # [N]
-    counts: Tensor  # [2, N] each entity's fans, and its edges that the cut leaves
+    first_segments: Tensor  # [N]
+    counts: Tensor  # [2, N] each entity's segments, and its edges that the cut leaves
     operators: Tensor  # [S + N]
     first_edges: Tensor  # [S + N]
     degrees: Tensor  # [S + N]
     targets: Tensor  # [E + N]
-    arrival_degrees: Tensor  # [E + N] the size of the fan of each edge's inverse
+    arrival_degrees: Tensor  # [E + N] the size of the segment of each edge's inverse
     inverses: Tensor  # [K]
 
 
@@ -113,16 +113,16 @@ def _take(table: Tensor, places: Tensor) -> Tensor:
 
 
 class Lister:
-    """Lists fans and edges for one walk. It keeps each list, so a walk that is used again has nothing to list."""
+    """Lists segments and edges for one walk. It keeps each list, so a walk that is used again has nothing to list."""
 
     def __init__(self, walk: Walk) -> None:
         # The walk holds its lister. In a cycle, many steps' lists would pile up until Python's collector came by.
         self._walk: Walk = weakref.proxy(walk)
         self._tables = walk.constant(("frontier tables", walk.paths.widest), self._upload_tables)
-        self._narrowed = self._find_narrowed_fans()
+        self._narrowed = self._find_narrowed_segments()
         self._sizes: dict[Frontier, Sizes] = {}
-        self._fans: dict[Frontier, Fans] = {}
-        self._edges: dict[Fans, Edges] = {}
+        self._segments: dict[Frontier, Segments] = {}
+        self._edges: dict[Segments, Edges] = {}
         self._count = len(walk.queries)
         queries = torch.arange(self._count, device=walk.device)
         source_keys, _ = queries.add(walk.ends[:, 0], alpha=self._count).sort()
@@ -130,18 +130,18 @@ class Lister:
 
     def _upload_tables(self) -> _Tables:
         graph = self._walk.graph
-        fan_counts = np.diff(graph.first_fans) + 1
-        degrees = np.insert(graph.fan_sizes, graph.first_fans[1:], 1)
-        first_fans = fan_counts.cumsum() - fan_counts
+        segment_counts = np.diff(graph.first_segments) + 1
+        degrees = np.insert(graph.segment_sizes, graph.first_segments[1:], 1)
+        first_segments = segment_counts.cumsum() - segment_counts
         uncut = np.where(degrees <= (self._walk.paths.widest or np.inf), degrees, 0)
         arrays = {
-            "first_fans": first_fans,
-            "counts": np.stack([fan_counts, np.add.reduceat(uncut, first_fans)]),
-            "operators": np.insert(graph.fan_operators, graph.first_fans[1:], graph.stay),
+            "first_segments": first_segments,
+            "counts": np.stack([segment_counts, np.add.reduceat(uncut, first_segments)]),
+            "operators": np.insert(graph.segment_operators, graph.first_segments[1:], graph.stay),
             "first_edges": degrees.cumsum() - degrees,
             "degrees": degrees,
             "targets": np.insert(graph.targets, graph.starts[1:], np.arange(len(graph.entities))),
-            "arrival_degrees": np.insert(graph.fan_sizes[graph.arrival_fans], graph.starts[1:], 1),
+            "arrival_degrees": np.insert(graph.segment_sizes[graph.arrival_segments], graph.starts[1:], 1),
             "inverses": np.append(graph.inverse(np.arange(graph.stay)), graph.stay),
         }
         return _Tables(**{name: self._walk.index(array) for name, array in arrays.items()})
@@ -155,8 +155,8 @@ class Lister:
         facts[graph.find_edges(tails, graph.inverse(relations), heads)] = np.arange(graph.fact_count)
         return self._walk.index(np.insert(facts, graph.starts[1:], graph.fact_count))
 
-    def _find_narrowed_fans(self) -> Tensor:
-        """Return [2, K × B] the source, and the answer, if its fan of the operator loses a hidden edge; else NONE."""
+    def _find_narrowed_segments(self) -> Tensor:
+        """Return [2, K × B] the source, and the answer, if its segment of the operator loses a hidden edge; else NONE."""
         walk = self._walk
         hidden = walk.hidden_fans
         is_fact = hidden.edges != NONE
@@ -167,7 +167,7 @@ class Lister:
         return nowhere.index_put_((sent_ends, sent_cells), entities)
 
     def _is_narrowed(self, entities: Tensor, cells: Tensor) -> Tensor:
-        """Tell whether each entity's fan loses a hidden edge. The `cells` give the fan's operator and the query."""
+        """Tell whether each entity's segment loses a hidden edge. The `cells` give the segment's operator and the query."""
         at_source, at_answer = self._narrowed
         return (_take(at_source, cells) == entities) | (_take(at_answer, cells) == entities)
 
@@ -178,17 +178,17 @@ class Lister:
             self._sizes[frontier] = Sizes(*counts.tolist())
         return self._sizes[frontier]
 
-    def fans(self, frontier: Frontier) -> Fans:
-        """Return the fans that leave the `frontier`."""
-        if frontier not in self._fans:
-            self._fans[frontier] = self._list_fans(frontier)
-        return self._fans[frontier]
+    def segments(self, frontier: Frontier) -> Segments:
+        """Return the segments that leave the `frontier`."""
+        if frontier not in self._segments:
+            self._segments[frontier] = self._list_segments(frontier)
+        return self._segments[frontier]
 
-    def edges(self, fans: Fans) -> Edges:
-        """Return the edges of these `fans`, with the frontier that they reach."""
-        if fans not in self._edges:
-            self._edges[fans] = self._list_edges(fans)
-        return self._edges[fans]
+    def edges(self, segments: Segments) -> Edges:
+        """Return the edges of these `segments`, with the frontier that they reach."""
+        if segments not in self._edges:
+            self._edges[segments] = self._list_edges(segments)
+        return self._edges[segments]
 
     def weights_of(self, edges: Edges, fact_weights: Tensor) -> Tensor:
         """Return [M] the weight of each edge's fact, from `fact_weights` [F]. *Stay* weighs 1."""
@@ -196,47 +196,47 @@ class Lister:
         with_stay = torch.nn.functional.pad(fact_weights, (0, 1), value=1)
         return _take(with_stay, _take(facts, edges.ids))
 
-    def _list_fans(self, frontier: Frontier) -> Fans:
+    def _list_segments(self, frontier: Frontier) -> Segments:
         tables = self._tables
         counts = _take(tables.counts[0], frontier.entities)
-        pairs, fans = _spans(_take(tables.first_fans, frontier.entities), counts, self.sizes(frontier).fans)
+        pairs, segments = _spans(_take(tables.first_segments, frontier.entities), counts, self.sizes(frontier).segments)
         queries = _take(frontier.queries, pairs)
         sources = _take(frontier.entities, pairs)
-        operators = _take(tables.operators, fans)
+        operators = _take(tables.operators, segments)
         cells = operators * self._count + queries
 
         is_narrowed = self._is_narrowed(sources, cells)
-        degrees = _take(tables.degrees, fans) - is_narrowed.long()
+        degrees = _take(tables.degrees, segments) - is_narrowed.long()
         widest = self._walk.paths.widest
         sizes = degrees.where(degrees <= widest, 0) if widest else degrees
-        first_edges = _take(tables.first_edges, fans)
-        return Fans(frontier, pairs, queries, sources, operators, cells, first_edges, is_narrowed, degrees, sizes)
+        first_edges = _take(tables.first_edges, segments)
+        return Segments(frontier, pairs, queries, sources, operators, cells, first_edges, is_narrowed, degrees, sizes)
 
-    def _list_edges(self, fans: Fans) -> Edges:
-        entity_count = fans.frontier.entity_count
-        owners, ids = _spans(fans.first_edges, fans.sizes, int(fans.sizes.sum()))
+    def _list_edges(self, segments: Segments) -> Edges:
+        entity_count = segments.frontier.entity_count
+        owners, ids = _spans(segments.first_edges, segments.sizes, int(segments.sizes.sum()))
 
-        # A fan's hidden edge leads to the query's other end. Targets ascend, so the edges from there on move up by one.
-        other_ends = _take(self._walk.ends.sum(1), fans.queries) - fans.sources
-        hidden_targets = other_ends.where(fans.is_narrowed, entity_count)
+        # A segment's hidden edge leads to the query's other end. Targets ascend, so the edges from there on move up by one.
+        other_ends = _take(self._walk.ends.sum(1), segments.queries) - segments.sources
+        hidden_targets = other_ends.where(segments.is_narrowed, entity_count)
         ids += _take(self._tables.targets, ids) >= _take(hidden_targets, owners)
 
-        queries = _take(fans.queries, owners)
+        queries = _take(segments.queries, owners)
         targets = _take(self._tables.targets, ids)
         reached, to_pairs = Frontier.of(queries, targets, self._count, entity_count)
-        return Edges(fans, reached, owners, to_pairs, ids, self._values(fans, owners, ids, targets))
+        return Edges(segments, reached, owners, to_pairs, ids, self._values(segments, owners, ids, targets))
 
-    def _values(self, fans: Fans, owners: Tensor, ids: Tensor, targets: Tensor) -> Tensor:
-        """Return [M] the values of the edges `ids`, which belong to the fans `owners` and lead to `targets`."""
+    def _values(self, segments: Segments, owners: Tensor, ids: Tensor, targets: Tensor) -> Tensor:
+        """Return [M] the values of the edges `ids`, which belong to the segments `owners` and lead to `targets`."""
         walk = self._walk
         values = torch.ones(len(ids), dtype=walk.dtype, device=walk.device)
         if walk.paths.damping:
-            inverse_cells = _take(self._tables.inverses, fans.operators) * self._count + fans.queries
+            inverse_cells = _take(self._tables.inverses, segments.operators) * self._count + segments.queries
             is_narrowed = self._is_narrowed(targets, _take(inverse_cells, owners))
             arriving = _take(self._tables.arrival_degrees, ids) - is_narrowed.long()
-            leaving = _take(fans.degrees, owners)
+            leaving = _take(segments.degrees, owners)
             values = (leaving * arriving).to(walk.dtype) ** -walk.paths.damping
         if walk.paths.no_return:
-            barred_targets = _take(walk.ends[:, 0], fans.queries).where(fans.operators != walk.graph.stay, NONE)
+            barred_targets = _take(walk.ends[:, 0], segments.queries).where(segments.operators != walk.graph.stay, NONE)
             values = values.masked_fill_(targets == _take(barred_targets, owners), 0)
         return values

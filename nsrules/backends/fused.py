@@ -10,7 +10,7 @@ from torch import Tensor
 
 from nsrules.backends.refusals import FirstOrderOnly, KernelFunction, refuse_transforms
 from nsrules.backends.walk import Walk
-from nsrules.graph.negative_samples import Rivals
+from nsrules.graph.negative_samples import NegativeSamples
 from nsrules.kernels.chains.walker import QueryGradients, Reached, Walker
 
 Arrays = list[np.ndarray]  # a model's weights
@@ -116,7 +116,7 @@ class FusedWalk(Walk):
         places: Tensor,
         vocabularies: np.ndarray | None,
         sample: int | None,
-        rivals: Rivals | None,
+        rivals: NegativeSamples | None,
     ) -> Tensor:
         """Return signed DRUM's losses [B]. A `sample` of that many groups speaks for the entities out of reach."""
         walker = Walker(self.graph, self.queries, self.paths, places.numpy(), vocabularies)

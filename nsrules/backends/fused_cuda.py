@@ -96,15 +96,15 @@ class TritonWalk(HopWalk):
         super().__post_init__()
 
     @staticmethod
-    def numbers_a_hop(graph: Graph) -> int:
+    def numbers_per_hop(graph: Graph) -> int:
         return 6 * len(graph.entities) + 2 * len(graph.keys) // PIECE
 
     def _lay_out(self, by: EdgeId) -> _Layout:
         graph = self.graph
-        leaving = graph.fan_sizes[graph.edge_fans]
-        arriving = graph.fan_sizes[graph.arrival_fans]
+        leaving = graph.segment_sizes[graph.edge_segments]
+        arriving = graph.segment_sizes[graph.arrival_segments]
         values = (leaving * arriving) ** -float(self.paths.damping)
-        # A fan that is one edge too wide opens for a query that hides one of its edges. A minus sign marks it.
+        # A segment that is one edge too wide opens for a query that hides one of its edges. A minus sign marks it.
         widest = self.paths.widest or len(graph.keys)
         values[leaving > widest] *= -1
         kept = np.flatnonzero(leaving <= widest + 1)
@@ -129,11 +129,11 @@ class TritonWalk(HopWalk):
 
     @cached_property
     def _gains(self) -> Tensor:
-        """[2R, B, 2] how the values of the source's and the answer's fans grow by losing a hidden edge; else 0."""
-        fans = self.hidden_fans
-        growth = (fans.degrees / np.maximum(fans.degrees - 1, 1)) ** self.paths.damping
-        growth = self.tensor(np.where(fans.degrees > 0, growth, 0)).transpose(0, 1)  # [H, B, 2]
-        operators = self.index(fans.operators).transpose(0, 1)
+        """[2R, B, 2] how the values of the source's and the answer's segments grow by losing a hidden edge; else 0."""
+        segments = self.hidden_fans
+        growth = (segments.degrees / np.maximum(segments.degrees - 1, 1)) ** self.paths.damping
+        growth = self.tensor(np.where(segments.degrees > 0, growth, 0)).transpose(0, 1)  # [H, B, 2]
+        operators = self.index(segments.operators).transpose(0, 1)
         return growth.new_zeros(self.graph.stay, len(self.queries), 2).scatter_add_(0, operators, growth)
 
     def edge_sum(self, roles: _Roles, left: Tensor, right: Tensor) -> Tensor:

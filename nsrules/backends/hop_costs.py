@@ -10,17 +10,17 @@ from nsrules.graph import Graph
 # caches, where they are faster than the figures below.
 LEAST_SAVING = 0.004
 _SECONDS_TO_LIST_AN_EDGE = 3e-8
-_SECONDS_A_MESSAGE = 8e-9  # of one chain along one listed edge
-_SECONDS_A_DENSE_NUMBER = 9e-9  # of one chain at one fan or entity
-_SECONDS_A_DENSE_EDGE = 1e-9
+_SECONDS_PER_MESSAGE = 8e-9  # of one chain along one listed edge
+_SECONDS_PER_DENSE_NUMBER = 9e-9  # of one chain at one segment or entity
+_SECONDS_PER_DENSE_EDGE = 1e-9
 
 
 def listed_seconds(edges: float, chains: int) -> float:
     """Estimate the time of a hop that lists so many `edges`."""
-    return edges * (_SECONDS_TO_LIST_AN_EDGE + chains * _SECONDS_A_MESSAGE)
+    return edges * (_SECONDS_TO_LIST_AN_EDGE + chains * _SECONDS_PER_MESSAGE)
 
 
 def dense_seconds(graph: Graph, chains: int) -> float:
     """Estimate the time of a hop over the whole `graph`."""
-    numbers = chains * (len(graph.fan_sizes) + len(graph.entities))
-    return numbers * _SECONDS_A_DENSE_NUMBER + len(graph.keys) * _SECONDS_A_DENSE_EDGE
+    numbers = chains * (len(graph.segment_sizes) + len(graph.entities))
+    return numbers * _SECONDS_PER_DENSE_NUMBER + len(graph.keys) * _SECONDS_PER_DENSE_EDGE

@@ -6,10 +6,10 @@ from torch import Tensor, nn
 
 from nsrules.backends.states import FrontierState, add_up
 from nsrules.backends.walk import FeatureSums, Walk
-from nsrules.graph.negative_samples import Rivals
+from nsrules.graph.negative_samples import NegativeSamples
 
 
-def cross_entropy(walk: Walk, scores: Tensor, rivals: Rivals | None) -> Tensor:
+def cross_entropy(walk: Walk, scores: Tensor, rivals: NegativeSamples | None) -> Tensor:
     """Return [B] −log softmax(scores [B, N])[answer], over all entities or over a sample of `rivals`."""
     answers = walk.ends[:, 1]
     if rivals is not None:

@@ -56,7 +56,7 @@ class SparseWalk(MatrixWalk):
             state = state.listed()
         if not isinstance(state, FrontierState) or self._fills_the_graph(state):
             return super().hop(state, attention)
-        edges = self._weighted(self._lister.edges(self._lister.fans(state.frontier)))
+        edges = self._weighted(self._lister.edges(self._lister.segments(state.frontier)))
         by_cell = _by_cell(attention)
         if self.own_hop is not None:
             return FrontierState(_by_own_hop(self.own_hop, edges, state.mass, by_cell), edges.reached)
@@ -73,12 +73,14 @@ class SparseWalk(MatrixWalk):
     def conditioned(self, state: State, log_factors: Tensor) -> State:
         if not isinstance(state, FrontierState):
             return super().conditioned(state, log_factors)
-        fans = self._lister.fans(state.frontier)
-        # *Stay* has the factor 1, and a fan that hiding has emptied takes that too.
+        segments = self._lister.segments(state.frontier)
+        # *Stay* has the factor 1, and a segment that hiding has emptied takes that too.
         by_cell = _by_cell(torch.nn.functional.pad(log_factors, (0, 0, 0, 0, 0, 1)))
-        cells = fans.cells.where(fans.degrees > 0, by_cell.shape[1] - 1)
+        cells = segments.cells.where(segments.degrees > 0, by_cell.shape[1] - 1)
         blocks = by_cell.split(_chains_at_once(len(cells)))
-        sums = torch.cat([add_up(block.index_select(1, cells), fans.pairs, len(state.frontier)) for block in blocks])
+        sums = torch.cat(
+            [add_up(block.index_select(1, cells), segments.pairs, len(state.frontier)) for block in blocks]
+        )
         return replace(state, mass=state.mass * sums.exp())
 
     def _fills_the_graph(self, state: FrontierState) -> bool:
@@ -92,22 +94,22 @@ class SparseWalk(MatrixWalk):
         return len(self.queries) * dense_seconds(self.graph, chains) - LEAST_SAVING
 
 
-def _chains_at_once(messages_a_chain: int) -> int:
-    return max(1, _MESSAGES_AT_ONCE // max(1, messages_a_chain))
+def _chains_at_once(messages_per_chain: int) -> int:
+    return max(1, _MESSAGES_AT_ONCE // max(1, messages_per_chain))
 
 
 def _sum_product(edges: Edges, mass: Tensor, attention: Tensor) -> Tensor:
     """next[j, t] = Σ over edges (h, k, t) of mass[j, h] · attention[j, k] · value, for each query."""
-    fans = edges.fans
-    leaving = mass.index_select(1, fans.pairs) * attention.index_select(1, fans.cells)  # [J, S]
-    messages = leaving.index_select(1, edges.from_fans) * edges.values  # [J, M]
+    segments = edges.segments
+    leaving = mass.index_select(1, segments.pairs) * attention.index_select(1, segments.cells)  # [J, S]
+    messages = leaving.index_select(1, edges.from_segments) * edges.values  # [J, M]
     return edges.combine(messages)
 
 
 def _by_own_hop(hop: Hop, edges: Edges, mass: Tensor, attention: Tensor) -> Tensor:
     """Give a user's hop the mass and the attention edge by edge, and check what it makes of them."""
-    pairs = edges.fans.pairs[edges.from_fans]
-    cells = edges.fans.cells[edges.from_fans]
+    pairs = edges.segments.pairs[edges.from_segments]
+    cells = edges.segments.cells[edges.from_segments]
     moved = hop(edges, mass.index_select(1, pairs), attention.index_select(1, cells))
     shape = len(mass), len(edges.reached)
     if not isinstance(moved, Tensor) or moved.shape != shape:
@@ -123,7 +125,7 @@ def _described(value: object) -> str:
 
 
 def _by_cell(numbers: Tensor) -> Tensor:
-    """Return `numbers` [K, B, J] as [J, K × B], which the `cells` of fans index."""
+    """Return `numbers` [K, B, J] as [J, K × B], which the `cells` of segments index."""
     return numbers.flatten(0, 1).T.contiguous()
 
 

@@ -22,7 +22,7 @@ def _gain(
     query_count: tl.tensor,
     live: tl.tensor,
 ) -> tl.tensor:
-    """Return [edges, columns] how a fan's values grow if it loses a hidden edge; else 0. `gains` is [2R, B, 2]."""
+    """Return [edges, columns] how a segment's values grow if it loses a hidden edge; else 0. `gains` is [2R, B, 2]."""
     at_x = live & (entities[:, None] == x[None, :])
     at_y = live & (entities[:, None] == y[None, :])
     cells = gains + (operators[:, None].to(tl.int64) * query_count + queries[None, :]) * 2
@@ -31,11 +31,11 @@ def _gain(
 
 @triton.jit
 def _value_after_hiding(value: tl.tensor, leaves: tl.tensor, arrives: tl.tensor, joins_ends: tl.tensor) -> tl.tensor:
-    """Return [edges, columns] values, from the gains of the fans that the edges leave and arrive by."""
-    # In a fan that loses an edge, the one between the query's ends is the hidden one. The others grow, and are not cut.
-    in_narrowed_fan = tl.where(joins_ends, 0.0, tl.abs(value)[:, None] * leaves)
-    in_whole_fan = tl.maximum(value, 0.0)[:, None]
-    return tl.where(leaves > 0, in_narrowed_fan, in_whole_fan) * tl.where(arrives > 0, arrives, 1.0)
+    """Return [edges, columns] values, from the gains of the segments that the edges leave and arrive by."""
+    # In a segment that loses an edge, the one between the query's ends is the hidden one. The others grow, and are not cut.
+    in_narrowed_segment = tl.where(joins_ends, 0.0, tl.abs(value)[:, None] * leaves)
+    in_whole_segment = tl.maximum(value, 0.0)[:, None]
+    return tl.where(leaves > 0, in_narrowed_segment, in_whole_segment) * tl.where(arrives > 0, arrives, 1.0)
 
 
 @triton.jit
@@ -50,7 +50,7 @@ def sum_pieces(
     sources: tl.tensor,  # [E]
     operators: tl.tensor,
     targets: tl.tensor,
-    values: tl.tensor,  # negative where the edge is cut unless hiding narrows its fan
+    values: tl.tensor,  # negative where the edge is cut unless hiding narrows its segment
     left: tl.tensor,
     left_rows: tl.tensor,
     right: tl.tensor,

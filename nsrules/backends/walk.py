@@ -131,7 +131,7 @@ class HopWalk(Walk, ABC):
 
     @staticmethod
     @abstractmethod
-    def numbers_a_hop(graph: Graph) -> int:
+    def numbers_per_hop(graph: Graph) -> int:
         """Estimate how many numbers one chain of one query holds for a dense hop, gradients included."""
 
     @cached_property

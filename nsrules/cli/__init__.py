@@ -9,7 +9,7 @@ from nsrules.cli.arguments import main_parser
 from nsrules.cli.running import guarded, under_torchrun
 from nsrules.errors import InputError
 
-_OBJECTS_A_COLLECTION = 20_000  # Python's default is 700
+_OBJECTS_PER_COLLECTION = 20_000  # Python's default is 700
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -21,7 +21,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _collect_garbage_less_often() -> None:
     """Spare a process of our own most searches for cycles, which take a tenth of starting, compiling and exiting."""
-    gc.set_threshold(_OBJECTS_A_COLLECTION)
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     atexit.register(_skip_last_collection)
 
 

@@ -14,7 +14,7 @@ from nsrules.util.display import Result, table
 
 @dataclass(frozen=True, repr=False)
 class Audit(Result):
-    """A model's ranking beside those of its written rules and its plain Horn rules. See docs/commands.md."""
+    """A model's ranking beside those of its written rules and its plain Horn rules. See docs/user/commands.md."""
 
     split: str
     queries: int

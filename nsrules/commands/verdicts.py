@@ -167,7 +167,7 @@ class Trial:
         """Take the likeliest other answer that the graph states at one end, if rules speak for it."""
         graph = self.context.stated
         asked = queries_for(graph, self.facts[rows], asks_head)
-        first_edges, last_edges = graph.fan_spans(asked.sources, asked.relations)
+        first_edges, last_edges = graph.segment_spans(asked.sources, asked.relations)
         owners, edges = spans(first_edges, np.minimum(last_edges, first_edges + _STATED_RIVALS))
         is_another = graph.targets[edges] != asked.answers[owners]
         owners = owners[is_another]

@@ -114,7 +114,7 @@ def _shapes(graph: Graph, of_values: list[int]) -> list[RelationShape]:
     heads, relations, tails = graph.facts.T
     sizes = np.bincount(relations, minlength=count)
     self_loops = np.bincount(relations[heads == tails], minlength=count)
-    sources = np.bincount(graph.fan_operators, minlength=graph.stay)  # by operator, the entities that it leaves
+    sources = np.bincount(graph.segment_operators, minlength=graph.stay)  # by operator, the entities that it leaves
 
     shares = mirror_shares(graph)
     inverses: dict[int, tuple[float, int]] = {}  # by relation, the share and the id of its best inverse

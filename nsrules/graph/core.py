@@ -1,8 +1,8 @@
 """A graph of facts, held as edges with their inverses, sorted once by source and operator.
 
 With R relations there are K = 2R + 1 operators: relation r is operator r, its inverse is R + r, and *stay* is 2R.
-A *fan* is the run of edges that share a source and an operator. Letters in shapes, throughout the package:
-N entities, F facts, E edges, S fans, B queries, U distinct query relations, J chains, T steps, K operators.
+A *segment* is the run of edges that share a source and an operator. Letters in shapes, throughout the package:
+N entities, F facts, E edges, S segments, B queries, U distinct query relations, J chains, T steps, K operators.
 """
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -154,7 +154,7 @@ class Graph:
             self._derived[key] = make()
         return self._derived[key]
 
-    # Arrays over facts, edges and fans.
+    # Arrays over facts, edges and segments.
 
     @cached_property
     def facts(self) -> np.ndarray:
@@ -174,7 +174,7 @@ class Graph:
 
     @cached_property
     def targets(self) -> np.ndarray:
-        """[E] each edge's target, ascending within a fan."""
+        """[E] each edge's target, ascending within a segment."""
         return (self.keys % len(self.entities)).astype(np.int32)
 
     @cached_property
@@ -183,43 +183,43 @@ class Graph:
         return self.keys.searchsorted(self.key(np.arange(len(self.entities) + 1), 0, 0))
 
     @cached_property
-    def fan_starts(self) -> np.ndarray:
-        """[S + 1] where each fan's edges begin."""
-        opens_a_fan = np.ones(len(self.keys) + 1, bool)
-        opens_a_fan[1:-1] = self.operators[1:] != self.operators[:-1]
-        opens_a_fan[self.starts] = True
-        return np.flatnonzero(opens_a_fan)
+    def segment_starts(self) -> np.ndarray:
+        """[S + 1] where each segment's edges begin."""
+        opens_a_segment = np.ones(len(self.keys) + 1, bool)
+        opens_a_segment[1:-1] = self.operators[1:] != self.operators[:-1]
+        opens_a_segment[self.starts] = True
+        return np.flatnonzero(opens_a_segment)
 
     @cached_property
-    def first_fans(self) -> np.ndarray:
-        """[N + 1] where each entity's fans begin."""
-        return self.fan_starts.searchsorted(self.starts)
+    def first_segments(self) -> np.ndarray:
+        """[N + 1] where each entity's segments begin."""
+        return self.segment_starts.searchsorted(self.starts)
 
     @cached_property
-    def fan_sizes(self) -> np.ndarray:
-        """[S] each fan's number of edges."""
-        return np.diff(self.fan_starts)
+    def segment_sizes(self) -> np.ndarray:
+        """[S] each segment's number of edges."""
+        return np.diff(self.segment_starts)
 
     @cached_property
-    def fan_sources(self) -> np.ndarray:
-        """[S] each fan's source."""
-        return np.arange(len(self.entities), dtype=np.int32).repeat(np.diff(self.first_fans))
+    def segment_sources(self) -> np.ndarray:
+        """[S] each segment's source."""
+        return np.arange(len(self.entities), dtype=np.int32).repeat(np.diff(self.first_segments))
 
     @cached_property
-    def fan_operators(self) -> np.ndarray:
-        """[S] each fan's operator."""
-        return self.operators[self.fan_starts[:-1]]
+    def segment_operators(self) -> np.ndarray:
+        """[S] each segment's operator."""
+        return self.operators[self.segment_starts[:-1]]
 
     @cached_property
-    def edge_fans(self) -> np.ndarray:
-        """[E] the fan that each edge leaves by."""
-        return np.repeat(np.arange(len(self.fan_sizes)), self.fan_sizes)
+    def edge_segments(self) -> np.ndarray:
+        """[E] the segment that each edge leaves by."""
+        return np.repeat(np.arange(len(self.segment_sizes)), self.segment_sizes)
 
     @cached_property
-    def arrival_fans(self) -> np.ndarray:
-        """[E] the fan of each edge's inverse."""
-        first_edges, _ = self.fan_spans(self.targets, self.inverse(self.operators))
-        return self.edge_fans[first_edges]
+    def arrival_segments(self) -> np.ndarray:
+        """[E] the segment of each edge's inverse."""
+        first_edges, _ = self.segment_spans(self.targets, self.inverse(self.operators))
+        return self.edge_segments[first_edges]
 
     @cached_property
     def pair_keys(self) -> np.ndarray:
@@ -257,26 +257,26 @@ class Graph:
         """Return the operator that leads the other way, or an array of them."""
         return (operators + len(self.relations)) % self.stay
 
-    def fan_spans(self, sources: Ids, operators: Ids) -> tuple[np.ndarray, np.ndarray]:
+    def segment_spans(self, sources: Ids, operators: Ids) -> tuple[np.ndarray, np.ndarray]:
         """Return the first and the one-past-last edge of each (source, operator)."""
         least = self.key(sources, operators, 0)
         return self.keys.searchsorted(least), self.keys.searchsorted(least + len(self.entities))
 
     def degrees(self, sources: Ids, operators: Ids) -> np.ndarray:
         """Count the edges of each (source, operator)."""
-        first, last = self.fan_spans(sources, operators)
+        first, last = self.segment_spans(sources, operators)
         return last - first
 
     def follow(self, sources: Ids, operators: Ids) -> tuple[np.ndarray, np.ndarray]:
         """List the targets of every (sources[i], operators[i]), as (i, target) arrays."""
-        first, last = self.fan_spans(sources, operators)
+        first, last = self.segment_spans(sources, operators)
         owners, edges = spans(first, last)
         return owners, self.keys[edges] % len(self.entities)
 
     def operators_at(self, entities: np.ndarray) -> np.ndarray:
         """List the operators that leave any of these entities."""
-        _, fans = spans(self.first_fans[entities], self.first_fans[entities + 1])
-        return np.unique(self.fan_operators[fans])
+        _, segments = spans(self.first_segments[entities], self.first_segments[entities + 1])
+        return np.unique(self.segment_operators[segments])
 
     def find_edges(self, sources: Ids, operators: Ids, targets: Ids) -> np.ndarray:
         """Return the index of each edge, or -1 where the graph lacks it."""

@@ -12,7 +12,7 @@ _GOLDEN = 0.6180339887498949  # its multiples spread evenly
 _RESCALINGS = 6
 
 
-class Rivals(NamedTuple):
+class NegativeSamples(NamedTuple):
     """A sum over a row, each entity taken `counts` times, estimates the sum over all entities without bias."""
 
     entities: np.ndarray  # [B, M]
@@ -20,7 +20,7 @@ class Rivals(NamedTuple):
 
 
 class _Insiders(NamedTuple):
-    """The entities that have an edge of each operator: one entry a fan, sorted by operator."""
+    """The entities that have an edge of each operator: one entry a segment, sorted by operator."""
 
     starts: np.ndarray  # [2R + 1] where each operator's entries begin
     entities: np.ndarray  # [S]
@@ -30,18 +30,18 @@ class _Insiders(NamedTuple):
 
 def _insiders(graph: Graph, count: int) -> _Insiders:
     """Give each operator's entities chances that add up to about `count`, and grow with the root of their degree."""
-    order = np.argsort(graph.fan_operators, kind="stable")
-    operators = graph.fan_operators[order]
-    sizes = np.sqrt(np.diff(graph.fan_starts)[order])
+    order = np.argsort(graph.segment_operators, kind="stable")
+    operators = graph.segment_operators[order]
+    sizes = np.sqrt(np.diff(graph.segment_starts)[order])
     scales = count / np.bincount(operators, weights=sizes, minlength=graph.stay).clip(min=1)
     for _ in range(_RESCALINGS):  # a chance cannot pass 1, so what the certain ones cannot use goes to the others
         chances = np.minimum(sizes * scales[operators], 1)
         scales *= count / np.bincount(operators, weights=chances, minlength=graph.stay).clip(min=1)
     starts = operators.searchsorted(np.arange(graph.stay + 1))
-    return _Insiders(starts, graph.fan_sources[order], chances, np.append(0, chances.cumsum()))
+    return _Insiders(starts, graph.segment_sources[order], chances, np.append(0, chances.cumsum()))
 
 
-def _draw_insiders(graph: Graph, operators: np.ndarray, offsets: np.ndarray, count: int) -> Rivals:
+def _draw_insiders(graph: Graph, operators: np.ndarray, offsets: np.ndarray, count: int) -> NegativeSamples:
     """Sample the entities that have each of the operators [B, 1], with probability proportional to size."""
     insiders = graph.derived(("rivals", count), lambda: _insiders(graph, count))
     low = insiders.chances_before[insiders.starts[operators]]
@@ -49,18 +49,18 @@ def _draw_insiders(graph: Graph, operators: np.ndarray, offsets: np.ndarray, cou
     points = low + offsets + np.arange(count)
     drawn = insiders.chances_before.searchsorted(points, "right") - 1
     drawn = np.minimum(drawn, len(insiders.entities) - 1)
-    return Rivals(insiders.entities[drawn], np.where(points < high, 1 / insiders.chances[drawn], 0))
+    return NegativeSamples(insiders.entities[drawn], np.where(points < high, 1 / insiders.chances[drawn], 0))
 
 
-def _draw_outsiders(graph: Graph, operators: np.ndarray, offsets: np.ndarray, count: int) -> Rivals:
+def _draw_outsiders(graph: Graph, operators: np.ndarray, offsets: np.ndarray, count: int) -> NegativeSamples:
     """Sample all entities evenly, and count those that lack each of the operators [B, 1]."""
     spacing = len(graph.entities) / count
     points = (offsets + np.arange(count)) * spacing
     entities = np.minimum(points, len(graph.entities) - 1).astype(np.int64)
-    return Rivals(entities, np.where(graph.degrees(entities, operators) == 0, spacing, 0))
+    return NegativeSamples(entities, np.where(graph.degrees(entities, operators) == 0, spacing, 0))
 
 
-def draw_rivals(graph: Graph, queries: Queries, count: int, shift: float = 0.0) -> Rivals:
+def draw_negative_samples(graph: Graph, queries: Queries, count: int, shift: float = 0.0) -> NegativeSamples:
     """Draw about `count` entities for each query by systematic sampling, in two strata.
 
     Insiders answer the query's relation somewhere in the graph, and outsiders never do. The sample depends on the
@@ -74,4 +74,6 @@ def draw_rivals(graph: Graph, queries: Queries, count: int, shift: float = 0.0) 
     offsets = (query_hashes * _GOLDEN + shift + 0.5)[:, None] % 1
     insiders = _draw_insiders(graph, answering, offsets, insider_count)
     outsiders = _draw_outsiders(graph, answering, offsets, outsider_count)
-    return Rivals(np.hstack([insiders.entities, outsiders.entities]), np.hstack([insiders.counts, outsiders.counts]))
+    return NegativeSamples(
+        np.hstack([insiders.entities, outsiders.entities]), np.hstack([insiders.counts, outsiders.counts])
+    )

@@ -14,9 +14,9 @@ class Paths(NamedTuple):
     """The paths that a model walks from a query's source."""
 
     length: int
-    damping: float = 0.0  # an edge's value is (the size of its fan × that of its inverse's)^−damping
+    damping: float = 0.0  # an edge's value is (the size of its segment × that of its inverse's)^−damping
     no_return: bool = False  # no edge leads back onto the source
-    widest: int | None = None  # no path leaves by a fan of more edges than this
+    widest: int | None = None  # no path leaves by a segment of more edges than this
 
 
 class QueryView:
@@ -28,15 +28,17 @@ class QueryView:
         query.check(graph)
         self.graph = graph
         self.source = int(query.sources[0])
-        fans = query.hidden_fans(graph)
-        is_fact = fans.edges != NONE
-        self._hidden_edges = fans.edges[is_fact].tolist()
-        self._narrowed_fans = list(zip(fans.entities[is_fact].tolist(), fans.operators[is_fact].tolist(), strict=True))
+        segments = query.hidden_fans(graph)
+        is_fact = segments.edges != NONE
+        self._hidden_edges = segments.edges[is_fact].tolist()
+        self._narrowed_segments = list(
+            zip(segments.entities[is_fact].tolist(), segments.operators[is_fact].tolist(), strict=True)
+        )
 
     def degrees(self, entities: np.ndarray, operators: np.ndarray) -> np.ndarray:
         """Count the edges that each (entity, operator) has after hiding."""
         degrees = self.graph.degrees(entities, operators)
-        for entity, operator in self._narrowed_fans:
+        for entity, operator in self._narrowed_segments:
             degrees = degrees - ((entities == entity) & (operators == operator))
         return degrees
 

@@ -19,7 +19,7 @@ WITHIN = "within"  # as the sign of a comparison: the difference is at most so l
 MONTHS_IN = {"months": 1, "years": 12}
 DATE_UNITS = ("days", *MONTHS_IN)
 # Months are counted on a calendar in which each has 31 days, so that a year after a date is that date in the next year.
-DAYS_A_CALENDAR_MONTH = 31
+DAYS_PER_CALENDAR_MONTH = 31
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,7 @@ def bounds_of(test: ValueTest | Comparison) -> tuple[float, float]:
     if isinstance(test, ValueTest):
         bound = float(test.value)
     elif test.unit in MONTHS_IN:
-        bound = test.amount * MONTHS_IN[test.unit] * DAYS_A_CALENDAR_MONTH
+        bound = test.amount * MONTHS_IN[test.unit] * DAYS_PER_CALENDAR_MONTH
     else:
         bound = test.amount
     by_sign = {

@@ -45,10 +45,10 @@ def profiles_of(graph: Graph) -> Profiles:
 
 def _group(graph: Graph) -> Profiles:
     # An entity's profile is its run of (operator, degree) pairs. As bytes, it can be the key of a dict.
-    pairs = np.stack([graph.fan_operators, np.diff(graph.fan_starts)], axis=1, dtype=np.int32, casting="unsafe")
+    pairs = np.stack([graph.segment_operators, np.diff(graph.segment_starts)], axis=1, dtype=np.int32, casting="unsafe")
     pair_bytes = 2 * pairs.itemsize
     raw = pairs.tobytes()
-    bounds = (graph.first_fans * pair_bytes).tolist()
+    bounds = (graph.first_segments * pair_bytes).tolist()
     numbers: dict[bytes, int] = {}  # of the distinct profiles, in the order in which they are met
     by_entity = (numbers.setdefault(raw[first:last], len(numbers)) for first, last in itertools.pairwise(bounds))
     groups = np.fromiter(by_entity, np.uint32)
@@ -129,8 +129,8 @@ def prior_scores(graph: Graph, weights: Mapping[int, float]) -> np.ndarray:
 
 def hidden_features(graph: Graph, queries: Queries) -> tuple[np.ndarray, np.ndarray]:
     """Return what hiding does to the features of each query's source and answer: (feature, change), both [B, 2H, 2]."""
-    fans = queries.hidden_fans(graph)
-    change_in_having = np.where(fans.degrees == 1, -1.0, 0.0)
-    change_in_log = np.log1p(np.maximum(fans.degrees - 1, 0)) - np.log1p(fans.degrees)
-    features = np.concatenate([fans.operators, fans.operators + graph.stay], axis=1)
+    segments = queries.hidden_fans(graph)
+    change_in_having = np.where(segments.degrees == 1, -1.0, 0.0)
+    change_in_log = np.log1p(np.maximum(segments.degrees - 1, 0)) - np.log1p(segments.degrees)
+    features = np.concatenate([segments.operators, segments.operators + graph.stay], axis=1)
     return features, np.concatenate([change_in_having, change_in_log], axis=1)

@@ -14,11 +14,11 @@ NONE = -1
 
 
 class HiddenFans(NamedTuple):
-    """The two edges of each hidden fact, with their fans. All are [B, H, 2]: at the source, then at the answer."""
+    """The two edges of each hidden fact, with their segments. All are [B, H, 2]: at the source, then at the answer."""
 
     entities: np.ndarray
     operators: np.ndarray  # 0 for padding
-    degrees: np.ndarray  # the fan's edges, the hidden one among them; 0 for padding
+    degrees: np.ndarray  # the segment's edges, the hidden one among them; 0 for padding
     edges: np.ndarray  # the hidden edge's index in the graph; NONE for padding
 
 
@@ -192,7 +192,7 @@ class Queries:
                 raise InputError(f"A query must list each hidden fact once, ascending, before any padding. {advice}")
 
     def hidden_fans(self, graph: Graph) -> HiddenFans:
-        """Find the edges that each query must not walk, and the fans that lose them.
+        """Find the edges that each query must not walk, and the segments that lose them.
 
         All code outside the CPU kernels learns from here what hiding does to a graph.
         """

@@ -39,23 +39,25 @@ def owners_of(graph: Graph, step: int) -> tuple[np.ndarray, np.ndarray]:
         return np.arange(len(graph.entities)), np.diff(graph.starts)
 
     def by_operator() -> tuple[np.ndarray, np.ndarray]:
-        sizes = np.bincount(graph.fan_operators, minlength=graph.stay)
-        return np.argsort(graph.fan_operators, kind="stable").astype(np.int32), np.concatenate([[0], sizes.cumsum()])
+        sizes = np.bincount(graph.segment_operators, minlength=graph.stay)
+        return np.argsort(graph.segment_operators, kind="stable").astype(np.int32), np.concatenate(
+            [[0], sizes.cumsum()]
+        )
 
-    order, starts = graph.derived("fans by operator", by_operator)
-    fans = order[starts[step] : starts[step + 1]]
-    return graph.fan_sources[fans], graph.fan_sizes[fans]
+    order, starts = graph.derived("segments by operator", by_operator)
+    segments = order[starts[step] : starts[step + 1]]
+    return graph.segment_sources[segments], graph.segment_sizes[segments]
 
 
 def end_features(graph: Graph, queries: Queries, features: Sequence[Feature]) -> np.ndarray:
     """Return [B, 2, P] the features of each query's source and of its answer, without the facts that it hides."""
     ends = np.stack([queries.sources, queries.answers.clip(min=0)], axis=1)
-    fans = queries.hidden_fans(graph)
+    segments = queries.hidden_fans(graph)
     # [B, 2, H, 2] whether a hidden edge leaves that end. Both edges of a self-loop leave both ends.
-    leaves = (fans.entities[:, None] == ends[:, :, None, None]) & (fans.degrees > 0)[:, None]
+    leaves = (segments.entities[:, None] == ends[:, :, None, None]) & (segments.degrees > 0)[:, None]
     values = np.empty((len(queries), 2, len(features)))
     for column, feature in enumerate(features):
-        lost = leaves if feature.step == graph.stay else leaves & (fans.operators == feature.step)[:, None]
+        lost = leaves if feature.step == graph.stay else leaves & (segments.operators == feature.step)[:, None]
         values[..., column] = feature.of(step_degrees(graph, ends, feature.step) - lost.sum(axis=(2, 3)))
     return values
 

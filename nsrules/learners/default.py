@@ -15,12 +15,12 @@ from nsrules.learners.plain_rules.fit.asking import hidden_queries
 from nsrules.learners.plain_rules.fit.choice import Fit, choose_rules, has_unlike_validation
 from nsrules.learners.plain_rules.fit.decisions import decided_sections, read_decisions, report_left_out
 from nsrules.learners.plain_rules.fit.examples import Asked
-from nsrules.learners.plain_rules.fit.relation import Scope, climb_down
+from nsrules.learners.plain_rules.fit.relation import Scope, fit_size_path
 from nsrules.learners.plain_rules.fit.sample_sizes import FULL_EFFORT, LARGEST_SAMPLE, QUICK_FIT, SampleSizes, effort
-from nsrules.learners.plain_rules.fit.size_path import Ladder
+from nsrules.learners.plain_rules.fit.size_path import SizePath
 from nsrules.learners.plain_rules.predictor import PlainRules
 from nsrules.learners.plain_rules.rules import MOST_RULES, MOST_TESTS
-from nsrules.learners.precompile import rehearsing
+from nsrules.learners.precompile import precompiling
 from nsrules.learners.signed_drum import planning
 from nsrules.learners.signed_drum.rulebook import Rulebook
 from nsrules.learners.signed_drum.search import Search
@@ -93,7 +93,7 @@ def _fit_relation(data: TrainingData, teacher: Rulebook, plan: Plan, relation: i
         triples = rng.permutation(np.concatenate([triples, negatives[false_held_back:][:allowed]]))
     training = [hidden_queries(data, graph, triples, rng) for graph in graphs]
     scope = Scope(plan.rules, plan.tests, effort(allowed))
-    ladder = climb_down(teacher, relation, training, held_out, scope, rng)
+    ladder = fit_size_path(teacher, relation, training, held_out, scope, rng)
     return Fit(ladder, fact_count + len(negatives), len(triples), is_validated=len(valid) > 0)
 
 
@@ -177,7 +177,7 @@ def _fit_all(task: Task, teacher: Rulebook, plan: Plan, schedule: _Schedule) -> 
     group = process_group()
     saved: dict[Any, Any] = task.checkpoint.notes(_NOTES)  # by relation
     done = {
-        relation: _Done(state["allowed"], Fit(Ladder.restored(state["ladder"]), *state["figures"]))
+        relation: _Done(state["allowed"], Fit(SizePath.restored(state["ladder"]), *state["figures"]))
         for relation, state in saved.items()
     }
     left = [relation for relation in _relations_with_facts(task.data) if relation not in done]
@@ -228,7 +228,7 @@ def fit(task: Task, settings: Settings) -> Fitted[PlainRules]:
     data = task.data
     settings, offered = read_decisions(data, settings)
     plan = _plan(data, settings)
-    with rehearsing() as rehearsal:
+    with precompiling() as precompiler:
         budget = planning.budget_of(task, settings)
         search = Search(task, settings, budget.share(_SEARCH_SHARE))
         walk = search.first_plan
@@ -241,7 +241,7 @@ def fit(task: Task, settings: Settings) -> Fitted[PlainRules]:
         if task.clock.heard_ctrl_c() and not task.clock.train_queries:
             raise KeyboardInterrupt  # the search took no step, so there is nothing to fit rules to
         with task.clock.paused():
-            rehearsal.wait()
+            precompiler.wait()
     teacher = searched.predictor
 
     log.info("Fitting at most %s a relation", counted(plan.rules, "plain rule"))

@@ -23,7 +23,7 @@ from nsrules.neural.neural_lp import NeuralLP
 from nsrules.neural.signed_drum import Weights, evidence
 
 _MOST_QUERIES = 256  # at once
-_FLOATS_A_CHAIN = 4  # two states at once, in double precision
+_FLOATS_PER_CHAIN = 4  # two states at once, in double precision
 
 Begin = Callable[[Paths], HopWalk]  # starts the walk of the queries
 
@@ -80,7 +80,7 @@ class DeviceRanker:
         if type(scorer) not in _SCORES_ON_A_DEVICE or not len(queries):
             return rank_here(scorer, graph, known, queries, job)
         try:
-            floats = _FLOATS_A_CHAIN * scorer.most_rules()
+            floats = _FLOATS_PER_CHAIN * scorer.most_rules()
             at_once = queries_that_fit(self.backend, self.device, graph, floats, _MOST_QUERIES)
         except InputError:  # not even one query fits
             return rank_here(scorer, graph, known, queries, job)

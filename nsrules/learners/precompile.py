@@ -23,7 +23,7 @@ from nsrules.util.parallel import thread_count
 from nsrules.util.process_group import process_group
 
 
-class Rehearsal(event.Listener):
+class Precompiler(event.Listener):
     """Starts the second process when Numba first has to compile, which shows that the cache is cold."""
 
     def __init__(self) -> None:
@@ -49,19 +49,19 @@ class Rehearsal(event.Listener):
 
 
 @contextmanager
-def rehearsing() -> Iterator[Rehearsal]:
+def precompiling() -> Iterator[Precompiler]:
     """Rehearse if anything is compiled within this block. The second process does not outlive it."""
-    rehearsal = Rehearsal()
+    precompiler = Precompiler()
     try:
-        with event.install_listener("numba:compile", rehearsal):
-            yield rehearsal
+        with event.install_listener("numba:compile", precompiler):
+            yield precompiler
     finally:
-        if rehearsal.process is not None:
-            rehearsal.process.kill()
-        rehearsal.wait()
+        if precompiler.process is not None:
+            precompiler.process.kill()
+        precompiler.wait()
 
 
-def rehearse() -> None:
+def precompile() -> None:
     """Call the fit's kernels. Those that it shares with the search come last, when the first process has them ready."""
     graph = family_trees(40).graph
     relation = int(graph.facts[0, 1])
@@ -78,4 +78,4 @@ def rehearse() -> None:
 
 
 if __name__ == "__main__":
-    rehearse()
+    precompile()

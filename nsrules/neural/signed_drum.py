@@ -14,7 +14,7 @@ from nsrules.backends.states import FrontierState, State
 from nsrules.backends.walk import FeatureSums, HopWalk, Walk
 from nsrules.errors import InputError
 from nsrules.graph import Graph
-from nsrules.graph.negative_samples import Rivals, draw_rivals
+from nsrules.graph.negative_samples import NegativeSamples, draw_negative_samples
 from nsrules.graph.paths import Paths, operator_columns
 from nsrules.graph.queries import Queries
 from nsrules.neural.base import ChainModel, by_step, require_answers
@@ -264,8 +264,8 @@ class SignedDrum(ChainModel):
             return frontier_cross_entropy(walk, by_rules, by_degrees)
         return cross_entropy(walk, by_rules.scores() + by_degrees.scores(), rivals)
 
-    def _draw_rivals(self, walk: Walk) -> Rivals | None:
+    def _draw_rivals(self, walk: Walk) -> NegativeSamples | None:
         if not self.rivals or not walk.graph.fact_count:
             return None
         shift = torch.rand((), device="cpu").item() if self.training else 0.0
-        return draw_rivals(walk.graph, walk.queries, self.rivals, shift)
+        return draw_negative_samples(walk.graph, walk.queries, self.rivals, shift)

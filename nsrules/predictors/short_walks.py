@@ -7,7 +7,7 @@ from nsrules.graph.paths import Paths
 
 
 class _Search:
-    """A breadth-first search that leaves by no fan of more than `widest` edges."""
+    """A breadth-first search that leaves by no segment of more than `widest` edges."""
 
     def __init__(self, graph: Graph, start: int, widest: float) -> None:
         self.graph = graph
@@ -20,14 +20,14 @@ class _Search:
         graph = self.graph
         layer = np.unique(entities[~self.is_seen[entities]])
         self.is_seen[layer] = True
-        _, fans = spans(graph.first_fans[layer], graph.first_fans[layer + 1])
-        self._next_fans = fans[graph.fan_sizes[fans] <= self.widest]
-        self.next_edge_count = int(graph.fan_sizes[self._next_fans].sum())
+        _, segments = spans(graph.first_segments[layer], graph.first_segments[layer + 1])
+        self._next_segments = segments[graph.segment_sizes[segments] <= self.widest]
+        self.next_edge_count = int(graph.segment_sizes[self._next_segments].sum())
 
     def step(self, is_last: bool) -> None:
         """Take the edges that leave the latest layer."""
         graph = self.graph
-        _, edges = spans(graph.fan_starts[self._next_fans], graph.fan_starts[self._next_fans + 1])
+        _, edges = spans(graph.segment_starts[self._next_segments], graph.segment_starts[self._next_segments + 1])
         self.layers.append(edges)
         if not is_last:
             self._arrive(graph.targets[edges])
@@ -48,7 +48,7 @@ def edges_between(graph: Graph, source: int, answer: int, paths: Paths) -> np.nd
 
     This is a bidirectional search, in which each step is taken from the end where it costs less.
     """
-    # Hiding a fact can bring a fan that is one edge too wide under the cut.
+    # Hiding a fact can bring a segment that is one edge too wide under the cut.
     from_source = _Search(graph, source, paths.widest + 1 if paths.widest else np.inf)
     from_answer = _Search(graph, answer, np.inf)
     for step in range(1, paths.length + 1):

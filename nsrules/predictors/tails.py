@@ -10,7 +10,7 @@ from nsrules.graph import Graph
 from nsrules.graph.queries import Queries
 
 
-class Ceiling(NamedTuple):
+class UpperBound(NamedTuple):
     """An upper bound on the log-odds of one relation's new facts, as a sum of terms."""
 
     of_heads: np.ndarray  # [N]
@@ -34,7 +34,7 @@ class Wanted(NamedTuple):
     top: int | None = None  # the most facts to give
     too_many: float = np.inf  # a predictor may stop once it has found so many facts, since the caller refuses those
     # A predictor may leave out the facts whose ceiling is below the least log-odds.
-    ceiling: Ceiling | None = None
+    ceiling: UpperBound | None = None
     least_log_odds: float = -np.inf
 
 

@@ -14,7 +14,7 @@ from nsrules.graph.steps import largest_relations_first
 from nsrules.predictors.base import Curve
 from nsrules.predictors.context import Context, Ends, facts_asked, queries_for
 from nsrules.predictors.ranked import Ranked
-from nsrules.predictors.tails import Ceiling
+from nsrules.predictors.tails import UpperBound
 from nsrules.probability.features import degree_features, features_of
 from nsrules.probability.fit import RelationFit, fit_relation, query_count
 from nsrules.probability.logistic import NO_CAP, Features, Logistic
@@ -152,7 +152,7 @@ class Calibration:
         log_odds[rows] = log_odds_at(rows, context.score_answers(turned, "Asking from the other end").score)
         return log_odds
 
-    def ceiling(self, context: Context, relation: int) -> Ceiling:
+    def ceiling(self, context: Context, relation: int) -> UpperBound:
         """Bound the log-odds of a relation's new facts before their cap, so that few need a walk from the other end."""
         fit = self.fit(relation)
         logits = context.predictor.logits
@@ -160,7 +160,7 @@ class Calibration:
         as_tails = fit.logistic.term(0, fit.highest_logits[0])
         if context.predictor.same_from_both_ends:
             zeros = np.zeros(len(entities))
-            return Ceiling(zeros + fit.logistic.intercept, zeros, lambda scores, _: as_tails(logits(scores)))
+            return UpperBound(zeros + fit.logistic.intercept, zeros, lambda scores, _: as_tails(logits(scores)))
 
         loops = np.column_stack(np.broadcast_arrays(entities, relation, entities))
         columns = degree_features(context.graph, loops, hidden=np.zeros((len(loops), 2), bool))
@@ -172,7 +172,7 @@ class Calibration:
         def of_scores(scores: np.ndarray, scores_back: np.ndarray | None) -> np.ndarray:
             return as_tails(logits(scores)) + (most_as_head if scores_back is None else as_heads(logits(scores_back)))
 
-        return Ceiling(terms[:, 0:-1:2].sum(axis=1) + constant, terms[:, 1:-1:2].sum(axis=1), of_scores)
+        return UpperBound(terms[:, 0:-1:2].sum(axis=1) + constant, terms[:, 1:-1:2].sum(axis=1), of_scores)
 
     # The second fit, for data that has facts which were checked to be false.
 

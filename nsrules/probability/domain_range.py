@@ -13,17 +13,21 @@ _LIKELY = 0.05  # the share of a kind of edge's owners that must have an operato
 
 def _shares_with(graph: Graph, operator: int) -> np.ndarray:
     """Return [2R] for each kind of edge the share of its owners that have the operator too."""
-    owner_counts = graph.derived("owners of operators", lambda: np.bincount(graph.fan_operators, minlength=graph.stay))
+    owner_counts = graph.derived(
+        "owners of operators", lambda: np.bincount(graph.segment_operators, minlength=graph.stay)
+    )
     owners, _ = owners_of(graph, operator)
-    _, their_fans = spans(graph.first_fans[owners], graph.first_fans[owners + 1])
-    return np.bincount(graph.fan_operators[their_fans], minlength=graph.stay) / owner_counts.clip(min=1)
+    _, their_segments = spans(graph.first_segments[owners], graph.first_segments[owners + 1])
+    return np.bincount(graph.segment_operators[their_segments], minlength=graph.stay) / owner_counts.clip(min=1)
 
 
 def domain_similarity(graph: Graph, operator: int) -> np.ndarray:
     """Return [N] how far each entity resembles the operator's owners: the mean share over its own kinds of edge."""
     graph = graph.with_edges_of(operator)
-    totals = np.bincount(graph.fan_sources, _shares_with(graph, operator)[graph.fan_operators], len(graph.entities))
-    return totals / np.diff(graph.first_fans).clip(min=1)
+    totals = np.bincount(
+        graph.segment_sources, _shares_with(graph, operator)[graph.segment_operators], len(graph.entities)
+    )
+    return totals / np.diff(graph.first_segments).clip(min=1)
 
 
 def likely_domain(graph: Graph, operator: int) -> np.ndarray:
@@ -36,7 +40,7 @@ def likely_domain(graph: Graph, operator: int) -> np.ndarray:
     least_share = min(_LIKELY, len(owners) / len(graph.entities))
     is_telling = _shares_with(graph, operator) >= least_share
     is_likely = np.zeros(len(graph.entities), bool)
-    is_likely[graph.fan_sources[is_telling[graph.fan_operators]]] = True
+    is_likely[graph.segment_sources[is_telling[graph.segment_operators]]] = True
     for attribute in graph.attributes.values():
         have_no_edge = attribute.entities[step_degrees(graph, attribute.entities, graph.stay) == 0]
         if len(have_no_edge) and np.isin(attribute.entities, owners).mean() >= least_share:

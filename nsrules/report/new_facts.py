@@ -7,7 +7,7 @@ from nsrules.graph import Graph
 from nsrules.model import Model
 from nsrules.predictors.reasons import Reason
 
-_RULES_A_FACT = 3  # besides exceptions
+_RULES_PER_FACT = 3  # besides exceptions
 
 
 class Arrow(NamedTuple):
@@ -75,7 +75,7 @@ def _main_reasons(model: Model, fact: NewFact) -> list[Reason]:
     for reason in model.reasons(fact.head, fact.relation, fact.tail):
         if reason.kind != "prior":
             reasons.append(reason)
-        if sum(reason.kind == "rule" for reason in reasons) == _RULES_A_FACT:
+        if sum(reason.kind == "rule" for reason in reasons) == _RULES_PER_FACT:
             break
     return sorted(reasons, key=lambda reason: -reason.contribution)
 

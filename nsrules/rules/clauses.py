@@ -157,7 +157,7 @@ def count(graph: Graph, rows: np.ndarray, identity: bool = True, budget: int = 2
 
 def pca_operators(graph: Graph, heads: np.ndarray) -> np.ndarray:
     """Return each of the `heads` or its inverse: the one that more entities have, and so is more nearly a function."""
-    entities_with = np.bincount(graph.fan_operators, minlength=graph.stay)  # [2R], by operator
+    entities_with = np.bincount(graph.segment_operators, minlength=graph.stay)  # [2R], by operator
     forward = heads % len(graph.relations)
     backward = graph.inverse(forward)
     return np.where(entities_with[forward] >= entities_with[backward], forward, backward)

@@ -19,8 +19,8 @@ _EXPECTED_MIRRORS = 2  # held-out facts that should have had a mirror, before it
 _EXPECTED_LINKS = 10  # the same, for links of any kind
 _MIRROR_IN_VIEW = 0.125  # the share of queries that still see a hidden mirror, so that the mirror rule is learned too
 _SAMPLED_FACTS = 200_000
-_BATCHES_A_BLOCK = 64  # hiding costs less in bulk
-_FACTS_THINNED_A_BATCH = 500  # a larger graph is thinned less often, so that a step's share of that stays the same
+_BATCHES_PER_BLOCK = 64  # hiding costs less in bulk
+_FACTS_THINNED_PER_BATCH = 500  # a larger graph is thinned less often, so that a step's share of that stays the same
 
 
 class Batch(NamedTuple):
@@ -147,8 +147,8 @@ def batches(
     a query is left out if hiding leaves one of its entities without any fact.
     """
     rng = np.random.default_rng(seed)
-    batches_a_block = math.ceil(graph.fact_count / _FACTS_THINNED_A_BATCH) if dropout else _BATCHES_A_BLOCK
-    block_size = size * batches_a_block
+    batches_per_block = math.ceil(graph.fact_count / _FACTS_THINNED_PER_BATCH) if dropout else _BATCHES_PER_BLOCK
+    block_size = size * batches_per_block
     while True:
         order = rng.permutation(np.arange(len(queries), dtype=np.int32))
         for start in range(0, len(order), block_size):

@@ -23,7 +23,7 @@ class Device(NamedTuple):
     def costs(self, sizes: MeasuredWalks) -> Costs:
         """Return the cost model of this backend, on the graph whose walks have these `sizes`."""
         if self.backend == "sparse":
-            return SparseCosts(sizes, on_cards=self.name == "cuda")
+            return SparseCosts(sizes, on_gpu=self.name == "cuda")
         if self.name == "cpu":
             return KernelCosts(sizes)
         import torch
@@ -31,7 +31,7 @@ class Device(NamedTuple):
         from nsrules.backends.choice import walk_class
 
         walk = walk_class(self.backend, torch.device(self.name))
-        return TritonCosts(sizes.graph, walk.numbers_a_hop(sizes.graph))  # type: ignore[union-attr]
+        return TritonCosts(sizes.graph, walk.numbers_per_hop(sizes.graph))  # type: ignore[union-attr]
 
     def speedup(self) -> float:
         """Estimate how many times as fast as the cost models assume this run's threads and processes work."""
@@ -69,6 +69,6 @@ def device_for(settings: Settings) -> Device:
     from nsrules.backends.choice import choose_backend, choose_device
 
     if settings.device == "cuda":
-        process_group().take_card()
+        process_group().take_gpu()
     device = choose_device(settings.device)
     return Device(device.type, choose_backend(settings.backend, device))

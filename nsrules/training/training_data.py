@@ -13,7 +13,7 @@ from nsrules.evaluation import gives_classes, sample_of
 from nsrules.graph import Graph
 from nsrules.graph.steps import facts_of
 from nsrules.training.batches import Hiding, TrainingQueries
-from nsrules.training.costs import BYTES_A_FACT
+from nsrules.training.costs import BYTES_PER_FACT
 from nsrules.util import memory
 from nsrules.util.display import counted
 from nsrules.util.progress import log
@@ -21,7 +21,7 @@ from nsrules.util.progress import log
 ENOUGH_TO_CHOOSE = 20  # with fewer validation facts than this, choosing by them would be choosing by chance
 MANY_FACTS = 25_000
 MOST_RELATIONS = 20_000  # to learn in one run; Wikidata has about 13,000
-_NEGATIVES_A_FACT = 4  # that a relation learns from at most, so that generated negatives do not take all the time
+_NEGATIVES_PER_FACT = 4  # that a relation learns from at most, so that generated negatives do not take all the time
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +76,7 @@ class TrainingData:
         for relation in np.intersect1d(self.relations, given.facts[:, 1]).tolist():
             triples = facts_of(given, relation)
             triples = triples[~self.dataset.known.holds(triples)]
-            parts.append(sample_of(triples, _NEGATIVES_A_FACT * self.queries.counts[relation]))
+            parts.append(sample_of(triples, _NEGATIVES_PER_FACT * self.queries.counts[relation]))
         return Graph(given.entities, given.relations, np.concatenate(parts))
 
     @cached_property
@@ -106,7 +106,7 @@ class TrainingData:
         """Whether there are enough validation facts to choose between two models."""
         return len(self.valid) >= ENOUGH_TO_CHOOSE
 
-    def steps_an_epoch(self, batch_size: int) -> int:
+    def steps_per_epoch(self, batch_size: int) -> int:
         """Count the batches of one pass over the training queries."""
         return math.ceil(len(self.queries_with_negatives) / batch_size)
 
@@ -125,7 +125,7 @@ def prepare(dataset: Dataset, relation_names: tuple[str, ...]) -> TrainingData:
             "If the wrong column was read as the relation, set --columns. Otherwise choose some with --relation."
         )
     dataset = for_learning(dataset, relation_names)
-    memory.require(BYTES_A_FACT * len(dataset.train), f"Learning from {len(dataset.train):,} facts")
+    memory.require(BYTES_PER_FACT * len(dataset.train), f"Learning from {len(dataset.train):,} facts")
     if relation_names:
         relations = np.unique([dataset.relations.find(name) for name in relation_names])
         untrained = np.setdiff1d(relations, dataset.train[:, 1])

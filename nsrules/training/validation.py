@@ -7,7 +7,7 @@ import numpy as np
 from nsrules.evaluation import Metrics, Ranker, Scorer, evaluate, rank, sample_of
 from nsrules.graph.queries import Queries
 from nsrules.training.clock import Clock
-from nsrules.training.costs import SECONDS_A_FINAL_RANKING, SECONDS_AN_ENTITY_AND_RELATION, Costs, WalkShape
+from nsrules.training.costs import SECONDS_PER_ENTITY_AND_RELATION, SECONDS_PER_FINAL_RANKING, Costs, WalkShape
 from nsrules.training.training_data import TrainingData
 from nsrules.util.progress import log
 
@@ -36,7 +36,7 @@ class Validation:
         """Estimate the time that `reciprocal_ranks` takes."""
         facts = min(sample_size, len(self.data.valid))
         relations = min(2 * facts, len(self.data.asked))
-        for_relations = SECONDS_AN_ENTITY_AND_RELATION * len(self.data.graph.entities) * relations
+        for_relations = SECONDS_PER_ENTITY_AND_RELATION * len(self.data.graph.entities) * relations
         return for_relations + facts * self.costs.seconds_to_rank(walk)
 
     def reciprocal_ranks(self, scorer: Scorer, sample_size: int) -> np.ndarray:
@@ -60,11 +60,11 @@ class Validation:
         measure(1)  # builds the indexes, which must not be timed
         began = clock.elapsed()
         metrics = measure(_TIMED_FACTS)
-        seconds_a_fact = (clock.elapsed() - began) / _TIMED_FACTS
+        seconds_per_fact = (clock.elapsed() - began) / _TIMED_FACTS
 
         limit = _TIMED_FACTS
         if not clock.stop_requested:
-            affordable = SECONDS_A_FINAL_RANKING / seconds_a_fact
+            affordable = SECONDS_PER_FINAL_RANKING / seconds_per_fact
             limit = _ROUND_NUMBER * max(1, int(affordable / _ROUND_NUMBER))
         if limit < len(facts):
             message = "Measuring on %s of the %s %s facts; `evaluate` ranks them all"

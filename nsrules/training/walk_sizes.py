@@ -6,11 +6,11 @@ from functools import cached_property
 import numpy as np
 
 from nsrules.graph import Graph
-from nsrules.graph.negative_samples import draw_rivals
+from nsrules.graph.negative_samples import draw_negative_samples
 from nsrules.graph.paths import Paths
 from nsrules.graph.queries import Queries
 from nsrules.kernels.chains.walker import Size, Walker
-from nsrules.training.costs import EDGES_A_RIVAL
+from nsrules.training.costs import EDGES_PER_NEGATIVE_SAMPLE
 from nsrules.training.training_data import TrainingData
 
 _SAMPLED_QUERIES = 512
@@ -44,11 +44,11 @@ class WalkSizes:
             self._measured[paths] = Walker(self.graph, self._sample, paths).size()
         return self._measured[paths]
 
-    def work_with_rivals(self, length: int, rivals: int) -> float:
+    def work_with_sampling(self, length: int, rivals: int) -> float:
         """Return the mean work, in edges, of a walk whose last hop is walked backwards from so many `rivals`."""
-        drawn = draw_rivals(self.graph, self._sample[:_SAMPLED_FOR_RIVALS], rivals)
+        drawn = draw_negative_samples(self.graph, self._sample[:_SAMPLED_FOR_RIVALS], rivals)
         degrees = np.diff(self.graph.starts)[drawn.entities]  # [B, rivals]
-        last_hop = np.where(drawn.counts > 0, degrees + EDGES_A_RIVAL, 0)
+        last_hop = np.where(drawn.counts > 0, degrees + EDGES_PER_NEGATIVE_SAMPLE, 0)
         return self.of(length - 1).work + last_hop.sum(axis=1).mean()
 
     def useful_length(self, longest: int, is_affordable: Callable[[int], bool], widest: int = 0) -> int:

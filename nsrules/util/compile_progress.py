@@ -7,7 +7,7 @@ from numba.core import event
 from nsrules.util.progress import Progress, log
 
 # The work of compiling is counted in bytes of Python's bytecode.
-_WORK_A_FUNCTION = 300  # that even the shortest takes
+_WORK_PER_FUNCTION = 300  # that even the shortest takes
 _LINKING_SHARE = 0.5  # of its callees' work, which a function takes again when it is optimised with them
 
 
@@ -30,7 +30,7 @@ def _callees(function: FunctionType) -> set[FunctionType]:
 
 
 def _own_work(function: FunctionType) -> int:
-    return _WORK_A_FUNCTION + len(function.__code__.co_code)
+    return _WORK_PER_FUNCTION + len(function.__code__.co_code)
 
 
 def _work(function: FunctionType) -> int:

@@ -46,7 +46,7 @@ class ProcessGroup:
             raise InputError(refusal)
         return cast(Value, value)
 
-    def take_card(self) -> None:
+    def take_gpu(self) -> None:
         """Give each process a CUDA card of its own. A process that works alone keeps its current one."""
 
 

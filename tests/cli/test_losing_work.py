@@ -106,7 +106,7 @@ def test_ctrl_c_that_ends_the_run_at_once_saves_nothing(learning, folder, capsys
     [
         (Trainer, "train", ["--method", "drum"], False),
         (Validation, "final_metrics", ["--method", "drum"], True),
-        (plain_rules, "climb_down", ["--length", "2", "--rank", "2"], True),
+        (plain_rules, "fit_size_path", ["--length", "2", "--rank", "2"], True),
         (plain_rules, "choose_rules", ["--length", "2", "--rank", "2"], True),
         (ruleless, "_relations_without_rules", ["--method", "anyburl"], True),
     ],

@@ -6,7 +6,7 @@ from itertools import permutations
 
 import pytest
 from helpers import write_triples
-from predictors.plain_rules.plain_helpers import backward, document_of, family, forward, model_of
+from learners.plain_rules.plain_helpers import backward, document_of, family, forward, model_of
 
 import nsrules
 from nsrules.cli.arguments import main_parser

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 import safetensors.numpy
 from helpers import named
-from predictors.plain_rules.plain_helpers import model_of, random_document, random_facts
-from predictors.plain_rules.plain_interpreter import Interpreter
+from learners.plain_rules.plain_helpers import model_of, random_document, random_facts
+from learners.plain_rules.plain_interpreter import Interpreter
 
 import nsrules
 from nsrules.learners.plain_rules.file import rules_text

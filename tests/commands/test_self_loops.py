@@ -3,7 +3,7 @@
 import pytest
 from conftest import METHODS, QUICK
 from helpers import named
-from predictors.plain_rules.plain_helpers import backward, document_of, family, forward, model_of
+from learners.plain_rules.plain_helpers import backward, document_of, family, forward, model_of
 
 import nsrules
 from nsrules.graph.self_loops import backtracks

@@ -223,7 +223,7 @@ def test_two_stray_quotes_do_not_swallow_the_rows_between_them(read):
         ("source,target\n" + rows("{h},{t}"), None),
         ("# A graph\n# FromNodeId\tToNodeId\n" + rows("{h}\t{t}"), None),
         ("Source,Target,Type,Label,Weight\n" + rows("{h},{t},Directed,,0.{i}"), None),
-        ("fan,idol\n" + rows("{h},{t}"), "fan,,idol"),
+        ("segment,idol\n" + rows("{h},{t}"), "segment,,idol"),
         (rows("{h} {t} 0.{i}5"), "1,,2"),
     ],
 )

@@ -19,7 +19,7 @@ from torch.overrides import TorchFunctionMode
 
 import nsrules
 from nsrules import reference
-from nsrules.graph.negative_samples import draw_rivals
+from nsrules.graph.negative_samples import draw_negative_samples
 from nsrules.util.parallel import use_threads
 
 MODELS = [
@@ -167,7 +167,7 @@ def test_the_loss_over_sampled_rivals_agrees(controller, options, case, backend)
     module, twin, graph, queries = prepared(("SignedDrum", controller, options), case, backend[0])
     whole = module.loss(graph, queries) if backend[1] == "cpu" else None
     module.rivals = 4
-    assert_agree(module.eval().to(backend[1]), twin, graph, queries, draw_rivals(graph, queries, 4))
+    assert_agree(module.eval().to(backend[1]), twin, graph, queries, draw_negative_samples(graph, queries, 4))
     if case == "random0":
         assert nsrules.check_gradients(module, graph, queries, probes=1).max_error < 1e-6
     if whole is not None:

@@ -130,7 +130,7 @@ def watched_step(kind, options, graph, queries, length):
 def test_a_hop_waits_for_the_device_three_times(kind, options):
     for length in (1, 4):
         waits = watched_step(kind, options, *ring(500), length).waits
-        last_conditions = int(options.get("conditions", False))  # they count the fans of the last frontier
+        last_conditions = int(options.get("conditions", False))  # they count the segments of the last frontier
         assert waits == {"tolist": length + last_conditions, "_local_scalar_dense": length, "_unique2": length}
 
 

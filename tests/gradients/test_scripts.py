@@ -1,4 +1,4 @@
-"""The scripts print the figures of docs/worked-cases.md."""
+"""The scripts print the figures of docs/research/worked-cases.md."""
 
 import json
 import runpy

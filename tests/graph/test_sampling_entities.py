@@ -6,7 +6,7 @@ import torch
 from training.training_helpers import random_graph
 
 import nsrules
-from nsrules.graph.negative_samples import draw_rivals
+from nsrules.graph.negative_samples import draw_negative_samples
 from nsrules.graph.profiles import profiles_of, sampled_groups
 
 
@@ -31,7 +31,7 @@ def test_rivals_count_every_entity_once_on_average():
     graph, queries = random_graph(200)
     totals = np.zeros(200)
     for shift in np.arange(2000) / 2000:
-        entities, counts = (rows[0] for rows in draw_rivals(graph, queries[:1], 30, shift))
+        entities, counts = (rows[0] for rows in draw_negative_samples(graph, queries[:1], 30, shift))
         assert len(set(entities[counts > 0])) == np.count_nonzero(counts) > 20
         totals += np.bincount(entities, counts, 200)
     np.testing.assert_allclose(totals / 2000, 1, atol=0.03)

@@ -32,7 +32,7 @@ def test_bitsets_change_no_score(aggregation, monkeypatch):
 
     def scores(has_tables):
         graph = graph_of(facts, ENTITIES, RELATIONS)
-        assert bool(len(bitsets.tables_of(graph).fans)) == has_tables
+        assert bool(len(bitsets.tables_of(graph).segments)) == has_tables
         queries = Queries.from_facts(graph, graph.facts[::9]).hiding(graph)
         rules = MinedRules(rows, *counts, graph.entities, aggregation=aggregation)
         every_score = dense(rules.score(graph, queries))

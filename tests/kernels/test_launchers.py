@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from nsrules.graph import Graph
-from nsrules.graph.negative_samples import Rivals
+from nsrules.graph.negative_samples import NegativeSamples
 from nsrules.graph.paths import Paths
 from nsrules.graph.queries import NONE, Queries
 from nsrules.kernels.bodies.path_counts import count_paths, padded, score_bodies
@@ -28,7 +28,7 @@ def proposal(draw):
 
 
 def rivals(entity):
-    return Rivals(np.array([[entity]]), np.ones((1, 1)))
+    return NegativeSamples(np.array([[entity]]), np.ones((1, 1)))
 
 
 REFUSALS = {

@@ -18,8 +18,8 @@ from nsrules.training import costs, training_data
 @pytest.fixture
 def small_default_budgets(monkeypatch):
     monkeypatch.setattr(planning, "default_seconds", lambda *_: 0.2)
-    monkeypatch.setattr(costs, "MINER_WORK_A_SECOND", 1e5)
-    monkeypatch.setattr(costs, "RNNLOGIC_WORK_A_ROUND", 1e6)
+    monkeypatch.setattr(costs, "MINER_WORK_PER_SECOND", 1e5)
+    monkeypatch.setattr(costs, "RNNLOGIC_WORK_PER_ROUND", 1e6)
     monkeypatch.setattr("nsrules.learners.drum.training._USUAL_ROUNDS", 1)
 
 

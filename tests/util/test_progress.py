@@ -133,6 +133,6 @@ def test_reading_a_file_shows_the_time_left(name, stored, clock, tmp_path, monke
     lines = source.lines(tmp_path / name)
     next(lines)
     clock.seconds = 10
-    for _ in range(source._LINES_A_REPORT):
+    for _ in range(source._LINES_PER_REPORT):
         next(lines)
     assert re.search(rf"Reading {name}.* \d of 4 MB, about \d+ s left", last_line(screen))

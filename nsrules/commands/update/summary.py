@@ -59,7 +59,7 @@ class RuleChanges(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Update(Result):
-    """The changes of one update. docs/updating.md gives the meaning of each field."""
+    """The changes of one update. docs/user/updating.md gives the meaning of each field."""
 
     facts: int
     entities: int

@@ -29,7 +29,7 @@ _MOST_OF_A_TABLE = 0.5
 _MOST_OF_AN_EXPORT = 0.8
 _SAMPLE = 200  # texts, which spare a column of other things a whole reading
 _MOST_UNITS = 4  # in one warning
-_DOUBTS_A_PROOF = 50  # cells that read two ways; one cell that reads one way settles no more, for it may be a slip
+_DOUBTS_PER_PROOF = 50  # cells that read two ways; one cell that reads one way settles no more, for it may be a slip
 
 
 class _Column:
@@ -94,7 +94,7 @@ class _Column:
         proofs = {way: self.counts[self.readings.only(way)].sum() for way in self.readings.by_way}
         way = max(proofs, key=proofs.__getitem__)
         doubts = self.counts[self.readings.differ].sum()
-        return way if proofs[way] and proofs[way] * _DOUBTS_A_PROOF >= doubts else None
+        return way if proofs[way] and proofs[way] * _DOUBTS_PER_PROOF >= doubts else None
 
     def finish(self, file_way: str | None) -> Outcome:
         """Make the attribute. `file_way` is how the other columns of the file write this type, if they agree."""

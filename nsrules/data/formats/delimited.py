@@ -17,7 +17,7 @@ from nsrules.data.tables.vocabulary import COMMENT_SIGNS, NEO4J_HEADER, may_be_c
 from nsrules.errors import InputError
 from nsrules.util import memory
 
-_BYTES_A_LINE = 120  # of memory, at the peak of reading
+_BYTES_PER_LINE = 120  # of memory, at the peak of reading
 _SHORTEST_LINE = 16  # bytes, which keeps a file that starts with blank lines from seeming endless
 _NEO4J_OPTIONS = re.compile(r"\{[^{}]*\}")  # as in `:ID{label:Film, id-type:int}`, where the comma is no delimiter
 
@@ -54,7 +54,7 @@ def open_sheet(text: Text, reader: Reader, is_header: HeaderTest | None = None) 
 def _require_memory(text: Text) -> None:
     sample_bytes = sum(max(len(line.encode()), _SHORTEST_LINE) for line in text.sample)
     expected_lines = text.path.stat().st_size * len(text.sample) // (1 + sample_bytes)
-    memory.require(_BYTES_A_LINE * expected_lines, f"Reading {text.path}")
+    memory.require(_BYTES_PER_LINE * expected_lines, f"Reading {text.path}")
 
 
 def _find_dialect(text: Text, reader: Reader, is_header: HeaderTest) -> Dialect:

@@ -20,7 +20,7 @@ MOST_EXPANSION = 250  # of a compressed file that is larger than `_CHUNK` once d
 SAMPLE_ROWS = 500  # from which a file's form is told
 
 _BLOCK_LINES = 16  # checked at a time: enough to be fast, and few enough that the longest lines fit in memory
-_LINES_A_REPORT = 256 * _BLOCK_LINES
+_LINES_PER_REPORT = 256 * _BLOCK_LINES
 _CHUNK = 2**25  # bytes that are decompressed at a time
 _BOM = "\ufeff"
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
@@ -135,7 +135,7 @@ def _line_blocks(path: Path, encoding: str | None) -> Iterator[list[str]]:
                 yield _checked(block, done, path, encoding)
                 done += len(block)
                 block = []
-                if done % _LINES_A_REPORT == 0:
+                if done % _LINES_PER_REPORT == 0:
                     progress.note(done)
     except UnicodeError as error:
         number = done + len(block) + 1

@@ -12,7 +12,7 @@ from nsrules.graph import Triple
 Item = TypeVar("Item")
 # Rows. Whole blocks go through Python's built-ins at a fraction of a loop's cost; larger ones wake the collector.
 _BLOCK = 256
-_FACTS_A_CHUNK = 5000
+_FACTS_PER_CHUNK = 5000
 _FEW = 1_000_000  # names, counting repeats
 
 
@@ -47,7 +47,7 @@ class Codes:
         """Dictionary encoding by Arrow, which is three times as fast as a dict that has outgrown the cache."""
         import pyarrow
 
-        chunks = [pyarrow.array(block, pyarrow.large_string()) for block in blocks(names, 3 * _FACTS_A_CHUNK)]
+        chunks = [pyarrow.array(block, pyarrow.large_string()) for block in blocks(names, 3 * _FACTS_PER_CHUNK)]
         if not chunks:
             return []
         chunks = pyarrow.chunked_array(chunks).dictionary_encode().chunks

@@ -6,7 +6,7 @@ hiding. A body's mass at an entity is the sum over its paths of the product of t
 A path counts only if it meets the rule's tests, which guard its steps. An empty body has one path to each entity, of
 mass 1.
 
-With a cut at hubs, a path passes *through* an entity only if neither of the two fans that it uses there is too wide.
+With a cut at hubs, a path passes *through* an entity only if neither of the two segments that it uses there is too wide.
 Its ends may be hubs. Like the values, that cut is the same from both ends.
 """
 
@@ -39,7 +39,7 @@ class ValuedGraph(NamedTuple):
 
     edges: KernelGraph
     values: np.ndarray  # [2, E] under a named step, and under *linked*
-    mean_fans: np.ndarray  # [2R + 1] the mean number of edges by which each step leaves an entity that it can leave
+    mean_segments: np.ndarray  # [2R + 1] the mean number of edges by which each step leaves an entity that it can leave
 
 
 class Bodies(NamedTuple):
@@ -78,15 +78,15 @@ def _value_edges(graph: Graph) -> ValuedGraph:
     # Sorted by target and inverse operator, the edges stand where their inverses stand in the graph's own order.
     inverses = np.argsort(graph.targets.astype(np.int64) * graph.stay + graph.inverse(graph.operators), kind="stable")
     degrees = np.diff(graph.starts)
-    for row, widths in zip(values, (graph.fan_sizes, degrees), strict=True):
+    for row, widths in zip(values, (graph.segment_sizes, degrees), strict=True):
         row[:] = widths.repeat(widths)
         row *= row[inverses]
     values **= -0.5
 
     edge_counts = np.bincount(graph.operators, minlength=graph.stay)
-    fan_counts = np.bincount(graph.fan_operators, minlength=graph.stay)
-    mean_fans = np.append(edge_counts / fan_counts.clip(min=1), degrees.mean())
-    return ValuedGraph(kernel_graph(graph), values, mean_fans)
+    segment_counts = np.bincount(graph.segment_operators, minlength=graph.stay)
+    mean_segments = np.append(edge_counts / segment_counts.clip(min=1), degrees.mean())
+    return ValuedGraph(kernel_graph(graph), values, mean_segments)
 
 
 def kernel_bodies(graph: Graph, premises: Sequence[Premise]) -> Bodies:

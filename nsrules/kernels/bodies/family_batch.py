@@ -127,5 +127,5 @@ def _known(graph: Graph, known: Graph | None, queries: Queries) -> Known:
         return Known(nowhere, nowhere, np.empty(0, np.int32))
     if len(known.entities) != len(graph.entities):
         raise ValueError(f"Expected known facts about {len(graph.entities)} entities, got {len(known.entities)}.")
-    firsts, lasts = known.fan_spans(queries.sources, queries.relations)
+    firsts, lasts = known.segment_spans(queries.sources, queries.relations)
     return Known(firsts, lasts, known.targets)

@@ -41,7 +41,7 @@ _SPARE_PLACES = 2**19  # for the masses of prefixes, besides what one rule can n
 _ENTITIES_IN_ALL_SCRATCH = 2**22  # at a few hundred bytes each. It limits the threads on a very large graph
 _FEWEST_THREADS = 2
 _PLACES_AHEAD = 12  # for which rows are fetched into the cache, since logarithms fill the processor's own look-ahead
-_WORK_A_RULE = 200  # edges for one query, as a guess
+_WORK_PER_RULE = 200  # edges for one query, as a guess
 
 
 class Reached(NamedTuple):
@@ -114,7 +114,7 @@ def share_blocks(
     """Call `on_a_thread(counter, scratch)` as `share_out` does. It counts the blocks after `done` queries."""
     threads = min(thread_count(), max(_ENTITIES_IN_ALL_SCRATCH // len(graph.entities), _FEWEST_THREADS))
     left = len(batch.queries.sources) - done
-    work = _WORK_A_RULE * left * len(batch.bodies.lengths) if left > LANES else 0
+    work = _WORK_PER_RULE * left * len(batch.bodies.lengths) if left > LANES else 0
     with use_threads(threads):
         return share_out(lambda counter: on_a_thread(counter, _thread_scratch(graph, batch)), work, first=done // LANES)
 

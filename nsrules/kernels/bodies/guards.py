@@ -8,7 +8,7 @@ import numpy as np
 
 from nsrules.graph import Graph
 from nsrules.graph.premises import (
-    DAYS_A_CALENDAR_MONTH,
+    DAYS_PER_CALENDAR_MONTH,
     MONTHS_IN,
     Comparison,
     IsEntity,
@@ -18,7 +18,7 @@ from nsrules.graph.premises import (
 )
 from nsrules.graph.queries import NONE
 from nsrules.kernels.runtime.compiling import helper, inlined, signed
-from nsrules.kernels.runtime.layout import KernelGraph, fan_edges, position_of
+from nsrules.kernels.runtime.layout import KernelGraph, position_of, segment_edges
 from nsrules.kernels.runtime.walkable import Query, loses_an_edge, may_walk
 
 _NEVER, _VALUE, _COMPARISON, _HAS_FACT, _IS_ENTITY = range(5)
@@ -61,7 +61,7 @@ class _Values(NamedTuple):
 def _on_calendar(ordinals: np.ndarray) -> np.ndarray:
     days = (ordinals.astype(np.int64) - _FIRST_NUMPY_DAY).astype("datetime64[D]")
     months = days.astype("datetime64[M]")
-    return months.astype(np.int64) * DAYS_A_CALENDAR_MONTH + (days - months).astype(np.int64)
+    return months.astype(np.int64) * DAYS_PER_CALENDAR_MONTH + (days - months).astype(np.int64)
 
 
 def _lay_out_values(graph: Graph) -> _Values:
@@ -162,7 +162,7 @@ def _has_value(guards: Guards, entity: int, check: np.record, less: float) -> bo
 @inlined
 def _has_fact(graph: KernelGraph, query: Query, entity: int, step: int, target: int) -> bool:
     """Tell whether an edge that is not hidden leaves an entity by a step, for the `target` unless that is NONE."""
-    first, last = fan_edges(graph, entity, step)
+    first, last = segment_edges(graph, entity, step)
     if target == NONE:
         return last - first > signed(loses_an_edge(query, entity, step))
     return position_of(graph.targets, first, last, target) != NONE and may_walk(query, entity, step, target)
@@ -176,7 +176,7 @@ def _leads_to_fact(graph: KernelGraph, query: Query, entity: int, check: np.reco
     through = signed(check.through)
     if through == NONE:
         return _has_fact(graph, query, entity, step, target)
-    first, last = fan_edges(graph, entity, through)
+    first, last = segment_edges(graph, entity, through)
     for e in range(first, last):
         neighbour = signed(graph.targets[e])
         if may_walk(query, entity, through, neighbour) and _has_fact(graph, query, neighbour, step, target):

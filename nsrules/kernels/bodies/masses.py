@@ -105,7 +105,7 @@ def _masses_at(
             walk_body(graph, query, states, bodies, m, depth)
             if states.sizes[depth] == 0:
                 continue
-            work_to_push = states.sizes[depth] * (_LOOKUP + graph.mean_fans[step])
+            work_to_push = states.sizes[depth] * (_LOOKUP + graph.mean_segments[step])
             out.work[b, m] = states.work[depth] + work_to_push
             pushes = 2 * work_to_push < arrivals.work[step]
             if pushes:

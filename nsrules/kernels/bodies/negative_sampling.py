@@ -154,7 +154,7 @@ def _empty_sample(size: int) -> Sample:
     return Sample(np.empty(size, np.int64), np.empty(size), np.empty(size))
 
 
-class RivalSampler:
+class NegativeSampler:
     """Samples for the queries of one relation, which share the scores of the entities that no path reaches."""
 
     def __init__(self, graph: Graph, unreached: Unreached, rng: np.random.Generator) -> None:

@@ -12,11 +12,11 @@ from nsrules.graph.queries import NONE, Queries
 from nsrules.kernels.runtime.checks import require_ids, require_shape
 from nsrules.kernels.runtime.compiling import helper, inlined, kernel, signed
 from nsrules.kernels.runtime.counter import claim
-from nsrules.kernels.runtime.layout import KernelGraph, fan_edges, kernel_graph
+from nsrules.kernels.runtime.layout import KernelGraph, kernel_graph, segment_edges
 from nsrules.kernels.runtime.walkable import KernelQueries, Query, kernel_queries, may_walk, query_at, require_answers
 from nsrules.util.parallel import share_out
 
-_WORK_A_BODY = 100  # a guess at the edges that one query visits along it
+_WORK_PER_BODY = 100  # a guess at the edges that one query visits along it
 _LOGARITHMS = np.log1p(np.arange(256.0))  # of the small counts, which are nearly all
 
 
@@ -27,7 +27,7 @@ class Levels(NamedTuple):
     paths: np.ndarray  # [L + 1, N] to each of those
     sizes: np.ndarray  # [L + 1] how many are listed
     slots: np.ndarray  # [N] an entity's place in the latest list, valid only if it points back: a sparse set
-    work: np.ndarray  # [1] the fans that were looked up and the edges that were visited
+    work: np.ndarray  # [1] the segments that were looked up and the edges that were visited
 
 
 def padded(bodies: Sequence[Body]) -> np.ndarray:
@@ -84,7 +84,7 @@ def launch(walk: Callable, graph: Graph, queries: KernelQueries, bodies: np.ndar
         )
         return walk(counter, levels, layout, queries, bodies, *arguments)
 
-    return share_out(on_a_thread, _WORK_A_BODY * len(queries.sources) * len(bodies))
+    return share_out(on_a_thread, _WORK_PER_BODY * len(queries.sources) * len(bodies))
 
 
 @helper
@@ -116,7 +116,7 @@ def _take_step(graph: KernelGraph, query: Query, operator: int, levels: Levels, 
     for i in range(levels.sizes[depth]):
         h = levels.entities[depth, i]
         paths_to_h = levels.paths[depth, i]
-        first, last = fan_edges(graph, h, operator)
+        first, last = segment_edges(graph, h, operator)
         work += 1 + last - first
         for e in range(first, last):
             t = signed(graph.targets[e])

@@ -82,7 +82,7 @@ def path_tables(graph: Graph, queries: Queries, bodies: np.ndarray, proposal: Pr
     require_ids("draws", proposal.draws, 0, len(graph.entities))
     require_shape("counts of draws", proposal.draw_counts, proposal.draws.shape)
     require_shape("seeds", proposal.seeds, (len(queries),))
-    known = _Known(*graph.stated.fan_spans(queries.sources, queries.relations), graph.stated.targets)
+    known = _Known(*graph.stated.segment_spans(queries.sources, queries.relations), graph.stated.targets)
     by_thread = launch(_path_tables, graph, checked, bodies, known, proposal)
     tables = {b: table for found in by_thread for b, table in found}
     return [tables[b] for b in range(len(queries))]

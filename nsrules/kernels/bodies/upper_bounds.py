@@ -57,7 +57,7 @@ def _step_back(edges: _Edges, after: np.ndarray, before: np.ndarray) -> None:
             before[source] = max(before[source], edges.values[e])
 
 
-def mass_ceilings(graph: Graph, body: Body) -> np.ndarray:
+def mass_upper_bounds(graph: Graph, body: Body) -> np.ndarray:
     """Return [N] for each entity, a number that the body's mass from there to any one entity does not exceed."""
     require_ids("steps", np.array(body), 0, graph.operator_count)
     if not body:

@@ -5,17 +5,17 @@ from typing import NamedTuple
 import numpy as np
 
 from nsrules.kernels.runtime.compiling import helper, kernel, signed
-from nsrules.kernels.runtime.layout import KernelGraph, fan_edges, inverse
+from nsrules.kernels.runtime.layout import KernelGraph, inverse, segment_edges
 
 _RECORD = np.dtype([("target", "u4"), ("operator", "u4"), ("value", "f8")], align=True)
 _TABULATED_POWERS = 256
 
 
 class PackedEdges(NamedTuple):
-    """Each entity has two runs of records: the edges of its open fans, then those of its borderline fans.
+    """Each entity has two runs of records: the edges of its open segments, then those of its borderline segments.
 
-    This settles `may_leave` ahead of time for all but the ends of a query. An open fan is not too wide. A borderline
-    fan is one edge too wide, so only a query that hides one of its edges may leave by it. Wider fans are left out.
+    This settles `may_leave` ahead of time for all but the ends of a query. An open segment is not too wide. A borderline
+    segment is one edge too wide, so only a query that hides one of its edges may leave by it. Wider segments are left out.
     """
 
     bounds: np.ndarray  # [2N + 1] where each run begins
@@ -23,7 +23,7 @@ class PackedEdges(NamedTuple):
 
 
 def pack_edges(graph: KernelGraph, damping: float, widest: int) -> PackedEdges:
-    """Pack a graph's edges. An edge's value is (the size of its fan × that of its inverse's)^−damping."""
+    """Pack a graph's edges. An edge's value is (the size of its segment × that of its inverse's)^−damping."""
     bounds = np.empty(2 * graph.entity_count + 1, np.uint32)
     records = np.empty(len(graph.targets), _RECORD)
     used = _pack(graph, damping, widest, bounds, records)
@@ -38,25 +38,27 @@ def _pack(graph: KernelGraph, damping: float, widest: int, bounds: np.ndarray, r
 
     used = 0
     for h in range(graph.entity_count):
-        fans = range(graph.first_fans[h], graph.first_fans[h + 1])
+        segments = range(graph.first_segments[h], graph.first_segments[h + 1])
         bounds[2 * h] = used
-        for fan in fans:
-            if graph.fan_starts[fan + 1] - graph.fan_starts[fan] <= widest:
-                used = _pack_fan(graph, fan, damping, powers, records, used)
+        for segment in segments:
+            if graph.segment_starts[segment + 1] - graph.segment_starts[segment] <= widest:
+                used = _pack_segment(graph, segment, damping, powers, records, used)
         bounds[2 * h + 1] = used
-        for fan in fans:
-            if graph.fan_starts[fan + 1] - graph.fan_starts[fan] == widest + 1:
-                used = _pack_fan(graph, fan, damping, powers, records, used)
+        for segment in segments:
+            if graph.segment_starts[segment + 1] - graph.segment_starts[segment] == widest + 1:
+                used = _pack_segment(graph, segment, damping, powers, records, used)
     bounds[-1] = used
     return used
 
 
 @helper
-def _pack_fan(graph: KernelGraph, fan: int, damping: float, powers: np.ndarray, records: np.ndarray, used: int) -> int:
-    """Append a fan's edges to the first `used` records, and return how many there are then."""
-    operator = graph.fan_operators[fan]
+def _pack_segment(
+    graph: KernelGraph, segment: int, damping: float, powers: np.ndarray, records: np.ndarray, used: int
+) -> int:
+    """Append a segment's edges to the first `used` records, and return how many there are then."""
+    operator = graph.segment_operators[segment]
     back = inverse(operator, graph.relation_count)
-    first, last = graph.fan_starts[fan], graph.fan_starts[fan + 1]
+    first, last = graph.segment_starts[segment], graph.segment_starts[segment + 1]
     for e in range(first, last):
         record = records[used]
         used += 1
@@ -65,7 +67,7 @@ def _pack_fan(graph: KernelGraph, fan: int, damping: float, powers: np.ndarray, 
         if damping == 0:
             record.value = 1.0
             continue
-        first_back, last_back = fan_edges(graph, signed(record.target), back)
+        first_back, last_back = segment_edges(graph, signed(record.target), back)
         product = (last - first) * (last_back - first_back)
         if product < len(powers):
             record.value = powers[product]

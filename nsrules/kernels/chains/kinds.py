@@ -106,7 +106,7 @@ def _describe_ends(profiles: Profiles, query: Query, listing: Listing, scratch: 
 
         for term in range(profiles.starts[group], profiles.starts[group + 1]):
             operator = profiles.operators[term]
-            if listing.gains[operator, side] == 0:  # the fan loses nothing
+            if listing.gains[operator, side] == 0:  # the segment loses nothing
                 continue
             edges_left = np.rint(math.expm1(profiles.logs[term])) - 1
             change = scratch.changes[count]

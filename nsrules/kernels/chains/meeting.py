@@ -57,7 +57,7 @@ def choose_finals(
 def meet(batch: Batch, query: Query, listing: Listing, hops: Hops, finals: np.ndarray) -> None:
     """Take the last step, after `unfold` has taken the others: list the edges into the finals from listed entities.
 
-    Paths must not be cut at wide fans, for the edges are found by way of their inverses.
+    Paths must not be cut at wide segments, for the edges are found by way of their inverses.
     """
     last = batch.length - 1
     first_edge = hops.steps[last - 1].last_edge if last > 0 else 0

@@ -26,7 +26,7 @@ class Listing(NamedTuple):
     entities: np.ndarray  # the entity in each row
     rows: np.ndarray  # [N] each listed entity's row; UNSEEN between queries
     columns: np.ndarray  # [2R] each operator's column
-    gains: np.ndarray  # [2R, 2] the factor on the values of a fan that loses an edge AT_SOURCE or AT_ANSWER; else 0
+    gains: np.ndarray  # [2R, 2] the factor on the values of a segment that loses an edge AT_SOURCE or AT_ANSWER; else 0
 
 
 class Hops(NamedTuple):

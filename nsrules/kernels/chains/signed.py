@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nsrules.graph.negative_samples import Rivals
+from nsrules.graph.negative_samples import NegativeSamples
 from nsrules.graph.profiles import Profiles, SampledGroups
 from nsrules.kernels.chains.conditions import Conditions, conditions_for, find_conditions
 from nsrules.kernels.chains.evidence import Chains, add_evidence, evidence_backward, new_tape
@@ -133,7 +133,7 @@ def losses_against_all(
 
 
 @kernel
-def losses_against_rivals(
+def sampled_softmax_losses(
     counter: np.ndarray,
     scratch: Scratch,
     batch: Batch,
@@ -141,7 +141,7 @@ def losses_against_rivals(
     conditions: Conditions | None,
     prior: Prior,
     profiles: Profiles,
-    rivals: Rivals,
+    rivals: NegativeSamples,
     losses: Losses,
 ) -> None:
     """Fill the losses of a softmax over each query's finals: its source, its answer and its sampled rivals."""

@@ -17,7 +17,7 @@ from nsrules.kernels.runtime.walkable import Query, known_answer_edges
 
 _HAS = 0  # the row of weights for having an operator
 _LOG = 1  # that for log(1 + degree)
-_LOGS_A_LINE = 8  # of the cache
+_LOGS_PER_LINE = 8  # of the cache
 
 
 class Prior(NamedTuple):
@@ -90,7 +90,7 @@ def _prefetch_terms(kinds: Kinds, kind: int) -> None:
     first_term = kinds.profiles.starts[near]
     prefetch(kinds.profiles.operators, first_term)
     prefetch(kinds.profiles.logs, first_term)
-    prefetch(kinds.profiles.logs, first_term + _LOGS_A_LINE)
+    prefetch(kinds.profiles.logs, first_term + _LOGS_PER_LINE)
 
 
 @helper

@@ -21,8 +21,8 @@ from nsrules.util.parallel import share_out, thread_count, use_threads
 Result = TypeVar("Result")
 
 _EDGE_BYTES = edge_dtype(np.float64).itemsize
-_WORK_A_QUERY = 200  # in edges, however few it visits
-_VISITS_AN_EDGE = 3  # to unfold it, to push along it and to pull
+_WORK_PER_QUERY = 200  # in edges, however few it visits
+_VISITS_PER_EDGE = 3  # to unfold it, to push along it and to pull
 
 
 class _ThreadMemory(threading.local):
@@ -73,7 +73,7 @@ class Workspace:
                 self._own.memory = None  # the kernel has left it in the middle of a query
                 raise
 
-        work = (len(batch.places) - first) * self._work_a_query(batch.length)
+        work = (len(batch.places) - first) * self._work_per_query(batch.length)
         with use_threads(self._thread_count(batch.length, chains, precision)):
             return share_out(on_a_thread, work, first=first)
 
@@ -85,22 +85,22 @@ class Workspace:
         reset_columns(batch, scratch.listing)
         return scratch
 
-    def _work_a_query(self, length: int) -> int:
+    def _work_per_query(self, length: int) -> int:
         """Guess the edges that a query visits, as if every entity had the mean degree."""
         edge_count = len(self.layout.targets)
         degree = 1 + edge_count // self.layout.entity_count
-        return _WORK_A_QUERY + _VISITS_AN_EDGE * min(edge_count, degree**length)
+        return _WORK_PER_QUERY + _VISITS_PER_EDGE * min(edge_count, degree**length)
 
     def _thread_count(self, length: int, chains: int, precision: np.dtype) -> int:
         """Return how many threads the memory can hold. That is asked once: later, their own scratch is in the way."""
-        needed = self._bytes_a_thread(length, chains, precision)
+        needed = self._bytes_per_thread(length, chains, precision)
         wanted = thread_count()
         if (needed, wanted) not in self._threads_that_fit:
             advice = "Lower the rank or the length, or cut paths at hubs with the setting widest."
             self._threads_that_fit[needed, wanted] = how_many_fit(wanted, needed, "One query's walk", advice)
         return self._threads_that_fit[needed, wanted]
 
-    def _bytes_a_thread(self, length: int, chains: int, precision: np.dtype) -> int:
+    def _bytes_per_thread(self, length: int, chains: int, precision: np.dtype) -> int:
         """Return the most that one walk can need: its edges, and two arrays of states for each block and one more."""
         state_sizes = [1]
         for _ in range(length):

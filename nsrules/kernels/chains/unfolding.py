@@ -9,11 +9,11 @@ from nsrules.kernels.chains.edges import PackedEdges
 from nsrules.kernels.chains.scratch import AT_ANSWER, AT_SOURCE, UNSEEN, Hops, Listing
 from nsrules.kernels.runtime.compiling import ONE, builder, helper, inlined, signed, unsigned
 from nsrules.kernels.runtime.intrinsics import prefetch
-from nsrules.kernels.runtime.layout import KernelGraph, fan_edges, inverse
+from nsrules.kernels.runtime.layout import KernelGraph, inverse, segment_edges
 from nsrules.kernels.runtime.walkable import KernelQueries, Query, is_an_end, may_leave, may_walk
 
 AHEAD = 6  # rows between asking for an entity's data and using them
-_RECORDS_A_LINE = 4  # of the cache
+_RECORDS_PER_LINE = 4  # of the cache
 _CACHED_ENTITIES = 100_000  # the rows of more do not stay in the cache
 
 
@@ -41,7 +41,7 @@ def reset_columns(batch: Batch, listing: Listing) -> None:
 
 @helper
 def begin(batch: Batch, query: Query, place: int, listing: Listing) -> None:
-    """Give the operators of the query's vocabulary their columns, and find the gains of the fans that lose an edge."""
+    """Give the operators of the query's vocabulary their columns, and find the gains of the segments that lose an edge."""
     for column, operator in enumerate(batch.vocabularies[place]):
         if operator != NONE:
             listing.columns[operator] = column
@@ -79,15 +79,15 @@ def finish(batch: Batch, query: Query, place: int, listing: Listing, listed: int
 
 @inlined
 def _gain(graph: KernelGraph, entity: int, operator: int, damping: float) -> float:
-    """Return the factor by which the values of a fan's other edges grow when it loses one."""
-    first, last = fan_edges(graph, entity, operator)
+    """Return the factor by which the values of a segment's other edges grow when it loses one."""
+    first, last = segment_edges(graph, entity, operator)
     size = last - first
     return (size / max(size - 1, 1)) ** damping
 
 
 @inlined
 def _gain_at(query: Query, gains: np.ndarray, entity: int, operator: int) -> float:
-    """Return the factor on the values of a fan, which is 1 unless the fan loses an edge."""
+    """Return the factor on the values of a segment, which is 1 unless the segment loses an edge."""
     if entity == query.answer:
         return max(gains[operator, AT_ANSWER], 1.0)
     if entity == query.source:
@@ -147,7 +147,7 @@ def _prefetch_ahead(edges: PackedEdges, listing: Listing, row: int, last_row: in
     near = listing.entities[min(row + unsigned(AHEAD), last_row)]
     first = edges.bounds[two * near]
     prefetch(edges.records, first)
-    prefetch(edges.records, first + _RECORDS_A_LINE)
+    prefetch(edges.records, first + _RECORDS_PER_LINE)
 
     if len(listing.rows) > _CACHED_ENTITIES:
         nearest = listing.entities[min(row + unsigned(AHEAD // 2), last_row)]

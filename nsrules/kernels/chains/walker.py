@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nsrules.graph import Graph
-from nsrules.graph.negative_samples import Rivals
+from nsrules.graph.negative_samples import NegativeSamples
 from nsrules.graph.paths import Paths
 from nsrules.graph.profiles import profiles_of, sampled_groups
 from nsrules.graph.queries import NONE, Queries
@@ -167,7 +167,7 @@ class Walker:
         return _paired([*g_chains, conditions.gradients], [given.attention, given.gain, given.weight, given.conditions])
 
     def signed_losses(
-        self, weights: Sequence[np.ndarray], sample: int | None, rivals: Rivals | None
+        self, weights: Sequence[np.ndarray], sample: int | None, rivals: NegativeSamples | None
     ) -> tuple[np.ndarray, list[QueryGradients]]:
         """Return signed DRUM's losses [B], and their gradients by each of the `SignedWeights`.
 
@@ -190,7 +190,7 @@ class Walker:
         else:
             self._check_rivals(rivals)
             # An entity or an edge can be listed on the way out, as a rival, and as the source or the answer.
-            self._run(signed.losses_against_rivals, given.attention, *model, rivals, losses, copies=3)
+            self._run(signed.sampled_softmax_losses, given.attention, *model, rivals, losses, copies=3)
         return losses.values, _paired([*losses.g_chains, conditions.gradients, *losses.g_prior], given)
 
     def add_up(self, gradients: QueryGradients, factors: np.ndarray) -> np.ndarray:
@@ -302,9 +302,9 @@ class Walker:
         require_shape("weights for the source itself", weights.itself, (rows,))
         return Prior(np.ascontiguousarray(weights.prior), np.ascontiguousarray(weights.itself))
 
-    def _check_rivals(self, rivals: Rivals) -> None:
+    def _check_rivals(self, rivals: NegativeSamples) -> None:
         if self._is_cut:
-            raise ValueError("Expected either rivals or paths that are cut at wide fans, got both.")
+            raise ValueError("Expected either rivals or paths that are cut at wide segments, got both.")
         require_shape("rivals", rivals.entities, (self.count, rivals.entities.shape[-1]))
         require_shape("counts of rivals", rivals.counts, rivals.entities.shape)
         require_ids("rivals", rivals.entities, 0, len(self.graph.entities))

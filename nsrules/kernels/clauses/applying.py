@@ -23,13 +23,13 @@ from nsrules.kernels.runtime.buffers import grown
 from nsrules.kernels.runtime.checks import require_shape
 from nsrules.kernels.runtime.compiling import builder, helper, inlined, kernel
 from nsrules.kernels.runtime.counter import claim
-from nsrules.kernels.runtime.layout import KernelGraph, fan_edges, kernel_graph
+from nsrules.kernels.runtime.layout import KernelGraph, kernel_graph, segment_edges
 from nsrules.kernels.runtime.walkable import KernelQueries, Query, kernel_queries, query_at, require_answers
 from nsrules.util.parallel import share_out
 
 _LISTED_AT_ONCE = 2**19  # candidates, by one thread
-_WORK_A_QUERY = 5000  # a guess at the edges that it visits
-_FLAGS_A_WORD = 8
+_WORK_PER_QUERY = 5000  # a guess at the edges that it visits
+_FLAGS_PER_WORD = 8
 _FEW = 256  # candidates, which can be tried one by one
 _UNREACHED = ROOT
 _LEFT_OUT = -1
@@ -130,7 +130,7 @@ def apply_clauses(
     def on_a_thread(counter: np.ndarray) -> _Output:
         scratch = _Scratch(
             grounder=new_grounder(graph, book.rows, identity),
-            is_due=np.zeros((len(book.rows) // _FLAGS_A_WORD + 1) * _FLAGS_A_WORD, bool),
+            is_due=np.zeros((len(book.rows) // _FLAGS_PER_WORD + 1) * _FLAGS_PER_WORD, bool),
             agenda=np.empty(len(book.rows), np.int32),
             states=job.first_states.copy(),
             reached=np.empty(entity_count, np.int64),
@@ -145,7 +145,7 @@ def apply_clauses(
 
     done = 0
     while done < len(queries):
-        listing = _joined(share_out(on_a_thread, _WORK_A_QUERY * (len(queries) - done), first=done))
+        listing = _joined(share_out(on_a_thread, _WORK_PER_QUERY * (len(queries) - done), first=done))
         done += len(listing.queries)
         yield listing
 
@@ -230,7 +230,7 @@ def _begin(graph: KernelGraph, job: _Job, query: Query, scratch: _Scratch, words
     """Leave out the query's known answers, and draw up its agenda. `words` is `is_due`, eight flags at a time."""
     open_all(scratch.grounder.bitsets, query)
     if job.leaves_known_out:
-        first, last = fan_edges(job.known, query.source, query.relation)
+        first, last = segment_edges(job.known, query.source, query.relation)
         for answer in job.known.targets[first:last]:
             if answer != query.answer:
                 scratch.states[answer] = _LEFT_OUT
@@ -240,7 +240,7 @@ def _begin(graph: KernelGraph, job: _Job, query: Query, scratch: _Scratch, words
     for word in range(len(words)):
         if words[word] == 0:
             continue
-        for m in range(word * _FLAGS_A_WORD, (word + 1) * _FLAGS_A_WORD):
+        for m in range(word * _FLAGS_PER_WORD, (word + 1) * _FLAGS_PER_WORD):
             if scratch.is_due[m]:
                 scratch.agenda[count] = m
                 count += 1
@@ -262,7 +262,7 @@ def _end(job: _Job, query: Query, scratch: _Scratch) -> None:
     for candidate in scratch.reached[: scratch.progress[0].reached_count]:
         scratch.states[candidate] = _UNREACHED
     if job.leaves_known_out:
-        first, last = fan_edges(job.known, query.source, query.relation)
+        first, last = segment_edges(job.known, query.source, query.relation)
         for answer in job.known.targets[first:last]:
             scratch.states[answer] = job.first_states[answer]
 
@@ -332,7 +332,7 @@ def _refocus(job: _Job, query: Query, scratch: _Scratch, trie: Trie) -> bool:
     progress.confidence = 0.0
 
     bitsets = scratch.grounder.bitsets
-    if len(bitsets.tables.fans):
+    if len(bitsets.tables.segments):
         close_all(bitsets)
         for candidate in range(len(scratch.states)):
             if scratch.states[candidate] == focus:

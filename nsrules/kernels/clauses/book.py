@@ -103,15 +103,17 @@ def note_clauses(graph: KernelGraph, book: Book, source: int, asked: int, is_due
     is_backwards = asked >= graph.relation_count
     first, last = _span(index, _body_key(is_backwards, 2 * graph.relation_count, NONE, graph.entity_count))
     _note(index, first, last, is_due)
-    for fan in range(graph.first_fans[source], graph.first_fans[source + 1]):
-        any_neighbour = _body_key(is_backwards, graph.fan_operators[fan], NONE, graph.entity_count)
+    for segment in range(graph.first_segments[source], graph.first_segments[source + 1]):
+        any_neighbour = _body_key(is_backwards, graph.segment_operators[segment], NONE, graph.entity_count)
         place = first_from(index.keys, 0, len(index.keys), any_neighbour)
         last = first_from(index.keys, place, len(index.keys), any_neighbour + graph.entity_count + 1)
         place = _note_key(index, place, last, any_neighbour, is_due)
-        for e in range(graph.fan_starts[fan], graph.fan_starts[fan + 1]):  # targets ascend, as the keys do
+        for e in range(
+            graph.segment_starts[segment], graph.segment_starts[segment + 1]
+        ):  # targets ascend, as the keys do
             if place == last:
                 break
-            key = _body_key(is_backwards, graph.fan_operators[fan], graph.targets[e], graph.entity_count)
+            key = _body_key(is_backwards, graph.segment_operators[segment], graph.targets[e], graph.entity_count)
             place = _note_key(index, first_from(index.keys, place, last, key), last, key, is_due)
 
 

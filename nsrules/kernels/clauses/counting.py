@@ -11,12 +11,12 @@ from nsrules.kernels.clauses.owners import Owners, owners_of
 from nsrules.kernels.clauses.rows import BODY, CONSTANT, END, HEAD, LENGTH, SELF, check_rows
 from nsrules.kernels.runtime.compiling import helper, inlined, kernel, signed
 from nsrules.kernels.runtime.counter import claim
-from nsrules.kernels.runtime.layout import KernelGraph, fan_edges, inverse, kernel_graph, position_of
+from nsrules.kernels.runtime.layout import KernelGraph, inverse, kernel_graph, position_of, segment_edges
 from nsrules.kernels.runtime.walkable import NO_LIMIT, Query, unhindered
 from nsrules.util.parallel import share_out
 
-_WORK_A_CLAUSE = 1000  # a guess at the edges that counting it visits
-_BUDGETS_A_SEARCH = 4  # one hub may take several budgets, but not all day
+_WORK_PER_CLAUSE = 1000  # a guess at the edges that counting it visits
+_BUDGETS_PER_SEARCH = 4  # one hub may take several budgets, but not all day
 
 
 class Counts(NamedTuple):
@@ -72,7 +72,7 @@ def count_clauses(
     def on_a_thread(counter: np.ndarray) -> None:
         _count(counter, new_search(layout, rows), layout, owners, unhindered(graph), rows, options, records)
 
-    share_out(on_a_thread, _WORK_A_CLAUSE * len(rows))
+    share_out(on_a_thread, _WORK_PER_CLAUSE * len(rows))
     return Counts(*(records[name] for name in Counts._fields))
 
 
@@ -95,7 +95,7 @@ def _count(
         row = rows[m]
         counts = records[m]
         meter.visits = 0
-        meter.limit = _BUDGETS_A_SEARCH * options.budget
+        meter.limit = _BUDGETS_PER_SEARCH * options.budget
         if row[CONSTANT] != NONE and row[END] >= 0:
             _count_from_end(graph, query, row, options, search, counts)
         elif row[CONSTANT] >= 0 and row[LENGTH] <= 1 and row[END] == NONE and not options.pca:
@@ -123,7 +123,7 @@ def _count_from_end(
     for i in range(size):
         v = search.found[i]
         target = v if row[CONSTANT] == SELF else row[CONSTANT]
-        _tally(options.stated, row[HEAD], v, fan_edges(options.stated, v, row[HEAD]), target, options.pca, counts)
+        _tally(options.stated, row[HEAD], v, segment_edges(options.stated, v, row[HEAD]), target, options.pca, counts)
     counts.tried = 2  # of 2; a search that gives up adds a start, and so is taken to have found two thirds
     counts.starts = 2
 
@@ -157,7 +157,7 @@ def _count_from_owners(
             size = 0
         if size == 0:
             continue
-        stated = fan_edges(options.stated, v, row[HEAD])
+        stated = segment_edges(options.stated, v, row[HEAD])
         for i in range(size):
             _tally(options.stated, row[HEAD], v, stated, search.found[i], options.pca, counts)
         meter.visits += size
@@ -178,7 +178,7 @@ def _tally(
     if pca:
         if last > first:
             counts.with_known_subject += 1
-        first_back, last_back = fan_edges(graph, target, inverse(head, graph.relation_count))
+        first_back, last_back = segment_edges(graph, target, inverse(head, graph.relation_count))
         if last_back > first_back:
             counts.with_known_object += 1
 
@@ -206,16 +206,16 @@ def _count_near_constant(
     counts.predictions = owners.firsts[operator + 1] - owners.firsts[operator]
     if identity and row[LENGTH] > 0:
         counts.predictions -= owners.loop_counts[operator]  # their free variable would be V
-        first, last = fan_edges(graph, constant, operator)
+        first, last = segment_edges(graph, constant, operator)
         has_only_a_loop = last - first == 1 and graph.targets[first] == constant
         if last > first and not has_only_a_loop:
             counts.predictions -= 1  # V would be the constant
-        first, last = fan_edges(graph, constant, inverse(operator, graph.relation_count))
+        first, last = segment_edges(graph, constant, inverse(operator, graph.relation_count))
         for v in graph.targets[first:last]:
             if v != constant and not holds_at(graph, query, row, signed(v), identity, False, search):
                 counts.predictions -= 1  # its free variable would be the constant
 
-    first, last = fan_edges(options.stated, constant, inverse(row[HEAD], graph.relation_count))
+    first, last = segment_edges(options.stated, constant, inverse(row[HEAD], graph.relation_count))
     for v in options.stated.targets[first:last]:
         if holds_at(graph, query, row, signed(v), identity, False, search):
             counts.correct += 1

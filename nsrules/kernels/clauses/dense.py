@@ -14,11 +14,13 @@ from nsrules.graph.queries import NONE
 from nsrules.kernels.clauses.grounding import Search, operator_at
 from nsrules.kernels.clauses.rows import LENGTH
 from nsrules.kernels.runtime.compiling import ONE, helper, inlined, signed, unsigned
-from nsrules.kernels.runtime.layout import KernelGraph, fan_edges
+from nsrules.kernels.runtime.layout import KernelGraph, segment_edges
 from nsrules.kernels.runtime.walkable import Query, may_walk
 
 _BITS = 64  # in a word
-_MOST_WORDS_AN_EDGE = 4  # of a fan of the mean size; beyond this, its edges are walked sooner than its bitset is read
+_MOST_WORDS_PER_EDGE = (
+    4  # of a segment of the mean size; beyond this, its edges are walked sooner than its bitset is read
+)
 _LARGEST_TABLE = 2**22  # words
 _UNFINISHED = 0  # a mark that no search has
 
@@ -26,7 +28,7 @@ _UNFINISHED = 0  # a mark that no search has
 class Tables(NamedTuple):
     """Sets of entities, in W words each. Both tables have no rows if the graph is too large or sparse to gain."""
 
-    fans: np.ndarray  # [N × 2R, W] the targets of each (entity, operator), but for a self-loop
+    segments: np.ndarray  # [N × 2R, W] the targets of each (entity, operator), but for a self-loop
     targets: np.ndarray  # [2R, W] those of each operator, from any entity
 
 
@@ -47,7 +49,7 @@ def tables_of(graph: Graph) -> Tables:
 def _tabulate(graph: Graph) -> Tables:
     entity_count = len(graph.entities)
     words = math.ceil(entity_count / _BITS)
-    is_dense = words * len(graph.fan_sources) <= _MOST_WORDS_AN_EDGE * len(graph.targets)
+    is_dense = words * len(graph.segment_sources) <= _MOST_WORDS_PER_EDGE * len(graph.targets)
     if not is_dense or entity_count * graph.stay * words > _LARGEST_TABLE:
         no_rows = np.zeros((0, words), np.uint64)
         return Tables(no_rows, no_rows)
@@ -55,21 +57,21 @@ def _tabulate(graph: Graph) -> Tables:
     sources = np.repeat(np.arange(entity_count), np.diff(graph.starts))
     is_kept = sources != graph.targets
     word, bit = np.divmod(graph.targets[is_kept], _BITS)
-    fans = np.zeros((entity_count, graph.stay, words), np.uint64)
-    np.bitwise_or.at(fans, (sources[is_kept], graph.operators[is_kept], word), ONE << bit.astype(np.uint64))
-    return Tables(fans.reshape(-1, words), np.bitwise_or.reduce(fans, axis=0))
+    segments = np.zeros((entity_count, graph.stay, words), np.uint64)
+    np.bitwise_or.at(segments, (sources[is_kept], graph.operators[is_kept], word), ONE << bit.astype(np.uint64))
+    return Tables(segments.reshape(-1, words), np.bitwise_or.reduce(segments, axis=0))
 
 
 def new_bitsets(tables: Tables) -> Bitsets:
     """Add one thread's scratch to the `tables`."""
-    words = tables.fans.shape[1]
+    words = tables.segments.shape[1]
     return Bitsets(tables, np.zeros(words, np.uint64), np.zeros(words, np.uint64), np.zeros(words, np.uint64))
 
 
 @inlined
 def open_all(bitsets: Bitsets, query: Query) -> None:
     """Begin a query. Under object identity, its source is the one entity that no cyclic body reaches."""
-    if len(bitsets.tables.fans) == 0:  # nothing would read them
+    if len(bitsets.tables.segments) == 0:  # nothing would read them
         return
     for word in range(len(bitsets.open)):
         bitsets.open[word] = ~unsigned(0)
@@ -93,7 +95,7 @@ def reopen(bitsets: Bitsets, query: Query, candidate: int) -> None:
 @inlined
 def suits_bitsets(bitsets: Bitsets, row: np.ndarray, identity: bool) -> bool:
     """Tell whether `list_ends_densely` can take a cyclic clause."""
-    return identity and row[LENGTH] > 1 and len(bitsets.tables.fans) > 0
+    return identity and row[LENGTH] > 1 and len(bitsets.tables.segments) > 0
 
 
 @inlined
@@ -128,11 +130,11 @@ def _wants_any(bitsets: Bitsets) -> bool:
 
 
 @inlined
-def _take_last_step(bitsets: Bitsets, fan: int) -> bool:
-    """Reach a fan's targets, but for those on the path. Tell whether none of its targets is still wanted."""
+def _take_last_step(bitsets: Bitsets, segment: int) -> bool:
+    """Reach a segment's targets, but for those on the path. Tell whether none of its targets is still wanted."""
     barred = unsigned(0)
     for word in range(unsigned(len(bitsets.wanted))):
-        targets = bitsets.tables.fans[unsigned(fan), word]
+        targets = bitsets.tables.segments[unsigned(segment), word]
         bitsets.wanted[word] &= ~targets | bitsets.path[word]
         barred |= targets & bitsets.wanted[word]
     return barred == unsigned(0)
@@ -157,7 +159,7 @@ def _list_reached(bitsets: Bitsets, operator: int, entities: np.ndarray) -> int:
 @inlined
 def _enter(graph: KernelGraph, frame: np.record, entity: int, bitsets: Bitsets) -> None:
     """Put an entity on the path, with all the edges of its frame's operator still to be tried."""
-    first, last = fan_edges(graph, entity, frame.operator)
+    first, last = segment_edges(graph, entity, frame.operator)
     frame.entity = entity
     frame.next_edge = first
     frame.last_edge = last

@@ -15,7 +15,7 @@ from nsrules.kernels.runtime.layout import KernelGraph, kernel_graph
 from nsrules.kernels.runtime.walkable import NO_LIMIT, Query, hides_something, is_an_end
 
 _HIGHEST_CONFIDENCE = 1 - 1e-16  # for the noisy-or, whose logarithms must be finite
-_VISITS_A_CANDIDATE = 16  # about what it takes to try one by itself
+_VISITS_PER_CANDIDATE = 16  # about what it takes to try one by itself
 
 
 class Grounder(NamedTuple):
@@ -108,7 +108,7 @@ def list_answers_among(
     lists_all_owners = row[CONSTANT] >= 0 and row[END] < 0
     if not lists_all_owners:
         meter.visits = 0
-        meter.limit = _VISITS_A_CANDIDATE * len(candidates)
+        meter.limit = _VISITS_PER_CANDIDATE * len(candidates)
         size = _search_answers(graph, owners, query, row, grounder)
         has_given_up = meter.visits > meter.limit
         meter.limit = NO_LIMIT

@@ -14,7 +14,7 @@ from nsrules.kernels.runtime.steps import is_linked, step_edges
 from nsrules.kernels.runtime.walkable import NO_LIMIT, Query, may_walk, single_query, unhindered
 
 _EVERY_END = -3  # a goal that lists the ends of all paths
-_VISITS_A_FAN = 2  # looking one up counts as so many edges
+_VISITS_PER_SEGMENT = 2  # looking one up counts as so many edges
 _FIRST_TRY = 64  # edges that a search from one end may visit, before the other end has its turn
 
 # One depth of the search: the entity that the path stands at, its way on, and the edges that are still to be tried.
@@ -151,7 +151,7 @@ def _ground(
     """Walk the body from `start`, and return how many ends meet the goal. Only _EVERY_END looks for more than one."""
     # Most searches end here, so this much is done without a call.
     first, last = step_edges(graph, start, operator_at(graph, row, 0, backwards))
-    search.meter[0].visits += _VISITS_A_FAN
+    search.meter[0].visits += _VISITS_PER_SEGMENT
     if first == last:
         return 0
     for depth in range(row[LENGTH]):
@@ -178,7 +178,7 @@ def _given_end(frame: np.record, goal: _Goal) -> int:
 
 @inlined
 def _set_edges(graph: KernelGraph, frame: np.record, first: int, last: int, goal: _Goal, is_final: bool) -> None:
-    """Give a frame the edges of a fan to try. On a final, named step to a given entity, that is one at most."""
+    """Give a frame the edges of a segment to try. On a final, named step to a given entity, that is one at most."""
     if is_final and _is_given(goal) and not is_linked(frame.operator, graph.relation_count):
         e = position_of(graph.targets, first, last, _given_end(frame, goal))
         first, last = (0, 0) if e == NONE else (e, e + 1)
@@ -240,7 +240,7 @@ def _search(graph: KernelGraph, query: Query, length: int, barred: int, goal: _G
             marks[depth, t] = mark
         first, last = step_edges(graph, t, frames[depth].operator)
         _set_edges(graph, frames[depth], first, last, goal, depth == length - 1)
-        visits += _VISITS_A_FAN
+        visits += _VISITS_PER_SEGMENT
     meter.visits = visits
     return found
 

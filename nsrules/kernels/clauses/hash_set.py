@@ -8,7 +8,7 @@ from nsrules.kernels.runtime.splitmix import GOLDEN_GAMMA, mix
 _EMPTY = unsigned(0)
 
 
-class Seen:
+class HashSet:
     """A set of rows of integers. It holds only their 63-bit hashes, so a row costs 16 to 32 bytes."""
 
     def __init__(self) -> None:

@@ -23,12 +23,12 @@ def owners_of(graph: Graph) -> Owners:
 
 
 def _find_owners(graph: Graph) -> Owners:
-    shuffled = np.random.default_rng(0).permutation(len(graph.fan_sources))
-    fans = shuffled[np.argsort(graph.fan_operators[shuffled], kind="stable")]
-    firsts = graph.fan_operators[fans].searchsorted(np.arange(graph.stay + 1))
-    first_targets = graph.targets[graph.fan_starts[:-1]]
-    is_only_a_loop = (graph.fan_sizes == 1) & (first_targets == graph.fan_sources)
-    loop_counts = np.bincount(graph.fan_operators[is_only_a_loop], minlength=graph.stay)
+    shuffled = np.random.default_rng(0).permutation(len(graph.segment_sources))
+    segments = shuffled[np.argsort(graph.segment_operators[shuffled], kind="stable")]
+    firsts = graph.segment_operators[segments].searchsorted(np.arange(graph.stay + 1))
+    first_targets = graph.targets[graph.segment_starts[:-1]]
+    is_only_a_loop = (graph.segment_sizes == 1) & (first_targets == graph.segment_sources)
+    loop_counts = np.bincount(graph.segment_operators[is_only_a_loop], minlength=graph.stay)
     everyone = np.random.default_rng(0).permutation(len(graph.entities)).astype(np.int32)
-    entities = np.concatenate([graph.fan_sources[fans], everyone])
+    entities = np.concatenate([graph.segment_sources[segments], everyone])
     return Owners(np.append(firsts, len(entities)), entities, loop_counts)

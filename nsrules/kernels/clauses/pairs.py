@@ -16,7 +16,7 @@ from nsrules.kernels.runtime.layout import KernelGraph, inverse, kernel_graph
 from nsrules.kernels.runtime.walkable import NO_LIMIT, KernelQueries, Query, kernel_queries, query_at, require_answers
 from nsrules.util.parallel import share_out
 
-_WORK_A_PAIR = 1000  # a guess at the edges that it visits
+_WORK_PER_PAIR = 1000  # a guess at the edges that it visits
 
 
 def score_pairs(graph: Graph, book: Book, queries: Queries, identity: bool, top: int) -> np.ndarray:
@@ -48,7 +48,7 @@ def _search_pairs(
         _score_pairs(counter, grounder, clauses, layout, book, checked, top == 0, scores, counts)
         return clauses
 
-    return scores, counts, share_out(on_a_thread, _WORK_A_PAIR * len(queries))
+    return scores, counts, share_out(on_a_thread, _WORK_PER_PAIR * len(queries))
 
 
 @kernel
@@ -85,7 +85,7 @@ def _find_clauses(graph: KernelGraph, book: Book, query: Query, grounder: Ground
 
     Three ranges of the index can hold such clauses. They are merged, so the search can stop at the last one needed.
     """
-    if len(grounder.bitsets.tables.fans):
+    if len(grounder.bitsets.tables.segments):
         close_all(grounder.bitsets)
         reopen(grounder.bitsets, query, query.answer)
     index = book.by_head

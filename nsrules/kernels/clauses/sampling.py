@@ -18,9 +18,9 @@ from nsrules.kernels.runtime.splitmix import random_below
 from nsrules.kernels.runtime.walkable import NO_LIMIT, KernelQueries, Query, may_walk, query_at
 from nsrules.util.parallel import share_out
 
-PATHS_A_FACT = 4
-_WORK_A_STEP = 40  # in edges, for all the paths of a fact
-_WORK_A_FACT = 50  # a guess, by which the number of threads is chosen
+PATHS_PER_FACT = 4
+_WORK_PER_STEP = 40  # in edges, for all the paths of a fact
+_WORK_PER_FACT = 50  # a guess, by which the number of threads is chosen
 _WAY_BACK = np.dtype([("fact", "i8"), ("edge_count", "i8"), ("operator", "i8")], align=True)
 
 
@@ -44,8 +44,8 @@ class _Wanted(NamedTuple):
 class _Attempts(NamedTuple):
     """The attempts at paths beside each of F facts."""
 
-    bodies: np.ndarray  # [F, PATHS_A_FACT, length]
-    ends: np.ndarray  # [F, PATHS_A_FACT], or NONE for a failure
+    bodies: np.ndarray  # [F, PATHS_PER_FACT, length]
+    ends: np.ndarray  # [F, PATHS_PER_FACT], or NONE for a failure
     work: np.ndarray  # [F]
 
 
@@ -79,8 +79,8 @@ def sample_paths(
     layout = kernel_graph(graph, tabulate=False)
     wanted = _Wanted(walkable, bool(closed), bool(identity))
     attempts = _Attempts(
-        bodies=np.empty((len(facts), PATHS_A_FACT, length), np.int32),
-        ends=np.empty((len(facts), PATHS_A_FACT), np.int32),
+        bodies=np.empty((len(facts), PATHS_PER_FACT, length), np.int32),
+        ends=np.empty((len(facts), PATHS_PER_FACT), np.int32),
         work=np.zeros(len(facts), np.int64),
     )
 
@@ -90,7 +90,7 @@ def sample_paths(
         scratch = _Scratch(np.empty(1, np.uint64), np.empty(length + 1, np.int64), ways_back)
         _sample(counter, scratch, layout, queries, seeds, wanted, attempts)
 
-    share_out(on_a_thread, _WORK_A_FACT * len(facts))
+    share_out(on_a_thread, _WORK_PER_FACT * len(facts))
     which, attempt = np.nonzero(attempts.ends != NONE)
     work = int(attempts.work.sum())
     return SampledPaths(facts[which], attempts.bodies[which, attempt], attempts.ends[which, attempt], work)
@@ -113,11 +113,11 @@ def _sample(
             break
         query = query_at(queries, fact)
         scratch.state[0] = seeds[fact]
-        attempts.work[fact] = _WORK_A_STEP * length
+        attempts.work[fact] = _WORK_PER_STEP * length
         if wanted.closed:
             _note_ways_back(graph, query, fact, wanted, scratch)
             attempts.work[fact] += _degree(graph, query.answer)
-        for attempt in range(PATHS_A_FACT):
+        for attempt in range(PATHS_PER_FACT):
             end, work = _draw_path(graph, query, fact, wanted, scratch, attempts.bodies[fact, attempt])
             attempts.ends[fact, attempt] = end
             attempts.work[fact] += work

@@ -16,7 +16,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from nsrules.graph.negative_samples import Rivals
+from nsrules.graph.negative_samples import NegativeSamples
 from nsrules.graph.profiles import Profiles, SampledGroups
 from nsrules.graph.queries import NONE
 
@@ -29,7 +29,7 @@ ONE = unsigned(1)  # an unsigned number plus a plain 1 would not be unsigned
 
 _FOLDER = Path(__file__).parents[1]
 # What compiled code takes from outside that folder.
-_BORROWED = (Profiles._fields, SampledGroups._fields, Rivals._fields, NONE)
+_BORROWED = (Profiles._fields, SampledGroups._fields, NegativeSamples._fields, NONE)
 
 _untold: list[Callable[[], object]] = []  # what Numba must be told before it compiles or loads another kernel
 _telling = threading.RLock()

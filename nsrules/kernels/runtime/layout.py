@@ -1,4 +1,4 @@
-"""The graph as every kernel takes it, and how to look things up in it. A fan is as in `nsrules.graph.core`."""
+"""The graph as every kernel takes it, and how to look things up in it. A segment is as in `nsrules.graph.core`."""
 
 from typing import NamedTuple
 
@@ -17,36 +17,38 @@ class KernelGraph(NamedTuple):
     starts: np.ndarray  # [N + 1] each entity's first edge
     operators: np.ndarray  # [E]
     targets: np.ndarray  # [E]
-    first_fans: np.ndarray  # [N + 1] each entity's first fan
-    fan_operators: np.ndarray  # [S]
-    fan_starts: np.ndarray  # [S + 1] each fan's first edge
-    fan_table: np.ndarray  # [N × 2R] the fan of each (entity, operator), or NONE; empty if fans are found by search
+    first_segments: np.ndarray  # [N + 1] each entity's first segment
+    segment_operators: np.ndarray  # [S]
+    segment_starts: np.ndarray  # [S + 1] each segment's first edge
+    segment_table: (
+        np.ndarray
+    )  # [N × 2R] the segment of each (entity, operator), or NONE; empty if segments are found by search
     entity_count: int
     relation_count: int
 
 
 def kernel_graph(graph: Graph, tabulate: bool = True) -> KernelGraph:
-    """Lay out a graph for the kernels. A kernel that looks up few fans can spare the table with `tabulate=False`."""
+    """Lay out a graph for the kernels. A kernel that looks up few segments can spare the table with `tabulate=False`."""
     if tabulate and len(graph.entities) * graph.stay <= _LARGEST_TABLE:
-        fan_table = graph.derived("fan table", lambda: _tabulate_fans(graph))
+        segment_table = graph.derived("segment table", lambda: _tabulate_segments(graph))
     else:
-        fan_table = np.empty(0, np.int32)
+        segment_table = np.empty(0, np.int32)
     return KernelGraph(
         starts=graph.starts,
         operators=graph.operators,
         targets=graph.targets,
-        first_fans=graph.first_fans,
-        fan_operators=graph.fan_operators,
-        fan_starts=graph.fan_starts,
-        fan_table=fan_table,
+        first_segments=graph.first_segments,
+        segment_operators=graph.segment_operators,
+        segment_starts=graph.segment_starts,
+        segment_table=segment_table,
         entity_count=len(graph.entities),
         relation_count=len(graph.relations),
     )
 
 
-def _tabulate_fans(graph: Graph) -> np.ndarray:
+def _tabulate_segments(graph: Graph) -> np.ndarray:
     table = np.full((len(graph.entities), graph.stay), NONE, np.int32)
-    table[graph.fan_sources, graph.fan_operators] = np.arange(len(graph.fan_operators))
+    table[graph.segment_sources, graph.segment_operators] = np.arange(len(graph.segment_operators))
     return table.ravel()
 
 
@@ -81,12 +83,14 @@ def position_of(values: np.ndarray, first: int, last: int, wanted: int) -> int:
 
 
 @inlined
-def fan_edges(graph: KernelGraph, entity: int, operator: int) -> tuple[int, int]:
+def segment_edges(graph: KernelGraph, entity: int, operator: int) -> tuple[int, int]:
     """Return the first and one-past-last edge that leave an entity by an operator below 2R. They are equal for none."""
-    if len(graph.fan_table):
-        fan = signed(graph.fan_table[signed(entity) * 2 * graph.relation_count + operator])
+    if len(graph.segment_table):
+        segment = signed(graph.segment_table[signed(entity) * 2 * graph.relation_count + operator])
     else:
-        fan = position_of(graph.fan_operators, graph.first_fans[entity], graph.first_fans[entity + 1], operator)
-    if fan == NONE:
+        segment = position_of(
+            graph.segment_operators, graph.first_segments[entity], graph.first_segments[entity + 1], operator
+        )
+    if segment == NONE:
         return 0, 0
-    return graph.fan_starts[fan], graph.fan_starts[fan + 1]
+    return graph.segment_starts[segment], graph.segment_starts[segment + 1]

@@ -4,7 +4,7 @@ The kernels walk an empty body as one step, *anywhere*, which is 2R + 1 and lead
 """
 
 from nsrules.kernels.runtime.compiling import inlined, signed
-from nsrules.kernels.runtime.layout import KernelGraph, fan_edges, inverse
+from nsrules.kernels.runtime.layout import KernelGraph, inverse, segment_edges
 
 
 @inlined
@@ -32,4 +32,4 @@ def step_edges(graph: KernelGraph, entity: int, step: int) -> tuple[int, int]:
     """Return the first and one-past-last edge that leave an entity by a step. They are equal for none."""
     if is_linked(step, graph.relation_count):
         return graph.starts[entity], graph.starts[entity + 1]
-    return fan_edges(graph, entity, step)
+    return segment_edges(graph, entity, step)

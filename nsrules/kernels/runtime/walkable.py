@@ -1,9 +1,9 @@
 """Queries as every kernel takes them, and the one test of which edges a query may walk.
 
-A query may walk the edge (h, k, t) if it `may_leave` h by the fan of operator k, and `may_walk` that edge of the fan:
+A query may walk the edge (h, k, t) if it `may_leave` h by the segment of operator k, and `may_walk` that edge of the segment:
 
     query = query_at(queries, b)
-    first, last = fan_edges(graph, h, k)
+    first, last = segment_edges(graph, h, k)
     if may_leave(query, h, k, last - first):
         for e in range(first, last):
             if may_walk(query, h, k, graph.targets[e]):
@@ -18,7 +18,7 @@ from nsrules.graph import Graph
 from nsrules.graph.queries import NONE, Queries
 from nsrules.kernels.runtime.checks import require_shape
 from nsrules.kernels.runtime.compiling import builder, inlined
-from nsrules.kernels.runtime.layout import KernelGraph, fan_edges, inverse
+from nsrules.kernels.runtime.layout import KernelGraph, inverse, segment_edges
 
 NO_LIMIT = 2**62
 
@@ -44,7 +44,7 @@ class Query(NamedTuple):
     hidden: np.ndarray  # [H] operators of the hidden edges from source to answer, padded with NONE
     relation_count: int
     no_return: bool  # whether edges onto the source are barred
-    widest: int  # the most edges that a fan may have, for a path to leave by it
+    widest: int  # the most edges that a segment may have, for a path to leave by it
 
 
 def kernel_queries(graph: Graph, queries: Queries, no_return: bool = False, widest: int | None = None) -> KernelQueries:
@@ -106,7 +106,7 @@ def hides_something(query: Query) -> bool:
 
 @inlined
 def loses_an_edge(query: Query, entity: int, operator: int) -> bool:
-    """Tell whether the query hides an edge of this fan. No fan loses more than one."""
+    """Tell whether the query hides an edge of this segment. No segment loses more than one."""
     for forward in query.hidden:
         if forward == NONE:
             break
@@ -119,13 +119,13 @@ def loses_an_edge(query: Query, entity: int, operator: int) -> bool:
 
 @inlined
 def is_too_wide(query: Query, edge_count: int) -> bool:
-    """Tell whether paths are cut at a fan of so many edges."""
+    """Tell whether paths are cut at a segment of so many edges."""
     return edge_count > query.widest
 
 
 @inlined
 def may_leave(query: Query, entity: int, operator: int, edge_count: int) -> bool:
-    """Tell whether a path may leave by a fan that has so many edges in the graph. A hidden edge does not count."""
+    """Tell whether a path may leave by a segment that has so many edges in the graph. A hidden edge does not count."""
     if not is_too_wide(query, edge_count):
         return True
     return not is_too_wide(query, edge_count - 1) and loses_an_edge(query, entity, operator)
@@ -147,4 +147,4 @@ def known_answer_edges(graph: KernelGraph, query: Query) -> tuple[int, int]:
     """Return the first and one-past-last edge to the answers that the graph holds, the hidden one among them."""
     if query.relation >= 2 * graph.relation_count:  # a relation that is learned without facts in the graph
         return 0, 0
-    return fan_edges(graph, query.source, query.relation)
+    return segment_edges(graph, query.source, query.relation)

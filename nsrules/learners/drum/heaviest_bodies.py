@@ -11,7 +11,7 @@ from nsrules.predictors.automaton import Automaton
 from nsrules.predictors.best_first import BestFirst
 
 _ENTITIES_FOLLOWED = 1024  # after each hop
-_EXPANSIONS_A_BODY = 20
+_EXPANSIONS_PER_BODY = 20
 
 
 class _Walk(NamedTuple):
@@ -42,7 +42,7 @@ def heaviest_bodies(automaton: Automaton, graph: Graph, sources: np.ndarray, cou
         weight_if_whole = float(walk.states @ automaton.finish)
         if weight_if_whole:
             queue.add_whole(weight_if_whole, body)
-        if len(body) == automaton.length or expansions > _EXPANSIONS_A_BODY * count:
+        if len(body) == automaton.length or expansions > _EXPANSIONS_PER_BODY * count:
             continue
         expansions += 1
         entities = _after_last_hop(graph, walk.entities, body)

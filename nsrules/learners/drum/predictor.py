@@ -112,5 +112,5 @@ class Attention(ChainPredictor):
         """Find a query relation's `count` heaviest bodies that can be walked from `sources`, by default its own."""
         if sources is None:
             stated = graph.stated
-            sources = sample_of(stated.fan_sources[stated.fan_operators == relation], _SOURCES_TRIED)
+            sources = sample_of(stated.segment_sources[stated.segment_operators == relation], _SOURCES_TRIED)
         return heaviest_bodies(self.automaton(relation), graph, sources, count)

@@ -20,7 +20,7 @@ from nsrules.training.trainer import Trainer
 from nsrules.util.progress import log
 
 _STAGE = "attention"
-_STEPS_A_ROUND = 100
+_STEPS_PER_ROUND = 100
 _USUAL_ROUNDS = 8  # unless the user sets epochs or seconds, or two epochs take more
 _ROUNDS_FOR_A_TIME_BUDGET = 10_000
 _MOST_EPOCHS = 300  # a tiny graph has nothing more to teach after that
@@ -63,24 +63,24 @@ class _Schedule:
 
 def _schedule(task: Task, settings: Settings, batch_size: int) -> _Schedule:
     seconds = given_or(settings.seconds, math.inf)
-    steps_an_epoch = task.data.steps_an_epoch(batch_size)
+    steps_per_epoch = task.data.steps_per_epoch(batch_size)
     if settings.steps is not None:
         return _Schedule(list(settings.steps), seconds, stops_early=False, keeps_last=True)
 
     keeps_last = not task.data.can_choose
     if settings.epochs is not None:
-        whole_rounds, rest = divmod(settings.epochs * steps_an_epoch, _STEPS_A_ROUND)
-        rounds = [_STEPS_A_ROUND] * whole_rounds
+        whole_rounds, rest = divmod(settings.epochs * steps_per_epoch, _STEPS_PER_ROUND)
+        rounds = [_STEPS_PER_ROUND] * whole_rounds
         if rest:
             rounds.append(rest)
         return _Schedule(rounds, seconds, stops_early=False, keeps_last=keeps_last)
 
     if settings.seconds is None:
-        count = max(_USUAL_ROUNDS, math.ceil(2 * steps_an_epoch / _STEPS_A_ROUND))
+        count = max(_USUAL_ROUNDS, math.ceil(2 * steps_per_epoch / _STEPS_PER_ROUND))
     else:
         count = _ROUNDS_FOR_A_TIME_BUDGET
-    count = min(count, math.ceil(_MOST_EPOCHS * steps_an_epoch / _STEPS_A_ROUND))
-    return _Schedule([_STEPS_A_ROUND] * count, seconds, stops_early=True, keeps_last=keeps_last)
+    count = min(count, math.ceil(_MOST_EPOCHS * steps_per_epoch / _STEPS_PER_ROUND))
+    return _Schedule([_STEPS_PER_ROUND] * count, seconds, stops_early=True, keeps_last=keeps_last)
 
 
 class _Run:
@@ -98,8 +98,8 @@ class _Run:
         log.info("Learning %s: length %d, rank %d; hiding %s", settings.method, plan.length, plan.rank, data.hiding)
 
         self.schedule = _schedule(task, settings, plan.batch_size)
-        seconds_a_validation = min(1.0, _VALIDATION_SHARE * self.schedule.seconds)
-        self.sample_size = task.validation.sample_size(seconds_a_validation, WalkShape(plan.length, plan.rank))
+        seconds_per_validation = min(1.0, _VALIDATION_SHARE * self.schedule.seconds)
+        self.sample_size = task.validation.sample_size(seconds_per_validation, WalkShape(plan.length, plan.rank))
         if settings.seconds is None:
             announce_duration(self._estimated_seconds())
         self.validation_seconds = 0.0  # what the last validation took
@@ -109,7 +109,7 @@ class _Run:
 
     def _estimated_seconds(self) -> float:
         walk = WalkShape(self.plan.length, self.plan.rank)
-        seconds_per_step = self.task.costs.seconds_a_step(walk, self.plan.batch_size)
+        seconds_per_step = self.task.costs.seconds_per_step(walk, self.plan.batch_size)
         if self.plan.controller != "table":
             seconds_per_step += _SECONDS_PER_LSTM_STEP
         validating = self.task.validation.seconds_for(self.sample_size, walk)

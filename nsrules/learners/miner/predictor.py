@@ -49,7 +49,7 @@ _FREE_VARIABLE = 0.1
 _NO_BODY = 0.01
 _LEAST_SUPPORT = 2
 _HALVINGS = 7  # of the range in which a head's least score lies
-_FAN_AMONG_HUBS = 50  # the size of the mean edge's fan, from which a graph is one of hubs
+_SEGMENT_AMONG_HUBS = 50  # the size of the mean edge's segment, from which a graph is one of hubs
 _ALL_RULES = 2**62
 
 
@@ -215,7 +215,7 @@ class MinedRules(Predictor):
 
     def scores_slowly(self, graph: Graph) -> bool:
         """Among hubs, each of thousands of weak rules walks a large part of the graph, if only to break ties."""
-        return bool(graph.fan_sizes @ graph.fan_sizes > _FAN_AMONG_HUBS * len(graph.keys))
+        return bool(graph.segment_sizes @ graph.segment_sizes > _SEGMENT_AMONG_HUBS * len(graph.keys))
 
     def less_one_fact(self) -> Self:
         """Take one correct prediction from each exact count, which has included the fact. A sample seldom has."""

@@ -12,7 +12,7 @@ import numpy as np
 
 from nsrules.graph.queries import NONE
 from nsrules.kernels.clauses import BODY, CONSTANT, END, HEAD, LENGTH, SELF, count_clauses
-from nsrules.kernels.clauses.hash_set import Seen
+from nsrules.kernels.clauses.hash_set import HashSet
 from nsrules.kernels.clauses.sampling import sample_paths
 from nsrules.learners.miner.predictor import PESSIMISM, MinedRules
 from nsrules.rules import clauses
@@ -33,7 +33,7 @@ _FIRST_SAMPLE = 250  # edges that paths start from
 _SMALLEST_SAMPLE = 8
 _LARGEST_SAMPLE = 100_000
 _FASTEST_GROWTH = 4  # of a sample, from one slice to the next
-_SAMPLES_AN_EDGE = 4  # in one slice, before a kind of path can count as exhausted
+_SAMPLES_PER_EDGE = 4  # in one slice, before a kind of path can count as exhausted
 # The saturation is the share of a slice's sampled rules that had been seen before.
 _SATURATED = 0.9  # from here on, longer paths are sampled too
 _EXHAUSTED = 0.9995
@@ -105,7 +105,7 @@ class Miner:
         self.kinds = [_PathKind(closed=True, length=shortest)]
         if plan.open_length > 0:
             self.kinds.append(_PathKind(closed=False, length=1))
-        self.seen = Seen()
+        self.seen = HashSet()
         self.found: list[_CountedRules] = []
         self.work = 0  # in edges, of all slices so far
 
@@ -124,7 +124,7 @@ class Miner:
         sampled = self._closed_rules(facts, bodies) if kind.closed else self._open_rules(facts, bodies, ends)
         new = self.seen.add(sampled)
 
-        counts = clauses.count(self.graph, new, plan.identity, costs.MINER_WORK_A_COUNT)
+        counts = clauses.count(self.graph, new, plan.identity, costs.MINER_WORK_PER_COUNT)
         is_supported = counts.correct >= plan.min_support
         is_confident = counts.correct >= _LEAST_CONFIDENCE * counts.predictions
         kept = is_supported & is_confident
@@ -133,7 +133,7 @@ class Miner:
 
         saturation = 1 - len(new) / max(len(sampled), 1)
         self._update_kinds(kind, saturation)
-        work = sampling_work + int(counts.work.sum()) + costs.MINER_WORK_A_RULE * len(sampled)
+        work = sampling_work + int(counts.work.sum()) + costs.MINER_WORK_PER_RULE * len(sampled)
         self.work += work
         kind.sample_size = _next_sample_size(kind.sample_size, saturation, work)
 
@@ -141,7 +141,7 @@ class Miner:
         """Return [M] how many known negatives each rule derives. Each weighs as one more wrong prediction."""
         if not self.negatives.fact_count:
             return np.zeros(len(rows), np.int64)
-        budget = costs.MINER_WORK_A_COUNT  # the same as for the other counts, and so is any sample
+        budget = costs.MINER_WORK_PER_COUNT  # the same as for the other counts, and so is any sample
         return count_clauses(self.graph, rows, self.plan.identity, budget, heads=self.negatives).correct
 
     def _update_kinds(self, kind: _PathKind, saturation: float) -> None:
@@ -150,7 +150,7 @@ class Miner:
         if saturation >= _SATURATED and not kind.has_successor and kind.length < longest:
             kind.has_successor = True
             self.kinds.append(_PathKind(kind.closed, kind.length + 1))
-        was_thorough = kind.sample_size >= min(_LARGEST_SAMPLE, _SAMPLES_AN_EDGE * len(self.head_edges))
+        was_thorough = kind.sample_size >= min(_LARGEST_SAMPLE, _SAMPLES_PER_EDGE * len(self.head_edges))
         if saturation >= _EXHAUSTED and was_thorough:
             self.kinds.remove(kind)
 
@@ -233,7 +233,7 @@ class Miner:
 def _next_sample_size(size: int, saturation: float, work: int) -> int:
     """Scale a sample of this `size`, which took so much `work`, to the work that its kind of path is allowed."""
     # A kind that finds little that is new gets less of the time, down to a tenth.
-    allowed_work = costs.MINER_WORK_A_SLICE * min(1, 0.1 + 10 * (1 - saturation))
+    allowed_work = costs.MINER_WORK_PER_SLICE * min(1, 0.1 + 10 * (1 - saturation))
     growth = min(_FASTEST_GROWTH, allowed_work / max(work, 1))
     next_size = max(int(size * growth), _SMALLEST_SAMPLE)
     if saturation >= _EXHAUSTED:  # only a large sample can show that nothing is left
@@ -244,7 +244,7 @@ def _next_sample_size(size: int, saturation: float, work: int) -> int:
 def _default_work(data: TrainingData) -> float:
     """Return the edges to visit where the user has set no limit."""
     seconds = np.clip(len(data.queries) / _QUERIES_PER_SECOND, _SHORTEST_BUDGET, _LONGEST_BUDGET)
-    return float(seconds * costs.MINER_WORK_A_SECOND)
+    return float(seconds * costs.MINER_WORK_PER_SECOND)
 
 
 def mine(task: Task, plan: Plan, settings: Settings) -> tuple[MinedRules, History]:
@@ -266,7 +266,7 @@ def mine(task: Task, plan: Plan, settings: Settings) -> tuple[MinedRules, Histor
     expected_seconds = deadline - clock.elapsed()
     if settings.epochs is None and settings.seconds is None:
         most_work = _default_work(task.data)
-        expected_seconds = (most_work - miner.work) / costs.MINER_WORK_A_SECOND
+        expected_seconds = (most_work - miner.work) / costs.MINER_WORK_PER_SECOND
         announce_duration(expected_seconds)
 
     progress = Progress("Mining slices", None if slices == math.inf else int(slices) - len(history), expected_seconds)

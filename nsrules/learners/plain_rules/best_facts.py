@@ -17,7 +17,7 @@ from nsrules.graph.queries import Queries
 from nsrules.graph.scores import finite
 from nsrules.kernels.bodies.family_batch import Families, Priors, new_batch
 from nsrules.kernels.bodies.family_scores import list_best
-from nsrules.kernels.bodies.upper_bounds import mass_ceilings
+from nsrules.kernels.bodies.upper_bounds import mass_upper_bounds
 from nsrules.learners.plain_rules.scoring import Scoring, prior_sums
 from nsrules.predictors.tails import RunningBest, Tails, Wanted
 from nsrules.util.progress import Progress
@@ -52,7 +52,7 @@ class _Sweep:
         sums = np.zeros((len(self.queries), len(families.weights)))
         for m in np.flatnonzero(counted):
             if families.weights[families.of_rule[m]] > 0:
-                masses = mass_ceilings(self.graph, self.end.premises[m].body)[self.queries.sources]
+                masses = mass_upper_bounds(self.graph, self.end.premises[m].body)[self.queries.sources]
                 sums[:, families.of_rule[m]] += families.gains[m] * masses
         return finite(sums)
 

@@ -1,4 +1,4 @@
-"""Plain rules as one JSON file, laid out for people to edit. docs/plain-rules.md describes it."""
+"""Plain rules as one JSON file, laid out for people to edit. docs/user/plain-rules.md describes it."""
 
 from collections.abc import Hashable, Mapping
 

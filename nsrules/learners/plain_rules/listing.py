@@ -33,7 +33,7 @@ LEGEND = """\
 family      rules that say much the same: they share one weight, and count once
 share       the rule's part in the evidence for the relation's stated facts
 linked      any relation, in either direction"""
-_RULES_AN_EXCEPTION = 5  # in a list that is cut short
+_RULES_PER_EXCEPTION = 5  # in a list that is cut short
 
 
 @dataclass(frozen=True, repr=False)
@@ -192,7 +192,7 @@ def _strongest(members: list[Member], counts: list[RuleCounts], limit: int) -> l
     favouring = [place for place, member in enumerate(members) if member.weight >= 0]
     favouring.sort(key=lambda place: -counts[place].share)
     exceptions = [place for place, member in enumerate(members) if member.weight < 0]
-    exceptions = exceptions[: max(limit // _RULES_AN_EXCEPTION, limit - len(favouring))]
+    exceptions = exceptions[: max(limit // _RULES_PER_EXCEPTION, limit - len(favouring))]
     return sorted(exceptions + favouring[: limit - len(exceptions)])
 
 

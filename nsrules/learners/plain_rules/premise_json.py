@@ -1,4 +1,4 @@
-"""The steps and the tests of a plain rule as JSON, both ways. docs/plain-rules.md describes them."""
+"""The steps and the tests of a plain rule as JSON, both ways. docs/user/plain-rules.md describes them."""
 
 from typing import Any
 

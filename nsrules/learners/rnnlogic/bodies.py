@@ -26,11 +26,13 @@ class Fanouts:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         shape = (len(graph.entities), graph.stay)
-        degrees = csr_array((graph.fan_sizes.astype(float), graph.fan_operators, graph.first_fans), shape=shape)
+        degrees = csr_array(
+            (graph.segment_sizes.astype(float), graph.segment_operators, graph.first_segments), shape=shape
+        )
         self._pairs = (degrees.T @ degrees).tocsr()  # [2R, 2R] the pairs of edges that leave one entity
         self._pairs.sort_indices()
         self._edges = np.bincount(graph.operators, minlength=graph.stay)
-        self._fans = np.bincount(graph.fan_operators, minlength=graph.stay)
+        self._segments = np.bincount(graph.segment_operators, minlength=graph.stay)
 
     def _onward(self, arriving: np.ndarray, leaving: np.ndarray) -> np.ndarray:
         """Return the mean number of `leaving` edges at the end of an `arriving` one."""
@@ -49,7 +51,7 @@ class Fanouts:
             operators = steps[rows]
             edges[rows] = np.minimum(edges[rows] * self._onward(latest[rows], operators), self._edges[operators])
             work[rows] += entities[rows] + edges[rows]
-            entities[rows] = np.minimum(edges[rows], self._fans[self.graph.inverse(operators)])
+            entities[rows] = np.minimum(edges[rows], self._segments[self.graph.inverse(operators)])
             latest[rows] = operators
         return Reach(np.where(self._onward(latest, back) > 0, entities, 0), work + entities)
 

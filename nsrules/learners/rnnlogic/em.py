@@ -34,7 +34,7 @@ from nsrules.util.parallel import thread_count, use_threads
 from nsrules.util.progress import Progress, log
 
 _STAGE = "rnnlogic"
-_SAMPLED_A_RULE = 3  # many of the generator's bodies are in the reasoner already, or lead nowhere
+_SAMPLED_PER_RULE = 3  # many of the generator's bodies are in the reasoner already, or lead nowhere
 
 
 class _Expectation(NamedTuple):
@@ -106,7 +106,7 @@ class _Run:
         """Sample rules, score them with a reasoner, and refit the generator on them. Says whether all that was done."""
 
         def job(relation: int) -> Callable[[], Trial]:
-            sampled = self.generator.sample(self.rows[relation], _SAMPLED_A_RULE * self.plan.rules)
+            sampled = self.generator.sample(self.rows[relation], _SAMPLED_PER_RULE * self.plan.rules)
             return partial(
                 self.trials.em_round, relation, self.next_round, self.sections[relation], sampled, self.ridge
             )

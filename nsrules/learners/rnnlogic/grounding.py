@@ -52,7 +52,7 @@ class Groundings:
     work: int  # that it took to make these, and will take to fit them
 
     @cached_property
-    def rows_a_query(self) -> np.ndarray:
+    def rows_per_query(self) -> np.ndarray:
         """[queries] The number of each query's rows."""
         return np.diff(np.append(self.firsts, len(self.counts)))
 
@@ -123,7 +123,11 @@ class _Direction:
 
 
 def _work_of(table: PathTable) -> int:
-    return table.work + costs.RNNLOGIC_WORK_A_CELL * len(table.values) + costs.RNNLOGIC_WORK_A_ROW * len(table.entities)
+    return (
+        table.work
+        + costs.RNNLOGIC_WORK_PER_CELL * len(table.values)
+        + costs.RNNLOGIC_WORK_PER_ROW * len(table.entities)
+    )
 
 
 def ground(

@@ -18,14 +18,14 @@ RIDGES = (6.0, 2.0, 20.0, 60.0)
 _EFFORTS = (0.01, 30)  # the least and the most
 # More work buys more rules and more queries alike, so both limits go by the square root of a relation's work.
 # Where the queries run out first, what is left buys rules alone.
-_RULES_A_ROOT = 0.025
+_RULES_PER_ROOT = 0.025
 _RULES = (20, 1000)
-_WORK_A_RULE_AND_QUERY = 250
-_WALK_A_ROOT = 10
+_WORK_PER_RULE_AND_QUERY = 250
+_WALK_PER_ROOT = 10
 _WALKS = (10_000, 150_000)
 _VALIDATED_FACTS = (100, 20_000)
 _QUERIES_FOR_A_FULL_REFIT = 3000  # with fewer, the generator takes fewer steps
-_GENERATOR_EFFORT_A_RELATION = 0.1  # more would only teach it the same few bodies again
+_GENERATOR_EFFORT_PER_RELATION = 0.1  # more would only teach it the same few bodies again
 
 
 @dataclass(frozen=True)
@@ -61,11 +61,11 @@ class Plan:
         affordable_effort = given_or(settings.seconds, costs.RNNLOGIC_SECONDS) / costs.RNNLOGIC_SECONDS
         effort = given_or(settings.effort, float(np.clip(affordable_effort, *_EFFORTS)))
 
-        work = costs.RNNLOGIC_WORK_A_ROUND * effort
+        work = costs.RNNLOGIC_WORK_PER_ROUND * effort
         root = math.sqrt(work / len(data.relations))
-        work_a_query = work / len(data.queries)
-        rules = int(np.clip(max(_RULES_A_ROOT * root, work_a_query / _WORK_A_RULE_AND_QUERY), *_RULES))
-        walk = float(np.clip(max(_WALK_A_ROOT * root, work_a_query), *_WALKS))
+        work_per_query = work / len(data.queries)
+        rules = int(np.clip(max(_RULES_PER_ROOT * root, work_per_query / _WORK_PER_RULE_AND_QUERY), *_RULES))
+        walk = float(np.clip(max(_WALK_PER_ROOT * root, work_per_query), *_WALKS))
         data_share = min(1, len(data.queries) / _QUERIES_FOR_A_FULL_REFIT)
 
         rounds = given_or(settings.epochs, _ROUNDS if settings.seconds is None else _MOST_ROUNDS)
@@ -80,7 +80,7 @@ class Plan:
             rules=given_or(settings.rules, rules),
             walk=walk,
             generator=given_or(settings.generator, "lstm"),
-            generator_effort=min(effort, 1 + _GENERATOR_EFFORT_A_RELATION * len(data.relations)) * data_share,
+            generator_effort=min(effort, 1 + _GENERATOR_EFFORT_PER_RELATION * len(data.relations)) * data_share,
             warm_start=given_or(settings.warm_start, True),
             contribution=given_or(settings.contribution, "reasoner"),
             prior_weight=given_or(settings.prior_weight, 0.001),
@@ -97,8 +97,8 @@ class Plan:
 
     def estimated_seconds(self, data: TrainingData) -> float:
         """Estimate the time of all rounds on two cores. A small graph has too few queries to use all the work."""
-        work = min(costs.RNNLOGIC_WORK_A_ROUND * self.effort, len(data.queries) * self.walk)
-        return costs.RNNLOGIC_SECONDS * work / costs.RNNLOGIC_WORK_A_ROUND * (1 + self.rounds) / (1 + _ROUNDS)
+        work = min(costs.RNNLOGIC_WORK_PER_ROUND * self.effort, len(data.queries) * self.walk)
+        return costs.RNNLOGIC_SECONDS * work / costs.RNNLOGIC_WORK_PER_ROUND * (1 + self.rounds) / (1 + _ROUNDS)
 
     def generator_steps(self, round_number: int) -> int:
         """Return the generator's gradient steps after a round. The warm start is round 0."""

@@ -43,7 +43,7 @@ def _softmax(groundings: Groundings, parameters: Parameters) -> _Softmax:
     for rows, prior in zip(groundings.directions, parameters.priors, strict=True):
         scores[rows] += groundings.terms[rows] @ prior.astype(precision)
     firsts = groundings.firsts
-    scores -= np.maximum.reduceat(scores, firsts).repeat(groundings.rows_a_query)
+    scores -= np.maximum.reduceat(scores, firsts).repeat(groundings.rows_per_query)
     powers = np.exp(np.maximum(scores, _LEAST_EXPONENT)) * groundings.counts
     totals = np.add.reduceat(powers, firsts)  # [queries]
     losses = np.log(totals) - scores[firsts]
@@ -51,7 +51,7 @@ def _softmax(groundings: Groundings, parameters: Parameters) -> _Softmax:
     false_chances = np.exp(-losses[groundings.is_false]) / (1 + _SLACK)
     losses[groundings.is_false] = -np.log1p(-false_chances)
     slopes[groundings.is_false] = -false_chances / (1 - false_chances)
-    return _Softmax(powers / totals.repeat(groundings.rows_a_query), float(np.sum(losses, dtype=float)), slopes)
+    return _Softmax(powers / totals.repeat(groundings.rows_per_query), float(np.sum(losses, dtype=float)), slopes)
 
 
 def _flat(parameters: Parameters) -> np.ndarray:
@@ -93,7 +93,7 @@ class Objective:
         groundings = self.groundings
         g_scores, loss, slopes = _softmax(groundings, self.parameters(vector))
         g_scores[groundings.firsts] -= 1
-        g_scores *= slopes.repeat(groundings.rows_a_query)
+        g_scores *= slopes.repeat(groundings.rows_per_query)
         g_loss = _by_parameter(groundings, groundings.paths, groundings.terms, g_scores)
 
         offsets = vector / self.stretch - self.centre

@@ -20,7 +20,7 @@ _ITERATIONS_OF_KEPT = 15
 _LEAST_MERIT = 0.05  # in nats over all queries; a rule that gives less is not worth reading
 _NEWCOMERS_MERIT = -2.0  # among hundreds of new rules some contribute by chance, and they must not oust proven ones
 _VOTERS = (50, 20_000)  # the fewest and the most facts beside which paths are sampled
-_MINED_A_RULE = 4  # the generator first learns so many bodies for each that a relation may keep
+_MINED_PER_RULE = 4  # the generator first learns so many bodies for each that a relation may keep
 
 
 class Section(NamedTuple):
@@ -63,7 +63,7 @@ class Trials:
 
         # A larger relation gets more of the work, though not in proportion.
         shares = np.sqrt(data.queries.counts[self.relations])
-        budgets = shares * (costs.RNNLOGIC_WORK_A_ROUND * plan.effort / shares.sum())
+        budgets = shares * (costs.RNNLOGIC_WORK_PER_ROUND * plan.effort / shares.sum())
         self.budgets = dict(zip(self.relations, budgets.tolist(), strict=True))
 
     def warm_start(self, relation: int) -> Trial:
@@ -75,7 +75,7 @@ class Trials:
         mined = self._mine(relation, rng)
         bodies = self._single_steps(relation) + self._best(relation, mined, multiple=2)
         trial = self._try(relation, Section.empty(), bodies, RIDGES[0], plan.ridges, rng)
-        return trial._replace(mined={body: mined[body] for body in self._best(relation, mined, _MINED_A_RULE)})
+        return trial._replace(mined={body: mined[body] for body in self._best(relation, mined, _MINED_PER_RULE)})
 
     def em_round(self, relation: int, number: int, section: Section, sampled: list[Body], ridge: float) -> Trial:
         """Try the `sampled` bodies, of which the first are the likeliest, beside the rules of the `section`."""
@@ -89,7 +89,7 @@ class Trials:
 
     def _mine(self, relation: int, rng: np.random.Generator) -> dict[Body, float]:
         """Value each body by the paths that follow it, over the root of how many entities it reaches in all."""
-        voters = int(np.clip(self.budgets[relation] / costs.RNNLOGIC_WORK_A_VOTER, *_VOTERS))
+        voters = int(np.clip(self.budgets[relation] / costs.RNNLOGIC_WORK_PER_VOTER, *_VOTERS))
         facts = self.facts[relation]
         facts = facts[rng.integers(len(facts), size=min(voters, _VOTERS[0] * len(facts)))]
         votes = path_votes(self.data.graph.stated, facts, self.walkable, self.plan.length, rng)

@@ -1,4 +1,4 @@
-"""The rulebook as one JSON file, laid out for people to edit. docs/rulebook.md describes it."""
+"""The rulebook as one JSON file, laid out for people to edit. docs/research/rulebook.md describes it."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple

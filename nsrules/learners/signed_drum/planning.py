@@ -86,14 +86,14 @@ def default_seconds(task: Task, given: Settings) -> float:
     batch_size = 128
     walk = _walk(task, given, _USUAL_LENGTH, given_or(given.widest, 0))
     steps = _DEFAULT_BUDGET_EPOCHS * len(task.data.queries) / batch_size
-    needed = steps * task.costs.seconds_a_step(walk, batch_size)
+    needed = steps * task.costs.seconds_per_step(walk, batch_size)
     rounded_up = _SHORTEST_BUDGET * math.ceil(needed / _SHORTEST_BUDGET)
     return float(np.clip(rounded_up, _SHORTEST_BUDGET, _LONGEST_BUDGET))
 
 
-def steps_a_run(data: TrainingData, batch_size: int) -> int:
+def steps_per_run(data: TrainingData, batch_size: int) -> int:
     """Return the steps of a full run. Where facts are few, a further run to pool with is worth more than a long one."""
-    steps = max(_EPOCHS * data.steps_an_epoch(batch_size), _FEWEST_STEPS)
+    steps = max(_EPOCHS * data.steps_per_epoch(batch_size), _FEWEST_STEPS)
     if data.has_few_facts and steps > _STEPS_FOR_FEW_FACTS:
         return max(steps // 2, _STEPS_FOR_FEW_FACTS)
     return steps
@@ -156,14 +156,14 @@ def _walk(task: Task, given: Settings, length: int, widest: int) -> WalkShape:
 
 def _choose_rivals(task: Task, length: int) -> int:
     """Return about 3 √entities where the walk floods the graph and so many rivals halve its cost, and otherwise 0."""
-    if length == 1 or not task.costs.gains_from_rivals:
+    if length == 1 or not task.costs.gains_from_sampling:
         return 0
     entities = len(task.data.graph.entities)
     rivals = 16 * math.ceil(math.sqrt(entities) / 5)
     size = task.sizes.of(length)
     floods = size.entities > entities / 2
     are_few = rivals < entities / 8
-    if floods and are_few and task.sizes.work_with_rivals(length, rivals) < size.work / 2:
+    if floods and are_few and task.sizes.work_with_sampling(length, rivals) < size.work / 2:
         return rivals
     return 0
 
@@ -193,7 +193,7 @@ def _choose_rank(task: Task, walk: WalkShape, seconds: float) -> int:
         return 4
     has_plenty_of_facts = len(data.queries) / np.count_nonzero(data.queries.counts) >= 200
     has_small_tables = len(data.asked) * data.graph.stay < 10**5
-    is_cheap = task.costs.seconds_a_query(walk) * len(data.queries) * _EPOCHS < seconds / 10
+    is_cheap = task.costs.seconds_per_query(walk) * len(data.queries) * _EPOCHS < seconds / 10
     if has_plenty_of_facts and has_small_tables and is_cheap:
         return 16
     return _USUAL_RANK
@@ -202,4 +202,4 @@ def _choose_rank(task: Task, walk: WalkShape, seconds: float) -> int:
 def _pays_for(task: Task, seconds: float, walk: WalkShape, queries: int) -> bool:
     """Say whether the `seconds` pay for so many `queries`, or for two epochs if those are fewer."""
     queries = min(queries, 2 * len(task.data.queries))
-    return task.costs.seconds_a_query(walk) * queries <= seconds
+    return task.costs.seconds_per_query(walk) * queries <= seconds

@@ -44,7 +44,7 @@ class RuleArrays(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Rulebook(Predictor):
-    """Scores a candidate by the sum of its section's rules and prior, as docs/rulebook.md defines them."""
+    """Scores a candidate by the sum of its section's rules and prior, as docs/research/rulebook.md defines them."""
 
     editable_files = (RULEBOOK,)
     not_exported = "the prior, and the model's own patterns, which these rules only approximate"

@@ -37,7 +37,7 @@ _FIRST_OPERATORS = 32  # for each step
 _FIRST_OPERATOR_SHARE = 0.6  # of all operators, if that is fewer
 _FIRST_PRIOR_TERMS = 64
 _FIRST_CONDITIONS = 32
-_PRIOR_TERMS_A_NAME = 4  # in the end, for each of the names that a step keeps
+_PRIOR_TERMS_PER_NAME = 4  # in the end, for each of the names that a step keeps
 
 # A pace is a share of the learning rate. The prior and the conditions have many features, and fit noise sooner.
 _PACES = {"controller": 1.0, "prior": 0.2, "conditions": 0.3}
@@ -85,8 +85,8 @@ def train(task: Task, plan: Plan, rounds: Sequence[int], deadline: float, stage:
     run.trainer.expect(sum(rounds[len(run.steps_taken) :]), deadline)
     for number in range(len(run.steps_taken), len(rounds)):
         now = task.clock.elapsed()
-        seconds_a_round = (deadline - now) / (len(rounds) - number)
-        run.train_a_round(rounds[number], now + seconds_a_round)
+        seconds_per_round = (deadline - now) / (len(rounds) - number)
+        run.train_a_round(rounds[number], now + seconds_per_round)
         if task.clock.cut_short:
             break
         task.checkpoint.offer(stage, run.state)
@@ -129,7 +129,7 @@ def _build_model(task: Task, plan: Plan) -> SignedDrum:
 def _shrinkings(plan: Plan, operators: int) -> dict[str, _Shrinking]:
     """Say for each part of the model how far it is pruned, when a step can name so many `operators`."""
     first_operators = min(_FIRST_OPERATORS, round(_FIRST_OPERATOR_SHARE * operators))
-    prior_terms = _PRIOR_TERMS_A_NAME * plan.keep
+    prior_terms = _PRIOR_TERMS_PER_NAME * plan.keep
     return {
         "controller": _Shrinking(max(first_operators, plan.keep), plan.keep, fixed=1),  # *stay* is never dropped
         "prior": _Shrinking(max(_FIRST_PRIOR_TERMS, prior_terms), prior_terms),

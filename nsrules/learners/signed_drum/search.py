@@ -74,7 +74,7 @@ class Search:
 
         walk = planning.choose_walk(task, given, seconds)
         self.first_plan = planning.first_plan(task, given, walk)
-        seconds_per_step = task.costs.seconds_a_step(walk, self.first_plan.batch_size)
+        seconds_per_step = task.costs.seconds_per_step(walk, self.first_plan.batch_size)
         self.rounds = self._planned_rounds(math.inf if budget.has_deadline else seconds / seconds_per_step)
         self.seconds_per_run = max(sum(self.rounds), 1) * seconds_per_step
         self.makes_choices = task.data.can_choose and given.epochs is None and given.steps is None
@@ -91,8 +91,8 @@ class Search:
         if self.given.steps is not None:
             return list(self.given.steps)
         if self.given.epochs is not None:
-            return run.even_rounds(self.given.epochs * data.steps_an_epoch(batch_size))
-        return run.even_rounds(math.ceil(min(planning.steps_a_run(data, batch_size), most_steps)))
+            return run.even_rounds(self.given.epochs * data.steps_per_epoch(batch_size))
+        return run.even_rounds(math.ceil(min(planning.steps_per_run(data, batch_size), most_steps)))
 
     def _most_members(self) -> int:
         """Return the most runs that may be pooled."""

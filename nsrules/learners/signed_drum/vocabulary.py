@@ -15,7 +15,7 @@ _MOST_LOGITS = 2**22  # in the whole table
 _FEWEST_NAMES = 12  # relations in a vocabulary
 _MOST_NAMES = 128
 _LONGEST_LINK = 3
-_PATHS_A_QUERY = 2
+_PATHS_PER_QUERY = 2
 _QUERIES_SEARCHED = 2_000_000  # for a few of each relation
 
 
@@ -27,14 +27,14 @@ def choose_vocabulary(data: TrainingData, length: int, rank: int, widest: int | 
     graph = data.graph
     if len(graph.relations) <= _MANY_RELATIONS:
         return None
-    logits_a_name = 2 * len(data.asked) * rank * length
-    size = int(np.clip(_MOST_LOGITS // logits_a_name, _FEWEST_NAMES, _MOST_NAMES))
+    logits_per_name = 2 * len(data.asked) * rank * length
+    size = int(np.clip(_MOST_LOGITS // logits_per_name, _FEWEST_NAMES, _MOST_NAMES))
     rng = np.random.default_rng(0)
     queries = _some_of_each_relation(data, size, rng).hiding(graph, every_link=data.hiding.every_link)
 
     body_counts: dict[int, Counter[Body]] = {asked: Counter() for asked in data.asked.tolist()}
     paths = Paths(min(length, _LONGEST_LINK), damping=0.5, no_return=True, widest=widest)
-    for query, body in linking_bodies(graph, queries, paths, _PATHS_A_QUERY, rng):
+    for query, body in linking_bodies(graph, queries, paths, _PATHS_PER_QUERY, rng):
         body_counts[queries.relations[query]][body] += 1
 
     rows = [_operators_to_name(asked, bodies, size, len(graph.relations)) for asked, bodies in body_counts.items()]

@@ -11,7 +11,7 @@ from nsrules.neural.signed_drum import SignedDrum, Weights
 from nsrules.predictors.chains import Rule, Step
 from nsrules.util import memory
 
-_BYTES_A_NUMBER = 200  # in the rulebook's dicts, and in the text of its file
+_BYTES_PER_NUMBER = 200  # in the rulebook's dicts, and in the text of its file
 
 
 def whole_rulebook(model: SignedDrum, graph: Graph) -> Rulebook:
@@ -19,7 +19,7 @@ def whole_rulebook(model: SignedDrum, graph: Graph) -> Rulebook:
     model.check_can_be_saved()
     shape = model.shape
     numbers = shape.queries * shape.rank * shape.length * shape.operators
-    memory.require(_BYTES_A_NUMBER * numbers, f"A rulebook of {numbers:,} numbers")
+    memory.require(_BYTES_PER_NUMBER * numbers, f"A rulebook of {numbers:,} numbers")
 
     sections = {}
     for rows in row_blocks(model):

@@ -24,7 +24,7 @@ _AGAINST, _GENERALISED, _SHORT = 40, 24, 12  # bodies
 _SHORT_PATH_QUERIES = 40
 _MOST_EDGES = 5000  # of an entity whose short paths are listed
 _MOST_BODIES, _FEWEST_BODIES = 1024, 128
-_MASSES_A_QUERY = 1200  # that the candidates may have, beyond the fewest
+_MASSES_PER_QUERY = 1200  # that the candidates may have, beyond the fewest
 _PILOT_QUERIES = 12
 
 
@@ -133,12 +133,12 @@ def candidate_bodies(
     if len(bodies) <= _FEWEST_BODIES:
         return bodies
 
-    masses_a_query = np.zeros(len(bodies))
+    masses_per_query = np.zeros(len(bodies))
     for examples in voters[:2]:
         pilot = examples.first(_PILOT_QUERIES)
         found = pilot.masses([Premise(body) for body in bodies], teacher.widest).at_cells
-        masses_a_query += np.bincount(found.indices, minlength=len(bodies)) / len(pilot.queries) / 2
-    return bodies[: max(_FEWEST_BODIES, int(masses_a_query.cumsum().searchsorted(_MASSES_A_QUERY)))]
+        masses_per_query += np.bincount(found.indices, minlength=len(bodies)) / len(pilot.queries) / 2
+    return bodies[: max(_FEWEST_BODIES, int(masses_per_query.cumsum().searchsorted(_MASSES_PER_QUERY)))]
 
 
 def own_features(graph: Graph, asked: int) -> list[Feature]:

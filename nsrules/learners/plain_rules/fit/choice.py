@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nsrules.learners.plain_rules.fit.size_path import UNCHECKED_PRICE, Ladder
+from nsrules.learners.plain_rules.fit.size_path import DEFAULT_RULE_PENALTY, SizePath
 from nsrules.learners.plain_rules.rules import RelationRules
 
 _PRICES = 2 ** np.arange(-2, 12, 0.5)
@@ -28,7 +28,7 @@ _PRIOR_ALONE, _NOTHING = -2, -1  # the last rungs of a ladder
 class Fit(NamedTuple):
     """One relation's ladder, with what its losses stand for."""
 
-    ladder: Ladder
+    ladder: SizePath
     fact_count: int  # in the training graph, with the negatives that are learned from
     sample_size: int  # of those, the ones that the rules were fitted to, which are all the evidence for them
     is_validated: bool  # whether its held-out queries are validation facts, and not training facts that were held back
@@ -58,17 +58,17 @@ def _is_beyond_chance(fit: Fit, rung: int) -> bool:
     with_rules = fit.ladder.rungs[rung]
     without_rules = fit.ladder.rungs[_PRIOR_ALONE]
     saved = without_rules.loss - with_rules.loss
-    price = UNCHECKED_PRICE * len(with_rules.rules.members())
+    price = DEFAULT_RULE_PENALTY * len(with_rules.rules.members())
     return 2 * fit.sample_size * saved > price + _NATS_BY_CHANCE or saved > _SHARE_BY_CHANCE * without_rules.loss
 
 
-def _rungs_at(fits: list[Fit], price: float) -> list[int]:
+def _sizes_at(fits: list[Fit], price: float) -> list[int]:
     return [fit.ladder.cheapest(fit.sample_size, price) for fit in fits]
 
 
 def _highest_price(fits: list[Fit]) -> float:
     """Return the highest price at which the held-out loss is within the tolerance of its least."""
-    gains = np.array([_gain(fits, _rungs_at(fits, price), [_NOTHING] * len(fits))[0] for price in _PRICES])
+    gains = np.array([_gain(fits, _sizes_at(fits, price), [_NOTHING] * len(fits))[0] for price in _PRICES])
     losses = [fit.ladder.rungs[0].held_out_losses.mean() for fit in fits]
     loss = np.average(losses, weights=[fit.fact_count for fit in fits])
     tolerance = min(_TOLERANCE, _RELATIVE_TOLERANCE * max(loss, 0)) + _NOISE_NATS / _held_out_count(fits)
@@ -107,13 +107,13 @@ def _classifier_count(rules: RelationRules) -> int:
     return sum(premise.classified is not None for premise in rules.premises())
 
 
-def _rung_with_classifiers(fit: Fit, chosen: int) -> int:
+def _size_with_classifiers(fit: Fit, chosen: int) -> int:
     """Prefer to the `chosen` rung one with more rules that classify, unless the held-out queries clearly lose by it.
 
     Their tests have beaten chance on the training facts, which a few held-out facts can seldom confirm.
     """
     rungs = fit.ladder.rungs
-    unchecked = fit.ladder.cheapest(fit.sample_size, UNCHECKED_PRICE)
+    unchecked = fit.ladder.cheapest(fit.sample_size, DEFAULT_RULE_PENALTY)
     if _classifier_count(rungs[unchecked].rules) <= _classifier_count(rungs[chosen].rules):
         return chosen
     if _held_out_count([fit]) and _is_clear_gain([fit], [chosen], [unchecked]):
@@ -127,7 +127,7 @@ def _choose_by_held_out(fits: Mapping[int, Fit]) -> dict[int, RelationRules]:
     # Where only some relations have validation facts, those are what the user cares for. Neither kind may suffer.
     kinds = [[fit for fit in judged if fit.is_validated == is_validated] for is_validated in (True, False)]
     prices = [_highest_price(kind) for kind in kinds if _held_out_count(kind) >= _ENOUGH_HELD_OUT]
-    price = min(prices, default=UNCHECKED_PRICE)
+    price = min(prices, default=DEFAULT_RULE_PENALTY)
     rungs = {relation: fit.ladder.cheapest(fit.sample_size, price) for relation, fit in fits.items()}
 
     for relation, fit in fits.items():
@@ -139,7 +139,7 @@ def _choose_by_held_out(fits: Mapping[int, Fit]) -> dict[int, RelationRules]:
         if does_harm and held_out >= _ENOUGH_HELD_OUT:
             rungs[relation] = _PRIOR_ALONE
     prior_alone = [_PRIOR_ALONE] * len(judged)
-    if prices and not _is_clear_gain(judged, _rungs_at(judged, price), prior_alone):
+    if prices and not _is_clear_gain(judged, _sizes_at(judged, price), prior_alone):
         has_prior = _is_clear_gain(judged, prior_alone, [_NOTHING] * len(judged))
         for relation, fit in fits.items():
             # One relation may still have rules that the noise of all the others hides.
@@ -148,5 +148,5 @@ def _choose_by_held_out(fits: Mapping[int, Fit]) -> dict[int, RelationRules]:
             if mean <= 2 * _STANDARD_ERRORS * error:
                 rungs[relation] = _PRIOR_ALONE if has_prior else _NOTHING
     if _held_out_count(judged) < _HELD_OUT_TO_OVERRULE:
-        rungs = {relation: _rung_with_classifiers(fit, rungs[relation]) for relation, fit in fits.items()}
+        rungs = {relation: _size_with_classifiers(fit, rungs[relation]) for relation, fit in fits.items()}
     return {relation: fit.ladder.rungs[rungs[relation]].rules for relation, fit in fits.items()}

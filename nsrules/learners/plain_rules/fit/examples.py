@@ -14,7 +14,7 @@ from nsrules.graph.queries import Queries
 from nsrules.graph.scores import Scores
 from nsrules.graph.steps import Feature, end_features, step_degrees
 from nsrules.kernels.bodies.masses import Targets, masses_at
-from nsrules.kernels.bodies.negative_sampling import RivalSampler
+from nsrules.kernels.bodies.negative_sampling import NegativeSampler
 
 _MASSES_AT_ONCE = 2**20
 
@@ -140,14 +140,14 @@ def draw_examples(
     The cells that are among the `negatives` are marked as false.
     """
     queries.check(known)
-    first_edges, last_edges = known.fan_spans(queries.sources, queries.relations)
+    first_edges, last_edges = known.segment_spans(queries.sources, queries.relations)
     asked = zip(
         queries.sources.tolist(), queries.answers.tolist(), first_edges.tolist(), last_edges.tolist(), strict=True
     )
     sampler = None
     samples = []
     for of_query, (source, answer, first, last) in zip(teacher.score(graph, queries), asked, strict=True):
-        sampler = sampler or RivalSampler(graph, of_query.others, rng)
+        sampler = sampler or NegativeSampler(graph, of_query.others, rng)
         samples.append(sampler.sample(of_query, source, answer, known.targets[first:last]))
 
     sizes = [len(sample.entities) for sample in samples]

@@ -16,7 +16,7 @@ _LEAST_WEIGHT, _MOST_WEIGHT = 0.02, 20.0
 _FIRST_LOG_GAIN, _CENTRE_LOG_GAIN, _LOWEST_LOG_GAIN, _HIGHEST_LOG_GAIN = -2.0, -1.0, -12.0, 8.0
 _GAIN_RATE, _FAMILY_RATE, _PRIOR_RATE = 0.375, 0.1, 0.075
 _GAIN_RIDGE, _FAMILY_RIDGE, _PRIOR_RIDGE = 0.08, 0.6, 0.3  # in nats over all queries
-_SMALLEST_BATCH, _BATCHES_AN_EPOCH = 96, 16
+_SMALLEST_BATCH, _BATCHES_PER_EPOCH = 96, 16
 _LIKELY = 2e-3  # the share of the softmax from which a cell counts in thinning
 _MOST_LIKELY_CELLS = 60_000
 _SPARED_WORTH = 1e12
@@ -103,7 +103,7 @@ class FamilyFit:
     def train(self, steps: int, pace: float = 1.0) -> None:
         """Take steps of Adam, at `pace` times the usual learning rates."""
         count = len(self.pool.cells.ends)
-        size = min(count, max(_SMALLEST_BATCH, count // _BATCHES_AN_EPOCH))
+        size = min(count, max(_SMALLEST_BATCH, count // _BATCHES_PER_EPOCH))
         epochs = [self.rng.permutation(count) for _ in range(-(-steps * size // count))]
         batches = np.concatenate(epochs)[: steps * size].reshape(steps, size)
         # A penalty that is linear in a number only moves the centre of its ridge.

@@ -35,7 +35,7 @@ _HARD_CHANCE = 0.2  # a relation is hard if the teacher gives its answers less o
 _LINKED_TAX = 0.015  # nats a query, for each unit of log gain, in a relation that the teacher predicts perfectly
 _SELECTIVE_SHARE = 0.5  # of the cells
 _NEARLY_ALL = 0.98  # of the targets that a body reaches
-_EDGES_A_PRICE = 50_000  # a body that visits so many for a query must be twice as useful as a cheap one
+_EDGES_PER_PRICE = 50_000  # a body that visits so many for a query must be twice as useful as a cheap one
 
 
 class Terms(NamedTuple):
@@ -128,7 +128,7 @@ def walk_premises(parts: Sequence[Examples], premises: list[Premise], widest: in
 
 def _prices(premises: list[Premise], linked_steps: np.ndarray, work: np.ndarray) -> np.ndarray:
     """Return [M] how many times as useful as the plainest and quickest kind each premise must be."""
-    prices = _LINKED_PRICE ** linked_steps.clip(max=2) * (1 + work / _EDGES_A_PRICE)
+    prices = _LINKED_PRICE ** linked_steps.clip(max=2) * (1 + work / _EDGES_PER_PRICE)
     prices *= _STEP_PRICE ** np.array([premise.last - 1 for premise in premises]).clip(max=2)
     for m, premise in enumerate(premises):
         prices[m] *= _TEST_PRICE**premise.test_count

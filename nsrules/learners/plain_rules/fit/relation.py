@@ -19,7 +19,7 @@ from nsrules.learners.plain_rules.fit.pool import LEAST_SUPPORT, Terms, make_poo
 from nsrules.learners.plain_rules.fit.pruning import LEAST_PRIOR_WORTH, MOST_PRIORS, thinned
 from nsrules.learners.plain_rules.fit.refinement.proposals import Proposer
 from nsrules.learners.plain_rules.fit.refinement.refine import refine
-from nsrules.learners.plain_rules.fit.size_path import UNCHECKED_PRICE, Ladder, Rung
+from nsrules.learners.plain_rules.fit.size_path import DEFAULT_RULE_PENALTY, Pruned, SizePath
 from nsrules.learners.plain_rules.rules import MOST_RULES, RelationRules
 from nsrules.rules import clauses
 from nsrules.rules.clauses import Clause
@@ -31,9 +31,9 @@ _STEPS = 50  # of Adam, after each change
 _VOTERS = 0.25  # the share of the queries on which the teacher's paths are drawn, beyond the first few
 _FEWEST_VOTERS = 40
 _SUREST = 0.999  # share of a false answer, which bounds its loss
-_EDGES_A_CHECK = 20_000  # a rule whose count takes more passes, since its paths reach several answers
+_EDGES_PER_CHECK = 20_000  # a rule whose count takes more passes, since its paths reach several answers
 # In a relation of very few facts, those may well be paths with a detour. So its rules are counted more patiently.
-_FEW_FACTS, _EDGES_A_PATIENT_CHECK = 12, 2_000_000
+_FEW_FACTS, _EDGES_PER_PATIENT_CHECK = 12, 2_000_000
 
 
 class Scope(NamedTuple):
@@ -59,7 +59,7 @@ def _has_support(graph: Graph, relation: int, fit: FamilyFit, terms: Terms) -> n
     is_checked = (fit.pool.signs[fit.rules] > 0) & np.array([not premise.tests for premise in premises], bool)
     rows = clauses.to_rows([Clause(relation, premise.body) for premise in compress(premises, is_checked)])
     has_few_facts = len(facts_of(graph, relation)) <= _FEW_FACTS
-    counts = clauses.count(graph, rows, budget=_EDGES_A_PATIENT_CHECK if has_few_facts else _EDGES_A_CHECK)
+    counts = clauses.count(graph, rows, budget=_EDGES_PER_PATIENT_CHECK if has_few_facts else _EDGES_PER_CHECK)
     supported = ~is_checked
     supported[is_checked] = (counts.correct >= LEAST_SUPPORT) | counts.sampled
     return supported
@@ -94,14 +94,14 @@ def _losses(parts: Sequence[Examples], cells: Cells, weights: Weights) -> np.nda
     return losses
 
 
-def climb_down(
+def fit_size_path(
     teacher: Teacher,
     relation: int,
     training: Sequence[Asked],
     held_out: Asked | None,
     scope: Scope,
     rng: np.random.Generator,
-) -> Ladder:
+) -> SizePath:
     """Fit as many rules for a relation as the scope allows, and then fewer and fewer.
 
     The first of `training` walks the whole training graph; any others ask the same queries on thinned ones.
@@ -133,15 +133,15 @@ def climb_down(
     # The size is chosen by the true answers alone: a rule that only imitates the teacher has no support in the data.
     truth = np.concatenate([part.truth() for part in parts])
 
-    def rung() -> Rung:
+    def rung() -> Pruned:
         weights = fit.weights
         held_out_losses = np.empty(0)
         if held_out is not None:
             columns = np.flatnonzero(np.isin(survivors, fit.rules))
             held_out_losses = _losses(tests, with_masses(test_cells, test_masses[:, columns]), weights)
-        return Rung(written(fit.rules, weights, terms), fit.aimed_at(truth).loss(), held_out_losses)
+        return Pruned(written(fit.rules, weights, terms), fit.aimed_at(truth).loss(), held_out_losses)
 
-    rungs: list[Rung] = []
+    rungs: list[Pruned] = []
     loss = fit.loss()
     for size in _sizes(scope.most_rules):
         if rungs and size >= len(fit.rules):
@@ -151,7 +151,7 @@ def climb_down(
         rungs.append(rung())
     fit.prior = np.zeros_like(fit.prior)
     rungs.append(rung())
-    return Ladder(rungs)
+    return SizePath(rungs)
 
 
 def approximate(teacher: Teacher, graph: Graph, relation: int, hides_every_link: bool) -> RelationRules:
@@ -162,5 +162,7 @@ def approximate(teacher: Teacher, graph: Graph, relation: int, hides_every_link:
     rng = np.random.default_rng(0)
     queries = Queries.from_facts(graph, rng.permutation(facts)[:_APPROXIMATED_FACTS])
     asked = Asked(graph, graph.stated, queries.hiding(graph, every_link=hides_every_link))
-    ladder = climb_down(teacher, relation, [asked], None, Scope(MOST_RULES, effort=0.5, adds_short_bodies=False), rng)
-    return ladder.rungs[ladder.cheapest(len(facts), UNCHECKED_PRICE)].rules
+    ladder = fit_size_path(
+        teacher, relation, [asked], None, Scope(MOST_RULES, effort=0.5, adds_short_bodies=False), rng
+    )
+    return ladder.rungs[ladder.cheapest(len(facts), DEFAULT_RULE_PENALTY)].rules

@@ -9,10 +9,10 @@ from nsrules.graph.premises import TEST_TYPES
 from nsrules.graph.steps import Feature
 from nsrules.learners.plain_rules.rules import Family, Prior, RelationRules, Rule
 
-UNCHECKED_PRICE = 5.0  # of a rule, in nats over its relation's queries, where nothing is held out
+DEFAULT_RULE_PENALTY = 5.0  # of a rule, in nats over its relation's queries, where nothing is held out
 
 
-class Rung(NamedTuple):
+class Pruned(NamedTuple):
     """A relation's rules at one size."""
 
     rules: RelationRules
@@ -30,10 +30,10 @@ def _restored_rule(state: list) -> Rule:
 
 
 @dataclass(frozen=True, eq=False)
-class Ladder:
+class SizePath:
     """A relation's rules from the most to none, and last with no prior either."""
 
-    rungs: list[Rung]
+    rungs: list[Pruned]
 
     def cheapest(self, fact_count: int, price: float) -> int:
         """Return the rung with the least sum of the loss over all the relation's queries and the price of its rules."""
@@ -49,7 +49,7 @@ class Ladder:
         return state
 
     @classmethod
-    def restored(cls, state: list) -> "Ladder":
+    def restored(cls, state: list) -> "SizePath":
         """Undo `state`, in which every tuple has become a list."""
         rungs = []
         for (families, priors, itself), loss, held_out_losses in state:
@@ -58,5 +58,5 @@ class Ladder:
                 tuple(Prior(end, Feature(*feature), weight) for end, feature, weight in priors),
                 itself,
             )
-            rungs.append(Rung(rules, loss, held_out_losses))
+            rungs.append(Pruned(rules, loss, held_out_losses))
         return cls(rungs)

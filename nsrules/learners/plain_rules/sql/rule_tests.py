@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from nsrules.graph.attributes import Attributes
 from nsrules.graph.premises import (
-    DAYS_A_CALENDAR_MONTH,
+    DAYS_PER_CALENDAR_MONTH,
     MONTHS_IN,
     Comparison,
     HasFact,
@@ -30,7 +30,7 @@ _NO_COLUMN = -1
 _VALUE_CELLS = f"""
   UNION ALL SELECT entity, id,
     CASE kind WHEN 'number' THEN CAST(value AS DOUBLE) WHEN 'category' THEN 0E0
-      WHEN 'calendar' THEN (12 * y + m) * {DAYS_A_CALENDAR_MONTH} + d
+      WHEN 'calendar' THEN (12 * y + m) * {DAYS_PER_CALENDAR_MONTH} + d
       ELSE 365 * march_y + FLOOR(march_y / 4E0) - FLOOR(march_y / 1E2) + FLOOR(march_y / 4E2)
         + FLOOR((153 * ((m + 9) % 12) + 2) / 5E0) + d - 306 END,
     CASE kind WHEN 'category' THEN value ELSE '' END

@@ -39,12 +39,12 @@ def has_few_answers(fact_count: np.ndarray | int, answer_count: np.ndarray | int
     return (answer_count <= _FEW_CLASSES) & (fact_count >= _MEMBERS_OF_FEW_CLASSES * answer_count)
 
 
-def _class_fans(graph: Graph) -> np.ndarray:
-    """Return the fans that lead from a class to its members."""
-    edges = np.bincount(graph.fan_operators, graph.fan_sizes, graph.stay)
-    fans = np.bincount(graph.fan_operators, minlength=graph.stay)
-    leaves_classes = (edges >= _MEMBERS_OF_ANY_CLASS * fans) | has_few_answers(edges, fans)
-    return np.flatnonzero(leaves_classes[graph.fan_operators] & (graph.fan_sizes >= _MEMBERS_OF_FEW_CLASSES))
+def _class_segments(graph: Graph) -> np.ndarray:
+    """Return the segments that lead from a class to its members."""
+    edges = np.bincount(graph.segment_operators, graph.segment_sizes, graph.stay)
+    segments = np.bincount(graph.segment_operators, minlength=graph.stay)
+    leaves_classes = (edges >= _MEMBERS_OF_ANY_CLASS * segments) | has_few_answers(edges, segments)
+    return np.flatnonzero(leaves_classes[graph.segment_operators] & (graph.segment_sizes >= _MEMBERS_OF_FEW_CLASSES))
 
 
 def _find_traits(graph: Graph) -> Traits:
@@ -64,13 +64,17 @@ def _find_traits(graph: Graph) -> Traits:
     add(np.arange(count), np.zeros(count, int), [None], [NONE], everyone)
     all_steps = list(range(graph.stay))
     add(
-        graph.fan_sources, graph.fan_operators, [partial(HasFact, step=step) for step in all_steps], all_steps, everyone
+        graph.segment_sources,
+        graph.segment_operators,
+        [partial(HasFact, step=step) for step in all_steps],
+        all_steps,
+        everyone,
     )
 
-    fans = _class_fans(graph)
-    columns, members = graph.follow(graph.fan_sources[fans], graph.fan_operators[fans])
-    to_classes = graph.inverse(graph.fan_operators[fans]).tolist()
-    classes = [graph.entities[entity] for entity in graph.fan_sources[fans].tolist()]
+    segments = _class_segments(graph)
+    columns, members = graph.follow(graph.segment_sources[segments], graph.segment_operators[segments])
+    to_classes = graph.inverse(graph.segment_operators[segments]).tolist()
+    classes = [graph.entities[entity] for entity in graph.segment_sources[segments].tolist()]
     in_class = [partial(HasFact, step=step, entity=name) for step, name in zip(to_classes, classes, strict=True)]
     add(members, columns, in_class, to_classes, everyone)
 

@@ -20,7 +20,7 @@ from nsrules.learners.plain_rules.fit.refinement.splits import Errors, Split, Sp
 _MOST_PROPOSALS = 16
 _MOST_TRACED_PARENTS = 4
 _OFTEN_HIDDEN = 0.01  # of the queries
-_TRIALS_AN_ATTRIBUTE, _MOST_TRIALS = 20, 1000  # about how many independent tests a variable has
+_TRIALS_PER_ATTRIBUTE, _MOST_TRIALS = 20, 1000  # about how many independent tests a variable has
 _SURPRISE_BEYOND_TRIALS = 2.0
 _ECHO = 0.15  # the share of an earlier gain from the same attributes, under which a test merely echoes that one
 _ENOUGH_OF_A_GAIN = 0.25  # for a test on a path to stand in for the same test on the empty body
@@ -159,7 +159,7 @@ class Proposer:
         steps = _allowed_steps(graph, self.relation, self.parts)
         traits = Traits.of(graph)
         variables = sum(parent.premise.last + 1 for parent in parents if parent.premise.classified is None)
-        trials = min(len(traits.makers), _MOST_TRIALS) + _TRIALS_AN_ATTRIBUTE * len(graph.attributes)
+        trials = min(len(traits.makers), _MOST_TRIALS) + _TRIALS_PER_ATTRIBUTE * len(graph.attributes)
         splitters: dict[int | None, Splitter] = {None: _splitter(graph, traits, steps, variables * trials)}
         for end in (0, 1):
             count = sum(parent.premise.classified == end for parent in parents)
@@ -173,7 +173,7 @@ class Proposer:
                 name for name in splitters[None].attributes_at(entities) if graph.attributes[name].kind != "category"
             ]
             splitters[end] = _splitter(
-                graph, own, steps, count * (len(own.makers) + _TRIALS_AN_ATTRIBUTE * len(measures))
+                graph, own, steps, count * (len(own.makers) + _TRIALS_PER_ATTRIBUTE * len(measures))
             )
         return splitters
 

@@ -24,7 +24,7 @@ from nsrules.learners.plain_rules.fit.refinement.proposals import Proposal, Prop
 from nsrules.learners.plain_rules.rules import Family, RelationRules, Rule
 
 _MOST_REFINEMENTS = 5
-_DEFAULTS_A_RULE = 0.2  # the share of the rules that may be constants without a test
+_DEFAULTS_PER_RULE = 0.2  # the share of the rules that may be constants without a test
 _LOSS_FOR_PORTABILITY = 0.03  # nats a query, that a model may pay for doing without the prior terms of constants
 _NEARLY_ALL = 0.98  # of a parent's answers
 _LEAST_DIFFERENCE = 0.01  # of the cells that a tested rule reaches, at which it must differ from its parent
@@ -135,7 +135,7 @@ def _without_priors_of_constants(
         defaults = [Proposal(BARE, test, BARE.with_test(test), sign=1, gain=0.0) for test in tests]
         most_loss = fit.aimed_at(truth).loss() + _LOSS_FOR_PORTABILITY
         trials = [(copy(fit), terms)]
-        if len(defaults) <= _DEFAULTS_A_RULE * size:
+        if len(defaults) <= _DEFAULTS_PER_RULE * size:
             trials.append(_with_proposals(parts, fit, terms, defaults, proposer.widest)[1:])
         for trial, trial_terms in trials:
             trial.drop_priors(classified)

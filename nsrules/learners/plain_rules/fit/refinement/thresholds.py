@@ -15,7 +15,7 @@ from nsrules.graph.attributes import calendar_day, ordinal_of
 _RIDGE = 1.0  # on the curvature
 # A round threshold is preferred if it loses no more than this many nats, or this share of the best one's gain.
 _NATS_FOR_ROUNDNESS, _SHARE_FOR_ROUNDNESS = 2.0, 0.03
-_DAYS_A_YEAR = 365.25
+_DAYS_PER_YEAR = 365.25
 _LEAP_DAYS = 0.75  # so that a span of whole years counts as such even if it has few leap days
 _DIGITS = 12
 _SMALLEST, _LARGEST = 1e-290, 1e300  # beyond these, powers of ten would leave the range of a float
@@ -88,7 +88,7 @@ def round_dates(ordinal: float) -> Iterator[Round]:
 
 def round_spans(days: float) -> Iterator[Round]:
     """Yield spans of time near a number of days: in years, then in months, and then in days."""
-    lengths = {"years": _DAYS_A_YEAR, "months": _DAYS_A_YEAR / 12, "days": 1.0}
+    lengths = {"years": _DAYS_PER_YEAR, "months": _DAYS_PER_YEAR / 12, "days": 1.0}
     for unit, steps in (("years", (100, 10, 5, 1)), ("months", (6, 1)), ("days", (7, 10, 1))):
         for step in steps:
             exact = days / lengths[unit] / step

@@ -1,0 +1,171 @@
+"""What plain rules do for many queries at once equals what the defaults make of their scores."""
+
+import itertools
+import random
+
+import numpy as np
+import pytest
+from plain_helpers import (
+    document_of,
+    family,
+    forward,
+    model_of,
+    random_document,
+    random_facts,
+    random_values,
+    with_random_tests,
+)
+
+from nsrules import Graph, InputError, Queries
+from nsrules.evaluation import Scorer
+from nsrules.kernels.bodies import family_scores, family_walk
+from nsrules.kernels.bodies.masses import Targets, masses_at
+from nsrules.kernels.bodies.upper_bounds import mass_upper_bounds
+from nsrules.learners.plain_rules import best_facts as sweep
+from nsrules.learners.plain_rules import paths, scoring
+from nsrules.predictors.base import Predictor
+from nsrules.predictors.tails import Wanted
+
+ENTITIES = [f"e{number:02}" for number in range(30)]
+
+
+def tied_facts(seed):
+    """Draw a graph with a hub whose leaves all score alike, and a sparse part that few rules reach."""
+    rng = random.Random(seed)
+    sparse = {(rng.choice(ENTITIES[:18]), rng.choice("pqr"), rng.choice(ENTITIES[:18])) for _ in range(20)}
+    return sorted({*random_facts(seed, ENTITIES), *sparse, ("far", "r", "away")})
+
+
+@pytest.fixture(params=[(0, 0), (1, 0), (2, 0), (2, 3), (3, 3)], ids=str)
+def drawn(request, monkeypatch):
+    """Give random rules, their graph, and that graph with more known facts. All batches are tiny."""
+    monkeypatch.setattr(scoring, "_RANKED_AT_ONCE", 50)
+    monkeypatch.setattr(sweep, "_FIRST_SOURCES", 1)
+    monkeypatch.setattr(sweep, "_LINKED_STEPS_TO_FLOOD", 2)
+    monkeypatch.setattr(paths, "_MOST_QUERIES", 7)
+    monkeypatch.setattr(family_scores, "_LISTED_AT_ONCE", 40)
+    monkeypatch.setattr(family_walk, "_SPARE_PLACES", 0)
+    seed, widest = request.param
+    facts = tied_facts(seed)
+    document = random_document(seed, facts, widest)
+    if seed == 0:  # no linked rule and no prior, so that many candidates are unreached, and tie
+        for section in document["sections"]:
+            section["priors"] = []
+            for rules in (of_family["rules"] for of_family in section["families"]):
+                rules[:] = [rule for rule in rules if "linked" not in rule["body"]]
+    values = random_values(seed, ENTITIES) if seed == 2 else ()
+    if values:
+        document = with_random_tests(document, seed, facts)
+    contents = model_of(document, facts, values).contents
+    graph = contents.data.graph
+    known = Graph(graph.entities, graph.relations, np.concatenate([graph.facts, some_facts(graph, 150)]))
+    return contents.predictor, graph, known
+
+
+def some_facts(graph, count, seed=0):
+    sizes = [len(graph.entities), len(graph.relations), len(graph.entities)]
+    return np.random.default_rng(seed).integers(sizes, size=(count, 3))
+
+
+def test_ranks_equal_those_of_the_scores(drawn):
+    rules, graph, known = drawn
+    queries = Queries.from_facts(graph, np.concatenate([known.facts, some_facts(graph, 50, seed=1)]))
+    ranks = rules.ranks(graph, known, queries)
+    assert np.array_equal(ranks, Scorer.ranks(rules, graph, known, queries))
+    assert ranks.tied.max() > 1 and ranks.better.max() > 1 and ranks.reached.any() and not ranks.reached.all()
+
+
+@pytest.mark.parametrize("every_link", [False, True])
+def test_rivals_and_shares_equal_those_of_the_scores(drawn, every_link):
+    rules, graph, _ = drawn
+    facts = np.concatenate([graph.facts, some_facts(graph, 40)])
+    queries = Queries.from_facts(graph, facts).hiding(graph, every_link=every_link)
+    found = rules.rank_answers(graph, graph, queries)._asdict()
+    expected = Predictor.rank_answers(rules, graph, graph, queries)._asdict()
+    for name in ("log_share", "rival_log_share"):
+        assert found.pop(name) == pytest.approx(expected.pop(name), abs=1e-5)
+    np.testing.assert_equal(found, expected)
+
+
+def test_an_answer_with_no_rival_has_the_whole_share():
+    facts = list(itertools.product("ab", "p", "ab"))
+    contents = model_of(document_of(facts, [{"relation": "p", "families": [family(1.0, ["linked"])]}]), facts).contents
+    graph = contents.data.graph
+    ranked = contents.predictor.rank_answers(graph, graph, Queries.ask(0, 0, 1).hiding(graph))
+    assert (ranked.rank, ranked.log_share, ranked.rival_score, ranked.rival_log_share) == (1, 0, -np.inf, -np.inf)
+
+
+def as_set(found):
+    return set(zip(found.heads.tolist(), found.tails.tolist(), strict=True))
+
+
+@pytest.mark.parametrize("top", [None, 1, 12])
+def test_the_best_tails_without_self_loops_equal_those_of_the_scores(drawn, top):
+    rules, graph, known = drawn
+    everyone = np.arange(len(graph.entities))
+    for relation in range(len(graph.relations)):
+        wanted = Wanted(relation, everyone[2:], everyone[:-1], may_loop=False, top=top)
+        found = rules.best_tails(graph, known, wanted)
+        np.testing.assert_equal(found, Predictor.best_tails(rules, graph, known, wanted))
+        assert bool(len(found.scores)) == bool(rules.section(relation).families)
+
+
+@pytest.mark.parametrize("fewer", ["heads", "tails"])
+def test_the_best_facts_are_found_from_either_end(drawn, fewer):
+    rules, graph, known = drawn
+    everyone = np.arange(len(graph.entities))
+    for relation in (0, 1):
+        wanted = Wanted(relation, everyone, everyone)._replace(**{fewer: np.delete(everyone, [1, 5])})
+        every_fact = Predictor.best_tails(rules, graph, known, wanted)
+        assert as_set(rules.best_tails(graph, known, wanted)) == as_set(every_fact)
+        for top in (1, 3, 20):
+            assert rules.best_tails(graph, known, wanted._replace(top=top)).scores == pytest.approx(
+                every_fact.scores[:top]
+            )
+            least = every_fact.scores[:top][-1] - 1e-6
+            found = rules.best_tails(graph, known, wanted._replace(least_score=least))
+            assert as_set(found) == as_set(every_fact.take(every_fact.scores >= least))
+
+
+def test_no_mass_exceeds_its_ceiling(drawn):
+    rules, graph, _ = drawn
+    everyone = np.arange(len(graph.entities))
+    premises = rules.section(0).premises()
+    targets = Targets(np.arange(len(everyone) + 1) * len(everyone), np.tile(everyone, len(everyone)))
+    masses = masses_at(graph, Queries.ask(everyone, 0), targets, premises, None).at_cells
+    peaks = masses.reshape(len(everyone), len(everyone), -1).max(axis=1)
+    ceilings = np.column_stack([mass_upper_bounds(graph, premise.body) for premise in premises])
+    assert (peaks <= ceilings + 1e-12).all()
+    untested = [not premise.tests for premise in premises]
+    assert np.array_equal(peaks[:, untested] > 0, ceilings[:, untested] > 0)
+
+
+def test_a_citation_is_the_first_rule_and_path_of_the_explanation(drawn):
+    rules, graph, _ = drawn
+    facts = some_facts(graph, 60)
+    facts = facts[~graph.holds(facts)]
+    expected = []
+    for fact in facts:
+        parts = rules.reasons(graph, Queries.ask(*fact), 1)
+        reasons = (reason for part in parts if part.amount > 0 and (reason := part.make_reason()).paths)
+        reason = next(reasons, None)
+        expected.append((reason.rule, reason.paths[0]) if reason else ("", []))
+    cited = [(rule, [graph.named(step) for step in path]) for rule, path, _ in rules.citations(graph, facts)]
+    assert cited == expected
+    assert any(path for _, path in cited)
+
+
+def test_gains_at_the_ends_of_the_range_are_safe():
+    facts = tied_facts(0)
+
+    def rules_with(gain):
+        bodies = [["linked"] * 3, ["linked", "linked", forward("p")], [forward("r")], ["linked"]]
+        section = {"relation": "p", "families": [family(1.0, *bodies, gain=gain)]}
+        return model_of(document_of(facts, [section]), facts).contents
+
+    tiny = rules_with(5e-324)
+    graph = tiny.data.graph
+    queries = Queries.ask(np.arange(len(graph.entities)), 0, 0)
+    assert tiny.predictor.rank_answers(graph, graph, queries).evidence == pytest.approx(0, abs=1e-300)
+    with np.errstate(all="ignore"), pytest.raises(InputError, match="not a finite number"):
+        rules_with(1.7e308).predictor.ranks(graph, graph, queries)
