@@ -12,16 +12,15 @@ import numpy as np
 from nsrules import storage
 from nsrules.commands.audit import Audit, audit
 from nsrules.commands.candidates import Scope
-from nsrules.commands.classification import with_classification
 from nsrules.commands.complete import NewFact, NewFacts, complete, scope_of
+from nsrules.commands.evaluate import for_measuring, trains_on, with_classification, without_added_facts
 from nsrules.commands.explain import Explanation, explain
 from nsrules.commands.new_facts_file import SUFFIXES, write_new_facts
 from nsrules.commands.predict import Prediction, predict, question, read_questions
 from nsrules.commands.score import Judgements, doubt, judge, read_facts
-from nsrules.commands.update.measuring import for_measuring, trains_on, without_added_facts
+from nsrules.commands.update.apply import Request, texts_of_rules, update
 from nsrules.commands.update.reminders import Reminders
 from nsrules.commands.update.summary import Update
-from nsrules.commands.update.updating import Request, texts_of_rules, update
 from nsrules.data import Dataset, load_data
 from nsrules.data.attributes.for_models import with_fallback_values
 from nsrules.data.candidate_lists import allowed_answers

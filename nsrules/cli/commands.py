@@ -1,5 +1,6 @@
 """One function a command, named as the command is. Each takes the parsed options."""
 
+import shlex
 from argparse import Namespace
 from itertools import chain
 from pathlib import Path
@@ -9,10 +10,10 @@ import nsrules
 from nsrules.cli.arguments import given_reading, given_settings
 from nsrules.cli.learning import learn_and_report
 from nsrules.cli.printing import print_json, print_json_lines, print_lines, print_text, show, show_each
-from nsrules.cli.updating import reminders_for, update_and_report
 from nsrules.commands import new_facts_file
+from nsrules.commands.evaluate import for_measuring
 from nsrules.commands.score import Doubts
-from nsrules.commands.update.measuring import for_measuring
+from nsrules.commands.update.reminders import Reminders
 from nsrules.data import Dataset
 from nsrules.data.candidate_lists import CandidateFile
 from nsrules.errors import InputError
@@ -20,8 +21,9 @@ from nsrules.model import Model, Top, load
 from nsrules.rules.exports import FORMATS
 from nsrules.settings import with_config
 from nsrules.util.display import Results, counted
-from nsrules.util.files import check_output_file, check_output_folder
+from nsrules.util.files import check_output_file, check_output_folder, unused_name, writable_folder
 from nsrules.util.process_group import process_group
+from nsrules.util.progress import log
 
 _RULES_IN_TEXT = 6  # for each relation
 _FACTS_IN_TEXT = 20  # for each verdict
@@ -49,6 +51,35 @@ def _candidates(options: Namespace) -> CandidateFile | None:
     return None if options.candidates is None else CandidateFile(options.candidates, options.encoding)
 
 
+def _path(path: object) -> str:
+    """Write a path so that it is not taken for an option."""
+    return f"./{path}" if str(path).startswith("-") else str(path)
+
+
+def _reading_of_data(options: Namespace) -> list[str]:
+    """Repeat the options with which --data was read."""
+    words = []
+    for name, value in given_reading(options).items():
+        words.append("--no-header" if name == "header" else f"--{name}={value}")
+    if options.attributes is not None:
+        words += ["--attributes", _path(options.attributes)]
+    return words
+
+
+def _reminders_for(options: Namespace) -> Reminders:
+    """Word the reminders as commands that can be pasted into the shell in which the `options` were given."""
+    model = Path(options.model).expanduser()
+    command = ["nsrules", "update", _path(options.model)]
+    beside = _path(unused_name(model.resolve() if model.name in ("", "..") else model, "updated"))
+    data = _path(options.data)
+    # Held-out facts change a folder in place, since `evaluate` is none the worse. Other facts go into a copy.
+    to_add_held_out = [*command, "--out", _path(options.model), "--add-held-out"]
+    if model.is_file():
+        to_add_held_out = [*command, "--data", data, *_reading_of_data(options), "--out", beside, "--add-held-out"]
+    to_add_data = [*command, "--out", beside, "--add-facts", data, *_reading_of_data(options)]
+    return Reminders(shlex.join(to_add_held_out), shlex.join(to_add_data))
+
+
 def _open(options: Namespace, measures: bool = False) -> tuple[Model, Dataset | None]:
     """Return the model, and the graph to swap in. A rule file has no graph of its own, so --data becomes that.
 
@@ -64,7 +95,7 @@ def _open(options: Namespace, measures: bool = False) -> tuple[Model, Dataset | 
                 model = Model(for_measuring(model.contents, options.attributes, options.split, options.encoding))
             else:
                 model = model.update(attributes=options.attributes, encoding=options.encoding)  # for this command alone
-    model.reminders = reminders_for(options)
+    model.reminders = _reminders_for(options)
     return model, data
 
 
@@ -193,7 +224,22 @@ def complete(options: Namespace) -> None:
 def update(options: Namespace) -> None:
     if options.data is not None and not Path(options.model).expanduser().is_file():
         raise InputError("--data is for a rule file here. To add facts to a model's graph, use --add-facts.")
-    update_and_report(load(options.model, data=_data(options) if options.data else None), options)
+    model = load(options.model, data=_data(options) if options.data else None)
+    writable_folder(options.out)  # refused before any work is done
+    updated = model.update(
+        add_facts=options.add_facts,
+        remove_facts=options.remove_facts,
+        add_held_out=options.add_held_out,
+        add_rule=options.add_rule,
+        remove_rule=options.remove_rule,
+        attributes=options.attributes,
+        names=options.names,
+        **given_reading(options),
+    )
+    updated.save(options.out, force=options.force)
+    log.info("Saved the model in %s", options.out)
+    if updated.changes:
+        show(updated.changes, options.json)
 
 
 def audit(options: Namespace) -> None:

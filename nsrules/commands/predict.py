@@ -6,22 +6,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nsrules.commands.batches import Row, Unanswered, look_up
 from nsrules.data.asked import located_triples
 from nsrules.data.candidate_lists import Allowed
 from nsrules.errors import InputError
 from nsrules.graph.queries import NONE, Queries
 from nsrules.predictors.context import Context
+from nsrules.predictors.reasons import Fact
 from nsrules.probability.calibration import Calibration
 from nsrules.probability.logistic import log_sigmoid, sigmoid
-from nsrules.util.display import Result, chance, counted, table
-from nsrules.util.progress import Progress
+from nsrules.util.display import Result, chance, counted, printable, table
+from nsrules.util.progress import Progress, log
 
 _QUESTIONS_AT_ONCE = 1024
 _ANSWERS_AT_ONCE = 2**19
 _KNOWN_ANSWERS_NAMED = 3  # in a prediction's heading
 _UNLIKELY = 0.05  # if every answer is less probable than this, a remark says so
 _NOTHING_LEFT = "There is no answer: every candidate is stated, known to be false, impossible, or not on your list."
+Row = tuple[str | None, str | None, str | None]  # head, relation and tail; None for what a query asks for
+
+_ROWS_WITH_SUGGESTIONS = 100  # each suggestion compares a name with every entity's
 
 
 class Question(NamedTuple):
@@ -92,6 +95,36 @@ def _remarks(answer: Answer) -> str:
     if not answer.supported:
         remarks.append("no rule speaks for it")
     return "; ".join(remarks)
+
+
+@dataclass(frozen=True, repr=False)
+class Unanswered(Result):
+    """A row that could not be looked up, with its names as they were given."""
+
+    head: str | None
+    relation: str | None
+    tail: str | None
+    error: str
+
+    def __str__(self) -> str:
+        head, relation, tail = ("?" if name is None else name for name in (self.head, self.relation, self.tail))
+        return printable(f"{relation}({head}, {tail}) is not answered. {self.error}")
+
+
+def look_up(context: Context, rows: Sequence[tuple[str, Row]]) -> list[Fact | Unanswered]:
+    """Return each row's ids, or why it has none, and warn of how many have none. A row comes after its place."""
+    found: list[Fact | Unanswered] = []
+    failures: list[str] = []
+    for place, (head, relation, tail) in rows:
+        try:
+            found.append(context.ids(head, relation, tail, suggests=len(failures) < _ROWS_WITH_SUGGESTIONS))
+        except InputError as error:
+            found.append(Unanswered(head, relation, tail, str(error)))
+            failures.append(f"{place}: {error}")
+    if failures:
+        share = f"{len(failures):,} of {counted(len(rows), 'row')}"
+        log.warning("Cannot answer %s. The first: %s", share, printable(failures[0]))
+    return found
 
 
 def question(context: Context, head: str | None, relation: str | None, tail: str | None) -> Question:

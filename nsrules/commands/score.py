@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from nsrules.commands.batches import Unanswered, look_up
+from nsrules.commands.predict import Unanswered, look_up
 from nsrules.commands.verdicts import CONTRADICTED, NO_EVIDENCE, SUPPORTED, Trial
 from nsrules.data.asked import located_triples
 from nsrules.graph.queries import NONE

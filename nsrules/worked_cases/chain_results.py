@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import TypedDict
 
 from nsrules.util.display import Result, counted
-from nsrules.worked_cases.layout import section
+from nsrules.worked_cases import section
 
 
 class GradientErrors(TypedDict):

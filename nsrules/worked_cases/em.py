@@ -15,7 +15,7 @@ from nsrules.predictors.base import Predictor
 from nsrules.settings import Settings
 from nsrules.training.training_data import TrainingData, prepare
 from nsrules.util.display import Result
-from nsrules.worked_cases.layout import section
+from nsrules.worked_cases import section
 
 
 class Round(TypedDict):

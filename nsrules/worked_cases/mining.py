@@ -14,7 +14,7 @@ from nsrules.predictors.base import Origin, Predictor
 from nsrules.settings import Settings
 from nsrules.training.training_data import prepare
 from nsrules.util.display import Result, counted
-from nsrules.worked_cases.layout import section
+from nsrules.worked_cases import section
 
 _AGGREGATIONS = ("max", "noisy-or")
 

@@ -7,9 +7,9 @@ import pytest
 from helpers import write_triples
 
 import nsrules
+import nsrules.learning
 from nsrules import storage
 from nsrules.cli import main
-from nsrules.commands import ruleless
 from nsrules.learners import default as plain_rules
 from nsrules.model import Model
 from nsrules.training.trainer import Trainer
@@ -108,7 +108,7 @@ def test_ctrl_c_that_ends_the_run_at_once_saves_nothing(learning, folder, capsys
         (Validation, "final_metrics", ["--method", "drum"], True),
         (plain_rules, "fit_size_path", ["--length", "2", "--rank", "2"], True),
         (plain_rules, "choose_rules", ["--length", "2", "--rank", "2"], True),
-        (ruleless, "_relations_without_rules", ["--method", "anyburl"], True),
+        (nsrules.learning, "_relations_without_rules", ["--method", "anyburl"], True),
     ],
     ids=["before the first step", "measuring", "fitting plain rules", "choosing plain rules", "looking them over"],
 )

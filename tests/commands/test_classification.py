@@ -6,7 +6,7 @@ import pytest
 from helpers import named
 
 import nsrules
-from nsrules.commands.classification import auc, average_precision
+from nsrules.commands.evaluate import auc, average_precision
 from nsrules.learners.miner import predictor as mined
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nsrules.commands.update.given import Given
+from nsrules.commands.update.inputs import Given
 from nsrules.data import Dataset
 from nsrules.data.dataset import FIELD_OF_NEGATIVES, SPLITS, TRIPLE_FIELDS
 from nsrules.errors import InputError

@@ -7,8 +7,8 @@ from typing import cast
 
 import numpy as np
 
+from nsrules.commands.evaluate import without_added_facts
 from nsrules.commands.update.facts import for_refitting
-from nsrules.commands.update.measuring import without_added_facts
 from nsrules.commands.update.summary import ChangedRule, RuleChanges, Validated
 from nsrules.errors import InputError
 from nsrules.evaluation import Metrics, evaluate, sample_of

@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 
 from nsrules.commands.update.facts import FactChanges, change_facts
-from nsrules.commands.update.given import read_given
-from nsrules.commands.update.stale import changed_by_relation, outdated_fits
+from nsrules.commands.update.inputs import read_given
 from nsrules.commands.update.summary import MOST_NAMED, RuleChanges, Update
 from nsrules.data import Dataset, load_data
 from nsrules.data.attributes.for_models import without_attributes, without_predicted
@@ -28,6 +27,9 @@ from nsrules.util.display import abridged
 from nsrules.util.progress import log
 
 _CHANGED_SINCE_FIT = "facts_changed_since_fit"  # the record's key for a count by relation
+# A fit is a line through a sample of a relation's pairs, which a few more facts move less than another sample would.
+_SHARE_THAT_OUTDATES = 0.1
+_FEWEST_THAT_OUTDATE = 10
 
 
 @dataclass(frozen=True)
@@ -122,6 +124,29 @@ def _fingerprint(data: Dataset) -> str:
     return digest.hexdigest()[:16]
 
 
+def _outdates(changed: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    return changed >= np.maximum(_SHARE_THAT_OUTDATES * sizes, _FEWEST_THAT_OUTDATE)
+
+
+def _changed_by_relation(old: Dataset, new: Dataset, field: str) -> np.ndarray:
+    """Return [R] true where a relation's triples in a `field`, such as "negatives", are not the same in both."""
+    before = getattr(old, field).copy()
+    before[:, ::2] = new.entities.encode(old.entities.names)[before[:, ::2]]  # −1 for an entity that has gone
+    both = np.concatenate([np.unique(before, axis=0), np.unique(getattr(new, field), axis=0)])
+    triples, counts = np.unique(both, axis=0, return_counts=True)
+    return np.isin(np.arange(len(new.relations)), triples[counts == 1, 1])
+
+
+def _outdated_fits(data: Dataset, changed: np.ndarray) -> np.ndarray:
+    """Return [R] true where a relation's facts, or the whole graph's, have changed too much for its fit.
+
+    `changed` [R] counts the facts that have come and gone since each relation was fitted.
+    """
+    relations = np.concatenate([getattr(data, split)[:, 1] for split in data.walked])
+    sizes = np.bincount(relations, minlength=len(data.relations))
+    return _outdates(changed, sizes) | _outdates(changed.sum(), sizes.sum())
+
+
 def _on_new_data(contents: Contents, data: Dataset, changes: FactChanges, new_values: list[str]) -> Contents:
     """Put the model on the changed data, and drop the metrics, counts and fits that no longer hold.
 
@@ -136,13 +161,13 @@ def _on_new_data(contents: Contents, data: Dataset, changes: FactChanges, new_va
 
     earlier = record.get(_CHANGED_SINCE_FIT, {})
     changed = changes.by_relation + [earlier.get(name, 0) for name in data.relations.names]
-    is_outdated = outdated_fits(data, changed) | changed_by_relation(old, data, "train_negatives")
+    is_outdated = _outdated_fits(data, changed) | _changed_by_relation(old, data, "train_negatives")
     if not set(new_values).isdisjoint(predictor.tested_attributes()):
         is_outdated[:] = True
     still_counted = np.flatnonzero((changed > 0) & ~is_outdated)
     record[_CHANGED_SINCE_FIT] = {data.relations[relation]: int(changed[relation]) for relation in still_counted}
     calibration = copy.deepcopy(contents.calibration)
-    is_checked_outdated = any(changed_by_relation(old, data, name).any() for name in ("valid", "negatives"))
+    is_checked_outdated = any(_changed_by_relation(old, data, name).any() for name in ("valid", "negatives"))
     if is_outdated.any() or is_checked_outdated:
         calibration = without_fits(calibration, [data.relations[relation] for relation in np.flatnonzero(is_outdated)])
     return replace(contents, predictor=predictor, data=data, record=record, calibration=calibration)
