@@ -32,7 +32,7 @@ def learn(
     data: Any,
     *,
     config: str | Path | None = None,
-    names: str | os.PathLike[str] | None = None,
+    names: Any = None,
     attributes: Any = None,
     measure: bool = True,
     checkpoint: str | os.PathLike[str] | None = None,

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
@@ -152,7 +152,7 @@ class Model:
         add_rule: Any = None,
         remove_rule: Any = None,
         attributes: Any = None,
-        names: str | os.PathLike[str] | Mapping[str, str] | None = None,
+        names: Any = None,
         **reading: Any,
     ) -> "Model":
         """Return a changed copy of the model, without learning again. The copy's `changes` say what was done.

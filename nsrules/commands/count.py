@@ -54,7 +54,7 @@ def count(
     data: Any,
     *,
     identity: bool | None = None,
-    names: str | os.PathLike[str] | None = None,
+    names: Any = None,
     attributes: Any = None,
 ) -> CountedRules:
     """Count each rule of the file `rules` on the graph of `data`, which is anything that `load_data` takes.

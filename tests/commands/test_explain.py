@@ -10,6 +10,7 @@ import nsrules
 
 def test_explanations_add_up_and_cite_real_paths(model, trees):
     facts = set(named(trees, "train"))
+    checked_paths = 0
     for fact in named(trees, "test")[:8] + named(trees, "train")[::300]:
         brief, whole = model.explain(*fact), model.explain(*fact, top="all", paths=1000)
         answers = model.predict(*fact[:2], top="all", include_known=True).answers
@@ -32,6 +33,8 @@ def test_explanations_add_up_and_cite_real_paths(model, trees):
                     assert at in (h, t)
                     at = t if at == h else h
                 assert at == fact[2] and set(path) <= facts - {fact}
+                checked_paths += 1
+    assert checked_paths > 0
 
 
 def test_the_prior_of_an_entity_asked_about_itself_adds_up(learned, trees):
@@ -62,7 +65,7 @@ def test_paths_through_hubs_are_counted_and_never_enumerated(folder):
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
-    assert peak < 4 * path_count  # bytes, which is less than one single-precision number a path
+    assert peak < 4 * path_count  # bytes, which is less than one float32 per path
 
 
 def test_a_mined_rule_has_the_weight_that_rules_gives_it(learned, trees):

@@ -2,7 +2,6 @@
 
 import copy
 import hashlib
-import os
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -40,7 +39,7 @@ class Request:
     remove_facts: Any = None
     add_held_out: bool = False
     attributes: Any = None
-    names: str | os.PathLike[str] | Mapping[str, str] | None = None
+    names: Any = None
     add_rule: Sequence[str] = ()
     remove_rule: Sequence[str] = ()
     reading: Mapping[str, Any] = field(default_factory=dict)  # keywords of `load_data`
