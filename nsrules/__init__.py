@@ -35,8 +35,8 @@ __all__ = [
     "write_report",
 ]
 
-# Imported on first use: `--help` needs no NumPy, and answering needs no torch.
-_HOMES = {
+# Each name's module, imported on first use so that `--help` needs no NumPy and inference needs no torch.
+_MODULES = {
     "Dataset": "data",
     "load_data": "data",
     "Graph": "graph",
@@ -54,8 +54,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(importlib.import_module(f"nsrules.{_HOMES[name]}"), name)
+    if name in _MODULES:
+        return getattr(importlib.import_module(f"nsrules.{_MODULES[name]}"), name)
     if name in ("data", "distributed", "neural", "reference"):
         return importlib.import_module(f"nsrules.{name}")
     raise AttributeError(f"module 'nsrules' has no attribute {name!r}")

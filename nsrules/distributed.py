@@ -15,14 +15,14 @@ from nsrules.util.process_group import ProcessGroup, working_in
 
 
 class _TorchrunGroup(ProcessGroup):
-    """The processes exchange values over gloo. They touch no card unless a run asks for CUDA."""
+    """A group whose processes communicate over gloo. They use no GPU unless a run asks for CUDA."""
 
     def __init__(self) -> None:
         self.number = dist.get_rank()
         self.size = dist.get_world_size()
         self.number_on_machine = int(os.environ["LOCAL_RANK"])
         self.processes_on_machine = int(os.environ["LOCAL_WORLD_SIZE"])
-        # With a group of their own, small values cannot get in between the exchanges of gradients.
+        # A separate group keeps these small messages from interleaving with the gradient all-reduce.
         self._value_group = dist.new_group(backend="gloo")
 
     def gather(self, value: Any) -> list[Any]:
@@ -33,13 +33,13 @@ class _TorchrunGroup(ProcessGroup):
     def take_gpu(self) -> None:
         if self.gradient_group is not None:
             return
-        # Every process sees every machine's figures, so that all refuse together and none is left waiting.
+        # Every process checks every machine's counts, so that all raise together and none is left waiting.
         machines = self.gather((self.processes_on_machine, torch.cuda.device_count()))
-        processes, cards = max(machines, key=lambda machine: machine[0] - machine[1])
-        if processes > cards:
+        processes, gpus = max(machines, key=lambda machine: machine[0] - machine[1])
+        if processes > gpus:
             raise InputError(
-                f"With --device cuda each process needs a card of its own, but torchrun started "
-                f"{counted(processes, 'process', 'processes')} on a machine with {counted(cards, 'CUDA card')}. "
+                f"With --device cuda each process needs a GPU of its own, but torchrun started "
+                f"{counted(processes, 'process', 'processes')} on a machine with {counted(gpus, 'GPU')}. "
                 "Lower --nproc-per-node, or use --device cpu."
             )
         torch.cuda.set_device(self.number_on_machine)
@@ -50,7 +50,7 @@ class _TorchrunGroup(ProcessGroup):
 def together() -> Iterator[ProcessGroup]:
     """Within this block, `learn` and `evaluate` share their work with the other processes of a `torchrun`.
 
-    Each process takes an equal share of its machine's cores. It takes a card only to learn with `device="cuda"`.
+    Each process uses an equal share of its machine's cores. It uses a GPU only to learn with `device="cuda"`.
     """
     dist.init_process_group("gloo")
     try:

@@ -1,4 +1,4 @@
-"""Filtered ranking of any scorer, with exact expectations over ties."""
+"""Filtered ranking metrics (MRR and hits@k) for any scorer, with the exact expectation over random tie-breaking."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -18,29 +18,30 @@ from nsrules.util.progress import Progress
 
 HITS = (1, 3, 10)
 SIDES = ("both", "tail", "head")
-_CELLS_IN_A_BATCH = 2**19  # scores that are held at once, where every entity has one
-_QUERIES_IN_A_BATCH = 512
-# A relation sorts its heads into classes if it has few tails, each with several heads, and about one tail a head.
-_MOST_CLASSES = 50
-_LEAST_HEADS_PER_CLASS = 5
-_MOST_CLASSES_PER_HEAD = 1.2
+_SCORES_PER_BATCH = 2**19  # queries × entities, for scorers that hold a dense score matrix
+_QUERIES_PER_BATCH = 512
+# A relation is treated as a class label if it has few distinct tails, each with several heads, and about one tail per
+# head.
+_MAX_CLASSES = 50
+_MIN_HEADS_PER_CLASS = 5
+_MAX_CLASSES_PER_HEAD = 1.2
 
 
 class Scorer(ABC):
-    """All that the evaluator knows of a model."""
+    """The interface through which a model is evaluated."""
 
     @abstractmethod
     def score(self, graph: Graph, queries: Queries) -> Iterator[Scores]:
-        """Yield each query's scores, in order. It costs least if the queries of a relation stand together."""
+        """Yield each query's scores, in order. This is fastest if the queries are grouped by relation."""
 
     def score_blind(self, graph: Graph, queries: Queries) -> Iterator[Scores]:
-        """Score the queries without being told their answers."""
+        """Score the queries with their answers removed, so that the scorer cannot use them."""
         return self.score(graph, Queries.ask(queries.sources, queries.relations))
 
     def ranks(self, graph: Graph, known: Graph, queries: Queries, job: str | None = None) -> "Ranks":
-        """Rank each query's answer, with nothing hidden. The arguments are those of `candidates`.
+        """Rank each query's answer, without hiding any fact. The arguments are those of `filtered_scores`.
 
-        A scorer that can rank without listing its scores overrides this.
+        A scorer that can rank without computing every score overrides this.
         """
         places = {}
         for row, scores in candidates(self.score_blind, graph, known, queries, job):
@@ -52,8 +53,8 @@ Scoring = Callable[[Graph, Queries], Iterator[Scores]]
 
 
 def dense_batches(graph: Graph, queries: Queries) -> Iterator[Queries]:
-    """Cut the queries into batches that are small enough to hold a score for every entity."""
-    size = int(np.clip(_CELLS_IN_A_BATCH // len(graph.entities), 4, 1024))
+    """Split the queries into batches that are small enough for a dense [B, N] score matrix."""
+    size = int(np.clip(_SCORES_PER_BATCH // len(graph.entities), 4, 1024))
     for first in range(0, len(queries), size):
         yield queries[first : first + size]
 
@@ -61,14 +62,14 @@ def dense_batches(graph: Graph, queries: Queries) -> Iterator[Queries]:
 def candidates(
     score: Scoring, graph: Graph, known: Graph, queries: Queries, job: str | None = None
 ) -> Iterator[tuple[int, Scores]]:
-    """Score queries over `graph`, and yield each one's position with its scores, less the other `known` answers.
+    """Score the queries over `graph`, and yield (query index, scores) with the other `known` answers filtered out.
 
-    The queries are taken a relation at a time, not in their order. With a `job`, progress is reported under that name.
+    The results come grouped by relation, not in the queries' order. If a `job` name is given, progress is shown.
     """
     order = np.argsort(queries.relations, kind="stable")
     progress = Progress(job, len(queries)) if job else None
-    for start in range(0, len(order), _QUERIES_IN_A_BATCH):
-        rows = order[start : start + _QUERIES_IN_A_BATCH]
+    for start in range(0, len(order), _QUERIES_PER_BATCH):
+        rows = order[start : start + _QUERIES_PER_BATCH]
         batch = queries[rows]
         first_edges, last_edges = known.segment_spans(batch.sources, batch.relations)
         for i, scores in enumerate(score(graph, batch)):
@@ -79,31 +80,31 @@ def candidates(
 
 
 class Place(NamedTuple):
-    """Where one answer stands among its query's candidates."""
+    """The position of one answer among its query's candidates."""
 
     score: float
     evidence: float  # the part of the score that comes from rules
-    better: int  # candidates that score higher
-    tied: int  # candidates that score the same, the answer among them
+    better: int  # the number of candidates that score higher
+    tied: int  # the number of candidates with the same score, including the answer
 
 
 def place_of(answer: int, scores: Scores | Listed) -> Place:
-    """Find where an answer stands among its query's scores."""
+    """Return the position of the `answer` among its query's `scores`."""
     score, evidence = scores.at(answer)
     better, tied = scores.above_and_equal(score)
     return Place(score, evidence, better, tied)
 
 
 class Ranks(NamedTuple):
-    """Where the answers to B queries stand. All are [B]."""
+    """The ranks of the answers to B queries. Each field has the shape [B]."""
 
-    better: np.ndarray  # candidates that score higher
-    tied: np.ndarray  # candidates that score the same, the answer among them
+    better: np.ndarray  # the number of candidates that score higher
+    tied: np.ndarray  # the number of candidates with the same score, including the answer
     reached: np.ndarray  # whether any rule reaches the answer
 
     @classmethod
     def of(cls, places: Mapping[int, Place]) -> "Ranks":
-        """Collect the places of all queries, which are given by the queries' positions."""
+        """Build the arrays from each query's result. `places` is keyed by query index."""
         ordered = [places[row] for row in range(len(places))]
         return cls(
             better=np.array([place.better for place in ordered], int),
@@ -113,7 +114,7 @@ class Ranks(NamedTuple):
 
     @classmethod
     def joined(cls, parts: Sequence["Ranks"]) -> "Ranks":
-        """Put the ranks of several batches one after another."""
+        """Concatenate the ranks of several batches."""
         return cls(
             better=np.concatenate([part.better for part in parts]),
             tied=np.concatenate([part.tied for part in parts]),
@@ -121,7 +122,7 @@ class Ranks(NamedTuple):
         )
 
     def reciprocal(self) -> np.ndarray:
-        """Return the expectation of 1/rank under a random order of the ties."""
+        """Return [B] the expectation of 1/rank under random tie-breaking."""
         harmonic = np.r_[0, np.cumsum(1 / np.arange(1, (self.better + self.tied).max(initial=1) + 1))]
         mean = (harmonic[self.better + self.tied] - harmonic[self.better]) / self.tied
         return np.where(self.tied == 1, 1 / (self.better + 1), mean)
@@ -139,12 +140,12 @@ class Ranks(NamedTuple):
         return float(np.mean(1 / (self.better + self.tied)))
 
     def hits(self, k: int) -> np.ndarray:
-        """Return the chance that each answer is among the first k, under a random order of the ties."""
+        """Return [B] the probability that each answer is among the top k, under random tie-breaking."""
         return np.clip((k - self.better) / self.tied, 0, 1)
 
 
 def rank_here(scorer: Scorer, graph: Graph, known: Graph, queries: Queries, job: str | None = None) -> Ranks:
-    """Rank each query's answer on this process's CPU. The arguments are those of `candidates`."""
+    """Rank each query's answer on this process's CPU. The arguments are those of `filtered_scores`."""
     return scorer.ranks(graph, known, queries, job)
 
 
@@ -154,7 +155,7 @@ Ranker = Callable[[Any, Graph, Graph, Queries, str | None], Ranks]
 def rank(
     scorer: Scorer, graph: Graph, known: Graph, queries: Queries, job: str | None = None, ranker: Ranker = rank_here
 ) -> Ranks:
-    """Let each process of the group rank its share of the queries with the `ranker`. All get the whole result."""
+    """Split the queries among the processes, rank each part with the `ranker`, and gather all ranks in each."""
     group = process_group()
     own_share = queries[group.share(len(queries))]
     return Ranks.joined(group.gather(ranker(scorer, graph, known, own_share, job)))
@@ -166,23 +167,23 @@ def rank_facts(scorer: Scorer, graph: Graph, known: Graph, facts: np.ndarray, ra
 
 
 def check_side(side: str) -> None:
-    """Refuse what names neither end of a fact, nor both."""
+    """Raise an `InputError` unless `side` is "both", "tail" or "head"."""
     if side not in SIDES:
         raise InputError(f"side must be both, tail or head, got {side!r}.")
 
 
 @dataclass(frozen=True, eq=False)
 class Protocol:
-    """Which ends of the facts are ranked, and against which entities."""
+    """The evaluation protocol: which side of each fact is ranked, and against which entities."""
 
     side: str = "both"
-    allowed: np.ndarray | None = None  # the only candidates; None for all entities
+    allowed: np.ndarray | None = None  # the candidate entities; None means all
 
     def __post_init__(self) -> None:
         check_side(self.side)
 
     def queries(self, graph: Graph, facts: np.ndarray) -> tuple[Queries, np.ndarray]:
-        """Return the queries of the facts [F, 3] on this side, with the position of each one's fact."""
+        """Return the queries for this side of the facts [F, 3], and the index of each query's fact."""
         queries = Queries.from_facts(graph, facts)
         rows = np.arange(len(queries))
         if self.side != "both":
@@ -190,7 +191,7 @@ class Protocol:
         return queries[rows], rows % len(facts)
 
     def can_answer(self, queries: Queries) -> np.ndarray:
-        """Tell which queries have a candidate as their answer. The others cannot be ranked."""
+        """Return a mask of the queries whose answer is a candidate. The others cannot be ranked."""
         if self.allowed is None:
             return np.ones(len(queries), bool)
         return np.isin(queries.answers, self.allowed)
@@ -205,7 +206,7 @@ class Protocol:
         return Ranks.of(places)
 
     def describe(self, graph: Graph, ranked: Queries) -> str:
-        """Say which ends the `ranked` queries ask for, and against what."""
+        """Describe in words which sides the `ranked` queries ask for, and against which candidates."""
         asks_head = ranked.relations >= len(graph.relations)
         ends = "tails and heads"
         if not asks_head.any():
@@ -225,19 +226,20 @@ class Metrics(Result):
     """How well a model ranks held-out facts."""
 
     mrr: float
-    mrr_interval: tuple[float, float]  # 95%, over the draw of facts
+    mrr_interval: tuple[float, float]  # the 95% confidence interval, with facts as the sampling unit
     mrr_optimistic: float
     mrr_pessimistic: float
     hits: dict[int, float] = field(repr=False)
     queries: int
     unreached: int  # queries whose answer no rule reaches
     by_relation: dict[str, dict[str, float]]
-    sampled_from: int | None = None  # the split's queries, where only a sample was ranked
-    protocol: str = ""  # the next three in words
+    sampled_from: int | None = None  # the number of queries in the whole split, if only a sample was ranked
+    protocol: str = ""  # a description of the next three fields
     side: str = "both"
-    candidates: int | None = None  # their number, where a list was given
+    candidates: int | None = None  # the number of candidates, if a list was given
     left_out: int = 0  # queries whose answer is not on that list
-    # Where all the relations sort entities into classes: the `accuracy`, that of the `majority` class, and the `facts`.
+    # Set if every relation is a class label: the `accuracy`, the `majority` baseline's accuracy, and the number of
+    # `facts`.
     classes: dict[str, float] | None = None
     labels: dict[str, str] = field(default_factory=dict, repr=False, compare=False)
 
@@ -264,7 +266,7 @@ class Metrics(Result):
 
 
 def summary(metrics: dict[str, Any]) -> str:
-    """Write the overall figures of `Metrics.to_dict` in three lines, and one more for classes."""
+    """Format the overall metrics of `Metrics.to_dict` as three lines, plus one if the relations are class labels."""
     hits = "  ".join(f"hits@{k} {metrics[f'hits@{k}']:.3f}" for k in HITS)
     low, high = metrics["mrr_interval"]
     sample = f", a sample of {metrics['sampled_from']:,}" if metrics["sampled_from"] else ""
@@ -284,7 +286,7 @@ def summary(metrics: dict[str, Any]) -> str:
 
 
 def sample_of(facts: np.ndarray, limit: int) -> np.ndarray:
-    """Choose at most `limit` rows at random, but always the same ones, and keep their order."""
+    """Sample at most `limit` rows with a fixed seed, and keep their order."""
     if len(facts) <= limit:
         return facts
     return facts[np.sort(np.random.default_rng(0).choice(len(facts), limit, replace=False))]
@@ -299,9 +301,9 @@ def evaluate(
     ranker: Ranker | None = None,
     protocol: Protocol = STANDARD,
 ) -> Metrics:
-    """Rank the ends of each fact over `graph` as the `protocol` says, leaving out the other answers that `known` holds.
+    """Rank each fact over `graph` under the `protocol`, filtering out the other answers that `known` holds.
 
-    With a `limit`, only a sample of that many facts is ranked. A `ranker` takes the place of the protocol's own.
+    With a `limit`, only a sample of that many facts is ranked. A `ranker` replaces `protocol.rank`.
     """
     sample = sample_of(facts, limit or len(facts))
     asked, fact_rows = protocol.queries(graph, sample)
@@ -335,37 +337,38 @@ def evaluate(
 
 
 def gives_classes(facts: np.ndarray) -> bool:
-    """Whether the tails of one relation's facts [F, 3] are classes of its heads."""
+    """Return whether one relation's facts [F, 3] look like class labels: the tail is the class of the head."""
     classes = len(np.unique(facts[:, 2]))
     heads = len(np.unique(facts[:, 0]))
-    has_few_tails = 1 < classes <= min(_MOST_CLASSES, heads / _LEAST_HEADS_PER_CLASS)
-    return has_few_tails and len(facts) <= _MOST_CLASSES_PER_HEAD * heads
+    has_few_tails = 1 < classes <= min(_MAX_CLASSES, heads / _MIN_HEADS_PER_CLASS)
+    return has_few_tails and len(facts) <= _MAX_CLASSES_PER_HEAD * heads
 
 
 def _as_classifier(graph: Graph, known: Graph, queries: Queries, ranks: Ranks) -> dict[str, float] | None:
-    """Return how often the true class comes first, and how often it is the one that is commonest in the `graph`.
+    """Return the top-1 accuracy and the majority baseline, or None unless every relation is a class label.
 
-    Asking for a class's members would blur those figures, so only tails count. None if a relation gives no classes.
+    Only tail queries count, since a head query asks for the members of a class and is not a classification. The
+    majority class is taken from `graph`.
     """
     asks_tail = queries.relations < len(graph.relations)
     if not asks_tail.any():
         return None
-    commonest = np.full(len(graph.relations), -1)
+    majority_class = np.full(len(graph.relations), -1)
     for relation in np.unique(queries.relations[asks_tail]).tolist():
         if not gives_classes(facts_of(known, relation)):
             return None
-        commonest[relation] = np.bincount(facts_of(graph, relation)[:, 2], minlength=1).argmax()
+        majority_class[relation] = np.bincount(facts_of(graph, relation)[:, 2], minlength=1).argmax()
     return {
         "accuracy": float(ranks.hits(1)[asks_tail].mean()),
-        "majority": float(np.mean(queries.answers[asks_tail] == commonest[queries.relations[asks_tail]])),
+        "majority": float(np.mean(queries.answers[asks_tail] == majority_class[queries.relations[asks_tail]])),
         "facts": int(asks_tail.sum()),
     }
 
 
 def _interval(by_fact: np.ndarray, query_counts: np.ndarray) -> tuple[float, float]:
-    """Return the 95% normal interval of the MRR, cut to the possible range.
+    """Return the 95% normal confidence interval of the MRR, clipped to [0, 1].
 
-    It is taken over facts, each with the mean of its one or two queries, since those are not independent.
+    The sampling unit is the fact, with the mean of its one or two queries, since those are not independent.
     """
     if len(by_fact) < 2:
         return 0.0, 1.0
@@ -376,7 +379,7 @@ def _interval(by_fact: np.ndarray, query_counts: np.ndarray) -> tuple[float, flo
 
 
 def _by_relation(graph: Graph, relations: np.ndarray, ranks: Ranks) -> dict[str, dict[str, float]]:
-    """Return each relation's figures, by its name. `relations` [B] says which one each query belongs to."""
+    """Return each relation's metrics, keyed by its name. `relations` [B] holds each query's relation."""
     counts = np.bincount(relations)
     sums = {"mrr": np.bincount(relations, ranks.reciprocal())}
     for k in HITS:

@@ -1,6 +1,6 @@
-"""The table of methods. A new method is one predictor, one fit and one entry here.
+"""The table of learning methods. A new method needs a predictor, a fit function and an entry here.
 
-The table names its code by import path, so that `--help` needs no NumPy and answering needs no torch.
+The table refers to code by import path, so that `--help` needs no NumPy and inference needs no torch.
 """
 
 import pkgutil
@@ -10,14 +10,14 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Method:
-    """One way to learn a model."""
+    """A learning method: where its code is, and which settings and devices it supports."""
 
-    predictor_path: str  # module:Class of what is saved, which is a `predictors.base.Predictor`
-    fit_path: str  # module:function that learns it, from a `training.task.Task` and the `Settings`
+    predictor_path: str  # module:Class of the saved model, a `predictors.base.Predictor`
+    fit_path: str  # module:function that learns the model from a `training.task.Task` and the `Settings`
     settings: tuple[str, ...] = ()  # the fields of `Settings` that it takes, besides `COMMON_SETTINGS`
     devices: tuple[str, ...] = ("cpu",)
     distributed: bool = False  # whether several processes can share one run
-    uses_torch: bool = True  # if not, learning imports no torch either
+    uses_torch: bool = True  # if False, learning does not import torch
 
     def predictor(self) -> Any:
         """Import the class of this method's saved models."""
@@ -28,7 +28,7 @@ class Method:
         return pkgutil.resolve_name(self.fit_path)
 
     def takes(self, setting: str) -> bool:
-        """Say whether this method has a use for the setting."""
+        """Return whether this method uses the setting."""
         return setting in COMMON_SETTINGS or setting in self.settings
 
 

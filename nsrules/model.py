@@ -1,4 +1,4 @@
-"""A learned model as users hold it."""
+"""`Model`, the public interface to a learned model, and `load`."""
 
 import math
 import os
@@ -13,12 +13,12 @@ from nsrules import storage
 from nsrules.commands.audit import Audit, audit
 from nsrules.commands.candidates import Scope
 from nsrules.commands.complete import NewFact, NewFacts, complete, scope_of
-from nsrules.commands.evaluate import for_measuring, trains_on, with_classification, without_added_facts
+from nsrules.commands.evaluate import trains_on, with_classification, with_evaluation_table, without_added_facts
 from nsrules.commands.explain import Explanation, explain
 from nsrules.commands.new_facts_file import SUFFIXES, write_new_facts
 from nsrules.commands.predict import Prediction, predict, question, read_questions
 from nsrules.commands.score import Judgements, doubt, judge, read_facts
-from nsrules.commands.update.apply import Request, texts_of_rules, update
+from nsrules.commands.update.apply import UpdateRequest, texts_of_rules, update
 from nsrules.commands.update.reminders import Reminders
 from nsrules.commands.update.summary import Update
 from nsrules.data import Dataset, load_data
@@ -36,7 +36,7 @@ from nsrules.probability.calibration import Calibration
 from nsrules.probability.reliability import reliability
 from nsrules.rules.exports import FORMATS, export_facts
 from nsrules.rules.listing import HornRules
-from nsrules.settings import Settings, whole
+from nsrules.settings import Settings, integer_parser
 from nsrules.util.display import Result, Results, counted
 from nsrules.util.files import check_output_file
 from nsrules.util.progress import log
@@ -44,19 +44,20 @@ from nsrules.util.progress import log
 Top = int | Literal["all"]
 Relations = str | Sequence[str] | None
 
-_NEW_FACTS = 1000  # that `complete` gives by default
-# Saving fits the probabilities, so that answering need not. After a run with a time limit, some may wait until asked.
-_SHARE_TO_FIT = 0.1  # of that limit
-_LEAST_SECONDS_TO_FIT = 3.0
-_ALL_PATHS = 1000  # the most that a reason cites, even if all are asked for
+_DEFAULT_NEW_FACTS = 1000  # the default `top` of `complete`
+# Saving fits the probability calibration, so that inference need not. After a run with a time limit, saving spends only
+# a share of that limit on it, and the remaining relations are calibrated on first use.
+_CALIBRATION_TIME_SHARE = 0.1  # of the run's time limit
+_MIN_CALIBRATION_SECONDS = 3.0
+_MAX_PATHS = 1000  # the maximum number of paths per reason, even with paths="all"
 
 
 def top_limit(top: Top | None, name: str = "top") -> int | None:
-    """Check the argument called `name`, which is a count or "all". Return the count, or None for no limit."""
+    """Validate the argument called `name`, which is a count or "all". Return the count, or None for no limit."""
     if top in ("all", None):
         return None
     try:
-        return whole(1)(top)
+        return integer_parser(1)(top)
     except ValueError as error:
         raise InputError(f"{name} must be all or {error}, got {top!r}.") from error
 
@@ -78,14 +79,14 @@ def _scope(context: Context, heads: int | None, candidates: Any, side: str, no_m
 class Model:
     """A learned model with its graph, made by `nsrules.learn`, `nsrules.load` or `Model.from_module`.
 
-    Entities and relations go by name, or by an unambiguous label. These parameters mean the same in every method:
+    Entities and relations are given by name or by an unambiguous label. The methods share these parameters:
 
-    - `relation` chooses one learned relation or several, where it is optional. By default all are taken.
-    - `top` is the most results to give for each query or relation, or "all".
+    - `relation` selects one or more learned relations. Where it is optional, the default is all of them.
+    - `top` is the maximum number of results per query or relation, or "all".
     - `data` is a graph to use in place of the model's own, in any form that `load_data` takes. Its entities may all
-      be new. `attributes` is a table of their values.
+      be new. `attributes` is a table of their attribute values.
     - `split` is "valid" or "test".
-    - `candidates` are the only answers that are wanted: a list of names or labels, or a file with one on each line.
+    - `candidates` restricts the answers. It is a list of names or labels, or a file with one per line.
     """
 
     def __init__(self, contents: storage.Contents) -> None:
@@ -99,13 +100,13 @@ class Model:
 
     @classmethod
     def from_module(cls, module: Any, data: Any, *, ignore_fact_weights: bool = False) -> "Model":
-        """Make a model that scores as a trained `Drum`, `NeuralLP` or `SignedDrum` does now, in evaluation mode.
+        """Make a model from the current weights of a trained `Drum`, `NeuralLP` or `SignedDrum`, in evaluation mode.
 
-        `data` is what the `module` was trained on: a `Graph`, or any form that `load_data` takes. Nothing is held out
-        of it. A module with an equation of its own is refused, and so is one that has been given fact weights, unless
-        you `ignore_fact_weights`.
+        `data` is what the `module` was trained on: a `Graph`, or any form that `load_data` takes. No facts are held out
+        of it. A module that overrides the model's equation is rejected. So is one that has been given fact weights,
+        unless `ignore_fact_weights` is set.
         """
-        from nsrules.learners.from_module import outcome_of  # brings in torch, which answering does without
+        from nsrules.learners.from_module import outcome_of  # imports torch, which inference does not need
 
         dataset = Dataset.of_graph(data) if isinstance(data, Graph) else load_data(data)
         outcome, relations = outcome_of(module, dataset, ignore_fact_weights)
@@ -118,12 +119,12 @@ class Model:
 
     @property
     def settings(self) -> dict[str, Any]:
-        """The settings as the run resolved them. Passed to `learn` with the same data, they replay the run."""
+        """The settings with all defaults resolved. Passed to `learn` with the same data, they reproduce the run."""
         return self.contents.settings
 
     @property
     def record(self) -> dict[str, Any]:
-        """The run's figures and metrics: what `nsrules learn --json` prints."""
+        """The run's statistics and metrics, as `nsrules learn --json` prints them."""
         return self.contents.record
 
     def __repr__(self) -> str:
@@ -133,14 +134,14 @@ class Model:
         return f"<nsrules.Model: {self.method} for {relations}, over {facts}>"
 
     def save(self, path: str | os.PathLike[str], *, force: bool = False) -> Path:
-        """Write the model folder, and return where it is.
+        """Write the model folder, and return its path.
 
-        Without `force`, only an empty folder, an untouched model, or the edited model that this one was loaded from
-        is replaced, and the folder that it was loaded from only if nobody has changed it since. The result of an
-        interrupted run replaces nothing: if `path` is taken, it goes to PATH.interrupted.
+        Without `force`, saving replaces only an empty folder, an unedited model, or the edited model that this one was
+        loaded from. It never replaces the folder that the model was loaded from if that has changed since. The result
+        of an interrupted run replaces nothing: if `path` is taken, it is saved as PATH.interrupted.
         """
         time_limit = 0 if self.record.get("interrupted") else self.settings.get("seconds") or math.inf
-        self._calibration.fit_within(max(_LEAST_SECONDS_TO_FIT, _SHARE_TO_FIT * time_limit))
+        self._calibration.fit_within(max(_MIN_CALIBRATION_SECONDS, _CALIBRATION_TIME_SHARE * time_limit))
         return storage.save(self.contents, path, force=force)
 
     def update(
@@ -155,15 +156,16 @@ class Model:
         names: Any = None,
         **reading: Any,
     ) -> "Model":
-        """Return a changed copy of the model, without learning again. The copy's `changes` say what was done.
+        """Return a changed copy of the model, without retraining. The copy's `changes` describe what was done.
 
-        `add_facts` and `remove_facts` take any form that `load_data` does, or a list of paths, and `reading` holds its
-        keywords for both. `add_held_out` lets answers use the valid and test facts too. `attributes` and `names` add
-        or replace values and labels. `add_rule` takes one or several rules as `rules` prints or returns them, and
-        `remove_rule` takes their ids too. Those two are for plain rules, and refit the weights and probabilities of
-        the rules' relations.
+        `add_facts` and `remove_facts` take any form that `load_data` does, or a list of paths, and `reading` holds
+        keywords of `load_data` for both. `add_held_out` lets predictions use the valid and test facts too. `attributes`
+        and `names` add or replace attribute values and labels, in any form that `load_data` takes.
+
+        `add_rule` takes one or more rules as `rules` prints or returns them, and `remove_rule` also takes their ids.
+        Both need a plain-rules model, and refit the weights and probabilities of the affected relations.
         """
-        request = Request(
+        request = UpdateRequest(
             add_facts=add_facts,
             remove_facts=remove_facts,
             add_held_out=add_held_out,
@@ -179,7 +181,7 @@ class Model:
         return updated
 
     def _context(self, data: Any = None, attributes: Any = None) -> Context:
-        """Pair the predictor with the given data, or with its own."""
+        """Pair the predictor with the given `data`, or by default with the model's own."""
         dataset = self.contents.data
         if data is not None:
             given = load_data(data, attributes=attributes, like=dataset)
@@ -191,8 +193,8 @@ class Model:
             raise InputError("attributes goes with data. For the model's own graph, use model.update(attributes=...).")
         return Context(self._predictor, dataset, self.contents.learned, learned_from=self.contents.data)
 
-    def _answering(self, data: Any, attributes: Any) -> Context:
-        """Do as `_context` does, and remark on facts that the user has given and the answers will not use."""
+    def _inference_context(self, data: Any, attributes: Any) -> Context:
+        """Return `_context`, and warn if the user has given facts that the predictions will not use."""
         context = self._context(data, attributes)
         if data is None:
             self.reminders.about_own(context.data)
@@ -203,16 +205,16 @@ class Model:
     def _relation_ids(self, relation: Relations) -> np.ndarray:
         return self._context().relations(relation)
 
-    def _to_measure(self, split: str, data: Any, attributes: Any) -> tuple["Model", Dataset, np.ndarray]:
-        """Return the model to measure, and what `_held_out` does. Without `data`, added facts play no part."""
+    def _evaluation_inputs(self, split: str, data: Any, attributes: Any) -> tuple["Model", Dataset, np.ndarray]:
+        """Return the model to evaluate, and the result of `_held_out`. Without `data`, added facts are excluded."""
         if data is not None:
             return self, *self._held_out(split, data, attributes)
-        contents = self.contents if attributes is None else for_measuring(self.contents, attributes, split)
+        contents = self.contents if attributes is None else with_evaluation_table(self.contents, attributes, split)
         model = Model(without_added_facts(contents))
         return model, *model._held_out(split, None, None)
 
     def _held_out(self, split: str, data: Any, attributes: Any) -> tuple[Dataset, np.ndarray]:
-        """Return the data to measure over, and the facts [F, 3] of its split that the model never trained on."""
+        """Return the dataset to evaluate on, and the facts [F, 3] of its `split` that the model never trained on."""
         if split not in ("valid", "test"):
             raise InputError(f"split must be valid or test, got {split!r}.")
         learned = self.contents.learned
@@ -244,12 +246,14 @@ class Model:
     ) -> Metrics:
         """Rank the head and the tail of every fact in the split against all entities, with known answers filtered.
 
-        The `side` "tail" or "head" ranks that end alone. With `candidates`, a query whose answer is none is left out.
-        Where the split has checked negatives, the result also has `auc`, `average_precision` and `accuracy`.
-        Without `data`, `attributes` may be a test list: a table with a column of the classes that the model predicts.
-        Facts that `update` added are neither walked nor filtered. To measure on a changed graph, give it as `data`.
+        `side="tail"` or `"head"` ranks only that side. With `candidates`, queries whose answer is not a candidate are
+        skipped. If the split has negatives, the result also has `auc`, `average_precision` and `accuracy`.
+
+        Without `data`, `attributes` may be a labelled test set: a table with a column of the classes that the model
+        predicts. Facts that `update` added are neither used by rules nor filtered. To evaluate on a changed graph, pass
+        it as `data`.
         """
-        model, dataset, facts = self._to_measure(split, data, attributes)
+        model, dataset, facts = self._evaluation_inputs(split, data, attributes)
         protocol = Protocol(side, _allowed_entities(candidates, dataset))
         metrics = evaluate(model._predictor, dataset.train_graph, dataset.known, facts, protocol=protocol)
         negatives = dataset.test_negatives if split == "test" else dataset.negatives
@@ -257,11 +261,11 @@ class Model:
         return with_classification(metrics, context, model._calibration, facts, negatives)
 
     def rules(self, relation: Relations = None, top: Top = 6) -> HornRules:
-        """List each relation's strongest plain Horn rules, then its exceptions, counted on the graph."""
+        """List each relation's strongest Horn rules, then its exceptions, with their counts on the graph."""
         return HornRules(rule for rules in self.rules_by_relation(relation, top) for rule in rules)
 
     def rules_by_relation(self, relation: Relations = None, top: Top = 6) -> Iterator[HornRules]:
-        """Yield what `rules` lists, one relation at a time. A relation with no rule is passed over."""
+        """Yield what `rules` lists, one relation at a time. Relations without rules are skipped."""
         listed = self._predictor.list_rules(self._origin, self._relation_ids(relation), top_limit(top))
         return (rules for rules in listed if rules)
 
@@ -273,15 +277,15 @@ class Model:
         return found
 
     def rule_count(self) -> int:
-        """Count the rules that the model holds; for DRUM and Neural-LP, those that are read off."""
+        """Return the number of rules in the model; for DRUM and Neural-LP, the number of extracted rules."""
         return self._predictor.size(self._origin).rules
 
     def legend(self) -> str:
-        """Say what the columns of this model's rules mean, besides support and confidence."""
+        """Return the legend for the columns of `rules`, other than support and confidence."""
         return self._predictor.legend()
 
     def anyburl_lines(self, relation: Relations = None, top: Top = "all") -> Iterator[str]:
-        """Yield the Horn rules as the lines of an AnyBURL rule file. What that format cannot hold is reported."""
+        """Yield the Horn rules as the lines of an AnyBURL rule file. Whatever that format cannot express is logged."""
         return self._predictor.anyburl_lines(self._origin, self._relation_ids(relation), top_limit(top))
 
     def export_rules(self, language: str, relation: Relations = None, top: Top = "all") -> str:
@@ -304,7 +308,7 @@ class Model:
         return export_facts(self.contents.data.graph.stated, language)
 
     def attribute_rows(self) -> Iterator[tuple[str, str, str]]:
-        """Yield (entity, attribute, value) as text for each of the model's values, as its SQL query reads them."""
+        """Yield each attribute value as the strings (entity, attribute, value), as the SQL query reads them."""
         return unambiguous_rows(self.contents.data.attributes, self.contents.data.entities)
 
     def predict(
@@ -319,12 +323,12 @@ class Model:
         data: Any = None,
         attributes: Any = None,
     ) -> Prediction:
-        """Given two of `head`, `relation` and `tail`, rank the third.
+        """Given two of `head`, `relation` and `tail`, rank the candidates for the third.
 
-        Facts that the graph holds are left out. With `include_known` they stay, each scored with itself hidden.
-        Triples that are known to be false are always left out.
+        Facts that are already in the graph are left out. With `include_known` they are kept, and each is scored with
+        itself hidden from the graph. Triples that are known to be false are always left out.
         """
-        context = self._answering(data, attributes)
+        context = self._inference_context(data, attributes)
         asked = question(context, head, relation, tail)
         allowed = allowed_answers(candidates, context.data)
         (prediction,) = predict(context, self._calibration, [asked], top_limit(top), include_known, allowed)
@@ -346,7 +350,7 @@ class Model:
         `include_known` is as for `predict`, and `reading` holds keywords of `load_data` for the file. A query with
         an unknown name gets an `error` and no answers.
         """
-        context = self._answering(data, attributes)
+        context = self._inference_context(data, attributes)
         questions = read_questions(context, queries, reading)
         allowed = allowed_answers(candidates, context.data)
         return predict(context, self._calibration, questions, top_limit(top), include_known, allowed)
@@ -362,18 +366,18 @@ class Model:
         data: Any = None,
         attributes: Any = None,
     ) -> Explanation:
-        """Give the `top` reasons for the tail's score, each with its `paths` strongest paths.
+        """Return the `top` reasons for the fact's score as a tail prediction, each with its `paths` strongest paths.
 
-        By default there are enough reasons to leave a remainder within 5% of the score, with three paths each,
-        and the explanation prints only what matters most.
+        By default there are enough reasons to explain the score to within 5%, with three paths each, and the
+        explanation prints only the main ones.
         """
-        context = self._answering(data, attributes)
+        context = self._inference_context(data, attributes)
         fact = context.fact(head, relation, tail)
-        cited = None if paths is None else top_limit(paths, "paths") or _ALL_PATHS
-        return explain(context, self._calibration, fact, top_limit(top), cited, whole=top == "all")
+        cited = None if paths is None else top_limit(paths, "paths") or _MAX_PATHS
+        return explain(context, self._calibration, fact, top_limit(top), cited, all_reasons=top == "all")
 
     def reasons(self, head: str, relation: str, tail: str) -> Iterator[Reason]:
-        """Yield `explain`'s reasons, the largest first, with one path each. Those not taken cost nothing."""
+        """Yield `explain`'s reasons lazily, the largest first, with one path each."""
         context = self._context()
         for contribution in context.reasons(context.fact(head, relation, tail), paths=1):
             yield contribution.make_reason()
@@ -388,12 +392,12 @@ class Model:
         attributes: Any = None,
         **reading: Any,
     ) -> Judgements:
-        """Judge `triples`, a file or rows, in their order. `reading` holds keywords of `load_data` for the file.
+        """Score `triples`, a file or rows, in order. `reading` holds keywords of `load_data` for the file.
 
-        A triple with an unknown name gets a row that holds only its names and an `error`.
-        Given no triples, judge the graph's own facts, and give the `top` most doubtful of each verdict.
+        A triple with an unknown name gets a row that holds only its names and an `error`. Without `triples`, score the
+        graph's own facts, and return the `top` least probable for each verdict.
         """
-        context = self._answering(data, attributes)
+        context = self._inference_context(data, attributes)
         if triples is None:
             return doubt(context, self._calibration, context.relations(relation), top_limit(top))
         if top_limit(top) is not None:
@@ -403,14 +407,14 @@ class Model:
         return judge(context, self._calibration, read_facts(context, triples, reading))
 
     def _new_facts(
-        self, context: Context, relation: Relations, top: Top | None, least: float | None, scope: Scope
+        self, context: Context, relation: Relations, top: Top | None, min_probability: float | None, scope: Scope
     ) -> Iterator[NewFact]:
-        if least is not None and not 0 <= least <= 1:
-            raise InputError(f"min_probability lies between 0 and 1, got {least}.")
-        if top is None and least is None:
-            top = _NEW_FACTS
+        if min_probability is not None and not 0 <= min_probability <= 1:
+            raise InputError(f"min_probability lies between 0 and 1, got {min_probability}.")
+        if top is None and min_probability is None:
+            top = _DEFAULT_NEW_FACTS
         relations = context.relations(relation)
-        return complete(context, self._calibration, relations, top_limit(top), least, scope)
+        return complete(context, self._calibration, relations, top_limit(top), min_probability, scope)
 
     def complete(
         self,
@@ -425,12 +429,13 @@ class Model:
         data: Any = None,
         attributes: Any = None,
     ) -> NewFacts:
-        """Find the `top` most probable facts that no split holds: by default 1,000, or all of `min_probability`.
+        """Return the `top` most probable facts that are in no split.
 
-        `heads` asks only a sample of that many heads for each relation. The `candidates` are for the `side` "tail",
-        "head" or "both". `no_mirrors` leaves out facts that merely reverse a stated one. No negative is ever given.
+        The default is 1,000 facts, or all that reach `min_probability` if that is given. `heads` limits the search to a
+        sample of that many heads per relation. `candidates` restricts the `side` "tail", "head" or "both". `no_mirrors`
+        leaves out facts that only reverse a stated one. Triples known to be false are never returned.
         """
-        context = self._answering(data, attributes)
+        context = self._inference_context(data, attributes)
         scope = _scope(context, heads, candidates, side, no_mirrors)
         return NewFacts(self._new_facts(context, relation, top, min_probability, scope))
 
@@ -449,24 +454,24 @@ class Model:
         attributes: Any = None,
         force: bool = False,
     ) -> tuple[int, NewFacts]:
-        """Write what `complete` finds to `out`, in the format that its name ends in. Return the count and a few.
+        """Write the facts of `complete` to `out`, in the format of its suffix. Return their number and the first few.
 
-        Without `force`, only an earlier result that nobody has changed is replaced.
+        Without `force`, an existing file is replaced only if it is an unedited earlier result.
         """
         check_output_file(out, SUFFIXES, force)  # before any data is read
-        context = self._answering(data, attributes)
+        context = self._inference_context(data, attributes)
         scope = _scope(context, heads, candidates, side, no_mirrors)
         facts = self._new_facts(context, relation, top, min_probability, scope)
         has_labels = bool(context.data.entities.labels or context.data.relations.labels)
         return write_new_facts(facts, out, has_labels, force)
 
     def reliability(self) -> list[dict[str, float]]:
-        """Bin the graph's pairs by probability, and estimate each bin's count, mean probability and share stated."""
+        """Return a reliability diagram: each probability bin's estimated size, mean probability and share of facts."""
         return reliability(self._context(), self._calibration)
 
     def audit(self, split: str = "test", data: Any = None, *, attributes: Any = None) -> Audit:
-        """Replay the rules with no network, and set their ranking beside the model's."""
-        model, dataset, facts = self._to_measure(split, data, attributes)
+        """Rank the split with the extracted rules alone, and compare that ranking with the model's."""
+        model, dataset, facts = self._evaluation_inputs(split, data, attributes)
         return audit(model._predictor, model._origin, dataset, split, facts)
 
 

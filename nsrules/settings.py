@@ -1,4 +1,4 @@
-"""Everything that steers learning, in one table that serves flags, config files and keyword arguments alike."""
+"""The learning settings, in one table that serves command-line flags, config files and keyword arguments."""
 
 import dataclasses
 import math
@@ -13,23 +13,23 @@ from nsrules.errors import InputError, suggest
 from nsrules.methods import DEFAULT_METHOD, METHODS
 
 MOST_STEPS = 12
-READING_OPTIONS = ("columns", "delimiter", "encoding", "header")  # the keywords that settle how a file is read
+READING_OPTIONS = ("columns", "delimiter", "encoding", "header")  # the keywords of `load_data` that control parsing
 
 Value = TypeVar("Value")
 # A parser takes text or a value. It returns the checked value, or raises a ValueError that says what it expected.
 Parser = Callable[[Any], Any]
 
 
-def whole(least: int, most: float = math.inf) -> Parser:
-    """Make a parser of the whole numbers from `least` to `most`."""
-    expected = f"a whole number from {least} to {most}"
-    if most == math.inf:
-        expected = f"a whole number of at least {least}"
+def integer_parser(minimum: int, maximum: float = math.inf) -> Parser:
+    """Make a parser of the integers from `minimum` to `maximum`."""
+    expected = f"a whole number from {minimum} to {maximum}"
+    if maximum == math.inf:
+        expected = f"a whole number of at least {minimum}"
 
     def parse(value: Any) -> int:
         is_digits = isinstance(value, str) and value.isdecimal()
         is_integer = isinstance(value, numbers.Integral) and not isinstance(value, bool)
-        if (is_digits or is_integer) and least <= int(value) <= most:
+        if (is_digits or is_integer) and minimum <= int(value) <= maximum:
             return int(value)
         raise ValueError(expected)
 
@@ -71,7 +71,7 @@ def switch(value: Any) -> bool:
     return word in ("true", "yes")
 
 
-def _several(parse_one: Parser) -> Parser:
+def _one_or_more(parse_one: Parser) -> Parser:
     def parse(value: Any) -> tuple:
         values = value if isinstance(value, list | tuple) else [value]
         return tuple(parse_one(one) for one in values)
@@ -80,7 +80,7 @@ def _several(parse_one: Parser) -> Parser:
 
 
 def _triple(value: Any) -> list[str]:
-    """Parse a fact. It stays a list, so that it equals what JSON gives back."""
+    """Parse a fact. It stays a list, so that it compares equal after a round trip through JSON."""
     if (
         not isinstance(value, list | tuple)
         or len(value) != 3
@@ -108,70 +108,85 @@ def _setting(parse: Parser, meaning: str, default: Any = None) -> Any:
 
 @dataclass(frozen=True)
 class Settings:
-    """The settings of all methods. None leaves the choice to the method; `METHODS` says which method takes which."""
+    """The settings of all methods. None means the method's default. `METHODS` lists the settings of each method."""
 
     method: str = _setting(_one_of(*METHODS), f"one of {', '.join(METHODS)} (default {DEFAULT_METHOD})", DEFAULT_METHOD)
-    relation: tuple[str, ...] = _setting(_several(str), "learn only this relation; may be repeated", default=())
+    relation: tuple[str, ...] = _setting(_one_or_more(str), "learn only this relation; may be repeated", default=())
     exclude: tuple[str, ...] = _setting(
-        _several(str), "let no rule or prior use this relation's facts; may be repeated", default=()
+        _one_or_more(str), "keep this relation's facts out of all rules and priors; may be repeated", default=()
     )
     extra_fact: tuple[list[str], ...] = _setting(
-        _several(_triple), "add this fact to the training facts; may be repeated", default=()
+        _one_or_more(_triple), "add this fact to the training facts; may be repeated", default=()
     )
-    length: int | None = _setting(whole(1, MOST_STEPS), "the most relations in a rule's body")
-    rank: int | None = _setting(whole(1, 256), "chains for each relation and direction")
+    length: int | None = _setting(integer_parser(1, MOST_STEPS), "maximum number of relations in a rule's body")
+    rank: int | None = _setting(integer_parser(1, 256), "number of chains per relation and direction")
     controller: Any = _setting(_controller, "table, lstm, bilstm, or module:Class of your own")
-    seconds: float | None = _setting(_positive, "a time limit for learning (default: plan the work from the data)")
+    seconds: float | None = _setting(_positive, "time limit for learning (default: set by the size of the data)")
     epochs: int | None = _setting(
-        whole(1), "passes over the training queries; slices for anyburl, EM rounds for rnnlogic"
+        integer_parser(1), "passes over the training queries; slices of mining for anyburl, EM rounds for rnnlogic"
     )
-    steps: tuple[int, ...] | None = _setting(_several(whole(0)), "batches in each round, as recorded to replay a run")
-    batch_size: int | None = _setting(whole(1), "queries in a batch; a fact gives two")
+    steps: tuple[int, ...] | None = _setting(
+        _one_or_more(integer_parser(0)), "batches per round, as recorded to reproduce a run"
+    )
+    batch_size: int | None = _setting(integer_parser(1), "queries per batch; each fact gives two")
     learning_rate: float | None = _setting(_positive, "Adam's learning rate")
-    seed: int = _setting(whole(0, 2**32 - 1), "repeats any run that has no time limit (default 0)", default=0)
-    keep: int | None = _setting(whole(1), "named relations a step: more is larger and more accurate")
-    damping: float | None = _setting(_not_negative, "how much less a path through a hub counts")
-    decay: float | None = _setting(_not_negative, "weight decay")
-    no_return: bool | None = _setting(switch, "bar paths from stepping back onto the asked entity")
-    widest: int | None = _setting(
-        whole(0, 2**31), "no path follows a relation from an entity with more facts of it than this; 0: no cut"
+    seed: int = _setting(
+        integer_parser(0, 2**32 - 1), "random seed; reproduces any run without a time limit (default 0)", default=0
     )
-    conditions: int | None = _setting(whole(0, 64), "conditions on a path's entities, for each rule")
-    rivals: int | None = _setting(whole(0), "entities that training compares an answer with; 0: all")
-    dropout: float | None = _setting(_share, "the share of facts that a training step does not see")
-    focus: float | None = _setting(_share, "how much less training heeds a query that it gets very wrong")
-    members: int | None = _setting(whole(1, 64), "runs from different seeds whose rules are pooled")
+    keep: int | None = _setting(
+        integer_parser(1), "relations kept per step after pruning; more gives a larger, more accurate model"
+    )
+    damping: float | None = _setting(_not_negative, "how strongly paths through high-degree entities are down-weighted")
+    decay: float | None = _setting(_not_negative, "weight decay")
+    no_return: bool | None = _setting(switch, "forbid paths that return to the query entity")
+    widest: int | None = _setting(
+        integer_parser(0, 2**31), "paths skip a relation at entities with more edges of it than this; 0: no limit"
+    )
+    conditions: int | None = _setting(integer_parser(0, 64), "learned conditions on a path's entities, per rule")
+    rivals: int | None = _setting(
+        integer_parser(0), "negative samples that training compares an answer with; 0: all entities"
+    )
+    dropout: float | None = _setting(_share, "edge dropout: the share of facts removed in each training step")
+    focus: float | None = _setting(_share, "how strongly the loss down-weights queries that it gets very wrong")
+    members: int | None = _setting(
+        integer_parser(1, 64), "ensemble size: runs from different seeds whose rules are pooled"
+    )
     normalize: bool | None = _setting(switch, "divide the state by its sum after each hop")
-    stay: bool | None = _setting(switch, "give Neural-LP an operator that stays put")
-    head_only: tuple[str, ...] = _setting(_several(str), "keep this relation out of bodies", default=())
-    open_length: int | None = _setting(whole(0, MOST_STEPS), "longest path to any constant or a free variable")
-    closed_length: int | None = _setting(whole(0, MOST_STEPS), "longest path to the head's own constant")
-    pessimism: float | None = _setting(_not_negative, "added to a rule's predictions in its confidence")
-    min_support: int | None = _setting(whole(1), "correct predictions that a rule needs")
+    stay: bool | None = _setting(switch, "give Neural-LP an identity operator")
+    head_only: tuple[str, ...] = _setting(_one_or_more(str), "keep this relation out of rule bodies", default=())
+    open_length: int | None = _setting(
+        integer_parser(0, MOST_STEPS), "maximum length of a path to any constant or a free variable"
+    )
+    closed_length: int | None = _setting(
+        integer_parser(0, MOST_STEPS), "maximum length of a path to the head's own constant"
+    )
+    pessimism: float | None = _setting(_not_negative, "smoothing: added to the denominator of a rule's confidence")
+    min_support: int | None = _setting(integer_parser(1), "minimum number of correct predictions per rule")
     identity: bool | None = _setting(switch, "object identity: variables take different entities")
     aggregation: str | None = _setting(_aggregation, "max, noisy-or, or noisy-or-N for the N best rules")
-    rules: int | None = _setting(whole(1), "the most rules for a relation")
+    rules: int | None = _setting(integer_parser(1), "maximum number of rules per relation")
     tests: int | None = _setting(
-        whole(0, 2), "the most tests in a plain rule, such as salary(X) ≥ 90,000; 0: paths alone"
+        integer_parser(0, 2), "maximum number of tests per plain rule, such as salary(X) ≥ 90,000; 0: paths only"
     )
-    with_rule: tuple[str, ...] = _setting(_several(str), "also try this rule; may be repeated", default=())
-    without_rule: tuple[str, ...] = _setting(_several(str), "keep this rule out; may be repeated", default=())
+    with_rule: tuple[str, ...] = _setting(_one_or_more(str), "also try this rule; may be repeated", default=())
+    without_rule: tuple[str, ...] = _setting(_one_or_more(str), "keep this rule out; may be repeated", default=())
     fitted_facts: tuple[int, ...] | None = _setting(
-        _several(whole(0)), "facts that a relation's plain rules are fitted to: one number, or one for each relation"
+        _one_or_more(integer_parser(0)),
+        "facts sampled to fit each relation's plain rules: one number, or one per relation",
     )
     effort: float | None = _setting(_positive, "scales the work of each stage; 1 is about two minutes")
     generator: str | None = _setting(_one_of("lstm", "table"), "lstm or table")
     warm_start: bool | None = _setting(switch, "first fit the generator to mined rules")
     contribution: str | None = _setting(_one_of("reasoner", "counted"), "reasoner or counted")
     prior_weight: float | None = _setting(_not_negative, "the log prior's weight in the E-step")
-    select: int | None = _setting(whole(1), "refit on this many best rules, not on all")
+    select: int | None = _setting(integer_parser(1), "refit on this many best rules, not on all")
     device: str = _setting(_one_of("auto", "cpu", "cuda"), "auto, cpu or cuda; auto is the CPU", default="auto")
     backend: str = _setting(_one_of("auto", "sparse", "fused"), "auto, sparse or fused", default="auto")
-    threads: int | None = _setting(whole(1, 1024), "CPU threads (default: all cores)")
+    threads: int | None = _setting(integer_parser(1, 1024), "CPU threads (default: all cores)")
 
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> "Settings":
-        """Check the `given` settings, which come as text or as values. One that the method would ignore is refused."""
+        """Validate the `given` settings, as text or values. A setting that the method would ignore is an error."""
         values = {}
         for name, value in given.items():
             if name not in FIELDS:
@@ -183,8 +198,8 @@ class Settings:
         method = METHODS[settings.method]
         for name in values:
             if not method.takes(name):
-                takers = ", ".join(other for other in METHODS if METHODS[other].takes(name))
-                raise InputError(f"The method {settings.method} has no setting {name}; it is for {takers}.")
+                methods = ", ".join(other for other in METHODS if METHODS[other].takes(name))
+                raise InputError(f"The method {settings.method} has no setting {name}; it is for {methods}.")
         if settings.device == "cuda" and "cuda" not in method.devices:
             raise InputError(f"The method {settings.method} runs on the CPU only.")
         if settings.steps is not None and (settings.seconds or settings.epochs):
@@ -192,15 +207,15 @@ class Settings:
         return settings
 
     def filled(self, **defaults: Any) -> "Settings":
-        """Return these settings with the `defaults` wherever the user left the choice open."""
-        left_open = {name: value for name, value in defaults.items() if getattr(self, name) is None}
-        return dataclasses.replace(self, **left_open)
+        """Return a copy in which the `defaults` replace the settings that are None."""
+        unset = {name: value for name, value in defaults.items() if getattr(self, name) is None}
+        return dataclasses.replace(self, **unset)
 
     def replaying(self, plan: Any, **extent: Any) -> "Settings":
-        """Return the settings that repeat a run, whatever the clock says.
+        """Return the settings that reproduce a run regardless of the machine's speed.
 
-        `plan` is the fit's dataclass: each of its fields that is named like a setting gives that setting its value.
-        `extent` holds the settings that say how far the run got, such as `steps` or `epochs`.
+        `plan` is the method's dataclass of resolved options: each field that has a setting's name gives that setting
+        its value. `extent` holds the settings that say how far the run got, such as `steps` or `epochs`.
         """
         planned = {name: value for name, value in vars(plan).items() if name in FIELDS}
         unbounded: dict[str, Any] = {"seconds": None, "epochs": None, "steps": None}
@@ -225,7 +240,7 @@ FIELDS = {field.name: field for field in dataclasses.fields(Settings)}
 
 
 def given_or(setting: Value | None, default: Value) -> Value:
-    """Return the user's `setting`, or the `default` if the choice was left open. Zero and False are choices."""
+    """Return the user's `setting`, or the `default` if it is None. Unlike `or`, this keeps 0 and False."""
     return default if setting is None else setting
 
 
@@ -237,7 +252,7 @@ def _parse_one(name: str, value: Any) -> Any:
 
 
 def _import_path(controller: Any) -> str:
-    """Name a class or a function as module:name. A controller that is already built goes by its class."""
+    """Return module:name for a class or a function. For an instance, return that of its class."""
     if not hasattr(controller, "__qualname__"):
         controller = type(controller)
     return f"{controller.__module__}:{controller.__qualname__}"
@@ -256,10 +271,10 @@ def with_config(config: str | Path | None, given: Mapping[str, Any]) -> dict[str
 
 
 def _read_config(config: str | Path) -> dict[str, Any]:
-    import yaml  # the worked cases run without it
+    import yaml  # imported here because the worked cases must run without PyYAML
 
     try:
-        # Every value stays text until its own setting reads it: a relation may be called 007 or no.
+        # BaseLoader keeps every value as text for its setting to parse, since a relation may be called 007 or no.
         found = yaml.load(Path(config).read_bytes(), yaml.BaseLoader) or {}
     except OSError as error:
         raise InputError(f"Cannot read {config}: {error.strerror}.") from error
@@ -271,6 +286,6 @@ def _read_config(config: str | Path) -> dict[str, Any]:
         raise InputError(f"{config} must hold lines such as 'rank: 3'.")
     settings = {}
     for name, value in found.items():
-        is_left_open = value in ("", "null")
-        settings[name.replace("-", "_")] = None if is_left_open else value
+        is_unset = value in ("", "null")
+        settings[name.replace("-", "_")] = None if is_unset else value
     return settings

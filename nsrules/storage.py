@@ -38,33 +38,34 @@ FORMAT = "nsrules-model"
 VERSION = 1
 MANIFEST = "model.json"
 SETTINGS = "settings.json"  # a copy for the user, which loading does not depend on
-UPDATES = "updates"  # the record's key for the list of what each update did
+UPDATES = "updates"  # the record's key for the list of update summaries
 _NAMES = "names.json"
 _FACTS = "facts.safetensors"
 _NEGATIVES = ("negatives", "test_negatives", "train_negatives")
-_WAITING = "waiting_negatives"  # the names file's key for the false triples that have no ids yet
+_WAITING = "waiting_negatives"  # the key in names.json for negatives that name an unknown entity
 _OWN_CHECKSUM = "own_sha256"  # the manifest's key for the checksum of all its other keys
 
 Manifest = dict[str, Any]
-Snapshot = dict[str, str]  # checksums by file name, which tell one state of a folder from another
+Snapshot = dict[str, str]  # checksums by file name, to detect that a folder has changed
 
 
 @dataclass(frozen=True, eq=False)
 class Contents:
-    """All that a model is."""
+    """Everything that a model consists of, and what saving needs to know about where it was loaded from."""
 
     predictor: Predictor
     data: Dataset
-    learned: np.ndarray  # the relations that it answers
-    settings: dict[str, Any]  # as resolved: they replay the run
-    record: dict[str, Any]  # of the run, with its metrics
-    calibration: dict[str, Any] = field(default_factory=dict)  # the fits made so far
-    edited: bool = False  # the rules are no longer those that the record measured
-    loaded: bool = False  # it was read from a model folder, and does not come straight from a run
-    # The files that a person may edit, as they were when it was read. Saving it over just these loses nothing.
+    learned: np.ndarray  # the ids of the relations that the model predicts
+    settings: dict[str, Any]  # with all defaults resolved, so that they reproduce the run
+    record: dict[str, Any]  # the run's statistics and metrics
+    calibration: dict[str, Any] = field(default_factory=dict)  # the probability fits made so far
+    edited: bool = False  # whether the rules have changed since the record's metrics were computed
+    loaded: bool = False  # whether it was read from a model folder, as opposed to just learned
+    # The user-editable files as they were when loaded. Overwriting files with exactly this content loses nothing.
     as_read: Mapping[str, bytes] = field(default_factory=dict)
-    new_decisions: frozenset[str] = frozenset()  # the rules that have entered or left its settings since it was read
-    # The folder that it was read from, as last read or saved. Updated copies share this dict, and saving changes it.
+    new_decisions: frozenset[str] = frozenset()  # rules that entered or left with_rule or without_rule since loading
+    # The folder that it was loaded from, with its state when last read or saved. Updated copies share this dict, and
+    # saving changes it.
     source: dict[Path, Snapshot] = field(default_factory=dict)
 
 
@@ -77,13 +78,13 @@ def _checksum(content: bytes) -> str:
 
 
 def _read_file(path: Path) -> bytes:
-    """Read a model's file, with the line ends that it was saved with. Git on Windows changes those of JSON."""
+    """Read a model's file, with the line endings that it was saved with. Git on Windows changes those of JSON."""
     content = path.read_bytes()
     return content.replace(b"\r\n", b"\n") if path.suffix == ".json" else content
 
 
 def _snapshot(folder: Path) -> Snapshot:
-    """Checksum the files that a person may edit, and the manifest, which holds the checksums of all the others."""
+    """Checksum the user-editable files, and the manifest, which holds the checksums of all the others."""
     paths = (folder / name for name in (MANIFEST, SETTINGS, RULES_FILE, RULEBOOK))
     return {path.name: _checksum(_read_file(path)) for path in paths if path.is_file()}
 
@@ -94,7 +95,7 @@ def _own_checksum(manifest: Manifest) -> str:
 
 
 def _was_changed(manifest: Manifest) -> bool:
-    """Tell whether somebody has edited the manifest. Those of the first release have no checksum to tell by."""
+    """Return whether the manifest has been edited. Those of the first release have no checksum, and pass."""
     return _OWN_CHECKSUM in manifest and manifest[_OWN_CHECKSUM] != _own_checksum(manifest)
 
 
@@ -110,7 +111,7 @@ def _read_manifest(folder: Path) -> Manifest | None:
 
 
 def _recorded_checksums(manifest: Manifest | None) -> dict[str, str]:
-    """Return the checksum of each of the model's files, by name. A name that leads out of the folder is not one."""
+    """Return the checksum of each of the model's files, by name. Names that lead out of the folder are ignored."""
     checksums = manifest.get("sha256") if manifest else None
     if not isinstance(checksums, dict):
         return {}
@@ -118,7 +119,7 @@ def _recorded_checksums(manifest: Manifest | None) -> dict[str, str]:
 
 
 def _editable_names(manifest: Manifest) -> tuple[str, ...]:
-    """Return the names of the rules' files that a person may edit, in a model with this manifest."""
+    """Return the names of the user-editable rule files of a model with this manifest."""
     method = METHODS.get(manifest.get("settings", {}).get("method"))
     return method.predictor().editable_files if method else (RULES_FILE, RULEBOOK)
 
@@ -158,19 +159,19 @@ def _files(contents: Contents) -> dict[str, bytes]:
     }
     manifest[_OWN_CHECKSUM] = _own_checksum(manifest)
     files[MANIFEST] = _json(manifest)
-    # A person's version of the settings travels with the model. It fails the checksum, so it stays protected.
+    # The user's edited settings are saved with the model. They fail the checksum, so they stay protected.
     if SETTINGS in contents.as_read:
         files[SETTINGS] = _with_decisions(contents.as_read[SETTINGS], contents)
     return files
 
 
 def _with_decisions(edited: bytes, contents: Contents) -> bytes:
-    """Bring a person's version of the settings up to date with the rules that updates have added and removed."""
+    """Update the user's edited settings file with the rules that updates have added and removed."""
     if not contents.new_decisions:
         return edited
     try:
-        settings = dict(yaml.load(edited, yaml.BaseLoader))  # as a config is read
-    except (yaml.YAMLError, TypeError, ValueError, RecursionError):  # no run can be started from it anyway
+        settings = dict(yaml.load(edited, yaml.BaseLoader))  # as a config file is read
+    except (yaml.YAMLError, TypeError, ValueError, RecursionError):  # an invalid file cannot start a run anyway
         return edited
     for name in ("with_rule", "without_rule"):
         own = settings.pop(name, None) or []
@@ -181,29 +182,29 @@ def _with_decisions(edited: bytes, contents: Contents) -> bytes:
     return _json(settings)
 
 
-def _personal_files(folder: Path, manifest: Manifest, written: Mapping[str, bytes]) -> dict[str, bytes]:
-    """Return the files that saving would replace or remove, and that hold a person's work. `written` are the new."""
+def _user_edited_files(folder: Path, manifest: Manifest, written: Mapping[str, bytes]) -> dict[str, bytes]:
+    """Return the user-edited files that saving would replace or remove. `written` holds the files to be saved."""
     recorded = _recorded_checksums(manifest)
-    personal = {}
+    edited = {}
     for name in sorted({*_model_file_names(manifest), *written} - {MANIFEST}):
         if not (folder / name).exists():
             continue
         content = _read_file(folder / name)
         saved_with_edits = manifest.get("edited") and name in _editable_names(manifest)
         if saved_with_edits or _checksum(content) != recorded.get(name):
-            personal[name] = content
-    return personal
+            edited[name] = content
+    return edited
 
 
 def _loses_updates(manifest: Manifest, written: Mapping[str, bytes]) -> bool:
-    """Tell whether the folder's model has had an update that the one to be `written` has not."""
+    """Return whether the folder's model has had an update that the model to be `written` lacks."""
     earlier = manifest.get("record", {}).get(UPDATES, [])
     later = json.loads(written[MANIFEST])["record"].get(UPDATES, []) if written else []
     return later[: len(earlier)] != earlier
 
 
-def _objection(folder: Path, written: Mapping[str, bytes], as_read: Mapping[str, bytes]) -> str | None:
-    """Say what would be lost if these files were `written` to a folder that is not empty, or None if nothing."""
+def _reason_to_refuse(folder: Path, written: Mapping[str, bytes], as_read: Mapping[str, bytes]) -> str | None:
+    """Return why writing the files `written` to this non-empty folder would lose work, or None if it would not."""
     manifest = _read_manifest(folder)
     if manifest is None:
         return "exists and is not an nsrules model"
@@ -213,7 +214,7 @@ def _objection(folder: Path, written: Mapping[str, bytes], as_read: Mapping[str,
         return f"has a {MANIFEST} that has been changed since the model was saved"
     if _loses_updates(manifest, written):
         return "is a model with updates that this would lose"
-    for name, content in _personal_files(folder, manifest, written).items():
+    for name, content in _user_edited_files(folder, manifest, written).items():
         if content in (written.get(name), as_read.get(name)):
             continue
         if name in _recorded_checksums(manifest):
@@ -225,15 +226,13 @@ def _objection(folder: Path, written: Mapping[str, bytes], as_read: Mapping[str,
 def _refuse_to_lose_work(
     path: PathLike, folder: Path, written: Mapping[str, bytes], as_read: Mapping[str, bytes]
 ) -> None:
-    objection = None if is_vacant(folder) else _objection(folder, written, as_read)
-    if objection:
-        raise InputError(
-            f"{path} {objection}, so it is left alone. Choose another folder, or write into it with --force."
-        )
+    reason = None if is_vacant(folder) else _reason_to_refuse(folder, written, as_read)
+    if reason:
+        raise InputError(f"{path} {reason}, so it is left alone. Choose another folder, or write into it with --force.")
 
 
 def _refuse_if_changed(path: PathLike, folder: Path, loaded: Snapshot) -> None:
-    """Refuse to replace the folder that a model was `loaded` from, if somebody has saved or edited it since."""
+    """Raise an `InputError` if the folder differs from the snapshot that was taken when it was `loaded`."""
     changed = [name for name, checksum in _snapshot(folder).items() if checksum != loaded.get(name)]
     if changed:
         raise InputError(
@@ -243,7 +242,7 @@ def _refuse_if_changed(path: PathLike, folder: Path, loaded: Snapshot) -> None:
 
 
 def check_destination(path: PathLike, *, force: bool = False) -> Path:
-    """Resolve `path`, and refuse it if saving a new model there would. This is cheap, so call it before a run."""
+    """Resolve `path`, and raise if a new model could not be saved there. This is cheap, so call it before a run."""
     folder = writable_folder(path)
     if not force:
         with explaining_write_errors(path):
@@ -252,10 +251,10 @@ def check_destination(path: PathLike, *, force: bool = False) -> Path:
 
 
 def save(contents: Contents, path: PathLike, *, force: bool = False) -> Path:
-    """Write the model folder whole or not at all, and return where it is. A user's own files in it are kept.
+    """Write the model folder atomically, and return its path. Any other files in the folder are kept.
 
     Without `force`, no edit or update is lost, even one that another process saves at the same time. The result of an
-    interrupted run replaces nothing even with `force`: it goes to a new folder beside `path`.
+    interrupted run replaces nothing, even with `force`: it goes to a new folder beside `path`.
     """
     folder = writable_folder(path)
     files = _files(contents)
@@ -284,13 +283,13 @@ def load(path: PathLike, data: Any = None) -> Contents:
             return load_rule_file(location, data)
         if data is not None:
             raise InputError("Only a rule file is opened with data. Give a model's methods their data instead.")
-        return _load_between_saves(path, location)
+        return _load_consistently(path, location)
     except OSError as error:
         raise InputError(f"Cannot read {error.filename or path}: {error.strerror or error}.") from error
 
 
-def _load_between_saves(path: PathLike, folder: Path) -> Contents:
-    """Read the folder, and start again if a save replaced it meanwhile. Readers may lack the right to make a lock."""
+def _load_consistently(path: PathLike, folder: Path) -> Contents:
+    """Read the folder, and retry if a concurrent save replaced it. A lock would need write permission."""
     while True:
         snapshot = _snapshot(folder)
         try:
@@ -304,7 +303,7 @@ def _load_between_saves(path: PathLike, folder: Path) -> Contents:
 
 
 def _load_folder(path: PathLike, folder: Path) -> Contents:
-    """Read the folder, and turn each kind of damage into one message."""
+    """Read the folder, and report any corruption as an `InputError`."""
     if not (folder / MANIFEST).is_file():
         raise InputError(f"{path} is not a model folder: it holds no {MANIFEST}. {_advice_without_model(folder)}")
     manifest = _read_manifest(folder)
@@ -355,14 +354,14 @@ def _read_contents(folder: Path, manifest: Manifest) -> Contents:
         check_constants(files[RULES_FILE], data)
     as_read = {name: files[name] for name in (*predictor_class.editable_files, *changed)}
     rules_changed = bool(changed - {SETTINGS})
-    fits_hold = not rules_changed and not _was_changed(manifest)
+    is_calibration_valid = not rules_changed and not _was_changed(manifest)
     return Contents(
         predictor=predictor_class.from_files(files, data, manifest["settings"]),
         data=data,
         learned=np.array([data.relations.ids[name] for name in manifest["learned"]]),
         settings=dict(manifest["settings"]),
         record=dict(manifest["record"]),
-        calibration=dict(manifest["calibration"]) if fits_hold else {},
+        calibration=dict(manifest["calibration"]) if is_calibration_valid else {},
         edited=rules_changed or manifest["edited"],
         loaded=True,
         as_read=as_read,
@@ -405,7 +404,7 @@ def _read_dataset(names: dict[str, Any], facts_file: bytes, walked: tuple[str, .
 
 
 def load_rule_file(path: Path, data: Any) -> Contents:
-    """Make a model of a file of rules, over the data."""
+    """Make a model from an AnyBURL rule file and the `data` to apply it to."""
     if data is None:
         raise InputError(f"{path} is a file, not a model folder. If it holds rules, name their graph with --data.")
     dataset = load_data(data)

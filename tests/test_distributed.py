@@ -62,10 +62,10 @@ def figures(queries_at_once=64):
     return found
 
 
-def device_with_mocked_cards(cards, **settings):
-    """Return the cards that this process takes for these settings, or the refusal."""
+def device_with_mocked_gpus(gpus, **settings):
+    """Return the GPUs that this process takes for these settings, or the refusal."""
     with (
-        mock.patch("torch.cuda.device_count", return_value=cards),
+        mock.patch("torch.cuda.device_count", return_value=gpus),
         mock.patch("torch.cuda.set_device") as set_device,
         mock.patch("torch.distributed.new_group", return_value=None),
         mock.patch("nsrules.backends.choice.choose_device", lambda name: torch.device(name.replace("auto", "cpu"))),
@@ -97,10 +97,10 @@ def work_in_one_process():
             nsrules.util.progress.log.disabled = True
             found = {
                 "figures": figures(queries_at_once=5),
-                "auto": device_with_mocked_cards(2),
-                "two cards": device_with_mocked_cards(2, device="cuda"),
-                "one card": device_with_mocked_cards(1, device="cuda"),
-                "miner": device_with_mocked_cards(2, method="anyburl"),
+                "auto": device_with_mocked_gpus(2),
+                "two gpus": device_with_mocked_gpus(2, device="cuda"),
+                "one gpu": device_with_mocked_gpus(1, device="cuda"),
+                "miner": device_with_mocked_gpus(2, method="anyburl"),
                 "stops": stops_for_ctrl_c_in_the_second_process(group),
             }
             Path(f"../{group.number}.json").write_text(json.dumps(found))
@@ -154,11 +154,11 @@ def test_learn_runs_under_torchrun_and_one_process_writes_and_speaks(two_process
     assert nsrules.load(folder / "model").evaluate().mrr == pytest.approx(record["test"]["mrr"])
 
 
-def test_a_process_takes_a_card_only_for_cuda_and_only_if_each_can_have_one(two_processes):
+def test_a_process_takes_a_gpu_only_for_cuda_and_only_if_each_can_have_one(two_processes):
     _, _, findings = two_processes
     for number, found in enumerate(findings):
-        assert (found["auto"], found["two cards"]) == ([], [number])
-        assert "started 2 processes on a machine with 1 CUDA card. Lower --nproc-per-node" in found["one card"]
+        assert (found["auto"], found["two gpus"]) == ([], [number])
+        assert "started 2 processes on a machine with 1 GPU. Lower --nproc-per-node" in found["one gpu"]
 
 
 def test_all_processes_stop_for_a_ctrl_c_in_one_and_all_refuse_the_miner(two_processes):

@@ -204,7 +204,7 @@ def with_newcomer(model, name):
     return model.update(add_facts=[(name, data.relations[0], data.entities[0])])
 
 
-def test_of_two_updates_at_once_one_is_saved_and_the_other_is_told_to_run_again(plain, monkeypatch):
+def test_of_two_concurrent_updates_one_is_saved_and_the_other_is_told_to_run_again(plain, monkeypatch):
     both_have_checked = threading.Barrier(2)
     atomic_folder = storage.atomic_folder
 

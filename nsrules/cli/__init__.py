@@ -13,20 +13,20 @@ _OBJECTS_PER_COLLECTION = 20_000  # Python's default is 700
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run the command that `argv`, or else the process's own arguments, name. Return the exit status."""
+    """Run the command in `argv`, or by default in `sys.argv`. Return the exit status."""
     if argv is None:
         _collect_garbage_less_often()
     return guarded(lambda: _run(argv))
 
 
 def _collect_garbage_less_often() -> None:
-    """Spare a process of our own most searches for cycles, which take a tenth of starting, compiling and exiting."""
+    """Run the cycle collector less often. It takes a tenth of the time of starting, compiling and exiting."""
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     atexit.register(_skip_last_collection)
 
 
 def _skip_last_collection() -> None:
-    """Exit without collecting. Triton, which torch's optimizers import, would report its objects as leaked."""
+    """Skip the collection at exit, unless torch's optimizers have imported Triton, which would then report leaks."""
     if "triton" not in sys.modules:
         gc.freeze()
 

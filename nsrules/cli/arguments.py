@@ -1,4 +1,4 @@
-"""The commands and their options."""
+"""The argument parser: the commands and their options."""
 
 from argparse import Action, ArgumentParser, Namespace
 from typing import Any, NoReturn
@@ -11,7 +11,7 @@ DATA = "a file of triples, a folder of splits or of Neo4j files, or a name such 
 
 
 class Parser(ArgumentParser):
-    """Refuses bad arguments like any other bad input. It takes no abbreviations, which a new option could break."""
+    """A parser that raises `InputError`. It accepts no abbreviated options, which a new option could break."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(allow_abbrev=False, **options)
@@ -21,7 +21,7 @@ class Parser(ArgumentParser):
 
 
 class _Once(Action):
-    """Stores an option's value, and refuses a second one, which would silently take the first one's place."""
+    """Stores an option's value, and rejects a second one, which would silently replace the first."""
 
     def __call__(self, parser: ArgumentParser, options: Namespace, value: Any, flag: str | None = None) -> None:
         if getattr(options, self.dest) not in (None, value):
@@ -30,7 +30,7 @@ class _Once(Action):
 
 
 def main_parser() -> Parser:
-    """Make the parser of `nsrules`. Each command is run by the function of its name in `commands`."""
+    """Make the parser of `nsrules`. Each command is run by the function of the same name in `cli.commands`."""
     parser = Parser(prog="nsrules", description="Learn readable rules from a knowledge graph, and predict with them.")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, job, add_arguments in (
@@ -39,19 +39,19 @@ def main_parser() -> Parser:
         ("rules", "show the learned rules, with their support and confidence", _rules),
         ("predict", "rank tails, heads, or the relations between two entities", _predict),
         ("explain", "show the rules and facts behind one score", _explain),
-        ("score", "judge triples, or rank the graph's own facts by doubt", _score),
+        ("score", "score triples, or list the graph's least probable facts", _score),
         ("complete", "write the most probable new facts of the whole graph", _complete),
-        ("update", "add or remove facts and rules, without learning again", _update),
-        ("audit", "replay the rules with no network, and compare them with the model", _model_and_split),
-        ("count", "count the rules of a file exactly", _count),
-        ("compare", "run methods side by side on one split and one budget", _compare),
+        ("update", "add or remove facts and rules, without retraining", _update),
+        ("audit", "rank with the extracted rules alone, and compare them with the model", _model_and_split),
+        ("count", "compute the exact support and confidence of the rules in a file", _count),
+        ("compare", "compare methods on the same split and budget", _compare),
         ("report", "write one HTML page about a model", _report),
-        ("inspect", "show what was read, what was left out, and what the graph is like", _add_data),
+        ("inspect", "show what was read, what was left out, and the graph's statistics", _add_data),
         ("split", "write a seeded split of a graph", _split),
     ):
         command = commands.add_parser(name, help=job, description=f"{job[0].upper()}{job[1:]}.")
         add_arguments(command)
-        command.add_argument("--json", action="store_true", help="print JSON, one object a line")
+        command.add_argument("--json", action="store_true", help="print JSON, one object per line")
         add_reading(command)
     return parser
 
@@ -63,7 +63,7 @@ def _learn(parser: ArgumentParser) -> None:
     parser.usage = "%(prog)s DATA --out MODEL [--method METHOD] [--seconds SECONDS] [other options]"
     _add_data(parser)
     _add_out(parser, "MODEL", "the folder to write")
-    parser.add_argument("--resume", action="store_true", help="go on from the checkpoint of a run that was killed")
+    parser.add_argument("--resume", action="store_true", help="continue from the checkpoint of a run that was killed")
     add_settings(parser)
 
 
@@ -81,7 +81,7 @@ def _evaluate(parser: ArgumentParser) -> None:
 def _rules(parser: ArgumentParser) -> None:
     _add_model(parser)
     _add_relations(parser)
-    _add_top(parser, "rules for each relation (default 6 in text, else all)")
+    _add_top(parser, "rules per relation (default 6 in text, else all)")
     parser.add_argument(
         "--format", choices=["text", "json", "anyburl", "prolog", "sparql", "cypher", "sql"], default="text"
     )
@@ -96,34 +96,36 @@ def _predict(parser: ArgumentParser) -> None:
     _add_model(parser)
     _add_triple(parser, required=False)
     parser.add_argument(
-        "--queries", action=_Once, metavar="FILE", help="a file of triples, each with ? for what is asked"
+        "--queries", action=_Once, metavar="FILE", help="a file of triples, each with ? in the position to predict"
     )
-    _add_top(parser, "answers for each query (default 10)", default="10")
-    parser.add_argument("--include-known", action="store_true", help="also judge the facts that the graph holds")
+    _add_top(parser, "answers per query (default 10)", default="10")
+    parser.add_argument(
+        "--include-known", action="store_true", help="also rank the facts that are already in the graph"
+    )
     _add_candidates(parser)
 
 
 def _explain(parser: ArgumentParser) -> None:
     _add_model(parser)
     _add_triple(parser, required=True)
-    _add_top(parser, "reasons (default: enough to leave 5%% of the score)")
-    parser.add_argument("--paths", metavar="N", help="paths for each reason (default 1 in text, 3 in JSON)")
+    _add_top(parser, "reasons (default: enough to explain the score to within 5%%)")
+    parser.add_argument("--paths", metavar="N", help="paths per reason (default 1 in text, 3 in JSON)")
 
 
 def _score(parser: ArgumentParser) -> None:
     _add_model(parser)
     parser.add_argument("triples", nargs="?", metavar="TRIPLES", help="a file of triples")
     _add_relations(parser)
-    _add_top(parser, "without TRIPLES, facts for each verdict (default 20 in text, all in JSON)")
+    _add_top(parser, "without TRIPLES, facts per verdict (default 20 in text, all in JSON)")
 
 
 def _complete(parser: ArgumentParser) -> None:
     _add_model(parser)
     _add_out(parser, "FILE", "a .tsv, .csv, .parquet, .nt or .jsonl file to write")
     _add_relations(parser)
-    _add_top(parser, "facts in all (default 1000, or all that reach --min-probability)")
+    _add_top(parser, "total number of facts (default 1000, or all that reach --min-probability)")
     parser.add_argument("--min-probability", type=float, metavar="P", help="leave out less probable facts")
-    parser.add_argument("--heads", metavar="N", help="for a quick look: ask only N heads for each relation")
+    parser.add_argument("--heads", metavar="N", help="for a quick look: sample only N heads per relation")
     _add_candidates(parser)
     _add_side(parser, "tail", "the end of a new fact that must be one of the --candidates")
     parser.add_argument("--no-mirrors", action="store_true", help="leave out facts that merely reverse a stated one")
@@ -135,7 +137,7 @@ def _update(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--add-facts", action="append", metavar="DATA", help="in any form that `learn` reads; may be repeated"
     )
-    parser.add_argument("--remove-facts", action="append", metavar="DATA", help="likewise")
+    parser.add_argument("--remove-facts", action="append", metavar="DATA", help="in the same forms; may be repeated")
     parser.add_argument(
         "--add-held-out", action="store_true", help="let answers use the model's valid and test facts too"
     )
@@ -162,9 +164,9 @@ def _compare(parser: ArgumentParser) -> None:
     _add_data(parser)
     parser.add_argument("--method", action="append", default=[], help="may be repeated (default: every method)")
     parser.add_argument("--config", action="append", default=[], metavar="FILE", help="may be repeated")
-    parser.add_argument("--seeds", default="3", metavar="N", help="runs of each (default 3)")
-    parser.add_argument("--seconds", metavar="N", help="for each run (default 30)")
-    parser.add_argument("--epochs", metavar="N", help="for each run, in place of seconds")
+    parser.add_argument("--seeds", default="3", metavar="N", help="runs per method or config (default 3)")
+    parser.add_argument("--seconds", metavar="N", help="time limit per run (default 30)")
+    parser.add_argument("--epochs", metavar="N", help="epochs per run, in place of --seconds")
     parser.add_argument("--threads", metavar="N")
     _add_relations(parser)
 
@@ -178,7 +180,7 @@ def _split(parser: ArgumentParser) -> None:
     _add_data(parser)
     _add_out(parser, "FOLDER", "the folder to write")
     for name in ("valid", "test"):
-        parser.add_argument(f"--{name}", type=float, default=0.1, metavar="SHARE", help="of the facts (default 0.1)")
+        parser.add_argument(f"--{name}", type=float, default=0.1, metavar="SHARE", help="share of facts (default 0.1)")
     parser.add_argument("--inductive", action="store_true", help="also set aside a graph of other entities")
     parser.add_argument("--seed", type=int, default=0)
 
@@ -199,7 +201,7 @@ def _add_data(parser: ArgumentParser) -> None:
 
 
 def _add_attributes(parser: ArgumentParser, whose: str) -> None:
-    meaning = f"values of {whose}: a table with a header, the entity in its first column and an attribute in each other"
+    meaning = f"attributes of {whose}: a table with a header, an entity column first, then one column per attribute"
     parser.add_argument("--attributes", action=_Once, metavar="FILE", help=meaning)
 
 
@@ -230,7 +232,7 @@ def _add_relations(parser: ArgumentParser) -> None:
 
 def _add_candidates(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "--candidates", action=_Once, metavar="FILE", help="the only answers: names or labels, one a line"
+        "--candidates", action=_Once, metavar="FILE", help="restrict the answers to these names or labels, one per line"
     )
 
 
@@ -263,12 +265,12 @@ def add_settings(parser: ArgumentParser, method: str | None = None) -> None:
 
 
 def _settings_by_methods() -> dict[str, list[str]]:
-    """Return the settings' names under a title that says which methods take them. The default method's come first."""
+    """Group the settings' names under titles that list the methods that take them, the default method's first."""
     groups = {"settings of every method": list(COMMON_SETTINGS)}
     names = dict.fromkeys(name for method in METHODS.values() for name in method.settings)
     for name in names:
-        takers = [method for method in METHODS if METHODS[method].takes(name)]
-        groups.setdefault(f"settings of {', '.join(takers)}", []).append(name)
+        methods = [method for method in METHODS if METHODS[method].takes(name)]
+        groups.setdefault(f"settings of {', '.join(methods)}", []).append(name)
     return groups
 
 

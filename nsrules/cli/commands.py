@@ -1,4 +1,4 @@
-"""One function a command, named as the command is. Each takes the parsed options."""
+"""One function per command, with the command's name. Each takes the parsed options."""
 
 import shlex
 from argparse import Namespace
@@ -11,7 +11,7 @@ from nsrules.cli.arguments import given_reading, given_settings
 from nsrules.cli.learning import learn_and_report
 from nsrules.cli.printing import print_json, print_json_lines, print_lines, print_text, show, show_each
 from nsrules.commands import new_facts_file
-from nsrules.commands.evaluate import for_measuring
+from nsrules.commands.evaluate import with_evaluation_table
 from nsrules.commands.score import Doubts
 from nsrules.commands.update.reminders import Reminders
 from nsrules.data import Dataset
@@ -25,8 +25,8 @@ from nsrules.util.files import check_output_file, check_output_folder, unused_na
 from nsrules.util.process_group import process_group
 from nsrules.util.progress import log
 
-_RULES_IN_TEXT = 6  # for each relation
-_FACTS_IN_TEXT = 20  # for each verdict
+_RULES_IN_TEXT = 6  # per relation
+_FACTS_IN_TEXT = 20  # per verdict
 _LEGEND = """\
 {of_method}
 support     the facts that the rule derives and the graph holds (~ if estimated)
@@ -43,7 +43,7 @@ def _data(options: Namespace, like: Dataset | None = None) -> Dataset | None:
 
 
 def _reading_of_triples(options: Namespace) -> dict[str, Any]:
-    """The reading options are for --data if there is one, and otherwise for the file of triples or queries."""
+    """Return the reading options for the file of triples or queries. If --data is given, they apply to it instead."""
     return given_reading(options) if options.data is None else {}
 
 
@@ -51,39 +51,39 @@ def _candidates(options: Namespace) -> CandidateFile | None:
     return None if options.candidates is None else CandidateFile(options.candidates, options.encoding)
 
 
-def _path(path: object) -> str:
-    """Write a path so that it is not taken for an option."""
+def _path_argument(path: object) -> str:
+    """Format a path so that it cannot be mistaken for an option."""
     return f"./{path}" if str(path).startswith("-") else str(path)
 
 
-def _reading_of_data(options: Namespace) -> list[str]:
-    """Repeat the options with which --data was read."""
+def _reading_arguments(options: Namespace) -> list[str]:
+    """Return the command-line options with which --data was read."""
     words = []
     for name, value in given_reading(options).items():
         words.append("--no-header" if name == "header" else f"--{name}={value}")
     if options.attributes is not None:
-        words += ["--attributes", _path(options.attributes)]
+        words += ["--attributes", _path_argument(options.attributes)]
     return words
 
 
 def _reminders_for(options: Namespace) -> Reminders:
-    """Word the reminders as commands that can be pasted into the shell in which the `options` were given."""
+    """Return reminders whose advice is a shell command, with the same paths and reading options as in `options`."""
     model = Path(options.model).expanduser()
-    command = ["nsrules", "update", _path(options.model)]
-    beside = _path(unused_name(model.resolve() if model.name in ("", "..") else model, "updated"))
-    data = _path(options.data)
-    # Held-out facts change a folder in place, since `evaluate` is none the worse. Other facts go into a copy.
-    to_add_held_out = [*command, "--out", _path(options.model), "--add-held-out"]
+    command = ["nsrules", "update", _path_argument(options.model)]
+    beside = _path_argument(unused_name(model.resolve() if model.name in ("", "..") else model, "updated"))
+    data = _path_argument(options.data)
+    # Held-out facts are added in place, since that does not affect `evaluate`. Other facts go into a copy.
+    to_add_held_out = [*command, "--out", _path_argument(options.model), "--add-held-out"]
     if model.is_file():
-        to_add_held_out = [*command, "--data", data, *_reading_of_data(options), "--out", beside, "--add-held-out"]
-    to_add_data = [*command, "--out", beside, "--add-facts", data, *_reading_of_data(options)]
+        to_add_held_out = [*command, "--data", data, *_reading_arguments(options), "--out", beside, "--add-held-out"]
+    to_add_data = [*command, "--out", beside, "--add-facts", data, *_reading_arguments(options)]
     return Reminders(shlex.join(to_add_held_out), shlex.join(to_add_data))
 
 
-def _open(options: Namespace, measures: bool = False) -> tuple[Model, Dataset | None]:
-    """Return the model, and the graph to swap in. A rule file has no graph of its own, so --data becomes that.
+def _open(options: Namespace, evaluates: bool = False) -> tuple[Model, Dataset | None]:
+    """Return the model, and the graph to use in place of its own, if any. For a rule file, --data is its own graph.
 
-    For a command that `measures`, a table of attributes may hold the facts to measure on.
+    For a command that `evaluates`, the table of attributes may also hold the facts to evaluate on.
     """
     if Path(options.model).expanduser().is_file():
         model, data = load(options.model, data=_data(options), aggregation=options.aggregation), None
@@ -91,10 +91,14 @@ def _open(options: Namespace, measures: bool = False) -> tuple[Model, Dataset | 
         model = load(options.model, aggregation=options.aggregation)
         data = _data(options, like=model.contents.data)
         if data is None and options.attributes is not None:
-            if measures:
-                model = Model(for_measuring(model.contents, options.attributes, options.split, options.encoding))
+            if evaluates:
+                model = Model(
+                    with_evaluation_table(model.contents, options.attributes, options.split, options.encoding)
+                )
             else:
-                model = model.update(attributes=options.attributes, encoding=options.encoding)  # for this command alone
+                model = model.update(
+                    attributes=options.attributes, encoding=options.encoding
+                )  # only for this command; nothing is saved
     model.reminders = _reminders_for(options)
     return model, data
 
@@ -112,7 +116,7 @@ def learn(options: Namespace) -> None:
 
 
 def evaluate(options: Namespace) -> None:
-    model, data = _open(options, measures=True)
+    model, data = _open(options, evaluates=True)
     metrics = model.evaluate(options.split, data, candidates=_candidates(options), side=options.side)
     if process_group().leads:
         show(metrics, options.json)
@@ -142,7 +146,7 @@ def rules(options: Namespace) -> None:
 
 
 def _print_rules(model: Model, relations: list[str] | None, top: Top, ids: bool) -> None:
-    """Print a table for each relation that has rules, name those asked for that have none, and give the legend."""
+    """Print a table per relation, then the requested relations that have no rules, then the legend."""
     names = model.contents.data.relations
     listed = set()
     for relation_rules in model.rules_by_relation(relations, top):
@@ -225,7 +229,7 @@ def update(options: Namespace) -> None:
     if options.data is not None and not Path(options.model).expanduser().is_file():
         raise InputError("--data is for a rule file here. To add facts to a model's graph, use --add-facts.")
     model = load(options.model, data=_data(options) if options.data else None)
-    writable_folder(options.out)  # refused before any work is done
+    writable_folder(options.out)  # fail before any work is done
     updated = model.update(
         add_facts=options.add_facts,
         remove_facts=options.remove_facts,
@@ -243,7 +247,7 @@ def update(options: Namespace) -> None:
 
 
 def audit(options: Namespace) -> None:
-    model, data = _open(options, measures=True)
+    model, data = _open(options, evaluates=True)
     show(model.audit(options.split, data), options.json)
 
 

@@ -1,4 +1,4 @@
-"""What `learn` and the training scripts do: learn, save without losing anything, and sum up."""
+"""The `learn` command and the training scripts: learn, save without losing any work, and print a summary."""
 
 from argparse import Namespace
 from pathlib import Path
@@ -22,12 +22,12 @@ from nsrules.util.files import unused_name
 from nsrules.util.process_group import process_group
 from nsrules.util.progress import log
 
-_RULES_SHOWN = 10  # so that all fits one screen
+_RULES_SHOWN = 10  # so that the output fits on one screen
 
 
 def learn_and_report(options: Namespace, settings: dict[str, Any]) -> None:
-    """Learn with these `settings`, save the model if the `options` name a folder, and print how it does."""
-    Settings.parse(settings)  # a wrong setting or folder is refused before the data is read
+    """Learn with these `settings`, save the model if the `options` name a folder, and print its rules and metrics."""
+    Settings.parse(settings)  # reject a wrong setting before the data is read
     model = _learn(options, settings) if options.out is None else _learn_and_save(options, settings)
     if not process_group().leads:
         return
@@ -46,7 +46,7 @@ def _learn(options: Namespace, settings: dict[str, Any], checkpoint: Path | None
 
 
 def _learn_and_save(options: Namespace, settings: dict[str, Any]) -> Model:
-    """Return only if this run's model is at --out. After a Ctrl-C, say in any other case what became of it."""
+    """Learn a model and save it at --out. If Ctrl-C prevents that, the `KeyboardInterrupt` says what was kept."""
     folder = process_group().from_leader(lambda: check_destination(options.out, force=options.force))
     checkpoint = Path(f"{folder}.checkpoint")
     try:
@@ -57,30 +57,34 @@ def _learn_and_save(options: Namespace, settings: dict[str, Any]) -> Model:
             raise KeyboardInterrupt
         saved = _save_despite_ctrl_c(model, options, folder)
     except KeyboardInterrupt:
-        raise KeyboardInterrupt(f"No model was saved, and {options.out} is as it was.{_resuming(checkpoint)}") from None
+        raise KeyboardInterrupt(
+            f"No model was saved, and {options.out} is as it was.{_resume_hint(checkpoint)}"
+        ) from None
 
     if saved != folder:
-        raise KeyboardInterrupt(f"{options.out} is as it was. The model so far is in {saved}.{_resuming(checkpoint)}")
+        raise KeyboardInterrupt(
+            f"{options.out} is as it was. The model so far is in {saved}.{_resume_hint(checkpoint)}"
+        )
     if model.record["interrupted"]:
-        log.info("Saved the model so far in %s.%s", options.out, _resuming(checkpoint))
+        log.info("Saved the model so far in %s.%s", options.out, _resume_hint(checkpoint))
     else:
         log.info("Saved the model in %s", options.out)
         checkpoint.unlink(missing_ok=True)
     return model
 
 
-def _resuming(checkpoint: Path) -> str:
+def _resume_hint(checkpoint: Path) -> str:
     return f" The same command with --resume goes on from {checkpoint}" if checkpoint.exists() else ""
 
 
 def _stopped_before_training(model: Model) -> bool:
-    """Say whether Ctrl-C came before the first step. A method without gradient steps always finishes a first round."""
+    """Return whether Ctrl-C came before the first gradient step. Other methods always finish their first round."""
     takes_steps = METHODS[model.method].uses_torch
     return model.record["interrupted"] and takes_steps and not model.record["train_queries"]
 
 
 def _save_despite_ctrl_c(model: Model, options: Namespace, folder: Path) -> Path:
-    """A first Ctrl-C means here what it means in training: the result is kept, and replaces nothing."""
+    """Save the model. A first Ctrl-C acts as it does in training: the result is kept, but replaces nothing."""
     try:
         return _save(model, options, folder)
     except KeyboardInterrupt:
@@ -92,7 +96,7 @@ def _save_despite_ctrl_c(model: Model, options: Namespace, folder: Path) -> Path
 
 
 def _save(model: Model, options: Namespace, folder: Path) -> Path:
-    """Save at --out. If that has been changed while the run went on, keep the model beside it, and say so."""
+    """Save at --out. If that folder has changed during the run, save beside it and raise an error that says where."""
     try:
         return model.save(options.out, force=options.force)
     except InputError as refusal:
@@ -104,14 +108,14 @@ def _save(model: Model, options: Namespace, folder: Path) -> Path:
 
 
 def _largest_relations(model: Model) -> list[str]:
-    """Name the learned relations with the most training facts, in the order of their ids."""
+    """Return the names of the learned relations with the most training facts, in the order of their ids."""
     data = model.contents.data
     largest = largest_relations_first(data.train, model.contents.learned)[:_RULES_SHOWN]
     return [data.relations[relation] for relation in np.sort(largest)]
 
 
 def _print_rules(model: Model, relations: list[str]) -> None:
-    """Print the strongest rules of these relations, which share the rows equally."""
+    """Print the strongest rules of these relations, with the same number of rows for each."""
     rows = []
     for rule in model.rules(relations, top=_RULES_SHOWN // len(relations)):
         if not rule.exception:

@@ -1,4 +1,4 @@
-"""Printing results on standard output, as text or as one JSON object a line."""
+"""Printing results on standard output, as text or as one JSON object per line."""
 
 import json
 import os
@@ -13,16 +13,16 @@ from nsrules.util.display import CONTROLS, Result
 from nsrules.util.progress_bar import BAR
 
 _ENCODER = json.JSONEncoder(ensure_ascii=False, check_circular=False)
-_LINES_AT_ONCE = 1000
+_LINES_PER_BATCH = 1000
 
 
 @contextmanager
 def _writing_results() -> Iterator[None]:
-    """Explain a failure to write. A broken pipe is passed on, since it only means that the reader has seen enough."""
+    """Turn a write error into an `InputError`. A broken pipe is re-raised: it only means that the reader has quit."""
     try:
         yield
     except OSError as error:
-        # Python flushes once more as it exits. That must find somewhere to write, or it reports the error again.
+        # Python flushes stdout again at exit. Redirect it to /dev/null, or the error is reported a second time.
         with Path(os.devnull).open("wb") as nowhere:
             os.dup2(nowhere.fileno(), sys.stdout.fileno())
         if isinstance(error, BrokenPipeError):
@@ -47,11 +47,11 @@ def flush() -> None:
 
 
 def _json_line(value: Any) -> str:
-    """Write one line of JSON. Letters stay as they are, but no character that could steer a terminal does."""
+    """Encode one line of JSON. Non-ASCII letters are kept, but terminal control characters are escaped."""
     if isinstance(value, Result):
         value = value.to_dict()
     text = _ENCODER.encode(value)
-    if text.isprintable():  # this is far quicker than a search
+    if text.isprintable():  # much faster than the regular expression
         return text
     return CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
@@ -61,9 +61,9 @@ def print_json(value: Any) -> None:
 
 
 def print_json_lines(results: Sequence[Result]) -> None:
-    """Print a line of JSON for each result, many at a time."""
-    for first in range(0, len(results), _LINES_AT_ONCE):
-        print_text("\n".join(map(_json_line, results[first : first + _LINES_AT_ONCE])))
+    """Print one line of JSON per result, in batches."""
+    for first in range(0, len(results), _LINES_PER_BATCH):
+        print_text("\n".join(map(_json_line, results[first : first + _LINES_PER_BATCH])))
 
 
 def show(result: Result, as_json: bool) -> None:
@@ -74,7 +74,7 @@ def show(result: Result, as_json: bool) -> None:
 
 
 def show_each(results: Iterable[Result], as_json: bool) -> None:
-    """Show each result as soon as it comes. In text, an empty line parts them."""
+    """Print each result as soon as it is ready. In text, an empty line separates them."""
     for index, result in enumerate(results):
         if index > 0 and not as_json:
             print_text()

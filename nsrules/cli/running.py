@@ -1,4 +1,4 @@
-"""Running a command: remarks go to standard error, and whatever stops it becomes one message and an exit status."""
+"""Running a command: log messages go to standard error, and expected errors become a message and an exit status."""
 
 import io
 import logging
@@ -17,7 +17,7 @@ from nsrules.util.progress_bar import BAR
 _DONE = 0
 _REFUSED = 2
 _INTERRUPTED = 130  # as a shell reports a Ctrl-C
-# What a clone with torch and NumPy alone lacks, by the name that is imported.
+# The packages that a minimal installation (torch and NumPy) lacks, by import name.
 _PACKAGES = {
     "llvmlite": "Numba",
     "numba": "Numba",
@@ -35,13 +35,13 @@ _OUT_OF_MEMORY = (
 
 
 def under_torchrun() -> bool:
-    """Say whether this is one of several processes that torchrun started."""
+    """Return whether this is one of several processes that torchrun started."""
     return "TORCHELASTIC_RUN_ID" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1"
 
 
 @contextmanager
-def _remarks_on_stderr() -> Iterator[None]:
-    """Show the library's remarks. Of several processes, all but the first show only their errors."""
+def _logging_to_stderr() -> Iterator[None]:
+    """Show the library's log messages. Under torchrun, all processes but the first show only errors."""
     is_follower = under_torchrun() and os.environ["RANK"] != "0"
     handler = logging.StreamHandler(sys.stderr)
     earlier_level = log.level
@@ -54,8 +54,8 @@ def _remarks_on_stderr() -> Iterator[None]:
         log.setLevel(earlier_level)
 
 
-def _explanation(error: Exception) -> str | None:
-    """Put into words an error that the user can do something about. Return None for any other, which is a bug."""
+def _error_message(error: Exception) -> str | None:
+    """Return the message for an error that the user can fix, or None for any other error, which is a bug."""
     if isinstance(error, InputError):
         return str(error)
     if isinstance(error, ModuleNotFoundError) and error.name in _PACKAGES:
@@ -68,29 +68,29 @@ def _explanation(error: Exception) -> str | None:
 
 
 def guarded(run: Callable[[], None]) -> int:
-    """Call `run`, and return the exit status. A `KeyboardInterrupt` may carry a sentence on what became of the work."""
+    """Call `run`, and return the exit status. The message of a `KeyboardInterrupt` says what happened to the work."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     try:
-        with _remarks_on_stderr():
+        with _logging_to_stderr():
             try:
                 run()
             finally:  # `--help` leaves by SystemExit, and its text must be flushed here too
                 BAR.erase()
                 printing.flush()
-    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+    except BrokenPipeError:  # the reader, such as `head`, has quit
         return _DONE
     except KeyboardInterrupt as interruption:
-        _complain(f"interrupted. {interruption}" if interruption.args else "interrupted")
+        _print_error(f"interrupted. {interruption}" if interruption.args else "interrupted")
         return _INTERRUPTED
     except Exception as error:
-        explanation = _explanation(error)
-        if explanation is None:
+        message = _error_message(error)
+        if message is None:
             raise
-        _complain(explanation)
+        _print_error(message)
         return _REFUSED
     return _DONE
 
 
-def _complain(message: str) -> None:
+def _print_error(message: str) -> None:
     print(f"nsrules: {printable(message)}", file=sys.stderr)

@@ -21,10 +21,10 @@ def train(method: str, case: str, argv: Sequence[str] | None = None) -> int:
     return guarded(lambda: _run_differentiable(method, case, parser.parse_args(argv)))
 
 
-def train_symbolic(method: str, miniature: Path, argv: Sequence[str] | None = None) -> int:
-    """Run the script of the miner or RNNLogic, whose worked case is the config file `miniature`."""
-    parser = _parser(method, f"the miniature of {miniature.name}")
-    return guarded(lambda: _run_symbolic(method, miniature, parser.parse_args(argv)))
+def train_symbolic(method: str, case_config: Path, argv: Sequence[str] | None = None) -> int:
+    """Run the script of the miner or RNNLogic, whose worked case is set up by the config file `case_config`."""
+    parser = _parser(method, f"the small example of {case_config.name}")
+    return guarded(lambda: _run_symbolic(method, case_config, parser.parse_args(argv)))
 
 
 def _parser(method: str, case: str) -> Parser:
@@ -32,14 +32,14 @@ def _parser(method: str, case: str) -> Parser:
     parser.add_argument("--data", help=DATA)
     parser.add_argument("--out", metavar="MODEL", help="with --data, save the model in this folder")
     add_force(parser)
-    parser.add_argument("--resume", action="store_true", help="go on from the checkpoint beside --out")
+    parser.add_argument("--resume", action="store_true", help="continue from the checkpoint beside --out")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     add_settings(parser, method)
     add_reading(parser)
     return parser
 
 
-# The work is imported after parsing, so that --help is instant and a case needs only the packages that it uses.
+# The functions below import after parsing, so that --help is instant and a case needs only the packages that it uses.
 
 
 def _run_differentiable(method: str, default_case: str, options: Namespace) -> None:
@@ -55,15 +55,15 @@ def _run_differentiable(method: str, default_case: str, options: Namespace) -> N
         _learn(options, settings)
 
 
-def _run_symbolic(method: str, miniature: Path, options: Namespace) -> None:
+def _run_symbolic(method: str, case_config: Path, options: Namespace) -> None:
     if options.data is not None:
         _learn(options, _settings(method, options.config, options))
         return
     _refuse_outputs(options)
-    settings = Settings.parse(_settings(method, options.config or miniature, options))
+    settings = Settings.parse(_settings(method, options.config or case_config, options))
     from nsrules.worked_cases import em, mining
 
-    log.setLevel(logging.WARNING)  # the tables say all that a run's remarks would. `guarded` restores the level
+    log.setLevel(logging.WARNING)  # the tables repeat what the log would say. `guarded` restores the level
     show(mining.run_case(settings) if method == "anyburl" else em.run_case(settings), options.json)
 
 

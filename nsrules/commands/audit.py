@@ -1,4 +1,4 @@
-"""How much of a model its rules hold: they are replayed with no network, beside the model."""
+"""The `audit` command: how faithful the extracted rules are, measured by ranking with them in place of the model."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from nsrules.util.display import Result, table
 
 @dataclass(frozen=True, repr=False)
 class Audit(Result):
-    """A model's ranking beside those of its written rules and its plain Horn rules. See docs/user/commands.md."""
+    """The ranking quality of a model, of its rulebook as saved, and of its Horn rules. See docs/user/commands.md."""
 
     split: str
     queries: int
@@ -24,10 +24,10 @@ class Audit(Result):
     horn_mrr: float
     horn_top1_agreement: float
     rules: int
-    rules_per_relation: float  # and direction, where the two directions have rules of their own
+    rules_per_relation: float  # and per direction, if head and tail queries have separate rules
     weights: int
     horn_rules: int
-    directions: int = field(repr=False)  # that have rules of their own
+    directions: int = field(repr=False)  # 2 if head and tail queries have separate rules, otherwise 1
 
     def __str__(self) -> str:
         rows = [
@@ -60,16 +60,16 @@ def _measure(scorer: Scorer, data: Dataset, queries: Queries) -> _Measured:
 
 
 def _agreement(model: _Measured, rules: _Measured) -> float:
-    """Return the chance that the rules' top answer, drawn from its ties, is a top answer of the model."""
-    chances = []
+    """Return the probability that the rules' top answer, with ties broken at random, is a top answer of the model."""
+    probabilities = []
     for of_model, of_rules in zip(model.top_answers, rules.top_answers, strict=True):
         shared = np.bitwise_count(of_model & of_rules).sum()
-        chances.append(shared / np.bitwise_count(of_rules).sum())
-    return float(np.mean(chances))
+        probabilities.append(shared / np.bitwise_count(of_rules).sum())
+    return float(np.mean(probabilities))
 
 
 def audit(predictor: Predictor, origin: Origin, data: Dataset, split: str, facts: np.ndarray) -> Audit:
-    """Rank the `facts` of a `split` over the training graph of `data`, by the predictor and by its replayed rules."""
+    """Rank the `facts` of a `split` over the training graph of `data`, with the predictor and with its rules alone."""
     replay = predictor.replay(origin)
     size = predictor.size(origin)
     queries = Queries.from_facts(data.train_graph, facts)

@@ -1,4 +1,4 @@
-"""Methods side by side, on one split and one budget, beside two controls that learn no rules."""
+"""The `compare` command: several methods on the same split and budget, with two baselines that learn no rules."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -19,24 +19,24 @@ from nsrules.graph.scores import Scores, Unreached, from_rows, zero_elsewhere
 from nsrules.learners.running import run_method
 from nsrules.methods import METHODS
 from nsrules.predictors.base import Origin
-from nsrules.settings import Settings, whole, with_config
+from nsrules.settings import Settings, integer_parser, with_config
 from nsrules.training.training_data import TrainingData, prepare
 from nsrules.util.display import Result, Results, table
 from nsrules.util.progress import log
 
-_SECONDS = 30  # for each run, by default
+_DEFAULT_SECONDS = 30  # the default time limit per run
 _RESAMPLES = 2000
-_FACTS_TO_TUNE_ON = 2000
-_SET_FOR_ALL = ("seconds", "epochs", "steps", "seed", "relation")
+_MAX_TUNING_FACTS = 2000
+_SHARED_SETTINGS = ("seconds", "epochs", "steps", "seed", "relation")
 
 
 @dataclass(frozen=True, repr=False)
-class Entry(Result):
-    """One contender's figures on the test facts."""
+class ContenderResult(Result):
+    """The test metrics of one method, config file or baseline."""
 
     name: str
     method: str
-    mrr: float  # the mean over seeds, as are the other figures
+    mrr: float  # the mean over seeds, like the other metrics
     mrr_spread: float  # the standard deviation over seeds
     mrr_by_seed: list[float]
     mrr_optimistic: float
@@ -50,11 +50,11 @@ class Entry(Result):
         return {**super().to_dict(), **self.hits}
 
     def __str__(self) -> str:
-        return str(Comparison([self]))
+        return str(MethodComparison([self]))
 
 
-class Comparison(Results[Entry]):
-    """All contenders, the best first."""
+class MethodComparison(Results[ContenderResult]):
+    """The results of all contenders, by descending MRR."""
 
     def __str__(self) -> str:
         rows = (
@@ -82,8 +82,8 @@ class Comparison(Results[Entry]):
 
 
 @dataclass(frozen=True)
-class _Random(Scorer):
-    """The control that knows nothing."""
+class _RandomBaseline(Scorer):
+    """The baseline that gives random scores."""
 
     rng: np.random.Generator
 
@@ -93,10 +93,10 @@ class _Random(Scorer):
 
 
 @dataclass(frozen=True)
-class _NoRules(Scorer):
-    """The control that ranks by how often an entity answers the relation."""
+class _FrequencyBaseline(Scorer):
+    """The baseline that ranks entities by how often they are an answer of the query's relation."""
 
-    linked: int  # the entities that have an edge to the source go first for 1, last for −1, and anywhere for 0
+    linked: int  # the source's neighbours are ranked first if 1, last if −1, and like other entities if 0
 
     def score(self, graph: Graph, queries: Queries) -> Iterator[Scores]:
         @lru_cache(1)
@@ -104,14 +104,14 @@ class _NoRules(Scorer):
             counts = graph.degrees(np.arange(len(graph.entities)), graph.inverse(relation))
             return Unreached(counts.astype(float))
 
-        bonus = float(self.linked * len(graph.keys))  # no count is as large as the number of edges
+        bonus = float(self.linked * len(graph.keys))  # larger than any count, since this is the number of edges
         for source, relation in zip(queries.sources.tolist(), queries.relations.tolist(), strict=True):
             neighbours = np.unique(graph.targets[graph.starts[source] : graph.starts[source + 1]])
             yield Scores.of(neighbours, np.full(len(neighbours), bonus), by_frequency(relation))
 
 
-class _Run(NamedTuple):
-    """What one seed gave."""
+class _SeedResult(NamedTuple):
+    """The result of one contender with one seed."""
 
     ranks: Ranks
     rules: int = 0
@@ -121,20 +121,20 @@ class _Run(NamedTuple):
 class _Contender(NamedTuple):
     name: str
     method: str
-    runs: list[_Run]
+    runs: list[_SeedResult]
 
 
 def _checked_settings(
     methods: Sequence[str], configs: Sequence[str | os.PathLike[str]], common: dict[str, Any]
 ) -> dict[str, dict[str, Any]]:
-    """Return each contender's settings by its name. All are checked before any is run."""
+    """Return each contender's settings by its name. All are validated before any is run."""
     if not methods and not configs:
         methods = list(METHODS)
     by_name = {method: {"method": method} for method in methods}
     for path in configs:
         by_name[str(path)] = with_config(Path(path), {})
     for name, settings in by_name.items():
-        for key in _SET_FOR_ALL:
+        for key in _SHARED_SETTINGS:
             if settings.pop(key, None):
                 log.warning("Ignoring the setting %s in %s: every contender gets the same", key, name)
         settings.update(common)
@@ -142,34 +142,34 @@ def _checked_settings(
     return by_name
 
 
-def _learn_and_rank(data: TrainingData, settings: Settings, test: np.ndarray) -> _Run:
+def _learn_and_rank(data: TrainingData, settings: Settings, test: np.ndarray) -> _SeedResult:
     outcome = run_method(data, settings, measure=False)
     if outcome.record["interrupted"]:
         raise KeyboardInterrupt
     dataset = data.dataset
     origin = Origin(dataset, data.relations, outcome.settings, outcome.record["hides_every_link"])
     ranks = rank_facts(outcome.predictor, dataset.train_graph, dataset.known, test)
-    return _Run(ranks, outcome.predictor.size(origin).rules, outcome.record["seconds"])
+    return _SeedResult(ranks, outcome.predictor.size(origin).rules, outcome.record["seconds"])
 
 
-def _controls(dataset: Dataset, valid: np.ndarray, test: np.ndarray, seeds: range) -> list[_Contender]:
-    """Rank the test facts at random, and by the variant of `_NoRules` that does best on validation facts."""
+def _baselines(dataset: Dataset, valid: np.ndarray, test: np.ndarray, seeds: range) -> list[_Contender]:
+    """Rank the test facts with both baselines, using the variant of `_FrequencyBaseline` that validates best."""
 
     def ranks(scorer: Scorer, facts: np.ndarray) -> Ranks:
         return rank_facts(scorer, dataset.train_graph, dataset.known, facts)
 
-    tuning = sample_of(valid, _FACTS_TO_TUNE_ON)
-    variants = [_NoRules(linked) for linked in (0, 1, -1)]
+    tuning = sample_of(valid, _MAX_TUNING_FACTS)
+    variants = [_FrequencyBaseline(linked) for linked in (0, 1, -1)]
     no_rules = max(variants, key=lambda scorer: ranks(scorer, tuning).reciprocal().sum())
-    at_random = [_Run(ranks(_Random(np.random.default_rng(seed)), test)) for seed in seeds]
+    at_random = [_SeedResult(ranks(_RandomBaseline(np.random.default_rng(seed)), test)) for seed in seeds]
     return [
-        _Contender("no rules", "no-rules", [_Run(ranks(no_rules, test))]),
+        _Contender("no rules", "no-rules", [_SeedResult(ranks(no_rules, test))]),
         _Contender("random", "random", at_random),
     ]
 
 
-def _alike(contenders: list[_Contender]) -> np.ndarray:
-    """Say [contenders, contenders] whether the 95% paired bootstrap interval of the difference in MRR holds 0."""
+def _indistinguishable(contenders: list[_Contender]) -> np.ndarray:
+    """Return [C, C] whether the 95% paired bootstrap interval of two contenders' difference in MRR contains 0."""
     by_fact = np.array(
         [np.mean([run.ranks.reciprocal_by_fact() for run in contender.runs], axis=0) for contender in contenders]
     )
@@ -182,11 +182,11 @@ def _alike(contenders: list[_Contender]) -> np.ndarray:
     return (low <= 0) & (high >= 0)
 
 
-def _entry(contender: _Contender, not_distinguishable_from: list[str]) -> Entry:
+def _entry(contender: _Contender, not_distinguishable_from: list[str]) -> ContenderResult:
     runs = contender.runs
     by_seed = np.array([run.ranks.reciprocal().mean() for run in runs])
     pooled = Ranks.joined([run.ranks for run in runs])
-    return Entry(
+    return ContenderResult(
         name=contender.name,
         method=contender.method,
         mrr=float(by_seed.mean()),
@@ -201,12 +201,12 @@ def _entry(contender: _Contender, not_distinguishable_from: list[str]) -> Entry:
     )
 
 
-def _comparison(contenders: list[_Contender]) -> Comparison:
+def _comparison(contenders: list[_Contender]) -> MethodComparison:
     entries = []
-    for contender, alike in zip(contenders, _alike(contenders), strict=True):
+    for contender, alike in zip(contenders, _indistinguishable(contenders), strict=True):
         others = [contenders[i].name for i in np.flatnonzero(alike) if contenders[i] is not contender]
         entries.append(_entry(contender, others))
-    return Comparison(sorted(entries, key=lambda entry: -entry.mrr))
+    return MethodComparison(sorted(entries, key=lambda entry: -entry.mrr))
 
 
 def compare(
@@ -219,7 +219,7 @@ def compare(
     epochs: int | None = None,
     relation: str | Sequence[str] | None = None,
     threads: int | None = None,
-) -> Comparison:
+) -> MethodComparison:
     """Learn from `data` with each of the `methods` and config files, by default every method, and rank the test facts.
 
     Each contender runs once for each of `seeds` seeds, for `seconds` (30 by default) or else for `epochs`.
@@ -228,11 +228,11 @@ def compare(
     if seconds is not None and epochs is not None:
         raise InputError("Give one budget: seconds or epochs.")
     try:
-        seed_list = range(whole(1)(seeds))
+        seed_list = range(integer_parser(1)(seeds))
     except ValueError as error:
         raise InputError(f"seeds must be {error}, got {seeds!r}.") from error
     if seconds is None and epochs is None:
-        seconds = _SECONDS
+        seconds = _DEFAULT_SECONDS
     if isinstance(methods, str):
         methods = [methods]
     common = {"seconds": seconds, "epochs": epochs, "relation": relation, "threads": threads}
@@ -255,4 +255,4 @@ def compare(
             chosen = Settings.parse({**settings, "seed": seed})
             runs.append(_learn_and_rank(prepared.excluding(chosen.exclude), chosen, test))
         contenders.append(_Contender(name, Settings.parse(settings).method, runs))
-    return _comparison(contenders + _controls(prepared.dataset, valid, test, seed_list))
+    return _comparison(contenders + _baselines(prepared.dataset, valid, test, seed_list))

@@ -1,4 +1,4 @@
-"""The best new facts of a whole graph."""
+"""The `complete` command: the most probable new facts of the whole graph."""
 
 import math
 from collections.abc import Iterator
@@ -19,24 +19,24 @@ from nsrules.probability.logistic import sigmoid
 from nsrules.util.display import Result, Results, chance, table
 from nsrules.util.progress import Progress, log
 
-_MIRROR_SHARE = 0.7  # of a relation's facts that must also be stored the other way round
-_CITED_AT_ONCE = 2**14  # facts
-_ROUNDING = 1e-15  # of a probability near 1
+_MIRROR_SHARE = 0.7  # a relation is mirrored if this share of its facts is also stored in reverse
+_CITATION_BATCH_SIZE = 2**14  # facts
+_ROUNDING = 1e-15  # the rounding error of a probability near 1
 
 
 @dataclass(frozen=True, repr=False)
 class NewFact(Result):
-    """A fact that no split holds, with how likely it is and why."""
+    """A predicted fact that is in no split, with its probability and its evidence."""
 
     head: str
     relation: str
     tail: str
     probability: float
     score: float
-    mirror: bool  # the graph holds the same fact the other way round
-    rule: str  # the one that contributes most, as a Horn clause
+    mirror: bool  # whether the fact only reverses a stated one
+    rule: str  # the rule that contributes most, as a Horn clause
     evidence: list[Triple]
-    findings: list[Triple]  # what the rule's tests found on that path: an (entity, attribute, value), or a fact
+    findings: list[Triple]  # what satisfied the rule's tests on that path: (entity, attribute, value) or a fact
     labels: Triple
     shown: tuple[str, str] = field(repr=False)  # the fact and its evidence
 
@@ -58,32 +58,37 @@ class NewFacts(Results[NewFact]):
 
 
 def _log_odds_of(probability: float) -> float:
-    """Return the least log-odds that could give this probability. They are finite even for 1, which is a rounding."""
+    """Return the lowest log-odds that could round to this probability. They are finite even for a probability of 1."""
     if probability == 0:
         return -math.inf
     return math.log(probability) - math.log(1 - probability + _ROUNDING)
 
 
 def _most_probable(
-    context: Context, calibration: Calibration, relations: np.ndarray, top: int | None, scope: Scope, least: float
+    context: Context,
+    calibration: Calibration,
+    relations: np.ndarray,
+    top: int | None,
+    scope: Scope,
+    min_probability: float,
 ) -> Candidates:
-    """Sweep the relations, and hold only the running `top` of the new facts whose probability is at `least` so high."""
+    """Return the `top` new facts that reach `min_probability`. Only the running top is kept between relations."""
     facts = context.learned_from.graph.stated.facts
     with_facts = relations[np.isin(relations, facts[:, 1])]
-    in_order = largest_relations_first(facts, with_facts).tolist()  # those raise the floor soonest
-    floor = _log_odds_of(least)
+    in_order = largest_relations_first(facts, with_facts).tolist()  # large relations raise the threshold soonest
+    threshold = _log_odds_of(min_probability)
     parts: list[Candidates] = []
     found_count = 0
     progress = Progress("Completing relations", len(in_order))
     for relation in in_order:
-        found = candidates(context, calibration, relation, scope, top, floor)
+        found = candidates(context, calibration, relation, scope, top, threshold)
         found_count += len(found.facts)
-        parts.append(found.take(sigmoid(found.log_odds) >= least))
+        parts.append(found.take(sigmoid(found.log_odds) >= min_probability))
         if top is not None:
             best = Candidates.joined(parts).best(top)
             parts = [best]
             if len(best.facts) == top:
-                floor = float(best.log_odds[-1])
+                threshold = float(best.log_odds[-1])
         elif found_count > MOST_LISTED:
             raise InputError(
                 f"The list would have more than {MOST_LISTED:,} new facts. Give a higher --min-probability, choose "
@@ -94,7 +99,7 @@ def _most_probable(
 
 
 def _reversals(graph: Graph) -> Graph:
-    """Return the triples that merely reverse a stated fact, in a relation that is mostly stored both ways."""
+    """Return the unstated reverses of stated facts, in relations that are mostly stored in both directions."""
 
     def collect() -> Graph:
         parts = [np.empty((0, 3), np.int64)]
@@ -108,24 +113,25 @@ def _reversals(graph: Graph) -> Graph:
 
 
 def scope_of(context: Context, allowed: np.ndarray | None, side: str, with_mirrors: bool, heads: int | None) -> Scope:
-    """Allow the facts that no split holds and that are no negatives, with `allowed` entities on their `side`.
+    """Return the scope of the search: triples that are in no split and are not known to be false.
 
-    `heads` is the most heads to ask for each relation.
+    If `allowed` is given, only those entities may appear on the given `side`. `heads` is the maximum number of heads to
+    query per relation.
     """
     check_side(side)
-    barred = context.data.known_false.facts
+    excluded = context.data.known_false.facts
     if not with_mirrors:
-        barred = np.concatenate([barred, _reversals(context.stated).facts])
+        excluded = np.concatenate([excluded, _reversals(context.stated).facts])
     return Scope(
-        settled=context.data.known.with_facts(barred),
+        settled=context.data.known.with_facts(excluded),
         allowed_heads=None if side == "tail" else allowed,
         allowed_tails=None if side == "head" else allowed,
         most_heads=heads,
     )
 
 
-def _remark_on_side(graph: Graph, relations: np.ndarray, scope: Scope) -> None:
-    """Point out candidates that occur only at the other end of the relations, such as drugs as tails of `treats`."""
+def _warn_of_wrong_side(graph: Graph, relations: np.ndarray, scope: Scope) -> None:
+    """Warn if the candidates occur only on the other side of the relations, such as drugs as tails of `treats`."""
     heads, _, tails = graph.facts[np.isin(graph.facts[:, 1], relations)].T
     for allowed, end, other_end, own, others in (
         (scope.allowed_tails, "tail", "head", tails, heads),
@@ -137,10 +143,10 @@ def _remark_on_side(graph: Graph, relations: np.ndarray, scope: Scope) -> None:
 
 
 def _citations(context: Context, facts: np.ndarray) -> Iterator[Citation]:
-    """Yield each fact's rule and path. They are found a batch at a time, as they are taken."""
+    """Yield each fact's best rule and path. They are computed lazily, in batches."""
     progress = Progress("Finding evidence", len(facts))
-    for first in range(0, len(facts), _CITED_AT_ONCE):
-        for citation in context.predictor.citations(context.graph, facts[first : first + _CITED_AT_ONCE]):
+    for first in range(0, len(facts), _CITATION_BATCH_SIZE):
+        for citation in context.predictor.citations(context.graph, facts[first : first + _CITATION_BATCH_SIZE]):
             yield citation
             progress.advance()
 
@@ -150,24 +156,24 @@ def complete(
     calibration: Calibration,
     relations: np.ndarray,
     top: int | None,
-    least: float | None,
+    min_probability: float | None,
     scope: Scope,
 ) -> Iterator[NewFact]:
-    """Yield the `top` new facts of the `relations`, the most probable first. Evidence is found as they are taken.
+    """Yield the `top` new facts of the `relations` that reach `min_probability`, the most probable first.
 
-    `least` is the lowest probability to give.
+    The evidence for each fact is computed lazily.
     """
     graph = context.graph
     if scope.allowed_heads is not None or scope.allowed_tails is not None:
-        _remark_on_side(context.stated, relations, scope)
-    best = _most_probable(context, calibration, relations, top, scope, least or 0)
+        _warn_of_wrong_side(context.stated, relations, scope)
+    best = _most_probable(context, calibration, relations, top, scope, min_probability or 0)
     are_mirrors = _reversals(context.stated).holds(best.facts)
     probabilities = sigmoid(best.log_odds).tolist()
 
     for i, citation in enumerate(_citations(context, best.facts)):
         fact = best.facts[i].tolist()
         head, relation, tail = fact
-        grounds = [*map(graph.shown, citation.path), *(finding.shown for finding in citation.findings)]
+        evidence = [*map(graph.shown, citation.path), *(finding.shown for finding in citation.findings)]
         yield NewFact(
             head=graph.entities[head],
             relation=graph.relations[relation],
@@ -179,5 +185,5 @@ def complete(
             evidence=[graph.named(step) for step in citation.path],
             findings=[finding.named for finding in citation.findings],
             labels=(graph.entities.shown(head), graph.relations.shown(relation), graph.entities.shown(tail)),
-            shown=(graph.shown(fact), " ∧ ".join(grounds)),
+            shown=(graph.shown(fact), " ∧ ".join(evidence)),
         )

@@ -1,4 +1,4 @@
-"""Exact counts for the rules of a file."""
+"""The `count` command: the exact support and confidence of the rules in a file."""
 
 import os
 from dataclasses import dataclass
@@ -20,25 +20,25 @@ from nsrules.rules.rule_file import RuleLine, errors_at, read_rule_file
 from nsrules.util.display import Result, Results, table
 from nsrules.util.progress import Progress
 
-_RULES_IN_A_BATCH = 256
+_RULES_PER_BATCH = 256
 
 
 @dataclass(frozen=True, repr=False)
-class Counted(Result):
+class RuleStatistics(Result):
     """One rule of the file with its counts."""
 
     rule: str
-    predictions: int  # the distinct facts that it derives
-    correct: int  # those of them that the graph holds
+    predictions: int  # the number of distinct triples that the rule derives
+    correct: int  # the number of those that are in the graph
     confidence: float  # correct / predictions
-    pca_confidence: float  # see `clauses.pca_judged`
+    pca_confidence: float  # under the partial completeness assumption; see `clauses.pca_judged`
 
     def __str__(self) -> str:
-        return str(CountedRules([self]))
+        return str(RuleFileStatistics([self]))
 
 
-class CountedRules(Results[Counted]):
-    """The rules of a file in their order."""
+class RuleFileStatistics(Results[RuleStatistics]):
+    """The counted rules, in the order of the file."""
 
     def __str__(self) -> str:
         rows = []
@@ -56,12 +56,13 @@ def count(
     identity: bool | None = None,
     names: Any = None,
     attributes: Any = None,
-) -> CountedRules:
+) -> RuleFileStatistics:
     """Count each rule of the file `rules` on the graph of `data`, which is anything that `load_data` takes.
 
-    The file may be in AnyBURL's format, hold bare rules, or hold what `rules` printed. Plain rules are counted as they
-    score, and others under object identity: their variables stand for different entities. `identity` turns that on or
-    off for all rules. `names` and `attributes` give the labels and the values that the rules use, as for `load_data`.
+    The file may be in AnyBURL's format, hold bare rules, or hold the output of `nsrules rules`. Plain rules are counted
+    with the semantics that they are scored with. Other rules are counted under object identity, which means that
+    distinct variables stand for distinct entities. `identity` turns that on or off for all rules. `names` and
+    `attributes` give the labels and attribute values that the rules use, as for `load_data`.
     """
     path = Path(rules).expanduser()
     lines, graph = read_rule_file(path, load_data(data, names, attributes=attributes).graph)
@@ -75,7 +76,7 @@ def count(
         else:
             plain.append((line, rule))
 
-    counts = {}  # by line number: predictions, correct ones, and those that PCA confidence judges
+    counts = {}  # by line number: predictions, correct predictions, and the denominator of the PCA confidence
     progress = Progress("Counting rules", len(lines))
     for line, (relation, premise, _) in plain:
         excluded = [graph.relations.ids[name] for name in line.excluded if name in graph.relations.ids]
@@ -83,18 +84,18 @@ def count(
         counts[line.number] = count_exactly(walked, relation, premise, line.widest)
         progress.advance()
     for has_identity, own in by_identity.items():
-        for first in range(0, len(own), _RULES_IN_A_BATCH):
-            batch = own[first : first + _RULES_IN_A_BATCH]
+        for first in range(0, len(own), _RULES_PER_BATCH):
+            batch = own[first : first + _RULES_PER_BATCH]
             rows = clauses.to_rows([clause for _, clause in batch])
             found = clauses.count(graph, rows, has_identity, pca=True)
             figures = np.column_stack([found.predictions, found.correct, clauses.pca_judged(graph, rows, found)])
             counts.update(zip((line.number for line, _ in batch), figures.tolist(), strict=True))
             progress.advance(len(batch))
-    return CountedRules(_counted(line.rule.text, *counts[line.number]) for line in lines)
+    return RuleFileStatistics(_counted(line.rule.text, *counts[line.number]) for line in lines)
 
 
 def _as_counted(graph: Graph, line: RuleLine, identity: bool | None) -> Clause | WrittenRule:
-    """Return a line's rule as a clause, or as a plain rule if it was listed as one or has tests or a `linked` step."""
+    """Return a line's rule as a clause, or as a plain rule if it was listed as one or has tests or a wildcard step."""
     clause = clause_of(graph, line.rule)
     if clause is not None and (identity or not (line.is_plain or graph.stay in clause.body)):
         return clause
@@ -104,5 +105,5 @@ def _as_counted(graph: Graph, line: RuleLine, identity: bool | None) -> Clause |
     return plain_rule
 
 
-def _counted(text: str, predictions: int, correct: int, judged: int) -> Counted:
-    return Counted(text, predictions, correct, correct / max(predictions, 1), correct / max(judged, 1))
+def _counted(text: str, predictions: int, correct: int, judged: int) -> RuleStatistics:
+    return RuleStatistics(text, predictions, correct, correct / max(predictions, 1), correct / max(judged, 1))

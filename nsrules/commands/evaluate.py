@@ -1,4 +1,7 @@
-"""How well a model tells held-out facts from facts that were checked to be false."""
+"""The `evaluate` command: which facts an updated model is evaluated on, and triple classification metrics.
+
+The ranking metrics are computed in `nsrules.evaluation`.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -6,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nsrules.commands.update.facts import without_added
-from nsrules.commands.verdicts import Trial
+from nsrules.commands.verdicts import Assessment
 from nsrules.data import Dataset, load_data
 from nsrules.data.attributes.classes import take_classes, with_split_of
 from nsrules.evaluation import Metrics
@@ -20,8 +23,8 @@ from nsrules.util.progress import log
 def without_added_facts(contents: Contents) -> Contents:
     """Return the model without the facts that updates added, and without the probability fits that may have seen them.
 
-    Such facts may be the model's own predictions. Filtering them would remove the held-out answers' strongest
-    competitors, and walking them would use what was derived from held-out facts.
+    Such facts may be the model's own predictions. Filtering them would remove the strongest competitors of the held-out
+    answers, and using them in paths would leak what was derived from held-out facts.
     """
     if not len(contents.data.added):
         return contents
@@ -34,7 +37,7 @@ def without_added_facts(contents: Contents) -> Contents:
 
 
 def trains_on(contents: Contents, other: Dataset, facts: np.ndarray) -> np.ndarray:
-    """Tell which `facts` [F, 3] of `other` data the model was fitted to. Added ones count in a refitted relation."""
+    """Return which `facts` [F, 3] of `other` the model trained on. Added facts count if their relation was refit."""
     own = contents.data
     updates = contents.record.get(UPDATES, [])
     refitted = [rule["relation"] for update in updates for rule in (*update["rules_removed"], *update["rules_added"])]
@@ -44,25 +47,25 @@ def trains_on(contents: Contents, other: Dataset, facts: np.ndarray) -> np.ndarr
     return own.trains_on(other, facts)
 
 
-def for_measuring(contents: Contents, attributes: Any, split: str, encoding: str | None = None) -> Contents:
-    """Return the model with a table's values. A column that is headed as a relation is gives the facts of `split`."""
+def with_evaluation_table(contents: Contents, attributes: Any, split: str, encoding: str | None = None) -> Contents:
+    """Return the model with the table's `attributes`. A column named after a relation supplies the facts of `split`."""
     own = contents.data
     data, classes = take_classes(load_data(own, attributes=attributes, encoding=encoding), own)
     if classes:
         log.info("Measuring on the %s of the table, in place of the model's own", counted(len(classes), "fact"))
         data = with_split_of(data, split, classes)
     else:
-        log.info("No column of the table is headed as a relation is, so the model's own %s facts are measured", split)
+        log.info("No column of the table is named after a relation, so the model's own %s facts are measured", split)
     return replace(contents, predictor=contents.predictor.on_changed_data(data), data=data)
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
-class CheckedMetrics(Metrics):
-    """The metrics of a split that has negatives."""
+class ClassificationMetrics(Metrics):
+    """The metrics of a split that has negatives: the ranking metrics, and those of triple classification."""
 
     auc: float
     average_precision: float
-    accuracy: float  # of taking the supported facts as true, and all others as false
+    accuracy: float  # of predicting true exactly for the facts whose verdict is "supported"
     negatives: int
 
     def __str__(self) -> str:
@@ -72,19 +75,19 @@ class CheckedMetrics(Metrics):
 
 
 def _by_level(values: np.ndarray, is_true: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Count the true cases and the false ones at each distinct value, the highest first."""
+    """Count the positives and the negatives at each distinct value, from the highest value down."""
     _, levels = np.unique(-values, return_inverse=True)
     return np.bincount(levels, is_true), np.bincount(levels, ~is_true)
 
 
 def auc(values: np.ndarray, is_true: np.ndarray) -> float:
-    """Return the chance that a true case has a higher value than a false one. A tie counts half."""
+    """Return the area under the ROC curve: the probability that a positive outscores a negative. Ties count half."""
     true, false = _by_level(values, is_true)
     return float(false @ (true.cumsum() - true / 2) / (true.sum() * false.sum()))
 
 
 def average_precision(values: np.ndarray, is_true: np.ndarray) -> float:
-    """Return the mean, over the true cases, of the share that is true among the cases with a value as high."""
+    """Return the mean, over the positives, of the precision among the cases whose value is at least as high."""
     true, false = _by_level(values, is_true)
     return float(true @ (true.cumsum() / (true + false).cumsum()) / true.sum())
 
@@ -92,17 +95,17 @@ def average_precision(values: np.ndarray, is_true: np.ndarray) -> float:
 def with_classification(
     metrics: Metrics, context: Context, calibration: Calibration, true: np.ndarray, false: np.ndarray
 ) -> Metrics:
-    """Add to a split's `metrics` how its `true` facts are told from its `false` ones, if it has any."""
+    """Add the classification metrics of the `true` against the `false` triples, if there are any false ones."""
     false = false[np.isin(false[:, 1], context.learned)]
     if not len(false):
         return metrics
-    trial = Trial(context, calibration, np.concatenate([true, false]), ranks_all=False)
-    is_true = np.arange(len(trial.facts)) < len(true)
-    log_odds = trial.log_odds if trial.checked_log_odds is None else trial.checked_log_odds
-    return CheckedMetrics(
+    assessment = Assessment(context, calibration, np.concatenate([true, false]), ranks_all=False)
+    is_true = np.arange(len(assessment.facts)) < len(true)
+    log_odds = assessment.log_odds if assessment.checked_log_odds is None else assessment.checked_log_odds
+    return ClassificationMetrics(
         **vars(metrics),
         auc=auc(log_odds, is_true),
         average_precision=average_precision(log_odds, is_true),
-        accuracy=float(np.mean(trial.supported() == is_true)),
+        accuracy=float(np.mean(assessment.supported() == is_true)),
         negatives=len(false),
     )

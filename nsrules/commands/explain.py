@@ -1,4 +1,4 @@
-"""The rules behind one score, each with its contribution and its strongest paths of real facts."""
+"""The `explain` command: the rules behind one score, each with its contribution and its strongest paths."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -12,18 +12,18 @@ from nsrules.probability.calibration import Calibration
 from nsrules.probability.logistic import sigmoid
 from nsrules.util.display import Result, chance
 
-ENOUGH = 0.05  # of the score, that the remainder may be by default
-_MOST_REASONS = 2000  # by default; on a dense graph there can be millions
-_PATHS = 3  # for each reason, by default
+MAX_REMAINDER_SHARE = 0.05  # by default, list reasons until at most this share of the score is unexplained
+_MAX_REASONS = 2000  # by default; on a dense graph there can be millions
+_DEFAULT_PATHS = 3  # per reason, by default
 _BRIEF_RULES = 5
-_BRIEF_SHARE = 0.03  # of all the rules' contributions, from which a brief explanation shows one
+_BRIEF_SHARE = 0.03  # a brief explanation omits rules below this share of all rules' contributions
 _BRIEF_PRIORS = 2
 _ROUNDING = 1e-9  # a smaller remainder is shown as 0
 
 
 @dataclass(frozen=True, repr=False)
 class Explanation(Result):
-    """A fact's score as a tail, taken apart."""
+    """A fact's score as a tail prediction, decomposed into the contributions of rules and priors."""
 
     head: str
     relation: str
@@ -35,9 +35,9 @@ class Explanation(Result):
     remainder: float  # score − Σ contributions
     reasons: list[Reason]
     shown: str = field(repr=False)
-    brief: bool = field(repr=False)  # whether it prints only what matters most, in at most 15 lines
+    brief: bool = field(repr=False)  # whether to print only the main reasons, in at most 15 lines
     is_impossible: bool = field(repr=False)  # whether it is a self-loop of a relation that has none
-    is_reached: bool = field(repr=False)  # whether any rule has a path, be it listed or not
+    is_reached: bool = field(repr=False)  # whether any rule has a path, including rules that are not listed
 
     def rows(self) -> list[dict[str, Any]]:
         return [reason.to_dict() for reason in self.reasons]
@@ -67,10 +67,10 @@ class Explanation(Result):
 
 
 def _briefly(reasons: list[Reason], number_format: str) -> list[Reason]:
-    """Keep the few rules that matter with their best path each, and make one line of all the prior terms."""
+    """Keep the main rules with their best path each, and merge all prior terms into one line."""
     rules = [reason for reason in reasons if reason.kind != "prior"]
-    least = _BRIEF_SHARE * sum(abs(rule.contribution) for rule in rules)
-    kept = [replace(rule, shown=rule.shown[:2]) for rule in rules[:_BRIEF_RULES] if abs(rule.contribution) >= least]
+    threshold = _BRIEF_SHARE * sum(abs(rule.contribution) for rule in rules)
+    kept = [replace(rule, shown=rule.shown[:2]) for rule in rules[:_BRIEF_RULES] if abs(rule.contribution) >= threshold]
     priors = [reason for reason in reasons if reason.kind == "prior"]
     if len(priors) <= 1:
         return kept + [replace(prior, shown=prior.shown[:1]) for prior in priors]
@@ -78,7 +78,7 @@ def _briefly(reasons: list[Reason], number_format: str) -> list[Reason]:
 
 
 def _merged(priors: list[Reason], number_format: str) -> Reason:
-    """Sum up prior terms in one line, whose parts add up: the largest terms by name, and then all the others."""
+    """Merge the prior terms into one reason that names the largest terms and sums the others."""
     parts = [(prior.shown[0].removeprefix("prior: "), prior.contribution) for prior in priors[:_BRIEF_PRIORS]]
     if len(priors) > _BRIEF_PRIORS:
         parts.append(("others", sum(prior.contribution for prior in priors[_BRIEF_PRIORS:])))
@@ -87,7 +87,7 @@ def _merged(priors: list[Reason], number_format: str) -> Reason:
 
 
 def _without_repeated_paths(reasons: list[Reason], number_format: str) -> list[Reason]:
-    """Where a best path is that of an earlier reason, refer to that reason by its contribution."""
+    """Where a reason's best path repeats an earlier reason's, refer to that reason by its contribution instead."""
     first_with: dict[str, Reason] = {}
     shortened = []
     for reason in reasons:
@@ -103,25 +103,30 @@ def _without_repeated_paths(reasons: list[Reason], number_format: str) -> list[R
 
 
 def explain(
-    context: Context, calibration: Calibration, fact: Fact, top: int | None, paths: int | None, whole: bool = False
+    context: Context,
+    calibration: Calibration,
+    fact: Fact,
+    top: int | None,
+    paths: int | None,
+    all_reasons: bool = False,
 ) -> Explanation:
-    """Give the `top` largest contributions, or all if `whole`, or else as many as leave a small remainder.
+    """Return the `top` largest contributions, or all if `all_reasons`, or else enough to leave a small remainder.
 
-    Each reason cites at most `paths` paths. If neither number is given, the explanation prints briefly.
+    Each reason cites at most `paths` paths. If neither number is given, the explanation prints in its brief form.
     """
     query = Queries.ask(*fact)
     ranked = context.rank_answers(query)
     (probability,) = sigmoid(calibration.log_odds_of_answers(context, query, ranked.score)).tolist()
     score = float(ranked.score[0])
-    negligible = ENOUGH * abs(score)
-    stops_by_itself = top is None and not whole
+    negligible = MAX_REMAINDER_SHARE * abs(score)
+    uses_default_top = top is None and not all_reasons
     remainder = score
     reasons: list[Reason] = []
-    for contribution in context.reasons(fact, paths or _PATHS):
+    for contribution in context.reasons(fact, paths or _DEFAULT_PATHS):
         if len(reasons) == top:
             break
-        if stops_by_itself and reasons:
-            explained = abs(remainder) <= negligible or len(reasons) == _MOST_REASONS
+        if uses_default_top and reasons:
+            explained = abs(remainder) <= negligible or len(reasons) == _MAX_REASONS
             # A large contribution is shown even when a later one happens to cancel it.
             if explained and abs(contribution.amount) <= negligible:
                 break
@@ -139,7 +144,7 @@ def explain(
         remainder=remainder,
         reasons=reasons,
         shown=context.graph.shown(fact),
-        brief=stops_by_itself and paths is None,
+        brief=uses_default_top and paths is None,
         is_impossible=bool(context.is_impossible(np.array([fact]))[0]),
         is_reached=bool(ranked.evidence[0] != 0) or any(reason.paths for reason in reasons),
     )

@@ -1,4 +1,4 @@
-"""Writing new facts to a file, in the format that its name ends in."""
+"""Writing the results of `complete` to a file, in the format given by its suffix."""
 
 import csv
 import itertools
@@ -25,9 +25,9 @@ _COLUMN_TYPES: dict[str, type] = {
     "evidence": str,
 }
 _LABEL_COLUMNS = ("head_label", "relation_label", "tail_label")
-_FORMULA = re.compile(r"'*\s*[=+\-@]")  # also behind its own apostrophes, so that reading can always take one off
+_FORMULA = re.compile(r"'*\s*[=+\-@]")  # also after apostrophes, so that a reader can always strip exactly one
 _FACTS_IN_PREVIEW = 10
-_FACTS_IN_A_ROW_GROUP = 10_000
+_FACTS_PER_ROW_GROUP = 10_000
 
 Cell = str | float | bool | None
 
@@ -35,9 +35,9 @@ Cell = str | float | bool | None
 def write_new_facts(
     facts: Iterable[NewFact], out: str | os.PathLike[str], labelled: bool, force: bool
 ) -> tuple[int, NewFacts]:
-    """Stream the facts to `out`, and return how many there were and the first few.
+    """Stream the facts to `out`, and return their number and the first few.
 
-    If the graph is `labelled`, a table has columns for the labels. `force` replaces a file that is not our own.
+    If the graph is `labelled`, tabular formats get label columns. `force` replaces a file that nsrules did not write.
     """
     count = 0
     preview = NewFacts()
@@ -113,7 +113,7 @@ def _cell_text(value: Cell) -> str:
     if not isinstance(value, str):
         return f"{value:.6g}"
     text = value.replace("\r", "\n")  # a lone carriage return would go unquoted, and start a new row
-    if _FORMULA.match(text):  # a spreadsheet would run this cell; an apostrophe keeps it text
+    if _FORMULA.match(text):  # a spreadsheet would evaluate this cell; an apostrophe keeps it text
         return f"'{text}"
     return text
 
@@ -124,5 +124,5 @@ def _write_parquet(facts: Iterator[NewFact], columns: dict[str, type], path: Pat
     arrow_types = {str: pyarrow.string(), float: pyarrow.float64(), bool: pyarrow.bool_()}
     schema = pyarrow.schema({name: arrow_types[kind] for name, kind in columns.items()})
     with pyarrow.parquet.ParquetWriter(path, schema) as writer:
-        while rows := [_row(fact) for fact in itertools.islice(facts, _FACTS_IN_A_ROW_GROUP)]:
+        while rows := [_row(fact) for fact in itertools.islice(facts, _FACTS_PER_ROW_GROUP)]:
             writer.write_table(pyarrow.Table.from_pylist(rows, schema=schema))

@@ -1,4 +1,4 @@
-"""Answering queries: tails, heads, or the relation between two entities."""
+"""The `predict` command: ranking tails, heads, or the relations between two entities."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -17,18 +17,18 @@ from nsrules.probability.logistic import log_sigmoid, sigmoid
 from nsrules.util.display import Result, chance, counted, printable, table
 from nsrules.util.progress import Progress, log
 
-_QUESTIONS_AT_ONCE = 1024
-_ANSWERS_AT_ONCE = 2**19
+_MAX_BATCH_SIZE = 1024
+_MAX_ANSWERS_PER_BATCH = 2**19  # queries × answers per query
 _KNOWN_ANSWERS_NAMED = 3  # in a prediction's heading
-_UNLIKELY = 0.05  # if every answer is less probable than this, a remark says so
+_UNLIKELY = 0.05  # if every answer is less probable than this, the output says so
 _NOTHING_LEFT = "There is no answer: every candidate is stated, known to be false, impossible, or not on your list."
-Row = tuple[str | None, str | None, str | None]  # head, relation and tail; None for what a query asks for
+Row = tuple[str | None, str | None, str | None]  # head, relation and tail; None marks the position to predict
 
-_ROWS_WITH_SUGGESTIONS = 100  # each suggestion compares a name with every entity's
+_ROWS_WITH_SUGGESTIONS = 100  # limited because each suggestion compares a name with all entities' names
 
 
 class Question(NamedTuple):
-    """The ids in a query. The one that is asked for is NONE."""
+    """The ids of a triple, with NONE in the position to predict. Unlike `Queries`, it can ask for a relation."""
 
     head: int
     relation: int
@@ -37,13 +37,13 @@ class Question(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Answer(Result):
-    """One candidate for the open place in a query."""
+    """One candidate for the position to predict."""
 
-    entity: str  # or the relation, where that was asked for
+    entity: str  # or the relation, if that is what the query asks for
     score: float
-    probability: float  # of the fact that it makes
+    probability: float  # of the completed triple
     rank: int  # among the candidates that are neither stated nor known to be false; tied answers share one
-    supported: bool  # the rules, on balance, speak for it
+    supported: bool  # whether the net evidence of the rules is positive
     known: str | None  # "graph", "valid" or "test" if the data holds the fact
     label: str
 
@@ -53,7 +53,7 @@ class Answer(Result):
 
 @dataclass(frozen=True, repr=False)
 class Prediction(Result):
-    """A query, with None in its open place, and its answers, the best first."""
+    """A query, with None in the position to predict, and its answers, the best first."""
 
     head: str | None
     relation: str | None
@@ -61,7 +61,7 @@ class Prediction(Result):
     answers: list[Answer]
     shown: str = field(repr=False)
     advice: Sequence[str] = field(default=(), repr=False)  # sentences that are printed under the answers
-    error: str | None = field(default=None, repr=False)  # why a row of a batch has no answers
+    error: str | None = field(default=None, repr=False)  # why the query could not be answered, in `predict_each`
 
     def to_dict(self) -> dict[str, Any]:
         figures = super().to_dict()
@@ -79,27 +79,27 @@ class Prediction(Result):
         if self.error is not None:
             return self.shown
         rows = [
-            [str(answer.rank), f"{answer.score:.4g}", chance(answer.probability), answer.label, _remarks(answer)]
+            [str(answer.rank), f"{answer.score:.4g}", chance(answer.probability), answer.label, _notes(answer)]
             for answer in self.answers
         ]
         answers = table(["rank", "score", "probability", "answer", ""], rows, ">>><<", indent="  ")
         return "\n".join([self.shown, answers, *self.advice])
 
 
-def _remarks(answer: Answer) -> str:
-    remarks = []
+def _notes(answer: Answer) -> str:
+    notes = []
     if answer.known == "graph":
-        remarks.append("in the graph, and ranked with itself hidden")
+        notes.append("in the graph, and ranked with itself hidden")
     elif answer.known:
-        remarks.append(f"in the {answer.known} split")
+        notes.append(f"in the {answer.known} split")
     if not answer.supported:
-        remarks.append("no rule speaks for it")
-    return "; ".join(remarks)
+        notes.append("no rule speaks for it")
+    return "; ".join(notes)
 
 
 @dataclass(frozen=True, repr=False)
 class Unanswered(Result):
-    """A row that could not be looked up, with its names as they were given."""
+    """An input row with an unknown name. It is reported in place of its result, and does not stop the other rows."""
 
     head: str | None
     relation: str | None
@@ -112,15 +112,15 @@ class Unanswered(Result):
 
 
 def look_up(context: Context, rows: Sequence[tuple[str, Row]]) -> list[Fact | Unanswered]:
-    """Return each row's ids, or why it has none, and warn of how many have none. A row comes after its place."""
+    """Return each row's ids, or an `Unanswered`, and warn if there are any of those. `rows` are (location, row)."""
     found: list[Fact | Unanswered] = []
     failures: list[str] = []
-    for place, (head, relation, tail) in rows:
+    for location, (head, relation, tail) in rows:
         try:
             found.append(context.ids(head, relation, tail, suggests=len(failures) < _ROWS_WITH_SUGGESTIONS))
         except InputError as error:
             found.append(Unanswered(head, relation, tail, str(error)))
-            failures.append(f"{place}: {error}")
+            failures.append(f"{location}: {error}")
     if failures:
         share = f"{len(failures):,} of {counted(len(rows), 'row')}"
         log.warning("Cannot answer %s. The first: %s", share, printable(failures[0]))
@@ -137,15 +137,15 @@ def question(context: Context, head: str | None, relation: str | None, tail: str
 def read_questions(context: Context, source: Any, reading: dict[str, Any]) -> list[Question | Unanswered]:
     """Read a file or rows of triples with one "?" each. A row with an unknown name is kept as `Unanswered`."""
     rows: list[tuple[str, Row]] = []
-    for place, triple in located_triples(source, reading):
+    for location, triple in located_triples(source, reading):
         if triple.count("?") != 1:
-            raise InputError(f"{place}: write ? for exactly one of head, relation and tail.")
+            raise InputError(f"{location}: write ? for exactly one of head, relation and tail.")
         head, relation, tail = (None if name == "?" else name for name in triple)
-        rows.append((place, (head, relation, tail)))
+        rows.append((location, (head, relation, tail)))
     return [row if isinstance(row, Unanswered) else Question(*row) for row in look_up(context, rows)]
 
 
-class _Answers(NamedTuple):
+class _RankedAnswers(NamedTuple):
     """The answers to one question, the best first."""
 
     ids: np.ndarray  # of entities, or of relations
@@ -169,13 +169,13 @@ def predict(
 ) -> Iterator[Prediction]:
     """Yield the `top` answers to each question, in the questions' order.
 
-    With `include_known`, the facts that the graph holds are answers too, each scored with itself hidden. A negative
-    is never one. If some answers are `allowed`, no others are given or ranked against.
+    With `include_known`, facts that are in the graph are answers too, each scored with itself hidden. A triple that
+    is known to be false never is. If `allowed` is given, only those answers are returned and ranked against.
     """
     entities = None if allowed is None else allowed.entities
     relations = context.learned if allowed is None else np.intersect1d(context.learned, allowed.relations)
     answers_each = top or len(context.graph.entities)
-    size = int(np.clip(_ANSWERS_AT_ONCE // answers_each, 1, _QUESTIONS_AT_ONCE))
+    size = int(np.clip(_MAX_ANSWERS_PER_BATCH // answers_each, 1, _MAX_BATCH_SIZE))
     progress = Progress("Answering queries", len(questions))
     for first in range(0, len(questions), size):
         batch = questions[first : first + size]
@@ -195,7 +195,7 @@ def predict(
 
 
 def _as_queries(context: Context, questions: Sequence[Question]) -> Queries:
-    """Turn questions for a head or a tail into queries from the entity that is given."""
+    """Turn questions for a head or a tail into queries whose source is the given entity."""
     heads, relations, tails = np.array(questions, np.int64).reshape(-1, 3).T
     asks_head = heads == NONE
     sources = np.where(asks_head, tails, heads)
@@ -204,7 +204,7 @@ def _as_queries(context: Context, questions: Sequence[Question]) -> Queries:
 
 def _best_entities(
     context: Context, questions: Sequence[Question], top: int | None, include_known: bool, allowed: np.ndarray | None
-) -> list[_Answers]:
+) -> list[_RankedAnswers]:
     queries = _as_queries(context, questions)
     if include_known:
         known_rows, known_answers = queries.other_answers(context.stated)
@@ -228,17 +228,17 @@ def _best_entities(
         entities = np.concatenate([new.entities, known_answers[own]])
         values = np.concatenate([new.values, known.score])
         evidence = np.concatenate([new.evidence, known.evidence])
-        # A known fact takes a place in the list, but its rank comes from its own query, which hid it.
+        # A known fact is sorted into the list, but its rank comes from its own query, in which it was hidden.
         ranks = np.concatenate([new_ranks, known.rank])
         best = _best_first(entities, values, top)
-        found[row] = _Answers(entities[best], values[best], evidence[best], ranks[best])
+        found[row] = _RankedAnswers(entities[best], values[best], evidence[best], ranks[best])
     return [found[row] for row in range(len(queries))]
 
 
 def _log_odds(
-    context: Context, calibration: Calibration, questions: Sequence[Question], found: list[_Answers]
+    context: Context, calibration: Calibration, questions: Sequence[Question], found: list[_RankedAnswers]
 ) -> list[np.ndarray]:
-    """Return the log-odds of the entities that answer each question. All are walked back from together."""
+    """Return the log-odds of each question's answers. All are computed in one batch, to share the reverse queries."""
     if not questions:
         return []
     sizes = [len(answers.ids) for answers in found]
@@ -251,10 +251,10 @@ def _log_odds(
 
 def _best_relations(
     context: Context, calibration: Calibration, asked: Question, top: int | None, include_known: bool, tried: np.ndarray
-) -> tuple[_Answers, np.ndarray]:
-    """Put each of the `tried` relations between the two entities. Return the best with their log-odds.
+) -> tuple[_RankedAnswers, np.ndarray]:
+    """Score each of the `tried` relations between the two entities. Return the best, with their log-odds.
 
-    The scores of different relations do not compare, so the logarithm of the probability serves as the score.
+    Raw scores of different relations are not comparable, so the log-probability is used as the score.
     """
     facts = np.tile(asked, (len(tried), 1))
     facts[:, 1] = tried
@@ -269,11 +269,11 @@ def _best_relations(
     best = _best_first(relations, scores, top)
     rising = -scores[best]
     ranks = 1 + rising.searchsorted(rising)
-    return _Answers(relations[best], scores[best], ends.evidence()[best], ranks), log_odds[best]
+    return _RankedAnswers(relations[best], scores[best], ends.evidence()[best], ranks), log_odds[best]
 
 
 def _heading(context: Context, asked: Question) -> str:
-    """Write the question, and name some of the answers that the graph has already."""
+    """Format the question, with some of the answers that are already in the graph."""
     entities, relations = context.data.entities, context.data.relations
     head = "?" if asked.head == NONE else entities.shown(asked.head)
     tail = "?" if asked.tail == NONE else entities.shown(asked.tail)
@@ -290,21 +290,21 @@ def _heading(context: Context, asked: Question) -> str:
 
 
 def _advice(context: Context, asked: Question, best_probability: float) -> list[str]:
-    """Say if no answer is likely, and if the given entity seems to belong at the relation's other end."""
-    if best_probability >= 0.5:  # the question was a good one, whichever end the entity has been at so far
+    """Return notes if no answer is likely, or if the given entity seems to belong on the relation's other side."""
+    if best_probability >= 0.5:  # there is a likely answer, so the entity's side is no problem
         return []
-    at_this_end, at_other_end = _facts_at_each_end(context, asked)
+    at_this_end, at_other_end = _facts_on_each_side(context, asked)
     advice = []
     if best_probability < _UNLIKELY:
         answer = "further answer" if at_this_end else "answer"
         advice.append(f"No {answer} is likely: none of these reaches a probability of {_UNLIKELY}.")
     if at_other_end and not at_this_end:
-        advice.append(_other_end_remark(context, asked, at_other_end))
+        advice.append(_other_side_note(context, asked, at_other_end))
     return advice
 
 
-def _facts_at_each_end(context: Context, asked: Question) -> tuple[int, int]:
-    """Count the relation's facts that have the given entity at the end where it is given, and at the other."""
+def _facts_on_each_side(context: Context, asked: Question) -> tuple[int, int]:
+    """Count the relation's facts that have the given entity on the given side, and those that have it on the other."""
     if asked.relation == NONE:
         return 0, 0
     graph = context.stated
@@ -313,8 +313,8 @@ def _facts_at_each_end(context: Context, asked: Question) -> tuple[int, int]:
     return (as_tail, as_head) if asked.head == NONE else (as_head, as_tail)
 
 
-def _other_end_remark(context: Context, asked: Question, fact_count: int) -> str:
-    """Suggest the reverse question. The given entity is at the other end of `fact_count` facts of the relation."""
+def _other_side_note(context: Context, asked: Question, fact_count: int) -> str:
+    """Suggest the reverse question. The given entity is on the other side of `fact_count` facts of the relation."""
     relation = context.data.relations.shown(asked.relation)
     if asked.head == NONE:
         entity = context.data.entities.shown(asked.tail)
@@ -326,7 +326,7 @@ def _other_end_remark(context: Context, asked: Question, fact_count: int) -> str
     return f"{finding} For {reverse}, give it as --{other}."
 
 
-def _prediction(context: Context, asked: Question, found: _Answers, probabilities: list[float]) -> Prediction:
+def _prediction(context: Context, asked: Question, found: _RankedAnswers, probabilities: list[float]) -> Prediction:
     data = context.data
     names = data.relations if asked.relation == NONE else data.entities
     facts = np.tile(asked, (len(found.ids), 1))

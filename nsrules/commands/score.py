@@ -1,4 +1,4 @@
-"""Scoring triples, and ranking a graph's own facts by doubt."""
+"""The `score` command: scoring given triples, or listing the graph's least probable facts."""
 
 import math
 from collections import Counter
@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from nsrules.commands.predict import Unanswered, look_up
-from nsrules.commands.verdicts import CONTRADICTED, NO_EVIDENCE, SUPPORTED, Trial
+from nsrules.commands.verdicts import CONTRADICTED, NO_EVIDENCE, SUPPORTED, Assessment
 from nsrules.data.asked import located_triples
 from nsrules.graph.queries import NONE
 from nsrules.predictors.context import Context
@@ -23,38 +23,39 @@ MEANINGS = {
     NO_EVIDENCE: "too little speaks for the fact, and nothing clearly against it",
     SUPPORTED: "the rules make the fact about as likely as its relation's others",
 }
-_FACTS_PRINTED = 10  # for each verdict
+_FACTS_PRINTED = 10  # per verdict
 
 
 @dataclass(frozen=True, repr=False)
-class Rival:
-    """A fact's best alternative, which has the same relation and another head or tail."""
+class CompetingAnswer:
+    """A fact's best competing answer: a triple with the same relation and another head or tail."""
 
     head: str
     tail: str
-    share: float | None  # of the softmax over its query's candidates; None if the graph holds it
+    share: float | None  # its softmax probability among the query's candidates; None if it is in the graph
 
 
 @dataclass(frozen=True, repr=False)
 class Judgement(Result):
-    """What the model makes of one fact."""
+    """The score, probability and verdict of one triple."""
 
     head: str
     relation: str
     tail: str
     score: float  # as `predict` and `explain` give it for the tail
     probability: float
-    checked_probability: float | None  # that it is true, in a mix like that of the validation facts and negatives
+    checked_probability: float | None  # P(true), calibrated on the validation facts and negatives, if there are any
     rank: int  # among the tails that are neither stated nor known to be false
     doubt: float  # −log probability
     verdict: str
     known: str | None
-    rival: Rival | None
-    shown: tuple[str, str] = field(repr=False)  # the fact; and its rival, if the relation has about one answer
-    error: ClassVar[None] = None  # tells it from an `Unanswered` row
+    rival: CompetingAnswer | None
+    # The fact, and its competing answer if the relation is nearly functional.
+    shown: tuple[str, str] = field(repr=False)
+    error: ClassVar[None] = None  # lets callers tell it from an `Unanswered` row
 
     def to_dict(self) -> dict[str, Any]:
-        # This spares the general conversion, which would take longer than judging a whole graph does.
+        # The generic conversion would take longer than scoring the whole graph does.
         figures = vars(self).copy()
         del figures["shown"]
         if self.rival is not None:
@@ -66,7 +67,7 @@ class Judgement(Result):
 
 
 class Judgements(Results[Judgement | Unanswered]):
-    """Judgements, which print as one table. Any rows that could not be looked up are named under it."""
+    """Judgements, which print as one table. Rows with unknown names are listed under it."""
 
     def judged(self) -> list[Judgement]:
         """Return the rows that have no `error`."""
@@ -100,15 +101,15 @@ def _table(facts: list[Judgement]) -> str:
 
 
 class Doubts(Judgements):
-    """A graph's own facts, the most doubtful first."""
+    """The judgements of a graph's own facts, the least probable first."""
 
     def __init__(self, judgements: Iterable[Judgement], totals: Counter[str]) -> None:
-        """The list may hold only some facts of each verdict, so `totals` says how many each verdict has."""
+        """The list may hold only some facts of each verdict, so `totals` gives the full count per verdict."""
         super().__init__(judgements)
         self.totals = totals
 
     def text(self, top: int | None) -> str:
-        """Write a table for each verdict, with its `top` most doubtful facts."""
+        """Format one table per verdict, with its `top` least probable facts."""
         parts = []
         for verdict, meaning in MEANINGS.items():
             facts = [judgement for judgement in self.judged() if judgement.verdict == verdict][:top]
@@ -129,32 +130,36 @@ def read_facts(context: Context, source: Any, reading: dict[str, Any]) -> list[F
     return look_up(context, located_triples(source, reading))
 
 
-def _judgements(trial: Trial, verdicts: np.ndarray, rows: np.ndarray) -> list[Judgement]:
-    """Describe the facts in some `rows` of a trial, in that order."""
-    graph = trial.context.graph
-    facts = trial.facts[rows]
-    ranked = trial.ranked(rows, asks_head=False)
+def _judgements(assessment: Assessment, verdicts: np.ndarray, rows: np.ndarray) -> list[Judgement]:
+    """Return the judgements of the facts in the given `rows` of the `assessment`, in that order."""
+    graph = assessment.context.graph
+    facts = assessment.facts[rows]
+    ranked = assessment.ranked(rows, asks_head=False)
     scores = ranked.score.tolist()
     ranks = ranked.rank.tolist()
-    probabilities = sigmoid(trial.log_odds[rows]).tolist()
-    doubts = np.abs(log_sigmoid(trial.log_odds[rows])).tolist()
-    checked = [None] * len(rows) if trial.checked_log_odds is None else sigmoid(trial.checked_log_odds[rows]).tolist()
+    probabilities = sigmoid(assessment.log_odds[rows]).tolist()
+    doubts = np.abs(log_sigmoid(assessment.log_odds[rows])).tolist()
+    checked = (
+        [None] * len(rows)
+        if assessment.checked_log_odds is None
+        else sigmoid(assessment.checked_log_odds[rows]).tolist()
+    )
     own_verdicts = verdicts[rows].tolist()
-    holders = trial.context.data.holders(facts)
-    rivals = trial.rivals(rows)
-    rival_facts = rivals.facts.tolist()
-    has_one_answer = trial.has_one_answer[rows].tolist()
-    rival_shares = [None if math.isnan(share) else share for share in rivals.shares.tolist()]
+    holders = assessment.context.data.holders(facts)
+    competitors = assessment.competitors(rows)
+    competing_facts = competitors.facts.tolist()
+    has_one_answer = assessment.has_one_answer[rows].tolist()
+    competing_shares = [None if math.isnan(share) else share for share in competitors.shares.tolist()]
 
     judgements = []
     for i, fact in enumerate(facts.tolist()):
         rival = None
         rival_text = ""
-        if NONE not in rival_facts[i]:
-            rival_head, _, rival_tail = graph.named(rival_facts[i])
-            rival = Rival(rival_head, rival_tail, rival_shares[i])
-            if has_one_answer[i]:  # among many answers, another one is no conflict
-                rival_text = graph.shown(rival_facts[i])
+        if NONE not in competing_facts[i]:
+            rival_head, _, rival_tail = graph.named(competing_facts[i])
+            rival = CompetingAnswer(rival_head, rival_tail, competing_shares[i])
+            if has_one_answer[i]:  # if a query can have many answers, another one is no conflict
+                rival_text = graph.shown(competing_facts[i])
         head, relation, tail = graph.named(fact)
         judgement = Judgement(
             head=head,
@@ -175,23 +180,23 @@ def _judgements(trial: Trial, verdicts: np.ndarray, rows: np.ndarray) -> list[Ju
 
 
 def judge(context: Context, calibration: Calibration, rows: Sequence[Fact | Unanswered]) -> Judgements:
-    """Judge the facts in their order, in which the unanswered `rows` stay. One that the graph holds is hidden first."""
+    """Judge the facts in order, and keep `Unanswered` rows in place. A fact that is in the graph is hidden first."""
     facts = np.array([row for row in rows if not isinstance(row, Unanswered)], np.int64).reshape(-1, 3)
-    trial = Trial(context, calibration, facts, ranks_all=True)
-    judged = iter(_judgements(trial, trial.verdicts(), np.arange(len(facts))))
+    assessment = Assessment(context, calibration, facts, ranks_all=True)
+    judged = iter(_judgements(assessment, assessment.verdicts(), np.arange(len(facts))))
     return Judgements(row if isinstance(row, Unanswered) else next(judged) for row in rows)
 
 
 def doubt(context: Context, calibration: Calibration, relations: np.ndarray, top: int | None) -> Doubts:
-    """Judge the graph's own facts of the `relations`, and keep the `top` most doubtful of each verdict."""
+    """Judge the graph's own facts of the `relations`, and keep the `top` least probable of each verdict."""
     facts = context.stated.facts
-    trial = Trial(context, calibration, facts[np.isin(facts[:, 1], relations)], ranks_all=top is None)
-    verdicts = trial.verdicts()
-    order = np.argsort(trial.log_odds, kind="stable")
+    assessment = Assessment(context, calibration, facts[np.isin(facts[:, 1], relations)], ranks_all=top is None)
+    verdicts = assessment.verdicts()
+    order = np.argsort(assessment.log_odds, kind="stable")
     is_kept = np.zeros(len(order), bool)
     totals: Counter[str] = Counter()
     for verdict in MEANINGS:
         places = np.flatnonzero(verdicts[order] == verdict)
         is_kept[places[:top]] = True
         totals[verdict] = len(places)
-    return Doubts(_judgements(trial, verdicts, order[is_kept]), totals)
+    return Doubts(_judgements(assessment, verdicts, order[is_kept]), totals)

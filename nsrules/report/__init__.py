@@ -1,4 +1,4 @@
-"""One HTML page about a model, which needs no network. Its facts and rules are those that the commands give."""
+"""A self-contained HTML page about a model. It shows the same facts and rules as the commands do."""
 
 import os
 from typing import Any
@@ -17,7 +17,7 @@ from nsrules.util.files import output_file
 
 SUFFIXES = (".html", ".htm")
 NEW_FACTS = 24
-DOUBTFUL_FACTS = 15  # of each verdict
+DOUBTFUL_FACTS = 15  # per verdict
 
 
 def write_report(model: Model, out: str | os.PathLike[str], *, force: bool = False) -> None:
@@ -30,7 +30,7 @@ def write_report(model: Model, out: str | os.PathLike[str], *, force: bool = Fal
 
 
 def _metrics(model: Model) -> dict[str, dict[str, Any]]:
-    """Return each held-out split's metrics: those of the run, unless it measured none or the model has changed."""
+    """Return each held-out split's metrics: the recorded ones, or new ones if those are missing or outdated."""
     contents = model.contents
     metrics = {}
     for split in ("valid", "test"):

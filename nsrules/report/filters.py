@@ -1,4 +1,4 @@
-"""How the templates write names and numbers. Whatever becomes markup here has its text escaped first."""
+"""Jinja filters that format names and numbers. Every filter that returns markup escapes its text first."""
 
 import re
 
@@ -11,17 +11,17 @@ _AFTER_A_SEPARATOR = re.compile(r"(?<=\w[/._])(?=\w|/)")
 # All but the last part of a path or an IRI. A short name in brackets, as in Paris [/m/05qtj], stays whole.
 _FOLDERS = re.compile(r"(?<!\[)((?:https?:/)?(?:/[\w.-]+)+[/#])(?=\w)")
 _BETWEEN_TWO_PATHS = re.compile(r"(?<=\.)(?=/)")  # as Freebase joins them: /film/film/music./music/artist/genre
-_LEAST_IN_DECIMALS = 0.01
-_LEAST_IN_FIGURES = 1e-9
+_MIN_AS_DECIMAL = 0.01
+_MIN_AS_ODDS = 1e-9
 
 
 def breakable(text: str) -> Markup:
-    """Let a text's lines break between the parts of a name such as /film/film/release_date."""
+    """Allow line breaks between the parts of a name such as /film/film/release_date."""
     return Markup("<wbr>").join(_AFTER_A_SEPARATOR.split(text))
 
 
 def with_pale_folders(text: str) -> Markup:
-    """Let the last part of each name such as /film/film/release_date stand out, by making the others pale."""
+    """Highlight the last part of each name such as /film/film/release_date, by dimming the other parts."""
     parts: list[str] = []
     for place, part in enumerate(_FOLDERS.split(text)):
         if place % 2:  # `split` puts each match between the texts around it
@@ -33,17 +33,17 @@ def with_pale_folders(text: str) -> Markup:
 
 
 def probability_text(probability: float) -> str:
-    """Write a probability, as "1 in 52,000" where three decimals would say little."""
-    if probability >= _LEAST_IN_DECIMALS:
+    """Format a probability. A small one is written as odds, such as "1 in 52,000"."""
+    if probability >= _MIN_AS_DECIMAL:
         return chance(probability)
-    if probability < _LEAST_IN_FIGURES:
+    if probability < _MIN_AS_ODDS:
         return "under 1 in a billion"
     to_two_digits = float(f"{1 / probability:.2g}")
     return f"1 in {to_two_digits:,.0f}"
 
 
 def gain_text(gain: float) -> str:
-    """Write a gain to four digits, and a large one as 119,800 and not with an exponent."""
+    """Format a gain to four significant digits, without an exponent: 119,800."""
     rounded = float(f"{gain:.4g}")
     return f"{rounded:,.12g}"
 
@@ -51,7 +51,7 @@ def gain_text(gain: float) -> str:
 FILTERS = {
     "breakable": breakable,
     "pale_folders": with_pale_folders,
-    "chance": probability_text,
+    "probability": probability_text,
     "counted": counted,
     "gain": gain_text,
     "percent": percent,

@@ -11,7 +11,7 @@ _RULES_PER_FACT = 3  # besides exceptions
 
 
 class Arrow(NamedTuple):
-    """A fact, between two places in a row of entities."""
+    """A fact, drawn between two positions in a row of entities."""
 
     head: int
     tail: int
@@ -27,16 +27,16 @@ class Drawing(NamedTuple):
 
 
 class ExplainedFact(NamedTuple):
-    """One of `complete`'s facts, with all that the page says of it."""
+    """A fact from `complete`, with its drawing and its main reasons."""
 
     fact: NewFact
     drawing: Drawing
     reasons: list[Reason]  # the largest contribution first
-    remainder: float  # of the score: prior terms and smaller rules
+    remainder: float  # the rest of the score: prior terms and smaller rules
 
 
 def _entities_in_a_row(fact: NewFact) -> list[str]:
-    """Return the entities along the evidence, and then any of the new fact's own that it does not pass."""
+    """Return the entities along the evidence path, then the fact's head and tail if the path does not include them."""
     row = [fact.head]
     if fact.evidence:
         first_head, _, first_tail = fact.evidence[0]

@@ -12,20 +12,20 @@ _RIGHT = 340
 _TOP = 12
 _BOTTOM = 190
 _RADIUS = 3.0
-_LARGEST_RADIUS = 9.0
+_MAX_RADIUS = 9.0
 _CURVES = {"valid_mrr": "Validation MRR", "loss": "Training loss", "rules": "Rules kept"}
-_ROUND_MULTIPLES = (1, 1.2, 1.6, 2, 3, 4, 5, 6, 8, 10, 12)  # of a power of ten, at which an axis may end
-_FEWEST_POINTS = 3  # that make a curve
+_ROUND_MULTIPLES = (1, 1.2, 1.6, 2, 3, 4, 5, 6, 8, 10, 12)  # an axis ends at one of these times a power of ten
+_MIN_POINTS = 3  # for a learning curve
 
 Tick = tuple[float, str]  # a pixel and its label
 
 
 class Point(NamedTuple):
-    """A dot, and what is said of it under the mouse."""
+    """A point of a plot, with its tooltip."""
 
     x: float
     y: float
-    remark: str
+    tooltip: str
     radius: float = _RADIUS
 
 
@@ -66,17 +66,17 @@ def _plot(
 
 
 def _round_above(value: float) -> float:
-    """Return the least round number that is at least `value`, which is above 0. Its half is round too."""
+    """Return the smallest round number that is at least `value` > 0. Half of it is also round, for the middle tick."""
     power = 10 ** math.floor(math.log10(value))
     return next(multiple * power for multiple in _ROUND_MULTIPLES if multiple * power >= value)
 
 
 def learning_curves(history: list[dict[str, Any]]) -> list[Plot]:
-    """Plot each figure against the run's seconds, if it was measured often enough to make a curve."""
+    """Plot each training statistic against time, if it was recorded often enough to make a curve."""
     plots = []
     for key, title in _CURVES.items():
         entries = [entry for entry in history if entry.get(key) is not None]
-        if len(entries) < _FEWEST_POINTS:
+        if len(entries) < _MIN_POINTS:
             continue
         points = [Point(entry["seconds"], entry[key], f"{entry[key]:,.6g}") for entry in entries]
         values = [point.y for point in points]
@@ -88,19 +88,19 @@ def learning_curves(history: list[dict[str, Any]]) -> list[Plot]:
 
 
 def relations_plot(metrics: dict[str, dict[str, Any]], relations: Names) -> Plot | None:
-    """Plot each relation's test MRR against its validation MRR, if there are both. A dot's area is for its queries."""
+    """Plot each relation's test MRR against its validation MRR, if both exist. A dot's area shows its query count."""
     if "valid" not in metrics or "test" not in metrics:
         return None
     valid = metrics["valid"]["by_relation"]
     test = metrics["test"]["by_relation"]
-    most_queries = max(figures["queries"] for figures in test.values())
+    max_queries = max(figures["queries"] for figures in test.values())
     points = []
     for name, figures in test.items():
         if name in valid:
             label = relations.shown(relations.ids[name])
-            remark = f"{label}: {counted(figures['queries'], 'test query', 'test queries')}"
-            radius = max(_RADIUS / 2, _LARGEST_RADIUS * math.sqrt(figures["queries"] / most_queries))
-            points.append(Point(valid[name]["mrr"], figures["mrr"], remark, round(radius, 1)))
+            tooltip = f"{label}: {counted(figures['queries'], 'test query', 'test queries')}"
+            radius = max(_RADIUS / 2, _MAX_RADIUS * math.sqrt(figures["queries"] / max_queries))
+            points.append(Point(valid[name]["mrr"], figures["mrr"], tooltip, round(radius, 1)))
     return _plot("Test MRR of each relation", "validation MRR", points)
 
 

@@ -7,23 +7,23 @@ import numpy as np
 from nsrules.model import Model
 from nsrules.rules.listing import HornRule, HornRules
 
-_MOST_RULES_TO_READ = 200  # a relation, on average; the miner keeps thousands
-_STRONGEST_RULES = 20  # a relation, of a model that has more
+_MAX_RULES_TO_SHOW_ALL = 200  # per relation, on average; the miner keeps thousands
+_STRONGEST_RULES = 20  # shown per relation if a model has more than that
 
 
 class RelationRulebook(NamedTuple):
-    """All that the page says of one relation."""
+    """One relation's section of the page."""
 
     label: str
     fact_count: int
     rules: list[HornRule]  # as `rules` lists them, family by family if they have families
     priors: list[HornRule]
-    metrics: dict[str, dict[str, float]]  # by split, for those that hold some fact of the relation
+    metrics: dict[str, dict[str, float]]  # by split, for the splits that have facts of the relation
 
 
 def rule_limit(model: Model) -> int | None:
     """Return how many of a relation's rules the page shows, or None if it shows them all."""
-    if model.rule_count() <= _MOST_RULES_TO_READ * len(model.contents.learned):
+    if model.rule_count() <= _MAX_RULES_TO_SHOW_ALL * len(model.contents.learned):
         return None
     return _STRONGEST_RULES
 

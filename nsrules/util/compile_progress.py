@@ -6,9 +6,9 @@ from numba.core import event
 
 from nsrules.util.progress import Progress, log
 
-# The work of compiling is counted in bytes of Python's bytecode.
-_WORK_PER_FUNCTION = 300  # that even the shortest takes
-_LINKING_SHARE = 0.5  # of its callees' work, which a function takes again when it is optimised with them
+# The work of compiling a function is estimated by the length of its bytecode.
+_WORK_PER_FUNCTION = 300  # a fixed overhead, in bytes
+_LINKING_SHARE = 0.5  # the share of its callees' work that is repeated when a function is optimised with them
 
 
 def _is_ours(function: object) -> bool:
@@ -16,7 +16,7 @@ def _is_ours(function: object) -> bool:
 
 
 def _callees(function: FunctionType) -> set[FunctionType]:
-    """Find the package's functions that a function names, directly or through others."""
+    """Return the functions of this package that `function` refers to, directly or indirectly."""
     found: set[FunctionType] = set()
     waiting = [function]
     while waiting:
@@ -38,20 +38,20 @@ def _work(function: FunctionType) -> int:
 
 
 class _KernelProgress(Progress):
-    seconds_before_a_bar = 0.0  # a kernel takes only seconds, but one follows another
+    seconds_before_a_bar = 0.0  # each kernel takes only seconds, but several are compiled in a row
 
     def figures(self) -> list[str]:
         return []  # bytes of bytecode would mean nothing to the user
 
 
 class CompileListener(event.Listener):
-    """Hears of each function that Numba compiles, which is a kernel and within that its callees, one at a time."""
+    """Receives Numba's compile events, which are nested: a kernel starts, then each of its callees starts and ends."""
 
     def __init__(self) -> None:
         self.kernel: FunctionType | None = None  # the one that is being compiled
         self.progress: Progress | None = None
         self.waiting: set[FunctionType] = set()  # its callees that are still to be compiled
-        self.compiled: set[FunctionType] = set()  # callees of earlier kernels, which Numba remembers
+        self.compiled: set[FunctionType] = set()  # callees of earlier kernels, which Numba does not compile again
         self.kernel_count = 0
 
     def on_start(self, started: event.Event) -> None:

@@ -13,12 +13,12 @@ _NOT_ASCII = re.compile(r"[^\x00-\x7f]")
 
 
 def printable(text: str) -> str:
-    """Spell out control characters, so that a name cannot steer the terminal."""
+    """Escape control characters, so that a name cannot send commands to the terminal."""
     return CONTROLS.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:
-    """Write such a phrase as "1 fact" or "1,200 facts". Give the `plural` where it is not the noun and an s."""
+    """Format a count with its noun, as "1 fact" or "1,200 facts". Pass the `plural` if it is irregular."""
     if count != 1:
         noun = plural or f"{noun}s"
     return f"{count:,} {noun}"
@@ -33,7 +33,7 @@ def abridged(items: Sequence[str], limit: int = 10) -> str:
 
 
 def chance(probability: float | None) -> str:
-    """Write a probability for a table, or a dash where there is none. It never reads as impossible or certain."""
+    """Format a probability for a table, or a dash for None. It is never rounded to 0 or 1."""
     if probability is None:
         return "–"
     if probability < 0.001:
@@ -54,7 +54,7 @@ def _padded(cell: str, width: int, side: str) -> str:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]], align: str, indent: str = "") -> str:
-    """Set text in columns, two spaces apart. `align` holds a "<" or a ">" for each, and `indent` begins each line."""
+    """Format a table with two spaces between columns. `align` has a "<" or ">" per column; `indent` starts a line."""
     cells = [[printable(cell) for cell in row] for row in (header, *rows)]
     widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
     lines = []
@@ -89,7 +89,7 @@ class Result:
 
 
 def _plain(value: Any) -> Any:
-    """Turn a result into dicts and lists. Fields declared with repr=False serve the printed form, and are left out."""
+    """Convert a result to dicts and lists. Fields declared with repr=False are for printing only, and are left out."""
     if dataclasses.is_dataclass(value):
         return {field.name: _plain(getattr(value, field.name)) for field in dataclasses.fields(value) if field.repr}
     if isinstance(value, dict):

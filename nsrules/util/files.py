@@ -1,8 +1,8 @@
-"""Writing files and folders so that they appear whole or not at all, and so that nobody's work is lost.
+"""Writing files and folders atomically, and without overwriting the user's work.
 
-`atomic_file` and `atomic_folder` do the first. `output_file` and `output_folder` add the second, for what a user
-names with `--out`: they keep the checksums of what they wrote in a hidden file beside it, `.NAME.nsrules`, and
-replace nothing that differs from those unless they are forced to. The output itself bears no mark.
+`atomic_file` and `atomic_folder` make a write atomic. `output_file` and `output_folder` add overwrite protection, for
+paths that a user gives with `--out`: they record the checksums of what they wrote in a hidden file beside it,
+`.NAME.nsrules`, and replace nothing that differs from those unless forced. The output itself contains no marker.
 """
 
 import hashlib
@@ -29,7 +29,7 @@ _SYSTEM_FILES = (".ds_store", "thumbs.db", "desktop.ini")
 @contextmanager
 def atomic_file(path: Path) -> Iterator[Path]:
     """Yield a new file with the same suffix, which takes the place of `path` if the block ends without an error."""
-    partial = path.with_name(f".nsrules-{_random_word()}{path.suffix.lower()}")
+    partial = path.with_name(f".nsrules-{_random_id()}{path.suffix.lower()}")
     partial.touch()
     try:
         yield partial
@@ -48,7 +48,7 @@ def atomic_folder(folder: Path, outdated: Collection[str] = ()) -> Iterator[Path
     The old folder's files move into the new one, unless the new one has a file of that name, or `outdated` lists
     their path within the folder.
     """
-    new = folder.with_name(f".nsrules-{_random_word()}")
+    new = folder.with_name(f".nsrules-{_random_id()}")
     new.mkdir(parents=True)
     try:
         yield new
@@ -80,12 +80,12 @@ def locked(path: Path) -> Iterator[None]:
                 lock_file.unlink(missing_ok=True)
 
 
-def _random_word() -> str:
+def _random_id() -> str:
     return uuid.uuid4().hex[:8]
 
 
 def is_system_file(path: Path) -> bool:
-    """Tell whether macOS or Windows puts a file of this name into folders by itself."""
+    """Return whether macOS or Windows creates a file of this name automatically."""
     return path.name.lower() in _SYSTEM_FILES or path.name.startswith("._")
 
 
@@ -101,7 +101,7 @@ def _flush_to_disk(path: Path) -> None:
 
 def _swap(new: Path, folder: Path, outdated: Collection[str]) -> None:
     """Exchange the folders by two renames, and undo them after an error or a Ctrl-C."""
-    old = folder.with_name(f"{folder.name}.old-{_random_word()}")
+    old = folder.with_name(f"{folder.name}.old-{_random_id()}")
     shutil.copymode(folder, new)
     try:
         folder.rename(old)
@@ -120,7 +120,7 @@ def _swap(new: Path, folder: Path, outdated: Collection[str]) -> None:
 
 
 def _move_remaining_files(old: Path, new: Path, outdated: set[Path]) -> None:
-    """Empty and remove the folder `old`. Only files that are outdated, or that `new` has anew, are deleted."""
+    """Move the files of `old` into `new`, and remove `old`. Files that are `outdated` or exist in `new` are deleted."""
     for entry in list(old.iterdir()):
         target = new / entry.name
         is_folder = entry.is_dir() and not entry.is_symlink()
@@ -136,7 +136,7 @@ def _move_remaining_files(old: Path, new: Path, outdated: set[Path]) -> None:
 
 @contextmanager
 def _ignoring_ctrl_c() -> Iterator[None]:
-    """Shield a few quick steps that must not be left half done. Only the main thread ever sees a Ctrl-C."""
+    """Ignore Ctrl-C during a few quick steps that must not be left half done. Only the main thread receives it."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
@@ -149,7 +149,7 @@ def _ignoring_ctrl_c() -> Iterator[None]:
 
 @contextmanager
 def explaining_write_errors(out: PathLike) -> Iterator[None]:
-    """Turn an error of the operating system into one message that names `out`."""
+    """Turn an `OSError` into an `InputError` that names `out`."""
     try:
         yield
     except OSError as error:
@@ -157,7 +157,7 @@ def explaining_write_errors(out: PathLike) -> Iterator[None]:
 
 
 def is_vacant(path: Path) -> bool:
-    """Say whether writing here would lose nothing: there is no such path, or an empty file or folder."""
+    """Return whether `path` is missing, an empty file or an empty folder, so that writing there loses nothing."""
     if path.is_dir():
         return all(map(is_system_file, path.iterdir()))
     return not path.exists() or path.stat().st_size == 0
@@ -179,7 +179,7 @@ def _check_writable(out: PathLike, path: Path, parent: Path) -> None:
 
 
 def writable_folder(out: PathLike) -> Path:
-    """Resolve `out`, and refuse it unless `atomic_folder` could write there. What the folder holds is not judged."""
+    """Resolve `out`, and raise unless `atomic_folder` could write there. The folder's contents are not checked."""
     with explaining_write_errors(out):
         folder = Path(os.path.realpath(Path(out).expanduser()))
         if Path.cwd().is_relative_to(folder):
@@ -203,7 +203,7 @@ def _checksum_file(output: Path) -> Path:
 
 
 def _recorded_checksums(output: Path) -> dict[str, str]:
-    """Read the checksums of the files last written as `output`, by their names. A lost record vouches for none."""
+    """Return the checksums of the files last written as `output`, by name, or {} if there is no valid record."""
     try:
         return dict(json.loads(_checksum_file(output).read_bytes()))
     except (FileNotFoundError, ValueError, TypeError, RecursionError):
@@ -215,8 +215,8 @@ def _record_checksums(output: Path, checksums: dict[str, str]) -> None:
         partial.write_text(json.dumps(checksums, indent=1) + "\n", encoding="utf-8")
 
 
-def _objection(path: Path, recorded_checksum: str | None) -> str | None:
-    """Say why this file must not be replaced, or None if it is just as it was written."""
+def _reason_to_refuse(path: Path, recorded_checksum: str | None) -> str | None:
+    """Return why this file must not be replaced, or None if it is unchanged since nsrules wrote it."""
     if recorded_checksum is None:
         return "is not known to be an earlier result of nsrules"
     if _checksum(path) != recorded_checksum:
@@ -225,7 +225,7 @@ def _objection(path: Path, recorded_checksum: str | None) -> str | None:
 
 
 def check_output_file(out: PathLike, suffixes: Sequence[str], force: bool) -> Path:
-    """Resolve `out`, and refuse it if `output_file` would. This is cheap, so call it before any long work."""
+    """Resolve `out`, and raise if `output_file` would. This is cheap, so call it before any long work."""
     with explaining_write_errors(out):
         path = Path(os.path.realpath(Path(out).expanduser()))
         if path.suffix.lower() not in suffixes:
@@ -236,9 +236,9 @@ def check_output_file(out: PathLike, suffixes: Sequence[str], force: bool) -> Pa
         recorded = _recorded_checksums(path)
         if force or is_vacant(path):
             return path
-        objection = _objection(path, recorded.get(path.name))
-    if objection:
-        raise InputError(f"{out} {objection}, so it is left alone. Choose another name, or replace it with --force.")
+        reason = _reason_to_refuse(path, recorded.get(path.name))
+    if reason:
+        raise InputError(f"{out} {reason}, so it is left alone. Choose another name, or replace it with --force.")
     return path
 
 
@@ -262,7 +262,7 @@ def output_file(out: PathLike, suffixes: Sequence[str], force: bool) -> Iterator
 
 
 def check_output_folder(out: PathLike, force: bool) -> Path:
-    """Resolve `out`, and refuse it if `output_folder` would. This is cheap, so call it before any long work."""
+    """Resolve `out`, and raise if `output_folder` would. This is cheap, so call it before any long work."""
     folder = writable_folder(out)
     with explaining_write_errors(out):
         recorded = _recorded_checksums(folder)
@@ -270,10 +270,10 @@ def check_output_folder(out: PathLike, force: bool) -> Path:
             return folder
         for path in _files_in(folder):
             name = path.relative_to(folder).as_posix()
-            objection = _objection(path, recorded.get(name))
-            if objection:
+            reason = _reason_to_refuse(path, recorded.get(name))
+            if reason:
                 raise InputError(
-                    f"{out} is not empty, and its {name} {objection}, so it is left alone. "
+                    f"{out} is not empty, and its {name} {reason}, so it is left alone. "
                     "Choose another folder, or write into it with --force."
                 )
     return folder
@@ -283,7 +283,7 @@ def check_output_folder(out: PathLike, force: bool) -> Path:
 def output_folder(out: PathLike, force: bool) -> Iterator[Path]:
     """Yield a folder to fill, which becomes `out`.
 
-    The files of an earlier result go. With `force`, any other file stays, unless a new one takes its name.
+    The files of an earlier result are deleted. With `force`, other files are kept unless a new one has their name.
     """
     folder = check_output_folder(out, force)
     with explaining_write_errors(out):

@@ -1,4 +1,4 @@
-"""Sizing work to the memory that there is, and telling when it has run out."""
+"""Choosing batch sizes that fit in the free memory, and recognising out-of-memory errors."""
 
 import errno
 from contextlib import suppress
@@ -6,8 +6,8 @@ from pathlib import Path
 
 from nsrules.errors import InputError
 
-_ALWAYS_FITS = 2**28  # bytes that are not worth asking about
-_SHARE = 0.5  # of the free memory, for any one piece of work
+_ALWAYS_FITS = 2**28  # bytes; smaller requests are granted without measuring the free memory
+_MAX_SHARE = 0.5  # the share of the free memory that one batch may use
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 # What torch says in a RuntimeError when its allocator fails: on a GPU, on Linux and macOS, on Windows, and in C++.
 _TORCH_PHRASES = ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc")
@@ -25,10 +25,10 @@ def free_bytes() -> int:
 
 
 def how_many_fit(wanted: int, bytes_each: int, what: str, advice: str, free: int | None = None) -> int:
-    """Say how many items of `bytes_each` may be held at once, up to `wanted`.
+    """Return how many items of `bytes_each` fit in memory together, up to `wanted`.
 
-    If not even one fits, the work is refused with a message that begins with `what` and ends in the `advice`.
-    `free` stands in for the machine's free bytes, for work on another device.
+    If not even one fits, raise an `InputError` that begins with `what` and ends with the `advice`. For work on another
+    device, pass its `free` bytes.
     """
     if free is None:
         if wanted * bytes_each <= _ALWAYS_FITS:
@@ -36,16 +36,16 @@ def how_many_fit(wanted: int, bytes_each: int, what: str, advice: str, free: int
         free = free_bytes()
     if bytes_each > free:
         raise InputError(f"{what} may need {bytes_each / 2**30:,.1f} GB, and {free / 2**30:,.1f} GB is free. {advice}")
-    return max(1, min(wanted, int(_SHARE * free / bytes_each)))
+    return max(1, min(wanted, int(_MAX_SHARE * free / bytes_each)))
 
 
 def require(needed: int, what: str) -> None:
-    """Refuse the work that `what` names, unless `needed` bytes are free."""
+    """Raise an `InputError` that begins with `what`, unless `needed` bytes are free."""
     how_many_fit(1, needed, what, "Use fewer facts, or a machine with more memory.")
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """Say whether an allocation failed. Torch's errors are told by their text, so that torch need not be imported."""
+    """Return whether an allocation failed. Torch's errors are matched by text, so that torch need not be imported."""
     if isinstance(error, OSError):
         return error.errno == errno.ENOMEM
     if isinstance(error, RuntimeError):

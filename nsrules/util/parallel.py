@@ -1,4 +1,7 @@
-"""Serial `nogil` kernels on a thread pool. Numba's own pool would reset torch's and break forked children."""
+"""Running serial `nogil` kernels on a thread pool.
+
+Numba's own `parallel=True` would reset torch's thread count and break forked child processes.
+"""
 
 import os
 from collections.abc import Callable, Iterator
@@ -38,26 +41,27 @@ def use_threads(count: int | None) -> Iterator[None]:
 
 @cache
 def _pool(workers: int, process: int) -> ThreadPoolExecutor:
-    """Make a pool once for each process, because a forked child inherits the pool without its threads."""
+    """Return this process's pool. `process` is part of the cache key because a forked child inherits no threads."""
     return ThreadPoolExecutor(workers, thread_name_prefix="nsrules")
 
 
 def share_out(kernel: Callable[..., Any], work: int, *arguments: Any, first: int = 0) -> list[Any]:
-    """Call `kernel(counter, *arguments)` on as many threads as `work` edges are worth; return each one's result.
+    """Call `kernel(counter, *arguments)` on several threads, and return each thread's result.
 
-    The threads claim queries one at a time from the shared counter, which starts at `first`, so a hub or a slow core
-    holds up no other. Kernels treat each query alone, so the number of threads never changes a result.
+    `work` estimates the number of edges to visit, and sets the number of threads. The threads claim queries one at a
+    time from the shared counter, which starts at `first`, so an expensive query or a slow core delays no other. Kernels
+    treat queries independently, so the number of threads never changes a result.
     """
     counter = np.full(1, first, np.int64)
-    most_threads = thread_count()
-    threads = min(most_threads, int(work) // _WORK_PER_THREAD)
+    max_threads = thread_count()
+    threads = min(max_threads, int(work) // _WORK_PER_THREAD)
     futures = []
     for _ in range(threads - 1):  # the calling thread is the last
-        futures.append(_pool(most_threads - 1, os.getpid()).submit(kernel, counter, *arguments))
+        futures.append(_pool(max_threads - 1, os.getpid()).submit(kernel, counter, *arguments))
     try:
         own_result = kernel(counter, *arguments)
     finally:
-        # A thread that has not begun would find nothing left. Those that have must end before their arrays are used.
-        begun = [future for future in futures if not future.cancel()]
-        other_results = [future.result() for future in begun]
+        # A thread that has not started would find no work left. The others must finish before their arrays are used.
+        started = [future for future in futures if not future.cancel()]
+        other_results = [future.result() for future in started]
     return [own_result, *other_results]

@@ -13,27 +13,27 @@ Value = TypeVar("Value")
 class ProcessGroup:
     """A group of one process. In a larger group, all processes must call these methods in the same order."""
 
-    number = 0  # of this process, from 0
+    number = 0  # the rank of this process, from 0
     size = 1
-    gradient_group: Any = None  # the group of torch's that averages gradients; None is its default one
+    gradient_group: Any = None  # the torch process group that averages gradients; None means torch's default group
 
     @property
     def leads(self) -> bool:
-        """Say whether this is the first process, which alone writes files and prints."""
+        """Whether this is the first process, the only one that writes files and prints."""
         return self.number == 0
 
     def share(self, count: int) -> slice:
-        """Return this process's part of `count` things."""
+        """Return this process's slice of `count` items."""
         first = count * self.number // self.size
         last = count * (self.number + 1) // self.size
         return slice(first, last)
 
     def gather(self, value: Value) -> list[Value]:
-        """Exchange `value` with the other processes, and return all the values in the order of the processes."""
+        """Return every process's `value`, in rank order (an all-gather)."""
         return [value]
 
     def from_leader(self, make: Callable[[], Value]) -> Value:
-        """Call `make` in the first process alone, and return its result in all. If it refuses the input, so do all."""
+        """Call `make` in the first process only, and broadcast its result, or its `InputError`, to all."""
         made = None
         if self.leads:
             try:
@@ -47,7 +47,7 @@ class ProcessGroup:
         return cast(Value, value)
 
     def take_gpu(self) -> None:
-        """Give each process a CUDA card of its own. A process that works alone keeps its current one."""
+        """Assign each process its own GPU. A single process keeps its current device."""
 
 
 _ALONE = ProcessGroup()
@@ -55,7 +55,7 @@ _current: ContextVar[ProcessGroup] = ContextVar("process_group", default=_ALONE)
 
 
 def process_group() -> ProcessGroup:
-    """Return the group that the calling code works in."""
+    """Return the current process group."""
     return _current.get()
 
 

@@ -1,10 +1,10 @@
-"""Remarks and progress. Progress is a bar on a terminal and in a notebook, and elsewhere lines of the logger."""
+"""The logger, and progress reports: a bar on a terminal or in a notebook, and log messages elsewhere."""
 
 import logging
 import math
 import time
 
-from nsrules.util.progress_bar import BAR, is_watched
+from nsrules.util.progress_bar import BAR, is_interactive
 
 log = logging.getLogger("nsrules")
 
@@ -14,7 +14,7 @@ _SECONDS_BETWEEN_LINES = 5.0
 
 
 def _erase_bar(_record: logging.LogRecord) -> bool:
-    """Free the line for a remark, and let the remark pass."""
+    """Erase the progress bar before a message is logged. As a logging filter, this lets every message pass."""
     BAR.erase()
     return True
 
@@ -23,12 +23,12 @@ log.addFilter(_erase_bar)
 
 
 def now() -> float:
-    """Read the time in seconds. A test can put a fake in this function's place."""
+    """Return the monotonic time in seconds. Tests replace this function with a fake clock."""
     return time.monotonic()
 
 
 def _is_silenced() -> bool:
-    """Tell whether the user has asked for less than remarks. One who has not set up logging at all still sees bars."""
+    """Return whether the user has turned off INFO messages. Bars are still shown if logging is not configured."""
     return log.level > logging.INFO or not log.isEnabledFor(logging.WARNING)
 
 
@@ -42,18 +42,18 @@ def duration(seconds: float) -> str:
 
 
 class Progress:
-    """Shows how far a job has come, and how long it will still take. A quick job shows nothing."""
+    """Shows how much of a job is done, and the estimated time left. A quick job shows nothing."""
 
     seconds_before_a_bar = _SECONDS_BEFORE_A_BAR
 
     def __init__(self, job: str, total: int | None = None, seconds: float = math.inf) -> None:
-        """`job` says what is counted. It ends after `total` items or after so many `seconds`, whichever comes first."""
+        """Start the job named `job`. It ends after `total` items or after `seconds`, whichever comes first."""
         self.job = job
         self.total = total
         self.seconds = seconds
         self.done = 0
         self.started = now()
-        self.has_bar = is_watched() and not _is_silenced()
+        self.has_bar = is_interactive() and not _is_silenced()
         self.next_shown = self.started + (self.seconds_before_a_bar if self.has_bar else _SECONDS_BETWEEN_LINES)
 
     def advance(self, count: int = 1) -> None:
@@ -79,14 +79,14 @@ class Progress:
             self.next_shown = moment + _SECONDS_BETWEEN_LINES
 
     def figures(self) -> list[str]:
-        """Return what is said of the job, besides the time left."""
-        # Under a time limit the total is only the most that may be done.
+        """Return the counts to show before the time left."""
+        # Under a time limit the total is only an upper bound.
         if self.total is None or self.seconds < math.inf:
             return [f"{self.done:,} so far"]
         return [f"{self.done:,} of {self.total:,}"]
 
     def _share_done(self, elapsed: float) -> float | None:
-        """Return the share of the items or of the time that is used up, whichever is more; None if there is no end."""
+        """Return the larger of the share of items done and of time used, or None if the job has neither limit."""
         if self.total is None and self.seconds == math.inf:
             return None
         of_items = self.done / self.total if self.total else 0.0
@@ -94,7 +94,7 @@ class Progress:
         return max(of_items, of_time)
 
     def close(self) -> None:
-        """Take the job's bar away. This happens by itself at the total, and when the job is dropped."""
+        """Erase the job's bar. This happens automatically at the total, and when the object is garbage collected."""
         if self.has_bar:
             BAR.erase(id(self))
 

@@ -1,4 +1,4 @@
-"""The one line of standard error on which progress is drawn. Of nested jobs, the last to advance has it."""
+"""The progress bar: one line of standard error. If jobs are nested, it shows the one that advanced last."""
 
 import sys
 import threading
@@ -14,9 +14,9 @@ def _is_in_notebook() -> bool:
     return type(sys.stderr).__module__.startswith("ipykernel.")
 
 
-def is_watched() -> bool:
-    """Tell whether standard error goes to a terminal or a notebook, where a line can be drawn over."""
-    if find_spec("tqdm") is None:  # on torch and NumPy alone, progress goes to the logger
+def is_interactive() -> bool:
+    """Return whether standard error is a terminal or a notebook, where a line can be redrawn."""
+    if find_spec("tqdm") is None:  # a minimal installation (torch and NumPy) logs progress instead
         return False
     return _is_in_notebook() or (sys.stderr is not None and sys.stderr.isatty())
 
@@ -26,16 +26,16 @@ class _Bar:
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
-        self._meter: Any = None  # tqdm's, while the bar is on the screen
-        self._owner: int | None = None
+        self._meter: Any = None  # the tqdm object, while the bar is on the screen
+        self._job_id: int | None = None
 
-    def draw(self, owner: int, job: str, share: float | None, figures: str) -> None:
-        """Show the `share` of a `job` that is done, if it is known, and its `figures`. `owner` tells jobs apart."""
-        from tqdm import tqdm  # only long work pays for the import
+    def draw(self, job_id: int, job: str, share: float | None, figures: str) -> None:
+        """Show the `job`, the `share` of it that is done if known, and its `figures`. `owner` identifies the job."""
+        from tqdm import tqdm  # imported here so that quick commands do not pay for it
 
         bar_format = _FORMAT_WITHOUT_END if share is None else _FORMAT
         with self._lock:
-            self._owner = owner
+            self._job_id = job_id
             if self._meter is None:
                 columns = _NOTEBOOK_COLUMNS if _is_in_notebook() else None
                 # A new meter prints itself at once, so it starts with a format that is blank.
@@ -46,12 +46,12 @@ class _Bar:
             self._meter.unit = figures
             self._meter.refresh()
 
-    def erase(self, owner: int | None = None) -> None:
+    def erase(self, job_id: int | None = None) -> None:
         """Clear the line, so that something else can be written. Given an `owner`, leave another job's bar alone."""
         if self._meter is None:
             return
         with self._lock:
-            if self._meter is not None and owner in (None, self._owner):
+            if self._meter is not None and job_id in (None, self._job_id):
                 self._meter.close()
                 self._meter = None
 

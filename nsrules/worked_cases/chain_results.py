@@ -1,4 +1,4 @@
-"""What a worked case of DRUM or Neural-LP shows, and how it is printed."""
+"""The result of a worked case of DRUM or Neural-LP, and how it is printed."""
 
 from dataclasses import dataclass
 from typing import TypedDict
@@ -8,13 +8,13 @@ from nsrules.worked_cases import section
 
 
 class GradientErrors(TypedDict):
-    """The largest errors of the hand-derived gradients, as shares of the largest gradient."""
+    """The largest errors of the hand-derived gradients, relative to the largest gradient."""
 
-    largest: float  # 0 if no answer is within reach, and then the errors say nothing
+    largest: float  # 0 if no path reaches an answer, in which case the errors are meaningless
     finite_differences: float
-    probed: int  # the numbers that finite differences were taken in
+    probed: int  # the number of scalar parameters checked by finite differences
     autograd: float
-    numbers: int  # in all the parameters
+    numbers: int  # the total number of scalar parameters
 
 
 class EpochLoss(TypedDict):
@@ -31,7 +31,7 @@ class ScoredQuery(TypedDict):
     head: str
     expected: str
     scores: dict[str, float]
-    replayed: list[str]  # what the extracted rules reach over the training facts
+    replayed: list[str]  # the entities that the extracted rules reach over the training facts
 
 
 class Derived(TypedDict):
@@ -42,17 +42,17 @@ class Derived(TypedDict):
 
 @dataclass(frozen=True, repr=False)
 class WorkedCase(Result):
-    """What a model has learned of a case."""
+    """The result of training DRUM or Neural-LP on a worked case."""
 
     case: str
     method: str
     backend: str
     device: str
     rank: int
-    gradients: GradientErrors | None  # None for a user's controller, which has no NumPy twin
+    gradients: GradientErrors | None  # None for a user's controller, which has no NumPy reference
     trace: list[EpochLoss]
     loss: float
-    floor: float | None  # the least loss of rank 1, where that is known
+    floor: float | None  # the lower bound on the loss at rank 1, if it is known
     rules: list[WeightedRule]
     answers: list[ScoredQuery]
     mean_answer_score: float

@@ -1,7 +1,8 @@
-"""The worked cases of the differentiable models: one rule for Neural-LP, and two that rank 1 cannot hold apart.
+"""The worked cases of DRUM and Neural-LP: grandAdvisor has one rule, and acadLine two that rank 1 cannot separate.
 
-Both learn a relation that has queries but no edges. Training is the plain setting in which the floor holds: logit
-tables, no normalisation, the summed loss, and full-batch gradient descent. Only torch and NumPy are needed.
+Both learn a relation that has queries but no edges. Training uses the simple setting in which the rank-1 lower bound on
+the loss holds: logit tables, no normalisation, the summed loss, and full-batch gradient descent. Only torch and NumPy
+are needed.
 """
 
 import math
@@ -27,9 +28,9 @@ from nsrules.worked_cases.chain_results import Derived, EpochLoss, ScoredQuery, 
 from nsrules.worked_cases.hand_gradients import check_hand_gradients
 
 RANK_1_FLOOR = 4 * math.log(4)
-_MOST_RULES_NEEDED = 2  # by any case, so that a higher rank shows nothing more
-_RULES_READ = 16
-_FAINT = 0.01  # rules and scores below this count as none
+_MAX_RANK = 2  # no case needs more rules, so a higher rank shows nothing more
+_RULES_EXTRACTED = 16
+_NEGLIGIBLE = 0.01  # smaller rule weights and scores are treated as 0
 
 
 def case_bodies(graph: Graph, case: str) -> list[Body]:
@@ -41,7 +42,7 @@ def case_bodies(graph: Graph, case: str) -> list[Body]:
 
 
 def derived_pairs(graph: Graph, bodies: Collection[Body]) -> set[tuple[int, int]]:
-    """Return every (head, tail) that one of the `bodies` links. Only sets of entities are followed, with no weights."""
+    """Return every (head, tail) that one of the `bodies` connects, by following sets of entities without weights."""
     pairs = set()
     for head in range(len(graph.entities)):
         for body in bodies:
@@ -56,7 +57,7 @@ def case_queries(graph: Graph, case: str) -> Queries:
 
 
 def run_case(case: str, settings: Settings) -> WorkedCase:
-    """Train DRUM or Neural-LP, whichever the `settings` name, on a `case`. Then read its rules off and replay them."""
+    """Train DRUM or Neural-LP, as the `settings` say, on a `case`. Then extract its rules and apply them."""
     for name in ("relation", "exclude", "extra_fact", "seconds", "steps", "batch_size"):
         if getattr(settings, name):
             raise InputError(f"The {case} case has no use for the setting {name}. Leave it out, or name --data.")
@@ -64,13 +65,13 @@ def run_case(case: str, settings: Settings) -> WorkedCase:
     backend = choose_backend(settings.backend, device)
     plan = _plain_plan(settings)
 
-    torch.set_num_threads(given_or(settings.threads, 1))  # on tensors this small, more threads only wait for each other
+    torch.set_num_threads(given_or(settings.threads, 1))  # more threads do not help with tensors this small
     data = academic()
     graph = data.train_graph
     queries = case_queries(graph, case)
     model = RECIPES[settings.method].build(plan, len(graph.relations), backend, queries.relations)
     model.to(device, torch.float64)
-    gradients = check_hand_gradients(model, plan, graph, queries)  # before training, which leaves hardly any gradient
+    gradients = check_hand_gradients(model, plan, graph, queries)  # before training drives the gradients to 0
     trace = _train(model, graph, queries, plan, given_or(settings.epochs, 3000 if plan.controller == "table" else 500))
 
     with evaluating(model):
@@ -100,14 +101,14 @@ def run_case(case: str, settings: Settings) -> WorkedCase:
 
 def _plain_plan(settings: Settings) -> Plan:
     recipe = RECIPES[settings.method]
-    rank = min(recipe.rank, _MOST_RULES_NEEDED)
+    rank = min(recipe.rank, _MAX_RANK)
     settings = settings.filled(controller="table", normalize=False, stay=True, rank=rank)
     learning_rate = 0.5 if settings.controller == "table" else 0.001
     return recipe.plan(settings.filled(learning_rate=learning_rate))
 
 
 def _train(model: MassModel, graph: Graph, queries: Queries, plan: Plan, epochs: int) -> list[EpochLoss]:
-    """Train on all queries at once. Return the summed loss going into epochs 1, 10, 100 and so on, and the last."""
+    """Train on all queries in one batch. Return the summed loss before epochs 1, 10, 100 and so on, and the last."""
     optimizer_class = torch.optim.SGD if plan.controller == "table" else torch.optim.Adam
     optimizer = optimizer_class(model.parameters(), plan.learning_rate)
     traced = {10**power for power in range(len(str(epochs)))} | {epochs}
@@ -126,11 +127,11 @@ def _train(model: MassModel, graph: Graph, queries: Queries, plan: Plan, epochs:
 
 
 def _extracted_bodies(model: MassModel, graph: Graph, queries: Queries) -> dict[Body, float]:
-    """Return the bodies whose product of attention is not faint, the heaviest first."""
+    """Return the bodies whose product of attention weights is not negligible, the largest first."""
     operators, memory = attention_arrays(model)
     automaton = Automaton.of(operators[0], None if memory is None else memory[0])
-    weights = heaviest_bodies(automaton, graph, queries.sources, _RULES_READ)
-    return {body: weight for body, weight in weights.items() if weight >= _FAINT}
+    weights = heaviest_bodies(automaton, graph, queries.sources, _RULES_EXTRACTED)
+    return {body: weight for body, weight in weights.items() if weight >= _NEGLIGIBLE}
 
 
 def _rules(graph: Graph, case: str, weights: dict[Body, float]) -> list[WeightedRule]:
@@ -141,19 +142,21 @@ def _rules(graph: Graph, case: str, weights: dict[Body, float]) -> list[Weighted
 
 
 def _answers(graph: Graph, queries: Queries, all_scores: np.ndarray, bodies: Collection[Body]) -> list[ScoredQuery]:
-    """Set the model's scores for each query beside the entities that the extracted `bodies` reach."""
+    """Return the model's scores for each query, with the entities that the extracted `bodies` reach."""
     names = graph.entities
     pairs = sorted(derived_pairs(graph, bodies))
     answers = []
     for source, answer, scores in zip(queries.sources, queries.answers, all_scores, strict=True):
-        shown = {names[entity]: float(scores[entity]) for entity in np.argsort(-scores) if scores[entity] >= _FAINT}
+        shown = {
+            names[entity]: float(scores[entity]) for entity in np.argsort(-scores) if scores[entity] >= _NEGLIGIBLE
+        }
         replayed = [names[tail] for head, tail in pairs if head == source]
         answers.append(ScoredQuery(head=names[source], expected=names[answer], scores=shown, replayed=replayed))
     return answers
 
 
 def _transfer(data: Dataset, case: str, bodies: Collection[Body]) -> list[Derived]:
-    """List what the extracted `bodies` derive only once the held-out facts join the graph."""
+    """List the pairs that the extracted `bodies` derive only after the held-out facts are added to the graph."""
     true_pairs = derived_pairs(data.known, case_bodies(data.known, case))
     new_pairs = derived_pairs(data.known, bodies) - derived_pairs(data.train_graph, bodies)
     names = data.entities

@@ -1,4 +1,4 @@
-"""RNNLogic's worked case: a table for a generator, whose mass gathers on one rule round by round."""
+"""RNNLogic's worked case: EM with a tabular generator, whose probability concentrates on one rule over the rounds."""
 
 from dataclasses import dataclass, replace
 from typing import TypedDict
@@ -18,11 +18,11 @@ from nsrules.util.display import Result
 from nsrules.worked_cases import section
 
 
-class Round(TypedDict):
+class EmRound(TypedDict):
     round: int
-    rule: str  # the one with the highest H
+    rule: str  # the rule with the highest H, its score in the E-step
     mass: float  # its probability under the generator, after the M-step
-    selected: int  # the rules that the M-step refitted on
+    selected: int  # the number of rules that the M-step refitted on
     h: float
     runner_up_h: float | None
     accuracy: float  # the share of the queries whose answer that round's reasoner puts strictly first
@@ -32,9 +32,9 @@ class Round(TypedDict):
 class EmCase(Result):
     """RNNLogic's rounds on the academic graph."""
 
-    chains: int  # that the generator can write
+    chains: int  # the number of bodies that the generator can produce
     prior_weight: float
-    rounds: list[Round]
+    rounds: list[EmRound]
 
     def __str__(self) -> str:
         rows = []
@@ -59,10 +59,10 @@ def run_case(settings: Settings) -> EmCase:
     rounds = []
     for trace in traces:
         predictor = outcome.predictor
-        if trace is not traces[-1]:  # a run keeps only one reasoner, and a shorter run is its beginning
+        if trace is not traces[-1]:  # a run keeps only one reasoner, but a shorter run repeats its first rounds
             predictor = run_method(data, replace(settings, epochs=trace["round"]), measure=False).predictor
         rounds.append(
-            Round(
+            EmRound(
                 round=trace["round"],
                 rule=trace["rule"],
                 mass=trace["mass"],
@@ -78,7 +78,7 @@ def run_case(settings: Settings) -> EmCase:
 
 
 def _accuracy(predictor: Predictor, data: TrainingData) -> float:
-    """Ask for the tail of each fact that was learned from, with that fact hidden."""
+    """Return the share of training facts whose tail is ranked strictly first, with that fact hidden."""
     queries = Queries.ask(*data.queries.facts.T).hiding(data.graph)
     scored = candidates(predictor.score, data.graph, data.dataset.known, queries)
     places = [place_of(queries.answers[row], scores) for row, scores in scored]

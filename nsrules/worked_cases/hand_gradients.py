@@ -1,4 +1,4 @@
-"""Holding the hand-derived gradients of a module's NumPy twin to finite differences and to autograd."""
+"""Checking the hand-derived gradients of the NumPy reference against finite differences and autograd."""
 
 import numpy as np
 import torch
@@ -13,20 +13,20 @@ from nsrules.reference.model import Model
 from nsrules.worked_cases.chain_results import GradientErrors
 
 _STEP = 1e-5
-_MOST_PROBES = 66  # for a parameter: all of a table up to rank 3, but only the largest gradients of an LSTM
+_MAX_PROBES = 66  # per parameter tensor: all of a table up to rank 3, but only an LSTM's largest gradients
 
 
 def check_hand_gradients(model: MassModel, plan: Plan, graph: Graph, queries: Queries) -> GradientErrors | None:
-    """Measure the errors at the weights that the float64 `model` has now. Return None if it has no twin."""
-    twin = _twin(model, plan)
-    if twin is None:
+    """Return the errors at the float64 `model`'s current weights, or None if it has no NumPy reference."""
+    numpy_model = _reference_model(model, plan)
+    if numpy_model is None:
         return None
     sizes = len(graph.entities), len(graph.relations)
     asked = zip(queries.sources, queries.relations, queries.answers, strict=True)
-    twin_queries = [reference.make_query(graph.facts.tolist(), *sizes, *query) for query in asked]
+    numpy_queries = [reference.make_query(graph.facts.tolist(), *sizes, *query) for query in asked]
     tensors = dict(model.named_parameters())
     parameters = {name: tensor.detach().cpu().numpy().copy() for name, tensor in tensors.items()}
-    _, by_hand = twin.loss_and_gradients(parameters, twin_queries)
+    _, by_hand = numpy_model.loss_and_gradients(parameters, numpy_queries)
 
     loss = model.loss(graph, queries).sum()
     by_autograd = torch.autograd.grad(loss, list(tensors.values()), materialize_grads=True)
@@ -34,8 +34,8 @@ def check_hand_gradients(model: MassModel, plan: Plan, graph: Graph, queries: Qu
     from_differences = []
     for name, gradient in zip(tensors, by_autograd, strict=True):
         from_autograd.append(np.abs(by_hand[name] - gradient.cpu().numpy()).max())
-        for index in np.argsort(-np.abs(by_hand[name]), axis=None)[:_MOST_PROBES]:
-            slope = _central_difference(twin, parameters, twin_queries, name, index)
+        for index in np.argsort(-np.abs(by_hand[name]), axis=None)[:_MAX_PROBES]:
+            slope = _central_difference(numpy_model, parameters, numpy_queries, name, index)
             from_differences.append(abs(by_hand[name].flat[index] - slope))
 
     largest = float(max(np.abs(gradient).max() for gradient in by_hand.values()))
@@ -49,7 +49,7 @@ def check_hand_gradients(model: MassModel, plan: Plan, graph: Graph, queries: Qu
     )
 
 
-def _twin(model: MassModel, plan: Plan) -> Model | None:
+def _reference_model(model: MassModel, plan: Plan) -> Model | None:
     controller: Controller
     if plan.controller == "table":
         controller = reference.Table((plan.rank, plan.length, model.shape.operators))
@@ -64,14 +64,14 @@ def _twin(model: MassModel, plan: Plan) -> Model | None:
 
 
 def _central_difference(
-    twin: Model, parameters: Parameters, queries: list[reference.Query], name: str, index: int
+    numpy_model: Model, parameters: Parameters, queries: list[reference.Query], name: str, index: int
 ) -> float:
-    """Return (L(θ + h) − L(θ − h)) / 2h for the number at a flat `index` of one parameter."""
+    """Return (L(θ + h) − L(θ − h)) / 2h for the element at a flat `index` of one parameter tensor."""
     values = parameters[name]
     original = values.flat[index]
     values.flat[index] = original + _STEP
-    ahead = twin.loss(parameters, queries)
+    ahead = numpy_model.loss(parameters, queries)
     values.flat[index] = original - _STEP
-    behind = twin.loss(parameters, queries)
+    behind = numpy_model.loss(parameters, queries)
     values.flat[index] = original
     return (ahead - behind) / (2 * _STEP)

@@ -27,11 +27,11 @@ class CountedRule(TypedDict):
 
 
 class Ranking(TypedDict):
-    """How one way to combine rules ranks the held-out facts."""
+    """The ranks of the held-out facts under one aggregation of rules."""
 
-    ranks: list[tuple[int, int]]  # of each fact's tail and of its head, if ties go to the answer
+    ranks: list[tuple[int, int]]  # of each fact's tail and of its head, with optimistic tie-breaking
     mrr_optimistic: float
-    mrr: float  # the expectation under a random order of the ties
+    mrr: float  # the expectation under random tie-breaking
     mrr_pessimistic: float
 
 
@@ -49,7 +49,7 @@ class MinedCase(Result):
     rules: list[CountedRule]
     held_out: list[str]
     rankings: dict[str, Ranking]  # by aggregation
-    shared_candidates: list[SharedCandidate]  # those that several rules reach, where aggregations can differ
+    shared_candidates: list[SharedCandidate]  # candidates that several rules reach, so that aggregations can differ
 
     def __str__(self) -> str:
         return "\n\n".join([self._rules(), self._ranks(), self._shared_candidates()])
@@ -120,7 +120,7 @@ def _ranking(predictor: Predictor, data: Dataset) -> Ranking:
 
 
 def _ranked_facts(data: Dataset) -> np.ndarray:
-    """[F, 3] List the facts that ranking the test facts scores: those, and all unknown ones with another end."""
+    """Return [F, 3] the triples scored in ranking: the test facts, and all unknown ones with another head or tail."""
     varied = set()
     for head, relation, tail in data.test.tolist():
         for entity in range(len(data.entities)):

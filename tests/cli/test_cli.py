@@ -46,7 +46,7 @@ def test_every_command_prints_its_json(cli, model, trees, tmp_path):
     assert [json.loads(line)["relation"] for line in (tmp_path / "new.jsonl").read_text().splitlines()] == ["son"] * 4
 
 
-def test_learn_prints_rules_and_metrics_and_remarks_apart(cli, tmp_path):
+def test_learn_prints_results_on_stdout_and_the_log_on_stderr(cli, tmp_path):
     out = cli("learn", "family-trees:80", "--out", tmp_path / "m", "--epochs", "2", "--fitted-facts", "20")
     assert nsrules.load(tmp_path / "m").method == "plain-rules"
     assert "(X, Y) ←" in out and "Test: MRR" in out and "Chose length" in cli.remarks and "Chose" not in out

@@ -110,7 +110,13 @@ def test_ctrl_c_that_ends_the_run_at_once_saves_nothing(learning, folder, capsys
         (plain_rules, "choose_rules", ["--length", "2", "--rank", "2"], True),
         (nsrules.learning, "_relations_without_rules", ["--method", "anyburl"], True),
     ],
-    ids=["before the first step", "measuring", "fitting plain rules", "choosing plain rules", "looking them over"],
+    ids=[
+        "before the first step",
+        "measuring",
+        "fitting plain rules",
+        "choosing plain rules",
+        "checking for relations without rules",
+    ],
 )
 def test_ctrl_c_at_any_moment_leaves_the_earlier_model(folder, capsys, monkeypatch, owner, moment, options, is_kept):
     before, real = contents(folder), getattr(owner, moment)

@@ -55,7 +55,7 @@ def test_an_explanation_adds_up_in_two_decimals_and_repeats_no_path(drugs):
     ]
 
 
-def test_predict_remarks_on_the_wrong_end_and_on_unlikely_answers(drugs):
+def test_predict_notes_the_wrong_side_and_unlikely_answers(drugs):
     model = nsrules.load(drugs)
     wrong_end = str(model.predict(head="disease 3", relation="treats"))
     assert "No answer is likely" in wrong_end and "For treats(?, disease 3), give it as --tail." in wrong_end
@@ -99,7 +99,7 @@ def test_an_unknown_name_marks_its_row_and_the_others_are_answered(cli, drugs, t
 
 
 @pytest.mark.parametrize("states_a_loop", [False, True])
-def test_a_self_loop_is_a_rival_only_in_a_relation_that_states_one(states_a_loop):
+def test_a_self_loop_competes_only_in_a_relation_that_states_one(states_a_loop):
     facts = []
     for i in range(6):
         children = [f"child {i}.{j}" for j in range(5)]

@@ -76,7 +76,7 @@ def workers(tmp_path):
     return nsrules.load(tmp_path / "rules.txt", data=facts)
 
 
-def test_a_rival_contradicts_only_where_the_relation_has_about_one_answer(workers):
+def test_a_competing_answer_contradicts_only_where_the_relation_has_about_one_answer(workers):
     trade, city, second_city = workers.score(
         [("worker 0.0", "trade", "trade 1"), ("worker 0.0", "city", "city 1"), ("worker 0.1", "city", "city 1")]
     )

@@ -194,7 +194,7 @@ def test_an_update_is_saved_in_place_and_only_a_later_one_replaces_it(cli, tmp_p
     assert (folder / "notes.txt").read_text() == "mine"
 
 
-def test_the_commands_that_the_remarks_print_work(cli, tmp_path, monkeypatch):
+def test_the_commands_that_the_warnings_print_work(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     tiny().save("my model")
     metrics = cli.json("evaluate", "my model", "--split", "valid")

@@ -63,7 +63,7 @@ def test_a_bar_shows_the_time_left_and_goes_at_the_end(kind, clock, monkeypatch)
     assert last_line(screen) == ""
 
 
-def test_a_remark_or_a_dropped_job_clears_the_line(clock, monkeypatch):
+def test_a_log_message_or_a_dropped_job_clears_the_line(clock, monkeypatch):
     screen = as_stderr(Terminal(), monkeypatch)
     job = Progress("Sorting", 8)
     clock.seconds = 10

@@ -1,5 +1,6 @@
-"""Changing a model's facts and rules without learning it again.
+"""The `update` command: changing a model's facts and rules without retraining.
 
-`given` reads the facts, `facts` changes the data, and `stale` tells which probabilities that outdates. `rules` removes
-and adds rules, and `summary` says what was done. `reminders` tells a user when an update is what they need.
+`apply` is the entry point. `inputs` reads the facts to add or remove, and `facts` applies them to the dataset. `rules`
+removes and adds rules, and `summary` describes the result. `reminders` holds the warnings with which other commands
+recommend an update.
 """

@@ -1,4 +1,4 @@
-"""From a model and a user's changes to the updated model."""
+"""Applying an update: from a model and the requested changes to the updated model and a summary."""
 
 import copy
 import hashlib
@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from nsrules.commands.update.facts import FactChanges, change_facts
-from nsrules.commands.update.inputs import read_given
-from nsrules.commands.update.summary import MOST_NAMED, RuleChanges, Update
+from nsrules.commands.update.inputs import read_fact_input
+from nsrules.commands.update.summary import MAX_NAMED, RuleChanges, Update
 from nsrules.data import Dataset, load_data
 from nsrules.data.attributes.for_models import without_attributes, without_predicted
 from nsrules.data.dataset import FIELD_OF_NEGATIVES, SPLITS
@@ -25,15 +25,16 @@ from nsrules.storage import UPDATES, Contents
 from nsrules.util.display import abridged
 from nsrules.util.progress import log
 
-_CHANGED_SINCE_FIT = "facts_changed_since_fit"  # the record's key for a count by relation
-# A fit is a line through a sample of a relation's pairs, which a few more facts move less than another sample would.
-_SHARE_THAT_OUTDATES = 0.1
-_FEWEST_THAT_OUTDATE = 10
+_CHANGED_SINCE_FIT = "facts_changed_since_fit"  # the record's key for the counts per relation
+# A relation's probability fit is outdated once this many of its facts have changed. The fit is a regression on a sample
+# of pairs, which a few changed facts move less than drawing another sample would.
+_MIN_CHANGED_SHARE = 0.1
+_MIN_CHANGED_FACTS = 10
 
 
 @dataclass(frozen=True)
-class Request:
-    """What the user asks of one update. `Model.update` says what each field means."""
+class UpdateRequest:
+    """The changes that the user asks for. `Model.update` describes each field."""
 
     add_facts: Any = None
     remove_facts: Any = None
@@ -57,7 +58,7 @@ def _have_same_values(one: Attribute, other: Attribute) -> bool:
 
 
 def texts_of_rules(rules: Any) -> list[str]:
-    """Take one rule or several, each as text or as an item of `Model.rules`, and return them as text."""
+    """Convert one or more rules, each given as text or as an item of `Model.rules`, to a list of texts."""
     if rules is None:
         return []
     if isinstance(rules, str) or not isinstance(rules, Iterable):
@@ -74,14 +75,14 @@ def texts_of_rules(rules: Any) -> list[str]:
 
 
 def _changed_attributes(old: Dataset, new: Dataset) -> list[str]:
-    """Name the attributes that are new, or of which some entity has other values."""
+    """Return the names of the attributes that are new, or in which some entity's values have changed."""
     before = renumbered_attributes(old.attributes, old.entities, new.entities)
     after = new.attributes
     return [name for name in after if name not in before or not _have_same_values(before[name], after[name])]
 
 
 def _changed_labels(old: Dataset, new: Dataset) -> int:
-    """Count the entities and relations of both that have another label now."""
+    """Count the entities and relations that are in both datasets and whose label has changed."""
     count = 0
     for before, after in ((old.entities, new.entities), (old.relations, new.relations)):
         count += sum(name in before.ids and before.labels.get(name) != label for name, label in after.labels.items())
@@ -89,7 +90,7 @@ def _changed_labels(old: Dataset, new: Dataset) -> int:
 
 
 def _warn_of_lookalikes(new_entities: list[str], old: Dataset) -> None:
-    """A new name that differs from a known name or label only in case or spaces is more often a slip than meant."""
+    """Warn of new names that differ from a known name or label only in case or spaces, which are usually typos."""
 
     def plain(text: str) -> str:
         return "".join(text.casefold().split())
@@ -97,12 +98,12 @@ def _warn_of_lookalikes(new_entities: list[str], old: Dataset) -> None:
     if not new_entities:
         return
     known = {plain(text): text for text in (*old.entities.labels.values(), *old.entities.names)}
-    for name in [name for name in new_entities if plain(name) in known][:MOST_NAMED]:
+    for name in [name for name in new_entities if plain(name) in known][:MAX_NAMED]:
         log.warning("Taking %r for a new entity, although the graph has %r", name, known[plain(name)])
 
 
 def _warn_of_waiting(waiting: list[Triple], data: Dataset) -> None:
-    """A false triple with a misspelled name would wait for ever, while the fact that was meant is still offered."""
+    """Warn of negatives with unknown names. If one is a typo, the triple that was meant would still be predicted."""
     names = dict.fromkeys(name for head, _, tail in waiting for name in (head, tail))
     unknown = [name for name in names if name not in data.entities.ids]
     if unknown:
@@ -113,7 +114,7 @@ def _warn_of_waiting(waiting: list[Triple], data: Dataset) -> None:
 
 
 def _fingerprint(data: Dataset) -> str:
-    """Sum up all that an update can change in the data. Saving tells one update from another by it."""
+    """Hash everything that an update can change in the data. Saving uses this to tell updates apart."""
     texts = [data.entities.names, data.entities.labels, data.relations.labels, data.waiting_negatives]
     digest = hashlib.sha256(ascii(texts).encode())
     for triples in (*SPLITS, *FIELD_OF_NEGATIVES.values()):
@@ -124,22 +125,22 @@ def _fingerprint(data: Dataset) -> str:
 
 
 def _outdates(changed: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    return changed >= np.maximum(_SHARE_THAT_OUTDATES * sizes, _FEWEST_THAT_OUTDATE)
+    return changed >= np.maximum(_MIN_CHANGED_SHARE * sizes, _MIN_CHANGED_FACTS)
 
 
 def _changed_by_relation(old: Dataset, new: Dataset, field: str) -> np.ndarray:
-    """Return [R] true where a relation's triples in a `field`, such as "negatives", are not the same in both."""
+    """Return [R] whether each relation's triples in a `field`, such as "negatives", differ between the datasets."""
     before = getattr(old, field).copy()
-    before[:, ::2] = new.entities.encode(old.entities.names)[before[:, ::2]]  # −1 for an entity that has gone
+    before[:, ::2] = new.entities.encode(old.entities.names)[before[:, ::2]]  # −1 for a removed entity
     both = np.concatenate([np.unique(before, axis=0), np.unique(getattr(new, field), axis=0)])
     triples, counts = np.unique(both, axis=0, return_counts=True)
     return np.isin(np.arange(len(new.relations)), triples[counts == 1, 1])
 
 
 def _outdated_fits(data: Dataset, changed: np.ndarray) -> np.ndarray:
-    """Return [R] true where a relation's facts, or the whole graph's, have changed too much for its fit.
+    """Return [R] whether each relation's facts, or the whole graph's, have changed too much to keep its fit.
 
-    `changed` [R] counts the facts that have come and gone since each relation was fitted.
+    `changed` [R] counts the facts that have been added or removed since each relation was fitted.
     """
     relations = np.concatenate([getattr(data, split)[:, 1] for split in data.walked])
     sizes = np.bincount(relations, minlength=len(data.relations))
@@ -147,7 +148,7 @@ def _outdated_fits(data: Dataset, changed: np.ndarray) -> np.ndarray:
 
 
 def _on_new_data(contents: Contents, data: Dataset, changes: FactChanges, new_values: list[str]) -> Contents:
-    """Put the model on the changed data, and drop the metrics, counts and fits that no longer hold.
+    """Give the model the changed data, and drop the metrics, rule counts and probability fits that are outdated.
 
     `new_values` names the attributes whose values have changed.
     """
@@ -172,16 +173,16 @@ def _on_new_data(contents: Contents, data: Dataset, changes: FactChanges, new_va
     return replace(contents, predictor=predictor, data=data, record=record, calibration=calibration)
 
 
-def update(contents: Contents, request: Request) -> tuple[Contents, Update]:
-    """Return the updated model and what was done. The facts change first, so that any refit sees them."""
+def update(contents: Contents, request: UpdateRequest) -> tuple[Contents, Update]:
+    """Return the updated model and a summary. The facts change first, so that any refit of rules uses them."""
     for name in request.reading:
         if name not in READING_OPTIONS:
             raise InputError(f"Unknown keyword {name!r}.{suggest(name, [*vars(request), *READING_OPTIONS])}")
     if request.is_empty:
         raise InputError("There is nothing to update. Name facts or rules to add or to remove, attributes or labels.")
     old = contents.data
-    to_add = read_given(request.add_facts, old, request.reading)
-    to_remove = read_given(request.remove_facts, old, request.reading)
+    to_add = read_fact_input(request.add_facts, old, request.reading)
+    to_remove = read_fact_input(request.remove_facts, old, request.reading)
     data, changes = change_facts(old, to_add, to_remove, request.add_held_out, contents.predictor.concluded_entities())
     data = load_data(data, request.names, attributes=request.attributes, encoding=request.reading.get("encoding"))
     data, _ = without_attributes(without_predicted(data, old), contents.settings.get("exclude", ()))
@@ -213,7 +214,7 @@ def update(contents: Contents, request: Request) -> tuple[Contents, Update]:
         unknown_relations=dict(Counter(to_add.unknown_relations).most_common()),
         entities_added=len(new_entities),
         entities_removed=len(old.entities) + len(new_entities) - len(data.entities),
-        new_entities=new_entities[:MOST_NAMED],
+        new_entities=new_entities[:MAX_NAMED],
         attributes_changed=attributes_changed,
         labels_changed=_changed_labels(old, data),
         rules_removed=rules.removed,

@@ -1,4 +1,4 @@
-"""A model's data with facts added and removed."""
+"""Adding facts to a model's dataset, and removing facts from it."""
 
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nsrules.commands.update.inputs import Given
+from nsrules.commands.update.inputs import FactInput
 from nsrules.data import Dataset
 from nsrules.data.dataset import FIELD_OF_NEGATIVES, SPLITS, TRIPLE_FIELDS
 from nsrules.errors import InputError
@@ -16,51 +16,51 @@ from nsrules.graph.names import Names
 
 @dataclass(frozen=True, eq=False)
 class FactChanges:
-    """What became of the facts that were given. The numbers count facts."""
+    """What happened to the facts that the user gave, as counts."""
 
-    added: int  # to the graph that answers use
+    added: int  # to the graph that predictions use
     already_stated: int
-    no_longer_held_out: int  # of those added: answers now use them, though they stay in their splits
-    no_longer_negatives: int  # likewise
+    no_longer_held_out: int  # added facts that were held out: predictions now use them, but they stay in their splits
+    no_longer_negatives: int  # added facts that were known to be false
     removed: int  # from any split
-    not_found: int  # of those to remove
+    not_found: int  # facts to remove that are in no split
     negatives_added: int
     negatives_removed: int
-    negatives_not_found: int  # of those to remove
-    waiting: list[Triple]  # the added false triples that name an entity which the graph lacks
-    by_relation: np.ndarray  # [R] those that entered or left the graph that answers use
+    negatives_not_found: int  # negatives to remove that the data does not have
+    waiting: list[Triple]  # the added negatives that name an entity which the graph lacks
+    by_relation: np.ndarray  # [R] the facts that entered or left the graph that predictions use
 
 
 def _among(triples: np.ndarray, others: np.ndarray, data: Dataset) -> np.ndarray:
-    """Tell which of the `triples` [F, 3] are among the `others`. Both have the ids of `data`."""
+    """Return a mask of the `triples` [F, 3] that are among the `others`. Both use the ids of `data`."""
     return Graph(data.entities, data.relations, others).holds(triples)
 
 
 def _without(data: Dataset, fields: tuple[str, ...], triples: np.ndarray) -> Dataset:
-    """Take the `triples` [F, 3] out of the named fields."""
+    """Remove the `triples` [F, 3] from the named fields of `data`."""
     unwanted = Graph(data.entities, data.relations, triples)
     kept: dict[str, Any] = {name: getattr(data, name)[~unwanted.holds(getattr(data, name))] for name in fields}
     return replace(data, **kept)
 
 
 def _joined(data: Dataset, name: str, triples: np.ndarray) -> Dataset:
-    """Put the `triples` [F, 3] into the named field."""
+    """Add the `triples` [F, 3] to the named field of `data`."""
     joined: dict[str, Any] = {name: distinct_facts(np.concatenate([getattr(data, name), triples]))}
     return replace(data, **joined)
 
 
 def _held(data: Dataset, fields: tuple[str, ...], triples: np.ndarray) -> np.ndarray:
-    """Tell which of the `triples` [F, 3] any of the named fields holds."""
-    # Indexing the few triples, and not the whole graph, spares a large graph most of the sorting.
+    """Return a mask of the `triples` [F, 3] that are in any of the named fields of `data`."""
+    # Index the few triples and not the whole graph, which avoids sorting a large graph.
     asked = Graph(data.entities, data.relations, triples)
     found = [held[asked.holds(held)] for held in (getattr(data, name) for name in fields)]
     return _among(triples, np.concatenate(found), data)
 
 
-def _without_bare_entities(data: Dataset, suspects: np.ndarray) -> Dataset:
-    """Forget those of the `suspects` that no fact, negative or value mentions, so that they answer no query."""
+def _without_isolated_entities(data: Dataset, removable: np.ndarray) -> Dataset:
+    """Drop the `removable` entities that have no fact, negative or attribute, so that they are never predicted."""
     is_kept = np.ones(len(data.entities), bool)
-    is_kept[suspects] = False
+    is_kept[removable] = False
     for name in TRIPLE_FIELDS:
         is_kept[getattr(data, name)[:, ::2]] = True
     for attribute in data.attributes.values():
@@ -73,21 +73,21 @@ def _without_bare_entities(data: Dataset, suspects: np.ndarray) -> Dataset:
 
 
 def without_added(data: Dataset, concluded: list[str]) -> Dataset:
-    """Take out the facts that updates added, and the entities that only those mention and no rule has `concluded`."""
+    """Remove the facts that updates added, and entities that only they mention, except rules' `concluded` constants."""
     if not len(data.added):
         return data
-    suspects = np.setdiff1d(data.added[:, ::2], data.entities.encode(concluded))
-    return _without_bare_entities(_without(data, ("train", "added"), data.added), suspects)
+    removable = np.setdiff1d(data.added[:, ::2], data.entities.encode(concluded))
+    return _without_isolated_entities(_without(data, ("train", "added"), data.added), removable)
 
 
 def for_refitting(data: Dataset) -> Dataset:
-    """Take out the added facts that are also held out, since the refitted rules will be measured on them."""
+    """Remove the added facts that are also held out, since the refitted rules will be evaluated on them."""
     held_out = data.added[_held(data, ("valid", "test"), data.added)]
     return _without(data, ("train", "added"), held_out) if len(held_out) else data
 
 
-def _with_entities_of(data: Dataset, given: Given) -> Dataset:
-    """Add the entities that have a fact or a value in `given`, with their values, and labels where they have none."""
+def _with_entities_of(data: Dataset, given: FactInput) -> Dataset:
+    """Add the entities that have a fact or an attribute in `given`, with their attributes and any missing labels."""
     mentioned = [given.facts[:, 0], given.facts[:, 2], *(values.entities for values in given.attributes.values())]
     data = data.with_entities(given.entities[entity] for entity in np.unique(np.concatenate(mentioned)))
     if given.labels:
@@ -96,8 +96,8 @@ def _with_entities_of(data: Dataset, given: Given) -> Dataset:
     return data.with_attributes(given.attributes_in(data.entities))
 
 
-def _without_negatives_of(data: Dataset, given: Given) -> tuple[Dataset, int, int]:
-    """Withdraw the false triples of `given`. Return the data, how many it had, and how many it had not."""
+def _without_negatives_of(data: Dataset, given: FactInput) -> tuple[Dataset, int, int]:
+    """Remove the negatives of `given`. Return the data, and the numbers of negatives found and not found."""
     named = {triple for triples in given.false_triples.values() for triple in triples}
     waiting = data.waiting_negatives
     still_waiting = {split: [triple for triple in triples if triple not in named] for split, triples in waiting.items()}
@@ -107,8 +107,8 @@ def _without_negatives_of(data: Dataset, given: Given) -> tuple[Dataset, int, in
     return replace(_without(data, negatives, ids), false_triples=still_waiting), found, len(named) - found
 
 
-def _with_waiting_negatives_of(data: Dataset, given: Given) -> tuple[Dataset, list[Triple]]:
-    """Keep the false triples of `given` that name an entity which the data lacks, and return those too."""
+def _with_waiting_negatives_of(data: Dataset, given: FactInput) -> tuple[Dataset, list[Triple]]:
+    """Store the negatives of `given` that name an unknown entity, until it is added. Return the data and those."""
     new = replace(data, false_triples=given.false_triples).waiting_negatives
     old = data.waiting_negatives
     waiting = {split: [*old.get(split, ()), *new.get(split, ())] for split in FIELD_OF_NEGATIVES}
@@ -116,12 +116,12 @@ def _with_waiting_negatives_of(data: Dataset, given: Given) -> tuple[Dataset, li
 
 
 def change_facts(
-    old: Dataset, to_add: Given, to_remove: Given, add_held_out: bool, concluded: list[str]
+    old: Dataset, to_add: FactInput, to_remove: FactInput, add_held_out: bool, concluded: list[str]
 ) -> tuple[Dataset, FactChanges]:
-    """Return the data with the changes made. What is given now overrules what the data held.
+    """Return the changed data and the counts of the changes. The given facts override what the data held.
 
-    A fact that is both to be added and to be removed stays, so that one version of a file can replace another.
-    The entities that rules have `concluded` stay even without a fact.
+    A fact that is both added and removed stays, so that one version of a file can replace another. The entities in
+    `concluded`, which are constants in the heads of rules, stay even if they have no fact left.
     """
     data, negatives_removed, negatives_not_found = _without_negatives_of(old, to_remove)
     data, waiting = _with_waiting_negatives_of(_with_entities_of(data, to_add), to_add)
@@ -155,9 +155,9 @@ def change_facts(
 
     negatives_added = 0
     for name, triples in false.items():
-        unheard_of = triples[~_held(data, (*SPLITS, *negatives), triples)]
-        negatives_added += len(unheard_of)
-        data = _joined(data, name, unheard_of)
+        new_negatives = triples[~_held(data, (*SPLITS, *negatives), triples)]
+        negatives_added += len(new_negatives)
+        data = _joined(data, name, new_negatives)
 
     changes = FactChanges(
         added=sum(map(len, changed[1:])),
@@ -173,5 +173,5 @@ def change_facts(
         by_relation=np.bincount(np.concatenate(changed)[:, 1], minlength=len(data.relations)),
     )
     withdrawn = [to_remove.negatives_in(data, split) for split in FIELD_OF_NEGATIVES]
-    suspects = np.setdiff1d(np.concatenate([leaving, *withdrawn])[:, ::2], data.entities.encode(concluded))
-    return _without_bare_entities(data, suspects), changes
+    removable = np.setdiff1d(np.concatenate([leaving, *withdrawn])[:, ::2], data.entities.encode(concluded))
+    return _without_isolated_entities(data, removable), changes

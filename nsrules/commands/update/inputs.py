@@ -1,4 +1,4 @@
-"""The facts that a user gives to add or to remove, in the names of the model that they are for."""
+"""Reading the facts to add or remove, and mapping their names and labels to those of the model."""
 
 import os
 from collections import Counter
@@ -20,16 +20,16 @@ from nsrules.graph.names import Names
 
 
 @dataclass(frozen=True, eq=False)
-class Given:
-    """Some data with its entities under the model's names. They may be new, but the relations are the model's."""
+class FactInput:
+    """Facts to add or remove, with the model's names. Entities may be new, but relations must be the model's."""
 
     entities: list[str] = field(default_factory=list)
-    # [F, 3] the facts of all splits. An entity is a place in `entities`, and a relation has the model's id.
+    # [F, 3] the facts of all splits. An entity is an index into `entities`, and a relation has the model's id.
     facts: np.ndarray = field(default_factory=lambda: np.empty((0, 3), np.int64))
     false_triples: Mapping[str, list[Triple]] = field(default_factory=dict)  # by split, as in `Dataset`
     labels: Mapping[str, str] = field(default_factory=dict)  # of the entities
     attributes: Attributes = field(default_factory=dict)  # over `entities`
-    unknown_relations: Mapping[str, int] = field(default_factory=dict)  # how many rows of each were left out
+    unknown_relations: Mapping[str, int] = field(default_factory=dict)  # the number of rows dropped, by relation
 
     def facts_in(self, entities: Names) -> np.ndarray:
         """Return the facts [F, 3] in the ids of these `entities`, with -1 for one that is not among them."""
@@ -38,39 +38,39 @@ class Given:
         return np.column_stack([ids[heads], relations, ids[tails]])
 
     def negatives_in(self, data: Dataset, split: str) -> np.ndarray:
-        """Return the false triples [F, 3] of a split such as "train_negatives", but for those with unknown names."""
+        """Return the negatives [F, 3] of a split such as "train_negatives", except those with unknown names."""
         triples = encode(self.false_triples.get(split, []), data.entities, data.relations)
         return triples[(triples >= 0).all(axis=1)]
 
     def attributes_in(self, entities: Names) -> Attributes:
-        """Return the attributes over these `entities`."""
+        """Return the attributes, renumbered to the ids of these `entities`."""
         ids = entities.encode(self.entities)
         return {name: attribute.renumbered(ids) for name, attribute in self.attributes.items()}
 
 
 def _as_names(texts: list[str], known: Names, labelled: Mapping[str, str]) -> list[str]:
-    """Replace the labels of `known` by their names. A text that is `labelled` itself is a name, whatever it spells."""
+    """Replace the labels of `known` by their names. A text that has a label in `labelled` is always taken as a name."""
     labels = set(known.labels.values()) - labelled.keys()
     return [known[known.find(text)] if text in labels else text for text in texts]
 
 
-def read_given(source: Any, own: Dataset, reading: Mapping[str, Any]) -> Given:
-    """Read `source` for the model whose data is `own`. It is what `load_data` takes, a list of paths, or None."""
+def read_fact_input(source: Any, own: Dataset, reading: Mapping[str, Any]) -> FactInput:
+    """Read `source`, which is what `load_data` takes, a list of paths, or None. `own` is the model's dataset."""
     if source is None:
-        return Given()
+        return FactInput()
     is_paths = isinstance(source, list) and all(isinstance(path, str | os.PathLike) for path in source)
     if not is_paths:
         return _read_one(source, own, reading)
-    return reduce(_together, (_read_one(path, own, reading) for path in source), Given())
+    return reduce(_merged, (_read_one(path, own, reading) for path in source), FactInput())
 
 
-def _together(first: Given, second: Given) -> Given:
-    """Join two sources. Where both give an entity a label or values, those of the `second` count."""
+def _merged(first: FactInput, second: FactInput) -> FactInput:
+    """Merge two inputs. If both give an entity a label or attribute values, those of the `second` win."""
     if not first.entities and not first.false_triples and not first.unknown_relations:
         return second
     entities = Names("entity", list(dict.fromkeys(first.entities + second.entities)))
     splits = dict.fromkeys([*first.false_triples, *second.false_triples])
-    return Given(
+    return FactInput(
         entities=entities.names,
         facts=np.concatenate([first.facts_in(entities), second.facts_in(entities)]),
         false_triples={
@@ -82,11 +82,12 @@ def _together(first: Given, second: Given) -> Given:
     )
 
 
-def _read_one(source: Any, own: Dataset, reading: Mapping[str, Any]) -> Given:
+def _read_one(source: Any, own: Dataset, reading: Mapping[str, Any]) -> FactInput:
     data = load_changes(source, own, **reading)
     relations = own.relations.encode(_as_names(data.relations.names, own.relations, {}))
     is_edge_list = bool(data.columns) and "relation" not in data.columns.values()
-    if is_edge_list and len(own.relations) == len(data.relations) == 1:  # it is named after its file
+    # An edge list's relation is named after its file.
+    if is_edge_list and len(own.relations) == len(data.relations) == 1:
         relations[:] = 0
     facts = np.concatenate([getattr(data, split) for split in SPLITS])
     sizes = np.bincount(facts[:, 1], minlength=len(relations))
@@ -98,12 +99,12 @@ def _read_one(source: Any, own: Dataset, reading: Mapping[str, Any]) -> Given:
     false_triples = {}
     for split, triples in data.false_triples.items():
         heads = _as_names([head for head, _, _ in triples], own.entities, data.entities.labels)
-        kinds = _as_names([relation for _, relation, _ in triples], own.relations, {})
+        relation_names = _as_names([relation for _, relation, _ in triples], own.relations, {})
         tails = _as_names([tail for _, _, tail in triples], own.entities, data.entities.labels)
-        unknown.update(kind for kind in kinds if kind not in own.relations.ids)
-        renamed = zip(heads, kinds, tails, strict=True)
+        unknown.update(kind for kind in relation_names if kind not in own.relations.ids)
+        renamed = zip(heads, relation_names, tails, strict=True)
         false_triples[split] = [triple for triple in renamed if triple[1] in own.relations.ids]
-    return Given(
+    return FactInput(
         entities=_as_names(data.entities.names, own.entities, data.entities.labels),
         facts=facts[facts[:, 1] >= 0],
         false_triples=false_triples,

@@ -1,4 +1,4 @@
-"""Remarks for a user whose answers ignore facts that they gave, each with the way to add those facts."""
+"""Warnings that predictions ignore some facts that the user gave, each with the `update` call that adds them."""
 
 from dataclasses import dataclass, field
 
@@ -12,24 +12,24 @@ from nsrules.util.progress import log
 
 @dataclass
 class Reminders:
-    """Makes each remark once. The advice is for Python, and the command line puts its own in its place."""
+    """Logs each warning once. The default advice is Python code, which the command line replaces with commands."""
 
     to_add_held_out: str = "model = model.update(add_held_out=True)"
     to_add_data: str = "model = model.update(add_facts=data)"
-    _made: set[str] = field(default_factory=set)
+    _logged: set[str] = field(default_factory=set)
 
-    def _remark(self, text: str) -> None:
-        if text not in self._made:
-            self._made.add(text)
+    def _warn_once(self, text: str) -> None:
+        if text not in self._logged:
+            self._logged.add(text)
             log.warning("%s", text)
 
     def about_own(self, own: Dataset) -> None:
-        """Remark on held-out facts in the model's own data."""
+        """Warn if the model's own data has held-out facts that predictions do not use."""
         if unused := _unused_splits(own):
-            self._remark(f"Answers do not use {unused}. To use them too:\n  {self.to_add_held_out}")
+            self._warn_once(f"Answers do not use {unused}. To use them too:\n  {self.to_add_held_out}")
 
     def about_other(self, own: Dataset, other: Dataset) -> None:
-        """Remark on held-out facts in `other` data, and on a model's `own` graph that it mostly lacks."""
+        """Warn if the `other` data has unused held-out facts, or lacks most of the model's `own` graph."""
         sentences = []
         fact_count = own.graph.stated.fact_count
         lacking = fact_count - _shared_facts(own, other)
@@ -38,11 +38,11 @@ class Reminders:
         if unused := _unused_splits(other):
             sentences.append(f"Answers do not use {unused}.")
         if sentences:
-            self._remark(f"{' '.join(sentences)} To add all its facts to the model's graph:\n  {self.to_add_data}")
+            self._warn_once(f"{' '.join(sentences)} To add all its facts to the model's graph:\n  {self.to_add_data}")
 
 
 def _unused_splits(data: Dataset) -> str | None:
-    """Describe the facts that the user gave and answers do not walk, if there are any."""
+    """Describe the held-out facts that predictions do not use, or return None if there are none."""
     splits = [split for split in SPLITS if split not in data.walked and len(getattr(data, split))]
     if not splits:
         return None
@@ -52,7 +52,7 @@ def _unused_splits(data: Dataset) -> str | None:
 
 
 def _shared_facts(own: Dataset, other: Dataset) -> int:
-    """Count the facts of the model's graph that `other` data, which has the same relations, walks too."""
+    """Count the facts of the model's graph that are also in the graph of `other`, which has the same relations."""
     heads, relations, tails = other.graph.stated.facts.T
     ids = own.entities.encode(other.entities.names)
     facts = np.column_stack([ids[heads], relations, ids[tails]])

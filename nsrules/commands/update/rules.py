@@ -1,4 +1,4 @@
-"""Removing and adding plain rules, and measuring what that did."""
+"""Removing and adding plain rules, and measuring the effect on the validation MRR."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,7 +9,7 @@ import numpy as np
 
 from nsrules.commands.evaluate import without_added_facts
 from nsrules.commands.update.facts import for_refitting
-from nsrules.commands.update.summary import ChangedRule, RuleChanges, Validated
+from nsrules.commands.update.summary import ChangedRule, RuleChanges, ValidationChange
 from nsrules.errors import InputError
 from nsrules.evaluation import Metrics, evaluate, sample_of
 from nsrules.graph import Graph
@@ -28,22 +28,22 @@ from nsrules.util.progress import log
 
 _ID = re.compile(r"\w+")
 _IDS = re.compile(r"[0-9a-f]{10}([\s,;]+[0-9a-f]{10})+", re.IGNORECASE)
-_MOST_VALIDATED = 20_000  # facts
+_MAX_VALIDATION_FACTS = 20_000  # facts
 
 
 def _unsigned(text: str) -> str:
-    """Write an exception's text as the key `rule` of a listing has it."""
+    """Write an exception with the ordinary arrow, as in the `rule` key of a rule listing."""
     return text.replace(f") {EXCEPTION_ARROW} ", f") {ARROW} ", 1)
 
 
-def _one_by_one(given: Sequence[str]) -> Iterator[str]:
-    """Take apart those of the texts that list several ids."""
+def _split_id_lists(given: Sequence[str]) -> Iterator[str]:
+    """Yield the texts, splitting any that is a list of rule ids."""
     for text in given:
         yield from _ID.findall(text) if _IDS.fullmatch(text.strip()) else [text]
 
 
 def _named_text(graph: Graph, given: str, texts: Sequence[str]) -> str:
-    """Return the one of the `texts` that is `given` by its id, or written in any way that can be read."""
+    """Return the one of the `texts` that `given` refers to, by its id or in any syntax that the parser accepts."""
     given = given.strip()
     by_id = {rule_id(text): text for text in texts}
     if given in texts:
@@ -67,44 +67,48 @@ def _described(model: PlainRules, origin: Origin, relation: int, text: str) -> C
 
 
 def _described_alone(model: PlainRules, origin: Origin, rule: WrittenRule) -> ChangedRule:
-    """Count a rule that the model does not have."""
+    """Return the counts of a rule that is not in the model, with a weight of 0."""
     family = Family(-1.0 if rule.is_exception else 1.0, (Rule(rule.premise.body, 1.0, rule.premise.tests),))
     alone = PlainRules({rule.relation: RelationRules((family,))}, model.widest)
     return replace(_described(alone, origin, rule.relation, text_of(origin.data.graph, rule)), weight=0.0, share=0.0)
 
 
-def _validated(data: TrainingData, old: PlainRules, new: PlainRules, refitted: list[int]) -> tuple[Validated, Metrics]:
-    """Rank the validation facts by the new rules, and those of the `refitted` relations by the old ones too."""
+def _validated(
+    data: TrainingData, old: PlainRules, new: PlainRules, refitted: list[int]
+) -> tuple[ValidationChange, Metrics]:
+    """Return the validation MRR before and after, and the new metrics. Only `refitted` relations are ranked twice."""
     graph = data.graph
-    after = evaluate(new, graph, data.dataset.known, data.valid, _MOST_VALIDATED)
-    facts = sample_of(data.valid, _MOST_VALIDATED)
+    after = evaluate(new, graph, data.dataset.known, data.valid, _MAX_VALIDATION_FACTS)
+    facts = sample_of(data.valid, _MAX_VALIDATION_FACTS)
     facts = facts[np.isin(facts[:, 1], refitted)]
     earlier = evaluate(old, graph, data.dataset.known, facts).by_relation if len(facts) else {}
     by_relation = {}
-    gained = 0.0  # over all queries
+    gained = 0.0  # the change in reciprocal rank, summed over the queries
     for name, figures in earlier.items():
         mrr = after.by_relation[name]["mrr"]
         by_relation[name] = {"before": figures["mrr"], "after": mrr, "queries": figures["queries"]}
         gained += (mrr - figures["mrr"]) * figures["queries"]
-    return Validated(after.mrr - gained / after.queries, after.mrr, after.queries, by_relation, after.labels), after
+    return ValidationChange(
+        after.mrr - gained / after.queries, after.mrr, after.queries, by_relation, after.labels
+    ), after
 
 
 def _is_new(model: PlainRules, text: str, rule: WrittenRule) -> bool:
-    """Tell whether the model lacks a rule. One that it has with the other sign is refused."""
+    """Return whether the model lacks the rule. Raise an `InputError` if it has the rule with the opposite sign."""
     weights = {member.premise: member.weight for member in model.section(rule.relation).members()}
     if rule.premise not in weights:
         return True
     if (weights[rule.premise] < 0) != rule.is_exception:
         kind = "a rule" if rule.is_exception else "an exception"
         raise InputError(
-            f"The model has {text!r} as {kind}. To turn it round, also give --remove-rule {rule_id(text)}."
+            f"The model has {text!r} as {kind}. To change its sign, also give --remove-rule {rule_id(text)}."
         )
     log.warning("The model has this rule already: %s", printable(text))
     return False
 
 
 def _with_decisions(contents: Contents, leaving: Sequence[str], offered: Iterable[WrittenRule]) -> Contents:
-    """Note the decisions in the settings. A later one about a rule replaces an earlier one."""
+    """Record the changes in the settings with_rule and without_rule. The latest change of each rule wins."""
     graph = contents.data.graph
     unwanted = dict.fromkeys([*contents.settings.get("without_rule", ()), *leaving])
     wanted = {_unsigned(text): text for text in contents.settings.get("with_rule", ())}
@@ -124,7 +128,7 @@ def _with_decisions(contents: Contents, leaving: Sequence[str], offered: Iterabl
 
 
 def _with_sections(contents: Contents, old: PlainRules, sections: dict[int, RelationRules]) -> Contents:
-    """Put the refitted relations in, counted, and drop the metrics and the probabilities that they outdate."""
+    """Insert the refitted relations with their counts, and drop the metrics and probability fits that are outdated."""
     if not sections:
         return contents
     counted = PlainRules.counted(sections, old.widest, contents.data.graph)
@@ -137,7 +141,7 @@ def _with_sections(contents: Contents, old: PlainRules, sections: dict[int, Rela
 
 
 def change_rules(contents: Contents, to_remove: Sequence[str], to_add: Sequence[str]) -> tuple[Contents, RuleChanges]:
-    """Remove rules and then add others, refit their relations, and note the decisions in the settings."""
+    """Remove rules and then add others, refit their relations, and record the changes in the settings."""
     old = contents.predictor
     if not isinstance(old, PlainRules):
         raise InputError(f"Rules can be changed only in plain-rules models; this one is {contents.settings['method']}.")
@@ -149,7 +153,7 @@ def change_rules(contents: Contents, to_remove: Sequence[str], to_add: Sequence[
     removed_earlier = [text for text in contents.settings.get("without_rule", ()) if text not in present]
     known = [*present, *removed_earlier, *map(_unsigned, contents.settings.get("with_rule", ()))]
 
-    leaving = list(dict.fromkeys(_named_text(graph, given, known) for given in _one_by_one(to_remove)))
+    leaving = list(dict.fromkeys(_named_text(graph, given, known) for given in _split_id_lists(to_remove)))
     for text in (text for text in leaving if text not in present):
         log.warning("The model lacks this rule already: %s", printable(text))
     offered = {text_of(graph, rule): rule for rule in (read_offered(data, text) for text in to_add)}

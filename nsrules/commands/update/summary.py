@@ -1,4 +1,4 @@
-"""What an update did."""
+"""The result of an update, and how it is printed."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -6,17 +6,17 @@ from typing import NamedTuple
 from nsrules.rules.listing import percent
 from nsrules.util.display import Result, abridged, counted, printable, table
 
-MOST_NAMED = 10  # entities that a summary lists
+MAX_NAMED = 10  # entities that a summary or warning names
 
 
 @dataclass(frozen=True, repr=False)
 class ChangedRule(Result):
-    """A rule that the user removed or added. Its figures are from the model that has it."""
+    """A rule that the user removed or added. Its statistics are from the version of the model that has it."""
 
     id: str
     relation: str
     rule: str
-    weight: float  # of its family; 0 for an added rule that earned no weight
+    weight: float  # of its family; 0 for an added rule to which the refit gave no weight
     share: float  # of its relation's evidence
     support: int
     predictions: int
@@ -28,13 +28,13 @@ class ChangedRule(Result):
 
 
 @dataclass(frozen=True, repr=False)
-class Validated(Result):
-    """The validation MRR of the rules as they were and as they are. Neither uses facts that updates added."""
+class ValidationChange(Result):
+    """The validation MRR before and after the rules changed. Neither uses facts that updates added."""
 
     before: float
     after: float
     queries: int
-    by_relation: dict[str, dict[str, float]]  # the same three figures, of each refitted relation that has any
+    by_relation: dict[str, dict[str, float]]  # the same three numbers for each refitted relation with validation facts
     labels: dict[str, str] = field(repr=False)
 
     def __str__(self) -> str:
@@ -49,12 +49,12 @@ class Validated(Result):
 
 
 class RuleChanges(NamedTuple):
-    """What became of the rules that were named."""
+    """What happened to the rules that the user named."""
 
     removed: list[ChangedRule]
     added: list[ChangedRule]
     without_weight: list[ChangedRule]
-    validated: Validated | None
+    validated: ValidationChange | None
 
 
 @dataclass(frozen=True, repr=False)
@@ -81,19 +81,19 @@ class Update(Result):
     rules_removed: list[ChangedRule]
     rules_added: list[ChangedRule]
     rules_without_weight: list[ChangedRule]
-    valid_mrr: Validated | None  # where rules were refitted and there are validation facts
+    valid_mrr: ValidationChange | None  # set if rules were refitted and there are validation facts
 
     def _fact_lines(self) -> list[str]:
         lines = []
         if self.facts_added or self.facts_already_stated:
             lines.append(f"Added {counted(self.facts_added, 'fact')}")
-        for count, remark in (
+        for count, note in (
             (self.facts_already_stated, "in the graph already"),
             (self.facts_no_longer_held_out, "held out for `evaluate`, and now used in answers too"),
             (self.facts_no_longer_negatives, "no longer known to be false"),
         ):
             if count:
-                lines.append(f"  {counted(count, 'fact is', 'facts are')} {remark}")
+                lines.append(f"  {counted(count, 'fact is', 'facts are')} {note}")
         if self.facts_removed or self.facts_not_found:
             lines.append(f"Removed {counted(self.facts_removed, 'fact')}")
         if self.facts_not_found:
@@ -147,7 +147,7 @@ class Update(Result):
 
 
 def _effect(rule: ChangedRule) -> str:
-    if rule.weight < 0:  # a good exception meets no stated fact, and so has no share in their evidence
+    if rule.weight < 0:  # a good exception matches no stated fact, so it has no share in their evidence
         return f"Its family has the weight {rule.weight:.3g}."
     return f"It has {percent(rule.share)} of its relation's evidence."
 
