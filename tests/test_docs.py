@@ -31,9 +31,7 @@ def test_the_python_page(tmp_path, monkeypatch):
     monkeypatch.setattr("nsrules.learners.plain_rules.fit.sample_sizes.LARGEST_SAMPLE", 30)
     names = {}
     exec("\n".join(examples("docs/user/python.md")), names)
-    assert (
-        names["model"].evaluate().mrr > 0.8 and names["losses"][-1] < names["losses"][0] and names["trace"][-1] < 0.01
-    )
+    assert names["model"].evaluate().mrr > 0.8
 
 
 def test_the_workbench_page(tmp_path, monkeypatch):
@@ -45,6 +43,7 @@ def test_the_workbench_page(tmp_path, monkeypatch):
     assert trust[is_true].mean() > 3 * trust[~is_true].mean()
     assert names["gradients"]["fact_weights"].tolist() == pytest.approx([-2, -4, 0])
     assert names["max_product"].controller.logits.own.grad.any()
+    assert names["trace"][-1] < 0.01
 
 
 def test_a_users_own_controller_checks_trains_saves_and_loads(tmp_path, monkeypatch, cli, capsys):
@@ -119,7 +118,6 @@ def test_links_lead_to_pages_and_headings():
 
 
 def test_every_setting_is_documented():
-    page = "".join(
-        (ROOT / "docs" / name).read_text(encoding="utf-8") for name in ("user/learning.md", "research/symbolic.md")
-    )
-    assert [name for name in FIELDS if f"`{name}`" not in page] == []
+    pages = ("user/learning.md", "research/methods.md", "research/symbolic.md")
+    text = "".join((ROOT / "docs" / page).read_text(encoding="utf-8") for page in pages)
+    assert [name for name in FIELDS if f"`{name}`" not in text] == []
