@@ -21,7 +21,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from bench import card, performance
+from bench import gpu_checks, performance
 from bench.measuring import in_own_process, public_set
 
 import nsrules
@@ -131,7 +131,7 @@ def speed(options: argparse.Namespace) -> None:
 
 def check_gpu(options: argparse.Namespace) -> None:
     try:
-        has_passed = card.check_and_time(options.device, options.graphs, options.seconds)
+        has_passed = gpu_checks.check_and_time(options.device, options.graphs, options.seconds)
     except nsrules.InputError as error:
         sys.exit(str(error))
     if not has_passed:
@@ -161,11 +161,11 @@ def main() -> None:
     everything.add_argument("--only", nargs="+", choices=list(performance.PARTS), default=list(performance.PARTS))
     everything.set_defaults(run=every_figure)
 
-    on_a_card = commands.add_parser("gpu", help="run the CUDA tests and the training script, and time each backend")
-    on_a_card.add_argument("--device", choices=["cuda", "cpu"], default="cuda", help="cpu tries the command out")
-    on_a_card.add_argument("--graphs", nargs="+", default=card.GRAPHS, help="benchmarks' names, or your own data")
-    on_a_card.add_argument("--seconds", type=float, default=5, help="for each timing")
-    on_a_card.set_defaults(run=check_gpu)
+    on_gpu = commands.add_parser("gpu", help="run the CUDA tests and the training script, and time each backend")
+    on_gpu.add_argument("--device", choices=["cuda", "cpu"], default="cuda", help="cpu tries the command out")
+    on_gpu.add_argument("--graphs", nargs="+", default=gpu_checks.GRAPHS, help="benchmarks' names, or your own data")
+    on_gpu.add_argument("--seconds", type=float, default=5, help="for each timing")
+    on_gpu.set_defaults(run=check_gpu)
 
     answering = commands.add_parser("commands", help="time the commands that answer from a saved model")
     answering.add_argument("models", nargs="+")

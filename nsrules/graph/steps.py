@@ -33,18 +33,18 @@ def step_degrees(graph: Graph, entities: np.ndarray, step: int) -> np.ndarray:
     return graph.degrees(entities, np.array(step))
 
 
+def _group_by(keys: np.ndarray, key_count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the stable order that sorts the keys, and [key_count + 1] the offset of each key's group in that order."""
+    sizes = np.bincount(keys, minlength=key_count)
+    return np.argsort(keys, kind="stable").astype(np.int32), np.append(0, sizes.cumsum())
+
+
 def owners_of(graph: Graph, step: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the entities that a step can leave, and by how many edges."""
     if step == graph.stay:
         return np.arange(len(graph.entities)), np.diff(graph.starts)
 
-    def by_operator() -> tuple[np.ndarray, np.ndarray]:
-        sizes = np.bincount(graph.segment_operators, minlength=graph.stay)
-        return np.argsort(graph.segment_operators, kind="stable").astype(np.int32), np.concatenate(
-            [[0], sizes.cumsum()]
-        )
-
-    order, starts = graph.derived("segments by operator", by_operator)
+    order, starts = graph.derived("segments by operator", lambda: _group_by(graph.segment_operators, graph.stay))
     segments = order[starts[step] : starts[step + 1]]
     return graph.segment_sources[segments], graph.segment_sizes[segments]
 
@@ -65,13 +65,7 @@ def end_features(graph: Graph, queries: Queries, features: Sequence[Feature]) ->
 def facts_of(graph: Graph, relation: int) -> np.ndarray:
     """Return [F, 3] the stated facts of one relation, without a pass over all the others."""
     graph = graph.stated
-
-    def by_relation() -> tuple[np.ndarray, np.ndarray]:
-        relations = graph.facts[:, 1]
-        sizes = np.bincount(relations, minlength=len(graph.relations))
-        return np.argsort(relations, kind="stable").astype(np.int32), np.concatenate([[0], sizes.cumsum()])
-
-    order, starts = graph.derived("facts by relation", by_relation)
+    order, starts = graph.derived("facts by relation", lambda: _group_by(graph.facts[:, 1], len(graph.relations)))
     return graph.facts[order[starts[relation] : starts[relation + 1]]]
 
 

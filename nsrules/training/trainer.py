@@ -18,9 +18,9 @@ from nsrules.graph import Graph
 from nsrules.graph.queries import Queries
 from nsrules.neural.base import ChainModel
 from nsrules.neural.controllers import BUILT_IN
+from nsrules.neural.signed_drum import SignedDrum
 from nsrules.training.batches import Batch
 from nsrules.training.costs import WalkShape
-from nsrules.training.negatives import losses_if_false
 from nsrules.training.state_file import State
 from nsrules.training.task import Task
 from nsrules.util.display import counted
@@ -31,6 +31,7 @@ Penalty = Callable[[Queries], Tensor]  # summed over the queries
 
 _STEPS_UNCHECKED = 50  # the loss is not read after every step, since reading it waits for the device
 _HOPELESS_STEPS = 10  # a round of at least so many steps, all with NaN gradients, is refused
+_SLACK = 0.01  # bounds the loss of a false answer that the model is sure of
 _ADVICE = "Lower the learning rate or the length; with a controller of your own, try nsrules.check_gradients."
 _BATCH_NORMS = (
     nn.BatchNorm1d,
@@ -41,6 +42,24 @@ _BATCH_NORMS = (
     nn.LazyBatchNorm2d,
     nn.LazyBatchNorm3d,
 )
+
+
+def _losses_if_false(model: ChainModel, losses: Tensor) -> Tensor:
+    """Turn the `losses` [B] of true answers into those of false ones, which fall as the answers' scores do.
+
+    Signed DRUM gives an answer a probability p, and pays −log(1 − p), which is known as unlikelihood training.
+    The mass of DRUM and Neural-LP has no upper bound, so they pay log(1 + mass).
+    """
+    if not isinstance(model, SignedDrum):
+        return nn.functional.softplus(-losses)
+    return -torch.log1p(-_chances(losses, model.focus) / (1 + _SLACK))
+
+
+def _chances(losses: Tensor, focus: float) -> Tensor:
+    """Return p, given signed DRUM's loss: −log p, or (1 − p^q) / q with the focus q."""
+    if not focus:
+        return torch.exp(-losses)
+    return (1 - focus * losses).clamp_min(0) ** (1 / focus)
 
 
 class _Objective(nn.Module):
@@ -64,7 +83,7 @@ class _Objective(nn.Module):
         if self.negatives.fact_count:
             is_false = self.negatives.find_edges(queries.sources, queries.relations, queries.answers) >= 0
             is_false_here = torch.as_tensor(is_false).to(losses.device, non_blocking=True)
-            losses = torch.where(is_false_here, losses_if_false(self.model, losses), losses)
+            losses = torch.where(is_false_here, _losses_if_false(self.model, losses), losses)
         loss = losses.sum()
         if self.penalty is None:
             return loss, loss.detach()

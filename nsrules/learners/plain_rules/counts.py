@@ -16,6 +16,7 @@ import numpy as np
 from nsrules.graph import Graph
 from nsrules.graph.premises import Premise
 from nsrules.graph.queries import Queries
+from nsrules.graph.self_loops import has_self_loops
 from nsrules.graph.steps import facts_of, owners_of
 from nsrules.kernels.bodies.masses import Targets, masses_at
 from nsrules.learners.plain_rules.paths import best_paths
@@ -116,10 +117,6 @@ def _unstated_pairs(
         yield sources[is_counted], found.entities[is_counted]
 
 
-def _has_loops(facts: np.ndarray) -> bool:
-    return bool((facts[:, 0] == facts[:, 2]).any())
-
-
 def count_exactly(graph: Graph, relation: int, premise: Premise, widest: int | None) -> tuple[int, int, int]:
     """Return a rule's predictions, its support, and the predictions that PCA confidence judges."""
     facts = facts_of(graph, relation)
@@ -130,7 +127,7 @@ def count_exactly(graph: Graph, relation: int, premise: Premise, widest: int | N
 
     walks = _cheaper_walks(graph, relation, premise, widest)
     predictions = judged = support
-    for sources, ends in _unstated_pairs(graph, walks, widest, _has_loops(facts)):
+    for sources, ends in _unstated_pairs(graph, walks, widest, has_self_loops(graph.stated)[relation]):
         predictions += len(sources)
         judged += int(np.count_nonzero(has_an_answer[sources if walks.asked == pca_operator else ends]))
     return predictions, support, judged
@@ -161,7 +158,7 @@ def count_relation(graph: Graph, relation: int, rules: RelationRules, widest: in
     if not premises:
         return []
     facts = np.random.default_rng([_SEED, relation]).permutation(facts_of(graph, relation))
-    with_loops = _has_loops(facts)
+    with_loops = has_self_loops(graph.stated)[relation]
     sizes = [max(int(_EDGES_FOR_SUPPORT / _edges_per_walk(graph, own, widest)), _FEWEST_FACTS) for own in premises]
     queries = Queries.ask(*facts[: max(sizes)].T).hiding(graph)
     first_masses = _masses(graph, queries[:_FEWEST_FACTS], premises, widest)

@@ -15,7 +15,6 @@ from nsrules.graph.premises import Comparison, IsEntity, Test, ValueTest
 from nsrules.graph.queries import Queries
 from nsrules.graph.scores import Scores
 from nsrules.learners.plain_rules import explaining, listing
-from nsrules.learners.plain_rules.citing import cite
 from nsrules.learners.plain_rules.counts import RuleCounts, by_share, count_relation
 from nsrules.learners.plain_rules.file import RULES_FILE, parse_rules, rules_text, section_text
 from nsrules.learners.plain_rules.rules import RelationRules
@@ -87,7 +86,7 @@ class PlainRules(Predictor):
         return best_tails(self._scoring(graph), known, wanted)
 
     def citations(self, graph: Graph, facts: np.ndarray) -> list[Citation]:
-        return cite(graph, facts, self.sections, self.widest)
+        return explaining.cite(graph, facts, self.sections, self.widest)
 
     def reasons(self, graph: Graph, query: Queries, paths: int) -> Iterator[Contribution]:
         rules = self.section(query.relations[0])

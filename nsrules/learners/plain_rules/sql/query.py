@@ -9,6 +9,7 @@ from collections.abc import Container, Mapping, Sequence
 
 from nsrules.data import Dataset
 from nsrules.graph.premises import Premise, Test
+from nsrules.graph.self_loops import has_self_loops
 from nsrules.learners.plain_rules.rules import RelationRules
 from nsrules.learners.plain_rules.sql import rule_tests
 from nsrules.learners.plain_rules.sql.literals import Value, spellings_table, values_table
@@ -128,10 +129,9 @@ def _model_tables(
             prior_rows.append((relation, int(end == "X"), feature.step, int(feature.counts), weight))
     node_rows: list[Sequence[Value]] = [(_ROOT, _ROOT, _ROOT, _ROOT)]
     node_rows += [(node, relation, parent, step) for (relation, parent, step, _), node in trie.nodes.items()]
-    heads, relations, tails = data.graph.stated.facts.T
-    with_self_loop = set(relations[heads == tails].tolist())
+    has_self_loop = has_self_loops(data.graph.stated)
     relation_rows = [
-        (relation, data.relations[relation], int(relation in with_self_loop), rules.itself, *curves[relation])
+        (relation, data.relations[relation], int(has_self_loop[relation]), rules.itself, *curves[relation])
         for relation, rules in sections.items()
     ]
     return [

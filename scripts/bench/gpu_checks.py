@@ -16,8 +16,8 @@ import numpy as np
 import torch
 
 import nsrules
-from bench import gpu
 from bench.baseline import BATCH, RANK, baseline_speed
+from bench.gpu_bandwidth import say_hop_traffic
 from bench.measuring import say
 from nsrules.backends.choice import choose_backend, choose_device
 from nsrules.neural import Drum, SignedDrum
@@ -136,5 +136,5 @@ def check_and_time(device: str, graphs: Sequence[str], seconds: float) -> bool:
     for name in graphs:
         _time_ways(name, device, _ways(device, with_triton), seconds)
     if with_triton:
-        gpu.say_hop_traffic(graphs[0])
+        say_hop_traffic(graphs[0])
     return all(checks.values())
