@@ -1,4 +1,4 @@
-"""Running a method: setting up its task, calling its fit, and making the record."""
+"""Run a learning method: set up its task, call its fit, and assemble the record of the run."""
 
 from contextlib import nullcontext
 from dataclasses import replace
@@ -23,7 +23,7 @@ from nsrules.util.process_group import process_group
 
 
 class _PauseWhileCompiling(event.Listener):
-    """Stops the clock while any thread compiles a kernel or loads one from disk."""
+    """Pauses the clock while any thread compiles a kernel or loads one from disk."""
 
     def __init__(self, clock: Clock) -> None:
         self.clock = clock
@@ -43,10 +43,10 @@ def run_method(
     checkpoint_path: Path | None = None,
     resume: bool = False,
 ) -> Outcome:
-    """Learn from `data`, which `prepare` makes of a dataset, by the method that the `settings` name.
+    """Learn from `data`, the result of `prepare`, with the method that the `settings` name.
 
-    With `measure`, the record holds validation and test metrics. With a `checkpoint_path`, the run keeps its state
-    there, and with `resume` it goes on from what a killed run left there.
+    If `measure` is set, the record includes validation and test metrics. If `checkpoint_path` is given, the run saves
+    its state there, and with `resume` it continues from the state that an earlier run saved.
     """
     method = METHODS[settings.method]
     device = device_for(settings)
@@ -61,7 +61,7 @@ def run_method(
     torch_state = device.own_torch_state() if method.uses_torch else nullcontext()
     with (
         use_threads(settings.threads),
-        threadpool_limits(1, "blas"),  # a threaded BLAS adds in an order that depends on the number of cores
+        threadpool_limits(1, "blas"),  # a threaded BLAS sums in an order that depends on the number of cores
         event.install_listener("numba:compiler_lock", _PauseWhileCompiling(task.clock)),
         torch_state,
         task.clock.listening_for_ctrl_c(),
@@ -86,7 +86,7 @@ def run_method(
 def _gpu_ranker(device: Device) -> Ranker | None:
     if device.name != "cuda":
         return None
-    import torch  # which the miner does not need
+    import torch  # imported here because the miner does not need it
 
     from nsrules.learners.device_ranking import DeviceRanker
 

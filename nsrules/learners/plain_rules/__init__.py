@@ -1,1 +1,1 @@
-"""Plain rules: for each relation, one list of Horn rules in families, with a few prior terms."""
+"""Plain rules, the default model: each relation has Horn rules grouped into families, and a few prior terms."""

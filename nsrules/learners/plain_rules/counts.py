@@ -1,10 +1,10 @@
-"""What plain rules do on a graph: their counts, their shares of the evidence, and an example each.
+"""Statistics of plain rules on a graph: each rule's counts, its share of the evidence, and an example.
 
-A rule is counted by the kernels that score it. Its predictions are the pairs at which it has mass, where a stated fact
-is judged with itself hidden, and its support is the stated ones among them. Pairs (x, x) count only if the relation has
-a self-loop, since the model predicts none otherwise.
+Rules are counted with the kernels that score them. A rule's *predictions* are the pairs at which its mass is positive,
+where a stated fact is hidden from its own walk. Its *support* is the number of those pairs that are stated. Self-loops
+count only if the relation has one, since otherwise the model never predicts them.
 
-Sample sizes depend on the graph's degrees alone, and never on what a sample finds. So estimates are unbiased.
+Sample sizes depend only on the graph's degrees, never on what a sample finds, so the estimates are unbiased.
 """
 
 from collections.abc import Iterator
@@ -25,41 +25,41 @@ from nsrules.rules.clauses import pca_operators
 from nsrules.rules.listing import Tally
 
 _SEED = 0
-# A count that would visit more edges than these is estimated from a sample.
-_EDGES_FOR_SUPPORT = 4_000_000
-_EDGES_FOR_UNSTATED = 1_000_000
-_EDGES_PER_QUERY = 30  # the fixed cost of a query
-_FEWEST_FACTS = 300  # in a sample. These also give the shares
-_FEWEST_SOURCES = 32
-_EXAMPLES_TRIED = 3  # to find a path that passes no entity twice
+# A count that would visit more edges than these limits is estimated from a sample.
+_MAX_EDGES_FOR_SUPPORT = 4_000_000
+_MAX_EDGES_FOR_UNSTATED = 1_000_000
+_EDGES_PER_QUERY = 30  # the fixed cost of a query, in edges
+_MIN_FACTS = 300  # in a sample; the shares are computed on this many facts
+_MIN_SOURCES = 32
+_EXAMPLES_TRIED = 3  # facts searched for a path that visits no entity twice
 
 
 class RuleCounts(NamedTuple):
-    """One rule's figures. They are stored with the model, so that listing its rules walks nothing."""
+    """One rule's statistics. They are saved with the model, so that listing its rules needs no walk."""
 
-    share: float  # of the contributions of all the relation's rules to its stated facts, whatever their sign
+    share: float  # of the absolute contributions of all the relation's rules to its stated facts
     tally: Tally
 
 
-def _masses(graph: Graph, queries: Queries, premises: list[Premise], widest: int | None) -> np.ndarray:
+def _masses(graph: Graph, queries: Queries, premises: list[Premise], hub_limit: int | None) -> np.ndarray:
     targets = Targets(np.arange(len(queries) + 1), queries.answers)
-    return masses_at(graph, queries, targets, premises, widest).at_cells
+    return masses_at(graph, queries, targets, premises, hub_limit).at_cells
 
 
-def masses_of_facts(graph: Graph, queries: Queries, rules: RelationRules, widest: int | None) -> np.ndarray:
+def masses_of_facts(graph: Graph, queries: Queries, rules: RelationRules, hub_limit: int | None) -> np.ndarray:
     """Return [B, M] the mass of each rule at each query's answer. The queries ask for tails."""
-    return _masses(graph, queries, rules.premises(), widest)
+    return _masses(graph, queries, rules.premises(), hub_limit)
 
 
-def _edges_per_walk(graph: Graph, premise: Premise, widest: int | None) -> float:
+def _edges_per_walk(graph: Graph, premise: Premise, hub_limit: int | None) -> float:
     """Estimate the edges that a walk from one entity visits."""
     total = float(_EDGES_PER_QUERY)
     edges = 1.0
     for depth, step in enumerate(premise.body):
         _, degrees = owners_of(graph, step)
-        if depth and widest:
-            degrees = degrees[degrees <= widest]
-        # A later step starts from entities that an edge led to, which have high degrees more often.
+        if depth and hub_limit:
+            degrees = degrees[degrees <= hub_limit]
+        # A later step starts where an edge led, so an entity's probability grows with its degree.
         weights = degrees if depth else np.ones_like(degrees)
         mean_degree = (weights * degrees).sum() / max(weights.sum(), 1)
         edges = min(edges * mean_degree, degrees.sum())
@@ -68,15 +68,15 @@ def _edges_per_walk(graph: Graph, premise: Premise, widest: int | None) -> float
 
 
 class _Walks(NamedTuple):
-    """The walks from one end of a rule that find all its pairs."""
+    """The walks that find all pairs of a rule, starting from one of its ends."""
 
     asked: int  # the relation, or its inverse if the walks start at Y
-    premise: Premise  # from that end
+    premise: Premise  # read from the starting end
     sources: np.ndarray  # by ascending degree
-    edges: float  # an estimate for all of them
+    edges: float  # the estimated number of edges that all the walks visit
 
 
-def _walks_from(graph: Graph, asked: int, premise: Premise, widest: int | None) -> _Walks:
+def _walks_from(graph: Graph, asked: int, premise: Premise, hub_limit: int | None) -> _Walks:
     step = premise.body[0] if premise.body else graph.stay
 
     def by_degree() -> np.ndarray:
@@ -89,20 +89,20 @@ def _walks_from(graph: Graph, asked: int, premise: Premise, widest: int | None) 
     else:
         sources = graph.entities.encode([constant])
         sources = sources[sources >= 0]
-    edges = _edges_per_walk(graph, premise, widest) if premise.body else len(graph.entities)
+    edges = _edges_per_walk(graph, premise, hub_limit) if premise.body else len(graph.entities)
     return _Walks(asked, premise, sources, edges * len(sources))
 
 
-def _cheaper_walks(graph: Graph, relation: int, premise: Premise, widest: int | None) -> _Walks:
-    from_heads = _walks_from(graph, relation, premise, widest)
-    from_tails = _walks_from(graph, graph.inverse(relation), premise.reversed(graph), widest)
+def _cheaper_walks(graph: Graph, relation: int, premise: Premise, hub_limit: int | None) -> _Walks:
+    from_heads = _walks_from(graph, relation, premise, hub_limit)
+    from_tails = _walks_from(graph, graph.inverse(relation), premise.reversed(graph), hub_limit)
     return from_heads if from_heads.edges <= from_tails.edges else from_tails
 
 
 def _unstated_pairs(
-    graph: Graph, walks: _Walks, widest: int | None, with_loops: bool
+    graph: Graph, walks: _Walks, hub_limit: int | None, with_self_loops: bool
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yield the pairs that the walks join and the graph does not state, as arrays of sources and of ends."""
+    """Yield the pairs that the walks connect and the graph does not state, as arrays of sources and of targets."""
     # These import Numba, which listing stored counts does not need.
     from nsrules.kernels.bodies.family_batch import Families, Priors, new_batch
     from nsrules.kernels.bodies.family_scores import list_best
@@ -110,84 +110,84 @@ def _unstated_pairs(
     queries = Queries.ask(walks.sources, walks.asked)
     one_rule = Families(of_rule=np.zeros(1), gains=np.ones(1), weights=np.ones(1))
     no_priors = Priors(np.zeros(len(graph.entities)), np.zeros((len(queries), 2)), np.zeros(len(queries)))
-    batch = new_batch(graph, queries, [walks.premise], one_rule, no_priors, widest, known=graph.stated)
+    batch = new_batch(graph, queries, [walks.premise], one_rule, no_priors, hub_limit, known=graph.stated)
     for found in list_best(graph, batch, limits=np.full(len(queries), len(graph.entities)), floor=0.0):
         sources = queries.sources[found.queries].repeat(np.diff(found.starts))
-        is_counted = with_loops | (sources != found.entities)
+        is_counted = with_self_loops | (sources != found.entities)
         yield sources[is_counted], found.entities[is_counted]
 
 
-def count_exactly(graph: Graph, relation: int, premise: Premise, widest: int | None) -> tuple[int, int, int]:
-    """Return a rule's predictions, its support, and the predictions that PCA confidence judges."""
+def count_exactly(graph: Graph, relation: int, premise: Premise, hub_limit: int | None) -> tuple[int, int, int]:
+    """Return a rule's number of predictions, its support, and the denominator of its PCA confidence."""
     facts = facts_of(graph, relation)
-    support = int(np.count_nonzero(_masses(graph, Queries.ask(*facts.T).hiding(graph), [premise], widest)))
+    support = int(np.count_nonzero(_masses(graph, Queries.ask(*facts.T).hiding(graph), [premise], hub_limit)))
     pca_operator = int(pca_operators(graph.stated, np.array(relation)))
     has_an_answer = np.zeros(len(graph.entities), bool)
     has_an_answer[owners_of(graph.stated, pca_operator)[0]] = True
 
-    walks = _cheaper_walks(graph, relation, premise, widest)
-    predictions = judged = support
-    for sources, ends in _unstated_pairs(graph, walks, widest, has_self_loops(graph.stated)[relation]):
+    walks = _cheaper_walks(graph, relation, premise, hub_limit)
+    predictions = pca_predictions = support
+    for sources, ends in _unstated_pairs(graph, walks, hub_limit, has_self_loops(graph.stated)[relation]):
         predictions += len(sources)
-        judged += int(np.count_nonzero(has_an_answer[sources if walks.asked == pca_operator else ends]))
-    return predictions, support, judged
+        pca_predictions += int(np.count_nonzero(has_an_answer[sources if walks.asked == pca_operator else ends]))
+    return predictions, support, pca_predictions
 
 
 def _estimate_unstated(
-    graph: Graph, relation: int, premise: Premise, widest: int | None, with_loops: bool
+    graph: Graph, relation: int, premise: Premise, hub_limit: int | None, with_self_loops: bool
 ) -> tuple[int, bool]:
-    """Count the unstated pairs from a systematic sample of the sources. Also tell whether it left any source out."""
-    walks = _cheaper_walks(graph, relation, premise, widest)
-    stride = max(min(int(walks.edges / _EDGES_FOR_UNSTATED), len(walks.sources) // _FEWEST_SOURCES), 1)
+    """Estimate the number of unstated pairs by systematic sampling of sources. Also tell if any source was skipped."""
+    walks = _cheaper_walks(graph, relation, premise, hub_limit)
+    stride = max(min(int(walks.edges / _MAX_EDGES_FOR_UNSTATED), len(walks.sources) // _MIN_SOURCES), 1)
     first = np.random.default_rng([_SEED, relation, *premise.body]).integers(stride)
     sample = walks._replace(sources=walks.sources[first::stride])
-    pairs = sum(len(sources) for sources, _ in _unstated_pairs(graph, sample, widest, with_loops))
+    pairs = sum(len(sources) for sources, _ in _unstated_pairs(graph, sample, hub_limit, with_self_loops))
     return stride * pairs, stride > 1
 
 
-def _example(graph: Graph, derived: Queries, premise: Premise, widest: int | None) -> list[int]:
-    """Return the entities of a path to one of the `derived` facts, if possible one that passes no entity twice."""
-    found = best_paths(graph, derived[:_EXAMPLES_TRIED], premise, widest, wanted=1)
+def _example(graph: Graph, derived: Queries, premise: Premise, hub_limit: int | None) -> list[int]:
+    """Return the entities on a path for one of the `derived` facts, preferring a path that visits no entity twice."""
+    found = best_paths(graph, derived[:_EXAMPLES_TRIED], premise, hub_limit, max_paths=1)
     paths = [path.entities for of_fact in found for path in of_fact.best]
     return min(paths, key=lambda path: len(path) - len(set(path)), default=[])
 
 
-def count_relation(graph: Graph, relation: int, rules: RelationRules, widest: int | None) -> list[RuleCounts]:
-    """Return the figures of each of a relation's rules, in their order. Expensive counts are estimated."""
+def count_relation(graph: Graph, relation: int, rules: RelationRules, hub_limit: int | None) -> list[RuleCounts]:
+    """Return the statistics of each of a relation's rules, in order. Expensive counts are estimated from samples."""
     premises = rules.premises()
     if not premises:
         return []
     facts = np.random.default_rng([_SEED, relation]).permutation(facts_of(graph, relation))
-    with_loops = has_self_loops(graph.stated)[relation]
-    sizes = [max(int(_EDGES_FOR_SUPPORT / _edges_per_walk(graph, own, widest)), _FEWEST_FACTS) for own in premises]
+    with_self_loops = has_self_loops(graph.stated)[relation]
+    sizes = [max(int(_MAX_EDGES_FOR_SUPPORT / _edges_per_walk(graph, one, hub_limit)), _MIN_FACTS) for one in premises]
     queries = Queries.ask(*facts[: max(sizes)].T).hiding(graph)
-    first_masses = _masses(graph, queries[:_FEWEST_FACTS], premises, widest)
+    first_masses = _masses(graph, queries[:_MIN_FACTS], premises, hub_limit)
     evidence = np.abs(rules.contributions(first_masses)).sum(axis=0)
     shares = evidence / max(evidence.sum(), 1e-300)
 
     counts = []
     for premise, size, share, masses in zip(premises, sizes, shares.tolist(), first_masses.T, strict=True):
-        if further := queries[_FEWEST_FACTS:size]:
-            masses = np.append(masses, _masses(graph, further, [premise], widest))
+        if further := queries[_MIN_FACTS:size]:
+            masses = np.append(masses, _masses(graph, further, [premise], hub_limit))
         derived = queries[np.flatnonzero(masses)]
         support = round(len(derived) * len(facts) / max(len(masses), 1))
-        unstated, is_estimate = _estimate_unstated(graph, relation, premise, widest, with_loops)
+        unstated, is_estimate = _estimate_unstated(graph, relation, premise, hub_limit, with_self_loops)
         sampled = is_estimate or len(masses) < len(facts)
-        tally = Tally(support, support + unstated, sampled, _example(graph, derived, premise, widest))
+        tally = Tally(support, support + unstated, sampled, _example(graph, derived, premise, hub_limit))
         counts.append(RuleCounts(round(share, 6), tally))
     return counts
 
 
 def by_share(rules: RelationRules, counts: list[RuleCounts]) -> tuple[RelationRules, list[RuleCounts]]:
-    """Put the families, and the rules of each, in the order of their shares. Exceptions go last."""
-    of_premise = {member.premise: figures for member, figures in zip(rules.members(), counts, strict=True)}
+    """Sort the families, and the rules within each, by descending share. Exceptions come last."""
+    of_premise = dict(zip(rules.premises(), counts, strict=True))
 
-    def place(family: Family) -> tuple[bool, float]:
+    def sort_key(family: Family) -> tuple[bool, float]:
         return family.weight < 0, -sum(of_premise[rule.premise].share for rule in family.rules)
 
     families = [
         Family(family.weight, tuple(sorted(family.rules, key=lambda rule: -of_premise[rule.premise].share)))
-        for family in sorted(rules.families, key=place)
+        for family in sorted(rules.families, key=sort_key)
     ]
     ordered = replace(rules, families=tuple(families))
     return ordered, [of_premise[member.premise] for member in ordered.members()]

@@ -1,4 +1,8 @@
-"""The reasons for a score under plain rules: each rule with its number of paths and its best ones, and the priors."""
+"""Explain the scores of plain rules.
+
+`contributions` decomposes one score into rules, each with its best paths, and prior terms. `cite` finds only the
+strongest rule and its best path, but for many facts at once.
+"""
 
 from collections.abc import Iterator, Mapping
 from functools import partial
@@ -10,7 +14,7 @@ from nsrules.graph.queries import NONE, Queries
 from nsrules.graph.steps import end_features
 from nsrules.learners.plain_rules.counts import masses_of_facts
 from nsrules.learners.plain_rules.listing import prior_atom, prior_texts
-from nsrules.learners.plain_rules.paths import Path, best_paths
+from nsrules.learners.plain_rules.paths import RulePath, best_paths
 from nsrules.learners.plain_rules.rules import Member, Prior, RelationRules
 from nsrules.predictors.reasons import NO_CITATION, NO_PATH_CITED, Citation, Contribution, Reason
 from nsrules.rules.clauses import ARROW, EXCEPTION_ARROW, Fact
@@ -19,7 +23,7 @@ from nsrules.rules.premise_text import Finding, findings, findings_text, premise
 from nsrules.util.display import counted
 
 
-def _path_text(graph: Graph, path: Path) -> str:
+def _path_text(graph: Graph, path: RulePath) -> str:
     """Write a path as a chain, such as `ann –sister→ bea ←son– cy`."""
     text = graph.entities.shown(path.entities[0])
     for operator, entity in zip(path.operators, path.entities[1:], strict=True):
@@ -35,8 +39,8 @@ def _hidden_facts(graph: Graph, query: Queries) -> list[Fact]:
     return [graph.as_fact(int(query.sources[0]), operator, int(query.answers[0])) for operator in operators]
 
 
-def _details(graph: Graph, paths: list[Path], found: list[list[Finding]], count: int) -> list[str]:
-    """Write a line for each path, with what the rule's tests have `found` on it. There are `count` paths in all."""
+def _details(graph: Graph, paths: list[RulePath], found: list[list[Finding]], count: int) -> list[str]:
+    """Write one line per path, with the values that the rule's tests `found` on it. The rule has `count` paths."""
     if not paths:
         return [NO_PATH_CITED]
     if not paths[0].operators:
@@ -50,11 +54,17 @@ def _details(graph: Graph, paths: list[Path], found: list[list[Finding]], count:
 
 
 def _rule_reason(
-    graph: Graph, query: Queries, member: Member, widest: int | None, contribution: float, mass: float, wanted: int
+    graph: Graph,
+    query: Queries,
+    member: Member,
+    hub_limit: int | None,
+    contribution: float,
+    mass: float,
+    max_paths: int,
 ) -> Reason:
     relation = int(query.relations[0])
     premise = member.premise
-    (searched,) = best_paths(graph, query, premise, widest, wanted)
+    (searched,) = best_paths(graph, query, premise, hub_limit, max_paths)
     paths = searched.evidence(graph)
     count = searched.path_count
     found = [findings(graph, premise.tests, path.entities, _hidden_facts(graph, query)) for path in paths]
@@ -102,14 +112,14 @@ def _prior_reason(graph: Graph, query: Queries, prior: Prior | None, feature: fl
 
 
 def contributions(
-    graph: Graph, query: Queries, rules: RelationRules, widest: int | None, paths: int
+    graph: Graph, query: Queries, rules: RelationRules, hub_limit: int | None, paths: int
 ) -> list[Contribution]:
-    """Take apart the score of one query's answer, which is a tail. Each reason cites at most so many `paths`."""
+    """Decompose the score of one query's answer, which is a tail. Each reason cites at most `paths` paths."""
     found = []
-    masses = masses_of_facts(graph, query, rules, widest)
+    masses = masses_of_facts(graph, query, rules, hub_limit)
     for member, amount, mass in zip(rules.members(), rules.contributions(masses)[0].tolist(), masses[0], strict=True):
         found.append(
-            Contribution(amount, partial(_rule_reason, graph, query, member, widest, amount, float(mass), paths))
+            Contribution(amount, partial(_rule_reason, graph, query, member, hub_limit, amount, float(mass), paths))
         )
 
     of_source, of_answer = end_features(graph, query, [prior.feature for prior in rules.priors])[0].tolist()
@@ -123,10 +133,10 @@ def contributions(
 
 
 def _cite_relation(
-    graph: Graph, queries: Queries, rules: RelationRules, widest: int | None
+    graph: Graph, queries: Queries, rules: RelationRules, hub_limit: int | None
 ) -> Iterator[tuple[int, Citation]]:
-    """Yield the position and the citation of each query that a rule speaks for. All ask for one relation's tails."""
-    contributions = rules.contributions(masses_of_facts(graph, queries, rules, widest))
+    """Yield the index and citation of each query that some rule supports. All queries ask for one relation's tails."""
+    contributions = rules.contributions(masses_of_facts(graph, queries, rules, hub_limit))
     premises = rules.premises()
     while len(uncited := np.flatnonzero(contributions.max(axis=1) > 0)):
         strongest = contributions[uncited].argmax(axis=1)
@@ -134,21 +144,23 @@ def _cite_relation(
         for m in np.unique(strongest).tolist():
             rows = uncited[strongest == m]
             text = premise_text(graph, int(queries.relations[0]), premises[m])
-            found = best_paths(graph, queries[rows], premises[m], widest, wanted=1)
+            found = best_paths(graph, queries[rows], premises[m], hub_limit, max_paths=1)
             for row, paths in zip(rows.tolist(), found, strict=True):
                 for path in paths.evidence(graph):
                     contributions[row] = 0
                     yield row, Citation(text, path.facts(graph), findings(graph, premises[m].tests, path.entities))
 
 
-def cite(graph: Graph, facts: np.ndarray, sections: Mapping[int, RelationRules], widest: int | None) -> list[Citation]:
-    """Return a citation for each of the facts [F, 3], which the graph lacks. `sections` are the rules by relation."""
+def cite(
+    graph: Graph, facts: np.ndarray, sections: Mapping[int, RelationRules], hub_limit: int | None
+) -> list[Citation]:
+    """Return a citation for each of the facts [F, 3], none of which is in the graph."""
     citations = [NO_CITATION] * len(facts)
     for relation in np.unique(facts[:, 1]).tolist():
         rules = sections.get(relation, RelationRules())
         if not rules.members():
             continue
         rows = np.flatnonzero(facts[:, 1] == relation)
-        for place, citation in _cite_relation(graph, Queries.ask(*facts[rows].T), rules, widest):
-            citations[rows[place]] = citation
+        for index, citation in _cite_relation(graph, Queries.ask(*facts[rows].T), rules, hub_limit):
+            citations[rows[index]] = citation
     return citations

@@ -1,4 +1,4 @@
-"""Plain rules as one JSON file, laid out for people to edit. docs/user/plain-rules.md describes it."""
+"""Read and write rules.json, the editable file of a plain-rules model. docs/user/plain-rules.md gives its format."""
 
 from collections.abc import Hashable, Mapping
 
@@ -24,7 +24,7 @@ RULES_FILE = "rules.json"
 FORMAT = "nsrules-plain-rules"
 VERSION = 1
 
-Places = dict[Hashable, str]  # where each body and each prior term of a section stands
+Locations = dict[Hashable, str]  # the location in the file of each body and prior term of a section
 
 
 def _feature_key(counts: bool) -> str:
@@ -32,7 +32,7 @@ def _feature_key(counts: bool) -> str:
 
 
 def section_text(relation: int, rules: RelationRules, relations: Names) -> str:
-    """Write one relation's rules, a rule or a prior term to a line."""
+    """Write one relation's section, with one rule or prior term per line."""
 
     def rule_text(rule: Rule) -> str:
         written = {"gain": rule.gain, "body": [step_json(step, relations) for step in rule.body]}
@@ -55,38 +55,38 @@ def section_text(relation: int, rules: RelationRules, relations: Names) -> str:
     )
 
 
-def rules_text(sections: Mapping[int, RelationRules], widest: int | None, relations: Names) -> str:
+def rules_text(sections: Mapping[int, RelationRules], hub_limit: int | None, relations: Names) -> str:
     """Write the whole file."""
     texts = (section_text(relation, rules, relations) for relation, rules in sections.items())
     return (
-        f'{{"format": "{FORMAT}", "version": {VERSION}, "widest": {widest or 0},\n'
+        f'{{"format": "{FORMAT}", "version": {VERSION}, "widest": {hub_limit or 0},\n'
         f' "relations": {to_json(relations.names)},\n'
         f' "sections": {list_text(texts, 2)}}}\n'
     )
 
 
-def _note_place(term: Hashable, noun: str, where: str, places: Places) -> None:
-    """Note where a body or a prior term stands, and refuse one that its section has already."""
-    if term in places:
-        raise InputError(f"{where}: the same {noun} stands at {places[term]}. Keep one of the two.")
-    places[term] = where
+def _record_location(term: Hashable, noun: str, where: str, locations: Locations) -> None:
+    """Record the location of a body or a prior term. Raise an InputError if its section already has the same one."""
+    if term in locations:
+        raise InputError(f"{where}: the same {noun} is already at {locations[term]}. Keep one of the two.")
+    locations[term] = where
 
 
-def _read_rule(value: object, where: str, data: Dataset, places: Places) -> Rule:
+def _read_rule(value: object, where: str, data: Dataset, locations: Locations) -> Rule:
     rule = check_keys(value, where, required=("gain", "body"), optional=("tests",))
     premise = read_premise(rule, where, data.relations, data.attributes)
-    _note_place(premise, "body with the same tests" if premise.tests else "body", where, places)
+    _record_location(premise, "body with the same tests" if premise.tests else "body", where, locations)
     return Rule(premise.body, checked_number(rule["gain"], f"{where}, gain", signed=False), premise.tests)
 
 
-def _read_family(value: object, where: str, data: Dataset, places: Places) -> Family:
+def _read_family(value: object, where: str, data: Dataset, locations: Locations) -> Family:
     family = check_keys(value, where, required=("weight", "rules"))
     items = numbered_items(family["rules"], where, "rule")
-    rules = tuple(_read_rule(rule, place, data, places) for rule, place in items)
+    rules = tuple(_read_rule(rule, location, data, locations) for rule, location in items)
     return Family(checked_number(family["weight"], f"{where}, weight", signed=True), rules)
 
 
-def _read_prior(value: object, where: str, relations: Names, places: Places) -> Prior:
+def _read_prior(value: object, where: str, relations: Names, locations: Locations) -> Prior:
     prior = check_keys(value, where, required=("weight", "of"), optional=("has", "count"))
     if prior["of"] not in ENDS:
         raise InputError(f'{where}: "of" is "X" or "Y", not {prior["of"]!r:.60}.')
@@ -94,7 +94,7 @@ def _read_prior(value: object, where: str, relations: Names, places: Places) -> 
         raise InputError(f'{where}: a prior term has either "has" or "count".')
     counts = "count" in prior
     feature = Feature(read_step(prior[_feature_key(counts)], where, relations), counts)
-    _note_place((prior["of"], feature), "term", where, places)
+    _record_location((prior["of"], feature), "term", where, locations)
     return Prior(prior["of"], feature, checked_number(prior["weight"], f"{where}, weight", signed=True))
 
 
@@ -103,30 +103,30 @@ def _read_section(value: object, where: str, data: Dataset) -> tuple[int, Relati
     section = check_keys(value, where, required=("relation",), optional=("families", "priors", "itself"))
     relation = checked_relation(section["relation"], where, relations)
     where = f"{where} ({section['relation']})"
-    places: Places = {}
+    locations: Locations = {}
     family_items = numbered_items(section.get("families", []), where, "family")
-    families = [_read_family(family, place, data, places) for family, place in family_items]
+    families = [_read_family(family, location, data, locations) for family, location in family_items]
     prior_items = numbered_items(section.get("priors", []), where, "prior term")
-    priors = [_read_prior(prior, place, relations, places) for prior, place in prior_items]
+    priors = [_read_prior(prior, location, relations, locations) for prior, location in prior_items]
     itself = checked_number(section.get("itself", 0.0), f"{where}, itself", signed=True)
     return relation, RelationRules(tuple(families), tuple(priors), itself)
 
 
 def parse_rules(content: bytes, data: Dataset) -> tuple[dict[int, RelationRules], int | None]:
-    """Read the file of a model of this data. Returns each relation's rules, and the cut at hubs."""
+    """Parse the file of a model that was learned on `data`. Return the rules by relation, and the hub limit."""
     document = parse_rules_file(content, RULES_FILE, FORMAT, VERSION, data.relations)
     check_keys(document, RULES_FILE, required=("format", "version", "relations", "sections"), optional=("widest",))
     sections: dict[int, RelationRules] = {}
     for value, where in numbered_items(document["sections"], RULES_FILE, "section"):
         relation, rules = _read_section(value, where, data)
         if relation in sections:
-            raise InputError(f"{where}: an earlier section has the same relation. Join the two.")
+            raise InputError(f"{where}: an earlier section has the same relation. Merge the two.")
         sections[relation] = rules
     return sections, checked_widest(document, RULES_FILE)
 
 
 def _unknown_constant(test: Test, data: Dataset) -> str | None:
-    """Describe the entity or the category that a test names and the data lacks, if there is one."""
+    """Return an error message if the test names an entity or a category that is not in the data."""
     if isinstance(test, IsEntity | HasFact) and test.entity is not None and test.entity not in data.entities.ids:
         with_that_label = [data.entities[entity] for entity in data.entities.bearers(test.entity)]
         if with_that_label:
@@ -140,7 +140,7 @@ def _unknown_constant(test: Test, data: Dataset) -> str | None:
 
 
 def check_constants(content: bytes, data: Dataset) -> None:
-    """Refuse an edited file in which a test names an entity or a category that the data lacks.
+    """Raise an InputError if a test in an edited file names an entity or a category that is not in the data.
 
     `parse_rules` accepts those, since an update may remove an entity that a learned rule names.
     """
@@ -148,6 +148,6 @@ def check_constants(content: bytes, data: Dataset) -> None:
     for relation, rules in sections.items():
         for member in rules.members():
             for test in member.premise.tests:
-                if fault := _unknown_constant(test, data):
+                if message := _unknown_constant(test, data):
                     where = f"{RULES_FILE}, section {data.relations[relation]!r}, family {member.family + 1}"
-                    raise InputError(f"{where}: {fault} Correct it, or remove the rule.")
+                    raise InputError(f"{where}: {message} Correct it, or remove the rule.")

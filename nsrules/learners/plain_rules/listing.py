@@ -1,4 +1,4 @@
-"""A relation's plain rules as people read them: in families, by their share of the evidence."""
+"""Format a relation's plain rules for display: grouped by family, and sorted by their share of the evidence."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -33,27 +33,27 @@ LEGEND = """\
 family      rules that say much the same: they share one weight, and count once
 share       the rule's part in the evidence for the relation's stated facts
 linked      any relation, in either direction"""
-_RULES_PER_EXCEPTION = 5  # in a list that is cut short
+_ROWS_PER_EXCEPTION = 5  # a truncated list reserves one of this many rows for an exception
 
 
 @dataclass(frozen=True, repr=False)
 class PlainRule(HornRule):
     """A path rule or a prior term. A rule's `weight` is its family's. A prior term has no counts, and a share of 0."""
 
-    family: int | None  # from 1
+    family: int | None  # counted from 1
     gain: float | None
     share: float
     term: str | None  # of a prior: "has", "count" or "itself"
-    widest: int | None  # the cut at hubs, if the model has one
-    excluded: list[str]  # the relations that `linked` steps do not follow
-    approximate: bool  # the rules are fitted to another kind of model, and are not what predicts
-    rule_count: int = field(repr=False)  # of its relation, listed or not
-    family_count: int = field(repr=False)  # likewise
-    is_whole: bool = field(repr=False)  # whether all of the relation's rules were asked for
+    widest: int | None  # the model's hub limit, under the name of its setting
+    excluded: list[str]  # the relations that wildcard steps do not follow
+    approximate: bool  # whether the rules only approximate another kind of model, which makes the predictions
+    rule_count: int = field(repr=False)  # the number of rules of the relation, including those not listed
+    family_count: int = field(repr=False)  # the same for families
+    is_whole: bool = field(repr=False)  # whether all of the relation's rules were requested
 
     @staticmethod
     def text_of(rules: list["PlainRule"], examples: bool, ids: bool) -> str:  # type: ignore[override]
-        """Print one relation's rules. If they are all there, their numbers and the prior terms are printed too."""
+        """Format one relation's rules. A complete list also shows the weights, the gains and the prior terms."""
         paths = [rule for rule in rules if rule.kind == "path"]
         priors = [rule for rule in rules if rule.kind == "prior"]
         lines = [rules[0].shown.heading]
@@ -74,13 +74,13 @@ class PlainRule(HornRule):
 
 
 def _left_out(shown: list[PlainRule], rule_count: int, family_count: int) -> str:
-    """Say what a relation has besides the rules `shown`. Whole families among it leave gaps in the numbering."""
+    """Summarise the rules that are not `shown`. It counts omitted families, which leave gaps in the numbering."""
     more = counted(rule_count - len(shown), "more rule")
     share = max(1 - sum(rule.share for rule in shown), 0)
     line = f"  and {more}, with {percent(share)} of the evidence"
-    unseen = family_count - len({rule.family for rule in shown})
-    if unseen:
-        line += f"; {counted(unseen, 'family', 'families')} of {family_count} not shown"
+    omitted = family_count - len({rule.family for rule in shown})
+    if omitted:
+        line += f"; {counted(omitted, 'family', 'families')} of {family_count} not shown"
     return line
 
 
@@ -88,11 +88,11 @@ def _path_table(rules: list[PlainRule], examples: bool, ids: bool, with_numbers:
     header = ["family", "weight", "gain"] if with_numbers else ["family"]
     rows = []
     for _, members in groupby(rules, lambda rule: rule.family):
-        for place, rule in enumerate(members):
-            of_family = [str(rule.family), f"{rule.weight:+.3g}"] if place == 0 else ["", ""]
+        for index, rule in enumerate(members):
+            of_family = [str(rule.family), f"{rule.weight:+.3g}"] if index == 0 else ["", ""]
             numbers = [*of_family, f"{rule.gain:.4g}"][: len(header)]
-            figures = [*numbers, percent(rule.share), rule.support_text, percent(rule.confidence)]
-            rows.append([rule.id, *figures, rule.shown.rule])
+            cells = [*numbers, percent(rule.share), rule.support_text, percent(rule.confidence)]
+            rows.append([rule.id, *cells, rule.shown.rule])
             if examples and rule.shown.example:
                 rows.append([""] * (len(header) + 4) + [f"  {rule.shown.example}"])
     header += ["share", "support", "confidence", "rule"]
@@ -100,12 +100,12 @@ def _path_table(rules: list[PlainRule], examples: bool, ids: bool, with_numbers:
 
 
 def prior_atom(graph: Graph, prior: Prior) -> Atom:
-    """Return the kind of fact that a prior term looks at, with one end left open."""
+    """Return the atom whose facts a prior term tests or counts. Its other argument is anonymous."""
     return Atom.of_step(prior.end, prior.feature.step, "_", len(graph.relations))
 
 
 def prior_texts(graph: Graph, relation: int, prior: Prior | None) -> tuple[str, str]:
-    """Write a prior term with names and its relation, and briefly with labels. None stands for the term for X = Y."""
+    """Return a prior term's full text, with names, and its short text, with labels. None is the term for X = Y."""
     head = f"prior of {graph.relations[relation]}(X, Y)"
     if prior is None:
         return f"{head}: if X = Y", "if X = Y"
@@ -137,7 +137,7 @@ def _prior_rule(graph: Graph, relation: int, prior: Prior | None, weight: float,
 
 
 def _example(graph: Graph, relation: int, premise: Premise, path: list[int]) -> tuple[Example, str]:
-    """Name the facts of an example. Also return its line: the variables' entities, and what the tests find there."""
+    """Return an example's facts by name, and a line of text with its variable bindings and the tested values."""
     fact = (path[0], relation, path[-1])
     evidence = [graph.named(step) for step in path_facts(graph, premise.body, path, besides=fact)]
     bindings = []
@@ -151,7 +151,7 @@ def _example(graph: Graph, relation: int, premise: Premise, path: list[int]) -> 
 
 
 def _atoms(graph: Graph, relation: int, premise: Premise) -> list[dict]:
-    """Write the head and the path of a rule for JSON, with a concluded constant in the place of its variable."""
+    """Return the atoms of a rule's head and path for JSON. An entity constant replaces its variable."""
     variables = variable_names(premise)
     atoms = [named_atom(graph, atom) for atom in path_atoms(graph, relation, premise, variables)]
     for atom in atoms:
@@ -188,12 +188,12 @@ def _path_rule(graph: Graph, relation: int, member: Member, tally: Tally, headin
 
 
 def _strongest(members: list[Member], counts: list[RuleCounts], limit: int) -> list[int]:
-    """Return the places of the rules with the largest shares and of the first exceptions, in their order."""
-    favouring = [place for place, member in enumerate(members) if member.weight >= 0]
-    favouring.sort(key=lambda place: -counts[place].share)
-    exceptions = [place for place, member in enumerate(members) if member.weight < 0]
-    exceptions = exceptions[: max(limit // _RULES_PER_EXCEPTION, limit - len(favouring))]
-    return sorted(exceptions + favouring[: limit - len(exceptions)])
+    """Return the sorted indices of at most `limit` rules: those with the largest shares, and the first exceptions."""
+    supporting = [index for index, member in enumerate(members) if member.weight >= 0]
+    supporting.sort(key=lambda index: -counts[index].share)
+    exceptions = [index for index, member in enumerate(members) if member.weight < 0]
+    exceptions = exceptions[: max(limit // _ROWS_PER_EXCEPTION, limit - len(supporting))]
+    return sorted(exceptions + supporting[: limit - len(exceptions)])
 
 
 def _terms(rules: RelationRules) -> Iterable[tuple[Prior | None, float]]:
@@ -209,15 +209,15 @@ def list_relation(
     rules: RelationRules,
     counts: list[RuleCounts],
     limit: int | None,
-    widest: int | None,
+    hub_limit: int | None,
     approximate: bool,
 ) -> HornRules:
-    """List at most `limit` rules of a relation; or for None, all of them and then its prior terms."""
+    """List at most `limit` rules of a relation. If `limit` is None, list all its rules and then its prior terms."""
     rules, counts = by_share(rules, counts)
     members = rules.members()
     heading = heading_of(graph, relation, len(facts_of(graph, relation)))
     common: dict[str, Any] = {
-        "widest": widest,
+        "widest": hub_limit,
         "excluded": [graph.relations[excluded] for excluded in graph.excluded],
         "approximate": approximate,
         "is_whole": limit is None,
@@ -225,9 +225,9 @@ def list_relation(
         "family_count": len({member.family for member in members}),
     }
     listed = []
-    for place in range(len(members)) if limit is None else _strongest(members, counts, limit):
-        member = members[place]
-        share, tally = counts[place]
+    for index in range(len(members)) if limit is None else _strongest(members, counts, limit):
+        member = members[index]
+        share, tally = counts[index]
         rule = _path_rule(graph, relation, member, tally, heading)
         listed.append(
             PlainRule(**vars(rule), family=member.family + 1, gain=member.gain, share=share, term=None, **common)

@@ -1,4 +1,4 @@
-"""Plain rules as a predictor. What it lists, explains and exports is exactly what it scores by."""
+"""The predictor of plain rules. It scores with exactly the rules that it lists, explains and exports."""
 
 import hashlib
 import json
@@ -28,10 +28,10 @@ from nsrules.rules.listing import HornRules, Tally
 from nsrules.util.progress import Progress
 
 if TYPE_CHECKING:
-    from nsrules.learners.plain_rules.scoring import Scoring
+    from nsrules.learners.plain_rules.scoring import PlainScorer
 
 COUNTS_FILE = "counts.json"
-_COUNTS_VERSION = 2  # rises when the meaning or the layout of the counts changes, so that saved ones are made afresh
+_COUNTS_VERSION = 2  # increment when the meaning or layout of the counts changes, so that saved ones are recomputed
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,47 +43,47 @@ class PlainRules(Predictor):
     not_exported = "families, gains, the damping of paths through hubs, and prior terms. The format sql holds them all"
 
     sections: Mapping[int, RelationRules]  # by relation
-    widest: int | None = None  # the cut at hubs
-    # The figures of each relation's rules on the model's own graph. Those that are missing are found when needed.
+    widest: int | None = None  # the hub limit: no path passes through an entity by a segment of more edges than this
+    # The statistics of each relation's rules on the model's own graph. Missing entries are computed on demand.
     counts: dict[int, list[RuleCounts]] = field(default_factory=dict)
-    approximate: bool = False  # whether the rules stand for another kind of model
+    approximate: bool = False  # whether the rules only approximate another kind of model
 
     @classmethod
-    def counted(cls, sections: Mapping[int, RelationRules], widest: int | None, graph: Graph) -> Self:
-        """Count the rules on the model's graph, and put them in the order of their shares."""
+    def counted(cls, sections: Mapping[int, RelationRules], hub_limit: int | None, graph: Graph) -> Self:
+        """Build a predictor whose rules are counted on the model's `graph`, and sorted by their shares."""
         ordered = {}
         counts = {}
         progress = Progress("Counting the rules of relations", len(sections))
         for relation, rules in sections.items():
-            ordered[relation], counts[relation] = by_share(rules, count_relation(graph, relation, rules, widest))
+            ordered[relation], counts[relation] = by_share(rules, count_relation(graph, relation, rules, hub_limit))
             progress.advance()
-        return cls(ordered, widest, counts)
+        return cls(ordered, hub_limit, counts)
 
     def section(self, relation: int) -> RelationRules:
-        """Return a relation's rules. Without any, all its candidates score 0."""
+        """Return a relation's rules. If it has none, all its candidates score 0."""
         return self.sections.get(int(relation), RelationRules())
 
-    def _scoring(self, graph: Graph) -> "Scoring":
-        from nsrules.learners.plain_rules.scoring import Scoring  # imports Numba, which listing rules does not need
+    def _scorer(self, graph: Graph) -> "PlainScorer":
+        from nsrules.learners.plain_rules.scoring import PlainScorer  # imports Numba, so only when needed
 
-        return Scoring(graph, self.sections, self.widest)
+        return PlainScorer(graph, self.sections, self.widest)
 
     def score(self, graph: Graph, queries: Queries) -> Iterator[Scores]:
-        return self._scoring(graph).scores(queries)
+        return self._scorer(graph).scores(queries)
 
     def score_answers(self, graph: Graph, queries: Queries) -> Scored:
-        return self._scoring(graph).scores_of_answers(queries)
+        return self._scorer(graph).scores_of_answers(queries)
 
     def ranks(self, graph: Graph, known: Graph, queries: Queries, job: str | None = None) -> Ranks:
-        return self._scoring(graph).ranks(known, queries, job)
+        return self._scorer(graph).ranks(known, queries, job)
 
     def rank_answers(self, graph: Graph, known: Graph, queries: Queries, job: str | None = None) -> Ranked:
-        return self._scoring(graph).ranked(known, queries, job)
+        return self._scorer(graph).ranked(known, queries, job)
 
     def best_tails(self, graph: Graph, known: Graph, wanted: Wanted) -> Tails:
         from nsrules.learners.plain_rules.best_facts import best_tails
 
-        return best_tails(self._scoring(graph), known, wanted)
+        return best_tails(self._scorer(graph), known, wanted)
 
     def citations(self, graph: Graph, facts: np.ndarray) -> list[Citation]:
         return explaining.cite(graph, facts, self.sections, self.widest)
@@ -132,12 +132,12 @@ class PlainRules(Predictor):
         return replace(self, counts={})
 
     def _fingerprint(self, relation: int, data: Dataset) -> str:
-        """Sum up what a relation's counts depend on, so that an edit to its rules disowns them."""
+        """Hash what a relation's counts depend on, so that editing its rules invalidates the saved counts."""
         text = f"{_COUNTS_VERSION} {self.widest} {section_text(relation, self.section(relation), data.relations)}"
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 
     def to_files(self, data: Dataset) -> dict[str, bytes]:
-        counts = {self._fingerprint(relation, data): figures for relation, figures in sorted(self.counts.items())}
+        counts = {self._fingerprint(relation, data): own for relation, own in sorted(self.counts.items())}
         return {
             RULES_FILE: rules_text(self.sections, self.widest, data.relations).encode(),
             COUNTS_FILE: json.dumps(counts, separators=(",", ":")).encode(),
@@ -148,7 +148,7 @@ class PlainRules(Predictor):
         predictor = cls(*parse_rules(files[RULES_FILE], data))
         stored = json.loads(files[COUNTS_FILE])
         for relation in predictor.sections:
-            figures = stored.get(predictor._fingerprint(relation, data))
-            if figures is not None:
-                predictor.counts[relation] = [RuleCounts(share, Tally(*tally)) for share, tally in figures]
+            own = stored.get(predictor._fingerprint(relation, data))
+            if own is not None:
+                predictor.counts[relation] = [RuleCounts(share, Tally(*tally)) for share, tally in own]
         return predictor

@@ -1,4 +1,4 @@
-"""The steps and the tests of a plain rule as JSON, both ways. docs/user/plain-rules.md describes them."""
+"""Convert a plain rule's steps and tests to and from JSON. docs/user/plain-rules.md describes the format."""
 
 from typing import Any
 
@@ -11,11 +11,11 @@ from nsrules.rules.premise_text import variable_names
 from nsrules.settings import MOST_STEPS
 
 _LINKED = "linked"
-_TYPED_SIGNS = {"≥": ">=", ">": ">", "≤": "<=", "<": "<", "=": "=", WITHIN: WITHIN}
+_ASCII_SIGNS = {"≥": ">=", ">": ">", "≤": "<=", "<": "<", "=": "=", WITHIN: WITHIN}
 
 
 def step_json(step: int, relations: Names) -> object:
-    """Write a step."""
+    """Convert a step to JSON."""
     if step == 2 * len(relations):
         return _LINKED
     if step < len(relations):
@@ -35,23 +35,23 @@ def _test_json(test: Test, variables: list[str], relations: Names) -> dict[str, 
             written["entity"] = test.entity
     elif isinstance(test, ValueTest):
         value = date_text(float(test.value)) if test.kind == "date" else test.value
-        written |= {"attribute": test.attribute, "sign": _TYPED_SIGNS[test.sign], "value": value}
+        written |= {"attribute": test.attribute, "sign": _ASCII_SIGNS[test.sign], "value": value}
     else:
         written["attribute"] = test.attribute
         written["minus"] = {"of": variables[test.other_variable], "attribute": test.other_attribute}
-        written |= {"sign": _TYPED_SIGNS[test.sign], "value": test.amount}
+        written |= {"sign": _ASCII_SIGNS[test.sign], "value": test.amount}
         if test.unit in DATE_UNITS:
             written["unit"] = test.unit
     return written
 
 
 def premise_tests_json(premise: Premise, relations: Names) -> list[dict[str, Any]]:
-    """Write a premise's tests."""
+    """Convert a premise's tests to JSON."""
     return [_test_json(test, variable_names(premise), relations) for test in premise.tests]
 
 
 def read_step(value: object, where: str, relations: Names) -> int:
-    """Read a step. `where` names its place in the file."""
+    """Read a step. `where` is its location in the file, for error messages."""
     if value == _LINKED:
         return 2 * len(relations)
     if not isinstance(value, dict) or len(value) != 1:
@@ -87,7 +87,7 @@ def _read_attribute(test: dict[str, Any], where: str, attributes: Attributes) ->
 
 
 def _read_sign(test: dict[str, Any], where: str, kind: str) -> str:
-    signs = {typed: sign for sign, typed in _TYPED_SIGNS.items() if sign != WITHIN or "minus" in test}
+    signs = {text: sign for sign, text in _ASCII_SIGNS.items() if sign != WITHIN or "minus" in test}
     return signs[_one_of(test["sign"], ["="] if kind == "category" else list(signs), f"{where}, sign")]
 
 
@@ -161,11 +161,11 @@ def _read_test(value: object, where: str, untested: Premise, relations: Names, a
 
 def read_premise(rule: dict[str, Any], where: str, relations: Names, attributes: Attributes) -> Premise:
     """Read a rule's "body", and its "tests" if it has any."""
-    body = tuple(read_step(step, place, relations) for step, place in numbered_items(rule["body"], where, "step"))
+    body = tuple(read_step(step, location, relations) for step, location in numbered_items(rule["body"], where, "step"))
     items = numbered_items(rule.get("tests", []), where, "test")
     if len(body) > MOST_STEPS or not (body or items):
         raise InputError(f"{where}: a rule has 1 to {MOST_STEPS} steps, not {len(body)}. With tests, it may have none.")
-    tests = in_order(_read_test(test, place, Premise(body), relations, attributes) for test, place in items)
+    tests = in_order(_read_test(test, location, Premise(body), relations, attributes) for test, location in items)
     constants = [test.variable for test in tests if isinstance(test, IsEntity)]
     if len(set(constants)) < len(constants):
         raise InputError(f"{where}: one variable cannot be two entities.")

@@ -1,4 +1,4 @@
-"""What the rules of one relation are. For a fact r(x, y),
+"""The data types that hold one relation's plain rules. For a fact r(x, y),
 
     score = Σ over families of  weight · log(1 + Σ over its rules of  gain · mass(x, y))  +  the prior terms
 
@@ -14,13 +14,13 @@ from nsrules.graph.paths import Body
 from nsrules.graph.premises import Premise, Test
 from nsrules.graph.steps import Feature
 
-ENDS = ("Y", "X")  # the end of a fact that a query asks for: the tail, or the head
-MOST_RULES = 32  # for a relation, by default
-MOST_TESTS = 2  # in a rule that is learned, by default
+ENDS = ("Y", "X")  # the variable that a query asks for: the tail, or the head
+MOST_RULES = 32  # per relation
+MOST_TESTS = 2  # per learned rule
 
 
 class Rule(NamedTuple):
-    """A path from X to Y. A step is an operator below 2R, or 2R for *linked*. With tests, the body may be empty."""
+    """A path from X to Y. A step is an operator below 2R, or the wildcard 2R. A rule with tests may have no steps."""
 
     body: Body
     gain: float
@@ -33,14 +33,14 @@ class Rule(NamedTuple):
 
 
 class Family(NamedTuple):
-    """Rules that say much the same, and so share one logarithm. With a negative weight they are exceptions."""
+    """Near-redundant rules, whose masses are summed inside one logarithm. A negative weight makes them exceptions."""
 
     weight: float
     rules: tuple[Rule, ...]
 
 
 class Prior(NamedTuple):
-    """A term that adds weight × a feature of one end of the fact."""
+    """A term of the score that depends on one entity alone: weight × a feature of X or of Y."""
 
     end: str  # "X" or "Y"
     feature: Feature
@@ -48,9 +48,9 @@ class Prior(NamedTuple):
 
 
 class Member(NamedTuple):
-    """A rule with its family."""
+    """A rule, with the index and the weight of its family."""
 
-    family: int  # from 0
+    family: int  # counted from 0
     weight: float
     premise: Premise
     gain: float
@@ -58,7 +58,7 @@ class Member(NamedTuple):
 
 @dataclass(frozen=True)
 class RelationRules:
-    """All that scores the facts of one relation."""
+    """The rules and prior terms that score the facts of one relation."""
 
     families: tuple[Family, ...] = ()
     priors: tuple[Prior, ...] = ()
@@ -77,11 +77,11 @@ class RelationRules:
         return [rule.premise for family in self.families for rule in family.rules]
 
     def priors_of(self, end: str) -> list[Prior]:
-        """List the prior terms that look at X, or those that look at Y."""
+        """List the prior terms of one end, which is "X" or "Y"."""
         return [prior for prior in self.priors if prior.end == end]
 
     def contributions(self, masses: np.ndarray) -> np.ndarray:
-        """Share out each family's term among its rules, in proportion to gain × mass. Both arrays are [facts, M]."""
+        """Divide each family's term among its rules in proportion to gain × mass. Input and output are [facts, M]."""
         members = self.members()
         parts = masses * [member.gain for member in members]
         for number, family in enumerate(self.families):

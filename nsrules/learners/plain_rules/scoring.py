@@ -1,4 +1,4 @@
-"""Scoring by plain rules: all the candidates of a query, or the scores and the ranks of many answers."""
+"""Apply plain rules: score all the candidates of a query, or score and rank the answers of many queries."""
 
 from collections.abc import Iterator, Mapping
 from itertools import pairwise
@@ -21,28 +21,28 @@ from nsrules.predictors.base import Scored
 from nsrules.predictors.ranked import Ranked
 from nsrules.util.progress import Progress
 
-_RANKED_AT_ONCE = 4096  # queries
+_RANKING_BATCH_SIZE = 4096  # queries
 
 
-class End(NamedTuple):
-    """A relation's rules, as they are applied when one end of its facts is asked for."""
+class DirectedRules(NamedTuple):
+    """A relation's rules, oriented for queries that ask for one end of its facts: the tail, or the head."""
 
     rules: RelationRules
-    premises: list[Premise]  # from the query's source on
+    premises: list[Premise]  # read from the query's source to its answer
     families: Families
     of_sources: list[Prior]
     of_candidates: list[Prior]
 
 
-class Scoring(NamedTuple):
-    """A model's rules over one graph."""
+class PlainScorer(NamedTuple):
+    """A model's rules, bound to one graph."""
 
     graph: Graph
     sections: Mapping[int, RelationRules]  # by relation
-    widest: int | None  # the cut at hubs
+    hub_limit: int | None  # no path passes through an entity by a segment of more edges than this
 
-    def end(self, asked: int) -> End:
-        """Return the rules that answer a query relation, which is R + r where the heads of r are asked for."""
+    def directed(self, asked: int) -> DirectedRules:
+        """Return the rules for the query relation `asked`, which is r for the tails of r and R + r for its heads."""
         asks_head, relation = divmod(int(asked), len(self.graph.relations))
         rules = self.sections.get(relation, RelationRules())
         members = rules.members()
@@ -52,23 +52,24 @@ class Scoring(NamedTuple):
             weights=np.array([family.weight for family in rules.families]),
         )
         premises = [premise.reversed(self.graph) if asks_head else premise for premise in rules.premises()]
-        return End(rules, premises, families, rules.priors_of(ENDS[not asks_head]), rules.priors_of(ENDS[asks_head]))
+        of_sources = rules.priors_of(ENDS[not asks_head])
+        of_candidates = rules.priors_of(ENDS[asks_head])
+        return DirectedRules(rules, premises, families, of_sources, of_candidates)
 
-    def priors(self, end: End, queries: Queries) -> Priors:
-        """Work out the prior terms for queries that all ask for this end."""
+    def priors(self, directed: DirectedRules, queries: Queries) -> Priors:
+        """Compute the prior terms of queries that all have the query relation of the `directed` rules."""
         queries.check(self.graph)
-        of_ends = _prior_at_ends(self.graph, queries, end.of_candidates)
-        of_ends[:, 0] += end.rules.itself
-        constants = _prior_at_ends(self.graph, queries, end.of_sources)[:, 0]
-        return Priors(prior_sums(self.graph, end.of_candidates).values, finite(of_ends), finite(constants))
+        of_ends = _prior_at_ends(self.graph, queries, directed.of_candidates)
+        of_ends[:, 0] += directed.rules.itself
+        constants = _prior_at_ends(self.graph, queries, directed.of_sources)[:, 0]
+        return Priors(prior_sums(self.graph, directed.of_candidates).values, finite(of_ends), finite(constants))
 
     def _batch(self, queries: Queries, known: Graph | None) -> tuple[Batch, Unreached]:
-        """Lay out queries that ask for the same end of the same relation. Also return the candidates' priors."""
-        end = self.end(queries.relations[0])
-        batch = new_batch(
-            self.graph, queries, end.premises, end.families, self.priors(end, queries), self.widest, known
-        )
-        return batch, prior_sums(self.graph, end.of_candidates)
+        """Build the kernels' input for queries of one query relation. Also return the candidates' prior scores."""
+        directed = self.directed(queries.relations[0])
+        priors = self.priors(directed, queries)
+        batch = new_batch(self.graph, queries, directed.premises, directed.families, priors, self.hub_limit, known)
+        return batch, prior_sums(self.graph, directed.of_candidates)
 
     def scores(self, queries: Queries) -> Iterator[Scores]:
         """Yield the scores of all entities for each query, in order."""
@@ -79,31 +80,31 @@ class Scoring(NamedTuple):
                 yield Scores(entities, finite(scores), evidence, unreached.shifted(constant))
 
     def scores_of_answers(self, queries: Queries) -> Scored:
-        """Take the masses at the answers alone, which spares each body's last step to all the other entities."""
+        """Score only the answers, which avoids taking each body's last step to all the other entities."""
         scored = Scored(np.empty(len(queries)), np.empty(len(queries)))
         for asked in np.unique(queries.relations).tolist():
             rows = np.flatnonzero(queries.relations == asked)
-            scored.score[rows], scored.evidence[rows] = self._scores_at_one_end(self.end(asked), queries[rows])
+            scored.score[rows], scored.evidence[rows] = self._score_answers(self.directed(asked), queries[rows])
         return scored
 
-    def _scores_at_one_end(self, end: End, queries: Queries) -> Scored:
-        priors = self.priors(end, queries)
+    def _score_answers(self, directed: DirectedRules, queries: Queries) -> Scored:
+        priors = self.priors(directed, queries)
         rows, starts = queries.alike()
         targets = Targets(starts, queries.answers[rows])
-        masses = masses_at(self.graph, queries[rows[starts[:-1]]], targets, end.premises, self.widest).at_cells
+        masses = masses_at(self.graph, queries[rows[starts[:-1]]], targets, directed.premises, self.hub_limit).at_cells
         evidence = np.empty(len(queries))
-        evidence[rows] = end.rules.contributions(masses).sum(axis=1)
+        evidence[rows] = directed.rules.contributions(masses).sum(axis=1)
         of_answers = np.where(queries.sources == queries.answers, priors.of_ends[:, 0], priors.of_ends[:, 1])
         return Scored(finite(evidence + (of_answers + priors.constants)), evidence)
 
-    def _places(self, known: Graph, queries: Queries, job: str | None, with_rivals: bool) -> Places:
-        """Compare each query's answer with the candidates that `known` does not hold."""
+    def _places(self, known: Graph, queries: Queries, job: str | None, with_competitors: bool) -> Places:
+        """Compare each query's answer with the candidates whose facts are not in `known`."""
         order = np.lexsort([queries.sources, queries.relations])
         progress = Progress(job, len(queries)) if job else None
         places = Places.blank(len(queries))
-        for run in _runs(queries.relations[order], _RANKED_AT_ONCE):
+        for run in _runs(queries.relations[order], _RANKING_BATCH_SIZE):
             rows = order[run]
-            found = rank_answers(self.graph, *self._batch(queries[rows], known), with_rivals)
+            found = rank_answers(self.graph, *self._batch(queries[rows], known), with_competitors)
             for column, values in zip(places, found, strict=True):
                 column[rows] = values
             if progress:
@@ -112,14 +113,14 @@ class Scoring(NamedTuple):
         return places
 
     def ranks(self, known: Graph, queries: Queries, job: str | None) -> Ranks:
-        """Rank each query's answer, with nothing hidden, among the candidates that `known` does not hold."""
+        """Rank each query's answer, with no fact hidden, among the candidates whose facts are not in `known`."""
         hiding_nothing = Queries.ask(queries.sources, queries.relations, queries.answers)
-        places = self._places(known, hiding_nothing, job, with_rivals=False)
+        places = self._places(known, hiding_nothing, job, with_competitors=False)
         return Ranks(places.better, places.tied, reached=places.evidence != 0)
 
     def ranked(self, known: Graph, queries: Queries, job: str | None) -> Ranked:
-        """Compare each query's answer with the candidates that `known` does not hold, and find the best of those."""
-        places = self._places(known, queries, job, with_rivals=True)
+        """Rank each query's answer among the candidates not in `known`, and find the best competing answer."""
+        places = self._places(known, queries, job, with_competitors=True)
         return Ranked(
             score=places.score,
             evidence=places.evidence,
@@ -132,12 +133,12 @@ class Scoring(NamedTuple):
         )
 
 
-def _runs(relations: np.ndarray, longest: int) -> Iterator[slice]:
-    """Cut queries into runs that have one relation, and are at most so long."""
+def _runs(relations: np.ndarray, max_size: int) -> Iterator[slice]:
+    """Split queries into consecutive slices that each have one relation and at most `max_size` queries."""
     bounds = [0, *(np.flatnonzero(np.diff(relations)) + 1).tolist(), len(relations)]
     for first, last in pairwise(bounds):
-        for start in range(first, last, max(longest, 1)):
-            yield slice(start, min(start + longest, last))
+        for start in range(first, last, max(max_size, 1)):
+            yield slice(start, min(start + max_size, last))
 
 
 def prior_sums(graph: Graph, priors: list[Prior]) -> Unreached:
@@ -154,7 +155,7 @@ def prior_sums(graph: Graph, priors: list[Prior]) -> Unreached:
 
 
 def _prior_at_ends(graph: Graph, queries: Queries, priors: list[Prior]) -> np.ndarray:
-    """Return [B, 2] the sum of these terms for each query's source and answer, added up as `prior_sums` does."""
+    """Return [B, 2] the sum of these terms for each query's source and answer, summed in the order of `prior_sums`."""
     if not queries.hidden.size:
         return prior_sums(graph, priors).values[np.column_stack([queries.sources, queries.answers])]
     features = end_features(graph, queries, [prior.feature for prior in priors])

@@ -1,4 +1,4 @@
-"""Models of plain rules that are written by hand or at random, so that no test waits for learning."""
+"""Fixed and random models of plain rules, so that no test waits for learning."""
 
 import json
 import random
@@ -35,13 +35,13 @@ def family(weight, *bodies, gain=1.0):
     return {"weight": weight, "rules": [{"gain": gain, "body": body} for body in bodies]}
 
 
-def document_of(facts, sections, widest=0):
+def document_of(facts, sections, hub_limit=0):
     """Return the content of a rules.json for a graph of these facts."""
     relations = sorted({relation for _, relation, _ in facts})
     return {
         "format": "nsrules-plain-rules",
         "version": 1,
-        "widest": widest,
+        "widest": hub_limit,
         "relations": relations,
         "sections": sections,
     }
@@ -65,8 +65,8 @@ def data_of(facts, values):
 def model_of(document, facts, values=()):
     """Make the model as a run would: with its rules counted and in order."""
     data = data_of(facts, values)
-    sections, widest = parse_rules(json.dumps(document).encode(), data)
-    predictor = PlainRules.counted(sections, widest, data.graph)
+    sections, hub_limit = parse_rules(json.dumps(document).encode(), data)
+    predictor = PlainRules.counted(sections, hub_limit, data.graph)
     learned = np.arange(len(data.relations))
     return Model(Contents(predictor, data, learned, {"method": "plain-rules"}, {"method": "plain-rules"}))
 
@@ -107,10 +107,10 @@ def _random_section(rng, relation, steps):
     return {"relation": relation, "families": families, "priors": priors, "itself": rng.gauss(0, 2)}
 
 
-def random_document(seed, facts, widest=0):
+def random_document(seed, facts, hub_limit=0):
     """Draw rules, exceptions and prior terms of every kind for all relations but the last, which has no section."""
     rng = random.Random(seed)
-    document = document_of(facts, [], widest)
+    document = document_of(facts, [], hub_limit)
     relations = document["relations"]
     steps = [*map(forward, relations), *map(backward, relations), "linked"]
     document["sections"] = [_random_section(rng, relation, steps) for relation in relations[:-1]]

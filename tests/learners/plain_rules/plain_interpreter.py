@@ -1,4 +1,4 @@
-"""Applies rules.json as docs/user/plain-rules.md describes it: in plain Python, path by path, with nothing from nsrules.
+"""Apply rules.json as docs/user/plain-rules.md describes it: in plain Python, path by path, without nsrules.
 
 Facts are (head, relation, tail) names. To hide a fact, leave it out. Values are (entity, attribute, value) as text.
 """
@@ -39,7 +39,7 @@ class Interpreter:
     def __init__(self, document, facts, values=()):
         self.values = list(values)
         self.sections = {section["relation"]: section for section in document["sections"]}
-        self.widest = document.get("widest") or math.inf
+        self.hub_limit = document.get("widest") or math.inf
         self.facts = sorted({fact for fact in facts if fact[1] in document["relations"]})
 
     def edges(self, step):
@@ -88,8 +88,8 @@ class Interpreter:
             arriving = Counter(end for _, end, _ in edges)
             longer = []
             for start, end, fact in edges:
-                starts_at_a_hub = depth > 0 and leaving[start] > self.widest
-                ends_at_a_hub = depth < len(body) - 1 and arriving[end] > self.widest
+                starts_at_a_hub = depth > 0 and leaving[start] > self.hub_limit
+                ends_at_a_hub = depth < len(body) - 1 and arriving[end] > self.hub_limit
                 if starts_at_a_hub or ends_at_a_hub:
                     continue
                 value = 1 / math.sqrt(leaving[start] * arriving[end])

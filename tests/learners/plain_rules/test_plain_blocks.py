@@ -1,4 +1,4 @@
-"""Queries are walked a block at a time. Each must score as it does alone, and as the walk for single answers has it."""
+"""Queries are walked in blocks. Each must score as it does alone, and as in the walk for single answers."""
 
 import itertools
 
@@ -36,13 +36,13 @@ FAMILIES = (
 )
 
 
-@pytest.mark.parametrize("widest", [None, 4])
+@pytest.mark.parametrize("hub_limit", [None, 4])
 @pytest.mark.parametrize("seed", [0, 1])
-def test_a_query_scores_the_same_in_any_block(seed, widest):
+def test_a_query_scores_the_same_in_any_block(seed, hub_limit):
     plain = Graph.from_triples(random_facts(seed))
     ages = Attribute.from_values("number", np.arange(6), np.random.default_rng(seed).permutation(6))
     graph = Graph(plain.entities, plain.relations, plain.facts, {"age": ages})
-    rules = PlainRules({P: RelationRules(FAMILIES)}, widest)
+    rules = PlainRules({P: RelationRules(FAMILIES)}, hub_limit)
     everyone = range(len(graph.entities))
     for operator in (P, BACK_P):
         sources, answers = np.array(list(itertools.product(everyone, everyone))).T

@@ -33,10 +33,10 @@ EVERYONE = [*ENTITIES, "newcomer"]
 
 @pytest.fixture(scope="module", params=[(0, 0, True), (1, 2, True), (2, 3, False)], ids=["no cut", "cut", "no loops"])
 def drawn(request):
-    seed, widest, has_loops = request.param
+    seed, hub_limit, has_loops = request.param
     facts = [(x, relation, y) for x, relation, y in random_facts(seed) if has_loops or (x, relation) != (y, "p")]
     values = random_values(seed)
-    document = with_random_tests(random_document(seed, facts, widest), seed, facts)
+    document = with_random_tests(random_document(seed, facts, hub_limit), seed, facts)
     return model_of(document, facts, values), facts, values
 
 
@@ -129,7 +129,7 @@ def test_count_takes_a_table_of_attributes(cli, tmp_path):
     assert (rule["predictions"], rule["correct"]) == (3, 1)
 
 
-def test_a_linked_step_follows_no_excluded_relation(tmp_path):
+def test_a_wildcard_step_follows_no_excluded_relation(tmp_path):
     model = siblings_model(["linked"])
     data = replace(model.contents.data, excluded=("knows",))
     predictor = model.contents.predictor.on_changed_data(data)
@@ -137,7 +137,7 @@ def test_a_linked_step_follows_no_excluded_relation(tmp_path):
     assert [rule.predictions for rule in (*rules, *counted(as_json(rules), SIBLINGS, tmp_path))] == [7, 7]
 
 
-def test_counts_of_the_earlier_meaning_are_made_afresh():
+def test_counts_of_the_earlier_meaning_are_recomputed():
     model = siblings_model([forward("child"), backward("child")])
     data = model.contents.data
     files = model.contents.predictor.to_files(data)
@@ -153,17 +153,17 @@ def test_estimates_are_unbiased_and_the_same_on_any_threads(monkeypatch):
     skewed = [f"e{int(200 * rng.random() ** 3)}" for _ in range(2400)]
     facts = sorted({(f"e{rng.randrange(200)}", rng.choice("pq"), tail) for tail in skewed})
     section = {"relation": "p", "families": [family(1, [forward("q"), "linked"])]}
-    model = model_of(document_of(facts, [section], widest=40), facts)
+    model = model_of(document_of(facts, [section], hub_limit=40), facts)
     (exact,) = listed(model, "p")
     graph = model.contents.data.graph
 
     def estimate(seed, threads=1):
         monkeypatch.setattr(counts, "_SEED", seed)
         with use_threads(threads):
-            return counts.count_relation(graph, 0, model.contents.predictor.section(0), widest=40)[0].tally
+            return counts.count_relation(graph, 0, model.contents.predictor.section(0), hub_limit=40)[0].tally
 
-    monkeypatch.setattr(counts, "_EDGES_FOR_SUPPORT", 1000)
-    monkeypatch.setattr(counts, "_EDGES_FOR_UNSTATED", 1000)
+    monkeypatch.setattr(counts, "_MAX_EDGES_FOR_SUPPORT", 1000)
+    monkeypatch.setattr(counts, "_MAX_EDGES_FOR_UNSTATED", 1000)
     tallies = [estimate(seed) for seed in range(100)]
     assert not exact.sampled and all(tally.sampled for tally in tallies)
     figures = np.array([(tally.support, tally.predictions) for tally in tallies])

@@ -1,4 +1,4 @@
-"""An explanation takes a score apart into the rules that `rules` lists, and cites their real paths."""
+"""An explanation decomposes a score into the rules that `rules` lists, and cites their real paths."""
 
 from itertools import product
 
@@ -34,10 +34,10 @@ def assert_cites_every_path_in_order(reason, paths):
     assert reason.path_contributions == pytest.approx([reason.contribution * path.mass / total for path in in_order])
 
 
-@pytest.mark.parametrize("seed, widest", [(0, 0), (1, 4)])
-def test_reasons_are_the_listed_rules_with_the_interpreters_contributions_and_paths(seed, widest):
+@pytest.mark.parametrize("seed, hub_limit", [(0, 0), (1, 4)])
+def test_reasons_are_the_listed_rules_with_the_interpreters_contributions_and_paths(seed, hub_limit):
     facts = random_facts(seed)
-    document = random_document(seed, facts, widest)
+    document = random_document(seed, facts, hub_limit)
     model = model_of(document, facts)
     listed = {rule.id: rule.to_dict() for rule in model.rules("p", top="all")}
     for x, y in product(ENTITIES[:4], ENTITIES):  # some of these are stated, and so hidden

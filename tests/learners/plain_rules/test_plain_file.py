@@ -70,7 +70,7 @@ def walked(monkeypatch):
 
 def test_saved_rules_come_back_exactly_and_are_listed_from_their_stored_counts(tmp_path, walked):
     facts = random_facts(0, relations=('a "b" \\', "linked", "名前\n"))
-    model = model_of(random_document(0, facts, widest=5), facts)
+    model = model_of(random_document(0, facts, hub_limit=5), facts)
     assert len(walked) == 2
     loaded = nsrules.load(model.save(tmp_path / "model"))
     assert loaded.contents.predictor.sections == model.contents.predictor.sections
@@ -78,7 +78,7 @@ def test_saved_rules_come_back_exactly_and_are_listed_from_their_stored_counts(t
     assert len(walked) == 2
 
 
-def test_an_added_rule_scores_and_only_its_relation_is_counted_anew(edited, walked):
+def test_an_added_rule_scores_and_only_its_relation_is_recounted(edited, walked):
     added = json.dumps(family(-2, [backward("parent")], ["linked", "linked"]))
     folder = edited('"families": [', f'"families": [{added},')
     model = nsrules.load(folder)
@@ -94,7 +94,7 @@ def test_an_added_rule_scores_and_only_its_relation_is_counted_anew(edited, walk
     assert (new.family, new.support, new.predictions, new.exception) == (2, 0, 10, True)
 
 
-def test_a_new_cut_at_hubs_has_all_relations_counted_anew(edited, walked):
+def test_a_new_hub_limit_recounts_all_relations(edited, walked):
     nsrules.load(edited('"widest": 0', '"widest": 1')).rules()
     assert walked == ["grandparent", "parent"]
 
@@ -149,7 +149,11 @@ BAD_EDITS = [
     (BODY, '["parent"]', f'{RULE}, step 1: expected {{"forward": NAME}}'),
     (BODY, '[{"forward": "parnet"}]', f"{RULE}, step 1: unknown relation 'parnet'. Did you mean"),
     (BODY, '[{"forwards": "parent"}]', "unknown key 'forwards'"),
-    ('"rules": [', f'"rules": [{{"gain": 1, "body": {BODY}}},', f"rule 2: the same body stands at rules.json, {RULE}"),
+    (
+        '"rules": [',
+        f'"rules": [{{"gain": 1, "body": {BODY}}},',
+        f"rule 2: the same body is already at rules.json, {RULE}",
+    ),
     ('"priors": [', '"priors": [{"weight": 1, "of": "Y", "has": {"backward": "parent"}},', "prior term 2: the same"),
     ('"of": "Y"', '"of": "y"', 'prior term 1: "of" is "X" or "Y", not \'y\''),
     ('"of": "Y"', '"of": "Y", "count": "linked"', 'prior term 1: a prior term has either "has" or "count"'),
@@ -162,7 +166,7 @@ BAD_EDITS = [
 
 
 @pytest.mark.parametrize("old, new, message", BAD_EDITS)
-def test_a_bad_edit_is_refused_with_its_place(edited, old, new, message):
+def test_a_bad_edit_is_refused_with_its_location(edited, old, new, message):
     with pytest.raises(InputError) as refusal:
         nsrules.load(edited(old, new))
     assert "rules.json" in str(refusal.value) and message in str(refusal.value)

@@ -25,7 +25,7 @@ from nsrules import Queries
 from nsrules.kernels.bodies import family_scores
 from nsrules.util.parallel import use_threads
 
-CASES = [(0, 0), (1, 2), (2, 4), (3, 1)]  # a seed, and the cut at hubs
+CASES = [(0, 0), (1, 2), (2, 4), (3, 1)]  # a seed, and the hub limit
 
 
 def written_document(model):
@@ -61,26 +61,26 @@ def test_a_score_that_is_worked_out_by_hand():
     assert model_of(document, facts).explain("a", "r", "d").score == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("seed, widest", CASES)
-def test_every_pair_has_the_interpreters_score_whichever_end_is_asked(seed, widest):
+@pytest.mark.parametrize("seed, hub_limit", CASES)
+def test_every_pair_has_the_interpreters_score_whichever_end_is_asked(seed, hub_limit):
     facts = random_facts(seed)
-    document = random_document(seed, facts, widest)
+    document = random_document(seed, facts, hub_limit)
     model = model_of(document, facts)
     for relation in document["relations"]:
         expected = interpreted(written_document(model), facts, relation)
         for found in scores_by_pair(model, relation):
             np.testing.assert_allclose(found, expected, atol=1e-12)
-    # The file says what was put in, and the cut is not idle.
+    # The file holds the rules that were given, and the hub limit changes the scores.
     expected = interpreted(document, facts, "p")
     np.testing.assert_allclose(scores_by_pair(model, "p")[0], expected, atol=1e-12)
-    assert np.allclose(interpreted({**document, "widest": 0}, facts, "p"), expected) == (widest == 0)
+    assert np.allclose(interpreted({**document, "widest": 0}, facts, "p"), expected) == (hub_limit == 0)
 
 
 @pytest.mark.parametrize("every_link", [False, True])
-@pytest.mark.parametrize("seed, widest", CASES)
-def test_a_query_is_scored_as_if_the_graph_lacked_its_hidden_facts(seed, widest, every_link):
+@pytest.mark.parametrize("seed, hub_limit", CASES)
+def test_a_query_is_scored_as_if_the_graph_lacked_its_hidden_facts(seed, hub_limit, every_link):
     facts = random_facts(seed)
-    document = random_document(seed, facts, widest)
+    document = random_document(seed, facts, hub_limit)
     model = model_of(document, facts)
     graph = model.contents.data.graph
     queries = Queries.from_facts(graph, graph.facts).hiding(graph, every_link=every_link)
@@ -143,7 +143,7 @@ def section_from_lines(relation, lines):
 
 def test_the_json_lines_of_all_rules_are_the_whole_model(cli, tmp_path):
     facts = random_facts(1, relations=("linked", "q", "r"))
-    document = random_document(1, facts, widest=3)
+    document = random_document(1, facts, hub_limit=3)
     document["sections"].append({"relation": "r", "priors": [{"weight": 1, "of": "Y", "count": "linked"}]})
     model = model_of(document, facts)
     lines = cli.json("rules", model.save(tmp_path / "model"), "--top", "all")
@@ -152,8 +152,8 @@ def test_the_json_lines_of_all_rules_are_the_whole_model(cli, tmp_path):
     by_relation = defaultdict(list)
     for line in lines:
         by_relation[line["relation"]].append(line)
-    (widest,) = {line["widest"] for line in lines}
-    rebuilt = document_of(facts, [section_from_lines(*item) for item in by_relation.items()], widest)
+    (hub_limit,) = {line["widest"] for line in lines}
+    rebuilt = document_of(facts, [section_from_lines(*item) for item in by_relation.items()], hub_limit)
     for relation in document["relations"]:
         np.testing.assert_allclose(
             scores_by_pair(model, relation)[0], interpreted(rebuilt, facts, relation), atol=1e-12

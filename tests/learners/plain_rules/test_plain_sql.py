@@ -126,9 +126,9 @@ def assert_rows_are_the_models(rows, model, document, facts, asked):
         assert (row["score"], row["probability"]) == pytest.approx((answer.score, answer.probability), abs=1e-10)
 
 
-@pytest.mark.parametrize("widest", [0, 3])
-def test_the_query_gives_our_scores_on_a_graph_with_duplicates_and_unknown_relations(run, widest):
-    document = random_document(widest, random_facts(0), widest)
+@pytest.mark.parametrize("hub_limit", [0, 3])
+def test_the_query_gives_our_scores_on_a_graph_with_duplicates_and_unknown_relations(run, hub_limit):
+    document = random_document(hub_limit, random_facts(0), hub_limit)
     model = model_of(document, random_facts(0))
     facts = random_facts(1, entities="tuvwxyz")
     asked = list(product("tuvwxyz", "pqr"))
@@ -138,11 +138,11 @@ def test_the_query_gives_our_scores_on_a_graph_with_duplicates_and_unknown_relat
     assert_rows_are_the_models(rows, model, document, facts, asked)
 
 
-@pytest.mark.parametrize("seed, widest", [(0, 0), (1, 3)])
-def test_the_query_applies_tests_of_every_kind(run, seed, widest):
+@pytest.mark.parametrize("seed, hub_limit", [(0, 0), (1, 3)])
+def test_the_query_applies_tests_of_every_kind(run, seed, hub_limit):
     facts = random_facts(seed)
     values = random_values(seed)
-    document = with_random_tests(random_document(seed, facts, widest), seed, facts)
+    document = with_random_tests(random_document(seed, facts, hub_limit), seed, facts)
     model = model_of(document, facts, values)
     asked = list(product([*"abcg", "newcomer"], "pq"))
     untidy = [*values, *values[::3], ("a", "unknown", "1"), ("b", "size", ""), ("c", "born", None)]

@@ -27,10 +27,10 @@ EVERYONE = [*ENTITIES, "newcomer"]
 
 @pytest.fixture(scope="module", params=[(0, 0), (1, 4)], ids=str)
 def drawn(request):
-    seed, widest = request.param
+    seed, hub_limit = request.param
     facts = random_facts(seed)
     values = random_values(seed)
-    document = with_random_tests(random_document(seed, facts, widest), seed, facts)
+    document = with_random_tests(random_document(seed, facts, hub_limit), seed, facts)
     return model_of(document, facts, values), document, facts, values
 
 
@@ -144,7 +144,7 @@ def test_rules_print_their_tests(body, tests, text):
         ({"of": "A", "has": "linked"}, "names its relation"),
     ],
 )
-def test_a_wrong_test_is_refused_with_its_place(test, message):
+def test_a_wrong_test_is_refused_with_its_location(test, message):
     with pytest.raises(InputError, match=f"rule 1, test 1.*{message}"):
         model_with([forward("p"), *TWO_STEPS], test)
 

@@ -1,1 +1,1 @@
-"""A plain-rules model as one SQL query, for DuckDB and Spark."""
+"""Export a plain-rules model as one SQL query, for DuckDB and Spark."""

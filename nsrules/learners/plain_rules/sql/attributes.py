@@ -1,8 +1,8 @@
-"""Reading the table `attributes` in SQL.
+"""The part of the SQL query that reads and validates the table `attributes`.
 
-The engines' own casts are lenient: DuckDB takes 31-01-20 for a day in the year 31, and Spark takes 1d for a number. So
-the query accepts only the spellings that it reads as nsrules does. It stops at any other, since a cell that was misread
-or counted as missing would give wrong scores unnoticed.
+The engines' casts are lenient: DuckDB parses 31-01-20 as a date in the year 31, and Spark parses 1d as a number. So the
+query accepts only formats that it parses as nsrules does, and fails on any other. A value that was misread or treated
+as missing would silently give wrong scores.
 """
 
 import re
@@ -21,7 +21,7 @@ _NUMBER = "[-+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-2]?[0-9]{1,2})?"
 _THOUSANDS = "[-+]?[1-9][0-9]{0,2}[.][0-9]{3}"  # such as 90.000, which may be 90 or 90000
 _DATE = "-?[0-9]{4}-[0-9]{2}-[0-9]{2}"
 
-# By format, what the error asks for.
+# What the error message asks for, by format.
 _EXPECTED = {
     "decimal": "a number such as 135500.5",
     "number": "a number such as 135500.5, in which a point cannot separate thousands: 90000 or 90.0000",
@@ -30,7 +30,7 @@ _EXPECTED = {
     "category": "a category without extra spaces",
 }
 
-# The engines share no function that raises an error. A failed cast does, and its message quotes the text.
+# The engines have no common function to raise an error. A failed cast raises one, and its message quotes the text.
 _VALUES = """\
 nsr_values AS (
   SELECT a.entity, f.name, CASE WHEN CASE f.format
@@ -48,7 +48,7 @@ nsr_values AS (
   JOIN nsr_formats f ON f.id = n.id
   LEFT JOIN nsr_categories k ON k.id = f.id AND k.category = a.value)"""
 
-_FILLED = "nsr_attributes AS (SELECT * FROM attributes WHERE entity <> '' AND attribute <> '' AND value <> '')"
+_NON_EMPTY = "nsr_attributes AS (SELECT * FROM attributes WHERE entity <> '' AND attribute <> '' AND value <> '')"
 
 
 def unambiguous_rows(attributes: Attributes, entities: Names) -> Iterator[tuple[str, str, str]]:
@@ -71,7 +71,7 @@ def _format(attribute: Attribute) -> str:
 
 
 def tables(attributes: Attributes, tested: Collection[str]) -> list[str]:
-    """Write `nsr_attributes`, the rows that are filled, and `nsr_values`, the checked values of those `tested`."""
+    """Write `nsr_attributes`, the non-empty rows, and `nsr_values`, the validated values of the `tested` attributes."""
     from nsrules.data.attributes.texts import MISSING_MARKS
 
     formats: list[Sequence[Value]] = []
@@ -91,6 +91,6 @@ def tables(attributes: Attributes, tested: Collection[str]) -> list[str]:
         spellings_table("nsr_attribute_names", attribute_names(attributes)),
         values_table("nsr_formats", "id, name, format, expected", formats),
         values_table("nsr_categories", "id, category", categories),
-        _FILLED,
+        _NON_EMPTY,
         values,
     ]

@@ -1,8 +1,8 @@
-"""The whole model as one SQL query, in the dialect that DuckDB and Spark have in common.
+"""Write the whole model as one SQL query, in the dialect that DuckDB and Spark have in common.
 
-The rules are data: a table that holds the trie of each relation's bodies. One join for each step walks all of them,
-and paths are summed after every step, so they are never enumerated. Names stand only in tables of constants.
-A node whose step has tests is guarded by them: see `sql_checks`.
+The rules are stored as data: a table holds the trie of each relation's bodies. One join per step advances all bodies,
+and masses are summed after every step, so paths are never enumerated. Names appear only in tables of constants.
+`rule_tests` filters the steps that have tests.
 """
 
 from collections.abc import Container, Mapping, Sequence
@@ -15,7 +15,7 @@ from nsrules.learners.plain_rules.sql import rule_tests
 from nsrules.learners.plain_rules.sql.literals import Value, spellings_table, values_table
 from nsrules.predictors.base import LEAST_SLOPE, Curve
 
-_ROOT = -1  # the node of the empty body, and a value that matches nothing else
+_ROOT = -1  # the node of the empty body; also a placeholder that matches no id
 
 _HEADING = """\
 -- Plain rules from nsrules. Reads facts(head, relation, tail) and asked(head, relation).
@@ -47,7 +47,7 @@ nsr_edges AS (
 nsr_mass_0 AS (
   SELECT head, relation, {root} AS node, head AS entity, 1E0 AS mass, 0E0 AS arriving FROM nsr_asked)"""
 
-# A move is the mass that one edge carries.
+# A *move* is the mass that one edge carries in one step.
 _MOVES = """\
 SELECT m.head, m.relation, n.node, e.source, e.target, m.mass / SQRT(e.leaving * e.arriving) AS mass, e.arriving
     FROM nsr_mass_{before} m
@@ -96,16 +96,16 @@ SELECT head, relation, tail, score,
 FROM nsr_log_odds"""
 
 
-class _Trie:
-    """The bodies of all relations, with a node for each prefix of steps and their tests."""
+class _BodyTrie:
+    """A trie of all relations' bodies, with one node per distinct prefix of steps and their tests."""
 
     def __init__(self, relation_count: int) -> None:
-        self.anywhere = 2 * relation_count + 1  # the one step of an empty body
+        self.anywhere = 2 * relation_count + 1  # the pseudo-step of an empty body, which can reach any entity
         self.nodes: dict[tuple[int, int, int, tuple[Test, ...]], int] = {}  # by relation, parent, step and tests
         self.guarded: list[rule_tests.Guarded] = []
 
     def add(self, relation: int, premise: Premise) -> int:
-        """Return the node at which a premise ends."""
+        """Insert a premise, and return the node at which it ends."""
         node = _ROOT
         for depth, step in enumerate(premise.body or (self.anywhere,)):
             tests = premise.tests_of_step(depth)
@@ -117,9 +117,9 @@ class _Trie:
 
 
 def _model_tables(
-    sections: Mapping[int, RelationRules], curves: Mapping[int, Curve], data: Dataset, trie: _Trie
+    sections: Mapping[int, RelationRules], curves: Mapping[int, Curve], data: Dataset, trie: _BodyTrie
 ) -> list[str]:
-    """Write the model's numbers, and fill the trie. SQL has no empty list, so a first row joins nothing."""
+    """Write the model's parameters, and fill the trie. VALUES cannot be empty, so some tables get a placeholder row."""
     rule_rows: list[Sequence[Value]] = [(_ROOT, 0, 0.0, 0.0)]
     prior_rows: list[Sequence[Value]] = [(_ROOT, 0, _ROOT, 0, 0.0)]
     for relation, rules in sections.items():
@@ -144,7 +144,7 @@ def _model_tables(
 
 
 def _negatives_table(data: Dataset, relations: Container[int]) -> str:
-    """Write the negatives of these relations, even those with an entity that the model's graph lacks."""
+    """Write the negatives of these relations, including those with an entity that is not in the model's graph."""
     triples = set(map(data.known_false.named, data.known_false.facts)).union(*data.waiting_negatives.values())
     rows = [(head, data.relations.ids.get(name, _ROOT), tail) for head, name, tail in sorted(triples)]
     wanted = [row for row in rows if row[1] in relations]
@@ -152,17 +152,17 @@ def _negatives_table(data: Dataset, relations: Container[int]) -> str:
 
 
 def model_query(
-    sections: Mapping[int, RelationRules], curves: Mapping[int, Curve], widest: int | None, data: Dataset
+    sections: Mapping[int, RelationRules], curves: Mapping[int, Curve], hub_limit: int | None, data: Dataset
 ) -> str:
-    """Write the query that scores by these relations' rules, and gives probabilities by their `curves`.
+    """Write the query that scores with these relations' rules, and maps scores to probabilities with their `curves`.
 
-    `data` is the model's own. The facts of its excluded relations are walked by no step and count in no degree, but
-    they are still stated.
+    `data` is the model's own dataset. Facts of its excluded relations are not walked and do not count towards degrees,
+    but they are still treated as stated.
     """
     relations = data.relations
     excluded = data.graph.excluded
     without_excluded = f" WHERE relation NOT IN ({', '.join(map(str, excluded))})" if excluded else ""
-    trie = _Trie(len(relations))
+    trie = _BodyTrie(len(relations))
     parts = _model_tables(sections, curves, data, trie)
     parts.append(_negatives_table(data, sections))
     parts.append(
@@ -171,11 +171,11 @@ def model_query(
         )
     )
     parts += rule_tests.tables(trie.guarded, data.attributes)
-    longest = max((premise.last for rules in sections.values() for premise in rules.premises()), default=1)
-    for depth in range(longest):
-        cut = f"\n    WHERE m.arriving <= {widest} AND e.leaving <= {widest}" if widest and depth else ""
+    max_length = max((premise.last for rules in sections.values() for premise in rules.premises()), default=1)
+    for depth in range(max_length):
+        cut = f"\n    WHERE m.arriving <= {hub_limit} AND e.leaving <= {hub_limit}" if hub_limit and depth else ""
         moves = rule_tests.passing(_MOVES.format(before=depth, cut=cut), trie.guarded, depth)
         parts.append(_STEP.format(after=depth + 1, moves=moves))
-    masses = " UNION ALL ".join(f"SELECT * FROM nsr_mass_{depth + 1}" for depth in range(longest))
+    masses = " UNION ALL ".join(f"SELECT * FROM nsr_mass_{depth + 1}" for depth in range(max_length))
     parts.append(_SCORES.format(masses=masses, least_slope=LEAST_SLOPE))
     return _HEADING + rule_tests.heading(trie.guarded) + "\nWITH\n" + ",\n".join(parts)

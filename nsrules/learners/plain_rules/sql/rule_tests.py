@@ -1,9 +1,9 @@
 """The tests of plain rules in SQL.
 
-Whatever a test can look at is a *cell* of one table: a value, a fact, or an entity's own name. A cell has a column, a
-number and a text. A *check* asks for a cell of some column, whose text is the right one and whose number is within
-bounds. In a comparison, both are taken against a cell of the other entity. A move along an edge is kept if it passes
-all the checks of its node.
+Everything that a test can inspect is a *cell* of one table: an attribute value, a fact, or an entity's name. A cell has
+a column, a number and a text. Each test becomes a *check*, which requires a cell of a given column with a given text
+and a number within bounds. A comparison instead requires that the cells of two entities have the same text, and that
+the difference of their numbers is within bounds. A move along an edge is kept if it passes all checks of its node.
 """
 
 import sys
@@ -26,7 +26,7 @@ from nsrules.learners.plain_rules.sql.literals import Value, values_table
 
 _NO_COLUMN = -1
 
-# The two engines share no function that counts days, so the Gregorian calendar is written out, with years from March.
+# The engines have no common function that counts days, so the Gregorian formula is written out. Years start in March.
 _VALUE_CELLS = f"""
   UNION ALL SELECT entity, id,
     CASE kind WHEN 'number' THEN CAST(value AS DOUBLE) WHEN 'category' THEN 0E0
@@ -54,7 +54,7 @@ nsr_cells AS (
   JOIN nsr_steps s ON s.step = c.step AND s.target = k.label
   JOIN nsr_steps t ON t.step = c.first_step AND t.target = s.source{values})"""
 
-# An empty body moves from the head to its constant if it has one, and otherwise to every entity.
+# An empty body moves from the head to its entity constant if it has one, and otherwise to every entity.
 _MOVES_WITHOUT_EDGES = """
     UNION ALL SELECT m.head, m.relation, n.node, m.head, b.target, 1E0, 0E0
     FROM nsr_mass_0 m
@@ -83,38 +83,40 @@ class Guarded(NamedTuple):
     """A node of the trie whose step has tests."""
 
     node: int
-    depth: int  # of the variable that its step leaves
+    depth: int  # the index of the variable at which the step starts
     tests: tuple[Test, ...]
     has_edges: bool  # false for an empty body
 
 
-class _Column(NamedTuple):
+class _CellColumn(NamedTuple):
     kind: str  # "number", "date", "calendar" or "category" of an attribute; "fact" or "target" of a step; or "name"
     name: str = ""
     step: int = -1
-    first_step: int = -1  # to the neighbour that has the fact
+    first_step: int = -1  # the step to the neighbour that has the fact, or -1
 
 
-class _Check(NamedTuple):
-    column: _Column
-    other_column: _Column | None = None
+class _CellCheck(NamedTuple):
+    column: _CellColumn
+    other_column: _CellColumn | None = None
     label: str = ""
     bounds: tuple[float, float] = (0.0, 0.0)
 
 
-def _check_of(test: Test) -> _Check:
+def _check_of(test: Test) -> _CellCheck:
     if isinstance(test, IsEntity):
-        return _Check(_Column("name"), label=test.entity)
+        return _CellCheck(_CellColumn("name"), label=test.entity)
     if isinstance(test, HasFact):
         kind = "fact" if test.entity is None else "target"
         first_step = -1 if test.through is None else test.through
-        return _Check(_Column(kind, step=test.step, first_step=first_step), label=test.entity or "")
+        return _CellCheck(_CellColumn(kind, step=test.step, first_step=first_step), label=test.entity or "")
     if isinstance(test, Comparison):
         kind = "calendar" if test.unit in MONTHS_IN else test.kind
-        return _Check(_Column(kind, test.attribute), _Column(kind, test.other_attribute), bounds=bounds_of(test))
+        return _CellCheck(
+            _CellColumn(kind, test.attribute), _CellColumn(kind, test.other_attribute), bounds=bounds_of(test)
+        )
     if isinstance(test.value, str):
-        return _Check(_Column(test.kind, test.attribute), label=test.value)
-    return _Check(_Column(test.kind, test.attribute), bounds=bounds_of(test))
+        return _CellCheck(_CellColumn(test.kind, test.attribute), label=test.value)
+    return _CellCheck(_CellColumn(test.kind, test.attribute), bounds=bounds_of(test))
 
 
 def _tested_attributes(guarded: Sequence[Guarded]) -> set[str]:
@@ -124,13 +126,13 @@ def _tested_attributes(guarded: Sequence[Guarded]) -> set[str]:
 
 
 def heading(guarded: Sequence[Guarded]) -> str:
-    """Return the comment that names the table of attributes, if any test reads it."""
+    """Return the SQL comment that documents the table `attributes`, or "" if no test reads it."""
     return sql_attributes.HEADING if _tested_attributes(guarded) else ""
 
 
 def _check_tables(guarded: Sequence[Guarded]) -> list[str]:
-    """Write the checks and their columns. A variable's place is 0 before the step, 1 after it, and else negative."""
-    columns: dict[_Column, int] = {}
+    """Write the tables of checks and columns. `place` is 0 for a step's source, 1 for its target, and < 0 for X."""
+    columns: dict[_CellColumn, int] = {}
     rows: list[Sequence[Value]] = []
     for node, depth, tests, _ in guarded:
         for test in tests:
@@ -171,7 +173,7 @@ def tables(guarded: Sequence[Guarded], attributes: Attributes) -> list[str]:
 
 
 def passing(moves: str, guarded: Sequence[Guarded], depth: int) -> str:
-    """Narrow a query for the moves of the step at this depth to those that pass their nodes' checks."""
+    """Wrap the query for the moves at this depth, so that it keeps only those that pass their nodes' checks."""
     own = [node for node in guarded if node.depth == depth]
     if not own:
         return moves

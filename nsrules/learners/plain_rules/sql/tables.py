@@ -1,4 +1,4 @@
-"""A model's own graph as SQL statements that make the tables which its query reads."""
+"""Write a model's graph as SQL statements that create the tables that its query reads."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -19,7 +19,7 @@ def _table(name: str, columns: Sequence[str], rows: Iterable[Sequence[str]]) -> 
 
 
 def table_statements(graph: Graph) -> Iterator[str]:
-    """Yield one statement a line, for the tables `facts` and `attributes`."""
+    """Yield single-line statements that create and fill the tables `facts` and `attributes`."""
     yield from _table("facts", ("head", "relation", "tail"), map(graph.named, graph.facts))
     values = unambiguous_rows(graph.attributes, graph.entities)
     yield from _table("attributes", ("entity", "attribute", "value"), values)

@@ -1,4 +1,4 @@
-"""What plain rules do for many queries at once equals what the defaults make of their scores."""
+"""The bulk methods of plain rules give the same results as the generic ones, which use `score`."""
 
 import itertools
 import random
@@ -21,8 +21,7 @@ from nsrules.evaluation import Scorer
 from nsrules.kernels.bodies import family_scores, family_walk
 from nsrules.kernels.bodies.masses import Targets, masses_at
 from nsrules.kernels.bodies.upper_bounds import mass_upper_bounds
-from nsrules.learners.plain_rules import best_facts as sweep
-from nsrules.learners.plain_rules import paths, scoring
+from nsrules.learners.plain_rules import best_facts, paths, scoring
 from nsrules.predictors.base import Predictor
 from nsrules.predictors.tails import Wanted
 
@@ -39,16 +38,16 @@ def tied_facts(seed):
 @pytest.fixture(params=[(0, 0), (1, 0), (2, 0), (2, 3), (3, 3)], ids=str)
 def drawn(request, monkeypatch):
     """Give random rules, their graph, and that graph with more known facts. All batches are tiny."""
-    monkeypatch.setattr(scoring, "_RANKED_AT_ONCE", 50)
-    monkeypatch.setattr(sweep, "_FIRST_SOURCES", 1)
-    monkeypatch.setattr(sweep, "_LINKED_STEPS_TO_FLOOD", 2)
-    monkeypatch.setattr(paths, "_MOST_QUERIES", 7)
+    monkeypatch.setattr(scoring, "_RANKING_BATCH_SIZE", 50)
+    monkeypatch.setattr(best_facts, "_INITIAL_BATCH_SIZE", 1)
+    monkeypatch.setattr(best_facts, "_EXPENSIVE_WILDCARD_STEPS", 2)
+    monkeypatch.setattr(paths, "_MAX_BATCH_SIZE", 7)
     monkeypatch.setattr(family_scores, "_LISTED_AT_ONCE", 40)
     monkeypatch.setattr(family_walk, "_SPARE_PLACES", 0)
-    seed, widest = request.param
+    seed, hub_limit = request.param
     facts = tied_facts(seed)
-    document = random_document(seed, facts, widest)
-    if seed == 0:  # no linked rule and no prior, so that many candidates are unreached, and tie
+    document = random_document(seed, facts, hub_limit)
+    if seed == 0:  # no wildcard rule and no prior, so that many candidates are unreached, and tie
         for section in document["sections"]:
             section["priors"] = []
             for rules in (of_family["rules"] for of_family in section["families"]):
@@ -76,7 +75,7 @@ def test_ranks_equal_those_of_the_scores(drawn):
 
 
 @pytest.mark.parametrize("every_link", [False, True])
-def test_rivals_and_shares_equal_those_of_the_scores(drawn, every_link):
+def test_competing_answers_and_shares_equal_those_of_the_scores(drawn, every_link):
     rules, graph, _ = drawn
     facts = np.concatenate([graph.facts, some_facts(graph, 40)])
     queries = Queries.from_facts(graph, facts).hiding(graph, every_link=every_link)
@@ -87,7 +86,7 @@ def test_rivals_and_shares_equal_those_of_the_scores(drawn, every_link):
     np.testing.assert_equal(found, expected)
 
 
-def test_an_answer_with_no_rival_has_the_whole_share():
+def test_an_answer_with_no_competitor_has_the_whole_share():
     facts = list(itertools.product("ab", "p", "ab"))
     contents = model_of(document_of(facts, [{"relation": "p", "families": [family(1.0, ["linked"])]}]), facts).contents
     graph = contents.data.graph
@@ -127,17 +126,17 @@ def test_the_best_facts_are_found_from_either_end(drawn, fewer):
             assert as_set(found) == as_set(every_fact.take(every_fact.scores >= least))
 
 
-def test_no_mass_exceeds_its_ceiling(drawn):
+def test_no_mass_exceeds_its_upper_bound(drawn):
     rules, graph, _ = drawn
     everyone = np.arange(len(graph.entities))
     premises = rules.section(0).premises()
     targets = Targets(np.arange(len(everyone) + 1) * len(everyone), np.tile(everyone, len(everyone)))
     masses = masses_at(graph, Queries.ask(everyone, 0), targets, premises, None).at_cells
     peaks = masses.reshape(len(everyone), len(everyone), -1).max(axis=1)
-    ceilings = np.column_stack([mass_upper_bounds(graph, premise.body) for premise in premises])
-    assert (peaks <= ceilings + 1e-12).all()
+    upper_bounds = np.column_stack([mass_upper_bounds(graph, premise.body) for premise in premises])
+    assert (peaks <= upper_bounds + 1e-12).all()
     untested = [not premise.tests for premise in premises]
-    assert np.array_equal(peaks[:, untested] > 0, ceilings[:, untested] > 0)
+    assert np.array_equal(peaks[:, untested] > 0, upper_bounds[:, untested] > 0)
 
 
 def test_a_citation_is_the_first_rule_and_path_of_the_explanation(drawn):
