@@ -1,4 +1,4 @@
-"""The figures of docs/benchmarks.md. NSRULES_DATA names the folder of public sets. Run nothing else meanwhile.
+"""Measure the figures in docs/benchmarks.md. Set NSRULES_DATA to the folder of public data sets. Use an idle machine.
 
 python scripts/benchmark.py performance
 python scripts/benchmark.py gpu
@@ -38,7 +38,7 @@ def _candidates(model: nsrules.Model, data: Path, options: argparse.Namespace) -
 
 
 def _measure(model: nsrules.Model, data: Path, options: argparse.Namespace) -> Metrics:
-    """Rank the split. Checked negatives are left to `calibration`, which has to fit the probabilities first."""
+    """Rank the split. Verified negatives are evaluated by `calibration`, which must first fit the probabilities."""
     candidates = _candidates(model, data, options)
     unseen = data.with_name(f"{data.name}_ind")
     if unseen.exists():
@@ -91,7 +91,7 @@ def one_run(data: Path, seed: int, options: argparse.Namespace) -> dict[str, Any
 
 
 def quality(options: argparse.Namespace) -> None:
-    """Print a JSON line for each run. A graph with a twin named NAME_ind is tested on that twin."""
+    """Print one JSON line per run. If a graph has an inductive test graph NAME_ind, the model is tested on that."""
     for name in options.graphs:
         for seed in options.seeds:
             line, peak = in_own_process(one_run, public_set(name), seed, options)
@@ -99,7 +99,7 @@ def quality(options: argparse.Namespace) -> None:
 
 
 def apply(options: argparse.Namespace) -> None:
-    """Export a random choice of a mined model's rules; time reading them, and ranking the test split thrice."""
+    """Export a random sample of a mined model's rules. Time reading them, and ranking the test split three times."""
     model = nsrules.load(options.model)
     lines = list(model.anyburl_lines())
     with tempfile.TemporaryDirectory() as folder:
@@ -115,7 +115,7 @@ def apply(options: argparse.Namespace) -> None:
 
 
 def calibration(options: argparse.Namespace) -> None:
-    """Check the probabilities by counting, and judge the test facts against their negatives if the data has any."""
+    """Compare the probabilities with observed frequencies, and classify the test facts if the data has negatives."""
     model = nsrules.load(options.model)
     for figures in model.reliability():
         print(f"probability {figures['probability']:.3f}: {figures['true']:.3f} of {figures['answers']:,} are stated")
@@ -126,7 +126,7 @@ def calibration(options: argparse.Namespace) -> None:
 
 
 def speed(options: argparse.Namespace) -> None:
-    performance.beside_baseline(options.graph, options.length)
+    performance.compare_with_baseline(options.graph, options.length)
 
 
 def check_gpu(options: argparse.Namespace) -> None:
@@ -152,7 +152,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     commands = parser.add_subparsers(required=True)
 
-    timing = commands.add_parser("speed", help="DRUM's training beside the baseline")
+    timing = commands.add_parser("speed", help="DRUM's training speed, compared with the baseline")
     timing.add_argument("graph")
     timing.add_argument("--length", type=int, default=2)
     timing.set_defaults(run=speed)
@@ -162,7 +162,7 @@ def main() -> None:
     everything.set_defaults(run=every_figure)
 
     on_gpu = commands.add_parser("gpu", help="run the CUDA tests and the training script, and time each backend")
-    on_gpu.add_argument("--device", choices=["cuda", "cpu"], default="cuda", help="cpu tries the command out")
+    on_gpu.add_argument("--device", choices=["cuda", "cpu"], default="cuda", help="cpu is a dry run without a GPU")
     on_gpu.add_argument("--graphs", nargs="+", default=gpu_checks.GRAPHS, help="benchmarks' names, or your own data")
     on_gpu.add_argument("--seconds", type=float, default=5, help="for each timing")
     on_gpu.set_defaults(run=check_gpu)
@@ -183,7 +183,9 @@ def main() -> None:
     limits = ranking.add_mutually_exclusive_group()
     limits.add_argument("--candidates", metavar="FILE", help="the only answers; the path starts at the graph's folder")
     limits.add_argument("--candidates-matching", metavar="REGEX", help="or those entities whose names match")
-    ranking.add_argument("--sample", type=int, metavar="FACTS", help="rank so many of the graph's own split, not all")
+    ranking.add_argument(
+        "--sample", type=int, metavar="FACTS", help="rank only this many facts of the graph's own split"
+    )
     ranking.add_argument("--save", metavar="FOLDER", help="keep the models")
     ranking.set_defaults(run=quality)
 

@@ -1,4 +1,4 @@
-"""Run the miner: its miniature on the academic graph, or any --data."""
+"""Run the AnyBURL-style rule miner: a small example on the academic graph, or on any --data."""
 
 import sys
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Train RNNLogic: its miniature on the academic graph, or any --data."""
+"""Train RNNLogic: a small example on the academic graph, or on any --data."""
 
 import sys
 from pathlib import Path

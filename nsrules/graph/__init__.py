@@ -1,4 +1,4 @@
-"""The graph with its names, the queries that are asked of it, and their scores."""
+"""The knowledge graph, the queries that are asked of it, and their scores."""
 
 from nsrules.graph.core import Graph, Triple, distinct_facts, encode, spans
 

@@ -1,4 +1,4 @@
-"""The values that entities have: numbers, dates and categories."""
+"""Attributes of entities: numbers, dates and categories."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,7 +13,7 @@ from nsrules.graph.names import Names
 
 Kind = Literal["number", "date", "category"]
 
-_CYCLE_YEARS = 400  # after which the Gregorian calendar repeats, so that `date` serves for any year
+_CYCLE_YEARS = 400  # the period of the Gregorian calendar; shifting by it lets `date` handle any year
 _CYCLE_DAYS = 146_097
 
 
@@ -25,7 +25,7 @@ def calendar_day(ordinal: float) -> tuple[int, int, int]:
 
 
 def ordinal_of(year: int, month: int, day: int) -> float:
-    """Undo `calendar_day`. Raises a ValueError if the calendar has no such day."""
+    """The inverse of `calendar_day`. Raises a ValueError if the date does not exist."""
     cycles, years = divmod(year - 1, _CYCLE_YEARS)
     return float(date(years + 1, month, day).toordinal() + cycles * _CYCLE_DAYS)
 
@@ -37,10 +37,10 @@ def date_text(ordinal: float) -> str:
 
 
 def parse_date(text: str) -> float:
-    """Undo `date_text`. Raises a ValueError for any other text."""
+    """The inverse of `date_text`. Raises a ValueError for text in any other format."""
     parts = re.fullmatch(r"(-?\d{4})-(\d\d)-(\d\d)", text)
     if parts is None:
-        raise ValueError(f"{text!r} is no ISO date")
+        raise ValueError(f"{text!r} is not an ISO date")
     return ordinal_of(*map(int, parts.groups()))
 
 
@@ -48,29 +48,29 @@ def parse_date(text: str) -> float:
 class Attribute:
     """The V values of one attribute, sorted by entity and then by value. An entity may have none, or several.
 
-    Every value is held as a number: a date as its `date.toordinal()`, and a category as its place in `categories`.
+    Every value is stored as a number: a date as its `date.toordinal()`, and a category as its index in `categories`.
     """
 
     kind: Kind
     entities: np.ndarray  # [V] int64
     values: np.ndarray  # [V] float64, all finite
     categories: tuple[str, ...] = ()  # sorted
-    label: str | None = None  # a short form of the name, such as an IRI needs; `attribute_names` shows it
-    way: str | None = None  # how its table wrote numbers or dates, such as "mdy", if that was clear
+    label: str | None = None  # a short display name, for example of an IRI; see `attribute_names`
+    way: str | None = None  # the format of numbers or dates in the source table, such as "mdy", if it was unambiguous
 
     @classmethod
     def from_values(
         cls, kind: Kind, entities: np.ndarray, values: np.ndarray, texts: Sequence[str] = (), label: str | None = None
     ) -> "Attribute":
-        """Make an attribute of [V] values in any order, which may repeat. A category's value is a place in `texts`."""
+        """Build an attribute from [V] values, which may be unsorted or repeated. Categories are indices in `texts`."""
         categories: list[str] = []
         if kind == "category":
-            used, places = np.unique(np.asarray(values, np.int64), return_inverse=True)
-            categories = sorted({texts[place] for place in used.tolist()})
+            used, codes = np.unique(np.asarray(values, np.int64), return_inverse=True)
+            categories = sorted({texts[code] for code in used.tolist()})
             position = {text: index for index, text in enumerate(categories)}
-            values = np.array([position[texts[place]] for place in used.tolist()])[places]
+            values = np.array([position[texts[code]] for code in used.tolist()])[codes]
         entities = np.asarray(entities, np.int64)
-        values = np.asarray(values, np.float64) + 0.0  # which turns -0 into 0
+        values = np.asarray(values, np.float64) + 0.0  # adding 0 turns -0 into 0
         order = np.argsort(entities, kind="stable")
         if (np.diff(entities[order]) == 0).any():
             order = np.lexsort([values, entities])
@@ -81,14 +81,14 @@ class Attribute:
         return cls(kind, entities[is_new], values[is_new], tuple(categories), label)
 
     def renumbered(self, ids: np.ndarray) -> "Attribute":
-        """Return this attribute with each entity e as ids[e]. An entity whose id is negative is left out."""
+        """Return this attribute with each entity e renumbered to ids[e], or dropped if that id is negative."""
         entities = ids[self.entities]
         kept = entities >= 0
         renumbered = Attribute.from_values(self.kind, entities[kept], self.values[kept], self.categories, self.label)
         return replace(renumbered, way=self.way)
 
     def text(self, value: float) -> str:
-        """Write a value so that reading it gives the same one."""
+        """Format a value so that parsing the text gives the same value back."""
         if self.kind == "category":
             return self.categories[int(value)]
         if self.kind == "date":
@@ -96,10 +96,10 @@ class Attribute:
         return np.format_float_positional(value, trim="-")
 
     def texts(self) -> list[str]:
-        """Write all V values."""
-        distinct, places = np.unique(self.values, return_inverse=True)
+        """Format all V values."""
+        distinct, codes = np.unique(self.values, return_inverse=True)
         texts = [self.text(value) for value in distinct]
-        return [texts[place] for place in places.tolist()]
+        return [texts[code] for code in codes.tolist()]
 
     def of(self, entity: int) -> np.ndarray:
         """Return one entity's values."""
@@ -111,18 +111,18 @@ Attributes = Mapping[str, Attribute]  # by name
 
 
 def attribute_names(attributes: Attributes) -> Names:
-    """Return the attributes' names in their order, which are shown and found by their labels as relations are."""
+    """Return the attributes' names, in order. As with relations, they are shown and looked up by their labels."""
     labels = {name: attribute.label for name, attribute in attributes.items() if attribute.label}
     return Names("attribute", list(attributes), labels)
 
 
 def labelled_attributes(attributes: Attributes, labels: Mapping[str, str]) -> Attributes:
-    """Return the attributes with more labels, by name. They replace those that the attributes have."""
+    """Return the attributes with the given `labels`, which are keyed by name and override existing labels."""
     return {name: replace(attribute, label=labels.get(name, attribute.label)) for name, attribute in attributes.items()}
 
 
 def renumbered_attributes(attributes: Attributes, old: Names, new: Names) -> Attributes:
-    """Return attributes over the `old` entities as attributes over the `new` ones, without those that `new` lacks."""
+    """Convert attributes from the `old` entity ids to the `new` ones, dropping entities that are not in `new`."""
     if not attributes:
         return {}
     ids = new.encode(old.names)
@@ -130,7 +130,7 @@ def renumbered_attributes(attributes: Attributes, old: Names, new: Names) -> Att
 
 
 def merged_attributes(older: Attributes, newer: Attributes) -> Attributes:
-    """Join two sets of attributes over the same entities. An entity's newer values of one replace its older ones."""
+    """Merge two sets of attributes of the same entities. Per entity and attribute, newer values replace older ones."""
     merged = {**older, **newer}
     for name in older.keys() & newer.keys():
         old = older[name]
@@ -139,7 +139,7 @@ def merged_attributes(older: Attributes, newer: Attributes) -> Attributes:
             raise InputError(f"The attribute {name!r} is a {old.kind}, but the new data gives it as a {new.kind}.")
         kept = ~np.isin(old.entities, new.entities)
         entities = np.concatenate([old.entities[kept], new.entities])
-        values = np.concatenate([old.values[kept], new.values + len(old.categories)])  # places among both's categories
+        values = np.concatenate([old.values[kept], new.values + len(old.categories)])  # indices in `texts`
         texts = old.categories + new.categories
         both = Attribute.from_values(old.kind, entities, values, texts, new.label or old.label)
         merged[name] = replace(both, way=old.way or new.way)

@@ -1,4 +1,4 @@
-"""Importing this lets torch's `DataLoader` put `Queries` into batches with no `collate_fn` of the user's."""
+"""Importing this module lets torch's `DataLoader` batch `Queries` without a custom `collate_fn`."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -9,7 +9,7 @@ from nsrules.graph.queries import Queries
 
 
 def _collate(batch: Iterable[Queries], **_: Any) -> Queries:
-    """A batch comes whole from `Queries.__getitems__`, and a query at a time from a dataset that wraps them."""
+    """`Queries.__getitems__` gives a ready batch, while a dataset that wraps `Queries` gives a list of single ones."""
     return batch if isinstance(batch, Queries) else Queries.joined(batch)
 
 

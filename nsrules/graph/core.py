@@ -1,8 +1,10 @@
-"""A graph of facts, held as edges with their inverses, sorted once by source and operator.
+"""A knowledge graph, stored as one sorted array of edges. Each fact gives an edge and its inverse.
 
-With R relations there are K = 2R + 1 operators: relation r is operator r, its inverse is R + r, and *stay* is 2R.
-A *segment* is the run of edges that share a source and an operator. Letters in shapes, throughout the package:
-N entities, F facts, E edges, S segments, B queries, U distinct query relations, J chains, T steps, K operators.
+With R relations there are K = 2R + 1 operators: relation r is operator r, its inverse is R + r, and the identity,
+called *stay*, is 2R. A *segment* is the run of edges that share a source and an operator.
+
+Shapes use these letters throughout the package: N entities, F facts, E edges, S segments, B queries, U distinct query
+relations, J chains, T steps, K operators.
 """
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -24,14 +26,14 @@ Derived = TypeVar("Derived")
 def spans(first: np.ndarray, last: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """List every position in the ranges first[i]:last[i], as (i, position) arrays."""
     sizes = last - first
-    owners = np.repeat(np.arange(len(sizes)), sizes)
+    rows = np.repeat(np.arange(len(sizes)), sizes)
     listed_before = np.cumsum(sizes) - sizes
-    positions = np.arange(len(owners)) + (first - listed_before)[owners]
-    return owners, positions
+    positions = np.arange(len(rows)) + (first - listed_before)[rows]
+    return rows, positions
 
 
 def _distinct(keys: np.ndarray) -> np.ndarray:
-    """Sort the keys in place, and return each once."""
+    """Sort the keys in place, and return them without duplicates."""
     keys.sort()
     is_new = np.ones(len(keys), bool)
     is_new[1:] = keys[1:] != keys[:-1]
@@ -39,12 +41,12 @@ def _distinct(keys: np.ndarray) -> np.ndarray:
 
 
 def _packed(first: Ids, second: Ids, third: Ids, second_count: int, third_count: int) -> np.ndarray:
-    """Make three ids one number that sorts as they do. Sorting these needs no index, and little time and memory."""
+    """Pack three ids into one integer that sorts like the triple. These sort quickly, without an index array."""
     return (np.asarray(first, np.int64) * second_count + second) * third_count + third
 
 
 def _unpacked(keys: np.ndarray, second_count: int, third_count: int) -> np.ndarray:
-    """Undo `_packed`, into [keys, 3] ids and with no temporary array."""
+    """The inverse of `_packed`. Returns [keys, 3] ids, and allocates no temporary array."""
     ids = np.empty((len(keys), 3), np.int64)
     first, second, third = ids.T
     np.divmod(keys, third_count, out=(second, third))
@@ -58,7 +60,7 @@ def _check_keys_fit(entities: int, relations: int) -> None:
 
 
 def distinct_facts(facts: np.ndarray) -> np.ndarray:
-    """Return the rows of [F, 3] ids, sorted, each once."""
+    """Return the distinct rows of [F, 3] ids, sorted."""
     heads, relations, tails = facts.T
     entity_count = int(max(heads.max(initial=0), tails.max(initial=0))) + 1
     relation_count = int(relations.max(initial=0)) + 1
@@ -68,7 +70,7 @@ def distinct_facts(facts: np.ndarray) -> np.ndarray:
 
 
 def _positions(keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """Return where each wanted key stands among the sorted keys, or -1."""
+    """Return the index of each `wanted` key in the sorted `keys`, or -1 if it is absent."""
     if not len(keys):
         return np.full(np.shape(wanted), -1)
     at = np.minimum(keys.searchsorted(wanted), len(keys) - 1)
@@ -76,9 +78,9 @@ def _positions(keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
 
 
 class Graph:
-    """Facts as [F, 3] ids (head, relation, tail), indexed for walking. Never changed once built.
+    """An immutable set of facts, given as [F, 3] ids (head, relation, tail) and indexed for walking.
 
-    It holds one sorted key an edge. Every other array is made when it is first used.
+    It stores one sorted key per edge. Every other array is computed on first use.
     """
 
     def __init__(
@@ -96,30 +98,30 @@ class Graph:
         self.stay = 2 * len(relations)
         self.operator_count = self.stay + 1
 
-        heads, kinds, tails = facts.T
+        heads, relation_ids, tails = facts.T
         keys = np.empty(2 * len(facts), np.int64)
         forward, backward = keys.reshape(2, len(facts))
-        forward[:] = self.key(heads, kinds, tails)
-        backward[:] = self.key(tails, kinds + len(relations), heads)
+        forward[:] = self.key(heads, relation_ids, tails)
+        backward[:] = self.key(tails, relation_ids + len(relations), heads)
         if (forward[1:] > forward[:-1]).all():
-            self.__dict__["facts"] = facts  # they are in order already, so the cached property needs no second copy
+            self.__dict__["facts"] = facts  # already sorted and distinct, so the cached property needs no copy
         self.keys = _distinct(keys)  # [E]
         self.fact_count = len(self.keys) // 2
-        self.identity = object()  # tells this graph from others without keeping it alive
+        self.identity = object()  # a token that identifies this graph without keeping it alive
         self._derived: dict[Hashable, Any] = {}
         self.excluded: tuple[int, ...] = ()  # relations whose facts only `stated` holds
         self._stated: Graph | None = None
 
     @classmethod
     def from_triples(cls, triples: Iterable[Triple]) -> "Graph":
-        """Make a graph from (head, relation, tail) names. Ids follow the names' alphabetical order."""
+        """Build a graph from (head, relation, tail) names. Ids are assigned in alphabetical order."""
         rows = list(triples)
         entities = Names("entity", sorted({name for head, _, tail in rows for name in (head, tail)}))
         relations = Names("relation", sorted({relation for _, relation, _ in rows}))
         return cls(entities, relations, encode(rows, entities, relations))
 
     def excluding(self, relations: Sequence[int]) -> "Graph":
-        """Return the graph that is walked when no rule may use these relations. Their facts are still `stated`."""
+        """Return the graph to walk when no rule may use these relations. Their facts remain in `stated`."""
         if not len(relations):
             return self
         is_walked = ~np.isin(self.facts[:, 1], relations)
@@ -130,26 +132,26 @@ class Graph:
 
     @property
     def stated(self) -> "Graph":
-        """This graph with the facts of its excluded relations. It says what is known, and is never walked."""
+        """This graph plus the facts of its excluded relations. It tells which facts are known, and is never walked."""
         return self._stated or self
 
     def with_edges_of(self, operators: Ids) -> "Graph":
-        """Return this graph, or `stated` if it lacks some of these operators because they are excluded."""
+        """Return `stated` if any of these operators belongs to an excluded relation, and otherwise this graph."""
         if self.excluded and np.isin(operators % len(self.relations), self.excluded).any():
             return self.stated
         return self
 
     def with_facts(self, facts: np.ndarray) -> "Graph":
-        """Return a graph that holds these facts [F, 3] too. It serves for look-ups."""
+        """Return a graph that also holds these facts [F, 3]. It has no attributes, and is meant for look-ups."""
         if not len(facts):
             return self
         return Graph(self.entities, self.relations, np.concatenate([self.facts, facts]))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_derived": {}}  # those belong to this process's threads and devices
+        return {**self.__dict__, "_derived": {}}  # they are tied to this process's threads and devices
 
     def derived(self, key: Hashable, make: Callable[[], Derived]) -> Derived:
-        """Return something that `make` computes from this graph alone. It is made once, and kept under `key`."""
+        """Return `make()`, which must depend on this graph alone. The result is cached under `key`."""
         if key not in self._derived:
             self._derived[key] = make()
         return self._derived[key]
@@ -158,7 +160,7 @@ class Graph:
 
     @cached_property
     def facts(self) -> np.ndarray:
-        """[F, 3] sorted, each once."""
+        """[F, 3] the distinct facts, sorted."""
         is_forward = self.keys // len(self.entities) % self.stay < len(self.relations)
         return _unpacked(self.keys[is_forward], self.stay, len(self.entities))
 
@@ -185,10 +187,10 @@ class Graph:
     @cached_property
     def segment_starts(self) -> np.ndarray:
         """[S + 1] where each segment's edges begin."""
-        opens_a_segment = np.ones(len(self.keys) + 1, bool)
-        opens_a_segment[1:-1] = self.operators[1:] != self.operators[:-1]
-        opens_a_segment[self.starts] = True
-        return np.flatnonzero(opens_a_segment)
+        is_segment_start = np.ones(len(self.keys) + 1, bool)
+        is_segment_start[1:-1] = self.operators[1:] != self.operators[:-1]
+        is_segment_start[self.starts] = True
+        return np.flatnonzero(is_segment_start)
 
     @cached_property
     def first_segments(self) -> np.ndarray:
@@ -212,7 +214,7 @@ class Graph:
 
     @cached_property
     def edge_segments(self) -> np.ndarray:
-        """[E] the segment that each edge leaves by."""
+        """[E] the segment that each edge belongs to."""
         return np.repeat(np.arange(len(self.segment_sizes)), self.segment_sizes)
 
     @cached_property
@@ -224,7 +226,7 @@ class Graph:
     @cached_property
     def pair_keys(self) -> np.ndarray:
         """[E] the edges again, packed and sorted as (source, target, operator)."""
-        # The arithmetic is done in place, for these are the largest arrays of a large graph.
+        # The arithmetic is done in place, because these are the largest arrays of a large graph.
         keys, last_two = np.divmod(self.keys, len(self.entities))  # source × 2R + operator; target
         last_two *= self.stay
         last_two += keys % self.stay  # target × 2R + operator
@@ -244,7 +246,7 @@ class Graph:
     # Look-ups. Their arguments are ids, or arrays of ids that broadcast together.
 
     def key(self, sources: Ids, operators: Ids, targets: Ids) -> np.ndarray:
-        """Return the number by which each such edge is sorted in `keys`."""
+        """Return the integer that represents each such edge in `keys`."""
         return _packed(sources, operators, targets, self.stay, len(self.entities))
 
     def edge(self, index: Any) -> tuple[Any, Any, Any]:
@@ -254,13 +256,13 @@ class Graph:
         return source, operator, target
 
     def inverse(self, operators: Any) -> Any:
-        """Return the operator that leads the other way, or an array of them."""
+        """Return the inverse of an operator, or of each in an array."""
         return (operators + len(self.relations)) % self.stay
 
     def segment_spans(self, sources: Ids, operators: Ids) -> tuple[np.ndarray, np.ndarray]:
-        """Return the first and the one-past-last edge of each (source, operator)."""
-        least = self.key(sources, operators, 0)
-        return self.keys.searchsorted(least), self.keys.searchsorted(least + len(self.entities))
+        """Return the start and the exclusive end of the edge indices of each (source, operator)."""
+        first_key = self.key(sources, operators, 0)
+        return self.keys.searchsorted(first_key), self.keys.searchsorted(first_key + len(self.entities))
 
     def degrees(self, sources: Ids, operators: Ids) -> np.ndarray:
         """Count the edges of each (source, operator)."""
@@ -270,16 +272,16 @@ class Graph:
     def follow(self, sources: Ids, operators: Ids) -> tuple[np.ndarray, np.ndarray]:
         """List the targets of every (sources[i], operators[i]), as (i, target) arrays."""
         first, last = self.segment_spans(sources, operators)
-        owners, edges = spans(first, last)
-        return owners, self.keys[edges] % len(self.entities)
+        rows, edges = spans(first, last)
+        return rows, self.keys[edges] % len(self.entities)
 
     def operators_at(self, entities: np.ndarray) -> np.ndarray:
-        """List the operators that leave any of these entities."""
+        """List the distinct operators of the edges that leave any of these entities."""
         _, segments = spans(self.first_segments[entities], self.first_segments[entities + 1])
         return np.unique(self.segment_operators[segments])
 
     def find_edges(self, sources: Ids, operators: Ids, targets: Ids) -> np.ndarray:
-        """Return the index of each edge, or -1 where the graph lacks it."""
+        """Return the index of each edge, or -1 if it is not in the graph."""
         return _positions(self.keys, self.key(sources, operators, targets))
 
     def holds(self, facts: np.ndarray) -> np.ndarray:
@@ -288,14 +290,14 @@ class Graph:
         return self.find_edges(heads, relations, tails) >= 0
 
     def links(self, sources: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """List the operators that lead from sources[i] straight to targets[i], as (i, operator) arrays."""
+        """List the operators of the edges from sources[i] to targets[i], as (i, operator) arrays."""
         keys = self.pair_keys
-        least = _packed(sources, targets, 0, len(self.entities), self.stay)
-        owners, positions = spans(keys.searchsorted(least), keys.searchsorted(least + self.stay))
-        return owners, keys[positions] % self.stay
+        first_key = _packed(sources, targets, 0, len(self.entities), self.stay)
+        rows, positions = spans(keys.searchsorted(first_key), keys.searchsorted(first_key + self.stay))
+        return rows, keys[positions] % self.stay
 
     def as_fact(self, source: Any, operator: int, target: Any) -> tuple[int, int, int]:
-        """Return the fact behind an edge, the way round that it is stored."""
+        """Return the (head, relation, tail) of the fact that an edge represents."""
         if operator < len(self.relations):
             return source, operator, target
         return target, operator - len(self.relations), source
@@ -314,6 +316,6 @@ class Graph:
 def encode(triples: list[Triple], entities: Names, relations: Names) -> np.ndarray:
     """Return [F, 3] ids, with -1 for unknown names."""
     heads = entities.encode(head for head, _, _ in triples)
-    kinds = relations.encode(relation for _, relation, _ in triples)
+    relation_ids = relations.encode(relation for _, relation, _ in triples)
     tails = entities.encode(tail for _, _, tail in triples)
-    return np.stack([heads, kinds, tails], axis=1)
+    return np.stack([heads, relation_ids, tails], axis=1)

@@ -1,4 +1,4 @@
-"""Names to ids, with display labels."""
+"""The mapping between names and ids, with display labels."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
@@ -30,10 +30,10 @@ class Names:
 
     @cached_property
     def _by_label(self) -> dict[str, list[str]]:
-        owners: dict[str, list[str]] = {}
+        labelled: dict[str, list[str]] = {}
         for name, label in self.labels.items():
-            owners.setdefault(label, []).append(name)
-        return owners
+            labelled.setdefault(label, []).append(name)
+        return labelled
 
     @cached_property
     def _spellings(self) -> Spellings:
@@ -51,25 +51,25 @@ class Names:
         return printable(f"{label} [{name}]" if ambiguous else label)
 
     def find(self, text: str, suggests: bool = True) -> int:
-        """Return the id of a name, or of a label that only one name bears. A refusal `suggests` the nearest ones."""
+        """Return the id of a name or of a unique label. With `suggests`, the error lists similar spellings."""
         text = str(text)
         if text in self.ids:
             return self.ids[text]
-        owners = self._by_label.get(text, [])
-        if len(owners) > 1:
-            choices = ", ".join(map(repr, owners[:8]))
+        labelled = self._by_label.get(text, [])
+        if len(labelled) > 1:
+            choices = ", ".join(map(repr, labelled[:8]))
             raise InputError(f"The label {text!r} belongs to more than one {self.kind}. Use a name: {choices}.")
-        if not owners:
+        if not labelled:
             suggestion = self._spellings.suggest(text) if suggests else ""
             raise InputError(f"Unknown {self.kind} {text!r}.{suggestion}")
-        return self.ids[owners[0]]
+        return self.ids[labelled[0]]
 
     def bearers(self, text: str) -> list[int]:
-        """Return the id of a name, or else the ids of all that bear this label."""
+        """Return the id of the name `text`, or if there is no such name, the ids of all names with that label."""
         if text in self.ids:
             return [self.ids[text]]
         return [self.ids[name] for name in self._by_label.get(text, [])]
 
     def encode(self, names: Iterable[str]) -> np.ndarray:
-        """Return the ids of exact names, with -1 for the unknown."""
+        """Return the id of each name, or -1 if it is unknown. Labels are not matched."""
         return np.fromiter((self.ids.get(name, -1) for name in names), np.int64)

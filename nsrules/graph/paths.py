@@ -1,4 +1,4 @@
-"""Which paths a model walks, and what their edges are worth."""
+"""Which paths a model walks, and the values of their edges."""
 
 from typing import NamedTuple
 
@@ -11,16 +11,16 @@ Body = tuple[int, ...]  # operators, in order from the source
 
 
 class Paths(NamedTuple):
-    """The paths that a model walks from a query's source."""
+    """The options that define which paths a model walks from a query's source."""
 
     length: int
     damping: float = 0.0  # an edge's value is (the size of its segment × that of its inverse's)^−damping
-    no_return: bool = False  # no edge leads back onto the source
-    widest: int | None = None  # no path leaves by a segment of more edges than this
+    no_return: bool = False  # if set, no edge leads back to the source
+    widest: int | None = None  # no path leaves an entity by a segment of more edges than this
 
 
 class QueryView:
-    """The graph as one query sees it: without its hidden facts, and with the degrees that those leave."""
+    """The graph as one query sees it: its hidden facts are removed, and the degrees are reduced to match."""
 
     def __init__(self, graph: Graph, query: Queries) -> None:
         """`query` is a batch of one."""
@@ -60,7 +60,7 @@ class QueryView:
 
 
 def replay(graph: Graph, body: Body, source: int) -> set[int]:
-    """Return the entities that a body reaches from the source. This follows sets of entities, and uses no kernel."""
+    """Return the entities that a body reaches from the source. This uses set operations only, and no kernel."""
     entities = np.array([source])
     for operator in body:
         _, targets = graph.follow(entities, np.array(operator))
@@ -69,10 +69,13 @@ def replay(graph: Graph, body: Body, source: int) -> set[int]:
 
 
 def operator_columns(graph: Graph, vocabularies: np.ndarray) -> np.ndarray:
-    """Return [U, K] each operator's column under each vocabulary: its own, that of all others, or *stay*'s."""
+    """Return [U, K] each operator's column in each vocabulary.
+
+    The operators that a vocabulary names come first. All others share the next column, and *stay* has the last.
+    """
     named = vocabularies.shape[1]
     columns = np.full((len(vocabularies), graph.operator_count), named)
-    # A vocabulary's padding, −1, writes to the place of *stay*, which is set afterwards.
+    # The padding value −1 writes to the entry of *stay*, which is overwritten below.
     np.put_along_axis(columns, vocabularies, np.arange(named)[None], axis=1)
     columns[:, graph.stay] = named + 1
     return columns

@@ -1,7 +1,7 @@
-"""What a plain rule asks of a pair of entities: a path between them, and tests on the entities along it.
+"""The premise of a plain rule: a path between two entities, and tests on the entities along it.
 
-A variable goes by its place on the path, from X at 0 to Y at the last. An empty body joins every X, at 0, to every Y,
-at 1. Tests hold attributes and entities by name, so that they mean the same in another graph.
+A variable is identified by its index on the path: X is 0, and Y is the last. An empty body connects every X, at index
+0, to every Y, at index 1. Tests refer to attributes and entities by name, so that they also apply to other graphs.
 """
 
 import math
@@ -15,16 +15,19 @@ from nsrules.graph.paths import Body
 from nsrules.graph.steps import reverse
 
 SIGNS = ("≥", ">", "≤", "<", "=")
-WITHIN = "within"  # as the sign of a comparison: the difference is at most so large, either way
+WITHIN = "within"  # the sign of a comparison that bounds the absolute difference
 MONTHS_IN = {"months": 1, "years": 12}
 DATE_UNITS = ("days", *MONTHS_IN)
-# Months are counted on a calendar in which each has 31 days, so that a year after a date is that date in the next year.
+# For comparisons in months, every month has 31 days, so that one year after a date is the same date in the next year.
 DAYS_PER_CALENDAR_MONTH = 31
 
 
 @dataclass(frozen=True)
 class ValueTest:
-    """Some value of an attribute compares so with a fixed one, as in `salary(X) ≥ 90,000` or `type(A) = Kinase`."""
+    """Compares an attribute with a constant, as in `salary(X) ≥ 90,000` or `type(A) = Kinase`.
+
+    If the entity has several values, the test holds when any of them passes.
+    """
 
     variable: int
     attribute: str
@@ -35,9 +38,9 @@ class ValueTest:
 
 @dataclass(frozen=True)
 class Comparison:
-    """Some value of one variable less some value of another compares so with an amount.
+    """Compares the difference between attributes of two variables with an amount. Any pair of values may pass.
 
-    An example is `hired(Y) − hired(X) ≥ 5 years`. Categories can only be equal, which is "=" with an amount of 0.
+    An example is `hired(Y) − hired(X) ≥ 5 years`. Categories can only be tested for equality: "=" with an amount of 0.
     """
 
     variable: int
@@ -56,15 +59,16 @@ class Comparison:
 
 @dataclass(frozen=True)
 class HasFact:
-    """A named step leads from the variable to any entity, as in `won(Y, _)`, or to one, as in `type(A, Kinase)`.
+    """The variable has a fact with any entity, as in `won(Y, _)`, or with a given one, as in `type(A, Kinase)`.
 
-    With `through`, that step leads from some neighbour to the entity, as in `hasAtom(X, Z) ∧ type(Z, Bromine)`.
+    With `through`, some neighbour of the variable has the fact, as in `hasAtom(X, Z) ∧ type(Z, Bromine)`. Neither step
+    can be a wildcard.
     """
 
     variable: int
     step: int
     entity: str | None = None
-    through: int | None = None  # the named step from the variable to the neighbour
+    through: int | None = None  # the step from the variable to the neighbour
 
     @property
     def steps(self) -> tuple[int, ...]:
@@ -74,7 +78,7 @@ class HasFact:
 
 @dataclass(frozen=True)
 class IsEntity:
-    """X or Y is this entity, so the rule concludes a constant, as in `grade(X, senior) ← …`."""
+    """Fixes X or Y to an entity constant, as in `grade(X, senior) ← …`."""
 
     variable: int
     entity: str
@@ -85,27 +89,27 @@ TEST_TYPES: dict[str, type] = {kind.__name__: kind for kind in (ValueTest, Compa
 
 
 def variables_of(test: Test) -> tuple[int, ...]:
-    """Return the one or two variables that a test looks at."""
+    """Return the one or two variables that a test refers to."""
     if isinstance(test, Comparison):
         return test.variable, test.other_variable
     return (test.variable,)
 
 
-def _place_in_order(test: Test) -> tuple:
+def _sort_key(test: Test) -> tuple:
     subject = ("", (0.0, 0.0))
     if isinstance(test, ValueTest | Comparison) and test.kind != "category":
-        least, greatest = bounds_of(test)
-        subject = (test.attribute, (-least, greatest))  # so that a lower bound comes before an upper one
+        lower_bound, upper_bound = bounds_of(test)
+        subject = (test.attribute, (-lower_bound, upper_bound))  # so that a lower bound comes before an upper one
     return max(variables_of(test)), type(test).__name__, subject, str(astuple(test))
 
 
 def in_order(tests: Iterable[Test]) -> tuple[Test, ...]:
-    """Sort tests by their last variable, each once, so that one rule has one form."""
-    return tuple(sorted(set(tests), key=_place_in_order))
+    """Put tests in canonical form: without duplicates, and sorted by their last variable."""
+    return tuple(sorted(set(tests), key=_sort_key))
 
 
 def bounds_of(test: ValueTest | Comparison) -> tuple[float, float]:
-    """Return the least and the greatest number that meet a test of numbers or dates. Both are included."""
+    """Return the minimum and the maximum value, both inclusive, that pass a test of numbers or dates."""
     if isinstance(test, ValueTest):
         bound = float(test.value)
     elif test.unit in MONTHS_IN:
@@ -124,19 +128,19 @@ def bounds_of(test: ValueTest | Comparison) -> tuple[float, float]:
 
 
 class Premise(NamedTuple):
-    """A body with its tests. Its mass is the sum over those of the body's paths that meet every test."""
+    """A body with its tests. Its mass is the sum over the body's paths that pass every test."""
 
     body: Body
-    tests: tuple[Test, ...] = ()  # as `in_order` gives them
+    tests: tuple[Test, ...] = ()  # in the canonical form of `in_order`
 
     @property
     def last(self) -> int:
-        """The place of Y."""
+        """The index of Y."""
         return max(len(self.body), 1)
 
     @property
     def test_count(self) -> int:
-        """The number of tests, not counting a constant that the rule concludes."""
+        """The number of tests, not counting entity constants in the rule's head."""
         return sum(not isinstance(test, IsEntity) for test in self.tests)
 
     def with_test(self, test: Test) -> "Premise":
@@ -152,18 +156,18 @@ class Premise(NamedTuple):
 
     @property
     def classified(self) -> int | None:
-        """If the premise has no path and concludes a constant, the variable at the other end; otherwise None."""
+        """If the body is empty and one end is an entity constant, the variable at the other end; otherwise None."""
         constants = [test.variable for test in self.tests if isinstance(test, IsEntity)]
         return 1 - constants[0] if constants and not self.body else None
 
     def may_compare(self, first: int, second: int) -> bool:
-        """Tell whether two variables are X and Y, or neighbours. Only so does a rule stay a chain of joins."""
+        """Tell whether two variables are adjacent, or are X and Y. Only then is the rule still a chain of joins."""
         return abs(first - second) in (1, self.last)
 
     def tests_of_step(self, depth: int) -> tuple[Test, ...]:
         """Return the tests that a walk applies as it takes the step from variable `depth` to the next.
 
-        A test of one variable waits until the walk leaves it, so that it is made once and not for each arriving edge.
+        A test of one variable is applied when the walk leaves it, so that it runs once and not once per arriving edge.
         """
         chosen = []
         for test in self.tests:

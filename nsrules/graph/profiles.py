@@ -1,4 +1,4 @@
-"""Entities grouped by how many edges of each operator they have, which is all that the prior sees of them.
+"""Entities grouped by their *profile*: their degree for each operator. A prior depends on nothing else.
 
 Feature k is "has an edge of operator k", and feature 2R + k is log(1 + how many).
 """
@@ -16,10 +16,10 @@ _SAMPLES = 64
 
 
 class Profiles(NamedTuple):
-    """G groups of entities, each with a run of terms: one for each operator that its members have."""
+    """G groups of entities with equal profiles. A group has one *term* for each operator that its members have."""
 
     groups: np.ndarray  # [N] each entity's group
-    sizes: np.ndarray  # [G] members
+    sizes: np.ndarray  # [G] the number of members
     starts: np.ndarray  # [G + 1] where each group's terms begin
     operators: np.ndarray  # [terms]
     logs: np.ndarray  # [terms] log(1 + degree)
@@ -29,7 +29,7 @@ class SampledGroups(NamedTuple):
     """Samples of M groups. A weighted sum over any one sample estimates the sum over all groups without bias."""
 
     groups: np.ndarray  # [samples, M]
-    weights: np.ndarray  # [samples, M] 1 / the group's chance of being drawn
+    weights: np.ndarray  # [samples, M] 1 / the group's inclusion probability
 
 
 class _TermsByOperator(NamedTuple):
@@ -39,26 +39,26 @@ class _TermsByOperator(NamedTuple):
 
 
 def profiles_of(graph: Graph) -> Profiles:
-    """Group the graph's entities, once."""
+    """Group the graph's entities by profile. The result is cached."""
     return graph.derived("profiles", lambda: _group(graph))
 
 
 def _group(graph: Graph) -> Profiles:
-    # An entity's profile is its run of (operator, degree) pairs. As bytes, it can be the key of a dict.
+    # An entity's profile is its sequence of (operator, degree) pairs. As bytes, it can be the key of a dict.
     pairs = np.stack([graph.segment_operators, np.diff(graph.segment_starts)], axis=1, dtype=np.int32, casting="unsafe")
     pair_bytes = 2 * pairs.itemsize
     raw = pairs.tobytes()
     bounds = (graph.first_segments * pair_bytes).tolist()
-    numbers: dict[bytes, int] = {}  # of the distinct profiles, in the order in which they are met
+    numbers: dict[bytes, int] = {}  # each distinct profile's index, in order of first appearance
     by_entity = (numbers.setdefault(raw[first:last], len(numbers)) for first, last in itertools.pairwise(bounds))
     groups = np.fromiter(by_entity, np.uint32)
 
-    # With the fewest terms first, the kernels' loops over a group's terms end where the processor expects.
+    # Sorting the groups by their number of terms makes the kernels' inner loops easy for the branch predictor.
     term_counts = np.fromiter(map(len, numbers), int) // pair_bytes
-    fewest_first = np.argsort(term_counts, kind="stable")
-    new_numbers = fewest_first.argsort().astype(np.uint32)
+    by_term_count = np.argsort(term_counts, kind="stable")
+    new_numbers = by_term_count.argsort().astype(np.uint32)
     groups = new_numbers[groups]
-    starts = np.append(0, term_counts[fewest_first].cumsum())
+    starts = np.append(0, term_counts[by_term_count].cumsum())
     distinct = sorted(numbers, key=len)
     operators, degrees = np.frombuffer(b"".join(distinct), np.int32).reshape(-1, 2).T
     return Profiles(groups, np.bincount(groups), starts, operators.astype(np.uint32), np.log1p(degrees))
@@ -88,22 +88,22 @@ def _sample_groups(profiles: Profiles, count: int | None) -> SampledGroups:
     sizes = sizes[largest_first]
     size_from_here = sizes[::-1].cumsum()[::-1]
 
-    # A group whose chance would reach 1 is in every sample. The others share the places that are left.
+    # A group whose inclusion probability would reach 1 is in every sample. The others share the remaining slots.
     certain = 0
     while certain < count - 1 and sizes[certain] * (count - certain) >= size_from_here[certain]:
         certain += 1
-    places = count - certain
-    chances = sizes[certain:] * places / size_from_here[certain]
+    slots = count - certain
+    probabilities = sizes[certain:] * slots / size_from_here[certain]
 
-    # Lay the chances end to end, and take the groups under points that lie 1 apart. Each sample has its own offset.
+    # Lay the probabilities end to end, and take the groups at points spaced 1 apart. Each sample has its own offset.
     offsets = (np.arange(_SAMPLES) + 0.5) / _SAMPLES
-    points = offsets[:, None] + np.arange(places)  # [samples, places]
-    drawn = chances.cumsum().searchsorted(points)
+    points = offsets[:, None] + np.arange(slots)  # [samples, slots]
+    drawn = probabilities.cumsum().searchsorted(points)
 
     certain_groups = np.tile(largest_first[:certain], (_SAMPLES, 1))
     drawn_groups = largest_first[certain:][drawn]
     groups = np.hstack([certain_groups, drawn_groups])
-    weights = np.hstack([np.ones(certain_groups.shape), 1 / chances[drawn]])
+    weights = np.hstack([np.ones(certain_groups.shape), 1 / probabilities[drawn]])
     return SampledGroups(groups.astype(np.uint32), weights)
 
 
@@ -128,7 +128,7 @@ def prior_scores(graph: Graph, weights: Mapping[int, float]) -> np.ndarray:
 
 
 def hidden_features(graph: Graph, queries: Queries) -> tuple[np.ndarray, np.ndarray]:
-    """Return what hiding does to the features of each query's source and answer: (feature, change), both [B, 2H, 2]."""
+    """Return how hiding changes the features of each query's source and answer: (feature, change), both [B, 2H, 2]."""
     segments = queries.hidden_fans(graph)
     change_in_having = np.where(segments.degrees == 1, -1.0, 0.0)
     change_in_log = np.log1p(np.maximum(segments.degrees - 1, 0)) - np.log1p(segments.degrees)

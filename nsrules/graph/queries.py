@@ -14,11 +14,11 @@ NONE = -1
 
 
 class HiddenFans(NamedTuple):
-    """The two edges of each hidden fact, with their segments. All are [B, H, 2]: at the source, then at the answer."""
+    """The two edges of each hidden fact, and their segments. All arrays are [B, H, 2]: source side, answer side."""
 
     entities: np.ndarray
     operators: np.ndarray  # 0 for padding
-    degrees: np.ndarray  # the segment's edges, the hidden one among them; 0 for padding
+    degrees: np.ndarray  # the segment's size, including the hidden edge; 0 for padding
     edges: np.ndarray  # the hidden edge's index in the graph; NONE for padding
 
 
@@ -31,7 +31,7 @@ class _HidingCall(NamedTuple):
 
 
 def _common_call(calls: list[_HidingCall | None]) -> _HidingCall | None:
-    """Return one call that stands for all these, or None if they differ in more than their graph."""
+    """Return one call that is equivalent to all of these, or None if they differ in more than their graph."""
     first = calls[0]
     if first is None:
         return None
@@ -42,15 +42,16 @@ def _common_call(calls: list[_HidingCall | None]) -> _HidingCall | None:
         if call is None or call.every_link != first.every_link or not np.array_equal(call.also, first.also):
             return None
         if call.graph_identity is not first.graph_identity:
-            common = first._replace(graph_identity=None)  # which no graph has, so that every walk hides anew
+            common = first._replace(graph_identity=None)  # matches no graph, so every walk repeats the hiding
     return common
 
 
 @dataclass(frozen=True)
 class Queries:
-    """B questions of the form relation(source, ?). An inverse operator as relation asks for a head.
+    """A batch of B queries of the form relation(source, ?). An inverse operator as the relation asks for a head.
 
-    A relation of 2R or more has no facts in the graph. Only a DRUM or Neural-LP whose `asked` lists it takes one.
+    A relation id of 2R or more has no facts in the graph. Only a DRUM or Neural-LP model that lists it in `asked`
+    accepts one.
     """
 
     sources: np.ndarray  # [B]
@@ -78,9 +79,9 @@ class Queries:
 
     @classmethod
     def joined(cls, parts: Iterable["Queries"]) -> "Queries":
-        """Put one or more batches together, one after another. Each query goes on hiding what it hid.
+        """Concatenate one or more batches. Each query keeps its hidden facts.
 
-        If `hiding` made all of them with the same options, the whole is hidden anew on another graph, as they would be.
+        If `hiding` made all batches with the same options, then `on` repeats that hiding for the joined batch too.
         """
         parts = list(parts)
         if not parts:
@@ -111,21 +112,21 @@ class Queries:
 
     def __getitems__(self, rows: list[int]) -> "Queries":
         """Give torch's `DataLoader` a whole batch at once."""
-        # Importing this teaches the loader to collate queries. It happens here since a worker may be a new process.
+        # This import registers the collate function. It is done here because a worker may be a new process.
         import nsrules.graph.collation  # noqa: F401
 
         return self[rows]
 
     def hiding(self, graph: Graph, also: np.ndarray | None = None, every_link: bool = False) -> "Queries":
-        """Return these queries, each with its asked fact hidden where the graph holds it.
+        """Return these queries, each with its own fact hidden if that fact is in the graph.
 
-        `also` lists further links between source and answer to hide, as `link_codes`; `every_link` hides them all.
+        `also` lists further edges between source and answer to hide, as `link_codes`. `every_link` hides all of them.
         """
         if also is None:
             also = np.empty(0, np.int64)
         answered = np.flatnonzero(self.answers != NONE)
-        owners, operators = graph.links(self.sources[answered], self.answers[answered])
-        rows = answered[owners]
+        indices, operators = graph.links(self.sources[answered], self.answers[answered])
+        rows = answered[indices]
         if not every_link:
             chosen = operators == self.relations[rows]
             if len(also):
@@ -141,19 +142,19 @@ class Queries:
         return replace(self, hidden=hidden, _hidden_by=_HidingCall(graph.identity, also, every_link))
 
     def _fact_codes(self, graph: Graph, rows: np.ndarray, operators: np.ndarray) -> np.ndarray:
-        """Give each (query, link) a number. A self-loop is a link both ways round, yet one fact with one number."""
+        """Encode each (query, operator) as an integer. The two edges of a self-loop are one fact, and get one code."""
         is_loop = self.sources[rows] == self.answers[rows]
         return rows * graph.stay + np.where(is_loop, operators % len(graph.relations), operators)
 
     def on(self, graph: Graph) -> "Queries":
-        """Return these queries for a walk on `graph`. If they were hidden against another graph, hide them anew."""
+        """Return these queries for a walk on `graph`. If `hiding` was applied on another graph, repeat it."""
         call = self._hidden_by
         if call is None or call.graph_identity is graph.identity:
             return self
         return self.hiding(graph, call.also, call.every_link)
 
     def check(self, graph: Graph) -> None:
-        """Refuse ids and hidden facts that the graph lacks. Every walk calls this, for none checks bounds."""
+        """Raise an InputError for ids or hidden facts that the graph lacks. Walks rely on this for bounds checking."""
         shape = (len(self),)
         if not self.sources.shape == self.relations.shape == self.answers.shape == self.hidden.shape[:-1] == shape:
             raise InputError("Queries need sources, relations and answers of shape [B], and hidden of shape [B, H].")
@@ -194,7 +195,7 @@ class Queries:
     def hidden_fans(self, graph: Graph) -> HiddenFans:
         """Find the edges that each query must not walk, and the segments that lose them.
 
-        All code outside the CPU kernels learns from here what hiding does to a graph.
+        All code outside the CPU kernels uses this method to apply hiding.
         """
         is_fact = (self.hidden != NONE)[..., None]
         operators = np.stack([self.hidden, graph.inverse(self.hidden)], axis=-1)
@@ -206,16 +207,16 @@ class Queries:
         return HiddenFans(entities, operators, np.where(is_fact, degrees, 0), np.where(is_fact, edges, NONE))
 
     def alike(self) -> tuple[np.ndarray, np.ndarray]:
-        """Group the queries that one walk can answer: those of one source and relation that hide nothing.
+        """Group the queries that can share one walk: those that have the same source and relation, and hide nothing.
 
-        Returns the queries' positions, group after group and by relation, and [groups + 1] where each group begins.
+        Returns the queries' indices, sorted by relation and group, and [groups + 1] the offset of each group.
         """
         hides = (self.hidden != NONE).any(axis=1)
         rows = np.lexsort([hides, self.sources, self.relations])
-        opens_a_group = np.ones(len(self) + 1, bool)
+        is_group_start = np.ones(len(self) + 1, bool)
         differs = (np.diff(self.sources[rows]) != 0) | (np.diff(self.relations[rows]) != 0)
-        opens_a_group[1:-1] = differs | hides[rows[1:]]
-        return rows, np.flatnonzero(opens_a_group)
+        is_group_start[1:-1] = differs | hides[rows[1:]]
+        return rows, np.flatnonzero(is_group_start)
 
     def other_answers(self, known: Graph) -> tuple[np.ndarray, np.ndarray]:
         """Return the answers that `known` holds besides each query's own, as (query, entity) arrays."""
@@ -225,5 +226,5 @@ class Queries:
 
 
 def link_codes(graph: Graph, relations: np.ndarray, operators: np.ndarray) -> np.ndarray:
-    """Return one number for each (query relation, operator that links the same pair)."""
+    """Encode each (query relation, operator of an edge between the same two entities) as an integer."""
     return np.asarray(relations, np.int64) * graph.stay + operators

@@ -1,4 +1,4 @@
-"""One query's scores for all entities, held at the cost of those that its paths reach."""
+"""One query's scores for all entities, stored sparsely: the cost grows only with the entities that paths reach."""
 
 import bisect
 import math
@@ -14,21 +14,21 @@ from nsrules.graph import Graph
 
 Logits = Callable[[np.ndarray], np.ndarray]
 NOT_FINITE = "The model gave a score that is not a finite number: its weights are too large or NaN."
-_LEAST_EXPONENT = -80  # below this, exp gives float32's subnormal numbers, which are slow
-_PRIORS_KEPT = 2**22  # numbers, in all the priors that a graph keeps
-_FEWEST_PRIORS_KEPT = 4  # both ends of two relations
+_MIN_EXPONENT = -80  # below this, exp gives float32's subnormal numbers, which are slow
+_PRIOR_CACHE_SIZE = 2**22  # the total number of values in the priors that a graph caches
+_MIN_CACHED_PRIORS = 4  # both ends of two relations
 _scratch = threading.local()
 
 
 def finite(values: np.ndarray) -> np.ndarray:
-    """Return the scores, or refuse them if any is infinite or NaN."""
+    """Return the scores unchanged. Raise an InputError if any is infinite or NaN."""
     if not np.isfinite(values).all():
         raise InputError(NOT_FINITE)
     return values
 
 
 def highest(values: np.ndarray, entities: np.ndarray, count: int) -> np.ndarray:
-    """Return the positions of the `count` highest values, falling; among ties, the lowest entity comes first."""
+    """Return the indices of the `count` highest values, in descending order. Ties go to the lowest entity id."""
     if count < len(values):
         threshold = np.partition(values, -count)[-count]
         high = np.flatnonzero(values >= threshold)
@@ -39,7 +39,7 @@ def highest(values: np.ndarray, entities: np.ndarray, count: int) -> np.ndarray:
 
 
 def _scratch_slots(size: int) -> np.ndarray:
-    """Return this thread's array of at least `size` places, with whatever its last use left in it."""
+    """Return this thread's scratch array, with at least `size` elements and arbitrary contents."""
     if len(getattr(_scratch, "slots", ())) < size:
         _scratch.slots = np.zeros(size, np.intp)
     return _scratch.slots
@@ -54,7 +54,7 @@ class Powers(NamedTuple):
 
 
 class Unreached:
-    """What each entity scores when no path reaches it. The queries of a relation share one."""
+    """The score of each entity when no path reaches it. All queries of a relation share one instance."""
 
     def __init__(self, values: np.ndarray) -> None:
         self.values = finite(values)  # [N]
@@ -80,18 +80,18 @@ class Unreached:
         return len(self.values) - first_above, first_above - first_equal
 
     def shifted(self, constant: float) -> "Unreached":
-        """Return these scores plus a constant, without a pass over them. This is for scores that are logits."""
+        """Return these scores plus a constant, in constant time. The scores must be logits."""
         return _Shifted(self, constant) if constant else self
 
     def best(self, count: int) -> np.ndarray:
-        """Return the `count` entities that score highest, falling."""
+        """Return the `count` entities that score highest, in descending order of score."""
         if len(self._best) < min(count, len(self.values)):
-            # Twice as many are kept, for the next query may want a few more.
+            # Cache twice as many, because the next query may need a few more.
             self._best = highest(self.values, np.arange(len(self.values)), 2 * count)
         return self._best[:count]
 
     def powers(self, logits: Logits) -> Powers:
-        """Exponentiate the `logits` of all the values. The result is kept, so always give the same function."""
+        """Exponentiate the `logits` of all values. The result is cached, so always pass the same function."""
         if self._powers is None:
             every_logit = logits(self.values)
             peak = every_logit.max()
@@ -101,7 +101,7 @@ class Unreached:
 
 
 class _Shifted(Unreached):
-    """Shares the arrays of other scores, and adds its constant to whatever is read from them."""
+    """A view of other scores that adds a constant to every value read."""
 
     def __init__(self, base: Unreached, constant: float) -> None:
         self.values = base.values
@@ -115,7 +115,7 @@ class _Shifted(Unreached):
         return self.base.highest() + self.constant
 
     def above_and_equal(self, value: float) -> tuple[int, int]:
-        # Subtracting the constant from the value instead would round differently, and part some ties.
+        # Subtracting the constant from the value instead would round differently, and break some ties.
         first_equal = bisect.bisect_left(self.base.ascending, value, key=self.constant.__add__)
         first_above = bisect.bisect_right(self.base.ascending, value, lo=first_equal, key=self.constant.__add__)
         return len(self.values) - first_above, first_above - first_equal
@@ -129,7 +129,10 @@ class _Shifted(Unreached):
 
 
 class Scores(NamedTuple):
-    """The listed entities have scores of their own. Higher is better, and −∞ marks one that is no candidate."""
+    """One query's scores: explicit `values` for the listed `entities`, and `others` for all the rest.
+
+    Higher is better, and −∞ marks an entity that is not a candidate.
+    """
 
     entities: np.ndarray
     values: np.ndarray
@@ -140,14 +143,14 @@ class Scores(NamedTuple):
     def of(
         cls, entities: np.ndarray, evidence: np.ndarray, others: Unreached, values: np.ndarray | None = None
     ) -> "Scores":
-        """List these entities. Without `values`, their evidence adds to what they would score unreached."""
+        """Build scores that list these entities. By default, a value is the evidence plus the unreached score."""
         entities = entities.astype(np.intp, copy=False)
         if values is None:
             values = evidence + others.at(entities)
         return cls(entities, finite(values), evidence, others)
 
     def places(self, entities: np.ndarray) -> np.ndarray:
-        """Return where each of the entities stands in the list, or −1."""
+        """Return the index of each of the entities in the list, or −1 if it is not listed."""
         if not len(self.entities):
             return np.full(len(entities), -1)
         # A sparse set: the slots are never cleared, and one is trusted only if the list points back to it.
@@ -157,7 +160,7 @@ class Scores(NamedTuple):
         return np.where(self.entities[places] == entities, places, -1)
 
     def listing(self, entities: np.ndarray) -> tuple["Scores", np.ndarray]:
-        """Return these scores with some distinct entities listed too, and where those stand."""
+        """Return these scores extended to list the given distinct entities, and the indices of those entities."""
         places = self.places(entities)
         is_new = places < 0
         new = entities[is_new]
@@ -173,7 +176,7 @@ class Scores(NamedTuple):
         return longer, places
 
     def without(self, entities: np.ndarray) -> "Scores":
-        """Return these scores with some distinct entities marked as no candidates."""
+        """Return these scores with the given distinct entities removed from the candidates."""
         if not len(entities):
             return self
         scores, places = self.listing(entities)
@@ -182,7 +185,7 @@ class Scores(NamedTuple):
         return Scores(scores.entities, values, scores.evidence, self.others)
 
     def among(self, entities: np.ndarray) -> "Listed":
-        """Return the scores of some distinct entities alone, without those that are no candidates."""
+        """Return the scores of the given distinct entities only, omitting those that are not candidates."""
         scores, places = self.listing(entities)
         places = places[scores.values[places] > -np.inf]
         return Listed(scores.entities[places], scores.values[places], scores.evidence[places])
@@ -210,7 +213,7 @@ class Scores(NamedTuple):
         # The unlisted entities add unlisted × exp(level).
         level = powers.highest_logit
         unlisted = powers.total - powers.terms.take(self.entities).sum()
-        if unlisted < 1e-9:  # little but rounding is left of the difference, so take them one by one
+        if unlisted < 1e-9:  # the difference is mostly rounding error, so sum those terms directly
             left = np.delete(np.arange(len(self.others.values)), self.entities)
             own = np.concatenate([own, logits(self.others.at(left))])
             level = -math.inf
@@ -218,11 +221,11 @@ class Scores(NamedTuple):
         peak = max(own.max(initial=-np.inf), level)
         if peak == -math.inf:
             return 0.0
-        listed = float(np.exp((own - peak).clip(min=_LEAST_EXPONENT), dtype=np.float32).sum())
+        listed = float(np.exp((own - peak).clip(min=_MIN_EXPONENT), dtype=np.float32).sum())
         return peak + math.log(listed + unlisted * math.exp(level - peak))
 
     def best(self, count: int | None) -> tuple["Scores", np.ndarray]:
-        """Return the best `count` candidates, or all, as a falling list; and their ranks. Tied ones share a rank."""
+        """Return the best `count` candidates, or all, by descending score, and their ranks. Ties share a rank."""
         count = count or len(self.others.values)
         scores = self
         top = highest(scores.values, scores.entities, count)
@@ -232,8 +235,8 @@ class Scores(NamedTuple):
             top = highest(scores.values, scores.entities, count)
         top = top[scores.values[top] > -np.inf]
         values = scores.values[top]
-        rising = -values
-        ranks = 1 + rising.searchsorted(rising)
+        negated = -values
+        ranks = 1 + negated.searchsorted(negated)
         return Scores(scores.entities[top], values, scores.evidence[top], self.others), ranks
 
     def dense(self) -> np.ndarray:
@@ -244,7 +247,7 @@ class Scores(NamedTuple):
 
 
 class Listed(NamedTuple):
-    """A query's scores where only the listed entities are candidates. Its methods answer as those of `Scores` do."""
+    """A query's scores when only the listed entities are candidates. Its methods behave like those of `Scores`."""
 
     entities: np.ndarray
     values: np.ndarray
@@ -260,25 +263,25 @@ class Listed(NamedTuple):
         return int(np.count_nonzero(self.values > value)), int(np.count_nonzero(self.values == value))
 
     def best(self, count: int | None) -> tuple["Listed", np.ndarray]:
-        """Return the best `count` candidates, or all, as a falling list; and their ranks. Tied ones share a rank."""
+        """Return the best `count` candidates, or all, by descending score, and their ranks. Ties share a rank."""
         top = highest(self.values, self.entities, count or len(self.values))
-        rising = -self.values[top]
-        return Listed(self.entities[top], self.values[top], self.evidence[top]), 1 + rising.searchsorted(rising)
+        negated = -self.values[top]
+        return Listed(self.entities[top], self.values[top], self.evidence[top]), 1 + negated.searchsorted(negated)
 
 
 def zero_elsewhere(graph: Graph, scorer: object) -> Unreached:
-    """Return zeros for unreached entities. Each kind of scorer has its own, since they keep powers of its logits."""
+    """Return a score of 0 for unreached entities. It is cached per type of scorer, as `powers` depends on the type."""
     return graph.derived(("unreached", type(scorer).__name__), lambda: Unreached(np.zeros(len(graph.entities))))
 
 
 def kept_prior(graph: Graph, key: Hashable, make: Callable[[], np.ndarray]) -> Unreached:
-    """Return the scores [N] that `make` gives unreached entities. The graph keeps the latest few, each by its `key`."""
-    kept: dict[Hashable, Unreached] = graph.derived("priors", dict)
-    prior = kept.get(key)
+    """Return the scores [N] that `make` gives unreached entities. The graph caches a few, each under its `key`."""
+    cache: dict[Hashable, Unreached] = graph.derived("priors", dict)
+    prior = cache.get(key)
     if prior is None:
-        if len(kept) >= max(_FEWEST_PRIORS_KEPT, _PRIORS_KEPT // len(graph.entities)):
-            kept.clear()
-        prior = kept[key] = Unreached(make())
+        if len(cache) >= max(_MIN_CACHED_PRIORS, _PRIOR_CACHE_SIZE // len(graph.entities)):
+            cache.clear()
+        prior = cache[key] = Unreached(make())
     return prior
 
 

@@ -19,5 +19,5 @@ def has_self_loops(graph: Graph) -> np.ndarray:
 
 
 def backtracks(path: Sequence[Hashable]) -> bool:
-    """Tell whether a path of facts goes out and straight back along one of them. Any fact allows that."""
+    """Tell whether a path follows a fact and immediately returns along it. Any fact allows such a path."""
     return any(fact == following for fact, following in pairwise(path))

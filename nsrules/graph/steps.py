@@ -1,4 +1,4 @@
-"""The steps that rules take, and what priors see of an entity. A step is an operator, or 2R for *linked*."""
+"""The steps of rules, and the entity features of priors. A step is an operator, or 2R for the wildcard `linked`."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,13 +11,13 @@ from nsrules.graph.queries import Queries
 
 
 class Feature(NamedTuple):
-    """A number that describes an entity by the n edges that leave it by a step."""
+    """A feature of an entity, computed from the number n of edges that leave it by a step."""
 
     step: int
-    counts: bool  # whether it is log(1 + n); otherwise it is 1 where n > 0
+    counts: bool  # if true, the feature is log(1 + n); otherwise it is 1 if n > 0, and else 0
 
     def of(self, degrees: np.ndarray) -> np.ndarray:
-        """Return the feature of entities that have so many of those edges."""
+        """Return the feature's value for each of these degrees."""
         return np.log1p(degrees) if self.counts else np.minimum(degrees, 1.0)
 
 
@@ -40,7 +40,7 @@ def _group_by(keys: np.ndarray, key_count: int) -> tuple[np.ndarray, np.ndarray]
 
 
 def owners_of(graph: Graph, step: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return the entities that a step can leave, and by how many edges."""
+    """Return the sources of a step's edges and their degrees. For the wildcard step, return all entities."""
     if step == graph.stay:
         return np.arange(len(graph.entities)), np.diff(graph.starts)
 
@@ -70,6 +70,6 @@ def facts_of(graph: Graph, relation: int) -> np.ndarray:
 
 
 def largest_relations_first(facts: np.ndarray, relations: np.ndarray) -> np.ndarray:
-    """Sort the relations by how many of the facts [F, 3] they have. Equals keep their order."""
+    """Sort the relations by their number of facts among `facts` [F, 3], in descending order. The sort is stable."""
     sizes = np.bincount(facts[:, 1], minlength=relations.max(initial=0) + 1)
     return relations[np.argsort(-sizes[relations], kind="stable")]

@@ -1,1 +1,1 @@
-"""A run's data, clock and checkpoints, and a file or folder for each learner."""
+"""What all learners share: a run's data, batches, clock, cost models, checkpoints and validation."""

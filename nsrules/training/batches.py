@@ -1,4 +1,8 @@
-"""The stream of training queries, each with the facts hidden that make it look like a held-out one."""
+"""The stream of training queries. Each hides the facts that a held-out query would not find in the graph.
+
+A *link* of a fact is any edge between its two entities. A *mirror* is a link that most training facts of a relation
+have, such as the reverse fact of a symmetric relation.
+"""
 
 import math
 from collections.abc import Iterator
@@ -13,17 +17,17 @@ from nsrules.evaluation import sample_of
 from nsrules.graph import Graph
 from nsrules.graph.queries import NONE, Queries, link_codes
 
-_USUAL_LINK = 0.5  # the share of a relation's training facts that must have a link for it to count as their mirror
-_LACKING = 0.1  # held-out facts lack a link if they have it less than this times as often as training facts do
-_EXPECTED_MIRRORS = 2  # held-out facts that should have had a mirror, before its lack means anything
-_EXPECTED_LINKS = 10  # the same, for links of any kind
-_MIRROR_IN_VIEW = 0.125  # the share of queries that still see a hidden mirror, so that the mirror rule is learned too
-_SAMPLED_FACTS = 200_000
-_BATCHES_PER_BLOCK = 64  # hiding costs less in bulk
-_FACTS_THINNED_PER_BATCH = 500  # a larger graph is thinned less often, so that a step's share of that stays the same
+_MIN_MIRROR_RATE = 0.5  # a link is a mirror if at least this fraction of a relation's training facts have it
+_ABSENCE_RATIO = 0.1  # held-out facts lack a link if its rate among them is below this × the training rate
+_MIN_EXPECTED_MIRRORS = 2  # a mirror's absence is significant only if this many held-out facts should have it
+_MIN_EXPECTED_LINKS = 10  # the same, for links of any kind
+_VISIBLE_MIRROR_RATE = 0.125  # the fraction of queries that still see their mirror, so that its rule is learned too
+_MAX_SAMPLED_FACTS = 200_000
+_BATCHES_PER_BLOCK = 64  # hiding is cheaper for many batches together
+_DROPOUT_FACTS_PER_BATCH = 500  # redraw edge dropout every (facts / this) batches, for a constant cost per step
 
 
-class Batch(NamedTuple):
+class TrainingBatch(NamedTuple):
     """The queries of one step, and the graph that they walk."""
 
     graph: Graph
@@ -32,21 +36,21 @@ class Batch(NamedTuple):
 
 @dataclass(frozen=True)
 class Hiding:
-    """What a training query must not see, besides its own fact."""
+    """Which facts a training query hides, in addition to its own."""
 
     every_link: bool  # all facts between its two entities
-    mirrors: np.ndarray  # or just these, as `link_codes`
+    mirrors: np.ndarray  # otherwise only these links, as `link_codes`
 
     @classmethod
     def like(cls, graph: Graph, valid: np.ndarray, held_together: list[tuple[int, int]]) -> "Hiding":
-        """Hide the links between a fact's two entities that the `graph`'s facts have and the `valid` facts lack.
+        """Choose to hide the links that the `graph`'s facts have and the `valid` facts lack.
 
-        `held_together` lists the mirrored relations whose facts are known to have been held out as pairs.
+        `held_together` lists the pairs of mutually inverse relations whose facts were held out together.
         """
         stated = graph.stated.facts
         comparable = np.flatnonzero(np.isin(stated[:, 1], valid[:, 1]))
-        train = stated[sample_of(comparable, _SAMPLED_FACTS)]
-        valid = sample_of(valid, _SAMPLED_FACTS)
+        train = stated[sample_of(comparable, _MAX_SAMPLED_FACTS)]
+        valid = sample_of(valid, _MAX_SAMPLED_FACTS)
 
         links = _links_that_valid_lacks(graph, train, valid)
         for relation, mirror in held_together:
@@ -58,7 +62,7 @@ class Hiding:
 
         in_train = _share_with_other_links(graph, train, mirrors)
         in_valid = _share_with_other_links(graph, valid, mirrors)
-        every_link = in_train * len(valid) >= _EXPECTED_LINKS and in_valid < _LACKING * in_train
+        every_link = in_train * len(valid) >= _MIN_EXPECTED_LINKS and in_valid < _ABSENCE_RATIO * in_train
         return cls(every_link, mirrors)
 
     def __str__(self) -> str:
@@ -73,7 +77,7 @@ class Hiding:
         queries = queries.hiding(graph, self.mirrors, self.every_link)
         if self.every_link or not len(self.mirrors):
             return queries
-        is_picked = rng.random(len(queries)) < _MIRROR_IN_VIEW
+        is_picked = rng.random(len(queries)) < _VISIBLE_MIRROR_RATE
         is_loop = queries.sources == queries.answers
         hides_own_fact = (queries.hidden == queries.relations[:, None]).any(axis=1)
         rows = np.flatnonzero(is_picked & hides_own_fact & ~is_loop)
@@ -83,32 +87,32 @@ class Hiding:
 
 
 def _links_that_valid_lacks(graph: Graph, train: np.ndarray, valid: np.ndarray) -> list[tuple[int, int]]:
-    """List each (relation, operator) that links the pairs of most training facts, but of hardly any validation fact."""
+    """List each (relation, operator) that is a link of most training facts, but of almost no validation fact."""
     valid_shares = link_shares(graph, valid)
     valid_counts = np.bincount(valid[:, 1], minlength=len(graph.relations))
     links = []
     for code, share in link_shares(graph, train).items():
         relation, operator = divmod(code, graph.stay)
-        is_expected = share >= _USUAL_LINK and share * valid_counts[relation] >= _EXPECTED_MIRRORS
-        if is_expected and valid_shares.get(code, 0) < _LACKING * share:
+        is_expected = share >= _MIN_MIRROR_RATE and share * valid_counts[relation] >= _MIN_EXPECTED_MIRRORS
+        if is_expected and valid_shares.get(code, 0) < _ABSENCE_RATIO * share:
             links.append((relation, operator))
     return links
 
 
 def _share_with_other_links(graph: Graph, facts: np.ndarray, mirrors: np.ndarray) -> float:
-    """Return the share of the facts whose pair has a further link that is none of the `mirrors`."""
+    """Return the fraction of the facts that have a link other than themselves and the `mirrors`."""
     heads, relations, tails = facts.T
-    owners, operators = graph.links(heads, tails)  # for each link, its fact and its operator
-    is_own_fact = operators == relations[owners]
-    is_loop = heads[owners] == tails[owners]
-    is_mirror = np.isin(link_codes(graph, relations[owners], operators), mirrors)
-    linked_facts = np.unique(owners[~(is_own_fact | is_loop | is_mirror)])
+    rows, operators = graph.links(heads, tails)  # for each link, its fact and its operator
+    is_own_fact = operators == relations[rows]
+    is_loop = heads[rows] == tails[rows]
+    is_mirror = np.isin(link_codes(graph, relations[rows], operators), mirrors)
+    linked_facts = np.unique(rows[~(is_own_fact | is_loop | is_mirror)])
     return len(linked_facts) / max(len(facts), 1)
 
 
 @dataclass(frozen=True)
 class TrainingQueries:
-    """Two queries for each fact, as `Queries.from_facts` orders them. They are made only when they are taken."""
+    """Two queries per fact, in the order of `Queries.from_facts`. They are built lazily, on indexing."""
 
     graph: Graph
     facts: np.ndarray
@@ -140,14 +144,14 @@ def batches(
     seed: int,
     dropout: float = 0.0,
     skip_stranded: bool = False,
-) -> Iterator[Batch]:
-    """Yield epoch after epoch of shuffled batches of up to `size` of the `queries`.
+) -> Iterator[TrainingBatch]:
+    """Yield shuffled batches of at most `size` queries, in an endless sequence of epochs.
 
-    With `dropout`, a batch's graph lacks that share of the facts, drawn anew every few batches. With `skip_stranded`,
-    a query is left out if hiding leaves one of its entities without any fact.
+    With `dropout`, that fraction of the facts is dropped from a batch's graph, and resampled every few batches. With
+    `skip_isolated`, a query is skipped if hiding leaves one of its entities without any fact.
     """
     rng = np.random.default_rng(seed)
-    batches_per_block = math.ceil(graph.fact_count / _FACTS_THINNED_PER_BATCH) if dropout else _BATCHES_PER_BLOCK
+    batches_per_block = math.ceil(graph.fact_count / _DROPOUT_FACTS_PER_BATCH) if dropout else _BATCHES_PER_BLOCK
     block_size = size * batches_per_block
     while True:
         order = rng.permutation(np.arange(len(queries), dtype=np.int32))
@@ -158,20 +162,21 @@ def batches(
             for first in range(0, len(block), size):
                 rows = first + np.flatnonzero(is_asked[first : first + size])
                 if len(rows):
-                    yield Batch(walked, block[rows])
+                    yield TrainingBatch(walked, block[rows])
 
 
 def thinned(graph: Graph, dropout: float, rng: np.random.Generator) -> Graph:
-    """Return the graph without a random share of its facts."""
+    """Apply edge dropout: return the graph with each fact removed with probability `dropout`."""
     is_kept = rng.random(graph.fact_count) >= dropout
     return Graph(graph.entities, graph.relations, graph.facts[is_kept], graph.attributes)
 
 
 def is_worth_asking(graph: Graph, queries: Queries) -> np.ndarray:
-    """[B] Mark all queries but the stranded ones, whose hidden facts are all that is known of one of their ends.
+    """[B] Mark the queries to train on: all except those in which hiding isolates the source or the answer.
 
-    Nobody asks about such an entity, and it would teach a prior that having no facts marks the answer. A relation
-    whose queries are all stranded keeps them. An entity that has values is never stranded, since they remain known.
+    Real queries do not involve isolated entities, and such a query would teach a prior that an entity without facts is
+    the answer. If all queries of a relation are isolated, they are kept. An entity with attribute values is never
+    isolated, since its values remain visible.
     """
     ends = np.stack([queries.sources, queries.answers])  # [2, B]
     degrees = graph.starts[ends + 1] - graph.starts[ends]

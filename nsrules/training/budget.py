@@ -1,6 +1,7 @@
-"""How much work a run plans, and whether the clock may end it.
+"""The time budget of a run: how much work to plan, and an optional deadline.
 
-Without the setting `seconds`, the work is planned from the data and the clock decides nothing, so a run repeats.
+Without the setting `seconds`, the work is planned from the data and no decision depends on the clock, so runs are
+reproducible.
 """
 
 import math
@@ -13,7 +14,7 @@ class Budget(NamedTuple):
     """The time for one stage of a run."""
 
     planned: float  # the work to plan for, in the seconds of the cost models, which assume two cores
-    deadline: float = math.inf  # the clock's reading by which the stage must end
+    deadline: float = math.inf  # the time on the run's clock by which the stage must end
 
     @property
     def has_deadline(self) -> bool:
@@ -26,10 +27,10 @@ class Budget(NamedTuple):
 
 
 def announce_duration(seconds: float) -> None:
-    """Say how long a run without a time limit is estimated to take."""
+    """Log the estimated duration of a run that has no time limit."""
     log.info("This should take about %s on two cores", duration(float(f"{max(seconds, 1):.1g}")))
 
 
 def warn_of_time_limit(consequence: str) -> None:
-    """Say that the time limit has kept a run from doing all its work. The `consequence` is a clause."""
+    """Warn that the time limit stopped a run before all its work was done. `consequence` completes the sentence."""
     log.warning("The time limit cut the work short: %s. More --seconds may give better rules.", consequence)

@@ -1,4 +1,4 @@
-"""A run's clock. It also listens for Ctrl-C, since time and the user are the two things that stop a run."""
+"""A run's clock. It also handles Ctrl-C, so that one object decides whether training must stop."""
 
 import math
 import signal
@@ -13,33 +13,33 @@ from nsrules.util.progress import log
 
 
 def now() -> float:
-    """Read the time in seconds. Training reads it nowhere else, so a test can put a fake in this function's place."""
+    """Return the time in seconds. All training code reads the time through this function, so tests can mock it."""
     return time.monotonic()
 
 
 class Clock:
-    """Counts the seconds of a run from 0, and the training that was done in them. A deadline is a reading of it."""
+    """Counts a run's seconds from 0, and the training done in them. Deadlines are times on this clock."""
 
     def __init__(self) -> None:
         self.train_queries = 0
         self.train_seconds = 0.0  # spent in optimisation steps alone
         self.ctrl_c_pressed = False  # in this process
-        self.stop_requested = False  # whether the process group has heard of a Ctrl-C
-        self.cut_short = False  # whether Ctrl-C has kept some training from being done
+        self.stop_requested = False  # whether any process had received Ctrl-C at the last call of `elapsed`
+        self.cut_short = False  # whether some training was skipped because of Ctrl-C
         self._started = now()
-        self._pauses = 0  # that are under way, in all threads
+        self._pauses = 0  # the number of active pauses, over all threads
         self._paused_at = 0.0
         self._pause_lock = threading.Lock()
 
     def own_seconds(self) -> float:
-        """Return the seconds so far in this process. Any thread may ask at any time."""
+        """Return the elapsed seconds in this process. Any thread may call this at any time."""
         with self._pause_lock:
             return (self._paused_at if self._pauses else now()) - self._started
 
     def elapsed(self) -> float:
-        """Return the seconds so far, by the first process's clock.
+        """Return the elapsed seconds on the first process's clock. All processes must call this together.
 
-        The processes also tell each other of Ctrl-C here, so that all of them stop at the same step.
+        The processes also exchange their Ctrl-C flags here, so that all of them stop at the same step.
         """
         readings = process_group().gather((self.own_seconds(), self.ctrl_c_pressed))
         self.stop_requested = any(pressed for _, pressed in readings)
@@ -47,13 +47,13 @@ class Clock:
         return leaders_seconds
 
     def heard_ctrl_c(self) -> bool:
-        """Say whether Ctrl-C has been pressed in any of the processes. All of them must ask together."""
+        """Return whether any process has received Ctrl-C. All processes must call this together."""
         return any(process_group().gather(self.ctrl_c_pressed))
 
     def allows(self, deadline: float = math.inf, seconds: float = 0.0) -> bool:
-        """Say whether more training may start, if it takes `seconds` and must end before `deadline`.
+        """Return whether more training may start, given that it takes `seconds` and must end before `deadline`.
 
-        Ask only when there is more to do: if Ctrl-C is the reason for a no, training counts as cut short.
+        Call this only if work remains: when it returns False because of Ctrl-C, it also sets `cut_short`.
         """
         if self.elapsed() + seconds >= deadline:
             return False
@@ -63,16 +63,16 @@ class Clock:
         return True
 
     def count_training(self, queries: int, seconds: float) -> None:
-        """Add to the figures from which the speed of training is worked out."""
+        """Add to the totals from which the training throughput is computed."""
         self.train_queries += queries
         self.train_seconds += seconds
 
     def state(self) -> dict[str, float]:
-        """Return what a checkpoint holds of the clock."""
+        """Return the clock's state, for a checkpoint."""
         return {"seconds": self.elapsed(), "train_queries": self.train_queries, "train_seconds": self.train_seconds}
 
     def restore(self, state: dict[str, float]) -> None:
-        """Go on from the `state` of a killed run's clock."""
+        """Continue from the `state` that an earlier run's clock saved."""
         self._started -= state["seconds"]
         self.count_training(int(state["train_queries"]), state["train_seconds"])
 
@@ -92,7 +92,7 @@ class Clock:
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """Leave the block's time uncounted. This is for work that is part of loading the program."""
+        """Pause the clock within the block. Use this for start-up work, such as imports and compilation."""
         self.pause()
         try:
             yield
@@ -101,18 +101,18 @@ class Clock:
 
     @contextmanager
     def listening_for_ctrl_c(self) -> Iterator[None]:
-        """Within the block, a first Ctrl-C stops training between two steps, with a whole model. A second aborts."""
+        """Within the block, the first Ctrl-C stops training after the current step. A second one aborts the run."""
         if threading.current_thread() is not threading.main_thread():  # only that thread can handle signals
             yield
             return
 
         def note_ctrl_c(_signal: int, _frame: FrameType | None) -> None:
             self.ctrl_c_pressed = True
-            signal.signal(signal.SIGINT, usual_handler)
-            log.warning("Stopping. If training has begun, the best model so far is kept. Ctrl-C again gives it up.")
+            signal.signal(signal.SIGINT, previous_handler)
+            log.warning("Stopping. If training has begun, the best model so far is kept. Ctrl-C again discards it.")
 
-        usual_handler = signal.signal(signal.SIGINT, note_ctrl_c)
+        previous_handler = signal.signal(signal.SIGINT, note_ctrl_c)
         try:
             yield
         finally:
-            signal.signal(signal.SIGINT, usual_handler)
+            signal.signal(signal.SIGINT, previous_handler)

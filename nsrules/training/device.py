@@ -1,4 +1,4 @@
-"""Where a run computes. This module imports torch only for a method that uses it."""
+"""The device and backend of a run. This module imports torch only for methods that use it."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,11 +11,11 @@ from nsrules.training.costs import CORES, Costs, KernelCosts, MeasuredWalks, Spa
 from nsrules.util.parallel import thread_count
 from nsrules.util.process_group import process_group
 
-_MOST_USEFUL_THREADS = 8  # in one process
+_MAX_USEFUL_THREADS = 8  # in one process
 
 
 class Device(NamedTuple):
-    """A device and a backend, neither of which is `auto` any more."""
+    """A device and a backend, with `auto` resolved."""
 
     name: str = "cpu"
     backend: str = "fused"
@@ -34,23 +34,23 @@ class Device(NamedTuple):
         return TritonCosts(sizes.graph, walk.numbers_per_hop(sizes.graph))  # type: ignore[union-attr]
 
     def speedup(self) -> float:
-        """Estimate how many times as fast as the cost models assume this run's threads and processes work."""
+        """Estimate the speed of this run's threads and processes, relative to the two cores of the cost models."""
         group = process_group()
         if self.name == "cuda" or self.backend == "sparse":
             return group.size
-        return sum(group.gather(min(thread_count(), _MOST_USEFUL_THREADS))) / CORES
+        return sum(group.gather(min(thread_count(), _MAX_USEFUL_THREADS))) / CORES
 
     @contextmanager
     def own_torch_state(self) -> Iterator[None]:
-        """Set torch up for training within the block, and leave the caller's random state and threads as they were."""
+        """Configure torch for training within the block, then restore the caller's random state and thread count."""
         import torch
 
         callers_threads = torch.get_num_threads()
-        # Beside the fused kernels torch gets one thread: its idle threads spin, and would take the kernels' cores.
+        # With the fused kernels, torch gets one thread: its idle threads spin, and would compete for the cores.
         torch.set_num_threads(1 if self.backend == "fused" else thread_count())
-        cards = [torch.cuda.current_device()] if self.name == "cuda" else []
+        gpus = [torch.cuda.current_device()] if self.name == "cuda" else []
         try:
-            with torch.random.fork_rng(devices=cards), torch.enable_grad():
+            with torch.random.fork_rng(devices=gpus), torch.enable_grad():
                 yield
         finally:
             torch.set_num_threads(callers_threads)
@@ -60,7 +60,7 @@ CPU_KERNELS = Device()
 
 
 def device_for(settings: Settings) -> Device:
-    """Resolve the settings' device and backend, or refuse if the method cannot run on them with these processes."""
+    """Resolve the device and backend. Raise an InputError if the method cannot run on them or on several processes."""
     method = METHODS[settings.method]
     if process_group().size > 1 and not method.distributed:
         raise InputError(f"The method {settings.method} runs in one process. Start it without torchrun.")

@@ -1,4 +1,4 @@
-"""What every fit gives back."""
+"""The results of a fit and of a whole run."""
 
 import math
 from dataclasses import dataclass, field, replace
@@ -14,27 +14,27 @@ from nsrules.training.validation import mean_reciprocal_rank
 from nsrules.util.progress import log
 
 Kind = TypeVar("Kind", bound=Predictor)
-History = list[dict[str, Any]]  # an entry for each round, for the model's record
+History = list[dict[str, Any]]  # one entry per round, for the model's record
 
 
 class Outcome(NamedTuple):
-    """What a run gives."""
+    """The result of a run."""
 
     predictor: Predictor
-    settings: dict[str, Any]  # as resolved, so that they replay the run
+    settings: dict[str, Any]  # resolved, so that they reproduce the run
     record: dict[str, Any]
 
 
 @dataclass(frozen=True, eq=False)
 class Fitted(Generic[Kind]):
-    """A predictor, with the settings that replay its run and the figures of that run."""
+    """A predictor, with the settings that reproduce its run and the metrics of that run."""
 
     predictor: Kind
     settings: Settings
     history: History
-    loss: float | None = None  # the mean for a query, over the last round
+    loss: float | None = None  # the mean per query, over the last round
     reciprocal_ranks: np.ndarray = field(default_factory=lambda: np.empty(0))  # of validation facts
-    trials: dict[str, dict[str, Any]] = field(default_factory=dict)  # what validation compared
+    trials: dict[str, dict[str, Any]] = field(default_factory=dict)  # the alternatives compared on validation
 
     @property
     def mrr(self) -> float:
@@ -42,14 +42,14 @@ class Fitted(Generic[Kind]):
         return mean_reciprocal_rank(self.reciprocal_ranks)
 
     def log_figures(self, stage: str) -> None:
-        """Say how training stands after a `stage`. With no validation facts there is no MRR to give."""
+        """Log the loss after a `stage`, and the MRR if there are validation facts."""
         line = f"  {stage}: loss {math.nan if self.loss is None else self.loss:.3f}"
         if len(self.reciprocal_ranks):
             line += f", validation MRR {self.mrr:.3f}"
         log.info(line)
 
     def state(self, dataset: Dataset) -> State:
-        """Return what a checkpoint holds of this. The `dataset` names the predictor's entities and relations."""
+        """Return the state to save in a checkpoint. `dataset` gives the names of entities and relations."""
         return {
             "files": self.predictor.to_files(dataset),
             "settings": self.settings.to_dict(),
@@ -61,7 +61,7 @@ class Fitted(Generic[Kind]):
 
     @classmethod
     def restored(cls, kind: type[Kind], state: State, dataset: Dataset, given: Settings) -> "Fitted[Kind]":
-        """Undo `state`, for a predictor of this `kind` and a run that was resumed with the `given` settings."""
+        """The inverse of `state`, for a predictor of this `kind` in a run resumed with the `given` settings."""
         predictor = kind.from_files(state["files"], dataset, state["settings"])
         settings = Settings.parse(state["settings"])
         if given.controller is not None:  # a checkpoint holds only its name

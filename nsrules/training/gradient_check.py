@@ -1,4 +1,4 @@
-"""Checking a model's gradients against central finite differences, before it is trained."""
+"""Check a model's gradients against central finite differences, before it is trained."""
 
 import copy
 from collections.abc import Iterator
@@ -15,17 +15,17 @@ from nsrules.neural.base import ChainModel
 from nsrules.util.display import Result, table
 
 _STEP = 1e-5
-_LONG_STEP = 1e-2  # for a gradient so small that the short step's difference is mostly rounding
-_MOSTLY_ROUNDING = 1e-3  # as a share of the gradient
-_LOSS_ROUNDING = 8 * np.finfo(np.float64).eps  # as a share of the loss
-_LEAST_GRADIENT = 1e-6  # unless some gradient is larger, there is nothing to check and nothing to learn from
-_ENTITIES = 12  # of the graph that is made when none is given
+_LONG_STEP = 1e-2  # used when the gradient is so small that rounding error dominates the short step
+_MAX_ROUNDING_SHARE = 1e-3  # switch to the long step when rounding error exceeds this fraction of the gradient
+_LOSS_ROUNDING = 8 * np.finfo(np.float64).eps  # the relative rounding error of the loss
+_MIN_GRADIENT = 1e-6  # if no gradient is larger, there is nothing to check, and the model cannot learn
+_ENTITIES = 12  # in the random graph that is used by default
 _QUERIES = 12
 
 
 @dataclass(frozen=True, repr=False)
 class GradientCheck(Result):
-    # By parameter: the largest difference beyond what the estimate can resolve, as a share of the largest gradient.
+    # Per parameter: the largest difference beyond the estimate's own uncertainty, relative to the largest gradient.
     errors: dict[str, float]
 
     @property
@@ -36,8 +36,8 @@ class GradientCheck(Result):
         return table(["error", "parameter"], ([f"{error:.1e}", name] for name, error in self.errors.items()), "><")
 
 
-class _Trial:
-    """A model's losses and gradients on one batch in one mode, as a repeatable function of its parameters."""
+class _ModelRun:
+    """A model's losses and gradients on one batch in one mode, as a deterministic function of its parameters."""
 
     def __init__(self, model: ChainModel, graph: Graph, queries: Queries, training: bool, seed: int) -> None:
         self.model = model
@@ -69,7 +69,7 @@ class _Trial:
             if losses.requires_grad:
                 losses.sum().backward()
         except (ValueError, RuntimeError, IndexError) as error:
-            if not self.training:  # the model or the queries are at fault whatever the mode, and the error says how
+            if not self.training:  # the failure is not specific to training mode, so the original error explains it
                 raise
             raise AssertionError(f"The model fails {self.setting}, so it would fail to learn: {error}") from error
 
@@ -83,7 +83,7 @@ class _Trial:
             raise AssertionError(f"The loss or a gradient is not a finite number {self.setting}.")
         return found, gradients
 
-    def equals(self, other: "_Trial") -> bool:
+    def equals(self, other: "_ModelRun") -> bool:
         same_gradients = all(np.array_equal(self.gradients[name], other.gradients[name]) for name in self.gradients)
         return same_gradients and np.array_equal(self.losses, other.losses)
 
@@ -117,21 +117,21 @@ class _Trial:
         rounding = _LOSS_ROUNDING * np.linalg.norm(np.maximum(np.abs(self.losses), 1))
         slopes = self._slopes(parameter, directions, _STEP)
         uncertainty = rounding / _STEP
-        if uncertainty > _MOSTLY_ROUNDING * max(np.abs(gradient).max(), np.abs(slopes).max()):
-            # A long step has less rounding, but feels the curvature. Halving it shows how much (Richardson).
+        if uncertainty > _MAX_ROUNDING_SHARE * max(np.abs(gradient).max(), np.abs(slopes).max()):
+            # A long step has less rounding error but more truncation error, which halving it estimates (Richardson).
             slopes = self._slopes(parameter, directions, _LONG_STEP / 2)
             curvature = np.abs(self._slopes(parameter, directions, _LONG_STEP) - slopes)
             uncertainty = rounding / (_LONG_STEP / 2) + curvature
 
-        claimed = np.array([gradient @ direction for direction in directions])
-        excess = np.max(np.abs(slopes - claimed) - uncertainty)
+        analytic = np.array([gradient @ direction for direction in directions])
+        excess = np.max(np.abs(slopes - analytic) - uncertainty)
         if excess <= 0:
             return 0.0
         return float(excess / max(np.abs(gradient).max(), np.abs(slopes).max()))
 
 
 def _directions(gradient: np.ndarray, probes: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
-    """Yield a random direction through all of a parameter's numbers, then up to `probes` single numbers."""
+    """Yield one random direction over all elements of a parameter, then up to `probes` coordinate directions."""
     size = len(gradient)
     yield rng.normal(size=size) / np.sqrt(size)
     largest, others = np.split(np.argsort(-np.abs(gradient)), [probes // 2])
@@ -139,27 +139,27 @@ def _directions(gradient: np.ndarray, probes: int, rng: np.random.Generator) -> 
         yield np.arange(size) == index
 
 
-def _compare(trial: _Trial, probes: int, tolerance: float, rng: np.random.Generator) -> GradientCheck:
+def _compare(run: _ModelRun, probes: int, tolerance: float, rng: np.random.Generator) -> GradientCheck:
     errors = {}
-    for name, gradient in trial.gradients.items():
-        errors[name] = trial.error(name, list(_directions(gradient, probes, rng)))
+    for name, gradient in run.gradients.items():
+        errors[name] = run.error(name, list(_directions(gradient, probes, rng)))
     check = GradientCheck(errors)
     if not all(error <= tolerance for error in errors.values()):
-        trial.require_repeatable()
+        run.require_repeatable()
         raise AssertionError(
-            f"Gradients differ from finite differences by more than {tolerance:g} {trial.setting}:\n{check}"
+            f"Gradients differ from finite differences by more than {tolerance:g} {run.setting}:\n{check}"
         )
     return check
 
 
-def _require_a_gradient(trial: _Trial) -> None:
-    """Refuse a check that compared nothing but zeros. The controller must have a gradient of its own."""
-    of_controller = [gradient for name, gradient in trial.gradients.items() if name.startswith("controller.")]
+def _require_a_gradient(run: _ModelRun) -> None:
+    """Fail if the check compared only zeros. If the model has a controller, that must have a non-zero gradient."""
+    of_controller = [gradient for name, gradient in run.gradients.items() if name.startswith("controller.")]
     owner = "controller" if of_controller else "model"
-    largest = max((np.abs(gradient).max() for gradient in of_controller or trial.gradients.values()), default=0.0)
-    if largest < _LEAST_GRADIENT:
+    largest = max((np.abs(gradient).max() for gradient in of_controller or run.gradients.values()), default=0.0)
+    if largest < _MIN_GRADIENT:
         raise AssertionError(
-            f"Every gradient of the {owner} is zero or tiny {trial.setting} (the largest is {largest:.1e}), so it "
+            f"Every gradient of the {owner} is zero or tiny {run.setting} (the largest is {largest:.1e}), so it "
             "cannot learn. Look for a detached, saturated or scaled-down output, or for answers that no path reaches."
         )
 
@@ -178,9 +178,9 @@ def check_gradients(
     Without a `graph` and `queries`, small random ones are made. The model runs in evaluation mode, in training mode,
     and in training mode on one query. The check also fails if it cannot run, or if its gradients are all tiny.
 
-    Each parameter is probed along a random direction through all its numbers, and at up to `probes` single numbers:
-    those with the largest gradients and some at random. `tolerance` is a share of the parameter's largest gradient.
-    `seed` fixes the probes and the model's own random numbers.
+    Each parameter is probed along one random direction, and at up to `probes` single elements: those with the largest
+    gradients, and some at random. `tolerance` is relative to the parameter's largest gradient. `seed` fixes the probes
+    and the model's own random numbers.
     """
     rng = np.random.default_rng(seed)
     model = copy.deepcopy(model).double()
@@ -191,17 +191,17 @@ def check_gradients(
 
     device = model.anchor.device
     with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
-        evaluating = _Trial(model, graph, queries, training=False, seed=seed)
+        evaluating = _ModelRun(model, graph, queries, training=False, seed=seed)
         checks = [_compare(evaluating, probes, tolerance, rng)]
         _require_a_gradient(evaluating)
 
-        training = _Trial(model, graph, queries, training=True, seed=seed)
+        training = _ModelRun(model, graph, queries, training=True, seed=seed)
         if not training.equals(evaluating):
             checks.append(_compare(training, probes, tolerance, rng))
             _require_a_gradient(training)
 
         easiest = int(training.losses.argmin())  # an answer that is out of reach would have no gradient
-        alone = _Trial(model, graph, queries[[easiest]], training=True, seed=seed)
+        alone = _ModelRun(model, graph, queries[[easiest]], training=True, seed=seed)
         checks.append(_compare(alone, 0, tolerance, rng))
     return GradientCheck({name: max(check.errors[name] for check in checks) for name in evaluating.gradients})
 

@@ -1,4 +1,4 @@
-"""A checkpoint's file: nested dictionaries, lists, arrays and tensors in one safetensors file, without pickle."""
+"""The checkpoint file format: nested dicts, lists, arrays and tensors in one safetensors file, without pickle."""
 
 import json
 from pathlib import Path
@@ -17,7 +17,7 @@ _OUTLINE = "nsrules-checkpoint-3"  # the array that holds the JSON; its name is 
 
 
 def write_state(path: Path, state: State) -> None:
-    """Write the file whole or not at all. A failure is only reported, for the run itself may still succeed."""
+    """Write the file atomically. A failure only logs a warning, because the run itself may still succeed."""
     arrays: dict[str, np.ndarray] = {}
     outline = json.dumps(_outline(state, arrays))
     arrays[_OUTLINE] = np.frombuffer(outline.encode(), np.uint8)
@@ -36,11 +36,11 @@ def read_state(path: Path) -> State:
         outline = json.loads(arrays[_OUTLINE].tobytes())
         return _filled_in(outline, arrays)
     except (safetensors.SafetensorError, OSError, KeyError, ValueError) as error:
-        raise InputError(f"{path} is damaged, or is no checkpoint of this release. Delete or move it.") from error
+        raise InputError(f"{path} is damaged, or is not a checkpoint of this release. Delete or move it.") from error
 
 
 def _outline(value: Any, arrays: dict[str, np.ndarray]) -> Any:
-    """Turn `value` into JSON, moving its arrays into `arrays`. All but plain values become [kind, content]."""
+    """Convert `value` to JSON, moving its arrays into `arrays`. Anything but a scalar becomes [kind, content]."""
 
     def stored(array: np.ndarray) -> str:
         name = str(len(arrays))
@@ -63,7 +63,7 @@ def _outline(value: Any, arrays: dict[str, np.ndarray]) -> Any:
 
 
 def _filled_in(outline: Any, arrays: dict[str, np.ndarray]) -> Any:
-    """Undo `_outline`."""
+    """The inverse of `_outline`."""
     if not isinstance(outline, list):
         return outline
     kind, content = outline

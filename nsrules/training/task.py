@@ -1,4 +1,4 @@
-"""What every fit is given: the parts of one run."""
+"""The input that every fit receives."""
 
 from dataclasses import dataclass
 
@@ -14,7 +14,7 @@ from nsrules.training.walk_sizes import WalkSizes
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    """The parts of one run, each with one job. A fit is a function of a `Task` and `Settings` that gives a `Fitted`."""
+    """The components of one run. A fit is a function that takes a `Task` and `Settings`, and returns a `Fitted`."""
 
     data: TrainingData
     device: Device
@@ -28,7 +28,7 @@ class Task:
     def of(
         cls, data: TrainingData, checkpoint: Checkpoint, device: Device = CPU_KERNELS, gpu_ranker: Ranker | None = None
     ) -> "Task":
-        """Put the parts together, with the clock of the `checkpoint`. Without a `gpu_ranker`, the CPU validates."""
+        """Assemble a task that uses the `checkpoint`'s clock. Without a `gpu_ranker`, validation runs on the CPU."""
         sizes = WalkSizes(data)
         costs = device.costs(sizes)
         validation = Validation(data, rank_here, KernelCosts(sizes))

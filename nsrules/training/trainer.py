@@ -1,4 +1,4 @@
-"""Optimisation steps, for any of the differentiable models."""
+"""The training loop that all differentiable models share."""
 
 import gc
 import itertools
@@ -19,7 +19,7 @@ from nsrules.graph.queries import Queries
 from nsrules.neural.base import ChainModel
 from nsrules.neural.controllers import BUILT_IN
 from nsrules.neural.signed_drum import SignedDrum
-from nsrules.training.batches import Batch
+from nsrules.training.batches import TrainingBatch
 from nsrules.training.costs import WalkShape
 from nsrules.training.state_file import State
 from nsrules.training.task import Task
@@ -29,9 +29,9 @@ from nsrules.util.progress import Progress, log
 
 Penalty = Callable[[Queries], Tensor]  # summed over the queries
 
-_STEPS_UNCHECKED = 50  # the loss is not read after every step, since reading it waits for the device
-_HOPELESS_STEPS = 10  # a round of at least so many steps, all with NaN gradients, is refused
-_SLACK = 0.01  # bounds the loss of a false answer that the model is sure of
+_LOSS_CHECK_INTERVAL = 50  # steps between checks of the loss; reading it synchronises with the device
+_NAN_STEPS_TO_FAIL = 10  # training fails if a round has at least this many steps, all with NaN gradients
+_SLACK = 0.01  # bounds the loss of a negative to which the model gives a probability near 1
 _ADVICE = "Lower the learning rate or the length; with a controller of your own, try nsrules.check_gradients."
 _BATCH_NORMS = (
     nn.BatchNorm1d,
@@ -45,25 +45,26 @@ _BATCH_NORMS = (
 
 
 def _losses_if_false(model: ChainModel, losses: Tensor) -> Tensor:
-    """Turn the `losses` [B] of true answers into those of false ones, which fall as the answers' scores do.
+    """Convert the `losses` [B] that answers would have if they were true into their losses as negatives.
 
-    Signed DRUM gives an answer a probability p, and pays −log(1 − p), which is known as unlikelihood training.
-    The mass of DRUM and Neural-LP has no upper bound, so they pay log(1 + mass).
+    Signed DRUM gives an answer a probability p, and the loss is −log(1 − p), as in unlikelihood training. The mass of
+    DRUM and Neural-LP has no upper bound, so their loss is log(1 + mass). Both are functions of the ordinary loss, so
+    every backend can train on them.
     """
     if not isinstance(model, SignedDrum):
         return nn.functional.softplus(-losses)
-    return -torch.log1p(-_chances(losses, model.focus) / (1 + _SLACK))
+    return -torch.log1p(-_probabilities(losses, model.focus) / (1 + _SLACK))
 
 
-def _chances(losses: Tensor, focus: float) -> Tensor:
+def _probabilities(losses: Tensor, focus: float) -> Tensor:
     """Return p, given signed DRUM's loss: −log p, or (1 − p^q) / q with the focus q."""
     if not focus:
         return torch.exp(-losses)
     return (1 - focus * losses).clamp_min(0) ** (1 / focus)
 
 
-class _Objective(nn.Module):
-    """The loss as a module's `forward`, which is what DistributedDataParallel watches. The graph is no part of it."""
+class _LossModule(nn.Module):
+    """Wraps the loss in a `forward` method, as DistributedDataParallel requires. The graph is not module state."""
 
     def __init__(self, model: ChainModel, penalty: Penalty | None, negatives: Graph) -> None:
         super().__init__()
@@ -78,7 +79,7 @@ class _Objective(nn.Module):
             )
 
     def forward(self, graph: Graph, queries: Queries) -> tuple[Tensor, Tensor]:
-        """Return the sum over the queries of the loss with its penalty, and that of the loss alone."""
+        """Return the loss summed over the queries, with the penalty and without it."""
         losses = self.model.loss(graph, queries)
         if self.negatives.fact_count:
             is_false = self.negatives.find_edges(queries.sources, queries.relations, queries.answers) >= 0
@@ -94,17 +95,22 @@ class Trainer:
     """Trains a `model` on a stream of `batches` of up to `batch_size` queries, with an optional `penalty`."""
 
     def __init__(
-        self, task: Task, model: ChainModel, batches: Iterator[Batch], batch_size: int, penalty: Penalty | None = None
+        self,
+        task: Task,
+        model: ChainModel,
+        batches: Iterator[TrainingBatch],
+        batch_size: int,
+        penalty: Penalty | None = None,
     ) -> None:
-        model.check_can_be_saved()  # now, and not when the time has been spent
+        model.check_can_be_saved()  # fail now, rather than after training
         device = torch.device(task.device.name)
         self.clock = task.clock
         self.model = model.to(device)
         self.batches = batches
         self.penalty = penalty
         self.negatives = task.data.negatives
-        self.loss: float | None = None  # the mean for a query, over the last round that took a step
-        self.nan_steps = 0  # of the last round: those in which a gradient was NaN
+        self.loss: float | None = None  # the mean per query, over the last round that took a step
+        self.nan_steps = 0  # the number of steps in the last round that had a NaN gradient
         shape = model.shape
         hops = shape.rank * shape.length
         frontier_bytes = task.costs.frontier_bytes(WalkShape(shape.length, shape.rank, model.paths.widest or 0))
@@ -117,28 +123,28 @@ class Trainer:
         self.expect(steps=None)
 
     def expect(self, steps: int | None, deadline: float = math.inf) -> None:
-        """Say how many `steps` are to come in all rounds, unless the `deadline` is reached first. Progress shows it."""
+        """Set up the progress display for a total of `steps` over all rounds, or up to the `deadline`."""
         seconds = deadline - self.clock.elapsed() if deadline < math.inf else math.inf
         self.progress = Progress("Training steps", steps, seconds)
 
     def _warm_up(self, task: Task) -> bool:
-        """Compile the kernels on one query, and say whether a step may leave some parameter without a gradient."""
+        """Compile the kernels on one query, and return whether a step may leave some parameter without a gradient."""
         load_optimizers()
         graph = task.data.graph
         query = task.data.queries[np.arange(1)].hiding(graph)
-        loss, _ = _Objective(self.model, None, self.negatives)(graph, query)
+        loss, _ = _LossModule(self.model, None, self.negatives)(graph, query)
         loss.backward()
         skips_some = any(parameter.grad is None for parameter in self.model.parameters())
         self.model.zero_grad()
-        is_users_own = type(self.model.controller) not in BUILT_IN.values()  # it may skip some only now and then
-        return skips_some or is_users_own
+        is_custom = type(self.model.controller) not in BUILT_IN.values()  # it may skip parameters in some steps only
+        return skips_some or is_custom
 
     def adopt_parameters(self) -> None:
-        """Set up the exchange of gradients. Call this whenever the model has gained or lost parameters."""
-        self._objective: Any = _Objective(self.model, self.penalty, self.negatives)
+        """Set up gradient synchronisation across processes. Call this whenever parameters were added or removed."""
+        self._objective: Any = _LossModule(self.model, self.penalty, self.negatives)
         group = process_group()
         if group.size > 1:
-            gc.collect()  # an earlier wrapper's hooks go with it
+            gc.collect()  # frees the previous wrapper, which removes its hooks
             self._objective = DistributedDataParallel(
                 self._objective,
                 process_group=group.gradient_group,
@@ -148,9 +154,9 @@ class Trainer:
     def train(
         self, optimizer: torch.optim.Optimizer, steps: int, deadline: float = math.inf, clip: float | None = None
     ) -> int:
-        """Take a round of `steps` steps, or as many as begin before the `deadline`, and return how many that were.
+        """Run a round of `steps` steps, stopping early at the `deadline`. Return the number of steps taken.
 
-        With `clip`, every number of a gradient is kept between −clip and clip.
+        With `clip`, every element of a gradient is clamped to [−clip, clip].
         """
         began = self.clock.elapsed()
         steps_taken = 0
@@ -167,12 +173,12 @@ class Trainer:
             steps_taken += 1
             queries_seen += len(queries)
             self.progress.advance()
-            if steps_taken % _STEPS_UNCHECKED == 0:
+            if steps_taken % _LOSS_CHECK_INTERVAL == 0:
                 _finite_group_sum(loss_sum)
 
         if queries_seen:
             self.loss = _finite_group_sum(loss_sum) / queries_seen
-        # No loss has yet shown what the last step did, nor what happened to a relation that is seldom asked.
+        # The losses so far reflect neither the last update nor the parameters of rarely queried relations.
         if any(parameter.isnan().any() for parameter in self.model.parameters()):
             raise InputError(f"Training diverged: a gradient was not a finite number. {_ADVICE}")
         self.nan_steps = int(nan_steps)
@@ -181,29 +187,29 @@ class Trainer:
         return steps_taken
 
     def backward(self, graph: Graph, batch: Queries) -> Tensor:
-        """Add the gradients of the `batch`'s mean loss, and return the summed loss of this process's share of it."""
+        """Accumulate the gradients of the `batch`'s mean loss. Return the summed loss of this process's queries."""
         group = process_group()
         own = batch[group.share(len(batch))]
         weight = 1
         if not len(own):  # a process without a query must still take part in averaging the gradients
             own = batch[:1]
             weight = 0
-        scale = weight * group.size / len(batch)  # the size of the group undoes that averaging
+        scale = weight * group.size / len(batch)  # multiplying by the group size undoes that averaging
 
         loss_sum = self.model.anchor.new_zeros(())
         for first in range(0, len(own), self.queries_at_once):
             last = first + self.queries_at_once
-            is_exchanged_later = group.size > 1 and last < len(own)
-            with self._objective.no_sync() if is_exchanged_later else nullcontext():
+            defers_sync = group.size > 1 and last < len(own)
+            with self._objective.no_sync() if defers_sync else nullcontext():
                 objective, loss = self._objective(graph, own[first:last])
                 (objective * scale).backward()
             loss_sum += loss
         return weight * loss_sum
 
     def _clip_gradients(self, clip: float) -> Tensor:
-        """Clip the gradients, put 0 for each NaN, and return whether there was one.
+        """Clip the gradients, replace each NaN with 0, and return whether there was any NaN.
 
-        An answer with next to no mass can overflow float32, and infinity times zero is NaN.
+        The gradient of an answer with almost no mass can overflow float32, and infinity times zero is NaN.
         """
         sums = []
         for parameter in self.model.parameters():
@@ -214,7 +220,7 @@ class Trainer:
         return torch.stack(sums).isnan().any()
 
     def state(self, optimizer: torch.optim.Optimizer) -> State:
-        """Return what a checkpoint holds of the model, the `optimizer` and torch's random numbers."""
+        """Return the state of the model, the `optimizer` and torch's random generator, for a checkpoint."""
         return {
             "model": self.model.state_dict(),
             "optimizer": optimizer.state_dict(),
@@ -223,7 +229,7 @@ class Trainer:
         }
 
     def restore(self, optimizer: torch.optim.Optimizer, state: State, steps_taken: int) -> None:
-        """Go on from a `state`, and skip the batches of the `steps_taken` before it."""
+        """Resume from a `state`, and skip the batches that the first `steps_taken` steps consumed."""
         self.model.load_state_dict(state["model"])
         optimizer.load_state_dict(state["optimizer"])
         torch.set_rng_state(state["random"])
@@ -232,12 +238,12 @@ class Trainer:
 
 
 def load_optimizers() -> None:
-    """Make a first optimiser, which imports much of torch, so that this can be done while the clock is paused."""
+    """Create a dummy optimiser. The first one imports much of torch, so call this while the clock is paused."""
     torch.optim.Adam([torch.zeros(1)])
 
 
 def _finite_group_sum(loss: Tensor) -> float:
-    """Add up the losses of all processes, and refuse to go on if training has diverged."""
+    """Sum the losses of all processes. Raise an InputError if training has diverged."""
     total = sum(process_group().gather(loss.item()))
     if not math.isfinite(total):
         raise InputError(f"Training diverged: the loss is not a finite number. {_ADVICE}")
@@ -245,8 +251,8 @@ def _finite_group_sum(loss: Tensor) -> float:
 
 
 def _report_nan_steps(nan_steps: int, steps: int) -> None:
-    if nan_steps == steps and steps >= _HOPELESS_STEPS:
-        raise InputError(f"Training cannot go on: each of the last {steps} steps had NaN gradients. {_ADVICE}")
+    if nan_steps == steps and steps >= _NAN_STEPS_TO_FAIL:
+        raise InputError(f"Training cannot continue: each of the last {steps} steps had NaN gradients. {_ADVICE}")
     if nan_steps:
         log.warning(
             "NaN gradients were taken as 0 in %d of the last %s. %s", nan_steps, counted(steps, "step"), _ADVICE

@@ -18,15 +18,15 @@ from nsrules.util import memory
 from nsrules.util.display import counted
 from nsrules.util.progress import log
 
-ENOUGH_TO_CHOOSE = 20  # with fewer validation facts than this, choosing by them would be choosing by chance
+_MIN_FACTS_TO_CHOOSE = 20  # with fewer validation facts than this, a choice between models would be noise
 MANY_FACTS = 25_000
-MOST_RELATIONS = 20_000  # to learn in one run; Wikidata has about 13,000
-_NEGATIVES_PER_FACT = 4  # that a relation learns from at most, so that generated negatives do not take all the time
+MAX_RELATIONS = 20_000  # per run; Wikidata has about 13,000
+_MAX_NEGATIVES_PER_FACT = 4  # so that generated negatives do not dominate the training time
 
 
 @dataclass(frozen=True, eq=False)
 class TrainingData:
-    """A dataset that has its held-out facts, and the relations to learn from it."""
+    """A dataset with its held-out splits, and the relations to learn from it."""
 
     dataset: Dataset
     relations: np.ndarray
@@ -37,9 +37,9 @@ class TrainingData:
         return self.dataset.train_graph
 
     def excluding(self, names: tuple[str, ...]) -> "TrainingData":
-        """Return this data with the named relations out of the graph that is walked. They can still be learned.
+        """Return this data with the named relations removed from the graph that is walked. They can still be learned.
 
-        An attribute that is named is left out.
+        `names` may also name attributes, which are dropped.
         """
         dataset, relation_names = without_attributes(self.dataset, names)
         dataset = dataset.excluding(relation_names)
@@ -70,13 +70,13 @@ class TrainingData:
 
     @cached_property
     def negatives(self) -> Graph:
-        """The false triples to learn from. They are training negatives alone, and none is also given as a fact."""
+        """The negatives to learn from: those of the training split, except any that are also given as facts."""
         given = self.dataset.graph_of("train_negatives")
         parts = [given.facts[:0]]
         for relation in np.intersect1d(self.relations, given.facts[:, 1]).tolist():
             triples = facts_of(given, relation)
             triples = triples[~self.dataset.known.holds(triples)]
-            parts.append(sample_of(triples, _NEGATIVES_PER_FACT * self.queries.counts[relation]))
+            parts.append(sample_of(triples, _MAX_NEGATIVES_PER_FACT * self.queries.counts[relation]))
         return Graph(given.entities, given.relations, np.concatenate(parts))
 
     @cached_property
@@ -88,7 +88,7 @@ class TrainingData:
 
     @cached_property
     def hiding(self) -> Hiding:
-        """What a training query must not see if it is to look like a held-out one."""
+        """The facts that a training query hides, so that it resembles a held-out query."""
         return Hiding.like(self.graph, self.valid, self.dataset.held_together)
 
     @property
@@ -98,13 +98,13 @@ class TrainingData:
 
     @property
     def only_classifies(self) -> bool:
-        """Whether each relation to learn sorts its heads into a few classes."""
+        """Whether every relation to learn is a classification, which assigns its heads to a few classes."""
         return all(gives_classes(facts_of(self.graph, relation)) for relation in self.relations.tolist())
 
     @property
     def can_choose(self) -> bool:
         """Whether there are enough validation facts to choose between two models."""
-        return len(self.valid) >= ENOUGH_TO_CHOOSE
+        return len(self.valid) >= _MIN_FACTS_TO_CHOOSE
 
     def steps_per_epoch(self, batch_size: int) -> int:
         """Count the batches of one pass over the training queries."""
@@ -118,10 +118,10 @@ class TrainingData:
 
 
 def prepare(dataset: Dataset, relation_names: tuple[str, ...]) -> TrainingData:
-    """Hold out facts where the dataset has none, to learn the named relations, or all if none is named."""
-    if (len(relation_names) or len(dataset.relations)) > MOST_RELATIONS:
+    """Prepare to learn the named relations, or all if none is named. Hold out facts if the dataset has no splits."""
+    if (len(relation_names) or len(dataset.relations)) > MAX_RELATIONS:
         raise InputError(
-            f"The data has {len(dataset.relations):,} relations, and one run learns at most {MOST_RELATIONS:,}. "
+            f"The data has {len(dataset.relations):,} relations, and one run learns at most {MAX_RELATIONS:,}. "
             "If the wrong column was read as the relation, set --columns. Otherwise choose some with --relation."
         )
     dataset = for_learning(dataset, relation_names)
@@ -138,8 +138,8 @@ def prepare(dataset: Dataset, relation_names: tuple[str, ...]) -> TrainingData:
         split = dataset.with_held_out(None)
         can_spare_facts = len(split.train) > 0
 
-    decides_nothing = len(dataset.test) > 0 and len(split.valid) < ENOUGH_TO_CHOOSE
-    if decides_nothing or not can_spare_facts:
+    too_few_to_validate = len(dataset.test) > 0 and len(split.valid) < _MIN_FACTS_TO_CHOOSE
+    if too_few_to_validate or not can_spare_facts:
         split = dataset
     log.info(
         "Read %s, %s and %s: %s to train, %s to validate, %s to test",

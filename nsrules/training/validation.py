@@ -1,4 +1,4 @@
-"""Ranking held-out facts: a sample of the validation facts between rounds, and both splits at the end."""
+"""Rank held-out facts: a sample of the validation facts between rounds, and both splits at the end of a run."""
 
 from dataclasses import dataclass
 
@@ -11,15 +11,15 @@ from nsrules.training.costs import SECONDS_PER_ENTITY_AND_RELATION, SECONDS_PER_
 from nsrules.training.training_data import TrainingData
 from nsrules.util.progress import log
 
-_SMALLEST_SAMPLE = 100  # facts, between rounds
-_LARGEST_SAMPLE = 3000
-_TIMED_FACTS = 200  # are ranked first, to see how long a whole split would take
-_ROUND_NUMBER = 500  # a final sample is a multiple of this
+_MIN_SAMPLE_SIZE = 100  # facts per validation between rounds
+_MAX_SAMPLE_SIZE = 3000
+_TIMED_FACTS = 200  # ranked first, to estimate how long a whole split would take
+_SAMPLE_MULTIPLE = 500  # the size of a final sample is a multiple of this
 
 
 @dataclass(frozen=True)
 class Validation:
-    """Ranks a run's held-out facts with its `ranker`, whose work has these `costs`."""
+    """Ranks a run's held-out facts with `ranker`. `costs` is the cost model of that ranker."""
 
     data: TrainingData
     ranker: Ranker
@@ -27,7 +27,7 @@ class Validation:
 
     def sample_size(self, seconds: float, walk: WalkShape) -> int:
         """Choose how many validation facts to rank between rounds, so that their walks take about `seconds`."""
-        size = int(np.clip(seconds / self.costs.seconds_to_rank(walk), _SMALLEST_SAMPLE, _LARGEST_SAMPLE))
+        size = int(np.clip(seconds / self.costs.seconds_to_rank(walk), _MIN_SAMPLE_SIZE, _MAX_SAMPLE_SIZE))
         if size < len(self.data.valid):
             log.info("Validating on a sample of %s of the %s facts", f"{size:,}", f"{len(self.data.valid):,}")
         return size
@@ -47,7 +47,7 @@ class Validation:
         return ranks.reciprocal_by_fact()
 
     def final_metrics(self, scorer: Scorer, split: str, clock: Clock) -> Metrics | None:
-        """Measure on the `split`, or on a sample if all of it would take long. An empty split has no metrics."""
+        """Evaluate on the `split`, or on a sample if all of it would take too long. Return None if it is empty."""
         facts = self.data.dataset.held_out(split, self.data.relations)
         if not len(facts):
             return None
@@ -65,7 +65,7 @@ class Validation:
         limit = _TIMED_FACTS
         if not clock.stop_requested:
             affordable = SECONDS_PER_FINAL_RANKING / seconds_per_fact
-            limit = _ROUND_NUMBER * max(1, int(affordable / _ROUND_NUMBER))
+            limit = _SAMPLE_MULTIPLE * max(1, int(affordable / _SAMPLE_MULTIPLE))
         if limit < len(facts):
             message = "Measuring on %s of the %s %s facts; `evaluate` ranks them all"
             log.info(message, f"{limit:,}", f"{len(facts):,}", split)

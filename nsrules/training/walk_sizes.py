@@ -1,4 +1,4 @@
-"""How large the walks of training queries are, measured on a fixed sample so that plans repeat."""
+"""The sizes of training queries' walks, measured on a fixed sample so that plans are reproducible."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -14,13 +14,13 @@ from nsrules.training.costs import EDGES_PER_NEGATIVE_SAMPLE
 from nsrules.training.training_data import TrainingData
 
 _SAMPLED_QUERIES = 512
-_SAMPLED_FOR_RIVALS = 64
-_WORTHWHILE_REACH = 0.02  # the share of answers that one more hop must bring within reach
-_FLOODED = 0.25  # the share of all entities beyond which a walk floods the graph
+_QUERIES_FOR_SAMPLING_COST = 64
+_MIN_EXTRA_REACH = 0.02  # the fraction of answers that one more hop must make reachable
+_MAX_REACHED_SHARE = 0.25  # a walk that reaches more than this fraction of all entities is too unselective
 
 
 class WalkSizes:
-    """Measures each kind of walk once. Everywhere here, a `widest` of 0 means no cut at hubs."""
+    """Measures each kind of walk once. In all methods, a `widest` of 0 means that paths are not cut at hubs."""
 
     def __init__(self, data: TrainingData) -> None:
         self._data = data
@@ -44,20 +44,21 @@ class WalkSizes:
             self._measured[paths] = Walker(self.graph, self._sample, paths).size()
         return self._measured[paths]
 
-    def work_with_sampling(self, length: int, rivals: int) -> float:
-        """Return the mean work, in edges, of a walk whose last hop is walked backwards from so many `rivals`."""
-        drawn = draw_negative_samples(self.graph, self._sample[:_SAMPLED_FOR_RIVALS], rivals)
-        degrees = np.diff(self.graph.starts)[drawn.entities]  # [B, rivals]
+    def work_with_sampling(self, length: int, negative_samples: int) -> float:
+        """Return the mean work, in edges, of a walk whose last hop goes backwards from its negative samples."""
+        drawn = draw_negative_samples(self.graph, self._sample[:_QUERIES_FOR_SAMPLING_COST], negative_samples)
+        degrees = np.diff(self.graph.starts)[drawn.entities]  # [B, negative_samples]
         last_hop = np.where(drawn.counts > 0, degrees + EDGES_PER_NEGATIVE_SAMPLE, 0)
         return self.of(length - 1).work + last_hop.sum(axis=1).mean()
 
-    def useful_length(self, longest: int, is_affordable: Callable[[int], bool], widest: int = 0) -> int:
-        """Choose a length from 2 to `longest`, where `is_affordable` says whether a length can be paid for.
+    def useful_length(self, max_length: int, is_affordable: Callable[[int], bool], widest: int = 0) -> int:
+        """Choose a path length from 2 to `max_length`. `is_affordable` tells whether a length fits the budget.
 
-        It is 3 if that is affordable, and grows while a hop brings answers within reach without flooding the graph.
+        The length is 3 if that is affordable. It then grows while one more hop reaches more answers, but not too many
+        entities.
         """
         length = 2
-        while length < longest and is_affordable(length + 1):
+        while length < max_length and is_affordable(length + 1):
             if length >= 3 and not self._one_more_hop_helps(length, widest):
                 break
             length += 1
@@ -66,6 +67,6 @@ class WalkSizes:
     def _one_more_hop_helps(self, length: int, widest: int) -> bool:
         near = self.of(length, widest)
         far = self.of(length + 1, widest)
-        reaches_more = far.reaches_answer - near.reaches_answer >= _WORTHWHILE_REACH
-        floods = far.entities > _FLOODED * len(self.graph.entities)
-        return reaches_more and not floods
+        reaches_more = far.reaches_answer - near.reaches_answer >= _MIN_EXTRA_REACH
+        reaches_too_many = far.entities > _MAX_REACHED_SHARE * len(self.graph.entities)
+        return reaches_more and not reaches_too_many

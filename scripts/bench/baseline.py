@@ -1,4 +1,4 @@
-"""DRUM as its paper states it, in plain PyTorch: stock BiLSTMs, one sparse product an operator, dense states."""
+"""DRUM as in its paper, in plain PyTorch: standard BiLSTMs, one sparse product per operator, and dense states."""
 
 import time
 from pathlib import Path
@@ -11,8 +11,8 @@ import nsrules
 RANK = 3
 BATCH = 128
 HIDDEN = 128
-_LEAST_STEPS = 10
-_LEAST_SECONDS = 5
+_MIN_STEPS = 10
+_MIN_SECONDS = 5
 
 
 class Baseline(nn.Module):
@@ -47,16 +47,16 @@ class Baseline(nn.Module):
 
 
 def baseline_speed(data: Path | str, length: int, device: str = "cpu") -> float:
-    """Return the training queries a second of the baseline's fastest step.
+    """Return the baseline's throughput in its fastest step, in training queries per second.
 
-    Its dense states are large, so its other steps may spend most of their time being given fresh memory.
+    Its dense states are large, so slower steps may spend most of their time on memory allocation.
     """
     graph = nsrules.load_data(data).train_graph
     queries = nsrules.Queries.from_facts(graph, graph.facts)
     model = Baseline(graph, length, device).to(device)
     optimizer = torch.optim.Adam(model.parameters(), 0.001)
     seconds: list[float] = []
-    while len(seconds) < _LEAST_STEPS or sum(seconds) < _LEAST_SECONDS:
+    while len(seconds) < _MIN_STEPS or sum(seconds) < _MIN_SECONDS:
         batch = queries[torch.randint(len(queries), (BATCH,)).numpy()]
         began = time.perf_counter()
         sources = torch.tensor(batch.sources, device=device)

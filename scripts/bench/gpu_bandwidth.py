@@ -1,4 +1,4 @@
-"""The Triton hop beside the dense hop of `sparse`, and its traffic beside the card's bandwidth."""
+"""Compare the Triton hop with the dense hop of `sparse`, and its memory traffic with the GPU's bandwidth."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,7 +8,7 @@ import torch
 
 import nsrules
 from bench.baseline import BATCH, RANK
-from bench.measuring import say
+from bench.measuring import report
 from nsrules.backends.choice import walk_class
 from nsrules.backends.states import DenseState
 from nsrules.backends.walk import HopWalk
@@ -16,7 +16,7 @@ from nsrules.graph.paths import Paths
 
 
 def _seconds(job: Callable[[], Any]) -> float:
-    from triton.testing import do_bench  # empties the card's cache before each run
+    from triton.testing import do_bench  # clears the GPU's cache before each run
 
     return do_bench(job, return_mode="median") / 1000
 
@@ -39,27 +39,27 @@ def hop_seconds(data: str, backend: str) -> float:
 
 
 def hop_bytes(data: str) -> tuple[int, int]:
-    """Count what the three sums must move at the least, and what they ask of the caches and the memory together."""
+    """Return the minimum bytes that a hop's three sums must move, and the bytes requested including cache hits."""
     graph = nsrules.load_data(data).train_graph
     row_bytes = 4 * BATCH * RANK
     edge_bytes = 3 * 16 * len(graph.keys)  # each sum reads three ids and a value
     each_row_once = 3 * (2 * len(graph.entities) + graph.stay) * row_bytes
-    two_rows_an_edge = 3 * 2 * len(graph.keys) * row_bytes
-    return edge_bytes + each_row_once, edge_bytes + two_rows_an_edge
+    two_rows_per_edge = 3 * 2 * len(graph.keys) * row_bytes
+    return edge_bytes + each_row_once, edge_bytes + two_rows_per_edge
 
 
 def bandwidth() -> float:
-    """Measure the bytes read and written a second, in copying a gigabyte."""
+    """Measure the bytes read and written per second when copying one gigabyte."""
     source, copy = torch.empty(2, 2**28, device="cuda")
     return 2 * source.nbytes / _seconds(lambda: copy.copy_(source))
 
 
-def say_hop_traffic(data: str) -> None:
-    """Print both dense hops' times on a graph, and how near the Triton kernels come to the card's bandwidth."""
+def report_hop_traffic(data: str) -> None:
+    """Print the times of both dense hops on a graph, and the fraction of the GPU's bandwidth that Triton reaches."""
     slow, fast = (hop_seconds(data, backend) for backend in ("sparse", "fused"))
-    say(f"{data}: one dense hop and its gradients, sparse", f"{1000 * slow:.2f} ms")
-    say(f"{data}: one dense hop and its gradients, Triton", f"{1000 * fast:.2f} ms", slow / fast)
+    report(f"{data}: one dense hop and its gradients, sparse", f"{1000 * slow:.2f} ms")
+    report(f"{data}: one dense hop and its gradients, Triton", f"{1000 * fast:.2f} ms", slow / fast)
     copying = bandwidth()
-    say("the card's bandwidth, copying", f"{copying / 1e9:,.0f} GB/s")
+    report("the card's bandwidth, copying", f"{copying / 1e9:,.0f} GB/s")
     for what, moved in zip(("least traffic", "traffic, with what caches serve"), hop_bytes(data), strict=True):
-        say(f"the Triton hop's {what}", f"{moved / fast / 1e9:,.0f} GB/s", moved / fast / copying)
+        report(f"the Triton hop's {what}", f"{moved / fast / 1e9:,.0f} GB/s", moved / fast / copying)

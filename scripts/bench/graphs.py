@@ -1,4 +1,4 @@
-"""Large random graphs with rules to find."""
+"""Large random graphs with planted rules."""
 
 from pathlib import Path
 
@@ -8,8 +8,8 @@ import pyarrow.csv
 from nsrules.graph import distinct_facts
 
 RELATIONS = 20
-FACTS_AN_ENTITY = 5
-_IN_RULES = 5  # the relations r0 to r4
+FACTS_PER_ENTITY = 5
+_RELATIONS_IN_RULES = 5  # the relations r0 to r4
 
 
 def _facts(heads: np.ndarray, relations: np.ndarray | int, tails: np.ndarray) -> np.ndarray:
@@ -18,7 +18,7 @@ def _facts(heads: np.ndarray, relations: np.ndarray | int, tails: np.ndarray) ->
 
 def _random_facts(count: int, heavy_tailed: bool) -> np.ndarray:
     rng = np.random.default_rng(0)
-    entities = count // FACTS_AN_ENTITY
+    entities = count // FACTS_PER_ENTITY
 
     def random_pairs(size: int) -> tuple[np.ndarray, np.ndarray]:
         if not heavy_tailed:
@@ -34,21 +34,22 @@ def _random_facts(count: int, heavy_tailed: bool) -> np.ndarray:
     u, v = random_pairs(count // RELATIONS)
     inverse_rule = [_facts(v, 3, u), _facts(u, 4, v)]
 
-    tenths_of_noise = 9 if heavy_tailed else 8  # more than is needed, for some facts will repeat
+    tenths_of_noise = 9 if heavy_tailed else 8  # more than is needed, because some facts will repeat
     heads, tails = random_pairs(count * tenths_of_noise // 10)
-    relations = rng.integers(_IN_RULES, RELATIONS, size=len(heads))
-    relations[tails == 0] = _IN_RULES
+    relations = rng.integers(_RELATIONS_IN_RULES, RELATIONS, size=len(heads))
+    relations[tails == 0] = _RELATIONS_IN_RULES
     facts = distinct_facts(np.concatenate([*chain_rule, *inverse_rule, _facts(heads, relations, tails)]))
     return facts[rng.permutation(len(facts))[:count]]
 
 
 def write_graph(path: Path, count: int, heavy_tailed: bool) -> Path:
-    """Write a TSV file of `count` facts. r0 follows from r1 and r2 in a row, and r3 from r4 backwards.
+    """Write a TSV file of `count` facts, in which r0 is the composition of r1 and r2, and r3 is the inverse of r4.
 
-    With a heavy tail, the k-th entity is a fact's tail with a chance of about 1/k, and the first holds a tenth of them.
+    If `heavy_tailed`, the k-th entity is a fact's tail with a probability proportional to about 1/k, and the first
+    entity is the tail of a tenth of the facts.
     """
     heads, relations, tails = _random_facts(count, heavy_tailed).T
-    entity_names = pyarrow.array([f"entity{number}" for number in range(count // FACTS_AN_ENTITY)])
+    entity_names = pyarrow.array([f"entity{number}" for number in range(count // FACTS_PER_ENTITY)])
     relation_names = pyarrow.array([f"r{number}" for number in range(RELATIONS)])
     columns = [entity_names.take(heads), relation_names.take(relations), entity_names.take(tails)]
     options = pyarrow.csv.WriteOptions(include_header=False, delimiter="\t", quoting_style="none")

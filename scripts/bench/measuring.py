@@ -1,4 +1,4 @@
-"""Running a job in a process of its own, so that its time and memory are its alone."""
+"""Measure time and memory. Each job runs in its own process, so that other jobs do not affect its figures."""
 
 import multiprocessing
 import os
@@ -20,7 +20,7 @@ def public_set(name: str) -> Path:
 
 def _with_peak_memory(job: Callable[..., Any], *arguments: Any, **options: Any) -> tuple[Any, float]:
     result = job(*arguments, **options)
-    # Not ru_maxrss, which starts at the parent's.
+    # ru_maxrss is unsuitable, because it starts at the parent process's peak.
     peak = next(line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith("VmHWM"))
     return result, int(peak.split()[1]) / 2**20
 
@@ -49,7 +49,7 @@ def _times(ratio: float) -> str:
     return f"{ratio:,.0f}×"
 
 
-def say(what: str, figure: str, ratio: float | None = None, peak: float | None = None) -> None:
+def report(what: str, figure: str, ratio: float | None = None, peak: float | None = None) -> None:
     """Print a figure, with its ratio to another and the peak memory where there are any."""
     times = "" if ratio is None else _times(ratio)
     memory = "" if peak is None else f"{peak:.2f} GB"

@@ -1,4 +1,4 @@
-"""Speed and memory. Each ratio is between two figures of the same run."""
+"""Benchmarks of speed and memory. Each ratio compares two measurements from the same run."""
 
 import statistics
 import tempfile
@@ -9,7 +9,7 @@ from typing import Any
 import nsrules
 from bench.baseline import BATCH, RANK, baseline_speed
 from bench.graphs import write_graph
-from bench.measuring import command_seconds, in_own_process, public_set, say
+from bench.measuring import command_seconds, in_own_process, public_set, report
 
 DRUM = {"method": "drum", "rank": RANK, "batch_size": BATCH, "steps": [300]}
 SIGNED = {"method": "signed-drum", "rank": 8, "steps": [10] * 20}  # a whole run's twenty rounds, pruning included
@@ -22,35 +22,35 @@ def _one_speed(data: nsrules.Dataset, device: str, **settings: Any) -> float:
 
 
 def training_speed(data: Path, device: str = "cpu", **settings: Any) -> float:
-    """Return the training queries a second: the median of three runs."""
+    """Return the training queries per second, as the median of three runs."""
     loaded = nsrules.load_data(data)
     return statistics.median(_one_speed(loaded, device, **settings) for _ in range(3))
 
 
-def _say_speed(what: str, beside: float | None, job: Any, *arguments: Any, **settings: Any) -> float:
+def _report_speed(what: str, reference: float | None, job: Any, *arguments: Any, **settings: Any) -> float:
     rate, peak = in_own_process(job, *arguments, **settings)
-    ratio = None if beside is None else rate / beside
-    say(what, f"{rate:,.0f} queries/s", ratio, peak)
+    ratio = None if reference is None else rate / reference
+    report(what, f"{rate:,.0f} queries/s", ratio, peak)
     return rate
 
 
-def beside_baseline(graph: str, length: int) -> None:
+def compare_with_baseline(graph: str, length: int) -> None:
     """Print DRUM's speed with each controller, and its ratio to the baseline's fastest step."""
     data = public_set(graph)
     name = f"{graph}, length {length}"
-    baseline = _say_speed(f"{name}: baseline, fastest step", None, baseline_speed, data, length)
+    baseline = _report_speed(f"{name}: baseline, fastest step", None, baseline_speed, data, length)
     for controller in ("bilstm", "table"):
         settings = {"length": length, "controller": controller, **DRUM}
-        _say_speed(f"{name}: DRUM, {controller}", baseline, training_speed, data, **settings)
+        _report_speed(f"{name}: DRUM, {controller}", baseline, training_speed, data, **settings)
 
 
 def drum() -> None:
     for graph, length in (("wn18rr", 3), ("family", 2), ("umls", 2)):
-        beside_baseline(graph, length)
+        compare_with_baseline(graph, length)
 
 
 def speeds_by_threads(data: Path) -> list[float]:
-    """Measure on one thread and on two. They take turns, so that a slow minute of the machine falls on both."""
+    """Measure with one thread and with two, alternately, so that changes in the machine's load affect both."""
     loaded = nsrules.load_data(data)
     rates: dict[int, list[float]] = {1: [], 2: []}
     for _ in range(3):
@@ -61,8 +61,8 @@ def speeds_by_threads(data: Path) -> list[float]:
 
 def signed() -> None:
     (one, two), peak = in_own_process(speeds_by_threads, public_set("wn18rr"))
-    say("wn18rr, length 5: signed DRUM, one thread", f"{one:,.0f} queries/s", None, peak)
-    say("wn18rr, length 5: signed DRUM, two threads", f"{two:,.0f} queries/s", two / one, peak)
+    report("wn18rr, length 5: signed DRUM, one thread", f"{one:,.0f} queries/s", None, peak)
+    report("wn18rr, length 5: signed DRUM, two threads", f"{two:,.0f} queries/s", two / one, peak)
 
 
 def commands(folder: Path) -> None:
@@ -83,7 +83,7 @@ def commands(folder: Path) -> None:
             seconds = command_seconds(name, folder, *options)
             if seconds < _LONG_SECONDS:
                 seconds = command_seconds(name, folder, *options)
-            say(f"{folder.name}: {name}", f"{seconds:.2f} s")
+            report(f"{folder.name}: {name}", f"{seconds:.2f} s")
 
 
 def load_and_learn(path: Path, seconds: float) -> tuple[float, dict[str, Any]]:
@@ -101,14 +101,14 @@ def scale() -> None:
         small = None
         for count in (200_000, 2_000_000):
             what = f"{count:,} facts, even degrees, length 3: signed DRUM"
-            small = _say_speed(what, small, training_speed, write_graph(path, count, False), length=3, **SIGNED)
+            small = _report_speed(what, small, training_speed, write_graph(path, count, False), length=3, **SIGNED)
         for count in (3_000_000, 10_000_000):
             (loading, record), peak = in_own_process(load_and_learn, write_graph(path, count, True), 60)
             name = f"{count:,} facts, heavy tail"
             settings = record["settings"]
-            say(f"{name}: read and split", f"{loading:.0f} s")
+            report(f"{name}: read and split", f"{loading:.0f} s")
             what = f"{name}: length {settings['length']}, widest {settings['widest']}"
-            say(what, f"{record['train_queries'] / record['train_seconds']:,.0f} queries/s", None, peak)
+            report(what, f"{record['train_queries'] / record['train_seconds']:,.0f} queries/s", None, peak)
 
 
 def sparse() -> None:
@@ -116,11 +116,11 @@ def sparse() -> None:
     for graph, length in (("wn18rr", 3), ("family", 2), ("umls", 2)):
         data = public_set(graph)
         name = f"{graph}, length {length}"
-        baseline = _say_speed(f"{name}: baseline, fastest step", None, baseline_speed, data, length)
+        baseline = _report_speed(f"{name}: baseline, fastest step", None, baseline_speed, data, length)
         settings = {"length": length, "controller": "table", "backend": "sparse", **DRUM}
-        _say_speed(f"{name}: DRUM, table, sparse", baseline, training_speed, data, **settings)
+        _report_speed(f"{name}: DRUM, table, sparse", baseline, training_speed, data, **settings)
     settings = {**SIGNED, "length": 5, "backend": "sparse", "steps": [2] * 20}
-    _say_speed("wn18rr, length 5: signed DRUM, sparse", None, training_speed, public_set("wn18rr"), **settings)
+    _report_speed("wn18rr, length 5: signed DRUM, sparse", None, training_speed, public_set("wn18rr"), **settings)
 
 
 PARTS = {part.__name__: part for part in (drum, signed, sparse, scale)}

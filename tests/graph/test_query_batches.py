@@ -1,4 +1,4 @@
-"""`Queries` as a dataset of torch's."""
+"""`Queries` as a torch dataset."""
 
 import pickle
 

@@ -1,4 +1,4 @@
-"""Sampled groups and rivals, which estimate a softmax over all entities."""
+"""Sampled groups and negative samples, which estimate a softmax over all entities."""
 
 import numpy as np
 import pytest
@@ -27,7 +27,7 @@ def test_sampled_groups_estimate_the_whole_softmax():
     assert nsrules.check_gradients(module, graph, queries, probes=2).max_error < 1e-6
 
 
-def test_rivals_count_every_entity_once_on_average():
+def test_negative_samples_count_every_entity_once_on_average():
     graph, queries = random_graph(200)
     totals = np.zeros(200)
     for shift in np.arange(2000) / 2000:

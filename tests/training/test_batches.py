@@ -7,7 +7,7 @@ from nsrules import Dataset
 from nsrules.training.batches import Hiding, TrainingQueries, batches
 
 
-def test_dropout_thins_the_graph_anew_and_hides_what_is_left_of_the_asked_facts(trees):
+def test_edge_dropout_is_resampled_and_the_remaining_asked_facts_are_hidden(trees):
     graph = trees.train_graph
     stream = batches(graph, TrainingQueries(graph, graph.facts), Hiding(False, np.empty(0)), 64, 0, dropout=0.25)
     steps = [next(stream) for _ in range(12)]
@@ -18,7 +18,7 @@ def test_dropout_thins_the_graph_anew_and_hides_what_is_left_of_the_asked_facts(
         assert 0 < held.mean() < 1 and ((queries.hidden[:, 0] == queries.relations) == held).all()
 
 
-def test_a_fact_that_is_all_that_is_known_of_an_entity_is_asked_only_if_its_relation_has_no_others():
+def test_a_query_that_isolates_an_entity_is_kept_only_if_its_relation_has_no_others():
     ring = [(f"e{i}", "knows", f"e{(i + 1) % 5}") for i in range(5)] + [("e0", "knows", "e0")]
     stranded = [("e0", "knows", "leaf"), ("e1", "knows", "twin"), ("twin", "knows", "e1"), ("me", "knows", "me")]
     codes = [(f"e{i}", "code", f"c{i}") for i in range(3)]

@@ -1,4 +1,4 @@
-"""Without a time limit, neither the clock nor the number of threads shapes a model."""
+"""Without a time limit, a model depends on neither the clock nor the number of threads."""
 
 import time
 
@@ -70,7 +70,7 @@ def test_samples_fill_the_time_and_grow_with_their_relations():
 
 
 def test_too_many_relations_are_refused_unless_some_are_chosen(monkeypatch):
-    monkeypatch.setattr(training_data, "MOST_RELATIONS", 3)
+    monkeypatch.setattr(training_data, "MAX_RELATIONS", 3)
     with pytest.raises(nsrules.InputError, match="one run learns at most 3.*--relation"):
         nsrules.learn(SMALL)
     assert len(training_data.prepare(SMALL, ("aunt",)).relations) == 1

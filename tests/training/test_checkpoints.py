@@ -1,4 +1,4 @@
-"""Going on from where a killed or interrupted run was."""
+"""Resuming a run that was killed or interrupted."""
 
 import math
 

@@ -24,7 +24,7 @@ def test_the_clock_allows_only_what_ends_in_time_and_leaves_out_pauses(monkeypat
     assert (resumed.elapsed(), resumed.train_queries, resumed.train_seconds) == (3, 7, 2)
 
 
-def test_training_is_cut_short_only_once_ctrl_c_has_kept_it_from_going_on_and_a_second_ctrl_c_aborts():
+def test_training_is_cut_short_only_once_ctrl_c_has_prevented_a_step_and_a_second_ctrl_c_aborts():
     clock = Clock()
     with clock.listening_for_ctrl_c():
         press_ctrl_c()

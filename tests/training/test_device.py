@@ -1,4 +1,4 @@
-"""Choosing a device, and ranking on one. Cards are mocked where there is none."""
+"""Choosing a device, and ranking on one. The GPU is mocked where there is none."""
 
 import numpy as np
 import pytest
@@ -13,7 +13,7 @@ from nsrules.settings import Settings
 from nsrules.training.device import Device, device_for
 
 
-def test_auto_is_the_cpu_even_beside_a_card(monkeypatch):
+def test_auto_is_the_cpu_even_with_a_gpu(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     assert device_for(Settings()) == Device("cpu", "fused")
 
@@ -25,7 +25,7 @@ def test_ranking_on_a_device_equals_ranking_on_the_host(learned, trees, method, 
     arguments = learned(method).contents.predictor, trees.train_graph, trees.known, queries, None
     here, there = rank_here(*arguments), DeviceRanker(backend[0], torch.device(backend[1]))(*arguments)
     assert (here.reached == there.reached).all()
-    # Sums in another order may part two scores that are equal on paper.
+    # A different order of summation may separate two scores that are mathematically equal.
     assert np.mean((here.better == there.better) & (here.tied == there.tied)) > 0.9
     assert here.reciprocal().mean() == pytest.approx(there.reciprocal().mean(), abs=0.005)
 

@@ -75,7 +75,7 @@ def with_nan_gradients(steps):
     return Spoiled
 
 
-def test_steps_with_nan_gradients_are_counted_and_said(caplog):
+def test_steps_with_nan_gradients_are_counted_and_reported(caplog):
     model = nsrules.learn(SMALL, method="drum", controller=with_nan_gradients({2, 5}), steps=[10, 3], measure=False)
     assert [entry["nan_steps"] for entry in model.record["history"]] == [2, 0]
     assert caplog.text.count("NaN gradients") == 1 and "in 2 of the last 10 steps" in caplog.text

@@ -1,4 +1,4 @@
-"""What the tests of training share. None of them reads the real clock."""
+"""Helpers for the tests of training. None of these tests reads the real clock."""
 
 import itertools
 import math
@@ -42,7 +42,7 @@ class Killed(BaseException):
 
 
 def kill_after_checkpoints(monkeypatch, count):
-    """Make every round write a checkpoint, and end the run when so many have been written."""
+    """Make every round write a checkpoint, and end the run after the given number of them."""
     write, written = checkpoints.write_state, []
 
     def write_and_count(path, content):
@@ -52,8 +52,8 @@ def kill_after_checkpoints(monkeypatch, count):
         if len(written) == count:
             raise Killed
 
-    monkeypatch.setattr(checkpoints, "_LEAST_SECONDS_BETWEEN", 0)
-    monkeypatch.setattr(checkpoints, "_WRITING_SHARE", math.inf)
+    monkeypatch.setattr(checkpoints, "_MIN_INTERVAL_SECONDS", 0)
+    monkeypatch.setattr(checkpoints, "_MAX_WRITING_SHARE", math.inf)
     monkeypatch.setattr(checkpoints, "write_state", write_and_count)
 
 
