@@ -1,4 +1,4 @@
-"""The steps that rules take, and what priors see of an entity. A step is an operator, or 2R for *linked*."""
+"""The steps of rules, and the entity features of priors. A step is an operator, or 2R for the wildcard `linked`."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,13 +11,13 @@ from nsrules.graph.queries import Queries
 
 
 class Feature(NamedTuple):
-    """A number that describes an entity by the n edges that leave it by a step."""
+    """A feature of an entity, computed from the number n of edges that leave it by a step."""
 
     step: int
-    counts: bool  # whether it is log(1 + n); otherwise it is 1 where n > 0
+    counts: bool  # if true, the feature is log(1 + n); otherwise it is 1 if n > 0, and else 0
 
     def of(self, degrees: np.ndarray) -> np.ndarray:
-        """Return the feature of entities that have so many of those edges."""
+        """Return the feature's value for each of these degrees."""
         return np.log1p(degrees) if self.counts else np.minimum(degrees, 1.0)
 
 
@@ -33,18 +33,18 @@ def step_degrees(graph: Graph, entities: np.ndarray, step: int) -> np.ndarray:
     return graph.degrees(entities, np.array(step))
 
 
+def _group_by(keys: np.ndarray, key_count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the stable order that sorts the keys, and [key_count + 1] the offset of each key's group in that order."""
+    sizes = np.bincount(keys, minlength=key_count)
+    return np.argsort(keys, kind="stable").astype(np.int32), np.append(0, sizes.cumsum())
+
+
 def owners_of(graph: Graph, step: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return the entities that a step can leave, and by how many edges."""
+    """Return the sources of a step's edges and their degrees. For the wildcard step, return all entities."""
     if step == graph.stay:
         return np.arange(len(graph.entities)), np.diff(graph.starts)
 
-    def by_operator() -> tuple[np.ndarray, np.ndarray]:
-        sizes = np.bincount(graph.segment_operators, minlength=graph.stay)
-        return np.argsort(graph.segment_operators, kind="stable").astype(np.int32), np.concatenate(
-            [[0], sizes.cumsum()]
-        )
-
-    order, starts = graph.derived("segments by operator", by_operator)
+    order, starts = graph.derived("segments by operator", lambda: _group_by(graph.segment_operators, graph.stay))
     segments = order[starts[step] : starts[step + 1]]
     return graph.segment_sources[segments], graph.segment_sizes[segments]
 
@@ -65,17 +65,11 @@ def end_features(graph: Graph, queries: Queries, features: Sequence[Feature]) ->
 def facts_of(graph: Graph, relation: int) -> np.ndarray:
     """Return [F, 3] the stated facts of one relation, without a pass over all the others."""
     graph = graph.stated
-
-    def by_relation() -> tuple[np.ndarray, np.ndarray]:
-        relations = graph.facts[:, 1]
-        sizes = np.bincount(relations, minlength=len(graph.relations))
-        return np.argsort(relations, kind="stable").astype(np.int32), np.concatenate([[0], sizes.cumsum()])
-
-    order, starts = graph.derived("facts by relation", by_relation)
+    order, starts = graph.derived("facts by relation", lambda: _group_by(graph.facts[:, 1], len(graph.relations)))
     return graph.facts[order[starts[relation] : starts[relation + 1]]]
 
 
 def largest_relations_first(facts: np.ndarray, relations: np.ndarray) -> np.ndarray:
-    """Sort the relations by how many of the facts [F, 3] they have. Equals keep their order."""
+    """Sort the relations by their number of facts among `facts` [F, 3], in descending order. The sort is stable."""
     sizes = np.bincount(facts[:, 1], minlength=relations.max(initial=0) + 1)
     return relations[np.argsort(-sizes[relations], kind="stable")]
