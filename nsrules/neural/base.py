@@ -86,7 +86,7 @@ class ChainModel(nn.Module):
         if len(graph.relations) != self.relations:
             raise InputError(f"The model has {self.relations} relations, the graph {len(graph.relations)}.")
         device = self.anchor.device
-        walk_type = walk_class(self.backend, device)
+        walk_type = self._walk_class()
         beyond_kernels = self._beyond_kernels(walk_type, fact_weights)
         if beyond_kernels is None:
             return walk_type(graph, queries, self.paths, self.anchor.dtype, device)
@@ -97,6 +97,10 @@ class ChainModel(nn.Module):
         if fact_weights is not None:
             self.was_given_fact_weights = True
         return walk
+
+    def _walk_class(self) -> type[AnyWalk]:
+        """Return the class that implements this model's backend on its device."""
+        return walk_class(self.backend, self.anchor.device)
 
     def _beyond_kernels(self, walk_type: type, fact_weights: Tensor | None) -> str | None:
         """Name what this walk needs that the kernels lack, if there is anything. Triton's take any equation."""

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from nsrules.backends.choice import AnyWalk
 from nsrules.backends.softmax import cross_entropy, frontier_cross_entropy
+from nsrules.backends.sparse import SparseWalk
 from nsrules.backends.states import FrontierState, State
 from nsrules.backends.walk import FeatureSums, HopWalk, Walk
 from nsrules.errors import InputError
@@ -77,6 +78,7 @@ class SignedDrum(ChainModel):
     With thousands of relations, logits for every operator are too many. A `vocabulary` [Q, 2n] then lists n
     operators and their n inverses for each query relation, itself first, and its logits and prior are over those.
     With `conditions`, each step multiplies an entity's mass by a learned factor for each operator that the entity has.
+    The CPU kernels have no gradients for conditions, so such a model uses the sparse backend in their place.
     With a `sample`, the CPU's fused loss estimates the softmax's sum over unreached entities from that many groups.
     With `rivals`, the loss compares the answer with a sample of that many entities, drawn anew in training mode.
     With `focus` q, the loss −log p becomes (1 − p^q) / q, which is bounded, so hopeless queries pull less.
@@ -148,6 +150,12 @@ class SignedDrum(ChainModel):
                 f"A vocabulary needs a row of operators from 0 to {last} for each of the {len(self.asked)} in asked, "
                 f"got shape {vocabulary.shape} with ids from {vocabulary.min()} to {vocabulary.max()}."
             )
+
+    def _walk_class(self) -> type[AnyWalk]:
+        walk_type = super()._walk_class()
+        if self.conditions is not None and not issubclass(walk_type, HopWalk):
+            return SparseWalk  # the CPU kernels have no gradients for conditions
+        return walk_type
 
     def _meanings(self) -> dict[str, np.ndarray]:
         vocabulary = np.empty(0) if self.vocabulary is None else self.vocabulary

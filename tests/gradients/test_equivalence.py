@@ -19,12 +19,17 @@ from torch.overrides import TorchFunctionMode
 
 import nsrules
 from nsrules import reference
+from nsrules.backends.sparse import SparseWalk
 from nsrules.graph.negative_samples import draw_negative_samples
 from nsrules.util.parallel import use_threads
 
+# The CPU kernels cannot train conditions, so one more variant tests them with signed DRUM's default paths.
+WITHOUT_CONDITIONS = ("SignedDrum", {"damping": 0.5, "no_return": True})
+KERNEL_VARIANTS = [*(variant for variant in VARIANTS if "conditions" not in variant[1]), WITHOUT_CONDITIONS]
+ONE_PER_KERNEL_MODEL = [VARIANTS[0], VARIANTS[2], WITHOUT_CONDITIONS]
 MODELS = [
     pytest.param((kind, controller, options), id=f"{kind}-{controller}-{'-'.join(map(str, options.values()))}")
-    for kind, options in VARIANTS
+    for kind, options in [*VARIANTS, WITHOUT_CONDITIONS]
     for controller in controllers_of(kind)
 ]
 # (graph and queries, length, rank)
@@ -102,24 +107,19 @@ def test_numpy_matches_finite_differences_on_the_academic_graph(kind, options):
 
 
 @NEEDS_KERNELS
-@pytest.mark.parametrize("kind, options", VARIANTS)
+@pytest.mark.parametrize("kind, options", KERNEL_VARIANTS)
 def test_backends_agree_under_any_upstream_gradient_and_in_float32(kind, options):
-    def outputs_and_gradients(backend, dtype, with_scores):
+    def outputs_and_gradients(backend, dtype):
         module, _, graph, queries = prepared((kind, "table", options), "random1", backend)
         outputs = module.to(dtype).loss(graph, queries)
-        if with_scores:
-            outputs = torch.cat([module(graph, queries).flatten(), outputs])
+        outputs = torch.cat([module(graph, queries).flatten(), outputs])
         outputs.backward(torch.randn(len(outputs), generator=torch.Generator().manual_seed(1)).to(dtype))
         return torch.cat([outputs.detach(), *(p.grad.flatten() for p in module.parameters())]).double()
 
-    expected = outputs_and_gradients("sparse", torch.float64, with_scores=True)
-    found = outputs_and_gradients("fused", torch.float64, with_scores=True)
+    expected = outputs_and_gradients("sparse", torch.float64)
+    found = outputs_and_gradients("fused", torch.float64)
     torch.testing.assert_close(found, expected, rtol=0, atol=1e-10)
-
-    # Training takes only the loss. Scores with conditions would compile two more kernels for float32 alone.
-    with_scores = not options.get("conditions")
-    expected = outputs_and_gradients("sparse", torch.float64, with_scores)
-    found = outputs_and_gradients("fused", torch.float32, with_scores)
+    found = outputs_and_gradients("fused", torch.float32)
     torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
 
 
@@ -133,7 +133,7 @@ def test_a_wrong_hand_derived_gradient_fails_the_suite(kind, options, check, mon
 
 
 @NEEDS_KERNELS
-@pytest.mark.parametrize("kind, options", VARIANTS[::2])
+@pytest.mark.parametrize("kind, options", ONE_PER_KERNEL_MODEL)
 def test_a_wrong_kernel_gradient_fails_the_suite(kind, options, monkeypatch):
     from nsrules.kernels.chains.walker import Walker
 
@@ -147,7 +147,7 @@ def test_a_wrong_kernel_gradient_fails_the_suite(kind, options, monkeypatch):
 
 
 @NEEDS_KERNELS
-@pytest.mark.parametrize("kind, options", VARIANTS[::2])
+@pytest.mark.parametrize("kind, options", ONE_PER_KERNEL_MODEL)
 def test_more_chains_than_lanes_agree(kind, options):
     graph, queries = random_case(1)
     assert_agree(*twins(kind, "table", options, graph, queries, 2, 11, "fused"), graph, queries)
@@ -158,6 +158,7 @@ def test_more_chains_than_lanes_agree(kind, options):
 @pytest.mark.parametrize(
     "controller, options",
     [
+        ("table", {}),
         ("table", {"conditions": True}),
         ("pruned-vocabulary", {"no_return": False}),
         ("table", {"damping": 0.0, "focus": 0.2}),
@@ -174,6 +175,14 @@ def test_the_loss_over_sampled_rivals_agrees(controller, options, case, backend)
         assert not torch.allclose(module.loss(graph, queries), whole)
         module.rivals = 100  # more than there are
         torch.testing.assert_close(module.loss(graph, queries), whole)
+
+
+@NEEDS_KERNELS
+@pytest.mark.parametrize("backend", ["auto", "fused"])
+def test_conditions_train_on_the_sparse_backend_without_being_asked_to(backend):
+    module, twin, graph, queries = prepared(("SignedDrum", "table", {"conditions": True}), "random0", backend)
+    assert isinstance(module.begin(graph, queries), SparseWalk)
+    assert_agree(module, twin, graph, queries)
 
 
 @NEEDS_KERNELS

@@ -9,6 +9,7 @@ from torch.autograd import functional
 from nsrules import InputError
 
 each_model = pytest.mark.parametrize("kind, options", VARIANTS[::2])
+each_kernel_model = pytest.mark.parametrize("kind, options", [VARIANTS[0], VARIANTS[2], ("SignedDrum", {})])
 each_output = pytest.mark.parametrize("output", ["loss", "scores"])
 
 
@@ -76,7 +77,7 @@ def test_sparse_gives_right_second_derivatives(kind, options, output):
 
 
 @NEEDS_KERNELS
-@each_model
+@each_kernel_model
 @each_output
 @pytest.mark.parametrize("route", ROUTES)
 def test_the_default_backend_refuses_and_names_sparse(kind, options, output, route):
@@ -93,7 +94,7 @@ def test_the_default_backend_refuses_forward_mode(output):
 
 
 @NEEDS_KERNELS
-@each_model
+@each_kernel_model
 @each_output
 def test_a_first_derivative_may_still_create_its_graph(kind, options, output):
     function, point, _ = as_function(kind, options, "auto", output)

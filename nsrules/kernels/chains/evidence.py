@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nsrules.kernels.chains.conditions import QueryConditions, apply_conditions, conditions_backward
+from nsrules.kernels.chains.conditions import QueryConditions, apply_conditions
 from nsrules.kernels.chains.hop import pull, push, state_at
 from nsrules.kernels.chains.scratch import Hops
 from nsrules.kernels.runtime.compiling import builder, helper, inlined, unsigned
@@ -68,16 +68,9 @@ def add_evidence(
 
 @helper
 def evidence_backward(
-    hops: Hops,
-    chains: Chains,
-    place: int,
-    conditions: QueryConditions | None,
-    tape: Tape,
-    g_evidence: np.ndarray,
-    g_chains: Chains,
-    b: int,
+    hops: Hops, chains: Chains, place: int, tape: Tape, g_evidence: np.ndarray, g_chains: Chains, b: int
 ) -> None:
-    """Fill row b of the gradients by the chains and by the conditions."""
+    """Fill row b of the gradients by the chains."""
     length = len(hops.steps)
     last = state_at(hops, length)
     g_states = tape.g_states
@@ -98,7 +91,6 @@ def evidence_backward(
         for t in range(length - 1, -1, -1):
             before = state_at(hops, t)
             after = state_at(hops, t + 1)
-            conditions_backward(conditions, block, t, states[after], g_states[after], b)
             pull(hops, t, states[before], attention[t], g_states[after], g_states[before], g_attention[t])
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from nsrules.graph.negative_samples import NegativeSamples
 from nsrules.graph.profiles import Profiles, SampledGroups
-from nsrules.kernels.chains.conditions import Conditions, conditions_for, find_conditions
+from nsrules.kernels.chains.conditions import Conditions, find_conditions
 from nsrules.kernels.chains.evidence import Chains, add_evidence, evidence_backward, new_tape
 from nsrules.kernels.chains.kinds import find_kinds, forget_kinds
 from nsrules.kernels.chains.meeting import ANSWER_FINAL, FIRST_RIVAL, SOURCE_FINAL, choose_finals, meet
@@ -19,7 +19,7 @@ from nsrules.kernels.runtime.walkable import query_at
 
 
 class Losses(NamedTuple):
-    """Each query's loss, and the gradients of that loss. Those by the conditions are part of `Conditions`."""
+    """Each query's loss, and the gradients of that loss."""
 
     values: np.ndarray  # [B]
     g_chains: Chains
@@ -56,16 +56,10 @@ def list_evidence(
 
 @kernel
 def find_gradients(
-    counter: np.ndarray,
-    scratch: Scratch,
-    batch: Batch,
-    chains: Chains,
-    conditions: Conditions | None,
-    g_evidence: np.ndarray,
-    g_chains: Chains,
+    counter: np.ndarray, scratch: Scratch, batch: Batch, chains: Chains, g_evidence: np.ndarray, g_chains: Chains
 ) -> None:
     """Fill each query's gradients by the weights, from those by its evidence, g_evidence [B, N]."""
-    listing, hops, kind_scratch = scratch
+    listing, hops, _ = scratch
     tape = new_tape(chains, 0)
     while True:
         b = claim(counter)
@@ -78,11 +72,10 @@ def find_gradients(
         if hops.state_starts[-1] > len(tape.g_states):
             tape = new_tape(chains, hops.state_starts[-1] * 3 // 2)
 
-        own_conditions = find_conditions(conditions, place, query, listing, listed, kind_scratch)
         evidence = np.zeros(listed, chains.gain.dtype)
-        add_evidence(hops, chains, place, own_conditions, tape, evidence)
+        add_evidence(hops, chains, place, None, tape, evidence)
         g_listed = at_listed(g_evidence[b], listing, listed)
-        evidence_backward(hops, chains, place, own_conditions, tape, g_listed, g_chains, b)
+        evidence_backward(hops, chains, place, tape, g_listed, g_chains, b)
         finish(batch, query, place, listing, listed)
 
 
@@ -92,7 +85,6 @@ def losses_against_all(
     scratch: Scratch,
     batch: Batch,
     chains: Chains,
-    conditions: Conditions | None,
     prior: Prior,
     profiles: Profiles,
     sampled: SampledGroups,
@@ -115,9 +107,8 @@ def losses_against_all(
 
         sample = (query.source * 7 + query.answer) % len(sampled.groups)  # a hash, the same on any thread
         kinds = find_kinds(profiles, query, listing, kind_scratch, sampled.groups[sample], 0, listed)
-        own_conditions = conditions_for(conditions, place, kinds, 0)
         evidence = np.zeros(listed, chains.gain.dtype)
-        add_evidence(hops, chains, place, own_conditions, tape, evidence)
+        add_evidence(hops, chains, place, None, tape, evidence)
 
         exclude_known_answers(batch.graph, query, listing, evidence)
         counts = np.zeros(len(kinds.groups))
@@ -127,7 +118,7 @@ def losses_against_all(
         candidates = Candidates(evidence, kinds.of_row, sampled_count, counts[:sampled_count], source, answer)
         losses.values[b], g_evidence = softmax_loss(kinds, candidates, prior, place, losses.g_prior, b)
 
-        evidence_backward(hops, chains, place, own_conditions, tape, g_evidence, losses.g_chains, b)
+        evidence_backward(hops, chains, place, tape, g_evidence, losses.g_chains, b)
         forget_kinds(kinds)
         finish(batch, query, place, listing, listed)
 
@@ -138,7 +129,6 @@ def sampled_softmax_losses(
     scratch: Scratch,
     batch: Batch,
     chains: Chains,
-    conditions: Conditions | None,
     prior: Prior,
     profiles: Profiles,
     rivals: NegativeSamples,
@@ -163,19 +153,17 @@ def sampled_softmax_losses(
         if hops.state_starts[-1] > len(tape.g_states):
             tape = new_tape(chains, hops.state_starts[-1] * 3 // 2)
 
-        first_row = listed if conditions is None else 0  # the prior needs the kinds of the finals alone
-        kinds = find_kinds(profiles, query, listing, kind_scratch, no_sample, first_row, listed + final_count)
+        kinds = find_kinds(profiles, query, listing, kind_scratch, no_sample, listed, listed + final_count)
         final_kinds = kinds.of_row[listed:]
         final_kinds[SOURCE_FINAL] = AT_SOURCE  # with no sampled groups, the kinds of the ends come first
         final_kinds[ANSWER_FINAL] = AT_ANSWER
-        own_conditions = conditions_for(conditions, place, kinds, listed)
         evidence = np.zeros(final_count, chains.gain.dtype)
-        add_evidence(hops, chains, place, own_conditions, tape, evidence)
+        add_evidence(hops, chains, place, None, tape, evidence)
 
         source = ANSWER_FINAL if query.source == query.answer else SOURCE_FINAL
         candidates = Candidates(evidence, final_kinds, 0, counts[:final_count], source, ANSWER_FINAL)
         losses.values[b], g_evidence = softmax_loss(kinds, candidates, prior, place, losses.g_prior, b)
 
-        evidence_backward(hops, chains, place, own_conditions, tape, g_evidence, losses.g_chains, b)
+        evidence_backward(hops, chains, place, tape, g_evidence, losses.g_chains, b)
         forget_kinds(kinds)
         finish(batch, query, place, listing, listed)

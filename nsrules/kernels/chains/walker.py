@@ -153,18 +153,18 @@ class Walker:
         """List signed DRUM's scores without the prior, a few queries at a time. The weights are `SignedWeights`."""
         given = SignedWeights(*weights)
         chains = self._chains(given)
-        conditions = self._conditions(given.attention, given.conditions, gradient_rows=0)
-        return self._listing(signed.list_evidence, given.attention, chains, _unless_empty(conditions))
+        conditions = self._conditions(given.attention, given.conditions)
+        return self._listing(signed.list_evidence, given.attention, chains, conditions)
 
     def signed_gradients(self, weights: Sequence[np.ndarray], g_evidence: np.ndarray) -> list[QueryGradients]:
-        """Take the gradients by the evidence, g_evidence [B, N], back to the first four of the `SignedWeights`."""
+        """Take the gradients by the evidence, g_evidence [B, N], back to the first three of the `SignedWeights`."""
         given = SignedWeights(*weights)
+        _require_no_conditions(given)
         chains = self._chains(given)
-        conditions = self._conditions(given.attention, given.conditions, gradient_rows=self.count)
         g_evidence = self._upstream(g_evidence, given.attention.dtype)
         g_chains = Chains(*map(self._row_for_each_query, chains))
-        self._run(signed.find_gradients, given.attention, chains, _unless_empty(conditions), g_evidence, g_chains)
-        return _paired([*g_chains, conditions.gradients], [given.attention, given.gain, given.weight, given.conditions])
+        self._run(signed.find_gradients, given.attention, chains, g_evidence, g_chains)
+        return _paired(g_chains, [given.attention, given.gain, given.weight])
 
     def signed_losses(
         self, weights: Sequence[np.ndarray], sample: int | None, rivals: NegativeSamples | None
@@ -176,22 +176,23 @@ class Walker:
         """
         require_answers(self._batch.queries)
         given = SignedWeights(*weights)
+        _require_no_conditions(given)
         chains = self._chains(given)
-        conditions = self._conditions(given.attention, given.conditions, gradient_rows=self.count)
         prior = self._prior(given)
         losses = signed.Losses(
             values=np.empty(self.count, given.attention.dtype),
             g_chains=Chains(*map(self._row_for_each_query, chains)),
             g_prior=Prior(*map(self._row_for_each_query, prior)),
         )
-        model = chains, _unless_empty(conditions), prior, profiles_of(self.graph)
+        model = chains, prior, profiles_of(self.graph)
         if rivals is None:
             self._run(signed.losses_against_all, given.attention, *model, sampled_groups(self.graph, sample), losses)
         else:
             self._check_rivals(rivals)
             # An entity or an edge can be listed on the way out, as a rival, and as the source or the answer.
             self._run(signed.sampled_softmax_losses, given.attention, *model, rivals, losses, copies=3)
-        return losses.values, _paired([*losses.g_chains, conditions.gradients, *losses.g_prior], given)
+        g_conditions = self._row_for_each_query(given.conditions)  # empty, like the conditions
+        return losses.values, _paired([*losses.g_chains, g_conditions, *losses.g_prior], given)
 
     def add_up(self, gradients: QueryGradients, factors: np.ndarray) -> np.ndarray:
         """Return Σ factors[b] × query b's gradient, in the shape of the weight. Threads do not change the order."""
@@ -222,7 +223,7 @@ class Walker:
         paths = np.empty((*uniform.shape, 2), np.int64)
 
         lanes = self._attention(attention)
-        own_conditions = _unless_empty(self._conditions(attention, conditions, gradient_rows=0))
+        own_conditions = self._conditions(attention, conditions)
         wanted = drawing.Draws(targets, uniform, masses, paths)
 
         def walk(counter: np.ndarray, scratch: Scratch) -> None:
@@ -289,12 +290,11 @@ class Walker:
         require_shape("weights", weights.weight, weights.attention.shape[:2])
         return Chains(self._attention(weights.attention), to_lanes(weights.gain), to_lanes(weights.weight))
 
-    def _conditions(self, attention: np.ndarray, conditions: np.ndarray, gradient_rows: int) -> Conditions:
+    def _conditions(self, attention: np.ndarray, conditions: np.ndarray) -> Conditions | None:
+        """Return None if the conditions are empty, so that the kernel is compiled without them."""
         steps = self._batch.length if conditions.shape[2] else 0
         require_shape("conditions", conditions, (*attention.shape[:2], steps, self._columns - 1))
-        weights = to_lanes(conditions)
-        gradients = np.empty((gradient_rows, *weights.shape[1:]), weights.dtype)
-        return Conditions(profiles_of(self.graph), weights, gradients)
+        return Conditions(profiles_of(self.graph), to_lanes(conditions)) if conditions.size else None
 
     def _prior(self, weights: SignedWeights) -> Prior:
         rows = len(weights.attention)
@@ -317,9 +317,9 @@ class Walker:
         return np.empty((self.count, *weight.shape[1:]), weight.dtype)
 
 
-def _unless_empty(conditions: Conditions) -> Conditions | None:
-    """Return None for conditions on no step, so that the kernel is compiled without them."""
-    return conditions if conditions.weights.size else None
+def _require_no_conditions(weights: SignedWeights) -> None:
+    if weights.conditions.size:
+        raise ValueError(f"Expected no conditions in a backward pass, got shape {weights.conditions.shape}.")
 
 
 def _paired(by_query: Sequence[np.ndarray], weights: Sequence[np.ndarray | None]) -> list[QueryGradients]:
