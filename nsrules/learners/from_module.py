@@ -11,7 +11,7 @@ from nsrules.evaluation import sample_of
 from nsrules.graph import Graph
 from nsrules.graph.queries import Queries
 from nsrules.learners.drum.training import to_attention
-from nsrules.learners.signed_drum.whole_rulebook import whole_rulebook
+from nsrules.learners.signed_drum.to_rulebook import whole_rulebook
 from nsrules.neural import Drum, NeuralLP, SignedDrum
 from nsrules.neural.base import ChainModel, evaluating
 from nsrules.predictors.base import Predictor

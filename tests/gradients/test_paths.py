@@ -140,7 +140,7 @@ def test_scores_equal_the_sum_over_paths(kind, options, backend):
 @torch.no_grad()
 def test_a_saved_modules_scores_equal_the_sum_over_paths(kind, options):
     from nsrules.learners.drum.training import to_attention
-    from nsrules.learners.signed_drum.whole_rulebook import whole_rulebook
+    from nsrules.learners.signed_drum.to_rulebook import whole_rulebook
 
     for module, _, graph, query, expected in cases(kind, options, "sparse"):
         saved = whole_rulebook(module, graph) if kind == "SignedDrum" else to_attention(module)
