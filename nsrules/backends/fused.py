@@ -11,11 +11,11 @@ from torch import Tensor
 from nsrules.backends.refusals import FirstOrderOnly, KernelFunction, refuse_transforms
 from nsrules.backends.walk import Walk
 from nsrules.graph.negative_samples import NegativeSamples
-from nsrules.kernels.chains.walker import QueryGradients, Reached, Walker
+from nsrules.kernels.chains.walker import QueryGradients, ReachedScores, Walker
 
 Arrays = list[np.ndarray]  # a model's weights
 FindLosses = Callable[[Arrays], tuple[np.ndarray, list[QueryGradients]]]
-ListScores = Callable[[Arrays], Iterator[Reached]]
+ListScores = Callable[[Arrays], Iterator[ReachedScores]]
 PullBack = Callable[[Arrays, np.ndarray], list[QueryGradients]]  # also takes ∂L/∂scores
 
 
@@ -30,7 +30,7 @@ def _by_weight(ctx: Any, by_query: list[QueryGradients], factors: np.ndarray, up
     for index, weight in enumerate(weights):
         if not weight.requires_grad:
             continue
-        gradient = torch.from_numpy(ctx.walker.add_up(by_query[index], factors))
+        gradient = torch.from_numpy(ctx.walker.weighted_sum(by_query[index], factors))
         if torch.is_grad_enabled():  # in a backward pass, this means create_graph=True
             gradient = FirstOrderOnly.apply(gradient, upstream, *weights)
         gradients[index] = gradient
@@ -120,4 +120,4 @@ class FusedWalk(Walk):
     ) -> Tensor:
         """Return signed DRUM's losses [B]. A `sample` of that many groups speaks for the entities out of reach."""
         walker = Walker(self.graph, self.queries, self.paths, places.numpy(), vocabularies)
-        return _Losses.apply(walker, partial(walker.signed_losses, sample=sample, rivals=rivals), *weights)
+        return _Losses.apply(walker, partial(walker.signed_losses, group_count=sample, samples=rivals), *weights)

@@ -137,8 +137,8 @@ def test_a_wrong_hand_derived_gradient_fails_the_suite(kind, options, check, mon
 def test_a_wrong_kernel_gradient_fails_the_suite(kind, options, monkeypatch):
     from nsrules.kernels.chains.walker import Walker
 
-    right = Walker.add_up
-    monkeypatch.setattr(Walker, "add_up", lambda *given: 1.0001 * right(*given))
+    right = Walker.weighted_sum
+    monkeypatch.setattr(Walker, "weighted_sum", lambda *given: 1.0001 * right(*given))
     module, twin, graph, queries = prepared((kind, "table", options), "random0", "fused")
     with pytest.raises(AssertionError, match="Not equal to tolerance"):
         assert_agree(module, twin, graph, queries)

@@ -1,10 +1,16 @@
-"""The kernels of the differentiable models. Each takes one query at a time through a whole model, within the cache.
+"""CPU kernels of DRUM, Neural-LP and signed DRUM. Each runs one query through a whole model, so data stays in cache.
 
-`unfold` lists the entities that the query reaches, nearest first, and renumbers the edges among them. Each step's
-entities and edges are then a prefix of the next one's, so a `hop` is one loop without a branch, and no message is
-stored. `mass` builds DRUM and Neural-LP on that, and `signed` builds signed DRUM. `Walker` launches them all.
+`extract_subgraph` finds the entities that a query reaches, breadth first, and renumbers them and the edges among them.
+The entities and edges of each step are then a prefix of those of the next step, so a hop (`hop.py`) is one loop without
+branches that stores no per-edge messages. `mass.py` builds DRUM and Neural-LP on this, and `signed.py` builds signed
+DRUM. `Walker` checks the arguments and launches the kernels.
 
-An entity's place in the list is its *row*. A *state* is [rows, LANES]: the mass of one block of chains after a step.
-Attention has V *columns*: one for each operator or, with a vocabulary, one for each operator that it names and one
-for all the others. The last column is *stay*'s. The name g_x is the gradient by x.
+Terms used throughout the package:
+
+- An entity's *row* is its index in the query's subgraph. The *ends* of a query are its source and its answer.
+- Chains are processed in C *blocks* of LANES. A *state* [rows, LANES] is the mass of one block after a step.
+- Weights are given for U query relations. A query's *place* is the index of its relation among them.
+- Attention has V *columns*: one per operator or, with a vocabulary, one per operator in it and one for all other
+  operators. The last column belongs to *stay*.
+- g_x is the gradient of the loss with respect to x.
 """

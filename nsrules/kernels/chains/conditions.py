@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from nsrules.graph.profiles import Profiles
-from nsrules.kernels.chains.kinds import Kinds, column_of, find_kinds, forget_kinds, terms_of
-from nsrules.kernels.chains.scratch import KindScratch, Listing
+from nsrules.kernels.chains.entity_kinds import Kinds, column_of, find_kinds, reset_kinds, terms_of
+from nsrules.kernels.chains.scratch import KindScratch, LocalIndex
 from nsrules.kernels.runtime.compiling import builder, helper, inlined, unsigned
 from nsrules.kernels.runtime.lane_functions import exp
 from nsrules.kernels.runtime.lanes import LANES, load, store, zeros
@@ -36,14 +36,14 @@ class QueryConditions(NamedTuple):
 
 @builder
 def find_conditions(
-    conditions: Conditions | None, place: int, query: Query, listing: Listing, listed: int, scratch: KindScratch
+    conditions: Conditions | None, place: int, query: Query, local: LocalIndex, row_count: int, scratch: KindScratch
 ) -> QueryConditions | None:
     """Return the conditions of one query."""
     if conditions is None:
         return None
     no_sample = np.empty(0, np.uint32)
-    kinds = find_kinds(conditions.profiles, query, listing, scratch, no_sample, 0, listed)
-    forget_kinds(kinds)
+    kinds = find_kinds(conditions.profiles, query, local, scratch, no_sample, 0, row_count)
+    reset_kinds(kinds)
     weights = conditions.weights[place]
     blocks, length, _, _ = weights.shape
     return QueryConditions(kinds, weights, np.empty((blocks, length, len(kinds.groups), LANES), weights.dtype))
@@ -51,14 +51,14 @@ def find_conditions(
 
 @helper
 def apply_conditions(conditions: QueryConditions | None, block: int, t: int, state: np.ndarray) -> None:
-    """Multiply the state after step t by each entity's factors, and keep those."""
+    """Multiply the state after step t by each entity's condition factor, and record the factors for `factor_on`."""
     if conditions is None:
         return
     kinds = conditions.kinds
     weights = conditions.weights[block, t]
     factors = conditions.factors[block, t]
 
-    exponents = factors  # they are turned into factors where they lie
+    exponents = factors  # computed in the same memory, and exponentiated in place
     for kind in range(unsigned(len(kinds.groups))):
         total = zeros(weights)
         for term in terms_of(kinds, kind):

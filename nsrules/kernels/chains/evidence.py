@@ -15,8 +15,8 @@ from nsrules.kernels.runtime.lane_functions import log1p
 from nsrules.kernels.runtime.lanes import LANES, fill_zeros, lane_sum, load, store, zeros
 
 
-class Chains(NamedTuple):
-    """The weights with a row for each of U relations, or their gradients with a row for each of B queries."""
+class ChainWeights(NamedTuple):
+    """The chains' weights for U relations, or their gradients for B queries."""
 
     attention: np.ndarray  # [U, C, T, V, LANES]
     gain: np.ndarray  # [U, C, LANES]
@@ -24,16 +24,16 @@ class Chains(NamedTuple):
 
 
 class Tape(NamedTuple):
-    """What the forward pass of one query keeps for the backward pass, and that pass's own memory."""
+    """The activations that one query's forward pass saves, and the buffers of its backward pass."""
 
-    states: np.ndarray  # [C, rows, LANES] all the states, end to end
+    states: np.ndarray  # [C, rows, LANES] the T + 1 states, concatenated
     logs: np.ndarray  # [C, rows, LANES] log(1 + c · p) for each row of the last state
     g_states: np.ndarray  # [rows, LANES] for one block at a time
 
 
 @builder
-def new_tape(chains: Chains, rows: int) -> Tape:
-    """Return a tape for walks whose states have at most so many rows in all."""
+def new_tape(chains: ChainWeights, rows: int) -> Tape:
+    """Return a tape for walks whose states have at most `rows` rows in total."""
     blocks = chains.gain.shape[1]
     dtype = chains.gain.dtype
     states = np.empty((blocks, rows, LANES), dtype)
@@ -45,7 +45,7 @@ def new_tape(chains: Chains, rows: int) -> Tape:
 def walk_chains(
     hops: Hops, attention: np.ndarray, conditions: QueryConditions | None, block: int, states: np.ndarray
 ) -> None:
-    """Fill the states of one block of chains, from mass 1 on the source. Its attention is [T, V, LANES]."""
+    """Compute the states of one block of chains, starting from mass 1 on the source. Attention is [T, V, LANES]."""
     fill_zeros(states[state_at(hops, 0)])
     store(states, 0, zeros(states) + 1)
     for t in range(len(attention)):
@@ -56,9 +56,9 @@ def walk_chains(
 
 @helper
 def add_evidence(
-    hops: Hops, chains: Chains, place: int, conditions: QueryConditions | None, tape: Tape, evidence: np.ndarray
+    hops: Hops, chains: ChainWeights, place: int, conditions: QueryConditions | None, tape: Tape, evidence: np.ndarray
 ) -> None:
-    """Walk every chain, and add its term to the evidence for each row of the last state."""
+    """Run every chain forward, and add its term to `evidence`, which has one entry per row of the last state."""
     for block in range(len(tape.states)):
         states = tape.states[block]
         walk_chains(hops, chains.attention[place, block], conditions, block, states)
@@ -68,9 +68,9 @@ def add_evidence(
 
 @helper
 def evidence_backward(
-    hops: Hops, chains: Chains, place: int, tape: Tape, g_evidence: np.ndarray, g_chains: Chains, b: int
+    hops: Hops, chains: ChainWeights, place: int, tape: Tape, g_evidence: np.ndarray, g_chains: ChainWeights, b: int
 ) -> None:
-    """Fill row b of the gradients by the chains."""
+    """Backpropagate `g_evidence` to the chains' weights, and write the result to row b of `g_chains`."""
     length = len(hops.steps)
     last = state_at(hops, length)
     g_states = tape.g_states
@@ -96,7 +96,7 @@ def evidence_backward(
 
 @inlined
 def _saturate(mass: np.ndarray, gain: np.ndarray, weight: np.ndarray, logs: np.ndarray, evidence: np.ndarray) -> None:
-    """Add Σ w · log(1 + c · p) over one block to the evidence, and keep the logarithms."""
+    """Add Σ w · log(1 + c · p) over one block to the evidence, and save the logarithms for the backward pass."""
     c = load(gain, 0)
     w = load(weight, 0)
     for row in range(unsigned(len(mass))):
@@ -122,7 +122,7 @@ def _saturate_backward(
     g_w = zeros(mass)
     for row in range(unsigned(len(mass))):
         p = load(mass, row)
-        g_product = w * g_evidence[row] / (c * p + 1)  # by c · p
+        g_product = w * g_evidence[row] / (c * p + 1)  # with respect to c · p
         store(g_mass, row, g_product * c)
         g_c = g_c + g_product * p
         g_w = g_w + load(logs, row) * g_evidence[row]

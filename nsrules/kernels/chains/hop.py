@@ -1,4 +1,4 @@
-"""One step along the unfolded edges, forward and backward. Attention is [V, LANES], and states are [rows, LANES]."""
+"""One hop over a query's subgraph, forward and backward. Attention is [V, LANES], and states are [rows, LANES]."""
 
 import numpy as np
 
@@ -11,13 +11,13 @@ _STREAMS = 4
 
 @inlined
 def state_at(hops: Hops, t: int) -> slice:
-    """Return where the state after t steps lies, among all the states end to end."""
+    """Return the slice of the concatenated states that holds the state after t steps."""
     return slice(hops.state_starts[t], hops.state_starts[t + 1])
 
 
 @helper
 def push(hops: Hops, t: int, before: np.ndarray, attention: np.ndarray, after: np.ndarray) -> None:
-    """Take step t: after[end] = Σ over its edges of value · attention[column] · before[start], and what stays put."""
+    """Compute step t: after[end] = Σ over edges of value · attention[column] · before[start], plus the *stay* term."""
     step = hops.steps[t]
     stay = load(attention, len(attention) - 1)
     for row in range(unsigned(step.staying)):
@@ -40,7 +40,7 @@ def pull(
     g_before: np.ndarray,
     g_attention: np.ndarray,
 ) -> None:
-    """Take step t back. Each edge pulls value · g_after[end] into g_before[start] and into g_attention[column]."""
+    """Backpropagate step t: each edge passes value · g_after[end] on to g_before[start] and g_attention[column]."""
     step = hops.steps[t]
     stay_column = len(attention) - 1
     stay = load(attention, stay_column)
@@ -52,7 +52,7 @@ def pull(
     fill_zeros(g_attention)
     store(g_attention, stay_column, g_stay)
 
-    # Neighbouring edges add to the same rows and would wait for each other, so far-apart ones take turns.
+    # Adjacent edges update the same rows, which stalls the CPU pipeline, so distant edges are interleaved.
     edges = hops.edges[step.first_edge : step.last_edge]
     stride = unsigned((len(edges) + _STREAMS - 1) // _STREAMS)
     for first in range(stride):

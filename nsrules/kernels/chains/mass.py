@@ -1,7 +1,7 @@
-"""DRUM and Neural-LP: a kernel that scores, and one that also takes the backward pass.
+"""The kernels of DRUM and Neural-LP: one for the forward pass, and one for the forward and backward passes.
 
-Before each step, and once after the last, a chain *recalls* a weighted sum of its states so far. DRUM is the case in
-which it recalls the latest state alone.
+Before each step, and once after the last, a chain *recalls* a weighted sum of its earlier states: this is Neural-LP's
+memory attention. DRUM is the special case that recalls only the latest state.
 """
 
 import math
@@ -10,30 +10,30 @@ from typing import NamedTuple
 import numpy as np
 
 from nsrules.kernels.chains.hop import pull, push, state_at
-from nsrules.kernels.chains.scratch import Hops, Scratch
-from nsrules.kernels.chains.unfolding import Batch, at_listed, begin, finish, unfold
+from nsrules.kernels.chains.scratch import Hops, WalkScratch
+from nsrules.kernels.chains.subgraph import WalkBatch, begin_query, end_query, extract_subgraph, gather_rows
 from nsrules.kernels.runtime.compiling import builder, helper, kernel, unsigned
 from nsrules.kernels.runtime.counter import claim
 from nsrules.kernels.runtime.lanes import LANES, fill_zeros, lane_sum, load, store, zeros
 from nsrules.kernels.runtime.walkable import query_at
 
-TINY = 1e-20  # less mass than this counts as none: it is not normalised, and its logarithm has no gradient
+TINY = 1e-20  # a smaller mass is treated as zero: it is not normalised, and its logarithm has no gradient
 
 
 class MassWeights(NamedTuple):
-    """The weights with a row for each of U relations, or their gradients with a row for each of B queries."""
+    """The weights for U relations, or their gradients for B queries."""
 
     attention: np.ndarray  # [U, C, T, V, LANES]
     memory: np.ndarray  # [U, C, T + 1, T + 1, LANES]
 
 
 class _Tape(NamedTuple):
-    """What the forward pass of one query keeps for the backward pass, and that pass's own memory."""
+    """The activations that one query's forward pass saves, and the buffers of its backward pass."""
 
-    states: np.ndarray  # [C, rows, LANES] all the states, end to end
-    recalled: np.ndarray  # [C, rows, LANES] what was recalled at each of them
+    states: np.ndarray  # [C, rows, LANES] the T + 1 states, concatenated
+    recalled: np.ndarray  # [C, rows, LANES] the weighted sum recalled after each state
     scales: np.ndarray  # [C, T, LANES] the factor that normalised each state; unused without normalising
-    has_mass: np.ndarray  # [C, T, LANES] 1 if that factor is 1 / the state's total, and 0 if it is just 1
+    has_mass: np.ndarray  # [C, T, LANES] 1 if the state was normalised, and 0 if its total was too small
     g_states: np.ndarray  # [rows, LANES] for one block at a time
     g_recalled: np.ndarray  # [rows, LANES]
 
@@ -52,60 +52,60 @@ def _new_tape(attention: np.ndarray, rows: int) -> _Tape:
 
 
 @kernel
-def list_scores(
+def forward_scores(
     counter: np.ndarray,
-    scratch: Scratch,
-    batch: Batch,
+    scratch: WalkScratch,
+    batch: WalkBatch,
     weights: MassWeights,
     normalize: bool,
     scales: np.ndarray,
-    most: int,
+    max_entities: int,
 ) -> list[tuple[int, np.ndarray, np.ndarray]]:
-    """Return (query, entities, scores) for each query that this thread takes, until they hold `most` entities.
+    """Return (query, entities, scores) for the queries that this thread claims, stopping after `max_entities`.
 
-    If it normalises, it fills those queries' `scales` [B, C, T, LANES].
+    With `normalize`, also fill those queries' rows of `scales` [B, C, T, LANES].
     """
-    listing, hops, _ = scratch
+    local, hops, _ = scratch
     tape = _new_tape(weights.attention, 0)
     found = []
-    while most > 0:
+    while max_entities > 0:
         b = claim(counter)
         if b >= len(batch.places):
             break
         query = query_at(batch.queries, b)
         place = batch.places[b]
-        begin(batch, query, place, listing)
-        listed = unfold(batch.edges, query, listing, hops, batch.length)
+        begin_query(batch, query, place, local)
+        row_count = extract_subgraph(batch.edges, query, local, hops, batch.length)
         if hops.state_starts[-1] > len(tape.g_states):
             tape = _new_tape(weights.attention, hops.state_starts[-1] * 3 // 2)
 
-        scores = np.zeros(listed, weights.attention.dtype)
+        scores = np.zeros(row_count, weights.attention.dtype)
         _forward(hops, weights, place, normalize, tape, scores)
         if normalize:
             for row in range(tape.scales.size // LANES):
                 store(scales[b], row, load(tape.scales, row))
-        found.append((b, listing.entities[:listed].copy(), scores))
-        most -= listed
-        finish(batch, query, place, listing, listed)
+        found.append((b, local.entities[:row_count].copy(), scores))
+        max_entities -= row_count
+        end_query(batch, query, place, local, row_count)
     return found
 
 
 @kernel
 def find_gradients(
     counter: np.ndarray,
-    scratch: Scratch,
-    batch: Batch,
+    scratch: WalkScratch,
+    batch: WalkBatch,
     weights: MassWeights,
     normalize: bool,
     g_scores: np.ndarray,
     losses: np.ndarray,
     gradients: MassWeights,
 ) -> None:
-    """Fill each query's gradients by the weights, from those by its scores, g_scores [B, N].
+    """Backpropagate `g_scores` [B, N] to the weights, filling one row of `gradients` per query.
 
-    If g_scores is empty, fill the `losses` [B], −log(the score of the answer), and the gradients of those.
+    If `g_scores` is empty, fill `losses` [B] with −log(the answer's score) and backpropagate those instead.
     """
-    listing, hops, _ = scratch
+    local, hops, _ = scratch
     tape = _new_tape(weights.attention, 0)
     while True:
         b = claim(counter)
@@ -113,28 +113,28 @@ def find_gradients(
             break
         query = query_at(batch.queries, b)
         place = batch.places[b]
-        begin(batch, query, place, listing)
-        listed = unfold(batch.edges, query, listing, hops, batch.length)
+        begin_query(batch, query, place, local)
+        row_count = extract_subgraph(batch.edges, query, local, hops, batch.length)
         if hops.state_starts[-1] > len(tape.g_states):
             tape = _new_tape(weights.attention, hops.state_starts[-1] * 3 // 2)
 
-        scores = np.zeros(listed, weights.attention.dtype)
+        scores = np.zeros(row_count, weights.attention.dtype)
         _forward(hops, weights, place, normalize, tape, scores)
         if len(g_scores):
-            g_listed = at_listed(g_scores[b], listing, listed)
+            g_rows = gather_rows(g_scores[b], local, row_count)
         else:
-            answer = listing.rows[query.answer]
+            answer = local.rows[query.answer]
             losses[b] = -math.log(max(scores[answer], TINY))
-            g_listed = np.zeros(listed, weights.attention.dtype)
+            g_rows = np.zeros(row_count, weights.attention.dtype)
             if scores[answer] >= TINY:
-                g_listed[answer] = -1 / scores[answer]
-        _backward(hops, weights, place, normalize, tape, g_listed, gradients, b)
-        finish(batch, query, place, listing, listed)
+                g_rows[answer] = -1 / scores[answer]
+        _backward(hops, weights, place, normalize, tape, g_rows, gradients, b)
+        end_query(batch, query, place, local, row_count)
 
 
 @helper
 def _forward(hops: Hops, weights: MassWeights, place: int, normalize: bool, tape: _Tape, scores: np.ndarray) -> None:
-    """Walk every chain from mass 1 on the source, and add what it recalls at the end to the scores."""
+    """Run every chain from mass 1 on the source, and add its final recalled state to the scores."""
     length = len(hops.steps)
     for block in range(len(tape.states)):
         attention = weights.attention[place, block]
@@ -167,7 +167,7 @@ def _backward(
     gradients: MassWeights,
     b: int,
 ) -> None:
-    """Fill row b of the gradients."""
+    """Backpropagate `g_scores`, and write the result to row b of `gradients`."""
     length = len(hops.steps)
     g_states = tape.g_states[: hops.state_starts[-1]]
     g_result = tape.g_recalled[state_at(hops, length)]
@@ -200,9 +200,9 @@ def _recall(hops: Hops, t: int, states: np.ndarray, memory: np.ndarray, recalled
     fill_zeros(recalled)
     for earlier in range(t + 1):
         state = states[state_at(hops, earlier)]
-        share = load(memory, earlier)
+        memory_weight = load(memory, earlier)
         for row in range(unsigned(len(state))):
-            store(recalled, row, load(recalled, row) + load(state, row) * share)
+            store(recalled, row, load(recalled, row) + load(state, row) * memory_weight)
 
 
 @helper
@@ -215,16 +215,16 @@ def _recall_backward(
     g_states: np.ndarray,
     g_memory: np.ndarray,
 ) -> None:
-    """Add to the gradients by the states up to t, and set those by their shares in the memory."""
+    """Backpropagate `_recall`: add to the gradients of the states up to t, and set those of the memory weights."""
     for earlier in range(t + 1):
         state = states[state_at(hops, earlier)]
         g_state = g_states[state_at(hops, earlier)]
-        share = load(memory, earlier)
-        g_share = zeros(states)
+        memory_weight = load(memory, earlier)
+        g_memory_weight = zeros(states)
         for row in range(unsigned(len(state))):
-            store(g_state, row, load(g_state, row) + load(g_recalled, row) * share)
-            g_share = g_share + load(g_recalled, row) * load(state, row)
-        store(g_memory, earlier, g_share)
+            store(g_state, row, load(g_state, row) + load(g_recalled, row) * memory_weight)
+            g_memory_weight = g_memory_weight + load(g_recalled, row) * load(state, row)
+        store(g_memory, earlier, g_memory_weight)
 
 
 @helper
@@ -233,7 +233,7 @@ def _normalize(state: np.ndarray, scales: np.ndarray, has_mass: np.ndarray) -> N
     totals = zeros(state)
     for row in range(unsigned(len(state))):
         totals = totals + load(state, row)
-    store(scales, 0, totals)  # lanes can be read one by one only from an array
+    store(scales, 0, totals)  # single lanes can only be read from an array
 
     for lane in range(LANES):
         total = scales[lane]
@@ -251,7 +251,7 @@ def _normalize(state: np.ndarray, scales: np.ndarray, has_mass: np.ndarray) -> N
 
 @helper
 def _normalize_backward(state: np.ndarray, scales: np.ndarray, has_mass: np.ndarray, g_state: np.ndarray) -> None:
-    """Turn the gradient by a normalised state into that by the state before: (g − Σ g · state) / total."""
+    """Backpropagate `_normalize` in place: g becomes (g − Σ g · state) / total."""
     along_state = zeros(state)
     for row in range(unsigned(len(state))):
         along_state = along_state + load(g_state, row) * load(state, row)

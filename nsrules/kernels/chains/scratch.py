@@ -1,4 +1,4 @@
-"""One thread's working memory for walks. It outlives a call, and only the pages that walks reach are ever touched."""
+"""One thread's working memory for walks. It is reused across calls, and only the pages that walks need are touched."""
 
 from typing import NamedTuple
 
@@ -16,29 +16,31 @@ _CHANGE = np.dtype([("kind", "u4"), ("column", "u4"), ("has", "f8"), ("log", "f8
 
 
 def edge_dtype(precision: DTypeLike) -> np.dtype:
-    """Return the record of an unfolded edge: the rows that it starts and ends at, its column and its value."""
+    """Return the record type of a subgraph's edge: its start row, end row, attention column and value."""
     return np.dtype([("start", "u4"), ("end", "u4"), ("column", "u4"), ("value", precision)], align=True)
 
 
-class Listing(NamedTuple):
-    """The entities that one query reaches, and what its operators are to it."""
+class LocalIndex(NamedTuple):
+    """The mapping from entities to rows, and from operators to columns, for one query."""
 
     entities: np.ndarray  # the entity in each row
-    rows: np.ndarray  # [N] each listed entity's row; UNSEEN between queries
+    rows: np.ndarray  # [N] each entity's row, or UNSEEN; all UNSEEN between queries
     columns: np.ndarray  # [2R] each operator's column
-    gains: np.ndarray  # [2R, 2] the factor on the values of a segment that loses an edge AT_SOURCE or AT_ANSWER; else 0
+    rescalings: np.ndarray  # [2R, 2] the `_rescaling` of a segment that loses an edge AT_SOURCE or AT_ANSWER; else 0
 
 
 class Hops(NamedTuple):
-    """The edges among one query's rows, and which of them each step takes."""
+    """The edges of one query's subgraph, and the range of them that each step uses."""
 
     edges: np.ndarray  # records of `edge_dtype`
-    steps: np.ndarray  # [T] its first_edge, one past its last_edge, and how many rows are `staying` put beside them
-    state_starts: np.ndarray  # [T + 2] where each state begins, the T + 1 states lying end to end
+    steps: (
+        np.ndarray
+    )  # [T] first_edge, last_edge (exclusive), and `staying`: the number of rows that *stay* carries over
+    state_starts: np.ndarray  # [T + 2] the offset of each of the T + 1 concatenated states
 
 
 class KindScratch(NamedTuple):
-    """The memory behind one query's `Kinds`."""
+    """The buffers behind one query's `Kinds`."""
 
     of_group: np.ndarray  # [G] each group's kind; UNSEEN between queries
     of_row: np.ndarray
@@ -46,25 +48,25 @@ class KindScratch(NamedTuple):
     changes: np.ndarray
 
 
-class Scratch(NamedTuple):
-    listing: Listing
+class WalkScratch(NamedTuple):
+    local: LocalIndex
     hops: Hops
     kinds: KindScratch
 
 
 class ScratchMemory:
-    """Arrays that are large enough for any walk which lists each entity and each edge at most `copies` times."""
+    """Buffers large enough for any walk that includes each entity and each edge at most `copies` times."""
 
     def __init__(self, graph: KernelGraph, edge_count: int, copies: int) -> None:
         self.copies = copies
         entity_count = graph.entity_count
         operator_count = 2 * graph.relation_count
-        row_count = copies * entity_count + 3  # the two ends have kinds of their own, and loops write one row ahead
-        self._listing = Listing(
+        row_count = copies * entity_count + 3  # source and answer have their own kinds; loops write one row ahead
+        self._local = LocalIndex(
             entities=np.empty(row_count, np.uint32),
             rows=np.full(entity_count, UNSEEN),
             columns=np.empty(operator_count, np.uint32),
-            gains=np.zeros((operator_count, 2)),
+            rescalings=np.zeros((operator_count, 2)),
         )
         self._kinds = KindScratch(
             of_group=np.full(entity_count, UNSEEN),
@@ -76,7 +78,7 @@ class ScratchMemory:
         single = np.frombuffer(double.data, edge_dtype(np.float32), len(double))  # in the same memory
         self._edges = {np.dtype(np.float64): double, np.dtype(np.float32): single}
 
-    def scratch(self, precision: np.dtype, length: int) -> Scratch:
+    def scratch(self, precision: np.dtype, length: int) -> WalkScratch:
         """Return the scratch for walks of one precision and length."""
         hops = Hops(self._edges[precision], np.empty(length, _STEP), np.empty(length + 2, np.int64))
-        return Scratch(self._listing, hops, self._kinds)
+        return WalkScratch(self._local, hops, self._kinds)

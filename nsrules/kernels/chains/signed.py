@@ -1,4 +1,4 @@
-"""Signed DRUM: a kernel for each job. Each is compiled on first use, so answering compiles no backward pass."""
+"""The kernels of signed DRUM. Each is compiled on first use, so prediction never compiles a backward pass."""
 
 from typing import NamedTuple
 
@@ -7,12 +7,24 @@ import numpy as np
 from nsrules.graph.negative_samples import NegativeSamples
 from nsrules.graph.profiles import Profiles, SampledGroups
 from nsrules.kernels.chains.conditions import Conditions, find_conditions
-from nsrules.kernels.chains.evidence import Chains, add_evidence, evidence_backward, new_tape
-from nsrules.kernels.chains.kinds import find_kinds, forget_kinds
-from nsrules.kernels.chains.meeting import ANSWER_FINAL, FIRST_RIVAL, SOURCE_FINAL, choose_finals, meet
-from nsrules.kernels.chains.scratch import AT_ANSWER, AT_SOURCE, Scratch
-from nsrules.kernels.chains.softmax import Candidates, Prior, count_unlisted, exclude_known_answers, softmax_loss
-from nsrules.kernels.chains.unfolding import Batch, at_listed, begin, finish, unfold
+from nsrules.kernels.chains.entity_kinds import find_kinds, reset_kinds
+from nsrules.kernels.chains.evidence import ChainWeights, add_evidence, evidence_backward, new_tape
+from nsrules.kernels.chains.last_hop import (
+    ANSWER_CANDIDATE,
+    FIRST_SAMPLE,
+    SOURCE_CANDIDATE,
+    add_last_hop,
+    choose_candidates,
+)
+from nsrules.kernels.chains.scratch import AT_ANSWER, AT_SOURCE, WalkScratch
+from nsrules.kernels.chains.softmax import (
+    PriorWeights,
+    SoftmaxCandidates,
+    count_unreached,
+    exclude_known_answers,
+    softmax_loss,
+)
+from nsrules.kernels.chains.subgraph import WalkBatch, begin_query, end_query, extract_subgraph, gather_rows
 from nsrules.kernels.runtime.compiling import kernel, signed
 from nsrules.kernels.runtime.counter import claim
 from nsrules.kernels.runtime.walkable import query_at
@@ -22,44 +34,54 @@ class Losses(NamedTuple):
     """Each query's loss, and the gradients of that loss."""
 
     values: np.ndarray  # [B]
-    g_chains: Chains
-    g_prior: Prior
+    g_chains: ChainWeights
+    g_prior: PriorWeights
 
 
 @kernel
-def list_evidence(
-    counter: np.ndarray, scratch: Scratch, batch: Batch, chains: Chains, conditions: Conditions | None, most: int
+def forward_evidence(
+    counter: np.ndarray,
+    scratch: WalkScratch,
+    batch: WalkBatch,
+    chains: ChainWeights,
+    conditions: Conditions | None,
+    max_entities: int,
 ) -> list[tuple[int, np.ndarray, np.ndarray]]:
-    """Return (query, entities, evidence) for each query that this thread takes, until they hold `most` entities."""
-    listing, hops, kind_scratch = scratch
+    """Return (query, entities, evidence) for the queries that this thread claims, stopping after `max_entities`."""
+    local, hops, kind_scratch = scratch
     tape = new_tape(chains, 0)
     found = []
-    while most > 0:
+    while max_entities > 0:
         b = claim(counter)
         if b >= len(batch.places):
             break
         query = query_at(batch.queries, b)
         place = batch.places[b]
-        begin(batch, query, place, listing)
-        listed = unfold(batch.edges, query, listing, hops, batch.length)
+        begin_query(batch, query, place, local)
+        row_count = extract_subgraph(batch.edges, query, local, hops, batch.length)
         if hops.state_starts[-1] > len(tape.g_states):
             tape = new_tape(chains, hops.state_starts[-1] * 3 // 2)
 
-        own_conditions = find_conditions(conditions, place, query, listing, listed, kind_scratch)
-        evidence = np.zeros(listed, chains.gain.dtype)
-        add_evidence(hops, chains, place, own_conditions, tape, evidence)
-        found.append((b, listing.entities[:listed].copy(), evidence))
-        most -= listed
-        finish(batch, query, place, listing, listed)
+        query_conditions = find_conditions(conditions, place, query, local, row_count, kind_scratch)
+        evidence = np.zeros(row_count, chains.gain.dtype)
+        add_evidence(hops, chains, place, query_conditions, tape, evidence)
+        found.append((b, local.entities[:row_count].copy(), evidence))
+        max_entities -= row_count
+        end_query(batch, query, place, local, row_count)
     return found
 
 
 @kernel
 def find_gradients(
-    counter: np.ndarray, scratch: Scratch, batch: Batch, chains: Chains, g_evidence: np.ndarray, g_chains: Chains
+    counter: np.ndarray,
+    scratch: WalkScratch,
+    batch: WalkBatch,
+    chains: ChainWeights,
+    g_evidence: np.ndarray,
+    g_chains: ChainWeights,
 ) -> None:
-    """Fill each query's gradients by the weights, from those by its evidence, g_evidence [B, N]."""
-    listing, hops, _ = scratch
+    """Backpropagate `g_evidence` [B, N] to the chains' weights, filling one row of `g_chains` per query."""
+    local, hops, _ = scratch
     tape = new_tape(chains, 0)
     while True:
         b = claim(counter)
@@ -67,31 +89,31 @@ def find_gradients(
             break
         query = query_at(batch.queries, b)
         place = batch.places[b]
-        begin(batch, query, place, listing)
-        listed = unfold(batch.edges, query, listing, hops, batch.length)
+        begin_query(batch, query, place, local)
+        row_count = extract_subgraph(batch.edges, query, local, hops, batch.length)
         if hops.state_starts[-1] > len(tape.g_states):
             tape = new_tape(chains, hops.state_starts[-1] * 3 // 2)
 
-        evidence = np.zeros(listed, chains.gain.dtype)
+        evidence = np.zeros(row_count, chains.gain.dtype)
         add_evidence(hops, chains, place, None, tape, evidence)
-        g_listed = at_listed(g_evidence[b], listing, listed)
-        evidence_backward(hops, chains, place, tape, g_listed, g_chains, b)
-        finish(batch, query, place, listing, listed)
+        g_rows = gather_rows(g_evidence[b], local, row_count)
+        evidence_backward(hops, chains, place, tape, g_rows, g_chains, b)
+        end_query(batch, query, place, local, row_count)
 
 
 @kernel
-def losses_against_all(
+def full_softmax_losses(
     counter: np.ndarray,
-    scratch: Scratch,
-    batch: Batch,
-    chains: Chains,
-    prior: Prior,
+    scratch: WalkScratch,
+    batch: WalkBatch,
+    chains: ChainWeights,
+    prior: PriorWeights,
     profiles: Profiles,
     sampled: SampledGroups,
     losses: Losses,
 ) -> None:
-    """Fill the losses of a softmax over all entities, in which sampled groups stand for those out of reach."""
-    listing, hops, kind_scratch = scratch
+    """Fill the losses and gradients of a softmax over all entities. Sampled groups represent the unreached ones."""
+    local, hops, kind_scratch = scratch
     tape = new_tape(chains, 0)
     sampled_count = sampled.groups.shape[1]
     while True:
@@ -100,44 +122,44 @@ def losses_against_all(
             break
         query = query_at(batch.queries, b)
         place = batch.places[b]
-        begin(batch, query, place, listing)
-        listed = unfold(batch.edges, query, listing, hops, batch.length)
+        begin_query(batch, query, place, local)
+        row_count = extract_subgraph(batch.edges, query, local, hops, batch.length)
         if hops.state_starts[-1] > len(tape.g_states):
             tape = new_tape(chains, hops.state_starts[-1] * 3 // 2)
 
-        sample = (query.source * 7 + query.answer) % len(sampled.groups)  # a hash, the same on any thread
-        kinds = find_kinds(profiles, query, listing, kind_scratch, sampled.groups[sample], 0, listed)
-        evidence = np.zeros(listed, chains.gain.dtype)
+        sample = (query.source * 7 + query.answer) % len(sampled.groups)  # a hash, so independent of the thread
+        kinds = find_kinds(profiles, query, local, kind_scratch, sampled.groups[sample], 0, row_count)
+        evidence = np.zeros(row_count, chains.gain.dtype)
         add_evidence(hops, chains, place, None, tape, evidence)
 
-        exclude_known_answers(batch.graph, query, listing, evidence)
+        exclude_known_answers(batch.graph, query, local, evidence)
         counts = np.zeros(len(kinds.groups))
-        count_unlisted(batch.graph, query, listing, listed, kinds, sampled.weights[sample], counts)
-        source = signed(listing.rows[query.source])
-        answer = signed(listing.rows[query.answer])
-        candidates = Candidates(evidence, kinds.of_row, sampled_count, counts[:sampled_count], source, answer)
-        losses.values[b], g_evidence = softmax_loss(kinds, candidates, prior, place, losses.g_prior, b)
+        count_unreached(batch.graph, query, local, row_count, kinds, sampled.weights[sample], counts)
+        source = signed(local.rows[query.source])
+        answer = signed(local.rows[query.answer])
+        inputs = SoftmaxCandidates(evidence, kinds.of_row, sampled_count, counts[:sampled_count], source, answer)
+        losses.values[b], g_evidence = softmax_loss(kinds, inputs, prior, place, losses.g_prior, b)
 
         evidence_backward(hops, chains, place, tape, g_evidence, losses.g_chains, b)
-        forget_kinds(kinds)
-        finish(batch, query, place, listing, listed)
+        reset_kinds(kinds)
+        end_query(batch, query, place, local, row_count)
 
 
 @kernel
 def sampled_softmax_losses(
     counter: np.ndarray,
-    scratch: Scratch,
-    batch: Batch,
-    chains: Chains,
-    prior: Prior,
+    scratch: WalkScratch,
+    batch: WalkBatch,
+    chains: ChainWeights,
+    prior: PriorWeights,
     profiles: Profiles,
-    rivals: NegativeSamples,
+    samples: NegativeSamples,
     losses: Losses,
 ) -> None:
-    """Fill the losses of a softmax over each query's finals: its source, its answer and its sampled rivals."""
-    listing, hops, kind_scratch = scratch
+    """Fill the losses and gradients of a softmax over each query's source, answer and negative samples."""
+    local, hops, kind_scratch = scratch
     tape = new_tape(chains, 0)
-    counts = np.empty(FIRST_RIVAL + rivals.entities.shape[1])
+    counts = np.empty(FIRST_SAMPLE + samples.entities.shape[1])
     no_sample = np.empty(0, np.uint32)
     while True:
         b = claim(counter)
@@ -145,25 +167,27 @@ def sampled_softmax_losses(
             break
         query = query_at(batch.queries, b)
         place = batch.places[b]
-        begin(batch, query, place, listing)
-        listed = unfold(batch.edges, query, listing, hops, batch.length - 1)
-        finals = listing.entities[listed:]
-        final_count = choose_finals(batch.graph, query, rivals.entities[b], rivals.counts[b], finals, counts)
-        meet(batch, query, listing, hops, finals[:final_count])
+        begin_query(batch, query, place, local)
+        row_count = extract_subgraph(batch.edges, query, local, hops, batch.length - 1)
+        candidates = local.entities[row_count:]
+        candidate_count = choose_candidates(
+            batch.graph, query, samples.entities[b], samples.counts[b], candidates, counts
+        )
+        add_last_hop(batch, query, local, hops, candidates[:candidate_count])
         if hops.state_starts[-1] > len(tape.g_states):
             tape = new_tape(chains, hops.state_starts[-1] * 3 // 2)
 
-        kinds = find_kinds(profiles, query, listing, kind_scratch, no_sample, listed, listed + final_count)
-        final_kinds = kinds.of_row[listed:]
-        final_kinds[SOURCE_FINAL] = AT_SOURCE  # with no sampled groups, the kinds of the ends come first
-        final_kinds[ANSWER_FINAL] = AT_ANSWER
-        evidence = np.zeros(final_count, chains.gain.dtype)
+        kinds = find_kinds(profiles, query, local, kind_scratch, no_sample, row_count, row_count + candidate_count)
+        candidate_kinds = kinds.of_row[row_count:]
+        candidate_kinds[SOURCE_CANDIDATE] = AT_SOURCE  # without sampled groups, these two kinds come first
+        candidate_kinds[ANSWER_CANDIDATE] = AT_ANSWER
+        evidence = np.zeros(candidate_count, chains.gain.dtype)
         add_evidence(hops, chains, place, None, tape, evidence)
 
-        source = ANSWER_FINAL if query.source == query.answer else SOURCE_FINAL
-        candidates = Candidates(evidence, final_kinds, 0, counts[:final_count], source, ANSWER_FINAL)
-        losses.values[b], g_evidence = softmax_loss(kinds, candidates, prior, place, losses.g_prior, b)
+        source = ANSWER_CANDIDATE if query.source == query.answer else SOURCE_CANDIDATE
+        inputs = SoftmaxCandidates(evidence, candidate_kinds, 0, counts[:candidate_count], source, ANSWER_CANDIDATE)
+        losses.values[b], g_evidence = softmax_loss(kinds, inputs, prior, place, losses.g_prior, b)
 
         evidence_backward(hops, chains, place, tape, g_evidence, losses.g_chains, b)
-        forget_kinds(kinds)
-        finish(batch, query, place, listing, listed)
+        reset_kinds(kinds)
+        end_query(batch, query, place, local, row_count)

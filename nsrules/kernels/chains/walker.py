@@ -1,4 +1,4 @@
-"""The launcher of the differentiable models' kernels. It takes and returns plain arrays, and checks every index."""
+"""The launcher of the chain kernels. It takes and returns NumPy arrays, and checks every index before a kernel runs."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -10,36 +10,36 @@ from nsrules.graph.negative_samples import NegativeSamples
 from nsrules.graph.paths import Paths
 from nsrules.graph.profiles import profiles_of, sampled_groups
 from nsrules.graph.queries import NONE, Queries
-from nsrules.kernels.chains import drawing, mass, measuring, signed
+from nsrules.kernels.chains import mass, path_sampling, signed, walk_size
 from nsrules.kernels.chains.conditions import Conditions
-from nsrules.kernels.chains.evidence import Chains
+from nsrules.kernels.chains.evidence import ChainWeights
 from nsrules.kernels.chains.mass import MassWeights
-from nsrules.kernels.chains.scratch import Scratch
-from nsrules.kernels.chains.softmax import Prior
-from nsrules.kernels.chains.threads import Workspace
-from nsrules.kernels.chains.unfolding import Batch
+from nsrules.kernels.chains.scratch import WalkScratch
+from nsrules.kernels.chains.softmax import PriorWeights
+from nsrules.kernels.chains.subgraph import WalkBatch
+from nsrules.kernels.chains.workspace import Workspace
 from nsrules.kernels.runtime.checks import require_ids, require_shape
 from nsrules.kernels.runtime.compiling import kernel, unsigned
 from nsrules.kernels.runtime.lanes import LANES, from_lanes, to_lanes
 from nsrules.kernels.runtime.walkable import kernel_queries, require_answers
 from nsrules.util.parallel import use_threads
 
-_LISTED_AT_ONCE = 2**19  # entities, by one thread
-_EDGES_MEASURED = 30_000_000  # after so many, a sample of walks is large enough
+_MAX_ENTITIES_PER_LAUNCH = 2**19  # per thread; bounds the memory of the scores that are not yet consumed
+_MAX_EDGES_MEASURED = 30_000_000  # a sample of walks with this many edges is large enough
 
-_Listed = list[tuple[int, np.ndarray, np.ndarray]]  # (query, entities, scores)
+_KernelResults = list[tuple[int, np.ndarray, np.ndarray]]  # (query, entities, scores)
 
 
 class Size(NamedTuple):
-    """The size of the mean walk."""
+    """The mean size of a batch's walks."""
 
     edges: float  # visited, over all steps
     entities: float
-    reaches_answer: float  # the share of the walks that do
+    reaches_answer: float  # the fraction of the walks that reach their answer
 
     @property
     def work(self) -> float:
-        """The cost of the walk in edges. Scoring an entity costs about as much as three."""
+        """The cost of the walk, in edge visits. Scoring an entity costs about three."""
         return self.edges + 3 * self.entities
 
 
@@ -54,25 +54,26 @@ class SignedWeights(NamedTuple):
     itself: np.ndarray  # [U]
 
 
-class Reached(NamedTuple):
-    """The entities that one query's walk lists, its source first, and their scores."""
+class ReachedScores(NamedTuple):
+    """The entities that one query's walk reaches, starting with its source, and their scores."""
 
     entities: np.ndarray
     scores: np.ndarray
 
 
 class QueryGradients(NamedTuple):
-    """Each query's gradient by one weight, in the kernels' own layout. `Walker.add_up` reads it."""
+    """Per-query gradients of one weight, in the kernels' layout. `Walker.weighted_sum` reduces them."""
 
     values: np.ndarray
     shape: tuple[int, ...]  # of the weight
 
 
 class Walker:
-    """Walks a batch of queries along some `paths`. Weights have a row for each of U relations, and J chains.
+    """Runs the models on a batch of queries. Weights are given for U relations, with J chains each.
 
-    `places` [B] gives each query's row, by default the first. Attention [U, J, T, V] has a column for each operator,
-    unless `vocabularies` [U, V − 2] name the operators with a column of their own; the others then share one.
+    `places` [B] gives the index of each query's relation among the U, by default 0. Attention [U, J, T, V] has one
+    column per operator, unless `vocabularies` [U, V − 2] list the operators that have their own column; all other
+    operators then share one. Signed DRUM's conditions are supported only in the forward pass.
     """
 
     def __init__(
@@ -85,7 +86,7 @@ class Walker:
     ) -> None:
         self.graph = graph
         self.count = len(queries)
-        self._is_cut = bool(paths.widest)
+        self._cuts_hubs = bool(paths.widest)
         self._workspace = Workspace.of(graph, paths)
 
         places = np.zeros(self.count, np.int64) if places is None else np.array(places, np.int64)
@@ -100,7 +101,7 @@ class Walker:
             self._columns = named.shape[1] + 2
         require_ids("places", places, 0, len(named))
 
-        self._batch = Batch(
+        self._batch = WalkBatch(
             graph=self._workspace.layout,
             edges=self._workspace.edges,
             queries=kernel_queries(graph, queries, paths.no_return, paths.widest),
@@ -112,67 +113,67 @@ class Walker:
             damping=float(paths.damping),
         )
 
-    def mass_scores(self, attention: np.ndarray, memory: np.ndarray | None, normalize: bool) -> Iterator[Reached]:
-        """List DRUM's scores or, with a `memory` [U, J, T + 1, T + 1], Neural-LP's, a few queries at a time.
+    def mass_scores(self, attention: np.ndarray, memory: np.ndarray | None, normalize: bool) -> Iterator[ReachedScores]:
+        """Yield DRUM's scores per query or, given `memory` [U, J, T + 1, T + 1], Neural-LP's. They are computed lazily.
 
         With `normalize`, each chain's state is divided by its total after each step.
         """
-        listing, _ = self._list_mass(attention, memory, normalize)
-        return listing
+        reached, _ = self._iter_mass_scores(attention, memory, normalize)
+        return reached
 
     def mass_normalizers(self, attention: np.ndarray, memory: np.ndarray | None, normalize: bool) -> np.ndarray:
         """Return [B, J, T] the factor by which `mass_scores` scales each chain's state after each step."""
-        listing, scales = self._list_mass(attention, memory, normalize)
-        list(listing)  # walking the queries fills the scales
+        reached, scales = self._iter_mass_scores(attention, memory, normalize)
+        list(reached)  # consuming the iterator fills the scales
         return from_lanes(scales, attention.shape[1])
 
     def mass_losses(
         self, attention: np.ndarray, memory: np.ndarray | None, normalize: bool
     ) -> tuple[np.ndarray, list[QueryGradients]]:
-        """Return [B] −log(the answer's score), and its gradients by the attention and by any memory."""
+        """Return the losses [B], −log(the answer's score), and their gradients for the attention and any memory."""
         require_answers(self._batch.queries)
         weights = self._mass_weights(attention, memory)
         losses = np.empty(self.count, attention.dtype)
-        gradients = MassWeights(*map(self._row_for_each_query, weights))
+        gradients = MassWeights(*map(self._gradient_buffer, weights))
         no_g_scores = np.empty((0, 0), attention.dtype)
         self._run(mass.find_gradients, attention, weights, bool(normalize), no_g_scores, losses, gradients)
-        return losses, _paired(gradients, [attention, memory])
+        return losses, _with_shapes(gradients, [attention, memory])
 
     def mass_gradients(
         self, attention: np.ndarray, memory: np.ndarray | None, normalize: bool, g_scores: np.ndarray
     ) -> list[QueryGradients]:
-        """Take the gradients by the scores, g_scores [B, N], back to the attention and to any memory."""
+        """Backpropagate `g_scores` [B, N] to the attention and any memory."""
         weights = self._mass_weights(attention, memory)
         g_scores = self._upstream(g_scores, attention.dtype)
-        gradients = MassWeights(*map(self._row_for_each_query, weights))
+        gradients = MassWeights(*map(self._gradient_buffer, weights))
         no_losses = np.empty(0, attention.dtype)
         self._run(mass.find_gradients, attention, weights, bool(normalize), g_scores, no_losses, gradients)
-        return _paired(gradients, [attention, memory])
+        return _with_shapes(gradients, [attention, memory])
 
-    def signed_evidence(self, weights: Sequence[np.ndarray]) -> Iterator[Reached]:
-        """List signed DRUM's scores without the prior, a few queries at a time. The weights are `SignedWeights`."""
+    def signed_evidence(self, weights: Sequence[np.ndarray]) -> Iterator[ReachedScores]:
+        """Yield signed DRUM's scores without the prior, per query and lazily. The weights are `SignedWeights`."""
         given = SignedWeights(*weights)
         chains = self._chains(given)
         conditions = self._conditions(given.attention, given.conditions)
-        return self._listing(signed.list_evidence, given.attention, chains, conditions)
+        return self._iter_scores(signed.forward_evidence, given.attention, chains, conditions)
 
     def signed_gradients(self, weights: Sequence[np.ndarray], g_evidence: np.ndarray) -> list[QueryGradients]:
-        """Take the gradients by the evidence, g_evidence [B, N], back to the first three of the `SignedWeights`."""
+        """Backpropagate `g_evidence` [B, N] to the attention, gain and weight of the `SignedWeights`."""
         given = SignedWeights(*weights)
         _require_no_conditions(given)
         chains = self._chains(given)
         g_evidence = self._upstream(g_evidence, given.attention.dtype)
-        g_chains = Chains(*map(self._row_for_each_query, chains))
+        g_chains = ChainWeights(*map(self._gradient_buffer, chains))
         self._run(signed.find_gradients, given.attention, chains, g_evidence, g_chains)
-        return _paired(g_chains, [given.attention, given.gain, given.weight])
+        return _with_shapes(g_chains, [given.attention, given.gain, given.weight])
 
     def signed_losses(
-        self, weights: Sequence[np.ndarray], sample: int | None, rivals: NegativeSamples | None
+        self, weights: Sequence[np.ndarray], group_count: int | None, samples: NegativeSamples | None
     ) -> tuple[np.ndarray, list[QueryGradients]]:
-        """Return signed DRUM's losses [B], and their gradients by each of the `SignedWeights`.
+        """Return signed DRUM's losses [B], and their gradients for each of the `SignedWeights`.
 
-        The softmax runs over the `rivals`, if there are any. Otherwise it runs over all entities, and `sample` groups
-        stand for those out of reach; with None, all groups do.
+        Given negative `samples`, the softmax runs over those. Otherwise it runs over all entities, and the unreached
+        ones are estimated from `group_count` sampled groups, or summed exactly if that is None.
         """
         require_answers(self._batch.queries)
         given = SignedWeights(*weights)
@@ -181,21 +182,24 @@ class Walker:
         prior = self._prior(given)
         losses = signed.Losses(
             values=np.empty(self.count, given.attention.dtype),
-            g_chains=Chains(*map(self._row_for_each_query, chains)),
-            g_prior=Prior(*map(self._row_for_each_query, prior)),
+            g_chains=ChainWeights(*map(self._gradient_buffer, chains)),
+            g_prior=PriorWeights(*map(self._gradient_buffer, prior)),
         )
         model = chains, prior, profiles_of(self.graph)
-        if rivals is None:
-            self._run(signed.losses_against_all, given.attention, *model, sampled_groups(self.graph, sample), losses)
+        if samples is None:
+            self._run(
+                signed.full_softmax_losses, given.attention, *model, sampled_groups(self.graph, group_count), losses
+            )
         else:
-            self._check_rivals(rivals)
-            # An entity or an edge can be listed on the way out, as a rival, and as the source or the answer.
-            self._run(signed.sampled_softmax_losses, given.attention, *model, rivals, losses, copies=3)
-        g_conditions = self._row_for_each_query(given.conditions)  # empty, like the conditions
-        return losses.values, _paired([*losses.g_chains, g_conditions, *losses.g_prior], given)
+            self._check_samples(samples)
+            # An entity or an edge can appear three times: in the subgraph, for a negative sample, and for the source or
+            # the answer.
+            self._run(signed.sampled_softmax_losses, given.attention, *model, samples, losses, copies=3)
+        g_conditions = self._gradient_buffer(given.conditions)  # empty, like the conditions
+        return losses.values, _with_shapes([*losses.g_chains, g_conditions, *losses.g_prior], given)
 
-    def add_up(self, gradients: QueryGradients, factors: np.ndarray) -> np.ndarray:
-        """Return Σ factors[b] × query b's gradient, in the shape of the weight. Threads do not change the order."""
+    def weighted_sum(self, gradients: QueryGradients, factors: np.ndarray) -> np.ndarray:
+        """Return Σ factors[b] × query b's gradient, in the weight's shape. The sum is in query order, so repeatable."""
         require_shape("factors", factors, (self.count,))
         by_query, shape = gradients
         sums = np.zeros((shape[0], *by_query.shape[1:]), by_query.dtype)
@@ -209,10 +213,10 @@ class Walker:
     def draw(
         self, attention: np.ndarray, conditions: np.ndarray, targets: np.ndarray, draws: int, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Return each chain's mass [B, Y, J] at the `targets` [B, Y], and paths [B, Y, J, draws, T, 2] that carry it.
+        """Return each chain's mass [B, Y, J] at `targets` [B, Y], and sampled paths [B, Y, J, draws, T, 2] to them.
 
-        Attention and conditions are as in `SignedWeights`. A step of a path is its column, or NONE for a stay, and the
-        entity that it arrives at. Where the mass is 0, the paths mean nothing.
+        Attention and conditions are as in `SignedWeights`. Each step of a path is a pair: its column (NONE for *stay*)
+        and the entity that it reaches. Where the mass is 0, the paths are undefined.
         """
         targets = np.array(targets, np.int64, order="C")
         require_shape("targets", targets, (self.count, targets.shape[-1]))
@@ -223,53 +227,55 @@ class Walker:
         paths = np.empty((*uniform.shape, 2), np.int64)
 
         lanes = self._attention(attention)
-        own_conditions = self._conditions(attention, conditions)
-        wanted = drawing.Draws(targets, uniform, masses, paths)
+        kernel_conditions = self._conditions(attention, conditions)
+        request = path_sampling.PathSamples(targets, uniform, masses, paths)
 
-        def walk(counter: np.ndarray, scratch: Scratch) -> None:
-            drawing.draw(counter, scratch, self._batch, lanes, own_conditions, wanted)
+        def walk(counter: np.ndarray, scratch: WalkScratch) -> None:
+            path_sampling.draw(counter, scratch, self._batch, lanes, kernel_conditions, request)
 
         self._workspace.run(walk, self._batch, attention.dtype)  # it holds one block of chains at a time
         return masses, paths
 
     def size(self) -> Size:
-        """Measure the walks, which must all have an answer. Where they are huge, the first few stand for all."""
+        """Return the mean size of the walks, or of the first few if they are huge. Every query needs an answer."""
         require_answers(self._batch.queries)
-        sizes = np.zeros(self.count, measuring.SIZE)
+        sizes = np.zeros(self.count, walk_size.SIZE)
 
-        def walk(counter: np.ndarray, scratch: Scratch) -> None:
-            measuring.measure(counter, scratch, self._batch, sizes, _EDGES_MEASURED)
+        def walk(counter: np.ndarray, scratch: WalkScratch) -> None:
+            walk_size.measure(counter, scratch, self._batch, sizes, _MAX_EDGES_MEASURED)
 
-        with use_threads(1):  # so that the same ones are measured each time
+        with use_threads(1):  # so that the same walks are measured each time
             self._workspace.run(walk, self._batch, np.dtype(np.float32))
         measured = sizes[sizes["entities"] > 0]
         return Size(**{name: float(measured[name].mean()) for name in Size._fields})
 
     def _run(self, walk: Callable, attention: np.ndarray, *arguments: object, copies: int = 1, first: int = 0) -> list:
-        """Call `walk(counter, scratch, batch, *arguments)` on each thread. The attention gives the size of the work."""
+        """Call `walk(counter, scratch, batch, *arguments)` on each thread. `attention` gives the dtype and the rank."""
 
-        def on_a_thread(counter: np.ndarray, scratch: Scratch) -> object:
+        def on_a_thread(counter: np.ndarray, scratch: WalkScratch) -> object:
             return walk(counter, scratch, self._batch, *arguments)
 
         return self._workspace.run(on_a_thread, self._batch, attention.dtype, attention.shape[1], copies, first)
 
-    def _listing(self, walk: Callable[..., _Listed], attention: np.ndarray, *arguments: object) -> Iterator[Reached]:
-        """Yield what a listing kernel finds, in the order of the queries. It is run again whenever that is used up."""
+    def _iter_scores(
+        self, walk: Callable[..., _KernelResults], attention: np.ndarray, *arguments: object
+    ) -> Iterator[ReachedScores]:
+        """Yield a forward kernel's results in query order, launching it again whenever they have been consumed."""
         done = 0
         while done < self.count:
-            by_thread = self._run(walk, attention, *arguments, _LISTED_AT_ONCE, first=done)
-            found = {b: Reached(entities, scores) for listed in by_thread for b, entities, scores in listed}
+            by_thread = self._run(walk, attention, *arguments, _MAX_ENTITIES_PER_LAUNCH, first=done)
+            found = {b: ReachedScores(entities, scores) for results in by_thread for b, entities, scores in results}
             for b in range(done, done + len(found)):
                 yield found[b]
             done += len(found)
 
-    def _list_mass(
+    def _iter_mass_scores(
         self, attention: np.ndarray, memory: np.ndarray | None, normalize: bool
-    ) -> tuple[Iterator[Reached], np.ndarray]:
-        """Return the listing of the scores, and the scales [B, C, T, LANES] that are filled as it is read."""
+    ) -> tuple[Iterator[ReachedScores], np.ndarray]:
+        """Return an iterator over the scores, and the scales [B, C, T, LANES], which are filled as it is consumed."""
         weights = self._mass_weights(attention, memory)
         scales = np.ones((self.count, weights.attention.shape[1], self._batch.length, LANES), attention.dtype)
-        return self._listing(mass.list_scores, attention, weights, bool(normalize), scales), scales
+        return self._iter_scores(mass.forward_scores, attention, weights, bool(normalize), scales), scales
 
     def _attention(self, attention: np.ndarray) -> np.ndarray:
         expected = self._batch.length, self._columns
@@ -285,10 +291,10 @@ class Walker:
         require_shape("memory", memory, shape)
         return MassWeights(self._attention(attention), to_lanes(memory))
 
-    def _chains(self, weights: SignedWeights) -> Chains:
+    def _chains(self, weights: SignedWeights) -> ChainWeights:
         require_shape("gains", weights.gain, weights.attention.shape[:2])
         require_shape("weights", weights.weight, weights.attention.shape[:2])
-        return Chains(self._attention(weights.attention), to_lanes(weights.gain), to_lanes(weights.weight))
+        return ChainWeights(self._attention(weights.attention), to_lanes(weights.gain), to_lanes(weights.weight))
 
     def _conditions(self, attention: np.ndarray, conditions: np.ndarray) -> Conditions | None:
         """Return None if the conditions are empty, so that the kernel is compiled without them."""
@@ -296,24 +302,24 @@ class Walker:
         require_shape("conditions", conditions, (*attention.shape[:2], steps, self._columns - 1))
         return Conditions(profiles_of(self.graph), to_lanes(conditions)) if conditions.size else None
 
-    def _prior(self, weights: SignedWeights) -> Prior:
+    def _prior(self, weights: SignedWeights) -> PriorWeights:
         rows = len(weights.attention)
         require_shape("a prior", weights.prior, (rows, 2, self._columns - 1))
         require_shape("weights for the source itself", weights.itself, (rows,))
-        return Prior(np.ascontiguousarray(weights.prior), np.ascontiguousarray(weights.itself))
+        return PriorWeights(np.ascontiguousarray(weights.prior), np.ascontiguousarray(weights.itself))
 
-    def _check_rivals(self, rivals: NegativeSamples) -> None:
-        if self._is_cut:
-            raise ValueError("Expected either rivals or paths that are cut at wide segments, got both.")
-        require_shape("rivals", rivals.entities, (self.count, rivals.entities.shape[-1]))
-        require_shape("counts of rivals", rivals.counts, rivals.entities.shape)
-        require_ids("rivals", rivals.entities, 0, len(self.graph.entities))
+    def _check_samples(self, samples: NegativeSamples) -> None:
+        if self._cuts_hubs:
+            raise ValueError("Expected either negative samples or paths that are cut at hubs, got both.")
+        require_shape("negative samples", samples.entities, (self.count, samples.entities.shape[-1]))
+        require_shape("counts of negative samples", samples.counts, samples.entities.shape)
+        require_ids("negative samples", samples.entities, 0, len(self.graph.entities))
 
     def _upstream(self, gradients: np.ndarray, precision: np.dtype) -> np.ndarray:
         require_shape("gradients", gradients, (self.count, len(self.graph.entities)))
         return np.array(gradients, precision, order="C")
 
-    def _row_for_each_query(self, weight: np.ndarray) -> np.ndarray:
+    def _gradient_buffer(self, weight: np.ndarray) -> np.ndarray:
         return np.empty((self.count, *weight.shape[1:]), weight.dtype)
 
 
@@ -322,15 +328,15 @@ def _require_no_conditions(weights: SignedWeights) -> None:
         raise ValueError(f"Expected no conditions in a backward pass, got shape {weights.conditions.shape}.")
 
 
-def _paired(by_query: Sequence[np.ndarray], weights: Sequence[np.ndarray | None]) -> list[QueryGradients]:
-    """Give each array of gradients the shape of its weight, and leave out those of the weights that are None."""
+def _with_shapes(by_query: Sequence[np.ndarray], weights: Sequence[np.ndarray | None]) -> list[QueryGradients]:
+    """Pair each array of gradients with the shape of its weight, skipping the weights that are None."""
     pairs = zip(by_query, weights, strict=True)
     return [QueryGradients(values, weight.shape) for values, weight in pairs if weight is not None]
 
 
 @kernel
 def _add_rows(places: np.ndarray, factors: np.ndarray, rows: np.ndarray, sums: np.ndarray) -> None:
-    """Add factors[b] · rows[b] to sums[places[b]], for one b after another."""
+    """Add factors[b] · rows[b] to sums[places[b]], in the order of b."""
     for b in range(len(rows)):
         row = rows[b]
         total = sums[places[b]]

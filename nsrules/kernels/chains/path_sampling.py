@@ -1,4 +1,4 @@
-"""Drawing the paths that carry a chain's mass, by forward filtering and backward sampling."""
+"""Sampling paths in proportion to their mass under a chain, by forward filtering and backward sampling."""
 
 from typing import NamedTuple
 
@@ -7,8 +7,8 @@ import numpy as np
 from nsrules.graph.queries import NONE
 from nsrules.kernels.chains.conditions import Conditions, QueryConditions, factor_on, find_conditions
 from nsrules.kernels.chains.evidence import walk_chains
-from nsrules.kernels.chains.scratch import UNSEEN, Hops, Listing, Scratch
-from nsrules.kernels.chains.unfolding import Batch, begin, finish, unfold
+from nsrules.kernels.chains.scratch import UNSEEN, Hops, LocalIndex, WalkScratch
+from nsrules.kernels.chains.subgraph import WalkBatch, begin_query, end_query, extract_subgraph
 from nsrules.kernels.runtime.compiling import builder, helper, inlined, kernel, signed
 from nsrules.kernels.runtime.counter import claim
 from nsrules.kernels.runtime.lanes import LANES
@@ -18,24 +18,24 @@ _COLUMN = 0
 _ENTITY = 1
 
 
-class Draws(NamedTuple):
-    """D paths along each of J chains to each of Y targets."""
+class PathSamples(NamedTuple):
+    """The inputs and outputs of sampling D paths per chain to each of Y targets."""
 
     targets: np.ndarray  # [B, Y]
     uniform: np.ndarray  # [B, Y, J, D, T] a random number for each step
-    masses: np.ndarray  # [B, Y, J] comes as zeros
-    paths: np.ndarray  # [B, Y, J, D, T, 2] each step's column, or NONE for a stay, and the entity that it arrives at
+    masses: np.ndarray  # [B, Y, J] output, initially zero
+    paths: np.ndarray  # [B, Y, J, D, T, 2] output: each step's column (NONE for *stay*) and the entity it reaches
 
 
 class _Arrivals(NamedTuple):
-    """The edges into each row, as linked lists in ascending order. A list ends with the number of edges."""
+    """The incoming edges of each row, as linked lists in ascending order. The edge count marks a list's end."""
 
     first: np.ndarray  # [rows]
     following: np.ndarray  # [edges]
 
 
 class _Chain(NamedTuple):
-    """One chain, after its block has been walked."""
+    """One chain, after the forward pass of its block."""
 
     block: int
     lane: int
@@ -46,14 +46,14 @@ class _Chain(NamedTuple):
 @kernel
 def draw(
     counter: np.ndarray,
-    scratch: Scratch,
-    batch: Batch,
+    scratch: WalkScratch,
+    batch: WalkBatch,
     attention: np.ndarray,
     conditions: Conditions | None,
-    draws: Draws,
+    draws: PathSamples,
 ) -> None:
-    """Fill each chain's mass at the targets, and the paths to those that have any. Attention is [U, C, T, V, LANES]."""
-    listing, hops, kind_scratch = scratch
+    """Fill each chain's mass at the targets, and sample paths where it is not 0. Attention is [U, C, T, V, LANES]."""
+    local, hops, kind_scratch = scratch
     _, target_count, chain_count, draw_count, _ = draws.uniform.shape
     states = np.empty((0, LANES), attention.dtype)
     while True:
@@ -62,31 +62,31 @@ def draw(
             break
         query = query_at(batch.queries, b)
         place = batch.places[b]
-        begin(batch, query, place, listing)
-        listed = unfold(batch.edges, query, listing, hops, batch.length)
+        begin_query(batch, query, place, local)
+        row_count = extract_subgraph(batch.edges, query, local, hops, batch.length)
         if hops.state_starts[-1] > len(states):
             states = np.empty((hops.state_starts[-1] * 3 // 2, LANES), attention.dtype)
-        own_conditions = find_conditions(conditions, place, query, listing, listed, kind_scratch)
-        arrivals = _link_arrivals(hops, listed, hops.steps[-1].last_edge if draw_count else 0)
+        query_conditions = find_conditions(conditions, place, query, local, row_count, kind_scratch)
+        arrivals = _link_arrivals(hops, row_count, hops.steps[-1].last_edge if draw_count else 0)
 
         for j in range(chain_count):
             chain = _Chain(j // LANES, j % LANES, attention[place, j // LANES], states)
             if chain.lane == 0:
-                walk_chains(hops, chain.attention, own_conditions, chain.block, states)
+                walk_chains(hops, chain.attention, query_conditions, chain.block, states)
             for y in range(target_count):
-                row = signed(listing.rows[draws.targets[b, y]])
+                row = signed(local.rows[draws.targets[b, y]])
                 if row == UNSEEN:
                     continue
                 draws.masses[b, y, j] = _mass_at(hops, chain, batch.length, row)
                 if draws.masses[b, y, j] != 0:
                     uniform = draws.uniform[b, y, j]
-                    _draw_paths(listing, hops, arrivals, chain, own_conditions, row, uniform, draws.paths[b, y, j])
-        finish(batch, query, place, listing, listed)
+                    _draw_paths(local, hops, arrivals, chain, query_conditions, row, uniform, draws.paths[b, y, j])
+        end_query(batch, query, place, local, row_count)
 
 
 @builder
-def _link_arrivals(hops: Hops, listed: int, edge_count: int) -> _Arrivals:
-    first = np.empty(listed, np.uint32)
+def _link_arrivals(hops: Hops, row_count: int, edge_count: int) -> _Arrivals:
+    first = np.empty(row_count, np.uint32)
     first[:] = edge_count
     following = np.empty(edge_count, np.uint32)
     edges = hops.edges
@@ -104,7 +104,7 @@ def _mass_at(hops: Hops, chain: _Chain, t: int, row: int) -> float:
 
 @helper
 def _draw_paths(
-    listing: Listing,
+    local: LocalIndex,
     hops: Hops,
     arrivals: _Arrivals,
     chain: _Chain,
@@ -113,14 +113,14 @@ def _draw_paths(
     uniform: np.ndarray,
     paths: np.ndarray,
 ) -> None:
-    """Fill the paths [D, T, 2] backwards from a row. A step is drawn in proportion to the mass that came by it."""
+    """Sample `paths` [D, T, 2] backwards from the target, choosing each edge in proportion to the mass it carries."""
     for d in range(len(paths)):
         row = target_row
         for t in range(len(hops.steps) - 1, -1, -1):
             point = uniform[d, t] * _mass_at(hops, chain, t + 1, row)
             point /= factor_on(conditions, chain.block, chain.lane, t, row)
             e = _arrival_at(hops, arrivals, chain, t, row, point)
-            paths[d, t, _ENTITY] = listing.entities[row]
+            paths[d, t, _ENTITY] = local.entities[row]
             if e == NONE:
                 paths[d, t, _COLUMN] = NONE
             else:
@@ -130,9 +130,9 @@ def _draw_paths(
 
 @inlined
 def _arrival_at(hops: Hops, arrivals: _Arrivals, chain: _Chain, t: int, row: int, point: float) -> int:
-    """Lay end to end the masses that step t brings to a row, and return the edge at a point, or NONE for the stay.
+    """Return the incoming edge of step t at which the row's cumulative mass passes `point`, or NONE for *stay*.
 
-    If rounding leaves the point beyond them all, the last edge that has any mass is taken.
+    If rounding puts the point beyond the total, return the last edge that carries mass.
     """
     step = hops.steps[t]
     if row < step.staying:

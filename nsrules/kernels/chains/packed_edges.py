@@ -1,4 +1,4 @@
-"""The edges that walks may take, packed with their values, so that reading one costs one cache miss and not three."""
+"""The walkable edges, packed with their values so that reading an edge costs one cache miss instead of three."""
 
 from typing import NamedTuple
 
@@ -12,10 +12,11 @@ _TABULATED_POWERS = 256
 
 
 class PackedEdges(NamedTuple):
-    """Each entity has two runs of records: the edges of its open segments, then those of its borderline segments.
+    """Two runs of records per entity: the edges of its open segments, then those of its borderline segments.
 
-    This settles `may_leave` ahead of time for all but the ends of a query. An open segment is not too wide. A borderline
-    segment is one edge too wide, so only a query that hides one of its edges may leave by it. Wider segments are left out.
+    An *open* segment has at most `widest` edges. A *borderline* segment has one more, so only a query that hides one of
+    its edges may use it. Larger segments are omitted. This precomputes `may_leave` for every entity except a query's
+    source and answer.
     """
 
     bounds: np.ndarray  # [2N + 1] where each run begins
@@ -23,7 +24,7 @@ class PackedEdges(NamedTuple):
 
 
 def pack_edges(graph: KernelGraph, damping: float, widest: int) -> PackedEdges:
-    """Pack a graph's edges. An edge's value is (the size of its segment × that of its inverse's)^−damping."""
+    """Pack a graph's edges. An edge's value is (size of its segment × size of its inverse edge's segment)^−damping."""
     bounds = np.empty(2 * graph.entity_count + 1, np.uint32)
     records = np.empty(len(graph.targets), _RECORD)
     used = _pack(graph, damping, widest, bounds, records)
@@ -55,7 +56,7 @@ def _pack(graph: KernelGraph, damping: float, widest: int, bounds: np.ndarray, r
 def _pack_segment(
     graph: KernelGraph, segment: int, damping: float, powers: np.ndarray, records: np.ndarray, used: int
 ) -> int:
-    """Append a segment's edges to the first `used` records, and return how many there are then."""
+    """Append a segment's edges after the first `used` records, and return the new number of records."""
     operator = graph.segment_operators[segment]
     back = inverse(operator, graph.relation_count)
     first, last = graph.segment_starts[segment], graph.segment_starts[segment + 1]

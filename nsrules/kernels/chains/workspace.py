@@ -1,4 +1,4 @@
-"""Running the kernels of the walks on as many threads as the work is worth and the memory can hold."""
+"""The memory that walks on one graph share, and the number of threads that the work and the memory allow."""
 
 import math
 import threading
@@ -9,9 +9,9 @@ import numpy as np
 
 from nsrules.graph import Graph
 from nsrules.graph.paths import Paths
-from nsrules.kernels.chains.edges import pack_edges
-from nsrules.kernels.chains.scratch import Scratch, ScratchMemory, edge_dtype
-from nsrules.kernels.chains.unfolding import Batch, reset_columns
+from nsrules.kernels.chains.packed_edges import pack_edges
+from nsrules.kernels.chains.scratch import ScratchMemory, WalkScratch, edge_dtype
+from nsrules.kernels.chains.subgraph import WalkBatch, reset_columns
 from nsrules.kernels.runtime.lanes import LANES
 from nsrules.kernels.runtime.layout import kernel_graph
 from nsrules.kernels.runtime.walkable import NO_LIMIT
@@ -21,8 +21,8 @@ from nsrules.util.parallel import share_out, thread_count, use_threads
 Result = TypeVar("Result")
 
 _EDGE_BYTES = edge_dtype(np.float64).itemsize
-_WORK_PER_QUERY = 200  # in edges, however few it visits
-_VISITS_PER_EDGE = 3  # to unfold it, to push along it and to pull
+_WORK_PER_QUERY = 200  # a fixed overhead, in units of edge visits
+_VISITS_PER_EDGE = 3  # subgraph extraction, forward pass and backward pass
 
 
 class _ThreadMemory(threading.local):
@@ -30,18 +30,18 @@ class _ThreadMemory(threading.local):
 
 
 class Workspace:
-    """What all walks on a graph share if they value and cut edges alike: the packed edges and the threads' scratch."""
+    """The packed edges and per-thread scratch shared by all walks on a graph with the same `damping` and `widest`."""
 
     def __init__(self, graph: Graph, damping: float, widest: int | None) -> None:
         self.layout = kernel_graph(graph, tabulate=False)
         self.edges = pack_edges(self.layout, damping, min(widest or NO_LIMIT, NO_LIMIT))
         self._highest_degree = int(np.diff(self.edges.bounds[::2]).max(initial=0))
         self._own = _ThreadMemory()
-        self._threads_that_fit: dict[tuple[int, int], int] = {}  # by (bytes a thread, threads wanted)
+        self._threads_that_fit: dict[tuple[int, int], int] = {}  # by (bytes per thread, threads wanted)
 
     @staticmethod
     def of(graph: Graph, paths: Paths) -> "Workspace":
-        """Return the graph's workspace for these paths. Its arrays are the largest of all, so only one is kept."""
+        """Return the graph's workspace for these paths. Workspaces are very large, so only the latest one is cached."""
         latest: dict[tuple[float, int | None], Workspace] = graph.derived("workspace", dict)
         key = float(paths.damping), paths.widest
         workspace = latest.get(key)
@@ -53,8 +53,8 @@ class Workspace:
 
     def run(
         self,
-        walk: Callable[[np.ndarray, Scratch], Result],
-        batch: Batch,
+        walk: Callable[[np.ndarray, WalkScratch], Result],
+        batch: WalkBatch,
         precision: np.dtype,
         chains: int = 1,
         copies: int = 1,
@@ -62,37 +62,37 @@ class Workspace:
     ) -> list[Result]:
         """Call `walk(counter, scratch)` on each thread, and return the results.
 
-        It walks so many `chains` for the queries from the `first` on, and lists an entity or an edge `copies` times
-        at most.
+        `walk` runs `chains` chains for each query from index `first` on, and its subgraphs include an entity or an edge
+        at most `copies` times.
         """
 
         def on_a_thread(counter: np.ndarray) -> Result:
             try:
                 return walk(counter, self._scratch(batch, precision, copies))
             except MemoryError:
-                self._own.memory = None  # the kernel has left it in the middle of a query
+                self._own.memory = None  # the kernel stopped mid-query, so the scratch was not reset
                 raise
 
         work = (len(batch.places) - first) * self._work_per_query(batch.length)
         with use_threads(self._thread_count(batch.length, chains, precision)):
             return share_out(on_a_thread, work, first=first)
 
-    def _scratch(self, batch: Batch, precision: np.dtype, copies: int) -> Scratch:
-        """Return the calling thread's scratch, which is made when it first needs it."""
+    def _scratch(self, batch: WalkBatch, precision: np.dtype, copies: int) -> WalkScratch:
+        """Return the calling thread's scratch, allocating it on first use."""
         if self._own.memory is None or self._own.memory.copies < copies:
             self._own.memory = ScratchMemory(self.layout, len(self.edges.records), copies)
         scratch = self._own.memory.scratch(precision, batch.length)
-        reset_columns(batch, scratch.listing)
+        reset_columns(batch, scratch.local)
         return scratch
 
     def _work_per_query(self, length: int) -> int:
-        """Guess the edges that a query visits, as if every entity had the mean degree."""
+        """Estimate the edge visits per query, assuming that every entity has the mean degree."""
         edge_count = len(self.layout.targets)
         degree = 1 + edge_count // self.layout.entity_count
         return _WORK_PER_QUERY + _VISITS_PER_EDGE * min(edge_count, degree**length)
 
     def _thread_count(self, length: int, chains: int, precision: np.dtype) -> int:
-        """Return how many threads the memory can hold. That is asked once: later, their own scratch is in the way."""
+        """Return how many threads fit in memory. The result is cached, as their scratch later reduces free memory."""
         needed = self._bytes_per_thread(length, chains, precision)
         wanted = thread_count()
         if (needed, wanted) not in self._threads_that_fit:
@@ -101,7 +101,7 @@ class Workspace:
         return self._threads_that_fit[needed, wanted]
 
     def _bytes_per_thread(self, length: int, chains: int, precision: np.dtype) -> int:
-        """Return the most that one walk can need: its edges, and two arrays of states for each block and one more."""
+        """Return an upper bound on one walk's memory: its edges, and two state arrays per block plus two more."""
         state_sizes = [1]
         for _ in range(length):
             state_sizes.append(min(self.layout.entity_count, 1 + state_sizes[-1] * self._highest_degree))
