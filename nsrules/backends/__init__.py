@@ -1,1 +1,1 @@
-"""The hop under autograd: sparse tensors, the wrappers of the CPU kernels, and Triton."""
+"""Differentiable implementations of the hop: PyTorch's own operations, the CPU kernels, and the Triton kernels."""

@@ -1,4 +1,4 @@
-"""Choosing a device and a backend. What was asked for is given or refused, never swapped in silence."""
+"""Choosing a device and a backend, and a batch size that fits in their memory."""
 
 import math
 import warnings
@@ -16,15 +16,15 @@ from nsrules.util.memory import how_many_fit
 if TYPE_CHECKING:
     from nsrules.backends.fused import FusedWalk
 
-# A model spells out its equation on a `HopWalk`. The kernels behind a `FusedWalk` hold the equation themselves.
+# A model computes its equation hop by hop on a `HopWalk`. The kernels of a `FusedWalk` compute the whole equation.
 AnyWalk: TypeAlias = "HopWalk | FusedWalk"
 
 _FLOAT_BYTES = 4
-_COPIES_OF_ATTENTION = 8  # logits, softmax and the hop's layout, each with a gradient, and some to spare
+_COPIES_OF_ATTENTION = 8  # logits, softmax and the hop's layout, each with a gradient, plus a margin
 
 
 def choose_device(name: str) -> torch.device:
-    """Return the device of that name, having tried it. `auto` is the CPU, for no GPU path has been measured faster."""
+    """Return the named device, after checking that it works. `auto` is the CPU: no GPU path has measured faster."""
     device = torch.device("cpu" if name == "auto" else name)
     if device.type == "cuda":
         _check_gpu(device)
@@ -32,11 +32,11 @@ def choose_device(name: str) -> torch.device:
 
 
 def _check_gpu(device: torch.device) -> None:
-    """Run one small kernel: PyTorch calls a card available even if it is full, or too old for this build."""
-    with warnings.catch_warnings(record=True) as remarks:  # these run to many lines
+    """Run one small kernel, because PyTorch reports a GPU as available even if it is full or too old for the build."""
+    with warnings.catch_warnings(record=True) as caught:  # PyTorch's warnings are many lines long
         warnings.simplefilter("always")
         if not torch.cuda.is_available():
-            reason = f" ({_first_line(remarks[0].message)})" if remarks else ""
+            reason = f" ({_first_line(caught[0].message)})" if caught else ""
             raise InputError(f"CUDA was asked for, but this PyTorch finds no CUDA device{reason}. Use --device cpu.")
         try:
             torch.ones(1, device=device).add(1).item()
@@ -50,7 +50,7 @@ def _why_unusable(reason: str) -> str:
     if "no kernel image" in reason:
         return (
             f"PyTorch {torch.__version__} has no kernels for this GPU, which is too old or too new for it. "
-            "Install a build that supports the card, or use --device cpu."
+            "Install a build that supports the GPU, or use --device cpu."
         )
     return f"The GPU cannot be used ({reason}). Check its driver, or use --device cpu."
 
@@ -60,7 +60,7 @@ def _first_line(problem: Exception | str) -> str:
 
 
 def choose_backend(name: str, device: torch.device) -> str:
-    """Return `sparse` or `fused`. `auto` leaves the Triton kernels alone until they have passed on a real GPU."""
+    """Return `sparse` or `fused`. `auto` does not choose the Triton kernels, which are untested on a real GPU."""
     if name not in ("auto", "sparse", "fused"):
         raise InputError(f"Unknown backend {name!r}. Use auto, sparse or fused.")
     if name == "auto":
@@ -79,14 +79,14 @@ def _has_kernels(device: torch.device) -> bool:
 
 
 def walk_class(backend: str, device: torch.device) -> "type[AnyWalk]":
-    """Return the class that walks on this backend and device."""
+    """Return the `Walk` subclass that implements this backend on this device."""
     if choose_backend(backend, device) == "sparse":
         return SparseWalk
     if device.type == "cuda":
-        from nsrules.backends.fused_cuda import TritonWalk  # brings in Triton
+        from nsrules.backends.fused_cuda import TritonWalk  # imports Triton
 
         return TritonWalk
-    from nsrules.backends.fused import FusedWalk  # brings in Numba
+    from nsrules.backends.fused import FusedWalk  # imports Numba
 
     return FusedWalk
 
@@ -100,16 +100,16 @@ def queries_that_fit(
     columns: int = 0,
     frontier_bytes: float = math.inf,
 ) -> int:
-    """Return how many queries to walk at once in float32, up to `wanted`.
+    """Return the largest float32 batch size that fits in memory, up to `wanted`.
 
-    `hops` is rank × length, and `columns` the width of a step's attention if that is not K. A walk is taken to fill
-    the graph, unless `frontier_bytes` says that it needs less.
+    `hops` is rank × length, and `columns` is the width of a step's attention, by default K. A walk is assumed to reach
+    the whole graph, unless `frontier_bytes` gives a smaller estimate per query.
     """
     bytes_per_query = _FLOAT_BYTES * hops * _COPIES_OF_ATTENTION * (columns or graph.operator_count)
     advice = "Lower the rank or the length."
     walk_type = walk_class(backend, device)
     if issubclass(walk_type, HopWalk):
-        # Whatever the vocabulary, a hop takes attention for every operator.
+        # A hop takes attention for every operator, even if the model has a vocabulary.
         bytes_per_query = _FLOAT_BYTES * hops * _COPIES_OF_ATTENTION * graph.operator_count
         bytes_per_query += math.ceil(min(_FLOAT_BYTES * hops * walk_type.numbers_per_hop(graph), frontier_bytes))
         advice = "Lower the rank or the length, or use --device cpu with the fused backend."
@@ -118,6 +118,6 @@ def queries_that_fit(
 
 
 def _free_on_gpu() -> int:
-    """Count the bytes that the card has free, and those that PyTorch holds without using them."""
+    """Return the GPU's free bytes, including those that PyTorch has reserved but does not use."""
     free, _ = torch.cuda.mem_get_info()
     return free + torch.cuda.memory_reserved() - torch.cuda.memory_allocated()

@@ -1,4 +1,4 @@
-"""The hop over dense states, as a product with a constant sparse matrix. It wins once a walk fills the graph."""
+"""The hop over dense states, as a product with a constant sparse matrix. It is faster once a walk fills the graph."""
 
 from functools import cached_property
 from typing import NamedTuple
@@ -13,19 +13,19 @@ from nsrules.graph import Graph
 from nsrules.graph.queries import NONE
 
 
-class _Segments(NamedTuple):
-    """The graph on a device."""
+class _SegmentTensors(NamedTuple):
+    """The graph's S segments, on a device."""
 
     sources: Tensor  # [S]
     operators: Tensor  # [S]
     sizes: Tensor  # [S]
-    of_edges: Tensor  # [2, E] the segment that each edge leaves by, and the segment of its inverse
+    of_edges: Tensor  # [2, E] the segment of each edge, and that of its inverse
 
 
-class _Edges(NamedTuple):
-    """The edges as one batch sees them. An edge is *private* if some query of the batch hides it."""
+class _BatchEdges(NamedTuple):
+    """The graph's edges for one batch. An edge is *private* if some query hides it, and *common* otherwise."""
 
-    common: ConstantMatrix  # from each segment to the inverse segments [S, S], or straight to their entities [N, S]
+    common: ConstantMatrix  # maps segments to the inverse edges' segments [S, S], or to the target entities [N, S]
     private_from: Tensor  # [P] segments
     private_to: Tensor  # [P] segments
     visible: Tensor  # [P, B, 1] 1 where the query sees the private edge, else 0
@@ -39,18 +39,18 @@ class _Factors(NamedTuple):
 
 
 class MatrixWalk(HopWalk):
-    """A hop moves mass from entities to their segments, along the edges to the inverse segments, and on to their entities."""
+    """A hop moves mass from entities to their segments, along edges to the inverse segments, and on to entities."""
 
     @staticmethod
     def numbers_per_hop(graph: Graph) -> int:
         return 6 * len(graph.segment_sizes) + 4 * len(graph.entities)
 
     @cached_property
-    def _segments(self) -> _Segments:
+    def _segments(self) -> _SegmentTensors:
         graph = self.graph
 
-        def upload() -> _Segments:
-            return _Segments(
+        def upload() -> _SegmentTensors:
+            return _SegmentTensors(
                 sources=self.index(graph.segment_sources),
                 operators=self.index(graph.segment_operators),
                 sizes=self.index(graph.segment_sizes),
@@ -67,8 +67,8 @@ class MatrixWalk(HopWalk):
         return is_hidden.nonzero()[0], edges[is_hidden]
 
     @cached_property
-    def _edges(self) -> _Edges:
-        """Hidden edges are left out, not subtracted: a logarithm would turn the rounding residue into the label."""
+    def _edges(self) -> _BatchEdges:
+        """Hidden edges are omitted, not subtracted: under a logarithm, the rounding residue would leak the answer."""
         rows, hidden = self._hidden
         private_edges, positions = np.unique(hidden, return_inverse=True)
         visible = np.ones((len(private_edges), len(self.queries), 1))
@@ -78,16 +78,16 @@ class MatrixWalk(HopWalk):
         private_from, private_to = self._segments.of_edges[:, private]
         values = torch.ones(len(self.graph.keys), dtype=self.dtype, device=self.device).index_fill_(0, private, 0)
         common = self._to_segments(values) if self.paths.damping else self._to_entities(values)
-        return _Edges(common, private_from, private_to, self.tensor(visible))
+        return _BatchEdges(common, private_from, private_to, self.tensor(visible))
 
     def _to_segments(self, values: Tensor) -> ConstantMatrix:
-        """An edge and its inverse are hidden together, so this matrix of the edges' `values` is its own transpose."""
+        """Return the [S, S] matrix of the edges' `values`. It is symmetric, as an edge is hidden with its inverse."""
         segment_count = len(self.graph.segment_sizes)
         matrix = sparse_matrix(self._segments.of_edges, values, (segment_count, segment_count), in_order=True)
         return ConstantMatrix(matrix, matrix)
 
     def _to_entities(self, values: Tensor) -> ConstantMatrix:
-        """Without damping, the segment by which mass arrives does not matter, and a smaller matrix will do."""
+        """Return the smaller [N, S] matrix, which suffices without damping: the inverse segment then has no effect."""
         graph = self.graph
 
         def upload() -> tuple[Tensor, Tensor, Tensor]:
@@ -106,7 +106,7 @@ class MatrixWalk(HopWalk):
 
     @cached_property
     def _factors(self) -> _Factors:
-        """The factors follow from each segment's degree after hiding."""
+        """Each segment's factors, computed from its degree after hiding."""
         rows, hidden = self._hidden
         degrees = self._segments.sizes[:, None, None].repeat(1, len(self.queries), 1)
         degrees[self.index(self.graph.edge_segments[hidden]), self.index(rows)] -= 1
@@ -128,7 +128,7 @@ class MatrixWalk(HopWalk):
         return by_private_edges.index_add(0, segments.sources, arriving * self._factors.arriving)
 
     def _along_private_edges(self, state: Tensor, attention: Tensor) -> Tensor:
-        """Return [N, B, J] what arrives by the private edges. They are few, so each has a message of its own."""
+        """Return [N, B, J] the mass that arrives over private edges. They are few, so each gets its own message."""
         segments, edges = self._segments, self._edges
         values = edges.visible
         if self.paths.damping or self.paths.widest:

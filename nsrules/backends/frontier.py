@@ -1,7 +1,7 @@
-"""Listing the edges that leave a frontier, as each query sees them. No learned number takes part in that.
+"""Listing the edges that leave a frontier, per query and after hiding. This involves no learned weights.
 
-A hop waits for the device three times: to learn how much leaves the frontier, how many edges hiding leaves of that, and
-how many pairs those reach.
+A hop synchronises with the device three times: to read the number of segments and edges that leave the frontier, the
+number of edges that remain after hiding, and the number of (query, entity) pairs that they reach.
 """
 
 import weakref
@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nsrules.backends.states import Frontier, add_up
+from nsrules.backends.states import Frontier, scatter_sum
 from nsrules.backends.walk import Walk
 from nsrules.errors import InputError
 from nsrules.graph.queries import NONE
@@ -20,33 +20,33 @@ from nsrules.graph.queries import NONE
 
 @dataclass(frozen=True, eq=False)
 class Segments:
-    """The S segments that leave a frontier, listed for each query that stands at their source."""
+    """The S segments that leave a frontier. A segment appears once per query that has reached its source."""
 
     frontier: Frontier
-    pairs: Tensor  # [S] places in the frontier
+    pairs: Tensor  # [S] indices into the frontier
     queries: Tensor  # [S]
     sources: Tensor  # [S]
     operators: Tensor  # [S]
-    cells: Tensor  # [S] operator × B + query, which is where the segment's attention stands
+    cells: Tensor  # [S] operator × B + query: the segment's index in the flattened attention
     first_edges: Tensor  # [S]
-    is_narrowed: Tensor  # [S] whether the query hides one of the segment's edges
+    loses_edge: Tensor  # [S] whether the query hides one of the segment's edges
     degrees: Tensor  # [S] after hiding
-    sizes: Tensor  # [S] the edges to walk: the degree, or 0 where `widest` cuts the segment
+    sizes: Tensor  # [S] the number of edges to walk: the degree, or 0 if it exceeds `widest`
 
 
 @dataclass(frozen=True, eq=False)
 class Edges:
-    """The M edges that one hop may walk, listed for each query that stands at their source. No hidden edge is here.
+    """The M edges of one hop. An edge appears once per query that has reached its source and does not hide it.
 
-    *Stay* is among them, as an edge of operator 2R and value 1 from each entity to itself.
+    *Stay* is included, as an edge with operator 2R and value 1 from each entity to itself.
     """
 
     segments: Segments
     reached: Frontier
-    from_segments: Tensor  # [M] places among the `segments`
-    to_pairs: Tensor  # [M] places among the pairs that are `reached`
-    ids: Tensor  # [M] places in `_Tables`
-    values: Tensor  # [M] damping × the fact's weight, and 0 where `no_return` bars the edge
+    from_segments: Tensor  # [M] indices into the `segments`
+    to_pairs: Tensor  # [M] indices into the pairs that are `reached`
+    ids: Tensor  # [M] indices into `_GraphTensors`
+    values: Tensor  # [M] damping × the fact's weight, and 0 where `no_return` forbids the edge
 
     @property
     def queries(self) -> Tensor:
@@ -71,26 +71,27 @@ class Edges:
     def combine(self, messages: Tensor, how: str = "sum") -> Tensor:
         """Return [J, P] the "sum", "amax", "amin", "mean" or "prod" of the `messages` [J, M] that reach each pair."""
         if how == "sum":
-            return add_up(messages, self.to_pairs, len(self.reached))
+            return scatter_sum(messages, self.to_pairs, len(self.reached))
         if how not in ("amax", "amin", "mean", "prod"):
             raise InputError(f'Messages are combined by "sum", "amax", "amin", "mean" or "prod", got {how!r}.')
-        # Each pair gets a message, so no NaN is left. Zeros here would take a share of the gradient of a maximum of 0.
+        # Every pair receives a message, so no NaN remains. Initial zeros would take part of the gradient of a maximum
+        # that equals 0.
         combined = messages.new_full((len(messages), len(self.reached)), torch.nan)
         return combined.scatter_reduce(1, self.to_pairs.expand_as(messages), messages, how, include_self=False)
 
 
-class Sizes(NamedTuple):
-    """How much leaves a frontier, for all queries together."""
+class FrontierSize(NamedTuple):
+    """The numbers of segments and edges that leave a frontier, summed over the queries."""
 
     segments: int
     edges: int  # before hiding
 
 
-class _Tables(NamedTuple):
-    """The graph on a device. Each entity has one more segment and edge than in the `Graph`: *stay*, after its others."""
+class _GraphTensors(NamedTuple):
+    """The graph on a device. Each entity has one more segment and edge than in the `Graph`: *stay*, placed last."""
 
     first_segments: Tensor  # [N]
-    counts: Tensor  # [2, N] each entity's segments, and its edges that the cut leaves
+    counts: Tensor  # [2, N] each entity's number of segments, and of edges in segments within `widest`
     operators: Tensor  # [S + N]
     first_edges: Tensor  # [S + N]
     degrees: Tensor  # [S + N]
@@ -100,27 +101,28 @@ class _Tables(NamedTuple):
 
 
 def _spans(firsts: Tensor, sizes: Tensor, total: int) -> tuple[Tensor, Tensor]:
-    """List the `total` positions in the ranges that begin at `firsts` and have these `sizes`, as (range, position)."""
-    owners = torch.repeat_interleave(sizes, output_size=total)
-    listed_before = sizes.cumsum(0) - sizes
-    positions = torch.arange(total, device=sizes.device) + _take(firsts - listed_before, owners)
-    return owners, positions
+    """Expand ranges, given by `firsts` and `sizes`, into their `total` elements. Return (range index, position)."""
+    ranges = torch.repeat_interleave(sizes, output_size=total)
+    offsets = sizes.cumsum(0) - sizes
+    positions = torch.arange(total, device=sizes.device) + _take(firsts - offsets, ranges)
+    return ranges, positions
 
 
 def _take(table: Tensor, places: Tensor) -> Tensor:
-    """Return table[places], at four times the speed of indexing."""
+    """Return table[places]. `index_select` is four times as fast as indexing."""
     return table.index_select(0, places)
 
 
-class Lister:
-    """Lists segments and edges for one walk. It keeps each list, so a walk that is used again has nothing to list."""
+class EdgeLister:
+    """Lists segments and edges for one walk. The lists are cached, so reusing a walk does not list them again."""
 
     def __init__(self, walk: Walk) -> None:
-        # The walk holds its lister. In a cycle, many steps' lists would pile up until Python's collector came by.
+        # The walk owns its lister. With a reference cycle, the lists of many training steps would accumulate until the
+        # garbage collector ran.
         self._walk: Walk = weakref.proxy(walk)
         self._tables = walk.constant(("frontier tables", walk.paths.widest), self._upload_tables)
-        self._narrowed = self._find_narrowed_segments()
-        self._sizes: dict[Frontier, Sizes] = {}
+        self._losing_entities = self._find_segments_that_lose_an_edge()
+        self._sizes: dict[Frontier, FrontierSize] = {}
         self._segments: dict[Frontier, Segments] = {}
         self._edges: dict[Segments, Edges] = {}
         self._count = len(walk.queries)
@@ -128,7 +130,7 @@ class Lister:
         source_keys, _ = queries.add(walk.ends[:, 0], alpha=self._count).sort()
         self.sources = Frontier(source_keys, self._count, len(walk.graph.entities))
 
-    def _upload_tables(self) -> _Tables:
+    def _upload_tables(self) -> _GraphTensors:
         graph = self._walk.graph
         segment_counts = np.diff(graph.first_segments) + 1
         degrees = np.insert(graph.segment_sizes, graph.first_segments[1:], 1)
@@ -144,7 +146,7 @@ class Lister:
             "arrival_degrees": np.insert(graph.segment_sizes[graph.arrival_segments], graph.starts[1:], 1),
             "inverses": np.append(graph.inverse(np.arange(graph.stay)), graph.stay),
         }
-        return _Tables(**{name: self._walk.index(array) for name, array in arrays.items()})
+        return _GraphTensors(**{name: self._walk.index(array) for name, array in arrays.items()})
 
     def _upload_facts(self) -> Tensor:
         """Return [E + N] the row of `graph.facts` behind each edge, and F for *stay*."""
@@ -155,27 +157,27 @@ class Lister:
         facts[graph.find_edges(tails, graph.inverse(relations), heads)] = np.arange(graph.fact_count)
         return self._walk.index(np.insert(facts, graph.starts[1:], graph.fact_count))
 
-    def _find_narrowed_segments(self) -> Tensor:
-        """Return [2, K × B] the source, and the answer, if its segment of the operator loses a hidden edge; else NONE."""
+    def _find_segments_that_lose_an_edge(self) -> Tensor:
+        """Return [2, K × B] the source, and the answer, where its segment of the operator loses an edge; else NONE."""
         walk = self._walk
         hidden = walk.hidden_fans
         is_fact = hidden.edges != NONE
         queries, _, ends = is_fact.nonzero()
         cells = hidden.operators[is_fact] * len(walk.queries) + queries
-        sent_ends, sent_cells, entities = walk.index(np.stack([ends, cells, hidden.entities[is_fact]]))
-        nowhere = entities.new_full((2, walk.graph.operator_count * len(walk.queries)), NONE)
-        return nowhere.index_put_((sent_ends, sent_cells), entities)
+        device_ends, device_cells, entities = walk.index(np.stack([ends, cells, hidden.entities[is_fact]]))
+        table = entities.new_full((2, walk.graph.operator_count * len(walk.queries)), NONE)
+        return table.index_put_((device_ends, device_cells), entities)
 
-    def _is_narrowed(self, entities: Tensor, cells: Tensor) -> Tensor:
-        """Tell whether each entity's segment loses a hidden edge. The `cells` give the segment's operator and the query."""
-        at_source, at_answer = self._narrowed
+    def _loses_edge(self, entities: Tensor, cells: Tensor) -> Tensor:
+        """Return whether each entity's segment contains a hidden edge. `cells` give the operator and the query."""
+        at_source, at_answer = self._losing_entities
         return (_take(at_source, cells) == entities) | (_take(at_answer, cells) == entities)
 
-    def sizes(self, frontier: Frontier) -> Sizes:
-        """Count what leaves the `frontier`, without listing it."""
+    def sizes(self, frontier: Frontier) -> FrontierSize:
+        """Count the segments and edges that leave the `frontier`, without listing them."""
         if frontier not in self._sizes:
             counts = self._tables.counts.index_select(1, frontier.entities).sum(1)
-            self._sizes[frontier] = Sizes(*counts.tolist())
+            self._sizes[frontier] = FrontierSize(*counts.tolist())
         return self._sizes[frontier]
 
     def segments(self, frontier: Frontier) -> Segments:
@@ -191,7 +193,7 @@ class Lister:
         return self._edges[segments]
 
     def weights_of(self, edges: Edges, fact_weights: Tensor) -> Tensor:
-        """Return [M] the weight of each edge's fact, from `fact_weights` [F]. *Stay* weighs 1."""
+        """Return [M] the weight of each edge's fact, from `fact_weights` [F]. *Stay* has weight 1."""
         facts = self._walk.constant("facts of edges", self._upload_facts)
         with_stay = torch.nn.functional.pad(fact_weights, (0, 1), value=1)
         return _take(with_stay, _take(facts, edges.ids))
@@ -205,38 +207,43 @@ class Lister:
         operators = _take(tables.operators, segments)
         cells = operators * self._count + queries
 
-        is_narrowed = self._is_narrowed(sources, cells)
-        degrees = _take(tables.degrees, segments) - is_narrowed.long()
+        loses_edge = self._loses_edge(sources, cells)
+        degrees = _take(tables.degrees, segments) - loses_edge.long()
         widest = self._walk.paths.widest
         sizes = degrees.where(degrees <= widest, 0) if widest else degrees
         first_edges = _take(tables.first_edges, segments)
-        return Segments(frontier, pairs, queries, sources, operators, cells, first_edges, is_narrowed, degrees, sizes)
+        return Segments(frontier, pairs, queries, sources, operators, cells, first_edges, loses_edge, degrees, sizes)
 
     def _list_edges(self, segments: Segments) -> Edges:
         entity_count = segments.frontier.entity_count
-        owners, ids = _spans(segments.first_edges, segments.sizes, int(segments.sizes.sum()))
+        from_segments, ids = _spans(segments.first_edges, segments.sizes, int(segments.sizes.sum()))
 
-        # A segment's hidden edge leads to the query's other end. Targets ascend, so the edges from there on move up by one.
+        # A segment's hidden edge leads to the query's other end. Targets are sorted, so adding 1 to the ids from that
+        # edge on skips it.
         other_ends = _take(self._walk.ends.sum(1), segments.queries) - segments.sources
-        hidden_targets = other_ends.where(segments.is_narrowed, entity_count)
-        ids += _take(self._tables.targets, ids) >= _take(hidden_targets, owners)
+        hidden_targets = other_ends.where(segments.loses_edge, entity_count)
+        ids += _take(self._tables.targets, ids) >= _take(hidden_targets, from_segments)
 
-        queries = _take(segments.queries, owners)
+        queries = _take(segments.queries, from_segments)
         targets = _take(self._tables.targets, ids)
         reached, to_pairs = Frontier.of(queries, targets, self._count, entity_count)
-        return Edges(segments, reached, owners, to_pairs, ids, self._values(segments, owners, ids, targets))
+        return Edges(
+            segments, reached, from_segments, to_pairs, ids, self._values(segments, from_segments, ids, targets)
+        )
 
-    def _values(self, segments: Segments, owners: Tensor, ids: Tensor, targets: Tensor) -> Tensor:
-        """Return [M] the values of the edges `ids`, which belong to the segments `owners` and lead to `targets`."""
+    def _values(self, segments: Segments, from_segments: Tensor, ids: Tensor, targets: Tensor) -> Tensor:
+        """Return [M] the values of the edges `ids`, given their segments and their targets."""
         walk = self._walk
         values = torch.ones(len(ids), dtype=walk.dtype, device=walk.device)
         if walk.paths.damping:
             inverse_cells = _take(self._tables.inverses, segments.operators) * self._count + segments.queries
-            is_narrowed = self._is_narrowed(targets, _take(inverse_cells, owners))
-            arriving = _take(self._tables.arrival_degrees, ids) - is_narrowed.long()
-            leaving = _take(segments.degrees, owners)
+            loses_edge = self._loses_edge(targets, _take(inverse_cells, from_segments))
+            arriving = _take(self._tables.arrival_degrees, ids) - loses_edge.long()
+            leaving = _take(segments.degrees, from_segments)
             values = (leaving * arriving).to(walk.dtype) ** -walk.paths.damping
         if walk.paths.no_return:
-            barred_targets = _take(walk.ends[:, 0], segments.queries).where(segments.operators != walk.graph.stay, NONE)
-            values = values.masked_fill_(targets == _take(barred_targets, owners), 0)
+            forbidden_targets = _take(walk.ends[:, 0], segments.queries).where(
+                segments.operators != walk.graph.stay, NONE
+            )
+            values = values.masked_fill_(targets == _take(forbidden_targets, from_segments), 0)
         return values

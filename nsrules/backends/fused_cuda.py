@@ -1,4 +1,4 @@
-"""The `fused` backend on CUDA: the Triton kernels under autograd."""
+"""The `fused` backend on CUDA: autograd wrappers of the Triton kernels."""
 
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
@@ -7,31 +7,31 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nsrules.backends.refusals import FirstOrderOnly, KernelFunction, refuse_transforms
 from nsrules.backends.triton_kernels import join_pieces, sum_pieces
+from nsrules.backends.unsupported import FirstOrderOnly, KernelFunction, require_no_transforms
 from nsrules.backends.walk import HopWalk
 from nsrules.graph import Graph, spans
 
-PIECE = 256  # edges, the most that one program sums
-EDGES_AT_ONCE = 8
-COLUMNS_AT_ONCE = 128
+PIECE = 256  # the maximum number of edges that one Triton program sums
+EDGE_BLOCK = 8
+COLUMN_BLOCK = 128
 
 EdgeId = Literal["source", "operator", "target"]
 
 
 class _Layout(NamedTuple):
-    """The edges sorted by one of their three ids, and cut into pieces. Edges that share that id are a *segment*."""
+    """The edges, sorted by one of their three ids and split into pieces. Here a *segment* is a run with one id."""
 
     ids: dict[EdgeId, Tensor]
     values: Tensor
     pieces: Tensor
     joins: Tensor
     segments: int
-    rows: int  # the segments' own, then a spare one for each piece of a segment that has several
+    rows: int  # one per segment, then a spare row per piece of each segment that has several pieces
 
 
 class _Roles(NamedTuple):
-    """Which of an edge's ids picks the row of the sum, and which the rows of its two factors."""
+    """Which of an edge's ids indexes the output, and which index the left and right factors."""
 
     out: EdgeId
     left: EdgeId
@@ -44,7 +44,7 @@ def cut_into_pieces(sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     piece_counts = np.maximum((sizes + PIECE - 1) // PIECE, 1)
     segment_ends = sizes.cumsum()
     segment_starts = segment_ends - sizes
-    segments, numbers = spans(np.zeros_like(piece_counts), piece_counts)  # each piece's segment, and its place there
+    segments, numbers = spans(np.zeros_like(piece_counts), piece_counts)  # each piece's segment, and its index there
     starts = segment_starts[segments] + PIECE * numbers
     ends = np.minimum(starts + PIECE, segment_ends[segments])
 
@@ -89,10 +89,10 @@ class _EdgeSum(KernelFunction):
 
 
 class TritonWalk(HopWalk):
-    """Hops by the Triton kernels, which store no message."""
+    """A walk whose hops run in the Triton kernels, which store no per-edge messages."""
 
     def __post_init__(self) -> None:
-        refuse_transforms(self.device)
+        require_no_transforms(self.device)
         super().__post_init__()
 
     @staticmethod
@@ -104,7 +104,7 @@ class TritonWalk(HopWalk):
         leaving = graph.segment_sizes[graph.edge_segments]
         arriving = graph.segment_sizes[graph.arrival_segments]
         values = (leaving * arriving) ** -float(self.paths.damping)
-        # A segment that is one edge too wide opens for a query that hides one of its edges. A minus sign marks it.
+        # A segment one edge over `widest` is walkable for a query that hides one of its edges. Negative values mark it.
         widest = self.paths.widest or len(graph.keys)
         values[leaving > widest] *= -1
         kept = np.flatnonzero(leaving <= widest + 1)
@@ -128,8 +128,8 @@ class TritonWalk(HopWalk):
         return self.ends.int()
 
     @cached_property
-    def _gains(self) -> Tensor:
-        """[2R, B, 2] how the values of the source's and the answer's segments grow by losing a hidden edge; else 0."""
+    def _rescalings(self) -> Tensor:
+        """[2R, B, 2] the factor on the values of the source's and the answer's segments that lose an edge; else 0."""
         segments = self.hidden_fans
         growth = (segments.degrees / np.maximum(segments.degrees - 1, 1)) ** self.paths.damping
         growth = self.tensor(np.where(segments.degrees > 0, growth, 0)).transpose(0, 1)  # [H, B, 2]
@@ -142,7 +142,7 @@ class TritonWalk(HopWalk):
         layout = self.constant(key, lambda: self._lay_out(roles.out))
         _, count, chains = left.shape
         width = count * chains
-        column_blocks = (width + COLUMNS_AT_ONCE - 1) // COLUMNS_AT_ONCE
+        column_blocks = (width + COLUMN_BLOCK - 1) // COLUMN_BLOCK
         out = left.new_empty(layout.rows, count, chains)
         with torch.cuda.device_of(out):
             sum_pieces[len(layout.pieces), column_blocks](
@@ -157,15 +157,15 @@ class TritonWalk(HopWalk):
                 right_rows=layout.ids[roles.right],
                 out=out,
                 ends=self._ends,
-                gains=self._gains,
+                rescalings=self._rescalings,
                 relation_count=len(self.graph.relations),
                 chains=chains,
                 width=width,
-                EDGES=EDGES_AT_ONCE,
-                COLUMNS=COLUMNS_AT_ONCE,
+                EDGES=EDGE_BLOCK,
+                COLUMNS=COLUMN_BLOCK,
             )
             if len(layout.joins):
-                join_pieces[len(layout.joins), column_blocks](layout.joins, out, width, EDGES_AT_ONCE, COLUMNS_AT_ONCE)
+                join_pieces[len(layout.joins), column_blocks](layout.joins, out, width, EDGE_BLOCK, COLUMN_BLOCK)
         return out[: layout.segments]
 
     def along_edges(self, state: Tensor, attention: Tensor) -> Tensor:

@@ -1,22 +1,22 @@
-"""What one query's hop costs on the `sparse` backend, forwards and backwards, by listed edges and by dense states.
+"""The time per query of one hop on the `sparse` backend, forward and backward, with edge lists or dense states.
 
-The walk takes the cheaper way at each hop, and `training/costs.py` plans by the same figures. They were fitted to
-single hops on one CPU core, on six public graphs with 1 to 8 chains.
+The walk chooses the cheaper form at each hop, and `training/costs.py` plans with the same estimates. The constants were
+fitted to single hops on one CPU core, on six public graphs with 1 to 8 chains.
 """
 
 from nsrules.graph import Graph
 
-# Listing must save a batch's hop this much. It takes a hundred small operations, and small dense states stay in the
-# caches, where they are faster than the figures below.
+# Edge lists are used only if they save this many seconds per batch and hop. Building them takes a hundred small
+# operations, and small dense states stay in the CPU cache, where they are faster than the constants below say.
 LEAST_SAVING = 0.004
 _SECONDS_TO_LIST_AN_EDGE = 3e-8
-_SECONDS_PER_MESSAGE = 8e-9  # of one chain along one listed edge
-_SECONDS_PER_DENSE_NUMBER = 9e-9  # of one chain at one segment or entity
+_SECONDS_PER_MESSAGE = 8e-9  # per chain and listed edge
+_SECONDS_PER_DENSE_NUMBER = 9e-9  # per chain, and per segment or entity
 _SECONDS_PER_DENSE_EDGE = 1e-9
 
 
 def listed_seconds(edges: float, chains: int) -> float:
-    """Estimate the time of a hop that lists so many `edges`."""
+    """Estimate the time of a hop over a list of this many `edges`."""
     return edges * (_SECONDS_TO_LIST_AN_EDGE + chains * _SECONDS_PER_MESSAGE)
 
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 
 class ConstantMatrix(NamedTuple):
-    """A sparse matrix beside its transpose, which gradients need. Both are coalesced."""
+    """A sparse matrix and its transpose, which the backward pass needs. Both are coalesced."""
 
     entries: Tensor
     transposed: Tensor
@@ -18,7 +18,7 @@ class ConstantMatrix(NamedTuple):
 
 
 def sparse_matrix(cells: Tensor, values: Tensor, shape: tuple[int, int], in_order: bool = False) -> Tensor:
-    """Make a coalesced matrix with `values` at the distinct `cells` [2, count]. `in_order` spares sorting them."""
+    """Return a coalesced matrix with `values` at the distinct `cells` [2, count]. `in_order` skips sorting them."""
     with torch.sparse.check_sparse_tensor_invariants(False):  # the graph has checked its ids
         return torch.sparse_coo_tensor(cells, values, shape, device=values.device, is_coalesced=in_order).coalesce()
 
@@ -29,7 +29,7 @@ def _multiply(matrix: Tensor, dense: Tensor) -> Tensor:
 
 
 class _Product(torch.autograd.Function):
-    """`torch.sparse.mm` has no forward mode and no batching. It is linear, so each rule is the product again."""
+    """Adds forward mode and `vmap` to `torch.sparse.mm`. The product is linear, so each rule is a product again."""
 
     @staticmethod
     def forward(matrix: Tensor, transposed: Tensor, dense: Tensor) -> Tensor:
@@ -38,13 +38,13 @@ class _Product(torch.autograd.Function):
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Tensor, Tensor, Tensor], output: Tensor) -> None:
         ctx.matrix, ctx.transposed, _ = inputs
-        ctx.set_materialize_grads(False)  # or forward mode would make zeros in the shape of the matrices
+        ctx.set_materialize_grads(False)  # otherwise forward mode would allocate zeros in the matrices' shape
 
     @staticmethod
     def backward(ctx: Any, g_product: Tensor | None) -> tuple[None, None, Tensor | None]:
         if g_product is None:
             return None, None, None
-        if not torch.is_grad_enabled():  # nothing will differentiate this again, and `apply` costs time
+        if not torch.is_grad_enabled():  # no second derivative is needed, so skip the overhead of `apply`
             return None, None, _multiply(ctx.transposed, g_product)
         return None, None, _Product.apply(ctx.transposed, ctx.matrix, g_product)
 

@@ -1,59 +1,59 @@
-"""Signed DRUM's loss: a softmax cross-entropy over all entities, without the query's other known answers."""
+"""Signed DRUM's loss: softmax cross-entropy over all entities, excluding the query's other known answers."""
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from nsrules.backends.states import FrontierState, add_up
+from nsrules.backends.states import FrontierState, scatter_sum
 from nsrules.backends.walk import FeatureSums, Walk
 from nsrules.graph.negative_samples import NegativeSamples
 
 
-def cross_entropy(walk: Walk, scores: Tensor, rivals: NegativeSamples | None) -> Tensor:
-    """Return [B] −log softmax(scores [B, N])[answer], over all entities or over a sample of `rivals`."""
+def cross_entropy(walk: Walk, scores: Tensor, samples: NegativeSamples | None) -> Tensor:
+    """Return [B] −log softmax(scores [B, N])[answer], over all entities or over the negative `samples`."""
     answers = walk.ends[:, 1]
-    if rivals is not None:
-        counts = torch.zeros_like(scores).scatter_add_(1, walk.index(rivals.entities), walk.tensor(rivals.counts))
-        counts.scatter_(1, walk.ends, 1)  # the source and the answer count once, drawn or not
+    if samples is not None:
+        counts = torch.zeros_like(scores).scatter_add_(1, walk.index(samples.entities), walk.tensor(samples.counts))
+        counts.scatter_(1, walk.ends, 1)  # the source and the answer count once, whether sampled or not
         scores = scores + counts.log()
     scores = scores.masked_fill(walk.other_answers(walk.graph, answers), -torch.inf)
     return nn.functional.cross_entropy(scores, answers, reduction="none")
 
 
 def frontier_cross_entropy(walk: Walk, evidence: FrontierState, prior: FeatureSums) -> Tensor:
-    """Return the same [B] for the scores evidence + prior, with no pass over all entities.
+    """Return `cross_entropy` of the scores evidence + prior, without a pass over all entities.
 
-    An entity out of reach scores its group's prior, so each group is one term, times its members that are out of
-    reach. Members are counted in integers, and so nothing is lost to cancellation.
+    An unreached entity's score is the prior of its group, so each group is one term, multiplied by its number of
+    unreached members. These are counted in integers, which avoids floating-point cancellation.
     """
     frontier = evidence.frontier
     count = frontier.query_count
     queries = torch.arange(count, device=walk.device)
     sources, answers = walk.ends.T
-    by_group = prior.by_group.flatten()  # [G × B], for the prior has one chain
+    by_group = prior.by_group.flatten()  # [G × B], since the prior has one chain
     at_source, at_answer = prior.at_ends.squeeze(2)
 
     def group_cells(queries: Tensor, entities: Tensor) -> Tensor:
         return prior.groups.index_select(0, entities) * count + queries
 
-    # The pairs within reach.
+    # The reached (query, entity) pairs.
     reached_cells = group_cells(frontier.queries, frontier.entities)
     source_places, _ = frontier.find(queries, sources)
     reached = evidence.mass.sum(0) + by_group.index_select(0, reached_cells)
     reached = reached.index_add(0, source_places, at_source)
 
-    # The query's own answer has a term to itself, and its other answers have none.
+    # The query's answer gets a separate term, and its other known answers are masked.
     answer_scores = evidence.scores_at(answers) + by_group.index_select(0, group_cells(queries, answers))
     answer_scores = answer_scores + at_answer + at_source.where(sources == answers, 0)
     own_answers = np.arange(count), walk.queries.answers
     known_queries, known_entities = walk.index(np.hstack([own_answers, walk.queries.other_answers(walk.graph)]))
     known_places, is_reached = frontier.find(known_queries, known_entities)
-    reached = reached.masked_fill(add_up(is_reached.long(), known_places, len(frontier)) > 0, -torch.inf)
+    reached = reached.masked_fill(scatter_sum(is_reached.long(), known_places, len(frontier)) > 0, -torch.inf)
 
     # All other entities, by group.
     members = prior.sizes.repeat_interleave(count)
-    members = members - add_up(torch.ones_like(reached_cells), reached_cells, len(members))
-    members = members - add_up((~is_reached).long(), group_cells(known_queries, known_entities), len(members))
+    members = members - scatter_sum(torch.ones_like(reached_cells), reached_cells, len(members))
+    members = members - scatter_sum((~is_reached).long(), group_cells(known_queries, known_entities), len(members))
     unreached = (by_group + members.clamp_min(1).to(walk.dtype).log()).masked_fill(members == 0, -torch.inf)
 
     others = torch.cat([unreached.view(len(prior.sizes), count), answer_scores[None]])  # [G + 1, B]
@@ -62,7 +62,7 @@ def frontier_cross_entropy(walk: Walk, evidence: FrontierState, prior: FeatureSu
 
 def _log_sum_exp(columns: Tensor, listed: Tensor, queries: Tensor) -> Tensor:
     """Return [B] log Σ exp over each query's column of `columns` [G, B] and its part of `listed` [P]."""
-    highest = columns.detach().amax(0).scatter_reduce(0, queries, listed.detach(), "amax")
-    powers = (listed - highest.index_select(0, queries)).exp()
-    sums = (columns - highest).exp().sum(0) + add_up(powers, queries, len(highest))
-    return highest + sums.log()
+    maxima = columns.detach().amax(0).scatter_reduce(0, queries, listed.detach(), "amax")
+    exponentials = (listed - maxima.index_select(0, queries)).exp()
+    sums = (columns - maxima).exp().sum(0) + scatter_sum(exponentials, queries, len(maxima))
+    return maxima + sums.log()

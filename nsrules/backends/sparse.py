@@ -1,7 +1,7 @@
 """The `sparse` backend: plain autograd on any device, over the (query, entity) pairs that a batch has reached.
 
-A hop lists the edges that leave those pairs, sends a message along each, and adds up the messages at the pairs that
-they reach. Once a walk fills the graph, dense states are faster, and the walk goes on with those.
+A hop lists the edges that leave those pairs, sends a message along each, and sums the messages at the pairs that they
+reach. Once a walk fills the graph, dense states are faster, and the walk switches to them.
 """
 
 from collections.abc import Callable
@@ -12,22 +12,22 @@ import torch
 from torch import Tensor
 
 from nsrules.backends.dense import MatrixWalk
-from nsrules.backends.frontier import Edges, Lister
+from nsrules.backends.frontier import EdgeLister, Edges
 from nsrules.backends.hop_costs import LEAST_SAVING, dense_seconds, listed_seconds
-from nsrules.backends.refusals import is_under_torch_func
-from nsrules.backends.states import DenseState, FrontierState, State, add_up
+from nsrules.backends.states import DenseState, FrontierState, State, scatter_sum
+from nsrules.backends.unsupported import is_under_torch_func
 from nsrules.errors import InputError
 from nsrules.graph import Graph
 
 Hop = Callable[[Edges, Tensor, Tensor], Tensor]
 
-# More messages than this leave the caches, and each such tensor is given fresh pages, which takes longer than the sum.
-_MESSAGES_AT_ONCE = 2**20
+# A larger tensor of messages does not fit in the CPU cache, and allocating its pages takes longer than the sum itself.
+_MAX_MESSAGES_PER_BLOCK = 2**20
 
 
 @dataclass(eq=False)
 class SparseWalk(MatrixWalk):
-    """Walks the frontier. With `fact_weights` or an `own_hop` it never turns dense, for those need each edge."""
+    """A walk over the frontier. With `fact_weights` or `own_hop`, which need single edges, it never turns dense."""
 
     fact_weights: Tensor | None = None  # [F]
     own_hop: Hop | None = None
@@ -38,15 +38,15 @@ class SparseWalk(MatrixWalk):
             _check_weights(self.fact_weights, self.graph, self.device)
 
     @cached_property
-    def _lister(self) -> Lister:
-        return Lister(self)
+    def _lister(self) -> EdgeLister:
+        return EdgeLister(self)
 
     @property
     def _needs_each_edge(self) -> bool:
         return self.fact_weights is not None or self.own_hop is not None
 
     def start(self, chains: int) -> State:
-        if not self._needs_each_edge and self._seconds_to_beat(chains) <= 0:
+        if not self._needs_each_edge and self._max_listed_seconds(chains) <= 0:
             return super().start(chains)
         ones = torch.ones(chains, len(self.queries), dtype=self.dtype, device=self.device)
         return FrontierState(ones, self._lister.sources)
@@ -59,8 +59,8 @@ class SparseWalk(MatrixWalk):
         edges = self._weighted(self._lister.edges(self._lister.segments(state.frontier)))
         by_cell = _by_cell(attention)
         if self.own_hop is not None:
-            return FrontierState(_by_own_hop(self.own_hop, edges, state.mass, by_cell), edges.reached)
-        size = _chains_at_once(len(edges.values))
+            return FrontierState(_call_own_hop(self.own_hop, edges, state.mass, by_cell), edges.reached)
+        size = _chains_per_block(len(edges.values))
         blocks = zip(state.mass.split(size), by_cell.split(size), strict=True)
         return FrontierState(torch.cat([_sum_product(edges, *block) for block in blocks]), edges.reached)
 
@@ -74,28 +74,28 @@ class SparseWalk(MatrixWalk):
         if not isinstance(state, FrontierState):
             return super().conditioned(state, log_factors)
         segments = self._lister.segments(state.frontier)
-        # *Stay* has the factor 1, and a segment that hiding has emptied takes that too.
+        # *Stay* has the factor 1, which also serves for a segment whose only edge is hidden.
         by_cell = _by_cell(torch.nn.functional.pad(log_factors, (0, 0, 0, 0, 0, 1)))
         cells = segments.cells.where(segments.degrees > 0, by_cell.shape[1] - 1)
-        blocks = by_cell.split(_chains_at_once(len(cells)))
+        blocks = by_cell.split(_chains_per_block(len(cells)))
         sums = torch.cat(
-            [add_up(block.index_select(1, cells), segments.pairs, len(state.frontier)) for block in blocks]
+            [scatter_sum(block.index_select(1, cells), segments.pairs, len(state.frontier)) for block in blocks]
         )
         return replace(state, mass=state.mass * sums.exp())
 
     def _fills_the_graph(self, state: FrontierState) -> bool:
-        """Tell whether the next hop should take dense states."""
+        """Return whether the next hop is faster with dense states."""
         if self._needs_each_edge:
             return False
         chains = len(state.mass)
-        return listed_seconds(self._lister.sizes(state.frontier).edges, chains) > self._seconds_to_beat(chains)
+        return listed_seconds(self._lister.sizes(state.frontier).edges, chains) > self._max_listed_seconds(chains)
 
-    def _seconds_to_beat(self, chains: int) -> float:
+    def _max_listed_seconds(self, chains: int) -> float:
         return len(self.queries) * dense_seconds(self.graph, chains) - LEAST_SAVING
 
 
-def _chains_at_once(messages_per_chain: int) -> int:
-    return max(1, _MESSAGES_AT_ONCE // max(1, messages_per_chain))
+def _chains_per_block(messages_per_chain: int) -> int:
+    return max(1, _MAX_MESSAGES_PER_BLOCK // max(1, messages_per_chain))
 
 
 def _sum_product(edges: Edges, mass: Tensor, attention: Tensor) -> Tensor:
@@ -106,8 +106,8 @@ def _sum_product(edges: Edges, mass: Tensor, attention: Tensor) -> Tensor:
     return edges.combine(messages)
 
 
-def _by_own_hop(hop: Hop, edges: Edges, mass: Tensor, attention: Tensor) -> Tensor:
-    """Give a user's hop the mass and the attention edge by edge, and check what it makes of them."""
+def _call_own_hop(hop: Hop, edges: Edges, mass: Tensor, attention: Tensor) -> Tensor:
+    """Call a user's hop with the mass and the attention per edge, and check the shape of its result."""
     pairs = edges.segments.pairs[edges.from_segments]
     cells = edges.segments.cells[edges.from_segments]
     moved = hop(edges, mass.index_select(1, pairs), attention.index_select(1, cells))
@@ -137,6 +137,6 @@ def _check_weights(weights: Tensor, graph: Graph, device: torch.device) -> None:
         )
     if weights.device != device:
         raise InputError(f"fact_weights are on {weights.device}, and the model is on {device}. Move them with .to().")
-    # Under `vmap` no number can be read.
+    # Under `vmap`, a tensor's values cannot be read.
     if not is_under_torch_func() and not (weights.isfinite() & (weights >= 0)).all():
         raise InputError("fact_weights must be finite and 0 or more. Pass learned ones through a sigmoid or exp.")

@@ -1,7 +1,7 @@
-"""The mass that each chain of each query has at each entity, between two hops.
+"""The state between two hops: the mass of each chain of each query at each entity.
 
-A state is held at the (query, entity) pairs that a batch has reached, or densely at all of them. An equation that
-keeps to the methods of `State` need not know which.
+A state is stored either for the (query, entity) pairs that a batch has reached, or densely for all pairs. A model that
+uses only the methods of `State` works with both.
 """
 
 from abc import ABC, abstractmethod
@@ -13,13 +13,13 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from nsrules.backends.refusals import is_under_torch_func
+from nsrules.backends.unsupported import is_under_torch_func
 from nsrules.errors import InputError
 
 
 @dataclass(frozen=True, eq=False)
 class Frontier:
-    """The P pairs of a query and an entity that a batch has reached. Each hop's frontier contains the one before."""
+    """The P (query, entity) pairs that a batch has reached. Each hop's frontier contains the previous one."""
 
     keys: Tensor  # [P] entity × B + query, ascending
     query_count: int
@@ -27,10 +27,10 @@ class Frontier:
 
     @classmethod
     def of(cls, queries: Tensor, entities: Tensor, query_count: int, entity_count: int) -> tuple[Self, Tensor]:
-        """Return the frontier of these pairs, which may repeat, and the place of each in it."""
+        """Return the frontier of these pairs, which may repeat, and the index of each pair in it."""
         keys = queries.add(entities, alpha=query_count)
         if query_count * entity_count < 2**31:
-            keys = keys.int()  # which sorts in two thirds of the time
+            keys = keys.int()  # int32 sorts in two thirds of the time
         distinct, places = torch.unique(keys, return_inverse=True)
         return cls(distinct.long(), query_count, entity_count), places
 
@@ -48,7 +48,7 @@ class Frontier:
         return self.keys.div(self.query_count, rounding_mode="trunc")
 
     def find(self, queries: Tensor, entities: Tensor) -> tuple[Tensor, Tensor]:
-        """Return where each such pair stands, and whether it is there at all."""
+        """Return the index of each (query, entity) pair in the frontier, and whether the pair is present."""
         wanted = entities * self.query_count + queries
         positions = torch.searchsorted(self.keys, wanted).clamp_max(len(self) - 1)
         return positions, self.keys[positions] == wanted
@@ -61,8 +61,8 @@ class State(ABC):
     mass: Tensor
 
     def apply(self, function: Callable[[Tensor], Tensor]) -> Self:
-        """Apply a function to each mass. It must turn 0 into 0, for the pairs out of reach may not be held."""
-        # Under `vmap` no number can be read.
+        """Apply a function elementwise. It must map 0 to 0, because unreached pairs may not be stored."""
+        # Under `vmap`, a tensor's values cannot be read.
         if not is_under_torch_func() and function(self.mass.new_zeros(1, 1)).any():
             raise InputError(
                 "The function of state.apply must turn 0 into 0, for a state may hold only the entities that a walk "
@@ -71,12 +71,12 @@ class State(ABC):
         return replace(self, mass=function(self.mass))
 
     def log1p(self) -> Self:
-        """Turn each mass m into log(1 + m). Unlike `apply`, this has nothing to check, and so waits for no device."""
+        """Map each mass m to log(1 + m). Unlike `apply`, this needs no check, and so no device synchronisation."""
         return replace(self, mass=self.mass.log1p())
 
     @abstractmethod
     def times(self, factors: Tensor) -> Self:
-        """Multiply each chain of each query by its one of the `factors` [B, J]."""
+        """Multiply each chain of each query by its entry of `factors` [B, J]."""
 
     @abstractmethod
     def totals(self) -> Tensor:
@@ -88,7 +88,7 @@ class State(ABC):
 
     @abstractmethod
     def scores_at(self, entities: Tensor) -> Tensor:
-        """Return [B] the sum over the chains at one entity for each query."""
+        """Return [B] the sum over the chains, at one given entity per query."""
 
     @abstractmethod
     def dense(self) -> Tensor:
@@ -108,7 +108,7 @@ class FrontierState(State):
         return replace(self, mass=self.mass * factors.T.index_select(1, self.frontier.queries))
 
     def totals(self) -> Tensor:
-        return add_up(self.mass, self.frontier.queries, self.frontier.query_count).T
+        return scatter_sum(self.mass, self.frontier.queries, self.frontier.query_count).T
 
     def scores(self) -> Tensor:
         frontier = self.frontier
@@ -158,7 +158,7 @@ class DenseState(State):
         return FrontierState(self.mass.flatten(0, 1).T, Frontier(keys, query_count, entity_count))
 
 
-def add_up(amounts: Tensor, places: Tensor, count: int) -> Tensor:
-    """Return [..., count] the sums of the `amounts` [..., M] that go to each place."""
+def scatter_sum(amounts: Tensor, places: Tensor, count: int) -> Tensor:
+    """Return [..., count] the sums of `amounts` [..., M], grouped by their indices `places` [M]."""
     sums = amounts.new_zeros(*amounts.shape[:-1], count)
     return sums.index_add_(sums.dim() - 1, places, amounts)

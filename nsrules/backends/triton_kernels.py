@@ -3,7 +3,7 @@
     out[segment, c] = Σ over the segment's edges of  value · left[row, c] · right[row, c]
 
 A column c is a (query, chain). One program sums one *piece*: a run of a bounded number of edges from one segment, so a
-hub is shared among many. No message is stored and nothing is added atomically, so each run gives the same bits.
+hub is split over many programs. No message is stored and nothing is added atomically, so results are deterministic.
 The loops are `while` because Triton's interpreter cannot run a `for` over loaded bounds.
 """
 
@@ -12,8 +12,8 @@ import triton.language as tl
 
 
 @triton.jit
-def _gain(
-    gains: tl.tensor,
+def _rescaling(
+    rescalings: tl.tensor,  # [2R, B, 2]
     entities: tl.tensor,
     operators: tl.tensor,
     x: tl.tensor,
@@ -22,20 +22,20 @@ def _gain(
     query_count: tl.tensor,
     live: tl.tensor,
 ) -> tl.tensor:
-    """Return [edges, columns] how a segment's values grow if it loses a hidden edge; else 0. `gains` is [2R, B, 2]."""
+    """Return [edges, columns] the factor on a segment's values if it loses a hidden edge; else 0."""
     at_x = live & (entities[:, None] == x[None, :])
     at_y = live & (entities[:, None] == y[None, :])
-    cells = gains + (operators[:, None].to(tl.int64) * query_count + queries[None, :]) * 2
+    cells = rescalings + (operators[:, None].to(tl.int64) * query_count + queries[None, :]) * 2
     return tl.maximum(tl.load(cells, mask=at_x, other=0.0), tl.load(cells + 1, mask=at_y, other=0.0))
 
 
 @triton.jit
 def _value_after_hiding(value: tl.tensor, leaves: tl.tensor, arrives: tl.tensor, joins_ends: tl.tensor) -> tl.tensor:
-    """Return [edges, columns] values, from the gains of the segments that the edges leave and arrive by."""
-    # In a segment that loses an edge, the one between the query's ends is the hidden one. The others grow, and are not cut.
-    in_narrowed_segment = tl.where(joins_ends, 0.0, tl.abs(value)[:, None] * leaves)
-    in_whole_segment = tl.maximum(value, 0.0)[:, None]
-    return tl.where(leaves > 0, in_narrowed_segment, in_whole_segment) * tl.where(arrives > 0, arrives, 1.0)
+    """Return [edges, columns] the edges' values, given the rescalings of their segments and their inverses'."""
+    # In a segment that loses an edge, the hidden one joins the query's ends. The others are rescaled, and are not cut.
+    if_losing_an_edge = tl.where(joins_ends, 0.0, tl.abs(value)[:, None] * leaves)
+    otherwise = tl.maximum(value, 0.0)[:, None]
+    return tl.where(leaves > 0, if_losing_an_edge, otherwise) * tl.where(arrives > 0, arrives, 1.0)
 
 
 @triton.jit
@@ -50,14 +50,14 @@ def sum_pieces(
     sources: tl.tensor,  # [E]
     operators: tl.tensor,
     targets: tl.tensor,
-    values: tl.tensor,  # negative where the edge is cut unless hiding narrows its segment
+    values: tl.tensor,  # negative if the segment exceeds `widest` unless one of its edges is hidden
     left: tl.tensor,
     left_rows: tl.tensor,
     right: tl.tensor,
     right_rows: tl.tensor,
     out: tl.tensor,
     ends: tl.tensor,  # [B, 2]
-    gains: tl.tensor,
+    rescalings: tl.tensor,
     relation_count: tl.tensor,
     chains: tl.tensor,
     width: tl.tensor,  # B × J
@@ -88,8 +88,8 @@ def sum_pieces(
         value = tl.load(values + edges, mask=real, other=0.0)
 
         inverse = tl.where(k < relation_count, k + relation_count, k - relation_count)
-        leaves = _gain(gains, h, k, x, y, queries, query_count, live)
-        arrives = _gain(gains, t, inverse, x, y, queries, query_count, live)
+        leaves = _rescaling(rescalings, h, k, x, y, queries, query_count, live)
+        arrives = _rescaling(rescalings, t, inverse, x, y, queries, query_count, live)
         joins_ends = (h + t)[:, None] == (x + y)[None, :]  # if h is one end, then t is the other
         factor = _value_after_hiding(value, leaves, arrives, joins_ends)
 

@@ -1,4 +1,4 @@
-"""What a model may ask of a backend."""
+"""The interface between a model and a backend."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
@@ -22,13 +22,13 @@ Constant = TypeVar("Constant")
 
 
 class FeatureSums(NamedTuple):
-    """Weighted sums of the entities' features. The members of a group share them, but for a query's own two ends."""
+    """Weighted sums of the entities' features, stored per group, with corrections for a query's source and answer."""
 
-    groups: Tensor  # [N] each entity's
+    groups: Tensor  # [N] each entity's group
     sizes: Tensor  # [G]
     by_group: Tensor  # [G, B, J]
     ends: Tensor  # [B, 2]
-    at_ends: Tensor  # [2, B, J] what the source and the answer have beyond their groups' sums
+    at_ends: Tensor  # [2, B, J] added to the sums of the source and of the answer
 
     def dense(self) -> Tensor:
         """Return [N, B, J] the sums at every entity."""
@@ -36,13 +36,13 @@ class FeatureSums(NamedTuple):
         return self.by_group.index_select(0, self.groups).scatter_add(0, ends, self.at_ends)
 
     def scores(self) -> Tensor:
-        """Return [B, N] the sums of the only chain."""
+        """Return [B, N] the sums at every entity, where there is a single chain."""
         return self.dense().squeeze(2).T
 
 
 @dataclass(eq=False)
 class Walk:
-    """One batch's walk, in which no query sees its hidden facts. The graph's arrays travel to a device only once."""
+    """One batch's walk, in which no query sees its hidden facts. The graph's arrays are copied to a device once."""
 
     graph: Graph
     queries: Queries
@@ -54,7 +54,7 @@ class Walk:
         self.queries = self.queries.on(self.graph)
 
     def without_relations(self) -> Queries:
-        """Return the queries with relation 0 throughout. Hops never read it, and so serve relations without facts."""
+        """Return the queries with every relation set to 0. Hops ignore it, so it may be one that the graph lacks."""
         return replace(self.queries, relations=np.zeros_like(self.queries.relations))
 
     def tensor(self, array: ArrayLike, dtype: torch.dtype | None = None) -> Tensor:
@@ -66,8 +66,8 @@ class Walk:
         return self.tensor(array, torch.int64)
 
     def constant(self, key: Hashable, upload: Callable[[], Constant]) -> Constant:
-        """Return tensors that follow from the graph alone. They are made once for each device, and kept under `key`."""
-        # Made in inference mode, they could never again take part in a gradient.
+        """Return tensors that depend only on the graph. `upload` creates them once per device, cached under `key`."""
+        # Tensors created in inference mode could not be used under autograd later.
         return self.graph.derived((key, self.device), torch.inference_mode(False)(upload))
 
     @cached_property
@@ -77,11 +77,11 @@ class Walk:
 
     @cached_property
     def ends(self) -> Tensor:
-        """[B, 2] source and answer. A query without an answer hides nothing, so any entity will do."""
+        """[B, 2] source and answer. A query without an answer hides nothing, so entity 0 is its placeholder."""
         return self.index(np.stack([self.queries.sources, self.queries.answers.clip(min=0)], axis=1))
 
     def other_answers(self, known: Graph, answers: Tensor) -> Tensor:
-        """Return [B, N] whether `known` holds the entity as an answer besides the query's own, `answers` [B]."""
+        """Return [B, N] whether the entity is an answer in `known`, other than the query's own in `answers` [B]."""
         rows, entities = known.follow(self.queries.sources, self.queries.relations)
         is_known = torch.zeros(len(self.queries), len(known.entities), dtype=torch.bool, device=self.device)
         is_known.view(-1).index_fill_(0, self.index(rows * len(known.entities) + entities), True)
@@ -107,9 +107,9 @@ class Walk:
         return self.index(features), self.tensor(changes)
 
     def feature_sums(self, weights: Tensor) -> FeatureSums:
-        """Return Σ weights[b, j] · features. Weights [B, J, 2, 2R] are for having an operator and its degree.
+        """Return Σ weights[b, j] · features. Weights [B, J, 2, 2R] are for having an operator and for its log degree.
 
-        These are the degrees after hiding, or the answer's degree would give it away.
+        Degrees are taken after hiding. Otherwise the answer's degree would leak the hidden fact.
         """
         count, chains = weights.shape[:2]
         weights = weights.flatten(2)  # [B, J, 4R]
@@ -123,7 +123,7 @@ class Walk:
 
 
 class HopWalk(Walk, ABC):
-    """A backend that performs single hops, and knows no model. States are dense, unless a subclass holds others."""
+    """A backend that computes single hops for any model. States are dense, unless a subclass stores them otherwise."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -132,7 +132,7 @@ class HopWalk(Walk, ABC):
     @staticmethod
     @abstractmethod
     def numbers_per_hop(graph: Graph) -> int:
-        """Estimate how many numbers one chain of one query holds for a dense hop, gradients included."""
+        """Estimate the numbers that a dense hop stores per chain and query, including gradients."""
 
     @cached_property
     def at_source(self) -> Tensor:
@@ -146,7 +146,7 @@ class HopWalk(Walk, ABC):
         """next[t, b, j] = Σ over edges (h, k, t) of value · attention[k, b, j] · state[h, b, j]."""
 
     def start(self, chains: int) -> State:
-        """Return the state in which each of so many `chains` has the mass 1 at its query's source."""
+        """Return the initial state, in which each chain has mass 1 at its query's source."""
         return DenseState(self.at_source.expand(-1, -1, chains))
 
     def hop(self, state: State, attention: Tensor) -> State:

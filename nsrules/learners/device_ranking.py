@@ -1,4 +1,4 @@
-"""Ranking with a saved rulebook or attention on a backend's device. Only a few numbers a query come back."""
+"""Ranking with a saved rulebook or attention on a GPU. Only a few numbers per query are copied back to the host."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -22,10 +22,10 @@ from nsrules.neural.drum import Drum
 from nsrules.neural.neural_lp import NeuralLP
 from nsrules.neural.signed_drum import Weights, evidence
 
-_MOST_QUERIES = 256  # at once
+_MAX_BATCH_SIZE = 256
 _FLOATS_PER_CHAIN = 4  # two states at once, in double precision
 
-Begin = Callable[[Paths], HopWalk]  # starts the walk of the queries
+BeginWalk = Callable[[Paths], HopWalk]  # starts the walk of the queries
 
 
 class _Scored(NamedTuple):
@@ -36,7 +36,7 @@ class _Scored(NamedTuple):
     evidence: Tensor  # [B, N] the part of the scores that comes from rules
 
 
-def _attention_scores(attention: Attention, queries: Queries, begin: Begin) -> _Scored:
+def _attention_scores(attention: Attention, queries: Queries, begin: BeginWalk) -> _Scored:
     relations, places = np.unique(queries.relations, return_inverse=True)
     operators, memory = attention.weights(relations)
     walk = begin(Paths(attention.length))
@@ -49,7 +49,7 @@ def _attention_scores(attention: Attention, queries: Queries, begin: Begin) -> _
     return _Scored(walk, scores=mass, evidence=mass)
 
 
-def _rulebook_scores(rulebook: Rulebook, queries: Queries, begin: Begin) -> _Scored:
+def _rulebook_scores(rulebook: Rulebook, queries: Queries, begin: BeginWalk) -> _Scored:
     relations, places = np.unique(queries.relations, return_inverse=True)
     arrays, vocabularies, paths = rulebook.weights(relations)
     walk = begin(paths)
@@ -63,7 +63,7 @@ def _rulebook_scores(rulebook: Rulebook, queries: Queries, begin: Begin) -> _Sco
     return _Scored(walk, scores, by_rules)
 
 
-_SCORES_ON_A_DEVICE: dict[type, Callable[[Any, Queries, Begin], _Scored]] = {
+_SCORES_ON_A_DEVICE: dict[type, Callable[[Any, Queries, BeginWalk], _Scored]] = {
     Attention: _attention_scores,
     Rulebook: _rulebook_scores,
 }
@@ -71,7 +71,7 @@ _SCORES_ON_A_DEVICE: dict[type, Callable[[Any, Queries, Begin], _Scored]] = {
 
 @dataclass(frozen=True)
 class DeviceRanker:
-    """A `Ranker` on a backend of single hops. The CPU kernels take over what it cannot score, or has no memory for."""
+    """A `Ranker` on a `HopWalk` backend. It falls back to the CPU kernels for other predictors, or out of memory."""
 
     backend: str
     device: torch.device
@@ -80,33 +80,33 @@ class DeviceRanker:
         if type(scorer) not in _SCORES_ON_A_DEVICE or not len(queries):
             return rank_here(scorer, graph, known, queries, job)
         try:
-            floats = _FLOATS_PER_CHAIN * scorer.most_rules()
-            at_once = queries_that_fit(self.backend, self.device, graph, floats, _MOST_QUERIES)
+            floats = _FLOATS_PER_CHAIN * scorer.max_rules()
+            batch_size = queries_that_fit(self.backend, self.device, graph, floats, _MAX_BATCH_SIZE)
         except InputError:  # not even one query fits
             return rank_here(scorer, graph, known, queries, job)
         try:
-            return self._rank(scorer, graph, known, queries, at_once)
+            return self._rank(scorer, graph, known, queries, batch_size)
         except torch.OutOfMemoryError:  # the estimate was too low, or another program has taken the memory
             return rank_here(scorer, graph, known, queries, job)
 
-    def _rank(self, scorer: Any, graph: Graph, known: Graph, queries: Queries, at_once: int) -> Ranks:
+    def _rank(self, scorer: Any, graph: Graph, known: Graph, queries: Queries, batch_size: int) -> Ranks:
         order = np.argsort(queries.relations, kind="stable")
-        batches = (queries[order[first : first + at_once]] for first in range(0, len(order), at_once))
-        figures = torch.cat([self._rank_batch(scorer, graph, known, batch) for batch in batches], dim=1)
-        better, tied, reached, finite = figures.cpu().numpy()[:, order.argsort()]
+        batches = (queries[order[first : first + batch_size]] for first in range(0, len(order), batch_size))
+        counts = torch.cat([self._rank_batch(scorer, graph, known, batch) for batch in batches], dim=1)
+        better, tied, reached, finite = counts.cpu().numpy()[:, order.argsort()]
         if not finite.all():
             raise InputError(NOT_FINITE)
         return Ranks(better, tied, reached > 0)
 
     @torch.no_grad()
     def _rank_batch(self, scorer: Any, graph: Graph, known: Graph, queries: Queries) -> Tensor:
-        """[4, B] Count the better and the tied candidates; say if a rule reaches the answer, and if all is finite."""
-        blind = Queries.ask(queries.sources, queries.relations)
+        """Return [4, B]: the counts of better and tied candidates, and flags for a reached answer and finite scores."""
+        unanswered = Queries.ask(queries.sources, queries.relations)
 
         def begin(paths: Paths) -> Any:
-            return walk_class(self.backend, self.device)(graph, blind, paths, torch.float64, self.device)
+            return walk_class(self.backend, self.device)(graph, unanswered, paths, torch.float64, self.device)
 
-        walk, scores, by_rules = _SCORES_ON_A_DEVICE[type(scorer)](scorer, blind, begin)
+        walk, scores, by_rules = _SCORES_ON_A_DEVICE[type(scorer)](scorer, unanswered, begin)
         answers = walk.index(queries.answers)
         finite = scores.isfinite().all(1)
         answer_scores = scores.gather(1, answers[:, None])  # [B, 1]

@@ -1,4 +1,4 @@
-"""Taking over a module that was trained in a user's own loop. What is saved must score as the module does."""
+"""Converting a module that a user trained in their own loop to a predictor, which must give the same scores."""
 
 from typing import Any
 
@@ -18,11 +18,11 @@ from nsrules.predictors.base import Predictor
 from nsrules.training.fitted import Outcome
 
 _FACTS_COMPARED = 8
-_TOLERANCE = 1e-3  # as a share of the largest score; the module may compute in float32
+_TOLERANCE = 1e-3  # relative to the largest score; the module may compute in float32
 
 
 def outcome_of(module: Any, data: Dataset, ignore_fact_weights: bool) -> tuple[Outcome, np.ndarray]:
-    """Return what a run would have given if it had ended in this `module`, and the relations that it answers."""
+    """Return the outcome of a training run that ended with this `module`, and the relations that it predicts."""
     _check_module(module, ignore_fact_weights)
     graph = data.train_graph
     relations = _learned_relations(module, graph)
@@ -58,7 +58,7 @@ def _check_module(module: Any, ignore_fact_weights: bool) -> None:
 
 
 def _learned_relations(module: ChainModel, graph: Graph) -> np.ndarray:
-    """Return the relations that the module was built for. A model answers for both ends of each."""
+    """Return the relations that the module was built for. It must predict both heads and tails of each."""
     if len(graph.relations) != module.relations:
         raise InputError(
             f"The module has {module.relations} relations and the data {len(graph.relations)}. "
@@ -80,7 +80,7 @@ def _learned_relations(module: ChainModel, graph: Graph) -> np.ndarray:
 
 
 def _require_same_scores(module: ChainModel, predictor: Predictor, graph: Graph, relations: np.ndarray) -> None:
-    """Try a few queries. This finds what no look at the class does, such as a hook or a controller that is random."""
+    """Compare scores on a few queries. This detects what the class does not show: a hook, or a random controller."""
     facts = graph.stated.facts
     facts = sample_of(facts[np.isin(facts[:, 1], relations)], _FACTS_COMPARED)
     if not len(facts):
@@ -100,7 +100,7 @@ def _require_same_scores(module: ChainModel, predictor: Predictor, graph: Graph,
 
 
 def _settings(module: Drum | NeuralLP | SignedDrum) -> dict[str, Any]:
-    """Describe the module by the settings of `learn` that give a model of its form."""
+    """Return the settings of `learn` that give a model with this module's architecture."""
     shape = {"length": int(module.shape.length), "rank": int(module.shape.rank)}
     if isinstance(module, SignedDrum):
         paths = {"damping": float(module.damping), "no_return": bool(module.no_return), "widest": module.widest or 0}

@@ -1,4 +1,4 @@
-"""What the three models share: a controller, a backend, and the way from queries to logits."""
+"""What DRUM, Neural-LP and signed DRUM share: a controller, a backend, and the mapping from queries to logits."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -10,9 +10,9 @@ from torch import Tensor, nn
 
 from nsrules.backends.choice import AnyWalk, walk_class
 from nsrules.backends.frontier import Edges
-from nsrules.backends.refusals import needs_sparse
 from nsrules.backends.sparse import SparseWalk
 from nsrules.backends.states import State
+from nsrules.backends.unsupported import needs_sparse
 from nsrules.backends.walk import HopWalk
 from nsrules.errors import InputError
 from nsrules.graph import Graph
@@ -20,29 +20,29 @@ from nsrules.graph.paths import Paths
 from nsrules.graph.queries import NONE, Queries
 from nsrules.neural.controllers import ControllerChoice, Shape, build_controller, call_controller
 
-# Less mass than this counts as none: it is not normalised, and its logarithm has no gradient.
+# A smaller mass is treated as zero: it is not normalised, and its logarithm has no gradient.
 TINY = 1e-20
-_LOGITS_AT_ONCE = 2**22
+_MAX_LOGITS_PER_BLOCK = 2**22
 
 
 class ChainModel(nn.Module):
     """`model(graph, queries)` gives scores [B, N], and `model.loss(graph, queries)` the losses [B].
 
-    `relations` counts the graph's relations. `asked` lists the query relations to learn: by default every
-    relation and every inverse. The graph is an argument, so a model answers over entities that it never saw.
+    `relations` is the number of relations in the graph. `asked` lists the query relations to learn: by default every
+    relation and every inverse. The graph is an argument, so a model can score entities that it was not trained on.
 
-    A subclass may override `hop`, or the whole equation in `scores`. The CPU kernels hold only the built-in ones, so
-    it then runs on the sparse backend. If `forward` is overridden, `loss` judges what that returns.
+    A subclass may override `hop`, or the whole equation in `scores`. The CPU kernels implement only the built-in
+    equations, so such a subclass runs on the sparse backend. If `forward` is overridden, `loss` uses its scores.
 
-    Both calls take `fact_weights` [F], one for each row of `graph.facts`. A path's mass is then multiplied by the
-    weights of its facts, which may require gradients. Degrees go on counting facts, whatever those weigh.
+    Both calls accept `fact_weights` [F], one per row of `graph.facts`. A path's mass is then multiplied by the weights
+    of its facts, which may require gradients. Degrees still count facts, regardless of their weights.
     """
 
     anchor: Tensor
     uses_memory = False
-    was_given_fact_weights = False  # in any call so far; a saved model cannot hold them
-    # The methods that a saved model does not call, and so cannot follow if they are overridden.
-    _fixed_when_saved: tuple[str, ...] = ("forward", "scores", "mass", "hop", "paths", "rows", "begin")
+    was_given_fact_weights = False  # in any call so far; a saved model cannot store them
+    # A saved model never calls these methods, so a module that overrides one of them cannot be saved.
+    _not_overridable_if_saved: tuple[str, ...] = ("forward", "scores", "mass", "hop", "paths", "rows", "begin")
 
     def __init__(
         self,
@@ -64,7 +64,7 @@ class ChainModel(nn.Module):
             raise InputError(f"asked must list one or more query relations, each 0 or more, got {self.asked}.")
         self.shape = Shape(len(self.asked), rank, length, columns or 2 * relations + 1, self.uses_memory)
         self.controller = build_controller(controller, self.shape)
-        self.register_buffer("anchor", torch.empty(0), persistent=False)  # follows .to(): the device and dtype
+        self.register_buffer("anchor", torch.empty(0), persistent=False)  # tracks the device and dtype of .to()
 
     def loss(self, graph: Graph, queries: Queries, fact_weights: Tensor | None = None) -> Tensor:
         """Return one loss for each of the `queries`, which all need an answer, from walks on `graph`."""
@@ -77,7 +77,7 @@ class ChainModel(nn.Module):
     def hop(self, edges: Edges, mass: Tensor, attention: Tensor) -> Tensor:
         """Return the next masses [J, P], from the `mass` at each edge's source and its `attention`, both [J, M].
 
-        The `edges` lack those that a query hides, so a hop that overrides this one cannot see them either.
+        The `edges` exclude those that a query hides, so an overriding hop cannot leak them either.
         """
         return edges.combine(mass * attention * edges.values)
 
@@ -87,11 +87,11 @@ class ChainModel(nn.Module):
             raise InputError(f"The model has {self.relations} relations, the graph {len(graph.relations)}.")
         device = self.anchor.device
         walk_type = self._walk_class()
-        beyond_kernels = self._beyond_kernels(walk_type, fact_weights)
-        if beyond_kernels is None:
+        unsupported = self._unsupported_by_kernels(walk_type, fact_weights)
+        if unsupported is None:
             return walk_type(graph, queries, self.paths, self.anchor.dtype, device)
         if self.backend == "fused":
-            raise needs_sparse(beyond_kernels)
+            raise needs_sparse(unsupported)
         own_hop = self.hop if self._overrides("hop") else None
         walk = SparseWalk(graph, queries, self.paths, self.anchor.dtype, device, fact_weights, own_hop)
         if fact_weights is not None:
@@ -102,8 +102,8 @@ class ChainModel(nn.Module):
         """Return the class that implements this model's backend on its device."""
         return walk_class(self.backend, self.anchor.device)
 
-    def _beyond_kernels(self, walk_type: type, fact_weights: Tensor | None) -> str | None:
-        """Name what this walk needs that the kernels lack, if there is anything. Triton's take any equation."""
+    def _unsupported_by_kernels(self, walk_type: type, fact_weights: Tensor | None) -> str | None:
+        """Name a feature of this call that the kernels lack, or return None. Triton's support any equation of hops."""
         if fact_weights is not None:
             return "weights to facts"
         fixed = ["hop"] if issubclass(walk_type, HopWalk) else ["hop", "mass", "scores"]
@@ -112,20 +112,20 @@ class ChainModel(nn.Module):
                 return f"the equation that this {type(self).__name__} has in `{name}`"
         return None
 
-    def _forward_again(self, walk: AnyWalk) -> Tensor:
-        """Return what an overridden `forward` makes of the walk's arguments. It need not know of weighted facts."""
+    def _call_forward(self, walk: AnyWalk) -> Tensor:
+        """Call an overridden `forward` with the walk's arguments. `fact_weights` is passed only if it was given."""
         if isinstance(walk, SparseWalk) and walk.fact_weights is not None:
             return self.forward(walk.graph, walk.queries, walk.fact_weights)
         return self.forward(walk.graph, walk.queries)
 
     def rows(self, relations: np.ndarray) -> tuple[Tensor, Tensor]:
-        """Return the controller's rows [U] for the distinct `relations`, and each query's place among them [B]."""
+        """Return the controller's rows [U] for the distinct `relations`, and each query's index among them [B]."""
         by_query = np.minimum(self.asked.searchsorted(relations), len(self.asked) - 1)
         if (self.asked[by_query] != relations).any():
             raise InputError(f"The model was not built for query relations {np.setdiff1d(relations, self.asked)}.")
         (rows,) = np.bincount(by_query).nonzero()
         places = rows.searchsorted(by_query)
-        # One copy to the device costs half as much as two.
+        # One transfer to the device takes half as long as two.
         both = torch.as_tensor(np.concatenate([rows, places]), device="cpu").to(self.anchor.device, non_blocking=True)
         return both[: len(rows)], both[len(rows) :]
 
@@ -137,34 +137,34 @@ class ChainModel(nn.Module):
         return operators.to(dtype), None if memory is None else memory.to(dtype)
 
     def _overrides(self, name: str) -> bool:
-        """Tell whether a subclass, or this instance, has put a method of its own in the place of ours."""
+        """Return whether a user's subclass, or this instance, overrides the named method."""
         if name in vars(self):
             return True
-        owner = next((kind for kind in type(self).__mro__ if name in vars(kind)), ChainModel)
-        return not owner.__module__.startswith("nsrules.neural.")
+        defining_class = next((kind for kind in type(self).__mro__ if name in vars(kind)), ChainModel)
+        return not defining_class.__module__.startswith("nsrules.neural.")
 
     def check_can_be_saved(self) -> None:
-        """Refuse a module with an equation of its own, for a saved model holds numbers and no code."""
-        overridden = [name for name in self._fixed_when_saved if self._overrides(name)]
+        """Raise if the module overrides the built-in equation, because a saved model stores weights and no code."""
+        overridden = [name for name in self._not_overridable_if_saved if self._overrides(name)]
         if overridden:
             raise InputError(
                 f"This {type(self).__name__} overrides {' and '.join(overridden)}, but a saved model computes the "
                 "built-in equation and would give other scores. Keep the module itself: save its state_dict()."
             )
 
-    def _meanings(self) -> dict[str, np.ndarray]:
-        """Return what the weights' rows and columns stand for, under the names that a state dict gives them."""
+    def _index_ids(self) -> dict[str, np.ndarray]:
+        """Return the ids that the weights' rows and columns refer to, under their keys in the state dict."""
         return {"asked_relations": self.asked}
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
-        for name, ids in self._meanings().items():
-            # As floats, so that code which takes every entry for a weight, such as averaging, goes on working.
+        for name, ids in self._index_ids().items():
+            # Stored as floats, so that code that treats every entry as a weight, such as averaging, still works.
             destination[prefix + name] = torch.tensor(ids, dtype=torch.float64, device="cpu")
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *more: Any, **options: Any) -> None:
-        """Refuse weights that stand for other relations, before any is copied. A dict of weights alone is trusted."""
-        for name, ids in self._meanings().items():
+        """Raise, before copying anything, if the weights are for other relations. A dict without ids is accepted."""
+        for name, ids in self._index_ids().items():
             if prefix + name not in state_dict:
                 continue
             saved = state_dict.pop(prefix + name).round().long().cpu().numpy()
@@ -181,14 +181,14 @@ def _abridged(ids: np.ndarray) -> str:
 
 
 def row_blocks(model: ChainModel) -> tuple[Tensor, ...]:
-    """Return the controller's rows, a few at a time: all their logits at once may not fit."""
+    """Split the controller's rows into blocks, because the logits of all rows may not fit in memory."""
     shape = model.shape
-    size = max(1, _LOGITS_AT_ONCE // (shape.rank * shape.length * shape.operators))
+    size = max(1, _MAX_LOGITS_PER_BLOCK // (shape.rank * shape.length * shape.operators))
     return torch.arange(shape.queries, device=model.anchor.device).split(size)
 
 
 def by_step(weights: Tensor, places: Tensor) -> tuple[Tensor, ...]:
-    """Return weights [U, J, T, K] as the hop takes them: T tensors [K, B, J]."""
+    """Gather weights [U, J, T, K] per query, and return them in the hop's layout: T tensors [K, B, J]."""
     return weights.index_select(0, places).permute(2, 3, 0, 1).contiguous().unbind(0)
 
 
@@ -196,7 +196,7 @@ def normalized(state: State) -> State:
     """Divide each chain's state by its sum, unless it has no mass."""
     total = state.totals()
     total = total.where(total > TINY, 1)
-    # 1/total, by a route whose gradient does not square the total: in float32 that would overflow.
+    # This is 1/total, in a form whose gradient avoids 1/total², which would overflow in float32.
     return state.times((-total.log()).exp())
 
 
@@ -243,25 +243,25 @@ class MassModel(ChainModel):
         return self.loss_of(self.begin(graph, queries, fact_weights))
 
     def loss_of(self, walk: AnyWalk) -> Tensor:
-        """Return the losses [B] of a `walk` from `begin`. Full-batch training can use one walk again and again."""
+        """Return the losses [B] of a `walk` from `begin`. Full-batch training can reuse one walk for all its steps."""
         if self._overrides("forward"):
-            return _surprise(self._forward_again(walk).gather(1, walk.ends[:, 1:])[:, 0])
+            return _negative_log(self._call_forward(walk).gather(1, walk.ends[:, 1:])[:, 0])
         if self._overrides("scores"):
-            return _surprise(self._scores_of(walk).gather(1, walk.ends[:, 1:])[:, 0])
+            return _negative_log(self._scores_of(walk).gather(1, walk.ends[:, 1:])[:, 0])
         rows, places = self.rows(walk.queries.relations)
         a, b = self.attention(rows)
         if isinstance(walk, HopWalk):
-            return _surprise(self.mass(walk, a, b, places, self.normalize).scores_at(walk.ends[:, 1]))
+            return _negative_log(self.mass(walk, a, b, places, self.normalize).scores_at(walk.ends[:, 1]))
         return walk.mass_losses(a, b, places, self.normalize)
 
 
-def _surprise(at_answers: Tensor) -> Tensor:
+def _negative_log(at_answers: Tensor) -> Tensor:
     return -at_answers.clamp_min(TINY).log()
 
 
 @contextmanager
 def evaluating(module: nn.Module) -> Iterator[None]:
-    """Run the block in evaluation mode and without gradients. Then give each layer the mode that it had."""
+    """Run the block in evaluation mode and without gradients, then restore each layer's mode."""
     modes = {layer: layer.training for layer in module.modules()}
     module.eval()
     try:

@@ -1,4 +1,4 @@
-"""Controllers turn query relations into logits, and know no graph.
+"""Controllers turn query relations into logits, independently of any graph.
 
 A controller is an `nn.Module` built from a `Shape`. Given U query relations as a tensor of rows, it returns
 operator logits [U, J, T, K], or those and memory logits [U, J, T + 1, T + 1] as a pair.
@@ -25,7 +25,7 @@ from nsrules.neural.tables import Table
 class Shape:
     """The sizes of the logits that a controller must give."""
 
-    queries: int  # query relations; a relation asked both ways counts twice
+    queries: int  # the number of query relations; a relation and its inverse count as two
     rank: int  # J
     length: int  # T
     operators: int  # K
@@ -51,9 +51,9 @@ class _LstmState(NamedTuple):
 
 
 class LstmController(nn.Module):
-    """One LSTM a chain reads the query relation T times. All LSTMs run as one batch.
+    """One LSTM per chain reads the query relation T times. All LSTMs run as one batch.
 
-    Neural-LP's memory needs one more output, for its read-out, so there an end token follows. DRUM reads none.
+    Neural-LP's memory needs one more output, for its read-out, so an end token follows. DRUM has no end token.
     """
 
     directions = 1
@@ -63,10 +63,10 @@ class LstmController(nn.Module):
         super().__init__()
         self.shape = shape
         count = self.directions * shape.rank  # forward LSTMs come first
-        # The numbers start as in the authors' code, where TensorFlow's `LSTMCell` sets those of the LSTMs.
+        # The initialisation follows the authors' code, which uses TensorFlow's `LSTMCell` defaults.
         tokens = torch.empty(shape.queries + 1, hidden).uniform_(-1, 1)  # the last is the end token
         self.embedding = nn.Parameter(nn.functional.normalize(tokens, dim=1))
-        bound = 1 / math.sqrt(hidden)  # Glorot's, for 2H inputs and 4H outputs
+        bound = 1 / math.sqrt(hidden)  # Glorot initialisation, for 2H inputs and 4H outputs
         # The gates are in torch's order: input, forget, cell, output.
         self.input_weight = nn.Parameter(torch.empty(count, hidden, 4 * hidden).uniform_(-bound, bound))
         self.hidden_weight = nn.Parameter(torch.empty(count, hidden, 4 * hidden).uniform_(-bound, bound))
@@ -84,7 +84,7 @@ class LstmController(nn.Module):
         return query, end
 
     def _step(self, gates: Tensor, state: _LstmState | None) -> _LstmState:
-        """Take one step from what the token adds to the gates. A state of None is all zeros."""
+        """Take one step, given the token's contribution to the gates. A state of None stands for zeros."""
         if state is not None:
             gates = gates + state.output @ self.hidden_weight
         # tanh(x) = 2σ(2x) − 1, and one sigmoid over all the gates is faster than functions of their slices.
@@ -101,7 +101,7 @@ class LstmController(nn.Module):
 
         state = None
         if self.directions == 2 and self.shape.memory:
-            # A backward LSTM meets the end token first. After that, both kinds read the relation T times.
+            # A backward LSTM reads the end token first. After that, both directions read the relation T times.
             after_end = self._step(end, None)
             is_backward = (torch.arange(2 * rank, device=end.device) >= rank)[:, None, None]
             state = _LstmState(after_end.output * is_backward, after_end.cell * is_backward)
@@ -111,7 +111,7 @@ class LstmController(nn.Module):
             outputs.append(state.output)
 
         forwards = [output[:rank] for output in outputs]
-        if self.shape.memory:  # nothing else reads the output at the end token
+        if self.shape.memory:  # only the memory uses the output at the end token
             forwards.append(self._step(end, state).output[:rank])
         hidden = torch.stack(forwards, dim=2)  # [J, U, steps, H]
         if self.directions == 2:
@@ -128,13 +128,13 @@ class LstmController(nn.Module):
 
 
 class BiLstmController(LstmController):
-    """As `LstmController`, with a second LSTM a chain that reads the tokens backwards."""
+    """As `LstmController`, with a second LSTM per chain that reads the tokens backwards."""
 
     directions = 2
     _version = 2  # torch writes this into a state dict. In version 1, DRUM's backward LSTMs read an end token
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *more: Any, **options: Any) -> None:
-        """Refuse weights that would give other logits now than those that they were trained to give."""
+        """Raise for weights of version 1, which would now give different logits than in their training."""
         metadata = more[0]
         if metadata.get("version") == 1 and not self.shape.memory:
             raise InputError(
@@ -154,7 +154,7 @@ ControllerChoice = str | nn.Module | Callable[[Shape], nn.Module]
 
 
 def build_controller(choice: ControllerChoice, shape: Shape) -> nn.Module:
-    """Make a controller from a built-in name, an import path or a class. A module is taken as it is."""
+    """Build a controller from a built-in name, an import path or a class. A module is returned unchanged."""
     if isinstance(choice, nn.Module):
         return choice
     make = _find_class(choice) if isinstance(choice, str) else choice
@@ -168,19 +168,19 @@ def build_controller(choice: ControllerChoice, shape: Shape) -> nn.Module:
 
 
 def fresh_controller(controller: ControllerChoice) -> ControllerChoice:
-    """Copy a controller that came already built, so that each run trains its own."""
+    """Copy a controller that was given as a module, so that each run trains its own copy."""
     if isinstance(controller, nn.Module):
         return copy.deepcopy(controller)
     return controller
 
 
 def memory_table(controller: nn.Module, shape: Shape) -> nn.Parameter:
-    """Return Neural-LP's memory logits [Q, J, T + 1, T + 1] for a `controller` that gives none.
+    """Return Neural-LP's memory logits [Q, J, T + 1, T + 1] for a `controller` that does not compute any.
 
-    Operator logits mean little without the memory that they were trained with. So the controller keeps a reference to
-    the table, and brings it along to any other Neural-LP that is built on the controller or on a copy of it.
+    Operator logits are only meaningful with the memory that they were trained with. So the controller keeps a reference
+    to the table, and any other Neural-LP built on this controller, or on a copy, uses it too.
     """
-    # Set past `nn.Module`, which would list the table a second time among the parameters and in the state dict.
+    # Bypass `nn.Module.__setattr__`, which would register the table a second time as a parameter.
     attributes = vars(controller)
     if "_memory_table" not in attributes:
         logits = torch.zeros(shape.queries, shape.rank, shape.length + 1, shape.length + 1)
@@ -195,7 +195,7 @@ def _find_class(path: str) -> Callable[[Shape], nn.Module]:
         raise InputError(
             f"Unknown controller {path!r}.{suggest(path, BUILT_IN)} Use {', '.join(BUILT_IN)} or module:Class."
         )
-    sys.path.append(str(Path.cwd()))  # an installed command does not look in the working folder by itself
+    sys.path.append(str(Path.cwd()))  # an installed command does not have the working directory on its path
     try:
         return pkgutil.resolve_name(path)
     except (ImportError, AttributeError, ValueError, SyntaxError) as error:
@@ -207,8 +207,8 @@ def _find_class(path: str) -> Callable[[Shape], nn.Module]:
 def call_controller(controller: nn.Module, shape: Shape, rows: Tensor) -> tuple[Tensor, Tensor | None]:
     """Return the checked operator logits for these `rows`, and the memory logits if the controller gives any.
 
-    Batch normalisation is taken over all query relations. Over a batch's own, it would fail where the batch has only
-    one, and a relation's logits in training would depend on its company and so differ from those that are saved.
+    A controller with batch normalisation is run on all query relations. On a batch's relations alone, it would fail if
+    there were only one, and a relation's logits in training would depend on the batch and differ from the saved ones.
     """
     if not any(isinstance(layer, _BatchNorm) for layer in controller.modules()):
         return _checked_logits(controller, shape, rows)

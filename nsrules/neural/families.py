@@ -1,4 +1,4 @@
-"""The model of plain rules under autograd: given bodies, in families that each share one logarithm."""
+"""The model of plain rules as a PyTorch module: fixed bodies, grouped in families that each share one logarithm."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,7 @@ from nsrules.graph.queries import NONE, Queries
 from nsrules.graph.steps import Feature, reverse
 
 
-class _View:
+class _VisibleGraph:
     """A graph as each of B queries sees it, without the facts that it hides."""
 
     def __init__(self, graph: Graph, queries: Queries, like: Tensor) -> None:
@@ -37,8 +37,8 @@ class _View:
         visible = self.visible[:, self.index(chosen)]
         return self.index(self.graph.sources[chosen]), self.index(self.graph.targets[chosen]), visible
 
-    def summed(self, entities: Tensor, amounts: Tensor) -> Tensor:
-        """Return [B, N] the amounts [B, edges], added up at one end of each edge."""
+    def sum_by_entity(self, entities: Tensor, amounts: Tensor) -> Tensor:
+        """Return [B, N] the sums of `amounts` [B, edges], grouped by each edge's entity in `entities`."""
         return torch.zeros_like(self.start).index_add(1, entities, amounts)
 
     def mass(self, body: Body, widest: int | None) -> Tensor:
@@ -46,29 +46,29 @@ class _View:
         state = self.start
         for depth, step in enumerate(body):
             sources, targets, visible = self.edges(step)
-            leaving = self.summed(sources, visible)[:, sources]
-            arriving = self.summed(targets, visible)[:, targets]
+            leaving = self.sum_by_entity(sources, visible)[:, sources]
+            arriving = self.sum_by_entity(targets, visible)[:, targets]
             values = visible * (leaving * arriving).clamp_min(1).rsqrt()
-            # The cut bars a path from passing through a hub. Its two ends may be hubs.
+            # `widest` forbids a path to pass through a hub, but it may start or end at one.
             if widest and depth > 0:
                 values = values * (leaving <= widest)
             if widest and depth < len(body) - 1:
                 values = values * (arriving <= widest)
-            state = self.summed(targets, state[:, sources] * values)
+            state = self.sum_by_entity(targets, state[:, sources] * values)
         return state
 
     def feature(self, feature: Feature) -> Tensor:
         """Return [B, N] a feature of every entity."""
         sources, _, visible = self.edges(feature.step)
-        degrees = self.summed(sources, visible)
+        degrees = self.sum_by_entity(sources, visible)
         return degrees.log1p() if feature.counts else degrees.clamp_max(1)
 
 
 class Families(nn.Module):
     """score(x, y) = Σ_g w_g · log(1 + Σ_b c[b, g] · m_b(x, y)) + prior_X(x) + prior_Y(y) + itself · [x = y].
 
-    The module is for one relation, and its M `bodies` lead from X to Y. `membership` [M, G] says which families each
-    body is in. Both priors weigh the same P `features`. `widest` is the cut at hubs.
+    The module models one relation, and its M `bodies` lead from X to Y. `membership` [M, G] gives each body's families.
+    Both priors are linear in the same P `features`. No path passes through a segment of more than `widest` edges.
     """
 
     membership: Tensor
@@ -92,8 +92,8 @@ class Families(nn.Module):
         """Return the scores [B, N]. A query relation of R or more asks for X, and any other for Y."""
         queries = queries.on(graph)
         queries.check(graph)
-        view = _View(graph, queries, self.weight)
-        ends = view.index(queries.relations >= len(graph.relations))  # [B] the row of the prior that is asked for
+        view = _VisibleGraph(graph, queries, self.weight)
+        ends = view.index(queries.relations >= len(graph.relations))  # [B] the prior's row for the asked variable
 
         forwards = torch.stack([view.mass(body, self.widest) for body in self.bodies], dim=-1)  # [B, N, M]
         backwards = torch.stack([view.mass(reverse(graph, body), self.widest) for body in self.bodies], dim=-1)
@@ -113,7 +113,7 @@ class Families(nn.Module):
         is_other_answer = np.zeros(scores.shape, bool)
         is_other_answer[queries.other_answers(graph)] = True
         left_out = torch.tensor(is_other_answer, device=scores.device)
-        log_shares = scores.masked_fill(left_out, -torch.inf).log_softmax(1).masked_fill(left_out, 0)
+        log_probabilities = scores.masked_fill(left_out, -torch.inf).log_softmax(1).masked_fill(left_out, 0)
         if targets is None:
-            return -log_shares.gather(1, torch.tensor(queries.answers[:, None], device=scores.device))[:, 0]
-        return -(targets * log_shares).sum(1)
+            return -log_probabilities.gather(1, torch.tensor(queries.answers[:, None], device=scores.device))[:, 0]
+        return -(targets * log_probabilities).sum(1)

@@ -16,7 +16,7 @@ from nsrules.neural.controllers import ControllerChoice, memory_table
 class NeuralLP(MassModel):
     """u_t = Σ_k a_t[k] · (Σ_{τ<t} b_t[τ] · u_τ) M_k, and score = Σ_τ b_{T+1}[τ] · u_τ.
 
-    The published model has one chain and no *stay*. Further chains each have their own memory, and add up.
+    The published model has one chain and no *stay*. Further chains each have their own memory, and their scores add.
     """
 
     uses_memory = True
@@ -56,7 +56,7 @@ class NeuralLP(MassModel):
             a = nn.functional.pad(along_edges, (0, 1))
 
         if self.memory is not None:
-            memory = self.memory.index_select(0, rows).to(a.dtype)  # a controller may have brought it in another
+            memory = self.memory.index_select(0, rows).to(a.dtype)  # a reused table may have another dtype
         if memory is None:
             raise InputError("The controller must return memory logits on every call, or on none.")
         future = memory.new_ones(memory.shape[-2:], dtype=torch.bool).triu(1)
@@ -66,13 +66,13 @@ class NeuralLP(MassModel):
     @staticmethod
     def mass(walk: HopWalk, a: Tensor, b: Tensor, places: Tensor, normalize: bool) -> State:
         _, chains, length, _ = a.shape
-        shares = by_step(b, places)  # T + 1 of [T + 1, B, J]
+        memory_weights = by_step(b, places)  # T + 1 of [T + 1, B, J]
         memories = [walk.start(chains)]
 
         def recall(t: int) -> State:
-            blend = memories[0].times(shares[t][0])
+            blend = memories[0].times(memory_weights[t][0])
             for tau in range(1, t + 1):
-                blend = blend + memories[tau].times(shares[t][tau])
+                blend = blend + memories[tau].times(memory_weights[t][tau])
             return blend
 
         for t, attention in enumerate(by_step(a, places)):

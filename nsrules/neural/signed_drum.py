@@ -1,4 +1,4 @@
-"""Signed DRUM: each chain is a rule whose evidence saturates, and counts for an answer or against it."""
+"""Signed DRUM: each chain is a rule whose evidence saturates, and counts for or against an answer."""
 
 import math
 from collections.abc import Sequence
@@ -26,13 +26,13 @@ from nsrules.neural.tables import Table
 class Weights(NamedTuple):
     """The weights of U query relations.
 
-    The V columns are the operators, or a vocabulary's and one for all others; then *stay*.
+    The V columns are one per operator (with a vocabulary: one per operator in it, and one for all others), then *stay*.
     """
 
     attention: Tensor  # [U, J, T, V]
     gain: Tensor  # [U, J] c
     weight: Tensor  # [U, J] w
-    conditions: Tensor  # [U, J, T or 0, V − 1] the log of a factor on the mass of an entity that has the operator
+    conditions: Tensor  # [U, J, T or 0, V − 1] log of the factor on the mass at an entity that has the operator
     prior: Tensor  # [U, 2, V − 1] for having an operator, and for log(1 + degree)
     itself: Tensor  # [U] the prior's term for y = x
 
@@ -50,7 +50,7 @@ class Weights(NamedTuple):
 
 def evidence(walk: HopWalk, weights: Weights, places: Tensor) -> State:
     """Return each chain's w_j · log(1 + c_j · p_j)."""
-    conditions = by_step(weights.conditions, places)  # there are none, or T
+    conditions = by_step(weights.conditions, places)  # empty, or one per step
     state = walk.start(chains=weights.gain.shape[1])
     for t, attention in enumerate(by_step(weights.attention, places)):
         state = walk.hop(state, attention)
@@ -62,7 +62,7 @@ def evidence(walk: HopWalk, weights: Weights, places: Tensor) -> State:
 
 
 def prior(walk: Walk, weights: Weights, places: Tensor) -> FeatureSums:
-    """Return what each entity scores for the kinds of fact that it has, and for being the source."""
+    """Return each entity's prior: linear in its degree features, plus `itself` for the source."""
     as_one_chain = weights.prior.index_select(0, places)[:, None]
     by_degrees = walk.feature_sums(as_one_chain)
     at_source, at_answer = by_degrees.at_ends
@@ -73,19 +73,27 @@ def prior(walk: Walk, weights: Weights, places: Tensor) -> FeatureSums:
 class SignedDrum(ChainModel):
     """score(y) = Σ_j w_j · log(1 + c_j · p_j(y)) + prior(y), where p_j(y) is the mass that chain j carries to y.
 
-    The loss is a softmax cross-entropy over all entities, the query's other known answers left out.
+    The loss is softmax cross-entropy over all entities, excluding the query's other known answers.
 
-    With thousands of relations, logits for every operator are too many. A `vocabulary` [Q, 2n] then lists n
-    operators and their n inverses for each query relation, itself first, and its logits and prior are over those.
-    With `conditions`, each step multiplies an entity's mass by a learned factor for each operator that the entity has.
-    The CPU kernels have no gradients for conditions, so such a model uses the sparse backend in their place.
-    With a `sample`, the CPU's fused loss estimates the softmax's sum over unreached entities from that many groups.
-    With `rivals`, the loss compares the answer with a sample of that many entities, drawn anew in training mode.
-    With `focus` q, the loss −log p becomes (1 − p^q) / q, which is bounded, so hopeless queries pull less.
+    - `vocabulary` [Q, 2n] is for graphs with thousands of relations, where logits for every operator would be too many.
+      For each query relation it lists n operators, starting with itself, and then their inverses. The relation's logits
+      and prior cover only those.
+    - With `conditions`, each step multiplies an entity's mass by a learned factor per operator that the entity has. The
+      CPU kernels have no gradients for conditions, so the sparse backend is used in their place.
+    - With `sample`, the CPU kernels estimate the softmax's sum over unreached entities from that many sampled groups.
+    - With `rivals`, the softmax runs over that many negative samples, which are resampled per call in training mode.
+    - With `focus` q, the loss −log p becomes (1 − p^q) / q. This is bounded, so queries that the model cannot answer
+      have smaller gradients.
     """
 
-    # A rulebook is read from the tables themselves.
-    _fixed_when_saved = (*ChainModel._fixed_when_saved, "weights", "logits", "step_logits", "prior_weights")
+    # A rulebook is read directly from the parameter tables.
+    _not_overridable_if_saved = (
+        *ChainModel._not_overridable_if_saved,
+        "weights",
+        "logits",
+        "step_logits",
+        "prior_weights",
+    )
 
     def __init__(
         self,
@@ -114,7 +122,7 @@ class SignedDrum(ChainModel):
             named = vocabulary.shape[-1]
             columns = named + 2  # and all other operators, and *stay*
         super().__init__(relations, length, rank, controller, backend, asked, columns)
-        self.named = named  # operators with a column of their own
+        self.named = named  # the number of operators that have their own column
         self.vocabulary = vocabulary
         self._check_operators()
         self.damping = damping
@@ -127,18 +135,19 @@ class SignedDrum(ChainModel):
         count = len(self.asked)
         log_choices = math.log(named)
         self.weight = nn.Parameter(torch.full((count, rank), 2 / rank))  # w
-        # Even attention gives a path the mass (2R)^−T; c starts large enough for such a path to count.
+        # Uniform attention gives a path the mass (2R)^−T, and c starts large enough for such a path to matter.
         self.log_gain = nn.Parameter(torch.full((count, rank), 0.75 * min(length, 3) * log_choices + 2))  # log c
-        self.prior: nn.Module = Table(count, (2 * named,), 0.0, shared=False)  # sharing it spoils new graphs
+        self.prior: nn.Module = Table(count, (2 * named,), 0.0, shared=False)  # a shared part hurts on new graphs
         self.conditions: nn.Module | None = Table(count, (rank, length * named), 0.0) if conditions else None
         self.itself = nn.Parameter(torch.zeros(count))  # the prior's term for y = x
-        # What all relations learn together about themselves and their inverses: logits [J, T, 2], and prior terms.
+        # Terms shared by all query relations, for the relation itself and its inverse: logits [J, T, 2] and prior
+        # weights.
         self.own_logits: nn.Parameter | None = nn.Parameter(torch.zeros(rank, length, 2))
         self.own_prior: nn.Parameter | None = nn.Parameter(torch.zeros(4))
-        self.stay_bias = 0.5 * log_choices if length > 3 else 0.0  # long chains start out as mostly short rules
+        self.stay_bias = 0.5 * log_choices if length > 3 else 0.0  # biases long chains towards short rules
 
     def _check_operators(self) -> None:
-        """Refuse ids that name no operator. Unlike the other models, this one looks its query relations up."""
+        """Raise for ids that are not operators. Unlike the other models, this one uses query relations as operators."""
         last = 2 * self.relations - 1
         if self.asked.max() > last:
             raise InputError(f"Signed DRUM takes query relations from 0 to {last}, got {self.asked.max()} in asked.")
@@ -157,9 +166,9 @@ class SignedDrum(ChainModel):
             return SparseWalk  # the CPU kernels have no gradients for conditions
         return walk_type
 
-    def _meanings(self) -> dict[str, np.ndarray]:
+    def _index_ids(self) -> dict[str, np.ndarray]:
         vocabulary = np.empty(0) if self.vocabulary is None else self.vocabulary
-        return {**super()._meanings(), "vocabularies": vocabulary}
+        return {**super()._index_ids(), "vocabularies": vocabulary}
 
     def _own_columns(self, rows: Tensor) -> Tensor:
         """Return [U, 2] the columns of each query relation and of its inverse."""
@@ -171,7 +180,7 @@ class SignedDrum(ChainModel):
         return torch.stack([own, inverse], dim=1)
 
     def step_logits(self, rows: Tensor) -> Tensor:
-        """Return [U, J, T, V] the controller's logits for these `rows`, with the model's own terms added."""
+        """Return [U, J, T, V] the controller's logits for these `rows`, plus `own_logits` and `stay_bias`."""
         logits, _ = self.logits(rows)
         if self.own_logits is None:
             return logits
@@ -200,14 +209,14 @@ class SignedDrum(ChainModel):
         return Paths(self.shape.length, self.damping, self.no_return, self.widest)
 
     def weights(self, rows: Tensor) -> Weights:
-        """Return all that the equation needs of the query relations in these `rows`."""
+        """Return the weights of the equation for the query relations in these `rows`."""
         attention = self.step_logits(rows).softmax(-1)
         if self.conditions is None:
             conditions = attention.new_empty(len(rows), self.shape.rank, 0, self.named)
         else:
             conditions = self.conditions(rows).to(attention.dtype).unflatten(2, (self.shape.length, self.named))
         prior_weights = self.prior_weights(rows).view(len(rows), 2, self.named)
-        if self.vocabulary is not None:  # neither looks at the column of all other operators
+        if self.vocabulary is not None:  # neither has a weight for the column of all other operators
             conditions = nn.functional.pad(conditions, (0, 1))
             prior_weights = nn.functional.pad(prior_weights, (0, 1))
         return Weights(
@@ -248,31 +257,31 @@ class SignedDrum(ChainModel):
 
     def loss(self, graph: Graph, queries: Queries, fact_weights: Tensor | None = None) -> Tensor:
         require_answers(queries)
-        losses = self._plain_losses(self.begin(graph, queries, fact_weights))
+        losses = self._cross_entropy_losses(self.begin(graph, queries, fact_weights))
         if self.focus:
             return torch.expm1(-self.focus * losses) / -self.focus
         return losses
 
-    def _plain_losses(self, walk: AnyWalk) -> Tensor:
-        rivals = self._draw_rivals(walk)
+    def _cross_entropy_losses(self, walk: AnyWalk) -> Tensor:
+        samples = self._negative_samples(walk)
         if self._overrides("forward"):
-            return cross_entropy(walk, self._forward_again(walk), rivals)
+            return cross_entropy(walk, self._call_forward(walk), samples)
         if self._overrides("scores"):
-            return cross_entropy(walk, self._scores_of(walk), rivals)
+            return cross_entropy(walk, self._scores_of(walk), samples)
         rows, places = self.rows(walk.queries.relations)
         weights = self.weights(rows)
         vocabularies = self._vocabularies(walk.queries)
         if not isinstance(walk, HopWalk):
-            return walk.signed_losses(weights, places, vocabularies, self.sample, rivals)
+            return walk.signed_losses(weights, places, vocabularies, self.sample, samples)
 
         by_operator = weights.by_operator(walk, vocabularies)
         by_rules = evidence(walk, by_operator, places)
         by_degrees = prior(walk, by_operator, places)
-        if isinstance(by_rules, FrontierState) and rivals is None:
+        if isinstance(by_rules, FrontierState) and samples is None:
             return frontier_cross_entropy(walk, by_rules, by_degrees)
-        return cross_entropy(walk, by_rules.scores() + by_degrees.scores(), rivals)
+        return cross_entropy(walk, by_rules.scores() + by_degrees.scores(), samples)
 
-    def _draw_rivals(self, walk: Walk) -> NegativeSamples | None:
+    def _negative_samples(self, walk: Walk) -> NegativeSamples | None:
         if not self.rivals or not walk.graph.fact_count:
             return None
         shift = torch.rand((), device="cpu").item() if self.training else 0.0

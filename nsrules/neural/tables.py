@@ -1,19 +1,19 @@
-"""Learned numbers for each query relation."""
+"""A table of parameters with one row per query relation."""
 
 import math
 
 import torch
 from torch import Tensor, nn
 
-# Past this many numbers, Adam's pass over a full table would outweigh the walk.
+# Above this many parameters, Adam's pass over a full table would take longer than the walk.
 FULL_TABLE_LIMIT = 2**24
 
 
 class Table(nn.Module):
-    """A block of numbers for each row: its own part, plus a part that all rows share.
+    """A block of parameters per row: the row's own part, plus a part that all rows share.
 
-    With `factors`, or where a full table would be too large, the own part is a mix of a few learned blocks.
-    The numbers start out normal, with the standard deviation `spread`.
+    With `factors`, or if a full table would be too large, the own part has low rank: it is a linear combination of a
+    few learned blocks. Values are initialised from a normal distribution with standard deviation `spread`.
     """
 
     def __init__(

@@ -1,7 +1,7 @@
-"""The models again, in NumPy, with every gradient derived by hand.
+"""Reference implementations of the models in NumPy, with every gradient derived by hand.
 
 Written for clarity: dense matrices, one query at a time, float64. It imports neither torch nor the rest of nsrules.
-Parameters are a dict of arrays, under the names that the PyTorch modules give theirs.
+Parameters are a dict of arrays, with the same keys as the PyTorch modules' parameters.
 """
 
 from nsrules.reference.controllers import Lstm, PrunedTable, Table

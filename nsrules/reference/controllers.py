@@ -1,4 +1,4 @@
-"""The controllers. `forward` gives one query relation's logits, and a function that takes their gradients back."""
+"""The controllers. `forward` returns one query relation's logits, and a function that backpropagates through them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -50,7 +50,7 @@ class Table:
 
 @dataclass(frozen=True)
 class PrunedTable:
-    """z[k] = its named value where k is kept and alive, else the one value of the rest (0 if there is none)."""
+    """z[k] = its own value if k is kept and alive, and otherwise the shared value "rest" (0 if there is none)."""
 
     width: int
     kept: np.ndarray  # [Q, ..., n]
@@ -67,7 +67,7 @@ class PrunedTable:
 
         def backward(g: np.ndarray, _: np.ndarray | None, gradients: Parameters) -> None:
             gradients[named][row] += np.einsum("...k,...nk->...n", g, chosen)
-            if rest in parameters:  # it stands in many places, whose gradients add
+            if rest in parameters:  # it is used at many positions, whose gradients add
                 gradients[rest][row] += (g * unnamed).sum(axis=-1, keepdims=True)
 
         return Logits(z, None, backward)
@@ -93,7 +93,7 @@ def _lstm(x: np.ndarray, w: np.ndarray, u: np.ndarray, bias: np.ndarray) -> tupl
 
     def backward(g_outputs: np.ndarray) -> tuple[np.ndarray, ...]:
         g_z = np.zeros((len(x), len(bias)))
-        g_h, g_c = np.zeros((2, len(u)))  # what later steps send back
+        g_h, g_c = np.zeros((2, len(u)))  # the gradients from later steps
         for t in reversed(range(len(x))):
             i, f, g, o = gates[t]
             squashed = np.tanh(c[t + 1])
@@ -107,14 +107,14 @@ def _lstm(x: np.ndarray, w: np.ndarray, u: np.ndarray, bias: np.ndarray) -> tupl
             g_z[t] = np.concatenate([g_z_i, g_z_f, g_z_g, g_z_o])
             g_h = u @ g_z[t]
             g_c = g_c * f
-        return g_z @ w.T, x.T @ g_z, h[:-1].T @ g_z, g_z.sum(axis=0)  # by x, W, U and the bias
+        return g_z @ w.T, x.T @ g_z, h[:-1].T @ g_z, g_z.sum(axis=0)  # for x, W, U and the bias
 
     return h[1:], backward
 
 
 @dataclass(frozen=True)
 class Lstm:
-    """One LSTM a chain, or two if bidirectional, over the query relation T times.
+    """One LSTM per chain, or two if bidirectional, over the query relation T times.
 
     With outputs h_t, the operator logits are z_t = h_t W + b for t < T. An end token gives one more output h_T, and
     with it the memory logits m[t, τ] = h_t · h_τ. It changes no earlier output of a forward LSTM, but all those of a
@@ -127,7 +127,7 @@ class Lstm:
     memory: bool = False
 
     def initial(self, queries: int, operators: int, rng: np.random.Generator, hidden: int = 128) -> Parameters:
-        """Draw the parameters that the published systems start from, for so many query relations and operators."""
+        """Sample initial parameters as the published systems do, for these numbers of query relations and operators."""
         directions = 2 if self.bidirectional else 1
         count = directions * self.rank
         tokens = rng.uniform(-1, 1, (queries + 1, hidden))
@@ -162,19 +162,19 @@ class Lstm:
             x = parameters[embedding][tokens[order]]
             for j in range(self.rank):
                 n = direction * self.rank + j  # which LSTM
-                outputs, undo = _lstm(x, parameters[w][n], parameters[u][n], parameters[bias][n, 0])
+                outputs, lstm_backward = _lstm(x, parameters[w][n], parameters[u][n], parameters[bias][n, 0])
                 h[j, order, columns] = outputs
-                runs.append((n, j, order, columns, undo))
+                runs.append((n, j, order, columns, lstm_backward))
 
         def backward(g_operators: np.ndarray, g_memory: np.ndarray | None, gradients: Parameters) -> None:
             gradients[output] += np.einsum("jth,jtk->hk", h[:, : self.length], g_operators)
             gradients[output_bias] += g_operators.sum(axis=(0, 1))
             g_h = np.zeros_like(h)
             g_h[:, : self.length] = g_operators @ parameters[output].T
-            if g_memory is not None:  # h_t stands on both sides of the dot products
+            if g_memory is not None:  # h_t appears on both sides of the dot products
                 g_h += (g_memory + g_memory.mT) @ h
-            for n, j, order, columns, undo in runs:
-                g_x, g_w, g_u, g_bias = undo(g_h[j, order, columns])
+            for n, j, order, columns, lstm_backward in runs:
+                g_x, g_w, g_u, g_bias = lstm_backward(g_h[j, order, columns])
                 np.add.at(gradients[embedding], tokens[order], g_x)
                 gradients[w][n] += g_w
                 gradients[u][n] += g_u

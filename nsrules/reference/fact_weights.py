@@ -9,7 +9,7 @@ from nsrules.reference.query import Query
 class Operators:
     """The matrices M_k = W_k ∘ V_k of one query, where V_k holds the edges' values and W_k their facts' weights.
 
-    A hidden fact has the value 0, so it carries no mass and takes no gradient, whatever it weighs.
+    A hidden fact has the value 0, so it carries no mass and gets no gradient, regardless of its weight.
     """
 
     def __init__(self, values: np.ndarray, query: Query, parameters: Parameters) -> None:
@@ -27,7 +27,7 @@ class Operators:
             self.matrices[edge] *= parameters["fact_weights"]
 
     def backward(self, u: np.ndarray, a: np.ndarray, g: np.ndarray, gradients: Parameters) -> None:
-        """Add what the hop v = Σ_k a[k] · u M_k gives the weights, from g = ∂L/∂v."""
+        """Add the fact weights' gradients from the hop v = Σ_k a[k] · u M_k, given g = ∂L/∂v."""
         # ∂L/∂M_k[h, t] = u[h] · a[k] · g[t], and ∂M_k[h, t]/∂w = V_k[h, t] at each of the fact's two edges.
         for k, h, t in self.edges:
             gradients["fact_weights"] += u[h] * a[k] * g[t] * self.values[k, h, t]

@@ -12,7 +12,7 @@ from nsrules.reference.steps import softmax
 
 
 def _mass(steps: np.ndarray, body: Sequence[int], widest: int | None) -> np.ndarray:
-    """Return [N, N] the body's mass for every pair (x, y), as a product of one matrix a step."""
+    """Return [N, N] the body's mass for every pair (x, y), as a product of one matrix per step."""
     mass = np.eye(steps.shape[1])
     for depth, step in enumerate(body):
         leaving = steps[step].sum(axis=1, keepdims=True)
@@ -28,9 +28,10 @@ def _mass(steps: np.ndarray, body: Sequence[int], widest: int | None) -> np.ndar
 
 @dataclass(frozen=True)
 class Families(Differentiable):
-    """One relation's `bodies` lead from X to Y. A step is an operator, or 2R for *linked*.
+    """One relation's `bodies` lead from X to Y. A step is an operator, or 2R for the wildcard step.
 
-    `membership` [M, G] says which families a body is in. A feature is (step, whether it counts that step's edges).
+    `membership` [M, G] gives each body's families. A feature is (step, counts): the log degree if `counts`, and
+    otherwise whether the entity has an edge of that step.
     """
 
     bodies: Sequence[Sequence[int]]
@@ -68,5 +69,5 @@ class Families(Differentiable):
         target = np.eye(len(scores))[query.answer] if query.target is None else query.target
         takes_part = query.adjacency[query.relation, query.source] == 0
         takes_part[query.answer] = True
-        shares = softmax(np.where(takes_part, scores, -np.inf))
-        return -target[takes_part] @ np.log(shares[takes_part]), shares - target
+        probabilities = softmax(np.where(takes_part, scores, -np.inf))
+        return -target[takes_part] @ np.log(probabilities[takes_part]), probabilities - target

@@ -14,7 +14,7 @@ class Query:
     relation: int  # r asks for a tail of relation r, and R + r for a head
     answer: int
     adjacency: np.ndarray  # [2R, N, N] 0/1: each relation, then each inverse; hidden facts are absent
-    counts: np.ndarray | None = None  # [N] if signed DRUM's softmax is over a sample: how often each entity counts
+    counts: np.ndarray | None = None  # [N] each entity's multiplicity, if signed DRUM's softmax is sampled
     target: np.ndarray | None = None  # [N] the distribution that plain rules are fitted to, if not the answer alone
     facts: np.ndarray | None = None  # [F, 3] in the order of the parameter "fact_weights", hidden ones included
 

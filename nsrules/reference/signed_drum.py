@@ -43,7 +43,7 @@ class SignedDrum(Model):
         return self.vocabulary[self.row(query)]
 
     def _columns(self, query: Query) -> np.ndarray:
-        """Return [K] the column of the attention that weighs each operator."""
+        """Return [K] the column of the attention that each operator uses."""
         if self.vocabulary is None:
             return np.arange(len(query.adjacency) + 1)
         named = self._named(query)
@@ -114,7 +114,7 @@ class SignedDrum(Model):
                     g_gamma[j, t] = has @ (g_u * states[t + 1])
                     g_v = g_u * f[j, t]
                     g_u, g_by_operator = steps.hop_backward(states[t], by_operator[j, t], operators.matrices, g_v)
-                    np.add.at(g_a[j, t], columns, g_by_operator)  # a column receives from all its operators
+                    np.add.at(g_a[j, t], columns, g_by_operator)  # a column sums the gradients of its operators
                     operators.backward(states[t], by_operator[j, t], g_v, gradients)
             if conditions is not None:
                 conditions.backward(g_gamma.reshape(conditions.operators.shape), None, gradients)
@@ -139,10 +139,10 @@ class SignedDrum(Model):
         counts[query.adjacency[query.relation, query.source] > 0] = 0
         counts[query.answer] = 1
         with np.errstate(divide="ignore"):  # a count of 0 gives the logit −∞
-            shares = softmax(scores + np.log(counts))
+            probabilities = softmax(scores + np.log(counts))
 
-        p = shares[query.answer]
-        g = shares.copy()
+        p = probabilities[query.answer]
+        g = probabilities.copy()
         g[query.answer] -= 1
         if self.focus:
             return (1 - p**self.focus) / self.focus, p**self.focus * g

@@ -1,4 +1,4 @@
-"""Choosing a device, against mocks of a card."""
+"""Choosing a device, against mocks of a GPU."""
 
 import warnings
 
@@ -20,12 +20,12 @@ def refusal():
     return message
 
 
-def test_auto_means_the_cpu_even_beside_a_card(monkeypatch):
+def test_auto_means_the_cpu_even_beside_a_gpu(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     assert choose_device("auto") == torch.device("cpu")
 
 
-def test_a_card_that_works_is_given(monkeypatch):
+def test_a_gpu_that_works_is_given(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch, "ones", lambda size, device: torch.zeros(size))
     assert choose_device("cuda") == CUDA
@@ -44,7 +44,7 @@ def test_a_card_that_works_is_given(monkeypatch):
         (torch.cuda.DeferredCudaCallError("CUDA call failed lazily\n\nat"), "(CUDA call failed lazily)"),
     ],
 )
-def test_an_unusable_card_gets_one_line(error, expected, monkeypatch):
+def test_an_unusable_gpu_gets_one_line(error, expected, monkeypatch):
     def first_kernel(*_, **__):
         warnings.warn("Found GPU0 which is of cuda capability 3.5.\nPyTorch no longer supports it.", stacklevel=1)
         raise error
@@ -54,7 +54,7 @@ def test_an_unusable_card_gets_one_line(error, expected, monkeypatch):
     assert expected in refusal()
 
 
-def test_a_driver_that_hides_the_card_is_named(monkeypatch):
+def test_a_driver_that_hides_the_gpu_is_named(monkeypatch):
     def is_available():
         warnings.warn("CUDA initialization: The NVIDIA driver on your system is too old.\nUpdate it.", stacklevel=1)
         return False
@@ -63,7 +63,7 @@ def test_a_driver_that_hides_the_card_is_named(monkeypatch):
     assert "no CUDA device (CUDA initialization: The NVIDIA driver on your system is too old.)" in refusal()
 
 
-def test_batches_are_sized_to_the_cards_free_memory(monkeypatch):
+def test_batches_are_sized_to_the_gpus_free_memory(monkeypatch):
     graph, _ = random_case(0)
     monkeypatch.setattr(torch.cuda, "memory_reserved", lambda: 300)
     monkeypatch.setattr(torch.cuda, "memory_allocated", lambda: 200)

@@ -97,7 +97,8 @@ from nsrules.backends.triton_kernels import join_pieces, sum_pieces
 for real in ("*fp32", "*fp64"):
     for kernel in (sum_pieces, join_pieces):
         constants = dict(zip(kernel.arg_names[-2:], map(int, sys.argv[1:])))
-        types = dict.fromkeys(["values", "left", "right", "out", "gains"], real) | dict.fromkeys(constants, "constexpr")
+        types = dict.fromkeys(["values", "left", "right", "out", "rescalings"], real)
+        types |= dict.fromkeys(constants, "constexpr")
         types |= dict.fromkeys(["relation_count", "chains", "width"], "i32")
         signature = {name: types.get(name, "*i32") for name in kernel.arg_names}
         source = triton.compiler.ASTSource(kernel, signature, constants)
@@ -108,7 +109,7 @@ for real in ("*fp32", "*fp64"):
 
 def test_the_kernels_compile_for_sm_90_without_atomics(tmp_path):
     environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
-    sizes = str(fused_cuda.EDGES_AT_ONCE), str(fused_cuda.COLUMNS_AT_ONCE)  # passed, so that torch is not imported
+    sizes = str(fused_cuda.EDGE_BLOCK), str(fused_cuda.COLUMN_BLOCK)  # passed, so that torch is not imported
     done = subprocess.run([sys.executable, "-c", COMPILE, *sizes], env=environment, capture_output=True, text=True)
     assert done.stdout.splitlines() == ["True False True"] * 4, done.stderr
 

@@ -164,7 +164,7 @@ def test_more_chains_than_lanes_agree(kind, options):
         ("table", {"damping": 0.0, "focus": 0.2}),
     ],
 )
-def test_the_loss_over_sampled_rivals_agrees(controller, options, case, backend):
+def test_the_loss_over_negative_samples_agrees(controller, options, case, backend):
     module, twin, graph, queries = prepared(("SignedDrum", controller, options), case, backend[0])
     whole = module.loss(graph, queries) if backend[1] == "cpu" else None
     module.rivals = 4

@@ -48,7 +48,7 @@ def ring(entities):
 @pytest.mark.parametrize("seed", [0, 1])
 @pytest.mark.parametrize("kind, options", VARIANTS)
 def test_each_way_agrees_with_numpy(kind, options, seed, device, each_way, monkeypatch):
-    monkeypatch.setattr(sparse, "_MESSAGES_AT_ONCE", 100)  # so that later hops take one chain at a time
+    monkeypatch.setattr(sparse, "_MAX_MESSAGES_PER_BLOCK", 100)  # so that later hops take one chain at a time
     graph, queries = random_case(seed)
     module, twin = twins(kind, "table", options, graph, queries, 3, 2)
     assert_agree(module.to(device), twin, graph, queries)

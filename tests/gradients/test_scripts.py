@@ -86,7 +86,7 @@ def test_gradients_that_are_all_zero_do_not_pass_for_checked(script):
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="there is a CUDA device")
-def test_the_drum_script_without_a_card(script):
+def test_the_drum_script_without_a_gpu(script):
     assert "no CUDA device" in script("train_drum.py", "--rank", "2", "--device", "cuda", status=2)
 
 

@@ -4,7 +4,7 @@ import torch
 from helpers import random_case, twins
 
 
-def test_focus_bounds_the_pull_of_a_hopeless_query():
+def test_focus_bounds_the_gradient_of_an_unanswerable_query():
     graph, queries = random_case(0)
     plain, focused = (twins("SignedDrum", "table", {"focus": q}, graph, queries, 2, 2)[0] for q in (0.0, 0.5))
     chances = (-plain.loss(graph, queries)).exp()

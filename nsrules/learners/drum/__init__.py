@@ -1,1 +1,1 @@
-"""DRUM and Neural-LP: their training, and the attention that they are saved as."""
+"""DRUM and Neural-LP: their training, and their saved form, which is the attention."""

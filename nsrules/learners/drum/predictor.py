@@ -1,4 +1,4 @@
-"""DRUM and Neural-LP as they are saved: the attention that their controller computed."""
+"""The saved form of DRUM and Neural-LP: the attention that their controller computed."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -22,9 +22,9 @@ from nsrules.predictors.horn import ChainPredictor, HornScorer, Weighted, chain_
 from nsrules.predictors.reasons import Contribution
 from nsrules.predictors.subgraph import Subgraph
 
-_SOURCES_TRIED = 256  # that a body must be walkable from
-_BODIES_READ_OFF = 64  # for each relation and direction
-_FAINTEST = 0.001  # of the heaviest body's weight, for a body to be read off
+_SOURCE_SAMPLE_SIZE = 256  # a body must have a path from one of these sources
+_MAX_BODIES = 64  # extracted per relation and direction
+_MIN_RELATIVE_WEIGHT = 0.001  # of an extracted body, relative to the largest weight
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,8 +41,8 @@ class Attention(ChainPredictor):
         """The number of steps in a chain."""
         return self.operators.shape[2]
 
-    def most_rules(self) -> int:
-        """Return how many chains are walked for one query."""
+    def max_rules(self) -> int:
+        """Return the number of chains per query."""
         return self.operators.shape[1]
 
     def weights(self, relations: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
@@ -63,7 +63,7 @@ class Attention(ChainPredictor):
         return np.log(values + 1e-9)
 
     def reasons(self, graph: Graph, query: Queries, paths: int) -> Iterator[Contribution]:
-        """The score is a sum over bodies, each giving its weight × its number of paths × this query's normalisers."""
+        """Yield one contribution per body: its weight, including this query's normalisers, × its number of paths."""
         subgraph = Subgraph(graph, query, Paths(self.length))
         automaton = self.automaton_for(graph, query)
         for body, mass in subgraph.bodies(automaton):
@@ -71,16 +71,16 @@ class Attention(ChainPredictor):
             yield Contribution(mass, partial(subgraph.body_reason, body, mass, path_count, paths))
 
     def read_chains(self, origin: Origin, relation: int) -> list[Weighted]:
-        """Return the bodies with the largest products of attention in the two directions, the heaviest first."""
+        """Return the bodies with the largest products of attention in the two directions, by decreasing weight."""
         graph = origin.data.train_graph
-        to_tails = self.strongest_bodies(graph, relation, _BODIES_READ_OFF)
-        to_heads = self.strongest_bodies(graph, graph.inverse(relation), _BODIES_READ_OFF)
-        # The relation's own edge says nothing of a missing fact, though attention on it is free.
+        to_tails = self.top_bodies(graph, relation, _MAX_BODIES)
+        to_heads = self.top_bodies(graph, graph.inverse(relation), _MAX_BODIES)
+        # The body that is the relation itself cannot predict a missing fact, but attention on it is not penalised.
         chains = [chain for chain in join_directions(graph, to_tails, to_heads) if chain.body != (relation,)]
-        return [chain for chain in chains if chain.weight >= _FAINTEST * chains[0].weight]
+        return [chain for chain in chains if chain.weight >= _MIN_RELATIVE_WEIGHT * chains[0].weight]
 
     def replay(self, origin: Origin) -> Replay:
-        """The attention is no list of rules, so the chains that are read off it are what is written down."""
+        """Attention is not a list of rules, so the replay scores with the chains that are extracted from it."""
         chains = self.all_chains(origin)
         return Replay(HornScorer(chains, by_direction=True), HornScorer(chains), chain_count(chains))
 
@@ -89,12 +89,12 @@ class Attention(ChainPredictor):
 
     @classmethod
     def from_files(cls, files: Mapping[str, bytes], data: Dataset, settings: Mapping[str, Any]) -> Self:
-        """The attention holds no ids, and its shape is checked before each walk."""
+        """Load the attention. It holds no ids to validate, and its shape is checked before each walk."""
         arrays = read_weights(files)
         return cls(arrays["asked"], arrays["operators"], arrays.get("memory"), bool(settings.get("normalize")))
 
     def automaton(self, relation: int, scale: np.ndarray | None = None) -> Automaton:
-        """Return the automaton that weighs a query relation's bodies. `scale` [J, T] is a factor on each hop."""
+        """Return the weighted automaton over a query relation's bodies. `scale` [J, T] is a factor on each hop."""
         row = self.asked.searchsorted(relation)
         memory = None if self.memory is None else self.memory[row]
         return Automaton.of(self.operators[row], memory, scale)
@@ -106,11 +106,11 @@ class Attention(ChainPredictor):
         scales = walker.mass_normalizers(operators, memory, self.normalize)
         return self.automaton(query.relations[0], scales[0])
 
-    def strongest_bodies(
+    def top_bodies(
         self, graph: Graph, relation: int, count: int, sources: np.ndarray | None = None
     ) -> dict[Body, float]:
-        """Find a query relation's `count` heaviest bodies that can be walked from `sources`, by default its own."""
+        """Find a query relation's `count` highest-weighted bodies with a path from `sources`, by default its own."""
         if sources is None:
             stated = graph.stated
-            sources = sample_of(stated.segment_sources[stated.segment_operators == relation], _SOURCES_TRIED)
+            sources = sample_of(stated.segment_sources[stated.segment_operators == relation], _SOURCE_SAMPLE_SIZE)
         return heaviest_bodies(self.automaton(relation), graph, sources, count)

@@ -1,4 +1,4 @@
-"""From settings to a DRUM or Neural-LP module, and from that module to arrays. This needs only torch and NumPy."""
+"""Building a DRUM or Neural-LP module from settings, and exporting its attention. Needs only torch and NumPy."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from nsrules.settings import Settings, given_or
 
 @dataclass(frozen=True)
 class Plan:
-    """The settings of DRUM or Neural-LP, with no choice left open."""
+    """The settings of DRUM or Neural-LP, with all defaults resolved."""
 
     length: int
     rank: int
@@ -48,7 +48,7 @@ def _build_neural_lp(plan: Plan, relations: int, backend: str, asked: np.ndarray
 
 @dataclass(frozen=True)
 class Recipe:
-    """A method's model and its defaults, which are all that DRUM's training and Neural-LP's differ in."""
+    """A method's model and defaults. Training is otherwise the same for DRUM and Neural-LP."""
 
     make_model: Callable[[Plan, int, str, np.ndarray], MassModel]
     rank: int
@@ -56,7 +56,7 @@ class Recipe:
     stay: bool
 
     def plan(self, settings: Settings) -> Plan:
-        """Fill in what the `settings` leave open."""
+        """Fill in the defaults for what `settings` leave unset."""
         controller = given_or(settings.controller, self.controller)
         return Plan(
             length=given_or(settings.length, 2),
@@ -70,7 +70,7 @@ class Recipe:
         )
 
     def build(self, plan: Plan, relations: int, backend: str, asked: np.ndarray) -> MassModel:
-        """Make the `plan`'s untrained model, for the `asked` query relations of a graph of so many `relations`."""
+        """Build the `plan`'s untrained model for the `asked` query relations. `relations` is the graph's number."""
         torch.manual_seed(plan.seed)
         return self.make_model(plan, relations, backend, asked)
 

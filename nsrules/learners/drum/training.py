@@ -1,4 +1,4 @@
-"""Training DRUM and Neural-LP: rounds of steps, each followed by validation, keeping the best."""
+"""Training DRUM and Neural-LP in rounds of steps. Each round ends with a validation, and the best round is kept."""
 
 import math
 from dataclasses import dataclass
@@ -23,12 +23,12 @@ _STAGE = "attention"
 _STEPS_PER_ROUND = 100
 _USUAL_ROUNDS = 8  # unless the user sets epochs or seconds, or two epochs take more
 _ROUNDS_FOR_A_TIME_BUDGET = 10_000
-_MOST_EPOCHS = 300  # a tiny graph has nothing more to teach after that
+_MAX_EPOCHS = 300  # on a tiny graph, more epochs bring no gain
 _PATIENCE = 4  # rounds without a better validation MRR
-_VALIDATION_SHARE = 1 / 20  # of the budget for each validation, but at most a second
-_SECONDS_PER_LSTM_STEP = 0.01  # for a controller that is a network, and its optimiser
-_CLIP = 5.0
-_MOST_ATTENTION = 2**28  # numbers
+_VALIDATION_SHARE = 1 / 20  # of the time budget, per validation, up to one second
+_SECONDS_PER_LSTM_STEP = 0.01  # the extra time of a neural controller and its optimiser
+_GRADIENT_CLIP = 5.0
+_MAX_ATTENTION_SIZE = 2**28  # numbers
 
 
 def fit(task: Task, settings: Settings) -> Fitted[Attention]:
@@ -36,17 +36,17 @@ def fit(task: Task, settings: Settings) -> Fitted[Attention]:
     data = task.data
     recipe = RECIPES[settings.method]
     plan = recipe.plan(settings)
-    if len(data.asked) * plan.rank * plan.length * data.graph.operator_count > _MOST_ATTENTION:
+    if len(data.asked) * plan.rank * plan.length * data.graph.operator_count > _MAX_ATTENTION_SIZE:
         raise InputError(
             f"{settings.method} would save over 1 GB of attention for {len(data.relations):,} relations. "
             "Name the ones that you need with --relation, or use signed-drum."
         )
     model = recipe.build(plan, len(data.graph.relations), task.device.backend, data.asked)
-    return _Run(task, settings, plan, model).train()
+    return _Training(task, settings, plan, model).train()
 
 
 def to_attention(model: MassModel) -> Attention:
-    """Return the predictor that scores as the model does now."""
+    """Return a predictor with the same scores as the model's current weights."""
     operators, memory = attention_arrays(model)
     return Attention(model.asked, operators, memory, model.normalize)
 
@@ -55,10 +55,10 @@ def to_attention(model: MassModel) -> Attention:
 class _Schedule:
     """How long a run is, and which of its rounds is kept."""
 
-    rounds: list[int]  # the steps of each
+    rounds: list[int]  # the number of steps in each round
     seconds: float  # infinite if there is no time budget
-    stops_early: bool  # when validation no longer gains
-    keeps_last: bool  # and not the best
+    stops_early: bool  # when the validation MRR stops improving
+    keeps_last: bool  # instead of the best round
 
 
 def _schedule(task: Task, settings: Settings, batch_size: int) -> _Schedule:
@@ -79,12 +79,12 @@ def _schedule(task: Task, settings: Settings, batch_size: int) -> _Schedule:
         count = max(_USUAL_ROUNDS, math.ceil(2 * steps_per_epoch / _STEPS_PER_ROUND))
     else:
         count = _ROUNDS_FOR_A_TIME_BUDGET
-    count = min(count, math.ceil(_MOST_EPOCHS * steps_per_epoch / _STEPS_PER_ROUND))
+    count = min(count, math.ceil(_MAX_EPOCHS * steps_per_epoch / _STEPS_PER_ROUND))
     return _Schedule([_STEPS_PER_ROUND] * count, seconds, stops_early=True, keeps_last=keeps_last)
 
 
-class _Run:
-    """One model in training, with the rounds that it has been through."""
+class _Training:
+    """The state of one model's training, including the rounds completed so far."""
 
     def __init__(self, task: Task, settings: Settings, plan: Plan, model: MassModel) -> None:
         data = task.data
@@ -102,7 +102,7 @@ class _Run:
         self.sample_size = task.validation.sample_size(seconds_per_validation, WalkShape(plan.length, plan.rank))
         if settings.seconds is None:
             announce_duration(self._estimated_seconds())
-        self.validation_seconds = 0.0  # what the last validation took
+        self.validation_seconds = 0.0  # the duration of the last validation
         self.steps_taken: list[int] = []  # in each round
         self.history: History = []
         self.rounds_without_gain = 0
@@ -116,7 +116,7 @@ class _Run:
         return sum(steps * seconds_per_step + validating for steps in self.schedule.rounds)
 
     def train(self) -> Fitted[Attention]:
-        """Go through the rounds that are left, and return the one to keep."""
+        """Run the remaining rounds, and return the one to keep."""
         checkpoint = self.task.checkpoint
         saved = checkpoint.resumed(_STAGE)
         if saved:
@@ -152,7 +152,7 @@ class _Run:
         clock = self.task.clock
         steps = self.schedule.rounds[len(self.steps_taken)]
         deadline = USABLE_SHARE * self.schedule.seconds - self.validation_seconds
-        self.steps_taken.append(self.trainer.train(self.optimizer, steps, deadline, _CLIP))
+        self.steps_taken.append(self.trainer.train(self.optimizer, steps, deadline, _GRADIENT_CLIP))
 
         began = clock.elapsed()
         attention = to_attention(self.model)
@@ -161,7 +161,7 @@ class _Run:
         self.validation_seconds = ended - began
 
         replay = self.settings.replaying(self.plan, steps=tuple(self.steps_taken))
-        # All rounds share one history, so the round that is kept also tells of those that came after it.
+        # All rounds share one history list, so the kept round's history includes the later rounds.
         latest = Fitted(attention, replay, self.history, self.trainer.loss, reciprocal_ranks)
         self.history.append(
             {
@@ -184,7 +184,7 @@ class _Run:
         }
 
     def _restore(self, state: State) -> Fitted[Attention]:
-        """Go on from a `state`, and return its best round."""
+        """Resume from a checkpoint's `state`, and return its best round."""
         best = Fitted.restored(Attention, state["best"], self.task.data.dataset, self.settings)
         self.history = best.history
         self.steps_taken = state["steps_taken"]

@@ -1,1 +1,1 @@
-"""Signed DRUM: its training, and the rulebook that it is saved as."""
+"""Signed DRUM: its training, and its saved form, which is the rulebook."""

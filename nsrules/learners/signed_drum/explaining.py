@@ -1,4 +1,4 @@
-"""The reasons for a rulebook's score: one for each rule that has a path, and the prior."""
+"""Explaining a rulebook's score: one reason per rule that has a path to the answer, and one for the prior."""
 
 import math
 from functools import partial
@@ -19,7 +19,7 @@ _PRIOR_TERMS_SHOWN = 3
 
 
 def rule_contributions(subgraph: Subgraph, section: Section, amounts: list[float], paths: int) -> list[Contribution]:
-    """Pair what each of the section's rules adds to a score with its reason, which cites at most `paths` paths."""
+    """Pair each rule's non-zero contribution, in `amounts`, with a reason that cites at most `paths` paths."""
     contributions = []
     for index, amount in enumerate(amounts):
         if amount:
@@ -38,7 +38,7 @@ def _rule_reason(subgraph: Subgraph, rule: Rule, number: int, amount: float, pat
 
 
 def _answer_features(graph: Graph, query: Queries) -> np.ndarray:
-    """Return the prior's features [4R] of one query's answer, after hiding: has each operator, then log counts."""
+    """Return the prior's features [4R] of a query's answer, after hiding: has each operator, then the log degrees."""
     degrees = graph.degrees(query.answers[0], np.arange(graph.stay))
     features = np.concatenate([degrees > 0, np.log1p(degrees)])
     changed, changes = hidden_features(graph, query)  # the last axis of both is (at the source, at the answer)
@@ -48,7 +48,7 @@ def _answer_features(graph: Graph, query: Queries) -> np.ndarray:
 
 
 def prior_of_answer(graph: Graph, section: Section, query: Queries) -> Contribution:
-    """Return what one query's answer scores for the kinds of fact that it has, with the largest terms in words."""
+    """Return the prior's contribution to the score of a query's answer, with its largest terms described in words."""
     answer = graph.entities.shown(query.answers[0])
     features = _answer_features(graph, query)
     degrees = np.expm1(features[graph.stay :]).round()

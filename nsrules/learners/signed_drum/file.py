@@ -1,4 +1,4 @@
-"""The rulebook as one JSON file, laid out for people to edit. docs/research/rulebook.md describes it."""
+"""Reading and writing the rulebook's JSON file, which users may edit. docs/research/rulebook.md gives the format."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -25,11 +25,11 @@ VERSION = 2
 ASKS = ("tail", "head")
 _DIRECTIONS = ("forward", "backward")
 _CONDITIONS = ("if_forward", "if_backward")
-_PRIOR_TERMS = ("has_forward", "has_backward", "count_forward", "count_backward")  # the features' order
+_PRIOR_TERMS = ("has_forward", "has_backward", "count_forward", "count_backward")  # in the order of the features
 
 
-class Written(NamedTuple):
-    """What the file says. These are the fields of a `Rulebook`."""
+class RulebookFields(NamedTuple):
+    """The contents of the file, which are the fields of a `Rulebook`."""
 
     sections: Mapping[int, Section]
     damping: float
@@ -38,7 +38,7 @@ class Written(NamedTuple):
 
 
 def _by_name(weights: Mapping[int, float], keys: tuple[str, ...], relations: Names) -> dict[str, Any]:
-    """Put the weight at position i·R + r under keys[i] and the name of relation r, the heaviest first."""
+    """Put the weight at position i·R + r under keys[i] and the name of relation r, by decreasing magnitude."""
     groups: dict[str, dict[str, float]] = {key: {} for key in keys}
     for position, weight in sorted(weights.items(), key=lambda item: -abs(item[1])):
         block, relation = divmod(position, len(relations))
@@ -68,8 +68,8 @@ def _section_text(asked: int, section: Section, relations: Names) -> str:
     )
 
 
-def rulebook_text(rulebook: Written, relations: Names) -> str:
-    """Write the file, with one step a line and a relation's two sections together."""
+def rulebook_text(rulebook: RulebookFields, relations: Names) -> str:
+    """Return the file's text, with one step per line and each relation's two sections together."""
     order = sorted(rulebook.sections, key=lambda asked: (asked % len(relations), asked))
     sections = list_text((_section_text(asked, rulebook.sections[asked], relations) for asked in order), indent=2)
     cut = f' "widest": {rulebook.widest},' if rulebook.widest else ""
@@ -81,8 +81,8 @@ def rulebook_text(rulebook: Written, relations: Names) -> str:
     )
 
 
-class _Reader:
-    """Turns parsed JSON into a rulebook's parts. Each method takes a `value`, and `where` it stands for messages."""
+class _RulebookReader:
+    """Converts parsed JSON to a rulebook's parts. Each method takes a `value` and, for errors, `where` it is."""
 
     def __init__(self, relations: Names) -> None:
         self.relations = relations
@@ -141,15 +141,15 @@ class _Reader:
         return sections
 
 
-def parse_rulebook(content: bytes, relations: Names) -> Written:
-    """Read the rulebook of a model with these relations. A wrong value is refused with its place."""
+def parse_rulebook(content: bytes, relations: Names) -> RulebookFields:
+    """Parse the rulebook of a model with these relations. The error for an invalid value says where it is."""
     value = parse_rules_file(content, RULEBOOK, FORMAT, VERSION, relations)
     required = ("format", "version", "damping", "no_return", "relations", "sections")
     check_keys(value, RULEBOOK, required, optional=("widest",))
     if not isinstance(value["no_return"], bool):
         raise InputError(f'{RULEBOOK}: "no_return" is true or false, not {value["no_return"]!r:.60}.')
-    return Written(
-        sections=_Reader(relations).sections(value["sections"], RULEBOOK),
+    return RulebookFields(
+        sections=_RulebookReader(relations).sections(value["sections"], RULEBOOK),
         damping=checked_number(value["damping"], f"{RULEBOOK}, damping"),
         no_return=value["no_return"],
         widest=checked_widest(value, RULEBOOK),

@@ -1,4 +1,4 @@
-"""A rulebook's own rules in words: path patterns in the manner of SPARQL, where ^ walks a relation backwards."""
+"""A rulebook's rules as text: path patterns like SPARQL's property paths, where ^ follows a relation backwards."""
 
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -10,8 +10,8 @@ from nsrules.predictors.chains import Rule, Step
 from nsrules.predictors.reasons import open_fact_text
 from nsrules.util.display import Result
 
-_FAINT = 0.02  # of a step's strongest choice
-_MOST_NAMES = 8  # for a step on one line. An unpruned rulebook has a choice for every operator
+_MIN_RELATIVE_WEIGHT = 0.02  # of a choice that is shown, relative to the step's largest weight
+_MAX_CHOICES_SHOWN = 8  # per step of a one-line pattern; an unpruned rulebook has a choice for every operator
 
 
 @dataclass(frozen=True, repr=False)
@@ -44,7 +44,7 @@ def _operator_name(graph: Graph, operator: int, labels: bool) -> str:
 
 
 def _choices(graph: Graph, step: Step, labels: bool) -> list[_Choice]:
-    """Return the ways to take a step, the heaviest first."""
+    """Return the choices of a step, by decreasing weight."""
     choices = [_Choice(_operator_name(graph, operator, labels), weight) for operator, weight in step.named.items()]
     choices += [_Choice("stay", step.stay), _Choice("other", step.other)]
     return sorted(choices, key=lambda choice: -choice.weight)
@@ -52,8 +52,8 @@ def _choices(graph: Graph, step: Step, labels: bool) -> list[_Choice]:
 
 def _step_text(graph: Graph, step: Step, labels: bool) -> str:
     choices = _choices(graph, step, labels)
-    least = _FAINT * choices[0].weight
-    names = [choice.name for choice in choices[:_MOST_NAMES] if choice.weight >= least]
+    threshold = _MIN_RELATIVE_WEIGHT * choices[0].weight
+    names = [choice.name for choice in choices[:_MAX_CHOICES_SHOWN] if choice.weight >= threshold]
     if any(choice.weight > 0 for choice in choices[len(names) :]):
         names.append("…")
     text = names[0] if len(names) == 1 else f"({' | '.join(names)})"
@@ -66,15 +66,15 @@ def _step_text(graph: Graph, step: Step, labels: bool) -> str:
 
 
 def pattern_text(graph: Graph, rule: Rule, labels: bool) -> str:
-    """Write a rule on one line without inner weights, as in `(sister | stay | …) / mother`; … is for weaker choices.
+    """Write a rule on one line without weights, as in `(sister | stay | …) / mother`; … stands for weaker choices.
 
-    `mother[son ×3]` says that the step counts threefold where it ends on an entity from which `son` leads on.
+    `mother[son ×3]` is a condition: the step's mass is tripled if it ends on an entity that has a `son` edge.
     """
     return " / ".join(_step_text(graph, step, labels) for step in rule.steps)
 
 
 def _rule_lines(graph: Graph, rule: Rule, number: int, answer: str) -> list[str]:
-    """Write a rule with all its numbers. `answer` is the variable that its last step ends on."""
+    """Write a rule with all its weights. `answer` is the variable that its last step ends on."""
     kind = "exception" if rule.weight < 0 else "rule"
     lines = [f"  {kind} {number}: weight {rule.weight:+.3g}, gain {rule.gain:.3g}"]
     for position, step in enumerate(rule.steps, start=1):

@@ -1,9 +1,9 @@
-"""Shrinking signed DRUM to a rulebook while it trains.
+"""Pruning signed DRUM to a rulebook during training.
 
-Faint attention carries real signal, so none is thresholded away. Each step keeps a few named operators, ties all
-others to one wildcard weight, and trains on. The first cut replaces whatever controller there was by a table of
-the named operators; later cuts drop the names that the loss misses least. That is Optimal Brain Damage: the loss
-grows by about (mean squared gradient) × (change of the number)².
+Small attention weights carry real signal, so they are not set to zero. Instead, each step keeps its own logit for a few
+*named* operators, all other operators share one wildcard logit, and training continues. `InitialPruning` replaces the
+controller by such a table. `PrunedTable.shrink` then drops the named entries of lowest saliency, as in Optimal Brain
+Damage: dropping one increases the loss by about (mean squared gradient) × (change of its value)².
 """
 
 from collections.abc import Callable
@@ -16,15 +16,15 @@ from nsrules.neural.base import row_blocks
 from nsrules.neural.signed_drum import SignedDrum
 from nsrules.util.process_group import process_group
 
-_ROWS_MERGED_AT_ONCE = 64
-_LEAST_SENSITIVITY = 1e-30  # not 0, so that where there were no gradients the size of a number alone decides
+_MERGE_BLOCK_ROWS = 64
+_MIN_SENSITIVITY = 1e-30  # not 0, so that entries without gradients are ranked by magnitude
 
 
 class PrunedTable(nn.Module):
-    """Rows of `width` numbers, of which a few are named. The rest share one number, or are zero."""
+    """Rows of `width` entries, of which n are *named* and have their own value. The rest share one value, or are 0."""
 
-    kept: Tensor  # [Q, ..., n] the positions of the names
-    alive: Tensor  # [Q, ..., n] False once a name has been dropped
+    kept: Tensor  # [Q, ..., n] the positions of the named entries
+    alive: Tensor  # [Q, ..., n] False once a named entry has been dropped
 
     def __init__(self, width: int, kept: Tensor, named: Tensor, rest: Tensor | None = None) -> None:
         super().__init__()
@@ -35,7 +35,7 @@ class PrunedTable(nn.Module):
         self.rest = None if rest is None else nn.Parameter(rest)  # [Q, ..., 1]
 
     def forward(self, rows: Tensor) -> Tensor:
-        """[U, ..., width] Spell out the `rows`."""
+        """Return the `rows` in dense form, [U, ..., width]."""
         named = self.named.index_select(0, rows)
         rest = torch.zeros_like(named[..., :1]) if self.rest is None else self.rest.index_select(0, rows)
         named = named.where(self.alive[rows], rest)
@@ -44,25 +44,25 @@ class PrunedTable(nn.Module):
 
     @torch.no_grad()
     def shrink(self, count: int, sensitivity: Tensor | None, fixed: int = 0) -> None:
-        """Keep the first `fixed` names, and the `count` others without which the loss would grow most.
+        """Keep the first `fixed` named entries, and the `count` others of highest saliency.
 
-        `sensitivity` holds the names' mean squared gradients, if there have been any.
+        `sensitivity` holds their mean squared gradients, or is None if there have been no gradients.
         """
         change = self.named if self.rest is None else self.named - self.rest
-        damage = change.square()
+        saliency = change.square()
         if sensitivity is not None:
-            damage = damage * sensitivity
-        damage = damage.where(self.alive, -1.0)
-        damage[..., :fixed] = torch.inf
-        best = damage.topk(min(fixed + count, damage.shape[-1])).indices
+            saliency = saliency * sensitivity
+        saliency = saliency.where(self.alive, -1.0)
+        saliency[..., :fixed] = torch.inf
+        best = saliency.topk(min(fixed + count, saliency.shape[-1])).indices
         self.alive &= torch.zeros_like(self.alive).scatter(-1, best, True)
 
 
 class Tally:
-    """The positions of a module's output that the loss feels most, with their summed squared gradients.
+    """Tracks the positions of a module's output with the largest sums of squared gradients, and those sums.
 
-    The output for all rows has the `shape` and one more axis. Along that, only the running top few `slots` are held,
-    so the tally stays small however many relations there are. Its tensors have the device and the dtype of `like`.
+    The output for all rows has the axes of `shape` and one more. Along that last axis only the running top `slots` are
+    stored, so the tally stays small for any number of relations. Its tensors have the device and dtype of `like`.
     """
 
     def __init__(self, module: nn.Module, shape: tuple[int, ...], slots: int, like: Tensor) -> None:
@@ -84,14 +84,14 @@ class Tally:
         self.positions[rows] = best.indices
 
     def merge(self) -> None:
-        """Make this the mean of the tallies of all processes."""
+        """Replace this tally by the mean of all processes' tallies."""
         group = process_group()
         if group.size == 1:
             return
         positions = torch.cat(group.gather(self.positions.cpu()), dim=-1)
         sums = torch.cat(group.gather(self.sums.cpu()), dim=-1)
         width = int(positions.max()) + 1
-        for rows in torch.arange(len(sums)).split(_ROWS_MERGED_AT_ONCE):
+        for rows in torch.arange(len(sums)).split(_MERGE_BLOCK_ROWS):
             totals = sums.new_zeros(*sums[rows].shape[:-1], width)
             totals.scatter_add_(-1, positions[rows], sums[rows])
             best = (totals / group.size).to(self.sums.device).topk(self.slots)
@@ -99,29 +99,29 @@ class Tally:
             self.positions[rows] = best.indices
 
     def sensitivity(self, rows: Tensor, output: Tensor) -> Tensor:
-        """Spread the sums of the `rows` out to the shape of the module's `output` for them."""
-        return torch.full_like(output, _LEAST_SENSITIVITY).scatter_add_(-1, self.positions[rows], self.sums[rows])
+        """Scatter the sums of the `rows` into the shape of the module's `output` for them."""
+        return torch.full_like(output, _MIN_SENSITIVITY).scatter_add_(-1, self.positions[rows], self.sums[rows])
 
     def state(self) -> dict[str, Tensor]:
-        """Return what a checkpoint holds of the tally."""
+        """Return the tally's state for a checkpoint."""
         return {"positions": self.positions, "sums": self.sums}
 
     def restore(self, state: dict[str, Tensor]) -> None:
-        """Go on from a `state`."""
+        """Load a checkpoint's `state`."""
         self.positions.copy_(state["positions"])
         self.sums.copy_(state["sums"])
 
 
-class _Part(NamedTuple):
-    """A part of the model that is being watched."""
+class _WatchedPart(NamedTuple):
+    """A submodule whose gradients are being tallied."""
 
     width: int  # of a row of its output
-    names: int  # to keep in a row
+    keep: int  # the number of named entries per row
     tally: Tally
 
 
 class FirstCut:
-    """Watches a `model` train, then names *stay* and so many operators, prior terms and conditions as matter most."""
+    """Tallies gradients while `model` trains, then keeps *stay* and the top operators, prior terms and conditions."""
 
     def __init__(self, model: SignedDrum, operators: int, prior_terms: int, conditions: int = 0) -> None:
         self.model = model
@@ -136,16 +136,16 @@ class FirstCut:
             width = shape.length * model.named
             self._conditions = self._watch(model.conditions, (shape.queries, shape.rank), width, conditions)
 
-    def _watch(self, module: nn.Module, shape: tuple[int, ...], width: int, count: int) -> _Part:
+    def _watch(self, module: nn.Module, shape: tuple[int, ...], width: int, count: int) -> _WatchedPart:
         count = min(count, width)
-        slots = min(2 * count + 2, width)  # some to spare, for a name's worth also depends on its size
+        slots = min(2 * count + 2, width)  # with a margin, since saliency also depends on an entry's value
         tally = Tally(module, shape, slots, self.model.weight.detach())
         self.tallies.append(tally)
-        return _Part(width, count, tally)
+        return _WatchedPart(width, count, tally)
 
     @torch.no_grad()
     def apply(self) -> list[PrunedTable]:
-        """Give the model pruned tables for its controller, its prior and any conditions, and return those."""
+        """Replace the model's controller, prior and any conditions by pruned tables, and return those."""
         model = self.model
         for tally in self.tallies:
             tally.hook.remove()
@@ -159,13 +159,13 @@ class FirstCut:
             tables.append(conditions)
         model.controller = steps
         model.prior = prior
-        # The tables have taken up the terms that all relations shared.
+        # The terms that all relations shared have been folded into the tables.
         model.own_logits = None
         model.own_prior = None
         return tables
 
     def _pruned_steps(self) -> PrunedTable:
-        """Make the table of the steps. Its first name is *stay*, which is the last column of the logits."""
+        """Build the table of the steps. Its first named entry is *stay*, which is the last column of the logits."""
         part = self._steps
         stay_column = part.width - 1
         kept_blocks, named_blocks, rest_blocks = [], [], []
@@ -174,8 +174,8 @@ class FirstCut:
             moves = logits[..., :stay_column]
             sensitivity = part.tally.sensitivity(rows, logits)[..., :stay_column]
             change = moves - moves.median(-1, keepdim=True).values
-            damage = sensitivity * change.square()
-            kept = damage[..., : self.model.named].topk(part.names).indices
+            saliency = sensitivity * change.square()
+            kept = saliency[..., : self.model.named].topk(part.keep).indices
             named = moves.gather(-1, kept)
             kept_blocks.append(nn.functional.pad(kept, (1, 0), value=stay_column))
             named_blocks.append(torch.cat([logits[..., stay_column:], named], -1))
@@ -183,19 +183,19 @@ class FirstCut:
         return PrunedTable(part.width, torch.cat(kept_blocks), torch.cat(named_blocks), torch.cat(rest_blocks))
 
     def _wildcard(self, moves: Tensor, named: Tensor) -> Tensor:
-        """[U, J, T, 1] Return the one logit for all `moves` that are not `named`, which is their mean."""
+        """Return [U, J, T, 1] the shared logit of the `moves` that are not `named`: their mean."""
         if self.model.vocabulary is not None:  # a vocabulary has its wildcard already
             return moves[..., -1:].clone()
         unnamed_sum = moves.sum(-1, keepdim=True) - named.sum(-1, keepdim=True)
         return unnamed_sum / (moves.shape[-1] - named.shape[-1])
 
-    def _pruned_terms(self, part: _Part, weights_of: Callable[[Tensor], Tensor]) -> PrunedTable:
-        """Make the table of the prior or of the conditions, in which a term without a name is zero."""
+    def _pruned_terms(self, part: _WatchedPart, weights_of: Callable[[Tensor], Tensor]) -> PrunedTable:
+        """Build the table of the prior or of the conditions, in which the unnamed terms are zero."""
         kept_blocks, named_blocks = [], []
         for rows in row_blocks(self.model):
             weights = weights_of(rows)
-            damage = part.tally.sensitivity(rows, weights) * weights.square()
-            kept = damage.topk(part.names).indices
+            saliency = part.tally.sensitivity(rows, weights) * weights.square()
+            kept = saliency.topk(part.keep).indices
             kept_blocks.append(kept)
             named_blocks.append(weights.gather(-1, kept))
         return PrunedTable(part.width, torch.cat(kept_blocks), torch.cat(named_blocks))

@@ -1,4 +1,4 @@
-"""Signed DRUM as it is saved: a rulebook, which with a graph is all that predictions come from."""
+"""The saved form of signed DRUM: a rulebook. Predictions depend only on it and on the graph."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -17,7 +17,7 @@ from nsrules.kernels.chains.walker import Walker
 from nsrules.learners.plain_rules.predictor import PlainRules
 from nsrules.learners.plain_rules.rules import RelationRules
 from nsrules.learners.signed_drum.explaining import prior_of_answer, rule_contributions
-from nsrules.learners.signed_drum.file import RULEBOOK, Written, parse_rulebook, rulebook_text
+from nsrules.learners.signed_drum.file import RULEBOOK, RulebookFields, parse_rulebook, rulebook_text
 from nsrules.learners.signed_drum.patterns import section_patterns
 from nsrules.learners.signed_drum.sections import Section
 from nsrules.predictors.base import Origin, Predictor, Replay, Size
@@ -31,7 +31,7 @@ from nsrules.util.progress import Progress
 
 
 class RuleArrays(NamedTuple):
-    """The J rules of U query relations as the kernels take them. Each relation names V operators at most."""
+    """The J rules of U query relations, as arrays for the kernels. Each relation names at most V operators."""
 
     attention: np.ndarray  # [U, J, T, V + 2] the named operators, all others, *stay*
     gain: np.ndarray  # [U, J]
@@ -62,12 +62,12 @@ class Rulebook(Predictor):
         """Count the rules of all sections."""
         return sum(len(section.rules) for section in self.sections.values())
 
-    def most_rules(self) -> int:
-        """Return the most chains that are walked for one query, which is at least 1."""
+    def max_rules(self) -> int:
+        """Return the maximum number of rules in a section, and at least 1."""
         return max([1, *(len(section.rules) for section in self.sections.values())])
 
     def number_count(self) -> int:
-        """Count the numbers of all sections."""
+        """Count the parameters of all sections."""
         return sum(section.number_count() for section in self.sections.values())
 
     def paths(self, relations: np.ndarray) -> Paths:
@@ -79,19 +79,19 @@ class Rulebook(Predictor):
         """Return the rules of U query relations as arrays, the operators [U, V] that they name, and their paths."""
         sections = [self.section(relation) for relation in relations]
         paths = self.paths(relations)
-        most_named = max(len(section.dense.vocabulary) for section in sections)
+        max_named = max(len(section.dense.vocabulary) for section in sections)
         rules_shape = (len(sections), max(1, *(len(section.rules) for section in sections)))
         conditioned_steps = paths.length if any(section.dense.log_factors for section in sections) else 0
-        vocabularies = np.full((len(sections), most_named), NONE)
+        vocabularies = np.full((len(sections), max_named), NONE)
         arrays = RuleArrays(
-            attention=np.zeros((*rules_shape, paths.length, most_named + 2)),
+            attention=np.zeros((*rules_shape, paths.length, max_named + 2)),
             gain=np.zeros(rules_shape),
             weight=np.zeros(rules_shape),
-            conditions=np.zeros((*rules_shape, conditioned_steps, most_named + 1)),
-            prior=np.zeros((len(sections), 2, most_named + 1)),
+            conditions=np.zeros((*rules_shape, conditioned_steps, max_named + 1)),
+            prior=np.zeros((len(sections), 2, max_named + 1)),
             itself=np.zeros(len(sections)),
         )
-        arrays.attention[..., -1] = 1  # a short rule stays put after its last step
+        arrays.attention[..., -1] = 1  # a shorter rule is padded with *stay* steps
         for u, section in enumerate(sections):
             named = len(section.dense.vocabulary)
             vocabularies[u, :named] = section.dense.vocabulary
@@ -99,7 +99,7 @@ class Rulebook(Predictor):
                 steps = len(rule.steps)
                 attention = section.dense.attention[j]
                 arrays.attention[u, j, :steps, :named] = attention[:, :named]
-                arrays.attention[u, j, :steps, most_named:] = attention[:, named:]  # *other* and *stay*
+                arrays.attention[u, j, :steps, max_named:] = attention[:, named:]  # *other* and *stay*
                 arrays.gain[u, j] = rule.gain
                 arrays.weight[u, j] = rule.weight
                 if section.dense.log_factors:
@@ -112,7 +112,7 @@ class Rulebook(Predictor):
         """Return each rule's contribution [B, C, J] to the `targets` [B, C], and paths as `Walker.draw` does."""
         relations, places = np.unique(queries.relations, return_inverse=True)
         arrays, vocabularies, paths = self.weights(relations)
-        # A drawn step must tell its operator, so every operator gets a column of its own.
+        # A sampled step must identify its operator, so every operator gets its own column.
         columns = operator_columns(graph, vocabularies)[:, None, None]
         attention = np.take_along_axis(arrays.attention, columns, axis=3)
         conditions = np.take_along_axis(arrays.conditions, columns[..., :-1], axis=3)
@@ -120,7 +120,7 @@ class Rulebook(Predictor):
         return arrays.weight[places, None] * np.log1p(arrays.gain[places, None] * masses), steps
 
     def unreached(self, graph: Graph, relation: int) -> Unreached:
-        """Return a query relation's prior for every entity, without the term for the asked entity itself."""
+        """Return a query relation's prior for every entity, without the term for the query's source."""
         prior = self.section(relation).prior
         return kept_prior(graph, ("rulebook", *prior.items()), lambda: prior_scores(graph, prior))
 
@@ -135,14 +135,14 @@ class Rulebook(Predictor):
             if unreached is None or queries.relations[row] != queries.relations[row - 1]:
                 unreached = self.unreached(graph, queries.relations[row])
             scores = Scores.of(entities, evidence, unreached)
-            scores.values[0] += self.section(queries.relations[row]).itself  # the source is listed first
+            scores.values[0] += self.section(queries.relations[row]).itself  # the source comes first
             if hides[row]:
                 scores.values[0] += changes[row, 0]
                 scores.values[(entities == queries.answers[row]).argmax()] += changes[row, 1]
             yield scores
 
     def _prior_changes(self, graph: Graph, queries: Queries) -> np.ndarray:
-        """Return [B, 2] what hiding does to the prior of each query's source and answer, whose degrees it changes."""
+        """Return [B, 2] the change in the prior of each query's source and answer, whose degrees hiding reduces."""
         features, changes = hidden_features(graph, queries)
         weights = np.zeros(features.shape)
         for relation in np.unique(queries.relations[changes.any(axis=(1, 2))]):
@@ -161,23 +161,23 @@ class Rulebook(Predictor):
         return largest_first(contributions)
 
     def prior_features(self, graph: Graph, asked: int) -> list[Feature]:
-        """List what the prior of a query relation looks at, the weightiest first."""
+        """List the features of a query relation's prior, by decreasing magnitude of their weights."""
         prior = self.section(asked).prior
-        weightiest = sorted(prior, key=lambda feature: -abs(prior[feature]))
-        return [Feature(feature % graph.stay, counts=feature >= graph.stay) for feature in weightiest]
+        by_magnitude = sorted(prior, key=lambda feature: -abs(prior[feature]))
+        return [Feature(feature % graph.stay, counts=feature >= graph.stay) for feature in by_magnitude]
 
     def _plain_rules(self, origin: Origin, relations: list[int]) -> PlainRules:
-        """Return plain rules that approximate the patterns of these relations. Each relation's are fitted once."""
-        from nsrules.learners.plain_rules.fit.relation import approximate  # brings in SciPy, which scoring does without
+        """Return plain rules that approximate the patterns of these relations. The fit is cached per relation."""
+        from nsrules.learners.plain_rules.fit.relation import approximate  # imports SciPy, unneeded for scoring
 
-        graph = origin.data.train_graph  # so that held-out facts can measure the rules
+        graph = origin.data.train_graph  # so that the rules can be evaluated on held-out facts
         fitted: dict[int, RelationRules] = graph.derived((self, "plain rules"), dict)
         missing = [relation for relation in relations if relation not in fitted]
         progress = Progress("Fitting the rules of relations", len(missing))
         for relation in missing:
             if self.section(relation).rules or self.section(graph.inverse(relation)).rules:
                 fitted[relation] = approximate(self, graph, relation, origin.hides_every_link)
-            else:  # the fit would find rules in the facts alone, of which this model knows nothing
+            else:  # otherwise the fit would learn rules from the facts that this model does not have
                 fitted[relation] = RelationRules()
             progress.advance()
         return PlainRules({relation: fitted[relation] for relation in relations}, self.widest, approximate=True)
@@ -189,8 +189,8 @@ class Rulebook(Predictor):
         return self._plain_rules(origin, [relation]).counted_rules(origin, relation, limit)
 
     def legend(self) -> str:
-        remark = "These rules approximate the model, whose own patterns `rules --patterns` shows."
-        return f"{remark}\n{PlainRules({}).legend()}"
+        note = "These rules approximate the model, whose own patterns `rules --patterns` shows."
+        return f"{note}\n{PlainRules({}).legend()}"
 
     def patterns(self, origin: Origin, relation: int, limit: int | None) -> list[Result]:
         graph = origin.data.graph
@@ -205,17 +205,17 @@ class Rulebook(Predictor):
         return Replay(self.read_back(origin), plain, plain.size(origin).rules)
 
     def to_files(self, data: Dataset) -> dict[str, bytes]:
-        written = Written(self.sections, self.damping, self.no_return, self.widest)
-        return {RULEBOOK: rulebook_text(written, data.relations).encode()}
+        fields = RulebookFields(self.sections, self.damping, self.no_return, self.widest)
+        return {RULEBOOK: rulebook_text(fields, data.relations).encode()}
 
     @classmethod
     def from_files(cls, files: Mapping[str, bytes], data: Dataset, settings: Mapping[str, Any]) -> Self:
-        written = parse_rulebook(files[RULEBOOK], data.relations)
-        return cls(written.sections, written.damping, written.no_return, written.widest)
+        fields = parse_rulebook(files[RULEBOOK], data.relations)
+        return cls(fields.sections, fields.damping, fields.no_return, fields.widest)
 
 
 def averaged(rulebooks: Sequence[Rulebook]) -> Rulebook:
-    """Pool rulebooks that walk the same paths into one whose score is the mean of theirs."""
+    """Merge rulebooks with the same path settings into one whose score is the mean of their scores."""
     first = rulebooks[0]
     sections = {asked: _mean_section([rulebook.section(asked) for rulebook in rulebooks]) for asked in first.sections}
     return replace(first, sections=sections)
@@ -223,15 +223,15 @@ def averaged(rulebooks: Sequence[Rulebook]) -> Rulebook:
 
 def _mean_section(sections: list[Section]) -> Section:
     def divided(number: float) -> float:
-        return float(f"{number / len(sections):.4g}")  # a rulebook keeps four digits
+        return float(f"{number / len(sections):.4g}")  # a rulebook stores four significant digits
 
     rules = [replace(rule, weight=divided(rule.weight)) for section in sections for rule in section.rules]
     prior = {}
     for feature in sorted({feature for section in sections for feature in section.prior}):
         prior[feature] = divided(sum(section.prior.get(feature, 0) for section in sections))
-    return Section(in_order(rules), prior, divided(sum(section.itself for section in sections)))
+    return Section(sorted_rules(rules), prior, divided(sum(section.itself for section in sections)))
 
 
-def in_order(rules: Iterable[Rule]) -> tuple[Rule, ...]:
-    """Put rules before exceptions, and the heaviest of each first."""
+def sorted_rules(rules: Iterable[Rule]) -> tuple[Rule, ...]:
+    """Sort rules before exceptions (negative weights), and each group by decreasing magnitude of the weight."""
     return tuple(sorted(rules, key=lambda rule: (rule.weight < 0, -abs(rule.weight))))

@@ -1,4 +1,4 @@
-"""What a rulebook is made of: one section of rules per relation and direction."""
+"""The parts of a rulebook: one section of rules per relation and direction."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -14,20 +14,20 @@ class DenseSection(NamedTuple):
     """A section's rules as arrays, with a column for each operator that any of them names."""
 
     vocabulary: list[int]  # those operators
-    attention: list[np.ndarray]  # for each rule
-    log_factors: list[np.ndarray]  # for each rule; empty if the section has no conditions
+    attention: list[np.ndarray]  # per rule
+    log_factors: list[np.ndarray]  # per rule; empty if the section has no conditions
 
 
 @dataclass(frozen=True)
 class Section:
-    """All that answers one relation in one direction."""
+    """The rules and the prior of one query relation."""
 
     rules: tuple[Rule, ...] = ()
-    prior: Mapping[int, float] = field(default_factory=dict)  # feature of `Profiles` to weight
-    itself: float = 0.0  # the prior's term for the query's own entity
+    prior: Mapping[int, float] = field(default_factory=dict)  # weights, by feature of `Profiles`
+    itself: float = 0.0  # the prior's term for the query's source
 
     def number_count(self) -> int:
-        """Count the numbers in the rules and the prior."""
+        """Count the parameters of the rules and the prior."""
         return sum(rule.number_count() for rule in self.rules) + len(self.prior) + 1
 
     @cached_property

@@ -16,29 +16,29 @@ from nsrules.graph import Graph
 from nsrules.graph.paths import operator_columns
 from nsrules.graph.queries import NONE
 from nsrules.learners.signed_drum.pruning import PrunedTable
-from nsrules.learners.signed_drum.rulebook import Rulebook, in_order
+from nsrules.learners.signed_drum.rulebook import Rulebook, sorted_rules
 from nsrules.learners.signed_drum.sections import Section
 from nsrules.neural.base import evaluating, row_blocks
 from nsrules.neural.signed_drum import SignedDrum, Weights
 from nsrules.predictors.chains import Rule, Step
 from nsrules.util import memory
 
-_LEAST_WEIGHT = 0.02  # the penalty on weights leaves a rule that earns nothing within this of zero
-_LEAST_PRIOR = 0.01
-_LEAST_CONDITION = 0.1  # the log of its factor
+_MIN_WEIGHT = 0.02  # the L1 penalty drives the weight of a useless rule below this
+_MIN_PRIOR_WEIGHT = 0.01
+_MIN_LOG_FACTOR = 0.1  # of a condition
 _BYTES_PER_NUMBER = 200  # in the rulebook's dicts, and in the text of its file
 
 
-class _Names(NamedTuple):
-    """The names of a pruned table, on the CPU. All are [Q, ..., n], with the living names first."""
+class _NamedEntries(NamedTuple):
+    """The named entries of a pruned table, on the CPU. All are [Q, ..., n], with the alive entries first."""
 
     positions: Tensor
     values: Tensor
     alive: Tensor
 
 
-class _Chains(NamedTuple):
-    """The chains of all query relations as nested lists, which are quicker than tensors to read one by one."""
+class _ChainLists(NamedTuple):
+    """The chains of all query relations as nested lists, whose single elements are faster to read than a tensor's."""
 
     operators: list  # [Q][J][T][n], or NONE
     named: list  # [Q][J][T][n] the weights of those operators
@@ -49,9 +49,9 @@ class _Chains(NamedTuple):
 
 @torch.no_grad()
 def to_rulebook(model: SignedDrum, trained: np.ndarray, excluded: tuple[int, ...] = ()) -> Rulebook:
-    """Write a pruned `model` down as a rulebook, with sections for the `trained` query relations.
+    """Convert a pruned `model` to a rulebook, with sections for the `trained` query relations.
 
-    The graph had no edge of the `excluded` relations, so their weights mean nothing and are left out.
+    The graph had no edges of the `excluded` relations, so their weights are untrained and are omitted.
     """
     model.check_can_be_saved()
     steps, prior = model.controller, model.prior
@@ -67,7 +67,7 @@ def to_rulebook(model: SignedDrum, trained: np.ndarray, excluded: tuple[int, ...
 
     def step(row: int, chain: int, t: int) -> Step:
         return Step(
-            named=_without_gaps(chains.operators[row][chain][t], chains.named[row][chain][t]),
+            named=_by_id(chains.operators[row][chain][t], chains.named[row][chain][t]),
             stay=chains.stay[row][chain][t],
             other=chains.other[row][chain][t],
             conditions=conditions.get((row, chain, t), {}),
@@ -77,19 +77,19 @@ def to_rulebook(model: SignedDrum, trained: np.ndarray, excluded: tuple[int, ...
     for row in np.flatnonzero(np.isin(model.asked, trained)).tolist():
         rules = []
         for chain, weight in enumerate(rule_weights[row]):
-            if abs(weight) >= _LEAST_WEIGHT:
+            if abs(weight) >= _MIN_WEIGHT:
                 rule_steps = tuple(step(row, chain, t) for t in range(model.shape.length))
                 rules.append(Rule(weight, chains.gains[row][chain], rule_steps))
-        sections[int(model.asked[row])] = Section(in_order(rules), priors[row], itself[row])
+        sections[int(model.asked[row])] = Section(sorted_rules(rules), priors[row], itself[row])
     return Rulebook(sections, model.damping, model.no_return, model.widest)
 
 
-def _chains(table: PrunedTable, wildcard: Tensor, log_gain: Tensor, features: np.ndarray) -> _Chains:
-    """Scale each step so that its strongest choice is 1, and let the gain take up the softmax's denominators."""
-    names = _living_names(table, skip=1)  # the first name is *stay*
+def _chains(table: PrunedTable, wildcard: Tensor, log_gain: Tensor, features: np.ndarray) -> _ChainLists:
+    """Scale each step so that its largest weight is 1, and fold the softmax's denominators into the gain."""
+    entries = _alive_entries(table, skip=1)  # the first entry is *stay*
     stay_logits = table.named[..., :1].double().cpu()
     other_logits = wildcard.double().cpu()
-    named_logits = names.values.where(names.alive, other_logits)
+    named_logits = entries.values.where(entries.alive, other_logits)
     logits = torch.cat([stay_logits, other_logits, named_logits], dim=-1)  # [Q, J, T, 2 + n]
     weights = (logits - logits.amax(-1, keepdim=True)).exp()
     stay, other, named = weights[..., 0], weights[..., 1], weights[..., 2:]
@@ -98,30 +98,30 @@ def _chains(table: PrunedTable, wildcard: Tensor, log_gain: Tensor, features: np
     denominators = weights.sum(-1) + other * unlisted_columns  # [Q, J, T]
     gains = log_gain.double().cpu().exp() / denominators.prod(-1)
 
-    positions = names.positions.flatten(1).numpy()
-    operators = np.take_along_axis(features, positions, axis=1).reshape(names.positions.shape)
-    operators = np.where(names.alive.numpy(), operators, NONE)
-    return _Chains(operators.tolist(), _rounded(named), _rounded(stay), _rounded(other), _rounded(gains))
+    positions = entries.positions.flatten(1).numpy()
+    operators = np.take_along_axis(features, positions, axis=1).reshape(entries.positions.shape)
+    operators = np.where(entries.alive.numpy(), operators, NONE)
+    return _ChainLists(operators.tolist(), _rounded(named), _rounded(stay), _rounded(other), _rounded(gains))
 
 
 def _priors(table: PrunedTable, features: np.ndarray) -> list[dict[int, float]]:
     """Return for each query relation the weights of its prior, by feature."""
-    names = _living_names(table)
-    is_used = names.alive & (names.values.abs() >= _LEAST_PRIOR)
-    terms = np.take_along_axis(features, names.positions.numpy(), axis=1)
+    entries = _alive_entries(table)
+    is_used = entries.alive & (entries.values.abs() >= _MIN_PRIOR_WEIGHT)
+    terms = np.take_along_axis(features, entries.positions.numpy(), axis=1)
     terms = np.where(is_used.numpy(), terms, NONE)
-    return [_without_gaps(ids, weights) for ids, weights in zip(terms.tolist(), _rounded(names.values), strict=True)]
+    return [_by_id(ids, weights) for ids, weights in zip(terms.tolist(), _rounded(entries.values), strict=True)]
 
 
 def _conditions(model: SignedDrum, features: np.ndarray) -> dict[tuple[int, int, int], dict[int, float]]:
     """Return for each (row, chain, step) that has conditions their factors, by operator."""
     if not isinstance(model.conditions, PrunedTable):
         return {}
-    names = _living_names(model.conditions)
-    is_used = names.alive & (names.values.abs() >= _LEAST_CONDITION)
+    entries = _alive_entries(model.conditions)
+    is_used = entries.alive & (entries.values.abs() >= _MIN_LOG_FACTOR)
     cells = is_used.nonzero().tolist()
-    positions = names.positions[is_used].tolist()
-    factors = _rounded(names.values[is_used].exp())
+    positions = entries.positions[is_used].tolist()
+    factors = _rounded(entries.values[is_used].exp())
 
     conditions: dict[tuple[int, int, int], dict[int, float]] = defaultdict(dict)
     for (row, chain, _), position, factor in zip(cells, positions, factors, strict=True):
@@ -132,19 +132,19 @@ def _conditions(model: SignedDrum, features: np.ndarray) -> dict[tuple[int, int,
     return conditions
 
 
-def _living_names(table: PrunedTable, skip: int = 0) -> _Names:
-    """Return a table's names past the first `skip`, with as many columns as its fullest row needs."""
+def _alive_entries(table: PrunedTable, skip: int = 0) -> _NamedEntries:
+    """Return a table's named entries after the first `skip`, trimmed to the row with the most alive entries."""
     alive = table.alive[..., skip:]
-    most_alive = int(alive.sum(-1).max())
-    order = alive.int().argsort(dim=-1, descending=True, stable=True)[..., :most_alive]
-    return _Names(
+    max_alive = int(alive.sum(-1).max())
+    order = alive.int().argsort(dim=-1, descending=True, stable=True)[..., :max_alive]
+    return _NamedEntries(
         positions=table.kept[..., skip:].gather(-1, order).cpu(),
         values=table.named[..., skip:].double().gather(-1, order).cpu(),
         alive=alive.gather(-1, order).cpu(),
     )
 
 
-def _without_gaps(ids: list[int], weights: list[float]) -> dict[int, float]:
+def _by_id(ids: list[int], weights: list[float]) -> dict[int, float]:
     return {id_: weight for id_, weight in zip(ids, weights, strict=True) if id_ != NONE}
 
 
@@ -155,7 +155,7 @@ def _rounded(numbers: Tensor) -> list:
 
 
 def whole_rulebook(model: SignedDrum, graph: Graph) -> Rulebook:
-    """Write down every weight of the `model`, which is for the relations of this `graph`."""
+    """Convert any `model` to a rulebook with all its weights. The `graph` has the model's relations."""
     model.check_can_be_saved()
     shape = model.shape
     numbers = shape.queries * shape.rank * shape.length * shape.operators
@@ -184,7 +184,7 @@ def _section(
     itself: np.ndarray,
 ) -> Section:
     """Make the section of one row of `Weights`. `columns` [K] gives each operator's column in them."""
-    # As in any rulebook, a step's strongest choice is 1, and the gain makes up for that.
+    # As in any rulebook, a step's largest weight is 1, and the gain compensates.
     strongest = attention.max(axis=-1)  # [J, T]
     choices = _decimals(attention[..., columns] / strongest[..., None])  # [J, T, K]
     gains = _decimals(gain * strongest.prod(axis=-1))
@@ -197,22 +197,22 @@ def _section(
         steps = tuple(map(_step, choices[chain], factors[chain]))
         rules.append(Rule(rule_weight, float(gains[chain]), steps))
     terms = _decimals(prior[:, columns[:-1]]).ravel()
-    return Section(in_order(rules), _other_than(0.0, terms), float(_decimals(itself)))
+    return Section(sorted_rules(rules), _other_than(0.0, terms), float(_decimals(itself)))
 
 
 def _step(choices: np.ndarray, factors: np.ndarray) -> Step:
-    """The commonest weight becomes the wildcard, which keeps a step short if the model has a vocabulary."""
+    """Make a step whose wildcard is the most frequent weight, which keeps it short if the model has a vocabulary."""
     moves = choices[:-1]
     distinct, counts = np.unique(moves, return_counts=True)
     wildcard = float(distinct[counts.argmax()])
     return Step(_other_than(wildcard, moves), float(choices[-1]), wildcard, conditions=_other_than(1.0, factors))
 
 
-def _other_than(usual: float, values: np.ndarray) -> dict[int, float]:
-    (positions,) = np.nonzero(values != usual)
+def _other_than(default: float, values: np.ndarray) -> dict[int, float]:
+    (positions,) = np.nonzero(values != default)
     return dict(zip(positions.tolist(), values[positions].tolist(), strict=True))
 
 
 def _decimals(values: np.ndarray) -> np.ndarray:
-    """Return in float64 the shortest decimals that stand for these values, which for float32 have at most 9 digits."""
+    """Return, in float64, the shortest decimals that round-trip to these values: at most 9 digits for float32."""
     return np.asarray(values).astype(str).astype(float)

@@ -14,6 +14,6 @@ def test_best_first_search_finds_the_heaviest_bodies(kind):
     automaton = attention.automaton(0)
     weights = {body: automaton.weight(body) for n in range(4) for body in itertools.product(range(4), repeat=n)}
     assert sum(weights.values()) == pytest.approx(2)  # each chain's attention is a distribution over bodies
-    found = attention.strongest_bodies(graph, 0, 12)
+    found = attention.top_bodies(graph, 0, 12)
     assert list(found) == sorted(weights, key=weights.get, reverse=True)[:12]
     np.testing.assert_allclose(list(found.values()), [weights[body] for body in found])

@@ -1,4 +1,4 @@
-"""How the kernels refuse what only plain autograd can give: higher derivatives, `torch.func` and autocast."""
+"""Errors for what the fused kernels do not support: higher derivatives, `torch.func` and autocast."""
 
 from typing import Any
 
@@ -9,12 +9,12 @@ from nsrules.errors import InputError
 
 
 def needs_sparse(what: str) -> InputError:
-    """Make the error for something that only plain autograd can give."""
+    """Return the error for a feature that only the sparse backend supports."""
     return InputError(f'The fused backend cannot give {what}. Build the model with backend="sparse".')
 
 
 class KernelFunction(torch.autograd.Function):
-    """A kernel under autograd. It has no forward mode, and says which backend has."""
+    """The base class of the kernels' autograd wrappers. Forward-mode differentiation raises `needs_sparse`."""
 
     @staticmethod
     def jvp(ctx: object, *tangents: Tensor | None) -> Tensor:
@@ -22,10 +22,10 @@ class KernelFunction(torch.autograd.Function):
 
 
 class FirstOrderOnly(torch.autograd.Function):
-    """Ties a kernel's gradient to all that it depends on, and refuses to be differentiated.
+    """Makes a kernel's gradient depend on its inputs in the autograd graph, and raises if it is differentiated.
 
-    Left alone, autograd would take that gradient for a constant and give a wrong second derivative. The decorator
-    `once_differentiable` does not prevent this, for it objects only if the upstream gradient requires a gradient.
+    Otherwise autograd would treat the gradient as a constant, and return a wrong second derivative. The decorator
+    `once_differentiable` does not prevent this, because it raises only if the upstream gradient requires a gradient.
     """
 
     @staticmethod
@@ -38,12 +38,12 @@ class FirstOrderOnly(torch.autograd.Function):
 
 
 def is_under_torch_func() -> bool:
-    """Tell whether a transform of `torch.func` is running. Its tensors have no storage that could be read."""
+    """Return whether a `torch.func` transform is active. Its tensors have no storage that could be read."""
     return torch._C._are_functorch_transforms_active()
 
 
-def refuse_transforms(device: torch.device) -> None:
-    """Stop a kernel's walk under `torch.func` or autocast."""
+def require_no_transforms(device: torch.device) -> None:
+    """Raise under `torch.func` or autocast, which the kernels do not support."""
     if is_under_torch_func():
         raise needs_sparse("the transforms of torch.func")
     if torch.is_autocast_enabled(device.type):
