@@ -69,7 +69,7 @@ def allowed_answers(candidates: Any, data: Dataset) -> Allowed | None:
     if unknown:
         share = f"{len(unknown):,} of {counted(len(texts), 'candidate')}"
         log.warning("Passing over %s that the graph lacks: %s", share, _some(unknown))
-    shared = [text for text in texts if len(data.entities.bearers(text)) > 1]
+    shared = [text for text in texts if len(data.entities.matching_ids(text)) > 1]
     if shared:
         log.warning("Several entities bear the label %s, and all are candidates. Use names to choose", _some(shared))
     return Allowed(_ids(texts, data.entities), _ids(texts, data.relations))
@@ -98,12 +98,12 @@ def _some(texts: list[str]) -> str:
 
 
 def _ids(texts: list[str], names: Names) -> np.ndarray:
-    return np.unique(np.array([index for text in texts for index in names.bearers(text)], np.int64))
+    return np.unique(np.array([index for text in texts for index in names.matching_ids(text)], np.int64))
 
 
 def _bearers(text: str, data: Dataset) -> set[str]:
     """Return the names of the entities and relations that a name or a label stands for."""
-    return {names[index] for names in (data.entities, data.relations) for index in names.bearers(text)}
+    return {names[index] for names in (data.entities, data.relations) for index in names.matching_ids(text)}
 
 
 def _is_known(cell: str, data: Dataset) -> bool:

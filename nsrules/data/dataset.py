@@ -265,7 +265,7 @@ class Dataset:
 
     def under_relations(self, relations: Names) -> "Dataset":
         """This data as a model with these relations sees it: matched by name or label, the others left out."""
-        bearers = map(relations.bearers, self.relations.names)
+        bearers = map(relations.matching_ids, self.relations.names)
         ids = np.array([found[0] if len(found) == 1 else -1 for found in bearers], np.int64)
         if len(ids) and (ids < 0).all():
             raise InputError(f"The data has none of the model's relations, such as {relations[0]!r}.")

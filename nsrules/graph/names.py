@@ -64,7 +64,7 @@ class Names:
             raise InputError(f"Unknown {self.kind} {text!r}.{suggestion}")
         return self.ids[labelled[0]]
 
-    def bearers(self, text: str) -> list[int]:
+    def matching_ids(self, text: str) -> list[int]:
         """Return the id of the name `text`, or if there is no such name, the ids of all names with that label."""
         if text in self.ids:
             return [self.ids[text]]

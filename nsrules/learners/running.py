@@ -53,7 +53,7 @@ def run_method(
     fit = method.fit()  # imported before the clock starts
     if settings.relation:  # the user may have given labels, in any order
         settings = replace(settings, relation=tuple(data.dataset.relations[r] for r in data.relations))
-    excluded_attributes = [text for text in settings.exclude if not data.dataset.relations.bearers(text)]
+    excluded_attributes = [text for text in settings.exclude if not data.dataset.relations.matching_ids(text)]
     settings = replace(settings, exclude=(*data.dataset.excluded, *excluded_attributes))
 
     checkpoint = Checkpoint.open(checkpoint_path, data.dataset, settings, resume)

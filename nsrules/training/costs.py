@@ -26,7 +26,6 @@ SECONDS_PER_EDGE = 4e-9  # on one core, forwards and backwards, while the graph 
 ENTITIES_IN_THE_CACHES = 150_000
 MAX_CACHE_SLOWDOWN = 8
 CHAINS_PER_REGISTER = 8
-CONDITIONS_SLOWDOWN = 1.5
 EDGES_PER_NEGATIVE_SAMPLE = 3  # the fixed work of scoring a negative sample, in addition to its edges
 
 # The sparse backend. The costs of single hops are in `backends/hop_costs.py`, because the walk itself uses them.
@@ -133,8 +132,6 @@ class KernelCosts:
     def seconds_per_step(self, walk: WalkShape, batch_size: int) -> float:
         registers = math.ceil(walk.rank / CHAINS_PER_REGISTER)
         slowdown = (1 + registers) / 2  # half of a walk's time goes into finding its edges, which all chains share
-        if walk.conditions:
-            slowdown *= CONDITIONS_SLOWDOWN
         return SECONDS_PER_STEP + self.seconds_per_query(walk) * batch_size * slowdown
 
     def seconds_to_rank(self, walk: WalkShape) -> float:

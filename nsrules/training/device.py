@@ -71,4 +71,7 @@ def device_for(settings: Settings) -> Device:
     if settings.device == "cuda":
         process_group().take_gpu()
     device = choose_device(settings.device)
-    return Device(device.type, choose_backend(settings.backend, device))
+    backend = choose_backend(settings.backend, device)
+    if settings.conditions and device.type == "cpu":
+        backend = "sparse"  # the CPU kernels have no gradients for conditions; time and memory are planned accordingly
+    return Device(device.type, backend)

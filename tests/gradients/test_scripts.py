@@ -66,7 +66,7 @@ def test_at_rank_one_the_replay_and_the_transfer_show_the_spurious_bodies(script
 
 @pytest.mark.parametrize("controller, epochs", [("table", "400"), ("lstm", "60")])
 def test_the_neural_lp_script(script, controller, epochs, monkeypatch):
-    monkeypatch.setattr("nsrules.worked_cases.hand_gradients._MOST_PROBES", 3)
+    monkeypatch.setattr("nsrules.worked_cases.hand_gradients._MAX_PROBES", 3)
     case = script("train_neural_lp.py", "--controller", controller, "--epochs", epochs, "--json")
     assert case["loss"] < 0.1 and case["rules"][0]["rule"] == GOLD
     assert case["gradients"]["finite_differences"] < 1e-8 and case["gradients"]["autograd"] < 1e-12

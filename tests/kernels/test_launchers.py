@@ -47,8 +47,9 @@ REFUSALS = {
     "attention over": lambda: walker(places=np.array([1])).signed_evidence(WEIGHTS),
     "gains of shape": lambda: walker().signed_evidence(WEIGHTS._replace(gain=np.ones((1, 9)))),
     "a prior of shape": lambda: walker().signed_losses(WEIGHTS._replace(prior=np.ones((1, 2, 1))), None, None),
+    "no conditions": lambda: walker().signed_losses(WEIGHTS._replace(conditions=np.ones((1, 2, 2, 2))), None, None),
     "gradients of shape": lambda: walker().signed_gradients(WEIGHTS, np.ones((1, 2))),
-    "rivals from": lambda: walker().signed_losses(WEIGHTS, None, rivals(3)),
+    "negative samples from": lambda: walker().signed_losses(WEIGHTS, None, rivals(3)),
     "got both": lambda: walker(widest=1).signed_losses(WEIGHTS, None, rivals(2)),
     "targets from": lambda: walker().draw(WEIGHTS.attention, WEIGHTS.conditions, np.array([[NONE]]), 1, None),
 }

@@ -18,7 +18,7 @@ def test_a_model_that_has_answered_can_be_sent_to_another_process(learned):
 
 def test_scores_come_a_few_queries_at_a_time(learned, monkeypatch):
     whole = learned("signed-drum").evaluate()
-    monkeypatch.setattr(cpu, "_LISTED_AT_ONCE", 50)
+    monkeypatch.setattr(cpu, "_MAX_ENTITIES_PER_LAUNCH", 50)
     assert learned("signed-drum").evaluate() == whole
 
 

@@ -218,8 +218,8 @@ def test_the_fit_is_saved_and_kept_under_other_data(learned, trees, tmp_path, mo
 
 def test_a_fit_that_saving_has_no_time_for_is_the_same_later(learned, trees, tmp_path, monkeypatch):
     model = learned("plain-rules")
-    monkeypatch.setattr("nsrules.model._LEAST_SECONDS_TO_FIT", 0)
-    monkeypatch.setattr("nsrules.model._SHARE_TO_FIT", 0)
+    monkeypatch.setattr("nsrules.model._MIN_CALIBRATION_SECONDS", 0)
+    monkeypatch.setattr("nsrules.model._CALIBRATION_TIME_SHARE", 0)
     contents = replace(model.contents, calibration={}, settings={**model.settings, "seconds": 1})
     hurried = nsrules.load(nsrules.Model(contents).save(tmp_path / "model"))
     assert len(hurried.contents.calibration["relations"]) == 1

@@ -16,6 +16,7 @@ from nsrules.training.device import Device, device_for
 def test_auto_is_the_cpu_even_with_a_gpu(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     assert device_for(Settings()) == Device("cpu", "fused")
+    assert device_for(Settings(conditions=4, backend="fused")) == Device("cpu", "sparse")
 
 
 @pytest.mark.parametrize("backend", [case for case in BACKENDS if case.id != "fused-cpu"])

@@ -69,7 +69,7 @@ def _described(model: PlainRules, origin: Origin, relation: int, text: str) -> C
 def _described_alone(model: PlainRules, origin: Origin, rule: WrittenRule) -> ChangedRule:
     """Return the counts of a rule that is not in the model, with a weight of 0."""
     family = Family(-1.0 if rule.is_exception else 1.0, (Rule(rule.premise.body, 1.0, rule.premise.tests),))
-    alone = PlainRules({rule.relation: RelationRules((family,))}, model.widest)
+    alone = PlainRules({rule.relation: RelationRules((family,))}, model.hub_limit)
     return replace(_described(alone, origin, rule.relation, text_of(origin.data.graph, rule)), weight=0.0, share=0.0)
 
 
@@ -131,7 +131,7 @@ def _with_sections(contents: Contents, old: PlainRules, sections: dict[int, Rela
     """Insert the refitted relations with their counts, and drop the metrics and probability fits that are outdated."""
     if not sections:
         return contents
-    counted = PlainRules.counted(sections, old.widest, contents.data.graph)
+    counted = PlainRules.counted(sections, old.hub_limit, contents.data.graph)
     return replace(
         contents,
         predictor=replace(old, sections={**old.sections, **counted.sections}, counts=old.counts | counted.counts),

@@ -23,9 +23,9 @@ _MOST_LISTED = 10
 def _find_attribute(dataset: Dataset, text: str) -> str | None:
     """Return the attribute with this name, label or last part of an IRI, unless a relation has that too."""
     names = attribute_names(dataset.attributes)
-    if dataset.relations.bearers(text):
+    if dataset.relations.matching_ids(text):
         return None
-    if names.bearers(text):
+    if names.matching_ids(text):
         return names[names.find(text)]
     ending_so = [name for name in names.names if name.endswith((f"#{text}", f"/{text}"))]
     return ending_so[0] if len(ending_so) == 1 else None
@@ -53,7 +53,7 @@ def for_learning(dataset: Dataset, relation_names: Sequence[str]) -> Dataset:
         name = _find_attribute(dataset, text)
         if name is not None:
             dataset = with_attribute_as_relation(dataset, name)
-            if not dataset.relations.bearers(text):
+            if not dataset.relations.matching_ids(text):
                 dataset = dataset.with_labels({name: text})
     _require_linked_values(dataset)
     learned = [dataset.relations.find(text) for text in relation_names] or list(range(len(dataset.relations)))

@@ -93,7 +93,7 @@ def _resolver(entities: Names) -> Callable[[str], str]:
             return cell
         if cell.startswith("<") and cell[1:-1] in entities.ids:
             return cell[1:-1]
-        return entities[entities.find(cell)] if entities.bearers(cell) else cell
+        return entities[entities.find(cell)] if entities.matching_ids(cell) else cell
 
     return resolve
 
@@ -105,7 +105,7 @@ def _entity_column(sheet: Sheet, header: list[str], entities: Names) -> int:
         return [cells[column] if column < len(cells) else "" for cells in sheet.sample]
 
     def known(column: int) -> int:
-        return sum(bool(entities.bearers(cell)) for cell in cells_of(column))
+        return sum(bool(entities.matching_ids(cell)) for cell in cells_of(column))
 
     def is_key(column: int) -> bool:
         return len(set(cells_of(column)) - {""}) == len(sheet.sample)
@@ -133,7 +133,7 @@ def _checked_header(sheet: Sheet, entities: Names, is_text: bool) -> list[str]:
     if header is None or len(header) < 2:
         raise InputError(f"{sheet.place} is no attributes table, which has {_SHAPE}.")
     require_few_attributes(len(header) - 1, sheet.place)
-    may_be_a_row = is_text or entities.bearers(header[0])  # a data frame may have been read from such a text
+    may_be_a_row = is_text or entities.matching_ids(header[0])  # a data frame may have been read from such a text
     if not may_be_a_row or word(header[0]) in (*_ENTITY_HEADERS, *_INDEX_HEADERS):
         return header
     rows = [cells for cells in sheet.sample if cells != header]

@@ -128,7 +128,7 @@ def parse_rules(content: bytes, data: Dataset) -> tuple[dict[int, RelationRules]
 def _unknown_constant(test: Test, data: Dataset) -> str | None:
     """Return an error message if the test names an entity or a category that is not in the data."""
     if isinstance(test, IsEntity | HasFact) and test.entity is not None and test.entity not in data.entities.ids:
-        with_that_label = [data.entities[entity] for entity in data.entities.bearers(test.entity)]
+        with_that_label = [data.entities[entity] for entity in data.entities.matching_ids(test.entity)]
         if with_that_label:
             return f"{test.entity!r} is a label, and this file takes names. Did you mean {with_that_label[0]!r}?"
         return f"unknown entity {test.entity!r}.{suggest(test.entity, data.entities.names)}"

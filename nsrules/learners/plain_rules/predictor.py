@@ -43,7 +43,7 @@ class PlainRules(Predictor):
     not_exported = "families, gains, the damping of paths through hubs, and prior terms. The format sql holds them all"
 
     sections: Mapping[int, RelationRules]  # by relation
-    widest: int | None = None  # the hub limit: no path passes through an entity by a segment of more edges than this
+    hub_limit: int | None = None  # no path passes through an entity by a segment of more edges than this
     # The statistics of each relation's rules on the model's own graph. Missing entries are computed on demand.
     counts: dict[int, list[RuleCounts]] = field(default_factory=dict)
     approximate: bool = False  # whether the rules only approximate another kind of model
@@ -66,7 +66,7 @@ class PlainRules(Predictor):
     def _scorer(self, graph: Graph) -> "PlainScorer":
         from nsrules.learners.plain_rules.scoring import PlainScorer  # imports Numba, so only when needed
 
-        return PlainScorer(graph, self.sections, self.widest)
+        return PlainScorer(graph, self.sections, self.hub_limit)
 
     def score(self, graph: Graph, queries: Queries) -> Iterator[Scores]:
         return self._scorer(graph).scores(queries)
@@ -86,11 +86,11 @@ class PlainRules(Predictor):
         return best_tails(self._scorer(graph), known, wanted)
 
     def citations(self, graph: Graph, facts: np.ndarray) -> list[Citation]:
-        return explaining.cite(graph, facts, self.sections, self.widest)
+        return explaining.cite(graph, facts, self.sections, self.hub_limit)
 
     def reasons(self, graph: Graph, query: Queries, paths: int) -> Iterator[Contribution]:
         rules = self.section(query.relations[0])
-        return largest_first(explaining.contributions(graph, query, rules, self.widest, paths))
+        return largest_first(explaining.contributions(graph, query, rules, self.hub_limit, paths))
 
     def weighted_clauses(self, origin: Origin, relation: int) -> list[tuple[Clause, float]]:
         untested = [member for member in self.section(relation).members() if not member.premise.tests]
@@ -100,9 +100,9 @@ class PlainRules(Predictor):
         graph = origin.data.graph
         rules = self.section(relation)
         if relation not in self.counts:
-            self.counts[relation] = count_relation(graph, relation, rules, self.widest)
+            self.counts[relation] = count_relation(graph, relation, rules, self.hub_limit)
         return listing.list_relation(
-            graph, relation, rules, self.counts[relation], limit, self.widest, self.approximate
+            graph, relation, rules, self.counts[relation], limit, self.hub_limit, self.approximate
         )
 
     def _tests(self) -> list[Test]:
@@ -121,7 +121,7 @@ class PlainRules(Predictor):
     def sql(self, origin: Origin, relations: np.ndarray, curve_of: Callable[[int], Curve]) -> str:
         sections = {relation: self.section(relation) for relation in relations.tolist()}
         curves = {relation: curve_of(relation) for relation in sections}
-        return model_query(sections, curves, self.widest, origin.data)
+        return model_query(sections, curves, self.hub_limit, origin.data)
 
     def size(self, origin: Origin) -> Size:
         rules = sum(len(section.members()) for section in self.sections.values())
@@ -133,13 +133,13 @@ class PlainRules(Predictor):
 
     def _fingerprint(self, relation: int, data: Dataset) -> str:
         """Hash what a relation's counts depend on, so that editing its rules invalidates the saved counts."""
-        text = f"{_COUNTS_VERSION} {self.widest} {section_text(relation, self.section(relation), data.relations)}"
+        text = f"{_COUNTS_VERSION} {self.hub_limit} {section_text(relation, self.section(relation), data.relations)}"
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 
     def to_files(self, data: Dataset) -> dict[str, bytes]:
         counts = {self._fingerprint(relation, data): own for relation, own in sorted(self.counts.items())}
         return {
-            RULES_FILE: rules_text(self.sections, self.widest, data.relations).encode(),
+            RULES_FILE: rules_text(self.sections, self.hub_limit, data.relations).encode(),
             COUNTS_FILE: json.dumps(counts, separators=(",", ":")).encode(),
         }
 

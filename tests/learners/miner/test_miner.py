@@ -93,7 +93,7 @@ import sys
 import nsrules
 from nsrules.training import checkpoints
 
-checkpoints._LEAST_SECONDS_BETWEEN = 0
+checkpoints._MIN_INTERVAL_SECONDS = 0
 for resume in (False, True):
     model = nsrules.learn("family-trees:60", method="anyburl", epochs=1, checkpoint="c", resume=resume)
 model.save("model")

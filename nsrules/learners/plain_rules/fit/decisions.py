@@ -101,7 +101,7 @@ def _decided(
     def is_barred(prior: Prior) -> bool:
         return prior_texts(graph, relation, prior)[0] in unwanted
 
-    new = refit(model, relation, kept, added, training, model.widest, rng, is_barred)
+    new = refit(model, relation, kept, added, training, model.hub_limit, rng, is_barred)
     if not has_lost and added.keys().isdisjoint(new.premises()):
         return old
     return _without(graph, relation, new, set(unwanted) - {premise_text(graph, relation, premise) for premise in added})

@@ -29,6 +29,6 @@ def values_table(name: str, columns: str, rows: Iterable[Sequence[Value]]) -> st
 
 def spellings_table(name: str, names: Names) -> str:
     """Write a table of (spelling, id) that holds every name, and every label that belongs to exactly one name."""
-    matches = {spelling: names.bearers(spelling) for spelling in [*names.names, *names.labels.values()]}
+    matches = {spelling: names.matching_ids(spelling) for spelling in [*names.names, *names.labels.values()]}
     rows = [(spelling, ids[0]) for spelling, ids in matches.items() if len(ids) == 1]
     return values_table(name, "spelling, id", rows)

@@ -36,7 +36,7 @@ def test_a_sample_of_rivals_estimates_any_sum_over_the_wrong_answers():
 @pytest.mark.parametrize("asked, end", [(0, "Y"), (3, "X")])
 def test_the_stored_masses_and_features_give_the_predictors_scores(asked, end):
     facts = random_facts(0)
-    model = model_of(random_document(0, facts, widest=4), facts)
+    model = model_of(random_document(0, facts, hub_limit=4), facts)
     graph = model.contents.data.graph
     predictor = model.contents.predictor
     queries = Queries.from_facts(graph, graph.facts)
@@ -46,7 +46,7 @@ def test_the_stored_masses_and_features_give_the_predictors_scores(asked, end):
 
     rules = predictor.section(0)
     priors = rules.priors_of(end)
-    masses = examples.masses(rules.premises(), predictor.widest).at_cells.toarray()
+    masses = examples.masses(rules.premises(), predictor.hub_limit).at_cells.toarray()
     features = examples.features([prior.feature for prior in priors], width=len(priors) + 1)
     rebuilt = rules.contributions(masses).sum(axis=1) + features @ [*(prior.weight for prior in priors), rules.itself]
     for row, scores in enumerate(dense(predictor.score(graph, queries))):
