@@ -28,7 +28,7 @@ def examples(page):
 
 def test_the_python_page(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("nsrules.learners.plain_rules.fit.sample_sizes.LARGEST_SAMPLE", 30)
+    monkeypatch.setattr("nsrules.learners.plain_rules.fit.schedule.MAX_SAMPLE_SIZE", 30)
     names = {}
     exec("\n".join(examples("docs/user/python.md")), names)
     assert names["model"].evaluate().mrr > 0.8

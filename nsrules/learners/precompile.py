@@ -1,6 +1,6 @@
 """Compiling the kernels of plain rules on a second core, while the first compiles those of the search.
 
-Numba compiles on one thread, and both halves take about twenty seconds. So a second process rehearses the fit on a tiny
+Numba compiles on one thread, and both halves take about twenty seconds. So a second process runs the fit on a tiny
 graph, which leaves the kernels in the cache on disk. If it fails, the run compiles them when it gets there.
 """
 
@@ -50,7 +50,7 @@ class Precompiler(event.Listener):
 
 @contextmanager
 def precompiling() -> Iterator[Precompiler]:
-    """Rehearse if anything is compiled within this block. The second process does not outlive it."""
+    """Precompile if anything is compiled within this block. The second process does not outlive it."""
     precompiler = Precompiler()
     try:
         with event.install_listener("numba:compile", precompiler):

@@ -10,7 +10,8 @@ import nsrules
 import nsrules.learning
 from nsrules import storage
 from nsrules.cli import main
-from nsrules.learners import default as plain_rules
+from nsrules.learners import default
+from nsrules.learners.plain_rules.fit import all_relations
 from nsrules.model import Model
 from nsrules.training.trainer import Trainer
 from nsrules.training.validation import Validation
@@ -106,8 +107,8 @@ def test_ctrl_c_that_ends_the_run_at_once_saves_nothing(learning, folder, capsys
     [
         (Trainer, "train", ["--method", "drum"], False),
         (Validation, "final_metrics", ["--method", "drum"], True),
-        (plain_rules, "fit_size_path", ["--length", "2", "--rank", "2"], True),
-        (plain_rules, "choose_rules", ["--length", "2", "--rank", "2"], True),
+        (all_relations, "fit_size_path", ["--length", "2", "--rank", "2"], True),
+        (default, "choose_rules", ["--length", "2", "--rank", "2"], True),
         (nsrules.learning, "_relations_without_rules", ["--method", "anyburl"], True),
     ],
     ids=[

@@ -9,8 +9,8 @@ from training.training_helpers import Killed, kill_after_checkpoints, press_ctrl
 import nsrules
 from nsrules import Dataset
 from nsrules.graph.steps import facts_of
-from nsrules.learners import default as plain_rules
-from nsrules.learners.plain_rules.fit.sample_sizes import QUICK_FIT
+from nsrules.learners.plain_rules.fit import all_relations
+from nsrules.learners.plain_rules.fit.schedule import QUICK_FIT
 
 QUICK = {"length": 2, "rank": 4, "device": "cpu", "measure": False}
 GRANDPARENT = "grandparent(X, Y) ← parent(X, A) ∧ parent(A, Y)"
@@ -161,7 +161,7 @@ def test_fitted_facts_for_other_relations_are_passed_over(caplog):
 def watch_the_fit(monkeypatch, before_third=lambda: None):
     """Return the list of the relations that get fitted, and call a function when the third one's turn comes."""
     fitted = []
-    fit_relation = plain_rules._fit_relation
+    fit_relation = all_relations.fit_relation
 
     def watched(data, teacher, plan, relation, allowed):
         if len(fitted) == 2:
@@ -169,7 +169,7 @@ def watch_the_fit(monkeypatch, before_third=lambda: None):
         fitted.append(relation)
         return fit_relation(data, teacher, plan, relation, allowed)
 
-    monkeypatch.setattr(plain_rules, "_fit_relation", watched)
+    monkeypatch.setattr(all_relations, "fit_relation", watched)
     return fitted
 
 

@@ -10,7 +10,7 @@ from training.training_helpers import SMALL, use_fake_clock
 
 import nsrules
 from nsrules.learners.miner import training as miner
-from nsrules.learners.plain_rules.fit.sample_sizes import QUICK_FIT, SampleSizes
+from nsrules.learners.plain_rules.fit.schedule import QUICK_FIT, FitCosts
 from nsrules.learners.signed_drum import planning
 from nsrules.training import costs, training_data
 
@@ -61,12 +61,12 @@ def test_compiling_does_not_count_against_the_time_limit(monkeypatch):
 
 
 def test_samples_fill_the_time_and_grow_with_their_relations():
-    sizes = SampleSizes(np.array([40_000, 10_000, 2500, 2500, 5]), entity_count=1000, edges_per_query=0)
+    sizes = FitCosts(np.array([40_000, 10_000, 2500, 2500, 5]), entity_count=1000, edges_per_query=0)
     relations = np.arange(5)
-    chosen = sizes.within(relations, seconds=8, cores=1)
+    chosen = sizes.sizes_within(relations, seconds=8, cores=1)
     assert chosen[:3] / chosen[2] == pytest.approx([4, 2, 1], rel=0.01)
     assert 7 < sizes.seconds(relations, chosen).sum() <= 8
-    assert sizes.within(relations, seconds=-1).tolist() == [QUICK_FIT] * 5
+    assert sizes.sizes_within(relations, seconds=-1).tolist() == [QUICK_FIT] * 5
 
 
 def test_too_many_relations_are_refused_unless_some_are_chosen(monkeypatch):

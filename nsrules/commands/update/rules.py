@@ -13,7 +13,7 @@ from nsrules.commands.update.summary import ChangedRule, RuleChanges, Validation
 from nsrules.errors import InputError
 from nsrules.evaluation import Metrics, evaluate, sample_of
 from nsrules.graph import Graph
-from nsrules.learners.plain_rules.fit.decisions import decided_sections, read_offered, rule_texts, text_of
+from nsrules.learners.plain_rules.fit.decisions import apply_decisions, read_offered, rule_texts, text_of
 from nsrules.learners.plain_rules.predictor import PlainRules
 from nsrules.learners.plain_rules.rules import Family, RelationRules, Rule
 from nsrules.predictors.base import Origin
@@ -160,7 +160,7 @@ def change_rules(contents: Contents, to_remove: Sequence[str], to_add: Sequence[
     entering = {text: rule for text, rule in offered.items() if text in leaving or _is_new(old, text, rule)}
 
     seed = contents.settings.get("seed", 0)
-    sections = decided_sections(data, old, {*leaving, *removed_earlier}, list(entering.values()), seed)
+    sections = apply_decisions(data, old, {*leaving, *removed_earlier}, list(entering.values()), seed)
     contents = _with_sections(_with_decisions(contents, leaving, offered.values()), old, sections)
     new = cast(PlainRules, contents.predictor)
 

@@ -1,4 +1,4 @@
-"""Signed DRUM's first plan, from the graph and the time budget alone. Costs are estimated, so that plans repeat."""
+"""Signed DRUM's hyperparameters, chosen from the graph and the budget. Costs are estimated, so plans are repeatable."""
 
 import math
 from dataclasses import dataclass
@@ -14,26 +14,26 @@ from nsrules.training.training_data import MANY_FACTS, TrainingData
 
 CUTS = (1024, 256, 64, 16)  # settings of widest, the mildest first
 _USUAL_LENGTH = 3
-# Every class is within reach of a short path. But to find like entities takes two steps out and two back, and then one.
+# To classify an entity by similar ones takes two steps to a shared feature, two steps back, and one to the class.
 _LENGTH_TO_CLASSIFY, _EPOCHS_TO_CLASSIFY = 5, 15
-_LONGEST = 6
+_MAX_LENGTH = 6
 _USUAL_RANK = 8
-_FEWEST_QUERIES = 10_000  # that the budget must pay for at the usual length
+_MIN_QUERIES = 10_000  # that must fit in the budget at the usual length
 _ENOUGH_QUERIES = 60_000  # and at a greater length, or with a cut
 _EPOCHS = 8
-_FEWEST_STEPS = 300
+_MIN_STEPS = 300
 _STEPS_FOR_FEW_FACTS = 1200
 _LIGHT_DROPOUT = 0.1
 _FOCUS = 0.2
 _MOSTLY_IN_REACH = 0.85  # the share of answers that walks must reach for training to do without a focus
 _DEFAULT_BUDGET_EPOCHS = 2 * _EPOCHS  # a run, and as long again for pooling or for fitting plain rules
-_SHORTEST_BUDGET = 30  # seconds; a default budget is a multiple of this
-_LONGEST_BUDGET = 600
+_MIN_BUDGET = 30  # seconds; a default budget is a multiple of this
+_MAX_BUDGET = 600
 
 
 @dataclass(frozen=True)
-class Plan:
-    """The settings of one run, with no choice left open. A 0 turns the cut, the rivals or the conditions off."""
+class SignedDrumPlan:
+    """The settings of one run, with no choice left open. A 0 turns the cut, sampling or conditions off."""
 
     length: int
     rank: int
@@ -58,7 +58,7 @@ class Plan:
 
     def __str__(self) -> str:
         parts = [
-            f"length {self.length}, rank {self.rank}, {self.keep} named relations a step",
+            f"length {self.length}, rank {self.rank}, {self.keep} named relations per step",
             f"damping {self.damping:g}, decay {self.decay:g}",
         ]
         if self.conditions:
@@ -68,7 +68,7 @@ class Plan:
         if self.focus:
             parts.append(f"focus {self.focus:g}")
         if self.rivals:
-            parts.append(f"{self.rivals} rivals")
+            parts.append(f"{self.rivals} negative samples")
         if self.widest:
             parts.append(f"paths cut at more than {self.widest} facts of one relation")
         return ", ".join(parts)
@@ -87,47 +87,47 @@ def default_seconds(task: Task, given: Settings) -> float:
     walk = _walk(task, given, _USUAL_LENGTH, given_or(given.widest, 0))
     steps = _DEFAULT_BUDGET_EPOCHS * len(task.data.queries) / batch_size
     needed = steps * task.costs.seconds_per_step(walk, batch_size)
-    rounded_up = _SHORTEST_BUDGET * math.ceil(needed / _SHORTEST_BUDGET)
-    return float(np.clip(rounded_up, _SHORTEST_BUDGET, _LONGEST_BUDGET))
+    rounded_up = _MIN_BUDGET * math.ceil(needed / _MIN_BUDGET)
+    return float(np.clip(rounded_up, _MIN_BUDGET, _MAX_BUDGET))
 
 
 def steps_per_run(data: TrainingData, batch_size: int) -> int:
-    """Return the steps of a full run. Where facts are few, a further run to pool with is worth more than a long one."""
-    steps = max(_EPOCHS * data.steps_per_epoch(batch_size), _FEWEST_STEPS)
+    """Return the steps of a full run. With few facts, an ensemble gains more than a longer run does."""
+    steps = max(_EPOCHS * data.steps_per_epoch(batch_size), _MIN_STEPS)
     if data.has_few_facts and steps > _STEPS_FOR_FEW_FACTS:
         return max(steps // 2, _STEPS_FOR_FEW_FACTS)
     return steps
 
 
 def choose_walk(task: Task, given: Settings, seconds: float) -> WalkShape:
-    """Choose the cut, the length, the rivals and the rank that `seconds` can pay for, where none is `given`."""
+    """Choose the cut, length, negative samples and rank that fit in the `seconds`, where none is `given`."""
     if given.steps is not None:  # a replay: what it does not name was not used
         given = given.filled(widest=0, rivals=0)
     widest = _choose_cut(task, given, seconds)
 
     def is_affordable(length: int) -> bool:
-        queries = _FEWEST_QUERIES if length == _USUAL_LENGTH and not widest else _ENOUGH_QUERIES
-        return _pays_for(task, seconds, _walk(task, given, length, widest), queries)
+        queries = _MIN_QUERIES if length == _USUAL_LENGTH and not widest else _ENOUGH_QUERIES
+        return _is_affordable(task, seconds, _walk(task, given, length, widest), queries)
 
     length = given.length
     if length is None and task.data.only_classifies:
         queries = min(_ENOUGH_QUERIES, _EPOCHS_TO_CLASSIFY * len(task.data.queries))
-        if _pays_for(task, seconds, _walk(task, given, _LENGTH_TO_CLASSIFY, widest), queries):
+        if _is_affordable(task, seconds, _walk(task, given, _LENGTH_TO_CLASSIFY, widest), queries):
             length = _LENGTH_TO_CLASSIFY
     if length is None:
-        length = task.sizes.useful_length(_LONGEST, is_affordable, widest)
+        length = task.sizes.useful_length(_MAX_LENGTH, is_affordable, widest)
     walk = _walk(task, given, length, widest)
     return walk._replace(rank=given_or(given.rank, _choose_rank(task, walk, seconds)))
 
 
-def first_plan(task: Task, given: Settings, walk: WalkShape) -> Plan:
+def first_plan(task: Task, given: Settings, walk: WalkShape) -> SignedDrumPlan:
     """Make a plan of the `walk` and the `given` settings, with defaults that suit the graph."""
     if given.steps is not None:  # a replay: what it does not name was not used
         given = given.filled(dropout=0.0, focus=0.0)
     has_few_facts = task.data.has_few_facts
     is_small_graph = task.data.graph.fact_count < MANY_FACTS  # dropout thins all relations, asked or not
-    has_hopeless_queries = task.sizes.of(walk.length, walk.widest).reaches_answer < _MOSTLY_IN_REACH
-    return Plan(
+    has_unreachable_answers = task.sizes.of(walk.length, walk.widest).reaches_answer < _MOSTLY_IN_REACH
+    return SignedDrumPlan(
         length=walk.length,
         rank=walk.rank,
         widest=walk.widest,
@@ -141,47 +141,47 @@ def first_plan(task: Task, given: Settings, walk: WalkShape) -> Plan:
         learning_rate=given_or(given.learning_rate, 0.05),
         decay=given_or(given.decay, 0.1 if has_few_facts else 0.03),
         dropout=given_or(given.dropout, _LIGHT_DROPOUT if is_small_graph else 0.0),
-        focus=given_or(given.focus, _FOCUS if has_hopeless_queries and has_few_facts else 0.0),
+        focus=given_or(given.focus, _FOCUS if has_unreachable_answers and has_few_facts else 0.0),
         seed=given.seed,
     )
 
 
 def _walk(task: Task, given: Settings, length: int, widest: int) -> WalkShape:
-    """Return the walk of this length and cut, with the rivals that suit it."""
+    """Return the walk of this length and cut, with a suitable number of negative samples."""
     rivals = given.rivals
     if rivals is None:
-        rivals = 0 if widest else _choose_rivals(task, length)
+        rivals = 0 if widest else _choose_sample_count(task, length)
     return WalkShape(length, given_or(given.rank, _USUAL_RANK), widest, rivals, given_or(given.conditions, 0))
 
 
-def _choose_rivals(task: Task, length: int) -> int:
-    """Return about 3 √entities where the walk floods the graph and so many rivals halve its cost, and otherwise 0."""
+def _choose_sample_count(task: Task, length: int) -> int:
+    """Return about 3 √entities if walks reach most entities and that many samples halve their cost; otherwise 0."""
     if length == 1 or not task.costs.gains_from_sampling:
         return 0
     entities = len(task.data.graph.entities)
     rivals = 16 * math.ceil(math.sqrt(entities) / 5)
     size = task.sizes.of(length)
-    floods = size.entities > entities / 2
+    reaches_most = size.entities > entities / 2
     are_few = rivals < entities / 8
-    if floods and are_few and task.sizes.work_with_sampling(length, rivals) < size.work / 2:
+    if reaches_most and are_few and task.sizes.work_with_sampling(length, rivals) < size.work / 2:
         return rivals
     return 0
 
 
 def _choose_cut(task: Task, given: Settings, seconds: float) -> int:
-    """Return 0 for no cut, unless hubs leave next to no training. Then return the mildest cut that leaves enough."""
+    """Return 0 for no cut, unless hubs leave almost no time to train. Then return the mildest affordable cut."""
     if given.widest is not None:
         return given.widest
     has_no_deadline = given.epochs is not None and given.seconds is None
     if has_no_deadline or given.rivals or not task.costs.gains_from_a_cut:
         return 0
     uncut = _walk(task, given, given_or(given.length, _USUAL_LENGTH), widest=0)
-    if _pays_for(task, seconds, uncut, _FEWEST_QUERIES):
+    if _is_affordable(task, seconds, uncut, _MIN_QUERIES):
         return 0
     lengths = [_USUAL_LENGTH, 2] if given.length is None else [given.length]
     for length in lengths:
         for widest in CUTS:
-            if _pays_for(task, seconds, _walk(task, given, length, widest), _ENOUGH_QUERIES):
+            if _is_affordable(task, seconds, _walk(task, given, length, widest), _ENOUGH_QUERIES):
                 return widest
     return CUTS[-1]
 
@@ -199,7 +199,7 @@ def _choose_rank(task: Task, walk: WalkShape, seconds: float) -> int:
     return _USUAL_RANK
 
 
-def _pays_for(task: Task, seconds: float, walk: WalkShape, queries: int) -> bool:
-    """Say whether the `seconds` pay for so many `queries`, or for two epochs if those are fewer."""
+def _is_affordable(task: Task, seconds: float, walk: WalkShape, queries: int) -> bool:
+    """Tell whether the `seconds` are enough for this many `queries`, or for two epochs if those are fewer."""
     queries = min(queries, 2 * len(task.data.queries))
     return task.costs.seconds_per_query(walk) * queries <= seconds

@@ -1,4 +1,4 @@
-"""One training run of signed DRUM: learn, prune while training on, settle.
+"""One training run of signed DRUM, with gradual pruning in its middle rounds.
 
 A run is twenty rounds. The learning rate and the pruning depend on the round alone, so a round may end by the
 clock, and the number of steps that each round took replays the run exactly.
@@ -14,7 +14,7 @@ from torch import Tensor
 
 from nsrules.graph.profiles import profiles_of
 from nsrules.graph.queries import Queries
-from nsrules.learners.signed_drum.planning import Plan
+from nsrules.learners.signed_drum.planning import SignedDrumPlan
 from nsrules.learners.signed_drum.pruning import FirstCut, PrunedTable, Tally
 from nsrules.learners.signed_drum.rulebook import Rulebook
 from nsrules.learners.signed_drum.to_rulebook import to_rulebook
@@ -28,21 +28,21 @@ from nsrules.training.task import Task
 from nsrules.training.trainer import Trainer
 
 ROUNDS = 20
-_FIRST_WATCHED_ROUND = 3  # from here on, tallies watch which names the loss feels most
-_FIRST_CUT_ROUND = 6
-_LAST_CUT_ROUND = 12
+_FIRST_WATCHED_ROUND = 3  # from this round on, squared gradients are accumulated for pruning
+_FIRST_PRUNING_ROUND = 6
+_LAST_PRUNING_ROUND = 12
 
-# How many names the first cut leaves.
+# How many named entries remain after the first pruning.
 _FIRST_OPERATORS = 32  # for each step
 _FIRST_OPERATOR_SHARE = 0.6  # of all operators, if that is fewer
 _FIRST_PRIOR_TERMS = 64
 _FIRST_CONDITIONS = 32
 _PRIOR_TERMS_PER_NAME = 4  # in the end, for each of the names that a step keeps
 
-# A pace is a share of the learning rate. The prior and the conditions have many features, and fit noise sooner.
-_PACES = {"controller": 1.0, "prior": 0.2, "conditions": 0.3}
-_FEW_FACTS_PACES = {**_PACES, "prior": 0.05}
-_NETWORK_PACE = 0.02  # for a controller that is not a table
+# Factors on the learning rate. The prior and the conditions have many features, and so overfit sooner.
+_RATE_FACTORS = {"controller": 1.0, "prior": 0.2, "conditions": 0.3}
+_FEW_FACTS_RATE_FACTORS = {**_RATE_FACTORS, "prior": 0.05}
+_NETWORK_RATE_FACTOR = 0.02  # for a controller that is not a table
 
 _FEW_FACTS_GAINS = 3.0  # the rules' log gains start this far to either side, so that they specialise
 _SAMPLED_GROUPS = 256  # of entities, from which the softmax's sum over those that no path reaches is estimated
@@ -58,15 +58,15 @@ class Trained(NamedTuple):
     history: History
 
 
-class _Shrinking(NamedTuple):
+class _PruningSchedule(NamedTuple):
     """How many names each row of one table keeps."""
 
-    first: int  # after the first cut
+    first: int  # after the first pruning
     last: int  # after the last
     fixed: int = 0  # further names, which are never dropped
 
     def names_at(self, progress: float) -> int:
-        """Interpolate geometrically, for a `progress` from 0 at the first cut to 1 at the last."""
+        """Interpolate geometrically, for a `progress` from 0 at the first pruning to 1 at the last."""
         return round(self.first * (self.last / self.first) ** progress)
 
 
@@ -76,7 +76,7 @@ def even_rounds(steps: int) -> list[int]:
     return np.diff(steps_before).tolist()
 
 
-def train(task: Task, plan: Plan, rounds: Sequence[int], deadline: float, stage: str) -> Trained:
+def train(task: Task, plan: SignedDrumPlan, rounds: Sequence[int], deadline: float, stage: str) -> Trained:
     """Take the steps of each of the `rounds`, or fewer if the `deadline` requires. `stage` names it in checkpoints."""
     run = _Run(task, plan)
     saved = task.checkpoint.resumed(stage)
@@ -86,7 +86,7 @@ def train(task: Task, plan: Plan, rounds: Sequence[int], deadline: float, stage:
     for number in range(len(run.steps_taken), len(rounds)):
         now = task.clock.elapsed()
         seconds_per_round = (deadline - now) / (len(rounds) - number)
-        run.train_a_round(rounds[number], now + seconds_per_round)
+        run.train_round(rounds[number], now + seconds_per_round)
         if task.clock.cut_short:
             break
         task.checkpoint.offer(stage, run.state)
@@ -98,7 +98,7 @@ def train(task: Task, plan: Plan, rounds: Sequence[int], deadline: float, stage:
     return Trained(rulebook, tuple(run.steps_taken), run.trainer.loss, run.history)
 
 
-def _build_model(task: Task, plan: Plan) -> SignedDrum:
+def _build_model(task: Task, plan: SignedDrumPlan) -> SignedDrum:
     data = task.data
     torch.manual_seed(plan.seed)
     # Where a walk reaches about as many entities as there are groups, summing over all groups costs little more.
@@ -126,21 +126,21 @@ def _build_model(task: Task, plan: Plan) -> SignedDrum:
     return model
 
 
-def _shrinkings(plan: Plan, operators: int) -> dict[str, _Shrinking]:
-    """Say for each part of the model how far it is pruned, when a step can name so many `operators`."""
+def _pruning_schedules(plan: SignedDrumPlan, operators: int) -> dict[str, _PruningSchedule]:
+    """Say for each part of the model how far it is pruned, when a step can name this many `operators`."""
     first_operators = min(_FIRST_OPERATORS, round(_FIRST_OPERATOR_SHARE * operators))
     prior_terms = _PRIOR_TERMS_PER_NAME * plan.keep
     return {
-        "controller": _Shrinking(max(first_operators, plan.keep), plan.keep, fixed=1),  # *stay* is never dropped
-        "prior": _Shrinking(max(_FIRST_PRIOR_TERMS, prior_terms), prior_terms),
-        "conditions": _Shrinking(max(_FIRST_CONDITIONS, plan.conditions), plan.conditions),
+        "controller": _PruningSchedule(max(first_operators, plan.keep), plan.keep, fixed=1),  # *stay* is never dropped
+        "prior": _PruningSchedule(max(_FIRST_PRIOR_TERMS, prior_terms), prior_terms),
+        "conditions": _PruningSchedule(max(_FIRST_CONDITIONS, plan.conditions), plan.conditions),
     }
 
 
 class _Run:
     """One model in training, with its optimiser, its pruning and the rounds that it has been through."""
 
-    def __init__(self, task: Task, plan: Plan) -> None:
+    def __init__(self, task: Task, plan: SignedDrumPlan) -> None:
         data = task.data
         self.clock = task.clock
         self.plan = plan
@@ -158,11 +158,11 @@ class _Run:
         self.steps_taken: list[int] = []  # in each round
         self.history: History = []
 
-        self.shrinkings = _shrinkings(plan, self.model.named)
-        self.watcher: FirstCut | None = None  # from the first watched round until the first cut
-        self.pruned: dict[str, PrunedTable] = {}  # from the first cut on, by the part of the model
+        self.schedules = _pruning_schedules(plan, self.model.named)
+        self.watcher: FirstCut | None = None  # from the first watched round until the first pruning
+        self.pruned: dict[str, PrunedTable] = {}  # from the first pruning on, by the part of the model
 
-        self.paces = _FEW_FACTS_PACES if data.has_few_facts else _PACES
+        self.rate_factors = _FEW_FACTS_RATE_FACTORS if data.has_few_facts else _RATE_FACTORS
         self.learning_rate = plan.learning_rate  # of the current round
         self.optimizer = self._make_optimizer()
         # Adam moves a relation that is in a share p of the batches about √p as fast; its decay is slowed to match.
@@ -170,14 +170,14 @@ class _Run:
         share_of_batches = 1 - (1 - share_of_queries) ** plan.batch_size
         self.decay_shares = self.model.weight.new_tensor(np.sqrt(share_of_batches))
 
-    def train_a_round(self, steps: int, deadline: float) -> None:
+    def train_round(self, steps: int, deadline: float) -> None:
         """Prune as the next round requires, and take its `steps`, or those that begin before the `deadline`."""
         number = len(self.steps_taken)
         self.prune_for(number)
-        # The rate is level for the first half of the run, and then falls in a line towards nothing.
+        # The rate is constant for the first half of the run, and then decays linearly to 0.
         self.learning_rate = self.plan.learning_rate * min(1, 2 * (ROUNDS - 0.5 - number) / ROUNDS)
         for group in self.optimizer.param_groups:
-            group["lr"] = self.learning_rate * group["pace"]
+            group["lr"] = self.learning_rate * group["rate_factor"]
         self.steps_taken.append(self.trainer.train(self.optimizer, steps, deadline))
         for tally in self._tallies():
             tally.merge()
@@ -189,19 +189,19 @@ class _Run:
         if round_number >= _FIRST_WATCHED_ROUND and self.watcher is None and not self.pruned:
             self.watcher = FirstCut(
                 self.model,
-                operators=self.shrinkings["controller"].first,
-                prior_terms=self.shrinkings["prior"].first,
-                conditions=self.shrinkings["conditions"].first,
+                operators=self.schedules["controller"].first,
+                prior_terms=self.schedules["prior"].first,
+                conditions=self.schedules["conditions"].first,
             )
-        if round_number >= _FIRST_CUT_ROUND and self.watcher is not None:
-            self._make_first_cut(self.watcher)
-        progress = min(1, (round_number - _FIRST_CUT_ROUND) / (_LAST_CUT_ROUND - _FIRST_CUT_ROUND))
+        if round_number >= _FIRST_PRUNING_ROUND and self.watcher is not None:
+            self._prune_initially(self.watcher)
+        progress = min(1, (round_number - _FIRST_PRUNING_ROUND) / (_LAST_PRUNING_ROUND - _FIRST_PRUNING_ROUND))
         for part, table in self.pruned.items():
-            shrinking = self.shrinkings[part]
+            schedule = self.schedules[part]
             squared_gradients = self.optimizer.state.get(table.named, {}).get("exp_avg_sq")  # Adam's running mean
-            table.shrink(shrinking.names_at(progress), squared_gradients, shrinking.fixed)
+            table.shrink(schedule.names_at(progress), squared_gradients, schedule.fixed)
 
-    def _make_first_cut(self, watcher: FirstCut) -> None:
+    def _prune_initially(self, watcher: FirstCut) -> None:
         """Replace the model's parts by pruned tables, which need an optimiser of their own."""
         tables = watcher.apply()  # there is none for the conditions if the model has none
         self.pruned = dict(zip(("controller", "prior", "conditions"), tables, strict=False))
@@ -211,17 +211,20 @@ class _Run:
         self.optimizer.register_step_post_hook(self._decay_pruned)
 
     def _make_optimizer(self) -> torch.optim.Optimizer:
-        """Group the parameters by their pace and their decay."""
+        """Group the parameters by their learning rate and their weight decay."""
         has_network = self.plan.controller != "table" and not self.pruned
         groups: dict[tuple[float, float], list[Tensor]] = defaultdict(list)
         for name, parameter in self.model.named_parameters():
             part = name.partition(".")[0]
-            pace = _NETWORK_PACE if part == "controller" and has_network else self.paces.get(part, 1.0)
+            rate_factor = (
+                _NETWORK_RATE_FACTOR if part == "controller" and has_network else self.rate_factors.get(part, 1.0)
+            )
             # What a table holds for one relation alone decays, and what all relations share does not.
             decay = self.plan.decay if name.endswith(".own") else 0.0
-            groups[pace, decay].append(parameter)
+            groups[rate_factor, decay].append(parameter)
         options = [
-            {"params": members, "pace": pace, "weight_decay": decay} for (pace, decay), members in groups.items()
+            {"params": members, "rate_factor": rate_factor, "weight_decay": decay}
+            for (rate_factor, decay), members in groups.items()
         ]
         return torch.optim.AdamW(options, fused=True)
 
@@ -235,7 +238,7 @@ class _Run:
     def _decay_pruned(self, *_: object) -> None:
         """Apply weight decay to the pruned tables, whose steps would otherwise sharpen until they fit single facts."""
         for part, table in self.pruned.items():
-            decays = self.learning_rate * self.paces[part] * self.plan.decay * self.decay_shares  # [Q]
+            decays = self.learning_rate * self.rate_factors[part] * self.plan.decay * self.decay_shares  # [Q]
             factors = (1 - decays).clamp_min(0)
             for parameter in table.parameters():
                 other_axes = (1,) * (parameter.dim() - 1)
@@ -254,7 +257,7 @@ class _Run:
         }
 
     def restore(self, state: State) -> None:
-        """Go on from a `state`."""
+        """Resume from a `state`."""
         self.steps_taken = state["steps_taken"]
         self.history = state["history"]
         self.prune_for(len(self.steps_taken) - 1)  # gives the model the shape that it had

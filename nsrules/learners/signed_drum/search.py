@@ -1,6 +1,6 @@
-"""Spending signed DRUM's time: a first run, trials of other dropouts, and further runs to pool with the best.
+"""Training signed DRUM within a budget: a first run, trials of other dropout rates, and an ensemble of further runs.
 
-Validation data makes every choice. Another plan must be clearly better to replace the best so far.
+Every choice is made on validation data. A trial replaces the first run only if it is significantly better.
 """
 
 import math
@@ -12,7 +12,7 @@ import numpy as np
 
 from nsrules.errors import InputError
 from nsrules.learners.signed_drum import planning, run
-from nsrules.learners.signed_drum.planning import Plan
+from nsrules.learners.signed_drum.planning import SignedDrumPlan
 from nsrules.learners.signed_drum.rulebook import Rulebook, averaged
 from nsrules.settings import Settings, given_or
 from nsrules.training.budget import Budget, announce_duration, warn_of_time_limit
@@ -24,11 +24,11 @@ from nsrules.util.progress import log
 _NOTES = "signed DRUM's search"
 _FIRST_RUN = "the first plan"
 _VALIDATION_SHARE = 1 / 100  # of the budget, for each validation
-_MOST_TRIAL_QUERIES = 100_000  # longer runs are on graphs where no trial has shown a gain
+_MAX_TRIAL_QUERIES = 100_000  # longer runs are on graphs where no trial has shown a gain
 _RUNS_FOR_TRIALS = 6  # must fit in the budget, so that the trials leave time for pooling
 _HEAVY_DROPOUT = 0.2
-_MOST_POOLED_RULES = 48  # for each relation and direction
-_LEAST_POOLING_GAIN = 0.001  # in MRR
+_MAX_POOLED_RULES = 48  # for each relation and direction
+_MIN_POOLING_GAIN = 0.001  # in MRR
 _NEARLY_PERFECT = 0.985  # an MRR that leaves pooling nothing to gain
 _SECONDS_PER_SAVED_STEP = 5e-5  # to write one step of one rule into a rulebook
 _TIME_MARGIN = 1.2  # a further run, with its pool's validation, may take this many times as long as the first
@@ -36,7 +36,7 @@ _TIME_MARGIN = 1.2  # a further run, with its pool's validation, may take this m
 
 def fit(task: Task, settings: Settings) -> Fitted[Rulebook]:
     """Learn signed DRUM in the whole of the run's budget."""
-    search = Search(task, settings, planning.budget_of(task, settings))
+    search = SignedDrumSearch(task, settings, planning.budget_of(task, settings))
     if settings.seconds is None:
         announce_duration(search.estimated_seconds())
     return search.best_rulebook()
@@ -50,16 +50,17 @@ def _is_clearly_better(one: Fitted, other: Fitted) -> bool:
 
 
 class _FinishedRun(NamedTuple):
-    plan: Plan
+    plan: SignedDrumPlan
     fitted: Fitted[Rulebook]
     steps_taken: Sequence[int]  # in each round
     seconds: float  # validation included
 
 
-class Search:
+class SignedDrumSearch:
     """Holds what all runs of a search share. A resumed search takes its finished runs from the checkpoint."""
 
-    def __init__(self, task: Task, given: Settings, budget: Budget) -> None:
+    def __init__(self, task: Task, given: Settings, budget: Budget, compares_runs: bool = True) -> None:
+        """Without `compares_runs`, there are no trials, and runs are pooled only if the user sets `members`."""
         if given.steps is not None and len(given.steps) > run.ROUNDS:
             raise InputError(f"The setting steps lists at most {run.ROUNDS} rounds for {given.method}.")
         self.task = task
@@ -77,7 +78,7 @@ class Search:
         seconds_per_step = task.costs.seconds_per_step(walk, self.first_plan.batch_size)
         self.rounds = self._planned_rounds(math.inf if budget.has_deadline else seconds / seconds_per_step)
         self.seconds_per_run = max(sum(self.rounds), 1) * seconds_per_step
-        self.makes_choices = task.data.can_choose and given.epochs is None and given.steps is None
+        self.makes_choices = compares_runs and task.data.can_choose and given.epochs is None and given.steps is None
         self.affordable_runs = max(1, int(seconds / self.seconds_per_run))
 
         self.sample_size = task.validation.sample_size(_VALIDATION_SHARE * seconds, walk)
@@ -85,27 +86,27 @@ class Search:
         saving = _SECONDS_PER_SAVED_STEP * len(task.data.asked) * walk.rank * walk.length
         self.closing_seconds = saving + task.validation.seconds_for(self.sample_size, walk)
 
-    def _planned_rounds(self, most_steps: float) -> list[int]:
+    def _planned_rounds(self, max_steps: float) -> list[int]:
         data = self.task.data
         batch_size = self.first_plan.batch_size
         if self.given.steps is not None:
             return list(self.given.steps)
         if self.given.epochs is not None:
             return run.even_rounds(self.given.epochs * data.steps_per_epoch(batch_size))
-        return run.even_rounds(math.ceil(min(planning.steps_per_run(data, batch_size), most_steps)))
+        return run.even_rounds(math.ceil(min(planning.steps_per_run(data, batch_size), max_steps)))
 
-    def _most_members(self) -> int:
+    def _max_members(self) -> int:
         """Return the most runs that may be pooled."""
         if self.given.members is not None:
             return self.given.members
         if not self.makes_choices:
             return 1
-        most = max(1, _MOST_POOLED_RULES // self.first_plan.rank)
+        most = max(1, _MAX_POOLED_RULES // self.first_plan.rank)
         return most if self.deadline < math.inf else min(most, self.affordable_runs)
 
     def estimated_seconds(self) -> float:
         """Estimate the time of the search on two cores, if there is no time limit."""
-        return self._most_members() * (self.seconds_per_run + self.closing_seconds)
+        return self._max_members() * (self.seconds_per_run + self.closing_seconds)
 
     def best_rulebook(self) -> Fitted[Rulebook]:
         """Train the first plan, any trials and any further members, and return the rulebook that validation prefers."""
@@ -126,7 +127,7 @@ class Search:
         """Run the first plan and, if runs are short and the budget allows, the trials."""
         members = given_or(self.given.members, 1)
         first = self._run(_FIRST_RUN, self.first_plan, self.rounds, self.deadline / members)
-        is_short = sum(self.rounds) * self.first_plan.batch_size <= _MOST_TRIAL_QUERIES
+        is_short = sum(self.rounds) * self.first_plan.batch_size <= _MAX_TRIAL_QUERIES
         has_time = self.affordable_runs >= _RUNS_FOR_TRIALS * members
         if self.makes_choices and self.given.dropout is None and is_short and has_time:
             return self._best_dropout(first)
@@ -155,12 +156,12 @@ class Search:
         members = [single.fitted]
         best = single.fitted
         best_size = 1
-        while len(members) < self._most_members():
+        while len(members) < self._max_members():
             name = f"run {len(members) + 1}"
             if not self._may_start(name, _TIME_MARGIN * single.seconds, deadline):
                 break
             plan = replace(single.plan, seed=(single.plan.seed + len(members)) % 2**32)
-            # It replays the first one's steps, so no clock may cut it short.
+            # It takes the same steps as the first run, so that the settings replay it. So it has no deadline.
             latest = self._run(name, plan, single.steps_taken, deadline=math.inf)
             if self.task.clock.cut_short:
                 break
@@ -168,8 +169,8 @@ class Search:
 
             pool = self._validated_pool(members)
             alone = mean_reciprocal_rank(np.mean([member.reciprocal_ranks for member in members], axis=0))
-            # A pool nearly always beats its members, so it need only be worth its size.
-            is_kept = is_users_choice or pool.mrr > alone + _LEAST_POOLING_GAIN
+            # A pool nearly always beats its members, so a small gain is enough to justify its size.
+            is_kept = is_users_choice or pool.mrr > alone + _MIN_POOLING_GAIN
             if len(pool.reciprocal_ranks) and (is_kept or best_size == 1):
                 self._note_comparison("pooling", alone, pool.mrr, is_kept)
             if is_kept:
@@ -189,14 +190,14 @@ class Search:
         return pool
 
     def _may_start(self, name: str, seconds: float, deadline: float) -> bool:
-        """Say whether a run of so many `seconds` would end in time or, after resuming, whether it had been started."""
+        """Say whether a run of this many `seconds` would end in time or, after resuming, whether it had been started."""
         if name in self.notes["finished"]:
             return True
         if self.notes["running"] is not None:
             return name == self.notes["running"]
         return self.task.clock.allows(deadline, seconds)
 
-    def _run(self, name: str, plan: Plan, rounds: Sequence[int], deadline: float) -> _FinishedRun:
+    def _run(self, name: str, plan: SignedDrumPlan, rounds: Sequence[int], deadline: float) -> _FinishedRun:
         """Train and validate a `plan` by the `deadline`, unless the checkpoint holds the finished run of this name."""
         task = self.task
         dataset = task.data.dataset
@@ -218,7 +219,7 @@ class Search:
             self.notes["finished"][name] = state
         return _FinishedRun(plan, fitted, trained.steps_taken, seconds)
 
-    def _validated(self, plan: Plan, trained: run.Trained) -> Fitted[Rulebook]:
+    def _validated(self, plan: SignedDrumPlan, trained: run.Trained) -> Fitted[Rulebook]:
         reciprocal_ranks = self.task.validation.reciprocal_ranks(trained.rulebook, self.sample_size)
         replay = self.given.replaying(plan, steps=trained.steps_taken)
         fitted = Fitted(trained.rulebook, replay, trained.history, trained.loss, reciprocal_ranks)

@@ -63,7 +63,7 @@ def test_trials_vary_the_dropout_alone_and_keep_what_is_clearly_better(winner, t
 def test_a_search_keeps_to_a_deadline_of_its_own_and_says_that_it_was_cut_short(monkeypatch, caplog):
     use_fake_clock(monkeypatch, 0.0065)
     task, settings = task_of(DATA), Settings(method="signed-drum", seconds=4, length=2, rank=8)
-    fitted = search.Search(task, settings, planning.budget_of(task, settings).share(0.5)).best_rulebook()
+    fitted = search.SignedDrumSearch(task, settings, planning.budget_of(task, settings).share(0.5)).best_rulebook()
     assert 1.5 < task.clock.elapsed() < 2.1 and fitted.mrr > 0.5
     assert f"signed DRUM took {sum(fitted.settings.steps)} of its 300 steps" in caplog.text
 
@@ -88,7 +88,7 @@ def test_a_fit_that_goes_on_after_the_search_resumes_without_searching_again(sho
 
     def searched(resume):
         task = Task.of(data, Checkpoint.open(tmp_path / "c", data.dataset, settings, resume))
-        return task, search.Search(task, settings, planning.budget_of(task, settings)).best_rulebook()
+        return task, search.SignedDrumSearch(task, settings, planning.budget_of(task, settings)).best_rulebook()
 
     task, first = searched(resume=False)
     task.checkpoint.offer("next stage", lambda: {"round": 3})

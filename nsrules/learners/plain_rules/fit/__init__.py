@@ -1,6 +1,12 @@
-"""Fitting a few plain rules to a relation's facts, with a model that has searched the graph as their teacher.
+"""Fitting a few plain rules per relation, by distillation from a *teacher*: a model that has searched the graph.
 
-`examples` samples the entities that each answer is compared with, `candidates` finds bodies on the teacher's paths,
-`family_fit` weighs and thins them, and `ladder` takes one relation through those steps. `choice` then picks a number
-of rules for every relation. Nothing here needs torch, so signed DRUM reads its Horn rules in the same way.
+1. `schedule` decides how many facts of each relation are used, and `all_relations` fits the relations in parallel.
+2. `relation` takes one relation through the next four steps.
+3. `examples` turns facts into queries, each with a set of negative samples.
+4. `candidates` collects rule bodies from the teacher's paths, and `pool` computes their masses and allowed signs.
+5. `family_fit` optimises the weights, prunes rules and adds new ones. `refinement` adds tests to the rules.
+6. Pruning down to no rules gives a `size_path`, and `choice` selects one size per relation by validation loss.
+
+`hyperparameters` holds the tuned numbers. `decisions` and `refit` apply a user's changes to fitted rules.
+Nothing here imports torch, so a saved signed DRUM model can use the same code to list its rules.
 """

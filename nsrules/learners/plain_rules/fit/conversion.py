@@ -1,4 +1,4 @@
-"""From a fit's numbers to rules as they are written down, and back."""
+"""Converting between the parameter arrays of a `FamilyFit` and the rules as they are saved."""
 
 from collections.abc import Sequence
 
@@ -6,8 +6,8 @@ import numpy as np
 
 from nsrules.kernels.bodies.family_fit import Weights
 from nsrules.kernels.runtime.lanes import LANES
-from nsrules.learners.plain_rules.fit.family_fit import FamilyFit, Pool
-from nsrules.learners.plain_rules.fit.pool import Terms
+from nsrules.learners.plain_rules.fit.family_fit import FamilyFit
+from nsrules.learners.plain_rules.fit.pool import Pool, Terms
 from nsrules.learners.plain_rules.rules import ENDS, Family, Prior, RelationRules, Rule
 
 
@@ -15,8 +15,8 @@ def _rounded(number: float) -> float:
     return float(f"{number:.4g}")
 
 
-def written(rules: np.ndarray, weights: Weights, terms: Terms) -> RelationRules:
-    """Turn the fit's numbers into rules, in the masses' own units and to four digits."""
+def to_rules(rules: np.ndarray, weights: Weights, terms: Terms) -> RelationRules:
+    """Convert the parameters into rules. Gains return to the masses' original scale, and all numbers get four digits."""
     families = []
     for lane in np.flatnonzero(weights.gains.any(axis=0)):
         members = np.flatnonzero(weights.gains[:, lane])
@@ -39,22 +39,24 @@ def fits_the_lanes(families: Sequence[Family]) -> bool:
     return max(exceptions, 1) + max(len(families) - exceptions, 1) <= LANES
 
 
-def resumed(rules: RelationRules, added: np.ndarray, pool: Pool, terms: Terms, rng: np.random.Generator) -> FamilyFit:
-    """Make a fit that starts from written rules, with the pool's candidates `added` faintly.
+def from_rules(
+    rules: RelationRules, added: np.ndarray, pool: Pool, terms: Terms, rng: np.random.Generator
+) -> FamilyFit:
+    """Make a fit that starts from the `rules`, and from the pool's candidates `added` with small gains.
 
     The pool's first candidates must be the premises of those rules, in their order. They keep their signs and
     their families, for which `fits_the_lanes` must hold.
     """
     members = rules.members()
     pool.signs[: len(members)] = [-1 if member.weight < 0 else 1 for member in members]
-    favouring = [number for number, family in enumerate(rules.families) if family.weight >= 0 and family.rules]
-    against = [number for number, family in enumerate(rules.families) if family.weight < 0 and family.rules]
-    wants_another = bool((pool.signs[added] < 0).any()) and len(favouring) + len(against) < LANES - 1
-    negative = int(np.clip(len(against) + wants_another, 1, LANES - 1))
-    fit = FamilyFit(pool, np.concatenate([np.arange(len(members)), added]), rng, negative)
+    positive = [number for number, family in enumerate(rules.families) if family.weight >= 0 and family.rules]
+    negative = [number for number, family in enumerate(rules.families) if family.weight < 0 and family.rules]
+    needs_another = bool((pool.signs[added] < 0).any()) and len(positive) + len(negative) < LANES - 1
+    exception_families = int(np.clip(len(negative) + needs_another, 1, LANES - 1))
+    fit = FamilyFit(pool, np.concatenate([np.arange(len(members)), added]), rng, exception_families)
 
-    lanes = {number: place for place, number in enumerate(favouring)}
-    lanes |= {number: LANES - 1 - place for place, number in enumerate(against)}
+    lanes = {number: place for place, number in enumerate(positive)}
+    lanes |= {number: LANES - 1 - place for place, number in enumerate(negative)}
     for row, member in enumerate(members):
         fit.place(row, lanes[member.family], member.weight, member.gain * terms.units[row])
     for end, feature, weight in rules.priors:

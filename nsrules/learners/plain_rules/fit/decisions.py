@@ -1,4 +1,4 @@
-"""Carrying out a person's decisions about plain rules, in an update and again in every later run."""
+"""Applying a user's decisions to remove or add plain rules, in an update and again in every later run."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -9,7 +9,7 @@ from nsrules.errors import InputError
 from nsrules.graph import Graph
 from nsrules.graph.premises import HasFact
 from nsrules.graph.steps import facts_of
-from nsrules.learners.plain_rules.fit.asking import hidden_queries
+from nsrules.learners.plain_rules.fit.all_relations import training_queries
 from nsrules.learners.plain_rules.fit.refit import refit
 from nsrules.learners.plain_rules.listing import prior_texts
 from nsrules.learners.plain_rules.predictor import PlainRules
@@ -22,12 +22,12 @@ from nsrules.training.training_data import TrainingData
 from nsrules.util.display import printable
 from nsrules.util.progress import log
 
-_REFITTED_FACTS = 2000  # of a relation at most, and as many of its negatives
-_PRIOR_TERM = "prior of "  # begins the text of one
+_REFITTED_FACTS = 2000  # the maximum per relation, for facts and for negatives
+_PRIOR_TERM = "prior of "  # the start of a prior term's text
 
 
 def rule_texts(graph: Graph, relation: int, rules: RelationRules) -> list[str]:
-    """Write a relation's rules and prior terms with names, as the key `rule` of a listing has them."""
+    """Write a relation's rules and prior terms with names, as the JSON key `rule` gives them."""
     texts = [premise_text(graph, relation, premise) for premise in rules.premises()]
     texts += [prior_texts(graph, relation, prior)[0] for prior in rules.priors]
     if rules.itself:
@@ -72,7 +72,7 @@ def _without(graph: Graph, relation: int, rules: RelationRules, unwanted: Collec
     return RelationRules(tuple(families), priors, itself)
 
 
-def _decided(
+def _after_decisions(
     data: TrainingData,
     model: PlainRules,
     relation: int,
@@ -80,7 +80,7 @@ def _decided(
     offered: Sequence[WrittenRule],
     seed: int,
 ) -> RelationRules:
-    """Return one relation's rules after the decisions. They stay as they are unless a rule goes or one earns weight."""
+    """Return one relation's rules after the decisions. They are unchanged unless a rule is removed or added."""
     graph = data.graph
     old = model.section(relation)
     kept = _without(graph, relation, old, unwanted)
@@ -94,7 +94,7 @@ def _decided(
 
     rng = np.random.default_rng([seed, relation])
     triples = [rng.permutation(facts_of(of, relation))[:_REFITTED_FACTS] for of in (graph.stated, data.negatives)]
-    training = hidden_queries(data, graph, rng.permutation(np.concatenate(triples)), rng)
+    training = training_queries(data, graph, rng.permutation(np.concatenate(triples)), rng)
     if not len(training.queries):
         return kept
 
@@ -107,17 +107,17 @@ def _decided(
     return _without(graph, relation, new, set(unwanted) - {premise_text(graph, relation, premise) for premise in added})
 
 
-def decided_sections(
+def apply_decisions(
     data: TrainingData, model: PlainRules, unwanted: Collection[str], offered: Sequence[WrittenRule], seed: int
 ) -> dict[int, RelationRules]:
     """Refit each relation that loses one of the `unwanted` texts or gains an `offered` rule, and return just those.
 
-    The `model` as it is stands in for the search, as the part of the target that is not the true answer.
+    The current `model` serves as the teacher.
     """
     changed = {}
     for relation in data.relations.tolist():
         own = [rule for rule in offered if rule.relation == relation]
-        rules = _decided(data, model, relation, unwanted, own, seed)
+        rules = _after_decisions(data, model, relation, unwanted, own, seed)
         if rules != model.section(relation):
             changed[relation] = rules
     return changed
@@ -134,7 +134,7 @@ def read_decisions(data: TrainingData, settings: Settings) -> tuple[Settings, li
             is_prior = text.startswith(_PRIOR_TERM)
             unwanted.append(text if is_prior else text_of(data.graph, parse_premise(data.graph, text)))
         except InputError as error:
-            log.warning("Passing over a rule of the setting without_rule. %s", error)
+            log.warning("Ignoring a rule of the setting without_rule. %s", error)
             unwanted.append(text)
     wanted = []
     offered = []
@@ -143,7 +143,7 @@ def read_decisions(data: TrainingData, settings: Settings) -> tuple[Settings, li
             offered.append(read_offered(data, text))
             wanted.append(text_of(data.graph, offered[-1], signed=True))
         except InputError as error:
-            log.warning("Passing over a rule of the setting with_rule. %s", error)
+            log.warning("Ignoring a rule of the setting with_rule. %s", error)
             wanted.append(text)
     settings = replace(settings, without_rule=tuple(unwanted), with_rule=tuple(wanted))
     return settings, [rule for rule in offered if text_of(data.graph, rule) not in unwanted]

@@ -1,4 +1,4 @@
-"""Queries with a sample of the entities that their answers are compared with, and the teacher's scores there."""
+"""Training examples: queries, each with its answer, a set of negative samples, and the teacher's scores for them."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -16,29 +16,30 @@ from nsrules.graph.steps import Feature, end_features, step_degrees
 from nsrules.kernels.bodies.masses import Targets, masses_at
 from nsrules.kernels.bodies.negative_sampling import NegativeSampler
 
-_MASSES_AT_ONCE = 2**20
+_MASSES_PER_BATCH = 2**20
 
 
 class BodyMasses(NamedTuple):
     """The masses of M bodies at C cells."""
 
     at_cells: csr_array  # [C, M]
-    work: np.ndarray  # [M] about how many edges the mean query visits to walk the body to all entities
+    work: np.ndarray  # [M] the mean number of edges per query that it takes to evaluate the body at all entities
 
 
 @dataclass(frozen=True, eq=False)
 class Examples:
-    """Queries that ask for the same end of one relation. A *cell* is one entity for one query.
+    """Queries that ask for the same end of one relation. A *cell* is one (query, candidate entity) pair.
 
-    A query's cells are its answer and then its rivals, by the teacher's falling score. An answer may be false.
+    A query's first cell is its answer, which may be a known negative. Its negative samples follow, in order of
+    decreasing score under the teacher.
     """
 
     graph: Graph
     queries: Queries
     starts: np.ndarray  # [Q + 1] each query's first cell
     entities: np.ndarray  # [C]
-    log_counts: np.ndarray  # [C] of the entities that a cell stands for
-    teacher: np.ndarray  # [C] its score, less the query's highest
+    log_counts: np.ndarray  # [C] the logarithm of the number of entities that a cell represents
+    teacher: np.ndarray  # [C] the teacher's score, minus its maximum for the query
     is_false: np.ndarray  # [C] whether the cell is a known negative
 
     @cached_property
@@ -47,43 +48,43 @@ class Examples:
         return bool(self.queries.relations[0] >= len(self.graph.relations))
 
     @property
-    def is_denied(self) -> np.ndarray:
+    def has_false_answer(self) -> np.ndarray:
         """[Q] Tell which queries have a known negative as their answer."""
         return self.is_false[self.starts[:-1]]
 
     def first(self, count: int) -> "Examples":
-        """Return the examples of the first so many queries."""
+        """Return the examples of the first `count` queries."""
         starts = self.starts[: count + 1]
         cells = slice(starts[-1])
         queries = self.queries[:count]
         columns = self.entities, self.log_counts, self.teacher, self.is_false
         return Examples(self.graph, queries, starts, *(column[cells] for column in columns))
 
-    def taught(self) -> np.ndarray:
-        """Return [C] the teacher's distribution over each query's cells, in which no negative has a share."""
+    def soft_targets(self) -> np.ndarray:
+        """Return [C] the teacher's distribution over each query's cells, with probability 0 for known negatives."""
         return softmax_by_query(np.where(self.is_false, -np.inf, self.teacher + self.log_counts), self.starts)
 
-    def truth(self) -> np.ndarray:
-        """Return [C] the target that the data gives each query: its answer or, where that is false, anything else."""
+    def true_targets(self) -> np.ndarray:
+        """Return [C] one-hot targets at the answers. A query whose answer is false gets the soft targets."""
         targets = np.zeros(len(self.entities), np.float32)
         targets[self.starts[:-1]] = 1
-        if self.is_denied.any():
-            cells = self.is_denied.repeat(np.diff(self.starts))
-            targets[cells] = self.taught()[cells]
+        if self.has_false_answer.any():
+            cells = self.has_false_answer.repeat(np.diff(self.starts))
+            targets[cells] = self.soft_targets()[cells]
         return targets
 
-    def masses(self, premises: Sequence[Premise], widest: int | None) -> BodyMasses:
-        """Walk premises, which are given from X to Y, to every cell."""
+    def masses(self, premises: Sequence[Premise], hub_limit: int | None) -> BodyMasses:
+        """Compute the masses of the premises, which lead from X to Y, at every cell."""
         if self.asks_head:
             premises = [premise.reversed(self.graph) for premise in premises]
         width = max(len(premises), 1)
-        size = max(1, _MASSES_AT_ONCE // (width * int(np.diff(self.starts).max())))
+        size = max(1, _MASSES_PER_BATCH // (width * int(np.diff(self.starts).max())))
         blocks = []
         work = np.zeros(len(premises))
         for first in range(0, len(self.queries), size):
             starts = self.starts[first : first + size + 1]
             targets = Targets(starts - starts[0], self.entities[starts[0] : starts[-1]])
-            found = masses_at(self.graph, self.queries[first : first + size], targets, premises, widest)
+            found = masses_at(self.graph, self.queries[first : first + size], targets, premises, hub_limit)
             blocks.append(_sparse(found.at_cells))
             work += found.work.sum(axis=0)
         return BodyMasses(vstack(blocks, format="csr"), work / len(self.queries))
@@ -113,29 +114,29 @@ def softmax_by_query(logits: np.ndarray, starts: np.ndarray) -> np.ndarray:
 
 
 def _sparse(masses: np.ndarray) -> csr_array:
-    """Do what `csr_array(masses)` does, in single precision and in a fraction of its time."""
+    """Return `csr_array(masses)` in single precision, several times as fast as that constructor."""
     cell_count, width = masses.shape
     places = np.flatnonzero(masses != 0).astype(np.int32)
     starts = places.searchsorted(np.arange(cell_count + 1, dtype=np.int32) * width).astype(np.int32)
     return csr_array((masses.take(places).astype(np.float32), places % max(width, 1), starts), shape=masses.shape)
 
 
-class Scoring(Protocol):
-    """What sampling the examples asks of a teacher."""
+class QueryScorer(Protocol):
+    """What drawing the examples needs from a teacher."""
 
     def score(self, graph: Graph, queries: Queries) -> Iterator[Scores]:
         """Yield each query's scores, as logits."""
 
 
 def draw_examples(
-    teacher: Scoring,
+    teacher: QueryScorer,
     graph: Graph,
     known: Graph,
     queries: Queries,
     rng: np.random.Generator,
     negatives: Graph | None = None,
 ) -> Examples:
-    """Score queries for one end of one relation, and sample their rivals. Answers that `known` holds are no rivals.
+    """Score queries for one end of one relation, and draw negative samples among the answers that `known` lacks.
 
     The cells that are among the `negatives` are marked as false.
     """
@@ -164,7 +165,7 @@ def draw_examples(
     return Examples(graph, queries, starts, entities[order], log_counts, scores[order].astype(np.float32), is_false)
 
 
-class Asked(NamedTuple):
+class QuerySet(NamedTuple):
     """Queries of one relation, for either end, each with its facts hidden."""
 
     graph: Graph  # to walk
@@ -173,8 +174,10 @@ class Asked(NamedTuple):
     negatives: Graph | None = None  # holds the answers that are false
 
 
-def examples_of(teacher: Scoring, asked: Asked, rng: np.random.Generator) -> list[Examples]:
+def examples_of(teacher: QueryScorer, query_set: QuerySet, rng: np.random.Generator) -> list[Examples]:
     """Draw the examples for each end that is asked for."""
-    relations = asked.queries.relations
-    ends = [asked.queries[relations == relation] for relation in np.unique(relations)]
-    return [draw_examples(teacher, asked.graph, asked.known, queries, rng, asked.negatives) for queries in ends]
+    relations = query_set.queries.relations
+    ends = [query_set.queries[relations == relation] for relation in np.unique(relations)]
+    return [
+        draw_examples(teacher, query_set.graph, query_set.known, queries, rng, query_set.negatives) for queries in ends
+    ]

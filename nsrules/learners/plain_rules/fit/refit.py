@@ -9,41 +9,41 @@ import numpy as np
 from nsrules.graph.premises import Premise
 from nsrules.graph.steps import Feature
 from nsrules.kernels.runtime.lanes import LANES
-from nsrules.learners.plain_rules.fit.candidates import FEATURES, own_features
-from nsrules.learners.plain_rules.fit.conversion import fits_the_lanes, resumed, written
-from nsrules.learners.plain_rules.fit.examples import Asked, Examples, Scoring, examples_of
-from nsrules.learners.plain_rules.fit.pool import make_pool, walk_premises
-from nsrules.learners.plain_rules.fit.pruning import LEAST_PRIOR_WORTH, MOST_PRIORS
+from nsrules.learners.plain_rules.fit import hyperparameters as hp
+from nsrules.learners.plain_rules.fit.candidates import default_features
+from nsrules.learners.plain_rules.fit.conversion import fits_the_lanes, from_rules, to_rules
+from nsrules.learners.plain_rules.fit.examples import Examples, QueryScorer, QuerySet, examples_of
+from nsrules.learners.plain_rules.fit.pool import make_pool, masses_of, true_targets
 from nsrules.learners.plain_rules.rules import ENDS, Prior, RelationRules
 
-_STEPS = 100  # of Adam, before and after each added rule has settled in a family
-_LEAST_WORTH = 1.0  # nats over all the queries, which an added rule must save
+_STEPS = 100  # of Adam, before and after each added rule is assigned to a family
+_MIN_SAVING = 1.0  # nats by which an added rule must lower the loss, summed over all queries
 _FAMILIES_PER_GROUP = LANES - 2  # which leaves a lane for an added rule, and one for an added exception
 
 
 def refit(
-    teacher: Scoring,
+    teacher: QueryScorer,
     relation: int,
     rules: RelationRules,
     added: Mapping[Premise, bool],
-    training: Asked,
-    widest: int | None,
+    training: QuerySet,
+    hub_limit: int | None,
     rng: np.random.Generator,
     is_barred: Callable[[Prior], bool] = lambda _: False,
 ) -> RelationRules:
-    """Fit the numbers of `rules` again, from their present values and with some premises `added`.
+    """Fit the weights of the `rules` again, starting from their current values, with some premises `added`.
 
-    `added` says of each new premise whether it is an exception. One that earns no weight is not in the result, while
+    `added` says of each new premise whether it is an exception. One that does not help is not in the result, while
     all the other rules stay, each in its family. `teacher` gives the part of the target that is not the true answer.
-    A prior term that `is_barred` is not brought in.
+    The prior keeps its terms. If it has none, it gets those default terms that are not `is_barred`.
     """
     graph = training.graph
     parts = examples_of(teacher, training, rng)
     features = []
     for end, asked in zip(ENDS, (relation, graph.inverse(relation)), strict=True):
-        listed = [prior.feature for prior in rules.priors_of(end)] + own_features(graph, asked)
+        listed = [prior.feature for prior in rules.priors_of(end)] if rules.priors else default_features(graph, asked)
         listed = [feature for feature in listed if not is_barred(Prior(end, feature, weight=0.0))]
-        features.append(list(dict.fromkeys(listed))[:FEATURES])
+        features.append(list(dict.fromkeys(listed))[: hp.PRIOR_FEATURES])
 
     # An edited file may have more families than a fit has lanes. They take turns, as in block coordinate descent.
     families = rules.families
@@ -53,7 +53,7 @@ def refit(
     for turn, group in enumerate(groups):
         fixed = RelationRules(tuple(chain(*groups[:turn], *groups[turn + 1 :])))
         joining = added if turn == len(groups) - 1 else {}
-        rules = _refit_group(parts, replace(rules, families=group), fixed, joining, features, widest, rng)
+        rules = _refit_group(parts, replace(rules, families=group), fixed, joining, features, hub_limit, rng)
         groups[turn] = rules.families
     return replace(rules, families=tuple(chain(*groups)))
 
@@ -64,36 +64,34 @@ def _refit_group(
     fixed: RelationRules,
     added: Mapping[Premise, bool],
     features: Sequence[list[Feature]],
-    widest: int | None,
+    hub_limit: int | None,
     rng: np.random.Generator,
 ) -> RelationRules:
     """Fit `rules` and the `added` premises, with the scores of the `fixed` families as an offset."""
     present = rules.premises()
     premises = present + [premise for premise in added if premise not in present + fixed.premises()]
-    walked = walk_premises(parts, premises, widest)
+    walked = masses_of(parts, premises, hub_limit)
     query_count = sum(len(part.queries) for part in parts)
     pool, terms = make_pool(parts, premises, walked, (features[0], features[1]), query_count)
     for family in fixed.families:
-        masses = walk_premises(parts, [rule.premise for rule in family.rules], widest).at_cells
+        masses = masses_of(parts, [rule.premise for rule in family.rules], hub_limit).at_cells
         sums = masses @ np.array([rule.gain for rule in family.rules])
         pool.cells.log_counts[:] += family.weight * np.log1p(sums)  # the softmax adds these to the scores
 
     new = np.arange(len(present), len(premises))
     pool.signs[new] = [-1 if added[premises[column]] else 1 for column in new]
-    pool.taxes[new] = 0
-    fit = resumed(rules, new, pool, terms, rng)
+    pool.gain_penalties[new] = 0
+    fit = from_rules(rules, new, pool, terms, rng)
     fit.train(_STEPS)
-    fit.settle()
-    most_priors = max(MOST_PRIORS, *(len(rules.priors_of(end)) for end in ENDS))
-    fit.thin(len(fit.rules), most_priors, LEAST_PRIOR_WORTH)
-    fit.train(_STEPS, pace=0.7)
+    fit.assign_families()
+    fit.train(_STEPS, rate_factor=0.7)
 
-    # The true answers alone judge an added rule, since the teacher has never heard of it and would vote it down.
-    judge = fit.aimed_at(np.concatenate([part.truth() for part in parts]))
-    least_loss = judge.loss() + _LEAST_WORTH / pool.query_count
+    # An added rule is judged by the true answers alone, since the teacher does not know it and would reject it.
+    judge = fit.with_targets(true_targets(parts))
+    min_loss = judge.loss() + _MIN_SAVING / pool.query_count
     is_kept = np.ones(len(premises), bool)
-    is_kept[new] = [judge.loss(without=row) >= least_loss for row in new.tolist()]
+    is_kept[new] = [judge.loss(without=row) >= min_loss for row in new.tolist()]
     if not is_kept.all():
         fit.keep(is_kept)
-        fit.train(_STEPS // 2, pace=0.5)
-    return written(fit.rules, fit.weights, terms)
+        fit.train(_STEPS // 2, rate_factor=0.5)
+    return to_rules(fit.rules, fit.weights, terms)

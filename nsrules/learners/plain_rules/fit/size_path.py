@@ -1,4 +1,4 @@
-"""One relation's rules at ever smaller sizes, each with its losses."""
+"""The result of fitting one relation: its rules at decreasing sizes, each with its losses."""
 
 from dataclasses import astuple, dataclass
 from typing import NamedTuple
@@ -9,15 +9,59 @@ from nsrules.graph.premises import TEST_TYPES
 from nsrules.graph.steps import Feature
 from nsrules.learners.plain_rules.rules import Family, Prior, RelationRules, Rule
 
-DEFAULT_RULE_PENALTY = 5.0  # of a rule, in nats over its relation's queries, where nothing is held out
+DEFAULT_RULE_PENALTY = 5.0  # nats per rule, where there are too few held-out queries to choose the penalty
 
 
 class Pruned(NamedTuple):
     """A relation's rules at one size."""
 
     rules: RelationRules
-    loss: float  # of the mean training query, by its true answer
-    held_out_losses: np.ndarray  # of each held-out query
+    loss: float  # the mean over the training queries, against their true answers
+    held_out_losses: np.ndarray  # one per held-out query
+
+
+@dataclass(frozen=True, eq=False)
+class SizePath:
+    """A relation's models by decreasing number of rules. The last two have no rule, and the last has no prior."""
+
+    models: list[Pruned]
+
+    def best_index(self, sample_size: int, penalty: float) -> int:
+        """Return the model that minimises (training loss summed over the sample's queries) + penalty × rules."""
+        costs = [2 * sample_size * model.loss + penalty * len(model.rules.members()) for model in self.models[:-1]]
+        return int(np.argmin(costs))
+
+
+class FittedRelation(NamedTuple):
+    """A relation's size path, with a description of the data behind its losses."""
+
+    path: SizePath
+    fact_count: int  # its training facts and negatives
+    sample_size: int  # how many of those the rules were fitted to
+    is_validated: bool  # whether its held-out queries are validation facts, rather than held-back training facts
+    allowed_size: int  # its entry in the setting fitted_facts
+
+    def state(self) -> list:
+        """Return this as the lists and arrays that a checkpoint can hold."""
+        models = []
+        for rules, loss, held_out_losses in self.path.models:
+            families = [[weight, [_rule_state(rule) for rule in members]] for weight, members in rules.families]
+            models.append([[families, rules.priors, rules.itself], loss, held_out_losses])
+        return [models, *self[1:]]
+
+    @classmethod
+    def restored(cls, state: list) -> "FittedRelation":
+        """Invert `state`. A checkpoint returns every tuple as a list."""
+        saved_models, *sizes = state
+        models = []
+        for (families, priors, itself), loss, held_out_losses in saved_models:
+            rules = RelationRules(
+                tuple(Family(weight, tuple(map(_restored_rule, members))) for weight, members in families),
+                tuple(Prior(end, Feature(*feature), weight) for end, feature, weight in priors),
+                itself,
+            )
+            models.append(Pruned(rules, loss, held_out_losses))
+        return cls(SizePath(models), *sizes)
 
 
 def _rule_state(rule: Rule) -> list:
@@ -27,36 +71,3 @@ def _rule_state(rule: Rule) -> list:
 def _restored_rule(state: list) -> Rule:
     body, gain, tests = state
     return Rule(tuple(body), gain, tuple(TEST_TYPES[name](*fields) for name, *fields in tests))
-
-
-@dataclass(frozen=True, eq=False)
-class SizePath:
-    """A relation's rules from the most to none, and last with no prior either."""
-
-    rungs: list[Pruned]
-
-    def cheapest(self, fact_count: int, price: float) -> int:
-        """Return the rung with the least sum of the loss over all the relation's queries and the price of its rules."""
-        costs = [2 * fact_count * rung.loss + price * len(rung.rules.members()) for rung in self.rungs[:-1]]
-        return int(np.argmin(costs))
-
-    def state(self) -> list:
-        """Return what a checkpoint holds of the ladder."""
-        state = []
-        for rules, loss, held_out_losses in self.rungs:
-            families = [[weight, [_rule_state(rule) for rule in own]] for weight, own in rules.families]
-            state.append([[families, rules.priors, rules.itself], loss, held_out_losses])
-        return state
-
-    @classmethod
-    def restored(cls, state: list) -> "SizePath":
-        """Undo `state`, in which every tuple has become a list."""
-        rungs = []
-        for (families, priors, itself), loss, held_out_losses in state:
-            rules = RelationRules(
-                tuple(Family(w, tuple(map(_restored_rule, rules))) for w, rules in families),
-                tuple(Prior(end, Feature(*feature), weight) for end, feature, weight in priors),
-                itself,
-            )
-            rungs.append(Pruned(rules, loss, held_out_losses))
-        return cls(rungs)

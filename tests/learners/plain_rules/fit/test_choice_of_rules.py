@@ -1,24 +1,24 @@
-"""Choosing how many rules each relation keeps, from ladders whose losses are made up."""
+"""Choosing how many rules each relation keeps, from size paths whose losses are made up."""
 
 import numpy as np
 
-from nsrules.learners.plain_rules.fit.choice import Fit, choose_rules
-from nsrules.learners.plain_rules.fit.size_path import Pruned, SizePath
+from nsrules.learners.plain_rules.fit.choice import choose_rules
+from nsrules.learners.plain_rules.fit.size_path import FittedRelation, Pruned, SizePath
 from nsrules.learners.plain_rules.rules import Family, RelationRules, Rule
 
 SIZES = (8, 4, 2, 1, 0)
 
 
 def fit_of(losses, held_out, facts=1000, queries=200, noise=0.0, is_validated=True, seed=0):
-    """Make a ladder with these mean losses for each of the SIZES. Its last rung, without a prior, loses one more."""
+    """Make a size path with these mean losses for each of the SIZES. Its last model, without a prior, loses one more."""
     rng = np.random.default_rng(seed)
-    rungs = []
+    models = []
     for size, loss, held_out_loss in zip(SIZES, losses, held_out, strict=True):
         families = tuple(Family(1.0, (Rule((step,), 1.0),)) for step in range(size))
         deviations = rng.permutation(np.resize([-noise, noise], queries))
-        rungs.append(Pruned(RelationRules(families, itself=-1.0), loss, held_out_loss + deviations))
-    rungs.append(Pruned(RelationRules(), losses[-1] + 1, np.full(queries, held_out[-1] + 1.0)))
-    return Fit(SizePath(rungs), facts, facts, is_validated)
+        models.append(Pruned(RelationRules(families, itself=-1.0), loss, held_out_loss + deviations))
+    models.append(Pruned(RelationRules(), losses[-1] + 1, np.full(queries, held_out[-1] + 1.0)))
+    return FittedRelation(SizePath(models), facts, facts, is_validated, facts)
 
 
 def kept(*fits):
@@ -41,7 +41,7 @@ def test_a_gain_that_chance_could_give_keeps_no_rule():
     assert kept(fit_of(FALLING, slightly_better, noise=0.01)) == [1]
 
 
-def test_one_price_serves_the_graph_so_a_small_relation_keeps_fewer_rules():
+def test_one_penalty_serves_the_graph_so_a_small_relation_keeps_fewer_rules():
     large, small = kept(fit_of(FALLING, FALLING), fit_of(FALLING, FALLING, facts=10, queries=0))
     assert large == 8 > small
 

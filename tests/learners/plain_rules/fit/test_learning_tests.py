@@ -11,7 +11,7 @@ from training.training_helpers import prizes
 import nsrules
 from nsrules.data.attributes.for_models import for_learning
 from nsrules.learners.plain_rules.fit.refinement.thresholds import round_numbers
-from nsrules.learners.plain_rules.fit.size_path import Pruned, SizePath
+from nsrules.learners.plain_rules.fit.size_path import FittedRelation, Pruned, SizePath
 
 QUICK = {"length": 2, "rank": 4, "epochs": 4, "measure": False}
 
@@ -94,8 +94,8 @@ def test_the_planted_branch_is_found_unless_tests_are_turned_off():
 
 
 def test_a_checkpoint_holds_tests(staff_model):
-    ladder = SizePath([Pruned(rules, 0.0, []) for rules in staff_model.contents.predictor.sections.values()])
-    assert SizePath.restored(ladder.state()).rungs == ladder.rungs
+    path = SizePath([Pruned(rules, 0.0, []) for rules in staff_model.contents.predictor.sections.values()])
+    assert FittedRelation.restored(FittedRelation(path, 9, 8, True, 8).state()).path.models == path.models
 
 
 @pytest.mark.parametrize("value", [0.0, 1e-320, -3e-7, 0.1 + 0.2, 99_999.5, 1.7e308])

@@ -1,4 +1,4 @@
-"""What tests can ask of a graph's entities, laid out for trying them all at once."""
+"""The features of entities that tests can use, as a sparse matrix, so that all can be scored at once."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -14,28 +14,32 @@ from nsrules.graph.steps import step_degrees
 
 # A step leads to *classes*, as rdf:type does, if many entities share each of its targets, or some share each of few.
 _MEMBERS_OF_ANY_CLASS, _MEMBERS_OF_FEW_CLASSES, _FEW_CLASSES = 20, 5, 64
-_MOST_EDGES = 400_000  # of neighbours, that are listed to classify some entities
+_MAX_EDGES = 400_000  # of neighbours, that are listed to classify some entities
 
 
 @dataclass(frozen=True, eq=False)
-class Traits:
-    """The P yes-or-no traits of a graph's N entities, and their numbers."""
+class EntityFeatures:
+    """The P binary features of a graph's N entities, and their attribute values."""
 
-    table: csr_array  # [N, P] 1 where an entity has the trait
-    makers: list[Callable[[int], Test] | None]  # [P] each gives the trait's test of a variable; None if there is none
-    among: np.ndarray  # [P] the trait of the entities that a test divides: all, or those with a value of its attribute
-    steps: np.ndarray  # [P] the last step of a trait that is a fact, or NONE
+    table: csr_array  # [N, P] 1 where an entity has the feature
+    test_factories: list[
+        Callable[[int], Test] | None
+    ]  # [P] each gives the feature's test of a variable; None if there is none
+    among: (
+        np.ndarray
+    )  # [P] the feature of the entities that a test divides: all, or those with a value of its attribute
+    steps: np.ndarray  # [P] the last step of a feature that is a fact, or NONE
     values: dict[str, np.ndarray]  # by attribute: [N] each entity's greatest value, or NaN. A category is its place
-    least_values: dict[str, np.ndarray]  # likewise
+    min_values: dict[str, np.ndarray]  # likewise
 
     @classmethod
-    def of(cls, graph: Graph) -> "Traits":
-        """Return a graph's traits. They are found once."""
-        return graph.derived("traits", lambda: _find_traits(graph))
+    def of(cls, graph: Graph) -> "EntityFeatures":
+        """Return a graph's features. They are found once."""
+        return graph.derived("features", lambda: _find_features(graph))
 
 
 def has_few_answers(fact_count: np.ndarray | int, answer_count: np.ndarray | int) -> np.ndarray | bool:
-    """Tell whether so many facts with so many distinct answers put their other ends into a few classes."""
+    """Tell whether this many facts with this many distinct answers put their other ends into a few classes."""
     return (answer_count <= _FEW_CLASSES) & (fact_count >= _MEMBERS_OF_FEW_CLASSES * answer_count)
 
 
@@ -47,16 +51,16 @@ def _class_segments(graph: Graph) -> np.ndarray:
     return np.flatnonzero(leaves_classes[graph.segment_operators] & (graph.segment_sizes >= _MEMBERS_OF_FEW_CLASSES))
 
 
-def _find_traits(graph: Graph) -> Traits:
+def _find_features(graph: Graph) -> EntityFeatures:
     count = len(graph.entities)
     blocks: list[csr_array] = []
-    makers: list[Callable[[int], Test] | None] = []
+    test_factories: list[Callable[[int], Test] | None] = []
     among: list[int] = []
     steps: list[int] = []
 
     def add(entities: np.ndarray, columns: np.ndarray, new: list, own_steps: list[int], divided: int) -> None:
         blocks.append(csr_array((np.ones(len(entities), np.float32), (entities, columns)), shape=(count, len(new))))
-        makers.extend(new)
+        test_factories.extend(new)
         steps.extend(own_steps)
         among.extend([divided] * len(new))
 
@@ -79,14 +83,14 @@ def _find_traits(graph: Graph) -> Traits:
     add(members, columns, in_class, to_classes, everyone)
 
     values = {}
-    least_values = {}
+    min_values = {}
     for name, attribute in graph.attributes.items():
         values[name] = np.full(count, np.nan)
-        least_values[name] = values[name].copy()
+        min_values[name] = values[name].copy()
         np.fmax.at(values[name], attribute.entities, attribute.values)
-        np.fmin.at(least_values[name], attribute.entities, attribute.values)
+        np.fmin.at(min_values[name], attribute.entities, attribute.values)
         if attribute.kind == "category":
-            has_a_value = len(makers)
+            has_a_value = len(test_factories)
             owners = np.unique(attribute.entities)
             add(owners, np.zeros(len(owners), int), [None], [NONE], has_a_value)
             equal = [
@@ -94,7 +98,9 @@ def _find_traits(graph: Graph) -> Traits:
                 for text in attribute.categories
             ]
             add(attribute.entities, attribute.values.astype(int), equal, [NONE] * len(equal), has_a_value)
-    return Traits(hstack(blocks, format="csr"), makers, np.array(among), np.array(steps), values, least_values)
+    return EntityFeatures(
+        hstack(blocks, format="csr"), test_factories, np.array(among), np.array(steps), values, min_values
+    )
 
 
 def _neighbours(
@@ -110,50 +116,52 @@ def _within_budget(graph: Graph, entities: np.ndarray) -> np.ndarray:
     """Mark the entities whose edges can all be listed. The hubs are left out first."""
     degrees = step_degrees(graph, entities, graph.stay)
     ascending = np.sort(degrees)
-    too_many = ascending[ascending.cumsum() > _MOST_EDGES]
+    too_many = ascending[ascending.cumsum() > _MAX_EDGES]
     return degrees < too_many[0] if len(too_many) else np.ones(len(entities), bool)
 
 
 def _shared_ends(
     graph: Graph, entities: np.ndarray, is_allowed: np.ndarray
 ) -> tuple[csr_array, list[partial[HasFact]]]:
-    """Find where several of the entities lead by the same one or two steps. Returns [N, traits] and their makers."""
+    """Find where several of the entities lead by the same one or two steps. Returns [N, features] and their test factories."""
     count = len(graph.entities)
     owners, steps, targets = _neighbours(graph, entities, is_allowed)
     (near,) = np.nonzero(_within_budget(graph, targets))
     firsts, second_steps, far_targets = _neighbours(graph, targets[near], is_allowed)
-    # A trait is one number: its first step plus 1, or 0 if it has only one; its last step; and its target.
+    # A feature is one number: its first step plus 1, or 0 if it has only one; its last step; and its target.
     far_steps = (steps[near[firsts]] + 1) * graph.stay + second_steps
     keys = np.concatenate([steps * count + targets, far_steps * count + far_targets])
     distinct, columns = np.unique(keys, return_inverse=True)
     rows = entities[np.concatenate([owners, owners[near[firsts]]])]
     table = csr_array((np.ones(len(rows), bool), (rows, columns)), shape=(count, len(distinct)))
     (shared,) = np.nonzero(np.bincount(table.indices, minlength=len(distinct)) >= _MEMBERS_OF_FEW_CLASSES)
-    makers = []
+    test_factories = []
     for key in distinct[shared].tolist():
         both_steps, target = divmod(key, count)
         first, last = divmod(both_steps, graph.stay)
-        makers.append(partial(HasFact, step=last, entity=graph.entities[target], through=first - 1 if first else None))
-    return table[:, shared].astype(np.float32), makers
+        test_factories.append(
+            partial(HasFact, step=last, entity=graph.entities[target], through=first - 1 if first else None)
+        )
+    return table[:, shared].astype(np.float32), test_factories
 
 
-def traits_to_classify(graph: Graph, entities: np.ndarray, is_allowed: np.ndarray) -> Traits:
-    """Return the traits that several of some distinct entities have, with all that they lead to in one or two steps.
+def classification_features(graph: Graph, entities: np.ndarray, is_allowed: np.ndarray) -> EntityFeatures:
+    """Return the features that several of some distinct entities have, with all that they lead to in one or two steps.
 
     `is_allowed` [2R] marks the steps that may be taken.
     """
-    general = Traits.of(graph)
+    general = EntityFeatures.of(graph)
     members = general.table[entities].sum(axis=0)
     is_needed = np.zeros(len(members), bool)
     is_needed[general.among] = True
     # Those that name a class are found again below.
     names_a_class = (general.steps != NONE) & (np.arange(len(members)) > graph.stay)
     (kept,) = np.nonzero(is_needed | ((members >= _MEMBERS_OF_FEW_CLASSES) & ~names_a_class))
-    table, makers = _shared_ends(graph, entities, is_allowed)
+    table, test_factories = _shared_ends(graph, entities, is_allowed)
     return replace(
         general,
         table=hstack([general.table[:, kept], table], format="csr"),
-        makers=[*(general.makers[trait] for trait in kept), *makers],
-        among=np.concatenate([kept.searchsorted(general.among[kept]), np.zeros(len(makers), int)]),
-        steps=np.concatenate([general.steps[kept], [maker.keywords["step"] for maker in makers]]).astype(int),
+        test_factories=[*(general.test_factories[feature] for feature in kept), *test_factories],
+        among=np.concatenate([kept.searchsorted(general.among[kept]), np.zeros(len(test_factories), int)]),
+        steps=np.concatenate([general.steps[kept], [maker.keywords["step"] for maker in test_factories]]).astype(int),
     )

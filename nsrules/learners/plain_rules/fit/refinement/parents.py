@@ -1,4 +1,4 @@
-"""The *parents* that a test may be added to, each with its errors.
+"""The *parents* to which a test may be added, each with its residual errors.
 
 A parent is one of a relation's rules, or the empty body with or without a constant.
 """
@@ -21,46 +21,43 @@ from nsrules.learners.plain_rules.fit.family_fit import FamilyFit
 from nsrules.learners.plain_rules.fit.pool import Terms
 from nsrules.learners.plain_rules.fit.refinement.entity_features import has_few_answers
 from nsrules.learners.plain_rules.fit.refinement.splits import Errors
+from nsrules.util.columns import take_rows
 
-BARE = Premise(())
-_FELT = 1e-3  # the error from which a cell is looked at
-_MOST_CELLS = 40_000
-_MOST_TRACED_CELLS = 3000  # of those, to which the paths of one rule are drawn
+EMPTY_BODY = Premise(())
+_MIN_ERROR = 1e-3  # cells with a smaller error are ignored
+_MAX_CELLS = 40_000
+_MAX_TRACED_CELLS = 3000  # of those, to which the paths of one rule are drawn
 _DRAWS = 2
-_MOST_PARENTS, _MOST_CONSTANTS = 8, 24
-_LEAST_EFFECT, _FULL_EFFECT = 0.02, 1.0  # of a rule on a cell's score; a greater one counts no more
+_MAX_PARENTS, _MAX_CONSTANTS = 8, 24
+_MIN_EFFECT, _FULL_EFFECT = 0.02, 1.0  # of a rule on a cell's score; a greater one counts no more
 
 
-class _Cells(NamedTuple):
-    """The C cells at which the rules err, in the order of the examples."""
+class _ErrorCells(NamedTuple):
+    """The C cells at which the model has an error, in the order of the examples."""
 
     rows: np.ndarray  # [C] among the cells of all the examples
     ends: np.ndarray  # [C, 2] X and Y
     asks_head: np.ndarray  # [C]
-    errors: np.ndarray  # [C] 1 for the answer, less the cell's share of the softmax
+    errors: np.ndarray  # [C] the cell's target minus its probability
     variances: np.ndarray  # [C]
 
     def errors_of(self, effects: np.ndarray) -> Errors:
         """Return the errors at the two ends of a rule that adds `effects` [C] to the scores."""
         return Errors(self.ends, self.errors * effects, self.variances * effects**2)
 
-    def take(self, chosen: np.ndarray) -> "_Cells":
-        """Choose some cells by their positions, or by a mask."""
-        return _Cells._make(column[chosen] for column in self)
-
 
 class Parent(NamedTuple):
     premise: Premise
-    cells: _Cells  # those that it reaches
+    cells: _ErrorCells  # those that it reaches
     effects: np.ndarray  # on their scores
 
     @property
     def weight(self) -> float:
-        """The uncertainty that the parent has a part in."""
+        """The curvature of the loss in this parent's weight, which measures how much a test could gain."""
         return float(self.cells.variances @ self.effects**2)
 
 
-def _erring_cells(parts: Sequence[Examples], shares: np.ndarray) -> _Cells:
+def _cells_with_errors(parts: Sequence[Examples], shares: np.ndarray) -> _ErrorCells:
     """Find the cells with an error, given the `shares` of the parts' cells and any later ones."""
     ends = []
     errors = []
@@ -70,17 +67,17 @@ def _erring_cells(parts: Sequence[Examples], shares: np.ndarray) -> _Cells:
         owners = np.arange(len(part.queries)).repeat(np.diff(part.starts))
         pairs = np.column_stack([part.queries.sources[owners], part.entities])
         ends.append(pairs[:, ::-1] if part.asks_head else pairs)
-        errors.append(part.truth() - shares[first : first + len(owners)].astype(float))
+        errors.append(part.true_targets() - shares[first : first + len(owners)].astype(float))
         queries.append(owners)
         first += len(owners)
     asks_head = np.repeat([part.asks_head for part in parts], [len(part.entities) for part in parts])
     own_shares = shares[:first].astype(float)
-    cells = _Cells(
+    cells = _ErrorCells(
         np.arange(first), np.concatenate(ends), asks_head, np.concatenate(errors), own_shares * (1 - own_shares)
     )
-    is_felt = np.abs(cells.errors) > _FELT
-    stride = max(1, math.ceil(np.count_nonzero(is_felt) / _MOST_CELLS))
-    return cells.take(is_felt & (np.concatenate(queries) % stride == 0))
+    is_large = np.abs(cells.errors) > _MIN_ERROR
+    stride = max(1, math.ceil(np.count_nonzero(is_large) / _MAX_CELLS))
+    return take_rows(cells, is_large & (np.concatenate(queries) % stride == 0))
 
 
 def facts_asked(parts: Sequence[Examples], relation: int) -> np.ndarray:
@@ -109,14 +106,14 @@ def _classifier(graph: Graph, facts: np.ndarray, premise: Premise) -> Parent:
     confidence = np.full(len(queries), is_stated.sum() / max(len(queries), 1))
     ends = np.column_stack([queries.sources, queries.answers])
     unused = np.zeros(len(queries), int)
-    cells = _Cells(unused, ends, unused, is_stated - confidence, confidence * (1 - confidence))
+    cells = _ErrorCells(unused, ends, unused, is_stated - confidence, confidence * (1 - confidence))
     return Parent(premise, cells, np.ones(len(queries)))
 
 
-def _constant_parents(graph: Graph, relation: int, cells: _Cells) -> list[Parent]:
-    """Give a parent to each entity at an end of the relation that has few.
+def _constant_parents(graph: Graph, relation: int, cells: _ErrorCells) -> list[Parent]:
+    """Make a parent for each answer, at an end of the relation that has few distinct answers.
 
-    Only the queries that ask for that end count. Asked the other way, an entity whose fact is merely missing would
+    Only the queries that ask for that end count. QuerySet the other way, an entity whose fact is merely missing would
     look like one that fails.
     """
     facts = facts_of(graph, relation)
@@ -126,30 +123,32 @@ def _constant_parents(graph: Graph, relation: int, cells: _Cells) -> list[Parent
         if has_few_answers(len(facts), len(answers)):
             for answer in answers.tolist():
                 premise = Premise((), (IsEntity(variable, graph.entities[answer]),))
-                own = cells.take((cells.ends[:, variable] == answer) & (cells.asks_head == (variable == 0)))
+                own = take_rows(cells, (cells.ends[:, variable] == answer) & (cells.asks_head == (variable == 0)))
                 parents.append(Parent(premise, own, np.ones(len(own.rows))))
-    return sorted(parents, key=lambda parent: -parent.weight)[:_MOST_CONSTANTS]
+    return sorted(parents, key=lambda parent: -parent.weight)[:_MAX_CONSTANTS]
 
 
-def errors_on_paths(parent: Parent, parts: Sequence[Examples], widest: int | None, rng: np.random.Generator) -> Errors:
-    """Share out the errors of a parent's cells among a few paths to each, which are drawn by their mass."""
+def errors_on_paths(
+    parent: Parent, parts: Sequence[Examples], hub_limit: int | None, rng: np.random.Generator
+) -> Errors:
+    """Distribute the errors of a parent's cells among a few paths to each, which are drawn by their mass."""
     cells = parent.cells
     all_ends = cells.errors_of(parent.effects)
-    # The largest errors are always traced, and the others by lot.
+    # The largest errors are always traced, and the others are sampled.
     sizes = np.abs(all_ends.slopes)
-    chances = np.minimum(1, _MOST_TRACED_CELLS * sizes / sizes.sum())
-    is_traced = rng.random(len(chances)) < chances
+    probabilities = np.minimum(1, _MAX_TRACED_CELLS * sizes / sizes.sum())
+    is_traced = rng.random(len(probabilities)) < probabilities
     paths = []
     first = 0
     for part in parts:
         rows = cells.rows[is_traced & (cells.asks_head == part.asks_head)] - first
         targets = Targets(rows.searchsorted(part.starts), part.entities[rows])
         premise = parent.premise.reversed(part.graph) if part.asks_head else parent.premise
-        drawn = draw_paths(part.graph, part.queries, targets, premise, widest, _DRAWS, rng)
+        drawn = draw_paths(part.graph, part.queries, targets, premise, hub_limit, _DRAWS, rng)
         paths.append(drawn[..., ::-1] if part.asks_head else drawn)
         first += len(part.entities)
     entities = np.concatenate(paths).reshape(-1, parent.premise.last + 1)
-    weights = 1 / (_DRAWS * chances[is_traced])
+    weights = 1 / (_DRAWS * probabilities[is_traced])
     slopes = (all_ends.slopes[is_traced] * weights).repeat(_DRAWS)
     curvatures = (all_ends.curvatures[is_traced] * weights).repeat(_DRAWS)
     is_path = (entities != NONE).all(axis=1)
@@ -157,25 +156,25 @@ def errors_on_paths(parent: Parent, parts: Sequence[Examples], widest: int | Non
 
 
 def list_parents(relation: int, parts: Sequence[Examples], fit: FamilyFit, terms: Terms) -> list[Parent]:
-    """List the paths that have most part in the errors, then the constants, and last the empty body.
+    """List the paths that contribute most to the errors, then the constants, and last the empty body.
 
     `parts` are the fit's first examples, which are those on the whole graph.
     """
     graph = parts[0].graph
     done = assess(fit.cells, fit.weights)[1]
-    cells = _erring_cells(parts, done.shares)
+    cells = _cells_with_errors(parts, done.shares)
     all_effects = removals(fit.cells, fit.weights, done, cells.rows).clip(-_FULL_EFFECT, _FULL_EFFECT)
     paths = []
     classifiers = []
     for rule, effects in zip(fit.rules, all_effects.T, strict=True):
         premise = terms.premises[rule]
         if premise.classified is None:
-            is_reached = np.abs(effects) > _LEAST_EFFECT
-            paths.append(Parent(premise, cells.take(is_reached), effects[is_reached].astype(float)))
+            is_reached = np.abs(effects) > _MIN_EFFECT
+            paths.append(Parent(premise, take_rows(cells, is_reached), effects[is_reached].astype(float)))
         elif fit.pool.signs[rule] > 0 and premise.test_count:
             classifiers.append(_classifier(graph, facts_asked(parts, relation), premise))
     paths.sort(key=lambda parent: -parent.weight)
-    parents = paths[:_MOST_PARENTS] + classifiers + _constant_parents(graph, relation, cells)
+    parents = paths[:_MAX_PARENTS] + classifiers + _constant_parents(graph, relation, cells)
     if graph.attributes:
-        parents.append(Parent(BARE, cells, np.ones(len(cells.rows))))
+        parents.append(Parent(EMPTY_BODY, cells, np.ones(len(cells.rows))))
     return parents

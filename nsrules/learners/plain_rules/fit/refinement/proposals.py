@@ -1,4 +1,4 @@
-"""Proposing the tests that the errors of a relation's rules ask for."""
+"""Proposing tests that would reduce the residual errors of a relation's rules."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,22 +8,26 @@ from typing import NamedTuple
 import numpy as np
 
 from nsrules.graph import Graph
-from nsrules.graph.premises import Comparison, HasFact, Premise, Test, ValueTest, variables_of
+from nsrules.graph.premises import Comparison, HasFact, Premise, Test, ValueTest
 from nsrules.graph.queries import NONE
 from nsrules.learners.plain_rules.fit.examples import Examples
 from nsrules.learners.plain_rules.fit.family_fit import FamilyFit
 from nsrules.learners.plain_rules.fit.pool import Terms
-from nsrules.learners.plain_rules.fit.refinement.entity_features import Traits, traits_to_classify
-from nsrules.learners.plain_rules.fit.refinement.parents import BARE, Parent, errors_on_paths, facts_asked, list_parents
-from nsrules.learners.plain_rules.fit.refinement.splits import Errors, Split, Splitter
+from nsrules.learners.plain_rules.fit.refinement.entity_features import EntityFeatures, classification_features
+from nsrules.learners.plain_rules.fit.refinement.parents import (
+    EMPTY_BODY,
+    Parent,
+    errors_on_paths,
+    facts_asked,
+    list_parents,
+)
+from nsrules.learners.plain_rules.fit.refinement.splits import Errors, Splitter, TestSplit
 
-_MOST_PROPOSALS = 16
-_MOST_TRACED_PARENTS = 4
+_MAX_PROPOSALS = 16
+_MAX_TRACED_PARENTS = 4
 _OFTEN_HIDDEN = 0.01  # of the queries
-_TRIALS_PER_ATTRIBUTE, _MOST_TRIALS = 20, 1000  # about how many independent tests a variable has
-_SURPRISE_BEYOND_TRIALS = 2.0
-_ECHO = 0.15  # the share of an earlier gain from the same attributes, under which a test merely echoes that one
-_ENOUGH_OF_A_GAIN = 0.25  # for a test on a path to stand in for the same test on the empty body
+_TRIALS_PER_ATTRIBUTE, _MAX_TRIALS = 20, 1000  # about how many independent tests a variable has
+_SIGNIFICANCE_MARGIN = 2.0
 
 
 class Proposal(NamedTuple):
@@ -37,7 +41,7 @@ class Proposal(NamedTuple):
 
 
 def _allowed_steps(graph: Graph, relation: int, parts: Sequence[Examples]) -> np.ndarray:
-    """Mark [2R] the steps that may be tested. Traits know no hiding, so a relation that is often hidden is left out."""
+    """Mark [2R] the steps that may be tested. Entity features ignore hiding, so a relation that is often hidden is left out."""
     hidden = np.concatenate([part.queries.hidden.ravel() for part in parts])
     counts = np.bincount(hidden[hidden != NONE] % len(graph.relations), minlength=len(graph.relations))
     is_left_out = counts > _OFTEN_HIDDEN * sum(len(part.queries) for part in parts)
@@ -45,13 +49,13 @@ def _allowed_steps(graph: Graph, relation: int, parts: Sequence[Examples]) -> np
     return ~np.tile(is_left_out, 2)
 
 
-def _splitter(graph: Graph, traits: Traits, allowed_steps: np.ndarray, trials: int) -> Splitter:
-    """Make a splitter that asks the more of a test, the more `trials` there are. That is Bonferroni's correction."""
-    allowed = (traits.steps == NONE) | allowed_steps[traits.steps]
-    return Splitter(graph, traits, allowed, math.log(max(trials, 1)) + _SURPRISE_BEYOND_TRIALS)
+def _splitter(graph: Graph, features: EntityFeatures, allowed_steps: np.ndarray, trials: int) -> Splitter:
+    """Make a splitter whose significance level has a Bonferroni correction for this many `trials`."""
+    allowed = (features.steps == NONE) | allowed_steps[features.steps]
+    return Splitter(graph, features, allowed, math.log(max(trials, 1)) + _SIGNIFICANCE_MARGIN)
 
 
-def _splits_at_ends(splitter: Splitter, parent: Parent) -> Iterator[Split]:
+def _splits_at_ends(splitter: Splitter, parent: Parent) -> Iterator[TestSplit]:
     last = parent.premise.last
     errors = parent.cells.errors_of(parent.effects)
     errors = errors._replace(entities=errors.entities[:, [0] * last + [1]])  # so that Y stands in its own place
@@ -62,7 +66,7 @@ def _splits_at_ends(splitter: Splitter, parent: Parent) -> Iterator[Split]:
         yield from splitter.of_two(errors, 0, last)
 
 
-def _splits_within(splitter: Splitter, errors: Errors, last: int) -> Iterator[Split]:
+def _splits_within(splitter: Splitter, errors: Errors, last: int) -> Iterator[TestSplit]:
     for variable in range(1, last):
         yield from splitter.of_one(errors, variable)
     for variable in range(last):
@@ -78,68 +82,18 @@ def _tightens(new: Test, old: Test) -> bool:
     return False
 
 
-def _proposals_of(parent: Parent, splits: Iterable[Split], most_tests: int) -> Iterator[Proposal]:
+def _proposals_of(parent: Parent, splits: Iterable[TestSplit], max_tests: int) -> Iterator[Proposal]:
     """Turn the splits of one parent that make sense as rules into proposals, the best first."""
     is_exception = parent.effects.sum() < 0
-    is_bare = parent.premise == BARE
+    has_empty_body = parent.premise == EMPTY_BODY
     for test, direction, gain in sorted(splits, key=lambda split: -split.gain):
         # An exception cannot have an exception, and a fact of one end alone is for the prior terms to weigh.
-        if (is_exception and direction < 0) or (is_bare and isinstance(test, HasFact)):
+        if (is_exception and direction < 0) or (has_empty_body and isinstance(test, HasFact)):
             continue
         others = tuple(old for old in parent.premise.tests if not _tightens(test, old))
         premise = parent.premise._replace(tests=others).with_test(test)
-        if premise != parent.premise and premise.test_count <= most_tests:
+        if premise != parent.premise and premise.test_count <= max_tests:
             yield Proposal(parent.premise, test, premise, -1 if is_exception else direction, gain)
-
-
-def _subject(test: Test) -> tuple[str, ...]:
-    """Return the one or two attributes that a test looks at, if any."""
-    if isinstance(test, Comparison):
-        return tuple(sorted([test.attribute, test.other_attribute]))
-    return (test.attribute,) if isinstance(test, ValueTest) else ()
-
-
-def _is_said_by_a_path(proposal: Proposal, others: Sequence[Proposal]) -> bool:
-    """Tell whether a test of the empty body has a like one on another parent, which reaches far fewer pairs."""
-    if proposal.parent != BARE:
-        return False
-    alike = [
-        other for other in others if other.parent != BARE and set(_subject(other.test)) & set(_subject(proposal.test))
-    ]
-    return sum(other.gain for other in alike) > _ENOUGH_OF_A_GAIN * proposal.gain
-
-
-def _is_an_echo(proposal: Proposal, earlier: Sequence[Proposal]) -> bool:
-    """Tell whether a test of a path gains little beside an earlier one of the same attributes, whose trace it is."""
-    subject = set(_subject(proposal.test))
-    gains = [other.gain for other in earlier if subject & set(_subject(other.test))]
-    return bool(proposal.parent.body) and proposal.gain < _ECHO * max(gains, default=0)
-
-
-def _shared_among_paths(found: list[Proposal], parents: list[Parent], most_tests: int) -> list[Proposal]:
-    """Offer the best comparison of X with Y to every path that has no proposal, or one of the same attributes.
-
-    It is about the pair, whichever path joins them. So one path's evidence serves all, and all get one threshold.
-    """
-    between_ends = [
-        proposal
-        for proposal in found
-        if proposal.sign > 0 and set(variables_of(proposal.test)) == {0, proposal.parent.last}
-    ]
-    best = max(between_ends, key=lambda proposal: proposal.gain, default=None)
-    if best is None or not isinstance(best.test, Comparison):
-        return found
-    by_parent = {proposal.parent: proposal for proposal in found}
-    for parent in parents:
-        own = by_parent.get(parent.premise)
-        has_another = own is not None and (own not in between_ends or _subject(own.test) != _subject(best.test))
-        if has_another or not parent.premise.body or parent.effects.sum() <= 0:
-            continue
-        places = (parent.premise.last, 0) if best.test.variable else (0, parent.premise.last)
-        test = replace(best.test, variable=places[0], other_variable=places[1])
-        for proposal in _proposals_of(parent, [Split(test, 1, own.gain if own else 0.0)], most_tests):
-            by_parent[parent.premise] = proposal
-    return list(by_parent.values())
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,47 +102,47 @@ class Proposer:
 
     relation: int
     parts: Sequence[Examples]  # the fit's first examples, which are those on the whole graph
-    widest: int | None
-    most_tests: int
+    hub_limit: int | None
+    max_tests: int
     earlier: list[Proposal] = field(default_factory=list)  # all that it has proposed so far
-    _class_traits: dict[int, Traits] = field(default_factory=dict)  # of the entities at X, for 0, or at Y
+    _class_features: dict[int, EntityFeatures] = field(default_factory=dict)  # of the entities at X, for 0, or at Y
 
     def _splitters(self, parents: list[Parent]) -> dict[int | None, Splitter]:
         """Make a splitter for each end that some parents classify, and one for all other parents, under None."""
         graph = self.parts[0].graph
         steps = _allowed_steps(graph, self.relation, self.parts)
-        traits = Traits.of(graph)
+        features = EntityFeatures.of(graph)
         variables = sum(parent.premise.last + 1 for parent in parents if parent.premise.classified is None)
-        trials = min(len(traits.makers), _MOST_TRIALS) + _TRIALS_PER_ATTRIBUTE * len(graph.attributes)
-        splitters: dict[int | None, Splitter] = {None: _splitter(graph, traits, steps, variables * trials)}
+        trials = min(len(features.test_factories), _MAX_TRIALS) + _TRIALS_PER_ATTRIBUTE * len(graph.attributes)
+        splitters: dict[int | None, Splitter] = {None: _splitter(graph, features, steps, variables * trials)}
         for end in (0, 1):
             count = sum(parent.premise.classified == end for parent in parents)
             if not count:
                 continue
             entities = np.unique(facts_asked(self.parts, self.relation)[:, 2 * end])
-            if end not in self._class_traits:
-                self._class_traits[end] = traits_to_classify(graph, entities, steps)
-            own = self._class_traits[end]
+            if end not in self._class_features:
+                self._class_features[end] = classification_features(graph, entities, steps)
+            own = self._class_features[end]
             measures = [
                 name for name in splitters[None].attributes_at(entities) if graph.attributes[name].kind != "category"
             ]
             splitters[end] = _splitter(
-                graph, own, steps, count * (len(own.makers) + _TRIALS_PER_ATTRIBUTE * len(measures))
+                graph, own, steps, count * (len(own.test_factories) + _TRIALS_PER_ATTRIBUTE * len(measures))
             )
         return splitters
 
-    def _splits(self, parents: list[Parent], rng: np.random.Generator) -> Iterator[tuple[Parent, list[Split]]]:
-        """Yield each parent with the tests that divide its errors beyond chance."""
+    def _splits(self, parents: list[Parent], rng: np.random.Generator) -> Iterator[tuple[Parent, list[TestSplit]]]:
+        """Yield each parent with the tests that separate its errors significantly."""
         splitters = self._splitters(parents)
-        traced = [parent.premise for parent in parents if parent.premise.last > 1][:_MOST_TRACED_PARENTS]
+        traced = [parent.premise for parent in parents if parent.premise.last > 1][:_MAX_TRACED_PARENTS]
         for parent in parents:
             splitter = splitters[parent.premise.classified]
-            # Bernstein's bound never gives a single cell more surprise than 1.5.
-            if 1.5 * len(parent.effects) < splitter.least_surprise:
+            # Bernstein's bound never gives a single cell a significance above 1.5.
+            if 1.5 * len(parent.effects) < splitter.min_significance:
                 continue
             splits = list(_splits_at_ends(splitter, parent))
             if parent.premise in traced:
-                errors = errors_on_paths(parent, self.parts, self.widest, rng)
+                errors = errors_on_paths(parent, self.parts, self.hub_limit, rng)
                 splits += _splits_within(splitter, errors, parent.premise.last)
             yield parent, splits
 
@@ -198,14 +152,12 @@ class Proposer:
         parents = list_parents(self.relation, self.parts, fit, terms)
         found: list[Proposal] = []
         for parent, splits in self._splits(parents, rng):
-            proposed = _proposals_of(parent, splits, self.most_tests)
-            new = [own for own in proposed if own.premise not in tried and not _is_an_echo(own, self.earlier)]
-            found += [own for own in new if not _is_said_by_a_path(own, found + self.earlier)][:1]
+            proposed = _proposals_of(parent, splits, self.max_tests)
+            found += [own for own in proposed if own.premise not in tried][:1]
 
         chosen: dict[Premise, Proposal] = {}
-        for proposal in sorted(_shared_among_paths(found, parents, self.most_tests), key=lambda own: -own.gain):
-            if proposal.premise not in tried:
-                chosen.setdefault(proposal.premise, proposal)
-        best = list(chosen.values())[:_MOST_PROPOSALS]
+        for proposal in sorted(found, key=lambda own: -own.gain):
+            chosen.setdefault(proposal.premise, proposal)
+        best = list(chosen.values())[:_MAX_PROPOSALS]
         self.earlier.extend(best)
         return best

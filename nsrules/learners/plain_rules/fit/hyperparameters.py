@@ -1,0 +1,66 @@
+"""The tuned numbers of the fit. docs/benchmarks.md gives the measured gain of each heuristic.
+
+`choice.py` and `refinement/` keep their statistical thresholds beside the tests that use them, and `schedule.py` keeps
+its cost model. Losses are in nats.
+"""
+
+# The data of one relation.
+HELD_OUT_SHARE = 0.25  # validation facts per fitted fact
+MAX_HELD_OUT = 400
+HELD_BACK_SHARE = 0.15  # of the training facts, if the relation has no validation facts
+MIN_HELD_BACK = 5  # with fewer, nothing is held back
+DROPOUT_GRAPHS = 2  # a small graph's queries are also asked on this many copies with edge dropout
+DROPOUT = 0.15
+
+# Candidates.
+TRACED_QUERIES = 100  # per end of the relation; the teacher's paths are sampled for these
+MIN_EVIDENCE = 0.05  # a teacher's rule that contributes less to a score gets no vote
+EXCEPTION_BODIES = 40
+WILDCARD_BODIES = 24
+MIN_BODIES, MAX_BODIES = 128, 1024
+MASSES_PER_QUERY = 1200  # nonzero masses; this limits the bodies in a dense graph, where each costs more
+PRIOR_FEATURES = 15  # per end. With the term for X = Y, they fill two SIMD registers
+
+# The objective. The teacher's distribution says more than one answer does, and so guards against overfitting.
+TEACHER_SHARE = 0.6  # of the target; the rest is the true answer
+FOCUS = 0.2  # a query's weight is the teacher's probability of its answer, to this power
+GAIN_RIDGE, FAMILY_RIDGE, PRIOR_RIDGE = 0.08, 0.6, 0.3  # L2 penalties on the loss summed over all queries
+
+# Which sign a body may have.
+MIN_SUPPORT = 3  # facts, for a rule
+MIN_EXCLUDED = 2  # for an exception: the negative samples that it reaches, in units of one query's samples
+EXCEPTION_RATIO = 0.15  # an exception reaches answers at most this many times as often as negative samples
+# In a dense graph a body reaches most pairs, so only the size of its mass can mark wrong answers.
+DENSE_SHARE = 0.15  # of all pairs
+DENSE_EXCEPTION_RATIO = 0.95  # its mean log mass at the answers, relative to that at a random entity
+
+# Complexity penalties. A rule's saliency is divided by their product, so the simpler of two equal rules is kept.
+STEP_PENALTY = 1.15
+TEST_PENALTY = 1.3
+NO_PATH_PENALTY = 2  # for a rule with neither a path nor a constant, which applies to a large share of all pairs
+EDGES_PER_PENALTY = 50_000  # a body that visits this many edges per query must be twice as useful as a cheap one
+
+# Wildcard steps. Where a relation is predicted well, a wildcard rule would only take credit from the named rules.
+WILDCARD_PENALTY = 1.25  # per step
+WILDCARD_EXCEPTION_PENALTY = 3
+WILDCARD_GAIN_PENALTY = 0.015  # per query and unit of log gain, if the teacher predicts the relation perfectly
+HARD_RELATION = 0.2  # below this mean probability of the answers, wildcard rules are among the initial rules
+SELECTIVE_SHARE = 0.5  # a body is selective if it reaches less than this share of the cells
+NEARLY_ALL = 0.98  # one body is redundant beside another that reaches this share of its answers
+
+# Optimisation. Masses are divided by their typical size, so one range of log gains serves all rules.
+STEPS = 50  # of Adam, after each change to the set of rules
+GAIN_RATE, FAMILY_RATE, PRIOR_RATE = 0.375, 0.1, 0.075
+MIN_BATCH_SIZE, BATCHES_PER_EPOCH = 96, 16
+INITIAL_LOG_GAIN = -2.0
+MEAN_LOG_GAIN = -1.0  # the centre of the ridge penalty
+LOG_GAIN_RANGE = (-12.0, 8.0)
+WEIGHT_RANGE = (0.02, 20.0)  # of the magnitude of a family's weight
+EXCEPTION_FAMILIES = 2
+
+# Pruning and growing.
+INITIAL_RULES = 112
+GROWTH_ROUNDS = 2
+SIZE_RATIO = 0.7  # between successive sizes of the size path
+MAX_PRIOR_TERMS = 6  # per end
+MIN_PRIOR_SALIENCY = 0.02
