@@ -12,16 +12,15 @@ import numpy as np
 
 from nsrules.data.dataset import Dataset
 from nsrules.data.formats import detection
-from nsrules.data.formats.dialects import unquoted
+from nsrules.data.formats.dialects import SIGNS, unquoted
 from nsrules.data.formats.frames import parquet_sheet
 from nsrules.data.formats.text import Text, explaining_os_errors, suffix
-from nsrules.data.tables.vocabulary import loose_form, may_be_comment
+from nsrules.data.tables.raw_table import loose_form, may_be_comment
 from nsrules.errors import InputError
 from nsrules.graph.names import Names
 from nsrules.util.display import abridged, counted
 from nsrules.util.progress import log
 
-_DELIMITERS = "\t,;|"
 _HEADERS = ("id", "name", "label", "entity", "candidate", "candidates")
 _ADVICE = "Write one name or label on each line."
 
@@ -135,7 +134,7 @@ def _columns_of_file(path: Path, encoding: str | None, data: Dataset) -> list[Co
     kept = [line for line in text if line.strip()]
     kept = [line for line in kept if not may_be_comment(line.strip()) or _starts_with_a_name(line, data)]
     unmatched = [line for line in kept if not _is_known(line, data)]
-    for delimiter in _DELIMITERS:
+    for delimiter in SIGNS:
         if 2 * sum(delimiter in line for line in unmatched) > len(kept):
             rows = [_cells(line, delimiter) for line in kept]
             filled = [row for row in rows if any(row)]
@@ -154,7 +153,7 @@ def _cells(line: str, delimiter: str) -> list[str]:
 
 def _starts_with_a_name(line: str, data: Dataset) -> bool:
     """Tell a row that starts with a name such as #tea from a comment."""
-    firsts = [unquoted(line), *(_cells(line, delimiter)[0] for delimiter in _DELIMITERS)]
+    firsts = [unquoted(line), *(_cells(line, delimiter)[0] for delimiter in SIGNS)]
     return any(_bearers(first, data) for first in firsts)
 
 

@@ -1,15 +1,15 @@
 """Facts in their splits, under one set of names."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from nsrules.data.account import listed
 from nsrules.data.attributes.cells import Outcome
+from nsrules.data.reader import listed
 from nsrules.data.splits.holdout import hold_out, mirrors
-from nsrules.data.tables.coding import Codes
+from nsrules.data.tables.coding import Codes, used_codes
 from nsrules.errors import InputError
 from nsrules.graph import Graph, Triple, distinct_facts, encode
 from nsrules.graph.attributes import Attributes, labelled_attributes, merged_attributes, renumbered_attributes
@@ -28,15 +28,18 @@ def _no_facts() -> np.ndarray:
     return np.empty((0, 3), np.int64)
 
 
-def _number_by_name(used_codes: list[np.ndarray], names: list[str]) -> tuple[list[str], np.ndarray]:
+def _number_by_name(parts: list[np.ndarray], names: list[str]) -> tuple[list[str], np.ndarray]:
     """The names that these codes stand for, sorted, and each code's position among them, or -1 if it is unused."""
-    is_used = np.zeros(len(names), bool)
-    for codes in used_codes:
-        is_used[codes] = True
-    in_order = sorted(np.flatnonzero(is_used).tolist(), key=names.__getitem__)
+    in_order = sorted(used_codes(parts, len(names)), key=names.__getitem__)
     ids = np.full(len(names), -1, np.int32)
     ids[in_order] = np.arange(len(in_order))
     return [names[code] for code in in_order], ids
+
+
+def _renumbered(triples: np.ndarray, entity_ids: np.ndarray, relation_ids: np.ndarray) -> np.ndarray:
+    """Return the triples [F, 3] with each id replaced by its entry in `entity_ids` or `relation_ids`."""
+    heads, relations, tails = triples.T
+    return np.column_stack([entity_ids[heads], relation_ids[relations], entity_ids[tails]])
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,8 +87,7 @@ class Dataset:
         relations, relation_ids = _number_by_name([facts[:, 1] for facts in given], names)
 
         def ids_of(split: str) -> np.ndarray:
-            heads, kinds, tails = splits.get(split, _no_facts()).T
-            return np.stack([entity_ids[heads], relation_ids[kinds], entity_ids[tails]], axis=1)
+            return _renumbered(splits.get(split, _no_facts()), entity_ids, relation_ids)
 
         def negatives_of(split: str) -> np.ndarray:
             ids = ids_of(f"{split}_negatives")
@@ -215,8 +217,7 @@ class Dataset:
         relation_ids = relations.encode(self.relations.names)
         changes: dict[str, Any] = {}
         for split in TRIPLE_FIELDS:
-            heads, kinds, tails = getattr(self, split).T
-            changes[split] = np.column_stack([entity_ids[heads], relation_ids[kinds], entity_ids[tails]])
+            changes[split] = _renumbered(getattr(self, split), entity_ids, relation_ids)
         for split, triples in self.waiting_negatives.items():
             ids = encode(triples, entities, relations)
             name = FIELD_OF_NEGATIVES[split]
@@ -296,3 +297,14 @@ class Dataset:
         if leaked.any():
             log.warning("Not measuring on %s that the training split holds too", counted(leaked.sum(), f"{split} fact"))
         return facts[~leaked]
+
+
+def with_extra_facts(data: Dataset, triples: Sequence[Sequence[str]]) -> Dataset:
+    """Return the data with these `triples` among its training facts. Their entities and relations may be new."""
+    if not triples:
+        return data
+    named = [(head, relation, tail) for head, relation, tail in triples]
+    heads, relations, tails = zip(*named, strict=True)
+    data = data.with_entities(heads + tails).with_relations(relations)
+    facts = encode(named, data.entities, data.relations)
+    return replace(data, train=distinct_facts(np.concatenate([data.train, facts])))

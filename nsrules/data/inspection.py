@@ -6,25 +6,97 @@ from typing import Any
 
 import numpy as np
 
-from nsrules.data.account import account_lines
-from nsrules.data.attributes.numeric_tails import relations_of_values
-from nsrules.data.attributes.summary import (
-    AttributeShape,
-    UnusedAttribute,
-    attribute_shapes,
-    attribute_tables,
-    unused_attributes,
-)
+from nsrules.data.attributes.loading import relations_of_values
 from nsrules.data.dataset import SPLITS, Dataset
 from nsrules.data.loading import load_data
+from nsrules.data.reader import account_lines
 from nsrules.data.splits.holdout import mirror_shares
 from nsrules.graph import Graph
-from nsrules.util.display import Result, counted, printable, table
+from nsrules.graph.attributes import attribute_names
+from nsrules.util.display import Result, abridged, counted, printable, table
 
 _MANY = 1.5  # facts for each entity on one side, from which that side counts as "many"
 _MOSTLY = 0.5
 _HUBS = 8
 _EXAMPLES = 3
+_CATEGORIES_SHOWN = 4  # categories in the printed table
+
+
+@dataclass(frozen=True)
+class AttributeShape:
+    attribute: str
+    label: str
+    type: str  # number, date or category
+    entities: int  # that have a value
+    coverage: float  # their share of all entities
+    values: int
+    distinct: int
+    minimum: str | None  # of numbers and dates
+    maximum: str | None
+    categories: list[str]  # the commonest first
+
+    def cells(self) -> list[str]:
+        """The attribute's row in the printed table."""
+        values = (
+            abridged(self.categories, _CATEGORIES_SHOWN) if self.categories else f"{self.minimum} to {self.maximum}"
+        )
+        coverage = f"{self.coverage:.0%}" if self.coverage >= 0.01 else "<1%"
+        return [f"{self.entities:,}", coverage, f"{self.distinct:,}", self.type, self.label, values]
+
+
+@dataclass(frozen=True)
+class UnusedAttribute:
+    attribute: str
+    label: str
+    reason: str
+    values: int
+
+
+def _attribute_shapes(dataset: Dataset) -> list[AttributeShape]:
+    """Describe each attribute, in the order of the files."""
+    names = attribute_names(dataset.attributes)
+    shapes = []
+    for index, (name, attribute) in enumerate(dataset.attributes.items()):
+        distinct, counts = np.unique(attribute.values, return_counts=True)
+        entities = len(np.unique(attribute.entities))
+        is_category = attribute.kind == "category"
+        commonest_first = distinct[np.argsort(-counts, kind="stable")]
+        shapes.append(
+            AttributeShape(
+                attribute=name,
+                label=names.shown(index),
+                type=attribute.kind,
+                entities=entities,
+                coverage=entities / len(dataset.entities),
+                values=len(attribute.values),
+                distinct=len(distinct),
+                minimum=None if is_category else attribute.text(distinct[0]),
+                maximum=None if is_category else attribute.text(distinct[-1]),
+                categories=list(map(attribute.text, commonest_first)) if is_category else [],
+            )
+        )
+    return shapes
+
+
+def _unused_attributes(dataset: Dataset) -> list[UnusedAttribute]:
+    """List the attributes that reading left out."""
+    return [
+        UnusedAttribute(outcome.cells.attribute, outcome.cells.shown, outcome.reason, outcome.left_out)
+        for outcome in dataset.attribute_outcomes
+        if outcome.reason is not None
+    ]
+
+
+def _attribute_tables(shapes: list[AttributeShape], unused: list[UnusedAttribute]) -> list[str]:
+    """Return the printed table of the attributes and that of the unused ones, where there are any."""
+    tables = []
+    if shapes:
+        header = ["entities", "coverage", "distinct", "type", "attribute", "values"]
+        tables.append(table(header, [shape.cells() for shape in shapes], ">>><<<"))
+    if unused:
+        rows = [[f"{attribute.values:,}", attribute.label, attribute.reason] for attribute in unused]
+        tables.append(table(["values", "attribute left out", "because it holds"], rows, "><<"))
+    return tables
 
 
 @dataclass(frozen=True, repr=False)
@@ -96,7 +168,7 @@ class Inspection(Result):
         shape_rows = [shape.cells() for shape in self.by_relation]
         shapes = table(["facts", "heads", "tails", "shape", "relation", ""], shape_rows, ">>><<<")
         hubs = table(["facts", "hub"], [[f"{hub['facts']:,}", hub["label"]] for hub in self.hubs], "><")
-        attributes = attribute_tables(self.attributes, self.attributes_left_out)
+        attributes = _attribute_tables(self.attributes, self.attributes_left_out)
         if self.attribute_remarks:
             attributes.append("\n".join(map(printable, self.attribute_remarks)))
         return "\n\n".join([self._summary(), shapes, *attributes, hubs])
@@ -193,8 +265,8 @@ def inspect(data: Any, *, attributes: Any = None) -> Inspection:
         dropped=dict(dataset.dropped),
         sample=[graph.shown(fact) for fact in graph.facts[::example_step]],
         by_relation=_shapes(graph, relations_of_values(dataset)),
-        attributes=attribute_shapes(dataset),
-        attributes_left_out=unused_attributes(dataset),
+        attributes=_attribute_shapes(dataset),
+        attributes_left_out=_unused_attributes(dataset),
         attribute_remarks=[remark for outcome in dataset.attribute_outcomes for remark in outcome.remarks],
         hubs=_hubs(graph),
         leaks={split: _leaks(dataset, split) for split in ("valid", "test") if sizes[split]},

@@ -4,7 +4,7 @@ import os
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,21 +12,20 @@ from typing import Any
 import numpy as np
 
 from nsrules.data import downloads
-from nsrules.data.account import account_lines, listed
-from nsrules.data.attributes.attaching import note_outcomes, say_outcomes, with_cells, with_table
 from nsrules.data.attributes.for_models import with_types_of
-from nsrules.data.attributes.numeric_tails import relations_of_values
+from nsrules.data.attributes.loading import note_outcomes, relations_of_values, say_outcomes, with_cells, with_table
 from nsrules.data.builtin import academic, family_trees
 from nsrules.data.dataset import SPLITS, Dataset
 from nsrules.data.formats import folders
 from nsrules.data.formats.files import read_file, read_labels
 from nsrules.data.formats.frames import read_object
 from nsrules.data.formats.text import explaining_os_errors
-from nsrules.data.reader import Reader
+from nsrules.data.reader import Reader, account_lines, listed
 from nsrules.data.tables import cleaning
-from nsrules.data.tables.guesses import check_guesses
-from nsrules.data.tables.sheets import LONGEST_NAME
+from nsrules.data.tables.headerless import check_guesses
+from nsrules.data.tables.raw_table import LONGEST_NAME
 from nsrules.errors import InputError, suggest
+from nsrules.graph import Triple
 from nsrules.graph.attributes import Attributes
 from nsrules.util.display import counted
 from nsrules.util.progress import log
@@ -249,3 +248,23 @@ def _remark_on_lookalikes(names: list[str]) -> None:
         log.warning(
             "Keeping apart %s of names that look alike, such as %a and %a", counted(len(pairs), "pair"), name, plain
         )
+
+
+def located_triples(source: Any, reading: Mapping[str, Any]) -> list[tuple[str, Triple]]:
+    """The triples of a file or of Python rows, in order, each with its place for messages.
+
+    `reading` holds the keywords of `load_data`. These rows are no graph: none is left out for being repeated or marked
+    false, and their columns need not look like a graph's.
+    """
+    reader = Reader(**reading, asked=True)
+    if isinstance(source, str | os.PathLike):
+        with explaining_os_errors(source):
+            table = read_file(Path(source).expanduser(), reader)
+        cleaning.drop_comments([table], reader)
+        cleaning.drop_closing_dots([table], reader)
+        place = f"{source}, {table.unit}"
+    else:
+        table = read_object(source, reader)
+        place = "Row"
+    triples = reader.codes.triples(table.triples)
+    return [(f"{place} {number}", triple) for number, triple in zip(table.numbers.tolist(), triples, strict=True)]

@@ -1,16 +1,19 @@
 """The user's options for reading, and what reading has found so far."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from nsrules.data.attributes.cells import Gatherer
 from nsrules.data.tables.coding import Codes
 from nsrules.errors import InputError
+from nsrules.util.display import printable
 
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";", "pipe": "|"}
 NO_TRUTH_COLUMN = "none"
+
+Uses = Mapping[str, str | None]
 
 
 @dataclass
@@ -79,3 +82,24 @@ class Reader:
         for name, use in uses:
             if self.column_uses.setdefault(name, use) != use:
                 self.column_uses[f"{Path(place).name}: {name}"] = use
+
+
+def listed(names: Sequence[str], most: int | None = None) -> str:
+    """The names with commas between them, cut short after `most`."""
+    shown = ", ".join(map(printable, names[:most]))
+    if most is not None and len(names) > most:
+        return f"{shown} and {len(names) - most:,} more"
+    return shown
+
+
+def account_lines(columns: Uses, files: Uses, most: int | None = None) -> list[str]:
+    """A line for the files and one for the columns, where there are any. Each list has up to `most` names."""
+    lines = []
+    for title, uses, unused in (("Files", files, "Not used for learning"), ("Columns", columns, "Ignored")):
+        used = [f"{name} as {use}" for name, use in uses.items() if use is not None]
+        ignored = [name for name, use in uses.items() if use is None]
+        if ignored:
+            lines.append(f"{title}: {listed(used, most)}. {unused}: {listed(ignored, most)}")
+        elif used:
+            lines.append(f"{title}: {listed(used, most)}")
+    return lines

@@ -9,7 +9,7 @@ from helpers import named
 import nsrules
 from nsrules import InputError
 from nsrules.data import academic
-from nsrules.data.extra_facts import with_extra_facts
+from nsrules.data.dataset import with_extra_facts
 from nsrules.settings import Settings
 
 MINIATURE = Path(__file__).parents[2] / "configs" / "academic-anyburl.yaml"

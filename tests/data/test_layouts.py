@@ -13,7 +13,7 @@ from nsrules import InputError, load_data
 from nsrules.commands.complete import NewFact
 from nsrules.commands.new_facts_file import write_new_facts
 from nsrules.data import Dataset
-from nsrules.data.asked import located_triples
+from nsrules.data.loading import located_triples
 from nsrules.graph.attributes import attribute_rows
 
 FACTS = [("ada", "MAKES", "pie"), ("ada", "MAKES", "stew"), ("bram", "MAKES", "pie")]

@@ -11,7 +11,7 @@ import numpy as np
 
 from nsrules.data.attributes.declared import IGNORE, POINT, Declared, Heading, agreed, declared_by
 from nsrules.data.tables.coding import Codes
-from nsrules.data.tables.sheets import Block
+from nsrules.data.tables.raw_table import Block
 from nsrules.errors import InputError
 from nsrules.graph.attributes import Attribute
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from nsrules.data.attributes.attaching import with_cells
+from nsrules.data.attributes.loading import with_cells
 from nsrules.data.attributes.syntax import NUMBER
 from nsrules.data.dataset import SPLITS, Dataset
-from nsrules.data.tables.vocabulary import loose_form
+from nsrules.data.tables.raw_table import loose_form
 from nsrules.errors import InputError
 from nsrules.graph import Triple, distinct_facts, encode
 from nsrules.graph.attributes import Attribute

@@ -6,12 +6,12 @@ from itertools import groupby
 
 import numpy as np
 
-from nsrules.data.account import listed
-from nsrules.data.attributes.attaching import under_known_names, with_cells
 from nsrules.data.attributes.classes import ANY_CATEGORY, holds_classes, with_attribute_as_relation
 from nsrules.data.attributes.declared import heading_of
 from nsrules.data.attributes.leaks import without_leaks
+from nsrules.data.attributes.loading import under_known_names, with_cells
 from nsrules.data.dataset import Dataset
+from nsrules.data.reader import listed
 from nsrules.errors import InputError
 from nsrules.graph.attributes import attribute_names, renumbered_attributes
 from nsrules.util.display import counted

@@ -21,6 +21,7 @@ NUMBER = re.compile(
     rf"(?P<digits>{_SPACED_DIGITS}|{digits(',', '.')}|{digits('.', ',')})"
     rf"\s*+(?P<after>{_UNIT})?(?(bracket)\))(?P<last_sign>-?)"
 )
+INTEGER = re.compile(r"[+-]?\d{1,100}")
 
 _MONTH_NAMES = "january february march april may june july august september october november december"
 _NAMED_MONTHS = {
@@ -32,9 +33,9 @@ MONTHS = {
     **{f"{number:0{width}}": number for number in range(1, 13) for width in (1, 2)},
     "##": 1,  # YAGO's unknown month
 }
-CLOCK = r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?" + "(?:[ \u00a0\u202f]?[ap]m)?"
-ZONE = r"(?: ?(?:z|utc|gmt|[-+]\d\d(?::?\d\d)?))?(?:\[[^\]]*\])?"  # an offset, a name such as [Europe/Oslo], or both
-_ENDING = f"(?:(?:t|,? +){CLOCK})?{ZONE}"
+_CLOCK = r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?" + "(?:[ \u00a0\u202f]?[ap]m)?"
+_ZONE = r"(?: ?(?:z|utc|gmt|[-+]\d\d(?::?\d\d)?))?(?:\[[^\]]*\])?"  # an offset, a name such as [Europe/Oslo], or both
+_ENDING = f"(?:(?:t|,? +){_CLOCK})?{_ZONE}"
 _YEAR = r"(?P<year>\d{4})"
 _SIGNED_YEAR = r"\+?(?P<year>-?\d{4})"
 _DAY = r"(?P<day>\d\d?)"
@@ -61,6 +62,9 @@ COMPACT_DATE = rf"{_YEAR}(?P<month>\d\d)(?P<day>\d\d)"  # not a `DATE`: one such
 
 _ANY_DATE = "|".join([*UNAMBIGUOUS_DATES, *DATES_BY_ORDER.values(), DATE_WITHOUT_CENTURY])
 DATE = re.compile(re.sub(r"\?P<\w+>", "?:", _ANY_DATE), re.IGNORECASE)  # group names may not repeat
+YEAR = re.compile(r"(1\d|20)\d\d")
+_UNIX_TIME = r"1\d{9}(\d{3})?"
+TIME = re.compile(f"{DATE.pattern}|{_CLOCK}{_ZONE}|{_UNIX_TIME}", re.IGNORECASE)  # a date, a time of day or a timestamp
 
 
 def is_value(text: str) -> bool:

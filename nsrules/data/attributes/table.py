@@ -14,12 +14,12 @@ from nsrules.data.attributes.syntax import is_value
 from nsrules.data.formats import detection
 from nsrules.data.formats.delimited import open_sheet
 from nsrules.data.formats.dialects import SIGNS, Dialect, find_header
-from nsrules.data.formats.frames import frame_sheet, parquet_sheet
+from nsrules.data.formats.frames import frame_sheet, is_parquet, parquet_sheet
 from nsrules.data.formats.json_lines import JSON_LINES, json_sheet
 from nsrules.data.formats.text import Text, explaining_os_errors, suffix
 from nsrules.data.reader import Reader
-from nsrules.data.tables.sheets import Block, Sheet
-from nsrules.data.tables.vocabulary import SPREADSHEET_ERRORS, word
+from nsrules.data.tables.header_names import word
+from nsrules.data.tables.raw_table import SPREADSHEET_ERRORS, Block, Sheet
 from nsrules.errors import InputError
 from nsrules.graph.names import Names
 
@@ -33,6 +33,10 @@ _TOTALS = ("total", "totals", "grand total", "sum")
 _LONG_HEADER = "entity,attribute,value"
 _ATTRIBUTE_HEADERS = ("attribute", "property", "predicate", "variable")  # over the second column of a long table
 _STRAY_REPEATS = 0.1  # the share of a wide table's rows that may give an entity another number
+
+
+def _not_a_table(place: object) -> InputError:
+    return InputError(f"{place} is no attributes table, which has {_SHAPE}.")
 
 
 def _is_header(cells: list[str], below: list[list[str]]) -> bool:
@@ -53,7 +57,7 @@ def _delimiter(text: Text, reader: Reader) -> str:
             _, header = rows[position]
             fits[sign] = (2 * sum(sign in line for line in lines) > len(lines), -position, len(header))
     if not fits:
-        raise InputError(f"{text.path} is no attributes table, which has {_SHAPE}.")
+        raise _not_a_table(text.path)
     return max(fits, key=fits.__getitem__)
 
 
@@ -65,7 +69,7 @@ def _open(source: Any, reader: Reader) -> tuple[Sheet, str | None]:
             raise InputError(f"attributes is a file, or a pandas, Polars or Arrow table; got {type(source).__name__}.")
         return sheet, None
     path = Path(source).expanduser()
-    if path.is_dir() or suffix(path) == ".parquet":
+    if is_parquet(path):
         return parquet_sheet(path, index_first=True), None
     detection.refuse_by_suffix(path, f"Save it as CSV with {_SHAPE}.")
     if suffix(path) in JSON_LINES:
@@ -131,7 +135,7 @@ def _checked_header(sheet: Sheet, entities: Names, is_text: bool) -> list[str]:
     """Return the header, unless it is a row of values: it holds a number, a date or a cell of its own column."""
     header = sheet.header
     if header is None or len(header) < 2:
-        raise InputError(f"{sheet.place} is no attributes table, which has {_SHAPE}.")
+        raise _not_a_table(sheet.place)
     require_few_attributes(len(header) - 1, sheet.place)
     may_be_a_row = is_text or entities.bearers(header[0])  # a data frame may have been read from such a text
     if not may_be_a_row or word(header[0]) in (*_ENTITY_HEADERS, *_INDEX_HEADERS):

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow
 import pyarrow.compute as pc
 
-from nsrules.data.attributes.readings import mask, matches
-from nsrules.data.tables.vocabulary import SPREADSHEET_ERRORS
+from nsrules.data.attributes.parsing import mask, matches
+from nsrules.data.tables.raw_table import SPREADSHEET_ERRORS
 
 MOST_CATEGORIES = 250
 _FEW_CATEGORIES = 12  # up to which one repeated value shows a category; beyond it, values must repeat on average

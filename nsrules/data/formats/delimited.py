@@ -11,9 +11,9 @@ from nsrules.data.formats.text import Text
 from nsrules.data.reader import Reader
 from nsrules.data.tables import columns
 from nsrules.data.tables.coding import blocks
-from nsrules.data.tables.sheets import Block, Sheet, values_in
-from nsrules.data.tables.truth import is_from_complete, names_truth, only_marks
-from nsrules.data.tables.vocabulary import COMMENT_SIGNS, NEO4J_HEADER, may_be_comment
+from nsrules.data.tables.header_names import NEO4J_HEADER
+from nsrules.data.tables.raw_table import COMMENT_SIGNS, Block, Sheet, may_be_comment, values_in
+from nsrules.data.tables.truth_columns import is_from_complete, names_truth, only_marks
 from nsrules.errors import InputError
 from nsrules.util import memory
 

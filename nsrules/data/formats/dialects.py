@@ -7,7 +7,7 @@ from operator import methodcaller
 from typing import NamedTuple
 
 from nsrules.data.formats.text import LONGEST_LINE, Text
-from nsrules.data.tables.vocabulary import may_be_comment
+from nsrules.data.tables.raw_table import may_be_comment
 from nsrules.errors import InputError
 
 TITLE_ROWS = 20  # the most that may stand above a header

@@ -7,19 +7,18 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-from nsrules.data.formats import apoc, detection, openke
+from nsrules.data.formats import detection, neo4j, openke
 from nsrules.data.formats.delimited import open_sheet
 from nsrules.data.formats.dialects import Dialect, Row, find_delimiter
-from nsrules.data.formats.frames import frame_sheet, parquet_sheet
+from nsrules.data.formats.frames import frame_sheet, is_parquet, parquet_sheet
 from nsrules.data.formats.json_lines import JSON_LINES, json_sheet
 from nsrules.data.formats.nodes import id_part
 from nsrules.data.formats.rdf import read_rdf
 from nsrules.data.formats.text import Text, stem, suffix
 from nsrules.data.reader import Reader
 from nsrules.data.tables.columns import neo4j_part
-from nsrules.data.tables.sheets import Sheet
+from nsrules.data.tables.raw_table import Sheet, may_be_comment
 from nsrules.data.tables.triples import Table, read_sheet
-from nsrules.data.tables.vocabulary import may_be_comment
 from nsrules.errors import InputError
 
 _LABEL_ADVICE = "Write a name and its label on each line, separated by a tab."
@@ -28,7 +27,7 @@ _LABEL_ADVICE = "Write a name and its label on each line, separated by a tab."
 def read_file(path: Path, reader: Reader, relation: str | None = None) -> Table:
     """The triples of a file, in its order. An edge list has the given `relation`, or else the file's name."""
     relation = relation or stem(path)
-    if path.is_dir() or suffix(path) == ".parquet":
+    if is_parquet(path):
         return read_sheet(parquet_sheet(path), reader, relation)
     detection.refuse_by_suffix(path)
     if openke.is_facts_file(path) and not reader.wanted:
@@ -39,14 +38,14 @@ def read_file(path: Path, reader: Reader, relation: str | None = None) -> Table:
     if extension is not None:
         return read_rdf(text, extension, reader)
     sheet = _text_sheet(text, reader)
-    export = None if reader.wanted else apoc.read_export(sheet, reader)
+    export = None if reader.wanted else neo4j.read_apoc_export(sheet, reader)
     return export or read_sheet(sheet, reader, relation)
 
 
 def _text_sheet(text: Text, reader: Reader) -> Sheet:
     ending = suffix(text.path)
-    if ending in (".json", *JSON_LINES) and apoc.is_json_export(text.first_statement):
-        return json_sheet(text.path, reader, apoc.as_csv_row)
+    if ending in (".json", *JSON_LINES) and neo4j.is_apoc_json(text.first_statement):
+        return json_sheet(text.path, reader, neo4j.apoc_csv_row)
     if ending in JSON_LINES:
         return json_sheet(text.path, reader)
     if reader.delimiter is None:
@@ -60,7 +59,7 @@ def _text_sheet(text: Text, reader: Reader) -> Sheet:
 
 def node_sheet(path: Path, reader: Reader) -> Sheet:
     """A table of nodes, in any table format. The user's options for columns are about edges, and are unused."""
-    if path.is_dir() or suffix(path) == ".parquet":
+    if is_parquet(path):
         return parquet_sheet(path)
     if suffix(path) in JSON_LINES:
         return json_sheet(path, reader)

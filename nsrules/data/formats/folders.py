@@ -4,14 +4,13 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from nsrules.data.account import listed
 from nsrules.data.dataset import NEGATIVE_SPLITS, SPLITS
 from nsrules.data.formats import detection, neo4j
 from nsrules.data.formats.files import node_sheet, read_file, read_labels
 from nsrules.data.formats.frames import parquet_files
 from nsrules.data.formats.nodes import id_part, named_column, read_nodes
 from nsrules.data.formats.text import stem, suffix
-from nsrules.data.reader import Reader
+from nsrules.data.reader import Reader, listed
 from nsrules.data.tables.triples import Table
 from nsrules.errors import InputError
 

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from nsrules.data.formats.text import MOST_LINES, SAMPLE_ROWS, check_size
+from nsrules.data.formats.text import MOST_LINES, SAMPLE_ROWS, check_size, suffix
 from nsrules.data.reader import Reader
 from nsrules.data.tables.coding import blocks
-from nsrules.data.tables.sheets import LONGEST_NAME, Block, Sheet, are_names
+from nsrules.data.tables.raw_table import LONGEST_NAME, Block, Sheet, are_names
 from nsrules.data.tables.triples import PARTS, Table, read_sheet
 from nsrules.errors import InputError
 from nsrules.graph import Triple
@@ -83,6 +83,11 @@ def frame_sheet(data: Any, place: str = _PLACE) -> Sheet | None:
     if hasattr(data, "column_names"):
         return _arrow_sheet(place, data)
     return None
+
+
+def is_parquet(path: Path) -> bool:
+    """Whether a table is read as Parquet: a `.parquet` file, or a folder of them."""
+    return path.is_dir() or suffix(path) == ".parquet"
 
 
 def parquet_files(folder: Path) -> list[Path]:

@@ -11,7 +11,7 @@ from nsrules.data.formats.frames import value_block
 from nsrules.data.formats.text import lines
 from nsrules.data.reader import Reader
 from nsrules.data.tables.coding import blocks
-from nsrules.data.tables.sheets import Block, Sheet
+from nsrules.data.tables.raw_table import Block, Sheet
 from nsrules.errors import InputError
 
 JSON_LINES = (".jsonl", ".ndjson")

@@ -1,17 +1,20 @@
 """A folder of Neo4j import files. An entity is named SPACE:ID where its ID has a space."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from nsrules.data.formats.delimited import open_sheet
-from nsrules.data.formats.nodes import read_nodes
+from nsrules.data.formats.json_lines import Record
+from nsrules.data.formats.nodes import NodeReader, named_column, read_nodes
 from nsrules.data.formats.text import Text, stem, suffix
 from nsrules.data.reader import Reader
-from nsrules.data.tables.columns import is_neo4j_edge_header, neo4j_part
-from nsrules.data.tables.sheets import Sheet
-from nsrules.data.tables.triples import Table, read_sheet
-from nsrules.data.tables.vocabulary import NEO4J_HEADER
+from nsrules.data.tables.columns import Layout, Part, is_neo4j_edge_header, neo4j_part
+from nsrules.data.tables.header_names import NEO4J_HEADER
+from nsrules.data.tables.raw_table import Block, Sheet
+from nsrules.data.tables.triples import Table, read_columns, read_sheet
 from nsrules.errors import InputError
 
 _SUFFIXES = (".csv", ".tsv")
@@ -19,6 +22,7 @@ _HEADER_IN_NAME = re.compile(r"^headers?[-_. ]+|[-_. ]*headers?$", re.IGNORECASE
 _PART_IN_NAME = re.compile(r"([-_. ]+(part|data|chunk)[-_. ]*\d*|[-_. ]+\d+)$", re.IGNORECASE)
 _EDGE_HEADER = re.compile(r":(START|END)_ID\b", re.IGNORECASE)
 _APOC_HEADER = re.compile(r'"?_id:id\b')
+_APOC_JSON_RECORD = re.compile(r'\{.*"type"\s*:\s*"(node|relationship)".*\}')
 
 
 @dataclass
@@ -102,3 +106,48 @@ def read_import(groups: list[Group], reader: Reader) -> list[Table]:
         if group.parts and not group.has_rows:
             reader.file_uses[group.first] = "header"
     return tables
+
+
+def is_apoc_json(first_line: str) -> bool:
+    return bool(_APOC_JSON_RECORD.fullmatch(first_line))
+
+
+def _node_id(end: Any) -> Any:
+    return end.get("id") if isinstance(end, dict) else end
+
+
+def apoc_csv_row(record: Record) -> Record:
+    """A line of the JSON export, with the columns of the CSV export."""
+    properties = record.get("properties")
+    if not isinstance(properties, dict):
+        properties = {}
+    if record.get("type") == "relationship":
+        ends = {"_start": _node_id(record.get("start")), "_end": _node_id(record.get("end"))}
+        return {**properties, **ends, "_type": record.get("label")}
+    labels = record.get("labels")
+    classes = "".join(f":{label}" for label in labels) if isinstance(labels, list) else labels
+    return {**properties, "_id": record.get("id"), "_labels": classes}
+
+
+def read_apoc_export(sheet: Sheet, reader: Reader) -> Table | None:
+    """The relationships of an export, or None if the table is not one. An entity is named by its `_id`."""
+    columns = [named_column(sheet.column_names, [name]) for name in ("_id", "_start", "_type", "_end")]
+    found = [column for column in columns if column is not None]
+    if len(found) < len(columns):
+        return None
+    identity, head, relation, tail = (Part((column,)) for column in found)
+    nodes = NodeReader(sheet, identity, reader)
+
+    def relationships() -> Iterator[Block]:
+        for block in sheet.blocks:
+            triples = zip(head.names(block), relation.names(block), tail.names(block), strict=True)
+            is_edge = [any(triple) for triple in triples]
+            nodes.read(block.only([row for row, edge in enumerate(is_edge) if not edge]))
+            yield block.only([row for row, edge in enumerate(is_edge) if edge])
+
+    edges = replace(sheet, blocks=relationships(), loose=False)
+    table = read_columns(edges, Layout(head, relation, tail), reader)
+    table.uses |= nodes.uses
+    table.attribute_columns = list(nodes.headings)
+    table.has_properties = True
+    return table

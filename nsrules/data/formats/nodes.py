@@ -8,8 +8,7 @@ from nsrules.data.attributes.cells import Origin
 from nsrules.data.attributes.declared import CATEGORY, IGNORE, Heading, heading_of
 from nsrules.data.reader import Reader
 from nsrules.data.tables.columns import Part, neo4j_part
-from nsrules.data.tables.sheets import Block, Sheet
-from nsrules.data.tables.vocabulary import SPREADSHEET_ERRORS
+from nsrules.data.tables.raw_table import SPREADSHEET_ERRORS, Block, Sheet
 from nsrules.errors import InputError
 
 _ID_NAMES = ("_id", "~id", "id")

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, TextIO
 
-from nsrules.data.tables.vocabulary import may_be_comment
+from nsrules.data.tables.raw_table import may_be_comment
 from nsrules.errors import InputError
 from nsrules.util.progress import Progress
 

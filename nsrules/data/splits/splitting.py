@@ -12,7 +12,7 @@ from nsrules.data.dataset import NEGATIVE_SPLITS, SPLITS, Dataset
 from nsrules.data.formats.folders import attribute_files, split_files
 from nsrules.data.loading import load_data
 from nsrules.data.splits.holdout import mirrors
-from nsrules.data.splits.writing import write_attributes, write_splits
+from nsrules.data.splits.writing import Parts, write_attributes, write_splits
 from nsrules.errors import InputError
 from nsrules.graph import Graph, Triple
 from nsrules.util.display import Result, counted
@@ -22,8 +22,6 @@ _INDUCTIVE_SHARE = 0.3  # of the entities
 _INDUCTIVE_FOLDER = "inductive"
 _OWN_FILES = {f"{split}{suffix}" for split in (*SPLITS, *NEGATIVE_SPLITS) for suffix in (".txt", ".parquet")}
 _OWN_FILES |= {"attributes.csv", "attributes.parquet"}
-
-Parts = dict[str, list[Triple]]  # by a file's name without its suffix
 
 
 @dataclass(frozen=True, repr=False)

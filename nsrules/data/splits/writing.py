@@ -1,5 +1,7 @@
 """Writing a folder of splits in the plainest form that reads back exactly."""
 
+import csv
+import itertools
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -7,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from nsrules.data.attributes.attaching import with_cells
+from nsrules.data.attributes.declared import POINT
+from nsrules.data.attributes.loading import with_cells
 from nsrules.data.attributes.table import gather_table
-from nsrules.data.attributes.writing import attribute_columns, attribute_header, write_csv
 from nsrules.data.dataset import SPLITS, Dataset
 from nsrules.data.loading import from_folder
 from nsrules.data.reader import Reader
@@ -17,11 +19,13 @@ from nsrules.data.tables.triples import PARTS
 from nsrules.errors import InputError
 from nsrules.graph import Triple
 from nsrules.graph.attributes import Attributes, attribute_rows
+from nsrules.graph.names import Names
 
 _AWKWARD = re.compile(r'[\t\n\r\0]|^[\s\ufeff]|\s$|^".*"$')  # what tab-separated text would not give back
 _FORMULA_SIGNS = ("=", "+", "-", "@")  # a spreadsheet would run a text of a CSV file that starts with one
 
-Parts = Mapping[str, list[Triple]]  # by a file's name without its suffix
+Parts = dict[str, list[Triple]]  # by a file's name without its suffix
+_TYPE_IN_HEADER = {"number": POINT, "date": "date", "category": "category"}
 
 
 def _write_text(path: Path, rows: Sequence[Sequence[str]]) -> None:
@@ -84,6 +88,36 @@ def write_splits(folder: Path, parts: Parts, labels: Mapping[str, str]) -> dict[
     return {path: len(parts[part]) for part, path in paths.items()}
 
 
+def _attribute_columns(attributes: Attributes, entities: Names, listed: np.ndarray) -> list[list[str]]:
+    """Return a column of entities, and one for each attribute. An entity has as many rows as it has values of one.
+
+    The entities of the mask `listed` [N] get a row even if they have no value.
+    """
+    row_counts = listed.astype(np.int64)
+    for attribute in attributes.values():
+        row_counts = np.maximum(row_counts, np.bincount(attribute.entities, minlength=len(entities)))
+    first_rows = np.cumsum(row_counts) - row_counts
+    columns = [np.array(entities.names, object).repeat(row_counts).tolist()]
+    for attribute in attributes.values():
+        nth_value = np.arange(len(attribute.entities)) - attribute.entities.searchsorted(attribute.entities)
+        column = np.full(row_counts.sum(), "", object)
+        column[first_rows[attribute.entities] + nth_value] = attribute.texts()
+        columns.append(column.tolist())
+    return columns
+
+
+def _attribute_header(attributes: Attributes, with_types: bool) -> list[str]:
+    """Return the header of `_attribute_columns`."""
+    if not with_types:
+        return ["entity", *attributes]
+    return ["entity", *(f"{name}:{_TYPE_IN_HEADER[attribute.kind]}" for name, attribute in attributes.items())]
+
+
+def _write_csv(path: Path, header: Sequence[str], columns: Sequence[Sequence[str]]) -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file, lineterminator="\n").writerows(itertools.chain([header], zip(*columns, strict=True)))
+
+
 def _values_read_back(path: Path, dataset: Dataset, attributes: Attributes) -> bool:
     """Text may lose a value that looks like a missing one, or give a column another type."""
     try:
@@ -107,15 +141,15 @@ def write_attributes(folder: Path, dataset: Dataset, listed: np.ndarray) -> dict
     if not attributes:
         return {}
     has_no_fact = np.diff(dataset.known.starts) == 0
-    columns = attribute_columns(attributes, dataset.entities, listed & has_no_fact)
+    columns = _attribute_columns(attributes, dataset.entities, listed & has_no_fact)
     path = folder / "attributes.csv"
     texts = [*attributes, *columns[0], *(text for attribute in attributes.values() for text in attribute.categories)]
     if not any(text.startswith(_FORMULA_SIGNS) for text in texts):
         for with_types in (False, True):
-            write_csv(path, attribute_header(attributes, with_types), columns)
+            _write_csv(path, _attribute_header(attributes, with_types), columns)
             if _values_read_back(path, dataset, attributes):
                 return {path: len(columns[0])}
         path.unlink()
     path = path.with_suffix(".parquet")
-    _write_parquet(path, attribute_header(attributes, with_types=True), list(zip(*columns, strict=True)))
+    _write_parquet(path, _attribute_header(attributes, with_types=True), list(zip(*columns, strict=True)))
     return {path: len(columns[0])}

@@ -12,8 +12,9 @@ import numpy as np
 
 from nsrules.data.formats.dialects import unquoted
 from nsrules.data.reader import NO_TRUTH_COLUMN, Reader
+from nsrules.data.tables.coding import used_codes
+from nsrules.data.tables.raw_table import may_be_comment
 from nsrules.data.tables.triples import PARTS, Table
-from nsrules.data.tables.vocabulary import may_be_comment
 from nsrules.errors import InputError
 from nsrules.graph import Triple
 
@@ -24,10 +25,7 @@ _FEW = 3  # different names, from which a pattern among them is no accident
 
 def _names_in(parts: Iterable[np.ndarray], names: list[str]) -> set[str]:
     """The different names in some arrays of codes."""
-    present = np.zeros(len(names), bool)
-    for codes in parts:
-        present[codes] = True
-    return {names[code] for code in np.flatnonzero(present).tolist()}
+    return {names[code] for code in used_codes(parts, len(names))}
 
 
 def _looks_like_a_name(cell: str) -> bool:

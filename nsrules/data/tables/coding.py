@@ -23,6 +23,14 @@ def blocks(items: Iterable[Item], size: int = _BLOCK) -> Iterator[list[Item]]:
         yield block
 
 
+def used_codes(parts: Iterable[np.ndarray], code_count: int) -> list[int]:
+    """Return the distinct codes that occur in any of the arrays, in ascending order."""
+    is_used = np.zeros(code_count, bool)
+    for codes in parts:
+        is_used[codes] = True
+    return np.flatnonzero(is_used).tolist()
+
+
 class Codes:
     """Numbers names as they first appear, entities and relations alike."""
 

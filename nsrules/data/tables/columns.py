@@ -4,11 +4,12 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from nsrules.data.attributes import syntax
 from nsrules.data.reader import Reader
-from nsrules.data.tables import vocabulary
-from nsrules.data.tables.sheets import Block, Sheet, values_in
-from nsrules.data.tables.truth import only_marks
-from nsrules.data.tables.vocabulary import word
+from nsrules.data.tables import header_names
+from nsrules.data.tables.header_names import word
+from nsrules.data.tables.raw_table import Block, Sheet, values_in
+from nsrules.data.tables.truth_columns import only_marks
 from nsrules.errors import InputError
 
 ASK_FOR_COLUMNS = "Name the head, relation and tail columns, in that order, with --columns."
@@ -53,13 +54,13 @@ class Choice(NamedTuple):
 
 def neo4j_part(header: Sequence[str], kind: str) -> Part | None:
     """The columns that a Neo4j header marks as ID, START_ID, END_ID, TYPE or LABEL."""
-    fields = [vocabulary.NEO4J_FIELD.fullmatch(cell) for cell in header]
+    fields = [header_names.NEO4J_FIELD.fullmatch(cell) for cell in header]
     columns = tuple(column for column, field in enumerate(fields) if field and field["kind"].upper() == kind)
     return _part(header, columns) if columns else None
 
 
 def _part(header: Sequence[str], columns: tuple[int, ...]) -> Part:
-    field = vocabulary.NEO4J_FIELD.fullmatch(header[columns[0]])
+    field = header_names.NEO4J_FIELD.fullmatch(header[columns[0]])
     if field and field["space"]:
         return Part(columns, f"{field['space']}:")
     return Part(columns)
@@ -76,34 +77,34 @@ def _positions(words: list[str], wanted: str) -> list[int]:
 def _holds_times(sample: Sample, column: int) -> bool:
     """Whether most of a column's cells are dates. Others may be open ends, such as "present"."""
     cells = [cells[column] for cells in sample if column < len(cells) and cells[column]]
-    times = [cell for cell in cells if vocabulary.TIME.fullmatch(cell) or vocabulary.YEAR.fullmatch(cell)]
+    times = [cell for cell in cells if syntax.TIME.fullmatch(cell) or syntax.YEAR.fullmatch(cell)]
     return 2 * len(times) >= len(cells)
 
 
 def _is_plain_extra(name: str) -> bool:
     """Whether a column of this name is known to hold no entity and no relation."""
-    known = (vocabulary.BOOKKEEPING_WORDS, vocabulary.WEIGHT_WORDS, vocabulary.NEGATION_WORDS)
+    known = (header_names.BOOKKEEPING_WORDS, header_names.WEIGHT_WORDS, header_names.NEGATION_WORDS)
     return any(name in words for words in known)
 
 
 def _known_pairs(words: list[str]) -> Iterator[tuple[int, int]]:
     """The head and tail columns whose names belong together."""
-    for head, tail in vocabulary.END_PAIRS:
-        for ending in vocabulary.END_ENDINGS:
+    for head, tail in header_names.END_PAIRS:
+        for ending in header_names.END_ENDINGS:
             if head + ending in words and tail + ending in words:
                 yield from itertools.product(_positions(words, head + ending), _positions(words, tail + ending))
                 break
 
 
 def _short_pairs(words: list[str]) -> Iterator[tuple[int, int]]:
-    for head, tail in vocabulary.SHORT_END_PAIRS:
+    for head, tail in header_names.SHORT_END_PAIRS:
         yield from itertools.product(_positions(words, head), _positions(words, tail))
 
 
 def _mixed_pair(words: list[str]) -> list[tuple[int, int]]:
     """A head and a tail from two sets, as in subject, relation, target, if no other column could be an entity."""
-    heads = {head + ending for head, _ in vocabulary.END_PAIRS for ending in vocabulary.END_ENDINGS}
-    tails = {tail + ending for _, tail in vocabulary.END_PAIRS for ending in vocabulary.END_ENDINGS}
+    heads = {head + ending for head, _ in header_names.END_PAIRS for ending in header_names.END_ENDINGS}
+    tails = {tail + ending for _, tail in header_names.END_PAIRS for ending in header_names.END_ENDINGS}
     telling = [column for column, name in enumerate(words) if not _is_plain_extra(name)]
     if len(telling) != 3:
         return []
@@ -118,10 +119,10 @@ def _end_columns(words: list[str], sample: Sample) -> list[tuple[int, int]]:
     has_spare_columns = sum(not _is_plain_extra(name) for name in words) > 3
     pairs = []
     for head, tail in known:
-        if has_spare_columns and words[head] in vocabulary.TIME_WORDS and _holds_times(sample, head):
+        if has_spare_columns and words[head] in header_names.TIME_WORDS and _holds_times(sample, head):
             continue  # the period in which a fact held
         if has_spare_columns and words[head] == "source" and len(known) == 1:
-            rivals = [column for column, name in enumerate(words) if name in vocabulary.CLEAR_HEADS]
+            rivals = [column for column, name in enumerate(words) if name in header_names.CLEAR_HEADS]
             if head > tail and not rivals:
                 continue  # the provenance, as in drug, relation, target, source
             pairs += [(rival, tail) for rival in rivals]
@@ -131,7 +132,7 @@ def _end_columns(words: list[str], sample: Sample) -> list[tuple[int, int]]:
 
 def _says_nothing(sample: Sample, column: int) -> bool:
     """Whether a column is empty, or holds only Gephi's Directed and Undirected."""
-    return bool(sample) and values_in(sample, column) <= vocabulary.GEPHI_EDGE_TYPES
+    return bool(sample) and values_in(sample, column) <= header_names.GEPHI_EDGE_TYPES
 
 
 def _is_truth_label(words: list[str], sample: Sample, column: int) -> bool:
@@ -140,17 +141,17 @@ def _is_truth_label(words: list[str], sample: Sample, column: int) -> bool:
 
 def _relation_columns(words: list[str], sample: Sample, head: int) -> list[int]:
     """Every column that could be the relation, given the head's."""
-    own = vocabulary.OWN_RELATIONS.get(words[head])
+    own = header_names.OWN_RELATIONS.get(words[head])
     if own is not None and own in words:
         return _positions(words, own)
     plain = []
-    for name in vocabulary.RELATION_WORDS:
-        spellings = [name + ending for ending in vocabulary.RELATION_ENDINGS if name + ending in words]
+    for name in header_names.RELATION_WORDS:
+        spellings = [name + ending for ending in header_names.RELATION_ENDINGS if name + ending in words]
         if spellings:
             plain += _positions(words, spellings[0])
     if plain:
         return plain
-    vague = [column for column, name in enumerate(words) if name in vocabulary.VAGUE_RELATION_WORDS]
+    vague = [column for column, name in enumerate(words) if name in header_names.VAGUE_RELATION_WORDS]
     vague = [column for column in vague if not _says_nothing(sample, column)]
     return [column for column in vague if not _is_truth_label(words, sample, column)] or vague
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from nsrules.data.reader import NO_TRUTH_COLUMN, Reader
 from nsrules.data.tables.columns import Layout, find_layout, is_neo4j_edge_header
-from nsrules.data.tables.sheets import LONGEST_NAME, Block, Sheet, are_names
-from nsrules.data.tables.truth import MarkColumn, MarkWatcher, added_by_reviewer, is_from_complete
-from nsrules.data.tables.vocabulary import SPREADSHEET_ERRORS, word
+from nsrules.data.tables.header_names import word
+from nsrules.data.tables.raw_table import LONGEST_NAME, SPREADSHEET_ERRORS, Block, Sheet, are_names
+from nsrules.data.tables.truth_columns import MarkColumn, MarkWatcher, added_by_reviewer, is_from_complete
 from nsrules.errors import InputError
 from nsrules.graph import Triple
 

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nsrules.data.attributes import syntax
 from nsrules.data.reader import Reader
-from nsrules.data.tables import vocabulary
+from nsrules.data.tables import header_names
 from nsrules.data.tables.columns import ASK_FOR_COLUMNS
 from nsrules.data.tables.triples import Table
 from nsrules.errors import InputError
@@ -73,21 +74,25 @@ def check_guesses(tables: list[Table], reader: Reader) -> None:
         _check_middle(largest, columns)
 
 
+def _parts_in_file(table: Table) -> list[int]:
+    return [HEAD, TAIL] if table.is_edge_list else [HEAD, RELATION, TAIL]
+
+
 def _check_first_row(table: Table, below: _Columns, reader: Reader) -> None:
     """A first row that shares no name with any other may be a header. It is one if the user numbered the columns."""
-    parts = [HEAD, TAIL] if table.is_edge_list else [HEAD, RELATION, TAIL]
+    parts = _parts_in_file(table)
     codes = table.triples[0, parts]
     if below.rows == 0 or below.present[:, codes].any():
         return
     first = [below.names[code] for code in codes]
     relations_repeat = below.rows >= max(_FEWEST_ROWS, 2 * below.count(RELATION))
-    if not relations_repeat and sum(map(vocabulary.is_header_word, first)) < 2:
+    if not relations_repeat and sum(map(header_names.is_header_word, first)) < 2:
         return
     is_text_above_numbers = False
     if table.is_edge_list:
-        if any(map(vocabulary.INTEGER.fullmatch, first)):
+        if any(map(syntax.INTEGER.fullmatch, first)):
             return
-        is_text_above_numbers = all(below.all_match(part, vocabulary.INTEGER) for part in parts)
+        is_text_above_numbers = all(below.all_match(part, syntax.INTEGER) for part in parts)
     if not (reader.wanted or is_text_above_numbers):
         example = f" For an edge list that is --columns {first[0]},,{first[1]}." if table.is_edge_list else ""
         raise InputError(
@@ -113,20 +118,20 @@ def _kind_of_value(table: Table, part: int, columns: _Columns) -> str | None:
     def stands_out(pattern: re.Pattern[str]) -> bool:
         return columns.all_match(part, pattern) and not all(columns.all_match(end, pattern) for end in other_ends)
 
-    if stands_out(vocabulary.TIME):
+    if stands_out(syntax.TIME):
         return "times"
-    if not columns.all_match(part, vocabulary.NUMBER):
+    if not columns.all_match(part, syntax.NUMBER):
         return None
-    if not columns.all_match(part, vocabulary.INTEGER):
+    if not columns.all_match(part, syntax.INTEGER):
         is_linked = part != RELATION and columns.shared(HEAD, TAIL) > columns.count(part) / 2
         return None if is_linked else "weights"
-    if (part == RELATION or stands_out(vocabulary.INTEGER)) and _counts_rows(table, part, columns):
+    if (part == RELATION or stands_out(syntax.INTEGER)) and _counts_rows(table, part, columns):
         return "row numbers"
-    if part != RELATION and not table.is_edge_list and stands_out(vocabulary.INTEGER):
+    if part != RELATION and not table.is_edge_list and stands_out(syntax.INTEGER):
         # Beside two columns of text, integers are entities only if the middle one has a relation's few names.
         middle = columns.count(RELATION)
         middle_has_many = middle >= _FEWEST_ROWS and (middle > columns.count(part) or 3 * middle > columns.rows)
-        if middle_has_many and not columns.all_match(RELATION, vocabulary.INTEGER):
+        if middle_has_many and not columns.all_match(RELATION, syntax.INTEGER):
             return "weights, times or row numbers"
     return None
 
@@ -134,7 +139,7 @@ def _kind_of_value(table: Table, part: int, columns: _Columns) -> str | None:
 def _check_values(table: Table, columns: _Columns) -> None:
     if columns.rows < 2:
         return
-    parts = [HEAD, TAIL] if table.is_edge_list else [HEAD, RELATION, TAIL]
+    parts = _parts_in_file(table)
     numbers = list(range(1, len(parts) + 1))
     for number, part in zip(numbers, parts, strict=True):
         kind = _kind_of_value(table, part, columns)
@@ -164,7 +169,7 @@ def _holds_the_relations(end: int, columns: _Columns) -> bool:
         return True
     if middle_shared > own_shared and 4 * middle_shared >= middle and columns.rows >= _FEWEST_ROWS:
         # Entities and relations that are both numbered from 0 share names by accident.
-        return middle > own or not columns.all_match(RELATION, vocabulary.INTEGER)
+        return middle > own or not columns.all_match(RELATION, syntax.INTEGER)
     # A few heads with many different relations are common in small graphs. A few tails are not.
     fewest = 6 if end == TAIL else 16
     rarely_repeat = columns.rows < 3 * middle or middle > max(30, 2 * own)

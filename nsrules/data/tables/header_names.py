@@ -1,9 +1,6 @@
 """What the headers and cells of this field's tables are known to mean."""
 
 import re
-import unicodedata
-
-from nsrules.data.attributes import syntax
 
 # The names of the head and tail columns come in pairs. Each may carry one of the endings, the earliest being preferred.
 END_PAIRS = (
@@ -62,20 +59,6 @@ NEGATION_WORDS = {
 SHORTLIST_WORDS = {"probability", "score", "mirror", "rule", "evidence"}
 SHORTLIST_EXTRAS = {"headlabel", "relationlabel", "taillabel", "labels", "findings"}
 
-# What Excel writes for a formula that failed: in English, and then the commonest in other languages.
-SPREADSHEET_ERRORS = {
-    *("#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!", "#SPILL!", "#CALC!", "#FIELD!", "#ERROR!"),
-    *("#NV", "#BEZUG!", "#WERT!", "#ZAHL!", "#VALEUR!", "#NOM?", "#NOMBRE!", "#N/D", "#¡REF!", "#¡VALOR!", "#VALOR!"),
-}
-COMMENT_SIGNS = ("#", "%")
-_PERCENT_ENCODED = re.compile(r"%[0-9A-F]{2}")  # as in %C3%85land, a name taken from a URL
-
-INTEGER = re.compile(r"[+-]?\d{1,100}")
-NUMBER = syntax.NUMBER
-YEAR = re.compile(r"(1\d|20)\d\d")
-_UNIX_TIME = r"1\d{9}(\d{3})?"
-TIME = re.compile(f"{syntax.DATE.pattern}|{syntax.CLOCK}{syntax.ZONE}|{_UNIX_TIME}", re.IGNORECASE)
-
 # A field of a Neo4j header, such as `personId:ID(Person)` or `:START_ID:int`. Only an ID may have a type.
 NEO4J_FIELD = re.compile(
     r"[^,;|\t]*:(?P<kind>(?P<id>ID|START_ID|END_ID)|TYPE|LABEL)(\((?P<space>.*?)\))?(?(id)(:\w+)?)(\{.*\})?",
@@ -89,18 +72,8 @@ def word(cell: str) -> str:
     return re.sub(r"\(.*\)|[\W_]", "", cell.lower())
 
 
-def loose_form(text: str) -> str:
-    """What texts have in common that differ only in letter case, spaces, a closing dot or the form of a letter."""
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).removesuffix(".")
-
-
 def is_header_word(cell: str) -> bool:
     """Whether this is a common name for a column of any kind."""
     ends = {name for pair in END_PAIRS for name in pair}
     others = {"name", "category", "description", *RELATION_WORDS, *VAGUE_RELATION_WORDS}
     return word(cell) in ends | others | WEIGHT_WORDS | (BOOKKEEPING_WORDS - {""})
-
-
-def may_be_comment(text: str) -> bool:
-    """Whether a line or its first cell starts with # or %, and is no spreadsheet's error or percent-encoded name."""
-    return text.startswith(COMMENT_SIGNS) and text not in SPREADSHEET_ERRORS and not _PERCENT_ENCODED.match(text)

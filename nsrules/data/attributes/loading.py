@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from nsrules.data.account import listed
 from nsrules.data.attributes.cells import Cells, Outcome
+from nsrules.data.attributes.syntax import is_value
 from nsrules.data.attributes.table import gather_table, refuse_pooled_values
 from nsrules.data.dataset import Dataset
-from nsrules.data.reader import Reader
-from nsrules.data.tables.vocabulary import loose_form
+from nsrules.data.reader import Reader, listed
+from nsrules.data.tables.raw_table import loose_form
 from nsrules.graph.attributes import Attributes
 from nsrules.graph.names import Names
 from nsrules.util.display import counted, printable
@@ -28,7 +28,7 @@ def with_cells(dataset: Dataset, all_cells: Sequence[Cells], known: Attributes) 
     """
     if not all_cells:
         return dataset
-    from nsrules.data.attributes.kinds import read_attributes  # a graph without attributes needs no Arrow
+    from nsrules.data.attributes.type_inference import read_attributes  # a graph without attributes needs no Arrow
 
     known = {**dataset.attributes, **known}
     outcomes = read_attributes(under_known_names(all_cells, known), known)
@@ -119,3 +119,23 @@ def say_outcomes(outcomes: Sequence[Outcome]) -> None:
         log.warning("%s", printable(remark))
     if len(remarks) > _MOST_REMARKS:
         log.warning("`nsrules inspect` has %s on attributes", counted(len(remarks) - _MOST_REMARKS, "more remark"))
+
+
+def relations_of_values(dataset: Dataset) -> list[int]:
+    """List the relations whose tails are all numbers or dates. Numbers that serve as IDs do not count."""
+    names = dataset.entities.names
+    heads, relations, tails = dataset.train.T
+    some_tail = np.full(len(dataset.relations), -1)
+    some_tail[relations] = tails
+    candidates = [relation for relation, tail in enumerate(some_tail.tolist()) if tail >= 0 and is_value(names[tail])]
+    if not candidates or all(map(str.isdecimal, names)):
+        return []
+    is_head = np.zeros(len(names), bool)
+    is_head[heads] = True
+    found = []
+    for relation in candidates:
+        own_tails = np.unique(tails[relations == relation])
+        are_ids = is_head[own_tails].mean() >= 0.5 or names[own_tails[0]] in dataset.entities.labels
+        if not are_ids and all(is_value(names[tail]) for tail in own_tails.tolist()):
+            found.append(relation)
+    return [relation for relation in found if dataset.relations[relation] not in dataset.attributes]

@@ -5,8 +5,9 @@ from enum import IntEnum
 
 import numpy as np
 
-from nsrules.data.tables import vocabulary
-from nsrules.data.tables.sheets import Block
+from nsrules.data.attributes import syntax
+from nsrules.data.tables import header_names
+from nsrules.data.tables.raw_table import Block
 
 
 class Mark(IntEnum):
@@ -49,24 +50,24 @@ def only_marks(values: set[str]) -> bool:
 
 def _plain_name(name: str) -> str:
     """`is_negated:boolean` becomes `negated`."""
-    return vocabulary.word(name.partition(":")[0]).removeprefix("is")
+    return header_names.word(name.partition(":")[0]).removeprefix("is")
 
 
 def names_truth(name: str) -> bool:
     """Whether a column of this name says which rows are true, or which are false."""
-    return _plain_name(name) in vocabulary.TRUTH_WORDS | vocabulary.NEGATION_WORDS
+    return _plain_name(name) in header_names.TRUTH_WORDS | header_names.NEGATION_WORDS
 
 
 def is_from_complete(header: Iterable[str]) -> bool:
     """Whether a header has most of the columns that `complete` writes. A reviewer may have deleted some."""
-    found = vocabulary.SHORTLIST_WORDS.intersection(map(_plain_name, header))
+    found = header_names.SHORTLIST_WORDS.intersection(map(_plain_name, header))
     return len(found) >= 3 and not found.isdisjoint(("rule", "mirror"))
 
 
 def added_by_reviewer(names: dict[int, str]) -> set[int]:
     """The indexes of the columns that `complete` did not write. Of two with one name, it wrote the first."""
     first_index = {_plain_name(name): index for index, name in reversed(names.items())}
-    written = vocabulary.SHORTLIST_WORDS | vocabulary.SHORTLIST_EXTRAS
+    written = header_names.SHORTLIST_WORDS | header_names.SHORTLIST_EXTRAS
     return names.keys() - {index for name, index in first_index.items() if name in written}
 
 
@@ -76,8 +77,8 @@ class MarkColumn:
     def __init__(self, name: str, named_by_user: bool) -> None:
         self.name = name
         self.named_by_user = named_by_user  # as the column that marks rows
-        self.negates = _plain_name(name) in vocabulary.NEGATION_WORDS
-        self.has_clear_name = self.negates or _plain_name(name) in vocabulary.CLEAR_TRUTH_WORDS
+        self.negates = _plain_name(name) in header_names.NEGATION_WORDS
+        self.has_clear_name = self.negates or _plain_name(name) in header_names.CLEAR_TRUTH_WORDS
         self.unknown_values: list[str] = []  # the first few
         self.marks = np.empty(0, np.uint8)  # [F], once the file is read
 
@@ -94,7 +95,7 @@ class MarkColumn:
             self.unknown_values.append(cell)
         if self.named_by_user and text == "x":
             return Mark.CROSS
-        if self.has_clear_name and (vocabulary.TIME.fullmatch(text) or vocabulary.YEAR.match(text)):
+        if self.has_clear_name and (syntax.TIME.fullmatch(text) or syntax.YEAR.match(text)):
             return Mark.TIME
         return Mark.OTHER
 
@@ -141,15 +142,15 @@ class MarkColumn:
         if self.has_clear_name:  # unless it mostly says when each fact held
             return bool(2 * (self.marks == Mark.TIME).sum() < np.count_nonzero(self.marks))
         strays = (self._settled() == Mark.OTHER).sum()
-        is_label = _plain_name(self.name) in vocabulary.LABEL_WORDS
+        is_label = _plain_name(self.name) in header_names.LABEL_WORDS
         return is_label and bool(strays <= _STRAY_SHARE * np.count_nonzero(self.marks))
 
     def may_mark(self, alone: bool) -> bool:
         """Whether its cells alone suggest it. True and false are common properties, unless no other column is there."""
         name = _plain_name(self.name)
-        if name in vocabulary.BOOKKEEPING_WORDS:
+        if name in header_names.BOOKKEEPING_WORDS:
             return False
-        if name in vocabulary.CLASS_WORDS or names_truth(self.name):
+        if name in header_names.CLASS_WORDS or names_truth(self.name):
             return bool(self.false_rows.any()) and Mark.OTHER not in self.kinds
         return self.kinds == {Mark.ONE, Mark.ZERO} or (alone and self.kinds == {Mark.YES, Mark.NO})
 

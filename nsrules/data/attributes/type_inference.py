@@ -11,14 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from nsrules.data.account import listed
 from nsrules.data.attributes import texts as plain
 from nsrules.data.attributes.cells import Cells, Outcome
-from nsrules.data.attributes.dates import read_dates
 from nsrules.data.attributes.declared import CATEGORY, COMMA, POINT
-from nsrules.data.attributes.numbers import read_numbers
-from nsrules.data.attributes.readings import Readings, matches
-from nsrules.data.tables.vocabulary import loose_form
+from nsrules.data.attributes.parsing import Readings, matches, read_dates, read_numbers
+from nsrules.data.reader import listed
+from nsrules.data.tables.raw_table import loose_form
 from nsrules.errors import InputError
 from nsrules.graph.attributes import Attribute, Attributes, Kind, date_text
 from nsrules.util.display import counted

@@ -1,5 +1,7 @@
 """A table of any format as the readers share it: a header, a sample, and blocks of rows that are read by column."""
 
+import re
+import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -8,12 +10,30 @@ from nsrules.errors import InputError
 
 LONGEST_NAME = 10_000
 
+# What Excel writes for a formula that failed: in English, and then the commonest in other languages.
+SPREADSHEET_ERRORS = {
+    *("#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!", "#SPILL!", "#CALC!", "#FIELD!", "#ERROR!"),
+    *("#NV", "#BEZUG!", "#WERT!", "#ZAHL!", "#VALEUR!", "#NOM?", "#NOMBRE!", "#N/D", "#¡REF!", "#¡VALOR!", "#VALOR!"),
+}
+COMMENT_SIGNS = ("#", "%")
+_PERCENT_ENCODED = re.compile(r"%[0-9A-F]{2}")  # as in %C3%85land, a name taken from a URL
+
 Column = Callable[[int], list[str]]  # from a column's index to its cells in one block
 
 
 def are_names(cells: Sequence[str]) -> bool:
     """Whether no cell is empty or too long."""
     return all(cells) and max(map(len, cells), default=0) <= LONGEST_NAME
+
+
+def loose_form(text: str) -> str:
+    """What texts have in common that differ only in letter case, spaces, a closing dot or the form of a letter."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).removesuffix(".")
+
+
+def may_be_comment(text: str) -> bool:
+    """Whether a line or its first cell starts with # or %, and is no spreadsheet's error or percent-encoded name."""
+    return text.startswith(COMMENT_SIGNS) and text not in SPREADSHEET_ERRORS and not _PERCENT_ENCODED.match(text)
 
 
 class Block(NamedTuple):
