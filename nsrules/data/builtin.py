@@ -1,4 +1,4 @@
-"""Graphs that need no download."""
+"""Small synthetic graphs that need no download."""
 
 import random
 from collections import Counter, deque
@@ -23,29 +23,29 @@ def _triples(text: str) -> list[Triple]:
 
 
 def academic() -> Dataset:
-    """Thirteen people, papers, places and topics: small enough to check by hand."""
+    """Return a graph of 13 people, papers, institutions and topics, which is small enough to check by hand."""
     return Dataset.from_splits({split: _triples(text) for split, text in _ACADEMIC.items()})
 
 
-# Pairs are by sex: 0 is female, and 1 is male.
+# Pairs of names and of kinship terms are indexed by sex: 0 is female, and 1 is male.
 _GIVEN_NAMES = (
     ("ann", "bea", "cleo", "dora", "eva", "fay", "gia", "hana", "ida", "june", "kira", "lena", "mia", "nora"),
     ("al", "bo", "cy", "dan", "eli", "finn", "gus", "hal", "ian", "jon", "kai", "leo", "max", "ned"),
 )
-_PEOPLE_IN_A_TREE = 40
+_PEOPLE_PER_TREE = 40
 
 
 class _Families:
-    """Grows family trees, and states every kinship in them."""
+    """Generates family trees, and records every kinship in them as a fact."""
 
     def __init__(self, rng: random.Random) -> None:
         self.rng = rng
         self.sexes: dict[str, int] = {}
-        self.bearers: Counter[str] = Counter()  # of each given name
+        self.name_counts: Counter[str] = Counter()  # how many people have each given name
         self.facts: list[Triple] = []
 
     def add_tree(self, limit: int) -> None:
-        """Start from one woman, and marry off her descendants in turn until there are `limit` people in all."""
+        """Add a woman, her descendants and their spouses, breadth first, until there are `limit` people in all."""
         unmarried: deque[tuple[str, list[str]]] = deque([(self._person(0), [])])  # each with their siblings
         while unmarried and len(self.sexes) < limit:
             heir, aunts_and_uncles = unmarried.popleft()
@@ -61,8 +61,8 @@ class _Families:
 
     def _person(self, sex: int) -> str:
         given = self.rng.choice(_GIVEN_NAMES[sex])
-        self.bearers[given] += 1
-        name = given if self.bearers[given] == 1 else f"{given}{self.bearers[given]}"
+        self.name_counts[given] += 1
+        name = given if self.name_counts[given] == 1 else f"{given}{self.name_counts[given]}"
         self.sexes[name] = sex
         return name
 
@@ -81,17 +81,17 @@ class _Families:
 
 
 def family_trees(people: int = 600, seed: int = 0, left_out: float = 0.2) -> Dataset:
-    """Family trees of about that many `people`, with twelve kinds of kin. `aunt(a, b)` says that a is b's aunt.
+    """Generate family trees of about `people` people, with 12 kinship relations. `aunt(a, b)` means a is b's aunt.
 
-    The share `left_out` of the true facts is not in the graph: two fifths of them validate, two fifths test, and
-    one fifth is in no split, for `complete` to find.
+    A fraction `left_out` of the true facts is removed from the graph. Two fifths of those form the validation split,
+    two fifths form the test split, and one fifth is in no split, for `complete` to find.
     """
     if people < 4 or not 0 <= left_out < 1:
         raise InputError(f"Family trees need at least 4 people and 0 ≤ left_out < 1, got {people} and {left_out}.")
     rng = random.Random(seed)
     families = _Families(rng)
     while len(families.sexes) < people:
-        families.add_tree(limit=min(people, len(families.sexes) + _PEOPLE_IN_A_TREE))
+        families.add_tree(limit=min(people, len(families.sexes) + _PEOPLE_PER_TREE))
 
     facts = families.facts
     rng.shuffle(facts)

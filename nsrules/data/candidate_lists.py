@@ -1,4 +1,4 @@
-"""A user's list of the only answers that are wanted: names or labels, one a line, or one column of a table."""
+"""Read a user's list of candidate answers: names or labels, one per line or in one column of a table."""
 
 import csv
 import os
@@ -12,10 +12,10 @@ import numpy as np
 
 from nsrules.data.dataset import Dataset
 from nsrules.data.formats import detection
-from nsrules.data.formats.dialects import SIGNS, unquoted
-from nsrules.data.formats.frames import parquet_sheet
-from nsrules.data.formats.text import Text, explaining_os_errors, suffix
-from nsrules.data.tables.raw_table import loose_form, may_be_comment
+from nsrules.data.formats.dialects import DELIMITERS, unquoted
+from nsrules.data.formats.frames import open_parquet
+from nsrules.data.formats.text import TextFile, explaining_os_errors, suffix
+from nsrules.data.tables.raw_table import may_be_comment, normalized
 from nsrules.errors import InputError
 from nsrules.graph.names import Names
 from nsrules.util.display import abridged, counted
@@ -35,16 +35,16 @@ class CandidateFile(NamedTuple):
 
 
 class Allowed(NamedTuple):
-    """The ids that may be answers. Both are ascending."""
+    """The ids that may be answers, each in ascending order."""
 
     entities: np.ndarray
     relations: np.ndarray  # for a query that asks for the relation
 
 
 def allowed_answers(candidates: Any, data: Dataset) -> Allowed | None:
-    """Look up `candidates`, which are a file, names or a DataFrame. None, which allows every answer, gives None.
+    """Look up `candidates`, which is a file, a list of names or a data frame. Return None if it is None.
 
-    A long list seldom fits a graph exactly, so names that the graph lacks are reported and passed over.
+    A long list seldom matches a graph exactly, so unknown names are skipped with a warning.
     """
     if candidates is None:
         return None
@@ -53,7 +53,7 @@ def allowed_answers(candidates: Any, data: Dataset) -> Allowed | None:
     place = str(candidates.path) if isinstance(candidates, CandidateFile) else "The list of candidates"
     columns = [[_as_spelled_in(data, cell) for cell in column] for column in _columns(candidates, data)]
     texts = [text for text in dict.fromkeys(_column_of_names(columns, data, place)) if text]
-    if texts and texts[0].lower() in _HEADERS and not _bearers(texts[0], data):
+    if texts and texts[0].lower() in _HEADERS and not _matching_names(texts[0], data):
         del texts[0]
     recased = _in_other_case(texts, data)
     if recased:
@@ -61,7 +61,7 @@ def allowed_answers(candidates: Any, data: Dataset) -> Allowed | None:
         count = counted(len(recased), "candidate")
         log.warning("Taking %s in the graph's own spelling, such as %r for %r", count, spelling, text)
         texts = list(dict.fromkeys(recased.get(text, text) for text in texts))
-    unknown = [text for text in texts if not _bearers(text, data)]
+    unknown = [text for text in texts if not _matching_names(text, data)]
     if len(unknown) == len(texts):
         example = f", such as {unknown[0]!r:.80}" if unknown else ""
         raise InputError(f"{place} holds no name or label that the graph has{example}. Write one on each line.")
@@ -70,25 +70,25 @@ def allowed_answers(candidates: Any, data: Dataset) -> Allowed | None:
         log.warning("Passing over %s that the graph lacks: %s", share, _some(unknown))
     shared = [text for text in texts if len(data.entities.bearers(text)) > 1]
     if shared:
-        log.warning("Several entities bear the label %s, and all are candidates. Use names to choose", _some(shared))
+        log.warning("Several entities have the label %s, and all are candidates. Use names to choose", _some(shared))
     return Allowed(_ids(texts, data.entities), _ids(texts, data.relations))
 
 
 def _as_spelled_in(data: Dataset, text: str) -> str:
-    """Return the spelling that the graph has: the text, the IRI in its angle brackets, or another Unicode form."""
+    """Return the variant of `text` that the graph has: unchanged, without angle brackets, or Unicode-normalised."""
     bare = text.removeprefix("<").removesuffix(">")
     spellings = chain((text, bare), (unicodedata.normalize(form, bare) for form in ("NFC", "NFD", "NFKC")))
-    return next((spelling for spelling in spellings if _bearers(spelling, data)), text)
+    return next((spelling for spelling in spellings if _matching_names(spelling, data)), text)
 
 
 def _in_other_case(texts: Iterable[str], data: Dataset) -> dict[str, str]:
-    """For each text that the graph lacks, find its one entity's name or label that differs only in case or spaces."""
-    unknown = {text: loose_form(text) for text in texts if text and not _bearers(text, data)}
+    """Map each unknown text to the entity name or label that differs only in case or spaces, if that is unique."""
+    unknown = {text: normalized(text) for text in texts if text and not _matching_names(text, data)}
     if not unknown:
         return {}
     spellings: dict[str, set[str]] = {form: set() for form in unknown.values()}
     for spelling in (*data.entities.names, *data.entities.labels.values()):
-        spellings.get(loose_form(spelling), set()).add(spelling)
+        spellings.get(normalized(spelling), set()).add(spelling)
     return {text: min(spellings[form]) for text, form in unknown.items() if len(spellings[form]) == 1}
 
 
@@ -100,13 +100,13 @@ def _ids(texts: list[str], names: Names) -> np.ndarray:
     return np.unique(np.array([index for text in texts for index in names.bearers(text)], np.int64))
 
 
-def _bearers(text: str, data: Dataset) -> set[str]:
+def _matching_names(text: str, data: Dataset) -> set[str]:
     """Return the names of the entities and relations that a name or a label stands for."""
     return {names[index] for names in (data.entities, data.relations) for index in names.bearers(text)}
 
 
 def _is_known(cell: str, data: Dataset) -> bool:
-    return bool(_bearers(_as_spelled_in(data, unquoted(cell)), data))
+    return bool(_matching_names(_as_spelled_in(data, unquoted(cell)), data))
 
 
 def _columns(candidates: Any, data: Dataset) -> list[Column]:
@@ -122,19 +122,22 @@ def _columns(candidates: Any, data: Dataset) -> list[Column]:
 
 
 def _columns_of_file(path: Path, encoding: str | None, data: Dataset) -> list[Column]:
-    """Names hold commas too. So a file is a table only if most lines have a delimiter, and are no names as they are."""
+    """Read a file of candidates as columns.
+
+    Names may contain commas, so a file counts as a table only if most lines have a delimiter and are not known names.
+    """
     if suffix(path) == ".parquet":
-        sheet = parquet_sheet(path)
-        blocks = list(sheet.blocks)
-        return [[cell for block in blocks for cell in block.cells(index)] for index in range(sheet.width)]
+        raw_table = open_parquet(path)
+        batches = list(raw_table.batches)
+        return [[cell for batch in batches for cell in batch.cells(index)] for index in range(raw_table.width)]
     detection.refuse_by_suffix(path, _ADVICE)
-    text = Text.open(path, encoding)
+    text = TextFile.open(path, encoding)
     if not _is_known(text.first_statement, data):  # a name may look like Prolog
         detection.refuse_by_content(text, _ADVICE)
     kept = [line for line in text if line.strip()]
     kept = [line for line in kept if not may_be_comment(line.strip()) or _starts_with_a_name(line, data)]
     unmatched = [line for line in kept if not _is_known(line, data)]
-    for delimiter in SIGNS:
+    for delimiter in DELIMITERS:
         if 2 * sum(delimiter in line for line in unmatched) > len(kept):
             rows = [_cells(line, delimiter) for line in kept]
             filled = [row for row in rows if any(row)]
@@ -152,19 +155,22 @@ def _cells(line: str, delimiter: str) -> list[str]:
 
 
 def _starts_with_a_name(line: str, data: Dataset) -> bool:
-    """Tell a row that starts with a name such as #tea from a comment."""
-    firsts = [unquoted(line), *(_cells(line, delimiter)[0] for delimiter in SIGNS)]
-    return any(_bearers(first, data) for first in firsts)
+    """Whether a line that looks like a comment starts with a known name, such as #tea."""
+    firsts = [unquoted(line), *(_cells(line, delimiter)[0] for delimiter in DELIMITERS)]
+    return any(_matching_names(first, data) for first in firsts)
 
 
 def _column_of_names(columns: list[Column], data: Dataset, place: str) -> Column:
-    """Choose the column that has the most known names. Another that has many must name the same, as labels do."""
+    """Return the column with the most known names.
+
+    Any other column with many known names must refer to the same entities, as a column of labels does.
+    """
     if len(columns) < 2:
         return columns[0] if columns else []
-    bearers = [[_bearers(cell, data) for cell in column] for column in columns]
+    bearers = [[_matching_names(cell, data) for cell in column] for column in columns]
     if not any(map(any, bearers)):
         recased = _in_other_case(chain(*columns), data)
-        bearers = [[_bearers(recased.get(cell, cell), data) for cell in column] for column in columns]
+        bearers = [[_matching_names(recased.get(cell, cell), data) for cell in column] for column in columns]
     counts = [len({frozenset(names) for names in column if names}) for column in bearers]
     sizes = [sum(map(len, column)) for column in bearers]  # a label may stand for several names
     best = min(range(len(columns)), key=lambda index: (-counts[index], sizes[index]))

@@ -1,4 +1,4 @@
-"""Facts in their splits, under one set of names."""
+"""`Dataset`: the train, validation and test facts of a graph, with one numbering of entities and relations."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from nsrules.data.attributes.cells import Outcome
+from nsrules.data.attributes.cells import ParseResult
 from nsrules.data.reader import listed
 from nsrules.data.splits.holdout import hold_out, mirrors
-from nsrules.data.tables.coding import Codes, used_codes
+from nsrules.data.tables.coding import NameEncoder, used_codes
 from nsrules.errors import InputError
 from nsrules.graph import Graph, Triple, distinct_facts, encode
 from nsrules.graph.attributes import Attributes, labelled_attributes, merged_attributes, renumbered_attributes
@@ -21,7 +21,7 @@ SPLITS = ("train", "valid", "test")
 NEGATIVE_SPLITS = tuple(f"{split}_negatives" for split in SPLITS)
 FIELD_OF_NEGATIVES = dict(zip(NEGATIVE_SPLITS, ("train_negatives", "negatives", "test_negatives"), strict=True))
 TRIPLE_FIELDS = (*SPLITS, *FIELD_OF_NEGATIVES.values(), "added")  # all the arrays [F, 3] of a `Dataset`
-_MOST_LISTED = 10  # names in one remark
+_MAX_LISTED = 10  # names in one warning
 
 
 def _no_facts() -> np.ndarray:
@@ -29,7 +29,7 @@ def _no_facts() -> np.ndarray:
 
 
 def _number_by_name(parts: list[np.ndarray], names: list[str]) -> tuple[list[str], np.ndarray]:
-    """The names that these codes stand for, sorted, and each code's position among them, or -1 if it is unused."""
+    """Return the sorted names of the codes in `parts`, and each code's index among them (-1 if it is unused)."""
     in_order = sorted(used_codes(parts, len(names)), key=names.__getitem__)
     ids = np.full(len(names), -1, np.int32)
     ids[in_order] = np.arange(len(in_order))
@@ -51,37 +51,43 @@ class Dataset:
     train: np.ndarray
     valid: np.ndarray
     test: np.ndarray
-    # The splits that came as the user's graph; nsrules may have held some of them out itself.
+    # The splits that together are the user's graph. They include any that nsrules held out of it.
     walked: tuple[str, ...] = ("train",)
-    negatives: np.ndarray = field(default_factory=_no_facts)  # the validation negatives whose names the facts have
-    test_negatives: np.ndarray = field(default_factory=_no_facts)  # and the same for testing
-    dropped: Mapping[str, int] = field(default_factory=dict)  # what reading left out, by reason
-    # What each column and each file was used as, or None where it was ignored.
+    negatives: np.ndarray = field(default_factory=_no_facts)  # the validation negatives whose names all have ids
+    test_negatives: np.ndarray = field(default_factory=_no_facts)  # the same for the test split
+    dropped: Mapping[str, int] = field(default_factory=dict)  # the number of items that reading dropped, by reason
+    # The role of each input column and file, or None if it was ignored.
     columns: Mapping[str, str | None] = field(default_factory=dict)
     files: Mapping[str, str | None] = field(default_factory=dict)
-    # By the names in NEGATIVE_SPLITS, every triple that was read as false, even if no fact has its entities.
-    # The data of a saved or updated model has only its `waiting_negatives` here.
+    # For each of NEGATIVE_SPLITS, every triple that was read as false, even if its entities occur in no fact.
+    # The dataset of a saved or updated model keeps only its `waiting_negatives` here.
     false_triples: Mapping[str, list[Triple]] = field(default_factory=dict)
-    held_together: list[tuple[int, int]] = field(default_factory=list)  # mirrored relations, held out as pairs
-    attributes: Attributes = field(default_factory=dict)  # the entities' values, which all splits share
-    train_negatives: np.ndarray = field(default_factory=_no_facts)  # the false triples that are learned from
+    # Pairs of inverse relations whose facts were held out together.
+    held_together: list[tuple[int, int]] = field(default_factory=list)
+    attributes: Attributes = field(default_factory=dict)  # shared by all splits
+    train_negatives: np.ndarray = field(default_factory=_no_facts)  # the negatives used in training
     excluded: tuple[str, ...] = ()  # the names of the relations that no rule may use
-    # The facts that updates have put into `train`. One that was held out is still in its split too.
+    # The facts that updates have added to `train`. A held-out fact that is added also stays in its original split.
     added: np.ndarray = field(default_factory=_no_facts)
-    # How each attribute was read, with its cells, so that a model can read them again as its own types.
-    attribute_outcomes: tuple[Outcome, ...] = field(default=(), repr=False)
+    # How each attribute was parsed. The raw cells are kept, so that they can be parsed again with a model's types.
+    attribute_results: tuple[ParseResult, ...] = field(default=(), repr=False)
     _graphs: dict[tuple[str, ...], Graph] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
     def from_splits(cls, splits: Mapping[str, list[Triple]], labels: Mapping[str, str] | None = None) -> "Dataset":
-        """`splits` holds triples under "train", "valid", "test", "valid_negatives" and so on. `labels` are by name."""
-        codes = Codes()
-        return cls.from_codes({split: codes.rows(triples) for split, triples in splits.items()}, codes, labels)
+        """Build a dataset from lists of triples under the keys "train", "valid", "test", "valid_negatives" and so on.
+
+        `labels` maps names to display labels.
+        """
+        encoder = NameEncoder()
+        return cls.from_codes({split: encoder.encode(triples) for split, triples in splits.items()}, encoder, labels)
 
     @classmethod
-    def from_codes(cls, splits: Mapping[str, np.ndarray], codes: Codes, labels: Mapping[str, str] | None) -> "Dataset":
-        """The same from rows of `codes`. Ids follow the names' order, so the order of the facts changes nothing."""
-        names = list(codes.of)
+    def from_codes(
+        cls, splits: Mapping[str, np.ndarray], encoder: NameEncoder, labels: Mapping[str, str] | None
+    ) -> "Dataset":
+        """Build a dataset from encoded triples. Ids follow the sorted names, so the order of facts does not matter."""
+        names = list(encoder.codes)
         given = [splits[split] for split in SPLITS if split in splits]
         entities, entity_ids = _number_by_name([facts[:, ::2] for facts in given], names)
         relations, relation_ids = _number_by_name([facts[:, 1] for facts in given], names)
@@ -102,16 +108,16 @@ class Dataset:
             negatives=negatives_of("valid"),
             test_negatives=negatives_of("test"),
             train_negatives=negatives_of("train"),
-            false_triples={split: codes.triples(splits[split]) for split in NEGATIVE_SPLITS if split in splits},
+            false_triples={split: encoder.decode(splits[split]) for split in NEGATIVE_SPLITS if split in splits},
         )
 
     @classmethod
     def of_graph(cls, graph: Graph) -> "Dataset":
-        """The facts that a graph walks, all as training facts."""
+        """Return a dataset whose training split holds the facts of `graph`."""
         return cls(graph.entities, graph.relations, graph.facts, _no_facts(), _no_facts(), attributes=graph.attributes)
 
     def graph_of(self, *splits: str) -> Graph:
-        """The graph of the named splits together. It is built once."""
+        """Return the graph of the union of the named splits. The result is cached."""
         filled = tuple(split for split in splits if len(getattr(self, split)))
         key = filled or splits[:1]
         if key not in self._graphs:
@@ -121,7 +127,7 @@ class Dataset:
         return self._graphs[key]
 
     def _to_walk(self, *splits: str) -> Graph:
-        """The graph of these splits, without the edges of the excluded relations."""
+        """Return the graph of these splits, without the edges of the excluded relations."""
         stated = self.graph_of(*splits)
         if not self.excluded:
             return stated
@@ -130,7 +136,7 @@ class Dataset:
 
     @property
     def train_graph(self) -> Graph:
-        """What learning and evaluation walk."""
+        """The graph that training and evaluation use."""
         return self._to_walk("train")
 
     @property
@@ -140,7 +146,7 @@ class Dataset:
 
     @property
     def graph(self) -> Graph:
-        """What answering walks: all that the user gave as the graph, but for the excluded relations."""
+        """The graph that answers queries: all the facts of the user's graph, except those of excluded relations."""
         return self._to_walk(*self.walked)
 
     @property
@@ -150,7 +156,7 @@ class Dataset:
 
     @property
     def waiting_negatives(self) -> dict[str, list[Triple]]:
-        """By split, the false triples with a name that this data lacks. They become negatives when it arrives."""
+        """For each split, the false triples with an unknown name. They become negatives once that name is added."""
         waiting = {}
         for split, triples in self.false_triples.items():
             lacks_a_name = (encode(triples, self.entities, self.relations) < 0).any(axis=1)
@@ -159,13 +165,13 @@ class Dataset:
         return waiting
 
     def excluding(self, names: Iterable[str]) -> "Dataset":
-        """This data with just these relations kept from rules. They may be given by their labels."""
+        """Return a copy in which exactly these relations, given by name or label, are excluded from rules."""
         ids = sorted({self.relations.find(name) for name in names})
         excluded = tuple(self.relations[relation] for relation in ids)
         return self if excluded == self.excluded else replace(self, excluded=excluded)
 
     def with_negatives_of(self, other: "Dataset") -> "Dataset":
-        """This data, in which all negatives of `other` data with the same relations are known to be false too."""
+        """Return a copy with the negatives of `other` added. Both datasets must have the same relations."""
         heads, relations, tails = other.known_false.facts.T
         waiting = [encode(some, self.entities, self.relations) for some in other.waiting_negatives.values()]
         if not len(heads) and not waiting:
@@ -176,10 +182,13 @@ class Dataset:
         return replace(self, train_negatives=np.concatenate([self.train_negatives, triples[has_names]]))
 
     def with_held_out(self, relations: np.ndarray | None = None) -> "Dataset":
-        """This data, with the splits that it lacks held out of its training facts, or of those of `relations`."""
+        """If there is no validation split, return a copy with the missing splits held out of the training facts.
+
+        If `relations` is given, only facts of those relations and their mirror facts are held out.
+        """
         if len(self.valid):
             return self
-        graph = Graph(self.entities, self.relations, self.train)  # not kept: on a large graph its indexes are large
+        graph = Graph(self.entities, self.relations, self.train)  # not cached, since its indexes can be large
         pairs = mirrors(graph)
         train, valid, test = hold_out(graph, pairs, relations)
         if len(self.test):  # the user's test split stays, so the facts drawn for testing go back to training
@@ -188,7 +197,7 @@ class Dataset:
         return replace(self, train=train, valid=valid, test=test, walked=SPLITS, held_together=pairs)
 
     def with_labels(self, labels: Mapping[str, str]) -> "Dataset":
-        """This data with more labels, by name. They replace those that it has."""
+        """Return a copy with these labels, keyed by name. They override existing labels."""
 
         def labelled(names: Names) -> Names:
             return Names(names.kind, names.names, {**names.labels, **labels})
@@ -199,7 +208,7 @@ class Dataset:
         )
 
     def with_entities(self, names: Iterable[str]) -> "Dataset":
-        """This data with these entities too, which need no fact. Ids still follow the names' order."""
+        """Return a copy with these entities added, with or without facts. Ids still follow the sorted names."""
         new = [name for name in dict.fromkeys(names) if name not in self.entities.ids]
         if not new:
             return self
@@ -207,12 +216,15 @@ class Dataset:
         return self.under_names(entities, self.relations)
 
     def with_relations(self, names: Iterable[str]) -> "Dataset":
-        """This data with these relations too, which need no fact. Ids still follow the names' order."""
+        """Return a copy with these relations added, with or without facts. Ids still follow the sorted names."""
         relations = Names("relation", sorted({*self.relations.names, *names}), self.relations.labels)
         return self.under_names(self.entities, relations)
 
     def under_names(self, entities: Names, relations: Names) -> "Dataset":
-        """This data numbered anew, by names that include all it uses. Negatives may have been waiting for those."""
+        """Return a copy renumbered by these names, which must include all those in use.
+
+        Any `waiting_negatives` whose names are now known become negatives.
+        """
         entity_ids = entities.encode(self.entities.names)
         relation_ids = relations.encode(self.relations.names)
         changes: dict[str, Any] = {}
@@ -227,22 +239,22 @@ class Dataset:
         return replace(self, entities=entities, relations=relations, **changes)
 
     def with_attributes(self, attributes: Attributes) -> "Dataset":
-        """This data with more values of its entities. An entity's new values of an attribute replace its old ones."""
+        """Return a copy with these values added. An entity's new values of an attribute replace its old ones."""
         return replace(self, attributes=merged_attributes(self.attributes, attributes))
 
     def without_attributes(self, names: Iterable[str]) -> "Dataset":
-        """This data without the attributes of these names."""
+        """Return a copy without the named attributes."""
         unwanted = set(names)
         return replace(self, attributes={name: kept for name, kept in self.attributes.items() if name not in unwanted})
 
     def with_fallback_labels(self, other: "Dataset") -> "Dataset":
-        """Entities that have no label here take the one that they have in `other`."""
+        """Return a copy in which entities without a label take their label from `other`."""
         if not other.entities.labels:
             return self
         return self.with_labels({**other.entities.labels, **self.entities.labels})
 
     def holders(self, facts: np.ndarray) -> list[str | None]:
-        """For each fact: "graph" if the graph states it, else the split that holds it, "negatives" or None."""
+        """Return where each fact occurs: "graph" if it is stated, otherwise "valid", "test", "negatives" or None."""
         holders: list[str | None] = [None] * len(facts)
         for row in np.flatnonzero(self.known_false.holds(facts)):
             holders[row] = "negatives"
@@ -256,7 +268,10 @@ class Dataset:
         return holders
 
     def trains_on(self, other: "Dataset", facts: np.ndarray) -> np.ndarray:
-        """Which `facts`, in the ids of `other` data with the same relations, a model of this data was trained on."""
+        """Return a mask of the `facts` that a model of this dataset was trained on.
+
+        `facts` uses the ids of `other`, which must have the same relations.
+        """
         if other.entities is self.entities:
             return self.train_graph.stated.holds(facts) & ~self.graph_of("added").holds(facts)
         own_ids = self.entities.encode(other.entities.names)
@@ -265,7 +280,7 @@ class Dataset:
         return is_known & self.trains_on(self, own_facts.clip(min=0))
 
     def under_relations(self, relations: Names) -> "Dataset":
-        """This data as a model with these relations sees it: matched by name or label, the others left out."""
+        """Return a copy that uses a model's `relations`, matched by name or label. Other relations are dropped."""
         bearers = map(relations.bearers, self.relations.names)
         ids = np.array([found[0] if len(found) == 1 else -1 for found in bearers], np.int64)
         if len(ids) and (ids < 0).all():
@@ -275,7 +290,7 @@ class Dataset:
             log.warning(
                 "Ignoring %s that the model does not know: %s",
                 counted(len(unknown), "relation"),
-                listed(unknown, _MOST_LISTED),
+                listed(unknown, _MAX_LISTED),
             )
 
         def translate(facts: np.ndarray) -> np.ndarray:
@@ -290,7 +305,7 @@ class Dataset:
         return data.with_attributes(self.attributes)
 
     def held_out(self, split: str, relations: np.ndarray) -> np.ndarray:
-        """The facts of a split to measure on: those of the given relations that training does not hold too."""
+        """Return the facts of `split` to evaluate on: those of `relations` that are not also training facts."""
         facts = getattr(self, split)
         facts = facts[np.isin(facts[:, 1], relations)]
         leaked = self.trains_on(self, facts)
@@ -300,7 +315,7 @@ class Dataset:
 
 
 def with_extra_facts(data: Dataset, triples: Sequence[Sequence[str]]) -> Dataset:
-    """Return the data with these `triples` among its training facts. Their entities and relations may be new."""
+    """Return the dataset with `triples` added to its training facts. Their entities and relations may be new."""
     if not triples:
         return data
     named = [(head, relation, tail) for head, relation, tail in triples]

@@ -1,4 +1,4 @@
-"""Public benchmarks by name: downloaded once from their makers' repositories, and verified."""
+"""Download public benchmarks from their authors' repositories, verify their checksums, and cache them."""
 
 import csv
 import os
@@ -15,7 +15,7 @@ _SPLIT_FILES = ("train.txt", "valid.txt", "test.txt")
 
 @cache
 def registry() -> dict[str, list[dict[str, str]]]:
-    """By benchmark: each file's path, url and sha256."""
+    """Return the path, URL and SHA-256 of each file, grouped by benchmark."""
     sets: dict[str, list[dict[str, str]]] = {}
     with Path(__file__).with_name("downloads.tsv").open(encoding="utf-8") as file:
         for row in csv.DictReader(file, delimiter="\t"):
@@ -25,7 +25,7 @@ def registry() -> dict[str, list[dict[str, str]]]:
 
 
 def fetch(name: str) -> Path:
-    """The folder of a benchmark: under NSRULES_DATA if it is there, else in the cache."""
+    """Return a benchmark's folder: from NSRULES_DATA if it is there, and otherwise downloaded into the cache."""
     if "NSRULES_DATA" in os.environ:
         own = Path(os.environ["NSRULES_DATA"], name)
         if own.is_dir():
@@ -67,7 +67,7 @@ def _download(file: dict[str, str], folder: Path) -> Path:
 
 
 def _unpack(archive: Path) -> None:
-    """Put an archive's split files beside it, wherever they lie inside it."""
+    """Extract the split files from any depth of an archive into the archive's folder."""
     if all(archive.with_name(name).exists() for name in _SPLIT_FILES):
         return
     with tarfile.open(archive) as members:

@@ -1,4 +1,4 @@
-"""What a graph is like, and what reading it left out."""
+"""`inspect`: statistics of a graph and its attributes, and a report of how it was read."""
 
 import math
 from dataclasses import dataclass, field
@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from nsrules.data.attributes.loading import relations_of_values
+from nsrules.data.attributes.loading import relations_with_value_tails
 from nsrules.data.dataset import SPLITS, Dataset
 from nsrules.data.loading import load_data
-from nsrules.data.reader import account_lines
+from nsrules.data.reader import usage_lines
 from nsrules.data.splits.holdout import mirror_shares
 from nsrules.graph import Graph
 from nsrules.graph.attributes import attribute_names
 from nsrules.util.display import Result, abridged, counted, printable, table
 
-_MANY = 1.5  # facts for each entity on one side, from which that side counts as "many"
+_MANY = 1.5  # facts per entity from which the other side of a relation counts as "many"
 _MOSTLY = 0.5
 _HUBS = 8
 _EXAMPLES = 3
@@ -23,17 +23,17 @@ _CATEGORIES_SHOWN = 4  # categories in the printed table
 
 
 @dataclass(frozen=True)
-class AttributeShape:
+class AttributeStatistics:
     attribute: str
     label: str
     type: str  # number, date or category
-    entities: int  # that have a value
-    coverage: float  # their share of all entities
+    entities: int  # the number of entities with a value
+    coverage: float  # that number as a fraction of all entities
     values: int
     distinct: int
     minimum: str | None  # of numbers and dates
     maximum: str | None
-    categories: list[str]  # the commonest first
+    categories: list[str]  # the most frequent first
 
     def cells(self) -> list[str]:
         """The attribute's row in the printed table."""
@@ -52,17 +52,17 @@ class UnusedAttribute:
     values: int
 
 
-def _attribute_shapes(dataset: Dataset) -> list[AttributeShape]:
-    """Describe each attribute, in the order of the files."""
+def _attribute_statistics(dataset: Dataset) -> list[AttributeStatistics]:
+    """Return the statistics of each attribute, in input order."""
     names = attribute_names(dataset.attributes)
     shapes = []
     for index, (name, attribute) in enumerate(dataset.attributes.items()):
         distinct, counts = np.unique(attribute.values, return_counts=True)
         entities = len(np.unique(attribute.entities))
         is_category = attribute.kind == "category"
-        commonest_first = distinct[np.argsort(-counts, kind="stable")]
+        by_frequency = distinct[np.argsort(-counts, kind="stable")]
         shapes.append(
-            AttributeShape(
+            AttributeStatistics(
                 attribute=name,
                 label=names.shown(index),
                 type=attribute.kind,
@@ -72,23 +72,23 @@ def _attribute_shapes(dataset: Dataset) -> list[AttributeShape]:
                 distinct=len(distinct),
                 minimum=None if is_category else attribute.text(distinct[0]),
                 maximum=None if is_category else attribute.text(distinct[-1]),
-                categories=list(map(attribute.text, commonest_first)) if is_category else [],
+                categories=list(map(attribute.text, by_frequency)) if is_category else [],
             )
         )
     return shapes
 
 
 def _unused_attributes(dataset: Dataset) -> list[UnusedAttribute]:
-    """List the attributes that reading left out."""
+    """List the attributes that were dropped while reading."""
     return [
-        UnusedAttribute(outcome.cells.attribute, outcome.cells.shown, outcome.reason, outcome.left_out)
-        for outcome in dataset.attribute_outcomes
-        if outcome.reason is not None
+        UnusedAttribute(result.cells.attribute, result.cells.shown, result.reason, result.left_out)
+        for result in dataset.attribute_results
+        if result.reason is not None
     ]
 
 
-def _attribute_tables(shapes: list[AttributeShape], unused: list[UnusedAttribute]) -> list[str]:
-    """Return the printed table of the attributes and that of the unused ones, where there are any."""
+def _attribute_tables(shapes: list[AttributeStatistics], unused: list[UnusedAttribute]) -> list[str]:
+    """Format a table of the used attributes and one of the dropped attributes, omitting empty tables."""
     tables = []
     if shapes:
         header = ["entities", "coverage", "distinct", "type", "attribute", "values"]
@@ -100,15 +100,15 @@ def _attribute_tables(shapes: list[AttributeShape], unused: list[UnusedAttribute
 
 
 @dataclass(frozen=True, repr=False)
-class RelationShape:
+class RelationStatistics:
     relation: str
     facts: int
     heads: int
     tails: int
     shape: str  # 1-1, 1-n, n-1 or n-n
     self_loops: int
-    symmetry: float  # the share of its facts that it also holds the other way round
-    inverse: str | None  # the other relation that holds most of its facts the other way round
+    symmetry: float  # the fraction of its facts r(x, y) for which r(y, x) is a fact too
+    inverse: str | None  # another relation s such that s(y, x) holds for most facts r(x, y)
     inverse_share: float
     tails_are_values: bool  # all numbers or dates, which would serve better as an attribute
     shown: str = field(repr=False)
@@ -136,14 +136,14 @@ class Inspection(Result):
     entities: int
     relations: int
     splits: dict[str, int]
-    files: dict[str, str | None]  # what each was used as, or None
+    files: dict[str, str | None]  # the role of each, or None if it was ignored
     columns: dict[str, str | None]
     dropped: dict[str, int]
     sample: list[str]
-    by_relation: list[RelationShape]
-    attributes: list[AttributeShape]
+    by_relation: list[RelationStatistics]
+    attributes: list[AttributeStatistics]
     attributes_left_out: list[UnusedAttribute]
-    attribute_remarks: list[str]  # on single cells
+    attribute_remarks: list[str]  # warnings about individual cells
     hubs: list[dict[str, Any]]  # entity, label, facts
     leaks: dict[str, dict[str, int]]  # for valid and test
 
@@ -157,7 +157,7 @@ class Inspection(Result):
         lines = [
             f"{facts}, {entities}, {relations} ({_listed(self.splits)})",
             f"Such as: {'; '.join(self.sample)}",
-            *account_lines(self.columns, self.files),
+            *usage_lines(self.columns, self.files),
             f"Left out: {_listed(self.dropped)}",
         ]
         for split, counts in self.leaks.items():
@@ -174,22 +174,23 @@ class Inspection(Result):
         return "\n\n".join([self._summary(), shapes, *attributes, hubs])
 
 
-def _shape(facts: int, heads: int, tails: int) -> str:
+def _cardinality(facts: int, heads: int, tails: int) -> str:
     head_side = "n" if facts >= _MANY * tails else "1"
     tail_side = "n" if facts >= _MANY * heads else "1"
     return f"{head_side}-{tail_side}"
 
 
-def _shapes(graph: Graph, of_values: list[int]) -> list[RelationShape]:
-    """The shape of each relation, the largest first."""
+def _relation_statistics(graph: Graph, of_values: list[int]) -> list[RelationStatistics]:
+    """Return the statistics of each relation, from the most facts to the fewest."""
     count = len(graph.relations)
     heads, relations, tails = graph.facts.T
     sizes = np.bincount(relations, minlength=count)
     self_loops = np.bincount(relations[heads == tails], minlength=count)
-    sources = np.bincount(graph.segment_operators, minlength=graph.stay)  # by operator, the entities that it leaves
+    sources = np.bincount(graph.segment_operators, minlength=graph.stay)  # the number of sources per operator
 
     shares = mirror_shares(graph)
-    inverses: dict[int, tuple[float, int]] = {}  # by relation, the share and the id of its best inverse
+    # For each relation, the overlap with its best inverse, and that inverse's id.
+    inverses: dict[int, tuple[float, int]] = {}
     for (relation, other), share in shares.items():
         if other != relation and share >= _MOSTLY:
             inverses[relation] = max((share, other), inverses.get(relation, (0.0, other)))
@@ -201,12 +202,12 @@ def _shapes(graph: Graph, of_values: list[int]) -> list[RelationShape]:
         tail_count = int(sources[count + relation])
         inverse_share, inverse = inverses.get(relation, (0.0, relation))
         shapes.append(
-            RelationShape(
+            RelationStatistics(
                 relation=graph.relations[relation],
                 facts=facts,
                 heads=head_count,
                 tails=tail_count,
-                shape=_shape(facts, head_count, tail_count),
+                shape=_cardinality(facts, head_count, tail_count),
                 self_loops=int(self_loops[relation]),
                 symmetry=shares.get((relation, relation), 0.0),
                 inverse=graph.relations[inverse] if relation in inverses else None,
@@ -229,7 +230,7 @@ def _hubs(graph: Graph) -> list[dict[str, Any]]:
 
 
 def _leaks(data: Dataset, split: str) -> dict[str, int]:
-    """How many facts of the valid or test split the other splits give away, or give nothing to go on."""
+    """Count the facts of a held-out split that leak from other splits, or whose names do not occur in training."""
     train = data.train_graph
     facts = getattr(data, split)
     other_split = "test" if split == "valid" else "valid"
@@ -247,7 +248,7 @@ def _leaks(data: Dataset, split: str) -> dict[str, int]:
 
 
 def inspect(data: Any, *, attributes: Any = None) -> Inspection:
-    """Say how `data` was read, and give its counts, its relations, attributes and hubs, and its splits' leaks.
+    """Report how `data` was read, with statistics of its relations, attributes, hubs and leakage between splits.
 
     `data` and `attributes` are anything that `load_data` takes.
     """
@@ -264,10 +265,10 @@ def inspect(data: Any, *, attributes: Any = None) -> Inspection:
         columns=dict(dataset.columns),
         dropped=dict(dataset.dropped),
         sample=[graph.shown(fact) for fact in graph.facts[::example_step]],
-        by_relation=_shapes(graph, relations_of_values(dataset)),
-        attributes=_attribute_shapes(dataset),
+        by_relation=_relation_statistics(graph, relations_with_value_tails(dataset)),
+        attributes=_attribute_statistics(dataset),
         attributes_left_out=_unused_attributes(dataset),
-        attribute_remarks=[remark for outcome in dataset.attribute_outcomes for remark in outcome.remarks],
+        attribute_remarks=[warning for result in dataset.attribute_results for warning in result.warnings],
         hubs=_hubs(graph),
         leaks={split: _leaks(dataset, split) for split in ("valid", "test") if sizes[split]},
     )

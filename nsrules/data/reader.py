@@ -1,12 +1,12 @@
-"""The user's options for reading, and what reading has found so far."""
+"""`Reader`: the options and the accumulated state of reading one graph, and a report of the input that it used."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from nsrules.data.attributes.cells import Gatherer
-from nsrules.data.tables.coding import Codes
+from nsrules.data.attributes.cells import CellCollector
+from nsrules.data.tables.coding import NameEncoder
 from nsrules.errors import InputError
 from nsrules.util.display import printable
 
@@ -18,23 +18,24 @@ Uses = Mapping[str, str | None]
 
 @dataclass
 class Reader:
-    """One reading of one graph, which may lie in several files. The first four fields are `load_data`'s keywords."""
+    """The state of reading one graph, which may span several files. The first four fields come from `load_data`."""
 
     columns: str | Sequence[str | int | None] | None = None
     delimiter: str | None = None
     encoding: str | None = None
     header: bool | None = None
-    asked: bool = False  # the rows are questions about a graph, so none is left out for what it says
-    known_relations: frozenset[str] = frozenset()  # the names and labels of a graph that the rows belong to
+    reads_queries: bool = False  # the rows are queries or triples to score, so none is dropped as false
+    # The relation names and labels of the model that is being updated.
+    known_relations: frozenset[str] = frozenset()
 
-    codes: Codes = field(default_factory=Codes)
+    encoder: NameEncoder = field(default_factory=NameEncoder)
     labels: dict[str, str] = field(default_factory=dict)
     foreign_labels: dict[str, str] = field(default_factory=dict)  # used where an IRI has no English rdfs:label
     prefixed_names: dict[str, str] = field(default_factory=dict)  # the labels of IRIs that have no rdfs:label
     nodes: set[str] = field(default_factory=set)  # the entities that node files list
-    gatherer: Gatherer = field(default_factory=Gatherer)  # holds RDF's literals and the nodes' properties
+    collector: CellCollector = field(default_factory=CellCollector)  # collects RDF literals and node properties
     attribute_files: list[Path] = field(default_factory=list)  # a folder's attributes table, or its shards
-    dropped: Counter[str] = field(default_factory=Counter)  # by reason
+    dropped: Counter[str] = field(default_factory=Counter)  # the number of dropped items, by reason
     column_uses: dict[str, str | None] = field(default_factory=dict)
     file_uses: dict[Path, str] = field(default_factory=dict)
 
@@ -68,38 +69,38 @@ class Reader:
 
     @property
     def wanted_truth(self) -> str | None:
-        """The column that the user says marks false rows, or `NO_TRUTH_COLUMN`, or None if they did not say."""
+        """The truth column that the user named, `NO_TRUTH_COLUMN`, or None if the option has no fourth entry."""
         entries = self._entries()
         return entries[3] if len(entries) == 4 else None
 
     @property
     def all_labels(self) -> dict[str, str]:
-        """The best label that the files give each name."""
+        """Each name's preferred label: an explicit one, then one in another language, then a shortened IRI."""
         return self.prefixed_names | self.foreign_labels | self.labels
 
-    def note_columns(self, place: str, uses: Iterable[tuple[str, str | None]]) -> None:
-        """Record what each column of a file was used as. A name with another use elsewhere gets the file's name too."""
+    def record_columns(self, place: str, uses: Iterable[tuple[str, str | None]]) -> None:
+        """Record the roles of a file's columns. A name that already has another role gets the file as a prefix."""
         for name, use in uses:
             if self.column_uses.setdefault(name, use) != use:
                 self.column_uses[f"{Path(place).name}: {name}"] = use
 
 
-def listed(names: Sequence[str], most: int | None = None) -> str:
-    """The names with commas between them, cut short after `most`."""
-    shown = ", ".join(map(printable, names[:most]))
-    if most is not None and len(names) > most:
-        return f"{shown} and {len(names) - most:,} more"
+def listed(names: Sequence[str], limit: int | None = None) -> str:
+    """Join the names with commas. After `limit` names, say how many more there are."""
+    shown = ", ".join(map(printable, names[:limit]))
+    if limit is not None and len(names) > limit:
+        return f"{shown} and {len(names) - limit:,} more"
     return shown
 
 
-def account_lines(columns: Uses, files: Uses, most: int | None = None) -> list[str]:
-    """A line for the files and one for the columns, where there are any. Each list has up to `most` names."""
+def usage_lines(columns: Uses, files: Uses, limit: int | None = None) -> list[str]:
+    """Return a line on the roles of the files and one on the columns, if any. Each list has up to `limit` names."""
     lines = []
     for title, uses, unused in (("Files", files, "Not used for learning"), ("Columns", columns, "Ignored")):
         used = [f"{name} as {use}" for name, use in uses.items() if use is not None]
         ignored = [name for name, use in uses.items() if use is None]
         if ignored:
-            lines.append(f"{title}: {listed(used, most)}. {unused}: {listed(ignored, most)}")
+            lines.append(f"{title}: {listed(used, limit)}. {unused}: {listed(ignored, limit)}")
         elif used:
-            lines.append(f"{title}: {listed(used, most)}")
+            lines.append(f"{title}: {listed(used, limit)}")
     return lines

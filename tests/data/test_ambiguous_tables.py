@@ -168,7 +168,7 @@ def test_a_damaged_cell_neither_makes_false_rows_facts_nor_a_fact_a_comment(read
     content = "head,relation,tail,label\n" + rows("{h},{r},{t},1") + rows("{h},{r},{t},0", FALSE)
     with pytest.raises(InputError, match="line 14: the column 'label' marks rows"):
         read(content + "a,works_at,b,about 1\n")
-    with pytest.raises(InputError, match="line 14: #N/A is a spreadsheet's error"):
+    with pytest.raises(InputError, match="line 14: #N/A is a spreadsheet error"):
         read(content + "#N/A,works_at,b,1\n")
 
 
@@ -276,5 +276,5 @@ def test_a_percent_encoded_name_is_no_comment(read):
 
 @pytest.mark.parametrize("row", ["orla,works_at,#N/A", "orla,#VALUE!,millco", "#REF!,works_at,millco", "#N/A,,"])
 def test_a_spreadsheet_error_is_no_name(read, row):
-    with pytest.raises(InputError, match=r"line 12: #\S+ is a spreadsheet's error"):
+    with pytest.raises(InputError, match=r"line 12: #\S+ is a spreadsheet error"):
         read("head,relation,tail\n" + rows("{h},{r},{t}") + row + "\n")

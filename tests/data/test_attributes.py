@@ -168,7 +168,7 @@ def test_a_column_is_typed_by_its_cells_or_its_header(read, header, cells, kind,
         ("zed,height,702\nada,height,610\nada,visitors,12000\n", "has no header.* entity,attribute,value"),
         ("id,what,n\nada,area,6\nbo,area,7\nada,people,900\nbo,people,800\n", "entity,attribute,value.* n:number"),
         (one_column(["31-01-20"]), "line 2: '31-01-20' under 'x' lacks its century"),
-        ("ada\nbo\n", "is no attributes table"),
+        ("ada\nbo\n", "is not an attributes table"),
     ],
 )
 def test_a_doubtful_table_is_refused_with_its_cell(read, content, message):
@@ -260,7 +260,7 @@ def test_inspect_gives_types_and_coverage_and_counts_what_is_left_out(tmp_path):
     json.dumps(facts)
 
 
-def test_rows_may_name_entities_by_label_and_a_lookalike_is_remarked_on(read, caplog):
+def test_rows_may_name_entities_by_label_and_a_lookalike_gets_a_warning(read, caplog):
     data = read("id,x\nAda L,1\n<bo>,2\nCY,3\n", GRAPH.with_labels({"ada": "Ada L"}))
     assert rows_of(data) == [("CY", "x", "3"), ("ada", "x", "1"), ("bo", "x", "2")]
     assert "'CY' looks like 'cy'" in caplog.text
@@ -333,7 +333,7 @@ def test_neo4j_labels_and_properties_are_attributes(tmp_path):
     assert (data.dropped["node properties"], data.columns["at:point"], data.columns[":LABEL"]) == (2, None, "attribute")
 
 
-def test_a_relation_of_numbers_or_dates_gets_a_remark_but_one_of_ids_does_not(caplog):
+def test_a_relation_of_numbers_or_dates_gets_a_warning_but_one_of_ids_does_not(caplog):
     facts = [("ada", "salary", "90,000"), ("bo", "salary", "135500"), ("ada", "hired", "2020-01-31")]
     found = nsrules.inspect([*FACTS, *facts, ("ada", "wrote", "1984"), ("bo", "wrote", "Emma")])
     assert [shape.relation for shape in found.by_relation if shape.tails_are_values] == ["salary", "hired"]
@@ -488,7 +488,7 @@ def test_an_excluded_or_predicted_attribute_does_not_come_back(tmp_path, caplog)
     assert "the model has it as a relation" in caplog.text
 
 
-def test_a_remark_on_a_cell_cannot_steer_the_terminal(read, caplog):
+def test_a_warning_on_a_cell_cannot_steer_the_terminal(read, caplog):
     read("name,\x1b[2Jsize\nann,1.234\n")
     assert "is read as a decimal" in caplog.text
     assert not any("\x1b" in message for message in caplog.messages)

@@ -78,7 +78,7 @@ def test_a_bad_file_is_refused_with_its_name_and_line(tmp_path, content, message
         read(tmp_path, content)
 
 
-def test_names_that_look_alike_stay_apart_with_a_remark(caplog):
+def test_names_that_look_alike_stay_apart_with_a_warning(caplog):
     assert (
         len(load_data([("New York", "r", "New\xa0York")]).entities) == 2
         and "'New\\xa0York' and 'New York'" in caplog.text

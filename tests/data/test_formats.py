@@ -85,7 +85,7 @@ def test_limits_refuse_without_reading_on(tmp_path, monkeypatch):
     (tmp_path / "bomb.tsv.gz").write_bytes(gzip.compress(b"a" * 2**25, 1))
     with pytest.raises(InputError, match="line 1: nsrules reads up to"):
         load_data(tmp_path / "bomb.tsv.gz")
-    monkeypatch.setattr(source, "LARGEST_FILE", 10)
+    monkeypatch.setattr(source, "MAX_FILE_BYTES", 10)
     with pytest.raises(InputError, match="the most that nsrules reads"):
         load_data(write_triples(tmp_path / "facts.tsv", FACTS))
 
@@ -103,7 +103,7 @@ def test_the_limits_count_what_a_file_holds_once_decompressed(tmp_path, monkeypa
     pyarrow.parquet.write_table(table, tmp_path / "g.parquet", compression="gzip")
     assert facts_of(tmp_path / "g.tsv.gz") == facts_of(tmp_path / "g.parquet") == sorted(facts)
     for path in (tmp_path / "g.tsv.gz", tmp_path / "g.parquet"):
-        monkeypatch.setattr(source, "LARGEST_FILE", path.stat().st_size)
+        monkeypatch.setattr(source, "MAX_FILE_BYTES", path.stat().st_size)
         with pytest.raises(InputError, match="the most that nsrules reads"):
             load_data(path)
 
@@ -281,7 +281,7 @@ def test_a_long_file_reads_the_same_in_blocks_and_names_the_line_of_a_fault(deli
     lines[900:900] = ["", "# a comment", lines[0]]
     lines[1500] = lines[1500].replace(delimiter, f" {delimiter} ") + delimiter
     (path := tmp_path / "facts.txt").write_text("\n".join(lines), encoding="utf-8")
-    monkeypatch.setattr("nsrules.data.tables.coding._FEW", 1000)
+    monkeypatch.setattr("nsrules.data.tables.coding._MAX_DICT_ENCODED", 1000)
     data = nsrules.load_data(path)
     assert sorted(map(data.graph.named, data.train)) == sorted(facts)
     assert data.dropped == {"blank rows": 1, "comments": 1, "header rows": 2}

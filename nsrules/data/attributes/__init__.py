@@ -1,1 +1,1 @@
-"""Entities' attributes: gathering their cells from any source, telling their types, and writing them again."""
+"""Entity attributes: collect their cells from any source, infer their types, and prepare them for a model."""

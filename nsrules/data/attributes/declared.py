@@ -1,47 +1,48 @@
-"""The types that a file states: in a header such as `salary:int`, or as an RDF literal's datatype."""
+"""The attribute types that a file declares: in a header such as `salary:int`, or as an RDF literal's datatype."""
 
 import re
 from typing import Literal, NamedTuple
 
-# The ways to read a number and a date, named as a header names them.
+# The notations of numbers and dates, spelled as in a header.
 POINT = "decimal-point"
 COMMA = "decimal-comma"
 DAY_FIRST = "dmy"
 MONTH_FIRST = "mdy"
 
 
-class Declared(NamedTuple):
-    """What a file says of some cells. A `text` is never a number, and `other` is a type that rules cannot test.
+class DeclaredType(NamedTuple):
+    """The declared type of some cells.
 
-    `keep` gives no type, and keeps an attribute that repeats a relation.
+    `text` is never parsed as a number, and `other` is a type that rules cannot test. `keep` declares no type, but keeps
+    an attribute that would be dropped for duplicating a relation.
     """
 
     kind: Literal["number", "date", "category", "boolean", "text", "other", "ignore", "keep"] | None = None
-    way: str | None = None
+    notation: str | None = None
     units: frozenset[str] = frozenset()  # the datatypes that are not standard, such as DBpedia's `kilometre`
 
 
-UNDECLARED = Declared()
-NUMBER = Declared("number", POINT)
-DATE = Declared("date")
-CATEGORY = Declared("category")
-BOOLEAN = Declared("boolean")
-IGNORE = Declared("ignore")
+UNDECLARED = DeclaredType()
+NUMBER = DeclaredType("number", POINT)
+DATE = DeclaredType("date")
+CATEGORY = DeclaredType("category")
+BOOLEAN = DeclaredType("boolean")
+IGNORE = DeclaredType("ignore")
 
 # Neo4j's types, and our own.
 _BY_HEADER = {
     **dict.fromkeys(["int", "long", "short", "byte", "float", "double", POINT], NUMBER),
     **dict.fromkeys(["date", "datetime", "localdatetime"], DATE),
-    **dict.fromkeys(["string", "char"], Declared("text")),
-    **dict.fromkeys(["point", "duration", "time", "localtime", "vector"], Declared("other")),
-    "number": Declared("number"),
-    COMMA: Declared("number", COMMA),
-    DAY_FIRST: Declared("date", DAY_FIRST),
-    MONTH_FIRST: Declared("date", MONTH_FIRST),
+    **dict.fromkeys(["string", "char"], DeclaredType("text")),
+    **dict.fromkeys(["point", "duration", "time", "localtime", "vector"], DeclaredType("other")),
+    "number": DeclaredType("number"),
+    COMMA: DeclaredType("number", COMMA),
+    DAY_FIRST: DeclaredType("date", DAY_FIRST),
+    MONTH_FIRST: DeclaredType("date", MONTH_FIRST),
     "category": CATEGORY,
     "boolean": BOOLEAN,
     "ignore": IGNORE,
-    "keep": Declared("keep"),
+    "keep": DeclaredType("keep"),
 }
 _TYPED_HEADER = re.compile(r"(?P<name>.*): ?(?P<type>[a-z-]+)(?P<list>\[\])?(\{.*\})?", re.IGNORECASE | re.DOTALL)
 _PREFIXES = {"dc", "dct", "dcterms", "schema", "biolink"}  # `dc:date` is a name
@@ -59,32 +60,34 @@ _BY_DATATYPE = {
 }
 
 
-def declared_by(datatype: str) -> Declared:
-    """Return what an RDF datatype says, given as an IRI or as in `xsd:integer`."""
+def type_of_datatype(datatype: str) -> DeclaredType:
+    """Return the type of an RDF datatype, given as an IRI or in prefixed form such as `xsd:integer`."""
     standard = _STANDARD_DATATYPE.fullmatch(datatype)
-    return _BY_DATATYPE.get(standard[1], UNDECLARED) if standard else Declared(units=frozenset([datatype]))
+    return _BY_DATATYPE.get(standard[1], UNDECLARED) if standard else DeclaredType(units=frozenset([datatype]))
 
 
-class Heading(NamedTuple):
-    """A column's header, taken apart."""
+class ColumnHeader(NamedTuple):
+    """A parsed column header."""
 
     attribute: str
-    declared: Declared = UNDECLARED
+    declared: DeclaredType = UNDECLARED
     separator: re.Pattern[str] | None = None  # between the values of one cell
 
 
-def heading_of(header: str) -> Heading:
-    """Take the type off a header such as `salary:int` or `skills:string[]`. A header without one is all name."""
+def parse_header(header: str) -> ColumnHeader:
+    """Split a header such as `salary:int` or `skills:string[]` into name and type. The type is optional."""
     typed = _TYPED_HEADER.fullmatch(header)
     if typed is None or typed["type"].lower() not in _BY_HEADER or typed["name"] in _PREFIXES:
-        return Heading(header)
+        return ColumnHeader(header)
     separator = re.compile("[;|]") if typed["list"] else None
-    return Heading(typed["name"].strip(), _BY_HEADER[typed["type"].lower()], separator)
+    return ColumnHeader(typed["name"].strip(), _BY_HEADER[typed["type"].lower()], separator)
 
 
-def agreed(declarations: set[Declared]) -> Declared:
-    """Return what all the sources of one attribute say alike. A way of reading holds unless another contradicts it."""
+def merged_declarations(declarations: set[DeclaredType]) -> DeclaredType:
+    """Merge the declarations of one attribute's sources. The kind and the notation survive unless they conflict."""
     kinds = {declared.kind for declared in declarations}
-    ways = {declared.way for declared in declarations} - {None}
+    notations = {declared.notation for declared in declarations} - {None}
     units = frozenset(unit for declared in declarations for unit in declared.units)
-    return Declared(kinds.pop() if len(kinds) == 1 else None, ways.pop() if len(ways) == 1 else None, units)
+    return DeclaredType(
+        kinds.pop() if len(kinds) == 1 else None, notations.pop() if len(notations) == 1 else None, units
+    )

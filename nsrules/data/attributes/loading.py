@@ -1,4 +1,4 @@
-"""Giving a dataset the attributes that were gathered for it, and saying what became of them."""
+"""Add attributes to a dataset, and report how they were parsed."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,34 +6,34 @@ from typing import Any
 
 import numpy as np
 
-from nsrules.data.attributes.cells import Cells, Outcome
+from nsrules.data.attributes.cells import AttributeCells, ParseResult
 from nsrules.data.attributes.syntax import is_value
-from nsrules.data.attributes.table import gather_table, refuse_pooled_values
+from nsrules.data.attributes.table import collect_table, refuse_pooled_values
 from nsrules.data.dataset import Dataset
 from nsrules.data.reader import Reader, listed
-from nsrules.data.tables.raw_table import loose_form
+from nsrules.data.tables.raw_table import normalized
 from nsrules.graph.attributes import Attributes
 from nsrules.graph.names import Names
 from nsrules.util.display import counted, printable
 from nsrules.util.progress import log
 
-_MOST_LISTED = 12  # attributes in one remark
-_MOST_REMARKS = 5
+_MAX_LISTED = 12  # attributes in one log message
+_MAX_WARNINGS = 5
 
 
-def with_cells(dataset: Dataset, all_cells: Sequence[Cells], known: Attributes) -> Dataset:
-    """Return the data with the attributes of these cells, which come from one gatherer.
+def with_cells(dataset: Dataset, all_cells: Sequence[AttributeCells], known: Attributes) -> Dataset:
+    """Parse the cells, which come from one collector, and return the dataset with their attributes added.
 
-    Those that are `known` keep their types. An entity that has a value needs no fact.
+    The attributes in `known` keep their types. An entity that has a value is added even if it occurs in no fact.
     """
     if not all_cells:
         return dataset
-    from nsrules.data.attributes.type_inference import read_attributes  # a graph without attributes needs no Arrow
+    from nsrules.data.attributes.type_inference import parse_attributes  # a graph without attributes needs no Arrow
 
     known = {**dataset.attributes, **known}
-    outcomes = read_attributes(under_known_names(all_cells, known), known)
-    refuse_pooled_values(outcomes)
-    found = {outcome.cells.attribute: outcome.attribute for outcome in outcomes if outcome.attribute is not None}
+    results = parse_attributes(under_known_names(all_cells, known), known)
+    refuse_pooled_values(results)
+    found = {result.cells.attribute: result.attribute for result in results if result.attribute is not None}
     names = all_cells[0].entity_names
     has_value = np.zeros(len(names), bool)
     for attribute in found.values():
@@ -41,31 +41,31 @@ def with_cells(dataset: Dataset, all_cells: Sequence[Cells], known: Attributes) 
     dataset = dataset.with_entities(names[code] for code in np.flatnonzero(has_value).tolist())
     ids = dataset.entities.encode(names)
     dataset = dataset.with_attributes({name: attribute.renumbered(ids) for name, attribute in found.items()})
-    return replace(dataset, attribute_outcomes=(*dataset.attribute_outcomes, *outcomes))
+    return replace(dataset, attribute_results=(*dataset.attribute_results, *results))
 
 
-def under_known_names(all_cells: Sequence[Cells], known: Attributes) -> list[Cells]:
-    """A header that differs from a `known` attribute only in letter case or spaces stands for that attribute."""
+def under_known_names(all_cells: Sequence[AttributeCells], known: Attributes) -> list[AttributeCells]:
+    """Rename each attribute whose header differs from a `known` attribute only in case or spaces."""
     given = {cells.attribute for cells in all_cells}
-    lacking = {loose_form(name): name for name in known if name not in given}
+    lacking = {normalized(name): name for name in known if name not in given}
     return [
         cells
         if cells.attribute in known
-        else replace(cells, attribute=lacking.pop(loose_form(cells.attribute), cells.attribute))
+        else replace(cells, attribute=lacking.pop(normalized(cells.attribute), cells.attribute))
         for cells in all_cells
     ]
 
 
 def with_table(dataset: Dataset, source: Any, reader: Reader, known: Attributes) -> Dataset:
-    """Return the data with the attributes of a file or a data frame. Each of its rows is about an entity."""
-    gatherer = gather_table(source, dataset.entities, reader)
-    listed_entities = gatherer.entity_names
-    _remark_on_new_entities(listed_entities, dataset.entities)
-    return with_cells(dataset.with_entities(listed_entities), gatherer.finish({}), known)
+    """Return the dataset with the attributes of a file or a data frame added, and with every entity that it lists."""
+    collector = collect_table(source, dataset.entities, reader)
+    listed_entities = collector.entity_names
+    _log_new_entities(listed_entities, dataset.entities)
+    return with_cells(dataset.with_entities(listed_entities), collector.finish({}), known)
 
 
-def _remark_on_new_entities(names: list[str], entities: Names) -> None:
-    """A row that no fact names may be a new entity, or a name that a spreadsheet or a typist has changed."""
+def _log_new_entities(names: list[str], entities: Names) -> None:
+    """Report the entities that occur in no fact. They may be new, or misspelled by a person or a spreadsheet."""
     new = [name for name in names if name not in entities.ids]
     if not new:
         return
@@ -84,45 +84,48 @@ def _remark_on_new_entities(names: list[str], entities: Names) -> None:
 
 
 def _plain_form(name: str) -> str:
-    """Undo what a spreadsheet does to a name too: 007 becomes 7, or 7.0."""
-    return loose_form(name).removesuffix(".0").lstrip("0")
+    """Normalise a name, also ignoring what spreadsheets do to numbers: 007 becomes 7 or 7.0."""
+    return normalized(name).removesuffix(".0").lstrip("0")
 
 
-def note_outcomes(outcomes: Sequence[Outcome], reader: Reader) -> None:
-    """Count the cells that are left out, and mark the columns that gave no attribute as ignored."""
+def record_results(results: Sequence[ParseResult], reader: Reader) -> None:
+    """Count the dropped cells, and mark the columns that gave no attribute as ignored."""
     used: set[str] = set()
-    for outcome in outcomes:
-        reader.dropped[outcome.cells.origin.noun] += outcome.left_out
-        if outcome.attribute is not None:
-            used |= outcome.cells.headers
+    for result in results:
+        reader.dropped[result.cells.origin.noun] += result.left_out
+        if result.attribute is not None:
+            used |= result.cells.headers
     for column, use in reader.column_uses.items():
         _, _, without_file = column.partition(": ")
         if use == "attribute" and column not in used and without_file not in used:
             reader.column_uses[column] = None
 
 
-def say_outcomes(outcomes: Sequence[Outcome]) -> None:
-    """Log each attribute's type, those that are left out, and the cells that the user should look at."""
+def log_results(results: Sequence[ParseResult]) -> None:
+    """Log each attribute's type, the dropped attributes, and the first warnings about cells."""
     used = []
     unused = []
-    for outcome in outcomes:
-        if outcome.attribute is None:
-            unused.append(f"{outcome.cells.shown} ({outcome.reason})")
+    for result in results:
+        if result.attribute is None:
+            unused.append(f"{result.cells.shown} ({result.reason})")
         else:
-            used.append(f"{outcome.cells.shown} ({outcome.attribute.kind})")
+            used.append(f"{result.cells.shown} ({result.attribute.kind})")
     if used:
-        log.info("Attributes: %s", listed(used, _MOST_LISTED))
+        log.info("Attributes: %s", listed(used, _MAX_LISTED))
     if unused:
-        log.info("Attributes left out: %s", listed(unused, _MOST_LISTED))
-    remarks = [remark for outcome in outcomes for remark in outcome.remarks]
-    for remark in remarks[:_MOST_REMARKS]:
-        log.warning("%s", printable(remark))
-    if len(remarks) > _MOST_REMARKS:
-        log.warning("`nsrules inspect` has %s on attributes", counted(len(remarks) - _MOST_REMARKS, "more remark"))
+        log.info("Attributes left out: %s", listed(unused, _MAX_LISTED))
+    warnings = [warning for result in results for warning in result.warnings]
+    for warning in warnings[:_MAX_WARNINGS]:
+        log.warning("%s", printable(warning))
+    if len(warnings) > _MAX_WARNINGS:
+        log.warning("`nsrules inspect` shows %s on attributes", counted(len(warnings) - _MAX_WARNINGS, "more warning"))
 
 
-def relations_of_values(dataset: Dataset) -> list[int]:
-    """List the relations whose tails are all numbers or dates. Numbers that serve as IDs do not count."""
+def relations_with_value_tails(dataset: Dataset) -> list[int]:
+    """List the relations whose tails are all numbers or dates, and so would work better as attributes.
+
+    Numbers that serve as IDs do not count.
+    """
     names = dataset.entities.names
     heads, relations, tails = dataset.train.T
     some_tail = np.full(len(dataset.relations), -1)

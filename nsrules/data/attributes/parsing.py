@@ -1,4 +1,8 @@
-"""Texts read as numbers or as dates, in each of the two ways that people write those."""
+"""Parse columns of text as numbers or dates, in both notations of each.
+
+A number has a decimal point or a decimal comma: 1234.5, 1,234.5, 1.234,5, $1 234, 12%. A date has the day or the month
+first. A timestamp is parsed as the day that it names, whatever its time zone.
+"""
 
 import re
 from collections import Counter
@@ -17,26 +21,26 @@ _UNITS_WITH_A_POINT = ("$", "US$", "£")
 _EPOCH = date(1970, 1, 1).toordinal()
 
 
-class Readings(NamedTuple):
-    """How D texts read as one type."""
+class ParsedValues(NamedTuple):
+    """The values of D distinct texts, parsed as one type in each of its two notations."""
 
-    by_way: dict[str, np.ndarray]  # two arrays [D] of values, with NaN where a text cannot be read that way
-    resembles: np.ndarray  # [D] the text is evidently meant as this type, even if it cannot be read
+    by_notation: dict[str, np.ndarray]  # [D] per notation, with NaN where a text is invalid in it
+    resembles: np.ndarray  # [D] whether a text looks like this type, even if it cannot be parsed
 
     @property
     def differ(self) -> np.ndarray:
-        """[D] whether a text can be read both ways, with different results."""
-        first, second = self.by_way.values()
+        """[D] whether a text is valid in both notations, with different values."""
+        first, second = self.by_notation.values()
         return (first != second) & ~np.isnan(first) & ~np.isnan(second)
 
-    def only(self, way: str) -> np.ndarray:
-        """[D] whether a text can be read this way and not the other."""
-        first, second = self.by_way.values()
-        return (np.isnan(first) != np.isnan(second)) & ~np.isnan(self.by_way[way])
+    def only(self, notation: str) -> np.ndarray:
+        """[D] whether a text is valid in this notation and not in the other."""
+        first, second = self.by_notation.values()
+        return (np.isnan(first) != np.isnan(second)) & ~np.isnan(self.by_notation[notation])
 
 
 def mask(booleans: Any) -> np.ndarray:
-    """Turn an Arrow array of booleans into NumPy's."""
+    """Convert an Arrow array of booleans to NumPy."""
     return booleans.to_numpy(zero_copy_only=False, writable=True)
 
 
@@ -45,7 +49,7 @@ def matches(texts: Any, pattern: str) -> np.ndarray:
     return mask(pc.match_substring_regex(texts, f"^(?:{pattern})$"))
 
 
-def _read_with_marks(texts: Any, grouping: str, decimal: str) -> np.ndarray:
+def _parse_with_separators(texts: Any, grouping: str, decimal: str) -> np.ndarray:
     fits = matches(texts, f"[-+]?{syntax.digits(grouping, decimal)}")
     plain = pc.replace_substring(texts.filter(fits), grouping, "")
     if decimal != ".":
@@ -57,7 +61,7 @@ def _read_with_marks(texts: Any, grouping: str, decimal: str) -> np.ndarray:
 
 
 def _undecorated(text: str) -> tuple[str, str]:
-    """Return a number without its spaces, brackets and unit, and that unit. Both are empty if it is no number."""
+    """Return a number without its spaces, brackets and unit, and that unit. Both are empty if it is not a number."""
     parts = syntax.NUMBER.fullmatch(text)
     if parts is None:
         return "", ""
@@ -66,23 +70,23 @@ def _undecorated(text: str) -> tuple[str, str]:
     return f"-{digits}" if is_negative else digits, parts["before"] or parts["inside"] or parts["after"] or ""
 
 
-def read_numbers(texts: Any) -> Readings:
-    """Read an Arrow array of texts with a decimal point, and with a decimal comma.
+def parse_numbers(texts: Any) -> ParsedValues:
+    """Parse an Arrow array of texts as numbers, with a decimal point and with a decimal comma.
 
-    All must have one unit: dollars are not read among euros, nor 0.5 among percentages.
+    Only the most common unit is valid: dollars among euros give NaN, and so does 0.5 among percentages.
     """
     is_decorated = ~matches(texts, _BARE)
     units = np.full(len(texts), "", object)
     if is_decorated.any():
         bare, units[is_decorated] = zip(*map(_undecorated, texts.filter(is_decorated).to_pylist()), strict=True)
         texts = pc.replace_with_mask(texts, pyarrow.array(is_decorated), pyarrow.array(bare, texts.type))
-    with_point = _read_with_marks(texts, ",", ".")
-    with_comma = _read_with_marks(texts, ".", ",")
+    with_point = _parse_with_separators(texts, ",", ".")
+    with_comma = _parse_with_separators(texts, ".", ",")
     resembles = ~np.isnan(with_point) | ~np.isnan(with_comma)
 
-    tally = Counter(filter(None, units[is_decorated & resembles]))
-    if tally:
-        ((unit, count),) = tally.most_common(1)
+    unit_counts = Counter(filter(None, units[is_decorated & resembles]))
+    if unit_counts:
+        ((unit, count),) = unit_counts.most_common(1)
         if 2 * count < resembles.sum() and unit == "%":
             unit = ""
         has_that_unit = units == unit
@@ -92,7 +96,7 @@ def read_numbers(texts: Any) -> Readings:
         with_comma[~has_that_unit] = np.nan
         if unit in _UNITS_WITH_A_POINT:
             with_comma[~np.isnan(with_point)] = np.nan
-    return Readings({POINT: with_point, COMMA: with_comma}, resembles)
+    return ParsedValues({POINT: with_point, COMMA: with_comma}, resembles)
 
 
 def _ordinals(years: np.ndarray, months: np.ndarray, days: np.ndarray) -> np.ndarray:
@@ -103,7 +107,7 @@ def _ordinals(years: np.ndarray, months: np.ndarray, days: np.ndarray) -> np.nda
     return np.where(exists, day.astype(np.int64) + _EPOCH, np.nan)
 
 
-def _read_with_pattern(texts: Any, pattern: str) -> np.ndarray:
+def _parse_with_pattern(texts: Any, pattern: str) -> np.ndarray:
     parts = pc.extract_regex(texts, f"^{pattern}$")
     fits = mask(parts.is_valid())
     parts = parts.filter(fits)
@@ -116,8 +120,8 @@ def _read_with_pattern(texts: Any, pattern: str) -> np.ndarray:
     return values
 
 
-def read_dates(texts: Any, takes_years: bool = False) -> Readings:
-    """Read an Arrow array of texts with the day before the month, and after it. ISO dates read the same both ways.
+def parse_dates(texts: Any, takes_years: bool = False) -> ParsedValues:
+    """Parse an Arrow array of texts as dates, day first and month first. ISO dates are the same in both.
 
     With `takes_years`, a year alone stands for its first day.
     """
@@ -127,15 +131,15 @@ def read_dates(texts: Any, takes_years: bool = False) -> Readings:
     values = np.full(len(texts), np.nan)
     for pattern in (*syntax.UNAMBIGUOUS_DATES, syntax.COMPACT_DATE):
         unread = np.isnan(values)
-        values[unread] = _read_with_pattern(texts.filter(unread), pattern)
+        values[unread] = _parse_with_pattern(texts.filter(unread), pattern)
 
     unread = np.isnan(values)
     rest = texts.filter(unread)
     resembles = ~unread
     resembles[unread] = matches(rest, syntax.DATE_WITHOUT_CENTURY)
-    by_way = {}
-    for way, pattern in syntax.DATES_BY_ORDER.items():
-        by_way[way] = values.copy()
-        by_way[way][unread] = _read_with_pattern(rest, pattern)
-        resembles |= ~np.isnan(by_way[way])
-    return Readings(by_way, resembles)
+    by_notation = {}
+    for notation, pattern in syntax.DATES_BY_ORDER.items():
+        by_notation[notation] = values.copy()
+        by_notation[notation][unread] = _parse_with_pattern(rest, pattern)
+        resembles |= ~np.isnan(by_notation[notation])
+    return ParsedValues(by_notation, resembles)

@@ -13,7 +13,7 @@ _VALUES = "attributes.safetensors"
 
 
 def attributes_to_files(attributes: Attributes) -> dict[str, bytes]:
-    """Return the content of the files by name. A model without attributes has none."""
+    """Return the contents of the files, keyed by file name. There are none if there are no attributes."""
     if not attributes:
         return {}
     descriptions = []

@@ -1,6 +1,7 @@
-r"""How numbers and dates are written. `numbers.py` and `dates.py` read whole columns by these patterns, in Arrow.
+"""The regular expressions for numbers and dates, which all readers share.
 
-`NUMBER` and `DATE` recognise one cell without Arrow, so the patterns keep to the syntax that `re` and RE2 share.
+The compiled ones recognise a single cell. `parsing.py` applies the uncompiled ones to whole columns in Arrow, so those
+use only the syntax that `re` and RE2 have in common.
 """
 
 import re
@@ -9,7 +10,7 @@ from nsrules.data.attributes.declared import DAY_FIRST, MONTH_FIRST
 
 
 def digits(grouping: str, decimal: str) -> str:
-    """Return the pattern of an unsigned number with these marks. Digits are grouped in threes, or as in India."""
+    """Return the pattern of an unsigned number with these separators. Western and Indian grouping both match."""
     grouped = rf"[1-9]\d{{0,2}}([{grouping}]\d{{3}})+|[1-9]\d?([{grouping}]\d\d)+[{grouping}]\d{{3}}"
     return rf"((\d+|{grouped})([{decimal}]\d*)?|[{decimal}]\d+)([eE][-+]?\d{{1,3}})?"
 
@@ -49,7 +50,7 @@ UNAMBIGUOUS_DATES = (
     rf"{_SIGNED_YEAR}[-/.]{_MONTH}[-/.]{_DAY}{_ENDING}",
     rf"{_SIGNED_YEAR}-(?P<month>\d\d|##)(?P<day>)(?:-##)?",
     rf"{_YEAR}年{_MONTH}月{_DAY}日",
-    rf"{_DAY}\. ?{_MONTH}\. ?{_YEAR}{_ENDING}",  # those who write dots put the day first
+    rf"{_DAY}\. ?{_MONTH}\. ?{_YEAR}{_ENDING}",  # dates with dots put the day first
     rf"{_WEEKDAY}{_DAY}{_ORDINAL}[- /]{_NAMED_MONTH}[- /,]+{_YEAR}{_ENDING}",
     rf"{_WEEKDAY}{_NAMED_MONTH}[- ]{_DAY}{_ORDINAL}[- ,]+{_YEAR}{_ENDING}",
 )

@@ -1,4 +1,4 @@
-"""Cells that are no numbers or dates: marks of a missing value, categories, identifiers and free text."""
+"""Classify cells that are not numbers or dates: missing values, booleans, categories, identifiers and free text."""
 
 import re
 import unicodedata
@@ -12,12 +12,13 @@ import pyarrow.compute as pc
 from nsrules.data.attributes.parsing import mask, matches
 from nsrules.data.tables.raw_table import SPREADSHEET_ERRORS
 
-MOST_CATEGORIES = 250
-_FEW_CATEGORIES = 12  # up to which one repeated value shows a category; beyond it, values must repeat on average
-_SENTENCE_WORDS = 6  # on average, from which even repeated values are free text
+MAX_CATEGORIES = 250
+# Up to this many distinct values, one repeat shows a category; beyond, values must occur twice on average.
+_FEW_CATEGORIES = 12
+_SENTENCE_WORDS = 6  # the mean word count from which even repeated values are free text
 _SENTENCE_LENGTH = 100
-_SLIPS = 0.02  # the share of numbers that may be written like codes, such as 05
-_LEAST_SERIAL_NUMBERS = 100  # fewer may be years
+_MAX_CODE_SHARE = 0.02  # the fraction of a numeric column that may look like codes, such as 05
+_MIN_SERIAL_NUMBERS = 100  # fewer may be years
 
 MISSING_MARKS = {
     *("na", "n/a", "n.a.", "n.a", "nan", "nat", "<na>", "null", "(null)", "none", "nil", "\\n", "(blank)"),
@@ -27,7 +28,7 @@ MISSING_MARKS = {
 _WORDS_AMONG_TEXTS = ("none", "nil", "Na", "Nan", "Nat")  # as in none, mild and severe; or sodium; or a name
 _TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _PAIRS = ({"true", "false"}, {"yes", "no"})
-# IDs often follow the order of the classes, so that a threshold on them would give those away.
+# IDs are often ordered by class, so a threshold on them would leak the classes.
 _ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|zip|(zip|post|postal).?code))|.*[a-z]I[dD]")
 
 
@@ -41,7 +42,7 @@ def missing_marks(texts: Any) -> np.ndarray:
 
 
 def missing_among_texts(texts: Any, is_mark: np.ndarray, known: Sequence[str]) -> np.ndarray:
-    """[D] which of the marks are missing values in a column of text. The `known` categories never are."""
+    """[D] which texts of `is_mark` also mean a missing value in a text column. The `known` categories never do."""
     values = [*_WORDS_AMONG_TEXTS, *known]
     others = texts.filter(~is_mark)
     if not known and matches(others, "[A-Z]{2,5}").any() and not are_booleans(others.to_pylist()):
@@ -50,20 +51,20 @@ def missing_among_texts(texts: Any, is_mark: np.ndarray, known: Sequence[str]) -
 
 
 def are_codes(attribute: str, texts: Any, is_typed: bool) -> bool:
-    """Whether texts that read as numbers only name things, going by their attribute's name or by how they are written.
+    """Whether numeric texts are identifiers, judging by the attribute's name or by digits such as leading zeros.
 
-    The digits of a number that `is_typed` say nothing.
+    If the file declares a numeric type (`is_typed`), only the name counts.
     """
     if _ID_NAME.fullmatch(attribute):
         return True
     if is_typed or not matches(texts[:1], r"\+?[\d ]+").any():
         return False
-    return bool(matches(texts, r"0\d+|\+?\d{17,}|\+\d[\d ]{9,}").mean() > _SLIPS)
+    return bool(matches(texts, r"0\d+|\+?\d{17,}|\+\d[\d ]{9,}").mean() > _MAX_CODE_SHARE)
 
 
 def are_serial_numbers(values: np.ndarray, cell_count: int) -> bool:
-    """Whether some different numbers, which fill that many cells, are whole, never repeat and have few gaps."""
-    if len(values) < max(cell_count, _LEAST_SERIAL_NUMBERS) or not (values == np.floor(values)).all():
+    """Whether the distinct `values` of `cell_count` cells are integers that never repeat and have few gaps."""
+    if len(values) < max(cell_count, _MIN_SERIAL_NUMBERS) or not (values == np.floor(values)).all():
         return False
     return bool(np.ptp(values) < 2 * len(values))
 
@@ -74,13 +75,13 @@ def are_booleans(texts: Sequence[str]) -> bool:
 
 
 def spelled_alike(texts: list[str], spellings: Sequence[str]) -> list[str]:
-    """Write each boolean as the first of the `spellings` that means the same, if any does."""
+    """Replace each boolean by the first of the `spellings` with the same truth value, if there is one."""
     by_truth = {_TRUTHS[spelling.lower()]: spelling for spelling in reversed(spellings)}
     return [by_truth.get(_TRUTHS[text.lower()], text) if text.lower() in _TRUTHS else text for text in texts]
 
 
 def merged_spellings(texts: list[str], known: Sequence[str]) -> list[str]:
-    """Write alike the texts that look the same on a screen: they differ in spaces, or in how an accent is stored."""
+    """Give one spelling to texts that differ only in whitespace or in Unicode composition."""
 
     def seen_as(text: str) -> str:
         return " ".join(unicodedata.normalize("NFC", text).split())
@@ -90,7 +91,7 @@ def merged_spellings(texts: list[str], known: Sequence[str]) -> list[str]:
 
 
 def why_no_category(texts: Any, cell_count: int) -> str | None:
-    """Say what some different texts are, which fill that many cells, or return None if they are categories."""
+    """Return why the distinct `texts` of `cell_count` cells are not categories, or None if they are."""
     words = 1 + pc.mean(pc.count_substring(texts, " ")).as_py()
     is_prose = words >= _SENTENCE_WORDS or pc.mean(pc.utf8_length(texts)).as_py() >= _SENTENCE_LENGTH
     if is_prose:
@@ -98,6 +99,6 @@ def why_no_category(texts: Any, cell_count: int) -> str | None:
     repeats = 2 * len(texts) <= cell_count or (len(texts) < cell_count and len(texts) <= _FEW_CATEGORIES)
     if not repeats:
         return "free text" if words >= 1.5 else "identifiers"
-    if len(texts) > MOST_CATEGORIES:
-        return f"over {MOST_CATEGORIES} categories"
+    if len(texts) > MAX_CATEGORIES:
+        return f"over {MAX_CATEGORIES} categories"
     return None

@@ -1,13 +1,13 @@
-"""Telling a file's format. One that nsrules does not read is refused by its name, and never taken for a table."""
+"""Detect a file's format, so that an unsupported one gets a clear error and is never misread as a table."""
 
 import re
 from pathlib import Path
 
-from nsrules.data.formats.text import Text, suffix
+from nsrules.data.formats.text import TextFile, suffix
 from nsrules.errors import InputError
 
 TABLE_SUFFIXES = {"", ".txt", ".tsv", ".tab", ".csv", ".sif", ".triples", ".edges", ".edgelist", ".parquet", ".jsonl"}
-# By suffix, the extension under which pyoxigraph knows the syntax.
+# Maps a file suffix to pyoxigraph's extension for that syntax.
 RDF_SUFFIXES = {
     **{f".{extension}": extension for extension in ("ttl", "nt", "nq", "trig", "n3", "rdf", "jsonld")},
     ".turtle": "ttl",
@@ -17,7 +17,7 @@ RDF_SUFFIXES = {
     ".owl": "rdf",
 }
 
-_UNREAD_SUFFIXES = {
+_UNSUPPORTED_SUFFIXES = {
     "an Excel workbook": (".xlsx", ".xlsm", ".xls"),
     "an OpenDocument spreadsheet": (".ods",),
     "a ZIP archive": (".zip",),
@@ -40,7 +40,7 @@ _UNREAD_SUFFIXES = {
     "a Python pickle": (".pkl", ".pickle", ".pt"),
     "PDF": (".pdf",),
 }
-_UNREAD_STARTS = {
+_UNSUPPORTED_STARTS = {
     "GraphML (XML)": r"(?s)<.*<graphml\b|<graphml\b",
     "HTML": r"(?i)<!doctype html|<html[ >]",
     "XML": r"<\?xml|<!DOCTYPE|<!--|<[\w:]+ [\w:]+=|<\w+>\s*(\n|<\w+( [\w:]+=|>[^\s<]*<))",
@@ -67,17 +67,17 @@ def _refusal(path: Path, kind: str, advice: str = _SAVE_AS_FACTS) -> InputError:
 
 
 def refuse_by_suffix(path: Path, advice: str = _SAVE_AS_FACTS) -> None:
-    for kind, suffixes in _UNREAD_SUFFIXES.items():
+    for kind, suffixes in _UNSUPPORTED_SUFFIXES.items():
         if suffix(path) in suffixes:
             raise _refusal(path, kind, advice)
 
 
-def refuse_by_content(text: Text, advice: str = _SAVE_AS_FACTS) -> None:
-    """Refuse text in another language, which commas or spaces would otherwise cut into false names."""
+def refuse_by_content(text: TextFile, advice: str = _SAVE_AS_FACTS) -> None:
+    """Raise if the text is in an unsupported format. Splitting it into cells would give meaningless names."""
     opening = "\n".join(text.statements[:20]) + "\n"
     is_tab_separated = all(line.count("\t") >= 2 for line in text.statements)
     if not is_tab_separated:
-        for kind, start in _UNREAD_STARTS.items():
+        for kind, start in _UNSUPPORTED_STARTS.items():
             if re.match(start, opening):
                 raise _refusal(text.path, kind, advice)
         lines = [line for line in text.statements if not line.startswith(("%", "/*", "*"))]
@@ -87,8 +87,8 @@ def refuse_by_content(text: Text, advice: str = _SAVE_AS_FACTS) -> None:
         raise _refusal(text.path, suffix(text.path)[1:].upper(), advice)
 
 
-def rdf_extension(text: Text) -> str | None:
-    """The extension under which pyoxigraph knows the file's syntax, or None if it is not RDF."""
+def rdf_extension(text: TextFile) -> str | None:
+    """Return pyoxigraph's extension for the file's syntax, or None if the file is not RDF."""
     ending = suffix(text.path)
     opening = "".join(text.sample)
     is_rdf_xml = re.search(r"<(\w+:)?RDF\b", opening)

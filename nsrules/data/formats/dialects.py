@@ -1,4 +1,4 @@
-"""How a line of delimited text falls into cells. Every cell stays text."""
+"""Detect the delimiter and header of delimited text, and split its lines into cells. Every cell stays a string."""
 
 import csv
 import re
@@ -6,22 +6,23 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from operator import methodcaller
 from typing import NamedTuple
 
-from nsrules.data.formats.text import LONGEST_LINE, Text
+from nsrules.data.formats.text import MAX_LINE_LENGTH, TextFile
 from nsrules.data.tables.raw_table import may_be_comment
 from nsrules.errors import InputError
 
-TITLE_ROWS = 20  # the most that may stand above a header
+MAX_TITLE_ROWS = 20  # the maximum number of rows above a header
 
 Row = tuple[int, list[str]]  # a line's number and its cells
-HeaderTest = Callable[[list[str], list[list[str]]], bool]  # of a row's cells, given the rows below it
+HeaderTest = Callable[[list[str], list[list[str]]], bool]  # takes a row's cells and the rows below it
 
-SIGNS = "\t,;|"
+DELIMITERS = "\t,;|"
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
-_PROTECTED = re.compile(r"'+\s*[=+\-@]")  # a name behind the apostrophe that keeps a spreadsheet from running it
+# A name with the leading apostrophe that stops a spreadsheet from running it as a formula.
+_PROTECTED = re.compile(r"'+\s*[=+\-@]")
 
 
 def unquoted(cell: str) -> str:
-    """In tab-separated text, spreadsheets quote whole cells. A quote anywhere else belongs to the name."""
+    """Strip a cell, and remove quotes that enclose all of it, as spreadsheets write in TSV. Other quotes are kept."""
     cell = cell.strip()
     quoted = _QUOTED.fullmatch(cell) if cell.startswith('"') else None
     return quoted[1].replace('""', '"').strip() if quoted else cell
@@ -32,14 +33,14 @@ class Dialect(NamedTuple):
     quote: str = '"'
     exact: bool = False  # written by `complete`: spaces belong to names, and apostrophes protect formulas
 
-    def rows(self, lines: Iterable[str], text: Text) -> Iterator[Row]:
-        """The rows of some lines from the start of `text`, their cells not yet cleaned."""
+    def rows(self, lines: Iterable[str], text: TextFile) -> Iterator[Row]:
+        """Split some lines from the start of `text` into numbered rows, without cleaning the cells."""
         if self.delimiter == "\t" and self.quote == '"' and not self.exact:
             return enumerate(map(methodcaller("split", "\t"), lines), start=text.first_number)
         return self._quoted_rows(lines, text)
 
-    def _quoted_rows(self, lines: Iterable[str], text: Text) -> Iterator[Row]:
-        csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
+    def _quoted_rows(self, lines: Iterable[str], text: TextFile) -> Iterator[Row]:
+        csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_LENGTH))
         if not self.exact:
             lines = (line.rstrip(" \n") + "\n" for line in lines)
         rows = csv.reader(
@@ -60,7 +61,7 @@ class Dialect(NamedTuple):
             ) from error
 
     def _swallowed_rows(self, cells: list[str]) -> bool:
-        """Whether a cell of several lines has about as many delimiters as that many rows would: two stray quotes."""
+        """Whether a multi-line cell has about as many delimiters as that many rows, which suggests two stray quotes."""
         if self.exact:
             return False
         for cell in cells:
@@ -70,7 +71,7 @@ class Dialect(NamedTuple):
         return False
 
     def cleaned(self, cells: Sequence[str]) -> list[str]:
-        """The cells of a row or of a column, as the names that they stand for."""
+        """Remove padding, quotes and formula guards from the cells of a row or a column."""
         if self.exact:
             return [cell[1:] if _PROTECTED.match(cell) else cell for cell in cells]
         if self.delimiter == "\t" and '"' in "".join(cells):
@@ -78,19 +79,19 @@ class Dialect(NamedTuple):
         return list(map(str.strip, cells))
 
     def trimmed(self, cells: Sequence[str]) -> list[str]:
-        """A row's cells, cleaned, and without the empty ones at its end."""
+        """Clean a row's cells, and drop its trailing empty cells."""
         cleaned = self.cleaned(cells)
         while cleaned and not cleaned[-1]:
             cleaned.pop()
         return cleaned
 
-    def sample(self, text: Text) -> list[Row]:
-        """The first rows that are not blank, without a column of closing dots."""
+    def sample(self, text: TextFile) -> list[Row]:
+        """Return the first non-blank rows, without a final column of closing dots."""
         rows = []
         try:
             for number, cells in self.rows(text.sample, text):
                 rows.append((number, self.trimmed(cells)))
-        except InputError:  # the sample may end inside a quote, and a real fault shows when the file is read
+        except InputError:  # the sample may end inside a quote; a real error is raised when the whole file is read
             done = rows[-1][0] + 1 if rows else text.first_number
             numbered = enumerate(text.sample, start=text.first_number)
             rows += [(number, self.trimmed(line.split(self.delimiter))) for number, line in numbered if number >= done]
@@ -103,40 +104,43 @@ class Dialect(NamedTuple):
 
 
 def without_comments(rows: Sequence[Row]) -> list[list[str]]:
-    """The cells of the rows that are no comments, or of those that may start with a name if there are no others."""
+    """Return the rows that cannot be comments or, if there are none, those that may start with a name."""
     plain = [cells for _, cells in rows if not may_be_comment(cells[0])]
     return plain or [cells for _, cells in rows if not cells[0].startswith(("# ", "% "))]
 
 
 def find_header(rows: list[Row], is_header: HeaderTest) -> int | None:
-    """The position of the header among a file's first rows, which may follow a title."""
-    for position, (_, cells) in enumerate(rows[:TITLE_ROWS]):
+    """Return the position of the header among a file's first rows, or None. A title may precede it."""
+    for position, (_, cells) in enumerate(rows[:MAX_TITLE_ROWS]):
         below = without_comments(rows[position + 1 :])
         is_comment = may_be_comment(cells[0]) and len(cells) not in map(len, below)  # a header has the table's width
         if not is_comment and is_header(cells, below):
             return position
-        as_wide_as_the_table = all(len(cells) == len(later) for _, later in rows[position:TITLE_ROWS])
+        as_wide_as_the_table = all(len(cells) == len(later) for _, later in rows[position:MAX_TITLE_ROWS])
         if len(cells) > 1 and as_wide_as_the_table and not may_be_comment(cells[0]):
             break
     return None
 
 
-def _fits(rows: list[list[str]], delimiter: str, least: int) -> bool:
-    """Whether at least half of the rows have `least` cells or more. Spaces must give them all the same number."""
-    widths = [len(cells) for cells in rows if len(cells) >= least]
+def _fits(rows: list[list[str]], delimiter: str, min_width: int) -> bool:
+    """Whether at least half of the rows have `min_width` cells or more. With spaces, they must be equally wide."""
+    widths = [len(cells) for cells in rows if len(cells) >= min_width]
     if delimiter == " " and widths:
-        usual = least if least == 2 else max(set(widths), key=widths.count)
+        usual = min_width if min_width == 2 else max(set(widths), key=widths.count)
         widths = [width for width in widths if width == usual]
     return bool(widths) and 2 * len(widths) >= len(rows)
 
 
-def find_delimiter(text: Text, is_header: HeaderTest, widths: Sequence[int]) -> str:
-    """The delimiter that gives a header, or else the one that gives most rows the first of `widths` that any does."""
+def find_delimiter(text: TextFile, is_header: HeaderTest, widths: Sequence[int]) -> str:
+    """Return the delimiter that reveals a header, or else one that splits most rows into enough cells.
+
+    `widths` lists the acceptable minimum numbers of cells, in order of preference.
+    """
     lines = text.statements or [line.strip() for line in text.sample]
-    # Names hold commas far more often than tabs, and spaces most often of all.
+    # Prefer tabs and try spaces last: names rarely contain tabs, often commas, and most often spaces.
     if 2 * sum("\t" in line for line in lines) > len(lines):
         return "\t"
-    signs = [sign for sign in SIGNS if any(sign in line for line in text.sample)]
+    signs = [sign for sign in DELIMITERS if any(sign in line for line in text.sample)]
     signed_lines = sum(any(sign in line for sign in signs) for line in lines)
     dotted_lines = sum(line.endswith(" .") for line in lines)
     spaces = [" "] if 2 * signed_lines < len(lines) or 2 * dotted_lines > len(lines) else []
@@ -146,12 +150,12 @@ def find_delimiter(text: Text, is_header: HeaderTest, widths: Sequence[int]) -> 
         position = find_header(rows, is_header)
         if position is not None and len(rows[position][1]) > 1:
             return delimiter
-    for least in widths:
+    for min_width in widths:
         for delimiters in (signs, spaces):
-            fitting = [sign for sign in delimiters if _fits(without_comments(samples[sign]), sign, least)]
+            fitting = [sign for sign in delimiters if _fits(without_comments(samples[sign]), sign, min_width)]
             if len(fitting) > 1 and fitting[0] != "\t":
                 choices = " or by ".join(map(repr, fitting))
                 raise InputError(f"{text.path} could be separated by {choices}. Say which with --delimiter.")
             if fitting:
                 return fitting[0]
-    return max(SIGNS, key=lambda sign: sum(sign in line for line in lines))
+    return max(DELIMITERS, key=lambda sign: sum(sign in line for line in lines))

@@ -1,4 +1,4 @@
-"""The layouts of folders: splits, Neo4j import files, KGX's nodes and edges, Parquet parts, and edge lists."""
+"""Read a folder: named splits, OpenKE, Neo4j import files, KGX nodes and edges, Parquet parts, or edge lists."""
 
 import re
 from collections.abc import Callable
@@ -6,15 +6,15 @@ from pathlib import Path
 
 from nsrules.data.dataset import NEGATIVE_SPLITS, SPLITS
 from nsrules.data.formats import detection, neo4j
-from nsrules.data.formats.files import node_sheet, read_file, read_labels
+from nsrules.data.formats.files import open_node_table, read_file, read_labels
 from nsrules.data.formats.frames import parquet_files
 from nsrules.data.formats.nodes import id_part, named_column, read_nodes
 from nsrules.data.formats.text import stem, suffix
 from nsrules.data.reader import Reader, listed
-from nsrules.data.tables.triples import Table
+from nsrules.data.tables.triples import TripleTable
 from nsrules.errors import InputError
 
-Tables = dict[str, list[Table]]  # by split
+Tables = dict[str, list[TripleTable]]  # by split
 
 _SPLIT_OF_NAME = {
     **{split: split for split in (*SPLITS, *NEGATIVE_SPLITS)},
@@ -47,32 +47,32 @@ def _holds_triples(path: Path) -> bool:
 
 
 def _files_named(entries: list[Path], names: set[str]) -> list[tuple[str, Path]]:
-    """The readable files that bear one of these names, each with its name. Only shards may share one."""
+    """Return (name, path) for each readable file with one of these names. Only shards may share a name."""
     found = []
-    owners: dict[str, Path] = {}
+    first_paths: dict[str, Path] = {}
     for path in entries:
         name = _SHARD.sub("", _name(path))
         if name not in names or not _holds_triples(path):
             continue
-        owner = owners.setdefault(name, path)
-        if owner != path and not (_SHARD.search(_name(owner)) and _SHARD.search(_name(path))):
-            raise InputError(f"{path.parent} holds both {owner.name} and {path.name}. Keep one of them.")
+        first = first_paths.setdefault(name, path)
+        if first != path and not (_SHARD.search(_name(first)) and _SHARD.search(_name(path))):
+            raise InputError(f"{path.parent} holds both {first.name} and {path.name}. Keep one of them.")
         found.append((name, path))
     return found
 
 
 def split_files(folder: Path) -> list[Path]:
-    """The files that reading this folder would take for splits."""
+    """Return the files of a folder that would be read as splits."""
     entries = visible_entries(folder)
     return [path for path in entries if _SHARD.sub("", _name(path)) in _SPLIT_OF_NAME and _holds_triples(path)]
 
 
 def attribute_files(folder: Path) -> list[Path]:
-    """The files that reading this folder would take for its attributes table."""
+    """Return the files of a folder that would be read as its attributes table."""
     return [path for path in visible_entries(folder) if _SHARD.sub("", _name(path)) == "attributes" and _is_table(path)]
 
 
-def _note_use(path: Path, use: str, reader: Reader) -> None:
+def _record_use(path: Path, use: str, reader: Reader) -> None:
     for file in parquet_files(path) if path.is_dir() else [path]:
         reader.file_uses[file] = use
 
@@ -85,7 +85,7 @@ def _read_named_splits(folder: Path, entries: list[Path], split_of: dict[str, st
     for split, path in files:
         # The splits of an edge list share one relation, so it cannot be named after their files.
         tables.setdefault(split, []).append(read_file(path, reader, relation=folder.resolve().name))
-        _note_use(path, split, reader)
+        _record_use(path, split, reader)
     filled = [table for some in tables.values() for table in some if len(table.triples)]
     edge_lists = [table for table in filled if table.is_edge_list]
     if 0 < len(edge_lists) < len(filled):
@@ -107,7 +107,7 @@ def _read_neo4j(folder: Path, entries: list[Path], reader: Reader) -> Tables | N
 
 
 def _read_edges_and_nodes(folder: Path, entries: list[Path], reader: Reader) -> Tables | None:
-    """KGX's layout, which Gephi and others share: tables with `edges` or `nodes` in their names."""
+    """Read the layout of KGX, Gephi and others: tables with `edges` or `nodes` in their file names."""
     tables = [path for path in entries if _is_table(path)]
     edge_files = [path for path in tables if _EDGES.search(stem(path))]
     if not edge_files:
@@ -115,10 +115,10 @@ def _read_edges_and_nodes(folder: Path, entries: list[Path], reader: Reader) -> 
     edges = []
     for path in edge_files:
         edges.append(read_file(path, reader))
-        _note_use(path, "edges", reader)
+        _record_use(path, "edges", reader)
     for path in tables:
-        if path not in edge_files and _NODES.search(stem(path)) and read_nodes(node_sheet(path, reader), reader):
-            _note_use(path, "nodes", reader)
+        if path not in edge_files and _NODES.search(stem(path)) and read_nodes(open_node_table(path, reader), reader):
+            _record_use(path, "nodes", reader)
     return {"train": edges}
 
 
@@ -128,22 +128,22 @@ def _read_parquet_parts(folder: Path, entries: list[Path], reader: Reader) -> Ta
     table = read_file(folder, reader, relation=stem(folder.resolve()))
     if table.is_edge_list and suffix(folder) != ".parquet" and not any(map(_is_part, parquet_files(folder))):
         return None  # each file is a relation of its own
-    _note_use(folder, "facts", reader)
+    _record_use(folder, "facts", reader)
     return {"train": [table]}
 
 
 def _is_part(path: Path) -> bool:
-    """Whether a file is named as programs name the parts of one table: by a number."""
+    """Whether a file is named like a numbered part of one table, such as `part-00001`."""
     return bool(re.match(r"(part|data|chunk)?[-_.]?\d", path.name))
 
 
 def _lists_nodes(path: Path, reader: Reader) -> bool:
     """Whether a table has a column of IDs, and either `nodes` in its name or only a column of names besides."""
-    trial = Reader(delimiter=reader.delimiter, encoding=reader.encoding)  # so that nothing is counted twice
+    scratch_reader = Reader(delimiter=reader.delimiter, encoding=reader.encoding)  # so that nothing is counted twice
     try:
-        header = node_sheet(path, trial).column_names
+        header = open_node_table(path, scratch_reader).column_names
     except InputError:
-        return False  # reading it as an edge list reports the fault
+        return False  # the error is reported when it is read as an edge list
     if id_part(header) is None:
         return False
     has_only_names = len(header) == 2 and named_column(header, ("name", "title")) is not None
@@ -151,8 +151,8 @@ def _lists_nodes(path: Path, reader: Reader) -> bool:
 
 
 def _read_edge_lists(folder: Path, entries: list[Path], reader: Reader) -> Tables | None:
-    """A folder whose tables are all edge lists, one for each relation, but for any tables of nodes."""
-    tables: list[Table] = []
+    """Read a folder with one edge list per relation, and optional node tables."""
+    tables: list[TripleTable] = []
     node_files = []
     for path in entries:
         if not _is_table(path) or _name(path) in (*_NOTES, "names"):
@@ -165,16 +165,16 @@ def _read_edge_lists(folder: Path, entries: list[Path], reader: Reader) -> Table
         except InputError:
             if tables:
                 raise
-            return None  # nothing says yet that the folder is of this kind
+            return None  # the folder may have another layout
         if not table.is_edge_list or _name(path) in _SPLIT_OF_NAME:
             return None
         tables.append(table)
-        _note_use(path, "edges", reader)
+        _record_use(path, "edges", reader)
     if not tables:
         return None
     for path in node_files:
-        read_nodes(node_sheet(path, reader), reader)
-        _note_use(path, "nodes", reader)
+        read_nodes(open_node_table(path, reader), reader)
+        _record_use(path, "nodes", reader)
     return {"train": tables}
 
 
@@ -189,7 +189,7 @@ _LAYOUTS: tuple[Callable[[Path, list[Path], Reader], Tables | None], ...] = (
 
 
 def read_folder(folder: Path, reader: Reader) -> Tables:
-    """The tables of the first layout that fits. Any of them may have a `names` file and an `attributes` table."""
+    """Read the first layout that matches. Any layout may include a `names` file and an `attributes` table."""
     entries = visible_entries(folder)
     of_attributes = [path for _, path in _files_named(attribute_files(folder), {"attributes"})]
     entries = [path for path in entries if path not in of_attributes]
@@ -198,19 +198,19 @@ def read_folder(folder: Path, reader: Reader) -> Tables:
         if tables is not None:
             for _, path in _files_named(entries, {"names"}):
                 reader.labels.update(read_labels(path, reader.encoding))
-                _note_use(path, "labels", reader)
+                _record_use(path, "labels", reader)
             reader.attribute_files += [path for path in of_attributes if path not in reader.file_uses]
             return tables
 
     for path in entries:
         if _SPLIT_OF_NAME.get(_name(path)) == "train" and path.is_file():
-            read_file(path, reader)  # which refuses a format that is not read by its name
+            read_file(path, reader)  # raises an error that names the unsupported format
     if (folder / "entity_ids.del").exists():
         raise InputError(
             f"{folder} holds LibKGE's numbered files, which nsrules does not read. "
             "Add the train.txt, valid.txt and test.txt that they were made from."
         )
-    names = listed([path.name for path in visible_entries(folder)], most=10) or "nothing"
+    names = listed([path.name for path in visible_entries(folder)], limit=10) or "nothing"
     raise InputError(
         f"{folder} holds neither a train file, nor Neo4j, KGX or OpenKE files, nor only Parquet parts or edge lists. "
         f"It holds {names}. Name a file of triples instead, or rename the splits to train, valid and test, "
@@ -219,7 +219,7 @@ def read_folder(folder: Path, reader: Reader) -> Tables:
 
 
 def file_uses(folder: Path, reader: Reader) -> dict[str, str | None]:
-    """Each file of a folder with what it was used as, or None. A folder inside it that was not read is named whole."""
+    """Return the role of each file in a folder, or None if it was ignored. An unread subfolder is one entry."""
     uses: dict[str, str | None] = {}
     read_folders = {parent for path in reader.file_uses for parent in path.parents}
 

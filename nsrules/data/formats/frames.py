@@ -1,4 +1,4 @@
-"""Parquet files and Python objects: rows of triples, and pandas, Polars or Arrow tables."""
+"""Read Parquet files and Python objects: rows of triples, and pandas, Polars or Arrow tables."""
 
 import itertools
 import numbers
@@ -6,24 +6,24 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from nsrules.data.formats.text import MOST_LINES, SAMPLE_ROWS, check_size, suffix
+from nsrules.data.formats.text import MAX_LINES, SAMPLE_ROWS, check_size, suffix
 from nsrules.data.reader import Reader
 from nsrules.data.tables.coding import blocks
-from nsrules.data.tables.raw_table import LONGEST_NAME, Block, Sheet, are_names
-from nsrules.data.tables.triples import PARTS, Table, read_sheet
+from nsrules.data.tables.raw_table import MAX_NAME_LENGTH, RawTable, RowBatch, are_names
+from nsrules.data.tables.triples import PARTS, TripleTable, read_table
 from nsrules.errors import InputError
 from nsrules.graph import Triple
 from nsrules.util.display import Result
 from nsrules.util.progress import Progress
 
-_BLOCK_ROWS = 2**16  # turned into Python strings at a time
+_BATCH_ROWS = 2**16  # rows converted to Python strings per batch
 _PLACE = "The data"
 
-Slicer = Callable[[int, int, int], list[Any]]  # from a column's index, a first row and a count to the values
+Slicer = Callable[[int, int, int], list[Any]]  # maps (column index, first row, row count) to the values
 
 
-def value_block(place: str, unit: str, row_numbers: Sequence[int], values_of: Callable[[int], list[Any]]) -> Block:
-    """A block of typed values. Text and integers can be names."""
+def typed_batch(place: str, unit: str, row_numbers: Sequence[int], values_of: Callable[[int], list[Any]]) -> RowBatch:
+    """Build a batch from typed values, of which only strings and integers are valid names."""
 
     def cells(index: int) -> list[str]:
         return ["" if value is None else str(value) for value in values_of(index)]
@@ -39,36 +39,36 @@ def value_block(place: str, unit: str, row_numbers: Sequence[int], values_of: Ca
                 )
         return cells(index)
 
-    return Block(row_numbers, cells, names, {}, values_of)
+    return RowBatch(row_numbers, cells, names, {}, values_of)
 
 
-def _sheet(place: str, names: Iterable[Any], length: int, slicer: Slicer) -> Sheet:
-    def block(first: int, count: int) -> Block:
+def _from_slicer(place: str, names: Iterable[Any], length: int, slicer: Slicer) -> RawTable:
+    def batch(first: int, count: int) -> RowBatch:
         row_numbers = range(first + 1, min(first + count, length) + 1)
-        return value_block(place, "row", row_numbers, lambda index: slicer(index, first, count))
+        return typed_batch(place, "row", row_numbers, lambda index: slicer(index, first, count))
 
-    def all_blocks() -> Iterator[Block]:
+    def all_batches() -> Iterator[RowBatch]:
         progress = Progress("Reading rows", length)
-        for first in range(0, length, _BLOCK_ROWS):
-            yield block(first, _BLOCK_ROWS)
-            progress.advance(_BLOCK_ROWS)
+        for first in range(0, length, _BATCH_ROWS):
+            yield batch(first, _BATCH_ROWS)
+            progress.advance(_BATCH_ROWS)
 
     header = list(map(str, names))
-    sample_columns = map(block(0, SAMPLE_ROWS).cells, range(len(header)))
+    sample_columns = map(batch(0, SAMPLE_ROWS).cells, range(len(header)))
     sample = [list(cells) for cells in zip(*sample_columns, strict=True)]
     is_unnamed = len(header) == 3 and all(name.removeprefix("column_").isdecimal() for name in header)
-    return Sheet(place, None if is_unnamed else header, len(header), sample, all_blocks(), unit="row")
+    return RawTable(place, None if is_unnamed else header, len(header), sample, all_batches(), unit="row")
 
 
-def _arrow_sheet(place: str, table: Any) -> Sheet:
+def _from_arrow(place: str, table: Any) -> RawTable:
     def slicer(index: int, first: int, count: int) -> list[Any]:
         return table.column(index).slice(first, count).to_pylist()
 
-    return _sheet(place, table.column_names, len(table), slicer)
+    return _from_slicer(place, table.column_names, len(table), slicer)
 
 
-def frame_sheet(data: Any, place: str = _PLACE) -> Sheet | None:
-    """A pandas, Polars or Arrow table as a sheet, or None if the data is none of them."""
+def open_frame(data: Any, place: str = _PLACE) -> RawTable | None:
+    """Wrap a pandas, Polars or Arrow table. Return None for any other object."""
 
     def pandas_slicer(index: int, first: int, count: int) -> list[Any]:
         return data.iloc[first : first + count, index].tolist()
@@ -77,11 +77,11 @@ def frame_sheet(data: Any, place: str = _PLACE) -> Sheet | None:
         return data.to_series(index).slice(first, count).to_list()
 
     if hasattr(data, "itertuples"):
-        return _sheet(place, data.columns, len(data), pandas_slicer)
+        return _from_slicer(place, data.columns, len(data), pandas_slicer)
     if hasattr(data, "iter_rows"):
-        return _sheet(place, data.columns, len(data), polars_slicer)
+        return _from_slicer(place, data.columns, len(data), polars_slicer)
     if hasattr(data, "column_names"):
-        return _arrow_sheet(place, data)
+        return _from_arrow(place, data)
     return None
 
 
@@ -91,7 +91,7 @@ def is_parquet(path: Path) -> bool:
 
 
 def parquet_files(folder: Path) -> list[Path]:
-    """The Parquet files of one table: those in the folder, and in partitions such as `relation=knows/` below it."""
+    """List the Parquet files of one table: those in the folder, and in partitions such as `relation=knows/`."""
     files = []
     for path in sorted(folder.iterdir()):
         if path.name.startswith((".", "_")):
@@ -104,14 +104,14 @@ def parquet_files(folder: Path) -> list[Path]:
 
 
 def _check_parquet_size(path: Path) -> None:
-    """Refuse a table that is over the limits, by the metadata of its files and before any is decompressed."""
+    """Check the size limits from the files' metadata, before anything is decompressed."""
     import pyarrow.parquet
 
     files = map(pyarrow.parquet.read_metadata, parquet_files(path) if path.is_dir() else [path])
     groups = [file.row_group(index) for file in files for index in range(file.num_row_groups)]
     check_size(path, sum(group.total_byte_size for group in groups))
-    if sum(group.num_rows for group in groups) > MOST_LINES:
-        raise InputError(f"{path} has over {MOST_LINES:,} rows, the most that nsrules reads.")
+    if sum(group.num_rows for group in groups) > MAX_LINES:
+        raise InputError(f"{path} has over {MAX_LINES:,} rows, the most that nsrules reads.")
 
 
 def _read_parquet_folder(folder: Path) -> Any:
@@ -121,7 +121,7 @@ def _read_parquet_folder(folder: Path) -> Any:
     files = parquet_files(folder)
     if not files:
         raise InputError(f"{folder} holds no Parquet files.")
-    # Left to itself, Arrow would read the partition `head=007` as a number, and only the first file's columns.
+    # By default Arrow would read the partition `head=007` as a number, and take only the first file's columns.
     keys = [part.partition("=")[0] for part in files[0].relative_to(folder).parent.parts]
     partitions = pyarrow.schema(dict.fromkeys(keys, pyarrow.string()))
     schema = pyarrow.unify_schemas([*map(pyarrow.parquet.read_schema, files), partitions], promote_options="permissive")
@@ -129,8 +129,8 @@ def _read_parquet_folder(folder: Path) -> Any:
     return pyarrow.dataset.dataset(list(map(str, files)), schema, "parquet", partitioning=partitioning).to_table()
 
 
-def parquet_sheet(path: Path, index_first: bool = False) -> Sheet:
-    """A Parquet file, or a folder of them as Spark writes one. `index_first` moves pandas' index from the end."""
+def open_parquet(path: Path, index_first: bool = False) -> RawTable:
+    """Open a Parquet file, or a folder of them as Spark writes. `index_first` moves a pandas index to the front."""
     import pyarrow.parquet
 
     try:
@@ -143,11 +143,11 @@ def parquet_sheet(path: Path, index_first: bool = False) -> Sheet:
         table = table.select(
             sorted(range(table.num_columns), key=lambda column: not _is_key(table.field(column), index))
         )
-    return _arrow_sheet(str(path), table)
+    return _from_arrow(str(path), table)
 
 
 def _is_key(field: Any, index: Sequence[Any]) -> bool:
-    """Whether a column is pandas' index, and more than the row numbers that a filter has left."""
+    """Whether a column is a meaningful pandas index, rather than the row numbers left by a filter."""
     is_row_numbers = field.name.startswith("__index_level_") and str(field.type).startswith("int")
     return field.name in index and not is_row_numbers
 
@@ -161,14 +161,14 @@ def _triple(row: Any, number: int) -> Triple:
     if len(cells) != 3 or len(names) != 3 or not are_names(names):
         raise InputError(
             f"{_PLACE}, row {number}: expected a head, a relation and a tail, as integers or as text of up to "
-            f"{LONGEST_NAME:,} characters; got {row!r:.200}."
+            f"{MAX_NAME_LENGTH:,} characters; got {row!r:.200}."
         )
     head, relation, tail = names
     return head, relation, tail
 
 
 def _plain_triples(rows: list[Any]) -> Iterator[Triple] | None:
-    """The triples of some rows at once, or None unless each is a tuple or list of three names."""
+    """Convert a batch of rows quickly. Return None unless each is a tuple or list of three valid names."""
     if not set(map(type, rows)) <= {tuple, list} or set(map(len, rows)) != {3}:
         return None
     cells = list(itertools.chain.from_iterable(rows))
@@ -182,21 +182,21 @@ def _plain_triples(rows: list[Any]) -> Iterator[Triple] | None:
 
 def _checked_triples(rows: Iterable[Any]) -> Iterator[Triple]:
     done = 0
-    for block in blocks(rows):
-        triples = _plain_triples(block)
+    for batch in blocks(rows):
+        triples = _plain_triples(batch)
         if triples is None:
-            triples = (_triple(row, number) for number, row in enumerate(block, start=done + 1))
+            triples = (_triple(row, number) for number, row in enumerate(batch, start=done + 1))
         yield from triples
-        done += len(block)
+        done += len(batch)
 
 
-def read_object(data: Any, reader: Reader) -> Table:
-    """The triples of a pandas, Polars or Arrow table, or of any iterable of rows."""
-    sheet = frame_sheet(data)
-    if sheet is not None:
-        return read_sheet(sheet, reader, relation=None)
+def read_object(data: Any, reader: Reader) -> TripleTable:
+    """Read the triples of a pandas, Polars or Arrow table, or of any iterable of rows."""
+    raw_table = open_frame(data)
+    if raw_table is not None:
+        return read_table(raw_table, reader, relation=None)
     if not hasattr(data, "__iter__"):
         raise InputError(f"Expected a path, a name, triples or a table, got {type(data).__name__}.")
     if reader.wanted:
         raise InputError("columns is for files and tables. Rows are always head, relation, tail.")
-    return Table.of_triples(_PLACE, _checked_triples(data), reader, unit="row")
+    return TripleTable.of_triples(_PLACE, _checked_triples(data), reader, unit="row")

@@ -1,4 +1,8 @@
-"""A folder of Neo4j import files. An entity is named SPACE:ID where its ID has a space."""
+"""Read Neo4j data: a folder of bulk import files, or an APOC export.
+
+In import files, an entity whose ID belongs to an ID space is named SPACE:ID. An APOC export holds both nodes and
+relationships in one CSV or JSON Lines file.
+"""
 
 import re
 from collections.abc import Iterator
@@ -6,15 +10,15 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from nsrules.data.formats.delimited import open_sheet
+from nsrules.data.formats.delimited import open_delimited
 from nsrules.data.formats.json_lines import Record
 from nsrules.data.formats.nodes import NodeReader, named_column, read_nodes
-from nsrules.data.formats.text import Text, stem, suffix
+from nsrules.data.formats.text import TextFile, stem, suffix
 from nsrules.data.reader import Reader
-from nsrules.data.tables.columns import Layout, Part, is_neo4j_edge_header, neo4j_part
+from nsrules.data.tables.columns import ColumnLayout, PartColumns, is_neo4j_edge_header, neo4j_part
 from nsrules.data.tables.header_names import NEO4J_HEADER
-from nsrules.data.tables.raw_table import Block, Sheet
-from nsrules.data.tables.triples import Table, read_columns, read_sheet
+from nsrules.data.tables.raw_table import RawTable, RowBatch
+from nsrules.data.tables.triples import TripleTable, read_columns, read_table
 from nsrules.errors import InputError
 
 _SUFFIXES = (".csv", ".tsv")
@@ -26,7 +30,7 @@ _APOC_JSON_RECORD = re.compile(r'\{.*"type"\s*:\s*"(node|relationship)".*\}')
 
 
 @dataclass
-class Group:
+class ImportGroup:
     """A file that starts with a header, and the files without one that continue it."""
 
     first: Path
@@ -47,20 +51,20 @@ class Group:
         return _PART_IN_NAME.sub("", other).rstrip("0123456789") == name.rstrip("0123456789")
 
 
-def import_groups(paths: list[Path], reader: Reader) -> list[Group]:
-    """The node and edge files among a folder's files, each header with its parts."""
+def import_groups(paths: list[Path], reader: Reader) -> list[ImportGroup]:
+    """Find the node and edge files among `paths`, and group each header file with the files that continue it."""
     groups = []
-    headless = []
+    headerless = []
     for path in paths:
         if not path.is_file() or suffix(path) not in _SUFFIXES:
             continue
-        text = Text.open(path, reader.encoding)
+        text = TextFile.open(path, reader.encoding)
         first = text.first_statement
         if NEO4J_HEADER.search(first) and not _APOC_HEADER.match(first):
-            groups.append(Group(path, first, has_rows=len(text.statements) > 1))
+            groups.append(ImportGroup(path, first, has_rows=len(text.statements) > 1))
         else:
-            headless.append(path)
-    for path in headless:
+            headerless.append(path)
+    for path in headerless:
         fitting = [group for group in groups if group.continues_in(path)]
         if fitting:
             max(fitting, key=lambda group: (not group.has_rows, len(group.name))).parts.append(path)
@@ -77,26 +81,26 @@ def _is_header(cells: list[str], below: list[list[str]]) -> bool:
     return is_neo4j_edge_header(cells) or neo4j_part(cells, "ID") is not None
 
 
-def _open(path: Path, group: Group, reader: Reader) -> Sheet:
-    text = Text.open(path, reader.encoding)
+def _open(path: Path, group: ImportGroup, reader: Reader) -> RawTable:
+    text = TextFile.open(path, reader.encoding)
     if path != group.first:
         text = text.under(group.header)
         reader.dropped["header rows"] -= 1  # it is counted in its own file
-    sheet = open_sheet(text, reader, _is_header)
-    if sheet.header is None:
+    raw_table = open_delimited(text, reader, _is_header)
+    if raw_table.header is None:
         raise InputError(f"{group.first}: the header has neither :ID nor both :START_ID and :END_ID. Add them.")
-    return replace(sheet, loose=False)
+    return replace(raw_table, is_free_text=False)
 
 
-def read_import(groups: list[Group], reader: Reader) -> list[Table]:
-    """The edges of all the files. Their headers say what the columns are, so the user's options for that are unused."""
+def read_import(groups: list[ImportGroup], reader: Reader) -> list[TripleTable]:
+    """Read the edges and nodes of all groups. Their headers define the columns, so the user's options do not."""
     reader = replace(reader, columns=None, header=None)
     edge_groups = [group for group in groups if _EDGE_HEADER.search(group.header)]
     node_groups = [group for group in groups if group not in edge_groups]
     tables = []
     for group in edge_groups:
         for path in (group.first, *group.parts):
-            tables.append(read_sheet(_open(path, group, reader), reader, group.name))
+            tables.append(read_table(_open(path, group, reader), reader, group.name))
             reader.file_uses[path] = "edges"
     for group in node_groups:
         for path in (group.first, *group.parts):
@@ -117,7 +121,7 @@ def _node_id(end: Any) -> Any:
 
 
 def apoc_csv_row(record: Record) -> Record:
-    """A line of the JSON export, with the columns of the CSV export."""
+    """Convert a record of the JSON export to the columns of the CSV export."""
     properties = record.get("properties")
     if not isinstance(properties, dict):
         properties = {}
@@ -129,24 +133,24 @@ def apoc_csv_row(record: Record) -> Record:
     return {**properties, "_id": record.get("id"), "_labels": classes}
 
 
-def read_apoc_export(sheet: Sheet, reader: Reader) -> Table | None:
-    """The relationships of an export, or None if the table is not one. An entity is named by its `_id`."""
-    columns = [named_column(sheet.column_names, [name]) for name in ("_id", "_start", "_type", "_end")]
+def read_apoc_export(raw_table: RawTable, reader: Reader) -> TripleTable | None:
+    """Read an APOC export, or return None if the table is not one. An entity is named by its `_id`."""
+    columns = [named_column(raw_table.column_names, [name]) for name in ("_id", "_start", "_type", "_end")]
     found = [column for column in columns if column is not None]
     if len(found) < len(columns):
         return None
-    identity, head, relation, tail = (Part((column,)) for column in found)
-    nodes = NodeReader(sheet, identity, reader)
+    identity, head, relation, tail = (PartColumns((column,)) for column in found)
+    nodes = NodeReader(raw_table, identity, reader)
 
-    def relationships() -> Iterator[Block]:
-        for block in sheet.blocks:
-            triples = zip(head.names(block), relation.names(block), tail.names(block), strict=True)
+    def relationships() -> Iterator[RowBatch]:
+        for batch in raw_table.batches:
+            triples = zip(head.names(batch), relation.names(batch), tail.names(batch), strict=True)
             is_edge = [any(triple) for triple in triples]
-            nodes.read(block.only([row for row, edge in enumerate(is_edge) if not edge]))
-            yield block.only([row for row, edge in enumerate(is_edge) if edge])
+            nodes.read(batch.only([row for row, edge in enumerate(is_edge) if not edge]))
+            yield batch.only([row for row, edge in enumerate(is_edge) if edge])
 
-    edges = replace(sheet, blocks=relationships(), loose=False)
-    table = read_columns(edges, Layout(head, relation, tail), reader)
+    edges = replace(raw_table, batches=relationships(), is_free_text=False)
+    table = read_columns(edges, ColumnLayout(head, relation, tail), reader)
     table.uses |= nodes.uses
     table.attribute_columns = list(nodes.headings)
     table.has_properties = True

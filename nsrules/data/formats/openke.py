@@ -1,4 +1,4 @@
-"""OpenKE's files: a count, then rows of head, tail and relation as numbers, which two more files give names."""
+"""Read OpenKE files: a row count, then the ids of head, tail and relation. Two more files map names to ids."""
 
 import re
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ import numpy as np
 
 from nsrules.data.formats.text import lines, stem
 from nsrules.data.reader import Reader
-from nsrules.data.tables.triples import Table
+from nsrules.data.tables.triples import TripleTable
 from nsrules.errors import InputError
 from nsrules.graph import Triple
 
@@ -20,7 +20,7 @@ def is_facts_file(path: Path) -> bool:
 
 
 def _rows(path: Path, reader: Reader) -> Iterator[tuple[int, str]]:
-    """The numbered lines below the count, which must be right if it is there."""
+    """Yield the numbered lines, and check them against the row count on the first line, if there is one."""
     promised = None
     found = 0
     for number, line in enumerate(lines(path, reader.encoding), start=1):
@@ -35,7 +35,7 @@ def _rows(path: Path, reader: Reader) -> Iterator[tuple[int, str]]:
 
 
 class _NameFile:
-    """`entity2id` or `relation2id` beside a file of facts. Without it, the numbers are the names."""
+    """The `entity2id` or `relation2id` file next to a file of facts. If it is missing, the ids serve as names."""
 
     def __init__(self, facts: Path, kind: str, reader: Reader) -> None:
         self.path = facts.with_name(f"{kind}2id{facts.name.removeprefix(stem(facts))}")
@@ -57,7 +57,7 @@ class _NameFile:
         return identifier if self.names is None else self.names[identifier]
 
 
-def read_facts(path: Path, reader: Reader) -> Table:
+def read_facts(path: Path, reader: Reader) -> TripleTable:
     entities = _NameFile(path, "entity", reader)
     relations = _NameFile(path, "relation", reader)
     numbers = []
@@ -78,6 +78,6 @@ def read_facts(path: Path, reader: Reader) -> Table:
             numbers.append(number)
             yield triple
 
-    coded = reader.codes.rows(triples())
+    coded = reader.encoder.encode(triples())
     uses = {0: "head", 1: "tail", 2: "relation"}
-    return Table(str(path), coded, np.array(numbers, int), column_names=["1", "2", "3"], uses=uses)
+    return TripleTable(str(path), coded, np.array(numbers, int), column_names=["1", "2", "3"], uses=uses)

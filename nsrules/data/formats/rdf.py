@@ -1,6 +1,7 @@
-"""RDF in any syntax. An IRI is a name. Its label is its rdfs:label, or else its prefixed form.
+"""Read RDF in any syntax.
 
-A predicate or a class that has neither goes by the last part of its IRI. Other literals are attributes.
+An IRI is a name, and its label is its rdfs:label or else its prefixed form. A predicate or a class that has neither is
+labelled by the last segment of its IRI. All other literals become attributes.
 """
 
 import re
@@ -9,12 +10,12 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 from urllib.parse import unquote
 
-from nsrules.data.attributes.cells import Origin
-from nsrules.data.attributes.declared import declared_by
+from nsrules.data.attributes.cells import CellOrigin
+from nsrules.data.attributes.declared import type_of_datatype
 from nsrules.data.formats.json_lines import check_nesting
-from nsrules.data.formats.text import Text
+from nsrules.data.formats.text import TextFile
 from nsrules.data.reader import Reader
-from nsrules.data.tables.triples import Table
+from nsrules.data.tables.triples import TripleTable
 from nsrules.errors import InputError
 from nsrules.graph import Triple
 
@@ -36,10 +37,11 @@ _USUAL_PREFIXES = {
 }
 _RDFS_LABEL = _USUAL_PREFIXES["rdfs"] + "label"
 _RDF_TYPE = _USUAL_PREFIXES["rdf"] + "type"
-_OWN_IRIS = ("urn:nsrules:entity:", "urn:nsrules:relation:")  # under which `complete` writes names that are no IRIs
-_LONGEST_LITERAL = 500  # characters that are kept of one; so long a text is free text anyway
+# The prefixes that `complete` gives to names that are not IRIs.
+_OWN_IRIS = ("urn:nsrules:entity:", "urn:nsrules:relation:")
+_MAX_LITERAL_LENGTH = 500  # characters kept per literal; anything longer is free text anyway
 _LAST_PART = re.compile(r"[a-z]+:.*[/#]([^/#]+)")
-_RANDOM_ID = re.compile("[0-9a-f]{24,32}")  # as the parser gives to a blank node without a name
+_RANDOM_ID = re.compile("[0-9a-f]{24,32}")  # the id that the parser gives to an anonymous blank node
 
 
 class _Terms:
@@ -75,8 +77,8 @@ class _Terms:
         return self.unnamed.setdefault(identifier, f"_:{self.file_name}{len(self.unnamed) + 1}")
 
 
-def _note_label(name: str, literal: Any, reader: Reader) -> None:
-    """Keep an entity's first English or untagged label, or failing that its first. The others are left out."""
+def _record_label(name: str, literal: Any, reader: Reader) -> None:
+    """Keep an entity's first English or untagged label, or else its first label. Drop the others."""
     label = literal.value.strip()
     is_english = (literal.language or "en").partition("-")[0] == "en"
     if not label or name in reader.labels or name in reader.foreign_labels:
@@ -95,29 +97,29 @@ class _Literals:
     def add(self, subject: str, predicate: Any, literal: Any) -> None:
         subjects, texts = self._groups[predicate, literal.datatype]
         subjects.append(subject)
-        texts.append(literal.value[:_LONGEST_LITERAL].strip())
+        texts.append(literal.value[:_MAX_LITERAL_LENGTH].strip())
 
-    def hand_over(self, place: str, terms: _Terms, reader: Reader) -> set[str]:
-        """Give the literals to the reader's gatherer. Return the names of their subjects and predicates."""
+    def pass_to_collector(self, place: str, terms: _Terms, reader: Reader) -> set[str]:
+        """Pass the literals to the reader's cell collector. Return the names of their subjects and predicates."""
         names: set[str] = set()
         for (predicate, datatype), (subjects, texts) in self._groups.items():
             attribute = terms.name(predicate)
-            rows = reader.gatherer.rows(Origin(place, "literals"), subjects, [0] * len(subjects))
-            reader.gatherer.add(attribute, declared_by(datatype.value), rows, texts)
+            rows = reader.collector.rows(CellOrigin(place, "literals"), subjects, [0] * len(subjects))
+            reader.collector.add(attribute, type_of_datatype(datatype.value), rows, texts)
             names.update(subjects, [attribute])
-            _note_last_part(attribute, reader)
+            _record_last_part(attribute, reader)
         return names
 
 
-def _note_last_part(name: str, reader: Reader) -> None:
-    """Give a short label to a name that rules print, in case no prefix fits it."""
+def _record_last_part(name: str, reader: Reader) -> None:
+    """Label an IRI by its last segment, so that rules show a short name even if no prefix matches."""
     parts = _LAST_PART.fullmatch(name)
     if parts is not None:
         reader.prefixed_names.setdefault(name, parts[1])
 
 
-def _note_prefixed_names(iris: Iterable[str], declared: dict[str, str], reader: Reader) -> None:
-    """Shorten each IRI by the longest prefix that fits. The file's own prefixes win over the usual ones."""
+def _record_prefixed_names(iris: Iterable[str], declared: dict[str, str], reader: Reader) -> None:
+    """Shorten each IRI by the longest matching prefix. The file's prefixes take precedence over the standard ones."""
     prefixes = _USUAL_PREFIXES | declared
     order = sorted(prefixes, key=lambda prefix: (-len(prefixes[prefix]), prefix not in declared))
     for iri in iris:
@@ -128,8 +130,8 @@ def _note_prefixed_names(iris: Iterable[str], declared: dict[str, str], reader: 
                 break
 
 
-def read_rdf(text: Text, extension: str, reader: Reader) -> Table:
-    """The statements between resources. The reader gets the literals. `extension` names the syntax, as "ttl" does."""
+def read_rdf(text: TextFile, extension: str, reader: Reader) -> TripleTable:
+    """Return the triples between resources, and pass the literals to the reader. `extension` names the syntax."""
     try:
         import pyoxigraph
     except ImportError as error:
@@ -163,17 +165,17 @@ def read_rdf(text: Text, extension: str, reader: Reader) -> Table:
             elif not isinstance(value, pyoxigraph.Literal):
                 reader.dropped["quoted triples"] += 1
             elif quad.predicate.value == _RDFS_LABEL:
-                _note_label(terms.name(quad.subject), value, reader)
+                _record_label(terms.name(quad.subject), value, reader)
             else:
                 literals.add(terms.name(quad.subject), quad.predicate, value)
 
     try:
-        table = Table.of_triples(str(text.path), triples(), reader, unit="statement")
+        table = TripleTable.of_triples(str(text.path), triples(), reader, unit="statement")
     except SyntaxError as error:
         place = f"{text.path}, line {error.lineno}" if error.lineno else text.path
         raise InputError(f"{place}: this is not valid {syntax}. {error.msg}") from error
-    names |= literals.hand_over(str(text.path), terms, reader)
+    names |= literals.pass_to_collector(str(text.path), terms, reader)
     for name in vocabulary:
-        _note_last_part(name, reader)
-    _note_prefixed_names(names, parser.prefixes, reader)
+        _record_last_part(name, reader)
+    _record_prefixed_names(names, parser.prefixes, reader)
     return table

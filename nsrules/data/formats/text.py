@@ -1,4 +1,4 @@
-"""A user's text files, one line at a time."""
+"""Stream the lines of a text file, with decompression, size limits and progress reports."""
 
 import io
 import itertools
@@ -13,14 +13,14 @@ from nsrules.data.tables.raw_table import may_be_comment
 from nsrules.errors import InputError
 from nsrules.util.progress import Progress
 
-LONGEST_LINE = 2**24
-MOST_LINES = 200_000_000
-LARGEST_FILE = 20 * 2**30  # bytes, once decompressed
-MOST_EXPANSION = 250  # of a compressed file that is larger than `_CHUNK` once decompressed
-SAMPLE_ROWS = 500  # from which a file's form is told
+MAX_LINE_LENGTH = 2**24
+MAX_LINES = 200_000_000
+MAX_FILE_BYTES = 20 * 2**30  # bytes, once decompressed
+MAX_EXPANSION = 250  # the compression ratio, checked for files that expand beyond one chunk
+SAMPLE_ROWS = 500  # rows used to detect a file's format
 
-_BLOCK_LINES = 16  # checked at a time: enough to be fast, and few enough that the longest lines fit in memory
-_LINES_PER_REPORT = 256 * _BLOCK_LINES
+_BATCH_LINES = 16  # lines checked per batch: enough to be fast, and few enough that the longest lines fit in memory
+_LINES_PER_REPORT = 256 * _BATCH_LINES
 _CHUNK = 2**25  # bytes that are decompressed at a time
 _BOM = "\ufeff"
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
@@ -31,18 +31,18 @@ def _uncompressed_name(path: Path) -> Path:
 
 
 def suffix(path: Path) -> str:
-    """What a file's name says of its format: ".tsv" for `Facts.TSV.gz`."""
+    """Return the lower-case suffix, ignoring compression: ".tsv" for `Facts.TSV.gz`."""
     return _uncompressed_name(path).suffix.lower()
 
 
 def stem(path: Path) -> str:
-    """A file's name without its format: "Facts" for `Facts.TSV.gz`."""
+    """Return the file name without its format and compression suffixes: "Facts" for `Facts.TSV.gz`."""
     return _uncompressed_name(path).stem
 
 
 @contextmanager
 def explaining_os_errors(place: object) -> Iterator[None]:
-    """Turn the system's refusal to open a file or list a folder into one message."""
+    """Turn an `OSError` from opening a file or listing a folder into an `InputError`."""
     try:
         yield
     except OSError as error:
@@ -50,13 +50,13 @@ def explaining_os_errors(place: object) -> Iterator[None]:
 
 
 def check_size(path: Path, size: int) -> None:
-    """Refuse a file whose contents take `size` bytes, if that is over the limit."""
-    if size > LARGEST_FILE:
-        raise InputError(f"{path} holds over {LARGEST_FILE >> 30} GB of data, the most that nsrules reads.")
+    """Raise if `size`, the file's decompressed size in bytes, is over the limit."""
+    if size > MAX_FILE_BYTES:
+        raise InputError(f"{path} holds over {MAX_FILE_BYTES >> 30} GB of data, the most that nsrules reads.")
 
 
 class _Decompressed(io.RawIOBase):
-    """Decompresses a chunk ahead of the far slower parser, so that a file is soon refused if it expands too much."""
+    """Decompresses a chunk ahead of the much slower parser, to detect an excessive compression ratio early."""
 
     def __init__(self, stored: BinaryIO, path: Path, compression: str) -> None:
         import pyarrow
@@ -82,9 +82,9 @@ class _Decompressed(io.RawIOBase):
 
     def _check_expansion(self) -> None:
         expansion = self.size / self.stored.tell()
-        if expansion > MOST_EXPANSION:
+        if expansion > MAX_EXPANSION:
             raise InputError(
-                f"{self.path} expands to over {MOST_EXPANSION} times its size. If that is right, decompress it first."
+                f"{self.path} expands to over {MAX_EXPANSION} times its size. If that is right, decompress it first."
             )
         check_size(self.path, int(expansion * self.path.stat().st_size))
 
@@ -97,7 +97,7 @@ def _as_text(stored: BinaryIO, path: Path, encoding: str) -> TextIO:
 
 
 class _Reading(Progress):
-    """Counts a file's bytes as they are stored, so that the time left is known for a compressed one too."""
+    """Reports progress in bytes on disk, so that the remaining time is known for compressed files too."""
 
     def __init__(self, path: Path, stored: BinaryIO) -> None:
         # A pipe has no size and no position, so its lines are counted instead.
@@ -105,7 +105,7 @@ class _Reading(Progress):
         self.stored = stored
 
     def note(self, line_count: int) -> None:
-        """Note that so many lines have been read."""
+        """Record that `line_count` lines have been read in total."""
         position = line_count if self.total is None else self.stored.tell()
         self.advance(position - self.done)
 
@@ -116,52 +116,52 @@ class _Reading(Progress):
 
 
 def lines(path: Path, encoding: str | None = None) -> Iterator[str]:
-    """The lines of a file, each with its line end, which is always a line feed."""
-    return itertools.chain.from_iterable(_line_blocks(path, encoding))
+    """Iterate over the lines of a file. Line endings are kept, and normalised to a line feed."""
+    return itertools.chain.from_iterable(_line_batches(path, encoding))
 
 
-def _line_blocks(path: Path, encoding: str | None) -> Iterator[list[str]]:
+def _line_batches(path: Path, encoding: str | None) -> Iterator[list[str]]:
     done = 0
-    block: list[str] = []
+    batch: list[str] = []
     try:
         check_size(path, path.stat().st_size)
         with path.open("rb") as stored, _as_text(stored, path, encoding or "utf-8") as file:
             progress = _Reading(path, stored)
-            unread = iter(partial(file.readline, LONGEST_LINE + 1), "")
+            unread = iter(partial(file.readline, MAX_LINE_LENGTH + 1), "")
             while True:
-                block.extend(itertools.islice(unread, _BLOCK_LINES))  # after an error, it holds the lines before that
-                if not block:
+                batch.extend(itertools.islice(unread, _BATCH_LINES))  # after an error, it holds the lines before that
+                if not batch:
                     return
-                yield _checked(block, done, path, encoding)
-                done += len(block)
-                block = []
+                yield _checked(batch, done, path, encoding)
+                done += len(batch)
+                batch = []
                 if done % _LINES_PER_REPORT == 0:
                     progress.note(done)
     except UnicodeError as error:
-        number = done + len(block) + 1
-        if isinstance(error, UnicodeDecodeError):  # the decoder works ahead of the lines that it has given
+        number = done + len(batch) + 1
+        if isinstance(error, UnicodeDecodeError):  # the decoder reads ahead of the lines that it has returned
             number += error.object.count(b"\n", 0, error.start)
         raise InputError(_not_text(path, number, encoding)) from error
     except LookupError as error:
         raise InputError(f"Unknown encoding {encoding!r}. Try utf-8, utf-16 or cp1252.") from error
     except OSError as error:
-        place = f"{path}, line {done + len(block) + 1}" if done or block else path
+        place = f"{path}, line {done + len(batch) + 1}" if done or batch else path
         raise InputError(f"Cannot read {place}: {error.strerror or error}.") from error
 
 
-def _checked(block: list[str], done: int, path: Path, encoding: str | None) -> list[str]:
-    """The lines that follow the first `done`, once they are known to be text within the limits."""
-    whole = "".join(block)
-    if len(whole) <= LONGEST_LINE and done + len(block) <= MOST_LINES and "\0" not in whole and _BOM not in whole:
-        return block
-    for number, line in enumerate(block, start=done + 1):
-        if len(line) > LONGEST_LINE or number > MOST_LINES:
+def _checked(batch: list[str], done: int, path: Path, encoding: str | None) -> list[str]:
+    """Check that a batch of lines is text within the limits, and strip byte-order marks. `done` lines precede it."""
+    whole = "".join(batch)
+    if len(whole) <= MAX_LINE_LENGTH and done + len(batch) <= MAX_LINES and "\0" not in whole and _BOM not in whole:
+        return batch
+    for number, line in enumerate(batch, start=done + 1):
+        if len(line) > MAX_LINE_LENGTH or number > MAX_LINES:
             raise InputError(
-                f"{path}, line {number}: nsrules reads up to {MOST_LINES:,} lines of {LONGEST_LINE:,} characters."
+                f"{path}, line {number}: nsrules reads up to {MAX_LINES:,} lines of {MAX_LINE_LENGTH:,} characters."
             )
         if "\0" in line:
             raise InputError(_not_text(path, number, encoding))
-    return [line.lstrip(_BOM) for line in block]  # files that were joined carry byte-order marks inside
+    return [line.lstrip(_BOM) for line in batch]  # concatenated files have byte-order marks inside
 
 
 def _not_text(path: Path, number: int, encoding: str | None) -> str:
@@ -176,16 +176,16 @@ def read_text(path: Path) -> str:
 
 
 @dataclass
-class Text:
-    """An open file whose first lines can be looked at before it is read. It is read once, so it may be a pipe."""
+class TextFile:
+    """An open text file whose first lines can be inspected in advance. It is read only once, so it may be a pipe."""
 
     path: Path
     sample: list[str]
     rest: Iterator[str]
-    first_number: int = 1  # of the sample's first line
+    first_number: int = 1  # the line number of the sample's first line
 
     @classmethod
-    def open(cls, path: Path, encoding: str | None) -> "Text":
+    def open(cls, path: Path, encoding: str | None) -> "TextFile":
         rest = lines(path, encoding)
         return cls(path, list(itertools.islice(rest, SAMPLE_ROWS)), rest)
 
@@ -202,6 +202,6 @@ class Text:
     def first_statement(self) -> str:
         return next(iter(self.statements), "")
 
-    def under(self, header: str) -> "Text":
-        """This text below a header from another file. Its own lines keep their numbers."""
-        return Text(self.path, [header + "\n", *self.sample], self.rest, first_number=0)
+    def under(self, header: str) -> "TextFile":
+        """Prepend a header line from another file. This file's lines keep their numbers."""
+        return TextFile(self.path, [header + "\n", *self.sample], self.rest, first_number=0)

@@ -1,4 +1,8 @@
-"""Holding out facts of unsplit data, and finding the relations that mirror each other."""
+"""Hold out validation and test facts by hashing their names, and find the relations that mirror each other.
+
+Relation s mirrors r if r(x, y) nearly always comes with s(y, x). A symmetric relation mirrors itself. A fact and its
+mirror fact are held out together, since either would reveal the other.
+"""
 
 import hashlib
 
@@ -8,21 +12,24 @@ from nsrules.graph import Graph
 from nsrules.graph.names import Names
 from nsrules.graph.queries import link_codes
 
-HELD_OUT_SHARE = 0.1  # for validation, and as much again for testing
+HELD_OUT_SHARE = 0.1  # the fraction of facts for validation, and again for testing
 NEARLY_ALWAYS = 0.9
-_BLOCK = 2**17  # facts
+_BATCH_SIZE = 2**17  # facts
 
 
-def _blocks(facts: np.ndarray) -> list[np.ndarray]:
-    return np.split(facts, range(_BLOCK, len(facts), _BLOCK))
+def _batches(facts: np.ndarray) -> list[np.ndarray]:
+    return np.split(facts, range(_BATCH_SIZE, len(facts), _BATCH_SIZE))
 
 
 def link_shares(graph: Graph, facts: np.ndarray) -> dict[int, float]:
-    """By `link_codes`: the share of a relation's facts whose pair the graph also links by that operator."""
+    """Return, per relation and operator, the fraction of the relation's facts whose pair the operator also links.
+
+    The keys are `link_codes`.
+    """
     found = []
-    for block in _blocks(facts):
-        rows, operators = graph.links(block[:, 0], block[:, 2])
-        relations = block[rows, 1]
+    for batch in _batches(facts):
+        rows, operators = graph.links(batch[:, 0], batch[:, 2])
+        relations = batch[rows, 1]
         is_another_link = operators != relations
         found.append(link_codes(graph, relations, operators)[is_another_link])
     codes, counts = np.unique(np.concatenate(found), return_counts=True)
@@ -32,7 +39,7 @@ def link_shares(graph: Graph, facts: np.ndarray) -> dict[int, float]:
 
 
 def mirror_shares(graph: Graph) -> dict[tuple[int, int], float]:
-    """By pair of relations (r, s): the share of the facts r(x, y) that come with s(y, x), where any do."""
+    """For each pair of relations (r, s), return the fraction of facts r(x, y) that come with s(y, x), if not zero."""
     relation_count = len(graph.relations)
     facts = graph.facts[graph.facts[:, 0] != graph.facts[:, 2]]  # a self-loop is its own mirror
     shares = {}
@@ -44,7 +51,7 @@ def mirror_shares(graph: Graph) -> dict[tuple[int, int], float]:
 
 
 def mirrors(graph: Graph, share: float = NEARLY_ALWAYS) -> list[tuple[int, int]]:
-    """Pairs of relations (r, s) where r(x, y) comes with s(y, x) at least that often."""
+    """Return the pairs of relations (r, s) for which at least `share` of the facts r(x, y) come with s(y, x)."""
     return [pair for pair, found in mirror_shares(graph).items() if found >= share]
 
 
@@ -53,11 +60,11 @@ def _as_bytes(names: Names) -> np.ndarray:
 
 
 def _hashes(graph: Graph, is_mirrored: np.ndarray) -> np.ndarray:
-    """A number from 0 to 1 for each fact, from its names. A mirrored relation's comes from its sorted pair alone."""
+    """Hash each fact's names to a number in [0, 1). For a mirrored relation, hash only the unordered entity pair."""
     entity_names = _as_bytes(graph.entities)
     relation_names = _as_bytes(graph.relations)
     parts = []
-    for facts in _blocks(graph.facts):
+    for facts in _batches(graph.facts):
         heads = entity_names[facts[:, 0]]
         relations = relation_names[facts[:, 1]]
         tails = entity_names[facts[:, 2]]
@@ -71,7 +78,7 @@ def _hashes(graph: Graph, is_mirrored: np.ndarray) -> np.ndarray:
 
 
 def _of_relations_or_mirrors(graph: Graph, relations: np.ndarray, pairs: list[tuple[int, int]]) -> np.ndarray:
-    """Which facts belong to these relations, or mirror a fact that does."""
+    """Return a mask of the facts that belong to `relations`, or that mirror a fact that does."""
     heads, fact_relations, tails = graph.facts.T
     chosen = np.isin(fact_relations, relations)
     both_ways = pairs + [(second, first) for first, second in pairs]
@@ -85,10 +92,10 @@ def _of_relations_or_mirrors(graph: Graph, relations: np.ndarray, pairs: list[tu
 def hold_out(
     graph: Graph, pairs: list[tuple[int, int]], relations: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Training, validation and test facts. A hash of the names decides, so neither a seed nor new facts move one.
+    """Return training, validation and test facts. A fact's split depends on its names, and on no seed.
 
     Facts of the mirrored `pairs` of relations are hashed by their pair alone, so a fact and its mirror go together.
-    Only facts of `relations`, if given, are held out, and the mirrors of those.
+    If `relations` is given, only their facts and the mirrors of those facts are held out.
     """
     is_mirrored = np.isin(np.arange(len(graph.relations)), pairs)
     hashes = _hashes(graph, is_mirrored)

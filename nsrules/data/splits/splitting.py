@@ -1,4 +1,4 @@
-"""Seeded splits of a graph, written as a folder."""
+"""`split`: draw seeded train, validation and test splits of a graph, and write them to a folder."""
 
 import os
 from collections import deque
@@ -25,9 +25,9 @@ _OWN_FILES |= {"attributes.csv", "attributes.parquet"}
 
 
 @dataclass(frozen=True, repr=False)
-class Split(Result):
+class SplitResult(Result):
     out: str
-    files: dict[str, int]  # facts in each, or rows in the attributes table
+    files: dict[str, int]  # the number of facts in each file, or of rows in the attributes table
     remarks: list[str]
 
     def __str__(self) -> str:
@@ -36,7 +36,7 @@ class Split(Result):
 
 
 def _mirror_groups(graph: Graph) -> tuple[np.ndarray, np.ndarray]:
-    """The facts' rows in groups that must stay together, and where each group starts, with the end as last.
+    """Group the facts that must go to the same split. Return their row indexes by group, and the groups' offsets.
 
     The facts of mirrored relations are grouped by their pair of entities. Any other fact is a group of its own.
     """
@@ -51,14 +51,14 @@ def _mirror_groups(graph: Graph) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _draw_held_out(graph: Graph, wanted: dict[str, int], rng: np.random.Generator) -> dict[str, list[int]]:
-    """The rows of up to the wanted number of facts for each split.
+    """Sample the row indexes of about `wanted[split]` facts for each split, or of as many as can be held out.
 
     Every relation keeps a training fact, and so does every entity that has no value of an attribute.
     """
     rows, starts = _mirror_groups(graph)
     names = graph.facts + np.array([0, len(graph.entities), 0])  # the entities' ids, then the relations'
     uses = np.bincount(names.ravel(), minlength=len(graph.entities))
-    uses[: len(graph.entities)] += graph.has_values  # its values stay in training, like one more fact
+    uses[: len(graph.entities)] += graph.has_values  # attribute values count as one training fact
     training_uses = uses.tolist()
     held: dict[str, list[int]] = {split: [] for split in wanted}
     for group in rng.permutation(len(starts) - 1):
@@ -82,7 +82,7 @@ def _named(graph: Graph, facts: np.ndarray) -> list[Triple]:
 
 
 def _divide(graph: Graph, valid: float, test: float, rng: np.random.Generator) -> tuple[Parts, str | None]:
-    """The three splits of a graph, and a remark if the held-out shares could not be met."""
+    """Return the three splits of a graph, and a warning if the requested fractions could not be held out."""
     facts = graph.facts
     wanted = {"valid": round(valid * len(facts)), "test": round(test * len(facts))}
     held = _draw_held_out(graph, wanted, rng)
@@ -98,7 +98,7 @@ def _divide(graph: Graph, valid: float, test: float, rng: np.random.Generator) -
 
 
 def _inductive_entities(graph: Graph, rng: np.random.Generator) -> np.ndarray:
-    """A mask [N] of entities, found by breadth-first search from random ones so that few facts cross its border."""
+    """Choose the entities of the inductive graph, as a mask [N]. Breadth-first search keeps the cut small."""
     inside = np.zeros(len(graph.entities), bool)
     wanted = _INDUCTIVE_SHARE * len(inside)
     size = 0
@@ -122,7 +122,7 @@ def _names_in(parts: Parts) -> set[str]:
 def _inductive_folders(
     dataset: Dataset, valid: float, test: float, rng: np.random.Generator
 ) -> tuple[dict[str, Parts], list[str]]:
-    """The parts of two graphs with no entity in common, by their folder's name, and remarks on them."""
+    """Split the data into two graphs that share no entity. Return their files by folder name, and any warnings."""
     graph = dataset.known
     relations = graph.facts[:, 1]
     ends_inside = _inductive_entities(graph, rng)[graph.facts[:, ::2]]  # [F, 2]
@@ -137,27 +137,27 @@ def _inductive_folders(
 
     folders = {}
     for name, place, rows in (("", "the folder", in_first), (_INDUCTIVE_FOLDER, f"{_INDUCTIVE_FOLDER}/", in_second)):
-        folders[name], remark = _divide(
+        folders[name], warning = _divide(
             Graph(graph.entities, graph.relations, graph.facts[rows], graph.attributes), valid, test, rng
         )
-        if remark is not None:
-            remarks.append(f"In {place}: {remark}")
+        if warning is not None:
+            remarks.append(f"In {place}: {warning}")
     folders[""]["left-out"] = left_out
 
     # A negative goes to the graph that has all its names.
     names = {name: _names_in(parts) for name, parts in folders.items()}
     for split, triples in dataset.false_triples.items():
         for triple in triples:
-            owner = next((name for name in folders if names[name].issuperset(triple)), None)
-            if owner is None:
+            folder = next((name for name in folders if names[name].issuperset(triple)), None)
+            if folder is None:
                 folders[""].setdefault("left-out_negatives", []).append(triple)
             else:
-                folders[owner].setdefault(split, []).append(triple)
+                folders[folder].setdefault(split, []).append(triple)
     return folders, remarks
 
 
 def _listed_entities(dataset: Dataset, folders: dict[str, Parts]) -> dict[str, np.ndarray]:
-    """By folder, a mask [N] of the entities whose values go there. The first takes all that the other lacks."""
+    """For each folder, return a mask [N] of the entities whose attribute values are written there."""
     in_second = np.zeros(len(dataset.entities), bool)
     if _INDUCTIVE_FOLDER not in folders:
         return {"": ~in_second}
@@ -170,11 +170,13 @@ def _read_files(folder: Path) -> list[Path]:
     return split_files(folder) + attribute_files(folder) if folder.is_dir() else []
 
 
-def _refuse_rival_files(folder: Path) -> None:
-    """A user's `facts.txt` or `dev.csv` is never deleted, but would be read as a part of the new splits."""
-    rivals = [path for path in _read_files(folder) if path.name not in _OWN_FILES]
-    if rivals:
-        raise InputError(f"{rivals[0]} would be read together with the new splits. Move it, or choose another folder.")
+def _refuse_conflicting_files(folder: Path) -> None:
+    """Raise if the folder has a user's file, such as `dev.csv`, that would be read as part of the new splits."""
+    conflicts = [path for path in _read_files(folder) if path.name not in _OWN_FILES]
+    if conflicts:
+        raise InputError(
+            f"{conflicts[0]} would be read together with the new splits. Move it, or choose another folder."
+        )
 
 
 def split(
@@ -187,11 +189,11 @@ def split(
     inductive: bool = False,
     seed: int = 0,
     force: bool = False,
-) -> Split:
-    """Write all the facts of `data` as train, valid and test files in the folder `out`, with all else that it holds.
+) -> SplitResult:
+    """Write all the facts of `data` to `out` as train, valid and test files, with labels and attributes.
 
     `attributes` is a table of the entities' values, as `load_data` takes one.
-    `valid` and `test` are the shares of the facts to hold out, and `seed` decides which. With `inductive`, the folder
+    `valid` and `test` are the fractions of facts to hold out, sampled with `seed`. With `inductive`, the folder
     `inductive` inside it holds a second graph that shares no entity with the first. Without `force`, only an earlier
     split that nobody has changed is replaced.
     """
@@ -200,15 +202,15 @@ def split(
             f"valid and test are shares that add up to under 1, and seed is at least 0; got {valid}, {test} and {seed}."
         )
     destination = check_output_folder(out, force)
-    _refuse_rival_files(destination)
+    _refuse_conflicting_files(destination)
     dataset = load_data(data, attributes=attributes)
     rng = np.random.default_rng(seed)
     if inductive:
         folders, remarks = _inductive_folders(dataset, valid, test, rng)
     else:
-        parts, remark = _divide(dataset.known, valid, test, rng)
+        parts, warning = _divide(dataset.known, valid, test, rng)
         folders = {"": {**parts, **dataset.false_triples}}
-        remarks = [] if remark is None else [remark]
+        remarks = [] if warning is None else [warning]
 
     labels = dataset.graph.attribute_names.labels | dataset.relations.labels | dataset.entities.labels
     listed = _listed_entities(dataset, folders)
@@ -221,4 +223,4 @@ def split(
     for path in _read_files(destination):
         if path.name not in files:
             remarks.append(f"{Path(out, path.name)} was there before, and stays. Move it, or it is read with these.")
-    return Split(str(out), files, remarks)
+    return SplitResult(str(out), files, remarks)

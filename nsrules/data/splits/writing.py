@@ -1,4 +1,4 @@
-"""Writing a folder of splits in the plainest form that reads back exactly."""
+"""Write a folder of splits. Each file is written in the simplest format that reads back unchanged."""
 
 import csv
 import itertools
@@ -11,7 +11,7 @@ import numpy as np
 
 from nsrules.data.attributes.declared import POINT
 from nsrules.data.attributes.loading import with_cells
-from nsrules.data.attributes.table import gather_table
+from nsrules.data.attributes.table import collect_table
 from nsrules.data.dataset import SPLITS, Dataset
 from nsrules.data.loading import from_folder
 from nsrules.data.reader import Reader
@@ -21,10 +21,10 @@ from nsrules.graph import Triple
 from nsrules.graph.attributes import Attributes, attribute_rows
 from nsrules.graph.names import Names
 
-_AWKWARD = re.compile(r'[\t\n\r\0]|^[\s\ufeff]|\s$|^".*"$')  # what tab-separated text would not give back
-_FORMULA_SIGNS = ("=", "+", "-", "@")  # a spreadsheet would run a text of a CSV file that starts with one
+_NOT_TSV_SAFE = re.compile(r'[\t\n\r\0]|^[\s\ufeff]|\s$|^".*"$')  # names that tab-separated text cannot represent
+_FORMULA_SIGNS = ("=", "+", "-", "@")  # a spreadsheet runs a CSV cell that starts with one as a formula
 
-Parts = dict[str, list[Triple]]  # by a file's name without its suffix
+Parts = dict[str, list[Triple]]  # the triples of each file, keyed by its name without the suffix
 _TYPE_IN_HEADER = {"number": POINT, "date": "date", "category": "category"}
 
 
@@ -41,14 +41,14 @@ def _write_parquet(path: Path, header: Sequence[str], rows: Sequence[Sequence[st
 
 def _write_labels(folder: Path, labels: Mapping[str, str]) -> None:
     rows = [(name, " ".join(label.split())) for name, label in labels.items()]
-    if any(_AWKWARD.search(cell) for row in rows for cell in row):
+    if any(_NOT_TSV_SAFE.search(cell) for row in rows for cell in row):
         _write_parquet(folder / "names.parquet", ("name", "label"), rows)
     elif rows:
         _write_text(folder / "names.tsv", rows)
 
 
 def _same_facts(dataset: Dataset, split: str, triples: list[Triple]) -> bool:
-    """Whether a split holds just these triples, which are in the order of their names, as its own facts are."""
+    """Whether a split holds exactly these triples. Its facts are sorted by id, which is also the order of names."""
     heads, relations, tails = getattr(dataset, split).T.tolist()
     entity = dataset.entities.names.__getitem__
     relation = dataset.relations.names.__getitem__
@@ -56,7 +56,10 @@ def _same_facts(dataset: Dataset, split: str, triples: list[Triple]) -> bool:
 
 
 def _reads_back(folder: Path, parts: Parts) -> bool:
-    """Text may be refused as ambiguous, or lose a name that looks like a comment, a header or a closing dot."""
+    """Whether the folder reads back as `parts`.
+
+    A text file may be refused as ambiguous, or lose a name that looks like a comment, a header or a closing dot.
+    """
     try:
         dataset = from_folder(folder, Reader())
     except InputError:
@@ -67,12 +70,12 @@ def _reads_back(folder: Path, parts: Parts) -> bool:
 
 
 def write_splits(folder: Path, parts: Parts, labels: Mapping[str, str]) -> dict[Path, int]:
-    """Write plain text, or else text under a header, or else Parquet. Returns the number of triples in each file."""
+    """Write the splits as TSV, falling back to TSV with a header and then to Parquet. Return the row counts."""
     folder.mkdir(exist_ok=True)
     names = {name for triples in parts.values() for triple in triples for name in triple}
     paths = {part: folder / f"{part}.txt" for part in parts}
     fits_in_text = False
-    if not any(map(_AWKWARD.search, names)):
+    if not any(map(_NOT_TSV_SAFE.search, names)):
         for header in ([], [PARTS]):
             for part, path in paths.items():
                 _write_text(path, [*header, *parts[part]])
@@ -89,7 +92,7 @@ def write_splits(folder: Path, parts: Parts, labels: Mapping[str, str]) -> dict[
 
 
 def _attribute_columns(attributes: Attributes, entities: Names, listed: np.ndarray) -> list[list[str]]:
-    """Return a column of entities, and one for each attribute. An entity has as many rows as it has values of one.
+    """Return a column of entities and one per attribute. An entity with several values takes several rows.
 
     The entities of the mask `listed` [N] get a row even if they have no value.
     """
@@ -119,10 +122,10 @@ def _write_csv(path: Path, header: Sequence[str], columns: Sequence[Sequence[str
 
 
 def _values_read_back(path: Path, dataset: Dataset, attributes: Attributes) -> bool:
-    """Text may lose a value that looks like a missing one, or give a column another type."""
+    """Whether the file reads back as `attributes`. In text, a value may look missing or a column may change type."""
     try:
-        gathered = gather_table(path, dataset.entities, Reader()).finish({})
-        read = with_cells(replace(dataset, attributes={}), gathered, known={})
+        collected = collect_table(path, dataset.entities, Reader()).finish({})
+        read = with_cells(replace(dataset, attributes={}), collected, known={})
     except InputError:
         return False
     if [attribute.kind for attribute in read.attributes.values()] != [kept.kind for kept in attributes.values()]:
@@ -131,9 +134,9 @@ def _values_read_back(path: Path, dataset: Dataset, attributes: Attributes) -> b
 
 
 def write_attributes(folder: Path, dataset: Dataset, listed: np.ndarray) -> dict[Path, int]:
-    """Write the values of the `listed` entities [N] as CSV, or else with types in the header, or else as Parquet.
+    """Write the values of the `listed` entities [N] as CSV, falling back to a typed header and then to Parquet.
 
-    Returns the number of rows of the file, if there is one.
+    Return the file's path with its row count, or `{}` if there are no values.
     """
     ids = np.where(listed, np.arange(len(listed)), -1)
     attributes = {name: attribute.renumbered(ids) for name, attribute in dataset.attributes.items()}

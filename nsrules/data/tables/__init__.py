@@ -1,1 +1,1 @@
-"""From the rows of a table to triples: finding the columns, and cleaning the rows."""
+"""Turn the rows of a table into triples: find the columns, and clean the rows."""

@@ -1,8 +1,8 @@
-"""What the headers and cells of this field's tables are known to mean."""
+"""The column names that are common in knowledge graph files, grouped by their meaning."""
 
 import re
 
-# The names of the head and tail columns come in pairs. Each may carry one of the endings, the earliest being preferred.
+# Pairs of names for the head and tail columns. Both may have one of the suffixes; earlier suffixes take precedence.
 END_PAIRS = (
     ("head", "tail"),
     ("subject", "object"),
@@ -20,16 +20,16 @@ END_PAIRS = (
     ("node1", "node2"),
     ("entity1", "entity2"),
 )
-END_ENDINGS = ("", "id", "entity", "entityid", "node", "nodeid", "curie", "uri", "iri", "name", "label")
+END_SUFFIXES = ("", "id", "entity", "entityid", "node", "nodeid", "curie", "uri", "iri", "name", "label")
 SHORT_END_PAIRS = (("h", "t"), ("s", "o"), ("e1", "e2"), ("id1", "id2"), ("arg1", "arg2"))
-# Beside one of these, a column named `source` may say where a fact came from.
+# Next to one of these, a column named `source` may hold a fact's provenance.
 CLEAR_HEADS = {"head", "subject", "node1", "entity1"}
-TIME_WORDS = {"from", "start"}  # of pairs that may also say when a fact held
+TIME_WORDS = {"from", "start"}  # `from, to` and `start, end` may also give the period in which a fact held
 
-# The relation column that completes a pair to a standard set, and so wins over any other.
-OWN_RELATIONS = {"head": "relation", "subject": "predicate", "h": "r", "s": "p"}
+# For each head column, the standard name of the relation column. It takes precedence over any other.
+STANDARD_RELATIONS = {"head": "relation", "subject": "predicate", "h": "r", "s": "p"}
 RELATION_WORDS = ("relation", "predicate", "relationship", "metaedge", "interaction", "rel", "pred", "property")
-RELATION_ENDINGS = ("", "type", "id", "name", "label")
+RELATION_SUFFIXES = ("", "type", "id", "name", "label")
 # These name the relation only in a table that has none of the above.
 VAGUE_RELATION_WORDS = ("edgetype", "edgelabel", "type", "label", "edge", "kind", "r", "p")
 GEPHI_EDGE_TYPES = {"directed", "undirected", "mixed", "mutual"}
@@ -46,18 +46,18 @@ CLEAR_TRUTH_WORDS = {
     *("truth", "truthvalue", "groundtruth", "true", "valid", "correct", "holds", "positive", "exists"),
     *("asserted", "polarity", "verdict"),
 }
-# A column of one of the other names often holds something else, such as a class or a source.
+# Columns with the following names often hold something else, such as a class or a source.
 LABEL_WORDS = {"label", "fact", "gold"}  # under these, 0 means false, as in triple classification
 TRUTH_WORDS = CLEAR_TRUTH_WORDS | LABEL_WORDS | {"status", "qualifier"}
-CLASS_WORDS = {"class", "target", "y"}  # only the user can say whether these classify the rows as true and false
+CLASS_WORDS = {"class", "target", "y"}  # only the user can tell whether these mark rows as true and false
 NEGATION_WORDS = {
     *("negated", "negation", "negative", "neg", "not", "false"),
     *("refuted", "retracted", "incorrect", "wrong", "reject", "rejected"),
 }
 
-# The columns that `complete` writes beside the triple: always, and only for some graphs or formats.
-SHORTLIST_WORDS = {"probability", "score", "mirror", "rule", "evidence"}
-SHORTLIST_EXTRAS = {"headlabel", "relationlabel", "taillabel", "labels", "findings"}
+# The columns that `complete` writes besides the triple: first those it always writes, then the optional ones.
+PREDICTION_WORDS = {"probability", "score", "mirror", "rule", "evidence"}
+OPTIONAL_PREDICTION_WORDS = {"headlabel", "relationlabel", "taillabel", "labels", "findings"}
 
 # A field of a Neo4j header, such as `personId:ID(Person)` or `:START_ID:int`. Only an ID may have a type.
 NEO4J_FIELD = re.compile(
@@ -67,8 +67,8 @@ NEO4J_FIELD = re.compile(
 NEO4J_HEADER = re.compile(r":(START_)?ID\b", re.IGNORECASE)
 
 
-def word(cell: str) -> str:
-    """A column's name as the lists above spell it: `Start ID` and `start_id (text)` both become `startid`."""
+def header_key(cell: str) -> str:
+    """Normalise a column name for the lists above: `Start ID` and `start_id (text)` both become `startid`."""
     return re.sub(r"\(.*\)|[\W_]", "", cell.lower())
 
 
@@ -76,4 +76,4 @@ def is_header_word(cell: str) -> bool:
     """Whether this is a common name for a column of any kind."""
     ends = {name for pair in END_PAIRS for name in pair}
     others = {"name", "category", "description", *RELATION_WORDS, *VAGUE_RELATION_WORDS}
-    return word(cell) in ends | others | WEIGHT_WORDS | (BOOKKEEPING_WORDS - {""})
+    return header_key(cell) in ends | others | WEIGHT_WORDS | (BOOKKEEPING_WORDS - {""})

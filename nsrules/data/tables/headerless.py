@@ -1,4 +1,4 @@
-"""Checks that files without a known header really are head, relation and tail, and nothing else."""
+"""Check that the columns of files without a recognised header are plausible as head, relation and tail."""
 
 import re
 from collections.abc import Iterator
@@ -10,16 +10,16 @@ from nsrules.data.attributes import syntax
 from nsrules.data.reader import Reader
 from nsrules.data.tables import header_names
 from nsrules.data.tables.columns import ASK_FOR_COLUMNS
-from nsrules.data.tables.triples import Table
+from nsrules.data.tables.triples import TripleTable
 from nsrules.errors import InputError
 
 HEAD, RELATION, TAIL = range(3)
-_FEWEST_ROWS = 4  # from which a column's cells say anything about it
+_MIN_ROWS = 4  # rows needed to judge a column by its cells
 
 
 @dataclass
 class _Columns:
-    """Which names stand in each part of some triples."""
+    """The sets of names that occur as heads, as relations and as tails."""
 
     names: list[str]  # by code
     present: np.ndarray  # [3, names]
@@ -46,27 +46,33 @@ class _Columns:
         return all(map(pattern.fullmatch, self._names(part)))
 
 
-def check_guesses(tables: list[Table], reader: Reader) -> None:
-    """Refuse the files of one graph if, read without a header, they make no sense as facts."""
-    guessed = [table for table in tables if table.guessed and len(table.triples)]
-    if not guessed:
+def check_headerless(tables: list[TripleTable], reader: Reader) -> None:
+    """Raise if the headerless files of a graph are implausible as triples, and drop unrecognised header rows."""
+    headerless = [table for table in tables if table.is_headerless and len(table.triples)]
+    if not headerless:
         return
-    names = list(reader.codes.of)
-    if all(not table.is_edge_list and names[table.triples[0, RELATION]] in reader.known_relations for table in guessed):
+    names = list(reader.encoder.codes)
+    if all(
+        not table.is_edge_list and names[table.triples[0, RELATION]] in reader.known_relations for table in headerless
+    ):
         return  # each first row is a fact, with its relation in the middle
-    below_first_rows = _Columns.of([table.triples[1:] if table.guessed else table.triples for table in tables], names)
+    below_first_rows = _Columns.of(
+        [table.triples[1:] if table.is_headerless else table.triples for table in tables], names
+    )
     if reader.header is not False:
-        for table in guessed:
+        for table in headerless:
             _check_first_row(table, below_first_rows, reader)
     if reader.wanted:
         return
 
-    edge_lists = [table for table in guessed if table.is_edge_list]
+    edge_lists = [table for table in headerless if table.is_edge_list]
     if edge_lists and sum(len(table.triples) for table in tables) == 1:
-        raise InputError(f"{guessed[0].place}, line {guessed[0].numbers[0]}: a head, a relation or a tail is missing.")
+        raise InputError(
+            f"{headerless[0].place}, line {headerless[0].numbers[0]}: a head, a relation or a tail is missing."
+        )
     for table in edge_lists:
         _check_values(table, _Columns.of([table.triples], names))
-    others = [table for table in guessed if not table.is_edge_list]
+    others = [table for table in headerless if not table.is_edge_list]
     if others:
         columns = _Columns.of([table.triples for table in tables if not table.is_edge_list], names)
         largest = max(others, key=lambda table: len(table.triples))
@@ -74,18 +80,21 @@ def check_guesses(tables: list[Table], reader: Reader) -> None:
         _check_middle(largest, columns)
 
 
-def _parts_in_file(table: Table) -> list[int]:
+def _parts_in_file(table: TripleTable) -> list[int]:
     return [HEAD, TAIL] if table.is_edge_list else [HEAD, RELATION, TAIL]
 
 
-def _check_first_row(table: Table, below: _Columns, reader: Reader) -> None:
-    """A first row that shares no name with any other may be a header. It is one if the user numbered the columns."""
+def _check_first_row(table: TripleTable, below: _Columns, reader: Reader) -> None:
+    """Handle a first row that shares no name with any other row, and so may be an unrecognised header.
+
+    Drop it if the user numbered the columns, or if it is text above an edge list of integers. Otherwise raise.
+    """
     parts = _parts_in_file(table)
     codes = table.triples[0, parts]
     if below.rows == 0 or below.present[:, codes].any():
         return
     first = [below.names[code] for code in codes]
-    relations_repeat = below.rows >= max(_FEWEST_ROWS, 2 * below.count(RELATION))
+    relations_repeat = below.rows >= max(_MIN_ROWS, 2 * below.count(RELATION))
     if not relations_repeat and sum(map(header_names.is_header_word, first)) < 2:
         return
     is_text_above_numbers = False
@@ -99,20 +108,23 @@ def _check_first_row(table: Table, below: _Columns, reader: Reader) -> None:
             f"{table.place}, line {table.numbers[0]}: {', '.join(first)!r} shares no name with any other row, "
             f"so it may be a header. {ASK_FOR_COLUMNS}{example} If it is a fact, add --no-header."
         )
-    table.leave_out(np.arange(len(table.triples)) == 0, "header rows", reader)
+    table.drop_rows(np.arange(len(table.triples)) == 0, "header rows", reader)
 
 
-def _counts_rows(table: Table, part: int, columns: _Columns) -> bool:
+def _counts_rows(table: TripleTable, part: int, columns: _Columns) -> bool:
     """Whether the integers of a column rise by one from each row to the next."""
     codes = table.triples[:, part]
-    if len(codes) < _FEWEST_ROWS:
+    if len(codes) < _MIN_ROWS:
         return False
     first = int(columns.names[codes[0]])
     return all(columns.names[code] == str(first + row) for row, code in enumerate(codes))
 
 
-def _kind_of_value(table: Table, part: int, columns: _Columns) -> str | None:
-    """What a column holds if not names. Numbers are names where the other end of the facts has the same kind."""
+def _kind_of_value(table: TripleTable, part: int, columns: _Columns) -> str | None:
+    """Describe what a column seems to hold, or return None if it holds names.
+
+    Numbers and times count as names if the entities at the other end of the facts are written the same way.
+    """
     other_ends = [end for end in (HEAD, TAIL) if end != part]
 
     def stands_out(pattern: re.Pattern[str]) -> bool:
@@ -128,15 +140,15 @@ def _kind_of_value(table: Table, part: int, columns: _Columns) -> str | None:
     if (part == RELATION or stands_out(syntax.INTEGER)) and _counts_rows(table, part, columns):
         return "row numbers"
     if part != RELATION and not table.is_edge_list and stands_out(syntax.INTEGER):
-        # Beside two columns of text, integers are entities only if the middle one has a relation's few names.
+        # Next to two text columns, integers are entities only if the middle column has few names, as relations do.
         middle = columns.count(RELATION)
-        middle_has_many = middle >= _FEWEST_ROWS and (middle > columns.count(part) or 3 * middle > columns.rows)
+        middle_has_many = middle >= _MIN_ROWS and (middle > columns.count(part) or 3 * middle > columns.rows)
         if middle_has_many and not columns.all_match(RELATION, syntax.INTEGER):
             return "weights, times or row numbers"
     return None
 
 
-def _check_values(table: Table, columns: _Columns) -> None:
+def _check_values(table: TripleTable, columns: _Columns) -> None:
     if columns.rows < 2:
         return
     parts = _parts_in_file(table)
@@ -156,7 +168,7 @@ def _check_values(table: Table, columns: _Columns) -> None:
 def _holds_the_relations(end: int, columns: _Columns) -> bool:
     """Whether the first or last column is more like relations than the middle one.
 
-    Relations are few, and unlike heads and tails they share no names with the other columns.
+    A relation column has few distinct names and, unlike heads and tails, shares none with the other columns.
     """
     other_end = TAIL if end == HEAD else HEAD
     middle = columns.count(RELATION)
@@ -167,16 +179,16 @@ def _holds_the_relations(end: int, columns: _Columns) -> bool:
         return False
     if middle > 4 * own + 10:
         return True
-    if middle_shared > own_shared and 4 * middle_shared >= middle and columns.rows >= _FEWEST_ROWS:
+    if middle_shared > own_shared and 4 * middle_shared >= middle and columns.rows >= _MIN_ROWS:
         # Entities and relations that are both numbered from 0 share names by accident.
         return middle > own or not columns.all_match(RELATION, syntax.INTEGER)
     # A few heads with many different relations are common in small graphs. A few tails are not.
-    fewest = 6 if end == TAIL else 16
+    min_names = 6 if end == TAIL else 16
     rarely_repeat = columns.rows < 3 * middle or middle > max(30, 2 * own)
-    return own_shared == 0 and own > 1 and middle >= max(fewest, 1.5 * own) and rarely_repeat
+    return own_shared == 0 and own > 1 and middle >= max(min_names, 1.5 * own) and rarely_repeat
 
 
-def _check_middle(table: Table, columns: _Columns) -> None:
+def _check_middle(table: TripleTable, columns: _Columns) -> None:
     for end in sorted((TAIL, HEAD), key=columns.count):
         if _holds_the_relations(end, columns):
             order = "1,3,2" if end == TAIL else "2,1,3"

@@ -1,4 +1,4 @@
-"""A table of any format as the readers share it: a header, a sample, and blocks of rows that are read by column."""
+"""`RawTable`: the rows of a table before they are interpreted. Every tabular format is read into one."""
 
 import re
 import unicodedata
@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from nsrules.errors import InputError
 
-LONGEST_NAME = 10_000
+MAX_NAME_LENGTH = 10_000
 
-# What Excel writes for a formula that failed: in English, and then the commonest in other languages.
+# Excel's error values: in English, and then the most common in other languages.
 SPREADSHEET_ERRORS = {
     *("#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!", "#SPILL!", "#CALC!", "#FIELD!", "#ERROR!"),
     *("#NV", "#BEZUG!", "#WERT!", "#ZAHL!", "#VALEUR!", "#NOM?", "#NOMBRE!", "#N/D", "#¡REF!", "#¡VALOR!", "#VALOR!"),
@@ -18,54 +18,56 @@ SPREADSHEET_ERRORS = {
 COMMENT_SIGNS = ("#", "%")
 _PERCENT_ENCODED = re.compile(r"%[0-9A-F]{2}")  # as in %C3%85land, a name taken from a URL
 
-Column = Callable[[int], list[str]]  # from a column's index to its cells in one block
+ColumnGetter = Callable[[int], list[str]]  # maps a column index to that column's cells in one batch
 
 
 def are_names(cells: Sequence[str]) -> bool:
     """Whether no cell is empty or too long."""
-    return all(cells) and max(map(len, cells), default=0) <= LONGEST_NAME
+    return all(cells) and max(map(len, cells), default=0) <= MAX_NAME_LENGTH
 
 
-def loose_form(text: str) -> str:
-    """What texts have in common that differ only in letter case, spaces, a closing dot or the form of a letter."""
+def normalized(text: str) -> str:
+    """Return a key that is equal for texts that differ only in case, spaces, a final dot or Unicode form."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).removesuffix(".")
 
 
 def may_be_comment(text: str) -> bool:
-    """Whether a line or its first cell starts with # or %, and is no spreadsheet's error or percent-encoded name."""
+    """Whether a line or cell starts with # or %, and is neither a spreadsheet error nor a percent-encoded name."""
     return text.startswith(COMMENT_SIGNS) and text not in SPREADSHEET_ERRORS and not _PERCENT_ENCODED.match(text)
 
 
-class Block(NamedTuple):
+class RowBatch(NamedTuple):
     """Consecutive rows of a table. A missing cell is empty."""
 
-    numbers: Sequence[int]  # of their lines or rows, for messages
-    cells: Column  # whatever a column holds, as text
-    names: Column  # the same, but refusing what cannot be a name, such as a float
-    hashed: dict[int, str]  # by line number, the first cells of text that start with # or %
+    numbers: Sequence[int]  # line or row numbers, for messages
+    cells: ColumnGetter  # a column's cells as text
+    names: ColumnGetter  # the same, but raises for a value that cannot be a name, such as a float
+    maybe_comments: dict[int, str]  # by line number, each first cell that starts with # or %
     values: Callable[[int], list[Any]] | None = None  # a column's typed values, in a format that has types
 
-    def only(self, rows: list[int]) -> "Block":
-        """The rows at these positions."""
+    def only(self, rows: list[int]) -> "RowBatch":
+        """Return the rows at these positions."""
 
         def narrowed(column: Callable[[int], list[Any]]) -> Callable[[int], list[Any]]:
             return lambda index: list(map(column(index).__getitem__, rows))
 
         numbers = [self.numbers[row] for row in rows]
-        hashed = {number: self.hashed[number] for number in numbers if number in self.hashed}
+        maybe_comments = {number: self.maybe_comments[number] for number in numbers if number in self.maybe_comments}
         values = None if self.values is None else narrowed(self.values)
-        return Block(numbers, narrowed(self.cells), narrowed(self.names), hashed, values)
+        return RowBatch(numbers, narrowed(self.cells), narrowed(self.names), maybe_comments, values)
 
 
 @dataclass
-class Sheet:
+class RawTable:
+    """A header, a sample of the first rows, and an iterator over all rows in batches."""
+
     place: str  # the file, for messages
     header: list[str] | None
     width: int
     sample: list[list[str]]  # the first rows below the header, without comments
-    blocks: Iterator[Block]
-    unit: str = "line"  # what the blocks' numbers count
-    loose: bool = False  # free text, in which a dot may close a statement; other formats hold names exactly
+    batches: Iterator[RowBatch]
+    unit: str = "line"  # what the row numbers count: "line" or "row"
+    is_free_text: bool = False  # in free text a dot may end a statement; other formats hold names exactly
 
     def __post_init__(self) -> None:
         if ":ACTION" in map(str.upper, self.header or ()):
@@ -85,5 +87,5 @@ class Sheet:
 
 
 def values_in(rows: Sequence[Sequence[str]], column: int) -> set[str]:
-    """The different cells of a column, in lower case and without the empty one."""
+    """Return the distinct non-empty cells of a column, in lower case."""
     return {cells[column].lower() for cells in rows if column < len(cells) and cells[column]}
