@@ -1,6 +1,7 @@
-r"""How numbers and dates are written. `numbers.py` and `dates.py` read whole columns by these patterns, in Arrow.
+"""The regular expressions for numbers and dates, which all readers share.
 
-`NUMBER` and `DATE` recognise one cell without Arrow, so the patterns keep to the syntax that `re` and RE2 share.
+The compiled ones recognise a single cell. `parsing.py` applies the uncompiled ones to whole columns in Arrow, so those
+use only the syntax that `re` and RE2 have in common.
 """
 
 import re
@@ -9,7 +10,7 @@ from nsrules.data.attributes.declared import DAY_FIRST, MONTH_FIRST
 
 
 def digits(grouping: str, decimal: str) -> str:
-    """Return the pattern of an unsigned number with these marks. Digits are grouped in threes, or as in India."""
+    """Return the pattern of an unsigned number with these separators. Western and Indian grouping both match."""
     grouped = rf"[1-9]\d{{0,2}}([{grouping}]\d{{3}})+|[1-9]\d?([{grouping}]\d\d)+[{grouping}]\d{{3}}"
     return rf"((\d+|{grouped})([{decimal}]\d*)?|[{decimal}]\d+)([eE][-+]?\d{{1,3}})?"
 
@@ -21,6 +22,7 @@ NUMBER = re.compile(
     rf"(?P<digits>{_SPACED_DIGITS}|{digits(',', '.')}|{digits('.', ',')})"
     rf"\s*+(?P<after>{_UNIT})?(?(bracket)\))(?P<last_sign>-?)"
 )
+INTEGER = re.compile(r"[+-]?\d{1,100}")
 
 _MONTH_NAMES = "january february march april may june july august september october november december"
 _NAMED_MONTHS = {
@@ -32,9 +34,9 @@ MONTHS = {
     **{f"{number:0{width}}": number for number in range(1, 13) for width in (1, 2)},
     "##": 1,  # YAGO's unknown month
 }
-CLOCK = r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?" + "(?:[ \u00a0\u202f]?[ap]m)?"
-ZONE = r"(?: ?(?:z|utc|gmt|[-+]\d\d(?::?\d\d)?))?(?:\[[^\]]*\])?"  # an offset, a name such as [Europe/Oslo], or both
-_ENDING = f"(?:(?:t|,? +){CLOCK})?{ZONE}"
+_CLOCK = r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?" + "(?:[ \u00a0\u202f]?[ap]m)?"
+_ZONE = r"(?: ?(?:z|utc|gmt|[-+]\d\d(?::?\d\d)?))?(?:\[[^\]]*\])?"  # an offset, a name such as [Europe/Oslo], or both
+_ENDING = f"(?:(?:t|,? +){_CLOCK})?{_ZONE}"
 _YEAR = r"(?P<year>\d{4})"
 _SIGNED_YEAR = r"\+?(?P<year>-?\d{4})"
 _DAY = r"(?P<day>\d\d?)"
@@ -48,7 +50,7 @@ UNAMBIGUOUS_DATES = (
     rf"{_SIGNED_YEAR}[-/.]{_MONTH}[-/.]{_DAY}{_ENDING}",
     rf"{_SIGNED_YEAR}-(?P<month>\d\d|##)(?P<day>)(?:-##)?",
     rf"{_YEAR}年{_MONTH}月{_DAY}日",
-    rf"{_DAY}\. ?{_MONTH}\. ?{_YEAR}{_ENDING}",  # those who write dots put the day first
+    rf"{_DAY}\. ?{_MONTH}\. ?{_YEAR}{_ENDING}",  # dates with dots put the day first
     rf"{_WEEKDAY}{_DAY}{_ORDINAL}[- /]{_NAMED_MONTH}[- /,]+{_YEAR}{_ENDING}",
     rf"{_WEEKDAY}{_NAMED_MONTH}[- ]{_DAY}{_ORDINAL}[- ,]+{_YEAR}{_ENDING}",
 )
@@ -61,6 +63,9 @@ COMPACT_DATE = rf"{_YEAR}(?P<month>\d\d)(?P<day>\d\d)"  # not a `DATE`: one such
 
 _ANY_DATE = "|".join([*UNAMBIGUOUS_DATES, *DATES_BY_ORDER.values(), DATE_WITHOUT_CENTURY])
 DATE = re.compile(re.sub(r"\?P<\w+>", "?:", _ANY_DATE), re.IGNORECASE)  # group names may not repeat
+YEAR = re.compile(r"(1\d|20)\d\d")
+_UNIX_TIME = r"1\d{9}(\d{3})?"
+TIME = re.compile(f"{DATE.pattern}|{_CLOCK}{_ZONE}|{_UNIX_TIME}", re.IGNORECASE)  # a date, a time of day or a timestamp
 
 
 def is_value(text: str) -> bool:
