@@ -8,7 +8,6 @@ import numpy as np
 from nsrules.graph import Graph, spans
 from nsrules.graph.queries import NONE, Queries
 from nsrules.kernels.clauses.book import Book, note_clauses
-from nsrules.kernels.clauses.dense import close_all, open_all, reopen, settle
 from nsrules.kernels.clauses.firing import (
     Grounder,
     list_answers,
@@ -18,7 +17,7 @@ from nsrules.kernels.clauses.firing import (
     new_grounder,
 )
 from nsrules.kernels.clauses.owners import Owners, owners_of
-from nsrules.kernels.clauses.ties import NODE, ROOT, Trie, has_space, in_order, is_settled, move_down, narrow, plant
+from nsrules.kernels.clauses.ties import NODE, ROOT, Trie, has_space, in_order, move_down, narrow, plant
 from nsrules.kernels.runtime.buffers import grown
 from nsrules.kernels.runtime.checks import require_shape
 from nsrules.kernels.runtime.compiling import builder, helper, inlined, kernel
@@ -129,7 +128,7 @@ def apply_clauses(
 
     def on_a_thread(counter: np.ndarray) -> _Output:
         scratch = _Scratch(
-            grounder=new_grounder(graph, book.rows, identity),
+            grounder=new_grounder(layout, book.rows, identity),
             is_due=np.zeros((len(book.rows) // _FLAGS_PER_WORD + 1) * _FLAGS_PER_WORD, bool),
             agenda=np.empty(len(book.rows), np.int32),
             states=job.first_states.copy(),
@@ -228,7 +227,6 @@ def _apply(counter: np.ndarray, scratch: _Scratch, graph: KernelGraph, job: _Job
 @helper
 def _begin(graph: KernelGraph, job: _Job, query: Query, scratch: _Scratch, words: np.ndarray) -> None:
     """Leave out the query's known answers, and draw up its agenda. `words` is `is_due`, eight flags at a time."""
-    open_all(scratch.grounder.bitsets, query)
     if job.leaves_known_out:
         first, last = segment_edges(job.known, query.source, query.relation)
         for answer in job.known.targets[first:last]:
@@ -300,15 +298,12 @@ def _combine_by_max(graph: KernelGraph, job: _Job, query: Query, least: float, s
         for candidate in grounder.search.found[:size]:
             is_too_late = scratch.states[candidate] == _UNREACHED and progress.focus != ROOT
             if scratch.states[candidate] == _LEFT_OUT or is_too_late:
-                settle(grounder.bitsets, candidate)
                 continue
             if scratch.states[candidate] == _UNREACHED:
                 _note_reached(scratch, candidate)
                 scratch.scores[candidate] = confidence
             node_count = move_down(trie, node_count, candidate, confidence)
             progress.confidence = confidence
-            if is_settled(trie, candidate, confidence):
-                settle(grounder.bitsets, candidate)
         progress.node_count = node_count
 
     for candidate in scratch.reached[: progress.reached_count]:
@@ -331,13 +326,7 @@ def _refocus(job: _Job, query: Query, scratch: _Scratch, trie: Trie) -> bool:
     progress.focus = focus
     progress.confidence = 0.0
 
-    bitsets = scratch.grounder.bitsets
-    if len(bitsets.tables.segments):
-        close_all(bitsets)
-        for candidate in range(len(scratch.states)):
-            if scratch.states[candidate] == focus:
-                reopen(bitsets, query, candidate)
-    elif focus != ROOT and trie.nodes[focus].population <= _FEW:
+    if focus != ROOT and trie.nodes[focus].population <= _FEW:
         _note_the_few(scratch, trie)
     return focus != ROOT and trie.nodes[focus].population == needed
 
@@ -370,7 +359,6 @@ def _combine_by_noisy_or(graph: KernelGraph, job: _Job, query: Query, scratch: _
         for candidate in grounder.search.found[:size]:
             clause_count = scratch.states[candidate]
             if clause_count == _LEFT_OUT or clause_count == job.top:
-                settle(grounder.bitsets, candidate)
                 continue
             if clause_count == _UNREACHED:
                 _note_reached(scratch, candidate)

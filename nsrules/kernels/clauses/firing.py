@@ -4,14 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nsrules.graph import Graph
 from nsrules.graph.queries import NONE
-from nsrules.kernels.clauses.dense import Bitsets, list_ends_densely, new_bitsets, suits_bitsets, tables_of
 from nsrules.kernels.clauses.grounding import Search, cannot_leave, holds_at, joins, list_ends, new_search
 from nsrules.kernels.clauses.owners import Owners
 from nsrules.kernels.clauses.rows import BODY, CONSTANT, END, HEAD, LENGTH, SELF
 from nsrules.kernels.runtime.compiling import helper, inlined, signed
-from nsrules.kernels.runtime.layout import KernelGraph, kernel_graph
+from nsrules.kernels.runtime.layout import KernelGraph
 from nsrules.kernels.runtime.walkable import NO_LIMIT, Query, hides_something, is_an_end
 
 _HIGHEST_CONFIDENCE = 1 - 1e-16  # for the noisy-or, whose logarithms must be finite
@@ -22,13 +20,12 @@ class Grounder(NamedTuple):
     """One thread's means of grounding a body."""
 
     search: Search
-    bitsets: Bitsets
     identity: bool
 
 
-def new_grounder(graph: Graph, rows: np.ndarray, identity: bool) -> Grounder:
+def new_grounder(graph: KernelGraph, rows: np.ndarray, identity: bool) -> Grounder:
     """Return one thread's scratch for any of these clauses, under object `identity` or without it."""
-    return Grounder(new_search(kernel_graph(graph), rows), new_bitsets(tables_of(graph)), bool(identity))
+    return Grounder(new_search(graph, rows), bool(identity))
 
 
 @inlined
@@ -47,7 +44,7 @@ def names_its_answer(query: Query, row: np.ndarray) -> bool:
 def list_answers(graph: KernelGraph, owners: Owners, query: Query, row: np.ndarray, grounder: Grounder) -> int:
     """Put a clause's answers to the query into `search.found`, and return their number.
 
-    The clause is one that `note_clauses` has chosen. Candidates that are settled in the bitsets may be left out.
+    The clause is one that `note_clauses` has chosen.
     """
     # Most clauses have one atom, whose edge the index has found already. They are decided without a call.
     is_one_edge = names_its_answer(query, row) and row[LENGTH] == 1 and row[END] != SELF
@@ -61,12 +58,10 @@ def list_answers(graph: KernelGraph, owners: Owners, query: Query, row: np.ndarr
 
 @helper
 def _search_answers(graph: KernelGraph, owners: Owners, query: Query, row: np.ndarray, grounder: Grounder) -> int:
-    search, bitsets, identity = grounder
+    search, identity = grounder
     constant = row[CONSTANT]
     asks_for_v = query.relation != row[HEAD]
     if constant == NONE:
-        if suits_bitsets(bitsets, row, identity):
-            return list_ends_densely(graph, query, row, asks_for_v, bitsets, search)
         return list_ends(graph, query, row, query.source, asks_for_v, identity, search)
     if constant != SELF and asks_for_v:
         return _list_values_of_v(graph, owners, query, row, identity, search)
@@ -129,7 +124,7 @@ def concludes(graph: KernelGraph, query: Query, row: np.ndarray, candidate: int,
 
     If the clause has an entity as its constant, that must be the source or the candidate, whichever is not V.
     """
-    search, _, identity = grounder
+    search, identity = grounder
     asks_for_v = query.relation != row[HEAD]
     v, other = (candidate, query.source) if asks_for_v else (query.source, candidate)
     if row[CONSTANT] == NONE:

@@ -88,7 +88,7 @@ def list_ends(
 @inlined
 def cannot_leave(graph: KernelGraph, row: np.ndarray, start: int, backwards: bool) -> bool:
     """Tell whether an entity lacks the edge that a body's first step needs, or its last step if `backwards`."""
-    first, last = step_edges(graph, start, operator_at(graph, row, 0, backwards))
+    first, last = step_edges(graph, start, _operator_at(graph, row, 0, backwards))
     return first == last
 
 
@@ -137,7 +137,7 @@ def holds_at(
 
 
 @inlined
-def operator_at(graph: KernelGraph, row: np.ndarray, depth: int, backwards: bool) -> int:
+def _operator_at(graph: KernelGraph, row: np.ndarray, depth: int, backwards: bool) -> int:
     """Return the operator of a body's step, counted from its start or, `backwards`, from its end."""
     if backwards:
         return inverse(row[BODY + row[LENGTH] - 1 - depth], graph.relation_count)
@@ -150,12 +150,12 @@ def _ground(
 ) -> int:
     """Walk the body from `start`, and return how many ends meet the goal. Only _EVERY_END looks for more than one."""
     # Most searches end here, so this much is done without a call.
-    first, last = step_edges(graph, start, operator_at(graph, row, 0, backwards))
+    first, last = step_edges(graph, start, _operator_at(graph, row, 0, backwards))
     search.meter[0].visits += _VISITS_PER_SEGMENT
     if first == last:
         return 0
     for depth in range(row[LENGTH]):
-        search.frames[depth].operator = operator_at(graph, row, depth, backwards)
+        search.frames[depth].operator = _operator_at(graph, row, depth, backwards)
     search.frames[0].entity = start
     _set_edges(graph, search.frames[0], first, last, goal, row[LENGTH] == 1)
     # Every stated fact links its own two entities, so a body of one *linked* step must find another fact.

@@ -3,12 +3,9 @@
 import numpy as np
 
 from nsrules.graph import Graph
-from nsrules.graph.queries import NONE, Queries
+from nsrules.graph.queries import Queries
 from nsrules.kernels.clauses.book import Book, Index, concluding, without_constant
-from nsrules.kernels.clauses.dense import close_all, list_ends_densely, reopen, suits_bitsets
 from nsrules.kernels.clauses.firing import Grounder, concludes, log_of_doubt, new_grounder
-from nsrules.kernels.clauses.grounding import cannot_leave
-from nsrules.kernels.clauses.rows import CONSTANT, HEAD
 from nsrules.kernels.runtime.checks import require_shape
 from nsrules.kernels.runtime.compiling import helper, inlined, kernel, signed
 from nsrules.kernels.runtime.counter import claim
@@ -44,7 +41,7 @@ def _search_pairs(
 
     def on_a_thread(counter: np.ndarray) -> np.ndarray:
         clauses = np.empty(min(max(top, 1), len(book.rows)), np.int64)
-        grounder = new_grounder(graph, book.rows, identity)
+        grounder = new_grounder(layout, book.rows, identity)
         _score_pairs(counter, grounder, clauses, layout, book, checked, top == 0, scores, counts)
         return clauses
 
@@ -85,9 +82,6 @@ def _find_clauses(graph: KernelGraph, book: Book, query: Query, grounder: Ground
 
     Three ranges of the index can hold such clauses. They are merged, so the search can stop at the last one needed.
     """
-    if len(grounder.bitsets.tables.segments):
-        close_all(grounder.bitsets)
-        reopen(grounder.bitsets, query, query.answer)
     index = book.by_head
     general, last_general = without_constant(book)
     to_answer, last_to_answer = concluding(graph, book, query.relation, query.answer)
@@ -106,22 +100,10 @@ def _find_clauses(graph: KernelGraph, book: Book, query: Query, grounder: Ground
             to_answer += 1
         else:
             to_source += 1
-        if _concludes_answer(graph, query, book.rows[m], grounder):
+        if concludes(graph, query, book.rows[m], query.answer, grounder):
             clauses[count] = m
             count += 1
     return count
-
-
-@inlined
-def _concludes_answer(graph: KernelGraph, query: Query, row: np.ndarray, grounder: Grounder) -> bool:
-    """The answer must be the one open candidate of the bitsets."""
-    search, bitsets, identity = grounder
-    if row[CONSTANT] == NONE and suits_bitsets(bitsets, row, identity):
-        backwards = query.relation != row[HEAD]
-        if cannot_leave(graph, row, query.source, backwards) or cannot_leave(graph, row, query.answer, not backwards):
-            return False
-        return list_ends_densely(graph, query, row, backwards, bitsets, search) > 0
-    return concludes(graph, query, row, query.answer, grounder)
 
 
 @inlined

@@ -44,7 +44,7 @@ def is_alone(trie: Trie, candidate: int) -> bool:
 
 
 @inlined
-def is_settled(trie: Trie, candidate: int, confidence: float) -> bool:
+def _is_settled(trie: Trie, candidate: int, confidence: float) -> bool:
     """Tell whether no rule of this confidence or less can change a candidate's place.
 
     Another candidate can still join a node of this very confidence, but no earlier one.
@@ -60,7 +60,7 @@ def move_down(trie: Trie, node_count: int, candidate: int, confidence: float) ->
     node = nodes[at]
     has_that_child = node.last_child != ROOT and nodes[node.last_child].confidence == confidence
     if not has_that_child:
-        if is_settled(trie, candidate, confidence):
+        if _is_settled(trie, candidate, confidence):
             return node_count
         node.last_child = node_count
         node_count += 1
