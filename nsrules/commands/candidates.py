@@ -13,6 +13,7 @@ from nsrules.predictors.context import Context
 from nsrules.predictors.tails import Tails, Wanted
 from nsrules.probability.calibration import Calibration
 from nsrules.probability.domain_range import likely_domain
+from nsrules.util.columns import concatenate_rows, take_rows
 from nsrules.util.progress import Progress
 
 MOST_LISTED = 1_000_000  # facts, unless the user names their number
@@ -37,16 +38,16 @@ class Candidates(NamedTuple):
     @classmethod
     def joined(cls, parts: Sequence["Candidates"]) -> "Candidates":
         """Put several lists of candidates, or none, one after another."""
-        return cls._make(np.concatenate(columns) for columns in zip(cls.none(), *parts, strict=True))
+        return concatenate_rows([cls.none(), *parts])
 
     def best(self, top: int | None) -> "Candidates":
         """Return the `top` most probable candidates, or all. Equals stand by their relation, head and tail."""
         heads, relations, tails = self.facts.T
-        return self.take(np.lexsort([tails, heads, relations, -self.log_odds])[:top])
+        return take_rows(self, np.lexsort([tails, heads, relations, -self.log_odds])[:top])
 
     def take(self, rows: np.ndarray) -> "Candidates":
         """Choose some candidates by their positions, or by a mask."""
-        return Candidates(self.facts[rows], self.scores[rows], self.log_odds[rows])
+        return take_rows(self, rows)
 
 
 class Scope(NamedTuple):
@@ -93,7 +94,7 @@ def _with_log_odds(context: Context, calibration: Calibration, relation: int, fo
     queries = Queries.ask(found.heads, relation, found.tails)
     facts = np.column_stack([found.heads, queries.relations, found.tails])
     log_odds = calibration.log_odds_of_answers(context, queries, found.scores, least)
-    return Candidates(facts, found.scores, log_odds).take(log_odds >= least)
+    return take_rows(Candidates(facts, found.scores, log_odds), log_odds >= least)
 
 
 def _growing_batches(heads: np.ndarray, largest: int) -> Iterator[np.ndarray]:
@@ -121,8 +122,8 @@ def _by_both_ends(
         progress.advance(len(heads))
         if heads[-1] != wanted.heads[-1] and sum(len(found.scores) for found in waiting) <= most_waiting:
             continue
-        judged = _with_log_odds(context, calibration, wanted.relation, Tails.joined(waiting), least)
-        best = Candidates.joined([best, judged]).best(top)
+        judged = _with_log_odds(context, calibration, wanted.relation, concatenate_rows(waiting), least)
+        best = concatenate_rows([best, judged]).best(top)
         waiting = []
         if len(best.facts) == top:
             least = float(best.log_odds[-1]) - _ROUNDING

@@ -10,6 +10,7 @@ from nsrules.evaluation import place_of
 from nsrules.graph import Graph
 from nsrules.graph.queries import NONE, Queries
 from nsrules.graph.scores import Logits, Scores
+from nsrules.util.columns import take_rows
 
 
 class Ranked(NamedTuple):
@@ -40,7 +41,7 @@ class Ranked(NamedTuple):
 
     def take(self, rows: slice | np.ndarray) -> "Ranked":
         """Return the figures of some of the queries."""
-        return Ranked._make(column[rows] for column in self)
+        return take_rows(self, rows)
 
     def put(self, rows: np.ndarray, figures: "Ranked") -> None:
         """Overwrite the figures of some of the queries."""

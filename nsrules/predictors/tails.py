@@ -1,6 +1,6 @@
 """The best new tails of one relation, over many heads."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from nsrules.evaluation import Scoring
 from nsrules.graph import Graph
 from nsrules.graph.queries import Queries
+from nsrules.util.columns import concatenate_rows, take_rows
 
 
 class UpperBound(NamedTuple):
@@ -46,18 +47,13 @@ class Tails(NamedTuple):
     scores: np.ndarray
 
     @classmethod
-    def joined(cls, parts: Sequence["Tails"]) -> "Tails":
-        """Put several lists, or none, one after another."""
-        nothing = cls(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))
-        return cls._make(np.concatenate(columns) for columns in zip(nothing, *parts, strict=True))
-
-    def take(self, rows: np.ndarray) -> "Tails":
-        """Choose some facts by their positions, or by a mask."""
-        return Tails._make(column[rows] for column in self)
+    def empty(cls) -> "Tails":
+        """Return a table without rows."""
+        return cls(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))
 
     def best(self, top: int | None) -> "Tails":
         """Return the `top` facts by falling score, or all. Among equals, the lowest head and then tail comes first."""
-        return self.take(np.lexsort([self.tails, self.heads, -self.scores])[:top])
+        return take_rows(self, np.lexsort([self.tails, self.heads, -self.scores])[:top])
 
 
 class RunningBest:
@@ -66,7 +62,7 @@ class RunningBest:
     def __init__(self, wanted: Wanted) -> None:
         self.wanted = wanted
         self.floor = wanted.least_score  # no fact that scores less is wanted any more
-        self._parts: list[Tails] = []
+        self._parts = [Tails.empty()]
         self._count = 0
 
     @property
@@ -76,7 +72,7 @@ class RunningBest:
 
     def add(self, found: Tails) -> None:
         """Take some more facts, and raise the floor once enough are held."""
-        found = found.take((found.scores >= self.floor) & (self.wanted.may_loop | (found.heads != found.tails)))
+        found = take_rows(found, (found.scores >= self.floor) & (self.wanted.may_loop | (found.heads != found.tails)))
         if not len(found.scores):
             return
         self._parts.append(found)
@@ -89,7 +85,7 @@ class RunningBest:
 
     def result(self) -> Tails:
         """Return the best facts so far, falling."""
-        return Tails.joined(self._parts).best(self.wanted.top)
+        return concatenate_rows(self._parts).best(self.wanted.top)
 
 
 def best_by_scores(score: Scoring, graph: Graph, known: Graph, wanted: Wanted) -> Tails:
@@ -108,5 +104,5 @@ def best_by_scores(score: Scoring, graph: Graph, known: Graph, wanted: Wanted) -
     found = Tails(heads, np.concatenate(tails), np.concatenate(values))
     is_new = known.find_edges(found.heads, wanted.relation, found.tails) < 0
     best = RunningBest(wanted)
-    best.add(found.take(is_new & (found.scores > -np.inf)))
+    best.add(take_rows(found, is_new & (found.scores > -np.inf)))
     return best.result()

@@ -14,6 +14,7 @@ from nsrules.graph.queries import Queries
 from nsrules.graph.steps import facts_of, owners_of
 from nsrules.predictors.context import Context, facts_asked, queries_for
 from nsrules.probability.domain_range import domain_similarity
+from nsrules.util.columns import concatenate_rows, take_rows
 
 _UNREACHED_SAMPLED = 200  # entities, which represent all that no rule reaches
 _PAIRS_PER_QUERY = 6
@@ -45,15 +46,6 @@ class Sample(NamedTuple):
         is_stated = context.stated.holds(facts)
         hidden = np.column_stack([is_stated, is_stated])
         return cls(facts, context.score_facts(facts).scores(), is_stated, counts, hidden)
-
-    @classmethod
-    def joined(cls, parts: list["Sample"]) -> "Sample":
-        """Concatenate several samples."""
-        return cls._make(np.concatenate(columns) for columns in zip(*parts, strict=True))
-
-    def take(self, rows: np.ndarray) -> "Sample":
-        """Select some pairs by their positions, or by a mask."""
-        return Sample._make(column[rows] for column in self)
 
 
 def systematic_sample(sizes: np.ndarray, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -108,7 +100,7 @@ class _Sampler:
         queries = queries_for(self.graph, stated.facts, asks_head=bool(self.end))
         is_only = self.context.stated.degrees(queries.sources, queries.relations) == 1
         if not is_only.any():
-            return stated.take(is_only)
+            return take_rows(stated, is_only)
         hiding = queries[is_only].hiding(self.graph)
         sample = self._ask(hiding, stated.counts[is_only], _PAIRS_PER_QUERY * len(queries))
         sample.hidden[:, self.end] = True
@@ -123,7 +115,7 @@ class _Sampler:
             pairs = self._candidates(batch, query_counts[first : first + len(batch)], *unreached)
             parts.append(self._subsample(pairs, _SHORTLISTED_PER_QUERY * len(batch)))
             first += len(batch)
-        kept = self._subsample(_Pairs._make(map(np.concatenate, zip(*parts, strict=True))), pair_count)
+        kept = self._subsample(concatenate_rows(parts), pair_count)
         return Sample(
             facts=facts_asked(self.graph, Queries.ask(kept.sources, self.operator, kept.answers)),
             scores=np.column_stack([kept.scores, kept.scores]),
@@ -165,7 +157,7 @@ class _Sampler:
         sizes /= np.bincount(strata, sizes)[strata]
         order = np.argsort(strata, kind="stable")
         drawn, factors = systematic_sample(sizes[order], count, self.rng)
-        kept = _Pairs._make(column[order[drawn]] for column in pairs)
+        kept = take_rows(pairs, order[drawn])
         return kept._replace(counts=kept.counts * factors)
 
 
@@ -192,7 +184,7 @@ def draw_sample(
     # The unstated pairs include the training negatives. So those count twice, being surer than a missing fact.
     negatives = facts_of(context.data.graph_of("train_negatives"), relation)
     parts.append(_uniform_sample(context, negatives[~context.stated.holds(negatives)], query_count))
-    return Sample.joined(parts)
+    return concatenate_rows(parts)
 
 
 def _uniform_sample(context: Context, facts: np.ndarray, count: int) -> Sample:

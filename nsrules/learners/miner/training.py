@@ -23,6 +23,7 @@ from nsrules.training.fitted import Fitted, History
 from nsrules.training.state_file import State
 from nsrules.training.task import Task
 from nsrules.training.training_data import TrainingData
+from nsrules.util.columns import concatenate_rows
 from nsrules.util.progress import Progress, log
 
 _STAGE = "miner"
@@ -200,11 +201,12 @@ class Miner:
 
     def rules(self) -> MinedRules:
         """Return the rules of all slices, of which there must have been one."""
+        found = concatenate_rows(self.found)
         return MinedRules(
-            rows=np.concatenate([part.rows for part in self.found]),
-            predictions=np.concatenate([part.predictions for part in self.found]),
-            correct=np.concatenate([part.correct for part in self.found]),
-            sampled=np.concatenate([part.sampled for part in self.found]).astype(bool),
+            rows=found.rows,
+            predictions=found.predictions,
+            correct=found.correct,
+            sampled=found.sampled.astype(bool),
             entities=self.graph.entities,
             identity=self.plan.identity,
             pessimism=self.plan.pessimism,

@@ -3,7 +3,7 @@ import pytest
 from helpers import graph_of
 
 from nsrules.graph.paths import Paths
-from nsrules.predictors.short_walks import edges_between
+from nsrules.predictors.subgraph import edges_between
 
 
 @pytest.mark.parametrize("length", [1, 2, 3, 4])
