@@ -1,4 +1,4 @@
-"""A relation's best new facts over the whole graph, with how probable each is."""
+"""Finding one relation's most probable new facts over the whole graph."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -16,19 +16,19 @@ from nsrules.probability.domain_range import likely_domain
 from nsrules.util.columns import concatenate_rows, take_rows
 from nsrules.util.progress import Progress
 
-MOST_LISTED = 1_000_000  # facts, unless the user names their number
-_FIRST_HEADS = 16  # that are asked at once; then twice as many each time
-_PAIRS_AT_ONCE = 2**21
-_PAIRS_PER_WANTED_FACT = 32  # that may wait for their walk back. Those of one tail share it, so it is not made at once
-_ROUNDING = 1e-9  # by which log-odds may change on their way to a score and back
+MOST_LISTED = 1_000_000  # the maximum number of facts, unless the user gives `top`
+_INITIAL_BATCH_SIZE = 16  # heads; each later batch is twice as large
+_PAIRS_PER_BATCH = 2**21
+_BUFFERED_PER_FACT = 32  # pairs are buffered before scoring as heads, since those of one tail share a walk
+_ROUNDING = 1e-9  # the tolerance for converting log-odds to a score and back
 
 
 class Candidates(NamedTuple):
-    """Facts that no split holds and rules speak for."""
+    """C triples that no split holds and at least one rule supports."""
 
     facts: np.ndarray  # [C, 3]
-    scores: np.ndarray  # [C] as tails
-    log_odds: np.ndarray  # [C] of the probability
+    scores: np.ndarray  # [C] when the tail is asked for
+    log_odds: np.ndarray  # [C]
 
     @classmethod
     def none(cls) -> "Candidates":
@@ -37,26 +37,26 @@ class Candidates(NamedTuple):
 
     @classmethod
     def joined(cls, parts: Sequence["Candidates"]) -> "Candidates":
-        """Put several lists of candidates, or none, one after another."""
+        """Concatenate any number of tables."""
         return concatenate_rows([cls.none(), *parts])
 
     def best(self, top: int | None) -> "Candidates":
-        """Return the `top` most probable candidates, or all. Equals stand by their relation, head and tail."""
+        """Return the `top` most probable candidates, or all. Ties are ordered by relation, head and tail."""
         heads, relations, tails = self.facts.T
         return take_rows(self, np.lexsort([tails, heads, relations, -self.log_odds])[:top])
 
     def take(self, rows: np.ndarray) -> "Candidates":
-        """Choose some candidates by their positions, or by a mask."""
+        """Select candidates by their indexes or by a mask."""
         return take_rows(self, rows)
 
 
 class Scope(NamedTuple):
-    """Which new facts may be offered."""
+    """Restrictions on the new facts that may be proposed."""
 
-    settled: Graph  # holds those that may not
+    settled: Graph  # the triples that must not be proposed
     allowed_heads: np.ndarray | None  # None allows all
     allowed_tails: np.ndarray | None
-    most_heads: int | None  # that are tried for a relation
+    most_heads: int | None  # per relation
 
 
 def _among(entities: np.ndarray, allowed: np.ndarray | None) -> np.ndarray:
@@ -64,11 +64,11 @@ def _among(entities: np.ndarray, allowed: np.ndarray | None) -> np.ndarray:
 
 
 def candidates(
-    context: Context, calibration: Calibration, relation: int, scope: Scope, top: int | None, least: float
+    context: Context, calibration: Calibration, relation: int, scope: Scope, top: int | None, min_log_odds: float
 ) -> Candidates:
-    """Find a relation's `top` best new facts, or all, whose log-odds are at `least` so high.
+    """Find a relation's `top` best new facts, or all of them, among those with at least `min_log_odds`.
 
-    Without `top`, the search stops early if it has found more than MOST_LISTED.
+    Without `top`, the search stops early once it has found more than MAX_LISTED.
     """
     graph = context.graph
     heads = _among(likely_domain(graph, relation), scope.allowed_heads)
@@ -77,56 +77,62 @@ def candidates(
     if not len(heads) or not len(tails):
         return Candidates.none()
     wanted = Wanted(relation, heads, tails, bool(context.may_loop[relation]))
-    least -= _ROUNDING
+    min_log_odds -= _ROUNDING
     if not context.predictor.same_from_both_ends:
-        return _by_both_ends(context, calibration, scope.settled, wanted, top, least)
-    # The order of scores is that of probabilities, so the predictor can keep the best by itself.
-    least_score = calibration.curve(relation).score_at(least)
+        return _by_both_ends(context, calibration, scope.settled, wanted, top, min_log_odds)
+    # The probability is monotone in the score, so the predictor can select the best facts by score alone.
+    least_score = calibration.curve(relation).score_at(min_log_odds)
     wanted = wanted._replace(least_score=least_score, top=top, too_many=np.inf if top else MOST_LISTED + 1)
     found = context.predictor.best_tails(graph, scope.settled, wanted)
-    return _with_log_odds(context, calibration, relation, found, least)
+    return _with_log_odds(context, calibration, relation, found, min_log_odds)
 
 
-def _with_log_odds(context: Context, calibration: Calibration, relation: int, found: Tails, least: float) -> Candidates:
-    """Keep the facts whose log-odds are at `least` so high."""
+def _with_log_odds(
+    context: Context, calibration: Calibration, relation: int, found: Tails, min_log_odds: float
+) -> Candidates:
+    """Compute the log-odds of the facts, and keep those with at least `min_log_odds`."""
     if not len(found.scores):
         return Candidates.none()
     queries = Queries.ask(found.heads, relation, found.tails)
     facts = np.column_stack([found.heads, queries.relations, found.tails])
-    log_odds = calibration.log_odds_of_answers(context, queries, found.scores, least)
-    return take_rows(Candidates(facts, found.scores, log_odds), log_odds >= least)
+    log_odds = calibration.log_odds_of_answers(context, queries, found.scores, min_log_odds)
+    return take_rows(Candidates(facts, found.scores, log_odds), log_odds >= min_log_odds)
 
 
-def _growing_batches(heads: np.ndarray, largest: int) -> Iterator[np.ndarray]:
-    size = _FIRST_HEADS
+def _growing_batches(heads: np.ndarray, max_size: int) -> Iterator[np.ndarray]:
+    size = _INITIAL_BATCH_SIZE
     while len(heads):
-        size = min(size, largest)
+        size = min(size, max_size)
         yield heads[:size]
         heads = heads[size:]
         size *= 2
 
 
 def _by_both_ends(
-    context: Context, calibration: Calibration, settled: Graph, wanted: Wanted, top: int | None, least: float
+    context: Context, calibration: Calibration, settled: Graph, wanted: Wanted, top: int | None, min_log_odds: float
 ) -> Candidates:
-    """Ask the heads for the tails that could reach `least`, which rises to the log-odds of the running `top`."""
-    ceiling = calibration.ceiling(context, wanted.relation)
+    """Find the best facts for a predictor whose score depends on which end is asked for.
+
+    Heads are queried in batches, and only the tails whose upper bound reaches `min_log_odds` are scored from the other
+    end. That threshold rises to the log-odds of the `top`th best fact so far.
+    """
+    upper_bound = calibration.upper_bound(context, wanted.relation)
     cap = calibration.fit(wanted.relation).logistic.cap
     best = Candidates.none()
-    waiting: list[Tails] = []
-    most_waiting = min(_PAIRS_PER_WANTED_FACT * (top or MOST_LISTED), MOST_LISTED)
+    buffered: list[Tails] = []
+    max_buffered = min(_BUFFERED_PER_FACT * (top or MOST_LISTED), MOST_LISTED)
     progress = Progress(f"Completing {context.graph.relations.shown(wanted.relation)}", len(wanted.heads))
-    for heads in _growing_batches(wanted.heads, max(_PAIRS_AT_ONCE // len(wanted.tails), 1)):
-        part = wanted._replace(heads=heads, least_log_odds=uncapped(least, cap), ceiling=ceiling)
-        waiting.append(context.predictor.best_tails(context.graph, settled, part))
+    for heads in _growing_batches(wanted.heads, max(_PAIRS_PER_BATCH // len(wanted.tails), 1)):
+        part = wanted._replace(heads=heads, min_log_odds=uncapped(min_log_odds, cap), upper_bound=upper_bound)
+        buffered.append(context.predictor.best_tails(context.graph, settled, part))
         progress.advance(len(heads))
-        if heads[-1] != wanted.heads[-1] and sum(len(found.scores) for found in waiting) <= most_waiting:
+        if heads[-1] != wanted.heads[-1] and sum(len(found.scores) for found in buffered) <= max_buffered:
             continue
-        judged = _with_log_odds(context, calibration, wanted.relation, concatenate_rows(waiting), least)
-        best = concatenate_rows([best, judged]).best(top)
-        waiting = []
+        scored = _with_log_odds(context, calibration, wanted.relation, concatenate_rows(buffered), min_log_odds)
+        best = concatenate_rows([best, scored]).best(top)
+        buffered = []
         if len(best.facts) == top:
-            least = float(best.log_odds[-1]) - _ROUNDING
+            min_log_odds = float(best.log_odds[-1]) - _ROUNDING
         if top is None and len(best.facts) > MOST_LISTED:
             break
     return best

@@ -1,1 +1,1 @@
-"""Each kind of saved model with all that it does. Nothing here needs torch."""
+"""The `Predictor` interface, and the code for scoring and explaining that all methods share. It needs no torch."""

@@ -10,7 +10,7 @@ UNKNOWN_ID = "a rule names an entity or a relation that the model lacks"
 
 
 def weights_file(**arrays: np.ndarray | None) -> dict[str, bytes]:
-    """Return the file, by its name, that holds these arrays. One that is None is left out."""
+    """Return {file name: content} for a file that holds these arrays. Arrays that are None are skipped."""
     present = {name: np.ascontiguousarray(array) for name, array in arrays.items() if array is not None}
     return {WEIGHTS: safetensors.numpy.save(present)}
 

@@ -1,7 +1,8 @@
 """The weight that a set of chains gives to a sequence of relations.
 
-A body can sit in a chain in several ways, since a step may stay put and Neural-LP may skip steps. A weighted
-automaton sums them all: its S states are the (chain, steps taken) pairs, and a body's weight is one forward pass.
+A body can be aligned with a chain in several ways, since a step may stay in place and Neural-LP may skip steps. A
+weighted automaton sums over all alignments: its S states are the (chain, steps taken) pairs, and a body's weight takes
+one forward pass.
 """
 
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ class Automaton:
     """State j·(T + 1) + t stands for chain j after t of its T steps."""
 
     start: np.ndarray  # [S]
-    enter: np.ndarray  # [S, S] from a state, through any stays, to the brink of another
+    enter: np.ndarray  # [S, S] the weight of reaching another state's entry, after any number of stay steps
     attention: np.ndarray  # [K − 1, S] the weight of entering a state by an operator
     finish: np.ndarray  # [S]
     length: int
@@ -27,12 +28,12 @@ class Automaton:
     ) -> "Automaton":
         """Build it from attention [J, T, K], memory [J, T + 1, T + 1] (none for DRUM) and each hop's scale [J, T]."""
         rank, length, _ = attention.shape
-        if memory is None:  # each hop goes on from the one before
+        if memory is None:  # each hop reads only the previous state
             memory = np.broadcast_to(np.eye(length + 1), (rank, length + 1, length + 1))
         if scale is not None:
             attention = attention * scale[..., None]
 
-        # No operator enters a chain's first state, and hop t enters its state t + 1. Hence both paddings.
+        # Pad by one step: no operator enters a chain's first state, and hop t enters state t + 1.
         padded = np.pad(attention.astype(float), ((0, 0), (1, 0), (0, 0)))
         entering = padded.reshape(rank * (length + 1), -1).T  # [K, S]
         by_operator, by_staying = entering[:-1], entering[-1]
@@ -57,14 +58,14 @@ class Automaton:
         return (states @ self.enter) * self.attention[operators]
 
     def weight(self, body: Body) -> float:
-        """Sum the weights of all the ways in which the body sits in the chains."""
+        """Return the body's weight, summed over all its alignments with the chains."""
         states = self.start
         for operator in body:
             states = self.advance(states, operator)
         return float(states @ self.finish)
 
     def best_completion(self) -> np.ndarray:
-        """Return [S] a bound on the weight of any way to end a body from each state."""
+        """Return [S] an upper bound on the weight of any completion of a body from each state."""
         strongest = self.attention.max(axis=0)
         bound = self.finish
         for _ in range(self.length):

@@ -1,9 +1,9 @@
-"""The interface of a learned model. Commands, storage and the evaluator know nothing else of a method.
+"""The interface of a learned model. Commands, storage and the evaluator use a method only through it.
 
 A new predictor implements four methods: `score`, `weighted_clauses`, `to_files` and `from_files`. With `reasons` as
 a fifth, `explain` and `complete` show its evidence. Every other method has a default.
 
-Entities and relations go by their ids. With R relations, the query relation r asks for tails and R + r for heads.
+Entities and relations are given by id. With R relations, the query relation r asks for tails and R + r for heads.
 """
 
 from abc import abstractmethod
@@ -29,12 +29,12 @@ from nsrules.rules.listing import HornRules, count_rules, with_counts
 from nsrules.util.display import Result, counted
 from nsrules.util.progress import Progress, log
 
-_PATHS_SEARCHED = 4  # for a citation without a detour
+_PATHS_SEARCHED = 4  # per rule, to find one that visits no entity twice
 
 
 @dataclass(frozen=True, eq=False)
 class Origin:
-    """What a predictor was learned from. Its rules are read, named and counted against this."""
+    """The data and settings that a predictor was learned from. Its rules are named and counted against these."""
 
     data: Dataset
     relations: np.ndarray  # those that were learned
@@ -43,37 +43,37 @@ class Origin:
 
 
 class Size(NamedTuple):
-    """How much a reader of the whole model would have to read."""
+    """The size of a model, in rules and in learned numbers."""
 
     rules: int
     numbers: int
-    directions: int = 2  # that have rules of their own; 1 if one list serves a relation's tails and heads
+    directions: int = 2  # 2 if tail and head queries have separate rules; 1 if one list serves both
 
 
 class Scored(NamedTuple):
-    """How the answers of B queries score. Both are [B]."""
+    """The scores of B queries' answers. Both fields are [B]."""
 
     score: np.ndarray
     evidence: np.ndarray  # the part of the score that comes from rules
 
 
 class Bounds(NamedTuple):
-    """The least and the most that each of B scores can be. Both are [B]."""
+    """Lower and upper bounds on B scores. Both fields are [B]."""
 
-    least: np.ndarray
-    most: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
 
 
-LEAST_SLOPE = 1e-4  # of fitted log-odds; it is above 0 so that different scores never tie
+LEAST_SLOPE = 1e-4  # of calibrated log-odds; it is positive so that different scores never tie
 
 
 def uncapped(log_odds: float, cap: float) -> float:
-    """Return what log-odds were before the `cap`, which keeps only the share LEAST_SLOPE of their excess."""
+    """Invert the soft cap, which maps x to cap + MIN_SLOPE · (x − cap) for x above `cap`."""
     return max(log_odds, cap + (log_odds - cap) / LEAST_SLOPE)
 
 
 class Curve(NamedTuple):
-    """A relation's log-odds where a fact has one score: three rising lines that meet at two knots, and end at a cap."""
+    """A relation's log-odds as an increasing, piecewise linear function of the score, with two knots and a cap."""
 
     low_knot: float  # a score
     high_knot: float
@@ -81,7 +81,7 @@ class Curve(NamedTuple):
     slope_below: float
     slope_between: float
     slope_above: float
-    cap: float  # log-odds, of whose excess only the share LEAST_SLOPE is kept
+    cap: float  # above these log-odds, the excess is multiplied by MIN_SLOPE
 
     def score_at(self, log_odds: float) -> float:
         """Return the score that has these log-odds."""
@@ -93,7 +93,7 @@ class Curve(NamedTuple):
 
 
 class Replay(NamedTuple):
-    """The two scorers that `audit` sets beside a model. They may be one and the same."""
+    """The two scorers that `audit` compares with a model. They may be the same object."""
 
     written: Scorer  # the model's rules as they are written down, with no network
     horn: Scorer  # the plain Horn rules, as `rules` lists them
@@ -101,27 +101,27 @@ class Replay(NamedTuple):
 
 
 class Predictor(Scorer):
-    """A learned model without its graph. It never changes, needs no torch, and can be pickled."""
+    """A learned model without its graph. It is immutable, needs no torch, and can be pickled."""
 
-    # Those of its files that a person may edit. A change to any other makes the model count as damaged.
+    # The files that a user may edit. A change to any other file marks the model as damaged.
     editable_files: ClassVar[tuple[str, ...]] = ()
     # Whether a fact has one score whichever end is asked for, and that score is log-odds up to a constant.
     same_from_both_ends: ClassVar[bool] = False
     # What the model holds besides its Horn rules. An export of those rules prints this after "Left out:".
     not_exported: ClassVar[str] = HOW_RULES_COMBINE
 
-    # Scoring. `Scorer.ranks` may be overridden too, if ranks can be had more cheaply than scores.
+    # Scoring. `Scorer.ranks` may be overridden too, if ranks are cheaper to compute than scores.
 
     @abstractmethod
     def score(self, graph: Graph, queries: Queries) -> Iterator[Scores]:
         """Yield the scores of all entities for each query, in order. Higher is better.
 
         `graph` has the model's relations, but its entities may be new. A query must be scored as if the graph lacked
-        its `hidden` facts. `nsrules.graph.scores.from_rows` makes `Scores` from one dense row a query.
+        its `hidden` facts. `nsrules.graph.scores.from_rows` makes `Scores` from one dense row per query.
         """
 
     def score_answers(self, graph: Graph, queries: Queries) -> Scored:
-        """Return what `score` gives each query's answer. A predictor that can do that more cheaply overrides this."""
+        """Return the score of each query's answer. Override this if that is cheaper than scoring all entities."""
         rows, starts = queries.alike()
         scores, evidence = at_answers(
             graph, self.score(graph, queries[rows[starts[:-1]]]), queries.answers[rows], starts
@@ -132,35 +132,35 @@ class Predictor(Scorer):
         return scored
 
     def bounds_from_other_end(self, graph: Graph, queries: Queries, scores: np.ndarray) -> Bounds | None:
-        """Bound what the queries' facts score when asked from the other end, if their `scores` from this one tell.
+        """Bound the facts' scores when asked from the other end, given their `scores` from this end, or return None.
 
-        Nothing is hidden. The walk back from an answer is spared where the bounds meet, or rule the fact out.
+        No fact is hidden. The reverse query is skipped where the bounds are equal, or rule the fact out.
         """
         return None
 
     def scores_slowly(self, graph: Graph) -> bool:
-        """Tell whether all of a query's candidates take far longer than one. Probabilities then ask for few queries."""
+        """Return whether scoring all candidates is far slower than scoring one. If so, calibration samples less."""
         return False
 
     def less_one_fact(self) -> Self:
-        """Return the predictor that judges a fact of its own training graph. Rules that hold counts leave it out."""
+        """Return the predictor that scores a training fact. If rules store counts, it leaves that fact out of them."""
         return self
 
     def logits(self, values: np.ndarray) -> np.ndarray:
-        """Map scores to the scale on which a softmax over a query's candidates makes sense. The map must rise."""
+        """Map scores, by an increasing function, to a scale that suits a softmax over a query's candidates."""
         return values
 
-    # Many queries at once. The defaults work from `score`; a predictor overrides them only to be faster.
+    # Bulk operations. The defaults are built on `score`, and a predictor overrides them only for speed.
 
     def rank_answers(self, graph: Graph, known: Graph, queries: Queries, job: str | None = None) -> Ranked:
-        """Compare each query's answer with the candidates that `known` does not hold, and find the best of those.
+        """Rank each query's answer among the candidates that `known` does not hold, and find the best other one.
 
-        The queries may stand in any order. With a `job`, progress is reported under that name.
+        The queries may be in any order. If `job` is given, progress is reported under that name.
         """
         return rank_by_scores(queries, candidates(self.score, graph, known, queries, job), self.logits)
 
     def best_tails(self, graph: Graph, known: Graph, wanted: Wanted) -> Tails:
-        """Score over `graph`, and return the `wanted` facts that `known` lacks and rules speak for, the best first."""
+        """Return the `wanted` facts that `known` lacks and some rule supports in `graph`, the best first."""
         return best_by_scores(self.score, graph, known, wanted)
 
     def citations(self, graph: Graph, facts: np.ndarray) -> Iterable[Citation]:
@@ -170,10 +170,10 @@ class Predictor(Scorer):
     # Explaining.
 
     def reasons(self, graph: Graph, query: Queries, paths: int) -> Iterator[Contribution]:
-        """Yield the parts of one fact's score, the largest in size first. They add up to the score.
+        """Yield the parts of one fact's score, by descending absolute value. They add up to the score.
 
         `query` is a batch of one, which asks for a tail and carries that tail as its answer. Each reason cites at
-        most `paths` paths. `horn.HornScorer.contributions` does this for rules that weigh their number of paths.
+        most `paths` paths. `horn.HornScorer.contributions` does this for rules that score by their path counts.
         By default there are no reasons, and `explain` shows the whole score as the remainder.
         """
         return iter(())
@@ -183,7 +183,7 @@ class Predictor(Scorer):
         return []
 
     def concluded_entities(self) -> list[str]:
-        """Name the entities that rules give as answers without any fact about them. Other data gets these too."""
+        """Name the entities that rules give as answers without needing a fact about them. New data gains them."""
         return []
 
     # Listing rules.
@@ -208,7 +208,7 @@ class Predictor(Scorer):
             progress.advance()
 
     def legend(self) -> str:
-        """Say what the columns of the listed rules mean, besides support and confidence. `rules` prints this last."""
+        """Explain the columns of the listed rules other than support and confidence. `rules` prints this last."""
         return "weight      what the rule adds to a score. More paths add more, so low confidence can still matter"
 
     def patterns(self, origin: Origin, relation: int, limit: int | None) -> list[Result]:
@@ -224,8 +224,8 @@ class Predictor(Scorer):
         if len(untested) < len(rules):
             others += f", and {counted(len(rules) - len(untested), 'rule')} with tests,"
         log.warning("AnyBURL's format holds counts alone: the learned weights, any prior and %s are left out", others)
-        figures = with_counts(origin.data.graph, [rule.clause for rule in named])
-        return rule_lines(figures, origin.data.entities, origin.data.relations)
+        counted_clauses = with_counts(origin.data.graph, [rule.clause for rule in named])
+        return rule_lines(counted_clauses, origin.data.entities, origin.data.relations)
 
     def export(self, origin: Origin, language: str, relations: np.ndarray, limit: int | None) -> str:
         """Write at most `limit` rules for each of the `relations` in a query `language`, such as "sparql"."""
@@ -236,7 +236,7 @@ class Predictor(Scorer):
         return export_rules(origin.data.graph, rules, language, identity, self.not_exported)
 
     def sql(self, origin: Origin, relations: np.ndarray, curve_of: Callable[[int], Curve]) -> str:
-        """Write the whole model of the `relations` as one query. `curve_of` gives a relation's probability."""
+        """Write the whole model of the `relations` as one SQL query. `curve_of` gives a relation's calibration."""
         raise InputError(f"This model's rules are exported as {', '.join(FORMATS)}; got 'sql'. SQL is for plain-rules.")
 
     def _all_rules(self, origin: Origin, relations: np.ndarray, limit: int | None) -> HornRules:
@@ -251,7 +251,7 @@ class Predictor(Scorer):
         return Size(rules, numbers=rules)
 
     def replay(self, origin: Origin) -> Replay:
-        """Return what `audit` ranks with. By default the model is its Horn rules, so its files serve for both."""
+        """Return the scorers that `audit` ranks with. By default, both are the model as read back from its files."""
         written = self.read_back(origin)
         return Replay(written, written, self.size(origin).rules)
 
@@ -288,5 +288,5 @@ class Predictor(Scorer):
     # Options that are chosen when a model is opened.
 
     def with_aggregation(self, aggregation: str) -> Self:
-        """Return this predictor with another way to combine its rules: max, noisy-or or noisy-or-N."""
+        """Return this predictor with another aggregation of its rules: max, noisy-or or noisy-or-N."""
         raise InputError("This model combines its rules in one way only, so it takes no aggregation.")

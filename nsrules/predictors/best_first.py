@@ -10,15 +10,15 @@ Walk = TypeVar("Walk")
 
 
 class Node(NamedTuple, Generic[Walk]):
-    """A whole body with its weight, or the beginning of a body with a bound on the weight of any that begins so."""
+    """A complete body with its weight, or a prefix with an upper bound on the weight of any body that extends it."""
 
     weight: float
     body: Body
-    walk: Walk | None  # what the search needs to go on from a beginning; None for a whole body
+    walk: Walk | None  # the search state for extending a prefix; None for a complete body
 
 
 class BestFirst(Generic[Walk]):
-    """Gives out the heaviest node first, and among equals the oldest. So whole bodies come out by falling weight."""
+    """A max-priority queue, first in first out among ties. Complete bodies therefore pop by descending weight."""
 
     def __init__(self) -> None:
         self._heap: list[tuple[float, int, Node[Walk]]] = []
@@ -28,11 +28,11 @@ class BestFirst(Generic[Walk]):
         return bool(self._heap)
 
     def add_whole(self, weight: float, body: Body) -> None:
-        """Queue a body that is finished."""
+        """Queue a complete body."""
         heapq.heappush(self._heap, (-weight, next(self._ages), Node(weight, body, None)))
 
     def add_beginning(self, bound: float, body: Body, walk: Walk) -> None:
-        """Queue a body that may be extended. No body that begins with it weighs more than `bound`."""
+        """Queue a prefix. No body that extends it may weigh more than `bound`."""
         heapq.heappush(self._heap, (-bound, next(self._ages), Node(bound, body, walk)))
 
     def pop(self) -> Node[Walk]:

@@ -1,4 +1,4 @@
-"""A weighted chain of steps, which is a rule of signed DRUM. Explanations of other models search paths by it too."""
+"""A rule of signed DRUM: a weighted chain of steps. Other models also use it to search for paths to cite."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -10,10 +10,10 @@ import numpy as np
 class Step:
     """The weight of each way in which a path may take one step of a rule."""
 
-    named: Mapping[int, float]  # operator to weight
+    named: Mapping[int, float]  # by operator
     stay: float = 0.0
     other: float = 0.0  # the wildcard: every operator that is not named
-    # Operator to factor: after the step, the mass on an entity that has an edge of the operator is multiplied by it.
+    # A factor per operator: after the step, it multiplies the mass on each entity that has an edge of that operator.
     conditions: Mapping[int, float] = field(default_factory=dict)
 
 

@@ -1,4 +1,4 @@
-"""A predictor with the data that it answers over. Every command starts from one."""
+"""A predictor together with the data that it answers over. Every command starts from a `Context`."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -20,11 +20,11 @@ from nsrules.predictors.reasons import Contribution, Fact
 from nsrules.util.display import counted
 from nsrules.util.progress import Progress
 
-_FACTS_AT_ONCE = 2**12
+_BATCH_SIZE = 2**12
 
 
 class Ends(NamedTuple):
-    """How F facts score when their tails are asked for, and when their heads are."""
+    """The scores of F facts when their tails are asked for, and when their heads are."""
 
     tails: Scored
     heads: Scored
@@ -34,19 +34,19 @@ class Ends(NamedTuple):
         return np.column_stack([self.tails.score, self.heads.score])
 
     def evidence(self) -> np.ndarray:
-        """Return [F] how far the rules speak for each fact, as the mean of both ends."""
+        """Return [F] the part of each fact's score that comes from rules, averaged over both ends."""
         return (self.tails.evidence + self.heads.evidence) / 2
 
 
 @dataclass(frozen=True, eq=False)
 class Context:
-    """Looks up names in the data, and asks the predictor about the data's graph."""
+    """Resolves names in the data, and queries the predictor on the data's graph."""
 
     predictor: Predictor
     data: Dataset
     learned: np.ndarray  # the relations that the predictor answers
-    learned_from: Dataset  # the model's own data, which `data` may be too
-    training: bool = False  # walk the training facts alone
+    learned_from: Dataset  # the model's own data, which may be the same as `data`
+    training: bool = False  # walk only the training facts
 
     @property
     def graph(self) -> Graph:
@@ -60,24 +60,24 @@ class Context:
 
     @property
     def settled(self) -> Graph:
-        """The triples that are never offered as new: the stated facts and the negatives.
+        """The triples that are never proposed as new: the stated facts and the negatives.
 
-        Whatever is fitted or measured goes by `stated` instead, so that held-out negatives play no part in it.
+        Fitting and evaluation use `stated` instead, so that held-out negatives cannot leak into them.
         """
         false = self.data.known_false
         return self.stated.derived(("with negatives", false.identity), lambda: self.stated.with_facts(false.facts))
 
     @cached_property
     def may_loop(self) -> np.ndarray:
-        """[R] whether a relation can hold between an entity and itself: this graph or the model's states a case."""
+        """[R] whether each relation allows self-loops, which it does if this graph or the model's own has one."""
         return has_self_loops(self.stated) | has_self_loops(self.learned_from.graph.stated)
 
     def is_impossible(self, facts: np.ndarray) -> np.ndarray:
-        """Tell which of the facts [F, 3] are self-loops of a relation that has none."""
+        """Return a mask of the facts [F, 3] that are self-loops of a relation that allows none."""
         return (facts[:, 0] == facts[:, 2]) & ~self.may_loop[facts[:, 1]]
 
-    def _no_candidates(self, known: Graph, queries: Queries) -> Graph:
-        """Return a graph of the queries' `known` answers and of their impossible self-loops."""
+    def _filtered_triples(self, known: Graph, queries: Queries) -> Graph:
+        """Return a graph of the triples to filter out: the queries' `known` answers and impossible self-loops."""
         distinct = np.unique(known.key(queries.sources, queries.relations, 0), return_index=True)[1]
         sources, operators = queries.sources[distinct], queries.relations[distinct]
         rows, answers = known.follow(sources, operators)
@@ -96,7 +96,7 @@ class Context:
         return relation
 
     def relations(self, names: str | Sequence[str] | None) -> np.ndarray:
-        """Return the ids of the named relations, each once; or, given none, of all that were learned."""
+        """Return the distinct ids of the named relations, or of all learned relations if no names are given."""
         if isinstance(names, str):
             names = [names]
         if not names:
@@ -109,9 +109,9 @@ class Context:
         return self.ids(str(head), str(relation), str(tail))
 
     def ids(self, head: str | None, relation: str | None, tail: str | None, suggests: bool = True) -> Fact:
-        """Look up the names or labels of a fact or a query. A place that is left open gives NONE.
+        """Look up the names or labels of a fact or a query. An argument that is None gives NONE.
 
-        The refusal of an unknown entity `suggests` the nearest names.
+        With `suggests`, the error for an unknown entity lists the nearest names.
         """
         entities = self.data.entities
         return (
@@ -127,13 +127,13 @@ class Context:
     def open_answers(
         self, queries: Queries, allowed: np.ndarray | None, job: str | None = None
     ) -> Iterator[tuple[int, Scores | Listed]]:
-        """Yield what `candidates` does, less negatives and impossible self-loops, among any `allowed` entities."""
-        known = self._no_candidates(self.settled, queries)
+        """Like `candidates`, but without negatives and impossible self-loops, and limited to any `allowed` entities."""
+        known = self._filtered_triples(self.settled, queries)
         for row, scores in candidates(self.predictor.score, self.graph, known, queries, job):
             yield row, scores if allowed is None else scores.among(allowed)
 
-    def _judges(self, queries: Queries) -> Iterator[tuple[Predictor, np.ndarray]]:
-        """Yield each predictor that is to judge some of the queries' facts, with the positions of those queries."""
+    def _predictors_for(self, queries: Queries) -> Iterator[tuple[Predictor, np.ndarray]]:
+        """Yield (predictor, query indexes): `less_one_fact` for training facts, and `predictor` for the rest."""
         if not len(queries):
             return
         rows = np.arange(len(queries))
@@ -150,17 +150,17 @@ class Context:
     def reasons(self, fact: Fact, paths: int) -> Iterator[Contribution]:
         """Yield the parts of a fact's score as a tail, the largest first. Where the graph holds it, it is hidden."""
         query = Queries.ask(*fact).hiding(self.graph)
-        predictor, _ = next(self._judges(query))
+        predictor, _ = next(self._predictors_for(query))
         return predictor.reasons(self.graph, query, paths)
 
     def score_answers(self, queries: Queries, job: str | None = None) -> Scored:
         """Score each query's answer. Where the graph holds the fact, it is hidden. A `job` reports progress."""
         scored = Scored(np.empty(len(queries)), np.empty(len(queries)))
         progress = Progress(job, len(queries)) if job else None
-        for predictor, own in self._judges(queries):
+        for predictor, own in self._predictors_for(queries):
             in_order = own[np.lexsort([queries.sources[own], queries.relations[own]])]
-            for first in range(0, len(in_order), _FACTS_AT_ONCE):
-                rows = in_order[first : first + _FACTS_AT_ONCE]
+            for first in range(0, len(in_order), _BATCH_SIZE):
+                rows = in_order[first : first + _BATCH_SIZE]
                 batch = queries[rows].hiding(self.graph)
                 scored.score[rows], scored.evidence[rows] = predictor.score_answers(self.graph, batch)
                 if progress:
@@ -168,17 +168,17 @@ class Context:
         return scored
 
     def score_facts(self, facts: np.ndarray, job: str | None = None) -> Ends:
-        """Score the facts [F, 3] from both ends, as `score_answers` does. Where one walk tells both, one is made."""
+        """Score the facts [F, 3] from both ends, as `score_answers` does. One walk serves if the two always agree."""
         tails = self.score_answers(queries_for(self.graph, facts, asks_head=False), job)
         if self.predictor.same_from_both_ends:
             return Ends(tails, tails)
         return Ends(tails, self.score_answers(queries_for(self.graph, facts, asks_head=True), job))
 
     def rank_answers(self, queries: Queries, job: str | None = None) -> Ranked:
-        """Compare each query's answer with the other candidates. Where the graph holds the fact, it is hidden.
+        """Rank each query's answer among the other candidates. Where the graph holds the fact, it is hidden.
 
-        A negative takes no rank and is no rival, unless the context is for `training`. It stays in the softmax, from
-        which probabilities are fitted.
+        Unless the context is for `training`, a negative neither outranks the answer nor counts as its competing answer.
+        It stays in the softmax, from which probabilities are fitted.
         """
         ranked = self._rank_against(self.stated, queries, job)
         false = self.data.known_false
@@ -194,15 +194,15 @@ class Context:
 
     def _rank_against(self, known: Graph, queries: Queries, job: str | None) -> Ranked:
         ranked = Ranked.blank(len(queries))
-        known = self._no_candidates(known, queries)
-        for predictor, rows in self._judges(queries):
+        known = self._filtered_triples(known, queries)
+        for predictor, rows in self._predictors_for(queries):
             ranked.put(rows, predictor.rank_answers(self.graph, known, queries[rows].hiding(self.graph), job))
         return ranked
 
     def rank_among(self, allowed: np.ndarray, queries: Queries, job: str | None = None) -> Ranked:
-        """Score and rank each query's answer as `rank_answers` does, among the `allowed` entities, with no rival."""
+        """Like `rank_answers`, but only among the `allowed` entities, and without finding a competing answer."""
         ranked = Ranked.blank(len(queries))
-        for predictor, rows in self._judges(queries):
+        for predictor, rows in self._predictors_for(queries):
             hidden = queries[rows].hiding(self.graph)
             for i, scores in replace(self, predictor=predictor).open_answers(hidden, allowed, job):
                 place = place_of(hidden.answers[i], scores)
@@ -213,7 +213,7 @@ class Context:
 
 
 def queries_for(graph: Graph, facts: np.ndarray, asks_head: bool) -> Queries:
-    """Ask for one end of each of the facts [F, 3]."""
+    """Return the queries that ask for one end of each of the facts [F, 3]."""
     heads, relations, tails = facts.T
     if asks_head:
         return Queries.ask(tails, graph.inverse(relations), heads)
@@ -221,7 +221,7 @@ def queries_for(graph: Graph, facts: np.ndarray, asks_head: bool) -> Queries:
 
 
 def facts_asked(graph: Graph, queries: Queries) -> np.ndarray:
-    """Return [B, 3] the fact that each query makes with its answer."""
+    """Return [B, 3] the triple that each query forms with its answer."""
     asks_head, relations = np.divmod(queries.relations, len(graph.relations))
     heads = np.where(asks_head, queries.answers, queries.sources)
     tails = np.where(asks_head, queries.sources, queries.answers)

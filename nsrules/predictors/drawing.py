@@ -1,4 +1,4 @@
-"""The rule bodies that randomly drawn paths follow."""
+"""Sampling paths between two entities, and reading rule bodies from them."""
 
 import numpy as np
 
@@ -7,13 +7,13 @@ from nsrules.graph.paths import Body, Paths
 from nsrules.graph.queries import Queries
 from nsrules.kernels.chains.walker import Walker
 
-_WEIGHT_OF_A_MOVE = 0.3  # against 1 for staying put, so that short paths are drawn more often
+_WEIGHT_OF_A_MOVE = 0.3  # relative to 1 for a stay step, so that short paths are sampled more often
 
 
 def bodies_of(steps: np.ndarray) -> list[Body | None]:
-    """Return the body of each drawn path [D, T, 2], whose steps are (operator, entity) with −1 for staying put.
+    """Return the body of each sampled path [D, T, 2], whose steps are (operator, entity), or −1 for a stay step.
 
-    A path that passes an entity twice is a shorter rule's path with a detour, and gives None.
+    A path that passes an entity twice gives None, since it is a shorter rule's path with a detour.
     """
     bodies: list[Body | None] = []
     for path in steps.tolist():
@@ -26,7 +26,7 @@ def bodies_of(steps: np.ndarray) -> list[Body | None]:
 def linking_bodies(
     graph: Graph, queries: Queries, paths: Paths, count: int, rng: np.random.Generator
 ) -> list[tuple[int, Body]]:
-    """Draw `count` paths from each query's source to its answer, and return their (query, body) pairs.
+    """Sample `count` paths from each query's source to its answer, and return their (query, body) pairs.
 
     Short paths are preferred, and under damping so are those that avoid hubs.
     """

@@ -1,4 +1,4 @@
-"""Checks for a JSON file that a person may have edited. `where` names the place of a value, for the message."""
+"""Reading and writing JSON files that a user may edit. `where` is a value's location, for error messages."""
 
 import json
 import math
@@ -11,7 +11,7 @@ from nsrules.graph.names import Names
 
 
 def parse_json(content: bytes, where: str) -> Any:
-    """Parse a file with every number as a float. A key that stands twice in one object is refused."""
+    """Parse a file, with every number as a float. A duplicate key in an object is an error."""
 
     def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         found = {}
@@ -34,7 +34,7 @@ def parse_json(content: bytes, where: str) -> Any:
 def check_keys(
     value: Any, where: str, required: tuple[str, ...] = (), optional: tuple[str, ...] = ()
 ) -> dict[str, Any]:
-    """Return a value that is an object with all the `required` keys, and no others but the `optional` ones."""
+    """Check that the value is an object with all the `required` keys and no others but `optional` ones. Return it."""
     if not isinstance(value, dict):
         raise InputError(f"{where}: expected an object in braces, got {value!r:.60}.")
     known = required + optional
@@ -48,14 +48,14 @@ def check_keys(
 
 
 def numbered_items(value: Any, where: str, noun: str) -> list[tuple[Any, str]]:
-    """Pair each item of a list with its place, which is `where`, the `noun` and its number from 1."""
+    """Pair each item of a list with its location: `where`, the `noun` and the item's number, counted from 1."""
     if not isinstance(value, list):
         raise InputError(f"{where}: expected a list in brackets, with an item for each {noun}, got {value!r:.60}.")
     return [(item, f"{where}, {noun} {number}") for number, item in enumerate(value, start=1)]
 
 
 def checked_number(value: Any, where: str, *, signed: bool = False) -> float:
-    """Return a value that is a finite number, and at least 0 unless it is `signed`."""
+    """Check that the value is a finite number, and non-negative unless `signed`. Return it."""
     if isinstance(value, float) and math.isfinite(value) and (signed or value >= 0):
         return value
     wanted = "a finite number" if signed else "a finite number of at least 0"
@@ -87,7 +87,7 @@ def parse_rules_file(content: bytes, name: str, format_name: str, version: int, 
 
 
 def checked_widest(value: dict[str, Any], name: str) -> int | None:
-    """Return the cut at hubs of a parsed file of rules, or None."""
+    """Return the hub cutoff `widest` of a parsed rules file, or None if it has none."""
     widest = checked_number(value.get("widest", 0.0), f"{name}, widest")
     if not widest.is_integer():
         raise InputError(f'{name}: "widest" is a whole number of facts, not {widest}.')
@@ -95,7 +95,7 @@ def checked_widest(value: dict[str, Any], name: str) -> int | None:
 
 
 def to_json(value: Any) -> str:
-    """Write a value on one line, with names as they are."""
+    """Write a value on one line, without escaping non-ASCII names."""
     return json.dumps(value, ensure_ascii=False, allow_nan=False)
 
 

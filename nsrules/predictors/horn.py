@@ -1,4 +1,4 @@
-"""Weighted chain rules: read off a model, and applied with no network."""
+"""Weighted chain rules, which are extracted from a model and applied without its network."""
 
 import math
 from abc import abstractmethod
@@ -32,20 +32,22 @@ class Weighted(NamedTuple):
 
     @property
     def weight(self) -> float:
-        """The one weight that is printed."""
+        """The mean of the two weights, which is the one that is printed."""
         return (self.tail_weight + self.head_weight) / 2
 
 
 def join_directions(graph: Graph, tails: Mapping[Body, float], heads: Mapping[Body, float]) -> list[Weighted]:
-    """Merge the weighted bodies that ask for tails and for heads, each as it is walked. The heaviest comes first."""
-    turned = {reverse(graph, body): weight for body, weight in heads.items()}
-    rules = [Weighted(body, tails.get(body, 0.0), turned.get(body, 0.0)) for body in {**tails, **turned}]
+    """Merge the weighted bodies of tail and head queries, each given in walking order. Sort by descending |weight|."""
+    reversed_heads = {reverse(graph, body): weight for body, weight in heads.items()}
+    rules = [
+        Weighted(body, tails.get(body, 0.0), reversed_heads.get(body, 0.0)) for body in {**tails, **reversed_heads}
+    ]
     return sorted(rules, key=lambda rule: -abs(rule.weight))
 
 
 @dataclass(frozen=True)
 class HornScorer(Scorer):
-    """Scores a candidate by Σ weight × its paths under each rule, or by Σ weight × log(1 + paths)."""
+    """Scores a candidate by the sum over rules of weight × path count, or of weight × log(1 + path count)."""
 
     rules: Mapping[int, Sequence[Weighted]]  # by relation
     by_direction: bool = False  # use each direction's own weight, not the printed mean
@@ -53,7 +55,7 @@ class HornScorer(Scorer):
     _prepared: dict[int, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict, repr=False)
 
     def _weighted_bodies(self, graph: Graph, asked: int) -> dict[Body, float]:
-        """Return a query relation's bodies as they are walked, with their weights. Those of weight 0 are left out."""
+        """Return a query relation's bodies in walking order, with their weights. Bodies of weight 0 are left out."""
         asks_head, relation = divmod(asked, len(graph.relations))
         weights = {}
         for rule in self.rules.get(relation, ()):
@@ -81,7 +83,7 @@ class HornScorer(Scorer):
             yield from from_rows(self._dense_scores(graph, batch), zero_elsewhere(graph, self))
 
     def _dense_scores(self, graph: Graph, queries: Queries) -> list[np.ndarray]:
-        """Return a row [N] for each query. Queries that are alike share one walk and its row."""
+        """Return a row of scores [N] for each query. Identical queries share one walk and one row."""
         positions, starts = queries.alike()
         distinct = queries[positions[starts[:-1]]]  # by relation
         rows: list[np.ndarray] = []
@@ -93,7 +95,7 @@ class HornScorer(Scorer):
         return [rows[group] for group in groups.tolist()]
 
     def contributions(self, graph: Graph, query: Queries, paths: int) -> list[Contribution]:
-        """Return the part of the score that each rule gives which links one query's two entities.
+        """Return the contribution of each rule that links one query's source to its answer.
 
         Each reason cites at most `paths` paths.
         """
@@ -114,10 +116,10 @@ class ChainPredictor(Predictor):
 
     @abstractmethod
     def read_chains(self, origin: Origin, relation: int) -> list[Weighted]:
-        """Work out a relation's chains on the training graph, so that held-out facts can measure them."""
+        """Extract a relation's chains on the training graph, so that they can be evaluated on held-out facts."""
 
     def chains(self, origin: Origin, relation: int) -> list[Weighted]:
-        """Return `read_chains`, which can be slow and so is called once for each relation."""
+        """Return the result of `read_chains`, which is cached since it can be slow."""
         key = (self, "chains", relation)
         return origin.data.train_graph.derived(key, lambda: self.read_chains(origin, relation))
 

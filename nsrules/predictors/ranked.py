@@ -1,4 +1,4 @@
-"""How the answers to many queries compare with the other candidates."""
+"""The ranks of many queries' answers, each with its best competing answer."""
 
 from collections.abc import Iterable
 from itertools import pairwise
@@ -14,20 +14,20 @@ from nsrules.util.columns import take_rows
 
 
 class Ranked(NamedTuple):
-    """How each query's answer compares with the candidates that the graph does not already hold. All are [B]."""
+    """Each query's answer, ranked among the candidates that the graph does not already hold. All fields are [B]."""
 
     score: np.ndarray
     evidence: np.ndarray  # the part of the score that comes from paths
-    rank: np.ndarray  # tied candidates share the best one
-    log_share: np.ndarray  # of the softmax over the candidates
-    rival: np.ndarray  # the best other candidate
+    rank: np.ndarray  # tied candidates all get the best of their ranks
+    log_share: np.ndarray  # the log-softmax over the candidates
+    rival: np.ndarray  # the competing answer: the best other candidate
     rival_score: np.ndarray  # −∞ where there is no other candidate
     rival_evidence: np.ndarray  # 0 where there is no other candidate
     rival_log_share: np.ndarray
 
     @classmethod
     def blank(cls, count: int) -> "Ranked":
-        """Make the arrays for `count` queries, as they are for a query that has no rival."""
+        """Allocate the arrays for `count` queries, with the values of a query that has no competing answer."""
         return cls(
             score=np.zeros(count),
             evidence=np.zeros(count),
@@ -40,39 +40,39 @@ class Ranked(NamedTuple):
         )
 
     def take(self, rows: slice | np.ndarray) -> "Ranked":
-        """Return the figures of some of the queries."""
+        """Return the rows of some of the queries."""
         return take_rows(self, rows)
 
-    def put(self, rows: np.ndarray, figures: "Ranked") -> None:
-        """Overwrite the figures of some of the queries."""
-        for column, values in zip(self, figures, strict=True):
+    def put(self, rows: np.ndarray, replacement: "Ranked") -> None:
+        """Overwrite the rows of some of the queries."""
+        for column, values in zip(self, replacement, strict=True):
             column[rows] = values
 
 
 def at_answers(
     graph: Graph, scored: Iterable[Scores], answers: np.ndarray, starts: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the score and the evidence of each of the `answers`. Those of query i are from starts[i] on."""
+    """Return the score and the evidence of the `answers`. Those of query i are answers[starts[i] : starts[i + 1]]."""
     values = np.empty(len(answers))
     evidence = np.zeros(len(answers))
-    slots = np.full(len(graph.entities), NONE)  # where each entity stands in the present query's list
+    slots = np.full(len(graph.entities), NONE)  # each entity's index in the current query's list
     for scores, (first, last) in zip(scored, pairwise(starts.tolist()), strict=True):
-        if last - first == 1:  # the usual case, which is done with fewer calls
+        if last - first == 1:  # a fast path for the usual case
             values[first], evidence[first] = scores.at(answers[first])
             continue
         own = answers[first:last]
         slots[scores.entities] = np.arange(len(scores.entities))
-        places = slots[own]
+        positions = slots[own]
         slots[scores.entities] = NONE
-        (listed,) = (places != NONE).nonzero()
+        (listed,) = (positions != NONE).nonzero()
         values[first:last] = scores.others.at(own)
-        values[first + listed] = scores.values[places[listed]]
-        evidence[first + listed] = scores.evidence[places[listed]]
+        values[first + listed] = scores.values[positions[listed]]
+        evidence[first + listed] = scores.evidence[positions[listed]]
     return values, evidence
 
 
 def rank_by_scores(queries: Queries, scored: Iterable[tuple[int, Scores]], logits: Logits) -> Ranked:
-    """Compare each query's answer with its other candidates. `scored` gives each query's position and scores."""
+    """Rank each query's answer among its other candidates. `scored` yields each query's index and scores."""
     ranked = Ranked.blank(len(queries))
     for row, scores in scored:
         place = place_of(queries.answers[row], scores)

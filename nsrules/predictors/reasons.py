@@ -1,4 +1,4 @@
-"""What a reason for a score is, and how one is put into words. Each predictor finds its own."""
+"""The reasons that explain a score, and their text. Each predictor finds its own reasons."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,29 +11,29 @@ from nsrules.rules.listing import rule_id
 from nsrules.rules.premise_text import Finding
 from nsrules.util.display import Result
 
-_LEAST_SHARE_SHOWN = 0.005  # anything less would print as 0%
-_LEAST_IN_TWO_DECIMALS = 0.1
+_MIN_SHARE_SHOWN = 0.005  # anything less would print as 0%
+_MIN_FOR_TWO_DECIMALS = 0.1
 NO_PATH_CITED = "no path to cite: its best paths go out and back along one fact"
 
 
 @dataclass(frozen=True, repr=False)
 class Reason(Result):
-    """One rule's part in a score, with the facts that make the rule apply; or the prior's part."""
+    """One rule's contribution to a score, with the facts that make the rule apply; or the prior's contribution."""
 
     rule: str
     kind: str  # "rule", "exception" or "prior"
     contribution: float
-    paths: list[list[Triple]]  # the strongest first; each fact as it stands in the graph
-    path_contributions: list[float]  # the rule's contribution is shared among all its paths by their mass
+    paths: list[list[Triple]]  # the strongest first; each fact in the direction that the graph states it
+    path_contributions: list[float]  # the rule's contribution, divided among all its paths by their mass
     path_rules: list[str]  # each path as a Horn clause
     shown: list[str] = field(repr=False)  # a heading, then details
     # For each path, the conditions that it meets: a fact with one end left open, and the factor on the path's mass.
     path_conditions: list[list[dict[str, Any]]] = field(default_factory=list)
     # For each path, what its rule's tests found there: an (entity, attribute, value) as text, or a fact.
     path_findings: list[list[Triple]] = field(default_factory=list)
-    id: str | None = None  # of the rule in `rules`, if that lists it
-    path_count: int | None = None  # of all its paths, if they were counted
-    best_path_text: str = field(default="", repr=False)  # as it stands in the first of the details
+    id: str | None = None  # the rule's id in the output of `rules`, if it is listed there
+    path_count: int | None = None  # the total number of paths, if they were counted
+    best_path_text: str = field(default="", repr=False)  # as printed in the first line of details
 
     def text(self, number_format: str) -> str:
         """Write the contribution in the `number_format`, the heading beside it, and the details below."""
@@ -47,11 +47,11 @@ class Reason(Result):
 def number_format_for(amounts: Iterable[float]) -> str:
     """Choose one format for a column of contributions: two decimals, unless all are too small for that."""
     largest = max(map(abs, amounts), default=0.0)
-    return ".3g" if 0 < largest < _LEAST_IN_TWO_DECIMALS else ".2f"
+    return ".3g" if 0 < largest < _MIN_FOR_TWO_DECIMALS else ".2f"
 
 
 class Contribution(NamedTuple):
-    """A part of a score. Finding paths is costly, so its reason is only made for the parts that are shown."""
+    """A term of a score. Finding paths is expensive, so the reason is built only for the terms that are shown."""
 
     amount: float
     make_reason: Callable[[], Reason]
@@ -62,7 +62,7 @@ class Citation(NamedTuple):
 
     rule: str  # as `rules` prints it, with names
     path: Sequence[Fact]
-    findings: Sequence[Finding] = ()  # by which the path meets the rule's tests
+    findings: Sequence[Finding] = ()  # the values and facts by which the path meets the rule's tests
 
 
 NO_CITATION = Citation("", ())
@@ -86,27 +86,27 @@ class CitedPath(NamedTuple):
 
 
 def largest_first(contributions: Iterable[Contribution]) -> Iterator[Contribution]:
-    """Order contributions by their size, whatever their sign."""
+    """Sort contributions by descending absolute value."""
     return iter(sorted(contributions, key=lambda contribution: -abs(contribution.amount)))
 
 
 def _has_detour(path: list[Triple]) -> bool:
-    """Say whether a path passes some entity twice."""
+    """Return whether a path passes some entity twice."""
     entities = {entity for head, _, tail in path for entity in (head, tail)}
     return len(entities) <= len(path)
 
 
 def citation_of(graph: Graph, contributions: Iterable[Contribution]) -> Citation:
-    """Cite the first of a fact's contributions that speaks for it by a path. A path without a detour is preferred.
+    """Cite the first positive contribution that has a path, preferring a path that passes no entity twice.
 
-    Where the rule is a pattern and no Horn rule, the path's own clause stands for it.
+    If the rule is a pattern and not a Horn rule, the path's own clause is cited in its place.
     """
     for contribution in contributions:
         if contribution.amount > 0 and (reason := contribution.make_reason()).paths:
-            direct = [place for place, path in enumerate(reason.paths) if not _has_detour(path)]
-            place = direct[0] if direct else 0
-            facts = encode(reason.paths[place], graph.entities, graph.relations).tolist()
-            return Citation(reason.rule if reason.id else reason.path_rules[place], [tuple(fact) for fact in facts])
+            direct = [index for index, path in enumerate(reason.paths) if not _has_detour(path)]
+            index = direct[0] if direct else 0
+            facts = encode(reason.paths[index], graph.entities, graph.relations).tolist()
+            return Citation(reason.rule if reason.id else reason.path_rules[index], [tuple(fact) for fact in facts])
     return NO_CITATION
 
 
@@ -115,12 +115,12 @@ def rule_reason(graph: Graph, rule: str, heading: str, contribution: float, path
     paths = [path for path in paths if not backtracks(path.facts)]
     details = []
     for path in paths:
-        if path.facts and (path.share >= _LEAST_SHARE_SHOWN or path.share == paths[0].share):
+        if path.facts and (path.share >= _MIN_SHARE_SHOWN or path.share == paths[0].share):
             details.append(_path_text(graph, path))
     uncited = 1 - sum(path.share for path in paths)
     if not paths:
         details.append(NO_PATH_CITED)
-    elif uncited > _LEAST_SHARE_SHOWN:
+    elif uncited > _MIN_SHARE_SHOWN:
         details.append(f"{uncited:4.0%}  other paths")
     return Reason(
         rule=rule,
@@ -136,17 +136,17 @@ def rule_reason(graph: Graph, rule: str, heading: str, contribution: float, path
 
 
 def clause_reason(
-    graph: Graph, clause: Clause, contribution: float, paths: Sequence[CitedPath], remark: str = ""
+    graph: Graph, clause: Clause, contribution: float, paths: Sequence[CitedPath], suffix: str = ""
 ) -> Reason:
-    """Make the reason of a rule that is one Horn clause. The `remark` is printed after it."""
+    """Make the reason of a rule that is one Horn clause. The `suffix` is printed after it."""
     with_names = clause.text(graph.entities, graph.relations)
     with_labels = clause.text(graph.entities, graph.relations, labels=True)
-    reason = rule_reason(graph, with_names, with_labels + remark, contribution, paths)
+    reason = rule_reason(graph, with_names, with_labels + suffix, contribution, paths)
     return replace(reason, id=rule_id(with_names))
 
 
 def prior_contribution(amount: float, lines: list[str]) -> Contribution:
-    """Make the part of a score that no path gives. `lines` are a heading and then any details."""
+    """Make the prior's contribution, which has no paths. `lines` are a heading and then any details."""
     reason = Reason("prior", "prior", amount, paths=[], path_contributions=[], path_rules=[], shown=lines)
     return Contribution(amount, lambda: reason)
 

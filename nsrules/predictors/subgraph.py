@@ -17,10 +17,10 @@ from nsrules.predictors.chains import Rule, Step
 from nsrules.predictors.reasons import CitedPath, Condition, Reason, clause_reason
 from nsrules.rules.clauses import chain_clause
 
-_BEAM = 128
+_BEAM_WIDTH = 128
 
 
-class Path(NamedTuple):
+class WeightedPath(NamedTuple):
     """A path from the source to the answer, with the mass that a rule sends along it."""
 
     mass: float
@@ -28,32 +28,32 @@ class Path(NamedTuple):
 
 
 class _EntityFactors(NamedTuple):
-    """What a rule multiplies the mass on each entity by, in each of its steps. Both are [entities, T + 1]."""
+    """The factors by which a rule multiplies the mass on each entity in each step. Both are [entities, T + 1]."""
 
     arriving: np.ndarray  # the product of the conditions that the entity meets
-    staying: np.ndarray  # that product, times the step's weight for staying put
+    staying: np.ndarray  # that product, times the step's stay weight
 
     def add_stays_after(self, states: np.ndarray, entities: np.ndarray) -> None:
-        """Let the `states` [paths, T + 1] of paths that stand on `entities` stay put for any number of steps."""
+        """Extend the `states` [paths, T + 1] of paths that end at `entities` by any number of stay steps, in place."""
         for step in range(1, states.shape[1]):
             states[:, step] += states[:, step - 1] * self.staying[entities, step]
 
     def add_stays_before(self, completions: np.ndarray) -> None:
-        """Let the `completions` [entities, T + 1] begin by staying put for any number of steps."""
+        """Prefix the `completions` [entities, T + 1] with any number of stay steps, in place."""
         for step in range(completions.shape[1] - 1, 0, -1):
             completions[:, step - 1] += completions[:, step] * self.staying[:, step]
 
 
-class _Walk(NamedTuple):
-    """The paths that follow the beginning of a body."""
+class _PrefixWalk(NamedTuple):
+    """The paths that match a prefix of a body."""
 
     states: np.ndarray  # [S] of the automaton
-    entities: np.ndarray  # where the paths end; an entity may stand here several times
-    masses: np.ndarray  # for each of those
+    entities: np.ndarray  # where the paths end; an entity may occur several times
+    masses: np.ndarray  # one per entry of `entities`
 
 
 class _Alignment(NamedTuple):
-    """One way to lay the first edges of a path over the first steps of a rule."""
+    """An alignment of a path's first edges with a rule's first steps."""
 
     edges_taken: int
     mass: float
@@ -61,9 +61,9 @@ class _Alignment(NamedTuple):
 
 
 class Subgraph:
-    """The edges that one query's paths to its answer may take, with their own numbering of entities and edges.
+    """The edges on short walks from one query's source to its answer, with local ids for entities and edges.
 
-    Paths are never enumerated, so a hub costs its edges and not their products.
+    Paths are never enumerated, so the cost of a hub is linear in its edges.
     """
 
     def __init__(self, graph: Graph, query: Queries, paths: Paths) -> None:
@@ -76,7 +76,7 @@ class Subgraph:
         self.edges, self.values = self.view.walkable(edges_between(graph, source, answer, paths), paths)
         sources, self.operators, targets = graph.edge(self.edges)
 
-        # `entities` maps the new numbers to the graph's. It keeps their order, so edges stay sorted by source.
+        # `entities` maps local ids to the graph's. It is ascending, so edges stay sorted by source.
         self.entities = np.unique(np.r_[source, answer, sources, targets])
         self.source = self.entities.searchsorted(source)
         self.answer = self.entities.searchsorted(answer)
@@ -89,15 +89,15 @@ class Subgraph:
         return spans(self.starts[entities], self.starts[entities + 1])
 
     def _has_edge(self, entities: np.ndarray, operator: int) -> np.ndarray:
-        """Say which of the graph's `entities` still have an edge of the operator after hiding."""
+        """Return a mask of the graph's `entities` that still have an edge of the operator after hiding."""
         return self.view.degrees(entities, np.array(operator)) > 0
 
     def _completions(
         self, automaton: Automaton, combine: np.ufunc, factors: _EntityFactors | None = None
     ) -> np.ndarray:
-        """Return [entities, S] the mass that goes on from each entity and state to the answer (the backward pass).
+        """Return [entities, S] the mass that reaches the answer from each entity and state (the backward pass).
 
-        With `np.add` to `combine` paths, that is their sum; with `np.maximum`, a bound on the best.
+        If `combine` is `np.add`, this is the sum over paths; if it is `np.maximum`, an upper bound on the best path.
         """
         ending = np.zeros((len(self.entities), len(automaton.start)))
         ending[self.answer] = automaton.finish
@@ -129,28 +129,28 @@ class Subgraph:
         return _EntityFactors(arriving, arriving * stay_weights)
 
     def _moves(self, rule: Rule) -> Automaton:
-        """Return a rule's automaton without staying put, whose worth depends on the entity."""
+        """Return a rule's automaton without its stay steps, whose weights depend on the entity."""
         attention = rule.attention(range(self.graph.stay))[:, : self.graph.stay]
         no_staying = np.zeros((len(rule.steps), 1))
         return Automaton.of(np.hstack([attention, no_staying])[None])
 
-    def strongest_paths(self, rule: Rule, count: int) -> list[Path]:
-        """Find a rule's `count` strongest paths by beam search, steered by each entity's best way on to the answer."""
+    def strongest_paths(self, rule: Rule, count: int) -> list[WeightedPath]:
+        """Find a rule's `count` strongest paths by beam search, with the best completion as the heuristic."""
         factors = self._entity_factors(rule)
         automaton = self._moves(rule)
         best_completion = self._completions(automaton, np.maximum, factors)
-        width = max(_BEAM, count)
+        width = max(_BEAM_WIDTH, count)
 
         # The beam has a row for each path: its last entity, its mass in each state, and its edges.
         ends = np.array([self.source])
         states = automaton.start[None].copy()
         trails = np.empty((1, 0), int)
-        found: list[Path] = []
+        found: list[WeightedPath] = []
         while len(ends):
             factors.add_stays_after(states, ends)
             masses = states @ automaton.finish
             for row in np.flatnonzero((ends == self.answer) & (masses != 0)):
-                found.append(Path(float(masses[row]), tuple(self.edges[trails[row]].tolist())))
+                found.append(WeightedPath(float(masses[row]), tuple(self.edges[trails[row]].tolist())))
 
             rows, edges = self._leaving(ends)
             if trails.size:  # going straight back along the same fact is no evidence
@@ -162,7 +162,7 @@ class Subgraph:
             states = (states @ automaton.enter)[rows] * automaton.attention[self.operators[edges]]
             states *= self.values[edges, None] * factors.arriving[targets]
             bounds = (states * best_completion[targets]).sum(axis=1)
-            # The bound counts paths that backtrack, and those that leave the answer mostly must. So they come last.
+            # The bound includes paths that backtrack, as most that leave the answer must. So those are ranked last.
             left_answer = ((ends == self.answer) | (self.sources[trails] == self.answer).any(axis=1))[rows]
             best = np.lexsort([-bounds, left_answer, bounds == 0])[: min(width, np.count_nonzero(bounds))]
             ends = targets[best]
@@ -188,8 +188,8 @@ class Subgraph:
         paths = self.cited_paths(Rule(weight=1, gain=1, steps=steps), cited, path_count)
         return clause_reason(self.graph, chain_clause(self.relation, body), contribution, paths)
 
-    def conditions_met(self, rule: Rule, path: Path) -> list[Condition]:
-        """Lay the path over the rule's steps in the way that gives it most mass, and return the conditions met.
+    def conditions_met(self, rule: Rule, path: WeightedPath) -> list[Condition]:
+        """Align the path with the rule's steps so as to maximise its mass, and return the conditions that it meets.
 
         This is the Viterbi algorithm, whose state is the number of the path's edges that have been taken.
         """
@@ -215,15 +215,15 @@ class Subgraph:
     def bodies(self, automaton: Automaton) -> Iterator[tuple[Body, float]]:
         """Yield every body that links the two entities, with the mass of all its paths, the heaviest first."""
         completions = self._completions(automaton, np.add)
-        queue: BestFirst[_Walk] = BestFirst()
-        queue.add_beginning(np.inf, (), _Walk(automaton.start, np.array([self.source]), np.ones(1)))
+        queue: BestFirst[_PrefixWalk] = BestFirst()
+        queue.add_beginning(np.inf, (), _PrefixWalk(automaton.start, np.array([self.source]), np.ones(1)))
         while queue:
             mass, body, walk = queue.pop()
             if walk is None:
                 yield body, mass
                 continue
             entities, merged = np.unique(walk.entities, return_inverse=True)
-            walk = _Walk(walk.states, entities, np.bincount(merged, walk.masses))
+            walk = _PrefixWalk(walk.states, entities, np.bincount(merged, walk.masses))
             mass_if_whole = float(walk.masses[entities == self.answer].sum() * (walk.states @ automaton.finish))
             if mass_if_whole:
                 queue.add_whole(mass_if_whole, body)
@@ -233,9 +233,9 @@ class Subgraph:
                 queue.add_beginning(mass_of_all_endings, (*body, operator), longer)
 
     def _one_hop_further(
-        self, automaton: Automaton, completions: np.ndarray, walk: _Walk
-    ) -> Iterator[tuple[int, float, _Walk]]:
-        """Yield each operator by which a walk can go on to the answer, the mass that does, and the longer walk."""
+        self, automaton: Automaton, completions: np.ndarray, walk: _PrefixWalk
+    ) -> Iterator[tuple[int, float, _PrefixWalk]]:
+        """Yield (operator, total mass at the answer, extended walk) for each operator that can lead to the answer."""
         rows, edges = self._leaving(walk.entities)
         if not len(edges):
             return
@@ -249,11 +249,11 @@ class Subgraph:
         totals = (endings * states).sum(axis=1).tolist()
         for i, (first, last) in enumerate(pairwise([*firsts.tolist(), len(edges)])):
             if totals[i]:
-                yield int(operators[i]), totals[i], _Walk(states[i], targets[first:last], masses[first:last])
+                yield int(operators[i]), totals[i], _PrefixWalk(states[i], targets[first:last], masses[first:last])
 
 
 def _after_step(alignments: list[_Alignment], step: Step, operators: list[int]) -> list[_Alignment]:
-    """Extend each alignment of a path with these `operators` by one step: it stays put, or takes the next edge."""
+    """Extend each alignment of a path with these `operators` by one step: a stay step, or the path's next edge."""
     extended = [alignment._replace(mass=alignment.mass * step.stay) for alignment in alignments]
     for taken, mass, conditions in alignments:
         if taken < len(operators):
@@ -263,7 +263,7 @@ def _after_step(alignments: list[_Alignment], step: Step, operators: list[int]) 
 
 
 class _BreadthFirstSearch:
-    """A breadth-first search that leaves by no segment of more than `widest` edges."""
+    """A breadth-first search that skips segments of more than `widest` edges."""
 
     def __init__(self, graph: Graph, start: int, widest: float) -> None:
         self.graph = graph
@@ -290,7 +290,7 @@ class _BreadthFirstSearch:
 
 
 def _distances(graph: Graph, start: int, sources: np.ndarray, targets: np.ndarray, length: int) -> np.ndarray:
-    """Return [N] the steps from `start` to each entity along these edges, or `length` if it takes as many or more."""
+    """Return [N] the distance from `start` to each entity along these edges, clipped to `length`."""
     distances = np.full(len(graph.entities), length, np.int16)
     distances[start] = 0
     for step in range(1, length):
@@ -300,11 +300,11 @@ def _distances(graph: Graph, start: int, sources: np.ndarray, targets: np.ndarra
 
 
 def edges_between(graph: Graph, source: int, answer: int, paths: Paths) -> np.ndarray:
-    """Return, ascending, the edges on any walk from the source to the answer that is short enough, were none hidden.
+    """Return the sorted edges on any walk of at most `paths.length` steps from source to answer. Hiding is ignored.
 
-    This is a bidirectional search, in which each step is taken from the end where it costs less.
+    This is a bidirectional search that always expands the end with fewer edges to follow.
     """
-    # Hiding a fact can bring a segment that is one edge too wide under the cut.
+    # Allow one more edge, since hiding a fact can bring a segment down to the hub cutoff.
     from_source = _BreadthFirstSearch(graph, source, paths.widest + 1 if paths.widest else np.inf)
     from_answer = _BreadthFirstSearch(graph, answer, np.inf)
     for step in range(1, paths.length + 1):

@@ -16,7 +16,7 @@ class UpperBound(NamedTuple):
 
     of_heads: np.ndarray  # [N]
     of_tails: np.ndarray  # [N]
-    # From scores as tails, and scores as heads or None for any. It never falls as a score rises.
+    # Takes the scores as tails, and the scores as heads or None if they are unknown. It is non-decreasing in both.
     of_scores: Callable[[np.ndarray, np.ndarray | None], np.ndarray]
 
     def at(self, head: int, tails: np.ndarray, scores: np.ndarray) -> np.ndarray:
@@ -25,18 +25,18 @@ class UpperBound(NamedTuple):
 
 
 class Wanted(NamedTuple):
-    """Which new facts of a relation to find. Only those that rules speak for are ever found."""
+    """A request for new facts of one relation. Only facts that some rule supports are ever returned."""
 
     relation: int
     heads: np.ndarray  # ascending
     tails: np.ndarray  # ascending
     may_loop: bool = True  # whether a fact's head may be its tail
     least_score: float = -np.inf
-    top: int | None = None  # the most facts to give
-    too_many: float = np.inf  # a predictor may stop once it has found so many facts, since the caller refuses those
-    # A predictor may leave out the facts whose ceiling is below the least log-odds.
-    ceiling: UpperBound | None = None
-    least_log_odds: float = -np.inf
+    top: int | None = None  # the maximum number of facts
+    too_many: float = np.inf  # a predictor may stop after this many facts, since the caller then raises an error
+    # A predictor may omit the facts whose upper bound is below `min_log_odds`.
+    upper_bound: UpperBound | None = None
+    min_log_odds: float = -np.inf
 
 
 class Tails(NamedTuple):
@@ -52,16 +52,16 @@ class Tails(NamedTuple):
         return cls(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))
 
     def best(self, top: int | None) -> "Tails":
-        """Return the `top` facts by falling score, or all. Among equals, the lowest head and then tail comes first."""
+        """Return the `top` facts by descending score, or all. Ties are ordered by head and then by tail."""
         return take_rows(self, np.lexsort([self.tails, self.heads, -self.scores])[:top])
 
 
 class RunningBest:
-    """Takes facts a batch at a time, and holds only those that may be among the best that are wanted."""
+    """A running top k: it takes facts in batches, and keeps only those that can still be among the best."""
 
     def __init__(self, wanted: Wanted) -> None:
         self.wanted = wanted
-        self.floor = wanted.least_score  # no fact that scores less is wanted any more
+        self.floor = wanted.least_score  # facts that score less are discarded
         self._parts = [Tails.empty()]
         self._count = 0
 
@@ -71,7 +71,7 @@ class RunningBest:
         return self._count >= self.wanted.too_many
 
     def add(self, found: Tails) -> None:
-        """Take some more facts, and raise the floor once enough are held."""
+        """Add a batch of facts, and raise the floor once `top` facts are held."""
         found = take_rows(found, (found.scores >= self.floor) & (self.wanted.may_loop | (found.heads != found.tails)))
         if not len(found.scores):
             return
@@ -84,7 +84,7 @@ class RunningBest:
             self.floor = float(best.scores[-1])
 
     def result(self) -> Tails:
-        """Return the best facts so far, falling."""
+        """Return the best facts so far, by descending score."""
         return concatenate_rows(self._parts).best(self.wanted.top)
 
 
@@ -96,8 +96,8 @@ def best_by_scores(score: Scoring, graph: Graph, known: Graph, wanted: Wanted) -
     values = [np.empty(0)]
     for head, scores in zip(wanted.heads, score(graph, Queries.ask(wanted.heads, wanted.relation)), strict=True):
         (kept,) = ((scores.evidence > 0) & is_tail[scores.entities]).nonzero()
-        if wanted.ceiling is not None:
-            kept = kept[wanted.ceiling.at(head, scores.entities[kept], scores.values[kept]) >= wanted.least_log_odds]
+        if wanted.upper_bound is not None:
+            kept = kept[wanted.upper_bound.at(head, scores.entities[kept], scores.values[kept]) >= wanted.min_log_odds]
         tails.append(scores.entities[kept])
         values.append(scores.values[kept])
     heads = np.repeat(wanted.heads, [len(of_head) for of_head in tails[1:]])

@@ -1,4 +1,4 @@
-"""A model's fits of probabilities: making them when they are needed, keeping them, and applying them."""
+"""Calibration of a model's scores: one logistic regression per relation, fitted lazily and saved with the model."""
 
 import math
 from collections.abc import Iterator
@@ -20,18 +20,18 @@ from nsrules.probability.fit import RelationFit, fit_relation, query_count
 from nsrules.probability.logistic import NO_CAP, Features, Logistic
 from nsrules.util.progress import Progress
 
-_FEWEST_CHECKED, _MOST_CHECKED = 30, 4000  # true facts, and false ones
-_CHECKED_TO_BEND = 600
+_MIN_CHECKED, _MAX_CHECKED = 30, 4000  # validation facts, and likewise validation negatives
+_MIN_CHECKED_FOR_KNOTS = 600
 _CHECKED_KNOTS = (1 / 3, 2 / 3)
 IMPOSSIBLE = -NO_CAP  # log-odds whose probability rounds to exactly 0
 _WORK_PER_SECOND = 5e8  # queries × the graph's edges, on a typical machine
-_LEAST_EDGES = 100_000  # on a smaller graph a fit takes about as long
+_MIN_EDGES = 100_000  # a fit on a smaller graph takes about as long as on one of this size
 
 # The keys of the stored fits.
 _RELATIONS = "relations"
 _CHECKED = "checked_facts"
 _VERSION = "version"
-_PRESENT_VERSION = 2  # raise it when a change alters what a fit means, so that saved fits are made again
+_CURRENT_VERSION = 2  # increase this when the meaning of a fit changes, so that saved fits are recomputed
 
 
 def _by_relation(facts: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
@@ -42,24 +42,24 @@ def _by_relation(facts: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
 
 
 def without_fits(stored: dict[str, Any], relations: list[str]) -> dict[str, Any]:
-    """Return a model's `stored` fits without those of the named relations, and the checked fit that builds on them."""
+    """Return the `stored` fits without those of the named relations, and without the checked fit that uses them."""
     kept = {name: fit for name, fit in stored.get(_RELATIONS, {}).items() if name not in relations}
     return {_VERSION: stored.get(_VERSION), _RELATIONS: kept}
 
 
 class Calibration:
-    """A model's fits. Each is made when it is first needed, unless the model's folder brought it.
+    """A model's calibration fits. Each is computed on first use, unless it was loaded from the model folder.
 
-    The methods take the `context` of a command, whose graph need not be the one that the fits were made on.
+    The methods take a command's `context`, whose graph may differ from the one that the fits were computed on.
     """
 
     def __init__(self, own: Context, stored: dict[str, Any]) -> None:
-        """`own` is the model over its own data. `stored` holds the fits as JSON, and new ones are added to it."""
+        """`own` is the model with its own data. `stored` holds the fits as JSON, and new fits are added to it."""
         self.own = own
         self.stored = stored
-        if stored.get(_VERSION) != _PRESENT_VERSION:
+        if stored.get(_VERSION) != _CURRENT_VERSION:
             stored.clear()
-            stored[_VERSION] = _PRESENT_VERSION
+            stored[_VERSION] = _CURRENT_VERSION
 
     def fit(self, relation: int) -> RelationFit:
         """Return a relation's fit."""
@@ -70,10 +70,10 @@ class Calibration:
         return RelationFit(**{**fits[name], "logistic": Logistic(**fits[name]["logistic"])})
 
     def curve(self, relation: int) -> Curve:
-        """Return a relation's log-odds as a function of the score. This is for a predictor `same_from_both_ends`."""
+        """Return a relation's log-odds as a function of the score. The predictor must be `same_from_both_ends`."""
         logistic = self.fit(relation).logistic
         knots = logistic.knots[0] or [0.0]  # equal quantiles make one knot, and a relation without facts has none
-        at_low_knot = Features(rising=np.array([knots[:1]]), free=np.empty((1, 0)))
+        at_low_knot = Features(monotone=np.array([knots[:1]]), free=np.empty((1, 0)))
         return Curve(
             low_knot=knots[0],
             high_knot=knots[-1],
@@ -95,13 +95,13 @@ class Calibration:
             progress.advance()
 
     def fit_within(self, seconds: float) -> None:
-        """Fit as many of the largest relations as typically take so many seconds.
+        """Fit relations, largest first, until their estimated cost reaches `seconds`.
 
-        This reads no clock. An update keeps the fits that exist and makes later ones on the changed graph, so the
-        probabilities would otherwise depend on the machine's load.
+        The cost is estimated and not timed. An update keeps the existing fits and computes later ones on the changed
+        graph, so with a clock the probabilities would depend on the machine's load.
         """
         relations = largest_relations_first(self.own.data.train, self.own.learned).tolist()
-        edge_count = max(len(self.own.graph.keys), _LEAST_EDGES)
+        edge_count = max(len(self.own.graph.keys), _MIN_EDGES)
         work = np.cumsum([query_count(self.own, relation) * edge_count for relation in relations])
         count = 1 + int(np.count_nonzero(work < seconds * _WORK_PER_SECOND))
         self._fit_missing(relations[:count])
@@ -114,21 +114,21 @@ class Calibration:
         features = features_of(context, facts, scores)
         log_odds = np.empty(len(facts))
         for relation, rows in _by_relation(facts):
-            log_odds[rows] = self.fit(relation).log_odds(Features(features.rising[rows], features.free[rows]))
+            log_odds[rows] = self.fit(relation).log_odds(Features(features.monotone[rows], features.free[rows]))
         return np.where(context.is_impossible(facts), IMPOSSIBLE, log_odds)
 
     def log_odds(self, context: Context, facts: np.ndarray, ends: Ends | None = None) -> np.ndarray:
-        """Return the log-odds of the facts [F, 3]. Give their `ends` where they have been scored already."""
+        """Return the log-odds of the facts [F, 3]. Pass `ends` if they have been scored already."""
         if ends is None:
             ends = context.score_facts(facts)
         return self.log_odds_of_scores(context, facts, ends.scores())
 
     def log_odds_of_answers(
-        self, context: Context, queries: Queries, scores: np.ndarray, least: float = -math.inf
+        self, context: Context, queries: Queries, scores: np.ndarray, min_log_odds: float = -math.inf
     ) -> np.ndarray:
-        """Return the log-odds of the queries' answers, given their `scores`. Any walk back is made here.
+        """Return the log-odds of the queries' answers, given their `scores`. They are scored in reverse if needed.
 
-        An answer whose log-odds are below `least` may get any value below that.
+        An answer whose log-odds are below `min_log_odds` may get any value below that.
         """
         graph = context.graph
         facts = facts_asked(graph, queries)
@@ -145,15 +145,15 @@ class Calibration:
         log_odds = np.empty(len(queries))
         bounds = context.predictor.bounds_from_other_end(graph, queries, scores)
         if bounds is not None:
-            log_odds = log_odds_at(rows, bounds.most)
-            is_open = (bounds.least < bounds.most) & (log_odds >= least)
-            rows = rows[is_open | context.stated.holds(facts)]  # a stated fact is judged with itself hidden
-        turned = Queries.ask(queries.answers, graph.inverse(queries.relations), queries.sources)[rows]
-        log_odds[rows] = log_odds_at(rows, context.score_answers(turned, "Asking from the other end").score)
+            log_odds = log_odds_at(rows, bounds.upper)
+            is_undecided = (bounds.lower < bounds.upper) & (log_odds >= min_log_odds)
+            rows = rows[is_undecided | context.stated.holds(facts)]  # a stated fact must be scored with itself hidden
+        reversed_queries = Queries.ask(queries.answers, graph.inverse(queries.relations), queries.sources)[rows]
+        log_odds[rows] = log_odds_at(rows, context.score_answers(reversed_queries, "Asking from the other end").score)
         return log_odds
 
-    def ceiling(self, context: Context, relation: int) -> UpperBound:
-        """Bound the log-odds of a relation's new facts before their cap, so that few need a walk from the other end."""
+    def upper_bound(self, context: Context, relation: int) -> UpperBound:
+        """Bound the uncapped log-odds of a relation's new facts, so that few must be scored from the other end."""
         fit = self.fit(relation)
         logits = context.predictor.logits
         entities = np.arange(len(context.graph.entities))
@@ -164,22 +164,23 @@ class Calibration:
 
         loops = np.column_stack(np.broadcast_arrays(entities, relation, entities))
         columns = degree_features(context.graph, loops, hidden=np.zeros((len(loops), 2), bool))
-        terms = columns * fit.logistic.slopes[-columns.shape[1] :]  # the head's and the tail's alternate
+        terms = columns * fit.logistic.slopes[-columns.shape[1] :]  # head and tail columns alternate
         constant = fit.logistic.intercept + context.may_loop[relation] * max(fit.logistic.slopes[-1], 0)
         as_heads = fit.logistic.term(1, fit.highest_logits[1])
-        most_as_head = as_heads(np.array(np.inf))
+        max_as_head = as_heads(np.array(np.inf))
 
         def of_scores(scores: np.ndarray, scores_back: np.ndarray | None) -> np.ndarray:
-            return as_tails(logits(scores)) + (most_as_head if scores_back is None else as_heads(logits(scores_back)))
+            return as_tails(logits(scores)) + (max_as_head if scores_back is None else as_heads(logits(scores_back)))
 
         return UpperBound(terms[:, 0:-1:2].sum(axis=1) + constant, terms[:, 1:-1:2].sum(axis=1), of_scores)
 
-    # The second fit, for data that has facts which were checked to be false.
+    # The *checked* fit: a second regression, for data with validation negatives.
 
     def checked_fit(self) -> Logistic | None:
-        """Return the fit of validation facts against validation negatives, or None if there are too few of either.
+        """Return the regression of validation facts against validation negatives, or None if either are too few.
 
-        It takes `checked_features`, and gives the log-odds that a fact is true in a mix like the checked one.
+        It takes `checked_features`, and gives the log-odds that a triple is true, for triples that are distributed like
+        the validation facts and negatives together.
         """
         if _CHECKED not in self.stored:
             fit = self._fit_checked()
@@ -195,19 +196,19 @@ class Calibration:
 
     @cached_property
     def checks_by_share(self) -> bool:
-        """Whether that fit takes a fact's softmax share, which needs the scores of all its rivals."""
+        """Whether the checked fit uses a fact's softmax probability, which needs the scores of all candidates."""
         return not self.own.predictor.scores_slowly(self.own.graph)
 
     def _fit_checked(self) -> Logistic | None:
         data = self.own.data
         all_false = data.negatives[np.isin(data.negatives[:, 1], self.own.learned)]
-        if len(all_false) < _FEWEST_CHECKED:
+        if len(all_false) < _MIN_CHECKED:
             return None
         all_true = data.valid[np.isin(data.valid[:, 1], self.own.learned) & ~data.train_graph.stated.holds(data.valid)]
-        if len(all_true) < _FEWEST_CHECKED:
+        if len(all_true) < _MIN_CHECKED:
             return None
-        true = sample_of(all_true, _MOST_CHECKED)
-        false = sample_of(all_false, _MOST_CHECKED)
+        true = sample_of(all_true, _MAX_CHECKED)
+        false = sample_of(all_false, _MAX_CHECKED)
         facts = np.concatenate([true, false])
         is_true = np.arange(len(facts)) < len(true)
         counts = np.where(is_true, len(all_true) / len(true), len(all_false) / len(false))
@@ -218,11 +219,11 @@ class Calibration:
             self.log_odds(context, facts) if tails is None else self.log_odds_of_answers(context, queries, tails.score)
         )
         features = checked_features(context, facts, log_odds, tails)
-        bends = _CHECKED_KNOTS if len(facts) > _CHECKED_TO_BEND else ()
-        return Logistic.fit(features, is_true, counts / counts.mean(), bends)
+        knot_quantiles = _CHECKED_KNOTS if len(facts) > _MIN_CHECKED_FOR_KNOTS else ()
+        return Logistic.fit(features, is_true, counts / counts.mean(), knot_quantiles)
 
 
 def checked_features(context: Context, facts: np.ndarray, log_odds: np.ndarray, tails: Ranked | None) -> Features:
-    """Describe facts to the fit of checked ones, given their log-odds and perhaps how they rank as tails."""
-    rising = log_odds[:, None] if tails is None else np.column_stack([log_odds, tails.log_share])
-    return Features(rising, degree_features(context.graph, facts), groups=facts[:, 1])
+    """Return the features of the checked fit, from the facts' log-odds and, if given, their ranking as `tails`."""
+    monotone = log_odds[:, None] if tails is None else np.column_stack([log_odds, tails.log_share])
+    return Features(monotone, degree_features(context.graph, facts), groups=facts[:, 1])

@@ -1,6 +1,6 @@
-"""Estimating an operator's domain from the kinds of edge that entities have. Its range is its inverse's domain.
+"""Estimating an operator's domain from the operators that occur together with it. Its range is its inverse's domain.
 
-An operator's *owners* are the entities that have an edge of it.
+The *sources* of an operator are the entities that have an edge of it.
 """
 
 import numpy as np
@@ -8,41 +8,44 @@ import numpy as np
 from nsrules.graph import Graph, spans
 from nsrules.graph.steps import owners_of, step_degrees
 
-_LIKELY = 0.05  # the share of a kind of edge's owners that must have an operator, for all of them to resemble its own
+_MIN_OVERLAP = (
+    0.05  # if this share of one operator's sources have another operator, all are in the other's likely domain
+)
 
 
-def _shares_with(graph: Graph, operator: int) -> np.ndarray:
-    """Return [2R] for each kind of edge the share of its owners that have the operator too."""
-    owner_counts = graph.derived(
-        "owners of operators", lambda: np.bincount(graph.segment_operators, minlength=graph.stay)
+def _overlap_with(graph: Graph, operator: int) -> np.ndarray:
+    """Return [2R] for each operator the share of its sources that are also sources of `operator`."""
+    source_counts = graph.derived(
+        "source counts of operators", lambda: np.bincount(graph.segment_operators, minlength=graph.stay)
     )
-    owners, _ = owners_of(graph, operator)
-    _, their_segments = spans(graph.first_segments[owners], graph.first_segments[owners + 1])
-    return np.bincount(graph.segment_operators[their_segments], minlength=graph.stay) / owner_counts.clip(min=1)
+    sources, _ = owners_of(graph, operator)
+    _, their_segments = spans(graph.first_segments[sources], graph.first_segments[sources + 1])
+    return np.bincount(graph.segment_operators[their_segments], minlength=graph.stay) / source_counts.clip(min=1)
 
 
 def domain_similarity(graph: Graph, operator: int) -> np.ndarray:
-    """Return [N] how far each entity resembles the operator's owners: the mean share over its own kinds of edge."""
+    """Return [N] each entity's similarity to the operator's sources: the mean overlap of the entity's operators."""
     graph = graph.with_edges_of(operator)
     totals = np.bincount(
-        graph.segment_sources, _shares_with(graph, operator)[graph.segment_operators], len(graph.entities)
+        graph.segment_sources, _overlap_with(graph, operator)[graph.segment_operators], len(graph.entities)
     )
     return totals / np.diff(graph.first_segments).clip(min=1)
 
 
 def likely_domain(graph: Graph, operator: int) -> np.ndarray:
-    """Return the entities with some kind of edge whose owners have this operator fairly often, or more than most.
+    """Return the entities that may have an edge of `operator`.
 
-    An entity without any edge goes by its attributes in the same way.
+    An entity qualifies if it has an operator whose overlap with `operator` is at least _MIN_OVERLAP, or at least the
+    share of all entities that have `operator`. For an entity without edges, its attributes take the place of operators.
     """
     graph = graph.with_edges_of(operator)
-    owners, _ = owners_of(graph, operator)
-    least_share = min(_LIKELY, len(owners) / len(graph.entities))
-    is_telling = _shares_with(graph, operator) >= least_share
+    sources, _ = owners_of(graph, operator)
+    min_overlap = min(_MIN_OVERLAP, len(sources) / len(graph.entities))
+    is_indicative = _overlap_with(graph, operator) >= min_overlap
     is_likely = np.zeros(len(graph.entities), bool)
-    is_likely[graph.segment_sources[is_telling[graph.segment_operators]]] = True
+    is_likely[graph.segment_sources[is_indicative[graph.segment_operators]]] = True
     for attribute in graph.attributes.values():
         have_no_edge = attribute.entities[step_degrees(graph, attribute.entities, graph.stay) == 0]
-        if len(have_no_edge) and np.isin(attribute.entities, owners).mean() >= least_share:
+        if len(have_no_edge) and np.isin(attribute.entities, sources).mean() >= min_overlap:
             is_likely[have_no_edge] = True
     return np.flatnonzero(is_likely)

@@ -1,4 +1,4 @@
-"""What a fit of probabilities sees of a triple: its scores, and the degrees of its head and tail."""
+"""The features from which a triple's probability is computed: its scores, and the degrees of its head and tail."""
 
 import numpy as np
 
@@ -9,11 +9,11 @@ from nsrules.probability.logistic import Features
 
 
 def degree_features(graph: Graph, facts: np.ndarray, hidden: np.ndarray | None = None) -> np.ndarray:
-    """Return [F, 7]: three pairs of columns for the degrees of the head and the tail, and one that marks self-loops.
+    """Return [F, 7] degree features: three (head, tail) pairs of columns, and an indicator of self-loops.
 
-    `hidden` [F, 2] tells which of those entities have a fact of the relation hidden. By default each triple that the
-    graph holds is hidden. An entity without another fact counts as having one, so that a degree of 0 does not reveal a
-    hidden fact.
+    The pairs are log(1 + the entity's facts of the relation), whether it has any, and log(1 + all its edges). `hidden`
+    [F, 2] says whether the head and the tail have a fact of the relation hidden; by default, each triple that the graph
+    holds is hidden. The number of edges is clipped to at least 1, so that a 0 does not reveal a hidden fact.
     """
     heads, relations, tails = facts.T
     if hidden is None:
@@ -27,8 +27,8 @@ def degree_features(graph: Graph, facts: np.ndarray, hidden: np.ndarray | None =
 
 
 def features_of(context: Context, facts: np.ndarray, scores: np.ndarray, hidden: np.ndarray | None = None) -> Features:
-    """Describe facts by their `scores` [F, 2]. Scores that depend on the end asked need help from the degrees."""
+    """Return the features of facts with these `scores` [F, 2]. Degrees are added if the two ends' scores can differ."""
     logits = context.predictor.logits(scores)
     if context.predictor.same_from_both_ends:
-        return Features(rising=logits[:, :1], free=np.empty((len(facts), 0)))
-    return Features(rising=logits, free=degree_features(context.graph, facts, hidden))
+        return Features(monotone=logits[:, :1], free=np.empty((len(facts), 0)))
+    return Features(monotone=logits, free=degree_features(context.graph, facts, hidden))

@@ -1,4 +1,4 @@
-"""A logistic fit in which a higher score never lowers the result, so that it keeps the order of scores."""
+"""Logistic regression that is monotone in chosen features, so that probabilities keep the order of scores."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -10,7 +10,7 @@ import numpy as np
 from nsrules.predictors.base import LEAST_SLOPE
 
 NO_CAP = 1e3  # log-odds far beyond those whose probability rounds to 1; JSON and SQL have no infinity
-_INTERCEPT_RIDGE = 1e-3  # the other parameters have a ridge of 1
+_INTERCEPT_RIDGE = 1e-3  # the L2 penalty on the intercept; on the other parameters it is 1
 
 
 def log_sigmoid(log_odds: np.ndarray) -> np.ndarray:
@@ -24,34 +24,36 @@ def sigmoid(log_odds: np.ndarray) -> np.ndarray:
 
 
 class Features(NamedTuple):
-    """What a fit sees of F facts."""
+    """The features of F facts."""
 
-    rising: np.ndarray  # [F, any] columns of which more may only raise the result
-    free: np.ndarray  # [F, any] columns that may raise it or lower it
-    groups: np.ndarray | None = None  # [F] small integers, each of which gets an offset of its own
+    monotone: np.ndarray  # [F, any] columns in which the log-odds must increase
+    free: np.ndarray  # [F, any] columns with unconstrained slopes
+    groups: np.ndarray | None = None  # [F] small integer labels; each label gets its own offset
 
 
 @dataclass(frozen=True)
 class Logistic:
     """log-odds = intercept + Σ a piecewise linear function of each feature + the offset of the row's group."""
 
-    knots: list[list[float]]  # for each rising feature: where it bends
-    slopes: list[float]  # for each piece of each rising feature, and then for each free one
+    knots: list[list[float]]  # the breakpoints of each monotone feature
+    slopes: list[float]  # one per piece of each monotone feature, then one per unconstrained feature
     intercept: float
     offsets: list[float]  # for each group
-    cap: float = NO_CAP  # log-odds above this hardly rise: just enough to keep their order
+    cap: float = NO_CAP  # above this, the log-odds rise with slope MIN_SLOPE, which only keeps their order
 
     @classmethod
-    def fit(cls, features: Features, labels: np.ndarray, counts: np.ndarray, bends: Sequence[float] = ()) -> "Logistic":
-        """Fit the `features` to true or false `labels`, where each row stands for `counts` cases.
+    def fit(
+        cls, features: Features, labels: np.ndarray, counts: np.ndarray, knot_quantiles: Sequence[float] = ()
+    ) -> "Logistic":
+        """Fit the `features` to boolean `labels`, with `counts` as sample weights.
 
-        Each rising feature's function has its knots at the quantiles `bends` of the true cases, since that is where
-        the result matters. Those features are logits, so a ridge pulls their slopes towards 1. It pulls the other
-        slopes towards 0.
+        Each monotone feature has its knots at the `knot_quantiles` of the positive rows, since that is where accuracy
+        matters. Those features are logits, so an L2 penalty shrinks their slopes towards 1. It shrinks the other slopes
+        towards 0.
         """
         from scipy.optimize import minimize  # slow to import, and answering seldom fits
 
-        knots = [_knots(column[labels], bends) for column in features.rising.T]
+        knots = [_knots(column[labels], knot_quantiles) for column in features.monotone.T]
         pieces = _pieces(features, knots)
         width = pieces.shape[1]
         centre = pieces.mean(axis=0)
@@ -59,11 +61,11 @@ class Logistic:
         free_count = features.free.shape[1]
         group_count = 0 if features.groups is None else int(features.groups.max()) + 1
         bounds = [(LEAST_SLOPE, None)] * (width - free_count) + [(None, None)] * (free_count + 1 + group_count)
-        usual = np.zeros(len(bounds))
-        usual[: width - free_count] = 1
-        usual[width] = np.log((counts[labels].sum() + 0.5) / (counts[~labels].sum() + 0.5))
-        problem = (pieces - centre, labels, counts, features.groups, usual)
-        found = minimize(loss_and_gradient, usual, problem, jac=True, method="L-BFGS-B", bounds=bounds)
+        prior_mean = np.zeros(len(bounds))
+        prior_mean[: width - free_count] = 1
+        prior_mean[width] = np.log((counts[labels].sum() + 0.5) / (counts[~labels].sum() + 0.5))
+        problem = (pieces - centre, labels, counts, features.groups, prior_mean)
+        found = minimize(loss_and_gradient, prior_mean, problem, jac=True, method="L-BFGS-B", bounds=bounds)
         slopes, intercept, offsets = _split(found.x, width)
         return cls(knots, slopes.tolist(), float(intercept - slopes @ centre), offsets.tolist())
 
@@ -77,7 +79,7 @@ class Logistic:
         return np.minimum(log_odds, self.cap + LEAST_SLOPE * (log_odds - self.cap))
 
     def term(self, feature: int, highest: float) -> Callable[[np.ndarray], np.ndarray]:
-        """Return the function by which one rising feature adds to the log-odds. It is flat from `highest` on."""
+        """Return one monotone feature's term in the log-odds, as a function that is constant above `highest`."""
         knots = self.knots[feature]
         first = sum(len(earlier) + 1 for earlier in self.knots[:feature])
         corners = np.unique(np.minimum([-NO_CAP, *knots, highest], highest))
@@ -86,39 +88,39 @@ class Logistic:
         return lambda values: np.interp(values, corners, heights)
 
     def capped(self, features: Features, labels: np.ndarray, counts: np.ndarray) -> "Logistic":
-        """Return this fit with a cap at the highest log-odds that the cases bear out, so that it does not extrapolate.
+        """Return this fit, capped at the highest log-odds that the data support, so that it does not extrapolate.
 
-        A level is borne out if the cases at it or above it have at least those odds of being true. One false case is
-        added to them, as in the rule of succession, so that a few true cases do not make for certainty.
+        A level is supported if the rows at or above it have at least those empirical odds. One negative row is added to
+        them, as in Laplace's rule of succession, so that a few positives do not imply certainty.
         """
         if not labels.any():
             return self
         log_odds = self.log_odds(features)
-        best_first = np.lexsort([labels, -log_odds])  # among equals, the false cases come first
+        best_first = np.lexsort([labels, -log_odds])  # in a tie, negative rows come first
         is_true = labels[best_first]
         true_so_far = np.cumsum(counts[best_first] * is_true)[is_true]
         false_so_far = np.cumsum(counts[best_first] * ~is_true)[is_true]
-        borne_out = np.minimum(log_odds[best_first][is_true], np.log(true_so_far / (false_so_far + 1)))
-        return replace(self, cap=float(borne_out.max()))
+        supported = np.minimum(log_odds[best_first][is_true], np.log(true_so_far / (false_so_far + 1)))
+        return replace(self, cap=float(supported.max()))
 
 
-def _knots(true_cases: np.ndarray, bends: Sequence[float]) -> list[float]:
-    if not bends or not len(true_cases):
+def _knots(true_cases: np.ndarray, knot_quantiles: Sequence[float]) -> list[float]:
+    if not knot_quantiles or not len(true_cases):
         return []
-    return np.unique(np.quantile(true_cases, bends)).tolist()
+    return np.unique(np.quantile(true_cases, knot_quantiles)).tolist()
 
 
 def _pieces(features: Features, knots: list[list[float]]) -> np.ndarray:
-    """Cut each rising feature into columns that follow it between two of its knots, and are flat elsewhere."""
+    """Return the design matrix. Each monotone feature gives one column per piece, clipped to that piece's knots."""
     columns = []
-    for feature, own_knots in zip(features.rising.T, knots, strict=True):
+    for feature, own_knots in zip(features.monotone.T, knots, strict=True):
         for low, high in pairwise([-np.inf, *own_knots, np.inf]):
             columns.append(feature.clip(low, high))
     return np.column_stack([*columns, features.free])
 
 
 def _split(parameters: np.ndarray, width: int) -> tuple[np.ndarray, float, np.ndarray]:
-    """Take the optimiser's vector apart into the slopes of `width` pieces, the intercept and the groups' offsets."""
+    """Split the parameter vector into `width` slopes, the intercept and the groups' offsets."""
     return parameters[:width], parameters[width], parameters[width + 1 :]
 
 
@@ -128,19 +130,19 @@ def loss_and_gradient(
     labels: np.ndarray,
     counts: np.ndarray,
     groups: np.ndarray | None,
-    usual: np.ndarray,
+    prior_mean: np.ndarray,
 ) -> tuple[float, np.ndarray]:
-    """Return the cross-entropy with a ridge around the `usual` parameters, and its gradient."""
+    """Return the weighted cross-entropy plus an L2 penalty centred on `prior_mean`, and the gradient."""
     slopes, intercept, offsets = _split(parameters, pieces.shape[1])
     # `einsum` stays out of BLAS, whose rounding depends on its number of threads.
     log_odds = np.einsum("fp,p->f", pieces, slopes) + intercept
     if groups is not None:
         log_odds += offsets[groups]
-    penalty_gradient = parameters - usual
+    penalty_gradient = parameters - prior_mean
     penalty_gradient[len(slopes)] *= _INTERCEPT_RIDGE
-    penalty = (parameters - usual) @ penalty_gradient / 2
+    penalty = (parameters - prior_mean) @ penalty_gradient / 2
 
-    errors = counts * (sigmoid(log_odds) - labels)  # the gradient by each row's log-odds
+    errors = counts * (sigmoid(log_odds) - labels)  # the gradient with respect to each row's log-odds
     by_offset = np.empty(0) if groups is None else np.bincount(groups, errors)
     gradient = np.concatenate([np.einsum("f,fp->p", errors, pieces), [errors.sum()], by_offset])
     cross_entropy = float(np.sum(counts * (np.logaddexp(0, log_odds) - labels * log_odds)))

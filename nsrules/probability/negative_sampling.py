@@ -1,7 +1,7 @@
 """A small weighted sample that represents all pairs of a relation, both stated and unstated.
 
-Nearly all unstated pairs score low, and the few that score high decide a fit. So each stage is importance sampling: it
-favours what matters, and weights what it draws by the inverse of its chance (the Horvitz–Thompson estimator).
+Nearly all unstated pairs score low, but the few that score high determine the fit. So each stage uses importance
+sampling, and weights each item by the inverse of its inclusion probability (the Horvitz–Thompson estimator).
 """
 
 from typing import NamedTuple
@@ -16,14 +16,14 @@ from nsrules.predictors.context import Context, facts_asked, queries_for
 from nsrules.probability.domain_range import domain_similarity
 from nsrules.util.columns import concatenate_rows, take_rows
 
-_UNREACHED_SAMPLED = 200  # entities, which represent all that no rule reaches
+_UNREACHED_SAMPLED = 200  # sampled entities, which represent all those that no rule reaches
 _PAIRS_PER_QUERY = 6
-_SHORTLISTED_PER_QUERY = 32  # pairs that are kept of each batch, before the final draw
-_STRATA = 32  # of equal width, into which the logits are cut
+_SHORTLISTED_PER_QUERY = 32  # pairs kept from each batch, before the final subsample
+_STRATA = 32  # equal-width bins of the logits
 
 
-class _Pairs(NamedTuple):
-    """A weighted sample of the answers that some queries do not have. All are [P]."""
+class _WrongAnswers(NamedTuple):
+    """A weighted sample of P wrong answers to some queries. All fields are [P]."""
 
     sources: np.ndarray
     answers: np.ndarray
@@ -31,7 +31,7 @@ class _Pairs(NamedTuple):
     counts: np.ndarray  # how many pairs each one represents
 
 
-class Sample(NamedTuple):
+class PairSample(NamedTuple):
     """A weighted sample of P pairs of one relation."""
 
     facts: np.ndarray  # [P, 3]
@@ -41,7 +41,7 @@ class Sample(NamedTuple):
     hidden: np.ndarray  # [P, 2] whether the pair was scored with a fact of its head hidden, and with one of its tail
 
     @classmethod
-    def of(cls, context: Context, facts: np.ndarray, counts: np.ndarray) -> "Sample":
+    def of(cls, context: Context, facts: np.ndarray, counts: np.ndarray) -> "PairSample":
         """Score the facts [P, 3] from both ends. A stated one is hidden."""
         is_stated = context.stated.holds(facts)
         hidden = np.column_stack([is_stated, is_stated])
@@ -49,22 +49,22 @@ class Sample(NamedTuple):
 
 
 def systematic_sample(sizes: np.ndarray, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """Draw at most `count` positions in proportion to their `sizes`. Also return how many each one represents."""
+    """Sample at most `count` indexes with probability proportional to `sizes`. Return them and their weights."""
     if len(sizes) <= count:
         return np.arange(len(sizes)), np.ones(len(sizes))
-    chances = np.minimum(count * sizes / sizes.sum(), 1)
-    # The chances are laid end to end, and a position is drawn if one of a row of points, 1 apart, falls within it.
-    points_passed = np.floor(chances.cumsum() + rng.random())
+    probabilities = np.minimum(count * sizes / sizes.sum(), 1)
+    # Lay the probabilities end to end, and select each interval that holds a point of a randomly shifted unit grid.
+    points_passed = np.floor(probabilities.cumsum() + rng.random())
     drawn = np.flatnonzero(np.diff(points_passed, prepend=0))
-    return drawn, 1 / chances[drawn]
+    return drawn, 1 / probabilities[drawn]
 
 
 def _entity_sizes(graph: Graph, operator: int) -> np.ndarray:
-    """Return [N] sizes to draw entities by. They favour those that have the operator, and those similar to them."""
+    """Return [N] sampling weights that favour the operator's sources, and the entities that resemble them."""
     entity_count = len(graph.entities)
-    owners, answer_counts = owners_of(graph.with_edges_of(operator), operator)
+    sources, answer_counts = owners_of(graph.with_edges_of(operator), operator)
     degrees = np.zeros(entity_count)
-    degrees[owners] = answer_counts
+    degrees[sources] = answer_counts
 
     sizes = np.full(entity_count, 0.2 / entity_count)
     for part in (np.sqrt(degrees), np.where(degrees > 0, 0, domain_similarity(graph, operator))):
@@ -74,7 +74,7 @@ def _entity_sizes(graph: Graph, operator: int) -> np.ndarray:
 
 
 class _Sampler:
-    """Samples the pairs that one relation does not state, by asking for one `end`: 0 for tails, and 1 for heads."""
+    """Samples a relation's unstated pairs by querying for one `end`: 0 for tails, and 1 for heads."""
 
     def __init__(self, context: Context, relation: int, end: int, rng: np.random.Generator) -> None:
         self.context = context
@@ -86,16 +86,16 @@ class _Sampler:
         self.source_sizes = _entity_sizes(self.graph, self.operator)
         self.answer_sizes = _entity_sizes(self.graph, self.graph.inverse(self.operator))
 
-    def unstated(self, query_count: int) -> Sample:
-        """Ask at most `query_count` entities, and return a sample that represents all unstated pairs."""
+    def unstated(self, query_count: int) -> PairSample:
+        """Query at most `query_count` entities, and return a sample that represents all unstated pairs."""
         sources, query_counts = systematic_sample(self.source_sizes, query_count, self.rng)
         sample = self._ask(Queries.ask(sources, self.operator), query_counts, _PAIRS_PER_QUERY * query_count)
         if not self.context.predictor.same_from_both_ends:
-            turned = queries_for(self.graph, sample.facts, asks_head=not self.end)
-            sample.scores[:, 1 - self.end] = self.context.score_answers(turned).score
+            reversed_queries = queries_for(self.graph, sample.facts, asks_head=not self.end)
+            sample.scores[:, 1 - self.end] = self.context.score_answers(reversed_queries).score
         return sample
 
-    def wrong_answers(self, stated: Sample) -> Sample:
+    def wrong_answers(self, stated: PairSample) -> PairSample:
         """Hide each `stated` fact that is its query's only answer, and sample that query's other candidates."""
         queries = queries_for(self.graph, stated.facts, asks_head=bool(self.end))
         is_only = self.context.stated.degrees(queries.sources, queries.relations) == 1
@@ -106,8 +106,8 @@ class _Sampler:
         sample.hidden[:, self.end] = True
         return sample
 
-    def _ask(self, queries: Queries, query_counts: np.ndarray, pair_count: int) -> Sample:
-        """Sample the candidates of queries that represent `query_counts` [B] each. Both scores are from this end."""
+    def _ask(self, queries: Queries, query_counts: np.ndarray, pair_count: int) -> PairSample:
+        """Sample the candidates of queries with weights `query_counts` [B]. Both score columns are from this end."""
         unreached = systematic_sample(self.answer_sizes, _UNREACHED_SAMPLED, self.rng)
         parts = []
         first = 0
@@ -116,7 +116,7 @@ class _Sampler:
             parts.append(self._subsample(pairs, _SHORTLISTED_PER_QUERY * len(batch)))
             first += len(batch)
         kept = self._subsample(concatenate_rows(parts), pair_count)
-        return Sample(
+        return PairSample(
             facts=facts_asked(self.graph, Queries.ask(kept.sources, self.operator, kept.answers)),
             scores=np.column_stack([kept.scores, kept.scores]),
             is_stated=np.zeros(len(kept.scores), bool),
@@ -126,10 +126,10 @@ class _Sampler:
 
     def _candidates(
         self, queries: Queries, query_counts: np.ndarray, unreached: np.ndarray, unreached_counts: np.ndarray
-    ) -> _Pairs:
-        """List the wrong answers that each query reaches, and a sample of the others.
+    ) -> _WrongAnswers:
+        """List the wrong answers that rules reach for each query, and a sample of the unreached ones.
 
-        They are in the order of their ids, so that no draw depends on the order in which a kernel lists them.
+        They are sorted by id, so that the sample does not depend on the order in which a kernel lists them.
         """
         scores = np.zeros((len(queries), len(self.graph.entities)))
         counts = np.zeros(scores.shape)
@@ -141,13 +141,15 @@ class _Sampler:
         rows, answers = (counts > 0).nonzero()
         is_wrong = (answers != queries.answers[rows]) & (self.may_loop | (answers != queries.sources[rows]))
         rows, answers = rows[is_wrong], answers[is_wrong]
-        return _Pairs(queries.sources[rows], answers, scores[rows, answers], counts[rows, answers] * query_counts[rows])
+        return _WrongAnswers(
+            queries.sources[rows], answers, scores[rows, answers], counts[rows, answers] * query_counts[rows]
+        )
 
-    def _subsample(self, pairs: _Pairs, count: int) -> _Pairs:
-        """Keep at most `count` pairs, equally many for each range of scores.
+    def _subsample(self, pairs: _WrongAnswers, count: int) -> _WrongAnswers:
+        """Keep at most `count` pairs, by stratified sampling with equally many per bin of scores.
 
-        Within a range, pairs of entities that have many facts are favoured. Those are few, and a fit that saw none of
-        them unstated would be sure of them all.
+        Within a bin, pairs of high-degree entities are favoured. Such pairs are rare, and a fit that saw no unstated
+        one would give them all a probability near 1.
         """
         if len(pairs.scores) <= count:
             return pairs
@@ -163,12 +165,12 @@ class _Sampler:
 
 def draw_sample(
     context: Context, relation: int, query_count: int, single_ends: list[int], rng: np.random.Generator
-) -> Sample:
-    """Sample at most `query_count` of a relation's facts, and its unstated pairs by asking about as many entities.
+) -> PairSample:
+    """Sample at most `query_count` of a relation's facts, and sample its unstated pairs with about as many queries.
 
-    At the `single_ends`, a query has about one answer. With that answer hidden, its entity looks like one that has no
-    answer yet. If only the right answer were counted in that state, every candidate of an entity without an answer
-    would seem likely. So the wrong answers in that state are sampled too.
+    At the `single_ends`, a query has about one answer. With that answer hidden, its source looks like an entity that
+    has no answer yet. If only the right answer were sampled in that state, every candidate of an entity without an
+    answer would seem probable. So the wrong answers in that state are sampled too.
     """
     stated = _uniform_sample(context, facts_of(context.graph, relation), query_count)
     parts = [stated]
@@ -181,12 +183,12 @@ def draw_sample(
             wrong = sampler.wrong_answers(stated)
             parts.append(wrong._replace(counts=wrong.counts / len(single_ends)))
 
-    # The unstated pairs include the training negatives. So those count twice, being surer than a missing fact.
+    # The training negatives are among the unstated pairs too. They count twice, since they are known to be false.
     negatives = facts_of(context.data.graph_of("train_negatives"), relation)
     parts.append(_uniform_sample(context, negatives[~context.stated.holds(negatives)], query_count))
     return concatenate_rows(parts)
 
 
-def _uniform_sample(context: Context, facts: np.ndarray, count: int) -> Sample:
+def _uniform_sample(context: Context, facts: np.ndarray, count: int) -> PairSample:
     chosen = sample_of(facts, count)
-    return Sample.of(context, chosen, np.full(len(chosen), len(facts) / max(len(chosen), 1)))
+    return PairSample.of(context, chosen, np.full(len(chosen), len(facts) / max(len(chosen), 1)))

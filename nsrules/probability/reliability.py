@@ -1,4 +1,4 @@
-"""Checking the probabilities by counting. This shares no sampling with the fit, so it can show that sampler's bias."""
+"""A reliability table of the probabilities. It shares no sampling code with the fit, so it can expose its bias."""
 
 import math
 
@@ -11,34 +11,36 @@ from nsrules.probability.calibration import Calibration
 from nsrules.probability.logistic import sigmoid
 
 _BINS = 10
-_LEAST_PROBABILITY = 0.01  # nearly all pairs lie below it, and would drown the others
-_MOST_RELATIONS = 40
-_TOTAL_HEADS = 6000  # which the relations share
-_MOST_HEADS = 300  # for one relation
-_MOST_SLOW_HEADS = 50  # the same, for a predictor that scores slowly
-_SEED = 2**40  # which no relation's fit uses
+_MIN_PROBABILITY = 0.01  # nearly all pairs lie below this, and would dominate the first bin
+_MAX_RELATIONS = 40
+_TOTAL_HEADS = 6000  # divided among the relations
+_MAX_HEADS = 300  # per relation
+_MAX_SLOW_HEADS = 50  # per relation, for a predictor that scores slowly
+_SEED = 2**40  # differs from the seed of every relation's fit
 
 
 def _probabilities(
     context: Context, calibration: Calibration, relation: int, heads: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the probabilities of the heads' stated facts, and of all their other pairs that may reach the least."""
+    """Return the probabilities of the heads' stated facts, and of their other pairs that may reach the minimum."""
     graph = context.graph
-    least = math.log(_LEAST_PROBABILITY / (1 - _LEAST_PROBABILITY))
+    min_log_odds = math.log(_MIN_PROBABILITY / (1 - _MIN_PROBABILITY))
     queries = Queries.ask(heads, relation)
     rows, tails = queries.other_answers(context.stated)
     stated = calibration.log_odds(context, facts_asked(graph, Queries.ask(heads[rows], relation, tails)))
 
-    ceiling = calibration.ceiling(context, relation)
+    upper_bound = calibration.upper_bound(context, relation)
     answers = []
     scores = []
     for row, candidates in context.candidates(queries):
         values = candidates.dense()
         (unstated,) = (values > -np.inf).nonzero()
-        answers.append(unstated[ceiling.at(heads[row], unstated, values[unstated]) >= least])
+        answers.append(unstated[upper_bound.at(heads[row], unstated, values[unstated]) >= min_log_odds])
         scores.append(values[answers[-1]])
     pairs = Queries.ask(heads.repeat([len(of_head) for of_head in answers]), relation, np.concatenate(answers))
-    return sigmoid(stated), sigmoid(calibration.log_odds_of_answers(context, pairs, np.concatenate(scores), least))
+    return sigmoid(stated), sigmoid(
+        calibration.log_odds_of_answers(context, pairs, np.concatenate(scores), min_log_odds)
+    )
 
 
 def reliability(context: Context, calibration: Calibration) -> list[dict[str, float]]:
@@ -48,9 +50,9 @@ def reliability(context: Context, calibration: Calibration) -> list[dict[str, fl
     """
     rng = np.random.default_rng(_SEED)
     entity_count = len(context.graph.entities)
-    relations = sample_of(context.learned, _MOST_RELATIONS).tolist()
-    most_heads = _MOST_SLOW_HEADS if context.predictor.scores_slowly(context.graph) else _MOST_HEADS
-    head_count = min(entity_count, _TOTAL_HEADS // len(relations), most_heads)
+    relations = sample_of(context.learned, _MAX_RELATIONS).tolist()
+    max_heads = _MAX_SLOW_HEADS if context.predictor.scores_slowly(context.graph) else _MAX_HEADS
+    head_count = min(entity_count, _TOTAL_HEADS // len(relations), max_heads)
     pairs = np.zeros(_BINS)
     expected = np.zeros(_BINS)
     stated = np.zeros(_BINS)
@@ -58,7 +60,7 @@ def reliability(context: Context, calibration: Calibration) -> list[dict[str, fl
         heads = np.sort(rng.choice(entity_count, head_count, replace=False))
         of_stated, of_unstated = _probabilities(context, calibration, relation, heads)
         probabilities = np.concatenate([of_stated, of_unstated])
-        is_counted = probabilities >= _LEAST_PROBABILITY
+        is_counted = probabilities >= _MIN_PROBABILITY
         bins = np.minimum(probabilities * _BINS, _BINS - 1).astype(int)
         pairs += np.bincount(bins, is_counted, _BINS)
         expected += np.bincount(bins, is_counted * probabilities, _BINS)

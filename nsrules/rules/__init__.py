@@ -1,1 +1,1 @@
-"""What a clause is, how it is counted, and the files and languages that rules are written in."""
+"""Horn clauses: their representation, counting, parsing, printing and export."""

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from nsrules.graph.names import Names
 from nsrules.kernels.clauses import SELF
 from nsrules.rules.clauses import Atom, Clause, Term
-from nsrules.rules.parts import ITSELF
+from nsrules.rules.part_parsing import ITSELF
 from nsrules.util.display import abridged, counted
 from nsrules.util.progress import log
 
@@ -35,7 +35,7 @@ def rule_lines(rules: Iterable[tuple[Clause, int, int]], entities: Names, relati
 
 
 def _unwritable_names(atoms: list[Atom], entities: Names, relations: Names) -> list[str]:
-    """List the names that AnyBURL or PyClause would take for punctuation, for a variable or for a self-loop."""
+    """List the names that AnyBURL or PyClause would misread as punctuation, a variable or a self-loop."""
     names = [relations[atom.relation] for atom in atoms if _UNWRITABLE.search(relations[atom.relation])]
     constants = [entities[term] for atom in atoms for term in atom.terms if not isinstance(term, str)]
     for name in constants:
@@ -46,7 +46,7 @@ def _unwritable_names(atoms: list[Atom], entities: Names, relations: Names) -> l
 
 
 def _forms(clause: Clause, relation_count: int) -> list[Clause]:
-    """AnyBURL asks for the tail of a self-loop with h(X,me_myself_i), and for its head with h(me_myself_i,Y)."""
+    """Return both forms of a self-loop rule: h(X,me_myself_i) for tail queries, and h(me_myself_i,Y) for heads."""
     if clause.constant != SELF:
         return [clause]
     relation = clause.head % relation_count
@@ -60,7 +60,7 @@ def _rule_text(clause: Clause, entities: Names, relations: Names) -> str:
     texts = []
     for operator, atom in zip((clause.head, *clause.body), clause.atoms(len(relations)), strict=True):
         head, tail = name(atom.head), name(atom.tail)
-        if atom.head == atom.tail:  # the constant stands at the end that the step leads to
+        if atom.head == atom.tail:  # me_myself_i takes the place of the step's target
             if operator < len(relations):
                 tail = ITSELF
             else:

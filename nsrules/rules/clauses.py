@@ -20,7 +20,7 @@ Term = str | int  # a variable's name, or an entity's id
 
 
 class Atom(NamedTuple):
-    """relation(head, tail), the way round that the graph states such facts. With R relations, R is *linked*."""
+    """relation(head, tail), in the direction that the graph states facts. With R relations, R is the wildcard."""
 
     relation: int
     head: Term
@@ -40,7 +40,7 @@ class Atom(NamedTuple):
         return self.head, self.tail
 
     def text(self, entities: Names, relations: Names, labels: bool = False, relation: str | None = None) -> str:
-        """Write the atom. With `labels`, those stand for the names; `relation` renames its relation."""
+        """Write the atom, with labels in place of names if `labels`. `relation` overrides the relation's name."""
 
         def name(names: Names, index: int) -> str:
             return names.shown(index) if labels else names[index]
@@ -56,14 +56,14 @@ class Atom(NamedTuple):
 
 
 def constant_text(name: str) -> str:
-    """Write an entity in a rule, where it must not read as a variable."""
+    """Write an entity constant, in quotes if it would read as a variable."""
     if name == "_" or (len(name) == 1 and name.isupper()):
         return f'"{name}"'
     return name
 
 
 def linked_name(relations: Names) -> str:
-    """Return the word for a step along any relation: `linked`, with stars if a relation is called that."""
+    """Return the name of the wildcard step: `linked`, with stars appended if a relation has that name."""
     name = "linked"
     while name in relations.ids or name in relations.labels.values():
         name += "*"
@@ -71,12 +71,14 @@ def linked_name(relations: Names) -> str:
 
 
 class Clause(NamedTuple):
-    """The body is walked from a variable V, and concludes head(V, constant); an inverse head swaps the two.
+    """A rule whose body is a path from a variable V, and whose head is head(V, constant).
 
-    With no constant the rule is cyclic: the head is forward, and the body ends in its second argument. With SELF as
-    the constant it concludes head(V, V). Unless the rule is cyclic, its body ends in the entity `end`; in a free
-    variable if that is NONE; or, if that is SELF, in a self-loop such as r(A, A). A cyclic body may have *linked*
-    steps, which are 2R and follow any fact in either direction.
+    `head` is an operator, so an inverse head swaps the two arguments. If `constant` is NONE, the rule is *cyclic*: the
+    head is not an inverse, and the body ends in the head's second argument. If it is SELF, the head is head(V, V).
+
+    The body of a rule that is not cyclic ends in the entity `end`, in a free variable if `end` is NONE, or in a
+    self-loop such as r(A, A) if `end` is SELF. Only a cyclic body may have wildcard steps, which have the operator 2R
+    and follow any fact in either direction.
     """
 
     head: int
@@ -122,7 +124,7 @@ class Clause(NamedTuple):
     ) -> str:
         """Write the clause, such as `aunt(X, Y) ← sister(X, A) ∧ mother(A, Y)`. `parsing.RuleParser` reads it back.
 
-        With `labels`, those stand for the names. `head` renames the head's relation, and `verb` replaces the arrow.
+        `labels` writes labels in place of names. `head` renames the head's relation, and `verb` replaces the arrow.
         """
         head_atom, *body_atoms = self.atoms(len(relations))
         conclusion = head_atom.text(entities, relations, labels, head)
@@ -137,7 +139,7 @@ def chain_clause(relation: int, body: Body) -> Clause:
 
 
 def to_rows(clauses: Sequence[Clause], width: int = 0) -> np.ndarray:
-    """Lay out M clauses as the kernels take them: [M, 4 + L], where L is the longest body or `width`."""
+    """Encode M clauses as rows [M, 4 + L] for the kernels. L is the longest body's length, and at least `width`."""
     longest = max((len(clause.body) for clause in clauses), default=0)
     width = max(width, longest, 1)
     rows = []
@@ -148,7 +150,7 @@ def to_rows(clauses: Sequence[Clause], width: int = 0) -> np.ndarray:
 
 
 def count(graph: Graph, rows: np.ndarray, identity: bool = True, budget: int = 2**60, pca: bool = False) -> Counts:
-    """Count exactly, unless a clause takes more than `budget` edges: then its counts are those of a sample.
+    """Count the clauses exactly, or on a sample for a clause that would visit more than `budget` edges.
 
     `identity` asks for object identity, and `pca` for the counts that `pca_judged` needs.
     """
@@ -156,7 +158,7 @@ def count(graph: Graph, rows: np.ndarray, identity: bool = True, budget: int = 2
 
 
 def pca_operators(graph: Graph, heads: np.ndarray) -> np.ndarray:
-    """Return each of the `heads` or its inverse: the one that more entities have, and so is more nearly a function."""
+    """Return each head or its inverse, whichever has more sources and is therefore closer to a function."""
     entities_with = np.bincount(graph.segment_operators, minlength=graph.stay)  # [2R], by operator
     forward = heads % len(graph.relations)
     backward = graph.inverse(forward)
@@ -164,7 +166,7 @@ def pca_operators(graph: Graph, heads: np.ndarray) -> np.ndarray:
 
 
 def pca_judged(graph: Graph, rows: np.ndarray, counts: Counts) -> np.ndarray:
-    """Return [M] the predictions that AMIE's PCA confidence judges: those to which the graph knows some answer."""
+    """Return [M] the denominator of AMIE's PCA confidence: the predictions whose query has a known answer."""
     heads = rows[:, HEAD]
     return np.where(pca_operators(graph, heads) == heads, counts.with_known_subject, counts.with_known_object)
 
@@ -180,7 +182,7 @@ def grounding(
 
 
 def path_facts(graph: Graph, body: Body, path: Sequence[int], besides: Fact | None = None) -> list[Fact]:
-    """List the facts that a body walks along a path of entities. A *linked* step takes any fact `besides` that one."""
+    """List the facts that a body walks along a path of entities. A wildcard step avoids `besides` if it can."""
     facts = []
     for source, step, target in zip(path, body, path[1:], strict=False):
         operators = graph.links(np.array([source]), np.array([target]))[1].tolist() if step == graph.stay else [step]

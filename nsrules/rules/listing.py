@@ -1,4 +1,4 @@
-"""Horn rules as people read them: written out, counted on a graph, and with an example."""
+"""Horn rules as they are listed for users: with their text, their counts on a graph, and an example."""
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
@@ -31,14 +31,14 @@ class ShownRule(NamedTuple):
 
     heading: str  # its relation, and how many facts that has
     rule: str
-    example: str  # the line under the rule, which mostly gives the variables' values in one example; or nothing
+    example: str  # the line under the rule, usually the variables' values in one example; may be empty
 
 
 @dataclass(frozen=True, repr=False)
 class HornRule(Result):
     """One rule with its weight and its counts."""
 
-    id: str  # the same for the same `rule`
+    id: str  # a hash of `rule`
     kind: str  # "path"; or "prior" for a prior term of plain rules
     relation: str
     rule: str
@@ -46,14 +46,14 @@ class HornRule(Result):
     weight: float  # learned; for a mined rule, the damped confidence that ranks its answers
     exception: bool  # the body counts against the fact
     support: int  # facts that the rule derives and the graph holds
-    predictions: int  # all that it derives
+    predictions: int  # all triples that it derives
     confidence: float  # support / predictions
     sampled: bool  # the counts are estimates
     identity: bool  # the counts are under object identity
     example: Example | None
     clause: Clause = field(repr=False)
     shown: ShownRule = field(repr=False)
-    # What a plain rule asks of its variables, as rules.json has it. Its `clause` is then only its path.
+    # A plain rule's tests, as in rules.json. If there are any, `clause` holds only the rule's path.
     tests: list[dict] = field(default_factory=list, kw_only=True)
 
     def __str__(self) -> str:
@@ -66,11 +66,11 @@ class HornRule(Result):
 
     @staticmethod
     def text_of(rules: list["HornRule"], examples: bool, ids: bool) -> str:
-        """Print the rules of one relation, which are all of this class."""
+        """Format the rules of one relation, which are all of this class."""
         rows = []
         for rule in rules:
-            figures = [f"{rule.weight:+.3f}", rule.support_text, percent(rule.confidence)]
-            rows.append([rule.id, *figures, rule.shown.rule])
+            numbers = [f"{rule.weight:+.3f}", rule.support_text, percent(rule.confidence)]
+            rows.append([rule.id, *numbers, rule.shown.rule])
             if examples and rule.shown.example:
                 rows.append(["", "", "", "", f"  {rule.shown.example}"])
         heading = rules[0].shown.heading
@@ -78,10 +78,10 @@ class HornRule(Result):
 
 
 class HornRules(Results[HornRule]):
-    """A list of rules, in which those of one relation stand together."""
+    """A list of rules, grouped by relation."""
 
     def text(self, examples: bool = True, ids: bool = False) -> str:
-        """Print a table for each relation. With `examples`, a line under each rule gives one. `ids` adds those."""
+        """Format a table for each relation. `examples` adds an example under each rule, and `ids` a column of ids."""
         groups = [list(rules) for _, rules in groupby(self, lambda rule: rule.relation)]
         return "\n\n".join(rules[0].text_of(rules, examples, ids) for rules in groups)
 
@@ -89,9 +89,9 @@ class HornRules(Results[HornRule]):
         return self.text()
 
     def strongest(self, limit: int | None) -> "HornRules":
-        """Order the rules by weight × support × confidence, and put the exceptions after them.
+        """Sort the rules by weight × support × confidence, and put the exceptions after them.
 
-        Of a `limit`, the exceptions get a third, and whatever the other rules leave unused.
+        The exceptions get a third of any `limit`, and any part of it that the other rules leave unused.
         """
         rules = [rule for rule in self if not rule.exception]
         rules.sort(key=lambda rule: -_strength(rule.weight, rule))
@@ -103,7 +103,7 @@ class HornRules(Results[HornRule]):
 
 
 def rule_table(header: list[str], rows: list[list[str]], ids: bool) -> str:
-    """Set figures and a last column of text. Each row begins with an id, which is shown only with `ids`."""
+    """Format columns of numbers and a last column of text. Each row starts with an id, shown only with `ids`."""
     if ids:
         header = ["id", *header]
     else:
@@ -112,7 +112,7 @@ def rule_table(header: list[str], rows: list[list[str]], ids: bool) -> str:
 
 
 def percent(share: float) -> str:
-    """Give a small share one more digit, so that it never reads as 0%."""
+    """Format a percentage. A small one gets a decimal place, so that it never reads as 0%."""
     if 0 < share < 0.001:
         return "<0.1%"
     if 0 < share < 0.095:
@@ -121,7 +121,7 @@ def percent(share: float) -> str:
 
 
 def rule_id(text: str) -> str:
-    """Return a short name for the rule that is written so."""
+    """Return a rule's id, which is a short hash of its text."""
     return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:10]
 
 
@@ -136,7 +136,7 @@ class Tally(NamedTuple):
     support: int
     predictions: int
     sampled: bool  # the counts are estimates
-    example_path: list[int]  # the entities that a plain rule passes on its way to a stated fact; or empty
+    example_path: list[int]  # the entities on one path of a plain rule to a stated fact; may be empty
 
     @property
     def confidence(self) -> float:
@@ -146,7 +146,7 @@ class Tally(NamedTuple):
 def _count(graph: Graph, rules: Sequence[Clause], identity: bool) -> list[Counts]:
     """Return each clause's counts, as plain numbers."""
     all_counts = clauses.count(graph, clauses.to_rows(rules), identity, _EDGES_PER_COUNT)
-    return [Counts(*figures) for figures in np.transpose(all_counts).tolist()]
+    return [Counts(*numbers) for numbers in np.transpose(all_counts).tolist()]
 
 
 def _scaled_up(counts: Counts, fact_count: int) -> Tally:
@@ -217,7 +217,7 @@ def shown_rule(heading: str, write: Callable[..., str], weight: float, tally: Ta
 
 
 def _reach_of_exception(tally: Tally) -> str:
-    """Say what an exception without support applies to, since its counts alone make it look as if it never did."""
+    """Say how many pairs an exception without support applies to, since a support of 0 suggests that it has none."""
     if tally.support or not tally.predictions:
         return ""
     pairs = counted(tally.predictions, "pair")
@@ -227,7 +227,7 @@ def _reach_of_exception(tally: Tally) -> str:
 
 
 def named_atom(graph: Graph, atom: Atom) -> dict:
-    """Write an atom for JSON. The relation of a *linked* atom is None."""
+    """Convert an atom to JSON. The relation of a wildcard step is None."""
 
     def term(value: Term) -> dict[str, str]:
         return {"variable": value} if isinstance(value, str) else {"entity": graph.entities[value]}
@@ -237,7 +237,7 @@ def named_atom(graph: Graph, atom: Atom) -> dict:
 
 
 def _example(graph: Graph, clause: Clause, counts: Counts, identity: bool) -> tuple[Example, str]:
-    """Name the facts of a clause's example. Also return its variables' values, as `e.g. X = ann, Y = bo`."""
+    """Return a clause's example as named facts, and as a line such as `e.g. X = ann, Y = bo`."""
     source, target = int(counts.example_source), int(counts.example_target)
     path = clauses.grounding(graph, clause, source, target, identity)
     fact = graph.as_fact(source, clause.head, target)

@@ -1,4 +1,4 @@
-"""A plain rule with its tests as people read it, and the values and facts by which a path meets those tests."""
+"""The text of a plain rule with its tests, and the values and facts by which a path meets those tests."""
 
 import json
 import re
@@ -35,7 +35,7 @@ def variable_names(premise: Premise) -> list[str]:
 
 
 def number_text(number: float) -> str:
-    """Write a number exactly, and a large one with its thousands set apart."""
+    """Write a number exactly, with thousands separators if it is large."""
     grouping = "," if abs(number) >= _GROUPED_FROM else ""
     if number == round(number) and abs(number) < _WHOLE_BELOW:
         return format(round(number), grouping)
@@ -79,7 +79,7 @@ def _comparison_text(graph: Graph, test: Comparison, terms: Sequence[str], label
 def _test_text(
     graph: Graph, test: ValueTest | Comparison | HasFact, terms: Sequence[str], neighbour: str, labels: bool
 ) -> str:
-    """Write a test. `neighbour` is the variable that it may go through."""
+    """Write a test. `neighbour` names the intermediate variable of a test with two steps."""
     if isinstance(test, Comparison):
         return _comparison_text(graph, test, terms, labels)
     if isinstance(test, ValueTest):
@@ -100,9 +100,9 @@ def path_atoms(graph: Graph, relation: int, premise: Premise, terms: Sequence[st
 
 
 def premise_text(graph: Graph, relation: int, premise: Premise, labels: bool = False, verb: str = ARROW) -> str:
-    """Write a rule, with each test after the atom that brings in its variables.
+    """Write a rule, with each test after the atom that introduces its variables.
 
-    With `labels`, those stand for the names. `verb` replaces the arrow.
+    `labels` writes labels in place of names, and `verb` replaces the arrow.
     """
     if not premise.tests:
         return Clause(relation, premise.body).text(graph.entities, graph.relations, labels, verb=verb)
@@ -113,9 +113,9 @@ def premise_text(graph: Graph, relation: int, premise: Premise, labels: bool = F
     head, *body = (
         atom.text(graph.entities, graph.relations, labels) for atom in path_atoms(graph, relation, premise, terms)
     )
-    far = [test for test in premise.tests if isinstance(test, HasFact) and test.through is not None]
+    two_step_tests = [test for test in premise.tests if isinstance(test, HasFact) and test.through is not None]
     neighbours: dict[Test, str] = {
-        test: "Z" if len(far) == 1 else f"Z{number}" for number, test in enumerate(far, start=1)
+        test: "Z" if len(two_step_tests) == 1 else f"Z{number}" for number, test in enumerate(two_step_tests, start=1)
     }
     parts = []
     for depth in range(premise.last):
@@ -128,14 +128,14 @@ def premise_text(graph: Graph, relation: int, premise: Premise, labels: bool = F
 
 
 class Finding(NamedTuple):
-    """A value or a fact that a test looks at."""
+    """A value or a fact that satisfies a test."""
 
     named: Triple  # an entity, an attribute and a value as text; or a fact
     shown: str
 
 
 def _values_found(graph: Graph, name: str, entity: int, category: float | str | None = None) -> list[Finding]:
-    """List an entity's values of an attribute. Of its categories, only the one that is asked for counts, if one is."""
+    """List an entity's values of an attribute, or only the given `category` if that is a string."""
     attribute = graph.attributes[name]
     findings = []
     for value in attribute.of(entity).tolist():
@@ -151,7 +151,7 @@ def _values_found(graph: Graph, name: str, entity: int, category: float | str | 
 def _facts_found(
     graph: Graph, entity: int, steps: Sequence[int], goal: str | None, hidden: Collection[Fact]
 ) -> list[Finding]:
-    """Give the facts of one way in which the steps lead from an entity to the `goal`, or anywhere if that is None."""
+    """Return the facts of one path along `steps` from `entity` to `goal`, or to any entity if `goal` is None."""
     _, targets = graph.follow(np.array([entity]), steps[0])
     for target in targets.tolist():
         fact = graph.as_fact(entity, steps[0], target)

@@ -1,4 +1,4 @@
-"""Reading a file of rules: AnyBURL's, a person's, or what `rules` printed as text or JSON."""
+"""Reading a file of rules: in AnyBURL's format, written by a user, or printed by `rules` as text or JSON."""
 
 import json
 import re
@@ -43,7 +43,7 @@ class RuleLine(NamedTuple):
 
 @contextmanager
 def errors_at(path: Path, number: int) -> Iterator[None]:
-    """Name a line of the file in any `InputError` of this block."""
+    """Prefix any `InputError` raised in this block with the file and the line number."""
     try:
         yield
     except InputError as error:
@@ -64,7 +64,7 @@ def read_rule_file(path: Path, graph: Graph) -> tuple[list[RuleLine], Graph]:
 
 
 def _parse_lines(path: Path, parser: RuleParser) -> list[RuleLine]:
-    """In a printed listing, pass over all that is no rule. In any other file, every line must be one."""
+    """In a printed listing, skip the lines that are not rules. In any other file, every line must be a rule."""
     lines = [line.strip() for line in read_text(path).split("\n")]
     is_listing = any(_NOT_A_RULE.fullmatch(line) or _TABLE_ROW.match(line) for line in lines if line[:1] != "#")
     parsed = []
@@ -82,21 +82,21 @@ def _parse_lines(path: Path, parser: RuleParser) -> list[RuleLine]:
             elif not is_listing or (_RULE.search(line) and not _NOT_A_RULE.fullmatch(line)):
                 text, counts = _split_off_counts(line)
                 rule = parser.parse(text)
-                has_a_share = rule.columns.count("%") == 2  # besides its confidence
+                has_a_share = rule.columns.count("%") == 2  # a plain rule has a share as well as a confidence
                 parsed.append(RuleLine(number, rule, is_plain=has_a_share, counts=counts, widest=widest))
     return parsed
 
 
 def _split_off_counts(line: str) -> tuple[str, tuple[int, int] | None]:
-    """Take the rule from a line, with its predictions and correct ones if the line is in AnyBURL's format."""
-    *figures, text = (cell.strip() for cell in line.split("\t"))
+    """Split a line into the rule and, if it is in AnyBURL's format, the counts (predictions, correct)."""
+    *numbers, text = (cell.strip() for cell in line.split("\t"))
     if text.startswith('"') and text.endswith('"'):  # as a spreadsheet saves it
         text = text[1:-1]
-    if not figures or not figures[0].isdecimal():
+    if not numbers or not numbers[0].isdecimal():
         return text, None
-    if len(figures) != 3 or not figures[1].isdecimal() or int(figures[1]) > int(figures[0]):
+    if len(numbers) != 3 or not numbers[1].isdecimal() or int(numbers[1]) > int(numbers[0]):
         raise InputError("expected predictions, correct predictions, their ratio and the rule, separated by tabs")
-    return text, (int(figures[0]), int(figures[1]))
+    return text, (int(numbers[0]), int(numbers[1]))
 
 
 def _parse_json(number: int, line: str, parser: RuleParser) -> list[RuleLine]:
@@ -147,7 +147,7 @@ class RankingRules(NamedTuple):
 def read_ranking_rules(path: Path, training_graph: Graph) -> RankingRules:
     """Read a rule file that is to serve as a model.
 
-    AnyBURL's counts are used as they stand. Any other rule is counted on the `training_graph`: the figures that
+    AnyBURL's counts are used as given. Any other rule is counted on the `training_graph`, since the counts that
     `rules` printed beside it may include facts that are now held out.
     """
     lines, graph = read_rule_file(path, training_graph)
@@ -163,13 +163,13 @@ def read_ranking_rules(path: Path, training_graph: Graph) -> RankingRules:
 
 
 def _usable_lines(path: Path, lines: list[RuleLine], graph: Graph) -> list[tuple[Clause, RuleLine]]:
-    """Leave out what only a model of plain rules can apply."""
+    """Drop the rules that only a plain-rules model can apply, with a warning."""
     usable = []
     for line in lines:
         clause = clause_of(graph, line.rule)
         if clause is None:
             with errors_at(path, line.number):
-                premise_of(graph, line.rule)  # refuses what is no plain rule either
+                premise_of(graph, line.rule)  # raises if it is not a plain rule either
         elif not line.rule.is_exception and graph.stay not in clause.body:
             usable.append((clause, line))
     reason = "exceptions, tests and `linked` steps need a model folder"
@@ -181,7 +181,7 @@ def _usable_lines(path: Path, lines: list[RuleLine], graph: Graph) -> list[tuple
 
 
 def _without_second_forms(lines: list[tuple[Clause, RuleLine]]) -> list[tuple[Clause, RuleLine]]:
-    """Keep each self-loop rule once. AnyBURL has a line for each end that is asked, while here one answers both."""
+    """Keep each self-loop rule once. AnyBURL writes one line per direction, while here one rule answers both."""
     seen = set()
     kept = []
     for clause, line in lines:

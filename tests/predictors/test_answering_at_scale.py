@@ -26,11 +26,11 @@ def test_stopping_early_changes_no_rank(learned, trees, monkeypatch):
     rules, graph = learned("anyburl").contents.predictor, trees.train_graph
     queries = nsrules.Queries.from_facts(graph, trees.test)
     whole = Scorer.ranks(rules, graph, trees.known, queries)
-    monkeypatch.setattr(applying, "_LISTED_AT_ONCE", 50)
+    monkeypatch.setattr(applying, "_BUFFER_SIZE", 50)
     with use_threads(3):
         assert np.array_equal(rank(rules, graph, trees.known, queries), whole)
 
-    def listed(asking):
-        return sum(len(listing.entities) for listing in rules._listings(graph, queries, asking))
+    def listed(request):
+        return sum(len(listing.entities) for listing in rules._candidate_lists(graph, queries, request))
 
-    assert listed(applying.Asking(rank_only=True)) < 0.9 * listed(applying.Asking())
+    assert listed(applying.CandidateRequest(rank_only=True)) < 0.9 * listed(applying.CandidateRequest())

@@ -17,16 +17,16 @@ def test_the_gradient_equals_finite_differences(group_count):
     np.testing.assert_allclose(gradient, expected, atol=1e-5)
 
 
-def test_the_fit_recovers_known_odds_and_never_falls_with_a_rising_feature():
+def test_the_fit_recovers_known_odds_and_never_falls_with_a_monotone_feature():
     rng = np.random.default_rng(0)
-    rising, free = rng.normal(size=(2, 20_000, 1))
+    monotone, free = rng.normal(size=(2, 20_000, 1))
     groups = np.arange(20_000) % 2
-    log_odds = 2 * rising[:, 0] - free[:, 0] - 1 + groups
+    log_odds = 2 * monotone[:, 0] - free[:, 0] - 1 + groups
     labels = rng.logistic(size=20_000) < log_odds
-    features = Features(rising, free, groups)
+    features = Features(monotone, free, groups)
     fit = Logistic.fit(features, labels, np.ones(20_000))
     assert np.abs(fit.log_odds(features) - log_odds).mean() < 0.1
-    turned = Logistic.fit(Features(-rising, free), labels, np.ones(20_000), bends=[0.3, 0.7])
+    turned = Logistic.fit(Features(-monotone, free), labels, np.ones(20_000), knot_quantiles=[0.3, 0.7])
     assert min(turned.slopes[:-1]) > 0 > turned.slopes[-1]
 
 

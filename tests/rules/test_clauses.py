@@ -157,7 +157,7 @@ def test_counts_equal_pyclauses(public_data, oracle, name):
 
 @pytest.mark.parametrize("aggregation, name", [("max", "maxplus"), ("noisy-or", "noisyor")])
 def test_answers_equal_pyclauses(public_data, oracle, aggregation, name, monkeypatch):
-    monkeypatch.setattr("nsrules.probability.fit._MOST_QUERIES", 8)  # PyClause has no probabilities to compare
+    monkeypatch.setattr("nsrules.probability.fit._MAX_QUERIES", 8)  # PyClause has no probabilities to compare
     model = nsrules.load(oracle / "family-rules.txt", data=public_data / "family", aggregation=aggregation)
     queries = defaultdict(list)
     with (oracle / f"family-answers-{name}.tsv").open() as file:

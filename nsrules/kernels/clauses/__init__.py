@@ -1,10 +1,10 @@
-"""Counting and applying clauses, which are grounded depth first, under object identity or without it."""
+"""Kernels that count and apply clauses by depth-first grounding, with or without object identity."""
 
 from nsrules.graph.queries import NONE
-from nsrules.kernels.clauses.applying import Asking, Listing, apply_clauses
-from nsrules.kernels.clauses.book import Book, bodiless_confidences, indexed
+from nsrules.kernels.clauses.applying import CandidateLists, CandidateRequest, apply_clauses
 from nsrules.kernels.clauses.counting import Counts, count_clauses
 from nsrules.kernels.clauses.grounding import find_path
+from nsrules.kernels.clauses.index import ClauseIndex, bodiless_confidences, index_clauses
 from nsrules.kernels.clauses.pairs import fired, score_pairs
 from nsrules.kernels.clauses.rows import BODY, CONSTANT, END, HEAD, LENGTH, SELF, check_rows
 
@@ -16,16 +16,16 @@ __all__ = [
     "LENGTH",
     "NONE",
     "SELF",
-    "Asking",
-    "Book",
+    "CandidateLists",
+    "CandidateRequest",
+    "ClauseIndex",
     "Counts",
-    "Listing",
     "apply_clauses",
     "bodiless_confidences",
     "check_rows",
     "count_clauses",
     "find_path",
     "fired",
-    "indexed",
+    "index_clauses",
     "score_pairs",
 ]

@@ -1,4 +1,4 @@
-"""Counting the facts that clauses predict, and those among them that the graph holds."""
+"""Counting each clause's predictions, and how many of them are facts of the graph."""
 
 from typing import NamedTuple
 
@@ -6,8 +6,8 @@ import numpy as np
 
 from nsrules.graph import Graph
 from nsrules.graph.queries import NONE
-from nsrules.kernels.clauses.grounding import Search, holds_at, list_ends, new_search
-from nsrules.kernels.clauses.owners import Owners, owners_of
+from nsrules.kernels.clauses.domains import Domains, domains_of
+from nsrules.kernels.clauses.grounding import GroundingScratch, holds_at, list_ends, new_scratch
 from nsrules.kernels.clauses.rows import BODY, CONSTANT, END, HEAD, LENGTH, SELF, check_rows
 from nsrules.kernels.runtime.compiling import helper, inlined, kernel, signed
 from nsrules.kernels.runtime.counter import claim
@@ -15,26 +15,26 @@ from nsrules.kernels.runtime.layout import KernelGraph, inverse, kernel_graph, p
 from nsrules.kernels.runtime.walkable import NO_LIMIT, Query, unhindered
 from nsrules.util.parallel import share_out
 
-_WORK_PER_CLAUSE = 1000  # a guess at the edges that counting it visits
-_BUDGETS_PER_SEARCH = 4  # one hub may take several budgets, but not all day
+_WORK_PER_CLAUSE = 1000  # estimated edge visits
+_BUDGETS_PER_SEARCH = 4  # a single search from a hub may exceed the budget, up to this factor
 
 
 class Counts(NamedTuple):
-    """The counts of M clauses, in distinct head facts. All are [M]."""
+    """The counts of M clauses, in distinct predicted triples. All fields are [M]."""
 
     predictions: np.ndarray
     correct: np.ndarray
-    with_known_subject: np.ndarray  # predictions whose V has some fact of the head; counted only for PCA
-    with_known_object: np.ndarray  # the same for their other argument
-    tried: np.ndarray  # of the entities that the body can start from
-    starts: np.ndarray  # all of those
+    with_known_subject: np.ndarray  # predictions whose V has a fact of the head relation; only counted for PCA
+    with_known_object: np.ndarray  # likewise for the other argument
+    tried: np.ndarray  # start entities that were searched from
+    starts: np.ndarray  # all entities that the body can start from
     work: np.ndarray  # edges visited
     example_source: np.ndarray  # of a correct prediction
     example_target: np.ndarray
 
     @property
     def sampled(self) -> np.ndarray:
-        """[M] whether the counts are those of a sample."""
+        """[M] whether the counts cover only a sample of the start entities."""
         return self.tried < self.starts
 
 
@@ -56,21 +56,21 @@ def count_clauses(
     pca: bool = False,
     heads: Graph | None = None,
 ) -> Counts:
-    """Count the clauses [M, BODY + L], under object `identity` or without it.
+    """Count the clauses [M, BODY + L], with or without object `identity`.
 
-    The counts are exact, unless a clause takes more than `budget` edges: then they are those of a sample. With `pca`,
-    what the partial completeness assumption needs is counted too. A prediction is correct if `heads` holds it, which
-    by default are the stated facts.
+    The counts are exact unless a clause visits more than `budget` edges, in which case they cover a sample of its start
+    entities. `pca` adds the counts for the partial completeness assumption. A prediction is correct if the graph
+    `heads` holds it; the default is the stated facts.
     """
     rows = np.ascontiguousarray(rows, np.int32)
     check_rows(rows, len(graph.entities), len(graph.relations), linked=True)
     layout = kernel_graph(graph)
-    owners = owners_of(graph)
+    domains = domains_of(graph)
     options = _Options(bool(identity), bool(pca), int(budget), kernel_graph(heads or graph.stated))
     records = np.zeros(len(rows), _COUNTS)
 
     def on_a_thread(counter: np.ndarray) -> None:
-        _count(counter, new_search(layout, rows), layout, owners, unhindered(graph), rows, options, records)
+        _count(counter, new_scratch(layout, rows), layout, domains, unhindered(graph), rows, options, records)
 
     share_out(on_a_thread, _WORK_PER_CLAUSE * len(rows))
     return Counts(*(records[name] for name in Counts._fields))
@@ -79,9 +79,9 @@ def count_clauses(
 @kernel
 def _count(
     counter: np.ndarray,
-    search: Search,
+    search: GroundingScratch,
     graph: KernelGraph,
-    owners: Owners,
+    domains: Domains,
     query: Query,
     rows: np.ndarray,
     options: _Options,
@@ -100,48 +100,50 @@ def _count(
             _count_from_end(graph, query, row, options, search, counts)
         elif row[CONSTANT] >= 0 and row[LENGTH] <= 1 and row[END] == NONE and not options.pca:
             meter.limit = NO_LIMIT
-            _count_near_constant(graph, owners, query, row, options, search, counts)
+            _count_near_constant(graph, domains, query, row, options, search, counts)
         else:
-            _count_from_owners(graph, owners, query, row, options, search, counts)
-        if meter.visits > meter.limit:  # a search gave up, so the counts are a sample's even if all starts were tried
+            _count_from_domain(graph, domains, query, row, options, search, counts)
+        if meter.visits > meter.limit:  # a search was cut off, so mark the counts as sampled
             counts.starts = max(counts.starts, counts.tried + 1)
         counts.work = meter.visits
 
 
 @inlined
 def _first_operator(row: np.ndarray) -> int:
-    """Return the operator whose owners V ranges over. For a clause without a body, that is its head."""
+    """Return the operator whose sources V ranges over: the first of the body, or the head if the body is empty."""
     return row[BODY] if row[LENGTH] > 0 else row[HEAD]
 
 
 @helper
 def _count_from_end(
-    graph: KernelGraph, query: Query, row: np.ndarray, options: _Options, search: Search, counts: np.record
+    graph: KernelGraph, query: Query, row: np.ndarray, options: _Options, search: GroundingScratch, counts: np.record
 ) -> None:
     """Count a clause whose body ends in an entity, by one search backwards from there."""
     size = list_ends(graph, query, row, signed(row[END]), True, options.identity, search)
     for i in range(size):
         v = search.found[i]
         target = v if row[CONSTANT] == SELF else row[CONSTANT]
-        _tally(options.stated, row[HEAD], v, segment_edges(options.stated, v, row[HEAD]), target, options.pca, counts)
-    counts.tried = 2  # of 2; a search that gives up adds a start, and so is taken to have found two thirds
+        _count_prediction(
+            options.stated, row[HEAD], v, segment_edges(options.stated, v, row[HEAD]), target, options.pca, counts
+        )
+    counts.tried = 2  # a search that is cut off raises `starts` to 3, so its counts are scaled up by 3/2
     counts.starts = 2
 
 
 @helper
-def _count_from_owners(
+def _count_from_domain(
     graph: KernelGraph,
-    owners: Owners,
+    domains: Domains,
     query: Query,
     row: np.ndarray,
     options: _Options,
-    search: Search,
+    search: GroundingScratch,
     counts: np.record,
 ) -> None:
     """Count a clause by a search from each entity that its body can start from, until the budget is spent."""
     meter = search.meter[0]
     operator = _first_operator(row)
-    starts = owners.entities[owners.firsts[operator] : owners.firsts[operator + 1]]
+    starts = domains.entities[domains.firsts[operator] : domains.firsts[operator + 1]]
     counts.starts = len(starts)
     for start in starts:
         if meter.visits > options.budget:
@@ -159,12 +161,12 @@ def _count_from_owners(
             continue
         stated = segment_edges(options.stated, v, row[HEAD])
         for i in range(size):
-            _tally(options.stated, row[HEAD], v, stated, search.found[i], options.pca, counts)
+            _count_prediction(options.stated, row[HEAD], v, stated, search.found[i], options.pca, counts)
         meter.visits += size
 
 
 @inlined
-def _tally(
+def _count_prediction(
     graph: KernelGraph, head: int, source: int, stated: tuple[int, int], target: int, pca: bool, counts: np.record
 ) -> None:
     """Count the prediction head(source, target). `stated` is the range of the source's edges of that head."""
@@ -186,26 +188,26 @@ def _tally(
 @helper
 def _count_near_constant(
     graph: KernelGraph,
-    owners: Owners,
+    domains: Domains,
     query: Query,
     row: np.ndarray,
     options: _Options,
-    search: Search,
+    search: GroundingScratch,
     counts: np.record,
 ) -> None:
-    """Count a clause with a constant and either no body or one atom with a free variable.
+    """Count a clause with a constant whose body is empty or is one atom with a free variable.
 
-    It fires for every owner of its first operator, but for the few that object identity rules out. Those, and the
-    correct predictions, are all found among the neighbours of the constant.
+    Such a clause fires for every source of its first operator, except the few that object identity excludes. Those
+    exceptions and the correct predictions are all neighbours of the constant, so only its edges are visited.
     """
     identity = options.identity
     constant = signed(row[CONSTANT])
     operator = _first_operator(row)
     counts.tried = 1
     counts.starts = 1
-    counts.predictions = owners.firsts[operator + 1] - owners.firsts[operator]
+    counts.predictions = domains.firsts[operator + 1] - domains.firsts[operator]
     if identity and row[LENGTH] > 0:
-        counts.predictions -= owners.loop_counts[operator]  # their free variable would be V
+        counts.predictions -= domains.loop_counts[operator]  # their free variable would be V
         first, last = segment_edges(graph, constant, operator)
         has_only_a_loop = last - first == 1 and graph.targets[first] == constant
         if last > first and not has_only_a_loop:

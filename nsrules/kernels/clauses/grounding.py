@@ -1,4 +1,4 @@
-"""Grounding one clause's body by a depth-first search. Under object identity, its terms are different entities."""
+"""Grounding a clause's body by depth-first search. Under object identity, its terms are distinct entities."""
 
 from typing import NamedTuple
 
@@ -14,51 +14,51 @@ from nsrules.kernels.runtime.steps import is_linked, step_edges
 from nsrules.kernels.runtime.walkable import NO_LIMIT, Query, may_walk, single_query, unhindered
 
 _EVERY_END = -3  # a goal that lists the ends of all paths
-_VISITS_PER_SEGMENT = 2  # looking one up counts as so many edges
-_FIRST_TRY = 64  # edges that a search from one end may visit, before the other end has its turn
+_VISITS_PER_SEGMENT = 2  # the cost of looking up a segment, in edge visits
+_INITIAL_LIMIT = 64  # the initial limit on edge visits, before the search is retried from the other end
 
-# One depth of the search: the entity that the path stands at, its way on, and the edges that are still to be tried.
+# One level of the search stack: the current entity, the next step's operator, and the range of untried edges.
 _FRAME = np.dtype([("entity", "i8"), ("operator", "i8"), ("next_edge", "i8"), ("last_edge", "i8")], align=True)
-# The number of searches so far, the edges visited, and the number of those at which a search gives up.
+# The number of searches so far, the edges visited, and the number of visits at which a search is cut off.
 _METER = np.dtype([("searches", "i8"), ("visits", "i8"), ("limit", "i8")], align=True)
 
 
-class Search(NamedTuple):
-    """One thread's scratch."""
+class GroundingScratch(NamedTuple):
+    """One thread's scratch arrays for the depth-first search."""
 
     frames: np.ndarray  # [L + 1]
-    found: np.ndarray  # [N] the ends that `list_ends` finds; `holds_at` leaves it alone
-    marks: np.ndarray  # [L + 1, N] the number of the last search that has finished with an entity at a depth
+    found: np.ndarray  # [N] the output of `list_ends`; `holds_at` does not write to it
+    marks: np.ndarray  # [L + 1, N] the number of the last search that has visited each entity at each depth
     meter: np.ndarray  # [1]
 
 
 class _Goal(NamedTuple):
-    end: int  # an entity, NONE for any one as a free variable has it, SELF for a self-loop, or _EVERY_END
-    avoided: int  # the clause's constant, which no variable may be under object identity
+    end: int  # an entity, NONE for a free variable, SELF for a self-loop, or _EVERY_END
+    avoided: int  # the clause's constant, which object identity forbids as a variable's value
     identity: bool
 
 
-def new_search(graph: KernelGraph, rows: np.ndarray) -> Search:
-    """Return the scratch for grounding any of these clauses, with no limit on the edges that it visits."""
+def new_scratch(graph: KernelGraph, rows: np.ndarray) -> GroundingScratch:
+    """Allocate the scratch for grounding any of these clauses, with no limit on edge visits."""
     depths = rows.shape[-1] - BODY + 1
     meter = np.zeros(1, _METER)
     meter["limit"] = NO_LIMIT
     found = np.empty(graph.entity_count, np.int64)
-    return Search(np.zeros(depths, _FRAME), found, np.zeros((depths, graph.entity_count), np.int32), meter)
+    return GroundingScratch(np.zeros(depths, _FRAME), found, np.zeros((depths, graph.entity_count), np.int32), meter)
 
 
 def find_path(
     graph: Graph, row: np.ndarray, source: int, target: int, identity: bool, query: Queries | None = None
 ) -> list[int]:
-    """Return the entities of one path by which a clause concludes head(source, target), which it must.
+    """Return the entities of one path by which a clause concludes head(source, target). Such a path must exist.
 
-    The path avoids the facts that the one `query` hides.
+    The path avoids the facts hidden by `query`, which is a batch of one.
     """
     check_rows(row[None], len(graph.entities), len(graph.relations), linked=True)
     require_ids("entities", np.array([source, target]), 0, len(graph.entities))
     layout = kernel_graph(graph)
     hiding = unhindered(graph) if query is None else single_query(graph, query)
-    search = new_search(layout, row)
+    search = new_scratch(layout, row)
     search.frames["entity"][0] = source  # the whole path of a clause without a body
     _find_path(layout, hiding, np.ascontiguousarray(row, np.int32), int(source), int(target), bool(identity), search)
     return search.frames["entity"][: row[LENGTH] + 1].tolist()
@@ -66,9 +66,15 @@ def find_path(
 
 @kernel
 def _find_path(
-    graph: KernelGraph, query: Query, row: np.ndarray, source: int, target: int, identity: bool, search: Search
+    graph: KernelGraph,
+    query: Query,
+    row: np.ndarray,
+    source: int,
+    target: int,
+    identity: bool,
+    search: GroundingScratch,
 ) -> None:
-    """Leave the path in the frames. One that keeps strictly to object identity is preferred."""
+    """Find a path and leave it in the frames. A path that strictly obeys object identity is preferred."""
     if row[CONSTANT] == NONE:
         _ground(graph, query, row, source, False, _Goal(target, NONE, identity), search)
     elif not holds_at(graph, query, row, source, identity, False, search):
@@ -77,7 +83,13 @@ def _find_path(
 
 @inlined
 def list_ends(
-    graph: KernelGraph, query: Query, row: np.ndarray, start: int, backwards: bool, identity: bool, search: Search
+    graph: KernelGraph,
+    query: Query,
+    row: np.ndarray,
+    start: int,
+    backwards: bool,
+    identity: bool,
+    search: GroundingScratch,
 ) -> int:
     """Put the distinct ends of the body's paths from `start` into `search.found`, and return their number."""
     constant = signed(row[CONSTANT])
@@ -87,21 +99,24 @@ def list_ends(
 
 @inlined
 def cannot_leave(graph: KernelGraph, row: np.ndarray, start: int, backwards: bool) -> bool:
-    """Tell whether an entity lacks the edge that a body's first step needs, or its last step if `backwards`."""
+    """Return whether `start` has no edge for the body's first step, or for its last step if `backwards`."""
     first, last = step_edges(graph, start, _operator_at(graph, row, 0, backwards))
     return first == last
 
 
 @helper
-def joins(graph: KernelGraph, query: Query, row: np.ndarray, x: int, y: int, identity: bool, search: Search) -> bool:
-    """Tell whether a cyclic body leads from x to y.
+def joins(
+    graph: KernelGraph, query: Query, row: np.ndarray, x: int, y: int, identity: bool, search: GroundingScratch
+) -> bool:
+    """Return whether a cyclic body leads from x to y.
 
-    A path is often far cheaper to find from one end than from the other. So the ends take turns, with a growing limit.
+    A path is often far cheaper to find from one end than from the other, so the search alternates between the ends and
+    doubles its limit each time.
     """
     if identity and x == y:
         return False
     meter = search.meter[0]
-    limit = _FIRST_TRY
+    limit = _INITIAL_LIMIT
     backwards = False
     while True:
         meter.visits = 0
@@ -117,11 +132,11 @@ def joins(graph: KernelGraph, query: Query, row: np.ndarray, x: int, y: int, ide
 
 @inlined
 def holds_at(
-    graph: KernelGraph, query: Query, row: np.ndarray, v: int, identity: bool, answering: bool, search: Search
+    graph: KernelGraph, query: Query, row: np.ndarray, v: int, identity: bool, answering: bool, search: GroundingScratch
 ) -> bool:
-    """Tell whether the body of a clause with a constant, or with SELF, holds for V = v.
+    """Return whether the body of a clause with a constant, or with SELF, holds for V = v.
 
-    When `answering`, the free variable of a single atom may be any entity, as in PyClause.
+    When `answering`, the free variable of a one-atom body is exempt from object identity, as in PyClause.
     """
     if row[LENGTH] == 0:
         return True
@@ -146,10 +161,16 @@ def _operator_at(graph: KernelGraph, row: np.ndarray, depth: int, backwards: boo
 
 @inlined
 def _ground(
-    graph: KernelGraph, query: Query, row: np.ndarray, start: int, backwards: bool, goal: _Goal, search: Search
+    graph: KernelGraph,
+    query: Query,
+    row: np.ndarray,
+    start: int,
+    backwards: bool,
+    goal: _Goal,
+    search: GroundingScratch,
 ) -> int:
     """Walk the body from `start`, and return how many ends meet the goal. Only _EVERY_END looks for more than one."""
-    # Most searches end here, so this much is done without a call.
+    # Most searches fail at the first step, so that check is inlined.
     first, last = step_edges(graph, start, _operator_at(graph, row, 0, backwards))
     search.meter[0].visits += _VISITS_PER_SEGMENT
     if first == last:
@@ -158,7 +179,7 @@ def _ground(
         search.frames[depth].operator = _operator_at(graph, row, depth, backwards)
     search.frames[0].entity = start
     _set_edges(graph, search.frames[0], first, last, goal, row[LENGTH] == 1)
-    # Every stated fact links its own two entities, so a body of one *linked* step must find another fact.
+    # Every stated fact links its own two entities, so a body of one wildcard step must use a different fact.
     is_one_link = row[LENGTH] == 1 and is_linked(row[BODY], graph.relation_count)
     barred = signed(row[HEAD]) if is_one_link else signed(NONE)
     return _search(graph, query, signed(row[LENGTH]), barred, goal, search)
@@ -166,19 +187,19 @@ def _ground(
 
 @inlined
 def _is_given(goal: _Goal) -> bool:
-    """Tell whether the final step has only one entity to go to."""
+    """Return whether the goal fixes the target of the final step."""
     return (goal.end >= 0) | (goal.end == SELF)
 
 
 @inlined
 def _given_end(frame: np.record, goal: _Goal) -> int:
-    """Return the one entity that the final step, which leaves this frame, may go to."""
+    """Return the fixed target of the final step, which leaves this frame."""
     return frame.entity if goal.end == SELF else goal.end
 
 
 @inlined
 def _set_edges(graph: KernelGraph, frame: np.record, first: int, last: int, goal: _Goal, is_final: bool) -> None:
-    """Give a frame the edges of a segment to try. On a final, named step to a given entity, that is one at most."""
+    """Set a frame's range of edges to try. A final step with a named relation and a fixed target has at most one."""
     if is_final and _is_given(goal) and not is_linked(frame.operator, graph.relation_count):
         e = position_of(graph.targets, first, last, _given_end(frame, goal))
         first, last = (0, 0) if e == NONE else (e, e + 1)
@@ -187,7 +208,7 @@ def _set_edges(graph: KernelGraph, frame: np.record, first: int, last: int, goal
 
 
 @helper
-def _search(graph: KernelGraph, query: Query, length: int, barred: int, goal: _Goal, search: Search) -> int:
+def _search(graph: KernelGraph, query: Query, length: int, barred: int, goal: _Goal, search: GroundingScratch) -> int:
     """Search depth first from the first frame, and return the number of ends found. A path is left in the frames.
 
     No edge of the `barred` operator is walked.
@@ -218,8 +239,8 @@ def _search(graph: KernelGraph, query: Query, length: int, barred: int, goal: _G
         if arrives_at_goal and t != _given_end(frame, goal):
             continue
         if goal.identity and not arrives_at_goal:
-            if _is_on_the_way(frames, depth, t):
-                marks[depth, frame.entity] = 0  # another way to this entity may leave t free, so it is not finished
+            if _is_on_path(frames, depth, t):
+                marks[depth, frame.entity] = 0  # another path to this entity may not pass t, so allow a revisit
                 continue
             if (t == goal.avoided) | (t == goal.end) | (t == frames[0].entity) | (t == frame.entity):
                 continue
@@ -234,8 +255,8 @@ def _search(graph: KernelGraph, query: Query, length: int, barred: int, goal: _G
             continue
 
         depth += 1
-        # What lies beyond t depends on the way to it only through object identity. Before the final step that is
-        # seldom so, and the mark is then taken back above.
+        # The search beyond t depends on the path to t only through object identity. Just before the final step that is
+        # rare, so t is marked there too, and the mark is cleared above when it happens.
         if not goal.identity or depth == length - 1:
             marks[depth, t] = mark
         first, last = step_edges(graph, t, frames[depth].operator)
@@ -246,8 +267,8 @@ def _search(graph: KernelGraph, query: Query, length: int, barred: int, goal: _G
 
 
 @inlined
-def _is_on_the_way(frames: np.ndarray, depth: int, entity: int) -> bool:
-    """Tell whether the path passes an entity between its start and the given depth, neither included."""
+def _is_on_path(frames: np.ndarray, depth: int, entity: int) -> bool:
+    """Return whether the path passes `entity` strictly between its start and `depth`."""
     is_passed = False
     for earlier in range(1, depth):
         is_passed |= frames[earlier].entity == entity

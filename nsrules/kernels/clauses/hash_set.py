@@ -1,4 +1,4 @@
-"""Telling new rules from those seen before, by a hash table with open addressing and linear probing."""
+"""A hash set with open addressing and linear probing, by which the miner skips the rules that it has seen."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""A clause as a row of integers. `nsrules.rules.clauses.Clause` says what its parts mean."""
+"""The encoding of a clause as a row of integers. See `nsrules.rules.clauses.Clause` for the meaning of each part."""
 
 import numpy as np
 
@@ -15,9 +15,9 @@ SELF = -2  # the constant of a clause that concludes a self-loop, and the end of
 
 
 def check_rows(rows: np.ndarray, entity_count: int, relation_count: int, linked: bool = False) -> None:
-    """Refuse clauses [M, BODY + L] that name an entity or an operator beyond these, or that lack a body they need.
+    """Raise ValueError if a clause of `rows` [M, BODY + L] has an id out of range, or lacks a required body.
 
-    With `linked`, a cyclic body may also take the step along any relation.
+    With `linked`, a cyclic body may also have wildcard steps.
     """
     bodies = rows[:, BODY:]
     lengths = rows[:, LENGTH]

@@ -1,7 +1,7 @@
-"""Sampling ground paths beside a fact, for the miner to generalise.
+"""Sampling ground paths around a fact, which the miner generalises to rules.
 
-The fact is a query that hides it, and a path begins at its source. An *open* path goes at random. A *closed* path must
-end at the answer, which a blind walk would seldom hit, so its last two steps are drawn among those that lead there.
+The fact is hidden, and each path starts at its source. An *open* path is a random walk. A *closed* path must end at the
+answer, which a random walk would seldom do, so its last two steps are sampled among those that lead there.
 """
 
 from typing import NamedTuple
@@ -19,21 +19,21 @@ from nsrules.kernels.runtime.walkable import NO_LIMIT, KernelQueries, Query, may
 from nsrules.util.parallel import share_out
 
 PATHS_PER_FACT = 4
-_WORK_PER_STEP = 40  # in edges, for all the paths of a fact
-_WORK_PER_FACT = 50  # a guess, by which the number of threads is chosen
-_WAY_BACK = np.dtype([("fact", "i8"), ("edge_count", "i8"), ("operator", "i8")], align=True)
+_WORK_PER_STEP = 40  # in edge visits, for all the paths of one fact
+_WORK_PER_FACT = 50  # an estimate, used only to choose the number of threads
+_LAST_STEP = np.dtype([("fact", "i8"), ("edge_count", "i8"), ("operator", "i8")], align=True)
 
 
 class SampledPaths(NamedTuple):
-    """P paths, and what it took to find them."""
+    """P sampled paths, and the work spent on sampling them."""
 
-    facts: np.ndarray  # [P, 3] the edge that each lies beside, as source, operator and target
+    facts: np.ndarray  # [P, 3] the edge that each path was sampled for, as (source, operator, target)
     bodies: np.ndarray  # [P, length]
     ends: np.ndarray  # [P]
-    work: int  # in edges
+    work: int  # in edge visits
 
 
-class _Wanted(NamedTuple):
+class _PathOptions(NamedTuple):
     """The kind of path to sample."""
 
     walkable: np.ndarray  # [2R] whether a body may use each operator
@@ -42,18 +42,19 @@ class _Wanted(NamedTuple):
 
 
 class _Attempts(NamedTuple):
-    """The attempts at paths beside each of F facts."""
+    """The output buffers: PATHS_PER_FACT attempts for each of F facts."""
 
     bodies: np.ndarray  # [F, PATHS_PER_FACT, length]
     ends: np.ndarray  # [F, PATHS_PER_FACT], or NONE for a failure
     work: np.ndarray  # [F]
 
 
-class _Scratch(NamedTuple):
-    state: np.ndarray  # [1] of the random numbers
+class _SamplerScratch(NamedTuple):
+    state: np.ndarray  # [1] the state of the random number generator
     path: np.ndarray  # [length + 1] the entities passed so far
-    # [N] for each neighbour of the answer: the fact that this was noted for, its edges to it, and the operator of one
-    ways_back: np.ndarray
+    # [N] for each neighbour of the answer: the fact that the record is valid for, the number of edges from the
+    # neighbour to the answer, and the operator of one such edge
+    last_steps: np.ndarray
 
 
 def sample_paths(
@@ -65,9 +66,9 @@ def sample_paths(
     identity: bool,
     rng: np.random.Generator,
 ) -> SampledPaths:
-    """Sample a few paths of `length` steps beside each of the `edges`, using the operators that are `walkable`.
+    """Sample a few paths of `length` steps for each of the `edges`, using only the `walkable` operators.
 
-    A `closed` path ends where its edge does. Under object `identity`, no path passes an entity twice.
+    A `closed` path ends at its edge's target. Under object `identity`, no path passes an entity twice.
     """
     require_shape("walkable operators", walkable[: graph.stay], (graph.stay,))
     facts = np.stack([graph.sources[edges], graph.operators[edges], graph.targets[edges]], axis=1).astype(np.int64)
@@ -75,9 +76,9 @@ def sample_paths(
     # These are the graph's own edges, so they need none of the checks that other queries get.
     hidden = operators.reshape(-1, 1)
     queries = KernelQueries(sources, operators, targets, hidden, len(graph.relations), no_return=False, widest=NO_LIMIT)
-    seeds = rng.integers(2**64, size=len(facts), dtype=np.uint64)  # one for each fact, so threads change nothing
+    seeds = rng.integers(2**64, size=len(facts), dtype=np.uint64)  # per fact, so results do not depend on threads
     layout = kernel_graph(graph, tabulate=False)
-    wanted = _Wanted(walkable, bool(closed), bool(identity))
+    options = _PathOptions(walkable, bool(closed), bool(identity))
     attempts = _Attempts(
         bodies=np.empty((len(facts), PATHS_PER_FACT, length), np.int32),
         ends=np.empty((len(facts), PATHS_PER_FACT), np.int32),
@@ -85,10 +86,10 @@ def sample_paths(
     )
 
     def on_a_thread(counter: np.ndarray) -> None:
-        ways_back = np.empty(layout.entity_count, _WAY_BACK)
-        ways_back["fact"] = NONE
-        scratch = _Scratch(np.empty(1, np.uint64), np.empty(length + 1, np.int64), ways_back)
-        _sample(counter, scratch, layout, queries, seeds, wanted, attempts)
+        last_steps = np.empty(layout.entity_count, _LAST_STEP)
+        last_steps["fact"] = NONE
+        scratch = _SamplerScratch(np.empty(1, np.uint64), np.empty(length + 1, np.int64), last_steps)
+        _sample(counter, scratch, layout, queries, seeds, options, attempts)
 
     share_out(on_a_thread, _WORK_PER_FACT * len(facts))
     which, attempt = np.nonzero(attempts.ends != NONE)
@@ -99,11 +100,11 @@ def sample_paths(
 @kernel
 def _sample(
     counter: np.ndarray,
-    scratch: _Scratch,
+    scratch: _SamplerScratch,
     graph: KernelGraph,
     queries: KernelQueries,
     seeds: np.ndarray,
-    wanted: _Wanted,
+    options: _PathOptions,
     attempts: _Attempts,
 ) -> None:
     length = attempts.bodies.shape[2]
@@ -114,11 +115,11 @@ def _sample(
         query = query_at(queries, fact)
         scratch.state[0] = seeds[fact]
         attempts.work[fact] = _WORK_PER_STEP * length
-        if wanted.closed:
-            _note_ways_back(graph, query, fact, wanted, scratch)
+        if options.closed:
+            _sample_last_steps(graph, query, fact, options, scratch)
             attempts.work[fact] += _degree(graph, query.answer)
         for attempt in range(PATHS_PER_FACT):
-            end, work = _draw_path(graph, query, fact, wanted, scratch, attempts.bodies[fact, attempt])
+            end, work = _sample_path(graph, query, fact, options, scratch, attempts.bodies[fact, attempt])
             attempts.ends[fact, attempt] = end
             attempts.work[fact] += work
 
@@ -129,14 +130,14 @@ def _degree(graph: KernelGraph, entity: int) -> int:
 
 
 @inlined
-def _may_take(graph: KernelGraph, query: Query, wanted: _Wanted, h: int, e: int) -> bool:
-    """Tell whether a body may use edge e, which leaves h."""
-    return wanted.walkable[graph.operators[e]] and may_walk(query, h, graph.operators[e], graph.targets[e])
+def _may_take(graph: KernelGraph, query: Query, options: _PathOptions, h: int, e: int) -> bool:
+    """Return whether a body may use edge e, whose source is h."""
+    return options.walkable[graph.operators[e]] and may_walk(query, h, graph.operators[e], graph.targets[e])
 
 
 @inlined
 def _is_taken(query: Query, path: np.ndarray, step: int, entity: int) -> bool:
-    """Tell whether object identity forbids a step to an entity: it is the answer, or the path has passed it."""
+    """Return whether object identity forbids a step to `entity`, because it is the answer or is on the path."""
     is_taken = entity == query.answer
     for i in range(step + 1):
         is_taken |= path[i] == entity
@@ -144,80 +145,84 @@ def _is_taken(query: Query, path: np.ndarray, step: int, entity: int) -> bool:
 
 
 @helper
-def _note_ways_back(graph: KernelGraph, query: Query, fact: int, wanted: _Wanted, scratch: _Scratch) -> None:
+def _sample_last_steps(
+    graph: KernelGraph, query: Query, fact: int, options: _PathOptions, scratch: _SamplerScratch
+) -> None:
     """For each neighbour of the answer, count its edges to the answer, and choose one by reservoir sampling."""
     for e in range(graph.starts[query.answer], graph.starts[query.answer + 1]):
-        if not _may_take(graph, query, wanted, query.answer, e):
+        if not _may_take(graph, query, options, query.answer, e):
             continue
-        way_back = scratch.ways_back[graph.targets[e]]
-        if way_back.fact != fact:
-            way_back.fact = fact
-            way_back.edge_count = 0
-        way_back.edge_count += 1
-        if random_below(scratch.state, way_back.edge_count) == 0:
-            way_back.operator = inverse(graph.operators[e], graph.relation_count)
+        last_step = scratch.last_steps[graph.targets[e]]
+        if last_step.fact != fact:
+            last_step.fact = fact
+            last_step.edge_count = 0
+        last_step.edge_count += 1
+        if random_below(scratch.state, last_step.edge_count) == 0:
+            last_step.operator = inverse(graph.operators[e], graph.relation_count)
 
 
 @helper
-def _draw_path(
-    graph: KernelGraph, query: Query, fact: int, wanted: _Wanted, scratch: _Scratch, body: np.ndarray
+def _sample_path(
+    graph: KernelGraph, query: Query, fact: int, options: _PathOptions, scratch: _SamplerScratch, body: np.ndarray
 ) -> tuple[int, int]:
-    """Fill a body, and return the end of its path, or NONE for a failure, and the edges that were looked through."""
-    drawn_steps = len(body) - 1 if wanted.closed else len(body)
+    """Sample one path into `body`. Return its last entity (NONE on failure) and the number of edges scanned."""
+    drawn_steps = len(body) - 1 if options.closed else len(body)
     at = query.source
     work = 0
     for step in range(drawn_steps):
         scratch.path[step] = at
-        if wanted.closed and step == drawn_steps - 1:
-            e = _edge_towards_answer(graph, query, fact, wanted, scratch, step)
+        if options.closed and step == drawn_steps - 1:
+            e = _edge_towards_answer(graph, query, fact, options, scratch, step)
             work += _degree(graph, at)
         else:
-            e = _edge_at_random(graph, query, wanted, scratch, step)
+            e = _edge_at_random(graph, query, options, scratch, step)
         if e == NONE:
             return NONE, work
         body[step] = graph.operators[e]
         at = signed(graph.targets[e])
 
-    if not wanted.closed:
+    if not options.closed:
         return at, work
-    way_back = scratch.ways_back[at]
-    if way_back.fact != fact:
+    last_step = scratch.last_steps[at]
+    if last_step.fact != fact:
         return NONE, work
-    body[-1] = way_back.operator
+    body[-1] = last_step.operator
     return query.answer, work
 
 
 @inlined
-def _edge_at_random(graph: KernelGraph, query: Query, wanted: _Wanted, scratch: _Scratch, step: int) -> int:
-    """Draw one edge from where the path stands, and return it, or NONE if it may not be taken."""
+def _edge_at_random(
+    graph: KernelGraph, query: Query, options: _PathOptions, scratch: _SamplerScratch, step: int
+) -> int:
+    """Sample an edge of the current entity uniformly. Return NONE if the path may not take it."""
     at = scratch.path[step]
     e = graph.starts[at] + random_below(scratch.state, _degree(graph, at))
-    is_loop = query.source == query.answer  # rules about self-loops are free of object identity
-    if wanted.identity and not is_loop and _is_taken(query, scratch.path, step, graph.targets[e]):
+    is_loop = query.source == query.answer  # rules that conclude a self-loop are exempt from object identity
+    if options.identity and not is_loop and _is_taken(query, scratch.path, step, graph.targets[e]):
         return NONE
-    return e if _may_take(graph, query, wanted, at, e) else NONE
+    return e if _may_take(graph, query, options, at, e) else NONE
 
 
 @inlined
 def _edge_towards_answer(
-    graph: KernelGraph, query: Query, fact: int, wanted: _Wanted, scratch: _Scratch, step: int
+    graph: KernelGraph, query: Query, fact: int, options: _PathOptions, scratch: _SamplerScratch, step: int
 ) -> int:
-    """Draw an edge to a neighbour of the answer by weighted reservoir sampling, or return NONE if there is none.
+    """Choose an edge to a neighbour of the answer by weighted reservoir sampling. Return NONE if there is none.
 
-    A neighbour weighs as much as it has edges to the answer, so all ways there in two steps are equally likely.
+    A neighbour's weight is its number of edges to the answer, so all two-step paths to the answer are equally likely.
     """
     at = scratch.path[step]
     chosen = NONE
     total_weight = 0
     for e in range(graph.starts[at], graph.starts[at + 1]):
-        way_back = scratch.ways_back[graph.targets[e]]
-        if way_back.fact != fact:
+        last_step = scratch.last_steps[graph.targets[e]]
+        if last_step.fact != fact:
             continue
-        if wanted.identity and _is_taken(query, scratch.path, step, graph.targets[e]):
+        if options.identity and _is_taken(query, scratch.path, step, graph.targets[e]):
             continue
-        if not _may_take(graph, query, wanted, at, e):
+        if not _may_take(graph, query, options, at, e):
             continue
-        total_weight += way_back.edge_count
-        if random_below(scratch.state, total_weight) < way_back.edge_count:
+        total_weight += last_step.edge_count
+        if random_below(scratch.state, total_weight) < last_step.edge_count:
             chosen = e
     return chosen

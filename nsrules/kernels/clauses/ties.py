@@ -1,7 +1,7 @@
-"""Ordering candidates by their lists of confidences, best first and lexicographically, without storing any list.
+"""Ordering candidates lexicographically by their descending lists of confidences, without storing the lists.
 
-Each list is a node of a trie. All candidates begin at the root, and when a rule fires for one it moves down to a child.
-Rules come by falling confidence, so a node's children are made in the order in which they rank.
+Each list is a node of a trie. All candidates start at the root, and a candidate moves to a child when a rule fires for
+it. Rules are applied by descending confidence, so a node's children are created in rank order.
 """
 
 from typing import NamedTuple
@@ -10,44 +10,44 @@ import numpy as np
 
 from nsrules.kernels.runtime.compiling import builder, helper, inlined
 
-ROOT = 0  # it is nobody's child, so it also stands for no child
-# A node's list is its parent's with one more confidence. Its population is the candidates that have that list.
+ROOT = 0  # the root is no node's child, so 0 also means "no child"
+# A node's list is its parent's list plus one confidence. Its population is the number of candidates with that list.
 NODE = np.dtype([("parent", "i8"), ("last_child", "i8"), ("population", "i8"), ("confidence", "f8")], align=True)
 
 
 class Trie(NamedTuple):
-    """The lists of one query's candidates."""
+    """The confidence lists of one query's candidates."""
 
-    nodes: np.ndarray  # records of NODE, of which the first few are in use
+    nodes: np.ndarray  # records of NODE, of which a prefix is in use
     node_of: np.ndarray  # [N] each candidate's node
 
 
 @helper
-def plant(trie: Trie) -> None:
-    """Make the first of the nodes the root. Every candidate must stand there."""
+def reset_trie(trie: Trie) -> None:
+    """Reset the trie to its root. Every candidate must already be at the root."""
     root = trie.nodes[ROOT]
     root.last_child = ROOT
-    root.population = len(trie.node_of) + 1  # one too many, so that the last candidate leaves it too
+    root.population = len(trie.node_of) + 1  # N + 1, so that no candidate at the root counts as alone
     root.confidence = np.inf
 
 
 @inlined
 def has_space(trie: Trie, node_count: int) -> bool:
-    """Tell whether there are free nodes enough for one more rule, even if it fires for every candidate."""
+    """Return whether enough nodes are free for one more rule, even if it fires for every candidate."""
     return node_count + len(trie.node_of) <= len(trie.nodes)
 
 
 @inlined
 def is_alone(trie: Trie, candidate: int) -> bool:
-    """Tell whether a candidate ties with no other."""
+    """Return whether a candidate ties with no other."""
     return trie.nodes[trie.node_of[candidate]].population == 1
 
 
 @inlined
 def _is_settled(trie: Trie, candidate: int, confidence: float) -> bool:
-    """Tell whether no rule of this confidence or less can change a candidate's place.
+    """Return whether a candidate's rank is final under all rules of this confidence or less.
 
-    Another candidate can still join a node of this very confidence, but no earlier one.
+    Another candidate can still join a node of exactly this confidence, but not an older node.
     """
     return is_alone(trie, candidate) and trie.nodes[trie.node_of[candidate]].confidence != confidence
 
@@ -77,9 +77,9 @@ def move_down(trie: Trie, node_count: int, candidate: int, confidence: float) ->
 
 @inlined
 def narrow(trie: Trie, node: int, needed: int, confidence: float) -> tuple[int, int]:
-    """Follow the last of the best few candidates, after all rules of this confidence have been applied.
+    """Track the kth best candidate, after all rules of this confidence have been applied.
 
-    Before those rules, it was among the `needed` best of this `node`. Return the same two figures as they are now.
+    Before those rules, it was the last of the `needed` best candidates of `node`. Return the new (node, needed).
     """
     nodes = trie.nodes
     deepest = node
@@ -103,14 +103,14 @@ def in_order(trie: Trie, node_count: int, candidates: np.ndarray) -> np.ndarray:
         sizes[node] += nodes[node].population
         sizes[nodes[node].parent] += sizes[node]
 
-    given_out = np.zeros(node_count, np.int64)  # the places before each node's next child, and then before its own
+    offsets = np.zeros(node_count, np.int64)  # the output offset of each node's next child; finally, its own
     for node in range(ROOT + 1, node_count):
         parent = nodes[node].parent
-        given_out[node] = given_out[parent]
-        given_out[parent] += sizes[node]
+        offsets[node] = offsets[parent]
+        offsets[parent] += sizes[node]
 
     ordered = np.empty_like(candidates)
     for candidate in candidates:
-        ordered[given_out[node_of[candidate]]] = candidate
-        given_out[node_of[candidate]] += 1
+        ordered[offsets[node_of[candidate]]] = candidate
+        offsets[node_of[candidate]] += 1
     return ordered

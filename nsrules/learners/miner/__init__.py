@@ -1,1 +1,1 @@
-"""The rule miner, after AnyBURL: mining, and ranking by the counted rules."""
+"""The rule miner, which follows AnyBURL, and the predictor that ranks by its rules."""

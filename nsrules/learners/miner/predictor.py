@@ -1,4 +1,4 @@
-"""Counted rules, as the miner finds them and AnyBURL's files hold them, and the ranking that they give."""
+"""The predictor for rules with counted confidences, which come from the miner or from an AnyBURL rule file."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -21,14 +21,14 @@ from nsrules.kernels.clauses import (
     END,
     HEAD,
     LENGTH,
-    Asking,
-    Book,
-    Listing,
+    CandidateLists,
+    CandidateRequest,
+    ClauseIndex,
     apply_clauses,
     bodiless_confidences,
     check_rows,
     fired,
-    indexed,
+    index_clauses,
     score_pairs,
 )
 from nsrules.predictors.arrays import UNKNOWN_ID, read_weights, weights_file
@@ -41,20 +41,20 @@ from nsrules.rules.listing import HornRules, count_rules
 from nsrules.settings import Settings
 from nsrules.util.progress import Progress
 
-PESSIMISM = 5.0  # added to a rule's predictions, so that a rule with few is trusted less
+PESSIMISM = 5.0  # added to a rule's number of predictions, so that rules with few are trusted less
 CONSTANTS = "constants.json"  # the entities that rules name and the graph lacks, if there are any
-_RECOUNTED = 20  # rules that are counted anew for each that is listed, since sampled counts misjudge strength
-# Factors on the confidence of rules that say little about the entity.
-_FREE_VARIABLE = 0.1
-_NO_BODY = 0.01
-_LEAST_SUPPORT = 2
-_HALVINGS = 7  # of the range in which a head's least score lies
-_SEGMENT_AMONG_HUBS = 50  # the size of the mean edge's segment, from which a graph is one of hubs
+_RECOUNT_FACTOR = 20  # rules recounted per listed rule, since sampled counts can misjudge a rule's strength
+# Factors that lower the confidence of rules whose body says little about the entity.
+_FREE_VARIABLE_FACTOR = 0.1
+_EMPTY_BODY_FACTOR = 0.01
+_MIN_SUPPORT = 2
+_BISECTION_STEPS = 7  # in the search for a head's minimum score
+_HUB_SEGMENT_SIZE = 50  # scoring is slow if the segment of the average edge is larger than this
 _ALL_RULES = 2**62
 
 
 def rules_combined(aggregation: str) -> int:
-    """Return how many of a candidate's best rules enter its noisy-or, or 0 for max."""
+    """Return how many of a candidate's best rules enter its noisy-or, or 0 for max aggregation."""
     if aggregation == "max":
         return 0
     if aggregation == "noisy-or":
@@ -64,12 +64,12 @@ def rules_combined(aggregation: str) -> int:
 
 @dataclass(frozen=True, eq=False)
 class MinedRules(Predictor):
-    """Scores a candidate by the confidences of the rules that conclude it: by the best one, or by their noisy-or."""
+    """Scores a candidate by the maximum, or the noisy-or, of the confidences of the rules that conclude it."""
 
     rows: np.ndarray  # [M, 4 + L] clauses
     predictions: np.ndarray  # [M]
     correct: np.ndarray  # [M]
-    sampled: np.ndarray  # [M] whether the counts are those of a sample
+    sampled: np.ndarray  # [M] whether the counts cover only a sample
     entities: Names  # what the constants' ids refer to
     identity: bool = True  # object identity: a rule's variables stand for different entities
     pessimism: float = PESSIMISM
@@ -77,10 +77,10 @@ class MinedRules(Predictor):
 
     @cached_property
     def confidences(self) -> np.ndarray:
-        """[M] the damped confidences that rank the rules. Users see them as the rules' weights."""
+        """[M] factor × correct / (predictions + pessimism). Users see these confidences as the rules' weights."""
         factors = np.ones(len(self.rows))
-        factors[(self.rows[:, CONSTANT] != NONE) & (self.rows[:, END] == NONE)] = _FREE_VARIABLE
-        factors[self.rows[:, LENGTH] == 0] = _NO_BODY
+        factors[(self.rows[:, CONSTANT] != NONE) & (self.rows[:, END] == NONE)] = _FREE_VARIABLE_FACTOR
+        factors[self.rows[:, LENGTH] == 0] = _EMPTY_BODY_FACTOR
         return factors * (self.correct / np.maximum(self.predictions + self.pessimism, 1e-300))
 
     @cached_property
@@ -88,25 +88,27 @@ class MinedRules(Predictor):
         return {}
 
     def _rules_of(self, relation: int, relation_count: int) -> np.ndarray:
-        """Return the positions of a relation's rules, ascending."""
+        """Return the indexes of a relation's rules, ascending."""
         if relation_count not in self._by_relation:
-            # NumPy sorts short integers by their digits, in linear time.
+            # NumPy uses radix sort for small integer types, which takes linear time.
             relations = (self.rows[:, HEAD] % relation_count).astype(np.min_scalar_type(relation_count))
             ends = np.bincount(relations, minlength=relation_count).cumsum()
             self._by_relation[relation_count] = np.split(np.argsort(relations, kind="stable"), ends[:-1])
         return self._by_relation[relation_count][relation]
 
-    def book(self, graph: Graph, relation: int) -> Book:
-        """Return a relation's rules in this graph's ids. Each book is made when it is first needed."""
+    def clause_index(self, graph: Graph, relation: int) -> ClauseIndex:
+        """Return the index of a relation's rules in this graph's ids. It is built on first use."""
         # The keys are weak because many sets of rules may be applied to one graph.
-        shelves: WeakKeyDictionary[MinedRules, dict[int, Book]] = graph.derived("books", WeakKeyDictionary)
-        books = shelves.setdefault(self, {})
-        if relation not in books:
-            books[relation] = self._make_book(graph, relation)
-        return books[relation]
+        by_predictor: WeakKeyDictionary[MinedRules, dict[int, ClauseIndex]] = graph.derived(
+            "clause indexes", WeakKeyDictionary
+        )
+        indexes = by_predictor.setdefault(self, {})
+        if relation not in indexes:
+            indexes[relation] = self._build_index(graph, relation)
+        return indexes[relation]
 
-    def _make_book(self, graph: Graph, relation: int) -> Book:
-        """Index a relation's rules, but for those that have no confidence or name an entity that the graph lacks."""
+    def _build_index(self, graph: Graph, relation: int) -> ClauseIndex:
+        """Index a relation's rules, except those that have zero confidence or name an entity that the graph lacks."""
         own = self._rules_of(relation, len(graph.relations))
         own = own[np.argsort(-self.confidences[own], kind="stable")]
         rows = self.rows.take(own, axis=0)
@@ -119,63 +121,65 @@ class MinedRules(Predictor):
                 ids = ids_in_graph[rows[names_an_entity, column]]
                 rows[names_an_entity, column] = ids
                 usable[names_an_entity] &= ids >= 0
-        return indexed(graph, rows.compress(usable, axis=0), confidences[usable])
+        return index_clauses(graph, rows.compress(usable, axis=0), confidences[usable])
 
-    def _runs(self, graph: Graph, queries: Queries) -> Iterator[tuple[Book, slice]]:
-        """Yield each run of queries about one relation, whichever end they ask for, with that relation's book."""
+    def _runs(self, graph: Graph, queries: Queries) -> Iterator[tuple[ClauseIndex, slice]]:
+        """Yield each run of consecutive queries about one relation, in either direction, with that relation's index."""
         queries.check(graph)
         relations = _relations_of(graph, queries)
         starts = np.flatnonzero(np.diff(relations, prepend=NONE)).tolist()
         for first, last in pairwise([*starts, len(queries)]):
-            yield self.book(graph, int(relations[first])), slice(first, last)
+            yield self.clause_index(graph, int(relations[first])), slice(first, last)
 
-    def _listings(self, graph: Graph, queries: Queries, asking: Asking) -> Iterator[Listing]:
+    def _candidate_lists(self, graph: Graph, queries: Queries, request: CandidateRequest) -> Iterator[CandidateLists]:
         """Apply the rules to the queries, in their order."""
         combined = rules_combined(self.aggregation)
-        for book, run in self._runs(graph, queries):
-            for listing in apply_clauses(graph, book, queries[run], self.identity, combined, asking.of(run)):
+        for clause_index, run in self._runs(graph, queries):
+            for listing in apply_clauses(graph, clause_index, queries[run], self.identity, combined, request.of(run)):
                 yield listing._replace(queries=run.start + listing.queries)
 
     def score(self, graph: Graph, queries: Queries) -> Iterator[Scores]:
         others = zero_elsewhere(graph, self)
-        for listing in self._listings(graph, queries, Asking()):
+        for listing in self._candidate_lists(graph, queries, CandidateRequest()):
             for first, last in pairwise(listing.starts.tolist()):
                 values = listing.scores[first:last].copy()  # a view would keep the whole listing alive
                 yield Scores(listing.entities[first:last].copy(), values, values, others)
 
     def score_answers(self, graph: Graph, queries: Queries) -> Scored:
-        """Only the rules that can conclude each answer are tried, so its score lacks the digits that break ties."""
+        """Try only the rules that can conclude each answer. These scores lack the last bits that break ties."""
         order = np.argsort(queries.relations, kind="stable")
         in_order = queries[order]
         combined = rules_combined(self.aggregation)
         scores = np.empty(len(queries))
-        for book, run in self._runs(graph, in_order):
-            scores[order[run]] = score_pairs(graph, book, in_order[run], self.identity, combined)
+        for clause_index, run in self._runs(graph, in_order):
+            scores[order[run]] = score_pairs(graph, clause_index, in_order[run], self.identity, combined)
         return Scored(scores, scores.copy())
 
     def bounds_from_other_end(self, graph: Graph, queries: Queries, scores: np.ndarray) -> Bounds:
-        """A rule with a body concludes a fact from both ends alike. One without a body does so from one end."""
+        """Use that only rules with an empty body depend on which end of a fact is asked for."""
         bodiless_here = np.empty(len(queries))
         bodiless_there = np.empty(len(queries))
         for asked in np.unique(queries.relations).tolist():
             rows = np.flatnonzero(queries.relations == asked)
-            book = self.book(graph, asked % len(graph.relations))
-            bodiless_here[rows] = bodiless_confidences(graph, book, asked, queries.answers[rows])
-            bodiless_there[rows] = bodiless_confidences(graph, book, graph.inverse(asked), queries.sources[rows])
+            clause_index = self.clause_index(graph, asked % len(graph.relations))
+            bodiless_here[rows] = bodiless_confidences(graph, clause_index, asked, queries.answers[rows])
+            bodiless_there[rows] = bodiless_confidences(
+                graph, clause_index, graph.inverse(asked), queries.sources[rows]
+            )
         if self.aggregation == "max":
             of_bodies = np.where(scores > bodiless_here, scores, 0)
             return Bounds(np.maximum(of_bodies, bodiless_there), np.maximum(scores, bodiless_there))
         return Bounds(np.where(bodiless_here > 0, 0, scores), np.where(bodiless_there > 0, 1, scores))
 
     def ranks(self, graph: Graph, known: Graph, queries: Queries, job: str | None = None) -> Ranks:
-        """Under max, an answer that ties with nothing has its rank for good, so the weaker rules are left out."""
+        """Under max aggregation, skip the weaker rules once the answer ties with no other candidate."""
         order = np.argsort(_relations_of(graph, queries), kind="stable")
         in_order = Queries.ask(queries.sources, queries.relations, queries.answers)[order]
         is_known = known.find_edges(in_order.sources, in_order.relations, in_order.answers) >= 0
         candidate_counts = len(graph.entities) - known.degrees(in_order.sources, in_order.relations) + is_known
         ranks = Ranks(np.empty(len(queries), int), np.empty(len(queries), int), np.empty(len(queries), bool))
         progress = Progress(job, len(queries)) if job else None
-        for listing in self._listings(graph, in_order, Asking(known, rank_only=True)):
+        for listing in self._candidate_lists(graph, in_order, CandidateRequest(known, rank_only=True)):
             found = _ranks_in(listing, in_order.answers[listing.queries], candidate_counts[listing.queries])
             for column, values in zip(ranks, found, strict=True):
                 column[order[listing.queries]] = values
@@ -184,65 +188,65 @@ class MinedRules(Predictor):
         return ranks
 
     def best_tails(self, graph: Graph, known: Graph, wanted: Wanted) -> Tails:
-        """Under max, the rules that are too weak for a head's facts to be wanted only serve to break ties."""
-        least_scores = self._least_scores(graph, wanted)
-        has_hope = least_scores < 1
-        heads = wanted.heads[has_hope]
-        asking = Asking(known, wanted.tails, least=least_scores[has_hope])
+        """Under max aggregation, use the rules below a head's minimum score only to break ties."""
+        min_scores = self._min_scores(graph, wanted)
+        is_feasible = min_scores < 1
+        heads = wanted.heads[is_feasible]
+        request = CandidateRequest(known, wanted.tails, min_scores=min_scores[is_feasible])
         best = RunningBest(wanted)
-        for listing in self._listings(graph, Queries.ask(heads, wanted.relation), asking):
-            best.add(Tails(heads[listing.owners()], listing.entities, listing.scores))
+        for listing in self._candidate_lists(graph, Queries.ask(heads, wanted.relation), request):
+            best.add(Tails(heads[listing.candidate_queries()], listing.entities, listing.scores))
         return best.result()
 
-    def _least_scores(self, graph: Graph, wanted: Wanted) -> np.ndarray:
-        """Return for each wanted head a score that its facts must exceed, by bisection. It is 1 if none can suffice."""
+    def _min_scores(self, graph: Graph, wanted: Wanted) -> np.ndarray:
+        """Bisect for each head the score that its facts must exceed to reach `min_log_odds`; 1 if no score can."""
         too_low = np.zeros(len(wanted.heads))
-        ceiling = wanted.ceiling
-        if ceiling is None or self.aggregation != "max":
+        upper_bound = wanted.upper_bound
+        if upper_bound is None or self.aggregation != "max":
             return too_low
-        book = self.book(graph, wanted.relation)
-        bodiless_there = bodiless_confidences(graph, book, graph.inverse(wanted.relation), wanted.heads)
-        needed = wanted.least_log_odds - ceiling.of_heads[wanted.heads] - ceiling.of_tails[wanted.tails].max()
+        clause_index = self.clause_index(graph, wanted.relation)
+        bodiless_there = bodiless_confidences(graph, clause_index, graph.inverse(wanted.relation), wanted.heads)
+        needed = wanted.min_log_odds - upper_bound.of_heads[wanted.heads] - upper_bound.of_tails[wanted.tails].max()
 
         def may_suffice(scores: np.ndarray) -> np.ndarray:
-            return ceiling.of_scores(scores, np.maximum(scores, bodiless_there)) >= needed
+            return upper_bound.of_scores(scores, np.maximum(scores, bodiless_there)) >= needed
 
-        for halving in range(1, _HALVINGS + 1):
+        for halving in range(1, _BISECTION_STEPS + 1):
             middle = too_low + 0.5**halving
             too_low = np.where(may_suffice(middle), too_low, middle)
-        highest = np.full(len(too_low), book.confidences.max(initial=0))
+        highest = np.full(len(too_low), clause_index.confidences.max(initial=0))
         return np.where(may_suffice(highest), too_low, 1)
 
     def scores_slowly(self, graph: Graph) -> bool:
-        """Among hubs, each of thousands of weak rules walks a large part of the graph, if only to break ties."""
-        return bool(graph.segment_sizes @ graph.segment_sizes > _SEGMENT_AMONG_HUBS * len(graph.keys))
+        """On a graph of hubs, thousands of weak rules each walk much of the graph, if only to break ties."""
+        return bool(graph.segment_sizes @ graph.segment_sizes > _HUB_SEGMENT_SIZE * len(graph.keys))
 
     def less_one_fact(self) -> Self:
-        """Take one correct prediction from each exact count, which has included the fact. A sample seldom has."""
+        """Subtract the fact from the support of each exactly counted rule. A sampled count seldom includes it."""
         return self._less_one_fact
 
     @cached_property
     def _less_one_fact(self) -> Self:
         correct = np.where(self.sampled, self.correct, self.correct - 1)
-        # A rule that this leaves with a single fact would not have been kept.
-        return replace(self, correct=np.where(correct >= _LEAST_SUPPORT, correct, 0))
+        # The miner would not have kept a rule whose support falls below the minimum.
+        return replace(self, correct=np.where(correct >= _MIN_SUPPORT, correct, 0))
 
     def logits(self, values: np.ndarray) -> np.ndarray:
-        """Take twice the log-odds, since a confidence of 0.9 must outweigh a hundred of 0.01."""
+        """Return twice the smoothed log-odds, so that in a softmax one score of 0.9 outweighs a hundred of 0.01."""
         return 2 * (np.log(values + 1e-3) - np.log(1 + 1e-2 - values))
 
     def fired(self, graph: Graph, query: Queries) -> Iterator[tuple[Clause, float]]:
         """Yield the rules that conclude one query's answer, with their confidences, the most confident first.
 
-        The first is mostly all that is taken, so the others are not looked for until then.
+        Most callers take only the first rule, so the others are found lazily.
         """
-        book = self.book(graph, int(_relations_of(graph, query)[0]))
+        clause_index = self.clause_index(graph, int(_relations_of(graph, query)[0]))
         for first, last in ((0, 1), (1, _ALL_RULES)):
-            for clause in fired(graph, book, query, self.identity, last)[first:].tolist():
-                yield Clause.from_row(book.rows[clause].tolist()), float(book.confidences[clause])
+            for clause in fired(graph, clause_index, query, self.identity, last)[first:].tolist():
+                yield Clause.from_row(clause_index.rows[clause].tolist()), float(clause_index.confidences[clause])
 
     def reasons(self, graph: Graph, query: Queries, paths: int) -> Iterator[Contribution]:
-        """Under max the best rule is the score, and others break ties. Under noisy-or each takes a part of the rest."""
+        """Under max, the best rule gives the score. Under noisy-or, each adds confidence × (1 − the sum so far)."""
         combined = rules_combined(self.aggregation) or 1
         unexplained = 1.0
         for index, (clause, weight) in enumerate(self.fired(graph, query)):
@@ -251,17 +255,17 @@ class MinedRules(Predictor):
             yield Contribution(amount, partial(self._reason, graph, query, clause, weight, amount))
 
     def _reason(self, graph: Graph, query: Queries, clause: Clause, weight: float, amount: float) -> Reason:
-        """One path is enough to make a counted rule fire, so one is cited."""
+        """Cite a single path, since one is enough for a mined rule to fire."""
         start = int(query.sources[0])
         end = int(query.answers[0])
         if clause.head != query.relations[0]:  # the rule is walked from the fact's tail
             start, end = end, start
         entities = grounding(graph, clause, start, end, self.identity, query)
         path = CitedPath(clause, path_facts(graph, clause.body, entities), share=1.0)
-        return clause_reason(graph, clause, amount, [path], remark=f"   (weight {weight:.3g})")
+        return clause_reason(graph, clause, amount, [path], suffix=f"   (weight {weight:.3g})")
 
     def _strongest(self, origin: Origin, relation: int, limit: int | None) -> np.ndarray:
-        """Return the positions of a relation's rules, by the strength that their own counts give them."""
+        """Return the indexes of a relation's `limit` strongest rules, judged by their stored counts."""
         own = self._rules_of(relation, len(origin.data.relations))
         strength = self.confidences[own] * self.correct[own] ** 2 / np.maximum(self.predictions[own], 1)
         return own[np.argsort(-strength, kind="stable")[:limit]]
@@ -275,18 +279,18 @@ class MinedRules(Predictor):
         return list(zip(clauses, self.confidences[chosen].tolist(), strict=True))
 
     def counted_rules(self, origin: Origin, relation: int, limit: int | None) -> HornRules:
-        clauses = self.weighted_clauses(origin, relation, None if limit is None else _RECOUNTED * limit)
+        clauses = self.weighted_clauses(origin, relation, None if limit is None else _RECOUNT_FACTOR * limit)
         return count_rules(origin.data.graph.stated, relation, clauses, self.identity, limit).strongest(limit)
 
     def legend(self) -> str:
         return "weight      the confidence that ranks the rule's answers, damped for few predictions"
 
     def anyburl_lines(self, origin: Origin, relations: np.ndarray, limit: int | None) -> Iterator[str]:
-        """The rules keep the counts that they rank by, so the file ranks as the model does."""
+        """Write the rules with their stored counts, so that the file ranks exactly as the model does."""
         chosen = np.concatenate([self._strongest(origin, relation, limit) for relation in relations])
         clauses = map(Clause.from_row, self.rows[chosen].tolist())
-        figures = zip(clauses, self.predictions[chosen].tolist(), self.correct[chosen].tolist(), strict=True)
-        return rule_lines(figures, self.entities, origin.data.relations)
+        with_counts = zip(clauses, self.predictions[chosen].tolist(), self.correct[chosen].tolist(), strict=True)
+        return rule_lines(with_counts, self.entities, origin.data.relations)
 
     def size(self, origin: Origin) -> Size:
         return Size(rules=len(self.rows), numbers=len(self.rows))
@@ -295,7 +299,7 @@ class MinedRules(Predictor):
         return replace(self, aggregation=aggregation)
 
     def on_changed_data(self, data: Dataset) -> Self:
-        """Renumber the constants. The rules keep the counts that they rank by, and any constant that the data lost."""
+        """Renumber the entity constants. The rules keep their counts, and any constant that the data no longer has."""
         rows = self.rows.copy()
         constants = rows[:, [CONSTANT, END]]
         is_entity = constants >= 0
@@ -343,22 +347,22 @@ def _relations_of(graph: Graph, queries: Queries) -> np.ndarray:
 
 
 def _ids_in(graph: Graph, entities: Names) -> np.ndarray:
-    """Return the graph's id of each of the entities, or −1. They are looked up once."""
+    """Return the graph's id of each of the entities, or −1. The result is cached on the graph."""
     found: WeakKeyDictionary[Names, np.ndarray] = graph.derived("ids of names", WeakKeyDictionary)
     if entities not in found:
         found[entities] = graph.entities.encode(entities.names)
     return found[entities]
 
 
-def _ranks_in(listing: Listing, answers: np.ndarray, candidate_counts: np.ndarray) -> Ranks:
-    """Rank the `answers` [Q] of a listing's queries, which have so many candidates [Q], listed or not."""
+def _ranks_in(listing: CandidateLists, answers: np.ndarray, candidate_counts: np.ndarray) -> Ranks:
+    """Rank the `answers` [Q] of the listed queries among all `candidate_counts` [Q] candidates, listed or not."""
     sizes = np.diff(listing.starts)
-    owners = np.repeat(np.arange(len(sizes)), sizes)
-    (own_places,) = (listing.entities == answers[owners]).nonzero()
+    query_rows = np.repeat(np.arange(len(sizes)), sizes)
+    (answer_positions,) = (listing.entities == answers[query_rows]).nonzero()
     own_scores = np.zeros(len(sizes))
-    own_scores[owners[own_places]] = listing.scores[own_places]
+    own_scores[query_rows[answer_positions]] = listing.scores[answer_positions]
     reached = own_scores > 0
-    to_beat = own_scores[owners]
-    better = np.bincount(owners[listing.scores > to_beat], minlength=len(sizes))
-    tied = np.bincount(owners[listing.scores == to_beat], minlength=len(sizes))
+    to_beat = own_scores[query_rows]
+    better = np.bincount(query_rows[listing.scores > to_beat], minlength=len(sizes))
+    tied = np.bincount(query_rows[listing.scores == to_beat], minlength=len(sizes))
     return Ranks(better, np.where(reached, tied, candidate_counts - sizes), reached)

@@ -1,7 +1,8 @@
 """Anytime bottom-up rule mining, after AnyBURL (Meilicke, Chekol, Ruffinelli and Stuckenschmidt, 2019).
 
-A slice samples ground paths, generalises them to rules, and counts the new ones. Slices are sized by edges visited,
-never by the clock, so a seed and a number of slices give the same rules on any machine and any number of threads.
+Mining runs in *slices*. Each slice samples ground paths, generalises them to rules, and counts the rules that are new.
+Slices are sized by edge visits and never by the clock, so the same seed and number of slices give the same rules on any
+machine and with any number of threads.
 """
 
 import math
@@ -27,23 +28,23 @@ from nsrules.util.columns import concatenate_rows
 from nsrules.util.progress import Progress, log
 
 _STAGE = "miner"
-_QUERIES_PER_SECOND = 2000  # the default budget is a second for so many training queries
-_SHORTEST_BUDGET = 10  # seconds, by default
-_LONGEST_BUDGET = 300
-_FIRST_SAMPLE = 250  # edges that paths start from
-_SMALLEST_SAMPLE = 8
-_LARGEST_SAMPLE = 100_000
-_FASTEST_GROWTH = 4  # of a sample, from one slice to the next
-_SAMPLES_PER_EDGE = 4  # in one slice, before a kind of path can count as exhausted
+_QUERIES_PER_SECOND = 2000  # the default budget is one second per this many training queries
+_MIN_SECONDS = 10  # limits on the default budget
+_MAX_SECONDS = 300
+_INITIAL_SAMPLE_SIZE = 250  # sample sizes are in edges, each of which starts a few paths
+_MIN_SAMPLE_SIZE = 8
+_MAX_SAMPLE_SIZE = 100_000
+_MAX_GROWTH = 4  # the factor by which a sample may grow from one slice to the next
+_SAMPLES_PER_EDGE = 4  # needed in one slice before a kind of path can count as exhausted
 # The saturation is the share of a slice's sampled rules that had been seen before.
-_SATURATED = 0.9  # from here on, longer paths are sampled too
+_SATURATED = 0.9  # above this, longer paths are sampled too
 _EXHAUSTED = 0.9995
-_LEAST_CONFIDENCE = 0.0001
+_MIN_CONFIDENCE = 0.0001
 
 
 @dataclass(frozen=True)
-class Plan:
-    """The miner's settings, with no choice left open."""
+class MinerPlan:
+    """The miner's settings, with all defaults filled in."""
 
     length: int
     closed_length: int
@@ -56,8 +57,8 @@ class Plan:
     seed: int
 
     @classmethod
-    def of(cls, settings: Settings) -> "Plan":
-        """Fill in what the `settings` leave open."""
+    def of(cls, settings: Settings) -> "MinerPlan":
+        """Take the user's `settings`, and use the defaults for those that are unset."""
         return cls(
             length=given_or(settings.length, 5),
             closed_length=given_or(settings.closed_length, 1),
@@ -73,11 +74,11 @@ class Plan:
 
 @dataclass
 class _PathKind:
-    """Paths of one length that are closed, which is to say end at their fact's other entity, or open."""
+    """One kind of path to sample: its length, and whether it is closed (ends at its fact's other entity) or open."""
 
     closed: bool
     length: int
-    sample_size: int = _FIRST_SAMPLE
+    sample_size: int = _INITIAL_SAMPLE_SIZE
     has_successor: bool = False  # whether the next longer kind has been started
 
 
@@ -93,22 +94,22 @@ class _CountedRules(NamedTuple):
 class Miner:
     """Holds the rules that have been found so far, and the kinds of path that may give more."""
 
-    def __init__(self, data: TrainingData, plan: Plan) -> None:
-        self.graph = data.graph.stated  # it holds the heads, and `walkable` keeps excluded relations out of bodies
+    def __init__(self, data: TrainingData, plan: MinerPlan) -> None:
+        self.graph = data.graph.stated  # includes excluded relations; `walkable` keeps them out of bodies
         self.negatives = data.negatives
         self.plan = plan
         self.rng = np.random.default_rng(plan.seed)
         self.walkable = data.walkable(plan.head_only)
         self.head_edges = np.flatnonzero(np.isin(self.graph.operators, data.asked))
         self.width = BODY + max(plan.length, plan.open_length)
-        # Where no held-out pair is linked in the graph, a body of one step to the answer would only ever be wrong.
-        shortest = 2 if data.hiding.every_link and plan.length > 1 else 1
-        self.kinds = [_PathKind(closed=True, length=shortest)]
+        # If the graph links no held-out pair, a cyclic body of one step can never be right on held-out facts.
+        min_length = 2 if data.hiding.every_link and plan.length > 1 else 1
+        self.kinds = [_PathKind(closed=True, length=min_length)]
         if plan.open_length > 0:
             self.kinds.append(_PathKind(closed=False, length=1))
         self.seen = HashSet()
         self.found: list[_CountedRules] = []
-        self.work = 0  # in edges, of all slices so far
+        self.work = 0  # edge visits in all slices so far
 
     def slice(self) -> None:
         """Mine one sample of each kind of path."""
@@ -127,7 +128,7 @@ class Miner:
 
         counts = clauses.count(self.graph, new, plan.identity, costs.MINER_WORK_PER_COUNT)
         is_supported = counts.correct >= plan.min_support
-        is_confident = counts.correct >= _LEAST_CONFIDENCE * counts.predictions
+        is_confident = counts.correct >= _MIN_CONFIDENCE * counts.predictions
         kept = is_supported & is_confident
         predictions = counts.predictions[kept] + self._negatives_derived(new[kept])
         self.found.append(_CountedRules(new[kept], predictions, counts.correct[kept], counts.sampled[kept]))
@@ -139,19 +140,19 @@ class Miner:
         kind.sample_size = _next_sample_size(kind.sample_size, saturation, work)
 
     def _negatives_derived(self, rows: np.ndarray) -> np.ndarray:
-        """Return [M] how many known negatives each rule derives. Each weighs as one more wrong prediction."""
+        """Return [M] how many known negatives each rule derives. Each counts as one more wrong prediction."""
         if not self.negatives.fact_count:
             return np.zeros(len(rows), np.int64)
-        budget = costs.MINER_WORK_PER_COUNT  # the same as for the other counts, and so is any sample
+        budget = costs.MINER_WORK_PER_COUNT  # as for the other counts, so that both cover the same sample
         return count_clauses(self.graph, rows, self.plan.identity, budget, heads=self.negatives).correct
 
     def _update_kinds(self, kind: _PathKind, saturation: float) -> None:
-        """Start on longer paths once this `kind` gives little that is new, and drop it once it gives nothing."""
-        longest = self.plan.length if kind.closed else self.plan.open_length
-        if saturation >= _SATURATED and not kind.has_successor and kind.length < longest:
+        """Add the next longer kind once this `kind` is saturated, and drop this one once it is exhausted."""
+        max_length = self.plan.length if kind.closed else self.plan.open_length
+        if saturation >= _SATURATED and not kind.has_successor and kind.length < max_length:
             kind.has_successor = True
             self.kinds.append(_PathKind(kind.closed, kind.length + 1))
-        was_thorough = kind.sample_size >= min(_LARGEST_SAMPLE, _SAMPLES_PER_EDGE * len(self.head_edges))
+        was_thorough = kind.sample_size >= min(_MAX_SAMPLE_SIZE, _SAMPLES_PER_EDGE * len(self.head_edges))
         if saturation >= _EXHAUSTED and was_thorough:
             self.kinds.remove(kind)
 
@@ -163,7 +164,7 @@ class Miner:
             bodies = bodies[~is_loop]
         _, heads, y = facts.T
         relation_count = len(self.graph.relations)
-        # A rule without constants is written one way only, with a head that is no inverse.
+        # A rule without constants has one canonical form, whose head is not an inverse.
         is_inverse = heads >= relation_count
         forward_bodies = np.where(is_inverse[:, None], self.graph.inverse(bodies[:, ::-1]), bodies)
         rules = [self._rows(heads % relation_count, NONE, NONE, forward_bodies)]
@@ -172,7 +173,7 @@ class Miner:
         return np.concatenate(rules)
 
     def _open_rules(self, facts: np.ndarray, bodies: np.ndarray, ends: np.ndarray) -> np.ndarray:
-        """Generalise paths from x to rules about y, whose body names the path's end, leaves it free, or is empty."""
+        """Generalise paths from x to rules that name y. The body ends in a constant or a variable, or is empty."""
         x, heads, y = facts.T
         is_loop = x == y
         heads = np.where(is_loop, heads % len(self.graph.relations), heads)
@@ -185,7 +186,7 @@ class Miner:
     def _rows(
         self, heads: np.ndarray, constants: np.ndarray | int, ends: np.ndarray | int, bodies: np.ndarray
     ) -> np.ndarray:
-        """[M, width] Lay clauses out as the kernels take them."""
+        """Encode M clauses as rows [M, width]."""
         length = bodies.shape[1]
         rows = np.full((len(heads), self.width), NONE, np.int32)
         rows[:, HEAD] = heads
@@ -200,7 +201,7 @@ class Miner:
         return sum(len(part.rows) for part in self.found)
 
     def rules(self) -> MinedRules:
-        """Return the rules of all slices, of which there must have been one."""
+        """Return the rules found so far. At least one slice must have run."""
         found = concatenate_rows(self.found)
         return MinedRules(
             rows=found.rows,
@@ -214,7 +215,7 @@ class Miner:
         )
 
     def state(self) -> State:
-        """Return what a checkpoint holds of the miner."""
+        """Return the miner's state for a checkpoint."""
         return {
             "random": self.rng.bit_generator.state,
             "kinds": [asdict(kind) for kind in self.kinds],
@@ -224,7 +225,7 @@ class Miner:
         }
 
     def restore(self, state: State) -> None:
-        """Go on from a `state`."""
+        """Resume from a checkpoint's `state`."""
         self.rng.bit_generator.state = state["random"]
         self.kinds = [_PathKind(**fields) for fields in state["kinds"]]
         vars(self.seen).update(state["seen"])
@@ -233,26 +234,27 @@ class Miner:
 
 
 def _next_sample_size(size: int, saturation: float, work: int) -> int:
-    """Scale a sample of this `size`, which took so much `work`, to the work that its kind of path is allowed."""
-    # A kind that finds little that is new gets less of the time, down to a tenth.
+    """Scale a sample of this `size`, which cost `work` edge visits, to the budget of its kind of path."""
+    # A kind of path that yields few new rules gets a smaller budget, down to a tenth.
     allowed_work = costs.MINER_WORK_PER_SLICE * min(1, 0.1 + 10 * (1 - saturation))
-    growth = min(_FASTEST_GROWTH, allowed_work / max(work, 1))
-    next_size = max(int(size * growth), _SMALLEST_SAMPLE)
+    growth = min(_MAX_GROWTH, allowed_work / max(work, 1))
+    next_size = max(int(size * growth), _MIN_SAMPLE_SIZE)
     if saturation >= _EXHAUSTED:  # only a large sample can show that nothing is left
         next_size = max(next_size, 2 * size)
-    return min(next_size, _LARGEST_SAMPLE)
+    return min(next_size, _MAX_SAMPLE_SIZE)
 
 
 def _default_work(data: TrainingData) -> float:
-    """Return the edges to visit where the user has set no limit."""
-    seconds = np.clip(len(data.queries) / _QUERIES_PER_SECOND, _SHORTEST_BUDGET, _LONGEST_BUDGET)
+    """Return the budget in edge visits for a run with no limit on time or slices."""
+    seconds = np.clip(len(data.queries) / _QUERIES_PER_SECOND, _MIN_SECONDS, _MAX_SECONDS)
     return float(seconds * costs.MINER_WORK_PER_SECOND)
 
 
-def mine(task: Task, plan: Plan, settings: Settings) -> tuple[MinedRules, History]:
-    """Mine until the `settings`' slices or seconds are used up, or else the default work. The first slice always runs.
+def mine(task: Task, plan: MinerPlan, settings: Settings) -> tuple[MinedRules, History]:
+    """Mine until the slices or seconds of the `settings` are used up, or the default budget if neither is set.
 
-    Return the rules with an entry for each slice. Mining also ends when every kind of path is exhausted.
+    The first slice always runs, and mining ends early if every kind of path is exhausted. Return the rules, and a
+    history with one entry per slice.
     """
     clock = task.clock
     miner = Miner(task.data, plan)
@@ -264,16 +266,16 @@ def mine(task: Task, plan: Plan, settings: Settings) -> tuple[MinedRules, Histor
 
     slices = given_or(settings.epochs, math.inf)
     deadline = costs.USABLE_SHARE * given_or(settings.seconds, math.inf)
-    most_work = math.inf
+    max_work = math.inf
     expected_seconds = deadline - clock.elapsed()
     if settings.epochs is None and settings.seconds is None:
-        most_work = _default_work(task.data)
-        expected_seconds = (most_work - miner.work) / costs.MINER_WORK_PER_SECOND
+        max_work = _default_work(task.data)
+        expected_seconds = (max_work - miner.work) / costs.MINER_WORK_PER_SECOND
         announce_duration(expected_seconds)
 
     progress = Progress("Mining slices", None if slices == math.inf else int(slices) - len(history), expected_seconds)
     slowest_slice = 0.0  # seconds
-    while miner.kinds and len(history) < slices and miner.work < most_work:
+    while miner.kinds and len(history) < slices and miner.work < max_work:
         if history and not clock.allows(deadline, slowest_slice):
             if miner.work < _default_work(task.data) and not clock.cut_short:
                 warn_of_time_limit(f"the miner did {miner.work / _default_work(task.data):.0%} of its usual work")
@@ -290,7 +292,7 @@ def mine(task: Task, plan: Plan, settings: Settings) -> tuple[MinedRules, Histor
 
 def fit(task: Task, settings: Settings) -> Fitted[MinedRules]:
     """Mine rules for the time, or the number of slices, that the `settings` give."""
-    plan = Plan.of(settings)
+    plan = MinerPlan.of(settings)
     within = "" if settings.seconds is None else f" for {settings.seconds:g} s"
     log.info("Mining%s: paths of up to %d steps", within, plan.length)
     rules, history = mine(task, plan, settings)

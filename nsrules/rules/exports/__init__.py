@@ -1,4 +1,4 @@
-"""Horn rules and their graph for Prolog, SPARQL and Cypher. Names appear only quoted, and never in comments."""
+"""Exporting rules and facts to Prolog, SPARQL and Cypher. Names are always quoted, and never appear in comments."""
 
 from collections.abc import Iterator, Sequence
 
@@ -35,12 +35,12 @@ def export_rules(
             kept.append(rule)
 
     tally = "".join(f"{reason} ({count:,}); " for reason, count in sorted(left_out.items()))
-    remark = f"Left out: {tally}{also_left_out}."
-    log.warning("%s", remark)
+    warning = f"Left out: {tally}{also_left_out}."
+    log.warning("%s", warning)
     notes = [
         f"{counted(len(kept), 'Horn rule')} from nsrules, each applied once and not to a fixpoint.",
         writer.data_model,
-        remark,
+        warning,
         "These give candidates with each rule's weight, not the model's ranking.",
     ]
     heading = "".join(f"{writer.comment_sign} {note}\n" for note in notes)

@@ -33,7 +33,7 @@ class Language(ABC):
         """Yield the lines that load the graph."""
 
     def reason_to_leave_out(self, rule: HornRule) -> str | None:
-        """Name the kind of rule that this is, in the plural, if the language cannot hold it."""
+        """If the language cannot express the rule, name its kind in the plural. Otherwise return None."""
         if rule.exception:
             return "exceptions"
         if rule.tests:
@@ -51,7 +51,7 @@ class Language(ABC):
         return rule.clause.atoms(len(self.graph.relations))
 
     def differences(self, rule: HornRule, identity: bool) -> list[tuple[Term, Term]]:
-        """List the pairs of terms that object identity keeps apart. Self-loop rules are exempt from it."""
+        """List the pairs of terms that must differ under object identity. Self-loop rules are exempt from it."""
         if not identity or rule.clause.constant == SELF:
             return []
         terms = dict.fromkeys(term for atom in self.atoms(rule) for term in atom.terms)

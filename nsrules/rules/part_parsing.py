@@ -1,6 +1,6 @@
-"""Reading one part of a rule: an atom such as `won(Y, _)`, or a test such as `salary(X) ≥ 90,000`.
+"""Parsing one *part* of a rule: an atom such as `won(Y, _)`, or a test such as `salary(X) ≥ 90,000`.
 
-Names are not quoted, and may hold commas and brackets. The graph's names and labels tell where one ends.
+Names are not quoted, and may contain commas and brackets. The graph's names and labels determine where one ends.
 """
 
 import json
@@ -34,55 +34,55 @@ _NUMBER = re.compile(r"[-+]?(\d{1,3}(,\d{3})+(\.\d+)?|(\d+\.?\d*|\.\d+)(e[-+]?\d
 Read = TypeVar("Read")
 
 
-class Term(NamedTuple):
+class ParsedTerm(NamedTuple):
     """An argument of an atom. A variable and an entity may have the same name."""
 
     name: str
     is_variable: bool
 
 
-ANYTHING = Term("_", is_variable=True)
+ANYTHING = ParsedTerm("_", is_variable=True)
 
 
-class Link(NamedTuple):
-    """An atom."""
+class ParsedAtom(NamedTuple):
+    """An atom, as written."""
 
-    relation: str | None  # None for *linked*
-    head: Term
-    tail: Term
+    relation: str | None  # None for the wildcard step
+    head: ParsedTerm
+    tail: ParsedTerm
 
 
-class Value(NamedTuple):
+class AttributeOf(NamedTuple):
     """An attribute of a term, as in `salary(X)`."""
 
     attribute: str
-    term: Term
+    term: ParsedTerm
 
 
-class Limit(NamedTuple):
-    """A value beside a fixed one."""
+class Threshold(NamedTuple):
+    """A comparison of a value with a constant, as in `age(X) ≥ 18`."""
 
-    value: Value
+    value: AttributeOf
     kind: Kind
     sign: str
     bound: float | str
 
 
 class Difference(NamedTuple):
-    """One value less another, beside an amount."""
+    """A comparison of the difference of two values with a constant, as in `age(X) − age(Y) ≥ 18`."""
 
-    value: Value
-    other: Value
+    value: AttributeOf
+    other: AttributeOf
     sign: str
     amount: float
     unit: str
 
 
-Part = Link | Limit | Difference
+Part = ParsedAtom | Threshold | Difference
 
 
 class MisreadError(InputError):
-    """A text has the form of a part, but something in it is wrong. The message is made only if it is shown."""
+    """A part is well formed but has an unknown name. The message is built lazily, since suggestions are slow."""
 
     def __init__(self, message: Callable[[], str]) -> None:
         self._message = message
@@ -119,26 +119,26 @@ def _is_balanced(text: str) -> bool:
 
 
 class WrittenNames:
-    """The ways in which the names of one kind may be written."""
+    """Resolves the names of one kind from the forms in which they may be written."""
 
     def __init__(self, names: Names) -> None:
         self.names = names
 
     @cached_property
     def _by_printed_form(self) -> dict[str, set[str]]:
-        """Map each label, and each name that prints otherwise than it is, to the names that it may stand for."""
-        owners = defaultdict(set)
+        """Map each label, and each name whose printed form differs from it, to the names that it may stand for."""
+        meanings = defaultdict(set)
         for name, label in self.names.labels.items():
-            owners[printable(label).strip()].add(name)
-            owners[printable(f"{label} [{name}]").strip()].add(name)
+            meanings[printable(label).strip()].add(name)
+            meanings[printable(f"{label} [{name}]").strip()].add(name)
         for name in self.names.names:
             printed = printable(name).strip()
             if printed != name:
-                owners[printed].add(name)
-        return dict(owners)
+                meanings[printed].add(name)
+        return dict(meanings)
 
     def meanings(self, text: str) -> list[str]:
-        """List the names that the text may stand for. A name comes before a label that is spelled alike."""
+        """List the names that the text may stand for. A name takes precedence over a label with the same spelling."""
         stripped = text.strip()
         for name in (text, stripped):
             if name in self.names.ids:
@@ -151,7 +151,7 @@ class WrittenNames:
         return []
 
     def name(self, text: str, may_be_unknown: bool = False) -> str:
-        """Return the name that the text stands for. One that `may_be_unknown` is otherwise taken as it is written."""
+        """Return the name that the text stands for. If `may_be_unknown`, an unknown name is returned as written."""
         meanings = self.meanings(text)
         if len(meanings) > 1:
             choices = ", ".join(map(repr, meanings[:8]))
@@ -209,38 +209,38 @@ class PartReader:
             readings += [partial(self._link, relation, *terms, lenient) for terms in splits]
         return first_reading(readings, f"expected an atom such as r(X, A) or a test such as age(X) ≥ 18, got {text!r}")
 
-    def _link(self, relation: str, head: str, tail: str, lenient: bool) -> Link:
+    def _link(self, relation: str, head: str, tail: str, lenient: bool) -> ParsedAtom:
         name = None
         if relation.strip() != self._linked:
             name = self._relations.name(relation, may_be_unknown=lenient and not _PUNCTUATION.search(relation))
         if ITSELF not in self._graph.entities.ids:
             head = tail if head.strip() == ITSELF else head
             tail = head if tail.strip() == ITSELF else tail
-        return Link(name, self._term(head, lenient), self._term(tail, lenient))
+        return ParsedAtom(name, self._term(head, lenient), self._term(tail, lenient))
 
-    def _term(self, text: str, lenient: bool = False) -> Term:
+    def _term(self, text: str, lenient: bool = False) -> ParsedTerm:
         stripped = text.strip()
         if _VARIABLE.fullmatch(stripped):
-            return Term(stripped, is_variable=True)
+            return ParsedTerm(stripped, is_variable=True)
         if not self._entities.meanings(text):
             if _NUMBERED_VARIABLE.fullmatch(stripped):
-                return Term(stripped, is_variable=True)
+                return ParsedTerm(stripped, is_variable=True)
             if re.fullmatch(r'"\w"', stripped):  # a constant that would read as a variable is printed in quotes
                 text = stripped[1]
-        return Term(self._entities.name(text, may_be_unknown=lenient and _is_balanced(text)), is_variable=False)
+        return ParsedTerm(self._entities.name(text, may_be_unknown=lenient and _is_balanced(text)), is_variable=False)
 
-    def _value(self, text: str) -> Value:
-        def read(attribute: str, term: str) -> Value:
-            return Value(self._attributes.name(attribute), self._term(term))
+    def _value(self, text: str) -> AttributeOf:
+        def read(attribute: str, term: str) -> AttributeOf:
+            return AttributeOf(self._attributes.name(attribute), self._term(term))
 
         readings = (partial(read, *call) for call in _calls(text))
         return first_reading(readings, f"expected a value such as age(X), got {text!r}")
 
-    def _kind(self, value: Value) -> Kind:
+    def _kind(self, value: AttributeOf) -> Kind:
         return self._graph.attributes[value.attribute].kind
 
-    def _test(self, left: str, sign: str, right: str) -> Limit | Difference:
-        readings: list[Callable[[], Limit | Difference]] = []
+    def _test(self, left: str, sign: str, right: str) -> Threshold | Difference:
+        readings: list[Callable[[], Threshold | Difference]] = []
         difference, its_sign = left, sign
         if left.startswith("|") and left.endswith("|") and sign == "≤":
             difference, its_sign = left[1:-1].strip(), WITHIN
@@ -249,17 +249,17 @@ class PartReader:
             readings.append(partial(self._difference, first, second, its_sign, right))
         if right.endswith(")"):
             readings.append(partial(self._difference, left, right, sign, None))
-        readings.append(partial(self._limit, left, sign, right))
+        readings.append(partial(self._threshold, left, sign, right))
         return first_reading(readings, expected="")
 
-    def _limit(self, text: str, sign: str, bound: str) -> Limit:
+    def _threshold(self, text: str, sign: str, bound: str) -> Threshold:
         value = self._value(text)
         kind = self._kind(value)
         if kind != "category":
-            return Limit(value, kind, sign, _day(bound) if kind == "date" else _number(bound))
+            return Threshold(value, kind, sign, _day(bound) if kind == "date" else _number(bound))
         if sign != "=":
             raise InputError(f"{value.attribute!r} is a category, which is tested with = and not with {sign}")
-        return Limit(value, kind, sign, self._category(value.attribute, bound))
+        return Threshold(value, kind, sign, self._category(value.attribute, bound))
 
     def _category(self, attribute: str, text: str) -> str:
         categories = self._graph.attributes[attribute].categories
@@ -270,7 +270,7 @@ class PartReader:
         raise MisreadError(lambda: f"no entity has the {attribute} {text!r}.{suggest(text, categories)}")
 
     def _difference(self, first: str, second: str, sign: str, amount: str | None) -> Difference:
-        """Read `first − second` beside an `amount`, or without one, `first` beside `second`."""
+        """Parse a comparison of `first − second` with `amount`, or of `first` with `second` if `amount` is None."""
         value = self._value(first)
         other = self._value(second)
         kind = self._kind(value)

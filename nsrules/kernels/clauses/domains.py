@@ -1,4 +1,4 @@
-"""The *owners* of an operator: the entities that have an edge of it, and from which a body can therefore start."""
+"""Each operator's *domain*: the entities that have an edge of it, from which a body can therefore start."""
 
 from typing import NamedTuple
 
@@ -7,22 +7,20 @@ import numpy as np
 from nsrules.graph import Graph
 
 
-class Owners(NamedTuple):
-    """Each operator's owners are in a fixed random order, so the first few of them are a fair sample."""
+class Domains(NamedTuple):
+    """All domains, concatenated. Each is in a fixed random order, so any prefix of it is a uniform sample."""
 
-    firsts: (
-        np.ndarray
-    )  # [2R + 2] where each operator's owners begin, and then those of *linked*, which are all entities
+    firsts: np.ndarray  # [2R + 2] the offset of each domain; the last is the wildcard step's, which has all entities
     entities: np.ndarray  # [S + N]
-    loop_counts: np.ndarray  # [2R] how many of them have no edge of the operator but a self-loop
+    loop_counts: np.ndarray  # [2R] the number of entities whose only edge of the operator is a self-loop
 
 
-def owners_of(graph: Graph) -> Owners:
-    """Return the owners of every operator of a graph."""
-    return graph.derived("owners", lambda: _find_owners(graph))
+def domains_of(graph: Graph) -> Domains:
+    """Return the domains of all operators. They are cached on the graph."""
+    return graph.derived("domains", lambda: _find_domains(graph))
 
 
-def _find_owners(graph: Graph) -> Owners:
+def _find_domains(graph: Graph) -> Domains:
     shuffled = np.random.default_rng(0).permutation(len(graph.segment_sources))
     segments = shuffled[np.argsort(graph.segment_operators[shuffled], kind="stable")]
     firsts = graph.segment_operators[segments].searchsorted(np.arange(graph.stay + 1))
@@ -31,4 +29,4 @@ def _find_owners(graph: Graph) -> Owners:
     loop_counts = np.bincount(graph.segment_operators[is_only_a_loop], minlength=graph.stay)
     everyone = np.random.default_rng(0).permutation(len(graph.entities)).astype(np.int32)
     entities = np.concatenate([graph.segment_sources[segments], everyone])
-    return Owners(np.append(firsts, len(entities)), entities, loop_counts)
+    return Domains(np.append(firsts, len(entities)), entities, loop_counts)
