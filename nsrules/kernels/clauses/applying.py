@@ -17,7 +17,7 @@ from nsrules.kernels.clauses.firing import (
     new_grounder,
 )
 from nsrules.kernels.clauses.index import ClauseIndex, flag_clauses
-from nsrules.kernels.clauses.ties import NODE, ROOT, Trie, has_space, in_order, move_down, narrow, reset_trie
+from nsrules.kernels.clauses.ties import NODE, ROOT, Trie, has_space, in_order, move_down, reset_trie
 from nsrules.kernels.runtime.buffers import grown
 from nsrules.kernels.runtime.checks import require_shape
 from nsrules.kernels.runtime.compiling import builder, helper, inlined, kernel
@@ -33,7 +33,7 @@ _MAX_SHORTLIST = 256  # a focus of at most this many candidates can be tested on
 _UNREACHED = ROOT
 _FILTERED = -1
 
-# The state of one query. The *focus* is the trie node whose tied candidates still need to be ordered.
+# The state of one query. The *focus* is the answer's trie node if only its rank is needed, and otherwise the root.
 _PROGRESS = np.dtype(
     [
         ("next_clause", "i8"),  # an index into the agenda
@@ -42,7 +42,6 @@ _PROGRESS = np.dtype(
         ("node_count", "i8"),
         ("focus", "i8"),
         ("shortlist_size", "i8"),  # the length of `shortlist`, or 0 while the focus has too many candidates
-        ("needed", "i8"),  # how many of the focus's candidates complete the top k; 0 if all are wanted
         ("confidence", "f8"),  # of the last clause that has fired since the focus was updated, or 0
     ],
     align=True,
@@ -54,15 +53,13 @@ class CandidateRequest(NamedTuple):
 
     known: Graph | None = None  # its answers are filtered out, except for the query's own
     among: np.ndarray | None = None  # if given, only these entities are candidates
-    best: np.ndarray | None = None  # [B] only the top k are needed, in any order, with any that tie with the kth
     min_scores: np.ndarray | None = None  # [B] candidates that score less may be left out
     rank_only: bool = False  # only each candidate's order relative to the query's answer is needed
 
     def of(self, rows: slice) -> "CandidateRequest":
         """Return the request for a slice of the queries."""
-        best = None if self.best is None else self.best[rows]
         min_scores = None if self.min_scores is None else self.min_scores[rows]
-        return self._replace(best=best, min_scores=min_scores)
+        return self._replace(min_scores=min_scores)
 
 
 class CandidateLists(NamedTuple):
@@ -88,7 +85,6 @@ class _SharedInputs(NamedTuple):
     known: KernelGraph
     filters_known: bool
     initial_states: np.ndarray  # [N] _UNREACHED or _LEFT_OUT
-    best: np.ndarray  # [B], or 0 for all
     min_scores: np.ndarray  # [B]
     rank_only: bool
 
@@ -163,8 +159,6 @@ def _shared_inputs(
     initial_states = np.full(len(graph.entities), _UNREACHED if request.among is None else _FILTERED)
     if request.among is not None:
         initial_states[request.among] = _UNREACHED
-    best = np.zeros(len(queries), np.int64) if request.best is None else np.array(request.best, np.int64)
-    require_shape("numbers of candidates", best, (len(queries),))
     min_scores = np.zeros(len(queries)) if request.min_scores is None else np.array(request.min_scores, float)
     require_shape("minimum scores", min_scores, (len(queries),))
     return _SharedInputs(
@@ -175,7 +169,6 @@ def _shared_inputs(
         known=kernel_graph(known, tabulate=False),
         filters_known=request.known is not None,
         initial_states=initial_states,
-        best=best,
         min_scores=min_scores,
         rank_only=bool(request.rank_only),
     )
@@ -214,7 +207,6 @@ def _apply(
             break
         query = query_at(inputs.queries, b)
         _begin(graph, inputs, query, scratch, words)
-        progress.needed = inputs.best[b]
         if inputs.top == 0:
             reset_trie(trie)
             while not _combine_by_max(graph, inputs, query, inputs.min_scores[b], scratch, trie):
@@ -223,9 +215,9 @@ def _apply(
         else:
             _combine_by_noisy_or(graph, inputs, query, scratch)
             ordered = _sorted_by_keys(scratch.reached[: progress.reached_count], scratch.keys)
-        size = _write(ordered, scratch.keys, score_bits, inputs.best[b], output.entities[listed:], output_bits[listed:])
-        output.sizes[b] = size
-        listed += size
+        _write(ordered, scratch.keys, score_bits, output.entities[listed:], output_bits[listed:])
+        output.sizes[b] = len(ordered)
+        listed += len(ordered)
         _end(inputs, query, scratch)
 
 
@@ -284,11 +276,10 @@ def _combine_by_max(
     """Apply the remaining clauses. Return False if the trie must grow first, and True when the query is done."""
     progress = scratch.progress[0]
     grounder = scratch.grounder
-    has_focus = inputs.rank_only or progress.needed > 0
     while progress.next_clause < progress.clause_count:
         m = scratch.agenda[progress.next_clause]
         confidence = inputs.indexed.confidences[m]
-        if has_focus and confidence < progress.confidence and _refocus(inputs, query, scratch, trie):
+        if inputs.rank_only and confidence < progress.confidence and _refocus(query, scratch, trie):
             break
         if confidence < min_score and progress.focus == ROOT:  # no tie is left, and new candidates score too low
             break
@@ -321,23 +312,19 @@ def _combine_by_max(
 
 
 @helper
-def _refocus(inputs: _SharedInputs, query: Query, scratch: _QueryScratch, trie: Trie) -> bool:
-    """Update the focus after all clauses of one confidence have been applied.
+def _refocus(query: Query, scratch: _QueryScratch, trie: Trie) -> bool:
+    """Move the focus to the answer's node, after all clauses of one confidence have been applied.
 
-    Return True if no relevant tie is left, so that weaker clauses cannot change the result.
+    Return True if the answer ties with no other candidate, so that weaker clauses cannot change its rank.
     """
     progress = scratch.progress[0]
-    if inputs.rank_only:
-        focus, needed = scratch.states[query.answer], 1
-    else:
-        focus, needed = narrow(trie, progress.focus, progress.needed, progress.confidence)
-        progress.needed = needed
+    focus = scratch.states[query.answer]
     progress.focus = focus
     progress.confidence = 0.0
 
     if focus != ROOT and trie.nodes[focus].population <= _MAX_SHORTLIST:
         _update_shortlist(scratch, trie)
-    return focus != ROOT and trie.nodes[focus].population == needed
+    return focus != ROOT and trie.nodes[focus].population == 1
 
 
 @inlined
@@ -390,10 +377,8 @@ def _sorted_by_keys(candidates: np.ndarray, keys: np.ndarray) -> np.ndarray:
 
 
 @helper
-def _write(
-    ordered: np.ndarray, keys: np.ndarray, bits: np.ndarray, best: int, entities: np.ndarray, out_bits: np.ndarray
-) -> int:
-    """Write the `best` of the `ordered` candidates (all, if 0) and the `bits` of their scores. Return the count.
+def _write(ordered: np.ndarray, keys: np.ndarray, bits: np.ndarray, entities: np.ndarray, out_bits: np.ndarray) -> None:
+    """Write the `ordered` candidates to `entities`, and the `bits` of their scores to `out_bits`.
 
     Each score is lowered just enough that only candidates with equal keys tie. Positive floats have the same order as
     their bit patterns, so subtracting 1 from the pattern gives the next smaller float.
@@ -404,9 +389,6 @@ def _write(
             out_bits[i] = bits[candidate]
         elif keys[candidate] == keys[ordered[i - 1]]:
             out_bits[i] = out_bits[i - 1]
-        elif 0 < best <= i:
-            return i
         else:
             out_bits[i] = min(bits[candidate], out_bits[i - 1] - 1)
         entities[i] = candidate
-    return len(ordered)

@@ -75,22 +75,6 @@ def move_down(trie: Trie, node_count: int, candidate: int, confidence: float) ->
     return node_count
 
 
-@inlined
-def narrow(trie: Trie, node: int, needed: int, confidence: float) -> tuple[int, int]:
-    """Track the kth best candidate, after all rules of this confidence have been applied.
-
-    Before those rules, it was the last of the `needed` best candidates of `node`. Return the new (node, needed).
-    """
-    nodes = trie.nodes
-    deepest = node
-    while nodes[deepest].last_child != ROOT and nodes[nodes[deepest].last_child].confidence == confidence:
-        deepest = nodes[deepest].last_child
-    while deepest != node and nodes[deepest].population < needed:
-        needed -= nodes[deepest].population
-        deepest = nodes[deepest].parent
-    return deepest, needed
-
-
 @builder
 def in_order(trie: Trie, node_count: int, candidates: np.ndarray) -> np.ndarray:
     """Sort the candidates that have left the root, the best first, by a counting sort over the nodes in postorder.

@@ -99,9 +99,8 @@ class MinedRules(Predictor):
     def clause_index(self, graph: Graph, relation: int) -> ClauseIndex:
         """Return the index of a relation's rules in this graph's ids. It is built on first use."""
         # The keys are weak because many sets of rules may be applied to one graph.
-        by_predictor: WeakKeyDictionary[MinedRules, dict[int, ClauseIndex]] = graph.derived(
-            "clause indexes", WeakKeyDictionary
-        )
+        by_predictor: WeakKeyDictionary[MinedRules, dict[int, ClauseIndex]]
+        by_predictor = graph.derived("clause indexes", WeakKeyDictionary)
         indexes = by_predictor.setdefault(self, {})
         if relation not in indexes:
             indexes[relation] = self._build_index(graph, relation)
