@@ -25,7 +25,7 @@ def test_the_miniature_miner(aggregation, monkeypatch):
 
     test = [("bob", "advises", "dave"), ("bob", "authored", "p1"), ("erin", "affiliated", "cmu")]
     ranks = [(optimistic_rank(t, head=h, relation=r), optimistic_rank(h, relation=r, tail=t)) for h, r, t in test]
-    assert ranks == [(3, 3), (1, 1), (1, 2)]
+    assert ranks == [(2, 2), (1, 1), (1, 2)]  # `predict` leaves out impossible self-loops, which `evaluate` ranks
     metrics = model.evaluate()
     assert metrics.mrr_optimistic == pytest.approx(0.6944, abs=5e-5)
     if aggregation == "max":
