@@ -59,7 +59,7 @@ def _look_back(
             continue
         if may_be_cut(query, depth) and is_cut(edges, query, h, states.steps[depth - 1], step):
             continue
-        hiding = growth(edges, query, h, step) * growth(edges, query, t, back)
+        hiding = growth(graph, query, h, step) * growth(graph, query, t, back)
         layer.edges[size] = e
         layer.values[size] = graph.values[step_values(graph, step), e] * hiding
         size += 1

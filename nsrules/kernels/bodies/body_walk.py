@@ -40,6 +40,7 @@ class ValuedGraph(NamedTuple):
     edges: KernelGraph
     values: np.ndarray  # [2, E] under a named step, and under *linked*
     mean_segments: np.ndarray  # [2R + 1] the mean number of edges by which each step leaves an entity that it can leave
+    is_normalised: bool  # False if all values are 1, so that masses are path counts
 
 
 class Bodies(NamedTuple):
@@ -73,6 +74,15 @@ def valued_graph(graph: Graph) -> ValuedGraph:
     return graph.derived("valued graph", lambda: _value_edges(graph))
 
 
+def unit_graph(graph: Graph) -> ValuedGraph:
+    """Lay out a graph in which every edge has the value 1, so that a body's mass is its number of paths."""
+
+    def lay_out() -> ValuedGraph:
+        return ValuedGraph(kernel_graph(graph), np.ones((2, len(graph.keys))), _mean_segments(graph), False)
+
+    return graph.derived("unit graph", lay_out)
+
+
 def _value_edges(graph: Graph) -> ValuedGraph:
     values = np.empty((2, len(graph.keys)))
     # Sorted by target and inverse operator, the edges stand where their inverses stand in the graph's own order.
@@ -82,11 +92,13 @@ def _value_edges(graph: Graph) -> ValuedGraph:
         row[:] = widths.repeat(widths)
         row *= row[inverses]
     values **= -0.5
+    return ValuedGraph(kernel_graph(graph), values, _mean_segments(graph), True)
 
+
+def _mean_segments(graph: Graph) -> np.ndarray:
     edge_counts = np.bincount(graph.operators, minlength=graph.stay)
     segment_counts = np.bincount(graph.segment_operators, minlength=graph.stay)
-    mean_segments = np.append(edge_counts / segment_counts.clip(min=1), degrees.mean())
-    return ValuedGraph(kernel_graph(graph), values, mean_segments)
+    return np.append(edge_counts / segment_counts.clip(min=1), np.diff(graph.starts).mean())
 
 
 def kernel_bodies(graph: Graph, premises: Sequence[Premise]) -> Bodies:
@@ -139,12 +151,12 @@ def edges_lost(query: Query, entity: int, step: int) -> int:
 
 
 @helper
-def growth(graph: KernelGraph, query: Query, entity: int, step: int) -> float:
+def growth(graph: ValuedGraph, query: Query, entity: int, step: int) -> float:
     """Return the factor by which hiding raises the values of the other edges by which a step leaves an entity."""
     lost = edges_lost(query, entity, step)
-    if lost == 0:
+    if lost == 0 or not graph.is_normalised:
         return 1.0
-    first, last = step_edges(graph, entity, step)
+    first, last = step_edges(graph.edges, entity, step)
     return math.sqrt((last - first) / max(last - first - lost, 1))
 
 
@@ -252,7 +264,7 @@ def send(graph: ValuedGraph, query: Query, states: States, depth: int, step: int
         mass = states.masses[depth, unsigned(h)]
         from_an_end = is_an_end(query, h)
         if from_an_end:
-            mass *= growth(edges, query, h, step)
+            mass *= growth(graph, query, h, step)
         careful = from_an_end | is_guarded
         for e in range(unsigned(first), unsigned(last)):
             t = signed(edges.targets[e])
@@ -267,9 +279,9 @@ def send(graph: ValuedGraph, query: Query, states: States, depth: int, step: int
 
     if hides_something(query):  # what has just arrived at either end came by edges that are now worth more
         back = inverse_step(step, edges.relation_count)
-        masses[query.source] += (masses[query.source] - source_had) * (growth(edges, query, query.source, back) - 1)
+        masses[query.source] += (masses[query.source] - source_had) * (growth(graph, query, query.source, back) - 1)
         if other_end != query.source:
-            masses[other_end] += (masses[other_end] - other_end_had) * (growth(edges, query, other_end, back) - 1)
+            masses[other_end] += (masses[other_end] - other_end_had) * (growth(graph, query, other_end, back) - 1)
     return work
 
 
@@ -298,10 +310,10 @@ def pull(
                 continue
             if may_be_cut(query, depth) and is_cut(edges, query, h, states.steps[depth - 1], step):
                 continue
-            mass *= growth(edges, query, h, step)
+            mass *= growth(graph, query, h, step)
         total += mass
     if to_an_end:
-        total *= growth(edges, query, t, back)
+        total *= growth(graph, query, t, back)
     return total
 
 

@@ -15,7 +15,7 @@ from nsrules.graph.premises import Premise
 from nsrules.graph.queries import Queries
 from nsrules.kernels.bodies.body_walk import Bodies, ValuedGraph, kernel_bodies, valued_graph
 from nsrules.kernels.runtime.checks import require_ids, require_shape
-from nsrules.kernels.runtime.walkable import KernelQueries, kernel_queries
+from nsrules.kernels.runtime.walkable import KernelQueries, KnownAnswers, kernel_queries, known_answers
 
 
 class Families(NamedTuple):
@@ -32,14 +32,6 @@ class Priors(NamedTuple):
     of_entities: np.ndarray  # [N]
     of_ends: np.ndarray  # [B, 2] in place of those: for the source, and for the answer where a fact is hidden
     constants: np.ndarray  # [B]
-
-
-class Known(NamedTuple):
-    """The answers that are no candidates: for query b, entities[firsts[b]:lasts[b]]."""
-
-    firsts: np.ndarray  # [B]
-    lasts: np.ndarray  # [B]
-    entities: np.ndarray
 
 
 class Groups(NamedTuple):
@@ -62,7 +54,7 @@ class Batch(NamedTuple):
     families: Families
     groups: Groups
     priors: Priors
-    known: Known
+    known: KnownAnswers
     scales: np.ndarray  # [B, G] factors on each query's sums of families
 
 
@@ -121,11 +113,10 @@ def _number_prefixes(bodies: Bodies) -> np.ndarray:
     return prefixes
 
 
-def _known(graph: Graph, known: Graph | None, queries: Queries) -> Known:
+def _known(graph: Graph, known: Graph | None, queries: Queries) -> KnownAnswers:
     if known is None:
         nowhere = np.zeros(len(queries), np.int64)
-        return Known(nowhere, nowhere, np.empty(0, np.int32))
+        return KnownAnswers(nowhere, nowhere, np.empty(0, np.int32))
     if len(known.entities) != len(graph.entities):
         raise ValueError(f"Expected known facts about {len(graph.entities)} entities, got {len(known.entities)}.")
-    firsts, lasts = known.segment_spans(queries.sources, queries.relations)
-    return Known(firsts, lasts, known.targets)
+    return known_answers(known, queries)

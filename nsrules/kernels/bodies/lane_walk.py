@@ -133,7 +133,7 @@ def _find_uncut(graph: KernelGraph, queries: KernelQueries, block: Block, h: int
 
 
 @helper
-def _find_growths(graph: KernelGraph, queries: KernelQueries, block: Block, h: int, step: int) -> None:
+def _find_growths(graph: ValuedGraph, queries: KernelQueries, block: Block, h: int, step: int) -> None:
     """Make the block's factors those by which each lane's hiding raises the values of the edges that leave h."""
     for lane in range(block.size[0]):
         query = query_at(queries, block.positions[lane])
@@ -202,9 +202,9 @@ def _note_sums_at_ends(queries: KernelQueries, block: Block, sums: Sums) -> None
 
 
 @helper
-def _grow_arrivals_at_ends(graph: KernelGraph, queries: KernelQueries, block: Block, step: int, sums: Sums) -> None:
+def _grow_arrivals_at_ends(graph: ValuedGraph, queries: KernelQueries, block: Block, step: int, sums: Sums) -> None:
     """Raise what has just arrived at either end of a hidden fact, for it came by edges that are now worth more."""
-    back = inverse_step(step, graph.relation_count)
+    back = inverse_step(step, queries.relation_count)
     for lane in range(block.size[0]):
         query = query_at(queries, block.positions[lane])
         if not hides_something(query):
@@ -255,7 +255,7 @@ def send(
             continue
 
         if from_an_end:
-            _find_growths(edges, queries, block, h, step)
+            _find_growths(graph, queries, block, h, step)
             masses = masses * load(block.factors, 0)
         elif not passes(edges, any_query, guards, guard, h, NONE):
             continue
@@ -270,7 +270,7 @@ def send(
                 continue
             store(sums.rows, t, load(sums.rows, t) + sent * values[e])
             mark(sums, t)
-    _grow_arrivals_at_ends(edges, queries, block, step, sums)
+    _grow_arrivals_at_ends(graph, queries, block, step, sums)
 
 
 @helper

@@ -11,14 +11,22 @@ import numpy as np
 
 from nsrules.graph import Graph
 from nsrules.graph.queries import NONE, Queries
-from nsrules.kernels.bodies.path_counts import Levels, launch, log_of_paths, walk_body
+from nsrules.kernels.bodies.body_walk import Bodies, States, ValuedGraph, begin_at_source, steps_in_common, walk_body
+from nsrules.kernels.bodies.path_counts import launch, log_of_paths
 from nsrules.kernels.runtime.buffers import grown
 from nsrules.kernels.runtime.checks import require_ids, require_shape
 from nsrules.kernels.runtime.compiling import builder, helper, inlined, kernel, signed
 from nsrules.kernels.runtime.counter import claim
-from nsrules.kernels.runtime.layout import KernelGraph
 from nsrules.kernels.runtime.splitmix import random_below
-from nsrules.kernels.runtime.walkable import KernelQueries, Query, kernel_queries, query_at, require_answers
+from nsrules.kernels.runtime.walkable import (
+    KernelQueries,
+    KnownAnswers,
+    Query,
+    kernel_queries,
+    known_answers,
+    query_at,
+    require_answers,
+)
 
 _RESOLUTION = 2**30  # of a random share
 _CELL = np.dtype([("slot", "i4"), ("body", "i4"), ("value", "f4")], align=True)
@@ -48,14 +56,6 @@ class PathTable(NamedTuple):
     work: int  # in edges
 
 
-class _Known(NamedTuple):
-    """The stated answers of B queries. The graph that is walked lacks those of an excluded relation."""
-
-    firsts: np.ndarray  # [B] each query's first place in `entities`
-    lasts: np.ndarray  # [B] and one past its last
-    entities: np.ndarray
-
-
 class _Met(NamedTuple):
     """One thread's scratch: the entities that the present query has met, as a sparse set."""
 
@@ -82,7 +82,7 @@ def path_tables(graph: Graph, queries: Queries, bodies: np.ndarray, proposal: Pr
     require_ids("draws", proposal.draws, 0, len(graph.entities))
     require_shape("counts of draws", proposal.draw_counts, proposal.draws.shape)
     require_shape("seeds", proposal.seeds, (len(queries),))
-    known = _Known(*graph.stated.segment_spans(queries.sources, queries.relations), graph.stated.targets)
+    known = known_answers(graph.stated, queries)  # `graph` itself lacks the facts of excluded relations
     by_thread = launch(_path_tables, graph, checked, bodies, known, proposal)
     tables = {b: table for found in by_thread for b, table in found}
     return [tables[b] for b in range(len(queries))]
@@ -91,15 +91,15 @@ def path_tables(graph: Graph, queries: Queries, bodies: np.ndarray, proposal: Pr
 @kernel
 def _path_tables(
     counter: np.ndarray,
-    levels: Levels,
-    graph: KernelGraph,
+    states: States,
+    graph: ValuedGraph,
     queries: KernelQueries,
-    bodies: np.ndarray,
-    known: _Known,
+    bodies: Bodies,
+    known: KnownAnswers,
     proposal: Proposal,
 ) -> list[tuple[int, PathTable]]:
     """Return (query, table) for each query that this thread takes."""
-    count = graph.entity_count
+    count = graph.edges.entity_count
     met = _Met(np.empty(count, _CANDIDATE), np.empty(count, np.int32), np.zeros(1, np.int64))
     met.slots[:] = NONE
     most_rows = count + proposal.draws.shape[1]
@@ -110,18 +110,21 @@ def _path_tables(
     b = claim(counter)
     while b < len(queries.sources):
         query = query_at(queries, b)
-        levels.work[0] = 0
+        begin_at_source(query, states)
         first_rival = _begin(query, known.entities[known.firsts[b] : known.lasts[b]], met, rows)
         used = 0
-        for m in range(len(bodies)):
-            depth = walk_body(graph, query, bodies, m, levels)
-            if used + levels.sizes[depth] > len(cells):
-                cells = grown(cells, used + levels.sizes[depth])
-            used = _add_cells(levels, depth, m, proposal.weights[m], met, cells, used)
+        work = 0
+        for m, length in enumerate(bodies.lengths):
+            shared = steps_in_common(states, bodies, m)
+            walk_body(graph, query, states, bodies, m, length)
+            work += states.work[length] - states.work[shared] + length - shared  # each step also counts 1
+            if used + states.sizes[length] > len(cells):
+                cells = grown(cells, used + states.sizes[length])
+            used = _add_cells(states, length, m, proposal.weights[m], met, cells, used)
         state[0] = proposal.seeds[b]
         _keep_reached(proposal, state, met, first_rival, rows)
         _keep_unreached(proposal, b, met, rows)
-        found.append((b, _table_of(met, rows, cells[:used], levels.work[0] + used + met.size[0])))
+        found.append((b, _table_of(met, rows, cells[:used], work + used + met.size[0])))
         b = claim(counter)
     return found
 
@@ -151,14 +154,14 @@ def _add_row(entity: int, count: float, rows: _Rows) -> int:
 
 
 @helper
-def _begin(query: Query, known_answers: np.ndarray, met: _Met, rows: _Rows) -> int:
+def _begin(query: Query, answers: np.ndarray, met: _Met, rows: _Rows) -> int:
     """Forget the last query, and meet the entities that are not left to chance. Returns how many those are."""
     for slot in range(met.size[0]):
         met.slots[met.candidates[slot].entity] = NONE
     met.size[0] = 0
     rows.size[0] = 0
     met.candidates[_meet(query.answer, met)].row = _add_row(query.answer, 1.0, rows)
-    for known in known_answers:
+    for known in answers:
         _meet(signed(known), met)
     if met.slots[query.source] == NONE:
         met.candidates[_meet(query.source, met)].row = _add_row(query.source, 1.0, rows)
@@ -166,13 +169,14 @@ def _begin(query: Query, known_answers: np.ndarray, met: _Met, rows: _Rows) -> i
 
 
 @helper
-def _add_cells(levels: Levels, depth: int, m: int, weight: float, met: _Met, cells: np.ndarray, used: int) -> int:
+def _add_cells(states: States, depth: int, m: int, weight: float, met: _Met, cells: np.ndarray, used: int) -> int:
     """Add what body m has reached to the `used` cells and to the candidates' sums. Returns the cells used then."""
-    size = levels.sizes[depth]
+    size = states.sizes[depth]
     share = 1 / max(size, 1)
     for i in range(size):
-        value = log_of_paths(levels.paths[depth, i])
-        slot = _meet(levels.entities[depth, i], met)
+        entity = signed(states.listed[depth, i])
+        value = log_of_paths(states.masses[depth, entity])
+        slot = _meet(entity, met)
         candidate = met.candidates[slot]
         candidate.score += weight * value
         candidate.spread += share

@@ -47,6 +47,20 @@ class Query(NamedTuple):
     widest: int  # the most edges that a segment may have, for a path to leave by it
 
 
+class KnownAnswers(NamedTuple):
+    """The known answers of B queries. Those of query b are `entities[firsts[b]:lasts[b]]`."""
+
+    firsts: np.ndarray  # [B]
+    lasts: np.ndarray  # [B]
+    entities: np.ndarray
+
+
+def known_answers(graph: Graph, queries: Queries) -> KnownAnswers:
+    """Look up the answers that the graph holds for each query."""
+    firsts, lasts = graph.segment_spans(queries.sources, queries.relations)
+    return KnownAnswers(firsts, lasts, graph.targets)
+
+
 def kernel_queries(graph: Graph, queries: Queries, no_return: bool = False, widest: int | None = None) -> KernelQueries:
     """Check queries against the graph, and lay them out for the kernels."""
     queries.check(graph)
