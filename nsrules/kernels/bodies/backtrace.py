@@ -84,9 +84,9 @@ def _layer_before(
     return size
 
 
-def path_layers(graph: Graph, queries: Queries, premise: Premise, widest: int | None) -> list[Layer]:
+def path_layers(graph: Graph, queries: Queries, premise: Premise, hub_limit: int | None) -> list[Layer]:
     """Return the edges on the body's paths from each query's source to its answer: a layer a step, the last first."""
-    asked = kernel_queries(graph, queries, widest=widest)
+    asked = kernel_queries(graph, queries, hub_limit=hub_limit)
     require_answers(asked)
     body = premise.body
     padded = kernel_bodies(graph, [premise])
@@ -155,7 +155,7 @@ def draw_paths(
     queries: Queries,
     targets: Targets,
     premise: Premise,
-    widest: int | None,
+    hub_limit: int | None,
     draws: int,
     rng: np.random.Generator,
 ) -> np.ndarray:
@@ -170,7 +170,7 @@ def draw_paths(
     if premise.last > 1:
         most = int(np.diff(graph.starts).max())
         layer = Layer(np.empty(0, np.int64), np.empty(most, np.int64), np.empty(most))
-        asked = kernel_queries(graph, queries, widest=widest)
+        asked = kernel_queries(graph, queries, hub_limit=hub_limit)
         body = kernel_bodies(graph, [premise])
         points = rng.random((len(paths), draws, premise.last))
         _draw_paths(valued_graph(graph), asked, body, new_states(graph, premise.last), targets, layer, points, paths)

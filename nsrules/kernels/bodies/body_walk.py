@@ -28,7 +28,6 @@ from nsrules.kernels.runtime.walkable import (
     Query,
     hides_something,
     is_an_end,
-    is_too_wide,
     loses_an_edge,
     may_walk,
 )
@@ -165,7 +164,7 @@ def is_cut(graph: KernelGraph, query: Query, entity: int, arrived_by: int, leave
     """Tell whether the cut at hubs bars a path from passing through an entity by these two steps."""
     for step in (signed(inverse_step(arrived_by, graph.relation_count)), signed(leaves_by)):
         first, last = step_edges(graph, entity, step)
-        if is_too_wide(query, last - first - edges_lost(query, entity, step)):
+        if last - first - edges_lost(query, entity, step) > query.hub_limit:
             return True
     return False
 
@@ -173,7 +172,7 @@ def is_cut(graph: KernelGraph, query: Query, entity: int, arrived_by: int, leave
 @inlined
 def may_be_cut(query: Query, depth: int) -> bool:
     """Tell whether there is a cut at hubs, and it concerns the entities that a path reaches after so many steps."""
-    return (query.widest != NO_LIMIT) & (depth > 0)
+    return (query.hub_limit != NO_LIMIT) & (depth > 0)
 
 
 @inlined

@@ -64,7 +64,7 @@ def new_batch(
     premises: Sequence[Premise],
     families: Families,
     priors: Priors,
-    widest: int | None,
+    hub_limit: int | None,
     known: Graph | None = None,
     scales: np.ndarray | None = None,
 ) -> Batch:
@@ -82,7 +82,7 @@ def new_batch(
     require_shape("the priors of entities", priors.of_entities, (len(graph.entities),))
     require_shape("the priors of ends", priors.of_ends, (len(queries), 2))
     require_shape("constants", priors.constants, (len(queries),))
-    asked = kernel_queries(graph, queries, widest=widest)
+    asked = kernel_queries(graph, queries, hub_limit=hub_limit)
     padded = kernel_bodies(graph, premises)
     groups = _groups(padded, families)
     shape = (len(queries), len(families.weights))

@@ -162,7 +162,7 @@ def _walk_prefix(batch: Batch, m: int, scratch: Scratch) -> None:
         span = _span_of(prefixes, batch.groups.prefixes[m, depth])
         step = bodies.steps[m, depth]
         free = prefixes.free[0]
-        if queries.widest != NO_LIMIT:
+        if queries.hub_limit != NO_LIMIT:
             add_departures(graph.edges, queries, block, listed, span, _step_before(bodies, m, depth), step, 1.0, sums)
             span = (free, collect(sums, listed, free))
         send(graph, queries, block, listed, span, step, bodies.guards, bodies.step_guards[m, depth], 1.0, sums)
@@ -187,7 +187,7 @@ def _walk_group(batch: Batch, group: int, scratch: Scratch) -> None:
             continue
         _walk_prefix(batch, m, scratch)
         span = _span_of(prefixes, groups.prefixes[m, depth])
-        if is_single and queries.widest == NO_LIMIT:  # there is nothing to add up, and nothing to cut
+        if is_single and queries.hub_limit == NO_LIMIT:  # there is nothing to add up, and nothing to cut
             send(graph, queries, block, listed, span, step, bodies.guards, guard, gain, scratch.of_family)
             return
         arrived_by = _step_before(bodies, m, depth)

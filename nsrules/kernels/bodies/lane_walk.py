@@ -175,7 +175,7 @@ def add_departures(
 
     The masses have `arrived_by` a step, or by NONE if they are at the sources.
     """
-    may_be_cut = (queries.widest != NO_LIMIT) & (arrived_by != NONE)
+    may_be_cut = (queries.hub_limit != NO_LIMIT) & (arrived_by != NONE)
     any_query = query_at(queries, block.positions[0])  # all agree on an entity that is no end
     for place in range(unsigned(span[0]), unsigned(span[1])):
         h = signed(listed.entities[place])

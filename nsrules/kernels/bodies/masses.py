@@ -130,13 +130,13 @@ def checked_targets(graph: Graph, queries: Queries, targets: Targets) -> Targets
 
 
 def masses_at(
-    graph: Graph, queries: Queries, targets: Targets, premises: Sequence[Premise], widest: int | None
+    graph: Graph, queries: Queries, targets: Targets, premises: Sequence[Premise], hub_limit: int | None
 ) -> Masses:
     """Walk each premise from each query's source, and return its mass at that query's targets."""
     targets = checked_targets(graph, queries, targets)
     sizes = np.diff(targets.starts)
     walked = valued_graph(graph)
-    asked = kernel_queries(graph, queries, widest=widest)
+    asked = kernel_queries(graph, queries, hub_limit=hub_limit)
     padded = kernel_bodies(graph, premises)
     out = Masses(np.zeros((len(targets.entities), len(premises))), np.zeros((len(queries), len(premises))))
 

@@ -33,6 +33,7 @@ class KernelQueries(NamedTuple):
     relation_count: int
     no_return: bool
     widest: int
+    hub_limit: int = NO_LIMIT
 
 
 class Query(NamedTuple):
@@ -45,6 +46,7 @@ class Query(NamedTuple):
     relation_count: int
     no_return: bool  # whether edges onto the source are barred
     widest: int  # the most edges that a segment may have, for a path to leave by it
+    hub_limit: int  # likewise, for a path of a plain rule to pass through the entity: see `body_walk`
 
 
 class KnownAnswers(NamedTuple):
@@ -61,7 +63,9 @@ def known_answers(graph: Graph, queries: Queries) -> KnownAnswers:
     return KnownAnswers(firsts, lasts, graph.targets)
 
 
-def kernel_queries(graph: Graph, queries: Queries, no_return: bool = False, widest: int | None = None) -> KernelQueries:
+def kernel_queries(
+    graph: Graph, queries: Queries, no_return: bool = False, widest: int | None = None, hub_limit: int | None = None
+) -> KernelQueries:
     """Check queries against the graph, and lay them out for the kernels."""
     queries.check(graph)
     return KernelQueries(
@@ -72,12 +76,13 @@ def kernel_queries(graph: Graph, queries: Queries, no_return: bool = False, wide
         relation_count=len(graph.relations),
         no_return=bool(no_return),
         widest=min(widest or NO_LIMIT, NO_LIMIT),
+        hub_limit=min(hub_limit or NO_LIMIT, NO_LIMIT),
     )
 
 
 def unhindered(graph: Graph) -> Query:
     """Return a query that may walk every edge."""
-    return Query(NONE, NONE, NONE, np.empty(0, np.int64), len(graph.relations), False, NO_LIMIT)
+    return Query(NONE, NONE, NONE, np.empty(0, np.int64), len(graph.relations), False, NO_LIMIT, NO_LIMIT)
 
 
 def single_query(graph: Graph, queries: Queries) -> Query:
@@ -103,6 +108,7 @@ def query_at(queries: KernelQueries, b: int) -> Query:
         queries.relation_count,
         queries.no_return,
         queries.widest,
+        queries.hub_limit,
     )
 
 
@@ -132,17 +138,11 @@ def loses_an_edge(query: Query, entity: int, operator: int) -> bool:
 
 
 @inlined
-def is_too_wide(query: Query, edge_count: int) -> bool:
-    """Tell whether paths are cut at a segment of so many edges."""
-    return edge_count > query.widest
-
-
-@inlined
 def may_leave(query: Query, entity: int, operator: int, edge_count: int) -> bool:
     """Tell whether a path may leave by a segment that has so many edges in the graph. A hidden edge does not count."""
-    if not is_too_wide(query, edge_count):
+    if edge_count <= query.widest:
         return True
-    return not is_too_wide(query, edge_count - 1) and loses_an_edge(query, entity, operator)
+    return edge_count - 1 <= query.widest and loses_an_edge(query, entity, operator)
 
 
 @inlined
