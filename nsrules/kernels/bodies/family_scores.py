@@ -1,13 +1,16 @@
 """Listing the entities that plain rules reach, with their scores: all of them, or each query's best."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from nsrules.graph import Graph
+from nsrules.graph.queries import NONE
 from nsrules.kernels.bodies.family_batch import Batch
 from nsrules.kernels.bodies.family_walk import Reached, Scratch, read_lane, share_blocks, walk_block
+from nsrules.kernels.runtime.buffers import launch_in_rounds
 from nsrules.kernels.runtime.checks import require_shape
 from nsrules.kernels.runtime.compiling import helper, inlined, kernel, unsigned
 from nsrules.kernels.runtime.counter import claim
@@ -21,11 +24,20 @@ _ALL = 0  # as a limit
 class Listing(NamedTuple):
     """The entities that are listed for some queries, end to end."""
 
+    queries: np.ndarray  # [Q] their positions in the batch, ascending
+    starts: np.ndarray  # [Q + 1] each query's first candidate
     entities: np.ndarray
     scores: np.ndarray
     evidence: np.ndarray
-    queries: np.ndarray  # [taken] the position of each query that is listed here
-    starts: np.ndarray  # [taken + 1] where its entities begin
+
+
+class _ThreadOutput(NamedTuple):
+    """One thread's buffers, as `launch_in_rounds` expects them."""
+
+    sizes: np.ndarray  # [B] the number of candidates of each query, or NONE if this thread did not take it
+    entities: np.ndarray
+    scores: np.ndarray
+    evidence: np.ndarray
 
 
 @inlined
@@ -57,7 +69,7 @@ def _raised_floor(reached: Reached, floor: float, limit: int, heap: np.ndarray) 
 
 
 @helper
-def _list_query(reached: Reached, limit: int, floor: float, heap: np.ndarray, out: Listing, size: int) -> int:
+def _list_query(reached: Reached, limit: int, floor: float, heap: np.ndarray, out: _ThreadOutput, size: int) -> int:
     """Add what the latest query lists to the `size` entities of `out`. Returns their new number."""
     least = floor if limit == _ALL else _raised_floor(reached, floor, limit, heap)
     for i in range(unsigned(reached.size[0])):
@@ -80,10 +92,9 @@ def _list_scores(
     floor: float,
     most_listed: int,
     scratch: Scratch,
-    out: Listing,
-) -> int:
-    """Take blocks of queries until `out` holds more than `most_listed` entities. Returns the queries taken."""
-    taken = 0
+    out: _ThreadOutput,
+) -> None:
+    """Claim blocks of queries until `out` holds more than `most_listed` candidates."""
     size = 0
     while size <= most_listed:
         number = claim(counter)
@@ -92,50 +103,31 @@ def _list_scores(
         for lane in range(walk_block(batch, positions, number, scratch)):
             b = positions[number * LANES + lane]
             read_lane(batch, lane, query_at(batch.queries, b), scratch)
-            size = _list_query(scratch.reached, limits[b], floor, scratch.numbers, out, size)
-            out.queries[taken] = b
-            taken += 1
-            out.starts[taken] = size
-    return taken
+            end = _list_query(scratch.reached, limits[b], floor, scratch.numbers, out, size)
+            out.sizes[b] = end - size
+            size = end
 
 
-def _listings(graph: Graph, batch: Batch, limits: np.ndarray, floor: float) -> Iterator[list[Listing]]:
-    """Walk the queries a few at a time, so that memory does not grow with their number. Each thread gives a listing."""
-    space = _LISTED_AT_ONCE + min(LANES, len(limits)) * len(graph.entities)
+def _listings(graph: Graph, batch: Batch, limits: np.ndarray, floor: float) -> Iterator[Listing]:
+    """Score the queries in rounds, so that memory does not grow with their number."""
+    capacity = _LISTED_AT_ONCE + min(LANES, len(limits)) * len(graph.entities)
     positions = np.arange(len(limits))
 
-    def on_a_thread(counter: np.ndarray, scratch: Scratch) -> Listing:
-        out = Listing(
-            entities=np.empty(space, np.int64),
-            scores=np.empty(space),
-            evidence=np.empty(space),
-            queries=np.empty(len(limits), np.int64),
-            starts=np.zeros(len(limits) + 1, np.int64),
-        )
-        taken = _list_scores(counter, batch, positions, limits, floor, _LISTED_AT_ONCE, scratch, out)
-        size = out.starts[taken]
-        return Listing(
-            out.entities[:size], out.scores[:size], out.evidence[:size], out.queries[:taken], out.starts[: taken + 1]
-        )
+    def on_a_thread(counter: np.ndarray, scratch: Scratch) -> _ThreadOutput:
+        sizes = np.full(len(limits), NONE)
+        out = _ThreadOutput(sizes, np.empty(capacity, np.int64), np.empty(capacity), np.empty(capacity))
+        _list_scores(counter, batch, positions, limits, floor, _LISTED_AT_ONCE, scratch, out)
+        return out
 
-    done = 0
-    while done < len(limits):
-        listings = share_blocks(graph, batch, on_a_thread, done)
-        done += sum(len(listing.queries) for listing in listings)
-        yield listings
+    rounds = launch_in_rounds(lambda done: share_blocks(graph, batch, on_a_thread, done), len(limits))
+    return map(Listing._make, rounds)
 
 
 def list_all(graph: Graph, batch: Batch) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """Yield for each query, in order, the entities that it lists, their scores and their evidence."""
-    for listings in _listings(graph, batch, np.full(len(batch.queries.sources), _ALL), -np.inf):
-        found = {}
-        for listing in listings:
-            starts = listing.starts.tolist()
-            for place, b in enumerate(listing.queries.tolist()):
-                own = slice(starts[place], starts[place + 1])
-                found[b] = (listing.entities[own], listing.scores[own], listing.evidence[own])
-        for b in sorted(found):
-            yield found[b]
+    for listing in _listings(graph, batch, np.full(len(batch.queries.sources), _ALL), -np.inf):
+        for first, last in pairwise(listing.starts.tolist()):
+            yield listing.entities[first:last], listing.scores[first:last], listing.evidence[first:last]
 
 
 def list_best(graph: Graph, batch: Batch, limits: np.ndarray, floor: float) -> Iterator[Listing]:
@@ -148,5 +140,4 @@ def list_best(graph: Graph, batch: Batch, limits: np.ndarray, floor: float) -> I
     if (limits < 1).any():
         raise ValueError("Expected a limit of at least 1 for each query.")
     finite_floor = max(float(floor), -np.finfo(float).max)  # the known answers score −∞
-    for listings in _listings(graph, batch, limits, finite_floor):
-        yield from listings
+    yield from _listings(graph, batch, limits, finite_floor)
