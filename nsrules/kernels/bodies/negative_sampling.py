@@ -45,6 +45,40 @@ class _Asked(NamedTuple):
     offsets: np.ndarray  # [2] from 0 to 1: where each stage's evenly spaced points begin
 
 
+class _SamplerScratch(NamedTuple):
+    """Arrays that are reused from one query to the next."""
+
+    places: np.ndarray  # [N] each entity's index in `candidates`, plus 1; all 0 between queries
+    candidates: Sample
+    chances: np.ndarray  # [N] each candidate's inclusion probability
+    running: np.ndarray  # [N + 1] their cumulative sum
+    chosen: np.ndarray  # the indices that `_systematic_sample` returns
+
+
+@helper
+def _systematic_sample(running: np.ndarray, count: int, offset: float, chosen: np.ndarray) -> int:
+    """Sample among `count` items, write their indices to `chosen`, and return how many were chosen.
+
+    `running` [count + 1] is the cumulative sum of the inclusion probabilities. Item i is chosen for each of the points
+    offset, offset + 1, ... that falls in [running[i], running[i + 1]).
+    """
+    size = 0
+    point = offset
+    while point < running[count]:
+        low = 0
+        high = count
+        while high - low > 1:
+            middle = (low + high) // 2
+            if running[middle] <= point:
+                low = middle
+            else:
+                high = middle
+        chosen[size] = low
+        size += 1
+        point += 1
+    return size
+
+
 @helper
 def _add(prior: _Prior, entity: int, count: float, places: np.ndarray, candidates: Sample, size: int) -> int:
     """List an entity with its prior, unless it is listed already. Returns the new size of the list."""
@@ -58,23 +92,16 @@ def _add(prior: _Prior, entity: int, count: float, places: np.ndarray, candidate
 
 
 @helper
-def _add_unreached(prior: _Prior, asked: _Asked, places: np.ndarray, candidates: Sample, size: int) -> int:
+def _add_unreached(prior: _Prior, asked: _Asked, scratch: _SamplerScratch, size: int) -> int:
     """List the answer, the best entities by the prior, and a sample of the others. Returns the new size."""
+    places, candidates = scratch.places, scratch.candidates
     size = _add(prior, asked.answer, 1.0, places, candidates, size)
     for entity in prior.best:
         size = _add(prior, entity, 1.0, places, candidates, size)
-    point = asked.offsets[0]
-    while point < prior.running[-1]:
-        low = 0
-        high = len(prior.scores)
-        while high - low > 1:
-            middle = (low + high) // 2
-            if prior.running[middle] <= point:
-                low = middle
-            else:
-                high = middle
-        size = _add(prior, low, max(1 / (prior.running[high] - prior.running[low]), 1.0), places, candidates, size)
-        point += 1
+    for i in range(_systematic_sample(prior.running, len(prior.scores), asked.offsets[0], scratch.chosen)):
+        entity = scratch.chosen[i]
+        chance = prior.running[entity + 1] - prior.running[entity]
+        size = _add(prior, entity, max(1 / chance, 1.0), places, candidates, size)
     return size
 
 
@@ -102,23 +129,17 @@ def _chances(candidates: Sample, size: int, own: int, entity_count: int, chances
 
 @kernel
 def _sample(
-    entities: np.ndarray,
-    scores: np.ndarray,
-    prior: _Prior,
-    asked: _Asked,
-    places: np.ndarray,
-    chances: np.ndarray,
-    candidates: Sample,
-    out: Sample,
+    entities: np.ndarray, scores: np.ndarray, prior: _Prior, asked: _Asked, scratch: _SamplerScratch, out: Sample
 ) -> int:
-    """Write the answer and its rivals to `out`, and return their number. `places` is 0 before and after."""
+    """Write the answer and its rivals to `out`, and return their number."""
+    places, candidates, chances, running, chosen = scratch
     for i in range(unsigned(len(entities))):
         candidates.entities[i] = entities[i]
         candidates.scores[i] = scores[i]
         candidates.counts[i] = 1
         places[entities[i]] = i + 1
     size = _add(prior, asked.source, 1.0, places, candidates, len(entities))
-    size = _add_unreached(prior, asked, places, candidates, size)
+    size = _add_unreached(prior, asked, scratch, size)
     for entity in asked.known:
         if places[entity] and entity != asked.answer:
             candidates.scores[places[entity] - 1] = -np.inf
@@ -130,23 +151,21 @@ def _sample(
             chances[places[entity] - 1] += _NEIGHBOURS / len(asked.neighbours)
     chances[places[asked.source] - 1] = 1
 
+    for i in range(size):
+        places[candidates.entities[i]] = 0
+        is_excluded = i == own or candidates.scores[i] == -np.inf
+        chances[i] = 0.0 if is_excluded else min(chances[i], 1.0)
+        running[i + 1] = running[i] + chances[i]
+
     out.entities[0] = asked.answer
     out.scores[0] = candidates.scores[own] - peak
     out.counts[0] = 1
-    taken = 1
-    running = asked.offsets[1]
-    for i in range(size):
-        places[candidates.entities[i]] = 0
-        if i == own or candidates.scores[i] == -np.inf:
-            continue
-        chance = min(chances[i], 1.0)
-        running += chance
-        if running >= 1:
-            running -= 1
-            out.entities[taken] = candidates.entities[i]
-            out.scores[taken] = candidates.scores[i] - peak
-            out.counts[taken] = candidates.counts[i] / chance
-            taken += 1
+    taken = 1 + _systematic_sample(running, size, 1 - asked.offsets[1], chosen)
+    for row in range(1, taken):
+        i = chosen[row - 1]
+        out.entities[row] = candidates.entities[i]
+        out.scores[row] = candidates.scores[i] - peak
+        out.counts[row] = candidates.counts[i] / chances[i]
     return taken
 
 
@@ -170,15 +189,18 @@ class NegativeSampler:
         chances[best] = 0
         chances *= _DRAWN_UNREACHED / max(chances.sum(), 1e-300)
         self.prior = _Prior(scores, best, np.concatenate([[0], chances.cumsum()]))
-        self.places = np.zeros(count, np.int32)  # in the list of candidates, plus one
-        self.chances = np.empty(count)
-        self.candidates = _empty_sample(count)
+        self.scratch = _SamplerScratch(
+            places=np.zeros(count, np.int32),
+            candidates=_empty_sample(count),
+            chances=np.empty(count),
+            running=np.zeros(count + 1),
+            chosen=np.empty(max(count, _DRAWN_UNREACHED) + 1, np.int64),
+        )
         self.out = _empty_sample(count)
 
     def sample(self, scores: Scores, source: int, answer: int, known: np.ndarray) -> Sample:
         """Return the answer and then its rivals, their scores less the highest. The `known` answers are no rivals."""
         neighbours = self.graph.targets[self.graph.starts[source] : self.graph.starts[source + 1]]
         asked = _Asked(source, answer, known, neighbours, self.rng.random(2))
-        scratch = self.places, self.chances, self.candidates
-        taken = _sample(scores.entities, scores.values, self.prior, asked, *scratch, self.out)
+        taken = _sample(scores.entities, scores.values, self.prior, asked, self.scratch, self.out)
         return Sample(self.out.entities[:taken].copy(), self.out.scores[:taken].copy(), self.out.counts[:taken].copy())
