@@ -149,11 +149,11 @@ def edges_lost(query: Query, entity: int, step: int) -> int:
     return facts * (signed(entity == query.source) + signed(entity == query.answer))
 
 
-@helper
+@inlined
 def growth(graph: ValuedGraph, query: Query, entity: int, step: int) -> float:
     """Return the factor by which hiding raises the values of the other edges by which a step leaves an entity."""
-    lost = edges_lost(query, entity, step)
-    if lost == 0 or not graph.is_normalised:
+    lost = edges_lost(query, entity, step) if graph.is_normalised else 0
+    if lost == 0:
         return 1.0
     first, last = step_edges(graph.edges, entity, step)
     return math.sqrt((last - first) / max(last - first - lost, 1))
@@ -189,7 +189,7 @@ def may_take(graph: KernelGraph, query: Query, guards: Guards, guard: int, h: in
     return guard == NONE or passes(graph, query, guards, guard, h, t)
 
 
-@helper
+@inlined
 def forget_state(states: States, depth: int) -> None:
     """Empty one state."""
     for i in range(unsigned(states.sizes[depth])):
@@ -207,7 +207,7 @@ def begin_at_source(query: Query, states: States) -> None:
     states.steps[0] = NONE
 
 
-@helper
+@inlined
 def steps_in_common(states: States, bodies: Bodies, m: int) -> int:
     """Count the first steps of body m that the states have taken already."""
     depth = 0
@@ -316,7 +316,7 @@ def pull(
     return total
 
 
-@helper
+@inlined
 def walk_body(graph: ValuedGraph, query: Query, states: States, bodies: Bodies, m: int, length: int) -> None:
     """Bring the states up to the first `length` steps of body m. A prefix that they hold is not walked again."""
     for depth in range(steps_in_common(states, bodies, m), length):
