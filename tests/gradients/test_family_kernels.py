@@ -144,12 +144,12 @@ def test_descent_ends_where_the_gradient_balances_the_penalty():
 
     values = np.where(is_gain, np.exp(numbers), numbers) * descent.free
     gradient = flat(family_fit.mean_gradients(cells, family_fit.unflatten(values, LANES)))
-    gradient[is_gain] *= values[is_gain]  # by log c
+    gradient[is_gain] *= values[is_gain]  # the gradient with respect to log c
     penalty = descent.ridges * (numbers - descent.centres)
     np.testing.assert_allclose(gradient[descent.free], -penalty[descent.free], rtol=0, atol=2e-4)
 
 
-def test_a_rules_removal_is_the_fall_of_the_score_without_it():
+def test_a_rules_removal_is_the_drop_in_the_score_without_it():
     case = case_of(0, None)
     cells = cells_of(case, np.float32)
     weights = weights_of(case, np.float32)

@@ -1,4 +1,4 @@
-"""The cache of compiled kernels follows the source, and is not needed."""
+"""The kernel cache is invalidated when the source changes, and kernels also run without it."""
 
 import importlib
 import sys
@@ -36,7 +36,7 @@ def start(tmp_path, monkeypatch):
 
     def forget():
         compiling._source_digest.cache_clear()
-        dispatching.say_that_nothing_is_cached.cache_clear()
+        dispatching.warn_that_nothing_is_cached.cache_clear()
         sys.modules.pop("toy_caller", None)
         sys.modules.pop("toy_callee", None)
 

@@ -1,4 +1,4 @@
-"""The layout and the test of edges against sets of facts. Helpers run as plain Python here."""
+"""The graph layout and the edge checks, compared with plain sets of facts. The helpers run uncompiled here."""
 
 import itertools
 

@@ -1,8 +1,8 @@
-"""Queries for one end of a relation, laid out with the families of plain rules that score them.
+"""A batch of queries for one direction of a relation, together with the families of plain rules that score them.
 
-A family's sum is linear in the masses. So rules of one family that end in the same step, with the same guard, form
-a *group*: their masses are added up before that step, which is the dearest, and it is walked once for them all. The
-steps before it are a *prefix*, which is walked once for all the rules that begin so.
+A family's sum is linear in the masses. The rules of a family that end in the same step with the same guard therefore
+form a *group*: their masses are summed before that step, which is the most expensive one, and the step is walked
+once for the group. The steps before it form a *prefix*, which is walked once for all the rules that share it.
 """
 
 from collections.abc import Sequence
@@ -22,40 +22,40 @@ class Families(NamedTuple):
     """M rules in G families."""
 
     of_rule: np.ndarray  # [M] each rule's family
-    gains: np.ndarray  # [M] c
-    weights: np.ndarray  # [G] w
+    gains: np.ndarray  # [M] each rule's gain, c
+    weights: np.ndarray  # [G] each family's weight, w
 
 
 class Priors(NamedTuple):
-    """The prior terms for B queries. A candidate scores its evidence + (its own prior + its query's constant)."""
+    """The prior terms of B queries. A candidate's score is evidence + (its prior + its query's constant)."""
 
     of_entities: np.ndarray  # [N]
-    of_ends: np.ndarray  # [B, 2] in place of those: for the source, and for the answer where a fact is hidden
+    of_ends: np.ndarray  # [B, 2] overrides for the source, and for the answer if the query hides a fact
     constants: np.ndarray  # [B]
 
 
-class Groups(NamedTuple):
+class RuleGroups(NamedTuple):
     """The rules, sorted into groups that share a family, a last step and its guard."""
 
     rules: np.ndarray  # [M] group after group
-    starts: np.ndarray  # [groups + 1] each group's first place in `rules`
+    starts: np.ndarray  # [groups + 1] each group's first index in `rules`
     last_steps: np.ndarray  # [groups]
     last_guards: np.ndarray  # [groups]
     of_family: np.ndarray  # [G + 1] each family's first group
-    prefixes: np.ndarray  # [M, T] a number for each rule's first t steps. Equal prefixes share it; the empty one has 0
+    prefixes: np.ndarray  # [M, T] an id for each rule's first t steps, shared by equal prefixes; 0 if t is 0
 
 
 class Batch(NamedTuple):
-    """B queries for the same end of one relation, with all that scores them."""
+    """B queries for the same direction of one relation, with everything that is needed to score them."""
 
     graph: ValuedGraph
     queries: KernelQueries
     bodies: Bodies
     families: Families
-    groups: Groups
+    groups: RuleGroups
     priors: Priors
     known: KnownAnswers
-    scales: np.ndarray  # [B, G] factors on each query's sums of families
+    scales: np.ndarray  # [B, G] a factor on each family's sum, per query
 
 
 def new_batch(
@@ -68,9 +68,9 @@ def new_batch(
     known: Graph | None = None,
     scales: np.ndarray | None = None,
 ) -> Batch:
-    """Check and lay out what scores the queries. The answers that `known` holds for a query are no candidates.
+    """Validate the arguments and build a batch. The answers that the graph `known` holds are excluded as candidates.
 
-    `scales` [B, G] multiply each query's sums of families. By default they are 1.
+    `scales` [B, G] multiplies each family's sum, per query. It defaults to 1.
     """
     families = Families(
         np.array(families.of_rule, np.int64), np.array(families.gains, float), np.array(families.weights, float)
@@ -82,30 +82,30 @@ def new_batch(
     require_shape("the priors of entities", priors.of_entities, (len(graph.entities),))
     require_shape("the priors of ends", priors.of_ends, (len(queries), 2))
     require_shape("constants", priors.constants, (len(queries),))
-    asked = kernel_queries(graph, queries, hub_limit=hub_limit)
-    padded = kernel_bodies(graph, premises)
-    groups = _groups(padded, families)
+    checked = kernel_queries(graph, queries, hub_limit=hub_limit)
+    bodies = kernel_bodies(graph, premises)
+    groups = _groups(bodies, families)
     shape = (len(queries), len(families.weights))
     scales = np.ones(shape) if scales is None else np.array(scales, float, order="C")
     require_shape("scales", scales, shape)
-    return Batch(valued_graph(graph), asked, padded, families, groups, priors, _known(graph, known, queries), scales)
+    return Batch(valued_graph(graph), checked, bodies, families, groups, priors, _known(graph, known, queries), scales)
 
 
-def _groups(bodies: Bodies, families: Families) -> Groups:
+def _groups(bodies: Bodies, families: Families) -> RuleGroups:
     lasts = np.arange(len(bodies.lengths)), bodies.lengths - 1
     keys = np.stack([bodies.step_guards[lasts], bodies.steps[lasts], families.of_rule])
     rules = np.lexsort(keys)
-    opens_a_group = np.ones(len(rules), bool)
-    opens_a_group[1:] = np.diff(keys[:, rules]).any(axis=0)
-    starts = np.flatnonzero(opens_a_group)
+    starts_a_group = np.ones(len(rules), bool)
+    starts_a_group[1:] = np.diff(keys[:, rules]).any(axis=0)
+    starts = np.flatnonzero(starts_a_group)
     guards, steps, group_families = np.ascontiguousarray(keys[:, rules[starts]])
     of_family = group_families.searchsorted(np.arange(len(families.weights) + 1))
-    return Groups(rules, np.append(starts, len(rules)), steps, guards, of_family, _number_prefixes(bodies))
+    return RuleGroups(rules, np.append(starts, len(rules)), steps, guards, of_family, _number_prefixes(bodies))
 
 
 def _number_prefixes(bodies: Bodies) -> np.ndarray:
     numbers: dict[tuple[tuple[int, int], ...], int] = {}
-    prefixes = np.zeros((len(bodies.lengths), bodies.longest), np.int64)
+    prefixes = np.zeros((len(bodies.lengths), bodies.max_length), np.int64)
     for m, length in enumerate(bodies.lengths.tolist()):
         guarded_steps = tuple(zip(bodies.steps[m].tolist(), bodies.step_guards[m].tolist(), strict=True))
         for depth in range(length):

@@ -1,9 +1,11 @@
-"""The family model on stored masses: its loss, its gradients by hand, and Adam.
+"""Training plain rules on precomputed masses: the loss, its hand-derived gradients, and Adam.
 
     score(cell) = Σ_g w_g · log(1 + Σ_m c[m, g] · mass[cell, m]) + prior · features[cell]
 
-The families are the lanes of one register, so a rule may be in all of them at the price of one. A query's loss is the
-cross-entropy of a target against the softmax over its cells, each of which may stand for several entities.
+A *cell* is a pair of a query and a candidate, w_g is the weight of family g, and c[m, g] is the gain of rule m in
+it. The families are the lanes of one SIMD register, so a rule that is in all families costs no more than a rule that
+is in one. A query's loss is the cross-entropy between a target distribution and the softmax over its cells, where a
+sampled cell may represent several entities.
 """
 
 import math
@@ -15,20 +17,20 @@ from nsrules.kernels.runtime.compiling import ONE, helper, kernel, unsigned
 from nsrules.kernels.runtime.lane_functions import log1p
 from nsrules.kernels.runtime.lanes import LANES, lane_sum, load, store, zeros
 
-_FAINT = 1e-5  # in single precision, a cell whose share is this near its target is not worth a backward pass
-_LEAST_LOG = -60.0
+_MIN_RESIDUAL = 1e-5  # in single precision, the backward pass skips cells whose probability is this near the target
+_MIN_EXPONENT = -60.0
 _MOMENTUM, _SQUARE_MOMENTUM, _EPSILON = 0.8, 0.98, 1e-7
 _WARM_UP_STEPS = 4
 
 
 class Cells(NamedTuple):
-    """Q queries with C cells in all, and the masses of M rules there as a sparse matrix."""
+    """Q training queries with C cells in total, and the masses of M rules at those cells as a CSR matrix."""
 
     starts: np.ndarray  # [Q + 1] each query's first cell
     ends: np.ndarray  # [Q] the row of `prior` that a query uses: 0 if it asks for Y, and 1 for X
-    importance: np.ndarray  # [Q] a factor on each query's loss
-    log_counts: np.ndarray  # [C] of the entities that a cell stands for
-    targets: np.ndarray  # [C] they add up to 1 in each query
+    importance: np.ndarray  # [Q] the weight of each query's loss
+    log_counts: np.ndarray  # [C] the log of the number of entities that each cell represents
+    targets: np.ndarray  # [C] the target distribution, which sums to 1 per query
     features: np.ndarray  # [C, P], where LANES divides P
     mass_starts: np.ndarray  # [C + 1] each cell's first mass
     rules: np.ndarray  # the rule of each mass
@@ -36,7 +38,7 @@ class Cells(NamedTuple):
 
 
 class Weights(NamedTuple):
-    """The model's numbers, or the gradients by them."""
+    """The model's parameters, or the gradients with respect to them."""
 
     gains: np.ndarray  # [M, LANES] c; 0 where a rule is not in a family
     families: np.ndarray  # [LANES] w
@@ -44,21 +46,21 @@ class Weights(NamedTuple):
 
 
 class Pass(NamedTuple):
-    """What the forward pass leaves at each cell."""
+    """The intermediate results of the forward pass at each cell."""
 
     sums: np.ndarray  # [cells, LANES] Σ c · mass
     logs: np.ndarray  # [cells, LANES] log(1 + sum)
-    shares: np.ndarray  # [cells] of the query's softmax
+    shares: np.ndarray  # [cells] softmax probabilities
 
 
 @helper
 def _forward(cells: Cells, q: int, weights: Weights, out: Pass, offset: int) -> float:
-    """Return query q's loss, and write its cells to `out`, each `offset` rows earlier."""
+    """Return the loss of query q, and write the results for its cell i to row `i - offset` of `out`."""
     first, last = cells.starts[q], cells.starts[q + 1]
     blocks = unsigned(cells.features.shape[1] // LANES)
     prior_row = unsigned(cells.ends[q]) * blocks
     w = load(weights.families, 0)
-    peak = -np.inf
+    max_score = -np.inf
     expected_score = 0.0
     for cell in range(unsigned(first), unsigned(last)):
         sums = zeros(weights.gains)
@@ -74,31 +76,31 @@ def _forward(cells: Cells, q: int, weights: Weights, out: Pass, offset: int) -> 
         store(out.logs, row, logs)
         out.shares[row] = score + cells.log_counts[cell]
         expected_score += cells.targets[cell] * score
-        peak = max(peak, out.shares[row])
+        max_score = max(max_score, out.shares[row])
 
     total = 0.0
     real = out.shares.dtype.type
     for row in range(unsigned(first - offset), unsigned(last - offset)):
-        out.shares[row] = math.exp(real(max(out.shares[row] - peak, _LEAST_LOG)))
+        out.shares[row] = math.exp(real(max(out.shares[row] - max_score, _MIN_EXPONENT)))
         total += out.shares[row]
     for row in range(unsigned(first - offset), unsigned(last - offset)):
         out.shares[row] *= real(1 / total)
-    return math.log(total) + peak - expected_score
+    return math.log(total) + max_score - expected_score
 
 
 @helper
 def _backward(cells: Cells, q: int, weights: Weights, done: Pass, factor: float, gradients: Weights) -> None:
-    """Add factor × the gradients of query q's loss. `done` holds its cells from the first row on."""
+    """Accumulate factor × the gradients of query q's loss. `done` is its forward pass, starting at row 0."""
     first, last = cells.starts[q], cells.starts[q + 1]
     blocks = unsigned(cells.features.shape[1] // LANES)
     prior_row = unsigned(cells.ends[q]) * blocks
-    faint = _FAINT if done.shares.itemsize == 4 else 0.0
+    min_residual = _MIN_RESIDUAL if done.shares.itemsize == 4 else 0.0
     w = load(weights.families, 0)
     g_w = load(gradients.families, 0)
     for cell in range(unsigned(first), unsigned(last)):
         row = cell - unsigned(first)
         residual = done.shares[row] - cells.targets[cell]  # ∂loss/∂score
-        if abs(residual) < faint:
+        if abs(residual) < min_residual:
             continue
         g_score = residual * factor
         g_w = g_w + load(done.logs, row) * g_score
@@ -114,7 +116,7 @@ def _backward(cells: Cells, q: int, weights: Weights, done: Pass, factor: float,
 
 @helper
 def _mean_gradients(cells: Cells, batch: np.ndarray, weights: Weights, scratch: Pass, gradients: Weights) -> None:
-    """Add the gradients of the mean of importance × loss over a batch of queries."""
+    """Accumulate the gradients of the mean of importance × loss over a batch of queries."""
     for q in batch:
         _forward(cells, q, weights, scratch, cells.starts[q])
         _backward(cells, q, weights, scratch, cells.importance[q] / len(batch), gradients)
@@ -132,21 +134,21 @@ def _gradients(cells: Cells, batch: np.ndarray, weights: Weights, scratch: Pass,
 
 
 class Descent(NamedTuple):
-    """How Adam treats each number. All are flat like the numbers: log c [M, LANES], w [LANES], the prior [2, P]."""
+    """Adam's settings per parameter. Each array has the flat layout: log c [M, LANES], w [LANES], the prior [2, P]."""
 
-    free: np.ndarray  # whether the number is in use; a gain that is not is 0
-    rates: np.ndarray
-    ridges: np.ndarray  # the penalty is ridge · (number − centre)² / 2
+    free: np.ndarray  # whether the parameter is in use; an unused gain is 0
+    rates: np.ndarray  # learning rates
+    ridges: np.ndarray  # the L2 penalty is ridge · (parameter − centre)² / 2
     centres: np.ndarray
-    lowest: np.ndarray
+    lowest: np.ndarray  # each step clips the parameter to [lowest, highest]
     highest: np.ndarray
 
 
-class _Flat(NamedTuple):
-    """Adam's scratch, flat like the numbers."""
+class _AdamState(NamedTuple):
+    """Adam's working arrays, in the flat layout of the parameters."""
 
-    weights: np.ndarray  # the numbers, with c in place of log c
-    gradients: np.ndarray  # by those
+    weights: np.ndarray  # the parameters, with c in place of log c
+    gradients: np.ndarray  # with respect to `weights`
     means: np.ndarray
     squares: np.ndarray
 
@@ -157,12 +159,12 @@ def _descend(
     batches: np.ndarray,
     numbers: np.ndarray,
     descent: Descent,
-    flat: _Flat,
+    flat: _AdamState,
     weights: Weights,
     gradients: Weights,
     scratch: Pass,
 ) -> None:
-    """Take a step for each batch. `weights` and `gradients` are views of the arrays of those names in `flat`."""
+    """Take one Adam step per batch. `weights` and `gradients` are views of the arrays with those names in `flat`."""
     gain_count = weights.gains.size
     for step in range(len(batches)):
         for i in range(unsigned(len(numbers))):
@@ -171,19 +173,21 @@ def _descend(
                 flat.weights[i] = math.exp(numbers[i]) if i < unsigned(gain_count) else numbers[i]
         _mean_gradients(cells, batches[step], weights, scratch, gradients)
 
-        # The rate rises for a few steps, stays level, and in the second half falls to nothing.
-        pace = min((step + 1) / _WARM_UP_STEPS, 1.0, 2 * (len(batches) - step - 0.5) / len(batches))
-        pace *= math.sqrt(1 - _SQUARE_MOMENTUM ** (step + 1.0)) / (1 - _MOMENTUM ** (step + 1.0))
+        # The learning rate has a short warm-up, stays constant, and decays linearly to 0 over the second half.
+        rate_factor = min((step + 1) / _WARM_UP_STEPS, 1.0, 2 * (len(batches) - step - 0.5) / len(batches))
+        rate_factor *= math.sqrt(1 - _SQUARE_MOMENTUM ** (step + 1.0)) / (1 - _MOMENTUM ** (step + 1.0))
         for i in range(unsigned(len(numbers))):
             if not descent.free[i]:
                 continue
             gradient = flat.gradients[i]
             if i < unsigned(gain_count):
-                gradient *= flat.weights[i]  # by log c
+                gradient *= flat.weights[i]  # the gradient with respect to log c
             gradient += descent.ridges[i] * (numbers[i] - descent.centres[i])
             flat.means[i] += (1 - _MOMENTUM) * (gradient - flat.means[i])
             flat.squares[i] += (1 - _SQUARE_MOMENTUM) * (gradient * gradient - flat.squares[i])
-            moved = numbers[i] - pace * descent.rates[i] * flat.means[i] / (math.sqrt(flat.squares[i]) + _EPSILON)
+            moved = numbers[i] - rate_factor * descent.rates[i] * flat.means[i] / (
+                math.sqrt(flat.squares[i]) + _EPSILON
+            )
             numbers[i] = min(max(moved, descent.lowest[i]), descent.highest[i])
 
 
@@ -191,21 +195,21 @@ def _descend(
 def _removals(cells: Cells, weights: Weights, done: Pass, chosen: np.ndarray, out: np.ndarray) -> None:
     w = load(weights.families, 0)
     for row, cell in enumerate(chosen):
-        sums = load(done.sums, cell) * (1 + 1e-6)  # so that rounding cannot leave less than a rule's own part
+        sums = load(done.sums, cell) * (1 + 1e-6)  # so that rounding cannot make a sum less than one of its terms
         for i in range(cells.mass_starts[cell], cells.mass_starts[cell + 1]):
             own = load(weights.gains, cells.rules[i]) * cells.masses[i]
             out[row, cells.rules[i]] = lane_sum(w * log1p(own / (sums + own * -1 + 1)))
 
 
 def unflatten(numbers: np.ndarray, feature_count: int) -> Weights:
-    """View flat numbers as gains [M, LANES], the families' weights [LANES] and the prior [2, P]."""
+    """View a flat parameter vector as the gains [M, LANES], the family weights [LANES] and the prior [2, P]."""
     gain_count = len(numbers) - LANES - 2 * feature_count
     gains, families, prior = np.split(numbers, [gain_count, gain_count + LANES])
     return Weights(gains.reshape(-1, LANES), families, prior.reshape(2, feature_count))
 
 
-def _check(cells: Cells, weights: Weights, queries: np.ndarray) -> None:
-    """Refuse what would lead a kernel outside its arrays."""
+def _check_shapes(cells: Cells, weights: Weights, queries: np.ndarray) -> None:
+    """Raise ValueError for arguments that would make a kernel index outside its arrays."""
     count, width = cells.features.shape
     shapes_fit = (
         weights.gains.shape[1:] == weights.families.shape == (LANES,)
@@ -220,22 +224,22 @@ def _check(cells: Cells, weights: Weights, queries: np.ndarray) -> None:
         or cells.rules.max(initial=-1) >= len(weights.gains)
         or queries.max(initial=-1) >= len(cells.ends)
     ):
-        raise ValueError("The cells, the weights and the queries do not fit each other.")
+        raise ValueError("The shapes or indices of the cells, the weights and the queries are inconsistent.")
 
 
-def _new_pass(rows: int, dtype: np.dtype) -> Pass:
+def _allocate_pass(rows: int, dtype: np.dtype) -> Pass:
     return Pass(np.empty((rows, LANES), dtype), np.empty((rows, LANES), dtype), np.empty(rows, dtype))
 
 
 def _query_scratch(cells: Cells) -> Pass:
-    return _new_pass(np.diff(cells.starts).max(initial=0), cells.masses.dtype)
+    return _allocate_pass(np.diff(cells.starts).max(initial=0), cells.masses.dtype)
 
 
 def assess(cells: Cells, weights: Weights) -> tuple[np.ndarray, Pass]:
     """Return each query's loss, and the forward pass at every cell."""
-    _check(cells, weights, np.arange(0))
+    _check_shapes(cells, weights, np.arange(0))
     losses = np.empty(len(cells.ends))
-    out = _new_pass(len(cells.targets), cells.masses.dtype)
+    out = _allocate_pass(len(cells.targets), cells.masses.dtype)
     _assess(cells, weights, out, losses)
     return losses, out
 
@@ -243,26 +247,26 @@ def assess(cells: Cells, weights: Weights) -> tuple[np.ndarray, Pass]:
 def mean_gradients(cells: Cells, weights: Weights) -> Weights:
     """Return the gradients that `descend` follows: those of the mean of importance × loss over all queries."""
     batch = np.arange(len(cells.ends))
-    _check(cells, weights, batch)
+    _check_shapes(cells, weights, batch)
     gradients = Weights(*(np.zeros_like(part) for part in weights))
     _gradients(cells, batch, weights, _query_scratch(cells), gradients)
     return gradients
 
 
 def descend(cells: Cells, batches: np.ndarray, numbers: np.ndarray, descent: Descent) -> None:
-    """Change the flat `numbers` by one step of Adam for each row of queries in `batches`."""
-    flat = _Flat(*np.zeros((4, len(numbers)), numbers.dtype))
+    """Update the flat parameter vector `numbers` in place, by one Adam step per row of query indices in `batches`."""
+    flat = _AdamState(*np.zeros((4, len(numbers)), numbers.dtype))
     weights = unflatten(flat.weights, cells.features.shape[1])
     gradients = unflatten(flat.gradients, cells.features.shape[1])
-    _check(cells, weights, batches)
+    _check_shapes(cells, weights, batches)
     if any(len(part) != len(numbers) for part in descent):
-        raise ValueError("Expected Adam's settings for each number.")
+        raise ValueError("Expected Adam's settings for each parameter.")
     _descend(cells, batches, numbers, descent, flat, weights, gradients, _query_scratch(cells))
 
 
 def removals(cells: Cells, weights: Weights, done: Pass, chosen: np.ndarray) -> np.ndarray:
-    """Return [chosen cells, M] how much each cell's score would fall without each rule. `done` is from `assess`."""
-    _check(cells, weights, np.arange(0))
+    """Return [chosen cells, M], the decrease in each cell's score if a rule is removed. `done` comes from `assess`."""
+    _check_shapes(cells, weights, np.arange(0))
     chosen = np.arange(len(done.shares))[chosen]
     out = np.zeros((len(chosen), len(weights.gains)), cells.masses.dtype)
     _removals(cells, weights, done, chosen, out)

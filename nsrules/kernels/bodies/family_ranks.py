@@ -1,7 +1,7 @@
-"""Where the answers of many queries stand under plain rules. Python sees no other candidate's score.
+"""Ranking the answers of many queries under plain rules, without returning the other candidates' scores to Python.
 
-The candidates that a query does not list score by their priors alone. As in `nsrules.graph.scores`, all entities are
-first counted as if none were listed, and then each listed one is put right.
+An unlisted candidate is scored by its prior alone. As in `nsrules.graph.scores`, all entities are first counted as
+if none were listed, and the counts are then corrected for each listed entity.
 """
 
 import math
@@ -16,11 +16,11 @@ from nsrules.kernels.bodies.family_batch import Batch
 from nsrules.kernels.bodies.family_walk import (
     EXCLUDED,
     UNLISTED,
-    Reached,
-    Scratch,
+    FamilyScratch,
+    QueryScores,
     read_lane,
+    run_blocks,
     score_of,
-    share_blocks,
     walk_block,
 )
 from nsrules.kernels.runtime.checks import require_shape
@@ -30,7 +30,7 @@ from nsrules.kernels.runtime.lane_functions import exp
 from nsrules.kernels.runtime.lanes import LANES, lane_sum, load, zeros
 from nsrules.kernels.runtime.walkable import KernelQueries, query_at, require_answers
 
-_ROUNDING = 1e-6  # a difference of sums that is less than this share of them has lost too many digits
+_CANCELLATION = 1e-6  # a difference of two sums that is below this fraction of them has lost too much precision
 
 
 class Places(NamedTuple):
@@ -40,15 +40,15 @@ class Places(NamedTuple):
     evidence: np.ndarray
     better: np.ndarray  # candidates that score higher
     tied: np.ndarray  # candidates that score the same, the answer among them
-    # These are found only if rivals are asked for.
-    rival: np.ndarray  # the best other candidate, and among equals the first; or NONE
+    # The remaining fields are computed only if `with_rivals` is set.
+    rival: np.ndarray  # the best competing answer, with ties broken by the lowest id; or NONE
     rival_score: np.ndarray
     rival_evidence: np.ndarray
     log_total: np.ndarray  # log Σ exp(score) over the answer and the other candidates
 
     @classmethod
     def blank(cls, count: int) -> "Places":
-        """Make the arrays for `count` queries, as they are for a query that has no rival."""
+        """Allocate the arrays for `count` queries, with the values of a query that has no competing answer."""
         return cls(
             score=np.zeros(count),
             evidence=np.zeros(count),
@@ -62,17 +62,17 @@ class Places(NamedTuple):
 
 
 class _SortedPriors(NamedTuple):
-    """The entities' priors, as `Unreached` keeps them. Without rivals, all but `ascending` are empty."""
+    """The entities' priors, as `Unreached` stores them. Unless `with_rivals` is set, only `ascending` is filled."""
 
     ascending: np.ndarray  # [N]
     best: np.ndarray  # [N] the entities, from the highest prior to the lowest
-    powers: np.ndarray  # [N] exp(prior − the highest)
-    total_power: float
+    powers: np.ndarray  # [N] exp(prior − the maximum prior)
+    total_exp: float
 
 
 @inlined
 def _count_above(ascending: np.ndarray, constant: float, score: float, or_equal: bool) -> int:
-    """Count the priors that, with the constant added, are above a score, by binary search."""
+    """Count the priors for which prior + constant exceeds `score`, or equals it if `or_equal`, by binary search."""
     low = 0
     high = len(ascending)
     while low < high:
@@ -87,7 +87,7 @@ def _count_above(ascending: np.ndarray, constant: float, score: float, or_equal:
 
 @helper
 def _count_candidates(
-    reached: Reached, priors: np.ndarray, ascending: np.ndarray, constant: float, score: float
+    reached: QueryScores, priors: np.ndarray, ascending: np.ndarray, constant: float, score: float
 ) -> tuple[int, int]:
     """Count the candidates that score more than `score`, and those that score the same."""
     better = _count_above(ascending, constant, score, False)
@@ -100,53 +100,55 @@ def _count_candidates(
 
 
 @helper
-def _best_rival(
-    reached: Reached, priors: np.ndarray, best: np.ndarray, constant: float, answer: int
+def _best_competitor(
+    reached: QueryScores, priors: np.ndarray, best: np.ndarray, constant: float, answer: int
 ) -> tuple[int, float]:
     """Return the best candidate other than the answer, and its score."""
     rival = NONE
-    highest = -np.inf
+    best_score = -np.inf
     for i in range(unsigned(reached.size[0])):
         entity = signed(reached.entities[i])
         score = reached.scores[i]
-        if score >= highest and entity != answer and (score > highest or entity < rival):
+        if score >= best_score and entity != answer and (score > best_score or entity < rival):
             rival = entity
-            highest = score
+            best_score = score
     for entity in best:
         score = priors[entity] + constant
-        if score < highest:
+        if score < best_score:
             break
         if reached.marks[entity] == UNLISTED and entity != answer:
-            if score > highest or entity < rival:
+            if score > best_score or entity < rival:
                 return entity, score
             break
-    return rival, highest
+    return rival, best_score
 
 
 @helper
-def _total_power(reached: Reached, priors: np.ndarray, ordered: _SortedPriors, constant: float, peak: float) -> float:
-    """Return Σ exp(score − peak) over the candidates. None of them scores more than `peak`."""
+def _softmax_denominator(
+    reached: QueryScores, priors: np.ndarray, ordered: _SortedPriors, constant: float, max_score: float
+) -> float:
+    """Return Σ exp(score − max_score) over the candidates."""
     size = reached.size[0]
     for i in range(size, size + LANES - 1):
         reached.scores[i] = -np.inf
     lanes = zeros(reached.scores)
     for row in range((size + LANES - 1) // LANES):
-        lanes = lanes + exp(load(reached.scores, row) + -peak)
+        lanes = lanes + exp(load(reached.scores, row) + -max_score)
     total = lane_sum(lanes)
 
-    unlisted = ordered.total_power
+    unlisted = ordered.total_exp
     for i in range(unsigned(size)):
         unlisted -= ordered.powers[reached.entities[i]]
-    if unlisted > _ROUNDING * ordered.total_power:
-        return total + unlisted * math.exp(ordered.ascending[-1] + constant - peak)
+    if unlisted > _CANCELLATION * ordered.total_exp:
+        return total + unlisted * math.exp(ordered.ascending[-1] + constant - max_score)
     for entity in range(len(priors)):
         if reached.marks[entity] == UNLISTED:
-            total += math.exp(priors[entity] + constant - peak)
+            total += math.exp(priors[entity] + constant - max_score)
     return total
 
 
 @helper
-def _place_answer(batch: Batch, b: int, ordered: _SortedPriors, reached: Reached, out: Places) -> None:
+def _rank_answer(batch: Batch, b: int, ordered: _SortedPriors, reached: QueryScores, out: Places) -> None:
     """Fill `out` for query b, whose scores `reached` holds."""
     query = query_at(batch.queries, b)
     priors = batch.priors.of_entities
@@ -161,12 +163,12 @@ def _place_answer(batch: Batch, b: int, ordered: _SortedPriors, reached: Reached
     if len(ordered.best) == 0:
         return
 
-    rival, rival_score = _best_rival(reached, priors, ordered.best, constant, query.answer)
-    peak = max(score, rival_score)
-    total = _total_power(reached, priors, ordered, constant, peak)
+    rival, rival_score = _best_competitor(reached, priors, ordered.best, constant, query.answer)
+    max_score = max(score, rival_score)
+    total = _softmax_denominator(reached, priors, ordered, constant, max_score)
     if is_excluded:
-        total += math.exp(score - peak)
-    out.log_total[b] = peak + math.log(total)
+        total += math.exp(score - max_score)
+    out.log_total[b] = max_score + math.log(total)
     if rival != NONE:
         out.rival[b] = rival
         out.rival_score[b] = rival_score
@@ -175,11 +177,11 @@ def _place_answer(batch: Batch, b: int, ordered: _SortedPriors, reached: Reached
 
 @kernel
 def _rank_answers(
-    counter: np.ndarray, batch: Batch, starts: np.ndarray, ordered: _SortedPriors, scratch: Scratch, out: Places
+    counter: np.ndarray, batch: Batch, starts: np.ndarray, ordered: _SortedPriors, scratch: FamilyScratch, out: Places
 ) -> bool:
-    """Fill `out` for each block that this thread takes. Returns whether all evidence was finite.
+    """Fill `out` for each block that this thread claims. Returns whether all evidence was finite.
 
-    The queries from one of the `starts` to the next share a walk.
+    The queries in the range `starts[i]:starts[i + 1]` share one walk.
     """
     reached = scratch.reached
     is_finite = True
@@ -193,11 +195,11 @@ def _rank_answers(
             for i in range(unsigned(reached.size[0])):
                 is_finite &= abs(reached.evidence[reached.entities[i]]) < np.inf
             for b in range(starts[walk], starts[walk + 1]):
-                _place_answer(batch, b, ordered, reached, out)
+                _rank_answer(batch, b, ordered, reached, out)
 
 
 def _walk_starts(queries: KernelQueries) -> np.ndarray:
-    """Return where each run of queries that one walk can answer begins, and then the number of queries."""
+    """Return the start of each run of queries that can share a walk, followed by the number of queries."""
     hides = (queries.hidden != NONE).any(axis=1)
     begins = np.ones(len(hides) + 1, bool)
     begins[1:-1] = (np.diff(queries.sources) != 0) | hides[1:] | hides[:-1]
@@ -212,10 +214,10 @@ def _sorted_priors(unreached: Unreached, with_rivals: bool) -> _SortedPriors:
 
 
 def rank_answers(graph: Graph, batch: Batch, unreached: Unreached, with_rivals: bool) -> Places:
-    """Find where each query's answer stands. `unreached` holds the batch's priors of entities.
+    """Rank each query's answer among its candidates. `unreached` must hold the batch's entity priors.
 
-    Queries with one source that hide nothing share a walk if they stand together. If any evidence is not a finite
-    number, all scores are NaN.
+    Consecutive queries share a walk if they have the same source and hide nothing. If any evidence is not finite,
+    all returned scores are NaN.
     """
     require_answers(batch.queries)
     require_shape("the priors of entities", unreached.values, batch.priors.of_entities.shape)
@@ -223,9 +225,9 @@ def rank_answers(graph: Graph, batch: Batch, unreached: Unreached, with_rivals: 
     starts = _walk_starts(batch.queries)
     out = Places.blank(len(batch.queries.sources))
 
-    def on_a_thread(counter: np.ndarray, scratch: Scratch) -> bool:
+    def on_a_thread(counter: np.ndarray, scratch: FamilyScratch) -> bool:
         return _rank_answers(counter, batch, starts, ordered, scratch, out)
 
-    if not all(share_blocks(graph, batch, on_a_thread)):
+    if not all(run_blocks(graph, batch, on_a_thread)):
         out.score[:] = np.nan
     return out

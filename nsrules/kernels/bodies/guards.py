@@ -1,4 +1,7 @@
-"""The tests of plain rules, as the kernels apply them. A *guard* is the run of checks that one step must pass."""
+"""The tests of plain rules, in the form that the kernels evaluate.
+
+Each test becomes a *check*, a fixed-size record. A *guard* is the sequence of checks that one step must pass.
+"""
 
 from collections.abc import Sequence
 from datetime import date
@@ -22,104 +25,105 @@ from nsrules.kernels.runtime.layout import KernelGraph, position_of, segment_edg
 from nsrules.kernels.runtime.walkable import Query, loses_an_edge, may_walk
 
 _NEVER, _VALUE, _COMPARISON, _HAS_FACT, _IS_ENTITY = range(5)
-_AT_SOURCE, _BEFORE_STEP, _AFTER_STEP = range(3)  # where a check finds its entity
+_AT_SOURCE, _BEFORE_STEP, _AFTER_STEP = range(3)  # the position on the path of the entity that a check is about
 _CHECK = np.dtype(
     [
         ("kind", "i4"),
-        ("place", "i4"),
-        ("other_place", "i4"),  # the same as `place`, except in a comparison
-        ("column", "i4"),  # or the step of a fact
-        ("other_column", "i4"),  # or an entity, or NONE
+        ("position", "i4"),
+        ("other_position", "i4"),  # the same as `position`, except in a comparison
+        ("column", "i4"),  # an attribute's column, or the operator of a required fact
+        ("other_column", "i4"),  # the other column of a comparison, or an entity constant, or NONE
         ("through", "i4"),  # the step to the neighbour that must have the fact, or NONE
-        ("ends_guard", "i4"),
-        ("least", "f8"),
-        ("greatest", "f8"),
+        ("ends_guard", "i4"),  # whether this is the last check of its guard
+        ("lower", "f8"),
+        ("upper", "f8"),
     ],
     align=True,
 )
-_CELL = np.dtype([("column", "i8"), ("value", "f8")], align=True)
+_ATTRIBUTE_VALUE = np.dtype([("column", "i8"), ("value", "f8")], align=True)
 _FIRST_NUMPY_DAY = date(1970, 1, 1).toordinal()
 
 
 class Guards(NamedTuple):
-    """The checks of some rules, and the values of the graph that they are made on. A guard goes by its first check."""
+    """The checks of some rules, and the graph's attribute values. A guard's id is the index of its first check."""
 
     checks: np.ndarray  # of _CHECK
-    starts: np.ndarray  # [N + 1] each entity's first cell
-    cells: np.ndarray  # of _CELL
+    starts: np.ndarray  # [N + 1] each entity's first index in `values`
+    values: np.ndarray  # of _ATTRIBUTE_VALUE
 
 
-class _Values(NamedTuple):
-    """A graph's attributes, entity by entity. A date attribute has a second column, on the calendar of months."""
+class _AttributeTable(NamedTuple):
+    """A graph's attribute values, sorted by entity. A date has a second column, for differences in calendar months."""
 
     starts: np.ndarray
-    cells: np.ndarray
+    values: np.ndarray
     columns: dict[tuple[str, str], int]  # by an attribute's name and its kind, or "calendar"
-    codes: dict[str, int]  # of the categories of all attributes, so that two attributes can be compared
+    codes: dict[str, int]  # shared by the categories of all attributes, so that two attributes can be compared
 
 
-def _on_calendar(ordinals: np.ndarray) -> np.ndarray:
+def _calendar_positions(ordinals: np.ndarray) -> np.ndarray:
+    """Map date ordinals to a scale on which every month has the same length."""
     days = (ordinals.astype(np.int64) - _FIRST_NUMPY_DAY).astype("datetime64[D]")
     months = days.astype("datetime64[M]")
     return months.astype(np.int64) * DAYS_PER_CALENDAR_MONTH + (days - months).astype(np.int64)
 
 
-def _lay_out_values(graph: Graph) -> _Values:
+def _attribute_table(graph: Graph) -> _AttributeTable:
     codes: dict[str, int] = {}
     columns: dict[tuple[str, str], np.ndarray] = {}
     for name, attribute in graph.attributes.items():
         columns[name, attribute.kind] = attribute.values
         if attribute.kind == "date":
-            columns[name, "calendar"] = _on_calendar(attribute.values)
+            columns[name, "calendar"] = _calendar_positions(attribute.values)
         if attribute.kind == "category":
             own_codes = np.array([codes.setdefault(category, len(codes)) for category in attribute.categories])
             columns[name, attribute.kind] = own_codes[attribute.values.astype(np.int64)]
 
     entities = np.concatenate([np.empty(0, np.int64), *(graph.attributes[name].entities for name, _ in columns)])
-    cells = np.empty(len(entities), _CELL)
-    cells["column"] = np.repeat(np.arange(len(columns)), [len(values) for values in columns.values()])
-    cells["value"] = np.concatenate([np.empty(0), *columns.values()])
+    records = np.empty(len(entities), _ATTRIBUTE_VALUE)
+    records["column"] = np.repeat(np.arange(len(columns)), [len(values) for values in columns.values()])
+    records["value"] = np.concatenate([np.empty(0), *columns.values()])
     starts = np.concatenate([[0], np.bincount(entities, minlength=len(graph.entities)).cumsum()])
     numbers = {key: number for number, key in enumerate(columns)}
-    return _Values(starts, cells[np.argsort(entities, kind="stable")], numbers, codes)
+    return _AttributeTable(starts, records[np.argsort(entities, kind="stable")], numbers, codes)
 
 
-class _Check(NamedTuple):
-    """What a test asks, apart from where its entities are found."""
+class _ResolvedTest(NamedTuple):
+    """The part of a check that does not depend on the position of its entities on the path."""
 
     kind: int
     column: int = NONE
     other_column: int = NONE
-    least: float = 0.0
-    greatest: float = 0.0
+    lower: float = 0.0
+    upper: float = 0.0
     through: int = NONE
 
 
-def _check_of(graph: Graph, values: _Values, test: Test) -> _Check:
-    """Look up a test's names. If the graph lacks one, nothing meets the test."""
+def _resolve(graph: Graph, table: _AttributeTable, test: Test) -> _ResolvedTest:
+    """Resolve a test's names to ids. If the graph lacks one of the names, no entity passes the test."""
     if isinstance(test, ValueTest):
-        column = values.columns.get((test.attribute, test.kind), NONE)
+        column = table.columns.get((test.attribute, test.kind), NONE)
         if isinstance(test.value, str):
-            code = values.codes.get(test.value, NONE)
-            return _Check(_VALUE, column, NONE, code, code)
-        return _Check(_VALUE, column, NONE, *bounds_of(test))
+            code = table.codes.get(test.value, NONE)
+            return _ResolvedTest(_VALUE, column, NONE, code, code)
+        return _ResolvedTest(_VALUE, column, NONE, *bounds_of(test))
     if isinstance(test, Comparison):
         kind = "calendar" if test.unit in MONTHS_IN else test.kind
-        column = values.columns.get((test.attribute, kind), NONE)
-        other_column = values.columns.get((test.other_attribute, kind), NONE)
-        return _Check(_COMPARISON, column, other_column, *bounds_of(test))
+        column = table.columns.get((test.attribute, kind), NONE)
+        other_column = table.columns.get((test.other_attribute, kind), NONE)
+        return _ResolvedTest(_COMPARISON, column, other_column, *bounds_of(test))
     if test.entity is not None and test.entity not in graph.entities.ids:
-        return _Check(_NEVER)
+        return _ResolvedTest(_NEVER)
     entity = NONE if test.entity is None else graph.entities.ids[test.entity]
     if isinstance(test, IsEntity):
-        return _Check(_IS_ENTITY, other_column=entity)
+        return _ResolvedTest(_IS_ENTITY, other_column=entity)
     if not all(0 <= step < graph.stay for step in test.steps):
         raise ValueError(f"Expected a test of a step from 0 to {graph.stay - 1}.")
-    return _Check(_HAS_FACT, test.step, entity, through=NONE if test.through is None else test.through)
+    return _ResolvedTest(_HAS_FACT, test.step, entity, through=NONE if test.through is None else test.through)
 
 
-def _place(variable: int, depth: int) -> int:
-    """Say where a variable's entity is, for a walk that takes the step from variable `depth` to the next."""
+def _position(variable: int, depth: int) -> int:
+    """Return a variable's position relative to the step from variable `depth` to variable `depth + 1`."""
     if variable == depth + 1:
         return _AFTER_STEP
     if variable == depth:
@@ -130,38 +134,38 @@ def _place(variable: int, depth: int) -> int:
 
 
 def kernel_guards(graph: Graph, guarded: Sequence[tuple[int, tuple[Test, ...]]]) -> tuple[Guards, list[int]]:
-    """Lay out the tests of steps, each of which is given with its depth. Also return the number of each guard."""
+    """Build a guard from each (depth, tests) pair. Returns the guards, and the id of each."""
     if not guarded:
-        return Guards(np.empty(0, _CHECK), np.empty(0, np.int64), np.empty(0, _CELL)), []
-    values = graph.derived("values by entity", lambda: _lay_out_values(graph))
+        return Guards(np.empty(0, _CHECK), np.empty(0, np.int64), np.empty(0, _ATTRIBUTE_VALUE)), []
+    table = graph.derived("values by entity", lambda: _attribute_table(graph))
     rows: list[tuple] = []
     numbers = []
     for depth, tests in guarded:
         numbers.append(len(rows))
-        # A constant goes first, where `only_arrival` looks for it.
+        # An entity constant for the step's target goes first, where `target_constant` looks for it.
         ordered = sorted(tests, key=lambda test: not (isinstance(test, IsEntity) and test.variable > depth))
         for test in ordered:
-            check = _check_of(graph, values, test)
+            check = _resolve(graph, table, test)
             other_variable = test.other_variable if isinstance(test, Comparison) else test.variable
-            places = _place(test.variable, depth), _place(other_variable, depth)
+            positions = _position(test.variable, depth), _position(other_variable, depth)
             columns = check.column, check.other_column, check.through
-            rows.append((check.kind, *places, *columns, test is ordered[-1], check.least, check.greatest))
-    return Guards(np.array(rows, _CHECK), values.starts, values.cells), numbers
+            rows.append((check.kind, *positions, *columns, test is ordered[-1], check.lower, check.upper))
+    return Guards(np.array(rows, _CHECK), table.starts, table.values), numbers
 
 
 @inlined
-def _has_value(guards: Guards, entity: int, check: np.record, less: float) -> bool:
-    """Tell whether one of an entity's values in the check's column, `less` so much, lies within its bounds."""
+def _has_value(guards: Guards, entity: int, check: np.record, offset: float) -> bool:
+    """Tell whether the entity has a value in the check's column with lower ≤ value − offset ≤ upper."""
     found = False
     for i in range(guards.starts[entity], guards.starts[entity + 1]):
-        cell = guards.cells[i]
-        found |= (cell.column == check.column) & (check.least <= cell.value - less <= check.greatest)
+        record = guards.values[i]
+        found |= (record.column == check.column) & (check.lower <= record.value - offset <= check.upper)
     return found
 
 
 @inlined
 def _has_fact(graph: KernelGraph, query: Query, entity: int, step: int, target: int) -> bool:
-    """Tell whether an edge that is not hidden leaves an entity by a step, for the `target` unless that is NONE."""
+    """Tell whether the entity has a visible edge of this step, which must lead to `target` unless that is NONE."""
     first, last = segment_edges(graph, entity, step)
     if target == NONE:
         return last - first > signed(loses_an_edge(query, entity, step))
@@ -170,7 +174,7 @@ def _has_fact(graph: KernelGraph, query: Query, entity: int, step: int, target: 
 
 @inlined
 def _leads_to_fact(graph: KernelGraph, query: Query, entity: int, check: np.record) -> bool:
-    """Tell whether an entity has a check's fact or, if the check goes through a step, whether a neighbour has."""
+    """Tell whether the entity has the check's fact or, if `check.through` is set, whether such a neighbour has it."""
     step = signed(check.column)
     target = signed(check.other_column)
     through = signed(check.through)
@@ -185,19 +189,19 @@ def _leads_to_fact(graph: KernelGraph, query: Query, entity: int, check: np.reco
 
 
 @inlined
-def _entity_at(query: Query, place: int, h: int, t: int) -> int:
-    if place == _AT_SOURCE:
+def _entity_at(query: Query, position: int, h: int, t: int) -> int:
+    if position == _AT_SOURCE:
         return query.source
-    return h if place == _BEFORE_STEP else t
+    return h if position == _BEFORE_STEP else t
 
 
 @helper
-def passes(graph: KernelGraph, query: Query, guards: Guards, guard: int, h: int, t: int) -> bool:
-    """Tell whether the step from h to t passes a guard. If t is NONE, only the checks that do not need it are made."""
+def passes_guard(graph: KernelGraph, query: Query, guards: Guards, guard: int, h: int, t: int) -> bool:
+    """Tell whether the step from h to t passes a guard. If t is NONE, the checks that involve t are skipped."""
     while True:
         check = guards.checks[guard]
-        entity = _entity_at(query, check.place, h, t)
-        other = _entity_at(query, check.other_place, h, t)
+        entity = _entity_at(query, check.position, h, t)
+        other = _entity_at(query, check.other_position, h, t)
         if check.kind == _NEVER:
             is_met = False
         elif entity == NONE or other == NONE:
@@ -211,19 +215,19 @@ def passes(graph: KernelGraph, query: Query, guards: Guards, guard: int, h: int,
         else:
             is_met = False
             for i in range(guards.starts[other], guards.starts[other + 1]):
-                if guards.cells[i].column == check.other_column:
-                    is_met |= _has_value(guards, entity, check, guards.cells[i].value)
+                if guards.values[i].column == check.other_column:
+                    is_met |= _has_value(guards, entity, check, guards.values[i].value)
         if not is_met or check.ends_guard:
             return is_met
         guard += 1
 
 
 @helper
-def looks_at_source(guards: Guards, guard: int) -> bool:
-    """Tell whether a guard compares with the query's source, so that the same edge may pass for one query only."""
+def depends_on_source(guards: Guards, guard: int) -> bool:
+    """Tell whether a guard refers to the query's source, in which case its result can differ between queries."""
     while True:
         check = guards.checks[guard]
-        if check.place == _AT_SOURCE or check.other_place == _AT_SOURCE:
+        if check.position == _AT_SOURCE or check.other_position == _AT_SOURCE:
             return True
         if check.ends_guard:
             return False
@@ -231,11 +235,11 @@ def looks_at_source(guards: Guards, guard: int) -> bool:
 
 
 @inlined
-def only_arrival(guards: Guards, guard: int) -> int:
-    """Return the one entity that a guard lets its step arrive at, if it names one; otherwise NONE."""
+def target_constant(guards: Guards, guard: int) -> int:
+    """Return the entity constant that a guard requires as its step's target, or NONE if there is none."""
     if guard == NONE:
         return NONE
     check = guards.checks[guard]
-    if check.kind == _IS_ENTITY and check.place == _AFTER_STEP:
+    if check.kind == _IS_ENTITY and check.position == _AFTER_STEP:
         return signed(check.other_column)
     return NONE

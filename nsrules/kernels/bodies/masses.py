@@ -1,4 +1,4 @@
-"""The masses of many premises at a few entities."""
+"""Computing the masses of many premises at a few target entities per query."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,63 +10,64 @@ from nsrules.graph.premises import Premise
 from nsrules.graph.queries import NONE, Queries
 from nsrules.kernels.bodies.body_walk import (
     Bodies,
-    States,
+    PrefixStates,
     ValuedGraph,
-    begin_at_source,
     kernel_bodies,
-    new_states,
+    new_prefix_states,
     pull,
+    start_at_source,
     valued_graph,
     walk_body,
 )
-from nsrules.kernels.bodies.guards import only_arrival
+from nsrules.kernels.bodies.guards import target_constant
 from nsrules.kernels.runtime.compiling import helper, kernel
 from nsrules.kernels.runtime.counter import claim
 from nsrules.kernels.runtime.steps import inverse_step, is_anywhere, step_edges
 from nsrules.kernels.runtime.walkable import KernelQueries, kernel_queries, query_at
 from nsrules.util.parallel import share_out
 
-_LOOKUP = 3  # finding an entity's edges takes about as long as visiting so many
+_WORK_PER_PREMISE = 100  # a rough estimate of the edges that one query visits per premise
+_WORK_PER_LOOKUP = 3  # looking up an entity's edges takes about as long as visiting this many edges
 
 
 class Targets(NamedTuple):
-    """A run of entities for each of B queries. A (query, entity) pair is a *cell*, and there are C of them."""
+    """The target entities of B queries, concatenated. Each of the C (query, entity) pairs is called a *cell*."""
 
     starts: np.ndarray  # [B + 1] each query's first cell
     entities: np.ndarray  # [C]
 
 
 class Masses(NamedTuple):
-    """What M bodies carry to C cells."""
+    """The masses of M bodies at C cells."""
 
     at_cells: np.ndarray  # [C, M]
-    work: np.ndarray  # [B, M] about how many edges it takes to walk the body to all entities
+    work: np.ndarray  # [B, M] the estimated cost, in edges, of walking the body to all entities
 
 
-class _Arrivals(NamedTuple):
-    """One thread's scratch: for each step, the cells of the present query that it can arrive at."""
+class _ReachableCells(NamedTuple):
+    """One thread's scratch space: for each step, the current query's cells that have an incoming edge of that step."""
 
-    queries: np.ndarray  # [2R + 1] the query that the row was made for
-    cells: np.ndarray  # [2R + 1, the most cells of a query]
+    queries: np.ndarray  # [2R + 1] the query for which each row is valid
+    cells: np.ndarray  # [2R + 1, maximum cells per query]
     sizes: np.ndarray  # [2R + 1]
-    work: np.ndarray  # [2R + 1] the edges that pulling to all those cells visits
+    work: np.ndarray  # [2R + 1] the cost, in edges, of pulling mass to all those cells
 
 
 @helper
-def _find_arrivals(graph: ValuedGraph, targets: Targets, b: int, step: int, arrivals: _Arrivals) -> None:
-    """Fill the step's row of `arrivals` for query b."""
+def _find_reachable_cells(graph: ValuedGraph, targets: Targets, b: int, step: int, reachable: _ReachableCells) -> None:
+    """Fill the step's row of `reachable` for query b."""
     back = inverse_step(step, graph.edges.relation_count)
     size = 0
     work = 0
     for cell in range(targets.starts[b], targets.starts[b + 1]):
         first, last = step_edges(graph.edges, targets.entities[cell], back)
         if first < last:
-            arrivals.cells[step, size] = cell
+            reachable.cells[step, size] = cell
             size += 1
-            work += _LOOKUP + last - first
-    arrivals.queries[step] = b
-    arrivals.sizes[step] = size
-    arrivals.work[step] = work
+            work += _WORK_PER_LOOKUP + last - first
+    reachable.queries[step] = b
+    reachable.sizes[step] = size
+    reachable.work[step] = work
 
 
 @kernel
@@ -76,42 +77,42 @@ def _masses_at(
     queries: KernelQueries,
     targets: Targets,
     bodies: Bodies,
-    states: States,
-    arrivals: _Arrivals,
+    states: PrefixStates,
+    reachable: _ReachableCells,
     out: Masses,
 ) -> None:
-    """Fill `out` for each query that this thread takes. The last step is pushed or pulled, whichever is cheaper."""
+    """Fill `out` for each query that this thread claims. The last step is pushed or pulled, whichever is cheaper."""
     while True:
         b = claim(counter)
         if b >= len(queries.sources):
             break
         query = query_at(queries, b)
-        begin_at_source(query, states)
+        start_at_source(query, states)
         for m in bodies.order:
             depth = bodies.lengths[m] - 1
             step = bodies.steps[m, depth]
             guard = bodies.step_guards[m, depth]
             if is_anywhere(step, graph.edges.relation_count):
-                is_listed = only_arrival(bodies.guards, guard) != NONE
-                out.work[b, m] = 1 if is_listed else _LOOKUP * graph.edges.entity_count
+                has_constant = target_constant(bodies.guards, guard) != NONE
+                out.work[b, m] = 1 if has_constant else _WORK_PER_LOOKUP * graph.edges.entity_count
                 for cell in range(targets.starts[b], targets.starts[b + 1]):
                     t = targets.entities[cell]
                     out.at_cells[cell, m] = pull(graph, query, states, depth, step, bodies.guards, guard, t)
                 continue
-            if arrivals.queries[step] != b:
-                _find_arrivals(graph, targets, b, step, arrivals)
-            if arrivals.sizes[step] == 0:
+            if reachable.queries[step] != b:
+                _find_reachable_cells(graph, targets, b, step, reachable)
+            if reachable.sizes[step] == 0:
                 continue
             walk_body(graph, query, states, bodies, m, depth)
             if states.sizes[depth] == 0:
                 continue
-            work_to_push = states.sizes[depth] * (_LOOKUP + graph.mean_segments[step])
+            work_to_push = states.sizes[depth] * (_WORK_PER_LOOKUP + graph.mean_degrees[step])
             out.work[b, m] = states.work[depth] + work_to_push
-            pushes = 2 * work_to_push < arrivals.work[step]
+            pushes = 2 * work_to_push < reachable.work[step]
             if pushes:
                 walk_body(graph, query, states, bodies, m, depth + 1)
-            for i in range(arrivals.sizes[step]):
-                cell = arrivals.cells[step, i]
+            for i in range(reachable.sizes[step]):
+                cell = reachable.cells[step, i]
                 t = targets.entities[cell]
                 if pushes:
                     out.at_cells[cell, m] = states.masses[depth + 1, t]
@@ -120,12 +121,12 @@ def _masses_at(
 
 
 def checked_targets(graph: Graph, queries: Queries, targets: Targets) -> Targets:
-    """Refuse targets that would lead a kernel outside its arrays, and give the others the type that it takes."""
+    """Validate the targets against the graph and the queries, and convert them to the kernels' integer type."""
     targets = Targets(np.array(targets.starts, np.int64), np.array(targets.entities, np.int64))
     sizes = np.diff(targets.starts)
     fits = len(sizes) == len(queries) and targets.starts[0] == 0 and targets.starts[-1] == len(targets.entities)
     if not fits or (sizes < 0).any() or ((targets.entities < 0) | (targets.entities >= len(graph.entities))).any():
-        raise ValueError("Expected a run of the graph's entities for each query.")
+        raise ValueError("Expected one range of targets per query, all of them entities of the graph.")
     return targets
 
 
@@ -135,20 +136,22 @@ def masses_at(
     """Walk each premise from each query's source, and return its mass at that query's targets."""
     targets = checked_targets(graph, queries, targets)
     sizes = np.diff(targets.starts)
-    walked = valued_graph(graph)
-    asked = kernel_queries(graph, queries, hub_limit=hub_limit)
-    padded = kernel_bodies(graph, premises)
+    valued = valued_graph(graph)
+    checked = kernel_queries(graph, queries, hub_limit=hub_limit)
+    bodies = kernel_bodies(graph, premises)
     out = Masses(np.zeros((len(targets.entities), len(premises))), np.zeros((len(queries), len(premises))))
 
     def on_a_thread(counter: np.ndarray) -> None:
         steps = graph.operator_count
-        arrivals = _Arrivals(
+        reachable = _ReachableCells(
             queries=np.full(steps, NONE, np.int64),
             cells=np.empty((steps, sizes.max(initial=0)), np.int64),
             sizes=np.empty(steps, np.int64),
             work=np.empty(steps, np.int64),
         )
-        _masses_at(counter, walked, asked, targets, padded, new_states(graph, padded.longest), arrivals, out)
+        _masses_at(
+            counter, valued, checked, targets, bodies, new_prefix_states(graph, bodies.max_length), reachable, out
+        )
 
-    share_out(on_a_thread, 100 * len(queries) * len(premises))
+    share_out(on_a_thread, _WORK_PER_PREMISE * len(queries) * len(premises))
     return out

@@ -1,7 +1,8 @@
-"""Sampling a query's rivals by a teacher's scores, so that their counts estimate the sum of any softmax.
+"""Sampling negatives by a teacher's scores, with importance weights that estimate the denominator of any softmax.
 
-Both stages are systematic sampling with probability proportional to size. The first draws a few of the entities that
-the teacher's paths do not reach, so a query's cost does not grow with their number. The second draws the rivals.
+There are two stages, and both use systematic sampling with probability proportional to size. The first samples a few
+of the entities that the teacher's paths do not reach, so that the cost per query does not grow with their number.
+The second samples the negatives from those and from the reached entities.
 """
 
 import math
@@ -13,63 +14,63 @@ from nsrules.graph import Graph
 from nsrules.graph.scores import Scores, Unreached
 from nsrules.kernels.runtime.compiling import helper, kernel, unsigned
 
-TEMPERATURE = 2.0  # rivals are drawn by a softmax this much flatter than the teacher's
-# How many rivals are drawn by the teacher's scores, from all entities alike, and from the source's neighbours.
-# The last two kinds show what the teacher rules out.
-_LIKELY, _ARBITRARY, _NEIGHBOURS = 30, 8, 6
-_BEST_UNREACHED, _DRAWN_UNREACHED = 24, 24
-_LEAST_EXPONENT = -60.0
+TEMPERATURE = 2.0  # of the softmax over the teacher's scores, which flattens the sampling distribution
+# The expected numbers of negatives sampled by the teacher's scores, uniformly, and among the source's neighbours.
+# The last two groups provide examples of what the teacher rules out.
+_BY_SCORE, _UNIFORM, _NEIGHBOURS = 30, 8, 6
+_BEST_UNREACHED, _SAMPLED_UNREACHED = 24, 24  # the first stage keeps the best by prior, and samples among the rest
+_MIN_EXPONENT = -60.0
 
 
-class Sample(NamedTuple):
-    """Some entities, with the teacher's scores and how many entities each stands for."""
+class ScoredSample(NamedTuple):
+    """Sampled entities, with the teacher's scores and the number of entities that each one represents."""
 
     entities: np.ndarray
     scores: np.ndarray
     counts: np.ndarray
 
 
-class _Prior(NamedTuple):
-    """What the entities score where no path reaches them."""
+class _PriorSampler(NamedTuple):
+    """The scores of the entities when no path reaches them, and the first stage's sampling distribution."""
 
     scores: np.ndarray  # [N]
-    best: np.ndarray  # these are always among the candidates
-    running: np.ndarray  # [N + 1] the running sum of the others' chances of being drawn
+    best: np.ndarray  # the entities with the highest priors, which are always candidates
+    cumulative: np.ndarray  # [N + 1] the cumulative inclusion probabilities of the other entities
 
 
-class _Asked(NamedTuple):
+class _SampledQuery(NamedTuple):
     source: int
     answer: int
-    known: np.ndarray  # the other true answers, which are no rivals
+    known: np.ndarray  # the other true answers, which must not be sampled
     neighbours: np.ndarray  # of the source
-    offsets: np.ndarray  # [2] from 0 to 1: where each stage's evenly spaced points begin
+    offsets: np.ndarray  # [2] uniform in [0, 1): the random start of each stage
 
 
-class _SamplerScratch(NamedTuple):
+class _NegativeScratch(NamedTuple):
     """Arrays that are reused from one query to the next."""
 
-    places: np.ndarray  # [N] each entity's index in `candidates`, plus 1; all 0 between queries
-    candidates: Sample
-    chances: np.ndarray  # [N] each candidate's inclusion probability
-    running: np.ndarray  # [N + 1] their cumulative sum
+    slots: np.ndarray  # [N] each entity's index in `candidates`, plus 1; all 0 between queries
+    candidates: ScoredSample
+    probabilities: np.ndarray  # [N] each candidate's inclusion probability
+    cumulative: np.ndarray  # [N + 1] their cumulative sum
     chosen: np.ndarray  # the indices that `_systematic_sample` returns
 
 
 @helper
-def _systematic_sample(running: np.ndarray, count: int, offset: float, chosen: np.ndarray) -> int:
+def _systematic_sample(cumulative: np.ndarray, count: int, offset: float, chosen: np.ndarray) -> int:
     """Sample among `count` items, write their indices to `chosen`, and return how many were chosen.
 
-    `running` [count + 1] is the cumulative sum of the inclusion probabilities. Item i is chosen for each of the points
-    offset, offset + 1, ... that falls in [running[i], running[i + 1]).
+    `cumulative` [count + 1] is the cumulative sum of the inclusion probabilities. Item i is chosen for each of the
+    points offset, offset + 1, ... that falls in [cumulative[i], cumulative[i + 1]).
     """
     size = 0
     point = offset
-    while point < running[count]:
+    while point < cumulative[count]:
         low = 0
         high = count
         while high - low > 1:
             middle = (low + high) // 2
-            if running[middle] <= point:
+            if cumulative[middle] <= point:
                 low = middle
             else:
                 high = middle
@@ -80,101 +81,110 @@ def _systematic_sample(running: np.ndarray, count: int, offset: float, chosen: n
 
 
 @helper
-def _add(prior: _Prior, entity: int, count: float, places: np.ndarray, candidates: Sample, size: int) -> int:
-    """List an entity with its prior, unless it is listed already. Returns the new size of the list."""
-    if places[entity]:
+def _add_candidate(
+    prior: _PriorSampler, entity: int, count: float, slots: np.ndarray, candidates: ScoredSample, size: int
+) -> int:
+    """Append an entity, scored by its prior, unless it is a candidate already. Returns the new number of candidates."""
+    if slots[entity]:
         return size
     candidates.entities[size] = entity
     candidates.scores[size] = prior.scores[entity]
     candidates.counts[size] = count
-    places[entity] = size + 1
+    slots[entity] = size + 1
     return size + 1
 
 
 @helper
-def _add_unreached(prior: _Prior, asked: _Asked, scratch: _SamplerScratch, size: int) -> int:
-    """List the answer, the best entities by the prior, and a sample of the others. Returns the new size."""
-    places, candidates = scratch.places, scratch.candidates
-    size = _add(prior, asked.answer, 1.0, places, candidates, size)
+def _add_unreached(prior: _PriorSampler, query: _SampledQuery, scratch: _NegativeScratch, size: int) -> int:
+    """Append the answer, the best entities by prior, and a sample of the others. Returns the number of candidates."""
+    slots, candidates = scratch.slots, scratch.candidates
+    size = _add_candidate(prior, query.answer, 1.0, slots, candidates, size)
     for entity in prior.best:
-        size = _add(prior, entity, 1.0, places, candidates, size)
-    for i in range(_systematic_sample(prior.running, len(prior.scores), asked.offsets[0], scratch.chosen)):
+        size = _add_candidate(prior, entity, 1.0, slots, candidates, size)
+    for i in range(_systematic_sample(prior.cumulative, len(prior.scores), query.offsets[0], scratch.chosen)):
         entity = scratch.chosen[i]
-        chance = prior.running[entity + 1] - prior.running[entity]
-        size = _add(prior, entity, max(1 / chance, 1.0), places, candidates, size)
+        probability = prior.cumulative[entity + 1] - prior.cumulative[entity]
+        size = _add_candidate(prior, entity, max(1 / probability, 1.0), slots, candidates, size)
     return size
 
 
 @helper
-def _chances(candidates: Sample, size: int, own: int, entity_count: int, chances: np.ndarray) -> float:
-    """Fill in each candidate's chance by its score and by its count. `own` is the answer's. Returns the top score."""
-    peak = -np.inf
+def _set_probabilities(
+    candidates: ScoredSample, size: int, answer_slot: int, entity_count: int, probabilities: np.ndarray
+) -> float:
+    """Set the candidates' inclusion probabilities from their scores and counts. Returns the maximum score."""
+    max_score = -np.inf
     for i in range(unsigned(size)):
-        peak = max(peak, candidates.scores[i])
+        max_score = max(max_score, candidates.scores[i])
     total = 1e-30
     for i in range(unsigned(size)):
-        exponent = max((candidates.scores[i] - peak) / TEMPERATURE, _LEAST_EXPONENT)
-        chances[i] = candidates.counts[i] * math.exp(np.float32(exponent)) * (i != unsigned(own))
-        total += chances[i]
-    scale = _LIKELY / total
-    for _ in range(2):  # what the certain ones cannot use goes to the others
+        exponent = max((candidates.scores[i] - max_score) / TEMPERATURE, _MIN_EXPONENT)
+        probabilities[i] = candidates.counts[i] * math.exp(np.float32(exponent)) * (i != unsigned(answer_slot))
+        total += probabilities[i]
+    scale = _BY_SCORE / total
+    for _ in range(2):  # probabilities are capped at 1, so redistribute the excess
         total = 0.0
         for i in range(unsigned(size)):
-            total += min(scale * chances[i], 1.0)
-        scale *= _LIKELY / max(total, 1.0)
+            total += min(scale * probabilities[i], 1.0)
+        scale *= _BY_SCORE / max(total, 1.0)
     for i in range(unsigned(size)):
-        chances[i] = scale * chances[i] + candidates.counts[i] * (_ARBITRARY / entity_count)
-    return peak
+        probabilities[i] = scale * probabilities[i] + candidates.counts[i] * (_UNIFORM / entity_count)
+    return max_score
 
 
 @kernel
 def _sample(
-    entities: np.ndarray, scores: np.ndarray, prior: _Prior, asked: _Asked, scratch: _SamplerScratch, out: Sample
+    entities: np.ndarray,
+    scores: np.ndarray,
+    prior: _PriorSampler,
+    query: _SampledQuery,
+    scratch: _NegativeScratch,
+    out: ScoredSample,
 ) -> int:
-    """Write the answer and its rivals to `out`, and return their number."""
-    places, candidates, chances, running, chosen = scratch
+    """Write the answer and then its negative samples to `out`, and return the number of rows."""
+    slots, candidates, probabilities, cumulative, chosen = scratch
     for i in range(unsigned(len(entities))):
         candidates.entities[i] = entities[i]
         candidates.scores[i] = scores[i]
         candidates.counts[i] = 1
-        places[entities[i]] = i + 1
-    size = _add(prior, asked.source, 1.0, places, candidates, len(entities))
-    size = _add_unreached(prior, asked, scratch, size)
-    for entity in asked.known:
-        if places[entity] and entity != asked.answer:
-            candidates.scores[places[entity] - 1] = -np.inf
+        slots[entities[i]] = i + 1
+    size = _add_candidate(prior, query.source, 1.0, slots, candidates, len(entities))
+    size = _add_unreached(prior, query, scratch, size)
+    for entity in query.known:
+        if slots[entity] and entity != query.answer:
+            candidates.scores[slots[entity] - 1] = -np.inf
 
-    own = places[asked.answer] - 1
-    peak = _chances(candidates, size, own, len(places), chances)
-    for entity in asked.neighbours:
-        if places[entity]:
-            chances[places[entity] - 1] += _NEIGHBOURS / len(asked.neighbours)
-    chances[places[asked.source] - 1] = 1
+    answer_slot = slots[query.answer] - 1
+    max_score = _set_probabilities(candidates, size, answer_slot, len(slots), probabilities)
+    for entity in query.neighbours:
+        if slots[entity]:
+            probabilities[slots[entity] - 1] += _NEIGHBOURS / len(query.neighbours)
+    probabilities[slots[query.source] - 1] = 1
 
     for i in range(size):
-        places[candidates.entities[i]] = 0
-        is_excluded = i == own or candidates.scores[i] == -np.inf
-        chances[i] = 0.0 if is_excluded else min(chances[i], 1.0)
-        running[i + 1] = running[i] + chances[i]
+        slots[candidates.entities[i]] = 0
+        is_excluded = i == answer_slot or candidates.scores[i] == -np.inf
+        probabilities[i] = 0.0 if is_excluded else min(probabilities[i], 1.0)
+        cumulative[i + 1] = cumulative[i] + probabilities[i]
 
-    out.entities[0] = asked.answer
-    out.scores[0] = candidates.scores[own] - peak
+    out.entities[0] = query.answer
+    out.scores[0] = candidates.scores[answer_slot] - max_score
     out.counts[0] = 1
-    taken = 1 + _systematic_sample(running, size, 1 - asked.offsets[1], chosen)
+    taken = 1 + _systematic_sample(cumulative, size, 1 - query.offsets[1], chosen)
     for row in range(1, taken):
         i = chosen[row - 1]
         out.entities[row] = candidates.entities[i]
-        out.scores[row] = candidates.scores[i] - peak
-        out.counts[row] = candidates.counts[i] / chances[i]
+        out.scores[row] = candidates.scores[i] - max_score
+        out.counts[row] = candidates.counts[i] / probabilities[i]
     return taken
 
 
-def _empty_sample(size: int) -> Sample:
-    return Sample(np.empty(size, np.int64), np.empty(size), np.empty(size))
+def _empty_sample(size: int) -> ScoredSample:
+    return ScoredSample(np.empty(size, np.int64), np.empty(size), np.empty(size))
 
 
 class NegativeSampler:
-    """Samples for the queries of one relation, which share the scores of the entities that no path reaches."""
+    """Samples negatives for the queries of one relation, which share the scores of the unreached entities."""
 
     def __init__(self, graph: Graph, unreached: Unreached, rng: np.random.Generator) -> None:
         count = len(graph.entities)
@@ -184,23 +194,26 @@ class NegativeSampler:
         self.rng = rng
         scores = unreached.at(np.arange(count))
         best = np.array(unreached.best(_BEST_UNREACHED), np.int64)
-        likely = np.exp((scores - scores.max()) / TEMPERATURE)
-        chances = likely / likely.sum() + 1 / count
-        chances[best] = 0
-        chances *= _DRAWN_UNREACHED / max(chances.sum(), 1e-300)
-        self.prior = _Prior(scores, best, np.concatenate([[0], chances.cumsum()]))
-        self.scratch = _SamplerScratch(
-            places=np.zeros(count, np.int32),
+        softmax_terms = np.exp((scores - scores.max()) / TEMPERATURE)
+        probabilities = softmax_terms / softmax_terms.sum() + 1 / count
+        probabilities[best] = 0
+        probabilities *= _SAMPLED_UNREACHED / max(probabilities.sum(), 1e-300)
+        self.prior = _PriorSampler(scores, best, np.concatenate([[0], probabilities.cumsum()]))
+        self.scratch = _NegativeScratch(
+            slots=np.zeros(count, np.int32),
             candidates=_empty_sample(count),
-            chances=np.empty(count),
-            running=np.zeros(count + 1),
-            chosen=np.empty(max(count, _DRAWN_UNREACHED) + 1, np.int64),
+            probabilities=np.empty(count),
+            cumulative=np.zeros(count + 1),
+            chosen=np.empty(max(count, _SAMPLED_UNREACHED) + 1, np.int64),
         )
         self.out = _empty_sample(count)
 
-    def sample(self, scores: Scores, source: int, answer: int, known: np.ndarray) -> Sample:
-        """Return the answer and then its rivals, their scores less the highest. The `known` answers are no rivals."""
+    def sample(self, scores: Scores, source: int, answer: int, known: np.ndarray) -> ScoredSample:
+        """Return the answer followed by its negative samples, which exclude the `known` answers.
+
+        The scores are shifted so that the best candidate has 0.
+        """
         neighbours = self.graph.targets[self.graph.starts[source] : self.graph.starts[source + 1]]
-        asked = _Asked(source, answer, known, neighbours, self.rng.random(2))
-        taken = _sample(scores.entities, scores.values, self.prior, asked, self.scratch, self.out)
-        return Sample(self.out.entities[:taken].copy(), self.out.scores[:taken].copy(), self.out.counts[:taken].copy())
+        query = _SampledQuery(source, answer, known, neighbours, self.rng.random(2))
+        taken = _sample(scores.entities, scores.values, self.prior, query, self.scratch, self.out)
+        return ScoredSample._make(column[:taken].copy() for column in self.out)

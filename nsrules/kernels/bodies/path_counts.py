@@ -1,4 +1,7 @@
-"""Counting the paths along Horn bodies. M bodies are an array [M, L + 1] of operators, each padded with NONE."""
+"""Counting the paths along Horn bodies, by running `body_walk` on a graph whose edges all have the value 1.
+
+M bodies are passed as an array [M, T + 1] of operators, in which each row is padded with NONE.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -10,10 +13,10 @@ from nsrules.graph.paths import Body
 from nsrules.graph.queries import NONE, Queries
 from nsrules.kernels.bodies.body_walk import (
     Bodies,
-    States,
+    PrefixStates,
     ValuedGraph,
-    begin_at_source,
-    new_states,
+    new_prefix_states,
+    start_at_source,
     unit_graph,
     walk_body,
 )
@@ -24,21 +27,21 @@ from nsrules.kernels.runtime.counter import claim
 from nsrules.kernels.runtime.walkable import KernelQueries, kernel_queries, query_at, require_answers
 from nsrules.util.parallel import share_out
 
-_WORK_PER_BODY = 100  # a guess at the edges that one query visits along it
-_LOGARITHMS = np.log1p(np.arange(256.0))  # of the small counts, which are nearly all
+_WORK_PER_BODY = 100  # a rough estimate of the edges that one query visits per body
+_LOGARITHMS = np.log1p(np.arange(256.0))  # a lookup table, since nearly all counts are small
 
 
 def padded(bodies: Sequence[Body]) -> np.ndarray:
-    """Return the bodies as the launchers here take them. They are walked fastest if they are sorted."""
-    longest = max(map(len, bodies), default=0)
-    array = np.full((len(bodies), longest + 1), NONE)
+    """Convert bodies to a padded array. Sort them first for speed, so that consecutive bodies share prefixes."""
+    max_length = max(map(len, bodies), default=0)
+    array = np.full((len(bodies), max_length + 1), NONE)
     for row, body in zip(array, bodies, strict=True):
         row[: len(body)] = body
     return array
 
 
 def reversed_bodies(graph: Graph, bodies: np.ndarray) -> np.ndarray:
-    """Return the padded bodies that walk the same paths from their other end."""
+    """Return the padded bodies that follow the same paths in the opposite direction."""
     lengths = (bodies != NONE).sum(axis=1, keepdims=True)
     positions = lengths - 1 - np.arange(bodies.shape[1])  # negative in the padding
     return np.where(positions >= 0, graph.inverse(np.take_along_axis(bodies, positions, axis=1)), NONE)
@@ -47,7 +50,7 @@ def reversed_bodies(graph: Graph, bodies: np.ndarray) -> np.ndarray:
 def score_bodies(
     graph: Graph, queries: Queries, bodies: np.ndarray, weights: np.ndarray, logarithmic: bool = False
 ) -> np.ndarray:
-    """Return [B, N] Σ over the padded bodies of weight × paths, or of weight × log(1 + paths) if `logarithmic`."""
+    """Return the scores [B, N]: the sum over bodies of weight × paths, or weight × log(1 + paths) if `logarithmic`."""
     require_shape("weights", weights, (len(bodies),))
     scores = np.zeros((len(queries), len(graph.entities)))
     launch(_score_bodies, graph, kernel_queries(graph, queries), bodies, weights, logarithmic, scores)
@@ -55,7 +58,7 @@ def score_bodies(
 
 
 def count_paths(graph: Graph, queries: Queries, bodies: np.ndarray) -> np.ndarray:
-    """Return [B, M] the paths of each padded body from each query's source to its answer."""
+    """Return [B, M], the number of paths of each padded body from each query's source to its answer."""
     checked = kernel_queries(graph, queries)
     require_answers(checked)
     counts = np.zeros((len(queries), len(bodies)))
@@ -71,18 +74,18 @@ def launch(walk: Callable, graph: Graph, queries: KernelQueries, bodies: np.ndar
         raise ValueError("Expected bodies that end in padding. Make them with `padded`.")
     no_guards, _ = kernel_guards(graph, [])
     lengths = (bodies == NONE).argmax(axis=1)
-    laid_out = Bodies(bodies, np.full_like(bodies, NONE), lengths, np.arange(len(bodies)), no_guards)
-    walked = unit_graph(graph)
+    unguarded = Bodies(bodies, np.full_like(bodies, NONE), lengths, np.arange(len(bodies)), no_guards)
+    valued = unit_graph(graph)
 
     def on_a_thread(counter: np.ndarray) -> object:
-        return walk(counter, new_states(graph, laid_out.longest), walked, queries, laid_out, *arguments)
+        return walk(counter, new_prefix_states(graph, unguarded.max_length), valued, queries, unguarded, *arguments)
 
     return share_out(on_a_thread, _WORK_PER_BODY * len(queries.sources) * len(bodies))
 
 
 @inlined
-def log_of_paths(paths: float) -> float:
-    """Return log(1 + paths) for a whole number of paths."""
+def log1p_count(paths: float) -> float:
+    """Return log(1 + paths) for an integer number of paths."""
     if paths < len(_LOGARITHMS):
         return _LOGARITHMS[int(paths)]
     return math.log1p(paths)
@@ -91,7 +94,7 @@ def log_of_paths(paths: float) -> float:
 @kernel
 def _score_bodies(
     counter: np.ndarray,
-    states: States,
+    states: PrefixStates,
     graph: ValuedGraph,
     queries: KernelQueries,
     bodies: Bodies,
@@ -104,19 +107,19 @@ def _score_bodies(
         if b >= len(scores):
             break
         query = query_at(queries, b)
-        begin_at_source(query, states)
+        start_at_source(query, states)
         for m, length in enumerate(bodies.lengths):
             walk_body(graph, query, states, bodies, m, length)
             for i in range(unsigned(states.sizes[length])):
                 entity = states.listed[length, i]
                 paths = states.masses[length, entity]
-                scores[b, entity] += weights[m] * (log_of_paths(paths) if logarithmic else paths)
+                scores[b, entity] += weights[m] * (log1p_count(paths) if logarithmic else paths)
 
 
 @kernel
 def _count_paths(
     counter: np.ndarray,
-    states: States,
+    states: PrefixStates,
     graph: ValuedGraph,
     queries: KernelQueries,
     bodies: Bodies,
@@ -127,7 +130,7 @@ def _count_paths(
         if b >= len(counts):
             break
         query = query_at(queries, b)
-        begin_at_source(query, states)
+        start_at_source(query, states)
         for m, length in enumerate(bodies.lengths):
             walk_body(graph, query, states, bodies, m, length)
             counts[b, m] = states.masses[length, query.answer]

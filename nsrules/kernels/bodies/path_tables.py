@@ -1,7 +1,8 @@
-"""The paths of many bodies to a training query's answer and to a sample of its rivals.
+"""The path counts of many bodies at a training query's answer and at its negative samples, for RNNLogic.
 
-Bodies that pass a hub reach thousands of entities, and a table of them all would hold a few queries only. So each
-reached entity is kept with a chance of its own (Poisson sampling), and stands for one over that chance.
+A body that passes through a hub reaches thousands of entities, so complete tables would fit in memory for only a few
+queries. Instead, each reached entity is kept independently with its own probability (Poisson sampling), and is
+weighted by the inverse of that probability.
 """
 
 import math
@@ -11,8 +12,15 @@ import numpy as np
 
 from nsrules.graph import Graph
 from nsrules.graph.queries import NONE, Queries
-from nsrules.kernels.bodies.body_walk import Bodies, States, ValuedGraph, begin_at_source, steps_in_common, walk_body
-from nsrules.kernels.bodies.path_counts import launch, log_of_paths
+from nsrules.kernels.bodies.body_walk import (
+    Bodies,
+    PrefixStates,
+    ValuedGraph,
+    cached_prefix_length,
+    start_at_source,
+    walk_body,
+)
+from nsrules.kernels.bodies.path_counts import launch, log1p_count
 from nsrules.kernels.runtime.buffers import grown
 from nsrules.kernels.runtime.checks import require_ids, require_shape
 from nsrules.kernels.runtime.compiling import builder, helper, inlined, kernel, signed
@@ -28,44 +36,47 @@ from nsrules.kernels.runtime.walkable import (
     require_answers,
 )
 
-_RESOLUTION = 2**30  # of a random share
-_CELL = np.dtype([("slot", "i4"), ("body", "i4"), ("value", "f4")], align=True)
-# What is known of an entity that one query has met. `spread` sums its equal share of each body that reaches it.
-_CANDIDATE = np.dtype([("entity", "i4"), ("row", "i4"), ("score", "f4"), ("spread", "f4")], align=True)
+_RESOLUTION = 2**30  # of the uniform random numbers
+_ENTRY = np.dtype([("slot", "i4"), ("body", "i4"), ("value", "f4")], align=True)
+# A candidate of the current query. `coverage` is Σ 1 / (entities that the body reaches) over the bodies that reach it.
+_CANDIDATE = np.dtype([("entity", "i4"), ("row", "i4"), ("score", "f4"), ("coverage", "f4")], align=True)
 
 
 class Proposal(NamedTuple):
-    """How the rivals of B queries are drawn: half by a model's softmax, and half evenly among each body's entities."""
+    """The distribution of the negative samples of B queries.
 
-    weights: np.ndarray  # [M] the model's, on log(1 + paths)
-    priors: np.ndarray  # [N] what the model adds for each entity
-    rivals: int  # about so many of the reached entities are kept
-    draws: np.ndarray  # [B, D] entities that stand for the unreached ones. One that is reached is passed over
-    draw_counts: np.ndarray  # [B, D] how many each of those stands for
+    It is an equal mixture of the model's softmax and of a uniform choice among the entities that each body reaches.
+    """
+
+    weights: np.ndarray  # [M] the model's weight on each body's log(1 + paths)
+    priors: np.ndarray  # [N] the model's prior score of each entity
+    sample_size: int  # the approximate number of reached entities to keep
+    draws: np.ndarray  # [B, D] a sample that represents the unreached entities; reached ones are skipped
+    draw_counts: np.ndarray  # [B, D] how many entities each of them represents
     seeds: np.ndarray  # [B]
 
 
 class PathTable(NamedTuple):
-    """One query's log(1 + paths) as a sparse matrix in CSR form: a row for each candidate, a column for each body."""
+    """One query's log(1 + paths) as a sparse matrix in CSR form, with a row per candidate and a column per body."""
 
-    entities: np.ndarray  # [rows] the answer, then the rivals. No other answer that is stated is among them
-    counts: np.ndarray  # [rows] how many entities each row stands for
-    row_sizes: np.ndarray  # [rows] how many cells each row has
-    bodies: np.ndarray  # [cells]
-    values: np.ndarray  # [cells]
-    work: int  # in edges
+    entities: np.ndarray  # [rows] the answer, then the negative samples, which exclude all stated answers
+    counts: np.ndarray  # [rows] how many entities each row represents
+    row_sizes: np.ndarray  # [rows] the number of entries in each row
+    bodies: np.ndarray  # [entries]
+    values: np.ndarray  # [entries]
+    work: int  # the cost of building the table, in edges visited
 
 
-class _Met(NamedTuple):
-    """One thread's scratch: the entities that the present query has met, as a sparse set."""
+class _CandidateSet(NamedTuple):
+    """One thread's scratch space: the candidates of the current query, as a sparse set."""
 
     candidates: np.ndarray  # [N] the answer, the other known answers, the source, then whatever else is reached
-    slots: np.ndarray  # [N] each entity's place among those, or NONE
+    slots: np.ndarray  # [N] each entity's index in `candidates`, or NONE
     size: np.ndarray  # [1]
 
 
-class _Rows(NamedTuple):
-    """One thread's scratch: the rows of the present query's table."""
+class _TableRows(NamedTuple):
+    """One thread's scratch space: the rows of the current query's table."""
 
     entities: np.ndarray
     counts: np.ndarray
@@ -91,61 +102,61 @@ def path_tables(graph: Graph, queries: Queries, bodies: np.ndarray, proposal: Pr
 @kernel
 def _path_tables(
     counter: np.ndarray,
-    states: States,
+    states: PrefixStates,
     graph: ValuedGraph,
     queries: KernelQueries,
     bodies: Bodies,
     known: KnownAnswers,
     proposal: Proposal,
 ) -> list[tuple[int, PathTable]]:
-    """Return (query, table) for each query that this thread takes."""
+    """Return (query, table) for each query that this thread claims."""
     count = graph.edges.entity_count
-    met = _Met(np.empty(count, _CANDIDATE), np.empty(count, np.int32), np.zeros(1, np.int64))
-    met.slots[:] = NONE
-    most_rows = count + proposal.draws.shape[1]
-    rows = _Rows(np.empty(most_rows, np.int32), np.empty(most_rows, np.float32), np.zeros(1, np.int64))
+    seen = _CandidateSet(np.empty(count, _CANDIDATE), np.empty(count, np.int32), np.zeros(1, np.int64))
+    seen.slots[:] = NONE
+    max_rows = count + proposal.draws.shape[1]
+    rows = _TableRows(np.empty(max_rows, np.int32), np.empty(max_rows, np.float32), np.zeros(1, np.int64))
     state = np.empty(1, np.uint64)
-    cells = np.empty(1024, _CELL)
+    entries = np.empty(1024, _ENTRY)
     found = []
     b = claim(counter)
     while b < len(queries.sources):
         query = query_at(queries, b)
-        begin_at_source(query, states)
-        first_rival = _begin(query, known.entities[known.firsts[b] : known.lasts[b]], met, rows)
+        start_at_source(query, states)
+        first_sampled = _start_query(query, known.entities[known.firsts[b] : known.lasts[b]], seen, rows)
         used = 0
         work = 0
         for m, length in enumerate(bodies.lengths):
-            shared = steps_in_common(states, bodies, m)
+            shared = cached_prefix_length(states, bodies, m)
             walk_body(graph, query, states, bodies, m, length)
             work += states.work[length] - states.work[shared] + length - shared  # each step also counts 1
-            if used + states.sizes[length] > len(cells):
-                cells = grown(cells, used + states.sizes[length])
-            used = _add_cells(states, length, m, proposal.weights[m], met, cells, used)
+            if used + states.sizes[length] > len(entries):
+                entries = grown(entries, used + states.sizes[length])
+            used = _add_entries(states, length, m, proposal.weights[m], seen, entries, used)
         state[0] = proposal.seeds[b]
-        _keep_reached(proposal, state, met, first_rival, rows)
-        _keep_unreached(proposal, b, met, rows)
-        found.append((b, _table_of(met, rows, cells[:used], work + used + met.size[0])))
+        _sample_reached(proposal, state, seen, first_sampled, rows)
+        _add_unreached(proposal, b, seen, rows)
+        found.append((b, _build_table(seen, rows, entries[:used], work + used + seen.size[0])))
         b = claim(counter)
     return found
 
 
 @inlined
-def _meet(entity: int, met: _Met) -> int:
-    """Return an entity's slot, after giving it the next one if it has none."""
-    if met.slots[entity] == NONE:
-        met.slots[entity] = met.size[0]
-        candidate = met.candidates[met.size[0]]
+def _slot_of(entity: int, seen: _CandidateSet) -> int:
+    """Return an entity's slot in the set, adding the entity if it is new."""
+    if seen.slots[entity] == NONE:
+        seen.slots[entity] = seen.size[0]
+        candidate = seen.candidates[seen.size[0]]
         candidate.entity = entity
         candidate.row = NONE
         candidate.score = 0
-        candidate.spread = 0
-        met.size[0] += 1
-    return signed(met.slots[entity])
+        candidate.coverage = 0
+        seen.size[0] += 1
+    return signed(seen.slots[entity])
 
 
 @inlined
-def _add_row(entity: int, count: float, rows: _Rows) -> int:
-    """Give an entity that stands for `count` entities the next row, and return that row."""
+def _add_row(entity: int, count: float, rows: _TableRows) -> int:
+    """Append a row for an entity that represents `count` entities, and return the row's index."""
     row = rows.size[0]
     rows.entities[row] = entity
     rows.counts[row] = count
@@ -154,84 +165,86 @@ def _add_row(entity: int, count: float, rows: _Rows) -> int:
 
 
 @helper
-def _begin(query: Query, answers: np.ndarray, met: _Met, rows: _Rows) -> int:
-    """Forget the last query, and meet the entities that are not left to chance. Returns how many those are."""
-    for slot in range(met.size[0]):
-        met.slots[met.candidates[slot].entity] = NONE
-    met.size[0] = 0
+def _start_query(query: Query, answers: np.ndarray, seen: _CandidateSet, rows: _TableRows) -> int:
+    """Reset the scratch space, and add the candidates that are not subject to sampling. Returns their number."""
+    for slot in range(seen.size[0]):
+        seen.slots[seen.candidates[slot].entity] = NONE
+    seen.size[0] = 0
     rows.size[0] = 0
-    met.candidates[_meet(query.answer, met)].row = _add_row(query.answer, 1.0, rows)
+    seen.candidates[_slot_of(query.answer, seen)].row = _add_row(query.answer, 1.0, rows)
     for known in answers:
-        _meet(signed(known), met)
-    if met.slots[query.source] == NONE:
-        met.candidates[_meet(query.source, met)].row = _add_row(query.source, 1.0, rows)
-    return met.size[0]
+        _slot_of(signed(known), seen)
+    if seen.slots[query.source] == NONE:
+        seen.candidates[_slot_of(query.source, seen)].row = _add_row(query.source, 1.0, rows)
+    return seen.size[0]
 
 
 @helper
-def _add_cells(states: States, depth: int, m: int, weight: float, met: _Met, cells: np.ndarray, used: int) -> int:
-    """Add what body m has reached to the `used` cells and to the candidates' sums. Returns the cells used then."""
+def _add_entries(
+    states: PrefixStates, depth: int, m: int, weight: float, seen: _CandidateSet, entries: np.ndarray, used: int
+) -> int:
+    """Append an entry per entity that body m reaches, and update the candidates' sums. Returns the new `used`."""
     size = states.sizes[depth]
     share = 1 / max(size, 1)
     for i in range(size):
         entity = signed(states.listed[depth, i])
-        value = log_of_paths(states.masses[depth, entity])
-        slot = _meet(entity, met)
-        candidate = met.candidates[slot]
+        value = log1p_count(states.masses[depth, entity])
+        slot = _slot_of(entity, seen)
+        candidate = seen.candidates[slot]
         candidate.score += weight * value
-        candidate.spread += share
-        cell = cells[used + i]
-        cell.slot = slot
-        cell.body = m
-        cell.value = value
+        candidate.coverage += share
+        entry = entries[used + i]
+        entry.slot = slot
+        entry.body = m
+        entry.value = value
     return used + size
 
 
 @helper
-def _keep_reached(proposal: Proposal, state: np.ndarray, met: _Met, first: int, rows: _Rows) -> None:
-    """Give rows to a sample of the candidates from slot `first` on, or to all of them if they are few."""
-    last = met.size[0]
-    peak = -math.inf
+def _sample_reached(proposal: Proposal, state: np.ndarray, seen: _CandidateSet, first: int, rows: _TableRows) -> None:
+    """Add rows for a Poisson sample of the candidates from slot `first` on, or for all of them if they are few."""
+    last = seen.size[0]
+    max_score = -math.inf
     for slot in range(first, last):
-        candidate = met.candidates[slot]
+        candidate = seen.candidates[slot]
         candidate.score += proposal.priors[candidate.entity]
-        peak = max(peak, candidate.score)
-    total_power = 0.0
-    total_spread = 0.0
+        max_score = max(max_score, candidate.score)
+    total_exp = 0.0
+    total_coverage = 0.0
     for slot in range(first, last):
-        candidate = met.candidates[slot]
-        candidate.score = math.exp(candidate.score - peak)
-        total_power += candidate.score
-        total_spread += candidate.spread
+        candidate = seen.candidates[slot]
+        candidate.score = math.exp(candidate.score - max_score)
+        total_exp += candidate.score
+        total_coverage += candidate.coverage
 
     for slot in range(first, last):
-        candidate = met.candidates[slot]
-        share = (candidate.score / total_power + candidate.spread / total_spread) / 2
-        chance = 1.0 if last - first <= proposal.rivals else min(1.0, proposal.rivals * share)
-        if random_below(state, _RESOLUTION) < chance * _RESOLUTION:
-            candidate.row = _add_row(signed(candidate.entity), 1 / chance, rows)
+        candidate = seen.candidates[slot]
+        share = (candidate.score / total_exp + candidate.coverage / total_coverage) / 2
+        probability = 1.0 if last - first <= proposal.sample_size else min(1.0, proposal.sample_size * share)
+        if random_below(state, _RESOLUTION) < probability * _RESOLUTION:
+            candidate.row = _add_row(signed(candidate.entity), 1 / probability, rows)
 
 
 @helper
-def _keep_unreached(proposal: Proposal, b: int, met: _Met, rows: _Rows) -> None:
-    """Give rows to the query's draws that it has not met."""
+def _add_unreached(proposal: Proposal, b: int, seen: _CandidateSet, rows: _TableRows) -> None:
+    """Add rows for those of the query's `draws` that are not yet candidates."""
     for draw in range(proposal.draws.shape[1]):
         entity = proposal.draws[b, draw]
-        if met.slots[entity] == NONE:
+        if seen.slots[entity] == NONE:
             _add_row(entity, proposal.draw_counts[b, draw], rows)
 
 
 @builder
-def _table_of(met: _Met, rows: _Rows, cells: np.ndarray, work: int) -> PathTable:
-    """Make a table of the cells whose entity has a row, by a counting sort."""
+def _build_table(seen: _CandidateSet, rows: _TableRows, entries: np.ndarray, work: int) -> PathTable:
+    """Build the table from the entries whose entity has a row, by a counting sort."""
     height = rows.size[0]
     row_sizes = np.zeros(height, np.int32)
     kept = 0
-    for i in range(len(cells)):
-        row = met.candidates[cells[i].slot].row
+    for i in range(len(entries)):
+        row = seen.candidates[entries[i].slot].row
         if row != NONE:
             row_sizes[row] += 1
-            cells[kept] = cells[i]
+            entries[kept] = entries[i]
             kept += 1
 
     next_free = np.empty(height, np.int64)
@@ -242,9 +255,9 @@ def _table_of(met: _Met, rows: _Rows, cells: np.ndarray, work: int) -> PathTable
 
     bodies = np.empty(kept, np.int32)
     values = np.empty(kept, np.float32)
-    for cell in cells[:kept]:
-        row = met.candidates[cell.slot].row
-        bodies[next_free[row]] = cell.body
-        values[next_free[row]] = cell.value
+    for entry in entries[:kept]:
+        row = seen.candidates[entry.slot].row
+        bodies[next_free[row]] = entry.body
+        values[next_free[row]] = entry.value
         next_free[row] += 1
     return PathTable(rows.entities[:height].copy(), rows.counts[:height].copy(), row_sizes, bodies, values, work)

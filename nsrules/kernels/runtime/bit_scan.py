@@ -1,4 +1,4 @@
-"""Finding the few marks in a long array of bytes, with SIMD instructions that Numba does not offer."""
+"""Finding the nonzero bytes of a sparse byte array, with SIMD instructions that Numba does not expose."""
 
 from llvmlite import ir
 from numba import types
@@ -6,28 +6,28 @@ from numba.extending import intrinsic
 
 from nsrules.kernels.runtime.intrinsics import BaseContext, Context, Definition, Signature, Values, data_pointer
 
-MARKS_AT_ONCE = 32
+SCAN_WIDTH = 32  # bytes
 
 
 @intrinsic
 def take_marks(typing: Context, marks: types.Array, first: types.Integer) -> Definition:
-    """Return a bit for each of the MARKS_AT_ONCE bytes from `first` on that is not 0, and set those bytes to 0."""
+    """Return a bit mask of the nonzero bytes in `marks[first : first + SCAN_WIDTH]`, and clear those bytes."""
 
     def emit(context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values) -> ir.Value:
         array, index = arguments
-        vector = ir.VectorType(ir.IntType(8), MARKS_AT_ONCE)
+        vector = ir.VectorType(ir.IntType(8), SCAN_WIDTH)
         address = builder.gep(data_pointer(context, builder, marks, array), [index])
         address = builder.bitcast(address, vector.as_pointer())
         are_set = builder.icmp_unsigned("!=", builder.load(address, align=1), vector(None))
         builder.store(vector(None), address, align=1)
-        return builder.zext(builder.bitcast(are_set, ir.IntType(MARKS_AT_ONCE)), ir.IntType(64))
+        return builder.zext(builder.bitcast(are_set, ir.IntType(SCAN_WIDTH)), ir.IntType(64))
 
     return types.int64(marks, types.int64), emit
 
 
 @intrinsic
 def lowest_bit(typing: Context, bits: types.Integer) -> Definition:
-    """Return the position of the lowest bit that is set, in a number that is not 0."""
+    """Return the index of the lowest set bit. `bits` must not be 0."""
 
     def emit(context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values) -> ir.Value:
         is_never_zero = ir.IntType(1)(1)

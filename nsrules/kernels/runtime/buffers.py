@@ -46,8 +46,8 @@ def _merge_columns(outputs: Sequence[ThreadOutput], queries: np.ndarray, starts:
 
 @builder
 def grown(buffer: np.ndarray, size: int) -> np.ndarray:
-    """Return a copy of a flat array that holds `size` elements several times over, so that it seldom grows again."""
+    """Return a copy of a 1-D array with capacity for 4 × `size` elements, so that it rarely needs to grow again."""
     longer = np.empty(4 * size, buffer.dtype)
-    for i in range(len(buffer)):  # a loop compiles much sooner than an assignment to a slice
+    for i in range(len(buffer)):  # a loop compiles much faster than a slice assignment
         longer[i] = buffer[i]
     return longer

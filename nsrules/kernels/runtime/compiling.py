@@ -1,10 +1,11 @@
-"""The four kinds of compiled function, and their cache on disk.
+"""The four decorators for compiled functions, and the key of their cache on disk.
 
-Python calls only a `kernel`. Numba counts references to arrays with atomic updates, over which threads would fight,
-so loops over edges belong in a `helper` or an `inlined` function, which count none. Those two must never return an
-array or a tuple that holds one: the caller would release a reference that nobody took. A `builder` does that instead.
+Only a `kernel` can be called from Python. Numba updates the reference counts of arrays atomically, which causes
+contention between threads. Loops over edges therefore belong in a `helper` or an `inlined` function, which are
+compiled without reference counting. These two must never return an array, or a tuple that contains one, because the
+caller would release a reference that was never acquired. Use a `builder` for that.
 
-Numba takes longer to import than some commands take to run, so it is imported only when a kernel is first called.
+Importing Numba takes longer than some commands take to run, so it is deferred until the first call of a kernel.
 """
 
 import hashlib
@@ -22,47 +23,47 @@ from nsrules.graph.queries import NONE
 
 Function = TypeVar("Function", bound=Callable[..., object])
 
-# An unsigned index spares a test for a negative one. Both casts are free in compiled code, where all are machine words.
+# An unsigned index saves Numba's check for a negative index. Both casts are free in compiled code.
 unsigned = cast(Callable[[int], int], np.uint64)
 signed = cast(Callable[[int], int], np.int64)
-ONE = unsigned(1)  # an unsigned number plus a plain 1 would not be unsigned
+ONE = unsigned(1)  # adding a plain 1 to an unsigned integer would change its type
 
 _FOLDER = Path(__file__).parents[1]
-# What compiled code takes from outside that folder.
-_BORROWED = (Profiles._fields, SampledGroups._fields, NegativeSamples._fields, NONE)
+# The definitions outside that folder on which compiled code depends.
+_EXTERNAL_DEPENDENCIES = (Profiles._fields, SampledGroups._fields, NegativeSamples._fields, NONE)
 
-_untold: list[Callable[[], object]] = []  # what Numba must be told before it compiles or loads another kernel
-_telling = threading.RLock()
+_pending_registrations: list[Callable[[], object]] = []  # to run before Numba compiles or loads another kernel
+_registration_lock = threading.RLock()
 
 
 @cache
 def _source_digest() -> str:
     """Return a hash of all the source that a kernel can depend on."""
-    digest = hashlib.sha256(repr(_BORROWED).encode())
+    digest = hashlib.sha256(repr(_EXTERNAL_DEPENDENCIES).encode())
     for path in sorted(_FOLDER.rglob("*.py")):
         digest.update(path.read_bytes())
     return digest.hexdigest()[:12]
 
 
-def before_compiling(tell: Callable[[], object]) -> None:
-    """Have `tell`, which teaches Numba something, called before the next kernel's first call."""
-    _untold.append(tell)
+def before_compiling(register: Callable[[], object]) -> None:
+    """Defer `register`, which extends Numba, until just before the next first call of a kernel."""
+    _pending_registrations.append(register)
 
 
 def _dispatcher_of(function: Callable[..., object]) -> Any:
-    """Hand a kernel's function to Numba."""
+    """Run the pending registrations, and return Numba's dispatcher for a kernel's function."""
     from nsrules.kernels.runtime.dispatching import kernel_dispatcher
 
-    while _untold:
-        _untold.pop(0)()
-    # Numba notices edits only to a function's own file, but it names the cache's files after the function. With the
-    # digest in that name, an edit to any callee makes a new entry, and the entries of other versions are never opened.
+    while _pending_registrations:
+        _pending_registrations.pop(0)()
+    # Numba detects edits only in a function's own file, but names its cache files after the function. With the
+    # digest in the name, an edit to any callee creates a new entry, and entries of other versions are never opened.
     function.__qualname__ = f"{function.__name__}_{_source_digest()}"
     return kernel_dispatcher(function)
 
 
 class _Kernel:
-    """A function that is handed to Numba when it is first called."""
+    """A lazy wrapper that passes its function to Numba on the first call."""
 
     def __init__(self, function: Callable[..., object]) -> None:
         update_wrapper(self, function)
@@ -71,14 +72,14 @@ class _Kernel:
 
     def __call__(self, *arguments: object) -> object:
         if self.dispatcher is None:
-            with _telling:
-                if self.dispatcher is None:  # another thread may have come first
+            with _registration_lock:
+                if self.dispatcher is None:  # another thread may have created it in the meantime
                     self.dispatcher = _dispatcher_of(self.function)
         return self.dispatcher(*arguments)
 
 
 def kernel(function: Function) -> Function:
-    """Compile a function on its first call from Python, and keep it on disk. It runs without the GIL."""
+    """Compile a function on its first call from Python, and cache it on disk. It runs without the GIL."""
     return cast(Function, _Kernel(function))
 
 
@@ -95,18 +96,18 @@ def _register_builder(function: Callable[..., object]) -> None:
 
 
 def helper(function: Function) -> Function:
-    """Let compiled code call a function that neither allocates nor returns arrays."""
+    """Make a function callable from compiled code. It must neither allocate nor return arrays."""
     before_compiling(partial(_register_helper, function, inline=False))
     return function
 
 
 def inlined(function: Function) -> Function:
-    """Make a `helper` that is copied into each caller, for the small functions of inner loops."""
+    """Like `helper`, but inline the function into each caller. Use it for the small functions of inner loops."""
     before_compiling(partial(_register_helper, function, inline=True))
     return function
 
 
 def builder(function: Function) -> Function:
-    """Let compiled code call a function that allocates or returns arrays. It counts references if its caller does."""
+    """Like `helper`, but for a function that allocates or returns arrays. It counts references if its caller does."""
     before_compiling(partial(_register_builder, function))
     return function

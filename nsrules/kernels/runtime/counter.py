@@ -1,4 +1,4 @@
-"""The counter from which threads claim their queries."""
+"""The shared counter from which threads claim their queries."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from nsrules.kernels.runtime.compiling import before_compiling
 
 
 def claim(counter: np.ndarray) -> int:
-    """Return the next index that no thread has taken. It is counter[0], which compiled code raises atomically."""
+    """Return the next unclaimed index, `counter[0]`, and increment it. In compiled code this is atomic."""
     counter[0] += 1
     return int(counter[0]) - 1
 

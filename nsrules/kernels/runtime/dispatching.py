@@ -1,4 +1,4 @@
-"""Handing functions to Numba."""
+"""Passing functions to Numba. Importing this module imports Numba, so `compiling` does so lazily."""
 
 import logging
 from collections.abc import Callable
@@ -14,31 +14,31 @@ from nsrules.util.compile_progress import show_compiling
 AnyFunction = Callable[..., object]
 
 _OPTIONS = {
-    "error_model": "numpy",  # no test for a division by zero
-    "forceinline": False,  # if it were not given, a function would take it over from an inlined caller
-    "no_cfunc_wrapper": True,  # C never calls these, so that entry need not be compiled
+    "error_model": "numpy",  # skips the check for division by zero
+    "forceinline": False,  # must be explicit, or a function would inherit it from an inlined caller
+    "no_cfunc_wrapper": True,  # nothing calls these functions from C, so that wrapper need not be compiled
 }
 
-_QUICK_CACHE_RELEASE = "0.68."  # of Numba, which `quick_cache.py` is tested with; any other uses its own cache
+_QUICK_CACHE_RELEASE = "0.68."  # the Numba release that `quick_cache.py` is tested with; others use Numba's cache
 
 show_compiling()
 
 
 @cache
-def say_that_nothing_is_cached() -> None:
-    """Warn, once in a process, that kernels cannot be kept on disk."""
+def warn_that_nothing_is_cached() -> None:
+    """Warn, once per process, that kernels cannot be cached on disk."""
     logging.getLogger("nsrules").warning(
-        "The compiled kernels cannot be kept, because neither the installation nor the home folder is writable, so "
-        "each run compiles them again. To keep them, set NUMBA_CACHE_DIR to a folder of your own."
+        "The compiled kernels cannot be cached, because neither the installation nor the home folder is writable, so "
+        "each run compiles them again. To cache them, set NUMBA_CACHE_DIR to a writable folder."
     )
 
 
 def kernel_dispatcher(function: AnyFunction) -> Any:
-    """Return what compiles a kernel for its arguments' types, or loads it from disk, and calls it."""
+    """Return a dispatcher, which compiles the kernel for its argument types, or loads it from disk, and calls it."""
     try:
         dispatcher = njit(nogil=True, cache=True, **_OPTIONS)(function)
     except RuntimeError:  # Numba has found no folder that it can write to
-        say_that_nothing_is_cached()
+        warn_that_nothing_is_cached()
         return njit(nogil=True, **_OPTIONS)(function)
     if numba.__version__.startswith(_QUICK_CACHE_RELEASE):
         from nsrules.kernels.runtime.quick_cache import QuickCache
@@ -48,10 +48,10 @@ def kernel_dispatcher(function: AnyFunction) -> Any:
 
 
 def register_helper(function: AnyFunction, inline: bool) -> None:
-    """Let compiled code call a function that counts no references."""
+    """Make a function callable from compiled code, without reference counting."""
     register_jitable(_nrt=False, **_OPTIONS | {"forceinline": inline})(function)
 
 
 def register_builder(function: AnyFunction) -> None:
-    """Let compiled code call a function that counts references if its caller does."""
+    """Make a function callable from compiled code, with reference counting if its caller has it."""
     register_jitable(**_OPTIONS)(function)

@@ -1,4 +1,4 @@
-"""What intrinsics share, and a machine instruction that Numba does not offer: the prefetch.
+"""Shared definitions for Numba intrinsics, and a prefetch instruction, which Numba does not expose.
 
 An intrinsic is called with the types of its arguments. It returns its signature, and a function that emits its code.
 """
@@ -10,7 +10,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-# What Numba passes to an intrinsic. It does not export these classes.
+# The types of an intrinsic's arguments. Numba does not export these classes.
 Context: TypeAlias = Any  # for typing
 BaseContext: TypeAlias = Any  # for emitting code
 Signature: TypeAlias = Any
@@ -28,7 +28,7 @@ def data_pointer(context: BaseContext, builder: ir.IRBuilder, array_type: types.
 
 @intrinsic
 def prefetch(typing: Context, array: types.Array, index: types.Integer) -> Definition:
-    """Ask for array[index] to be brought into the cache. Any index is safe."""
+    """Prefetch `array[index]` into the CPU cache. An index that is out of bounds is harmless."""
 
     def emit(context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values) -> None:
         array_value, index_value = arguments

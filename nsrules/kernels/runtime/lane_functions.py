@@ -1,4 +1,4 @@
-"""The logarithm and the exponential of lanes, by range reduction and a short series. LLVM's own are scalar."""
+"""SIMD versions of log1p and exp, by range reduction and a short series. LLVM provides only scalar ones."""
 
 import math
 
@@ -9,12 +9,12 @@ from numba.extending import intrinsic
 from nsrules.kernels.runtime.intrinsics import INT32, BaseContext, Context, Definition, Signature, Values
 from nsrules.kernels.runtime.lanes import FUSE, LANES, Lanes
 
-_LOWEST_EXPONENT = -50.0  # the exponential of less cannot matter beside exp(0)
-_HIGHEST_EXPONENT = 80.0  # that of more is close to overflowing single precision
+_MIN_EXPONENT = -50.0  # below this, exp(x) is negligible next to exp(0)
+_MAX_EXPONENT = 80.0  # above this, exp(x) is close to overflowing single precision
 
 
 class _Precision:
-    """Constants for lanes of single or double precision, and for the integers that share their bits."""
+    """Builds LLVM vector constants in single or double precision, and integer vectors of the same width."""
 
     def __init__(self, lanes: Lanes) -> None:
         self.bits = lanes.dtype.bitwidth
@@ -43,7 +43,7 @@ class _Precision:
 
 @intrinsic
 def log1p(typing: Context, lanes: Lanes) -> Definition:
-    """Return log(1 + x) for x ≥ 0, correct to rounding."""
+    """Return log(1 + x) for x ≥ 0, accurate up to rounding error."""
     precision = _Precision(lanes)
     terms = 5 if precision.is_single else 11
 
@@ -67,7 +67,7 @@ def log1p(typing: Context, lanes: Lanes) -> Definition:
         if not precision.is_single:  # AVX2 converts only 32-bit integers
             e = builder.trunc(e, ir.VectorType(INT32, LANES))
         log_power = builder.fmul(builder.sitofp(e, precision.reals), precision.real(math.log(2)))
-        # x − x is 0, or NaN where x has overflowed: that must not pass as a number.
+        # x − x is 0 for finite x and NaN otherwise, so an overflow in x cannot yield a finite result.
         return builder.fadd(builder.fadd(log_power, log_m), builder.fsub(x, x))
 
     return lanes(lanes), emit
@@ -82,7 +82,7 @@ def exp(typing: Context, lanes: Lanes) -> Definition:
     def emit(context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values) -> ir.Value:
         (x,) = arguments
 
-        # x = n log 2 + rest, with n whole. Adding the rounder leaves the nearest integer in the low bits.
+        # x = n log 2 + rest, for an integer n. Adding `rounder` leaves the nearest integer in the low bits.
         rounder = precision.real(1.5 * 2**precision.mantissa_bits)
         shifted = builder.fadd(builder.fmul(x, precision.real(1 / math.log(2))), rounder)
         n = builder.fsub(shifted, rounder)
@@ -94,9 +94,9 @@ def exp(typing: Context, lanes: Lanes) -> Definition:
         power = builder.bitcast(builder.add(exponent, precision.bits_of(1.0)), precision.reals)
         result = builder.fmul(series, power)
 
-        is_huge = builder.fcmp_ordered(">", x, precision.real(_HIGHEST_EXPONENT))
+        is_huge = builder.fcmp_ordered(">", x, precision.real(_MAX_EXPONENT))
         result = builder.select(is_huge, precision.real(math.inf), result)
-        is_tiny = builder.fcmp_ordered("<", x, precision.real(_LOWEST_EXPONENT))
+        is_tiny = builder.fcmp_ordered("<", x, precision.real(_MIN_EXPONENT))
         return builder.select(is_tiny, precision.real(0.0), result)
 
     return lanes(lanes), emit

@@ -1,8 +1,8 @@
-"""A Numba value that holds one number for each of LANES chains in SIMD registers.
+"""A Numba type for a SIMD vector of LANES numbers, with one *lane* per chain, query or family.
 
-Left to itself, LLVM does not vectorise a loop over a handful of chains. Here the count is part of the type, and
-kernels read arrays as rows of LANES numbers. J chains are walked in C blocks of LANES, so a kernel compiles once for
-all ranks. Lanes can be added, multiplied and divided, by other lanes or by a plain number on the right.
+LLVM does not vectorise a loop over a handful of chains by itself. Here the vector width is part of the type, and
+kernels read arrays as rows of LANES numbers. J chains are processed in C blocks of LANES, so one compiled kernel
+serves every rank. Lanes support +, * and /, with other lanes or a scalar as the right operand.
 """
 
 import operator
@@ -18,11 +18,11 @@ from nsrules.kernels.runtime.compiling import inlined, unsigned
 from nsrules.kernels.runtime.intrinsics import INT32, BaseContext, Context, Definition, Signature, Values, data_pointer
 
 LANES = 8
-FUSE = ("contract",)  # the flag that lets a product and a sum become one instruction
+FUSE = ("contract",)  # LLVM's flag that allows fused multiply-add instructions
 
 
 def to_lanes(array: np.ndarray) -> np.ndarray:
-    """Turn [U, J, ...] into [U, C, ..., LANES], padded with zeros."""
+    """Reshape [U, J, ...] to [U, C, ..., LANES], padding the J chains with zeros."""
     count, chains, *rest = array.shape
     if chains % LANES:
         padding = np.zeros((count, LANES - chains % LANES, *rest), array.dtype)
@@ -54,7 +54,7 @@ class _LanesModel(models.PrimitiveModel):
 
 
 def _row_pointer(context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values) -> ir.Value:
-    """Emit the address of a row, where the first two arguments are an array and the row's number."""
+    """Emit the address of a row. The first two arguments are the array and the row's index."""
     array_type, row_type = signature.args[:2]
     array, row = arguments[:2]
     row = context.cast(builder, row, row_type, types.intp)
@@ -65,7 +65,7 @@ def _row_pointer(context: BaseContext, builder: ir.IRBuilder, signature: Signatu
 
 @intrinsic
 def load(typing: Context, array: types.Array, row: types.Integer) -> Definition | None:
-    """Return a row of a contiguous array. Rows are counted over all the leading axes."""
+    """Return a row of a C-contiguous array, viewed as [rows, LANES]."""
     if array.layout != "C":
         return None
 
@@ -78,7 +78,7 @@ def load(typing: Context, array: types.Array, row: types.Integer) -> Definition 
 
 @intrinsic
 def store(typing: Context, array: types.Array, row: types.Integer, lanes: Lanes) -> Definition | None:
-    """Overwrite a row of a contiguous array."""
+    """Overwrite a row of a C-contiguous array, viewed as [rows, LANES]."""
     if array.layout != "C" or array.dtype != lanes.dtype:
         return None
 
@@ -114,7 +114,7 @@ def _larger(builder: ir.IRBuilder, left: ir.Value, right: ir.Value) -> ir.Value:
 
 @intrinsic
 def maximum(typing: Context, left: Lanes, right: Lanes) -> Definition:
-    """Return the larger number of each lane."""
+    """Return the elementwise maximum."""
 
     def emit(context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values) -> ir.Value:
         return _larger(builder, *arguments)
@@ -123,7 +123,7 @@ def maximum(typing: Context, left: Lanes, right: Lanes) -> Definition:
 
 
 def _reduction(combine: Callable[[ir.IRBuilder, ir.Value, ir.Value], ir.Value]) -> Callable[[Lanes], float]:
-    """Make an intrinsic that reduces lanes to one number, by combining their two halves again and again."""
+    """Make an intrinsic that reduces lanes to a scalar, by repeatedly combining their two halves."""
 
     def reduce(typing: Context, lanes: Lanes) -> Definition:
         def emit(context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values) -> ir.Value:
@@ -146,14 +146,14 @@ lane_max = _reduction(_larger)
 
 
 def _broadcast(builder: ir.IRBuilder, number: ir.Value) -> ir.Value:
-    """Emit lanes that all hold one number."""
+    """Emit a vector with the same scalar in every lane."""
     undefined = ir.VectorType(number.type, LANES)(ir.Undefined)
     in_first_lane = builder.insert_element(undefined, number, INT32(0))
     return builder.shuffle_vector(in_first_lane, in_first_lane, ir.VectorType(INT32, LANES)(None))
 
 
 def _define_operator(operation: Callable[..., object], instruction: Callable[..., ir.Value]) -> None:
-    """Teach Numba `lanes <operation> lanes` and `lanes <operation> number`."""
+    """Overload `lanes <operation> lanes` and `lanes <operation> scalar` in Numba."""
 
     @intrinsic
     def apply(typing: Context, left: Lanes, right: Lanes | types.Number) -> Definition:

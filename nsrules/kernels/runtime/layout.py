@@ -1,4 +1,7 @@
-"""The graph as every kernel takes it, and how to look things up in it. A segment is as in `nsrules.graph.core`."""
+"""The graph as plain arrays for the kernels, and lookups in it.
+
+A *segment* is the run of edges that share a source and an operator. The graph has S of them.
+"""
 
 from typing import NamedTuple
 
@@ -8,11 +11,11 @@ from nsrules.graph import Graph
 from nsrules.graph.queries import NONE
 from nsrules.kernels.runtime.compiling import inlined, signed
 
-_LARGEST_TABLE = 2**24  # cells
+_MAX_TABLE_SIZE = 2**24  # entries of the segment table; larger graphs use binary search
 
 
 class KernelGraph(NamedTuple):
-    """Edges with their inverses, sorted by source, operator and target."""
+    """All edges, including the inverse ones, sorted by source, operator and target."""
 
     starts: np.ndarray  # [N + 1] each entity's first edge
     operators: np.ndarray  # [E]
@@ -20,16 +23,14 @@ class KernelGraph(NamedTuple):
     first_segments: np.ndarray  # [N + 1] each entity's first segment
     segment_operators: np.ndarray  # [S]
     segment_starts: np.ndarray  # [S + 1] each segment's first edge
-    segment_table: (
-        np.ndarray
-    )  # [N × 2R] the segment of each (entity, operator), or NONE; empty if segments are found by search
+    segment_table: np.ndarray  # [N × 2R] the segment of each (entity, operator), or NONE; empty if not tabulated
     entity_count: int
     relation_count: int
 
 
 def kernel_graph(graph: Graph, tabulate: bool = True) -> KernelGraph:
-    """Lay out a graph for the kernels. A kernel that looks up few segments can spare the table with `tabulate=False`."""
-    if tabulate and len(graph.entities) * graph.stay <= _LARGEST_TABLE:
+    """Return the graph's arrays. Pass `tabulate=False` to skip the segment table if the kernel makes few lookups."""
+    if tabulate and len(graph.entities) * graph.stay <= _MAX_TABLE_SIZE:
         segment_table = graph.derived("segment table", lambda: _tabulate_segments(graph))
     else:
         segment_table = np.empty(0, np.int32)
@@ -54,7 +55,7 @@ def _tabulate_segments(graph: Graph) -> np.ndarray:
 
 @inlined
 def inverse(operator: int, relation_count: int) -> int:
-    """Return the operator that walks the same facts the other way."""
+    """Return the operator that follows the same facts in the opposite direction."""
     if operator < relation_count:
         return signed(operator) + relation_count
     return signed(operator) - relation_count
@@ -62,7 +63,7 @@ def inverse(operator: int, relation_count: int) -> int:
 
 @inlined
 def first_from(values: np.ndarray, first: int, last: int, wanted: int) -> int:
-    """Return the first place in the ascending values[first:last] that holds at least `wanted`, by binary search."""
+    """Return the first index in the sorted `values[first:last]` whose value is at least `wanted`, or `last`."""
     low, high = first, last
     while low < high:
         middle = (low + high) >> 1
@@ -75,16 +76,16 @@ def first_from(values: np.ndarray, first: int, last: int, wanted: int) -> int:
 
 @inlined
 def position_of(values: np.ndarray, first: int, last: int, wanted: int) -> int:
-    """Return where `wanted` stands in the ascending values[first:last], or NONE."""
-    place = first_from(values, first, last, wanted)
-    if place < last and values[place] == wanted:
-        return place
+    """Return the index of `wanted` in the sorted `values[first:last]`, or NONE if it is absent."""
+    index = first_from(values, first, last, wanted)
+    if index < last and values[index] == wanted:
+        return index
     return NONE
 
 
 @inlined
 def segment_edges(graph: KernelGraph, entity: int, operator: int) -> tuple[int, int]:
-    """Return the first and one-past-last edge that leave an entity by an operator below 2R. They are equal for none."""
+    """Return the half-open range of the edges that leave an entity by an operator below 2R. It may be empty."""
     if len(graph.segment_table):
         segment = signed(graph.segment_table[signed(entity) * 2 * graph.relation_count + operator])
     else:

@@ -1,4 +1,4 @@
-"""Loading kernels from disk without Numba's slow imports. This relies on the private classes of one release."""
+"""Loading cached kernels without Numba's slow imports. This relies on private classes of one Numba release."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ from numba.core.runtime import rtsys
 
 
 class _ContextForLoading:
-    """Stands for Numba's target context, but does not import all that a compilation might need."""
+    """A proxy for Numba's target context, which skips the imports that only compilation needs."""
 
     def __init__(self, context: Any) -> None:
         self.context = context
@@ -16,11 +16,11 @@ class _ContextForLoading:
         return getattr(self.context, name)
 
     def refresh(self) -> None:
-        rtsys.initialize(self.context)  # the runtime that counts references is all that compiled code needs
+        rtsys.initialize(self.context)  # loaded code needs only the reference-counting runtime
 
 
 class QuickCache(FunctionCache):
-    """Loads machine code from disk. Numba's own cache first spends half a second on imports, SciPy among them."""
+    """Loads machine code from disk. Numba's own cache first spends half a second importing SciPy and other modules."""
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         return super().load_overload(signature, _ContextForLoading(context))

@@ -1,4 +1,4 @@
-"""SplitMix64, as a hash function and as a generator of random numbers whose whole state is one word."""
+"""SplitMix64, as a hash function and as a random number generator with one 64-bit word of state."""
 
 import numpy as np
 
@@ -17,7 +17,7 @@ def mix(value: int) -> int:
 
 @inlined
 def random_below(state: np.ndarray, bound: int) -> int:
-    """Advance the state [1], and return a number from 0 to bound − 1 by Lemire's multiplication and shift."""
+    """Advance `state` [1], and return a random integer in [0, bound) by Lemire's multiply-and-shift method."""
     state[0] += GOLDEN_GAMMA
     upper_half = mix(state[0]) >> unsigned(32)
     return signed((upper_half * unsigned(bound)) >> unsigned(32))

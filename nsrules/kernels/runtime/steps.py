@@ -1,6 +1,7 @@
-"""The steps of a body. A step is an operator below 2R, or *linked*, which is 2R and follows every edge.
+"""The steps of a rule body, as integers.
 
-The kernels walk an empty body as one step, *anywhere*, which is 2R + 1 and leads to every entity without an edge.
+A step below 2R is an operator. Step 2R is the wildcard step, `linked`, which follows every edge. The kernels
+represent an empty body by the single step 2R + 1, *anywhere*, which leads to every entity without using an edge.
 """
 
 from nsrules.kernels.runtime.compiling import inlined, signed
@@ -9,7 +10,7 @@ from nsrules.kernels.runtime.layout import KernelGraph, inverse, segment_edges
 
 @inlined
 def is_linked(step: int, relation_count: int) -> bool:
-    """Tell whether a step follows every edge."""
+    """Tell whether a step is the wildcard step."""
     return step == 2 * relation_count
 
 
@@ -21,7 +22,7 @@ def is_anywhere(step: int, relation_count: int) -> bool:
 
 @inlined
 def inverse_step(step: int, relation_count: int) -> int:
-    """Return the step that walks the same facts the other way. *Linked* is its own inverse."""
+    """Return the step that follows the same facts in the opposite direction. The wildcard step is its own inverse."""
     if is_linked(step, relation_count):
         return signed(step)
     return inverse(step, relation_count)
@@ -29,7 +30,7 @@ def inverse_step(step: int, relation_count: int) -> int:
 
 @inlined
 def step_edges(graph: KernelGraph, entity: int, step: int) -> tuple[int, int]:
-    """Return the first and one-past-last edge that leave an entity by a step. They are equal for none."""
+    """Return the half-open range of the edges that leave an entity by a step. It may be empty."""
     if is_linked(step, graph.relation_count):
         return graph.starts[entity], graph.starts[entity + 1]
     return segment_edges(graph, entity, step)

@@ -1,6 +1,6 @@
-"""Queries as every kernel takes them, and the one test of which edges a query may walk.
+"""Queries as plain arrays for the kernels, and the checks of which edges a query may follow.
 
-A query may walk the edge (h, k, t) if it `may_leave` h by the segment of operator k, and `may_walk` that edge of the segment:
+A query may follow the edge (h, k, t) if it `may_leave` h by the segment of operator k, and `may_walk` that edge:
 
     query = query_at(queries, b)
     first, last = segment_edges(graph, h, k)
@@ -8,6 +8,10 @@ A query may walk the edge (h, k, t) if it `may_leave` h by the segment of operat
         for e in range(first, last):
             if may_walk(query, h, k, graph.targets[e]):
                 ...
+
+There are two different limits on hubs. `widest`, which DRUM uses, applies to every segment by which a path *leaves*
+an entity, including its source. `hub_limit`, which plain rules use, applies only to the entities that a path *passes
+through*, but both to the segment by which it arrives and to the one by which it leaves.
 """
 
 from typing import NamedTuple
@@ -24,7 +28,7 @@ NO_LIMIT = 2**62
 
 
 class KernelQueries(NamedTuple):
-    """B queries, with the limits on their paths."""
+    """A batch of B queries, with the restrictions on their paths. `Query` describes the fields."""
 
     sources: np.ndarray  # [B]
     relations: np.ndarray  # [B]
@@ -37,16 +41,16 @@ class KernelQueries(NamedTuple):
 
 
 class Query(NamedTuple):
-    """One query, with the limits on its paths."""
+    """One query, with the restrictions on its paths."""
 
     source: int
     relation: int
     answer: int  # or NONE
     hidden: np.ndarray  # [H] operators of the hidden edges from source to answer, padded with NONE
     relation_count: int
-    no_return: bool  # whether edges onto the source are barred
-    widest: int  # the most edges that a segment may have, for a path to leave by it
-    hub_limit: int  # likewise, for a path of a plain rule to pass through the entity: see `body_walk`
+    no_return: bool  # whether a path is forbidden to return to the source
+    widest: int  # the maximum size of a segment by which a path leaves an entity
+    hub_limit: int  # the maximum size of the two segments by which a path passes through an entity
 
 
 class KnownAnswers(NamedTuple):
@@ -66,7 +70,7 @@ def known_answers(graph: Graph, queries: Queries) -> KnownAnswers:
 def kernel_queries(
     graph: Graph, queries: Queries, no_return: bool = False, widest: int | None = None, hub_limit: int | None = None
 ) -> KernelQueries:
-    """Check queries against the graph, and lay them out for the kernels."""
+    """Validate queries against the graph, and convert them to arrays for the kernels."""
     queries.check(graph)
     return KernelQueries(
         sources=np.array(queries.sources, np.int64),
@@ -81,18 +85,18 @@ def kernel_queries(
 
 
 def unhindered(graph: Graph) -> Query:
-    """Return a query that may walk every edge."""
+    """Return a query that may follow every edge."""
     return Query(NONE, NONE, NONE, np.empty(0, np.int64), len(graph.relations), False, NO_LIMIT, NO_LIMIT)
 
 
 def single_query(graph: Graph, queries: Queries) -> Query:
-    """Check a batch of one query against the graph, and return that query."""
+    """Validate a batch of one query against the graph, and return that query."""
     require_shape("sources", queries.sources, (1,))
     return query_at(kernel_queries(graph, queries), 0)
 
 
 def require_answers(queries: KernelQueries) -> None:
-    """Refuse queries without an answer, for the kernels that use it as an index."""
+    """Raise ValueError unless every query has an answer. Some kernels use the answer as an index."""
     if NONE in queries.answers:
         raise ValueError("Expected an answer for every query, but some have none.")
 
@@ -114,7 +118,7 @@ def query_at(queries: KernelQueries, b: int) -> Query:
 
 @inlined
 def is_an_end(query: Query, entity: int) -> bool:
-    """Tell whether an entity is the source or the answer. An edge that touches neither is never hidden or barred."""
+    """Tell whether an entity is the query's source or answer. Only their edges can be hidden or forbidden."""
     return (entity == query.source) | (entity == query.answer)
 
 
@@ -139,7 +143,7 @@ def loses_an_edge(query: Query, entity: int, operator: int) -> bool:
 
 @inlined
 def may_leave(query: Query, entity: int, operator: int, edge_count: int) -> bool:
-    """Tell whether a path may leave by a segment that has so many edges in the graph. A hidden edge does not count."""
+    """Tell whether a segment of `edge_count` edges is within `widest`, once a hidden edge has been discounted."""
     if edge_count <= query.widest:
         return True
     return edge_count - 1 <= query.widest and loses_an_edge(query, entity, operator)
@@ -147,10 +151,10 @@ def may_leave(query: Query, entity: int, operator: int, edge_count: int) -> bool
 
 @inlined
 def may_walk(query: Query, h: int, operator: int, t: int) -> bool:
-    """Tell whether the edge from h to t is neither hidden nor a barred return to the source."""
+    """Tell whether the edge from h to t is neither hidden nor a forbidden return to the source."""
     if query.no_return and t == query.source:
         return False
-    # If the sums agree and h is one end of the query, then t is the other. This one test lets nearly all edges pass.
+    # A hidden edge joins the source and the answer, so the sums must agree. This one test passes nearly all edges.
     if h + t != query.source + query.answer:
         return True
     return not loses_an_edge(query, h, operator)
@@ -158,7 +162,7 @@ def may_walk(query: Query, h: int, operator: int, t: int) -> bool:
 
 @inlined
 def known_answer_edges(graph: KernelGraph, query: Query) -> tuple[int, int]:
-    """Return the first and one-past-last edge to the answers that the graph holds, the hidden one among them."""
+    """Return the half-open range of the edges from the source to its known answers, including a hidden one."""
     if query.relation >= 2 * graph.relation_count:  # a relation that is learned without facts in the graph
         return 0, 0
     return segment_edges(graph, query.source, query.relation)

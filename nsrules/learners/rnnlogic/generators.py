@@ -1,4 +1,4 @@
-"""RNNLogic's generators: distributions over rule bodies, one for each relation (a *row*)."""
+"""RNNLogic's generators. Each holds a distribution over rule bodies per relation, indexed by the relation's *row*."""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -13,9 +13,9 @@ from nsrules.graph.paths import Body
 from nsrules.util.progress import Progress
 
 Targets = Sequence[dict[Body, float]]  # for each row, bodies with their weights
-LstmState = tuple[Tensor, Tensor]  # the output and the cell, each [1, B, H]
+LstmState = tuple[Tensor, Tensor]  # the hidden state and the cell state, each [1, B, H]
 
-_MOST_TABLE_CELLS = 10**7
+_MAX_TABLE_SIZE = 10**7
 _FORBIDDEN_LOGIT = -1e4
 _LEARNING_RATE = 0.01
 _WARM_UP_STEPS = 10
@@ -23,37 +23,37 @@ _BATCH_SIZE = 384
 
 
 class Generator(Protocol):
-    """What EM needs of a generator."""
+    """The interface that EM requires of a generator."""
 
     def sample(self, row: int, count: int) -> list[Body]:
-        """Draw up to `count` different bodies."""
+        """Sample up to `count` distinct bodies."""
 
     def log_priors(self, row: int, bodies: list[Body]) -> np.ndarray:
         """Return the log-probability of each of the `bodies`."""
 
-    def refit(self, targets: Targets, steps: int, may_go_on: Callable[[], bool]) -> bool:
-        """Move towards the maximum-likelihood fit of the `targets`, by so many gradient `steps` if there are any.
+    def refit(self, targets: Targets, steps: int, has_time: Callable[[], bool]) -> bool:
+        """Move towards the maximum-likelihood fit of the `targets`, in `steps` gradient steps if the model uses any.
 
-        Stop early if `may_go_on` says no, and return whether the refit is whole.
+        Stops early if `has_time()` is false. Returns whether the refit completed.
         """
 
     def state_dict(self) -> dict[str, Any]:
-        """Return what a checkpoint holds of the generator."""
+        """Return the generator's state for a checkpoint."""
 
     def load_state_dict(self, state: dict[str, Any], /) -> Any:
-        """Go on from a `state`."""
+        """Restore the state from a checkpoint."""
 
 
-def _shares(weights: dict[Body, float]) -> np.ndarray:
+def _normalised(weights: dict[Body, float]) -> np.ndarray:
     return np.array(list(weights.values())) / sum(weights.values())
 
 
 class TableGenerator:
-    """One probability for every body. A refit goes half way, as a network's gradient steps would go only part."""
+    """A table with a probability per body. A refit moves halfway to the targets, to mimic a few gradient steps."""
 
     def __init__(self, rows: int, operators: np.ndarray, length: int, seed: int) -> None:
         lengths = range(1, length + 1)
-        if rows * sum(len(operators) ** n for n in lengths) > _MOST_TABLE_CELLS:
+        if rows * sum(len(operators) ** n for n in lengths) > _MAX_TABLE_SIZE:
             raise InputError(
                 "A table of all bodies is too large for this graph. Lower the length, or use the lstm generator."
             )
@@ -71,12 +71,12 @@ class TableGenerator:
         columns = [self.columns[body] for body in bodies]
         return np.log(self.masses[row, columns])
 
-    def refit(self, targets: Targets, steps: int, may_go_on: Callable[[], bool]) -> bool:
+    def refit(self, targets: Targets, steps: int, has_time: Callable[[], bool]) -> bool:
         for row, weights in enumerate(targets):
             if weights:
                 columns = [self.columns[body] for body in weights]
                 self.masses[row] /= 2
-                self.masses[row, columns] += _shares(weights) / 2
+                self.masses[row, columns] += _normalised(weights) / 2
         return True
 
     def state_dict(self) -> dict[str, Any]:
@@ -88,9 +88,9 @@ class TableGenerator:
 
 
 class LstmGenerator(nn.Module):
-    """Reads the query relation, then writes a body's operators one by one, and an end token.
+    """An LSTM that reads the query relation, and generates a body's operators one by one, then an end token.
 
-    A *sequence* is a row of tokens: the query relation, and then what has been written.
+    A *sequence* is a row of tokens: the query relation, followed by the tokens generated so far.
     """
 
     forbidden: Tensor  # [position, token]
@@ -106,15 +106,15 @@ class LstmGenerator(nn.Module):
         forbidden = np.zeros((length + 1, self.end + 1), bool)
         forbidden[:, : self.end] = ~walkable
         forbidden[0, self.end] = True  # a body is never empty
-        forbidden[length, : self.end] = True  # nor longer than the length
+        forbidden[length, : self.end] = True  # and never exceeds the maximum length
         self.register_buffer("forbidden", torch.as_tensor(forbidden))
 
     def _next(
         self, heads: Tensor, tokens: Tensor, position: int, state: LstmState | None = None
     ) -> tuple[Tensor, LstmState]:
-        """Return log-probabilities [B, n, tokens] of what follows each of the `tokens` [B, n], and the new state.
+        """Return log-probabilities [B, n, tokens] of the token after each of `tokens` [B, n], and the new state.
 
-        The tokens stand from `position` on, in sequences for the query relations `heads` [B].
+        The tokens start at index `position` of sequences whose query relations are `heads` [B].
         """
         count = tokens.shape[1]
         embedded_tokens = self.embedding(tokens)
@@ -126,15 +126,15 @@ class LstmGenerator(nn.Module):
     def _after_last(self, sequences: Tensor, state: LstmState | None) -> tuple[Tensor, LstmState]:
         """Return log-probabilities [B, tokens] of the next token, given the `state` before the last one."""
         position = sequences.shape[1] - 1
-        log_chances, new_state = self._next(sequences[:, 0], sequences[:, -1:], position, state)
-        return log_chances[:, 0], new_state
+        log_probabilities, new_state = self._next(sequences[:, 0], sequences[:, -1:], position, state)
+        return log_probabilities[:, 0], new_state
 
-    def _beginnings(self, row: int, count: int) -> Tensor:
-        """[count, 1] Start so many sequences."""
+    def _start_sequences(self, row: int, count: int) -> Tensor:
+        """Return [count, 1], sequences that hold only the row's query relation."""
         return torch.full((count, 1), int(self.asked[row]), device=self.forbidden.device)
 
     def _sequences(self, row: int, bodies: Sequence[Body]) -> Tensor:
-        """[M, length + 2] Write the `bodies` as whole sequences, padded with end tokens."""
+        """Return [M, length + 2], the `bodies` as complete sequences, padded with end tokens."""
         sequences = np.full((len(bodies), self.length + 2), self.end, np.int64)
         sequences[:, 0] = self.asked[row]
         for sequence, body in zip(sequences, bodies, strict=True):
@@ -142,11 +142,11 @@ class LstmGenerator(nn.Module):
         return torch.as_tensor(sequences, device=self.forbidden.device)
 
     def _log_priors(self, sequences: Tensor) -> Tensor:
-        """[M] Add up the log-probabilities of each sequence's tokens, up to its first end token."""
+        """Return [M], the log-probability of each sequence up to and including its first end token."""
         read = sequences[:, :-1]
         written = sequences[:, 1:]
-        log_chances, _ = self._next(sequences[:, 0], read, position=0)
-        of_written = log_chances.gather(2, written[..., None])[..., 0]
+        log_probabilities, _ = self._next(sequences[:, 0], read, position=0)
+        of_written = log_probabilities.gather(2, written[..., None])[..., 0]
         return of_written.masked_fill(read == self.end, 0).sum(1)
 
     @torch.no_grad()
@@ -157,11 +157,11 @@ class LstmGenerator(nn.Module):
 
     @torch.no_grad()
     def sample(self, row: int, count: int) -> list[Body]:
-        sequences = self._beginnings(row, count)
+        sequences = self._start_sequences(row, count)
         state = None
         for _ in range(self.length):
-            log_chances, state = self._after_last(sequences, state)
-            cumulative = log_chances.exp().cumsum(1)  # inverse transform sampling is faster than `multinomial`
+            log_probabilities, state = self._after_last(sequences, state)
+            cumulative = log_probabilities.exp().cumsum(1)  # inverse transform sampling is faster than `multinomial`
             uniform = 1 - torch.rand(count, 1, device=cumulative.device)
             sequences = torch.cat([sequences, torch.searchsorted(cumulative, uniform * cumulative[:, -1:])], dim=1)
         drawn = []
@@ -169,17 +169,17 @@ class LstmGenerator(nn.Module):
             drawn.append(tuple(itertools.takewhile(lambda token: token != self.end, tokens)))
         return list(dict.fromkeys(drawn))
 
-    def refit(self, targets: Targets, steps: int, may_go_on: Callable[[], bool]) -> bool:
-        """Take Adam steps on batches of bodies that are drawn by their weight. Every row weighs the same."""
+    def refit(self, targets: Targets, steps: int, has_time: Callable[[], bool]) -> bool:
+        """Take Adam steps on batches of bodies that are sampled by weight. All rows have the same total weight."""
         if not any(targets):
             return True
         sequences = torch.cat([self._sequences(row, list(weights)) for row, weights in enumerate(targets)])
-        shares = np.concatenate([_shares(weights) for weights in targets if weights])
+        shares = np.concatenate([_normalised(weights) for weights in targets if weights])
         cumulative = torch.as_tensor(shares.cumsum() / shares.sum(), device=sequences.device)
         optimizer = torch.optim.Adam(self.parameters(), _LEARNING_RATE)
         progress = Progress("Fitting the generator", steps)
         for step in range(steps):
-            if not may_go_on():
+            if not has_time():
                 return False
             rising = (step + 1) / _WARM_UP_STEPS
             falling = 2 * (1 - step / steps)

@@ -1,4 +1,4 @@
-"""Grounding one relation's rules on its training queries, for as many of them as a budget of work allows."""
+"""Grounding one relation's rules on as many of its training queries as a work budget allows."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -25,31 +25,31 @@ from nsrules.training import costs
 from nsrules.training.batches import is_worth_asking
 from nsrules.training.training_data import TrainingData
 
-_RIVALS = 32  # for each query, among the entities that some rule reaches
-_DRAWS = 8  # and among the others
-_FIRST_FACTS = 8  # are always grounded, and show what a fact costs
-_MOST_NUMBERS = 30_000_000  # in one relation's groundings, which with the fit then take about a gigabyte
-_FASTEST_GROWTH = 4  # of the facts that are grounded at once
+_REACHED_SAMPLES = 32  # negative samples per query, among the entities that some rule reaches
+_UNREACHED_SAMPLES = 8  # and among all other entities
+_FIRST_FACTS = 8  # these are always grounded, to measure the cost per fact
+_MAX_STORED_VALUES = 30_000_000  # per relation; the groundings and the fit then take about a gigabyte
+_MAX_GROWTH = 4  # each batch has at most this many times the facts that have been grounded so far
 
 
 class Parameters(NamedTuple):
-    """The reasoner's numbers for one relation."""
+    """The reasoner's parameters for one relation."""
 
     weights: np.ndarray  # [M] of its rules
-    priors: np.ndarray  # [2, PRIOR_TERMS] when the tail is asked for, and when the head is
+    priors: np.ndarray  # [2, PRIOR_TERMS] for tail queries, and for head queries
 
 
 @dataclass(frozen=True)
 class Groundings:
-    """Training queries of one relation, each with a row for its answer and rows for a sample of its rivals."""
+    """Training queries of one relation. Each has one row for its answer, followed by one per negative sample."""
 
     paths: csr_array  # [rows, M] log(1 + paths)
     terms: np.ndarray  # [rows, PRIOR_TERMS]
-    counts: np.ndarray  # [rows] how many entities each row stands for
+    counts: np.ndarray  # [rows] how many entities each row represents
     firsts: np.ndarray  # [queries] a query's first row, which is its answer's
     is_false: np.ndarray  # [queries] whether that answer is a known negative
-    tail_rows: int  # so many rows are those of queries for tails; the rest are for heads
-    work: int  # that it took to make these, and will take to fit them
+    tail_rows: int  # the first rows belong to tail queries, and the rest to head queries
+    work: int  # the cost of building these groundings and of fitting them, in edges
 
     @cached_property
     def rows_per_query(self) -> np.ndarray:
@@ -77,48 +77,55 @@ class _Direction:
     ) -> None:
         self.data = data
         self.asked = asked
-        self.order = np.lexsort(bodies.T[::-1])  # in which neighbours share their first steps
+        self.order = np.lexsort(bodies.T[::-1])  # so that consecutive bodies share prefixes
         self.bodies = bodies[self.order]
         self.weights = weights[self.order]
         self.features = features_of_entities(data.graph, asked)
         self.priors = self.features @ prior[FEATURES]
-        self.draw_chances = (softmax(self.priors) + 1 / len(self.priors)) / 2
-        self.cumulative_chances = self.draw_chances.cumsum()
+        self.draw_probabilities = (softmax(self.priors) + 1 / len(self.priors)) / 2
+        self.cumulative = self.draw_probabilities.cumsum()
         self.tables: list[PathTable] = []
-        self.numbers = 0  # that the tables' rows and cells hold
+        self.stored_values = 0  # the total size of the tables
         self.sources: list[np.ndarray] = []
         self.is_false: list[np.ndarray] = []
         self.answer_features: list[np.ndarray] = []
 
     def add(self, sources: np.ndarray, answers: np.ndarray, rng: np.random.Generator) -> int:
-        """Ground more queries, and return the work that they bring."""
+        """Ground more queries, and return the work that they add."""
         graph = self.data.graph
         queries = self.data.hiding.apply(graph, Queries.ask(sources, self.asked, answers), rng)
         queries = queries[is_worth_asking(graph, queries)]
-        draws = self.cumulative_chances[:-1].searchsorted(rng.random((len(queries), _DRAWS)))
+        draws = self.cumulative[:-1].searchsorted(rng.random((len(queries), _UNREACHED_SAMPLES)))
         seeds = rng.integers(2**64, size=len(queries), dtype=np.uint64)
-        proposal = Proposal(self.weights, self.priors, _RIVALS, draws, 1 / (_DRAWS * self.draw_chances[draws]), seeds)
+        proposal = Proposal(
+            self.weights,
+            self.priors,
+            _REACHED_SAMPLES,
+            draws,
+            1 / (_UNREACHED_SAMPLES * self.draw_probabilities[draws]),
+            seeds,
+        )
         tables = path_tables(graph, queries, self.bodies, proposal)
         self.tables += tables
-        self.numbers += sum(PRIOR_TERMS * len(table.entities) + len(table.values) for table in tables)
+        self.stored_values += sum(PRIOR_TERMS * len(table.entities) + len(table.values) for table in tables)
         self.sources.append(queries.sources)
         self.is_false.append(self.data.negatives.find_edges(queries.sources, self.asked, queries.answers) >= 0)
         self.answer_features.append(end_features(graph, queries, prior_features(graph, self.asked))[:, 1])
         return sum(map(_work_of, tables))
 
     def terms(self) -> np.ndarray:
-        """[rows, PRIOR_TERMS] Describe each row's entity to the prior."""
+        """Return [rows, PRIOR_TERMS], the inputs of the prior for each row's entity."""
         entities = np.concatenate([table.entities for table in self.tables])
-        heights = np.array([len(table.entities) for table in self.tables])
+        row_counts = np.array([len(table.entities) for table in self.tables])
         terms = np.empty((len(entities), PRIOR_TERMS), np.float32)
         terms[:, FEATURES] = self.features[entities]
-        terms[heights.cumsum() - heights, FEATURES] = np.concatenate(self.answer_features)  # these lack hidden facts
-        terms[:, ITSELF] = entities == np.concatenate(self.sources).repeat(heights)
+        terms[row_counts.cumsum() - row_counts, FEATURES] = np.concatenate(self.answer_features)  # with facts hidden
+        terms[:, ITSELF] = entities == np.concatenate(self.sources).repeat(row_counts)
         terms[:, UNREACHED] = np.concatenate([table.row_sizes for table in self.tables]) == 0
         return terms
 
     def rules(self) -> np.ndarray:
-        """[cells] Return each cell's rule, by its place before the bodies were sorted."""
+        """Return each table entry's rule, as its index before the bodies were sorted."""
         return self.order.astype(np.int32)[np.concatenate([table.bodies for table in self.tables])]
 
 
@@ -138,9 +145,10 @@ def ground(
     budget: float,
     rng: np.random.Generator,
 ) -> Groundings:
-    """Ground the `bodies` for both queries of the first `facts` [F, 3] of one relation, until the `budget` is spent.
+    """Ground the `bodies` on the tail and head queries of one relation's `facts` [F, 3], until `budget` is spent.
 
-    Some of the facts may be known negatives. Rivals that score high under the `guess` are the likeliest to be drawn.
+    The facts are used in order, and may include negatives. Entities that score highly under the parameters `guess`
+    are the most likely to become negative samples.
     """
     graph = data.graph
     relation = int(facts[0, 1])
@@ -155,25 +163,27 @@ def ground(
         x, _, y = facts[done : done + count].T
         work += tails.add(x, y, rng) + heads.add(y, x, rng)
         done += len(x)
-        room = min(budget / work, _MOST_NUMBERS / (tails.numbers + heads.numbers))  # as a multiple of what is done
-        count = int(done * min(_FASTEST_GROWTH, room - 1))
+        headroom = min(
+            budget / work, _MAX_STORED_VALUES / (tails.stored_values + heads.stored_values)
+        )  # relative to the totals so far
+        count = int(done * min(_MAX_GROWTH, headroom - 1))
     return _stacked(tails, heads, work)
 
 
 def _stacked(tails: _Direction, heads: _Direction, work: int) -> Groundings:
-    """Put the tables of all queries under each other."""
+    """Stack the tables of all queries vertically."""
     tables = tails.tables + heads.tables
     row_sizes = np.concatenate([table.row_sizes for table in tables])
     row_starts = np.append(0, row_sizes.cumsum()).astype(np.int32)
     values = np.concatenate([table.values for table in tables])
     rules = np.concatenate([tails.rules(), heads.rules()])
-    heights = np.array([len(table.entities) for table in tables])
+    row_counts = np.array([len(table.entities) for table in tables])
     return Groundings(
         paths=csr_array((values, rules, row_starts), shape=(len(row_sizes), len(tails.bodies))),
         terms=np.concatenate([tails.terms(), heads.terms()]),
         counts=np.concatenate([table.counts for table in tables]),
-        firsts=heights.cumsum() - heights,
+        firsts=row_counts.cumsum() - row_counts,
         is_false=np.concatenate(tails.is_false + heads.is_false),
-        tail_rows=int(heights[: len(tails.tables)].sum()),
+        tail_rows=int(row_counts[: len(tails.tables)].sum()),
         work=work,
     )

@@ -1,4 +1,4 @@
-"""What an RNNLogic run will do, worked out from its settings and the size of its data, and never from timings."""
+"""The plan of an RNNLogic run. It follows from the settings and the size of the data, and never from timings."""
 
 import math
 from dataclasses import dataclass
@@ -10,32 +10,32 @@ from nsrules.training import costs
 from nsrules.training.task import Task
 from nsrules.training.training_data import TrainingData
 
-_LONGEST = 5
+_MAX_LENGTH = 5
 _ROUNDS = 4
-_MOST_ROUNDS = 12  # where `seconds` bounds the run
-# The warm start picks its rules under the first ridge, and validation then chooses among them all.
+_MAX_ROUNDS = 12  # if the setting `seconds` limits the run
+# Strengths of the L2 penalty. The warm start selects its rules with the first; validation then chooses among all.
 RIDGES = (6.0, 2.0, 20.0, 60.0)
-_EFFORTS = (0.01, 30)  # the least and the most
-# More work buys more rules and more queries alike, so both limits go by the square root of a relation's work.
-# Where the queries run out first, what is left buys rules alone.
-_RULES_PER_ROOT = 0.025
-_RULES = (20, 1000)
+_EFFORT_RANGE = (0.01, 30)  # the limits on the effort that `seconds` can imply
+# Extra work is split evenly between more rules and more queries, so both limits grow as √(work per relation).
+# If there are too few queries to use it, the remaining work goes to more rules.
+_RULES_PER_SQRT_WORK = 0.025
+_RULES_RANGE = (20, 1000)
 _WORK_PER_RULE_AND_QUERY = 250
-_WALK_PER_ROOT = 10
-_WALKS = (10_000, 150_000)
-_VALIDATED_FACTS = (100, 20_000)
+_WALK_PER_SQRT_WORK = 10
+_WALK_RANGE = (10_000, 150_000)
+_VALIDATED_FACTS_RANGE = (100, 20_000)
 _QUERIES_FOR_A_FULL_REFIT = 3000  # with fewer, the generator takes fewer steps
-_GENERATOR_EFFORT_PER_RELATION = 0.1  # more would only teach it the same few bodies again
+_GENERATOR_EFFORT_PER_RELATION = 0.1  # more would only overfit the same few bodies
 
 
 @dataclass(frozen=True)
-class Plan:
-    """RNNLogic's settings, with no choice left open."""
+class EmPlan:
+    """RNNLogic's settings, with every default resolved."""
 
     length: int
     effort: float
-    rules: int  # that a relation keeps; a round tries as many new ones
-    walk: float  # the edges that one query may visit along those rules
+    rules: int  # the maximum per relation; each round also tries this many new ones
+    walk: float  # the maximum number of edges that one query may visit along those rules
     generator: str
     generator_effort: float
     warm_start: bool
@@ -43,32 +43,34 @@ class Plan:
     prior_weight: float
     head_only: tuple[str, ...]
     seed: int
-    selected: int  # the rules that the M-step refits on, or 0 for all
+    selected: int  # the number of rules that the M-step refits on, or 0 for all
     ridges: tuple[float, ...]
     rounds: int
-    last_relations: int | None  # how many the last round gets through, in a replay of one that was cut short
+    last_relations: int | None  # the number of relations in the last round, to replay a run that was cut short
     deadline: float
     validated_facts: int
-    keeps_last: bool  # the last round's reasoner, even if an earlier one validates better
+    keeps_last: bool  # keep the last round's reasoner, even if an earlier one validates better
 
     @classmethod
-    def of(cls, task: Task, settings: Settings) -> "Plan":
-        """Fill in what the `settings` leave open."""
+    def of(cls, task: Task, settings: Settings) -> "EmPlan":
+        """Resolve the defaults of the `settings` for this task."""
         data = task.data
         length = settings.length
         if length is None:
-            length = task.sizes.useful_length(_LONGEST, is_affordable=lambda _: True)
+            length = task.sizes.useful_length(_MAX_LENGTH, is_affordable=lambda _: True)
         affordable_effort = given_or(settings.seconds, costs.RNNLOGIC_SECONDS) / costs.RNNLOGIC_SECONDS
-        effort = given_or(settings.effort, float(np.clip(affordable_effort, *_EFFORTS)))
+        effort = given_or(settings.effort, float(np.clip(affordable_effort, *_EFFORT_RANGE)))
 
         work = costs.RNNLOGIC_WORK_PER_ROUND * effort
-        root = math.sqrt(work / len(data.relations))
+        sqrt_work = math.sqrt(work / len(data.relations))
         work_per_query = work / len(data.queries)
-        rules = int(np.clip(max(_RULES_PER_ROOT * root, work_per_query / _WORK_PER_RULE_AND_QUERY), *_RULES))
-        walk = float(np.clip(max(_WALK_PER_ROOT * root, work_per_query), *_WALKS))
+        rules = int(
+            np.clip(max(_RULES_PER_SQRT_WORK * sqrt_work, work_per_query / _WORK_PER_RULE_AND_QUERY), *_RULES_RANGE)
+        )
+        walk = float(np.clip(max(_WALK_PER_SQRT_WORK * sqrt_work, work_per_query), *_WALK_RANGE))
         data_share = min(1, len(data.queries) / _QUERIES_FOR_A_FULL_REFIT)
 
-        rounds = given_or(settings.epochs, _ROUNDS if settings.seconds is None else _MOST_ROUNDS)
+        rounds = given_or(settings.epochs, _ROUNDS if settings.seconds is None else _MAX_ROUNDS)
         last_relations = None
         if settings.steps:
             rounds = settings.steps[0]
@@ -91,7 +93,7 @@ class Plan:
             rounds=rounds,
             last_relations=last_relations,
             deadline=costs.USABLE_SHARE * given_or(settings.seconds, math.inf),
-            validated_facts=int(np.clip(costs.RNNLOGIC_VALIDATION_SHARE * work / (2 * walk), *_VALIDATED_FACTS)),
+            validated_facts=int(np.clip(costs.RNNLOGIC_VALIDATION_SHARE * work / (2 * walk), *_VALIDATED_FACTS_RANGE)),
             keeps_last=settings.steps is not None or not data.can_choose,
         )
 

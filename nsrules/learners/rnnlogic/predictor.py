@@ -1,4 +1,4 @@
-"""RNNLogic as it is saved: chain rules that each weigh their paths, and a prior on the entity that is asked for."""
+"""The saved RNNLogic model: weighted chain rules, plus a prior on the candidate entity."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -20,7 +20,7 @@ from nsrules.predictors.horn import ChainPredictor, HornScorer, Weighted, chain_
 from nsrules.predictors.reasons import Contribution, largest_first, prior_contribution
 from nsrules.util.display import counted
 
-# The terms of a query relation's prior: the candidate's three `prior_features`, then two that are 1 or 0.
+# The terms of a query relation's prior: the candidate's three `prior_features`, then two binary indicators.
 FEATURES = slice(0, 3)
 POPULARITY = 1  # the feature that counts how often the candidate answers the relation
 ITSELF = 3  # the candidate is the source
@@ -32,35 +32,35 @@ _CACHED_RELATIONS = 8
 
 
 def prior_features(graph: Graph, asked: int) -> list[Feature]:
-    """Name what a prior sees of a candidate: whether and how often it answers the relation, and all its facts."""
+    """Return the prior's features: whether and how often a candidate answers the relation, and its total degree."""
     back = int(graph.inverse(asked))
     return [Feature(back, counts=False), Feature(back, counts=True), Feature(graph.stay, counts=True)]
 
 
 def features_of_entities(graph: Graph, asked: int) -> np.ndarray:
-    """Return [N, 3] every entity's `prior_features`."""
+    """Return [N, 3], the `prior_features` of every entity."""
     features = prior_features(graph, asked)
     values = np.zeros((len(features), len(graph.entities)))
     for row, feature in zip(values, features, strict=True):
-        owners, degrees = owners_of(graph, feature.step)
-        row[owners] = feature.of(degrees)
+        sources, degrees = owners_of(graph, feature.step)
+        row[sources] = feature.of(degrees)
     return values.T
 
 
-def _weighed(features: np.ndarray, prior: np.ndarray) -> np.ndarray:
-    """Sum the `features` [..., 3] by their weights. A matrix product could round equal rows differently."""
+def _weighted_sum(features: np.ndarray, prior: np.ndarray) -> np.ndarray:
+    """Return the weighted sum of `features` [..., 3]. A matrix product could round identical rows differently."""
     return (features * prior[FEATURES]).sum(axis=-1)
 
 
 @dataclass(frozen=True, eq=False)
 class Biases:
-    """A number for each entity of the training graph, whatever is asked."""
+    """A bias per entity of the training graph, independent of the query."""
 
     values: np.ndarray  # [N]
     entities: Names
 
     def in_graph(self, graph: Graph) -> np.ndarray:
-        """Return the bias [N] of each of the graph's entities. One that training never saw has none."""
+        """Return the biases [N] of the graph's entities, matched by name. An entity unseen in training gets 0."""
         if graph.entities is self.entities:
             return self.values
 
@@ -73,9 +73,10 @@ class Biases:
 
 @dataclass(frozen=True, eq=False)
 class Reasoner(ChainPredictor):
-    """Scores a candidate by its prior, plus each rule's weight times log(1 + the rule's paths to it).
+    """Scores a candidate by its prior + Σ weight × log(1 + paths), summed over the rules.
 
-    The models of the first release have `biases`. They weigh the number of paths itself, not its logarithm.
+    Models saved by the first release have `biases` as their prior, and use the path count itself, without the
+    logarithm.
     """
 
     rules: Mapping[int, Sequence[Weighted]]  # by relation
@@ -87,10 +88,10 @@ class Reasoner(ChainPredictor):
         return HornScorer(self.rules, by_direction=True, logarithmic=self.biases is None)
 
     def _entity_priors(self, graph: Graph, asked: int) -> np.ndarray:
-        """Return [N] the part of the prior that depends on the candidate alone."""
+        """Return [N], the part of the prior that depends only on the candidate."""
         if self.biases:
             return self.biases.in_graph(graph).astype(float)
-        return _weighed(features_of_entities(graph, asked), self.priors[asked])
+        return _weighted_sum(features_of_entities(graph, asked), self.priors[asked])
 
     def _end_priors(self, graph: Graph, query: Queries, entity_priors: np.ndarray) -> dict[int, float]:
         """Return the priors of one query's source and answer, where they differ from the `entity_priors`."""
@@ -99,7 +100,7 @@ class Reasoner(ChainPredictor):
         changed = {source: entity_priors[source]}
         if (query.hidden != NONE).any() and not self.biases:
             features = end_features(graph, query, prior_features(graph, asked))[0]
-            changed[source], changed[int(query.answers[0])] = _weighed(features, self.priors[asked])
+            changed[source], changed[int(query.answers[0])] = _weighted_sum(features, self.priors[asked])
         changed[source] += self.priors[asked, ITSELF]
         return changed
 
@@ -130,7 +131,7 @@ class Reasoner(ChainPredictor):
         return largest_first(contributions)
 
     def _prior_terms(self, graph: Graph, query: Queries) -> dict[str, float]:
-        """Put the parts of the prior of one query's answer into words."""
+        """Return the terms of the prior of one query's answer, keyed by their descriptions."""
         tail = int(query.answers[0])
         shown = graph.entities.shown(tail)
         if self.biases:
@@ -162,7 +163,7 @@ class Reasoner(ChainPredictor):
         return Size(rules, numbers=rules + PRIOR_TERMS * 2 * len(origin.relations), directions=1)
 
     def replay(self, origin: Origin) -> Replay:
-        """The listed rules have no prior."""
+        """Score with the listed rules alone, which do not include the prior."""
         chains = self.all_chains(origin)
         horn = HornScorer(chains, logarithmic=self._horn.logarithmic)
         return Replay(self.read_back(origin), horn, chain_count(chains))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from nsrules.graph import Graph
-from nsrules.learners.rnnlogic.bodies import Fanouts, best_buys, path_votes
+from nsrules.learners.rnnlogic.bodies import WalkEstimator, count_sampled_bodies, select_rules
 
 # Four people live in one town, each knows the next, and the town lies in a land.
 PEOPLE = ["a", "b", "c", "d"]
@@ -16,19 +16,19 @@ HOME, KNOWS, LIES_IN, HOME_OF, KNOWN_BY, _ = range(6)
 
 
 def test_the_size_of_a_walk_is_estimated_and_a_body_that_leads_elsewhere_reaches_nothing():
-    reach = Fanouts(GRAPH).reach(KNOWS, [(KNOWN_BY,), (HOME, HOME_OF), (HOME, LIES_IN), (LIES_IN, HOME)])
+    reach = WalkEstimator(GRAPH).reach(KNOWS, [(KNOWN_BY,), (HOME, HOME_OF), (HOME, LIES_IN), (LIES_IN, HOME)])
     assert reach.entities.tolist() == [1, 4, 0, 0]
     assert reach.work[1] > 3 * reach.work[0]
 
 
-def test_rules_are_taken_by_worth_and_cost_within_both_limits():
-    worth = np.array([5.0, 9.0, 4.0, 0.0, 3.0, 1000.0])
+def test_rules_are_taken_by_utility_and_cost_within_both_limits():
+    utility = np.array([5.0, 9.0, 4.0, 0.0, 3.0, 1000.0])
     work = np.array([10.0, 95.0, 10.0, 1.0, 10.0, 101.0])
-    assert best_buys(worth, work, most_rules=9, most_work=100).tolist() == [0, 2, 4]
-    assert best_buys(worth, work, most_rules=2, most_work=10**6).tolist() == [1, 5]
+    assert select_rules(utility, work, max_rules=9, max_work=100).tolist() == [0, 2, 4]
+    assert select_rules(utility, work, max_rules=2, max_work=10**6).tolist() == [1, 5]
 
 
-def test_paths_vote_for_bodies_from_head_to_tail_whichever_end_they_start_from():
+def test_sampled_bodies_lead_from_head_to_tail_whichever_end_their_paths_start_from():
     facts = GRAPH.facts[GRAPH.facts[:, 1] == HOME].repeat(5, axis=0)
-    votes = path_votes(GRAPH, facts, np.ones(6, bool), 2, np.random.default_rng(0))
-    assert set(votes) == {(KNOWS, HOME), (KNOWN_BY, HOME)} and sum(votes.values()) == 4 * len(facts)
+    counts = count_sampled_bodies(GRAPH, facts, np.ones(6, bool), 2, np.random.default_rng(0))
+    assert set(counts) == {(KNOWS, HOME), (KNOWN_BY, HOME)} and sum(counts.values()) == 4 * len(facts)

@@ -31,7 +31,7 @@ def random_data(entities, facts, exclude=()):
 def groundings():
     data, facts = random_data(12, 50)
     grounded = ground(data, facts, BODIES, POINT, math.inf, np.random.default_rng(0))
-    # The case holds all that the loss treats apart: unreached answers, rows of one rule, and several paths.
+    # The data covers each special case of the loss: unreached answers, rows with one rule, and several paths.
     assert 0 < grounded.terms[grounded.firsts, UNREACHED].mean() < 1
     assert 1 in np.diff(grounded.paths.indptr) and grounded.paths.max() > 1
     grounded = replace(grounded, is_false=np.arange(len(grounded.firsts)) % 3 == 0)  # as if these were negatives
@@ -43,7 +43,7 @@ def loss_at(groundings, parameters):
 
 
 def test_the_objective_has_the_gradient_that_finite_differences_give(groundings):
-    objective = reasoning.Objective(groundings, ridge=0.3, start=POINT)
+    objective = reasoning.ReasonerObjective(groundings, ridge=0.3, start=POINT)
     point = objective.start
     _, gradient = objective(point)
     steps = 1e-5 * np.eye(len(point))
@@ -67,7 +67,7 @@ def test_the_sampled_loss_is_that_of_the_saved_model_with_each_fact_hidden(exclu
     graph = data.graph
     facts = facts[:40]
     grounded = ground(data, facts, BODIES, POINT, math.inf, np.random.default_rng(0))
-    assert grounded.rows_per_query.mean() < 45  # so the rivals are a sample
+    assert grounded.rows_per_query.mean() < 45  # so the negatives are sampled
 
     rules = {0: [Weighted(body, weight, weight) for body, weight in zip(BODIES, POINT.weights, strict=True)]}
     reasoner = Reasoner(rules, POINT.priors.repeat(2, axis=0))
