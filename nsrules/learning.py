@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nsrules.data import load_data
-from nsrules.data.extra_facts import with_extra_facts
+from nsrules.data.dataset import with_extra_facts
 from nsrules.evaluation import sample_of
 from nsrules.graph.queries import Queries
 from nsrules.learners.running import run_method

@@ -20,8 +20,8 @@ from nsrules.learners.miner.predictor import CONSTANTS, MinedRules
 from nsrules.learners.plain_rules.file import RULES_FILE, check_constants
 from nsrules.learners.signed_drum.file import RULEBOOK
 from nsrules.methods import METHODS
-from nsrules.predictors.arrays import WEIGHTS
 from nsrules.predictors.base import Predictor
+from nsrules.predictors.files import WEIGHTS
 from nsrules.rules.rule_file import read_ranking_rules
 from nsrules.util.files import (
     PathLike,

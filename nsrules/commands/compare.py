@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nsrules.data import Dataset, load_data
-from nsrules.data.extra_facts import with_extra_facts
+from nsrules.data.dataset import with_extra_facts
 from nsrules.errors import InputError
 from nsrules.evaluation import HITS, Ranks, Scorer, rank_facts, sample_of
 from nsrules.graph import Graph

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nsrules.data.asked import located_triples
 from nsrules.data.candidate_lists import Allowed
+from nsrules.data.loading import located_triples
 from nsrules.errors import InputError
 from nsrules.graph.queries import NONE, Queries
 from nsrules.predictors.context import Context

@@ -10,7 +10,7 @@ import numpy as np
 
 from nsrules.commands.predict import Unanswered, look_up
 from nsrules.commands.verdicts import CONTRADICTED, NO_EVIDENCE, SUPPORTED, Assessment
-from nsrules.data.asked import located_triples
+from nsrules.data.loading import located_triples
 from nsrules.graph.queries import NONE
 from nsrules.predictors.context import Context
 from nsrules.predictors.reasons import Fact

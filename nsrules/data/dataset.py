@@ -281,7 +281,7 @@ class Dataset:
 
     def under_relations(self, relations: Names) -> "Dataset":
         """Return a copy that uses a model's `relations`, matched by name or label. Other relations are dropped."""
-        bearers = map(relations.bearers, self.relations.names)
+        bearers = map(relations.matching_ids, self.relations.names)
         ids = np.array([found[0] if len(found) == 1 else -1 for found in bearers], np.int64)
         if len(ids) and (ids < 0).all():
             raise InputError(f"The data has none of the model's relations, such as {relations[0]!r}.")

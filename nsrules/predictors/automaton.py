@@ -1,11 +1,14 @@
-"""The weight that a set of chains gives to a sequence of relations.
+"""The weight that a set of chains gives to a sequence of relations, and the queue for finding the heaviest ones.
 
 A body can be aligned with a chain in several ways, since a step may stay in place and Neural-LP may skip steps. A
 weighted automaton sums over all alignments: its S states are the (chain, steps taken) pairs, and a body's weight takes
 one forward pass.
 """
 
+import heapq
+import itertools
 from dataclasses import dataclass
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -71,3 +74,38 @@ class Automaton:
         for _ in range(self.length):
             bound = np.maximum(self.finish, self.enter @ (strongest * bound))
         return bound
+
+
+Walk = TypeVar("Walk")
+
+
+class Node(NamedTuple, Generic[Walk]):
+    """A complete body with its weight, or a prefix with an upper bound on the weight of any body that extends it."""
+
+    weight: float
+    body: Body
+    walk: Walk | None  # the search state for extending a prefix; None for a complete body
+
+
+class BestFirst(Generic[Walk]):
+    """A max-priority queue, first in first out among ties. Complete bodies therefore pop by descending weight."""
+
+    def __init__(self) -> None:
+        self._heap: list[tuple[float, int, Node[Walk]]] = []
+        self._ages = itertools.count()
+
+    def __bool__(self) -> bool:
+        return bool(self._heap)
+
+    def add_whole(self, weight: float, body: Body) -> None:
+        """Queue a complete body."""
+        heapq.heappush(self._heap, (-weight, next(self._ages), Node(weight, body, None)))
+
+    def add_beginning(self, bound: float, body: Body, walk: Walk) -> None:
+        """Queue a prefix. No body that extends it may weigh more than `bound`."""
+        heapq.heappush(self._heap, (-bound, next(self._ages), Node(bound, body, walk)))
+
+    def pop(self) -> Node[Walk]:
+        """Remove and return the heaviest node."""
+        _, _, node = heapq.heappop(self._heap)
+        return node

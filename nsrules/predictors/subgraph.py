@@ -11,8 +11,7 @@ import numpy as np
 from nsrules.graph import Graph, spans
 from nsrules.graph.paths import Body, Paths, QueryView
 from nsrules.graph.queries import Queries
-from nsrules.predictors.automaton import Automaton
-from nsrules.predictors.best_first import BestFirst
+from nsrules.predictors.automaton import Automaton, BestFirst
 from nsrules.predictors.chains import Rule, Step
 from nsrules.predictors.reasons import CitedPath, Condition, Reason, clause_reason
 from nsrules.rules.clauses import chain_clause

@@ -6,7 +6,7 @@ from typing import TypedDict
 import numpy as np
 
 from nsrules.data import academic
-from nsrules.data.extra_facts import with_extra_facts
+from nsrules.data.dataset import with_extra_facts
 from nsrules.errors import InputError
 from nsrules.evaluation import candidates, place_of
 from nsrules.graph.queries import Queries

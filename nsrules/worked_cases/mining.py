@@ -6,7 +6,7 @@ from typing import TypedDict
 import numpy as np
 
 from nsrules.data import Dataset, academic
-from nsrules.data.extra_facts import with_extra_facts
+from nsrules.data.dataset import with_extra_facts
 from nsrules.evaluation import rank_facts
 from nsrules.graph.queries import Queries
 from nsrules.learners.running import run_method

@@ -138,7 +138,7 @@ def _checked_header(raw_table: RawTable, entities: Names, is_text: bool) -> list
     if header is None or len(header) < 2:
         raise _not_a_table(raw_table.place)
     require_few_attributes(len(header) - 1, raw_table.place)
-    may_be_a_row = is_text or entities.bearers(header[0])  # a data frame may come from a headerless file
+    may_be_a_row = is_text or entities.matching_ids(header[0])  # a data frame may come from a headerless file
     if not may_be_a_row or header_key(header[0]) in (*_ENTITY_HEADERS, *_INDEX_HEADERS):
         return header
     rows = [cells for cells in raw_table.sample if cells != header]

@@ -7,8 +7,7 @@ import numpy as np
 from nsrules.evaluation import sample_of
 from nsrules.graph import Graph
 from nsrules.graph.paths import Body
-from nsrules.predictors.automaton import Automaton
-from nsrules.predictors.best_first import BestFirst
+from nsrules.predictors.automaton import Automaton, BestFirst
 
 _MAX_ENTITIES_FOLLOWED = 1024  # after each hop
 _EXPANSIONS_PER_BODY = 20

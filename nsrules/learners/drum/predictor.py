@@ -15,9 +15,9 @@ from nsrules.graph.queries import Queries
 from nsrules.graph.scores import Scores, zero_elsewhere
 from nsrules.kernels.chains.walker import Walker
 from nsrules.learners.drum.heaviest_bodies import heaviest_bodies
-from nsrules.predictors.arrays import read_weights, weights_file
 from nsrules.predictors.automaton import Automaton
 from nsrules.predictors.base import Origin, Replay
+from nsrules.predictors.files import read_weights, weights_file
 from nsrules.predictors.horn import ChainPredictor, HornScorer, Weighted, chain_count, join_directions
 from nsrules.predictors.reasons import Contribution
 from nsrules.predictors.subgraph import Subgraph

@@ -31,8 +31,8 @@ from nsrules.kernels.clauses import (
     index_clauses,
     score_pairs,
 )
-from nsrules.predictors.arrays import UNKNOWN_ID, read_weights, weights_file
 from nsrules.predictors.base import Bounds, Origin, Predictor, Scored, Size
+from nsrules.predictors.files import UNKNOWN_ID, read_weights, weights_file
 from nsrules.predictors.reasons import CitedPath, Contribution, Reason, clause_reason
 from nsrules.predictors.tails import RunningBest, Tails, Wanted
 from nsrules.rules.anyburl_file import rule_lines

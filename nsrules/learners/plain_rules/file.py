@@ -9,7 +9,7 @@ from nsrules.graph.premises import HasFact, IsEntity, Test, ValueTest
 from nsrules.graph.steps import Feature
 from nsrules.learners.plain_rules.premise_json import premise_tests_json, read_premise, read_step, step_json
 from nsrules.learners.plain_rules.rules import ENDS, Family, Prior, RelationRules, Rule
-from nsrules.predictors.edited_json import (
+from nsrules.predictors.files import (
     check_keys,
     checked_number,
     checked_relation,

@@ -6,7 +6,7 @@ from nsrules.errors import InputError, suggest
 from nsrules.graph.attributes import Attributes, date_text, parse_date
 from nsrules.graph.names import Names
 from nsrules.graph.premises import DATE_UNITS, WITHIN, Comparison, HasFact, IsEntity, Premise, Test, ValueTest, in_order
-from nsrules.predictors.edited_json import check_keys, checked_number, checked_relation, numbered_items
+from nsrules.predictors.files import check_keys, checked_number, checked_relation, numbered_items
 from nsrules.rules.premise_text import variable_names
 from nsrules.settings import MOST_STEPS
 

@@ -14,8 +14,8 @@ from nsrules.graph.queries import NONE, Queries
 from nsrules.graph.scores import Scores, Unreached
 from nsrules.graph.steps import Feature, end_features, owners_of
 from nsrules.kernels.bodies.path_counts import padded
-from nsrules.predictors.arrays import UNKNOWN_ID, read_weights, weights_file
 from nsrules.predictors.base import Origin, Replay, Size
+from nsrules.predictors.files import UNKNOWN_ID, read_weights, weights_file
 from nsrules.predictors.horn import ChainPredictor, HornScorer, Weighted, chain_count
 from nsrules.predictors.reasons import Contribution, largest_first, prior_contribution
 from nsrules.util.display import counted

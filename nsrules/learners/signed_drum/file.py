@@ -7,7 +7,7 @@ from nsrules.errors import InputError
 from nsrules.graph.names import Names
 from nsrules.learners.signed_drum.sections import Section
 from nsrules.predictors.chains import Rule, Step
-from nsrules.predictors.edited_json import (
+from nsrules.predictors.files import (
     check_keys,
     checked_number,
     checked_relation,

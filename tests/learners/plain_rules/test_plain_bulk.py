@@ -24,6 +24,7 @@ from nsrules.kernels.bodies.upper_bounds import mass_upper_bounds
 from nsrules.learners.plain_rules import best_facts, paths, scoring
 from nsrules.predictors.base import Predictor
 from nsrules.predictors.tails import Wanted
+from nsrules.util.columns import take_rows
 
 ENTITIES = [f"e{number:02}" for number in range(30)]
 
@@ -123,7 +124,7 @@ def test_the_best_facts_are_found_from_either_end(drawn, fewer):
             )
             least = every_fact.scores[:top][-1] - 1e-6
             found = rules.best_tails(graph, known, wanted._replace(least_score=least))
-            assert as_set(found) == as_set(every_fact.take(every_fact.scores >= least))
+            assert as_set(found) == as_set(take_rows(every_fact, every_fact.scores >= least))
 
 
 def test_no_mass_exceeds_its_upper_bound(drawn):

@@ -115,7 +115,7 @@ def test_scores_are_the_same_in_any_order_on_any_threads_and_in_small_portions(m
     with use_threads(1):
         expected = dense(model.contents.predictor.score(graph, queries))
 
-    monkeypatch.setattr(family_scores, "_LISTED_AT_ONCE", 10)
+    monkeypatch.setattr(family_scores, "_BUFFER_SIZE", 10)
     order = np.random.default_rng(0).permutation(len(queries))
     with use_threads(3):
         assert np.array_equal(dense(model.contents.predictor.score(graph, queries)), expected)

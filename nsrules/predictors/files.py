@@ -1,13 +1,33 @@
-"""Reading and writing JSON files that a user may edit. `where` is a value's location, for error messages."""
+"""Helpers for predictors' files: named arrays in safetensors, and JSON that a user may edit.
+
+In the checks of JSON, `where` is a value's location, for error messages.
+"""
 
 import json
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import zip_longest
 from typing import Any
 
+import numpy as np
+import safetensors.numpy
+
 from nsrules.errors import InputError, suggest
 from nsrules.graph.names import Names
+
+WEIGHTS = "weights.safetensors"
+UNKNOWN_ID = "a rule names an entity or a relation that the model lacks"
+
+
+def weights_file(**arrays: np.ndarray | None) -> dict[str, bytes]:
+    """Return {file name: content} for a file that holds these arrays. Arrays that are None are skipped."""
+    present = {name: np.ascontiguousarray(array) for name, array in arrays.items() if array is not None}
+    return {WEIGHTS: safetensors.numpy.save(present)}
+
+
+def read_weights(files: Mapping[str, bytes]) -> dict[str, np.ndarray]:
+    """Return the arrays that `weights_file` was given."""
+    return safetensors.numpy.load(files[WEIGHTS])
 
 
 def parse_json(content: bytes, where: str) -> Any:
