@@ -30,7 +30,7 @@ class _TorchrunGroup(ProcessGroup):
         dist.all_gather_object(values, value, self._value_group)
         return values
 
-    def take_gpu(self) -> None:
+    def assign_gpu(self) -> None:
         if self.gradient_group is not None:
             return
         # Every process checks every machine's counts, so that all raise together and none is left waiting.

@@ -10,7 +10,7 @@ import numpy as np
 from nsrules.errors import InputError
 from nsrules.graph import Graph
 from nsrules.graph.queries import Queries
-from nsrules.graph.scores import Listed, Scores
+from nsrules.graph.scores import CandidateScores, Scores
 from nsrules.graph.steps import facts_of
 from nsrules.util.display import Result, counted, table
 from nsrules.util.process_group import process_group
@@ -44,12 +44,12 @@ class Scorer(ABC):
         A scorer that can rank without computing every score overrides this.
         """
         places = {}
-        for row, scores in candidates(self.score_blind, graph, known, queries, job):
-            places[row] = place_of(queries.answers[row], scores)
+        for row, scores in filtered_scores(self.score_blind, graph, known, queries, job):
+            places[row] = answer_position(queries.answers[row], scores)
         return Ranks.of(places)
 
 
-Scoring = Callable[[Graph, Queries], Iterator[Scores]]
+ScoreFunction = Callable[[Graph, Queries], Iterator[Scores]]
 
 
 def dense_batches(graph: Graph, queries: Queries) -> Iterator[Queries]:
@@ -59,8 +59,8 @@ def dense_batches(graph: Graph, queries: Queries) -> Iterator[Queries]:
         yield queries[first : first + size]
 
 
-def candidates(
-    score: Scoring, graph: Graph, known: Graph, queries: Queries, job: str | None = None
+def filtered_scores(
+    score: ScoreFunction, graph: Graph, known: Graph, queries: Queries, job: str | None = None
 ) -> Iterator[tuple[int, Scores]]:
     """Score the queries over `graph`, and yield (query index, scores) with the other `known` answers filtered out.
 
@@ -79,7 +79,7 @@ def candidates(
             progress.advance(len(rows))
 
 
-class Place(NamedTuple):
+class AnswerPosition(NamedTuple):
     """The position of one answer among its query's candidates."""
 
     score: float
@@ -88,11 +88,11 @@ class Place(NamedTuple):
     tied: int  # the number of candidates with the same score, including the answer
 
 
-def place_of(answer: int, scores: Scores | Listed) -> Place:
+def answer_position(answer: int, scores: Scores | CandidateScores) -> AnswerPosition:
     """Return the position of the `answer` among its query's `scores`."""
     score, evidence = scores.at(answer)
     better, tied = scores.above_and_equal(score)
-    return Place(score, evidence, better, tied)
+    return AnswerPosition(score, evidence, better, tied)
 
 
 class Ranks(NamedTuple):
@@ -103,7 +103,7 @@ class Ranks(NamedTuple):
     reached: np.ndarray  # whether any rule reaches the answer
 
     @classmethod
-    def of(cls, places: Mapping[int, Place]) -> "Ranks":
+    def of(cls, places: Mapping[int, AnswerPosition]) -> "Ranks":
         """Build the arrays from each query's result. `places` is keyed by query index."""
         ordered = [places[row] for row in range(len(places))]
         return cls(
@@ -144,7 +144,7 @@ class Ranks(NamedTuple):
         return np.clip((k - self.better) / self.tied, 0, 1)
 
 
-def rank_here(scorer: Scorer, graph: Graph, known: Graph, queries: Queries, job: str | None = None) -> Ranks:
+def rank_on_cpu(scorer: Scorer, graph: Graph, known: Graph, queries: Queries, job: str | None = None) -> Ranks:
     """Rank each query's answer on this process's CPU. The arguments are those of `filtered_scores`."""
     return scorer.ranks(graph, known, queries, job)
 
@@ -153,7 +153,7 @@ Ranker = Callable[[Any, Graph, Graph, Queries, str | None], Ranks]
 
 
 def rank(
-    scorer: Scorer, graph: Graph, known: Graph, queries: Queries, job: str | None = None, ranker: Ranker = rank_here
+    scorer: Scorer, graph: Graph, known: Graph, queries: Queries, job: str | None = None, ranker: Ranker = rank_on_cpu
 ) -> Ranks:
     """Split the queries among the processes, rank each part with the `ranker`, and gather all ranks in each."""
     group = process_group()
@@ -161,7 +161,7 @@ def rank(
     return Ranks.joined(group.gather(ranker(scorer, graph, known, own_share, job)))
 
 
-def rank_facts(scorer: Scorer, graph: Graph, known: Graph, facts: np.ndarray, ranker: Ranker = rank_here) -> Ranks:
+def rank_facts(scorer: Scorer, graph: Graph, known: Graph, facts: np.ndarray, ranker: Ranker = rank_on_cpu) -> Ranks:
     """Rank the tails of the facts [F, 3] and then their heads, as `rank` does."""
     return rank(scorer, graph, known, Queries.from_facts(graph, facts), "Ranking queries", ranker)
 
@@ -173,7 +173,7 @@ def check_side(side: str) -> None:
 
 
 @dataclass(frozen=True, eq=False)
-class Protocol:
+class RankingProtocol:
     """The evaluation protocol: which side of each fact is ranked, and against which entities."""
 
     side: str = "both"
@@ -199,10 +199,10 @@ class Protocol:
     def rank(self, scorer: Scorer, graph: Graph, known: Graph, queries: Queries, job: str | None) -> Ranks:
         """Rank each query's answer among the allowed entities. This is a `Ranker`."""
         if self.allowed is None:
-            return rank_here(scorer, graph, known, queries, job)
+            return rank_on_cpu(scorer, graph, known, queries, job)
         places = {}
-        for row, scores in candidates(scorer.score_blind, graph, known, queries, job):
-            places[row] = place_of(queries.answers[row], scores.among(self.allowed))
+        for row, scores in filtered_scores(scorer.score_blind, graph, known, queries, job):
+            places[row] = answer_position(queries.answers[row], scores.among(self.allowed))
         return Ranks.of(places)
 
     def describe(self, graph: Graph, ranked: Queries) -> str:
@@ -218,7 +218,7 @@ class Protocol:
         return f"{ends} against {counted(len(self.allowed), 'candidate')}, filtered"
 
 
-STANDARD = Protocol()
+STANDARD_PROTOCOL = RankingProtocol()
 
 
 @dataclass(frozen=True, repr=False)
@@ -285,7 +285,7 @@ def summary(metrics: dict[str, Any]) -> str:
     return text
 
 
-def sample_of(facts: np.ndarray, limit: int) -> np.ndarray:
+def fixed_sample(facts: np.ndarray, limit: int) -> np.ndarray:
     """Sample at most `limit` rows with a fixed seed, and keep their order."""
     if len(facts) <= limit:
         return facts
@@ -299,13 +299,13 @@ def evaluate(
     facts: np.ndarray,
     limit: int | None = None,
     ranker: Ranker | None = None,
-    protocol: Protocol = STANDARD,
+    protocol: RankingProtocol = STANDARD_PROTOCOL,
 ) -> Metrics:
     """Rank each fact over `graph` under the `protocol`, filtering out the other answers that `known` holds.
 
     With a `limit`, only a sample of that many facts is ranked. A `ranker` replaces `protocol.rank`.
     """
-    sample = sample_of(facts, limit or len(facts))
+    sample = fixed_sample(facts, limit or len(facts))
     asked, fact_rows = protocol.queries(graph, sample)
     is_ranked = protocol.can_answer(asked)
     if not is_ranked.any():
@@ -336,7 +336,7 @@ def evaluate(
     )
 
 
-def gives_classes(facts: np.ndarray) -> bool:
+def is_class_relation(facts: np.ndarray) -> bool:
     """Return whether one relation's facts [F, 3] look like class labels: the tail is the class of the head."""
     classes = len(np.unique(facts[:, 2]))
     heads = len(np.unique(facts[:, 0]))
@@ -355,7 +355,7 @@ def _as_classifier(graph: Graph, known: Graph, queries: Queries, ranks: Ranks) -
         return None
     majority_class = np.full(len(graph.relations), -1)
     for relation in np.unique(queries.relations[asks_tail]).tolist():
-        if not gives_classes(facts_of(known, relation)):
+        if not is_class_relation(facts_of(known, relation)):
             return None
         majority_class[relation] = np.bincount(facts_of(graph, relation)[:, 2], minlength=1).argmax()
     return {

@@ -8,7 +8,7 @@ import numpy as np
 
 from nsrules.data import load_data
 from nsrules.data.dataset import with_extra_facts
-from nsrules.evaluation import sample_of
+from nsrules.evaluation import fixed_sample
 from nsrules.graph.queries import Queries
 from nsrules.learners.running import run_method
 from nsrules.model import Model
@@ -24,7 +24,7 @@ from nsrules.util.progress import log
 _SAMPLE_SIZES = (2, 50)  # facts scored per relation, in two passes; the first settles most relations
 _ADVICE_WITHOUT_RULES = (
     "A rule needs other facts that link a fact's head to its tail more often than chance would. Try a greater "
-    "--length, more --seconds, more facts about these entities, or --method anyburl, whose rules may name an entity."
+    "--length, more --seconds, more facts about these entities, or another --method."
 )
 
 
@@ -94,7 +94,7 @@ def _relations_without_rules(model: Model) -> list[int]:
     undecided = contents.learned.tolist()
     for size in _SAMPLE_SIZES:
         if undecided:
-            sample = np.concatenate([sample_of(by_relation[relation], size) for relation in undecided])
+            sample = np.concatenate([fixed_sample(by_relation[relation], size) for relation in undecided])
             with_evidence = _relations_with_evidence(contents, sample)
             undecided = [relation for relation in undecided if relation not in with_evidence]
 

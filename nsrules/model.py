@@ -1,6 +1,5 @@
 """`Model`, the public interface to a learned model, and `load`."""
 
-import math
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -11,7 +10,7 @@ import numpy as np
 
 from nsrules import storage
 from nsrules.commands.audit import Audit, audit
-from nsrules.commands.candidates import Scope
+from nsrules.commands.candidates import CompletionScope
 from nsrules.commands.complete import NewFact, NewFacts, complete, scope_of
 from nsrules.commands.evaluate import trains_on, with_classification, with_evaluation_table, without_added_facts
 from nsrules.commands.explain import Explanation, explain
@@ -22,10 +21,10 @@ from nsrules.commands.update.apply import UpdateRequest, texts_of_rules, update
 from nsrules.commands.update.reminders import Reminders
 from nsrules.commands.update.summary import Update
 from nsrules.data import Dataset, load_data
-from nsrules.data.attributes.for_models import with_fallback_values
+from nsrules.data.attributes.preparation import with_fallback_values
 from nsrules.data.candidate_lists import allowed_answers
 from nsrules.errors import InputError
-from nsrules.evaluation import Metrics, Protocol, evaluate
+from nsrules.evaluation import Metrics, RankingProtocol, evaluate
 from nsrules.graph import Graph
 from nsrules.learners.plain_rules.sql.attributes import unambiguous_rows
 from nsrules.learners.plain_rules.sql.tables import table_statements
@@ -45,10 +44,9 @@ Top = int | Literal["all"]
 Relations = str | Sequence[str] | None
 
 _DEFAULT_NEW_FACTS = 1000  # the default `top` of `complete`
-# Saving fits the probability calibration, so that inference need not. After a run with a time limit, saving spends only
-# a share of that limit on it, and the remaining relations are calibrated on first use.
-_CALIBRATION_TIME_SHARE = 0.1  # of the run's time limit
-_MIN_CALIBRATION_SECONDS = 3.0
+# Saving fits the probability calibration, so that inference need not. Relations that do not fit in this estimated
+# time are calibrated on first use.
+_CALIBRATION_SECONDS = 20.0
 _MAX_PATHS = 1000  # the maximum number of paths per reason, even with paths="all"
 
 
@@ -71,7 +69,7 @@ def _allowed_entities(candidates: Any, data: Dataset) -> np.ndarray | None:
     return allowed.entities
 
 
-def _scope(context: Context, heads: int | None, candidates: Any, side: str, no_mirrors: bool) -> Scope:
+def _scope(context: Context, heads: int | None, candidates: Any, side: str, no_mirrors: bool) -> CompletionScope:
     allowed = _allowed_entities(candidates, context.data)
     return scope_of(context, allowed, side, with_mirrors=not no_mirrors, heads=top_limit(heads, "heads"))
 
@@ -140,8 +138,8 @@ class Model:
         loaded from. It never replaces the folder that the model was loaded from if that has changed since. The result
         of an interrupted run replaces nothing: if `path` is taken, it is saved as PATH.interrupted.
         """
-        time_limit = 0 if self.record.get("interrupted") else self.settings.get("seconds") or math.inf
-        self._calibration.fit_within(max(_MIN_CALIBRATION_SECONDS, _CALIBRATION_TIME_SHARE * time_limit))
+        if not self.record.get("interrupted"):
+            self._calibration.fit_within(_CALIBRATION_SECONDS)
         return storage.save(self.contents, path, force=force)
 
     def update(
@@ -254,7 +252,7 @@ class Model:
         it as `data`.
         """
         model, dataset, facts = self._evaluation_inputs(split, data, attributes)
-        protocol = Protocol(side, _allowed_entities(candidates, dataset))
+        protocol = RankingProtocol(side, _allowed_entities(candidates, dataset))
         metrics = evaluate(model._predictor, dataset.train_graph, dataset.known, facts, protocol=protocol)
         negatives = dataset.test_negatives if split == "test" else dataset.negatives
         context = replace(model._context(), data=dataset, training=True)
@@ -407,7 +405,12 @@ class Model:
         return judge(context, self._calibration, read_facts(context, triples, reading))
 
     def _new_facts(
-        self, context: Context, relation: Relations, top: Top | None, min_probability: float | None, scope: Scope
+        self,
+        context: Context,
+        relation: Relations,
+        top: Top | None,
+        min_probability: float | None,
+        scope: CompletionScope,
     ) -> Iterator[NewFact]:
         if min_probability is not None and not 0 <= min_probability <= 1:
             raise InputError(f"min_probability lies between 0 and 1, got {min_probability}.")

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from nsrules.errors import InputError, suggest
 from nsrules.methods import DEFAULT_METHOD, METHODS
 
-MOST_STEPS = 12
+MAX_BODY_LENGTH = 12
 READING_OPTIONS = ("columns", "delimiter", "encoding", "header")  # the keywords of `load_data` that control parsing
 
 Value = TypeVar("Value")
@@ -118,7 +118,7 @@ class Settings:
     extra_fact: tuple[list[str], ...] = _setting(
         _one_or_more(_triple), "add this fact to the training facts; may be repeated", default=()
     )
-    length: int | None = _setting(integer_parser(1, MOST_STEPS), "maximum number of relations in a rule's body")
+    length: int | None = _setting(integer_parser(1, MAX_BODY_LENGTH), "maximum number of relations in a rule's body")
     rank: int | None = _setting(integer_parser(1, 256), "number of chains per relation and direction")
     controller: Any = _setting(_controller, "table, lstm, bilstm, or module:Class of your own")
     seconds: float | None = _setting(_positive, "time limit for learning (default: set by the size of the data)")
@@ -155,10 +155,10 @@ class Settings:
     stay: bool | None = _setting(switch, "give Neural-LP an identity operator")
     head_only: tuple[str, ...] = _setting(_one_or_more(str), "keep this relation out of rule bodies", default=())
     open_length: int | None = _setting(
-        integer_parser(0, MOST_STEPS), "maximum length of a path to any constant or a free variable"
+        integer_parser(0, MAX_BODY_LENGTH), "maximum length of a path to any constant or a free variable"
     )
     closed_length: int | None = _setting(
-        integer_parser(0, MOST_STEPS), "maximum length of a path to the head's own constant"
+        integer_parser(0, MAX_BODY_LENGTH), "maximum length of a path to the head's own constant"
     )
     pessimism: float | None = _setting(_not_negative, "smoothing: added to the denominator of a rule's confidence")
     min_support: int | None = _setting(integer_parser(1), "minimum number of correct predictions per rule")

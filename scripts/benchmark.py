@@ -26,7 +26,7 @@ from bench.measuring import in_own_process, public_set
 
 import nsrules
 from nsrules.data.candidate_lists import allowed_answers
-from nsrules.evaluation import SIDES, Metrics, Protocol, evaluate
+from nsrules.evaluation import SIDES, Metrics, RankingProtocol, evaluate
 
 
 def _candidates(model: nsrules.Model, data: Path, options: argparse.Namespace) -> Path | list[str] | None:
@@ -46,7 +46,7 @@ def _measure(model: nsrules.Model, data: Path, options: argparse.Namespace) -> M
     own = model.contents.data
     facts = own.held_out(options.split, model.contents.learned)
     allowed = allowed_answers(candidates, own)
-    protocol = Protocol(options.side, None if allowed is None else allowed.entities)
+    protocol = RankingProtocol(options.side, None if allowed is None else allowed.entities)
     return evaluate(model.contents.predictor, own.train_graph, own.known, facts, options.sample, protocol=protocol)
 
 

@@ -71,7 +71,7 @@ def small_generator_batches():
 @pytest.fixture(scope="session", autouse=True)
 def listing_on_tiny_graphs():
     """On graphs as small as the tests', `sparse` would never list edges. Let it begin as it does on a real one."""
-    with mock.patch("nsrules.backends.sparse.LEAST_SAVING", 0.0):
+    with mock.patch("nsrules.backends.sparse.MIN_SECONDS_SAVED", 0.0):
         yield
 
 

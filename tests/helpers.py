@@ -11,8 +11,8 @@ import torch
 from nsrules import Graph, Queries, neural, reference
 from nsrules.data import academic
 from nsrules.graph.names import Names
-from nsrules.learners.signed_drum.pruning import FirstCut
-from nsrules.neural.tables import Table
+from nsrules.learners.signed_drum.pruning import InitialPruning
+from nsrules.neural.tables import ParameterTable
 
 NEEDS_CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 HAS_KERNELS = find_spec("numba") is not None
@@ -119,9 +119,9 @@ def twins(kind, controller, options, graph, queries, length, rank, backend="spar
         options = {**options, "stay_bias": module.stay_bias}
         options["conditions"] = reference.Table((rank, -1), "conditions") if options.get("conditions") else None
         if controller == "factorised":
-            module.prior = Table(len(asked), (2 * graph.stay,), 1.0, factors=2)
+            module.prior = ParameterTable(len(asked), (2 * graph.stay,), 1.0, factors=2)
         if "pruned" in controller:
-            tables = FirstCut(module, 3, 5, 3).apply()
+            tables = InitialPruning(module, 3, 5, 3).apply()
             tables[0].shrink(2, None, fixed=1)
             tables[1].shrink(3, None)
             twin_controller, prior, *conditions = (

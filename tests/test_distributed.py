@@ -18,7 +18,7 @@ import nsrules
 from nsrules import InputError, distributed
 from nsrules.cli import main
 from nsrules.data import family_trees
-from nsrules.evaluation import rank, rank_here
+from nsrules.evaluation import rank, rank_on_cpu
 from nsrules.learners.drum.training import to_attention
 from nsrules.settings import Settings
 from nsrules.training.batches import batches
@@ -37,7 +37,7 @@ def torchrun(*arguments, cwd=None):
     return subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
 
 
-def figures(queries_at_once=64):
+def figures(micro_batch_size=64):
     """Gradients of batches that divide unevenly or not at all; then ranks, and how many this process found itself."""
     task, found = task_of(family_trees(100)), {}
     data = task.data
@@ -45,7 +45,7 @@ def figures(queries_at_once=64):
         torch.manual_seed(0)
         model = kind(len(data.relations), 2, 3, "table").double()
         trainer = Trainer(task, model, batches(data.graph, data.queries, data.hiding, 33, seed=0), 33)
-        trainer.queries_at_once = queries_at_once
+        trainer.micro_batch_size = micro_batch_size
         batch = next(trainer.batches).queries
         for size in (33, 1):
             model.zero_grad()
@@ -54,7 +54,7 @@ def figures(queries_at_once=64):
 
     def counting(*arguments):
         found["ranked here"] = len(arguments[3])
-        return rank_here(*arguments)
+        return rank_on_cpu(*arguments)
 
     queries = nsrules.Queries.from_facts(data.graph, data.valid)
     ranks = rank(to_attention(model), data.graph, data.dataset.known, queries, ranker=counting)
@@ -96,7 +96,7 @@ def work_in_one_process():
             yield group
             nsrules.util.progress.log.disabled = True
             found = {
-                "figures": figures(queries_at_once=5),
+                "figures": figures(micro_batch_size=5),
                 "auto": device_with_mocked_gpus(2),
                 "two gpus": device_with_mocked_gpus(2, device="cuda"),
                 "one gpu": device_with_mocked_gpus(1, device="cuda"),

@@ -8,7 +8,7 @@ from nsrules.graph import Graph
 
 # Edge lists are used only if they save this many seconds per batch and hop. Building them takes a hundred small
 # operations, and small dense states stay in the CPU cache, where they are faster than the constants below say.
-LEAST_SAVING = 0.004
+MIN_SECONDS_SAVED = 0.004
 _SECONDS_TO_LIST_AN_EDGE = 3e-8
 _SECONDS_PER_MESSAGE = 8e-9  # per chain and listed edge
 _SECONDS_PER_DENSE_NUMBER = 9e-9  # per chain, and per segment or entity

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from nsrules.backends.dense import MatrixWalk
 from nsrules.backends.frontier import EdgeLister, Edges
-from nsrules.backends.hop_costs import LEAST_SAVING, dense_seconds, listed_seconds
+from nsrules.backends.hop_costs import MIN_SECONDS_SAVED, dense_seconds, listed_seconds
 from nsrules.backends.states import DenseState, FrontierState, State, scatter_sum
 from nsrules.backends.unsupported import is_under_torch_func
 from nsrules.errors import InputError
@@ -91,7 +91,7 @@ class SparseWalk(MatrixWalk):
         return listed_seconds(self._lister.sizes(state.frontier).edges, chains) > self._max_listed_seconds(chains)
 
     def _max_listed_seconds(self, chains: int) -> float:
-        return len(self.queries) * dense_seconds(self.graph, chains) - LEAST_SAVING
+        return len(self.queries) * dense_seconds(self.graph, chains) - MIN_SECONDS_SAVED
 
 
 def _chains_per_block(messages_per_chain: int) -> int:

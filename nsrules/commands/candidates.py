@@ -5,25 +5,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nsrules.evaluation import sample_of
+from nsrules.evaluation import fixed_sample
 from nsrules.graph import Graph
 from nsrules.graph.queries import Queries
 from nsrules.predictors.base import uncapped
 from nsrules.predictors.context import Context
-from nsrules.predictors.tails import Tails, Wanted
+from nsrules.predictors.tails import TailRequest, Tails
 from nsrules.probability.calibration import Calibration
 from nsrules.probability.domain_range import likely_domain
 from nsrules.util.columns import concatenate_rows, take_rows
 from nsrules.util.progress import Progress
 
-MOST_LISTED = 1_000_000  # the maximum number of facts, unless the user gives `top`
+MAX_LISTED = 1_000_000  # the maximum number of facts, unless the user gives `top`
 _INITIAL_BATCH_SIZE = 16  # heads; each later batch is twice as large
 _PAIRS_PER_BATCH = 2**21
 _BUFFERED_PER_FACT = 32  # pairs are buffered before scoring as heads, since those of one tail share a walk
 _ROUNDING = 1e-9  # the tolerance for converting log-odds to a score and back
 
 
-class Candidates(NamedTuple):
+class ScoredFacts(NamedTuple):
     """C triples that no split holds and at least one rule supports."""
 
     facts: np.ndarray  # [C, 3]
@@ -31,32 +31,32 @@ class Candidates(NamedTuple):
     log_odds: np.ndarray  # [C]
 
     @classmethod
-    def none(cls) -> "Candidates":
+    def none(cls) -> "ScoredFacts":
         """Make an empty list of candidates."""
         return cls(np.empty((0, 3), np.int64), np.empty(0), np.empty(0))
 
     @classmethod
-    def joined(cls, parts: Sequence["Candidates"]) -> "Candidates":
+    def joined(cls, parts: Sequence["ScoredFacts"]) -> "ScoredFacts":
         """Concatenate any number of tables."""
         return concatenate_rows([cls.none(), *parts])
 
-    def best(self, top: int | None) -> "Candidates":
+    def best(self, top: int | None) -> "ScoredFacts":
         """Return the `top` most probable candidates, or all. Ties are ordered by relation, head and tail."""
         heads, relations, tails = self.facts.T
         return take_rows(self, np.lexsort([tails, heads, relations, -self.log_odds])[:top])
 
-    def take(self, rows: np.ndarray) -> "Candidates":
+    def take(self, rows: np.ndarray) -> "ScoredFacts":
         """Select candidates by their indexes or by a mask."""
         return take_rows(self, rows)
 
 
-class Scope(NamedTuple):
+class CompletionScope(NamedTuple):
     """Restrictions on the new facts that may be proposed."""
 
     settled: Graph  # the triples that must not be proposed
     allowed_heads: np.ndarray | None  # None allows all
     allowed_tails: np.ndarray | None
-    most_heads: int | None  # per relation
+    max_heads: int | None  # per relation
 
 
 def _among(entities: np.ndarray, allowed: np.ndarray | None) -> np.ndarray:
@@ -64,39 +64,44 @@ def _among(entities: np.ndarray, allowed: np.ndarray | None) -> np.ndarray:
 
 
 def candidates(
-    context: Context, calibration: Calibration, relation: int, scope: Scope, top: int | None, min_log_odds: float
-) -> Candidates:
+    context: Context,
+    calibration: Calibration,
+    relation: int,
+    scope: CompletionScope,
+    top: int | None,
+    min_log_odds: float,
+) -> ScoredFacts:
     """Find a relation's `top` best new facts, or all of them, among those with at least `min_log_odds`.
 
     Without `top`, the search stops early once it has found more than MAX_LISTED.
     """
     graph = context.graph
     heads = _among(likely_domain(graph, relation), scope.allowed_heads)
-    heads = sample_of(heads, scope.most_heads or len(heads))
+    heads = fixed_sample(heads, scope.max_heads or len(heads))
     tails = _among(likely_domain(graph, graph.inverse(relation)), scope.allowed_tails)
     if not len(heads) or not len(tails):
-        return Candidates.none()
-    wanted = Wanted(relation, heads, tails, bool(context.may_loop[relation]))
+        return ScoredFacts.none()
+    wanted = TailRequest(relation, heads, tails, bool(context.may_loop[relation]))
     min_log_odds -= _ROUNDING
     if not context.predictor.same_from_both_ends:
         return _by_both_ends(context, calibration, scope.settled, wanted, top, min_log_odds)
     # The probability is monotone in the score, so the predictor can select the best facts by score alone.
-    least_score = calibration.curve(relation).score_at(min_log_odds)
-    wanted = wanted._replace(least_score=least_score, top=top, too_many=np.inf if top else MOST_LISTED + 1)
+    min_score = calibration.curve(relation).score_at(min_log_odds)
+    wanted = wanted._replace(min_score=min_score, top=top, too_many=np.inf if top else MAX_LISTED + 1)
     found = context.predictor.best_tails(graph, scope.settled, wanted)
     return _with_log_odds(context, calibration, relation, found, min_log_odds)
 
 
 def _with_log_odds(
     context: Context, calibration: Calibration, relation: int, found: Tails, min_log_odds: float
-) -> Candidates:
+) -> ScoredFacts:
     """Compute the log-odds of the facts, and keep those with at least `min_log_odds`."""
     if not len(found.scores):
-        return Candidates.none()
+        return ScoredFacts.none()
     queries = Queries.ask(found.heads, relation, found.tails)
     facts = np.column_stack([found.heads, queries.relations, found.tails])
     log_odds = calibration.log_odds_of_answers(context, queries, found.scores, min_log_odds)
-    return take_rows(Candidates(facts, found.scores, log_odds), log_odds >= min_log_odds)
+    return take_rows(ScoredFacts(facts, found.scores, log_odds), log_odds >= min_log_odds)
 
 
 def _growing_batches(heads: np.ndarray, max_size: int) -> Iterator[np.ndarray]:
@@ -109,8 +114,13 @@ def _growing_batches(heads: np.ndarray, max_size: int) -> Iterator[np.ndarray]:
 
 
 def _by_both_ends(
-    context: Context, calibration: Calibration, settled: Graph, wanted: Wanted, top: int | None, min_log_odds: float
-) -> Candidates:
+    context: Context,
+    calibration: Calibration,
+    settled: Graph,
+    wanted: TailRequest,
+    top: int | None,
+    min_log_odds: float,
+) -> ScoredFacts:
     """Find the best facts for a predictor whose score depends on which end is asked for.
 
     Heads are queried in batches, and only the tails whose upper bound reaches `min_log_odds` are scored from the other
@@ -118,9 +128,9 @@ def _by_both_ends(
     """
     upper_bound = calibration.upper_bound(context, wanted.relation)
     cap = calibration.fit(wanted.relation).logistic.cap
-    best = Candidates.none()
+    best = ScoredFacts.none()
     buffered: list[Tails] = []
-    max_buffered = min(_BUFFERED_PER_FACT * (top or MOST_LISTED), MOST_LISTED)
+    max_buffered = min(_BUFFERED_PER_FACT * (top or MAX_LISTED), MAX_LISTED)
     progress = Progress(f"Completing {context.graph.relations.shown(wanted.relation)}", len(wanted.heads))
     for heads in _growing_batches(wanted.heads, max(_PAIRS_PER_BATCH // len(wanted.tails), 1)):
         part = wanted._replace(heads=heads, min_log_odds=uncapped(min_log_odds, cap), upper_bound=upper_bound)
@@ -133,6 +143,6 @@ def _by_both_ends(
         buffered = []
         if len(best.facts) == top:
             min_log_odds = float(best.log_odds[-1]) - _ROUNDING
-        if top is None and len(best.facts) > MOST_LISTED:
+        if top is None and len(best.facts) > MAX_LISTED:
             break
     return best

@@ -12,7 +12,7 @@ import numpy as np
 from nsrules.data import Dataset, load_data
 from nsrules.data.dataset import with_extra_facts
 from nsrules.errors import InputError
-from nsrules.evaluation import HITS, Ranks, Scorer, rank_facts, sample_of
+from nsrules.evaluation import HITS, Ranks, Scorer, fixed_sample, rank_facts
 from nsrules.graph import Graph
 from nsrules.graph.queries import Queries
 from nsrules.graph.scores import Scores, Unreached, from_rows, zero_elsewhere
@@ -158,7 +158,7 @@ def _baselines(dataset: Dataset, valid: np.ndarray, test: np.ndarray, seeds: ran
     def ranks(scorer: Scorer, facts: np.ndarray) -> Ranks:
         return rank_facts(scorer, dataset.train_graph, dataset.known, facts)
 
-    tuning = sample_of(valid, _MAX_TUNING_FACTS)
+    tuning = fixed_sample(valid, _MAX_TUNING_FACTS)
     variants = [_FrequencyBaseline(linked) for linked in (0, 1, -1)]
     no_rules = max(variants, key=lambda scorer: ranks(scorer, tuning).reciprocal().sum())
     at_random = [_SeedResult(ranks(_RandomBaseline(np.random.default_rng(seed)), test)) for seed in seeds]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from nsrules.commands.candidates import MOST_LISTED, Candidates, Scope, candidates
+from nsrules.commands.candidates import MAX_LISTED, CompletionScope, ScoredFacts, candidates
 from nsrules.data.splits.holdout import mirrors
 from nsrules.errors import InputError
 from nsrules.evaluation import check_side
@@ -16,7 +16,7 @@ from nsrules.predictors.context import Context
 from nsrules.predictors.reasons import Citation
 from nsrules.probability.calibration import Calibration
 from nsrules.probability.logistic import sigmoid
-from nsrules.util.display import Result, Results, chance, table
+from nsrules.util.display import Result, Results, format_probability, table
 from nsrules.util.progress import Progress, log
 
 _MIRROR_SHARE = 0.7  # a relation is mirrored if this share of its facts is also stored in reverse
@@ -53,7 +53,7 @@ class NewFacts(Results[NewFact]):
             text, evidence = fact.shown
             if fact.mirror:
                 text += " (mirror)"
-            rows.append([chance(fact.probability), text, evidence])
+            rows.append([format_probability(fact.probability), text, evidence])
         return table(["probability", "new fact", "evidence"], rows, "><<")
 
 
@@ -69,15 +69,15 @@ def _most_probable(
     calibration: Calibration,
     relations: np.ndarray,
     top: int | None,
-    scope: Scope,
+    scope: CompletionScope,
     min_probability: float,
-) -> Candidates:
+) -> ScoredFacts:
     """Return the `top` new facts that reach `min_probability`. Only the running top is kept between relations."""
     facts = context.learned_from.graph.stated.facts
     with_facts = relations[np.isin(relations, facts[:, 1])]
     in_order = largest_relations_first(facts, with_facts).tolist()  # large relations raise the threshold soonest
     threshold = _log_odds_of(min_probability)
-    parts: list[Candidates] = []
+    parts: list[ScoredFacts] = []
     found_count = 0
     progress = Progress("Completing relations", len(in_order))
     for relation in in_order:
@@ -85,17 +85,17 @@ def _most_probable(
         found_count += len(found.facts)
         parts.append(found.take(sigmoid(found.log_odds) >= min_probability))
         if top is not None:
-            best = Candidates.joined(parts).best(top)
+            best = ScoredFacts.joined(parts).best(top)
             parts = [best]
             if len(best.facts) == top:
                 threshold = float(best.log_odds[-1])
-        elif found_count > MOST_LISTED:
+        elif found_count > MAX_LISTED:
             raise InputError(
-                f"The list would have more than {MOST_LISTED:,} new facts. Give a higher --min-probability, choose "
+                f"The list would have more than {MAX_LISTED:,} new facts. Give a higher --min-probability, choose "
                 "fewer relations with --relation, or say how many facts you want with --top N."
             )
         progress.advance()
-    return Candidates.joined(parts).best(top)
+    return ScoredFacts.joined(parts).best(top)
 
 
 def _reversals(graph: Graph) -> Graph:
@@ -112,7 +112,9 @@ def _reversals(graph: Graph) -> Graph:
     return graph.derived("reversals", collect)
 
 
-def scope_of(context: Context, allowed: np.ndarray | None, side: str, with_mirrors: bool, heads: int | None) -> Scope:
+def scope_of(
+    context: Context, allowed: np.ndarray | None, side: str, with_mirrors: bool, heads: int | None
+) -> CompletionScope:
     """Return the scope of the search: triples that are in no split and are not known to be false.
 
     If `allowed` is given, only those entities may appear on the given `side`. `heads` is the maximum number of heads to
@@ -122,15 +124,15 @@ def scope_of(context: Context, allowed: np.ndarray | None, side: str, with_mirro
     excluded = context.data.known_false.facts
     if not with_mirrors:
         excluded = np.concatenate([excluded, _reversals(context.stated).facts])
-    return Scope(
+    return CompletionScope(
         settled=context.data.known.with_facts(excluded),
         allowed_heads=None if side == "tail" else allowed,
         allowed_tails=None if side == "head" else allowed,
-        most_heads=heads,
+        max_heads=heads,
     )
 
 
-def _warn_of_wrong_side(graph: Graph, relations: np.ndarray, scope: Scope) -> None:
+def _warn_of_wrong_side(graph: Graph, relations: np.ndarray, scope: CompletionScope) -> None:
     """Warn if the candidates occur only on the other side of the relations, such as drugs as tails of `treats`."""
     heads, _, tails = graph.facts[np.isin(graph.facts[:, 1], relations)].T
     for allowed, end, other_end, own, others in (
@@ -157,7 +159,7 @@ def complete(
     relations: np.ndarray,
     top: int | None,
     min_probability: float | None,
-    scope: Scope,
+    scope: CompletionScope,
 ) -> Iterator[NewFact]:
     """Yield the `top` new facts of the `relations` that reach `min_probability`, the most probable first.
 

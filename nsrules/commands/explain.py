@@ -10,7 +10,7 @@ from nsrules.predictors.context import Context
 from nsrules.predictors.reasons import Fact, Reason, number_format_for
 from nsrules.probability.calibration import Calibration
 from nsrules.probability.logistic import sigmoid
-from nsrules.util.display import Result, chance
+from nsrules.util.display import Result, format_probability
 
 MAX_REMAINDER_SHARE = 0.05  # by default, list reasons until at most this share of the score is unexplained
 _MAX_REASONS = 2000  # by default; on a dense graph there can be millions
@@ -45,7 +45,9 @@ class Explanation(Result):
     def __str__(self) -> str:
         number_format = number_format_for([self.score, *(reason.contribution for reason in self.reasons)])
         score = format(self.score, number_format)
-        heading = f"{self.shown}: probability {chance(self.probability)}, score {score}, rank {self.rank:,}"
+        heading = f"{self.shown}: probability {format_probability(self.probability)}, score {score}"
+        if not self.is_impossible:
+            heading += f", rank {self.rank:,}"
         if self.known == "graph":
             heading += "; in the graph, and hidden for this"
         elif self.known == "negatives":

@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nsrules.data.candidate_lists import Allowed
-from nsrules.data.loading import located_triples
+from nsrules.data.candidate_lists import AllowedAnswers
+from nsrules.data.loading import read_located_triples
 from nsrules.errors import InputError
 from nsrules.graph.queries import NONE, Queries
 from nsrules.predictors.context import Context
 from nsrules.predictors.reasons import Fact
 from nsrules.probability.calibration import Calibration
 from nsrules.probability.logistic import log_sigmoid, sigmoid
-from nsrules.util.display import Result, chance, counted, printable, table
+from nsrules.util.display import Result, counted, format_probability, printable, table
 from nsrules.util.progress import Progress, log
 
 _MAX_BATCH_SIZE = 1024
@@ -79,7 +79,13 @@ class Prediction(Result):
         if self.error is not None:
             return self.shown
         rows = [
-            [str(answer.rank), f"{answer.score:.4g}", chance(answer.probability), answer.label, _notes(answer)]
+            [
+                str(answer.rank),
+                f"{answer.score:.4g}",
+                format_probability(answer.probability),
+                answer.label,
+                _notes(answer),
+            ]
             for answer in self.answers
         ]
         answers = table(["rank", "score", "probability", "answer", ""], rows, ">>><<", indent="  ")
@@ -137,7 +143,7 @@ def question(context: Context, head: str | None, relation: str | None, tail: str
 def read_questions(context: Context, source: Any, reading: dict[str, Any]) -> list[Question | Unanswered]:
     """Read a file or rows of triples with one "?" each. A row with an unknown name is kept as `Unanswered`."""
     rows: list[tuple[str, Row]] = []
-    for location, triple in located_triples(source, reading):
+    for location, triple in read_located_triples(source, reading):
         if triple.count("?") != 1:
             raise InputError(f"{location}: write ? for exactly one of head, relation and tail.")
         head, relation, tail = (None if name == "?" else name for name in triple)
@@ -165,7 +171,7 @@ def predict(
     questions: Sequence[Question | Unanswered],
     top: int | None,
     include_known: bool,
-    allowed: Allowed | None = None,
+    allowed: AllowedAnswers | None = None,
 ) -> Iterator[Prediction]:
     """Yield the `top` answers to each question, in the questions' order.
 

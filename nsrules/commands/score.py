@@ -10,13 +10,13 @@ import numpy as np
 
 from nsrules.commands.predict import Unanswered, look_up
 from nsrules.commands.verdicts import CONTRADICTED, NO_EVIDENCE, SUPPORTED, Assessment
-from nsrules.data.loading import located_triples
+from nsrules.data.loading import read_located_triples
 from nsrules.graph.queries import NONE
 from nsrules.predictors.context import Context
 from nsrules.predictors.reasons import Fact
 from nsrules.probability.calibration import Calibration
 from nsrules.probability.logistic import log_sigmoid, sigmoid
-from nsrules.util.display import Result, Results, chance, counted, table
+from nsrules.util.display import Result, Results, counted, format_probability, table
 
 MEANINGS = {
     CONTRADICTED: "the rules speak against the fact, or far more for a rival",
@@ -89,8 +89,8 @@ def _table(facts: list[Judgement]) -> str:
     for fact in facts:
         cells = {
             "score": f"{fact.score:.4g}",
-            "probability": chance(fact.probability),
-            "checked": chance(fact.checked_probability),
+            "probability": format_probability(fact.probability),
+            "checked": format_probability(fact.checked_probability),
             "doubt": f"{fact.doubt:.1f}",
         }
         text, rival = fact.shown
@@ -127,7 +127,7 @@ class Doubts(Judgements):
 
 def read_facts(context: Context, source: Any, reading: dict[str, Any]) -> list[Fact | Unanswered]:
     """Read a file or rows of triples as ids. A row with an unknown name is kept as `Unanswered`."""
-    return look_up(context, located_triples(source, reading))
+    return look_up(context, read_located_triples(source, reading))
 
 
 def _judgements(assessment: Assessment, verdicts: np.ndarray, rows: np.ndarray) -> list[Judgement]:

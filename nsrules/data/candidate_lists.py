@@ -34,14 +34,14 @@ class CandidateFile(NamedTuple):
     encoding: str | None = None
 
 
-class Allowed(NamedTuple):
+class AllowedAnswers(NamedTuple):
     """The ids that may be answers, each in ascending order."""
 
     entities: np.ndarray
     relations: np.ndarray  # for a query that asks for the relation
 
 
-def allowed_answers(candidates: Any, data: Dataset) -> Allowed | None:
+def allowed_answers(candidates: Any, data: Dataset) -> AllowedAnswers | None:
     """Look up `candidates`, which is a file, a list of names or a data frame. Return None if it is None.
 
     A long list seldom matches a graph exactly, so unknown names are skipped with a warning.
@@ -71,7 +71,7 @@ def allowed_answers(candidates: Any, data: Dataset) -> Allowed | None:
     shared = [text for text in texts if len(data.entities.matching_ids(text)) > 1]
     if shared:
         log.warning("Several entities have the label %s, and all are candidates. Use names to choose", _some(shared))
-    return Allowed(_ids(texts, data.entities), _ids(texts, data.relations))
+    return AllowedAnswers(_ids(texts, data.entities), _ids(texts, data.relations))
 
 
 def _as_spelled_in(data: Dataset, text: str) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 from nsrules.data.attributes.cells import ParseResult
 from nsrules.data.reader import listed
 from nsrules.data.splits.holdout import hold_out, mirrors
-from nsrules.data.tables.coding import NameEncoder, used_codes
+from nsrules.data.tables.name_encoder import NameEncoder, used_codes
 from nsrules.errors import InputError
 from nsrules.graph import Graph, Triple, distinct_facts, encode
 from nsrules.graph.attributes import Attributes, labelled_attributes, merged_attributes, renumbered_attributes

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from nsrules.data import downloads
-from nsrules.data.attributes.for_models import with_types_of
 from nsrules.data.attributes.loading import (
     log_results,
     record_results,
@@ -20,6 +19,7 @@ from nsrules.data.attributes.loading import (
     with_cells,
     with_table,
 )
+from nsrules.data.attributes.preparation import with_types_of
 from nsrules.data.builtin import academic, family_trees
 from nsrules.data.dataset import SPLITS, Dataset
 from nsrules.data.formats import folders
@@ -259,7 +259,7 @@ def _warn_of_lookalikes(names: list[str]) -> None:
         )
 
 
-def located_triples(source: Any, reading: Mapping[str, Any]) -> list[tuple[str, Triple]]:
+def read_located_triples(source: Any, reading: Mapping[str, Any]) -> list[tuple[str, Triple]]:
     """Read triples to score, or queries with a question mark, in order. Return each with its location for messages.
 
     `source` is a file or Python rows, and `reading` holds the keywords of `load_data`. Unlike in a graph, rows that are

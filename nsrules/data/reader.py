@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from nsrules.data.attributes.cells import CellCollector
-from nsrules.data.tables.coding import NameEncoder
+from nsrules.data.tables.name_encoder import NameEncoder
 from nsrules.errors import InputError
 from nsrules.util.display import printable
 

@@ -184,11 +184,11 @@ class Scores(NamedTuple):
         values[places] = -np.inf
         return Scores(scores.entities, values, scores.evidence, self.others)
 
-    def among(self, entities: np.ndarray) -> "Listed":
+    def among(self, entities: np.ndarray) -> "CandidateScores":
         """Return the scores of the given distinct entities only, omitting those that are not candidates."""
         scores, places = self.listing(entities)
         places = places[scores.values[places] > -np.inf]
-        return Listed(scores.entities[places], scores.values[places], scores.evidence[places])
+        return CandidateScores(scores.entities[places], scores.values[places], scores.evidence[places])
 
     def at(self, entity: int) -> tuple[float, float]:
         """Return one entity's score and its evidence."""
@@ -246,7 +246,7 @@ class Scores(NamedTuple):
         return values
 
 
-class Listed(NamedTuple):
+class CandidateScores(NamedTuple):
     """A query's scores when only the listed entities are candidates. Its methods behave like those of `Scores`."""
 
     entities: np.ndarray
@@ -262,11 +262,13 @@ class Listed(NamedTuple):
         """Count the candidates that score more than this value, and those that score the same."""
         return int(np.count_nonzero(self.values > value)), int(np.count_nonzero(self.values == value))
 
-    def best(self, count: int | None) -> tuple["Listed", np.ndarray]:
+    def best(self, count: int | None) -> tuple["CandidateScores", np.ndarray]:
         """Return the best `count` candidates, or all, by descending score, and their ranks. Ties share a rank."""
         top = highest(self.values, self.entities, count or len(self.values))
         negated = -self.values[top]
-        return Listed(self.entities[top], self.values[top], self.evidence[top]), 1 + negated.searchsorted(negated)
+        return CandidateScores(self.entities[top], self.values[top], self.evidence[top]), 1 + negated.searchsorted(
+            negated
+        )
 
 
 def zero_elsewhere(graph: Graph, scorer: object) -> Unreached:
@@ -274,7 +276,7 @@ def zero_elsewhere(graph: Graph, scorer: object) -> Unreached:
     return graph.derived(("unreached", type(scorer).__name__), lambda: Unreached(np.zeros(len(graph.entities))))
 
 
-def kept_prior(graph: Graph, key: Hashable, make: Callable[[], np.ndarray]) -> Unreached:
+def cached_prior(graph: Graph, key: Hashable, make: Callable[[], np.ndarray]) -> Unreached:
     """Return the scores [N] that `make` gives unreached entities. The graph caches a few, each under its `key`."""
     cache: dict[Hashable, Unreached] = graph.derived("priors", dict)
     prior = cache.get(key)

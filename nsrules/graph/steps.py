@@ -39,7 +39,7 @@ def _group_by(keys: np.ndarray, key_count: int) -> tuple[np.ndarray, np.ndarray]
     return np.argsort(keys, kind="stable").astype(np.int32), np.append(0, sizes.cumsum())
 
 
-def owners_of(graph: Graph, step: int) -> tuple[np.ndarray, np.ndarray]:
+def step_sources(graph: Graph, step: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the sources of a step's edges and their degrees. For the wildcard step, return all entities."""
     if step == graph.stay:
         return np.arange(len(graph.entities)), np.diff(graph.starts)

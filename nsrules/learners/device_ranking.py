@@ -11,7 +11,7 @@ from torch import Tensor
 from nsrules.backends.choice import queries_that_fit, walk_class
 from nsrules.backends.walk import HopWalk
 from nsrules.errors import InputError
-from nsrules.evaluation import Ranks, rank_here
+from nsrules.evaluation import Ranks, rank_on_cpu
 from nsrules.graph import Graph
 from nsrules.graph.paths import Paths
 from nsrules.graph.queries import Queries
@@ -78,16 +78,16 @@ class DeviceRanker:
 
     def __call__(self, scorer: Any, graph: Graph, known: Graph, queries: Queries, job: str | None) -> Ranks:
         if type(scorer) not in _SCORES_ON_A_DEVICE or not len(queries):
-            return rank_here(scorer, graph, known, queries, job)
+            return rank_on_cpu(scorer, graph, known, queries, job)
         try:
             floats = _FLOATS_PER_CHAIN * scorer.max_rules()
             batch_size = queries_that_fit(self.backend, self.device, graph, floats, _MAX_BATCH_SIZE)
         except InputError:  # not even one query fits
-            return rank_here(scorer, graph, known, queries, job)
+            return rank_on_cpu(scorer, graph, known, queries, job)
         try:
             return self._rank(scorer, graph, known, queries, batch_size)
         except torch.OutOfMemoryError:  # the estimate was too low, or another program has taken the memory
-            return rank_here(scorer, graph, known, queries, job)
+            return rank_on_cpu(scorer, graph, known, queries, job)
 
     def _rank(self, scorer: Any, graph: Graph, known: Graph, queries: Queries, batch_size: int) -> Ranks:
         order = np.argsort(queries.relations, kind="stable")

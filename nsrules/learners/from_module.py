@@ -7,7 +7,7 @@ import torch
 
 from nsrules.data import Dataset
 from nsrules.errors import InputError
-from nsrules.evaluation import sample_of
+from nsrules.evaluation import fixed_sample
 from nsrules.graph import Graph
 from nsrules.graph.queries import Queries
 from nsrules.learners.drum.training import to_attention
@@ -15,13 +15,13 @@ from nsrules.learners.signed_drum.to_rulebook import whole_rulebook
 from nsrules.neural import Drum, NeuralLP, SignedDrum
 from nsrules.neural.base import ChainModel, evaluating
 from nsrules.predictors.base import Predictor
-from nsrules.training.fitted import Outcome
+from nsrules.training.fitted import RunResult
 
 _FACTS_COMPARED = 8
 _TOLERANCE = 1e-3  # relative to the largest score; the module may compute in float32
 
 
-def outcome_of(module: Any, data: Dataset, ignore_fact_weights: bool) -> tuple[Outcome, np.ndarray]:
+def outcome_of(module: Any, data: Dataset, ignore_fact_weights: bool) -> tuple[RunResult, np.ndarray]:
     """Return the outcome of a training run that ended with this `module`, and the relations that it predicts."""
     _check_module(module, ignore_fact_weights)
     graph = data.train_graph
@@ -35,7 +35,7 @@ def outcome_of(module: Any, data: Dataset, ignore_fact_weights: bool) -> tuple[O
     if data.excluded:
         settings["exclude"] = list(data.excluded)
     record = {"method": settings["method"], "module": type(module).__name__, "settings": settings}
-    return Outcome(predictor, settings, record), relations
+    return RunResult(predictor, settings, record), relations
 
 
 def _check_module(module: Any, ignore_fact_weights: bool) -> None:
@@ -82,7 +82,7 @@ def _learned_relations(module: ChainModel, graph: Graph) -> np.ndarray:
 def _require_same_scores(module: ChainModel, predictor: Predictor, graph: Graph, relations: np.ndarray) -> None:
     """Compare scores on a few queries. This detects what the class does not show: a hook, or a random controller."""
     facts = graph.stated.facts
-    facts = sample_of(facts[np.isin(facts[:, 1], relations)], _FACTS_COMPARED)
+    facts = fixed_sample(facts[np.isin(facts[:, 1], relations)], _FACTS_COMPARED)
     if not len(facts):
         raise InputError(
             "The data has no training fact of the module's relations. Pass the data that it was trained on."

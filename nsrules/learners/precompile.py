@@ -17,8 +17,8 @@ from nsrules.learners.plain_rules import rules as plain
 from nsrules.learners.plain_rules.fit.relation import approximate
 from nsrules.learners.plain_rules.predictor import PlainRules
 from nsrules.learners.signed_drum.rulebook import Rulebook
-from nsrules.learners.signed_drum.sections import Section
-from nsrules.predictors.chains import Rule, Step
+from nsrules.learners.signed_drum.sections import RulebookSection
+from nsrules.predictors.chains import ChainRule, Step
 from nsrules.util.parallel import thread_count
 from nsrules.util.process_group import process_group
 
@@ -72,7 +72,7 @@ def precompile() -> None:
     predictor.ranks(graph, graph, queries)
 
     any_step = Step({}, stay=1.0, other=1.0)
-    section = Section((Rule(weight=1.0, gain=1.0, steps=(any_step, any_step)),))
+    section = RulebookSection((ChainRule(weight=1.0, gain=1.0, steps=(any_step, any_step)),))
     teacher = Rulebook(dict.fromkeys([relation, graph.inverse(relation)], section), 0.5, True, None)
     approximate(teacher, graph, relation, hides_every_link=False)
 

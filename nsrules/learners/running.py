@@ -15,7 +15,7 @@ from nsrules.settings import Settings
 from nsrules.training.checkpoints import Checkpoint
 from nsrules.training.clock import Clock
 from nsrules.training.device import Device, device_for
-from nsrules.training.fitted import Fitted, Outcome
+from nsrules.training.fitted import Fitted, RunResult
 from nsrules.training.task import Task
 from nsrules.training.training_data import TrainingData
 from nsrules.util.parallel import use_threads
@@ -42,7 +42,7 @@ def run_method(
     measure: bool = True,
     checkpoint_path: Path | None = None,
     resume: bool = False,
-) -> Outcome:
+) -> RunResult:
     """Learn from `data`, the result of `prepare`, with the method that the `settings` name.
 
     If `measure` is set, the record includes validation and test metrics. If `checkpoint_path` is given, the run saves
@@ -80,7 +80,7 @@ def run_method(
     record["interrupted"] = task.clock.heard_ctrl_c()  # at any moment of the run, even after the last step
     record["settings"] = resolved
     record["history"] = fitted.history
-    return Outcome(fitted.predictor, resolved, record)
+    return RunResult(fitted.predictor, resolved, record)
 
 
 def _gpu_ranker(device: Device) -> Ranker | None:

@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from nsrules.errors import InputError, suggest
-from nsrules.neural.tables import Table
+from nsrules.neural.tables import ParameterTable
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class TableController(nn.Module):
 
     def __init__(self, shape: Shape, factors: int | None = None) -> None:
         super().__init__()
-        self.logits = Table(shape.queries, (shape.rank, shape.length, shape.operators), 0.1, factors)
+        self.logits = ParameterTable(shape.queries, (shape.rank, shape.length, shape.operators), 0.1, factors)
 
     def forward(self, relations: Tensor) -> Tensor:
         return self.logits(relations)

@@ -20,7 +20,7 @@ from nsrules.graph.paths import Paths, operator_columns
 from nsrules.graph.queries import Queries
 from nsrules.neural.base import ChainModel, by_step, require_answers
 from nsrules.neural.controllers import ControllerChoice
-from nsrules.neural.tables import Table
+from nsrules.neural.tables import ParameterTable
 
 
 class Weights(NamedTuple):
@@ -137,8 +137,10 @@ class SignedDrum(ChainModel):
         self.weight = nn.Parameter(torch.full((count, rank), 2 / rank))  # w
         # Uniform attention gives a path the mass (2R)^−T, and c starts large enough for such a path to matter.
         self.log_gain = nn.Parameter(torch.full((count, rank), 0.75 * min(length, 3) * log_choices + 2))  # log c
-        self.prior: nn.Module = Table(count, (2 * named,), 0.0, shared=False)  # a shared part hurts on new graphs
-        self.conditions: nn.Module | None = Table(count, (rank, length * named), 0.0) if conditions else None
+        self.prior: nn.Module = ParameterTable(
+            count, (2 * named,), 0.0, shared=False
+        )  # a shared part hurts on new graphs
+        self.conditions: nn.Module | None = ParameterTable(count, (rank, length * named), 0.0) if conditions else None
         self.itself = nn.Parameter(torch.zeros(count))  # the prior's term for y = x
         # Terms shared by all query relations, for the relation itself and its inverse: logits [J, T, 2] and prior
         # weights.

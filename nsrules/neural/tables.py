@@ -9,7 +9,7 @@ from torch import Tensor, nn
 FULL_TABLE_LIMIT = 2**24
 
 
-class Table(nn.Module):
+class ParameterTable(nn.Module):
     """A block of parameters per row: the row's own part, plus a part that all rows share.
 
     With `factors`, or if a full table would be too large, the own part has low rank: it is a linear combination of a

@@ -15,13 +15,13 @@ import numpy as np
 
 from nsrules.data import Dataset
 from nsrules.errors import InputError
-from nsrules.evaluation import Scorer, candidates
+from nsrules.evaluation import Scorer, filtered_scores
 from nsrules.graph import Graph
 from nsrules.graph.queries import Queries
 from nsrules.graph.scores import Scores
 from nsrules.predictors.ranked import Ranked, at_answers, rank_by_scores
 from nsrules.predictors.reasons import Citation, Contribution, citation_of
-from nsrules.predictors.tails import Tails, Wanted, best_by_scores
+from nsrules.predictors.tails import TailRequest, Tails, best_by_scores
 from nsrules.rules.anyburl_file import rule_lines
 from nsrules.rules.clauses import Clause
 from nsrules.rules.exports import FORMATS, HOW_RULES_COMBINE, export_rules
@@ -42,7 +42,7 @@ class Origin:
     hides_every_link: bool = False  # whether training hid all links between a query's two entities
 
 
-class Size(NamedTuple):
+class ModelSize(NamedTuple):
     """The size of a model, in rules and in learned numbers."""
 
     rules: int
@@ -64,12 +64,12 @@ class Bounds(NamedTuple):
     upper: np.ndarray
 
 
-LEAST_SLOPE = 1e-4  # of calibrated log-odds; it is positive so that different scores never tie
+MIN_SLOPE = 1e-4  # of calibrated log-odds; it is positive so that different scores never tie
 
 
 def uncapped(log_odds: float, cap: float) -> float:
     """Invert the soft cap, which maps x to cap + MIN_SLOPE · (x − cap) for x above `cap`."""
-    return max(log_odds, cap + (log_odds - cap) / LEAST_SLOPE)
+    return max(log_odds, cap + (log_odds - cap) / MIN_SLOPE)
 
 
 class Curve(NamedTuple):
@@ -142,7 +142,7 @@ class Predictor(Scorer):
         """Return whether scoring all candidates is far slower than scoring one. If so, calibration samples less."""
         return False
 
-    def less_one_fact(self) -> Self:
+    def leave_one_out(self) -> Self:
         """Return the predictor that scores a training fact. If rules store counts, it leaves that fact out of them."""
         return self
 
@@ -157,9 +157,9 @@ class Predictor(Scorer):
 
         The queries may be in any order. If `job` is given, progress is reported under that name.
         """
-        return rank_by_scores(queries, candidates(self.score, graph, known, queries, job), self.logits)
+        return rank_by_scores(queries, filtered_scores(self.score, graph, known, queries, job), self.logits)
 
-    def best_tails(self, graph: Graph, known: Graph, wanted: Wanted) -> Tails:
+    def best_tails(self, graph: Graph, known: Graph, wanted: TailRequest) -> Tails:
         """Return the `wanted` facts that `known` lacks and some rule supports in `graph`, the best first."""
         return best_by_scores(self.score, graph, known, wanted)
 
@@ -245,10 +245,10 @@ class Predictor(Scorer):
 
     # Size, and what `audit` replays.
 
-    def size(self, origin: Origin) -> Size:
+    def size(self, origin: Origin) -> ModelSize:
         """Count the model's rules and numbers. By default these are the listed rules, with one weight each."""
         rules = sum(len(self.weighted_clauses(origin, relation)) for relation in origin.relations.tolist())
-        return Size(rules, numbers=rules)
+        return ModelSize(rules, numbers=rules)
 
     def replay(self, origin: Origin) -> Replay:
         """Return the scorers that `audit` ranks with. By default, both are the model as read back from its files."""

@@ -18,7 +18,7 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Rule:
+class ChainRule:
     """Adds weight · log(1 + gain · the mass of the paths that match its steps) to a candidate's score."""
 
     weight: float

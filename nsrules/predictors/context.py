@@ -9,10 +9,10 @@ import numpy as np
 
 from nsrules.data import Dataset
 from nsrules.errors import InputError
-from nsrules.evaluation import candidates, place_of
+from nsrules.evaluation import answer_position, filtered_scores
 from nsrules.graph import Graph
 from nsrules.graph.queries import NONE, Queries
-from nsrules.graph.scores import Listed, Scores
+from nsrules.graph.scores import CandidateScores, Scores
 from nsrules.graph.self_loops import has_self_loops
 from nsrules.predictors.base import Predictor, Scored
 from nsrules.predictors.ranked import Ranked
@@ -122,22 +122,22 @@ class Context:
 
     def candidates(self, queries: Queries, job: str | None = None) -> Iterator[tuple[int, Scores]]:
         """Yield each query's position and scores, without the other answers that the graph holds."""
-        return candidates(self.predictor.score, self.graph, self.stated, queries, job)
+        return filtered_scores(self.predictor.score, self.graph, self.stated, queries, job)
 
     def open_answers(
         self, queries: Queries, allowed: np.ndarray | None, job: str | None = None
-    ) -> Iterator[tuple[int, Scores | Listed]]:
+    ) -> Iterator[tuple[int, Scores | CandidateScores]]:
         """Like `candidates`, but without negatives and impossible self-loops, and limited to any `allowed` entities."""
         known = self._filtered_triples(self.settled, queries)
-        for row, scores in candidates(self.predictor.score, self.graph, known, queries, job):
+        for row, scores in filtered_scores(self.predictor.score, self.graph, known, queries, job):
             yield row, scores if allowed is None else scores.among(allowed)
 
     def _predictors_for(self, queries: Queries) -> Iterator[tuple[Predictor, np.ndarray]]:
-        """Yield (predictor, query indexes): `less_one_fact` for training facts, and `predictor` for the rest."""
+        """Yield (predictor, query indexes): `leave_one_out` for training facts, and `predictor` for the rest."""
         if not len(queries):
             return
         rows = np.arange(len(queries))
-        less_one = self.predictor.less_one_fact()
+        less_one = self.predictor.leave_one_out()
         if less_one is self.predictor:
             yield self.predictor, rows
             return
@@ -205,7 +205,7 @@ class Context:
         for predictor, rows in self._predictors_for(queries):
             hidden = queries[rows].hiding(self.graph)
             for i, scores in replace(self, predictor=predictor).open_answers(hidden, allowed, job):
-                place = place_of(hidden.answers[i], scores)
+                place = answer_position(hidden.answers[i], scores)
                 ranked.score[rows[i]] = place.score
                 ranked.evidence[rows[i]] = place.evidence
                 ranked.rank[rows[i]] = 1 + place.better

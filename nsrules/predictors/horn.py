@@ -16,7 +16,7 @@ from nsrules.graph.queries import NONE, Queries
 from nsrules.graph.scores import Scores, from_rows, zero_elsewhere
 from nsrules.graph.steps import reverse
 from nsrules.kernels.bodies.path_counts import count_paths, padded, score_bodies
-from nsrules.predictors.base import Origin, Predictor, Size
+from nsrules.predictors.base import ModelSize, Origin, Predictor
 from nsrules.predictors.reasons import Contribution
 from nsrules.predictors.subgraph import Subgraph
 from nsrules.rules.clauses import Clause, chain_clause
@@ -135,13 +135,13 @@ class ChainPredictor(Predictor):
     def weighted_clauses(self, origin: Origin, relation: int) -> list[tuple[Clause, float]]:
         return [(chain_clause(relation, chain.body), chain.weight) for chain in self.chains(origin, relation)]
 
-    def size(self, origin: Origin) -> Size:
+    def size(self, origin: Origin) -> ModelSize:
         """Count a chain once for each direction in which it has a weight."""
         rules = 0
         for chains in self.all_chains(origin).values():
             rules += sum(1 for chain in chains if chain.tail_weight)
             rules += sum(1 for chain in chains if chain.head_weight)
-        return Size(rules, numbers=rules)
+        return ModelSize(rules, numbers=rules)
 
 
 def chain_count(chains: Mapping[int, Sequence[Weighted]]) -> int:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nsrules.evaluation import place_of
+from nsrules.evaluation import answer_position
 from nsrules.graph import Graph
 from nsrules.graph.queries import NONE, Queries
 from nsrules.graph.scores import Logits, Scores
@@ -75,7 +75,7 @@ def rank_by_scores(queries: Queries, scored: Iterable[tuple[int, Scores]], logit
     """Rank each query's answer among its other candidates. `scored` yields each query's index and scores."""
     ranked = Ranked.blank(len(queries))
     for row, scores in scored:
-        place = place_of(queries.answers[row], scores)
+        place = answer_position(queries.answers[row], scores)
         rival, _ = scores.without(queries.answers[row : row + 1]).best(1)
         log_shares = logits(np.append(place.score, rival.values)) - scores.log_total(logits)
         ranked.score[row] = place.score

@@ -12,7 +12,7 @@ from nsrules.graph import Graph, spans
 from nsrules.graph.paths import Body, Paths, QueryView
 from nsrules.graph.queries import Queries
 from nsrules.predictors.automaton import Automaton, BestFirst
-from nsrules.predictors.chains import Rule, Step
+from nsrules.predictors.chains import ChainRule, Step
 from nsrules.predictors.reasons import CitedPath, Condition, Reason, clause_reason
 from nsrules.rules.clauses import chain_clause
 
@@ -119,7 +119,7 @@ class Subgraph:
                 factors.add_stays_before(completions)
         return completions
 
-    def _entity_factors(self, rule: Rule) -> _EntityFactors:
+    def _entity_factors(self, rule: ChainRule) -> _EntityFactors:
         arriving = np.ones((len(self.entities), len(rule.steps) + 1))
         for position, step in enumerate(rule.steps, start=1):
             for operator, factor in step.conditions.items():
@@ -127,13 +127,13 @@ class Subgraph:
         stay_weights = np.array([0, *(step.stay for step in rule.steps)])
         return _EntityFactors(arriving, arriving * stay_weights)
 
-    def _moves(self, rule: Rule) -> Automaton:
+    def _moves(self, rule: ChainRule) -> Automaton:
         """Return a rule's automaton without its stay steps, whose weights depend on the entity."""
         attention = rule.attention(range(self.graph.stay))[:, : self.graph.stay]
         no_staying = np.zeros((len(rule.steps), 1))
         return Automaton.of(np.hstack([attention, no_staying])[None])
 
-    def strongest_paths(self, rule: Rule, count: int) -> list[WeightedPath]:
+    def strongest_paths(self, rule: ChainRule, count: int) -> list[WeightedPath]:
         """Find a rule's `count` strongest paths by beam search, with the best completion as the heuristic."""
         factors = self._entity_factors(rule)
         automaton = self._moves(rule)
@@ -169,7 +169,7 @@ class Subgraph:
             trails = np.column_stack([trails[rows[best]], edges[best]])
         return heapq.nlargest(count, found, key=lambda path: path.mass)
 
-    def cited_paths(self, rule: Rule, count: int, total_mass: float) -> list[CitedPath]:
+    def cited_paths(self, rule: ChainRule, count: int, total_mass: float) -> list[CitedPath]:
         """Return the rule's `count` strongest paths as facts, each with its share of the mass of all its paths."""
         cited = []
         for path in self.strongest_paths(rule, count):
@@ -184,10 +184,10 @@ class Subgraph:
         steps = tuple(Step({operator: 1}) for operator in body)
         if not steps:
             steps = (Step({}, stay=1),)
-        paths = self.cited_paths(Rule(weight=1, gain=1, steps=steps), cited, path_count)
+        paths = self.cited_paths(ChainRule(weight=1, gain=1, steps=steps), cited, path_count)
         return clause_reason(self.graph, chain_clause(self.relation, body), contribution, paths)
 
-    def conditions_met(self, rule: Rule, path: WeightedPath) -> list[Condition]:
+    def conditions_met(self, rule: ChainRule, path: WeightedPath) -> list[Condition]:
         """Align the path with the rule's steps so as to maximise its mass, and return the conditions that it meets.
 
         This is the Viterbi algorithm, whose state is the number of the path's edges that have been taken.

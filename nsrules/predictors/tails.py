@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nsrules.evaluation import Scoring
+from nsrules.evaluation import ScoreFunction
 from nsrules.graph import Graph
 from nsrules.graph.queries import Queries
 from nsrules.util.columns import concatenate_rows, take_rows
@@ -24,14 +24,14 @@ class UpperBound(NamedTuple):
         return self.of_scores(scores, None) + self.of_tails[tails] + self.of_heads[head]
 
 
-class Wanted(NamedTuple):
+class TailRequest(NamedTuple):
     """A request for new facts of one relation. Only facts that some rule supports are ever returned."""
 
     relation: int
     heads: np.ndarray  # ascending
     tails: np.ndarray  # ascending
     may_loop: bool = True  # whether a fact's head may be its tail
-    least_score: float = -np.inf
+    min_score: float = -np.inf
     top: int | None = None  # the maximum number of facts
     too_many: float = np.inf  # a predictor may stop after this many facts, since the caller then raises an error
     # A predictor may omit the facts whose upper bound is below `min_log_odds`.
@@ -59,9 +59,9 @@ class Tails(NamedTuple):
 class RunningBest:
     """A running top k: it takes facts in batches, and keeps only those that can still be among the best."""
 
-    def __init__(self, wanted: Wanted) -> None:
+    def __init__(self, wanted: TailRequest) -> None:
         self.wanted = wanted
-        self.floor = wanted.least_score  # facts that score less are discarded
+        self.floor = wanted.min_score  # facts that score less are discarded
         self._parts = [Tails.empty()]
         self._count = 0
 
@@ -88,7 +88,7 @@ class RunningBest:
         return concatenate_rows(self._parts).best(self.wanted.top)
 
 
-def best_by_scores(score: Scoring, graph: Graph, known: Graph, wanted: Wanted) -> Tails:
+def best_by_scores(score: ScoreFunction, graph: Graph, known: Graph, wanted: TailRequest) -> Tails:
     """Find the wanted facts that `known` lacks, by the scores over `graph`."""
     is_tail = np.zeros(len(known.entities), bool)
     is_tail[wanted.tails] = True

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from nsrules.evaluation import sample_of
+from nsrules.evaluation import fixed_sample
 from nsrules.graph.queries import Queries
 from nsrules.graph.steps import largest_relations_first
 from nsrules.predictors.base import Curve
@@ -100,6 +100,8 @@ class Calibration:
         The cost is estimated and not timed. An update keeps the existing fits and computes later ones on the changed
         graph, so with a clock the probabilities would depend on the machine's load.
         """
+        if self.own.predictor.scores_slowly(self.own.graph):  # even one fit could take longer than that
+            return
         relations = largest_relations_first(self.own.data.train, self.own.learned).tolist()
         edge_count = max(len(self.own.graph.keys), _MIN_EDGES)
         work = np.cumsum([query_count(self.own, relation) * edge_count for relation in relations])
@@ -207,8 +209,8 @@ class Calibration:
         all_true = data.valid[np.isin(data.valid[:, 1], self.own.learned) & ~data.train_graph.stated.holds(data.valid)]
         if len(all_true) < _MIN_CHECKED:
             return None
-        true = sample_of(all_true, _MAX_CHECKED)
-        false = sample_of(all_false, _MAX_CHECKED)
+        true = fixed_sample(all_true, _MAX_CHECKED)
+        false = fixed_sample(all_false, _MAX_CHECKED)
         facts = np.concatenate([true, false])
         is_true = np.arange(len(facts)) < len(true)
         counts = np.where(is_true, len(all_true) / len(true), len(all_false) / len(false))

@@ -6,7 +6,7 @@ The *sources* of an operator are the entities that have an edge of it.
 import numpy as np
 
 from nsrules.graph import Graph, spans
-from nsrules.graph.steps import owners_of, step_degrees
+from nsrules.graph.steps import step_degrees, step_sources
 
 _MIN_OVERLAP = (
     0.05  # if this share of one operator's sources have another operator, all are in the other's likely domain
@@ -18,7 +18,7 @@ def _overlap_with(graph: Graph, operator: int) -> np.ndarray:
     source_counts = graph.derived(
         "source counts of operators", lambda: np.bincount(graph.segment_operators, minlength=graph.stay)
     )
-    sources, _ = owners_of(graph, operator)
+    sources, _ = step_sources(graph, operator)
     _, their_segments = spans(graph.first_segments[sources], graph.first_segments[sources + 1])
     return np.bincount(graph.segment_operators[their_segments], minlength=graph.stay) / source_counts.clip(min=1)
 
@@ -39,7 +39,7 @@ def likely_domain(graph: Graph, operator: int) -> np.ndarray:
     share of all entities that have `operator`. For an entity without edges, its attributes take the place of operators.
     """
     graph = graph.with_edges_of(operator)
-    sources, _ = owners_of(graph, operator)
+    sources, _ = step_sources(graph, operator)
     min_overlap = min(_MIN_OVERLAP, len(sources) / len(graph.entities))
     is_indicative = _overlap_with(graph, operator) >= min_overlap
     is_likely = np.zeros(len(graph.entities), bool)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nsrules.predictors.base import LEAST_SLOPE
+from nsrules.predictors.base import MIN_SLOPE
 
 NO_CAP = 1e3  # log-odds far beyond those whose probability rounds to 1; JSON and SQL have no infinity
 _INTERCEPT_RIDGE = 1e-3  # the L2 penalty on the intercept; on the other parameters it is 1
@@ -60,7 +60,7 @@ class Logistic:
 
         free_count = features.free.shape[1]
         group_count = 0 if features.groups is None else int(features.groups.max()) + 1
-        bounds = [(LEAST_SLOPE, None)] * (width - free_count) + [(None, None)] * (free_count + 1 + group_count)
+        bounds = [(MIN_SLOPE, None)] * (width - free_count) + [(None, None)] * (free_count + 1 + group_count)
         prior_mean = np.zeros(len(bounds))
         prior_mean[: width - free_count] = 1
         prior_mean[width] = np.log((counts[labels].sum() + 0.5) / (counts[~labels].sum() + 0.5))
@@ -76,7 +76,7 @@ class Logistic:
         if features.groups is not None:
             offsets = np.append(self.offsets, 0)
             log_odds += offsets[np.minimum(features.groups, len(self.offsets))]
-        return np.minimum(log_odds, self.cap + LEAST_SLOPE * (log_odds - self.cap))
+        return np.minimum(log_odds, self.cap + MIN_SLOPE * (log_odds - self.cap))
 
     def term(self, feature: int, highest: float) -> Callable[[np.ndarray], np.ndarray]:
         """Return one monotone feature's term in the log-odds, as a function that is constant above `highest`."""

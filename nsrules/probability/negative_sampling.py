@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nsrules.evaluation import dense_batches, sample_of
+from nsrules.evaluation import dense_batches, fixed_sample
 from nsrules.graph import Graph
 from nsrules.graph.queries import Queries
-from nsrules.graph.steps import facts_of, owners_of
+from nsrules.graph.steps import facts_of, step_sources
 from nsrules.predictors.context import Context, facts_asked, queries_for
 from nsrules.probability.domain_range import domain_similarity
 from nsrules.util.columns import concatenate_rows, take_rows
@@ -62,7 +62,7 @@ def systematic_sample(sizes: np.ndarray, count: int, rng: np.random.Generator) -
 def _entity_sizes(graph: Graph, operator: int) -> np.ndarray:
     """Return [N] sampling weights that favour the operator's sources, and the entities that resemble them."""
     entity_count = len(graph.entities)
-    sources, answer_counts = owners_of(graph.with_edges_of(operator), operator)
+    sources, answer_counts = step_sources(graph.with_edges_of(operator), operator)
     degrees = np.zeros(entity_count)
     degrees[sources] = answer_counts
 
@@ -190,5 +190,5 @@ def draw_sample(
 
 
 def _uniform_sample(context: Context, facts: np.ndarray, count: int) -> PairSample:
-    chosen = sample_of(facts, count)
+    chosen = fixed_sample(facts, count)
     return PairSample.of(context, chosen, np.full(len(chosen), len(facts) / max(len(chosen), 1)))

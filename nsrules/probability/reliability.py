@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from nsrules.evaluation import sample_of
+from nsrules.evaluation import fixed_sample
 from nsrules.graph.queries import Queries
 from nsrules.predictors.context import Context, facts_asked
 from nsrules.probability.calibration import Calibration
@@ -50,7 +50,7 @@ def reliability(context: Context, calibration: Calibration) -> list[dict[str, fl
     """
     rng = np.random.default_rng(_SEED)
     entity_count = len(context.graph.entities)
-    relations = sample_of(context.learned, _MAX_RELATIONS).tolist()
+    relations = fixed_sample(context.learned, _MAX_RELATIONS).tolist()
     max_heads = _MAX_SLOW_HEADS if context.predictor.scores_slowly(context.graph) else _MAX_HEADS
     head_count = min(entity_count, _TOTAL_HEADS // len(relations), max_heads)
     pairs = np.zeros(_BINS)

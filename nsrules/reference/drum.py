@@ -6,13 +6,13 @@ import numpy as np
 
 from nsrules.reference.controllers import Parameters
 from nsrules.reference.fact_weights import Operators
-from nsrules.reference.model import Backward, Model
+from nsrules.reference.model import AttentionModel, Backward
 from nsrules.reference.query import Query
 from nsrules.reference.steps import chain, chain_backward, softmax, softmax_backward
 
 
 @dataclass(frozen=True)
-class Drum(Model):
+class Drum(AttentionModel):
     normalize: bool = True
 
     def forward(self, parameters: Parameters, query: Query) -> tuple[np.ndarray, Backward]:

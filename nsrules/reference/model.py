@@ -47,7 +47,7 @@ class Differentiable:
 
 
 @dataclass(frozen=True)
-class Model(Differentiable):
+class AttentionModel(Differentiable):
     """A model whose attention comes from a controller."""
 
     controller: Controller

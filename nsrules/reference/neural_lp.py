@@ -7,12 +7,12 @@ import numpy as np
 from nsrules.reference import steps
 from nsrules.reference.controllers import Parameters
 from nsrules.reference.fact_weights import Operators
-from nsrules.reference.model import Backward, Model
+from nsrules.reference.model import AttentionModel, Backward
 from nsrules.reference.query import Query
 
 
 @dataclass(frozen=True)
-class NeuralLP(Model):
+class NeuralLP(AttentionModel):
     """Where the controller gives no memory logits, they are the parameter "memory", [Q, J, T + 1, T + 1]."""
 
     normalize: bool = True

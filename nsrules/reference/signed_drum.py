@@ -7,7 +7,7 @@ import numpy as np
 from nsrules.reference import steps
 from nsrules.reference.controllers import Controller, Parameters, Table
 from nsrules.reference.fact_weights import Operators
-from nsrules.reference.model import Backward, Model
+from nsrules.reference.model import AttentionModel, Backward
 from nsrules.reference.query import Query
 from nsrules.reference.steps import softmax, softmax_backward
 
@@ -21,7 +21,7 @@ def _chain(u: np.ndarray, a: np.ndarray, f: np.ndarray, operators: np.ndarray) -
 
 
 @dataclass(frozen=True)
-class SignedDrum(Model):
+class SignedDrum(AttentionModel):
     """Before pruning, "own_logits" and "own_prior" add to the terms of the query relation and of its inverse.
 
     With a `vocabulary` [Q, 2n], a row's logits are those of its 2n operators, of all others together, and of *stay*.

@@ -5,7 +5,7 @@ import re
 from markupsafe import Markup
 
 from nsrules.rules.listing import percent
-from nsrules.util.display import chance, counted
+from nsrules.util.display import counted, format_probability
 
 _AFTER_A_SEPARATOR = re.compile(r"(?<=\w[/._])(?=\w|/)")
 # All but the last part of a path or an IRI. A short name in brackets, as in Paris [/m/05qtj], stays whole.
@@ -35,7 +35,7 @@ def with_pale_folders(text: str) -> Markup:
 def probability_text(probability: float) -> str:
     """Format a probability. A small one is written as odds, such as "1 in 52,000"."""
     if probability >= _MIN_AS_DECIMAL:
-        return chance(probability)
+        return format_probability(probability)
     if probability < _MIN_AS_ODDS:
         return "under 1 in a billion"
     to_two_digits = float(f"{1 / probability:.2g}")

@@ -130,7 +130,7 @@ def heading_of(graph: Graph, relation: int, fact_count: int) -> str:
     return f"{graph.relations.shown(relation)} ({counted(fact_count, 'fact')})"
 
 
-class Tally(NamedTuple):
+class SupportCounts(NamedTuple):
     """A rule's counts on a graph, in distinct facts."""
 
     support: int
@@ -149,10 +149,10 @@ def _count(graph: Graph, rules: Sequence[Clause], identity: bool) -> list[Counts
     return [Counts(*numbers) for numbers in np.transpose(all_counts).tolist()]
 
 
-def _scaled_up(counts: Counts, fact_count: int) -> Tally:
+def _scaled_up(counts: Counts, fact_count: int) -> SupportCounts:
     scale = float(counts.starts / counts.tried) if counts.sampled else 1.0
     support = min(round(int(counts.correct) * scale), fact_count)
-    return Tally(support, round(int(counts.predictions) * scale), bool(counts.sampled), example_path=[])
+    return SupportCounts(support, round(int(counts.predictions) * scale), bool(counts.sampled), example_path=[])
 
 
 def with_counts(graph: Graph, rules: Sequence[Clause]) -> Iterator[tuple[Clause, int, int]]:
@@ -162,7 +162,7 @@ def with_counts(graph: Graph, rules: Sequence[Clause]) -> Iterator[tuple[Clause,
         yield clause, tally.predictions, tally.support
 
 
-def _strength(weight: float, counted_rule: Tally | HornRule) -> float:
+def _strength(weight: float, counted_rule: SupportCounts | HornRule) -> float:
     return weight * counted_rule.support * counted_rule.confidence
 
 
@@ -209,14 +209,16 @@ def _horn_rule(
     )
 
 
-def shown_rule(heading: str, write: Callable[..., str], weight: float, tally: Tally, example_line: str) -> ShownRule:
+def shown_rule(
+    heading: str, write: Callable[..., str], weight: float, tally: SupportCounts, example_line: str
+) -> ShownRule:
     """Make the printed form of a rule or an exception. `write` gives its text, and takes the keyword `verb`."""
     if weight < 0:
         return ShownRule(heading, f"exception: {write(verb=EXCEPTION_ARROW)}", _reach_of_exception(tally))
     return ShownRule(heading, write(), example_line)
 
 
-def _reach_of_exception(tally: Tally) -> str:
+def _reach_of_exception(tally: SupportCounts) -> str:
     """Say how many pairs an exception without support applies to, since a support of 0 suggests that it has none."""
     if tally.support or not tally.predictions:
         return ""

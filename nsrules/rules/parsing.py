@@ -15,7 +15,7 @@ from nsrules.graph.queries import NONE
 from nsrules.kernels.clauses import SELF
 from nsrules.rules.clauses import ARROW, EXCEPTION_ARROW, Clause
 from nsrules.rules.part_parsing import ANYTHING, ParsedAtom, ParsedTerm, Part, PartReader
-from nsrules.settings import MOST_STEPS
+from nsrules.settings import MAX_BODY_LENGTH
 
 ARROWS = f"{ARROW}|<-|<=|:-|{EXCEPTION_ARROW}"
 _HEAD_END = re.compile(rf"(?<=\))\s*({ARROWS}|$)\s*")
@@ -114,7 +114,7 @@ def clause_of(graph: Graph, rule: ParsedRule) -> Clause | None:
     start = rule.head.head if rule.head.head.is_variable else rule.head.tail
     concluded = other_term(rule.head, start)
     remaining = rule.links
-    if rule.head.relation is None or not start.is_variable or not len(remaining) == len(rule.parts) <= MOST_STEPS:
+    if rule.head.relation is None or not start.is_variable or not len(remaining) == len(rule.parts) <= MAX_BODY_LENGTH:
         return None
     passed = [start]
     body = []

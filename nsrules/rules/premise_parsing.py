@@ -12,10 +12,10 @@ from nsrules.graph import Graph
 from nsrules.graph.premises import Comparison, HasFact, IsEntity, Premise, Test, ValueTest, in_order
 from nsrules.rules.parsing import ParsedRule, RuleParser, other_term, step_of
 from nsrules.rules.part_parsing import ANYTHING, Difference, ParsedAtom, ParsedTerm, Part, Threshold, first_reading
-from nsrules.settings import MOST_STEPS
+from nsrules.settings import MAX_BODY_LENGTH
 
 LINE_UNDER_A_RULE = re.compile(r"\n\s*(?:e\.g\.|holds for) .*")
-_MAX_PARTS = 2 * MOST_STEPS
+_MAX_PARTS = 2 * MAX_BODY_LENGTH
 
 
 class WrittenRule(NamedTuple):
@@ -70,7 +70,7 @@ def premise_of(graph: Graph, rule: ParsedRule) -> WrittenRule:
         raise InputError("the head must name a relation and two different ends, as in r(X, Y)")
     parts = list(dict.fromkeys(rule.parts))
     if len(parts) > _MAX_PARTS:
-        raise InputError(f"a rule has at most {MOST_STEPS} steps, and as many tests")
+        raise InputError(f"a rule has at most {MAX_BODY_LENGTH} steps, and as many tests")
     links = [part for part in parts if isinstance(part, ParsedAtom)]
     paths = [*_paths(_AtomPath([head.head], []), head.tail, links), _AtomPath([head.head, head.tail], [])]
     if not (head.head.is_variable and head.tail.is_variable):
@@ -93,8 +93,8 @@ def _premise_along(graph: Graph, path: _AtomPath, parts: list[Part], uses: Count
             tests.append(test)
             off_the_path = [link for link in off_the_path if link not in (first, second)]
     tests += [_test_of_facts(graph, link, path, uses) for link in off_the_path]
-    if len(untested.body) > MOST_STEPS or not (untested.body or tests):
-        raise InputError(f"a rule has 1 to {MOST_STEPS} steps, or a test")
+    if len(untested.body) > MAX_BODY_LENGTH or not (untested.body or tests):
+        raise InputError(f"a rule has 1 to {MAX_BODY_LENGTH} steps, or a test")
     return Premise(untested.body, in_order(tests))
 
 

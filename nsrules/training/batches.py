@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nsrules.data.splits.holdout import link_shares
-from nsrules.evaluation import sample_of
+from nsrules.evaluation import fixed_sample
 from nsrules.graph import Graph
 from nsrules.graph.queries import NONE, Queries, link_codes
 
@@ -49,8 +49,8 @@ class Hiding:
         """
         stated = graph.stated.facts
         comparable = np.flatnonzero(np.isin(stated[:, 1], valid[:, 1]))
-        train = stated[sample_of(comparable, _MAX_SAMPLED_FACTS)]
-        valid = sample_of(valid, _MAX_SAMPLED_FACTS)
+        train = stated[fixed_sample(comparable, _MAX_SAMPLED_FACTS)]
+        valid = fixed_sample(valid, _MAX_SAMPLED_FACTS)
 
         links = _links_that_valid_lacks(graph, train, valid)
         for relation, mirror in held_together:
@@ -143,7 +143,7 @@ def batches(
     size: int,
     seed: int,
     dropout: float = 0.0,
-    skip_stranded: bool = False,
+    skip_isolated: bool = False,
 ) -> Iterator[TrainingBatch]:
     """Yield shuffled batches of at most `size` queries, in an endless sequence of epochs.
 
@@ -156,16 +156,16 @@ def batches(
     while True:
         order = rng.permutation(np.arange(len(queries), dtype=np.int32))
         for start in range(0, len(order), block_size):
-            walked = thinned(graph, dropout, rng) if dropout else graph
+            walked = with_edge_dropout(graph, dropout, rng) if dropout else graph
             block = hiding.apply(walked, queries[order[start : start + block_size]], rng)
-            is_asked = is_worth_asking(walked, block) if skip_stranded else np.ones(len(block), bool)
+            is_asked = is_worth_asking(walked, block) if skip_isolated else np.ones(len(block), bool)
             for first in range(0, len(block), size):
                 rows = first + np.flatnonzero(is_asked[first : first + size])
                 if len(rows):
                     yield TrainingBatch(walked, block[rows])
 
 
-def thinned(graph: Graph, dropout: float, rng: np.random.Generator) -> Graph:
+def with_edge_dropout(graph: Graph, dropout: float, rng: np.random.Generator) -> Graph:
     """Apply edge dropout: return the graph with each fact removed with probability `dropout`."""
     is_kept = rng.random(graph.fact_count) >= dropout
     return Graph(graph.entities, graph.relations, graph.facts[is_kept], graph.attributes)

@@ -31,7 +31,7 @@ class Clock:
         self._paused_at = 0.0
         self._pause_lock = threading.Lock()
 
-    def own_seconds(self) -> float:
+    def local_seconds(self) -> float:
         """Return the elapsed seconds in this process. Any thread may call this at any time."""
         with self._pause_lock:
             return (self._paused_at if self._pauses else now()) - self._started
@@ -41,7 +41,7 @@ class Clock:
 
         The processes also exchange their Ctrl-C flags here, so that all of them stop at the same step.
         """
-        readings = process_group().gather((self.own_seconds(), self.ctrl_c_pressed))
+        readings = process_group().gather((self.local_seconds(), self.ctrl_c_pressed))
         self.stop_requested = any(pressed for _, pressed in readings)
         leaders_seconds, _ = readings[0]
         return leaders_seconds

@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 from nsrules.backends.hop_costs import dense_seconds, listed_seconds
 from nsrules.graph import Graph
 from nsrules.graph.profiles import profiles_of
-from nsrules.kernels.chains.walker import Size
+from nsrules.kernels.chains.walker import MeanWalkSize
 
 # Any method.
 CORES = 2
@@ -77,11 +77,11 @@ class Costs(Protocol):
     """The cost model of one backend."""
 
     @property
-    def gains_from_a_cut(self) -> bool:
+    def benefits_from_hub_cut(self) -> bool:
         """Whether a query's cost depends only on the edges that it walks, so that cutting paths at hubs saves time."""
 
     @property
-    def gains_from_sampling(self) -> bool:
+    def benefits_from_sampling(self) -> bool:
         """Whether the last hop can be walked backwards from negative samples."""
 
     def seconds_per_query(self, walk: WalkShape) -> float:
@@ -103,7 +103,7 @@ class MeasuredWalks(Protocol):
     @property
     def graph(self) -> Graph: ...
 
-    def of(self, length: int, widest: int = 0) -> Size: ...
+    def of(self, length: int, widest: int = 0) -> MeanWalkSize: ...
 
     def work_with_sampling(self, length: int, negative_samples: int) -> float: ...
 
@@ -113,8 +113,8 @@ class KernelCosts:
     """Costs of the CPU kernels, which process one query at a time and visit only the edges that it reaches."""
 
     sizes: MeasuredWalks
-    gains_from_a_cut = True
-    gains_from_sampling = True
+    benefits_from_hub_cut = True
+    benefits_from_sampling = True
 
     @property
     def _seconds_per_edge(self) -> float:
@@ -148,8 +148,8 @@ class SparseCosts:
 
     sizes: MeasuredWalks
     on_gpu: bool
-    gains_from_a_cut = True
-    gains_from_sampling = False
+    benefits_from_hub_cut = True
+    benefits_from_sampling = False
 
     def _edges_by_hop(self, walk: WalkShape) -> list[float]:
         """Return the mean number of edges that each hop would list, including one *stay* edge per frontier entity."""
@@ -194,8 +194,8 @@ class TritonCosts:
 
     graph: Graph
     numbers_per_hop: int  # the size of a hop's state, per chain and query
-    gains_from_a_cut = False
-    gains_from_sampling = False
+    benefits_from_hub_cut = False
+    benefits_from_sampling = False
 
     def seconds_per_query(self, walk: WalkShape) -> float:
         edges = len(self.graph.keys)

@@ -69,7 +69,7 @@ def device_for(settings: Settings) -> Device:
     from nsrules.backends.choice import choose_backend, choose_device
 
     if settings.device == "cuda":
-        process_group().take_gpu()
+        process_group().assign_gpu()
     device = choose_device(settings.device)
     backend = choose_backend(settings.backend, device)
     if settings.conditions and device.type == "cpu":

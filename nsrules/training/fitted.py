@@ -17,7 +17,7 @@ Kind = TypeVar("Kind", bound=Predictor)
 History = list[dict[str, Any]]  # one entry per round, for the model's record
 
 
-class Outcome(NamedTuple):
+class RunResult(NamedTuple):
     """The result of a run."""
 
     predictor: Predictor

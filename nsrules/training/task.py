@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from nsrules.evaluation import Ranker, rank_here
+from nsrules.evaluation import Ranker, rank_on_cpu
 from nsrules.training.checkpoints import Checkpoint
 from nsrules.training.clock import Clock
 from nsrules.training.costs import Costs, KernelCosts
@@ -31,7 +31,7 @@ class Task:
         """Assemble a task that uses the `checkpoint`'s clock. Without a `gpu_ranker`, validation runs on the CPU."""
         sizes = WalkSizes(data)
         costs = device.costs(sizes)
-        validation = Validation(data, rank_here, KernelCosts(sizes))
+        validation = Validation(data, rank_on_cpu, KernelCosts(sizes))
         if gpu_ranker is not None:
             validation = Validation(data, gpu_ranker, costs)
         return cls(data, device, checkpoint.clock, checkpoint, sizes, costs, validation)

@@ -114,7 +114,7 @@ class Trainer:
         shape = model.shape
         hops = shape.rank * shape.length
         frontier_bytes = task.costs.frontier_bytes(WalkShape(shape.length, shape.rank, model.paths.widest or 0))
-        self.queries_at_once = queries_that_fit(
+        self.micro_batch_size = queries_that_fit(
             task.device.backend, device, task.data.graph, hops, batch_size, shape.operators, frontier_bytes
         )
         with self.clock.paused():
@@ -197,8 +197,8 @@ class Trainer:
         scale = weight * group.size / len(batch)  # multiplying by the group size undoes that averaging
 
         loss_sum = self.model.anchor.new_zeros(())
-        for first in range(0, len(own), self.queries_at_once):
-            last = first + self.queries_at_once
+        for first in range(0, len(own), self.micro_batch_size):
+            last = first + self.micro_batch_size
             defers_sync = group.size > 1 and last < len(own)
             with self._objective.no_sync() if defers_sync else nullcontext():
                 objective, loss = self._objective(graph, own[first:last])

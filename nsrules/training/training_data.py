@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from nsrules.data import Dataset
-from nsrules.data.attributes.for_models import for_learning, without_attributes
+from nsrules.data.attributes.preparation import prepare_attributes, without_attributes
 from nsrules.errors import InputError
-from nsrules.evaluation import gives_classes, sample_of
+from nsrules.evaluation import fixed_sample, is_class_relation
 from nsrules.graph import Graph
 from nsrules.graph.steps import facts_of
 from nsrules.training.batches import Hiding, TrainingQueries
@@ -76,7 +76,7 @@ class TrainingData:
         for relation in np.intersect1d(self.relations, given.facts[:, 1]).tolist():
             triples = facts_of(given, relation)
             triples = triples[~self.dataset.known.holds(triples)]
-            parts.append(sample_of(triples, _MAX_NEGATIVES_PER_FACT * self.queries.counts[relation]))
+            parts.append(fixed_sample(triples, _MAX_NEGATIVES_PER_FACT * self.queries.counts[relation]))
         return Graph(given.entities, given.relations, np.concatenate(parts))
 
     @cached_property
@@ -99,7 +99,7 @@ class TrainingData:
     @property
     def only_classifies(self) -> bool:
         """Whether every relation to learn is a classification, which assigns its heads to a few classes."""
-        return all(gives_classes(facts_of(self.graph, relation)) for relation in self.relations.tolist())
+        return all(is_class_relation(facts_of(self.graph, relation)) for relation in self.relations.tolist())
 
     @property
     def can_choose(self) -> bool:
@@ -124,7 +124,7 @@ def prepare(dataset: Dataset, relation_names: tuple[str, ...]) -> TrainingData:
             f"The data has {len(dataset.relations):,} relations, and one run learns at most {MAX_RELATIONS:,}. "
             "If the wrong column was read as the relation, set --columns. Otherwise choose some with --relation."
         )
-    dataset = for_learning(dataset, relation_names)
+    dataset = prepare_attributes(dataset, relation_names)
     memory.require(BYTES_PER_FACT * len(dataset.train), f"Learning from {len(dataset.train):,} facts")
     if relation_names:
         relations = np.unique([dataset.relations.find(name) for name in relation_names])

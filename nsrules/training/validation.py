@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nsrules.evaluation import Metrics, Ranker, Scorer, evaluate, rank, sample_of
+from nsrules.evaluation import Metrics, Ranker, Scorer, evaluate, fixed_sample, rank
 from nsrules.graph.queries import Queries
 from nsrules.training.clock import Clock
 from nsrules.training.costs import SECONDS_PER_ENTITY_AND_RELATION, SECONDS_PER_FINAL_RANKING, Costs, WalkShape
@@ -42,7 +42,7 @@ class Validation:
     def reciprocal_ranks(self, scorer: Scorer, sample_size: int) -> np.ndarray:
         """[F] Rank a fixed sample of the validation facts. Each fact gets the mean of its two directions."""
         graph = self.data.graph
-        queries = Queries.from_facts(graph, sample_of(self.data.valid, sample_size))
+        queries = Queries.from_facts(graph, fixed_sample(self.data.valid, sample_size))
         ranks = rank(scorer, graph, self.data.dataset.known, queries, ranker=self.ranker)
         return ranks.reciprocal_by_fact()
 

@@ -9,7 +9,7 @@ from nsrules.graph import Graph
 from nsrules.graph.negative_samples import draw_negative_samples
 from nsrules.graph.paths import Paths
 from nsrules.graph.queries import Queries
-from nsrules.kernels.chains.walker import Size, Walker
+from nsrules.kernels.chains.walker import MeanWalkSize, Walker
 from nsrules.training.costs import EDGES_PER_NEGATIVE_SAMPLE
 from nsrules.training.training_data import TrainingData
 
@@ -24,7 +24,7 @@ class WalkSizes:
 
     def __init__(self, data: TrainingData) -> None:
         self._data = data
-        self._measured: dict[Paths, Size] = {}
+        self._measured: dict[Paths, MeanWalkSize] = {}
 
     @property
     def graph(self) -> Graph:
@@ -37,7 +37,7 @@ class WalkSizes:
         rows = np.random.default_rng(0).integers(len(data.queries), size=_SAMPLED_QUERIES)
         return data.queries[rows].hiding(self.graph, data.hiding.mirrors, data.hiding.every_link)
 
-    def of(self, length: int, widest: int = 0) -> Size:
+    def of(self, length: int, widest: int = 0) -> MeanWalkSize:
         """Return the mean size of a training query's walk of `length` hops."""
         paths = Paths(length, widest=widest or None)
         if paths not in self._measured:

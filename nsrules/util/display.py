@@ -32,7 +32,7 @@ def abridged(items: Sequence[str], limit: int = 10) -> str:
     return text
 
 
-def chance(probability: float | None) -> str:
+def format_probability(probability: float | None) -> str:
     """Format a probability for a table, or a dash for None. It is never rounded to 0 or 1."""
     if probability is None:
         return "–"

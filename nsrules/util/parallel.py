@@ -45,7 +45,7 @@ def _pool(workers: int, process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(workers, thread_name_prefix="nsrules")
 
 
-def share_out(kernel: Callable[..., Any], work: int, *arguments: Any, first: int = 0) -> list[Any]:
+def run_on_threads(kernel: Callable[..., Any], work: int, *arguments: Any, first: int = 0) -> list[Any]:
     """Call `kernel(counter, *arguments)` on several threads, and return each thread's result.
 
     `work` estimates the number of edges to visit, and sets the number of threads. The threads claim queries one at a

@@ -46,7 +46,7 @@ class ProcessGroup:
             raise InputError(refusal)
         return cast(Value, value)
 
-    def take_gpu(self) -> None:
+    def assign_gpu(self) -> None:
         """Assign each process its own GPU. A single process keeps its current device."""
 
 

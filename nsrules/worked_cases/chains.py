@@ -18,7 +18,7 @@ from nsrules.graph import Graph
 from nsrules.graph.paths import Body, replay
 from nsrules.graph.queries import Queries
 from nsrules.learners.drum.heaviest_bodies import heaviest_bodies
-from nsrules.learners.drum.recipes import RECIPES, Plan, attention_arrays
+from nsrules.learners.drum.recipes import RECIPES, DrumPlan, attention_arrays
 from nsrules.neural.base import MassModel, evaluating
 from nsrules.predictors.automaton import Automaton
 from nsrules.rules.clauses import chain_clause
@@ -99,7 +99,7 @@ def run_case(case: str, settings: Settings) -> WorkedCase:
     )
 
 
-def _plain_plan(settings: Settings) -> Plan:
+def _plain_plan(settings: Settings) -> DrumPlan:
     recipe = RECIPES[settings.method]
     rank = min(recipe.rank, _MAX_RANK)
     settings = settings.filled(controller="table", normalize=False, stay=True, rank=rank)
@@ -107,7 +107,7 @@ def _plain_plan(settings: Settings) -> Plan:
     return recipe.plan(settings.filled(learning_rate=learning_rate))
 
 
-def _train(model: MassModel, graph: Graph, queries: Queries, plan: Plan, epochs: int) -> list[EpochLoss]:
+def _train(model: MassModel, graph: Graph, queries: Queries, plan: DrumPlan, epochs: int) -> list[EpochLoss]:
     """Train on all queries in one batch. Return the summed loss before epochs 1, 10, 100 and so on, and the last."""
     optimizer_class = torch.optim.SGD if plan.controller == "table" else torch.optim.Adam
     optimizer = optimizer_class(model.parameters(), plan.learning_rate)

@@ -8,7 +8,7 @@ import numpy as np
 from nsrules.data import academic
 from nsrules.data.dataset import with_extra_facts
 from nsrules.errors import InputError
-from nsrules.evaluation import candidates, place_of
+from nsrules.evaluation import answer_position, filtered_scores
 from nsrules.graph.queries import Queries
 from nsrules.learners.running import run_method
 from nsrules.predictors.base import Predictor
@@ -80,6 +80,6 @@ def run_case(settings: Settings) -> EmCase:
 def _accuracy(predictor: Predictor, data: TrainingData) -> float:
     """Return the share of training facts whose tail is ranked strictly first, with that fact hidden."""
     queries = Queries.ask(*data.queries.facts.T).hiding(data.graph)
-    scored = candidates(predictor.score, data.graph, data.dataset.known, queries)
-    places = [place_of(queries.answers[row], scores) for row, scores in scored]
+    scored = filtered_scores(predictor.score, data.graph, data.dataset.known, queries)
+    places = [answer_position(queries.answers[row], scores) for row, scores in scored]
     return float(np.mean([place.better + place.tied == 1 for place in places]))

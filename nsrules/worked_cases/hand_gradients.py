@@ -6,17 +6,17 @@ import torch
 from nsrules import reference
 from nsrules.graph import Graph
 from nsrules.graph.queries import Queries
-from nsrules.learners.drum.recipes import Plan
+from nsrules.learners.drum.recipes import DrumPlan
 from nsrules.neural.base import MassModel
 from nsrules.reference.controllers import Controller, Parameters
-from nsrules.reference.model import Model
+from nsrules.reference.model import AttentionModel
 from nsrules.worked_cases.chain_results import GradientErrors
 
 _STEP = 1e-5
 _MAX_PROBES = 66  # per parameter tensor: all of a table up to rank 3, but only an LSTM's largest gradients
 
 
-def check_hand_gradients(model: MassModel, plan: Plan, graph: Graph, queries: Queries) -> GradientErrors | None:
+def check_hand_gradients(model: MassModel, plan: DrumPlan, graph: Graph, queries: Queries) -> GradientErrors | None:
     """Return the errors at the float64 `model`'s current weights, or None if it has no NumPy reference."""
     numpy_model = _reference_model(model, plan)
     if numpy_model is None:
@@ -49,7 +49,7 @@ def check_hand_gradients(model: MassModel, plan: Plan, graph: Graph, queries: Qu
     )
 
 
-def _reference_model(model: MassModel, plan: Plan) -> Model | None:
+def _reference_model(model: MassModel, plan: DrumPlan) -> AttentionModel | None:
     controller: Controller
     if plan.controller == "table":
         controller = reference.Table((plan.rank, plan.length, model.shape.operators))
@@ -64,7 +64,7 @@ def _reference_model(model: MassModel, plan: Plan) -> Model | None:
 
 
 def _central_difference(
-    numpy_model: Model, parameters: Parameters, queries: list[reference.Query], name: str, index: int
+    numpy_model: AttentionModel, parameters: Parameters, queries: list[reference.Query], name: str, index: int
 ) -> float:
     """Return (L(θ + h) − L(θ − h)) / 2h for the element at a flat `index` of one parameter tensor."""
     values = parameters[name]

@@ -13,7 +13,7 @@ from nsrules.cli.arguments import main_parser
 from nsrules.cli.learning import _print_rules
 from nsrules.methods import METHODS
 from nsrules.settings import FIELDS
-from nsrules.util.display import chance
+from nsrules.util.display import format_probability
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +40,7 @@ def drugs(tmp_path_factory):
 
 @pytest.mark.parametrize("probability, text", [(0, "<0.001"), (0.001, "0.001"), (0.999, "0.999"), (0.9996, ">0.999")])
 def test_a_probability_never_reads_as_impossible_or_certain(probability, text):
-    assert chance(probability) == text
+    assert format_probability(probability) == text
 
 
 def test_an_explanation_adds_up_in_two_decimals_and_repeats_no_path(drugs):

@@ -72,8 +72,8 @@ def test_a_head_may_have_many_new_tails_and_a_list_too_long_is_refused(clubs, mo
     for options in ({"top": "all"}, {"min_probability": 0}, {"top": 1000}):
         assert expected <= {(fact.head, fact.tail) for fact in clubs.complete(**options)}
 
-    monkeypatch.setattr("nsrules.commands.candidates.MOST_LISTED", 50)
-    monkeypatch.setattr("nsrules.commands.complete.MOST_LISTED", 50)
+    monkeypatch.setattr("nsrules.commands.candidates.MAX_LISTED", 50)
+    monkeypatch.setattr("nsrules.commands.complete.MAX_LISTED", 50)
     for options in ({"top": "all"}, {"min_probability": 0}):
         with pytest.raises(InputError, match=r"more than 50 new facts.*--top N"):
             clubs.complete(**options)

@@ -16,7 +16,7 @@ from helpers import named, write_triples
 import nsrules
 from nsrules import InputError, load_data
 from nsrules.data import Dataset
-from nsrules.data.attributes.for_models import with_fallback_values
+from nsrules.data.attributes.preparation import with_fallback_values
 from nsrules.data.attributes.saving import attributes_from_files, attributes_to_files
 from nsrules.graph.attributes import attribute_rows, date_text, parse_date
 from nsrules.learners.plain_rules.file import parse_rules
@@ -538,3 +538,9 @@ def test_the_sql_stops_at_a_number_that_it_cannot_read(graded):
     database.execute("INSERT INTO attributes VALUES ('new', 'salary', '$135,500')")
     with pytest.raises(duckdb.ConversionException, match="135,500"):
         database.sql(graded.export_rules("sql")).fetchall()
+
+
+def test_a_first_row_that_starts_with_an_entity_is_no_header(tmp_path):
+    (tmp_path / "colours.csv").write_text("a,red\nb,blue\nc,green\n")
+    with pytest.raises(InputError, match="has no header: its first row gives 'a' the value 'red'"):
+        load_data([("a", "r", "b"), ("b", "r", "c")], attributes=tmp_path / "colours.csv")

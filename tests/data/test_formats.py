@@ -281,7 +281,7 @@ def test_a_long_file_reads_the_same_in_blocks_and_names_the_line_of_a_fault(deli
     lines[900:900] = ["", "# a comment", lines[0]]
     lines[1500] = lines[1500].replace(delimiter, f" {delimiter} ") + delimiter
     (path := tmp_path / "facts.txt").write_text("\n".join(lines), encoding="utf-8")
-    monkeypatch.setattr("nsrules.data.tables.coding._MAX_DICT_ENCODED", 1000)
+    monkeypatch.setattr("nsrules.data.tables.name_encoder._MAX_DICT_ENCODED", 1000)
     data = nsrules.load_data(path)
     assert sorted(map(data.graph.named, data.train)) == sorted(facts)
     assert data.dropped == {"blank rows": 1, "comments": 1, "header rows": 2}

@@ -13,7 +13,7 @@ from nsrules import InputError, load_data
 from nsrules.commands.complete import NewFact
 from nsrules.commands.new_facts_file import write_new_facts
 from nsrules.data import Dataset
-from nsrules.data.loading import located_triples
+from nsrules.data.loading import read_located_triples
 from nsrules.graph.attributes import attribute_rows
 
 FACTS = [("ada", "MAKES", "pie"), ("ada", "MAKES", "stew"), ("bram", "MAKES", "pie")]
@@ -265,7 +265,7 @@ def test_a_folder_that_cannot_be_listed_gets_one_message(tmp_path, monkeypatch):
     ],
 )
 def test_rows_that_are_asked_about_are_not_judged_as_a_graph(tmp_path, content, triples):
-    located = located_triples(fill(tmp_path, {"asked.txt": content}) / "asked.txt", {})
+    located = read_located_triples(fill(tmp_path, {"asked.txt": content}) / "asked.txt", {})
     assert [" ".join(triple) for _, triple in located] == triples
 
 
@@ -281,7 +281,7 @@ def test_the_files_of_complete_give_back_the_names(tmp_path, ending):
     ]
     path = tmp_path / f"new.{ending}"
     write_new_facts(facts, path, labelled=True, force=False)
-    assert [triple for _, triple in located_triples(path, {})] == triples
+    assert [triple for _, triple in read_located_triples(path, {})] == triples
 
 
 def all_facts(data):
@@ -321,7 +321,7 @@ def test_a_split_carries_every_negative_over(trees, tmp_path, inductive, prefix)
     found = [triple for data in graphs for triples in data.false_triples.values() for triple in triples]
     for name in files:
         if name.startswith("left-out_negatives"):
-            found += [triple for _, triple in located_triples(tmp_path / name, {})]
+            found += [triple for _, triple in read_located_triples(tmp_path / name, {})]
     assert sorted(found) == sorted([*false, ("nobody", "aunt", "ann")])
     for data in graphs:
         assert len(data.negatives) > 0

@@ -107,3 +107,12 @@ def test_the_index_of_a_data_frame_is_no_review(load, tmp_path):
     frame.set_axis([1, 0, 1]).to_csv(tmp_path / "marked.csv")
     with pytest.raises(InputError, match="'1' is not known"):
         load(tmp_path / "marked.csv")
+
+
+@pytest.mark.parametrize("tick", ["x", "yes"])
+def test_a_list_that_was_cut_down_to_the_triples_and_a_column_of_ticks(load, tmp_path, tick):
+    rows = [",".join([*triple, mark]) for triple, mark in zip(TRIPLES, [tick, "", tick], strict=True)]
+    (tmp_path / "cut.csv").write_text("\n".join(["head,relation,tail,wanted", *rows]))
+    with pytest.raises(InputError, match="--columns head,relation,tail,wanted"):
+        load(tmp_path / "cut.csv")
+    assert named(load(tmp_path / "cut.csv", columns="head,relation,tail,wanted"), "train") == TRIPLES[::2]

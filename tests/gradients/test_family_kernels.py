@@ -16,7 +16,7 @@ from nsrules.kernels.bodies import family_fit
 from nsrules.kernels.bodies.masses import Targets, masses_at
 from nsrules.kernels.runtime.lanes import LANES
 from nsrules.learners.plain_rules.predictor import PlainRules
-from nsrules.learners.plain_rules.rules import Family, Prior, RelationRules, Rule
+from nsrules.learners.plain_rules.rules import Family, PriorTerm, RelationRules, Rule
 
 
 def cells_of(case, dtype):
@@ -43,7 +43,7 @@ def cells_of(case, dtype):
     features[rows, queries.sources, : len(FEATURES)] = at_ends[:, 0]
     features[rows, queries.answers, : len(FEATURES)] = at_ends[:, 1]
     features[rows, queries.sources, -1] = 1
-    return family_fit.Cells(
+    return family_fit.TrainingCells(
         starts=np.cumsum([0, *is_candidate.sum(axis=1)]),
         ends=asks_x.astype(np.int64),
         importance=np.ones(len(queries), dtype),
@@ -130,7 +130,7 @@ def test_descent_ends_where_the_gradient_balances_the_penalty():
     size = (len(BODIES) + 3) * LANES
     is_gain = np.arange(size) < len(BODIES) * LANES
     numbers = np.random.default_rng(0).normal(0, 0.5, size).astype(np.float32)
-    descent = family_fit.Descent(
+    descent = family_fit.AdamSettings(
         free=flat(weights_of(case, np.float32)) != 0,
         rates=np.full(size, 0.02, np.float32),
         ridges=np.full(size, 0.02, np.float32),
@@ -173,7 +173,7 @@ def test_the_saved_rules_score_as_the_twins_do(seed, widest):
         families.append(Family(weight, tuple(Rule(BODIES[rule], gains[rule, family]) for rule in members)))
     priors = []
     for end, row in zip("YX", parameters["prior"], strict=True):
-        priors += [Prior(end, feature, weight) for feature, weight in zip(FEATURES, row, strict=True)]
+        priors += [PriorTerm(end, feature, weight) for feature, weight in zip(FEATURES, row, strict=True)]
     rules = RelationRules(tuple(families), tuple(priors), float(parameters["itself"]))
 
     scores = dense(PlainRules({0: rules, 1: rules}, widest).score(case.graph, case.queries))

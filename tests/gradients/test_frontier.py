@@ -19,7 +19,7 @@ from nsrules import InputError, Queries
 from nsrules.backends import hop_costs, sparse
 from nsrules.backends.states import DenseState, FrontierState
 from nsrules.neural import Drum, NeuralLP, SignedDrum
-from nsrules.neural.tables import Table
+from nsrules.neural.tables import ParameterTable
 
 each_device = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=NEEDS_CUDA)])
 each_model = pytest.mark.parametrize("kind, options", VARIANTS[::2])
@@ -85,7 +85,7 @@ def test_a_walk_turns_dense_only_where_it_fills_the_graph_or_that_is_tiny(monkey
     full = graph_of(list(itertools.product(range(60), [0], range(60))), 60, 2)
     assert states(*ring(200)) == [FrontierState, FrontierState]
     assert states(full, Queries.ask(0, 0)) == [FrontierState, DenseState]
-    monkeypatch.setattr(sparse, "LEAST_SAVING", hop_costs.LEAST_SAVING)
+    monkeypatch.setattr(sparse, "MIN_SECONDS_SAVED", hop_costs.MIN_SECONDS_SAVED)
     assert states(*ring(200)) == [DenseState, DenseState]
     assert states(*ring(20_000)) == [FrontierState, FrontierState]
 
@@ -205,7 +205,7 @@ def test_autocast_lowers_the_controllers_precision_and_not_the_walks(kind, optio
     def step(controller, enabled):
         module, _ = twins(kind, controller, options, graph, queries, 2, 2)
         if controller == "factorised" and kind == "SignedDrum":
-            module.conditions = Table(len(module.asked), module.conditions.block, 0.5, factors=2, shared=False)
+            module.conditions = ParameterTable(len(module.asked), module.conditions.block, 0.5, factors=2, shared=False)
         module.to(device, torch.float32)
         with torch.autocast(device, torch.bfloat16, enabled):
             losses = module.loss(graph, queries)

@@ -8,7 +8,7 @@ from nsrules.graph.negative_samples import NegativeSamples
 from nsrules.graph.paths import Paths
 from nsrules.graph.queries import NONE, Queries
 from nsrules.kernels.bodies.path_counts import count_paths, padded, score_bodies
-from nsrules.kernels.bodies.path_tables import Proposal, path_tables
+from nsrules.kernels.bodies.path_tables import NegativeProposal, path_tables
 from nsrules.kernels.chains.walker import SignedWeights, Walker
 from nsrules.kernels.clauses import count_clauses, find_path
 
@@ -24,7 +24,7 @@ def walker(queries=ANSWERED, widest=None, **options):
 
 
 def proposal(draw):
-    return Proposal(np.ones(1), np.zeros(3), 1, np.array([[draw]]), np.ones((1, 1)), np.zeros(1, np.uint64))
+    return NegativeProposal(np.ones(1), np.zeros(3), 1, np.array([[draw]]), np.ones((1, 1)), np.zeros(1, np.uint64))
 
 
 def rivals(entity):

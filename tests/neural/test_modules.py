@@ -10,7 +10,7 @@ from helpers import random_case, reference_queries, twins
 
 from nsrules import InputError, reference
 from nsrules.learners.drum.training import to_attention
-from nsrules.learners.signed_drum.pruning import FirstCut
+from nsrules.learners.signed_drum.pruning import InitialPruning
 from nsrules.learners.signed_drum.to_rulebook import to_rulebook
 from nsrules.neural import Drum, NeuralLP, SignedDrum
 
@@ -42,7 +42,7 @@ def halved(model_class, how, **options):
 
 def save(module):
     if isinstance(module, SignedDrum):
-        FirstCut(module, 3, 5).apply()
+        InitialPruning(module, 3, 5).apply()
         return to_rulebook(module, module.asked)
     return to_attention(module)
 

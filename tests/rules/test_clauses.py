@@ -16,7 +16,7 @@ from nsrules import Queries
 from nsrules.graph.names import Names
 from nsrules.learners.miner.predictor import MinedRules
 from nsrules.predictors.base import Predictor
-from nsrules.predictors.tails import Wanted
+from nsrules.predictors.tails import TailRequest
 from nsrules.rules import clauses
 from nsrules.rules.anyburl_file import rule_lines
 from nsrules.rules.clauses import Clause
@@ -98,7 +98,7 @@ def test_every_aggregation_equals_brute_force(facts, rules, identity, asks_head)
     assert [confidence for _, confidence in mined["max"].fired(graph, query)] == lists[query.answers[0]]
 
     every = Queries.ask(source, query.relations[0], list(ENTITIES))
-    wanted = Wanted(relation, np.arange(5), np.array([0, 1, 3, 4]))
+    wanted = TailRequest(relation, np.arange(5), np.array([0, 1, 3, 4]))
     for rules in mined.values():
         assert np.array_equal(rules.ranks(graph, graph, every), Predictor.ranks(rules, graph, graph, every))
         hiding = every.hiding(graph)

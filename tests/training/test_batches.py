@@ -31,4 +31,4 @@ def test_a_query_that_isolates_an_entity_is_kept_only_if_its_relation_has_no_oth
         assert len(queries) == 2 * len(tails)
         return sorted(map(graph.named, np.c_[tails.sources, tails.relations, tails.answers]))
 
-    assert asked(skip_stranded=True) == sorted(ring + codes) and asked() == sorted(ring + stranded + codes)
+    assert asked(skip_isolated=True) == sorted(ring + codes) and asked() == sorted(ring + stranded + codes)

@@ -6,7 +6,7 @@ import torch
 from helpers import BACKENDS
 
 from nsrules import InputError, Queries
-from nsrules.evaluation import rank_here
+from nsrules.evaluation import rank_on_cpu
 from nsrules.learners import device_ranking
 from nsrules.learners.device_ranking import DeviceRanker
 from nsrules.settings import Settings
@@ -24,7 +24,7 @@ def test_auto_is_the_cpu_even_with_a_gpu(monkeypatch):
 def test_ranking_on_a_device_equals_ranking_on_the_host(learned, trees, method, backend):
     queries = Queries.from_facts(trees.train_graph, trees.test[::8])
     arguments = learned(method).contents.predictor, trees.train_graph, trees.known, queries, None
-    here, there = rank_here(*arguments), DeviceRanker(backend[0], torch.device(backend[1]))(*arguments)
+    here, there = rank_on_cpu(*arguments), DeviceRanker(backend[0], torch.device(backend[1]))(*arguments)
     assert (here.reached == there.reached).all()
     # A different order of summation may separate two scores that are mathematically equal.
     assert np.mean((here.better == there.better) & (here.tied == there.tied)) > 0.9
@@ -44,4 +44,4 @@ def test_a_device_without_memory_leaves_the_ranking_to_the_host(name, failure, l
     monkeypatch.setattr(device_ranking, name, failure)
     queries = Queries.from_facts(trees.train_graph, trees.test[::8])
     arguments = learned("signed-drum").contents.predictor, trees.train_graph, trees.known, queries, None
-    assert np.array_equal(DeviceRanker("sparse", torch.device("cpu"))(*arguments), rank_here(*arguments))
+    assert np.array_equal(DeviceRanker("sparse", torch.device("cpu"))(*arguments), rank_on_cpu(*arguments))

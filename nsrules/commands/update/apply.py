@@ -13,7 +13,7 @@ from nsrules.commands.update.facts import FactChanges, change_facts
 from nsrules.commands.update.inputs import read_fact_input
 from nsrules.commands.update.summary import MAX_NAMED, RuleChanges, Update
 from nsrules.data import Dataset, load_data
-from nsrules.data.attributes.for_models import without_attributes, without_predicted
+from nsrules.data.attributes.preparation import without_attributes, without_predicted
 from nsrules.data.dataset import FIELD_OF_NEGATIVES, SPLITS
 from nsrules.errors import InputError, suggest
 from nsrules.graph import Triple

@@ -11,7 +11,7 @@ from nsrules.commands.evaluate import without_added_facts
 from nsrules.commands.update.facts import for_refitting
 from nsrules.commands.update.summary import ChangedRule, RuleChanges, ValidationChange
 from nsrules.errors import InputError
-from nsrules.evaluation import Metrics, evaluate, sample_of
+from nsrules.evaluation import Metrics, evaluate, fixed_sample
 from nsrules.graph import Graph
 from nsrules.learners.plain_rules.fit.decisions import apply_decisions, read_offered, rule_texts, text_of
 from nsrules.learners.plain_rules.predictor import PlainRules
@@ -79,7 +79,7 @@ def _validated(
     """Return the validation MRR before and after, and the new metrics. Only `refitted` relations are ranked twice."""
     graph = data.graph
     after = evaluate(new, graph, data.dataset.known, data.valid, _MAX_VALIDATION_FACTS)
-    facts = sample_of(data.valid, _MAX_VALIDATION_FACTS)
+    facts = fixed_sample(data.valid, _MAX_VALIDATION_FACTS)
     facts = facts[np.isin(facts[:, 1], refitted)]
     earlier = evaluate(old, graph, data.dataset.known, facts).by_relation if len(facts) else {}
     by_relation = {}

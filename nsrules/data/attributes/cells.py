@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nsrules.data.attributes.declared import (
+from nsrules.data.attributes.declared_types import (
     IGNORE,
     POINT,
     ColumnHeader,
@@ -17,7 +17,7 @@ from nsrules.data.attributes.declared import (
     merged_declarations,
     type_of_datatype,
 )
-from nsrules.data.tables.coding import NameEncoder
+from nsrules.data.tables.name_encoder import NameEncoder
 from nsrules.data.tables.raw_table import RowBatch
 from nsrules.errors import InputError
 from nsrules.graph.attributes import Attribute

@@ -14,7 +14,7 @@ import pyarrow
 import pyarrow.compute as pc
 
 from nsrules.data.attributes import syntax
-from nsrules.data.attributes.declared import COMMA, POINT
+from nsrules.data.attributes.declared_types import COMMA, POINT
 
 _BARE = "[-+.,0-9eE]+"
 _UNITS_WITH_A_POINT = ("$", "US$", "£")

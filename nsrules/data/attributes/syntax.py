@@ -6,7 +6,7 @@ use only the syntax that `re` and RE2 have in common.
 
 import re
 
-from nsrules.data.attributes.declared import DAY_FIRST, MONTH_FIRST
+from nsrules.data.attributes.declared_types import DAY_FIRST, MONTH_FIRST
 
 
 def digits(grouping: str, decimal: str) -> str:

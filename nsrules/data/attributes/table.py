@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nsrules.data.attributes.cells import CellCollector, CellOrigin, EntityRows, ParseResult, require_few_attributes
-from nsrules.data.attributes.declared import IGNORE, ColumnHeader, parse_header
+from nsrules.data.attributes.declared_types import IGNORE, ColumnHeader, parse_header
 from nsrules.data.attributes.syntax import is_value
 from nsrules.data.formats import detection
 from nsrules.data.formats.delimited import open_delimited
@@ -133,7 +133,7 @@ def _entity_column(raw_table: RawTable, header: list[str], entities: Names) -> i
 
 
 def _checked_header(raw_table: RawTable, entities: Names, is_text: bool) -> list[str]:
-    """Return the header. Raise if it looks like data: it holds a number, a date or a value from its own column."""
+    """Return the header. Raise if it looks like data: an entity, a number, a date or a value of its own column."""
     header = raw_table.header
     if header is None or len(header) < 2:
         raise _not_a_table(raw_table.place)
@@ -143,7 +143,8 @@ def _checked_header(raw_table: RawTable, entities: Names, is_text: bool) -> list
         return header
     rows = [cells for cells in raw_table.sample if cells != header]
     for column, name in enumerate(header[1:], start=1):
-        if name and (is_value(name) or any(cells[column : column + 1] == [name] for cells in rows)):
+        repeats = any(cells[column : column + 1] == [name] for cells in rows)
+        if name and (header[0] in entities.ids or is_value(name) or repeats):
             raise InputError(
                 f"{raw_table.place} has no header: its first row gives {header[0]!r} the value {name!r}. "
                 f"Add a row that names the columns, such as {_LONG_HEADER} if each row names an attribute and gives "

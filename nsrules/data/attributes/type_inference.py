@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from nsrules.data.attributes import texts as categorical
+from nsrules.data.attributes import categorical
 from nsrules.data.attributes.cells import AttributeCells, ParseResult
-from nsrules.data.attributes.declared import CATEGORY, COMMA, POINT
+from nsrules.data.attributes.declared_types import CATEGORY, COMMA, POINT
 from nsrules.data.attributes.parsing import ParsedValues, matches, parse_dates, parse_numbers
 from nsrules.data.reader import listed
 from nsrules.data.tables.raw_table import normalized

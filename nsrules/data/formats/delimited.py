@@ -10,8 +10,8 @@ from nsrules.data.formats.dialects import Dialect, HeaderTest, Row, find_delimit
 from nsrules.data.formats.text import TextFile
 from nsrules.data.reader import Reader
 from nsrules.data.tables import columns
-from nsrules.data.tables.coding import blocks
 from nsrules.data.tables.header_names import NEO4J_HEADER
+from nsrules.data.tables.name_encoder import batched
 from nsrules.data.tables.raw_table import COMMENT_SIGNS, RawTable, RowBatch, may_be_comment, values_in
 from nsrules.data.tables.truth_columns import is_from_complete, is_truth_name, only_marks
 from nsrules.errors import InputError
@@ -49,7 +49,7 @@ def open_delimited(text: TextFile, reader: Reader, is_header: HeaderTest | None 
     width = len(header) if header else _headerless_width(sample, reader)
     cleaner = _RowCleaner(text, dialect, header, width, reader)
     return RawTable(
-        str(text.path), header, width, sample, map(cleaner.batch, blocks(rows)), is_free_text=not dialect.exact
+        str(text.path), header, width, sample, map(cleaner.batch, batched(rows)), is_free_text=not dialect.exact
     )
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from nsrules.data.formats.text import MAX_LINES, SAMPLE_ROWS, check_size, suffix
 from nsrules.data.reader import Reader
-from nsrules.data.tables.coding import blocks
+from nsrules.data.tables.name_encoder import batched
 from nsrules.data.tables.raw_table import MAX_NAME_LENGTH, RawTable, RowBatch, are_names
 from nsrules.data.tables.triples import PARTS, TripleTable, read_table
 from nsrules.errors import InputError
@@ -182,7 +182,7 @@ def _plain_triples(rows: list[Any]) -> Iterator[Triple] | None:
 
 def _checked_triples(rows: Iterable[Any]) -> Iterator[Triple]:
     done = 0
-    for batch in blocks(rows):
+    for batch in batched(rows):
         triples = _plain_triples(batch)
         if triples is None:
             triples = (_triple(row, number) for number, row in enumerate(batch, start=done + 1))

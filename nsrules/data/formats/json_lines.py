@@ -10,7 +10,7 @@ from typing import Any
 from nsrules.data.formats.frames import typed_batch
 from nsrules.data.formats.text import lines
 from nsrules.data.reader import Reader
-from nsrules.data.tables.coding import blocks
+from nsrules.data.tables.name_encoder import batched
 from nsrules.data.tables.raw_table import RawTable, RowBatch
 from nsrules.errors import InputError
 
@@ -56,7 +56,7 @@ def open_json_lines(path: Path, reader: Reader, flatten: Callable[[Record], Reco
         records = [flatten(record) for _, record in numbered]
         return typed_batch(str(path), "line", numbers, lambda index: [record.get(header[index]) for record in records])
 
-    later = map(batch, blocks(_records(path, reader)))
+    later = map(batch, batched(_records(path, reader)))
     first = next(later, None)
     if first is None:
         return RawTable(str(path), None, 3, [], iter(()))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from nsrules.data.attributes.cells import CellOrigin
-from nsrules.data.attributes.declared import CATEGORY, IGNORE, ColumnHeader, parse_header
+from nsrules.data.attributes.declared_types import CATEGORY, IGNORE, ColumnHeader, parse_header
 from nsrules.data.reader import Reader
 from nsrules.data.tables.columns import PartColumns, neo4j_part
 from nsrules.data.tables.raw_table import SPREADSHEET_ERRORS, RawTable, RowBatch

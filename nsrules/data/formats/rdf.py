@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from nsrules.data.attributes.cells import CellOrigin
-from nsrules.data.attributes.declared import type_of_datatype
+from nsrules.data.attributes.declared_types import type_of_datatype
 from nsrules.data.formats.json_lines import check_nesting
 from nsrules.data.formats.text import TextFile
 from nsrules.data.reader import Reader

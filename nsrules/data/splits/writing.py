@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from nsrules.data.attributes.declared import POINT
+from nsrules.data.attributes.declared_types import POINT
 from nsrules.data.attributes.loading import with_cells
 from nsrules.data.attributes.table import collect_table
 from nsrules.data.dataset import SPLITS, Dataset

@@ -12,7 +12,7 @@ import numpy as np
 
 from nsrules.data.formats.dialects import unquoted
 from nsrules.data.reader import NO_TRUTH_COLUMN, Reader
-from nsrules.data.tables.coding import used_codes
+from nsrules.data.tables.name_encoder import used_codes
 from nsrules.data.tables.raw_table import may_be_comment
 from nsrules.data.tables.triples import PARTS, TripleTable
 from nsrules.errors import InputError
@@ -157,7 +157,7 @@ def take_false_rows(table: TripleTable, reader: Reader) -> np.ndarray:
             )
         taken.append(table.triples[column.false_rows])
         table.drop_rows(column.false_rows, "rows marked false", reader)
-        if table.holds_predictions:
+        if table.holds_predictions or (column.named_by_user and column.has_only_ticks()):
             table.drop_rows(~column.true_rows, "predictions marked neither true nor false", reader)
     return np.concatenate(taken)
 
@@ -189,11 +189,13 @@ def _truth_columns(table: TripleTable) -> list[int]:
     if evident or table.has_properties:
         return evident
     alone = len(table.column_names) == len(table.uses) + 1
-    possible = [index for index, column in columns.items() if column.may_mark(alone)]
+    possible = [
+        index for index, column in columns.items() if column.may_mark(alone) or (alone and column.has_only_ticks())
+    ]
     if not possible or (table.is_headerless and len(possible) == 1):  # as in the benchmarks of triple classification
         return possible
     name = table.column_names[possible[0]]
     raise InputError(
-        f"{table.place}: the column {name!r} holds only yes and no, or 1 and 0 or -1, so it may mark rows as false. "
-        f"To leave those rows out, add {_option(table, name)}. To keep all, {_option(table, NO_TRUTH_COLUMN)}."
+        f"{table.place}: the column {name!r} holds only marks such as yes, no, x, 1 and 0, so it may select rows. "
+        f"To leave out the false or unmarked rows, add {_option(table, name)}. To keep all, {_option(table, NO_TRUTH_COLUMN)}."
     )

@@ -93,7 +93,7 @@ class MarkColumn:
             return _MARKS[text]
         if len(self.unknown_values) < _MAX_LISTED and cell not in self.unknown_values:
             self.unknown_values.append(cell)
-        if self.named_by_user and text == "x":
+        if text == "x":
             return Mark.CROSS
         if self.has_clear_name and (syntax.TIME.fullmatch(text) or syntax.YEAR.match(text)):
             return Mark.TIME
@@ -105,7 +105,7 @@ class MarkColumn:
         only_crosses = np.isin(self.marks, [Mark.BLANK, Mark.UNSURE, Mark.CROSS]).all()
         resolved = self.marks.copy()
         resolved[self.marks == Mark.SHORT_NO] = Mark.NO if self.negates or is_yes_or_no else Mark.OTHER
-        resolved[self.marks == Mark.CROSS] = Mark.YES if only_crosses else Mark.OTHER
+        resolved[self.marks == Mark.CROSS] = Mark.YES if only_crosses and self.named_by_user else Mark.OTHER
         return resolved
 
     @property
@@ -156,6 +156,11 @@ class MarkColumn:
         if name in header_names.CLASS_WORDS or is_truth_name(self.name):
             return bool(self.false_rows.any()) and Mark.OTHER not in self.kinds
         return self.kinds == {Mark.ONE, Mark.ZERO} or (alone and self.kinds == {Mark.YES, Mark.NO})
+
+    def has_only_ticks(self) -> bool:
+        """Tell whether some cells say yes or x and all others are blank, as when a reviewer selects rows."""
+        marks = set(np.unique(self.marks).tolist())
+        return not self.negates and marks in ({Mark.BLANK, Mark.YES}, {Mark.BLANK, Mark.CROSS})
 
     def is_understood(self) -> bool:
         """Whether it has the name of a truth column, and every cell is recognised."""

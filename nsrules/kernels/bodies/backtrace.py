@@ -27,7 +27,7 @@ from nsrules.kernels.bodies.masses import Targets, checked_targets
 from nsrules.kernels.runtime.compiling import helper, kernel, signed
 from nsrules.kernels.runtime.layout import inverse
 from nsrules.kernels.runtime.steps import inverse_step, step_edges
-from nsrules.kernels.runtime.walkable import KernelQueries, Query, kernel_queries, query_at, require_answers
+from nsrules.kernels.runtime.walkable import KernelQueries, KernelQuery, kernel_queries, query_at, require_answers
 
 
 class Layer(NamedTuple):
@@ -43,7 +43,14 @@ class Layer(NamedTuple):
 
 @helper
 def _add_incoming_edges(
-    graph: ValuedGraph, query: Query, states: PrefixStates, body: Bodies, depth: int, t: int, layer: Layer, size: int
+    graph: ValuedGraph,
+    query: KernelQuery,
+    states: PrefixStates,
+    body: Bodies,
+    depth: int,
+    t: int,
+    layer: Layer,
+    size: int,
 ) -> int:
     """Append the edges that carry mass from state `depth` to t to a layer of `size` edges. Returns the new size."""
     edges = graph.edges

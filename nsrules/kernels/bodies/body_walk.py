@@ -29,7 +29,7 @@ from nsrules.kernels.runtime.layout import KernelGraph, inverse, kernel_graph
 from nsrules.kernels.runtime.steps import inverse_step, is_anywhere, is_linked, step_edges
 from nsrules.kernels.runtime.walkable import (
     NO_LIMIT,
-    Query,
+    KernelQuery,
     hides_something,
     is_an_end,
     loses_an_edge,
@@ -143,7 +143,7 @@ def new_prefix_states(graph: Graph, steps: int) -> PrefixStates:
 
 
 @helper
-def hidden_edge_count(query: Query, entity: int, step: int) -> int:
+def hidden_edge_count(query: KernelQuery, entity: int, step: int) -> int:
     """Count the hidden edges among those by which a step leaves an entity."""
     if not is_linked(step, query.relation_count):
         return signed(loses_an_edge(query, entity, step))
@@ -154,7 +154,7 @@ def hidden_edge_count(query: Query, entity: int, step: int) -> int:
 
 
 @inlined
-def hiding_factor(graph: ValuedGraph, query: Query, entity: int, step: int) -> float:
+def hiding_factor(graph: ValuedGraph, query: KernelQuery, entity: int, step: int) -> float:
     """Return the factor by which hiding, which lowers a degree, raises the values of an entity's edges of a step."""
     lost = hidden_edge_count(query, entity, step) if graph.is_normalised else 0
     if lost == 0:
@@ -164,7 +164,7 @@ def hiding_factor(graph: ValuedGraph, query: Query, entity: int, step: int) -> f
 
 
 @helper
-def is_blocked_hub(graph: KernelGraph, query: Query, entity: int, arrived_by: int, leaves_by: int) -> bool:
+def is_blocked_hub(graph: KernelGraph, query: KernelQuery, entity: int, arrived_by: int, leaves_by: int) -> bool:
     """Tell whether the hub limit forbids a path to pass through an entity by these two steps."""
     for step in (signed(inverse_step(arrived_by, graph.relation_count)), signed(leaves_by)):
         first, last = step_edges(graph, entity, step)
@@ -174,7 +174,7 @@ def is_blocked_hub(graph: KernelGraph, query: Query, entity: int, arrived_by: in
 
 
 @inlined
-def hub_limit_applies(query: Query, depth: int) -> bool:
+def hub_limit_applies(query: KernelQuery, depth: int) -> bool:
     """Tell whether a hub limit applies to the entities that are reached after `depth` steps. The source is exempt."""
     return (query.hub_limit != NO_LIMIT) & (depth > 0)
 
@@ -186,7 +186,7 @@ def values_row(graph: ValuedGraph, step: int) -> int:
 
 
 @inlined
-def may_take(graph: KernelGraph, query: Query, guards: Guards, guard: int, h: int, operator: int, t: int) -> bool:
+def may_take(graph: KernelGraph, query: KernelQuery, guards: Guards, guard: int, h: int, operator: int, t: int) -> bool:
     """Tell whether the edge from h to t is not hidden, and passes its step's guard if that has one."""
     if not may_walk(query, h, operator, t):
         return False
@@ -202,7 +202,7 @@ def clear_state(states: PrefixStates, depth: int) -> None:
 
 
 @helper
-def start_at_source(query: Query, states: PrefixStates) -> None:
+def start_at_source(query: KernelQuery, states: PrefixStates) -> None:
     """Put mass 1 on the query's source, and invalidate the cached prefix states."""
     clear_state(states, 0)
     states.masses[0, query.source] = 1
@@ -223,7 +223,7 @@ def cached_prefix_length(states: PrefixStates, bodies: Bodies, m: int) -> int:
 
 
 @helper
-def _push_anywhere(graph: KernelGraph, query: Query, states: PrefixStates, guards: Guards, guard: int) -> int:
+def _push_anywhere(graph: KernelGraph, query: KernelQuery, states: PrefixStates, guards: Guards, guard: int) -> int:
     """Apply an empty premise: give the source's mass to each entity that passes the guard. Returns the work done."""
     if guard != NONE and not passes_guard(graph, query, guards, guard, query.source, NONE):
         return 0
@@ -243,7 +243,7 @@ def _push_anywhere(graph: KernelGraph, query: Query, states: PrefixStates, guard
 
 @helper
 def push(
-    graph: ValuedGraph, query: Query, states: PrefixStates, depth: int, step: int, guards: Guards, guard: int
+    graph: ValuedGraph, query: KernelQuery, states: PrefixStates, depth: int, step: int, guards: Guards, guard: int
 ) -> int:
     """Push the mass of state `depth` along a guarded step, and add it to the next state. Returns the edges visited."""
     edges = graph.edges
@@ -298,7 +298,14 @@ def push(
 
 @helper
 def pull(
-    graph: ValuedGraph, query: Query, states: PrefixStates, depth: int, step: int, guards: Guards, guard: int, t: int
+    graph: ValuedGraph,
+    query: KernelQuery,
+    states: PrefixStates,
+    depth: int,
+    step: int,
+    guards: Guards,
+    guard: int,
+    t: int,
 ) -> float:
     """Return the mass that `push` would carry to the single entity t, by summing over the incoming edges of t."""
     edges = graph.edges
@@ -329,7 +336,9 @@ def pull(
 
 
 @inlined
-def walk_body(graph: ValuedGraph, query: Query, states: PrefixStates, bodies: Bodies, m: int, length: int) -> None:
+def walk_body(
+    graph: ValuedGraph, query: KernelQuery, states: PrefixStates, bodies: Bodies, m: int, length: int
+) -> None:
     """Compute the states for the first `length` steps of body m, reusing the longest cached prefix."""
     for depth in range(cached_prefix_length(states, bodies, m), length):
         step = bodies.steps[m, depth]

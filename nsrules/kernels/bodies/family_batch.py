@@ -18,7 +18,7 @@ from nsrules.kernels.runtime.checks import require_ids, require_shape
 from nsrules.kernels.runtime.walkable import KernelQueries, KnownAnswers, kernel_queries, known_answers
 
 
-class Families(NamedTuple):
+class FamilyArrays(NamedTuple):
     """M rules in G families."""
 
     of_rule: np.ndarray  # [M] each rule's family
@@ -45,13 +45,13 @@ class RuleGroups(NamedTuple):
     prefixes: np.ndarray  # [M, T] an id for each rule's first t steps, shared by equal prefixes; 0 if t is 0
 
 
-class Batch(NamedTuple):
+class FamilyBatch(NamedTuple):
     """B queries for the same direction of one relation, with everything that is needed to score them."""
 
     graph: ValuedGraph
     queries: KernelQueries
     bodies: Bodies
-    families: Families
+    families: FamilyArrays
     groups: RuleGroups
     priors: Priors
     known: KnownAnswers
@@ -62,17 +62,17 @@ def new_batch(
     graph: Graph,
     queries: Queries,
     premises: Sequence[Premise],
-    families: Families,
+    families: FamilyArrays,
     priors: Priors,
     hub_limit: int | None,
     known: Graph | None = None,
     scales: np.ndarray | None = None,
-) -> Batch:
+) -> FamilyBatch:
     """Validate the arguments and build a batch. The answers that the graph `known` holds are excluded as candidates.
 
     `scales` [B, G] multiplies each family's sum, per query. It defaults to 1.
     """
-    families = Families(
+    families = FamilyArrays(
         np.array(families.of_rule, np.int64), np.array(families.gains, float), np.array(families.weights, float)
     )
     require_shape("the rules' families", families.of_rule, (len(premises),))
@@ -88,10 +88,12 @@ def new_batch(
     shape = (len(queries), len(families.weights))
     scales = np.ones(shape) if scales is None else np.array(scales, float, order="C")
     require_shape("scales", scales, shape)
-    return Batch(valued_graph(graph), checked, bodies, families, groups, priors, _known(graph, known, queries), scales)
+    return FamilyBatch(
+        valued_graph(graph), checked, bodies, families, groups, priors, _known(graph, known, queries), scales
+    )
 
 
-def _groups(bodies: Bodies, families: Families) -> RuleGroups:
+def _groups(bodies: Bodies, families: FamilyArrays) -> RuleGroups:
     lasts = np.arange(len(bodies.lengths)), bodies.lengths - 1
     keys = np.stack([bodies.step_guards[lasts], bodies.steps[lasts], families.of_rule])
     rules = np.lexsort(keys)

@@ -23,7 +23,7 @@ _MOMENTUM, _SQUARE_MOMENTUM, _EPSILON = 0.8, 0.98, 1e-7
 _WARM_UP_STEPS = 4
 
 
-class Cells(NamedTuple):
+class TrainingCells(NamedTuple):
     """Q training queries with C cells in total, and the masses of M rules at those cells as a CSR matrix."""
 
     starts: np.ndarray  # [Q + 1] each query's first cell
@@ -37,7 +37,7 @@ class Cells(NamedTuple):
     masses: np.ndarray
 
 
-class Weights(NamedTuple):
+class FamilyParameters(NamedTuple):
     """The model's parameters, or the gradients with respect to them."""
 
     gains: np.ndarray  # [M, LANES] c; 0 where a rule is not in a family
@@ -45,7 +45,7 @@ class Weights(NamedTuple):
     prior: np.ndarray  # [2, P]
 
 
-class Pass(NamedTuple):
+class ForwardPass(NamedTuple):
     """The intermediate results of the forward pass at each cell."""
 
     sums: np.ndarray  # [cells, LANES] Σ c · mass
@@ -54,7 +54,7 @@ class Pass(NamedTuple):
 
 
 @helper
-def _forward(cells: Cells, q: int, weights: Weights, out: Pass, offset: int) -> float:
+def _forward(cells: TrainingCells, q: int, weights: FamilyParameters, out: ForwardPass, offset: int) -> float:
     """Return the loss of query q, and write the results for its cell i to row `i - offset` of `out`."""
     first, last = cells.starts[q], cells.starts[q + 1]
     blocks = unsigned(cells.features.shape[1] // LANES)
@@ -89,7 +89,14 @@ def _forward(cells: Cells, q: int, weights: Weights, out: Pass, offset: int) -> 
 
 
 @helper
-def _backward(cells: Cells, q: int, weights: Weights, done: Pass, factor: float, gradients: Weights) -> None:
+def _backward(
+    cells: TrainingCells,
+    q: int,
+    weights: FamilyParameters,
+    done: ForwardPass,
+    factor: float,
+    gradients: FamilyParameters,
+) -> None:
     """Accumulate factor × the gradients of query q's loss. `done` is its forward pass, starting at row 0."""
     first, last = cells.starts[q], cells.starts[q + 1]
     blocks = unsigned(cells.features.shape[1] // LANES)
@@ -115,7 +122,13 @@ def _backward(cells: Cells, q: int, weights: Weights, done: Pass, factor: float,
 
 
 @helper
-def _mean_gradients(cells: Cells, batch: np.ndarray, weights: Weights, scratch: Pass, gradients: Weights) -> None:
+def _mean_gradients(
+    cells: TrainingCells,
+    batch: np.ndarray,
+    weights: FamilyParameters,
+    scratch: ForwardPass,
+    gradients: FamilyParameters,
+) -> None:
     """Accumulate the gradients of the mean of importance × loss over a batch of queries."""
     for q in batch:
         _forward(cells, q, weights, scratch, cells.starts[q])
@@ -123,17 +136,23 @@ def _mean_gradients(cells: Cells, batch: np.ndarray, weights: Weights, scratch: 
 
 
 @kernel
-def _assess(cells: Cells, weights: Weights, out: Pass, losses: np.ndarray) -> None:
+def _assess(cells: TrainingCells, weights: FamilyParameters, out: ForwardPass, losses: np.ndarray) -> None:
     for q in range(len(losses)):
         losses[q] = _forward(cells, q, weights, out, 0)
 
 
 @kernel
-def _gradients(cells: Cells, batch: np.ndarray, weights: Weights, scratch: Pass, gradients: Weights) -> None:
+def _gradients(
+    cells: TrainingCells,
+    batch: np.ndarray,
+    weights: FamilyParameters,
+    scratch: ForwardPass,
+    gradients: FamilyParameters,
+) -> None:
     _mean_gradients(cells, batch, weights, scratch, gradients)
 
 
-class Descent(NamedTuple):
+class AdamSettings(NamedTuple):
     """Adam's settings per parameter. Each array has the flat layout: log c [M, LANES], w [LANES], the prior [2, P]."""
 
     free: np.ndarray  # whether the parameter is in use; an unused gain is 0
@@ -155,14 +174,14 @@ class _AdamState(NamedTuple):
 
 @kernel
 def _descend(
-    cells: Cells,
+    cells: TrainingCells,
     batches: np.ndarray,
     numbers: np.ndarray,
-    descent: Descent,
+    descent: AdamSettings,
     flat: _AdamState,
-    weights: Weights,
-    gradients: Weights,
-    scratch: Pass,
+    weights: FamilyParameters,
+    gradients: FamilyParameters,
+    scratch: ForwardPass,
 ) -> None:
     """Take one Adam step per batch. `weights` and `gradients` are views of the arrays with those names in `flat`."""
     gain_count = weights.gains.size
@@ -192,7 +211,9 @@ def _descend(
 
 
 @kernel
-def _removals(cells: Cells, weights: Weights, done: Pass, chosen: np.ndarray, out: np.ndarray) -> None:
+def _removals(
+    cells: TrainingCells, weights: FamilyParameters, done: ForwardPass, chosen: np.ndarray, out: np.ndarray
+) -> None:
     w = load(weights.families, 0)
     for row, cell in enumerate(chosen):
         sums = load(done.sums, cell) * (1 + 1e-6)  # so that rounding cannot make a sum less than one of its terms
@@ -201,14 +222,14 @@ def _removals(cells: Cells, weights: Weights, done: Pass, chosen: np.ndarray, ou
             out[row, cells.rules[i]] = lane_sum(w * log1p(own / (sums + own * -1 + 1)))
 
 
-def unflatten(numbers: np.ndarray, feature_count: int) -> Weights:
+def unflatten(numbers: np.ndarray, feature_count: int) -> FamilyParameters:
     """View a flat parameter vector as the gains [M, LANES], the family weights [LANES] and the prior [2, P]."""
     gain_count = len(numbers) - LANES - 2 * feature_count
     gains, families, prior = np.split(numbers, [gain_count, gain_count + LANES])
-    return Weights(gains.reshape(-1, LANES), families, prior.reshape(2, feature_count))
+    return FamilyParameters(gains.reshape(-1, LANES), families, prior.reshape(2, feature_count))
 
 
-def _check_shapes(cells: Cells, weights: Weights, queries: np.ndarray) -> None:
+def _check_shapes(cells: TrainingCells, weights: FamilyParameters, queries: np.ndarray) -> None:
     """Raise ValueError for arguments that would make a kernel index outside its arrays."""
     count, width = cells.features.shape
     shapes_fit = (
@@ -227,15 +248,15 @@ def _check_shapes(cells: Cells, weights: Weights, queries: np.ndarray) -> None:
         raise ValueError("The shapes or indices of the cells, the weights and the queries are inconsistent.")
 
 
-def _allocate_pass(rows: int, dtype: np.dtype) -> Pass:
-    return Pass(np.empty((rows, LANES), dtype), np.empty((rows, LANES), dtype), np.empty(rows, dtype))
+def _allocate_pass(rows: int, dtype: np.dtype) -> ForwardPass:
+    return ForwardPass(np.empty((rows, LANES), dtype), np.empty((rows, LANES), dtype), np.empty(rows, dtype))
 
 
-def _query_scratch(cells: Cells) -> Pass:
+def _query_scratch(cells: TrainingCells) -> ForwardPass:
     return _allocate_pass(np.diff(cells.starts).max(initial=0), cells.masses.dtype)
 
 
-def assess(cells: Cells, weights: Weights) -> tuple[np.ndarray, Pass]:
+def assess(cells: TrainingCells, weights: FamilyParameters) -> tuple[np.ndarray, ForwardPass]:
     """Return each query's loss, and the forward pass at every cell."""
     _check_shapes(cells, weights, np.arange(0))
     losses = np.empty(len(cells.ends))
@@ -244,16 +265,16 @@ def assess(cells: Cells, weights: Weights) -> tuple[np.ndarray, Pass]:
     return losses, out
 
 
-def mean_gradients(cells: Cells, weights: Weights) -> Weights:
+def mean_gradients(cells: TrainingCells, weights: FamilyParameters) -> FamilyParameters:
     """Return the gradients that `descend` follows: those of the mean of importance × loss over all queries."""
     batch = np.arange(len(cells.ends))
     _check_shapes(cells, weights, batch)
-    gradients = Weights(*(np.zeros_like(part) for part in weights))
+    gradients = FamilyParameters(*(np.zeros_like(part) for part in weights))
     _gradients(cells, batch, weights, _query_scratch(cells), gradients)
     return gradients
 
 
-def descend(cells: Cells, batches: np.ndarray, numbers: np.ndarray, descent: Descent) -> None:
+def descend(cells: TrainingCells, batches: np.ndarray, numbers: np.ndarray, descent: AdamSettings) -> None:
     """Update the flat parameter vector `numbers` in place, by one Adam step per row of query indices in `batches`."""
     flat = _AdamState(*np.zeros((4, len(numbers)), numbers.dtype))
     weights = unflatten(flat.weights, cells.features.shape[1])
@@ -264,7 +285,7 @@ def descend(cells: Cells, batches: np.ndarray, numbers: np.ndarray, descent: Des
     _descend(cells, batches, numbers, descent, flat, weights, gradients, _query_scratch(cells))
 
 
-def removals(cells: Cells, weights: Weights, done: Pass, chosen: np.ndarray) -> np.ndarray:
+def removals(cells: TrainingCells, weights: FamilyParameters, done: ForwardPass, chosen: np.ndarray) -> np.ndarray:
     """Return [chosen cells, M], the decrease in each cell's score if a rule is removed. `done` comes from `assess`."""
     _check_shapes(cells, weights, np.arange(0))
     chosen = np.arange(len(done.shares))[chosen]

@@ -12,7 +12,7 @@ import numpy as np
 from nsrules.graph import Graph
 from nsrules.graph.queries import NONE
 from nsrules.graph.scores import Unreached
-from nsrules.kernels.bodies.family_batch import Batch
+from nsrules.kernels.bodies.family_batch import FamilyBatch
 from nsrules.kernels.bodies.family_walk import (
     EXCLUDED,
     UNLISTED,
@@ -33,7 +33,7 @@ from nsrules.kernels.runtime.walkable import KernelQueries, query_at, require_an
 _CANCELLATION = 1e-6  # a difference of two sums that is below this fraction of them has lost too much precision
 
 
-class Places(NamedTuple):
+class AnswerRanks(NamedTuple):
     """How the answers of B queries compare with their other candidates. All are [B]."""
 
     score: np.ndarray
@@ -47,7 +47,7 @@ class Places(NamedTuple):
     log_total: np.ndarray  # log Σ exp(score) over the answer and the other candidates
 
     @classmethod
-    def blank(cls, count: int) -> "Places":
+    def blank(cls, count: int) -> "AnswerRanks":
         """Allocate the arrays for `count` queries, with the values of a query that has no competing answer."""
         return cls(
             score=np.zeros(count),
@@ -148,7 +148,7 @@ def _softmax_denominator(
 
 
 @helper
-def _rank_answer(batch: Batch, b: int, ordered: _SortedPriors, reached: QueryScores, out: Places) -> None:
+def _rank_answer(batch: FamilyBatch, b: int, ordered: _SortedPriors, reached: QueryScores, out: AnswerRanks) -> None:
     """Fill `out` for query b, whose scores `reached` holds."""
     query = query_at(batch.queries, b)
     priors = batch.priors.of_entities
@@ -177,7 +177,12 @@ def _rank_answer(batch: Batch, b: int, ordered: _SortedPriors, reached: QuerySco
 
 @kernel
 def _rank_answers(
-    counter: np.ndarray, batch: Batch, starts: np.ndarray, ordered: _SortedPriors, scratch: FamilyScratch, out: Places
+    counter: np.ndarray,
+    batch: FamilyBatch,
+    starts: np.ndarray,
+    ordered: _SortedPriors,
+    scratch: FamilyScratch,
+    out: AnswerRanks,
 ) -> bool:
     """Fill `out` for each block that this thread claims. Returns whether all evidence was finite.
 
@@ -213,7 +218,7 @@ def _sorted_priors(unreached: Unreached, with_rivals: bool) -> _SortedPriors:
     return _SortedPriors(unreached.ascending, unreached.best(len(unreached.values)), powers.terms, float(powers.total))
 
 
-def rank_answers(graph: Graph, batch: Batch, unreached: Unreached, with_rivals: bool) -> Places:
+def rank_answers(graph: Graph, batch: FamilyBatch, unreached: Unreached, with_rivals: bool) -> AnswerRanks:
     """Rank each query's answer among its candidates. `unreached` must hold the batch's entity priors.
 
     Consecutive queries share a walk if they have the same source and hide nothing. If any evidence is not finite,
@@ -223,7 +228,7 @@ def rank_answers(graph: Graph, batch: Batch, unreached: Unreached, with_rivals: 
     require_shape("the priors of entities", unreached.values, batch.priors.of_entities.shape)
     ordered = _sorted_priors(unreached, with_rivals)
     starts = _walk_starts(batch.queries)
-    out = Places.blank(len(batch.queries.sources))
+    out = AnswerRanks.blank(len(batch.queries.sources))
 
     def on_a_thread(counter: np.ndarray, scratch: FamilyScratch) -> bool:
         return _rank_answers(counter, batch, starts, ordered, scratch, out)

@@ -8,7 +8,7 @@ import numpy as np
 
 from nsrules.graph import Graph
 from nsrules.graph.queries import NONE
-from nsrules.kernels.bodies.family_batch import Batch
+from nsrules.kernels.bodies.family_batch import FamilyBatch
 from nsrules.kernels.bodies.family_walk import FamilyScratch, QueryScores, read_lane, run_blocks, walk_block
 from nsrules.kernels.runtime.buffers import launch_in_rounds
 from nsrules.kernels.runtime.checks import require_shape
@@ -86,7 +86,7 @@ def _list_query(reached: QueryScores, limit: int, floor: float, heap: np.ndarray
 @kernel
 def _list_scores(
     counter: np.ndarray,
-    batch: Batch,
+    batch: FamilyBatch,
     positions: np.ndarray,
     limits: np.ndarray,
     floor: float,
@@ -108,7 +108,7 @@ def _list_scores(
             size = end
 
 
-def _listed_scores(graph: Graph, batch: Batch, limits: np.ndarray, floor: float) -> Iterator[ListedScores]:
+def _listed_scores(graph: Graph, batch: FamilyBatch, limits: np.ndarray, floor: float) -> Iterator[ListedScores]:
     """Score the queries in rounds, so that memory does not grow with their number."""
     capacity = _BUFFER_SIZE + min(LANES, len(limits)) * len(graph.entities)
     positions = np.arange(len(limits))
@@ -123,14 +123,14 @@ def _listed_scores(graph: Graph, batch: Batch, limits: np.ndarray, floor: float)
     return map(ListedScores._make, rounds)
 
 
-def list_all(graph: Graph, batch: Batch) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+def list_all(graph: Graph, batch: FamilyBatch) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """Yield (entities, scores, evidence) for each query in order, covering every entity that the query lists."""
     for lists in _listed_scores(graph, batch, np.full(len(batch.queries.sources), _ALL), -np.inf):
         for first, last in pairwise(lists.starts.tolist()):
             yield lists.entities[first:last], lists.scores[first:last], lists.evidence[first:last]
 
 
-def list_best(graph: Graph, batch: Batch, limits: np.ndarray, floor: float) -> Iterator[ListedScores]:
+def list_best(graph: Graph, batch: FamilyBatch, limits: np.ndarray, floor: float) -> Iterator[ListedScores]:
     """List each query's candidates that have positive evidence and score at least `floor`, unsorted.
 
     Query b lists only its `limits[b]` best candidates, and any that tie with the last of those.

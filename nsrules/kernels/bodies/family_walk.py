@@ -12,7 +12,7 @@ import numpy as np
 from nsrules.graph import Graph
 from nsrules.graph.queries import NONE
 from nsrules.kernels.bodies.body_walk import Bodies
-from nsrules.kernels.bodies.family_batch import Batch, Priors
+from nsrules.kernels.bodies.family_batch import FamilyBatch, Priors
 from nsrules.kernels.bodies.lane_walk import (
     Accumulator,
     QueryBlock,
@@ -33,8 +33,8 @@ from nsrules.kernels.runtime.intrinsics import prefetch
 from nsrules.kernels.runtime.lane_functions import log1p
 from nsrules.kernels.runtime.lanes import LANES, load, store, zeros
 from nsrules.kernels.runtime.steps import is_anywhere
-from nsrules.kernels.runtime.walkable import NO_LIMIT, Query, hides_something
-from nsrules.util.parallel import share_out, thread_count, use_threads
+from nsrules.kernels.runtime.walkable import NO_LIMIT, KernelQuery, hides_something
+from nsrules.util.parallel import run_on_threads, thread_count, use_threads
 
 UNLISTED, LISTED, EXCLUDED = range(3)  # the values of `QueryScores.marks`. Excluded entities are listed, with score −∞
 _SPARE_ROWS = 2**19  # rows for caching prefixes, beyond those that a single rule can need
@@ -76,7 +76,7 @@ class FamilyScratch(NamedTuple):
     reached: QueryScores
 
 
-def _thread_scratch(graph: Graph, batch: Batch) -> FamilyScratch:
+def _thread_scratch(graph: Graph, batch: FamilyBatch) -> FamilyScratch:
     """Return this thread's scratch space. It is cached with the graph, since touching fresh memory is slow."""
     count = len(graph.entities)
     capacity = _SPARE_ROWS + LANES + (batch.bodies.max_length + 1) * count
@@ -109,14 +109,16 @@ def _new_scratch(count: int, capacity: int) -> FamilyScratch:
 
 
 def run_blocks(
-    graph: Graph, batch: Batch, on_a_thread: Callable[[np.ndarray, FamilyScratch], Any], done: int = 0
+    graph: Graph, batch: FamilyBatch, on_a_thread: Callable[[np.ndarray, FamilyScratch], Any], done: int = 0
 ) -> list[Any]:
-    """Call `on_a_thread(counter, scratch)` through `share_out`. The counter counts blocks, and skips `done` queries."""
+    """Call `on_a_thread(counter, scratch)` on each thread. The counter counts blocks, and skips `done` queries."""
     threads = min(thread_count(), max(_MAX_SCRATCH_ENTITIES // len(graph.entities), _MIN_THREADS))
     remaining = len(batch.queries.sources) - done
     work = _WORK_PER_RULE * remaining * len(batch.bodies.lengths) if remaining > LANES else 0
     with use_threads(threads):
-        return share_out(lambda counter: on_a_thread(counter, _thread_scratch(graph, batch)), work, first=done // LANES)
+        return run_on_threads(
+            lambda counter: on_a_thread(counter, _thread_scratch(graph, batch)), work, first=done // LANES
+        )
 
 
 @helper
@@ -151,7 +153,7 @@ def _step_before(bodies: Bodies, m: int, depth: int) -> int:
 
 
 @helper
-def _walk_prefix(batch: Batch, m: int, scratch: FamilyScratch) -> None:
+def _walk_prefix(batch: FamilyBatch, m: int, scratch: FamilyScratch) -> None:
     """Compute and cache the masses before the last step of rule m, reusing any cached prefixes."""
     graph, queries, bodies = batch.graph, batch.queries, batch.bodies
     block, listed, prefixes, sums = scratch.block, scratch.listed, scratch.prefixes, scratch.of_step
@@ -173,7 +175,7 @@ def _walk_prefix(batch: Batch, m: int, scratch: FamilyScratch) -> None:
 
 
 @helper
-def _walk_group(batch: Batch, group: int, scratch: FamilyScratch) -> None:
+def _walk_group(batch: FamilyBatch, group: int, scratch: FamilyScratch) -> None:
     """Add gain × the mass of each rule of a group to the sums of its family."""
     graph, queries, bodies, groups = batch.graph, batch.queries, batch.bodies, batch.groups
     block, listed, prefixes = scratch.block, scratch.listed, scratch.prefixes
@@ -216,7 +218,7 @@ def _add_family(
 
 
 @helper
-def walk_block(batch: Batch, positions: np.ndarray, number: int, scratch: FamilyScratch) -> int:
+def walk_block(batch: FamilyBatch, positions: np.ndarray, number: int, scratch: FamilyScratch) -> int:
     """Compute the evidence for the queries `positions[number * LANES :][:LANES]`, and return how many there are."""
     block = scratch.block
     size = min(LANES, len(positions) - number * LANES)
@@ -249,7 +251,7 @@ def _mark(reached: QueryScores, entity: int, mark: int) -> None:
 
 
 @inlined
-def score_of(priors: Priors, b: int, query: Query, reached: QueryScores, entity: int) -> float:
+def score_of(priors: Priors, b: int, query: KernelQuery, reached: QueryScores, entity: int) -> float:
     """Return an entity's score for the current query, b. This also works for an excluded or unlisted entity."""
     prior = priors.of_entities[entity]
     if entity == query.source:
@@ -260,7 +262,7 @@ def score_of(priors: Priors, b: int, query: Query, reached: QueryScores, entity:
 
 
 @helper
-def read_lane(batch: Batch, lane: int, query: Query, scratch: FamilyScratch) -> None:
+def read_lane(batch: FamilyBatch, lane: int, query: KernelQuery, scratch: FamilyScratch) -> None:
     """Fill `scratch.reached` with the scores of one lane of the block that was walked last."""
     reached = scratch.reached
     for i in range(unsigned(reached.size[0])):

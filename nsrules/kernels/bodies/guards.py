@@ -22,7 +22,7 @@ from nsrules.graph.premises import (
 from nsrules.graph.queries import NONE
 from nsrules.kernels.runtime.compiling import helper, inlined, signed
 from nsrules.kernels.runtime.layout import KernelGraph, position_of, segment_edges
-from nsrules.kernels.runtime.walkable import Query, loses_an_edge, may_walk
+from nsrules.kernels.runtime.walkable import KernelQuery, loses_an_edge, may_walk
 
 _NEVER, _VALUE, _COMPARISON, _HAS_FACT, _IS_ENTITY = range(5)
 _AT_SOURCE, _BEFORE_STEP, _AFTER_STEP = range(3)  # the position on the path of the entity that a check is about
@@ -164,7 +164,7 @@ def _has_value(guards: Guards, entity: int, check: np.record, offset: float) -> 
 
 
 @inlined
-def _has_fact(graph: KernelGraph, query: Query, entity: int, step: int, target: int) -> bool:
+def _has_fact(graph: KernelGraph, query: KernelQuery, entity: int, step: int, target: int) -> bool:
     """Tell whether the entity has a visible edge of this step, which must lead to `target` unless that is NONE."""
     first, last = segment_edges(graph, entity, step)
     if target == NONE:
@@ -173,7 +173,7 @@ def _has_fact(graph: KernelGraph, query: Query, entity: int, step: int, target: 
 
 
 @inlined
-def _leads_to_fact(graph: KernelGraph, query: Query, entity: int, check: np.record) -> bool:
+def _leads_to_fact(graph: KernelGraph, query: KernelQuery, entity: int, check: np.record) -> bool:
     """Tell whether the entity has the check's fact or, if `check.through` is set, whether such a neighbour has it."""
     step = signed(check.column)
     target = signed(check.other_column)
@@ -189,14 +189,14 @@ def _leads_to_fact(graph: KernelGraph, query: Query, entity: int, check: np.reco
 
 
 @inlined
-def _entity_at(query: Query, position: int, h: int, t: int) -> int:
+def _entity_at(query: KernelQuery, position: int, h: int, t: int) -> int:
     if position == _AT_SOURCE:
         return query.source
     return h if position == _BEFORE_STEP else t
 
 
 @helper
-def passes_guard(graph: KernelGraph, query: Query, guards: Guards, guard: int, h: int, t: int) -> bool:
+def passes_guard(graph: KernelGraph, query: KernelQuery, guards: Guards, guard: int, h: int, t: int) -> bool:
     """Tell whether the step from h to t passes a guard. If t is NONE, the checks that involve t are skipped."""
     while True:
         check = guards.checks[guard]

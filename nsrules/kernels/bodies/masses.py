@@ -24,7 +24,7 @@ from nsrules.kernels.runtime.compiling import helper, kernel
 from nsrules.kernels.runtime.counter import claim
 from nsrules.kernels.runtime.steps import inverse_step, is_anywhere, step_edges
 from nsrules.kernels.runtime.walkable import KernelQueries, kernel_queries, query_at
-from nsrules.util.parallel import share_out
+from nsrules.util.parallel import run_on_threads
 
 _WORK_PER_PREMISE = 100  # a rough estimate of the edges that one query visits per premise
 _WORK_PER_LOOKUP = 3  # looking up an entity's edges takes about as long as visiting this many edges
@@ -153,5 +153,5 @@ def masses_at(
             counter, valued, checked, targets, bodies, new_prefix_states(graph, bodies.max_length), reachable, out
         )
 
-    share_out(on_a_thread, _WORK_PER_PREMISE * len(queries) * len(premises))
+    run_on_threads(on_a_thread, _WORK_PER_PREMISE * len(queries) * len(premises))
     return out

@@ -25,7 +25,7 @@ from nsrules.kernels.runtime.checks import require_ids, require_shape
 from nsrules.kernels.runtime.compiling import inlined, kernel, unsigned
 from nsrules.kernels.runtime.counter import claim
 from nsrules.kernels.runtime.walkable import KernelQueries, kernel_queries, query_at, require_answers
-from nsrules.util.parallel import share_out
+from nsrules.util.parallel import run_on_threads
 
 _WORK_PER_BODY = 100  # a rough estimate of the edges that one query visits per body
 _LOGARITHMS = np.log1p(np.arange(256.0))  # a lookup table, since nearly all counts are small
@@ -80,7 +80,7 @@ def launch(walk: Callable, graph: Graph, queries: KernelQueries, bodies: np.ndar
     def on_a_thread(counter: np.ndarray) -> object:
         return walk(counter, new_prefix_states(graph, unguarded.max_length), valued, queries, unguarded, *arguments)
 
-    return share_out(on_a_thread, _WORK_PER_BODY * len(queries.sources) * len(bodies))
+    return run_on_threads(on_a_thread, _WORK_PER_BODY * len(queries.sources) * len(bodies))
 
 
 @inlined

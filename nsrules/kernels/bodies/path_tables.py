@@ -28,8 +28,8 @@ from nsrules.kernels.runtime.counter import claim
 from nsrules.kernels.runtime.splitmix import random_below
 from nsrules.kernels.runtime.walkable import (
     KernelQueries,
+    KernelQuery,
     KnownAnswers,
-    Query,
     kernel_queries,
     known_answers,
     query_at,
@@ -42,7 +42,7 @@ _ENTRY = np.dtype([("slot", "i4"), ("body", "i4"), ("value", "f4")], align=True)
 _CANDIDATE = np.dtype([("entity", "i4"), ("row", "i4"), ("score", "f4"), ("coverage", "f4")], align=True)
 
 
-class Proposal(NamedTuple):
+class NegativeProposal(NamedTuple):
     """The distribution of the negative samples of B queries.
 
     It is an equal mixture of the model's softmax and of a uniform choice among the entities that each body reaches.
@@ -83,7 +83,7 @@ class _TableRows(NamedTuple):
     size: np.ndarray  # [1]
 
 
-def path_tables(graph: Graph, queries: Queries, bodies: np.ndarray, proposal: Proposal) -> list[PathTable]:
+def path_tables(graph: Graph, queries: Queries, bodies: np.ndarray, proposal: NegativeProposal) -> list[PathTable]:
     """Return each query's table for the padded `bodies`. Every query must have an answer."""
     checked = kernel_queries(graph, queries)
     require_answers(checked)
@@ -107,7 +107,7 @@ def _path_tables(
     queries: KernelQueries,
     bodies: Bodies,
     known: KnownAnswers,
-    proposal: Proposal,
+    proposal: NegativeProposal,
 ) -> list[tuple[int, PathTable]]:
     """Return (query, table) for each query that this thread claims."""
     count = graph.edges.entity_count
@@ -165,7 +165,7 @@ def _add_row(entity: int, count: float, rows: _TableRows) -> int:
 
 
 @helper
-def _start_query(query: Query, answers: np.ndarray, seen: _CandidateSet, rows: _TableRows) -> int:
+def _start_query(query: KernelQuery, answers: np.ndarray, seen: _CandidateSet, rows: _TableRows) -> int:
     """Reset the scratch space, and add the candidates that are not subject to sampling. Returns their number."""
     for slot in range(seen.size[0]):
         seen.slots[seen.candidates[slot].entity] = NONE
@@ -201,7 +201,9 @@ def _add_entries(
 
 
 @helper
-def _sample_reached(proposal: Proposal, state: np.ndarray, seen: _CandidateSet, first: int, rows: _TableRows) -> None:
+def _sample_reached(
+    proposal: NegativeProposal, state: np.ndarray, seen: _CandidateSet, first: int, rows: _TableRows
+) -> None:
     """Add rows for a Poisson sample of the candidates from slot `first` on, or for all of them if they are few."""
     last = seen.size[0]
     max_score = -math.inf
@@ -226,7 +228,7 @@ def _sample_reached(proposal: Proposal, state: np.ndarray, seen: _CandidateSet, 
 
 
 @helper
-def _add_unreached(proposal: Proposal, b: int, seen: _CandidateSet, rows: _TableRows) -> None:
+def _add_unreached(proposal: NegativeProposal, b: int, seen: _CandidateSet, rows: _TableRows) -> None:
     """Add rows for those of the query's `draws` that are not yet candidates."""
     for draw in range(proposal.draws.shape[1]):
         entity = proposal.draws[b, draw]

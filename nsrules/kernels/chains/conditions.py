@@ -16,7 +16,7 @@ from nsrules.kernels.chains.scratch import KindScratch, LocalIndex
 from nsrules.kernels.runtime.compiling import builder, helper, inlined, unsigned
 from nsrules.kernels.runtime.lane_functions import exp
 from nsrules.kernels.runtime.lanes import LANES, load, store, zeros
-from nsrules.kernels.runtime.walkable import Query
+from nsrules.kernels.runtime.walkable import KernelQuery
 
 
 class Conditions(NamedTuple):
@@ -36,7 +36,12 @@ class QueryConditions(NamedTuple):
 
 @builder
 def find_conditions(
-    conditions: Conditions | None, place: int, query: Query, local: LocalIndex, row_count: int, scratch: KindScratch
+    conditions: Conditions | None,
+    place: int,
+    query: KernelQuery,
+    local: LocalIndex,
+    row_count: int,
+    scratch: KindScratch,
 ) -> QueryConditions | None:
     """Return the conditions of one query."""
     if conditions is None:

@@ -16,7 +16,7 @@ from nsrules.kernels.chains.scratch import AT_ANSWER, AT_SOURCE, UNSEEN, KindScr
 from nsrules.kernels.chains.subgraph import PREFETCH_DISTANCE
 from nsrules.kernels.runtime.compiling import builder, helper, inlined, signed, unsigned
 from nsrules.kernels.runtime.intrinsics import prefetch
-from nsrules.kernels.runtime.walkable import Query
+from nsrules.kernels.runtime.walkable import KernelQuery
 
 
 class Kinds(NamedTuple):
@@ -33,7 +33,7 @@ class Kinds(NamedTuple):
 @builder
 def find_kinds(
     profiles: Profiles,
-    query: Query,
+    query: KernelQuery,
     local: LocalIndex,
     scratch: KindScratch,
     sampled: np.ndarray,
@@ -95,7 +95,9 @@ def _number_kinds(
 
 
 @helper
-def _add_end_kinds(profiles: Profiles, query: Query, local: LocalIndex, scratch: KindScratch, first_kind: int) -> int:
+def _add_end_kinds(
+    profiles: Profiles, query: KernelQuery, local: LocalIndex, scratch: KindScratch, first_kind: int
+) -> int:
     """Assign kinds to the source and the answer, record how hiding changes their features, and count the changes."""
     count = 0
     for side in (AT_SOURCE, AT_ANSWER):

@@ -12,7 +12,7 @@ from nsrules.kernels.chains.subgraph import WalkBatch, value_after_hiding, write
 from nsrules.kernels.runtime.compiling import helper, inlined, signed, unsigned
 from nsrules.kernels.runtime.intrinsics import prefetch
 from nsrules.kernels.runtime.layout import KernelGraph, inverse, position_of
-from nsrules.kernels.runtime.walkable import Query, is_an_end, known_answer_edges, may_walk
+from nsrules.kernels.runtime.walkable import KernelQuery, is_an_end, known_answer_edges, may_walk
 
 SOURCE_CANDIDATE = 0
 ANSWER_CANDIDATE = 1
@@ -22,7 +22,7 @@ FIRST_SAMPLE = 2
 @helper
 def choose_candidates(
     graph: KernelGraph,
-    query: Query,
+    query: KernelQuery,
     samples: np.ndarray,
     sample_counts: np.ndarray,
     candidates: np.ndarray,
@@ -54,7 +54,7 @@ def choose_candidates(
 
 
 @helper
-def add_last_hop(batch: WalkBatch, query: Query, local: LocalIndex, hops: Hops, candidates: np.ndarray) -> None:
+def add_last_hop(batch: WalkBatch, query: KernelQuery, local: LocalIndex, hops: Hops, candidates: np.ndarray) -> None:
     """Add the last step's edges, from the subgraph into the candidates. `extract_subgraph` has added the other steps.
 
     The edges are found through their inverses, so the paths must not be cut at hubs (`widest`).
@@ -76,7 +76,7 @@ def add_last_hop(batch: WalkBatch, query: Query, local: LocalIndex, hops: Hops, 
 
 @inlined
 def _list_edges_into(
-    batch: WalkBatch, query: Query, local: LocalIndex, hops: Hops, t: int, candidate: int, used: int
+    batch: WalkBatch, query: KernelQuery, local: LocalIndex, hops: Hops, t: int, candidate: int, used: int
 ) -> int:
     """Append the edges into entity t after the first `used` edges, and return the new number of edges."""
     if local.rows[t] != UNSEEN:

@@ -13,7 +13,7 @@ from nsrules.kernels.runtime.intrinsics import prefetch
 from nsrules.kernels.runtime.lane_functions import exp
 from nsrules.kernels.runtime.lanes import LANES, lane_max, lane_sum, load, maximum, store, zeros
 from nsrules.kernels.runtime.layout import KernelGraph
-from nsrules.kernels.runtime.walkable import Query, known_answer_edges
+from nsrules.kernels.runtime.walkable import KernelQuery, known_answer_edges
 
 _HAS = 0  # the row of the weights for the feature "has an edge of the operator"
 _LOG = 1  # the row for the feature log(1 + degree)
@@ -168,7 +168,7 @@ def _cross_entropy(logits: np.ndarray, counts: np.ndarray, answer: int, g_logits
 
 
 @helper
-def exclude_known_answers(graph: KernelGraph, query: Query, local: LocalIndex, evidence: np.ndarray) -> None:
+def exclude_known_answers(graph: KernelGraph, query: KernelQuery, local: LocalIndex, evidence: np.ndarray) -> None:
     """Set the evidence to −∞ for every known answer in the subgraph, except the query's own."""
     first, last = known_answer_edges(graph, query)
     for known in graph.targets[first:last]:
@@ -179,7 +179,7 @@ def exclude_known_answers(graph: KernelGraph, query: Query, local: LocalIndex, e
 @helper
 def count_unreached(
     graph: KernelGraph,
-    query: Query,
+    query: KernelQuery,
     local: LocalIndex,
     row_count: int,
     kinds: Kinds,

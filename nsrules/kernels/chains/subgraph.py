@@ -13,7 +13,7 @@ from nsrules.kernels.chains.scratch import AT_ANSWER, AT_SOURCE, UNSEEN, Hops, L
 from nsrules.kernels.runtime.compiling import ONE, builder, helper, inlined, signed, unsigned
 from nsrules.kernels.runtime.intrinsics import prefetch
 from nsrules.kernels.runtime.layout import KernelGraph, inverse, segment_edges
-from nsrules.kernels.runtime.walkable import KernelQueries, Query, is_an_end, may_leave, may_walk
+from nsrules.kernels.runtime.walkable import KernelQueries, KernelQuery, is_an_end, may_leave, may_walk
 
 PREFETCH_DISTANCE = 6  # rows between prefetching an entity's data and using it
 _RECORDS_PER_CACHE_LINE = 4
@@ -43,7 +43,7 @@ def reset_columns(batch: WalkBatch, local: LocalIndex) -> None:
 
 
 @helper
-def begin_query(batch: WalkBatch, query: Query, place: int, local: LocalIndex) -> None:
+def begin_query(batch: WalkBatch, query: KernelQuery, place: int, local: LocalIndex) -> None:
     """Assign columns to the query's vocabulary, and compute the rescaling of the segments that lose a hidden edge."""
     for column, operator in enumerate(batch.vocabularies[place]):
         if operator != NONE:
@@ -63,7 +63,7 @@ def begin_query(batch: WalkBatch, query: Query, place: int, local: LocalIndex) -
 
 
 @helper
-def end_query(batch: WalkBatch, query: Query, place: int, local: LocalIndex, row_count: int) -> None:
+def end_query(batch: WalkBatch, query: KernelQuery, place: int, local: LocalIndex, row_count: int) -> None:
     """Undo the changes of `begin_query` and `extract_subgraph` to the index, without a pass over the whole graph."""
     for row in range(unsigned(row_count)):
         local.rows[local.entities[row]] = UNSEEN
@@ -89,7 +89,7 @@ def _rescaling(graph: KernelGraph, entity: int, operator: int, damping: float) -
 
 
 @inlined
-def _rescaling_at(query: Query, rescalings: np.ndarray, entity: int, operator: int) -> float:
+def _rescaling_at(query: KernelQuery, rescalings: np.ndarray, entity: int, operator: int) -> float:
     """Return the rescaling of a segment, which is 1 unless the segment loses a hidden edge."""
     if entity == query.answer:
         return max(rescalings[operator, AT_ANSWER], 1.0)
@@ -99,7 +99,9 @@ def _rescaling_at(query: Query, rescalings: np.ndarray, entity: int, operator: i
 
 
 @inlined
-def value_after_hiding(query: Query, rescalings: np.ndarray, h: int, operator: int, t: int, value: float) -> float:
+def value_after_hiding(
+    query: KernelQuery, rescalings: np.ndarray, h: int, operator: int, t: int, value: float
+) -> float:
     """Return the value that an edge would have in the graph without the query's hidden facts."""
     leaving = _rescaling_at(query, rescalings, h, operator)
     arriving = _rescaling_at(query, rescalings, t, inverse(operator, query.relation_count))
@@ -107,7 +109,7 @@ def value_after_hiding(query: Query, rescalings: np.ndarray, h: int, operator: i
 
 
 @helper
-def extract_subgraph(edges: PackedEdges, query: Query, local: LocalIndex, hops: Hops, length: int) -> int:
+def extract_subgraph(edges: PackedEdges, query: KernelQuery, local: LocalIndex, hops: Hops, length: int) -> int:
     """Collect the entities and edges within `length` steps of the source, breadth first. Return the number of rows.
 
     The source gets row 0. An unreachable answer gets the last row, which only the last state holds.
@@ -160,7 +162,7 @@ def _prefetch_ahead(edges: PackedEdges, local: LocalIndex, row: int, last_row: i
 
 @inlined
 def _expand(
-    edges: PackedEdges, query: Query, local: LocalIndex, hops: Hops, row: int, row_count: int, used: int
+    edges: PackedEdges, query: KernelQuery, local: LocalIndex, hops: Hops, row: int, row_count: int, used: int
 ) -> tuple[int, int]:
     """Append a row's outgoing edges and their unseen targets. Return the new numbers of rows and of edges."""
     h = local.entities[row]

@@ -30,7 +30,7 @@ _MAX_EDGES_MEASURED = 30_000_000  # a sample of walks with this many edges is la
 _KernelResults = list[tuple[int, np.ndarray, np.ndarray]]  # (query, entities, scores)
 
 
-class Size(NamedTuple):
+class MeanWalkSize(NamedTuple):
     """The mean size of a batch's walks."""
 
     edges: float  # visited, over all steps
@@ -236,7 +236,7 @@ class Walker:
         self._workspace.run(walk, self._batch, attention.dtype)  # it holds one block of chains at a time
         return masses, paths
 
-    def size(self) -> Size:
+    def size(self) -> MeanWalkSize:
         """Return the mean size of the walks, or of the first few if they are huge. Every query needs an answer."""
         require_answers(self._batch.queries)
         sizes = np.zeros(self.count, walk_size.SIZE)
@@ -247,7 +247,7 @@ class Walker:
         with use_threads(1):  # so that the same walks are measured each time
             self._workspace.run(walk, self._batch, np.dtype(np.float32))
         measured = sizes[sizes["entities"] > 0]
-        return Size(**{name: float(measured[name].mean()) for name in Size._fields})
+        return MeanWalkSize(**{name: float(measured[name].mean()) for name in MeanWalkSize._fields})
 
     def _run(self, walk: Callable, attention: np.ndarray, *arguments: object, copies: int = 1, first: int = 0) -> list:
         """Call `walk(counter, scratch, batch, *arguments)` on each thread. `attention` gives the dtype and the rank."""

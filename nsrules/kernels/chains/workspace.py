@@ -16,7 +16,7 @@ from nsrules.kernels.runtime.lanes import LANES
 from nsrules.kernels.runtime.layout import kernel_graph
 from nsrules.kernels.runtime.walkable import NO_LIMIT
 from nsrules.util.memory import how_many_fit
-from nsrules.util.parallel import share_out, thread_count, use_threads
+from nsrules.util.parallel import run_on_threads, thread_count, use_threads
 
 Result = TypeVar("Result")
 
@@ -75,7 +75,7 @@ class Workspace:
 
         work = (len(batch.places) - first) * self._work_per_query(batch.length)
         with use_threads(self._thread_count(batch.length, chains, precision)):
-            return share_out(on_a_thread, work, first=first)
+            return run_on_threads(on_a_thread, work, first=first)
 
     def _scratch(self, batch: WalkBatch, precision: np.dtype, copies: int) -> WalkScratch:
         """Return the calling thread's scratch, allocating it on first use."""

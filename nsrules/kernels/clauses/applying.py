@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nsrules.graph import Graph, spans
+from nsrules.graph import Graph
 from nsrules.graph.queries import NONE, Queries
 from nsrules.kernels.clauses.domains import Domains, domains_of
 from nsrules.kernels.clauses.firing import (
@@ -18,13 +18,13 @@ from nsrules.kernels.clauses.firing import (
 )
 from nsrules.kernels.clauses.index import ClauseIndex, flag_clauses
 from nsrules.kernels.clauses.ties import NODE, ROOT, Trie, has_space, in_order, move_down, reset_trie
-from nsrules.kernels.runtime.buffers import grown
+from nsrules.kernels.runtime.buffers import grown, launch_in_rounds
 from nsrules.kernels.runtime.checks import require_shape
 from nsrules.kernels.runtime.compiling import builder, helper, inlined, kernel
 from nsrules.kernels.runtime.counter import claim
 from nsrules.kernels.runtime.layout import KernelGraph, kernel_graph, segment_edges
-from nsrules.kernels.runtime.walkable import KernelQueries, Query, kernel_queries, query_at, require_answers
-from nsrules.util.parallel import share_out
+from nsrules.kernels.runtime.walkable import KernelQueries, KernelQuery, kernel_queries, query_at, require_answers
+from nsrules.util.parallel import run_on_threads
 
 _BUFFER_SIZE = 2**19  # per thread and launch
 _WORK_PER_QUERY = 5000  # estimated edge visits
@@ -139,11 +139,10 @@ def apply_clauses(
         _apply(counter, scratch, layout, inputs, output)
         return output
 
-    done = 0
-    while done < len(queries):
-        listing = _merge_outputs(share_out(on_a_thread, _WORK_PER_QUERY * (len(queries) - done), first=done))
-        done += len(listing.queries)
-        yield listing
+    def launch(done: int) -> list[_Output]:
+        return run_on_threads(on_a_thread, _WORK_PER_QUERY * (len(queries) - done), first=done)
+
+    yield from map(CandidateLists._make, launch_in_rounds(launch, len(queries)))
 
 
 def _shared_inputs(
@@ -172,22 +171,6 @@ def _shared_inputs(
         min_scores=min_scores,
         rank_only=bool(request.rank_only),
     )
-
-
-def _merge_outputs(outputs: list[_Output]) -> CandidateLists:
-    """Merge the threads' outputs in query order."""
-    all_sizes = np.max([output.sizes for output in outputs], axis=0)
-    queries = np.flatnonzero(all_sizes != NONE)
-    starts = np.append(0, all_sizes[queries].cumsum())
-    if len(outputs) == 1:
-        return CandidateLists(queries, starts, outputs[0].entities[: starts[-1]], outputs[0].scores[: starts[-1]])
-    listing = CandidateLists(queries, starts, np.empty(starts[-1], np.int64), np.empty(starts[-1]))
-    for output in outputs:
-        own = np.flatnonzero(output.sizes[queries] != NONE)
-        _, positions = spans(starts[own], starts[own + 1])
-        listing.entities[positions] = output.entities[: len(positions)]
-        listing.scores[positions] = output.scores[: len(positions)]
-    return listing
 
 
 @kernel
@@ -222,7 +205,9 @@ def _apply(
 
 
 @helper
-def _begin(graph: KernelGraph, inputs: _SharedInputs, query: Query, scratch: _QueryScratch, words: np.ndarray) -> None:
+def _begin(
+    graph: KernelGraph, inputs: _SharedInputs, query: KernelQuery, scratch: _QueryScratch, words: np.ndarray
+) -> None:
     """Filter out the query's known answers and build its agenda. `words` views `may_apply` as 64-bit words."""
     if inputs.filters_known:
         first, last = segment_edges(inputs.known, query.source, query.relation)
@@ -252,7 +237,7 @@ def _begin(graph: KernelGraph, inputs: _SharedInputs, query: Query, scratch: _Qu
 
 
 @helper
-def _end(inputs: _SharedInputs, query: Query, scratch: _QueryScratch) -> None:
+def _end(inputs: _SharedInputs, query: KernelQuery, scratch: _QueryScratch) -> None:
     """Reset the candidate states that a query has changed."""
     for candidate in scratch.reached[: scratch.progress[0].reached_count]:
         scratch.states[candidate] = _UNREACHED
@@ -271,7 +256,7 @@ def _record_reached(scratch: _QueryScratch, candidate: int) -> None:
 
 @helper
 def _combine_by_max(
-    graph: KernelGraph, inputs: _SharedInputs, query: Query, min_score: float, scratch: _QueryScratch, trie: Trie
+    graph: KernelGraph, inputs: _SharedInputs, query: KernelQuery, min_score: float, scratch: _QueryScratch, trie: Trie
 ) -> bool:
     """Apply the remaining clauses. Return False if the trie must grow first, and True when the query is done."""
     progress = scratch.progress[0]
@@ -312,7 +297,7 @@ def _combine_by_max(
 
 
 @helper
-def _refocus(query: Query, scratch: _QueryScratch, trie: Trie) -> bool:
+def _refocus(query: KernelQuery, scratch: _QueryScratch, trie: Trie) -> bool:
     """Move the focus to the answer's node, after all clauses of one confidence have been applied.
 
     Return True if the answer ties with no other candidate, so that weaker clauses cannot change its rank.
@@ -343,7 +328,7 @@ def _update_shortlist(scratch: _QueryScratch, trie: Trie) -> None:
 
 
 @helper
-def _combine_by_noisy_or(graph: KernelGraph, inputs: _SharedInputs, query: Query, scratch: _QueryScratch) -> None:
+def _combine_by_noisy_or(graph: KernelGraph, inputs: _SharedInputs, query: KernelQuery, scratch: _QueryScratch) -> None:
     """Score the candidates by noisy-or. A candidate's key is Σ log(1 − confidence) over its `top` best clauses."""
     progress = scratch.progress[0]
     grounder = scratch.grounder

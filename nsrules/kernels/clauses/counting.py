@@ -12,8 +12,8 @@ from nsrules.kernels.clauses.rows import BODY, CONSTANT, END, HEAD, LENGTH, SELF
 from nsrules.kernels.runtime.compiling import helper, inlined, kernel, signed
 from nsrules.kernels.runtime.counter import claim
 from nsrules.kernels.runtime.layout import KernelGraph, inverse, kernel_graph, position_of, segment_edges
-from nsrules.kernels.runtime.walkable import NO_LIMIT, Query, unhindered
-from nsrules.util.parallel import share_out
+from nsrules.kernels.runtime.walkable import NO_LIMIT, KernelQuery, unrestricted_query
+from nsrules.util.parallel import run_on_threads
 
 _WORK_PER_CLAUSE = 1000  # estimated edge visits
 _BUDGETS_PER_SEARCH = 4  # a single search from a hub may exceed the budget, up to this factor
@@ -70,9 +70,9 @@ def count_clauses(
     records = np.zeros(len(rows), _COUNTS)
 
     def on_a_thread(counter: np.ndarray) -> None:
-        _count(counter, new_scratch(layout, rows), layout, domains, unhindered(graph), rows, options, records)
+        _count(counter, new_scratch(layout, rows), layout, domains, unrestricted_query(graph), rows, options, records)
 
-    share_out(on_a_thread, _WORK_PER_CLAUSE * len(rows))
+    run_on_threads(on_a_thread, _WORK_PER_CLAUSE * len(rows))
     return Counts(*(records[name] for name in Counts._fields))
 
 
@@ -82,7 +82,7 @@ def _count(
     search: GroundingScratch,
     graph: KernelGraph,
     domains: Domains,
-    query: Query,
+    query: KernelQuery,
     rows: np.ndarray,
     options: _Options,
     records: np.ndarray,
@@ -116,7 +116,12 @@ def _first_operator(row: np.ndarray) -> int:
 
 @helper
 def _count_from_end(
-    graph: KernelGraph, query: Query, row: np.ndarray, options: _Options, search: GroundingScratch, counts: np.record
+    graph: KernelGraph,
+    query: KernelQuery,
+    row: np.ndarray,
+    options: _Options,
+    search: GroundingScratch,
+    counts: np.record,
 ) -> None:
     """Count a clause whose body ends in an entity, by one search backwards from there."""
     size = list_ends(graph, query, row, signed(row[END]), True, options.identity, search)
@@ -134,7 +139,7 @@ def _count_from_end(
 def _count_from_domain(
     graph: KernelGraph,
     domains: Domains,
-    query: Query,
+    query: KernelQuery,
     row: np.ndarray,
     options: _Options,
     search: GroundingScratch,
@@ -189,7 +194,7 @@ def _count_prediction(
 def _count_near_constant(
     graph: KernelGraph,
     domains: Domains,
-    query: Query,
+    query: KernelQuery,
     row: np.ndarray,
     options: _Options,
     search: GroundingScratch,

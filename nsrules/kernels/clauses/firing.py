@@ -10,7 +10,7 @@ from nsrules.kernels.clauses.grounding import GroundingScratch, cannot_leave, ho
 from nsrules.kernels.clauses.rows import BODY, CONSTANT, END, HEAD, LENGTH, SELF
 from nsrules.kernels.runtime.compiling import helper, inlined, signed
 from nsrules.kernels.runtime.layout import KernelGraph
-from nsrules.kernels.runtime.walkable import NO_LIMIT, Query, hides_something, is_an_end
+from nsrules.kernels.runtime.walkable import NO_LIMIT, KernelQuery, hides_something, is_an_end
 
 _MAX_CONFIDENCE = 1 - 1e-16  # keeps the logarithms of the noisy-or finite
 _VISITS_PER_CANDIDATE = 16  # the estimated cost of testing a single candidate
@@ -35,13 +35,13 @@ def log_complement(confidence: float) -> float:
 
 
 @inlined
-def names_its_answer(query: Query, row: np.ndarray) -> bool:
+def names_its_answer(query: KernelQuery, row: np.ndarray) -> bool:
     """Return whether the clause's constant is the only answer that it can give to the query."""
     return row[CONSTANT] >= 0 and row[HEAD] == query.relation
 
 
 @inlined
-def list_answers(graph: KernelGraph, domains: Domains, query: Query, row: np.ndarray, grounder: Grounder) -> int:
+def list_answers(graph: KernelGraph, domains: Domains, query: KernelQuery, row: np.ndarray, grounder: Grounder) -> int:
     """Write a clause's answers to the query into `search.found`, and return their number.
 
     The clause must be one that `flag_clauses` has selected for the query.
@@ -57,7 +57,9 @@ def list_answers(graph: KernelGraph, domains: Domains, query: Query, row: np.nda
 
 
 @helper
-def _search_answers(graph: KernelGraph, domains: Domains, query: Query, row: np.ndarray, grounder: Grounder) -> int:
+def _search_answers(
+    graph: KernelGraph, domains: Domains, query: KernelQuery, row: np.ndarray, grounder: Grounder
+) -> int:
     search, identity = grounder
     constant = row[CONSTANT]
     asks_for_v = query.relation != row[HEAD]
@@ -73,7 +75,7 @@ def _search_answers(graph: KernelGraph, domains: Domains, query: Query, row: np.
 
 @inlined
 def _list_values_of_v(
-    graph: KernelGraph, domains: Domains, query: Query, row: np.ndarray, identity: bool, search: GroundingScratch
+    graph: KernelGraph, domains: Domains, query: KernelQuery, row: np.ndarray, identity: bool, search: GroundingScratch
 ) -> int:
     """List the values of V for which the body holds. They answer a query whose source is the clause's constant."""
     if row[LENGTH] == 0:
@@ -93,7 +95,12 @@ def _list_values_of_v(
 
 @helper
 def list_answers_among(
-    graph: KernelGraph, domains: Domains, query: Query, row: np.ndarray, grounder: Grounder, candidates: np.ndarray
+    graph: KernelGraph,
+    domains: Domains,
+    query: KernelQuery,
+    row: np.ndarray,
+    grounder: Grounder,
+    candidates: np.ndarray,
 ) -> int:
     """Like `list_answers`, but answers other than the given few `candidates` may be omitted.
 
@@ -120,7 +127,7 @@ def list_answers_among(
 
 
 @inlined
-def concludes(graph: KernelGraph, query: Query, row: np.ndarray, candidate: int, grounder: Grounder) -> bool:
+def concludes(graph: KernelGraph, query: KernelQuery, row: np.ndarray, candidate: int, grounder: Grounder) -> bool:
     """Return whether a clause gives this candidate as an answer to the query.
 
     If the clause's constant is an entity, it must be the source or the candidate, whichever is not V.

@@ -11,7 +11,7 @@ from nsrules.kernels.runtime.checks import require_ids
 from nsrules.kernels.runtime.compiling import helper, inlined, kernel, signed
 from nsrules.kernels.runtime.layout import KernelGraph, inverse, kernel_graph, position_of
 from nsrules.kernels.runtime.steps import is_linked, step_edges
-from nsrules.kernels.runtime.walkable import NO_LIMIT, Query, may_walk, single_query, unhindered
+from nsrules.kernels.runtime.walkable import NO_LIMIT, KernelQuery, may_walk, single_query, unrestricted_query
 
 _EVERY_END = -3  # a goal that lists the ends of all paths
 _VISITS_PER_SEGMENT = 2  # the cost of looking up a segment, in edge visits
@@ -57,7 +57,7 @@ def find_path(
     check_rows(row[None], len(graph.entities), len(graph.relations), linked=True)
     require_ids("entities", np.array([source, target]), 0, len(graph.entities))
     layout = kernel_graph(graph)
-    hiding = unhindered(graph) if query is None else single_query(graph, query)
+    hiding = unrestricted_query(graph) if query is None else single_query(graph, query)
     search = new_scratch(layout, row)
     search.frames["entity"][0] = source  # the whole path of a clause without a body
     _find_path(layout, hiding, np.ascontiguousarray(row, np.int32), int(source), int(target), bool(identity), search)
@@ -67,7 +67,7 @@ def find_path(
 @kernel
 def _find_path(
     graph: KernelGraph,
-    query: Query,
+    query: KernelQuery,
     row: np.ndarray,
     source: int,
     target: int,
@@ -84,7 +84,7 @@ def _find_path(
 @inlined
 def list_ends(
     graph: KernelGraph,
-    query: Query,
+    query: KernelQuery,
     row: np.ndarray,
     start: int,
     backwards: bool,
@@ -106,7 +106,7 @@ def cannot_leave(graph: KernelGraph, row: np.ndarray, start: int, backwards: boo
 
 @helper
 def joins(
-    graph: KernelGraph, query: Query, row: np.ndarray, x: int, y: int, identity: bool, search: GroundingScratch
+    graph: KernelGraph, query: KernelQuery, row: np.ndarray, x: int, y: int, identity: bool, search: GroundingScratch
 ) -> bool:
     """Return whether a cyclic body leads from x to y.
 
@@ -132,7 +132,13 @@ def joins(
 
 @inlined
 def holds_at(
-    graph: KernelGraph, query: Query, row: np.ndarray, v: int, identity: bool, answering: bool, search: GroundingScratch
+    graph: KernelGraph,
+    query: KernelQuery,
+    row: np.ndarray,
+    v: int,
+    identity: bool,
+    answering: bool,
+    search: GroundingScratch,
 ) -> bool:
     """Return whether the body of a clause with a constant, or with SELF, holds for V = v.
 
@@ -162,7 +168,7 @@ def _operator_at(graph: KernelGraph, row: np.ndarray, depth: int, backwards: boo
 @inlined
 def _ground(
     graph: KernelGraph,
-    query: Query,
+    query: KernelQuery,
     row: np.ndarray,
     start: int,
     backwards: bool,
@@ -208,7 +214,9 @@ def _set_edges(graph: KernelGraph, frame: np.record, first: int, last: int, goal
 
 
 @helper
-def _search(graph: KernelGraph, query: Query, length: int, barred: int, goal: _Goal, search: GroundingScratch) -> int:
+def _search(
+    graph: KernelGraph, query: KernelQuery, length: int, barred: int, goal: _Goal, search: GroundingScratch
+) -> int:
     """Search depth first from the first frame, and return the number of ends found. A path is left in the frames.
 
     No edge of the `barred` operator is walked.

@@ -8,7 +8,7 @@ from nsrules.graph import Graph
 from nsrules.graph.queries import NONE
 from nsrules.kernels.clauses.rows import BODY, CONSTANT, END, HEAD, LENGTH, SELF
 from nsrules.kernels.runtime.compiling import helper, inlined
-from nsrules.kernels.runtime.layout import KernelGraph, first_from, inverse
+from nsrules.kernels.runtime.layout import KernelGraph, inverse, lower_bound
 
 _NO_CONSTANT = -1  # the key of cyclic clauses, and of those that conclude a self-loop
 
@@ -78,8 +78,8 @@ def _body_key(is_backwards: Any, first_step: Any, neighbour: Any, entity_count: 
 
 @inlined
 def _span(index: SortedKeys, key: int) -> tuple[int, int]:
-    first = first_from(index.keys, 0, len(index.keys), key)
-    return first, first_from(index.keys, first, len(index.keys), key + 1)
+    first = lower_bound(index.keys, 0, len(index.keys), key)
+    return first, lower_bound(index.keys, first, len(index.keys), key + 1)
 
 
 @inlined
@@ -108,15 +108,15 @@ def flag_clauses(graph: KernelGraph, indexed: ClauseIndex, source: int, asked: i
     _flag_range(index, first, last, may_apply)
     for segment in range(graph.first_segments[source], graph.first_segments[source + 1]):
         any_neighbour = _body_key(is_backwards, graph.segment_operators[segment], NONE, graph.entity_count)
-        position = first_from(index.keys, 0, len(index.keys), any_neighbour)
-        last = first_from(index.keys, position, len(index.keys), any_neighbour + graph.entity_count + 1)
+        position = lower_bound(index.keys, 0, len(index.keys), any_neighbour)
+        last = lower_bound(index.keys, position, len(index.keys), any_neighbour + graph.entity_count + 1)
         position = _flag_key(index, position, last, any_neighbour, may_apply)
         # The targets and the keys both ascend, so one pass merges them.
         for e in range(graph.segment_starts[segment], graph.segment_starts[segment + 1]):
             if position == last:
                 break
             key = _body_key(is_backwards, graph.segment_operators[segment], graph.targets[e], graph.entity_count)
-            position = _flag_key(index, first_from(index.keys, position, last, key), last, key, may_apply)
+            position = _flag_key(index, lower_bound(index.keys, position, last, key), last, key, may_apply)
 
 
 @inlined

@@ -10,8 +10,15 @@ from nsrules.kernels.runtime.checks import require_shape
 from nsrules.kernels.runtime.compiling import helper, inlined, kernel, signed
 from nsrules.kernels.runtime.counter import claim
 from nsrules.kernels.runtime.layout import KernelGraph, inverse, kernel_graph
-from nsrules.kernels.runtime.walkable import NO_LIMIT, KernelQueries, Query, kernel_queries, query_at, require_answers
-from nsrules.util.parallel import share_out
+from nsrules.kernels.runtime.walkable import (
+    NO_LIMIT,
+    KernelQueries,
+    KernelQuery,
+    kernel_queries,
+    query_at,
+    require_answers,
+)
+from nsrules.util.parallel import run_on_threads
 
 _WORK_PER_PAIR = 1000  # estimated edge visits
 
@@ -45,7 +52,7 @@ def _search_pairs(
         _score_pairs(counter, grounder, clauses, layout, indexed, checked, top == 0, scores, counts)
         return clauses
 
-    return scores, counts, share_out(on_a_thread, _WORK_PER_PAIR * len(queries))
+    return scores, counts, run_on_threads(on_a_thread, _WORK_PER_PAIR * len(queries))
 
 
 @kernel
@@ -78,7 +85,7 @@ def _score_pairs(
 
 @helper
 def _find_clauses(
-    graph: KernelGraph, indexed: ClauseIndex, query: Query, grounder: Grounder, clauses: np.ndarray
+    graph: KernelGraph, indexed: ClauseIndex, query: KernelQuery, grounder: Grounder, clauses: np.ndarray
 ) -> int:
     """Fill `clauses` with the most confident clauses that conclude the query's answer, and return their number.
 

@@ -15,8 +15,8 @@ from nsrules.kernels.runtime.compiling import helper, inlined, kernel, signed
 from nsrules.kernels.runtime.counter import claim
 from nsrules.kernels.runtime.layout import KernelGraph, inverse, kernel_graph
 from nsrules.kernels.runtime.splitmix import random_below
-from nsrules.kernels.runtime.walkable import NO_LIMIT, KernelQueries, Query, may_walk, query_at
-from nsrules.util.parallel import share_out
+from nsrules.kernels.runtime.walkable import NO_LIMIT, KernelQueries, KernelQuery, may_walk, query_at
+from nsrules.util.parallel import run_on_threads
 
 PATHS_PER_FACT = 4
 _WORK_PER_STEP = 40  # in edge visits, for all the paths of one fact
@@ -91,7 +91,7 @@ def sample_paths(
         scratch = _SamplerScratch(np.empty(1, np.uint64), np.empty(length + 1, np.int64), last_steps)
         _sample(counter, scratch, layout, queries, seeds, options, attempts)
 
-    share_out(on_a_thread, _WORK_PER_FACT * len(facts))
+    run_on_threads(on_a_thread, _WORK_PER_FACT * len(facts))
     which, attempt = np.nonzero(attempts.ends != NONE)
     work = int(attempts.work.sum())
     return SampledPaths(facts[which], attempts.bodies[which, attempt], attempts.ends[which, attempt], work)
@@ -130,13 +130,13 @@ def _degree(graph: KernelGraph, entity: int) -> int:
 
 
 @inlined
-def _may_take(graph: KernelGraph, query: Query, options: _PathOptions, h: int, e: int) -> bool:
+def _may_take(graph: KernelGraph, query: KernelQuery, options: _PathOptions, h: int, e: int) -> bool:
     """Return whether a body may use edge e, whose source is h."""
     return options.walkable[graph.operators[e]] and may_walk(query, h, graph.operators[e], graph.targets[e])
 
 
 @inlined
-def _is_taken(query: Query, path: np.ndarray, step: int, entity: int) -> bool:
+def _is_taken(query: KernelQuery, path: np.ndarray, step: int, entity: int) -> bool:
     """Return whether object identity forbids a step to `entity`, because it is the answer or is on the path."""
     is_taken = entity == query.answer
     for i in range(step + 1):
@@ -146,7 +146,7 @@ def _is_taken(query: Query, path: np.ndarray, step: int, entity: int) -> bool:
 
 @helper
 def _sample_last_steps(
-    graph: KernelGraph, query: Query, fact: int, options: _PathOptions, scratch: _SamplerScratch
+    graph: KernelGraph, query: KernelQuery, fact: int, options: _PathOptions, scratch: _SamplerScratch
 ) -> None:
     """For each neighbour of the answer, count its edges to the answer, and choose one by reservoir sampling."""
     for e in range(graph.starts[query.answer], graph.starts[query.answer + 1]):
@@ -163,7 +163,7 @@ def _sample_last_steps(
 
 @helper
 def _sample_path(
-    graph: KernelGraph, query: Query, fact: int, options: _PathOptions, scratch: _SamplerScratch, body: np.ndarray
+    graph: KernelGraph, query: KernelQuery, fact: int, options: _PathOptions, scratch: _SamplerScratch, body: np.ndarray
 ) -> tuple[int, int]:
     """Sample one path into `body`. Return its last entity (NONE on failure) and the number of edges scanned."""
     drawn_steps = len(body) - 1 if options.closed else len(body)
@@ -192,7 +192,7 @@ def _sample_path(
 
 @inlined
 def _edge_at_random(
-    graph: KernelGraph, query: Query, options: _PathOptions, scratch: _SamplerScratch, step: int
+    graph: KernelGraph, query: KernelQuery, options: _PathOptions, scratch: _SamplerScratch, step: int
 ) -> int:
     """Sample an edge of the current entity uniformly. Return NONE if the path may not take it."""
     at = scratch.path[step]
@@ -205,7 +205,7 @@ def _edge_at_random(
 
 @inlined
 def _edge_towards_answer(
-    graph: KernelGraph, query: Query, fact: int, options: _PathOptions, scratch: _SamplerScratch, step: int
+    graph: KernelGraph, query: KernelQuery, fact: int, options: _PathOptions, scratch: _SamplerScratch, step: int
 ) -> int:
     """Choose an edge to a neighbour of the answer by weighted reservoir sampling. Return NONE if there is none.
 

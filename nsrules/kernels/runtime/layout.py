@@ -62,7 +62,7 @@ def inverse(operator: int, relation_count: int) -> int:
 
 
 @inlined
-def first_from(values: np.ndarray, first: int, last: int, wanted: int) -> int:
+def lower_bound(values: np.ndarray, first: int, last: int, wanted: int) -> int:
     """Return the first index in the sorted `values[first:last]` whose value is at least `wanted`, or `last`."""
     low, high = first, last
     while low < high:
@@ -77,7 +77,7 @@ def first_from(values: np.ndarray, first: int, last: int, wanted: int) -> int:
 @inlined
 def position_of(values: np.ndarray, first: int, last: int, wanted: int) -> int:
     """Return the index of `wanted` in the sorted `values[first:last]`, or NONE if it is absent."""
-    index = first_from(values, first, last, wanted)
+    index = lower_bound(values, first, last, wanted)
     if index < last and values[index] == wanted:
         return index
     return NONE

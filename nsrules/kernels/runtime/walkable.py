@@ -28,7 +28,7 @@ NO_LIMIT = 2**62
 
 
 class KernelQueries(NamedTuple):
-    """A batch of B queries, with the restrictions on their paths. `Query` describes the fields."""
+    """A batch of B queries, with the restrictions on their paths. `KernelQuery` describes the fields."""
 
     sources: np.ndarray  # [B]
     relations: np.ndarray  # [B]
@@ -40,7 +40,7 @@ class KernelQueries(NamedTuple):
     hub_limit: int = NO_LIMIT
 
 
-class Query(NamedTuple):
+class KernelQuery(NamedTuple):
     """One query, with the restrictions on its paths."""
 
     source: int
@@ -84,12 +84,12 @@ def kernel_queries(
     )
 
 
-def unhindered(graph: Graph) -> Query:
+def unrestricted_query(graph: Graph) -> KernelQuery:
     """Return a query that may follow every edge."""
-    return Query(NONE, NONE, NONE, np.empty(0, np.int64), len(graph.relations), False, NO_LIMIT, NO_LIMIT)
+    return KernelQuery(NONE, NONE, NONE, np.empty(0, np.int64), len(graph.relations), False, NO_LIMIT, NO_LIMIT)
 
 
-def single_query(graph: Graph, queries: Queries) -> Query:
+def single_query(graph: Graph, queries: Queries) -> KernelQuery:
     """Validate a batch of one query against the graph, and return that query."""
     require_shape("sources", queries.sources, (1,))
     return query_at(kernel_queries(graph, queries), 0)
@@ -102,9 +102,9 @@ def require_answers(queries: KernelQueries) -> None:
 
 
 @builder
-def query_at(queries: KernelQueries, b: int) -> Query:
+def query_at(queries: KernelQueries, b: int) -> KernelQuery:
     """Return query b of the batch."""
-    return Query(
+    return KernelQuery(
         queries.sources[b],
         queries.relations[b],
         queries.answers[b],
@@ -117,19 +117,19 @@ def query_at(queries: KernelQueries, b: int) -> Query:
 
 
 @inlined
-def is_an_end(query: Query, entity: int) -> bool:
+def is_an_end(query: KernelQuery, entity: int) -> bool:
     """Tell whether an entity is the query's source or answer. Only their edges can be hidden or forbidden."""
     return (entity == query.source) | (entity == query.answer)
 
 
 @inlined
-def hides_something(query: Query) -> bool:
+def hides_something(query: KernelQuery) -> bool:
     """Tell whether the query hides any fact."""
     return len(query.hidden) > 0 and query.hidden[0] != NONE
 
 
 @inlined
-def loses_an_edge(query: Query, entity: int, operator: int) -> bool:
+def loses_an_edge(query: KernelQuery, entity: int, operator: int) -> bool:
     """Tell whether the query hides an edge of this segment. No segment loses more than one."""
     for forward in query.hidden:
         if forward == NONE:
@@ -142,7 +142,7 @@ def loses_an_edge(query: Query, entity: int, operator: int) -> bool:
 
 
 @inlined
-def may_leave(query: Query, entity: int, operator: int, edge_count: int) -> bool:
+def may_leave(query: KernelQuery, entity: int, operator: int, edge_count: int) -> bool:
     """Tell whether a segment of `edge_count` edges is within `widest`, once a hidden edge has been discounted."""
     if edge_count <= query.widest:
         return True
@@ -150,7 +150,7 @@ def may_leave(query: Query, entity: int, operator: int, edge_count: int) -> bool
 
 
 @inlined
-def may_walk(query: Query, h: int, operator: int, t: int) -> bool:
+def may_walk(query: KernelQuery, h: int, operator: int, t: int) -> bool:
     """Tell whether the edge from h to t is neither hidden nor a forbidden return to the source."""
     if query.no_return and t == query.source:
         return False
@@ -161,7 +161,7 @@ def may_walk(query: Query, h: int, operator: int, t: int) -> bool:
 
 
 @inlined
-def known_answer_edges(graph: KernelGraph, query: Query) -> tuple[int, int]:
+def known_answer_edges(graph: KernelGraph, query: KernelQuery) -> tuple[int, int]:
     """Return the half-open range of the edges from the source to its known answers, including a hidden one."""
     if query.relation >= 2 * graph.relation_count:  # a relation that is learned without facts in the graph
         return 0, 0

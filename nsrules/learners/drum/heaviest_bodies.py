@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nsrules.evaluation import sample_of
+from nsrules.evaluation import fixed_sample
 from nsrules.graph import Graph
 from nsrules.graph.paths import Body
 from nsrules.predictors.automaton import Automaton, BestFirst
@@ -58,4 +58,4 @@ def _after_last_hop(graph: Graph, entities: np.ndarray, body: Body) -> np.ndarra
     if not body:
         return entities
     _, targets = graph.follow(entities, np.array(body[-1]))
-    return sample_of(np.unique(targets), _MAX_ENTITIES_FOLLOWED)
+    return fixed_sample(np.unique(targets), _MAX_ENTITIES_FOLLOWED)

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from nsrules.data import Dataset
-from nsrules.evaluation import sample_of
+from nsrules.evaluation import fixed_sample
 from nsrules.graph import Graph
 from nsrules.graph.paths import Body, Paths
 from nsrules.graph.queries import Queries
@@ -112,5 +112,5 @@ class Attention(ChainPredictor):
         """Find a query relation's `count` highest-weighted bodies with a path from `sources`, by default its own."""
         if sources is None:
             stated = graph.stated
-            sources = sample_of(stated.segment_sources[stated.segment_operators == relation], _SOURCE_SAMPLE_SIZE)
+            sources = fixed_sample(stated.segment_sources[stated.segment_operators == relation], _SOURCE_SAMPLE_SIZE)
         return heaviest_bodies(self.automaton(relation), graph, sources, count)

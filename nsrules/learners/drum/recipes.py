@@ -14,7 +14,7 @@ from nsrules.settings import Settings, given_or
 
 
 @dataclass(frozen=True)
-class Plan:
+class DrumPlan:
     """The settings of DRUM or Neural-LP, with all defaults resolved."""
 
     length: int
@@ -27,12 +27,12 @@ class Plan:
     seed: int
 
 
-def _build_drum(plan: Plan, relations: int, backend: str, asked: np.ndarray) -> MassModel:
+def _build_drum(plan: DrumPlan, relations: int, backend: str, asked: np.ndarray) -> MassModel:
     controller = fresh_controller(plan.controller)
     return Drum(relations, plan.length, plan.rank, controller, normalize=plan.normalize, backend=backend, asked=asked)
 
 
-def _build_neural_lp(plan: Plan, relations: int, backend: str, asked: np.ndarray) -> MassModel:
+def _build_neural_lp(plan: DrumPlan, relations: int, backend: str, asked: np.ndarray) -> MassModel:
     controller = fresh_controller(plan.controller)
     return NeuralLP(
         relations,
@@ -50,15 +50,15 @@ def _build_neural_lp(plan: Plan, relations: int, backend: str, asked: np.ndarray
 class Recipe:
     """A method's model and defaults. Training is otherwise the same for DRUM and Neural-LP."""
 
-    make_model: Callable[[Plan, int, str, np.ndarray], MassModel]
+    make_model: Callable[[DrumPlan, int, str, np.ndarray], MassModel]
     rank: int
     controller: str
     stay: bool
 
-    def plan(self, settings: Settings) -> Plan:
+    def plan(self, settings: Settings) -> DrumPlan:
         """Fill in the defaults for what `settings` leave unset."""
         controller = given_or(settings.controller, self.controller)
-        return Plan(
+        return DrumPlan(
             length=given_or(settings.length, 2),
             rank=given_or(settings.rank, self.rank),
             controller=controller,
@@ -69,7 +69,7 @@ class Recipe:
             seed=settings.seed,
         )
 
-    def build(self, plan: Plan, relations: int, backend: str, asked: np.ndarray) -> MassModel:
+    def build(self, plan: DrumPlan, relations: int, backend: str, asked: np.ndarray) -> MassModel:
         """Build the `plan`'s untrained model for the `asked` query relations. `relations` is the graph's number."""
         torch.manual_seed(plan.seed)
         return self.make_model(plan, relations, backend, asked)

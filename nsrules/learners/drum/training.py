@@ -7,7 +7,7 @@ import torch
 
 from nsrules.errors import InputError
 from nsrules.learners.drum.predictor import Attention
-from nsrules.learners.drum.recipes import RECIPES, Plan, attention_arrays
+from nsrules.learners.drum.recipes import RECIPES, DrumPlan, attention_arrays
 from nsrules.neural.base import MassModel
 from nsrules.settings import Settings, given_or
 from nsrules.training.batches import batches
@@ -86,7 +86,7 @@ def _schedule(task: Task, settings: Settings, batch_size: int) -> _Schedule:
 class _Training:
     """The state of one model's training, including the rounds completed so far."""
 
-    def __init__(self, task: Task, settings: Settings, plan: Plan, model: MassModel) -> None:
+    def __init__(self, task: Task, settings: Settings, plan: DrumPlan, model: MassModel) -> None:
         data = task.data
         self.task = task
         self.settings = settings

@@ -31,10 +31,10 @@ from nsrules.kernels.clauses import (
     index_clauses,
     score_pairs,
 )
-from nsrules.predictors.base import Bounds, Origin, Predictor, Scored, Size
+from nsrules.predictors.base import Bounds, ModelSize, Origin, Predictor, Scored
 from nsrules.predictors.files import UNKNOWN_ID, read_weights, weights_file
 from nsrules.predictors.reasons import CitedPath, Contribution, Reason, clause_reason
-from nsrules.predictors.tails import RunningBest, Tails, Wanted
+from nsrules.predictors.tails import RunningBest, TailRequest, Tails
 from nsrules.rules.anyburl_file import rule_lines
 from nsrules.rules.clauses import Clause, grounding, path_facts
 from nsrules.rules.listing import HornRules, count_rules
@@ -186,7 +186,7 @@ class MinedRules(Predictor):
                 progress.advance(len(listing.queries))
         return ranks
 
-    def best_tails(self, graph: Graph, known: Graph, wanted: Wanted) -> Tails:
+    def best_tails(self, graph: Graph, known: Graph, wanted: TailRequest) -> Tails:
         """Under max aggregation, use the rules below a head's minimum score only to break ties."""
         min_scores = self._min_scores(graph, wanted)
         is_feasible = min_scores < 1
@@ -197,7 +197,7 @@ class MinedRules(Predictor):
             best.add(Tails(heads[listing.candidate_queries()], listing.entities, listing.scores))
         return best.result()
 
-    def _min_scores(self, graph: Graph, wanted: Wanted) -> np.ndarray:
+    def _min_scores(self, graph: Graph, wanted: TailRequest) -> np.ndarray:
         """Bisect for each head the score that its facts must exceed to reach `min_log_odds`; 1 if no score can."""
         too_low = np.zeros(len(wanted.heads))
         upper_bound = wanted.upper_bound
@@ -220,12 +220,12 @@ class MinedRules(Predictor):
         """On a graph of hubs, thousands of weak rules each walk much of the graph, if only to break ties."""
         return bool(graph.segment_sizes @ graph.segment_sizes > _HUB_SEGMENT_SIZE * len(graph.keys))
 
-    def less_one_fact(self) -> Self:
+    def leave_one_out(self) -> Self:
         """Subtract the fact from the support of each exactly counted rule. A sampled count seldom includes it."""
-        return self._less_one_fact
+        return self._leave_one_out
 
     @cached_property
-    def _less_one_fact(self) -> Self:
+    def _leave_one_out(self) -> Self:
         correct = np.where(self.sampled, self.correct, self.correct - 1)
         # The miner would not have kept a rule whose support falls below the minimum.
         return replace(self, correct=np.where(correct >= _MIN_SUPPORT, correct, 0))
@@ -291,8 +291,8 @@ class MinedRules(Predictor):
         with_counts = zip(clauses, self.predictions[chosen].tolist(), self.correct[chosen].tolist(), strict=True)
         return rule_lines(with_counts, self.entities, origin.data.relations)
 
-    def size(self, origin: Origin) -> Size:
-        return Size(rules=len(self.rows), numbers=len(self.rows))
+    def size(self, origin: Origin) -> ModelSize:
+        return ModelSize(rules=len(self.rows), numbers=len(self.rows))
 
     def with_aggregation(self, aggregation: str) -> Self:
         return replace(self, aggregation=aggregation)

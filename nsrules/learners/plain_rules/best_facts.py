@@ -15,11 +15,11 @@ import numpy as np
 from nsrules.graph import Graph
 from nsrules.graph.queries import Queries
 from nsrules.graph.scores import finite
-from nsrules.kernels.bodies.family_batch import Families, Priors, new_batch
+from nsrules.kernels.bodies.family_batch import FamilyArrays, Priors, new_batch
 from nsrules.kernels.bodies.family_scores import list_best
 from nsrules.kernels.bodies.upper_bounds import mass_upper_bounds
 from nsrules.learners.plain_rules.scoring import PlainScorer, prior_sums
-from nsrules.predictors.tails import RunningBest, Tails, Wanted
+from nsrules.predictors.tails import RunningBest, TailRequest, Tails
 from nsrules.util.progress import Progress
 
 _INITIAL_BATCH_SIZE = 64  # sources queried before the first check against the floor; the number then doubles
@@ -96,7 +96,7 @@ class _SourceSearch:
         (walked,) = (~self.is_expensive).nonzero()
         premises = [self.directed.premises[m] for m in walked]
         families = self.directed.families
-        families = Families(families.of_rule[walked], families.gains[walked], families.weights)
+        families = FamilyArrays(families.of_rule[walked], families.gains[walked], families.weights)
         batch = new_batch(self.graph, queries, premises, families, priors, self.scorer.hub_limit, self.known, scales)
         for listing in list_best(self.graph, batch, np.ones(len(queries)), floor):
             may_reach[undecided[listing.queries]] = np.diff(listing.starts) > 0
@@ -118,7 +118,7 @@ class _SourceSearch:
                 yield Tails(listing.entities, sources, finite(listing.scores))
 
 
-def best_tails(scorer: PlainScorer, known: Graph, wanted: Wanted) -> Tails:
+def best_tails(scorer: PlainScorer, known: Graph, wanted: TailRequest) -> Tails:
     """Return the `wanted` facts that are not in `known`, by descending score."""
     graph = scorer.graph
     if len(wanted.tails) < len(wanted.heads):

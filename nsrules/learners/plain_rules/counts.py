@@ -17,12 +17,12 @@ from nsrules.graph import Graph
 from nsrules.graph.premises import Premise
 from nsrules.graph.queries import Queries
 from nsrules.graph.self_loops import has_self_loops
-from nsrules.graph.steps import facts_of, owners_of
+from nsrules.graph.steps import facts_of, step_sources
 from nsrules.kernels.bodies.masses import Targets, masses_at
 from nsrules.learners.plain_rules.paths import best_paths
 from nsrules.learners.plain_rules.rules import Family, RelationRules
 from nsrules.rules.clauses import pca_operators
-from nsrules.rules.listing import Tally
+from nsrules.rules.listing import SupportCounts
 
 _SEED = 0
 # A count that would visit more edges than these limits is estimated from a sample.
@@ -38,7 +38,7 @@ class RuleCounts(NamedTuple):
     """One rule's statistics. They are saved with the model, so that listing its rules needs no walk."""
 
     share: float  # of the absolute contributions of all the relation's rules to its stated facts
-    tally: Tally
+    tally: SupportCounts
 
 
 def _masses(graph: Graph, queries: Queries, premises: list[Premise], hub_limit: int | None) -> np.ndarray:
@@ -56,7 +56,7 @@ def _edges_per_walk(graph: Graph, premise: Premise, hub_limit: int | None) -> fl
     total = float(_EDGES_PER_QUERY)
     edges = 1.0
     for depth, step in enumerate(premise.body):
-        _, degrees = owners_of(graph, step)
+        _, degrees = step_sources(graph, step)
         if depth and hub_limit:
             degrees = degrees[degrees <= hub_limit]
         # A later step starts where an edge led, so an entity's probability grows with its degree.
@@ -80,7 +80,7 @@ def _walks_from(graph: Graph, asked: int, premise: Premise, hub_limit: int | Non
     step = premise.body[0] if premise.body else graph.stay
 
     def by_degree() -> np.ndarray:
-        entities, degrees = owners_of(graph, step)
+        entities, degrees = step_sources(graph, step)
         return entities[np.argsort(degrees, kind="stable")]
 
     constant = premise.constant_at(0)
@@ -104,11 +104,11 @@ def _unstated_pairs(
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Yield the pairs that the walks connect and the graph does not state, as arrays of sources and of targets."""
     # These import Numba, which listing stored counts does not need.
-    from nsrules.kernels.bodies.family_batch import Families, Priors, new_batch
+    from nsrules.kernels.bodies.family_batch import FamilyArrays, Priors, new_batch
     from nsrules.kernels.bodies.family_scores import list_best
 
     queries = Queries.ask(walks.sources, walks.asked)
-    one_rule = Families(of_rule=np.zeros(1), gains=np.ones(1), weights=np.ones(1))
+    one_rule = FamilyArrays(of_rule=np.zeros(1), gains=np.ones(1), weights=np.ones(1))
     no_priors = Priors(np.zeros(len(graph.entities)), np.zeros((len(queries), 2)), np.zeros(len(queries)))
     batch = new_batch(graph, queries, [walks.premise], one_rule, no_priors, hub_limit, known=graph.stated)
     for found in list_best(graph, batch, limits=np.full(len(queries), len(graph.entities)), floor=0.0):
@@ -123,7 +123,7 @@ def count_exactly(graph: Graph, relation: int, premise: Premise, hub_limit: int 
     support = int(np.count_nonzero(_masses(graph, Queries.ask(*facts.T).hiding(graph), [premise], hub_limit)))
     pca_operator = int(pca_operators(graph.stated, np.array(relation)))
     has_an_answer = np.zeros(len(graph.entities), bool)
-    has_an_answer[owners_of(graph.stated, pca_operator)[0]] = True
+    has_an_answer[step_sources(graph.stated, pca_operator)[0]] = True
 
     walks = _cheaper_walks(graph, relation, premise, hub_limit)
     predictions = pca_predictions = support
@@ -173,7 +173,7 @@ def count_relation(graph: Graph, relation: int, rules: RelationRules, hub_limit:
         support = round(len(derived) * len(facts) / max(len(masses), 1))
         unstated, is_estimate = _estimate_unstated(graph, relation, premise, hub_limit, with_self_loops)
         sampled = is_estimate or len(masses) < len(facts)
-        tally = Tally(support, support + unstated, sampled, _example(graph, derived, premise, hub_limit))
+        tally = SupportCounts(support, support + unstated, sampled, _example(graph, derived, premise, hub_limit))
         counts.append(RuleCounts(round(share, 6), tally))
     return counts
 

@@ -15,7 +15,7 @@ from nsrules.graph.steps import end_features
 from nsrules.learners.plain_rules.counts import masses_of_facts
 from nsrules.learners.plain_rules.listing import prior_atom, prior_texts
 from nsrules.learners.plain_rules.paths import RulePath, best_paths
-from nsrules.learners.plain_rules.rules import Member, Prior, RelationRules
+from nsrules.learners.plain_rules.rules import Member, PriorTerm, RelationRules
 from nsrules.predictors.reasons import NO_CITATION, NO_PATH_CITED, Citation, Contribution, Reason
 from nsrules.rules.clauses import ARROW, EXCEPTION_ARROW, Fact
 from nsrules.rules.listing import rule_id
@@ -86,7 +86,7 @@ def _rule_reason(
     )
 
 
-def _prior_reason(graph: Graph, query: Queries, prior: Prior | None, feature: float, contribution: float) -> Reason:
+def _prior_reason(graph: Graph, query: Queries, prior: PriorTerm | None, feature: float, contribution: float) -> Reason:
     text, _ = prior_texts(graph, int(query.relations[0]), prior)
     shown = "the two are one entity"
     if prior is not None:

@@ -8,7 +8,7 @@ from nsrules.graph.names import Names
 from nsrules.graph.premises import HasFact, IsEntity, Test, ValueTest
 from nsrules.graph.steps import Feature
 from nsrules.learners.plain_rules.premise_json import premise_tests_json, read_premise, read_step, step_json
-from nsrules.learners.plain_rules.rules import ENDS, Family, Prior, RelationRules, Rule
+from nsrules.learners.plain_rules.rules import ENDS, Family, PriorTerm, RelationRules, Rule
 from nsrules.predictors.files import (
     check_keys,
     checked_number,
@@ -43,7 +43,7 @@ def section_text(relation: int, rules: RelationRules, relations: Names) -> str:
     def family_text(family: Family) -> str:
         return f'{{"weight": {family.weight}, "rules": {list_text(map(rule_text, family.rules), 6)}}}'
 
-    def prior_text(prior: Prior) -> str:
+    def prior_text(prior: PriorTerm) -> str:
         step = step_json(prior.feature.step, relations)
         return to_json({"weight": prior.weight, "of": prior.end, _feature_key(prior.feature.counts): step})
 
@@ -86,7 +86,7 @@ def _read_family(value: object, where: str, data: Dataset, locations: Locations)
     return Family(checked_number(family["weight"], f"{where}, weight", signed=True), rules)
 
 
-def _read_prior(value: object, where: str, relations: Names, locations: Locations) -> Prior:
+def _read_prior(value: object, where: str, relations: Names, locations: Locations) -> PriorTerm:
     prior = check_keys(value, where, required=("weight", "of"), optional=("has", "count"))
     if prior["of"] not in ENDS:
         raise InputError(f'{where}: "of" is "X" or "Y", not {prior["of"]!r:.60}.')
@@ -95,7 +95,7 @@ def _read_prior(value: object, where: str, relations: Names, locations: Location
     counts = "count" in prior
     feature = Feature(read_step(prior[_feature_key(counts)], where, relations), counts)
     _record_location((prior["of"], feature), "term", where, locations)
-    return Prior(prior["of"], feature, checked_number(prior["weight"], f"{where}, weight", signed=True))
+    return PriorTerm(prior["of"], feature, checked_number(prior["weight"], f"{where}, weight", signed=True))
 
 
 def _read_section(value: object, where: str, data: Dataset) -> tuple[int, RelationRules]:

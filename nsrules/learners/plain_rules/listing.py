@@ -11,14 +11,14 @@ from nsrules.graph.premises import Premise
 from nsrules.graph.steps import facts_of
 from nsrules.learners.plain_rules.counts import RuleCounts, by_share
 from nsrules.learners.plain_rules.premise_json import premise_tests_json
-from nsrules.learners.plain_rules.rules import Member, Prior, RelationRules
+from nsrules.learners.plain_rules.rules import Member, PriorTerm, RelationRules
 from nsrules.rules.clauses import Atom, Clause, path_facts
 from nsrules.rules.listing import (
     Example,
     HornRule,
     HornRules,
     ShownRule,
-    Tally,
+    SupportCounts,
     heading_of,
     named_atom,
     percent,
@@ -99,12 +99,12 @@ def _path_table(rules: list[PlainRule], examples: bool, ids: bool, with_numbers:
     return rule_table(header, rows, ids)
 
 
-def prior_atom(graph: Graph, prior: Prior) -> Atom:
+def prior_atom(graph: Graph, prior: PriorTerm) -> Atom:
     """Return the atom whose facts a prior term tests or counts. Its other argument is anonymous."""
     return Atom.of_step(prior.end, prior.feature.step, "_", len(graph.relations))
 
 
-def prior_texts(graph: Graph, relation: int, prior: Prior | None) -> tuple[str, str]:
+def prior_texts(graph: Graph, relation: int, prior: PriorTerm | None) -> tuple[str, str]:
     """Return a prior term's full text, with names, and its short text, with labels. None is the term for X = Y."""
     head = f"prior of {graph.relations[relation]}(X, Y)"
     if prior is None:
@@ -114,7 +114,7 @@ def prior_texts(graph: Graph, relation: int, prior: Prior | None) -> tuple[str, 
     return f"{head}: {pattern.format(named)}", pattern.format(shown)
 
 
-def _prior_rule(graph: Graph, relation: int, prior: Prior | None, weight: float, heading: str) -> HornRule:
+def _prior_rule(graph: Graph, relation: int, prior: PriorTerm | None, weight: float, heading: str) -> HornRule:
     text, shown = prior_texts(graph, relation, prior)
     atoms = [Atom(relation, "X", "Y"), prior_atom(graph, prior)] if prior else [Atom(relation, "X", "X")]
     return HornRule(
@@ -162,7 +162,7 @@ def _atoms(graph: Graph, relation: int, premise: Premise) -> list[dict]:
     return atoms
 
 
-def _path_rule(graph: Graph, relation: int, member: Member, tally: Tally, heading: str) -> HornRule:
+def _path_rule(graph: Graph, relation: int, member: Member, tally: SupportCounts, heading: str) -> HornRule:
     premise = member.premise
     example, line = _example(graph, relation, premise, tally.example_path) if tally.example_path else (None, "")
     text = premise_text(graph, relation, premise)
@@ -196,7 +196,7 @@ def _strongest(members: list[Member], counts: list[RuleCounts], limit: int) -> l
     return sorted(exceptions + supporting[: limit - len(exceptions)])
 
 
-def _terms(rules: RelationRules) -> Iterable[tuple[Prior | None, float]]:
+def _terms(rules: RelationRules) -> Iterable[tuple[PriorTerm | None, float]]:
     for prior in sorted(rules.priors, key=lambda prior: (prior.end, -abs(prior.weight))):
         yield prior, prior.weight
     if rules.itself:

@@ -19,12 +19,12 @@ from nsrules.learners.plain_rules.counts import RuleCounts, by_share, count_rela
 from nsrules.learners.plain_rules.file import RULES_FILE, parse_rules, rules_text, section_text
 from nsrules.learners.plain_rules.rules import RelationRules
 from nsrules.learners.plain_rules.sql.query import model_query
-from nsrules.predictors.base import Curve, Origin, Predictor, Scored, Size
+from nsrules.predictors.base import Curve, ModelSize, Origin, Predictor, Scored
 from nsrules.predictors.ranked import Ranked
 from nsrules.predictors.reasons import Citation, Contribution, largest_first
-from nsrules.predictors.tails import Tails, Wanted
+from nsrules.predictors.tails import TailRequest, Tails
 from nsrules.rules.clauses import Clause
-from nsrules.rules.listing import HornRules, Tally
+from nsrules.rules.listing import HornRules, SupportCounts
 from nsrules.util.progress import Progress
 
 if TYPE_CHECKING:
@@ -80,7 +80,7 @@ class PlainRules(Predictor):
     def rank_answers(self, graph: Graph, known: Graph, queries: Queries, job: str | None = None) -> Ranked:
         return self._scorer(graph).ranked(known, queries, job)
 
-    def best_tails(self, graph: Graph, known: Graph, wanted: Wanted) -> Tails:
+    def best_tails(self, graph: Graph, known: Graph, wanted: TailRequest) -> Tails:
         from nsrules.learners.plain_rules.best_facts import best_tails
 
         return best_tails(self._scorer(graph), known, wanted)
@@ -123,10 +123,10 @@ class PlainRules(Predictor):
         curves = {relation: curve_of(relation) for relation in sections}
         return model_query(sections, curves, self.hub_limit, origin.data)
 
-    def size(self, origin: Origin) -> Size:
+    def size(self, origin: Origin) -> ModelSize:
         rules = sum(len(section.members()) for section in self.sections.values())
         others = sum(len(section.families) + len(section.priors) + 1 for section in self.sections.values())
-        return Size(rules, numbers=rules + others, directions=1)
+        return ModelSize(rules, numbers=rules + others, directions=1)
 
     def on_changed_data(self, data: Dataset) -> Self:
         return replace(self, counts={})
@@ -150,5 +150,5 @@ class PlainRules(Predictor):
         for relation in predictor.sections:
             own = stored.get(predictor._fingerprint(relation, data))
             if own is not None:
-                predictor.counts[relation] = [RuleCounts(share, Tally(*tally)) for share, tally in own]
+                predictor.counts[relation] = [RuleCounts(share, SupportCounts(*tally)) for share, tally in own]
         return predictor

@@ -8,7 +8,7 @@ from nsrules.graph.names import Names
 from nsrules.graph.premises import DATE_UNITS, WITHIN, Comparison, HasFact, IsEntity, Premise, Test, ValueTest, in_order
 from nsrules.predictors.files import check_keys, checked_number, checked_relation, numbered_items
 from nsrules.rules.premise_text import variable_names
-from nsrules.settings import MOST_STEPS
+from nsrules.settings import MAX_BODY_LENGTH
 
 _LINKED = "linked"
 _ASCII_SIGNS = {"≥": ">=", ">": ">", "≤": "<=", "<": "<", "=": "=", WITHIN: WITHIN}
@@ -163,8 +163,10 @@ def read_premise(rule: dict[str, Any], where: str, relations: Names, attributes:
     """Read a rule's "body", and its "tests" if it has any."""
     body = tuple(read_step(step, location, relations) for step, location in numbered_items(rule["body"], where, "step"))
     items = numbered_items(rule.get("tests", []), where, "test")
-    if len(body) > MOST_STEPS or not (body or items):
-        raise InputError(f"{where}: a rule has 1 to {MOST_STEPS} steps, not {len(body)}. With tests, it may have none.")
+    if len(body) > MAX_BODY_LENGTH or not (body or items):
+        raise InputError(
+            f"{where}: a rule has 1 to {MAX_BODY_LENGTH} steps, not {len(body)}. With tests, it may have none."
+        )
     tests = in_order(_read_test(test, location, Premise(body), relations, attributes) for test, location in items)
     constants = [test.variable for test in tests if isinstance(test, IsEntity)]
     if len(set(constants)) < len(constants):

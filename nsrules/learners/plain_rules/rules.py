@@ -15,8 +15,8 @@ from nsrules.graph.premises import Premise, Test
 from nsrules.graph.steps import Feature
 
 ENDS = ("Y", "X")  # the variable that a query asks for: the tail, or the head
-MOST_RULES = 32  # per relation
-MOST_TESTS = 2  # per learned rule
+DEFAULT_MAX_RULES = 32  # per relation
+DEFAULT_MAX_TESTS = 2  # per learned rule
 
 
 class Rule(NamedTuple):
@@ -39,7 +39,7 @@ class Family(NamedTuple):
     rules: tuple[Rule, ...]
 
 
-class Prior(NamedTuple):
+class PriorTerm(NamedTuple):
     """A term of the score that depends on one entity alone: weight × a feature of X or of Y."""
 
     end: str  # "X" or "Y"
@@ -61,7 +61,7 @@ class RelationRules:
     """The rules and prior terms that score the facts of one relation."""
 
     families: tuple[Family, ...] = ()
-    priors: tuple[Prior, ...] = ()
+    priors: tuple[PriorTerm, ...] = ()
     itself: float = 0.0  # the prior term for X = Y
 
     def members(self) -> list[Member]:
@@ -76,7 +76,7 @@ class RelationRules:
         """List the premises of all rules, in order."""
         return [rule.premise for family in self.families for rule in family.rules]
 
-    def priors_of(self, end: str) -> list[Prior]:
+    def priors_of(self, end: str) -> list[PriorTerm]:
         """List the prior terms of one end, which is "X" or "Y"."""
         return [prior for prior in self.priors if prior.end == end]
 

@@ -10,13 +10,13 @@ from nsrules.evaluation import Ranks
 from nsrules.graph import Graph
 from nsrules.graph.premises import Premise
 from nsrules.graph.queries import NONE, Queries
-from nsrules.graph.scores import Scores, Unreached, finite, kept_prior
-from nsrules.graph.steps import end_features, owners_of
-from nsrules.kernels.bodies.family_batch import Batch, Families, Priors, new_batch
-from nsrules.kernels.bodies.family_ranks import Places, rank_answers
+from nsrules.graph.scores import Scores, Unreached, cached_prior, finite
+from nsrules.graph.steps import end_features, step_sources
+from nsrules.kernels.bodies.family_batch import FamilyArrays, FamilyBatch, Priors, new_batch
+from nsrules.kernels.bodies.family_ranks import AnswerRanks, rank_answers
 from nsrules.kernels.bodies.family_scores import list_all
 from nsrules.kernels.bodies.masses import Targets, masses_at
-from nsrules.learners.plain_rules.rules import ENDS, Prior, RelationRules
+from nsrules.learners.plain_rules.rules import ENDS, PriorTerm, RelationRules
 from nsrules.predictors.base import Scored
 from nsrules.predictors.ranked import Ranked
 from nsrules.util.progress import Progress
@@ -29,9 +29,9 @@ class DirectedRules(NamedTuple):
 
     rules: RelationRules
     premises: list[Premise]  # read from the query's source to its answer
-    families: Families
-    of_sources: list[Prior]
-    of_candidates: list[Prior]
+    families: FamilyArrays
+    of_sources: list[PriorTerm]
+    of_candidates: list[PriorTerm]
 
 
 class PlainScorer(NamedTuple):
@@ -46,7 +46,7 @@ class PlainScorer(NamedTuple):
         asks_head, relation = divmod(int(asked), len(self.graph.relations))
         rules = self.sections.get(relation, RelationRules())
         members = rules.members()
-        families = Families(
+        families = FamilyArrays(
             of_rule=np.array([member.family for member in members]),
             gains=np.array([member.gain for member in members]),
             weights=np.array([family.weight for family in rules.families]),
@@ -64,7 +64,7 @@ class PlainScorer(NamedTuple):
         constants = _prior_at_ends(self.graph, queries, directed.of_sources)[:, 0]
         return Priors(prior_sums(self.graph, directed.of_candidates).values, finite(of_ends), finite(constants))
 
-    def _batch(self, queries: Queries, known: Graph | None) -> tuple[Batch, Unreached]:
+    def _batch(self, queries: Queries, known: Graph | None) -> tuple[FamilyBatch, Unreached]:
         """Build the kernels' input for queries of one query relation. Also return the candidates' prior scores."""
         directed = self.directed(queries.relations[0])
         priors = self.priors(directed, queries)
@@ -97,11 +97,11 @@ class PlainScorer(NamedTuple):
         of_answers = np.where(queries.sources == queries.answers, priors.of_ends[:, 0], priors.of_ends[:, 1])
         return Scored(finite(evidence + (of_answers + priors.constants)), evidence)
 
-    def _places(self, known: Graph, queries: Queries, job: str | None, with_competitors: bool) -> Places:
+    def _places(self, known: Graph, queries: Queries, job: str | None, with_competitors: bool) -> AnswerRanks:
         """Compare each query's answer with the candidates whose facts are not in `known`."""
         order = np.lexsort([queries.sources, queries.relations])
         progress = Progress(job, len(queries)) if job else None
-        places = Places.blank(len(queries))
+        places = AnswerRanks.blank(len(queries))
         for run in _runs(queries.relations[order], _RANKING_BATCH_SIZE):
             rows = order[run]
             found = rank_answers(self.graph, *self._batch(queries[rows], known), with_competitors)
@@ -141,20 +141,20 @@ def _runs(relations: np.ndarray, max_size: int) -> Iterator[slice]:
             yield slice(start, min(start + max_size, last))
 
 
-def prior_sums(graph: Graph, priors: list[Prior]) -> Unreached:
+def prior_sums(graph: Graph, priors: list[PriorTerm]) -> Unreached:
     """Return the sum of these prior terms for every entity."""
 
     def add_up() -> np.ndarray:
         values = np.zeros(len(graph.entities))
         for prior in priors:
-            entities, degrees = owners_of(graph, prior.feature.step)
+            entities, degrees = step_sources(graph, prior.feature.step)
             values[entities] += prior.weight * prior.feature.of(degrees)
         return values
 
-    return kept_prior(graph, ("plain rules", *priors), add_up)
+    return cached_prior(graph, ("plain rules", *priors), add_up)
 
 
-def _prior_at_ends(graph: Graph, queries: Queries, priors: list[Prior]) -> np.ndarray:
+def _prior_at_ends(graph: Graph, queries: Queries, priors: list[PriorTerm]) -> np.ndarray:
     """Return [B, 2] the sum of these terms for each query's source and answer, summed in the order of `prior_sums`."""
     if not queries.hidden.size:
         return prior_sums(graph, priors).values[np.column_stack([queries.sources, queries.answers])]

@@ -12,7 +12,7 @@ from nsrules.graph.paths import Body
 from nsrules.graph.queries import Queries
 from nsrules.graph.steps import end_features
 from nsrules.kernels.bodies.path_counts import padded, reversed_bodies
-from nsrules.kernels.bodies.path_tables import PathTable, Proposal, path_tables
+from nsrules.kernels.bodies.path_tables import NegativeProposal, PathTable, path_tables
 from nsrules.learners.rnnlogic.predictor import (
     FEATURES,
     ITSELF,
@@ -97,7 +97,7 @@ class _Direction:
         queries = queries[is_worth_asking(graph, queries)]
         draws = self.cumulative[:-1].searchsorted(rng.random((len(queries), _UNREACHED_SAMPLES)))
         seeds = rng.integers(2**64, size=len(queries), dtype=np.uint64)
-        proposal = Proposal(
+        proposal = NegativeProposal(
             self.weights,
             self.priors,
             _REACHED_SAMPLES,

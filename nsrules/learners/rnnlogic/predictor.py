@@ -12,9 +12,9 @@ from nsrules.graph import Graph
 from nsrules.graph.names import Names
 from nsrules.graph.queries import NONE, Queries
 from nsrules.graph.scores import Scores, Unreached
-from nsrules.graph.steps import Feature, end_features, owners_of
+from nsrules.graph.steps import Feature, end_features, step_sources
 from nsrules.kernels.bodies.path_counts import padded
-from nsrules.predictors.base import Origin, Replay, Size
+from nsrules.predictors.base import ModelSize, Origin, Replay
 from nsrules.predictors.files import UNKNOWN_ID, read_weights, weights_file
 from nsrules.predictors.horn import ChainPredictor, HornScorer, Weighted, chain_count
 from nsrules.predictors.reasons import Contribution, largest_first, prior_contribution
@@ -42,7 +42,7 @@ def features_of_entities(graph: Graph, asked: int) -> np.ndarray:
     features = prior_features(graph, asked)
     values = np.zeros((len(features), len(graph.entities)))
     for row, feature in zip(values, features, strict=True):
-        sources, degrees = owners_of(graph, feature.step)
+        sources, degrees = step_sources(graph, feature.step)
         row[sources] = feature.of(degrees)
     return values.T
 
@@ -155,12 +155,12 @@ class Reasoner(ChainPredictor):
             return super().legend()
         return "weight      the rule adds weight × log(1 + its paths) to a score. `explain` shows the prior beside it"
 
-    def size(self, origin: Origin) -> Size:
+    def size(self, origin: Origin) -> ModelSize:
         if self.biases:
             rules = super().size(origin).rules
-            return Size(rules, numbers=rules + int(np.count_nonzero(self.biases.values)))
+            return ModelSize(rules, numbers=rules + int(np.count_nonzero(self.biases.values)))
         rules = chain_count(self.rules)
-        return Size(rules, numbers=rules + PRIOR_TERMS * 2 * len(origin.relations), directions=1)
+        return ModelSize(rules, numbers=rules + PRIOR_TERMS * 2 * len(origin.relations), directions=1)
 
     def replay(self, origin: Origin) -> Replay:
         """Score with the listed rules alone, which do not include the prior."""

@@ -9,8 +9,8 @@ from nsrules.graph import Graph
 from nsrules.graph.profiles import hidden_features
 from nsrules.graph.queries import Queries
 from nsrules.learners.signed_drum.patterns import pattern_text
-from nsrules.learners.signed_drum.sections import Section
-from nsrules.predictors.chains import Rule
+from nsrules.learners.signed_drum.sections import RulebookSection
+from nsrules.predictors.chains import ChainRule
 from nsrules.predictors.reasons import Contribution, Reason, open_fact_text, prior_contribution, rule_reason
 from nsrules.predictors.subgraph import Subgraph
 from nsrules.util.display import counted
@@ -18,7 +18,9 @@ from nsrules.util.display import counted
 _PRIOR_TERMS_SHOWN = 3
 
 
-def rule_contributions(subgraph: Subgraph, section: Section, amounts: list[float], paths: int) -> list[Contribution]:
+def rule_contributions(
+    subgraph: Subgraph, section: RulebookSection, amounts: list[float], paths: int
+) -> list[Contribution]:
     """Pair each rule's non-zero contribution, in `amounts`, with a reason that cites at most `paths` paths."""
     contributions = []
     for index, amount in enumerate(amounts):
@@ -28,7 +30,7 @@ def rule_contributions(subgraph: Subgraph, section: Section, amounts: list[float
     return contributions
 
 
-def _rule_reason(subgraph: Subgraph, rule: Rule, number: int, amount: float, paths: int) -> Reason:
+def _rule_reason(subgraph: Subgraph, rule: ChainRule, number: int, amount: float, paths: int) -> Reason:
     graph = subgraph.graph
     kind = "exception" if amount < 0 else "rule"
     with_names = f"{kind} {number}: {pattern_text(graph, rule, labels=False)}"
@@ -47,7 +49,7 @@ def _answer_features(graph: Graph, query: Queries) -> np.ndarray:
     return features
 
 
-def prior_of_answer(graph: Graph, section: Section, query: Queries) -> Contribution:
+def prior_of_answer(graph: Graph, section: RulebookSection, query: Queries) -> Contribution:
     """Return the prior's contribution to the score of a query's answer, with its largest terms described in words."""
     answer = graph.entities.shown(query.answers[0])
     features = _answer_features(graph, query)

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from nsrules.errors import InputError
 from nsrules.graph.names import Names
-from nsrules.learners.signed_drum.sections import Section
-from nsrules.predictors.chains import Rule, Step
+from nsrules.learners.signed_drum.sections import RulebookSection
+from nsrules.predictors.chains import ChainRule, Step
 from nsrules.predictors.files import (
     check_keys,
     checked_number,
@@ -17,7 +17,7 @@ from nsrules.predictors.files import (
     parse_rules_file,
     to_json,
 )
-from nsrules.settings import MOST_STEPS
+from nsrules.settings import MAX_BODY_LENGTH
 
 RULEBOOK = "rulebook.json"
 FORMAT = "nsrules-rulebook"
@@ -31,7 +31,7 @@ _PRIOR_TERMS = ("has_forward", "has_backward", "count_forward", "count_backward"
 class RulebookFields(NamedTuple):
     """The contents of the file, which are the fields of a `Rulebook`."""
 
-    sections: Mapping[int, Section]
+    sections: Mapping[int, RulebookSection]
     damping: float
     no_return: bool
     widest: int | None
@@ -52,12 +52,12 @@ def _step_text(step: Step, relations: Names) -> str:
     return to_json({**named, "stay": step.stay, "other": step.other, **conditions})
 
 
-def _rule_text(rule: Rule, relations: Names) -> str:
+def _rule_text(rule: ChainRule, relations: Names) -> str:
     steps = list_text((_step_text(step, relations) for step in rule.steps), indent=6)
     return f'{{"weight": {rule.weight}, "gain": {rule.gain}, "steps": {steps}}}'
 
 
-def _section_text(asked: int, section: Section, relations: Names) -> str:
+def _section_text(asked: int, section: RulebookSection, relations: Names) -> str:
     direction, relation = divmod(asked, len(relations))
     rules = list_text((_rule_text(rule, relations) for rule in section.rules), indent=4)
     prior = {"itself": section.itself, **_by_name(section.prior, _PRIOR_TERMS, relations)}
@@ -108,15 +108,15 @@ class _RulebookReader:
             conditions=self.by_position(value, where, _CONDITIONS, signed=False),
         )
 
-    def rule(self, value: Any, where: str) -> Rule:
+    def rule(self, value: Any, where: str) -> ChainRule:
         check_keys(value, where, required=("weight", "gain", "steps"))
         steps = tuple(self.step(step, place) for step, place in numbered_items(value["steps"], where, "step"))
-        if not 1 <= len(steps) <= MOST_STEPS:
-            raise InputError(f"{where}: a rule has 1 to {MOST_STEPS} steps, not {len(steps)}.")
+        if not 1 <= len(steps) <= MAX_BODY_LENGTH:
+            raise InputError(f"{where}: a rule has 1 to {MAX_BODY_LENGTH} steps, not {len(steps)}.")
         weight = checked_number(value["weight"], f"{where}, weight", signed=True)
-        return Rule(weight, checked_number(value["gain"], f"{where}, gain"), steps)
+        return ChainRule(weight, checked_number(value["gain"], f"{where}, gain"), steps)
 
-    def section(self, value: Any, where: str) -> tuple[int, Section]:
+    def section(self, value: Any, where: str) -> tuple[int, RulebookSection]:
         """Return the query relation with its section."""
         check_keys(value, where, required=("relation", "asks"), optional=("rules", "prior"))
         relation = checked_relation(value["relation"], where, self.relations)
@@ -129,9 +129,9 @@ class _RulebookReader:
         check_keys(prior, f"{where}, prior", optional=("itself", *_PRIOR_TERMS))
         terms = self.by_position(prior, f"{where}, prior", _PRIOR_TERMS, signed=True)
         itself = checked_number(prior.get("itself", 0.0), f"{where}, itself", signed=True)
-        return asked, Section(rules, terms, itself)
+        return asked, RulebookSection(rules, terms, itself)
 
-    def sections(self, value: Any, where: str) -> dict[int, Section]:
+    def sections(self, value: Any, where: str) -> dict[int, RulebookSection]:
         sections = {}
         for item, place in numbered_items(value, where, "section"):
             asked, section = self.section(item, place)

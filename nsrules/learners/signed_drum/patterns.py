@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from nsrules.graph import Graph
 from nsrules.learners.signed_drum.file import ASKS
-from nsrules.learners.signed_drum.sections import Section
-from nsrules.predictors.chains import Rule, Step
+from nsrules.learners.signed_drum.sections import RulebookSection
+from nsrules.predictors.chains import ChainRule, Step
 from nsrules.predictors.reasons import open_fact_text
 from nsrules.util.display import Result
 
@@ -65,7 +65,7 @@ def _step_text(graph: Graph, step: Step, labels: bool) -> str:
     return text
 
 
-def pattern_text(graph: Graph, rule: Rule, labels: bool) -> str:
+def pattern_text(graph: Graph, rule: ChainRule, labels: bool) -> str:
     """Write a rule on one line without weights, as in `(sister | stay | …) / mother`; … stands for weaker choices.
 
     `mother[son ×3]` is a condition: the step's mass is tripled if it ends on an entity that has a `son` edge.
@@ -73,7 +73,7 @@ def pattern_text(graph: Graph, rule: Rule, labels: bool) -> str:
     return " / ".join(_step_text(graph, step, labels) for step in rule.steps)
 
 
-def _rule_lines(graph: Graph, rule: Rule, number: int, answer: str) -> list[str]:
+def _rule_lines(graph: Graph, rule: ChainRule, number: int, answer: str) -> list[str]:
     """Write a rule with all its weights. `answer` is the variable that its last step ends on."""
     kind = "exception" if rule.weight < 0 else "rule"
     lines = [f"  {kind} {number}: weight {rule.weight:+.3g}, gain {rule.gain:.3g}"]
@@ -86,7 +86,7 @@ def _rule_lines(graph: Graph, rule: Rule, number: int, answer: str) -> list[str]
     return lines
 
 
-def _prior_lines(graph: Graph, section: Section, source: str, answer: str, limit: int | None) -> list[str]:
+def _prior_lines(graph: Graph, section: RulebookSection, source: str, answer: str, limit: int | None) -> list[str]:
     lines = [f"  prior: {section.itself:+.3g} if {answer} is {source}"]
     terms = sorted(section.prior.items(), key=lambda term: -abs(term[1]))
     for feature, weight in terms[:limit]:
@@ -99,7 +99,7 @@ def _prior_lines(graph: Graph, section: Section, source: str, answer: str, limit
     return lines
 
 
-def section_patterns(graph: Graph, section: Section, asked: int, limit: int | None) -> Patterns:
+def section_patterns(graph: Graph, section: RulebookSection, asked: int, limit: int | None) -> Patterns:
     """Write out the section that answers the query relation `asked`, with at most `limit` rules and prior terms."""
     asks_head, relation = divmod(asked, len(graph.relations))
     source, answer = ("Y", "X") if asks_head else ("X", "Y")

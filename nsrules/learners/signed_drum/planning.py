@@ -156,7 +156,7 @@ def _walk(task: Task, given: Settings, length: int, widest: int) -> WalkShape:
 
 def _choose_sample_count(task: Task, length: int) -> int:
     """Return about 3 √entities if walks reach most entities and that many samples halve their cost; otherwise 0."""
-    if length == 1 or not task.costs.gains_from_sampling:
+    if length == 1 or not task.costs.benefits_from_sampling:
         return 0
     entities = len(task.data.graph.entities)
     rivals = 16 * math.ceil(math.sqrt(entities) / 5)
@@ -173,7 +173,7 @@ def _choose_cut(task: Task, given: Settings, seconds: float) -> int:
     if given.widest is not None:
         return given.widest
     has_no_deadline = given.epochs is not None and given.seconds is None
-    if has_no_deadline or given.rivals or not task.costs.gains_from_a_cut:
+    if has_no_deadline or given.rivals or not task.costs.benefits_from_hub_cut:
         return 0
     uncut = _walk(task, given, given_or(given.length, _USUAL_LENGTH), widest=0)
     if _is_affordable(task, seconds, uncut, _MIN_QUERIES):

@@ -58,7 +58,7 @@ class PrunedTable(nn.Module):
         self.alive &= torch.zeros_like(self.alive).scatter(-1, best, True)
 
 
-class Tally:
+class GradientTally:
     """Tracks the positions of a module's output with the largest sums of squared gradients, and those sums.
 
     The output for all rows has the axes of `shape` and one more. Along that last axis only the running top `slots` are
@@ -117,15 +117,15 @@ class _WatchedPart(NamedTuple):
 
     width: int  # of a row of its output
     keep: int  # the number of named entries per row
-    tally: Tally
+    tally: GradientTally
 
 
-class FirstCut:
+class InitialPruning:
     """Tallies gradients while `model` trains, then keeps *stay* and the top operators, prior terms and conditions."""
 
     def __init__(self, model: SignedDrum, operators: int, prior_terms: int, conditions: int = 0) -> None:
         self.model = model
-        self.tallies: list[Tally] = []
+        self.tallies: list[GradientTally] = []
         shape = model.shape
         operators = min(operators, shape.operators - 2)  # a column is left for *stay*, and one for the wildcard
         self._steps = self._watch(
@@ -139,7 +139,7 @@ class FirstCut:
     def _watch(self, module: nn.Module, shape: tuple[int, ...], width: int, count: int) -> _WatchedPart:
         count = min(count, width)
         slots = min(2 * count + 2, width)  # with a margin, since saliency also depends on an entry's value
-        tally = Tally(module, shape, slots, self.model.weight.detach())
+        tally = GradientTally(module, shape, slots, self.model.weight.detach())
         self.tallies.append(tally)
         return _WatchedPart(width, count, tally)
 

@@ -11,7 +11,7 @@ from nsrules.graph import Graph
 from nsrules.graph.paths import Paths, operator_columns
 from nsrules.graph.profiles import hidden_features, prior_scores
 from nsrules.graph.queries import NONE, Queries
-from nsrules.graph.scores import Scores, Unreached, kept_prior
+from nsrules.graph.scores import Scores, Unreached, cached_prior
 from nsrules.graph.steps import Feature
 from nsrules.kernels.chains.walker import Walker
 from nsrules.learners.plain_rules.predictor import PlainRules
@@ -19,9 +19,9 @@ from nsrules.learners.plain_rules.rules import RelationRules
 from nsrules.learners.signed_drum.explaining import prior_of_answer, rule_contributions
 from nsrules.learners.signed_drum.file import RULEBOOK, RulebookFields, parse_rulebook, rulebook_text
 from nsrules.learners.signed_drum.patterns import section_patterns
-from nsrules.learners.signed_drum.sections import Section
-from nsrules.predictors.base import Origin, Predictor, Replay, Size
-from nsrules.predictors.chains import Rule
+from nsrules.learners.signed_drum.sections import RulebookSection
+from nsrules.predictors.base import ModelSize, Origin, Predictor, Replay
+from nsrules.predictors.chains import ChainRule
 from nsrules.predictors.reasons import Contribution, largest_first
 from nsrules.predictors.subgraph import Subgraph
 from nsrules.rules.clauses import Clause
@@ -49,14 +49,14 @@ class Rulebook(Predictor):
     editable_files = (RULEBOOK,)
     not_exported = "the prior, and the model's own patterns, which these rules only approximate"
 
-    sections: Mapping[int, Section]  # by query relation
+    sections: Mapping[int, RulebookSection]  # by query relation
     damping: float
     no_return: bool
     widest: int | None = None
 
-    def section(self, relation: int) -> Section:
+    def section(self, relation: int) -> RulebookSection:
         """Return the section of a query relation, or an empty one."""
-        return self.sections.get(int(relation), Section())
+        return self.sections.get(int(relation), RulebookSection())
 
     def rule_count(self) -> int:
         """Count the rules of all sections."""
@@ -122,7 +122,7 @@ class Rulebook(Predictor):
     def unreached(self, graph: Graph, relation: int) -> Unreached:
         """Return a query relation's prior for every entity, without the term for the query's source."""
         prior = self.section(relation).prior
-        return kept_prior(graph, ("rulebook", *prior.items()), lambda: prior_scores(graph, prior))
+        return cached_prior(graph, ("rulebook", *prior.items()), lambda: prior_scores(graph, prior))
 
     def score(self, graph: Graph, queries: Queries) -> Iterator[Scores]:
         relations, places = np.unique(queries.relations, return_inverse=True)
@@ -197,8 +197,8 @@ class Rulebook(Predictor):
         directions = (relation, graph.inverse(relation))
         return [section_patterns(graph, self.section(asked), asked, limit) for asked in directions]
 
-    def size(self, origin: Origin) -> Size:
-        return Size(self.rule_count(), self.number_count())
+    def size(self, origin: Origin) -> ModelSize:
+        return ModelSize(self.rule_count(), self.number_count())
 
     def replay(self, origin: Origin) -> Replay:
         plain = self._plain_rules(origin, origin.relations.tolist())
@@ -221,7 +221,7 @@ def averaged(rulebooks: Sequence[Rulebook]) -> Rulebook:
     return replace(first, sections=sections)
 
 
-def _mean_section(sections: list[Section]) -> Section:
+def _mean_section(sections: list[RulebookSection]) -> RulebookSection:
     def divided(number: float) -> float:
         return float(f"{number / len(sections):.4g}")  # a rulebook stores four significant digits
 
@@ -229,9 +229,9 @@ def _mean_section(sections: list[Section]) -> Section:
     prior = {}
     for feature in sorted({feature for section in sections for feature in section.prior}):
         prior[feature] = divided(sum(section.prior.get(feature, 0) for section in sections))
-    return Section(sorted_rules(rules), prior, divided(sum(section.itself for section in sections)))
+    return RulebookSection(sorted_rules(rules), prior, divided(sum(section.itself for section in sections)))
 
 
-def sorted_rules(rules: Iterable[Rule]) -> tuple[Rule, ...]:
+def sorted_rules(rules: Iterable[ChainRule]) -> tuple[ChainRule, ...]:
     """Sort rules before exceptions (negative weights), and each group by decreasing magnitude of the weight."""
     return tuple(sorted(rules, key=lambda rule: (rule.weight < 0, -abs(rule.weight))))

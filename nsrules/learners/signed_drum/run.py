@@ -15,7 +15,7 @@ from torch import Tensor
 from nsrules.graph.profiles import profiles_of
 from nsrules.graph.queries import Queries
 from nsrules.learners.signed_drum.planning import SignedDrumPlan
-from nsrules.learners.signed_drum.pruning import FirstCut, PrunedTable, Tally
+from nsrules.learners.signed_drum.pruning import GradientTally, InitialPruning, PrunedTable
 from nsrules.learners.signed_drum.rulebook import Rulebook
 from nsrules.learners.signed_drum.to_rulebook import to_rulebook
 from nsrules.learners.signed_drum.vocabulary import choose_vocabulary
@@ -152,14 +152,14 @@ class _Run:
             plan.batch_size,
             plan.seed,
             plan.dropout,
-            skip_stranded=True,
+            skip_isolated=True,
         )
         self.trainer = Trainer(task, self.model, stream, plan.batch_size, self._penalty)
         self.steps_taken: list[int] = []  # in each round
         self.history: History = []
 
         self.schedules = _pruning_schedules(plan, self.model.named)
-        self.watcher: FirstCut | None = None  # from the first watched round until the first pruning
+        self.watcher: InitialPruning | None = None  # from the first watched round until the first pruning
         self.pruned: dict[str, PrunedTable] = {}  # from the first pruning on, by the part of the model
 
         self.rate_factors = _FEW_FACTS_RATE_FACTORS if data.has_few_facts else _RATE_FACTORS
@@ -187,7 +187,7 @@ class _Run:
     def prune_for(self, round_number: int) -> None:
         """Bring the model to the size that it has in this round."""
         if round_number >= _FIRST_WATCHED_ROUND and self.watcher is None and not self.pruned:
-            self.watcher = FirstCut(
+            self.watcher = InitialPruning(
                 self.model,
                 operators=self.schedules["controller"].first,
                 prior_terms=self.schedules["prior"].first,
@@ -201,7 +201,7 @@ class _Run:
             squared_gradients = self.optimizer.state.get(table.named, {}).get("exp_avg_sq")  # Adam's running mean
             table.shrink(schedule.names_at(progress), squared_gradients, schedule.fixed)
 
-    def _prune_initially(self, watcher: FirstCut) -> None:
+    def _prune_initially(self, watcher: InitialPruning) -> None:
         """Replace the model's parts by pruned tables, which need an optimiser of their own."""
         tables = watcher.apply()  # there is none for the conditions if the model has none
         self.pruned = dict(zip(("controller", "prior", "conditions"), tables, strict=False))
@@ -244,7 +244,7 @@ class _Run:
                 other_axes = (1,) * (parameter.dim() - 1)
                 parameter.mul_(factors.view(-1, *other_axes))
 
-    def _tallies(self) -> list[Tally]:
+    def _tallies(self) -> list[GradientTally]:
         return [] if self.watcher is None else self.watcher.tallies
 
     def state(self) -> State:

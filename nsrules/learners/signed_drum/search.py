@@ -190,7 +190,7 @@ class SignedDrumSearch:
         return pool
 
     def _may_start(self, name: str, seconds: float, deadline: float) -> bool:
-        """Say whether a run of this many `seconds` would end in time or, after resuming, whether it had been started."""
+        """Tell whether a run of this many `seconds` would end in time or, after resuming, had been started."""
         if name in self.notes["finished"]:
             return True
         if self.notes["running"] is not None:

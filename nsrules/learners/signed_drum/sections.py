@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nsrules.predictors.chains import Rule
+from nsrules.predictors.chains import ChainRule
 
 
 class DenseSection(NamedTuple):
@@ -19,10 +19,10 @@ class DenseSection(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Section:
+class RulebookSection:
     """The rules and the prior of one query relation."""
 
-    rules: tuple[Rule, ...] = ()
+    rules: tuple[ChainRule, ...] = ()
     prior: Mapping[int, float] = field(default_factory=dict)  # weights, by feature of `Profiles`
     itself: float = 0.0  # the prior's term for the query's source
 

@@ -17,10 +17,10 @@ from nsrules.graph.paths import operator_columns
 from nsrules.graph.queries import NONE
 from nsrules.learners.signed_drum.pruning import PrunedTable
 from nsrules.learners.signed_drum.rulebook import Rulebook, sorted_rules
-from nsrules.learners.signed_drum.sections import Section
+from nsrules.learners.signed_drum.sections import RulebookSection
 from nsrules.neural.base import evaluating, row_blocks
 from nsrules.neural.signed_drum import SignedDrum, Weights
-from nsrules.predictors.chains import Rule, Step
+from nsrules.predictors.chains import ChainRule, Step
 from nsrules.util import memory
 
 _MIN_WEIGHT = 0.02  # the L1 penalty drives the weight of a useless rule below this
@@ -79,8 +79,8 @@ def to_rulebook(model: SignedDrum, trained: np.ndarray, excluded: tuple[int, ...
         for chain, weight in enumerate(rule_weights[row]):
             if abs(weight) >= _MIN_WEIGHT:
                 rule_steps = tuple(step(row, chain, t) for t in range(model.shape.length))
-                rules.append(Rule(weight, chains.gains[row][chain], rule_steps))
-        sections[int(model.asked[row])] = Section(sorted_rules(rules), priors[row], itself[row])
+                rules.append(ChainRule(weight, chains.gains[row][chain], rule_steps))
+        sections[int(model.asked[row])] = RulebookSection(sorted_rules(rules), priors[row], itself[row])
     return Rulebook(sections, model.damping, model.no_return, model.widest)
 
 
@@ -182,7 +182,7 @@ def _section(
     conditions: np.ndarray,
     prior: np.ndarray,
     itself: np.ndarray,
-) -> Section:
+) -> RulebookSection:
     """Make the section of one row of `Weights`. `columns` [K] gives each operator's column in them."""
     # As in any rulebook, a step's largest weight is 1, and the gain compensates.
     strongest = attention.max(axis=-1)  # [J, T]
@@ -195,9 +195,9 @@ def _section(
     rules = []
     for chain, rule_weight in enumerate(_decimals(weight).tolist()):
         steps = tuple(map(_step, choices[chain], factors[chain]))
-        rules.append(Rule(rule_weight, float(gains[chain]), steps))
+        rules.append(ChainRule(rule_weight, float(gains[chain]), steps))
     terms = _decimals(prior[:, columns[:-1]]).ravel()
-    return Section(sorted_rules(rules), _other_than(0.0, terms), float(_decimals(itself)))
+    return RulebookSection(sorted_rules(rules), _other_than(0.0, terms), float(_decimals(itself)))
 
 
 def _step(choices: np.ndarray, factors: np.ndarray) -> Step:

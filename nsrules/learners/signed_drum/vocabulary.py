@@ -7,7 +7,7 @@ import numpy as np
 
 from nsrules.graph.paths import Body, Paths
 from nsrules.graph.queries import Queries
-from nsrules.predictors.drawing import linking_bodies
+from nsrules.predictors.path_sampling import linking_bodies
 from nsrules.training.training_data import TrainingData
 
 _MANY_RELATIONS = 500

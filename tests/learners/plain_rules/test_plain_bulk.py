@@ -23,7 +23,7 @@ from nsrules.kernels.bodies.masses import Targets, masses_at
 from nsrules.kernels.bodies.upper_bounds import mass_upper_bounds
 from nsrules.learners.plain_rules import best_facts, paths, scoring
 from nsrules.predictors.base import Predictor
-from nsrules.predictors.tails import Wanted
+from nsrules.predictors.tails import TailRequest
 from nsrules.util.columns import take_rows
 
 ENTITIES = [f"e{number:02}" for number in range(30)]
@@ -43,8 +43,8 @@ def drawn(request, monkeypatch):
     monkeypatch.setattr(best_facts, "_INITIAL_BATCH_SIZE", 1)
     monkeypatch.setattr(best_facts, "_EXPENSIVE_WILDCARD_STEPS", 2)
     monkeypatch.setattr(paths, "_MAX_BATCH_SIZE", 7)
-    monkeypatch.setattr(family_scores, "_LISTED_AT_ONCE", 40)
-    monkeypatch.setattr(family_walk, "_SPARE_PLACES", 0)
+    monkeypatch.setattr(family_scores, "_BUFFER_SIZE", 40)
+    monkeypatch.setattr(family_walk, "_SPARE_ROWS", 0)
     seed, hub_limit = request.param
     facts = tied_facts(seed)
     document = random_document(seed, facts, hub_limit)
@@ -104,7 +104,7 @@ def test_the_best_tails_without_self_loops_equal_those_of_the_scores(drawn, top)
     rules, graph, known = drawn
     everyone = np.arange(len(graph.entities))
     for relation in range(len(graph.relations)):
-        wanted = Wanted(relation, everyone[2:], everyone[:-1], may_loop=False, top=top)
+        wanted = TailRequest(relation, everyone[2:], everyone[:-1], may_loop=False, top=top)
         found = rules.best_tails(graph, known, wanted)
         np.testing.assert_equal(found, Predictor.best_tails(rules, graph, known, wanted))
         assert bool(len(found.scores)) == bool(rules.section(relation).families)
@@ -115,7 +115,7 @@ def test_the_best_facts_are_found_from_either_end(drawn, fewer):
     rules, graph, known = drawn
     everyone = np.arange(len(graph.entities))
     for relation in (0, 1):
-        wanted = Wanted(relation, everyone, everyone)._replace(**{fewer: np.delete(everyone, [1, 5])})
+        wanted = TailRequest(relation, everyone, everyone)._replace(**{fewer: np.delete(everyone, [1, 5])})
         every_fact = Predictor.best_tails(rules, graph, known, wanted)
         assert as_set(rules.best_tails(graph, known, wanted)) == as_set(every_fact)
         for top in (1, 3, 20):
@@ -123,7 +123,7 @@ def test_the_best_facts_are_found_from_either_end(drawn, fewer):
                 every_fact.scores[:top]
             )
             least = every_fact.scores[:top][-1] - 1e-6
-            found = rules.best_tails(graph, known, wanted._replace(least_score=least))
+            found = rules.best_tails(graph, known, wanted._replace(min_score=least))
             assert as_set(found) == as_set(take_rows(every_fact, every_fact.scores >= least))
 
 

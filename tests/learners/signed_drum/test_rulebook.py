@@ -9,7 +9,7 @@ from helpers import dense, graph_of, named, random_case, twins
 import nsrules
 from nsrules.learners.signed_drum.patterns import pattern_text
 from nsrules.learners.signed_drum.to_rulebook import to_rulebook
-from nsrules.predictors.chains import Rule, Step
+from nsrules.predictors.chains import ChainRule, Step
 
 
 def edit(folder, change):
@@ -125,6 +125,6 @@ def test_a_pattern_on_one_line_names_only_the_strongest_choices():
     graph = graph_of([], 2, 20)
     many = Step({relation: 1 - relation / 100 for relation in range(20)})
     with_a_faint_one = Step({0: 1.0, 1: 0.001})
-    text = pattern_text(graph, Rule(1.0, 1.0, (many, with_a_faint_one, Step({1: 1.0}))), labels=False)
+    text = pattern_text(graph, ChainRule(1.0, 1.0, (many, with_a_faint_one, Step({1: 1.0}))), labels=False)
     names = [graph.relations[relation] for relation in range(8)]
     assert text == f"({' | '.join(names)} | …) / ({names[0]} | …) / {names[1]}"

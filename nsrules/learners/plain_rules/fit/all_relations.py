@@ -17,9 +17,9 @@ from nsrules.learners.plain_rules.fit.examples import QuerySet
 from nsrules.learners.plain_rules.fit.relation import FitOptions, fit_size_path
 from nsrules.learners.plain_rules.fit.schedule import MAX_SAMPLE_SIZE, Schedule, effort
 from nsrules.learners.plain_rules.fit.size_path import FittedRelation
-from nsrules.learners.plain_rules.rules import MOST_RULES, MOST_TESTS
+from nsrules.learners.plain_rules.rules import DEFAULT_MAX_RULES, DEFAULT_MAX_TESTS
 from nsrules.settings import Settings, given_or
-from nsrules.training.batches import is_worth_asking, thinned
+from nsrules.training.batches import is_worth_asking, with_edge_dropout
 from nsrules.training.budget import warn_of_time_limit
 from nsrules.training.task import Task
 from nsrules.training.training_data import MANY_FACTS, TrainingData
@@ -45,8 +45,13 @@ class FitPlan:
         graphs = [data.graph]
         if data.graph.fact_count < MANY_FACTS:
             rng = np.random.default_rng(settings.seed)
-            graphs += [thinned(data.graph, hp.DROPOUT, rng) for _ in range(hp.DROPOUT_GRAPHS)]
-        return cls(given_or(settings.rules, MOST_RULES), given_or(settings.tests, MOST_TESTS), settings.seed, graphs)
+            graphs += [with_edge_dropout(data.graph, hp.DROPOUT, rng) for _ in range(hp.DROPOUT_GRAPHS)]
+        return cls(
+            given_or(settings.rules, DEFAULT_MAX_RULES),
+            given_or(settings.tests, DEFAULT_MAX_TESTS),
+            settings.seed,
+            graphs,
+        )
 
 
 def training_queries(data: TrainingData, graph: Graph, triples: np.ndarray, rng: np.random.Generator) -> QuerySet:
@@ -97,10 +102,10 @@ def _fit_in_parallel(
     threads_per_relation = thread_count() // threads
 
     def timed_fit(relation: int, size: int) -> tuple[int, FittedRelation, float]:
-        began = task.clock.own_seconds()
+        began = task.clock.local_seconds()
         with use_threads(threads_per_relation):
             fitted = fit_relation(task.data, teacher, plan, relation, size)
-        return relation, fitted, task.clock.own_seconds() - began
+        return relation, fitted, task.clock.local_seconds() - began
 
     running: set[Future[tuple[int, FittedRelation, float]]] = set()
     with ThreadPoolExecutor(threads) as pool:

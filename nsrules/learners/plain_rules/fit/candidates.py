@@ -13,8 +13,8 @@ from nsrules.graph.queries import Queries
 from nsrules.graph.steps import Feature, reverse
 from nsrules.learners.plain_rules.fit import hyperparameters as hp
 from nsrules.learners.plain_rules.fit.examples import Examples, QueryScorer
-from nsrules.predictors.drawing import bodies_of
-from nsrules.settings import MOST_STEPS
+from nsrules.predictors.path_sampling import bodies_of
+from nsrules.settings import MAX_BODY_LENGTH
 
 _PATHS_PER_CELL = 2  # sampled for each of the teacher's rules
 _TRACED_CELLS = np.array([0, 1, 2, -2, -1])  # the answer, and the two best and two worst negative samples
@@ -86,7 +86,7 @@ def _wildcard_templates(relation: int, linked: int, length: int) -> list[Body]:
         bodies.append(wildcards)
         if count < length:
             bodies += [(*wildcards, relation), (relation, *wildcards)]
-    if 3 < length < MOST_STEPS:  # the graph is sparse, so one more step is cheap and reaches more answers
+    if 3 < length < MAX_BODY_LENGTH:  # the graph is sparse, so one more step is cheap and reaches more answers
         bodies.append((linked,) * (length + 1))
     return bodies
 

@@ -4,19 +4,19 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nsrules.kernels.bodies.family_fit import Weights
+from nsrules.kernels.bodies.family_fit import FamilyParameters
 from nsrules.kernels.runtime.lanes import LANES
 from nsrules.learners.plain_rules.fit.family_fit import FamilyFit
 from nsrules.learners.plain_rules.fit.pool import Pool, Terms
-from nsrules.learners.plain_rules.rules import ENDS, Family, Prior, RelationRules, Rule
+from nsrules.learners.plain_rules.rules import ENDS, Family, PriorTerm, RelationRules, Rule
 
 
 def _rounded(number: float) -> float:
     return float(f"{number:.4g}")
 
 
-def to_rules(rules: np.ndarray, weights: Weights, terms: Terms) -> RelationRules:
-    """Convert the parameters into rules. Gains return to the masses' original scale, and all numbers get four digits."""
+def to_rules(rules: np.ndarray, weights: FamilyParameters, terms: Terms) -> RelationRules:
+    """Convert the parameters into rules. Gains return to the masses' original scale. All numbers get four digits."""
     families = []
     for lane in np.flatnonzero(weights.gains.any(axis=0)):
         members = np.flatnonzero(weights.gains[:, lane])
@@ -25,7 +25,7 @@ def to_rules(rules: np.ndarray, weights: Weights, terms: Terms) -> RelationRules
         own = [Rule(body, _rounded(gain), tests) for (body, tests), gain in zip(premises, gains, strict=True)]
         families.append(Family(_rounded(weights.families[lane]), tuple(own)))
     priors = [
-        Prior(end, feature, _rounded(weight))
+        PriorTerm(end, feature, _rounded(weight))
         for end, features, row in zip(ENDS, terms.features, weights.prior, strict=True)
         for feature, weight in zip(features, row, strict=False)
         if weight

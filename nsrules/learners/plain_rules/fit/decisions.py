@@ -13,7 +13,7 @@ from nsrules.learners.plain_rules.fit.all_relations import training_queries
 from nsrules.learners.plain_rules.fit.refit import refit
 from nsrules.learners.plain_rules.listing import prior_texts
 from nsrules.learners.plain_rules.predictor import PlainRules
-from nsrules.learners.plain_rules.rules import Family, Prior, RelationRules
+from nsrules.learners.plain_rules.rules import Family, PriorTerm, RelationRules
 from nsrules.rules.clauses import ARROW, EXCEPTION_ARROW
 from nsrules.rules.premise_parsing import WrittenRule, parse_premise
 from nsrules.rules.premise_text import premise_text
@@ -98,7 +98,7 @@ def _after_decisions(
     if not len(training.queries):
         return kept
 
-    def is_barred(prior: Prior) -> bool:
+    def is_barred(prior: PriorTerm) -> bool:
         return prior_texts(graph, relation, prior)[0] in unwanted
 
     new = refit(model, relation, kept, added, training, model.hub_limit, rng, is_barred)

@@ -7,7 +7,15 @@ from dataclasses import replace
 import numpy as np
 from scipy.sparse import csr_array
 
-from nsrules.kernels.bodies.family_fit import Cells, Descent, Weights, assess, descend, removals, unflatten
+from nsrules.kernels.bodies.family_fit import (
+    AdamSettings,
+    FamilyParameters,
+    TrainingCells,
+    assess,
+    descend,
+    removals,
+    unflatten,
+)
 from nsrules.kernels.runtime.lanes import LANES
 from nsrules.learners.plain_rules.fit import hyperparameters as hp
 from nsrules.learners.plain_rules.fit.pool import Pool, with_values
@@ -17,12 +25,12 @@ _MIN_PROBABILITY = 2e-3
 _MAX_HESSIAN_CELLS = 60_000
 
 
-def with_masses(cells: Cells, masses: csr_array) -> Cells:
+def with_masses(cells: TrainingCells, masses: csr_array) -> TrainingCells:
     """Return the cells with these masses [C, M]."""
     return cells._replace(mass_starts=masses.indptr, rules=masses.indices, masses=masses.data)
 
 
-def _query_of_cell(cells: Cells) -> np.ndarray:
+def _query_of_cell(cells: TrainingCells) -> np.ndarray:
     return np.arange(len(cells.ends)).repeat(np.diff(cells.starts))
 
 
@@ -56,15 +64,15 @@ class FamilyFit:
         self.family_weights[family] = weight
 
     @property
-    def cells(self) -> Cells:
+    def cells(self) -> TrainingCells:
         """Return the training cells, with the masses of the current rules."""
         return with_masses(self.pool.cells, self.masses)
 
     @property
-    def weights(self) -> Weights:
+    def weights(self) -> FamilyParameters:
         """Return the current parameters in the kernels' format."""
         parts = np.exp(self.log_gains) * self.membership, self.family_weights, self.prior
-        return Weights(*(np.ascontiguousarray(part, np.float32) for part in parts))
+        return FamilyParameters(*(np.ascontiguousarray(part, np.float32) for part in parts))
 
     def _flat(self, for_gains: object, for_families: object, for_prior: object, dtype: type = np.float32) -> np.ndarray:
         """Concatenate values for the three kinds of parameter. A scalar is broadcast over its kind."""
@@ -84,7 +92,7 @@ class FamilyFit:
         linear_penalties = self.pool.query_count * self.pool.gain_penalties[self.rules, None]
         min_log_gain, max_log_gain = hp.LOG_GAIN_RANGE
         min_weight, max_weight = hp.WEIGHT_RANGE
-        descent = Descent(
+        descent = AdamSettings(
             free=self._flat(self.membership, self.membership.any(axis=0), self.prior_in_use, bool),
             rates=rate_factor * self._flat(hp.GAIN_RATE, hp.FAMILY_RATE, hp.PRIOR_RATE),
             ridges=self._flat(hp.GAIN_RIDGE, hp.FAMILY_RIDGE, hp.PRIOR_RIDGE) / self.pool.query_count,

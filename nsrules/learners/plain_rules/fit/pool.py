@@ -9,7 +9,7 @@ from scipy.sparse import csr_array, vstack
 
 from nsrules.graph.premises import Premise
 from nsrules.graph.steps import Feature
-from nsrules.kernels.bodies.family_fit import Cells
+from nsrules.kernels.bodies.family_fit import TrainingCells
 from nsrules.kernels.bodies.negative_sampling import TEMPERATURE
 from nsrules.learners.plain_rules.fit import hyperparameters as hp
 from nsrules.learners.plain_rules.fit.examples import BodyMasses, Examples, softmax_by_query
@@ -19,7 +19,7 @@ from nsrules.learners.plain_rules.fit.examples import BodyMasses, Examples, soft
 class Pool:
     """The M candidate rules and the prior features of a relation, evaluated at the C cells of its training queries."""
 
-    cells: Cells  # without masses
+    cells: TrainingCells  # without masses
     masses: csr_array  # [C, M]
     signs: np.ndarray  # [M] 1 for a rule, −1 for an exception, and 0 for a candidate that may be neither
     penalties: np.ndarray  # [M] the complexity penalties, which are at least 1
@@ -41,11 +41,11 @@ def true_targets(parts: Sequence[Examples]) -> np.ndarray:
     return np.concatenate([part.true_targets() for part in parts])
 
 
-def cells_of(parts: Sequence[Examples], features: Sequence[list[Feature]]) -> Cells:
+def cells_of(parts: Sequence[Examples], features: Sequence[list[Feature]]) -> TrainingCells:
     """Concatenate examples into cells that have the true targets, and no masses yet."""
     sizes = np.concatenate([np.diff(part.starts) for part in parts])
     starts = np.concatenate([[0], sizes.cumsum()])
-    return Cells(
+    return TrainingCells(
         starts=starts,
         ends=np.concatenate([np.full(len(part.queries), int(part.asks_head)) for part in parts]),
         importance=np.ones(len(sizes), np.float32),
@@ -70,7 +70,9 @@ def with_values(masses: csr_array, values: np.ndarray) -> csr_array:
     return csr_array((values, masses.indices, masses.indptr), masses.shape)
 
 
-def _signs(true: Cells, is_false: np.ndarray, teacher: np.ndarray, masses: csr_array, repeats: float) -> np.ndarray:
+def _signs(
+    true: TrainingCells, is_false: np.ndarray, teacher: np.ndarray, masses: csr_array, repeats: float
+) -> np.ndarray:
     """Return [M] 1 for a body that may be a rule, −1 for one that may be an exception, and 0 for the others.
 
     An exception must mean what a reader expects: by itself it marks wrong answers, and does not merely offset another

@@ -14,7 +14,7 @@ from nsrules.learners.plain_rules.fit.candidates import default_features
 from nsrules.learners.plain_rules.fit.conversion import fits_the_lanes, from_rules, to_rules
 from nsrules.learners.plain_rules.fit.examples import Examples, QueryScorer, QuerySet, examples_of
 from nsrules.learners.plain_rules.fit.pool import make_pool, masses_of, true_targets
-from nsrules.learners.plain_rules.rules import ENDS, Prior, RelationRules
+from nsrules.learners.plain_rules.rules import ENDS, PriorTerm, RelationRules
 
 _STEPS = 100  # of Adam, before and after each added rule is assigned to a family
 _MIN_SAVING = 1.0  # nats by which an added rule must lower the loss, summed over all queries
@@ -29,7 +29,7 @@ def refit(
     training: QuerySet,
     hub_limit: int | None,
     rng: np.random.Generator,
-    is_barred: Callable[[Prior], bool] = lambda _: False,
+    is_barred: Callable[[PriorTerm], bool] = lambda _: False,
 ) -> RelationRules:
     """Fit the weights of the `rules` again, starting from their current values, with some premises `added`.
 
@@ -42,7 +42,7 @@ def refit(
     features = []
     for end, asked in zip(ENDS, (relation, graph.inverse(relation)), strict=True):
         listed = [prior.feature for prior in rules.priors_of(end)] if rules.priors else default_features(graph, asked)
-        listed = [feature for feature in listed if not is_barred(Prior(end, feature, weight=0.0))]
+        listed = [feature for feature in listed if not is_barred(PriorTerm(end, feature, weight=0.0))]
         features.append(list(dict.fromkeys(listed))[: hp.PRIOR_FEATURES])
 
     # An edited file may have more families than a fit has lanes. They take turns, as in block coordinate descent.

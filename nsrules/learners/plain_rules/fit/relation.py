@@ -10,7 +10,7 @@ from nsrules.graph import Graph
 from nsrules.graph.premises import Premise
 from nsrules.graph.queries import Queries
 from nsrules.graph.steps import facts_of
-from nsrules.kernels.bodies.family_fit import Cells, Weights, assess
+from nsrules.kernels.bodies.family_fit import FamilyParameters, TrainingCells, assess
 from nsrules.learners.plain_rules.fit import hyperparameters as hp
 from nsrules.learners.plain_rules.fit.candidates import Teacher, candidate_bodies, candidate_features
 from nsrules.learners.plain_rules.fit.conversion import to_rules
@@ -20,7 +20,7 @@ from nsrules.learners.plain_rules.fit.pool import Terms, cells_of, make_pool, ma
 from nsrules.learners.plain_rules.fit.refinement.proposals import Proposer
 from nsrules.learners.plain_rules.fit.refinement.refine import refine
 from nsrules.learners.plain_rules.fit.size_path import DEFAULT_RULE_PENALTY, Pruned, SizePath
-from nsrules.learners.plain_rules.rules import MOST_RULES, RelationRules
+from nsrules.learners.plain_rules.rules import DEFAULT_MAX_RULES, RelationRules
 from nsrules.rules import clauses
 from nsrules.rules.clauses import Clause
 
@@ -65,7 +65,7 @@ def fit_size_path(
     features = candidate_features(teacher, graph, relation), candidate_features(teacher, graph, graph.inverse(relation))
     pool, terms = make_pool(parts, premises, masses_of(parts, premises, hub_limit), features, len(training[0].queries))
 
-    size = max(options.max_rules, MOST_RULES)  # a short list is better if it is pruned from a longer one
+    size = max(options.max_rules, DEFAULT_MAX_RULES)  # a short list is better if it is pruned from a longer one
     initial_rules = np.flatnonzero(pool.is_initial)[: max(hp.INITIAL_RULES, 2 * size)]
     fit = FamilyFit(pool, initial_rules, rng, hp.EXCEPTION_FAMILIES)
     _select_rules(graph, relation, fit, terms, size, options)
@@ -114,12 +114,12 @@ class _Validation:
 
     def __init__(self, parts: Sequence[Examples], rules: np.ndarray, terms: Terms, hub_limit: int | None) -> None:
         self.rules = rules
-        self.cells: Cells = cells_of(parts, terms.features)
+        self.cells: TrainingCells = cells_of(parts, terms.features)
         self.is_false = np.concatenate([part.has_false_answer for part in parts])
         self.masses = masses_of(parts, [terms.premises[rule] for rule in rules], hub_limit).at_cells
         self.masses.data /= terms.units[rules][self.masses.indices]
 
-    def losses(self, rules: np.ndarray, weights: Weights) -> np.ndarray:
+    def losses(self, rules: np.ndarray, weights: FamilyParameters) -> np.ndarray:
         """Return each query's loss under some of the rules: −ln p of a true answer, and −ln(1 − p) of a false one."""
         columns = np.flatnonzero(np.isin(self.rules, rules))
         losses, forward = assess(with_masses(self.cells, self.masses[:, columns]), weights)
@@ -167,5 +167,5 @@ def approximate(teacher: Teacher, graph: Graph, relation: int, hides_every_link:
     rng = np.random.default_rng(0)
     queries = Queries.from_facts(graph, rng.permutation(facts)[:_APPROXIMATED_FACTS])
     training = QuerySet(graph, graph.stated, queries.hiding(graph, every_link=hides_every_link))
-    path = fit_size_path(teacher, relation, [training], None, FitOptions(MOST_RULES, effort=0.5), rng)
+    path = fit_size_path(teacher, relation, [training], None, FitOptions(DEFAULT_MAX_RULES, effort=0.5), rng)
     return path.models[path.best_index(len(facts), DEFAULT_RULE_PENALTY)].rules

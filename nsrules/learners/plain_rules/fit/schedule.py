@@ -104,7 +104,7 @@ class Schedule:
             return QUICK_FIT
         if not self.follows_clock:
             return self.planned_sizes[waiting[0]]
-        seconds_left = self.deadline - self.clock.own_seconds()
+        seconds_left = self.deadline - self.clock.local_seconds()
         # The other threads are still busy with relations that are no longer waiting.
         cores = threads * len(waiting) / (len(waiting) + (threads - 1) / 2)
         speed = self.estimated_so_far / self.measured_so_far

@@ -7,7 +7,7 @@ import numpy as np
 
 from nsrules.graph.premises import TEST_TYPES
 from nsrules.graph.steps import Feature
-from nsrules.learners.plain_rules.rules import Family, Prior, RelationRules, Rule
+from nsrules.learners.plain_rules.rules import Family, PriorTerm, RelationRules, Rule
 
 DEFAULT_RULE_PENALTY = 5.0  # nats per rule, where there are too few held-out queries to choose the penalty
 
@@ -57,7 +57,7 @@ class FittedRelation(NamedTuple):
         for (families, priors, itself), loss, held_out_losses in saved_models:
             rules = RelationRules(
                 tuple(Family(weight, tuple(map(_restored_rule, members))) for weight, members in families),
-                tuple(Prior(end, Feature(*feature), weight) for end, feature, weight in priors),
+                tuple(PriorTerm(end, Feature(*feature), weight) for end, feature, weight in priors),
                 itself,
             )
             models.append(Pruned(rules, loss, held_out_losses))

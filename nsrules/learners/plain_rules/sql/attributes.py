@@ -8,7 +8,7 @@ as missing would silently give wrong scores.
 import re
 from collections.abc import Collection, Iterator, Sequence
 
-from nsrules.data.attributes.declared import POINT
+from nsrules.data.attributes.declared_types import POINT
 from nsrules.graph.attributes import Attribute, Attributes, attribute_names, attribute_rows
 from nsrules.graph.names import Names
 from nsrules.learners.plain_rules.sql.literals import Value, literal, spellings_table, values_table
@@ -63,7 +63,7 @@ def _matches(pattern: str) -> str:
 
 
 def _format(attribute: Attribute) -> str:
-    from nsrules.data.attributes.texts import are_booleans  # imports pyarrow, which opening a model does not need
+    from nsrules.data.attributes.categorical import are_booleans  # imports pyarrow, which opening a model does not need
 
     if attribute.kind == "number" and attribute.way == POINT:
         return "decimal"
@@ -72,7 +72,7 @@ def _format(attribute: Attribute) -> str:
 
 def tables(attributes: Attributes, tested: Collection[str]) -> list[str]:
     """Write `nsr_attributes`, the non-empty rows, and `nsr_values`, the validated values of the `tested` attributes."""
-    from nsrules.data.attributes.texts import MISSING_MARKS
+    from nsrules.data.attributes.categorical import MISSING_VALUE_MARKERS
 
     formats: list[Sequence[Value]] = []
     categories: list[Sequence[Value]] = [(-1, "")]  # SQL has no empty list
@@ -85,7 +85,7 @@ def tables(attributes: Attributes, tested: Collection[str]) -> list[str]:
         is_number=_matches(_NUMBER),
         may_be_thousands=_matches(_THOUSANDS),
         is_date=_matches(_DATE),
-        missing_marks=", ".join(map(literal, sorted(MISSING_MARKS))),
+        missing_marks=", ".join(map(literal, sorted(MISSING_VALUE_MARKERS))),
     )
     return [
         spellings_table("nsr_attribute_names", attribute_names(attributes)),

@@ -13,7 +13,7 @@ from nsrules.graph.self_loops import has_self_loops
 from nsrules.learners.plain_rules.rules import RelationRules
 from nsrules.learners.plain_rules.sql import rule_tests
 from nsrules.learners.plain_rules.sql.literals import Value, spellings_table, values_table
-from nsrules.predictors.base import LEAST_SLOPE, Curve
+from nsrules.predictors.base import MIN_SLOPE, Curve
 
 _ROOT = -1  # the node of the empty body; also a placeholder that matches no id
 
@@ -177,5 +177,5 @@ def model_query(
         moves = rule_tests.passing(_MOVES.format(before=depth, cut=cut), trie.guarded, depth)
         parts.append(_STEP.format(after=depth + 1, moves=moves))
     masses = " UNION ALL ".join(f"SELECT * FROM nsr_mass_{depth + 1}" for depth in range(max_length))
-    parts.append(_SCORES.format(masses=masses, least_slope=LEAST_SLOPE))
+    parts.append(_SCORES.format(masses=masses, least_slope=MIN_SLOPE))
     return _HEADING + rule_tests.heading(trie.guarded) + "\nWITH\n" + ",\n".join(parts)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from nsrules.data.tables.coding import blocks
+from nsrules.data.tables.name_encoder import batched
 from nsrules.graph import Graph
 from nsrules.learners.plain_rules.sql.attributes import unambiguous_rows
 from nsrules.learners.plain_rules.sql.literals import literal
@@ -13,7 +13,7 @@ _ROWS_PER_STATEMENT = 1000
 def _table(name: str, columns: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[str]:
     declared = ", ".join(f"{column} STRING" for column in columns)
     yield f"CREATE TABLE {name} ({declared});"
-    for block in blocks(rows, _ROWS_PER_STATEMENT):
+    for block in batched(rows, _ROWS_PER_STATEMENT):
         values = ", ".join(f"({', '.join(map(literal, row))})" for row in block)
         yield f"INSERT INTO {name} VALUES {values};"
 

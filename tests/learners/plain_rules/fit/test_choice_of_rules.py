@@ -10,7 +10,7 @@ SIZES = (8, 4, 2, 1, 0)
 
 
 def fit_of(losses, held_out, facts=1000, queries=200, noise=0.0, is_validated=True, seed=0):
-    """Make a size path with these mean losses for each of the SIZES. Its last model, without a prior, loses one more."""
+    """Make a size path with these mean losses for each of the SIZES. Its last model loses one more."""
     rng = np.random.default_rng(seed)
     models = []
     for size, loss, held_out_loss in zip(SIZES, losses, held_out, strict=True):

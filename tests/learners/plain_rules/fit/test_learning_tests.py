@@ -9,7 +9,7 @@ import pytest
 from training.training_helpers import prizes
 
 import nsrules
-from nsrules.data.attributes.for_models import for_learning
+from nsrules.data.attributes.preparation import prepare_attributes
 from nsrules.learners.plain_rules.fit.refinement.thresholds import round_numbers
 from nsrules.learners.plain_rules.fit.size_path import FittedRelation, Pruned, SizePath
 
@@ -106,7 +106,9 @@ def test_round_thresholds_end_at_the_value_itself(value):
 
 def test_numbered_classes_are_not_the_entities_with_those_numbers():
     table = pandas.DataFrame({"id": ["0", "1", "2"], "topic": [1, 2, 2]})
-    data = for_learning(nsrules.load_data([("0", "cites", "1"), ("1", "cites", "2")], attributes=table), ["topic"])
+    data = prepare_attributes(
+        nsrules.load_data([("0", "cites", "1"), ("1", "cites", "2")], attributes=table), ["topic"]
+    )
     assert ("0", "topic", "topic 1") in map(data.known.named, data.known.facts)
 
 

@@ -123,7 +123,7 @@ def _within_budget(graph: Graph, entities: np.ndarray) -> np.ndarray:
 def _shared_ends(
     graph: Graph, entities: np.ndarray, is_allowed: np.ndarray
 ) -> tuple[csr_array, list[partial[HasFact]]]:
-    """Find where several of the entities lead by the same one or two steps. Returns [N, features] and their test factories."""
+    """Find targets that several entities reach by the same one or two steps, as features [N, P] and their tests."""
     count = len(graph.entities)
     owners, steps, targets = _neighbours(graph, entities, is_allowed)
     (near,) = np.nonzero(_within_budget(graph, targets))

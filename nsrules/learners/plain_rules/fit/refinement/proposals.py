@@ -41,7 +41,7 @@ class Proposal(NamedTuple):
 
 
 def _allowed_steps(graph: Graph, relation: int, parts: Sequence[Examples]) -> np.ndarray:
-    """Mark [2R] the steps that may be tested. Entity features ignore hiding, so a relation that is often hidden is left out."""
+    """Mark [2R] the steps that may be tested. Features ignore hiding, so often hidden relations are left out."""
     hidden = np.concatenate([part.queries.hidden.ravel() for part in parts])
     counts = np.bincount(hidden[hidden != NONE] % len(graph.relations), minlength=len(graph.relations))
     is_left_out = counts > _OFTEN_HIDDEN * sum(len(part.queries) for part in parts)

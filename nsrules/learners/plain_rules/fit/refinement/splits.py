@@ -53,8 +53,6 @@ class _Bound(NamedTuple):
 class _Pairs(NamedTuple):
     """The pairs of entities that two variables take."""
 
-    firsts: np.ndarray  # [pairs]
-    seconds: np.ndarray  # [pairs]
     moments: np.ndarray  # [pairs, 5]
     min_significance: float
 
@@ -64,22 +62,9 @@ class _Pairs(NamedTuple):
         """Return the best threshold of the pairs' `values`, if one is significant."""
         scan = ThresholdScan(values, self.moments)
         cut = scan.best(direction, self.min_significance)
-        if cut is None or not self._holds_across_entities(values, cut.value):
+        if cut is None:
             return None
         return _Bound(scan.roundest(cut, rounding(cut.value)), cut.gain)
-
-    def _holds_across_entities(self, values: np.ndarray, threshold: float) -> bool:
-        """Test a threshold again with errors clustered by entity, since the pairs of one entity are not independent."""
-        known = np.isfinite(values)
-        passes = values[known] >= threshold
-        errors, curvatures, *_ = self.moments[known].T
-        excesses = (passes - np.average(passes, weights=curvatures + 1e-12)) * errors
-        for entities in (self.firsts[known], self.seconds[known]):
-            by_entity = np.bincount(np.unique(entities, return_inverse=True)[1], excesses)
-            significance = by_entity.sum() ** 2 / 2 / (by_entity @ by_entity)  # at most half the number of entities
-            if significance < min(self.min_significance, len(by_entity) / 5):
-                return False
-        return True
 
 
 class Splitter(NamedTuple):
@@ -143,7 +128,7 @@ class Splitter(NamedTuple):
         count = len(self.graph.entities)
         keys, unit_moments = errors.by_unit(errors.entities[:, first] * count + errors.entities[:, second])
         firsts, seconds = np.divmod(keys, count)
-        pairs = _Pairs(firsts, seconds, unit_moments, self.min_significance)
+        pairs = _Pairs(unit_moments, self.min_significance)
         for name, other_name in self._attribute_pairs(np.unique(firsts), np.unique(seconds)):
             kind = self.graph.attributes[name].kind
             equal = Comparison(second, other_name, first, name, "=", 0.0, "days" if kind == "date" else kind)

@@ -20,7 +20,7 @@ _SENTENCE_LENGTH = 100
 _MAX_CODE_SHARE = 0.02  # the fraction of a numeric column that may look like codes, such as 05
 _MIN_SERIAL_NUMBERS = 100  # fewer may be years
 
-MISSING_MARKS = {
+MISSING_VALUE_MARKERS = {
     *("na", "n/a", "n.a.", "n.a", "nan", "nat", "<na>", "null", "(null)", "none", "nil", "\\n", "(blank)"),
     *("-", "--", "---", "–", "—", "?", ".", "0000-00-00", "0000-00-00 00:00:00"),
     *map(str.lower, SPREADSHEET_ERRORS),
@@ -38,7 +38,7 @@ def _among(texts: Any, wanted: Sequence[str]) -> np.ndarray:
 
 def missing_marks(texts: Any) -> np.ndarray:
     """[D] whether each text stands for a missing number or date."""
-    return _among(pc.ascii_lower(texts), list(MISSING_MARKS))
+    return _among(pc.ascii_lower(texts), list(MISSING_VALUE_MARKERS))
 
 
 def missing_among_texts(texts: Any, is_mark: np.ndarray, known: Sequence[str]) -> np.ndarray:

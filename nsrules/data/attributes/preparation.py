@@ -7,7 +7,7 @@ from itertools import groupby
 import numpy as np
 
 from nsrules.data.attributes.classes import ANY_CATEGORY, holds_classes, with_attribute_as_relation
-from nsrules.data.attributes.declared import parse_header
+from nsrules.data.attributes.declared_types import parse_header
 from nsrules.data.attributes.leaks import without_leaks
 from nsrules.data.attributes.loading import under_known_names, with_cells
 from nsrules.data.dataset import Dataset
@@ -45,7 +45,7 @@ def _require_linked_values(dataset: Dataset) -> None:
         )
 
 
-def for_learning(dataset: Dataset, relation_names: Sequence[str]) -> Dataset:
+def prepare_attributes(dataset: Dataset, relation_names: Sequence[str]) -> Dataset:
     """Prepare the dataset for learning the named relations. A named categorical attribute becomes a relation."""
     if not dataset.attributes and not dataset.attribute_results:
         return dataset

@@ -17,7 +17,7 @@ _FACTS_PER_CHUNK = 5000
 _MAX_DICT_ENCODED = 1_000_000  # names, counting repeats; the rest are encoded by Arrow
 
 
-def blocks(items: Iterable[Item], size: int = _BATCH_SIZE) -> Iterator[list[Item]]:
+def batched(items: Iterable[Item], size: int = _BATCH_SIZE) -> Iterator[list[Item]]:
     """Yield the items in lists of `size`. The last may be shorter."""
     rest = iter(items)
     while batch := list(itertools.islice(rest, size)):
@@ -56,7 +56,7 @@ class NameEncoder:
         """Use Arrow's dictionary encoding, which is three times as fast as a dict that has outgrown the CPU cache."""
         import pyarrow
 
-        chunks = [pyarrow.array(batch, pyarrow.large_string()) for batch in blocks(names, 3 * _FACTS_PER_CHUNK)]
+        chunks = [pyarrow.array(batch, pyarrow.large_string()) for batch in batched(names, 3 * _FACTS_PER_CHUNK)]
         if not chunks:
             return []
         chunks = pyarrow.chunked_array(chunks).dictionary_encode().chunks
