@@ -32,7 +32,7 @@ os.environ["NSRULES_MIRROR"] = "http://127.0.0.1:1"  # no test reaches for the r
 NEURAL = ["signed-drum", "drum", "neural-lp"]
 METHODS = ["plain-rules", *NEURAL, "anyburl", "rnnlogic"]
 QUICK = {
-    "plain-rules": {"rank": 8, "epochs": 2, "rules": 8, "fitted_facts": 40},
+    "plain-rules": {"rank": 8, "epochs": 2, "rules": 8, "fitted_facts": 60},
     "signed-drum": {"rank": 8},
     "rnnlogic": {"effort": 0.02, "epochs": 1, "rules": 30, "decay": 2},
     "anyburl": {"epochs": 8},

@@ -116,7 +116,7 @@ def test_one_relation():
 @pytest.mark.parametrize("method", METHODS)
 def test_one_fact(method):
     model = nsrules.learn([("a", "r", "b")], method=method, epochs=1)
-    assert model.record["test"] is None and [answer.entity for answer in model.predict("a", "r").answers] == ["a"]
+    assert model.record["test"] is None and model.predict("a", "r").answers == []  # b is known, and a is a self-loop
     assert len(model.score()) == 1 and all(fact.tail != "b" for fact in model.complete() if fact.head == "a")
     with pytest.raises(InputError, match="no test facts"):
         model.evaluate()

@@ -132,6 +132,8 @@ class Assessment:
         may_have_competitor = np.flatnonzero(~supported & self.has_one_answer)
         contradicted[may_have_competitor] |= self.competitors(may_have_competitor).contradict()
         contradicted &= self.log_odds < 0  # a fact that is more likely than not is never contradicted
+        if self.checked_log_odds is not None:
+            contradicted &= ~self._is_checked | (self.checked_log_odds < 0)
         contradicted |= self._is_impossible
         return np.select([supported, contradicted], [SUPPORTED, CONTRADICTED], NO_EVIDENCE)
 

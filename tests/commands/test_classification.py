@@ -71,7 +71,7 @@ def test_evaluate_finds_negatives_in_the_folder_or_in_other_data(checked, learne
 
 
 def test_mined_rules_among_hubs_judge_checked_facts_without_ranking_them(learned, splits, monkeypatch):
-    monkeypatch.setattr(mined, "_SEGMENT_AMONG_HUBS", 0)
+    monkeypatch.setattr(mined, "_HUB_SEGMENT_SIZE", 0)
     monkeypatch.setattr(mined.MinedRules, "rank_answers", None)
     contents = replace(learned("anyburl").contents, data=nsrules.Dataset.from_splits(splits), calibration={})
     assert nsrules.Model(contents).evaluate().accuracy > 0.9

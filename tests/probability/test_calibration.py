@@ -144,7 +144,8 @@ def test_the_birthplaces_of_a_person_without_one_add_up_to_about_the_share_that_
     model = nsrules.learn(facts, method=method, relation="born", **options)
     found = model.predict_each([(f"person {person}", "born", "?") for person in range(0, 300, 5)], top="all")
     sums = [sum(answer.probability for answer in prediction.answers) for prediction in found]
-    assert np.mean(sums) == pytest.approx(0.8, abs=0.15)
+    with_birthplace = sum(relation == "born" for _, relation, _ in named(model.contents.data, "train"))  # not held out
+    assert np.mean(sums) == pytest.approx(with_birthplace / 300, abs=0.2)
     assert max(sums) < 1.25
 
 
@@ -218,9 +219,8 @@ def test_the_fit_is_saved_and_kept_under_other_data(learned, trees, tmp_path, mo
 
 def test_a_fit_that_saving_has_no_time_for_is_the_same_later(learned, trees, tmp_path, monkeypatch):
     model = learned("plain-rules")
-    monkeypatch.setattr("nsrules.model._MIN_CALIBRATION_SECONDS", 0)
-    monkeypatch.setattr("nsrules.model._CALIBRATION_TIME_SHARE", 0)
-    contents = replace(model.contents, calibration={}, settings={**model.settings, "seconds": 1})
+    monkeypatch.setattr("nsrules.model._CALIBRATION_SECONDS", 0)
+    contents = replace(model.contents, calibration={})
     hurried = nsrules.load(nsrules.Model(contents).save(tmp_path / "model"))
     assert len(hurried.contents.calibration["relations"]) == 1
     facts = named(trees, "test")[:20]

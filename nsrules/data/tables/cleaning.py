@@ -189,13 +189,11 @@ def _truth_columns(table: TripleTable) -> list[int]:
     if evident or table.has_properties:
         return evident
     alone = len(table.column_names) == len(table.uses) + 1
-    possible = [
-        index for index, column in columns.items() if column.may_mark(alone) or (alone and column.has_only_ticks())
-    ]
+    possible = [index for index, column in columns.items() if column.may_mark(alone)]
     if not possible or (table.is_headerless and len(possible) == 1):  # as in the benchmarks of triple classification
         return possible
     name = table.column_names[possible[0]]
     raise InputError(
         f"{table.place}: the column {name!r} holds only marks such as yes, no, x, 1 and 0, so it may select rows. "
-        f"To leave out the false or unmarked rows, add {_option(table, name)}. To keep all, {_option(table, NO_TRUTH_COLUMN)}."
+        f"To take the true rows, add {_option(table, name)}. To keep all, {_option(table, NO_TRUTH_COLUMN)}."
     )

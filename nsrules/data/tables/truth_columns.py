@@ -153,6 +153,8 @@ class MarkColumn:
         name = _plain_name(self.name)
         if name in header_names.BOOKKEEPING_WORDS:
             return False
+        if alone and self.has_only_ticks():
+            return True
         if name in header_names.CLASS_WORDS or is_truth_name(self.name):
             return bool(self.false_rows.any()) and Mark.OTHER not in self.kinds
         return self.kinds == {Mark.ONE, Mark.ZERO} or (alone and self.kinds == {Mark.YES, Mark.NO})

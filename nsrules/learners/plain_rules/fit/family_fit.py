@@ -168,7 +168,8 @@ class FamilyFit:
         min_saliencies = np.array([0, hp.MIN_PRIOR_SALIENCY, hp.MIN_PRIOR_SALIENCY, 0])[groups]
 
         ridges = np.concatenate([np.full(count, hp.GAIN_RIDGE), np.full(2 * width, hp.PRIOR_RIDGE)])
-        inverse = np.linalg.inv(self._hessian() * np.outer(is_alive, is_alive) + np.diag(ridges))
+        hessian = self._hessian() * np.outer(is_alive, is_alive)
+        inverse = np.linalg.inv(hessian + np.diag(hp.DAMPING * hessian.diagonal() + ridges))
         while True:
             saliencies = parameters**2 / (2 * inverse.diagonal().clip(min=1e-30)) / penalties
             is_over_limit = np.bincount(groups[is_alive], minlength=len(limits)) > limits

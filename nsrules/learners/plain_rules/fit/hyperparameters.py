@@ -62,5 +62,6 @@ EXCEPTION_FAMILIES = 2
 INITIAL_RULES = 112
 GROWTH_ROUNDS = 2
 SIZE_RATIO = 0.7  # between successive sizes of the size path
+DAMPING = 0.02  # of the Hessian's diagonal, since one rule never takes over quite all that a pruned one did
 MAX_PRIOR_TERMS = 6  # per end
 MIN_PRIOR_SALIENCY = 0.02

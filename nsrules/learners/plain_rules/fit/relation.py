@@ -150,11 +150,13 @@ def _prune_to_nothing(
         return Pruned(to_rules(fit.rules, fit.weights, terms), fit.with_targets(targets).loss(), held_out_losses)
 
     models: list[Pruned] = []
-    for size in _sizes(options.max_rules):
+    larger_sizes = [size for size in _sizes(len(fit.rules))[1:] if size > options.max_rules]  # passed on the way
+    for size in larger_sizes + _sizes(options.max_rules):
         if not models or size < len(fit.rules):
             fit.prune(size)
             fit.train(options.steps)
-            models.append(snapshot())
+            if size <= options.max_rules:
+                models.append(snapshot())
     fit.prior = np.zeros_like(fit.prior)
     return SizePath([*models, snapshot()])
 

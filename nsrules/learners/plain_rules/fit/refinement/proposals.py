@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nsrules.graph import Graph
-from nsrules.graph.premises import Comparison, HasFact, Premise, Test, ValueTest
+from nsrules.graph.premises import Comparison, HasFact, Premise, Test, ValueTest, variables_of
 from nsrules.graph.queries import NONE
 from nsrules.learners.plain_rules.fit.examples import Examples
 from nsrules.learners.plain_rules.fit.family_fit import FamilyFit
@@ -28,6 +28,7 @@ _MAX_TRACED_PARENTS = 4
 _OFTEN_HIDDEN = 0.01  # of the queries
 _TRIALS_PER_ATTRIBUTE, _MAX_TRIALS = 20, 1000  # about how many independent tests a variable has
 _SIGNIFICANCE_MARGIN = 2.0
+_MIN_PATH_GAIN_SHARE = 0.25  # of the gain of a test on the empty body, for the same test on paths to replace it
 
 
 class Proposal(NamedTuple):
@@ -96,6 +97,43 @@ def _proposals_of(parent: Parent, splits: Iterable[TestSplit], max_tests: int) -
             yield Proposal(parent.premise, test, premise, -1 if is_exception else direction, gain)
 
 
+def _attributes_of(test: Test) -> set[str]:
+    if isinstance(test, Comparison):
+        return {test.attribute, test.other_attribute}
+    return {test.attribute} if isinstance(test, ValueTest) else set()
+
+
+def _is_covered_by_paths(proposal: Proposal, others: Sequence[Proposal]) -> bool:
+    """Tell whether a test on the empty body is also proposed for rules with paths, which are far more specific."""
+    if proposal.parent != EMPTY_BODY:
+        return False
+    attributes = _attributes_of(proposal.test)
+    gains = [other.gain for other in others if other.parent != EMPTY_BODY and attributes & _attributes_of(other.test)]
+    return sum(gains) > _MIN_PATH_GAIN_SHARE * proposal.gain
+
+
+def _with_shared_comparison(found: list[Proposal], parents: list[Parent], max_tests: int) -> list[Proposal]:
+    """Propose the best comparison of X with Y for every path that has no proposal, or one of the same attributes.
+
+    Such a comparison concerns the pair, whichever path joins it. So all paths should get the same threshold.
+    """
+    between_ends = [own for own in found if own.sign > 0 and set(variables_of(own.test)) == {0, own.parent.last}]
+    best = max(between_ends, key=lambda proposal: proposal.gain, default=None)
+    if best is None or not isinstance(best.test, Comparison):
+        return found
+    by_parent = {proposal.parent: proposal for proposal in found}
+    for parent in parents:
+        own = by_parent.get(parent.premise)
+        is_replaceable = own is None or (own in between_ends and _attributes_of(own.test) == _attributes_of(best.test))
+        if not is_replaceable or not parent.premise.body or parent.effects.sum() <= 0:
+            continue
+        places = (parent.premise.last, 0) if best.test.variable else (0, parent.premise.last)
+        test = replace(best.test, variable=places[0], other_variable=places[1])
+        for proposal in _proposals_of(parent, [TestSplit(test, 1, own.gain if own else 0.0)], max_tests):
+            by_parent[parent.premise] = proposal
+    return list(by_parent.values())
+
+
 @dataclass(frozen=True, eq=False)
 class Proposer:
     """Proposes tests for the rules of one relation."""
@@ -153,11 +191,13 @@ class Proposer:
         found: list[Proposal] = []
         for parent, splits in self._splits(parents, rng):
             proposed = _proposals_of(parent, splits, self.max_tests)
-            found += [own for own in proposed if own.premise not in tried][:1]
+            new = [own for own in proposed if own.premise not in tried]
+            found += [own for own in new if not _is_covered_by_paths(own, found + self.earlier)][:1]
 
         chosen: dict[Premise, Proposal] = {}
-        for proposal in sorted(found, key=lambda own: -own.gain):
-            chosen.setdefault(proposal.premise, proposal)
+        for proposal in sorted(_with_shared_comparison(found, parents, self.max_tests), key=lambda own: -own.gain):
+            if proposal.premise not in tried:
+                chosen.setdefault(proposal.premise, proposal)
         best = list(chosen.values())[:_MAX_PROPOSALS]
         self.earlier.extend(best)
         return best
