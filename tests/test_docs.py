@@ -77,7 +77,7 @@ def test_a_users_own_controller_checks_trains_saves_and_loads(tmp_path, monkeypa
 
 def test_the_toy_method_of_the_architecture_page(trees, tmp_path, monkeypatch):
     predictor, fit, entry = examples("docs/architecture.md")
-    for name, source in (("nsrules.predictors.mirrors", predictor), ("nsrules.training.mirrors", fit)):
+    for name, source in (("nsrules.learners.mirrors.predictor", predictor), ("nsrules.learners.mirrors.training", fit)):
         module = ModuleType(name)
         monkeypatch.setitem(sys.modules, name, module)
         exec(source, vars(module))
@@ -121,3 +121,11 @@ def test_every_setting_is_documented():
     pages = ("user/learning.md", "research/methods.md", "research/symbolic.md")
     text = "".join((ROOT / "docs" / page).read_text(encoding="utf-8") for page in pages)
     assert [name for name in FIELDS if f"`{name}`" not in text] == []
+
+
+def test_the_architecture_page_names_files_that_exist():
+    page = (ROOT / "docs/architecture.md").read_text(encoding="utf-8").partition("## Adding a method")[0]
+    paths = re.findall(r"`(\w+/[\w/]*\.py)`", page)
+    assert len(paths) > 30
+    full_paths = [re.sub("^fit/", "learners/plain_rules/fit/", path) for path in paths]
+    assert [path for path in full_paths if not (ROOT / "nsrules" / path).exists()] == []

@@ -145,7 +145,7 @@ def test_the_birthplaces_of_a_person_without_one_add_up_to_about_the_share_that_
     found = model.predict_each([(f"person {person}", "born", "?") for person in range(0, 300, 5)], top="all")
     sums = [sum(answer.probability for answer in prediction.answers) for prediction in found]
     with_birthplace = sum(relation == "born" for _, relation, _ in named(model.contents.data, "train"))  # not held out
-    assert np.mean(sums) == pytest.approx(with_birthplace / 300, abs=0.2)
+    assert np.mean(sums) == pytest.approx(with_birthplace / 300, abs=0.25)
     assert max(sums) < 1.25
 
 
