@@ -39,7 +39,7 @@ def fit(task: Task, settings: Settings) -> Fitted[PlainRules]:
         relations = data.relations[data.queries.counts[data.relations] > 0].tolist()
         fit_budget = budget._replace(planned=(1 - _SEARCH_SHARE) * budget.planned)
         schedule = Schedule(relations, costs, fit_budget, task.clock, settings.fitted_facts)
-        if not budget.has_deadline or schedule.planned_seconds > budget.planned:  # even quick fits exceed the limit
+        if not budget.has_deadline or schedule.planned_seconds > budget.planned:  # or the fit alone exceeds the limit
             announce_duration(min(search.estimated_seconds(), search.deadline) + schedule.planned_seconds)
 
         # 2. Search: train the teacher.

@@ -1,7 +1,7 @@
 """Compiling the kernels of plain rules on a second core, while the first compiles those of the search.
 
-Numba compiles on one thread, and both halves take about twenty seconds. So a second process runs the fit on a tiny
-graph, which leaves the kernels in the cache on disk. If it fails, the run compiles them when it gets there.
+Numba compiles on one thread, and each set of kernels takes about 20 seconds. So a second process runs the fit on a tiny
+graph, which leaves the kernels in the cache on disk. If it fails, the main process compiles them on first use.
 """
 
 import subprocess

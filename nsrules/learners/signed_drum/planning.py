@@ -12,28 +12,28 @@ from nsrules.training.costs import WalkShape
 from nsrules.training.task import Task
 from nsrules.training.training_data import MANY_FACTS, TrainingData
 
-CUTS = (1024, 256, 64, 16)  # settings of widest, the mildest first
+CUTS = (1024, 256, 64, 16)  # values of the setting widest, which cuts paths at hubs; the mildest is first
 _USUAL_LENGTH = 3
 # To classify an entity by similar ones takes two steps to a shared feature, two steps back, and one to the class.
 _LENGTH_TO_CLASSIFY, _EPOCHS_TO_CLASSIFY = 5, 15
 _MAX_LENGTH = 6
 _USUAL_RANK = 8
-_MIN_QUERIES = 10_000  # that must fit in the budget at the usual length
-_ENOUGH_QUERIES = 60_000  # and at a greater length, or with a cut
+_MIN_QUERIES = 10_000  # the budget must allow this many training queries at the usual length
+_ENOUGH_QUERIES = 60_000  # and this many at any other length, or with a cut
 _EPOCHS = 8
 _MIN_STEPS = 300
 _STEPS_FOR_FEW_FACTS = 1200
 _LIGHT_DROPOUT = 0.1
 _FOCUS = 0.2
-_MOSTLY_IN_REACH = 0.85  # the share of answers that walks must reach for training to do without a focus
-_DEFAULT_BUDGET_EPOCHS = 2 * _EPOCHS  # a run, and as long again for pooling or for fitting plain rules
+_MOSTLY_IN_REACH = 0.85  # focus is used only if walks reach less than this share of the answers
+_DEFAULT_BUDGET_EPOCHS = 2 * _EPOCHS  # one run, and the same time again for pooling or for fitting plain rules
 _MIN_BUDGET = 30  # seconds; a default budget is a multiple of this
 _MAX_BUDGET = 600
 
 
 @dataclass(frozen=True)
 class SignedDrumPlan:
-    """The settings of one run, with no choice left open. A 0 turns the cut, sampling or conditions off."""
+    """The fully resolved settings of one run. A 0 turns off `widest`, `rivals` or `conditions`."""
 
     length: int
     rank: int
@@ -82,7 +82,7 @@ def budget_of(task: Task, given: Settings) -> Budget:
 
 
 def default_seconds(task: Task, given: Settings) -> float:
-    """Return the time for some epochs at the usual length, from half a minute to ten minutes."""
+    """Return the estimated time of two runs at the usual length, clipped to between 30 and 600 seconds."""
     batch_size = 128
     walk = _walk(task, given, _USUAL_LENGTH, given_or(given.widest, 0))
     steps = _DEFAULT_BUDGET_EPOCHS * len(task.data.queries) / batch_size
@@ -101,7 +101,7 @@ def steps_per_run(data: TrainingData, batch_size: int) -> int:
 
 def choose_walk(task: Task, given: Settings, seconds: float) -> WalkShape:
     """Choose the cut, length, negative samples and rank that fit in the `seconds`, where none is `given`."""
-    if given.steps is not None:  # a replay: what it does not name was not used
+    if given.steps is not None:  # replaying a saved run, in which any unset option was off
         given = given.filled(widest=0, rivals=0)
     widest = _choose_cut(task, given, seconds)
 
@@ -122,10 +122,10 @@ def choose_walk(task: Task, given: Settings, seconds: float) -> WalkShape:
 
 def first_plan(task: Task, given: Settings, walk: WalkShape) -> SignedDrumPlan:
     """Make a plan of the `walk` and the `given` settings, with defaults that suit the graph."""
-    if given.steps is not None:  # a replay: what it does not name was not used
+    if given.steps is not None:  # replaying a saved run, in which any unset option was off
         given = given.filled(dropout=0.0, focus=0.0)
     has_few_facts = task.data.has_few_facts
-    is_small_graph = task.data.graph.fact_count < MANY_FACTS  # dropout thins all relations, asked or not
+    is_small_graph = task.data.graph.fact_count < MANY_FACTS  # dropout affects all relations, learned or not
     has_unreachable_answers = task.sizes.of(walk.length, walk.widest).reaches_answer < _MOSTLY_IN_REACH
     return SignedDrumPlan(
         length=walk.length,
@@ -172,8 +172,8 @@ def _choose_cut(task: Task, given: Settings, seconds: float) -> int:
     """Return 0 for no cut, unless hubs leave almost no time to train. Then return the mildest affordable cut."""
     if given.widest is not None:
         return given.widest
-    has_no_deadline = given.epochs is not None and given.seconds is None
-    if has_no_deadline or given.rivals or not task.costs.benefits_from_hub_cut:
+    has_fixed_epochs = given.epochs is not None and given.seconds is None
+    if has_fixed_epochs or given.rivals or not task.costs.benefits_from_hub_cut:
         return 0
     uncut = _walk(task, given, given_or(given.length, _USUAL_LENGTH), widest=0)
     if _is_affordable(task, seconds, uncut, _MIN_QUERIES):
@@ -187,7 +187,7 @@ def _choose_cut(task: Task, given: Settings, seconds: float) -> int:
 
 
 def _choose_rank(task: Task, walk: WalkShape, seconds: float) -> int:
-    """Return 4 for very many relations, 16 where facts are plenty and walks are cheap, and otherwise 8."""
+    """Return 4 for very many relations, 16 where facts are plentiful and walks are cheap, and otherwise 8."""
     data = task.data
     if len(data.asked) > 2000:
         return 4

@@ -25,11 +25,11 @@ _NOTES = "signed DRUM's search"
 _FIRST_RUN = "the first plan"
 _VALIDATION_SHARE = 1 / 100  # of the budget, for each validation
 _MAX_TRIAL_QUERIES = 100_000  # longer runs are on graphs where no trial has shown a gain
-_RUNS_FOR_TRIALS = 6  # must fit in the budget, so that the trials leave time for pooling
+_RUNS_FOR_TRIALS = 6  # trials are run only if the budget allows this many runs, which leaves time for pooling
 _HEAVY_DROPOUT = 0.2
 _MAX_POOLED_RULES = 48  # for each relation and direction
 _MIN_POOLING_GAIN = 0.001  # in MRR
-_NEARLY_PERFECT = 0.985  # an MRR that leaves pooling nothing to gain
+_NEARLY_PERFECT = 0.985  # above this MRR, pooling has nothing to gain
 _SECONDS_PER_SAVED_STEP = 5e-5  # to write one step of one rule into a rulebook
 _TIME_MARGIN = 1.2  # a further run, with its pool's validation, may take this many times as long as the first
 
@@ -70,7 +70,7 @@ class SignedDrumSearch:
         self.notes = task.checkpoint.notes(_NOTES)
         self.notes.setdefault("finished", {})  # the state of each run, by its name
         self.notes.setdefault("running", None)  # the name of the run that is under way
-        # A time limit pays for more work on more cores, and a resumed run may have other cores.
+        # The planned work depends on the number of cores, which may differ after resuming. So keep the first value.
         seconds = self.notes.setdefault("planned", budget.planned)
 
         walk = planning.choose_walk(task, given, seconds)
@@ -161,7 +161,7 @@ class SignedDrumSearch:
             if not self._may_start(name, _TIME_MARGIN * single.seconds, deadline):
                 break
             plan = replace(single.plan, seed=(single.plan.seed + len(members)) % 2**32)
-            # It takes the same steps as the first run, so that the settings replay it. So it has no deadline.
+            # A member has no deadline: it must take as many steps as the first, so that the settings reproduce it.
             latest = self._run(name, plan, single.steps_taken, deadline=math.inf)
             if self.task.clock.cut_short:
                 break

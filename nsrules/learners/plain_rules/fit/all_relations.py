@@ -61,7 +61,7 @@ def training_queries(data: TrainingData, graph: Graph, triples: np.ndarray, rng:
 
 
 def fit_relation(data: TrainingData, teacher: Teacher, plan: FitPlan, relation: int, size: int) -> FittedRelation:
-    """Fit one relation to a sample of at most `size` facts. The result does not depend on the other relations."""
+    """Fit one relation to at most `size` facts and `size` negatives, independently of the other relations."""
     rng = np.random.default_rng([plan.seed, relation])
     facts = rng.permutation(facts_of(data.graph, relation))
     max_held_out = min(math.ceil(hp.HELD_OUT_SHARE * size), hp.MAX_HELD_OUT)
@@ -69,7 +69,7 @@ def fit_relation(data: TrainingData, teacher: Teacher, plan: FitPlan, relation: 
     negatives = rng.permutation(facts_of(data.negatives, relation))
     fact_count = len(facts) + len(negatives)
 
-    # Some negatives are held back too. Otherwise a rule that only they call for would look useless.
+    # Some negatives are held out too. Otherwise a rule that only rejects negatives would look useless.
     false_count = min(int(hp.HELD_BACK_SHARE * len(negatives)), max_held_out)
     held_back = round(hp.HELD_BACK_SHARE * len(facts))
     if len(valid):

@@ -26,7 +26,7 @@ class Teacher(QueryScorer, Protocol):
 
     @property
     def widest(self) -> int | None:
-        """Return its cut at hubs, which becomes the hub limit of the plain rules."""
+        """Return its limit on a segment's size, which becomes the hub limit of the plain rules."""
 
     def draw(
         self, graph: Graph, queries: Queries, targets: np.ndarray, draws: int, rng: np.random.Generator

@@ -18,14 +18,14 @@ _PENALTIES = 2 ** np.arange(-2, 12, 0.5)
 _TOLERANCE = 0.002  # nats per held-out query that may be lost for the sake of fewer rules
 _RELATIVE_TOLERANCE = 0.02  # or this share of the loss, if that is less
 _NOISE_NATS = 4  # a smaller difference in the summed held-out loss is noise
-_ENOUGH_HELD_OUT = 40  # queries, to decide by
+_ENOUGH_HELD_OUT = 40  # queries that are needed to choose a penalty or to reject a relation's rules
 _HELD_OUT_TO_OVERRULE = 400  # queries; with fewer, a rule that classifies is kept unless it clearly does harm
-_SOME_HELD_OUT = 10  # queries, to cast doubt on rules
+_SOME_HELD_OUT = 10  # queries that are needed to suspect that a relation's rules do harm
 _STANDARD_ERRORS = 2  # by which rules must beat the prior alone
-# With too few held-out queries, rules must lower the training loss by more than rules of random facts can:
+# With too few held-out queries, rules must lower the training loss by more than rules fitted to random facts can:
 _NATS_BY_CHANCE = 20  # either by this much in all, beyond their penalty,
 _SHARE_BY_CHANCE = 0.6  # or by this share of the loss of the prior alone
-# So few rules cannot fit noise well enough to save this share of the training loss, and this many nats in all.
+# If at most this many rules save this share of the training loss, and this many nats in all, they do not fit noise.
 _FEW_RULES, _DECISIVE_SHARE, _DECISIVE_NATS = 3, 0.55, 500
 _SHIFTED_PENALTY = 1.0  # low, since shifted validation facts need rules that the training facts could do without
 _PRIOR_ALONE, _NOTHING = -2, -1  # the indexes of the last two models of a size path
@@ -53,7 +53,7 @@ def _is_significant_gain(fits: Fits, better: list[int], worse: list[int]) -> boo
 
 
 def _is_beyond_chance(fit: FittedRelation, index: int) -> bool:
-    """Tell from the training queries alone whether a model's rules do more than rules of random facts would."""
+    """Tell from the training queries alone whether a model's rules lower the loss by more than chance would."""
     with_rules = fit.path.models[index]
     without_rules = fit.path.models[_PRIOR_ALONE]
     saved = without_rules.loss - with_rules.loss

@@ -36,7 +36,7 @@ def rule_texts(graph: Graph, relation: int, rules: RelationRules) -> list[str]:
 
 
 def text_of(graph: Graph, rule: WrittenRule, signed: bool = False) -> str:
-    """Write a rule with names. If it is `signed`, an exception reads as one."""
+    """Write a rule with names. If `signed` is true, an exception is written with the exception arrow."""
     return premise_text(
         graph, rule.relation, rule.premise, verb=EXCEPTION_ARROW if signed and rule.is_exception else ARROW
     )
@@ -84,7 +84,7 @@ def _after_decisions(
     graph = data.graph
     old = model.section(relation)
     kept = _without(graph, relation, old, unwanted)
-    # A rule that is offered with the other sign starts afresh.
+    # A rule that is offered with the opposite sign is removed, and then added as a new rule.
     signs = {member.premise: member.weight < 0 for member in kept.members()}
     added = {rule.premise: rule.is_exception for rule in offered if signs.get(rule.premise) != rule.is_exception}
     kept = _without(graph, relation, kept, [premise_text(graph, relation, premise) for premise in added])
@@ -124,7 +124,7 @@ def apply_decisions(
 
 
 def read_decisions(data: TrainingData, settings: Settings) -> tuple[Settings, list[WrittenRule]]:
-    """Return the settings with their rules written as listings have them, and the rules that a run must try.
+    """Return the settings with their rules in canonical form, and the parsed rules that the run should add.
 
     A rule that names something which this data lacks stays in the settings, and has no effect.
     """
@@ -150,7 +150,7 @@ def read_decisions(data: TrainingData, settings: Settings) -> tuple[Settings, li
 
 
 def report_left_out(graph: Graph, sections: Mapping[int, RelationRules], offered: Sequence[WrittenRule]) -> None:
-    """Name the `offered` rules that a run did not keep."""
+    """Warn of each `offered` rule that the run did not keep."""
     for rule in offered:
         if rule.premise not in sections.get(rule.relation, RelationRules()).premises():
             log.warning("This rule earned no weight, and is left out: %s", printable(text_of(graph, rule, signed=True)))

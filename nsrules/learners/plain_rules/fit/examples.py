@@ -122,7 +122,7 @@ def _sparse(masses: np.ndarray) -> csr_array:
 
 
 class QueryScorer(Protocol):
-    """What drawing the examples needs from a teacher."""
+    """The part of a teacher's interface that is needed to draw examples."""
 
     def score(self, graph: Graph, queries: Queries) -> Iterator[Scores]:
         """Yield each query's scores, as logits."""

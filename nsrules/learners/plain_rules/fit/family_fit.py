@@ -132,7 +132,7 @@ class FamilyFit:
         self.prior = self.prior * self.prior_in_use
 
     def _hessian(self) -> np.ndarray:
-        """Return the Gauss–Newton matrix of the summed loss, by a factor on each rule's effect and by the prior."""
+        """Return the summed loss's Gauss–Newton matrix, with respect to a scale factor per rule and the prior."""
         cells = self.cells
         _, forward = assess(cells, self.weights)
         query_of_cell = _query_of_cell(cells)

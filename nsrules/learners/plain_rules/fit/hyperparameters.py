@@ -21,7 +21,7 @@ MIN_BODIES, MAX_BODIES = 128, 1024
 MASSES_PER_QUERY = 1200  # nonzero masses; this limits the bodies in a dense graph, where each costs more
 PRIOR_FEATURES = 15  # per end. With the term for X = Y, they fill two SIMD registers
 
-# The objective. The teacher's distribution says more than one answer does, and so guards against overfitting.
+# The objective. The teacher's soft targets carry more information than one-hot targets, and so reduce overfitting.
 TEACHER_SHARE = 0.6  # of the target; the rest is the true answer
 FOCUS = 0.2  # a query's weight is the teacher's probability of its answer, to this power
 GAIN_RIDGE, FAMILY_RIDGE, PRIOR_RIDGE = 0.08, 0.6, 0.3  # L2 penalties on the loss summed over all queries
@@ -62,6 +62,6 @@ EXCEPTION_FAMILIES = 2
 INITIAL_RULES = 112
 GROWTH_ROUNDS = 2
 SIZE_RATIO = 0.7  # between successive sizes of the size path
-DAMPING = 0.02  # of the Hessian's diagonal, since one rule never takes over quite all that a pruned one did
+DAMPING = 0.02  # of the Hessian's diagonal, since the other rules never fully compensate for a pruned one
 MAX_PRIOR_TERMS = 6  # per end
 MIN_PRIOR_SALIENCY = 0.02

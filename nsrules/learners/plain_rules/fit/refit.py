@@ -18,7 +18,7 @@ from nsrules.learners.plain_rules.rules import ENDS, PriorTerm, RelationRules
 
 _STEPS = 100  # of Adam, before and after each added rule is assigned to a family
 _MIN_SAVING = 1.0  # nats by which an added rule must lower the loss, summed over all queries
-_FAMILIES_PER_GROUP = LANES - 2  # which leaves a lane for an added rule, and one for an added exception
+_FAMILIES_PER_GROUP = LANES - 2  # this leaves one lane for an added rule, and one for an added exception
 
 
 def refit(
@@ -33,8 +33,8 @@ def refit(
 ) -> RelationRules:
     """Fit the weights of the `rules` again, starting from their current values, with some premises `added`.
 
-    `added` says of each new premise whether it is an exception. One that does not help is not in the result, while
-    all the other rules stay, each in its family. `teacher` gives the part of the target that is not the true answer.
+    `added` maps each new premise to whether it is an exception. A new premise that does not help is dropped, while
+    the existing rules stay in their families. The targets mix the true answers with the distribution of the `teacher`.
     The prior keeps its terms. If it has none, it gets those default terms that are not `is_barred`.
     """
     graph = training.graph
@@ -45,7 +45,7 @@ def refit(
         listed = [feature for feature in listed if not is_barred(PriorTerm(end, feature, weight=0.0))]
         features.append(list(dict.fromkeys(listed))[: hp.PRIOR_FEATURES])
 
-    # An edited file may have more families than a fit has lanes. They take turns, as in block coordinate descent.
+    # An edited file may have more families than a fit has lanes. Fit them in groups (block coordinate descent).
     families = rules.families
     groups = [families]
     if not fits_the_lanes(families):

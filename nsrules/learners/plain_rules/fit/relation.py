@@ -1,4 +1,4 @@
-"""Fitting one relation: selecting as many rules as it may have, and then pruning them step by step."""
+"""Fitting one relation: selecting the maximum number of rules, and then pruning them step by step."""
 
 from collections.abc import Sequence
 from itertools import compress
@@ -150,7 +150,7 @@ def _prune_to_nothing(
         return Pruned(to_rules(fit.rules, fit.weights, terms), fit.with_targets(targets).loss(), held_out_losses)
 
     models: list[Pruned] = []
-    larger_sizes = [size for size in _sizes(len(fit.rules))[1:] if size > options.max_rules]  # passed on the way
+    larger_sizes = [size for size in _sizes(len(fit.rules))[1:] if size > options.max_rules]  # not recorded
     for size in larger_sizes + _sizes(options.max_rules):
         if not models or size < len(fit.rules):
             fit.prune(size)

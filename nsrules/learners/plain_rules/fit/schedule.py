@@ -7,7 +7,7 @@ from nsrules.training.clock import Clock
 from nsrules.training.costs import CORES
 from nsrules.util.progress import log
 
-QUICK_FIT = 20  # facts; every relation gets at least this many, however late it is
+QUICK_FIT = 20  # facts; the smallest planned sample, which is also used after the deadline or Ctrl-C
 FULL_EFFORT = 60  # facts; a smaller sample also gets fewer optimisation steps
 MAX_SAMPLE_SIZE = 10_000  # bounds the memory
 _SCALES = np.geomspace(MAX_SAMPLE_SIZE, 0.01, 140)
@@ -18,7 +18,7 @@ _SECONDS_PER_RELATION = 0.02
 _SECONDS_PER_ENTITY = 4e-7  # the prior is computed at all entities
 _SECONDS_TO_OPTIMISE = 0.15  # at full effort
 _SECONDS_PER_FACT = 0.001
-_SECONDS_PER_EDGE = 1e-8  # that the teacher's walk visits for one query
+_SECONDS_PER_EDGE = 1e-8  # per fact, for each edge that the teacher's walk visits in one query
 
 
 def effort(sample_size: int) -> float:
@@ -30,7 +30,7 @@ class FitCosts:
     """Estimates the time of fits, and divides a given time among the relations."""
 
     def __init__(self, available: np.ndarray, entity_count: int, edges_per_query: float) -> None:
-        """`available` [R] counts each relation's facts, once for each graph on which they can be asked."""
+        """`available` [2R] counts each relation's facts, once for each graph on which they can be asked."""
         self.available = available
         self.seconds_per_relation = _SECONDS_PER_RELATION + _SECONDS_PER_ENTITY * entity_count
         self.seconds_per_fact = _SECONDS_PER_FACT + _SECONDS_PER_EDGE * edges_per_query
@@ -42,7 +42,7 @@ class FitCosts:
         return self.seconds_per_relation + optimising + self.seconds_per_fact * facts
 
     def sizes_within(self, relations: np.ndarray, seconds: float, cores: float = CORES) -> np.ndarray:
-        """Return the largest sample sizes for the `relations` that this many `cores` can fit in the `seconds`.
+        """Return the largest sample sizes for the `relations` whose fits take at most `seconds` on these `cores`.
 
         A sample grows with the square root of its relation's size, because a larger relation gets more queries.
         """
@@ -70,8 +70,8 @@ class Schedule:
         self.costs = costs
         self.clock = clock
         self.deadline = (1 - _COUNTING_SHARE) * budget.deadline
-        self.estimated_so_far = self.measured_so_far = 0.5  # seconds; this smooths the first measurements
-        if given is not None and len(given) not in (1, len(relations)):  # as when old settings meet new data
+        self.estimated_so_far = self.measured_so_far = 0.5  # seconds; a prior that damps the first measurements
+        if given is not None and len(given) not in (1, len(relations)):  # e.g. settings saved for other data
             message = "Ignoring the setting fitted_facts, which is for %d relations. This run learns %d"
             log.warning(message, len(given), len(relations))
             given = None

@@ -27,7 +27,7 @@ class SizePath:
     models: list[Pruned]
 
     def best_index(self, sample_size: int, penalty: float) -> int:
-        """Return the model that minimises (training loss summed over the sample's queries) + penalty × rules."""
+        """Return the index of the model that minimises (the sample's summed training loss) + penalty × rules."""
         costs = [2 * sample_size * model.loss + penalty * len(model.rules.members()) for model in self.models[:-1]]
         return int(np.argmin(costs))
 

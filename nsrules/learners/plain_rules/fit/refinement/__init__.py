@@ -1,1 +1,1 @@
-"""Adding tests of attributes and facts to rules, where the residual errors call for them."""
+"""Adding tests of attributes and facts to rules, where they reduce the residual errors."""

@@ -14,7 +14,7 @@ from nsrules.graph.steps import step_degrees
 
 # A step leads to *classes*, as rdf:type does, if many entities share each of its targets, or some share each of few.
 _MEMBERS_OF_ANY_CLASS, _MEMBERS_OF_FEW_CLASSES, _FEW_CLASSES = 20, 5, 64
-_MAX_EDGES = 400_000  # of neighbours, that are listed to classify some entities
+_MAX_EDGES = 400_000  # the limit on the second-step edges that are listed for classification features
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,24 +22,20 @@ class EntityFeatures:
     """The P binary features of a graph's N entities, and their attribute values."""
 
     table: csr_array  # [N, P] 1 where an entity has the feature
-    test_factories: list[
-        Callable[[int], Test] | None
-    ]  # [P] each gives the feature's test of a variable; None if there is none
-    among: (
-        np.ndarray
-    )  # [P] the feature of the entities that a test divides: all, or those with a value of its attribute
+    test_factories: list[Callable[[int], Test] | None]  # [P] each makes the feature's test for a variable, if any
+    among: np.ndarray  # [P] the feature that marks the population to split: all entities, or those with the attribute
     steps: np.ndarray  # [P] the last step of a feature that is a fact, or NONE
-    values: dict[str, np.ndarray]  # by attribute: [N] each entity's greatest value, or NaN. A category is its place
+    values: dict[str, np.ndarray]  # by attribute: [N] each entity's greatest value or category index, or NaN
     min_values: dict[str, np.ndarray]  # likewise
 
     @classmethod
     def of(cls, graph: Graph) -> "EntityFeatures":
-        """Return a graph's features. They are found once."""
+        """Return a graph's features, which are cached on the graph."""
         return graph.derived("features", lambda: _find_features(graph))
 
 
 def has_few_answers(fact_count: np.ndarray | int, answer_count: np.ndarray | int) -> np.ndarray | bool:
-    """Tell whether this many facts with this many distinct answers put their other ends into a few classes."""
+    """Tell whether the distinct answers are few enough, and have enough facts each, to be treated as classes."""
     return (answer_count <= _FEW_CLASSES) & (fact_count >= _MEMBERS_OF_FEW_CLASSES * answer_count)
 
 
@@ -106,7 +102,7 @@ def _find_features(graph: Graph) -> EntityFeatures:
 def _neighbours(
     graph: Graph, entities: np.ndarray, is_allowed: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """List the edges that leave the entities by an allowed step [2R], as (place of the entity, step, target) arrays."""
+    """List the edges that leave the entities by an allowed step [2R], as (index of the entity, step, target) arrays."""
     owners, edges = spans(graph.starts[entities], graph.starts[entities + 1])
     kept = is_allowed[graph.operators[edges]]
     return owners[kept], graph.operators[edges[kept]].astype(np.int64), graph.targets[edges[kept]].astype(np.int64)
@@ -146,7 +142,7 @@ def _shared_ends(
 
 
 def classification_features(graph: Graph, entities: np.ndarray, is_allowed: np.ndarray) -> EntityFeatures:
-    """Return the features that several of some distinct entities have, with all that they lead to in one or two steps.
+    """Return the features that several of the distinct `entities` share, including targets one or two steps away.
 
     `is_allowed` [2R] marks the steps that may be taken.
     """

@@ -26,10 +26,10 @@ from nsrules.util.columns import take_rows
 EMPTY_BODY = Premise(())
 _MIN_ERROR = 1e-3  # cells with a smaller error are ignored
 _MAX_CELLS = 40_000
-_MAX_TRACED_CELLS = 3000  # of those, to which the paths of one rule are drawn
+_MAX_TRACED_CELLS = 3000  # of those cells; a rule's paths are sampled only for these
 _DRAWS = 2
 _MAX_PARENTS, _MAX_CONSTANTS = 8, 24
-_MIN_EFFECT, _FULL_EFFECT = 0.02, 1.0  # of a rule on a cell's score; a greater one counts no more
+_MIN_EFFECT, _FULL_EFFECT = 0.02, 1.0  # of a rule on a cell's score; larger effects are clipped
 
 
 class _ErrorCells(NamedTuple):
@@ -58,7 +58,7 @@ class Parent(NamedTuple):
 
 
 def _cells_with_errors(parts: Sequence[Examples], shares: np.ndarray) -> _ErrorCells:
-    """Find the cells with an error, given the `shares` of the parts' cells and any later ones."""
+    """Find the cells with an error. `shares` has the model's probabilities, starting with the cells of `parts`."""
     ends = []
     errors = []
     queries = []
@@ -92,8 +92,8 @@ def facts_asked(parts: Sequence[Examples], relation: int) -> np.ndarray:
 def _classifier(graph: Graph, facts: np.ndarray, premise: Premise) -> Parent:
     """Make the parent of a rule that has no path and concludes a constant.
 
-    Its errors are its own, among the entities that have some answer in the `facts`. Those of all the rules would
-    vanish once another rule outweighs it, and it would go on to say that top earners are on the middle grade.
+    Its errors are those of this rule alone, among the entities that have some answer in the `facts`. The whole model's
+    errors vanish once another rule outweighs it, so a rule that is too general would never be narrowed.
     """
     facts = facts.copy()
     for variable, column in ((0, 0), (1, 2)):
@@ -113,8 +113,8 @@ def _classifier(graph: Graph, facts: np.ndarray, premise: Premise) -> Parent:
 def _constant_parents(graph: Graph, relation: int, cells: _ErrorCells) -> list[Parent]:
     """Make a parent for each answer, at an end of the relation that has few distinct answers.
 
-    Only the queries that ask for that end count. QuerySet the other way, an entity whose fact is merely missing would
-    look like one that fails.
+    Only the queries that ask for that end count. In the opposite direction, an entity whose fact is merely missing
+    would look like a counterexample.
     """
     facts = facts_of(graph, relation)
     parents = []
@@ -161,9 +161,9 @@ def list_parents(relation: int, parts: Sequence[Examples], fit: FamilyFit, terms
     `parts` are the fit's first examples, which are those on the whole graph.
     """
     graph = parts[0].graph
-    done = assess(fit.cells, fit.weights)[1]
-    cells = _cells_with_errors(parts, done.shares)
-    all_effects = removals(fit.cells, fit.weights, done, cells.rows).clip(-_FULL_EFFECT, _FULL_EFFECT)
+    forward = assess(fit.cells, fit.weights)[1]
+    cells = _cells_with_errors(parts, forward.shares)
+    all_effects = removals(fit.cells, fit.weights, forward, cells.rows).clip(-_FULL_EFFECT, _FULL_EFFECT)
     paths = []
     classifiers = []
     for rule, effects in zip(fit.rules, all_effects.T, strict=True):

@@ -88,7 +88,7 @@ def _proposals_of(parent: Parent, splits: Iterable[TestSplit], max_tests: int) -
     is_exception = parent.effects.sum() < 0
     has_empty_body = parent.premise == EMPTY_BODY
     for test, direction, gain in sorted(splits, key=lambda split: -split.gain):
-        # An exception cannot have an exception, and a fact of one end alone is for the prior terms to weigh.
+        # An exception cannot have an exception, and the prior already covers a fact of one end alone.
         if (is_exception and direction < 0) or (has_empty_body and isinstance(test, HasFact)):
             continue
         others = tuple(old for old in parent.premise.tests if not _tightens(test, old))

@@ -41,7 +41,7 @@ def _corrections(tested: np.ndarray, parents: np.ndarray) -> np.ndarray:
 def _corrected(
     parts: Sequence[Examples], features: np.ndarray, query_count: int, rng: np.random.Generator
 ) -> list[Examples]:
-    """Add to the teacher's scores the sum of these features [C, P] that best predicts the true answers."""
+    """Add to the teacher's scores the linear combination of the features [C, P] that best predicts the answers."""
     true = cells_of(parts, ([], []))
     teacher = np.concatenate([part.teacher for part in parts])
     cells = true._replace(log_counts=true.log_counts + teacher, features=features)

@@ -20,19 +20,19 @@ from nsrules.learners.plain_rules.fit.refinement.thresholds import (
     test_statistics,
 )
 
-_MIN_VALUES = 12  # units that have an attribute, for it to be tried
+_MIN_VALUES = 12  # an attribute is tried only if this many entities have it
 _MAX_ATTRIBUTES_TO_PAIR = 6  # of one variable: those that it has most often are compared with other attributes too
 
 
 class Errors(NamedTuple):
-    """The first and second derivatives of the loss by a rule's weight on each of its paths."""
+    """The first and second derivatives of the loss with respect to a rule's weight on each of its paths."""
 
     entities: np.ndarray  # [paths, variables]
     slopes: np.ndarray  # [paths] the negative gradients
     curvatures: np.ndarray  # [paths]
 
     def by_unit(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Add up the paths that have one key. Returns the distinct keys and their moments."""
+        """Sum over the paths that share a key, and return the distinct keys and their moments."""
         units, places = np.unique(keys, return_inverse=True)
         return units, moments(np.bincount(places, self.slopes), np.bincount(places, self.curvatures))
 
@@ -139,7 +139,7 @@ class Splitter(NamedTuple):
                 yield from _differences(equal, differences, pairs)
 
     def _values(self, name: str, entities: np.ndarray, like: str) -> np.ndarray:
-        """Return the entities' values. A category is given its place among those of the attribute `like`, or −1."""
+        """Return the entities' values. A category becomes its index among those of the attribute `like`, or −1."""
         values = self.features.values[name][entities]
         categories = self.graph.attributes[name].categories
         if categories and name != like:
@@ -160,7 +160,7 @@ def _equalities(equal: Comparison, differences: np.ndarray, pairs: _Pairs) -> It
 def _differences(equal: Comparison, differences: np.ndarray, pairs: _Pairs) -> Iterator[TestSplit]:
     """Try a minimum difference of the two values of `equal`, in both orders, and then a maximum distance."""
     rounding = round_spans if equal.kind == "date" else round_numbers
-    # Two numbers may be in different units, so they are only asked which is the greater.
+    # Two numbers may be in different units, so only their order is tested.
     has_one_scale = equal.kind == "date" or equal.attribute == equal.other_attribute
     for comparison, values in ((equal, differences), (_swapped(equal), -differences)):
         if found := pairs.best_cut(values if has_one_scale else np.sign(values).clip(max=0), 1, rounding):
