@@ -27,7 +27,7 @@ _SEARCH_SHARE = 0.5  # of the budget
 def fit(task: Task, settings: Settings) -> Fitted[PlainRules]:
     """Learn plain rules for the relations of the `task`."""
     data = task.data
-    settings, offered_rules = read_decisions(data, settings)
+    settings, added_rules = read_decisions(data, settings)  # the settings with_rule and without_rule
     plan = FitPlan.of(data, settings)
 
     with precompiling() as precompiler:
@@ -35,11 +35,13 @@ def fit(task: Task, settings: Settings) -> Fitted[PlainRules]:
         budget = budget_of(task, settings)
         search = SignedDrumSearch(task, settings, budget.share(_SEARCH_SHARE), compares_runs=False)
         edges_per_query = task.sizes.of(search.first_plan.length, search.first_plan.widest).work
-        costs = FitCosts(len(plan.graphs) * data.queries.counts, len(data.graph.entities), edges_per_query)
+        available = len(plan.graphs) * data.queries.counts  # a fact can be asked on each copy of the graph
+        costs = FitCosts(available, len(data.graph.entities), edges_per_query)
         relations = data.relations[data.queries.counts[data.relations] > 0].tolist()
         fit_budget = budget._replace(planned=(1 - _SEARCH_SHARE) * budget.planned)
         schedule = Schedule(relations, costs, fit_budget, task.clock, settings.fitted_facts)
-        if not budget.has_deadline or schedule.planned_seconds > budget.planned:  # or the fit alone exceeds the limit
+        will_overrun = schedule.planned_seconds > fit_budget.planned  # the smallest samples take too long
+        if not budget.has_deadline or will_overrun:
             announce_duration(min(search.estimated_seconds(), search.deadline) + schedule.planned_seconds)
 
         # 2. Search: train the teacher.
@@ -54,21 +56,22 @@ def fit(task: Task, settings: Settings) -> Fitted[PlainRules]:
     log.info("Fitting at most %s per relation", counted(plan.max_rules, "plain rule"))
     fits = fit_all_relations(task, teacher, plan, schedule)
 
-    # 4. Choose each relation's size by the held-out loss.
+    # 4. Choose each relation's size, with a penalty per rule that the held-out loss selects.
     warn_of_shifted_validation(fits, data.graph.relations)
     chosen = choose_rules(fits)
 
     # 5. Remove and add the rules that the user has named.
-    if settings.without_rule or offered_rules:
+    if settings.without_rule or added_rules:
         as_learned = PlainRules(chosen, teacher.widest)
-        chosen |= apply_decisions(data, as_learned, settings.without_rule, offered_rules, plan.seed)
-        report_left_out(data.graph, chosen, offered_rules)
+        chosen |= apply_decisions(data, as_learned, settings.without_rule, added_rules, plan.seed)
+        report_left_out(data.graph, chosen, added_rules)
 
     # 6. Count each rule's support and confidence.
     predictor = PlainRules.counted(chosen, teacher.widest, data.dataset.graph)
     rule_count = sum(len(rules.members()) for rules in chosen.values())
     log.info("Kept %s for %s", counted(rule_count, "rule"), counted(len(chosen), "relation"))
 
+    # Record the settings that repeat this run. One sample size stands for all relations if they are equal.
     sizes = tuple(fitted.allowed_size for fitted in fits.values())
     fitted_facts = sizes[:1] if len(set(sizes)) == 1 else sizes
     replay = replace(searched.settings, rules=plan.max_rules, tests=plan.max_tests, fitted_facts=fitted_facts)

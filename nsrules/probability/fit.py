@@ -1,4 +1,6 @@
-"""Fitting one relation's probability. A probability of 0.8 means that 80% of such triples are in the graph.
+"""Fitting one relation's probability. A probability of 0.8 means that 80% of the triples with this score are stated.
+
+In this package a *logit* is a model's score on the scale of its own softmax, and *log-odds* are what the fit returns.
 
 The fit is a logistic regression of the stated facts, each scored with itself hidden, against the unstated pairs, so it
 needs no held-out facts. It depends only on the model and the relation, and not on when it is computed.
@@ -20,7 +22,7 @@ _MIN_QUERIES, _MAX_QUERIES = 32, 256  # per relation
 _SLOW_QUERIES = 64  # per relation, for a predictor that scores slowly
 _MAX_FUNCTIONAL_ANSWERS = 1.2  # a relation is functional if its sources have at most this many answers on average
 # The knots, as quantiles of the stated facts' scores. The graph lacks some share of even the best pairs, so the
-# log-odds level off. If any one of several rules is sufficient, they level off far below the median.
+# log-odds level off. If one rule is enough to imply a fact, that happens at low scores, hence the first knot.
 _KNOTS = (0.1, 0.5)
 _UNCLIPPED = 1e9  # beyond any score; JSON has no infinity
 
@@ -30,7 +32,7 @@ class RelationFit:
     """One relation's regression, and the reference values for verdicts. A list of two is for tails, then heads."""
 
     logistic: Logistic
-    highest_logits: list[float]  # logits are clipped to these, so that `complete` can bound an unseen score
+    highest_logits: list[float]  # one per score. Clipping to these gives `complete` an upper bound for skipping pairs
     arbitrary: float  # the base rate: the log-odds of a random pair
     typical: float  # the median log-odds of the stated facts
     typical_logits: list[float]  # the median logits of the stated facts
@@ -64,7 +66,7 @@ def fit_relation(context: Context, relation: int) -> RelationFit:
     single_ends = np.flatnonzero(one_answer).tolist()
     has_one_score = context.predictor.same_from_both_ends
     if not has_one_score:
-        single_ends = single_ends[:1]
+        single_ends = single_ends[:1]  # each such end removes the other's score below, and one score must remain
     rng = np.random.default_rng(relation)
     sample = draw_sample(context, relation, query_count(context, relation), single_ends, rng)
     stated_logits = context.predictor.logits(sample.scores[sample.is_stated])

@@ -13,7 +13,7 @@ from nsrules.util.progress import log
 
 State = dict[str, Any]
 
-_OUTLINE = "nsrules-checkpoint-3"  # the array that holds the JSON; its name is also the format's version
+_OUTLINE = "nsrules-checkpoint-4"  # the array that holds the JSON; its name is also the format's version
 
 
 def write_state(path: Path, state: State) -> None:

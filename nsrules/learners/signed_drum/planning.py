@@ -62,7 +62,7 @@ class SignedDrumPlan:
             f"damping {self.damping:g}, decay {self.decay:g}",
         ]
         if self.conditions:
-            parts.append(f"{self.conditions} conditions a rule")
+            parts.append(f"{self.conditions} conditions per rule")
         if self.dropout:
             parts.append(f"dropout {self.dropout:g}")
         if self.focus:

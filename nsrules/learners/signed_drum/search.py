@@ -208,7 +208,7 @@ class SignedDrumSearch:
 
         if name != _FIRST_RUN:
             log.info("Trying %s: %s", name, plan)
-        began = task.clock.elapsed()
+        began = self.notes.setdefault(f"start of {name}", task.clock.elapsed())  # a resumed run keeps its start
         self.notes["running"] = name
         trained = run.train(task, plan, rounds, deadline - self.closing_seconds, stage=f"signed DRUM: {name}")
         fitted = self._validated(plan, trained)

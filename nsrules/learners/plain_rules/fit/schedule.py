@@ -79,7 +79,7 @@ class Schedule:
 
         ids = np.array(relations, int)
         if given is not None:
-            sizes = np.broadcast_to(np.maximum(given, 1), len(ids))
+            sizes = np.broadcast_to([size or QUICK_FIT for size in given], len(ids))
         elif budget.has_deadline:
             sizes = costs.sizes_within(ids, budget.planned)
         else:
@@ -101,7 +101,7 @@ class Schedule:
     def next_size(self, waiting: list[int], threads: int) -> int:
         """Return the sample size for the first of the `waiting` relations."""
         if self.clock.ctrl_c_pressed:
-            return QUICK_FIT
+            return min(QUICK_FIT, self.planned_sizes[waiting[0]])
         if not self.follows_clock:
             return self.planned_sizes[waiting[0]]
         seconds_left = self.deadline - self.clock.local_seconds()
