@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self
 
@@ -25,6 +26,7 @@ from nsrules.predictors.reasons import Citation, Contribution, largest_first
 from nsrules.predictors.tails import TailRequest, Tails
 from nsrules.rules.clauses import Clause
 from nsrules.rules.listing import HornRules, SupportCounts
+from nsrules.util.parallel import thread_count, use_threads
 from nsrules.util.progress import Progress
 
 if TYPE_CHECKING:
@@ -51,12 +53,18 @@ class PlainRules(Predictor):
     @classmethod
     def counted(cls, sections: Mapping[int, RelationRules], hub_limit: int | None, graph: Graph) -> Self:
         """Build a predictor whose rules are counted on the model's `graph`, and sorted by their shares."""
+
+        def count(relation: int) -> tuple[RelationRules, list[RuleCounts]]:
+            with use_threads(1):  # the relations are counted in parallel, so each gets one thread
+                return by_share(sections[relation], count_relation(graph, relation, sections[relation], hub_limit))
+
         ordered = {}
         counts = {}
         progress = Progress("Counting the rules of relations", len(sections))
-        for relation, rules in sections.items():
-            ordered[relation], counts[relation] = by_share(rules, count_relation(graph, relation, rules, hub_limit))
-            progress.advance()
+        with ThreadPoolExecutor(thread_count()) as pool:
+            for relation, result in zip(sections, pool.map(count, sections), strict=True):
+                ordered[relation], counts[relation] = result
+                progress.advance()
         return cls(ordered, hub_limit, counts)
 
     def section(self, relation: int) -> RelationRules:
