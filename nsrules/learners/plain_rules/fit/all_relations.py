@@ -13,13 +13,13 @@ from nsrules.graph.queries import Queries
 from nsrules.graph.steps import facts_of
 from nsrules.learners.plain_rules.fit import hyperparameters as hp
 from nsrules.learners.plain_rules.fit.candidates import Teacher
-from nsrules.learners.plain_rules.fit.examples import QuerySet
+from nsrules.learners.plain_rules.fit.examples import QuerySet, training_queries
 from nsrules.learners.plain_rules.fit.relation import FitOptions, fit_size_path
 from nsrules.learners.plain_rules.fit.schedule import MAX_SAMPLE_SIZE, Schedule, effort
 from nsrules.learners.plain_rules.fit.size_path import FittedRelation
 from nsrules.learners.plain_rules.rules import DEFAULT_MAX_RULES, DEFAULT_MAX_TESTS
 from nsrules.settings import Settings, given_or
-from nsrules.training.batches import is_worth_asking, with_edge_dropout
+from nsrules.training.batches import with_edge_dropout
 from nsrules.training.budget import warn_of_time_limit
 from nsrules.training.task import Task
 from nsrules.training.training_data import MANY_FACTS, TrainingData
@@ -52,12 +52,6 @@ class FitPlan:
             settings.seed,
             graphs,
         )
-
-
-def training_queries(data: TrainingData, graph: Graph, triples: np.ndarray, rng: np.random.Generator) -> QuerySet:
-    """Make both queries of each training fact or negative, with the same facts hidden as in signed DRUM's training."""
-    queries = data.hiding.apply(graph, Queries.from_facts(graph, triples), rng)
-    return QuerySet(graph, data.graph.stated, queries[is_worth_asking(graph, queries)], data.negatives)
 
 
 def fit_relation(data: TrainingData, teacher: Teacher, plan: FitPlan, relation: int, size: int) -> FittedRelation:

@@ -9,7 +9,7 @@ from nsrules.errors import InputError
 from nsrules.graph import Graph
 from nsrules.graph.premises import HasFact
 from nsrules.graph.steps import facts_of
-from nsrules.learners.plain_rules.fit.all_relations import training_queries
+from nsrules.learners.plain_rules.fit.examples import training_queries
 from nsrules.learners.plain_rules.fit.refit import refit
 from nsrules.learners.plain_rules.listing import prior_texts
 from nsrules.learners.plain_rules.predictor import PlainRules

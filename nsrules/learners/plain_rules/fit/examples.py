@@ -15,6 +15,8 @@ from nsrules.graph.scores import Scores
 from nsrules.graph.steps import Feature, end_features, step_degrees
 from nsrules.kernels.bodies.masses import Targets, masses_at
 from nsrules.kernels.bodies.negative_sampling import NegativeSampler
+from nsrules.training.batches import is_worth_asking
+from nsrules.training.training_data import TrainingData
 
 _MASSES_PER_BATCH = 2**20
 
@@ -172,6 +174,12 @@ class QuerySet(NamedTuple):
     known: Graph  # holds the other true answers
     queries: Queries
     negatives: Graph | None = None  # holds the answers that are false
+
+
+def training_queries(data: TrainingData, graph: Graph, triples: np.ndarray, rng: np.random.Generator) -> QuerySet:
+    """Make both queries of each training fact or negative, with the same facts hidden as in signed DRUM's training."""
+    queries = data.hiding.apply(graph, Queries.from_facts(graph, triples), rng)
+    return QuerySet(graph, data.graph.stated, queries[is_worth_asking(graph, queries)], data.negatives)
 
 
 def examples_of(teacher: QueryScorer, query_set: QuerySet, rng: np.random.Generator) -> list[Examples]:
