@@ -3,7 +3,10 @@
 import subprocess
 import sys
 
+import numba
 from plain_helpers import model_of, random_document, random_facts
+
+from nsrules.kernels.runtime.dispatching import _QUICK_CACHE_RELEASE
 
 SCRIPT = """
 import sys
@@ -22,4 +25,5 @@ def test_rules_need_no_numba_and_cached_kernels_no_compiler(tmp_path):
     model.predict("a", "p")  # puts its kernels in the cache
     folder = model.save(tmp_path / "model")
     run = subprocess.run([sys.executable, "-c", SCRIPT, folder], capture_output=True, text=True, check=True)
-    assert run.stderr.splitlines() == ["rules", "predict numba"]
+    has_quick_cache = numba.__version__.startswith(_QUICK_CACHE_RELEASE)  # Numba's own cache imports SciPy
+    assert run.stderr.splitlines() == ["rules", "predict numba" if has_quick_cache else "predict numba scipy.linalg"]
