@@ -78,7 +78,7 @@ METHODS = {
     "plain-rules": Method(
         "nsrules.learners.plain_rules.predictor:PlainRules",
         "nsrules.learners.default:fit",
-        ("rules", "tests", "with_rule", "without_rule", "fitted_facts", *_SIGNED_DRUM),
+        ("rules", "tests", "no_linked", "no_constants", "with_rule", "without_rule", "fitted_facts", *_SIGNED_DRUM),
         devices=("cpu", "cuda"),
         distributed=True,
     ),

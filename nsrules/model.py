@@ -183,7 +183,7 @@ class Model:
         dataset = self.contents.data
         if data is not None:
             given = load_data(data, attributes=attributes, like=dataset)
-            given = given.with_entities(self._predictor.concluded_entities())
+            given = given.with_entities(self._predictor.concluded_entities(given))
             given = with_fallback_values(given, dataset, self._predictor.tested_attributes())
             dataset = given.under_relations(dataset.relations).with_fallback_labels(dataset)
             dataset = dataset.with_negatives_of(self.contents.data).excluding(self.contents.data.excluded)

@@ -168,6 +168,10 @@ class Settings:
     tests: int | None = _setting(
         integer_parser(0, 2), "maximum number of tests per plain rule, such as salary(X) ≥ 90,000; 0: paths only"
     )
+    no_linked: bool | None = _setting(switch, "learn no rule with the wildcard step `linked`")
+    no_constants: bool | None = _setting(
+        switch, "learn no rule with constants, such as instrument(X, piano) ← occupation(X, pianist)"
+    )
     with_rule: tuple[str, ...] = _setting(_one_or_more(str), "also try this rule; may be repeated", default=())
     without_rule: tuple[str, ...] = _setting(_one_or_more(str), "keep this rule out; may be repeated", default=())
     fitted_facts: tuple[int, ...] | None = _setting(

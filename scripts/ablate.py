@@ -69,7 +69,7 @@ def refit(graph: str, off: list[str], options: argparse.Namespace) -> list[float
     for name in off:
         vars(hyperparameters).update(SWITCHES[name])
     data = prepare(nsrules.load_data(public_set(graph)), ())
-    plan = FitPlan.of(data, Settings(seed=options.seed, rules=options.rules, tests=0))
+    plan = FitPlan.of(data, Settings(seed=options.seed, rules=options.rules))
     with use_threads(1):
         teacher = teacher_for(graph, data, options.cache)
         relations = np.unique(data.queries.facts[:, 1]).tolist()

@@ -61,14 +61,15 @@ class Comparison:
 class HasFact:
     """The variable has a fact with any entity, as in `won(Y, _)`, or with a given one, as in `type(A, Kinase)`.
 
-    With `through`, some neighbour of the variable has the fact, as in `hasAtom(X, Z) ∧ type(Z, Bromine)`. Neither step
-    can be a wildcard.
+    With `through`, some neighbour of the variable has the fact, as in `hasAtom(X, Z) ∧ type(Z, Bromine)`, or at least
+    some number of them, as in `… ∧ count(Z) ≥ 4`. Neither step can be a wildcard.
     """
 
     variable: int
     step: int
     entity: str | None = None
     through: int | None = None  # the step from the variable to the neighbour
+    at_least: int = 1  # neighbours
 
     @property
     def steps(self) -> tuple[int, ...]:

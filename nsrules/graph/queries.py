@@ -206,6 +206,14 @@ class Queries:
         edges = graph.find_edges(entities, operators, entities[..., ::-1])
         return HiddenFans(entities, operators, np.where(is_fact, degrees, 0), np.where(is_fact, edges, NONE))
 
+    def hides_edge(self, graph: Graph, sources: np.ndarray, operators: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """Tell for each query whether it hides the given edge. All arrays are [B], and an operator may be NONE."""
+        is_forward = (sources == self.sources) & (targets == self.answers)
+        is_backward = (sources == self.answers) & (targets == self.sources)
+        is_hidden = is_forward & (self.hidden == operators[:, None]).any(axis=1)
+        is_hidden |= is_backward & (self.hidden == graph.inverse(operators)[:, None]).any(axis=1)
+        return is_hidden & (operators != NONE)
+
     def alike(self) -> tuple[np.ndarray, np.ndarray]:
         """Group the queries that can share one walk: those that have the same source and relation, and hide nothing.
 

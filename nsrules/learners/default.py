@@ -53,7 +53,7 @@ def fit(task: Task, settings: Settings) -> Fitted[PlainRules]:
             precompiler.wait()
 
     # 3. Fit each relation's rules at every size.
-    log.info("Fitting at most %s per relation", counted(plan.max_rules, "plain rule"))
+    log.info("Fitting at most %s per relation", counted(plan.options.max_rules, "path rule"))
     fits = fit_all_relations(task, teacher, plan, schedule)
 
     # 4. Choose each relation's size, with a penalty per rule that the held-out loss selects.
@@ -68,12 +68,14 @@ def fit(task: Task, settings: Settings) -> Fitted[PlainRules]:
 
     # 6. Count each rule's support and confidence.
     predictor = PlainRules.counted(chosen, teacher.widest, data.dataset.graph)
-    rule_count = sum(len(rules.members()) for rules in chosen.values())
+    rule_count = sum(len(rules.members()) + len(rules.constants) for rules in chosen.values())
     log.info("Kept %s for %s", counted(rule_count, "rule"), counted(len(chosen), "relation"))
 
     # Record the settings that repeat this run. One sample size stands for all relations if they are equal.
     sizes = tuple(fitted.allowed_size for fitted in fits.values())
     fitted_facts = sizes[:1] if len(set(sizes)) == 1 else sizes
-    replay = replace(searched.settings, rules=plan.max_rules, tests=plan.max_tests, fitted_facts=fitted_facts)
+    replay = replace(
+        searched.settings, rules=plan.options.max_rules, tests=plan.options.max_tests, fitted_facts=fitted_facts
+    )
     history = [*searched.history, {"seconds": task.clock.elapsed(), "plain_rules": rule_count}]
     return Fitted(predictor, replay, history, searched.loss, trials=searched.trials)

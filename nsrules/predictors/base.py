@@ -182,8 +182,8 @@ class Predictor(Scorer):
         """Name the attributes whose values the rules test, so that a user can be told if new data lacks one."""
         return []
 
-    def concluded_entities(self) -> list[str]:
-        """Name the entities that rules give as answers without needing a fact about them. New data gains them."""
+    def concluded_entities(self, new_data: Dataset | None = None) -> list[str]:
+        """Name the entities that rules give as answers without needing a fact about them. `new_data` gains them."""
         return []
 
     # Listing rules.

@@ -88,7 +88,10 @@ def _test_text(
     other_end = "_" if test.entity is None else _entity_text(graph, test.entity, labels)
     passed = [terms[test.variable], *[neighbour] * (len(test.steps) - 1), other_end]
     atoms = [Atom.of_step(passed[i], step, passed[i + 1], len(graph.relations)) for i, step in enumerate(test.steps)]
-    return " ∧ ".join(atom.text(graph.entities, graph.relations, labels) for atom in atoms)
+    parts = [atom.text(graph.entities, graph.relations, labels) for atom in atoms]
+    if test.at_least > 1:
+        parts.append(f"count({neighbour}) ≥ {test.at_least}")
+    return " ∧ ".join(parts)
 
 
 def path_atoms(graph: Graph, relation: int, premise: Premise, terms: Sequence[str]) -> list[Atom]:

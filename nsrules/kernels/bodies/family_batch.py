@@ -14,8 +14,9 @@ from nsrules.graph import Graph
 from nsrules.graph.premises import Premise
 from nsrules.graph.queries import Queries
 from nsrules.kernels.bodies.body_walk import Bodies, ValuedGraph, kernel_bodies, valued_graph
+from nsrules.kernels.bodies.constants import NO_CONSTANTS, ConstantTables
 from nsrules.kernels.runtime.checks import require_ids, require_shape
-from nsrules.kernels.runtime.walkable import KernelQueries, KnownAnswers, kernel_queries, known_answers
+from nsrules.kernels.runtime.walkable import KernelQueries, KnownAnswers, kernel_queries, known_answers, require_answers
 
 
 class FamilyArrays(NamedTuple):
@@ -27,11 +28,11 @@ class FamilyArrays(NamedTuple):
 
 
 class Priors(NamedTuple):
-    """The prior terms of B queries. A candidate's score is evidence + (its prior + its query's constant)."""
+    """The prior terms of B queries. A candidate's score is evidence + (its prior + the source's)."""
 
     of_entities: np.ndarray  # [N]
     of_ends: np.ndarray  # [B, 2] overrides for the source, and for the answer if the query hides a fact
-    constants: np.ndarray  # [B]
+    of_sources: np.ndarray  # [B] the part that is the same for all of a query's candidates
 
 
 class RuleGroups(NamedTuple):
@@ -53,6 +54,7 @@ class FamilyBatch(NamedTuple):
     bodies: Bodies
     families: FamilyArrays
     groups: RuleGroups
+    constants: ConstantTables
     priors: Priors
     known: KnownAnswers
     scales: np.ndarray  # [B, G] a factor on each family's sum, per query
@@ -67,6 +69,7 @@ def new_batch(
     hub_limit: int | None,
     known: Graph | None = None,
     scales: np.ndarray | None = None,
+    constants: ConstantTables = NO_CONSTANTS,
 ) -> FamilyBatch:
     """Validate the arguments and build a batch. The answers that the graph `known` holds are excluded as candidates.
 
@@ -81,15 +84,18 @@ def new_batch(
     priors = Priors._make(np.ascontiguousarray(array, float) for array in priors)
     require_shape("the priors of entities", priors.of_entities, (len(graph.entities),))
     require_shape("the priors of ends", priors.of_ends, (len(queries), 2))
-    require_shape("constants", priors.constants, (len(queries),))
+    require_shape("the priors of sources", priors.of_sources, (len(queries),))
     checked = kernel_queries(graph, queries, hub_limit=hub_limit)
+    if len(constants.at_answers):
+        require_answers(checked)
+        require_shape("the sums at answers", constants.at_answers, (len(queries),))
     bodies = kernel_bodies(graph, premises)
     groups = _groups(bodies, families)
     shape = (len(queries), len(families.weights))
     scales = np.ones(shape) if scales is None else np.array(scales, float, order="C")
     require_shape("scales", scales, shape)
     return FamilyBatch(
-        valued_graph(graph), checked, bodies, families, groups, priors, _known(graph, known, queries), scales
+        valued_graph(graph), checked, bodies, families, groups, constants, priors, _known(graph, known, queries), scales
     )
 
 

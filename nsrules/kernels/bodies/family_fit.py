@@ -1,6 +1,6 @@
 """Training plain rules on precomputed masses: the loss, its hand-derived gradients, and Adam.
 
-    score(cell) = Σ_g w_g · log(1 + Σ_m c[m, g] · mass[cell, m]) + prior · features[cell]
+    score(cell) = Σ_g w_g · log(1 + Σ_m c[m, g] · mass[cell, m]) + prior · features[cell] + offset[cell]
 
 A *cell* is a pair of a query and a candidate, w_g is the weight of family g, and c[m, g] is the gain of rule m in
 it. The families are the lanes of one SIMD register, so a rule that is in all families costs no more than a rule that
@@ -28,7 +28,7 @@ class TrainingCells(NamedTuple):
 
     starts: np.ndarray  # [Q + 1] each query's first cell
     ends: np.ndarray  # [Q] the row of `prior` that a query uses: 0 if it asks for Y, and 1 for X
-    importance: np.ndarray  # [Q] the weight of each query's loss
+    offsets: np.ndarray  # [C] the part of each score that is not trained
     log_counts: np.ndarray  # [C] the log of the number of entities that each cell represents
     targets: np.ndarray  # [C] the target distribution, which sums to 1 per query
     features: np.ndarray  # [C, P], where LANES divides P
@@ -70,7 +70,7 @@ def _forward(cells: TrainingCells, q: int, weights: FamilyParameters, out: Forwa
         terms = w * logs
         for block in range(blocks):
             terms = terms + load(cells.features, cell * blocks + block) * load(weights.prior, prior_row + block)
-        score = lane_sum(terms)
+        score = lane_sum(terms) + cells.offsets[cell]
         row = cell - unsigned(offset)
         store(out.sums, row, sums)
         store(out.logs, row, logs)
@@ -129,10 +129,10 @@ def _mean_gradients(
     scratch: ForwardPass,
     gradients: FamilyParameters,
 ) -> None:
-    """Accumulate the gradients of the mean of importance × loss over a batch of queries."""
+    """Accumulate the gradients of the mean loss over a batch of queries."""
     for q in batch:
         _forward(cells, q, weights, scratch, cells.starts[q])
-        _backward(cells, q, weights, scratch, cells.importance[q] / len(batch), gradients)
+        _backward(cells, q, weights, scratch, 1 / len(batch), gradients)
 
 
 @kernel
@@ -237,7 +237,8 @@ def _check_shapes(cells: TrainingCells, weights: FamilyParameters, queries: np.n
         and weights.prior.shape == (2, width)
         and width % LANES == 0
         and cells.starts[-1] == count == len(cells.targets) == len(cells.log_counts) == len(cells.mass_starts) - 1
-        and len(cells.starts) - 1 == len(cells.ends) == len(cells.importance)
+        and len(cells.starts) - 1 == len(cells.ends)
+        and len(cells.offsets) == count
         and cells.mass_starts[-1] == len(cells.rules) == len(cells.masses)
     )
     if (
@@ -266,7 +267,7 @@ def assess(cells: TrainingCells, weights: FamilyParameters) -> tuple[np.ndarray,
 
 
 def mean_gradients(cells: TrainingCells, weights: FamilyParameters) -> FamilyParameters:
-    """Return the gradients that `descend` follows: those of the mean of importance × loss over all queries."""
+    """Return the gradients that `descend` follows: those of the mean loss over all queries."""
     batch = np.arange(len(cells.ends))
     _check_shapes(cells, weights, batch)
     gradients = FamilyParameters(*(np.zeros_like(part) for part in weights))

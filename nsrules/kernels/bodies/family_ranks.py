@@ -28,7 +28,7 @@ from nsrules.kernels.runtime.compiling import helper, inlined, kernel, signed, u
 from nsrules.kernels.runtime.counter import claim
 from nsrules.kernels.runtime.lane_functions import exp
 from nsrules.kernels.runtime.lanes import LANES, lane_sum, load, zeros
-from nsrules.kernels.runtime.walkable import KernelQueries, query_at, require_answers
+from nsrules.kernels.runtime.walkable import query_at, require_answers
 
 _CANCELLATION = 1e-6  # a difference of two sums that is below this fraction of them has lost too much precision
 
@@ -152,7 +152,7 @@ def _rank_answer(batch: FamilyBatch, b: int, ordered: _SortedPriors, reached: Qu
     """Fill `out` for query b, whose scores `reached` holds."""
     query = query_at(batch.queries, b)
     priors = batch.priors.of_entities
-    constant = batch.priors.constants[b]
+    constant = batch.priors.of_sources[b]
     score = score_of(batch.priors, b, query, reached, query.answer)
     is_excluded = reached.marks[query.answer] == EXCLUDED
     better, tied = _count_candidates(reached, priors, ordered.ascending, constant, score)
@@ -203,11 +203,11 @@ def _rank_answers(
                 _rank_answer(batch, b, ordered, reached, out)
 
 
-def _walk_starts(queries: KernelQueries) -> np.ndarray:
+def _walk_starts(batch: FamilyBatch) -> np.ndarray:
     """Return the start of each run of queries that can share a walk, followed by the number of queries."""
-    hides = (queries.hidden != NONE).any(axis=1)
-    begins = np.ones(len(hides) + 1, bool)
-    begins[1:-1] = (np.diff(queries.sources) != 0) | hides[1:] | hides[:-1]
+    depends_on_answer = (batch.queries.hidden != NONE).any(axis=1) | (len(batch.constants.at_answers) > 0)
+    begins = np.ones(len(depends_on_answer) + 1, bool)
+    begins[1:-1] = (np.diff(batch.queries.sources) != 0) | depends_on_answer[1:] | depends_on_answer[:-1]
     return np.flatnonzero(begins)
 
 
@@ -227,7 +227,7 @@ def rank_answers(graph: Graph, batch: FamilyBatch, unreached: Unreached, with_ri
     require_answers(batch.queries)
     require_shape("the priors of entities", unreached.values, batch.priors.of_entities.shape)
     ordered = _sorted_priors(unreached, with_rivals)
-    starts = _walk_starts(batch.queries)
+    starts = _walk_starts(batch)
     out = AnswerRanks.blank(len(batch.queries.sources))
 
     def on_a_thread(counter: np.ndarray, scratch: FamilyScratch) -> bool:

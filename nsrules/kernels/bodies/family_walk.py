@@ -12,6 +12,7 @@ import numpy as np
 from nsrules.graph import Graph
 from nsrules.graph.queries import NONE
 from nsrules.kernels.bodies.body_walk import Bodies
+from nsrules.kernels.bodies.constants import add_constants
 from nsrules.kernels.bodies.family_batch import FamilyBatch, Priors
 from nsrules.kernels.bodies.lane_walk import (
     Accumulator,
@@ -33,7 +34,7 @@ from nsrules.kernels.runtime.intrinsics import prefetch
 from nsrules.kernels.runtime.lane_functions import log1p
 from nsrules.kernels.runtime.lanes import LANES, load, store, zeros
 from nsrules.kernels.runtime.steps import is_anywhere
-from nsrules.kernels.runtime.walkable import NO_LIMIT, KernelQuery, hides_something
+from nsrules.kernels.runtime.walkable import NO_LIMIT, KernelQuery, hides_something, query_at
 from nsrules.util.parallel import run_on_threads, thread_count, use_threads
 
 UNLISTED, LISTED, EXCLUDED = range(3)  # the values of `QueryScores.marks`. Excluded entities are listed, with score −∞
@@ -236,6 +237,9 @@ def walk_block(batch: FamilyBatch, positions: np.ndarray, number: int, scratch: 
             block.factors[lane] = batch.scales[block.positions[lane], family]
         weight = batch.families.weights[family]
         _add_family(weight, block.factors, scratch.of_family, scratch.entities, scratch.evidence)
+    for lane in range(size):
+        b = block.positions[lane]
+        add_constants(batch.constants, b, query_at(batch.queries, b), lane, scratch.evidence)
     scratch.prefixes.free[0] = collect(scratch.evidence, scratch.listed, 0)
     flag_ends(batch.queries, block, 0)
     return size
@@ -258,7 +262,7 @@ def score_of(priors: Priors, b: int, query: KernelQuery, reached: QueryScores, e
         prior = priors.of_ends[b, 0]
     elif entity == query.answer and hides_something(query):
         prior = priors.of_ends[b, 1]
-    return reached.evidence[entity] + (prior + priors.constants[b])
+    return reached.evidence[entity] + (prior + priors.of_sources[b])
 
 
 @helper

@@ -119,7 +119,9 @@ def _resolve(graph: Graph, table: _AttributeTable, test: Test) -> _ResolvedTest:
         return _ResolvedTest(_IS_ENTITY, other_column=entity)
     if not all(0 <= step < graph.stay for step in test.steps):
         raise ValueError(f"Expected a test of a step from 0 to {graph.stay - 1}.")
-    return _ResolvedTest(_HAS_FACT, test.step, entity, through=NONE if test.through is None else test.through)
+    return _ResolvedTest(
+        _HAS_FACT, test.step, entity, test.at_least, through=NONE if test.through is None else test.through
+    )
 
 
 def _position(variable: int, depth: int) -> int:
@@ -174,17 +176,20 @@ def _has_fact(graph: KernelGraph, query: KernelQuery, entity: int, step: int, ta
 
 @inlined
 def _leads_to_fact(graph: KernelGraph, query: KernelQuery, entity: int, check: np.record) -> bool:
-    """Tell whether the entity has the check's fact or, if `check.through` is set, whether such a neighbour has it."""
+    """Tell whether the entity has the check's fact or, if `check.through` is set, whether enough neighbours have it."""
     step = signed(check.column)
     target = signed(check.other_column)
     through = signed(check.through)
     if through == NONE:
         return _has_fact(graph, query, entity, step, target)
     first, last = segment_edges(graph, entity, through)
+    found = 0
     for e in range(first, last):
         neighbour = signed(graph.targets[e])
         if may_walk(query, entity, through, neighbour) and _has_fact(graph, query, neighbour, step, target):
-            return True
+            found += 1
+            if found >= check.lower:
+                return True
     return False
 
 

@@ -45,6 +45,7 @@ class _SourceSearch:
 
         wildcard_steps = np.array([premise.body.count(self.graph.stay) for premise in self.directed.premises])
         self.is_expensive = wildcard_steps >= _EXPENSIVE_WILDCARD_STEPS  # [M]
+        self.constants = self.directed.constants.tables(self.queries)
         self.expensive_sums = self._sum_bounds(self.is_expensive)
         self.best_priors = self._best_priors(candidates)
 
@@ -66,12 +67,20 @@ class _SourceSearch:
         of_itself = of_candidates[sources] + self.directed.rules.itself
         return of_sources + np.maximum(of_candidates[candidates].max(initial=-np.inf), of_itself)
 
+    def _constant_bounds(self) -> np.ndarray:
+        """Return [S] an upper bound on the summed weights of the rules with constants, at any candidate."""
+        from_sources, to_candidates = self.constants.from_sources, self.constants.to_candidates
+        highest = np.zeros(len(self.constants.steps))  # by test
+        np.maximum.at(highest, to_candidates.rows, to_candidates.values * self.is_candidate[to_candidates.columns])
+        amounts = from_sources.values.clip(min=0) * highest[from_sources.columns]
+        return np.bincount(from_sources.rows, amounts, len(self.graph.entities))[self.queries.sources]
+
     def _evidence(self, sums: np.ndarray) -> np.ndarray:
         return np.log1p(sums) @ self.directed.families.weights * (1 + _ROUNDING)
 
     def upper_bounds(self) -> np.ndarray:
         """Return [S] an upper bound on the scores of each source's facts, or −∞ if no rule can support any of them."""
-        evidence = self._evidence(self.expensive_sums + self._sum_bounds(~self.is_expensive))
+        evidence = self._evidence(self.expensive_sums + self._sum_bounds(~self.is_expensive)) + self._constant_bounds()
         return np.where(evidence > 0, evidence + self.best_priors + _ROUNDING, -np.inf)
 
     def _priors(self, queries: Queries) -> Priors:
@@ -92,12 +101,14 @@ class _SourceSearch:
         # If F is the expensive rules' part of a sum, log(1 + F + rest) = log(1 + F) + log(1 + rest / (1 + F)).
         scales = 1 / (1 + self.expensive_sums[rows[undecided]])
         priors = self._priors(queries)
-        priors = priors._replace(constants=priors.constants + from_expensive[undecided])
+        priors = priors._replace(of_sources=priors.of_sources + from_expensive[undecided])
         (walked,) = (~self.is_expensive).nonzero()
         premises = [self.directed.premises[m] for m in walked]
         families = self.directed.families
         families = FamilyArrays(families.of_rule[walked], families.gains[walked], families.weights)
-        batch = new_batch(self.graph, queries, premises, families, priors, self.scorer.hub_limit, self.known, scales)
+        batch = new_batch(
+            self.graph, queries, premises, families, priors, self.scorer.hub_limit, self.known, scales, self.constants
+        )
         for listing in list_best(self.graph, batch, np.ones(len(queries)), floor):
             may_reach[undecided[listing.queries]] = np.diff(listing.starts) > 0
         return rows[may_reach]
@@ -108,7 +119,14 @@ class _SourceSearch:
         directed = self.directed
         priors = self._priors(queries)
         batch = new_batch(
-            self.graph, queries, directed.premises, directed.families, priors, self.scorer.hub_limit, self.known
+            self.graph,
+            queries,
+            directed.premises,
+            directed.families,
+            priors,
+            self.scorer.hub_limit,
+            self.known,
+            constants=self.constants,
         )
         for listing in list_best(self.graph, batch, np.full(len(rows), limit), floor):
             sources = queries.sources[listing.queries].repeat(np.diff(listing.starts))

@@ -7,6 +7,7 @@ from nsrules.errors import InputError, suggest
 from nsrules.graph.names import Names
 from nsrules.graph.premises import HasFact, IsEntity, Test, ValueTest
 from nsrules.graph.steps import Feature
+from nsrules.learners.plain_rules.constants_json import constants_text, read_constants
 from nsrules.learners.plain_rules.premise_json import premise_tests_json, read_premise, read_step, step_json
 from nsrules.learners.plain_rules.rules import ENDS, Family, PriorTerm, RelationRules, Rule
 from nsrules.predictors.files import (
@@ -22,7 +23,7 @@ from nsrules.predictors.files import (
 
 RULES_FILE = "rules.json"
 FORMAT = "nsrules-plain-rules"
-VERSION = 1
+VERSION = 2
 
 Locations = dict[Hashable, str]  # the location in the file of each body and prior term of a section
 
@@ -50,6 +51,7 @@ def section_text(relation: int, rules: RelationRules, relations: Names) -> str:
     return (
         f'{{"relation": {to_json(relations[relation])},\n'
         f'   "families": {list_text(map(family_text, rules.families), 4)},\n'
+        f'   "constants": {constants_text(rules.constants, relations)},\n'
         f'   "priors": {list_text(map(prior_text, rules.priors), 4)},\n'
         f'   "itself": {rules.itself}}}'
     )
@@ -100,7 +102,7 @@ def _read_prior(value: object, where: str, relations: Names, locations: Location
 
 def _read_section(value: object, where: str, data: Dataset) -> tuple[int, RelationRules]:
     relations = data.relations
-    section = check_keys(value, where, required=("relation",), optional=("families", "priors", "itself"))
+    section = check_keys(value, where, required=("relation",), optional=("families", "constants", "priors", "itself"))
     relation = checked_relation(section["relation"], where, relations)
     where = f"{where} ({section['relation']})"
     locations: Locations = {}
@@ -109,7 +111,8 @@ def _read_section(value: object, where: str, data: Dataset) -> tuple[int, Relati
     prior_items = numbered_items(section.get("priors", []), where, "prior term")
     priors = [_read_prior(prior, location, relations, locations) for prior, location in prior_items]
     itself = checked_number(section.get("itself", 0.0), f"{where}, itself", signed=True)
-    return relation, RelationRules(tuple(families), tuple(priors), itself)
+    constants = read_constants(section.get("constants", []), where, relation, data)
+    return relation, RelationRules(tuple(families), tuple(priors), itself, constants)
 
 
 def parse_rules(content: bytes, data: Dataset) -> tuple[dict[int, RelationRules], int | None]:
@@ -146,8 +149,10 @@ def check_constants(content: bytes, data: Dataset) -> None:
     """
     sections, _ = parse_rules(content, data)
     for relation, rules in sections.items():
-        for member in rules.members():
-            for test in member.premise.tests:
+        located = [(member.premise, f"family {member.family + 1}") for member in rules.members()]
+        located += [(rule.premise, "constants") for rule in rules.constants]
+        for premise, place in located:
+            for test in premise.tests:
                 if message := _unknown_constant(test, data):
-                    where = f"{RULES_FILE}, section {data.relations[relation]!r}, family {member.family + 1}"
+                    where = f"{RULES_FILE}, section {data.relations[relation]!r}, {place}"
                     raise InputError(f"{where}: {message} Correct it, or remove the rule.")

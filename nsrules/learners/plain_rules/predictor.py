@@ -18,7 +18,7 @@ from nsrules.graph.scores import Scores
 from nsrules.learners.plain_rules import explaining, listing
 from nsrules.learners.plain_rules.counts import RuleCounts, by_share, count_relation
 from nsrules.learners.plain_rules.file import RULES_FILE, parse_rules, rules_text, section_text
-from nsrules.learners.plain_rules.rules import RelationRules
+from nsrules.learners.plain_rules.rules import ConstantRule, RelationRules
 from nsrules.learners.plain_rules.sql.query import model_query
 from nsrules.predictors.base import Curve, ModelSize, Origin, Predictor, Scored
 from nsrules.predictors.ranked import Ranked
@@ -49,6 +49,7 @@ class PlainRules(Predictor):
     # The statistics of each relation's rules on the model's own graph. Missing entries are computed on demand.
     counts: dict[int, list[RuleCounts]] = field(default_factory=dict)
     approximate: bool = False  # whether the rules only approximate another kind of model
+    scores_training_facts: bool = False  # see `leave_one_out`
 
     @classmethod
     def counted(cls, sections: Mapping[int, RelationRules], hub_limit: int | None, graph: Graph) -> Self:
@@ -74,7 +75,12 @@ class PlainRules(Predictor):
     def _scorer(self, graph: Graph) -> "PlainScorer":
         from nsrules.learners.plain_rules.scoring import PlainScorer  # imports Numba, so only when needed
 
-        return PlainScorer(graph, self.sections, self.hub_limit)
+        return PlainScorer(graph, self.sections, self.hub_limit, self.scores_training_facts)
+
+    def leave_one_out(self) -> Self:
+        if any(rules.constants for rules in self.sections.values()):
+            return replace(self, scores_training_facts=True)
+        return self
 
     def score(self, graph: Graph, queries: Queries) -> Iterator[Scores]:
         return self._scorer(graph).scores(queries)
@@ -116,12 +122,21 @@ class PlainRules(Predictor):
     def _tests(self) -> list[Test]:
         return [test for rules in self.sections.values() for member in rules.members() for test in member.premise.tests]
 
-    def tested_attributes(self) -> list[str]:
-        names = [test.attribute for test in self._tests() if isinstance(test, ValueTest | Comparison)]
-        return names + [test.other_attribute for test in self._tests() if isinstance(test, Comparison)]
+    def _constants(self) -> list[ConstantRule]:
+        return [rule for rules in self.sections.values() for rule in rules.constants]
 
-    def concluded_entities(self) -> list[str]:
-        return [test.entity for test in self._tests() if isinstance(test, IsEntity)]
+    def tested_attributes(self) -> list[str]:
+        tests = [*self._tests(), *(rule.test for rule in self._constants())]
+        names = [test.attribute for test in tests if isinstance(test, ValueTest | Comparison)]
+        return names + [test.other_attribute for test in tests if isinstance(test, Comparison)]
+
+    def concluded_entities(self, new_data: Dataset | None = None) -> list[str]:
+        names = [test.entity for test in self._tests() if isinstance(test, IsEntity)]
+        if new_data is not None:  # a graph of other entities must not gain the answers of rules that cannot fire there
+            for test, answer, _, _ in self._constants():
+                if isinstance(test, ValueTest) or test.entity in new_data.entities.ids:
+                    names.append(answer)
+        return names
 
     def legend(self) -> str:
         return listing.LEGEND
@@ -132,7 +147,7 @@ class PlainRules(Predictor):
         return model_query(sections, curves, self.hub_limit, origin.data)
 
     def size(self, origin: Origin) -> ModelSize:
-        rules = sum(len(section.members()) for section in self.sections.values())
+        rules = sum(len(section.members()) + len(section.constants) for section in self.sections.values())
         others = sum(len(section.families) + len(section.priors) + 1 for section in self.sections.values())
         return ModelSize(rules, numbers=rules + others, directions=1)
 

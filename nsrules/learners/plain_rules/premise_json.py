@@ -33,6 +33,8 @@ def _test_json(test: Test, variables: list[str], relations: Names) -> dict[str, 
         written["has"] = step_json(test.step, relations)
         if test.entity is not None:
             written["entity"] = test.entity
+        if test.at_least > 1:
+            written["at_least"] = test.at_least
     elif isinstance(test, ValueTest):
         value = date_text(float(test.value)) if test.kind == "date" else test.value
         written |= {"attribute": test.attribute, "sign": _ASCII_SIGNS[test.sign], "value": value}
@@ -135,16 +137,20 @@ def _read_comparison(test: dict[str, Any], where: str, untested: Premise, attrib
 
 def _read_fact_test(test: dict[str, Any], where: str, variable: int, relations: Names) -> HasFact:
     required = ("of", "has", "entity") if "through" in test else ("of", "has")
-    check_keys(test, where, required, optional=("entity", "through"))
+    check_keys(test, where, required, optional=("entity", "through", "at_least"))
     if _LINKED in (test["has"], test.get("through")):
         raise InputError(f'{where}: a test names its relation, so it cannot have a "linked" step.')
     entity = _read_text(test["entity"], f"{where}, entity") if "entity" in test else None
     through = read_step(test["through"], where, relations) if "through" in test else None
-    return HasFact(variable, read_step(test["has"], where, relations), entity, through)
+    at_least = checked_number(test.get("at_least", 1.0), f"{where}, at_least")
+    if not at_least.is_integer() or at_least < 1 or (at_least > 1 and through is None):
+        raise InputError(f'{where}: "at_least" is a whole number above 0, of the neighbours that "through" leads to.')
+    return HasFact(variable, read_step(test["has"], where, relations), entity, through, int(at_least))
 
 
-def _read_test(value: object, where: str, untested: Premise, relations: Names, attributes: Attributes) -> Test:
-    optional = ("is", "has", "entity", "through", "attribute", "minus", "sign", "value", "unit")
+def read_test(value: object, where: str, untested: Premise, relations: Names, attributes: Attributes) -> Test:
+    """Read one test of a rule that has the variables of `untested`."""
+    optional = ("is", "has", "entity", "through", "at_least", "attribute", "minus", "sign", "value", "unit")
     test = check_keys(value, where, required=("of",), optional=optional)
     variable = _read_variable(test, where, untested)
     if "is" in test:
@@ -167,7 +173,7 @@ def read_premise(rule: dict[str, Any], where: str, relations: Names, attributes:
         raise InputError(
             f"{where}: a rule has 1 to {MAX_BODY_LENGTH} steps, not {len(body)}. With tests, it may have none."
         )
-    tests = in_order(_read_test(test, location, Premise(body), relations, attributes) for test, location in items)
+    tests = in_order(read_test(test, location, Premise(body), relations, attributes) for test, location in items)
     constants = [test.variable for test in tests if isinstance(test, IsEntity)]
     if len(set(constants)) < len(constants):
         raise InputError(f"{where}: one variable cannot be two entities.")

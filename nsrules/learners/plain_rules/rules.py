@@ -1,6 +1,7 @@
 """The data types that hold one relation's plain rules. For a fact r(x, y),
 
-    score = Σ over families of  weight · log(1 + Σ over its rules of  gain · mass(x, y))  +  the prior terms
+    score = Σ over families of  weight · log(1 + Σ over its rules of  gain · mass(x, y))
+            +  the weights of the rules with constants that fire  +  the prior terms
 
 `nsrules.kernels.bodies.body_walk` defines a body's mass.
 """
@@ -11,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nsrules.graph.paths import Body
-from nsrules.graph.premises import Premise, Test
+from nsrules.graph.premises import HasFact, IsEntity, Premise, Test, ValueTest, in_order
 from nsrules.graph.steps import Feature
 
 ENDS = ("Y", "X")  # the variable that a query asks for: the tail, or the head
@@ -39,6 +40,21 @@ class Family(NamedTuple):
     rules: tuple[Rule, ...]
 
 
+class ConstantRule(NamedTuple):
+    """A rule that tests one end of a fact and names the other: `instrument(X, piano) ← occupation(X, pianist)`."""
+
+    test: HasFact | ValueTest  # of a given entity or category; its variable is 0 for X, and 1 for Y
+    answer: str  # the entity at the other end
+    weight: float
+    # A training fact has helped to fit its own rules. So it is scored by the weight that they would have without it.
+    held_out_weight: float
+
+    @property
+    def premise(self) -> Premise:
+        """The rule as an empty body with two tests."""
+        return Premise((), in_order([self.test, IsEntity(1 - self.test.variable, self.answer)]))
+
+
 class PriorTerm(NamedTuple):
     """A term of the score that depends on one entity alone: weight × a feature of X or of Y."""
 
@@ -63,9 +79,10 @@ class RelationRules:
     families: tuple[Family, ...] = ()
     priors: tuple[PriorTerm, ...] = ()
     itself: float = 0.0  # the prior term for X = Y
+    constants: tuple[ConstantRule, ...] = ()
 
     def members(self) -> list[Member]:
-        """List the rules of all families, in order."""
+        """List the rules of all families, in order. The rules with constants are not among them."""
         return [
             Member(number, family.weight, rule.premise, rule.gain)
             for number, family in enumerate(self.families)

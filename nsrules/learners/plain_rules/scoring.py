@@ -16,6 +16,7 @@ from nsrules.kernels.bodies.family_batch import FamilyArrays, FamilyBatch, Prior
 from nsrules.kernels.bodies.family_ranks import AnswerRanks, rank_answers
 from nsrules.kernels.bodies.family_scores import list_all
 from nsrules.kernels.bodies.masses import Targets, masses_at
+from nsrules.learners.plain_rules.constants import ConstantIndex
 from nsrules.learners.plain_rules.rules import ENDS, PriorTerm, RelationRules
 from nsrules.predictors.base import Scored
 from nsrules.predictors.ranked import Ranked
@@ -30,6 +31,7 @@ class DirectedRules(NamedTuple):
     rules: RelationRules
     premises: list[Premise]  # read from the query's source to its answer
     families: FamilyArrays
+    constants: ConstantIndex
     of_sources: list[PriorTerm]
     of_candidates: list[PriorTerm]
 
@@ -40,6 +42,7 @@ class PlainScorer(NamedTuple):
     graph: Graph
     sections: Mapping[int, RelationRules]  # by relation
     hub_limit: int | None  # no path passes through an entity by a segment of more edges than this
+    scores_training_facts: bool = False  # whether the queries' answers get the held-out weights of rules with constants
 
     def directed(self, asked: int) -> DirectedRules:
         """Return the rules for the query relation `asked`, which is r for the tails of r and R + r for its heads."""
@@ -54,30 +57,41 @@ class PlainScorer(NamedTuple):
         premises = [premise.reversed(self.graph) if asks_head else premise for premise in rules.premises()]
         of_sources = rules.priors_of(ENDS[not asks_head])
         of_candidates = rules.priors_of(ENDS[asks_head])
-        return DirectedRules(rules, premises, families, of_sources, of_candidates)
+        constants = ConstantIndex.of(self.graph, rules.constants)
+        return DirectedRules(rules, premises, families, constants, of_sources, of_candidates)
 
     def priors(self, directed: DirectedRules, queries: Queries) -> Priors:
         """Compute the prior terms of queries that all have the query relation of the `directed` rules."""
         queries.check(self.graph)
         of_ends = _prior_at_ends(self.graph, queries, directed.of_candidates)
         of_ends[:, 0] += directed.rules.itself
-        constants = _prior_at_ends(self.graph, queries, directed.of_sources)[:, 0]
-        return Priors(prior_sums(self.graph, directed.of_candidates).values, finite(of_ends), finite(constants))
+        of_sources = _prior_at_ends(self.graph, queries, directed.of_sources)[:, 0]
+        return Priors(prior_sums(self.graph, directed.of_candidates).values, finite(of_ends), finite(of_sources))
 
     def _batch(self, queries: Queries, known: Graph | None) -> tuple[FamilyBatch, Unreached]:
         """Build the kernels' input for queries of one query relation. Also return the candidates' prior scores."""
         directed = self.directed(queries.relations[0])
         priors = self.priors(directed, queries)
-        batch = new_batch(self.graph, queries, directed.premises, directed.families, priors, self.hub_limit, known)
+        constants = directed.constants.tables(queries, self.scores_training_facts)
+        batch = new_batch(
+            self.graph,
+            queries,
+            directed.premises,
+            directed.families,
+            priors,
+            self.hub_limit,
+            known,
+            constants=constants,
+        )
         return batch, prior_sums(self.graph, directed.of_candidates)
 
     def scores(self, queries: Queries) -> Iterator[Scores]:
         """Yield the scores of all entities for each query, in order."""
         for rows in _runs(queries.relations, len(queries)):
             batch, unreached = self._batch(queries[rows], known=None)
-            constants = batch.priors.constants.tolist()
-            for constant, (entities, scores, evidence) in zip(constants, list_all(self.graph, batch), strict=True):
-                yield Scores(entities, finite(scores), evidence, unreached.shifted(constant))
+            of_sources = batch.priors.of_sources.tolist()
+            for of_source, (entities, scores, evidence) in zip(of_sources, list_all(self.graph, batch), strict=True):
+                yield Scores(entities, finite(scores), evidence, unreached.shifted(of_source))
 
     def scores_of_answers(self, queries: Queries) -> Scored:
         """Score only the answers, which avoids taking each body's last step to all the other entities."""
@@ -94,8 +108,9 @@ class PlainScorer(NamedTuple):
         masses = masses_at(self.graph, queries[rows[starts[:-1]]], targets, directed.premises, self.hub_limit).at_cells
         evidence = np.empty(len(queries))
         evidence[rows] = directed.rules.contributions(masses).sum(axis=1)
+        evidence += directed.constants.sums_at_answers(queries, self.scores_training_facts)
         of_answers = np.where(queries.sources == queries.answers, priors.of_ends[:, 0], priors.of_ends[:, 1])
-        return Scored(finite(evidence + (of_answers + priors.constants)), evidence)
+        return Scored(finite(evidence + (of_answers + priors.of_sources)), evidence)
 
     def _places(self, known: Graph, queries: Queries, job: str | None, with_competitors: bool) -> AnswerRanks:
         """Compare each query's answer with the candidates whose facts are not in `known`."""

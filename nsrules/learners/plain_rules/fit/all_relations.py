@@ -34,8 +34,7 @@ _CHECKPOINT_KEY = "plain rules"
 class FitPlan:
     """The settings that the fits of all relations share."""
 
-    max_rules: int
-    max_tests: int
+    options: FitOptions
     seed: int
     graphs: list[Graph]  # the training graph, and for a small graph its copies with edge dropout
 
@@ -46,12 +45,14 @@ class FitPlan:
         if data.graph.fact_count < MANY_FACTS:
             rng = np.random.default_rng(settings.seed)
             graphs += [with_edge_dropout(data.graph, hp.DROPOUT, rng) for _ in range(hp.DROPOUT_GRAPHS)]
-        return cls(
-            given_or(settings.rules, DEFAULT_MAX_RULES),
-            given_or(settings.tests, DEFAULT_MAX_TESTS),
-            settings.seed,
-            graphs,
+        max_tests = given_or(settings.tests, DEFAULT_MAX_TESTS)
+        options = FitOptions(
+            max_rules=given_or(settings.rules, DEFAULT_MAX_RULES),
+            max_tests=max_tests,
+            has_wildcards=not settings.no_linked,
+            has_constants=max_tests > 0 and not settings.no_constants,
         )
+        return cls(options, settings.seed, graphs)
 
 
 def fit_relation(data: TrainingData, teacher: Teacher, plan: FitPlan, relation: int, size: int) -> FittedRelation:
@@ -82,7 +83,7 @@ def fit_relation(data: TrainingData, teacher: Teacher, plan: FitPlan, relation: 
         triples = rng.permutation(np.concatenate([triples, negatives[false_count:][:size]]))
     # A fact counts towards the size once for each graph on which it is asked.
     training = [training_queries(data, graph, triples, rng) for graph in plan.graphs[: max(1, size // len(facts))]]
-    options = FitOptions(plan.max_rules, plan.max_tests, effort(size))
+    options = plan.options._replace(effort=effort(size))
     path = fit_size_path(teacher, relation, training, held_out, options, rng)
     return FittedRelation(path, fact_count, sample_size=len(triples), is_validated=len(valid) > 0, allowed_size=size)
 

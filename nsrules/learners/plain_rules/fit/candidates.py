@@ -67,17 +67,6 @@ def _vote(teacher: Teacher, parts: Sequence[Examples], rng: np.random.Generator)
     return _Votes(for_answers, against_negatives, length)
 
 
-def _with_wildcards(votes: Counter[Body], linked: int) -> Counter[Body]:
-    """Generalise each body by replacing a run of its steps with wildcards. Each remaining step halves the vote."""
-    general: Counter[Body] = Counter()
-    for body, amount in votes.most_common(hp.MAX_BODIES):
-        for first in range(len(body)):
-            for last in range(first + 1, len(body) + 1):
-                run = (linked,) * (last - first)
-                general[body[:first] + run + body[last:]] += amount / 2 ** (len(body) - len(run))
-    return general
-
-
 def _wildcard_templates(relation: int, linked: int, length: int) -> list[Body]:
     """List the bodies of wildcards alone, and those with the relation itself as the first or last step."""
     bodies: list[Body] = []
@@ -102,14 +91,13 @@ def _affordable_count(bodies: list[Body], parts: Sequence[Examples], hub_limit: 
 
 
 def candidate_bodies(
-    teacher: Teacher, relation: int, parts: Sequence[Examples], rng: np.random.Generator
+    teacher: Teacher, relation: int, parts: Sequence[Examples], has_wildcards: bool, rng: np.random.Generator
 ) -> list[Body]:
     """Return bodies from X to Y, the most promising first. `parts` has the examples of each end of the relation."""
     linked = parts[0].graph.stay
     votes = _vote(teacher, [part.first(hp.TRACED_QUERIES) for part in parts], rng)
-    bodies = _wildcard_templates(relation, linked, votes.length)
+    bodies = _wildcard_templates(relation, linked, votes.length) if has_wildcards else []
     bodies += [body for body, _ in votes.against_negatives.most_common(hp.EXCEPTION_BODIES)]
-    bodies += [body for body, _ in _with_wildcards(votes.for_answers, linked).most_common(hp.WILDCARD_BODIES)]
     bodies += [body for body, _ in votes.for_answers.most_common(hp.MAX_BODIES)]
     # The rule r(X, Y) ← r(X, Y) cannot predict a missing fact.
     bodies = [body for body in dict.fromkeys(bodies) if body != (relation,)]

@@ -11,7 +11,8 @@ from nsrules.learners.plain_rules.fit.pool import Pool, Terms
 from nsrules.learners.plain_rules.rules import ENDS, Family, PriorTerm, RelationRules, Rule
 
 
-def _rounded(number: float) -> float:
+def rounded(number: float) -> float:
+    """Round to the four significant digits that are saved."""
     return float(f"{number:.4g}")
 
 
@@ -22,15 +23,15 @@ def to_rules(rules: np.ndarray, weights: FamilyParameters, terms: Terms) -> Rela
         members = np.flatnonzero(weights.gains[:, lane])
         gains = weights.gains[members, lane] / terms.units[rules[members]]
         premises = [terms.premises[rule] for rule in rules[members]]
-        own = [Rule(body, _rounded(gain), tests) for (body, tests), gain in zip(premises, gains, strict=True)]
-        families.append(Family(_rounded(weights.families[lane]), tuple(own)))
+        own = [Rule(body, rounded(gain), tests) for (body, tests), gain in zip(premises, gains, strict=True)]
+        families.append(Family(rounded(weights.families[lane]), tuple(own)))
     priors = [
-        PriorTerm(end, feature, _rounded(weight))
+        PriorTerm(end, feature, rounded(weight))
         for end, features, row in zip(ENDS, terms.features, weights.prior, strict=True)
         for feature, weight in zip(features, row, strict=False)
         if weight
     ]
-    return RelationRules(tuple(families), tuple(priors), itself=_rounded(weights.prior[:, -1].mean()))
+    return RelationRules(tuple(families), tuple(priors), itself=rounded(weights.prior[:, -1].mean()))
 
 
 def fits_the_lanes(families: Sequence[Family]) -> bool:

@@ -1,7 +1,7 @@
 """Training examples: queries, each with its answer, a set of negative samples, and the teacher's scores for them."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
@@ -15,6 +15,8 @@ from nsrules.graph.scores import Scores
 from nsrules.graph.steps import Feature, end_features, step_degrees
 from nsrules.kernels.bodies.masses import Targets, masses_at
 from nsrules.kernels.bodies.negative_sampling import NegativeSampler
+from nsrules.learners.plain_rules.constants import ConstantIndex
+from nsrules.learners.plain_rules.rules import ConstantRule
 from nsrules.training.batches import is_worth_asking
 from nsrules.training.training_data import TrainingData
 
@@ -43,6 +45,7 @@ class Examples:
     log_counts: np.ndarray  # [C] the logarithm of the number of entities that a cell represents
     teacher: np.ndarray  # [C] the teacher's score, minus its maximum for the query
     is_false: np.ndarray  # [C] whether the cell is a known negative
+    offsets: np.ndarray  # [C] the summed weights of the rules with constants
 
     @cached_property
     def asks_head(self) -> bool:
@@ -59,8 +62,23 @@ class Examples:
         starts = self.starts[: count + 1]
         cells = slice(starts[-1])
         queries = self.queries[:count]
-        columns = self.entities, self.log_counts, self.teacher, self.is_false
+        columns = self.entities, self.log_counts, self.teacher, self.is_false, self.offsets
         return Examples(self.graph, queries, starts, *(column[cells] for column in columns))
+
+    @property
+    def owners(self) -> np.ndarray:
+        """[C] the query of each cell."""
+        return np.arange(len(self.queries)).repeat(np.diff(self.starts))
+
+    def with_constants(self, rules: tuple[ConstantRule, ...], trained_on: Graph) -> "Examples":
+        """Return the examples with these rules as their offsets. A fact of `trained_on` gets their held-out weights."""
+        index = ConstantIndex.of(self.graph, rules)
+        queries = self.queries
+        cells, fired = index.firing(queries, self.owners, self.entities)
+        is_trained = np.zeros(len(self.entities), bool)
+        is_trained[self.starts[:-1]] = trained_on.find_edges(queries.sources, queries.relations, queries.answers) >= 0
+        weights = np.where(is_trained[cells], index.held_out_weights[fired], index.weights[fired])
+        return replace(self, offsets=np.bincount(cells, weights, len(self.entities)).astype(np.float32))
 
     def soft_targets(self) -> np.ndarray:
         """Return [C] the teacher's distribution over each query's cells, with probability 0 for known negatives."""
@@ -99,7 +117,7 @@ class Examples:
             table[:, column] = feature.of(step_degrees(self.graph, distinct, feature.step))
         values = table[places]
 
-        owners = np.arange(len(self.queries)).repeat(np.diff(self.starts))
+        owners = self.owners
         is_source = self.entities == self.queries.sources[owners]
         at_ends = end_features(self.graph, self.queries, features)
         values[is_source, : len(features)] = at_ends[owners[is_source], 0]
@@ -164,7 +182,9 @@ def draw_examples(
     is_false = np.zeros(len(order), bool)
     if negatives is not None and negatives.fact_count:
         is_false = negatives.find_edges(queries.sources.repeat(sizes), queries.relations[0], entities[order]) >= 0
-    return Examples(graph, queries, starts, entities[order], log_counts, scores[order].astype(np.float32), is_false)
+    teacher_scores = scores[order].astype(np.float32)
+    offsets = np.zeros(len(order), np.float32)
+    return Examples(graph, queries, starts, entities[order], log_counts, teacher_scores, is_false, offsets)
 
 
 class QuerySet(NamedTuple):

@@ -30,10 +30,6 @@ def with_masses(cells: TrainingCells, masses: csr_array) -> TrainingCells:
     return cells._replace(mass_starts=masses.indptr, rules=masses.indices, masses=masses.data)
 
 
-def _query_of_cell(cells: TrainingCells) -> np.ndarray:
-    return np.arange(len(cells.ends)).repeat(np.diff(cells.starts))
-
-
 class FamilyFit:
     """M rules from a pool, with their weights. Each family is one SIMD lane.
 
@@ -110,7 +106,7 @@ class FamilyFit:
         if without is not None:
             weights.gains[without] = 0
         losses, _ = assess(self.cells, weights)
-        return float(np.average(losses, weights=self.pool.cells.importance))
+        return float(losses.mean())
 
     def with_targets(self, targets: np.ndarray) -> "FamilyFit":
         """Return a copy of the fit that has other targets [C]."""
@@ -135,7 +131,7 @@ class FamilyFit:
         """Return the summed loss's Gauss–Newton matrix, with respect to a scale factor per rule and the prior."""
         cells = self.cells
         _, forward = assess(cells, self.weights)
-        query_of_cell = _query_of_cell(cells)
+        query_of_cell = np.arange(len(cells.ends)).repeat(np.diff(cells.starts))
         is_likely = np.maximum(forward.shares, cells.targets) > _MIN_PROBABILITY
         stride = max(1, math.ceil(np.count_nonzero(is_likely) / _MAX_HESSIAN_CELLS))  # every stride-th query is used
         used = np.flatnonzero(is_likely & (query_of_cell % stride == 0))
@@ -150,7 +146,7 @@ class FamilyFit:
         totals = np.bincount(queries, probabilities).clip(min=1e-20).astype(np.float32)
         averaging = csr_array((probabilities / totals[queries], (queries, np.arange(len(used)))))
         effects -= (averaging @ effects)[queries]
-        effects *= np.sqrt(probabilities * cells.importance[queries])[:, None]
+        effects *= np.sqrt(probabilities)[:, None]
         return (effects.T @ effects).astype(float) * stride * self.pool.query_count / len(cells.ends)
 
     def prune(self, max_rules: int) -> None:
@@ -202,11 +198,10 @@ class FamilyFit:
         pool = self.pool
         cells = pool.cells
         _, forward = assess(self.cells, self.weights)
-        importance = cells.importance[_query_of_cell(cells)]
         effects = with_values(pool.masses, np.log1p(pool.masses.data))
-        gradients = pool.signs * (effects.T @ ((cells.targets - forward.shares) * importance))
+        gradients = pool.signs * (effects.T @ (cells.targets - forward.shares))
         effects.data **= 2
-        variances = effects.T @ (forward.shares * (1 - forward.shares) * importance)
+        variances = effects.T @ (forward.shares * (1 - forward.shares))
         statistics = gradients / np.sqrt((variances + 1) * pool.penalties)
         statistics[self.rules] = 0
         new = np.argsort(-statistics, kind="stable")[: min(count, np.count_nonzero(statistics > 0))]

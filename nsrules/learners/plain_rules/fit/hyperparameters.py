@@ -12,18 +12,27 @@ MIN_HELD_BACK = 5  # with fewer, nothing is held back
 DROPOUT_GRAPHS = 2  # a small graph's queries are also asked on this many copies with edge dropout
 DROPOUT = 0.15
 
+# Rules with constants.
+CONSTANT_RIDGE = 30
+MAX_REGRESSION_ROWS, MAX_REGRESSION_COLUMNS = 20_000, 2048  # these bound the time and memory of one relation
+MIN_JOINT_COUNT = 2  # entities that have both a feature and the answer
+CANDIDATES_PER_ANSWER, MAX_RULES_PER_ANSWER = 128, 32
+MIN_IMPORTANCE = 0.45  # |weight| × √(the feature's sum of squares + the ridge penalty)
+USUAL_MIXTURE, MIXTURE_RIDGES = (0.9, 3.0), (20, 0.5)  # the prior on the factors of the teacher and of these rules
+BLENDED_QUERIES = 1000  # per end
+MIN_GAIN_OF_CONSTANTS = 3.0  # summed over the queries
+MAX_HARM = 0
+
 # Candidates.
 TRACED_QUERIES = 100  # per end of the relation; the teacher's paths are sampled for these
 MIN_EVIDENCE = 0.05  # a teacher's rule that contributes less to a score gets no vote
 EXCEPTION_BODIES = 40
-WILDCARD_BODIES = 24
 MIN_BODIES, MAX_BODIES = 128, 1024
 MASSES_PER_QUERY = 1200  # nonzero masses; this limits the bodies in a dense graph, where each costs more
 PRIOR_FEATURES = 15  # per end. With the term for X = Y, they fill two SIMD registers
 
 # The objective. The teacher's soft targets carry more information than one-hot targets, and so reduce overfitting.
 TEACHER_SHARE = 0.6  # of the target; the rest is the true answer
-FOCUS = 0.2  # a query's weight is the teacher's probability of its answer, to this power
 GAIN_RIDGE, FAMILY_RIDGE, PRIOR_RIDGE = 0.08, 0.6, 0.3  # L2 penalties on the loss summed over all queries
 
 # Which sign a body may have.
@@ -60,7 +69,6 @@ EXCEPTION_FAMILIES = 2
 
 # Pruning and growing.
 INITIAL_RULES = 112
-GROWTH_ROUNDS = 2
 SIZE_RATIO = 0.7  # between successive sizes of the size path
 DAMPING = 0.02  # of the Hessian's diagonal, since the other rules never fully compensate for a pruned one
 MAX_PRIOR_TERMS = 6  # per end

@@ -48,7 +48,7 @@ def cells_of(parts: Sequence[Examples], features: Sequence[list[Feature]]) -> Tr
     return TrainingCells(
         starts=starts,
         ends=np.concatenate([np.full(len(part.queries), int(part.asks_head)) for part in parts]),
-        importance=np.ones(len(sizes), np.float32),
+        offsets=np.concatenate([part.offsets for part in parts]),
         log_counts=np.concatenate([part.log_counts for part in parts]),
         targets=true_targets(parts),
         features=np.concatenate([part.features(features[part.asks_head], hp.PRIOR_FEATURES + 1) for part in parts]),
@@ -151,8 +151,7 @@ def make_pool(
     targets = (hp.TEACHER_SHARE * soft_targets + (1 - hp.TEACHER_SHARE) * true.targets).astype(np.float32)
     probabilities = soft_targets[true.starts[:-1]].clip(min=1e-12)  # [Q] the teacher's, of each answer
     probabilities[is_false] = probabilities.sum() / max(np.count_nonzero(~is_false), 1)  # as for an average fact
-    importance = probabilities**hp.FOCUS
-    cells = true._replace(targets=targets, importance=(importance / importance.mean()).astype(np.float32))
+    cells = true._replace(targets=targets)
 
     # A body's unit is the geometric mean of its masses, weighted by the targets.
     masses = computed.at_cells

@@ -35,10 +35,11 @@ def refit(
 
     `added` maps each new premise to whether it is an exception. A new premise that does not help is dropped, while
     the existing rules stay in their families. The targets mix the true answers with the distribution of the `teacher`.
-    The prior keeps its terms. If it has none, it gets those default terms that are not `is_barred`.
+    The rules with constants keep their weights. The prior keeps its terms. If it has none, it gets those default terms that are not `is_barred`.
     """
     graph = training.graph
-    parts = examples_of(teacher, training, rng)
+    constants = rules.constants
+    parts = [part.with_constants(constants, graph.stated) for part in examples_of(teacher, training, rng)]
     features = []
     for end, asked in zip(ENDS, (relation, graph.inverse(relation)), strict=True):
         listed = [prior.feature for prior in rules.priors_of(end)] if rules.priors else default_features(graph, asked)
@@ -55,7 +56,7 @@ def refit(
         joining = added if turn == len(groups) - 1 else {}
         rules = _refit_group(parts, replace(rules, families=group), fixed, joining, features, hub_limit, rng)
         groups[turn] = rules.families
-    return replace(rules, families=tuple(chain(*groups)))
+    return replace(rules, families=tuple(chain(*groups)), constants=constants)
 
 
 def _refit_group(
@@ -76,7 +77,7 @@ def _refit_group(
     for family in fixed.families:
         masses = masses_of(parts, [rule.premise for rule in family.rules], hub_limit).at_cells
         sums = masses @ np.array([rule.gain for rule in family.rules])
-        pool.cells.log_counts[:] += family.weight * np.log1p(sums)  # the softmax adds these to the scores
+        pool.cells.offsets[:] += family.weight * np.log1p(sums)
 
     new = np.arange(len(present), len(premises))
     pool.signs[new] = [-1 if added[premises[column]] else 1 for column in new]

@@ -12,6 +12,7 @@ from nsrules.graph.queries import Queries
 from nsrules.graph.steps import facts_of
 from nsrules.kernels.bodies.family_fit import FamilyParameters, TrainingCells, assess
 from nsrules.learners.plain_rules.fit import hyperparameters as hp
+from nsrules.learners.plain_rules.fit.blending import blend
 from nsrules.learners.plain_rules.fit.candidates import Teacher, candidate_bodies, candidate_features
 from nsrules.learners.plain_rules.fit.conversion import to_rules
 from nsrules.learners.plain_rules.fit.examples import Examples, QuerySet, examples_of
@@ -19,6 +20,7 @@ from nsrules.learners.plain_rules.fit.family_fit import FamilyFit, with_masses
 from nsrules.learners.plain_rules.fit.pool import Terms, cells_of, make_pool, masses_of, true_targets
 from nsrules.learners.plain_rules.fit.refinement.proposals import Proposer
 from nsrules.learners.plain_rules.fit.refinement.refine import refine
+from nsrules.learners.plain_rules.fit.ridge import ridge_rules
 from nsrules.learners.plain_rules.fit.size_path import DEFAULT_RULE_PENALTY, Pruned, SizePath
 from nsrules.learners.plain_rules.rules import DEFAULT_MAX_RULES, RelationRules
 from nsrules.rules import clauses
@@ -37,6 +39,8 @@ class FitOptions(NamedTuple):
 
     max_rules: int
     max_tests: int = 0  # per rule
+    has_wildcards: bool = True
+    has_constants: bool = False
     effort: float = 1.0  # a factor of at most 1 on the number of optimisation steps
 
     @property
@@ -60,8 +64,14 @@ def fit_size_path(
     graph = training[0].graph
     hub_limit = teacher.widest
     parts = [examples for query_set in training for examples in examples_of(teacher, query_set, rng)]
+    held_out_parts = [] if held_out is None else examples_of(teacher, held_out, rng)
+    constants = ridge_rules(graph, relation) if options.has_constants else ()
+    constants, parts, held_out_parts = blend(constants, parts, held_out_parts)
+
     without_dropout = [part for part in parts if part.graph is graph]
-    premises = [Premise(body) for body in candidate_bodies(teacher, relation, without_dropout, rng)]
+    premises = [
+        Premise(body) for body in candidate_bodies(teacher, relation, without_dropout, options.has_wildcards, rng)
+    ]
     features = candidate_features(teacher, graph, relation), candidate_features(teacher, graph, graph.inverse(relation))
     pool, terms = make_pool(parts, premises, masses_of(parts, premises, hub_limit), features, len(training[0].queries))
 
@@ -73,25 +83,27 @@ def fit_size_path(
         proposer = Proposer(relation, without_dropout, hub_limit, options.max_tests)
         fit, terms = refine(proposer, parts, fit, terms, size, options.steps)
 
-    held_out_parts = [] if held_out is None else examples_of(teacher, held_out, rng)
     validation = _Validation(held_out_parts, fit.rules, terms, hub_limit) if held_out_parts else None
-    return _prune_to_nothing(fit, terms, true_targets(parts), validation, options)
+    return SizePath(_prune_to_nothing(fit, terms, true_targets(parts), validation, options), constants)
 
 
 def _select_rules(graph: Graph, relation: int, fit: FamilyFit, terms: Terms, size: int, options: FitOptions) -> None:
-    """Alternate between pruning the rules to `size` and adding the candidates that best explain the residual."""
-    fit.train(2 * options.steps)
-    for rounds_left in range(max(1, round(options.effort * hp.GROWTH_ROUNDS)), -1, -1):
+    """Prune the initial rules to `size`, add the candidates that best explain the residual, and prune again."""
+
+    def prune() -> None:
         has_support = _has_support(graph, relation, fit, terms)
         fit.pool.signs[fit.rules[~has_support]] = 0
         fit.keep(has_support)
         fit.prune(size)
         fit.assign_families()
         fit.train(options.steps)
-        if not rounds_left or np.count_nonzero(fit.pool.signs) == len(fit.rules):
-            return
+
+    fit.train(2 * options.steps)
+    prune()
+    if np.count_nonzero(fit.pool.signs) > len(fit.rules):
         fit.grow(size // 2)
         fit.train(options.steps)
+        prune()
 
 
 def _has_support(graph: Graph, relation: int, fit: FamilyFit, terms: Terms) -> np.ndarray:
@@ -138,7 +150,7 @@ def _sizes(largest: int) -> list[int]:
 
 def _prune_to_nothing(
     fit: FamilyFit, terms: Terms, targets: np.ndarray, validation: _Validation | None, options: FitOptions
-) -> SizePath:
+) -> list[Pruned]:
     """Prune and retrain the rules at each size, and record the losses.
 
     The training loss is taken against the true `targets`, since a rule that only imitates the teacher has no support
@@ -158,7 +170,7 @@ def _prune_to_nothing(
             if size <= options.max_rules:
                 models.append(snapshot())
     fit.prior = np.zeros_like(fit.prior)
-    return SizePath([*models, snapshot()])
+    return [*models, snapshot()]
 
 
 def approximate(teacher: Teacher, graph: Graph, relation: int, hides_every_link: bool) -> RelationRules:

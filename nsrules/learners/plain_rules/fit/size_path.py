@@ -1,13 +1,13 @@
 """The result of fitting one relation: its rules at decreasing sizes, each with its losses."""
 
 from dataclasses import astuple, dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from nsrules.graph.premises import TEST_TYPES
+from nsrules.graph.premises import TEST_TYPES, Test
 from nsrules.graph.steps import Feature
-from nsrules.learners.plain_rules.rules import Family, PriorTerm, RelationRules, Rule
+from nsrules.learners.plain_rules.rules import ConstantRule, Family, PriorTerm, RelationRules, Rule
 
 DEFAULT_RULE_PENALTY = 5.0  # nats per rule, where there are too few held-out queries to choose the penalty
 
@@ -25,6 +25,7 @@ class SizePath:
     """A relation's models by decreasing number of rules. The last two have no rule, and the last has no prior."""
 
     models: list[Pruned]
+    constants: tuple[ConstantRule, ...] = ()  # part of every model's losses, but not listed in its rules
 
     def best_index(self, sample_size: int, penalty: float) -> int:
         """Return the index of the model that minimises (the sample's summed training loss) + penalty × rules."""
@@ -47,12 +48,13 @@ class FittedRelation(NamedTuple):
         for rules, loss, held_out_losses in self.path.models:
             families = [[weight, [_rule_state(rule) for rule in members]] for weight, members in rules.families]
             models.append([[families, rules.priors, rules.itself], loss, held_out_losses])
-        return [models, *self[1:]]
+        constants = [[_test_state(test), *rest] for test, *rest in self.path.constants]
+        return [models, constants, *self[1:]]
 
     @classmethod
     def restored(cls, state: list) -> "FittedRelation":
         """Invert `state`. A checkpoint returns every tuple as a list."""
-        saved_models, *sizes = state
+        saved_models, saved_constants, *sizes = state
         models = []
         for (families, priors, itself), loss, held_out_losses in saved_models:
             rules = RelationRules(
@@ -61,13 +63,23 @@ class FittedRelation(NamedTuple):
                 itself,
             )
             models.append(Pruned(rules, loss, held_out_losses))
-        return cls(SizePath(models), *sizes)
+        constants = tuple(ConstantRule(_restored_test(test), *rest) for test, *rest in saved_constants)
+        return cls(SizePath(models, constants), *sizes)
+
+
+def _test_state(test: Test) -> list:
+    return [type(test).__name__, *astuple(test)]
+
+
+def _restored_test(state: list) -> Any:
+    name, *fields = state
+    return TEST_TYPES[name](*fields)
 
 
 def _rule_state(rule: Rule) -> list:
-    return [rule.body, rule.gain, [[type(test).__name__, *astuple(test)] for test in rule.tests]]
+    return [rule.body, rule.gain, [_test_state(test) for test in rule.tests]]
 
 
 def _restored_rule(state: list) -> Rule:
     body, gain, tests = state
-    return Rule(tuple(body), gain, tuple(TEST_TYPES[name](*fields) for name, *fields in tests))
+    return Rule(tuple(body), gain, tuple(map(_restored_test, tests)))

@@ -16,10 +16,10 @@ from nsrules.graph.steps import facts_of
 from nsrules.kernels.bodies.backtrace import draw_paths
 from nsrules.kernels.bodies.family_fit import assess, removals
 from nsrules.kernels.bodies.masses import Targets, masses_at
+from nsrules.learners.plain_rules.fit.entity_features import has_few_answers
 from nsrules.learners.plain_rules.fit.examples import Examples
 from nsrules.learners.plain_rules.fit.family_fit import FamilyFit
 from nsrules.learners.plain_rules.fit.pool import Terms
-from nsrules.learners.plain_rules.fit.refinement.entity_features import has_few_answers
 from nsrules.learners.plain_rules.fit.refinement.splits import Errors
 from nsrules.util.columns import take_rows
 
@@ -64,7 +64,7 @@ def _cells_with_errors(parts: Sequence[Examples], shares: np.ndarray) -> _ErrorC
     queries = []
     first = 0
     for part in parts:
-        owners = np.arange(len(part.queries)).repeat(np.diff(part.starts))
+        owners = part.owners
         pairs = np.column_stack([part.queries.sources[owners], part.entities])
         ends.append(pairs[:, ::-1] if part.asks_head else pairs)
         errors.append(part.true_targets() - shares[first : first + len(owners)].astype(float))
@@ -174,7 +174,8 @@ def list_parents(relation: int, parts: Sequence[Examples], fit: FamilyFit, terms
         elif fit.pool.signs[rule] > 0 and premise.test_count:
             classifiers.append(_classifier(graph, facts_asked(parts, relation), premise))
     paths.sort(key=lambda parent: -parent.weight)
-    parents = paths[:_MAX_PARENTS] + classifiers + _constant_parents(graph, relation, cells)
+    parents = paths[:_MAX_PARENTS] + classifiers
     if graph.attributes:
+        parents += _constant_parents(graph, relation, cells)
         parents.append(Parent(EMPTY_BODY, cells, np.ones(len(cells.rows))))
     return parents

@@ -10,15 +10,14 @@ import numpy as np
 from nsrules.graph import Graph
 from nsrules.graph.premises import Comparison, HasFact, Premise, Test, ValueTest, variables_of
 from nsrules.graph.queries import NONE
+from nsrules.learners.plain_rules.fit.entity_features import EntityFeatures
 from nsrules.learners.plain_rules.fit.examples import Examples
 from nsrules.learners.plain_rules.fit.family_fit import FamilyFit
 from nsrules.learners.plain_rules.fit.pool import Terms
-from nsrules.learners.plain_rules.fit.refinement.entity_features import EntityFeatures, classification_features
 from nsrules.learners.plain_rules.fit.refinement.parents import (
     EMPTY_BODY,
     Parent,
     errors_on_paths,
-    facts_asked,
     list_parents,
 )
 from nsrules.learners.plain_rules.fit.refinement.splits import Errors, Splitter, TestSplit
@@ -50,10 +49,12 @@ def _allowed_steps(graph: Graph, relation: int, parts: Sequence[Examples]) -> np
     return ~np.tile(is_left_out, 2)
 
 
-def _splitter(graph: Graph, features: EntityFeatures, allowed_steps: np.ndarray, trials: int) -> Splitter:
-    """Make a splitter whose significance level has a Bonferroni correction for this many `trials`."""
-    allowed = (features.steps == NONE) | allowed_steps[features.steps]
-    return Splitter(graph, features, allowed, math.log(max(trials, 1)) + _SIGNIFICANCE_MARGIN)
+def _splitter(graph: Graph, allowed_steps: np.ndarray, variables: int) -> Splitter:
+    """Make a splitter whose significance level has a Bonferroni correction for the tests of so many `variables`."""
+    features = EntityFeatures.of(graph)
+    allowed = features.is_general & ((features.steps == NONE) | allowed_steps[features.steps])
+    trials = min(np.count_nonzero(features.is_general), _MAX_TRIALS) + _TRIALS_PER_ATTRIBUTE * len(graph.attributes)
+    return Splitter(graph, features, allowed, math.log(max(variables * trials, 1)) + _SIGNIFICANCE_MARGIN)
 
 
 def _splits_at_ends(splitter: Splitter, parent: Parent) -> Iterator[TestSplit]:
@@ -86,10 +87,13 @@ def _tightens(new: Test, old: Test) -> bool:
 def _proposals_of(parent: Parent, splits: Iterable[TestSplit], max_tests: int) -> Iterator[Proposal]:
     """Turn the splits of one parent that make sense as rules into proposals, the best first."""
     is_exception = parent.effects.sum() < 0
-    has_empty_body = parent.premise == EMPTY_BODY
+    is_first_condition = not parent.premise.body and not parent.premise.test_count
     for test, direction, gain in sorted(splits, key=lambda split: -split.gain):
-        # An exception cannot have an exception, and the prior already covers a fact of one end alone.
-        if (is_exception and direction < 0) or (has_empty_body and isinstance(test, HasFact)):
+        if is_exception and direction < 0:  # an exception cannot have an exception
+            continue
+        # The prior covers a fact of one end alone, and the rules with constants cover a fact or category with an answer.
+        is_category = isinstance(test, ValueTest) and test.kind == "category" and parent.premise != EMPTY_BODY
+        if is_first_condition and (isinstance(test, HasFact) or is_category):
             continue
         others = tuple(old for old in parent.premise.tests if not _tightens(test, old))
         premise = parent.premise._replace(tests=others).with_test(test)
@@ -143,38 +147,14 @@ class Proposer:
     hub_limit: int | None
     max_tests: int
     earlier: list[Proposal] = field(default_factory=list)  # all that it has proposed so far
-    _class_features: dict[int, EntityFeatures] = field(default_factory=dict)  # of the entities at X, for 0, or at Y
-
-    def _splitters(self, parents: list[Parent]) -> dict[int | None, Splitter]:
-        """Make a splitter for each end that some parents classify, and one for all other parents, under None."""
-        graph = self.parts[0].graph
-        steps = _allowed_steps(graph, self.relation, self.parts)
-        features = EntityFeatures.of(graph)
-        variables = sum(parent.premise.last + 1 for parent in parents if parent.premise.classified is None)
-        trials = min(len(features.test_factories), _MAX_TRIALS) + _TRIALS_PER_ATTRIBUTE * len(graph.attributes)
-        splitters: dict[int | None, Splitter] = {None: _splitter(graph, features, steps, variables * trials)}
-        for end in (0, 1):
-            count = sum(parent.premise.classified == end for parent in parents)
-            if not count:
-                continue
-            entities = np.unique(facts_asked(self.parts, self.relation)[:, 2 * end])
-            if end not in self._class_features:
-                self._class_features[end] = classification_features(graph, entities, steps)
-            own = self._class_features[end]
-            measures = [
-                name for name in splitters[None].attributes_at(entities) if graph.attributes[name].kind != "category"
-            ]
-            splitters[end] = _splitter(
-                graph, own, steps, count * (len(own.test_factories) + _TRIALS_PER_ATTRIBUTE * len(measures))
-            )
-        return splitters
 
     def _splits(self, parents: list[Parent], rng: np.random.Generator) -> Iterator[tuple[Parent, list[TestSplit]]]:
         """Yield each parent with the tests that separate its errors significantly."""
-        splitters = self._splitters(parents)
+        graph = self.parts[0].graph
+        variables = sum(parent.premise.last + 1 if parent.premise.classified is None else 1 for parent in parents)
+        splitter = _splitter(graph, _allowed_steps(graph, self.relation, self.parts), variables)
         traced = [parent.premise for parent in parents if parent.premise.last > 1][:_MAX_TRACED_PARENTS]
         for parent in parents:
-            splitter = splitters[parent.premise.classified]
             # Bernstein's bound never gives a single cell a significance above 1.5.
             if 1.5 * len(parent.effects) < splitter.min_significance:
                 continue

@@ -44,7 +44,7 @@ def _corrected(
     """Add to the teacher's scores the linear combination of the features [C, P] that best predicts the answers."""
     true = cells_of(parts, ([], []))
     teacher = np.concatenate([part.teacher for part in parts])
-    cells = true._replace(log_counts=true.log_counts + teacher, features=features)
+    cells = true._replace(offsets=teacher, features=features)
     nothing = np.empty(0, np.int64)
     no_masses = csr_array((len(teacher), 0), dtype=np.float32)
     fit = FamilyFit(

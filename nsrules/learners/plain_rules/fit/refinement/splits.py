@@ -9,7 +9,7 @@ import numpy as np
 
 from nsrules.graph import Graph
 from nsrules.graph.premises import WITHIN, Comparison, Test, ValueTest
-from nsrules.learners.plain_rules.fit.refinement.entity_features import EntityFeatures
+from nsrules.learners.plain_rules.fit.entity_features import EntityFeatures
 from nsrules.learners.plain_rules.fit.refinement.thresholds import (
     RoundedThreshold,
     ThresholdScan,

@@ -1,0 +1,103 @@
+"""Learning rules with constants by ridge regression, as SLIM and EASE learn which items go together.
+
+Each common answer of a relation is a target. Among the entities that have some answer, it is regressed on their
+features, such as `occupation(X, pianist)`. The few features that matter most become that answer's rules.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from nsrules.evaluation import fixed_sample, is_class_relation
+from nsrules.graph import Graph
+from nsrules.graph.steps import facts_of
+from nsrules.learners.plain_rules.fit import hyperparameters as hp
+from nsrules.learners.plain_rules.fit.entity_features import MIN_HOLDERS, constant_features
+from nsrules.learners.plain_rules.rules import ConstantRule
+
+
+class _Design(NamedTuple):
+    """The P features of the entities that a relation's regressions share."""
+
+    rows: np.ndarray  # [entities, P] bool
+    means: np.ndarray  # [P]
+    gram: np.ndarray  # [P, P] of the centred features, with the ridge penalty on its diagonal
+
+
+class _Solution(NamedTuple):
+    """The K rules of one answer."""
+
+    features: np.ndarray
+    weights: np.ndarray
+    held_out_weights: np.ndarray
+
+
+def _largest(values: np.ndarray, count: int, minimum: float) -> np.ndarray:
+    """Return the indexes of the `count` largest values among those of at least `minimum`, the largest first."""
+    (allowed,) = np.nonzero(values >= minimum)
+    return allowed[np.argsort(-values[allowed], kind="stable")[:count]]
+
+
+def _design(features: csr_array) -> _Design:
+    counts = features.sum(axis=0)
+    means = counts / np.float32(features.shape[0])
+    gram = (features.T @ features).toarray() - np.outer(counts, means)
+    gram[np.diag_indices_from(gram)] += hp.CONSTANT_RIDGE
+    return _Design(features.astype(bool).toarray(), means, gram)
+
+
+def _solve(design: _Design, members: np.ndarray, candidates: np.ndarray, covariances: np.ndarray) -> _Solution:
+    """Regress "is one of the `members`" on the `candidates`, keep the important ones, and regress on those again."""
+    gram = design.gram[np.ix_(candidates, candidates)].astype(float)
+    scales = np.sqrt(gram.diagonal())
+    first_weights = np.linalg.solve(gram, covariances)
+    kept = _largest(np.abs(first_weights) * scales, hp.MAX_RULES_PER_ANSWER, hp.MIN_IMPORTANCE)
+    inverse = np.linalg.inv(gram[np.ix_(kept, kept)])
+    weights = inverse @ covariances[kept]
+
+    # Without member i, the weights would fall by inverse @ (its centred features), and a rule might not be kept at all.
+    fires = design.rows[np.ix_(members, candidates[kept])]  # [members, K]
+    falls = (fires - design.means[candidates[kept]]) @ inverse
+    stays = np.abs(first_weights[kept] - falls) * scales[kept] >= hp.MIN_IMPORTANCE
+    held_out_weights = ((weights - falls) * stays * fires).sum(axis=0) / fires.sum(axis=0)
+    return _Solution(candidates[kept], weights, held_out_weights)
+
+
+def _rules_of_end(graph: Graph, relation: int, variable: int, pairs: np.ndarray) -> Iterator[ConstantRule]:
+    """Yield the rules that test one `variable`. `pairs` [F, 2] has that end of each fact, and then its answer."""
+    entities = fixed_sample(np.unique(pairs[:, 0]), hp.MAX_REGRESSION_ROWS)
+    pairs = pairs[np.isin(pairs[:, 0], entities)]
+    rows = np.sort(entities).searchsorted(pairs[:, 0])
+    members = csr_array((np.ones(len(pairs), np.float32), (pairs[:, 1], rows)), (len(graph.entities), len(entities)))
+    answers = _largest(np.diff(members.indptr), hp.MAX_REGRESSION_COLUMNS, MIN_HOLDERS)
+    if not len(answers):
+        return
+    members = members[answers]
+
+    looks_further = variable == 0 and is_class_relation(facts_of(graph, relation))
+    features = constant_features(graph, np.sort(entities), relation if looks_further else None)
+    counts = features.table.sum(axis=0)
+    columns = _largest(np.where(counts < len(entities), counts, 0), hp.MAX_REGRESSION_COLUMNS, hp.MIN_JOINT_COUNT)
+    design = _design(features.table[:, columns])
+    scales = np.sqrt(counts[columns] + hp.CONSTANT_RIDGE)
+    joint_counts = (members @ features.table[:, columns]).toarray()
+
+    for answer, own_rows, joint in zip(
+        answers.tolist(), np.split(members.indices, members.indptr[1:-1]), joint_counts, strict=True
+    ):
+        covariances = joint - len(own_rows) * design.means
+        # A fact about the answer itself is a path of one step, which a path rule covers for all answers at once.
+        is_allowed = (joint >= hp.MIN_JOINT_COUNT) & (features.targets[columns] != answer)
+        candidates = _largest(np.abs(covariances) / scales * is_allowed, hp.CANDIDATES_PER_ANSWER, minimum=1e-9)
+        solution = _solve(design, own_rows, candidates, covariances[candidates])
+        for feature, weight, held_out_weight in zip(*(part.tolist() for part in solution), strict=True):
+            test = features.test(columns[feature], variable)
+            yield ConstantRule(test, graph.entities[answer], weight, held_out_weight)
+
+
+def ridge_rules(graph: Graph, relation: int) -> tuple[ConstantRule, ...]:
+    """Return a relation's rules with constants, for both ends. Their weights are on the scale of probabilities."""
+    pairs = facts_of(graph, relation)[:, ::2]
+    return *_rules_of_end(graph, relation, 0, pairs), *_rules_of_end(graph, relation, 1, pairs[:, ::-1])
