@@ -9,6 +9,7 @@ import numpy as np
 
 from nsrules.errors import InputError
 from nsrules.graph import Graph
+from nsrules.graph.frequency import frequency_ranks
 from nsrules.graph.queries import Queries
 from nsrules.graph.scores import CandidateScores, Scores
 from nsrules.graph.steps import facts_of
@@ -226,6 +227,7 @@ class Metrics(Result):
     """How well a model ranks held-out facts."""
 
     mrr: float
+    baseline_mrr: float  # of ranking the same queries by how often each entity is the relation's answer
     mrr_interval: tuple[float, float]  # the 95% confidence interval, with facts as the sampling unit
     mrr_optimistic: float
     mrr_pessimistic: float
@@ -247,7 +249,10 @@ class Metrics(Result):
         return {"mrr": self.mrr, **{f"hits@{k}": share for k, share in self.hits.items()}, **super().to_dict()}
 
     def rows(self) -> list[dict[str, Any]]:
-        return [{"relation": name, **figures} for name, figures in self.by_relation.items()]
+        return [
+            {"relation": name, "relation_label": self.labels.get(name, name), **figures}
+            for name, figures in self.by_relation.items()
+        ]
 
     def _protocol_line(self) -> str:
         line = f"  ranking {self.protocol}"
@@ -266,7 +271,7 @@ class Metrics(Result):
 
 
 def summary(metrics: dict[str, Any]) -> str:
-    """Format the overall metrics of `Metrics.to_dict` as three lines, plus one if the relations are class labels."""
+    """Format the overall metrics of `Metrics.to_dict` as four lines, plus one if the relations are class labels."""
     hits = "  ".join(f"hits@{k} {metrics[f'hits@{k}']:.3f}" for k in HITS)
     low, high = metrics["mrr_interval"]
     sample = f", a sample of {metrics['sampled_from']:,}" if metrics["sampled_from"] else ""
@@ -274,6 +279,7 @@ def summary(metrics: dict[str, Any]) -> str:
         f"MRR {metrics['mrr']:.3f}  {hits}\n"
         f"  95% interval {low:.3f} to {high:.3f}; "
         f"{metrics['mrr_optimistic']:.3f} if all ties were won, {metrics['mrr_pessimistic']:.3f} if lost\n"
+        f"  ranking by frequency alone gets MRR {metrics['baseline_mrr']:.3f}\n"
         f"  {counted(metrics['queries'], 'query', 'queries')}{sample}; "
         f"no rule reaches the answer in {metrics['unreached']:,}"
     )
@@ -314,11 +320,14 @@ def evaluate(
     queries = asked[is_ranked]
     fact_rows = fact_rows[is_ranked]
     ranks = rank(scorer, graph, known, queries, "Ranking queries", ranker or protocol.rank)
+    better, tied = frequency_ranks(graph, known, queries, protocol.allowed)
+    baseline = Ranks(better, tied, reached=np.zeros(len(queries), bool))
     query_counts = np.bincount(fact_rows)
     by_fact = np.bincount(fact_rows, ranks.reciprocal())[query_counts > 0] / query_counts[query_counts > 0]
     query_counts = query_counts[query_counts > 0]
     return Metrics(
         mrr=float(np.average(by_fact, weights=query_counts)),
+        baseline_mrr=float(baseline.reciprocal().mean()),
         mrr_interval=_interval(by_fact, query_counts),
         mrr_optimistic=ranks.optimistic_mrr(),
         mrr_pessimistic=ranks.pessimistic_mrr(),

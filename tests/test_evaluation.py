@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nsrules import InputError
-from nsrules.evaluation import Scorer, evaluate
+from nsrules.evaluation import RankingProtocol, Scorer, evaluate
 from nsrules.graph.scores import Scores, Unreached
 
 
@@ -44,6 +44,27 @@ def test_ties_get_their_expectation_over_every_order(values):
 def test_other_true_answers_are_filtered_in_their_own_direction():
     # The tail, 1, has only the filtered 2 above it. The head, 0, has both 1 and 2.
     assert measure([1, 2, 3], (0, 0, 1), others=[(0, 0, 2)]).mrr == pytest.approx((1 + 1 / 3) / 2)
+
+
+class Frequency(Scorer):
+    def score(self, graph, queries):
+        for operator in queries.relations:
+            asks_head, relation = divmod(operator, len(graph.relations))
+            answers = graph.stated.facts[graph.stated.facts[:, 1] == relation, 0 if asks_head else 2]
+            counts = np.bincount(answers, minlength=len(graph.entities))
+            yield Scores.of(np.empty(0), np.empty(0), Unreached(counts.astype(float)))
+
+
+@pytest.mark.parametrize("side", ["both", "tail", "head"])
+@pytest.mark.parametrize("allowed", [None, np.arange(0, 30, 3)])
+@pytest.mark.parametrize("excluded", [[], [1]])
+def test_the_baseline_is_the_mrr_of_a_model_that_scores_by_frequency(side, allowed, excluded):
+    facts = (np.random.default_rng(0).random((200, 3)) ** 2 * [30, 3, 30]).astype(int)
+    graph, known = graph_of(facts[:140], 30, 3).excluding(excluded), graph_of(facts[:190], 30, 3)
+    options = {"limit": 50, "protocol": RankingProtocol(side, allowed)}
+    expected = evaluate(Frequency(), graph, known, facts[140:], **options).mrr
+    metrics = evaluate(Fixed(np.arange(30)), graph, known, facts[140:], **options)
+    assert metrics.baseline_mrr == pytest.approx(expected) != metrics.mrr
 
 
 def test_the_smallest_difference_is_no_tie():
