@@ -11,6 +11,7 @@ import numpy as np
 
 from nsrules.commands.update.facts import FactChanges, change_facts
 from nsrules.commands.update.inputs import read_fact_input
+from nsrules.commands.update.lookalikes import warn_of_lookalikes
 from nsrules.commands.update.summary import MAX_NAMED, RuleChanges, Update
 from nsrules.data import Dataset, load_data
 from nsrules.data.attributes.preparation import without_attributes, without_predicted
@@ -87,19 +88,6 @@ def _changed_labels(old: Dataset, new: Dataset) -> int:
     for before, after in ((old.entities, new.entities), (old.relations, new.relations)):
         count += sum(name in before.ids and before.labels.get(name) != label for name, label in after.labels.items())
     return count
-
-
-def _warn_of_lookalikes(new_entities: list[str], old: Dataset) -> None:
-    """Warn of new names that differ from a known name or label only in case or spaces, which are usually typos."""
-
-    def plain(text: str) -> str:
-        return "".join(text.casefold().split())
-
-    if not new_entities:
-        return
-    known = {plain(text): text for text in (*old.entities.labels.values(), *old.entities.names)}
-    for name in [name for name in new_entities if plain(name) in known][:MAX_NAMED]:
-        log.warning("Taking %r for a new entity, although the graph has %r", name, known[plain(name)])
 
 
 def _warn_of_waiting(waiting: list[Triple], data: Dataset) -> None:
@@ -190,7 +178,7 @@ def update(contents: Contents, request: UpdateRequest) -> tuple[Contents, Update
     has_values = request.attributes is not None or bool(to_add.attributes)
     attributes_changed = _changed_attributes(old, data) if has_values else []
     new_entities = [name for name in data.entities.names if name not in old.entities.ids]
-    _warn_of_lookalikes(new_entities, old)
+    warn_of_lookalikes(new_entities, old.entities)
     _warn_of_waiting(changes.waiting, data)
     contents = _on_new_data(contents, data, changes, attributes_changed)
     rules = RuleChanges([], [], [], validated=None)
