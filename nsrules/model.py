@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,12 +11,11 @@ import numpy as np
 
 from nsrules import storage
 from nsrules.commands.audit import Audit, audit
-from nsrules.commands.candidates import CompletionScope
 from nsrules.commands.complete import NewFact, NewFacts, complete, scope_of
 from nsrules.commands.evaluate import trains_on, with_classification, with_evaluation_table, without_added_facts
 from nsrules.commands.explain import Explanation, explain
 from nsrules.commands.new_facts_file import SUFFIXES, write_new_facts
-from nsrules.commands.predict import Prediction, predict, question, read_questions
+from nsrules.commands.predict import Prediction, Predictions, predict, question, read_questions
 from nsrules.commands.score import Judgements, doubt, judge, read_facts
 from nsrules.commands.update.apply import UpdateRequest, texts_of_rules, update
 from nsrules.commands.update.reminders import Reminders
@@ -67,11 +67,6 @@ def _allowed_entities(candidates: Any, data: Dataset) -> np.ndarray | None:
     if not len(allowed.entities):
         raise InputError("The candidates are all relations, where entities are needed. Choose those with --relation.")
     return allowed.entities
-
-
-def _scope(context: Context, heads: int | None, candidates: Any, side: str, no_mirrors: bool) -> CompletionScope:
-    allowed = _allowed_entities(candidates, context.data)
-    return scope_of(context, allowed, side, with_mirrors=not no_mirrors, heads=top_limit(heads, "heads"))
 
 
 class Model:
@@ -342,16 +337,17 @@ class Model:
         data: Any = None,
         attributes: Any = None,
         **reading: Any,
-    ) -> Iterator[Prediction]:
+    ) -> Predictions:
         """Answer `queries`, a file or rows of triples that each hold one "?", in their order.
 
         `include_known` is as for `predict`, and `reading` holds keywords of `load_data` for the file. A query with
-        an unknown name gets an `error` and no answers.
+        an unknown name gets an `error` and no answers. The result is an iterator, which also has `to_pandas`.
         """
         context = self._inference_context(data, attributes)
         questions = read_questions(context, queries, reading)
         allowed = allowed_answers(candidates, context.data)
-        return predict(context, self._calibration, questions, top_limit(top), include_known, allowed)
+        answer_all = partial(predict, context, self._calibration, questions, top_limit(top), include_known, allowed)
+        return Predictions(answer_all)
 
     def explain(
         self,
@@ -408,15 +404,34 @@ class Model:
         self,
         context: Context,
         relation: Relations,
-        top: Top | None,
-        min_probability: float | None,
-        scope: CompletionScope,
+        *,
+        top: Top | None = None,
+        min_probability: float | None = None,
+        per_head: int | None = None,
+        per_tail: int | None = None,
+        except_: Relations = None,
+        heads: int | None = None,
+        candidates: Any = None,
+        side: str = "tail",
+        no_mirrors: bool = False,
     ) -> Iterator[NewFact]:
         if min_probability is not None and not 0 <= min_probability <= 1:
             raise InputError(f"min_probability lies between 0 and 1, got {min_probability}.")
         if top is None and min_probability is None:
             top = _DEFAULT_NEW_FACTS
-        relations = context.relations(relation)
+        left_out = [except_] if isinstance(except_, str) else except_ or []
+        relations = np.setdiff1d(context.relations(relation), [context.data.relations.find(name) for name in left_out])
+        if not len(relations):
+            raise InputError("--except leaves no relation to complete.")
+        scope = scope_of(
+            context,
+            _allowed_entities(candidates, context.data),
+            side,
+            with_mirrors=not no_mirrors,
+            heads=top_limit(heads, "heads"),
+            per_head=top_limit(per_head, "per_head"),
+            per_tail=top_limit(per_tail, "per_tail"),
+        )
         return complete(context, self._calibration, relations, top_limit(top), min_probability, scope)
 
     def complete(
@@ -425,6 +440,9 @@ class Model:
         *,
         top: Top | None = None,
         min_probability: float | None = None,
+        per_head: int | None = None,
+        per_tail: int | None = None,
+        except_: Relations = None,
         heads: int | None = None,
         candidates: Any = None,
         side: str = "tail",
@@ -434,37 +452,45 @@ class Model:
     ) -> NewFacts:
         """Return the `top` most probable facts that are in no split.
 
-        The default is 1,000 facts, or all that reach `min_probability` if that is given. `heads` limits the search to a
-        sample of that many heads per relation. `candidates` restricts the `side` "tail", "head" or "both". `no_mirrors`
-        leaves out facts that only reverse a stated one. Triples known to be false are never returned.
+        The default is 1,000 facts, or all that reach `min_probability` if that is given. A fact is skipped if the list
+        already has `per_head` facts with its head, or `per_tail` with its tail. `except_` leaves out one or more
+        relations. `heads` limits the search to a sample of that many heads per relation. `candidates` restricts the
+        `side` "tail", "head" or "both". `no_mirrors` leaves out facts that only reverse a stated one. Triples known to
+        be false are never returned.
         """
-        context = self._inference_context(data, attributes)
-        scope = _scope(context, heads, candidates, side, no_mirrors)
-        return NewFacts(self._new_facts(context, relation, top, min_probability, scope))
+        facts = self._new_facts(
+            self._inference_context(data, attributes),
+            relation,
+            top=top,
+            min_probability=min_probability,
+            per_head=per_head,
+            per_tail=per_tail,
+            except_=except_,
+            heads=heads,
+            candidates=candidates,
+            side=side,
+            no_mirrors=no_mirrors,
+        )
+        return NewFacts(facts)
 
     def complete_to(
         self,
         out: str | os.PathLike[str],
         relation: Relations = None,
         *,
-        top: Top | None = None,
-        min_probability: float | None = None,
-        heads: int | None = None,
-        candidates: Any = None,
-        side: str = "tail",
-        no_mirrors: bool = False,
         data: Any = None,
         attributes: Any = None,
         force: bool = False,
+        **options: Any,
     ) -> tuple[int, NewFacts]:
         """Write the facts of `complete` to `out`, in the format of its suffix. Return their number and the first few.
 
-        Without `force`, an existing file is replaced only if it is an unedited earlier result.
+        The `options` are those of `complete`. Without `force`, an existing file is replaced only if it is an unedited
+        earlier result.
         """
         check_output_file(out, SUFFIXES, force)  # before any data is read
         context = self._inference_context(data, attributes)
-        scope = _scope(context, heads, candidates, side, no_mirrors)
-        facts = self._new_facts(context, relation, top, min_probability, scope)
+        facts = self._new_facts(context, relation, **options)
         has_labels = bool(context.data.entities.labels or context.data.relations.labels)
         return write_new_facts(facts, out, has_labels, force)
 

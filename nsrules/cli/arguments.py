@@ -40,12 +40,12 @@ def main_parser() -> Parser:
         ("predict", "rank tails, heads, or the relations between two entities", _predict),
         ("explain", "show the rules and facts behind one score", _explain),
         ("score", "score triples, or list the graph's least probable facts", _score),
-        ("complete", "write the most probable new facts of the whole graph", _complete),
+        ("complete", "list the most probable new facts of the whole graph", _complete),
         ("update", "add or remove facts and rules, without retraining", _update),
         ("audit", "rank with the extracted rules alone, and compare them with the model", _model_and_split),
         ("count", "compute the exact support and confidence of the rules in a file", _count),
         ("compare", "compare methods on the same split and budget", _compare),
-        ("report", "write one HTML page about a model", _report),
+        ("report", "write one HTML page about a model, or about your own list of facts", _report),
         ("inspect", "show what was read, what was left out, and the graph's statistics", _add_data),
         ("split", "write a seeded split of a graph", _split),
     ):
@@ -121,9 +121,14 @@ def _score(parser: ArgumentParser) -> None:
 
 def _complete(parser: ArgumentParser) -> None:
     _add_model(parser)
-    _add_out(parser, "FILE", "a .tsv, .csv, .parquet, .nt or .jsonl file to write")
+    _add_out(parser, "FILE", "a .tsv, .csv, .parquet, .nt or .jsonl file to write (default: print)", required=False)
     _add_relations(parser)
-    _add_top(parser, "total number of facts (default 1000, or all that reach --min-probability)")
+    parser.add_argument(
+        "--except", dest="except_", action="append", metavar="RELATION", help="leave out this relation; may be repeated"
+    )
+    _add_top(parser, "total number of facts (default 1000, or 20 in text, or all that reach --min-probability)")
+    for end in ("head", "tail"):
+        parser.add_argument(f"--per-{end}", metavar="N", help=f"list at most N facts with the same {end}")
     parser.add_argument("--min-probability", type=float, metavar="P", help="leave out less probable facts")
     parser.add_argument("--heads", metavar="N", help="for a quick look: sample only N heads per relation")
     _add_candidates(parser)
@@ -145,7 +150,7 @@ def _update(parser: ArgumentParser) -> None:
         "--add-rule", action="append", default=[], metavar="RULE", help="as `rules` prints it; may be repeated"
     )
     parser.add_argument(
-        "--remove-rule", action="append", default=[], metavar="ID", help="or the rule itself; may be repeated"
+        "--remove-rule", action="extend", nargs="+", default=[], metavar="ID", help="one or more ids, or rules as text"
     )
     _add_attributes(parser, "the entities, to add or to replace")
     _add_names(parser)
@@ -174,6 +179,12 @@ def _compare(parser: ArgumentParser) -> None:
 def _report(parser: ArgumentParser) -> None:
     _add_model(parser)
     _add_out(parser, "FILE.html", "the page to write")
+    parser.add_argument(
+        "--facts", action=_Once, metavar="FILE", help="report on these triples, such as a list that `complete` wrote"
+    )
+    parser.add_argument(
+        "--link", action=_Once, metavar="TEMPLATE", help="each entity's address, such as https://example.org/{id}"
+    )
 
 
 def _split(parser: ArgumentParser) -> None:
@@ -211,8 +222,8 @@ def _add_names(parser: ArgumentParser) -> None:
     )
 
 
-def _add_out(parser: ArgumentParser, metavar: str, meaning: str) -> None:
-    parser.add_argument("--out", required=True, metavar=metavar, help=meaning)
+def _add_out(parser: ArgumentParser, metavar: str, meaning: str, required: bool = True) -> None:
+    parser.add_argument("--out", required=required, metavar=metavar, help=meaning)
     add_force(parser)
 
 

@@ -26,7 +26,7 @@ from nsrules.util.process_group import process_group
 from nsrules.util.progress import log
 
 _RULES_IN_TEXT = 6  # per relation
-_FACTS_IN_TEXT = 20  # per verdict
+_FACTS_IN_TEXT = 20  # new facts, or stated facts per verdict
 _LEGEND = """\
 {of_method}
 support     the facts that the rule derives and the graph holds (~ if estimated)
@@ -203,26 +203,34 @@ def score(options: Namespace) -> None:
 
 
 def complete(options: Namespace) -> None:
-    check_output_file(options.out, new_facts_file.SUFFIXES, options.force)  # before anything large is read
+    if options.out is not None:
+        check_output_file(options.out, new_facts_file.SUFFIXES, options.force)  # before anything large is read
     model, data = _open(options)
-    fact_count, best = model.complete_to(
-        options.out,
-        options.relation,
-        top=options.top,
-        min_probability=options.min_probability,
-        heads=options.heads,
-        candidates=_candidates(options),
-        side=options.side,
-        no_mirrors=options.no_mirrors,
-        data=data,
-        force=options.force,
-    )
+    names = ("relation", "except_", "top", "min_probability", "per_head", "per_tail", "heads", "side", "no_mirrors")
+    wanted = {name: getattr(options, name) for name in names}
+    wanted.update(candidates=_candidates(options), data=data)
+    if options.out is None:
+        _print_new_facts(model, wanted, options.json)
+        return
+    fact_count, best = model.complete_to(options.out, force=options.force, **wanted)
     if options.json:
         print_json({"out": options.out, "facts": fact_count})
         return
     if best:
         print_text(f"{best}\n")
     print_text(f"Wrote {counted(fact_count, 'new fact')} to {options.out}")
+
+
+def _print_new_facts(model: Model, wanted: dict[str, Any], as_json: bool) -> None:
+    """Print the result of `complete` for the keywords `wanted`. Unless they set its length, text fits on one screen."""
+    is_cut = not as_json and wanted["top"] is None and wanted["min_probability"] is None
+    facts = model.complete(**(wanted | {"top": _FACTS_IN_TEXT} if is_cut else wanted))
+    if facts or as_json:
+        _show_table(facts, as_json)
+    else:
+        print_text("Found no new fact.")
+    if is_cut and len(facts) == _FACTS_IN_TEXT:
+        print_text(f"These are the best {_FACTS_IN_TEXT}. --top N lists more, and --out FILE writes them to a file.")
 
 
 def update(options: Namespace) -> None:
@@ -278,7 +286,8 @@ def report(options: Namespace) -> None:
     model, data = _open(options)
     if data is not None:
         raise InputError("A report is about the model's own graph. --data is for a rule file.")
-    write_report(model, options.out, force=options.force)
+    reading = _reading_of_triples(options)
+    write_report(model, options.out, facts=options.facts, link=options.link, force=options.force, **reading)
     if options.json:
         print_json({"out": options.out})
     else:

@@ -42,7 +42,10 @@ def learn_and_report(options: Namespace, settings: dict[str, Any]) -> None:
 def _learn(options: Namespace, settings: dict[str, Any], checkpoint: Path | None = None) -> Model:
     attributes = getattr(options, "attributes", None)  # the training scripts take none
     data = nsrules.load_data(options.data, options.names, attributes=attributes, **given_reading(options))
-    return nsrules.learn(data, checkpoint=checkpoint, resume=options.resume, **settings)
+    model = nsrules.learn(data, checkpoint=checkpoint, resume=options.resume, **settings)
+    name = Path(options.data).expanduser().resolve().name  # without the user's folders, since a report shows it
+    model.record["data"] = name.encode(errors="replace").decode()  # a file's name may be invalid Unicode
+    return model
 
 
 def _learn_and_save(options: Namespace, settings: dict[str, Any]) -> Model:

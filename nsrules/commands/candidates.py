@@ -17,6 +17,10 @@ from nsrules.util.columns import concatenate_rows, take_rows
 from nsrules.util.progress import Progress
 
 MAX_LISTED = 1_000_000  # the maximum number of facts, unless the user gives `top`
+TOO_MANY = (
+    "The list would have more than {:,} new facts. Give a higher --min-probability, choose fewer relations with "
+    "--relation, or say how many facts you want with --top N."
+)
 _INITIAL_BATCH_SIZE = 16  # heads; each later batch is twice as large
 _PAIRS_PER_BATCH = 2**21
 _BUFFERED_PER_FACT = 32  # pairs are buffered before scoring as heads, since those of one tail share a walk
@@ -57,6 +61,10 @@ class CompletionScope(NamedTuple):
     allowed_heads: np.ndarray | None  # None allows all
     allowed_tails: np.ndarray | None
     max_heads: int | None  # per relation
+    per_head: int | None  # the maximum number of facts with one head, over all relations
+    per_tail: int | None
+    full_heads: np.ndarray = np.empty(0, np.int64)  # the entities that have reached that number
+    full_tails: np.ndarray = np.empty(0, np.int64)
 
 
 def _among(entities: np.ndarray, allowed: np.ndarray | None) -> np.ndarray:
@@ -79,6 +87,8 @@ def candidates(
     heads = _among(likely_domain(graph, relation), scope.allowed_heads)
     heads = fixed_sample(heads, scope.max_heads or len(heads))
     tails = _among(likely_domain(graph, graph.inverse(relation)), scope.allowed_tails)
+    heads = np.setdiff1d(heads, scope.full_heads, assume_unique=True)  # after sampling, so that the sample is fixed
+    tails = np.setdiff1d(tails, scope.full_tails, assume_unique=True)
     if not len(heads) or not len(tails):
         return ScoredFacts.none()
     wanted = TailRequest(relation, heads, tails, bool(context.may_loop[relation]))

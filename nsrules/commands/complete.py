@@ -3,10 +3,14 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from nsrules.commands.candidates import MAX_LISTED, CompletionScope, ScoredFacts, candidates
+from nsrules.commands.candidates import MAX_LISTED, TOO_MANY, CompletionScope, ScoredFacts, candidates
+from nsrules.commands.labels import labels_of, with_labels
+from nsrules.commands.spreading import spread
 from nsrules.data.splits.holdout import mirrors
 from nsrules.errors import InputError
 from nsrules.evaluation import check_side
@@ -40,6 +44,11 @@ class NewFact(Result):
     labels: Triple
     shown: tuple[str, str] = field(repr=False)  # the fact and its evidence
 
+    def rows(self) -> list[dict[str, Any]]:
+        row = self.to_dict()
+        labels = row.pop("labels")
+        return [with_labels(row, labels)]
+
     def __str__(self) -> str:
         return str(NewFacts([self]))
 
@@ -68,9 +77,9 @@ def _most_probable(
     context: Context,
     calibration: Calibration,
     relations: np.ndarray,
-    top: int | None,
-    scope: CompletionScope,
     min_probability: float,
+    scope: CompletionScope,
+    top: int | None,
 ) -> ScoredFacts:
     """Return the `top` new facts that reach `min_probability`. Only the running top is kept between relations."""
     facts = context.learned_from.graph.stated.facts
@@ -90,15 +99,12 @@ def _most_probable(
             if len(best.facts) == top:
                 threshold = float(best.log_odds[-1])
         elif found_count > MAX_LISTED:
-            raise InputError(
-                f"The list would have more than {MAX_LISTED:,} new facts. Give a higher --min-probability, choose "
-                "fewer relations with --relation, or say how many facts you want with --top N."
-            )
+            raise InputError(TOO_MANY.format(MAX_LISTED))
         progress.advance()
     return ScoredFacts.joined(parts).best(top)
 
 
-def _reversals(graph: Graph) -> Graph:
+def reversals(graph: Graph) -> Graph:
     """Return the unstated reverses of stated facts, in relations that are mostly stored in both directions."""
 
     def collect() -> Graph:
@@ -113,22 +119,30 @@ def _reversals(graph: Graph) -> Graph:
 
 
 def scope_of(
-    context: Context, allowed: np.ndarray | None, side: str, with_mirrors: bool, heads: int | None
+    context: Context,
+    allowed: np.ndarray | None,
+    side: str,
+    with_mirrors: bool,
+    heads: int | None,
+    per_head: int | None,
+    per_tail: int | None,
 ) -> CompletionScope:
     """Return the scope of the search: triples that are in no split and are not known to be false.
 
     If `allowed` is given, only those entities may appear on the given `side`. `heads` is the maximum number of heads to
-    query per relation.
+    query per relation. `per_head` and `per_tail` are the maximum numbers of facts with one head and with one tail.
     """
     check_side(side)
     excluded = context.data.known_false.facts
     if not with_mirrors:
-        excluded = np.concatenate([excluded, _reversals(context.stated).facts])
+        excluded = np.concatenate([excluded, reversals(context.stated).facts])
     return CompletionScope(
         settled=context.data.known.with_facts(excluded),
         allowed_heads=None if side == "tail" else allowed,
         allowed_tails=None if side == "head" else allowed,
         max_heads=heads,
+        per_head=per_head,
+        per_tail=per_tail,
     )
 
 
@@ -168,8 +182,9 @@ def complete(
     graph = context.graph
     if scope.allowed_heads is not None or scope.allowed_tails is not None:
         _warn_of_wrong_side(context.stated, relations, scope)
-    best = _most_probable(context, calibration, relations, top, scope, min_probability or 0)
-    are_mirrors = _reversals(context.stated).holds(best.facts)
+    search = partial(_most_probable, context, calibration, relations, min_probability or 0)
+    best = spread(search, scope, top) if scope.per_head or scope.per_tail else search(scope, top)
+    are_mirrors = reversals(context.stated).holds(best.facts)
     probabilities = sigmoid(best.log_odds).tolist()
 
     for i, citation in enumerate(_citations(context, best.facts)):
@@ -186,6 +201,6 @@ def complete(
             rule=citation.rule,
             evidence=[graph.named(step) for step in citation.path],
             findings=[finding.named for finding in citation.findings],
-            labels=(graph.entities.shown(head), graph.relations.shown(relation), graph.entities.shown(tail)),
+            labels=labels_of(graph, fact),
             shown=(graph.shown(fact), " ∧ ".join(evidence)),
         )

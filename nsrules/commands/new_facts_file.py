@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from nsrules.commands.complete import NewFact, NewFacts
+from nsrules.commands.labels import LABEL_COLUMNS
 from nsrules.rules.exports.sparql import n_triple
 from nsrules.util.files import output_file
 
@@ -24,7 +25,6 @@ _COLUMN_TYPES: dict[str, type] = {
     "rule": str,
     "evidence": str,
 }
-_LABEL_COLUMNS = ("head_label", "relation_label", "tail_label")
 _FORMULA = re.compile(r"'*\s*[=+\-@]")  # also after apostrophes, so that a reader can always strip exactly one
 _FACTS_IN_PREVIEW = 10
 _FACTS_PER_ROW_GROUP = 10_000
@@ -52,7 +52,7 @@ def write_new_facts(
 
     columns = dict(_COLUMN_TYPES)
     if labelled:
-        columns |= dict.fromkeys(_LABEL_COLUMNS, str)
+        columns |= dict.fromkeys(LABEL_COLUMNS, str)
 
     with output_file(out, SUFFIXES, force) as path:
         if path.suffix == ".nt":
@@ -77,7 +77,7 @@ def _row(fact: NewFact) -> dict[str, Cell]:
         "mirror": fact.mirror,
         "rule": fact.rule,
         "evidence": evidence,
-        **dict(zip(_LABEL_COLUMNS, fact.labels, strict=True)),
+        **dict(zip(LABEL_COLUMNS, fact.labels, strict=True)),
     }
 
 

@@ -1,11 +1,12 @@
 """The `predict` command: ranking tails, heads, or the relations between two entities."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from nsrules.commands.labels import with_labels
 from nsrules.data.candidate_lists import AllowedAnswers
 from nsrules.data.loading import read_located_triples
 from nsrules.errors import InputError
@@ -14,7 +15,7 @@ from nsrules.predictors.context import Context
 from nsrules.predictors.reasons import Fact
 from nsrules.probability.calibration import Calibration
 from nsrules.probability.logistic import log_sigmoid, sigmoid
-from nsrules.util.display import Result, counted, format_probability, printable, table
+from nsrules.util.display import Result, Results, counted, format_probability, printable, table
 from nsrules.util.progress import Progress, log
 
 _MAX_BATCH_SIZE = 1024
@@ -62,6 +63,7 @@ class Prediction(Result):
     shown: str = field(repr=False)
     advice: Sequence[str] = field(default=(), repr=False)  # sentences that are printed under the answers
     error: str | None = field(default=None, repr=False)  # why the query could not be answered, in `predict_each`
+    labels: Row = field(default=(None, None, None), repr=False)  # of the head, relation and tail
 
     def to_dict(self) -> dict[str, Any]:
         figures = super().to_dict()
@@ -70,10 +72,15 @@ class Prediction(Result):
         return figures
 
     def rows(self) -> list[dict[str, Any]]:
+        """Return each answer as a whole triple. The column `asks` names the position that the answer fills."""
         query = {"head": self.head, "relation": self.relation, "tail": self.tail}
+        (asks,) = (part for part, name in query.items() if name is None)
+        row = with_labels(query, self.labels) | {"asks": asks}
         if self.error is not None:
-            return [{**query, "error": self.error}]
-        return [{**query, **answer.to_dict()} for answer in self.answers]
+            return [row | {"error": self.error}]
+        return [
+            row | {asks: answer.entity, f"{asks}_label": answer.label} | answer.to_dict() for answer in self.answers
+        ]
 
     def __str__(self) -> str:
         if self.error is not None:
@@ -90,6 +97,21 @@ class Prediction(Result):
         ]
         answers = table(["rank", "score", "probability", "answer", ""], rows, ">>><<", indent="  ")
         return "\n".join([self.shown, answers, *self.advice])
+
+
+class Predictions(Iterator[Prediction]):
+    """An iterator of the predictions for many queries. They are computed as they are needed, and are not kept."""
+
+    def __init__(self, answer_all: Callable[[], Iterator[Prediction]]) -> None:
+        self._answer_all = answer_all
+        self._remaining = answer_all()
+
+    def __next__(self) -> Prediction:
+        return next(self._remaining)
+
+    def to_pandas(self) -> Any:
+        """Return the answers to all queries as one DataFrame, however far the iterator has advanced."""
+        return Results(self._answer_all()).to_pandas()
 
 
 def _notes(answer: Answer) -> str:
@@ -360,4 +382,9 @@ def _prediction(context: Context, asked: Question, found: _RankedAnswers, probab
         answers=answers,
         shown=_heading(context, asked),
         advice=_advice(context, asked, max(probabilities)) if probabilities else [_NOTHING_LEFT],
+        labels=(
+            None if asked.head == NONE else data.entities.shown(asked.head),
+            None if asked.relation == NONE else data.relations.shown(asked.relation),
+            None if asked.tail == NONE else data.entities.shown(asked.tail),
+        ),
     )

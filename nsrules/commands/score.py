@@ -8,9 +8,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from nsrules.commands.labels import labels_of, with_labels
 from nsrules.commands.predict import Unanswered, look_up
 from nsrules.commands.verdicts import CONTRADICTED, NO_EVIDENCE, SUPPORTED, Assessment
 from nsrules.data.loading import read_located_triples
+from nsrules.graph import Triple
 from nsrules.graph.queries import NONE
 from nsrules.predictors.context import Context
 from nsrules.predictors.reasons import Fact
@@ -52,15 +54,19 @@ class Judgement(Result):
     rival: CompetingAnswer | None
     # The fact, and its competing answer if the relation is nearly functional.
     shown: tuple[str, str] = field(repr=False)
+    labels: Triple = field(repr=False)
     error: ClassVar[None] = None  # lets callers tell it from an `Unanswered` row
 
     def to_dict(self) -> dict[str, Any]:
         # The generic conversion would take longer than scoring the whole graph does.
         figures = vars(self).copy()
-        del figures["shown"]
+        del figures["shown"], figures["labels"]
         if self.rival is not None:
             figures["rival"] = vars(self.rival).copy()
         return figures
+
+    def rows(self) -> list[dict[str, Any]]:
+        return [with_labels(self.to_dict(), self.labels)]
 
     def __str__(self) -> str:
         return _table([self])
@@ -174,6 +180,7 @@ def _judgements(assessment: Assessment, verdicts: np.ndarray, rows: np.ndarray) 
             known=holders[i],
             rival=rival,
             shown=(graph.shown(fact), rival_text),
+            labels=labels_of(graph, fact),
         )
         judgements.append(judgement)
     return judgements

@@ -1,4 +1,5 @@
 import csv
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import nsrules
 from nsrules import InputError
 from nsrules.data import family_trees
 from nsrules.predictors.reasons import NO_CITATION
+from nsrules.probability.calibration import Calibration
 from nsrules.probability.domain_range import likely_domain
 
 
@@ -58,6 +60,56 @@ def test_complete_gives_all_that_predict_does(model, relation, monkeypatch):
     assert list(completed(top=3).values()) == pytest.approx(falling[:3])
 
 
+def greedily(facts, per_head, per_tail):
+    heads, tails = Counter(), Counter()
+    for fact in facts:
+        if heads[fact.head] != per_head and tails[fact.tail] != per_tail:
+            heads[fact.head] += 1
+            tails[fact.tail] += 1
+            yield fact.head, fact.relation, fact.tail
+
+
+@pytest.mark.parametrize("method", ["plain-rules", "anyburl"])
+@pytest.mark.parametrize("options", [{}, {"heads": 40}, {"min_probability": 0.01}])
+def test_a_spread_list_is_the_greedy_choice_from_the_whole_list(learned, method, options, monkeypatch):
+    monkeypatch.setattr("nsrules.commands.complete._citations", lambda _, facts: [NO_CITATION] * len(facts))
+    monkeypatch.setattr("nsrules.commands.spreading._MAX_SEARCHED", 12)  # so that it takes many searches
+    if method == "anyburl":  # its scores vary by 1e-16 with the batch, which would reorder ties
+        exact = Calibration.log_odds_of_answers
+        monkeypatch.setattr(Calibration, "log_odds_of_answers", lambda *given: exact(*given).round(10))
+    model, relations = learned(method), ["aunt", "uncle", "brother"]
+    whole = model.complete(relations, top="all", **options)
+    for per_head, per_tail, top in ((1, None, "all"), (None, 2, "all"), (2, 1, "all"), (1, 1, 15)):
+        expected = list(greedily(whole, per_head, per_tail))[: None if top == "all" else top]
+        found = model.complete(relations, top=top, per_head=per_head, per_tail=per_tail, **options)
+        assert [(fact.head, fact.relation, fact.tail) for fact in found] == expected
+        assert 12 < len(found) < len(whole)
+
+
+def test_a_relation_can_be_left_out(learned):
+    model = learned("plain-rules")
+    whole = model.complete(top="all")
+    left_out = whole[0].relation
+    assert model.complete(top=20, except_=left_out) == [fact for fact in whole if fact.relation != left_out][:20]
+    with pytest.raises(InputError, match="leaves no relation"):
+        model.complete("aunt", except_=["aunt"])
+    with pytest.raises(InputError, match="Did you mean 'aunt'"):
+        model.complete(except_="aunnt")
+
+
+def test_without_out_the_facts_are_printed(cli, learned, tmp_path):
+    model = learned("plain-rules")
+    folder = model.save(tmp_path / "model")
+    assert cli("complete", folder).startswith(f"{model.complete(top=20)}\nThese are the best 20.")
+    assert cli("complete", folder, "--top", 30) == f"{model.complete(top=30)}\n"
+    assert cli("complete", folder, "--min-probability", 1) == "Found no new fact.\n"
+    expected = [fact.to_dict() for fact in model.complete(per_head=1, per_tail=2, except_=["aunt", "son"])]
+    options = ["--per-head", 1, "--per-tail", 2, "--except", "aunt", "--except", "son"]
+    assert cli.json("complete", folder, *options) == expected
+    assert cli.json("complete", folder, *options, "--out", tmp_path / "new.csv")[0]["facts"] == len(expected) > 20
+    assert "per_head must be" in cli.refused("complete", folder, "--per-head", 0)
+
+
 @pytest.fixture(params=["plain-rules", "drum", "anyburl"])
 def clubs(request):
     """Each of 4 hosts knows 30 of the 60 members of a club, so each has 30 new facts."""
@@ -74,7 +126,8 @@ def test_a_head_may_have_many_new_tails_and_a_list_too_long_is_refused(clubs, mo
 
     monkeypatch.setattr("nsrules.commands.candidates.MAX_LISTED", 50)
     monkeypatch.setattr("nsrules.commands.complete.MAX_LISTED", 50)
-    for options in ({"top": "all"}, {"min_probability": 0}):
+    monkeypatch.setattr("nsrules.commands.spreading.MAX_LISTED", 50)
+    for options in ({"top": "all"}, {"min_probability": 0}, {"top": "all", "per_head": 20}):
         with pytest.raises(InputError, match=r"more than 50 new facts.*--top N"):
             clubs.complete(**options)
     assert len(clubs.complete(top=100)) == 100
