@@ -17,7 +17,7 @@ def test_the_tutorial(cli, tmp_path, monkeypatch):
     for name, content in re.findall(r"as `([\w.]+)`:\n\n```\w+\n(.*?)```", PAGE, re.DOTALL):
         Path(name).write_text(content, encoding="utf-8")
     sessions = re.findall(r"```console\n\$ nsrules (.*?)```", PAGE, re.DOTALL)
-    assert len(sessions) == 8
+    assert len(sessions) == 9
 
     mrr = []
     for session in sessions:

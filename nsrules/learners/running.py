@@ -2,6 +2,7 @@
 
 from contextlib import nullcontext
 from dataclasses import replace
+from datetime import date
 from pathlib import Path
 from typing import Any
 
@@ -98,6 +99,7 @@ def _record_of(task: Task, fitted: Fitted) -> dict[str, Any]:
     dataset = task.data.dataset
     return {
         "method": fitted.settings.method,
+        "date": date.today().isoformat(),
         "columns": dict(dataset.columns),
         "files": dict(dataset.files),
         "backend": task.device.backend,

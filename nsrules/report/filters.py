@@ -5,7 +5,7 @@ import re
 from markupsafe import Markup
 
 from nsrules.rules.listing import percent
-from nsrules.util.display import counted, format_probability
+from nsrules.util.display import counted, format_probability, printable
 
 _AFTER_A_SEPARATOR = re.compile(r"(?<=\w[/._])(?=\w|/)")
 # All but the last part of a path or an IRI. A short name in brackets, as in Paris [/m/05qtj], stays whole.
@@ -51,6 +51,7 @@ def gain_text(gain: float) -> str:
 FILTERS = {
     "breakable": breakable,
     "pale_folders": with_pale_folders,
+    "printable": printable,
     "probability": probability_text,
     "counted": counted,
     "gain": gain_text,

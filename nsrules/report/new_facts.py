@@ -1,13 +1,24 @@
-"""The best new facts, each with the rules behind it and a drawing of its best path."""
+"""The facts of the page, each with the rules behind it and a drawing of its best path."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from nsrules.commands.complete import NewFact
-from nsrules.graph import Graph
+from nsrules.commands.complete import NewFact, reversals
+from nsrules.commands.score import Judgement
+from nsrules.graph import Graph, Triple, encode
 from nsrules.model import Model
 from nsrules.predictors.reasons import Reason
+from nsrules.util.progress import Progress
 
 _RULES_PER_FACT = 3  # besides exceptions
+_KNOWN = {
+    "graph": "already in the graph, and scored without itself",
+    "valid": "already among the validation facts",
+    "test": "already among the test facts",
+    "negatives": "known to be false",
+}
+
+Listed = NewFact | Judgement  # from `complete`, or from the user's own list
 
 
 class Arrow(NamedTuple):
@@ -21,28 +32,29 @@ class Arrow(NamedTuple):
 class Drawing(NamedTuple):
     """Entities in a row along a path. The browser lays it out, so a label of any length is shown whole."""
 
-    entities: list[str]
+    entities: list[str]  # their names
     known: list[Arrow]  # between neighbours
     new: Arrow
 
 
 class ExplainedFact(NamedTuple):
-    """A fact from `complete`, with its drawing and its main reasons."""
+    """A fact with its drawing and its main reasons."""
 
-    fact: NewFact
+    fact: Listed
+    note: str
     drawing: Drawing
     reasons: list[Reason]  # the largest contribution first
     remainder: float  # the rest of the score: prior terms and smaller rules
 
 
-def _entities_in_a_row(fact: NewFact) -> list[str]:
-    """Return the entities along the evidence path, then the fact's head and tail if the path does not include them."""
+def _entities_in_a_row(fact: Listed, path: list[Triple]) -> list[str]:
+    """Return the entities along the path, then the fact's head and tail if the path does not include them."""
     row = [fact.head]
-    if fact.evidence:
-        first_head, _, first_tail = fact.evidence[0]
+    if path:
+        first_head, _, first_tail = path[0]
         if fact.head not in (first_head, first_tail):  # a rule with a constant may be walked from the tail
             row = [fact.tail]
-    for head, _, tail in fact.evidence:
+    for head, _, tail in path:
         row.append(tail if head == row[-1] else head)
     for name in (fact.head, fact.tail):
         if name not in row:
@@ -50,15 +62,15 @@ def _entities_in_a_row(fact: NewFact) -> list[str]:
     return row
 
 
-def draw(graph: Graph, fact: NewFact) -> Drawing:
-    """Lay out a new fact with the path behind it."""
+def draw(graph: Graph, fact: Listed, path: list[Triple]) -> Drawing:
+    """Lay out a fact with the path behind it."""
 
     def arrow(head: int, tail: int, relation: str) -> Arrow:
         return Arrow(head, tail, graph.relations.shown(graph.relations.ids[relation]))
 
-    row = _entities_in_a_row(fact)
+    row = _entities_in_a_row(fact, path)
     known = []
-    for place, (head, relation, _) in enumerate(fact.evidence):
+    for place, (head, relation, _) in enumerate(path):
         if head == row[place]:
             known.append(arrow(place, place + 1, relation))
         else:
@@ -66,10 +78,10 @@ def draw(graph: Graph, fact: NewFact) -> Drawing:
     # A path may pass its last entity earlier too.
     tail_place = len(row) - 1 if row[-1] == fact.tail else row.index(fact.tail)
     new = arrow(row.index(fact.head), tail_place, fact.relation)
-    return Drawing([graph.entities.shown(graph.entities.ids[name]) for name in row], known, new)
+    return Drawing(row, known, new)
 
 
-def _main_reasons(model: Model, fact: NewFact) -> list[Reason]:
+def _main_reasons(model: Model, fact: Listed) -> list[Reason]:
     """Return the few rules that contribute most to a fact, and any exception that outweighs the last of them."""
     reasons = []
     for reason in model.reasons(fact.head, fact.relation, fact.tail):
@@ -80,12 +92,30 @@ def _main_reasons(model: Model, fact: NewFact) -> list[Reason]:
     return sorted(reasons, key=lambda reason: -reason.contribution)
 
 
-def best_new_facts(model: Model, count: int) -> list[ExplainedFact]:
-    """Explain the first `count` facts that `complete` gives."""
+def _note(graph: Graph, fact: Listed) -> str:
+    """Say what the data already holds about a fact, if anything."""
+    if isinstance(fact, Judgement) and fact.known:
+        return _KNOWN[fact.known]
+    ids = encode([(fact.head, fact.relation, fact.tail)], graph.entities, graph.relations)
+    return "the graph has it the other way round" if reversals(graph.stated).holds(ids)[0] else ""
+
+
+def _explained(model: Model, fact: Listed) -> ExplainedFact:
     graph = model.contents.data.graph
+    reasons = _main_reasons(model, fact)
+    if isinstance(fact, NewFact):
+        path = fact.evidence
+    else:
+        path = next((reason.paths[0] for reason in reasons if reason.kind == "rule" and reason.paths), [])
+    remainder = fact.score - sum(reason.contribution for reason in reasons)
+    return ExplainedFact(fact, _note(graph, fact), draw(graph, fact, path), reasons, remainder)
+
+
+def explain_all(model: Model, facts: Sequence[Listed]) -> list[ExplainedFact]:
+    """Find the reasons of each fact, and draw its best path."""
     explained = []
-    for fact in model.complete(top=count):
-        reasons = _main_reasons(model, fact)
-        remainder = fact.score - sum(reason.contribution for reason in reasons)
-        explained.append(ExplainedFact(fact, draw(graph, fact), reasons, remainder))
+    progress = Progress("Explaining facts", len(facts))
+    for fact in facts:
+        explained.append(_explained(model, fact))
+        progress.advance()
     return explained

@@ -11,6 +11,7 @@ from nsrules.settings import Settings, with_config
 ROOT = Path(__file__).parents[2]
 METRICS = {
     "mrr",
+    "baseline_mrr",
     "mrr_interval",
     "hits@1",
     "hits@3",
@@ -51,6 +52,11 @@ def test_learn_prints_results_on_stdout_and_the_log_on_stderr(cli, tmp_path):
     assert nsrules.load(tmp_path / "m").method == "plain-rules"
     assert "(X, Y) ←" in out and "Test: MRR" in out and "Chose length" in cli.remarks and "Chose" not in out
     assert "Searching for rules with signed DRUM" in cli.remarks
+    record = nsrules.load(tmp_path / "m").record
+    assert f"ranking by frequency alone gets MRR {record['test']['baseline_mrr']:.3f}" in out
+    cli("report", tmp_path / "m", "--out", tmp_path / "r.html")
+    page = (tmp_path / "r.html").read_text(encoding="utf-8")
+    assert "The graph from family-trees:80 has" in page and f"plain-rules on {record['date']}." in page
 
 
 @pytest.mark.parametrize("flag_first", [True, False])

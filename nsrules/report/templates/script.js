@@ -58,7 +58,7 @@ function reveal(link) {
 document.querySelectorAll("#sorting button").forEach((button, column) => {
   button.addEventListener("click", () => sortBy(button, column));
 });
-document.querySelectorAll(".fact a").forEach(link => {
+document.querySelectorAll(".fact td a").forEach(link => {
   link.addEventListener("click", () => reveal(link));
 });
 search.addEventListener("input", filter);
