@@ -34,7 +34,7 @@ from nsrules.predictors.reasons import Reason
 from nsrules.probability.calibration import Calibration
 from nsrules.probability.reliability import reliability
 from nsrules.rules.exports import FORMATS, export_facts
-from nsrules.rules.listing import HornRules
+from nsrules.rules.listing import SORTS, HornRules
 from nsrules.settings import Settings, integer_parser
 from nsrules.util.display import Result, Results, counted
 from nsrules.util.files import check_output_file
@@ -253,13 +253,19 @@ class Model:
         context = replace(model._context(), data=dataset, training=True)
         return with_classification(metrics, context, model._calibration, facts, negatives)
 
-    def rules(self, relation: Relations = None, top: Top = 6) -> HornRules:
-        """List each relation's strongest Horn rules, then its exceptions, with their counts on the graph."""
-        return HornRules(rule for rules in self.rules_by_relation(relation, top) for rule in rules)
+    def rules(self, relation: Relations = None, top: Top = 6, sort: str = "share") -> HornRules:
+        """List each relation's best Horn rules, then its exceptions, with their counts on the graph.
 
-    def rules_by_relation(self, relation: Relations = None, top: Top = 6) -> Iterator[HornRules]:
+        `sort` is "share" for those that matter most to the model, "confidence" for those that are most often right by
+        `typed_confidence`, or "support".
+        """
+        return HornRules(rule for rules in self.rules_by_relation(relation, top, sort) for rule in rules)
+
+    def rules_by_relation(self, relation: Relations = None, top: Top = 6, sort: str = "share") -> Iterator[HornRules]:
         """Yield what `rules` lists, one relation at a time. Relations without rules are skipped."""
-        listed = self._predictor.list_rules(self._origin, self._relation_ids(relation), top_limit(top))
+        if sort not in SORTS:
+            raise InputError(f"sort must be one of {', '.join(SORTS)}, got {sort!r}.")
+        listed = self._predictor.list_rules(self._origin, self._relation_ids(relation), top_limit(top), sort)
         return (rules for rules in listed if rules)
 
     def patterns(self, relation: Relations = None, top: Top = "all") -> Results[Result]:
@@ -357,18 +363,20 @@ class Model:
         *,
         top: Top | None = None,
         paths: int | None = None,
+        via: Relations = None,
         data: Any = None,
         attributes: Any = None,
     ) -> Explanation:
         """Return the `top` reasons for the fact's score as a tail prediction, each with its `paths` strongest paths.
 
         By default there are enough reasons to explain the score to within 5%, with three paths each, and the
-        explanation prints only the main ones.
+        explanation prints only the main ones. `via` keeps only the rules that name one of those relations.
         """
         context = self._inference_context(data, attributes)
         fact = context.fact(head, relation, tail)
         cited = None if paths is None else top_limit(paths, "paths") or _MAX_PATHS
-        return explain(context, self._calibration, fact, top_limit(top), cited, all_reasons=top == "all")
+        through = [context.data.relations.find(name) for name in ([via] if isinstance(via, str) else via or [])]
+        return explain(context, self._calibration, fact, top_limit(top), cited, top == "all", through)
 
     def reasons(self, head: str, relation: str, tail: str) -> Iterator[Reason]:
         """Yield `explain`'s reasons lazily, the largest first, with one path each."""

@@ -83,6 +83,12 @@ def _rules(parser: ArgumentParser) -> None:
     _add_relations(parser)
     _add_top(parser, "rules per relation (default 6 in text, else all)")
     parser.add_argument(
+        "--sort",
+        choices=["share", "confidence", "support"],
+        default="share",
+        help="first the rules that matter most to the model (default), are most often right, or derive most facts",
+    )
+    parser.add_argument(
         "--format", choices=["text", "json", "anyburl", "prolog", "sparql", "cypher", "sql"], default="text"
     )
     parser.add_argument(
@@ -110,6 +116,12 @@ def _explain(parser: ArgumentParser) -> None:
     _add_triple(parser, required=True)
     _add_top(parser, "reasons (default: enough to explain the score to within 5%%)")
     parser.add_argument("--paths", metavar="N", help="paths per reason (default 1 in text, 3 in JSON)")
+    parser.add_argument(
+        "--via",
+        action="append",
+        metavar="RELATION",
+        help="show only the rules that name this relation; may be repeated",
+    )
 
 
 def _score(parser: ArgumentParser) -> None:

@@ -30,7 +30,8 @@ _FACTS_IN_TEXT = 20  # new facts, or stated facts per verdict
 _LEGEND = """\
 {of_method}
 support     the facts that the rule derives and the graph holds (~ if estimated)
-confidence  their share of all that it derives"""
+confidence  their share of all that it derives
+typed       the confidence among the pairs of a known head and a known tail of the relation"""
 
 
 def _data(options: Namespace, like: Dataset | None = None) -> Dataset | None:
@@ -129,6 +130,9 @@ def rules(options: Namespace) -> None:
     if options.format in ("anyburl", "sql", *FORMATS) and (options.json or options.patterns):
         raise InputError(f"--format {options.format} goes with neither --json nor --patterns.")
 
+    if options.sort != "share" and (options.patterns or options.format not in ("text", "json")):
+        raise InputError("--sort is for the list of Horn rules, in text or JSON.")
+
     as_json = options.json or options.format == "json"
     top: Top = options.top or "all"
     if options.facts:
@@ -140,16 +144,16 @@ def rules(options: Namespace) -> None:
     elif options.patterns:
         show_each(model.patterns(options.relation, top), as_json)
     elif as_json:
-        show_each(chain.from_iterable(model.rules_by_relation(options.relation, top)), as_json)
+        show_each(chain.from_iterable(model.rules_by_relation(options.relation, top, options.sort)), as_json)
     else:
-        _print_rules(model, options.relation, options.top or _RULES_IN_TEXT, options.ids)
+        _print_rules(model, options.relation, options.top or _RULES_IN_TEXT, options.sort, options.ids)
 
 
-def _print_rules(model: Model, relations: list[str] | None, top: Top, ids: bool) -> None:
+def _print_rules(model: Model, relations: list[str] | None, top: Top, sort: str, ids: bool) -> None:
     """Print a table per relation, then the requested relations that have no rules, then the legend."""
     names = model.contents.data.relations
     listed = set()
-    for relation_rules in model.rules_by_relation(relations, top):
+    for relation_rules in model.rules_by_relation(relations, top, sort):
         print_text(f"{relation_rules.text(ids=ids)}\n")
         listed.add(names.find(relation_rules[0].relation))
 
@@ -183,7 +187,7 @@ def predict(options: Namespace) -> None:
 def explain(options: Namespace) -> None:
     model, data = _open(options)
     explanation = model.explain(
-        options.head, options.relation, options.tail, top=options.top, paths=options.paths, data=data
+        options.head, options.relation, options.tail, top=options.top, paths=options.paths, via=options.via, data=data
     )
     show(explanation, options.json)
 

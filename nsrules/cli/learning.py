@@ -14,7 +14,7 @@ from nsrules.evaluation import summary
 from nsrules.graph.steps import largest_relations_first
 from nsrules.methods import METHODS
 from nsrules.model import Model
-from nsrules.rules.listing import percent
+from nsrules.rules.listing import COUNT_COLUMNS
 from nsrules.settings import Settings
 from nsrules.storage import check_destination
 from nsrules.util.display import counted, table
@@ -122,10 +122,10 @@ def _print_rules(model: Model, relations: list[str]) -> None:
     rows = []
     for rule in model.rules(relations, top=_RULES_SHOWN // len(relations)):
         if not rule.exception:
-            rows.append([rule.support_text, percent(rule.confidence), rule.shown.rule])
+            rows.append([*rule.count_cells(), rule.shown.rule])
     if not rows:
         return
-    print_text(table(["support", "confidence", "rule"], rows, ">><"))
+    print_text(table([*COUNT_COLUMNS, "rule"], rows, ">>><"))
     if len(relations) == len(model.contents.learned):
         print_text("These are the strongest rules. `nsrules rules` lists them with examples.\n")
     else:

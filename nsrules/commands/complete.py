@@ -191,6 +191,7 @@ def complete(
         fact = best.facts[i].tolist()
         head, relation, tail = fact
         evidence = [*map(graph.shown, citation.path), *(finding.shown for finding in citation.findings)]
+        shown_evidence = " ∧ ".join(evidence) if citation.peers is None else citation.peers.shown
         yield NewFact(
             head=graph.entities[head],
             relation=graph.relations[relation],
@@ -202,5 +203,5 @@ def complete(
             evidence=[graph.named(step) for step in citation.path],
             findings=[finding.named for finding in citation.findings],
             labels=labels_of(graph, fact),
-            shown=(graph.shown(fact), " ∧ ".join(evidence)),
+            shown=(graph.shown(fact), shown_evidence),
         )

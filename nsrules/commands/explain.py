@@ -1,23 +1,29 @@
 """The `explain` command: the rules behind one score, each with its contribution and its strongest paths."""
 
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
+from nsrules.commands.labels import labels_of, with_labels
+from nsrules.graph import Graph, Triple
 from nsrules.graph.queries import Queries
+from nsrules.graph.steps import facts_of
 from nsrules.predictors.context import Context
-from nsrules.predictors.reasons import Fact, Reason, number_format_for
+from nsrules.predictors.reasons import Contribution, Fact, Reason, named_rule_first, number_format_for
 from nsrules.probability.calibration import Calibration
 from nsrules.probability.logistic import sigmoid
-from nsrules.util.display import Result, format_probability
+from nsrules.rules.listing import percent
+from nsrules.util.display import Result, counted, format_probability
 
 MAX_REMAINDER_SHARE = 0.05  # by default, list reasons until at most this share of the score is unexplained
 _MAX_REASONS = 2000  # by default; on a dense graph there can be millions
 _DEFAULT_PATHS = 3  # per reason, by default
-_BRIEF_RULES = 5
+_BRIEF_LINES = 12  # for the rules, so that a brief explanation has at most 15 in all
+_SHARE_OF_LEAD = 0.1  # by default, also list each reason that has this share of the strongest rule's contribution
 _BRIEF_SHARE = 0.03  # a brief explanation omits rules below this share of all rules' contributions
-_BRIEF_PRIORS = 2
 _ROUNDING = 1e-9  # a smaller remainder is shown as 0
 
 
@@ -32,15 +38,20 @@ class Explanation(Result):
     score: float
     probability: float
     rank: int  # among the tails that are neither stated nor known to be false
+    base_rate: float  # the share of the relation's other heads that have this tail
     remainder: float  # score − Σ contributions
     reasons: list[Reason]
     shown: str = field(repr=False)
+    base_rate_text: str = field(repr=False)
+    via_text: str = field(repr=False)  # the relations that the reasons were limited to, if they were
+    labels: Triple = field(repr=False)
     brief: bool = field(repr=False)  # whether to print only the main reasons, in at most 15 lines
     is_impossible: bool = field(repr=False)  # whether it is a self-loop of a relation that has none
     is_reached: bool = field(repr=False)  # whether any rule has a path, including rules that are not listed
 
     def rows(self) -> list[dict[str, Any]]:
-        return [reason.to_dict() for reason in self.reasons]
+        fact = with_labels({"head": self.head, "relation": self.relation, "tail": self.tail}, self.labels)
+        return [fact | reason.to_dict() | {"rule_label": reason.shown[0]} for reason in self.reasons]
 
     def __str__(self) -> str:
         number_format = number_format_for([self.score, *(reason.contribution for reason in self.reasons)])
@@ -56,36 +67,50 @@ class Explanation(Result):
             heading += f"; in the {self.known} split"
         if self.is_impossible:
             heading += "; impossible, since no fact of this relation links an entity to itself"
-        reasons = _briefly(self.reasons, number_format) if self.brief else self.reasons
+        reasons = named_rule_first(self.reasons)
+        if self.brief:
+            reasons = _briefly(reasons, self.base_rate_text)
         reasons = _without_repeated_paths(reasons, number_format)
         lines = [heading, *(reason.text(number_format) for reason in reasons)]
         remainder = self.score - sum(reason.contribution for reason in reasons)
         if not self.is_reached:
             lines.append(f"{'':11}No rule has a path between the two.")
+        elif self.via_text and not any(reason.has_evidence for reason in reasons):
+            lines.append(f"{'':11}No rule through {self.via_text} has a path between the two.")
         if abs(remainder) > _ROUNDING:
-            rest = "smaller terms; --top all shows them" if self.reasons else "this model gives no reasons for it"
+            rest = (
+                "smaller terms, and rules that do not apply; --top all shows them"
+                if self.reasons
+                else "this model gives no reasons for it"
+            )
+            if self.via_text:
+                rest = f"the prior and the other rules, most of them not through {self.via_text}"
             lines.append(f"{remainder:+9{number_format}}  {rest}")
         return "\n".join(lines)
 
 
-def _briefly(reasons: list[Reason], number_format: str) -> list[Reason]:
-    """Keep the main rules with their best path each, and merge all prior terms into one line."""
-    rules = [reason for reason in reasons if reason.kind != "prior"]
+def _briefly(reasons: list[Reason], base_rate_text: str) -> list[Reason]:
+    """Keep the main rules with one path or one new count each, and merge all prior terms into one line."""
+    rules = [reason for reason in reasons if reason.has_evidence]
     threshold = _BRIEF_SHARE * sum(abs(rule.contribution) for rule in rules)
-    kept = [replace(rule, shown=rule.shown[:2]) for rule in rules[:_BRIEF_RULES] if abs(rule.contribution) >= threshold]
-    priors = [reason for reason in reasons if reason.kind == "prior"]
-    if len(priors) <= 1:
-        return kept + [replace(prior, shown=prior.shown[:1]) for prior in priors]
-    return [*kept, _merged(priors, number_format)]
-
-
-def _merged(priors: list[Reason], number_format: str) -> Reason:
-    """Merge the prior terms into one reason that names the largest terms and sums the others."""
-    parts = [(prior.shown[0].removeprefix("prior: "), prior.contribution) for prior in priors[:_BRIEF_PRIORS]]
-    if len(priors) > _BRIEF_PRIORS:
-        parts.append(("others", sum(prior.contribution for prior in priors[_BRIEF_PRIORS:])))
-    line = "prior: " + "; ".join(f"{term} ({amount:+{number_format}})" for term, amount in parts)
-    return replace(priors[0], contribution=sum(prior.contribution for prior in priors), shown=[line])
+    kept: list[Reason] = []
+    printed: set[Triple] = set()
+    for rule in rules:
+        counts = [count for count in rule.counts if count.fact not in printed][:1]
+        is_repeat = rule.counts and not counts
+        if is_repeat or (kept and abs(rule.contribution) < threshold):
+            continue
+        if printed:  # only the first count names some of its peers
+            counts = [replace(count, names=[]) for count in counts]
+        printed.update(count.fact for count in counts)
+        kept.append(replace(rule, shown=rule.shown[:2], counts=counts))
+        if sum(len(reason.lines()) for reason in kept) > _BRIEF_LINES:
+            kept.pop()
+            break
+    if priors := [reason for reason in reasons if reason.kind == "prior"]:
+        total = sum(prior.contribution for prior in priors)
+        kept.append(replace(priors[0], contribution=total, shown=[f"prior: {base_rate_text}"]))
+    return kept
 
 
 def _without_repeated_paths(reasons: list[Reason], number_format: str) -> list[Reason]:
@@ -93,7 +118,7 @@ def _without_repeated_paths(reasons: list[Reason], number_format: str) -> list[R
     first_with: dict[str, Reason] = {}
     shortened = []
     for reason in reasons:
-        path = reason.best_path_text
+        path = "" if reason.counts else reason.best_path_text
         first = first_with.setdefault(path, reason)
         if not path or first is reason:
             shortened.append(reason)
@@ -104,6 +129,27 @@ def _without_repeated_paths(reasons: list[Reason], number_format: str) -> list[R
     return shortened
 
 
+def _base_rate(graph: Graph, fact: Fact) -> tuple[float, str]:
+    """Return the share of the relation's other heads that have the fact's tail, and a sentence about it."""
+    head, relation, tail = fact
+    heads, _, tails = facts_of(graph, relation).T
+    others = len(np.unique(heads[heads != head]))
+    support = int(np.count_nonzero((heads != head) & (tails == tail)))
+    rate = support / max(others, 1)
+    step = f"–{graph.relations.shown(relation)}→ {graph.entities.shown(tail)}"
+    return rate, f"before any evidence, {support:,} of all {counted(others, 'other')} have {step}: {percent(rate)}"
+
+
+def _through(graph: Graph, contributions: Iterable[Contribution], via: Collection[int]) -> Iterator[Contribution]:
+    """Keep the rules that name one of the relations. A rule that is no Horn clause is judged by its cited paths."""
+    for contribution in islice(contributions, _MAX_REASONS):
+        named = contribution.relations
+        if named is None:
+            named = {graph.relations.ids[name] for path in contribution.make_reason().paths for _, name, _ in path}
+        if not set(named).isdisjoint(via):
+            yield contribution
+
+
 def explain(
     context: Context,
     calibration: Calibration,
@@ -111,10 +157,12 @@ def explain(
     top: int | None,
     paths: int | None,
     all_reasons: bool = False,
+    via: Collection[int] = (),
 ) -> Explanation:
     """Return the `top` largest contributions, or all if `all_reasons`, or else enough to leave a small remainder.
 
     Each reason cites at most `paths` paths. If neither number is given, the explanation prints in its brief form.
+    With `via`, only the rules that name one of those relations are listed.
     """
     query = Queries.ask(*fact)
     ranked = context.rank_answers(query)
@@ -123,18 +171,22 @@ def explain(
     negligible = MAX_REMAINDER_SHARE * abs(score)
     uses_default_top = top is None and not all_reasons
     remainder = score
+    lead = 0.0
     reasons: list[Reason] = []
-    for contribution in context.reasons(fact, paths or _DEFAULT_PATHS):
+    contributions = context.reasons(fact, paths or _DEFAULT_PATHS)
+    for contribution in _through(context.graph, contributions, via) if via else contributions:
         if len(reasons) == top:
             break
-        if uses_default_top and reasons:
-            explained = abs(remainder) <= negligible or len(reasons) == _MAX_REASONS
-            # A large contribution is shown even when a later one happens to cancel it.
-            if explained and abs(contribution.amount) <= negligible:
-                break
+        # A large contribution is shown even when a later one happens to cancel it, or when the prior is far larger.
+        is_small = abs(contribution.amount) <= min(negligible, _SHARE_OF_LEAD * lead)
+        if uses_default_top and ((is_small and abs(remainder) <= negligible) or len(reasons) == _MAX_REASONS):
+            break
         reasons.append(contribution.make_reason())
         remainder -= contribution.amount
+        if reasons[-1].has_evidence:
+            lead = max(lead, contribution.amount)
     head, relation, tail = context.graph.named(fact)
+    base_rate, base_rate_text = _base_rate(context.graph, fact)
     return Explanation(
         head=head,
         relation=relation,
@@ -143,9 +195,13 @@ def explain(
         score=score,
         probability=probability,
         rank=int(ranked.rank[0]),
+        base_rate=base_rate,
         remainder=remainder,
         reasons=reasons,
         shown=context.graph.shown(fact),
+        base_rate_text=base_rate_text,
+        via_text=" or ".join(context.graph.relations.shown(relation) for relation in via),
+        labels=labels_of(context.graph, fact),
         brief=uses_default_top and paths is None,
         is_impossible=bool(context.is_impossible(np.array([fact]))[0]),
         is_reached=bool(ranked.evidence[0] != 0) or any(reason.paths for reason in reasons),

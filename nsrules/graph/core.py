@@ -69,7 +69,7 @@ def distinct_facts(facts: np.ndarray) -> np.ndarray:
     return _unpacked(keys, relation_count, entity_count)
 
 
-def _positions(keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+def positions(keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """Return the index of each `wanted` key in the sorted `keys`, or -1 if it is absent."""
     if not len(keys):
         return np.full(np.shape(wanted), -1)
@@ -282,7 +282,7 @@ class Graph:
 
     def find_edges(self, sources: Ids, operators: Ids, targets: Ids) -> np.ndarray:
         """Return the index of each edge, or -1 if it is not in the graph."""
-        return _positions(self.keys, self.key(sources, operators, targets))
+        return positions(self.keys, self.key(sources, operators, targets))
 
     def holds(self, facts: np.ndarray) -> np.ndarray:
         """Tell which of the facts [F, 3] are in the graph."""

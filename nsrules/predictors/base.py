@@ -25,7 +25,7 @@ from nsrules.predictors.tails import TailRequest, Tails, best_by_scores
 from nsrules.rules.anyburl_file import rule_lines
 from nsrules.rules.clauses import Clause
 from nsrules.rules.exports import FORMATS, HOW_RULES_COMBINE, export_rules
-from nsrules.rules.listing import HornRules, count_rules, with_counts
+from nsrules.rules.listing import HornRules, count_rules, sort_key, with_counts
 from nsrules.util.display import Result, counted
 from nsrules.util.progress import Progress, log
 
@@ -200,11 +200,20 @@ class Predictor(Scorer):
         clauses = self.weighted_clauses(origin, relation)
         return count_rules(origin.data.graph, relation, clauses, limit=limit).strongest(limit)
 
-    def list_rules(self, origin: Origin, relations: np.ndarray, limit: int | None) -> Iterator[HornRules]:
-        """Yield `counted_rules` for each of the `relations`, and report progress."""
+    def sorted_rules(self, origin: Origin, relation: int, limit: int | None, sort: str) -> HornRules:
+        """Return the `limit` best rules by "confidence", by "support", or by "share" as in `counted_rules`."""
+        if sort == "share":
+            return self.counted_rules(origin, relation, limit)
+        rules = self.counted_rules(origin, relation, None)
+        return HornRules(sorted(rules, key=lambda rule: (rule.exception, sort_key(rule, sort)))[:limit])
+
+    def list_rules(
+        self, origin: Origin, relations: np.ndarray, limit: int | None, sort: str = "share"
+    ) -> Iterator[HornRules]:
+        """Yield `sorted_rules` for each of the `relations`, and report progress."""
         progress = Progress("Listing the rules of relations", len(relations))
         for relation in relations.tolist():
-            yield self.counted_rules(origin, relation, limit)
+            yield self.sorted_rules(origin, relation, limit, sort)
             progress.advance()
 
     def legend(self) -> str:
@@ -241,7 +250,7 @@ class Predictor(Scorer):
 
     def _all_rules(self, origin: Origin, relations: np.ndarray, limit: int | None) -> HornRules:
         listed = self.list_rules(origin, relations, limit)
-        return HornRules(rule for rules in listed for rule in rules if rule.kind == "path")
+        return HornRules(rule for rules in listed for rule in rules if rule.kind != "prior")
 
     # Size, and what `audit` replays.
 

@@ -1,6 +1,6 @@
 """The reasons that explain a score, and their text. Each predictor finds its own reasons."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -14,6 +14,20 @@ from nsrules.util.display import Result
 _MIN_SHARE_SHOWN = 0.005  # anything less would print as 0%
 _MIN_FOR_TWO_DECIMALS = 0.1
 NO_PATH_CITED = "no path to cite: its best paths go out and back along one fact"
+
+
+@dataclass(frozen=True, repr=False)
+class PeerCount(Result):
+    """Of the others that share one `fact` with an end of the explained fact, how many have its other end too."""
+
+    fact: Triple  # or an entity, an attribute and a category
+    support: int
+    of: int
+    shown: str = field(repr=False)
+    names: list[str] = field(repr=False)  # the labels of a few of the supporting entities
+
+    def __str__(self) -> str:
+        return self.shown
 
 
 @dataclass(frozen=True, repr=False)
@@ -34,11 +48,28 @@ class Reason(Result):
     id: str | None = None  # the rule's id in the output of `rules`, if it is listed there
     path_count: int | None = None  # the total number of paths, if they were counted
     best_path_text: str = field(default="", repr=False)  # as printed in the first line of details
+    counts: list[PeerCount] = field(
+        default_factory=list
+    )  # if the rule can be read as a statistic; the most telling first
+    is_closeness: bool = field(default=False, repr=False)  # whether the rule has wildcard steps alone
+
+    @property
+    def has_evidence(self) -> bool:
+        """Whether it is a rule that applies to the fact, and not one whose absence counts."""
+        return self.kind != "prior" and self.path_count != 0
+
+    def lines(self) -> list[str]:
+        """Return the lines to print. Counts come before their rule, and take the place of its paths."""
+        if not self.counts:
+            return self.shown
+        first, *others = self.counts
+        examples = [f"such as {'; '.join(first.names)}"] if first.names else []
+        return [first.shown, *examples, *(f"also {count}" for count in others), f"rule: {self.shown[0]}"]
 
     def text(self, number_format: str) -> str:
-        """Write the contribution in the `number_format`, the heading beside it, and the details below."""
+        """Write the contribution in the `number_format`, the first line beside it, and the others below."""
         indent = " " * 13
-        return f"{self.contribution:+9{number_format}}  " + f"\n{indent}".join(self.shown)
+        return f"{self.contribution:+9{number_format}}  " + f"\n{indent}".join(self.lines())
 
     def __str__(self) -> str:
         return self.text(number_format_for([self.contribution]))
@@ -55,6 +86,7 @@ class Contribution(NamedTuple):
 
     amount: float
     make_reason: Callable[[], Reason]
+    relations: Collection[int] | None = None  # those that the rule's body names; None if only its paths can tell
 
 
 class Citation(NamedTuple):
@@ -63,6 +95,7 @@ class Citation(NamedTuple):
     rule: str  # as `rules` prints it, with names
     path: Sequence[Fact]
     findings: Sequence[Finding] = ()  # the values and facts by which the path meets the rule's tests
+    peers: PeerCount | None = None  # the statistic of which the path is one case
 
 
 NO_CITATION = Citation("", ())
@@ -88,6 +121,14 @@ class CitedPath(NamedTuple):
 def largest_first(contributions: Iterable[Contribution]) -> Iterator[Contribution]:
     """Sort contributions by descending absolute value."""
     return iter(sorted(contributions, key=lambda contribution: -abs(contribution.amount)))
+
+
+def named_rule_first(reasons: list[Reason]) -> list[Reason]:
+    """Move the first reason that names a relation and speaks for the fact to the front, if there is one."""
+    named = [
+        reason for reason in reasons if reason.has_evidence and reason.contribution > 0 and not reason.is_closeness
+    ]
+    return named[:1] + [reason for reason in reasons if not named or reason is not named[0]]
 
 
 def _has_detour(path: list[Triple]) -> bool:

@@ -7,7 +7,7 @@ from nsrules.commands.complete import NewFact, reversals
 from nsrules.commands.score import Judgement
 from nsrules.graph import Graph, Triple, encode
 from nsrules.model import Model
-from nsrules.predictors.reasons import Reason
+from nsrules.predictors.reasons import Reason, named_rule_first
 from nsrules.util.progress import Progress
 
 _RULES_PER_FACT = 3  # besides exceptions
@@ -85,11 +85,11 @@ def _main_reasons(model: Model, fact: Listed) -> list[Reason]:
     """Return the few rules that contribute most to a fact, and any exception that outweighs the last of them."""
     reasons = []
     for reason in model.reasons(fact.head, fact.relation, fact.tail):
-        if reason.kind != "prior":
+        if reason.has_evidence and (reason.contribution > 0 or reason.kind == "exception"):
             reasons.append(reason)
         if sum(reason.kind == "rule" for reason in reasons) == _RULES_PER_FACT:
             break
-    return sorted(reasons, key=lambda reason: -reason.contribution)
+    return named_rule_first(sorted(reasons, key=lambda reason: -reason.contribution))
 
 
 def _note(graph: Graph, fact: Listed) -> str:

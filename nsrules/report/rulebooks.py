@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nsrules.methods import DEFAULT_METHOD
 from nsrules.model import Model
 from nsrules.rules.listing import HornRule, HornRules
 
@@ -16,14 +17,15 @@ class RelationRulebook(NamedTuple):
 
     label: str
     fact_count: int
-    rules: list[HornRule]  # as `rules` lists them, family by family if they have families
+    rules: list[HornRule]  # as `rules` lists them
+    left_out: int  # the number of further rules with constants
     priors: list[HornRule]
     metrics: dict[str, dict[str, float]]  # by split, for the splits that have facts of the relation
 
 
 def rule_limit(model: Model) -> int | None:
     """Return how many of a relation's rules the page shows, or None if it shows them all."""
-    if model.rule_count() <= _MAX_RULES_TO_SHOW_ALL * len(model.contents.learned):
+    if model.method == DEFAULT_METHOD or model.rule_count() <= _MAX_RULES_TO_SHOW_ALL * len(model.contents.learned):
         return None
     return _STRONGEST_RULES
 
@@ -38,10 +40,12 @@ def list_rulebooks(model: Model, metrics: dict[str, dict[str, Any]], limit: int 
         name = graph.relations[relation]
         rules = listed.get(name, HornRules())
         by_split = {split: figures["by_relation"].get(name) for split, figures in metrics.items()}
+        left_out = set([rule.id for rule in rules if rule.kind == "constant"][_STRONGEST_RULES:])
         book = RelationRulebook(
             label=graph.relations.shown(relation),
             fact_count=int(fact_counts[relation]),
-            rules=[rule for rule in rules if rule.kind == "path"],
+            rules=[rule for rule in rules if rule.kind != "prior" and rule.id not in left_out],
+            left_out=len(left_out),
             priors=[rule for rule in rules if rule.kind == "prior"],
             metrics={split: figures for split, figures in by_split.items() if figures},
         )

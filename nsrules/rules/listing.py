@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from nsrules.rules.clauses import EXCEPTION_ARROW, Atom, Clause, Counts, Term
 from nsrules.util.display import Result, Results, counted, table
 
 _EDGES_PER_COUNT = 1_000_000  # past this, a rule's counts are estimated from the sources tried so far
+COUNT_COLUMNS = ("support", "confidence", "typed")
+SORTS = ("share", "confidence", "support")
 
 
 @dataclass(frozen=True, repr=False)
@@ -39,7 +41,7 @@ class HornRule(Result):
     """One rule with its weight and its counts."""
 
     id: str  # a hash of `rule`
-    kind: str  # "path"; or "prior" for a prior term of plain rules
+    kind: str  # "path"; plain rules also have "constant" and "prior"
     relation: str
     rule: str
     atoms: list[dict]  # the head, then the body: a relation, and a head and a tail that are variables or entities
@@ -48,6 +50,7 @@ class HornRule(Result):
     support: int  # facts that the rule derives and the graph holds
     predictions: int  # all triples that it derives
     confidence: float  # support / predictions
+    typed_confidence: float  # the confidence among the pairs of a known head and a known tail of the relation
     sampled: bool  # the counts are estimates
     identity: bool  # the counts are under object identity
     example: Example | None
@@ -55,6 +58,10 @@ class HornRule(Result):
     shown: ShownRule = field(repr=False)
     # A plain rule's tests, as in rules.json. If there are any, `clause` holds only the rule's path.
     tests: list[dict] = field(default_factory=list, kw_only=True)
+
+    def rows(self) -> list[dict[str, Any]]:
+        relation_label, _, _ = self.shown.heading.rpartition(" (")  # see `heading_of`
+        return [self.to_dict() | {"relation_label": relation_label, "rule_label": self.shown.rule}]
 
     def __str__(self) -> str:
         return str(HornRules([self]))
@@ -64,17 +71,21 @@ class HornRule(Result):
         """The support, marked if it is an estimate."""
         return f"~{self.support:,}" if self.sampled else f"{self.support:,}"
 
+    def count_cells(self) -> list[str]:
+        """Return the values of the `COUNT_COLUMNS`."""
+        return [self.support_text, percent(self.confidence), percent(self.typed_confidence)]
+
     @staticmethod
     def text_of(rules: list["HornRule"], examples: bool, ids: bool) -> str:
         """Format the rules of one relation, which are all of this class."""
         rows = []
         for rule in rules:
-            numbers = [f"{rule.weight:+.3f}", rule.support_text, percent(rule.confidence)]
+            numbers = [f"{rule.weight:+.3f}", *rule.count_cells()]
             rows.append([rule.id, *numbers, rule.shown.rule])
             if examples and rule.shown.example:
-                rows.append(["", "", "", "", f"  {rule.shown.example}"])
+                rows.append([""] * (len(numbers) + 1) + [f"  {rule.shown.example}"])
         heading = rules[0].shown.heading
-        return heading + "\n" + rule_table(["weight", "support", "confidence", "rule"], rows, ids)
+        return heading + "\n" + rule_table(["weight", *COUNT_COLUMNS, "rule"], rows, ids)
 
 
 class HornRules(Results[HornRule]):
@@ -135,12 +146,24 @@ class SupportCounts(NamedTuple):
 
     support: int
     predictions: int
+    typed_predictions: int  # those that pair a known head of the relation with a known tail
     sampled: bool  # the counts are estimates
     example_path: list[int]  # the entities on one path of a plain rule to a stated fact; may be empty
 
     @property
     def confidence(self) -> float:
         return self.support / max(self.predictions, 1)
+
+    @property
+    def typed_confidence(self) -> float:
+        return self.support / max(self.typed_predictions, 1)
+
+
+def sort_key(rule: SupportCounts | HornRule, sort: str) -> tuple[float, float]:
+    """Return the key that puts the best rule first, by "confidence" or by "support". The other one breaks ties."""
+    if sort == "confidence":
+        return -rule.typed_confidence, -rule.support
+    return -rule.support, -rule.typed_confidence
 
 
 def _count(graph: Graph, rules: Sequence[Clause], identity: bool) -> list[Counts]:
@@ -152,7 +175,8 @@ def _count(graph: Graph, rules: Sequence[Clause], identity: bool) -> list[Counts
 def _scaled_up(counts: Counts, fact_count: int) -> SupportCounts:
     scale = float(counts.starts / counts.tried) if counts.sampled else 1.0
     support = min(round(int(counts.correct) * scale), fact_count)
-    return SupportCounts(support, round(int(counts.predictions) * scale), bool(counts.sampled), example_path=[])
+    predictions = round(int(counts.predictions) * scale)
+    return SupportCounts(support, predictions, predictions, bool(counts.sampled), example_path=[])
 
 
 def with_counts(graph: Graph, rules: Sequence[Clause]) -> Iterator[tuple[Clause, int, int]]:
@@ -201,6 +225,7 @@ def _horn_rule(
         support=tally.support,
         predictions=tally.predictions,
         confidence=tally.confidence,
+        typed_confidence=tally.typed_confidence,
         sampled=tally.sampled,
         identity=identity,
         example=example,

@@ -26,6 +26,15 @@ def test_every_table_of_triples_has_the_same_columns(labelled):
     assert list(metrics["relation_label"]) == [name.upper() for name in metrics["relation"]]
 
 
+def test_rules_and_reasons_have_labels(labelled):
+    (new,) = labelled.complete("aunt", top=1)
+    reasons = labelled.explain(new.head, "aunt", new.tail).to_pandas()
+    assert set(reasons["head_label"]) == {new.head.upper()}
+    for frame in (labelled.rules("aunt").to_pandas(), reasons):
+        assert set(frame["relation_label"]) == {"AUNT"}
+        assert frame["rule_label"].str.startswith("AUNT(X, Y)").any()
+
+
 def test_predict_each_is_an_iterator_whose_table_is_always_whole(labelled):
     predictions = labelled.predict_each([("ann", "aunt", "?"), ("nobody", "aunt", "?"), ("?", "aunt", "ann")], top=2)
     first = next(predictions)

@@ -46,7 +46,7 @@ def cells_of(case, dtype):
     return family_fit.TrainingCells(
         starts=np.cumsum([0, *is_candidate.sum(axis=1)]),
         ends=asks_x.astype(np.int64),
-        importance=np.ones(len(queries), dtype),
+        offsets=np.zeros(is_candidate.sum(), dtype),
         log_counts=np.zeros(is_candidate.sum(), dtype),
         targets=case.targets[is_candidate].astype(dtype),
         features=features[is_candidate].astype(dtype),
@@ -92,11 +92,11 @@ def test_the_kernel_that_trains_has_the_twins_loss_and_gradients(seed, widest, d
         np.testing.assert_allclose(mean * len(losses), twin_gradients[name], rtol=0, atol=tolerance, err_msg=name)
 
 
-def test_the_kernels_gradients_are_the_finite_differences_on_weighted_cells_and_queries():
+def test_the_kernels_gradients_are_the_finite_differences_on_weighted_cells_with_offsets():
     rng = np.random.default_rng(0)
     cells = cells_of(case_of(0, None), np.float64)
     cells = cells._replace(
-        importance=rng.uniform(0.2, 2, len(cells.ends)),
+        offsets=rng.normal(size=len(cells.targets)),
         log_counts=rng.uniform(0, 3, len(cells.targets)),
         features=rng.normal(size=(len(cells.targets), 2 * LANES)),  # more than one register
     )
@@ -106,7 +106,7 @@ def test_the_kernels_gradients_are_the_finite_differences_on_weighted_cells_and_
 
     def loss_at(moved):
         losses, _ = family_fit.assess(cells, family_fit.unflatten(moved, 2 * LANES))
-        return np.mean(cells.importance * losses)
+        return losses.mean()
 
     steps = 1e-5 * np.eye(len(numbers))
     differences = [(loss_at(numbers + step) - loss_at(numbers - step)) / 2e-5 for step in steps]

@@ -61,7 +61,7 @@ def _named_text(graph: Graph, given: str, texts: Sequence[str]) -> str:
 
 def _described(model: PlainRules, origin: Origin, relation: int, text: str) -> ChangedRule:
     (rule,) = (rule for rule in model.counted_rules(origin, relation, None) if rule.rule == text)
-    shown = rule.shown.rule if rule.kind == "path" else rule.rule
+    shown = rule.shown.rule if rule.kind != "prior" else rule.rule
     figures = (rule.weight, getattr(rule, "share", 0.0), rule.support, rule.predictions, rule.confidence)
     return ChangedRule(rule.id, rule.relation, text, *figures, shown)
 
@@ -95,7 +95,7 @@ def _validated(
 
 def _is_new(model: PlainRules, text: str, rule: WrittenRule) -> bool:
     """Return whether the model lacks the rule. Raise an `InputError` if it has the rule with the opposite sign."""
-    weights = {member.premise: member.weight for member in model.section(rule.relation).members()}
+    weights = model.section(rule.relation).weights_by_premise()
     if rule.premise not in weights:
         return True
     if (weights[rule.premise] < 0) != rule.is_exception:

@@ -6,5 +6,5 @@ rules' tests through `guards`.
 
     On body_walk:  masses (at given entities), backtrace (the paths behind a mass), path_counts, path_tables
     On lane_walk:  family_walk, which scores a family_batch for family_scores and family_ranks
-    No walk:       constants, family_fit (trains on stored masses), negative_sampling, upper_bounds
+    No walk:       constants, family_fit (trains on stored masses), negative_sampling, whole_graph
 """

@@ -17,7 +17,7 @@ from nsrules.graph.queries import Queries
 from nsrules.graph.scores import finite
 from nsrules.kernels.bodies.family_batch import FamilyArrays, Priors, new_batch
 from nsrules.kernels.bodies.family_scores import list_best
-from nsrules.kernels.bodies.upper_bounds import mass_upper_bounds
+from nsrules.kernels.bodies.whole_graph import mass_upper_bounds
 from nsrules.learners.plain_rules.scoring import PlainScorer, prior_sums
 from nsrules.predictors.tails import RunningBest, TailRequest, Tails
 from nsrules.util.progress import Progress

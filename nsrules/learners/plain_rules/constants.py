@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from nsrules.graph import Graph, spans
+from nsrules.graph.core import positions
 from nsrules.graph.premises import HasFact, ValueTest
 from nsrules.graph.queries import NONE, Queries
 from nsrules.learners.plain_rules.rules import ConstantRule
@@ -57,7 +58,7 @@ def _passing(graph: Graph, tests: Sequence[HasFact | ValueTest], required: np.nd
 
 
 class ConstantIndex:
-    """M rules with constants and their P distinct tests, bound to one graph. A rule for an unknown entity never fires."""
+    """M rules with constants and their P distinct tests, on one graph. A rule with an unknown entity never fires."""
 
     def __init__(self, graph: Graph, rules: Sequence[ConstantRule]) -> None:
         self.graph = graph
@@ -82,37 +83,37 @@ class ConstantIndex:
         """Return the index of these rules. The graph caches those of a few relations."""
         return graph.derived("constant indexes", lambda: lru_cache(_CACHED_RELATIONS)(partial(cls, graph)))(rules)
 
-    def holders(self, rules: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """List the entities that pass the test of each of the `rules`, as (position in `rules`, entity) arrays."""
-        count = len(self.graph.entities)
-        first_keys = self.tests[rules] * count
-        rows, places = spans(self.passing.searchsorted(first_keys), self.passing.searchsorted(first_keys + count))
-        return rows, self.passing[places] % count
+    def holders(self, rule: int) -> np.ndarray:
+        """List the entities that pass a rule's test."""
+        first_key = self.tests[rule] * len(self.graph.entities)
+        first, last = self.passing.searchsorted([first_key, first_key + len(self.graph.entities)])
+        return self.passing[first:last] - first_key
 
-    def naming(self, pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """List the rules that conclude the X or the Y of each of the pairs [C, 2], as (pair, rule) arrays."""
+    def tried(
+        self, queries: Queries, owners: np.ndarray, candidates: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """List the rules that conclude an end of each of C cells, as (cell, rule, whether it fires) arrays.
+
+        Cell i is the entity `candidates[i]` as an answer to the query `owners[i]`.
+        """
+        pairs = np.column_stack([queries.sources[owners], candidates])
+        pairs = np.where(queries.relations[owners, None] < len(self.graph.relations), pairs, pairs[:, ::-1])  # X, Y
         keys = (2 * pairs[:, ::-1] + [0, 1]).ravel()
         rows, places = spans(self._answer_keys.searchsorted(keys), self._answer_keys.searchsorted(keys, "right"))
-        return rows // 2, self._by_answer[places]
+        cells, rules = rows // 2, self._by_answer[places]
 
-    def firing(self, queries: Queries, owners: np.ndarray, candidates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """List the rules that fire at C cells, as (cell, rule) arrays. Cell i is `candidates[i]` of query `owners[i]`."""
-        pairs = np.column_stack([queries.sources[owners], candidates])
-        pairs = np.where(queries.relations[owners, None] < len(self.graph.relations), pairs, pairs[:, ::-1])
-        cells, rules = self.naming(pairs)
         tests = self.tests[rules]
         tested = pairs[cells, self.variables[tests]]
-        keys = tests * len(self.graph.entities) + tested
-        passes = self.passing.searchsorted(keys, "right") > self.passing.searchsorted(keys)
-        cells, rules, tests, tested = cells[passes], rules[passes], tests[passes], tested[passes]
-        is_hidden = queries[owners[cells]].hides_edge(self.graph, tested, self.steps[tests], self.targets[tests])
-        return cells[~is_hidden], rules[~is_hidden]
+        fires = positions(self.passing, tests * len(self.graph.entities) + tested) >= 0
+        edges = tested[fires], self.steps[tests[fires]], self.targets[tests[fires]]
+        fires[fires] = ~queries[owners[cells[fires]]].hides_edge(self.graph, *edges)
+        return cells, rules, fires
 
     def sums_at_answers(self, queries: Queries, are_training_facts: bool) -> np.ndarray:
         """Return [B] the summed weights of the rules that fire for each query's answer."""
-        rows, rules = self.firing(queries, np.arange(len(queries)), queries.answers)
+        rows, rules, fires = self.tried(queries, np.arange(len(queries)), queries.answers)
         weights = self.held_out_weights if are_training_facts else self.weights
-        return np.bincount(rows, weights[rules], len(queries)).astype(float)
+        return np.bincount(rows, weights[rules] * fires, len(queries)).astype(float)
 
     def tables(self, queries: Queries, are_training_facts: bool = False) -> "ConstantTables":
         """Lay out the rules for the kernels. All queries have the same query relation."""

@@ -20,17 +20,10 @@ from nsrules.predictors.files import check_keys, list_text, numbered_items, to_j
 _ROW = "[tested entity or category, concluded entity, weight, held-out weight]"
 
 
-def _form(test: HasFact | ValueTest) -> tuple:
-    """Return all of a test but its entity or category."""
-    if isinstance(test, ValueTest):
-        return test.variable, test.attribute
-    return test.variable, test.step, test.through, test.at_least
-
-
 def constants_text(rules: Sequence[ConstantRule], relations: Names) -> str:
     """Write the rules in their order, one per line. Consecutive rules whose tests have one form make a group."""
     groups = []
-    for _, members in groupby(rules, lambda rule: _form(rule.test)):
+    for _, members in groupby(rules, lambda rule: rule.form):
         own = list(members)
         (test,) = premise_tests_json(Premise((), (own[0].test,)), relations)
         form = {key: value for key, value in test.items() if key not in ("entity", "sign", "value")}
@@ -66,7 +59,6 @@ def read_constants(value: object, where: str, relation: int, data: Dataset) -> t
         if ("has" in group) == ("attribute" in group):
             raise InputError(f'{location}: a group has either "has" or "attribute".')
         make_test = _read_form(group, location, relation, data)
-        form = _form(make_test(""))
         for row, place in numbered_items(group["rules"], location, "rule"):
             match row:
                 case [str(tested), str(answer), float(weight), float(held_out)] if math.isfinite(weight + held_out):
@@ -75,6 +67,6 @@ def read_constants(value: object, where: str, relation: int, data: Dataset) -> t
                     rule = ConstantRule(make_test(tested), answer, weight, weight)
                 case _:
                     raise InputError(f"{place}: expected {_ROW}, where the last is optional; got {row!r:.60}.")
-            if rules.setdefault((form, tested, answer), rule) is not rule:
+            if rules.setdefault((rule.form, tested, answer), rule) is not rule:
                 raise InputError(f"{place}: the section already has this rule. Keep one of the two.")
     return tuple(rules.values())

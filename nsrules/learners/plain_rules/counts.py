@@ -18,7 +18,8 @@ from nsrules.graph.premises import Premise
 from nsrules.graph.queries import Queries
 from nsrules.graph.self_loops import has_self_loops
 from nsrules.graph.steps import facts_of, step_sources
-from nsrules.kernels.bodies.masses import Targets, masses_at
+from nsrules.learners.plain_rules.baseline import constant_evidence, heads_of, masses_at_answers, path_evidence
+from nsrules.learners.plain_rules.constants import ConstantIndex
 from nsrules.learners.plain_rules.paths import best_paths
 from nsrules.learners.plain_rules.rules import Family, RelationRules
 from nsrules.rules.clauses import pca_operators
@@ -37,18 +38,8 @@ _EXAMPLES_TRIED = 3  # facts searched for a path that visits no entity twice
 class RuleCounts(NamedTuple):
     """One rule's statistics. They are saved with the model, so that listing its rules needs no walk."""
 
-    share: float  # of the absolute contributions of all the relation's rules to its stated facts
+    share: float  # its mean contribution to the relation's stated facts, over the sum of those means that are positive
     tally: SupportCounts
-
-
-def _masses(graph: Graph, queries: Queries, premises: list[Premise], hub_limit: int | None) -> np.ndarray:
-    targets = Targets(np.arange(len(queries) + 1), queries.answers)
-    return masses_at(graph, queries, targets, premises, hub_limit).at_cells
-
-
-def masses_of_facts(graph: Graph, queries: Queries, rules: RelationRules, hub_limit: int | None) -> np.ndarray:
-    """Return [B, M] the mass of each rule at each query's answer. The queries ask for tails."""
-    return _masses(graph, queries, rules.premises(), hub_limit)
 
 
 def _edges_per_walk(graph: Graph, premise: Premise, hub_limit: int | None) -> float:
@@ -120,10 +111,10 @@ def _unstated_pairs(
 def count_exactly(graph: Graph, relation: int, premise: Premise, hub_limit: int | None) -> tuple[int, int, int]:
     """Return a rule's number of predictions, its support, and the denominator of its PCA confidence."""
     facts = facts_of(graph, relation)
-    support = int(np.count_nonzero(_masses(graph, Queries.ask(*facts.T).hiding(graph), [premise], hub_limit)))
+    support = int(np.count_nonzero(masses_at_answers(graph, Queries.ask(*facts.T).hiding(graph), [premise], hub_limit)))
     pca_operator = int(pca_operators(graph.stated, np.array(relation)))
     has_an_answer = np.zeros(len(graph.entities), bool)
-    has_an_answer[step_sources(graph.stated, pca_operator)[0]] = True
+    has_an_answer[heads_of(graph, pca_operator)] = True
 
     walks = _cheaper_walks(graph, relation, premise, hub_limit)
     predictions = pca_predictions = support
@@ -133,16 +124,28 @@ def count_exactly(graph: Graph, relation: int, premise: Premise, hub_limit: int 
     return predictions, support, pca_predictions
 
 
+def _known_ends(graph: Graph, asked: int) -> np.ndarray:
+    """Mark [2, N] the entities that are a source of a query relation, and those that are an answer."""
+    is_known = np.zeros((2, len(graph.entities)), bool)
+    is_known[0, heads_of(graph, asked)] = True
+    is_known[1, heads_of(graph, graph.inverse(asked))] = True
+    return is_known
+
+
 def _estimate_unstated(
     graph: Graph, relation: int, premise: Premise, hub_limit: int | None, with_self_loops: bool
-) -> tuple[int, bool]:
-    """Estimate the number of unstated pairs by systematic sampling of sources. Also tell if any source was skipped."""
+) -> tuple[int, int, bool]:
+    """Estimate the numbers of unstated pairs, and of those with known ends. Also tell if the sources were sampled."""
     walks = _cheaper_walks(graph, relation, premise, hub_limit)
     stride = max(min(int(walks.edges / _MAX_EDGES_FOR_UNSTATED), len(walks.sources) // _MIN_SOURCES), 1)
     first = np.random.default_rng([_SEED, relation, *premise.body]).integers(stride)
     sample = walks._replace(sources=walks.sources[first::stride])
-    pairs = sum(len(sources) for sources, _ in _unstated_pairs(graph, sample, hub_limit, with_self_loops))
-    return stride * pairs, stride > 1
+    is_source, is_answer = _known_ends(graph, walks.asked)
+    pairs = typed_pairs = 0
+    for sources, ends in _unstated_pairs(graph, sample, hub_limit, with_self_loops):
+        pairs += len(sources)
+        typed_pairs += int(np.count_nonzero(is_source[sources] & is_answer[ends]))
+    return stride * pairs, stride * typed_pairs, stride > 1
 
 
 def _example(graph: Graph, derived: Queries, premise: Premise, hub_limit: int | None) -> list[int]:
@@ -152,35 +155,68 @@ def _example(graph: Graph, derived: Queries, premise: Premise, hub_limit: int | 
     return min(paths, key=lambda path: len(path) - len(set(path)), default=[])
 
 
-def count_relation(graph: Graph, relation: int, rules: RelationRules, hub_limit: int | None) -> list[RuleCounts]:
-    """Return the statistics of each of a relation's rules, in order. Expensive counts are estimated from samples."""
+def _count_paths(
+    graph: Graph, relation: int, facts: np.ndarray, rules: RelationRules, hub_limit: int | None
+) -> list[RuleCounts]:
+    """Count the path rules, with their mean contributions as shares. Expensive counts are estimated from samples."""
     premises = rules.premises()
     if not premises:
         return []
-    facts = np.random.default_rng([_SEED, relation]).permutation(facts_of(graph, relation))
     with_self_loops = has_self_loops(graph.stated)[relation]
     sizes = [max(int(_MAX_EDGES_FOR_SUPPORT / _edges_per_walk(graph, one, hub_limit)), _MIN_FACTS) for one in premises]
     queries = Queries.ask(*facts[: max(sizes)].T).hiding(graph)
-    first_masses = _masses(graph, queries[:_MIN_FACTS], premises, hub_limit)
-    evidence = np.abs(rules.contributions(first_masses)).sum(axis=0)
-    shares = evidence / max(evidence.sum(), 1e-300)
+    evidence = path_evidence(graph, relation, queries[:_MIN_FACTS], rules, hub_limit)
+    means = evidence.contributions.sum(axis=0) / max(len(evidence.masses), 1)
 
     counts = []
-    for premise, size, share, masses in zip(premises, sizes, shares.tolist(), first_masses.T, strict=True):
+    for premise, size, mean, masses in zip(premises, sizes, means, evidence.masses.T, strict=True):
         if further := queries[_MIN_FACTS:size]:
-            masses = np.append(masses, _masses(graph, further, [premise], hub_limit))
+            masses = np.append(masses, masses_at_answers(graph, further, [premise], hub_limit))
         derived = queries[np.flatnonzero(masses)]
         support = round(len(derived) * len(facts) / max(len(masses), 1))
-        unstated, is_estimate = _estimate_unstated(graph, relation, premise, hub_limit, with_self_loops)
+        unstated, typed, is_estimate = _estimate_unstated(graph, relation, premise, hub_limit, with_self_loops)
         sampled = is_estimate or len(masses) < len(facts)
-        tally = SupportCounts(support, support + unstated, sampled, _example(graph, derived, premise, hub_limit))
-        counts.append(RuleCounts(round(share, 6), tally))
+        tally = SupportCounts(
+            support, support + unstated, support + typed, sampled, _example(graph, derived, premise, hub_limit)
+        )
+        counts.append(RuleCounts(mean, tally))
     return counts
+
+
+def _count_constants(graph: Graph, relation: int, facts: np.ndarray, rules: RelationRules) -> list[RuleCounts]:
+    """Count the rules with constants exactly, with their mean contributions as shares."""
+    if not rules.constants:
+        return []
+    index = ConstantIndex.of(graph, rules.constants)
+    evidence = constant_evidence(index, relation, Queries.ask(*facts.T).hiding(graph), are_training_facts=True)
+    means = np.bincount(evidence.rules, evidence.contributions, len(rules.constants)) / max(len(facts), 1)
+    supports = np.bincount(evidence.rules[evidence.fires], minlength=len(rules.constants))
+    examples = dict(zip(evidence.rules[evidence.fires].tolist(), evidence.facts[evidence.fires].tolist(), strict=True))
+    is_known = _known_ends(graph, relation)
+    with_self_loops = has_self_loops(graph.stated)[relation]
+
+    counts = []
+    for number, (rule, answer) in enumerate(zip(rules.constants, index.answers.tolist(), strict=True)):
+        holders = index.holders(number)
+        holders = holders[(answer >= 0) & (with_self_loops | (holders != answer))]
+        typed = np.count_nonzero(is_known[rule.test.variable, holders]) * is_known[1 - rule.test.variable, answer]
+        example = facts[examples[number], ::2].tolist() if number in examples else []
+        tally = SupportCounts(int(supports[number]), len(holders), int(typed), False, example)
+        counts.append(RuleCounts(means[number], tally))
+    return counts
+
+
+def count_relation(graph: Graph, relation: int, rules: RelationRules, hub_limit: int | None) -> list[RuleCounts]:
+    """Return the statistics of each of a relation's path rules, and then of each of its rules with constants."""
+    facts = np.random.default_rng([_SEED, relation]).permutation(facts_of(graph, relation))
+    counts = _count_paths(graph, relation, facts, rules, hub_limit) + _count_constants(graph, relation, facts, rules)
+    total = max(sum(max(count.share, 0) for count in counts), 1e-300)
+    return [count._replace(share=round(max(float(count.share), 0) / total, 6)) for count in counts]
 
 
 def by_share(rules: RelationRules, counts: list[RuleCounts]) -> tuple[RelationRules, list[RuleCounts]]:
     """Sort the families, and the rules within each, by descending share. Exceptions come last."""
-    of_premise = dict(zip(rules.premises(), counts, strict=True))
+    of_premise = dict(zip(rules.premises(), counts, strict=False))
 
     def sort_key(family: Family) -> tuple[bool, float]:
         return family.weight < 0, -sum(of_premise[rule.premise].share for rule in family.rules)
@@ -190,4 +226,4 @@ def by_share(rules: RelationRules, counts: list[RuleCounts]) -> tuple[RelationRu
         for family in sorted(rules.families, key=sort_key)
     ]
     ordered = replace(rules, families=tuple(families))
-    return ordered, [of_premise[member.premise] for member in ordered.members()]
+    return ordered, [of_premise[member.premise] for member in ordered.members()] + counts[len(of_premise) :]

@@ -1,37 +1,33 @@
 """Explain the scores of plain rules.
 
-`contributions` decomposes one score into rules, each with its best paths, and prior terms. `cite` finds only the
-strongest rule and its best path, but for many facts at once.
+`contributions` decomposes one score into rules, each with its counts or best paths, and prior terms. `cite` finds only
+the strongest rule and one path, but for many facts at once. Both measure a rule against its `baseline`.
 """
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from nsrules.graph import Graph
+from nsrules.graph import Graph, encode
+from nsrules.graph.premises import HasFact, Premise
 from nsrules.graph.queries import NONE, Queries
 from nsrules.graph.steps import end_features
-from nsrules.learners.plain_rules.counts import masses_of_facts
+from nsrules.learners.plain_rules.baseline import constant_evidence, path_evidence
+from nsrules.learners.plain_rules.constants import ConstantIndex
 from nsrules.learners.plain_rules.listing import prior_atom, prior_texts
-from nsrules.learners.plain_rules.paths import RulePath, best_paths
-from nsrules.learners.plain_rules.rules import Member, PriorTerm, RelationRules
+from nsrules.learners.plain_rules.paths import RulePath, best_paths, path_text
+from nsrules.learners.plain_rules.peers import Peers, shared_facts
+from nsrules.learners.plain_rules.rules import ConstantRule, Member, PriorTerm, RelationRules
 from nsrules.predictors.reasons import NO_CITATION, NO_PATH_CITED, Citation, Contribution, Reason
 from nsrules.rules.clauses import ARROW, EXCEPTION_ARROW, Fact
 from nsrules.rules.listing import rule_id
 from nsrules.rules.premise_text import Finding, findings, findings_text, premise_text
+from nsrules.util.columns import take_rows
 from nsrules.util.display import counted
 
-
-def _path_text(graph: Graph, path: RulePath) -> str:
-    """Write a path as a chain, such as `ann –sister→ bea ←son– cy`."""
-    text = graph.entities.shown(path.entities[0])
-    for operator, entity in zip(path.operators, path.entities[1:], strict=True):
-        backward, relation = divmod(operator, len(graph.relations))
-        name = graph.relations.shown(relation)
-        text += f" ←{name}– " if backward else f" –{name}→ "
-        text += graph.entities.shown(entity)
-    return text
+_DOES_NOT_APPLY = "does not apply here, though it does for some other heads"
 
 
 def _hidden_facts(graph: Graph, query: Queries) -> list[Fact]:
@@ -48,42 +44,112 @@ def _details(graph: Graph, paths: list[RulePath], found: list[list[Finding]], co
     how_many = "1 path" if count == 1 else f"best of {count:,} paths"
     lines: list[str] = []
     for path, own in zip(paths, found, strict=True):
-        line = f"{'then' if lines else how_many:>{len(how_many)}}: {_path_text(graph, path)}"
+        line = f"{'then' if lines else how_many:>{len(how_many)}}: {path_text(graph, path.entities, path.operators)}"
         lines.append(f"{line}, where {findings_text(own)}" if own else line)
     return lines
 
 
+def _fact_of(query: Queries) -> Fact:
+    return int(query.sources[0]), int(query.relations[0]), int(query.answers[0])
+
+
+def _is_closeness(graph: Graph, premise: Premise) -> bool:
+    return set(premise.body) == {graph.stay} and not premise.tests
+
+
+def _named_relations(graph: Graph, premise: Premise) -> set[int]:
+    steps = [*premise.body, *(step for test in premise.tests if isinstance(test, HasFact) for step in test.steps)]
+    return {step % len(graph.relations) for step in steps if step != graph.stay}
+
+
+def _absent_reason(graph: Graph, relation: int, premise: Premise, weight: float, contribution: float) -> Reason:
+    """Make the reason of a rule that does not fire. The others start from it."""
+    text = premise_text(graph, relation, premise)
+    heading = premise_text(graph, relation, premise, labels=True, verb=EXCEPTION_ARROW if weight < 0 else ARROW)
+    kind = "exception" if weight < 0 else "rule"
+    shown = [heading, _DOES_NOT_APPLY]
+    return Reason(text, kind, contribution, [], [], [], shown, id=rule_id(text), path_count=0)
+
+
 def _rule_reason(
-    graph: Graph,
-    query: Queries,
-    member: Member,
-    hub_limit: int | None,
-    contribution: float,
-    mass: float,
-    max_paths: int,
+    graph: Graph, query: Queries, member: Member, hub_limit: int | None, contribution: float, mass: float, limit: int
 ) -> Reason:
     relation = int(query.relations[0])
     premise = member.premise
-    (searched,) = best_paths(graph, query, premise, hub_limit, max_paths)
+    reason = _absent_reason(graph, relation, premise, member.weight, contribution)
+    if not mass:
+        return reason
+    (searched,) = best_paths(graph, query, premise, hub_limit, limit)
     paths = searched.evidence(graph)
-    count = searched.path_count
     found = [findings(graph, premise.tests, path.entities, _hidden_facts(graph, query)) for path in paths]
-    text = premise_text(graph, relation, premise)
-    verb = EXCEPTION_ARROW if contribution < 0 else ARROW
-    return Reason(
-        id=rule_id(text),
-        rule=text,
-        kind="exception" if contribution < 0 else "rule",
-        contribution=contribution,
-        path_count=count,
+    heading = reason.shown[0]
+    is_closeness = _is_closeness(graph, premise) and member.weight > 0
+    if is_closeness:
+        heading = f"X and Y are close in the graph, {counted(len(premise.body), 'step')} apart by any relations"
+    speaks_for = member.weight > 0 and contribution > 0
+    shared = shared_facts(graph, _fact_of(query), premise, hub_limit, limit) if speaks_for else []
+    return replace(
+        reason,
+        path_count=searched.path_count,
         paths=[[graph.named(fact) for fact in path.facts(graph)] for path in paths],
         path_contributions=[contribution * path.mass / mass for path in paths],
         path_rules=[premise_text(graph, relation, premise._replace(body=tuple(path.operators))) for path in paths],
         path_conditions=[[] for _ in paths],
         path_findings=[[finding.named for finding in own] for own in found],
-        shown=[premise_text(graph, relation, premise, labels=True, verb=verb), *_details(graph, paths, found, count)],
-        best_path_text=_path_text(graph, paths[0]) if premise.body and paths else "",
+        shown=[heading, *_details(graph, paths, found, searched.path_count)],
+        best_path_text=path_text(graph, paths[0].entities, paths[0].operators) if premise.body and paths else "",
+        counts=[one.counted() for one in shared],
+        is_closeness=is_closeness,
     )
+
+
+def _constant_citation(index: ConstantIndex, number: int, rule: ConstantRule, fact: Fact) -> Citation:
+    """Cite the facts or the category by which a rule with constants fires, and count the peers that pass its test."""
+    graph = index.graph
+    test = rule.test
+    text = premise_text(graph, fact[1], rule.premise)
+    found = findings(graph, [test], (fact[0], fact[2]), hidden=[fact])
+    peers = Peers.of_end(graph, fact, test.variable)
+    group = peers.group(index.holders(number))
+    if not isinstance(test, HasFact):
+        return Citation(text, (), found, peers.count(found[0].named, findings_text(found), group))
+
+    path = encode([finding.named for finding in found], graph.entities, graph.relations).tolist()
+    reached = [
+        tail if step < len(graph.relations) else head for step, (head, _, tail) in zip(test.steps, path, strict=True)
+    ]
+    description = path_text(graph, [peers.entity, *reached], test.steps)
+    if test.at_least > 1:
+        description += f" ({test.at_least} or more times)"
+    return Citation(text, [tuple(step) for step in path], (), peers.count(found[0].named, description, group))
+
+
+def _constant_reason(
+    index: ConstantIndex, number: int, rule: ConstantRule, fact: Fact, contribution: float, fires: bool
+) -> Reason:
+    graph = index.graph
+    reason = _absent_reason(graph, fact[1], rule.premise, rule.weight, contribution)
+    if not fires:
+        return reason
+    citation = _constant_citation(index, number, rule, fact)
+    assert citation.peers is not None
+    return replace(
+        reason,
+        path_count=1,
+        paths=[[graph.named(step) for step in citation.path]],
+        path_contributions=[contribution],
+        path_rules=[reason.rule],
+        path_conditions=[[]],
+        path_findings=[[finding.named for finding in citation.findings]],
+        shown=reason.shown[:1],
+        counts=[citation.peers],
+    )
+
+
+def _baseline_reason(graph: Graph, relation: int, contribution: float) -> Reason:
+    text = f"baseline of {graph.relations[relation]}(X, Y)"
+    shown = ["prior: what the rules give this tail for a typical head"]
+    return Reason(text, "prior", contribution, [], [], [], shown, path_count=0)
 
 
 def _prior_reason(graph: Graph, query: Queries, prior: PriorTerm | None, feature: float, contribution: float) -> Reason:
@@ -112,16 +178,27 @@ def _prior_reason(graph: Graph, query: Queries, prior: PriorTerm | None, feature
 
 
 def contributions(
-    graph: Graph, query: Queries, rules: RelationRules, hub_limit: int | None, paths: int
+    graph: Graph, query: Queries, rules: RelationRules, hub_limit: int | None, paths: int, is_training_fact: bool
 ) -> list[Contribution]:
-    """Decompose the score of one query's answer, which is a tail. Each reason cites at most `paths` paths."""
+    """Decompose the score of one query's answer, which is a tail. Each reason cites at most `paths` paths or counts."""
     found = []
-    masses = masses_of_facts(graph, query, rules, hub_limit)
-    for member, amount, mass in zip(rules.members(), rules.contributions(masses)[0].tolist(), masses[0], strict=True):
-        found.append(
-            Contribution(amount, partial(_rule_reason, graph, query, member, hub_limit, amount, float(mass), paths))
-        )
+    fact = _fact_of(query)
+    of_paths = path_evidence(graph, fact[1], query, rules, hub_limit)
+    for member, amount, mass in zip(
+        rules.members(), of_paths.contributions[0].tolist(), of_paths.masses[0].tolist(), strict=True
+    ):
+        make_reason = partial(_rule_reason, graph, query, member, hub_limit, amount, mass, paths)
+        found.append(Contribution(amount, make_reason, _named_relations(graph, member.premise)))
 
+    index = ConstantIndex.of(graph, rules.constants)
+    of_constants = constant_evidence(index, fact[1], query, is_training_fact)
+    for _, number, fires, amount, _ in zip(*(column.tolist() for column in of_constants), strict=True):
+        rule = rules.constants[number]
+        make_reason = partial(_constant_reason, index, number, rule, fact, amount, fires)
+        found.append(Contribution(amount, make_reason, _named_relations(graph, rule.premise)))
+
+    baseline = float(of_paths.baselines[0] + of_constants.baselines.sum())
+    found.append(Contribution(baseline, partial(_baseline_reason, graph, fact[1], baseline)))
     of_source, of_answer = end_features(graph, query, [prior.feature for prior in rules.priors])[0].tolist()
     for prior, at_x, at_y in zip(rules.priors, of_source, of_answer, strict=True):
         feature = at_x if prior.end == "X" else at_y
@@ -132,23 +209,60 @@ def contributions(
     return [contribution for contribution in found if contribution.amount]
 
 
+def _cite_paths(graph: Graph, queries: Queries, premise: Premise, hub_limit: int | None) -> list[Citation | None]:
+    """Cite a path of the premise for each query: through its most telling peers, or else the one of most mass."""
+    text = premise_text(graph, int(queries.relations[0]), premise)
+    citations: list[Citation | None] = []
+    for fact in np.column_stack([queries.sources, queries.relations, queries.answers]).tolist():
+        shared = shared_facts(graph, tuple(fact), premise, hub_limit, limit=1)
+        citations.append(Citation(text, shared[0].path(), peers=shared[0].counted()) if shared else None)
+    rows = [row for row, citation in enumerate(citations) if citation is None]
+    for row, paths in zip(rows, best_paths(graph, queries[rows], premise, hub_limit, max_paths=1), strict=True):
+        for path in paths.evidence(graph):
+            citations[row] = Citation(text, path.facts(graph), findings(graph, premise.tests, path.entities))
+    return citations
+
+
 def _cite_relation(
     graph: Graph, queries: Queries, rules: RelationRules, hub_limit: int | None
 ) -> Iterator[tuple[int, Citation]]:
     """Yield the index and citation of each query that some rule supports. All queries ask for one relation's tails."""
-    contributions = rules.contributions(masses_of_facts(graph, queries, rules, hub_limit))
-    premises = rules.premises()
-    while len(uncited := np.flatnonzero(contributions.max(axis=1) > 0)):
-        strongest = contributions[uncited].argmax(axis=1)
-        contributions[uncited, strongest] = 0  # if this rule has no path to cite, the next strongest is tried
+    members = rules.members()
+    relation = int(queries.relations[0])
+    of_paths = path_evidence(graph, relation, queries, rules, hub_limit)
+    index = ConstantIndex.of(graph, rules.constants)
+    of_constants = constant_evidence(index, relation, queries, are_training_facts=False)
+    of_constants = take_rows(of_constants, of_constants.fires & (of_constants.contributions > 0))
+    of_constants = take_rows(of_constants, np.argsort(-of_constants.contributions, kind="stable"))
+    rows, firsts = np.unique(of_constants.facts, return_index=True)
+    best_constants = dict(zip(rows.tolist(), of_constants.rules[firsts].tolist(), strict=True))
+
+    # The last column is each fact's best rule with constants. −∞ marks a rule that has nothing to cite.
+    contributions = np.full((len(queries), len(members) + 1), -np.inf)
+    supports = (of_paths.masses > 0) & np.array([member.weight > 0 for member in members], bool)
+    contributions[:, :-1][supports] = of_paths.contributions[supports]
+    contributions[rows, -1] = of_constants.contributions[firsts]
+    is_named = np.array([*(not _is_closeness(graph, member.premise) for member in members), True])
+
+    while len(uncited := np.flatnonzero(contributions.max(axis=1) > -np.inf)):
+        remaining = contributions[uncited]
+        has_named = (remaining[:, is_named] > 0).any(axis=1, keepdims=True)
+        strongest = np.where(has_named & ~is_named, -np.inf, remaining).argmax(axis=1)
+        contributions[uncited, strongest] = -np.inf  # if this rule has no path to cite, the next strongest is tried
         for m in np.unique(strongest).tolist():
             rows = uncited[strongest == m]
-            text = premise_text(graph, int(queries.relations[0]), premises[m])
-            found = best_paths(graph, queries[rows], premises[m], hub_limit, max_paths=1)
-            for row, paths in zip(rows.tolist(), found, strict=True):
-                for path in paths.evidence(graph):
-                    contributions[row] = 0
-                    yield row, Citation(text, path.facts(graph), findings(graph, premises[m].tests, path.entities))
+            if m < len(members):
+                cited = _cite_paths(graph, queries[rows], members[m].premise, hub_limit)
+            else:
+                numbers = [best_constants[row] for row in rows.tolist()]
+                cited = [
+                    _constant_citation(index, number, rules.constants[number], _fact_of(query))
+                    for number, query in zip(numbers, queries[rows], strict=True)
+                ]
+            for row, citation in zip(rows.tolist(), cited, strict=True):
+                if citation is not None:
+                    contributions[row] = -np.inf
+                    yield row, citation
 
 
 def cite(
@@ -158,8 +272,6 @@ def cite(
     citations = [NO_CITATION] * len(facts)
     for relation in np.unique(facts[:, 1]).tolist():
         rules = sections.get(relation, RelationRules())
-        if not rules.members():
-            continue
         rows = np.flatnonzero(facts[:, 1] == relation)
         for index, citation in _cite_relation(graph, Queries.ask(*facts[rows].T), rules, hub_limit):
             citations[rows[index]] = citation

@@ -1,9 +1,9 @@
-"""Format a relation's plain rules for display: grouped by family, and sorted by their share of the evidence."""
+"""Format a relation's plain rules for display, by default in the order of their shares of the evidence."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import groupby
 from typing import Any
 
 from nsrules.graph import Graph
@@ -11,9 +11,10 @@ from nsrules.graph.premises import Premise
 from nsrules.graph.steps import facts_of
 from nsrules.learners.plain_rules.counts import RuleCounts, by_share
 from nsrules.learners.plain_rules.premise_json import premise_tests_json
-from nsrules.learners.plain_rules.rules import Member, PriorTerm, RelationRules
+from nsrules.learners.plain_rules.rules import PriorTerm, RelationRules
 from nsrules.rules.clauses import Atom, Clause, path_facts
 from nsrules.rules.listing import (
+    COUNT_COLUMNS,
     Example,
     HornRule,
     HornRules,
@@ -25,20 +26,21 @@ from nsrules.rules.listing import (
     rule_id,
     rule_table,
     shown_rule,
+    sort_key,
 )
 from nsrules.rules.premise_text import findings, findings_text, path_atoms, premise_text, variable_names
 from nsrules.util.display import counted
 
 LEGEND = """\
-family      rules that say much the same: they share one weight, and count once
-share       the rule's part in the evidence for the relation's stated facts
+family      path rules that say much the same, and so count once; – for a rule with constants
+share       the rule's part in what sets the relation's stated facts apart from a typical head's
 linked      any relation, in either direction"""
 _ROWS_PER_EXCEPTION = 5  # a truncated list reserves one of this many rows for an exception
 
 
 @dataclass(frozen=True, repr=False)
 class PlainRule(HornRule):
-    """A path rule or a prior term. A rule's `weight` is its family's. A prior term has no counts, and a share of 0."""
+    """A rule or a prior term. A path rule's `weight` is its family's. A prior term has no counts, and a share of 0."""
 
     family: int | None  # counted from 1
     gain: float | None
@@ -47,14 +49,13 @@ class PlainRule(HornRule):
     widest: int | None  # the model's hub limit, under the name of its setting
     excluded: list[str]  # the relations that wildcard steps do not follow
     approximate: bool  # whether the rules only approximate another kind of model, which makes the predictions
-    rule_count: int = field(repr=False)  # the number of rules of the relation, including those not listed
-    family_count: int = field(repr=False)  # the same for families
+    left_out: str = field(repr=False)  # a line about the relation's rules that are not listed, if there are any
     is_whole: bool = field(repr=False)  # whether all of the relation's rules were requested
 
     @staticmethod
     def text_of(rules: list["PlainRule"], examples: bool, ids: bool) -> str:  # type: ignore[override]
         """Format one relation's rules. A complete list also shows the weights, the gains and the prior terms."""
-        paths = [rule for rule in rules if rule.kind == "path"]
+        paths = [rule for rule in rules if rule.kind != "prior"]
         priors = [rule for rule in rules if rule.kind == "prior"]
         lines = [rules[0].shown.heading]
         if rules[0].approximate:
@@ -62,41 +63,25 @@ class PlainRule(HornRule):
         if rules[0].widest:
             lines[0] += f", cut at hubs of more than {rules[0].widest} facts"
         if paths:
-            lines.append(_path_table(paths, examples, ids, with_numbers=rules[0].is_whole))
-        elif not rules[0].rule_count:
-            lines.append("  no rule")
-        if 0 < len(paths) < rules[0].rule_count:
-            lines.append(_left_out(paths, rules[0].rule_count, rules[0].family_count))
+            lines.append(_rule_table(paths, examples, ids, with_numbers=rules[0].is_whole))
+        if rules[0].left_out:
+            lines.append(f"  {rules[0].left_out}")
         if priors:
             rows = [[rule.id, f"{rule.weight:+.3g}", rule.shown.rule] for rule in priors]
             lines.append(rule_table(["weight", "prior term"], rows, ids))
         return "\n".join(lines)
 
 
-def _left_out(shown: list[PlainRule], rule_count: int, family_count: int) -> str:
-    """Summarise the rules that are not `shown`. It counts omitted families, which leave gaps in the numbering."""
-    more = counted(rule_count - len(shown), "more rule")
-    share = max(1 - sum(rule.share for rule in shown), 0)
-    line = f"  and {more}, with {percent(share)} of the evidence"
-    omitted = family_count - len({rule.family for rule in shown})
-    if omitted:
-        line += f"; {counted(omitted, 'family', 'families')} of {family_count} not shown"
-    return line
-
-
-def _path_table(rules: list[PlainRule], examples: bool, ids: bool, with_numbers: bool) -> str:
+def _rule_table(rules: list[PlainRule], examples: bool, ids: bool, with_numbers: bool) -> str:
     header = ["family", "weight", "gain"] if with_numbers else ["family"]
     rows = []
-    for _, members in groupby(rules, lambda rule: rule.family):
-        for index, rule in enumerate(members):
-            of_family = [str(rule.family), f"{rule.weight:+.3g}"] if index == 0 else ["", ""]
-            numbers = [*of_family, f"{rule.gain:.4g}"][: len(header)]
-            cells = [*numbers, percent(rule.share), rule.support_text, percent(rule.confidence)]
-            rows.append([rule.id, *cells, rule.shown.rule])
-            if examples and rule.shown.example:
-                rows.append([""] * (len(header) + 4) + [f"  {rule.shown.example}"])
-    header += ["share", "support", "confidence", "rule"]
-    return rule_table(header, rows, ids)
+    for rule in rules:
+        numbers = [str(rule.family or "–"), f"{rule.weight:+.3g}", "" if rule.gain is None else f"{rule.gain:.4g}"]
+        cells = [*numbers[: len(header)], percent(rule.share), *rule.count_cells()]
+        rows.append([rule.id, *cells, rule.shown.rule])
+        if examples and rule.shown.example:
+            rows.append([""] * (len(cells) + 1) + [f"  {rule.shown.example}"])
+    return rule_table([*header, "share", *COUNT_COLUMNS, "rule"], rows, ids)
 
 
 def prior_atom(graph: Graph, prior: PriorTerm) -> Atom:
@@ -128,6 +113,7 @@ def _prior_rule(graph: Graph, relation: int, prior: PriorTerm | None, weight: fl
         support=0,
         predictions=0,
         confidence=0.0,
+        typed_confidence=0.0,
         sampled=False,
         identity=False,
         example=None,
@@ -162,38 +148,69 @@ def _atoms(graph: Graph, relation: int, premise: Premise) -> list[dict]:
     return atoms
 
 
-def _path_rule(graph: Graph, relation: int, member: Member, tally: SupportCounts, heading: str) -> HornRule:
-    premise = member.premise
+def _horn_rule(
+    graph: Graph, relation: int, kind: str, premise: Premise, weight: float, tally: SupportCounts, heading: str
+) -> HornRule:
     example, line = _example(graph, relation, premise, tally.example_path) if tally.example_path else (None, "")
     text = premise_text(graph, relation, premise)
     with_labels = partial(premise_text, graph, relation, premise, labels=True)
     return HornRule(
         id=rule_id(text),
-        kind="path",
+        kind=kind,
         relation=graph.relations[relation],
         rule=text,
         atoms=_atoms(graph, relation, premise),
-        weight=member.weight,
-        exception=member.weight < 0,
+        weight=weight,
+        exception=weight < 0,
         support=tally.support,
         predictions=tally.predictions,
         confidence=tally.confidence,
+        typed_confidence=tally.typed_confidence,
         sampled=tally.sampled,
         identity=False,
         example=example,
         clause=Clause(relation, premise.body),
-        shown=shown_rule(heading, with_labels, member.weight, tally, line),
+        shown=shown_rule(heading, with_labels, weight, tally, line),
         tests=premise_tests_json(premise, graph.relations),
     )
 
 
-def _strongest(members: list[Member], counts: list[RuleCounts], limit: int) -> list[int]:
-    """Return the sorted indices of at most `limit` rules: those with the largest shares, and the first exceptions."""
-    supporting = [index for index, member in enumerate(members) if member.weight >= 0]
-    supporting.sort(key=lambda index: -counts[index].share)
-    exceptions = [index for index, member in enumerate(members) if member.weight < 0]
-    exceptions = exceptions[: max(limit // _ROWS_PER_EXCEPTION, limit - len(supporting))]
-    return sorted(exceptions + supporting[: limit - len(exceptions)])
+def _chosen(weights: list[float], counts: list[RuleCounts], path_count: int, limit: int | None, sort: str) -> list[int]:
+    """Return the indices of at most `limit` rules in their order, with the exceptions last.
+
+    The first `path_count` rules are path rules, and the others have constants.
+    """
+    if sort == "share":
+        order = sorted(range(len(counts)), key=lambda index: -counts[index].share)
+    else:
+        order = sorted(range(len(counts)), key=lambda index: sort_key(counts[index].tally, sort))
+    supporting = [index for index in order if weights[index] >= 0]
+    exceptions = [index for index in order if weights[index] < 0]
+    if limit is None or sort != "share":
+        return (supporting + exceptions)[:limit]
+
+    reserved = [index for index in exceptions if index < path_count][: limit // _ROWS_PER_EXCEPTION]
+    exceptions = list(dict.fromkeys(reserved + exceptions))[: max(len(reserved), limit - len(supporting))]
+    rows = limit - len(exceptions)
+    # A rule with constants serves one answer, and so has a small share. Together they get their share of the rows.
+    constants = [index for index in supporting if index >= path_count]
+    reserved = constants[: int(rows * sum(counts[index].share for index in constants))]
+    kept = set(list(dict.fromkeys(reserved + supporting))[:rows])
+    return [index for index in supporting if index in kept] + exceptions
+
+
+def _left_out(counts: list[RuleCounts], path_count: int, chosen: list[int]) -> str:
+    """Summarise the rules that are not among the `chosen` indices."""
+    if not counts:
+        return "no rule"
+    parts = []
+    for indices, noun, plural in (
+        (range(path_count), "more path rule", "more path rules"),
+        (range(path_count, len(counts)), "more rule with constants", "more rules with constants"),
+    ):
+        if shares := [counts[index].share for index in set(indices).difference(chosen)]:
+            parts.append(f"{counted(len(shares), noun, plural)} ({percent(math.fsum(shares))} of the evidence)")
+    return f"and {', and '.join(parts)}" if parts else ""
 
 
 def _terms(rules: RelationRules) -> Iterable[tuple[PriorTerm | None, float]]:
@@ -209,29 +226,34 @@ def list_relation(
     rules: RelationRules,
     counts: list[RuleCounts],
     limit: int | None,
+    sort: str,
     hub_limit: int | None,
     approximate: bool,
 ) -> HornRules:
     """List at most `limit` rules of a relation. If `limit` is None, list all its rules and then its prior terms."""
     rules, counts = by_share(rules, counts)
     members = rules.members()
+    weights = [member.weight for member in members] + [constant.weight for constant in rules.constants]
+    chosen = _chosen(weights, counts, len(members), limit, sort)
     heading = heading_of(graph, relation, len(facts_of(graph, relation)))
     common: dict[str, Any] = {
         "widest": hub_limit,
         "excluded": [graph.relations[excluded] for excluded in graph.excluded],
         "approximate": approximate,
         "is_whole": limit is None,
-        "rule_count": len(counts),
-        "family_count": len({member.family for member in members}),
+        "left_out": _left_out(counts, len(members), chosen),
     }
     listed = []
-    for index in range(len(members)) if limit is None else _strongest(members, counts, limit):
-        member = members[index]
+    for index in chosen:
         share, tally = counts[index]
-        rule = _path_rule(graph, relation, member, tally, heading)
-        listed.append(
-            PlainRule(**vars(rule), family=member.family + 1, gain=member.gain, share=share, term=None, **common)
-        )
+        if index < len(members):
+            family, weight, premise, gain = members[index]
+            rule = _horn_rule(graph, relation, "path", premise, weight, tally, heading)
+            listed.append(PlainRule(**vars(rule), family=family + 1, gain=gain, share=share, term=None, **common))
+        else:
+            premise = rules.constants[index - len(members)].premise
+            rule = _horn_rule(graph, relation, "constant", premise, weights[index], tally, heading)
+            listed.append(PlainRule(**vars(rule), family=None, gain=None, share=share, term=None, **common))
     if limit is not None:
         return HornRules(listed)
     for prior, weight in _terms(rules):

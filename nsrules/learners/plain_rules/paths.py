@@ -3,7 +3,7 @@
 All queries are searched together. To keep them apart, entity e of query b becomes the *node* b × N + e.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +30,19 @@ class RulePath(NamedTuple):
     def facts(self, graph: Graph) -> list[Fact]:
         """List the facts along the path, each in its stored direction."""
         return list(map(graph.as_fact, self.entities, self.operators, self.entities[1:]))
+
+
+def step_text(graph: Graph, operator: int, entity: int) -> str:
+    """Write a step to an entity, as `–sister→ bea` or `←son– cy`."""
+    backward, relation = divmod(operator, len(graph.relations))
+    name = graph.relations.shown(relation)
+    return f"{f'←{name}–' if backward else f'–{name}→'} {graph.entities.shown(entity)}"
+
+
+def path_text(graph: Graph, entities: Sequence[int], operators: Sequence[int]) -> str:
+    """Write a path as a chain, such as `ann –sister→ bea ←son– cy`."""
+    steps = (step_text(graph, operator, entity) for operator, entity in zip(operators, entities[1:], strict=True))
+    return " ".join([graph.entities.shown(entities[0]), *steps])
 
 
 class BestPaths(NamedTuple):

@@ -17,7 +17,7 @@ from nsrules.graph.queries import Queries
 from nsrules.graph.scores import Scores
 from nsrules.learners.plain_rules import explaining, listing
 from nsrules.learners.plain_rules.counts import RuleCounts, by_share, count_relation
-from nsrules.learners.plain_rules.file import RULES_FILE, parse_rules, rules_text, section_text
+from nsrules.learners.plain_rules.file import RULES_FILE, parse_rules, rules_text
 from nsrules.learners.plain_rules.rules import ConstantRule, RelationRules
 from nsrules.learners.plain_rules.sql.query import model_query
 from nsrules.predictors.base import Curve, ModelSize, Origin, Predictor, Scored
@@ -33,7 +33,13 @@ if TYPE_CHECKING:
     from nsrules.learners.plain_rules.scoring import PlainScorer
 
 COUNTS_FILE = "counts.json"
-_COUNTS_VERSION = 2  # increment when the meaning or layout of the counts changes, so that saved ones are recomputed
+_COUNTS_VERSION = 3  # increment when the meaning or layout of the counts changes, so that saved ones are recomputed
+
+
+def _fingerprint(relation: int, rules: RelationRules, hub_limit: int | None) -> str:
+    """Hash what a relation's counts depend on besides the graph, so that editing its rules invalidates them."""
+    text = json.dumps([_COUNTS_VERSION, hub_limit, relation, rules.families, rules.constants], default=vars)
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,8 +52,8 @@ class PlainRules(Predictor):
 
     sections: Mapping[int, RelationRules]  # by relation
     hub_limit: int | None = None  # no path passes through an entity by a segment of more edges than this
-    # The statistics of each relation's rules on the model's own graph. Missing entries are computed on demand.
-    counts: dict[int, list[RuleCounts]] = field(default_factory=dict)
+    # Each relation's `RuleCounts` on the model's own graph, by fingerprint. Missing entries are computed on demand.
+    counts: dict[str, list] = field(default_factory=dict)
     approximate: bool = False  # whether the rules only approximate another kind of model
     scores_training_facts: bool = False  # see `leave_one_out`
 
@@ -63,8 +69,9 @@ class PlainRules(Predictor):
         counts = {}
         progress = Progress("Counting the rules of relations", len(sections))
         with ThreadPoolExecutor(thread_count()) as pool:
-            for relation, result in zip(sections, pool.map(count, sections), strict=True):
-                ordered[relation], counts[relation] = result
+            for relation, (rules, own) in zip(sections, pool.map(count, sections), strict=True):
+                ordered[relation] = rules
+                counts[_fingerprint(relation, rules, hub_limit)] = own
                 progress.advance()
         return cls(ordered, hub_limit, counts)
 
@@ -104,20 +111,25 @@ class PlainRules(Predictor):
 
     def reasons(self, graph: Graph, query: Queries, paths: int) -> Iterator[Contribution]:
         rules = self.section(query.relations[0])
-        return largest_first(explaining.contributions(graph, query, rules, self.hub_limit, paths))
+        return largest_first(
+            explaining.contributions(graph, query, rules, self.hub_limit, paths, self.scores_training_facts)
+        )
 
     def weighted_clauses(self, origin: Origin, relation: int) -> list[tuple[Clause, float]]:
         untested = [member for member in self.section(relation).members() if not member.premise.tests]
         return [(Clause(relation, member.premise.body), member.weight) for member in untested]
 
     def counted_rules(self, origin: Origin, relation: int, limit: int | None) -> HornRules:
+        return self.sorted_rules(origin, relation, limit, "share")
+
+    def sorted_rules(self, origin: Origin, relation: int, limit: int | None, sort: str) -> HornRules:
         graph = origin.data.graph
         rules = self.section(relation)
-        if relation not in self.counts:
-            self.counts[relation] = count_relation(graph, relation, rules, self.hub_limit)
-        return listing.list_relation(
-            graph, relation, rules, self.counts[relation], limit, self.hub_limit, self.approximate
-        )
+        fingerprint = _fingerprint(relation, rules, self.hub_limit)
+        if fingerprint not in self.counts:
+            self.counts[fingerprint] = count_relation(graph, relation, rules, self.hub_limit)
+        counts = [RuleCounts(share, SupportCounts(*tally)) for share, tally in self.counts[fingerprint]]
+        return listing.list_relation(graph, relation, rules, counts, limit, sort, self.hub_limit, self.approximate)
 
     def _tests(self) -> list[Test]:
         return [test for rules in self.sections.values() for member in rules.members() for test in member.premise.tests]
@@ -154,13 +166,9 @@ class PlainRules(Predictor):
     def on_changed_data(self, data: Dataset) -> Self:
         return replace(self, counts={})
 
-    def _fingerprint(self, relation: int, data: Dataset) -> str:
-        """Hash what a relation's counts depend on, so that editing its rules invalidates the saved counts."""
-        text = f"{_COUNTS_VERSION} {self.hub_limit} {section_text(relation, self.section(relation), data.relations)}"
-        return hashlib.sha256(text.encode()).hexdigest()[:16]
-
     def to_files(self, data: Dataset) -> dict[str, bytes]:
-        counts = {self._fingerprint(relation, data): own for relation, own in sorted(self.counts.items())}
+        fingerprints = (_fingerprint(relation, rules, self.hub_limit) for relation, rules in self.sections.items())
+        counts = {key: self.counts[key] for key in fingerprints if key in self.counts}
         return {
             RULES_FILE: rules_text(self.sections, self.hub_limit, data.relations).encode(),
             COUNTS_FILE: json.dumps(counts, separators=(",", ":")).encode(),
@@ -168,10 +176,4 @@ class PlainRules(Predictor):
 
     @classmethod
     def from_files(cls, files: Mapping[str, bytes], data: Dataset, settings: Mapping[str, Any]) -> Self:
-        predictor = cls(*parse_rules(files[RULES_FILE], data))
-        stored = json.loads(files[COUNTS_FILE])
-        for relation in predictor.sections:
-            own = stored.get(predictor._fingerprint(relation, data))
-            if own is not None:
-                predictor.counts[relation] = [RuleCounts(share, SupportCounts(*tally)) for share, tally in own]
-        return predictor
+        return cls(*parse_rules(files[RULES_FILE], data), counts=json.loads(files[COUNTS_FILE]))

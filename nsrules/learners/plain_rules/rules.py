@@ -50,6 +50,14 @@ class ConstantRule(NamedTuple):
     held_out_weight: float
 
     @property
+    def form(self) -> tuple[int, str, int, int, int]:
+        """All of the test but its entity or category. Rules are stored in groups of one form."""
+        test = self.test
+        if isinstance(test, ValueTest):
+            return test.variable, test.attribute, 0, 0, 0
+        return test.variable, "", -1 if test.through is None else test.through, test.step, test.at_least
+
+    @property
     def premise(self) -> Premise:
         """The rule as an empty body with two tests."""
         return Premise((), in_order([self.test, IsEntity(1 - self.test.variable, self.answer)]))
@@ -93,16 +101,23 @@ class RelationRules:
         """List the premises of all rules, in order."""
         return [rule.premise for family in self.families for rule in family.rules]
 
+    def weights_by_premise(self) -> dict[Premise, float]:
+        """Return the weight of each path rule's family, and of each rule with constants."""
+        of_paths = {member.premise: member.weight for member in self.members()}
+        return of_paths | {rule.premise: rule.weight for rule in self.constants}
+
     def priors_of(self, end: str) -> list[PriorTerm]:
         """List the prior terms of one end, which is "X" or "Y"."""
         return [prior for prior in self.priors if prior.end == end]
 
-    def contributions(self, masses: np.ndarray) -> np.ndarray:
-        """Divide each family's term among its rules in proportion to gain × mass. Input and output are [facts, M]."""
-        members = self.members()
-        parts = masses * [member.gain for member in members]
-        for number, family in enumerate(self.families):
-            columns = [member.family == number for member in members]
-            sums = parts[:, columns].sum(axis=1, keepdims=True)
-            parts[:, columns] *= family.weight * np.log1p(sums) / np.where(sums > 0, sums, 1)
-        return parts
+    @property
+    def family_weights(self) -> np.ndarray:
+        """[G] the weight of each family."""
+        return np.array([family.weight for family in self.families], float)
+
+    def family_sums(self, masses: np.ndarray) -> np.ndarray:
+        """Return [facts, G] the sum of gain × mass over each family's rules, given their masses [facts, M]."""
+        sums = np.zeros((len(masses), len(self.families)))
+        for member, column in zip(self.members(), masses.T, strict=True):
+            sums[:, member.family] += member.gain * column
+        return sums

@@ -52,7 +52,7 @@ class PlainScorer(NamedTuple):
         families = FamilyArrays(
             of_rule=np.array([member.family for member in members]),
             gains=np.array([member.gain for member in members]),
-            weights=np.array([family.weight for family in rules.families]),
+            weights=rules.family_weights,
         )
         premises = [premise.reversed(self.graph) if asks_head else premise for premise in rules.premises()]
         of_sources = rules.priors_of(ENDS[not asks_head])
@@ -107,7 +107,7 @@ class PlainScorer(NamedTuple):
         targets = Targets(starts, queries.answers[rows])
         masses = masses_at(self.graph, queries[rows[starts[:-1]]], targets, directed.premises, self.hub_limit).at_cells
         evidence = np.empty(len(queries))
-        evidence[rows] = directed.rules.contributions(masses).sum(axis=1)
+        evidence[rows] = (np.log1p(directed.rules.family_sums(masses)) * directed.families.weights).sum(axis=1)
         evidence += directed.constants.sums_at_answers(queries, self.scores_training_facts)
         of_answers = np.where(queries.sources == queries.answers, priors.of_ends[:, 0], priors.of_ends[:, 1])
         return Scored(finite(evidence + (of_answers + priors.of_sources)), evidence)

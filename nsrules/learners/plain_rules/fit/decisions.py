@@ -29,6 +29,7 @@ _PRIOR_TERM = "prior of "  # the start of a prior term's text
 def rule_texts(graph: Graph, relation: int, rules: RelationRules) -> list[str]:
     """Write a relation's rules and prior terms with names, as the JSON key `rule` gives them."""
     texts = [premise_text(graph, relation, premise) for premise in rules.premises()]
+    texts += [premise_text(graph, relation, rule.premise) for rule in rules.constants]
     texts += [prior_texts(graph, relation, prior)[0] for prior in rules.priors]
     if rules.itself:
         texts.append(prior_texts(graph, relation, None)[0])
@@ -69,7 +70,8 @@ def _without(graph: Graph, relation: int, rules: RelationRules, unwanted: Collec
             families.append(Family(family.weight, kept))
     priors = tuple(prior for prior in rules.priors if prior_texts(graph, relation, prior)[0] not in unwanted)
     itself = 0.0 if prior_texts(graph, relation, None)[0] in unwanted else rules.itself
-    return RelationRules(tuple(families), priors, itself)
+    constants = tuple(rule for rule in rules.constants if premise_text(graph, relation, rule.premise) not in unwanted)
+    return RelationRules(tuple(families), priors, itself, constants)
 
 
 def _after_decisions(
@@ -85,7 +87,7 @@ def _after_decisions(
     old = model.section(relation)
     kept = _without(graph, relation, old, unwanted)
     # A rule that is offered with the opposite sign is removed, and then added as a new rule.
-    signs = {member.premise: member.weight < 0 for member in kept.members()}
+    signs = {premise: weight < 0 for premise, weight in kept.weights_by_premise().items()}
     added = {rule.premise: rule.is_exception for rule in offered if signs.get(rule.premise) != rule.is_exception}
     kept = _without(graph, relation, kept, [premise_text(graph, relation, premise) for premise in added])
     has_lost = rule_texts(graph, relation, kept) != rule_texts(graph, relation, old)
@@ -152,5 +154,5 @@ def read_decisions(data: TrainingData, settings: Settings) -> tuple[Settings, li
 def report_left_out(graph: Graph, sections: Mapping[int, RelationRules], offered: Sequence[WrittenRule]) -> None:
     """Warn of each `offered` rule that the run did not keep."""
     for rule in offered:
-        if rule.premise not in sections.get(rule.relation, RelationRules()).premises():
+        if rule.premise not in sections.get(rule.relation, RelationRules()).weights_by_premise():
             log.warning("This rule earned no weight, and is left out: %s", printable(text_of(graph, rule, signed=True)))

@@ -74,10 +74,10 @@ class Examples:
         """Return the examples with these rules as their offsets. A fact of `trained_on` gets their held-out weights."""
         index = ConstantIndex.of(self.graph, rules)
         queries = self.queries
-        cells, fired = index.firing(queries, self.owners, self.entities)
+        cells, tried, fires = index.tried(queries, self.owners, self.entities)
         is_trained = np.zeros(len(self.entities), bool)
         is_trained[self.starts[:-1]] = trained_on.find_edges(queries.sources, queries.relations, queries.answers) >= 0
-        weights = np.where(is_trained[cells], index.held_out_weights[fired], index.weights[fired])
+        weights = np.where(is_trained[cells], index.held_out_weights[tried], index.weights[tried]) * fires
         return replace(self, offsets=np.bincount(cells, weights, len(self.entities)).astype(np.float32))
 
     def soft_targets(self) -> np.ndarray:

@@ -73,3 +73,4 @@ SIZE_RATIO = 0.7  # between successive sizes of the size path
 DAMPING = 0.02  # of the Hessian's diagonal, since the other rules never fully compensate for a pruned one
 MAX_PRIOR_TERMS = 6  # per end
 MIN_PRIOR_SALIENCY = 0.02
+SIGNED = True

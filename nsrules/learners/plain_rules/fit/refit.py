@@ -35,7 +35,8 @@ def refit(
 
     `added` maps each new premise to whether it is an exception. A new premise that does not help is dropped, while
     the existing rules stay in their families. The targets mix the true answers with the distribution of the `teacher`.
-    The rules with constants keep their weights. The prior keeps its terms. If it has none, it gets those default terms that are not `is_barred`.
+    The rules with constants keep their weights. The prior keeps its terms. If it has none, it gets those
+    default terms that are not `is_barred`.
     """
     graph = training.graph
     constants = rules.constants

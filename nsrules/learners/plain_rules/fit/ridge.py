@@ -53,14 +53,16 @@ def _solve(design: _Design, members: np.ndarray, candidates: np.ndarray, covaria
     gram = design.gram[np.ix_(candidates, candidates)].astype(float)
     scales = np.sqrt(gram.diagonal())
     first_weights = np.linalg.solve(gram, covariances)
-    kept = _largest(np.abs(first_weights) * scales, hp.MAX_RULES_PER_ANSWER, hp.MIN_IMPORTANCE)
+    # A weight against the feature's own correlation would only offset another rule, and so mislead a reader.
+    signs = np.sign(covariances) if hp.SIGNED else np.sign(first_weights)
+    kept = _largest(signs * first_weights * scales, hp.MAX_RULES_PER_ANSWER, hp.MIN_IMPORTANCE)
     inverse = np.linalg.inv(gram[np.ix_(kept, kept)])
     weights = inverse @ covariances[kept]
 
     # Without member i, the weights would fall by inverse @ (its centred features), and a rule might not be kept at all.
     fires = design.rows[np.ix_(members, candidates[kept])]  # [members, K]
     falls = (fires - design.means[candidates[kept]]) @ inverse
-    stays = np.abs(first_weights[kept] - falls) * scales[kept] >= hp.MIN_IMPORTANCE
+    stays = signs[kept] * (first_weights[kept] - falls) * scales[kept] >= hp.MIN_IMPORTANCE
     held_out_weights = ((weights - falls) * stays * fires).sum(axis=0) / fires.sum(axis=0)
     return _Solution(candidates[kept], weights, held_out_weights)
 
@@ -100,4 +102,5 @@ def _rules_of_end(graph: Graph, relation: int, variable: int, pairs: np.ndarray)
 def ridge_rules(graph: Graph, relation: int) -> tuple[ConstantRule, ...]:
     """Return a relation's rules with constants, for both ends. Their weights are on the scale of probabilities."""
     pairs = facts_of(graph, relation)[:, ::2]
-    return *_rules_of_end(graph, relation, 0, pairs), *_rules_of_end(graph, relation, 1, pairs[:, ::-1])
+    rules = [*_rules_of_end(graph, relation, 0, pairs), *_rules_of_end(graph, relation, 1, pairs[:, ::-1])]
+    return tuple(sorted(rules, key=lambda rule: rule.form))

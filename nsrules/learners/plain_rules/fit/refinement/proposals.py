@@ -53,7 +53,7 @@ def _splitter(graph: Graph, allowed_steps: np.ndarray, variables: int) -> Splitt
     """Make a splitter whose significance level has a Bonferroni correction for the tests of so many `variables`."""
     features = EntityFeatures.of(graph)
     allowed = features.is_general & ((features.steps == NONE) | allowed_steps[features.steps])
-    trials = min(np.count_nonzero(features.is_general), _MAX_TRIALS) + _TRIALS_PER_ATTRIBUTE * len(graph.attributes)
+    trials = min(int(features.is_general.sum()), _MAX_TRIALS) + _TRIALS_PER_ATTRIBUTE * len(graph.attributes)
     return Splitter(graph, features, allowed, math.log(max(variables * trials, 1)) + _SIGNIFICANCE_MARGIN)
 
 
@@ -91,7 +91,7 @@ def _proposals_of(parent: Parent, splits: Iterable[TestSplit], max_tests: int) -
     for test, direction, gain in sorted(splits, key=lambda split: -split.gain):
         if is_exception and direction < 0:  # an exception cannot have an exception
             continue
-        # The prior covers a fact of one end alone, and the rules with constants cover a fact or category with an answer.
+        # The prior covers a fact of one end alone, and rules with constants cover a fact or category with an answer.
         is_category = isinstance(test, ValueTest) and test.kind == "category" and parent.premise != EMPTY_BODY
         if is_first_condition and (isinstance(test, HasFact) or is_category):
             continue

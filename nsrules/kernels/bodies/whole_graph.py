@@ -1,16 +1,13 @@
-"""Upper bounds on a body's mass from each entity to any single target, when nothing is hidden.
+"""Walking a body over the whole graph at once, with nothing hidden and without its tests."""
 
-The body is walked backwards over the whole graph at once. The last step takes the maximum of an entity's edge
-values, and each earlier step takes a sum, as if all paths ended at the same target. Tests are ignored, since they
-can only lower a mass.
-"""
-
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from nsrules.graph import Graph
 from nsrules.graph.paths import Body
+from nsrules.graph.steps import reverse, step_sources
 from nsrules.kernels.bodies.body_walk import valued_graph
 from nsrules.kernels.runtime.checks import require_ids
 from nsrules.kernels.runtime.compiling import kernel, unsigned
@@ -49,7 +46,7 @@ def _edges_of(graph: Graph, step: int) -> _StepEdges:
 
 @kernel
 def _step_back(edges: _StepEdges, after: np.ndarray, before: np.ndarray) -> None:
-    """Compute the bounds `before` a step from the bounds `after` it. For the last step, `after` is empty."""
+    """Sum value × `after` over each entity's edges, into `before`. If `after` is empty, take the maximum value."""
     for e in range(unsigned(len(edges.values))):
         source = unsigned(edges.sources[e])
         if len(after):
@@ -59,7 +56,11 @@ def _step_back(edges: _StepEdges, after: np.ndarray, before: np.ndarray) -> None
 
 
 def mass_upper_bounds(graph: Graph, body: Body) -> np.ndarray:
-    """Return [N], for each entity an upper bound on the body's mass from there to any single target."""
+    """Return [N], for each entity an upper bound on the body's mass from there to any single target.
+
+    The last step takes the maximum of an entity's edge values, and each earlier step takes a sum, as if all paths ended
+    at the same target.
+    """
     require_ids("steps", np.array(body), 0, graph.operator_count)
     if not body:
         return np.ones(len(graph.entities))
@@ -69,3 +70,31 @@ def mass_upper_bounds(graph: Graph, body: Body) -> np.ndarray:
         _step_back(_edges_of(graph, step), after, before)
         after = before
     return after
+
+
+def _without_hubs(graph: Graph, masses: np.ndarray, steps: Body, hub_limit: int) -> np.ndarray:
+    """Return the masses, with 0 at each entity that has more than `hub_limit` edges of one of the `steps`."""
+    masses = masses.copy()
+    for step in steps:
+        entities, degrees = step_sources(graph, step)
+        masses[entities[degrees > hub_limit]] = 0
+    return masses
+
+
+def mean_masses(
+    graph: Graph, sources: np.ndarray, bodies: Sequence[Body], hub_limit: int | None
+) -> Iterator[np.ndarray]:
+    """Yield [N] for each body its mass at every entity, averaged over the distinct `sources`."""
+    start = np.zeros(len(graph.entities))
+    start[sources] = 1 / len(sources)
+    for body in bodies:
+        require_ids("steps", np.array(body), 0, graph.operator_count)
+        masses = start
+        steps_back = reverse(graph, body)[::-1]
+        for depth, back in enumerate(steps_back):
+            if hub_limit and depth:
+                masses = _without_hubs(graph, masses, (steps_back[depth - 1], body[depth]), hub_limit)
+            arrived = np.zeros(len(graph.entities))
+            _step_back(_edges_of(graph, back), masses, arrived)
+            masses = arrived
+        yield masses

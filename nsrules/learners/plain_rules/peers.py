@@ -1,0 +1,132 @@
+"""Evidence as counts: "22 of 22 others of French ethnicity are citizens of France, against 9% of all".
+
+An entity's *peers* are the other entities that share one of its facts and have some answer for the relation. A rule
+such as r(X, Y) ← p(X, A) ∧ p(B, A) ∧ r(B, Y) says that X's peers have Y, which is a statistic and not a story about one
+path. A rule with a constant says the same for one A. The mirror forms, about the peers of Y, are alike.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nsrules.graph import Graph, spans
+from nsrules.graph.premises import Premise
+from nsrules.graph.steps import reverse, step_sources
+from nsrules.learners.plain_rules.paths import path_text, step_text
+from nsrules.predictors.reasons import PeerCount
+from nsrules.rules.clauses import Fact
+from nsrules.rules.listing import percent
+
+_NAMED_PEERS = 3
+
+
+class Group(NamedTuple):
+    """Those peers of an entity that share one thing with it."""
+
+    size: int
+    agreeing: np.ndarray  # those that have the answer, the best known first
+
+
+class Peers:
+    """The peers of one end of a fact: its head, if `asked` is the relation, and its tail if that is the inverse."""
+
+    def __init__(self, graph: Graph, asked: int, entity: int, answer: int) -> None:
+        self.graph = graph
+        self.asked = asked
+        self.entity = entity
+        self.answer = answer
+        sources, _ = step_sources(graph.stated, asked)
+        _, agreeing = graph.stated.follow(np.array([answer]), graph.inverse(asked))
+        self.is_peer, self.agrees = np.zeros((2, len(graph.entities)), bool)
+        self.is_peer[sources] = True
+        self.agrees[agreeing] = True
+        self.is_peer[entity] = self.agrees[entity] = False
+        self.base_rate = int(self.agrees.sum()) / max(int(self.is_peer.sum()), 1)
+
+    @classmethod
+    def of_end(cls, graph: Graph, fact: Fact, variable: int) -> "Peers":
+        """Return the peers of the fact's head if `variable` is 0, and otherwise of its tail."""
+        head, relation, tail = fact
+        return cls(graph, graph.inverse(relation), tail, head) if variable else cls(graph, relation, head, tail)
+
+    def group(self, entities: np.ndarray) -> Group:
+        """Count the peers among these entities."""
+        agreeing = entities[self.agrees[entities]]
+        degrees = self.graph.starts[agreeing + 1] - self.graph.starts[agreeing]
+        return Group(int(np.count_nonzero(self.is_peer[entities])), agreeing[np.argsort(-degrees, kind="stable")])
+
+    def count(self, shared: tuple[str, str, str], description: str, group: Group) -> PeerCount:
+        """Write a group's counts. `shared` is the entity's fact or value that the group shares, by name."""
+        graph = self.graph
+        support = len(group.agreeing)
+        line = (
+            f"{description}, and {support:,} of {group.size:,} others like that have "
+            f"{step_text(graph, self.asked, self.answer)}: "
+            f"{percent(support / max(group.size, 1))}, against {percent(self.base_rate)} of all"
+        )
+        names = [graph.entities.shown(peer) for peer in group.agreeing[:_NAMED_PEERS].tolist()]
+        return PeerCount(shared, support, group.size, line, names)
+
+    def best_groups(self, first: int, second: int, hub_limit: int | None, limit: int) -> list["SharedFact"]:
+        """Return the entity's most telling facts, of those that the `first` step follows and the `second` reverses."""
+        graph = self.graph
+        edges = np.arange(graph.starts[self.entity], graph.starts[self.entity + 1])
+        operators, targets = graph.operators[edges], graph.targets[edges]
+        is_walked = (operators == first) | (first == graph.stay)
+        is_walked &= (graph.inverse(operators) == second) | (second == graph.stay)
+        is_walked &= (operators != self.asked) | (targets != self.answer)  # the fact itself is hidden
+        if hub_limit:
+            is_walked &= graph.degrees(targets, graph.inverse(operators)) <= hub_limit
+        operators, targets = operators[is_walked], targets[is_walked]
+
+        segments = graph.segment_spans(targets, graph.inverse(operators))
+        rows, edges = spans(*segments)
+        sizes = np.bincount(rows, self.is_peer[graph.targets[edges]], len(targets))
+        supports = np.bincount(rows, self.agrees[graph.targets[edges]], len(targets))
+        surprises = (supports - self.base_rate * sizes) / np.sqrt(sizes + 2)
+        found = []
+        for row in np.argsort(-surprises, kind="stable")[: min(limit, np.count_nonzero(surprises > 0))].tolist():
+            group = self.group(graph.targets[segments[0][row] : segments[1][row]])
+            found.append(SharedFact(float(surprises[row]), self, int(operators[row]), int(targets[row]), group))
+        return found
+
+
+class SharedFact(NamedTuple):
+    """A fact of one end, with the peers that share it."""
+
+    surprise: float  # the excess of agreeing peers over the base rate, per square root of their number
+    peers: Peers
+    operator: int
+    target: int
+    group: Group
+
+    @property
+    def fact(self) -> Fact:
+        return self.peers.graph.as_fact(self.peers.entity, self.operator, self.target)
+
+    def counted(self) -> PeerCount:
+        """Write the group's counts."""
+        graph = self.peers.graph
+        description = path_text(graph, [self.peers.entity, self.target], [self.operator])
+        return self.peers.count(graph.named(self.fact), description, self.group)
+
+    def path(self) -> list[Fact]:
+        """Return the facts of a path from X to Y through the best known of the peers."""
+        graph = self.peers.graph
+        peer = int(self.group.agreeing[0])
+        facts = [
+            self.fact,
+            graph.as_fact(peer, self.operator, self.target),
+            graph.as_fact(peer, self.peers.asked, self.peers.answer),
+        ]
+        return facts if self.peers.asked < len(graph.relations) else facts[::-1]
+
+
+def shared_facts(graph: Graph, fact: Fact, premise: Premise, hub_limit: int | None, limit: int) -> list[SharedFact]:
+    """Return the `limit` most telling groups of peers on a rule's paths for a fact. Most rules have none."""
+    found = []
+    if len(premise.body) == 3 and not premise.tests:
+        for variable, (first, second, last) in enumerate((premise.body, reverse(graph, premise.body))):
+            if last == (graph.inverse(fact[1]) if variable else fact[1]):
+                found += Peers.of_end(graph, fact, variable).best_groups(first, second, hub_limit, limit)
+    return sorted(found, key=lambda shared: -shared.surprise)[:limit]
