@@ -59,13 +59,16 @@ class Peers:
         """Write a group's counts. `shared` is the entity's fact or value that the group shares, by name."""
         graph = self.graph
         support = len(group.agreeing)
-        line = (
-            f"{description}, and {support:,} of {group.size:,} others like that have "
-            f"{step_text(graph, self.asked, self.answer)}: "
-            f"{percent(support / max(group.size, 1))}, against {percent(self.base_rate)} of all"
-        )
+        others = f"{support:,} of {group.size:,} others like that"
+        if self.asked < len(graph.relations):
+            finding = f"{others} have {step_text(graph, self.asked, self.answer)}"
+        else:
+            finding = (
+                f"{graph.entities.shown(self.answer)} –{graph.relations.shown(graph.inverse(self.asked))}→ {others}"
+            )
+        rates = f"{percent(support / max(group.size, 1))}, against {percent(self.base_rate)} of all"
         names = [graph.entities.shown(peer) for peer in group.agreeing[:_NAMED_PEERS].tolist()]
-        return PeerCount(shared, support, group.size, line, names)
+        return PeerCount(shared, support, group.size, f"{description}, and {finding}: {rates}", names)
 
     def best_groups(self, first: int, second: int, hub_limit: int | None, limit: int) -> list["SharedFact"]:
         """Return the entity's most telling facts, of those that the `first` step follows and the `second` reverses."""
@@ -83,18 +86,18 @@ class Peers:
         rows, edges = spans(*segments)
         sizes = np.bincount(rows, self.is_peer[graph.targets[edges]], len(targets))
         supports = np.bincount(rows, self.agrees[graph.targets[edges]], len(targets))
+        # The excess over the base rate, in proportion to its standard deviation.
         surprises = (supports - self.base_rate * sizes) / np.sqrt(sizes + 2)
         found = []
         for row in np.argsort(-surprises, kind="stable")[: min(limit, np.count_nonzero(surprises > 0))].tolist():
             group = self.group(graph.targets[segments[0][row] : segments[1][row]])
-            found.append(SharedFact(float(surprises[row]), self, int(operators[row]), int(targets[row]), group))
+            found.append(SharedFact(self, int(operators[row]), int(targets[row]), group))
         return found
 
 
 class SharedFact(NamedTuple):
     """A fact of one end, with the peers that share it."""
 
-    surprise: float  # the excess of agreeing peers over the base rate, per square root of their number
     peers: Peers
     operator: int
     target: int
@@ -124,9 +127,12 @@ class SharedFact(NamedTuple):
 
 def shared_facts(graph: Graph, fact: Fact, premise: Premise, hub_limit: int | None, limit: int) -> list[SharedFact]:
     """Return the `limit` most telling groups of peers on a rule's paths for a fact. Most rules have none."""
-    found = []
-    if len(premise.body) == 3 and not premise.tests:
-        for variable, (first, second, last) in enumerate((premise.body, reverse(graph, premise.body))):
-            if last == (graph.inverse(fact[1]) if variable else fact[1]):
-                found += Peers.of_end(graph, fact, variable).best_groups(first, second, hub_limit, limit)
-    return sorted(found, key=lambda shared: -shared.surprise)[:limit]
+    if len(premise.body) != 3 or premise.tests:
+        return []
+    for variable, (first, second, last) in enumerate((premise.body, reverse(graph, premise.body))):
+        peers_have = graph.inverse(fact[1]) if variable else fact[1]
+        if last == peers_have and (
+            found := Peers.of_end(graph, fact, variable).best_groups(first, second, hub_limit, limit)
+        ):
+            return found
+    return []

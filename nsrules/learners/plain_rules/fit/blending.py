@@ -47,7 +47,7 @@ class _Mixture:
 
 
 def blend(
-    rules: tuple[ConstantRule, ...], training: list[Examples], held_out: list[Examples]
+    rules: tuple[ConstantRule, ...], training: list[Examples], held_out: list[Examples], classifies: bool
 ) -> tuple[tuple[ConstantRule, ...], list[Examples], list[Examples]]:
     """Return the scaled rules and the examples that allow for them. If the rules do not help, nothing changes."""
     unchanged = (), training, held_out
@@ -56,15 +56,19 @@ def blend(
     trained_on = training[0].graph.stated
     training = [part.with_constants(rules, trained_on) for part in training]
     held_out = [part.with_constants(rules, trained_on) for part in held_out]
-    mixture = _Mixture(
-        [part.first(hp.BLENDED_QUERIES) for part in training if part.graph is training[0].graph] + held_out
-    )
+    # Asking for the members of a class sets them against unlabelled entities, many of which are members too.
+    ends = [False] if classifies else [False, True]
+    whole = [part.first(hp.BLENDED_QUERIES) for part in training if part.graph is training[0].graph]
+    judged = [part for part in whole + held_out if part.asks_head in ends]
+    if not judged:
+        return unchanged
+    mixture = _Mixture(judged)
     alone, loss_alone = mixture.best(max_b=0)
     mixed, loss_mixed = mixture.best(max_b=np.inf)
     if loss_alone - loss_mixed < hp.MIN_GAIN_OF_CONSTANTS:
         return unchanged
-    if held_out:
-        validation = _Mixture(held_out)
+    if checked := [part for part in held_out if part.asks_head in ends]:
+        validation = _Mixture(checked)
         if validation.loss_and_gradient(mixed)[0] > validation.loss_and_gradient(alone)[0] + hp.MAX_HARM:
             return unchanged
 

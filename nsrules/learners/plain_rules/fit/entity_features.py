@@ -135,7 +135,7 @@ def constant_features(graph: Graph, entities: np.ndarray, classified_by: int | N
     origins = []
 
     def add(table: csr_array, is_allowed: np.ndarray, through: int, at_least: int) -> None:
-        columns = np.flatnonzero(is_allowed & (table.sum(axis=0) >= (1 if through == NONE else MIN_HOLDERS)))
+        columns = np.flatnonzero(is_allowed)
         blocks.append(table[:, columns].astype(np.float32))
         origins.append(np.column_stack(np.broadcast_arrays(columns, through, at_least)))
 
@@ -148,6 +148,10 @@ def constant_features(graph: Graph, entities: np.ndarray, classified_by: int | N
             edges = graph.follow(entities, step)
             neighbours = csr_array((np.ones(len(edges[0]), np.float32), edges), (len(entities), len(graph.entities)))
             counts = neighbours @ features.table
+            earlier_holders = np.zeros(counts.shape[1])
             for at_least in _NEIGHBOUR_COUNTS:
-                add(counts >= at_least, is_other_fact, step, at_least)
+                holders = (counts >= at_least).sum(axis=0)
+                is_new = (holders >= MIN_HOLDERS) & (holders != earlier_holders)
+                add(counts >= at_least, is_other_fact & is_new, step, at_least)
+                earlier_holders = holders
     return ConstantFeatures(hstack(blocks, format="csr"), features, np.concatenate(origins))

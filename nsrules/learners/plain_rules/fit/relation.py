@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nsrules.evaluation import is_class_relation
 from nsrules.graph import Graph
 from nsrules.graph.premises import Premise
 from nsrules.graph.queries import Queries
@@ -19,7 +20,7 @@ from nsrules.learners.plain_rules.fit.examples import Examples, QuerySet, exampl
 from nsrules.learners.plain_rules.fit.family_fit import FamilyFit, with_masses
 from nsrules.learners.plain_rules.fit.pool import Terms, cells_of, make_pool, masses_of, true_targets
 from nsrules.learners.plain_rules.fit.refinement.proposals import Proposer
-from nsrules.learners.plain_rules.fit.refinement.refine import refine
+from nsrules.learners.plain_rules.fit.refinement.refine import refine, without_priors_of_classes
 from nsrules.learners.plain_rules.fit.ridge import ridge_rules
 from nsrules.learners.plain_rules.fit.size_path import DEFAULT_RULE_PENALTY, Pruned, SizePath
 from nsrules.learners.plain_rules.rules import DEFAULT_MAX_RULES, RelationRules
@@ -65,8 +66,9 @@ def fit_size_path(
     hub_limit = teacher.widest
     parts = [examples for query_set in training for examples in examples_of(teacher, query_set, rng)]
     held_out_parts = [] if held_out is None else examples_of(teacher, held_out, rng)
-    constants = ridge_rules(graph, relation) if options.has_constants else ()
-    constants, parts, held_out_parts = blend(constants, parts, held_out_parts)
+    classifies = is_class_relation(facts_of(graph, relation))
+    constants = ridge_rules(graph, relation, classifies) if options.has_constants else ()
+    constants, parts, held_out_parts = blend(constants, parts, held_out_parts, classifies)
 
     without_dropout = [part for part in parts if part.graph is graph]
     premises = [
@@ -81,7 +83,10 @@ def fit_size_path(
     _select_rules(graph, relation, fit, terms, size, options)
     if options.max_tests:
         proposer = Proposer(relation, without_dropout, hub_limit, options.max_tests)
-        fit, terms = refine(proposer, parts, fit, terms, size, options.steps)
+        parts, fit, terms = refine(proposer, parts, fit, terms, size, options.steps)
+        fit, terms = without_priors_of_classes(
+            proposer, parts, fit, terms, size, options.steps, classifies and bool(constants)
+        )
 
     validation = _Validation(held_out_parts, fit.rules, terms, hub_limit) if held_out_parts else None
     return SizePath(_prune_to_nothing(fit, terms, true_targets(parts), validation, options), constants)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from nsrules.evaluation import fixed_sample, is_class_relation
+from nsrules.evaluation import fixed_sample
 from nsrules.graph import Graph
 from nsrules.graph.steps import facts_of
 from nsrules.learners.plain_rules.fit import hyperparameters as hp
@@ -67,7 +67,9 @@ def _solve(design: _Design, members: np.ndarray, candidates: np.ndarray, covaria
     return _Solution(candidates[kept], weights, held_out_weights)
 
 
-def _rules_of_end(graph: Graph, relation: int, variable: int, pairs: np.ndarray) -> Iterator[ConstantRule]:
+def _rules_of_end(
+    graph: Graph, relation: int, variable: int, pairs: np.ndarray, classifies: bool
+) -> Iterator[ConstantRule]:
     """Yield the rules that test one `variable`. `pairs` [F, 2] has that end of each fact, and then its answer."""
     entities = fixed_sample(np.unique(pairs[:, 0]), hp.MAX_REGRESSION_ROWS)
     pairs = pairs[np.isin(pairs[:, 0], entities)]
@@ -78,8 +80,7 @@ def _rules_of_end(graph: Graph, relation: int, variable: int, pairs: np.ndarray)
         return
     members = members[answers]
 
-    looks_further = variable == 0 and is_class_relation(facts_of(graph, relation))
-    features = constant_features(graph, np.sort(entities), relation if looks_further else None)
+    features = constant_features(graph, np.sort(entities), relation if classifies else None)
     counts = features.table.sum(axis=0)
     columns = _largest(np.where(counts < len(entities), counts, 0), hp.MAX_REGRESSION_COLUMNS, hp.MIN_JOINT_COUNT)
     design = _design(features.table[:, columns])
@@ -99,8 +100,14 @@ def _rules_of_end(graph: Graph, relation: int, variable: int, pairs: np.ndarray)
             yield ConstantRule(test, graph.entities[answer], weight, held_out_weight)
 
 
-def ridge_rules(graph: Graph, relation: int) -> tuple[ConstantRule, ...]:
-    """Return a relation's rules with constants, for both ends. Their weights are on the scale of probabilities."""
+def ridge_rules(graph: Graph, relation: int, classifies: bool) -> tuple[ConstantRule, ...]:
+    """Return a relation's rules with constants, for both ends. Their weights are on the scale of probabilities.
+
+    If the relation `classifies` its heads, their features include the facts of their neighbours.
+    """
     pairs = facts_of(graph, relation)[:, ::2]
-    rules = [*_rules_of_end(graph, relation, 0, pairs), *_rules_of_end(graph, relation, 1, pairs[:, ::-1])]
+    rules = [
+        *_rules_of_end(graph, relation, 0, pairs, classifies),
+        *_rules_of_end(graph, relation, 1, pairs[:, ::-1], False),
+    ]
     return tuple(sorted(rules, key=lambda rule: rule.form))

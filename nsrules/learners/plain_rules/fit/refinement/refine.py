@@ -112,18 +112,19 @@ def _with_proposals(
     return parts, from_rules(rules, new[has_its_sign], pool, terms, fit.rng), terms
 
 
-def _without_priors_of_constants(
-    proposer: Proposer, parts: list[Examples], fit: FamilyFit, terms: Terms, size: int, steps: int
+def without_priors_of_classes(
+    proposer: Proposer, parts: list[Examples], fit: FamilyFit, terms: Terms, size: int, steps: int, has_classes: bool
 ) -> tuple[FamilyFit, Terms]:
     """Drop the prior terms at an end whose constants the rules conclude, if the rules can do without them.
 
     Such terms identify a constant by its number of facts, which differs between graphs. If the constants are few, a
-    rule without any test can replace the prior of each.
+    rule without any test can replace the prior of each. `has_classes` tells whether rules with constants classify X.
     """
     graph = parts[0].graph
     truth = true_targets(parts)
     for classified in (0, 1):
-        if all(terms.premises[rule].classified != classified for rule in fit.rules):
+        is_classified = any(terms.premises[rule].classified == classified for rule in fit.rules)
+        if not (is_classified or (has_classes and classified == 0)):
             continue
         variable = 1 - classified
         constants = np.unique(facts_asked(proposer.parts, proposer.relation)[:, 2 * variable]).tolist()
@@ -146,10 +147,10 @@ def _without_priors_of_constants(
 
 def refine(
     proposer: Proposer, parts: list[Examples], fit: FamilyFit, terms: Terms, size: int, steps: int
-) -> tuple[FamilyFit, Terms]:
+) -> tuple[list[Examples], FamilyFit, Terms]:
     """Alternate between adding the tests that best explain the residual and pruning the rules to `size`.
 
-    Each change is followed by this many `steps` of Adam.
+    Each change is followed by this many `steps` of Adam. The examples are returned with the corrected teacher.
     """
     (rng,) = fit.rng.spawn(1)  # so that the fit is not changed by a search that finds nothing
     for _ in range(_MAX_REFINEMENTS):
@@ -161,4 +162,4 @@ def refine(
         fit.assign_families()
         fit.prune(size)
         fit.train(steps)
-    return _without_priors_of_constants(proposer, parts, fit, terms, size, steps)
+    return parts, fit, terms
