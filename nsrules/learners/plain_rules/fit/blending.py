@@ -6,6 +6,7 @@ b and then stay fixed, so that the path rules are fitted to what they leave unex
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
@@ -16,11 +17,19 @@ from nsrules.learners.plain_rules.fit.examples import Examples
 from nsrules.learners.plain_rules.rules import ConstantRule
 
 
+class Blend(NamedTuple):
+    """The scaled rules with constants, and the examples that have their sums as offsets."""
+
+    rules: tuple[ConstantRule, ...]
+    training: list[Examples]
+    held_out: list[Examples]
+
+
 class _Mixture:
     """The summed loss of the true answers of some examples, as a function of (a, b)."""
 
     def __init__(self, parts: Sequence[Examples]) -> None:
-        self.scores = np.concatenate([np.stack([part.teacher, part.offsets]) for part in parts], axis=1, dtype=float)
+        self.scores = np.concatenate([[part.teacher, part.offsets] for part in parts], axis=1, dtype=float)
         self.log_counts = np.concatenate([part.log_counts for part in parts])
         self.targets = np.concatenate([part.true_targets() for part in parts])
         self.sizes = np.concatenate([np.diff(part.starts) for part in parts])
@@ -29,9 +38,12 @@ class _Mixture:
     def loss_and_gradient(self, factors: np.ndarray) -> tuple[float, np.ndarray]:
         scores = np.einsum("k,kc->c", factors, self.scores)  # `einsum` rounds alike on any number of threads
         logits = scores + self.log_counts
-        log_totals = np.logaddexp.reduceat(logits, self.starts)
-        residuals = np.exp(logits - log_totals.repeat(self.sizes)) - self.targets
-        return log_totals.sum() - np.sum(self.targets * scores), np.einsum("kc,c->k", self.scores, residuals)
+        peaks = np.maximum.reduceat(logits, self.starts)
+        powers = np.exp(logits - peaks.repeat(self.sizes))
+        totals = np.add.reduceat(powers, self.starts)
+        residuals = powers / totals.repeat(self.sizes) - self.targets
+        loss = np.sum(peaks + np.log(totals)) - np.sum(self.targets * scores)
+        return loss, np.einsum("kc,c->k", self.scores, residuals)
 
     def best(self, max_b: float) -> tuple[np.ndarray, float]:
         """Return the best factors under a Gaussian prior, and their loss with that prior's penalty."""
@@ -48,36 +60,41 @@ class _Mixture:
 
 def blend(
     rules: tuple[ConstantRule, ...], training: list[Examples], held_out: list[Examples], classifies: bool
-) -> tuple[tuple[ConstantRule, ...], list[Examples], list[Examples]]:
-    """Return the scaled rules and the examples that allow for them. If the rules do not help, nothing changes."""
-    unchanged = (), training, held_out
+) -> Blend:
+    """Scale the rules, and add them to the examples' teacher. If they do not help, they are dropped."""
+    without_rules = Blend((), training, held_out)
     if not rules:
-        return unchanged
-    trained_on = training[0].graph.stated
-    training = [part.with_constants(rules, trained_on) for part in training]
-    held_out = [part.with_constants(rules, trained_on) for part in held_out]
+        return without_rules
+    graph = training[0].graph
+    training, held_out = (
+        [part.with_constants(rules, graph.stated) for part in parts] for parts in (training, held_out)
+    )
     # Asking for the members of a class sets them against unlabelled entities, many of which are members too.
-    ends = [False] if classifies else [False, True]
-    whole = [part.first(hp.BLENDED_QUERIES) for part in training if part.graph is training[0].graph]
-    judged = [part for part in whole + held_out if part.asks_head in ends]
-    if not judged:
-        return unchanged
-    mixture = _Mixture(judged)
+    fitted, checked = (
+        [
+            part.first(hp.BLENDED_QUERIES)
+            for part in parts
+            if part.graph is graph and not (classifies and part.asks_head)
+        ]
+        for parts in (training, held_out)
+    )
+    if not fitted:
+        return without_rules
+
+    mixture = _Mixture(fitted + checked)
     alone, loss_alone = mixture.best(max_b=0)
     mixed, loss_mixed = mixture.best(max_b=np.inf)
-    if loss_alone - loss_mixed < hp.MIN_GAIN_OF_CONSTANTS:
-        return unchanged
-    if checked := [part for part in held_out if part.asks_head in ends]:
-        validation = _Mixture(checked)
-        if validation.loss_and_gradient(mixed)[0] > validation.loss_and_gradient(alone)[0] + hp.MAX_HARM:
-            return unchanged
+    if loss_alone - loss_mixed < hp.NOISE_OF_CONSTANTS:
+        return without_rules
+    if checked:
+        held_out_loss = _Mixture(checked).loss_and_gradient
+        if held_out_loss(mixed)[0] > held_out_loss(alone)[0] + hp.NOISE_OF_CONSTANTS:
+            return without_rules
 
     a, b = mixed.tolist()
-    scaled = tuple(
-        ConstantRule(test, answer, rounded(b * one), rounded(b * other)) for test, answer, one, other in rules
-    )
+    scaled = [ConstantRule(test, answer, rounded(b * one), rounded(b * other)) for test, answer, one, other in rules]
     training, held_out = (
         [replace(part, teacher=a * part.teacher + b * part.offsets, offsets=b * part.offsets) for part in parts]
         for parts in (training, held_out)
     )
-    return scaled, training, held_out
+    return Blend(tuple(scaled), training, held_out)

@@ -71,13 +71,18 @@ class Examples:
         return np.arange(len(self.queries)).repeat(np.diff(self.starts))
 
     def with_constants(self, rules: tuple[ConstantRule, ...], trained_on: Graph) -> "Examples":
-        """Return the examples with these rules as their offsets. A fact of `trained_on` gets their held-out weights."""
+        """Return the examples with the summed weights of these rules as their offsets.
+
+        If an answer is a fact of `trained_on`, the rules that it supports get their held-out weights in its whole query.
+        """
         index = ConstantIndex.of(self.graph, rules)
         queries = self.queries
         cells, tried, fires = index.tried(queries, self.owners, self.entities)
         is_trained = np.zeros(len(self.entities), bool)
         is_trained[self.starts[:-1]] = trained_on.find_edges(queries.sources, queries.relations, queries.answers) >= 0
-        weights = np.where(is_trained[cells], index.held_out_weights[tried], index.weights[tried]) * fires
+        keys = self.owners[cells] * len(rules) + tried
+        is_held_out = np.isin(keys, keys[is_trained[cells] & fires])
+        weights = np.where(is_held_out, index.held_out_weights[tried], index.weights[tried]) * fires
         return replace(self, offsets=np.bincount(cells, weights, len(self.entities)).astype(np.float32))
 
     def soft_targets(self) -> np.ndarray:

@@ -84,15 +84,13 @@ class FamilyFit:
         batch_size = min(count, max(hp.MIN_BATCH_SIZE, count // hp.BATCHES_PER_EPOCH))
         epochs = [self.rng.permutation(count) for _ in range(math.ceil(steps * batch_size / count))]
         batches = np.concatenate(epochs)[: steps * batch_size].reshape(steps, batch_size)
-        # Adding a linear penalty to a ridge penalty only shifts its centre.
-        linear_penalties = self.pool.query_count * self.pool.gain_penalties[self.rules, None]
         min_log_gain, max_log_gain = hp.LOG_GAIN_RANGE
         min_weight, max_weight = hp.WEIGHT_RANGE
         descent = AdamSettings(
             free=self._flat(self.membership, self.membership.any(axis=0), self.prior_in_use, bool),
             rates=rate_factor * self._flat(hp.GAIN_RATE, hp.FAMILY_RATE, hp.PRIOR_RATE),
             ridges=self._flat(hp.GAIN_RIDGE, hp.FAMILY_RIDGE, hp.PRIOR_RIDGE) / self.pool.query_count,
-            centres=self._flat(hp.MEAN_LOG_GAIN - linear_penalties / hp.GAIN_RIDGE, 0, 0),
+            centres=self._flat(hp.MEAN_LOG_GAIN, 0, 0),
             lowest=self._flat(min_log_gain, np.where(self.signs > 0, min_weight, -max_weight), -max_weight),
             highest=self._flat(max_log_gain, np.where(self.signs > 0, max_weight, -min_weight), max_weight),
         )

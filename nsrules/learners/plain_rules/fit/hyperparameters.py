@@ -17,11 +17,10 @@ CONSTANT_RIDGE = 30
 MAX_REGRESSION_ROWS, MAX_REGRESSION_COLUMNS = 20_000, 2048  # these bound the time and memory of one relation
 MIN_JOINT_COUNT = 2  # entities that have both a feature and the answer
 CANDIDATES_PER_ANSWER, MAX_RULES_PER_ANSWER = 128, 32
-MIN_IMPORTANCE = 0.45  # |weight| × √(the feature's sum of squares + the ridge penalty)
+MIN_IMPORTANCE = 0.4  # |weight| × √(the feature's sum of squares + the ridge penalty)
 USUAL_MIXTURE, MIXTURE_RIDGES = (0.9, 3.0), (20, 0.5)  # the prior on the factors of the teacher and of these rules
 BLENDED_QUERIES = 1000  # per end
-MIN_GAIN_OF_CONSTANTS = 3.0  # summed over the queries
-MAX_HARM = 0
+NOISE_OF_CONSTANTS = 3.0  # the summed loss that they must save, and that they may lose on the held-out queries
 
 # Candidates.
 TRACED_QUERIES = 100  # per end of the relation; the teacher's paths are sampled for these
@@ -49,13 +48,9 @@ TEST_PENALTY = 1.3
 NO_PATH_PENALTY = 2  # for a rule with neither a path nor a constant, which applies to a large share of all pairs
 EDGES_PER_PENALTY = 50_000  # a body that visits this many edges per query must be twice as useful as a cheap one
 
-# Wildcard steps. Where a relation is predicted well, a wildcard rule would only take credit from the named rules.
-WILDCARD_PENALTY = 1.25  # per step
-WILDCARD_EXCEPTION_PENALTY = 3
-WILDCARD_GAIN_PENALTY = 0.015  # per query and unit of log gain, if the teacher predicts the relation perfectly
-HARD_RELATION = 0.2  # below this mean probability of the answers, wildcard rules are among the initial rules
-SELECTIVE_SHARE = 0.5  # a body is selective if it reaches less than this share of the cells
-NEARLY_ALL = 0.98  # one body is redundant beside another that reaches this share of its answers
+# Wildcard steps read badly, and take credit from named rules. So a relation has them only if they lower its loss.
+MIN_WILDCARD_GAIN = 0.03  # per query
+WILDCARD_PENALTY = 1.5
 
 # Optimisation. Masses are divided by their typical size, so one range of log gains serves all rules.
 STEPS = 50  # of Adam, after each change to the set of rules
@@ -73,4 +68,3 @@ SIZE_RATIO = 0.7  # between successive sizes of the size path
 DAMPING = 0.02  # of the Hessian's diagonal, since the other rules never fully compensate for a pruned one
 MAX_PRIOR_TERMS = 6  # per end
 MIN_PRIOR_SALIENCY = 0.02
-SIGNED = True

@@ -23,8 +23,6 @@ class Pool:
     masses: csr_array  # [C, M]
     signs: np.ndarray  # [M] 1 for a rule, −1 for an exception, and 0 for a candidate that may be neither
     penalties: np.ndarray  # [M] the complexity penalties, which are at least 1
-    is_initial: np.ndarray  # [M] whether a candidate may be in the initial rule set, or only be added later
-    gain_penalties: np.ndarray  # [M] the loss per query and unit of log gain
     query_count: int  # of distinct queries, which sets the relative strength of the ridge penalties
 
 
@@ -103,29 +101,9 @@ def _signs(
     return np.select([(avoids_answers | is_weaker_at_answers) & excludes_enough, has_support], [-1, 1], 0)
 
 
-def _has_named_equivalent(premises: list[Premise], reached: np.ndarray, linked: int) -> np.ndarray:
-    """Return [M] true for a wildcard body if one of its special cases reaches nearly all that it does.
-
-    `reached` [M] is the sum of the targets at the cells that each body reaches.
-    """
-    steps = np.full((len(premises), max((premise.last for premise in premises), default=1)), -1)
-    for row, (body, _) in zip(steps, premises, strict=True):
-        row[: len(body)] = body
-    numbers: dict[tuple, int] = {}
-    test_ids = np.array([numbers.setdefault(tests, len(numbers)) for _, tests in premises])
-    has_equivalent = np.zeros(len(premises), bool)
-    for m in np.flatnonzero((steps == linked).any(axis=1)):
-        matches = np.where(steps[m] == linked, steps >= 0, steps == steps[m])
-        is_special_case = np.asarray(matches.all(axis=1))
-        is_special_case[m] = False
-        is_special_case &= test_ids == test_ids[m]
-        has_equivalent[m] = reached[is_special_case].max(initial=0) > hp.NEARLY_ALL * reached[m]
-    return has_equivalent
-
-
-def _complexity_penalties(premises: list[Premise], wildcards: np.ndarray, work: np.ndarray) -> np.ndarray:
-    """Return [M] a factor for each premise's length, number of `wildcards`, tests, and `work` to evaluate it."""
-    penalties = hp.WILDCARD_PENALTY ** wildcards.clip(max=2) * (1 + work / hp.EDGES_PER_PENALTY)
+def _complexity_penalties(premises: list[Premise], has_wildcard: np.ndarray, work: np.ndarray) -> np.ndarray:
+    """Return [M] a factor for each premise's length, wildcard steps, tests, and `work` to evaluate it."""
+    penalties = np.where(has_wildcard, hp.WILDCARD_PENALTY, 1) * (1 + work / hp.EDGES_PER_PENALTY)
     penalties *= hp.STEP_PENALTY ** np.array([premise.last - 1 for premise in premises]).clip(max=2)
     for m, premise in enumerate(premises):
         penalties[m] *= hp.TEST_PENALTY**premise.test_count
@@ -149,8 +127,6 @@ def make_pool(
     is_false = np.concatenate([part.has_false_answer for part in parts])
     soft_targets = np.concatenate([part.soft_targets() for part in parts])
     targets = (hp.TEACHER_SHARE * soft_targets + (1 - hp.TEACHER_SHARE) * true.targets).astype(np.float32)
-    probabilities = soft_targets[true.starts[:-1]].clip(min=1e-12)  # [Q] the teacher's, of each answer
-    probabilities[is_false] = probabilities.sum() / max(np.count_nonzero(~is_false), 1)  # as for an average fact
     cells = true._replace(targets=targets)
 
     # A body's unit is the geometric mean of its masses, weighted by the targets.
@@ -163,17 +139,8 @@ def make_pool(
     teacher = np.concatenate([part.teacher for part in parts])
     signs = _signs(true, is_false, teacher, masses, repeats=len(true.ends) / query_count)
 
-    linked = parts[0].graph.stay
-    wildcards = np.array([premise.body.count(linked) for premise in premises], int)
-    # Two bodies that reach most cells may still differ in their masses, so only a selective one can be redundant.
-    is_selective = np.bincount(masses.indices, minlength=len(premises)) < hp.SELECTIVE_SHARE * len(targets)
-    signs[(signs > 0) & is_selective & _has_named_equivalent(premises, reached, linked)] = 0
-    # "Less likely if the two have anything in common" would mislead a reader.
-    signs[(signs < 0) & (wildcards > 1)] = 0
-    penalties = _complexity_penalties(premises, wildcards, computed.work)
-    penalties[(signs < 0) & (wildcards > 0)] *= hp.WILDCARD_EXCEPTION_PENALTY
-    gain_penalties = np.where((wildcards > 0) & (signs > 0), hp.WILDCARD_GAIN_PENALTY * probabilities.mean() ** 3, 0.0)
-    # Unless the relation is hard, start without wildcard rules. They can be added later, to fit the residual.
-    is_initial = (signs != 0) & ((wildcards == 0) | (probabilities.mean() < hp.HARD_RELATION))
-    pool = Pool(cells, masses, signs, penalties, is_initial, gain_penalties, query_count)
+    has_wildcard = np.array([parts[0].graph.stay in premise.body for premise in premises], bool)
+    # "Less likely if the two have anything in common" would mislead a reader. "Less likely if they are linked" does not.
+    signs[(signs < 0) & has_wildcard & (np.array([premise.last for premise in premises]) > 1)] = 0
+    pool = Pool(cells, masses, signs, _complexity_penalties(premises, has_wildcard, computed.work), query_count)
     return pool, Terms(premises, units, features)

@@ -82,7 +82,6 @@ def _refit_group(
 
     new = np.arange(len(present), len(premises))
     pool.signs[new] = [-1 if added[premises[column]] else 1 for column in new]
-    pool.gain_penalties[new] = 0
     fit = from_rules(rules, new, pool, terms, rng)
     fit.train(_STEPS)
     fit.assign_families()

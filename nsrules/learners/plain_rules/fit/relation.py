@@ -1,6 +1,8 @@
 """Fitting one relation: selecting the maximum number of rules, and then pruning them step by step."""
 
 from collections.abc import Sequence
+from copy import copy
+from dataclasses import replace
 from itertools import compress
 from typing import NamedTuple
 
@@ -18,7 +20,7 @@ from nsrules.learners.plain_rules.fit.candidates import Teacher, candidate_bodie
 from nsrules.learners.plain_rules.fit.conversion import to_rules
 from nsrules.learners.plain_rules.fit.examples import Examples, QuerySet, examples_of
 from nsrules.learners.plain_rules.fit.family_fit import FamilyFit, with_masses
-from nsrules.learners.plain_rules.fit.pool import Terms, cells_of, make_pool, masses_of, true_targets
+from nsrules.learners.plain_rules.fit.pool import Pool, Terms, cells_of, make_pool, masses_of, true_targets
 from nsrules.learners.plain_rules.fit.refinement.proposals import Proposer
 from nsrules.learners.plain_rules.fit.refinement.refine import refine, without_priors_of_classes
 from nsrules.learners.plain_rules.fit.ridge import ridge_rules
@@ -78,9 +80,8 @@ def fit_size_path(
     pool, terms = make_pool(parts, premises, masses_of(parts, premises, hub_limit), features, len(training[0].queries))
 
     size = max(options.max_rules, DEFAULT_MAX_RULES)  # a short list is better if it is pruned from a longer one
-    initial_rules = np.flatnonzero(pool.is_initial)[: max(hp.INITIAL_RULES, 2 * size)]
-    fit = FamilyFit(pool, initial_rules, rng, hp.EXCEPTION_FAMILIES)
-    _select_rules(graph, relation, fit, terms, size, options)
+    fit = _select_rules(graph, relation, pool, terms, size, options.steps, rng)
+    fit = _prefer_named(graph, relation, fit, terms, true_targets(parts), size, options.steps)
     if options.max_tests:
         proposer = Proposer(relation, without_dropout, hub_limit, options.max_tests)
         parts, fit, terms = refine(proposer, parts, fit, terms, size, options.steps)
@@ -92,23 +93,49 @@ def fit_size_path(
     return SizePath(_prune_to_nothing(fit, terms, true_targets(parts), validation, options), constants)
 
 
-def _select_rules(graph: Graph, relation: int, fit: FamilyFit, terms: Terms, size: int, options: FitOptions) -> None:
-    """Prune the initial rules to `size`, add the candidates that best explain the residual, and prune again."""
+def _prune(graph: Graph, relation: int, fit: FamilyFit, terms: Terms, size: int, steps: int) -> None:
+    """Remove the rules that lack support, prune the others to `size`, and train them again."""
+    has_support = _has_support(graph, relation, fit, terms)
+    fit.pool.signs[fit.rules[~has_support]] = 0
+    fit.keep(has_support)
+    fit.prune(size)
+    fit.assign_families()
+    fit.train(steps)
 
-    def prune() -> None:
-        has_support = _has_support(graph, relation, fit, terms)
-        fit.pool.signs[fit.rules[~has_support]] = 0
-        fit.keep(has_support)
-        fit.prune(size)
-        fit.assign_families()
-        fit.train(options.steps)
 
-    fit.train(2 * options.steps)
-    prune()
-    if np.count_nonzero(fit.pool.signs) > len(fit.rules):
-        fit.grow(size // 2)
-        fit.train(options.steps)
-        prune()
+def _grow(graph: Graph, relation: int, fit: FamilyFit, terms: Terms, size: int, steps: int) -> None:
+    """Add the candidates that best explain the residual, and prune to `size` again."""
+    fit.grow(size // 2)
+    fit.train(steps)
+    _prune(graph, relation, fit, terms, size, steps)
+
+
+def _select_rules(
+    graph: Graph, relation: int, pool: Pool, terms: Terms, size: int, steps: int, rng: np.random.Generator
+) -> FamilyFit:
+    """Select `size` rules, starting from the most promising candidates."""
+    initial_rules = np.flatnonzero(pool.signs)[: max(hp.INITIAL_RULES, 2 * size)]
+    fit = FamilyFit(pool, initial_rules, rng, hp.EXCEPTION_FAMILIES)
+    fit.train(2 * steps)
+    _prune(graph, relation, fit, terms, size, steps)
+    if np.count_nonzero(pool.signs) > len(fit.rules):
+        _grow(graph, relation, fit, terms, size, steps)
+    return fit
+
+
+def _prefer_named(
+    graph: Graph, relation: int, fit: FamilyFit, terms: Terms, targets: np.ndarray, size: int, steps: int
+) -> FamilyFit:
+    """Replace the wildcard rules by named ones, unless that clearly raises the loss against the true `targets`."""
+    is_wildcard = np.array([graph.stay in premise.body for premise in terms.premises], bool) & (fit.pool.signs > 0)
+    if not is_wildcard[fit.rules].any():
+        return fit
+    named = copy(fit)
+    named.pool = replace(fit.pool, signs=np.where(is_wildcard, 0, fit.pool.signs))
+    named.keep(~is_wildcard[fit.rules])
+    _grow(graph, relation, named, terms, size, steps)
+    loss_increase = named.with_targets(targets).loss() - fit.with_targets(targets).loss()
+    return named if loss_increase < hp.MIN_WILDCARD_GAIN + DEFAULT_RULE_PENALTY / fit.pool.query_count else fit
 
 
 def _has_support(graph: Graph, relation: int, fit: FamilyFit, terms: Terms) -> np.ndarray:

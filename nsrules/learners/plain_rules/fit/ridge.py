@@ -23,6 +23,7 @@ class _Design(NamedTuple):
 
     rows: np.ndarray  # [entities, P] bool
     means: np.ndarray  # [P]
+    has_one_answer: np.ndarray  # [entities]
     gram: np.ndarray  # [P, P] of the centred features, with the ridge penalty on its diagonal
 
 
@@ -40,12 +41,12 @@ def _largest(values: np.ndarray, count: int, minimum: float) -> np.ndarray:
     return allowed[np.argsort(-values[allowed], kind="stable")[:count]]
 
 
-def _design(features: csr_array) -> _Design:
+def _design(features: csr_array, has_one_answer: np.ndarray) -> _Design:
     counts = features.sum(axis=0)
     means = counts / np.float32(features.shape[0])
     gram = (features.T @ features).toarray() - np.outer(counts, means)
     gram[np.diag_indices_from(gram)] += hp.CONSTANT_RIDGE
-    return _Design(features.astype(bool).toarray(), means, gram)
+    return _Design(features.astype(bool).toarray(), means, has_one_answer, gram)
 
 
 def _solve(design: _Design, members: np.ndarray, candidates: np.ndarray, covariances: np.ndarray) -> _Solution:
@@ -54,14 +55,17 @@ def _solve(design: _Design, members: np.ndarray, candidates: np.ndarray, covaria
     scales = np.sqrt(gram.diagonal())
     first_weights = np.linalg.solve(gram, covariances)
     # A weight against the feature's own correlation would only offset another rule, and so mislead a reader.
-    signs = np.sign(covariances) if hp.SIGNED else np.sign(first_weights)
+    signs = np.sign(covariances)
     kept = _largest(signs * first_weights * scales, hp.MAX_RULES_PER_ANSWER, hp.MIN_IMPORTANCE)
     inverse = np.linalg.inv(gram[np.ix_(kept, kept)])
     weights = inverse @ covariances[kept]
 
-    # Without member i, the weights would fall by inverse @ (its centred features), and a rule might not be kept at all.
+    # Without its fact, a member's target falls from 1 to 0. If that was its only answer, it leaves the regression, which
+    # is as if the target fell to its prediction. The weights fall in proportion, and a rule may no longer be kept.
     fires = design.rows[np.ix_(members, candidates[kept])]  # [members, K]
-    falls = (fires - design.means[candidates[kept]]) @ inverse
+    centred = fires - design.means[candidates[kept]]
+    predictions = len(members) / len(design.rows) + centred @ weights
+    falls = (1 - predictions * design.has_one_answer[members])[:, None] * centred @ inverse
     stays = signs[kept] * (first_weights[kept] - falls) * scales[kept] >= hp.MIN_IMPORTANCE
     held_out_weights = ((weights - falls) * stays * fires).sum(axis=0) / fires.sum(axis=0)
     return _Solution(candidates[kept], weights, held_out_weights)
@@ -83,7 +87,7 @@ def _rules_of_end(
     features = constant_features(graph, np.sort(entities), relation if classifies else None)
     counts = features.table.sum(axis=0)
     columns = _largest(np.where(counts < len(entities), counts, 0), hp.MAX_REGRESSION_COLUMNS, hp.MIN_JOINT_COUNT)
-    design = _design(features.table[:, columns])
+    design = _design(features.table[:, columns], np.bincount(rows) == 1)
     scales = np.sqrt(counts[columns] + hp.CONSTANT_RIDGE)
     joint_counts = (members @ features.table[:, columns]).toarray()
 

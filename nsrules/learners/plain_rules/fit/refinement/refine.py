@@ -13,7 +13,6 @@ from scipy.sparse import csr_array
 
 from nsrules.graph.premises import IsEntity, Premise
 from nsrules.kernels.runtime.lanes import LANES
-from nsrules.learners.plain_rules.fit import hyperparameters as hp
 from nsrules.learners.plain_rules.fit.conversion import from_rules, to_rules
 from nsrules.learners.plain_rules.fit.examples import BodyMasses, Examples
 from nsrules.learners.plain_rules.fit.family_fit import FamilyFit
@@ -23,6 +22,7 @@ from nsrules.learners.plain_rules.fit.refinement.proposals import Proposal, Prop
 from nsrules.learners.plain_rules.rules import Family, RelationRules, Rule
 
 _MAX_REFINEMENTS = 5
+_NEARLY_ALL = 0.98  # of a rule's answers
 _MAX_DEFAULTS_SHARE = 0.2  # of the rules, that may conclude a constant without any test
 _LOSS_FOR_PORTABILITY = 0.03  # nats per query that may be lost by removing the prior terms of constants
 _CORRECTION_RUNS, _CORRECTION_STEPS, _CORRECTION_RATE_FACTOR = 3, 25, 4.0
@@ -47,9 +47,7 @@ def _corrected(
     cells = true._replace(offsets=teacher, features=features)
     nothing = np.empty(0, np.int64)
     no_masses = csr_array((len(teacher), 0), dtype=np.float32)
-    fit = FamilyFit(
-        Pool(cells, no_masses, nothing, nothing, nothing, nothing, query_count), nothing, rng, exception_families=1
-    )
+    fit = FamilyFit(Pool(cells, no_masses, nothing, nothing, query_count), nothing, rng, exception_families=1)
     # The gradient of a decisive test vanishes. Restarting Adam resets its moment estimates, and so its step size.
     for _ in range(_CORRECTION_RUNS):
         fit.train(_CORRECTION_STEPS, _CORRECTION_RATE_FACTOR)
@@ -78,7 +76,7 @@ def _replacements(proposals: Sequence[Proposal], tested: np.ndarray, parents: np
 
     `tested` and `parents` [Q, K] are the masses of each proposal and of its parent at the answers.
     """
-    keeps_answers = (tested > 0).sum(axis=0) >= hp.NEARLY_ALL * (parents > 0).sum(axis=0)
+    keeps_answers = (tested > 0).sum(axis=0) >= _NEARLY_ALL * (parents > 0).sum(axis=0)
     return {
         own.parent: own.premise for own, keeps in zip(proposals, keeps_answers, strict=True) if keeps and own.sign > 0
     }
