@@ -21,6 +21,7 @@ from nsrules.evaluation import evaluate
 from nsrules.learners.plain_rules.fit import hyperparameters
 from nsrules.learners.plain_rules.fit.all_relations import FitPlan, fit_relation
 from nsrules.learners.plain_rules.fit.choice import choose_rules
+from nsrules.learners.plain_rules.fit.templates import borrow_strength
 from nsrules.learners.plain_rules.predictor import PlainRules
 from nsrules.learners.signed_drum.file import RULEBOOK
 from nsrules.learners.signed_drum.rulebook import Rulebook
@@ -75,6 +76,7 @@ def refit(graph: str, off: list[str], options: argparse.Namespace) -> list[float
         relations = np.unique(data.queries.facts[:, 1]).tolist()
         fits = {relation: fit_relation(data, teacher, plan, relation, FITTED_FACTS[graph]) for relation in relations}
         chosen = choose_rules(fits)
+        chosen |= borrow_strength(data, teacher, plan, chosen, length=3)
         metrics = evaluate(PlainRules(chosen, teacher.widest), data.graph, data.dataset.known, data.valid, 3000)
     steps = [len(premise.body) for rules in chosen.values() for premise in rules.premises()]
     return [metrics.mrr, len(steps), sum(steps), sum(len(rules.priors) for rules in chosen.values())]

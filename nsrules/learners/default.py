@@ -10,6 +10,7 @@ from nsrules.learners.plain_rules.fit.all_relations import FitPlan, fit_all_rela
 from nsrules.learners.plain_rules.fit.choice import choose_rules, warn_of_shifted_validation
 from nsrules.learners.plain_rules.fit.decisions import apply_decisions, read_decisions, report_left_out
 from nsrules.learners.plain_rules.fit.schedule import FitCosts, Schedule
+from nsrules.learners.plain_rules.fit.templates import borrow_strength
 from nsrules.learners.plain_rules.predictor import PlainRules
 from nsrules.learners.precompile import precompiling
 from nsrules.learners.signed_drum.planning import budget_of
@@ -60,13 +61,22 @@ def fit(task: Task, settings: Settings) -> Fitted[PlainRules]:
     warn_of_shifted_validation(fits, data.graph.relations)
     chosen = choose_rules(fits)
 
-    # 5. Remove and add the rules that the user has named.
+    # 5. Shrink the small relations towards the rules that hold for relations in general.
+    borrowers = borrow_strength(data, teacher, plan, chosen, search.first_plan.length)
+    chosen |= borrowers
+    if borrowers:
+        log.info(
+            "%s also got rules that hold for this graph's relations in general",
+            counted(len(borrowers), "small relation"),
+        )
+
+    # 6. Remove and add the rules that the user has named.
     if settings.without_rule or added_rules:
         as_learned = PlainRules(chosen, teacher.widest)
         chosen |= apply_decisions(data, as_learned, settings.without_rule, added_rules, plan.seed)
         report_left_out(data.graph, chosen, added_rules)
 
-    # 6. Count each rule's support and confidence.
+    # 7. Count each rule's support and confidence.
     predictor = PlainRules.counted(chosen, teacher.widest, data.dataset.graph)
     rule_count = sum(len(rules.members()) + len(rules.constants) for rules in chosen.values())
     log.info("Kept %s for %s", counted(rule_count, "rule"), counted(len(chosen), "relation"))

@@ -20,8 +20,7 @@ _TOLERANCE = 0.002  # nats per held-out query that may be lost for the sake of f
 _RELATIVE_TOLERANCE = 0.02  # or this share of the loss, if that is less
 _NOISE_NATS = 4  # a smaller difference in the summed held-out loss is noise
 _ENOUGH_HELD_OUT = 40  # queries that are needed to choose a penalty or to reject a relation's rules
-_HELD_OUT_TO_OVERRULE = 400  # queries; with fewer, a rule that classifies is kept unless it clearly does harm
-_SOME_HELD_OUT = 10  # queries that are needed to suspect that a relation's rules do harm
+_SOME_HELD_OUT = 10  # queries that are needed to suspect that a relation's validation facts are shifted
 _STANDARD_ERRORS = 2  # by which rules must beat the prior alone
 # With too few held-out queries, rules must lower the training loss by more than rules fitted to random facts can:
 _NATS_BY_CHANCE = 20  # either by this much in all, beyond their penalty,
@@ -118,24 +117,6 @@ def choose_rules(fits: Mapping[int, FittedRelation]) -> dict[int, RelationRules]
     }
 
 
-def _classifier_count(rules: RelationRules) -> int:
-    return sum(premise.classified is not None for premise in rules.premises())
-
-
-def _index_with_classifiers(fit: FittedRelation, chosen: int) -> int:
-    """Prefer a model with more rules that classify to the `chosen` one, unless it is clearly worse on held-out queries.
-
-    The tests of such rules were significant on the training facts, which a few held-out facts can seldom confirm.
-    """
-    models = fit.path.models
-    by_training = fit.path.best_index(fit.sample_size, DEFAULT_RULE_PENALTY)
-    if _classifier_count(models[by_training].rules) <= _classifier_count(models[chosen].rules):
-        return chosen
-    if _held_out_count([fit]) and _is_significant_gain([fit], [chosen], [by_training]):
-        return chosen
-    return by_training
-
-
 def _choose_by_held_out(fits: Mapping[int, FittedRelation]) -> dict[int, int]:
     """Return the index of each relation's model."""
     judged = [fit for fit in fits.values() if _held_out_count([fit])]
@@ -145,23 +126,20 @@ def _choose_by_held_out(fits: Mapping[int, FittedRelation]) -> dict[int, int]:
     penalty = min(penalties, default=DEFAULT_RULE_PENALTY)
     indexes = {relation: fit.path.best_index(fit.sample_size, penalty) for relation, fit in fits.items()}
 
-    for relation, fit in fits.items():
-        held_out = _held_out_count([fit])
-        does_harm = held_out >= _SOME_HELD_OUT and _gain([fit], [indexes[relation]], [_PRIOR_ALONE])[0] < 0
-        is_in_doubt = does_harm or not penalties
-        if is_in_doubt and not _is_beyond_chance(fit, indexes[relation]):
-            indexes[relation] = _PRIOR_ALONE
-        if does_harm and held_out >= _ENOUGH_HELD_OUT:
-            indexes[relation] = _PRIOR_ALONE
+    if not penalties:  # too little is held out, so the training queries must decide
+        return {
+            relation: index if _is_beyond_chance(fits[relation], index) else _PRIOR_ALONE
+            for relation, index in indexes.items()
+        }
+
     prior_alone = [_PRIOR_ALONE] * len(judged)
-    if penalties and not _is_significant_gain(judged, _indexes_at(judged, penalty), prior_alone):
-        prior_helps = _is_significant_gain(judged, prior_alone, [_NOTHING] * len(judged))
-        for relation, fit in fits.items():
-            # One relation may still have real rules, whose gain is hidden by the noise of all the others.
-            is_judged = _held_out_count([fit]) >= _ENOUGH_HELD_OUT
-            mean, error = _gain([fit], [indexes[relation]], [_PRIOR_ALONE]) if is_judged else (0.0, 0.0)
-            if mean <= 2 * _STANDARD_ERRORS * error:
-                indexes[relation] = _PRIOR_ALONE if prior_helps else _NOTHING
-    if _held_out_count(judged) < _HELD_OUT_TO_OVERRULE:
-        indexes = {relation: _index_with_classifiers(fit, indexes[relation]) for relation, fit in fits.items()}
+    rules_help = _is_significant_gain(judged, _indexes_at(judged, penalty), prior_alone)
+    prior_helps = rules_help or _is_significant_gain(judged, prior_alone, [_NOTHING] * len(judged))
+    for relation, fit in fits.items():
+        is_judged = _held_out_count([fit]) >= _ENOUGH_HELD_OUT
+        mean, error = _gain([fit], [indexes[relation]], [_PRIOR_ALONE]) if is_judged else (0.0, 0.0)
+        # If rules help the graph as a whole, a relation's own must only do no harm. If not, they must stand out.
+        is_kept = mean >= 0 if rules_help else mean > 2 * _STANDARD_ERRORS * error
+        if not is_kept:
+            indexes[relation] = _PRIOR_ALONE if prior_helps else _NOTHING
     return indexes

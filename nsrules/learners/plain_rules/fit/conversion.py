@@ -8,12 +8,20 @@ from nsrules.kernels.bodies.family_fit import FamilyParameters
 from nsrules.kernels.runtime.lanes import LANES
 from nsrules.learners.plain_rules.fit.family_fit import FamilyFit
 from nsrules.learners.plain_rules.fit.pool import Pool, Terms
-from nsrules.learners.plain_rules.rules import ENDS, Family, PriorTerm, RelationRules, Rule
+from nsrules.learners.plain_rules.rules import ENDS, ConstantRule, Family, PriorTerm, RelationRules, Rule
 
 
 def rounded(number: float) -> float:
     """Round to the four significant digits that are saved."""
     return float(f"{number:.4g}")
+
+
+def scaled(rules: Sequence[ConstantRule], factor: float) -> tuple[ConstantRule, ...]:
+    """Multiply the weights of rules with constants by a factor."""
+    return tuple(
+        ConstantRule(test, answer, rounded(factor * weight), rounded(factor * held_out_weight))
+        for test, answer, weight, held_out_weight in rules
+    )
 
 
 def to_rules(rules: np.ndarray, weights: FamilyParameters, terms: Terms) -> RelationRules:

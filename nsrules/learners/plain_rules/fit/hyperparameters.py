@@ -68,3 +68,10 @@ SIZE_RATIO = 0.7  # between successive sizes of the size path
 DAMPING = 0.02  # of the Hessian's diagonal, since the other rules never fully compensate for a pruned one
 MAX_PRIOR_TERMS = 6  # per end
 MIN_PRIOR_SALIENCY = 0.02
+
+# Borrowing strength.
+TEMPLATE_RELATIONS, TEMPLATE_FACTS = 100, 1500  # the sample that the templates are fitted to
+MAX_TEMPLATES = 5
+MAX_BORROWER_FACTS = 100
+RARE_FACTS = 10  # fewer facts can neither rule out a template, nor show that a relation's own rules are enough
+NEARLY_PERFECT = 0.9  # the share of its training queries that a relation's own rules answer first

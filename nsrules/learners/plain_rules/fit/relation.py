@@ -90,7 +90,7 @@ def fit_size_path(
         )
 
     validation = _Validation(held_out_parts, fit.rules, terms, hub_limit) if held_out_parts else None
-    return SizePath(_prune_to_nothing(fit, terms, true_targets(parts), validation, options), constants)
+    return SizePath(prune_to_nothing(fit, terms, true_targets(parts), validation, options), constants)
 
 
 def _prune(graph: Graph, relation: int, fit: FamilyFit, terms: Terms, size: int, steps: int) -> None:
@@ -180,7 +180,7 @@ def _sizes(largest: int) -> list[int]:
     return sizes
 
 
-def _prune_to_nothing(
+def prune_to_nothing(
     fit: FamilyFit, terms: Terms, targets: np.ndarray, validation: _Validation | None, options: FitOptions
 ) -> list[Pruned]:
     """Prune and retrain the rules at each size, and record the losses.

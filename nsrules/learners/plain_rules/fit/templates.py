@@ -1,0 +1,152 @@
+"""Letting small relations borrow strength from the others.
+
+A *template* is a rule that mentions only its own relation and wildcards, such as the mirror r(X, Y) ← r(Y, X). The
+templates' weights are fitted once, to a few facts of every relation. A small relation's score is then the mean of its
+own score and theirs, which shrinks it towards what holds in general.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from itertools import compress
+
+import numpy as np
+from scipy.sparse import vstack
+
+from nsrules.evaluation import fixed_sample
+from nsrules.graph import Graph
+from nsrules.graph.paths import Body
+from nsrules.graph.premises import Premise
+from nsrules.graph.queries import Queries
+from nsrules.graph.steps import Feature, facts_of
+from nsrules.learners.plain_rules.baseline import masses_at_answers
+from nsrules.learners.plain_rules.fit import hyperparameters as hp
+from nsrules.learners.plain_rules.fit.all_relations import FitPlan
+from nsrules.learners.plain_rules.fit.candidates import Teacher, default_features
+from nsrules.learners.plain_rules.fit.conversion import rounded, scaled
+from nsrules.learners.plain_rules.fit.examples import BodyMasses, examples_of, training_queries
+from nsrules.learners.plain_rules.fit.family_fit import FamilyFit
+from nsrules.learners.plain_rules.fit.pool import make_pool, masses_of, true_targets
+from nsrules.learners.plain_rules.fit.relation import FitOptions, prune_to_nothing
+from nsrules.learners.plain_rules.fit.size_path import DEFAULT_RULE_PENALTY, SizePath
+from nsrules.learners.plain_rules.predictor import PlainRules
+from nsrules.learners.plain_rules.rules import Family, PriorTerm, RelationRules
+from nsrules.training.training_data import TrainingData
+
+
+def _bodies(graph: Graph, relation: int, length: int, has_wildcards: bool) -> list[Body]:
+    inverse, linked = graph.inverse(relation), graph.stay
+    bodies: list[Body] = [
+        (inverse,),
+        (relation, relation),
+        (relation, inverse),
+        (inverse, relation),
+        (relation, inverse, relation),
+    ]
+    if has_wildcards:
+        for count in (1, 2, 3):
+            wildcards = (linked,) * count
+            bodies += [wildcards, (*wildcards, relation), (relation, *wildcards)]
+    return [body for body in bodies if len(body) <= length]
+
+
+def _for_relation(graph: Graph, templates: RelationRules, relation: int) -> RelationRules:
+    """Rewrite the templates, which are the rules of relation 0, for another relation."""
+    steps = {0: relation, graph.inverse(0): graph.inverse(relation), graph.stay: graph.stay}
+    families = [
+        Family(weight, tuple(rule._replace(body=tuple(steps[step] for step in rule.body)) for rule in rules))
+        for weight, rules in templates.families
+    ]
+    priors = [PriorTerm(end, Feature(steps[step], counts), weight) for end, (step, counts), weight in templates.priors]
+    return RelationRules(tuple(families), tuple(priors), templates.itself)
+
+
+def _fit_templates(
+    data: TrainingData, teacher: Teacher, plan: FitPlan, relations: list[int], length: int
+) -> RelationRules:
+    """Fit the templates of at most `length` steps to equally many facts of each relation, as those of relation 0."""
+    graph = data.graph
+    rng = np.random.default_rng(plan.seed)
+    sampled = fixed_sample(np.array(relations), hp.TEMPLATE_RELATIONS).tolist()
+    parts = []
+    masses = []
+    for relation in sampled:
+        facts = rng.permutation(facts_of(graph, relation))[: hp.TEMPLATE_FACTS // len(sampled)]
+        own = examples_of(teacher, training_queries(data, graph, facts, rng), rng)
+        premises = [Premise(body) for body in _bodies(graph, relation, length, plan.options.has_wildcards)]
+        parts += own
+        masses.append(masses_of(own, premises, teacher.widest).at_cells)
+
+    premises = [Premise(body) for body in _bodies(graph, 0, length, plan.options.has_wildcards)]
+    computed = BodyMasses(vstack(masses, format="csr"), work=np.zeros(len(premises)))
+    pool, terms = make_pool(parts, premises, computed, ([], []), sum(len(part.queries) for part in parts))
+    width = pool.cells.features.shape[1]
+    pool.cells.features[:] = np.concatenate(
+        [part.features(default_features(graph, int(part.queries.relations[0])), width) for part in parts]
+    )
+    terms = terms._replace(features=(default_features(graph, 0), default_features(graph, graph.inverse(0))))
+    pool.cells.targets[:] = true_targets(parts)  # the teacher knows little of a rare relation
+    pool.signs[pool.signs < 0] = 0  # an exception of one relation may be a rule of another
+
+    fit = FamilyFit(pool, np.flatnonzero(pool.signs), rng, exception_families=1)
+    fit.train(2 * hp.STEPS)
+    fit.assign_families()
+    path = SizePath(prune_to_nothing(fit, terms, pool.cells.targets, None, FitOptions(hp.MAX_TEMPLATES)))
+    return path.models[path.best_index(pool.query_count // 2, 2 * DEFAULT_RULE_PENALTY)].rules
+
+
+def _borrowed(
+    graph: Graph, queries: Queries, own: RelationRules, general: RelationRules, hub_limit: int | None
+) -> list[Premise]:
+    """List the `general` rules that a relation lacks. Unless it is rare, they must derive one of its facts."""
+    premises = [premise for premise in general.premises() if premise not in own.premises()]
+    if len(queries) < hp.RARE_FACTS:
+        return premises
+    return list(compress(premises, masses_at_answers(graph, queries, premises, hub_limit).any(axis=0)))
+
+
+def _mean(own: RelationRules, general: RelationRules, borrowed: list[Premise]) -> RelationRules:
+    """Return the mean of a relation's own score, and that of the `general` prior terms and `borrowed` rules."""
+    families = list(own.families)
+    for weight, rules in general.families:
+        if kept := tuple(rule for rule in rules if rule.premise in borrowed):
+            families.append(Family(weight, kept))
+    weights: dict[tuple[str, Feature], float] = defaultdict(float)
+    for end, feature, weight in (*own.priors, *general.priors):
+        weights[end, feature] += weight
+    return RelationRules(
+        families=tuple(Family(rounded(weight / 2), rules) for weight, rules in families),
+        priors=tuple(PriorTerm(*term, rounded(weight / 2)) for term, weight in weights.items()),
+        itself=rounded((own.itself + general.itself) / 2),
+        constants=scaled(own.constants, 1 / 2),
+    )
+
+
+def borrow_strength(
+    data: TrainingData, teacher: Teacher, plan: FitPlan, chosen: Mapping[int, RelationRules], length: int
+) -> dict[int, RelationRules]:
+    """Return new rules for the small relations that their `chosen` rules do not already predict nearly perfectly.
+
+    A template has at most `length` steps.
+    """
+    graph = data.graph
+    model = PlainRules(chosen, teacher.widest)
+    in_need = {}
+    for relation in chosen:
+        facts = facts_of(graph, relation)
+        if len(facts) <= hp.MAX_BORROWER_FACTS:
+            queries = Queries.from_facts(graph, facts).hiding(graph)
+            is_first = model.rank_answers(graph, graph.stated, queries).rank == 1
+            if is_first.mean() < hp.NEARLY_PERFECT or len(facts) < hp.RARE_FACTS:
+                in_need[relation] = queries[: len(facts)]
+    if not in_need or len(chosen) == 1:
+        return {}
+
+    templates = _fit_templates(data, teacher, plan, list(chosen), length)
+    shrunk = {}
+    for relation, queries in in_need.items():
+        own = chosen[relation]
+        general = _for_relation(graph, templates, relation)
+        room = plan.options.max_rules - len(own.members())
+        if borrowed := _borrowed(graph, queries, own, general, teacher.widest)[:room]:
+            shrunk[relation] = _mean(own, general, borrowed)
+    return shrunk
