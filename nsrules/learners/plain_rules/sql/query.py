@@ -2,7 +2,7 @@
 
 The rules are stored as data: a table holds the trie of each relation's bodies. One join per step advances all bodies,
 and masses are summed after every step, so paths are never enumerated. Names appear only in tables of constants.
-`rule_tests` filters the steps that have tests.
+`rule_tests` filters the steps that have tests, and `constants` adds the rules with constants.
 """
 
 from collections.abc import Container, Mapping, Sequence
@@ -12,6 +12,7 @@ from nsrules.graph.premises import Premise, Test
 from nsrules.graph.self_loops import has_self_loops
 from nsrules.learners.plain_rules.rules import RelationRules
 from nsrules.learners.plain_rules.sql import rule_tests
+from nsrules.learners.plain_rules.sql.constants import constant_parts
 from nsrules.learners.plain_rules.sql.literals import Value, spellings_table, values_table
 from nsrules.predictors.base import MIN_SLOPE, Curve
 
@@ -67,7 +68,9 @@ nsr_families AS (
   JOIN nsr_rules r ON r.node = m.node
   GROUP BY m.head, m.relation, m.entity, r.family),
 nsr_evidence AS (
-  SELECT head, relation, tail, SUM(evidence) AS evidence FROM nsr_families GROUP BY head, relation, tail),
+  SELECT head, relation, tail, SUM(evidence) AS evidence
+  FROM (SELECT * FROM nsr_families{constants}) terms
+  GROUP BY head, relation, tail),
 nsr_prior AS (
   SELECT p.relation, p.of_x, d.entity, SUM(p.weight * CASE WHEN p.counts = 1 THEN LN(1 + d.degree) ELSE 1 END) AS prior
   FROM nsr_priors p JOIN nsr_degrees d ON d.step = p.step
@@ -164,18 +167,21 @@ def model_query(
     without_excluded = f" WHERE relation NOT IN ({', '.join(map(str, excluded))})" if excluded else ""
     trie = _BodyTrie(len(relations))
     parts = _model_tables(sections, curves, data, trie)
+    constants = constant_parts(sections, first_node=len(trie.nodes))
+    guarded = trie.guarded + constants.guarded
+    parts += constants.tables
     parts.append(_negatives_table(data, sections))
     parts.append(
         _GRAPH.format(
             relations=len(relations), linked=2 * len(relations), root=_ROOT, without_excluded=without_excluded
         )
     )
-    parts += rule_tests.tables(trie.guarded, data.attributes)
+    parts += rule_tests.tables(guarded, data.attributes, constants.entities)
     max_length = max((premise.last for rules in sections.values() for premise in rules.premises()), default=1)
     for depth in range(max_length):
         cut = f"\n    WHERE m.arriving <= {hub_limit} AND e.leaving <= {hub_limit}" if hub_limit and depth else ""
         moves = rule_tests.passing(_MOVES.format(before=depth, cut=cut), trie.guarded, depth)
         parts.append(_STEP.format(after=depth + 1, moves=moves))
     masses = " UNION ALL ".join(f"SELECT * FROM nsr_mass_{depth + 1}" for depth in range(max_length))
-    parts.append(_SCORES.format(masses=masses, least_slope=MIN_SLOPE))
-    return _HEADING + rule_tests.heading(trie.guarded) + "\nWITH\n" + ",\n".join(parts)
+    parts.append(_SCORES.format(masses=masses, constants=constants.evidence, least_slope=MIN_SLOPE))
+    return _HEADING + rule_tests.heading(guarded) + "\nWITH\n" + ",\n".join(parts)

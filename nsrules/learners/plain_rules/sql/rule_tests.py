@@ -4,8 +4,11 @@ Everything that a test can inspect is a *cell* of one table: an attribute value,
 a column, a number and a text. Each test becomes a *check*, which requires a cell of a given column with a given text
 and a number within bounds. A comparison instead requires that the cells of two entities have the same text, and that
 the difference of their numbers is within bounds. A move along an edge is kept if it passes all checks of its node.
+
+For a fact of an entity's neighbours, the cell's number is how many of them have it. No cell occurs twice.
 """
 
+import math
 import sys
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -28,7 +31,7 @@ _NO_COLUMN = -1
 
 # The engines have no common function that counts days, so the Gregorian formula is written out. Years start in March.
 _VALUE_CELLS = f"""
-  UNION ALL SELECT entity, id,
+  UNION ALL SELECT DISTINCT entity, id,
     CASE kind WHEN 'number' THEN CAST(value AS DOUBLE) WHEN 'category' THEN 0E0
       WHEN 'calendar' THEN (12 * y + m) * {DAYS_PER_CALENDAR_MONTH} + d
       ELSE 365 * march_y + FLOOR(march_y / 4E0) - FLOOR(march_y / 1E2) + FLOOR(march_y / 4E2)
@@ -43,16 +46,17 @@ _VALUE_CELLS = f"""
 _CELLS = """\
 nsr_entities AS (
   SELECT head AS entity FROM nsr_facts UNION SELECT tail FROM nsr_facts
-  UNION SELECT label FROM nsr_checks k JOIN nsr_columns c ON c.id = k.col AND c.kind = 'name'{valued}),
+  UNION SELECT label FROM nsr_checks k JOIN nsr_columns c ON c.id = k.col AND c.kind = 'name'{more_entities}),
 nsr_cells AS (
   SELECT e.entity, c.id AS col, 0E0 AS amount, e.entity AS label
   FROM nsr_entities e JOIN nsr_columns c ON c.kind = 'name'
   UNION ALL SELECT DISTINCT s.source, c.id, 0E0, CASE c.kind WHEN 'target' THEN s.target ELSE '' END
   FROM nsr_steps s JOIN nsr_columns c ON c.step = s.step AND c.first_step < 0
-  UNION ALL SELECT DISTINCT t.source, c.id, 0E0, s.target
-  FROM nsr_columns c JOIN nsr_checks k ON k.col = c.id
+  UNION ALL SELECT t.source, c.id, CAST(COUNT(*) AS DOUBLE), s.target
+  FROM nsr_columns c JOIN (SELECT DISTINCT col, label FROM nsr_checks) k ON k.col = c.id
   JOIN nsr_steps s ON s.step = c.step AND s.target = k.label
-  JOIN nsr_steps t ON t.step = c.first_step AND t.target = s.source{values})"""
+  JOIN nsr_steps t ON t.step = c.first_step AND t.target = s.source
+  GROUP BY t.source, c.id, s.target{values})"""
 
 # An empty body moves from the head to its entity constant if it has one, and otherwise to every entity.
 _MOVES_WITHOUT_EDGES = """
@@ -80,7 +84,7 @@ SELECT v.head, v.relation, v.node, v.target, MAX(v.mass) AS mass, MAX(v.arriving
 
 
 class Guarded(NamedTuple):
-    """A node of the trie whose step has tests."""
+    """A node of the trie whose step has tests, or the test of some rules with constants."""
 
     node: int
     depth: int  # the index of the variable at which the step starts
@@ -106,9 +110,10 @@ def _check_of(test: Test) -> _CellCheck:
     if isinstance(test, IsEntity):
         return _CellCheck(_CellColumn("name"), label=test.entity)
     if isinstance(test, HasFact):
-        kind = "fact" if test.entity is None else "target"
-        first_step = -1 if test.through is None else test.through
-        return _CellCheck(_CellColumn(kind, step=test.step, first_step=first_step), label=test.entity or "")
+        column = _CellColumn("fact" if test.entity is None else "target", step=test.step)
+        if test.through is None:
+            return _CellCheck(column, label=test.entity or "")
+        return _CellCheck(column._replace(first_step=test.through), None, test.entity or "", (test.at_least, math.inf))
     if isinstance(test, Comparison):
         kind = "calendar" if test.unit in MONTHS_IN else test.kind
         return _CellCheck(
@@ -158,8 +163,8 @@ def _bodiless_row(guarded: Guarded) -> Sequence[Value]:
     return guarded.node, len(constants), "".join(constants)
 
 
-def tables(guarded: Sequence[Guarded], attributes: Attributes) -> list[str]:
-    """Write the common table expressions that `passing` reads."""
+def tables(guarded: Sequence[Guarded], attributes: Attributes, more_entities: str) -> list[str]:
+    """Write the common table expressions that `passing` reads. `more_entities` is "", or a UNION that adds some."""
     if not guarded:
         return []
     parts = _check_tables(guarded)
@@ -167,9 +172,10 @@ def tables(guarded: Sequence[Guarded], attributes: Attributes) -> list[str]:
         parts.append(values_table("nsr_bodiless", "node, has_constant, target", bodiless))
     tested = _tested_attributes(guarded)
     if not tested:
-        return [*parts, _CELLS.format(valued="", values="")]
+        return [*parts, _CELLS.format(more_entities=more_entities, values="")]
     parts += sql_attributes.tables(attributes, tested)
-    return [*parts, _CELLS.format(valued="\n  UNION SELECT entity FROM nsr_attributes", values=_VALUE_CELLS)]
+    more_entities += "\n  UNION SELECT entity FROM nsr_attributes"
+    return [*parts, _CELLS.format(more_entities=more_entities, values=_VALUE_CELLS)]
 
 
 def passing(moves: str, guarded: Sequence[Guarded], depth: int) -> str:
