@@ -1,6 +1,7 @@
 """The model of plain rules as a PyTorch module: fixed bodies, grouped in families that each share one logarithm."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -11,6 +12,17 @@ from nsrules.graph import Graph
 from nsrules.graph.paths import Body
 from nsrules.graph.queries import NONE, Queries
 from nsrules.graph.steps import Feature, reverse
+
+
+class Constant(NamedTuple):
+    """A rule with constants, by ids: if one end has a `step` to the entity `target`, the other end is `answer`."""
+
+    variable: int  # the tested end: 0 for X, and 1 for Y
+    step: int
+    target: int
+    answer: int
+    through: int | None = None  # if given, the test is of the neighbours that this step leads to
+    at_least: int = 1  # neighbours
 
 
 class _VisibleGraph:
@@ -63,30 +75,64 @@ class _VisibleGraph:
         degrees = self.sum_by_entity(sources, visible)
         return degrees.log1p() if feature.counts else degrees.clamp_max(1)
 
+    def _only(self, entity: int) -> Tensor:
+        """Return [B, N] ones at one entity."""
+        if not 0 <= entity < len(self.graph.entities):
+            raise InputError(f"An entity of this graph is from 0 to {len(self.graph.entities) - 1}, not {entity}.")
+        return torch.zeros_like(self.start).index_fill(1, self.index(np.array([entity])), 1)
+
+    def _steps_into(self, step: int, marked: Tensor) -> Tensor:
+        """Return [B, N] how many of each entity's edges of a step lead to a `marked` [B, N] entity."""
+        sources, targets, visible = self.edges(step)
+        return self.sum_by_entity(sources, visible * marked[:, targets])
+
+    def fires(self, rule: Constant, asks_x: Tensor) -> Tensor:
+        """Return [B, N] whether a rule with constants fires for each query's source and each candidate."""
+        counts = self._steps_into(rule.step, self._only(rule.target))
+        if rule.through is not None:
+            counts = self._steps_into(rule.through, counts)
+        tested = (counts >= rule.at_least).to(counts.dtype)
+        named = self._only(rule.answer)
+        tests_the_source = (asks_x == rule.variable)[:, None]
+        of_sources = torch.where(tests_the_source, tested, named)
+        of_candidates = torch.where(tests_the_source, named, tested)
+        return (self.start * of_sources).sum(1, keepdim=True) * of_candidates
+
 
 class Families(nn.Module):
     """score(x, y) = Σ_g w_g · log(1 + Σ_b c[b, g] · m_b(x, y)) + prior_X(x) + prior_Y(y) + itself · [x = y].
 
     The module models one relation, and its M `bodies` lead from X to Y. `membership` [M, G] gives each body's families.
     Both priors are linear in the same P `features`. No path passes through a segment of more than `widest` edges.
+    Each of the `constants` adds its `constant_weight` where it fires. Without any, the module lacks that parameter.
     """
 
     membership: Tensor
 
     def __init__(
-        self, bodies: Sequence[Body], membership: np.ndarray, features: Sequence[Feature], widest: int | None = None
+        self,
+        bodies: Sequence[Body],
+        membership: np.ndarray,
+        features: Sequence[Feature],
+        widest: int | None = None,
+        constants: Sequence[Constant] = (),
     ) -> None:
         super().__init__()
         if not bodies or not features or np.ndim(membership) != 2 or len(membership) != len(bodies):
             raise InputError("Families needs at least one body and one feature, and a row of membership for each body.")
+        if any(rule.variable not in (0, 1) for rule in constants):
+            raise InputError("The variable of a rule with constants is 0 for X, or 1 for Y.")
         self.bodies = list(bodies)
         self.features = list(features)
         self.widest = widest
+        self.constants = list(constants)
         self.register_buffer("membership", torch.tensor(membership, dtype=torch.bool))
         self.log_gain = nn.Parameter(torch.zeros(self.membership.shape))  # log c
         self.weight = nn.Parameter(torch.ones(self.membership.shape[1]))  # w
         self.prior = nn.Parameter(torch.zeros(2, len(features)))  # for Y, and for X
         self.itself = nn.Parameter(torch.zeros(()))
+        if self.constants:
+            self.constant_weight = nn.Parameter(torch.zeros(len(self.constants)))
 
     def forward(self, graph: Graph, queries: Queries) -> Tensor:
         """Return the scores [B, N]. A query relation of R or more asks for X, and any other for Y."""
@@ -99,6 +145,9 @@ class Families(nn.Module):
         backwards = torch.stack([view.mass(reverse(graph, body), self.widest) for body in self.bodies], dim=-1)
         masses = torch.where(ends[:, None, None] == 1, backwards, forwards)
         evidence = torch.log1p(masses @ (self.log_gain.exp() * self.membership)) @ self.weight
+        if self.constants:
+            fires = torch.stack([view.fires(rule, ends) for rule in self.constants], dim=-1)  # [B, N, C]
+            evidence = evidence + fires @ self.constant_weight
 
         features = torch.stack([view.feature(feature) for feature in self.features], dim=-1)  # [B, N, P]
         of_candidates = (features * self.prior[ends, None]).sum(-1)

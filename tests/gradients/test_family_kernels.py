@@ -6,17 +6,18 @@ import pytest
 pytest.importorskip("numba", reason="the CPU kernels need numba")
 pytest.importorskip("scipy")
 
-from family_cases import BODIES, CASES, EXACT, FAMILIES, FEATURES, case_of
-from helpers import dense, parameters_of
+from family_cases import BODIES, CASES, CONSTANTS, EXACT, FAMILIES, FEATURES, OF_NEIGHBOURS, case_of
+from helpers import dense, parameters_of, reference_queries
 from scipy.sparse import csr_array
 
-from nsrules.graph.premises import Premise
+from nsrules import Queries
+from nsrules.graph.premises import HasFact, Premise
 from nsrules.graph.steps import end_features, reverse, step_degrees
 from nsrules.kernels.bodies import family_fit
 from nsrules.kernels.bodies.masses import Targets, masses_at
 from nsrules.kernels.runtime.lanes import LANES
 from nsrules.learners.plain_rules.predictor import PlainRules
-from nsrules.learners.plain_rules.rules import Family, PriorTerm, RelationRules, Rule
+from nsrules.learners.plain_rules.rules import ConstantRule, Family, PriorTerm, RelationRules, Rule
 
 
 def cells_of(case, dtype):
@@ -162,9 +163,14 @@ def test_a_rules_removal_is_the_drop_in_the_score_without_it():
         np.testing.assert_allclose(removals[:, rule], (done.logs - done_without.logs) @ weights.families, atol=1e-4)
 
 
+@pytest.mark.parametrize("hides", [True, False])
 @pytest.mark.parametrize("seed, widest", CASES)
-def test_the_saved_rules_score_as_the_twins_do(seed, widest):
-    case = case_of(seed, widest, overlapping=False)
+def test_the_saved_rules_score_as_the_twins_do(seed, widest, hides):
+    # The saved rules' tests of neighbours ignore hiding, so they are compared only with nothing hidden.
+    case = case_of(seed, widest, overlapping=False, constants=CONSTANTS + OF_NEIGHBOURS * (not hides))
+    if not hides:
+        queries = Queries.ask(case.queries.sources, case.queries.relations, case.queries.answers)
+        case = case._replace(queries=queries, twin_queries=reference_queries(case.graph, queries))
     parameters = parameters_of(case.module)
     gains = np.exp(parameters["log_gain"])
     families = []
@@ -174,7 +180,11 @@ def test_the_saved_rules_score_as_the_twins_do(seed, widest):
     priors = []
     for end, row in zip("YX", parameters["prior"], strict=True):
         priors += [PriorTerm(end, feature, weight) for feature, weight in zip(FEATURES, row, strict=True)]
-    rules = RelationRules(tuple(families), tuple(priors), float(parameters["itself"]))
+    constants = []
+    for rule, weight in zip(case.module.constants, parameters["constant_weight"], strict=True):
+        test = HasFact(rule.variable, rule.step, case.graph.entities[rule.target], rule.through, rule.at_least)
+        constants.append(ConstantRule(test, case.graph.entities[rule.answer], weight, held_out_weight=0.0))
+    rules = RelationRules(tuple(families), tuple(priors), float(parameters["itself"]), tuple(constants))
 
     scores = dense(PlainRules({0: rules, 1: rules}, widest).score(case.graph, case.queries))
     np.testing.assert_allclose(scores, case.twin.scores(parameters, case.twin_queries), **EXACT)
