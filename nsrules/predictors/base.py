@@ -25,7 +25,7 @@ from nsrules.predictors.tails import TailRequest, Tails, best_by_scores
 from nsrules.rules.anyburl_file import rule_lines
 from nsrules.rules.clauses import Clause
 from nsrules.rules.exports import FORMATS, HOW_RULES_COMBINE, export_rules
-from nsrules.rules.listing import HornRules, count_rules, sort_key, with_counts
+from nsrules.rules.listing import HornRules, count_rules, with_counts
 from nsrules.util.display import Result, counted
 from nsrules.util.progress import Progress, log
 
@@ -195,25 +195,20 @@ class Predictor(Scorer):
         `nsrules.rules.clauses.chain_clause` makes a clause from a path of relations.
         """
 
-    def counted_rules(self, origin: Origin, relation: int, limit: int | None) -> HornRules:
-        """Return the `limit` strongest rules of `relation`, or all for None, counted on the model's graph."""
-        clauses = self.weighted_clauses(origin, relation)
-        return count_rules(origin.data.graph, relation, clauses, limit=limit).strongest(limit)
+    def counted_rules(self, origin: Origin, relation: int, limit: int | None, sort: str = "share") -> HornRules:
+        """Return the `limit` best rules of `relation`, or all for None, counted on the model's graph.
 
-    def sorted_rules(self, origin: Origin, relation: int, limit: int | None, sort: str) -> HornRules:
-        """Return the `limit` best rules by "confidence", by "support", or by "share" as in `counted_rules`."""
-        if sort == "share":
-            return self.counted_rules(origin, relation, limit)
-        rules = self.counted_rules(origin, relation, None)
-        return HornRules(sorted(rules, key=lambda rule: (rule.exception, sort_key(rule, sort)))[:limit])
+        `sort` is "share" for the rules that matter most to the model, "confidence" or "support".
+        """
+        return count_rules(origin.data.graph, relation, self.weighted_clauses(origin, relation), limit=limit, sort=sort)
 
     def list_rules(
         self, origin: Origin, relations: np.ndarray, limit: int | None, sort: str = "share"
     ) -> Iterator[HornRules]:
-        """Yield `sorted_rules` for each of the `relations`, and report progress."""
+        """Yield `counted_rules` for each of the `relations`, and report progress."""
         progress = Progress("Listing the rules of relations", len(relations))
         for relation in relations.tolist():
-            yield self.sorted_rules(origin, relation, limit, sort)
+            yield self.counted_rules(origin, relation, limit, sort)
             progress.advance()
 
     def legend(self) -> str:
@@ -227,13 +222,13 @@ class Predictor(Scorer):
     def anyburl_lines(self, origin: Origin, relations: np.ndarray, limit: int | None) -> Iterator[str]:
         """Write at most `limit` rules for each of the `relations` as the lines of an AnyBURL rule file."""
         rules = self._all_rules(origin, relations, limit)
-        untested = [rule for rule in rules if not rule.tests]
-        named = [rule for rule in untested if not rule.exception and origin.data.graph.stay not in rule.clause.body]
+        untested = [(rule.clause, rule.exception) for rule in rules if rule.clause]
+        named = [clause for clause, exception in untested if not (exception or origin.data.graph.stay in clause.body)]
         others = counted(len(untested) - len(named), "exception or linked rule", "exceptions and linked rules")
         if len(untested) < len(rules):
             others += f", and {counted(len(rules) - len(untested), 'rule')} with tests,"
         log.warning("AnyBURL's format holds counts alone: the learned weights, any prior and %s are left out", others)
-        counted_clauses = with_counts(origin.data.graph, [rule.clause for rule in named])
+        counted_clauses = with_counts(origin.data.graph, named)
         return rule_lines(counted_clauses, origin.data.entities, origin.data.relations)
 
     def export(self, origin: Origin, language: str, relations: np.ndarray, limit: int | None) -> str:

@@ -8,6 +8,7 @@ import numpy as np
 from nsrules.graph import Graph
 from nsrules.graph.names import Names
 from nsrules.graph.paths import Body
+from nsrules.graph.premises import HasFact, IsEntity, Premise
 from nsrules.graph.queries import NONE, Queries
 from nsrules.kernels.clauses import BODY, CONSTANT, END, HEAD, LENGTH, SELF, Counts, count_clauses, find_path
 
@@ -138,6 +139,18 @@ def chain_clause(relation: int, body: Body) -> Clause:
     return Clause(relation, body, NONE if body else SELF)
 
 
+def premise_clause(graph: Graph, relation: int, premise: Premise) -> Clause | None:
+    """Return a plain rule as a clause, if it has no tests or concludes a constant from a fact with a constant."""
+    match premise:
+        case body, ():
+            return Clause(relation, body)
+        case (), (HasFact() as test, IsEntity() as answer) | (IsEntity() as answer, HasFact() as test):
+            constant, end = graph.entities.encode([answer.entity, test.entity or ""]).tolist()
+            if NONE not in (constant, end) and test.at_least == 1 and test.variable != answer.variable:
+                return Clause(graph.inverse(relation) if test.variable else relation, test.steps, constant, end)
+    return None
+
+
 def to_rows(clauses: Sequence[Clause], width: int = 0) -> np.ndarray:
     """Encode M clauses as rows [M, 4 + L] for the kernels. L is the longest body's length, and at least `width`."""
     longest = max((len(clause.body) for clause in clauses), default=0)
@@ -152,7 +165,7 @@ def to_rows(clauses: Sequence[Clause], width: int = 0) -> np.ndarray:
 def count(graph: Graph, rows: np.ndarray, identity: bool = True, budget: int = 2**60, pca: bool = False) -> Counts:
     """Count the clauses exactly, or on a sample for a clause that would visit more than `budget` edges.
 
-    `identity` asks for object identity, and `pca` for the counts that `pca_judged` needs.
+    `identity` asks for object identity, and `pca` for the counts of known subjects and objects.
     """
     return count_clauses(graph, rows, identity, budget, pca)
 

@@ -54,10 +54,9 @@ class HornRule(Result):
     sampled: bool  # the counts are estimates
     identity: bool  # the counts are under object identity
     example: Example | None
-    clause: Clause = field(repr=False)
+    clause: Clause | None = field(repr=False)  # None if the rule has tests that a clause cannot express
     shown: ShownRule = field(repr=False)
-    # A plain rule's tests, as in rules.json. If there are any, `clause` holds only the rule's path.
-    tests: list[dict] = field(default_factory=list, kw_only=True)
+    tests: list[dict] = field(default_factory=list, kw_only=True)  # of a plain rule, as in rules.json
 
     def rows(self) -> list[dict[str, Any]]:
         relation_label, _, _ = self.shown.heading.rpartition(" (")  # see `heading_of`
@@ -98,19 +97,6 @@ class HornRules(Results[HornRule]):
 
     def __str__(self) -> str:
         return self.text()
-
-    def strongest(self, limit: int | None) -> "HornRules":
-        """Sort the rules by weight × support × confidence, and put the exceptions after them.
-
-        The exceptions get a third of any `limit`, and any part of it that the other rules leave unused.
-        """
-        rules = [rule for rule in self if not rule.exception]
-        rules.sort(key=lambda rule: -_strength(rule.weight, rule))
-        exceptions = [rule for rule in self if rule.exception]
-        if limit:
-            exceptions = exceptions[: max(limit // 3, limit - len(rules))]
-            rules = rules[: limit - len(exceptions)]
-        return HornRules(rules + exceptions)
 
 
 def rule_table(header: list[str], rows: list[list[str]], ids: bool) -> str:
@@ -159,16 +145,16 @@ class SupportCounts(NamedTuple):
         return self.support / max(self.typed_predictions, 1)
 
 
-def sort_key(rule: SupportCounts | HornRule, sort: str) -> tuple[float, float]:
+def sort_key(rule: SupportCounts, sort: str) -> tuple[float, float]:
     """Return the key that puts the best rule first, by "confidence" or by "support". The other one breaks ties."""
     if sort == "confidence":
         return -rule.typed_confidence, -rule.support
     return -rule.support, -rule.typed_confidence
 
 
-def _count(graph: Graph, rules: Sequence[Clause], identity: bool) -> list[Counts]:
-    """Return each clause's counts, as plain numbers."""
-    all_counts = clauses.count(graph, clauses.to_rows(rules), identity, _EDGES_PER_COUNT)
+def _count(graph: Graph, rules: Sequence[Clause], identity: bool, typed: bool) -> list[Counts]:
+    """Return each clause's counts, as plain numbers. Counting the `typed` predictions too takes longer."""
+    all_counts = clauses.count(graph, clauses.to_rows(rules), identity, _EDGES_PER_COUNT, pca=typed)
     return [Counts(*numbers) for numbers in np.transpose(all_counts).tolist()]
 
 
@@ -176,34 +162,51 @@ def _scaled_up(counts: Counts, fact_count: int) -> SupportCounts:
     scale = float(counts.starts / counts.tried) if counts.sampled else 1.0
     support = min(round(int(counts.correct) * scale), fact_count)
     predictions = round(int(counts.predictions) * scale)
-    return SupportCounts(support, predictions, predictions, bool(counts.sampled), example_path=[])
+    typed_predictions = round(int(counts.with_known_ends) * scale)
+    return SupportCounts(support, predictions, typed_predictions, bool(counts.sampled), example_path=[])
 
 
 def with_counts(graph: Graph, rules: Sequence[Clause]) -> Iterator[tuple[Clause, int, int]]:
     """Yield each clause with its predictions and its support under object identity."""
-    for clause, counts in zip(rules, _count(graph, rules, identity=True), strict=True):
+    for clause, counts in zip(rules, _count(graph, rules, identity=True, typed=False), strict=True):
         tally = _scaled_up(counts, len(facts_of(graph, clause.head % len(graph.relations))))
         yield clause, tally.predictions, tally.support
 
 
-def _strength(weight: float, counted_rule: SupportCounts | HornRule) -> float:
-    return weight * counted_rule.support * counted_rule.confidence
+def _best_first(weights: Sequence[float], tallies: Sequence[SupportCounts], limit: int | None, sort: str) -> list[int]:
+    """Return the indices of at most `limit` rules, with the exceptions last.
+
+    The order "share" is by weight × support × confidence. In it, the exceptions keep their given order, and get a third
+    of any `limit` and any part of it that the other rules leave unused.
+    """
+    if sort != "share":
+        return sorted(range(len(weights)), key=lambda i: (weights[i] < 0, sort_key(tallies[i], sort)))[:limit]
+    in_favour = [i for i, weight in enumerate(weights) if weight >= 0]
+    in_favour.sort(key=lambda i: -weights[i] * tallies[i].support * tallies[i].confidence)
+    exceptions = [i for i, weight in enumerate(weights) if weight < 0]
+    if limit:
+        exceptions = exceptions[: max(limit // 3, limit - len(in_favour))]
+        in_favour = in_favour[: limit - len(exceptions)]
+    return in_favour + exceptions
 
 
 def count_rules(
-    graph: Graph, relation: int, rules: Sequence[tuple[Clause, float]], identity: bool = True, limit: int | None = None
+    graph: Graph,
+    relation: int,
+    rules: Sequence[tuple[Clause, float]],
+    identity: bool = True,
+    limit: int | None = None,
+    sort: str = "share",
 ) -> HornRules:
-    """Count each (clause, weight) that concludes `relation`, with or without object `identity`, and describe it.
+    """Count each (clause, weight) that concludes `relation`, with or without object `identity`.
 
-    Describing costs more than counting. So with a `limit`, the rules that `strongest(limit)` would drop may be missing.
+    Only the `limit` best by one of the `SORTS` are described and returned, since describing costs more than counting.
     """
     fact_count = len(facts_of(graph, relation))
-    counts = _count(graph, [clause for clause, _ in rules], identity)
-    in_favour = [i for i, (_, weight) in enumerate(rules) if weight >= 0]
-    in_favour.sort(key=lambda i: -_strength(rules[i][1], _scaled_up(counts[i], fact_count)))
-    dropped = set(in_favour[limit:]) if limit else set()
-    kept = (i for i in range(len(rules)) if i not in dropped)
-    return HornRules(_horn_rule(graph, *rules[i], counts[i], fact_count, identity) for i in kept)
+    counts = _count(graph, [clause for clause, _ in rules], identity, typed=True)
+    tallies = [_scaled_up(own, fact_count) for own in counts]
+    best = _best_first([weight for _, weight in rules], tallies, limit, sort)
+    return HornRules(_horn_rule(graph, *rules[i], counts[i], fact_count, identity) for i in best)
 
 
 def _horn_rule(

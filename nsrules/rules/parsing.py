@@ -21,8 +21,8 @@ ARROWS = f"{ARROW}|<-|<=|:-|{EXCEPTION_ARROW}"
 _HEAD_END = re.compile(rf"(?<=\))\s*({ARROWS}|$)\s*")
 _CONJUNCTION = re.compile(r"\s*(?:∧|&&?|,|\sand\s)\s*")
 _CLEAR_CONJUNCTION = re.compile(r"\s*(?:∧|&&?|\sand\s)\s*|(?<=\)),\s*")
-# What may precede a rule: its id, a number, the mark of an exception, or any cell of a table.
-_COLUMN = re.compile(r"(?:[0-9a-f]{10}|[-+~<]?[\d.,]+(?:e[-+]?\d+)?%?|exception:)\s+|[^(]+?(?:\s{2,}|\t)")
+# What may precede a rule: its id, a number or a dash, the mark of an exception, or any cell of a table.
+_COLUMN = re.compile(r"(?:[0-9a-f]{10}|[-+~<]?[\d.,]+(?:e[-+]?\d+)?%?|–|exception:)\s+|[^(]+?(?:\s{2,}|\t)")
 _CACHED_PARTS = 2**16  # a file repeats the same atoms
 
 

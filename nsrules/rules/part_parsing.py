@@ -24,6 +24,7 @@ ITSELF = "me_myself_i"  # AnyBURL's constant for "the other argument of this ato
 
 _VARIABLE = re.compile(r"[A-Z_]")
 _NUMBERED_VARIABLE = re.compile(r"Z\d+")  # as `premise_text` names the neighbours of several tests
+_COUNT = re.compile(r"count\(\s*([A-Z]|Z\d+)\s*\)")
 _LABEL_AND_NAME = re.compile(r".*? \[(.+)\]")
 _PUNCTUATION = re.compile(r"[()∧&]")
 _SIGNS = {"≥": "≥", ">=": "≥", "≤": "≤", "<=": "≤", ">": ">", "<": "<", "==": "=", "=": "="}
@@ -78,7 +79,14 @@ class Difference(NamedTuple):
     unit: str
 
 
-Part = ParsedAtom | Threshold | Difference
+class NeighbourCount(NamedTuple):
+    """The minimum number of neighbours that pass a test, as in `hasAtom(X, Z) ∧ type(Z, Bromine) ∧ count(Z) ≥ 4`."""
+
+    term: ParsedTerm
+    at_least: int
+
+
+Part = ParsedAtom | Threshold | Difference | NeighbourCount
 
 
 class MisreadError(InputError):
@@ -187,6 +195,13 @@ def _time_span(text: str) -> tuple[float, str]:
     return _number(amount.strip()), unit
 
 
+def _neighbour_count(variable: str, sign: str, bound: str) -> NeighbourCount:
+    at_least = _number(bound)
+    if sign != "≥" or at_least < 1 or not at_least.is_integer():
+        raise InputError(f"expected count({variable}) ≥ a whole number above 0, got {sign} {bound}")
+    return NeighbourCount(ParsedTerm(variable, is_variable=True), int(at_least))
+
+
 class PartReader:
     """Reads the parts of rules about one graph."""
 
@@ -239,7 +254,10 @@ class PartReader:
     def _kind(self, value: AttributeOf) -> Kind:
         return self._graph.attributes[value.attribute].kind
 
-    def _test(self, left: str, sign: str, right: str) -> Threshold | Difference:
+    def _test(self, left: str, sign: str, right: str) -> Part:
+        count = _COUNT.fullmatch(left)
+        if count and (count[1].startswith("Z") or not self._attributes.meanings("count")):  # Z is never on a path
+            return _neighbour_count(count[1], sign, right)
         readings: list[Callable[[], Threshold | Difference]] = []
         difference, its_sign = left, sign
         if left.startswith("|") and left.endswith("|") and sign == "≤":

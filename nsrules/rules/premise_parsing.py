@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import permutations
 from typing import NamedTuple
@@ -11,7 +12,16 @@ from nsrules.errors import InputError
 from nsrules.graph import Graph
 from nsrules.graph.premises import Comparison, HasFact, IsEntity, Premise, Test, ValueTest, in_order
 from nsrules.rules.parsing import ParsedRule, RuleParser, other_term, step_of
-from nsrules.rules.part_parsing import ANYTHING, Difference, ParsedAtom, ParsedTerm, Part, Threshold, first_reading
+from nsrules.rules.part_parsing import (
+    ANYTHING,
+    Difference,
+    NeighbourCount,
+    ParsedAtom,
+    ParsedTerm,
+    Part,
+    Threshold,
+    first_reading,
+)
 from nsrules.settings import MAX_BODY_LENGTH
 
 LINE_UNDER_A_RULE = re.compile(r"\n\s*(?:e\.g\.|holds for) .*")
@@ -39,6 +49,8 @@ def parse_premise(graph: Graph, line: str) -> WrittenRule:
 def _terms(part: Part) -> list[ParsedTerm]:
     if isinstance(part, ParsedAtom):
         return [part.head, part.tail]
+    if isinstance(part, NeighbourCount):
+        return []  # it only qualifies the two atoms that use its variable
     return [part.value.term] if isinstance(part, Threshold) else [part.value.term, part.other.term]
 
 
@@ -86,12 +98,16 @@ def _premise_along(graph: Graph, path: _AtomPath, parts: list[Part], uses: Count
     tests: list[Test] = [
         IsEntity(variable, term.name) for variable, term in enumerate(path.terms) if not term.is_variable
     ]
-    tests += [_test_of_values(part, path, untested) for part in parts if not isinstance(part, ParsedAtom)]
+    tests += [_test_of_values(part, path, untested) for part in parts if isinstance(part, Threshold | Difference)]
+    minimums = dict(sorted(part for part in parts if isinstance(part, NeighbourCount)))  # the highest for each variable
     off_the_path = [part for part in parts if isinstance(part, ParsedAtom) and part not in path.links]
     for first, second in permutations(off_the_path.copy(), 2):
         if test := _test_through_a_neighbour(graph, first, second, path, uses):
-            tests.append(test)
+            neighbour = other_term(first, path.terms[test.variable])
+            tests.append(replace(test, at_least=minimums.pop(neighbour, 1)))
             off_the_path = [link for link in off_the_path if link not in (first, second)]
+    if minimums:
+        raise InputError("count(Z) goes with a test of neighbours, as in hasAtom(X, Z) ∧ type(Z, Bromine)")
     tests += [_test_of_facts(graph, link, path, uses) for link in off_the_path]
     if len(untested.body) > MAX_BODY_LENGTH or not (untested.body or tests):
         raise InputError(f"a rule has 1 to {MAX_BODY_LENGTH} steps, or a test")

@@ -25,6 +25,7 @@ from nsrules.util.progress import Progress, log
 _HEADING = re.compile(r".* \([\d,]+ facts?\)(?:, approximately)?(?:, cut at hubs of more than (\d{1,18}) facts)?")
 _NOT_A_RULE = re.compile(rf"{_HEADING.pattern}|[\w ]+  rule|e\.g\. .*|(?:\w{{10}} +)?[-+][\d.e+-]+  (?:if|×) .*")
 _TABLE_ROW = re.compile(r"[-+~<]?[\d.,]+%? {2,}")
+_SHARE_AND_SUPPORT = re.compile(r"%\s+~?[\d,]+\s+<?[\d.]+%")  # only a plain rule has a percentage before its support
 # In such a listing, a rule is a line with a confidence, with an arrow after an atom, or that ends in an atom.
 _RULE = re.compile(rf"\d%  |\)\s*(?:{ARROWS})|(?:\([A-Z],.+|\(.+, ?[A-Z])\)$")
 
@@ -82,7 +83,7 @@ def _parse_lines(path: Path, parser: RuleParser) -> list[RuleLine]:
             elif not is_listing or (_RULE.search(line) and not _NOT_A_RULE.fullmatch(line)):
                 text, counts = _split_off_counts(line)
                 rule = parser.parse(text)
-                has_a_share = rule.columns.count("%") == 2  # a plain rule has a share as well as a confidence
+                has_a_share = bool(_SHARE_AND_SUPPORT.search(rule.columns))
                 parsed.append(RuleLine(number, rule, is_plain=has_a_share, counts=counts, widest=widest))
     return parsed
 

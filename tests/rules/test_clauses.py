@@ -63,6 +63,7 @@ def test_counts_equal_brute_force(facts, clause, identity):
     heads, tails = ({fact[side] for fact in facts if fact[1] == clause.head % 2} for side in (0, 2))
     known = sum(h in heads if len(heads) >= len(tails) else t in tails for h, _, t in expected)
     assert clauses.pca_judged(graph, rows, counts)[0] == known
+    assert counts.with_known_ends[0] == sum(h in heads and t in tails for h, _, t in expected)
 
 
 @settings(max_examples=100)

@@ -1,11 +1,14 @@
 import itertools
 import re
+from dataclasses import replace
 
+import numpy as np
 import pytest
 from helpers import graph_of
 from hypothesis import given
 from hypothesis import strategies as st
 
+import nsrules
 from nsrules.rules import listing
 from nsrules.rules.clauses import Clause
 
@@ -27,6 +30,21 @@ def test_counts_equal_brute_force_on_the_printed_clause(facts, body):
     support = sum((x, 0, y) in facts for x, y in pairs)
     assert (rule.predictions, rule.support, rule.sampled) == (len(pairs), support, False)
     assert rule.confidence == support / max(len(pairs), 1)
+    heads, tails = ({fact[end] for fact in facts if fact[1] == 0} for end in (0, 2))
+    assert rule.typed_confidence == support / max(sum(x in heads and y in tails for x, y in pairs), 1)
+
+
+@pytest.mark.parametrize(
+    "sort, keys", [("confidence", ("typed_confidence", "support")), ("support", ("support", "typed_confidence"))]
+)
+def test_every_method_sorts_its_rules_and_lists_the_first_of_them(model, sort, keys):
+    def figures(**options):
+        rules = [rule for rule in model.rules("aunt", **options) if rule.kind != "prior"]
+        return [(not rule.exception, *(getattr(rule, key) for key in keys)) for rule in rules]
+
+    expected = sorted(figures(top="all"), reverse=True)
+    assert figures(top="all", sort=sort) == expected
+    assert figures(top=6, sort=sort) == expected[:6] and len(model.rules("aunt", top=6, sort=sort)) == len(expected[:6])
 
 
 def test_dear_counts_are_estimated_and_marked(trees, monkeypatch):
@@ -38,3 +56,14 @@ def test_dear_counts_are_estimated_and_marked(trees, monkeypatch):
     (estimate,) = listing.count_rules(graph, brother, rules)
     assert estimate.sampled and not exact.sampled and "~" in str(estimate)
     assert estimate.predictions == pytest.approx(exact.predictions, rel=0.4)
+    assert estimate.typed_confidence == pytest.approx(exact.typed_confidence, rel=0.4)
+
+
+def test_a_mined_rule_with_a_small_sample_is_still_sorted_by_its_whole_support(learned):
+    contents = learned("anyburl").contents
+    mined = contents.predictor
+    (best,) = nsrules.Model(contents).rules("aunt", top=1, sort="support")
+    is_general = mined.correct >= best.support
+    sampled = replace(mined, correct=np.where(is_general, 1, mined.correct), sampled=is_general)
+    (found,) = nsrules.Model(replace(contents, predictor=sampled)).rules("aunt", top=1, sort="support")
+    assert found.support == best.support

@@ -31,6 +31,9 @@ def random_test(rng, untested):
     attribute, kind = rng.choice(list(KINDS.items()))
     sign = "=" if kind == "category" else rng.choice(SIGNS)
     form = rng.choice([ValueTest, Comparison, HasFact])
+    if form is HasFact and rng.random() < 0.4:
+        step, through = rng.choices(range(GRAPH.stay), k=2)
+        return HasFact(variable, step, rng.choice(ENTITIES[3:]), through, rng.choice([1, 2, 12_000]))
     if form is HasFact:
         return HasFact(variable, rng.randrange(GRAPH.stay), rng.choice([None, *ENTITIES[3:]]))
     if form is ValueTest:
@@ -55,7 +58,7 @@ def random_premise(rng):
 
 def test_what_is_printed_reads_back_the_same():
     rng = random.Random(0)
-    for _ in range(100):
+    for _ in range(200):
         rule = (rng.randrange(len(RELATIONS)), random_premise(rng), rng.random() < 0.3)
         verb = EXCEPTION_ARROW if rule[2] else ARROW
         text = premise_text(GRAPH, *rule[:2], labels=rng.random() < 0.5, verb=verb)
@@ -84,6 +87,7 @@ def test_a_path_as_people_type_or_paste_it(text):
         ("r(X,Y) <= p(X,Y), salary(Y) <= 5, q(Z,X)", (P,), [ValueTest(1, "salary", "number", "≤", 5), HasFact(0, 9)]),
         ("r(X,Y) <- hired(Y)-hired(X) > 1 year", (), [Comparison(1, "hired", 0, "hired", ">", 1, "years")]),
         ("r(X,senior) <- p(X,A) & q(A,senior)", (P, Q), [IsEntity(2, "senior")]),
+        ("r(X,senior) <- count(A)>=4, p(X,A), q(A,senior)", (), [IsEntity(1, "senior"), HasFact(0, Q, "senior", P, 4)]),
     ],
 )
 def test_tests_as_people_type_them(text, body, tests):
@@ -97,6 +101,12 @@ def test_tests_of_neighbours_read_back_as_tests(neighbours):
     assert parse_premise(GRAPH, premise_text(GRAPH, R, premise)).premise == premise
 
 
+def test_an_attribute_may_be_named_count():
+    graph = Graph(GRAPH.entities, GRAPH.relations, GRAPH.facts, {"count": ATTRIBUTES["height (m)"]})
+    premise = Premise((P,), in_order([ValueTest(0, "count", "number", "≥", 3), HasFact(1, Q, "Q1", P, at_least=4)]))
+    assert parse_premise(graph, premise_text(graph, R, premise)).premise == premise
+
+
 @pytest.mark.parametrize(
     "text, message",
     [
@@ -105,6 +115,9 @@ def test_tests_of_neighbours_read_back_as_tests(neighbours):
         ("r(X, Y) <- country of citizenshp(X, Y)", "unknown relation .* Did you mean 'country of citizenship'"),
         ("r(X, Y) <- p(X, A) & q(B, Y)", "one path from X to Y"),
         ("r(X, Y) <- p(X, Y) & q(X, Y)", "one path from X to Y"),
+        ("r(X, Y) <- p(X, A) & q(A, Y) & count(A) >= 2", "goes with a test of neighbours"),
+        ("r(X, senior) <- p(X, Z) & q(Z, Q1) & count(Z) < 2", "≥ a whole number above 0, got < 2"),
+        ("r(X, senior) <- p(X, Z) & q(Z, Q1) & count(Z) >= 2.5", "≥ a whole number above 0"),
         ("r(X, X) <- p(X, A)", "two different ends"),
         ("r(X, Y) <- p(X, Y) & q(Y, Paris)", "'Paris' belongs to more than one entity"),
         ("r(X, Y) <- p(X, Y) & salry(X) > 5", "unknown attribute 'salry'"),

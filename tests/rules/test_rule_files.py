@@ -131,7 +131,7 @@ def test_labels_exceptions_and_single_lines_count_as_printed(tmp_path):
         (Clause(speaks, (lives, graph.inverse(lives), speaks)), -2.0),
     ]
     rules = count_rules(graph, speaks, weighted)
-    expected = [(2, 1), (1, 0), (2, 1), (1, 0)]
+    expected = [(2, 1), (2, 1), (1, 0), (1, 0)]  # the strongest first
     assert "Smith, A. [al]" in str(rules) and "exception: " in str(rules) and "e.g." in str(rules)
     assert counts_of(str(rules), FACTS, tmp_path, names=names) == expected
     for line, counts in zip(rules.text(examples=False).splitlines()[2:], expected, strict=True):
@@ -156,6 +156,14 @@ linked(X, A)  any relation, in either direction
     assert counts_of(listing, FACTS, tmp_path)[1] == (6, 0)
     assert counts_of(listing, [*FACTS, ("fr", "likes", "al")], tmp_path)[1] == (7, 1)
     assert not caplog.text
+
+
+@pytest.mark.parametrize(
+    "columns, predictions", [("+1.0  2  50%  67%", 2), ("–  9%  ~2  50%  67%", 4), ("1  9%  2  50%", 4)]
+)
+def test_only_a_row_with_a_share_is_counted_as_a_plain_rule(tmp_path, columns, predictions):
+    line = f"{columns}  likes(X, Y) ← lives(X, A) ∧ lives(Y, A)"
+    assert counts_of(line, FACTS, tmp_path) == counts_of(" ".join(line.split()), FACTS, tmp_path) == [(predictions, 0)]
 
 
 def test_a_line_that_is_no_rule_is_refused_outside_a_listing(tmp_path):

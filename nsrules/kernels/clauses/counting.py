@@ -26,6 +26,7 @@ class Counts(NamedTuple):
     correct: np.ndarray
     with_known_subject: np.ndarray  # predictions whose V has a fact of the head relation; only counted for PCA
     with_known_object: np.ndarray  # likewise for the other argument
+    with_known_ends: np.ndarray  # likewise for both arguments
     tried: np.ndarray  # start entities that were searched from
     starts: np.ndarray  # all entities that the body can start from
     work: np.ndarray  # edges visited
@@ -59,8 +60,8 @@ def count_clauses(
     """Count the clauses [M, BODY + L], with or without object `identity`.
 
     The counts are exact unless a clause visits more than `budget` edges, in which case they cover a sample of its start
-    entities. `pca` adds the counts for the partial completeness assumption. A prediction is correct if the graph
-    `heads` holds it; the default is the stated facts.
+    entities. `pca` adds the counts of known subjects and objects, as the partial completeness assumption needs. A
+    prediction is correct if the graph `heads` holds it; the default is the stated facts.
     """
     rows = np.ascontiguousarray(rows, np.int32)
     check_rows(rows, len(graph.entities), len(graph.relations), linked=True)
@@ -188,6 +189,8 @@ def _count_prediction(
         first_back, last_back = segment_edges(graph, target, inverse(head, graph.relation_count))
         if last_back > first_back:
             counts.with_known_object += 1
+            if last > first:
+                counts.with_known_ends += 1
 
 
 @helper

@@ -263,23 +263,36 @@ class MinedRules(Predictor):
         path = CitedPath(clause, path_facts(graph, clause.body, entities), share=1.0)
         return clause_reason(graph, clause, amount, [path], suffix=f"   (weight {weight:.3g})")
 
-    def _strongest(self, origin: Origin, relation: int, limit: int | None) -> np.ndarray:
-        """Return the indexes of a relation's `limit` strongest rules, judged by their stored counts."""
-        own = self._rules_of(relation, len(origin.data.relations))
-        strength = self.confidences[own] * self.correct[own] ** 2 / np.maximum(self.predictions[own], 1)
-        return own[np.argsort(-strength, kind="stable")[:limit]]
+    def _strongest(self, origin: Origin, relation: int, limit: int | None, sort: str = "share") -> np.ndarray:
+        """Return the indexes of a relation's `limit` best rules in the order `sort`, judged by their stored counts.
 
-    def weighted_clauses(self, origin: Origin, relation: int, limit: int | None = None) -> list[tuple[Clause, float]]:
-        """Of the `limit` strongest rules, return those whose constants are all in the model's graph."""
-        chosen = self._strongest(origin, relation, limit)
+        For "support", also return every rule whose counts are sampled.
+        """
+        own = self._rules_of(relation, len(origin.data.relations))
+        correct, predictions = self.correct[own], self.predictions[own]
+        strengths = {
+            "share": self.confidences[own] * correct**2 / np.maximum(predictions, 1),
+            "confidence": correct / (predictions + PESSIMISM),
+            "support": correct,
+        }
+        best = own[np.argsort(-strengths[sort], kind="stable")[:limit]]
+        if sort == "support":  # a sampled count is only a lower bound, and those rules are the most general ones
+            return np.union1d(best, own[self.sampled[own]])
+        return best
+
+    def weighted_clauses(
+        self, origin: Origin, relation: int, limit: int | None = None, sort: str = "share"
+    ) -> list[tuple[Clause, float]]:
+        """Of the `limit` best rules, return those whose constants are all in the model's graph."""
+        chosen = self._strongest(origin, relation, limit, sort)
         constants = self.rows[chosen][:, [CONSTANT, END]]
         chosen = chosen[(constants < len(origin.data.entities)).all(axis=1)]
         clauses = map(Clause.from_row, self.rows[chosen].tolist())
         return list(zip(clauses, self.confidences[chosen].tolist(), strict=True))
 
-    def counted_rules(self, origin: Origin, relation: int, limit: int | None) -> HornRules:
-        clauses = self.weighted_clauses(origin, relation, None if limit is None else _RECOUNT_FACTOR * limit)
-        return count_rules(origin.data.graph.stated, relation, clauses, self.identity, limit).strongest(limit)
+    def counted_rules(self, origin: Origin, relation: int, limit: int | None, sort: str = "share") -> HornRules:
+        clauses = self.weighted_clauses(origin, relation, None if limit is None else _RECOUNT_FACTOR * limit, sort)
+        return count_rules(origin.data.graph.stated, relation, clauses, self.identity, limit, sort)
 
     def legend(self) -> str:
         return "weight      the confidence that ranks the rule's answers, damped for few predictions"

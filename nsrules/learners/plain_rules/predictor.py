@@ -119,10 +119,7 @@ class PlainRules(Predictor):
         untested = [member for member in self.section(relation).members() if not member.premise.tests]
         return [(Clause(relation, member.premise.body), member.weight) for member in untested]
 
-    def counted_rules(self, origin: Origin, relation: int, limit: int | None) -> HornRules:
-        return self.sorted_rules(origin, relation, limit, "share")
-
-    def sorted_rules(self, origin: Origin, relation: int, limit: int | None, sort: str) -> HornRules:
+    def counted_rules(self, origin: Origin, relation: int, limit: int | None, sort: str = "share") -> HornRules:
         graph = origin.data.graph
         rules = self.section(relation)
         fingerprint = _fingerprint(relation, rules, self.hub_limit)

@@ -21,11 +21,12 @@ class Cypher(Language):
     data_model = "An entity is a node with its name in the property `name`; a relation is an edge's type."
 
     def reason_to_leave_out(self, rule: HornRule) -> str | None:
-        reason = super().reason_to_leave_out(rule)
+        if reason := super().reason_to_leave_out(rule):
+            return reason
         _, *body = self.atoms(rule)
-        if reason is None and any(_UNWRITABLE.search(self.graph.relations[atom.relation]) for atom in body):
+        if any(_UNWRITABLE.search(self.graph.relations[atom.relation]) for atom in body):
             return "rules over a relation with a backtick, backslash or control character"
-        return reason
+        return None
 
     def _name(self, term: Term) -> str:
         return f"{term}.name" if isinstance(term, str) else _string(self.graph.entities[term])

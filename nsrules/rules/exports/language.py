@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from typing import ClassVar
 
 from nsrules.graph import Graph, Triple
-from nsrules.kernels.clauses import SELF
 from nsrules.rules.clauses import Atom, Term
 from nsrules.rules.listing import HornRule
 
@@ -36,7 +35,7 @@ class Language(ABC):
         """If the language cannot express the rule, name its kind in the plural. Otherwise return None."""
         if rule.exception:
             return "exceptions"
-        if rule.tests:
+        if rule.clause is None:
             return "rules with tests"
         if self.graph.stay in rule.clause.body:
             return "rules with a linked step"
@@ -48,12 +47,14 @@ class Language(ABC):
         return map(self.graph.named, self.graph.facts.tolist())
 
     def atoms(self, rule: HornRule) -> list[Atom]:
+        assert rule.clause is not None  # see `reason_to_leave_out`
         return rule.clause.atoms(len(self.graph.relations))
 
     def differences(self, rule: HornRule, identity: bool) -> list[tuple[Term, Term]]:
         """List the pairs of terms that must differ under object identity. Self-loop rules are exempt from it."""
-        if not identity or rule.clause.constant == SELF:
+        atoms = self.atoms(rule)
+        if not identity or atoms[0].head == atoms[0].tail:
             return []
-        terms = dict.fromkeys(term for atom in self.atoms(rule) for term in atom.terms)
+        terms = dict.fromkeys(term for atom in atoms for term in atom.terms)
         pairs = itertools.combinations(terms, 2)
         return [(first, second) for first, second in pairs if isinstance(first, str) or isinstance(second, str)]
