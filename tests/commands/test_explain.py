@@ -23,6 +23,9 @@ def test_explanations_add_up_and_cite_real_paths(model, trees):
         for reason, shorter in zip(whole.reasons, brief.reasons, strict=False):
             assert shorter.path_contributions == pytest.approx(reason.path_contributions[:3])
         for reason in (reason for reason in whole.reasons if reason.kind != "prior"):
+            if not reason.has_evidence:  # the rule has no path here, and so falls short of its baseline
+                assert not reason.paths and (reason.contribution < 0) == (reason.kind == "rule")
+                continue
             assert sum(reason.path_contributions) == pytest.approx(reason.contribution)
             if model.method == "anyburl" and "(X, Y) ←" not in reason.rule:
                 assert set(reason.paths[0]) <= facts - {fact}  # a rule with a constant need not link the pair

@@ -21,6 +21,7 @@ from nsrules.probability.calibration import without_fits
 from nsrules.rules.clauses import ARROW, EXCEPTION_ARROW
 from nsrules.rules.listing import rule_id
 from nsrules.rules.premise_parsing import LINE_UNDER_A_RULE, WrittenRule, parse_premise
+from nsrules.rules.premise_text import premise_text
 from nsrules.storage import Contents
 from nsrules.training.training_data import TrainingData
 from nsrules.util.display import printable
@@ -60,7 +61,7 @@ def _named_text(graph: Graph, given: str, texts: Sequence[str]) -> str:
 
 
 def _described(model: PlainRules, origin: Origin, relation: int, text: str) -> ChangedRule:
-    (rule,) = (rule for rule in model.counted_rules(origin, relation, None) if rule.rule == text)
+    rule = next(rule for rule in model.counted_rules(origin, relation, None) if rule.rule == text)
     shown = rule.shown.rule if rule.kind != "prior" else rule.rule
     figures = (rule.weight, getattr(rule, "share", 0.0), rule.support, rule.predictions, rule.confidence)
     return ChangedRule(rule.id, rule.relation, text, *figures, shown)
@@ -93,12 +94,14 @@ def _validated(
     ), after
 
 
-def _is_new(model: PlainRules, text: str, rule: WrittenRule) -> bool:
+def _is_new(graph: Graph, model: PlainRules, text: str, rule: WrittenRule) -> bool:
     """Return whether the model lacks the rule. Raise an `InputError` if it has the rule with the opposite sign."""
-    weights = model.section(rule.relation).weights_by_premise()
-    if rule.premise not in weights:
+    # Texts are compared, since r(X, c) ← p(X, c) is parsed as a path but may be stored as a rule with constants.
+    by_premise = model.section(rule.relation).weights_by_premise()
+    weights = {premise_text(graph, rule.relation, premise): weight for premise, weight in by_premise.items()}
+    if text not in weights:
         return True
-    if (weights[rule.premise] < 0) != rule.is_exception:
+    if (weights[text] < 0) != rule.is_exception:
         kind = "a rule" if rule.is_exception else "an exception"
         raise InputError(
             f"The model has {text!r} as {kind}. To change its sign, also give --remove-rule {rule_id(text)}."
@@ -157,7 +160,7 @@ def change_rules(contents: Contents, to_remove: Sequence[str], to_add: Sequence[
     for text in (text for text in leaving if text not in present):
         log.warning("The model lacks this rule already: %s", printable(text))
     offered = {text_of(graph, rule): rule for rule in (read_offered(data, text) for text in to_add)}
-    entering = {text: rule for text, rule in offered.items() if text in leaving or _is_new(old, text, rule)}
+    entering = {text: rule for text, rule in offered.items() if text in leaving or _is_new(graph, old, text, rule)}
 
     seed = contents.settings.get("seed", 0)
     sections = apply_decisions(data, old, {*leaving, *removed_earlier}, list(entering.values()), seed)

@@ -197,17 +197,24 @@ def _count_constants(graph: Graph, relation: int, facts: np.ndarray, rules: Rela
 
     counts = []
     for number, (rule, answer) in enumerate(zip(rules.constants, index.answers.tolist(), strict=True)):
+        variable, support = rule.test.variable, int(supports[number])
         holders = index.holders(number)
         holders = holders[(answer >= 0) & (with_self_loops | (holders != answer))]
-        typed = np.count_nonzero(is_known[rule.test.variable, holders]) * is_known[1 - rule.test.variable, answer]
+        # A stated fact is a prediction only if the rule fires with that fact hidden, and then it is in the support.
+        unstated = holders[
+            graph.stated.find_edges(holders, graph.inverse(relation) if variable else relation, answer) < 0
+        ]
+        typed = int(np.count_nonzero(is_known[variable, unstated] & is_known[1 - variable, answer]))
         example = facts[examples[number], ::2].tolist() if number in examples else []
-        tally = SupportCounts(int(supports[number]), len(holders), int(typed), False, example)
+        tally = SupportCounts(support, support + len(unstated), support + typed, False, example)
         counts.append(RuleCounts(means[number], tally))
     return counts
 
 
 def count_relation(graph: Graph, relation: int, rules: RelationRules, hub_limit: int | None) -> list[RuleCounts]:
     """Return the statistics of each of a relation's path rules, and then of each of its rules with constants."""
+    if not (rules.families or rules.constants):
+        return []
     facts = np.random.default_rng([_SEED, relation]).permutation(facts_of(graph, relation))
     counts = _count_paths(graph, relation, facts, rules, hub_limit) + _count_constants(graph, relation, facts, rules)
     total = max(sum(max(count.share, 0) for count in counts), 1e-300)

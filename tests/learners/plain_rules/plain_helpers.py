@@ -3,7 +3,7 @@
 import json
 import random
 from datetime import date
-from itertools import pairwise
+from itertools import pairwise, product
 
 import numpy as np
 
@@ -40,7 +40,7 @@ def document_of(facts, sections, hub_limit=0):
     relations = sorted({relation for _, relation, _ in facts})
     return {
         "format": "nsrules-plain-rules",
-        "version": 1,
+        "version": 2,
         "widest": hub_limit,
         "relations": relations,
         "sections": sections,
@@ -107,13 +107,38 @@ def _random_section(rng, relation, steps):
     return {"relation": relation, "families": families, "priors": priors, "itself": rng.gauss(0, 2)}
 
 
+def _random_group(rng, form, tested, entities):
+    """Draw a few rules with constants of one form. Some are exceptions, and some have no held-out weight."""
+    pairs = sorted({(rng.choice(tested), rng.choice(entities)) for _ in range(3)})
+    rows = [[*pair, rng.gauss(0.5, 1), rng.gauss(0.5, 1)][: rng.choice([3, 4, 4, 4])] for pair in pairs]
+    return form | {"rules": rows}
+
+
+def _random_constants(rng, relation, facts):
+    """Draw rules that test either end, by a fact of its own or of enough of its neighbours."""
+    entities = sorted({entity for head, _, tail in facts for entity in (head, tail)})
+    others = [fact for fact in facts if fact[1] != relation]  # a test of neighbours cannot use the rule's relation
+    groups = []
+    for end, (way, place) in product("XY", [(forward, 2), (backward, 0)]):
+        other = rng.choice(others)[1]
+        forms = [({"has": way(relation)}, relation), ({"has": way(other)}, other)]
+        for through, count in product([forward, backward], [{}, {"at_least": 2}]):
+            forms.append(({"through": through(rng.choice(others)[1]), "has": way(other), **count}, other))
+        for form, last in forms:
+            tested = [fact[place] for fact in facts if fact[1] == last]
+            groups.append(_random_group(rng, {"of": end, **form}, tested, entities))
+    return groups
+
+
 def random_document(seed, facts, hub_limit=0):
-    """Draw rules, exceptions and prior terms of every kind for all relations but the last, which has no section."""
+    """Draw rules with and without constants, exceptions and prior terms. The last relation has no section."""
     rng = random.Random(seed)
     document = document_of(facts, [], hub_limit)
     relations = document["relations"]
     steps = [*map(forward, relations), *map(backward, relations), "linked"]
     document["sections"] = [_random_section(rng, relation, steps) for relation in relations[:-1]]
+    for section in document["sections"]:
+        section["constants"] = _random_constants(rng, section["relation"], facts)
     return document
 
 
@@ -135,7 +160,8 @@ def _random_test(rng, body, facts):
     choice = rng.randrange(8)
     if choice == 7:
         through = rng.choice([forward, backward])(rng.choice(facts)[1])
-        return {"of": rng.choice(variables), "through": through, "has": forward(relation), "entity": tail}
+        count = rng.choice([{}, {"at_least": 2}])
+        return {"of": rng.choice(variables), "through": through, "has": forward(relation), "entity": tail, **count}
     if choice == 0:
         return {"of": rng.choice(variables), "has": rng.choice([forward, backward])(relation)}
     if choice == 1:
@@ -162,7 +188,10 @@ def _random_test(rng, body, facts):
 
 
 def with_random_tests(document, seed, facts):
-    """Give each family some copies of its rules with tests of every kind, and some rules with an empty body."""
+    """Give each family some copies of its rules with tests of every kind, and some rules with an empty body.
+
+    Each section also gets rules with constants that test a category.
+    """
     rng = random.Random(seed)
     entities = sorted({head for head, _, _ in facts})
     for section in document["sections"]:
@@ -174,6 +203,10 @@ def with_random_tests(document, seed, facts):
                 listed = [rule for family in section["families"] for rule in family["rules"]]
                 if not any((rule["body"], rule.get("tests")) == (body, tests) for rule in listed):
                     own["rules"].append({"gain": rng.uniform(0.5, 20), "body": body, "tests": tests})
+        for end, attribute in product("XY", ["kind", "likes"]):
+            section["constants"].append(
+                _random_group(rng, {"of": end, "attribute": attribute}, TEXTS["category"], entities)
+            )
     return document
 
 
@@ -184,12 +217,23 @@ def without(facts, hidden):
 def body_of(rule):
     """Read the steps of a path rule off the atoms that `rules --json` gives for it."""
     body = []
-    reached = {"variable": "X"}
+    reached = rule["atoms"][0]["head"]
     for atom in rule["atoms"][1:]:
         is_forward = atom["head"] == reached
         body.append(step_of(atom, is_forward))
         reached = atom["tail"] if is_forward else atom["head"]
     return body
+
+
+def key_of(rule):
+    """Identify a rule of the interpreter, or a line of `rules --json`, by its body and its tests."""
+    body = body_of(rule) if "atoms" in rule else rule["body"]
+    tests = (
+        {key: float(value) if type(value) is int else value for key, value in test.items()}
+        for test in rule.get("tests", [])
+    )
+    is_constant = rule.get("kind") == "constant" or "held_out" in rule
+    return is_constant, str(body), frozenset(json.dumps(test, sort_keys=True) for test in tests)
 
 
 def step_of(atom, is_forward):

@@ -35,12 +35,25 @@ class Path(NamedTuple):
     mass: float
 
 
+class Term(NamedTuple):
+    rule: dict  # as a family has it in the file, or as `Interpreter.constants` gives it
+    weight: float
+    fires: bool
+    contribution: float
+
+
 class Interpreter:
-    def __init__(self, document, facts, values=()):
+    def __init__(self, document, facts, values=(), excluded=()):
+        self.document = document
+        self.excluded = excluded
         self.values = list(values)
         self.sections = {section["relation"]: section for section in document["sections"]}
         self.hub_limit = document.get("widest") or math.inf
-        self.facts = sorted({fact for fact in facts if fact[1] in document["relations"]})
+        self.stated = sorted({fact for fact in facts if fact[1] in document["relations"]})
+        self.facts = [fact for fact in self.stated if fact[1] not in excluded]
+
+    def hiding(self, fact):
+        return Interpreter(self.document, set(self.stated) - {fact}, self.values, self.excluded)
 
     def edges(self, step):
         """List (from, to, fact) for each way to take a step."""
@@ -66,7 +79,8 @@ class Interpreter:
             starts = {entity}
             if "through" in test:
                 starts = {end for start, end, _ in self.edges(test["through"]) if start == entity}
-            return any(start in starts and end == test.get("entity", end) for start, end, _ in self.edges(test["has"]))
+            having = {start for start, end, _ in self.edges(test["has"]) if end == test.get("entity", end)}
+            return len(starts & having) >= test.get("at_least", 1)
         values = self.values_of(entity, test["attribute"])
         if "minus" in test:
             others = self.values_of(variables[test["minus"]["of"]], test["minus"]["attribute"])
@@ -99,20 +113,27 @@ class Interpreter:
             paths = longer
         return [path for path in paths if path.entities[-1] == y]
 
-    def rule_terms(self, x, relation, y):
-        """List (body, contribution) for each rule that has a path from x to y."""
-        terms = []
-        for family in self.sections.get(relation, {}).get("families", []):
-            parts = []
-            for rule in family["rules"]:
-                paths = self.tested_paths(rule, x, y)
-                if paths:
-                    parts.append((rule["body"], rule["gain"] * sum(path.mass for path in paths)))
-            total = sum(part for _, part in parts)
-            for body, part in parts:
-                share = part / total if total else 0.0
-                terms.append((body, share * family["weight"] * math.log1p(total)))
-        return terms
+    def mass(self, rule, x, y):
+        return sum(path.mass for path in self.tested_paths(rule, x, y))
+
+    def families(self, relation):
+        return self.sections.get(relation, {}).get("families", [])
+
+    def constants(self, relation):
+        """List the rules with constants, each as an empty body with its test and then the test of its answer."""
+        rules = []
+        for group in self.sections.get(relation, {}).get("constants", []):
+            form = {key: value for key, value in group.items() if key != "rules"}
+            for tested, answer, *weights in group["rules"]:
+                test = form | ({"sign": "=", "value": tested} if "attribute" in form else {"entity": tested})
+                other_end = {"of": "Y" if form["of"] == "X" else "X", "is": answer}
+                rules.append({"body": [], "tests": [test, other_end], "weight": weights[0], "held_out": weights[-1]})
+        return rules
+
+    def fired(self, x, relation, y):
+        """List the rules of any kind that apply to a fact."""
+        rules = [rule for family in self.families(relation) for rule in family["rules"]] + self.constants(relation)
+        return [rule for rule in rules if self.tested_paths(rule, x, y)]
 
     def prior(self, x, relation, y):
         section = self.sections.get(relation, {})
@@ -124,5 +145,56 @@ class Interpreter:
             total += term["weight"] * (math.log1p(count) if "count" in term else min(count, 1))
         return total
 
-    def score(self, x, relation, y):
-        return sum(amount for _, amount in self.rule_terms(x, relation, y)) + self.prior(x, relation, y)
+    def score(self, x, relation, y, is_training_fact=False):
+        total = self.prior(x, relation, y)
+        for family in self.families(relation):
+            masses = [rule["gain"] * self.mass(rule, x, y) for rule in family["rules"]]
+            total += family["weight"] * math.log1p(sum(masses))
+        for rule in self.constants(relation):
+            total += rule["held_out" if is_training_fact else "weight"] * self.mass(rule, x, y)
+        return total
+
+    def heads(self, relation):
+        return {head for head, own, _ in self.stated if own == relation}
+
+    def against_baseline(self, x, relation, y):
+        """Return each rule's term for a fact, and the baseline. A stated fact is hidden, and is a training fact."""
+        seen = self.hiding((x, relation, y))
+        heads = self.heads(relation)
+
+        def typical(rule):
+            return sum(self.mass(rule, head, y) for head in heads) / len(heads)
+
+        terms = []
+        baseline = 0.0
+        for family in self.families(relation):
+            weight, rules = family["weight"], family["rules"]
+            own = [rule["gain"] * seen.mass(rule, x, y) for rule in rules]
+            usual = [rule["gain"] * typical(rule) for rule in rules]
+            total, usual_total = sum(own), sum(usual)
+            factor = weight / (1 + total)
+            if abs(total - usual_total) > 1e-9:
+                factor = weight * (math.log1p(total) - math.log1p(usual_total)) / (total - usual_total)
+            terms += [Term(rule, weight, a > 0, factor * (a - b)) for rule, a, b in zip(rules, own, usual, strict=True)]
+            baseline += weight * math.log1p(usual_total)
+        for rule in self.constants(relation):
+            if seen.meets(rule["tests"][1], [x, y]):  # a rule that names another head or tail is not about this fact
+                fires = seen.mass(rule, x, y)
+                weight = rule["held_out" if fires and (x, relation, y) in self.stated else "weight"]
+                share = typical(rule)
+                if rule["tests"][0]["of"] == "Y":  # x is the only head that it can fire for
+                    share = fires * (x in heads) / len(heads)
+                terms.append(Term(rule, rule["weight"], bool(fires), weight * (fires - share)))
+                baseline += weight * share
+        return terms, baseline
+
+    def peers(self, x, relation, y, end, test=None):
+        """Count the relation's other heads that pass a test of X, and first those of them that have the tail y.
+
+        If `end` is "Y", count its other tails that pass a test of Y, and those that have the head x.
+        """
+        pairs = {(head, tail) for head, own, tail in self.stated if own == relation}
+        if end == "Y":
+            x, y, pairs = y, x, {pair[::-1] for pair in pairs}
+        others = {one for one, _ in pairs if one != x and (test is None or self.meets(test, [one, one]))}
+        return sum((other, y) in pairs for other in others), len(others)

@@ -11,7 +11,7 @@ from nsrules import Graph, Queries
 from nsrules.graph.attributes import Attribute
 from nsrules.graph.premises import Comparison, HasFact, IsEntity, ValueTest, in_order
 from nsrules.learners.plain_rules.predictor import PlainRules
-from nsrules.learners.plain_rules.rules import Family, RelationRules, Rule
+from nsrules.learners.plain_rules.rules import ConstantRule, Family, RelationRules, Rule
 
 P, Q, BACK_P, LINKED = 0, 1, 3, 6
 
@@ -34,6 +34,12 @@ FAMILIES = (
     family_of(-1, ((LINKED,), [HasFact(1, BACK_P)]), ((LINKED, LINKED), [HasFact(1, P, "c"), HasFact(0, Q)])),
     family_of(2.1, ((), [adult(0), IsEntity(1, "c")]), ((), [older(0, 1)]), ((), [HasFact(0, P), HasFact(1, BACK_P)])),
 )
+CONSTANTS = (
+    ConstantRule(HasFact(0, P, "c"), "b", 0.5, 0.25),
+    ConstantRule(HasFact(0, Q, "c"), "c", -1.5, -1.0),
+    ConstantRule(HasFact(1, BACK_P, "b"), "b", 2.0, 1.0),
+    ConstantRule(HasFact(1, Q, "c", through=Q), "a", 0.7, 0.1),
+)
 
 
 @pytest.mark.parametrize("hub_limit", [None, 4])
@@ -42,7 +48,9 @@ def test_a_query_scores_the_same_in_any_block(seed, hub_limit):
     plain = Graph.from_triples(random_facts(seed))
     ages = Attribute.from_values("number", np.arange(6), np.random.default_rng(seed).permutation(6))
     graph = Graph(plain.entities, plain.relations, plain.facts, {"age": ages})
-    rules = PlainRules({P: RelationRules(FAMILIES)}, hub_limit)
+    rules = PlainRules(
+        {P: RelationRules(FAMILIES, constants=CONSTANTS)}, hub_limit, scores_training_facts=bool(hub_limit)
+    )
     everyone = range(len(graph.entities))
     for operator in (P, BACK_P):
         sources, answers = np.array(list(itertools.product(everyone, everyone))).T

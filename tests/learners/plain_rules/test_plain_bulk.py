@@ -2,6 +2,7 @@
 
 import itertools
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -20,9 +21,11 @@ from nsrules import Graph, InputError, Queries
 from nsrules.evaluation import Scorer
 from nsrules.kernels.bodies import family_scores, family_walk
 from nsrules.kernels.bodies.masses import Targets, masses_at
-from nsrules.kernels.bodies.upper_bounds import mass_upper_bounds
+from nsrules.kernels.bodies.whole_graph import mass_upper_bounds
 from nsrules.learners.plain_rules import best_facts, paths, scoring
+from nsrules.learners.plain_rules.rules import RelationRules
 from nsrules.predictors.base import Predictor
+from nsrules.predictors.reasons import named_rule_first
 from nsrules.predictors.tails import TailRequest
 from nsrules.util.columns import take_rows
 
@@ -75,9 +78,10 @@ def test_ranks_equal_those_of_the_scores(drawn):
     assert ranks.tied.max() > 1 and ranks.better.max() > 1 and ranks.reached.any() and not ranks.reached.all()
 
 
-@pytest.mark.parametrize("every_link", [False, True])
-def test_competing_answers_and_shares_equal_those_of_the_scores(drawn, every_link):
+@pytest.mark.parametrize("every_link, held_out", [(False, False), (False, True), (True, False)])
+def test_competing_answers_and_shares_equal_those_of_the_scores(drawn, every_link, held_out):
     rules, graph, _ = drawn
+    rules = rules.leave_one_out() if held_out else rules
     facts = np.concatenate([graph.facts, some_facts(graph, 40)])
     queries = Queries.from_facts(graph, facts).hiding(graph, every_link=every_link)
     found = rules.rank_answers(graph, graph, queries)._asdict()
@@ -127,6 +131,19 @@ def test_the_best_facts_are_found_from_either_end(drawn, fewer):
             assert as_set(found) == as_set(take_rows(every_fact, every_fact.scores >= least))
 
 
+@pytest.mark.parametrize("with_families", [True, False])
+def test_no_supported_fact_scores_above_its_sources_bound(drawn, with_families):
+    rules, graph, known = drawn
+    if not with_families:  # whose loose bounds would cover up for those of the rules with constants
+        rules = replace(rules, sections={0: RelationRules(constants=rules.section(0).constants)})
+    everyone = np.arange(len(graph.entities))
+    for asked in (0, graph.inverse(0)):
+        bounds = best_facts._SourceSearch(rules._scorer(graph), known, asked, everyone, everyone).upper_bounds()
+        scores = rules.score(graph, Queries.ask(everyone, asked))
+        peaks = np.array([own.values[own.evidence > 0].max(initial=-np.inf) for own in scores])
+        assert (peaks <= bounds).all() and np.isfinite(peaks).any()
+
+
 def test_no_mass_exceeds_its_upper_bound(drawn):
     rules, graph, _ = drawn
     everyone = np.arange(len(graph.entities))
@@ -140,19 +157,24 @@ def test_no_mass_exceeds_its_upper_bound(drawn):
     assert np.array_equal(peaks[:, untested] > 0, upper_bounds[:, untested] > 0)
 
 
-def test_a_citation_is_the_first_rule_and_path_of_the_explanation(drawn):
+def test_a_citation_is_the_leading_rule_of_the_explanation_with_its_counts_or_its_path(drawn):
     rules, graph, _ = drawn
     facts = some_facts(graph, 60)
     facts = facts[~graph.holds(facts)]
-    expected = []
-    for fact in facts:
-        parts = rules.reasons(graph, Queries.ask(*fact), 1)
-        reasons = (reason for part in parts if part.amount > 0 and (reason := part.make_reason()).paths)
-        reason = next(reasons, None)
-        expected.append((reason.rule, reason.paths[0]) if reason else ("", []))
-    cited = [(rule, [graph.named(step) for step in path]) for rule, path, _ in rules.citations(graph, facts)]
-    assert cited == expected
-    assert any(path for _, path in cited)
+    compared = 0
+    for fact, citation in zip(facts, rules.citations(graph, facts), strict=True):
+        reasons = [part.make_reason() for part in rules.reasons(graph, Queries.ask(*fact), 1)]
+        supporting = [reason for reason in reasons if reason.kind == "rule" and (reason.paths or reason.counts)]
+        if not any(reason.contribution > 0 for reason in supporting):
+            assert citation.rule or not supporting  # a rule that gives no more than its baseline is better than none
+            continue
+        lead = named_rule_first([reason for reason in supporting if reason.contribution > 0])[0]
+        assert (citation.rule, citation.peers) == (lead.rule, lead.counts[0] if lead.counts else None)
+        assert graph.holds(np.array(citation.path, int).reshape(-1, 3)).all()
+        if not lead.counts:
+            assert [graph.named(step) for step in citation.path] == lead.paths[0]
+        compared += 1
+    assert compared > 3
 
 
 def test_gains_at_the_ends_of_the_range_are_safe():

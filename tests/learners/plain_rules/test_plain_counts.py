@@ -2,6 +2,7 @@
 
 import json
 import random
+from collections import Counter
 from dataclasses import replace
 from itertools import product
 
@@ -13,6 +14,7 @@ from plain_helpers import (
     document_of,
     family,
     forward,
+    key_of,
     model_of,
     random_document,
     random_facts,
@@ -41,7 +43,7 @@ def drawn(request):
 
 
 def listed(model, relation):
-    return [rule for rule in model.rules(relation, top="all") if rule.kind == "path"]
+    return [rule for rule in model.rules(relation, top="all") if rule.kind != "prior"]
 
 
 def counted(text, data, tmp_path, **options):
@@ -57,7 +59,7 @@ def test_counts_and_examples_are_those_of_the_interpreter(drawn, tmp_path):
     model, facts, values = drawn
     data = model.contents.data
     document = json.loads(model.contents.predictor.to_files(data)["rules.json"])
-    (section,) = (section for section in document["sections"] if section["relation"] == "p")
+    interpreter = Interpreter(document, facts, values)
     stated = {(x, y) for x, relation, y in facts if relation == "p"}
     has_loops = any(x == y for x, y in stated)
     pairs = [(x, y) for x, y in product(EVERYONE, EVERYONE) if has_loops or x != y]
@@ -66,12 +68,15 @@ def test_counts_and_examples_are_those_of_the_interpreter(drawn, tmp_path):
 
     rules = listed(model, "p")
     assert any(rule.support for rule in rules if rule.tests) and any(rule.support for rule in rules if not rule.tests)
-    written = [rule for own in section["families"] for rule in own["rules"]]
-    for rule, found, recounted in zip(written, rules, counted(as_json(rules), data, tmp_path), strict=True):
+    written = [rule for own in interpreter.families("p") for rule in own["rules"]] + interpreter.constants("p")
+    by_key = {key_of(rule): rule for rule in written}
+    assert Counter(key_of(rule.to_dict()) for rule in rules) == Counter(map(key_of, written))
+    for found, recounted in zip(rules, counted(as_json(rules), data, tmp_path), strict=True):
+        rule = by_key[key_of(found.to_dict())]
         fired = {pair for pair in pairs if hiding[pair].tested_paths(rule, *pair)}
         assert (found.support, found.predictions, found.sampled) == (len(fired & stated), len(fired), False)
         assert found.confidence == len(fired & stated) / max(len(fired), 1)
-        assert found.tests == rule.get("tests", [])
+        assert found.typed_confidence == found.support / max(sum(x in heads and y in tails for x, y in fired), 1)
         judged = sum(x in heads if len(heads) >= len(tails) else y in tails for x, y in fired)
         assert recounted.pca_confidence == found.support / max(judged, 1)
         assert (found.example is not None) == bool(found.support)
@@ -84,7 +89,7 @@ def test_count_reads_a_listing_as_text_and_as_json(drawn, tmp_path):
     model, *_ = drawn
     for top in ("all", 4):
         rules = model.rules(top=top)
-        expected = [(rule.predictions, rule.support) for rule in rules if rule.kind == "path"]
+        expected = [(rule.predictions, rule.support) for rule in rules if rule.kind != "prior"]
         for text in (as_json(rules), rules.text(), rules.text(ids=True)):
             found = counted(text, model.contents.data, tmp_path)
             assert [(rule.predictions, rule.correct) for rule in found] == expected
@@ -141,11 +146,13 @@ def test_counts_of_the_earlier_meaning_are_recomputed():
     model = siblings_model([forward("child"), backward("child")])
     data = model.contents.data
     files = model.contents.predictor.to_files(data)
-    assert PlainRules.from_files(files, data, {}).counts == model.contents.predictor.counts
+    assert PlainRules.from_files(files, data, {}).to_files(data) == files and b"[[" in files["counts.json"]
     files["counts.json"] = (
         b'{"09f6f5e14c2acf9b":[[1.0,[1,6,0.2,false,1,[0,3,1],1]]]}'  # as it was saved under object identity
     )
-    assert not PlainRules.from_files(files, data, {}).counts
+    reopened = nsrules.Model(replace(model.contents, predictor=PlainRules.from_files(files, data, {})))
+    assert reopened.contents.predictor.to_files(data)["counts.json"] == b"{}"
+    assert reopened.rules() == model.rules()
 
 
 def test_estimates_are_unbiased_and_the_same_on_any_threads(monkeypatch):
@@ -166,7 +173,8 @@ def test_estimates_are_unbiased_and_the_same_on_any_threads(monkeypatch):
     monkeypatch.setattr(counts, "_MAX_EDGES_FOR_UNSTATED", 1000)
     tallies = [estimate(seed) for seed in range(100)]
     assert not exact.sampled and all(tally.sampled for tally in tallies)
-    figures = np.array([(tally.support, tally.predictions) for tally in tallies])
+    figures = np.array([(tally.support, tally.predictions, tally.typed_predictions) for tally in tallies])
     standard_errors = figures.std(axis=0) / np.sqrt(len(figures))
-    assert (np.abs(figures.mean(axis=0) - [exact.support, exact.predictions]) < 3 * standard_errors).all()
+    expected = [exact.support, exact.predictions, exact.support / exact.typed_confidence]
+    assert (np.abs(figures.mean(axis=0) - expected) < 3 * standard_errors).all()
     assert estimate(0, threads=3) == tallies[0]

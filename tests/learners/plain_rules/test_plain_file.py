@@ -2,18 +2,18 @@
 
 import json
 import shutil
+from collections import Counter
 
 import pytest
 from learners.plain_rules.plain_helpers import (
     backward,
-    body_of,
     document_of,
     family,
     forward,
+    key_of,
     model_of,
     random_document,
     random_facts,
-    without,
 )
 from learners.plain_rules.plain_interpreter import Interpreter
 
@@ -28,6 +28,7 @@ SECTIONS = [
     {
         "relation": "grandparent",
         "families": [family(2.5, [forward("parent"), forward("parent")], gain=7.5)],
+        "constants": [{"of": "X", "has": forward("parent"), "rules": [["b0", "c0", 0.75, 0.5]]}],
         "priors": [{"weight": -0.25, "of": "Y", "has": backward("parent")}],
         "itself": -1.5,
     },
@@ -84,14 +85,22 @@ def test_an_added_rule_scores_and_only_its_relation_is_recounted(edited, walked)
     model = nsrules.load(folder)
     interpreter = Interpreter(json.loads((folder / "rules.json").read_bytes()), FACTS)
     fact = "a4", "grandparent", "c4"
-    assert len(interpreter.rule_terms(*fact)) == 2
+    assert len(interpreter.fired(*fact)) == 2
     assert model.explain(*fact).score == pytest.approx(interpreter.score(*fact))
 
     listed = {rule.rule.split(" ← ")[1]: rule for rule in model.rules(top="all") if rule.kind == "path"}
     assert walked == ["grandparent"] and model.contents.edited
     kept, new = listed["parent(X, A) ∧ parent(A, Y)"], listed["parent(Y, X)"]
-    assert (kept.family, kept.support, kept.predictions) == (1, 4, 5) and kept.share < 1
+    assert (kept.family, kept.support, kept.predictions) == (1, 4, 5) and kept.share > new.share
     assert (new.family, new.support, new.predictions, new.exception) == (2, 0, 10, True)
+
+
+def test_an_edited_rule_with_constants_scores_and_only_its_relation_is_recounted(edited, walked):
+    model = nsrules.load(edited("0.75, 0.5]", '0.75, 0.5], ["b4", "c3", 2]'))
+    assert model.explain("a4", "grandparent", "c3").score == pytest.approx(2 - 0.25)
+    counted = {rule.rule: (rule.support, rule.predictions) for rule in model.rules() if rule.kind == "constant"}
+    assert counted == {"grandparent(X, c0) ← parent(X, b0)": (1, 1), "grandparent(X, c3) ← parent(X, b4)": (0, 1)}
+    assert walked == ["grandparent"]
 
 
 def test_a_new_hub_limit_recounts_all_relations(edited, walked):
@@ -111,30 +120,51 @@ def test_a_rule_may_be_switched_off_and_a_family_left_empty(edited, old, new):
     explanation = model.explain("a4", "grandparent", "c4", top="all")
     assert explanation.score == pytest.approx(interpreter.score("a4", "grandparent", "c4"))
     assert explanation.remainder == pytest.approx(0, abs=1e-12)
-    assert [(rule.family, rule.support) for rule in model.rules("grandparent")] == [(1, 4)]
+    assert [(rule.family, rule.support) for rule in model.rules("grandparent") if rule.family] == [(1, 4)]
 
 
 def test_shares_are_of_the_contributions_to_the_stated_facts_and_set_the_order():
     facts = random_facts(2)
     document = random_document(2, facts)
-    evidence = {}
+    interpreter = Interpreter(document, facts)
+    evidence = Counter()
     for fact in facts:
         if fact[1] == "p":
-            for body, amount in Interpreter(document, without(facts, [fact])).rule_terms(*fact):
-                evidence[str(body)] = evidence.get(str(body), 0) + abs(amount)
+            for term in interpreter.against_baseline(*fact)[0]:
+                evidence[key_of(term.rule)] += term.contribution
+    positive = +evidence
+    assert len(evidence) > len(positive) and any(is_constant for is_constant, *_ in positive)
 
-    rules = [rule for rule in model_of(document, facts).rules("p", top="all") if rule.kind == "path"]
-    expected = [evidence.get(str(body_of(rule.to_dict())), 0) / sum(evidence.values()) for rule in rules]
+    rules = [rule for rule in model_of(document, facts).rules("p", top="all") if rule.kind != "prior"]
+    expected = [positive[key_of(rule.to_dict())] / positive.total() for rule in rules]
     assert [rule.share for rule in rules] == pytest.approx(expected, abs=1e-6)
     first, second, exceptions = ([rule for rule in rules if rule.family == number] for number in (1, 2, 3))
     assert sum(rule.share for rule in first) > sum(rule.share for rule in second)
-    assert [rule for rule in rules if rule.exception] == exceptions
-    assert rules == sorted(rules, key=lambda rule: (rule.family, -rule.share))
+    assert [rule for rule in rules if rule.exception and rule.kind == "path"] == exceptions
+    assert rules == sorted(rules, key=lambda rule: (rule.exception, -rule.share))
 
 
 BODY = '[{"forward": "parent"}, {"forward": "parent"}]'
 RULE = "section 1 (grandparent), family 1, rule 1"
+FORM = '"of": "X", "has": {"forward": "parent"}, "rules"'
+GROUP = "section 1 (grandparent), group of constants 1"
+ROW = '["b0", "c0", 0.75, 0.5]'
 BAD_EDITS = [
+    (ROW, '["b0", "c0"]', f"{GROUP}, rule 1: expected [tested entity"),
+    (ROW, '["b0", 7, 0.75]', f"{GROUP}, rule 1: expected [tested entity"),
+    (ROW, '["b0", "c0", "0.75"]', f"{GROUP}, rule 1: expected [tested entity"),
+    (ROW, '["b0", "c0", true]', f"{GROUP}, rule 1: expected [tested entity"),
+    (ROW, '["b0", "c0", 0.75, NaN]', f"{GROUP}, rule 1: expected [tested entity"),
+    (ROW, f"{ROW}, {ROW}", f"{GROUP}, rule 2: the section already has this rule"),
+    (ROW, '["b00", "c0", 1]', "constants: unknown entity 'b00'"),
+    (ROW, '["b0", "c00", 1]', "constants: unknown entity 'c00'"),
+    (FORM, '"of": "X", "rules"', f'{GROUP}: a group has either "has" or "attribute"'),
+    (FORM, '"of": "X", "attribute": "kind", "rules"', f"{GROUP}: unknown attribute 'kind'"),
+    (FORM, FORM.replace('"X"', '"A"'), f"{GROUP}, of: expected one of X, Y"),
+    (FORM, FORM.replace('{"forward": "parent"}', '"linked"'), f"{GROUP}: a test names its relation"),
+    (FORM, f'"at_least": 2, {FORM}', f'{GROUP}: "at_least" is a whole number above 0'),
+    (FORM, f'"through": {{"forward": "parent"}}, "at_least": 1.5, {FORM}', '"at_least" is a whole number above 0'),
+    (FORM, f'"through": {{"backward": "grandparent"}}, {FORM}', "uses the section's own relation"),
     ('"gain": 7.5', '"gain": 7,5', "line 7: not valid JSON"),
     ('"gain": 7.5', '"gain": -1', f"{RULE}, gain: expected a finite number of at least 0"),
     ('"gain": 7.5', '"gain": "7.5"', f"{RULE}, gain: expected a finite number"),
@@ -159,8 +189,8 @@ BAD_EDITS = [
     ('"of": "Y"', '"of": "Y", "count": "linked"', 'prior term 1: a prior term has either "has" or "count"'),
     ('"relation": "parent"', '"relation": "grandparent"', "section 2: an earlier section has the same relation"),
     ('"widest": 0', '"widest": 2.5', '"widest" is a whole number'),
-    ('"version": 1', '"version": 2', "Upgrade nsrules"),
-    ('"version": 1', '"version": "1"', "version: expected a finite number"),
+    ('"version": 2', '"version": 3', "Upgrade nsrules"),
+    ('"version": 2', '"version": "2"', "version: expected a finite number"),
     ('["grandparent", "parent"]', '["parent"]', "learned with: item 1 is 'parent', not 'grandparent'"),
 ]
 

@@ -81,6 +81,9 @@ def test_every_pair_has_the_interpreters_score_whichever_end_is_asked(seed, hub_
 def test_a_query_is_scored_as_if_the_graph_lacked_its_hidden_facts(seed, hub_limit, every_link):
     facts = random_facts(seed)
     document = random_document(seed, facts, hub_limit)
+    if every_link:  # in a rule with constants, a test of neighbours sees the hidden facts of other relations
+        for section in document["sections"]:
+            section["constants"] = [group for group in section["constants"] if "through" not in group]
     model = model_of(document, facts)
     graph = model.contents.data.graph
     queries = Queries.from_facts(graph, graph.facts).hiding(graph, every_link=every_link)
@@ -92,6 +95,16 @@ def test_a_query_is_scored_as_if_the_graph_lacked_its_hidden_facts(seed, hub_lim
         interpreter = Interpreter(document, without(facts, hidden))
         np.testing.assert_allclose(as_tails[row], [interpreter.score(x, relation, e) for e in ENTITIES], atol=1e-12)
         np.testing.assert_allclose(as_heads[row], [interpreter.score(e, relation, y) for e in ENTITIES], atol=1e-12)
+
+
+def test_a_query_without_an_answer_scores_the_same_beside_one_that_hides_a_fact():
+    facts = random_facts(0)
+    document = random_document(0, facts)
+    contents = model_of(document, facts).contents
+    graph = contents.data.graph
+    queries = Queries.ask([0, *range(len(ENTITIES))], 0, [0] + [-1] * len(ENTITIES)).hiding(graph)
+    assert queries.hidden.size
+    np.testing.assert_allclose(dense(contents.predictor.score(graph, queries))[1:], interpreted(document, facts, "p"))
 
 
 def test_the_rules_apply_to_new_entities_and_ignore_new_relations():
@@ -124,12 +137,15 @@ def test_scores_are_the_same_in_any_order_on_any_threads_and_in_small_portions(m
 
 def section_from_lines(relation, lines):
     """Rebuild one section of rules.json from what `rules --json` prints."""
-    section = {"relation": relation, "priors": []}
+    section = {"relation": relation, "constants": [], "priors": []}
     families = {}
     for line in lines:
         if line["kind"] == "path":
             its_family = families.setdefault(line["family"], {"weight": line["weight"], "rules": []})
             its_family["rules"].append({"gain": line["gain"], "body": body_of(line)})
+        elif line["kind"] == "constant":
+            test, answer = sorted(line["tests"], key=lambda test: "is" in test)
+            section["constants"].append(test | {"rules": [[test["entity"], answer["is"], line["weight"]]]})
         elif line["term"] == "itself":
             section["itself"] = line["weight"]
         else:

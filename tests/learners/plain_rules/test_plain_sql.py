@@ -1,5 +1,6 @@
 """The SQL query gives the model's scores. The tests on Spark run with `pytest -m spark`."""
 
+import math
 import re
 from dataclasses import replace
 from itertools import product
@@ -117,7 +118,7 @@ def assert_rows_are_the_models(rows, model, document, facts, asked):
     for (head, relation), prediction in zip(asked, predictions, strict=True):
         for answer in prediction.answers:
             fact = head, relation, answer.entity
-            if interpreter.rule_terms(*fact) and is_possible(fact, facts, own_facts):
+            if interpreter.fired(*fact) and is_possible(fact, facts, own_facts):
                 answers[fact] = answer
     assert len(answers) > len(asked)
     assert triples_of(rows) == sorted(answers)
@@ -126,12 +127,12 @@ def assert_rows_are_the_models(rows, model, document, facts, asked):
         assert (row["score"], row["probability"]) == pytest.approx((answer.score, answer.probability), abs=1e-10)
 
 
-@pytest.mark.parametrize("hub_limit", [0, 3])
-def test_the_query_gives_our_scores_on_a_graph_with_duplicates_and_unknown_relations(run, hub_limit):
+@pytest.mark.parametrize("hub_limit, entities", [(0, "tuvwxyz"), (3, "abctuvw")])
+def test_the_query_gives_our_scores_on_a_graph_with_duplicates_and_unknown_relations(run, hub_limit, entities):
     document = random_document(hub_limit, random_facts(0), hub_limit)
     model = model_of(document, random_facts(0))
-    facts = random_facts(1, entities="tuvwxyz")
-    asked = list(product("tuvwxyz", "pqr"))
+    facts = random_facts(1, entities=entities)
+    asked = list(product(entities, "pqr"))
     untidy_facts = [*facts, *facts[::2], ("t", "unknown", "u"), ("t", "p", None), (None, "q", "u"), ("u", "r", "")]
     untidy_asked = [*asked, *asked[::3], ("stranger", "p"), ("t", "unknown")]
     rows = run(model.export_rules("sql"), untidy_facts, untidy_asked)
@@ -154,7 +155,7 @@ def test_the_query_applies_tests_of_every_kind(run, seed, hub_limit):
         asked, model.predict_each([(*q, "?") for q in asked], top="all"), strict=True
     ):
         for answer in prediction.answers:
-            if Interpreter(document, facts, values).rule_terms(head, relation, answer.entity):
+            if Interpreter(document, facts, values).fired(head, relation, answer.entity):
                 expected[head, relation, answer.entity] = answer.score
     assert len(rows) == len(expected) > len(asked)
     assert scores_of(rows) == pytest.approx(expected)
@@ -168,6 +169,25 @@ def test_tests_of_facts_need_no_table_of_attributes(run):
     assert "attributes" not in query
     rows = run(query, [("u", "q", "v")], [("u", "p"), ("v", "p")])
     assert [(row["head"], row["tail"]) for row in rows] == [("u", "d")]
+
+
+def test_neighbours_are_counted_once_each_and_a_concluded_entity_is_a_candidate_of_other_rules(run):
+    facts = [("m", "q", "z1"), ("m", "q", "z2"), ("n", "q", "z1"), ("z1", "r", "br"), ("z2", "r", "br")]
+    test = {"of": "X", "through": forward("q"), "has": forward("r")}
+    tests = [test | {"entity": "br", "at_least": 2}]
+    section = {
+        "relation": "p",
+        "families": [{"weight": 1.0, "rules": [{"gain": math.e - 1, "body": [], "tests": tests}]}],
+        "constants": [
+            test | {"rules": [["br", "toxic", 10], ["cl", "inert", 5]]},
+            test | {"at_least": 2, "rules": [["br", "toxic", 100]]},
+        ],
+    }
+    own = [*facts, ("m", "p", "toxic"), ("cl", "p", "inert")]
+    query = model_of(document_of(own, [section]), own).export_rules("sql")
+    expected = {("m", "p", tail): 1 for tail in ("n", "z1", "z2", "br")}
+    expected |= {("m", "p", "toxic"): 111, ("n", "p", "toxic"): 10}
+    assert scores_of(run(query, facts * 2, [("m", "p"), ("n", "p")])) == pytest.approx(expected)
 
 
 def test_the_models_negatives_are_left_out(run):
@@ -268,7 +288,9 @@ def test_awkward_names_stay_names(run):
     for number, relation in enumerate(AWKWARD_RELATIONS):
         other = AWKWARD_RELATIONS[number - 1]
         families = [family(1 + number, ["linked"], [{"backward": other}, {"forward": relation}], gain=1e-7 * 3**number)]
-        sections.append({"relation": relation, "families": families, "itself": -number})
+        rows = [[tested, AWKWARD_ENTITIES[i - 1], 1e-7 + i] for i, tested in enumerate(AWKWARD_ENTITIES)]
+        constants = [{"of": "XY"[number % 2], "has": forward(other), "rules": rows}]
+        sections.append({"relation": relation, "families": families, "constants": constants, "itself": -number})
     document = document_of(facts, sections)
     model = model_of(document, facts)
     asked = list(product(AWKWARD_ENTITIES[:3], AWKWARD_RELATIONS))

@@ -1,6 +1,5 @@
 """Rules with tests score, count, print and explain as docs/user/plain-rules.md says."""
 
-import json
 from itertools import product
 
 import pytest
@@ -9,6 +8,7 @@ from learners.plain_rules.plain_helpers import (
     backward,
     document_of,
     forward,
+    key_of,
     model_of,
     random_document,
     random_facts,
@@ -51,31 +51,21 @@ def test_explanations_cite_the_paths_that_meet_the_tests_with_their_real_values(
     model, document, facts, values = drawn
     listed = {rule.id: rule for rule in model.rules("p", top="all")}
     findings = 0
-    for x, y in product("bd", EVERYONE):
+    for x, y in product("abcd", EVERYONE):
         visible = without(facts, [(x, "p", y)])
+        interpreter = Interpreter(document, visible, values)
+        fired = {key_of(rule): rule for rule in interpreter.fired(x, "p", y)}
         explanation = model.explain(x, "p", y, top="all", paths=1000)
         assert explanation.remainder == pytest.approx(0, abs=1e-9)
         for reason in explanation.reasons:
-            rule = listed[reason.id]
-            if not rule.tests:
+            if not reason.has_evidence or not (rule := listed[reason.id]).tests or rule.kind == "constant":
                 continue
-            (written,) = [own for own in rules_of(model, "p") if own["text"] == rule.rule]
-            paths = Interpreter(document, visible, values).tested_paths(written, x, y)
+            paths = interpreter.tested_paths(fired[key_of(rule.to_dict())], x, y)
             assert sorted(reason.paths) == sorted(path.facts for path in paths if not backtracks(path.facts))
             for found in reason.path_findings:
                 assert found and set(found) <= {*values, *visible}
                 findings += 1
     assert findings > 20
-
-
-def rules_of(model, relation):
-    """Return a relation's rules as its file has them, each with its printed text."""
-    document = json.loads(model.contents.predictor.to_files(model.contents.data)["rules.json"])
-    (section,) = [section for section in document["sections"] if section["relation"] == relation]
-    written = [rule for family in section["families"] for rule in family["rules"]]
-    return [
-        rule | {"text": listed.rule} for rule, listed in zip(written, model.rules(relation, top="all"), strict=False)
-    ]
 
 
 def test_tests_survive_saving(drawn):
@@ -111,6 +101,11 @@ TWO_STEPS = [forward("q"), backward("r")]
             [],
             [{"of": "X", "through": forward("q"), "has": backward("r"), "entity": "b"}, {"of": "Y", "is": "c"}],
             "p(X, c) ← q(X, Z) ∧ r(b, Z)",
+        ),
+        (
+            [forward("q")],
+            [{"of": "Y", "through": forward("q"), "has": forward("r"), "entity": "b", "at_least": 4}],
+            "p(X, Y) ← q(X, Y) ∧ q(Y, Z) ∧ r(Z, b) ∧ count(Z) ≥ 4",
         ),
         ([forward("q")], [{"of": "Y", "has": forward("r")}], "p(X, Y) ← q(X, Y) ∧ r(Y, _)"),
         (
