@@ -183,7 +183,7 @@ def explain(
             break
         reasons.append(contribution.make_reason())
         remainder -= contribution.amount
-        if reasons[-1].has_evidence:
+        if reasons[-1].has_evidence and not reasons[-1].is_closeness:
             lead = max(lead, contribution.amount)
     head, relation, tail = context.graph.named(fact)
     base_rate, base_rate_text = _base_rate(context.graph, fact)

@@ -1,6 +1,7 @@
 """What a run of plain rules promises, whichever rules it happens to find."""
 
 import random
+from itertools import product
 
 import numpy as np
 import pytest
@@ -89,16 +90,64 @@ def test_a_graph_of_one_or_two_facts_gives_a_model_without_rules(facts):
     assert model.rule_count() == 0 and np.isfinite(model.explain(*facts[0]).score)
 
 
-def test_no_rule_rests_on_a_couple_of_facts_and_self_loops_need_none():
+def test_a_couple_of_facts_support_no_rule_of_their_own_and_self_loops_need_none():
     once = [("a0", "once", "c0")]
     twice = [("a1", "twice", "c1"), ("a2", "twice", "c2")]
     loops = [(f"a{i}", "is", f"a{i}") for i in range(9)]
     valid = [("a3", "only in validation", "c3")]
     data = Dataset.from_splits({"train": lineages(17) + once + twice + loops, "valid": valid})
     model = nsrules.learn(data, epochs=10, **QUICK)
-    assert {rule.relation for rule in path_rules(model)} == {"parent", "grandparent"}
-    assert min(rule.support for rule in path_rules(model) if not rule.exception) >= 3
+    for rule in path_rules(model):
+        is_template = {atom["relation"] for atom in rule.atoms} <= {rule.relation, None}
+        assert is_template or rule.exception or rule.support >= 3
     assert model.predict("a12", "is").answers[0].entity == "a12"
+
+
+def circles(seed, count):
+    """Draw groups of five people. Each of five symmetric relations joins a few pairs within each group."""
+    rng = random.Random(seed)
+    facts = []
+    for group, relation in product(range(count), "pqrst"):
+        for first, second in (rng.sample(range(5), 2) for _ in range(2)):
+            one, other = f"{seed}.{group}.{first}", f"{seed}.{group}.{second}"
+            facts += [(one, relation, other), (other, relation, one)][: rng.choice([1, 2, 2])]
+    return facts
+
+
+def test_a_relation_cut_to_three_facts_borrows_what_holds_for_the_others():
+    facts = circles(0, 30)
+    cut = [fact for fact in facts if fact[1] != "t"] + [fact for fact in facts if fact[1] == "t"][:30:10]
+    common = nsrules.load_data(circles(1, 60))
+    model = nsrules.learn(cut, epochs=5, **QUICK)
+    assert "t(X, Y) ← t(Y, X)" in [rule.rule for rule in path_rules(model, "t")]
+    by_relation = model.evaluate(data=common).by_relation
+    assert by_relation["t"]["mrr"] > 0.8 * by_relation["p"]["mrr"] > 0.3
+
+
+def musicians(seed, count):
+    """Each job has its instrument, which four in five of its holders play. Everyone has two jobs and a random town."""
+    rng = random.Random(seed)
+    facts = []
+    for person in (f"{seed}p{i}" for i in range(count)):
+        jobs = rng.sample(range(8), 2)
+        facts += [(person, "job", f"job{job}") for job in jobs] + [(person, "town", f"town{rng.randrange(6)}")]
+        facts += [(person, "plays", f"instrument{job}") for job in jobs if job < 3 and rng.random() < 0.8]
+        facts.append((person, "plays", f"instrument{rng.randrange(3, 8)}"))
+    return facts
+
+
+def test_planted_rules_with_constants_are_found_and_serve_new_entities():
+    model = nsrules.learn(musicians(0, 400), relation="plays", epochs=3, **QUICK)
+    constants = [rule.rule for rule in model.rules(top="all") if rule.kind == "constant"]
+    assert set(constants[:3]) == {f"plays(X, instrument{i}) ← job(X, job{i})" for i in range(3)}
+    assert model.predict("new", "plays", data=[("new", "job", "job1")]).answers[0].entity == "instrument1"
+
+
+@pytest.mark.parametrize("setting", [{"no_constants": True}, {"tests": 0}])
+def test_constants_and_wildcards_can_be_turned_off(setting):
+    model = nsrules.learn(musicians(0, 400), relation="plays", no_linked=True, epochs=3, **QUICK, **setting)
+    rules = [rule for rule in model.rules(top="all") if rule.kind != "prior"]
+    assert {rule.kind for rule in rules} == {"path"} and not any("linked" in rule.rule for rule in rules)
 
 
 @pytest.fixture(scope="module")

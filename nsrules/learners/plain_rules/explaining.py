@@ -115,10 +115,9 @@ def _constant_citation(index: ConstantIndex, number: int, rule: ConstantRule, fa
         return Citation(text, (), found, peers.count(found[0].named, findings_text(found), group))
 
     path = encode([finding.named for finding in found], graph.entities, graph.relations).tolist()
-    reached = [
-        tail if step < len(graph.relations) else head for step, (head, _, tail) in zip(test.steps, path, strict=True)
-    ]
-    description = path_text(graph, [peers.entity, *reached], test.steps)
+    head, _, tail = path[0]  # two steps have only one fact if they go out and back along it
+    reached = [tail if test.steps[0] < len(graph.relations) else head, graph.entities.ids[test.entity or ""]]
+    description = path_text(graph, [peers.entity, *reached[: len(test.steps)]], test.steps)
     if test.at_least > 1:
         description += f" ({test.at_least} or more times)"
     return Citation(text, [tuple(step) for step in path], (), peers.count(found[0].named, description, group))
@@ -232,7 +231,7 @@ def _cite_relation(
     of_paths = path_evidence(graph, relation, queries, rules, hub_limit)
     index = ConstantIndex.of(graph, rules.constants)
     of_constants = constant_evidence(index, relation, queries, are_training_facts=False)
-    of_constants = take_rows(of_constants, of_constants.fires & (of_constants.contributions > 0))
+    of_constants = take_rows(of_constants, of_constants.fires & (index.weights[of_constants.rules] > 0))
     of_constants = take_rows(of_constants, np.argsort(-of_constants.contributions, kind="stable"))
     rows, firsts = np.unique(of_constants.facts, return_index=True)
     best_constants = dict(zip(rows.tolist(), of_constants.rules[firsts].tolist(), strict=True))

@@ -12,7 +12,7 @@ from nsrules.graph.steps import facts_of
 from nsrules.learners.plain_rules.counts import RuleCounts, by_share
 from nsrules.learners.plain_rules.premise_json import premise_tests_json
 from nsrules.learners.plain_rules.rules import PriorTerm, RelationRules
-from nsrules.rules.clauses import Atom, Clause, path_facts
+from nsrules.rules.clauses import Atom, Clause, path_facts, premise_clause
 from nsrules.rules.listing import (
     COUNT_COLUMNS,
     Example,
@@ -169,7 +169,7 @@ def _horn_rule(
         sampled=tally.sampled,
         identity=False,
         example=example,
-        clause=Clause(relation, premise.body),
+        clause=premise_clause(graph, relation, premise),
         shown=shown_rule(heading, with_labels, weight, tally, line),
         tests=premise_tests_json(premise, graph.relations),
     )

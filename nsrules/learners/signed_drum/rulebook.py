@@ -185,8 +185,8 @@ class Rulebook(Predictor):
     def weighted_clauses(self, origin: Origin, relation: int) -> list[tuple[Clause, float]]:
         return self._plain_rules(origin, [relation]).weighted_clauses(origin, relation)
 
-    def counted_rules(self, origin: Origin, relation: int, limit: int | None) -> HornRules:
-        return self._plain_rules(origin, [relation]).counted_rules(origin, relation, limit)
+    def counted_rules(self, origin: Origin, relation: int, limit: int | None, sort: str = "share") -> HornRules:
+        return self._plain_rules(origin, [relation]).counted_rules(origin, relation, limit, sort)
 
     def legend(self) -> str:
         note = "These rules approximate the model, whose own patterns `rules --patterns` shows."

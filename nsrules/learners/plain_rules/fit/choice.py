@@ -5,7 +5,6 @@ and is chosen by the held-out loss. Rules that do not beat the prior on held-out
 """
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 import numpy as np
 
@@ -111,10 +110,7 @@ def choose_rules(fits: Mapping[int, FittedRelation]) -> dict[int, RelationRules]
     indexes = _choose_by_held_out({relation: fit for relation, fit in fits.items() if relation not in shifted})
     for relation, fit in shifted.items():
         indexes[relation] = fit.path.best_index(fit.sample_size, _SHIFTED_PENALTY)
-    return {
-        relation: replace(fit.path.models[indexes[relation]].rules, constants=fit.path.constants)
-        for relation, fit in fits.items()
-    }
+    return {relation: fit.path.models[indexes[relation]].rules for relation, fit in fits.items()}
 
 
 def _choose_by_held_out(fits: Mapping[int, FittedRelation]) -> dict[int, int]:

@@ -71,7 +71,6 @@ MIN_PRIOR_SALIENCY = 0.02
 
 # Borrowing strength.
 TEMPLATE_RELATIONS, TEMPLATE_FACTS = 100, 1500  # the sample that the templates are fitted to
-MAX_TEMPLATES = 5
+MAX_TEMPLATES, TEMPLATE_PENALTY = 5, 25  # a template must lower the summed loss by far more than chance could
 MAX_BORROWER_FACTS = 100
 RARE_FACTS = 10  # fewer facts can neither rule out a template, nor show that a relation's own rules are enough
-NEARLY_PERFECT = 0.9  # the share of its training queries that a relation's own rules answer first

@@ -25,7 +25,7 @@ from nsrules.learners.plain_rules.fit.refinement.proposals import Proposer
 from nsrules.learners.plain_rules.fit.refinement.refine import refine, without_priors_of_classes
 from nsrules.learners.plain_rules.fit.ridge import ridge_rules
 from nsrules.learners.plain_rules.fit.size_path import DEFAULT_RULE_PENALTY, Pruned, SizePath
-from nsrules.learners.plain_rules.rules import DEFAULT_MAX_RULES, RelationRules
+from nsrules.learners.plain_rules.rules import DEFAULT_MAX_RULES, ConstantRule, RelationRules
 from nsrules.rules import clauses
 from nsrules.rules.clauses import Clause
 
@@ -90,7 +90,7 @@ def fit_size_path(
         )
 
     validation = _Validation(held_out_parts, fit.rules, terms, hub_limit) if held_out_parts else None
-    return SizePath(prune_to_nothing(fit, terms, true_targets(parts), validation, options), constants)
+    return prune_to_nothing(fit, terms, constants, true_targets(parts), validation, options)
 
 
 def _prune(graph: Graph, relation: int, fit: FamilyFit, terms: Terms, size: int, steps: int) -> None:
@@ -181,9 +181,14 @@ def _sizes(largest: int) -> list[int]:
 
 
 def prune_to_nothing(
-    fit: FamilyFit, terms: Terms, targets: np.ndarray, validation: _Validation | None, options: FitOptions
-) -> list[Pruned]:
-    """Prune and retrain the rules at each size, and record the losses.
+    fit: FamilyFit,
+    terms: Terms,
+    constants: tuple[ConstantRule, ...],
+    targets: np.ndarray,
+    validation: _Validation | None,
+    options: FitOptions,
+) -> SizePath:
+    """Prune and retrain the path rules at each size, then remove the `constants` and the prior, and record the losses.
 
     The training loss is taken against the true `targets`, since a rule that only imitates the teacher has no support
     in the data.
@@ -191,7 +196,8 @@ def prune_to_nothing(
 
     def snapshot() -> Pruned:
         held_out_losses = np.empty(0) if validation is None else validation.losses(fit.rules, fit.weights)
-        return Pruned(to_rules(fit.rules, fit.weights, terms), fit.with_targets(targets).loss(), held_out_losses)
+        rules = replace(to_rules(fit.rules, fit.weights, terms), constants=constants)
+        return Pruned(rules, fit.with_targets(targets).loss(), held_out_losses)
 
     models: list[Pruned] = []
     larger_sizes = [size for size in _sizes(len(fit.rules))[1:] if size > options.max_rules]  # not recorded
@@ -201,8 +207,15 @@ def prune_to_nothing(
             fit.train(options.steps)
             if size <= options.max_rules:
                 models.append(snapshot())
+    if constants:
+        constants = ()
+        fit.pool.cells.offsets[:] = 0
+        if validation is not None:
+            validation.cells.offsets[:] = 0
+        fit.train(options.steps)
+        models.append(snapshot())
     fit.prior = np.zeros_like(fit.prior)
-    return [*models, snapshot()]
+    return SizePath([*models, snapshot()])
 
 
 def approximate(teacher: Teacher, graph: Graph, relation: int, hides_every_link: bool) -> RelationRules:

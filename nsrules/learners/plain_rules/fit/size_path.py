@@ -22,13 +22,12 @@ class Pruned(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class SizePath:
-    """A relation's models by decreasing number of rules. The last two have no rule, and the last has no prior."""
+    """A relation's models by decreasing number of path rules. The last two have no rule at all, and the last no prior."""
 
     models: list[Pruned]
-    constants: tuple[ConstantRule, ...] = ()  # part of every model's losses, but not listed in its rules
 
     def best_index(self, sample_size: int, penalty: float) -> int:
-        """Return the index of the model that minimises (the sample's summed training loss) + penalty × rules."""
+        """Return the index of the model that minimises (the sample's summed training loss) + penalty × path rules."""
         costs = [2 * sample_size * model.loss + penalty * len(model.rules.members()) for model in self.models[:-1]]
         return int(np.argmin(costs))
 
@@ -47,24 +46,25 @@ class FittedRelation(NamedTuple):
         models = []
         for rules, loss, held_out_losses in self.path.models:
             families = [[weight, [_rule_state(rule) for rule in members]] for weight, members in rules.families]
-            models.append([[families, rules.priors, rules.itself], loss, held_out_losses])
-        constants = [[_test_state(test), *rest] for test, *rest in self.path.constants]
+            models.append([[families, rules.priors, rules.itself, bool(rules.constants)], loss, held_out_losses])
+        constants = [[_test_state(test), *rest] for test, *rest in self.path.models[0].rules.constants]
         return [models, constants, *self[1:]]
 
     @classmethod
     def restored(cls, state: list) -> "FittedRelation":
         """Invert `state`. A checkpoint returns every tuple as a list."""
         saved_models, saved_constants, *sizes = state
+        constants = tuple(ConstantRule(_restored_test(test), *rest) for test, *rest in saved_constants)
         models = []
-        for (families, priors, itself), loss, held_out_losses in saved_models:
+        for (families, priors, itself, has_constants), loss, held_out_losses in saved_models:
             rules = RelationRules(
                 tuple(Family(weight, tuple(map(_restored_rule, members))) for weight, members in families),
                 tuple(PriorTerm(end, Feature(*feature), weight) for end, feature, weight in priors),
                 itself,
+                constants if has_constants else (),
             )
             models.append(Pruned(rules, loss, held_out_losses))
-        constants = tuple(ConstantRule(_restored_test(test), *rest) for test, *rest in saved_constants)
-        return cls(SizePath(models, constants), *sizes)
+        return cls(SizePath(models), *sizes)
 
 
 def _test_state(test: Test) -> list:

@@ -27,8 +27,6 @@ from nsrules.learners.plain_rules.fit.examples import BodyMasses, examples_of, t
 from nsrules.learners.plain_rules.fit.family_fit import FamilyFit
 from nsrules.learners.plain_rules.fit.pool import make_pool, masses_of, true_targets
 from nsrules.learners.plain_rules.fit.relation import FitOptions, prune_to_nothing
-from nsrules.learners.plain_rules.fit.size_path import DEFAULT_RULE_PENALTY, SizePath
-from nsrules.learners.plain_rules.predictor import PlainRules
 from nsrules.learners.plain_rules.rules import Family, PriorTerm, RelationRules
 from nsrules.training.training_data import TrainingData
 
@@ -90,18 +88,8 @@ def _fit_templates(
     fit = FamilyFit(pool, np.flatnonzero(pool.signs), rng, exception_families=1)
     fit.train(2 * hp.STEPS)
     fit.assign_families()
-    path = SizePath(prune_to_nothing(fit, terms, pool.cells.targets, None, FitOptions(hp.MAX_TEMPLATES)))
-    return path.models[path.best_index(pool.query_count // 2, 2 * DEFAULT_RULE_PENALTY)].rules
-
-
-def _borrowed(
-    graph: Graph, queries: Queries, own: RelationRules, general: RelationRules, hub_limit: int | None
-) -> list[Premise]:
-    """List the `general` rules that a relation lacks. Unless it is rare, they must derive one of its facts."""
-    premises = [premise for premise in general.premises() if premise not in own.premises()]
-    if len(queries) < hp.RARE_FACTS:
-        return premises
-    return list(compress(premises, masses_at_answers(graph, queries, premises, hub_limit).any(axis=0)))
+    path = prune_to_nothing(fit, terms, (), pool.cells.targets, None, FitOptions(hp.MAX_TEMPLATES))
+    return path.models[path.best_index(pool.query_count // 2, hp.TEMPLATE_PENALTY)].rules
 
 
 def _mean(own: RelationRules, general: RelationRules, borrowed: list[Premise]) -> RelationRules:
@@ -121,32 +109,34 @@ def _mean(own: RelationRules, general: RelationRules, borrowed: list[Premise]) -
     )
 
 
+def _shrunk(
+    graph: Graph, relation: int, own: RelationRules, general: RelationRules, room: int, hub_limit: int | None
+) -> RelationRules:
+    """Return a relation's rules with at most `room` of the `general` ones, if those reach facts that its own miss."""
+    premises = [premise for premise in general.premises() if premise not in own.premises()]
+    queries = Queries.ask(*facts_of(graph, relation).T).hiding(graph)
+    if len(queries) >= hp.RARE_FACTS:
+        is_reached = masses_at_answers(graph, queries, premises, hub_limit) > 0
+        supporting = [member.premise for member in own.members() if member.weight > 0]
+        is_missed = ~masses_at_answers(graph, queries, supporting, hub_limit).any(axis=1)
+        premises = list(compress(premises, is_reached.any(axis=0))) if is_reached[is_missed].any() else []
+    return _mean(own, general, premises[:room]) if premises[:room] else own
+
+
 def borrow_strength(
     data: TrainingData, teacher: Teacher, plan: FitPlan, chosen: Mapping[int, RelationRules], length: int
 ) -> dict[int, RelationRules]:
-    """Return new rules for the small relations that their `chosen` rules do not already predict nearly perfectly.
-
-    A template has at most `length` steps.
-    """
+    """Return new rules for the small relations that borrow templates, which have at most `length` steps."""
     graph = data.graph
-    model = PlainRules(chosen, teacher.widest)
-    in_need = {}
-    for relation in chosen:
-        facts = facts_of(graph, relation)
-        if len(facts) <= hp.MAX_BORROWER_FACTS:
-            queries = Queries.from_facts(graph, facts).hiding(graph)
-            is_first = model.rank_answers(graph, graph.stated, queries).rank == 1
-            if is_first.mean() < hp.NEARLY_PERFECT or len(facts) < hp.RARE_FACTS:
-                in_need[relation] = queries[: len(facts)]
-    if not in_need or len(chosen) == 1:
+    small = [relation for relation in chosen if data.queries.counts[relation] <= hp.MAX_BORROWER_FACTS]
+    if not small or len(chosen) == 1:
         return {}
-
     templates = _fit_templates(data, teacher, plan, list(chosen), length)
-    shrunk = {}
-    for relation, queries in in_need.items():
+    changed = {}
+    for relation in small:
         own = chosen[relation]
-        general = _for_relation(graph, templates, relation)
         room = plan.options.max_rules - len(own.members())
-        if borrowed := _borrowed(graph, queries, own, general, teacher.widest)[:room]:
-            shrunk[relation] = _mean(own, general, borrowed)
-    return shrunk
+        rules = _shrunk(graph, relation, own, _for_relation(graph, templates, relation), room, teacher.widest)
+        if rules != own:
+            changed[relation] = rules
+    return changed

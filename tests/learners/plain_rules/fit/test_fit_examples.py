@@ -6,6 +6,7 @@ from helpers import dense, graph_of
 from learners.plain_rules.plain_helpers import model_of, random_document, random_facts
 
 from nsrules import Queries
+from nsrules.graph import Graph
 from nsrules.graph.scores import Scores, Unreached
 from nsrules.kernels.bodies.negative_sampling import NegativeSampler
 from nsrules.learners.plain_rules.fit.examples import draw_examples
@@ -48,7 +49,9 @@ def test_the_stored_masses_and_features_give_the_predictors_scores(asked, end):
     priors = rules.priors_of(end)
     masses = examples.masses(rules.premises(), predictor.hub_limit).at_cells.toarray()
     features = examples.features([prior.feature for prior in priors], width=len(priors) + 1)
-    rebuilt = rules.contributions(masses).sum(axis=1) + features @ [*(prior.weight for prior in priors), rules.itself]
+    offsets = examples.with_constants(rules.constants, trained_on=Graph(graph.entities, graph.relations, [])).offsets
+    rebuilt = np.log1p(rules.family_sums(masses)) @ rules.family_weights + offsets
+    rebuilt += features @ [*(prior.weight for prior in priors), rules.itself]
     for row, scores in enumerate(dense(predictor.score(graph, queries))):
         cells = slice(examples.starts[row], examples.starts[row + 1])
         # The source's prior is the same for all of a query's cells, so the fit leaves it out.
