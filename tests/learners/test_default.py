@@ -145,7 +145,7 @@ def test_planted_rules_with_constants_are_found_and_serve_new_entities():
 
 @pytest.mark.parametrize("setting", [{"no_constants": True}, {"tests": 0}])
 def test_constants_and_wildcards_can_be_turned_off(setting):
-    model = nsrules.learn(musicians(0, 400), relation="plays", no_linked=True, epochs=3, **QUICK, **setting)
+    model = nsrules.learn(musicians(0, 400), relation="plays", no_linked=True, epochs=3, **QUICK | setting | {"length": 3})
     rules = [rule for rule in model.rules(top="all") if rule.kind != "prior"]
     assert {rule.kind for rule in rules} == {"path"} and not any("linked" in rule.rule for rule in rules)
 

@@ -24,6 +24,7 @@ _STANDARD_ERRORS = 2  # by which rules must beat the prior alone
 # With too few held-out queries, rules must lower the training loss by more than rules fitted to random facts can:
 _NATS_BY_CHANCE = 20  # either by this much in all, beyond their penalty,
 _SHARE_BY_CHANCE = 0.6  # or by this share of the loss of the prior alone
+_NATS_PER_CONSTANT = 0.5  # their held-out weights remove most of the optimism of rules with constants, but not all
 # If at most this many rules save this share of the training loss, and this many nats in all, they do not fit noise.
 _FEW_RULES, _DECISIVE_SHARE, _DECISIVE_NATS = 3, 0.55, 500
 _SHIFTED_PENALTY = 1.0  # low, since shifted validation facts need rules that the training facts could do without
@@ -57,6 +58,7 @@ def _is_beyond_chance(fit: FittedRelation, index: int) -> bool:
     without_rules = fit.path.models[_PRIOR_ALONE]
     saved = without_rules.loss - with_rules.loss
     penalty = DEFAULT_RULE_PENALTY * len(with_rules.rules.members())
+    penalty += _NATS_PER_CONSTANT * len(with_rules.rules.constants)
     return 2 * fit.sample_size * saved > penalty + _NATS_BY_CHANCE or saved > _SHARE_BY_CHANCE * without_rules.loss
 
 

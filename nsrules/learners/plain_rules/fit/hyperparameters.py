@@ -73,4 +73,4 @@ MIN_PRIOR_SALIENCY = 0.02
 TEMPLATE_RELATIONS, TEMPLATE_FACTS = 100, 1500  # the sample that the templates are fitted to
 MAX_TEMPLATES, TEMPLATE_PENALTY = 5, 25  # a template must lower the summed loss by far more than chance could
 MAX_BORROWER_FACTS = 100
-RARE_FACTS = 10  # fewer facts can neither rule out a template, nor show that a relation's own rules are enough
+RARE_FACTS = 10  # a relation with fewer and with no rule borrows every template, since its facts cannot rule one out

@@ -115,7 +115,7 @@ def _shrunk(
     """Return a relation's rules with at most `room` of the `general` ones, if those reach facts that its own miss."""
     premises = [premise for premise in general.premises() if premise not in own.premises()]
     queries = Queries.ask(*facts_of(graph, relation).T).hiding(graph)
-    if len(queries) >= hp.RARE_FACTS:
+    if own.families or len(queries) >= hp.RARE_FACTS:
         is_reached = masses_at_answers(graph, queries, premises, hub_limit) > 0
         supporting = [member.premise for member in own.members() if member.weight > 0]
         is_missed = ~masses_at_answers(graph, queries, supporting, hub_limit).any(axis=1)
