@@ -95,7 +95,8 @@ def candidate_bodies(
 ) -> list[Body]:
     """Return bodies from X to Y, the most promising first. `parts` has the examples of each end of the relation."""
     linked = parts[0].graph.stay
-    votes = _vote(teacher, [part.first(hp.TRACED_QUERIES) for part in parts], rng)
+    traced = round(hp.TRACED_QUERIES * hp.sample_multiple(sum(len(part.queries) for part in parts)))
+    votes = _vote(teacher, [part.first(traced) for part in parts], rng)
     bodies = _wildcard_templates(relation, linked, votes.length) if has_wildcards else []
     bodies += [body for body, _ in votes.against_negatives.most_common(hp.EXCEPTION_BODIES)]
     bodies += [body for body, _ in votes.for_answers.most_common(hp.MAX_BODIES)]

@@ -12,6 +12,10 @@ MIN_HELD_BACK = 5  # with fewer, nothing is held back
 DROPOUT_GRAPHS = 2  # a small graph's queries are also asked on this many copies with edge dropout
 DROPOUT = 0.15
 
+# A large sample supports a finer fit. Per multiple of this many queries, up to a limit, TRACED_QUERIES grows in
+# proportion, STEPS grows with the square root, and TEACHER_SHARE falls with the square root.
+SMALL_SAMPLE, MAX_SAMPLE_MULTIPLE = 800, 5
+
 # Rules with constants.
 CONSTANT_RIDGE = 30
 MAX_REGRESSION_ROWS, MAX_REGRESSION_COLUMNS = 20_000, 2048  # these bound the time and memory of one relation
@@ -74,3 +78,8 @@ TEMPLATE_RELATIONS, TEMPLATE_FACTS = 100, 1500  # the sample that the templates 
 MAX_TEMPLATES, TEMPLATE_PENALTY = 5, 25  # a template must lower the summed loss by far more than chance could
 MAX_BORROWER_FACTS = 100
 RARE_FACTS = 10  # a relation with fewer and with no rule borrows every template, since its facts cannot rule one out
+
+
+def sample_multiple(query_count: int) -> float:
+    """Return how many times larger than a small sample this one counts as."""
+    return min(max(query_count / SMALL_SAMPLE, 1), MAX_SAMPLE_MULTIPLE)

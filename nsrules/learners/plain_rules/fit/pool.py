@@ -126,7 +126,8 @@ def make_pool(
     true = cells_of(parts, features)
     is_false = np.concatenate([part.has_false_answer for part in parts])
     soft_targets = np.concatenate([part.soft_targets() for part in parts])
-    targets = (hp.TEACHER_SHARE * soft_targets + (1 - hp.TEACHER_SHARE) * true.targets).astype(np.float32)
+    teacher_share = hp.TEACHER_SHARE / hp.sample_multiple(query_count) ** 0.5
+    targets = (teacher_share * soft_targets + (1 - teacher_share) * true.targets).astype(np.float32)
     cells = true._replace(targets=targets)
 
     # A body's unit is the geometric mean of its masses, weighted by the targets.

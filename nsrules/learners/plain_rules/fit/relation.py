@@ -44,7 +44,7 @@ class FitOptions(NamedTuple):
     max_tests: int = 0  # per rule
     has_wildcards: bool = True
     has_constants: bool = False
-    effort: float = 1.0  # a factor of at most 1 on the number of optimisation steps
+    effort: float = 1.0  # a factor on the number of optimisation steps
 
     @property
     def steps(self) -> int:
@@ -66,6 +66,7 @@ def fit_size_path(
     """
     graph = training[0].graph
     hub_limit = teacher.widest
+    options = options._replace(effort=options.effort * hp.sample_multiple(len(training[0].queries)) ** 0.5)
     parts = [examples for query_set in training for examples in examples_of(teacher, query_set, rng)]
     held_out_parts = [] if held_out is None else examples_of(teacher, held_out, rng)
     classifies = is_class_relation(facts_of(graph, relation))
