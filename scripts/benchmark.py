@@ -8,6 +8,7 @@ python scripts/benchmark.py quality configs/plain-rules.yaml countries-s3 --side
 python scripts/benchmark.py commands MODEL
 python scripts/benchmark.py apply MODEL --rules 40000
 python scripts/benchmark.py calibration MODEL
+python scripts/benchmark.py errors codex-s --seconds 40
 """
 
 import argparse
@@ -21,7 +22,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from bench import gpu_checks, performance
+from bench import errors, gpu_checks, performance
 from bench.measuring import in_own_process, public_set
 
 import nsrules
@@ -125,6 +126,17 @@ def calibration(options: argparse.Namespace) -> None:
             print(f"{name} {metrics[name]:.3f}")
 
 
+def find_errors(options: argparse.Namespace) -> None:
+    """Print one JSON line per graph, and a second one without its negatives if it has any."""
+    for name in options.graphs:
+        data = nsrules.load_data(name if name == "family-trees" else public_set(name))
+        data, planted = errors.plant(data, options.split, options.seed)
+        model = nsrules.learn(data, seconds=options.seconds, seed=options.seed, measure=False)
+        for variant in (model, errors.without_negatives(model)) if len(data.negatives) else (model,):
+            line = {"graph": name, "valid_negatives": len(variant.contents.data.negatives), "planted": len(planted)}
+            print(json.dumps({**line, **errors.found(variant, planted)}), flush=True)
+
+
 def speed(options: argparse.Namespace) -> None:
     performance.compare_with_baseline(options.graph, options.length)
 
@@ -199,6 +211,13 @@ def main() -> None:
     )
     calibrating.add_argument("model")
     calibrating.set_defaults(run=calibration)
+
+    planting = commands.add_parser("errors", help="plant false facts, learn, and count those that `score` finds")
+    planting.add_argument("graphs", nargs="+")
+    planting.add_argument("--seconds", type=float, default=40)
+    planting.add_argument("--seed", type=int, default=0)
+    planting.add_argument("--split", choices=["valid", "test"], default="test", help="whose negatives to plant")
+    planting.set_defaults(run=find_errors)
 
     options = parser.parse_args()
     options.run(options)

@@ -1,6 +1,5 @@
-"""The `score` command: scoring given triples, or listing the graph's least probable facts."""
+"""The `score` command: scoring given triples, or listing the graph's most doubtful facts."""
 
-import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -10,20 +9,21 @@ import numpy as np
 
 from nsrules.commands.labels import labels_of, with_labels
 from nsrules.commands.predict import Unanswered, look_up
-from nsrules.commands.verdicts import CONTRADICTED, NO_EVIDENCE, SUPPORTED, Assessment
+from nsrules.commands.regularities import Competitor
+from nsrules.commands.verdicts import CONTRADICTED, NO_EVIDENCE, SUPPORTED, Assessment, Verdicts
 from nsrules.data.loading import read_located_triples
 from nsrules.graph import Triple
-from nsrules.graph.queries import NONE
 from nsrules.predictors.context import Context
+from nsrules.predictors.ranked import Ranked
 from nsrules.predictors.reasons import Fact
 from nsrules.probability.calibration import Calibration
-from nsrules.probability.logistic import log_sigmoid, sigmoid
+from nsrules.probability.logistic import sigmoid
 from nsrules.util.display import Result, Results, counted, format_probability, table
 
 MEANINGS = {
-    CONTRADICTED: "the rules speak against the fact, or far more for a rival",
+    CONTRADICTED: "the fact breaks a regularity that the graph nearly always obeys",
     NO_EVIDENCE: "too little speaks for the fact, and nothing clearly against it",
-    SUPPORTED: "the rules make the fact about as likely as its relation's others",
+    SUPPORTED: "the rules favour the fact, and it breaks no regularity",
 }
 _FACTS_PRINTED = 10  # per verdict
 
@@ -48,12 +48,12 @@ class Judgement(Result):
     probability: float
     checked_probability: float | None  # P(true), calibrated on the validation facts and negatives, if there are any
     rank: int  # among the tails that are neither stated nor known to be false
-    doubt: float  # −log probability
+    doubt: float  # what the graph's own facts are sorted by
     verdict: str
+    reason: str | None  # the regularity that a contradicted fact breaks
     known: str | None
     rival: CompetingAnswer | None
-    # The fact, and its competing answer if the relation is nearly functional.
-    shown: tuple[str, str] = field(repr=False)
+    shown: str = field(repr=False)
     labels: Triple = field(repr=False)
     error: ClassVar[None] = None  # lets callers tell it from an `Unanswered` row
 
@@ -90,7 +90,7 @@ class Judgements(Results[Judgement | Unanswered]):
 def _table(facts: list[Judgement]) -> str:
     has_checked = any(fact.checked_probability is not None for fact in facts)
     figures = ["score", "probability", "checked", "doubt"] if has_checked else ["score", "probability", "doubt"]
-    rival_heading = "best rival" if any(rival for _, rival in (fact.shown for fact in facts)) else ""
+    reason_heading = "reason" if any(fact.reason for fact in facts) else ""
     rows = []
     for fact in facts:
         cells = {
@@ -99,15 +99,15 @@ def _table(facts: list[Judgement]) -> str:
             "checked": format_probability(fact.checked_probability),
             "doubt": f"{fact.doubt:.1f}",
         }
-        text, rival = fact.shown
+        text = fact.shown
         if fact.known == "negatives":
             text += " (known to be false)"
-        rows.append([*(cells[figure] for figure in figures), fact.verdict, text, rival])
-    return table([*figures, "verdict", "fact", rival_heading], rows, ">" * len(figures) + "<<<")
+        rows.append([*(cells[figure] for figure in figures), fact.verdict, text, fact.reason or ""])
+    return table([*figures, "verdict", "fact", reason_heading], rows, ">" * len(figures) + "<<<")
 
 
 class Doubts(Judgements):
-    """The judgements of a graph's own facts, the least probable first."""
+    """The judgements of a graph's own facts, the most doubtful first."""
 
     def __init__(self, judgements: Iterable[Judgement], totals: Counter[str]) -> None:
         """The list may hold only some facts of each verdict, so `totals` gives the full count per verdict."""
@@ -115,7 +115,7 @@ class Doubts(Judgements):
         self.totals = totals
 
     def text(self, top: int | None) -> str:
-        """Format one table per verdict, with its `top` least probable facts."""
+        """Format one table per verdict, with its `top` most doubtful facts."""
         parts = []
         for verdict, meaning in MEANINGS.items():
             facts = [judgement for judgement in self.judged() if judgement.verdict == verdict][:top]
@@ -136,36 +136,40 @@ def read_facts(context: Context, source: Any, reading: dict[str, Any]) -> list[F
     return look_up(context, read_located_triples(source, reading))
 
 
-def _judgements(assessment: Assessment, verdicts: np.ndarray, rows: np.ndarray) -> list[Judgement]:
+def _competing_tails(facts: np.ndarray, ranked: Ranked) -> list[Competitor | None]:
+    """Return each fact's best competing tail, or None if no rule favours that one."""
+    competing = np.column_stack([facts[:, :2], ranked.rival]).tolist()
+    shares = np.exp(ranked.rival_log_share).tolist()
+    has_evidence = (ranked.rival_evidence > 0).tolist()
+    return [Competitor(fact, shares[i]) if has_evidence[i] else None for i, fact in enumerate(competing)]
+
+
+def _judgements(assessment: Assessment, verdicts: Verdicts, rows: np.ndarray) -> list[Judgement]:
     """Return the judgements of the facts in the given `rows` of the `assessment`, in that order."""
     graph = assessment.context.graph
     facts = assessment.facts[rows]
-    ranked = assessment.ranked(rows, asks_head=False)
+    ranked = assessment.ranked(rows)
     scores = ranked.score.tolist()
     ranks = ranked.rank.tolist()
     probabilities = sigmoid(assessment.log_odds[rows]).tolist()
-    doubts = np.abs(log_sigmoid(assessment.log_odds[rows])).tolist()
+    doubts = assessment.doubts[rows].tolist()
     checked = (
         [None] * len(rows)
         if assessment.checked_log_odds is None
         else sigmoid(assessment.checked_log_odds[rows]).tolist()
     )
-    own_verdicts = verdicts[rows].tolist()
+    names = verdicts.names[rows].tolist()
+    breaches = [verdicts.breaches.get(row) for row in rows.tolist()]
     holders = assessment.context.data.holders(facts)
-    competitors = assessment.competitors(rows)
-    competing_facts = competitors.facts.tolist()
-    has_one_answer = assessment.has_one_answer[rows].tolist()
-    competing_shares = [None if math.isnan(share) else share for share in competitors.shares.tolist()]
+    competing_tails = _competing_tails(facts, ranked)
 
     judgements = []
-    for i, fact in enumerate(facts.tolist()):
+    for i, (fact, breach) in enumerate(zip(facts.tolist(), breaches, strict=True)):
         rival = None
-        rival_text = ""
-        if NONE not in competing_facts[i]:
-            rival_head, _, rival_tail = graph.named(competing_facts[i])
-            rival = CompetingAnswer(rival_head, rival_tail, competing_shares[i])
-            if has_one_answer[i]:  # if a query can have many answers, another one is no conflict
-                rival_text = graph.shown(competing_facts[i])
+        competitor = (breach and breach.competitor) or competing_tails[i]
+        if competitor:
+            rival_head, _, rival_tail = graph.named(competitor.fact)
+            rival = CompetingAnswer(rival_head, rival_tail, competitor.share)
         head, relation, tail = graph.named(fact)
         judgement = Judgement(
             head=head,
@@ -176,10 +180,11 @@ def _judgements(assessment: Assessment, verdicts: np.ndarray, rows: np.ndarray) 
             checked_probability=checked[i],
             rank=ranks[i],
             doubt=doubts[i],
-            verdict=own_verdicts[i],
+            verdict=names[i],
+            reason=breach.describe() if breach else None,
             known=holders[i],
             rival=rival,
-            shown=(graph.shown(fact), rival_text),
+            shown=graph.shown(fact),
             labels=labels_of(graph, fact),
         )
         judgements.append(judgement)
@@ -195,15 +200,15 @@ def judge(context: Context, calibration: Calibration, rows: Sequence[Fact | Unan
 
 
 def doubt(context: Context, calibration: Calibration, relations: np.ndarray, top: int | None) -> Doubts:
-    """Judge the graph's own facts of the `relations`, and keep the `top` least probable of each verdict."""
+    """Judge the graph's own facts of the `relations`, and keep the `top` most doubtful of each verdict."""
     facts = context.stated.facts
     assessment = Assessment(context, calibration, facts[np.isin(facts[:, 1], relations)], ranks_all=top is None)
     verdicts = assessment.verdicts()
-    order = np.argsort(assessment.log_odds, kind="stable")
+    order = np.argsort(-assessment.doubts, kind="stable")
     is_kept = np.zeros(len(order), bool)
     totals: Counter[str] = Counter()
     for verdict in MEANINGS:
-        places = np.flatnonzero(verdicts[order] == verdict)
+        places = np.flatnonzero(verdicts.names[order] == verdict)
         is_kept[places[:top]] = True
         totals[verdict] = len(places)
     return Doubts(_judgements(assessment, verdicts, order[is_kept]), totals)

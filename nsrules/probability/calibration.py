@@ -1,7 +1,6 @@
 """Calibration of a model's scores: one logistic regression per relation, fitted lazily and saved with the model."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import asdict, replace
 from functools import cached_property
 from typing import Any
@@ -15,7 +14,7 @@ from nsrules.predictors.base import Curve
 from nsrules.predictors.context import Context, Ends, facts_asked, queries_for
 from nsrules.predictors.ranked import Ranked
 from nsrules.predictors.tails import UpperBound
-from nsrules.probability.features import degree_features, features_of
+from nsrules.probability.features import by_relation, degree_features, features_of
 from nsrules.probability.fit import RelationFit, fit_relation, query_count
 from nsrules.probability.logistic import NO_CAP, Features, Logistic
 from nsrules.util.progress import Progress
@@ -32,13 +31,6 @@ _RELATIONS = "relations"
 _CHECKED = "checked_facts"
 _VERSION = "version"
 _CURRENT_VERSION = 2  # increase this when the meaning of a fit changes, so that saved fits are recomputed
-
-
-def _by_relation(facts: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-    """Yield each relation among the facts [F, 3], with the positions of its facts."""
-    order = np.argsort(facts[:, 1], kind="stable")
-    relations, starts = np.unique(facts[order, 1], return_index=True)
-    return zip(relations.tolist(), np.split(order, starts)[1:], strict=True)
 
 
 def without_fits(stored: dict[str, Any], relations: list[str]) -> dict[str, Any]:
@@ -110,12 +102,17 @@ class Calibration:
         if count >= len(relations):
             self.checked_fit()
 
-    def log_odds_of_scores(self, context: Context, facts: np.ndarray, scores: np.ndarray) -> np.ndarray:
-        """Return the log-odds of the facts [F, 3], given their `scores` [F, 2] as tails and as heads."""
+    def log_odds_of_scores(
+        self, context: Context, facts: np.ndarray, scores: np.ndarray, hidden: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Return the log-odds of the facts [F, 3], given their `scores` [F, 2] as tails and as heads.
+
+        `hidden` is that of `degree_features`.
+        """
         self._fit_missing(np.unique(facts[:, 1]).tolist())
-        features = features_of(context, facts, scores)
+        features = features_of(context, facts, scores, hidden)
         log_odds = np.empty(len(facts))
-        for relation, rows in _by_relation(facts):
+        for relation, rows in by_relation(facts):
             log_odds[rows] = self.fit(relation).log_odds(Features(features.monotone[rows], features.free[rows]))
         return np.where(context.is_impossible(facts), IMPOSSIBLE, log_odds)
 

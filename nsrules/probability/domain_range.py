@@ -11,16 +11,43 @@ from nsrules.graph.steps import step_degrees, step_sources
 _MIN_OVERLAP = (
     0.05  # if this share of one operator's sources have another operator, all are in the other's likely domain
 )
+_MAX_DISJOINT_OVERLAP = 0.15  # two operators are disjoint if at most this share of the rarer one's sources have both
+
+
+def _source_counts(graph: Graph) -> np.ndarray:
+    """Return [2R] each operator's number of sources."""
+    return graph.derived(
+        "source counts of operators", lambda: np.bincount(graph.segment_operators, minlength=graph.stay)
+    )
+
+
+def _shared_sources(graph: Graph, operator: int) -> np.ndarray:
+    """Return [2R] for each operator the number of its sources that are also sources of `operator`."""
+    sources, _ = step_sources(graph, operator)
+    _, their_segments = spans(graph.first_segments[sources], graph.first_segments[sources + 1])
+    return np.bincount(graph.segment_operators[their_segments], minlength=graph.stay)
 
 
 def _overlap_with(graph: Graph, operator: int) -> np.ndarray:
     """Return [2R] for each operator the share of its sources that are also sources of `operator`."""
-    source_counts = graph.derived(
-        "source counts of operators", lambda: np.bincount(graph.segment_operators, minlength=graph.stay)
-    )
-    sources, _ = step_sources(graph, operator)
-    _, their_segments = spans(graph.first_segments[sources], graph.first_segments[sources + 1])
-    return np.bincount(graph.segment_operators[their_segments], minlength=graph.stay) / source_counts.clip(min=1)
+    return _shared_sources(graph, operator) / _source_counts(graph).clip(min=1)
+
+
+def is_outside_domain(graph: Graph, operator: int, entities: np.ndarray) -> np.ndarray:
+    """Return whether each entity has other operators, all of which are disjoint from `operator`.
+
+    Each entity is left out of its own counts.
+    """
+    rows, segments = spans(graph.first_segments[entities], graph.first_segments[entities + 1])
+    others = graph.segment_operators[segments]
+    is_own = others == operator
+    is_source = np.bincount(rows, is_own, len(entities))[rows]
+    counts = _source_counts(graph)
+    shared = _shared_sources(graph, operator)[others] - is_source
+    possible = np.minimum(counts[operator] - is_source, counts[others] - 1)
+    overlaps = ~is_own & (shared > _MAX_DISJOINT_OVERLAP * possible)
+    is_disjoint = ~is_own & ~overlaps & (_MAX_DISJOINT_OVERLAP * possible >= 1)  # with fewer cases, nothing is known
+    return (np.bincount(rows, is_disjoint, len(entities)) > 0) & (np.bincount(rows, overlaps, len(entities)) == 0)
 
 
 def domain_similarity(graph: Graph, operator: int) -> np.ndarray:

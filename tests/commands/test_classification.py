@@ -44,7 +44,8 @@ def test_checked_negatives_decide_the_verdicts_and_leave_the_probability_alone(c
     verdicts = np.array([judgement.verdict for judgement in judgements])
     assert np.mean((chances >= 0.5) == is_true) > 0.93
     assert abs(chances.mean() - 0.5) < 0.05
-    assert np.mean((verdicts == "supported") == (chances >= 0.5)) > 0.98
+    probabilities = np.array([judgement.probability for judgement in judgements])
+    assert ((verdicts == "supported") == ((chances >= 0.5) & (probabilities >= 0.01))).all()
     assert chances[verdicts == "supported"].min() >= 0.5 > chances[verdicts == "contradicted"].max()
     assert "checked" in str(judgements).splitlines()[0]
 
@@ -56,6 +57,18 @@ def test_checked_negatives_decide_the_verdicts_and_leave_the_probability_alone(c
     assert metrics.accuracy == pytest.approx(np.mean((verdicts == "supported") == is_true))
     assert metrics.auc == pytest.approx(auc(chances, is_true), abs=1e-3)
     assert metrics.average_precision > 0.95
+
+
+def test_the_checked_probability_sets_the_doubt_unless_the_triple_is_absurd(checked, learned, splits, monkeypatch):
+    monkeypatch.setattr("nsrules.commands.verdicts._GROSS_ERROR_MARGIN", 5)  # this small graph has no lower odds
+    triples = [triple for triple in splits["test"] + splits["test_negatives"] if triple[0] != triple[2]]
+    judgements = checked.score(triples)
+    by_negatives = np.array([1 / judgement.checked_probability - 1 for judgement in judgements])  # odds of an error
+    unchecked = np.expm1([judgement.doubt for judgement in learned("plain-rules").score(triples)]) / np.exp(5)
+    assert 0.05 < np.mean(unchecked > by_negatives) < 0.95
+    assert [j.doubt for j in judgements] == pytest.approx(np.log1p(np.maximum(by_negatives, unchecked)))
+    own = [judgement.doubt for judgement in checked.score()]
+    assert own == sorted(own, reverse=True)
 
 
 def test_evaluate_finds_negatives_in_the_folder_or_in_other_data(checked, learned, splits, tmp_path, cli):

@@ -1,9 +1,11 @@
+import math
 import random
 from collections import Counter
 
 import numpy as np
 import pytest
 from helpers import named
+from learners.plain_rules.plain_helpers import document_of, family, forward, model_of
 
 import nsrules
 from nsrules import InputError
@@ -36,6 +38,8 @@ def test_planted_errors_are_doubted_and_true_facts_supported(trees):
     assert share_with("supported", by_fact.values()) >= 0.9
     assert share_with("contradicted", by_fact.values()) <= 0.01
     assert max(j.probability for j in doubts if j.verdict == "contradicted") < 0.5
+    assert min(j.probability for j in doubts if j.verdict == "supported") >= 0.1
+    assert all((j.verdict == "contradicted") == (j.reason is not None) for j in doubts)
 
     refuted = [j for j in planted if triple(j) in wrong_parents and j.verdict == "contradicted"]
     assert len(refuted) >= 0.7 * len(wrong_parents) > 5
@@ -83,8 +87,64 @@ def test_a_competing_answer_contradicts_only_where_the_relation_has_about_one_an
     assert (trade.verdict, trade.rival.tail) == ("no evidence", "trade 0")
     assert (city.verdict, city.rival.tail) == ("contradicted", "city 0")
     assert city.rival.share > 0.9
-    assert "trade 0" not in str(trade) and "city(worker 0.0, city 0)" in str(city)
+    assert city.reason == '100% of the heads of "city" have one tail, and the rules predict city 0'
+    assert "trade 0" not in str(trade) and city.reason in str(city)
+    assert (trade.to_dict()["reason"], city.to_dict()["reason"]) == (None, city.reason)
     assert (second_city.verdict, second_city.rival.tail, second_city.rival.share) == ("contradicted", "city 0", None)
+
+
+def with_second_cities(workers, count):
+    """The judgements of the graph's `city` facts, after `count` workers are given the next firm's city too."""
+    seconds = [(f"worker {firm}.1", "city", f"city {firm + 1}") for firm in range(count)]
+    return seconds, workers.score(relation="city", data=[*named(workers.contents.data, "train"), *seconds])
+
+
+def test_of_two_stated_answers_the_less_probable_is_contradicted(workers):
+    seconds, judgements = with_second_cities(workers, 1)
+    assert [triple(j) for j in judgements if j.verdict != "supported"] == seconds == [triple(judgements[0])]
+    rule = '98% of the heads of "city" have one tail'  # 98 of 99
+    assert judgements[0].reason == f"{rule}, and this is a second, beside the more probable city 0"
+
+
+def test_a_second_answer_is_no_contradiction_where_many_have_one(workers):
+    seconds, judgements = with_second_cities(workers, 10)
+    assert {triple(j): j.verdict for j in judgements[:10]} == dict.fromkeys(seconds, "no evidence")
+
+
+def test_an_entity_of_another_type_is_contradicted_whether_stated_or_not(workers):
+    wrong_tail, wrong_head = ("worker 0.1", "trade", "city 3"), ("firm 2", "trade", "trade 9")
+    for data, share in ((None, "100%"), ([*named(workers.contents.data, "train"), wrong_tail, wrong_head], "99%")):
+        rule = f'{share} of "trade" facts have another type of'
+        assert [judgement.reason for judgement in workers.score([wrong_tail, wrong_head], data=data)] == [
+            f'city 3 is otherwise most often a tail of "city"; {rule} tail',
+            f'firm 2 is otherwise most often a tail of "firm"; {rule} head',
+        ]
+
+
+def test_types_contradict_nothing_in_a_relation_that_mixes_them(workers):
+    mixed = [(f"worker {i}.1", "trade", f"{kind} {i}") for i in range(2) for kind in ("city", "firm")]
+    few = [fact for fact in named(workers.contents.data, "train") if fact[1] != "trade" or fact[0].endswith(".1")]
+    assert workers.score(mixed[:1], data=few + mixed[:1])[0].verdict == "contradicted"
+    assert {judgement.verdict for judgement in workers.score(mixed, data=few + mixed)} == {"no evidence"}
+
+
+def test_an_exception_contradicts_only_if_it_seldom_holds_for_stated_facts():
+    facts = [(f"p{i}", "likes", f"p{(i + step) % 40}") for i in range(40) for step in (1, 2)]
+    facts += [(f"p{i}", "sued", f"p{(i + 9) % 40}") for i in range(40)]
+    document = document_of(facts, [{"relation": "likes", "families": [family(-5, [forward("sued")])]}])
+    sued, other = model_of(document, facts).score([("p0", "likes", "p9"), ("p0", "likes", "p8")])
+    assert (sued.verdict, other.verdict) == ("contradicted", "no evidence")
+    assert sued.reason.startswith('unlike in 100% of "likes" facts, exceptions') and "sued(X, Y)" in sued.reason
+
+    facts += [(f"p{i}", "sued", f"p{i + 1}") for i in range(10)]
+    assert model_of(document, facts).score([("p0", "likes", "p9")])[0].verdict == "no evidence"
+
+
+def test_the_doubt_counts_a_tail_too_many_and_a_common_tail(workers):
+    first, second = workers.score([("worker 0.0", "city", "city 1"), ("worker 0.1", "city", "city 1")])
+    # The city has 5 other workers, and none of the 99 workers with a city has two.
+    for judgement, factor in ((first, 1 + 5), (second, (1 + 5) * (1 + 99))):
+        assert judgement.doubt == pytest.approx(math.log1p(factor * (1 / judgement.probability - 1)))
 
 
 def test_a_mined_rule_does_not_count_the_fact_that_it_judges(workers):

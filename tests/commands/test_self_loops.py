@@ -18,6 +18,7 @@ def brothers(trees):
 def test_a_relation_without_self_loops_gets_none(model, brothers):
     for judgement in model.score([(name, "brother", name) for name in brothers]):
         assert (judgement.probability, judgement.verdict) == (0, "contradicted")
+        assert (judgement.doubt, judgement.reason) == (1000, 'no "brother" fact links an entity to itself')
     name = brothers[0]
     explanation = model.explain(name, "brother", name)
     assert explanation.probability == 0 and "impossible" in str(explanation)

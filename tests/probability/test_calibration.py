@@ -76,8 +76,7 @@ def test_a_fact_has_one_probability_in_every_command(model):
         for result in (explanation, as_head, as_relation, as_tail):
             assert result.probability == pytest.approx(judgement.probability)
         assert as_tail.rank == explanation.rank == judgement.rank
-        assert as_relation.score == pytest.approx(-judgement.doubt)
-        assert judgement.doubt == pytest.approx(-math.log(judgement.probability))
+        assert as_relation.score == pytest.approx(math.log(judgement.probability))
 
 
 def test_the_probabilities_of_all_pairs_add_up_to_the_stated_facts(learned, trees):

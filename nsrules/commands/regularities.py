@@ -1,0 +1,183 @@
+"""Finding the facts that break a regularity of the graph, and saying which one.
+
+A regularity is counted on the stated facts of one relation, and it counts only if they nearly always obey it.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from nsrules.evaluation import fixed_sample
+from nsrules.graph import Graph
+from nsrules.graph.queries import Queries
+from nsrules.graph.steps import facts_of, step_sources
+from nsrules.predictors.context import Context, facts_asked, queries_for
+from nsrules.predictors.reasons import Fact
+from nsrules.probability.calibration import Calibration
+from nsrules.probability.domain_range import is_outside_domain
+
+_NEARLY_ALWAYS = 0.95
+_MIN_CASES = 20  # with fewer, a single exception would be more than 5%
+_COMPETITOR_FACTOR = 100  # by which a competing answer's odds must exceed the fact's
+_EXCEPTION_EVIDENCE = -1.0  # at or below this, exceptions outweigh the rules
+_SAMPLED_FACTS = 200  # per relation, to count how often they do
+_ENDS = ("head", "tail")
+
+
+class Competitor(NamedTuple):
+    """A competing answer to a fact: a triple with the same relation and another head or tail."""
+
+    fact: Fact
+    share: float | None  # its softmax probability among the query's candidates; None if it is in the graph
+
+
+class Breach(NamedTuple):
+    """A regularity that a fact breaks."""
+
+    describe: Callable[[], str]  # naming a rule is expensive, so only the facts that are shown get their sentence
+    competitor: Competitor | None = None
+
+
+class Suspects(NamedTuple):
+    """F facts of one relation that are not supported, and are less likely than not."""
+
+    relation: int
+    facts: np.ndarray  # [F, 3]
+    log_odds: np.ndarray  # [F]
+    evidence: np.ndarray  # [F]
+
+
+Breaches = Iterator[tuple[int, Breach]]  # each with the position of its fact among the suspects
+
+
+def find_breaches(context: Context, calibration: Calibration, suspects: Suspects) -> Breaches:
+    """Yield the regularities that the suspects break, the plainest first. A fact may break several."""
+    yield from _self_loops(context, suspects)
+    for asks_head in (False, True):
+        yield from _wrong_types(context.stated, suspects, asks_head)
+    for asks_head in (False, True):
+        yield from _second_answers(context, calibration, suspects, asks_head)
+    yield from _exceptions(context, suspects)
+
+
+def _is_regular(obeys: np.ndarray) -> bool:
+    return len(obeys) >= _MIN_CASES and obeys.mean() >= _NEARLY_ALWAYS
+
+
+def _percent(obeys: np.ndarray) -> str:
+    """Round down, so that 100% means all."""
+    return f"{100 * np.count_nonzero(obeys) // len(obeys)}%"
+
+
+def _quoted(graph: Graph, relation: int) -> str:
+    return f'"{graph.relations.shown(relation)}"'
+
+
+def _self_loops(context: Context, suspects: Suspects) -> Breaches:
+    name = _quoted(context.graph, suspects.relation)
+    for row in np.flatnonzero(context.is_impossible(suspects.facts)).tolist():
+        yield row, Breach(lambda: f"no {name} fact links an entity to itself")
+
+
+def _wrong_types(graph: Graph, suspects: Suspects, asks_head: bool) -> Breaches:
+    """Yield the facts whose head, or tail, has no other fact in that place, and is unlike the entities that have."""
+    operator = suspects.relation if asks_head else graph.inverse(suspects.relation)
+    entities = suspects.facts[:, 0 if asks_head else 2]
+    rows = np.flatnonzero(graph.degrees(entities, np.array(operator)) == graph.holds(suspects.facts))
+    rows = rows[is_outside_domain(graph, operator, entities[rows])]
+    if not len(rows):
+        return
+    sources, degrees = step_sources(graph, operator)
+    obeys = np.repeat((degrees > 1) | ~is_outside_domain(graph, operator, sources), degrees)  # one per stated fact
+    if not _is_regular(obeys):
+        return
+
+    def describe(entity: int) -> str:
+        operators = graph.operators[graph.starts[entity] : graph.starts[entity + 1]]
+        others, counts = np.unique(operators[operators != operator], return_counts=True)
+        end, relation = divmod(others[counts.argmax()], len(graph.relations))
+        usual = f"{'only' if len(others) == 1 else 'most often'} a {_ENDS[end]} of {_quoted(graph, relation)}"
+        rule = f"{_percent(obeys)} of {_quoted(graph, suspects.relation)} facts have another type of"
+        return f"{graph.entities.shown(entity)} is otherwise {usual}; {rule} {_ENDS[not asks_head]}"
+
+    for row in rows.tolist():
+        yield row, Breach(partial(describe, entities[row]))
+
+
+def _second_answers(context: Context, calibration: Calibration, suspects: Suspects, asks_head: bool) -> Breaches:
+    """Where a query nearly always has one answer, yield the facts whose query has a more probable one."""
+    graph = context.stated
+    queries = queries_for(graph, suspects.facts, asks_head)
+    obeys = step_sources(graph, queries.relations[0])[1] == 1
+    if not _is_regular(obeys):
+        return
+    name = _quoted(graph, suspects.relation)
+    rule = f"{_percent(obeys)} of the {_ENDS[asks_head]}s of {name} have one {_ENDS[not asks_head]}"
+
+    def describe(competitor: Competitor) -> str:
+        answer = graph.entities.shown(competitor.fact[0 if asks_head else 2])
+        if competitor.share is None:
+            return f"{rule}, and this is a second, beside the more probable {answer}"
+        return f"{rule}, and the rules predict {answer}"
+
+    has_another = graph.degrees(queries.sources, queries.relations) > graph.holds(suspects.facts)
+    # That a second answer is rare counts towards the factor, so at 99% the less probable of two is contradicted.
+    factor_if_stated = max(_COMPETITOR_FACTOR * (1 - obeys.mean()), 1)
+    cases = (has_another, _best_stated, factor_if_stated), (~has_another, _best_predicted, _COMPETITOR_FACTOR)
+    for is_chosen, find_best, factor in cases:
+        rows = np.flatnonzero(is_chosen)
+        competitors, log_odds = find_best(context, calibration, queries[rows])
+        for i in np.flatnonzero(log_odds > suspects.log_odds[rows] + math.log(factor)):
+            yield int(rows[i]), Breach(partial(describe, competitors[i]), competitors[i])
+
+
+def _best_stated(context: Context, calibration: Calibration, queries: Queries) -> tuple[list[Competitor], np.ndarray]:
+    """Return each query's most probable stated fact, and [B] its log-odds. The queries share one operator."""
+    graph = context.stated
+    sources, firsts, places = np.unique(queries.sources, return_index=True, return_inverse=True)
+    operators = queries.relations[firsts]
+    owners, answers = graph.follow(sources, operators)
+    facts = facts_asked(graph, Queries.ask(sources[owners], operators[owners], answers))
+    log_odds = calibration.log_odds(context, facts)
+    best = np.lexsort([-log_odds, owners])[owners.searchsorted(places)]
+    return [Competitor(fact, None) for fact in facts[best].tolist()], log_odds[best]
+
+
+def _best_predicted(
+    context: Context, calibration: Calibration, queries: Queries
+) -> tuple[list[Competitor], np.ndarray]:
+    """Return each query's best other answer, and [B] its log-odds, or −∞ unless rules make it more likely than not."""
+    ranked = context.rank_answers(queries)
+    has_evidence = ranked.rival_evidence > 0
+    facts = facts_asked(context.graph, Queries.ask(queries.sources, queries.relations, ranked.rival))
+    # As in the fit's sample of wrong answers, the query's own fact is hidden, and one score serves for both ends.
+    scores = np.column_stack([np.where(has_evidence, ranked.rival_score, 0)] * 2)
+    is_hidden = context.stated.holds(facts_asked(context.graph, queries))
+    is_source = (queries.relations >= len(context.graph.relations))[:, None] == [False, True]
+    log_odds = calibration.log_odds_of_scores(context, facts, scores, hidden=is_hidden[:, None] & is_source)
+    competitors = list(map(Competitor, facts.tolist(), np.exp(ranked.rival_log_share).tolist()))
+    return competitors, np.where(has_evidence & (log_odds > 0), log_odds, -np.inf)
+
+
+def _exceptions(context: Context, suspects: Suspects) -> Breaches:
+    """Yield the facts for which exceptions outweigh the rules, if they hardly ever do for a stated fact."""
+    rows = np.flatnonzero(suspects.evidence <= _EXCEPTION_EVIDENCE)
+    if not len(rows):
+        return
+    stated = fixed_sample(facts_of(context.graph, suspects.relation), _SAMPLED_FACTS)
+    obeys = context.score_facts(stated).evidence() > _EXCEPTION_EVIDENCE
+    if not _is_regular(obeys):
+        return
+
+    def describe(fact: Fact) -> str:
+        name = _quoted(context.graph, suspects.relation)
+        against = [part for part in context.reasons(fact, paths=1) if part.amount < 0]
+        reasons = (part.make_reason() for part in against)
+        strongest = next((f", led by {reason.rule}" for reason in reasons if reason.kind == "exception"), "")
+        return f"unlike in {_percent(obeys)} of {name} facts, exceptions outweigh the rules{strongest}"
+
+    for row in rows.tolist():
+        yield row, Breach(partial(describe, tuple(suspects.facts[row].tolist())))
