@@ -4,13 +4,11 @@ A regularity is counted on the stated facts of one relation, and it counts only 
 """
 
 import math
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from nsrules.evaluation import fixed_sample
 from nsrules.graph import Graph
 from nsrules.graph.queries import Queries
 from nsrules.graph.steps import facts_of, step_sources
@@ -20,10 +18,8 @@ from nsrules.probability.calibration import Calibration
 from nsrules.probability.domain_range import is_outside_domain
 
 _NEARLY_ALWAYS = 0.95
-_MIN_CASES = 20  # with fewer, a single exception would be more than 5%
+_MIN_CASES = 20  # fewer cases cannot show that
 _COMPETITOR_FACTOR = 100  # by which a competing answer's odds must exceed the fact's
-_EXCEPTION_EVIDENCE = -1.0  # at or below this, exceptions outweigh the rules
-_SAMPLED_FACTS = 200  # per relation, to count how often they do
 _ENDS = ("head", "tail")
 
 
@@ -37,7 +33,7 @@ class Competitor(NamedTuple):
 class Breach(NamedTuple):
     """A regularity that a fact breaks."""
 
-    describe: Callable[[], str]  # naming a rule is expensive, so only the facts that are shown get their sentence
+    reason: str
     competitor: Competitor | None = None
 
 
@@ -60,16 +56,16 @@ def find_breaches(context: Context, calibration: Calibration, suspects: Suspects
         yield from _wrong_types(context.stated, suspects, asks_head)
     for asks_head in (False, True):
         yield from _second_answers(context, calibration, suspects, asks_head)
-    yield from _exceptions(context, suspects)
+    yield from _exceptions(context.stated, suspects)
 
 
-def _is_regular(obeys: np.ndarray) -> bool:
-    return len(obeys) >= _MIN_CASES and obeys.mean() >= _NEARLY_ALWAYS
+def _is_regular(obeying: int, cases: int) -> bool:
+    return cases >= _MIN_CASES and obeying >= _NEARLY_ALWAYS * cases
 
 
-def _percent(obeys: np.ndarray) -> str:
+def _percent(obeying: int, cases: int) -> str:
     """Round down, so that 100% means all."""
-    return f"{100 * np.count_nonzero(obeys) // len(obeys)}%"
+    return f"{100 * obeying // cases}%"
 
 
 def _quoted(graph: Graph, relation: int) -> str:
@@ -79,7 +75,7 @@ def _quoted(graph: Graph, relation: int) -> str:
 def _self_loops(context: Context, suspects: Suspects) -> Breaches:
     name = _quoted(context.graph, suspects.relation)
     for row in np.flatnonzero(context.is_impossible(suspects.facts)).tolist():
-        yield row, Breach(lambda: f"no {name} fact links an entity to itself")
+        yield row, Breach(f"no {name} fact links an entity to itself")
 
 
 def _wrong_types(graph: Graph, suspects: Suspects, asks_head: bool) -> Breaches:
@@ -91,31 +87,35 @@ def _wrong_types(graph: Graph, suspects: Suspects, asks_head: bool) -> Breaches:
     if not len(rows):
         return
     sources, degrees = step_sources(graph, operator)
-    obeys = np.repeat((degrees > 1) | ~is_outside_domain(graph, operator, sources), degrees)  # one per stated fact
-    if not _is_regular(obeys):
+    cases = int(degrees.sum())
+    obeying = cases - int(is_outside_domain(graph, operator, sources[degrees == 1]).sum())
+    if not _is_regular(obeying, cases):
         return
-
-    def describe(entity: int) -> str:
-        operators = graph.operators[graph.starts[entity] : graph.starts[entity + 1]]
-        others, counts = np.unique(operators[operators != operator], return_counts=True)
-        end, relation = divmod(others[counts.argmax()], len(graph.relations))
-        usual = f"{'only' if len(others) == 1 else 'most often'} a {_ENDS[end]} of {_quoted(graph, relation)}"
-        rule = f"{_percent(obeys)} of {_quoted(graph, suspects.relation)} facts have another type of"
-        return f"{graph.entities.shown(entity)} is otherwise {usual}; {rule} {_ENDS[not asks_head]}"
-
+    rule = f"{_percent(obeying, cases)} of {_quoted(graph, suspects.relation)} facts"
     for row in rows.tolist():
-        yield row, Breach(partial(describe, entities[row]))
+        usual = _usual_place(graph, entities[row], besides=operator)
+        yield row, Breach(f"{usual}; {rule} have another type of {_ENDS[not asks_head]}")
+
+
+def _usual_place(graph: Graph, entity: int, besides: int) -> str:
+    """Say which end of which relation the entity usually is, `besides` one operator."""
+    operators = graph.operators[graph.starts[entity] : graph.starts[entity + 1]]
+    others, counts = np.unique(operators[operators != besides], return_counts=True)
+    end, relation = divmod(others[counts.argmax()], len(graph.relations))
+    how_often = "only" if len(others) == 1 else "most often"
+    return f"{graph.entities.shown(entity)} is otherwise {how_often} a {_ENDS[end]} of {_quoted(graph, relation)}"
 
 
 def _second_answers(context: Context, calibration: Calibration, suspects: Suspects, asks_head: bool) -> Breaches:
     """Where a query nearly always has one answer, yield the facts whose query has a more probable one."""
     graph = context.stated
     queries = queries_for(graph, suspects.facts, asks_head)
-    obeys = step_sources(graph, queries.relations[0])[1] == 1
-    if not _is_regular(obeys):
+    _, degrees = step_sources(graph, queries.relations[0])
+    obeying = int(np.sum(degrees == 1))
+    if not _is_regular(obeying, len(degrees)):
         return
     name = _quoted(graph, suspects.relation)
-    rule = f"{_percent(obeys)} of the {_ENDS[asks_head]}s of {name} have one {_ENDS[not asks_head]}"
+    rule = f"{_percent(obeying, len(degrees))} of the {_ENDS[asks_head]}s of {name} have one {_ENDS[not asks_head]}"
 
     def describe(competitor: Competitor) -> str:
         answer = graph.entities.shown(competitor.fact[0 if asks_head else 2])
@@ -125,13 +125,15 @@ def _second_answers(context: Context, calibration: Calibration, suspects: Suspec
 
     has_another = graph.degrees(queries.sources, queries.relations) > graph.holds(suspects.facts)
     # That a second answer is rare counts towards the factor, so at 99% the less probable of two is contradicted.
-    factor_if_stated = max(_COMPETITOR_FACTOR * (1 - obeys.mean()), 1)
-    cases = (has_another, _best_stated, factor_if_stated), (~has_another, _best_predicted, _COMPETITOR_FACTOR)
-    for is_chosen, find_best, factor in cases:
+    factor_if_stated = max(_COMPETITOR_FACTOR * (1 - obeying / len(degrees)), 1)
+    searches = [(has_another, _best_stated, factor_if_stated)]
+    if calibration.fit(suspects.relation).typical > 0:  # a prediction counts only where the rules predict most facts
+        searches.append((~has_another, _best_predicted, _COMPETITOR_FACTOR))
+    for is_chosen, find_best, factor in searches:
         rows = np.flatnonzero(is_chosen)
         competitors, log_odds = find_best(context, calibration, queries[rows])
         for i in np.flatnonzero(log_odds > suspects.log_odds[rows] + math.log(factor)):
-            yield int(rows[i]), Breach(partial(describe, competitors[i]), competitors[i])
+            yield int(rows[i]), Breach(describe(competitors[i]), competitors[i])
 
 
 def _best_stated(context: Context, calibration: Calibration, queries: Queries) -> tuple[list[Competitor], np.ndarray]:
@@ -162,22 +164,18 @@ def _best_predicted(
     return competitors, np.where(has_evidence & (log_odds > 0), log_odds, -np.inf)
 
 
-def _exceptions(context: Context, suspects: Suspects) -> Breaches:
-    """Yield the facts for which exceptions outweigh the rules, if they hardly ever do for a stated fact."""
-    rows = np.flatnonzero(suspects.evidence <= _EXCEPTION_EVIDENCE)
-    if not len(rows):
+def _exceptions(graph: Graph, suspects: Suspects) -> Breaches:
+    """Yield the facts that the rules count against, and whose ends have a link that those of no other fact have."""
+    rows = np.flatnonzero(suspects.evidence < 0)
+    stated = facts_of(graph, suspects.relation)
+    if not len(rows) or len(stated) < _MIN_CASES:
         return
-    stated = fixed_sample(facts_of(context.graph, suspects.relation), _SAMPLED_FACTS)
-    obeys = context.score_facts(stated).evidence() > _EXCEPTION_EVIDENCE
-    if not _is_regular(obeys):
-        return
-
-    def describe(fact: Fact) -> str:
-        name = _quoted(context.graph, suspects.relation)
-        against = [part for part in context.reasons(fact, paths=1) if part.amount < 0]
-        reasons = (part.make_reason() for part in against)
-        strongest = next((f", led by {reason.rule}" for reason in reasons if reason.kind == "exception"), "")
-        return f"unlike in {_percent(obeys)} of {name} facts, exceptions outweigh the rules{strongest}"
-
-    for row in rows.tolist():
-        yield row, Breach(partial(describe, tuple(suspects.facts[row].tolist())))
+    shared = np.bincount(graph.links(stated[:, 0], stated[:, 2])[1], minlength=graph.stay)  # [2R] facts with each link
+    places, operators = graph.links(suspects.facts[rows, 0], suspects.facts[rows, 2])
+    is_alone = shared[operators] == graph.holds(suspects.facts[rows[places]])
+    for row, operator in zip(rows[places[is_alone]].tolist(), operators[is_alone].tolist(), strict=True):
+        head, _, tail = suspects.facts[row].tolist()
+        link = graph.as_fact(head, operator, tail)
+        if len(facts_of(graph, link[1])) >= _MIN_CASES:
+            rule = f"no other {_quoted(graph, suspects.relation)} fact has such a link"
+            yield row, Breach(f"the graph also states {graph.shown(link)}; {rule}")

@@ -181,7 +181,7 @@ def _judgements(assessment: Assessment, verdicts: Verdicts, rows: np.ndarray) ->
             rank=ranks[i],
             doubt=doubts[i],
             verdict=names[i],
-            reason=breach.describe() if breach else None,
+            reason=breach.reason if breach else None,
             known=holders[i],
             rival=rival,
             shown=graph.shown(fact),

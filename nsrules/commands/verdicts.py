@@ -50,17 +50,15 @@ class Assessment:
 
         checked_fit = calibration.checked_fit()
         needs_shares = checked_fit is not None and calibration.checks_by_share
-        self._ranked = context.rank_answers(self._tail_queries, _JOB) if ranks_all or needs_shares else None
+        self._ranked = None  # with the negatives among the candidates, so that they cannot leak into a probability
+        if ranks_all or needs_shares:
+            self._ranked = context.rank_against(context.stated, self._tail_queries, _JOB)
         self.ends = self._score()
         self.log_odds = calibration.log_odds(context, facts, self.ends)
         self.checked_log_odds = None
-        self._is_checked = np.zeros(len(facts), bool)  # whether the fit to negatives saw any of the fact's relation
-        self._is_checked_true = np.zeros(len(facts), bool)
         if checked_fit is not None:
             features = checked_features(context, facts, self.log_odds, self._ranked if needs_shares else None)
             self.checked_log_odds = np.where(context.is_impossible(facts), IMPOSSIBLE, checked_fit.log_odds(features))
-            self._is_checked = np.isin(facts[:, 1], calibration.checked_relations)
-            self._is_checked_true = self._is_checked & (self.checked_log_odds >= 0)
 
     def _score(self) -> Ends:
         """Score the facts as tails and as heads. If all have been ranked, the tail scores come from that pass."""
@@ -74,9 +72,10 @@ class Assessment:
 
     def ranked(self, rows: np.ndarray) -> Ranked:
         """Rank the tails of the facts in these `rows`."""
+        queries = self._tail_queries[rows]
         if self._ranked is None:
-            return self.context.rank_answers(self._tail_queries[rows], _JOB)
-        return self._ranked.take(rows)
+            return self.context.rank_answers(queries, _JOB)
+        return self.context.without_negatives(self._ranked.take(rows), queries, _JOB)
 
     @cached_property
     def doubts(self) -> np.ndarray:
@@ -87,19 +86,25 @@ class Assessment:
         return np.abs(log_sigmoid(log_odds.clip(min=IMPOSSIBLE)))
 
     def supported(self) -> np.ndarray:
-        """Return [F] whether each fact is supported. For a relation with negatives, the fit to those decides."""
+        """Return [F] whether each fact is supported. A fit to negatives must take it for true."""
         probabilities = sigmoid(self.log_odds)
         relations, places = np.unique(self.facts[:, 1], return_inverse=True)
         of_random_pairs = np.array([self.calibration.fit(relation).arbitrary for relation in relations])[places]
         is_favoured = (self.log_odds >= of_random_pairs + _MIN_MARGIN_OVER_RANDOM) & (self.ends.evidence() > 0)
         by_rules = is_favoured & (probabilities >= _MIN_PROBABILITY)
-        by_negatives = self._is_checked_true & (probabilities >= _MIN_PROBABILITY_IF_CHECKED)
-        return np.where(self._is_checked, by_negatives, by_rules)
+        if self.checked_log_odds is None:
+            return by_rules
+        is_checked = np.isin(self.facts[:, 1], self.calibration.checked_relations)
+        is_probable = np.where(is_checked, probabilities >= _MIN_PROBABILITY_IF_CHECKED, by_rules)
+        return is_probable & (self.checked_log_odds >= 0)
 
     def verdicts(self) -> Verdicts:
         """Judge each fact."""
         is_supported = self.supported()
-        suspect_rows = np.flatnonzero(~is_supported & (self.log_odds < 0) & ~self._is_checked_true)
+        is_unlikely = self.log_odds < 0
+        if self.checked_log_odds is not None:
+            is_unlikely &= self.checked_log_odds < 0
+        suspect_rows = np.flatnonzero(is_unlikely & ~is_supported)
         evidence = self.ends.evidence()
         breaches: dict[int, Breach] = {}
         for relation, places in by_relation(self.facts[suspect_rows]):

@@ -14,21 +14,21 @@ from nsrules.predictors.base import Curve
 from nsrules.predictors.context import Context, Ends, facts_asked, queries_for
 from nsrules.predictors.ranked import Ranked
 from nsrules.predictors.tails import UpperBound
-from nsrules.probability.features import by_relation, degree_features, features_of
+from nsrules.probability.features import by_relation, degree_features, features_of, suspicion
 from nsrules.probability.fit import RelationFit, fit_relation, query_count
 from nsrules.probability.logistic import NO_CAP, Features, Logistic
 from nsrules.util.progress import Progress
 
 _MIN_CHECKED, _MAX_CHECKED = 30, 4000  # validation facts, and likewise validation negatives
 _MIN_CHECKED_FOR_KNOTS = 600
-_CHECKED_KNOTS = (1 / 3, 2 / 3)
+_CHECKED_KNOTS = (0.1, 0.5)
 IMPOSSIBLE = -NO_CAP  # log-odds whose probability rounds to exactly 0
 _WORK_PER_SECOND = 5e8  # queries × the graph's edges, on a typical machine
 _MIN_EDGES = 100_000  # a fit on a smaller graph takes about as long as on one of this size
 
 # The keys of the stored fits.
 _RELATIONS = "relations"
-_CHECKED = "checked_facts"
+_CHECKED = "checked_fit"
 _VERSION = "version"
 _CURRENT_VERSION = 2  # increase this when the meaning of a fit changes, so that saved fits are recomputed
 
@@ -59,7 +59,8 @@ class Calibration:
         name = self.own.data.relations[relation]
         if name not in fits:
             fits[name] = asdict(fit_relation(self.own, int(relation)))
-        return RelationFit(**{**fits[name], "logistic": Logistic(**fits[name]["logistic"])})
+        saved = fits[name]
+        return RelationFit(Logistic(**saved["logistic"]), saved["highest_logits"], saved["arbitrary"], saved["typical"])
 
     def curve(self, relation: int) -> Curve:
         """Return a relation's log-odds as a function of the score. The predictor must be `same_from_both_ends`."""
@@ -224,5 +225,9 @@ class Calibration:
 
 def checked_features(context: Context, facts: np.ndarray, log_odds: np.ndarray, tails: Ranked | None) -> Features:
     """Return the features of the checked fit, from the facts' log-odds and, if given, their ranking as `tails`."""
-    monotone = log_odds[:, None] if tails is None else np.column_stack([log_odds, tails.log_share])
-    return Features(monotone, degree_features(context.graph, facts), groups=facts[:, 1])
+    monotone = [log_odds - suspicion(context.stated, facts)]
+    free = [degree_features(context.graph, facts)]
+    if tails is not None:
+        monotone.append(tails.log_share)
+        free.append(np.log(tails.rank))  # unconstrained, since negatives are often chosen among high-ranked answers
+    return Features(np.column_stack(monotone), np.column_stack(free), groups=facts[:, 1])

@@ -29,14 +29,12 @@ _UNCLIPPED = 1e9  # beyond any score; JSON has no infinity
 
 @dataclass(frozen=True)
 class RelationFit:
-    """One relation's regression, and the reference values for verdicts. A list of two is for tails, then heads."""
+    """One relation's regression, and the reference values for verdicts."""
 
     logistic: Logistic
     highest_logits: list[float]  # one per score. Clipping to these gives `complete` an upper bound for skipping pairs
     arbitrary: float  # the base rate: the log-odds of a random pair
     typical: float  # the median log-odds of the stated facts
-    typical_logits: list[float]  # the median logits of the stated facts
-    one_answer: list[bool]  # whether a query has about one answer
 
     def log_odds(self, features: Features) -> np.ndarray:
         """Return the log-odds of each row of `features_of`."""
@@ -88,6 +86,4 @@ def fit_relation(context: Context, relation: int) -> RelationFit:
         highest_logits=highest_logits,
         arbitrary=float(np.log((len(stated) + 0.5) / (len(context.graph.entities) ** 2 - len(stated) + 0.5))),
         typical=_median(logistic.log_odds(features)[sample.is_stated]),
-        typical_logits=[_median(of_one_end) for of_one_end in stated_logits.T],
-        one_answer=one_answer,
     )

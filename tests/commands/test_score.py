@@ -134,7 +134,7 @@ def test_an_exception_contradicts_only_if_it_seldom_holds_for_stated_facts():
     document = document_of(facts, [{"relation": "likes", "families": [family(-5, [forward("sued")])]}])
     sued, other = model_of(document, facts).score([("p0", "likes", "p9"), ("p0", "likes", "p8")])
     assert (sued.verdict, other.verdict) == ("contradicted", "no evidence")
-    assert sued.reason.startswith('unlike in 100% of "likes" facts, exceptions') and "sued(X, Y)" in sued.reason
+    assert sued.reason == 'the graph also states sued(p0, p9); no other "likes" fact has such a link'
 
     facts += [(f"p{i}", "sued", f"p{i + 1}") for i in range(10)]
     assert model_of(document, facts).score([("p0", "likes", "p9")])[0].verdict == "no evidence"
