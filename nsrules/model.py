@@ -397,7 +397,7 @@ class Model:
         """Score `triples`, a file or rows, in order. `reading` holds keywords of `load_data` for the file.
 
         A triple with an unknown name gets a row that holds only its names and an `error`. Without `triples`, score the
-        graph's own facts, and return the `top` least probable for each verdict.
+        graph's own facts, and return the `top` most doubtful for each verdict.
         """
         context = self._inference_context(data, attributes)
         if triples is None:

@@ -180,19 +180,23 @@ class Context:
         Unless the context is for `training`, a negative neither outranks the answer nor counts as its competing answer.
         It stays in the softmax, from which probabilities are fitted.
         """
-        ranked = self._rank_against(self.stated, queries, job)
+        return self.without_negatives(self.rank_against(self.stated, queries, job), queries, job)
+
+    def without_negatives(self, ranked: Ranked, queries: Queries, job: str | None) -> Ranked:
+        """Turn a ranking against the stated facts into that of `rank_answers`, in place."""
         false = self.data.known_false
         if self.training or not false.fact_count:
             return ranked
         may_be_outranked = (ranked.rank > 1) & (false.degrees(queries.sources, queries.relations) > 0)
         has_false_rival = false.find_edges(queries.sources, queries.relations, ranked.rival) >= 0
         rows = np.flatnonzero(may_be_outranked | has_false_rival)
-        again = self._rank_against(self.settled, queries[rows], job)
+        again = self.rank_against(self.settled, queries[rows], job)
         rival_log_shares = again.rival_log_share - again.log_share + ranked.log_share[rows]
         ranked.put(rows, again._replace(log_share=ranked.log_share[rows], rival_log_share=rival_log_shares))
         return ranked
 
-    def _rank_against(self, known: Graph, queries: Queries, job: str | None) -> Ranked:
+    def rank_against(self, known: Graph, queries: Queries, job: str | None) -> Ranked:
+        """Rank each query's answer among the candidates that `known` does not hold."""
         ranked = Ranked.blank(len(queries))
         known = self._filtered_triples(known, queries)
         for predictor, rows in self._predictors_for(queries):

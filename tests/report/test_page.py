@@ -172,13 +172,10 @@ def test_the_doubtful_facts_are_scores(page, labelled):
         page.find("details", "verdict"), ("contradicted", "no evidence", "supported"), strict=True
     ):
         assert f"{verdict.capitalize()}, {doubts.totals[verdict]:,} fact" in part.find("summary")[0].text()
-        shown = [tuple(cells(row)[1:]) for row in part.find("tr")[1:]]
+        shown = [tuple(cells(row)[2:]) for row in part.find("tr")[1:]]
         data = labelled.contents.data
         assert shown == [
-            (
-                with_ids(data, fact.head, fact.relation, fact.tail),
-                fact.shown[1] and with_ids(data, fact.rival.head, fact.relation, fact.rival.tail),
-            )
+            (with_ids(data, fact.head, fact.relation, fact.tail), fact.reason or "")
             for fact in doubts
             if fact.verdict == verdict
         ]
