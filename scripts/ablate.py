@@ -1,7 +1,7 @@
 """Measure what each heuristic of the plain-rules fit gains, by validation MRR on small graphs.
 
 python scripts/ablate.py CACHE                      # all heuristics on, then each one off
-python scripts/ablate.py CACHE focus "focus,growth" # the named ones off, alone or together
+python scripts/ablate.py CACHE steps "steps,work"   # the named ones off, alone or together
 
 The search for each graph runs once and is kept in the folder CACHE, and each relation is fitted to a fixed number of
 facts. So the results do not depend on the machine's load. NSRULES_DATA names the folder of public data sets.
@@ -42,16 +42,17 @@ FITTED_FACTS = {
 # The values of `hyperparameters` that switch each heuristic off.
 SWITCHES = {
     "teacher": {"TEACHER_SHARE": 0},
-    "focus": {"FOCUS": 0},
     "dropout": {"DROPOUT_GRAPHS": 0},
     "exceptions": {"EXCEPTION_BODIES": 0},
     "dense": {"DENSE_EXCEPTION_RATIO": 0},
-    "wildcards": {"WILDCARD_BODIES": 0},
     "density": {"MASSES_PER_QUERY": math.inf},
-    "growth": {"GROWTH_ROUNDS": 1},
     "damping": {"DAMPING": 0},
     "steps": {"STEP_PENALTY": 1},
     "work": {"EDGES_PER_PENALTY": math.inf},
+    "constants": {"MAX_RULES_PER_ANSWER": 0},
+    "named": {"MIN_WILDCARD_GAIN": -math.inf},
+    "borrowing": {"MAX_BORROWER_FACTS": 0},
+    "samples": {"MAX_SAMPLE_MULTIPLE": 1},
     "priors": {"MIN_PRIOR_SALIENCY": 0},
 }
 

@@ -18,6 +18,7 @@ from nsrules.probability.calibration import Calibration
 from nsrules.probability.domain_range import is_outside_domain
 
 _NEARLY_ALWAYS = 0.95
+_NEARLY_ALWAYS_ONE = 0.98  # where a few per cent have a second answer, as with religions, most of those are true
 _MIN_CASES = 20  # fewer cases cannot show that
 _COMPETITOR_FACTOR = 100  # by which a competing answer's odds must exceed the fact's
 _ENDS = ("head", "tail")
@@ -59,8 +60,8 @@ def find_breaches(context: Context, calibration: Calibration, suspects: Suspects
     yield from _exceptions(context.stated, suspects)
 
 
-def _is_regular(obeying: int, cases: int) -> bool:
-    return cases >= _MIN_CASES and obeying >= _NEARLY_ALWAYS * cases
+def _is_regular(obeying: int, cases: int, min_share: float = _NEARLY_ALWAYS) -> bool:
+    return cases >= _MIN_CASES and obeying >= min_share * cases
 
 
 def _percent(obeying: int, cases: int) -> str:
@@ -112,7 +113,7 @@ def _second_answers(context: Context, calibration: Calibration, suspects: Suspec
     queries = queries_for(graph, suspects.facts, asks_head)
     _, degrees = step_sources(graph, queries.relations[0])
     obeying = int(np.sum(degrees == 1))
-    if not _is_regular(obeying, len(degrees)):
+    if not _is_regular(obeying, len(degrees), _NEARLY_ALWAYS_ONE):
         return
     name = _quoted(graph, suspects.relation)
     rule = f"{_percent(obeying, len(degrees))} of the {_ENDS[asks_head]}s of {name} have one {_ENDS[not asks_head]}"
