@@ -17,8 +17,7 @@ from nsrules.predictors.reasons import Fact
 from nsrules.probability.calibration import Calibration
 from nsrules.probability.domain_range import is_outside_domain
 
-_NEARLY_ALWAYS = 0.95
-_NEARLY_ALWAYS_ONE = 0.98  # where a few per cent have a second answer, as with religions, most of those are true
+_NEARLY_ALWAYS, _ALMOST_ALWAYS = 0.95, 0.99
 _MIN_CASES = 20  # fewer cases cannot show that
 _COMPETITOR_FACTOR = 100  # by which a competing answer's odds must exceed the fact's
 _ENDS = ("head", "tail")
@@ -60,8 +59,8 @@ def find_breaches(context: Context, calibration: Calibration, suspects: Suspects
     yield from _exceptions(context.stated, suspects)
 
 
-def _is_regular(obeying: int, cases: int, min_share: float = _NEARLY_ALWAYS) -> bool:
-    return cases >= _MIN_CASES and obeying >= min_share * cases
+def _is_regular(obeying: int, cases: int) -> bool:
+    return cases >= _MIN_CASES and obeying >= _NEARLY_ALWAYS * cases
 
 
 def _percent(obeying: int, cases: int) -> str:
@@ -113,7 +112,7 @@ def _second_answers(context: Context, calibration: Calibration, suspects: Suspec
     queries = queries_for(graph, suspects.facts, asks_head)
     _, degrees = step_sources(graph, queries.relations[0])
     obeying = int(np.sum(degrees == 1))
-    if not _is_regular(obeying, len(degrees), _NEARLY_ALWAYS_ONE):
+    if not _is_regular(obeying, len(degrees)):
         return
     name = _quoted(graph, suspects.relation)
     rule = f"{_percent(obeying, len(degrees))} of the {_ENDS[asks_head]}s of {name} have one {_ENDS[not asks_head]}"
@@ -125,8 +124,8 @@ def _second_answers(context: Context, calibration: Calibration, suspects: Suspec
         return f"{rule}, and the rules predict {answer}"
 
     has_another = graph.degrees(queries.sources, queries.relations) > graph.holds(suspects.facts)
-    # That a second answer is rare counts towards the factor, so at 99% the less probable of two is contradicted.
-    factor_if_stated = max(_COMPETITOR_FACTOR * (1 - obeying / len(degrees)), 1)
+    # Where a few per cent have a second answer, as with religions, most of those are true.
+    factor_if_stated = 1 if obeying >= _ALMOST_ALWAYS * len(degrees) else _COMPETITOR_FACTOR
     searches = [(has_another, _best_stated, factor_if_stated)]
     if calibration.fit(suspects.relation).typical > 0:  # a prediction counts only where the rules predict most facts
         searches.append((~has_another, _best_predicted, _COMPETITOR_FACTOR))

@@ -125,17 +125,17 @@ def test_each_relation_has_its_rulebook_and_metrics(page, labelled, trees):
         assert figures[2:] == [f"{own[key]:.3f}" for key in ("mrr", "hits@1", "hits@10")]
 
         listed = labelled.rules(name, top=limit or "all")
-        rules = [rule for rule in listed if rule.kind == "path"]
+        rules = [rule for rule in listed if rule.kind != "prior"]
         rows = [row for row in section.find("tr") if "id" in row.attributes]
         assert len(rows) == len(rules) > 0
         for row, rule in zip(rows, rules, strict=True):
             assert row.find("span", "rule-text")[0].text() == rule.shown.rule
-            assert cells(row)[-3] == rule.support_text
+            assert cells(row)[-4] == rule.support_text
             assert (row.attributes["class"] == "exception") == rule.exception
         priors = [cells(row) for table in section.find("table", "priors") for row in table.find("tr")[1:]]
         assert priors == [[f"{rule.weight:+.3g}", rule.shown.rule] for rule in listed if rule.kind == "prior"]
         if labelled.method in ("plain-rules", "signed-drum"):
-            assert len(section.find("tr", "family")) == len({rule.family for rule in rules})
+            assert [cells(row)[1] for row in rows] == [str(rule.family) for rule in rules]
         assert ("approximate" in section.text()) == (labelled.method == "signed-drum")
 
 

@@ -49,7 +49,7 @@ def test_edits_take_effect(folder, trees):
     assert_interpreter_agrees(model, rulebook, facts, [fact for fact in facts if fact[1] == "aunt"][:4] + facts[-1:])
     assert model.evaluate().mrr < before / 4
     listed = model.rules()
-    assert {rule.relation for rule in listed} == {"aunt"} and listed[0].rule.startswith("aunt(X, Y) ← sister(X, A) ∧ ")
+    assert {rule.relation for rule in listed} == {"aunt"} and listed[0].rule.startswith("aunt(X, Y) ← sister(X, A) ∧ "), listed
 
 
 def test_it_holds_any_name(trees, tmp_path):

@@ -82,7 +82,7 @@ def fit_size_path(
 
     size = max(options.max_rules, DEFAULT_MAX_RULES)  # a short list is better if it is pruned from a longer one
     fit = _select_rules(graph, relation, pool, terms, size, options.steps, rng)
-    fit = _prefer_named(graph, relation, fit, terms, true_targets(parts), size, options.steps)
+    fit = _prefer_named(graph, relation, fit, terms, size, options.steps)
     if options.max_tests:
         proposer = Proposer(relation, without_dropout, hub_limit, options.max_tests)
         parts, fit, terms = refine(proposer, parts, fit, terms, size, options.steps)
@@ -124,10 +124,8 @@ def _select_rules(
     return fit
 
 
-def _prefer_named(
-    graph: Graph, relation: int, fit: FamilyFit, terms: Terms, targets: np.ndarray, size: int, steps: int
-) -> FamilyFit:
-    """Replace the wildcard rules by named ones, unless that clearly raises the loss against the true `targets`."""
+def _prefer_named(graph: Graph, relation: int, fit: FamilyFit, terms: Terms, size: int, steps: int) -> FamilyFit:
+    """Replace the wildcard rules by named ones, unless that clearly raises the loss."""
     is_wildcard = np.array([graph.stay in premise.body for premise in terms.premises], bool) & (fit.pool.signs > 0)
     if not is_wildcard[fit.rules].any():
         return fit
@@ -135,7 +133,7 @@ def _prefer_named(
     named.pool = replace(fit.pool, signs=np.where(is_wildcard, 0, fit.pool.signs))
     named.keep(~is_wildcard[fit.rules])
     _grow(graph, relation, named, terms, size, steps)
-    loss_increase = named.with_targets(targets).loss() - fit.with_targets(targets).loss()
+    loss_increase = named.loss() - fit.loss()
     return named if loss_increase < hp.MIN_WILDCARD_GAIN + DEFAULT_RULE_PENALTY / fit.pool.query_count else fit
 
 
@@ -227,5 +225,6 @@ def approximate(teacher: Teacher, graph: Graph, relation: int, hides_every_link:
     rng = np.random.default_rng(0)
     queries = Queries.from_facts(graph, rng.permutation(facts)[:_APPROXIMATED_FACTS])
     training = QuerySet(graph, graph.stated, queries.hiding(graph, every_link=hides_every_link))
-    path = fit_size_path(teacher, relation, [training], None, FitOptions(DEFAULT_MAX_RULES, effort=0.5), rng)
+    options = FitOptions(DEFAULT_MAX_RULES, has_wildcards=False, effort=0.5)  # so all bodies are the teacher's own paths
+    path = fit_size_path(teacher, relation, [training], None, options, rng)
     return path.models[path.best_index(len(facts), DEFAULT_RULE_PENALTY)].rules
