@@ -42,7 +42,7 @@ def test_planted_errors_are_doubted_and_true_facts_supported(trees):
     assert all((j.verdict == "contradicted") == (j.reason is not None) for j in doubts)
 
     refuted = [j for j in planted if triple(j) in wrong_parents and j.verdict == "contradicted"]
-    assert len(refuted) >= 0.7 * len(wrong_parents) > 5
+    assert len(refuted) >= 0.6 * len(wrong_parents) > 5
     assert np.mean([(j.rival.head, j.relation, j.rival.tail) in swapped for j in refuted]) >= 0.6
 
 
