@@ -95,7 +95,7 @@ def candidate_bodies(
 ) -> list[Body]:
     """Return bodies from X to Y, the most promising first. `parts` has the examples of each end of the relation."""
     linked = parts[0].graph.stay
-    traced = round(hp.TRACED_QUERIES * hp.sample_multiple(sum(len(part.queries) for part in parts)))
+    traced = int(np.clip(hp.TRACED_SHARE * len(parts[0].queries), *hp.TRACED_RANGE))
     votes = _vote(teacher, [part.first(traced) for part in parts], rng)
     bodies = _wildcard_templates(relation, linked, votes.length) if has_wildcards else []
     bodies += [body for body, _ in votes.against_negatives.most_common(hp.EXCEPTION_BODIES)]

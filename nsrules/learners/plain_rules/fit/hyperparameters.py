@@ -12,8 +12,8 @@ MIN_HELD_BACK = 5  # with fewer, nothing is held back
 DROPOUT_GRAPHS = 2  # a small graph's queries are also asked on this many copies with edge dropout
 DROPOUT = 0.15
 
-# A large sample supports a finer fit. Per multiple of this many queries, up to a limit, TRACED_QUERIES grows in
-# proportion, STEPS grows with the square root, and TEACHER_SHARE falls with the square root.
+# A large sample supports a finer fit. STEPS grows with the square root of its size, in multiples of this many queries
+# and up to a limit, and TEACHER_SHARE falls likewise.
 SMALL_SAMPLE, MAX_SAMPLE_MULTIPLE = 800, 5
 
 # Rules with constants.
@@ -27,7 +27,7 @@ BLENDED_QUERIES = 1000  # per end
 NOISE_OF_CONSTANTS = 3.0  # the summed loss that they must save, and that they may lose on the held-out queries
 
 # Candidates.
-TRACED_QUERIES = 100  # per end of the relation; the teacher's paths are sampled for these
+TRACED_SHARE, TRACED_RANGE = 0.25, (40, 500)  # of the queries for each end; the teacher's paths are sampled for these
 MIN_EVIDENCE = 0.05  # a teacher's rule that contributes less to a score gets no vote
 EXCEPTION_BODIES = 40
 MIN_BODIES, MAX_BODIES = 128, 1024
@@ -80,6 +80,6 @@ MAX_BORROWER_FACTS = 100
 RARE_FACTS = 10  # a relation with fewer and with no rule borrows every template, since its facts cannot rule one out
 
 
-def sample_multiple(query_count: int) -> float:
-    """Return how many times larger than a small sample this one counts as."""
-    return min(max(query_count / SMALL_SAMPLE, 1), MAX_SAMPLE_MULTIPLE)
+def sample_factor(query_count: int) -> float:
+    """Return the factor by which a sample of this many queries is fitted more finely than a small one."""
+    return min(max(query_count / SMALL_SAMPLE, 1), MAX_SAMPLE_MULTIPLE) ** 0.5

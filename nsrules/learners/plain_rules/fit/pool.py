@@ -126,7 +126,7 @@ def make_pool(
     true = cells_of(parts, features)
     is_false = np.concatenate([part.has_false_answer for part in parts])
     soft_targets = np.concatenate([part.soft_targets() for part in parts])
-    teacher_share = hp.TEACHER_SHARE / hp.sample_multiple(query_count) ** 0.5
+    teacher_share = hp.TEACHER_SHARE / hp.sample_factor(query_count)
     targets = (teacher_share * soft_targets + (1 - teacher_share) * true.targets).astype(np.float32)
     cells = true._replace(targets=targets)
 

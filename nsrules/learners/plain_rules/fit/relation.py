@@ -66,7 +66,7 @@ def fit_size_path(
     """
     graph = training[0].graph
     hub_limit = teacher.widest
-    options = options._replace(effort=options.effort * hp.sample_multiple(len(training[0].queries)) ** 0.5)
+    options = options._replace(effort=options.effort * hp.sample_factor(len(training[0].queries)))
     parts = [examples for query_set in training for examples in examples_of(teacher, query_set, rng)]
     held_out_parts = [] if held_out is None else examples_of(teacher, held_out, rng)
     classifies = is_class_relation(facts_of(graph, relation))
