@@ -14,8 +14,6 @@ from nsrules.training.training_data import MANY_FACTS, TrainingData
 
 CUTS = (1024, 256, 64, 16)  # values of the setting widest, which cuts paths at hubs; the mildest is first
 _USUAL_LENGTH = 3
-# To classify an entity by similar ones takes two steps to a shared feature, two steps back, and one to the class.
-_LENGTH_TO_CLASSIFY, _EPOCHS_TO_CLASSIFY = 5, 15
 _MAX_LENGTH = 6
 _USUAL_RANK = 8
 _MIN_QUERIES = 10_000  # the budget must allow this many training queries at the usual length
@@ -110,10 +108,6 @@ def choose_walk(task: Task, given: Settings, seconds: float) -> WalkShape:
         return _is_affordable(task, seconds, _walk(task, given, length, widest), queries)
 
     length = given.length
-    if length is None and task.data.only_classifies:
-        queries = min(_ENOUGH_QUERIES, _EPOCHS_TO_CLASSIFY * len(task.data.queries))
-        if _is_affordable(task, seconds, _walk(task, given, _LENGTH_TO_CLASSIFY, widest), queries):
-            length = _LENGTH_TO_CLASSIFY
     if length is None:
         length = task.sizes.useful_length(_MAX_LENGTH, is_affordable, widest)
     walk = _walk(task, given, length, widest)

@@ -2,6 +2,9 @@
 
 The best mixture, a × the teacher's score + b × their summed weights, becomes the new teacher. The rules are scaled by
 b and then stay fixed, so that the path rules are fitted to what they leave unexplained.
+
+Between a few classes, the regression's intercepts matter as much as its weights. Without them, the rules would favour
+one class for every entity, and the best b would be far too small. So there they are kept, as rules without a body.
 """
 
 from collections.abc import Sequence
@@ -11,10 +14,16 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import minimize
 
+from nsrules.graph import Graph
+from nsrules.graph.premises import IsEntity
+from nsrules.graph.queries import Queries
+from nsrules.learners.plain_rules.constants import ConstantIndex
 from nsrules.learners.plain_rules.fit import hyperparameters as hp
 from nsrules.learners.plain_rules.fit.conversion import rounded
 from nsrules.learners.plain_rules.fit.examples import Examples
-from nsrules.learners.plain_rules.rules import ConstantRule
+from nsrules.learners.plain_rules.rules import ConstantRule, Family, Rule
+
+_MAX_INTERCEPTS_SHARE = 0.2  # of a relation's rules
 
 
 class Blend(NamedTuple):
@@ -23,6 +32,7 @@ class Blend(NamedTuple):
     rules: tuple[ConstantRule, ...]
     training: list[Examples]
     held_out: list[Examples]
+    intercepts: tuple[Family, ...] = ()  # at most one family, whose scores are part of the offsets
 
 
 class _Mixture:
@@ -58,16 +68,55 @@ class _Mixture:
         return found.x, found.fun
 
 
+def _mean_sums(graph: Graph, rules: tuple[ConstantRule, ...], labels: np.ndarray) -> np.ndarray:
+    """Return [N] the summed weights of the rules for each class, averaged over the heads of the `labels` [F, 3]."""
+    index = ConstantIndex.of(graph, rules)
+    heads, relations, tails = labels.T
+    means = np.zeros(len(graph.entities))
+    for tail in np.unique(tails).tolist():
+        means[tail] = index.sums_at_answers(Queries.ask(heads, relations, np.full(len(heads), tail)), False).mean()
+    return means
+
+
+def _with_added(part: Examples, by_tail: np.ndarray) -> Examples:
+    """Add to the offset of each cell the value [N] of its tail. Where heads are asked for, that changes no ranking."""
+    if part.asks_head:
+        return part
+    return replace(part, offsets=part.offsets + by_tail[part.entities].astype(np.float32))
+
+
+def _intercept_family(graph: Graph, classes: np.ndarray, intercepts: np.ndarray) -> Family:
+    """Return the rules `r(X, c)` that add the positive `intercepts` to the scores, as weight × log(1 + gain)."""
+    weight = rounded(intercepts.max() / 2)  # so that the gains are in the range that a later refit allows
+    rules = [
+        Rule((), rounded(gain), (IsEntity(1, graph.entities[tail]),))
+        for tail, gain in zip(classes.tolist(), np.expm1(intercepts / weight).tolist(), strict=True)
+    ]
+    return Family(weight, tuple(rules))
+
+
 def blend(
-    rules: tuple[ConstantRule, ...], training: list[Examples], held_out: list[Examples], classifies: bool
+    rules: tuple[ConstantRule, ...],
+    training: list[Examples],
+    held_out: list[Examples],
+    labels: np.ndarray | None,
+    max_rules: int,
 ) -> Blend:
-    """Scale the rules, and add them to the examples' teacher. If they do not help, they are dropped."""
+    """Scale the rules, and add them to the examples' teacher. If they do not help, they are dropped.
+
+    `labels` [F, 3] are the relation's facts if it sorts its heads into classes. Intercepts count towards `max_rules`.
+    """
     without_rules = Blend((), training, held_out)
     if not rules:
         return without_rules
     graph = training[0].graph
+    classifies = labels is not None
+    if labels is not None and len(np.unique(labels[:, 2])) > _MAX_INTERCEPTS_SHARE * max_rules:
+        labels = None  # with many classes each intercept is small, and the prior can stand in for it
+    means = np.zeros(len(graph.entities)) if labels is None else _mean_sums(graph, rules, labels)
     training, held_out = (
-        [part.with_constants(rules, graph.stated) for part in parts] for parts in (training, held_out)
+        [_with_added(part.with_constants(rules, graph.stated), -means) for part in parts]
+        for parts in (training, held_out)
     )
     # Asking for the members of a class sets them against unlabelled entities, many of which are members too.
     fitted, checked = (
@@ -97,4 +146,15 @@ def blend(
         [replace(part, teacher=a * part.teacher + b * part.offsets, offsets=b * part.offsets) for part in parts]
         for parts in (training, held_out)
     )
-    return Blend(tuple(scaled), training, held_out)
+    if labels is None:
+        return Blend(tuple(scaled), training, held_out)
+
+    # An average head scores the logarithm of each class's size, plus a constant by which every class outweighs all
+    # other entities together. The prior then needs no term for either, which would not carry over to another graph.
+    classes, sizes = np.unique(labels[:, 2], return_counts=True)
+    intercepts = np.log(sizes) - b * means[classes]
+    intercepts += 2 * np.log(len(graph.entities)) - intercepts.min()
+    averages = np.zeros_like(means)
+    averages[classes] = intercepts + b * means[classes]
+    training, held_out = ([_with_added(part, averages) for part in parts] for parts in (training, held_out))
+    return Blend(tuple(scaled), training, held_out, (_intercept_family(graph, classes, intercepts),))

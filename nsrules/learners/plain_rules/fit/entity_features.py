@@ -148,10 +148,12 @@ def constant_features(graph: Graph, entities: np.ndarray, classified_by: int | N
             edges = graph.follow(entities, step)
             neighbours = csr_array((np.ones(len(edges[0]), np.float32), edges), (len(entities), len(graph.entities)))
             counts = neighbours @ features.table
+            # A step back reaches the entity's peers. Their many, nearly equal features would dilute all weights.
+            is_allowed = is_other_fact & (features.steps != graph.inverse(step))
             earlier_holders = np.zeros(counts.shape[1])
             for at_least in _NEIGHBOUR_COUNTS:
                 holders = (counts >= at_least).sum(axis=0)
                 is_new = (holders >= MIN_HOLDERS) & (holders != earlier_holders)
-                add(counts >= at_least, is_other_fact & is_new, step, at_least)
+                add(counts >= at_least, is_allowed & is_new, step, at_least)
                 earlier_holders = holders
     return ConstantFeatures(hstack(blocks, format="csr"), features, np.concatenate(origins))

@@ -60,8 +60,8 @@ def _solve(design: _Design, members: np.ndarray, candidates: np.ndarray, covaria
     inverse = np.linalg.inv(gram[np.ix_(kept, kept)])
     weights = inverse @ covariances[kept]
 
-    # Without its fact, a member's target falls from 1 to 0. If that was its only answer, it leaves the regression, which
-    # is as if the target fell to its prediction. The weights fall in proportion, and a rule may no longer be kept.
+    # Without its fact, a member's target falls from 1 to 0. If that was its only answer, it leaves the regression,
+    # as if the target fell to its prediction. The weights fall in proportion, and a rule may no longer be kept.
     fires = design.rows[np.ix_(members, candidates[kept])]  # [members, K]
     centred = fires - design.means[candidates[kept]]
     predictions = len(members) / len(design.rows) + centred @ weights

@@ -2,6 +2,7 @@
 
 import math
 import random
+from dataclasses import replace
 from datetime import date, timedelta
 
 import pandas
@@ -94,7 +95,8 @@ def test_the_planted_branch_is_found_unless_tests_are_turned_off():
 
 
 def test_a_checkpoint_holds_tests(staff_model):
-    path = SizePath([Pruned(rules, 0.0, []) for rules in staff_model.contents.predictor.sections.values()])
+    sections = staff_model.contents.predictor.sections.values()
+    path = SizePath([Pruned(replace(rules, constants=()), 0.0, []) for rules in sections])  # as a fit makes them
     assert FittedRelation.restored(FittedRelation(path, 9, 8, True, 8).state()).path.models == path.models
 
 
@@ -128,6 +130,18 @@ def compounds(seed, count):
 
 def test_entities_are_classified_by_a_neighbours_type_with_probabilities_that_hold_in_a_small_graph():
     model = nsrules.learn(compounds(0, 240), relation="toxic", **QUICK | {"epochs": 25})
-    assert {"toxic(X, yes) ← hasAtom(X, Z) ∧ type(Z, Bromine)", "toxic(X, yes) ← assay(X) = true"} <= set(texts(model))
+    rules = {rule.rule for rule in model.rules(top="all")}
+    assert {"toxic(X, yes) ← hasAtom(X, Z) ∧ type(Z, Bromine)", "toxic(X, yes) ← assay(X) = true"} <= rules
     new = [("new", "hasAtom", "atom"), ("atom", "type", "Bromine")]
     assert model.explain("new", "toxic", "yes", data=new).probability > 0.5
+
+
+def test_a_class_between_two_thresholds_gets_a_rule_with_both():
+    rng = random.Random(0)
+    people = pandas.DataFrame({"id": f"p{i}", "salary": rng.randrange(30_000, 180_000, 500)} for i in range(600))
+    grades = ["junior", "middle", "senior"]
+    facts = [(name, "grade", grades[(salary >= 80_000) + (salary >= 130_000)]) for name, salary in people.values]
+    model = nsrules.learn(facts[:400], attributes=people[:400], **QUICK)
+    assert "grade(X, middle) ← salary(X) ≥ 80,000 ∧ salary(X) < 130,000" in texts(model)
+    labelled = people[400:].assign(grade=[grade for _, _, grade in facts[400:]])
+    assert model.evaluate(attributes=labelled).classes["accuracy"] >= 0.97

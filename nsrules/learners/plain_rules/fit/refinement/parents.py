@@ -80,7 +80,7 @@ def _cells_with_errors(parts: Sequence[Examples], shares: np.ndarray) -> _ErrorC
     return take_rows(cells, is_large & (np.concatenate(queries) % stride == 0))
 
 
-def facts_asked(parts: Sequence[Examples], relation: int) -> np.ndarray:
+def _facts_asked(parts: Sequence[Examples], relation: int) -> np.ndarray:
     """Return [F, 3] the facts that the examples ask for, each once."""
     pairs = []
     for part in parts:
@@ -172,7 +172,7 @@ def list_parents(relation: int, parts: Sequence[Examples], fit: FamilyFit, terms
             is_reached = np.abs(effects) > _MIN_EFFECT
             paths.append(Parent(premise, take_rows(cells, is_reached), effects[is_reached].astype(float)))
         elif fit.pool.signs[rule] > 0 and premise.test_count:
-            classifiers.append(_classifier(graph, facts_asked(parts, relation), premise))
+            classifiers.append(_classifier(graph, _facts_asked(parts, relation), premise))
     paths.sort(key=lambda parent: -parent.weight)
     parents = paths[:_MAX_PARENTS] + classifiers
     if graph.attributes:

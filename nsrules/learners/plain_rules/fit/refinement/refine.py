@@ -11,19 +11,17 @@ from dataclasses import replace
 import numpy as np
 from scipy.sparse import csr_array
 
-from nsrules.graph.premises import IsEntity, Premise
+from nsrules.graph.premises import Premise
 from nsrules.kernels.runtime.lanes import LANES
 from nsrules.learners.plain_rules.fit.conversion import from_rules, to_rules
 from nsrules.learners.plain_rules.fit.examples import BodyMasses, Examples
 from nsrules.learners.plain_rules.fit.family_fit import FamilyFit
 from nsrules.learners.plain_rules.fit.pool import Pool, Terms, cells_of, make_pool, masses_of, true_targets
-from nsrules.learners.plain_rules.fit.refinement.parents import EMPTY_BODY, facts_asked
 from nsrules.learners.plain_rules.fit.refinement.proposals import Proposal, Proposer
 from nsrules.learners.plain_rules.rules import Family, RelationRules, Rule
 
 _MAX_REFINEMENTS = 5
 _NEARLY_ALL = 0.98  # of a rule's answers
-_MAX_DEFAULTS_SHARE = 0.2  # of the rules, that may conclude a constant without any test
 _LOSS_FOR_PORTABILITY = 0.03  # nats per query that may be lost by removing the prior terms of constants
 _CORRECTION_RUNS, _CORRECTION_STEPS, _CORRECTION_RATE_FACTOR = 3, 25, 4.0
 
@@ -111,36 +109,26 @@ def _with_proposals(
 
 
 def without_priors_of_classes(
-    proposer: Proposer, parts: list[Examples], fit: FamilyFit, terms: Terms, size: int, steps: int, has_classes: bool
-) -> tuple[FamilyFit, Terms]:
+    parts: Sequence[Examples], fit: FamilyFit, terms: Terms, steps: int, has_intercepts: bool
+) -> FamilyFit:
     """Drop the prior terms at an end whose constants the rules conclude, if the rules can do without them.
 
-    Such terms identify a constant by its number of facts, which differs between graphs. If the constants are few, a
-    rule without any test can replace the prior of each. `has_classes` tells whether rules with constants classify X.
+    Such terms identify a constant by its number of facts, which differs between graphs. `has_intercepts` tells whether
+    the offsets hold a rule for each class of X.
     """
-    graph = parts[0].graph
     truth = true_targets(parts)
     for classified in (0, 1):
         is_classified = any(terms.premises[rule].classified == classified for rule in fit.rules)
-        if not (is_classified or (has_classes and classified == 0)):
+        if not (is_classified or (has_intercepts and classified == 0)):
             continue
-        variable = 1 - classified
-        constants = np.unique(facts_asked(proposer.parts, proposer.relation)[:, 2 * variable]).tolist()
-        tests = [IsEntity(variable, graph.entities[constant]) for constant in constants]
-        defaults = [Proposal(EMPTY_BODY, test, EMPTY_BODY.with_test(test), sign=1, gain=0.0) for test in tests]
-        max_loss = fit.with_targets(truth).loss() + _LOSS_FOR_PORTABILITY
-        trials = [(copy(fit), terms)]
-        if len(defaults) <= _MAX_DEFAULTS_SHARE * size:
-            trials.append(_with_proposals(parts, fit, terms, defaults, proposer.hub_limit)[1:])
-        for trial, trial_terms in trials:
-            trial.drop_priors(classified)
-            trial.train(4 * steps)
-            trial.assign_families()
-            trial.train(steps)
-            if trial.with_targets(truth).loss() < max_loss:
-                fit, terms = trial, trial_terms
-                break
-    return fit, terms
+        trial = copy(fit)
+        trial.drop_priors(classified)
+        trial.train(4 * steps)
+        trial.assign_families()
+        trial.train(steps)
+        if trial.with_targets(truth).loss() < fit.with_targets(truth).loss() + _LOSS_FOR_PORTABILITY:
+            fit = trial
+    return fit
 
 
 def refine(
