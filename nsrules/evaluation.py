@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from nsrules.errors import InputError
 from nsrules.graph import Graph
 from nsrules.graph.frequency import frequency_ranks
-from nsrules.graph.queries import Queries
+from nsrules.graph.queries import NONE, Queries
 from nsrules.graph.scores import CandidateScores, Scores
 from nsrules.graph.steps import facts_of
 from nsrules.util.display import Result, counted, table
@@ -26,6 +26,7 @@ _QUERIES_PER_BATCH = 512
 _MAX_CLASSES = 50
 _MIN_HEADS_PER_CLASS = 5
 _MAX_CLASSES_PER_HEAD = 1.2
+_MAX_HEADER_WIDTH = 70  # characters
 
 
 class Scorer(ABC):
@@ -206,9 +207,8 @@ class RankingProtocol:
             places[row] = answer_position(queries.answers[row], scores.among(self.allowed))
         return Ranks.of(places)
 
-    def describe(self, graph: Graph, ranked: Queries) -> str:
-        """Describe in words which sides the `ranked` queries ask for, and against which candidates."""
-        asks_head = ranked.relations >= len(graph.relations)
+    def describe(self, graph: Graph, asks_head: np.ndarray) -> str:
+        """Describe in words which sides the ranked queries ask for, and against which candidates."""
         ends = "tails and heads"
         if not asks_head.any():
             ends = "tails"
@@ -243,6 +243,8 @@ class Metrics(Result):
     # Set if every relation is a class label: the `accuracy`, the `majority` baseline's accuracy, and the number of
     # `facts`.
     classes: dict[str, float] | None = None
+    confusion: list[dict[str, Any]] | None = None  # set with `classes`: the confusion matrix of each relation
+    folds: int | None = None  # the number of folds that were measured, if these are results of cross-validation
     labels: dict[str, str] = field(default_factory=dict, repr=False, compare=False)
 
     def to_dict(self) -> dict[str, Any]:
@@ -267,11 +269,12 @@ class Metrics(Result):
             shares = [f"{figures[key]:.3f}" for key in ["mrr", *hit_columns]]
             rows.append([*shares, f"{figures['queries']:,}", self.labels.get(name, name)])
         by_relation = table(["MRR", *hit_columns, "queries", "relation"], rows, ">>>>><")
-        return f"{summary(self.to_dict())}\n{self._protocol_line()}\n\n{by_relation}"
+        title = "Cross-validation: " if self.folds else ""
+        return f"{title}{summary(self.to_dict())}\n{self._protocol_line()}\n\n{by_relation}"
 
 
 def summary(metrics: dict[str, Any]) -> str:
-    """Format the overall metrics of `Metrics.to_dict` as four lines, plus one if the relations are class labels."""
+    """Format the overall metrics of `Metrics.to_dict` as four lines, after a classifier's accuracy and errors."""
     hits = "  ".join(f"hits@{k} {metrics[f'hits@{k}']:.3f}" for k in HITS)
     low, high = metrics["mrr_interval"]
     sample = f", a sample of {metrics['sampled_from']:,}" if metrics["sampled_from"] else ""
@@ -283,12 +286,24 @@ def summary(metrics: dict[str, Any]) -> str:
         f"  {counted(metrics['queries'], 'query', 'queries')}{sample}; "
         f"no rule reaches the answer in {metrics['unreached']:,}"
     )
-    if classes := metrics.get("classes"):
-        text += (
-            f"\n  as a classifier: accuracy {classes['accuracy']:.3f} on {counted(classes['facts'], 'fact')}, "
-            f"where the commonest class gets {classes['majority']:.3f}"
-        )
-    return text
+    if not (classes := metrics.get("classes")):
+        return text
+    accuracy = (
+        f"accuracy {classes['accuracy']:.3f} on {counted(classes['facts'], 'fact')}, "
+        f"where the commonest class gets {classes['majority']:.3f}"
+    )
+    return "\n".join([accuracy, *map(_confusion_table, metrics.get("confusion") or ()), f"As a ranking: {text}"])
+
+
+def _confusion_table(matrix: dict[str, Any]) -> str:
+    """Format a confusion matrix. If the classes' labels would not fit on a line, its columns are numbered."""
+    labels = columns = matrix["labels"]
+    if len("  ".join(labels)) > _MAX_HEADER_WIDTH:
+        columns = [f"#{number}" for number in range(1, len(labels) + 1)]
+        labels = [f"{column} {label}" for column, label in zip(columns, labels, strict=True)]
+    rows = [[label, *(f"{count:,}" for count in row)] for label, row in zip(labels, matrix["counts"], strict=True)]
+    header = [f"{matrix['relation_label']}: true ↓, predicted →", *columns]
+    return table(header, rows, "<" + ">" * len(columns), indent="  ")
 
 
 def fixed_sample(facts: np.ndarray, limit: int) -> np.ndarray:
@@ -312,37 +327,84 @@ def evaluate(
     With a `limit`, only a sample of that many facts is ranked. A `ranker` replaces `protocol.rank`.
     """
     sample = fixed_sample(facts, limit or len(facts))
-    asked, fact_rows = protocol.queries(graph, sample)
+    metrics = metrics_of([outcomes_of(scorer, graph, known, sample, protocol, ranker)], known, protocol)
+    if len(sample) == len(facts):
+        return metrics
+    return replace(metrics, sampled_from=(metrics.queries + metrics.left_out) // len(sample) * len(facts))
+
+
+class Outcomes(NamedTuple):
+    """What one model made of B queries."""
+
+    facts: np.ndarray  # [B, 3] the fact that each query asks for
+    asks_head: np.ndarray  # [B]
+    ranks: Ranks
+    baseline: np.ndarray  # [B] the reciprocal rank by frequency
+    classes: np.ndarray  # [B, 2] the predicted class and the commonest one, or NONE if the query is no classification
+    left_out: int  # further queries, whose answer is no candidate
+
+
+def outcomes_of(
+    scorer: Scorer,
+    graph: Graph,
+    known: Graph,
+    facts: np.ndarray,
+    protocol: RankingProtocol,
+    ranker: Ranker | None = None,
+) -> Outcomes:
+    """Answer the queries of the `facts`. The arguments are those of `evaluate`."""
+    asked, fact_rows = protocol.queries(graph, facts)
     is_ranked = protocol.can_answer(asked)
     if not is_ranked.any():
         end = "head or tail" if protocol.side == "both" else protocol.side
         raise InputError(f"No held-out fact has one of the candidates as its {end}, so there is nothing to rank.")
     queries = asked[is_ranked]
-    fact_rows = fact_rows[is_ranked]
-    ranks = rank(scorer, graph, known, queries, "Ranking queries", ranker or protocol.rank)
     better, tied = frequency_ranks(graph, known, queries, protocol.allowed)
-    baseline = Ranks(better, tied, reached=np.zeros(len(queries), bool))
-    query_counts = np.bincount(fact_rows)
-    by_fact = np.bincount(fact_rows, ranks.reciprocal())[query_counts > 0] / query_counts[query_counts > 0]
-    query_counts = query_counts[query_counts > 0]
-    return Metrics(
+    return Outcomes(
+        facts=facts[fact_rows[is_ranked]],
+        asks_head=queries.relations >= len(graph.relations),
+        ranks=rank(scorer, graph, known, queries, "Ranking queries", ranker or protocol.rank),
+        baseline=Ranks(better, tied, reached=np.zeros(len(queries), bool)).reciprocal(),
+        classes=_classify(scorer, graph, known, queries, protocol.allowed),
+        left_out=len(asked) - len(queries),
+    )
+
+
+def metrics_of(parts: Sequence[Outcomes], known: Graph, protocol: RankingProtocol) -> Metrics:
+    """Summarise the outcomes of one model, or of one model per fold."""
+    facts = np.concatenate([part.facts for part in parts])
+    asks_head = np.concatenate([part.asks_head for part in parts])
+    ranks = Ranks.joined([part.ranks for part in parts])
+    _, fact_rows, query_counts = np.unique(facts, axis=0, return_inverse=True, return_counts=True)
+    by_fact = np.bincount(fact_rows.ravel(), ranks.reciprocal()) / query_counts
+    metrics = Metrics(
         mrr=float(np.average(by_fact, weights=query_counts)),
-        baseline_mrr=float(baseline.reciprocal().mean()),
+        baseline_mrr=float(np.concatenate([part.baseline for part in parts]).mean()),
         mrr_interval=_interval(by_fact, query_counts),
         mrr_optimistic=ranks.optimistic_mrr(),
         mrr_pessimistic=ranks.pessimistic_mrr(),
         hits={k: float(ranks.hits(k).mean()) for k in HITS},
-        queries=len(queries),
+        queries=len(facts),
         unreached=int(np.count_nonzero(~ranks.reached)),
-        by_relation=_by_relation(graph, sample[fact_rows, 1], ranks),
-        sampled_from=len(asked) // len(sample) * len(facts) if len(sample) < len(facts) else None,
-        protocol=protocol.describe(graph, queries),
+        by_relation=_by_relation(known, facts[:, 1], ranks),
+        protocol=protocol.describe(known, asks_head),
         side=protocol.side,
         candidates=None if protocol.allowed is None else len(protocol.allowed),
-        left_out=len(asked) - len(queries),
-        classes=_as_classifier(graph, known, queries, ranks),
-        labels={graph.relations[relation]: graph.relations.shown(relation) for relation in np.unique(sample[:, 1])},
+        left_out=sum(part.left_out for part in parts),
+        labels={known.relations[relation]: known.relations.shown(relation) for relation in np.unique(facts[:, 1])},
     )
+
+    labels = facts[~asks_head]
+    predicted, commonest = np.concatenate([part.classes for part in parts])[~asks_head].T
+    if not len(labels) or NONE in predicted:
+        return metrics
+    classes = {
+        "accuracy": float(np.mean(predicted == labels[:, 2])),
+        "majority": float(np.mean(commonest == labels[:, 2])),
+        "facts": len(labels),
+    }
+    confusion = [_confusion(known, relation, labels, predicted) for relation in np.unique(labels[:, 1]).tolist()]
+    return replace(metrics, classes=classes, confusion=confusion)
 
 
 def is_class_relation(facts: np.ndarray) -> bool:
@@ -353,24 +415,41 @@ def is_class_relation(facts: np.ndarray) -> bool:
     return has_few_tails and len(facts) <= _MAX_CLASSES_PER_HEAD * heads
 
 
-def _as_classifier(graph: Graph, known: Graph, queries: Queries, ranks: Ranks) -> dict[str, float] | None:
-    """Return the top-1 accuracy and the majority baseline, or None unless every relation is a class label.
+def _classify(scorer: Scorer, graph: Graph, known: Graph, queries: Queries, allowed: np.ndarray | None) -> np.ndarray:
+    """Return [B, 2] the class that scores highest and the commonest one in `graph`, if every relation is a class label.
 
-    Only tail queries count, since a head query asks for the members of a class and is not a classification. The
-    majority class is taken from `graph`.
+    Only tail queries count, since a head query asks for the members of a class and is not a classification. As in
+    ranking, a head's other true classes are left out. Of classes that tie, the commonest is predicted.
     """
-    asks_tail = queries.relations < len(graph.relations)
-    if not asks_tail.any():
-        return None
-    majority_class = np.full(len(graph.relations), -1)
-    for relation in np.unique(queries.relations[asks_tail]).tolist():
-        if not is_class_relation(facts_of(known, relation)):
-            return None
-        majority_class[relation] = np.bincount(facts_of(graph, relation)[:, 2], minlength=1).argmax()
+    found = np.full((len(queries), 2), NONE)
+    relations = np.unique(queries.relations[queries.relations < len(graph.relations)]).tolist()
+    if not all(is_class_relation(facts_of(known, relation)) for relation in relations):
+        return found
+    for relation in relations:
+        (rows,) = np.nonzero(queries.relations == relation)
+        sizes = np.bincount(facts_of(graph, relation)[:, 2], minlength=len(graph.entities))
+        classes = np.unique(facts_of(known, relation)[:, 2])
+        found[rows, 1] = classes[sizes[classes].argmax()]
+        candidates = classes if allowed is None else np.intersect1d(classes, allowed)
+        for row, scores in filtered_scores(scorer.score_blind, graph, known, queries[rows]):
+            ranked, ranks = scores.among(candidates).best(None)
+            best = ranked.entities[ranks == 1]
+            found[rows[row], 0] = best[sizes[best].argmax()]
+    return found
+
+
+def _confusion(known: Graph, relation: int, labels: np.ndarray, predicted: np.ndarray) -> dict[str, Any]:
+    """Count one relation's `labels` [F, 3] by their true class, in rows, and their `predicted` one, in columns."""
+    is_own = labels[:, 1] == relation
+    classes, cells = np.unique(np.concatenate([labels[is_own, 2], predicted[is_own]]), return_inverse=True)
+    counts = np.zeros((len(classes), len(classes)), int)
+    np.add.at(counts, tuple(cells.reshape(2, -1)), 1)
     return {
-        "accuracy": float(ranks.hits(1)[asks_tail].mean()),
-        "majority": float(np.mean(queries.answers[asks_tail] == majority_class[queries.relations[asks_tail]])),
-        "facts": int(asks_tail.sum()),
+        "relation": known.relations[relation],
+        "relation_label": known.relations.shown(relation),
+        "classes": [known.entities[entity] for entity in classes],
+        "labels": [known.entities.shown(entity) for entity in classes],
+        "counts": counts.tolist(),
     }
 
 

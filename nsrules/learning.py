@@ -1,6 +1,7 @@
 """`nsrules.learn`: from a user's data and settings to a model."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from nsrules.data import load_data
 from nsrules.data.dataset import with_extra_facts
 from nsrules.evaluation import fixed_sample
 from nsrules.graph.queries import Queries
+from nsrules.learners.cross_validation import cross_validate
 from nsrules.learners.running import run_method
 from nsrules.model import Model
 from nsrules.rules.listing import HornRules
@@ -22,6 +24,8 @@ from nsrules.util.process_group import process_group
 from nsrules.util.progress import log
 
 _SAMPLE_SIZES = (2, 50)  # facts scored per relation, in two passes; the first settles most relations
+_CROSS_VALIDATION_SHARE = 0.5  # of a time limit
+_CROSS_VALIDATION_SECONDS = 60.0  # if there is no time limit
 _ADVICE_WITHOUT_RULES = (
     "A rule needs other facts that link a fact's head to its tail more often than chance would. Try a greater "
     "--length, more --seconds, more facts about these entities, or another --method."
@@ -43,7 +47,7 @@ def learn(
 
     `settings` are the fields of `Settings`, such as method, length, rank, seconds and seed. They override those of the
     `config` file. `names` gives display labels and `attributes` the entities' attribute values, each as a file or a
-    DataFrame. Keywords of `load_data` are passed on to it.
+    DataFrame. Keywords of `load_data`, such as `label_from`, are passed on to it.
 
     With `measure=False`, the final validation and test metrics are skipped. Ctrl-C ends training early with the best
     model so far. If a `checkpoint` path is given, a killed run can be continued with `resume=True`.
@@ -52,15 +56,26 @@ def learn(
     chosen = Settings.parse(with_config(config, settings))
     device_for(chosen)  # reject an unusable device before the data is read
     dataset = load_data(data, names, attributes=attributes, **reading)
-    prepared = prepare(with_extra_facts(dataset, chosen.extra_fact), chosen.relation)
+    # The other methods need validation facts, to stop early or to choose between runs.
+    may_cross_validate = chosen.method == "plain-rules"
+    prepared = prepare(with_extra_facts(dataset, chosen.extra_fact), chosen.relation, may_cross_validate)
     prepared = prepared.excluding(chosen.exclude)
+    cross_validates = measure and prepared.cross_validates
+    limit = chosen.seconds
+    if cross_validates and limit is not None:
+        chosen = replace(chosen, seconds=(1 - _CROSS_VALIDATION_SHARE) * limit)
     checkpoint_path = None if checkpoint is None else Path(checkpoint)
     outcome = run_method(prepared, chosen, measure=measure, checkpoint_path=checkpoint_path, resume=resume)
     model = Model(Contents(outcome.predictor, prepared.dataset, prepared.relations, outcome.settings, outcome.record))
     # An interrupted run may lack rules only because it stopped early.
-    if process_group().leads and not model.record["interrupted"]:
+    if not model.record["interrupted"]:
         try:
-            _warn_of_relations_without_rules(model)
+            if cross_validates:
+                replay = replace(Settings.parse(outcome.settings), controller=chosen.controller)
+                seconds = _CROSS_VALIDATION_SECONDS if limit is None else limit - model.record["seconds"]
+                model.record["valid"] = cross_validate(prepared, replay, seconds=seconds).to_dict()
+            if process_group().leads:
+                _warn_of_relations_without_rules(model)
         except KeyboardInterrupt:  # as during training, Ctrl-C marks the run as interrupted and keeps the model
             model.record["interrupted"] = True
     return model

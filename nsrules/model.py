@@ -12,7 +12,13 @@ import numpy as np
 from nsrules import storage
 from nsrules.commands.audit import Audit, audit
 from nsrules.commands.complete import NewFact, NewFacts, complete, scope_of
-from nsrules.commands.evaluate import trains_on, with_classification, with_evaluation_table, without_added_facts
+from nsrules.commands.evaluate import (
+    cross_validated,
+    trains_on,
+    with_classification,
+    with_evaluation_table,
+    without_added_facts,
+)
 from nsrules.commands.explain import Explanation, explain
 from nsrules.commands.new_facts_file import SUFFIXES, write_new_facts
 from nsrules.commands.predict import Prediction, Predictions, predict, question, read_questions
@@ -198,20 +204,24 @@ class Model:
     def _relation_ids(self, relation: Relations) -> np.ndarray:
         return self._context().relations(relation)
 
-    def _evaluation_inputs(self, split: str, data: Any, attributes: Any) -> tuple["Model", Dataset, np.ndarray]:
-        """Return the model to evaluate, and the result of `_held_out`. Without `data`, added facts are excluded."""
+    def _to_evaluate(self, split: str, data: Any, attributes: Any) -> "Model":
+        """Return the model to evaluate. Without `data`, it has the table's facts, and lacks those added by updates."""
+        if split not in ("valid", "test"):
+            raise InputError(f"split must be valid or test, got {split!r}.")
         if data is not None:
-            return self, *self._held_out(split, data, attributes)
+            return self
         contents = self.contents if attributes is None else with_evaluation_table(self.contents, attributes, split)
-        model = Model(without_added_facts(contents))
-        return model, *model._held_out(split, None, None)
+        return Model(without_added_facts(contents))
+
+    def _needs_folds(self, split: str) -> bool:
+        """Tell whether the model was fitted to all its labels, and has no facts in the `split` to be measured on."""
+        relations = getattr(self.contents.data, split)[:, 1]
+        return self.record.get("cross_validated", False) and not np.isin(relations, self.contents.learned).any()
 
     def _held_out(self, split: str, data: Any, attributes: Any) -> tuple[Dataset, np.ndarray]:
         """Return the dataset to evaluate on, and the facts [F, 3] of its `split` that the model never trained on."""
-        if split not in ("valid", "test"):
-            raise InputError(f"split must be valid or test, got {split!r}.")
         learned = self.contents.learned
-        dataset = self._context(data, attributes).data
+        dataset = self._context(data, None if data is None else attributes).data
         if data is not None and not len(getattr(dataset, split)):
             dataset = dataset.with_held_out(learned)
         facts = dataset.held_out(split, learned)
@@ -220,6 +230,11 @@ class Model:
             if seen.any():
                 log.warning("Not measuring on %s that the model trained on", counted(seen.sum(), f"{split} fact"))
             facts = facts[~seen]
+        if not len(facts) and self.record.get("cross_validated"):
+            raise InputError(
+                f"There are no {split} facts to measure on, since the rules were fitted to all these labels. "
+                "Give the classes of other entities with --attributes, or another graph with --data."
+            )
         if not len(facts):
             raise InputError(
                 f"There are no {split} facts to measure on. Name a folder of splits, or a larger graph, as data. "
@@ -245,8 +260,15 @@ class Model:
         Without `data`, `attributes` may be a labelled test set: a table with a column of the classes that the model
         predicts. Facts that `update` added are neither used by rules nor filtered. To evaluate on a changed graph, pass
         it as `data`.
+
+        A classifier that was fitted to all its labels has no validation facts, and may have no test facts. For such a
+        split, the result is that of cross-validation, which learns the model again for each fold.
         """
-        model, dataset, facts = self._evaluation_inputs(split, data, attributes)
+        model = self._to_evaluate(split, data, attributes)
+        if data is None and model._needs_folds(split):
+            allowed = _allowed_entities(candidates, model.contents.data)
+            return cross_validated(model.contents, split, RankingProtocol(side, allowed))
+        dataset, facts = model._held_out(split, data, attributes)
         protocol = RankingProtocol(side, _allowed_entities(candidates, dataset))
         metrics = evaluate(model._predictor, dataset.train_graph, dataset.known, facts, protocol=protocol)
         negatives = dataset.test_negatives if split == "test" else dataset.negatives
@@ -325,7 +347,8 @@ class Model:
         """Given two of `head`, `relation` and `tail`, rank the candidates for the third.
 
         Facts that are already in the graph are left out. With `include_known` they are kept, and each is scored with
-        itself hidden from the graph. Triples that are known to be false are always left out.
+        itself hidden from the graph. Triples that are known to be false are always left out. If the relation sorts
+        its heads into classes, each answer also has a `class_probability`.
         """
         context = self._inference_context(data, attributes)
         asked = question(context, head, relation, tail)
@@ -508,7 +531,8 @@ class Model:
 
     def audit(self, split: str = "test", data: Any = None, *, attributes: Any = None) -> Audit:
         """Rank the split with the extracted rules alone, and compare that ranking with the model's."""
-        model, dataset, facts = self._evaluation_inputs(split, data, attributes)
+        model = self._to_evaluate(split, data, attributes)
+        dataset, facts = model._held_out(split, data, attributes)
         return audit(model._predictor, model._origin, dataset, split, facts)
 
 

@@ -13,7 +13,8 @@ from nsrules.errors import InputError, suggest
 from nsrules.methods import DEFAULT_METHOD, METHODS
 
 MAX_BODY_LENGTH = 12
-READING_OPTIONS = ("columns", "delimiter", "encoding", "header")  # the keywords of `load_data` that control parsing
+# The keywords of `load_data` that control parsing.
+READING_OPTIONS = ("columns", "delimiter", "encoding", "header", "label_from")
 
 Value = TypeVar("Value")
 # A parser takes text or a value. It returns the checked value, or raises a ValueError that says what it expected.

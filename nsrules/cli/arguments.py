@@ -327,6 +327,7 @@ def add_reading(parser: ArgumentParser) -> None:
     group.add_argument("--delimiter", metavar="CHAR", help="the separator: one character, tab or space")
     group.add_argument("--encoding", help="if it is not UTF-8: utf-16, cp1252, …")
     group.add_argument("--no-header", dest="header", action="store_false", default=None, help="the first row is a fact")
+    group.add_argument("--label-from", metavar="PREDICATE", help="in RDF, show entities by this predicate's values")
 
 
 def given_reading(options: Namespace) -> dict[str, Any]:

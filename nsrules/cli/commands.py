@@ -61,7 +61,7 @@ def _reading_arguments(options: Namespace) -> list[str]:
     """Return the command-line options with which --data was read."""
     words = []
     for name, value in given_reading(options).items():
-        words.append("--no-header" if name == "header" else f"--{name}={value}")
+        words.append("--no-header" if name == "header" else f"--{name.replace('_', '-')}={value}")
     if options.attributes is not None:
         words += ["--attributes", _path_argument(options.attributes)]
     return words

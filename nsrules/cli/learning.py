@@ -42,10 +42,7 @@ def learn_and_report(options: Namespace, settings: dict[str, Any]) -> None:
 def _learn(options: Namespace, settings: dict[str, Any], checkpoint: Path | None = None) -> Model:
     attributes = getattr(options, "attributes", None)  # the training scripts take none
     data = nsrules.load_data(options.data, options.names, attributes=attributes, **given_reading(options))
-    model = nsrules.learn(data, checkpoint=checkpoint, resume=options.resume, **settings)
-    name = Path(options.data).expanduser().resolve().name  # without the user's folders, since a report shows it
-    model.record["data"] = name.encode(errors="replace").decode()  # a file's name may be invalid Unicode
-    return model
+    return nsrules.learn(data, checkpoint=checkpoint, resume=options.resume, **settings)
 
 
 def _learn_and_save(options: Namespace, settings: dict[str, Any]) -> Model:
@@ -136,6 +133,7 @@ def _print_rules(model: Model, relations: list[str]) -> None:
 
 
 def _print_metrics(model: Model) -> None:
-    for split, title in (("valid", "Validation"), ("test", "Test")):
+    validation = "Cross-validation" if model.record["cross_validated"] else "Validation"
+    for split, title in (("valid", validation), ("test", "Test")):
         metrics = model.record[split]
         print_text(f"{title}: {summary(metrics) if metrics else 'no facts are held out for it'}")

@@ -12,10 +12,13 @@ from nsrules.commands.update.facts import without_added
 from nsrules.commands.verdicts import Assessment
 from nsrules.data import Dataset, load_data
 from nsrules.data.attributes.classes import take_classes, with_split_of
-from nsrules.evaluation import Metrics
+from nsrules.errors import InputError
+from nsrules.evaluation import Metrics, RankingProtocol
 from nsrules.predictors.context import Context
 from nsrules.probability.calibration import Calibration
+from nsrules.settings import Settings
 from nsrules.storage import UPDATES, Contents
+from nsrules.training.training_data import TrainingData
 from nsrules.util.display import counted
 from nsrules.util.progress import log
 
@@ -36,12 +39,16 @@ def without_added_facts(contents: Contents) -> Contents:
     return replace(contents, predictor=contents.predictor.on_changed_data(data), data=data, calibration={})
 
 
+def _refitted_relations(contents: Contents) -> list[str]:
+    """Name the relation of each rule that an update has removed or added."""
+    updates = contents.record.get(UPDATES, [])
+    return [rule["relation"] for update in updates for rule in (*update["rules_removed"], *update["rules_added"])]
+
+
 def trains_on(contents: Contents, other: Dataset, facts: np.ndarray) -> np.ndarray:
     """Return which `facts` [F, 3] of `other` the model trained on. Added facts count if their relation was refit."""
     own = contents.data
-    updates = contents.record.get(UPDATES, [])
-    refitted = [rule["relation"] for update in updates for rule in (*update["rules_removed"], *update["rules_added"])]
-    is_fitted = np.isin(own.added[:, 1], own.relations.encode(refitted))
+    is_fitted = np.isin(own.added[:, 1], own.relations.encode(_refitted_relations(contents)))
     if is_fitted.any():
         own = replace(own, added=own.added[~is_fitted])
     return own.trains_on(other, facts)
@@ -57,6 +64,20 @@ def with_evaluation_table(contents: Contents, attributes: Any, split: str, encod
     else:
         log.info("No column of the table is named after a relation, so the model's own %s facts are measured", split)
     return replace(contents, predictor=contents.predictor.on_changed_data(data), data=data)
+
+
+def cross_validated(contents: Contents, split: str, protocol: RankingProtocol) -> Metrics:
+    """Measure a model that has no facts in the `split`, by learning it again with its settings for each fold."""
+    from nsrules.learners.cross_validation import cross_validate  # imports the training code
+
+    if contents.edited or _refitted_relations(contents):
+        raise InputError(
+            f"The model has no {split} facts, and cross-validation would learn other rules than the changed ones. "
+            "Give the classes of other entities with --attributes, or another graph with --data."
+        )
+    log.info("The model has no %s facts, since its rules were fitted to all the labels that it could use", split)
+    data = TrainingData(contents.data, contents.learned)
+    return cross_validate(data, Settings.parse(contents.settings), protocol)
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)

@@ -1,11 +1,13 @@
 """The `predict` command: ranking tails, heads, or the relations between two entities."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from nsrules.commands.class_probabilities import class_probabilities
 from nsrules.commands.labels import with_labels
 from nsrules.data.candidate_lists import AllowedAnswers
 from nsrules.data.loading import read_located_triples
@@ -47,6 +49,7 @@ class Answer(Result):
     supported: bool  # whether the net evidence of the rules is positive
     known: str | None  # "graph", "valid" or "test" if the data holds the fact
     label: str
+    class_probability: float | None = None  # if the relation sorts its heads into classes; a head's add up to 1
 
     def __str__(self) -> str:
         return f"{self.label} ({self.score:.4g})"
@@ -85,17 +88,21 @@ class Prediction(Result):
     def __str__(self) -> str:
         if self.error is not None:
             return self.shown
-        rows = [
-            [
-                str(answer.rank),
-                f"{answer.score:.4g}",
-                format_probability(answer.probability),
-                answer.label,
-                _notes(answer),
-            ]
-            for answer in self.answers
-        ]
-        answers = table(["rank", "score", "probability", "answer", ""], rows, ">>><<", indent="  ")
+        # After a few classes, the list would only go on with arbitrary entities.
+        listed = [answer for answer in self.answers if answer.class_probability != 0 or answer.supported]
+        listed = listed or self.answers
+        columns = {
+            "rank": [str(answer.rank) for answer in listed],
+            "score": [f"{answer.score:.4g}" for answer in listed],
+            "class probability": [format_probability(answer.class_probability) for answer in listed],
+            "probability": [format_probability(answer.probability) for answer in listed],
+            "answer": [answer.label for answer in listed],
+            "": [_notes(answer) for answer in listed],
+        }
+        if all(answer.class_probability is None for answer in listed):
+            del columns["class probability"]
+        align = ">" * (len(columns) - 2) + "<<"
+        answers = table(list(columns), zip(*columns.values(), strict=True), align, indent="  ")
         return "\n".join([self.shown, answers, *self.advice])
 
 
@@ -210,15 +217,19 @@ def predict(
         for_entities = [asked for asked in batch if isinstance(asked, Question) and asked.relation != NONE]
         entity_answers = _best_entities(context, for_entities, top, include_known, entities)
         with_log_odds = zip(entity_answers, _log_odds(context, calibration, for_entities, entity_answers), strict=True)
+        questions_asked = [asked for asked in batch if isinstance(asked, Question)]
+        answered = [
+            _best_relations(context, calibration, asked, top, include_known, relations)
+            if asked.relation == NONE
+            else next(with_log_odds)
+            for asked in questions_asked
+        ]
+        predictions = _predictions(context, questions_asked, answered)
         for asked in batch:
             if isinstance(asked, Unanswered):
                 yield Prediction(asked.head, asked.relation, asked.tail, [], str(asked), error=asked.error)
-                continue
-            if asked.relation == NONE:
-                found, log_odds = _best_relations(context, calibration, asked, top, include_known, relations)
             else:
-                found, log_odds = next(with_log_odds)
-            yield _prediction(context, asked, found, sigmoid(log_odds).tolist())
+                yield next(predictions)
         progress.advance(len(batch))
 
 
@@ -354,11 +365,29 @@ def _other_side_note(context: Context, asked: Question, fact_count: int) -> str:
     return f"{finding} For {reverse}, give it as --{other}."
 
 
-def _prediction(context: Context, asked: Question, found: _RankedAnswers, probabilities: list[float]) -> Prediction:
+def _completed(asked: Question, ids: np.ndarray) -> np.ndarray:
+    """Return [F, 3] the triple that the question forms with each of its answers."""
+    facts = np.tile(asked, (len(ids), 1))
+    facts[:, asked.index(NONE)] = ids
+    return facts
+
+
+def _predictions(
+    context: Context, questions: Sequence[Question], answered: Sequence[tuple[_RankedAnswers, np.ndarray]]
+) -> Iterator[Prediction]:
+    """Yield a prediction for each question, given its answers and their log-odds."""
+    facts = [_completed(asked, found.ids) for asked, (found, _) in zip(questions, answered, strict=True)]
+    of_classes = np.split(class_probabilities(context, np.concatenate(facts)), np.cumsum(list(map(len, facts)))[:-1])
+    for asked, (found, log_odds), own in zip(questions, answered, of_classes, strict=True):
+        yield _prediction(context, asked, found, sigmoid(log_odds).tolist(), own.tolist())
+
+
+def _prediction(
+    context: Context, asked: Question, found: _RankedAnswers, probabilities: list[float], of_classes: list[float]
+) -> Prediction:
     data = context.data
     names = data.relations if asked.relation == NONE else data.entities
-    facts = np.tile(asked, (len(found.ids), 1))
-    facts[:, asked.index(NONE)] = found.ids
+    facts = _completed(asked, found.ids)
     holders = data.holders(facts)
     scores = found.scores.tolist()
     ranks = found.ranks.tolist()
@@ -372,6 +401,7 @@ def _prediction(context: Context, asked: Question, found: _RankedAnswers, probab
             supported=supported[i],
             known=holders[i],
             label=names.shown(answer),
+            class_probability=None if math.isnan(of_classes[i]) else of_classes[i],
         )
         for i, answer in enumerate(found.ids.tolist())
     ]

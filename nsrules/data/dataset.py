@@ -71,6 +71,7 @@ class Dataset:
     added: np.ndarray = field(default_factory=_no_facts)
     # How each attribute was parsed. The raw cells are kept, so that they can be parsed again with a model's types.
     attribute_results: tuple[ParseResult, ...] = field(default=(), repr=False)
+    name: str | None = None  # of the file, folder or data set that was read, without the folders above it
     _graphs: dict[tuple[str, ...], Graph] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod

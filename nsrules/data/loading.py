@@ -51,6 +51,7 @@ def load_data(
     delimiter: str | None = None,
     encoding: str | None = None,
     header: bool | None = None,
+    label_from: str | None = None,
 ) -> Dataset:
     """Read a graph, and log which columns and files were used and what was left out.
 
@@ -66,15 +67,26 @@ def load_data(
     - `delimiter`: the character between cells, or "tab" or "space".
     - `encoding`: the encoding of text files, if it is not UTF-8.
     - `header`: False if the first row is a fact, whatever it looks like.
+    - `label_from`: the RDF predicate whose values are the labels, by its IRI, its prefixed name or its last segment.
     """
-    dataset = _read(data, Reader(columns, delimiter, encoding, header), names, attributes, like)
+    reader = Reader(columns, delimiter, encoding, header, label_from)
+    dataset = _read(data, reader, names, attributes, like)
     needs_no_facts = like is not None and dataset.attributes  # a model's rules may need only attribute values
     if not len(dataset.train) and not needs_no_facts:
         place = data if isinstance(data, str | os.PathLike) else "The data"
         is_marked = "truth" in dataset.columns.values()
         reason = " None of its rows is marked true." if is_marked else ""
         raise InputError(f"{place} holds no facts.{reason}")
-    return dataset
+    if label_from is not None and not reader.has_chosen_labels:
+        found = f" Those with text are {listed(sorted(reader.literal_predicates), _MAX_LOGGED)}."
+        raise InputError(
+            f"--label-from names {label_from!r}, but the data has no RDF predicate of that name with text as values."
+            + (found if reader.literal_predicates else " Give labels with --names.")
+        )
+    if not isinstance(data, str | os.PathLike):
+        return dataset
+    name = Path(data).expanduser().resolve().name
+    return replace(dataset, name=name.encode(errors="replace").decode())  # a file's name may be invalid Unicode
 
 
 def load_changes(data: Any, model_data: Dataset, **reading: Any) -> Dataset:

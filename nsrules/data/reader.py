@@ -18,20 +18,24 @@ Uses = Mapping[str, str | None]
 
 @dataclass
 class Reader:
-    """The state of reading one graph, which may span several files. The first four fields come from `load_data`."""
+    """The state of reading one graph, which may span several files. The first five fields come from `load_data`."""
 
     columns: str | Sequence[str | int | None] | None = None
     delimiter: str | None = None
     encoding: str | None = None
     header: bool | None = None
+    label_from: str | None = None
     reads_queries: bool = False  # the rows are queries or triples to score, so none is dropped as false
     # The relation names and labels of the model that is being updated.
     known_relations: frozenset[str] = frozenset()
 
     encoder: NameEncoder = field(default_factory=NameEncoder)
     labels: dict[str, str] = field(default_factory=dict)
-    foreign_labels: dict[str, str] = field(default_factory=dict)  # used where an IRI has no English rdfs:label
-    prefixed_names: dict[str, str] = field(default_factory=dict)  # the labels of IRIs that have no rdfs:label
+    # Each IRI's best label so far, after its precedence. The least precedence wins.
+    rdf_labels: dict[str, tuple[tuple[int, ...], str]] = field(default_factory=dict)
+    prefixed_names: dict[str, str] = field(default_factory=dict)  # the labels of IRIs that have no other
+    literal_predicates: set[str] = field(default_factory=set)
+    has_chosen_labels: bool = False  # whether any of those predicates is `label_from`
     nodes: set[str] = field(default_factory=set)  # the entities that node files list
     collector: CellCollector = field(default_factory=CellCollector)  # collects RDF literals and node properties
     attribute_files: list[Path] = field(default_factory=list)  # a folder's attributes table, or its shards
@@ -44,6 +48,8 @@ class Reader:
             self.delimiter = _DELIMITER_NAMES.get(self.delimiter, self.delimiter)
             if len(self.delimiter) != 1 or self.delimiter in '"\r\n':
                 raise InputError(f"The delimiter is one character, or tab or space; got {self.delimiter!r}.")
+        if self.label_from is not None and not isinstance(self.label_from, str):
+            raise InputError(f"label_from is the name of one predicate; got {self.label_from!r}.")
         if self.columns is not None:
             entries = self._entries()
             if len(entries) not in (3, 4) or len(set(entries)) != len(entries) or "" in (entries[0], *entries[2:]):
@@ -75,8 +81,8 @@ class Reader:
 
     @property
     def all_labels(self) -> dict[str, str]:
-        """Each name's preferred label: an explicit one, then one in another language, then a shortened IRI."""
-        return self.prefixed_names | self.foreign_labels | self.labels
+        """Each name's preferred label: an explicit one, then an RDF literal, then a shortened IRI."""
+        return self.prefixed_names | {name: label for name, (_, label) in self.rdf_labels.items()} | self.labels
 
     def record_columns(self, place: str, uses: Iterable[tuple[str, str | None]]) -> None:
         """Record the roles of a file's columns. A name that already has another role gets the file as a prefix."""

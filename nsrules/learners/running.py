@@ -100,6 +100,8 @@ def _record_of(task: Task, fitted: Fitted) -> dict[str, Any]:
     return {
         "method": fitted.settings.method,
         "date": date.today().isoformat(),
+        "data": dataset.name,
+        "cross_validated": task.data.cross_validates,
         "columns": dict(dataset.columns),
         "files": dict(dataset.files),
         "backend": task.device.backend,

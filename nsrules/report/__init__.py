@@ -72,7 +72,7 @@ def _own_list(model: Model, facts: Any, reading: dict[str, Any]) -> dict[str, An
 
 
 def _source(model: Model) -> str:
-    """Name the data, as the command line gave it or else by its files of facts. Python objects have no name."""
+    """Name the data, as it was given or else by its files of facts. Python objects have no name."""
     files = model.record.get("files", model.contents.data.files)
     return model.record.get("data") or abridged([name for name, use in files.items() if use in ("facts", "train")])
 
@@ -83,7 +83,9 @@ def _metrics(model: Model) -> dict[str, dict[str, Any]]:
     metrics = {}
     for split in ("valid", "test"):
         recorded = model.record.get(split) or {}
-        if "baseline_mrr" in recorded and not contents.edited and not len(contents.data.added):
+        # Cross-validation is too slow to repeat here, and leaves out added facts anyway.
+        is_current = not contents.edited and (recorded.get("folds") or not len(contents.data.added))
+        if {"baseline_mrr", "confusion"} <= recorded.keys() and is_current:  # earlier releases recorded fewer figures
             metrics[split] = recorded
         elif len(contents.data.held_out(split, contents.learned)):
             metrics[split] = model.evaluate(split).to_dict()

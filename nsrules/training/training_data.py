@@ -1,16 +1,18 @@
 """The data that a run learns from: its graph, its relations, its training queries and its validation facts."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from nsrules.data import Dataset
 from nsrules.data.attributes.preparation import prepare_attributes, without_attributes
+from nsrules.data.splits.holdout import fold_numbers, mirrors
 from nsrules.errors import InputError
 from nsrules.evaluation import fixed_sample, is_class_relation
-from nsrules.graph import Graph
+from nsrules.graph import Graph, distinct_facts
 from nsrules.graph.steps import facts_of
 from nsrules.training.batches import Hiding, TrainingQueries
 from nsrules.training.costs import BYTES_PER_FACT
@@ -22,6 +24,7 @@ _MIN_FACTS_TO_CHOOSE = 20  # with fewer validation facts than this, a choice bet
 MANY_FACTS = 25_000
 MAX_RELATIONS = 20_000  # per run; Wikidata has about 13,000
 _MAX_NEGATIVES_PER_FACT = 4  # so that generated negatives do not dominate the training time
+_FEW_LABELS = 1000  # up to this many, a tenth is too few to measure on, and too many to spare
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +33,7 @@ class TrainingData:
 
     dataset: Dataset
     relations: np.ndarray
+    cross_validates: bool = False  # whether `folds` take the place of validation facts
 
     @property
     def graph(self) -> Graph:
@@ -47,7 +51,16 @@ class TrainingData:
             return self
         if not dataset.train_graph.fact_count and not dataset.attributes:
             raise InputError("Every relation that has training facts is excluded, so a rule would have nothing to use.")
-        return TrainingData(dataset, self.relations)
+        return replace(self, dataset=dataset)
+
+    def folds(self, count: int) -> Iterator["TrainingData"]:
+        """Yield the data `count` times, each with other training facts of the relations to learn as its test split."""
+        graph = self.graph.stated
+        pairs = mirrors(graph)
+        numbers = fold_numbers(graph, pairs, self.relations, count)
+        for fold in range(count):
+            train, test = graph.facts[numbers != fold], graph.facts[numbers == fold]
+            yield TrainingData(replace(self.dataset, train=train, test=test, held_together=pairs), self.relations)
 
     @cached_property
     def valid(self) -> np.ndarray:
@@ -97,11 +110,6 @@ class TrainingData:
         return len(self.queries.facts) < MANY_FACTS
 
     @property
-    def only_classifies(self) -> bool:
-        """Whether every relation to learn is a classification, which assigns its heads to a few classes."""
-        return all(is_class_relation(facts_of(self.graph, relation)) for relation in self.relations.tolist())
-
-    @property
     def can_choose(self) -> bool:
         """Whether there are enough validation facts to choose between two models."""
         return len(self.valid) >= _MIN_FACTS_TO_CHOOSE
@@ -117,8 +125,36 @@ class TrainingData:
         return ~np.isin(relation_of_operator, barred)
 
 
-def prepare(dataset: Dataset, relation_names: tuple[str, ...]) -> TrainingData:
-    """Prepare to learn the named relations, or all if none is named. Hold out facts if the dataset has no splits."""
+def _has_few_labels(dataset: Dataset, relations: np.ndarray) -> bool:
+    """Tell whether all the `relations` sort their heads into classes, with few training and validation facts."""
+    labels = np.concatenate([facts[np.isin(facts[:, 1], relations)] for facts in (dataset.train, dataset.valid)])
+    if len(labels) > _FEW_LABELS or np.isin(dataset.negatives[:, 1], relations).any():  # those need validation facts
+        return False
+    return all(is_class_relation(labels[labels[:, 1] == relation]) for relation in relations.tolist())
+
+
+def _training_on_all_labels(dataset: Dataset, relations: np.ndarray) -> Dataset:
+    """Move the validation facts of the `relations` to the training split. Any that are test facts too stay out."""
+    is_label = np.isin(dataset.valid[:, 1], relations)
+    is_moved = is_label & ~dataset.graph_of("test").holds(dataset.valid)
+    train = distinct_facts(np.concatenate([dataset.train, dataset.valid[is_moved]]))
+    pairs = mirrors(Graph(dataset.entities, dataset.relations, train))
+    return replace(dataset, train=train, valid=dataset.valid[~is_label], held_together=pairs)
+
+
+def _with_held_out(dataset: Dataset, relations: np.ndarray | None) -> Dataset:
+    """Hold out facts of the `relations`, or of all, unless the dataset has splits or cannot spare any."""
+    split = dataset.with_held_out(relations)
+    can_spare_facts = len(split.train) > 0 if relations is None else np.isin(relations, split.train[:, 1]).all()
+    too_few_to_validate = len(dataset.test) > 0 and len(split.valid) < _MIN_FACTS_TO_CHOOSE
+    return split if can_spare_facts and not too_few_to_validate else dataset
+
+
+def prepare(dataset: Dataset, relation_names: tuple[str, ...], may_cross_validate: bool = False) -> TrainingData:
+    """Prepare to learn the named relations, or all if none is named. Hold out facts if the dataset has no splits.
+
+    With `may_cross_validate`, a classification with few labels instead trains on all but those of a test split.
+    """
     if (len(relation_names) or len(dataset.relations)) > MAX_RELATIONS:
         raise InputError(
             f"The data has {len(dataset.relations):,} relations, and one run learns at most {MAX_RELATIONS:,}. "
@@ -131,16 +167,14 @@ def prepare(dataset: Dataset, relation_names: tuple[str, ...]) -> TrainingData:
         untrained = np.setdiff1d(relations, dataset.train[:, 1])
         if len(untrained):
             raise InputError(f"The training split has no fact of {dataset.relations[untrained[0]]!r} to learn from.")
-        split = dataset.with_held_out(relations)
-        can_spare_facts = bool(np.isin(relations, split.train[:, 1]).all())
     else:
         relations = np.arange(len(dataset.relations))
-        split = dataset.with_held_out(None)
-        can_spare_facts = len(split.train) > 0
 
-    too_few_to_validate = len(dataset.test) > 0 and len(split.valid) < _MIN_FACTS_TO_CHOOSE
-    if too_few_to_validate or not can_spare_facts:
-        split = dataset
+    cross_validates = may_cross_validate and _has_few_labels(dataset, relations)
+    if cross_validates:
+        split = _training_on_all_labels(dataset, relations)
+    else:
+        split = _with_held_out(dataset, relations if relation_names else None)
     log.info(
         "Read %s, %s and %s: %s to train, %s to validate, %s to test",
         counted(split.known.fact_count, "fact"),
@@ -150,7 +184,7 @@ def prepare(dataset: Dataset, relation_names: tuple[str, ...]) -> TrainingData:
         f"{len(split.valid):,}",
         f"{len(split.test):,}",
     )
-    data = TrainingData(split, relations)
+    data = TrainingData(split, relations, cross_validates)
     if data.negatives.fact_count:
         log.info("Also learning from %s known to be false", counted(data.negatives.fact_count, "triple"))
     return data

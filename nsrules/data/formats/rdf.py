@@ -1,12 +1,13 @@
 """Read RDF in any syntax.
 
-An IRI is a name, and its label is its rdfs:label or else its prefixed form. A predicate or a class that has neither is
-labelled by the last segment of its IRI. All other literals become attributes.
+An IRI is a name, and its label is a literal such as its rdfs:label, or else its prefixed form. A predicate or a class
+that has neither is labelled by the last segment of its IRI. All other literals become attributes.
 """
 
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import cache
 from typing import Any
 from urllib.parse import unquote
 
@@ -35,7 +36,14 @@ _USUAL_PREFIXES = {
     "wd": "http://www.wikidata.org/entity/",
     "wdt": "http://www.wikidata.org/prop/direct/",
 }
-_RDFS_LABEL = _USUAL_PREFIXES["rdfs"] + "label"
+_LABEL_PREDICATES = (  # the preferred one first
+    _USUAL_PREFIXES["rdfs"] + "label",
+    _USUAL_PREFIXES["skos"] + "prefLabel",
+    _USUAL_PREFIXES["foaf"] + "name",
+    _USUAL_PREFIXES["schema"] + "name",
+    "https://schema.org/name",
+)
+_CHOSEN = -1  # the place among those of the predicate that the user names
 _RDF_TYPE = _USUAL_PREFIXES["rdf"] + "type"
 # The prefixes that `complete` gives to names that are not IRIs.
 _OWN_IRIS = ("urn:nsrules:entity:", "urn:nsrules:relation:")
@@ -77,15 +85,38 @@ class _Terms:
         return self.unnamed.setdefault(identifier, f"_:{self.file_name}{len(self.unnamed) + 1}")
 
 
-def _record_label(name: str, literal: Any, reader: Reader) -> None:
-    """Keep an entity's first English or untagged label, or else its first label. Drop the others."""
+def _is_named(predicate: str, text: str, declared: dict[str, str]) -> bool:
+    """Tell whether the `text` is a predicate's IRI, its prefixed name or its last segment."""
+    text = text.strip().removeprefix("<").removesuffix(">")
+    prefix, _, rest = text.partition(":")
+    prefixes = _USUAL_PREFIXES | declared
+    if prefix in prefixes and predicate == prefixes[prefix] + rest:
+        return True
+    return predicate == text or predicate.endswith((f"#{text}", f"/{text}"))
+
+
+def _label_place(predicate: str, declared: dict[str, str], reader: Reader) -> int | None:
+    """Return the place of a literal's predicate among those that give labels, or None if it gives an attribute."""
+    reader.literal_predicates.add(predicate)
+    if reader.label_from and _is_named(predicate, reader.label_from, declared):
+        reader.has_chosen_labels = True
+        return _CHOSEN
+    return _LABEL_PREDICATES.index(predicate) if predicate in _LABEL_PREDICATES else None
+
+
+def _record_label(name: str, literal: Any, place: int, reader: Reader) -> None:
+    """Keep an entity's best label, and drop the others.
+
+    The user's predicate is preferred, then English or untagged text, then the predicate's `place`, then the first.
+    """
     label = literal.value.strip()
     is_english = (literal.language or "en").partition("-")[0] == "en"
-    if not label or name in reader.labels or name in reader.foreign_labels:
+    precedence = (place != _CHOSEN, not is_english, place)
+    earlier = reader.rdf_labels.get(name)
+    if not label or earlier:
         reader.dropped["literals"] += 1
-    if label:
-        labels = reader.labels if is_english else reader.foreign_labels
-        labels.setdefault(name, label)
+    if label and (earlier is None or precedence < earlier[0]):
+        reader.rdf_labels[name] = precedence, label
 
 
 class _Literals:
@@ -147,6 +178,10 @@ def read_rdf(text: TextFile, extension: str, reader: Reader) -> TripleTable:
     vocabulary: set[str] = set()  # the predicates and the classes
     literals = _Literals()
 
+    @cache
+    def label_place(predicate: str) -> int | None:
+        return _label_place(predicate, parser.prefixes, reader)  # a prefix is declared before its first use
+
     def triples() -> Iterator[Triple]:
         for quad in parser:
             value = quad.object
@@ -164,8 +199,8 @@ def read_rdf(text: TextFile, extension: str, reader: Reader) -> TripleTable:
                 yield triple
             elif not isinstance(value, pyoxigraph.Literal):
                 reader.dropped["quoted triples"] += 1
-            elif quad.predicate.value == _RDFS_LABEL:
-                _record_label(terms.name(quad.subject), value, reader)
+            elif (place := label_place(quad.predicate.value)) is not None:
+                _record_label(terms.name(quad.subject), value, place, reader)
             else:
                 literals.add(terms.name(quad.subject), quad.predicate, value)
 

@@ -104,3 +104,19 @@ def hold_out(
         is_held &= _of_relations_or_mirrors(graph, relations, pairs)
     is_valid = hashes < HELD_OUT_SHARE
     return graph.facts[~is_held], graph.facts[is_held & is_valid], graph.facts[is_held & ~is_valid]
+
+
+def fold_numbers(graph: Graph, pairs: list[tuple[int, int]], relations: np.ndarray, count: int) -> np.ndarray:
+    """Return [F] the fold of each fact of the `relations`, for stratified cross-validation, and −1 for other facts.
+
+    All classes of one head are in one fold, and so are the facts that mirror them by the `pairs` of relations.
+    """
+    heads, fact_relations, tails = graph.facts.T
+    is_label = np.isin(fact_relations, relations)
+    labelled, firsts = np.unique(heads[is_label], return_index=True)
+    tie_breakers = np.random.default_rng(0).random(len(labelled))
+    by_class = labelled[np.lexsort([tie_breakers, tails[is_label][firsts]])]
+    fold_of_entity = np.full(len(graph.entities), -1)
+    fold_of_entity[by_class] = np.arange(len(by_class)) % count
+    is_mirror = _of_relations_or_mirrors(graph, relations, pairs) & ~is_label
+    return np.select([is_label, is_mirror], [fold_of_entity[heads], fold_of_entity[tails]], -1)
