@@ -112,7 +112,19 @@ def choose_rules(fits: Mapping[int, FittedRelation]) -> dict[int, RelationRules]
     indexes = _choose_by_held_out({relation: fit for relation, fit in fits.items() if relation not in shifted})
     for relation, fit in shifted.items():
         indexes[relation] = fit.path.best_index(fit.sample_size, _SHIFTED_PENALTY)
-    return {relation: fit.path.models[indexes[relation]].rules for relation, fit in fits.items()}
+    return {relation: _with_sure_constants(fit, indexes[relation]) for relation, fit in fits.items()}
+
+
+def _with_sure_constants(fit: FittedRelation, index: int) -> RelationRules:
+    """Return a model's rules. If it has none, rules with constants may still stand on the training queries alone.
+
+    Their loss there is already a leave-one-out estimate, and comes from far more facts than are held out.
+    """
+    models = fit.path.models
+    with_constants = [number for number, model in enumerate(models) if model.rules.constants]
+    if with_constants and not models[index].rules.constants and _is_beyond_chance(fit, with_constants[-1]):
+        return models[with_constants[-1]].rules
+    return models[index].rules
 
 
 def _choose_by_held_out(fits: Mapping[int, FittedRelation]) -> dict[int, int]:

@@ -25,7 +25,7 @@ from nsrules.learners.plain_rules.fit.refinement.proposals import Proposer
 from nsrules.learners.plain_rules.fit.refinement.refine import refine, without_priors_of_classes
 from nsrules.learners.plain_rules.fit.ridge import ridge_rules
 from nsrules.learners.plain_rules.fit.size_path import DEFAULT_RULE_PENALTY, Pruned, SizePath
-from nsrules.learners.plain_rules.rules import DEFAULT_MAX_RULES, ConstantRule, RelationRules
+from nsrules.learners.plain_rules.rules import DEFAULT_MAX_RULES, RelationRules
 from nsrules.rules import clauses
 from nsrules.rules.clauses import Clause
 
@@ -69,9 +69,12 @@ def fit_size_path(
     options = options._replace(effort=options.effort * hp.sample_factor(len(training[0].queries)))
     parts = [examples for query_set in training for examples in examples_of(teacher, query_set, rng)]
     held_out_parts = [] if held_out is None else examples_of(teacher, held_out, rng)
-    classifies = is_class_relation(facts_of(graph, relation))
-    constants = ridge_rules(graph, relation, classifies) if options.has_constants else ()
-    constants, parts, held_out_parts = blend(constants, parts, held_out_parts, classifies)
+    facts = facts_of(graph, relation)
+    labels = facts if is_class_relation(facts) else None
+    constants = ridge_rules(graph, relation, classifies=labels is not None) if options.has_constants else ()
+    constants, parts, held_out_parts, intercepts = blend(constants, parts, held_out_parts, labels, options.max_rules)
+    fixed = RelationRules(intercepts, constants=constants)
+    options = options._replace(max_rules=options.max_rules - len(fixed.members()))
 
     without_dropout = [part for part in parts if part.graph is graph]
     premises = [
@@ -86,12 +89,10 @@ def fit_size_path(
     if options.max_tests:
         proposer = Proposer(relation, without_dropout, hub_limit, options.max_tests)
         parts, fit, terms = refine(proposer, parts, fit, terms, size, options.steps)
-        fit, terms = without_priors_of_classes(
-            proposer, parts, fit, terms, size, options.steps, classifies and bool(constants)
-        )
+        fit = without_priors_of_classes(parts, fit, terms, options.steps, bool(intercepts))
 
     validation = _Validation(held_out_parts, fit.rules, terms, hub_limit) if held_out_parts else None
-    return prune_to_nothing(fit, terms, constants, true_targets(parts), validation, options)
+    return prune_to_nothing(fit, terms, fixed, true_targets(parts), validation, options)
 
 
 def _prune(graph: Graph, relation: int, fit: FamilyFit, terms: Terms, size: int, steps: int) -> None:
@@ -182,20 +183,21 @@ def _sizes(largest: int) -> list[int]:
 def prune_to_nothing(
     fit: FamilyFit,
     terms: Terms,
-    constants: tuple[ConstantRule, ...],
+    fixed: RelationRules,
     targets: np.ndarray,
     validation: _Validation | None,
     options: FitOptions,
 ) -> SizePath:
-    """Prune and retrain the path rules at each size, then remove the `constants` and the prior, and record the losses.
+    """Prune and retrain the path rules at each size, then remove the `fixed` rules and the prior, and record the losses.
 
-    The training loss is taken against the true `targets`, since a rule that only imitates the teacher has no support
-    in the data.
+    The fixed rules are the fit's offsets. The training loss is taken against the true `targets`, since a rule
+    that only imitates the teacher has no support in the data.
     """
 
     def snapshot() -> Pruned:
         held_out_losses = np.empty(0) if validation is None else validation.losses(fit.rules, fit.weights)
-        rules = replace(to_rules(fit.rules, fit.weights, terms), constants=constants)
+        rules = to_rules(fit.rules, fit.weights, terms)
+        rules = replace(rules, families=rules.families + fixed.families, constants=fixed.constants)
         return Pruned(rules, fit.with_targets(targets).loss(), held_out_losses)
 
     models: list[Pruned] = []
@@ -206,8 +208,9 @@ def prune_to_nothing(
             fit.train(options.steps)
             if size <= options.max_rules:
                 models.append(snapshot())
-    if constants:
-        constants = ()
+    if fixed.constants:
+        fixed = RelationRules()
+        fit.prior_in_use[:] = True
         fit.pool.cells.offsets[:] = 0
         if validation is not None:
             validation.cells.offsets[:] = 0
@@ -225,6 +228,8 @@ def approximate(teacher: Teacher, graph: Graph, relation: int, hides_every_link:
     rng = np.random.default_rng(0)
     queries = Queries.from_facts(graph, rng.permutation(facts)[:_APPROXIMATED_FACTS])
     training = QuerySet(graph, graph.stated, queries.hiding(graph, every_link=hides_every_link))
-    options = FitOptions(DEFAULT_MAX_RULES, has_wildcards=False, effort=0.5)  # so all bodies are the teacher's own paths
+    options = FitOptions(
+        DEFAULT_MAX_RULES, has_wildcards=False, effort=0.5
+    )  # so all bodies are the teacher's own paths
     path = fit_size_path(teacher, relation, [training], None, options, rng)
     return path.models[path.best_index(len(facts), DEFAULT_RULE_PENALTY)].rules

@@ -19,12 +19,12 @@ from nsrules.learners.plain_rules.rules import ConstantRule
 
 
 class _Design(NamedTuple):
-    """The P features of the entities that a relation's regressions share."""
+    """The P features that are candidates for some answer of a relation."""
 
     rows: np.ndarray  # [entities, P] bool
     means: np.ndarray  # [P]
+    products: np.ndarray  # [P, P] the number of entities that have both features
     has_one_answer: np.ndarray  # [entities]
-    gram: np.ndarray  # [P, P] of the centred features, with the ridge penalty on its diagonal
 
 
 class _Solution(NamedTuple):
@@ -42,16 +42,20 @@ def _largest(values: np.ndarray, count: int, minimum: float) -> np.ndarray:
 
 
 def _design(features: csr_array, has_one_answer: np.ndarray) -> _Design:
-    counts = features.sum(axis=0)
-    means = counts / np.float32(features.shape[0])
-    gram = (features.T @ features).toarray() - np.outer(counts, means)
-    gram[np.diag_indices_from(gram)] += hp.CONSTANT_RIDGE
-    return _Design(features.astype(bool).toarray(), means, has_one_answer, gram)
+    rows = features.toarray()
+    # The counts are exact in single precision. The dense product is some 50 times as fast per multiplication.
+    is_dense = np.sum(np.diff(features.indptr).astype(float) ** 2) * 50 > rows.size * rows.shape[1]
+    products = rows.T @ rows if is_dense else (features.T @ features).toarray()
+    return _Design(rows > 0, products.diagonal() / np.float64(len(rows)), products, has_one_answer)
 
 
 def _solve(design: _Design, members: np.ndarray, candidates: np.ndarray, covariances: np.ndarray) -> _Solution:
     """Regress "is one of the `members`" on the `candidates`, keep the important ones, and regress on those again."""
-    gram = design.gram[np.ix_(candidates, candidates)].astype(float)
+    means = design.means[candidates]
+    gram = design.products.take(candidates[:, None] * len(design.means) + candidates) - len(design.rows) * np.outer(
+        means, means
+    )
+    gram[np.diag_indices_from(gram)] += hp.CONSTANT_RIDGE
     scales = np.sqrt(gram.diagonal())
     first_weights = np.linalg.solve(gram, covariances)
     # A weight against the feature's own correlation would only offset another rule, and so mislead a reader.
@@ -60,10 +64,10 @@ def _solve(design: _Design, members: np.ndarray, candidates: np.ndarray, covaria
     inverse = np.linalg.inv(gram[np.ix_(kept, kept)])
     weights = inverse @ covariances[kept]
 
-    # Without its fact, a member's target falls from 1 to 0. If that was its only answer, it leaves the regression, which
-    # is as if the target fell to its prediction. The weights fall in proportion, and a rule may no longer be kept.
+    # Without its fact, a member's target falls from 1 to 0. If that was its only answer, it leaves the regression,
+    # as if the target fell to its prediction. The weights fall in proportion, and a rule may no longer be kept.
     fires = design.rows[np.ix_(members, candidates[kept])]  # [members, K]
-    centred = fires - design.means[candidates[kept]]
+    centred = fires - means[kept]
     predictions = len(members) / len(design.rows) + centred @ weights
     falls = (1 - predictions * design.has_one_answer[members])[:, None] * centred @ inverse
     stays = signs[kept] * (first_weights[kept] - falls) * scales[kept] >= hp.MIN_IMPORTANCE
@@ -87,21 +91,25 @@ def _rules_of_end(
     features = constant_features(graph, np.sort(entities), relation if classifies else None)
     counts = features.table.sum(axis=0)
     columns = _largest(np.where(counts < len(entities), counts, 0), hp.MAX_REGRESSION_COLUMNS, hp.MIN_JOINT_COUNT)
-    design = _design(features.table[:, columns], np.bincount(rows) == 1)
-    scales = np.sqrt(counts[columns] + hp.CONSTANT_RIDGE)
-    joint_counts = (members @ features.table[:, columns]).toarray()
+    joint_counts = (members @ features.table[:, columns]).toarray()  # [answers, columns]
+    covariances = joint_counts - np.outer(np.diff(members.indptr), counts[columns] / len(entities))
+    # A fact about the answer itself is a path of one step, which a path rule covers for all answers at once.
+    is_allowed = (joint_counts >= hp.MIN_JOINT_COUNT) & (features.targets[columns] != answers[:, None])
+    strengths = np.abs(covariances) / np.sqrt(counts[columns] + hp.CONSTANT_RIDGE) * is_allowed
+    # An answer is skipped if no feature is important even alone.
+    candidates = {
+        row: _largest(strengths[row], hp.CANDIDATES_PER_ANSWER, minimum=1e-9)
+        for row in np.flatnonzero(strengths.max(axis=1, initial=0) >= hp.MIN_IMPORTANCE).tolist()
+    }
+    used = np.unique(np.concatenate([columns[:0], *candidates.values()]))
+    design = _design(features.table[:, columns[used]], np.bincount(rows) == 1)
 
-    for answer, own_rows, joint in zip(
-        answers.tolist(), np.split(members.indices, members.indptr[1:-1]), joint_counts, strict=True
-    ):
-        covariances = joint - len(own_rows) * design.means
-        # A fact about the answer itself is a path of one step, which a path rule covers for all answers at once.
-        is_allowed = (joint >= hp.MIN_JOINT_COUNT) & (features.targets[columns] != answer)
-        candidates = _largest(np.abs(covariances) / scales * is_allowed, hp.CANDIDATES_PER_ANSWER, minimum=1e-9)
-        solution = _solve(design, own_rows, candidates, covariances[candidates])
+    for row, own in candidates.items():
+        own_members = members.indices[members.indptr[row] : members.indptr[row + 1]]
+        solution = _solve(design, own_members, used.searchsorted(own), covariances[row, own])
         for feature, weight, held_out_weight in zip(*(part.tolist() for part in solution), strict=True):
-            test = features.test(columns[feature], variable)
-            yield ConstantRule(test, graph.entities[answer], weight, held_out_weight)
+            test = features.test(columns[used[feature]], variable)
+            yield ConstantRule(test, graph.entities[answers[row]], weight, held_out_weight)
 
 
 def ridge_rules(graph: Graph, relation: int, classifies: bool) -> tuple[ConstantRule, ...]:

@@ -88,7 +88,7 @@ def _fit_templates(
     fit = FamilyFit(pool, np.flatnonzero(pool.signs), rng, exception_families=1)
     fit.train(2 * hp.STEPS)
     fit.assign_families()
-    path = prune_to_nothing(fit, terms, (), pool.cells.targets, None, FitOptions(hp.MAX_TEMPLATES))
+    path = prune_to_nothing(fit, terms, RelationRules(), pool.cells.targets, None, FitOptions(hp.MAX_TEMPLATES))
     return path.models[path.best_index(pool.query_count // 2, hp.TEMPLATE_PENALTY)].rules
 
 
