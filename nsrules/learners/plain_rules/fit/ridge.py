@@ -52,9 +52,7 @@ def _design(features: csr_array, has_one_answer: np.ndarray) -> _Design:
 def _solve(design: _Design, members: np.ndarray, candidates: np.ndarray, covariances: np.ndarray) -> _Solution:
     """Regress "is one of the `members`" on the `candidates`, keep the important ones, and regress on those again."""
     means = design.means[candidates]
-    gram = design.products.take(candidates[:, None] * len(design.means) + candidates) - len(design.rows) * np.outer(
-        means, means
-    )
+    gram = design.products[np.ix_(candidates, candidates)] - len(design.rows) * np.outer(means, means)
     gram[np.diag_indices_from(gram)] += hp.CONSTANT_RIDGE
     scales = np.sqrt(gram.diagonal())
     first_weights = np.linalg.solve(gram, covariances)
