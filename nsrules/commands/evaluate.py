@@ -18,7 +18,6 @@ from nsrules.predictors.context import Context
 from nsrules.probability.calibration import Calibration
 from nsrules.settings import Settings
 from nsrules.storage import UPDATES, Contents
-from nsrules.training.training_data import TrainingData
 from nsrules.util.display import counted
 from nsrules.util.progress import log
 
@@ -68,7 +67,8 @@ def with_evaluation_table(contents: Contents, attributes: Any, split: str, encod
 
 def cross_validated(contents: Contents, split: str, protocol: RankingProtocol) -> Metrics:
     """Measure a model that has no facts in the `split`, by learning it again with its settings for each fold."""
-    from nsrules.learners.cross_validation import cross_validate  # imports the training code
+    from nsrules.learners.cross_validation import cross_validate  # these import Numba and the training code
+    from nsrules.training.training_data import TrainingData
 
     if contents.edited or _refitted_relations(contents):
         raise InputError(

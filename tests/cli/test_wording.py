@@ -51,7 +51,7 @@ def test_an_explanation_adds_up_in_two_decimals_and_repeats_no_path(drugs):
         "1 path: drug 0 –binds→ gene 0 –marks→ disease 0",
         "+1.07  treats(X, Y) ← binds(X, A) ∧ linked(A, Y)",
         "1 path: the same path as above, under +5.55",
-        "+5.39  prior: binds(drug 0, _) holds (+3.00); 1 fact marks(_, disease 0) (+1.39); others (+1.00)",
+        "+5.39  prior: before any evidence, 0 of all 29 others have –treats→ disease 0: 0%",
     ]
 
 
@@ -71,7 +71,7 @@ def test_rules_say_what_they_leave_out_and_what_an_exception_holds_for(cli, drug
     assert "The model has no rule for binds." in listing and "holds for 2 pairs, none of them stated" in listing
     (tmp_path / "rules.txt").write_text(listing, encoding="utf-8")
     assert len(nsrules.count(tmp_path / "rules.txt", nsrules.load(drugs).contents.data)) == 3
-    assert "2 families of 3 not shown" in cli("rules", drugs, "--relation", "treats", "--top", "1")
+    assert "and 2 more path rules (16% of the evidence)" in cli("rules", drugs, "--relation", "treats", "--top", "1")
 
 
 def test_a_summary_of_few_relations_has_several_rules_of_each(capsys, drugs):

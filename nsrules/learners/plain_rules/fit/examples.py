@@ -73,7 +73,7 @@ class Examples:
     def with_constants(self, rules: tuple[ConstantRule, ...], trained_on: Graph) -> "Examples":
         """Return the examples with the summed weights of these rules as their offsets.
 
-        If an answer is a fact of `trained_on`, the rules that it supports get their held-out weights in its whole query.
+        If an answer is a fact of `trained_on`, the rules that it supports get their held-out weights in its query.
         """
         index = ConstantIndex.of(self.graph, rules)
         queries = self.queries

@@ -141,7 +141,7 @@ def make_pool(
     signs = _signs(true, is_false, teacher, masses, repeats=len(true.ends) / query_count)
 
     has_wildcard = np.array([parts[0].graph.stay in premise.body for premise in premises], bool)
-    # "Less likely if the two have anything in common" would mislead a reader. "Less likely if they are linked" does not.
+    # "Less likely if the two have anything in common" would mislead a reader. "… if they are linked" does not.
     signs[(signs < 0) & has_wildcard & (np.array([premise.last for premise in premises]) > 1)] = 0
     pool = Pool(cells, masses, signs, _complexity_penalties(premises, has_wildcard, computed.work), query_count)
     return pool, Terms(premises, units, features)

@@ -85,7 +85,7 @@ def fit_size_path(
 
     size = max(options.max_rules, DEFAULT_MAX_RULES)  # a short list is better if it is pruned from a longer one
     fit = _select_rules(graph, relation, pool, terms, size, options.steps, rng)
-    fit = _prefer_named(graph, relation, fit, terms, size, options.steps)
+    fit = _prefer_named(graph, relation, fit, terms, true_targets(parts), size, options.steps)
     if options.max_tests:
         proposer = Proposer(relation, without_dropout, hub_limit, options.max_tests)
         parts, fit, terms = refine(proposer, parts, fit, terms, size, options.steps)
@@ -125,8 +125,10 @@ def _select_rules(
     return fit
 
 
-def _prefer_named(graph: Graph, relation: int, fit: FamilyFit, terms: Terms, size: int, steps: int) -> FamilyFit:
-    """Replace the wildcard rules by named ones, unless that clearly raises the loss."""
+def _prefer_named(
+    graph: Graph, relation: int, fit: FamilyFit, terms: Terms, targets: np.ndarray, size: int, steps: int
+) -> FamilyFit:
+    """Replace the wildcard rules by named ones, unless that clearly lowers the accuracy."""
     is_wildcard = np.array([graph.stay in premise.body for premise in terms.premises], bool) & (fit.pool.signs > 0)
     if not is_wildcard[fit.rules].any():
         return fit
@@ -134,8 +136,11 @@ def _prefer_named(graph: Graph, relation: int, fit: FamilyFit, terms: Terms, siz
     named.pool = replace(fit.pool, signs=np.where(is_wildcard, 0, fit.pool.signs))
     named.keep(~is_wildcard[fit.rules])
     _grow(graph, relation, named, terms, size, steps)
-    loss_increase = named.loss() - fit.loss()
-    return named if loss_increase < hp.MIN_WILDCARD_GAIN + DEFAULT_RULE_PENALTY / fit.pool.query_count else fit
+    is_better = (
+        fit.with_targets(targets).accuracy() - named.with_targets(targets).accuracy()
+        > hp.MIN_WILDCARD_GAIN + 1 / fit.pool.query_count
+    )
+    return fit if is_better else named
 
 
 def _has_support(graph: Graph, relation: int, fit: FamilyFit, terms: Terms) -> np.ndarray:
@@ -188,7 +193,7 @@ def prune_to_nothing(
     validation: _Validation | None,
     options: FitOptions,
 ) -> SizePath:
-    """Prune and retrain the path rules at each size, then remove the `fixed` rules and the prior, and record the losses.
+    """Prune and retrain the rules at each size, then remove the `fixed` rules and the prior, and record the losses.
 
     The fixed rules are the fit's offsets. The training loss is taken against the true `targets`, since a rule
     that only imitates the teacher has no support in the data.

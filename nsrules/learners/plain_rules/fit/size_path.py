@@ -22,7 +22,7 @@ class Pruned(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class SizePath:
-    """A relation's models by decreasing number of path rules. The last two have no rule at all, and the last no prior."""
+    """A relation's models by decreasing size. The last two have no rule of any kind, and the last has no prior."""
 
     models: list[Pruned]
 

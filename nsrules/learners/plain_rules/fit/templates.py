@@ -7,7 +7,6 @@ own score and theirs, which shrinks it towards what holds in general.
 
 from collections import defaultdict
 from collections.abc import Mapping
-from itertools import compress
 
 import numpy as np
 from scipy.sparse import vstack
@@ -119,7 +118,7 @@ def _shrunk(
         is_reached = masses_at_answers(graph, queries, premises, hub_limit) > 0
         supporting = [member.premise for member in own.members() if member.weight > 0]
         is_missed = ~masses_at_answers(graph, queries, supporting, hub_limit).any(axis=1)
-        premises = list(compress(premises, is_reached.any(axis=0))) if is_reached[is_missed].any() else []
+        premises = [premises[m] for m in np.flatnonzero(is_reached.any(axis=0) & is_reached[is_missed].any())]
     return _mean(own, general, premises[:room]) if premises[:room] else own
 
 
