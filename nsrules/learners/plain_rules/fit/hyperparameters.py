@@ -68,6 +68,7 @@ EXCEPTION_FAMILIES = 2
 
 # Pruning and growing.
 INITIAL_RULES = 112
+EXCHANGES = 2  # rounds of growing and pruning for a list that is shorter than usual
 SIZE_RATIO = 0.7  # between successive sizes of the size path
 DAMPING = 0.02  # of the Hessian's diagonal, since the other rules never fully compensate for a pruned one
 MAX_PRIOR_TERMS = 6  # per end

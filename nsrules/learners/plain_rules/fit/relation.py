@@ -91,6 +91,7 @@ def fit_size_path(
         parts, fit, terms = refine(proposer, parts, fit, terms, size, options.steps)
         fit = without_priors_of_classes(parts, fit, terms, options.steps, bool(intercepts))
 
+    fit = _shortened(graph, relation, fit, terms, options)
     validation = _Validation(held_out_parts, fit.rules, terms, hub_limit) if held_out_parts else None
     return prune_to_nothing(fit, terms, fixed, true_targets(parts), validation, options)
 
@@ -107,7 +108,7 @@ def _prune(graph: Graph, relation: int, fit: FamilyFit, terms: Terms, size: int,
 
 def _grow(graph: Graph, relation: int, fit: FamilyFit, terms: Terms, size: int, steps: int) -> None:
     """Add the candidates that best explain the residual, and prune to `size` again."""
-    fit.grow(size // 2)
+    fit.grow(max(size // 2, 2))
     fit.train(steps)
     _prune(graph, relation, fit, terms, size, steps)
 
@@ -141,6 +142,23 @@ def _prefer_named(
         > hp.MIN_WILDCARD_GAIN + 1 / fit.pool.query_count
     )
     return fit if is_better else named
+
+
+def _shortened(graph: Graph, relation: int, fit: FamilyFit, terms: Terms, options: FitOptions) -> FamilyFit:
+    """Prune gradually to a limit below the usual one. Then try to exchange rules, since pruning is greedy."""
+    if len(fit.rules) <= options.max_rules:
+        return fit
+    for size in _sizes(len(fit.rules))[1:]:
+        fit.prune(max(size, options.max_rules))
+        fit.train(options.steps)
+        if size <= options.max_rules:
+            break
+    for _ in range(hp.EXCHANGES):
+        trial = copy(fit)
+        _grow(graph, relation, trial, terms, options.max_rules, options.steps)
+        if trial.loss() < fit.loss():
+            fit = trial
+    return fit
 
 
 def _has_support(graph: Graph, relation: int, fit: FamilyFit, terms: Terms) -> np.ndarray:
@@ -206,13 +224,11 @@ def prune_to_nothing(
         return Pruned(rules, fit.with_targets(targets).loss(), held_out_losses)
 
     models: list[Pruned] = []
-    larger_sizes = [size for size in _sizes(len(fit.rules))[1:] if size > options.max_rules]  # not recorded
-    for size in larger_sizes + _sizes(options.max_rules):
+    for size in _sizes(options.max_rules):
         if not models or size < len(fit.rules):
             fit.prune(size)
             fit.train(options.steps)
-            if size <= options.max_rules:
-                models.append(snapshot())
+            models.append(snapshot())
     if fixed.constants:
         fixed = RelationRules()
         fit.prior_in_use[:] = True
