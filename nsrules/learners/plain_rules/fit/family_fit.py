@@ -106,14 +106,6 @@ class FamilyFit:
         losses, _ = assess(self.cells, weights)
         return float(losses.mean())
 
-    def accuracy(self) -> float:
-        """Return the mean square root of the targets' probability, as a smooth stand-in for the reciprocal rank.
-
-        Unlike the loss, it gains little when an answer rises from hopeless to unlikely.
-        """
-        losses, _ = assess(self.cells, self.weights)
-        return float(np.exp(-losses / 2).mean())
-
     def with_targets(self, targets: np.ndarray) -> "FamilyFit":
         """Return a copy of the fit that has other targets [C]."""
         other = copy(self)

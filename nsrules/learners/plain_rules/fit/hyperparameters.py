@@ -52,8 +52,9 @@ TEST_PENALTY = 1.3
 NO_PATH_PENALTY = 2  # for a rule with neither a path nor a constant, which applies to a large share of all pairs
 EDGES_PER_PENALTY = 50_000  # a body that visits this many edges per query must be twice as useful as a cheap one
 
-# Wildcard steps read badly, and take credit from named rules. So a relation has them only if they rank better.
-MIN_WILDCARD_GAIN = 0.005  # in `FamilyFit.accuracy`
+# Wildcard steps read badly, and take credit from named rules. So a relation has them only if they lower its loss.
+MIN_WILDCARD_GAIN = 0.045  # per query
+MIN_QUERIES_TO_REPLACE = 200  # with fewer, named rules fit the sample as well, but generalise far worse
 WILDCARD_PENALTY = 3
 
 # Optimisation. Masses are divided by their typical size, so one range of log gains serves all rules.

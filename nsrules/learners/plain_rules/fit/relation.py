@@ -129,19 +129,16 @@ def _select_rules(
 def _prefer_named(
     graph: Graph, relation: int, fit: FamilyFit, terms: Terms, targets: np.ndarray, size: int, steps: int
 ) -> FamilyFit:
-    """Replace the wildcard rules by named ones, unless that clearly lowers the accuracy."""
-    is_wildcard = np.array([graph.stay in premise.body for premise in terms.premises], bool) & (fit.pool.signs > 0)
-    if not is_wildcard[fit.rules].any():
+    """Replace the wildcard rules by named ones, unless that clearly raises the loss against the true `targets`."""
+    is_wildcard = np.array([graph.stay in premise.body for premise in terms.premises], bool)
+    if not is_wildcard[fit.rules].any() or fit.pool.query_count < hp.MIN_QUERIES_TO_REPLACE:
         return fit
     named = copy(fit)
     named.pool = replace(fit.pool, signs=np.where(is_wildcard, 0, fit.pool.signs))
     named.keep(~is_wildcard[fit.rules])
     _grow(graph, relation, named, terms, size, steps)
-    is_better = (
-        fit.with_targets(targets).accuracy() - named.with_targets(targets).accuracy()
-        > hp.MIN_WILDCARD_GAIN + 1 / fit.pool.query_count
-    )
-    return fit if is_better else named
+    loss_increase = named.with_targets(targets).loss() - fit.with_targets(targets).loss()
+    return named if loss_increase < hp.MIN_WILDCARD_GAIN else fit
 
 
 def _shortened(graph: Graph, relation: int, fit: FamilyFit, terms: Terms, options: FitOptions) -> FamilyFit:
