@@ -78,11 +78,7 @@ class Explanation(Result):
         elif self.via_text and not any(reason.has_evidence for reason in reasons):
             lines.append(f"{'':11}No rule through {self.via_text} has a path between the two.")
         if abs(remainder) > _ROUNDING:
-            rest = (
-                "smaller terms, and rules that do not apply; --top all shows them"
-                if self.reasons
-                else "this model gives no reasons for it"
-            )
+            rest = "all other terms; --top all shows them" if self.reasons else "this model gives no reasons for it"
             if self.via_text:
                 rest = f"the prior and the other rules, most of them not through {self.via_text}"
             lines.append(f"{remainder:+9{number_format}}  {rest}")
@@ -90,8 +86,10 @@ class Explanation(Result):
 
 
 def _briefly(reasons: list[Reason], base_rate_text: str) -> list[Reason]:
-    """Keep the main rules with one path or one new count each, and merge all prior terms into one line."""
-    rules = [reason for reason in reasons if reason.has_evidence]
+    """Keep the main rules and exceptions that apply, with one path or one new count each. Merge the prior terms."""
+    rules = [
+        reason for reason in reasons if reason.has_evidence and (reason.kind == "rule") == (reason.contribution > 0)
+    ]
     threshold = _BRIEF_SHARE * sum(abs(rule.contribution) for rule in rules)
     kept: list[Reason] = []
     printed: set[Triple] = set()
