@@ -89,7 +89,9 @@ def _warn_of_relations_without_rules(model: Model) -> None:
         return
     names = abridged([contents.data.relations.shown(relation) for relation in ruleless])
     finding = f"Found no rule for {counted(len(ruleless), 'relation')}: {names}."
-    if len(ruleless) == len(contents.learned):
+    if any(model.rules(contents.data.relations[relation], top=1) for relation in ruleless):
+        finding += " Any rules that are listed for them derive none of their training facts."
+    elif len(ruleless) == len(contents.learned):
         finding += " So this model has no rules at all, and its answers are little better than guesses."
     log.warning("%s %s", finding, _ADVICE_WITHOUT_RULES)
 

@@ -78,7 +78,7 @@ class Explanation(Result):
         elif self.via_text and not any(reason.has_evidence for reason in reasons):
             lines.append(f"{'':11}No rule through {self.via_text} has a path between the two.")
         if abs(remainder) > _ROUNDING:
-            rest = "all other terms; --top all shows them" if self.reasons else "this model gives no reasons for it"
+            rest = "smaller terms; --top all shows them" if self.reasons else "this model gives no reasons for it"
             if self.via_text:
                 rest = f"the prior and the other rules, most of them not through {self.via_text}"
             lines.append(f"{remainder:+9{number_format}}  {rest}")
@@ -86,28 +86,29 @@ class Explanation(Result):
 
 
 def _briefly(reasons: list[Reason], base_rate_text: str) -> list[Reason]:
-    """Keep the main rules and exceptions that apply, with one path or one new count each. Merge the prior terms."""
+    """Keep the main rules and exceptions that apply, each with one new count or path, and then one line for the prior.
+
+    That line also has the rules that fall short of their baselines, so it is about the score without any evidence.
+    """
     rules = [
         reason for reason in reasons if reason.has_evidence and (reason.kind == "rule") == (reason.contribution > 0)
     ]
     threshold = _BRIEF_SHARE * sum(abs(rule.contribution) for rule in rules)
     kept: list[Reason] = []
-    printed: set[Triple] = set()
+    printed: set[Triple | str] = set()
     for rule in rules:
         counts = [count for count in rule.counts if count.fact not in printed][:1]
-        is_repeat = rule.counts and not counts
+        is_repeat = not counts if rule.counts else rule.best_path_text in printed - {""}
         if is_repeat or (kept and abs(rule.contribution) < threshold):
             continue
-        if printed:  # only the first count names some of its peers
-            counts = [replace(count, names=[]) for count in counts]
-        printed.update(count.fact for count in counts)
+        printed.add(counts[0].fact if counts else rule.best_path_text)
         kept.append(replace(rule, shown=rule.shown[:2], counts=counts))
         if sum(len(reason.lines()) for reason in kept) > _BRIEF_LINES:
             kept.pop()
             break
     if priors := [reason for reason in reasons if reason.kind == "prior"]:
-        total = sum(prior.contribution for prior in priors)
-        kept.append(replace(priors[0], contribution=total, shown=[f"prior: {base_rate_text}"]))
+        total = sum(reason.contribution for reason in reasons) - sum(rule.contribution for rule in rules)
+        kept.append(replace(priors[0], contribution=total, shown=[f"prior, without any evidence. {base_rate_text}"]))
     return kept
 
 
@@ -135,7 +136,7 @@ def _base_rate(graph: Graph, fact: Fact) -> tuple[float, str]:
     support = int(np.count_nonzero((heads != head) & (tails == tail)))
     rate = support / max(others, 1)
     step = f"–{graph.relations.shown(relation)}→ {graph.entities.shown(tail)}"
-    return rate, f"before any evidence, {support:,} of all {counted(others, 'other')} have {step}: {percent(rate)}"
+    return rate, f"Base rate {percent(rate)}: {support:,} of all {counted(others, 'other')} have {step}"
 
 
 def _through(graph: Graph, contributions: Iterable[Contribution], via: Collection[int]) -> Iterator[Contribution]:

@@ -62,7 +62,8 @@ def fit(task: Task, settings: Settings) -> Fitted[PlainRules]:
     chosen = choose_rules(fits)
 
     # 5. Shrink the small relations towards the rules that hold for relations in general.
-    borrowers = borrow_strength(data, teacher, plan, chosen, search.first_plan.length)
+    is_interrupted = task.clock.heard_ctrl_c()
+    borrowers = {} if is_interrupted else borrow_strength(data, teacher, plan, chosen, search.first_plan.length)
     chosen |= borrowers
     if borrowers:
         log.info(

@@ -49,10 +49,11 @@ def test_an_explanation_adds_up_in_two_decimals_and_repeats_no_path(drugs):
     assert [line.strip() for line in lines[1:]] == [
         "+5.55  treats(X, Y) ← binds(X, A) ∧ marks(A, Y)",
         "1 path: drug 0 –binds→ gene 0 –marks→ disease 0",
-        "+1.07  treats(X, Y) ← binds(X, A) ∧ linked(A, Y)",
-        "1 path: the same path as above, under +5.55",
-        "+5.39  prior: before any evidence, 0 of all 29 others have –treats→ disease 0: 0%",
+        "+5.39  prior, without any evidence. Base rate 0%: 0 of all 29 others have –treats→ disease 0",
+        "+1.07  smaller terms; --top all shows them",
     ]
+    whole = nsrules.load(drugs).explain("drug 0", "treats", "disease 0", top="all")
+    assert "1 path: the same path as above, under +5.55" in str(whole)
 
 
 def test_predict_notes_the_wrong_side_and_unlikely_answers(drugs):

@@ -32,6 +32,7 @@ _MAX_EDGES_FOR_UNSTATED = 1_000_000
 _EDGES_PER_QUERY = 30  # the fixed cost of a query, in edges
 _MIN_FACTS = 300  # in a sample; the shares are computed on this many facts
 _MIN_SOURCES = 32
+_FACTS_PER_BATCH = 50_000  # for rules with constants, each of which is tried on every fact that it could conclude
 _EXAMPLES_TRIED = 3  # facts searched for a path that visits no entity twice
 
 
@@ -188,10 +189,16 @@ def _count_constants(graph: Graph, relation: int, facts: np.ndarray, rules: Rela
     if not rules.constants:
         return []
     index = ConstantIndex.of(graph, rules.constants)
-    evidence = constant_evidence(index, relation, Queries.ask(*facts.T).hiding(graph), are_training_facts=True)
-    means = np.bincount(evidence.rules, evidence.contributions, len(rules.constants)) / max(len(facts), 1)
-    supports = np.bincount(evidence.rules[evidence.fires], minlength=len(rules.constants))
-    examples = dict(zip(evidence.rules[evidence.fires].tolist(), evidence.facts[evidence.fires].tolist(), strict=True))
+    sums = np.zeros(len(rules.constants))
+    supports = np.zeros(len(rules.constants), int)
+    examples = np.zeros(len(rules.constants), int)  # a row of `facts`, if the rule has support
+    for first in range(0, len(facts), _FACTS_PER_BATCH):
+        queries = Queries.ask(*facts[first : first + _FACTS_PER_BATCH].T).hiding(graph)
+        evidence = constant_evidence(index, relation, queries, are_training_facts=True)
+        sums += np.bincount(evidence.rules, evidence.contributions, len(sums))
+        supports += np.bincount(evidence.rules[evidence.fires], minlength=len(sums))
+        examples[evidence.rules[evidence.fires]] = first + evidence.facts[evidence.fires]
+    means = sums / max(len(facts), 1)
     is_known = _known_ends(graph, relation)
     with_self_loops = has_self_loops(graph.stated)[relation]
 
@@ -205,7 +212,7 @@ def _count_constants(graph: Graph, relation: int, facts: np.ndarray, rules: Rela
             graph.stated.find_edges(holders, graph.inverse(relation) if variable else relation, answer) < 0
         ]
         typed = int(np.count_nonzero(is_known[variable, unstated] & is_known[1 - variable, answer]))
-        example = facts[examples[number], ::2].tolist() if number in examples else []
+        example = facts[examples[number], ::2].tolist() if support else []
         tally = SupportCounts(support, support + len(unstated), support + typed, False, example)
         counts.append(RuleCounts(means[number], tally))
     return counts

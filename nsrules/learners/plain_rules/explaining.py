@@ -17,7 +17,7 @@ from nsrules.graph.steps import end_features
 from nsrules.learners.plain_rules.baseline import constant_evidence, path_evidence
 from nsrules.learners.plain_rules.constants import ConstantIndex
 from nsrules.learners.plain_rules.listing import prior_atom, prior_texts
-from nsrules.learners.plain_rules.paths import RulePath, best_paths, path_text
+from nsrules.learners.plain_rules.paths import RulePath, arrow_text, best_paths, path_text, step_text
 from nsrules.learners.plain_rules.peers import Peers, shared_facts
 from nsrules.learners.plain_rules.rules import ConstantRule, Member, PriorTerm, RelationRules
 from nsrules.predictors.reasons import NO_CITATION, NO_PATH_CITED, Citation, Contribution, Reason
@@ -25,9 +25,9 @@ from nsrules.rules.clauses import ARROW, EXCEPTION_ARROW, Fact
 from nsrules.rules.listing import rule_id
 from nsrules.rules.premise_text import Finding, findings, findings_text, premise_text
 from nsrules.util.columns import take_rows
-from nsrules.util.display import counted
+from nsrules.util.display import counted, printable
 
-_DOES_NOT_APPLY = "does not apply here, though it does for some other heads"
+_DOES_NOT_APPLY = "does not apply here, and so falls short of its baseline"
 
 
 def _hidden_facts(graph: Graph, query: Queries) -> list[Fact]:
@@ -86,6 +86,9 @@ def _rule_reason(
     is_closeness = _is_closeness(graph, premise) and member.weight > 0
     if is_closeness:
         heading = f"X and Y are close in the graph, {counted(len(premise.body), 'step')} apart by any relations"
+    details = _details(graph, paths, found, searched.path_count)
+    if not paths and (direct := searched.best[0].without_detours()).operators:
+        details = [f"its best path comes down to {path_text(graph, direct.entities, direct.operators)}"]
     speaks_for = member.weight > 0 and contribution > 0
     shared = shared_facts(graph, _fact_of(query), premise, hub_limit, limit) if speaks_for else []
     return replace(
@@ -96,7 +99,7 @@ def _rule_reason(
         path_rules=[premise_text(graph, relation, premise._replace(body=tuple(path.operators))) for path in paths],
         path_conditions=[[] for _ in paths],
         path_findings=[[finding.named for finding in own] for own in found],
-        shown=[heading, *_details(graph, paths, found, searched.path_count)],
+        shown=[heading, *details],
         best_path_text=path_text(graph, paths[0].entities, paths[0].operators) if premise.body and paths else "",
         counts=[one.counted() for one in shared],
         is_closeness=is_closeness,
@@ -112,12 +115,15 @@ def _constant_citation(index: ConstantIndex, number: int, rule: ConstantRule, fa
     peers = Peers.of_end(graph, fact, test.variable)
     group = peers.group(index.holders(number))
     if not isinstance(test, HasFact):
-        return Citation(text, (), found, peers.count(found[0].named, findings_text(found), group))
+        description = (
+            f"the {graph.attribute_names.shown(graph.attribute_names.ids[test.attribute])} {printable(str(test.value))}"
+        )
+        return Citation(text, (), found, peers.count(found[0].named, description, group))
 
     path = encode([finding.named for finding in found], graph.entities, graph.relations).tolist()
-    head, _, tail = path[0]  # two steps have only one fact if they go out and back along it
-    reached = [tail if test.steps[0] < len(graph.relations) else head, graph.entities.ids[test.entity or ""]]
-    description = path_text(graph, [peers.entity, *reached[: len(test.steps)]], test.steps)
+    description = step_text(graph, test.step, graph.entities.ids[test.entity or ""])
+    if test.through is not None:
+        description = f"{arrow_text(graph, test.through)} something {description}"
     if test.at_least > 1:
         description += f" ({test.at_least} or more times)"
     return Citation(text, [tuple(step) for step in path], (), peers.count(found[0].named, description, group))

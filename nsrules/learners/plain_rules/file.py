@@ -112,6 +112,11 @@ def _read_section(value: object, where: str, data: Dataset) -> tuple[int, Relati
     priors = [_read_prior(prior, location, relations, locations) for prior, location in prior_items]
     itself = checked_number(section.get("itself", 0.0), f"{where}, itself", signed=True)
     constants = read_constants(section.get("constants", []), where, relation, data)
+    if any(
+        rule.premise.classified is not None for family in families for rule in family.rules
+    ):  # otherwise none can recur
+        for rule in constants:
+            _record_location(rule.premise, "rule", f"{where}, constants", locations)
     return relation, RelationRules(tuple(families), tuple(priors), itself, constants)
 
 

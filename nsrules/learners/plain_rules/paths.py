@@ -31,12 +31,28 @@ class RulePath(NamedTuple):
         """List the facts along the path, each in its stored direction."""
         return list(map(graph.as_fact, self.entities, self.operators, self.entities[1:]))
 
+    def without_detours(self) -> "RulePath":
+        """Return the path without its parts that start and end at the same entity."""
+        entities, operators = self.entities[:1], self.operators[:0]
+        for operator, entity in zip(self.operators, self.entities[1:], strict=True):
+            if entity in entities:
+                steps = entities.index(entity)
+                entities, operators = entities[: steps + 1], operators[:steps]
+            else:
+                entities, operators = [*entities, entity], [*operators, operator]
+        return RulePath(entities, operators, self.mass)
 
-def step_text(graph: Graph, operator: int, entity: int) -> str:
-    """Write a step to an entity, as `–sister→ bea` or `←son– cy`."""
+
+def arrow_text(graph: Graph, operator: int) -> str:
+    """Write an operator, as `–sister→` or `←son–`."""
     backward, relation = divmod(operator, len(graph.relations))
     name = graph.relations.shown(relation)
-    return f"{f'←{name}–' if backward else f'–{name}→'} {graph.entities.shown(entity)}"
+    return f"←{name}–" if backward else f"–{name}→"
+
+
+def step_text(graph: Graph, operator: int, entity: int) -> str:
+    """Write a step to an entity, as `–sister→ bea`."""
+    return f"{arrow_text(graph, operator)} {graph.entities.shown(entity)}"
 
 
 def path_text(graph: Graph, entities: Sequence[int], operators: Sequence[int]) -> str:

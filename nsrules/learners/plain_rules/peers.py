@@ -12,12 +12,14 @@ import numpy as np
 from nsrules.graph import Graph, spans
 from nsrules.graph.premises import Premise
 from nsrules.graph.steps import reverse, step_sources
-from nsrules.learners.plain_rules.paths import path_text, step_text
+from nsrules.learners.plain_rules.paths import arrow_text, step_text
 from nsrules.predictors.reasons import PeerCount
 from nsrules.rules.clauses import Fact
 from nsrules.rules.listing import percent
 
 _NAMED_PEERS = 3
+_MIN_SUPPORT = 2  # one agreeing peer is better shown as a path
+_MIN_SIZE_FOR_PERCENT = 10
 
 
 class Group(NamedTuple):
@@ -25,6 +27,14 @@ class Group(NamedTuple):
 
     size: int
     agreeing: np.ndarray  # those that have the answer, the best known first
+
+
+def _sources(graph: Graph, asked: int) -> tuple[np.ndarray, int]:
+    """Mark [N] the entities that have an answer for a query relation, and count them."""
+    sources, _ = step_sources(graph.stated, asked)
+    is_source = np.zeros(len(graph.entities), bool)
+    is_source[sources] = True
+    return is_source, len(sources)
 
 
 class Peers:
@@ -35,13 +45,15 @@ class Peers:
         self.asked = asked
         self.entity = entity
         self.answer = answer
-        sources, _ = step_sources(graph.stated, asked)
+        self.has_an_answer, source_count = graph.derived(("peers", asked), lambda: _sources(graph, asked))
         _, agreeing = graph.stated.follow(np.array([answer]), graph.inverse(asked))
-        self.is_peer, self.agrees = np.zeros((2, len(graph.entities)), bool)
-        self.is_peer[sources] = True
+        agreeing = agreeing[agreeing != entity]
+        self.agrees = np.zeros(len(graph.entities), bool)  # only the pages that are written take time
         self.agrees[agreeing] = True
-        self.is_peer[entity] = self.agrees[entity] = False
-        self.base_rate = int(self.agrees.sum()) / max(int(self.is_peer.sum()), 1)
+        self.base_rate = len(agreeing) / max(source_count - int(self.has_an_answer[entity]), 1)
+
+    def _are_peers(self, entities: np.ndarray) -> np.ndarray:
+        return self.has_an_answer[entities] & (entities != self.entity)
 
     @classmethod
     def of_end(cls, graph: Graph, fact: Fact, variable: int) -> "Peers":
@@ -53,22 +65,24 @@ class Peers:
         """Count the peers among these entities."""
         agreeing = entities[self.agrees[entities]]
         degrees = self.graph.starts[agreeing + 1] - self.graph.starts[agreeing]
-        return Group(int(np.count_nonzero(self.is_peer[entities])), agreeing[np.argsort(-degrees, kind="stable")])
+        return Group(int(np.count_nonzero(self._are_peers(entities))), agreeing[np.argsort(-degrees, kind="stable")])
 
     def count(self, shared: tuple[str, str, str], description: str, group: Group) -> PeerCount:
-        """Write a group's counts. `shared` is the entity's fact or value that the group shares, by name."""
+        """Write a group's counts. `shared` is the fact or value that it shares, and `description` its text."""
         graph = self.graph
         support = len(group.agreeing)
-        others = f"{support:,} of {group.size:,} others like that"
+        others = (
+            f"{support:,} of {group.size:,} others that, like {graph.entities.shown(self.entity)}, have {description}"
+        )
         if self.asked < len(graph.relations):
-            finding = f"{others} have {step_text(graph, self.asked, self.answer)}"
+            line = f"{others} also have {step_text(graph, self.asked, self.answer)}"
         else:
-            finding = (
-                f"{graph.entities.shown(self.answer)} –{graph.relations.shown(graph.inverse(self.asked))}→ {others}"
-            )
-        rates = f"{percent(support / max(group.size, 1))}, against {percent(self.base_rate)} of all"
+            line = f"{graph.entities.shown(self.answer)} {arrow_text(graph, graph.inverse(self.asked))} {others}"
+        if group.size >= _MIN_SIZE_FOR_PERCENT:
+            line += f": {percent(support / group.size)}"
+        line += f", against {percent(self.base_rate)} of all"
         names = [graph.entities.shown(peer) for peer in group.agreeing[:_NAMED_PEERS].tolist()]
-        return PeerCount(shared, support, group.size, f"{description}, and {finding}: {rates}", names)
+        return PeerCount(shared, support, group.size, line, names)
 
     def best_groups(self, first: int, second: int, hub_limit: int | None, limit: int) -> list["SharedFact"]:
         """Return the entity's most telling facts, of those that the `first` step follows and the `second` reverses."""
@@ -84,10 +98,10 @@ class Peers:
 
         segments = graph.segment_spans(targets, graph.inverse(operators))
         rows, edges = spans(*segments)
-        sizes = np.bincount(rows, self.is_peer[graph.targets[edges]], len(targets))
+        sizes = np.bincount(rows, self._are_peers(graph.targets[edges]), len(targets))
         supports = np.bincount(rows, self.agrees[graph.targets[edges]], len(targets))
         # The excess over the base rate, in proportion to its standard deviation.
-        surprises = (supports - self.base_rate * sizes) / np.sqrt(sizes + 2)
+        surprises = (supports - self.base_rate * sizes) / np.sqrt(sizes + 2) * (supports >= _MIN_SUPPORT)
         found = []
         for row in np.argsort(-surprises, kind="stable")[: min(limit, np.count_nonzero(surprises > 0))].tolist():
             group = self.group(graph.targets[segments[0][row] : segments[1][row]])
@@ -110,7 +124,7 @@ class SharedFact(NamedTuple):
     def counted(self) -> PeerCount:
         """Write the group's counts."""
         graph = self.peers.graph
-        description = path_text(graph, [self.peers.entity, self.target], [self.operator])
+        description = step_text(graph, self.operator, self.target)
         return self.peers.count(graph.named(self.fact), description, self.group)
 
     def path(self) -> list[Fact]:

@@ -103,7 +103,7 @@ def test_by_default_an_explanation_fits_fifteen_lines_and_begins_with_the_larges
     priors = [{"weight": 1, "of": end, "count": step} for end, step in product("XY", steps)]
     model = model_of(document_of(facts, [{"relation": "p", "families": families, "priors": priors}]), facts)
     explanation = model.explain("a", "p", "b")
-    largest = next(reason for reason in explanation.reasons if reason.kind == "rule")
+    largest = next(reason for reason in explanation.reasons if reason.kind == "rule" and reason.contribution > 0)
     text = str(explanation)
     assert len(explanation.reasons) > 15 >= len(text.splitlines())
     assert largest.rule in text and f"{largest.path_count} paths" in text

@@ -20,7 +20,7 @@ from plain_helpers import (
 )
 from plain_interpreter import Interpreter
 
-PEOPLE = [f"e{number}" for number in range(8)]
+PEOPLE = [f"e{number}" for number in range(10)]
 
 
 @pytest.mark.parametrize("seed", [0, 1])
@@ -57,7 +57,7 @@ def telling_counts(interpreter, x, y, end, steps):
             if start == {"X": x, "Y": y}[end] and fact != (x, "p", y) and not is_hub:
                 k, n = interpreter.peers(x, "p", y, end, {"of": end, "has": step, "entity": shared})
                 counts.append(((k - support / others * n) / math.sqrt(n + 2), (fact, k, n)))
-    return sorted((count for count in counts if count[0] > 0), reverse=True)
+    return sorted((count for count in counts if count[0] > 0 and count[1][1] >= 2), reverse=True)
 
 
 EVERY_STEP = [way(relation) for relation in "pq" for way in (forward, backward)]
@@ -67,7 +67,7 @@ EVERY_STEP = [way(relation) for relation in "pq" for way in (forward, backward)]
     "body, end, steps, hub_limit",
     [
         ([forward("q"), backward("q"), forward("p")], "X", [forward("q")], 0),
-        ([forward("q"), backward("q"), forward("p")], "X", [forward("q")], 3),
+        ([forward("q"), backward("q"), forward("p")], "X", [forward("q")], 5),
         ([forward("p"), backward("q"), forward("q")], "Y", [backward("q")], 0),
         (["linked", "linked", forward("p")], "X", EVERY_STEP, 0),
     ],

@@ -19,7 +19,7 @@ from nsrules.graph.premises import IsEntity
 from nsrules.graph.queries import Queries
 from nsrules.learners.plain_rules.constants import ConstantIndex
 from nsrules.learners.plain_rules.fit import hyperparameters as hp
-from nsrules.learners.plain_rules.fit.conversion import rounded
+from nsrules.learners.plain_rules.fit.conversion import rounded, scaled
 from nsrules.learners.plain_rules.fit.examples import Examples
 from nsrules.learners.plain_rules.rules import ConstantRule, Family, Rule
 
@@ -141,13 +141,12 @@ def blend(
             return without_rules
 
     a, b = mixed.tolist()
-    scaled = [ConstantRule(test, answer, rounded(b * one), rounded(b * other)) for test, answer, one, other in rules]
     training, held_out = (
         [replace(part, teacher=a * part.teacher + b * part.offsets, offsets=b * part.offsets) for part in parts]
         for parts in (training, held_out)
     )
     if labels is None:
-        return Blend(tuple(scaled), training, held_out)
+        return Blend(scaled(rules, b), training, held_out)
 
     # An average head scores the logarithm of each class's size, plus a constant by which every class outweighs all
     # other entities together. The prior then needs no term for either, which would not carry over to another graph.
@@ -157,4 +156,4 @@ def blend(
     averages = np.zeros_like(means)
     averages[classes] = intercepts + b * means[classes]
     training, held_out = ([_with_added(part, averages) for part in parts] for parts in (training, held_out))
-    return Blend(tuple(scaled), training, held_out, (_intercept_family(graph, classes, intercepts),))
+    return Blend(scaled(rules, b), training, held_out, (_intercept_family(graph, classes, intercepts),))

@@ -152,8 +152,9 @@ def constant_features(graph: Graph, entities: np.ndarray, classified_by: int | N
             is_allowed = is_other_fact & (features.steps != graph.inverse(step))
             earlier_holders = np.zeros(counts.shape[1])
             for at_least in _NEIGHBOUR_COUNTS:
-                holders = (counts >= at_least).sum(axis=0)
+                table = counts >= at_least
+                holders = table.sum(axis=0)
                 is_new = (holders >= MIN_HOLDERS) & (holders != earlier_holders)
-                add(counts >= at_least, is_allowed & is_new, step, at_least)
+                add(table, is_allowed & is_new, step, at_least)
                 earlier_holders = holders
     return ConstantFeatures(hstack(blocks, format="csr"), features, np.concatenate(origins))

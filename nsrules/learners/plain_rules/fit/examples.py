@@ -43,9 +43,9 @@ class Examples:
     starts: np.ndarray  # [Q + 1] each query's first cell
     entities: np.ndarray  # [C]
     log_counts: np.ndarray  # [C] the logarithm of the number of entities that a cell represents
-    teacher: np.ndarray  # [C] the teacher's score, minus its maximum for the query
+    teacher: np.ndarray  # [C] the teacher's score, shifted so that a query's maximum is near 0
     is_false: np.ndarray  # [C] whether the cell is a known negative
-    offsets: np.ndarray  # [C] the summed weights of the rules with constants
+    offsets: np.ndarray  # [C] the fixed part of the scores: rules with constants, and any intercepts
 
     @cached_property
     def asks_head(self) -> bool:

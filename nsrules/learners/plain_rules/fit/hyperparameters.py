@@ -76,7 +76,7 @@ MAX_PRIOR_TERMS = 6  # per end
 MIN_PRIOR_SALIENCY = 0.02
 
 # Borrowing strength.
-TEMPLATE_RELATIONS, TEMPLATE_FACTS = 100, 1500  # the sample that the templates are fitted to
+TEMPLATE_RELATIONS, TEMPLATE_FACTS = 100, (500, 1500)  # the sample that the templates are fitted to
 MAX_TEMPLATES, TEMPLATE_PENALTY = 5, 25  # a template must lower the summed loss by far more than chance could
 MAX_BORROWER_FACTS = 100
 RARE_FACTS = 10  # a relation with fewer and with no rule borrows every template, since its facts cannot rule one out

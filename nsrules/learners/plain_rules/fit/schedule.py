@@ -18,6 +18,7 @@ _SECONDS_PER_RELATION = 0.02
 _SECONDS_PER_ENTITY = 4e-7  # the prior is computed at all entities
 _SECONDS_TO_OPTIMISE = 0.15  # at full effort
 _SECONDS_PER_FACT = 0.001
+_SECONDS_PER_REGRESSED_FACT, _MAX_REGRESSED_FACTS = 4e-5, 50_000  # rules with constants use all facts, not a sample
 _SECONDS_PER_EDGE = 1e-8  # per fact, for each edge that the teacher's walk visits in one query
 
 
@@ -39,7 +40,8 @@ class FitCosts:
         """Estimate the time that one core needs for each of the `relations`, with samples of these `sizes`."""
         facts = np.minimum(sizes, self.available[relations])
         optimising = _SECONDS_TO_OPTIMISE * np.minimum(1, sizes / FULL_EFFORT) * np.minimum(1, facts / FULL_EFFORT)
-        return self.seconds_per_relation + optimising + self.seconds_per_fact * facts
+        regressing = _SECONDS_PER_REGRESSED_FACT * np.minimum(self.available[relations], _MAX_REGRESSED_FACTS)
+        return self.seconds_per_relation + regressing + optimising + self.seconds_per_fact * facts
 
     def sizes_within(self, relations: np.ndarray, seconds: float, cores: float = CORES) -> np.ndarray:
         """Return the largest sample sizes for the `relations` whose fits take at most `seconds` on these `cores`.

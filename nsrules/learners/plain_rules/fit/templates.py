@@ -58,16 +58,16 @@ def _for_relation(graph: Graph, templates: RelationRules, relation: int) -> Rela
 
 
 def _fit_templates(
-    data: TrainingData, teacher: Teacher, plan: FitPlan, relations: list[int], length: int
+    data: TrainingData, teacher: Teacher, plan: FitPlan, relations: list[int], fact_count: int, length: int
 ) -> RelationRules:
-    """Fit the templates of at most `length` steps to equally many facts of each relation, as those of relation 0."""
+    """Fit the templates of at most `length` steps to `fact_count` facts, equally many per relation."""
     graph = data.graph
     rng = np.random.default_rng(plan.seed)
     sampled = fixed_sample(np.array(relations), hp.TEMPLATE_RELATIONS).tolist()
     parts = []
     masses = []
     for relation in sampled:
-        facts = rng.permutation(facts_of(graph, relation))[: hp.TEMPLATE_FACTS // len(sampled)]
+        facts = rng.permutation(facts_of(graph, relation))[: fact_count // len(sampled)]
         own = examples_of(teacher, training_queries(data, graph, facts, rng), rng)
         premises = [Premise(body) for body in _bodies(graph, relation, length, plan.options.has_wildcards)]
         parts += own
@@ -118,7 +118,9 @@ def _shrunk(
         is_reached = masses_at_answers(graph, queries, premises, hub_limit) > 0
         supporting = [member.premise for member in own.members() if member.weight > 0]
         is_missed = ~masses_at_answers(graph, queries, supporting, hub_limit).any(axis=1)
-        premises = [premises[m] for m in np.flatnonzero(is_reached.any(axis=0) & is_reached[is_missed].any())]
+        if not is_reached[is_missed].any():
+            return own
+        premises = [premises[m] for m in np.flatnonzero(is_reached.any(axis=0))]
     return _mean(own, general, premises[:room]) if premises[:room] else own
 
 
@@ -130,7 +132,8 @@ def borrow_strength(
     small = [relation for relation in chosen if data.queries.counts[relation] <= hp.MAX_BORROWER_FACTS]
     if not small or len(chosen) == 1:
         return {}
-    templates = _fit_templates(data, teacher, plan, list(chosen), length)
+    fact_count = int(np.clip(hp.MAX_BORROWER_FACTS * len(small), *hp.TEMPLATE_FACTS))  # few borrowers merit less work
+    templates = _fit_templates(data, teacher, plan, list(chosen), fact_count, length)
     changed = {}
     for relation in small:
         own = chosen[relation]
