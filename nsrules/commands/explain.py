@@ -24,6 +24,7 @@ _DEFAULT_PATHS = 3  # per reason, by default
 _BRIEF_LINES = 12  # for the rules, so that a brief explanation has at most 15 in all
 _SHARE_OF_LEAD = 0.1  # by default, also list each reason that has this share of the strongest rule's contribution
 _BRIEF_SHARE = 0.03  # a brief explanation omits rules below this share of all rules' contributions
+_NOTABLE_ABSENCE = 0.1  # the contribution from which an exception that does not apply is worth a line
 _ROUNDING = 1e-9  # a smaller remainder is shown as 0
 
 
@@ -80,19 +81,24 @@ class Explanation(Result):
         if abs(remainder) > _ROUNDING:
             rest = "smaller terms; --top all shows them" if self.reasons else "this model gives no reasons for it"
             if self.via_text:
-                rest = f"the prior and the other rules, most of them not through {self.via_text}"
+                rest = f"the prior, smaller terms, and the rules that are not through {self.via_text}"
             lines.append(f"{remainder:+9{number_format}}  {rest}")
         return "\n".join(lines)
 
 
+def _is_telling(reason: Reason) -> bool:
+    """Tell whether a reason is a rule that speaks for the fact, or an exception that applies or is notably absent."""
+    if reason.kind == "exception":
+        return reason.contribution < 0 if reason.has_evidence else reason.contribution > _NOTABLE_ABSENCE
+    return reason.has_evidence and reason.contribution > 0
+
+
 def _briefly(reasons: list[Reason], base_rate_text: str) -> list[Reason]:
-    """Keep the main rules and exceptions that apply, each with one new count or path, and then one line for the prior.
+    """Keep the main rules and exceptions, each with one new count or path, and then one line for the prior.
 
     That line also has the rules that fall short of their baselines, so it is about the score without any evidence.
     """
-    rules = [
-        reason for reason in reasons if reason.has_evidence and (reason.kind == "rule") == (reason.contribution > 0)
-    ]
+    rules = [reason for reason in reasons if _is_telling(reason)]
     threshold = _BRIEF_SHARE * sum(abs(rule.contribution) for rule in rules)
     kept: list[Reason] = []
     printed: set[Triple | str] = set()

@@ -22,7 +22,7 @@ from nsrules.util.display import Result, Results, counted, format_probability, t
 
 MEANINGS = {
     CONTRADICTED: "the fact breaks a regularity that the graph nearly always obeys",
-    NO_EVIDENCE: "too little speaks for the fact, and nothing clearly against it",
+    NO_EVIDENCE: "a probability is too low to support the fact, but it breaks no regularity",
     SUPPORTED: "the rules favour the fact, and it breaks no regularity",
 }
 _FACTS_PRINTED = 10  # per verdict

@@ -27,8 +27,6 @@ from nsrules.rules.premise_text import Finding, findings, findings_text, premise
 from nsrules.util.columns import take_rows
 from nsrules.util.display import counted, printable
 
-_DOES_NOT_APPLY = "does not apply here, and so falls short of its baseline"
-
 
 def _hidden_facts(graph: Graph, query: Queries) -> list[Fact]:
     operators = [operator for operator in query.hidden[0].tolist() if operator != NONE]
@@ -67,7 +65,7 @@ def _absent_reason(graph: Graph, relation: int, premise: Premise, weight: float,
     text = premise_text(graph, relation, premise)
     heading = premise_text(graph, relation, premise, labels=True, verb=EXCEPTION_ARROW if weight < 0 else ARROW)
     kind = "exception" if weight < 0 else "rule"
-    shown = [heading, _DOES_NOT_APPLY]
+    shown = [heading, f"does not apply here, which counts {'for' if contribution > 0 else 'against'} the fact"]
     return Reason(text, kind, contribution, [], [], [], shown, id=rule_id(text), path_count=0)
 
 

@@ -116,17 +116,17 @@ def choose_rules(fits: Mapping[int, FittedRelation]) -> dict[int, RelationRules]
 
 
 def _with_sure_constants(fit: FittedRelation, index: int) -> RelationRules:
-    """Return a model's rules. If it has none, rules with constants may still stand on the training queries alone.
+    """Return a model's rules. If it has none, a model with constants may still stand on the training queries.
 
     Their loss there is already a leave-one-out estimate, and comes from far more facts than are held out. So
     the held-out queries reject them only by a significant loss.
     """
     models = fit.path.models
-    with_constants = [number for number, model in enumerate(models) if model.rules.constants]
-    if with_constants and not models[index].rules.constants:
-        does_harm = _held_out_count([fit]) and _is_significant_gain([fit], [index], with_constants[-1:])
-        if not does_harm and _is_beyond_chance(fit, with_constants[-1]):
-            return models[with_constants[-1]].rules
+    by_training = fit.path.best_index(fit.sample_size, DEFAULT_RULE_PENALTY)
+    if models[by_training].rules.constants and not models[index].rules.constants:
+        does_harm = _held_out_count([fit]) and _is_significant_gain([fit], [index], [by_training])
+        if not does_harm and _is_beyond_chance(fit, by_training):
+            return models[by_training].rules
     return models[index].rules
 
 

@@ -1,10 +1,13 @@
 """Choosing how many rules each relation keeps, from size paths whose losses are made up."""
 
+from dataclasses import replace
+
 import numpy as np
 
+from nsrules.graph.premises import HasFact
 from nsrules.learners.plain_rules.fit.choice import choose_rules
 from nsrules.learners.plain_rules.fit.size_path import FittedRelation, Pruned, SizePath
-from nsrules.learners.plain_rules.rules import Family, RelationRules, Rule
+from nsrules.learners.plain_rules.rules import ConstantRule, Family, RelationRules, Rule
 
 SIZES = (8, 4, 2, 1, 0)
 
@@ -69,3 +72,19 @@ def test_with_nothing_held_out_rules_must_save_many_nats_or_most_of_the_loss():
     assert kept(fit_of(slight, LEVEL, facts=20, queries=0)) == [0]
     assert kept(fit_of(slight, LEVEL, facts=200, queries=0)) == [1]
     assert kept(fit_of(decisive, LEVEL, facts=4, queries=0)) == [1]
+
+
+def test_a_classifier_stands_on_its_training_facts_unless_few_held_out_ones_clearly_reject_it():
+    """Its gain on 80 held-out queries is real, but within their noise, as on the MUTAG molecules."""
+
+    def constants_kept(losses, held_out):
+        fit = fit_of(losses, held_out, facts=230, queries=80, noise=1.5)
+        rule = ConstantRule(HasFact(0, 0, "bromine"), "toxic", 1.0, 1.0)
+        for place, model in enumerate(fit.path.models[:-2]):
+            fit.path.models[place] = model._replace(rules=replace(model.rules, constants=(rule,) * 34))
+        return len(choose_rules({0: fit})[0].constants)
+
+    clear = (2.2, 2.2, 2.2, 2.4, 2.5)
+    assert constants_kept(clear, held_out=(2.3, 2.3, 2.3, 2.4, 2.5)) == 34
+    assert constants_kept(clear, held_out=(4.0, 4.0, 4.0, 4.0, 2.5)) == 0
+    assert constants_kept((2.45, 2.45, 2.45, 2.45, 2.5), held_out=(2.3, 2.3, 2.3, 2.4, 2.5)) == 0
