@@ -53,6 +53,7 @@ SWITCHES = {
     "named": {"MIN_WILDCARD_GAIN": -math.inf},
     "borrowing": {"MAX_BORROWER_FACTS": 0},
     "samples": {"MAX_SAMPLE_MULTIPLE": 1},
+    "exchanges": {"EXCHANGES": 0},
     "priors": {"MIN_PRIOR_SALIENCY": 0},
 }
 
