@@ -10,7 +10,7 @@ from training.training_helpers import Killed, kill_after_checkpoints, press_ctrl
 import nsrules
 from nsrules import Dataset
 from nsrules.graph.steps import facts_of
-from nsrules.learners.plain_rules.fit import all_relations
+from nsrules.learners.plain_rules.fit import all_relations, hyperparameters
 from nsrules.learners.plain_rules.fit.schedule import QUICK_FIT
 
 QUICK = {"length": 2, "rank": 4, "device": "cpu", "measure": False}
@@ -173,6 +173,16 @@ def test_a_named_relation_is_preferred_where_a_linked_step_does_no_better():
     rules = path_rules(nsrules.learn(facts, relation="from", epochs=20, **QUICK))
     assert rules[0].rule == "from(X, Y) ← born in(X, A) ∧ lies in(A, Y)"
     assert not [rule.rule for rule in rules if "linked" in rule.rule and not rule.exception]
+
+
+def test_the_exception_for_linked_pairs_outlasts_the_wildcard_rules(monkeypatch):
+    """Every block has one of many names, so that only the wildcard covers them all."""
+    monkeypatch.setattr(hyperparameters, "MIN_WILDCARD_GAIN", np.inf)
+    facts = [(h, f"blocked{i % 50}" if r == "blocked" else r, t) for i, (h, r, t) in enumerate(clubs(25))]
+    rules = path_rules(nsrules.learn(facts, relation="follows", epochs=20, **QUICK))
+    assert [(rule.rule, rule.exception) for rule in rules if "linked" in rule.rule] == [
+        ("follows(X, Y) ← linked(X, Y)", True)
+    ]
 
 
 def test_the_number_of_rules_is_a_hard_limit(club_model):

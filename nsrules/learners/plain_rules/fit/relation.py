@@ -129,8 +129,11 @@ def _select_rules(
 def _prefer_named(
     graph: Graph, relation: int, fit: FamilyFit, terms: Terms, targets: np.ndarray, size: int, steps: int
 ) -> FamilyFit:
-    """Replace the wildcard rules by named ones, unless that clearly raises the loss against the true `targets`."""
-    is_wildcard = np.array([graph.stay in premise.body for premise in terms.premises], bool)
+    """Replace the wildcard rules by named ones, unless that clearly raises the loss against the true `targets`.
+
+    The exception "X and Y are already linked" stays. It is easy to read, and no few named exceptions can replace it.
+    """
+    is_wildcard = np.array([graph.stay in premise.body for premise in terms.premises], bool) & (fit.pool.signs > 0)
     if not is_wildcard[fit.rules].any() or fit.pool.query_count < hp.MIN_QUERIES_TO_REPLACE:
         return fit
     named = copy(fit)
