@@ -80,7 +80,7 @@ def _held_out_count(fits: Fits) -> int:
 
 
 def _has_shifted_validation(fit: FittedRelation) -> bool:
-    """Tell whether a few rules clearly hold for the training facts, while no model helps on the validation facts.
+    """Tell whether a few rules clearly hold for the training facts, while their model fails on the validation facts.
 
     The validation facts were then not drawn at random. They may lack the paths that training facts have, as in the
     Countries benchmark.
@@ -88,7 +88,8 @@ def _has_shifted_validation(fit: FittedRelation) -> bool:
     if not fit.is_validated or _held_out_count([fit]) < _SOME_HELD_OUT:
         return False
     *with_rules, prior_alone, _ = fit.path.models
-    if any(model.held_out_losses.mean() < prior_alone.held_out_losses.mean() for model in with_rules):
+    by_training = fit.path.models[fit.path.best_index(fit.sample_size, _SHIFTED_PENALTY)]
+    if by_training.held_out_losses.mean() < prior_alone.held_out_losses.mean():
         return False
     losses = [model.loss for model in with_rules if len(model.rules.members()) <= _FEW_RULES]
     saved = prior_alone.loss - min(losses, default=prior_alone.loss)

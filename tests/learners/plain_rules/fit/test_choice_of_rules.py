@@ -57,6 +57,7 @@ def test_undeniable_rules_stay_where_validation_facts_are_of_another_kind():
     undeniable = (0.5, 0.6, 0.8, 2.0, 3.0)
     worse = (4.0, 4.0, 4.0, 4.0, 3.0)
     assert kept(fit_of(undeniable, worse)) == [8]
+    assert kept(fit_of(undeniable, (4.0, 4.0, 4.0, 2.5, 3.0))) == [8]  # though one rule alone happens to help
     assert kept(fit_of(undeniable, worse, facts=50)) == kept(fit_of(undeniable, worse, is_validated=False)) == [0]
 
 
