@@ -65,7 +65,7 @@ def test_the_two_sides_make_up_the_whole(model, trees):
 def test_completing_with_candidates_on_either_side(learned):
     model = learned("plain-rules")
     everything = model.complete("aunt", min_probability=0.001)
-    wanted = {name for fact in everything[::2] for name in (fact.head, fact.tail)}
+    wanted = {name for fact in everything[:20] for name in (fact.head, fact.tail)}
     for side, ends in (("tail", ["tail"]), ("head", ["head"]), ("both", ["head", "tail"])):
         expected = [fact for fact in everything if all(getattr(fact, end) in wanted for end in ends)]
         found = model.complete("aunt", min_probability=0.001, candidates=wanted, side=side)

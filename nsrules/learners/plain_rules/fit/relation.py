@@ -131,13 +131,13 @@ def _prefer_named(
 ) -> FamilyFit:
     """Replace the wildcard rules by named ones, unless that clearly raises the loss against the true `targets`.
 
-    The exception "X and Y are already linked" stays. It is easy to read, and no few named exceptions can replace it.
+    The exception "X and Y are already linked" reads well, so it may return if no named exception does its job.
     """
-    is_wildcard = np.array([graph.stay in premise.body for premise in terms.premises], bool) & (fit.pool.signs > 0)
+    is_wildcard = np.array([graph.stay in premise.body for premise in terms.premises], bool)
     if not is_wildcard[fit.rules].any() or fit.pool.query_count < hp.MIN_QUERIES_TO_REPLACE:
         return fit
     named = copy(fit)
-    named.pool = replace(fit.pool, signs=np.where(is_wildcard, 0, fit.pool.signs))
+    named.pool = replace(fit.pool, signs=np.where(is_wildcard & (fit.pool.signs > 0), 0, fit.pool.signs))
     named.keep(~is_wildcard[fit.rules])
     _grow(graph, relation, named, terms, size, steps)
     loss_increase = named.with_targets(targets).loss() - fit.with_targets(targets).loss()
