@@ -66,6 +66,13 @@ def top_limit(top: Top | None, name: str = "top") -> int | None:
         raise InputError(f"{name} must be all or {error}, got {top!r}.") from error
 
 
+def _find_relations(names: Relations, data: Dataset) -> list[int]:
+    """Return the ids of one or more relations, which the model need not have learned."""
+    if isinstance(names, str):
+        names = [names]
+    return [data.relations.find(name) for name in names or []]
+
+
 def _allowed_entities(candidates: Any, data: Dataset) -> np.ndarray | None:
     allowed = allowed_answers(candidates, data)
     if allowed is None:
@@ -398,7 +405,7 @@ class Model:
         context = self._inference_context(data, attributes)
         fact = context.fact(head, relation, tail)
         cited = None if paths is None else top_limit(paths, "paths") or _MAX_PATHS
-        through = [context.data.relations.find(name) for name in ([via] if isinstance(via, str) else via or [])]
+        through = _find_relations(via, context.data)
         return explain(context, self._calibration, fact, top_limit(top), cited, top == "all", through)
 
     def reasons(self, head: str, relation: str, tail: str) -> Iterator[Reason]:
@@ -450,8 +457,7 @@ class Model:
             raise InputError(f"min_probability lies between 0 and 1, got {min_probability}.")
         if top is None and min_probability is None:
             top = _DEFAULT_NEW_FACTS
-        left_out = [except_] if isinstance(except_, str) else except_ or []
-        relations = np.setdiff1d(context.relations(relation), [context.data.relations.find(name) for name in left_out])
+        relations = np.setdiff1d(context.relations(relation), _find_relations(except_, context.data))
         if not len(relations):
             raise InputError("--except leaves no relation to complete.")
         scope = scope_of(

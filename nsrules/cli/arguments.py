@@ -39,7 +39,7 @@ def main_parser() -> Parser:
         ("rules", "show the learned rules, with their support and confidence", _rules),
         ("predict", "rank tails, heads, or the relations between two entities", _predict),
         ("explain", "show the rules and facts behind one score", _explain),
-        ("score", "score triples, or list the graph's least probable facts", _score),
+        ("score", "score triples, or list the graph's most doubtful facts", _score),
         ("complete", "list the most probable new facts of the whole graph", _complete),
         ("update", "add or remove facts and rules, without retraining", _update),
         ("audit", "rank with the extracted rules alone, and compare them with the model", _model_and_split),

@@ -104,8 +104,10 @@ def _briefly(reasons: list[Reason], base_rate_text: str) -> list[Reason]:
     printed: set[Triple | str] = set()
     for rule in rules:
         counts = [count for count in rule.counts if count.fact not in printed][:1]
-        is_repeat = not counts if rule.counts else rule.best_path_text in printed - {""}
-        if is_repeat or (kept and abs(rule.contribution) < threshold):
+        repeats_counts = rule.counts and not counts
+        repeats_path = not rule.counts and rule.best_path_text and rule.best_path_text in printed
+        is_minor = kept and abs(rule.contribution) < threshold
+        if repeats_counts or repeats_path or is_minor:
             continue
         printed.add(counts[0].fact if counts else rule.best_path_text)
         kept.append(replace(rule, shown=rule.shown[:2], counts=counts))
@@ -183,6 +185,7 @@ def explain(
         if len(reasons) == top:
             break
         # A large contribution is shown even when a later one happens to cancel it, or when the prior is far larger.
+        # Nothing is small until a named rule speaks for the fact, so that such a rule is found if there is one.
         is_small = abs(contribution.amount) <= min(negligible, _SHARE_OF_LEAD * lead)
         if uses_default_top and ((is_small and abs(remainder) <= negligible) or len(reasons) == _MAX_REASONS):
             break

@@ -17,8 +17,9 @@ from nsrules.predictors.reasons import Fact
 from nsrules.probability.calibration import Calibration
 from nsrules.probability.domain_range import is_outside_domain
 
-_NEARLY_ALWAYS, _ALMOST_ALWAYS = 0.95, 0.99
-_MIN_CASES = 20  # fewer cases cannot show that
+_MIN_OBEYING = 0.95  # the share of cases that makes a regularity
+_MIN_CASES = 20  # with fewer, no regularity is claimed
+_STRICTLY_ONE_ANSWER = 0.99  # from this share, any more probable stated answer contradicts a fact
 _COMPETITOR_FACTOR = 100  # by which a competing answer's odds must exceed the fact's
 _ENDS = ("head", "tail")
 
@@ -60,7 +61,7 @@ def find_breaches(context: Context, calibration: Calibration, suspects: Suspects
 
 
 def _is_regular(obeying: int, cases: int) -> bool:
-    return cases >= _MIN_CASES and obeying >= _NEARLY_ALWAYS * cases
+    return cases >= _MIN_CASES and obeying >= _MIN_OBEYING * cases
 
 
 def _percent(obeying: int, cases: int) -> str:
@@ -125,7 +126,7 @@ def _second_answers(context: Context, calibration: Calibration, suspects: Suspec
 
     has_another = graph.degrees(queries.sources, queries.relations) > graph.holds(suspects.facts)
     # Where a few per cent have a second answer, as with religions, most of those are true.
-    factor_if_stated = 1 if obeying >= _ALMOST_ALWAYS * len(degrees) else _COMPETITOR_FACTOR
+    factor_if_stated = 1 if obeying >= _STRICTLY_ONE_ANSWER * len(degrees) else _COMPETITOR_FACTOR
     searches = [(has_another, _best_stated, factor_if_stated)]
     if calibration.fit(suspects.relation).typical > 0:  # a prediction counts only where the rules predict most facts
         searches.append((~has_another, _best_predicted, _COMPETITOR_FACTOR))

@@ -166,7 +166,9 @@ def _judgements(assessment: Assessment, verdicts: Verdicts, rows: np.ndarray) ->
     judgements = []
     for i, (fact, breach) in enumerate(zip(facts.tolist(), breaches, strict=True)):
         rival = None
-        competitor = (breach and breach.competitor) or competing_tails[i]
+        competitor = competing_tails[i]
+        if breach and breach.competitor:
+            competitor = breach.competitor
         if competitor:
             rival_head, _, rival_tail = graph.named(competitor.fact)
             rival = CompetingAnswer(rival_head, rival_tail, competitor.share)

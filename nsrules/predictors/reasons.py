@@ -48,9 +48,8 @@ class Reason(Result):
     id: str | None = None  # the rule's id in the output of `rules`, if it is listed there
     path_count: int | None = None  # the total number of paths, if they were counted
     best_path_text: str = field(default="", repr=False)  # as printed in the first line of details
-    counts: list[PeerCount] = field(
-        default_factory=list
-    )  # if the rule can be read as a statistic; the most telling first
+    # If the rule can be read as a statistic, these are its counts, with the most telling first.
+    counts: list[PeerCount] = field(default_factory=list)
     is_closeness: bool = field(default=False, repr=False)  # whether the rule has wildcard steps alone
 
     @property
@@ -125,10 +124,10 @@ def largest_first(contributions: Iterable[Contribution]) -> Iterator[Contributio
 
 def named_rule_first(reasons: list[Reason]) -> list[Reason]:
     """Move the first reason that names a relation and speaks for the fact to the front, if there is one."""
-    named = [
-        reason for reason in reasons if reason.has_evidence and reason.contribution > 0 and not reason.is_closeness
-    ]
-    return named[:1] + [reason for reason in reasons if not named or reason is not named[0]]
+    for place, reason in enumerate(reasons):
+        if reason.has_evidence and reason.contribution > 0 and not reason.is_closeness:
+            return [reason, *reasons[:place], *reasons[place + 1 :]]
+    return reasons
 
 
 def _has_detour(path: list[Triple]) -> bool:

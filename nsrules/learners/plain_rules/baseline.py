@@ -44,6 +44,13 @@ def heads_of(graph: Graph, asked: int) -> np.ndarray:
     return step_sources(graph.stated, asked)[0]
 
 
+def has_an_answer(graph: Graph, asked: int) -> np.ndarray:
+    """Return [N] whether each entity has an answer for a query relation."""
+    is_head = np.zeros(len(graph.entities), bool)
+    is_head[heads_of(graph, asked)] = True
+    return is_head
+
+
 def masses_at_answers(graph: Graph, queries: Queries, premises: list[Premise], hub_limit: int | None) -> np.ndarray:
     """Return [B, M] the mass of each premise at each query's answer."""
     targets = Targets(np.arange(len(queries) + 1), queries.answers)
@@ -99,8 +106,7 @@ def constant_evidence(
     """Give each rule weight × (whether it fires − the share of the heads for which it fires with this tail)."""
     graph = index.graph
     facts, rules, fires = index.tried(queries, np.arange(len(queries)), queries.answers)
-    is_head = np.zeros(len(graph.entities), bool)
-    is_head[heads_of(graph, relation)] = True
+    is_head = has_an_answer(graph, relation)
 
     passed_tests, holders = np.divmod(index.passing, len(graph.entities))
     passing_heads = np.bincount(passed_tests, is_head[holders], len(index.variables))

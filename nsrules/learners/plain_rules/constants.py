@@ -127,7 +127,8 @@ class ConstantIndex:
         tests = np.concatenate([passed_tests, self.tests[is_known]])
         entities = np.concatenate([holders, self.answers[is_known]])
         values = np.concatenate([np.ones(len(holders)), self.weights[is_known]])
-        is_source = is_of_source[tests] == (np.arange(len(tests)) < len(holders))
+        # A rule's test is on one end of the query, and its answer on the other.
+        is_source = np.concatenate([is_of_source[passed_tests], ~is_of_source[self.tests[is_known]]])
 
         def entries(rows: np.ndarray, columns: np.ndarray, is_chosen: np.ndarray) -> Entries:
             order = np.flatnonzero(is_chosen)[np.argsort(rows[is_chosen], kind="stable")]

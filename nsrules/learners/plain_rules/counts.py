@@ -18,7 +18,7 @@ from nsrules.graph.premises import Premise
 from nsrules.graph.queries import Queries
 from nsrules.graph.self_loops import has_self_loops
 from nsrules.graph.steps import facts_of, step_sources
-from nsrules.learners.plain_rules.baseline import constant_evidence, heads_of, masses_at_answers, path_evidence
+from nsrules.learners.plain_rules.baseline import constant_evidence, has_an_answer, masses_at_answers, path_evidence
 from nsrules.learners.plain_rules.constants import ConstantIndex
 from nsrules.learners.plain_rules.paths import best_paths
 from nsrules.learners.plain_rules.rules import Family, RelationRules
@@ -114,23 +114,19 @@ def count_exactly(graph: Graph, relation: int, premise: Premise, hub_limit: int 
     facts = facts_of(graph, relation)
     support = int(np.count_nonzero(masses_at_answers(graph, Queries.ask(*facts.T).hiding(graph), [premise], hub_limit)))
     pca_operator = int(pca_operators(graph.stated, np.array(relation)))
-    has_an_answer = np.zeros(len(graph.entities), bool)
-    has_an_answer[heads_of(graph, pca_operator)] = True
+    is_complete = has_an_answer(graph, pca_operator)
 
     walks = _cheaper_walks(graph, relation, premise, hub_limit)
     predictions = pca_predictions = support
     for sources, ends in _unstated_pairs(graph, walks, hub_limit, has_self_loops(graph.stated)[relation]):
         predictions += len(sources)
-        pca_predictions += int(np.count_nonzero(has_an_answer[sources if walks.asked == pca_operator else ends]))
+        pca_predictions += int(np.count_nonzero(is_complete[sources if walks.asked == pca_operator else ends]))
     return predictions, support, pca_predictions
 
 
 def _known_ends(graph: Graph, asked: int) -> np.ndarray:
     """Mark [2, N] the entities that are a source of a query relation, and those that are an answer."""
-    is_known = np.zeros((2, len(graph.entities)), bool)
-    is_known[0, heads_of(graph, asked)] = True
-    is_known[1, heads_of(graph, graph.inverse(asked))] = True
-    return is_known
+    return np.stack([has_an_answer(graph, asked), has_an_answer(graph, graph.inverse(asked))])
 
 
 def _estimate_unstated(

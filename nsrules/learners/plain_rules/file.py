@@ -112,9 +112,8 @@ def _read_section(value: object, where: str, data: Dataset) -> tuple[int, Relati
     priors = [_read_prior(prior, location, relations, locations) for prior, location in prior_items]
     itself = checked_number(section.get("itself", 0.0), f"{where}, itself", signed=True)
     constants = read_constants(section.get("constants", []), where, relation, data)
-    if any(
-        rule.premise.classified is not None for family in families for rule in family.rules
-    ):  # otherwise none can recur
+    # A rule with constants can repeat a family's rule only if that one also concludes a constant.
+    if any(rule.premise.classified is not None for family in families for rule in family.rules):
         for rule in constants:
             _record_location(rule.premise, "rule", f"{where}, constants", locations)
     return relation, RelationRules(tuple(families), tuple(priors), itself, constants)

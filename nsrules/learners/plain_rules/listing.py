@@ -175,6 +175,11 @@ def _horn_rule(
     )
 
 
+def _filled(first: list[int], others: list[int], size: int) -> list[int]:
+    """Take the `first` indices, and fill up to `size` with the `others`."""
+    return list(dict.fromkeys(first + others))[:size]
+
+
 def _chosen(weights: list[float], counts: list[RuleCounts], path_count: int, limit: int | None, sort: str) -> list[int]:
     """Return the indices of at most `limit` rules in their order, with the exceptions last.
 
@@ -189,13 +194,13 @@ def _chosen(weights: list[float], counts: list[RuleCounts], path_count: int, lim
     if limit is None or sort != "share":
         return (supporting + exceptions)[:limit]
 
-    reserved = [index for index in exceptions if index < path_count][: limit // _ROWS_PER_EXCEPTION]
-    exceptions = list(dict.fromkeys(reserved + exceptions))[: max(len(reserved), limit - len(supporting))]
+    sure_exceptions = [index for index in exceptions if index < path_count][: limit // _ROWS_PER_EXCEPTION]
+    exceptions = _filled(sure_exceptions, exceptions, max(len(sure_exceptions), limit - len(supporting)))
     rows = limit - len(exceptions)
     # A rule with constants serves one answer, and so has a small share. Together they get their share of the rows.
     constants = [index for index in supporting if index >= path_count]
-    reserved = constants[: int(rows * sum(counts[index].share for index in constants))]
-    kept = set(list(dict.fromkeys(reserved + supporting))[:rows])
+    sure_constants = constants[: int(rows * sum(counts[index].share for index in constants))]
+    kept = set(_filled(sure_constants, supporting, rows))
     return [index for index in supporting if index in kept] + exceptions
 
 

@@ -11,7 +11,8 @@ import numpy as np
 
 from nsrules.graph import Graph, spans
 from nsrules.graph.premises import Premise
-from nsrules.graph.steps import reverse, step_sources
+from nsrules.graph.steps import reverse
+from nsrules.learners.plain_rules.baseline import has_an_answer
 from nsrules.learners.plain_rules.paths import arrow_text, step_text
 from nsrules.predictors.reasons import PeerCount
 from nsrules.rules.clauses import Fact
@@ -31,10 +32,8 @@ class Group(NamedTuple):
 
 def _sources(graph: Graph, asked: int) -> tuple[np.ndarray, int]:
     """Mark [N] the entities that have an answer for a query relation, and count them."""
-    sources, _ = step_sources(graph.stated, asked)
-    is_source = np.zeros(len(graph.entities), bool)
-    is_source[sources] = True
-    return is_source, len(sources)
+    is_source = has_an_answer(graph, asked)
+    return is_source, int(is_source.sum())
 
 
 class Peers:
@@ -145,8 +144,9 @@ def shared_facts(graph: Graph, fact: Fact, premise: Premise, hub_limit: int | No
         return []
     for variable, (first, second, last) in enumerate((premise.body, reverse(graph, premise.body))):
         peers_have = graph.inverse(fact[1]) if variable else fact[1]
-        if last == peers_have and (
-            found := Peers.of_end(graph, fact, variable).best_groups(first, second, hub_limit, limit)
-        ):
+        if last != peers_have:
+            continue
+        found = Peers.of_end(graph, fact, variable).best_groups(first, second, hub_limit, limit)
+        if found:
             return found
     return []

@@ -117,15 +117,15 @@ def choose_rules(fits: Mapping[int, FittedRelation]) -> dict[int, RelationRules]
 
 
 def _with_sure_constants(fit: FittedRelation, index: int) -> RelationRules:
-    """Return a model's rules. If it has none, a model with constants may still stand on the training queries.
+    """Return the rules of model `index`. If it has no constants, prefer the training queries' choice if that has some.
 
-    Their loss there is already a leave-one-out estimate, and comes from far more facts than are held out. So
-    the held-out queries reject them only by a significant loss.
+    The training loss of rules with constants is already a leave-one-out estimate, and comes from far more facts than
+    are held out. So if it is beyond chance, the held-out queries reject that model only by a significant loss.
     """
     models = fit.path.models
     by_training = fit.path.best_index(fit.sample_size, DEFAULT_RULE_PENALTY)
     if models[by_training].rules.constants and not models[index].rules.constants:
-        does_harm = _held_out_count([fit]) and _is_significant_gain([fit], [index], [by_training])
+        does_harm = _held_out_count([fit]) > 0 and _is_significant_gain([fit], [index], [by_training])
         if not does_harm and _is_beyond_chance(fit, by_training):
             return models[by_training].rules
     return models[index].rules

@@ -217,10 +217,10 @@ def prune_to_nothing(
     that only imitates the teacher has no support in the data.
     """
 
-    def snapshot() -> Pruned:
+    def snapshot(added: RelationRules) -> Pruned:
         held_out_losses = np.empty(0) if validation is None else validation.losses(fit.rules, fit.weights)
         rules = to_rules(fit.rules, fit.weights, terms)
-        rules = replace(rules, families=rules.families + fixed.families, constants=fixed.constants)
+        rules = replace(rules, families=rules.families + added.families, constants=added.constants)
         return Pruned(rules, fit.with_targets(targets).loss(), held_out_losses)
 
     models: list[Pruned] = []
@@ -228,17 +228,16 @@ def prune_to_nothing(
         if not models or size < len(fit.rules):
             fit.prune(size)
             fit.train(options.steps)
-            models.append(snapshot())
+            models.append(snapshot(fixed))
     if fixed.constants:
-        fixed = RelationRules()
         fit.prior_in_use[:] = True
         fit.pool.cells.offsets[:] = 0
         if validation is not None:
             validation.cells.offsets[:] = 0
         fit.train(options.steps)
-        models.append(snapshot())
+        models.append(snapshot(RelationRules()))
     fit.prior = np.zeros_like(fit.prior)
-    return SizePath([*models, snapshot()])
+    return SizePath([*models, snapshot(RelationRules())])
 
 
 def approximate(teacher: Teacher, graph: Graph, relation: int, hides_every_link: bool) -> RelationRules:
@@ -249,8 +248,7 @@ def approximate(teacher: Teacher, graph: Graph, relation: int, hides_every_link:
     rng = np.random.default_rng(0)
     queries = Queries.from_facts(graph, rng.permutation(facts)[:_APPROXIMATED_FACTS])
     training = QuerySet(graph, graph.stated, queries.hiding(graph, every_link=hides_every_link))
-    options = FitOptions(
-        DEFAULT_MAX_RULES, has_wildcards=False, effort=0.5
-    )  # so all bodies are the teacher's own paths
+    # Without wildcards, all bodies are the teacher's own paths.
+    options = FitOptions(DEFAULT_MAX_RULES, has_wildcards=False, effort=0.5)
     path = fit_size_path(teacher, relation, [training], None, options, rng)
     return path.models[path.best_index(len(facts), DEFAULT_RULE_PENALTY)].rules

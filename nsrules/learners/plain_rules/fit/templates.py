@@ -2,7 +2,8 @@
 
 A *template* is a rule that mentions only its own relation and wildcards, such as the mirror r(X, Y) ← r(Y, X). The
 templates' weights are fitted once, to a few facts of every relation. A small relation's score is then the mean of its
-own score and theirs, which shrinks it towards what holds in general.
+own score and that of the templates that it lacks, so its own rules are halved. That shrinks it towards what holds in
+general.
 """
 
 from collections import defaultdict
