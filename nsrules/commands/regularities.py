@@ -21,6 +21,7 @@ _MIN_OBEYING = 0.95  # the share of cases that makes a regularity
 _MIN_CASES = 20  # with fewer, no regularity is claimed
 _STRICTLY_ONE_ANSWER = 0.99  # from this share, any more probable stated answer contradicts a fact
 _COMPETITOR_FACTOR = 100  # by which a competing answer's odds must exceed the fact's
+_BEYOND_ROUNDING = 1.01  # the least such factor, since a fact is scored again among its own competitors
 _ENDS = ("head", "tail")
 
 
@@ -126,7 +127,7 @@ def _second_answers(context: Context, calibration: Calibration, suspects: Suspec
 
     has_another = graph.degrees(queries.sources, queries.relations) > graph.holds(suspects.facts)
     # Where a few per cent have a second answer, as with religions, most of those are true.
-    factor_if_stated = 1 if obeying >= _STRICTLY_ONE_ANSWER * len(degrees) else _COMPETITOR_FACTOR
+    factor_if_stated = _BEYOND_ROUNDING if obeying >= _STRICTLY_ONE_ANSWER * len(degrees) else _COMPETITOR_FACTOR
     searches = [(has_another, _best_stated, factor_if_stated)]
     if calibration.fit(suspects.relation).typical > 0:  # a prediction counts only where the rules predict most facts
         searches.append((~has_another, _best_predicted, _COMPETITOR_FACTOR))

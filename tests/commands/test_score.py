@@ -9,6 +9,7 @@ from learners.plain_rules.plain_helpers import document_of, family, forward, mod
 
 import nsrules
 from nsrules import InputError
+from nsrules.commands import regularities
 
 
 def triple(judgement):
@@ -104,6 +105,20 @@ def test_of_two_stated_answers_the_less_probable_is_contradicted(workers):
     assert [triple(j) for j in judgements if j.verdict != "supported"] == seconds == [triple(judgements[0])]
     rule = '98% of the heads of "city" have one tail'  # 98 of 99
     assert judgements[0].reason == f"{rule}, and this is a second, beside the more probable city 0"
+
+
+def test_rounding_makes_no_stated_answer_more_probable_than_itself_or_its_equal(workers, monkeypatch):
+    exact = regularities._best_stated
+
+    def rounded_up(*arguments):
+        competitors, log_odds = exact(*arguments)
+        return competitors, log_odds + 1e-6
+
+    monkeypatch.setattr(regularities, "_best_stated", rounded_up)
+    monkeypatch.setattr(regularities, "_STRICTLY_ONE_ANSWER", 0.95)
+    both = [("worker 0.1", "city", "city 1"), ("worker 0.1", "city", "city 2")]
+    others = [fact for fact in named(workers.contents.data, "train") if fact[:2] != both[0][:2]]
+    assert [judgement.verdict for judgement in workers.score(both, data=others + both)] == ["no evidence"] * 2
 
 
 def test_a_second_answer_is_no_contradiction_where_many_have_one(workers):
