@@ -63,7 +63,7 @@ def teacher_for(graph: str, data: TrainingData, cache: Path) -> Rulebook:
     if not path.exists():
         model = nsrules.learn(data.dataset, method="signed-drum", members=1, measure=False)
         path.write_bytes(model.contents.predictor.to_files(data.dataset)[RULEBOOK])
-    return Rulebook.from_files({RULEBOOK: path.read_bytes()}, data.dataset, {})
+    return Rulebook.from_files({RULEBOOK: path.read_bytes()}, data.dataset, {}).as_teacher()
 
 
 def refit(graph: str, off: list[str], options: argparse.Namespace) -> list[float]:

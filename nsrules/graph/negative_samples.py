@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nsrules.graph import Graph
+from nsrules.graph.core import positions
 from nsrules.graph.queries import Queries
 
 _OUT_OF_RANGE_SHARE = 0.2  # of the samples go to entities that never answer the query's relation
@@ -23,6 +24,7 @@ class _SourceTable(NamedTuple):
     """The sources of each operator, with one entry per segment, sorted by operator."""
 
     starts: np.ndarray  # [2R + 1] where each operator's entries begin
+    keys: np.ndarray  # [S] operator × N + entity, ascending
     entities: np.ndarray  # [S]
     probabilities: np.ndarray  # [S] inclusion probabilities
     cumulative: np.ndarray  # [S + 1] their cumulative sum
@@ -38,12 +40,13 @@ def _source_table(graph: Graph, count: int) -> _SourceTable:
         probabilities = np.minimum(sizes * scales[operators], 1)
         scales *= count / np.bincount(operators, weights=probabilities, minlength=graph.stay).clip(min=1)
     starts = operators.searchsorted(np.arange(graph.stay + 1))
-    return _SourceTable(starts, graph.segment_sources[order], probabilities, np.append(0, probabilities.cumsum()))
+    entities = graph.segment_sources[order]
+    keys = operators.astype(np.int64) * len(graph.entities) + entities
+    return _SourceTable(starts, keys, entities, probabilities, np.append(0, probabilities.cumsum()))
 
 
-def _sample_in_range(graph: Graph, operators: np.ndarray, offsets: np.ndarray, count: int) -> NegativeSamples:
+def _sample_in_range(table: _SourceTable, operators: np.ndarray, offsets: np.ndarray, count: int) -> NegativeSamples:
     """Sample the sources of each of the `operators` [B, 1], with probability proportional to size."""
-    table = graph.derived(("negative sampling", count), lambda: _source_table(graph, count))
     low = table.cumulative[table.starts[operators]]
     high = table.cumulative[table.starts[operators + 1]]
     points = low + offsets + np.arange(count)
@@ -52,12 +55,15 @@ def _sample_in_range(graph: Graph, operators: np.ndarray, offsets: np.ndarray, c
     return NegativeSamples(table.entities[drawn], np.where(points < high, 1 / table.probabilities[drawn], 0))
 
 
-def _sample_out_of_range(graph: Graph, operators: np.ndarray, offsets: np.ndarray, count: int) -> NegativeSamples:
+def _sample_out_of_range(
+    graph: Graph, table: _SourceTable, operators: np.ndarray, offsets: np.ndarray, count: int
+) -> NegativeSamples:
     """Sample all entities uniformly. Those that are sources of the query's operator [B, 1] get a count of 0."""
     spacing = len(graph.entities) / count
     points = (offsets + np.arange(count)) * spacing
     entities = np.minimum(points, len(graph.entities) - 1).astype(np.int64)
-    return NegativeSamples(entities, np.where(graph.degrees(entities, operators) == 0, spacing, 0))
+    is_outside = positions(table.keys, operators * len(graph.entities) + entities) < 0
+    return NegativeSamples(entities, is_outside * spacing)
 
 
 def draw_negative_samples(graph: Graph, queries: Queries, count: int, shift: float = 0.0) -> NegativeSamples:
@@ -73,6 +79,7 @@ def draw_negative_samples(graph: Graph, queries: Queries, count: int, shift: flo
     answering = graph.inverse(queries.relations)[:, None]  # an answer has an edge of the inverse
     query_hashes = queries.sources * 7 + queries.answers
     offsets = (query_hashes * _GOLDEN_RATIO + shift + 0.5)[:, None] % 1
-    inside = _sample_in_range(graph, answering, offsets, inside_count)
-    outside = _sample_out_of_range(graph, answering, offsets, outside_count)
+    table = graph.derived(("negative sampling", inside_count), lambda: _source_table(graph, inside_count))
+    inside = _sample_in_range(table, answering, offsets, inside_count)
+    outside = _sample_out_of_range(graph, table, answering, offsets, outside_count)
     return NegativeSamples(np.hstack([inside.entities, outside.entities]), np.hstack([inside.counts, outside.counts]))

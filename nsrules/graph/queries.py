@@ -141,6 +141,14 @@ class Queries:
         hidden[rows, columns] = operators
         return replace(self, hidden=hidden, _hidden_by=_HidingCall(graph.identity, also, every_link))
 
+    def reversed(self, graph: Graph) -> "Queries":
+        """Return the queries that ask for the same facts from their other end, and hide the same facts."""
+        is_loop = (self.sources == self.answers)[:, None]
+        operators = np.where(is_loop, self.hidden, graph.inverse(self.hidden))
+        hidden = np.sort(np.where(self.hidden == NONE, graph.stay, operators), axis=1)
+        hidden[hidden == graph.stay] = NONE
+        return Queries(self.answers, graph.inverse(self.relations), self.sources, hidden)
+
     def _fact_codes(self, graph: Graph, rows: np.ndarray, operators: np.ndarray) -> np.ndarray:
         """Encode each (query, operator) as an integer. The two edges of a self-loop are one fact, and get one code."""
         is_loop = self.sources[rows] == self.answers[rows]

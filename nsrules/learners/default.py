@@ -34,7 +34,7 @@ def fit(task: Task, settings: Settings) -> Fitted[PlainRules]:
     with precompiling() as precompiler:
         # 1. Plan the work of the search and of the fit.
         budget = budget_of(task, settings)
-        search = SignedDrumSearch(task, settings, budget.share(_SEARCH_SHARE), compares_runs=False)
+        search = SignedDrumSearch(task, settings, budget.share(_SEARCH_SHARE), for_teacher=True)
         edges_per_query = task.sizes.of(search.first_plan.length, search.first_plan.widest).work
         available = len(plan.graphs) * data.queries.counts  # a fact can be asked on each copy of the graph
         costs = FitCosts(available, len(data.graph.entities), edges_per_query)
@@ -47,15 +47,15 @@ def fit(task: Task, settings: Settings) -> Fitted[PlainRules]:
 
         # 2. Search: train the teacher.
         searched = search.best_rulebook()
-        teacher = searched.predictor
+        teacher = searched.predictor.as_teacher()
         if task.clock.heard_ctrl_c() and not task.clock.train_queries:
             raise KeyboardInterrupt  # the search took no step, so there is nothing to fit rules to
+
+        # 3. Fit each relation's rules at every size.
+        log.info("Fitting at most %s per relation", counted(plan.options.max_rules, "path rule"))
+        fits = fit_all_relations(task, teacher, plan, schedule)
         with task.clock.paused():
             precompiler.wait()
-
-    # 3. Fit each relation's rules at every size.
-    log.info("Fitting at most %s per relation", counted(plan.options.max_rules, "path rule"))
-    fits = fit_all_relations(task, teacher, plan, schedule)
 
     # 4. Choose each relation's size, with a penalty per rule that the held-out loss selects.
     warn_of_shifted_validation(fits, data.graph.relations)

@@ -1,7 +1,7 @@
 """Compiling the kernels of plain rules on a second core, while the first compiles those of the search.
 
-Numba compiles on one thread, and each set of kernels takes about 20 seconds. So a second process runs the fit on a tiny
-graph, which leaves the kernels in the cache on disk. If it fails, the main process compiles them on first use.
+Numba compiles on one thread, and each set of kernels takes about 20 seconds. So a second process walks a rule on a
+tiny graph, which leaves the kernels in the cache on disk. If it fails, the main process compiles them on first use.
 """
 
 import subprocess
@@ -9,16 +9,17 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+import numpy as np
 from numba.core import event
 
 from nsrules.data import family_trees
 from nsrules.graph.queries import Queries
+from nsrules.kernels.bodies.backtrace import draw_paths
+from nsrules.kernels.bodies.masses import Targets
 from nsrules.learners.plain_rules import rules as plain
-from nsrules.learners.plain_rules.fit.relation import approximate
+from nsrules.learners.plain_rules.baseline import masses_at_answers
 from nsrules.learners.plain_rules.predictor import PlainRules
-from nsrules.learners.signed_drum.rulebook import Rulebook
-from nsrules.learners.signed_drum.sections import RulebookSection
-from nsrules.predictors.chains import ChainRule, Step
+from nsrules.rules import clauses
 from nsrules.util.parallel import thread_count
 from nsrules.util.process_group import process_group
 
@@ -62,19 +63,18 @@ def precompiling() -> Iterator[Precompiler]:
 
 
 def precompile() -> None:
-    """Call the fit's kernels. Those that it shares with the search come last, when the first process has them ready."""
+    """Call the kernels that walk rule bodies, in the order in which the first process will need them."""
     graph = family_trees(40).graph
     relation = int(graph.facts[0, 1])
-    rules = plain.RelationRules((plain.Family(1.0, (plain.Rule((graph.stay, graph.stay), 1.0),)),))
-    predictor = PlainRules.counted({relation: rules}, None, graph)
-    queries = Queries.from_facts(graph, graph.facts[:1])
-    list(predictor.score(graph, queries))
-    predictor.ranks(graph, graph, queries)
+    rule = plain.Rule((graph.stay, graph.stay), 1.0)
+    query = Queries.ask(*graph.facts[0])
+    masses_at_answers(graph, query, [rule.premise], None)
+    clauses.count(graph, clauses.to_rows([clauses.Clause(relation, (relation,))]))
+    draw_paths(graph, query, Targets(np.arange(2), query.answers), rule.premise, None, 1, np.random.default_rng(0))
 
-    any_step = Step({}, stay=1.0, other=1.0)
-    section = RulebookSection((ChainRule(weight=1.0, gain=1.0, steps=(any_step, any_step)),))
-    teacher = Rulebook(dict.fromkeys([relation, graph.inverse(relation)], section), 0.5, True, None)
-    approximate(teacher, graph, relation, hides_every_link=False)
+    predictor = PlainRules.counted({relation: plain.RelationRules((plain.Family(1.0, (rule,)),))}, None, graph)
+    predictor.ranks(graph, graph, query)
+    list(predictor.score(graph, query))
 
 
 if __name__ == "__main__":

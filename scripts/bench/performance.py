@@ -9,6 +9,7 @@ from typing import Any
 import nsrules
 from bench.baseline import BATCH, RANK, baseline_speed
 from bench.graphs import write_graph
+from bench.hubs import hubs
 from bench.measuring import command_seconds, in_own_process, public_set, report
 
 DRUM = {"method": "drum", "rank": RANK, "batch_size": BATCH, "steps": [300]}
@@ -123,4 +124,4 @@ def sparse() -> None:
     _report_speed("wn18rr, length 5: signed DRUM, sparse", None, training_speed, public_set("wn18rr"), **settings)
 
 
-PARTS = {part.__name__: part for part in (drum, signed, sparse, scale)}
+PARTS = {part.__name__: part for part in (drum, signed, sparse, scale, hubs)}

@@ -15,6 +15,7 @@ from nsrules.graph.premises import Premise
 from nsrules.graph.queries import Queries
 from nsrules.kernels.bodies.body_walk import Bodies, ValuedGraph, kernel_bodies, valued_graph
 from nsrules.kernels.bodies.constants import NO_CONSTANTS, ConstantTables
+from nsrules.kernels.bodies.hubs import HubRows, hub_rows
 from nsrules.kernels.runtime.checks import require_ids, require_shape
 from nsrules.kernels.runtime.walkable import KernelQueries, KnownAnswers, kernel_queries, known_answers, require_answers
 
@@ -52,6 +53,7 @@ class FamilyBatch(NamedTuple):
     graph: ValuedGraph
     queries: KernelQueries
     bodies: Bodies
+    hubs: HubRows | None
     families: FamilyArrays
     groups: RuleGroups
     constants: ConstantTables
@@ -94,8 +96,18 @@ def new_batch(
     shape = (len(queries), len(families.weights))
     scales = np.ones(shape) if scales is None else np.array(scales, float, order="C")
     require_shape("scales", scales, shape)
+    hubs = hub_rows(graph, premises, hub_limit, len(queries))
     return FamilyBatch(
-        valued_graph(graph), checked, bodies, families, groups, constants, priors, _known(graph, known, queries), scales
+        valued_graph(graph),
+        checked,
+        bodies,
+        hubs,
+        families,
+        groups,
+        constants,
+        priors,
+        _known(graph, known, queries),
+        scales,
     )
 
 

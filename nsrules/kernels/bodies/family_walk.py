@@ -11,9 +11,10 @@ import numpy as np
 
 from nsrules.graph import Graph
 from nsrules.graph.queries import NONE
-from nsrules.kernels.bodies.body_walk import Bodies
+from nsrules.kernels.bodies.body_walk import Bodies, PrefixStates, new_prefix_states, start_at_source
 from nsrules.kernels.bodies.constants import add_constants
 from nsrules.kernels.bodies.family_batch import FamilyBatch, Priors
+from nsrules.kernels.bodies.hubs import HubRows, has_rows, walk_by_rows
 from nsrules.kernels.bodies.lane_walk import (
     Accumulator,
     QueryBlock,
@@ -75,6 +76,7 @@ class FamilyScratch(NamedTuple):
     entities: np.ndarray  # [N] temporary space for `_add_family`
     heap: np.ndarray  # [N] temporary space for finding a query's best scores
     reached: QueryScores
+    states: PrefixStates  # for the rules that are walked by the rows of hubs
 
 
 def _thread_scratch(graph: Graph, batch: FamilyBatch) -> FamilyScratch:
@@ -83,12 +85,12 @@ def _thread_scratch(graph: Graph, batch: FamilyBatch) -> FamilyScratch:
     capacity = _SPARE_ROWS + LANES + (batch.bodies.max_length + 1) * count
     local = graph.derived("scratch of families", threading.local)
     if not hasattr(local, "scratch") or len(local.scratch.listed.rows) < capacity:
-        local.scratch = _new_scratch(count, capacity)
+        local.scratch = _new_scratch(count, capacity, new_prefix_states(graph, batch.bodies.max_length))
     spans = np.empty((batch.groups.prefixes.max(initial=0) + 1, 2), np.int64)
     return local.scratch._replace(prefixes=_PrefixSpans(spans, free=np.zeros(1, np.int64)))
 
 
-def _new_scratch(count: int, capacity: int) -> FamilyScratch:
+def _new_scratch(count: int, capacity: int, states: PrefixStates) -> FamilyScratch:
     return FamilyScratch(
         block=new_block(count),
         listed=new_sparse_rows(capacity),
@@ -106,6 +108,7 @@ def _new_scratch(count: int, capacity: int) -> FamilyScratch:
             marks=np.zeros(count, np.uint8),
             evidence=np.zeros(count),
         ),
+        states=states,
     )
 
 
@@ -176,6 +179,22 @@ def _walk_prefix(batch: FamilyBatch, m: int, scratch: FamilyScratch) -> None:
 
 
 @helper
+def _add_by_rows(batch: FamilyBatch, m: int, scratch: FamilyScratch, hubs: HubRows | None) -> None:
+    """Add gain × the mass of rule m to the sums of its family, one lane at a time, by the rows of its hubs."""
+    if hubs is None:
+        return
+    states = scratch.states
+    length = batch.bodies.lengths[m]
+    for lane in range(scratch.block.size[0]):
+        query = query_at(batch.queries, scratch.block.positions[lane])
+        start_at_source(query, states)
+        walk_by_rows(batch.graph, query, states, batch.bodies, m, hubs)
+        for entity in states.listed[length, : states.sizes[length]]:
+            scratch.of_family.rows[entity, lane] += batch.families.gains[m] * states.masses[length, entity]
+            mark(scratch.of_family, entity)
+
+
+@helper
 def _walk_group(batch: FamilyBatch, group: int, scratch: FamilyScratch) -> None:
     """Add gain × the mass of each rule of a group to the sums of its family."""
     graph, queries, bodies, groups = batch.graph, batch.queries, batch.bodies, batch.groups
@@ -189,6 +208,9 @@ def _walk_group(batch: FamilyBatch, group: int, scratch: FamilyScratch) -> None:
         gain = batch.families.gains[m]
         if is_anywhere(step, queries.relation_count):
             push_anywhere(graph.edges, queries, block, bodies.guards, guard, gain, scratch.of_family)
+            continue
+        if has_rows(batch.hubs, m):
+            _add_by_rows(batch, m, scratch, batch.hubs)
             continue
         _walk_prefix(batch, m, scratch)
         span = _span_of(prefixes, groups.prefixes[m, depth])

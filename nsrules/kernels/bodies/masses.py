@@ -20,6 +20,7 @@ from nsrules.kernels.bodies.body_walk import (
     walk_body,
 )
 from nsrules.kernels.bodies.guards import target_constant
+from nsrules.kernels.bodies.hubs import HubRows, has_rows, walk_by_rows
 from nsrules.kernels.runtime.compiling import helper, kernel
 from nsrules.kernels.runtime.counter import claim
 from nsrules.kernels.runtime.steps import inverse_step, is_anywhere, step_edges
@@ -77,6 +78,7 @@ def _masses_at(
     queries: KernelQueries,
     targets: Targets,
     bodies: Bodies,
+    hubs: HubRows | None,
     states: PrefixStates,
     reachable: _ReachableCells,
     out: Masses,
@@ -98,6 +100,11 @@ def _masses_at(
                 for cell in range(targets.starts[b], targets.starts[b + 1]):
                     t = targets.entities[cell]
                     out.at_cells[cell, m] = pull(graph, query, states, depth, step, bodies.guards, guard, t)
+                continue
+            if has_rows(hubs, m):
+                walk_by_rows(graph, query, states, bodies, m, hubs)
+                for cell in range(targets.starts[b], targets.starts[b + 1]):
+                    out.at_cells[cell, m] = states.masses[depth + 1, targets.entities[cell]]
                 continue
             if reachable.queries[step] != b:
                 _find_reachable_cells(graph, targets, b, step, reachable)
@@ -131,9 +138,17 @@ def checked_targets(graph: Graph, queries: Queries, targets: Targets) -> Targets
 
 
 def masses_at(
-    graph: Graph, queries: Queries, targets: Targets, premises: Sequence[Premise], hub_limit: int | None
+    graph: Graph,
+    queries: Queries,
+    targets: Targets,
+    premises: Sequence[Premise],
+    hub_limit: int | None,
+    hubs: HubRows | None = None,
 ) -> Masses:
-    """Walk each premise from each query's source, and return its mass at that query's targets."""
+    """Walk each premise from each query's source, and return its mass at that query's targets.
+
+    `hubs` is the result of `hub_rows` for these premises. No work is counted for those that have rows.
+    """
     targets = checked_targets(graph, queries, targets)
     sizes = np.diff(targets.starts)
     valued = valued_graph(graph)
@@ -150,7 +165,7 @@ def masses_at(
             work=np.empty(steps, np.int64),
         )
         _masses_at(
-            counter, valued, checked, targets, bodies, new_prefix_states(graph, bodies.max_length), reachable, out
+            counter, valued, checked, targets, bodies, hubs, new_prefix_states(graph, bodies.max_length), reachable, out
         )
 
     run_on_threads(on_a_thread, _WORK_PER_PREMISE * len(queries) * len(premises))

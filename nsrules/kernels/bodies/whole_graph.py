@@ -37,7 +37,8 @@ def _edges_by_operator(graph: Graph) -> tuple[_StepEdges, np.ndarray]:
     return _StepEdges(graph.sources[order], graph.targets[order], values[order]), starts
 
 
-def _edges_of(graph: Graph, step: int) -> _StepEdges:
+def edges_of(graph: Graph, step: int) -> _StepEdges:
+    """Return the edges of one step, with their values."""
     if step == graph.stay:
         return graph.derived("linked edges", lambda: _wildcard_edges(graph))
     edges, starts = graph.derived("edges by operator", lambda: _edges_by_operator(graph))
@@ -67,7 +68,7 @@ def mass_upper_bounds(graph: Graph, body: Body) -> np.ndarray:
     after = np.empty(0)
     for step in reversed(body):
         before = np.zeros(len(graph.entities))
-        _step_back(_edges_of(graph, step), after, before)
+        _step_back(edges_of(graph, step), after, before)
         after = before
     return after
 
@@ -95,6 +96,6 @@ def mean_masses(
             if hub_limit and depth:
                 masses = _without_hubs(graph, masses, (steps_back[depth - 1], body[depth]), hub_limit)
             arrived = np.zeros(len(graph.entities))
-            _step_back(_edges_of(graph, back), masses, arrived)
+            _step_back(edges_of(graph, back), masses, arrived)
             masses = arrived
         yield masses

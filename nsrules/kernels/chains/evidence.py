@@ -63,7 +63,7 @@ def add_evidence(
         states = tape.states[block]
         walk_chains(hops, chains.attention[place, block], conditions, block, states)
         mass = states[state_at(hops, len(hops.steps))]
-        _saturate(mass, chains.gain[place, block], chains.weight[place, block], tape.logs[block], evidence)
+        saturate(mass, chains.gain[place, block], chains.weight[place, block], tape.logs[block], evidence)
 
 
 @helper
@@ -95,7 +95,7 @@ def evidence_backward(
 
 
 @inlined
-def _saturate(mass: np.ndarray, gain: np.ndarray, weight: np.ndarray, logs: np.ndarray, evidence: np.ndarray) -> None:
+def saturate(mass: np.ndarray, gain: np.ndarray, weight: np.ndarray, logs: np.ndarray, evidence: np.ndarray) -> None:
     """Add Σ w · log(1 + c · p) over one block to the evidence, and save the logarithms for the backward pass."""
     c = load(gain, 0)
     w = load(weight, 0)

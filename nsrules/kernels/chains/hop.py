@@ -2,9 +2,12 @@
 
 import numpy as np
 
-from nsrules.kernels.chains.scratch import Hops
+from nsrules.kernels.chains.packed_edges import PackedEdges
+from nsrules.kernels.chains.scratch import Hops, LocalIndex
+from nsrules.kernels.chains.subgraph import edges_to_try, value_near_an_end
 from nsrules.kernels.runtime.compiling import helper, inlined, unsigned
 from nsrules.kernels.runtime.lanes import fill_zeros, load, store, zeros
+from nsrules.kernels.runtime.walkable import KernelQuery, is_an_end
 
 _STREAMS = 4
 
@@ -28,6 +31,31 @@ def push(hops: Hops, t: int, before: np.ndarray, attention: np.ndarray, after: n
         edge = hops.edges[e]
         moved = load(before, edge.start) * load(attention, edge.column) * edge.value
         store(after, edge.end, load(after, edge.end) + moved)
+
+
+@helper
+def push_to_entities(
+    edges: PackedEdges,
+    query: KernelQuery,
+    local: LocalIndex,
+    before: np.ndarray,
+    attention: np.ndarray,
+    after: np.ndarray,
+) -> None:
+    """Like `push`, but straight from the graph's edges to `after` [N, LANES], which has a row for every entity."""
+    fill_zeros(after)
+    for row in range(unsigned(len(before))):
+        store(after, local.entities[row], load(before, row) * load(attention, len(attention) - 1))
+    for row in range(unsigned(len(before))):
+        h = local.entities[row]
+        mass = load(before, row)
+        for e in edges_to_try(edges, query, h):
+            record = edges.records[e]
+            t = record.target
+            value = record.value
+            if is_an_end(query, h) | is_an_end(query, t):
+                value = value_near_an_end(edges, query, local, h, e)
+            store(after, t, load(after, t) + mass * load(attention, local.columns[record.operator]) * value)
 
 
 @helper

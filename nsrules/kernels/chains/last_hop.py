@@ -1,7 +1,6 @@
-"""The last hop of the sampled softmax, found backwards from its candidates ("meeting in the middle").
+"""The last hop of a walk that needs only a few *candidates*, found backwards from them ("meeting in the middle").
 
-The *candidates* are the source, the answer and the negative samples. They get new rows after those of
-`extract_subgraph`, and the last state holds only these rows.
+In the sampled softmax, the candidates are the source, the answer and the negative samples.
 """
 
 import numpy as np
@@ -54,10 +53,13 @@ def choose_candidates(
 
 
 @helper
-def add_last_hop(batch: WalkBatch, query: KernelQuery, local: LocalIndex, hops: Hops, candidates: np.ndarray) -> None:
+def add_last_hop(
+    batch: WalkBatch, query: KernelQuery, local: LocalIndex, hops: Hops, candidates: np.ndarray, first_row: int
+) -> None:
     """Add the last step's edges, from the subgraph into the candidates. `extract_subgraph` has added the other steps.
 
-    The edges are found through their inverses, so the paths must not be cut at hubs (`widest`).
+    The last state holds the candidates from `first_row` on, and is 0 in the rows before. The edges are found through
+    their inverses, so the paths must not be cut at hubs (`widest`).
     """
     last = batch.length - 1
     first_edge = hops.steps[last - 1].last_edge if last > 0 else 0
@@ -65,13 +67,13 @@ def add_last_hop(batch: WalkBatch, query: KernelQuery, local: LocalIndex, hops: 
     for candidate in range(len(candidates)):
         soon = candidates[min(candidate + 2, len(candidates) - 1)]
         prefetch(batch.edges.records, batch.edges.bounds[2 * soon])
-        used = _list_edges_into(batch, query, local, hops, signed(candidates[candidate]), candidate, used)
+        used = _list_edges_into(batch, query, local, hops, signed(candidates[candidate]), first_row + candidate, used)
 
     step = hops.steps[last]
     step.first_edge = first_edge
     step.last_edge = used
     step.staying = 0  # a candidate has a new row, so *stay* is written as an ordinary edge
-    hops.state_starts[last + 2] = hops.state_starts[last + 1] + len(candidates)
+    hops.state_starts[last + 2] = hops.state_starts[last + 1] + first_row + len(candidates)
 
 
 @inlined

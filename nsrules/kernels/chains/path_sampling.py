@@ -7,6 +7,7 @@ import numpy as np
 from nsrules.graph.queries import NONE
 from nsrules.kernels.chains.conditions import Conditions, QueryConditions, factor_on, find_conditions
 from nsrules.kernels.chains.evidence import walk_chains
+from nsrules.kernels.chains.last_hop import add_last_hop
 from nsrules.kernels.chains.scratch import UNSEEN, Hops, LocalIndex, WalkScratch
 from nsrules.kernels.chains.subgraph import WalkBatch, begin_query, end_query, extract_subgraph
 from nsrules.kernels.runtime.compiling import builder, helper, inlined, kernel, signed
@@ -22,6 +23,7 @@ class PathSamples(NamedTuple):
     """The inputs and outputs of sampling D paths per chain to each of Y targets."""
 
     targets: np.ndarray  # [B, Y]
+    pulls_last_hop: bool  # whether the last hop is found backwards from the targets, which then get rows of their own
     uniform: np.ndarray  # [B, Y, J, D, T] a random number for each step
     masses: np.ndarray  # [B, Y, J] output, initially zero
     paths: np.ndarray  # [B, Y, J, D, T, 2] output: each step's column (NONE for *stay*) and the entity it reaches
@@ -63,18 +65,22 @@ def draw(
         query = query_at(batch.queries, b)
         place = batch.places[b]
         begin_query(batch, query, place, local)
-        row_count = extract_subgraph(batch.edges, query, local, hops, batch.length)
+        row_count = extract_subgraph(batch.edges, query, local, hops, batch.length - draws.pulls_last_hop)
+        if draws.pulls_last_hop:
+            for y in range(target_count):
+                local.entities[row_count + y] = draws.targets[b, y]
+            add_last_hop(batch, query, local, hops, local.entities[row_count : row_count + target_count], row_count)
         if hops.state_starts[-1] > len(states):
             states = np.empty((hops.state_starts[-1] * 3 // 2, LANES), attention.dtype)
         query_conditions = find_conditions(conditions, place, query, local, row_count, kind_scratch)
-        arrivals = _link_arrivals(hops, row_count, hops.steps[-1].last_edge if draw_count else 0)
+        arrivals = _link_arrivals(hops, row_count + target_count, hops.steps[-1].last_edge if draw_count else 0)
 
         for j in range(chain_count):
             chain = _Chain(j // LANES, j % LANES, attention[place, j // LANES], states)
             if chain.lane == 0:
                 walk_chains(hops, chain.attention, query_conditions, chain.block, states)
             for y in range(target_count):
-                row = signed(local.rows[draws.targets[b, y]])
+                row = row_count + y if draws.pulls_last_hop else signed(local.rows[draws.targets[b, y]])
                 if row == UNSEEN:
                     continue
                 draws.masses[b, y, j] = _mass_at(hops, chain, batch.length, row)
@@ -121,11 +127,11 @@ def _draw_paths(
             point /= factor_on(conditions, chain.block, chain.lane, t, row)
             e = _arrival_at(hops, arrivals, chain, t, row, point)
             paths[d, t, _ENTITY] = local.entities[row]
-            if e == NONE:
-                paths[d, t, _COLUMN] = NONE
-            else:
-                paths[d, t, _COLUMN] = hops.edges[e].column
+            paths[d, t, _COLUMN] = NONE
+            if e != NONE:
                 row = signed(hops.edges[e].start)
+                if hops.edges[e].column != chain.attention.shape[1] - 1:  # `add_last_hop` lists *stay* as an edge
+                    paths[d, t, _COLUMN] = hops.edges[e].column
 
 
 @inlined

@@ -8,7 +8,15 @@ from nsrules.graph.negative_samples import NegativeSamples
 from nsrules.graph.profiles import Profiles, SampledGroups
 from nsrules.kernels.chains.conditions import Conditions, find_conditions
 from nsrules.kernels.chains.entity_kinds import find_kinds, reset_kinds
-from nsrules.kernels.chains.evidence import ChainWeights, add_evidence, evidence_backward, new_tape
+from nsrules.kernels.chains.evidence import (
+    ChainWeights,
+    add_evidence,
+    evidence_backward,
+    new_tape,
+    saturate,
+    walk_chains,
+)
+from nsrules.kernels.chains.hop import push_to_entities, state_at
 from nsrules.kernels.chains.last_hop import (
     ANSWER_CANDIDATE,
     FIRST_SAMPLE,
@@ -25,9 +33,10 @@ from nsrules.kernels.chains.softmax import (
     softmax_loss,
 )
 from nsrules.kernels.chains.subgraph import WalkBatch, begin_query, end_query, extract_subgraph, gather_rows
-from nsrules.kernels.runtime.compiling import kernel, signed
+from nsrules.kernels.runtime.compiling import helper, kernel, signed, unsigned
 from nsrules.kernels.runtime.counter import claim
-from nsrules.kernels.runtime.walkable import query_at
+from nsrules.kernels.runtime.lanes import LANES
+from nsrules.kernels.runtime.walkable import KernelQuery, query_at
 
 
 class Losses(NamedTuple):
@@ -69,6 +78,54 @@ def forward_evidence(
         max_entities -= row_count
         end_query(batch, query, place, local, row_count)
     return found
+
+
+@kernel
+def dense_evidence(
+    counter: np.ndarray, scratch: WalkScratch, batch: WalkBatch, chains: ChainWeights, max_entities: int
+) -> list[tuple[int, np.ndarray, np.ndarray]]:
+    """Like `forward_evidence`, for walks that fill the graph. Their last hop is too large to be worth extracting."""
+    local, hops, _ = scratch
+    count = batch.graph.entity_count
+    last = batch.length - 1
+    states = np.empty((batch.length * count, LANES), chains.gain.dtype)
+    masses = np.empty((count, LANES), chains.gain.dtype)
+    entities = np.empty(count + 1, np.uint32)
+    listed = np.empty(count + 1, chains.gain.dtype)
+    found = []
+    while max_entities > 0:
+        b = claim(counter)
+        if b >= len(batch.places):
+            break
+        query = query_at(batch.queries, b)
+        place = batch.places[b]
+        begin_query(batch, query, place, local)
+        row_count = extract_subgraph(batch.edges, query, local, hops, last)
+        evidence = np.zeros(count, chains.gain.dtype)
+        for block in range(chains.gain.shape[1]):
+            attention = chains.attention[place, block]
+            walk_chains(hops, attention[0:last], None, block, states)
+            push_to_entities(batch.edges, query, local, states[state_at(hops, last)], attention[last], masses)
+            saturate(masses, chains.gain[place, block], chains.weight[place, block], masses, evidence)
+
+        size = _list_reached(query, evidence, entities, listed)
+        found.append((b, entities[:size].copy(), listed[:size].copy()))
+        max_entities -= size
+        end_query(batch, query, place, local, row_count)
+    return found
+
+
+@helper
+def _list_reached(query: KernelQuery, evidence: np.ndarray, entities: np.ndarray, listed: np.ndarray) -> int:
+    """List the source, and then the answer and the entities that have `evidence` [N]. Return their number."""
+    entities[0] = query.source
+    listed[0] = evidence[query.source]
+    size = 1
+    for entity in range(len(evidence)):
+        entities[unsigned(size)] = entity
+        listed[unsigned(size)] = evidence[unsigned(entity)]
+        size += (entity != query.source) & ((evidence[unsigned(entity)] != 0) | (entity == query.answer))
+    return size
 
 
 @kernel
@@ -173,7 +230,7 @@ def sampled_softmax_losses(
         candidate_count = choose_candidates(
             batch.graph, query, samples.entities[b], samples.counts[b], candidates, counts
         )
-        add_last_hop(batch, query, local, hops, candidates[:candidate_count])
+        add_last_hop(batch, query, local, hops, candidates[:candidate_count], signed(0))
         if hops.state_starts[-1] > len(tape.g_states):
             tape = new_tape(chains, hops.state_starts[-1] * 3 // 2)
 

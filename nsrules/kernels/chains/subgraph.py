@@ -161,26 +161,38 @@ def _prefetch_ahead(edges: PackedEdges, local: LocalIndex, row: int, last_row: i
 
 
 @inlined
+def edges_to_try(edges: PackedEdges, query: KernelQuery, h: int) -> range:
+    """Return the records of an entity's open segments and, at an end of the query, those of its borderline ones."""
+    run = unsigned(2) * h
+    return range(edges.bounds[run], edges.bounds[run + ONE + unsigned(is_an_end(query, h))])
+
+
+@inlined
+def value_near_an_end(edges: PackedEdges, query: KernelQuery, local: LocalIndex, h: int, e: int) -> float:
+    """Return the value after hiding of record e, which leaves h, or 0 if the query may not follow it."""
+    record = edges.records[e]
+    is_borderline = e >= edges.bounds[unsigned(2) * h + ONE]
+    if is_borderline and not may_leave(query, h, record.operator, query.widest + 1):
+        return 0.0
+    if not may_walk(query, h, record.operator, record.target):
+        return 0.0
+    return value_after_hiding(query, local.rescalings, h, record.operator, record.target, record.value)
+
+
+@inlined
 def _expand(
     edges: PackedEdges, query: KernelQuery, local: LocalIndex, hops: Hops, row: int, row_count: int, used: int
 ) -> tuple[int, int]:
     """Append a row's outgoing edges and their unseen targets. Return the new numbers of rows and of edges."""
     h = local.entities[row]
-    run = unsigned(2) * h
-    first, first_borderline = edges.bounds[run], edges.bounds[run + ONE]
-    from_an_end = is_an_end(query, h)
-    last = edges.bounds[run + unsigned(2)] if from_an_end else first_borderline
-
-    for e in range(first, last):
+    for e in edges_to_try(edges, query, h):
         record = edges.records[e]
         t = record.target
         value = record.value
-        if from_an_end | is_an_end(query, t):
-            if e >= first_borderline and not may_leave(query, h, record.operator, query.widest + 1):
+        if is_an_end(query, h) | is_an_end(query, t):
+            value = value_near_an_end(edges, query, local, h, e)
+            if value == 0:
                 continue
-            if not may_walk(query, h, record.operator, t):
-                continue
-            value = value_after_hiding(query, local.rescalings, h, record.operator, t, value)
 
         # A branch on whether t is new would often be mispredicted. UNSEEN exceeds every row, so the minimum is t's row
         # if it has one, and otherwise the next free row. Writing to that row is harmless if it stays free.

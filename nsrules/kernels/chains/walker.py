@@ -155,6 +155,8 @@ class Walker:
         given = SignedWeights(*weights)
         chains = self._chains(given)
         conditions = self._conditions(given.attention, given.conditions)
+        if conditions is None and self._workspace.fills_the_graph(self._batch.length):
+            return self._iter_scores(signed.dense_evidence, given.attention, chains)
         return self._iter_scores(signed.forward_evidence, given.attention, chains, conditions)
 
     def signed_gradients(self, weights: Sequence[np.ndarray], g_evidence: np.ndarray) -> list[QueryGradients]:
@@ -228,12 +230,14 @@ class Walker:
 
         lanes = self._attention(attention)
         kernel_conditions = self._conditions(attention, conditions)
-        request = path_sampling.PathSamples(targets, uniform, masses, paths)
+        pulls_last_hop = kernel_conditions is None and not self._cuts_hubs
+        request = path_sampling.PathSamples(targets, pulls_last_hop, uniform, masses, paths)
 
         def walk(counter: np.ndarray, scratch: WalkScratch) -> None:
             path_sampling.draw(counter, scratch, self._batch, lanes, kernel_conditions, request)
 
-        self._workspace.run(walk, self._batch, attention.dtype)  # it holds one block of chains at a time
+        # It holds one block of chains at a time. The targets may all be one entity, whose edges are listed for each.
+        self._workspace.run(walk, self._batch, attention.dtype, copies=1 + pulls_last_hop * targets.shape[1])
         return masses, paths
 
     def size(self) -> MeanWalkSize:

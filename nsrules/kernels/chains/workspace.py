@@ -73,7 +73,7 @@ class Workspace:
                 self._own.memory = None  # the kernel stopped mid-query, so the scratch was not reset
                 raise
 
-        work = (len(batch.places) - first) * self._work_per_query(batch.length)
+        work = (len(batch.places) - first) * (_WORK_PER_QUERY + _VISITS_PER_EDGE * self._edges_per_query(batch.length))
         with use_threads(self._thread_count(batch.length, chains, precision)):
             return run_on_threads(on_a_thread, work, first=first)
 
@@ -85,11 +85,15 @@ class Workspace:
         reset_columns(batch, scratch.local)
         return scratch
 
-    def _work_per_query(self, length: int) -> int:
-        """Estimate the edge visits per query, assuming that every entity has the mean degree."""
-        edge_count = len(self.layout.targets)
+    def _edges_per_query(self, length: int) -> int:
+        """Estimate the edges of one walk, assuming that every entity has the mean degree."""
+        edge_count = len(self.edges.records)
         degree = 1 + edge_count // self.layout.entity_count
-        return _WORK_PER_QUERY + _VISITS_PER_EDGE * min(edge_count, degree**length)
+        return min(edge_count, degree**length)
+
+    def fills_the_graph(self, length: int) -> bool:
+        """Tell whether a walk takes more edges than there are entities, so that a pass over all entities is cheap."""
+        return self._edges_per_query(length) > self.layout.entity_count
 
     def _thread_count(self, length: int, chains: int, precision: np.dtype) -> int:
         """Return how many threads fit in memory. The result is cached, as their scratch later reduces free memory."""

@@ -7,8 +7,8 @@ count only if the relation has one, since otherwise the model never predicts the
 Sample sizes depend only on the graph's degrees, never on what a sample finds, so the estimates are unbiased.
 """
 
-from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ from nsrules.graph.premises import Premise
 from nsrules.graph.queries import Queries
 from nsrules.graph.self_loops import has_self_loops
 from nsrules.graph.steps import facts_of, step_sources
+from nsrules.kernels.bodies.reach import count_unstated
 from nsrules.learners.plain_rules.baseline import constant_evidence, has_an_answer, masses_at_answers, path_evidence
 from nsrules.learners.plain_rules.constants import ConstantIndex
 from nsrules.learners.plain_rules.paths import best_paths
@@ -43,18 +44,24 @@ class RuleCounts(NamedTuple):
     tally: SupportCounts
 
 
+def _step_size(graph: Graph, step: int, is_first: bool, hub_limit: int | None) -> tuple[float, int]:
+    """Return the mean degree of the entities from which a walk takes a step, and the number of the step's edges."""
+    _, degrees = step_sources(graph, step)
+    if hub_limit and not is_first:
+        degrees = degrees[degrees <= hub_limit]
+    # A later step starts where an edge led, so an entity's probability grows with its degree.
+    weights = np.ones_like(degrees) if is_first else degrees
+    return (weights * degrees).sum() / max(weights.sum(), 1), degrees.sum()
+
+
 def _edges_per_walk(graph: Graph, premise: Premise, hub_limit: int | None) -> float:
     """Estimate the edges that a walk from one entity visits."""
     total = float(_EDGES_PER_QUERY)
     edges = 1.0
     for depth, step in enumerate(premise.body):
-        _, degrees = step_sources(graph, step)
-        if depth and hub_limit:
-            degrees = degrees[degrees <= hub_limit]
-        # A later step starts where an edge led, so an entity's probability grows with its degree.
-        weights = degrees if depth else np.ones_like(degrees)
-        mean_degree = (weights * degrees).sum() / max(weights.sum(), 1)
-        edges = min(edges * mean_degree, degrees.sum())
+        key = step, depth == 0, hub_limit
+        mean_degree, edge_count = graph.derived(("mean degree", key), partial(_step_size, graph, *key))
+        edges = min(edges * mean_degree, edge_count)
         total += edges
     return total
 
@@ -91,22 +98,14 @@ def _cheaper_walks(graph: Graph, relation: int, premise: Premise, hub_limit: int
     return from_heads if from_heads.edges <= from_tails.edges else from_tails
 
 
-def _unstated_pairs(
-    graph: Graph, walks: _Walks, hub_limit: int | None, with_self_loops: bool
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yield the pairs that the walks connect and the graph does not state, as arrays of sources and of targets."""
-    # These import Numba, which listing stored counts does not need.
-    from nsrules.kernels.bodies.family_batch import FamilyArrays, Priors, new_batch
-    from nsrules.kernels.bodies.family_scores import list_best
-
+def _count_unstated(
+    graph: Graph, walks: _Walks, hub_limit: int | None, is_source: np.ndarray, is_answer: np.ndarray
+) -> tuple[int, int]:
+    """Count the unstated pairs that the walks connect, and those of them whose source and answer are marked [N]."""
     queries = Queries.ask(walks.sources, walks.asked)
-    one_rule = FamilyArrays(of_rule=np.zeros(1), gains=np.ones(1), weights=np.ones(1))
-    no_priors = Priors(np.zeros(len(graph.entities)), np.zeros((len(queries), 2)), np.zeros(len(queries)))
-    batch = new_batch(graph, queries, [walks.premise], one_rule, no_priors, hub_limit, known=graph.stated)
-    for found in list_best(graph, batch, limits=np.full(len(queries), len(graph.entities)), floor=0.0):
-        sources = queries.sources[found.queries].repeat(np.diff(found.starts))
-        is_counted = with_self_loops | (sources != found.entities)
-        yield sources[is_counted], found.entities[is_counted]
+    with_self_loops = has_self_loops(graph.stated)[walks.asked % len(graph.relations)]
+    pairs, marked = count_unstated(graph, queries, walks.premise, hub_limit, with_self_loops, is_answer).T
+    return int(pairs.sum()), int(marked[is_source[walks.sources]].sum())
 
 
 def count_exactly(graph: Graph, relation: int, premise: Premise, hub_limit: int | None) -> tuple[int, int, int]:
@@ -117,11 +116,10 @@ def count_exactly(graph: Graph, relation: int, premise: Premise, hub_limit: int 
     is_complete = has_an_answer(graph, pca_operator)
 
     walks = _cheaper_walks(graph, relation, premise, hub_limit)
-    predictions = pca_predictions = support
-    for sources, ends in _unstated_pairs(graph, walks, hub_limit, has_self_loops(graph.stated)[relation]):
-        predictions += len(sources)
-        pca_predictions += int(np.count_nonzero(is_complete[sources if walks.asked == pca_operator else ends]))
-    return predictions, support, pca_predictions
+    anything = np.ones_like(is_complete)
+    marks = (is_complete, anything) if walks.asked == pca_operator else (anything, is_complete)
+    unstated, complete = _count_unstated(graph, walks, hub_limit, *marks)
+    return support + unstated, support, support + complete
 
 
 def _known_ends(graph: Graph, asked: int) -> np.ndarray:
@@ -129,19 +127,13 @@ def _known_ends(graph: Graph, asked: int) -> np.ndarray:
     return np.stack([has_an_answer(graph, asked), has_an_answer(graph, graph.inverse(asked))])
 
 
-def _estimate_unstated(
-    graph: Graph, relation: int, premise: Premise, hub_limit: int | None, with_self_loops: bool
-) -> tuple[int, int, bool]:
+def _estimate_unstated(graph: Graph, relation: int, premise: Premise, hub_limit: int | None) -> tuple[int, int, bool]:
     """Estimate the numbers of unstated pairs, and of those with known ends. Also tell if the sources were sampled."""
     walks = _cheaper_walks(graph, relation, premise, hub_limit)
     stride = max(min(int(walks.edges / _MAX_EDGES_FOR_UNSTATED), len(walks.sources) // _MIN_SOURCES), 1)
     first = np.random.default_rng([_SEED, relation, *premise.body]).integers(stride)
     sample = walks._replace(sources=walks.sources[first::stride])
-    is_source, is_answer = _known_ends(graph, walks.asked)
-    pairs = typed_pairs = 0
-    for sources, ends in _unstated_pairs(graph, sample, hub_limit, with_self_loops):
-        pairs += len(sources)
-        typed_pairs += int(np.count_nonzero(is_source[sources] & is_answer[ends]))
+    pairs, typed_pairs = _count_unstated(graph, sample, hub_limit, *_known_ends(graph, walks.asked))
     return stride * pairs, stride * typed_pairs, stride > 1
 
 
@@ -159,7 +151,6 @@ def _count_paths(
     premises = rules.premises()
     if not premises:
         return []
-    with_self_loops = has_self_loops(graph.stated)[relation]
     sizes = [max(int(_MAX_EDGES_FOR_SUPPORT / _edges_per_walk(graph, one, hub_limit)), _MIN_FACTS) for one in premises]
     queries = Queries.ask(*facts[: max(sizes)].T).hiding(graph)
     evidence = path_evidence(graph, relation, queries[:_MIN_FACTS], rules, hub_limit)
@@ -171,7 +162,7 @@ def _count_paths(
             masses = np.append(masses, masses_at_answers(graph, further, [premise], hub_limit))
         derived = queries[np.flatnonzero(masses)]
         support = round(len(derived) * len(facts) / max(len(masses), 1))
-        unstated, typed, is_estimate = _estimate_unstated(graph, relation, premise, hub_limit, with_self_loops)
+        unstated, typed, is_estimate = _estimate_unstated(graph, relation, premise, hub_limit)
         sampled = is_estimate or len(masses) < len(facts)
         tally = SupportCounts(
             support, support + unstated, support + typed, sampled, _example(graph, derived, premise, hub_limit)

@@ -1,7 +1,7 @@
 """Apply plain rules: score all the candidates of a query, or score and rank the answers of many queries."""
 
 from collections.abc import Iterator, Mapping
-from itertools import pairwise
+from itertools import compress, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from nsrules.graph.steps import end_features, step_sources
 from nsrules.kernels.bodies.family_batch import FamilyArrays, FamilyBatch, Priors, new_batch
 from nsrules.kernels.bodies.family_ranks import AnswerRanks, rank_answers
 from nsrules.kernels.bodies.family_scores import list_all
+from nsrules.kernels.bodies.hubs import hub_rows
 from nsrules.kernels.bodies.masses import Targets, masses_at
 from nsrules.learners.plain_rules.constants import ConstantIndex
 from nsrules.learners.plain_rules.rules import ENDS, PriorTerm, RelationRules
@@ -103,14 +104,33 @@ class PlainScorer(NamedTuple):
 
     def _score_answers(self, directed: DirectedRules, queries: Queries) -> Scored:
         priors = self.priors(directed, queries)
-        rows, starts = queries.alike()
-        targets = Targets(starts, queries.answers[rows])
-        masses = masses_at(self.graph, queries[rows[starts[:-1]]], targets, directed.premises, self.hub_limit).at_cells
-        evidence = np.empty(len(queries))
-        evidence[rows] = (np.log1p(directed.rules.family_sums(masses)) * directed.families.weights).sum(axis=1)
+        masses = self._masses_from_either_end(directed.premises, queries)
+        evidence = (np.log1p(directed.rules.family_sums(masses)) * directed.families.weights).sum(axis=1)
         evidence += directed.constants.sums_at_answers(queries, self.scores_training_facts)
         of_answers = np.where(queries.sources == queries.answers, priors.of_ends[:, 0], priors.of_ends[:, 1])
         return Scored(finite(evidence + (of_answers + priors.of_sources)), evidence)
+
+    def _masses_from_either_end(self, premises: list[Premise], queries: Queries) -> np.ndarray:
+        """Return [B, M] the masses at the answers. A premise is walked backwards if only that way has rows of hubs."""
+        backwards = [premise.reversed(self.graph) for premise in premises]
+        is_reversed = self._have_rows(backwards, queries) & ~self._have_rows(premises, queries)
+        masses = np.empty((len(queries), len(premises)))
+        masses[:, ~is_reversed] = self._masses(list(compress(premises, ~is_reversed)), queries)
+        if is_reversed.any():
+            masses[:, is_reversed] = self._masses(list(compress(backwards, is_reversed)), queries.reversed(self.graph))
+        return masses
+
+    def _have_rows(self, premises: list[Premise], queries: Queries) -> np.ndarray:
+        hubs = hub_rows(self.graph, premises, self.hub_limit, len(queries))
+        return np.zeros(len(premises), bool) if hubs is None else np.diff(hubs.body_starts) > 0
+
+    def _masses(self, premises: list[Premise], queries: Queries) -> np.ndarray:
+        """Return [B, M] the masses at the answers. Queries that differ only in their answers share a walk."""
+        rows, starts = queries.alike()
+        walked = queries[rows[starts[:-1]]]
+        hubs = hub_rows(self.graph, premises, self.hub_limit, len(queries))
+        found = masses_at(self.graph, walked, Targets(starts, queries.answers[rows]), premises, self.hub_limit, hubs)
+        return found.at_cells[rows.argsort()]
 
     def _places(self, known: Graph, queries: Queries, job: str | None, with_competitors: bool) -> AnswerRanks:
         """Compare each query's answer with the candidates whose facts are not in `known`."""

@@ -53,6 +53,11 @@ class Rulebook(Predictor):
     damping: float
     no_return: bool
     widest: int | None = None
+    precision: type[np.floating] = np.float64  # of its walks
+
+    def as_teacher(self) -> Self:
+        """Return this rulebook in single precision, which is faster, and accurate enough to fit other rules to."""
+        return replace(self, precision=np.float32)
 
     def section(self, relation: int) -> RulebookSection:
         """Return the section of a query relation, or an empty one."""
@@ -104,7 +109,7 @@ class Rulebook(Predictor):
                 arrays.weight[u, j] = rule.weight
                 if section.dense.log_factors:
                     arrays.conditions[u, j, :steps, :named] = section.dense.log_factors[j]
-        return arrays, vocabularies, paths
+        return RuleArrays._make(array.astype(self.precision, copy=False) for array in arrays), vocabularies, paths
 
     def draw(
         self, graph: Graph, queries: Queries, targets: np.ndarray, draws: int, rng: np.random.Generator

@@ -59,8 +59,8 @@ class _FinishedRun(NamedTuple):
 class SignedDrumSearch:
     """Holds what all runs of a search share. A resumed search takes its finished runs from the checkpoint."""
 
-    def __init__(self, task: Task, given: Settings, budget: Budget, compares_runs: bool = True) -> None:
-        """Without `compares_runs`, there are no trials, and runs are pooled only if the user sets `members`."""
+    def __init__(self, task: Task, given: Settings, budget: Budget, for_teacher: bool = False) -> None:
+        """If the search is `for_teacher`, there are no trials, and runs are pooled only if the user sets `members`."""
         if given.steps is not None and len(given.steps) > run.ROUNDS:
             raise InputError(f"The setting steps lists at most {run.ROUNDS} rounds for {given.method}.")
         self.task = task
@@ -78,7 +78,8 @@ class SignedDrumSearch:
         seconds_per_step = task.costs.seconds_per_step(walk, self.first_plan.batch_size)
         self.rounds = self._planned_rounds(math.inf if budget.has_deadline else seconds / seconds_per_step)
         self.seconds_per_run = max(sum(self.rounds), 1) * seconds_per_step
-        self.makes_choices = compares_runs and task.data.can_choose and given.epochs is None and given.steps is None
+        self.for_teacher = for_teacher
+        self.makes_choices = not for_teacher and task.data.can_choose and given.epochs is None and given.steps is None
         self.affordable_runs = max(1, int(seconds / self.seconds_per_run))
 
         self.sample_size = task.validation.sample_size(_VALIDATION_SHARE * seconds, walk)
@@ -220,7 +221,8 @@ class SignedDrumSearch:
         return _FinishedRun(plan, fitted, trained.steps_taken, seconds)
 
     def _validated(self, plan: SignedDrumPlan, trained: run.Trained) -> Fitted[Rulebook]:
-        reciprocal_ranks = self.task.validation.reciprocal_ranks(trained.rulebook, self.sample_size)
+        ranked = trained.rulebook.as_teacher() if self.for_teacher else trained.rulebook
+        reciprocal_ranks = self.task.validation.reciprocal_ranks(ranked, self.sample_size)
         replay = self.given.replaying(plan, steps=trained.steps_taken)
         fitted = Fitted(trained.rulebook, replay, trained.history, trained.loss, reciprocal_ranks)
         fitted.history[-1]["valid_mrr"] = fitted.mrr

@@ -139,7 +139,10 @@ def constant_features(graph: Graph, entities: np.ndarray, classified_by: int | N
         blocks.append(table[:, columns].astype(np.float32))
         origins.append(np.column_stack(np.broadcast_arrays(columns, through, at_least)))
 
-    add(features.table[entities], is_category | (features.targets != NONE), NONE, 1)
+    own = features.table[entities]
+    is_held = np.zeros(own.shape[1], bool)
+    is_held[own.indices] = True
+    add(own, is_held & (is_category | (features.targets != NONE)), NONE, 1)
     if classified_by is not None:
         relation_count = len(graph.relations)
         is_other_fact = (features.targets != NONE) & (features.steps % relation_count != classified_by)
