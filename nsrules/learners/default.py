@@ -23,6 +23,8 @@ from nsrules.util.display import counted
 from nsrules.util.progress import log
 
 _SEARCH_SHARE = 0.5  # of the budget
+_MIN_SEARCH_SHARE = 0.27  # of a time limit that the fit's fixed costs nearly use up
+_TEACHERS_KEEP = 24  # named relations per step, where facts are many. Nobody reads the teacher, so it is pruned less
 
 
 def fit(task: Task, settings: Settings) -> Fitted[PlainRules]:
@@ -30,6 +32,8 @@ def fit(task: Task, settings: Settings) -> Fitted[PlainRules]:
     data = task.data
     settings, added_rules = read_decisions(data, settings)  # the settings with_rule and without_rule
     plan = FitPlan.of(data, settings)
+    if not data.has_few_facts:
+        settings = settings.filled(keep=_TEACHERS_KEEP)
 
     with precompiling() as precompiler:
         # 1. Plan the work of the search and of the fit.
@@ -41,6 +45,8 @@ def fit(task: Task, settings: Settings) -> Fitted[PlainRules]:
         relations = data.relations[data.queries.counts[data.relations] > 0].tolist()
         fit_budget = budget._replace(planned=(1 - _SEARCH_SHARE) * budget.planned)
         schedule = Schedule(relations, costs, fit_budget, task.clock, settings.fitted_facts)
+        spare_share = 1 - schedule.fixed_seconds() / budget.planned
+        search.deadline = budget.deadline * max(_SEARCH_SHARE * spare_share, _MIN_SEARCH_SHARE)
         will_overrun = schedule.planned_seconds > fit_budget.planned  # the smallest samples take too long
         if not budget.has_deadline or will_overrun:
             announce_duration(min(search.estimated_seconds(), search.deadline) + schedule.planned_seconds)

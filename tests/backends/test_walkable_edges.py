@@ -1,6 +1,7 @@
 """Every backend walks the same edges, at the same values: those of a graph that never held the hidden facts."""
 
 from importlib.util import find_spec
+from unittest import mock
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from nsrules.backends.fused import FusedWalk
 from nsrules.backends.sparse import SparseWalk
 from nsrules.backends.states import DenseState
 from nsrules.graph.paths import Paths, QueryView
+from nsrules.kernels.chains.workspace import Workspace
 from nsrules.neural.signed_drum import Weights
 
 ENTITIES, RELATIONS = 4, 2
@@ -89,4 +91,6 @@ def test_every_backend_walks_the_same_edges(facts, paths, backwards, every_link)
 
     attention = np.random.default_rng(0).random((2, OPERATORS + 1))
     first, second = np.tensordot(attention, expected, axes=1)
-    np.testing.assert_allclose(by_kernels(graph, query, paths, attention), plain.start() @ first @ second)
+    for has_dense_last_hop in (False, True):
+        with mock.patch.object(Workspace, "fills_the_graph", return_value=has_dense_last_hop):
+            np.testing.assert_allclose(by_kernels(graph, query, paths, attention), plain.start() @ first @ second)

@@ -21,8 +21,8 @@ def test_the_first_compilation_starts_one_process_which_does_not_outlive_the_blo
     start.return_value.kill.assert_called_once()
 
 
-def test_the_rehearsal_gets_as_far_as_the_fit():
+def test_precompiling_gets_as_far_as_its_last_kernel():
     """The second process is silent, so that a fault in it would show only as a slower first run."""
-    with mock.patch.object(precompiler, "approximate", wraps=precompiler.approximate) as approximate:
+    with mock.patch.object(precompiler.PlainRules, "score") as score:
         precompiler.precompile()
-    approximate.assert_called_once()
+    score.assert_called_once()

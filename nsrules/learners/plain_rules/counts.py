@@ -151,15 +151,20 @@ def _count_paths(
     premises = rules.premises()
     if not premises:
         return []
-    sizes = [max(int(_MAX_EDGES_FOR_SUPPORT / _edges_per_walk(graph, one, hub_limit)), _MIN_FACTS) for one in premises]
+    affordable = [int(_MAX_EDGES_FOR_SUPPORT / _edges_per_walk(graph, premise, hub_limit)) for premise in premises]
+    sizes = [min(max(size, _MIN_FACTS), len(facts)) for size in affordable]
     queries = Queries.ask(*facts[: max(sizes)].T).hiding(graph)
     evidence = path_evidence(graph, relation, queries[:_MIN_FACTS], rules, hub_limit)
     means = evidence.contributions.sum(axis=0) / max(len(evidence.masses), 1)
 
+    further: dict[Premise, np.ndarray] = {}  # the masses at the facts after those
+    for size in set(sizes):  # rules with one sample size share their walks
+        alike = [premise for premise, own in zip(premises, sizes, strict=True) if own == size]
+        further |= zip(alike, masses_at_answers(graph, queries[_MIN_FACTS:size], alike, hub_limit).T, strict=True)
+
     counts = []
-    for premise, size, mean, masses in zip(premises, sizes, means, evidence.masses.T, strict=True):
-        if further := queries[_MIN_FACTS:size]:
-            masses = np.append(masses, masses_at_answers(graph, further, [premise], hub_limit))
+    for premise, mean, first_masses in zip(premises, means, evidence.masses.T, strict=True):
+        masses = np.append(first_masses, further[premise])
         derived = queries[np.flatnonzero(masses)]
         support = round(len(derived) * len(facts) / max(len(masses), 1))
         unstated, typed, is_estimate = _estimate_unstated(graph, relation, premise, hub_limit)

@@ -149,11 +149,11 @@ def _walk(task: Task, given: Settings, length: int, widest: int) -> WalkShape:
 
 
 def _choose_sample_count(task: Task, length: int) -> int:
-    """Return about 3 √entities if walks reach most entities and that many samples halve their cost; otherwise 0."""
+    """Return about 8 ∛entities if walks reach most entities and that many samples halve their cost; otherwise 0."""
     if length == 1 or not task.costs.benefits_from_sampling:
         return 0
     entities = len(task.data.graph.entities)
-    rivals = 16 * math.ceil(math.sqrt(entities) / 5)
+    rivals = 16 * math.ceil(math.cbrt(entities) / 2)
     size = task.sizes.of(length)
     reaches_most = size.entities > entities / 2
     are_few = rivals < entities / 8

@@ -42,7 +42,7 @@ def test_paths_are_cut_only_where_a_hub_would_spoil_the_budget_and_a_cut_saves_t
 
 def test_rivals_are_sampled_only_where_walks_flood_the_graph_and_rivals_save_time(trees):
     task = task_of(FLOODED)
-    assert planned(task, length=3).rivals == 144
+    assert planned(task, length=3).rivals == 112
     assert planned(task_of(trees)).rivals == 0
     assert [planned(on(device, task), length=3).rivals for device in TENSORS] == [0, 0, 0]
 

@@ -134,30 +134,35 @@ def constant_features(graph: Graph, entities: np.ndarray, classified_by: int | N
     blocks = []
     origins = []
 
-    def add(table: csr_array, is_allowed: np.ndarray, through: int, at_least: int) -> None:
-        columns = np.flatnonzero(is_allowed)
-        blocks.append(table[:, columns].astype(np.float32))
+    def add(table: csr_array, columns: np.ndarray, through: int, at_least: int) -> None:
+        blocks.append(table)
         origins.append(np.column_stack(np.broadcast_arrays(columns, through, at_least)))
 
     own = features.table[entities]
     is_held = np.zeros(own.shape[1], bool)
     is_held[own.indices] = True
-    add(own, is_held & (is_category | (features.targets != NONE)), NONE, 1)
+    columns = np.flatnonzero(is_held & (is_category | (features.targets != NONE)))
+    add(own[:, columns], columns, NONE, 1)
     if classified_by is not None:
         relation_count = len(graph.relations)
         is_other_fact = (features.targets != NONE) & (features.steps % relation_count != classified_by)
         steps = graph.operators_at(entities)
         for step in steps[steps % relation_count != classified_by].tolist():
             edges = graph.follow(entities, step)
+            if len(np.unique(edges[0])) < MIN_HOLDERS:
+                continue
             neighbours = csr_array((np.ones(len(edges[0]), np.float32), edges), (len(entities), len(graph.entities)))
             counts = neighbours @ features.table
             # A step back reaches the entity's peers. Their many, nearly equal features would dilute all weights.
             is_allowed = is_other_fact & (features.steps != graph.inverse(step))
             earlier_holders = np.zeros(counts.shape[1])
             for at_least in _NEIGHBOUR_COUNTS:
-                table = counts >= at_least
-                holders = table.sum(axis=0)
-                is_new = (holders >= MIN_HOLDERS) & (holders != earlier_holders)
-                add(table, is_allowed & is_new, step, at_least)
+                holders = np.bincount(counts.indices[counts.data >= at_least], minlength=counts.shape[1])
+                columns = np.flatnonzero(is_allowed & (holders >= MIN_HOLDERS) & (holders != earlier_holders))
+                if len(columns):
+                    table = counts[:, columns]
+                    table.data[:] = table.data >= at_least  # a sparse comparison would first sort the indices
+                    table.eliminate_zeros()
+                    add(table, columns, step, at_least)
                 earlier_holders = holders
     return ConstantFeatures(hstack(blocks, format="csr"), features, np.concatenate(origins))
