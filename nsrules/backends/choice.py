@@ -24,7 +24,7 @@ _COPIES_OF_ATTENTION = 8  # logits, softmax and the hop's layout, each with a gr
 
 
 def choose_device(name: str) -> torch.device:
-    """Return the named device, after checking that it works. `auto` is the CPU: no GPU path has measured faster."""
+    """Return the named device, after checking that it works. `auto` is the CPU until the GPU path has been timed."""
     device = torch.device("cpu" if name == "auto" else name)
     if device.type == "cuda":
         _check_gpu(device)
@@ -33,15 +33,15 @@ def choose_device(name: str) -> torch.device:
 
 def _check_gpu(device: torch.device) -> None:
     """Run one small kernel, because PyTorch reports a GPU as available even if it is full or too old for the build."""
-    with warnings.catch_warnings(record=True) as caught:  # PyTorch's warnings are many lines long
+    with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         if not torch.cuda.is_available():
-            reason = f" ({_first_line(caught[0].message)})" if caught else ""
+            reason = f" ({first_line(caught[0].message)})" if caught else ""
             raise InputError(f"CUDA was asked for, but this PyTorch finds no CUDA device{reason}. Use --device cpu.")
         try:
             torch.ones(1, device=device).add(1).item()
         except (RuntimeError, torch.cuda.DeferredCudaCallError) as error:
-            raise InputError(_why_unusable(_first_line(error))) from error
+            raise InputError(_why_unusable(first_line(error))) from error
 
 
 def _why_unusable(reason: str) -> str:
@@ -55,16 +55,17 @@ def _why_unusable(reason: str) -> str:
     return f"The GPU cannot be used ({reason}). Check its driver, or use --device cpu."
 
 
-def _first_line(problem: Exception | str) -> str:
+def first_line(problem: Exception | str) -> str:
+    """Return the first line of an error or a warning. Those of PyTorch have many."""
     return str(problem).strip().partition("\n")[0]
 
 
 def choose_backend(name: str, device: torch.device) -> str:
-    """Return `sparse` or `fused`. `auto` does not choose the Triton kernels, which are untested on a real GPU."""
+    """Return `sparse` or `fused`. `auto` is `fused` wherever the device's kernels are installed."""
     if name not in ("auto", "sparse", "fused"):
         raise InputError(f"Unknown backend {name!r}. Use auto, sparse or fused.")
     if name == "auto":
-        return "fused" if device.type == "cpu" and _has_kernels(device) else "sparse"
+        return "fused" if _has_kernels(device) else "sparse"
     if name == "fused" and not _has_kernels(device):
         raise InputError(
             "The fused backend runs on the CPU with Numba, or on CUDA with Triton installed. Use --backend sparse."

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from nsrules.backends.matrices import ConstantMatrix, sparse_matrix
+from nsrules.backends.states import DenseState, State
 from nsrules.backends.walk import HopWalk
 from nsrules.graph import Graph
 from nsrules.graph.queries import NONE
@@ -115,7 +116,14 @@ class MatrixWalk(HopWalk):
             return _Factors(leaving=damped.where(degrees <= self.paths.widest, 0), arriving=damped)
         return _Factors(leaving=damped, arriving=damped)
 
-    def along_edges(self, state: Tensor, attention: Tensor) -> Tensor:
+    def hop(self, state: State, attention: Tensor) -> State:
+        mass = state.dense()
+        moved = self._along_edges(mass, attention[:-1])
+        if self.paths.no_return:
+            moved = moved * (1 - self.at_source)
+        return DenseState(moved + mass * attention[-1])
+
+    def _along_edges(self, state: Tensor, attention: Tensor) -> Tensor:
         segments = self._segments
         leaving = state.index_select(0, segments.sources) * attention.index_select(0, segments.operators)  # [S, B, J]
         if self.paths.damping or self.paths.widest:

@@ -6,16 +6,18 @@ from torch import Tensor, nn
 
 from nsrules.backends.states import FrontierState, scatter_sum
 from nsrules.backends.walk import FeatureSums, Walk
-from nsrules.graph.negative_samples import NegativeSamples
 
 
-def cross_entropy(walk: Walk, scores: Tensor, samples: NegativeSamples | None) -> Tensor:
-    """Return [B] −log softmax(scores [B, N])[answer], over all entities or over the negative `samples`."""
+def over_samples(walk: Walk, scores: Tensor, entities: Tensor, counts: Tensor) -> Tensor:
+    """Return scores [B, N] whose softmax runs over only the negative samples `entities`, weighted by their `counts`."""
+    by_entity = torch.zeros_like(scores).scatter_add_(1, entities, counts)
+    by_entity.scatter_(1, walk.ends, 1)  # the source and the answer count once, whether sampled or not
+    return scores + by_entity.log()
+
+
+def cross_entropy(walk: Walk, scores: Tensor) -> Tensor:
+    """Return [B] −log softmax(scores [B, N])[answer]."""
     answers = walk.ends[:, 1]
-    if samples is not None:
-        counts = torch.zeros_like(scores).scatter_add_(1, walk.index(samples.entities), walk.tensor(samples.counts))
-        counts.scatter_(1, walk.ends, 1)  # the source and the answer count once, whether sampled or not
-        scores = scores + counts.log()
     scores = scores.masked_fill(walk.other_answers(walk.graph, answers), -torch.inf)
     return nn.functional.cross_entropy(scores, answers, reduction="none")
 

@@ -1,10 +1,16 @@
-"""The hop on CUDA. Forward and both gradients are one sum, over edges in three different orders:
+"""The hop on CUDA. A column c is a (query, chain), and an edge (h, k, t) has a source, an operator and a target.
 
-    out[segment, c] = Σ over the segment's edges of  value · left[row, c] · right[row, c]
+The hop and both of its gradients are one sum of products, which differ in the id that they are summed `BY`:
 
-A column c is a (query, chain). One program sums one *piece*: a run of a bounded number of edges from one segment, so a
-hub is split over many programs. No message is stored and nothing is added atomically, so results are deterministic.
-The loops are `while` because Triton's interpreter cannot run a `for` over loaded bounds.
+    next[t, c]        = Σ value · factor[c] · state[h, c]  · attention[k, c]
+    g_state[h, c]     = Σ value · factor[c] · g_next[t, c] · attention[k, c]
+    g_attention[k, c] = Σ value · factor[c] · g_next[t, c] · state[h, c]
+
+The factor applies a query's hiding. It differs from 1 only if h or t is the query's source x or its answer y, and is
+then read from a table with 3 × 3 *cases*. A hidden edge has the factor 0, so nothing is subtracted and nothing leaks.
+
+No message is stored and nothing is added atomically, so results are deterministic. The loops are `while` because
+Triton's interpreter cannot run a `for` over loaded bounds.
 """
 
 import triton
@@ -12,114 +18,143 @@ import triton.language as tl
 
 
 @triton.jit
-def _rescaling(
-    rescalings: tl.tensor,  # [2R, B, 2]
-    entities: tl.tensor,
-    operators: tl.tensor,
-    x: tl.tensor,
-    y: tl.tensor,
-    queries: tl.tensor,
-    query_count: tl.tensor,
-    live: tl.tensor,
-) -> tl.tensor:
-    """Return [edges, columns] the factor on a segment's values if it loses a hidden edge; else 0."""
-    at_x = live & (entities[:, None] == x[None, :])
-    at_y = live & (entities[:, None] == y[None, :])
-    cells = rescalings + (operators[:, None].to(tl.int64) * query_count + queries[None, :]) * 2
-    return tl.maximum(tl.load(cells, mask=at_x, other=0.0), tl.load(cells + 1, mask=at_y, other=0.0))
+def _case(h: tl.tensor, t: tl.tensor, x: tl.tensor, y: tl.tensor) -> tl.tensor:
+    """Return 3 × the role of h + the role of t. An entity's role is 1 if it is x, else 2 if it is y, else 0."""
+    return tl.where(h == x, 3, tl.where(h == y, 6, 0)) + tl.where(t == x, 1, tl.where(t == y, 2, 0))
 
 
 @triton.jit
-def _value_after_hiding(value: tl.tensor, leaves: tl.tensor, arrives: tl.tensor, joins_ends: tl.tensor) -> tl.tensor:
-    """Return [edges, columns] the edges' values, given the rescalings of their segments and their inverses'."""
-    # In a segment that loses an edge, the hidden one joins the query's ends. The others are rescaled, and are not cut.
-    if_losing_an_edge = tl.where(joins_ends, 0.0, tl.abs(value)[:, None] * leaves)
-    otherwise = tl.maximum(value, 0.0)[:, None]
-    return tl.where(leaves > 0, if_losing_an_edge, otherwise) * tl.where(arrives > 0, arrives, 1.0)
+def _offset(rows: tl.tensor, width: tl.tensor) -> tl.tensor:
+    """Return rows × width, which may exceed 2³¹. With unsigned factors, the 64-bit product is one instruction."""
+    return rows.to(tl.uint32).to(tl.int64) * tl.cast(width, tl.uint32).to(tl.int64)
 
 
 @triton.jit
-def _load_rows(matrix: tl.tensor, rows: tl.tensor, columns: tl.tensor, width: tl.tensor, live: tl.tensor) -> tl.tensor:
-    cells = matrix + rows.to(tl.int64)[:, None] * width + columns[None, :]
-    return tl.load(cells, mask=live, other=0.0)
-
-
-@triton.jit
-def sum_pieces(
-    pieces: tl.tensor,  # [pieces, 3] first edge, last edge, row of `out`
-    sources: tl.tensor,  # [E]
+def sum_slices(
+    starts: tl.tensor,
+    out_rows: tl.tensor,
+    sources: tl.tensor,  # [slots]
     operators: tl.tensor,
     targets: tl.tensor,
-    values: tl.tensor,  # negative if the segment exceeds `widest` unless one of its edges is hidden
-    left: tl.tensor,
-    left_rows: tl.tensor,
+    values: tl.tensor,
+    left: tl.tensor,  # [rows, width]
     right: tl.tensor,
-    right_rows: tl.tensor,
     out: tl.tensor,
-    ends: tl.tensor,  # [B, 2]
-    rescalings: tl.tensor,
-    relation_count: tl.tensor,
-    chains: tl.tensor,
+    xs: tl.tensor,  # [width]
+    ys: tl.tensor,
+    factors: tl.tensor,  # [9, K, width]
+    operator_count: tl.tensor,
     width: tl.tensor,  # B × J
-    EDGES: tl.constexpr,
-    COLUMNS: tl.constexpr,
-) -> None:
-    """Sum one piece for one block of columns."""
-    piece = pieces + tl.program_id(0).to(tl.int64) * 3
-    first = tl.load(piece)
-    last = tl.load(piece + 1)
-    out_row = tl.load(piece + 2).to(tl.int64)
-
-    columns = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)
-    inside = columns < width
-    queries = columns // chains
-    query_count = width // chains
-    x = tl.load(ends + queries * 2, mask=inside, other=-1)
-    y = tl.load(ends + queries * 2 + 1, mask=inside, other=-1)
-
-    total = tl.zeros((EDGES, COLUMNS), out.dtype.element_ty)
-    while first < last:
-        edges = first + tl.arange(0, EDGES)
-        real = edges < last
-        live = real[:, None] & inside[None, :]
-        h = tl.load(sources + edges, mask=real, other=0)
-        k = tl.load(operators + edges, mask=real, other=0)
-        t = tl.load(targets + edges, mask=real, other=0)
-        value = tl.load(values + edges, mask=real, other=0.0)
-
-        inverse = tl.where(k < relation_count, k + relation_count, k - relation_count)
-        leaves = _rescaling(rescalings, h, k, x, y, queries, query_count, live)
-        arrives = _rescaling(rescalings, t, inverse, x, y, queries, query_count, live)
-        joins_ends = (h + t)[:, None] == (x + y)[None, :]  # if h is one end, then t is the other
-        factor = _value_after_hiding(value, leaves, arrives, joins_ends)
-
-        a = _load_rows(left, tl.load(left_rows + edges, mask=real, other=0), columns, width, live)
-        b = _load_rows(right, tl.load(right_rows + edges, mask=real, other=0), columns, width, live)
-        total += factor * a * b
-        first += EDGES
-    tl.store(out + out_row * width + columns, tl.sum(total, axis=0), mask=inside)
-
-
-@triton.jit
-def join_pieces(
-    joins: tl.tensor,  # [segments, 3] first spare row, last spare row, the segment's own row
-    out: tl.tensor,
-    width: tl.tensor,
+    BY: tl.constexpr,
+    HIDES: tl.constexpr,  # whether there are factors
+    CUTS: tl.constexpr,  # whether an edge is skipped if its value times its factor is negative
+    RAGGED: tl.constexpr,  # whether the last block of columns is incomplete
+    CONSTANCY: tl.constexpr,  # a power of two that divides J, so that so many adjacent columns share a query
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
-    """Add up the pieces of one segment that has several, for one block of columns."""
-    join = joins + tl.program_id(0).to(tl.int64) * 3
+    """Sum the `ROWS` pieces of one slice, for one block of columns."""
+    first = tl.load(starts + tl.program_id(0))
+    last = tl.load(starts + tl.program_id(0) + 1)
+    lanes = tl.arange(0, ROWS)
+    # As a whole tile, x and y get the layout of the sums. Otherwise the loop would convert them through shared memory.
+    columns = tl.broadcast_to(tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)[None, :], (ROWS, COLUMNS))
+    inside = columns < width if RAGGED else None  # a mask of constants would split the load of factors
+    if HIDES:
+        x = tl.max_constancy(tl.load(xs + columns, mask=inside), (1, CONSTANCY))
+        y = tl.max_constancy(tl.load(ys + columns, mask=inside), (1, CONSTANCY))
+
+    total = tl.zeros((ROWS, COLUMNS), out.dtype.element_ty)
+    while first < last:
+        slots = first * ROWS + lanes
+        h = tl.load(sources + slots)[:, None]
+        k = tl.load(operators + slots)[:, None]
+        t = tl.load(targets + slots)[:, None]
+        value = tl.load(values + slots)[:, None]
+        a = tl.load(left + columns + _offset(h if BY == "target" else t, width), mask=inside)
+        b = tl.load(right + columns + _offset(h if BY == "operator" else k, width), mask=inside)
+        if HIDES:
+            case = _case(h, t, x, y)
+            cells = factors + columns + _offset(case * operator_count + k, width)
+            value = value * tl.load(cells, mask=inside & (case > 0) if RAGGED else case > 0, other=1.0)
+        if CUTS:
+            value = tl.maximum(value, 0.0)
+        total += value * a * b
+        first += 1
+    rows = tl.load(out_rows + tl.program_id(0) * ROWS + lanes)[:, None]
+    tl.store(out + columns + _offset(rows, width), total, mask=inside & (rows >= 0) if RAGGED else rows >= 0)
+
+
+@triton.jit
+def join_pieces(joins: tl.tensor, out: tl.tensor, width: tl.tensor, ROWS: tl.constexpr, COLUMNS: tl.constexpr) -> None:
+    """Add up the spare rows of one join, for one block of columns."""
+    join = joins + tl.program_id(0) * 3
     first = tl.load(join)
     last = tl.load(join + 1)
-    out_row = tl.load(join + 2).to(tl.int64)
     columns = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)
     inside = columns < width
 
     total = tl.zeros((ROWS, COLUMNS), out.dtype.element_ty)
     while first < last:
-        rows = first + tl.arange(0, ROWS)
-        live = (rows < last)[:, None] & inside[None, :]
-        total += _load_rows(out, rows, columns, width, live)
+        rows = first + tl.arange(0, ROWS)[:, None]
+        total += tl.load(out + columns + _offset(rows, width), mask=(rows < last) & inside, other=0.0)
         first += ROWS
-    tl.store(out + out_row * width + columns, tl.sum(total, axis=0), mask=inside)
+    tl.store(out + columns + _offset(tl.load(join + 2), width), tl.sum(total, axis=0), mask=inside)
+
+
+@triton.jit
+def sum_runs(
+    first_runs: tl.tensor,
+    starts: tl.tensor,
+    operators: tl.tensor,  # [E]
+    targets: tl.tensor,
+    values: tl.tensor,
+    given: tl.tensor,  # [rows, width] the attention, or the gradient of the next state
+    out: tl.tensor,  # [rows, width] zeros
+    xs: tl.tensor,
+    ys: tl.tensor,
+    factors: tl.tensor,
+    operator_count: tl.tensor,
+    width: tl.tensor,
+    chain_count: tl.tensor,
+    BY: tl.constexpr,  # "target" or "operator"
+    RUNS: tl.constexpr,
+    EDGES: tl.constexpr,
+    CHAINS: tl.constexpr,
+) -> None:
+    """The first hop, or its gradient, for one query: the same sum over only the edges of x, whose mass is 1.
+
+    A tile is [RUNS, EDGES, CHAINS]. The programs along the grid's second axis take turns at the blocks of runs.
+    """
+    first_column = tl.program_id(0) * chain_count
+    chains = tl.program_id(2) * CHAINS + tl.arange(0, CHAINS)
+    columns = first_column + chains
+    x = tl.load(xs + first_column)
+    y = tl.load(ys + first_column)
+    first_run = tl.load(first_runs + x) + tl.program_id(1) * RUNS
+    last_run = tl.load(first_runs + x + 1)
+    while first_run < last_run:
+        runs = first_run + tl.arange(0, RUNS)[:, None]
+        firsts = tl.load(starts + runs, mask=runs < last_run, other=0)
+        lengths = tl.load(starts + runs + 1, mask=runs < last_run, other=0) - firsts
+
+        total = tl.zeros((RUNS, EDGES, CHAINS), out.dtype.element_ty)
+        remaining = tl.max(lengths)
+        while remaining > 0:
+            steps = remaining - 1 - tl.arange(0, EDGES)[None, :]
+            is_edge = ((steps >= 0) & (steps < lengths))[:, :, None]
+            edges = (firsts + steps)[:, :, None]
+            k = tl.load(operators + edges, mask=is_edge, other=0)
+            t = tl.load(targets + edges, mask=is_edge, other=0)
+            value = tl.load(values + edges, mask=is_edge, other=0.0)
+            live = is_edge & (chains < chain_count)
+            cells = factors + columns + _offset(_case(x, t, x, y) * operator_count + k, width)
+            value = tl.maximum(value * tl.load(cells, mask=live, other=0.0), 0.0)
+            cells = given + columns + _offset(k if BY == "target" else t, width)
+            total += value * tl.load(cells, mask=live, other=0.0)
+            remaining -= EDGES
+
+        rows = tl.load((targets if BY == "target" else operators) + firsts)
+        is_written = (runs < last_run) & (chains < chain_count)
+        tl.store(out + columns + _offset(rows, width), tl.sum(total, axis=1), mask=is_written)
+        first_run += tl.num_programs(1) * RUNS

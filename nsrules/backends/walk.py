@@ -1,10 +1,10 @@
 """The interface between a model and a backend."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -19,6 +19,7 @@ from nsrules.graph.profiles import hidden_features, profiles_of, term_groups
 from nsrules.graph.queries import HiddenFans, Queries
 
 Constant = TypeVar("Constant")
+MakeArrays = Callable[[Any], Sequence[np.ndarray]]  # is given the walk
 
 
 class FeatureSums(NamedTuple):
@@ -49,6 +50,7 @@ class Walk:
     paths: Paths
     dtype: torch.dtype
     device: torch.device
+    has_fixed_shapes: ClassVar[bool] = False  # whether `upload` must get the same shapes for every batch
 
     def __post_init__(self) -> None:
         self.queries = self.queries.on(self.graph)
@@ -65,10 +67,23 @@ class Walk:
         """Put an array of ids on the walk's device."""
         return self.tensor(array, torch.int64)
 
+    def upload(self, make: MakeArrays) -> tuple[Tensor, ...]:
+        """Put the arrays `make(self)` on the device, as numbers in the walk's precision, as ids or as flags.
+
+        A step that is replayed as a CUDA graph must get all of a batch's data in this way: see `static_walk.py`.
+        """
+        dtypes = {"f": self.dtype, "b": torch.bool}
+        return tuple(self.tensor(array, dtypes.get(array.dtype.kind, torch.int64)) for array in make(self))
+
+    @property
+    def whole_graph(self) -> Graph:
+        """The graph that constants are made for. Under edge dropout, it may have more facts than the walked one."""
+        return self.graph
+
     def constant(self, key: Hashable, upload: Callable[[], Constant]) -> Constant:
         """Return tensors that depend only on the graph. `upload` creates them once per device, cached under `key`."""
         # Tensors created in inference mode could not be used under autograd later.
-        return self.graph.derived((key, self.device), torch.inference_mode(False)(upload))
+        return self.whole_graph.derived((key, self.device), torch.inference_mode(False)(upload))
 
     @cached_property
     def hidden_fans(self) -> HiddenFans:
@@ -78,7 +93,11 @@ class Walk:
     @cached_property
     def ends(self) -> Tensor:
         """[B, 2] source and answer. A query without an answer hides nothing, so entity 0 is its placeholder."""
-        return self.index(np.stack([self.queries.sources, self.queries.answers.clip(min=0)], axis=1))
+        (ends,) = self.upload(Walk._ends)
+        return ends
+
+    def _ends(self) -> Sequence[np.ndarray]:
+        return [np.stack([self.queries.sources, self.queries.answers.clip(min=0)], axis=1)]
 
     def other_answers(self, known: Graph, answers: Tensor) -> Tensor:
         """Return [B, N] whether the entity is an answer in `known`, other than the query's own in `answers` [B]."""
@@ -101,20 +120,25 @@ class Walk:
         )
         return self.index(profiles.groups.astype(np.int64)), self.index(profiles.sizes), features
 
+    def _sums_by_group(self, weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the first three fields of `FeatureSums`, for `weights` [4R, B, J]."""
+        groups, sizes, features = self.constant(("features", self.dtype), self._upload_features)
+        return groups, sizes, features.times(weights.flatten(1)).reshape(len(sizes), *weights.shape[1:])
+
+    def _changes_of_features(self) -> Sequence[np.ndarray]:
+        return hidden_features(self.graph, self.hidden_fans)
+
     @cached_property
-    def _hidden_features(self) -> tuple[Tensor, Tensor]:
-        features, changes = hidden_features(self.graph, self.queries)
-        return self.index(features), self.tensor(changes)
+    def _hidden_features(self) -> tuple[Tensor, ...]:
+        return self.upload(Walk._changes_of_features)
 
     def feature_sums(self, weights: Tensor) -> FeatureSums:
         """Return Σ weights[b, j] · features. Weights [B, J, 2, 2R] are for having an operator and for its log degree.
 
         Degrees are taken after hiding. Otherwise the answer's degree would leak the hidden fact.
         """
-        count, chains = weights.shape[:2]
         weights = weights.flatten(2)  # [B, J, 4R]
-        groups, sizes, features = self.constant(("features", self.dtype), self._upload_features)
-        by_group = features.times(weights.flatten(0, 1).T).reshape(len(sizes), count, chains)
+        groups, sizes, by_group = self._sums_by_group(weights.permute(2, 0, 1))
 
         changed, changes = self._hidden_features  # [B, 2H, 2]
         their_weights = weights.take_along_dim(changed.flatten(1)[:, None], dim=2).unflatten(2, changed.shape[1:])
@@ -141,21 +165,16 @@ class HopWalk(Walk, ABC):
         is_source = entities[:, None] == self.ends[:, 0]
         return is_source[..., None].to(self.dtype)
 
-    @abstractmethod
-    def along_edges(self, state: Tensor, attention: Tensor) -> Tensor:
-        """next[t, b, j] = Σ over edges (h, k, t) of value · attention[k, b, j] · state[h, b, j]."""
-
     def start(self, chains: int) -> State:
         """Return the initial state, in which each chain has mass 1 at its query's source."""
         return DenseState(self.at_source.expand(-1, -1, chains))
 
+    @abstractmethod
     def hop(self, state: State, attention: Tensor) -> State:
-        """Move the state along the edges, or let it stay, under attention [K, B, J]."""
-        mass = state.dense()
-        moved = self.along_edges(mass, attention[:-1])
-        if self.paths.no_return:
-            moved = moved * (1 - self.at_source)
-        return DenseState(moved + mass * attention[-1])
+        """Move the state along the edges, or let it stay, under attention [K, B, J].
+
+        next[t, b, j] = Σ over edges (h, k, t) of value · attention[k, b, j] · state[h, b, j]
+        """
 
     def conditioned(self, state: State, log_factors: Tensor) -> State:
         """Multiply each entity's mass by exp(`log_factors` [2R, B, J]) for each operator that it has after hiding."""

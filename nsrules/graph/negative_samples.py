@@ -25,9 +25,9 @@ class _SourceTable(NamedTuple):
 
     starts: np.ndarray  # [2R + 1] where each operator's entries begin
     keys: np.ndarray  # [S] operator × N + entity, ascending
-    entities: np.ndarray  # [S]
-    probabilities: np.ndarray  # [S] inclusion probabilities
-    cumulative: np.ndarray  # [S + 1] their cumulative sum
+    entities: np.ndarray  # [S + 1] the last is padding, for the points past the end
+    probabilities: np.ndarray  # [S + 1] inclusion probabilities
+    cumulative: np.ndarray  # [S + 1] the sum of those before each
 
 
 def _source_table(graph: Graph, count: int) -> _SourceTable:
@@ -42,7 +42,8 @@ def _source_table(graph: Graph, count: int) -> _SourceTable:
     starts = operators.searchsorted(np.arange(graph.stay + 1))
     entities = graph.segment_sources[order]
     keys = operators.astype(np.int64) * len(graph.entities) + entities
-    return _SourceTable(starts, keys, entities, probabilities, np.append(0, probabilities.cumsum()))
+    cumulative = np.append(0, probabilities.cumsum())
+    return _SourceTable(starts, keys, np.append(entities, 0), np.append(probabilities, 1), cumulative)
 
 
 def _sample_in_range(table: _SourceTable, operators: np.ndarray, offsets: np.ndarray, count: int) -> NegativeSamples:
@@ -51,7 +52,6 @@ def _sample_in_range(table: _SourceTable, operators: np.ndarray, offsets: np.nda
     high = table.cumulative[table.starts[operators + 1]]
     points = low + offsets + np.arange(count)
     drawn = table.cumulative.searchsorted(points, "right") - 1
-    drawn = np.minimum(drawn, len(table.entities) - 1)
     return NegativeSamples(table.entities[drawn], np.where(points < high, 1 / table.probabilities[drawn], 0))
 
 

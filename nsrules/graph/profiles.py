@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nsrules.graph import Graph
-from nsrules.graph.queries import Queries
+from nsrules.graph.queries import HiddenFans
 
 _SAMPLES = 64
 
@@ -127,9 +127,8 @@ def prior_scores(graph: Graph, weights: Mapping[int, float]) -> np.ndarray:
     return by_group.take(profiles.groups)
 
 
-def hidden_features(graph: Graph, queries: Queries) -> tuple[np.ndarray, np.ndarray]:
+def hidden_features(graph: Graph, segments: HiddenFans) -> tuple[np.ndarray, np.ndarray]:
     """Return how hiding changes the features of each query's source and answer: (feature, change), both [B, 2H, 2]."""
-    segments = queries.hidden_fans(graph)
     change_in_having = np.where(segments.degrees == 1, -1.0, 0.0)
     change_in_log = np.log1p(np.maximum(segments.degrees - 1, 0)) - np.log1p(segments.degrees)
     features = np.concatenate([segments.operators, segments.operators + graph.stay], axis=1)

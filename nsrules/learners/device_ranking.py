@@ -13,7 +13,7 @@ from nsrules.backends.walk import HopWalk
 from nsrules.errors import InputError
 from nsrules.evaluation import Ranks, rank_on_cpu
 from nsrules.graph import Graph
-from nsrules.graph.paths import Paths
+from nsrules.graph.paths import Paths, operator_columns
 from nsrules.graph.queries import Queries
 from nsrules.graph.scores import NOT_FINITE
 from nsrules.learners.drum.predictor import Attention
@@ -53,7 +53,9 @@ def _rulebook_scores(rulebook: Rulebook, queries: Queries, begin: BeginWalk) -> 
     relations, places = np.unique(queries.relations, return_inverse=True)
     arrays, vocabularies, paths = rulebook.weights(relations)
     walk = begin(paths)
-    weights = Weights(*map(walk.tensor, arrays)).by_operator(walk, vocabularies)
+    weights = Weights(*map(walk.tensor, arrays))
+    if vocabularies is not None:
+        weights = weights.by_operator(walk.index(operator_columns(walk.graph, vocabularies)))
     by_rules = evidence(walk, weights, walk.index(places)).scores()
 
     priors = walk.tensor(np.stack([rulebook.unreached(walk.graph, relation).values for relation in relations]))

@@ -13,7 +13,7 @@ from nsrules.backends.frontier import Edges
 from nsrules.backends.sparse import SparseWalk
 from nsrules.backends.states import State
 from nsrules.backends.unsupported import needs_sparse
-from nsrules.backends.walk import HopWalk
+from nsrules.backends.walk import HopWalk, Walk
 from nsrules.errors import InputError
 from nsrules.graph import Graph
 from nsrules.graph.paths import Paths
@@ -68,6 +68,12 @@ class ChainModel(nn.Module):
 
     def loss(self, graph: Graph, queries: Queries, fact_weights: Tensor | None = None) -> Tensor:
         """Return one loss for each of the `queries`, which all need an answer, from walks on `graph`."""
+        if (queries.answers == NONE).any():
+            raise InputError("A loss needs an answer for every query.")
+        return self.loss_of(self.begin(graph, queries, fact_weights))
+
+    def loss_of(self, walk: AnyWalk) -> Tensor:
+        """Return the losses [B] of a `walk` from `begin`. Full-batch training can reuse one walk for all its steps."""
         raise NotImplementedError
 
     @property
@@ -120,14 +126,29 @@ class ChainModel(nn.Module):
 
     def rows(self, relations: np.ndarray) -> tuple[Tensor, Tensor]:
         """Return the controller's rows [U] for the distinct `relations`, and each query's index among them [B]."""
+        rows, places = self._distinct_rows(relations)
+        # One transfer to the device takes half as long as two.
+        both = torch.as_tensor(np.concatenate([rows, places]), device="cpu").to(self.anchor.device, non_blocking=True)
+        return both[: len(rows)], both[len(rows) :]
+
+    def _distinct_rows(self, relations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         by_query = np.minimum(self.asked.searchsorted(relations), len(self.asked) - 1)
         if (self.asked[by_query] != relations).any():
             raise InputError(f"The model was not built for query relations {np.setdiff1d(relations, self.asked)}.")
         (rows,) = np.bincount(by_query).nonzero()
-        places = rows.searchsorted(by_query)
-        # One transfer to the device takes half as long as two.
-        both = torch.as_tensor(np.concatenate([rows, places]), device="cpu").to(self.anchor.device, non_blocking=True)
-        return both[: len(rows)], both[len(rows) :]
+        return rows, rows.searchsorted(by_query)
+
+    def _rows_of(self, walk: Walk) -> tuple[Tensor, ...]:
+        """Return `rows` for the walk's queries."""
+        return walk.upload(self._rows_on_host) if walk.has_fixed_shapes else self.rows(walk.queries.relations)
+
+    def _rows_on_host(self, walk: Walk) -> tuple[np.ndarray, np.ndarray]:
+        """For a walk with fixed shapes, the rows are padded with unused ones to the most that a batch can have."""
+        rows, places = self._distinct_rows(walk.queries.relations)
+        if not walk.has_fixed_shapes:
+            return rows, places
+        unused = np.delete(np.arange(len(self.asked)), rows)
+        return np.append(rows, unused)[: len(places)], places
 
     def logits(self, rows: Tensor) -> tuple[Tensor, Tensor | None]:
         """Return the controller's operator logits for these `rows`, and its memory logits if it gives any."""
@@ -200,11 +221,6 @@ def normalized(state: State) -> State:
     return state.times((-total.log()).exp())
 
 
-def require_answers(queries: Queries) -> None:
-    if (queries.answers == NONE).any():
-        raise InputError("A loss needs an answer for every query.")
-
-
 class MassModel(ChainModel):
     """A model whose score is the mass that reaches an entity, trained by −log of the mass at the answer."""
 
@@ -232,23 +248,18 @@ class MassModel(ChainModel):
         return self._scores_of(self.begin(graph, queries, fact_weights))
 
     def _scores_of(self, walk: AnyWalk) -> Tensor:
-        rows, places = self.rows(walk.queries.relations)
+        rows, places = self._rows_of(walk)
         a, b = self.attention(rows)
         if isinstance(walk, HopWalk):
             return self.scores(walk, a, b, places, self.normalize)
         return walk.mass_scores(a, b, places, self.normalize)
 
-    def loss(self, graph: Graph, queries: Queries, fact_weights: Tensor | None = None) -> Tensor:
-        require_answers(queries)
-        return self.loss_of(self.begin(graph, queries, fact_weights))
-
     def loss_of(self, walk: AnyWalk) -> Tensor:
-        """Return the losses [B] of a `walk` from `begin`. Full-batch training can reuse one walk for all its steps."""
         if self._overrides("forward"):
             return _negative_log(self._call_forward(walk).gather(1, walk.ends[:, 1:])[:, 0])
         if self._overrides("scores"):
             return _negative_log(self._scores_of(walk).gather(1, walk.ends[:, 1:])[:, 0])
-        rows, places = self.rows(walk.queries.relations)
+        rows, places = self._rows_of(walk)
         a, b = self.attention(rows)
         if isinstance(walk, HopWalk):
             return _negative_log(self.mass(walk, a, b, places, self.normalize).scores_at(walk.ends[:, 1]))

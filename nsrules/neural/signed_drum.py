@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from nsrules.backends.choice import AnyWalk
-from nsrules.backends.softmax import cross_entropy, frontier_cross_entropy
+from nsrules.backends.softmax import cross_entropy, frontier_cross_entropy, over_samples
 from nsrules.backends.sparse import SparseWalk
 from nsrules.backends.states import FrontierState, State
 from nsrules.backends.walk import FeatureSums, HopWalk, Walk
@@ -18,7 +18,7 @@ from nsrules.graph import Graph
 from nsrules.graph.negative_samples import NegativeSamples, draw_negative_samples
 from nsrules.graph.paths import Paths, operator_columns
 from nsrules.graph.queries import Queries
-from nsrules.neural.base import ChainModel, by_step, require_answers
+from nsrules.neural.base import ChainModel, by_step
 from nsrules.neural.controllers import ControllerChoice
 from nsrules.neural.tables import ParameterTable
 
@@ -36,11 +36,9 @@ class Weights(NamedTuple):
     prior: Tensor  # [U, 2, V − 1] for having an operator, and for log(1 + degree)
     itself: Tensor  # [U] the prior's term for y = x
 
-    def by_operator(self, walk: Walk, vocabularies: np.ndarray | None) -> "Weights":
-        """Return these weights with a column for each of the K operators."""
-        if vocabularies is None:
-            return self
-        index = walk.index(operator_columns(walk.graph, vocabularies))[:, None, None]  # [U, 1, 1, K]
+    def by_operator(self, columns: Tensor) -> "Weights":
+        """Return these weights with a column for each operator, given the `operator_columns` [U, K]."""
+        index = columns[:, None, None]
         return self._replace(
             attention=self.attention.take_along_dim(index, dim=3),
             conditions=self.conditions.take_along_dim(index[..., :-1], dim=3),
@@ -86,6 +84,7 @@ class SignedDrum(ChainModel):
       have smaller gradients.
     """
 
+    own_operators: Tensor
     # A rulebook is read directly from the parameter tables.
     _not_overridable_if_saved = (
         *ChainModel._not_overridable_if_saved,
@@ -131,6 +130,7 @@ class SignedDrum(ChainModel):
         self.sample = sample
         self.rivals = rivals
         self.focus = focus
+        self.register_buffer("own_operators", torch.tensor(self.asked), persistent=False)  # `asked`, on the device
 
         count = len(self.asked)
         log_choices = math.log(named)
@@ -174,10 +174,8 @@ class SignedDrum(ChainModel):
 
     def _own_columns(self, rows: Tensor) -> Tensor:
         """Return [U, 2] the columns of each query relation and of its inverse."""
-        if self.vocabulary is None:
-            own = torch.as_tensor(self.asked, device=rows.device)[rows]
-        else:
-            own = torch.zeros_like(rows)  # a vocabulary lists its own relation first
+        # A vocabulary lists its own relation first.
+        own = self.own_operators[rows] if self.vocabulary is None else torch.zeros_like(rows)
         inverse = (own + self.named // 2) % self.named
         return torch.stack([own, inverse], dim=1)
 
@@ -230,11 +228,19 @@ class SignedDrum(ChainModel):
             itself=self.itself.index_select(0, rows),
         )
 
-    def _vocabularies(self, queries: Queries) -> np.ndarray | None:
-        """Return [U, named] the vocabularies of the queries' distinct relations, if the model has any."""
+    def _vocabularies(self, walk: Walk) -> np.ndarray | None:
+        """Return [U, named] the vocabularies of the walk's rows, if the model has any."""
         if self.vocabulary is None:
             return None
-        return self.vocabulary[self.asked.searchsorted(np.unique(queries.relations))]
+        rows, _ = self._rows_on_host(walk)
+        return self.vocabulary[rows]
+
+    def _operator_columns(self, walk: Walk) -> Sequence[np.ndarray]:
+        vocabularies = self._vocabularies(walk)
+        return [] if vocabularies is None else [operator_columns(walk.graph, vocabularies)]
+
+    def _by_operator(self, walk: Walk, weights: Weights) -> Weights:
+        return weights if self.vocabulary is None else weights.by_operator(*walk.upload(self._operator_columns))
 
     @staticmethod
     def scores(walk: HopWalk, weights: Weights, places: Tensor) -> Tensor:
@@ -249,42 +255,43 @@ class SignedDrum(ChainModel):
         return self._scores_of(self.begin(graph, queries, fact_weights))
 
     def _scores_of(self, walk: AnyWalk) -> Tensor:
-        rows, places = self.rows(walk.queries.relations)
+        rows, places = self._rows_of(walk)
         weights = self.weights(rows)
-        vocabularies = self._vocabularies(walk.queries)
-        by_operator = weights.by_operator(walk, vocabularies)
+        by_operator = self._by_operator(walk, weights)
         if isinstance(walk, HopWalk):
             return self.scores(walk, by_operator, places)
-        return walk.signed_evidence(weights, places, vocabularies) + prior(walk, by_operator, places).scores()
+        by_rules = walk.signed_evidence(weights, places, self._vocabularies(walk))
+        return by_rules + prior(walk, by_operator, places).scores()
 
-    def loss(self, graph: Graph, queries: Queries, fact_weights: Tensor | None = None) -> Tensor:
-        require_answers(queries)
-        losses = self._cross_entropy_losses(self.begin(graph, queries, fact_weights))
+    def loss_of(self, walk: AnyWalk) -> Tensor:
+        losses = self._cross_entropy_losses(walk)
         if self.focus:
             return torch.expm1(-self.focus * losses) / -self.focus
         return losses
 
     def _cross_entropy_losses(self, walk: AnyWalk) -> Tensor:
-        samples = self._negative_samples(walk)
         if self._overrides("forward"):
-            return cross_entropy(walk, self._call_forward(walk), samples)
+            return self._cross_entropy(walk, self._call_forward(walk))
         if self._overrides("scores"):
-            return cross_entropy(walk, self._scores_of(walk), samples)
-        rows, places = self.rows(walk.queries.relations)
+            return self._cross_entropy(walk, self._scores_of(walk))
+        rows, places = self._rows_of(walk)
         weights = self.weights(rows)
-        vocabularies = self._vocabularies(walk.queries)
         if not isinstance(walk, HopWalk):
-            return walk.signed_losses(weights, places, vocabularies, self.sample, samples)
+            samples = self._negative_samples(walk) if self.rivals else None
+            return walk.signed_losses(weights, places, self._vocabularies(walk), self.sample, samples)
 
-        by_operator = weights.by_operator(walk, vocabularies)
+        by_operator = self._by_operator(walk, weights)
         by_rules = evidence(walk, by_operator, places)
         by_degrees = prior(walk, by_operator, places)
-        if isinstance(by_rules, FrontierState) and samples is None:
+        if isinstance(by_rules, FrontierState) and not self.rivals:
             return frontier_cross_entropy(walk, by_rules, by_degrees)
-        return cross_entropy(walk, by_rules.scores() + by_degrees.scores(), samples)
+        return self._cross_entropy(walk, by_rules.scores() + by_degrees.scores())
 
-    def _negative_samples(self, walk: Walk) -> NegativeSamples | None:
-        if not self.rivals or not walk.graph.fact_count:
-            return None
+    def _cross_entropy(self, walk: Walk, scores: Tensor) -> Tensor:
+        if self.rivals:
+            scores = over_samples(walk, scores, *walk.upload(self._negative_samples))
+        return cross_entropy(walk, scores)
+
+    def _negative_samples(self, walk: Walk) -> NegativeSamples:
         shift = torch.rand((), device="cpu").item() if self.training else 0.0
         return draw_negative_samples(walk.graph, walk.queries, self.rivals, shift)

@@ -72,6 +72,14 @@ class Hiding:
             return "the asked fact and its mirror"
         return "the asked fact"
 
+    def max_hidden(self, graph: Graph) -> int:
+        """Return an upper bound on the number of facts that one query hides."""
+        if self.every_link:
+            _, links_by_pair = np.unique(graph.pair_keys // graph.stay, return_counts=True)
+            return int(links_by_pair.max(initial=0))
+        mirrors_by_relation = np.bincount(self.mirrors // graph.stay)
+        return 1 + int(mirrors_by_relation.max(initial=0))
+
     def apply(self, graph: Graph, queries: Queries, rng: np.random.Generator) -> Queries:
         """Return the `queries` with their facts hidden in the `graph`. `rng` picks those that see their mirror."""
         queries = queries.hiding(graph, self.mirrors, self.every_link)

@@ -3,13 +3,15 @@
 import gc
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
-from typing import Any
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
 from nsrules.backends.choice import queries_that_fit
@@ -18,77 +20,22 @@ from nsrules.graph import Graph
 from nsrules.graph.queries import Queries
 from nsrules.neural.base import ChainModel
 from nsrules.neural.controllers import BUILT_IN
-from nsrules.neural.signed_drum import SignedDrum
 from nsrules.training.batches import TrainingBatch
 from nsrules.training.costs import WalkShape
+from nsrules.training.cuda_graph import ReplayedSteps, can_replay
+from nsrules.training.objective import Objective, Penalty
 from nsrules.training.state_file import State
 from nsrules.training.task import Task
 from nsrules.util.display import counted
 from nsrules.util.process_group import process_group
 from nsrules.util.progress import Progress, log
 
-Penalty = Callable[[Queries], Tensor]  # summed over the queries
+if TYPE_CHECKING:
+    from nsrules.backends.static_walk import StaticWalk
 
 _LOSS_CHECK_INTERVAL = 50  # steps between checks of the loss; reading it synchronises with the device
 _NAN_STEPS_TO_FAIL = 10  # training fails if a round has at least this many steps, all with NaN gradients
-_SLACK = 0.01  # bounds the loss of a negative to which the model gives a probability near 1
 _ADVICE = "Lower the learning rate or the length; with a controller of your own, try nsrules.check_gradients."
-_BATCH_NORMS = (
-    nn.BatchNorm1d,
-    nn.BatchNorm2d,
-    nn.BatchNorm3d,
-    nn.SyncBatchNorm,
-    nn.LazyBatchNorm1d,
-    nn.LazyBatchNorm2d,
-    nn.LazyBatchNorm3d,
-)
-
-
-def _losses_if_false(model: ChainModel, losses: Tensor) -> Tensor:
-    """Convert the `losses` [B] that answers would have if they were true into their losses as negatives.
-
-    Signed DRUM gives an answer a probability p, and the loss is −log(1 − p), as in unlikelihood training. The mass of
-    DRUM and Neural-LP has no upper bound, so their loss is log(1 + mass). Both are functions of the ordinary loss, so
-    every backend can train on them.
-    """
-    if not isinstance(model, SignedDrum):
-        return nn.functional.softplus(-losses)
-    return -torch.log1p(-_probabilities(losses, model.focus) / (1 + _SLACK))
-
-
-def _probabilities(losses: Tensor, focus: float) -> Tensor:
-    """Return p, given signed DRUM's loss: −log p, or (1 − p^q) / q with the focus q."""
-    if not focus:
-        return torch.exp(-losses)
-    return (1 - focus * losses).clamp_min(0) ** (1 / focus)
-
-
-class _LossModule(nn.Module):
-    """Wraps the loss in a `forward` method, as DistributedDataParallel requires. The graph is not module state."""
-
-    def __init__(self, model: ChainModel, penalty: Penalty | None, negatives: Graph) -> None:
-        super().__init__()
-        self.model = model
-        self.negatives = negatives
-        self.penalty = penalty
-        batch_norms = [layer for layer in model.modules() if isinstance(layer, _BATCH_NORMS)]
-        if not all(layer.track_running_stats for layer in batch_norms):
-            raise InputError(
-                "The controller has a BatchNorm layer without running statistics, so a relation's rules would depend "
-                "on which other relations are in the batch. Give it track_running_stats=True, or use LayerNorm."
-            )
-
-    def forward(self, graph: Graph, queries: Queries) -> tuple[Tensor, Tensor]:
-        """Return the loss summed over the queries, with the penalty and without it."""
-        losses = self.model.loss(graph, queries)
-        if self.negatives.fact_count:
-            is_false = self.negatives.find_edges(queries.sources, queries.relations, queries.answers) >= 0
-            is_false_here = torch.as_tensor(is_false).to(losses.device, non_blocking=True)
-            losses = torch.where(is_false_here, _losses_if_false(self.model, losses), losses)
-        loss = losses.sum()
-        if self.penalty is None:
-            return loss, loss.detach()
-        return loss + self.penalty(queries), loss.detach()
 
 
 class Trainer:
@@ -108,7 +55,8 @@ class Trainer:
         self.model = model.to(device)
         self.batches = batches
         self.penalty = penalty
-        self.negatives = task.data.negatives
+        self.data = task.data
+        self.batch_size = batch_size
         self.loss: float | None = None  # the mean per query, over the last round that took a step
         self.nan_steps = 0  # the number of steps in the last round that had a NaN gradient
         shape = model.shape
@@ -117,8 +65,13 @@ class Trainer:
         self.micro_batch_size = queries_that_fit(
             task.device.backend, device, task.data.graph, hops, batch_size, shape.operators, frontier_bytes
         )
+        is_custom = type(model.controller) not in BUILT_IN.values()
+        is_whole_batch = process_group().size == 1 and self.micro_batch_size == batch_size
+        self._can_replay = can_replay(task.device.backend, device) and is_whole_batch and not is_custom
+        self._replayed: ReplayedSteps | None = None
         with self.clock.paused():
-            self._may_skip_parameters = self._warm_up(task)
+            # A user's controller may skip parameters in some steps only.
+            self._may_skip_parameters = self._warm_up() or is_custom
             self.adopt_parameters()
         self.expect(steps=None)
 
@@ -127,21 +80,21 @@ class Trainer:
         seconds = deadline - self.clock.elapsed() if deadline < math.inf else math.inf
         self.progress = Progress("Training steps", steps, seconds)
 
-    def _warm_up(self, task: Task) -> bool:
-        """Compile the kernels on one query, and return whether a step may leave some parameter without a gradient."""
+    def _warm_up(self) -> bool:
+        """Compile the kernels on one query, and return whether that leaves some parameter without a gradient."""
         load_optimizers()
-        graph = task.data.graph
-        query = task.data.queries[np.arange(1)].hiding(graph)
-        loss, _ = _LossModule(self.model, None, self.negatives)(graph, query)
-        loss.backward()
+        graph = self.data.graph
+        # Triton compiles for the size of the batch.
+        query = self.data.queries[np.zeros(self.batch_size if self._can_replay else 1, int)].hiding(graph)
+        losses, _ = Objective(self.model, None, self.data.negatives)(self.model.begin(graph, query))
+        losses.sum().backward()
         skips_some = any(parameter.grad is None for parameter in self.model.parameters())
         self.model.zero_grad()
-        is_custom = type(self.model.controller) not in BUILT_IN.values()  # it may skip parameters in some steps only
-        return skips_some or is_custom
+        return skips_some
 
     def adopt_parameters(self) -> None:
         """Set up gradient synchronisation across processes. Call this whenever parameters were added or removed."""
-        self._objective: Any = _LossModule(self.model, self.penalty, self.negatives)
+        self._objective: Any = Objective(self.model, self.penalty, self.data.negatives)
         group = process_group()
         if group.size > 1:
             gc.collect()  # frees the previous wrapper, which removes its hooks
@@ -152,26 +105,29 @@ class Trainer:
             )
 
     def train(
-        self, optimizer: torch.optim.Optimizer, steps: int, deadline: float = math.inf, clip: float | None = None
+        self,
+        optimizer: torch.optim.Optimizer,
+        steps: int,
+        deadline: float = math.inf,
+        clip: float | None = None,
+        also_updated: Sequence[Tensor] = (),
     ) -> int:
         """Run a round of `steps` steps, stopping early at the `deadline`. Return the number of steps taken.
 
-        With `clip`, every element of a gradient is clamped to [−clip, clip].
+        With `clip`, every element of a gradient is clamped to [−clip, clip]. `also_updated` lists any tensors that
+        hooks update in each step.
         """
         began = self.clock.elapsed()
+        take_step = self._stepper(optimizer, clip, also_updated)
         steps_taken = 0
         queries_seen = 0
-        loss_sum = self.model.anchor.new_zeros((), dtype=torch.float64)
-        nan_steps = self.model.anchor.new_zeros((), dtype=torch.int64)
+        totals = self.model.anchor.new_zeros(2, dtype=torch.float64)
+        loss_sum, nan_steps = totals
         while steps_taken < steps and self.clock.allows(deadline):
-            graph, queries = next(self.batches)
-            optimizer.zero_grad()
-            loss_sum += self.backward(graph, queries)
-            if clip is not None:
-                nan_steps += self._clip_gradients(clip)
-            optimizer.step()
+            batch = next(self.batches)
+            totals += take_step(batch)
             steps_taken += 1
-            queries_seen += len(queries)
+            queries_seen += len(batch.queries)
             self.progress.advance()
             if steps_taken % _LOSS_CHECK_INTERVAL == 0:
                 _finite_group_sum(loss_sum)
@@ -185,6 +141,46 @@ class Trainer:
         _report_nan_steps(self.nan_steps, steps_taken)
         self.clock.count_training(queries_seen, self.clock.elapsed() - began)
         return steps_taken
+
+    def _stepper(
+        self, optimizer: torch.optim.Optimizer, clip: float | None, also_updated: Sequence[Tensor]
+    ) -> Callable[[TrainingBatch], Tensor]:
+        """Return the function that takes a step on a batch, and returns the figures of `_step`."""
+        if self._replayed is not None and self._replayed.has_failed:
+            self._can_replay = False
+        if not self._can_replay:
+            return lambda batch: self._step(optimizer, clip, partial(self.backward, *batch))
+
+        if self._replayed is None or not self._replayed.is_for(optimizer, also_updated):
+            from nsrules.backends.static_walk import StaticInputs  # imports Triton
+
+            graph = self.data.graph
+            max_hidden = self.data.hiding.max_hidden(graph)
+            self._inputs = StaticInputs(graph, self.model.paths, self.batch_size, max_hidden, self.model.anchor)
+            self._replayed = ReplayedSteps(optimizer, also_updated)
+        replayed = self._replayed
+
+        def take_step(batch: TrainingBatch) -> Tensor:
+            backward = partial(self._padded_backward, self._inputs.load(*batch))
+            return replayed.take(partial(self._step, optimizer, clip, backward))
+
+        return take_step
+
+    def _step(self, optimizer: torch.optim.Optimizer, clip: float | None, backward: Callable[[], Tensor]) -> Tensor:
+        """Update the parameters. Return [2] the summed loss, and 1 if clipping found a NaN gradient."""
+        optimizer.zero_grad()
+        loss = backward()
+        has_nan = torch.zeros_like(loss) if clip is None else self._clip_gradients(clip)
+        optimizer.step()
+        return torch.stack([loss, has_nan])
+
+    def _padded_backward(self, walk: "StaticWalk") -> Tensor:
+        """As `backward`, for a batch with padding."""
+        walk = replace(walk)  # a walk caches what it derives from the buffers, and each replay must derive it anew
+        is_real = walk.is_real()
+        objectives, losses = self._objective(walk)
+        ((objectives * is_real).sum() / is_real.sum()).backward()
+        return (losses * is_real).sum()
 
     def backward(self, graph: Graph, batch: Queries) -> Tensor:
         """Accumulate the gradients of the `batch`'s mean loss. Return the summed loss of this process's queries."""
@@ -201,9 +197,9 @@ class Trainer:
             last = first + self.micro_batch_size
             defers_sync = group.size > 1 and last < len(own)
             with self._objective.no_sync() if defers_sync else nullcontext():
-                objective, loss = self._objective(graph, own[first:last])
-                (objective * scale).backward()
-            loss_sum += loss
+                objectives, losses = self._objective(self.model.begin(graph, own[first:last]))
+                (objectives.sum() * scale).backward()
+            loss_sum += losses.sum()
         return weight * loss_sum
 
     def _clip_gradients(self, clip: float) -> Tensor:
@@ -232,6 +228,7 @@ class Trainer:
         """Resume from a `state`, and skip the batches that the first `steps_taken` steps consumed."""
         self.model.load_state_dict(state["model"])
         optimizer.load_state_dict(state["optimizer"])
+        self._replayed = None  # the optimiser's state has new addresses
         torch.set_rng_state(state["random"])
         self.loss = state["loss"]
         self.batches = itertools.islice(self.batches, steps_taken, None)

@@ -7,11 +7,12 @@ are needed.
 
 import math
 from collections.abc import Collection
+from functools import partial
 
 import numpy as np
 import torch
 
-from nsrules.backends.choice import choose_backend, choose_device
+from nsrules.backends.choice import AnyWalk, choose_backend, choose_device
 from nsrules.data import Dataset, academic
 from nsrules.errors import InputError
 from nsrules.graph import Graph
@@ -20,9 +21,11 @@ from nsrules.graph.queries import Queries
 from nsrules.learners.drum.heaviest_bodies import heaviest_bodies
 from nsrules.learners.drum.recipes import RECIPES, DrumPlan, attention_arrays
 from nsrules.neural.base import MassModel, evaluating
+from nsrules.neural.controllers import BUILT_IN
 from nsrules.predictors.automaton import Automaton
 from nsrules.rules.clauses import chain_clause
 from nsrules.settings import Settings, given_or
+from nsrules.training.cuda_graph import ReplayedSteps, Step, can_replay
 from nsrules.util.progress import Progress
 from nsrules.worked_cases.chain_results import Derived, EpochLoss, ScoredQuery, WeightedRule, WorkedCase
 from nsrules.worked_cases.hand_gradients import check_hand_gradients
@@ -72,7 +75,8 @@ def run_case(case: str, settings: Settings) -> WorkedCase:
     model = RECIPES[settings.method].build(plan, len(graph.relations), backend, queries.relations)
     model.to(device, torch.float64)
     gradients = check_hand_gradients(model, plan, graph, queries)  # before training drives the gradients to 0
-    trace = _train(model, graph, queries, plan, given_or(settings.epochs, 3000 if plan.controller == "table" else 500))
+    epochs = given_or(settings.epochs, 3000 if plan.controller == "table" else 500)
+    trace = _train(_stepper(model, graph, queries, plan), epochs)
 
     with evaluating(model):
         loss = model.loss(graph, queries).sum().item()
@@ -107,19 +111,33 @@ def _plain_plan(settings: Settings) -> DrumPlan:
     return recipe.plan(settings.filled(learning_rate=learning_rate))
 
 
-def _train(model: MassModel, graph: Graph, queries: Queries, plan: DrumPlan, epochs: int) -> list[EpochLoss]:
-    """Train on all queries in one batch. Return the summed loss before epochs 1, 10, 100 and so on, and the last."""
+def _stepper(model: MassModel, graph: Graph, queries: Queries, plan: DrumPlan) -> Step:
+    """Return the function that takes one step on all queries, and returns their summed loss before it."""
     optimizer_class = torch.optim.SGD if plan.controller == "table" else torch.optim.Adam
-    optimizer = optimizer_class(model.parameters(), plan.learning_rate)
+    optimizer = optimizer_class(model.parameters(), plan.learning_rate, fused=True)
+    if not can_replay(model.backend, model.anchor.device) or type(model.controller) not in BUILT_IN.values():
+        return partial(_step, model, model.begin(graph, queries), optimizer)
+    from nsrules.backends.static_walk import StaticInputs  # imports Triton
+
+    walk = StaticInputs(graph, model.paths, len(queries), 0, model.anchor).load(graph, queries)
+    return partial(ReplayedSteps(optimizer).take, partial(_step, model, walk, optimizer))
+
+
+def _step(model: MassModel, walk: AnyWalk, optimizer: torch.optim.Optimizer) -> torch.Tensor:
+    optimizer.zero_grad()
+    loss = model.loss_of(walk).sum()
+    loss.backward()
+    optimizer.step()
+    return loss.detach()
+
+
+def _train(step: Step, epochs: int) -> list[EpochLoss]:
+    """Take a step per epoch. Return the loss before epochs 1, 10, 100 and so on, and before the last."""
     traced = {10**power for power in range(len(str(epochs)))} | {epochs}
-    walk = model.begin(graph, queries)
     progress = Progress("Epochs", epochs)
     trace = []
     for epoch in range(1, epochs + 1):
-        optimizer.zero_grad()
-        loss = model.loss_of(walk).sum()
-        loss.backward()
-        optimizer.step()
+        loss = step()
         if epoch in traced:
             trace.append(EpochLoss(epoch=epoch, loss=loss.item()))
         progress.advance()

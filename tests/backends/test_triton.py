@@ -1,6 +1,9 @@
 """The Triton kernels: on a GPU where there is one, and otherwise in Triton's interpreter."""
 
+import inspect
+import json
 import os
+import re
 import subprocess
 import sys
 
@@ -15,37 +18,54 @@ from nsrules.backends import choice as backends
 from nsrules.backends.sparse import SparseWalk
 from nsrules.backends.states import DenseState
 from nsrules.graph.paths import Paths
+from nsrules.neural import SignedDrum
 
 pytest.importorskip("triton")
-from nsrules.backends import fused_cuda
+from nsrules.backends import edge_sums, fused_cuda, slices
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
+@pytest.mark.parametrize("from_the_source", [False, True], ids=["any state", "first hop"])
 @pytest.mark.parametrize(
     "paths, dtype, chains",
     [
-        (Paths(1), torch.float32, 19),
-        (Paths(1, 0.5, True), torch.float64, 3),
+        (Paths(1), torch.float32, 19),  # two blocks of columns, of which the second is incomplete
+        (Paths(1, 0.5, True), torch.float64, 6),
         (Paths(1, 0.3, widest=2), torch.float64, 1),
     ],
 )
-def test_a_hop_and_its_gradients_equal_the_sparse_backends(paths, dtype, chains, monkeypatch):
-    monkeypatch.setattr(fused_cuda, "PIECE", 9)  # so that hubs are shared among programs, at an awkward size
+def test_a_hop_and_its_gradients_equal_the_sparse_backends(paths, dtype, chains, from_the_source, monkeypatch):
+    # Hubs are shared among programs, which take several turns, at awkward sizes.
+    monkeypatch.setattr(slices, "PIECE", 9)
+    monkeypatch.setattr(edge_sums, "RUN_TILES", {"target": (2, 1), "operator": (1, 4)})
+    monkeypatch.setattr(edge_sums, "_MAX_PROGRAMS_PER_QUERY", 2)
     monkeypatch.setattr(torch.Tensor, "new_empty", lambda t, *shape, **more: t.new_full(shape, 12345, **more))
     small, asked = random_case(1)
     graph = graph_of(np.r_[small.facts, [[e, 1, 2] for e in range(8, 20)]], 21, 3)
     queries = Queries.ask(asked.sources, asked.relations + (asked.relations >= 2), asked.answers)
     queries = queries.hiding(graph, every_link=True)
     torch.manual_seed(0)
-    state, attention, upstream = (
+    mass, attention, upstream = (
         torch.rand(rows, len(queries), chains, dtype=dtype).to(DEVICE).requires_grad_() for rows in (21, 7, 21)
     )
     results = []
     for kind in (SparseWalk, fused_cuda.TritonWalk):
-        out = kind(graph, queries, paths, dtype, DEVICE).hop(DenseState(state), attention).dense()
-        results.append([out, *torch.autograd.grad(out, (state, attention), upstream)])
+        walk = kind(graph, queries, paths, dtype, DEVICE)
+        state = walk.start(chains).times(mass[0]) if from_the_source else DenseState(mass)
+        out = walk.hop(state, attention).dense()
+        results.append([out, *torch.autograd.grad(out, (mass, attention), upstream)])
     torch.testing.assert_close(*results)
+
+
+def test_a_hidden_fact_leaves_no_rounding_residue():
+    graph = graph_of([(0, 0, 1), (0, 0, 2), (0, 0, 3)], 4, 1)
+    walk = fused_cuda.TritonWalk(graph, Queries.ask(0, 0, 2).hiding(graph), Paths(3, 0.3), torch.float32, DEVICE)
+    state = walk.start(2)
+    for _ in range(3):
+        state = walk.hop(state, torch.full((3, 1, 2), 1e5 / 3, device=DEVICE))
+    assert (state.dense()[:, 0] > 0).all(1).tolist() == [True, True, False, True]
+    assert not state.dense()[2].any()
 
 
 def test_second_derivatives_are_refused():
@@ -55,7 +75,7 @@ def test_second_derivatives_are_refused():
     inputs, vectors = (tuple(torch.rand(2, 3, 1, 2, dtype=torch.float64).to(DEVICE)) for _ in range(2))
     walk = fused_cuda.TritonWalk(graph, queries, Paths(1, 0.5), torch.float64, DEVICE)
     with pytest.raises(InputError, match='second derivatives.*backend="sparse"'):
-        vhp(lambda state, attention: walk.along_edges(state, attention[:2]).sum(), inputs, vectors)
+        vhp(lambda state, attention: walk.hop(DenseState(state), attention).dense().sum(), inputs, vectors)
 
 
 def test_torch_func_and_autocast_are_refused(monkeypatch):
@@ -77,47 +97,94 @@ def test_each_model_agrees_with_numpy(kind, options, monkeypatch):
     assert_agree(module.to(DEVICE), twin, graph, queries)
 
 
-def test_no_program_sums_more_than_a_piece_and_every_edge_is_summed_once():
-    sizes = np.array([0, 3, 1_000_000, fused_cuda.PIECE, 0, fused_cuda.PIECE + 1])
-    pieces, joins = fused_cuda.cut_into_pieces(sizes)
-    assert (pieces[:, 1] - pieces[:, 0]).max() == fused_cuda.PIECE
-    assert len(set(pieces[:, 2])) == len(pieces)  # no two write one row
-    sums = np.bincount(pieces[:, 2], pieces[:, 1] - pieces[:, 0])
+def test_no_lane_sums_more_than_a_piece_and_every_edge_is_summed_once():
+    sizes = np.array([0, 3, 100_000, slices.PIECE, 0, slices.PIECE + 1])
+    order = np.random.default_rng(0).permutation(sizes.sum())
+    edges, starts, out_rows, joins = slices.slices_of(order, sizes)
+    assert np.diff(starts).max() == slices.PIECE and len(edges) < 1.002 * sizes.sum()
+    written = out_rows[out_rows >= 0]
+    assert sorted([*written, *joins[:, 2]]) == list(range(written.max() + 1))  # every row, and none twice
+
+    row_of_slot = out_rows.reshape(-1, slices.ROWS).repeat(np.diff(starts), axis=0).ravel()
     for first, last, row in joins:
-        sums[row] = sums[first:last].sum()
-    assert sums[: len(sizes)].tolist() == sizes.tolist()
+        row_of_slot[(first <= row_of_slot) & (row_of_slot < last)] = row
+    is_edge = edges >= 0
+    assert sorted(edges[is_edge]) == sorted(order)
+    assert (row_of_slot[is_edge] == np.arange(len(sizes)).repeat(sizes)[order.argsort()[edges[is_edge]]]).all()
 
 
 COMPILE = """
-import sys
+import json, sys
 import triton
 from triton.backends.compiler import GPUTarget
-from nsrules.backends.triton_kernels import join_pieces, sum_pieces
+from nsrules.backends import triton_kernels
 
-for real in ("*fp32", "*fp64"):
-    for kernel in (sum_pieces, join_pieces):
-        constants = dict(zip(kernel.arg_names[-2:], map(int, sys.argv[1:])))
-        types = dict.fromkeys(["values", "left", "right", "out", "rescalings"], real)
-        types |= dict.fromkeys(constants, "constexpr")
-        types |= dict.fromkeys(["relation_count", "chains", "width"], "i32")
-        signature = {name: types.get(name, "*i32") for name in kernel.arg_names}
-        source = triton.compiler.ASTSource(kernel, signature, constants)
-        code = triton.compile(source, target=GPUTarget("cuda", 90, 32)).asm
-        print(".target sm_90" in code["ptx"], "atom." in code["ptx"], len(code["cubin"]) > 1000)
+for name, types, constants, aligned in json.load(sys.stdin):
+    kernel = getattr(triton_kernels, name)
+    attributes = {(kernel.arg_names.index(name),): [["tt.divisibility", 16]] for name in aligned}
+    source = triton.compiler.ASTSource(kernel, types, constants, attributes)
+    code = triton.compile(source, target=GPUTarget("cuda", 90, 32)).asm
+    print(json.dumps([code["ttgir"], code["ptx"]]))
 """
+TYPES = {torch.float32: "*fp32", torch.float64: "*fp64", torch.int32: "*i32"}
 
 
-def test_the_kernels_compile_for_sm_90_without_atomics(tmp_path):
+class NotedKernel:
+    """Stands for a kernel, and notes for each launch what Triton would compile."""
+
+    def __init__(self, name, launches):
+        self.name, self.launches = name, launches
+        self.signature = inspect.signature(getattr(edge_sums, name).fn)
+
+    def __getitem__(self, grid):
+        return self.launch
+
+    def launch(self, *arguments, **options):
+        types, constants, aligned = {}, {}, []
+        for name, value in self.signature.bind(*arguments, **options).arguments.items():
+            is_tensor = isinstance(value, torch.Tensor)
+            if name.isupper() or value is None or (not is_tensor and value == 1):
+                types[name], constants[name] = "constexpr", value
+                continue
+            types[name] = TYPES[value.dtype] if is_tensor else "i32"
+            if (value.data_ptr() if is_tensor else value) % 16 == 0:
+                aligned.append(name)
+        if [self.name, types, constants, aligned] not in self.launches:
+            self.launches.append([self.name, types, constants, aligned])
+
+
+@pytest.mark.parametrize(
+    "dtype, count, rank, widest", [(torch.float32, 128, 8, None), (torch.float64, 5, 1, 3)], ids=["usual", "awkward"]
+)
+def test_the_kernels_compile_for_sm_90(dtype, count, rank, widest, tmp_path, monkeypatch):
+    launches = []
+    for name in ("sum_slices", "join_pieces", "sum_runs"):
+        monkeypatch.setattr(edge_sums, name, NotedKernel(name, launches))
+    monkeypatch.setattr("nsrules.neural.base.walk_class", lambda *_: fused_cuda.TritonWalk)
+    graph = graph_of([(0, 0, e) for e in range(200)], 200, 1)
+    module = SignedDrum(1, 2, rank, widest=widest).to(dtype)
+    module.loss(graph, Queries.from_facts(graph, graph.facts)[:count].hiding(graph)).sum().backward()
+    assert len(launches) == 8  # three sums of a hop, two of the first hop, two of the prior, and the join
+
     environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
-    sizes = str(fused_cuda.EDGE_BLOCK), str(fused_cuda.COLUMN_BLOCK)  # passed, so that torch is not imported
-    done = subprocess.run([sys.executable, "-c", COMPILE, *sizes], env=environment, capture_output=True, text=True)
-    assert done.stdout.splitlines() == ["True False True"] * 4, done.stderr
+    command = [sys.executable, "-c", COMPILE]
+    done = subprocess.run(command, input=json.dumps(launches), env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    for (name, _, constants, _), line in zip(launches, done.stdout.splitlines(), strict=True):
+        layouts, ptx = json.loads(line)
+        assert ".target sm_90" in ptx and not re.search(r"\b(atom|red)\.", ptx)
+        if name == "sum_slices" and count == 128:
+            loop = layouts[layouts.index("scf.while") : layouts.rindex("scf.yield")]
+            assert loop.count("tt.load") >= 5 and "convert_layout" not in loop and "bar.sync" not in ptx
+            # The two rows, and the factors if there are any, are each one load of four numbers per thread.
+            assert ptx.count("ld.global.v4") == (3 if constants["HIDES"] else 2)
 
 
-def test_on_cuda_the_kernels_run_only_when_asked_for(monkeypatch):
+def test_on_cuda_the_kernels_are_the_default_where_triton_is_installed(monkeypatch):
     cuda = torch.device("cuda")
-    assert backends.walk_class("auto", cuda) is SparseWalk
-    assert backends.walk_class("fused", cuda) is fused_cuda.TritonWalk
+    assert backends.walk_class("auto", cuda) is fused_cuda.TritonWalk
+    assert backends.walk_class("sparse", cuda) is SparseWalk
     monkeypatch.setattr(backends, "find_spec", lambda _: None)
+    assert backends.walk_class("auto", cuda) is SparseWalk
     with pytest.raises(InputError, match="with Triton installed"):
         backends.walk_class("fused", cuda)

@@ -96,9 +96,11 @@ def test_batches_that_do_not_fit_are_split_and_what_cannot_fit_is_refused(trees,
         monkeypatch.setattr(memory, "free_bytes", lambda: free)
         return nsrules.learn(trees, method="drum", controller="table", steps=[2], measure=False, **settings)
 
-    sizes, loss = [], nsrules.neural.Drum.loss
+    sizes, loss = [], nsrules.neural.Drum.loss_of
     monkeypatch.setattr(memory, "_ALWAYS_FITS", 0)
-    monkeypatch.setattr(nsrules.neural.Drum, "loss", lambda *given: sizes.append(len(given[2])) or loss(*given))
+    monkeypatch.setattr(
+        nsrules.neural.Drum, "loss_of", lambda drum, walk: sizes.append(len(walk.queries)) or loss(drum, walk)
+    )
     whole = learn(2**40, backend="sparse").contents.predictor.operators
     assert max(sizes) == 128
     sizes.clear()

@@ -43,7 +43,7 @@ def _answer_features(graph: Graph, query: Queries) -> np.ndarray:
     """Return the prior's features [4R] of a query's answer, after hiding: has each operator, then the log degrees."""
     degrees = graph.degrees(query.answers[0], np.arange(graph.stay))
     features = np.concatenate([degrees > 0, np.log1p(degrees)])
-    changed, changes = hidden_features(graph, query)  # the last axis of both is (at the source, at the answer)
+    changed, changes = hidden_features(graph, query.hidden_fans(graph))  # last axis: at the source, at the answer
     ends = [0, 1] if query.sources[0] == query.answers[0] else [1]
     np.add.at(features, changed[0][:, ends], changes[0][:, ends])
     return features

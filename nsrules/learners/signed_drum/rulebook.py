@@ -148,7 +148,7 @@ class Rulebook(Predictor):
 
     def _prior_changes(self, graph: Graph, queries: Queries) -> np.ndarray:
         """Return [B, 2] the change in the prior of each query's source and answer, whose degrees hiding reduces."""
-        features, changes = hidden_features(graph, queries)
+        features, changes = hidden_features(graph, queries.hidden_fans(graph))
         weights = np.zeros(features.shape)
         for relation in np.unique(queries.relations[changes.any(axis=(1, 2))]):
             rows = queries.relations == relation

@@ -12,8 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from nsrules.backends.walk import Walk
 from nsrules.graph.profiles import profiles_of
-from nsrules.graph.queries import Queries
 from nsrules.learners.signed_drum.planning import SignedDrumPlan
 from nsrules.learners.signed_drum.pruning import GradientTally, InitialPruning, PrunedTable
 from nsrules.learners.signed_drum.rulebook import Rulebook
@@ -163,7 +163,6 @@ class _Run:
         self.pruned: dict[str, PrunedTable] = {}  # from the first pruning on, by the part of the model
 
         self.rate_factors = _FEW_FACTS_RATE_FACTORS if data.has_few_facts else _RATE_FACTORS
-        self.learning_rate = plan.learning_rate  # of the current round
         self.optimizer = self._make_optimizer()
         # Adam moves a relation that is in a share p of the batches about √p as fast; its decay is slowed to match.
         share_of_queries = data.queries.counts[data.asked] / len(data.queries)  # [Q]
@@ -175,10 +174,11 @@ class _Run:
         number = len(self.steps_taken)
         self.prune_for(number)
         # The rate is constant for the first half of the run, and then decays linearly to 0.
-        self.learning_rate = self.plan.learning_rate * min(1, 2 * (ROUNDS - 0.5 - number) / ROUNDS)
+        learning_rate = self.plan.learning_rate * min(1, 2 * (ROUNDS - 0.5 - number) / ROUNDS)
         for group in self.optimizer.param_groups:
-            group["lr"] = self.learning_rate * group["rate_factor"]
-        self.steps_taken.append(self.trainer.train(self.optimizer, steps, deadline))
+            group["lr"] = learning_rate * group["rate_factor"]
+        tallied = [tensor for tally in self._tallies() for tensor in tally.state().values()]
+        self.steps_taken.append(self.trainer.train(self.optimizer, steps, deadline, also_updated=tallied))
         for tally in self._tallies():
             tally.merge()
         seconds = self.clock.elapsed()
@@ -228,17 +228,21 @@ class _Run:
         ]
         return torch.optim.AdamW(options, fused=True)
 
-    def _penalty(self, batch: Queries) -> Tensor:
-        """Return an L1 penalty on the rules' weights, once for each query."""
-        rows = torch.as_tensor(self.model.asked.searchsorted(batch.relations))
-        rows = rows.to(self.model.weight.device, non_blocking=True)
-        return _WEIGHT_PENALTY * self.model.weight.index_select(0, rows).abs().sum()
+    def _penalty(self, walk: Walk) -> Tensor:
+        """Return [B] an L1 penalty on the weights of each query's rules."""
+        (rows,) = walk.upload(self._row_of_each_query)
+        return _WEIGHT_PENALTY * self.model.weight.index_select(0, rows).abs().sum(1)
+
+    def _row_of_each_query(self, walk: Walk) -> Sequence[np.ndarray]:
+        return [self.model.asked.searchsorted(walk.queries.relations)]
 
     @torch.no_grad()
     def _decay_pruned(self, *_: object) -> None:
         """Apply weight decay to the pruned tables, whose steps would otherwise sharpen until they fit single facts."""
-        for part, table in self.pruned.items():
-            decays = self.learning_rate * self.rate_factors[part] * self.plan.decay * self.decay_shares  # [Q]
+        # In a CUDA graph the optimiser's rates are tensors, so that they can change between replays.
+        rates = {parameter: group["lr"] for group in self.optimizer.param_groups for parameter in group["params"]}
+        for table in self.pruned.values():
+            decays = rates[table.named] * self.plan.decay * self.decay_shares  # [Q]
             factors = (1 - decays).clamp_min(0)
             for parameter in table.parameters():
                 other_axes = (1,) * (parameter.dim() - 1)
