@@ -20,6 +20,7 @@ _JOINED_ROWS = 8
 RUN_TILES = {"target": (128, 1), "operator": (1, 128)}
 _MAX_CHAINS_PER_TILE = 8
 _MAX_PROGRAMS_PER_QUERY = 16
+_OPTIONS = {"enable_fp_fusion": True}  # multiply and add in one instruction, which is not the default from Triton 3.10
 
 
 class EdgeIds(NamedTuple):
@@ -82,9 +83,10 @@ class _SlicedSum:
                 CONSTANCY=min(chains & -chains, COLUMNS),
                 ROWS=ROWS,
                 COLUMNS=COLUMNS,
+                **_OPTIONS,
             )
             if len(self.joins):
-                join_pieces[len(self.joins), blocks](self.joins, out, width, _JOINED_ROWS, COLUMNS)
+                join_pieces[len(self.joins), blocks](self.joins, out, width, _JOINED_ROWS, COLUMNS, **_OPTIONS)
         return out[: self.size]
 
 
@@ -123,6 +125,7 @@ class _RunSum:
                 RUNS=runs,
                 EDGES=edges,
                 CHAINS=chains_per_tile,
+                **_OPTIONS,
             )
         return out
 

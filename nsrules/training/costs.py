@@ -36,14 +36,17 @@ SPARSE_SPEEDUP = 1.3  # of two cores relative to one: PyTorch's scatter runs on 
 BYTES_PER_LISTED_EDGE = 100
 BYTES_PER_MESSAGE = 12  # per chain and listed edge, including what autograd saves for it
 FRONTIER_MARGIN = 2  # a batch may reach this many times as much as the sampled walks
-GPU_SPEEDUP = 100  # not measured: a GPU relative to one core
-GPU_SECONDS_PER_HOP = 0.002  # not measured: a hop's kernel launches and its three synchronisations
+BYTES_PER_ENTITY_IN_THE_LOSS = 24  # per query
+GPU_SPEEDUP = 200  # an H200 relative to one core
+GPU_SECONDS_PER_HOP = 0.005  # on an H200: a hop's kernel launches and its three synchronisations
 
-# The Triton kernels, which are bound by the memory traffic of their dense states.
-PASSES_PER_STATE = 6  # forwards and backwards, over each number that a hop holds
-NUMBERS_PER_EDGE = 4  # read or written for each chain, forwards and backwards
-BYTES_PER_NUMBER = 4
-GPU_BYTES_PER_SECOND = 1e12  # not measured: about a third of an H100's nominal bandwidth
+# The Triton kernels, per chain and query, forwards and backwards. These are fitted to the times of a prototype of the
+# kernels and of the CUDA graph, on an H200.
+TRITON_SECONDS_PER_EDGE = 1.8e-12  # in each hop but the first, which reads only the edges of the source
+TRITON_SECONDS_PER_ENTITY = 4.3e-12  # likewise
+TRITON_SECONDS_PER_SCORE = 4.4e-11  # per entity, for the loss
+TRITON_SECONDS_PER_ATTENTION = 1.3e-10  # per operator and hop
+SECONDS_PER_REPLAY = 0.0005  # of a CUDA graph, whatever its work
 
 # The miner, whose work is counted in edges.
 MINER_WORK_PER_SLICE = 12_000_000  # for each kind of path
@@ -184,7 +187,7 @@ class SparseCosts:
         edges = sum(self._edges_by_hop(walk))
         in_the_walk = edges * (BYTES_PER_LISTED_EDGE + BYTES_PER_MESSAGE * walk.rank)
         # A loss with negative samples, or a prior with nearly one group per entity, makes a pass over all entities.
-        in_the_loss = PASSES_PER_STATE * BYTES_PER_NUMBER * len(self.sizes.graph.entities)
+        in_the_loss = BYTES_PER_ENTITY_IN_THE_LOSS * len(self.sizes.graph.entities)
         return FRONTIER_MARGIN * in_the_walk + in_the_loss
 
 
@@ -193,18 +196,17 @@ class TritonCosts:
     """Costs of the Triton kernels, which process the whole graph for every chain of every query."""
 
     graph: Graph
-    numbers_per_hop: int  # the size of a hop's state, per chain and query
     benefits_from_hub_cut = False
     benefits_from_sampling = False
 
     def seconds_per_query(self, walk: WalkShape) -> float:
-        edges = len(self.graph.keys)
-        numbers_moved = PASSES_PER_STATE * self.numbers_per_hop + NUMBERS_PER_EDGE * edges
-        bytes_moved = BYTES_PER_NUMBER * numbers_moved * walk.rank * walk.length
-        return bytes_moved / GPU_BYTES_PER_SECOND
+        entities = len(self.graph.entities)
+        dense_hop = TRITON_SECONDS_PER_EDGE * (len(self.graph.keys) + entities) + TRITON_SECONDS_PER_ENTITY * entities
+        attention = TRITON_SECONDS_PER_ATTENTION * self.graph.operator_count * walk.length
+        return walk.rank * ((walk.length - 1) * dense_hop + attention + TRITON_SECONDS_PER_SCORE * entities)
 
     def seconds_per_step(self, walk: WalkShape, batch_size: int) -> float:
-        return SECONDS_PER_STEP + self.seconds_per_query(walk) * batch_size
+        return SECONDS_PER_REPLAY + self.seconds_per_query(walk) * batch_size
 
     def seconds_to_rank(self, walk: WalkShape) -> float:
         return _seconds_to_rank_with_tensors(self, walk)

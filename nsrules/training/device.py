@@ -26,12 +26,7 @@ class Device(NamedTuple):
             return SparseCosts(sizes, on_gpu=self.name == "cuda")
         if self.name == "cpu":
             return KernelCosts(sizes)
-        import torch
-
-        from nsrules.backends.choice import walk_class
-
-        walk = walk_class(self.backend, torch.device(self.name))
-        return TritonCosts(sizes.graph, walk.numbers_per_hop(sizes.graph))  # type: ignore[union-attr]
+        return TritonCosts(sizes.graph)
 
     def speedup(self) -> float:
         """Estimate the speed of this run's threads and processes, relative to the two cores of the cost models."""

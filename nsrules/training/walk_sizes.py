@@ -16,7 +16,7 @@ from nsrules.training.training_data import TrainingData
 _SAMPLED_QUERIES = 512
 _QUERIES_FOR_SAMPLING_COST = 64
 _MIN_EXTRA_REACH = 0.02  # the fraction of answers that one more hop must make reachable
-_MAX_REACHED_SHARE = 0.25  # a walk that reaches more than this fraction of all entities is too unselective
+_MAX_REACHED_SHARE = 0.25  # a walk that reaches more than this fraction of all entities gains too little for its cost
 
 
 class WalkSizes:
@@ -51,22 +51,23 @@ class WalkSizes:
         last_hop = np.where(drawn.counts > 0, degrees + EDGES_PER_NEGATIVE_SAMPLE, 0)
         return self.of(length - 1).work + last_hop.sum(axis=1).mean()
 
-    def useful_length(self, max_length: int, is_affordable: Callable[[int], bool], widest: int = 0) -> int:
+    def useful_length(
+        self, max_length: int, is_affordable: Callable[[int], bool], widest: int = 0, may_reach_all: bool = False
+    ) -> int:
         """Choose a path length from 2 to `max_length`. `is_affordable` tells whether a length fits the budget.
 
         The length is 3 if that is affordable. It then grows while one more hop reaches more answers, but not too many
-        entities.
+        entities, unless the walk `may_reach_all`.
         """
+        max_entities = len(self.graph.entities) * (1 if may_reach_all else _MAX_REACHED_SHARE)
         length = 2
         while length < max_length and is_affordable(length + 1):
-            if length >= 3 and not self._one_more_hop_helps(length, widest):
+            if length >= 3 and not self._one_more_hop_helps(length, widest, max_entities):
                 break
             length += 1
         return length
 
-    def _one_more_hop_helps(self, length: int, widest: int) -> bool:
+    def _one_more_hop_helps(self, length: int, widest: int, max_entities: float) -> bool:
         near = self.of(length, widest)
         far = self.of(length + 1, widest)
-        reaches_more = far.reaches_answer - near.reaches_answer >= _MIN_EXTRA_REACH
-        reaches_too_many = far.entities > _MAX_REACHED_SHARE * len(self.graph.entities)
-        return reaches_more and not reaches_too_many
+        return far.reaches_answer - near.reaches_answer >= _MIN_EXTRA_REACH and far.entities <= max_entities

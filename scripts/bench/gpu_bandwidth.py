@@ -1,4 +1,4 @@
-"""Compare the Triton hop with the dense hop of `sparse`, and its memory traffic with the GPU's bandwidth."""
+"""Time the Triton hop, and compare its memory traffic with the GPU's bandwidth."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,12 +7,12 @@ import numpy as np
 import torch
 
 import nsrules
-from bench.baseline import BATCH, RANK
+from bench.baseline import BATCH
 from bench.measuring import report
-from nsrules.backends.choice import walk_class
 from nsrules.backends.states import DenseState
-from nsrules.backends.walk import HopWalk
 from nsrules.graph.paths import Paths
+
+RANK = 8  # so a state has 1,024 columns
 
 
 def _seconds(job: Callable[[], Any]) -> float:
@@ -21,15 +21,15 @@ def _seconds(job: Callable[[], Any]) -> float:
     return do_bench(job, return_mode="median") / 1000
 
 
-def hop_seconds(data: str, backend: str) -> float:
+def hop_seconds(data: str) -> float:
     """Time one hop, forward and backward, from a state with mass everywhere."""
+    from nsrules.backends.fused_cuda import TritonWalk  # imports Triton
+
     graph = nsrules.load_data(data).train_graph
     device = torch.device("cuda")
     facts = graph.facts[np.random.default_rng(0).integers(len(graph.facts), size=BATCH // 2)]
     queries = nsrules.Queries.from_facts(graph, facts).hiding(graph)
-    walk_type = walk_class(backend, device)
-    assert issubclass(walk_type, HopWalk)
-    walk = walk_type(graph, queries, Paths(1), torch.float32, device)
+    walk = TritonWalk(graph, queries, Paths(1), torch.float32, device)
     state = torch.rand(len(graph.entities), BATCH, RANK, device=device, requires_grad=True)
     attention = torch.rand(graph.operator_count, BATCH, RANK, device=device, requires_grad=True)
     upstream = torch.rand_like(state)
@@ -54,12 +54,10 @@ def bandwidth() -> float:
     return 2 * source.nbytes / _seconds(lambda: copy.copy_(source))
 
 
-def report_hop_traffic(data: str) -> None:
-    """Print the times of both dense hops on a graph, and the fraction of the GPU's bandwidth that Triton reaches."""
-    slow, fast = (hop_seconds(data, backend) for backend in ("sparse", "fused"))
-    report(f"{data}: one dense hop and its gradients, sparse", f"{1000 * slow:.2f} ms")
-    report(f"{data}: one dense hop and its gradients, Triton", f"{1000 * fast:.2f} ms", slow / fast)
+def report_hop_traffic(data: str, seconds: float) -> None:
+    """Print the `seconds` of a hop on a graph, and the fraction of the GPU's bandwidth that it reaches."""
+    report(f"{data}: one dense hop and its gradients", f"{1000 * seconds:.2f} ms")
     copying = bandwidth()
-    report("the card's bandwidth, copying", f"{copying / 1e9:,.0f} GB/s")
+    report("the GPU's bandwidth, copying", f"{copying / 1e9:,.0f} GB/s")
     for what, moved in zip(("least traffic", "traffic, with what caches serve"), hop_bytes(data), strict=True):
-        report(f"the Triton hop's {what}", f"{moved / fast / 1e9:,.0f} GB/s", moved / fast / copying)
+        report(f"the hop's {what}", f"{moved / seconds / 1e9:,.0f} GB/s", moved / seconds / copying)

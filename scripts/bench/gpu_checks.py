@@ -12,22 +12,43 @@ from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
 
-import numpy as np
 import torch
 
 import nsrules
 from bench.baseline import BATCH, RANK, baseline_speed
-from bench.gpu_bandwidth import report_hop_traffic
+from bench.gpu_bandwidth import hop_seconds, report_hop_traffic
 from bench.measuring import report
 from nsrules.backends.choice import choose_backend, choose_device
 from nsrules.neural import Drum, SignedDrum
+from nsrules.training.batches import batches
+from nsrules.training.checkpoints import Checkpoint
+from nsrules.training.device import Device
+from nsrules.training.task import Task
+from nsrules.training.trainer import Trainer
+from nsrules.training.training_data import TrainingData, prepare
 
 GRAPHS = ("wn18rr", "fb15k-237", "umls")  # walks reach little of the first, and all of the last
 LENGTH = 3
 _ROOT = Path(__file__).parents[2]
 _MAX_SOLVED_LOSS = 0.01  # rank 2 ends at a loss of 0.0024, and rank 1 cannot get below 5.5
-_WARM_UP_STEPS = 2  # upload the graph, and compile the kernels
-_MIN_STEPS = 5
+_WARM_UP_STEPS = 3  # upload the graph, compile the kernels, and capture the step
+_MODELS = {
+    "DRUM": (Drum, RANK, "table"),
+    "DRUM, BiLSTM": (Drum, RANK, "bilstm"),
+    "signed DRUM": (SignedDrum, 8, "table"),
+}
+_TRITON = "Triton kernels"
+# The floor and the aim on an H100 or H200. The aim of a time is the smaller number.
+_TARGETS = {
+    f"fb15k-237: signed DRUM, {_TRITON}, queries/s": (25_000, 60_000),
+    f"umls: signed DRUM, {_TRITON}, queries/s": (100_000, 250_000),
+    f"wn18rr: DRUM, {_TRITON}, over the baseline": (60, 150),
+    "wn18rr: one dense hop and its gradients, ms": (0.8, 0.5),
+    "fb15k-237: one dense hop and its gradients, ms": (1.4, 0.8),
+    "train_drum.py on fused, s": (10, 6),
+}
+
+Figures = dict[str, float]
 
 
 class Variant(NamedTuple):
@@ -46,7 +67,7 @@ def _variants(device: str, with_triton: bool) -> list[Variant]:
         Variant("sparse, dense only", "sparse", device, dense_seconds=0.0),
     ]
     if with_triton:
-        variants.append(Variant("Triton kernels", "fused", "cuda"))
+        variants.append(Variant(_TRITON, "fused", "cuda"))
     return [*variants, Variant("CPU kernels", "fused", "cpu")]
 
 
@@ -58,43 +79,33 @@ def _tests_pass(device: str) -> bool:
     return subprocess.run(command, cwd=_ROOT).returncode == 0
 
 
-def _script_passes(device: str, backend: str) -> bool:
+def _script_passes(device: str, backend: str, figures: Figures) -> bool:
     """Run `train_drum.py --rank 2`, which must separate the two rules."""
     options = ["--rank", "2", "--device", device, "--backend", backend]
     command = [sys.executable, str(_ROOT / "scripts" / "train_drum.py"), *options, "--json"]
+    began = time.monotonic()
     done = subprocess.run(command, stdout=subprocess.PIPE, text=True)
+    seconds = figures[f"train_drum.py on {backend}, s"] = time.monotonic() - began
     loss = json.loads(done.stdout)["loss"] if done.returncode == 0 else math.nan
-    report(f"train_drum.py {' '.join(options)}", f"loss {loss:.4f}")
+    report(f"train_drum.py {' '.join(options)}", f"loss {loss:.4f}, {seconds:.1f} s")
     return loss < _MAX_SOLVED_LOSS
 
 
-def _speed(graph: nsrules.Graph, model: str, variant: Variant, seconds: float) -> float:
-    """Return the training queries per second after warm-up, with the table controller."""
+def _speed(data: TrainingData, model: str, variant: Variant, seconds: float) -> float:
+    """Return the queries per second of the training loop of `learn`, after warm-up."""
     torch.manual_seed(0)
-    rng = np.random.default_rng(0)
-    model_class, rank = (Drum, RANK) if model == "DRUM" else (SignedDrum, 8)
-    module = model_class(len(graph.relations), LENGTH, rank, "table", backend=variant.backend).to(variant.device)
-    optimizer = torch.optim.Adam(module.parameters(), 0.01, fused=True)
-    queries = nsrules.Queries.from_facts(graph, graph.facts)
-
-    def step() -> float:
-        began = time.perf_counter()
-        batch = queries[rng.integers(len(queries), size=BATCH)].hiding(graph)
-        optimizer.zero_grad()
-        loss = module.loss(graph, batch).mean()
-        loss.backward()
-        optimizer.step()
-        loss.item()  # waits for a GPU
-        return time.perf_counter() - began
-
+    task = Task.of(data, Checkpoint(), Device(variant.device, variant.backend))
+    model_class, rank, controller = _MODELS[model]
+    module = model_class(len(data.graph.relations), LENGTH, rank, controller, backend=variant.backend)
     forced = mock.patch("nsrules.backends.sparse.dense_seconds", return_value=variant.dense_seconds)
-    with nullcontext() if variant.dense_seconds is None else forced:
-        for _ in range(_WARM_UP_STEPS):
-            step()
-        times: list[float] = []
-        while len(times) < _MIN_STEPS or sum(times) < seconds:
-            times.append(step())
-    return BATCH * len(times) / sum(times)
+    with task.device.own_torch_state(), nullcontext() if variant.dense_seconds is None else forced:
+        trainer = Trainer(task, module, batches(data.graph, data.queries, data.hiding, BATCH, seed=0), BATCH)
+        optimizer = torch.optim.Adam(module.parameters(), 0.001, fused=True)
+        trainer.train(optimizer, _WARM_UP_STEPS)
+        clock = task.clock
+        queries_before, seconds_before = clock.train_queries, clock.train_seconds
+        trainer.train(optimizer, sys.maxsize, deadline=clock.elapsed() + seconds)
+    return (clock.train_queries - queries_before) / (clock.train_seconds - seconds_before)
 
 
 def _report_speed(what: str, measure: Callable[[], float], baseline: float = 0.0) -> float:
@@ -108,16 +119,27 @@ def _report_speed(what: str, measure: Callable[[], float], baseline: float = 0.0
     return speed
 
 
-def _time_variants(name: str, device: str, variants: list[Variant], seconds: float) -> None:
+def _time_variants(name: str, device: str, variants: list[Variant], seconds: float, figures: Figures) -> None:
     """Print each variant's speed on a graph, DRUM's speed-up over the baseline, and the fastest variant."""
-    graph = nsrules.load_data(name).train_graph
+    data = prepare(nsrules.load_data(name), ())
     baseline = _report_speed(f"{name}: baseline, fastest step", partial(baseline_speed, name, LENGTH, device))
-    for model, reference in (("DRUM", baseline), ("signed DRUM", 0.0)):
+    for model, (model_class, _, _) in _MODELS.items():
         speeds = {}
         for variant in variants:
-            measure = partial(_speed, graph, model, variant, seconds)
-            speeds[variant.name] = _report_speed(f"{name}: {model}, {variant.name}", measure, reference)
+            what = f"{name}: {model}, {variant.name}"
+            measure = partial(_speed, data, model, variant, seconds)
+            speeds[variant.name] = _report_speed(what, measure, baseline if model_class is Drum else 0.0)
+            figures[f"{what}, queries/s"] = speeds[variant.name]
+            if baseline:
+                figures[f"{what}, over the baseline"] = speeds[variant.name] / baseline
         report(f"{name}: {model}, the fastest", max(speeds, key=speeds.__getitem__))
+
+
+def _report_targets(figures: Figures) -> None:
+    print("\nTargets on an H100 or H200")
+    for what, (floor, aim) in _TARGETS.items():
+        figure = f"{figures[what]:,.2f}" if what in figures else "not measured"
+        print(f"{what:58}{figure:>20}   floor {floor:,}, aim {aim:,}")
 
 
 def check_and_time(device: str, graphs: Sequence[str], seconds: float) -> bool:
@@ -125,16 +147,21 @@ def check_and_time(device: str, graphs: Sequence[str], seconds: float) -> bool:
     chosen = choose_device(device)
     where = torch.cuda.get_device_name() if device == "cuda" else "the CPU"
     print(f"PyTorch {torch.__version__} on {where}, where `auto` is {choose_backend('auto', chosen)}", flush=True)
+    figures: Figures = {}
     checks = {"the tests": _tests_pass(device)}
     for backend in ("sparse", "fused"):
-        checks[f"train_drum.py on {backend}"] = _script_passes(device, backend)
+        checks[f"train_drum.py on {backend}"] = _script_passes(device, backend, figures)
     for check, has_passed in checks.items():
         report(check, "passed" if has_passed else "FAILED")
 
     print(f"\nTraining at length {LENGTH}, {BATCH} queries a batch", flush=True)
     with_triton = device == "cuda" and checks["train_drum.py on fused"]  # a crash would stop the other timings
     for name in graphs:
-        _time_variants(name, device, _variants(device, with_triton), seconds)
+        _time_variants(name, device, _variants(device, with_triton), seconds, figures)
+        if with_triton:
+            hop = hop_seconds(name)
+            figures[f"{name}: one dense hop and its gradients, ms"] = 1000 * hop
+            report_hop_traffic(name, hop)
     if with_triton:
-        report_hop_traffic(graphs[0])
+        _report_targets(figures)
     return all(checks.values())

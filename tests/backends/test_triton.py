@@ -123,7 +123,7 @@ for name, types, constants, aligned in json.load(sys.stdin):
     kernel = getattr(triton_kernels, name)
     attributes = {(kernel.arg_names.index(name),): [["tt.divisibility", 16]] for name in aligned}
     source = triton.compiler.ASTSource(kernel, types, constants, attributes)
-    code = triton.compile(source, target=GPUTarget("cuda", 90, 32)).asm
+    code = triton.compile(source, GPUTarget("cuda", 90, 32), {"enable_fp_fusion": True}).asm
     print(json.dumps([code["ttgir"], code["ptx"]]))
 """
 TYPES = {torch.float32: "*fp32", torch.float64: "*fp64", torch.int32: "*i32"}
@@ -139,7 +139,7 @@ class NotedKernel:
     def __getitem__(self, grid):
         return self.launch
 
-    def launch(self, *arguments, **options):
+    def launch(self, *arguments, enable_fp_fusion, **options):
         types, constants, aligned = {}, {}, []
         for name, value in self.signature.bind(*arguments, **options).arguments.items():
             is_tensor = isinstance(value, torch.Tensor)
@@ -177,7 +177,7 @@ def test_the_kernels_compile_for_sm_90(dtype, count, rank, widest, tmp_path, mon
             loop = layouts[layouts.index("scf.while") : layouts.rindex("scf.yield")]
             assert loop.count("tt.load") >= 5 and "convert_layout" not in loop and "bar.sync" not in ptx
             # The two rows, and the factors if there are any, are each one load of four numbers per thread.
-            assert ptx.count("ld.global.v4") == (3 if constants["HIDES"] else 2)
+            assert ptx[ptx.index("Loop Header") :].count("ld.global.v4") == (3 if constants["HIDES"] else 2)
 
 
 def test_on_cuda_the_kernels_are_the_default_where_triton_is_installed(monkeypatch):

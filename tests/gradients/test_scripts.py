@@ -3,6 +3,7 @@
 import json
 import runpy
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -40,9 +41,10 @@ def lines_of(text):
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=NEEDS_CUDA)])
 def test_the_drum_script_as_typed(script, device):
+    backend = "fused" if device == "cuda" and find_spec("triton") else "sparse"
     lines = lines_of(script("train_drum.py", "--rank", "2", "--device", device))
     assert {
-        f"acadLine: drum at rank 2, on {device} (sparse)",
+        f"acadLine: drum at rank 2, on {device} ({backend})",
         "3000 0.0024",
         "Final loss 0.0024 (the rank-1 floor is 4 ln 4 = 5.5452)",
         "0.999 acadLine(X, Y) ← advises(X, A) ∧ advises(A, Y)",

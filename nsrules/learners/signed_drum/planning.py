@@ -15,6 +15,7 @@ from nsrules.training.training_data import MANY_FACTS, TrainingData
 CUTS = (1024, 256, 64, 16)  # values of the setting widest, which cuts paths at hubs; the mildest is first
 _USUAL_LENGTH = 3
 _MAX_LENGTH = 6
+_MAX_DENSE_LENGTH = 8  # where the cost of a hop does not grow with the entities that it reaches
 _USUAL_RANK = 8
 _MIN_QUERIES = 10_000  # the budget must allow this many training queries at the usual length
 _ENOUGH_QUERIES = 60_000  # and this many at any other length, or with a cut
@@ -97,8 +98,11 @@ def steps_per_run(data: TrainingData, batch_size: int) -> int:
     return steps
 
 
-def choose_walk(task: Task, given: Settings, seconds: float) -> WalkShape:
-    """Choose the cut, length, negative samples and rank that fit in the `seconds`, where none is `given`."""
+def choose_walk(task: Task, given: Settings, seconds: float, for_teacher: bool = False) -> WalkShape:
+    """Choose the cut, length, negative samples and rank that fit in the `seconds`, where none is `given`.
+
+    The paths of a teacher become plain rules, which are walked on the CPU, so a GPU does not lengthen them.
+    """
     if given.steps is not None:  # replaying a saved run, in which any unset option was off
         given = given.filled(widest=0, rivals=0)
     widest = _choose_cut(task, given, seconds)
@@ -109,7 +113,9 @@ def choose_walk(task: Task, given: Settings, seconds: float) -> WalkShape:
 
     length = given.length
     if length is None:
-        length = task.sizes.useful_length(_MAX_LENGTH, is_affordable, widest)
+        is_dense = not task.costs.benefits_from_hub_cut and not for_teacher
+        max_length = _MAX_DENSE_LENGTH if is_dense else _MAX_LENGTH
+        length = task.sizes.useful_length(max_length, is_affordable, widest, may_reach_all=is_dense)
     walk = _walk(task, given, length, widest)
     return walk._replace(rank=given_or(given.rank, _choose_rank(task, walk, seconds)))
 

@@ -73,7 +73,7 @@ class SignedDrumSearch:
         # The planned work depends on the number of cores, which may differ after resuming. So keep the first value.
         seconds = self.notes.setdefault("planned", budget.planned)
 
-        walk = planning.choose_walk(task, given, seconds)
+        walk = planning.choose_walk(task, given, seconds, for_teacher)
         self.first_plan = planning.first_plan(task, given, walk)
         seconds_per_step = task.costs.seconds_per_step(walk, self.first_plan.batch_size)
         self.rounds = self._planned_rounds(math.inf if budget.has_deadline else seconds / seconds_per_step)

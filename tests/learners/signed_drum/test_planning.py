@@ -1,7 +1,6 @@
 """Signed DRUM's first plan. The costs of a card are estimates, so these tests need none."""
 
 import numpy as np
-import pytest
 import torch
 from training.training_helpers import random_graph, task_of
 
@@ -50,15 +49,22 @@ def test_rivals_are_sampled_only_where_walks_flood_the_graph_and_rivals_save_tim
 def test_each_backend_is_planned_by_its_own_cost():
     ring = task_of([(f"e{i}", "next", f"e{(i + 1) % 20_000}") for i in range(20_000)])  # walks are tiny
     sparse, _, triton = (on(device, ring) for device in TENSORS)
-    assert [planned(task, seconds=0.2).length for task in (ring, sparse, triton)] == [3, 3, 2]
+    assert [planned(task, seconds=0.05).length for task in (ring, sparse, triton)] == [3, 3, 2]
     assert planned(triton, seconds=30).length == 3
-    one_query = triton.costs.seconds_per_query
-    assert one_query(WalkShape(length=4, rank=16)) == pytest.approx(4 * one_query(WalkShape(length=2, rank=8)))
 
     flooded = task_of(FLOODED)
     with use_threads(2):
         budgets = [planning.default_seconds(task, Settings()) for task in (sparse, on(TENSORS[0], flooded))]
     assert budgets == [30, 600]
+
+
+def test_the_triton_kernels_afford_long_rules_on_a_sparse_graph_except_for_a_teacher():
+    pairs = np.random.default_rng(0).integers(0, 3000, (5000, 2))
+    task = task_of([(f"e{head}", "knows", f"e{tail}") for head, tail in pairs])
+    triton = on(TENSORS[2], task)
+    as_teacher = planning.choose_walk(triton, Settings(), 30, for_teacher=True)
+    assert planned(triton, seconds=30).length == 8
+    assert as_teacher.length == planned(task, seconds=30).length < 7
 
 
 def test_the_sparse_backends_memory_is_planned_by_the_frontier():
