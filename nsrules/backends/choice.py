@@ -1,6 +1,9 @@
 """Choosing a device and a backend, and a batch size that fits in their memory."""
 
+import gc
 import math
+import os
+import shutil
 import warnings
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, TypeAlias
@@ -55,7 +58,7 @@ def _why_unusable(reason: str) -> str:
     return f"The GPU cannot be used ({reason}). Check its driver, or use --device cpu."
 
 
-def first_line(problem: Exception | str) -> str:
+def first_line(problem: BaseException | str) -> str:
     """Return the first line of an error or a warning. Those of PyTorch have many."""
     return str(problem).strip().partition("\n")[0]
 
@@ -68,14 +71,15 @@ def choose_backend(name: str, device: torch.device) -> str:
         return "fused" if _has_kernels(device) else "sparse"
     if name == "fused" and not _has_kernels(device):
         raise InputError(
-            "The fused backend runs on the CPU with Numba, or on CUDA with Triton installed. Use --backend sparse."
+            "The fused backend needs Numba on the CPU, and Triton and a C compiler on CUDA. Use --backend sparse."
         )
     return name
 
 
 def _has_kernels(device: torch.device) -> bool:
     if device.type == "cuda":
-        return find_spec("triton") is not None
+        has_compiler = "CC" in os.environ or any(map(shutil.which, ("gcc", "clang")))  # where Triton looks for one
+        return has_compiler and find_spec("triton") is not None
     return device.type == "cpu" and find_spec("numba") is not None
 
 
@@ -119,6 +123,8 @@ def queries_that_fit(
 
 
 def _free_on_gpu() -> int:
-    """Return the GPU's free bytes, including those that PyTorch has reserved but does not use."""
+    """Return the GPU's free bytes, after releasing the CUDA graphs of finished runs and PyTorch's cache."""
+    gc.collect()
+    torch.cuda.empty_cache()
     free, _ = torch.cuda.mem_get_info()
-    return free + torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
+    return free

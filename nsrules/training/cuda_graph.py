@@ -1,5 +1,6 @@
 """Replaying a training step as a CUDA graph, which launches its hundreds of kernels in one call."""
 
+import gc
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -39,6 +40,7 @@ class CudaGraph:
 
     def capture(self, step: Step) -> Tensor:
         """Record the `step` without running it. Return the tensor to which each replay writes its figures."""
+        gc.collect()  # freeing an earlier CUDA graph during the capture would invalidate it
         # The outer context restores the current stream even if the capture fails.
         with (
             torch.cuda.stream(self._stream),
@@ -124,8 +126,8 @@ class ReplayedSteps:
             with self._capturable_optimizer():
                 figures = self._graph.capture(first_step)
             self._graph.replay()
-        except RuntimeError as error:
-            self._fail(f"capturing it failed ({first_line(error)})")
+        except RuntimeError as error:  # ending a failed capture raises a second, less informative error
+            self._fail(f"capturing it failed ({first_line(error.__context__ or error)})")
         else:
             count = len(self._parameters)
             error_of_update = _distance(state[:count], after[:count])
@@ -141,7 +143,7 @@ class ReplayedSteps:
         log.warning("The training step cannot run as a CUDA graph: %s. Training continues eagerly, and slower.", reason)
         self.has_failed = True
         self.optimizer.zero_grad()
-        del self._graph  # frees its memory
+        del self._graph
 
 
 def _overwrite(tensors: Sequence[Tensor], values: Sequence[Tensor]) -> None:

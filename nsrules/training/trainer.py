@@ -80,6 +80,11 @@ class Trainer:
         seconds = deadline - self.clock.elapsed() if deadline < math.inf else math.inf
         self.progress = Progress("Training steps", steps, seconds)
 
+    @property
+    def replays_steps(self) -> bool:
+        """Whether the steps so far were set up as a CUDA graph, and its capture has not failed."""
+        return self._replayed is not None and not self._replayed.has_failed
+
     def _warm_up(self) -> bool:
         """Compile the kernels on one query, and return whether that leaves some parameter without a gradient."""
         load_optimizers()

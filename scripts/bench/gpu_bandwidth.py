@@ -42,9 +42,10 @@ def hop_bytes(data: str) -> tuple[int, int]:
     """Return the minimum bytes that a hop's three sums must move, and the bytes requested including cache hits."""
     graph = nsrules.load_data(data).train_graph
     row_bytes = 4 * BATCH * RANK
-    edge_bytes = 3 * 16 * len(graph.keys)  # each sum reads three ids and a value
+    edge_count = len(graph.keys) + len(graph.entities)  # each entity has a loop for the step that stays
+    edge_bytes = 3 * 16 * edge_count  # each sum reads three ids and a value
     each_row_once = 3 * (2 * len(graph.entities) + graph.stay) * row_bytes
-    two_rows_per_edge = 3 * 2 * len(graph.keys) * row_bytes
+    two_rows_per_edge = 3 * 2 * edge_count * row_bytes
     return edge_bytes + each_row_once, edge_bytes + two_rows_per_edge
 
 

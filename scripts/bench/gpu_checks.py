@@ -92,7 +92,7 @@ def _script_passes(device: str, backend: str, figures: Figures) -> bool:
 
 
 def _speed(data: TrainingData, model: str, variant: Variant, seconds: float) -> float:
-    """Return the queries per second of the training loop of `learn`, after warm-up."""
+    """Return the queries per second of `learn`'s training loop after warm-up, without clipping, penalty or dropout."""
     torch.manual_seed(0)
     task = Task.of(data, Checkpoint(), Device(variant.device, variant.backend))
     model_class, rank, controller = _MODELS[model]
@@ -102,6 +102,8 @@ def _speed(data: TrainingData, model: str, variant: Variant, seconds: float) -> 
         trainer = Trainer(task, module, batches(data.graph, data.queries, data.hiding, BATCH, seed=0), BATCH)
         optimizer = torch.optim.Adam(module.parameters(), 0.001, fused=True)
         trainer.train(optimizer, _WARM_UP_STEPS)
+        if variant.name == _TRITON and not trainer.replays_steps:
+            report(f"{model}, {_TRITON}", "eager, not replayed")
         clock = task.clock
         queries_before, seconds_before = clock.train_queries, clock.train_seconds
         trainer.train(optimizer, sys.maxsize, deadline=clock.elapsed() + seconds)

@@ -7,7 +7,7 @@ import torch
 from helpers import random_case
 
 from nsrules import InputError
-from nsrules.backends.choice import choose_device, queries_that_fit
+from nsrules.backends.choice import choose_backend, choose_device, queries_that_fit
 
 CUDA = torch.device("cuda")
 
@@ -63,10 +63,17 @@ def test_a_driver_that_hides_the_gpu_is_named(monkeypatch):
     assert "no CUDA device (CUDA initialization: The NVIDIA driver on your system is too old.)" in refusal()
 
 
+def test_cuda_is_sparse_without_the_c_compiler_that_triton_needs(monkeypatch, tmp_path):
+    pytest.importorskip("triton")
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("CC", "cc")
+    assert choose_backend("auto", CUDA) == "fused"
+    monkeypatch.delenv("CC")
+    assert choose_backend("auto", CUDA) == "sparse"
+
+
 def test_batches_are_sized_to_the_gpus_free_memory(monkeypatch):
     graph, _ = random_case(0)
-    monkeypatch.setattr(torch.cuda, "memory_reserved", lambda: 300)
-    monkeypatch.setattr(torch.cuda, "memory_allocated", lambda: 200)
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda: (100_000, 2**34))
     assert 1 < queries_that_fit("sparse", CUDA, graph, 6, 128) < queries_that_fit("sparse", CUDA, graph, 6, 128, 0, 100)
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda: (0, 2**34))

@@ -182,9 +182,10 @@ def test_the_kernels_compile_for_sm_90(dtype, count, rank, widest, tmp_path, mon
 
 def test_on_cuda_the_kernels_are_the_default_where_triton_is_installed(monkeypatch):
     cuda = torch.device("cuda")
+    monkeypatch.setenv("CC", "cc")
     assert backends.walk_class("auto", cuda) is fused_cuda.TritonWalk
     assert backends.walk_class("sparse", cuda) is SparseWalk
     monkeypatch.setattr(backends, "find_spec", lambda _: None)
     assert backends.walk_class("auto", cuda) is SparseWalk
-    with pytest.raises(InputError, match="with Triton installed"):
+    with pytest.raises(InputError, match="Triton and a C compiler"):
         backends.walk_class("fused", cuda)

@@ -3,7 +3,6 @@
 import json
 import runpy
 import sys
-from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -11,6 +10,7 @@ import torch
 from helpers import NEEDS_CUDA, NEEDS_KERNELS
 
 from nsrules import reference
+from nsrules.backends.choice import choose_backend
 
 SCRIPTS = Path(__file__).parents[2] / "scripts"
 GOLD = "grandAdvisor(X, Y) ← advises(X, A) ∧ advises(A, Y)"
@@ -41,7 +41,7 @@ def lines_of(text):
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=NEEDS_CUDA)])
 def test_the_drum_script_as_typed(script, device):
-    backend = "fused" if device == "cuda" and find_spec("triton") else "sparse"
+    backend = choose_backend("auto", torch.device(device)) if device == "cuda" else "sparse"
     lines = lines_of(script("train_drum.py", "--rank", "2", "--device", device))
     assert {
         f"acadLine: drum at rank 2, on {device} ({backend})",
