@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -43,13 +43,6 @@ class TableController(nn.Module):
         return self.logits(relations)
 
 
-class _LstmState(NamedTuple):
-    """Both are [LSTMs, U, H]."""
-
-    output: Tensor
-    cell: Tensor
-
-
 class LstmController(nn.Module):
     """One LSTM per chain reads the query relation T times. All LSTMs run as one batch.
 
@@ -57,7 +50,6 @@ class LstmController(nn.Module):
     """
 
     directions = 1
-    doubling: Tensor
 
     def __init__(self, shape: Shape, hidden: int = 128) -> None:
         super().__init__()
@@ -72,58 +64,43 @@ class LstmController(nn.Module):
         self.hidden_weight = nn.Parameter(torch.empty(count, hidden, 4 * hidden).uniform_(-bound, bound))
         forget_bias = torch.tensor([0.0, 1, 0, 0]).repeat_interleave(hidden)
         self.bias = nn.Parameter(forget_bias.repeat(count, 1, 1))
-        self.register_buffer("doubling", torch.tensor([1.0, 1, 2, 1]).repeat_interleave(hidden), persistent=False)
         self.output_weight = nn.Parameter(torch.randn(self.directions * hidden, shape.operators))
         self.output_bias = nn.Parameter(torch.zeros(shape.operators))
 
-    def _read_tokens(self, relations: Tensor) -> tuple[Tensor, Tensor]:
-        """Return what each relation adds to the gates, [LSTMs, U, 4H], and what the end token adds, [LSTMs, 1, 4H]."""
-        tokens = torch.cat([self.embedding.index_select(0, relations), self.embedding[-1:]])
-        gates = torch.baddbmm(self.bias, tokens.expand(len(self.bias), -1, -1), self.input_weight)
-        query, end = gates.split([len(relations), 1], dim=1)
-        return query, end
+    def _token_terms(self, relations: Tensor) -> list[Tensor]:
+        """Return what each step's token adds to the gates, as [LSTMs, U, 4H] per step, in the order of reading."""
+        count = len(self.bias)
+        tokens = self.embedding.index_select(0, relations)
+        if self.shape.memory:
+            tokens = torch.cat([tokens, self.embedding[-1:]])
+        terms = torch.baddbmm(self.bias, tokens.expand(count, -1, -1), self.input_weight)
+        if not self.shape.memory:
+            return [terms] * self.shape.length
 
-    def _step(self, gates: Tensor, state: _LstmState | None) -> _LstmState:
-        """Take one step, given the token's contribution to the gates. A state of None stands for zeros."""
-        if state is not None:
-            gates = gates + state.output @ self.hidden_weight
-        # tanh(x) = 2σ(2x) − 1, and one sigmoid over all the gates is faster than functions of their slices.
-        input_gate, forget_gate, content, output_gate = (gates * self.doubling).sigmoid().chunk(4, dim=-1)
-        cell = input_gate * (2 * content - 1)
-        if state is not None:
-            cell = cell.addcmul(forget_gate, state.cell)
-        squashed_cell = 2 * (2 * cell).sigmoid() - 1
-        return _LstmState(output_gate * squashed_cell, cell)
+        query, end = terms.split([len(relations), 1], dim=1)
+        is_backward = torch.arange(count, device=terms.device)[:, None, None] >= self.shape.rank
+        first = torch.where(is_backward, end, query)
+        last = torch.where(is_backward, query, end)
+        return [first, *[query] * (self.shape.length - 1), last]
 
     def forward(self, relations: Tensor) -> Tensor | tuple[Tensor, Tensor]:
-        rank, length = self.shape.rank, self.shape.length
-        query, end = self._read_tokens(relations)
+        outputs: list[Tensor] = []
+        cell = None  # the initial state is zero, so the first step skips its terms
+        for gates in self._token_terms(relations):
+            if outputs:
+                gates = torch.baddbmm(gates, outputs[-1], self.hidden_weight)
+            input_gate, forget_gate, content, output_gate = gates.chunk(4, dim=-1)
+            update = input_gate.sigmoid() * content.tanh()
+            cell = update if cell is None else update.addcmul(forget_gate.sigmoid(), cell)
+            outputs.append(output_gate.sigmoid() * cell.tanh())
 
-        state = None
-        if self.directions == 2 and self.shape.memory:
-            # A backward LSTM reads the end token first. After that, both directions read the relation T times.
-            after_end = self._step(end, None)
-            is_backward = (torch.arange(2 * rank, device=end.device) >= rank)[:, None, None]
-            state = _LstmState(after_end.output * is_backward, after_end.cell * is_backward)
-        outputs = []
-        for _ in range(length):
-            state = self._step(query, state)
-            outputs.append(state.output)
-
-        forwards = [output[:rank] for output in outputs]
-        if self.shape.memory:  # only the memory uses the output at the end token
-            forwards.append(self._step(end, state).output[:rank])
-        hidden = torch.stack(forwards, dim=2)  # [J, U, steps, H]
+        hidden = torch.stack(outputs, dim=2)  # [LSTMs, U, steps, H]
         if self.directions == 2:
-            backwards = outputs[::-1]
-            if self.shape.memory:
-                backwards.append(after_end.output.expand_as(outputs[0]))
-            hidden = torch.cat([hidden, torch.stack(backwards, dim=2)[rank:]], dim=-1)
-
-        hidden = hidden.transpose(0, 1)
-        logits = hidden[:, :, :length] @ self.output_weight + self.output_bias
-        if self.shape.memory:
-            return logits, hidden @ hidden.mT
+            forwards, backwards = hidden.chunk(2)
+            hidden = torch.cat([forwards, backwards.flip(2)], dim=-1)
+        logits = nn.functional.linear(hidden, self.output_weight.T, self.output_bias).transpose(0, 1)
+        if self.shape.memory:  # only the memory uses the output at the end token
+            return logits[:, :, :-1], (hidden @ hidden.mT).transpose(0, 1)
         return logits
 
 

@@ -1,7 +1,7 @@
 """The kernels of DRUM and Neural-LP: one for the forward pass, and one for the forward and backward passes.
 
 Before each step, and once after the last, a chain *recalls* a weighted sum of its earlier states: this is Neural-LP's
-memory attention. DRUM is the special case that recalls only the latest state.
+memory attention. DRUM has no memory, and goes on from the latest state.
 """
 
 import math
@@ -24,7 +24,7 @@ class MassWeights(NamedTuple):
     """The weights for U relations, or their gradients for B queries."""
 
     attention: np.ndarray  # [U, C, T, V, LANES]
-    memory: np.ndarray  # [U, C, T + 1, T + 1, LANES]
+    memory: np.ndarray  # [U, C, T + 1, T + 1, LANES], or empty for DRUM
 
 
 class _Tape(NamedTuple):
@@ -140,18 +140,20 @@ def _forward(hops: Hops, weights: MassWeights, place: int, normalize: bool, tape
         attention = weights.attention[place, block]
         memory = weights.memory[place, block]
         states = tape.states[block]
-        recalled = tape.recalled[block]
+        recalled = tape.recalled[block] if memory.size else states
         store(states, 0, zeros(states) + 1)
         for t in range(length):
             before = recalled[state_at(hops, t)]
             after = states[state_at(hops, t + 1)]
-            _recall(hops, t, states, memory[t], before)
+            if memory.size:
+                _recall(hops, t, states, memory[t], before)
             push(hops, t, before, attention[t], after)
             if normalize:
                 _normalize(after, tape.scales[block, t], tape.has_mass[block, t])
 
         result = recalled[state_at(hops, length)]
-        _recall(hops, length, states, memory[length], result)
+        if memory.size:
+            _recall(hops, length, states, memory[length], result)
         for row in range(unsigned(len(scores))):
             scores[row] += lane_sum(load(result, row))
 
@@ -170,28 +172,31 @@ def _backward(
     """Backpropagate `g_scores`, and write the result to row b of `gradients`."""
     length = len(hops.steps)
     g_states = tape.g_states[: hops.state_starts[-1]]
-    g_result = tape.g_recalled[state_at(hops, length)]
-    for row in range(unsigned(len(g_scores))):
-        store(g_result, row, zeros(g_result) + g_scores[row])
-
+    g_recalled = tape.g_recalled if weights.memory.size else g_states
+    g_result = g_recalled[state_at(hops, length)]
     for block in range(len(tape.states)):
         attention = weights.attention[place, block]
         memory = weights.memory[place, block]
         g_attention = gradients.attention[b, block]
         g_memory = gradients.memory[b, block]
         states = tape.states[block]
-        fill_zeros(g_states)
-        fill_zeros(g_memory)
-        _recall_backward(hops, length, states, memory[length], g_result, g_states, g_memory[length])
+        recalled = tape.recalled[block] if memory.size else states
+        for row in range(unsigned(len(g_scores))):
+            store(g_result, row, zeros(g_result) + g_scores[row])
+        if memory.size:
+            fill_zeros(g_states)
+            fill_zeros(g_memory)
+            _recall_backward(hops, length, states, memory[length], g_result, g_states, g_memory[length])
         for t in range(length - 1, -1, -1):
-            before = tape.recalled[block][state_at(hops, t)]
-            g_before = tape.g_recalled[state_at(hops, t)]
+            before = recalled[state_at(hops, t)]
+            g_before = g_recalled[state_at(hops, t)]
             after = states[state_at(hops, t + 1)]
             g_after = g_states[state_at(hops, t + 1)]
             if normalize:
                 _normalize_backward(after, tape.scales[block, t], tape.has_mass[block, t], g_after)
             pull(hops, t, before, attention[t], g_after, g_before, g_attention[t])
-            _recall_backward(hops, t, states, memory[t], g_before, g_states, g_memory[t])
+            if memory.size:
+                _recall_backward(hops, t, states, memory[t], g_before, g_states, g_memory[t])
 
 
 @helper

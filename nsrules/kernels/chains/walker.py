@@ -288,12 +288,12 @@ class Walker:
         return to_lanes(attention)
 
     def _mass_weights(self, attention: np.ndarray, memory: np.ndarray | None) -> MassWeights:
+        lanes = self._attention(attention)
+        if memory is None:
+            return MassWeights(lanes, np.empty((*lanes.shape[:2], 0, 0, LANES), lanes.dtype))
         state_count = self._batch.length + 1
-        shape = (*attention.shape[:2], state_count, state_count)
-        if memory is None:  # each step recalls the latest state alone
-            memory = np.broadcast_to(np.eye(state_count, dtype=attention.dtype), shape)
-        require_shape("memory", memory, shape)
-        return MassWeights(self._attention(attention), to_lanes(memory))
+        require_shape("memory", memory, (*attention.shape[:2], state_count, state_count))
+        return MassWeights(lanes, to_lanes(memory))
 
     def _chains(self, weights: SignedWeights) -> ChainWeights:
         require_shape("gains", weights.gain, weights.attention.shape[:2])

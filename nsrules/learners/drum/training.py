@@ -26,7 +26,7 @@ _ROUNDS_FOR_A_TIME_BUDGET = 10_000
 _MAX_EPOCHS = 300  # on a tiny graph, more epochs bring no gain
 _PATIENCE = 4  # rounds without a better validation MRR
 _VALIDATION_SHARE = 1 / 20  # of the time budget, per validation, up to one second
-_SECONDS_PER_LSTM_STEP = 0.01  # the extra time of a neural controller and its optimiser
+_SECONDS_PER_LSTM_STEP = 0.004  # the extra time of a neural controller and its optimiser
 _GRADIENT_CLIP = 5.0
 _MAX_ATTENTION_SIZE = 2**28  # numbers
 
