@@ -148,6 +148,7 @@ class Model:
         """
         if not self.record.get("interrupted"):
             self._calibration.fit_within(_CALIBRATION_SECONDS)
+            self.contents.predictor.precompute(self._origin)
         return storage.save(self.contents, path, force=force)
 
     def update(

@@ -142,6 +142,10 @@ class Predictor(Scorer):
         """Return whether scoring all candidates is far slower than scoring one. If so, calibration samples less."""
         return False
 
+    def approximation(self, graph: Graph) -> Self:
+        """Return a faster predictor with similar scores, or this one. It only guides calibration's choice of pairs."""
+        return self
+
     def leave_one_out(self) -> Self:
         """Return the predictor that scores a training fact. If rules store counts, it leaves that fact out of them."""
         return self
@@ -281,6 +285,9 @@ class Predictor(Scorer):
         The files may come from anyone and the kernels do not check bounds, so check every id. For a mistake in an
         editable file raise `InputError`, with a message that begins with the file's name; for damage, `ValueError`.
         """
+
+    def precompute(self, origin: Origin) -> None:
+        """Compute any cached results that `to_files` stores, so that later commands need not. `save` calls this."""
 
     def on_changed_data(self, data: Dataset) -> Self:
         """Return this predictor for its own data after an update, which may have changed the facts and entities' ids.

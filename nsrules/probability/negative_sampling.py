@@ -4,6 +4,7 @@ Nearly all unstated pairs score low, but the few that score high determine the f
 sampling, and weights each item by the inverse of its inclusion probability (the Horvitz–Thompson estimator).
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -89,8 +90,12 @@ class _Sampler:
     def unstated(self, query_count: int) -> PairSample:
         """Query at most `query_count` entities, and return a sample that represents all unstated pairs."""
         sources, query_counts = systematic_sample(self.source_sizes, query_count, self.rng)
-        sample = self._ask(Queries.ask(sources, self.operator), query_counts, _PAIRS_PER_QUERY * query_count)
-        if not self.context.predictor.same_from_both_ends:
+        predictor = self.context.predictor
+        guide = replace(self.context, predictor=predictor.approximation(self.graph))
+        sample = self._ask(guide, Queries.ask(sources, self.operator), query_counts, _PAIRS_PER_QUERY * query_count)
+        if guide.predictor is not predictor:  # the weights are valid for any guide, but the scores must be exact
+            return PairSample.of(self.context, sample.facts, sample.counts)
+        if not predictor.same_from_both_ends:
             reversed_queries = queries_for(self.graph, sample.facts, asks_head=not self.end)
             sample.scores[:, 1 - self.end] = self.context.score_answers(reversed_queries).score
         return sample
@@ -102,17 +107,17 @@ class _Sampler:
         if not is_only.any():
             return take_rows(stated, is_only)
         hiding = queries[is_only].hiding(self.graph)
-        sample = self._ask(hiding, stated.counts[is_only], _PAIRS_PER_QUERY * len(queries))
+        sample = self._ask(self.context, hiding, stated.counts[is_only], _PAIRS_PER_QUERY * len(queries))
         sample.hidden[:, self.end] = True
         return sample
 
-    def _ask(self, queries: Queries, query_counts: np.ndarray, pair_count: int) -> PairSample:
+    def _ask(self, context: Context, queries: Queries, query_counts: np.ndarray, pair_count: int) -> PairSample:
         """Sample the candidates of queries with weights `query_counts` [B]. Both score columns are from this end."""
         unreached = systematic_sample(self.answer_sizes, _UNREACHED_SAMPLED, self.rng)
         parts = []
         first = 0
         for batch in dense_batches(self.graph, queries):
-            pairs = self._candidates(batch, query_counts[first : first + len(batch)], *unreached)
+            pairs = self._candidates(context, batch, query_counts[first : first + len(batch)], *unreached)
             parts.append(self._subsample(pairs, _SHORTLISTED_PER_QUERY * len(batch)))
             first += len(batch)
         kept = self._subsample(concatenate_rows(parts), pair_count)
@@ -125,7 +130,12 @@ class _Sampler:
         )
 
     def _candidates(
-        self, queries: Queries, query_counts: np.ndarray, unreached: np.ndarray, unreached_counts: np.ndarray
+        self,
+        context: Context,
+        queries: Queries,
+        query_counts: np.ndarray,
+        unreached: np.ndarray,
+        unreached_counts: np.ndarray,
     ) -> _WrongAnswers:
         """List the wrong answers that rules reach for each query, and a sample of the unreached ones.
 
@@ -134,7 +144,7 @@ class _Sampler:
         scores = np.zeros((len(queries), len(self.graph.entities)))
         counts = np.zeros(scores.shape)
         counts[:, unreached] = unreached_counts
-        for row, own in self.context.candidates(queries):
+        for row, own in context.candidates(queries):
             scores[row, unreached] = own.others.at(unreached)
             scores[row, own.entities] = own.values
             counts[row, own.entities] = own.values > -np.inf

@@ -4,14 +4,19 @@ Numba's own `parallel=True` would reset torch's thread count and break forked ch
 """
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
+
+from nsrules.util.progress import Progress
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 # Waking a thread costs about as much as visiting this many edges.
 _WORK_PER_THREAD = 10_000
@@ -37,6 +42,24 @@ def use_threads(count: int | None) -> Iterator[None]:
         yield
     finally:
         _thread_limit.reset(token)
+
+
+def map_on_threads(function: Callable[[Item], Result], items: Sequence[Item], job: str) -> list[Result]:
+    """Apply a `function` to the `items` on a pool of threads, and report the progress of this `job`."""
+    threads = max(1, min(thread_count(), len(items)))
+    threads_per_call = thread_count() // threads
+
+    def call(item: Item) -> Result:
+        with use_threads(threads_per_call):
+            return function(item)
+
+    results = []
+    progress = Progress(job, len(items))
+    with ThreadPoolExecutor(threads) as pool:
+        for result in pool.map(call, items):
+            results.append(result)
+            progress.advance()
+    return results
 
 
 @cache

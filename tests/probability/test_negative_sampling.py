@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from helpers import dense
@@ -41,6 +43,18 @@ def test_the_sample_counts_pairs_as_scoring_them_all_does(learned, method):
         assert cases.counts[cases.is_stated].sum() == pytest.approx(len(heads))
         counted += [cases.counts[~cases.is_stated & (cases.scores[:, 0] >= level)].sum() / 8 for level in levels]
     np.testing.assert_allclose(counted, [np.count_nonzero(scores >= level) for level in levels], rtol=0.25)
+
+
+def test_pairs_that_short_rules_chose_among_hubs_get_the_scores_of_all_rules(learned, monkeypatch):
+    monkeypatch.setattr("nsrules.learners.miner.predictor._HUB_SEGMENT_SIZE", 0)
+    monkeypatch.setattr("nsrules.learners.miner.predictor._MAX_SHORT_LENGTH", 1)
+    context = learned("anyburl")._context()
+    context = replace(context, predictor=replace(context.predictor))  # a copy, so that no other test sees its cache
+    cases = draw_sample(context, context.relation("uncle"), 200, [], np.random.default_rng(0))
+    facts, scores = cases.facts[~cases.is_stated], cases.scores[~cases.is_stated]
+    guide = replace(context, predictor=context.predictor.approximation(context.graph))
+    np.testing.assert_equal(scores, context.score_facts(facts).scores())
+    assert (scores > guide.score_facts(facts).scores()).any()
 
 
 def unstated_pairs_with_a_path(facts, step):

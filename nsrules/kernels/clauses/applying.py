@@ -12,12 +12,15 @@ from nsrules.kernels.clauses.firing import (
     Grounder,
     list_answers,
     list_answers_among,
+    list_answers_within,
     log_complement,
     names_its_answer,
     new_grounder,
 )
+from nsrules.kernels.clauses.grounding import operator_at
 from nsrules.kernels.clauses.index import ClauseIndex, flag_clauses
-from nsrules.kernels.clauses.ties import NODE, ROOT, Trie, has_space, in_order, move_down, reset_trie
+from nsrules.kernels.clauses.rows import CONSTANT, HEAD
+from nsrules.kernels.clauses.ties import NODE, ROOT, Trie, has_space, in_order, is_settled, move_down, reset_trie
 from nsrules.kernels.runtime.buffers import grown, launch_in_rounds
 from nsrules.kernels.runtime.checks import require_shape
 from nsrules.kernels.runtime.compiling import builder, helper, inlined, kernel
@@ -98,6 +101,7 @@ class _QueryScratch(NamedTuple):
     scores: np.ndarray  # [N] by entity
     keys: np.ndarray  # [N] by entity; equal exactly for candidates that tie
     shortlist: np.ndarray  # [_MAX_SHORTLIST] the focus's candidates
+    unsettled: np.ndarray  # [N] the candidates whose rank the current clause could change
     progress: np.ndarray  # [1]
 
 
@@ -133,6 +137,7 @@ def apply_clauses(
             scores=np.empty(entity_count),
             keys=np.empty(entity_count),
             shortlist=np.empty(_MAX_SHORTLIST, np.int64),
+            unsettled=np.empty(entity_count, np.int64),
             progress=np.zeros(1, _PROGRESS),
         )
         output = _Output(np.full(len(queries), NONE), np.empty(capacity, np.int64), np.empty(capacity))
@@ -254,6 +259,13 @@ def _record_reached(scratch: _QueryScratch, candidate: int) -> None:
     progress.reached_count += 1
 
 
+@inlined
+def _is_candidate(scratch: _QueryScratch, entity: int) -> bool:
+    """Return False for an entity that is filtered out, or that can no longer catch up with the focus."""
+    is_too_late = scratch.states[entity] == _UNREACHED and scratch.progress[0].focus != ROOT
+    return scratch.states[entity] != _FILTERED and not is_too_late
+
+
 @helper
 def _combine_by_max(
     graph: KernelGraph, inputs: _SharedInputs, query: KernelQuery, min_score: float, scratch: _QueryScratch, trie: Trie
@@ -278,11 +290,12 @@ def _combine_by_max(
             size = list_answers_among(
                 graph, inputs.domains, query, row, grounder, scratch.shortlist[: progress.shortlist_size]
             )
+        elif row[CONSTANT] == NONE:
+            size = _list_unsettled_answers(graph, inputs.domains, query, row, confidence, scratch, trie)
         else:
             size = list_answers(graph, inputs.domains, query, row, grounder)
         for candidate in grounder.search.found[:size]:
-            is_too_late = scratch.states[candidate] == _UNREACHED and progress.focus != ROOT
-            if scratch.states[candidate] == _FILTERED or is_too_late:
+            if not _is_candidate(scratch, candidate):
                 continue
             if scratch.states[candidate] == _UNREACHED:
                 _record_reached(scratch, candidate)
@@ -294,6 +307,33 @@ def _combine_by_max(
     for candidate in scratch.reached[: progress.reached_count]:
         scratch.keys[candidate] = scratch.states[candidate]
     return True
+
+
+@helper
+def _list_unsettled_answers(
+    graph: KernelGraph,
+    domains: Domains,
+    query: KernelQuery,
+    row: np.ndarray,
+    confidence: float,
+    scratch: _QueryScratch,
+    trie: Trie,
+) -> int:
+    """Like `list_answers` for a cyclic clause, but answers whose rank is final may be omitted.
+
+    Among hubs, a long body has millions of paths, while stronger clauses have settled nearly all of their ends.
+    """
+    step_back = operator_at(graph, row, 0, query.relation == row[HEAD])  # the first step from an answer
+    possible = domains.entities[domains.firsts[step_back] : domains.firsts[step_back + 1]]
+    size = list_answers_within(graph, domains, query, row, scratch.grounder, len(possible) // 2)
+    if size != NONE:
+        return size
+    count = 0
+    for candidate in possible:
+        if _is_candidate(scratch, candidate) and not is_settled(trie, candidate, confidence):
+            scratch.unsettled[count] = candidate
+            count += 1
+    return list_answers_among(graph, domains, query, row, scratch.grounder, scratch.unsettled[:count])
 
 
 @helper

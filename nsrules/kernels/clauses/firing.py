@@ -6,7 +6,14 @@ import numpy as np
 
 from nsrules.graph.queries import NONE
 from nsrules.kernels.clauses.domains import Domains
-from nsrules.kernels.clauses.grounding import GroundingScratch, cannot_leave, holds_at, joins, list_ends, new_scratch
+from nsrules.kernels.clauses.grounding import (
+    GroundingScratch,
+    cannot_leave,
+    holds_at,
+    joins,
+    list_ends,
+    new_scratch,
+)
 from nsrules.kernels.clauses.rows import BODY, CONSTANT, END, HEAD, LENGTH, SELF
 from nsrules.kernels.runtime.compiling import helper, inlined, signed
 from nsrules.kernels.runtime.layout import KernelGraph
@@ -93,6 +100,19 @@ def _list_values_of_v(
     return size
 
 
+@inlined
+def list_answers_within(
+    graph: KernelGraph, domains: Domains, query: KernelQuery, row: np.ndarray, grounder: Grounder, max_visits: int
+) -> int:
+    """Like `list_answers`, but give up and return NONE after `max_visits` edge visits."""
+    meter = grounder.search.meter[0]
+    meter.visits = 0
+    meter.limit = max_visits
+    size = _search_answers(graph, domains, query, row, grounder)
+    meter.limit = NO_LIMIT
+    return size if meter.visits <= max_visits else NONE
+
+
 @helper
 def list_answers_among(
     graph: KernelGraph,
@@ -107,15 +127,10 @@ def list_answers_among(
     The clause must not name its answer. If listing all answers exceeds a work limit, each candidate is tested
     separately.
     """
-    meter = grounder.search.meter[0]
     scans_domain = row[CONSTANT] >= 0 and row[END] < 0
     if not scans_domain:
-        meter.visits = 0
-        meter.limit = _VISITS_PER_CANDIDATE * len(candidates)
-        size = _search_answers(graph, domains, query, row, grounder)
-        has_given_up = meter.visits > meter.limit
-        meter.limit = NO_LIMIT
-        if not has_given_up:
+        size = list_answers_within(graph, domains, query, row, grounder, _VISITS_PER_CANDIDATE * len(candidates))
+        if size != NONE:
             return size
 
     size = 0

@@ -17,10 +17,20 @@ _EVERY_END = -3  # a goal that lists the ends of all paths
 _VISITS_PER_SEGMENT = 2  # the cost of looking up a segment, in edge visits
 _INITIAL_LIMIT = 64  # the initial limit on edge visits, before the search is retried from the other end
 
-# One level of the search stack: the current entity, the next step's operator, and the range of untried edges.
-_FRAME = np.dtype([("entity", "i8"), ("operator", "i8"), ("next_edge", "i8"), ("last_edge", "i8")], align=True)
-# The number of searches so far, the edges visited, and the number of visits at which a search is cut off.
-_METER = np.dtype([("searches", "i8"), ("visits", "i8"), ("limit", "i8")], align=True)
+# One level of the search stack.
+_FRAME = np.dtype(
+    [
+        ("entity", "i8"),
+        ("operator", "i8"),  # of the next step
+        ("next_edge", "i8"),  # the range of untried edges
+        ("last_edge", "i8"),
+        ("stamp", "i8"),  # a serial number
+        ("blocker", "i8"),  # the deepest earlier frame whose entity has blocked a path from here, or 0
+    ],
+    align=True,
+)
+# The number of frames so far, the edges visited, and the number of visits at which a search is cut off.
+_METER = np.dtype([("stamps", "i8"), ("visits", "i8"), ("limit", "i8")], align=True)
 
 
 class GroundingScratch(NamedTuple):
@@ -28,7 +38,7 @@ class GroundingScratch(NamedTuple):
 
     frames: np.ndarray  # [L + 1]
     found: np.ndarray  # [N] the output of `list_ends`; `holds_at` does not write to it
-    marks: np.ndarray  # [L + 1, N] the number of the last search that has visited each entity at each depth
+    marks: np.ndarray  # [L + 1, N] by depth and entity: the stamp of its blocker, when it was last searched
     meter: np.ndarray  # [1]
 
 
@@ -44,7 +54,7 @@ def new_scratch(graph: KernelGraph, rows: np.ndarray) -> GroundingScratch:
     meter = np.zeros(1, _METER)
     meter["limit"] = NO_LIMIT
     found = np.empty(graph.entity_count, np.int64)
-    return GroundingScratch(np.zeros(depths, _FRAME), found, np.zeros((depths, graph.entity_count), np.int32), meter)
+    return GroundingScratch(np.zeros(depths, _FRAME), found, np.zeros((depths, graph.entity_count), np.int64), meter)
 
 
 def find_path(
@@ -100,7 +110,7 @@ def list_ends(
 @inlined
 def cannot_leave(graph: KernelGraph, row: np.ndarray, start: int, backwards: bool) -> bool:
     """Return whether `start` has no edge for the body's first step, or for its last step if `backwards`."""
-    first, last = step_edges(graph, start, _operator_at(graph, row, 0, backwards))
+    first, last = step_edges(graph, start, operator_at(graph, row, 0, backwards))
     return first == last
 
 
@@ -158,7 +168,7 @@ def holds_at(
 
 
 @inlined
-def _operator_at(graph: KernelGraph, row: np.ndarray, depth: int, backwards: bool) -> int:
+def operator_at(graph: KernelGraph, row: np.ndarray, depth: int, backwards: bool) -> int:
     """Return the operator of a body's step, counted from its start or, `backwards`, from its end."""
     if backwards:
         return inverse(row[BODY + row[LENGTH] - 1 - depth], graph.relation_count)
@@ -177,12 +187,12 @@ def _ground(
 ) -> int:
     """Walk the body from `start`, and return how many ends meet the goal. Only _EVERY_END looks for more than one."""
     # Most searches fail at the first step, so that check is inlined.
-    first, last = step_edges(graph, start, _operator_at(graph, row, 0, backwards))
+    first, last = step_edges(graph, start, operator_at(graph, row, 0, backwards))
     search.meter[0].visits += _VISITS_PER_SEGMENT
     if first == last:
         return 0
     for depth in range(row[LENGTH]):
-        search.frames[depth].operator = _operator_at(graph, row, depth, backwards)
+        search.frames[depth].operator = operator_at(graph, row, depth, backwards)
     search.frames[0].entity = start
     _set_edges(graph, search.frames[0], first, last, goal, row[LENGTH] == 1)
     # Every stated fact links its own two entities, so a body of one wildcard step must use a different fact.
@@ -219,13 +229,14 @@ def _search(
 ) -> int:
     """Search depth first from the first frame, and return the number of ends found. A path is left in the frames.
 
-    No edge of the `barred` operator is walked.
+    No edge of the `barred` operator is walked. An entity is searched once at each depth, unless object identity blocked
+    a path from it by an earlier entity of the path. It is then searched again after that blocker has left the stack.
     """
     frames = search.frames
     marks = search.marks
     meter = search.meter[0]
-    meter.searches += 1
-    mark = meter.searches
+    _stamp(frames[0], meter)
+    root_stamp = frames[0].stamp
     visits = meter.visits
     limit = meter.limit
     found = 0
@@ -233,25 +244,24 @@ def _search(
     while depth >= 0 and visits <= limit:
         frame = frames[depth]
         if frame.next_edge == frame.last_edge:
+            marks[depth, frame.entity] = frames[frame.blocker].stamp
             depth -= 1
             continue
         t = signed(graph.targets[frame.next_edge])
         operator = signed(graph.operators[frame.next_edge])
         frame.next_edge += 1
         visits += 1
-        if operator == barred or not may_walk(query, frame.entity, operator, t) or marks[depth + 1, t] == mark:
+        mark = marks[depth + 1, t]
+        if mark == root_stamp or operator == barred or not may_walk(query, frame.entity, operator, t):
             continue
 
         is_final = depth == length - 1
         arrives_at_goal = is_final and _is_given(goal)
         if arrives_at_goal and t != _given_end(frame, goal):
             continue
-        if goal.identity and not arrives_at_goal:
-            if _is_on_path(frames, depth, t):
-                marks[depth, frame.entity] = 0  # another path to this entity may not pass t, so allow a revisit
-                continue
-            if (t == goal.avoided) | (t == goal.end) | (t == frames[0].entity) | (t == frame.entity):
-                continue
+        must_differ = goal.identity and not arrives_at_goal
+        if must_differ and ((t == goal.avoided) | (t == goal.end) or _is_blocked(frames, depth, t, mark)):
+            continue
         frames[depth + 1].entity = t
 
         if is_final:
@@ -259,14 +269,11 @@ def _search(
             if goal.end != _EVERY_END:
                 break
             search.found[found - 1] = t
-            marks[length, t] = mark
+            marks[length, t] = root_stamp
             continue
 
         depth += 1
-        # The search beyond t depends on the path to t only through object identity. Just before the final step that is
-        # rare, so t is marked there too, and the mark is cleared above when it happens.
-        if not goal.identity or depth == length - 1:
-            marks[depth, t] = mark
+        _stamp(frames[depth], meter)
         first, last = step_edges(graph, t, frames[depth].operator)
         _set_edges(graph, frames[depth], first, last, goal, depth == length - 1)
         visits += _VISITS_PER_SEGMENT
@@ -275,9 +282,18 @@ def _search(
 
 
 @inlined
-def _is_on_path(frames: np.ndarray, depth: int, entity: int) -> bool:
-    """Return whether the path passes `entity` strictly between its start and `depth`."""
-    is_passed = False
-    for earlier in range(1, depth):
-        is_passed |= frames[earlier].entity == entity
-    return is_passed
+def _stamp(frame: np.record, meter: np.record) -> None:
+    meter.stamps += 1
+    frame.stamp = meter.stamps
+    frame.blocker = 0
+
+
+@inlined
+def _is_blocked(frames: np.ndarray, depth: int, entity: int, mark: int) -> bool:
+    """Return whether the `entity`, or the blocker in its `mark`, is on the path. If so, tell the later frames."""
+    for earlier in range(depth + 1):
+        if frames[earlier].entity == entity or frames[earlier].stamp == mark:
+            for later in range(earlier + 1, depth + 1):
+                frames[later].blocker = max(frames[later].blocker, earlier)
+            return True
+    return False

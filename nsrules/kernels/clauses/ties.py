@@ -38,18 +38,19 @@ def has_space(trie: Trie, node_count: int) -> bool:
 
 
 @inlined
-def is_alone(trie: Trie, candidate: int) -> bool:
-    """Return whether a candidate ties with no other."""
-    return trie.nodes[trie.node_of[candidate]].population == 1
+def _has_child(trie: Trie, node: np.record, confidence: float) -> bool:
+    return node.last_child != ROOT and trie.nodes[node.last_child].confidence == confidence
 
 
 @inlined
-def _is_settled(trie: Trie, candidate: int, confidence: float) -> bool:
+def is_settled(trie: Trie, candidate: int, confidence: float) -> bool:
     """Return whether a candidate's rank is final under all rules of this confidence or less.
 
-    Another candidate can still join a node of exactly this confidence, but not an older node.
+    It must be alone in its node. Another candidate can still join a node of exactly this confidence, and the candidate
+    can still join a child of this confidence.
     """
-    return is_alone(trie, candidate) and trie.nodes[trie.node_of[candidate]].confidence != confidence
+    node = trie.nodes[trie.node_of[candidate]]
+    return node.population == 1 and node.confidence != confidence and not _has_child(trie, node, confidence)
 
 
 @inlined
@@ -58,10 +59,9 @@ def move_down(trie: Trie, node_count: int, candidate: int, confidence: float) ->
     nodes = trie.nodes
     at = trie.node_of[candidate]
     node = nodes[at]
-    has_that_child = node.last_child != ROOT and nodes[node.last_child].confidence == confidence
-    if not has_that_child:
-        if _is_settled(trie, candidate, confidence):
-            return node_count
+    if is_settled(trie, candidate, confidence):
+        return node_count
+    if not _has_child(trie, node, confidence):
         node.last_child = node_count
         node_count += 1
         child = nodes[node.last_child]

@@ -50,6 +50,7 @@ _EMPTY_BODY_FACTOR = 0.01
 _MIN_SUPPORT = 2
 _BISECTION_STEPS = 7  # in the search for a head's minimum score
 _HUB_SEGMENT_SIZE = 50  # scoring is slow if the segment of the average edge is larger than this
+_MAX_SHORT_LENGTH = 3  # steps
 _ALL_RULES = 2**62
 
 
@@ -219,6 +220,14 @@ class MinedRules(Predictor):
     def scores_slowly(self, graph: Graph) -> bool:
         """On a graph of hubs, thousands of weak rules each walk much of the graph, if only to break ties."""
         return bool(graph.segment_sizes @ graph.segment_sizes > _HUB_SEGMENT_SIZE * len(graph.keys))
+
+    def approximation(self, graph: Graph) -> Self:
+        """Among hubs, leave out the long rules. They take nearly all the time of scoring every candidate."""
+        return self._without_long_rules if self.scores_slowly(graph) else self
+
+    @cached_property
+    def _without_long_rules(self) -> Self:
+        return replace(self, correct=np.where(self.rows[:, LENGTH] <= _MAX_SHORT_LENGTH, self.correct, 0))
 
     def leave_one_out(self) -> Self:
         """Subtract the fact from the support of each exactly counted rule. A sampled count seldom includes it."""

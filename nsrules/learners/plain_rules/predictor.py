@@ -3,7 +3,6 @@
 import hashlib
 import json
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self
 
@@ -26,8 +25,7 @@ from nsrules.predictors.reasons import Citation, Contribution, largest_first
 from nsrules.predictors.tails import TailRequest, Tails
 from nsrules.rules.clauses import Clause
 from nsrules.rules.listing import HornRules, SupportCounts
-from nsrules.util.parallel import thread_count, use_threads
-from nsrules.util.progress import Progress
+from nsrules.util.parallel import map_on_threads
 
 if TYPE_CHECKING:
     from nsrules.learners.plain_rules.scoring import PlainScorer
@@ -60,20 +58,27 @@ class PlainRules(Predictor):
     @classmethod
     def counted(cls, sections: Mapping[int, RelationRules], hub_limit: int | None, graph: Graph) -> Self:
         """Build a predictor whose rules are counted on the model's `graph`, and sorted by their shares."""
-
-        def count(relation: int) -> tuple[RelationRules, list[RuleCounts]]:
-            with use_threads(1):  # the relations are counted in parallel, so each gets one thread
-                return by_share(sections[relation], count_relation(graph, relation, sections[relation], hub_limit))
-
+        unsorted = cls(sections, hub_limit)
         ordered = {}
         counts = {}
-        progress = Progress("Counting the rules of relations", len(sections))
-        with ThreadPoolExecutor(thread_count()) as pool:
-            for relation, (rules, own) in zip(sections, pool.map(count, sections), strict=True):
-                ordered[relation] = rules
-                counts[_fingerprint(relation, rules, hub_limit)] = own
-                progress.advance()
+        for relation, own in unsorted._counts_of(graph, list(sections)).items():
+            ordered[relation], own = by_share(sections[relation], own)
+            counts[_fingerprint(relation, ordered[relation], hub_limit)] = own
         return cls(ordered, hub_limit, counts)
+
+    def _counts_of(self, graph: Graph, relations: list[int]) -> dict[int, list[RuleCounts]]:
+        """Return the counts of the `relations` on the model's `graph`. Missing ones are computed and kept."""
+
+        def count(relation: int) -> None:
+            self.counts[keys[relation]] = count_relation(graph, relation, self.section(relation), self.hub_limit)
+
+        keys = {relation: _fingerprint(relation, self.section(relation), self.hub_limit) for relation in relations}
+        missing = [relation for relation in relations if keys[relation] not in self.counts]
+        map_on_threads(count, missing, "Counting the rules of relations")
+        return {
+            relation: [RuleCounts(share, SupportCounts(*tally)) for share, tally in self.counts[key]]
+            for relation, key in keys.items()
+        }
 
     def section(self, relation: int) -> RelationRules:
         """Return a relation's rules. If it has none, all its candidates score 0."""
@@ -120,13 +125,15 @@ class PlainRules(Predictor):
         return [(Clause(relation, member.premise.body), member.weight) for member in untested]
 
     def counted_rules(self, origin: Origin, relation: int, limit: int | None, sort: str = "share") -> HornRules:
+        return next(self.list_rules(origin, np.array([relation]), limit, sort))
+
+    def list_rules(
+        self, origin: Origin, relations: np.ndarray, limit: int | None, sort: str = "share"
+    ) -> Iterator[HornRules]:
         graph = origin.data.graph
-        rules = self.section(relation)
-        fingerprint = _fingerprint(relation, rules, self.hub_limit)
-        if fingerprint not in self.counts:
-            self.counts[fingerprint] = count_relation(graph, relation, rules, self.hub_limit)
-        counts = [RuleCounts(share, SupportCounts(*tally)) for share, tally in self.counts[fingerprint]]
-        return listing.list_relation(graph, relation, rules, counts, limit, sort, self.hub_limit, self.approximate)
+        for relation, counts in self._counts_of(graph, relations.tolist()).items():
+            rules = self.section(relation)
+            yield listing.list_relation(graph, relation, rules, counts, limit, sort, self.hub_limit, self.approximate)
 
     def _tests(self) -> list[Test]:
         return [test for rules in self.sections.values() for member in rules.members() for test in member.premise.tests]
@@ -162,6 +169,9 @@ class PlainRules(Predictor):
 
     def on_changed_data(self, data: Dataset) -> Self:
         return replace(self, counts={})
+
+    def precompute(self, origin: Origin) -> None:
+        self._counts_of(origin.data.graph, list(self.sections))
 
     def to_files(self, data: Dataset) -> dict[str, bytes]:
         fingerprints = (_fingerprint(relation, rules, self.hub_limit) for relation, rules in self.sections.items())

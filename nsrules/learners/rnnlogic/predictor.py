@@ -93,16 +93,16 @@ class Reasoner(ChainPredictor):
             return self.biases.in_graph(graph).astype(float)
         return _weighted_sum(features_of_entities(graph, asked), self.priors[asked])
 
-    def _end_priors(self, graph: Graph, query: Queries, entity_priors: np.ndarray) -> dict[int, float]:
-        """Return the priors of one query's source and answer, where they differ from the `entity_priors`."""
-        source = int(query.sources[0])
-        asked = int(query.relations[0])
-        changed = {source: entity_priors[source]}
-        if (query.hidden != NONE).any() and not self.biases:
-            features = end_features(graph, query, prior_features(graph, asked))[0]
-            changed[source], changed[int(query.answers[0])] = _weighted_sum(features, self.priors[asked])
-        changed[source] += self.priors[asked, ITSELF]
-        return changed
+    def _end_priors(self, graph: Graph, queries: Queries) -> np.ndarray:
+        """Return [B, 2] the `_entity_priors` of each query's source and answer, without the facts that it hides."""
+        if self.biases:
+            return self.biases.in_graph(graph)[np.column_stack([queries.sources, queries.answers])].astype(float)
+        priors = np.empty((len(queries), 2))
+        for asked in np.unique(queries.relations).tolist():
+            rows = queries.relations == asked
+            features = end_features(graph, queries[rows], prior_features(graph, asked))
+            priors[rows] = _weighted_sum(features, self.priors[asked])
+        return priors
 
     def score(self, graph: Graph, queries: Queries) -> Iterator[Scores]:
         @lru_cache(_CACHED_RELATIONS)
@@ -110,10 +110,14 @@ class Reasoner(ChainPredictor):
             entity_priors = self._entity_priors(graph, asked)
             return entity_priors, Unreached(entity_priors + self.priors[asked, UNREACHED])
 
+        end_priors = self._end_priors(graph, queries)
+        hides = (queries.hidden != NONE).any(axis=1)
         for b, by_rules in enumerate(self._horn.score(graph, queries)):
             asked = int(queries.relations[b])
             entity_priors, others = priors_of(asked)
-            of_ends = self._end_priors(graph, queries[b : b + 1], entity_priors)
+            source = int(queries.sources[b])
+            of_ends = {int(queries.answers[b]): end_priors[b, 1]} if hides[b] else {}
+            of_ends[source] = end_priors[b, 0] + self.priors[asked, ITSELF]
             listed, places = by_rules.listing(np.array(list(of_ends)))
             priors = entity_priors[listed.entities]
             priors[places] = list(of_ends.values())

@@ -155,6 +155,14 @@ def test_counts_of_the_earlier_meaning_are_recomputed():
     assert reopened.rules() == model.rules()
 
 
+def test_an_updated_model_is_saved_with_its_new_counts(tmp_path, monkeypatch):
+    model = siblings_model([forward("child"), backward("child")])
+    assert [rule.predictions for rule in model.rules()] == [6]
+    model.update(add_facts=[("d", "child", "m")]).save(tmp_path / "updated")
+    monkeypatch.delattr("nsrules.learners.plain_rules.predictor.count_relation")
+    assert [rule.predictions for rule in nsrules.load(tmp_path / "updated").rules()] == [12]
+
+
 def test_estimates_are_unbiased_and_the_same_on_any_threads(monkeypatch):
     rng = random.Random(0)
     skewed = [f"e{int(200 * rng.random() ** 3)}" for _ in range(2400)]
