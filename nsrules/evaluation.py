@@ -50,6 +50,12 @@ class Scorer(ABC):
             places[row] = answer_position(queries.answers[row], scores)
         return Ranks.of(places)
 
+    def best_candidates(
+        self, graph: Graph, known: Graph, queries: Queries, job: str | None = None
+    ) -> Iterator[tuple[int, Scores]]:
+        """Like `filtered_scores`, but candidates other than those that tie for first may get lower scores."""
+        return filtered_scores(self.score_blind, graph, known, queries, job)
+
 
 ScoreFunction = Callable[[Graph, Queries], Iterator[Scores]]
 

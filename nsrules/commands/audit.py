@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nsrules.data import Dataset
-from nsrules.evaluation import Ranks, Scorer, answer_position, filtered_scores
+from nsrules.evaluation import Scorer
 from nsrules.graph.queries import Queries
 from nsrules.predictors.base import Origin, Predictor
 from nsrules.util.display import Result, table
@@ -49,13 +49,12 @@ class _Measured(NamedTuple):
 
 
 def _measure(scorer: Scorer, data: Dataset, queries: Queries) -> _Measured:
-    places = {}
+    ranks = scorer.ranks(data.train_graph, data.known, queries, "Ranking queries")
+    mrr = float(ranks.reciprocal_by_fact().mean())
     top_answers = {}
-    for row, scores in filtered_scores(scorer.score_blind, data.train_graph, data.known, queries, "Ranking queries"):
-        places[row] = answer_position(queries.answers[row], scores)
+    for row, scores in scorer.best_candidates(data.train_graph, data.known, queries, "Finding top answers"):
         values = scores.dense()
         top_answers[row] = np.packbits(values == values.max())
-    mrr = float(Ranks.of(places).reciprocal_by_fact().mean())
     return _Measured(mrr, [top_answers[row] for row in range(len(queries))])
 
 

@@ -123,6 +123,17 @@ def _growing_batches(heads: np.ndarray, max_size: int) -> Iterator[np.ndarray]:
         size *= 2
 
 
+def _max_scores_back(context: Context, settled: Graph, wanted: TailRequest) -> np.ndarray:
+    """Return [N] the highest score of a new head, for each of the wanted tails."""
+    graph = context.graph
+    highest = np.zeros(len(graph.entities))
+    queries = Queries.ask(wanted.tails, graph.inverse(wanted.relation))
+    for row, scores in context.predictor.best_candidates(graph, settled, queries):
+        best, _ = scores.best(1)
+        highest[wanted.tails[row]] = best.values[0] if len(best.values) else 0
+    return highest
+
+
 def _by_both_ends(
     context: Context,
     calibration: Calibration,
@@ -134,25 +145,33 @@ def _by_both_ends(
     """Find the best facts for a predictor whose score depends on which end is asked for.
 
     Heads are queried in batches, and only the tails whose upper bound reaches `min_log_odds` are scored from the other
-    end. That threshold rises to the log-odds of the `top`th best fact so far.
+    end. That threshold rises to the log-odds of the `top`th best fact so far. If the batches keep asking the same
+    tails, all tails are asked once, to tighten the bound.
     """
     upper_bound = calibration.upper_bound(context, wanted.relation)
     cap = calibration.fit(wanted.relation).logistic.cap
+    is_feasible = upper_bound.of_any_tail(wanted.heads, wanted.tails) >= uncapped(min_log_odds, cap)
+    wanted = wanted._replace(heads=wanted.heads[is_feasible])
     best = ScoredFacts.none()
     buffered: list[Tails] = []
+    tails_asked = 0
     max_buffered = min(_BUFFERED_PER_FACT * (top or MAX_LISTED), MAX_LISTED)
     progress = Progress(f"Completing {context.graph.relations.shown(wanted.relation)}", len(wanted.heads))
     for heads in _growing_batches(wanted.heads, max(_PAIRS_PER_BATCH // len(wanted.tails), 1)):
         part = wanted._replace(heads=heads, min_log_odds=uncapped(min_log_odds, cap), upper_bound=upper_bound)
         buffered.append(context.predictor.best_tails(context.graph, settled, part))
         progress.advance(len(heads))
-        if heads[-1] != wanted.heads[-1] and sum(len(found.scores) for found in buffered) <= max_buffered:
+        if heads[-1] != wanted.heads[-1] and sum(len(tails.scores) for tails in buffered) <= max_buffered:
             continue
-        scored = _with_log_odds(context, calibration, wanted.relation, concatenate_rows(buffered), min_log_odds)
+        found = concatenate_rows(buffered)
+        scored = _with_log_odds(context, calibration, wanted.relation, found, min_log_odds)
         best = concatenate_rows([best, scored]).best(top)
         buffered = []
         if len(best.facts) == top:
             min_log_odds = float(best.log_odds[-1]) - _ROUNDING
         if top is None and len(best.facts) > MAX_LISTED:
             break
+        tails_asked += len(np.unique(found.tails))
+        if upper_bound.max_scores_back is None and tails_asked > len(wanted.tails) and heads[-1] != wanted.heads[-1]:
+            upper_bound = upper_bound._replace(max_scores_back=_max_scores_back(context, settled, wanted))
     return best

@@ -84,7 +84,9 @@ def _most_probable(
     """Return the `top` new facts that reach `min_probability`. Only the running top is kept between relations."""
     facts = context.learned_from.graph.stated.facts
     with_facts = relations[np.isin(relations, facts[:, 1])]
-    in_order = largest_relations_first(facts, with_facts).tolist()  # large relations raise the threshold soonest
+    in_order = largest_relations_first(facts, with_facts).tolist()
+    # Relations with a high cap raise the threshold soonest, and it then rules out those with a low cap.
+    in_order.sort(key=lambda relation: -calibration.fit(relation).logistic.cap)
     threshold = _log_odds_of(min_probability)
     parts: list[ScoredFacts] = []
     found_count = 0

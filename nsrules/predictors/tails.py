@@ -18,10 +18,17 @@ class UpperBound(NamedTuple):
     of_tails: np.ndarray  # [N]
     # Takes the scores as tails, and the scores as heads or None if they are unknown. It is non-decreasing in both.
     of_scores: Callable[[np.ndarray, np.ndarray | None], np.ndarray]
+    max_of_scores: float = np.inf  # the highest value of `of_scores`
+    max_scores_back: np.ndarray | None = None  # [N] by tail, the highest score as a head of any of its new facts
+
+    def of_any_tail(self, heads: np.ndarray, tails: np.ndarray) -> np.ndarray:
+        """Bound the log-odds of each head's facts with any of the `tails`, whatever their scores."""
+        return self.of_heads[heads] + self.of_tails[tails].max() + self.max_of_scores
 
     def at(self, head: int, tails: np.ndarray, scores: np.ndarray) -> np.ndarray:
         """Bound the log-odds of one head's facts, given only their `scores` as tails."""
-        return self.of_scores(scores, None) + self.of_tails[tails] + self.of_heads[head]
+        scores_back = None if self.max_scores_back is None else self.max_scores_back[tails]
+        return self.of_scores(scores, scores_back) + self.of_tails[tails] + self.of_heads[head]
 
 
 class TailRequest(NamedTuple):

@@ -172,7 +172,10 @@ class Calibration:
         def of_scores(scores: np.ndarray, scores_back: np.ndarray | None) -> np.ndarray:
             return as_tails(logits(scores)) + (max_as_head if scores_back is None else as_heads(logits(scores_back)))
 
-        return UpperBound(terms[:, 0:-1:2].sum(axis=1) + constant, terms[:, 1:-1:2].sum(axis=1), of_scores)
+        max_of_scores = float(as_tails(np.array(np.inf)) + max_as_head)
+        return UpperBound(
+            terms[:, 0:-1:2].sum(axis=1) + constant, terms[:, 1:-1:2].sum(axis=1), of_scores, max_of_scores
+        )
 
     # The *checked* fit: a second regression, for data with validation negatives.
 

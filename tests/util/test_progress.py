@@ -107,9 +107,9 @@ def test_compiling_advances_with_each_callee_and_ignores_other_packages(clock, m
     assert screen.getvalue() == ""
     listener.on_start(compiling(ties.move_down))
     assert last_line(screen).startswith("Compiling kernel 1:   0%|")
-    listener.on_start(compiling(ties.has_space))
+    listener.on_start(compiling(ties.is_settled))
     clock.seconds = 2
-    listener.on_end(compiling(ties.has_space))
+    listener.on_end(compiling(ties.is_settled))
     assert last_line(screen).endswith(" s left")
     listener.on_end(compiling(ties.move_down))
     assert last_line(screen) == ""

@@ -20,7 +20,17 @@ from nsrules.kernels.clauses.firing import (
 from nsrules.kernels.clauses.grounding import operator_at
 from nsrules.kernels.clauses.index import ClauseIndex, flag_clauses
 from nsrules.kernels.clauses.rows import CONSTANT, HEAD
-from nsrules.kernels.clauses.ties import NODE, ROOT, Trie, has_space, in_order, is_settled, move_down, reset_trie
+from nsrules.kernels.clauses.ties import (
+    NODE,
+    ROOT,
+    Trie,
+    has_space,
+    in_order,
+    is_settled,
+    leaf_below,
+    move_down,
+    reset_trie,
+)
 from nsrules.kernels.runtime.buffers import grown, launch_in_rounds
 from nsrules.kernels.runtime.checks import require_shape
 from nsrules.kernels.runtime.compiling import builder, helper, inlined, kernel
@@ -36,7 +46,8 @@ _MAX_SHORTLIST = 256  # a focus of at most this many candidates can be tested on
 _UNREACHED = ROOT
 _FILTERED = -1
 
-# The state of one query. The *focus* is the answer's trie node if only its rank is needed, and otherwise the root.
+# The state of one query. The *focus* is the trie node of the answer under `rank_only`, the best node under `best_only`,
+# and otherwise the root.
 _PROGRESS = np.dtype(
     [
         ("next_clause", "i8"),  # an index into the agenda
@@ -58,6 +69,7 @@ class CandidateRequest(NamedTuple):
     among: np.ndarray | None = None  # if given, only these entities are candidates
     min_scores: np.ndarray | None = None  # [B] candidates that score less may be left out
     rank_only: bool = False  # only each candidate's order relative to the query's answer is needed
+    best_only: bool = False  # only the candidates that tie for first are needed
 
     def of(self, rows: slice) -> "CandidateRequest":
         """Return the request for a slice of the queries."""
@@ -90,6 +102,7 @@ class _SharedInputs(NamedTuple):
     initial_states: np.ndarray  # [N] _UNREACHED or _LEFT_OUT
     min_scores: np.ndarray  # [B]
     rank_only: bool
+    best_only: bool
 
 
 class _QueryScratch(NamedTuple):
@@ -175,6 +188,7 @@ def _shared_inputs(
         initial_states=initial_states,
         min_scores=min_scores,
         rank_only=bool(request.rank_only),
+        best_only=bool(request.best_only),
     )
 
 
@@ -273,10 +287,11 @@ def _combine_by_max(
     """Apply the remaining clauses. Return False if the trie must grow first, and True when the query is done."""
     progress = scratch.progress[0]
     grounder = scratch.grounder
+    has_focus = inputs.rank_only or inputs.best_only
     while progress.next_clause < progress.clause_count:
         m = scratch.agenda[progress.next_clause]
         confidence = inputs.indexed.confidences[m]
-        if inputs.rank_only and confidence < progress.confidence and _refocus(query, scratch, trie):
+        if has_focus and confidence < progress.confidence and _refocus(query, inputs.best_only, scratch, trie):
             break
         if confidence < min_score and progress.focus == ROOT:  # no tie is left, and new candidates score too low
             break
@@ -337,13 +352,13 @@ def _list_unsettled_answers(
 
 
 @helper
-def _refocus(query: KernelQuery, scratch: _QueryScratch, trie: Trie) -> bool:
-    """Move the focus to the answer's node, after all clauses of one confidence have been applied.
+def _refocus(query: KernelQuery, best_only: bool, scratch: _QueryScratch, trie: Trie) -> bool:
+    """Move the focus on, after all clauses of one confidence have been applied.
 
-    Return True if the answer ties with no other candidate, so that weaker clauses cannot change its rank.
+    Return True if it has a single candidate, so that weaker clauses cannot change its rank.
     """
     progress = scratch.progress[0]
-    focus = scratch.states[query.answer]
+    focus = leaf_below(trie, progress.focus) if best_only else scratch.states[query.answer]
     progress.focus = focus
     progress.confidence = 0.0
 

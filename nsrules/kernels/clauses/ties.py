@@ -75,6 +75,14 @@ def move_down(trie: Trie, node_count: int, candidate: int, confidence: float) ->
     return node_count
 
 
+@inlined
+def leaf_below(trie: Trie, node: int) -> int:
+    """Return the best node under one that was a leaf before the latest confidence, and so has a single branch."""
+    while trie.nodes[node].last_child != ROOT:
+        node = trie.nodes[node].last_child
+    return node
+
+
 @builder
 def in_order(trie: Trie, node_count: int, candidates: np.ndarray) -> np.ndarray:
     """Sort the candidates that have left the root, the best first, by a counting sort over the nodes in postorder.

@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from nsrules.data import Dataset
-from nsrules.evaluation import Ranks
+from nsrules.evaluation import Ranks, filtered_scores
 from nsrules.graph import Graph
 from nsrules.graph.names import Names
 from nsrules.graph.queries import NONE, Queries
@@ -139,8 +139,18 @@ class MinedRules(Predictor):
                 yield listing._replace(queries=run.start + listing.queries)
 
     def score(self, graph: Graph, queries: Queries) -> Iterator[Scores]:
+        return self._scores(CandidateRequest(), graph, queries)
+
+    def best_candidates(
+        self, graph: Graph, known: Graph, queries: Queries, job: str | None = None
+    ) -> Iterator[tuple[int, Scores]]:
+        """Under max aggregation, skip the weaker rules once the best candidate ties with no other."""
+        score = partial(self._scores, CandidateRequest(known, best_only=True))
+        return filtered_scores(score, graph, known, queries, job)
+
+    def _scores(self, request: CandidateRequest, graph: Graph, queries: Queries) -> Iterator[Scores]:
         others = zero_elsewhere(graph, self)
-        for listing in self._candidate_lists(graph, queries, CandidateRequest()):
+        for listing in self._candidate_lists(graph, queries, request):
             for first, last in pairwise(listing.starts.tolist()):
                 values = listing.scores[first:last].copy()  # a view would keep the whole listing alive
                 yield Scores(listing.entities[first:last].copy(), values, values, others)

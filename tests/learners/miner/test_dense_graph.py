@@ -21,6 +21,10 @@ def clustered_facts(rng):
     return np.column_stack([heads, rng.integers(RELATIONS, size=900), tails]).tolist()
 
 
+def top_answers(scored):
+    return {row: np.flatnonzero(scores.dense() == scores.dense().max()) for row, scores in scored}
+
+
 @pytest.mark.parametrize("aggregation", ["max", "noisy-or", "noisy-or-2"])
 def test_single_answers_and_ranks_agree_with_the_full_scores(aggregation):
     rng = np.random.default_rng(0)
@@ -36,6 +40,11 @@ def test_single_answers_and_ranks_agree_with_the_full_scores(aggregation):
     assert own_scores.any()
     np.testing.assert_allclose(rules.score_answers(graph, queries).score, own_scores, rtol=1e-12)
     np.testing.assert_equal(rules.ranks(graph, graph, queries), Predictor.ranks(rules, graph, graph, queries))
+    asked = Queries.from_facts(graph, graph.facts[::9])
+    np.testing.assert_equal(
+        top_answers(rules.best_candidates(graph, graph, asked)),
+        top_answers(Predictor.best_candidates(rules, graph, graph, asked)),
+    )
 
 
 def ends_of_simple_paths(edges, path, body):

@@ -160,7 +160,7 @@ def test_an_updated_model_is_saved_with_its_new_counts(tmp_path, monkeypatch):
     assert [rule.predictions for rule in model.rules()] == [6]
     model.update(add_facts=[("d", "child", "m")]).save(tmp_path / "updated")
     monkeypatch.delattr("nsrules.learners.plain_rules.predictor.count_relation")
-    assert [rule.predictions for rule in nsrules.load(tmp_path / "updated").rules()] == [12]
+    assert [rule.predictions for rule in nsrules.load(tmp_path / "updated").rules("sibling")] == [12]
 
 
 def test_estimates_are_unbiased_and_the_same_on_any_threads(monkeypatch):
