@@ -128,7 +128,7 @@ def _max_scores_back(context: Context, settled: Graph, wanted: TailRequest) -> n
     graph = context.graph
     highest = np.zeros(len(graph.entities))
     queries = Queries.ask(wanted.tails, graph.inverse(wanted.relation))
-    for row, scores in context.predictor.best_candidates(graph, settled, queries):
+    for row, scores in context.predictor.best_candidates(graph, settled, queries, "Asking from the other end"):
         best, _ = scores.best(1)
         highest[wanted.tails[row]] = best.values[0] if len(best.values) else 0
     return highest

@@ -85,6 +85,7 @@ def _most_probable(
     facts = context.learned_from.graph.stated.facts
     with_facts = relations[np.isin(relations, facts[:, 1])]
     in_order = largest_relations_first(facts, with_facts).tolist()
+    calibration.fit_missing(in_order)
     # Relations with a high cap raise the threshold soonest, and it then rules out those with a low cap.
     in_order.sort(key=lambda relation: -calibration.fit(relation).logistic.cap)
     threshold = _log_odds_of(min_probability)

@@ -25,10 +25,10 @@ class UpperBound(NamedTuple):
         """Bound the log-odds of each head's facts with any of the `tails`, whatever their scores."""
         return self.of_heads[heads] + self.of_tails[tails].max() + self.max_of_scores
 
-    def at(self, head: int, tails: np.ndarray, scores: np.ndarray) -> np.ndarray:
-        """Bound the log-odds of one head's facts, given only their `scores` as tails."""
+    def at(self, heads: int | np.ndarray, tails: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        """Bound the log-odds of facts, given only their `scores` as tails."""
         scores_back = None if self.max_scores_back is None else self.max_scores_back[tails]
-        return self.of_scores(scores, scores_back) + self.of_tails[tails] + self.of_heads[head]
+        return self.of_scores(scores, scores_back) + self.of_tails[tails] + self.of_heads[heads]
 
 
 class TailRequest(NamedTuple):

@@ -77,7 +77,8 @@ class Calibration:
             cap=logistic.cap,
         )
 
-    def _fit_missing(self, relations: list[int]) -> None:
+    def fit_missing(self, relations: list[int]) -> None:
+        """Fit those of the `relations` that have no fit yet, and report progress."""
         fits = self.stored.get(_RELATIONS, {})
         missing = [relation for relation in relations if self.own.data.relations[relation] not in fits]
         if not missing:
@@ -99,7 +100,7 @@ class Calibration:
         edge_count = max(len(self.own.graph.keys), _MIN_EDGES)
         work = np.cumsum([query_count(self.own, relation) * edge_count for relation in relations])
         count = 1 + int(np.count_nonzero(work < seconds * _WORK_PER_SECOND))
-        self._fit_missing(relations[:count])
+        self.fit_missing(relations[:count])
         if count >= len(relations):
             self.checked_fit()
 
@@ -110,7 +111,7 @@ class Calibration:
 
         `hidden` is that of `degree_features`.
         """
-        self._fit_missing(np.unique(facts[:, 1]).tolist())
+        self.fit_missing(np.unique(facts[:, 1]).tolist())
         features = features_of(context, facts, scores, hidden)
         log_odds = np.empty(len(facts))
         for relation, rows in by_relation(facts):

@@ -1,5 +1,6 @@
 import csv
 from collections import Counter
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ from helpers import named
 
 import nsrules
 from nsrules import InputError
+from nsrules.commands import candidates
 from nsrules.data import family_trees
 from nsrules.predictors.reasons import NO_CITATION
 from nsrules.probability.calibration import Calibration
@@ -31,6 +33,20 @@ def test_a_shorter_list_is_the_start_of_a_longer_one(learned, method):
     assert [fact.probability for fact in model.complete("aunt", top=5)] == pytest.approx(longer[:5])
     reaching = [fact.probability for fact in model.complete("aunt", min_probability=longer[9])]
     assert reaching[:10] == pytest.approx(longer[:10]) and min(reaching) >= longer[9]
+
+
+@pytest.mark.parametrize("method", ["signed-drum", "drum", "anyburl"])
+def test_the_bound_by_each_tails_best_head_loses_no_fact(learned, method, monkeypatch):
+    monkeypatch.setattr("nsrules.commands.complete._citations", lambda _, facts: [NO_CITATION] * len(facts))
+    model = learned(method)
+    everything = [(fact.head, fact.tail, fact.probability) for fact in model.complete("aunt", top="all")]
+    expected = everything[: len(everything) // 4]
+    spy = Mock(wraps=candidates._max_scores_back)
+    monkeypatch.setattr(candidates, "_max_scores_back", spy)
+    monkeypatch.setattr(candidates, "_BUFFERED_PER_FACT", 0)
+    monkeypatch.setattr(candidates, "_PAIRS_PER_BATCH", 2000)
+    found = model.complete("aunt", top=len(expected))
+    assert spy.called and [(fact.head, fact.tail, fact.probability) for fact in found] == expected
 
 
 @pytest.mark.parametrize("relation", ["aunt", "father"])

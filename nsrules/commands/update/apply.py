@@ -183,7 +183,7 @@ def update(contents: Contents, request: UpdateRequest) -> tuple[Contents, Update
     contents = _on_new_data(contents, data, changes, attributes_changed)
     rules = RuleChanges([], [], [], validated=None)
     if request.remove_rule or request.add_rule:
-        from nsrules.commands.update.rules import change_rules  # imports Numba, which changing facts does not need
+        from nsrules.commands.update.rules import change_rules  # slow to import, and only needed here
 
         contents, rules = change_rules(contents, request.remove_rule, request.add_rule)
 

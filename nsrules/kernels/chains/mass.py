@@ -136,23 +136,24 @@ def find_gradients(
 def _forward(hops: Hops, weights: MassWeights, place: int, normalize: bool, tape: _Tape, scores: np.ndarray) -> None:
     """Run every chain from mass 1 on the source, and add its final recalled state to the scores."""
     length = len(hops.steps)
+    has_memory = weights.memory.size > 0
     for block in range(len(tape.states)):
         attention = weights.attention[place, block]
         memory = weights.memory[place, block]
         states = tape.states[block]
-        recalled = tape.recalled[block] if memory.size else states
+        recalled = tape.recalled[block] if has_memory else states
         store(states, 0, zeros(states) + 1)
         for t in range(length):
             before = recalled[state_at(hops, t)]
             after = states[state_at(hops, t + 1)]
-            if memory.size:
+            if has_memory:
                 _recall(hops, t, states, memory[t], before)
             push(hops, t, before, attention[t], after)
             if normalize:
                 _normalize(after, tape.scales[block, t], tape.has_mass[block, t])
 
         result = recalled[state_at(hops, length)]
-        if memory.size:
+        if has_memory:
             _recall(hops, length, states, memory[length], result)
         for row in range(unsigned(len(scores))):
             scores[row] += lane_sum(load(result, row))
@@ -171,8 +172,9 @@ def _backward(
 ) -> None:
     """Backpropagate `g_scores`, and write the result to row b of `gradients`."""
     length = len(hops.steps)
+    has_memory = weights.memory.size > 0
     g_states = tape.g_states[: hops.state_starts[-1]]
-    g_recalled = tape.g_recalled if weights.memory.size else g_states
+    g_recalled = tape.g_recalled if has_memory else g_states
     g_result = g_recalled[state_at(hops, length)]
     for block in range(len(tape.states)):
         attention = weights.attention[place, block]
@@ -180,10 +182,10 @@ def _backward(
         g_attention = gradients.attention[b, block]
         g_memory = gradients.memory[b, block]
         states = tape.states[block]
-        recalled = tape.recalled[block] if memory.size else states
+        recalled = tape.recalled[block] if has_memory else states
         for row in range(unsigned(len(g_scores))):
             store(g_result, row, zeros(g_result) + g_scores[row])
-        if memory.size:
+        if has_memory:
             fill_zeros(g_states)
             fill_zeros(g_memory)
             _recall_backward(hops, length, states, memory[length], g_result, g_states, g_memory[length])
@@ -195,7 +197,7 @@ def _backward(
             if normalize:
                 _normalize_backward(after, tape.scales[block, t], tape.has_mass[block, t], g_after)
             pull(hops, t, before, attention[t], g_after, g_before, g_attention[t])
-            if memory.size:
+            if has_memory:
                 _recall_backward(hops, t, states, memory[t], g_before, g_states, g_memory[t])
 
 

@@ -99,7 +99,7 @@ class _SharedInputs(NamedTuple):
     top: int
     known: KernelGraph
     filters_known: bool
-    initial_states: np.ndarray  # [N] _UNREACHED or _LEFT_OUT
+    initial_states: np.ndarray  # [N] _UNREACHED or _FILTERED
     min_scores: np.ndarray  # [B]
     rank_only: bool
     best_only: bool
@@ -293,7 +293,7 @@ def _combine_by_max(
         confidence = inputs.indexed.confidences[m]
         if has_focus and confidence < progress.confidence and _refocus(query, inputs.best_only, scratch, trie):
             break
-        if confidence < min_score and progress.focus == ROOT:  # no tie is left, and new candidates score too low
+        if confidence < min_score:
             break
         if not has_space(trie, progress.node_count):
             return False
@@ -339,12 +339,13 @@ def _list_unsettled_answers(
     Among hubs, a long body has millions of paths, while stronger clauses have settled nearly all of their ends.
     """
     step_back = operator_at(graph, row, 0, query.relation == row[HEAD])  # the first step from an answer
-    possible = domains.entities[domains.firsts[step_back] : domains.firsts[step_back + 1]]
-    size = list_answers_within(graph, domains, query, row, scratch.grounder, len(possible) // 2)
+    domain = domains.entities[domains.firsts[step_back] : domains.firsts[step_back + 1]]
+    # A search that is cheaper than a scan of that domain needs none.
+    size = list_answers_within(graph, domains, query, row, scratch.grounder, len(domain) // 2)
     if size != NONE:
         return size
     count = 0
-    for candidate in possible:
+    for candidate in domain:
         if _is_candidate(scratch, candidate) and not is_settled(trie, candidate, confidence):
             scratch.unsettled[count] = candidate
             count += 1

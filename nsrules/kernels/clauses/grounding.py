@@ -9,8 +9,8 @@ from nsrules.graph.queries import NONE, Queries
 from nsrules.kernels.clauses.rows import BODY, CONSTANT, END, HEAD, LENGTH, SELF, check_rows
 from nsrules.kernels.runtime.checks import require_ids
 from nsrules.kernels.runtime.compiling import helper, inlined, kernel, signed
-from nsrules.kernels.runtime.layout import KernelGraph, inverse, kernel_graph, position_of
-from nsrules.kernels.runtime.steps import is_linked, step_edges
+from nsrules.kernels.runtime.layout import KernelGraph, kernel_graph, position_of
+from nsrules.kernels.runtime.steps import inverse_step, is_linked, step_edges
 from nsrules.kernels.runtime.walkable import NO_LIMIT, KernelQuery, may_walk, single_query, unrestricted_query
 
 _EVERY_END = -3  # a goal that lists the ends of all paths
@@ -25,7 +25,7 @@ _FRAME = np.dtype(
         ("next_edge", "i8"),  # the range of untried edges
         ("last_edge", "i8"),
         ("stamp", "i8"),  # a serial number
-        ("blocker", "i8"),  # the deepest earlier frame whose entity has blocked a path from here, or 0
+        ("blocker", "i8"),  # the depth of the deepest earlier frame that the search from here depends on
     ],
     align=True,
 )
@@ -38,7 +38,7 @@ class GroundingScratch(NamedTuple):
 
     frames: np.ndarray  # [L + 1]
     found: np.ndarray  # [N] the output of `list_ends`; `holds_at` does not write to it
-    marks: np.ndarray  # [L + 1, N] by depth and entity: the stamp of its blocker, when it was last searched
+    marks: np.ndarray  # [L + 1, N] by depth and entity; see `_search`
     meter: np.ndarray  # [1]
 
 
@@ -171,7 +171,7 @@ def holds_at(
 def operator_at(graph: KernelGraph, row: np.ndarray, depth: int, backwards: bool) -> int:
     """Return the operator of a body's step, counted from its start or, `backwards`, from its end."""
     if backwards:
-        return inverse(row[BODY + row[LENGTH] - 1 - depth], graph.relation_count)
+        return inverse_step(row[BODY + row[LENGTH] - 1 - depth], graph.relation_count)
     return signed(row[BODY + depth])
 
 
@@ -229,8 +229,12 @@ def _search(
 ) -> int:
     """Search depth first from the first frame, and return the number of ends found. A path is left in the frames.
 
-    No edge of the `barred` operator is walked. An entity is searched once at each depth, unless object identity blocked
-    a path from it by an earlier entity of the path. It is then searched again after that blocker has left the stack.
+    No edge of the `barred` operator is walked.
+
+    Finished searches are memoised, with their dependencies as in conflict-directed backjumping. The search from an
+    entity depends on the first frame, and on each earlier frame whose entity it had to avoid under object identity. Its
+    *mark* is the stamp of the deepest of those frames. At that depth, the entity is skipped while that frame is on the
+    stack.
     """
     frames = search.frames
     marks = search.marks
@@ -283,6 +287,7 @@ def _search(
 
 @inlined
 def _stamp(frame: np.record, meter: np.record) -> None:
+    """Give a new frame a stamp that no other has had."""
     meter.stamps += 1
     frame.stamp = meter.stamps
     frame.blocker = 0
@@ -290,7 +295,10 @@ def _stamp(frame: np.record, meter: np.record) -> None:
 
 @inlined
 def _is_blocked(frames: np.ndarray, depth: int, entity: int, mark: int) -> bool:
-    """Return whether the `entity`, or the blocker in its `mark`, is on the path. If so, tell the later frames."""
+    """Return whether a frame on the stack holds the `entity`, or has its `mark` as its stamp.
+
+    If so, the later frames depend on that frame, and their `blocker` is updated.
+    """
     for earlier in range(depth + 1):
         if frames[earlier].entity == entity or frames[earlier].stamp == mark:
             for later in range(earlier + 1, depth + 1):

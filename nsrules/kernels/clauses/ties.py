@@ -77,7 +77,7 @@ def move_down(trie: Trie, node_count: int, candidate: int, confidence: float) ->
 
 @inlined
 def leaf_below(trie: Trie, node: int) -> int:
-    """Return the best node under one that was a leaf before the latest confidence, and so has a single branch."""
+    """Return the deepest descendant. The node was a leaf before the latest confidence, so these form one chain."""
     while trie.nodes[node].last_child != ROOT:
         node = trie.nodes[node].last_child
     return node

@@ -39,6 +39,7 @@ from nsrules.rules.anyburl_file import rule_lines
 from nsrules.rules.clauses import Clause, grounding, path_facts
 from nsrules.rules.listing import HornRules, count_rules
 from nsrules.settings import Settings
+from nsrules.util.columns import take_rows
 from nsrules.util.progress import Progress
 
 PESSIMISM = 5.0  # added to a rule's number of predictions, so that rules with few are trusted less
@@ -146,7 +147,8 @@ class MinedRules(Predictor):
     ) -> Iterator[tuple[int, Scores]]:
         """Under max aggregation, skip the weaker rules once the best candidate ties with no other."""
         score = partial(self._scores, CandidateRequest(known, best_only=True))
-        return filtered_scores(score, graph, known, queries, job)
+        unhidden = Queries.ask(queries.sources, queries.relations, queries.answers)
+        return filtered_scores(score, graph, known, unhidden, job)
 
     def _scores(self, request: CandidateRequest, graph: Graph, queries: Queries) -> Iterator[Scores]:
         others = zero_elsewhere(graph, self)
@@ -198,14 +200,17 @@ class MinedRules(Predictor):
         return ranks
 
     def best_tails(self, graph: Graph, known: Graph, wanted: TailRequest) -> Tails:
-        """Under max aggregation, use the rules below a head's minimum score only to break ties."""
+        """Under max aggregation, skip the rules below a head's minimum score."""
         min_scores = self._min_scores(graph, wanted)
         is_feasible = min_scores < 1
         heads = wanted.heads[is_feasible]
         request = CandidateRequest(known, wanted.tails, min_scores=min_scores[is_feasible])
         best = RunningBest(wanted)
         for listing in self._candidate_lists(graph, Queries.ask(heads, wanted.relation), request):
-            best.add(Tails(heads[listing.candidate_queries()], listing.entities, listing.scores))
+            found = Tails(heads[listing.candidate_queries()], listing.entities, listing.scores)
+            if wanted.upper_bound is not None:
+                found = take_rows(found, wanted.upper_bound.at(*found) >= wanted.min_log_odds)
+            best.add(found)
         return best.result()
 
     def _min_scores(self, graph: Graph, wanted: TailRequest) -> np.ndarray:
@@ -237,7 +242,8 @@ class MinedRules(Predictor):
 
     @cached_property
     def _without_long_rules(self) -> Self:
-        return replace(self, correct=np.where(self.rows[:, LENGTH] <= _MAX_SHORT_LENGTH, self.correct, 0))
+        is_long = self.rows[:, LENGTH] > _MAX_SHORT_LENGTH
+        return replace(self, correct=np.where(is_long, 0, self.correct)) if is_long.any() else self
 
     def leave_one_out(self) -> Self:
         """Subtract the fact from the support of each exactly counted rule. A sampled count seldom includes it."""
