@@ -85,6 +85,8 @@ def _main_reasons(model: Model, fact: Listed) -> list[Reason]:
     """Return the few rules that contribute most to a fact, and any exception that outweighs the last of them."""
     reasons = []
     for reason in model.reasons(fact.head, fact.relation, fact.tail):
+        if reason.contribution == 0:  # so are all later ones, and a mined model has thousands of them
+            break
         if reason.has_evidence and (reason.contribution > 0 or reason.kind == "exception"):
             reasons.append(reason)
         if sum(reason.kind == "rule" for reason in reasons) == _RULES_PER_FACT:

@@ -80,6 +80,7 @@ def commands(folder: Path) -> None:
             ["complete", "--out", Path(scratch, "new.tsv")],
             ["score"],
             ["report", "--out", Path(scratch, "report.html")],
+            ["audit"],
         ]:
             seconds = command_seconds(name, folder, *options)
             if seconds < _LONG_SECONDS:

@@ -27,7 +27,7 @@ from nsrules.predictors.subgraph import Subgraph
 from nsrules.rules.clauses import Clause
 from nsrules.rules.listing import HornRules
 from nsrules.util.display import Result
-from nsrules.util.parallel import map_on_threads
+from nsrules.util.progress import Progress
 
 
 class RuleArrays(NamedTuple):
@@ -177,15 +177,14 @@ class Rulebook(Predictor):
 
         graph = origin.data.train_graph  # so that the rules can be evaluated on held-out facts
         fitted: dict[int, RelationRules] = graph.derived((self, "plain rules"), dict)
-
-        def fit(relation: int) -> None:
+        missing = [relation for relation in relations if relation not in fitted]
+        progress = Progress("Fitting the rules of relations", len(missing))
+        for relation in missing:
             if self.section(relation).rules or self.section(graph.inverse(relation)).rules:
                 fitted[relation] = approximate(self.as_teacher(), graph, relation, origin.hides_every_link)
             else:  # otherwise the fit would learn rules from the facts that this model does not have
                 fitted[relation] = RelationRules()
-
-        missing = [relation for relation in relations if relation not in fitted]
-        map_on_threads(fit, missing, "Fitting the rules of relations")
+            progress.advance()
         return PlainRules({relation: fitted[relation] for relation in relations}, self.widest, approximate=True)
 
     def weighted_clauses(self, origin: Origin, relation: int) -> list[tuple[Clause, float]]:
@@ -193,11 +192,6 @@ class Rulebook(Predictor):
 
     def counted_rules(self, origin: Origin, relation: int, limit: int | None, sort: str = "share") -> HornRules:
         return self._plain_rules(origin, [relation]).counted_rules(origin, relation, limit, sort)
-
-    def list_rules(
-        self, origin: Origin, relations: np.ndarray, limit: int | None, sort: str = "share"
-    ) -> Iterator[HornRules]:
-        return self._plain_rules(origin, relations.tolist()).list_rules(origin, relations, limit, sort)
 
     def legend(self) -> str:
         note = "These rules approximate the model, whose own patterns `rules --patterns` shows."
