@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nsrules.graph import Graph
+from nsrules.graph.core import positions
 from nsrules.graph.paths import Body
 from nsrules.graph.queries import Queries
 
@@ -30,7 +31,11 @@ def step_degrees(graph: Graph, entities: np.ndarray, step: int) -> np.ndarray:
     """Count the edges that leave each of the entities by a step."""
     if step == graph.stay:
         return graph.starts[entities + 1] - graph.starts[entities]
-    return graph.degrees(entities, np.array(step))
+    sources, degrees = step_sources(graph, step)  # far fewer to search than all edges
+    places = positions(sources, entities)
+    counts = np.zeros(places.shape, np.int64)
+    counts[places >= 0] = degrees[places[places >= 0]]
+    return counts
 
 
 def _group_by(keys: np.ndarray, key_count: int) -> tuple[np.ndarray, np.ndarray]:

@@ -15,9 +15,10 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from nsrules.graph import Graph
+from nsrules.graph.paths import Body
 from nsrules.graph.premises import Premise
 from nsrules.graph.queries import NONE
-from nsrules.graph.steps import step_sources
+from nsrules.graph.steps import reverse, step_degrees, step_sources
 from nsrules.kernels.bodies.body_walk import (
     Bodies,
     PrefixStates,
@@ -39,8 +40,8 @@ if TYPE_CHECKING:
 
 _MIN_HUB_DEGREE = 64
 _MIN_WORK = 2**23  # queries × the edges of the largest hub; less is walked sooner than its rows are computed
-_MAX_PATHS_PER_EDGE = 8  # of a hub, so that computing all rows takes time linear in the graph
-_MIN_SAVING = 4  # a row has at most one entry per this many edges that it replaces
+_MAX_ENTRIES_PER_EDGE = 8  # of a hub, so that all rows take memory linear in the graph
+_MIN_SAVING = 4  # a factor on the work, since a body with rows shares no walk with other bodies or queries
 _MIN_REMAINDER = 0.25  # of a mass, after a subtraction
 _CACHED_PRODUCTS = 64
 
@@ -59,21 +60,41 @@ def _step_matrix(graph: Graph, step: int) -> "csr_array":
     from scipy.sparse import csr_array  # slow to import, and only large jobs need it
 
     sources, targets, values = edges_of(graph, step)
-    return csr_array((values, (sources, targets)), shape=(len(graph.entities),) * 2)
+    shape = (len(graph.entities),) * 2
+    if step == graph.stay:  # the largest, which many bodies use
+        return graph.derived("linked matrix", lambda: csr_array((values, (sources, targets)), shape))
+    return csr_array((values, (sources, targets)), shape)
 
 
-def _product(graph: Graph, first: int, second: int) -> tuple[np.ndarray, "csr_array"]:
-    """Return the hubs from which two steps lead to far fewer entities than they take edges, and their rows."""
-    entities, degrees = step_sources(graph, first)
-    hubs = entities[degrees >= _MIN_HUB_DEGREE]
-    leaving = _step_matrix(graph, first)[hubs]
+class _Product(NamedTuple):
+    """The rows of two steps, and the work of leaving each of the S entities that have an edge of the first."""
+
+    hubs: np.ndarray  # [H]
+    rows: "csr_array"  # [H, N]
+    entities: np.ndarray  # [S]
+    first_step_work: np.ndarray  # [S] without rows, the second step is often shared or taken to one answer alone
+    work_with_rows: np.ndarray  # [S] for both steps
+
+
+def _product(graph: Graph, first: int, second: int) -> _Product:
+    """Multiply the matrices of two steps, at the hubs whose rows are sure to be short."""
+    entities, edge_counts = step_sources(graph, first)
+    leaving = _step_matrix(graph, first)[entities]
     onwards = _step_matrix(graph, second)
-    edge_counts = np.diff(leaving.indptr)
-    path_counts = np.add.reduceat(np.diff(onwards.indptr)[leaving.indices], leaving.indptr[:-1], dtype=np.int64)
-    tried = np.flatnonzero(path_counts <= _MAX_PATHS_PER_EDGE * edge_counts)
-    rows = leaving[tried] @ onwards
-    kept = np.flatnonzero(_MIN_SAVING * np.diff(rows.indptr) <= (edge_counts + path_counts)[tried])
-    return hubs[tried[kept]], rows[kept]
+    path_counts = leaving.astype(bool) @ np.diff(onwards.indptr).astype(np.int64)
+    max_entries = np.minimum(path_counts, np.count_nonzero(np.bincount(onwards.indices)))
+    has_row = (edge_counts >= _MIN_HUB_DEGREE) & (max_entries <= _MAX_ENTRIES_PER_EDGE * edge_counts)
+    rows = leaving[np.flatnonzero(has_row)] @ onwards
+    work = edge_counts + path_counts
+    work[has_row] = np.diff(rows.indptr)
+    return _Product(entities[has_row], rows, entities, edge_counts, work)
+
+
+def _saves_work(graph: Graph, body: Body, product: _Product) -> bool:
+    """Tell whether the rows speed up a body. Walks reach an entity about as often as it has edges to arrive by."""
+    (back,) = reverse(graph, body[-3:-2])
+    arrivals = step_degrees(graph, product.entities, back).astype(float)
+    return _MIN_SAVING * (arrivals @ product.work_with_rows) < arrivals @ product.first_step_work
 
 
 def _largest_degree(graph: Graph, step: int) -> int:
@@ -82,7 +103,7 @@ def _largest_degree(graph: Graph, step: int) -> int:
 
 def hub_rows(graph: Graph, premises: Sequence[Premise], hub_limit: int | None, query_count: int) -> HubRows | None:
     """Return the rows that speed up this many queries, or None if there are none. The last two steps have no tests."""
-    product = graph.derived("products", lambda: lru_cache(_CACHED_PRODUCTS)(partial(_product, graph)))
+    product_of = graph.derived("products", lambda: lru_cache(_CACHED_PRODUCTS)(partial(_product, graph)))
     counts = np.zeros(len(premises), np.int64)
     parts = []
     for m, premise in enumerate(premises):
@@ -91,10 +112,12 @@ def hub_rows(graph: Graph, premises: Sequence[Premise], hub_limit: int | None, q
             continue
         if query_count * _largest_degree(graph, premise.body[-2]) < _MIN_WORK:
             continue
-        if not (premise.tests_of_step(length - 2) or premise.tests_of_step(length - 1)):
-            hubs, rows = product(*premise.body[-2:])
-            counts[m] = len(hubs)
-            parts.append((hubs, np.diff(rows.indptr), rows.indices, rows.data))
+        if premise.tests_of_step(length - 2) or premise.tests_of_step(length - 1):
+            continue
+        product = product_of(*premise.body[-2:])
+        if _saves_work(graph, premise.body, product):
+            counts[m] = len(product.hubs)
+            parts.append((product.hubs, np.diff(product.rows.indptr), product.rows.indices, product.rows.data))
     if not counts.any():
         return None
     hubs, sizes, entities, masses = map(np.concatenate, zip(*parts, strict=True))

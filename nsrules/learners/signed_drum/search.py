@@ -19,7 +19,7 @@ from nsrules.training.budget import Budget, announce_duration, warn_of_time_limi
 from nsrules.training.fitted import Fitted
 from nsrules.training.task import Task
 from nsrules.training.validation import mean_reciprocal_rank
-from nsrules.util.progress import log
+from nsrules.util.progress import duration, log
 
 _NOTES = "signed DRUM's search"
 _FIRST_RUN = "the first plan"
@@ -111,7 +111,7 @@ class SignedDrumSearch:
 
     def best_rulebook(self) -> Fitted[Rulebook]:
         """Train the first plan, any trials and any further members, and return the rulebook that validation prefers."""
-        within = f" within {self.deadline:g} s" if self.deadline < math.inf else ""
+        within = f" within {duration(self.deadline)}" if self.deadline < math.inf else ""
         job = "Learning signed-drum" if self.given.method == "signed-drum" else "Searching for rules with signed DRUM"
         log.info("%s%s: %s; hiding %s", job, within, self.first_plan, self.task.data.hiding)
 

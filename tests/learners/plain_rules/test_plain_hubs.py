@@ -16,7 +16,7 @@ PEERS = [forward("speaks"), backward("speaks"), forward("lives in")]
 
 
 def with_rows_for_small_hubs():
-    return mock.patch.multiple(hubs, _MIN_HUB_DEGREE=2, _MIN_WORK=0, _MIN_SAVING=0, _MAX_PATHS_PER_EDGE=100)
+    return mock.patch.multiple(hubs, _MIN_HUB_DEGREE=2, _MIN_WORK=0, _MIN_SAVING=0, _MAX_ENTRIES_PER_EDGE=100)
 
 
 def rules_and_graph(facts, relation, *bodies):
@@ -50,3 +50,12 @@ def test_a_hidden_fact_leaves_no_rounding_residue_at_its_answer():
     queries = Queries.from_facts(graph, np.array([fact])).hiding(graph)
     with with_rows_for_small_hubs():
         assert rules.score_answers(graph, queries).score.tolist() == [0, 0]
+
+
+@pytest.mark.parametrize(("towns", "towns_each", "has_rows"), [(20, 1, True), (20, 12, True), (400, 1, False)])
+def test_rows_are_used_where_they_are_far_shorter_than_the_hub(towns, towns_each, has_rows):
+    facts = [(f"person{i}", "speaks", "Welsh") for i in range(400)]
+    facts += [(f"person{i}", "lives in", f"town{(i + j) % towns}") for i in range(400) for j in range(towns_each)]
+    rules, graph = rules_and_graph(facts, "lives in", PEERS)
+    premises = rules.sections[graph.relations.find("lives in")].premises()
+    assert (hubs.hub_rows(graph, premises, None, query_count=10**6) is not None) == has_rows
