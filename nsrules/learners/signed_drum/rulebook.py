@@ -11,7 +11,7 @@ from nsrules.graph import Graph
 from nsrules.graph.paths import Paths, operator_columns
 from nsrules.graph.profiles import hidden_features, prior_scores
 from nsrules.graph.queries import NONE, Queries
-from nsrules.graph.scores import Scores, Unreached, cached_prior
+from nsrules.graph.scores import Scores, Unreached, cached_prior, finite
 from nsrules.graph.steps import Feature
 from nsrules.kernels.chains.walker import Walker
 from nsrules.learners.plain_rules.predictor import PlainRules
@@ -20,7 +20,7 @@ from nsrules.learners.signed_drum.explaining import prior_of_answer, rule_contri
 from nsrules.learners.signed_drum.file import RULEBOOK, RulebookFields, parse_rulebook, rulebook_text
 from nsrules.learners.signed_drum.patterns import section_patterns
 from nsrules.learners.signed_drum.sections import RulebookSection
-from nsrules.predictors.base import ModelSize, Origin, Predictor, Replay
+from nsrules.predictors.base import ModelSize, Origin, Predictor, Replay, Scored
 from nsrules.predictors.chains import ChainRule
 from nsrules.predictors.reasons import Contribution, largest_first
 from nsrules.predictors.subgraph import Subgraph
@@ -146,6 +146,31 @@ class Rulebook(Predictor):
                 scores.values[(entities == queries.answers[row]).argmax()] += changes[row, 1]
             yield scores
 
+    def score_answers(self, graph: Graph, queries: Queries) -> Scored:
+        """A query that hides a fact shares its walk with no other, so its last hop goes to the answer alone."""
+        hides = (queries.hidden != NONE).any(axis=1)
+        scored = Scored(np.empty(len(queries)), np.empty(len(queries)))
+        for rows, score in ((hides, self._score_answers_alone), (~hides, super().score_answers)):
+            if rows.any():
+                scored.score[rows], scored.evidence[rows] = score(graph, queries[rows])
+        return scored
+
+    def _score_answers_alone(self, graph: Graph, queries: Queries) -> Scored:
+        evidence = self._contributions(graph, queries).sum(axis=1)
+        changes = self._prior_changes(graph, queries)
+        priors = changes[:, 1].copy()
+        for relation in np.unique(queries.relations):
+            rows = queries.relations == relation
+            priors[rows] += self.unreached(graph, relation).at(queries.answers[rows])
+            is_source = rows & (queries.sources == queries.answers)
+            priors[is_source] += self.section(relation).itself + changes[is_source, 0]
+        return Scored(finite(evidence + priors), evidence)
+
+    def _contributions(self, graph: Graph, queries: Queries) -> np.ndarray:
+        """Return [B, J] each rule's contribution to the score of each query's answer."""
+        contributions, _ = self.draw(graph, queries, queries.answers[:, None], 0, np.random.default_rng(0))
+        return contributions[:, 0]
+
     def _prior_changes(self, graph: Graph, queries: Queries) -> np.ndarray:
         """Return [B, 2] the change in the prior of each query's source and answer, whose degrees hiding reduces."""
         features, changes = hidden_features(graph, queries.hidden_fans(graph))
@@ -157,9 +182,9 @@ class Rulebook(Predictor):
 
     def reasons(self, graph: Graph, query: Queries, paths: int) -> Iterator[Contribution]:
         section = self.section(query.relations[0])
-        by_rule, _ = self.draw(graph, query, query.answers[:, None], 0, np.random.default_rng(0))
+        by_rule = self._contributions(graph, query)
         subgraph = Subgraph(graph, query, self.paths(query.relations))
-        contributions = rule_contributions(subgraph, section, by_rule[0, 0].tolist(), paths)
+        contributions = rule_contributions(subgraph, section, by_rule[0].tolist(), paths)
         prior = prior_of_answer(graph, section, query)
         if prior.amount:
             contributions.append(prior)

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import interpreter
 import numpy as np
@@ -9,6 +10,7 @@ from helpers import dense, graph_of, named, random_case, twins
 import nsrules
 from nsrules.learners.signed_drum.patterns import pattern_text
 from nsrules.learners.signed_drum.to_rulebook import to_rulebook
+from nsrules.predictors.base import Predictor
 from nsrules.predictors.chains import ChainRule, Step
 
 
@@ -82,6 +84,17 @@ def test_the_rulebook_is_the_pruned_network_to_four_digits(controller):
         module.weight.add_(0.1 * module.weight.sign())  # none small enough to be dropped
         expected = module(graph, queries)
     np.testing.assert_allclose(dense(to_rulebook(module, module.asked).score(graph, queries)), expected, atol=0.02)
+
+
+@pytest.mark.parametrize("widest", [None, 2])
+@pytest.mark.parametrize("seed", range(2))
+def test_scoring_the_answers_alone_agrees_with_scoring_all_entities(seed, widest):
+    graph, queries = random_case(seed)
+    module, _ = twins("SignedDrum", "pruned-vocabulary", {}, graph, queries, 3, 2)
+    rulebook = replace(to_rulebook(module, module.asked), widest=widest)
+    expected = Predictor.score_answers(rulebook, graph, queries)
+    assert np.count_nonzero(expected.evidence) and np.count_nonzero(expected.score - expected.evidence)
+    np.testing.assert_allclose(rulebook.score_answers(graph, queries), expected, atol=1e-12)
 
 
 def first_rule(rulebook):
