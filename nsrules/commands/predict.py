@@ -189,11 +189,6 @@ class _RankedAnswers(NamedTuple):
     ranks: np.ndarray
 
 
-def _best_first(ids: np.ndarray, scores: np.ndarray, top: int | None) -> np.ndarray:
-    """Return the positions of the `top` scores. Among ties, the lowest id comes first."""
-    return np.lexsort([ids, -scores])[:top]
-
-
 def predict(
     context: Context,
     calibration: Calibration,
@@ -267,9 +262,9 @@ def _best_entities(
         entities = np.concatenate([new.entities, known_answers[own]])
         values = np.concatenate([new.values, known.score])
         evidence = np.concatenate([new.evidence, known.evidence])
-        # A known fact is sorted into the list, but its rank comes from its own query, in which it was hidden.
+        # Hiding a known fact changes all scores of its query. So its rank places it in the list, and not its score.
         ranks = np.concatenate([new_ranks, known.rank])
-        best = _best_first(entities, values, top)
+        best = np.lexsort([entities, -values, ranks])[:top]
         found[row] = _RankedAnswers(entities[best], values[best], evidence[best], ranks[best])
     return [found[row] for row in range(len(queries))]
 
@@ -305,7 +300,7 @@ def _best_relations(
     log_odds = calibration.log_odds(context, facts, ends)
     scores = log_sigmoid(log_odds)
     relations = facts[:, 1]
-    best = _best_first(relations, scores, top)
+    best = np.lexsort([relations, -scores])[:top]
     rising = -scores[best]
     ranks = 1 + rising.searchsorted(rising)
     return _RankedAnswers(relations[best], scores[best], ends.evidence()[best], ranks), log_odds[best]

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from helpers import named
+from learners.plain_rules.plain_helpers import document_of, family, forward, model_of
 
 
 def test_predict_ranks_every_candidate_and_marks_held_out_answers(model, trees):
@@ -24,6 +25,19 @@ def test_a_known_fact_is_judged_as_if_the_graph_lacked_it(model, trees):
         answers = model.predict(*fact[:2], include_known=True, top="all").answers
         assert [(a.score, a.known) for a in answers if a.entity == fact[2]] == [(pytest.approx(expected), "graph")]
         assert model.score([fact])[0].score == model.explain(*fact).score == pytest.approx(expected)
+
+
+def test_a_known_fact_is_listed_by_its_rank_although_hiding_it_raises_all_scores():
+    facts = [("ann", "speaks", "Welsh"), ("ann", "lives in", "Lyon"), ("Lyon", "language", "French")]
+    has_a_language = {"of": "X", "has": {"forward": "speaks"}, "weight": -5.0}
+    rule = family(1.0, [forward("lives in"), forward("language")])
+    model = model_of(
+        document_of(facts, [{"relation": "speaks", "families": [rule], "priors": [has_a_language]}]), facts
+    )
+    first, *others = model.predict("ann", "speaks", include_known=True).answers
+    (known,) = (answer for answer in others if answer.known)
+    assert (first.entity, first.rank, known.entity, known.rank) == ("French", 1, "Welsh", 2)
+    assert known.score > first.score
 
 
 def test_a_file_of_queries_keeps_its_order(model, trees):
