@@ -264,7 +264,8 @@ def _best_entities(
         evidence = np.concatenate([new.evidence, known.evidence])
         # Hiding a known fact changes all scores of its query. So its rank places it in the list, and not its score.
         ranks = np.concatenate([new_ranks, known.rank])
-        best = np.lexsort([entities, -values, ranks])[:top]
+        is_new = np.arange(len(entities)) < len(new.entities)  # a known fact has beaten the new one of its rank
+        best = np.lexsort([entities, -values, is_new, ranks])[:top]
         found[row] = _RankedAnswers(entities[best], values[best], evidence[best], ranks[best])
     return [found[row] for row in range(len(queries))]
 

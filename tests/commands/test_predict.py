@@ -27,17 +27,19 @@ def test_a_known_fact_is_judged_as_if_the_graph_lacked_it(model, trees):
         assert model.score([fact])[0].score == model.explain(*fact).score == pytest.approx(expected)
 
 
-def test_a_known_fact_is_listed_by_its_rank_although_hiding_it_raises_all_scores():
-    facts = [("ann", "speaks", "Welsh"), ("ann", "lives in", "Lyon"), ("Lyon", "language", "French")]
-    has_a_language = {"of": "X", "has": {"forward": "speaks"}, "weight": -5.0}
+@pytest.mark.parametrize(
+    ("weight", "languages", "expected"),
+    [(-5.0, ["French"], [("French", 1), ("Welsh", 2)]), (5.0, ["French", "Welsh"], [("Welsh", 1), ("French", 1)])],
+)
+def test_a_known_fact_is_listed_by_its_rank_although_hiding_it_shifts_all_scores(weight, languages, expected):
+    facts = [("ann", "speaks", "Welsh"), ("ann", "lives in", "Lyon")]
+    facts += [("Lyon", "language", language) for language in languages]
     rule = family(1.0, [forward("lives in"), forward("language")])
-    model = model_of(
-        document_of(facts, [{"relation": "speaks", "families": [rule], "priors": [has_a_language]}]), facts
-    )
-    first, *others = model.predict("ann", "speaks", include_known=True).answers
-    (known,) = (answer for answer in others if answer.known)
-    assert (first.entity, first.rank, known.entity, known.rank) == ("French", 1, "Welsh", 2)
-    assert known.score > first.score
+    has_a_language = {"of": "X", "has": {"forward": "speaks"}, "weight": weight}
+    section = {"relation": "speaks", "families": [rule], "priors": [has_a_language]}
+    answers = model_of(document_of(facts, [section]), facts).predict("ann", "speaks", top=2, include_known=True).answers
+    assert [(answer.entity, answer.rank) for answer in answers] == expected
+    assert answers[0].score < answers[1].score
 
 
 def test_a_file_of_queries_keeps_its_order(model, trees):

@@ -5,7 +5,7 @@ speakers, and on to the same few towns. The language's row holds the masses at t
 
 A row is computed with nothing hidden. So the paths that pass through an end of a hidden fact are subtracted from it,
 and walked again. If they make up most of some entity's mass, the remainder would be rounding error, and could leak the
-fact. That query is walked in full. At most a few queries per entry of a row can be of that kind.
+fact. That query is walked in full. This is rare, since only a few facts can each give most of one mass.
 """
 
 from collections.abc import Sequence
@@ -72,8 +72,8 @@ class _Product(NamedTuple):
     hubs: np.ndarray  # [H]
     rows: "csr_array"  # [H, N]
     entities: np.ndarray  # [S]
-    first_step_work: np.ndarray  # [S] without rows, the second step is often shared or taken to one answer alone
-    work_with_rows: np.ndarray  # [S] for both steps
+    first_step_work: np.ndarray  # [S] the edges of the first step
+    work_with_rows: np.ndarray  # [S] the entries of a hub's row, and for another entity the edges of both steps
 
 
 def _product(graph: Graph, first: int, second: int) -> _Product:
@@ -91,7 +91,10 @@ def _product(graph: Graph, first: int, second: int) -> _Product:
 
 
 def _saves_work(graph: Graph, body: Body, product: _Product) -> bool:
-    """Tell whether the rows speed up a body. Walks reach an entity about as often as it has edges to arrive by."""
+    """Tell whether the rows speed up a body. Walks reach an entity about as often as it has edges to arrive by.
+
+    Without rows only the first step counts, since the second is often shared, or taken to one answer alone.
+    """
     (back,) = reverse(graph, body[-3:-2])
     arrivals = step_degrees(graph, product.entities, back).astype(float)
     return _MIN_SAVING * (arrivals @ product.work_with_rows) < arrivals @ product.first_step_work
@@ -101,21 +104,26 @@ def _largest_degree(graph: Graph, step: int) -> int:
     return graph.derived(("largest degree", step), lambda: int(step_sources(graph, step)[1].max(initial=0)))
 
 
-def hub_rows(graph: Graph, premises: Sequence[Premise], hub_limit: int | None, query_count: int) -> HubRows | None:
-    """Return the rows that speed up this many queries, or None if there are none. The last two steps have no tests."""
+def useful_product(graph: Graph, premise: Premise, hub_limit: int | None, query_count: int) -> _Product | None:
+    """Return the product of a premise's last two steps, if it speeds up this many queries. They must have no tests."""
+    length = len(premise.body)
+    if hub_limit or length < 3 or premise.tests_of_step(length - 2) or premise.tests_of_step(length - 1):
+        return None
+    degree = _largest_degree(graph, premise.body[-2])
+    if degree < _MIN_HUB_DEGREE or query_count * degree < _MIN_WORK:
+        return None
     product_of = graph.derived("products", lambda: lru_cache(_CACHED_PRODUCTS)(partial(_product, graph)))
+    product = product_of(*premise.body[-2:])
+    return product if _saves_work(graph, premise.body, product) else None
+
+
+def hub_rows(graph: Graph, premises: Sequence[Premise], hub_limit: int | None, query_count: int) -> HubRows | None:
+    """Return the rows of all the premises that have a `useful_product`, or None if there are none."""
     counts = np.zeros(len(premises), np.int64)
     parts = []
     for m, premise in enumerate(premises):
-        length = len(premise.body)
-        if hub_limit or length < 3 or _largest_degree(graph, premise.body[-2]) < _MIN_HUB_DEGREE:
-            continue
-        if query_count * _largest_degree(graph, premise.body[-2]) < _MIN_WORK:
-            continue
-        if premise.tests_of_step(length - 2) or premise.tests_of_step(length - 1):
-            continue
-        product = product_of(*premise.body[-2:])
-        if _saves_work(graph, premise.body, product):
+        product = useful_product(graph, premise, hub_limit, query_count)
+        if product is not None:
             counts[m] = len(product.hubs)
             parts.append((product.hubs, np.diff(product.rows.indptr), product.rows.indices, product.rows.data))
     if not counts.any():

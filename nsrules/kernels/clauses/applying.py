@@ -340,7 +340,7 @@ def _list_unsettled_answers(
     """
     step_back = operator_at(graph, row, 0, query.relation == row[HEAD])  # the first step from an answer
     domain = domains.entities[domains.firsts[step_back] : domains.firsts[step_back + 1]]
-    # A search that is cheaper than a scan of that domain needs none.
+    # Search first, and scan that domain only if the search costs more.
     size = list_answers_within(graph, domains, query, row, scratch.grounder, len(domain) // 2)
     if size != NONE:
         return size

@@ -15,7 +15,7 @@ from nsrules.graph.steps import end_features, step_sources
 from nsrules.kernels.bodies.family_batch import FamilyArrays, FamilyBatch, Priors, new_batch
 from nsrules.kernels.bodies.family_ranks import AnswerRanks, rank_answers
 from nsrules.kernels.bodies.family_scores import list_all
-from nsrules.kernels.bodies.hubs import hub_rows
+from nsrules.kernels.bodies.hubs import hub_rows, useful_product
 from nsrules.kernels.bodies.masses import Targets, masses_at
 from nsrules.learners.plain_rules.constants import ConstantIndex
 from nsrules.learners.plain_rules.rules import ENDS, PriorTerm, RelationRules
@@ -121,8 +121,8 @@ class PlainScorer(NamedTuple):
         return masses
 
     def _have_rows(self, premises: list[Premise], queries: Queries) -> np.ndarray:
-        hubs = hub_rows(self.graph, premises, self.hub_limit, len(queries))
-        return np.zeros(len(premises), bool) if hubs is None else np.diff(hubs.body_starts) > 0
+        products = [useful_product(self.graph, premise, self.hub_limit, len(queries)) for premise in premises]
+        return np.array([product is not None for product in products], bool)
 
     def _masses(self, premises: list[Premise], queries: Queries) -> np.ndarray:
         """Return [B, M] the masses at the answers. Queries that differ only in their answers share a walk."""

@@ -117,11 +117,13 @@ class Rulebook(Predictor):
         """Return each rule's contribution [B, C, J] to the `targets` [B, C], and paths as `Walker.draw` does."""
         relations, places = np.unique(queries.relations, return_inverse=True)
         arrays, vocabularies, paths = self.weights(relations)
-        # A sampled step must identify its operator, so every operator gets its own column.
-        columns = operator_columns(graph, vocabularies)[:, None, None]
-        attention = np.take_along_axis(arrays.attention, columns, axis=3)
-        conditions = np.take_along_axis(arrays.conditions, columns[..., :-1], axis=3)
-        masses, steps = Walker(graph, queries, paths, places).draw(attention, conditions, targets, draws, rng)
+        attention, conditions = arrays.attention, arrays.conditions
+        if draws:  # a sampled step must identify its operator, so every operator gets its own column
+            columns = operator_columns(graph, vocabularies)[:, None, None]
+            attention = np.take_along_axis(attention, columns, axis=3)
+            conditions = np.take_along_axis(conditions, columns[..., :-1], axis=3)
+        walker = Walker(graph, queries, paths, places, None if draws else vocabularies)
+        masses, steps = walker.draw(attention, conditions, targets, draws, rng)
         return arrays.weight[places, None] * np.log1p(arrays.gain[places, None] * masses), steps
 
     def unreached(self, graph: Graph, relation: int) -> Unreached:
