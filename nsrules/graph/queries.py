@@ -222,12 +222,16 @@ class Queries:
         is_hidden |= is_backward & (self.hidden == graph.inverse(operators)[:, None]).any(axis=1)
         return is_hidden & (operators != NONE)
 
+    def hides_a_fact(self) -> np.ndarray:
+        """Return [B] whether each query hides any fact."""
+        return np.any(self.hidden != NONE, axis=1)
+
     def alike(self) -> tuple[np.ndarray, np.ndarray]:
         """Group the queries that can share one walk: those that have the same source and relation, and hide nothing.
 
         Returns the queries' indices, sorted by relation and group, and [groups + 1] the offset of each group.
         """
-        hides = (self.hidden != NONE).any(axis=1)
+        hides = self.hides_a_fact()
         rows = np.lexsort([hides, self.sources, self.relations])
         is_group_start = np.ones(len(self) + 1, bool)
         differs = (np.diff(self.sources[rows]) != 0) | (np.diff(self.relations[rows]) != 0)

@@ -111,7 +111,7 @@ class Reasoner(ChainPredictor):
             return entity_priors, Unreached(entity_priors + self.priors[asked, UNREACHED])
 
         end_priors = self._end_priors(graph, queries)
-        hides = (queries.hidden != NONE).any(axis=1)
+        hides = queries.hides_a_fact()
         for b, by_rules in enumerate(self._horn.score(graph, queries)):
             asked = int(queries.relations[b])
             entity_priors, others = priors_of(asked)

@@ -122,7 +122,9 @@ class Rulebook(Predictor):
             columns = operator_columns(graph, vocabularies)[:, None, None]
             attention = np.take_along_axis(attention, columns, axis=3)
             conditions = np.take_along_axis(conditions, columns[..., :-1], axis=3)
-        walker = Walker(graph, queries, paths, places, None if draws else vocabularies)
+            walker = Walker(graph, queries, paths, places)
+        else:
+            walker = Walker(graph, queries, paths, places, vocabularies)
         masses, steps = walker.draw(attention, conditions, targets, draws, rng)
         return arrays.weight[places, None] * np.log1p(arrays.gain[places, None] * masses), steps
 
@@ -136,7 +138,7 @@ class Rulebook(Predictor):
         arrays, vocabularies, paths = self.weights(relations)
         reached = Walker(graph, queries, paths, places, vocabularies).signed_evidence(arrays)
         changes = self._prior_changes(graph, queries)
-        hides = (queries.hidden != NONE).any(axis=1)
+        hides = queries.hides_a_fact()
         unreached = None
         for row, (entities, evidence) in enumerate(reached):
             if unreached is None or queries.relations[row] != queries.relations[row - 1]:
@@ -149,12 +151,13 @@ class Rulebook(Predictor):
             yield scores
 
     def score_answers(self, graph: Graph, queries: Queries) -> Scored:
-        """A query that hides a fact shares its walk with no other, so its last hop goes to the answer alone."""
-        hides = (queries.hidden != NONE).any(axis=1)
+        """Score the answers. A query that hides a fact shares no walk, so its last hop goes to its answer alone."""
+        hides = queries.hides_a_fact()
         scored = Scored(np.empty(len(queries)), np.empty(len(queries)))
-        for rows, score in ((hides, self._score_answers_alone), (~hides, super().score_answers)):
-            if rows.any():
-                scored.score[rows], scored.evidence[rows] = score(graph, queries[rows])
+        if hides.any():
+            scored.score[hides], scored.evidence[hides] = self._score_answers_alone(graph, queries[hides])
+        if not hides.all():
+            scored.score[~hides], scored.evidence[~hides] = super().score_answers(graph, queries[~hides])
         return scored
 
     def _score_answers_alone(self, graph: Graph, queries: Queries) -> Scored:
