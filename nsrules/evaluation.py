@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,8 +38,11 @@ class Scorer(ABC):
         """Yield each query's scores, in order. This is fastest if the queries are grouped by relation."""
 
     def score_blind(self, graph: Graph, queries: Queries) -> Iterator[Scores]:
-        """Score the queries with their answers removed, so that the scorer cannot use them."""
-        return self.score(graph, Queries.ask(queries.sources, queries.relations))
+        """Score the queries without their answers, so that the scorer cannot use them. A repeat is scored once."""
+        keys = queries.relations * len(graph.entities) + queries.sources
+        firsts = np.flatnonzero(np.diff(keys, prepend=NONE))
+        scored = self.score(graph, Queries.ask(queries.sources[firsts], queries.relations[firsts]))
+        return chain.from_iterable(map(repeat, scored, np.diff(firsts, append=len(keys)).tolist()))
 
     def ranks(self, graph: Graph, known: Graph, queries: Queries, job: str | None = None) -> "Ranks":
         """Rank each query's answer, without hiding any fact. The arguments are those of `filtered_scores`.
@@ -53,7 +57,7 @@ class Scorer(ABC):
     def best_candidates(
         self, graph: Graph, known: Graph, queries: Queries, job: str | None = None
     ) -> Iterator[tuple[int, Scores]]:
-        """Like `filtered_scores`, but candidates other than those that tie for first may get lower scores."""
+        """Like `filtered_scores`, and in its order, but candidates that do not tie for first may get lower scores."""
         return filtered_scores(self.score_blind, graph, known, queries, job)
 
 
@@ -72,9 +76,9 @@ def filtered_scores(
 ) -> Iterator[tuple[int, Scores]]:
     """Score the queries over `graph`, and yield (query index, scores) with the other `known` answers filtered out.
 
-    The results come grouped by relation, not in the queries' order. If a `job` name is given, progress is shown.
+    The results come sorted by relation and source. If a `job` name is given, progress is shown.
     """
-    order = np.argsort(queries.relations, kind="stable")
+    order = np.lexsort([queries.sources, queries.relations])
     progress = Progress(job, len(queries)) if job else None
     for start in range(0, len(order), _QUERIES_PER_BATCH):
         rows = order[start : start + _QUERIES_PER_BATCH]

@@ -1,13 +1,13 @@
 """The `audit` command: how faithful the extracted rules are, measured by ranking with them in place of the model."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import numpy as np
 
 from nsrules.data import Dataset
 from nsrules.evaluation import Scorer
 from nsrules.graph.queries import Queries
+from nsrules.graph.scores import Scores
 from nsrules.predictors.base import Origin, Predictor
 from nsrules.util.display import Result, table
 
@@ -43,28 +43,35 @@ class Audit(Result):
         )
 
 
-class _Measured(NamedTuple):
-    mrr: float
-    top_answers: list[np.ndarray]  # for each query, the candidates that tie for first, as packed bits
-
-
-def _measure(scorer: Scorer, data: Dataset, queries: Queries) -> _Measured:
+def _mrr(scorer: Scorer, data: Dataset, queries: Queries) -> float:
     ranks = scorer.ranks(data.train_graph, data.known, queries, "Ranking queries")
-    mrr = float(ranks.reciprocal_by_fact().mean())
-    top_answers = {}
-    for row, scores in scorer.best_candidates(data.train_graph, data.known, queries, "Finding top answers"):
-        values = scores.dense()
-        top_answers[row] = np.packbits(values == values.max())
-    return _Measured(mrr, [top_answers[row] for row in range(len(queries))])
+    return float(ranks.reciprocal_by_fact().mean())
 
 
-def _agreement(model: _Measured, rules: _Measured) -> float:
-    """Return the probability that the rules' top answer, with ties broken at random, is a top answer of the model."""
-    probabilities = []
-    for of_model, of_rules in zip(model.top_answers, rules.top_answers, strict=True):
-        shared = np.bitwise_count(of_model & of_rules).sum()
-        probabilities.append(shared / np.bitwise_count(of_rules).sum())
-    return float(np.mean(probabilities))
+def _top_answers(scores: Scores) -> np.ndarray:
+    """Return the candidates that tie for first."""
+    best = scores.values.max(initial=-np.inf)
+    if best > scores.others.highest():
+        return scores.entities[scores.values == best]
+    values = scores.dense()
+    return np.flatnonzero(values == values.max())
+
+
+def _agreements(model: Scorer, others: list[Scorer], data: Dataset, queries: Queries) -> np.ndarray:
+    """Return the probability that each other scorer's top answer, with ties broken at random, is one of the model's."""
+    graph = data.train_graph
+    of_model = model.best_candidates(graph, data.known, queries, "Finding top answers")
+    of_others = [other.best_candidates(graph, data.known, queries) for other in others]
+    totals = np.zeros(len(others))
+    is_top = np.zeros(len(graph.entities), bool)
+    for (_, scores), *scored in zip(of_model, *of_others, strict=True):
+        top = _top_answers(scores)
+        is_top[top] = True
+        for index, (_, other_scores) in enumerate(scored):
+            other_top = _top_answers(other_scores)
+            totals[index] += np.count_nonzero(is_top[other_top]) / len(other_top)
+        is_top[top] = False
+    return totals / len(queries)
 
 
 def audit(predictor: Predictor, origin: Origin, data: Dataset, split: str, facts: np.ndarray) -> Audit:
@@ -72,17 +79,17 @@ def audit(predictor: Predictor, origin: Origin, data: Dataset, split: str, facts
     replay = predictor.replay(origin)
     size = predictor.size(origin)
     queries = Queries.from_facts(data.train_graph, facts)
-    model = _measure(predictor, data, queries)
-    written = _measure(replay.written, data, queries)
-    horn = written if replay.horn is replay.written else _measure(replay.horn, data, queries)
+    replayed = [replay.written] if replay.horn is replay.written else [replay.written, replay.horn]
+    mrrs = [_mrr(scorer, data, queries) for scorer in replayed]
+    agreements = _agreements(predictor, replayed, data, queries).tolist()
     return Audit(
         split=split,
         queries=len(queries),
-        model_mrr=model.mrr,
-        rules_mrr=written.mrr,
-        top1_agreement=_agreement(model, written),
-        horn_mrr=horn.mrr,
-        horn_top1_agreement=_agreement(model, horn),
+        model_mrr=_mrr(predictor, data, queries),
+        rules_mrr=mrrs[0],
+        top1_agreement=agreements[0],
+        horn_mrr=mrrs[-1],
+        horn_top1_agreement=agreements[-1],
         rules=size.rules,
         rules_per_relation=size.rules / (size.directions * len(origin.relations)),
         weights=size.numbers,

@@ -171,7 +171,8 @@ def _by_both_ends(
             min_log_odds = float(best.log_odds[-1]) - _ROUNDING
         if top is None and len(best.facts) > MAX_LISTED:
             break
-        tails_asked += len(np.unique(found.tails))
+        if calibration.uses_score_back(wanted.relation):
+            tails_asked += len(np.unique(found.tails))
         if upper_bound.max_scores_back is None and tails_asked > len(wanted.tails) and heads[-1] != wanted.heads[-1]:
             upper_bound = upper_bound._replace(max_scores_back=_max_scores_back(context, settled, wanted))
     return best

@@ -1,7 +1,9 @@
 """Batches of queries, and the facts that each query must not see."""
 
+import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -243,6 +245,14 @@ class Queries:
         rows, entities = known.follow(self.sources, self.relations)
         other = entities != self.answers[rows]
         return rows[other], entities[other]
+
+
+def relation_runs(relations: np.ndarray, max_size: int = sys.maxsize) -> Iterator[slice]:
+    """Split queries into consecutive slices that each have one relation and at most `max_size` queries."""
+    bounds = np.flatnonzero(np.diff(relations, prepend=NONE, append=NONE)).tolist()
+    for first, last in pairwise(bounds):
+        for start in range(first, last, max_size):
+            yield slice(start, min(start + max_size, last))
 
 
 def link_codes(graph: Graph, relations: np.ndarray, operators: np.ndarray) -> np.ndarray:

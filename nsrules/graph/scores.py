@@ -5,6 +5,7 @@ import math
 import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -292,3 +293,12 @@ def from_rows(rows: Iterable[np.ndarray], others: Unreached) -> Iterator[Scores]
     for row in rows:
         (reached,) = (row != 0).nonzero()
         yield Scores.of(reached, row[reached], others)
+
+
+def from_lists(
+    starts: np.ndarray, entities: np.ndarray, values: np.ndarray, evidence: np.ndarray, others: Unreached
+) -> Iterator[Scores]:
+    """Split the concatenated lists of Q queries, which begin at `starts` [Q + 1], into each query's scores."""
+    finite(values)
+    for first, last in pairwise(starts.tolist()):
+        yield Scores(entities[first:last], values[first:last], evidence[first:last], others)

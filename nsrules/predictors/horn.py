@@ -1,6 +1,5 @@
 """Weighted chain rules, which are extracted from a model and applied without its network."""
 
-import math
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,18 +8,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nsrules.evaluation import Scorer, dense_batches
+from nsrules.evaluation import Scorer
 from nsrules.graph import Graph
 from nsrules.graph.paths import Body, Paths
-from nsrules.graph.queries import NONE, Queries
-from nsrules.graph.scores import Scores, from_rows, zero_elsewhere
+from nsrules.graph.queries import Queries, relation_runs
+from nsrules.graph.scores import Scores, from_lists, zero_elsewhere
 from nsrules.graph.steps import reverse
-from nsrules.kernels.bodies.path_counts import count_paths, padded, score_bodies
+from nsrules.kernels.bodies.path_counts import ListedSums, count_paths, padded, score_bodies
 from nsrules.predictors.base import ModelSize, Origin, Predictor
 from nsrules.predictors.reasons import Contribution
 from nsrules.predictors.subgraph import Subgraph
 from nsrules.rules.clauses import Clause, chain_clause
 from nsrules.util.progress import Progress
+
+_MAX_COUNTED = 1024  # queries whose paths are counted together
 
 
 class Weighted(NamedTuple):
@@ -45,6 +46,14 @@ def join_directions(graph: Graph, tails: Mapping[Body, float], heads: Mapping[Bo
     return sorted(rules, key=lambda rule: -abs(rule.weight))
 
 
+class _Prepared(NamedTuple):
+    """A query relation's M rules, sorted so that neighbours share prefixes."""
+
+    bodies: list[Body]  # in walking order
+    padded: np.ndarray  # [M, T + 1]
+    weights: np.ndarray  # [M]
+
+
 @dataclass(frozen=True)
 class HornScorer(Scorer):
     """Scores a candidate by the sum over rules of weight × path count, or of weight × log(1 + path count)."""
@@ -52,7 +61,7 @@ class HornScorer(Scorer):
     rules: Mapping[int, Sequence[Weighted]]  # by relation
     by_direction: bool = False  # use each direction's own weight, not the printed mean
     logarithmic: bool = False
-    _prepared: dict[int, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict, repr=False)
+    _prepared: dict[int, _Prepared] = field(default_factory=dict, repr=False)
 
     def _weighted_bodies(self, graph: Graph, asked: int) -> dict[Body, float]:
         """Return a query relation's bodies in walking order, with their weights. Bodies of weight 0 are left out."""
@@ -70,45 +79,54 @@ class HornScorer(Scorer):
                 weights[body] = weight
         return weights
 
-    def bodies(self, graph: Graph, asked: int) -> tuple[np.ndarray, np.ndarray]:
-        """Return a query relation's padded bodies, sorted so that neighbours share prefixes, and their weights."""
+    def _rules_for(self, graph: Graph, asked: int) -> _Prepared:
         if asked not in self._prepared:
             weights = self._weighted_bodies(graph, asked)
             bodies = sorted(weights)
-            self._prepared[asked] = padded(bodies), np.array([weights[body] for body in bodies], float)
+            self._prepared[asked] = _Prepared(
+                bodies, padded(bodies), np.array([weights[body] for body in bodies], float)
+            )
         return self._prepared[asked]
 
-    def score(self, graph: Graph, queries: Queries) -> Iterator[Scores]:
-        for batch in dense_batches(graph, queries):
-            yield from from_rows(self._dense_scores(graph, batch), zero_elsewhere(graph, self))
+    def listed_sums(self, graph: Graph, queries: Queries) -> Iterator[ListedSums]:
+        """Score the queries in order, and yield a few at a time, which all have one query relation."""
+        for run in relation_runs(queries.relations):
+            rules = self._rules_for(graph, int(queries.relations[run.start]))
+            for listing in score_bodies(graph, queries[run], rules.padded, rules.weights, self.logarithmic):
+                yield listing._replace(queries=run.start + listing.queries)
 
-    def _dense_scores(self, graph: Graph, queries: Queries) -> list[np.ndarray]:
-        """Return a row of scores [N] for each query. Identical queries share one walk and one row."""
-        positions, starts = queries.alike()
-        distinct = queries[positions[starts[:-1]]]  # by relation
-        rows: list[np.ndarray] = []
-        for asked in np.unique(distinct.relations).tolist():
-            bodies, weights = self.bodies(graph, asked)
-            rows.extend(score_bodies(graph, distinct[distinct.relations == asked], bodies, weights, self.logarithmic))
-        groups = np.empty(len(queries), int)
-        groups[positions] = np.arange(len(distinct)).repeat(np.diff(starts))
-        return [rows[group] for group in groups.tolist()]
+    def score(self, graph: Graph, queries: Queries) -> Iterator[Scores]:
+        others = zero_elsewhere(graph, self)
+        for _, starts, entities, sums in self.listed_sums(graph, queries):
+            yield from from_lists(starts, entities, sums, sums, others)
+
+    def _terms(self, rules: _Prepared, counts: np.ndarray) -> np.ndarray:
+        return rules.weights * (np.log1p(counts) if self.logarithmic else counts)
+
+    def sums_at_answers(self, graph: Graph, queries: Queries) -> np.ndarray:
+        """Return [B] the score of each query's answer, without taking the last steps to all other entities."""
+        sums = np.zeros(len(queries))
+        for run in relation_runs(queries.relations, _MAX_COUNTED):
+            rules = self._rules_for(graph, int(queries.relations[run.start]))
+            for term in self._terms(rules, count_paths(graph, queries[run], rules.bodies)).T:
+                sums[run] += term  # in the order of `score`, so that both round alike
+        return sums
 
     def contributions(self, graph: Graph, query: Queries, paths: int) -> list[Contribution]:
         """Return the contribution of each rule that links one query's source to its answer.
 
         Each reason cites at most `paths` paths.
         """
-        bodies, weights = self.bodies(graph, int(query.relations[0]))
-        (counts,) = count_paths(graph, query, bodies)
-        subgraph = Subgraph(graph, query, Paths(max(1, bodies.shape[1] - 1)))
-        found = []
-        for padded_body, weight, count in zip(bodies, weights.tolist(), counts.tolist(), strict=True):
-            if count:
-                body = tuple(padded_body[padded_body != NONE].tolist())
-                amount = weight * (math.log1p(count) if self.logarithmic else count)
-                found.append(Contribution(amount, partial(subgraph.body_reason, body, amount, count, paths)))
-        return found
+        rules = self._rules_for(graph, int(query.relations[0]))
+        (counts,) = count_paths(graph, query, rules.bodies)
+        subgraph = Subgraph(graph, query, Paths(max(1, rules.padded.shape[1] - 1)))
+        return [
+            Contribution(amount, partial(subgraph.body_reason, body, amount, count, paths))
+            for body, amount, count in zip(
+                rules.bodies, self._terms(rules, counts).tolist(), counts.tolist(), strict=True
+            )
+            if count
+        ]
 
 
 class ChainPredictor(Predictor):

@@ -1,6 +1,6 @@
 """The best new tails of one relation, over many heads."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -8,11 +8,14 @@ import numpy as np
 from nsrules.evaluation import ScoreFunction
 from nsrules.graph import Graph
 from nsrules.graph.queries import Queries
+from nsrules.graph.scores import Scores
 from nsrules.util.columns import concatenate_rows, take_rows
+
+_BLOCK_SIZE = 2**14  # candidates that are filtered together
 
 
 class UpperBound(NamedTuple):
-    """An upper bound on the log-odds of one relation's new facts, as a sum of terms."""
+    """An upper bound on the log-odds of one relation's new facts, as a sum of terms. The relation may be an inverse."""
 
     of_heads: np.ndarray  # [N]
     of_tails: np.ndarray  # [N]
@@ -95,20 +98,37 @@ class RunningBest:
         return concatenate_rows(self._parts).best(self.wanted.top)
 
 
+def _blocks(scored: Iterable[Scores]) -> Iterator[list[Scores]]:
+    """Group consecutive queries' scores, since a NumPy call per query would cost more than a small walk does."""
+    block = []
+    size = 0
+    for scores in scored:
+        block.append(scores)
+        size += len(scores.entities)
+        if size >= _BLOCK_SIZE:
+            yield block
+            block = []
+            size = 0
+    if block:
+        yield block
+
+
 def best_by_scores(score: ScoreFunction, graph: Graph, known: Graph, wanted: TailRequest) -> Tails:
     """Find the wanted facts that `known` lacks, by the scores over `graph`."""
     is_tail = np.zeros(len(known.entities), bool)
     is_tail[wanted.tails] = True
-    tails = [np.empty(0, np.int64)]
-    values = [np.empty(0)]
-    for head, scores in zip(wanted.heads, score(graph, Queries.ask(wanted.heads, wanted.relation)), strict=True):
-        (kept,) = ((scores.evidence > 0) & is_tail[scores.entities]).nonzero()
+    parts = [Tails.empty()]
+    first = 0
+    for block in _blocks(score(graph, Queries.ask(wanted.heads, wanted.relation))):
+        tails, values, evidence, _ = zip(*block, strict=True)
+        heads = wanted.heads[first : first + len(block)].repeat(list(map(len, tails)))
+        first += len(block)
+        found = Tails(heads, np.concatenate(tails), np.concatenate(values))
+        found = take_rows(found, np.flatnonzero((np.concatenate(evidence) > 0) & is_tail[found.tails]))
         if wanted.upper_bound is not None:
-            kept = kept[wanted.upper_bound.at(head, scores.entities[kept], scores.values[kept]) >= wanted.min_log_odds]
-        tails.append(scores.entities[kept])
-        values.append(scores.values[kept])
-    heads = np.repeat(wanted.heads, [len(of_head) for of_head in tails[1:]])
-    found = Tails(heads, np.concatenate(tails), np.concatenate(values))
+            found = take_rows(found, wanted.upper_bound.at(*found) >= wanted.min_log_odds)
+        parts.append(found)
+    found = concatenate_rows(parts)
     is_new = known.find_edges(found.heads, wanted.relation, found.tails) < 0
     best = RunningBest(wanted)
     best.add(take_rows(found, is_new & (found.scores > -np.inf)))

@@ -140,42 +140,57 @@ class Calibration:
             both = np.where(asks_head[rows, None], here_and_back[:, ::-1], here_and_back)
             return self.log_odds_of_scores(context, facts[rows], both)
 
-        rows = np.arange(len(queries))
         if context.predictor.same_from_both_ends:
-            return log_odds_at(rows, scores)
+            return log_odds_at(np.arange(len(queries)), scores)
+        self.fit_missing(np.unique(facts[:, 1]).tolist())
+        with_two_scores = [asked for asked in np.unique(queries.relations) if self.uses_score_back(asked)]
+        has_two_scores = np.isin(queries.relations, with_two_scores)
         log_odds = np.empty(len(queries))
-        bounds = context.predictor.bounds_from_other_end(graph, queries, scores)
+        rows = np.flatnonzero(~has_two_scores)
+        log_odds[rows] = log_odds_at(rows, scores[rows])  # the fit ignores the second score
+
+        rows = np.flatnonzero(has_two_scores)
+        bounds = context.predictor.bounds_from_other_end(graph, queries[rows], scores[rows])
         if bounds is not None:
-            log_odds = log_odds_at(rows, bounds.upper)
-            is_undecided = (bounds.lower < bounds.upper) & (log_odds >= min_log_odds)
-            rows = rows[is_undecided | context.stated.holds(facts)]  # a stated fact must be scored with itself hidden
+            log_odds[rows] = log_odds_at(rows, bounds.upper)
+            is_undecided = (bounds.lower < bounds.upper) & (log_odds[rows] >= min_log_odds)
+            rows = rows[is_undecided | context.stated.holds(facts[rows])]  # a stated fact is scored with itself hidden
         reversed_queries = Queries.ask(queries.answers, graph.inverse(queries.relations), queries.sources)[rows]
         log_odds[rows] = log_odds_at(rows, context.score_answers(reversed_queries, "Asking from the other end").score)
         return log_odds
 
-    def upper_bound(self, context: Context, relation: int) -> UpperBound:
-        """Bound the uncapped log-odds of a relation's new facts, so that few must be scored from the other end."""
+    def uses_score_back(self, asked: int) -> bool:
+        """Return whether the log-odds of a query relation's answers depend on their scores from the other end."""
+        end, relation = divmod(asked, len(self.own.data.relations))
+        return self.fit(relation).uses_score(1 - end)
+
+    def upper_bound(self, context: Context, asked: int) -> UpperBound:
+        """Bound the uncapped log-odds of a query relation's new answers, so that few must be scored in reverse."""
+        end, relation = divmod(asked, len(context.graph.relations))
         fit = self.fit(relation)
         logits = context.predictor.logits
         entities = np.arange(len(context.graph.entities))
-        as_tails = fit.logistic.term(0, fit.highest_logits[0])
         if context.predictor.same_from_both_ends:
+            term = fit.logistic.term(0, fit.highest_logits[0])
             zeros = np.zeros(len(entities))
-            return UpperBound(zeros + fit.logistic.intercept, zeros, lambda scores, _: as_tails(logits(scores)))
+            return UpperBound(zeros + fit.logistic.intercept, zeros, lambda scores, _: term(logits(scores)))
 
         loops = np.column_stack(np.broadcast_arrays(entities, relation, entities))
         columns = degree_features(context.graph, loops, hidden=np.zeros((len(loops), 2), bool))
         terms = columns * fit.logistic.slopes[-columns.shape[1] :]  # head and tail columns alternate
         constant = fit.logistic.intercept + context.may_loop[relation] * max(fit.logistic.slopes[-1], 0)
-        as_heads = fit.logistic.term(1, fit.highest_logits[1])
-        max_as_head = as_heads(np.array(np.inf))
+        here = fit.logistic.term(end, fit.highest_logits[end])
+        back = fit.logistic.term(1 - end, fit.highest_logits[1 - end])
+        max_back = back(np.array(np.inf))
 
         def of_scores(scores: np.ndarray, scores_back: np.ndarray | None) -> np.ndarray:
-            return as_tails(logits(scores)) + (max_as_head if scores_back is None else as_heads(logits(scores_back)))
+            return here(logits(scores)) + (max_back if scores_back is None else back(logits(scores_back)))
 
-        max_of_scores = float(as_tails(np.array(np.inf)) + max_as_head)
         return UpperBound(
-            terms[:, 0:-1:2].sum(axis=1) + constant, terms[:, 1:-1:2].sum(axis=1), of_scores, max_of_scores
+            of_heads=terms[:, end:-1:2].sum(axis=1) + constant,
+            of_tails=terms[:, 1 - end : -1 : 2].sum(axis=1),
+            of_scores=of_scores,
+            max_of_scores=float(here(np.array(np.inf)) + max_back),
         )
 
     # The *checked* fit: a second regression, for data with validation negatives.

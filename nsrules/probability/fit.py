@@ -36,6 +36,10 @@ class RelationFit:
     arbitrary: float  # the base rate: the log-odds of a random pair
     typical: float  # the median log-odds of the stated facts
 
+    def uses_score(self, end: int) -> bool:
+        """Return whether the log-odds depend on the score as a tail (`end` 0), or on the score as a head (1)."""
+        return end < len(self.highest_logits) and self.highest_logits[end] > -NO_CAP
+
     def log_odds(self, features: Features) -> np.ndarray:
         """Return the log-odds of each row of `features_of`."""
         return self.logistic.log_odds(_clipped(features, self.highest_logits))

@@ -13,52 +13,56 @@ from nsrules.probability.logistic import sigmoid
 _BINS = 10
 _MIN_PROBABILITY = 0.01  # nearly all pairs lie below this, and would dominate the first bin
 _MAX_RELATIONS = 40
-_TOTAL_HEADS = 6000  # divided among the relations
-_MAX_HEADS = 300  # per relation
-_MAX_SLOW_HEADS = 50  # per relation, for a predictor that scores slowly
+_TOTAL_SOURCES = 6000  # divided among the relations
+_MAX_SOURCES = 300  # per relation
+_MAX_SLOW_SOURCES = 50  # per relation, for a predictor that scores slowly
 _SEED = 2**40  # differs from the seed of every relation's fit
 
 
 def _probabilities(
-    context: Context, calibration: Calibration, relation: int, heads: np.ndarray
+    context: Context, calibration: Calibration, relation: int, sources: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the probabilities of the heads' stated facts, and of their other pairs that may reach the minimum."""
+    """Return the probabilities of the sources' stated facts, and of their other pairs that may reach the minimum.
+
+    The sources are heads, unless the fit ignores a head's own query. Its scores could then rule out no pair.
+    """
     graph = context.graph
     min_log_odds = math.log(_MIN_PROBABILITY / (1 - _MIN_PROBABILITY))
-    queries = Queries.ask(heads, relation)
-    rows, tails = queries.other_answers(context.stated)
-    stated = calibration.log_odds(context, facts_asked(graph, Queries.ask(heads[rows], relation, tails)))
+    asked = relation if calibration.fit(relation).uses_score(0) else graph.inverse(relation)
+    queries = Queries.ask(sources, asked)
+    rows, known = queries.other_answers(context.stated)
+    stated = calibration.log_odds(context, facts_asked(graph, Queries.ask(sources[rows], asked, known)))
 
-    upper_bound = calibration.upper_bound(context, relation)
+    upper_bound = calibration.upper_bound(context, asked)
     answers = []
     scores = []
     for row, candidates in context.candidates(queries):
         values = candidates.dense()
         (unstated,) = (values > -np.inf).nonzero()
-        answers.append(unstated[upper_bound.at(heads[row], unstated, values[unstated]) >= min_log_odds])
+        answers.append(unstated[upper_bound.at(sources[row], unstated, values[unstated]) >= min_log_odds])
         scores.append(values[answers[-1]])
-    pairs = Queries.ask(heads.repeat([len(of_head) for of_head in answers]), relation, np.concatenate(answers))
+    pairs = Queries.ask(sources.repeat([len(of_source) for of_source in answers]), asked, np.concatenate(answers))
     return sigmoid(stated), sigmoid(
         calibration.log_odds_of_answers(context, pairs, np.concatenate(scores), min_log_odds)
     )
 
 
 def reliability(context: Context, calibration: Calibration) -> list[dict[str, float]]:
-    """Bin every pair of a uniform sample of heads by its probability. On a small graph the sample is all heads.
+    """Bin every pair of a uniform sample of entities by its probability. A small graph is sampled whole.
 
-    Returns each bin's number of pairs, scaled up to all heads, its mean probability and the share that is stated.
+    Returns each bin's number of pairs, scaled up to all entities, its mean probability and the share that is stated.
     """
     rng = np.random.default_rng(_SEED)
     entity_count = len(context.graph.entities)
     relations = fixed_sample(context.learned, _MAX_RELATIONS).tolist()
-    max_heads = _MAX_SLOW_HEADS if context.predictor.scores_slowly(context.graph) else _MAX_HEADS
-    head_count = min(entity_count, _TOTAL_HEADS // len(relations), max_heads)
+    max_sources = _MAX_SLOW_SOURCES if context.predictor.scores_slowly(context.graph) else _MAX_SOURCES
+    source_count = min(entity_count, _TOTAL_SOURCES // len(relations), max_sources)
     pairs = np.zeros(_BINS)
     expected = np.zeros(_BINS)
     stated = np.zeros(_BINS)
     for relation in relations:
-        heads = np.sort(rng.choice(entity_count, head_count, replace=False))
-        of_stated, of_unstated = _probabilities(context, calibration, relation, heads)
+        sources = np.sort(rng.choice(entity_count, source_count, replace=False))
+        of_stated, of_unstated = _probabilities(context, calibration, relation, sources)
         probabilities = np.concatenate([of_stated, of_unstated])
         is_counted = probabilities >= _MIN_PROBABILITY
         bins = np.minimum(probabilities * _BINS, _BINS - 1).astype(int)
@@ -67,7 +71,7 @@ def reliability(context: Context, calibration: Calibration) -> list[dict[str, fl
         stated += np.bincount(bins[: len(of_stated)], is_counted[: len(of_stated)], _BINS)
     return [
         {
-            "answers": round(pairs[number] * entity_count / head_count),
+            "answers": round(pairs[number] * entity_count / source_count),
             "probability": float(expected[number] / pairs[number]),
             "true": float(stated[number] / pairs[number]),
         }

@@ -32,10 +32,10 @@ def rivals(entity):
 
 
 REFUSALS = {
-    "operators from": lambda: count_paths(GRAPH, ANSWERED, padded([(2,)])),
+    "operators from": lambda: list(score_bodies(GRAPH, ANSWERED, padded([(2,)]), np.ones(1))),
     "end in padding": lambda: path_tables(GRAPH, ANSWERED, BODIES[:, :-1], proposal(draw=2)),
     "draws from": lambda: path_tables(GRAPH, ANSWERED, BODIES, proposal(draw=3)),
-    "an answer for": lambda: count_paths(GRAPH, UNANSWERED, BODIES),
+    "range of targets": lambda: count_paths(GRAPH, UNANSWERED, [(0,)]),
     "weights of shape": lambda: score_bodies(GRAPH, ANSWERED, BODIES, np.ones(2)),
     "an answer for every query": lambda: walker(UNANSWERED).mass_losses(WEIGHTS.attention, None, True),
     "constants from": lambda: count_clauses(GRAPH, np.array([[0, 3, NONE, 1, 0]])),

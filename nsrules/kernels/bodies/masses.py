@@ -16,6 +16,7 @@ from nsrules.kernels.bodies.body_walk import (
     new_prefix_states,
     pull,
     start_at_source,
+    unit_graph,
     valued_graph,
     walk_body,
 )
@@ -144,14 +145,16 @@ def masses_at(
     premises: Sequence[Premise],
     hub_limit: int | None,
     hubs: HubRows | None = None,
+    counts_paths: bool = False,
 ) -> Masses:
     """Walk each premise from each query's source, and return its mass at that query's targets.
 
-    `hubs` is the result of `hub_rows` for these premises. No work is counted for those that have rows.
+    `hubs` is the result of `hub_rows` for these premises. No work is counted for those that have rows. With
+    `counts_paths`, every edge has the value 1.
     """
     targets = checked_targets(graph, queries, targets)
     sizes = np.diff(targets.starts)
-    valued = valued_graph(graph)
+    valued = unit_graph(graph) if counts_paths else valued_graph(graph)
     checked = kernel_queries(graph, queries, hub_limit=hub_limit)
     bodies = kernel_bodies(graph, premises)
     out = Masses(np.zeros((len(targets.entities), len(premises))), np.zeros((len(queries), len(premises))))

@@ -14,7 +14,7 @@ from nsrules.data import Dataset
 from nsrules.evaluation import Ranks, filtered_scores
 from nsrules.graph import Graph
 from nsrules.graph.names import Names
-from nsrules.graph.queries import NONE, Queries
+from nsrules.graph.queries import NONE, Queries, relation_runs
 from nsrules.graph.scores import Scores, zero_elsewhere
 from nsrules.kernels.clauses import (
     CONSTANT,
@@ -128,9 +128,8 @@ class MinedRules(Predictor):
         """Yield each run of consecutive queries about one relation, in either direction, with that relation's index."""
         queries.check(graph)
         relations = _relations_of(graph, queries)
-        starts = np.flatnonzero(np.diff(relations, prepend=NONE)).tolist()
-        for first, last in pairwise([*starts, len(queries)]):
-            yield self.clause_index(graph, int(relations[first])), slice(first, last)
+        for run in relation_runs(relations):
+            yield self.clause_index(graph, int(relations[run.start])), run
 
     def _candidate_lists(self, graph: Graph, queries: Queries, request: CandidateRequest) -> Iterator[CandidateLists]:
         """Apply the rules to the queries, in their order."""

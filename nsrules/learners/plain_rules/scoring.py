@@ -1,7 +1,7 @@
 """Apply plain rules: score all the candidates of a query, or score and rank the answers of many queries."""
 
 from collections.abc import Iterator, Mapping
-from itertools import compress, pairwise
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from nsrules.evaluation import Ranks
 from nsrules.graph import Graph
 from nsrules.graph.premises import Premise
-from nsrules.graph.queries import NONE, Queries
+from nsrules.graph.queries import NONE, Queries, relation_runs
 from nsrules.graph.scores import Scores, Unreached, cached_prior, finite
 from nsrules.graph.steps import end_features, step_sources
 from nsrules.kernels.bodies.family_batch import FamilyArrays, FamilyBatch, Priors, new_batch
@@ -88,7 +88,7 @@ class PlainScorer(NamedTuple):
 
     def scores(self, queries: Queries) -> Iterator[Scores]:
         """Yield the scores of all entities for each query, in order."""
-        for rows in _runs(queries.relations, len(queries)):
+        for rows in relation_runs(queries.relations):
             batch, unreached = self._batch(queries[rows], known=None)
             of_sources = batch.priors.of_sources.tolist()
             for of_source, (entities, scores, evidence) in zip(of_sources, list_all(self.graph, batch), strict=True):
@@ -137,7 +137,7 @@ class PlainScorer(NamedTuple):
         order = np.lexsort([queries.sources, queries.relations])
         progress = Progress(job, len(queries)) if job else None
         places = AnswerRanks.blank(len(queries))
-        for run in _runs(queries.relations[order], _RANKING_BATCH_SIZE):
+        for run in relation_runs(queries.relations[order], _RANKING_BATCH_SIZE):
             rows = order[run]
             found = rank_answers(self.graph, *self._batch(queries[rows], known), with_competitors)
             for column, values in zip(places, found, strict=True):
@@ -166,14 +166,6 @@ class PlainScorer(NamedTuple):
             rival_evidence=places.rival_evidence,
             rival_log_share=places.rival_score - places.log_total,
         )
-
-
-def _runs(relations: np.ndarray, max_size: int) -> Iterator[slice]:
-    """Split queries into consecutive slices that each have one relation and at most `max_size` queries."""
-    bounds = [0, *(np.flatnonzero(np.diff(relations)) + 1).tolist(), len(relations)]
-    for first, last in pairwise(bounds):
-        for start in range(first, last, max(max_size, 1)):
-            yield slice(start, min(start + max_size, last))
 
 
 def prior_sums(graph: Graph, priors: list[PriorTerm]) -> Unreached:

@@ -11,10 +11,10 @@ from nsrules.data import Dataset
 from nsrules.graph import Graph
 from nsrules.graph.names import Names
 from nsrules.graph.queries import NONE, Queries
-from nsrules.graph.scores import Scores, Unreached
+from nsrules.graph.scores import Scores, Unreached, finite, from_lists
 from nsrules.graph.steps import Feature, end_features, step_sources
 from nsrules.kernels.bodies.path_counts import padded
-from nsrules.predictors.base import ModelSize, Origin, Replay
+from nsrules.predictors.base import ModelSize, Origin, Replay, Scored
 from nsrules.predictors.files import UNKNOWN_ID, read_weights, weights_file
 from nsrules.predictors.horn import ChainPredictor, HornScorer, Weighted, chain_count
 from nsrules.predictors.reasons import Contribution, largest_first, prior_contribution
@@ -94,15 +94,20 @@ class Reasoner(ChainPredictor):
         return _weighted_sum(features_of_entities(graph, asked), self.priors[asked])
 
     def _end_priors(self, graph: Graph, queries: Queries) -> np.ndarray:
-        """Return [B, 2] the `_entity_priors` of each query's source and answer, without the facts that it hides."""
+        """Return [B, 2] the priors of each query's source and answer if rules reach them, without the hidden facts."""
         if self.biases:
-            return self.biases.in_graph(graph)[np.column_stack([queries.sources, queries.answers])].astype(float)
-        priors = np.empty((len(queries), 2))
-        for asked in np.unique(queries.relations).tolist():
-            rows = queries.relations == asked
-            features = end_features(graph, queries[rows], prior_features(graph, asked))
-            priors[rows] = _weighted_sum(features, self.priors[asked])
-        return priors
+            priors = self.biases.in_graph(graph)[np.column_stack([queries.sources, queries.answers])].astype(float)
+        else:
+            priors = np.empty((len(queries), 2))
+            for asked in np.unique(queries.relations).tolist():
+                rows = queries.relations == asked
+                features = end_features(graph, queries[rows], prior_features(graph, asked))
+                priors[rows] = _weighted_sum(features, self.priors[asked])
+        priors[:, 0] += self.priors[queries.relations, ITSELF]
+        return np.where((queries.sources == queries.answers)[:, None], priors[:, :1], priors)
+
+    def _values(self, asked: int | np.ndarray, priors: np.ndarray, evidence: np.ndarray) -> np.ndarray:
+        return priors + np.where(evidence == 0, self.priors[asked, UNREACHED], evidence)
 
     def score(self, graph: Graph, queries: Queries) -> Iterator[Scores]:
         @lru_cache(_CACHED_RELATIONS)
@@ -111,18 +116,20 @@ class Reasoner(ChainPredictor):
             return entity_priors, Unreached(entity_priors + self.priors[asked, UNREACHED])
 
         end_priors = self._end_priors(graph, queries)
-        hides = queries.hides_a_fact()
-        for b, by_rules in enumerate(self._horn.score(graph, queries)):
-            asked = int(queries.relations[b])
+        lists_answer = (queries.answers != NONE) & (queries.answers != queries.sources)
+        for rows, starts, entities, evidence in self._horn.listed_sums(graph, queries):
+            asked = int(queries.relations[rows[0]])
             entity_priors, others = priors_of(asked)
-            source = int(queries.sources[b])
-            of_ends = {int(queries.answers[b]): end_priors[b, 1]} if hides[b] else {}
-            of_ends[source] = end_priors[b, 0] + self.priors[asked, ITSELF]
-            listed, places = by_rules.listing(np.array(list(of_ends)))
-            priors = entity_priors[listed.entities]
-            priors[places] = list(of_ends.values())
-            values = priors + np.where(listed.evidence == 0, self.priors[asked, UNREACHED], listed.evidence)
-            yield Scores.of(listed.entities, listed.evidence, others, values)
+            priors = entity_priors[entities]
+            priors[starts[:-1]] = end_priors[rows, 0]
+            with_answer = np.flatnonzero(lists_answer[rows])
+            priors[starts[with_answer] + 1] = end_priors[rows[with_answer], 1]
+            yield from from_lists(starts, entities, self._values(asked, priors, evidence), evidence, others)
+
+    def score_answers(self, graph: Graph, queries: Queries) -> Scored:
+        evidence = self._horn.sums_at_answers(graph, queries)
+        priors = self._end_priors(graph, queries)[:, 1]
+        return Scored(finite(self._values(queries.relations, priors, evidence)), evidence)
 
     def reasons(self, graph: Graph, query: Queries, paths: int) -> Iterator[Contribution]:
         contributions = self._horn.contributions(graph, query, paths)
