@@ -46,6 +46,20 @@ def test_other_true_answers_are_filtered_in_their_own_direction():
     assert measure([1, 2, 3], (0, 0, 1), others=[(0, 0, 2)]).mrr == pytest.approx((1 + 1 / 3) / 2)
 
 
+def test_a_query_with_several_answers_is_scored_once():
+    class Counting(Fixed):
+        scored = 0
+
+        def score(self, graph, queries):
+            self.scored += len(queries)
+            return super().score(graph, queries)
+
+    facts = np.array([[0, 0, 1], [3, 0, 1], [0, 0, 2]])
+    scorer = Counting([3, 2, 1, 0])
+    metrics = evaluate(scorer, graph_of(np.empty((0, 3)), 4, 1), graph_of(facts, 4, 1), facts)
+    assert scorer.scored == 4 and metrics.mrr == pytest.approx(np.mean([1 / 2, 1 / 2, 1 / 2, 1, 1 / 3, 1]))
+
+
 class Frequency(Scorer):
     def score(self, graph, queries):
         for operator in queries.relations:

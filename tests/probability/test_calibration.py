@@ -4,6 +4,7 @@ import math
 import random
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -13,7 +14,8 @@ from helpers import named
 import nsrules
 from nsrules.data import family_trees
 from nsrules.learners.plain_rules.predictor import PlainRules
-from nsrules.probability import calibration
+from nsrules.predictors.context import Context
+from nsrules.probability import calibration, reliability
 from nsrules.probability.negative_sampling import draw_sample
 from nsrules.storage import Contents
 
@@ -174,16 +176,35 @@ def test_no_pair_is_likelier_than_the_stated_facts_bear_out():
     assert [judgement.probability for judgement in judgements] == pytest.approx([3 / 4] * 2, abs=0.1)
 
 
-@pytest.mark.parametrize("method", ["plain-rules", "drum", "anyburl"])
-def test_reliability_equals_a_count_of_every_pair(learned, trees, method):
-    contents = learned(method).contents
-    model = nsrules.Model(replace(contents, learned=np.array([trees.relations.ids["aunt"]])))
-    found = model.predict_each([(name, "aunt", "?") for name in trees.entities.names], top="all", include_known=True)
+@pytest.mark.parametrize(
+    "method, name, from_tails",
+    [("plain-rules", "aunt", False), ("drum", "aunt", False), ("anyburl", "aunt", False), ("drum", "father", True)],
+)
+def test_reliability_equals_a_count_of_every_pair(learned, trees, method, name, from_tails, monkeypatch):
+    relation = trees.relations.ids[name]
+    model = nsrules.Model(replace(learned(method).contents, learned=np.array([relation])))
+    spy = Mock(wraps=reliability._probabilities)
+    monkeypatch.setattr(reliability, "_probabilities", spy)
+    found = model.predict_each([(head, name, "?") for head in trees.entities.names], top="all", include_known=True)
     pairs = np.array([(a.probability, a.known == "graph") for asked in found for a in asked.answers])
     pairs = pairs[pairs[:, 0] >= 0.01]
     tenths = (10 * pairs[:, 0]).astype(int)
     expected = [[np.sum(tenths == tenth), *pairs[tenths == tenth].mean(axis=0)] for tenth in np.unique(tenths)]
     np.testing.assert_allclose([list(figures.values()) for figures in model.reliability()], expected)
+    assert (spy.call_args.args[2] != relation) == from_tails
+
+
+@pytest.mark.parametrize("name, reverse_queries", [("father", 0), ("aunt", 3)])
+def test_an_answer_is_asked_in_reverse_only_if_its_probability_needs_it(learned, name, reverse_queries, monkeypatch):
+    model = learned("signed-drum")
+    tail = next(tail for _, relation, tail in named(model.contents.data, "train") if relation == name)
+    model.predict(None, name, tail)  # fits the relation
+    spy = Mock(wraps=Context.score_answers)
+    monkeypatch.setattr(Context, "score_answers", lambda *given: spy(*given))
+    answers = model.predict(None, name, tail, top=3).answers
+    assert sum(len(call.args[1]) for call in spy.call_args_list) == reverse_queries
+    judged = model.score([(answer.entity, name, tail) for answer in answers])
+    assert [answer.probability for answer in answers] == pytest.approx([fact.probability for fact in judged])
 
 
 def test_reliability_finds_the_probabilities_right_and_shows_a_biased_sampler(learned, monkeypatch):

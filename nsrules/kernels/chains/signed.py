@@ -16,7 +16,7 @@ from nsrules.kernels.chains.evidence import (
     saturate,
     walk_chains,
 )
-from nsrules.kernels.chains.hop import push_to_entities, state_at
+from nsrules.kernels.chains.hop import push, push_to_entities, state_at
 from nsrules.kernels.chains.last_hop import (
     ANSWER_CANDIDATE,
     FIRST_SAMPLE,
@@ -113,6 +113,41 @@ def dense_evidence(
         max_entities -= size
         end_query(batch, query, place, local, row_count)
     return found
+
+
+@kernel
+def target_evidence(
+    counter: np.ndarray,
+    scratch: WalkScratch,
+    batch: WalkBatch,
+    chains: ChainWeights,
+    starts: np.ndarray,
+    targets: np.ndarray,
+    evidence: np.ndarray,
+) -> None:
+    """Add the evidence of query b's targets[starts[b] : starts[b + 1]], whose last hop is found backwards from each."""
+    local, hops, _ = scratch
+    last = batch.length - 1
+    states = np.empty((0, LANES), chains.gain.dtype)
+    mass = np.empty((1, LANES), chains.gain.dtype)
+    while True:
+        b = claim(counter)
+        if b >= len(batch.places):
+            break
+        query = query_at(batch.queries, b)
+        place = batch.places[b]
+        begin_query(batch, query, place, local)
+        row_count = extract_subgraph(batch.edges, query, local, hops, last)
+        if hops.state_starts[last + 1] > len(states):
+            states = np.empty((hops.state_starts[last + 1] * 3 // 2, LANES), chains.gain.dtype)
+        for block in range(chains.gain.shape[1]):
+            attention = chains.attention[place, block]
+            walk_chains(hops, attention[0:last], None, block, states)
+            for i in range(starts[b], starts[b + 1]):
+                add_last_hop(batch, query, local, hops, targets[i : i + 1], 0)
+                push(hops, last, states[state_at(hops, last)], attention[last], mass)
+                saturate(mass, chains.gain[place, block], chains.weight[place, block], mass, evidence[i : i + 1])
+        end_query(batch, query, place, local, row_count)
 
 
 @helper

@@ -159,6 +159,21 @@ class Walker:
             return self._iter_scores(signed.dense_evidence, given.attention, chains)
         return self._iter_scores(signed.forward_evidence, given.attention, chains, conditions)
 
+    def signed_evidence_at(self, weights: Sequence[np.ndarray], starts: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """Return `signed_evidence` at the `targets`. Those of query b are targets[starts[b] : starts[b + 1]].
+
+        The rules must have no conditions, and the paths must not be cut at hubs.
+        """
+        given = SignedWeights(*weights)
+        if given.conditions.size or self._cuts_hubs:
+            raise ValueError("Expected a last hop that can be found backwards.")
+        require_shape("starts", starts, (self.count + 1,))
+        require_ids("starts", starts, 0, len(targets) + 1)
+        require_ids("targets", targets, 0, len(self.graph.entities))
+        evidence = np.zeros(len(targets), given.attention.dtype)
+        self._run(signed.target_evidence, given.attention, self._chains(given), starts, targets, evidence, copies=2)
+        return evidence
+
     def signed_gradients(self, weights: Sequence[np.ndarray], g_evidence: np.ndarray) -> list[QueryGradients]:
         """Backpropagate `g_evidence` [B, N] to the attention, gain and weight of the `SignedWeights`."""
         given = SignedWeights(*weights)

@@ -151,17 +151,17 @@ class Rulebook(Predictor):
             yield scores
 
     def score_answers(self, graph: Graph, queries: Queries) -> Scored:
-        """Score the answers. A query that hides a fact shares no walk, so its last hop goes to its answer alone."""
-        hides = queries.hides_a_fact()
-        scored = Scored(np.empty(len(queries)), np.empty(len(queries)))
-        if hides.any():
-            scored.score[hides], scored.evidence[hides] = self._score_answers_alone(graph, queries[hides])
-        if not hides.all():
-            scored.score[~hides], scored.evidence[~hides] = super().score_answers(graph, queries[~hides])
-        return scored
+        """Take the last hop to the answers alone, if it can be found backwards from them."""
+        rows, starts = queries.alike()
+        walked = queries[rows[starts[:-1]]]
+        relations, places = np.unique(walked.relations, return_inverse=True)
+        arrays, vocabularies, paths = self.weights(relations)
+        if self.widest or arrays.conditions.size:
+            return super().score_answers(graph, queries)
+        evidence = np.empty(len(queries))
+        walker = Walker(graph, walked, paths, places, vocabularies)
+        evidence[rows] = walker.signed_evidence_at(arrays, starts, queries.answers[rows])
 
-    def _score_answers_alone(self, graph: Graph, queries: Queries) -> Scored:
-        evidence = self._contributions(graph, queries).sum(axis=1)
         changes = self._prior_changes(graph, queries)
         priors = changes[:, 1].copy()
         for relation in np.unique(queries.relations):
@@ -170,11 +170,6 @@ class Rulebook(Predictor):
             is_source = rows & (queries.sources == queries.answers)
             priors[is_source] += self.section(relation).itself + changes[is_source, 0]
         return Scored(finite(evidence + priors), evidence)
-
-    def _contributions(self, graph: Graph, queries: Queries) -> np.ndarray:
-        """Return [B, J] each rule's contribution to the score of each query's answer."""
-        contributions, _ = self.draw(graph, queries, queries.answers[:, None], 0, np.random.default_rng(0))
-        return contributions[:, 0]
 
     def _prior_changes(self, graph: Graph, queries: Queries) -> np.ndarray:
         """Return [B, 2] the change in the prior of each query's source and answer, whose degrees hiding reduces."""
@@ -187,9 +182,9 @@ class Rulebook(Predictor):
 
     def reasons(self, graph: Graph, query: Queries, paths: int) -> Iterator[Contribution]:
         section = self.section(query.relations[0])
-        by_rule = self._contributions(graph, query)
+        by_rule, _ = self.draw(graph, query, query.answers[:, None], 0, np.random.default_rng(0))
         subgraph = Subgraph(graph, query, self.paths(query.relations))
-        contributions = rule_contributions(subgraph, section, by_rule[0].tolist(), paths)
+        contributions = rule_contributions(subgraph, section, by_rule[0, 0].tolist(), paths)
         prior = prior_of_answer(graph, section, query)
         if prior.amount:
             contributions.append(prior)

@@ -8,6 +8,7 @@ import torch
 from helpers import dense, graph_of, named, random_case, twins
 
 import nsrules
+from nsrules import Queries
 from nsrules.learners.signed_drum.patterns import pattern_text
 from nsrules.learners.signed_drum.to_rulebook import to_rulebook
 from nsrules.predictors.base import Predictor
@@ -86,15 +87,21 @@ def test_the_rulebook_is_the_pruned_network_to_four_digits(controller):
     np.testing.assert_allclose(dense(to_rulebook(module, module.asked).score(graph, queries)), expected, atol=0.02)
 
 
-@pytest.mark.parametrize("widest", [None, 2])
+@pytest.mark.parametrize("length, rank, widest", [(3, 2, None), (3, 2, 2), (1, 2, None), (2, 11, None)])
 @pytest.mark.parametrize("seed", range(2))
-def test_scoring_the_answers_alone_agrees_with_scoring_all_entities(seed, widest):
-    graph, queries = random_case(seed)
-    module, _ = twins("SignedDrum", "pruned-vocabulary", {}, graph, queries, 3, 2)
+def test_scoring_the_answers_alone_agrees_with_scoring_all_entities(seed, length, rank, widest):
+    graph, hiding = random_case(seed)
+    module, _ = twins("SignedDrum", "pruned-vocabulary", {}, graph, hiding, length, rank)
     rulebook = replace(to_rulebook(module, module.asked), widest=widest)
-    expected = Predictor.score_answers(rulebook, graph, queries)
-    assert np.count_nonzero(expected.evidence) and np.count_nonzero(expected.score - expected.evidence)
-    np.testing.assert_allclose(rulebook.score_answers(graph, queries), expected, atol=1e-12)
+    sources, answers = np.indices((len(graph.entities),) * 2).reshape(2, -1)
+    every_pair = Queries.ask(sources, hiding.relations[0], answers)
+    for queries in (hiding, every_pair, every_pair.hiding(graph)):
+        expected = Predictor.score_answers(rulebook, graph, queries)
+        assert np.count_nonzero(expected.score - expected.evidence)
+        found = rulebook.score_answers(graph, queries)
+        np.testing.assert_allclose(found, expected, atol=1e-12)
+    assert np.count_nonzero(found.evidence)
+    assert rulebook.score_answers(graph, queries[::3]).score.tolist() == found.score[::3].tolist()
 
 
 def first_rule(rulebook):
