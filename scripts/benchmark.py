@@ -22,7 +22,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from bench import errors, gpu_checks, performance
+from bench import commands, errors, gpu_checks, performance
 from bench.measuring import in_own_process, public_set
 
 import nsrules
@@ -152,7 +152,7 @@ def check_gpu(options: argparse.Namespace) -> None:
 
 def time_commands(options: argparse.Namespace) -> None:
     for model in options.models:
-        performance.commands(Path(model))
+        commands.time_commands(Path(model))
 
 
 def every_figure(options: argparse.Namespace) -> None:
@@ -162,28 +162,28 @@ def every_figure(options: argparse.Namespace) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    commands = parser.add_subparsers(required=True)
+    subparsers = parser.add_subparsers(required=True)
 
-    timing = commands.add_parser("speed", help="DRUM's training speed, compared with the baseline")
+    timing = subparsers.add_parser("speed", help="DRUM's training speed, compared with the baseline")
     timing.add_argument("graph")
     timing.add_argument("--length", type=int, default=2)
     timing.set_defaults(run=speed)
 
-    everything = commands.add_parser("performance", help="the speed and memory of training")
+    everything = subparsers.add_parser("performance", help="the speed and memory of training")
     everything.add_argument("--only", nargs="+", choices=list(performance.PARTS), default=list(performance.PARTS))
     everything.set_defaults(run=every_figure)
 
-    on_gpu = commands.add_parser("gpu", help="run the CUDA tests and the training script, and time each backend")
+    on_gpu = subparsers.add_parser("gpu", help="run the CUDA tests and the training script, and time each backend")
     on_gpu.add_argument("--device", choices=["cuda", "cpu"], default="cuda", help="cpu is a dry run without a GPU")
     on_gpu.add_argument("--graphs", nargs="+", default=gpu_checks.GRAPHS, help="benchmarks' names, or your own data")
     on_gpu.add_argument("--seconds", type=float, default=5, help="for each timing")
     on_gpu.set_defaults(run=check_gpu)
 
-    answering = commands.add_parser("commands", help="time the commands that answer from a saved model")
+    answering = subparsers.add_parser("commands", help="time the commands that answer from a saved model")
     answering.add_argument("models", nargs="+")
     answering.set_defaults(run=time_commands)
 
-    ranking = commands.add_parser("quality", help="learn, and rank the test split")
+    ranking = subparsers.add_parser("quality", help="learn, and rank the test split")
     ranking.add_argument("config")
     ranking.add_argument("graphs", nargs="+")
     ranking.add_argument("--seeds", type=int, nargs="+", default=[0])
@@ -201,18 +201,18 @@ def main() -> None:
     ranking.add_argument("--save", metavar="FOLDER", help="keep the models")
     ranking.set_defaults(run=quality)
 
-    applying = commands.add_parser("apply", help="time ranking with a file of mined rules")
+    applying = subparsers.add_parser("apply", help="time ranking with a file of mined rules")
     applying.add_argument("model")
     applying.add_argument("--rules", type=int, default=40_000)
     applying.set_defaults(run=apply)
 
-    calibrating = commands.add_parser(
+    calibrating = subparsers.add_parser(
         "calibration", help="the probabilities against counts, and the accuracy on checked facts"
     )
     calibrating.add_argument("model")
     calibrating.set_defaults(run=calibration)
 
-    planting = commands.add_parser("errors", help="plant false facts, learn, and count those that `score` finds")
+    planting = subparsers.add_parser("errors", help="plant false facts, learn, and count those that `score` finds")
     planting.add_argument("graphs", nargs="+")
     planting.add_argument("--seconds", type=float, default=40)
     planting.add_argument("--seed", type=int, default=0)

@@ -21,7 +21,7 @@ from nsrules.graph.queries import Queries
 from nsrules.graph.scores import Scores
 from nsrules.predictors.ranked import Ranked, at_answers, rank_by_scores
 from nsrules.predictors.reasons import Citation, Contribution, citation_of
-from nsrules.predictors.tails import TailRequest, Tails, best_by_scores
+from nsrules.predictors.tails import TailRequest, Tails, UpperBound, best_by_scores
 from nsrules.rules.anyburl_file import rule_lines
 from nsrules.rules.clauses import Clause
 from nsrules.rules.exports import FORMATS, HOW_RULES_COMBINE, export_rules
@@ -166,6 +166,10 @@ class Predictor(Scorer):
     def best_tails(self, graph: Graph, known: Graph, wanted: TailRequest) -> Tails:
         """Return the `wanted` facts that `known` lacks and some rule supports in `graph`, the best first."""
         return best_by_scores(self.score, graph, known, wanted)
+
+    def score_above(self, bound: UpperBound, min_log_odds: float, graph: Graph, queries: Queries) -> Iterator[Scores]:
+        """Like `score` for queries of one relation, but a fact that cannot reach `min_log_odds` may score lower."""
+        return self.score(graph, queries)
 
     def citations(self, graph: Graph, facts: np.ndarray) -> Iterable[Citation]:
         """For each of the facts [F, 3], which `graph` lacks, give the rule that contributes most and its best path."""

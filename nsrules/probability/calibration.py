@@ -25,6 +25,7 @@ _CHECKED_KNOTS = (0.1, 0.5)
 IMPOSSIBLE = -NO_CAP  # log-odds whose probability rounds to exactly 0
 _WORK_PER_SECOND = 5e8  # queries × the graph's edges, on a typical machine
 _MIN_EDGES = 100_000  # a fit on a smaller graph takes about as long as on one of this size
+_SLOWDOWN = 10  # of a predictor that scores slowly
 
 # The keys of the stored fits.
 _RELATIONS = "relations"
@@ -94,11 +95,11 @@ class Calibration:
         The cost is estimated and not timed. An update keeps the existing fits and computes later ones on the changed
         graph, so with a clock the probabilities would depend on the machine's load.
         """
-        if self.own.predictor.scores_slowly(self.own.graph):  # even one fit could take longer than that
-            return
         relations = largest_relations_first(self.own.data.train, self.own.learned).tolist()
-        edge_count = max(len(self.own.graph.keys), _MIN_EDGES)
-        work = np.cumsum([query_count(self.own, relation) * edge_count for relation in relations])
+        work_per_query = max(len(self.own.graph.keys), _MIN_EDGES)
+        if self.own.predictor.scores_slowly(self.own.graph):
+            work_per_query *= _SLOWDOWN
+        work = np.cumsum([query_count(self.own, relation) * work_per_query for relation in relations])
         count = 1 + int(np.count_nonzero(work < seconds * _WORK_PER_SECOND))
         self.fit_missing(relations[:count])
         if count >= len(relations):

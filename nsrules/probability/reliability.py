@@ -1,10 +1,11 @@
 """A reliability table of the probabilities. It shares no sampling code with the fit, so it can expose its bias."""
 
 import math
+from functools import partial
 
 import numpy as np
 
-from nsrules.evaluation import fixed_sample
+from nsrules.evaluation import filtered_scores, fixed_sample
 from nsrules.graph.queries import Queries
 from nsrules.predictors.context import Context, facts_asked
 from nsrules.probability.calibration import Calibration
@@ -29,7 +30,8 @@ def _shortlist(
     upper_bound = calibration.upper_bound(context, asked)
     answers = []
     scores = []
-    for row, candidates in context.candidates(Queries.ask(sources, asked)):
+    score = partial(context.predictor.score_above, upper_bound, _MIN_LOG_ODDS)
+    for row, candidates in filtered_scores(score, context.graph, context.stated, Queries.ask(sources, asked)):
         values = candidates.dense()
         (unstated,) = (values > -np.inf).nonzero()
         answers.append(unstated[upper_bound.at(sources[row], unstated, values[unstated]) >= _MIN_LOG_ODDS])

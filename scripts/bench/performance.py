@@ -10,11 +10,10 @@ import nsrules
 from bench.baseline import BATCH, RANK, baseline_speed
 from bench.graphs import write_graph
 from bench.hubs import hubs
-from bench.measuring import command_seconds, in_own_process, public_set, report
+from bench.measuring import in_own_process, public_set, report
 
 DRUM = {"method": "drum", "rank": RANK, "batch_size": BATCH, "steps": [300]}
 SIGNED = {"method": "signed-drum", "rank": 8, "steps": [10] * 20}  # a whole run's twenty rounds, pruning included
-_LONG_SECONDS = 15
 
 
 def _one_speed(data: nsrules.Dataset, device: str, **settings: Any) -> float:
@@ -64,28 +63,6 @@ def signed() -> None:
     (one, two), peak = in_own_process(speeds_by_threads, public_set("wn18rr"))
     report("wn18rr, length 5: signed DRUM, one thread", f"{one:,.0f} queries/s", None, peak)
     report("wn18rr, length 5: signed DRUM, two threads", f"{two:,.0f} queries/s", two / one, peak)
-
-
-def commands(folder: Path) -> None:
-    """Time each command on a saved model. A short one runs twice, in case the first run had kernels to compile."""
-    data = nsrules.load(folder).contents.data
-    head, relation, tail = data.known.named(data.test[0])
-    query = ["--head", head, "--relation", relation]
-    with tempfile.TemporaryDirectory() as scratch:
-        for name, *options in [
-            ["rules"],
-            ["predict", *query],
-            ["explain", *query, "--tail", tail],
-            ["evaluate"],
-            ["complete", "--out", Path(scratch, "new.tsv")],
-            ["score"],
-            ["report", "--out", Path(scratch, "report.html")],
-            ["audit"],
-        ]:
-            seconds = command_seconds(name, folder, *options)
-            if seconds < _LONG_SECONDS:
-                seconds = command_seconds(name, folder, *options)
-            report(f"{folder.name}: {name}", f"{seconds:.2f} s")
 
 
 def load_and_learn(path: Path, seconds: float) -> tuple[float, dict[str, Any]]:

@@ -178,7 +178,10 @@ def test_no_pair_is_likelier_than_the_stated_facts_bear_out():
 
 @pytest.mark.parametrize(
     "method, name, from_tails",
-    [("plain-rules", "aunt", False), ("drum", "aunt", False), ("anyburl", "aunt", False), ("drum", "father", True)],
+    [
+        *((method, "aunt", False) for method in ("plain-rules", "drum", "anyburl")),
+        *((method, "father", True) for method in ("drum", "anyburl")),
+    ],
 )
 def test_reliability_equals_a_count_of_every_pair(learned, trees, method, name, from_tails, monkeypatch):
     relation = trees.relations.ids[name]

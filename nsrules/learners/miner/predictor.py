@@ -34,7 +34,7 @@ from nsrules.kernels.clauses import (
 from nsrules.predictors.base import Bounds, ModelSize, Origin, Predictor, Scored
 from nsrules.predictors.files import UNKNOWN_ID, read_weights, weights_file
 from nsrules.predictors.reasons import CitedPath, Contribution, Reason, clause_reason
-from nsrules.predictors.tails import RunningBest, TailRequest, Tails
+from nsrules.predictors.tails import RunningBest, TailRequest, Tails, UpperBound
 from nsrules.rules.anyburl_file import rule_lines
 from nsrules.rules.clauses import Clause, grounding, path_facts
 from nsrules.rules.listing import HornRules, count_rules
@@ -212,13 +212,21 @@ class MinedRules(Predictor):
             best.add(found)
         return best.result()
 
+    def score_above(self, bound: UpperBound, min_log_odds: float, graph: Graph, queries: Queries) -> Iterator[Scores]:
+        """Under max aggregation, skip the rules below a source's minimum score."""
+        entities = np.arange(len(graph.entities))
+        wanted = TailRequest(
+            queries.relations[0], queries.sources, entities, upper_bound=bound, min_log_odds=min_log_odds
+        )
+        return self._scores(CandidateRequest(min_scores=self._min_scores(graph, wanted)), graph, queries)
+
     def _min_scores(self, graph: Graph, wanted: TailRequest) -> np.ndarray:
         """Bisect for each head the score that its facts must exceed to reach `min_log_odds`; 1 if no score can."""
         too_low = np.zeros(len(wanted.heads))
         upper_bound = wanted.upper_bound
         if upper_bound is None or self.aggregation != "max":
             return too_low
-        clause_index = self.clause_index(graph, wanted.relation)
+        clause_index = self.clause_index(graph, wanted.relation % len(graph.relations))
         bodiless_there = bodiless_confidences(graph, clause_index, graph.inverse(wanted.relation), wanted.heads)
         needed = wanted.min_log_odds - upper_bound.of_heads[wanted.heads] - upper_bound.of_tails[wanted.tails].max()
 
