@@ -11,7 +11,7 @@ from nsrules.graph import Graph
 from nsrules.graph.paths import Paths, operator_columns
 from nsrules.graph.profiles import hidden_features, prior_scores
 from nsrules.graph.queries import NONE, Queries
-from nsrules.graph.scores import Scores, Unreached, cached_prior, finite
+from nsrules.graph.scores import Scores, Unreached, cached_prior, finite, from_lists
 from nsrules.graph.steps import Feature
 from nsrules.kernels.chains.walker import Walker
 from nsrules.learners.plain_rules.predictor import PlainRules
@@ -24,10 +24,13 @@ from nsrules.predictors.base import ModelSize, Origin, Predictor, Replay, Scored
 from nsrules.predictors.chains import ChainRule
 from nsrules.predictors.reasons import Contribution, largest_first
 from nsrules.predictors.subgraph import Subgraph
+from nsrules.predictors.tails import TailRequest, Tails, best_by_scores
 from nsrules.rules.clauses import Clause
 from nsrules.rules.listing import HornRules
 from nsrules.util.display import Result
 from nsrules.util.progress import Progress
+
+_MAX_PULLED_SHARE = 0.2  # following this share of the edges backwards takes as long as a walk that fills the graph
 
 
 class RuleArrays(NamedTuple):
@@ -170,6 +173,20 @@ class Rulebook(Predictor):
             is_source = rows & (queries.sources == queries.answers)
             priors[is_source] += self.section(relation).itself + changes[is_source, 0]
         return Scored(finite(evidence + priors), evidence)
+
+    def best_tails(self, graph: Graph, known: Graph, wanted: TailRequest) -> Tails:
+        """If the wanted tails have few edges, score them alone."""
+
+        def score_tails(graph: Graph, queries: Queries) -> Iterator[Scores]:
+            heads, tails = np.meshgrid(queries.sources, wanted.tails, indexing="ij")
+            scored = self.score_answers(graph, Queries.ask(heads.ravel(), wanted.relation, tails.ravel()))
+            starts = len(wanted.tails) * np.arange(len(queries) + 1)
+            return from_lists(starts, tails.ravel(), *scored, self.unreached(graph, wanted.relation))
+
+        edge_count = len(graph.keys)
+        walk_size = (edge_count / len(graph.entities)) ** self.paths(np.array([wanted.relation])).length
+        has_few_edges = np.diff(graph.starts)[wanted.tails].sum() < min(walk_size, _MAX_PULLED_SHARE * edge_count)
+        return best_by_scores(score_tails if has_few_edges else self.score, graph, known, wanted)
 
     def _prior_changes(self, graph: Graph, queries: Queries) -> np.ndarray:
         """Return [B, 2] the change in the prior of each query's source and answer, whose degrees hiding reduces."""

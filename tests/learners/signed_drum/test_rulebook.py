@@ -13,6 +13,7 @@ from nsrules.learners.signed_drum.patterns import pattern_text
 from nsrules.learners.signed_drum.to_rulebook import to_rulebook
 from nsrules.predictors.base import Predictor
 from nsrules.predictors.chains import ChainRule, Step
+from nsrules.predictors.tails import TailRequest
 
 
 def edit(folder, change):
@@ -102,6 +103,18 @@ def test_scoring_the_answers_alone_agrees_with_scoring_all_entities(seed, length
         np.testing.assert_allclose(found, expected, atol=1e-12)
     assert np.count_nonzero(found.evidence)
     assert rulebook.score_answers(graph, queries[::3]).score.tolist() == found.score[::3].tolist()
+
+
+def test_a_few_tails_are_scored_alone_and_give_the_same_facts(learned, monkeypatch):
+    contents = learned("signed-drum").contents
+    rulebook, graph = contents.predictor, contents.data.graph
+    aunt = graph.relations.ids["aunt"]
+    wanted = TailRequest(aunt, np.arange(len(graph.entities)), np.unique(graph.facts[graph.facts[:, 1] == aunt, 2])[:3])
+    expected = Predictor.best_tails(rulebook, graph, graph, wanted)
+    monkeypatch.setattr(type(rulebook), "score", None)
+    found = rulebook.best_tails(graph, graph, wanted)
+    by_pair = [{(head, tail): score for head, tail, score in zip(*tails, strict=True)} for tails in (found, expected)]
+    assert len(found.scores) > 3 and by_pair[0] == pytest.approx(by_pair[1])
 
 
 def first_rule(rulebook):
