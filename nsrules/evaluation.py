@@ -38,11 +38,16 @@ class Scorer(ABC):
         """Yield each query's scores, in order. This is fastest if the queries are grouped by relation."""
 
     def score_blind(self, graph: Graph, queries: Queries) -> Iterator[Scores]:
-        """Score the queries without their answers, so that the scorer cannot use them. A repeat is scored once."""
+        """Score the queries with their answers removed, so that the scorer cannot use them."""
+        return self.score_distinct(graph, Queries.ask(queries.sources, queries.relations))
+
+    def score_distinct(self, graph: Graph, queries: Queries) -> Iterator[Scores]:
+        """Like `score`, but adjacent queries that hide nothing and differ only in their answers are scored once."""
         keys = queries.relations * len(graph.entities) + queries.sources
-        firsts = np.flatnonzero(np.diff(keys, prepend=NONE))
-        scored = self.score(graph, Queries.ask(queries.sources[firsts], queries.relations[firsts]))
-        return chain.from_iterable(map(repeat, scored, np.diff(firsts, append=len(keys)).tolist()))
+        hides = queries.hides_a_fact()
+        firsts = np.flatnonzero(np.diff(keys, prepend=NONE) | hides | np.roll(hides, 1))
+        counts = np.diff(firsts, append=len(queries)).tolist()
+        return chain.from_iterable(map(repeat, self.score(graph, queries[firsts]), counts))
 
     def ranks(self, graph: Graph, known: Graph, queries: Queries, job: str | None = None) -> "Ranks":
         """Rank each query's answer, without hiding any fact. The arguments are those of `filtered_scores`.

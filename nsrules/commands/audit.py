@@ -64,10 +64,12 @@ def _agreements(model: Scorer, others: list[Scorer], data: Dataset, queries: Que
     of_others = [other.best_candidates(graph, data.known, queries) for other in others]
     totals = np.zeros(len(others))
     is_top = np.zeros(len(graph.entities), bool)
-    for (_, scores), *scored in zip(of_model, *of_others, strict=True):
+    for (row, scores), *scored in zip(of_model, *of_others, strict=True):
         top = _top_answers(scores)
         is_top[top] = True
-        for index, (_, other_scores) in enumerate(scored):
+        for index, (other_row, other_scores) in enumerate(scored):
+            if other_row != row:
+                raise ValueError("Expected `best_candidates` to yield the queries in the order of `filtered_scores`.")
             other_top = _top_answers(other_scores)
             totals[index] += np.count_nonzero(is_top[other_top]) / len(other_top)
         is_top[top] = False

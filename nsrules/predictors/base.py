@@ -161,7 +161,7 @@ class Predictor(Scorer):
 
         The queries may be in any order. If `job` is given, progress is reported under that name.
         """
-        return rank_by_scores(queries, filtered_scores(self.score, graph, known, queries, job), self.logits)
+        return rank_by_scores(queries, filtered_scores(self.score_distinct, graph, known, queries, job), self.logits)
 
     def best_tails(self, graph: Graph, known: Graph, wanted: TailRequest) -> Tails:
         """Return the `wanted` facts that `known` lacks and some rule supports in `graph`, the best first."""

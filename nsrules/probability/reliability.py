@@ -6,7 +6,9 @@ from functools import partial
 import numpy as np
 
 from nsrules.evaluation import filtered_scores, fixed_sample
+from nsrules.graph import Graph
 from nsrules.graph.queries import Queries
+from nsrules.graph.steps import step_sources
 from nsrules.predictors.context import Context, facts_asked
 from nsrules.probability.calibration import Calibration
 from nsrules.probability.logistic import sigmoid
@@ -20,6 +22,7 @@ _MAX_SOURCES = 300  # per relation
 _MAX_SLOW_SOURCES = 50  # per relation, for a predictor that scores slowly
 _PILOT_SIZE = 8  # entities
 _LONG_SHORTLIST = 100  # pairs per entity
+_MIN_SOURCE_RATIO = 0.5  # so a sample of tails has at most about twice the variance of a sample of heads
 _SEED = 2**40  # differs from the seed of every relation's fit
 
 
@@ -40,15 +43,24 @@ def _shortlist(
     return pairs, np.concatenate(scores)
 
 
+def _effective_sources(graph: Graph, operator: int) -> float:
+    """Return the effective number of an operator's sources, weighted by their degrees (Kish's formula)."""
+    _, degrees = step_sources(graph, operator)
+    return degrees.sum() ** 2 / max(np.square(degrees, dtype=float).sum(), 1)
+
+
 def _query_relation(context: Context, calibration: Calibration, relation: int, pilot: np.ndarray) -> int:
     """Return the relation, or its inverse if that rules out more pairs of the `pilot` entities.
 
-    If a fit relies on the score from one end, the scores from the other end rule out hardly any pair.
+    If a fit relies on the score from one end, the scores from the other end rule out hardly any pair. But a sample
+    of tails is too noisy if a few tails have most of the facts.
     """
+    inverse = context.graph.inverse(relation)
+    if _effective_sources(context.stated, inverse) < _MIN_SOURCE_RATIO * _effective_sources(context.stated, relation):
+        return relation
     from_heads, _ = _shortlist(context, calibration, relation, pilot)
     if len(from_heads) <= _LONG_SHORTLIST * len(pilot):
         return relation
-    inverse = context.graph.inverse(relation)
     from_tails, _ = _shortlist(context, calibration, inverse, pilot)
     return inverse if len(from_tails) < len(from_heads) else relation
 

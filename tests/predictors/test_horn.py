@@ -43,6 +43,14 @@ def test_paths_are_counted_without_the_hidden_facts(seed):
     np.testing.assert_allclose(dense(HornScorer(RULES).score(graph, tails)), np.dot(counts, weights))
 
 
+def test_repeated_queries_share_their_scores_unless_they_hide_a_fact():
+    graph, _ = random_case(0)
+    queries = every_pair(graph)
+    shared = list(HornScorer(RULES).score_distinct(graph, queries))
+    assert len(set(map(id, shared))) < len(queries) / 2
+    assert np.array_equal(dense(shared), dense(HornScorer(RULES).score(graph, queries)))
+
+
 def test_scores_that_take_several_launches_come_in_order():
     graph, _ = random_case(0)
     few = Queries.ask(np.arange(8), 0)

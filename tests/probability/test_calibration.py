@@ -9,7 +9,7 @@ from unittest.mock import Mock
 import numpy as np
 import pytest
 from conftest import METHODS, QUICK
-from helpers import named
+from helpers import graph_of, named
 
 import nsrules
 from nsrules.data import family_trees
@@ -195,6 +195,21 @@ def test_reliability_equals_a_count_of_every_pair(learned, trees, method, name, 
     expected = [[np.sum(tenths == tenth), *pairs[tenths == tenth].mean(axis=0)] for tenth in np.unique(tenths)]
     np.testing.assert_allclose([list(figures.values()) for figures in model.reliability()], expected)
     assert (spy.call_args.args[2] != relation) == from_tails
+
+
+@pytest.mark.parametrize("tail_count, asked", [(40, 1), (4, 0)])
+def test_reliability_samples_tails_only_if_they_are_many(tail_count, asked, monkeypatch):
+    graph = graph_of([(head, 0, 40 + head % tail_count) for head in range(40)], 80, 1)
+    monkeypatch.setattr(reliability, "_shortlist", lambda _, __, operator, ___: ([] if operator else range(1000), None))
+    assert reliability._query_relation(Mock(graph=graph, stated=graph), None, 0, np.arange(8)) == asked
+
+
+def test_a_model_that_scores_slowly_is_saved_with_its_probabilities(learned, tmp_path, monkeypatch):
+    contents = learned("anyburl").contents
+    monkeypatch.setattr(type(contents.predictor), "scores_slowly", lambda *_: True)
+    folder = nsrules.Model(replace(contents, learned=contents.learned[:2], calibration={})).save(tmp_path / "model")
+    monkeypatch.setattr(calibration, "fit_relation", None)
+    assert nsrules.load(folder).complete(top=1)
 
 
 @pytest.mark.parametrize("name, reverse_queries", [("father", 0), ("aunt", 3)])

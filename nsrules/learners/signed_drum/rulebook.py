@@ -87,8 +87,8 @@ class Rulebook(Predictor):
         """Return the rules of U query relations as arrays, the operators [U, V] that they name, and their paths."""
         sections = [self.section(relation) for relation in relations]
         paths = self.paths(relations)
-        max_named = max(len(section.dense.vocabulary) for section in sections)
-        rules_shape = (len(sections), max(1, *(len(section.rules) for section in sections)))
+        max_named = max((len(section.dense.vocabulary) for section in sections), default=0)
+        rules_shape = (len(sections), max([1, *(len(section.rules) for section in sections)]))
         conditioned_steps = paths.length if any(section.dense.log_factors for section in sections) else 0
         vocabularies = np.full((len(sections), max_named), NONE)
         arrays = RuleArrays(
@@ -153,14 +153,18 @@ class Rulebook(Predictor):
                 scores.values[(entities == queries.answers[row]).argmax()] += changes[row, 1]
             yield scores
 
+    def _can_pull(self, relations: list[int]) -> bool:
+        """Return whether the last hop of these query relations can be found backwards from its targets."""
+        return not self.widest and not any(self.section(relation).dense.log_factors for relation in relations)
+
     def score_answers(self, graph: Graph, queries: Queries) -> Scored:
-        """Take the last hop to the answers alone, if it can be found backwards from them."""
+        """Take the last hop to the answers alone, where that is possible."""
+        if not self._can_pull(np.unique(queries.relations).tolist()):
+            return super().score_answers(graph, queries)
         rows, starts = queries.alike()
         walked = queries[rows[starts[:-1]]]
         relations, places = np.unique(walked.relations, return_inverse=True)
         arrays, vocabularies, paths = self.weights(relations)
-        if self.widest or arrays.conditions.size:
-            return super().score_answers(graph, queries)
         evidence = np.empty(len(queries))
         walker = Walker(graph, walked, paths, places, vocabularies)
         evidence[rows] = walker.signed_evidence_at(arrays, starts, queries.answers[rows])
@@ -186,7 +190,9 @@ class Rulebook(Predictor):
         edge_count = len(graph.keys)
         walk_size = (edge_count / len(graph.entities)) ** self.paths(np.array([wanted.relation])).length
         has_few_edges = np.diff(graph.starts)[wanted.tails].sum() < min(walk_size, _MAX_PULLED_SHARE * edge_count)
-        return best_by_scores(score_tails if has_few_edges else self.score, graph, known, wanted)
+        if has_few_edges and self._can_pull([wanted.relation]):
+            return best_by_scores(score_tails, graph, known, wanted)
+        return super().best_tails(graph, known, wanted)
 
     def _prior_changes(self, graph: Graph, queries: Queries) -> np.ndarray:
         """Return [B, 2] the change in the prior of each query's source and answer, whose degrees hiding reduces."""

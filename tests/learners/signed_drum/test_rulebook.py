@@ -96,6 +96,7 @@ def test_scoring_the_answers_alone_agrees_with_scoring_all_entities(seed, length
     rulebook = replace(to_rulebook(module, module.asked), widest=widest)
     sources, answers = np.indices((len(graph.entities),) * 2).reshape(2, -1)
     every_pair = Queries.ask(sources, hiding.relations[0], answers)
+    assert not len(rulebook.score_answers(graph, hiding[:0]).score)
     for queries in (hiding, every_pair, every_pair.hiding(graph)):
         expected = Predictor.score_answers(rulebook, graph, queries)
         assert np.count_nonzero(expected.score - expected.evidence)
