@@ -165,8 +165,11 @@ class Calibration:
         end, relation = divmod(asked, len(self.own.data.relations))
         return self.fit(relation).uses_score(1 - end)
 
-    def upper_bound(self, context: Context, asked: int) -> UpperBound:
-        """Bound the uncapped log-odds of a query relation's new answers, so that few must be scored in reverse."""
+    def upper_bound(self, context: Context, asked: int, hides_answer: bool = False) -> UpperBound:
+        """Bound the uncapped log-odds of a query relation's new answers, so that few must be scored in reverse.
+
+        With `hides_answer`, the bound is for queries that hide one of their stated answers.
+        """
         end, relation = divmod(asked, len(context.graph.relations))
         fit = self.fit(relation)
         logits = context.predictor.logits
@@ -177,7 +180,7 @@ class Calibration:
             return UpperBound(zeros + fit.logistic.intercept, zeros, lambda scores, _: term(logits(scores)))
 
         loops = np.column_stack(np.broadcast_arrays(entities, relation, entities))
-        columns = degree_features(context.graph, loops, hidden=np.zeros((len(loops), 2), bool))
+        columns = degree_features(context.graph, loops, hidden=hides_answer & (np.arange(2) == end))
         terms = columns * fit.logistic.slopes[-columns.shape[1] :]  # head and tail columns alternate
         constant = fit.logistic.intercept + context.may_loop[relation] * max(fit.logistic.slopes[-1], 0)
         here = fit.logistic.term(end, fit.highest_logits[end])

@@ -61,16 +61,23 @@ def query_count(context: Context, relation: int) -> int:
     return int(np.clip(max(_TOTAL_QUERIES / len(context.learned), by_size), _MIN_QUERIES, _MAX_QUERIES))
 
 
+def single_ends(context: Context, relation: int) -> list[int]:
+    """List the ends whose queries have about one answer: 0 if tail queries do, and 1 if head queries do."""
+    stated = facts_of(context.graph, relation)
+    one_answer = [len(stated) <= _MAX_FUNCTIONAL_ANSWERS * len(np.unique(sources)) for sources in stated[:, ::2].T]
+    ends = np.flatnonzero(one_answer).tolist()
+    if context.predictor.same_from_both_ends:
+        return ends
+    return ends[:1]  # each such end removes the other's score from the fit, and one score must remain
+
+
 def fit_relation(context: Context, relation: int) -> RelationFit:
     """Fit one relation's probability on the graph of the context."""
     stated = facts_of(context.graph, relation)
-    one_answer = [len(stated) <= _MAX_FUNCTIONAL_ANSWERS * len(np.unique(sources)) for sources in stated[:, ::2].T]
-    single_ends = np.flatnonzero(one_answer).tolist()
+    ends = single_ends(context, relation)
     has_one_score = context.predictor.same_from_both_ends
-    if not has_one_score:
-        single_ends = single_ends[:1]  # each such end removes the other's score below, and one score must remain
     rng = np.random.default_rng(relation)
-    sample = draw_sample(context, relation, query_count(context, relation), single_ends, rng)
+    sample = draw_sample(context, relation, query_count(context, relation), ends, rng)
     stated_logits = context.predictor.logits(sample.scores[sample.is_stated])
 
     highest_logits = [_UNCLIPPED]
@@ -78,7 +85,7 @@ def fit_relation(context: Context, relation: int) -> RelationFit:
         highest_logits = stated_logits.max(axis=0, initial=-NO_CAP).tolist()
         # With a query's answer hidden, its wrong answers can only be scored from the query's own end. So the other
         # end's score is removed from the fit, by clipping it to a constant.
-        for end in single_ends:
+        for end in ends:
             highest_logits[1 - end] = -NO_CAP
 
     features = _clipped(features_of(context, sample.facts, sample.scores, sample.hidden), highest_logits)

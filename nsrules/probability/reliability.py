@@ -2,6 +2,7 @@
 
 import math
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,9 +10,12 @@ from nsrules.evaluation import filtered_scores, fixed_sample
 from nsrules.graph import Graph
 from nsrules.graph.queries import Queries
 from nsrules.graph.steps import step_sources
-from nsrules.predictors.context import Context, facts_asked
+from nsrules.predictors.context import Context, facts_asked, queries_for
+from nsrules.predictors.tails import Tails, UpperBound
 from nsrules.probability.calibration import Calibration
+from nsrules.probability.fit import single_ends
 from nsrules.probability.logistic import sigmoid
+from nsrules.util.columns import concatenate_rows
 
 _BINS = 10
 _MIN_PROBABILITY = 0.01  # nearly all pairs lie below this, and would dominate the first bin
@@ -26,21 +30,37 @@ _MIN_SOURCE_RATIO = 0.5  # so a sample of tails has at most about twice the vari
 _SEED = 2**40  # differs from the seed of every relation's fit
 
 
-def _shortlist(
+class _Pairs(NamedTuple):
+    """P pairs of a sample. All fields are [P]."""
+
+    log_odds: np.ndarray
+    is_stated: np.ndarray
+    counts: np.ndarray  # how many pairs of the sample each one represents
+
+    @classmethod
+    def of(cls, log_odds: np.ndarray, is_stated: bool, count: float = 1.0) -> "_Pairs":
+        """Make a table of pairs that differ only in their log-odds."""
+        return cls(log_odds, np.full(len(log_odds), is_stated), np.full(len(log_odds), count))
+
+
+def _shortlist(context: Context, upper_bound: UpperBound, queries: Queries) -> tuple[Queries, np.ndarray]:
+    """Return the unstated answers that may reach the minimum probability, and their scores from this end."""
+    parts = [Tails.empty()]
+    score = partial(context.predictor.score_above, upper_bound, _MIN_LOG_ODDS)
+    for row, candidates in filtered_scores(score, context.graph, context.stated, queries):
+        values = candidates.dense()
+        (answers,) = (values > -np.inf).nonzero()
+        may_reach = upper_bound.at(queries.sources[row], answers, values[answers]) >= _MIN_LOG_ODDS
+        answers = answers[may_reach & (answers != queries.answers[row])]
+        parts.append(Tails(np.full(len(answers), queries.sources[row]), answers, values[answers]))
+    found = concatenate_rows(parts)
+    return Queries.ask(found.heads, queries.relations[0], found.tails), found.scores
+
+
+def _unstated(
     context: Context, calibration: Calibration, asked: int, sources: np.ndarray
 ) -> tuple[Queries, np.ndarray]:
-    """Return the sources' unstated pairs that may reach the minimum probability, and their scores from this end."""
-    upper_bound = calibration.upper_bound(context, asked)
-    answers = []
-    scores = []
-    score = partial(context.predictor.score_above, upper_bound, _MIN_LOG_ODDS)
-    for row, candidates in filtered_scores(score, context.graph, context.stated, Queries.ask(sources, asked)):
-        values = candidates.dense()
-        (unstated,) = (values > -np.inf).nonzero()
-        answers.append(unstated[upper_bound.at(sources[row], unstated, values[unstated]) >= _MIN_LOG_ODDS])
-        scores.append(values[answers[-1]])
-    pairs = Queries.ask(sources.repeat([len(of_source) for of_source in answers]), asked, np.concatenate(answers))
-    return pairs, np.concatenate(scores)
+    return _shortlist(context, calibration.upper_bound(context, asked), Queries.ask(sources, asked))
 
 
 def _effective_sources(graph: Graph, operator: int) -> float:
@@ -58,21 +78,47 @@ def _query_relation(context: Context, calibration: Calibration, relation: int, p
     inverse = context.graph.inverse(relation)
     if _effective_sources(context.stated, inverse) < _MIN_SOURCE_RATIO * _effective_sources(context.stated, relation):
         return relation
-    from_heads, _ = _shortlist(context, calibration, relation, pilot)
+    from_heads, _ = _unstated(context, calibration, relation, pilot)
     if len(from_heads) <= _LONG_SHORTLIST * len(pilot):
         return relation
-    from_tails, _ = _shortlist(context, calibration, inverse, pilot)
+    from_tails, _ = _unstated(context, calibration, inverse, pilot)
     return inverse if len(from_tails) < len(from_heads) else relation
 
 
-def _probabilities(
-    context: Context, calibration: Calibration, asked: int, sources: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the probabilities of the sources' stated facts, and of their other pairs that may reach the minimum."""
+def _competitors(context: Context, calibration: Calibration, facts: np.ndarray, end: int, limit: int) -> _Pairs:
+    """Hide each of the `facts` that is its query's only answer, and return that query's other candidates.
+
+    A stated fact gets its probability in that state. Without its competitors, either of two equally likely answers
+    would seem always right.
+    """
+    queries = queries_for(context.graph, facts, asks_head=bool(end))
+    (rows,) = np.nonzero(context.stated.degrees(queries.sources, queries.relations) == 1)
+    if not len(rows):
+        return _Pairs.of(np.empty(0), is_stated=False)
+    hiding = queries[fixed_sample(rows, limit)].hiding(context.graph)
+    upper_bound = calibration.upper_bound(context, hiding.relations[0], hides_answer=True)
+    pairs, scores = _shortlist(context, upper_bound, hiding)
+    both_scores = np.column_stack([scores, scores])  # the fit ignores the score from the other end
+    log_odds = calibration.log_odds_of_scores(
+        context, facts_asked(context.graph, pairs), both_scores, np.arange(2) == end
+    )
+    return _Pairs.of(log_odds, is_stated=False, count=len(rows) / len(hiding))
+
+
+def _pairs(context: Context, calibration: Calibration, asked: int, sources: np.ndarray) -> _Pairs:
+    """Return the sources' stated facts, and their other pairs that may reach the minimum probability."""
     rows, answers = Queries.ask(sources, asked).other_answers(context.stated)
-    stated = calibration.log_odds(context, facts_asked(context.graph, Queries.ask(sources[rows], asked, answers)))
-    pairs, scores = _shortlist(context, calibration, asked, sources)
-    return sigmoid(stated), sigmoid(calibration.log_odds_of_answers(context, pairs, scores, _MIN_LOG_ODDS))
+    facts = facts_asked(context.graph, Queries.ask(sources[rows], asked, answers))
+    pairs, scores = _unstated(context, calibration, asked, sources)
+    parts = [
+        _Pairs.of(calibration.log_odds(context, facts), is_stated=True),
+        _Pairs.of(calibration.log_odds_of_answers(context, pairs, scores, _MIN_LOG_ODDS), is_stated=False),
+    ]
+    ends = single_ends(context, asked % len(context.graph.relations))
+    for end in ends:
+        competitors = _competitors(context, calibration, facts, end, len(sources))
+        parts.append(competitors._replace(counts=competitors.counts / len(ends)))
+    return concatenate_rows(parts)
 
 
 def reliability(context: Context, calibration: Calibration) -> list[dict[str, float]]:
@@ -92,13 +138,13 @@ def reliability(context: Context, calibration: Calibration) -> list[dict[str, fl
     for relation in relations:
         sources = np.sort(rng.choice(entity_count, source_count, replace=False))
         asked = _query_relation(context, calibration, relation, pilot)
-        of_stated, of_unstated = _probabilities(context, calibration, asked, sources)
-        probabilities = np.concatenate([of_stated, of_unstated])
-        is_counted = probabilities >= _MIN_PROBABILITY
+        sample = _pairs(context, calibration, asked, sources)
+        probabilities = sigmoid(sample.log_odds)
+        counts = sample.counts * (probabilities >= _MIN_PROBABILITY)
         bins = np.minimum(probabilities * _BINS, _BINS - 1).astype(int)
-        pairs += np.bincount(bins, is_counted, _BINS)
-        expected += np.bincount(bins, is_counted * probabilities, _BINS)
-        stated += np.bincount(bins[: len(of_stated)], is_counted[: len(of_stated)], _BINS)
+        pairs += np.bincount(bins, counts, _BINS)
+        expected += np.bincount(bins, counts * probabilities, _BINS)
+        stated += np.bincount(bins, counts * sample.is_stated, _BINS)
     return [
         {
             "answers": round(pairs[number] * entity_count / source_count),

@@ -12,7 +12,7 @@ from conftest import METHODS, QUICK
 from helpers import graph_of, named
 
 import nsrules
-from nsrules.data import family_trees
+from nsrules.data import Dataset, family_trees
 from nsrules.learners.plain_rules.predictor import PlainRules
 from nsrules.predictors.context import Context
 from nsrules.probability import calibration, reliability
@@ -186,8 +186,9 @@ def test_no_pair_is_likelier_than_the_stated_facts_bear_out():
 def test_reliability_equals_a_count_of_every_pair(learned, trees, method, name, from_tails, monkeypatch):
     relation = trees.relations.ids[name]
     model = nsrules.Model(replace(learned(method).contents, learned=np.array([relation])))
-    spy = Mock(wraps=reliability._probabilities)
-    monkeypatch.setattr(reliability, "_probabilities", spy)
+    spy = Mock(wraps=reliability._pairs)
+    monkeypatch.setattr(reliability, "_pairs", spy)
+    monkeypatch.setattr(reliability, "single_ends", lambda *_: [])
     found = model.predict_each([(head, name, "?") for head in trees.entities.names], top="all", include_known=True)
     pairs = np.array([(a.probability, a.known == "graph") for asked in found for a in asked.answers])
     pairs = pairs[pairs[:, 0] >= 0.01]
@@ -197,10 +198,27 @@ def test_reliability_equals_a_count_of_every_pair(learned, trees, method, name, 
     assert (spy.call_args.args[2] != relation) == from_tails
 
 
+@pytest.mark.parametrize("method", ["plain-rules", "drum", "anyburl"])
+@pytest.mark.parametrize("step", [1, -1])
+def test_reliability_finds_a_coin_toss_right_half_of_the_time(method, step):
+    rng = random.Random(0)
+    tosses = [(f"p{person}", "toss", rng.choice(["heads", "tails"]))[::step] for person in range(200)]
+    towns = [(f"p{person}", "in", f"town{person % 4}") for person in range(200)]
+    options = {"length": 3, "epochs": 1, **QUICK.get(method, {})}
+    model = nsrules.learn(
+        Dataset.from_splits({"train": tosses + towns}), method=method, relation="toss", measure=False, **options
+    )
+    bins = [figures for figures in model.reliability() if figures["probability"] > 0.2]
+    pairs = sum(figures["answers"] for figures in bins)
+    assert pairs == pytest.approx(400, rel=0.1)
+    for key in ("probability", "true"):
+        assert sum(figures["answers"] * figures[key] for figures in bins) / pairs == pytest.approx(0.5, abs=0.06)
+
+
 @pytest.mark.parametrize("tail_count, asked", [(40, 1), (4, 0)])
 def test_reliability_samples_tails_only_if_they_are_many(tail_count, asked, monkeypatch):
     graph = graph_of([(head, 0, 40 + head % tail_count) for head in range(40)], 80, 1)
-    monkeypatch.setattr(reliability, "_shortlist", lambda _, __, operator, ___: ([] if operator else range(1000), None))
+    monkeypatch.setattr(reliability, "_unstated", lambda _, __, operator, ___: ([] if operator else range(1000), None))
     assert reliability._query_relation(Mock(graph=graph, stated=graph), None, 0, np.arange(8)) == asked
 
 
