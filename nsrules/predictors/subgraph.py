@@ -151,14 +151,18 @@ class Subgraph:
             for row in np.flatnonzero((ends == self.answer) & (masses != 0)):
                 found.append(WeightedPath(float(masses[row]), tuple(self.edges[trails[row]].tolist())))
 
+            states = states @ automaton.enter
+            can_finish = np.count_nonzero(best_completion[:, states.any(axis=0)], axis=1) > 0  # [entities]
             rows, edges = self._leaving(ends)
+            (useful,) = can_finish[self.targets[edges]].nonzero()
+            rows, edges = rows[useful], edges[useful]
             if trails.size:  # going straight back along the same fact is no evidence
                 last = trails[rows, -1]
                 is_inverse = self.operators[edges] == self.graph.inverse(self.operators[last])
                 goes_on = ~is_inverse | (self.targets[edges] != self.sources[last])
                 rows, edges = rows[goes_on], edges[goes_on]
             targets = self.targets[edges]
-            states = (states @ automaton.enter)[rows] * automaton.attention[self.operators[edges]]
+            states = states[rows] * automaton.attention[self.operators[edges]]
             states *= self.values[edges, None] * factors.arriving[targets]
             bounds = (states * best_completion[targets]).sum(axis=1)
             # The bound includes paths that backtrack, as most that leave the answer must. So those are ranked last.

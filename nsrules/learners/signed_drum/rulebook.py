@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from nsrules.data import Dataset
 from nsrules.graph import Graph
@@ -28,7 +29,7 @@ from nsrules.predictors.tails import TailRequest, Tails, best_by_scores
 from nsrules.rules.clauses import Clause
 from nsrules.rules.listing import HornRules
 from nsrules.util.display import Result
-from nsrules.util.progress import Progress
+from nsrules.util.parallel import map_on_threads
 
 _MAX_PULLED_SHARE = 0.2  # following this share of the edges backwards takes as long as a walk that fills the graph
 
@@ -225,14 +226,17 @@ class Rulebook(Predictor):
 
         graph = origin.data.train_graph  # so that the rules can be evaluated on held-out facts
         fitted: dict[int, RelationRules] = graph.derived((self, "plain rules"), dict)
-        missing = [relation for relation in relations if relation not in fitted]
-        progress = Progress("Fitting the rules of relations", len(missing))
-        for relation in missing:
+        teacher = self.as_teacher()
+
+        def fit(relation: int) -> None:
             if self.section(relation).rules or self.section(graph.inverse(relation)).rules:
-                fitted[relation] = approximate(self.as_teacher(), graph, relation, origin.hides_every_link)
+                fitted[relation] = approximate(teacher, graph, relation, origin.hides_every_link)
             else:  # otherwise the fit would learn rules from the facts that this model does not have
                 fitted[relation] = RelationRules()
-            progress.advance()
+
+        missing = [relation for relation in relations if relation not in fitted]
+        with threadpool_limits(1, "blas"):  # its idle threads would spin, and compete with ours for the cores
+            map_on_threads(fit, missing, "Fitting the rules of relations")
         return PlainRules({relation: fitted[relation] for relation in relations}, self.widest, approximate=True)
 
     def weighted_clauses(self, origin: Origin, relation: int) -> list[tuple[Clause, float]]:
@@ -240,6 +244,11 @@ class Rulebook(Predictor):
 
     def counted_rules(self, origin: Origin, relation: int, limit: int | None, sort: str = "share") -> HornRules:
         return self._plain_rules(origin, [relation]).counted_rules(origin, relation, limit, sort)
+
+    def list_rules(
+        self, origin: Origin, relations: np.ndarray, limit: int | None, sort: str = "share"
+    ) -> Iterator[HornRules]:
+        return self._plain_rules(origin, relations.tolist()).list_rules(origin, relations, limit, sort)
 
     def legend(self) -> str:
         note = "These rules approximate the model, whose own patterns `rules --patterns` shows."
