@@ -161,7 +161,9 @@ class Predictor(Scorer):
 
         The queries may be in any order. If `job` is given, progress is reported under that name.
         """
-        return rank_by_scores(queries, filtered_scores(self.score_distinct, graph, known, queries, job), self.logits)
+        # A predictor that leaves out the asked fact may give other scores for each answer.
+        score = self.score_distinct if self.leave_one_out() is self else self.score
+        return rank_by_scores(queries, filtered_scores(score, graph, known, queries, job), self.logits)
 
     def best_tails(self, graph: Graph, known: Graph, wanted: TailRequest) -> Tails:
         """Return the `wanted` facts that `known` lacks and some rule supports in `graph`, the best first."""
