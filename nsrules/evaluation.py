@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain, repeat
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,11 +43,14 @@ class Scorer(ABC):
 
     def score_distinct(self, graph: Graph, queries: Queries) -> Iterator[Scores]:
         """Like `score`, but adjacent queries that hide nothing and differ only in their answers are scored once."""
-        keys = queries.relations * len(graph.entities) + queries.sources
         hides = queries.hides_a_fact()
-        firsts = np.flatnonzero(np.diff(keys, prepend=NONE) | hides | np.roll(hides, 1))
+        differs = (np.diff(queries.sources) != 0) | (np.diff(queries.relations) != 0)
+        is_first = np.ones(len(queries), bool)
+        is_first[1:] = differs | hides[1:] | hides[:-1]
+        firsts = np.flatnonzero(is_first)
         counts = np.diff(firsts, append=len(queries)).tolist()
-        return chain.from_iterable(map(repeat, self.score(graph, queries[firsts]), counts))
+        for scores, count in zip(self.score(graph, queries[firsts]), counts, strict=True):
+            yield from repeat(scores, count)
 
     def ranks(self, graph: Graph, known: Graph, queries: Queries, job: str | None = None) -> "Ranks":
         """Rank each query's answer, without hiding any fact. The arguments are those of `filtered_scores`.

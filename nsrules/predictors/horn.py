@@ -120,13 +120,12 @@ class HornScorer(Scorer):
         rules = self._rules_for(graph, int(query.relations[0]))
         (counts,) = count_paths(graph, query, rules.bodies)
         subgraph = Subgraph(graph, query, Paths(max(1, rules.padded.shape[1] - 1)))
-        return [
-            Contribution(amount, partial(subgraph.body_reason, body, amount, count, paths))
-            for body, amount, count in zip(
-                rules.bodies, self._terms(rules, counts).tolist(), counts.tolist(), strict=True
-            )
-            if count
-        ]
+        amounts = self._terms(rules, counts).tolist()
+        found = []
+        for body, amount, count in zip(rules.bodies, amounts, counts.tolist(), strict=True):
+            if count:
+                found.append(Contribution(amount, partial(subgraph.body_reason, body, amount, count, paths)))
+        return found
 
 
 class ChainPredictor(Predictor):

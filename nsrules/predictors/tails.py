@@ -98,19 +98,22 @@ class RunningBest:
         return concatenate_rows(self._parts).best(self.wanted.top)
 
 
-def _blocks(scored: Iterable[Scores]) -> Iterator[list[Scores]]:
-    """Group consecutive queries' scores, since a NumPy call per query would cost more than a small walk does."""
+def _blocks(scored: Iterable[tuple[int, Scores]]) -> Iterator[tuple[list[int], list[Scores]]]:
+    """Group consecutive heads and their scores, since a NumPy call per head would cost more than a small walk does."""
+    heads = []
     block = []
     size = 0
-    for scores in scored:
+    for head, scores in scored:
+        heads.append(head)
         block.append(scores)
         size += len(scores.entities)
         if size >= _BLOCK_SIZE:
-            yield block
+            yield heads, block
+            heads = []
             block = []
             size = 0
     if block:
-        yield block
+        yield heads, block
 
 
 def best_by_scores(score: ScoreFunction, graph: Graph, known: Graph, wanted: TailRequest) -> Tails:
@@ -118,11 +121,10 @@ def best_by_scores(score: ScoreFunction, graph: Graph, known: Graph, wanted: Tai
     is_tail = np.zeros(len(known.entities), bool)
     is_tail[wanted.tails] = True
     parts = [Tails.empty()]
-    first = 0
-    for block in _blocks(score(graph, Queries.ask(wanted.heads, wanted.relation))):
+    scored = score(graph, Queries.ask(wanted.heads, wanted.relation))
+    for block_heads, block in _blocks(zip(wanted.heads.tolist(), scored, strict=True)):
         tails, values, evidence, _ = zip(*block, strict=True)
-        heads = wanted.heads[first : first + len(block)].repeat(list(map(len, tails)))
-        first += len(block)
+        heads = np.repeat(block_heads, [len(of_head) for of_head in tails])
         found = Tails(heads, np.concatenate(tails), np.concatenate(values))
         found = take_rows(found, np.flatnonzero((np.concatenate(evidence) > 0) & is_tail[found.tails]))
         if wanted.upper_bound is not None:

@@ -180,7 +180,9 @@ class Calibration:
             return UpperBound(zeros + fit.logistic.intercept, zeros, lambda scores, _: term(logits(scores)))
 
         loops = np.column_stack(np.broadcast_arrays(entities, relation, entities))
-        columns = degree_features(context.graph, loops, hidden=hides_answer & (np.arange(2) == end))
+        hidden = np.zeros((len(loops), 2), bool)
+        hidden[:, end] = hides_answer
+        columns = degree_features(context.graph, loops, hidden)
         terms = columns * fit.logistic.slopes[-columns.shape[1] :]  # head and tail columns alternate
         constant = fit.logistic.intercept + context.may_loop[relation] * max(fit.logistic.slopes[-1], 0)
         here = fit.logistic.term(end, fit.highest_logits[end])

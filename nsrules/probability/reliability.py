@@ -99,9 +99,9 @@ def _competitors(context: Context, calibration: Calibration, facts: np.ndarray, 
     upper_bound = calibration.upper_bound(context, hiding.relations[0], hides_answer=True)
     pairs, scores = _shortlist(context, upper_bound, hiding)
     both_scores = np.column_stack([scores, scores])  # the fit ignores the score from the other end
-    log_odds = calibration.log_odds_of_scores(
-        context, facts_asked(context.graph, pairs), both_scores, np.arange(2) == end
-    )
+    hidden = np.zeros((len(pairs), 2), bool)
+    hidden[:, end] = True
+    log_odds = calibration.log_odds_of_scores(context, facts_asked(context.graph, pairs), both_scores, hidden)
     return _Pairs.of(log_odds, is_stated=False, count=len(rows) / len(hiding))
 
 

@@ -13,7 +13,7 @@ from nsrules.graph.paths import Paths, operator_columns
 from nsrules.graph.profiles import hidden_features, prior_scores
 from nsrules.graph.queries import NONE, Queries
 from nsrules.graph.scores import Scores, Unreached, cached_prior, finite, from_lists
-from nsrules.graph.steps import Feature
+from nsrules.graph.steps import Feature, step_degrees
 from nsrules.kernels.chains.walker import Walker
 from nsrules.learners.plain_rules.predictor import PlainRules
 from nsrules.learners.plain_rules.rules import RelationRules
@@ -190,7 +190,8 @@ class Rulebook(Predictor):
 
         edge_count = len(graph.keys)
         walk_size = (edge_count / len(graph.entities)) ** self.paths(np.array([wanted.relation])).length
-        has_few_edges = np.diff(graph.starts)[wanted.tails].sum() < min(walk_size, _MAX_PULLED_SHARE * edge_count)
+        edges_of_tails = step_degrees(graph, wanted.tails, graph.stay).sum()
+        has_few_edges = edges_of_tails < min(walk_size, _MAX_PULLED_SHARE * edge_count)
         if has_few_edges and self._can_pull([wanted.relation]):
             return best_by_scores(score_tails, graph, known, wanted)
         return super().best_tails(graph, known, wanted)
